@@ -1,0 +1,59 @@
+"""One xarray dataset from a growing pile of HDF5/netCDF files, without copying them."""
+
+import importlib
+import logging
+from typing import TYPE_CHECKING, Any
+
+from virtualref.errors import (
+    CatalogError,
+    CombineError,
+    ExportError,
+    ReadError,
+    ScanError,
+    StaleSourceError,
+    VirtualRefError,
+)
+
+if TYPE_CHECKING:
+    from virtualref import codec, compat, ml
+    from virtualref.references import Catalog, References, combine, diff, load, scan
+
+__all__ = [
+    "Catalog",
+    "CatalogError",
+    "CombineError",
+    "ExportError",
+    "ReadError",
+    "References",
+    "ScanError",
+    "StaleSourceError",
+    "VirtualRefError",
+    "codec",
+    "combine",
+    "compat",
+    "diff",
+    "load",
+    "ml",
+    "scan",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+# A package's first import binds its name here, and `combine` must name the function. So get that over with.
+importlib.import_module("virtualref.combine")
+globals().pop("combine", None)
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command's help and xarray's search for engines stay quick."""
+    if name in ("codec", "compat", "ml"):
+        return importlib.import_module(f"virtualref.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("virtualref")
+    if name in __all__:
+        return getattr(importlib.import_module("virtualref.references"), name)
+    raise AttributeError(f"module 'virtualref' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

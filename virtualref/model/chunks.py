@@ -1,0 +1,134 @@
+"""Where the chunks of one stored array lie."""
+
+import json
+import struct
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from virtualref.model.source import Source
+from virtualref.model.values import dumps
+
+Ints = NDArray[np.int64]
+
+IN_SOURCE, INLINE = -1, -2  # values of `ChunkTable.place` that are not positions in `objects`
+_HEADER = struct.Struct("<QQI5B")  # rows, bytes of inline data, bytes of objects, and each column's width
+
+
+class StoreObject(NamedTuple):
+    """An object inside a source that is a directory, such as a chunk or a shard of a Zarr store."""
+
+    key: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ChunkTable:
+    """The written chunks of one stored array. A chunk with no row reads as the layout's fill."""
+
+    index: Ints  # C-order position in the chunk grid, ascending
+    offset: Ints  # bytes from the start of the chunk's place
+    nbytes: Ints  # stored size
+    filter_mask: Ints | None = None  # bit i set: filter i was skipped. None: all were applied
+    place: Ints | None = None  # IN_SOURCE, INLINE or a position in `objects`. None: all in the source
+    objects: tuple[StoreObject | Source, ...] = ()  # other sources occur only in imported references
+    inline: bytes = b""
+
+    def __post_init__(self) -> None:
+        for column in (self.index, self.offset, self.nbytes, self.filter_mask, self.place):
+            if column is not None:
+                if column.shape != self.index.shape:
+                    raise ValueError(f"chunk columns differ in shape: {column.shape} and {self.index.shape}")
+                column.setflags(write=False)
+
+    @classmethod
+    def build(
+        cls,
+        index: ArrayLike = (),
+        offset: ArrayLike = (),
+        nbytes: ArrayLike = (),
+        *,
+        filter_mask: ArrayLike | None = None,
+        place: ArrayLike | None = None,
+        objects: tuple[StoreObject | Source, ...] = (),
+        inline: bytes = b"",
+    ) -> "ChunkTable":
+        """A table from columns in any row order."""
+        order = np.argsort(np.asarray(index, np.int64), kind="stable")
+
+        def column(values: ArrayLike) -> Ints:
+            return np.asarray(values, np.int64)[order]
+
+        masks = column(filter_mask) if filter_mask is not None and np.any(filter_mask) else None
+        places = None if place is None else column(place)
+        return cls(column(index), column(offset), column(nbytes), masks, places, objects, inline)
+
+    @classmethod
+    def holding(cls, data: bytes) -> "ChunkTable":
+        """A table whose one chunk is `data` itself."""
+        index, offset, nbytes, place = np.array([[0], [0], [len(data)], [INLINE]], np.int64)
+        return cls(index, offset, nbytes, None, place, (), data)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether the table itself holds the bytes of all its chunks."""
+        return self.place is not None and len(self) > 0 and bool((self.place == INLINE).all())
+
+    def find(self, positions: Ints) -> Ints:
+        """The row of each grid position, or -1 where that chunk was never written."""
+        if not len(self):
+            return np.full(len(positions), -1)
+        rows = np.minimum(self.index.searchsorted(positions), len(self) - 1)
+        rows[self.index[rows] != positions] = -1
+        return rows
+
+    def take(self, rows: Ints) -> "ChunkTable":
+        """Just `rows`, which must ascend."""
+        masks, places = (None if column is None else column[rows] for column in (self.filter_mask, self.place))
+        kept = {"index": self.index[rows], "offset": self.offset[rows], "nbytes": self.nbytes[rows]}
+        return replace(self, filter_mask=masks, place=places, **kept)  # type: ignore[arg-type]
+
+    def to_bytes(self) -> bytes:
+        """A form made to compress: chunks mostly follow each other, so positions and offsets become gaps."""
+        skipped, gaps = self.index.copy(), self.offset.copy()
+        skipped[1:] -= self.index[:-1] + 1
+        gaps[1:] -= self.offset[:-1] + self.nbytes[:-1]
+        places = None if self.place is None else self.place - IN_SOURCE
+        columns = [_narrow(column) for column in (skipped, gaps, self.nbytes, self.filter_mask, places)]
+        keys = [[item.key, item.size] for item in self.objects if isinstance(item, StoreObject)]
+        if len(keys) < len(self.objects):
+            raise ValueError("a table that spans several sources must be split before it is stored")
+        objects = dumps(keys).encode() if keys else b""
+        header = _HEADER.pack(len(self), len(self.inline), len(objects), *(width for width, _ in columns))
+        return b"".join([header, *(data for _, data in columns), objects, self.inline])
+
+    @classmethod
+    def from_bytes(cls, data: bytes | memoryview) -> "ChunkTable":
+        rows, inline_size, objects_size, *widths = _HEADER.unpack_from(data)
+        at = _HEADER.size
+        columns: list[Ints | None] = []
+        for width in widths:
+            columns.append(np.frombuffer(data, f"<i{width}", rows, at).astype(np.int64) if width else None)
+            at += rows * width
+        skipped, gaps, nbytes, masks, places = columns
+        nbytes = np.zeros(rows, np.int64) if nbytes is None else nbytes
+        index = np.arange(rows) if skipped is None else np.arange(rows) + skipped.cumsum()
+        offset = (nbytes if gaps is None else gaps + nbytes).cumsum() - nbytes
+        keys = json.loads(bytes(data[at : at + objects_size])) if objects_size else ()
+        inline = bytes(data[at + objects_size : at + objects_size + inline_size])
+        places = None if places is None else places + IN_SOURCE
+        return cls(index, offset, nbytes, masks, places, tuple(StoreObject(*key) for key in keys), inline)
+
+
+def _narrow(column: Ints | None) -> tuple[int, bytes]:
+    """A column in the narrowest signed type that holds it; width 0 stands for all zeros."""
+    largest = 0 if column is None or not len(column) else int(np.abs(column).max())
+    if column is None or not largest:
+        return 0, b""
+    width = next(width for width in (1, 2, 4, 8) if largest < 1 << (8 * width - 1))
+    return width, column.astype(f"<i{width}").tobytes()

@@ -1,0 +1,98 @@
+"""What a scanner finds in one file."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from virtualref.model.chunks import ChunkTable
+from virtualref.model.layout import Layout
+from virtualref.model.source import Source
+from virtualref.model.values import array_to_bytes, attrs_to_json, dumps
+
+Attrs = Mapping[str, Any]
+Role = Literal["data", "coordinate", "bounds", "mapping"]
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """The group and the name in a path. Paths have no outer slashes, so the root group is ""."""
+    group, _, name = path.rpartition("/")
+    return group, name
+
+
+def join_path(group: str, name: str) -> str:
+    return f"{group}/{name}" if group and name else group or name
+
+
+def is_named(path: str, names: tuple[str, ...]) -> bool:
+    """Whether a user's list names `path`: by its whole path, or by its bare name in any group."""
+    return bool(names) and (path in names or f"/{path}" in names or split_path(path)[1] in names)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StoredArray:
+    """One array of one file."""
+
+    dataset: str  # its path in the file
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    layout: Layout
+    table: ChunkTable
+    attrs: Attrs = field(default_factory=dict)
+    role: Role = "data"
+    bounds_of: str = ""  # the path of the coordinate, if the role is "bounds"
+    # A netCDF variable may be shorter than its unlimited dimension. The chunk grid then covers only
+    # `extent`, and the rest of `shape` reads as the one element in `padding`.
+    extent: tuple[int, ...] | None = None
+    padding: bytes = b""
+
+    def __post_init__(self) -> None:
+        if not len(self.dims) == len(self.shape) == len(self.layout.chunks):
+            raise ValueError(f"{self.dataset}: dims {self.dims}, shape {self.shape} and {self.layout} do not fit")
+
+    @classmethod
+    def by_value(cls, dataset: str, dims: tuple[str, ...], values: np.ndarray, **fields: Any) -> "StoredArray":
+        """An array that carries its own values, as one inline chunk."""
+        layout = Layout(tuple(max(length, 1) for length in values.shape), values.dtype, contiguous=True)
+        table = ChunkTable.holding(array_to_bytes(values)) if values.size else ChunkTable.build()
+        return cls(dataset, dims, values.shape, layout, table, **fields)
+
+    def holding(self, values: np.ndarray) -> "StoredArray":
+        """This array with `values` in place of references to its file."""
+        held = self.by_value(self.dataset, self.dims, values)
+        layout = replace(held.layout, encoding=self.layout.encoding)
+        return replace(self, shape=held.shape, layout=layout, table=held.table, extent=None, padding=b"")
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The shape of the chunk grid that `table.index` counts in."""
+        return self.layout.grid(self.extent or self.shape)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Contents:
+    """A file's tree, flat: each mapping is keyed by path, and parents come before their children."""
+
+    arrays: Mapping[str, StoredArray]
+    groups: Mapping[str, Attrs]
+    skipped: Mapping[str, str] = field(default_factory=dict)  # datasets that cannot be represented, and why
+
+    def digest(self) -> str:
+        """Equal for two files exactly when scanning records the same of both."""
+        digest = hashlib.sha256(dumps({path: attrs_to_json(attrs) for path, attrs in self.groups.items()}).encode())
+        for path, array in self.arrays.items():
+            layout, attrs = array.layout.storage_to_json(), attrs_to_json(array.attrs)
+            digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs]).encode())
+            digest.update(array.table.to_bytes())
+        return digest.hexdigest()[:24]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scan:
+    """One source and what it holds."""
+
+    source: Source
+    contents: Contents
+    outer: Contents | None = None  # if one group was scanned: the groups above it, where its labels may be
