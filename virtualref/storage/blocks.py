@@ -1,0 +1,62 @@
+"""A seekable file over range requests, for parsers that make many small reads."""
+
+import io
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from virtualref.model.source import Stamp
+from virtualref.storage.transport import Buffer, Range
+
+BLOCK_SIZE = 256 << 10
+_MAX_BLOCKS = 128
+
+
+class BlockFile(io.RawIOBase):
+    """Keeps recent blocks, and fails if the object changes between two requests."""
+
+    def __init__(self, fetch: Callable[[Sequence[Range]], tuple[list[Buffer], Stamp]], stamp: Stamp | None = None):
+        self._fetch = fetch
+        self._blocks: OrderedDict[int, Buffer] = OrderedDict()
+        self._position = 0
+        if stamp is None:
+            (self._blocks[0],), stamp = fetch([(0, BLOCK_SIZE)])
+        self.stamp = stamp
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.stamp.size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        start, stop = self._position, min(self._position + len(target), self.stamp.size)
+        if start >= stop:
+            return 0
+        numbers = range(start // BLOCK_SIZE, (stop - 1) // BLOCK_SIZE + 1)
+        self._load([number for number in numbers if number not in self._blocks])
+        for number in numbers:
+            self._blocks.move_to_end(number)
+            at = number * BLOCK_SIZE
+            first, last = max(start, at), min(stop, at + BLOCK_SIZE)
+            target[first - start : last - start] = memoryview(self._blocks[number])[first - at : last - at]
+        while len(self._blocks) > _MAX_BLOCKS:
+            self._blocks.popitem(last=False)
+        self._position = stop
+        return stop - start
+
+    def _load(self, numbers: list[int]) -> None:
+        if not numbers:
+            return
+        start, stop = numbers[0] * BLOCK_SIZE, min((numbers[-1] + 1) * BLOCK_SIZE, self.stamp.size)
+        (data,), stamp = self._fetch([(start, stop)])
+        if stamp.size != self.stamp.size or self.stamp.token not in ("", stamp.token) or len(data) != stop - start:
+            raise OSError("it changed while it was being read")
+        for number in numbers:
+            at = number * BLOCK_SIZE - start
+            self._blocks[number] = data[at : at + BLOCK_SIZE]

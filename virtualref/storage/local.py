@@ -1,0 +1,143 @@
+"""The local disk, through system calls: fsspec has no positional reads, fsync or atomic create."""
+
+import errno
+import fcntl
+import glob
+import os
+import stat
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from virtualref.model.source import Stamp
+from virtualref.storage.transport import Buffer, NotAtomicError, Range
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV, errno.EMLINK)
+_LARGEST_READ = 1 << 30  # Linux returns at most 2 GiB from one call
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    if stat.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(errno.EISDIR, "it is a directory")
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    return Stamp(status.st_size, str(status.st_mtime_ns), status.st_mtime)
+
+
+def _pread(descriptor: int, start: int, stop: int) -> bytes:
+    if stop - start <= _LARGEST_READ:
+        return os.pread(descriptor, stop - start, start)
+    steps = range(start, min(stop, os.fstat(descriptor).st_size), _LARGEST_READ)
+    return b"".join(os.pread(descriptor, min(_LARGEST_READ, stop - at), at) for at in steps)
+
+
+class LocalTransport:
+    def stamp(self, url: str) -> Stamp:
+        return _stamp(os.stat(url))
+
+    def read(self, url: str) -> bytes:
+        with open(url, "rb") as file:
+            return file.read()
+
+    def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
+        descriptor = os.open(url, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            buffers: list[Buffer] = [_pread(descriptor, start, stop) for start, stop in ranges]
+            return buffers, _stamp(os.fstat(descriptor))  # taken last, so that a write during the read shows
+        finally:
+            os.close(descriptor)
+
+    def open(self, url: str) -> tuple[BinaryIO, Stamp]:
+        """Raises BlockingIOError while a writer holds the lock that the HDF5 library takes."""
+        stamp = self.stamp(url)
+        file = open(url, "rb")  # noqa: SIM115
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_UN)  # held any longer, it would make the writer's next open fail
+        except BlockingIOError:
+            file.close()
+            raise BlockingIOError(errno.EAGAIN, "it is locked by a program that is writing it") from None
+        except OSError:  # many cluster filesystems have no locks
+            pass
+        return file, stamp
+
+    def glob(self, pattern: str) -> dict[str, Stamp | None]:
+        return dict.fromkeys(glob.glob(pattern, recursive=True))
+
+    def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
+        found: dict[str, Stamp | None] = {}
+        with os.scandir(url) as entries:
+            for entry in entries:
+                if recursive and entry.is_dir():
+                    below = self.list(entry.path, recursive=True)
+                    found.update({f"{entry.name}/{key}": stamp for key, stamp in below.items()})
+                else:
+                    with suppress(FileNotFoundError):  # deleted since it was listed
+                        found[entry.name] = _stamp(entry.stat()) if entry.is_file() else None
+        return found
+
+    @contextmanager
+    def writing(self, url: str, *, exclusive: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
+        folder = os.path.dirname(url)
+        _make_folder(folder, durable=durable)
+        temporary = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
+        try:
+            with open(temporary, "xb") as file:
+                yield file
+                file.flush()
+                if durable:
+                    os.fsync(file.fileno())
+            if exclusive:
+                _link(temporary, url)
+            else:
+                os.replace(temporary, url)
+            if durable:
+                _sync_folder(folder)
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+
+    def create(self, url: str, data: bytes) -> None:
+        with self.writing(url, exclusive=True) as file:
+            file.write(data)
+
+    def check_can_create(self, folder: str) -> None:
+        """Nothing to probe: the hard link itself fails where it is not supported."""
+
+    def delete(self, url: str) -> None:
+        os.unlink(url)
+
+
+def _link(temporary: str, url: str) -> None:
+    try:
+        os.link(temporary, url)
+    except OSError as error:
+        if error.errno in _NO_HARD_LINKS:
+            raise NotAtomicError(f"its filesystem has no hard links ({error.strerror})") from error
+        raise
+
+
+def _make_folder(folder: str, *, durable: bool) -> None:
+    if os.path.isdir(folder):
+        return
+    parent = os.path.dirname(folder)
+    _make_folder(parent, durable=durable)
+    try:
+        os.mkdir(folder)
+    except FileExistsError:
+        if not os.path.isdir(folder):
+            raise NotADirectoryError(errno.ENOTDIR, f"{folder} is a file, not a folder") from None
+    if durable:
+        _sync_folder(parent)
+
+
+def _sync_folder(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network filesystems sync only files
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,43 @@
+"""What every kind of storage provides."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import BinaryIO, Protocol
+
+from virtualref.model.source import Stamp
+
+Buffer = bytes | bytearray | memoryview
+Range = tuple[int, int]  # half-open, in bytes
+
+
+class NotAtomicError(OSError):
+    """The storage cannot create an object both only if absent and only whole."""
+
+
+class Transport(Protocol):
+    def stamp(self, url: str) -> Stamp:
+        """Raises IsADirectoryError for a directory."""
+
+    def read(self, url: str) -> bytes: ...
+
+    def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
+        """The ranges, cut short at the object's end, and the stamp of the object that they came from."""
+
+    def open(self, url: str) -> tuple[BinaryIO, Stamp]: ...
+
+    def glob(self, pattern: str) -> dict[str, Stamp | None]:
+        """The matching URLs, with their stamps where the listing gives them."""
+
+    def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
+        """Relative keys and their stamps; None marks a directory."""
+
+    def writing(self, url: str, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+        """A file that takes the place of `url` whole when the block ends without an error."""
+
+    def create(self, url: str, data: bytes) -> None:
+        """Write `url` whole, or raise FileExistsError."""
+
+    def check_can_create(self, folder: str) -> None:
+        """Raise NotAtomicError unless `create` keeps its promise in `folder`."""
+
+    def delete(self, url: str) -> None: ...
