@@ -1,0 +1,87 @@
+"""Selections: for each axis, ascending indices without repeats."""
+
+import operator
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from virtualref.model.chunks import Ints
+
+Index = range | Ints
+Selection = tuple[Index, ...]
+Key = slice | Ints  # an `Index` in the form that numpy takes
+
+
+def everything(shape: Sequence[int]) -> Selection:
+    return tuple(range(length) for length in shape)
+
+
+def parse_index(key: Any, length: int) -> tuple[Index, Any]:
+    """One axis of an outer key, as the indices to read and the numpy key that arranges them as asked."""
+    if isinstance(key, slice):
+        indices = range(*key.indices(length))
+        return (indices, slice(None)) if indices.step > 0 else (indices[::-1], slice(None, None, -1))
+    if np.ndim(key) == 0:
+        at = range(length)[operator.index(key)]
+        return range(at, at + 1), 0
+    wanted = check_indices(key, length)
+    if (np.diff(wanted) > 0).all():
+        return simplify(wanted), slice(None)
+    distinct, arrangement = np.unique(wanted, return_inverse=True)
+    return simplify(distinct), arrangement
+
+
+def check_indices(key: Any, length: int) -> Ints:
+    """An array of indices, with those that count from the end resolved."""
+    wanted = np.asarray(key, np.int64)
+    if wanted.size and not (-length <= wanted.min() and wanted.max() < length):
+        raise IndexError(f"an index is out of bounds for an axis of length {length}")
+    return np.where(wanted < 0, wanted + length, wanted)
+
+
+def simplify(indices: Ints) -> Index:
+    """A range where the indices are consecutive, since numpy slices without copying."""
+    if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
+        return range(int(indices[0]), int(indices[-1]) + 1)
+    return indices
+
+
+def between(indices: Index, start: int, stop: int) -> slice:
+    """The positions of the indices from `start` up to `stop`."""
+    if isinstance(indices, range):
+        return slice(bisect_left(indices, start), bisect_left(indices, stop))
+    return slice(*indices.searchsorted((start, stop)).tolist())
+
+
+def shifted(indices: Index, by: int) -> Index:
+    if isinstance(indices, range):
+        return range(indices.start + by, indices.stop + by, indices.step)
+    return simplify(indices + by)
+
+
+def mirrored(indices: Index, length: int) -> Index:
+    """The same elements of an axis that runs the other way, still ascending."""
+    if isinstance(indices, range):
+        return range(length - 1 - indices[-1], length - indices[0], indices.step)
+    return length - 1 - indices[::-1]
+
+
+def as_array(indices: Index) -> Ints:
+    return np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
+
+
+def as_key(indices: Index) -> Key:
+    return slice(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
+
+
+def take(array: np.ndarray, keys: Sequence[Key]) -> np.ndarray:
+    """Outer indexing: each key selects along its own axis."""
+    if all(isinstance(key, slice) for key in keys):
+        return array[(*keys, ...)]
+    array = array[tuple(key if isinstance(key, slice) else slice(None) for key in keys)]
+    for axis, key in enumerate(keys):
+        if not isinstance(key, slice):
+            array = array[(slice(None),) * axis + (key,)]
+    return array

@@ -1,0 +1,68 @@
+"""The process's reading threads."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from typing import Literal
+
+from virtualref.storage.access import CONCURRENT_REQUESTS
+
+# Light tasks hold the GIL throughout, so threads would only slow them. Heavy ones spend their time in
+# libdeflate and numpy, and remote ones waiting.
+Weight = Literal["light", "heavy", "remote"]
+Task = tuple[Weight, Callable[[], None]]
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """How many threads may decode at once: one inside a dask worker, which has its own for each core."""
+    if setting := os.environ.get("VIRTUALREF_THREADS"):
+        return max(int(setting), 1)
+    worker_state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
+    return 1 if hasattr(worker_state, "execution_state") else cpu_count()
+
+
+@cache
+def _pool(weight: Weight, size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, thread_name_prefix=f"virtualref-{weight}")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def run_tasks(tasks: Iterable[Task], threads: int, requests: int = CONCURRENT_REQUESTS) -> None:
+    """Run all tasks, taking only a bounded number ahead. After a failure, none is left running."""
+    running: deque[Future[None]] = deque()
+    held: Task | None = None  # kept back so that a read of one task needs no other thread
+
+    def submit(weight: Weight, call: Callable[[], None]) -> None:
+        size = requests if weight == "remote" else threads
+        while len(running) >= 4 * size:
+            running.popleft().result()
+        running.append(_pool(weight, size).submit(call))
+
+    try:
+        for weight, call in tasks:
+            if weight == "light" or (weight == "heavy" and threads == 1):
+                call()
+            elif held is None and not running:
+                held = (weight, call)
+            else:
+                if held is not None:
+                    submit(*held)
+                    held = None
+                submit(weight, call)
+        if held is not None:
+            held[1]()
+        while running:
+            running[0].result()
+            running.popleft()
+    finally:
+        if running:
+            wait([future for future in running if not future.cancel()])
