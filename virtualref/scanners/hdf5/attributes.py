@@ -1,0 +1,62 @@
+"""Attributes, as the netCDF library shows them."""
+
+import logging
+from typing import Any, NamedTuple
+
+import numpy as np
+from h5py import h5, h5a, h5t
+
+from virtualref.model.values import is_text, native
+from virtualref.scanners.hdf5.heap import detach
+from virtualref.scanners.netcdf import attribute_numbers, attribute_text
+
+logger = logging.getLogger(__name__)
+
+_BOOKKEEPING = {
+    b"DIMENSION_LIST",
+    b"DIMENSION_LABELS",
+    b"REFERENCE_LIST",
+    b"_NCProperties",
+    b"_Netcdf4Coordinates",
+    b"_Netcdf4Dimid",
+    b"_nc3_strict",
+}
+
+
+class Attributes(NamedTuple):
+    shown: dict[str, Any]
+    hidden: frozenset[str]  # the bookkeeping attributes that are present; `read_array` reads one
+
+
+def read_attributes(owner: Any) -> Attributes:
+    names: list[tuple[int, bytes]] = []
+    h5a.iterate(owner, lambda name, info: names.append((info.corder, name)), info=True, order=h5.ITER_NATIVE)
+    shown = {}
+    for _, name in sorted(names):
+        if name not in _BOOKKEEPING:
+            text = name.decode(errors="backslashreplace")
+            try:
+                shown[text] = _value(text, read_array(owner, name), owner)
+            except (TypeError, ValueError, OSError, KeyError, RuntimeError) as error:
+                logger.warning("attribute %r is left out, since h5py cannot read it: %s", text, error)
+    return Attributes(shown, frozenset(name.decode() for _, name in names if name in _BOOKKEEPING))
+
+
+def read_array(owner: Any, name: bytes) -> np.ndarray:
+    attribute = h5a.open(owner, name)
+    dtype, shape = attribute.dtype, attribute.shape
+    values = np.zeros((0,) if shape is None else shape, dtype)
+    if values.size:
+        attribute.read(values, h5t.py_create(dtype))
+    return values
+
+
+def _value(name: str, values: np.ndarray, owner: Any) -> Any:
+    if values.dtype.hasobject:
+        values = detach(values, owner)
+    if values.dtype.kind == "S" or is_text(values.dtype) or (values.size and isinstance(values.flat[0], bytes)):
+        texts = [item if isinstance(item, str) else attribute_text(name, item) for item in values.flat]
+        if len(texts) > 1:
+            return np.array(texts, object).reshape(values.shape).tolist()
+        return texts[0] if texts else ""
+    return attribute_numbers(values if values.dtype.hasobject else values.astype(native(values.dtype)))

@@ -1,0 +1,221 @@
+"""The layout and the chunk table of one dataset."""
+
+import ctypes
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5i, h5p, h5s, h5t
+
+from virtualref.model.chunks import ChunkTable
+from virtualref.model.layout import SHUFFLE, Filter, Layout
+from virtualref.model.stored import StoredArray
+from virtualref.model.values import is_text
+from virtualref.read.hdf5_filters import MissingFilterError, check_available
+from virtualref.scanners.format import MAX_HELD_BYTES, MAX_RANK, Candidate, Unsupported
+from virtualref.scanners.hdf5.dimensions import Dimension, Variable
+from virtualref.scanners.hdf5.heap import detach
+from virtualref.scanners.netcdf import fill_of
+
+_OBJECT_BYTES = 32  # charged for each variable-length element before its size is known
+
+
+def check_self_contained(properties: h5p.PropDCID) -> None:
+    """Raise Unsupported if a dataset's values lie in other files."""
+    if properties.get_layout() == h5d.VIRTUAL:
+        raise Unsupported("it is a virtual dataset, whose values lie in other datasets")
+    if properties.get_external_count():
+        raise Unsupported("it uses external storage, so its values lie in another file")
+
+
+def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
+    steps = (properties.get_filter(number) for number in range(properties.get_nfilters()))
+    return tuple(Filter(number, tuple(params)) for number, _, params, _ in steps)
+
+
+class DatasetScanner:
+    def __init__(self, root: h5g.GroupID, candidate: Candidate) -> None:
+        self._candidate = candidate
+        self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
+        self._room = MAX_HELD_BYTES
+
+    def scan(self, variable: Variable, dimensions: Sequence[Dimension]) -> StoredArray:
+        """Raises Unsupported for a dataset that cannot be represented."""
+        dataset, properties = variable.dataset, variable.dataset.get_create_plist()
+        check_self_contained(properties)
+        dtype = _dtype(dataset)
+        dims, shape = tuple(d.name for d in dimensions), tuple(d.length for d in dimensions)
+        extent = (0,) if variable.shape is None else variable.shape
+        if len(shape) > MAX_RANK:
+            raise Unsupported(f"it has {len(shape)} dimensions, and the limit is {MAX_RANK}")
+        kind = properties.get_layout()
+        if dtype.hasobject or kind == h5d.COMPACT or not math.prod(shape):
+            values = self._values(variable, properties, dtype, extent, shape)
+            return StoredArray.by_value(variable.path, dims, values, attrs=variable.attrs)
+
+        rank = len(variable.unlimited)
+        chunks = properties.get_chunk() + dtype.shape if kind == h5d.CHUNKED else extent
+        layout = Layout(
+            tuple(max(length, 1) for length in chunks),
+            dtype.base,
+            tuple(_with_width(step, dataset) for step in read_filters(properties)),
+            file_type=_type_to_convert(dataset.get_type(), dtype),
+            contiguous=kind != h5d.CHUNKED,
+        )
+        if math.prod(layout.grid(extent)) >= 1 << 62 or layout.chunk_nbytes >= 1 << 62:
+            raise Unsupported(f"its shape {extent} is past the limit of 2**62 chunks or bytes in one")
+        table = self._chunk_table(dataset, properties, layout, extent, rank) if kind == h5d.CHUNKED else _block(dataset)
+        if len(table) and int((table.offset + table.nbytes).max()) > self._candidate.stamp.size:
+            raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
+        layout = replace(layout, fill=_storage_fill(dataset, properties, dtype))
+        padded = (
+            {"extent": extent, "padding": fill_of(layout.dtype, variable.attrs).tobytes()} if extent != shape else {}
+        )
+        return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, **padded)  # type: ignore[arg-type]
+
+    def _values(
+        self,
+        variable: Variable,
+        properties: h5p.PropDCID,
+        dtype: np.dtype,
+        extent: tuple[int, ...],
+        shape: tuple[int, ...],
+    ) -> np.ndarray:
+        """Read a dataset that has no byte ranges to refer to: heap data, or data in its object header."""
+        self._spend(math.prod(shape) * (dtype.base.itemsize + _OBJECT_BYTES * dtype.hasobject))
+        values = np.zeros(extent, dtype.base)
+        if values.size:
+            try:
+                check_available(read_filters(properties))
+                values = np.zeros(extent[: len(variable.unlimited)], dtype)
+                variable.dataset.read(h5s.ALL, h5s.ALL, values, h5t.py_create(dtype))
+            except (MissingFilterError, TypeError) as error:
+                raise Unsupported(str(error)) from error
+        if values.dtype.hasobject:
+            values = detach(values, variable.dataset)
+            self._spend(
+                sum(len(item) if isinstance(item, str | bytes) else getattr(item, "nbytes", 0) for item in values.flat)
+            )
+        if extent == shape:
+            return values
+        padded = np.empty(shape, values.dtype)
+        if values.dtype.hasobject:
+            empty = np.empty(0, h5py.check_vlen_dtype(dtype))
+            padded.fill(variable.attrs.get("_FillValue", "") if is_text(values.dtype) else empty)
+        else:
+            padded[...] = fill_of(values.dtype, variable.attrs)
+        padded[tuple(map(slice, extent))] = values
+        return padded
+
+    def _spend(self, nbytes: int) -> None:
+        if nbytes > self._room:
+            raise Unsupported(
+                f"its values must be held in the references, and the limit is {MAX_HELD_BYTES >> 20} MiB a file"
+            )
+        self._room -= nbytes
+
+    def _chunk_table(
+        self, dataset: h5d.DatasetID, properties: h5p.PropDCID, layout: Layout, extent: tuple[int, ...], rank: int
+    ) -> ChunkTable:
+        found: list[Any] = []
+        dataset.chunk_iter(found.append)
+        if not found:
+            return ChunkTable.build()
+        corners, masks, offsets, sizes = (np.array(column, np.int64) for column in zip(*found, strict=True))
+        inside = (corners < extent[:rank]).all(axis=1)
+        offsets += self._user_block if self._user_block and _addresses_omit_user_block() else 0
+        at_edge = (corners + layout.chunks[:rank] > extent[:rank]).any(axis=1)
+        looks_unfiltered = layout.filters and at_edge.any() and (sizes[at_edge] == layout.chunk_nbytes).all()
+        if looks_unfiltered and _leaves_edges_unfiltered(properties):
+            masks[at_edge] = (1 << len(layout.filters)) - 1
+        index = np.ravel_multi_index(tuple((corners[inside] // layout.chunks[:rank]).T), layout.grid(extent)[:rank])
+        return ChunkTable.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
+
+
+def _dtype(dataset: h5d.DatasetID) -> np.dtype:
+    try:
+        dtype: np.dtype = dataset.dtype
+    except (TypeError, ValueError) as error:
+        raise Unsupported(f"numpy has no such type ({error})") from error
+    if h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
+        raise Unsupported("it holds region references, which mean nothing outside the file")
+    return dtype
+
+
+def _with_width(step: Filter, dataset: h5d.DatasetID) -> Filter:
+    return Filter(SHUFFLE, (dataset.get_type().get_size(),)) if step.id == SHUFFLE and not step.params else step
+
+
+def _type_to_convert(file_type: h5t.TypeID, dtype: np.dtype) -> bytes:
+    """The file's type if its bytes are not those of `dtype`: fewer bits than bytes, or space-padded strings, say."""
+    return b"" if _same_bytes(file_type, dtype) else file_type.copy().encode()
+
+
+def _same_bytes(file_type: Any, dtype: np.dtype) -> bool:
+    kind = file_type.get_class()
+    if file_type.get_size() != dtype.itemsize:
+        return False
+    if kind == h5t.STRING:  # HDF5 clears whatever follows a terminating NUL
+        padding = file_type.get_strpad()
+        return bool(padding == h5t.STR_NULLPAD or (padding == h5t.STR_NULLTERM and dtype.itemsize == 1))
+    if kind == h5t.COMPOUND and dtype.fields:
+        members = enumerate(dtype.fields.values())
+        return all(
+            file_type.get_member_offset(i) == at[1] and _same_bytes(file_type.get_member_type(i), at[0])
+            for i, at in members
+        )
+    if kind in (h5t.ARRAY, h5t.ENUM):
+        return dtype.kind == "b" or _same_bytes(
+            file_type.get_super(), np.dtype(dtype.base.str) if kind == h5t.ENUM else dtype.base
+        )
+    if kind == h5t.INTEGER:
+        return bool(file_type.get_precision() == 8 * dtype.itemsize)
+    return kind in (h5t.BITFIELD, h5t.OPAQUE) or bool(file_type.equal(h5t.py_create(dtype, logical=True)))
+
+
+def _block(dataset: h5d.DatasetID) -> ChunkTable:
+    """The table of a contiguous dataset. Its offset always counts the user block."""
+    nbytes = dataset.get_storage_size()
+    return ChunkTable.build([0], [dataset.get_offset()], [nbytes]) if nbytes else ChunkTable.build()
+
+
+def _storage_fill(dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dtype) -> bytes:
+    """What h5py reads from unwritten space: zeros, unless a fill value is both set and in use."""
+    if (
+        properties.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED
+        or properties.get_fill_time() == h5d.FILL_TIME_NEVER
+    ):
+        return b""
+    if dtype.subdtype is not None:
+        raise Unsupported("it has an array type with a fill value of its own")
+    fill = np.zeros(1, dtype)
+    if dtype.kind == "S":
+        fill[0] = h5py.Dataset(dataset).fillvalue  # h5py has its own way with strings
+    else:
+        properties.get_fill_value(fill)
+    return fill.tobytes() if any(fill.tobytes()) else b""
+
+
+@cache
+def _addresses_omit_user_block() -> bool:
+    """Whether chunk addresses count the user block depends on HDF5's version, so try it."""
+    buffer, mark = io.BytesIO(), b"a chunk to find"
+    with h5py.File(buffer, "w", userblock_size=512) as file:
+        found: list[Any] = []
+        file.create_dataset("x", data=np.frombuffer(mark, np.uint8), chunks=(len(mark),)).id.chunk_iter(found.append)
+    return bool(buffer.getvalue().index(mark) != found[0].byte_offset)
+
+
+def _leaves_edges_unfiltered(properties: h5p.PropDCID) -> bool:
+    """HDF5 can store partial chunks unfiltered without saying so in their masks. h5py does not wrap the query."""
+    options = ctypes.c_uint()
+    with h5py._objects.phil:
+        status = ctypes.CDLL(h5p.__file__).H5Pget_chunk_opts(ctypes.c_int64(properties.id), ctypes.byref(options))
+    if status < 0:
+        raise Unsupported("HDF5 does not say whether its partial chunks are filtered")
+    return bool(options.value & 2)  # H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS

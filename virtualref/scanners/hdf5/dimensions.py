@@ -1,0 +1,145 @@
+"""Names and lengths for the axes of datasets: netCDF's dimensions, other dimension scales, or phony ones."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from h5py import h5d, h5r, h5s
+
+from virtualref.model.stored import join_path, split_path
+from virtualref.scanners.hdf5.attributes import read_array, read_attributes
+
+_PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
+_NON_COORDINATE = "_nc4_non_coord_"  # prefixes a variable that has a dimension's name but is not its coordinate
+
+
+@dataclass(slots=True, eq=False)
+class Variable:
+    path: str
+    name: str  # the path that it is shown under
+    dataset: h5d.DatasetID
+    shape: tuple[int, ...] | None  # with an array type's axes; None for a null dataspace
+    unlimited: tuple[bool, ...]  # for the axes of the dataspace
+    attrs: dict[str, Any]
+    hidden: frozenset[str]
+    is_scale: bool
+    is_placeholder: bool
+
+    @classmethod
+    def of(cls, path: str, dataset: h5d.DatasetID) -> "Variable":
+        attrs, hidden = read_attributes(dataset)
+        is_scale = isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE"
+        title = str(attrs.pop("NAME", "")) if is_scale else ""
+        if is_scale:
+            del attrs["CLASS"]
+        space = dataset.get_space()
+        shape = space.get_simple_extent_dims()
+        unlimited = tuple(length == h5s.UNLIMITED for length in space.get_simple_extent_dims(True) or ())
+        if shape is not None:
+            try:
+                shape += dataset.dtype.shape
+            except (TypeError, ValueError):  # a type that numpy lacks, which is reported when the dataset is scanned
+                pass
+        group, name = split_path(path)
+        shown = join_path(group, name.removeprefix(_NON_COORDINATE))
+        is_scale = is_scale and bool(unlimited)
+        return cls(path, shown, dataset, shape, unlimited, attrs, hidden, is_scale, title.startswith(_PLACEHOLDER))
+
+
+@dataclass(slots=True, eq=False)
+class Dimension:
+    name: str
+    length: int
+    unlimited: bool = False
+
+
+def name_dimensions(
+    variables: Sequence[Variable], groups: Sequence[str], *, is_netcdf: bool
+) -> Iterator[tuple[Variable, list[Dimension]]]:
+    """Each variable that is shown, with its dimensions. An unlimited one is as long as its longest variable."""
+    scales = _Scales([variable for variable in variables if variable.is_scale])
+    shown = [variable for variable in variables if not variable.is_placeholder]
+    axes = {variable: scales.attached_to(variable) for variable in shown}
+    for variable, dimensions in axes.items():
+        for dimension, length in zip(dimensions, variable.shape or (), strict=False):
+            if dimension is not None and dimension.unlimited:
+                dimension.length = max(dimension.length, length)
+
+    by_group = defaultdict(list)
+    for variable in shown:
+        by_group[split_path(variable.path)[0]].append(variable)
+    count = len(scales.by_path)
+    for group in _children_first(groups):  # the netCDF library's order, so that the numbers are its numbers
+        named = {d.name: d for path, d in scales.by_path.items() if split_path(path)[0] == group}
+        spare = list(named.values()) if is_netcdf else []
+        for variable in by_group[group]:
+            for axis, length in enumerate((0,) if variable.shape is None else variable.shape):
+                if not _fits(axes[variable][axis], length, named):
+                    unused = (d for d in spare if d.length == length and d not in axes[variable])
+                    if (dimension := next(unused, None)) is None:
+                        spare.append(dimension := Dimension(f"phony_dim_{count}", length))
+                        count += 1
+                    axes[variable][axis] = dimension
+    for variable in shown:
+        yield variable, [dimension for dimension in axes[variable] if dimension is not None]
+
+
+def _fits(dimension: Dimension | None, length: int, named: dict[str, Dimension]) -> bool:
+    """Outside netCDF, a scale may have another length than its axis, or share its name with another group's."""
+    if dimension is None or not (dimension.unlimited or dimension.length == length):
+        return False
+    return named.setdefault(dimension.name, dimension).length == dimension.length
+
+
+def _children_first(groups: Sequence[str]) -> list[str]:
+    """Turn an order that has each group before its children into one that has it after them."""
+    done: list[str] = []
+    open_groups: list[str] = []
+    for group in groups:
+        while open_groups and open_groups[-1] != split_path(group)[0]:
+            done.append(open_groups.pop())
+        open_groups.append(group)
+    return done + open_groups[::-1]
+
+
+class _Scales:
+    def __init__(self, scales: Sequence[Variable]) -> None:
+        self.by_path: dict[str, Dimension] = {}
+        self._by_dataset: dict[h5d.DatasetID, Dimension] = {}
+        self._by_number: dict[int, Dimension | None] = {}
+        for scale in scales:
+            assert scale.shape
+            # Without a coordinate, only the variables that use an unlimited dimension say how long it is.
+            grows = scale.unlimited[0] and (scale.is_placeholder or "_Netcdf4Dimid" in scale.hidden)
+            length = 0 if grows else scale.shape[0]
+            self.by_path[scale.path] = dimension = Dimension(split_path(scale.path)[1], length, grows)
+            self._by_dataset.setdefault(scale.dataset, dimension)
+            if "_Netcdf4Dimid" in scale.hidden:
+                for number in read_array(scale.dataset, b"_Netcdf4Dimid").reshape(-1)[:1].tolist():
+                    self._by_number[number] = None if number in self._by_number else dimension
+
+    def attached_to(self, variable: Variable) -> list[Dimension | None]:
+        rank, found = len(variable.unlimited), []
+        if variable.is_scale and rank == 1:
+            found = [self.by_path[variable.path]]
+        elif "_Netcdf4Coordinates" in variable.hidden:
+            numbers = read_array(variable.dataset, b"_Netcdf4Coordinates").reshape(-1).tolist()
+            found = [self._by_number.get(number) for number in numbers]  # type: ignore[misc]
+        if len(found) != rank or None in found:
+            found = self._listed(variable, rank)  # type: ignore[assignment]
+        return [*found, *[None] * (len((0,) if variable.shape is None else variable.shape) - rank)]
+
+    def _listed(self, variable: Variable, rank: int) -> list[Dimension | None]:
+        found: list[Dimension | None] = [None] * rank
+        if variable.is_scale:
+            found[0] = self.by_path[variable.path]
+        elif "DIMENSION_LIST" in variable.hidden:
+            try:
+                lists = read_array(variable.dataset, b"DIMENSION_LIST").reshape(-1)[:rank]
+                for axis, references in enumerate(lists):
+                    if len(references):  # of several scales on one axis, netCDF takes the last
+                        found[axis] = self._by_dataset.get(h5r.dereference(references[-1], variable.dataset))
+            except (KeyError, ValueError, TypeError, OSError, RuntimeError):  # left dangling by a copy or a deletion
+                pass
+        return found

@@ -1,0 +1,51 @@
+"""From what a user names (globs, folders, files) to the URLs of sources."""
+
+from virtualref.errors import ScanError, explain
+from virtualref.model.source import Stamp
+from virtualref.storage import Storage, urls
+from virtualref.storage.access import STORE_METADATA
+
+# In a folder, everything is taken for data except hidden files and these. A glob takes all that it matches.
+SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
+
+_REFERENCES = (".json", ".parq", ".parquet", ".vref")
+
+Found = dict[str, Stamp | OSError]
+
+
+def names_references(url: str) -> bool:
+    """Whether a source is, by its name, a set of references and not a data file."""
+    return url.lower().endswith(_REFERENCES)
+
+
+def find_sources(named: list[str], storage: Storage) -> list[Found]:
+    """For each normalised name, its sources in order, each with its stamp or the reason why it has none.
+
+    A glob or a folder may have none. On an object store their stamps come from the listing.
+    """
+    plain = storage.stamps(name for name in named if not storage.is_pattern(name))
+    found: list[Found] = []
+    for name in named:
+        if name in plain and not _is_folder(name, plain[name]):
+            found.append({name: plain[name]})
+            continue
+        try:
+            listed = _folder(name, storage) if name in plain else storage.glob(name)
+        except OSError as error:
+            raise ScanError(f"cannot list {name}: {explain(error)}. Check the path and storage_options.") from error
+        looked_up = storage.stamps(url for url, stamp in listed.items() if stamp is None)
+        stamps = {url: stamp or looked_up[url] for url, stamp in listed.items()}
+        found.append({url: stamp for url, stamp in stamps.items() if not _is_folder(url, stamp)})
+    return found
+
+
+def _is_folder(url: str, stamp: Stamp | OSError) -> bool:
+    return isinstance(stamp, IsADirectoryError) and not names_references(url)
+
+
+def _folder(url: str, storage: Storage) -> dict[str, Stamp | None]:
+    return {
+        urls.join(url, key): stamp
+        for key, stamp in storage.list(url).items()
+        if not (key.startswith((".", "README")) or key.lower().endswith(SIDECARS) or key in STORE_METADATA)
+    }
