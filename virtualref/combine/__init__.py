@@ -1,0 +1,1 @@
+"""Placing files by label, and reconciling their differences."""

@@ -1,0 +1,263 @@
+"""From an archive to its dataset."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from virtualref.combine.archive import Archive
+from virtualref.combine.form import Variable
+from virtualref.combine.placement import Boxes, Cells, distinct
+from virtualref.combine.shaping import Shaping
+from virtualref.model.cf import Target, ValueType
+from virtualref.model.chunks import Ints
+from virtualref.model.layout import Encoding
+from virtualref.model.source import Source, Stamp
+from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
+from virtualref.model.times import NAT
+from virtualref.model.virtual import Group, Oriented, Pieces, VirtualArray
+
+NO_SOURCE = Source("", Stamp(0, ""))  # of values that the references themselves hold
+
+
+@dataclass(frozen=True, eq=False)
+class _ArchiveArrays:
+    """One variable's array in each file, by the file's id."""
+
+    archive: Archive
+    path: str
+    dims: tuple[str, ...]
+    needs_tables: bool
+
+    @cached_property
+    def _shaping(self) -> Shaping:
+        return Shaping(self.archive.settings, self.archive.template)
+
+    def fetch(self, numbers: Ints) -> Sequence[Oriented]:
+        entries = self.archive.entries(numbers, tables=self.needs_tables)
+        return [self._shaping.orient(entry, self.path, self.dims) for entry in entries]
+
+
+class _Supply(NamedTuple):
+    """Which files supply a variable, and where."""
+
+    boxes: Boxes
+    forms: list[int]  # theirs, in order of arrival
+    variants: list[tuple[int, list[str]]]  # their distinct pairs of form and encoding lines
+    complete: bool  # whether every label has a box
+
+
+class Assembly:
+    """The arrays of one archive. The work is proportional to its forms, plus vectorised steps over its files."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.archive, self.settings, self.template = archive, archive.settings, archive.template
+        self.shaping = Shaping(self.settings, self.template)
+        self.cells = Cells.of(archive)
+        self.first_file = first_files(archive, archive.held)
+        self.forms = {number: archive.form(number) for number in self.first_file}
+        self._supplies: dict[object, _Supply] = {}
+        self._chunk_starts: dict[object, Ints] = {}
+
+    def group(self) -> Group:
+        holders: dict[str, list[int]] = {path: [] for path in self.template.variables}
+        for number, form in self.forms.items():
+            for path in self.shaping.along(form):
+                holders[path].append(number)
+        supplies = {path: self._supply(path, numbers) for path, numbers in holders.items() if numbers}
+        sizes = self._sizes(supplies)
+        arrays = {path: self._array(path, supply, sizes) for path, supply in supplies.items() if supply.forms}
+        groups = {path for form in self.forms.values() for path in form.groups}
+        arrays = _without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
+        return Group.from_paths(
+            arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups or not path}
+        )
+
+    def _supply(self, path: str, numbers: list[int]) -> _Supply:
+        along = [self.settings.dims.index(dim) for dim in self.shaping.along(self.forms[numbers[0]])[path]]
+        if not along:
+            files = np.array([self.first_file[number] for number in self._static_forms(path, numbers)])
+            none = np.empty((len(files), 0), np.int64)
+            return self._supplied_by(Boxes(files, none, none, none), complete=True)
+        # Where files agree on a variable but are ragged, the largest has all that the others have.
+        sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
+        key = (tuple(numbers), tuple(along), tuple(np.unique(sizes, return_inverse=True)[1].tolist()))
+        if key not in self._supplies:
+            size = np.full(len(self.archive.blobs), -1)
+            size[numbers] = key[2]
+            by_file = size[self.archive.forms]
+            rows = self.cells.winners(np.flatnonzero(by_file[self.cells.file] >= 0), along, by_file)
+            self._supplies[key] = self._supplied_by(
+                self.cells.boxes(rows, along), len(rows) == self.cells.volume(along)
+            )
+        return self._supplies[key]
+
+    def _supplied_by(self, boxes: Boxes, complete: bool) -> _Supply:
+        forms = list(first_files(self.archive, distinct(boxes.file)))
+        return _Supply(boxes, forms, self._variants(boxes.file), complete)
+
+    def _variants(self, files: Ints) -> list[tuple[int, list[str]]]:
+        codes, texts = self.archive.encodings
+        pairs = self.archive.forms[files].astype(np.int64) * len(texts) + codes[files]
+        pairs = np.unique(pairs[np.diff(pairs, prepend=-1) != 0])
+        lines = [text.split("\n") for text in texts.take(pairs % len(texts)).to_pylist()] if len(pairs) else []
+        return list(zip((pairs // max(len(texts), 1)).tolist(), lines, strict=True))
+
+    def _own_sizes(self, path: str, number: int) -> dict[str, int]:
+        """A variable's length along the dimensions that files are not combined along."""
+        return {
+            dim: size for dim, size in self.forms[number].variables[path].sizes.items() if dim not in self.settings.dims
+        }
+
+    def _static_forms(self, path: str, numbers: list[int]) -> list[int]:
+        """The first form with the variable; but along ragged dimensions, those that reach furthest."""
+        reach = {
+            n: [size for dim, size in sorted(self._own_sizes(path, n).items()) if dim in self.settings.ragged]
+            for n in numbers
+        }
+        dims = set(self._own_sizes(path, numbers[0]))
+        chosen: list[int] = []
+        for number in sorted(numbers, key=lambda n: -sum(reach[n])):
+            fits = set(self._own_sizes(path, number)) == dims
+            if fits and not any(all(a <= b for a, b in zip(reach[number], reach[n], strict=True)) for n in chosen):
+                chosen.append(number)
+        return chosen
+
+    def _sizes(self, supplies: Mapping[str, _Supply]) -> dict[tuple[str, str], int]:
+        """The length of each dimension of each group."""
+        sizes: dict[tuple[str, str], int] = {}
+        for path, supply in supplies.items():
+            for number in supply.forms:
+                for dim, size in self._own_sizes(path, number).items():
+                    key = (split_path(path)[0], dim)
+                    sizes[key] = max(sizes.get(key, 0), size)
+        return sizes
+
+    def _array(self, path: str, supply: _Supply, sizes: Mapping[tuple[str, str], int]) -> VirtualArray:
+        form, group = self.forms[supply.forms[0]], split_path(path)[0]
+        first, variables = form.variables[path], [self.forms[number].variables[path] for number in supply.forms]
+        dims, along = self.shaping.dims(form, path), self.shaping.along(form)[path]
+        lengths = {dim: len(axis.keys) for dim, axis in zip(self.settings.dims, self.cells.axes, strict=True)}
+        shape = tuple(lengths[dim] if dim in along else sizes[group, dim] for dim in dims)
+        full = [all(size == sizes[group, dim] for dim, size in self._own_sizes(path, n).items()) for n in supply.forms]
+        gaps = not supply.complete or not (all(full) if along else any(full))
+        encodings = {lines[self.forms[number].positions[path][0]] for number, lines in supply.variants}
+        alike = len({variable.dims[-1] if variable.characters else None for variable in variables}) == 1
+        dtype, attrs, target = _presentation(
+            [v.kind for v in variables], encodings, self.template.variables[path].attrs, gaps or not alike, gaps
+        )
+        if target is None and first.characters:
+            dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
+        axes = tuple(dims.index(dim) for dim in along)
+        store = _ArchiveArrays(self.archive, path, dims, any(variable.home == "tables" for variable in variables))
+        pieces = Pieces(store, supply.boxes.file, axes, *supply.boxes[1:])
+        chunks = tuple(_chunk_length(first, dim) for dim in dims)
+        starts = {axis: self._starts(path, supply, column, dims[axis]) for column, axis in enumerate(axes)}
+        return VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, starts, target, gaps, first.role)
+
+    def _starts(self, path: str, supply: _Supply, column: int, dim: str) -> Ints:
+        """Where, along one combine dimension, any file's chunks begin or its box ends."""
+        lengths = tuple(_chunk_length(self.forms[number].variables[path], dim) for number in supply.forms)
+        key = (id(supply), column, lengths)
+        if key not in self._chunk_starts:
+            boxes = supply.boxes
+            start, origin, length = boxes.start[:, column], boxes.origin[:, column], boxes.length[:, column]
+            is_start = np.zeros(len(self.cells.axes[self.settings.dims.index(dim)].keys) + 1, bool)
+            is_start[0] = is_start[origin] = is_start[origin + length] = True
+            if length.max() > 1:
+                by_form = np.ones(len(self.archive.blobs), np.int64)
+                by_form[supply.forms] = lengths
+                chunk = by_form[self.archive.forms[boxes.file]]
+                counts = (start + length - 1) // chunk - start // chunk
+                box = np.repeat(np.arange(len(counts)), counts)
+                number = np.arange(len(box)) - (counts.cumsum() - counts)[box] + 1 + (start // chunk)[box]
+                is_start[(origin - start)[box] + number * chunk[box]] = True
+            self._chunk_starts[key] = np.flatnonzero(is_start[:-1])
+        return self._chunk_starts[key]
+
+    def _coordinates(self, arrays: Mapping[str, VirtualArray]) -> dict[str, VirtualArray]:
+        """The labels, in each group that uses their dimension and in the one that they came from."""
+        found = {}
+        for number, dim in enumerate(self.settings.dims):
+            if self.cells.axes[number].kind is not None:
+                stored = self._coordinate(number, dim)
+                homes = [form.label_variables[number] for form in self.forms.values()]
+                users = [path for path, array in arrays.items() if dim in array.dims]
+                for group in dict.fromkeys(split_path(path)[0] for path in homes + users):
+                    found[join_path(group, dim)] = VirtualArray.whole(join_path(group, dim), NO_SOURCE, stored)
+        return found
+
+    def _coordinate(self, number: int, dim: str) -> StoredArray:
+        axis = self.cells.axes[number]
+        variants = self._variants(self.archive.held)
+        kinds = [kind for form in self.forms.values() if (kind := form.label_kinds[number])]
+        encodings = {lines[number - len(self.settings.dims)] for _, lines in variants}
+        is_text = kinds[0].family == "strings"
+        dtype, attrs, target = _presentation(kinds, encodings, self.template.labels[dim], is_text, False)
+        if is_text:
+            values = np.char.encode(axis.keys) if dtype.kind == "S" else axis.keys.astype(dtype)
+        elif target is None:
+            bits = self.archive.lists(f"raws_{number}")[1][axis.item]
+            values = (bits.view(np.float64) if dtype.kind == "f" else bits).astype(dtype, copy=False)
+        else:
+            values = target.clock.convert(axis.keys, target.clock.finest) if target.clock else axis.keys.astype(dtype)
+        stored = StoredArray.by_value(dim, (dim,), values, attrs=attrs, role="coordinate")
+        return replace(stored, layout=replace(stored.layout, encoding=Encoding.from_attrs(attrs)))
+
+
+def first_files(archive: Archive, files: Ints) -> dict[int, int]:
+    """The forms among some files, which must ascend, each with the first file that has it, in that order."""
+    forms = archive.forms[files]
+    changes = np.flatnonzero(np.diff(forms, prepend=-1))
+    firsts = changes[np.sort(np.unique(forms[changes], return_index=True)[1])]
+    return dict(zip(forms[firsts].tolist(), files[firsts].tolist(), strict=True))
+
+
+def _chunk_length(variable: Variable, dim: str) -> int:
+    return variable.layout.chunks[variable.dims.index(dim)] if dim in variable.dims else 1
+
+
+def _presentation(
+    kinds: Sequence[ValueType], encodings: set[str], pinned: Attrs, must_decode: bool, gaps: bool
+) -> tuple[np.dtype, dict[str, Any], Target | None]:
+    """The dtype and attributes of a variable, and the type that its pieces are decoded to if they differ.
+
+    The attributes that say what values mean come from the files that are held now, not from the template.
+    """
+    old = Encoding.from_attrs(pinned).attrs
+    meaning: dict[str, Any] = {}
+    if described := next((kind for kind in kinds if kind.units), None):
+        same = str(pinned.get("units")).strip() == described.units
+        meaning = {"units": pinned["units"] if same else described.units}
+        meaning |= {"calendar": pinned.get("calendar", described.calendar)} if described.calendar else {}
+    target = None
+    if len(encodings) == 1 and len({kind.stored for kind in kinds}) == 1 and not must_decode:
+        meaning |= Encoding(next(iter(encodings))).attrs
+    else:
+        target = Target.common(kinds, gaps=gaps)
+        if target.clock is not None:
+            masked = gaps or any("_FillValue" in text or "missing_value" in text for text in encodings)
+            meaning |= target.clock.attrs | ({"_FillValue": np.int64(NAT)} if masked else {})
+    attrs = {name: value for name, value in pinned.items() if name not in old or name in meaning} | meaning
+    return kinds[0].stored if target is None else target.dtype, attrs, target
+
+
+def _without_inherited_units(arrays: dict[str, VirtualArray], pinned: Mapping[str, Any]) -> dict[str, VirtualArray]:
+    """Time bounds that had no units of their own get none, as long as their coordinate's are right for them."""
+    for path, array in list(arrays.items()):
+        name = array.attrs.get("bounds")
+        bounds = arrays.get(join_path(split_path(path)[0], name)) if isinstance(name, str) else None
+        if bounds is None or bounds.name not in pinned or "since" not in str(array.attrs.get("units")):
+            continue
+        if _same(array.attrs, bounds.attrs, ("units", "calendar")):
+            added = {"units", "calendar"} - set(pinned[bounds.name].attrs)
+            arrays[bounds.name] = replace(bounds, attrs={k: v for k, v in bounds.attrs.items() if k not in added})
+        elif "calendar" in array.attrs and "calendar" not in bounds.attrs:  # it must not inherit another calendar
+            arrays[bounds.name] = replace(bounds, attrs={**bounds.attrs, "calendar": "standard"})
+    return arrays
+
+
+def _same(one: Attrs, other: Attrs, names: Iterable[str]) -> bool:
+    return all(str(one.get(name)) == str(other.get(name)) for name in names)

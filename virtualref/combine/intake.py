@@ -1,0 +1,216 @@
+"""One append: find the sources, pass over those that the ledger knows, scan the rest, and admit them."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from virtualref.combine.admit import admit
+from virtualref.combine.archive import Archive
+from virtualref.combine.arrival import Arrival, Incoming
+from virtualref.combine.assemble import first_files
+from virtualref.combine.moves import find_moves
+from virtualref.combine.settings import OnConflict, Settings, check_choice
+from virtualref.errors import CombineError, ScanError, VirtualRefError, explain, redact
+from virtualref.model.source import Stamp
+from virtualref.model.stored import is_named
+from virtualref.scanners import narrow, reader_for
+from virtualref.scanners.parallel import Progress, scan_files
+from virtualref.scanners.sources import find_sources, names_references
+from virtualref.storage import Storage, urls
+
+logger = logging.getLogger(__name__)
+
+Provider = Callable[[Settings], Iterable[Incoming]]  # references that exist already, as one scan for each file
+
+
+@dataclass(frozen=True, slots=True)
+class AppendResult:
+    """What an append did with each source. A URL is in exactly one of the lists, or in `rejected`.
+
+    Attributes
+    ----------
+    version
+        The catalog's version afterwards; None if there is still no catalog.
+    added
+        New files.
+    replaced
+        Files that changed, or that took a label from another file.
+    moved
+        Known files under a new URL.
+    unchanged
+        Known files, which were not opened.
+    skipped
+        Files whose labels other files keep.
+    waiting
+        Files younger than `min_age`.
+    rejected
+        Files that were refused, each with its error. They are tried again next time.
+    """
+
+    version: int | None = None
+    added: list[str] = field(default_factory=list)
+    replaced: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)
+    rejected: dict[str, VirtualRefError] = field(default_factory=dict)
+
+    def changes(self) -> dict[str, list[str]]:
+        """The lists that make a new version."""
+        return {name: many for name in ("added", "replaced", "moved", "skipped") if (many := getattr(self, name))}
+
+
+@dataclass(eq=False)
+class Intake:
+    """The sources of one call. It keeps its scans, so that a writer who lost a race can apply them again."""
+
+    items: Sequence[str | Provider]  # normalised names, or references
+    storage: Storage
+    open_references: Callable[[str], Provider]
+    on_conflict: OnConflict = "error"
+    workers: int | None = None
+    executor: Executor | None = None
+    min_age: float = 0
+    force: bool = False
+    progress: Progress | None = None
+    storable: bool = False  # whether the URLs will be written to a catalog
+    _scans: dict[str, Incoming] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("on_conflict", self.on_conflict, ("error", "skip", "replace"))
+
+    def apply(self, archive: Archive, *, must_match: bool) -> tuple[Archive, AppendResult]:
+        """The archive with whatever can go in. With `must_match`, a glob that matches nothing is an error."""
+        settings, result = archive.settings, AppendResult()
+        stamps, provided = self._find(settings, result, must_match)
+        known = archive.find(stamps)
+        recorded = dict(zip(known, archive.stamps(np.array(list(known.values()), np.int64)), strict=True))
+        wanted = []
+        for url, stamp in stamps.items():
+            if recorded.get(url) == stamp and not self.force:
+                result.unchanged.append(url)
+            elif self.storable and urls.holds_secret(url):
+                advice = "Pass credentials in storage_options instead."
+                result.rejected[redact(url)] = ScanError(
+                    f"{url} holds a secret, which a catalog never stores. {advice}"
+                )
+            elif url not in provided and self._is_young(stamp):
+                result.waiting.append(url)
+            else:
+                wanted.append(url)
+        # Imported references are stamped at import, so they cannot vouch for a file that is known to have changed.
+        ready = {
+            url: found for url, found in provided.items() if url not in known or found.scan.source.format != "imported"
+        }
+        incoming = self._scan([url for url in wanted if url not in ready], stamps, settings, result) | ready
+        reader, arrivals = reader_for(self.storage), []
+        for url in (url for url in wanted if url in incoming):
+            try:
+                arrivals.append(Arrival.of(incoming[url], settings, reader))
+            except CombineError as error:
+                result.rejected[url] = error
+        moves = find_moves(
+            archive, [arrival for arrival in arrivals if arrival.url not in known], set(stamps), self.storage
+        )
+        if moves:
+            archive = archive.extended(list(moves.values()))
+        admission = admit(
+            archive, [arrival for arrival in arrivals if arrival.url not in moves], self.on_conflict, reader
+        )
+        order = {url: number for number, url in enumerate(stamps)}
+        rejected = dict(sorted((result.rejected | admission.rejected).items(), key=lambda item: order.get(item[0], -1)))
+        lists = {"added": admission.added, "replaced": admission.replaced, "skipped": admission.skipped}
+        if admission.added:
+            _warn_of_unknown_names(admission.archive)
+        return admission.archive, replace(result, moved=list(moves), rejected=rejected, **lists)  # type: ignore[arg-type]
+
+    def survey(self, settings: Settings) -> tuple[list[Incoming], dict[str, VirtualRefError]]:
+        """The scans of all sources in the order given, and the errors of those that have none."""
+        result = AppendResult()
+        stamps, provided = self._find(settings, result, must_match=True)
+        found = self._scan([url for url in stamps if url not in provided], stamps, settings, result) | provided
+        return [found[url] for url in stamps if url in found], result.rejected
+
+    def _find(
+        self, settings: Settings, result: AppendResult, must_match: bool
+    ) -> tuple[dict[str, Stamp], dict[str, Incoming]]:
+        """Each source's stamp, in the order given, and the scans of those that came as references."""
+        listings = iter(find_sources([item for item in self.items if isinstance(item, str)], self.storage))
+        stamps: dict[str, Stamp] = {}
+        provided: dict[str, Incoming] = {}
+
+        def take(provider: Provider) -> None:
+            for incoming in provider(settings):
+                source = incoming.scan.source
+                stamps[source.url] = source.stamp
+                provided[source.url] = replace(incoming, scan=narrow(incoming.scan, settings.group or ""))
+
+        for item in self.items:
+            if not isinstance(item, str):
+                take(item)
+                continue
+            listing = next(listings)
+            if must_match and not listing:
+                raise ScanError(
+                    f"{item} matches no file. Check the path; a glob such as 'incoming/*.nc' needs its quotes."
+                )
+            for url, stamp in listing.items():
+                try:
+                    if names_references(url):
+                        take(self.open_references(url))
+                    elif isinstance(stamp, OSError):
+                        raise ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
+                    else:
+                        stamps[url] = stamp
+                        provided.pop(url, None)
+                except VirtualRefError as error:
+                    result.rejected[url] = error
+        return stamps, provided
+
+    def _is_young(self, stamp: Stamp) -> bool:
+        return self.min_age > 0 and stamp.modified is not None and time.time() - stamp.modified < self.min_age
+
+    def _scan(
+        self, many: list[str], stamps: dict[str, Stamp], settings: Settings, result: AppendResult
+    ) -> dict[str, Incoming]:
+        def is_current(url: str) -> bool:
+            source = self._scans[url].scan.source if url in self._scans else None
+            return source is not None and (source.stamp, source.scope) == (stamps[url], settings.scan_options.scope)
+
+        outcomes = scan_files(
+            [url for url in many if not is_current(url)],
+            self.storage,
+            settings.scan_options,
+            workers=self.workers,
+            executor=self.executor,
+            progress=self.progress,
+        )
+        for url, outcome in outcomes.items():
+            self._scans.pop(url, None)
+            if isinstance(outcome, ScanError):
+                result.rejected[url] = outcome
+            elif outcome.source.stamp != stamps[url] and self._is_young(outcome.source.stamp):
+                result.waiting.append(url)
+            else:
+                self._scans[url] = Incoming(outcome)
+        return {url: self._scans[url] for url in many if url in self._scans}
+
+
+def _warn_of_unknown_names(archive: Archive) -> None:
+    """A name that no file has may be a typo, or a variable that is yet to come."""
+    settings = archive.settings
+    if not (settings.expand or settings.identical or settings.ragged):
+        return
+    variables = [
+        item for number in first_files(archive, archive.held) for item in archive.form(number).variables.items()
+    ]
+    paths, dims = {path for path, _ in variables}, {dim for _, variable in variables for dim in variable.dims}
+    for option, known in (("expand", paths), ("identical", paths), ("ragged", dims)):
+        for name in settings[option]:
+            if not any(is_named(path, (name,)) for path in known):
+                logger.warning("%s names %r, which no file has so far; they have %s", option, name, sorted(known)[:20])

@@ -1,0 +1,105 @@
+"""Taking files or labels out of an archive. The ledger remembers them, so that they do not come back."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from virtualref.combine.archive import Archive
+from virtualref.combine.labels import from_value, show
+from virtualref.combine.placement import Axis, Cells
+from virtualref.combine.segment import GONE, Record, State
+from virtualref.errors import UsageError
+from virtualref.model.chunks import Ints
+from virtualref.model.times import DURATION, Clock
+
+_DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d)(?:[T ](\d\d)(?::(\d\d)(?::(\d\d))?)?)?)?)?")
+
+
+def without_files(archive: Archive, ids: Ints) -> list[Record]:
+    return [
+        record.released(State.DROPPED) for record in archive.records(ids, tables=False) if record.state == State.HELD
+    ]
+
+
+def without_labels(
+    archive: Archive, *, labels: Any = None, before: Any = None, keep_last: int | None = None
+) -> list[Record]:
+    """The rows that change. One criterion is given. It is for the first dimension, unless `labels` names others."""
+    cells, dims = Cells.of(archive), archive.settings.dims
+    if not len(cells.file):
+        return []
+    first, position = cells.axes[0], cells.position[:, 0]
+    if keep_last is not None:
+        chosen = position < len(first.keys) - keep_last
+    elif before is not None:
+        chosen = position < _searchable(first).searchsorted(_key(before, first, dims[0]))
+    else:
+        chosen = np.ones(len(position), bool)
+        for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)]:
+            if dim not in dims:
+                raise UsageError(f"labels names {dim!r}, but the files are combined along {list(dims)}")
+            axis = dims.index(dim)
+            chosen &= np.isin(cells.position[:, axis], _positions(values, cells.axes[axis], dim))
+    files, starts = np.unique(cells.file[chosen], return_index=True)
+    records = []
+    for record, lost in zip(archive.records(files), np.split(cells.cell[chosen], starts[1:]), strict=False):
+        ranks = record.ranks.copy()
+        ranks[lost] = GONE
+        records.append(record.released(State.DROPPED) if (ranks == GONE).all() else replace(record, ranks=ranks))
+    return records
+
+
+def _searchable(axis: Axis) -> np.ndarray:
+    """Under label="index", the user knows positions."""
+    return np.arange(len(axis.keys)) if axis.kind is None else axis.keys
+
+
+def _positions(values: Any, axis: Axis, dim: str) -> list[int]:
+    values = getattr(values, "values", values)  # an xarray or pandas object
+    many = isinstance(values, Iterable) and not isinstance(values, str | bytes) and getattr(values, "ndim", 1)
+    keys, positions = _searchable(axis), []
+    for value in values if many else [values]:
+        key = _key(value, axis, dim)
+        at = int(keys.searchsorted(key))
+        if at == len(keys) or keys[at] != key:
+            span = f"{show(keys[0], axis.kind)} to {show(keys[-1], axis.kind)}"
+            raise UsageError(f"no file holds {dim}={value}, so nothing was dropped. The labels run from {span}.")
+        positions.append(at)
+    return positions
+
+
+def _key(value: Any, axis: Axis, dim: str) -> Any:
+    """A user's label as one of the axis's keys."""
+    kind, value = axis.kind, getattr(value, "values", value)
+    value = value[()] if isinstance(value, np.ndarray) else value
+    try:
+        if kind is not None and kind.family == "strings":
+            return value.decode() if isinstance(value, bytes) else str(value)
+        if kind is None or kind.clock is None:
+            number = (
+                value if not isinstance(value, str) else int(value) if value.lstrip("-").isdigit() else float(value)
+            )
+            return number + 0
+        clock = kind.clock.finest
+        if isinstance(value, str) and clock.calendar == DURATION:
+            import pandas as pd
+
+            value = pd.Timedelta(value)
+        elif clock.calendar != DURATION and (match := _DATE.fullmatch(str(value).split(".000")[0])):
+            import cftime
+
+            year, month, day, *rest = (int(part) if part else None for part in match.groups())
+            time = cftime.datetime(year, month or 1, day or 1, *(part or 0 for part in rest), calendar=clock.calendar)
+            return clock.count(np.array([time]))[0]
+        found = from_value(value)
+        if found.kind is None or found.kind.clock is None:
+            raise ValueError("it is not a date, such as 2024-01-31T06:00")
+        Clock.common(
+            [clock._replace(unit="us"), found.kind.clock.finest._replace(unit="us")]
+        )  # raises for another calendar
+        return clock.convert(found.keys, found.kind.clock.finest)[0]
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{value!r} is not a label of {dim!r}, which holds {kind or 'positions'}: {error}") from error

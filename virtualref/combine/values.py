@@ -1,0 +1,252 @@
+"""Checks that read values: what several files have must be equal, and promotion must lose nothing."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from virtualref.combine.archive import Archive
+from virtualref.combine.entry import Entry
+from virtualref.combine.labels import show
+from virtualref.combine.placement import Cells
+from virtualref.combine.shaping import Shaping
+from virtualref.combine.structure import mismatch
+from virtualref.errors import CombineError, ReadError
+from virtualref.model.cf import LossError, Target, ValueType
+from virtualref.model.chunks import Ints
+from virtualref.model.virtual import Oriented, Pieces, VirtualArray
+from virtualref.read import Reader
+from virtualref.read.selection import Selection
+
+_BLOCK_ELEMENTS = 4 << 20
+Along = tuple[int, ...]  # positions among the combine dimensions
+
+
+class _Holder(NamedTuple):
+    file: int
+    local: tuple[int, ...]  # where in the file the place is
+
+
+class SharedValues:
+    """Compares each new file with those accepted before it, wherever both have a variable at the same labels.
+
+    Static variables are the case of no labels at all. Files of one form agree with each other, so each form
+    has one witness for each place, and a second in case that file has been deleted.
+    """
+
+    def __init__(self, trial: Archive, new: Sequence[int], shaping: Shaping, reader: Reader) -> None:
+        self._trial, self._shaping, self._reader = trial, shaping, reader
+        self._cells = Cells.of(trial)
+        self._is_new = np.isin(self._cells.file, new)
+        self._accepted: list[int] = []
+        self._shared: dict[Along, dict[int, dict[int, tuple[int, ...]]]] = {}  # new file -> place -> local
+        self._witnesses: dict[Along, dict[int, dict[int, list[_Holder]]]] = {}  # place -> form -> holders
+        self._entry = lru_cache(maxsize=256)(lambda file: trial.entries(np.array([file]))[0])
+
+    def accept(self, file: int) -> None:
+        self._accepted.append(file)
+        for along in self._shared:
+            self._witness(along, file)
+
+    def check(self, file: int, entry: Entry) -> None:
+        dims, form = self._trial.settings.dims, entry.form
+        for path, names in self._shaping.along(form).items():
+            along = tuple(map(dims.index, names))
+            if along not in self._shared:
+                self._index(along)
+            if file not in self._shared[along] or self._shaping.is_unchecked(form, path):
+                continue
+            for place, local in self._shared[along][file].items():
+                for holders in self._comparable(path, entry, along, place):
+                    self._compare(path, (entry, local), holders, names)
+
+    def _index(self, along: Along) -> None:
+        """Find the places along these dimensions where a new file meets any other."""
+        cells, forms = self._cells, self._trial.forms
+        places = cells.places(along) if along else np.zeros(len(cells.file), np.int64)
+        self._shared[along], self._witnesses[along] = defaultdict(dict), defaultdict(dict)
+        rows = np.flatnonzero(np.isin(places, places[self._is_new]))
+        rows = rows[np.argsort(places[rows], kind="stable")]  # by place, then by file
+        starts = np.diff(places[rows], prepend=-1) > 0
+        distinct = starts | (np.diff(cells.file[rows], prepend=-1) != 0)
+        rows, runs = rows[distinct], starts[distinct].cumsum()
+        rows = rows[np.bincount(runs)[runs] > 1]
+        for row in rows[self._is_new[rows]].tolist():
+            self._shared[along][int(cells.file[row])][int(places[row])] = tuple(cells.local[row, along].tolist())
+        old = rows[~self._is_new[rows]]
+        changes = (np.diff(places[old], prepend=-1) != 0) | (np.diff(forms[cells.file[old]], prepend=-1) != 0)
+        for row in old[changes | np.roll(changes, -1)].tolist():
+            self._note(along, int(places[row]), _Holder(int(cells.file[row]), tuple(cells.local[row, along].tolist())))
+        for file in self._accepted:
+            self._witness(along, file)
+
+    def _witness(self, along: Along, file: int) -> None:
+        for place, local in self._shared[along].get(file, {}).items():
+            self._note(along, place, _Holder(file, local))
+
+    def _note(self, along: Along, place: int, holder: _Holder) -> None:
+        holders = self._witnesses[along][place].setdefault(int(self._trial.forms[holder.file]), [])
+        holders[1:] = [holder]
+
+    def _comparable(self, path: str, entry: Entry, along: Along, place: int) -> Iterator[list[_Holder]]:
+        """The witnesses of each size and type that a variable has at a place."""
+        found: dict[object, list[_Holder]] = {}
+        is_cell = len(along) == len(self._trial.settings.dims)
+        for number, holders in self._witnesses[along].get(place, {}).items():
+            form = self._trial.form(number)
+            are_rivals = is_cell and self._shaping.defining(form) & self._shaping.defining(entry.form)
+            if path in self._shaping.along(form) and not are_rivals:  # on_conflict has chosen between rivals
+                variable = form.variables[path]
+                sizes = frozenset(item for item in variable.sizes.items() if item[0] not in self._trial.settings.dims)
+                found.setdefault((sizes, variable.kind.decoded), []).extend(holders)
+        return iter(found.values())
+
+    def _compare(
+        self, path: str, new: tuple[Entry, tuple[int, ...]], holders: list[_Holder], along: tuple[str, ...]
+    ) -> None:
+        entry, local = new
+        failure = None
+        for holder in dict.fromkeys((holders[0], holders[-1])):
+            other = self._entry(holder.file)
+            if _same_bytes(path, entry, other) and local == holder.local:
+                return None
+            dims = self._shaping.dims(other.form, path)
+            sides = [
+                _Side(
+                    self._shaping.orient(one, path, dims),
+                    one.form.variables[path].kind,
+                    dict(zip(along, at, strict=True)),
+                )
+                for one, at in ((entry, local), (other, holder.local))
+            ]
+            try:
+                return _check_equal(path, dims, sides, self._reader)
+            except ReadError as error:
+                failure = failure or error
+        raise CombineError(
+            f"cannot combine {entry.source.url}: {path!r} must be compared with the other files, but {failure} "
+            f"Or pass identical=[{path!r}] to take it unchecked."
+        ) from failure
+
+
+def _same_bytes(path: str, entry: Entry, other: Entry) -> bool:
+    home, (line, _) = entry.form.variables[path].home, entry.form.positions[path]
+    if home == "tables" or entry.form is not other.form or getattr(entry, home) != getattr(other, home):
+        return False
+    return entry.encodings.split("\n")[line] == other.encodings.split("\n")[line]
+
+
+class _Side(NamedTuple):
+    array: Oriented
+    kind: ValueType
+    at: dict[str, int]  # its index along the combine dimensions
+
+
+def _decoded(path: str, dims: tuple[str, ...], array: Oriented, target: Target) -> VirtualArray:
+    return VirtualArray(path, dims, array.shape, target.dtype, {}, Pieces.single(array), array.chunks, target=target)
+
+
+def _blocks(shape: Sequence[int]) -> Iterator[Selection]:
+    """Cut a shape along its longest axis into blocks that are comfortable in memory."""
+    whole = tuple(map(range, shape))
+    if math.prod(shape) <= _BLOCK_ELEMENTS:
+        yield whole
+        return
+    axis = int(np.argmax(shape))
+    step = max(_BLOCK_ELEMENTS * shape[axis] // math.prod(shape), 1)
+    for start in range(0, shape[axis], step):
+        yield (*whole[:axis], whole[axis][start : start + step], *whole[axis + 1 :])
+
+
+def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reader: Reader) -> None:
+    """Along ragged dimensions, only the part that both have is compared."""
+    new, old = sides
+    target = Target.common([side.kind for side in sides])
+    shape = [
+        1 if dim in new.at else min(lengths)
+        for dim, *lengths in zip(dims, new.array.shape, old.array.shape, strict=True)
+    ]
+    for block in _blocks(shape):
+        requests = [
+            (
+                _decoded(path, dims, side.array, target),
+                tuple(
+                    range(side.at[dim], side.at[dim] + 1) if dim in side.at else part
+                    for dim, part in zip(dims, block, strict=True)
+                ),
+            )
+            for side in sides
+        ]
+        found, expected = reader.read_many(requests)
+        differs = _differences(found, expected, [side.kind.decoded for side in sides])
+        if differs.any():
+            at = np.unravel_index(differs.argmax(), differs.shape)
+            where = ", ".join(
+                f"{dim}[{part[i]}]" for dim, part, i in zip(dims, block, at, strict=True) if dim not in new.at
+            )
+            values = [_show(array[at], target) for array in (found, expected)]
+            way_out = (
+                f"Pass expand=[{path!r}] (--expand {path}) to keep each file's own, or identical=[{path!r}] "
+                f"(--identical {path}) to take the first file's unchecked."
+            )
+            if new.at:
+                way_out = (
+                    f"Both files have it for the same label. Pass drop_variables=[{path!r}], or correct one of them."
+                )
+            found_text = f"is {values[0]}" + (f" at {where}" if where else "")
+            raise mismatch(path, new.array.source.url, found_text, old.array.source.url, values[1], way_out)
+
+
+def _show(value: Any, target: Target) -> str:
+    return (
+        show(
+            target.clock.finest.convert(np.array([value]), target.clock)[0],
+            ValueType(target.dtype, target.dtype, target.clock),
+        )
+        if target.clock
+        else str(value)
+    )
+
+
+def _differences(found: np.ndarray, expected: np.ndarray, dtypes: Sequence[np.dtype]) -> np.ndarray:
+    """Missing values equal each other. Floats of two widths are equal within the rounding of the narrower."""
+    if found.dtype.names:
+        parts = [_differences(found[name], expected[name], ()) for name in found.dtype.names]
+        return np.any([part.reshape(*found.shape, -1).any(axis=-1) for part in parts], axis=0)
+    if found.dtype.hasobject:
+        equal = [np.array_equal(a, b) for a, b in zip(found.flat, expected.flat, strict=True)]
+        return ~np.array(equal, bool).reshape(found.shape)
+    floats = {dtype for dtype in dtypes if dtype.kind == "f"}
+    if len(floats) == 2:
+        narrow = np.finfo(min(floats, key=lambda dtype: dtype.itemsize))
+        return np.asarray(
+            ~np.isclose(found, expected, float(narrow.eps), float(narrow.smallest_subnormal), equal_nan=True)
+        )
+    return np.asarray((found != expected) & ((found == found) | (expected == expected)))
+
+
+def find_loss(array: VirtualArray, rows: Ints, reader: Reader) -> Iterator[tuple[int, str]]:
+    """Those of a variable's pieces that hold a 64-bit integer with no equal in its promoted type, and why."""
+    for row in rows.tolist():
+        (piece,) = array.pieces.at(np.array([row]))
+        alone = replace(array, pieces=array.pieces.detach(np.array([row])))
+        try:
+            for block in _blocks(piece.shape):
+                reader.read_many(
+                    [
+                        (
+                            alone,
+                            tuple(
+                                range(at + part.start, at + part.stop)
+                                for at, part in zip(piece.origin, block, strict=True)
+                            ),
+                        )
+                    ]
+                )
+        except ReadError as error:
+            if isinstance(error.__cause__, LossError):  # any other failure is reported when the piece is read
+                yield row, str(error.__cause__)
