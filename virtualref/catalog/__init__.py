@@ -1,0 +1,1 @@
+"""The versioned directory. docs/catalog-format.md specifies it."""

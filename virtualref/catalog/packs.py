@@ -1,0 +1,244 @@
+"""Segments as immutable parquet objects."""
+
+import io
+import threading
+import uuid
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from virtualref.combine.segment import Segment, take_rows
+from virtualref.errors import CatalogError, explain
+from virtualref.model.chunks import Ints
+from virtualref.storage import Storage, urls
+
+PACKS = "packs"
+_LEDGER_GROUP_ROWS = 4096
+_TABLE_GROUP_BYTES = 256 << 10
+_CACHED_GROUPS = 16
+
+
+class PackObject(NamedTuple):
+    name: str
+    size: int
+    crc32: int
+
+
+class PackInfo(NamedTuple):
+    """What a version records of one segment."""
+
+    rows: int
+    table_bytes: int
+    ledger: PackObject
+    tables: PackObject
+    blobs: PackObject | None
+
+    @property
+    def objects(self) -> list[PackObject]:
+        return [item for item in (self.ledger, self.tables, self.blobs) if item is not None]
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "PackInfo":
+        parts = {part: document[part] and PackObject(**document[part]) for part in ("ledger", "tables", "blobs")}
+        return cls(document["rows"], document["table_bytes"], **parts)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            name: value._asdict() if isinstance(value, PackObject) else value for name, value in self._asdict().items()
+        }
+
+
+def damaged(url: str, cause: str) -> CatalogError:
+    return CatalogError(
+        f"the catalog file {url} is damaged: {cause}. Restore it from a backup, or open an earlier version."
+    )
+
+
+def unreachable(url: str, error: OSError) -> CatalogError:
+    if isinstance(error, FileNotFoundError):
+        return CatalogError(
+            f"the catalog file {url} is missing. If its version was expired after being opened, open the catalog "
+            "again; otherwise restore the file from a backup."
+        )
+    return CatalogError(
+        f"cannot read the catalog file {url}: {explain(error)}. Check the URL and catalog_options, and try again."
+    )
+
+
+class PackDirectory:
+    """The packs of one catalog."""
+
+    def __init__(self, catalog: str, storage: Storage) -> None:
+        self.folder, self.storage = urls.join(catalog, PACKS), storage
+
+    def url(self, item: PackObject) -> str:
+        if "/" in item.name or "::" in item.name or item.name.startswith("."):
+            raise damaged(self.folder, f"a version names {item.name!r}, which is outside it")
+        return urls.join(self.folder, item.name)
+
+    def read_all(self, items: Sequence[PackObject]) -> dict[str, bytes]:
+        """Whole objects by name, checked against their checksums."""
+        found, contents = self.storage.each(self.storage.read, map(self.url, items)), {}
+        for item, (url, data) in zip(items, found.items(), strict=True):
+            if isinstance(data, OSError):
+                raise unreachable(url, data) from data
+            if len(data) != item.size or zlib.crc32(data) != item.crc32:
+                raise damaged(url, "its checksum is wrong")
+            contents[item.name] = data
+        return contents
+
+    def open(self, infos: Sequence[PackInfo]) -> tuple["Pack", ...]:
+        contents = self.read_all([item for info in infos for item in (info.ledger, info.blobs) if item])
+        return tuple(
+            Pack(self, info, contents[info.ledger.name], contents[info.blobs.name] if info.blobs else None)
+            for info in infos
+        )
+
+    def read_table(self, item: PackObject) -> pa.Table:
+        return _open(self.read_all([item])[item.name]).read(use_threads=False)
+
+
+class PackWriter:
+    """Writes the packs of one attempt to commit. Their names start with the version that they are meant for."""
+
+    def __init__(self, directory: PackDirectory, version: int) -> None:
+        self._directory, self._version = directory, version
+        self.written: list[PackObject] = []
+
+    def write_segment(self, segment: Segment) -> PackInfo:
+        ledger, tables = segment.columns(None), segment.tables(np.arange(len(segment)))
+        sizes = np.cumsum([len(table or b"") for table in tables], dtype=np.int64)
+        breaks = np.flatnonzero(np.diff(sizes // _TABLE_GROUP_BYTES)) + 1
+        chunk_tables = pa.table({"id": ledger["id"], "tables": pa.array(tables, pa.large_binary())})
+        return PackInfo(
+            len(segment),
+            segment.table_bytes,
+            self.write("ledger", ledger, range(_LEDGER_GROUP_ROWS, len(ledger), _LEDGER_GROUP_ROWS)),
+            self.write("tables", chunk_tables, breaks.tolist()),
+            self.write("blobs", pa.table({"blob": pa.array(segment.blobs, pa.large_binary())}))
+            if segment.blobs
+            else None,
+        )
+
+    def write(self, kind: str, table: pa.Table, breaks: Sequence[int] = ()) -> PackObject:
+        """`breaks` are the rows at which new row groups start."""
+        sink = io.BytesIO()
+        options = {"compression": "zstd", "write_statistics": False, "store_schema": False, "write_page_checksum": True}
+        with pq.ParquetWriter(sink, table.schema, use_dictionary=["encodings"], **options) as writer:
+            for start, stop in zip([0, *breaks], [*breaks, len(table)], strict=True):
+                writer.write_table(_own_dictionaries(table.slice(start, stop - start)), max(stop - start, 1))
+        data = sink.getvalue()
+        item = PackObject(f"{self._version}-{uuid.uuid4().hex}.{kind}.parquet", len(data), zlib.crc32(data))
+        self.written.append(item)
+        self._directory.storage.write(self._directory.url(item), data)
+        return item
+
+    def discard(self) -> None:
+        """Remove what was written, as far as that works; `expire` frees the rest."""
+        self._directory.storage.each(self._directory.storage.delete, map(self._directory.url, self.written))
+
+
+def _own_dictionaries(table: pa.Table) -> pa.Table:
+    """A slice shares the whole table's dictionary, which parquet would repeat in each row group."""
+    if "encodings" not in table.column_names:
+        return table
+    column = table["encodings"].cast(pa.string()).dictionary_encode()
+    return table.set_column(table.column_names.index("encodings"), "encodings", column)
+
+
+def _open(data: bytes, **options: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(data), **options)
+
+
+class _Groups:
+    """Reads rows by number, a row group at a time, and keeps the last few groups."""
+
+    def __init__(self, file: pq.ParquetFile) -> None:
+        metadata = file.metadata
+        self.starts = np.cumsum([0, *(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))])
+        self._read: Callable[[int, tuple[str, ...]], pa.Table] = lru_cache(_CACHED_GROUPS)(
+            lambda group, names: file.read_row_group(group, list(names), use_threads=False)
+        )
+
+    def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
+        """`slots` must ascend."""
+        groups = self.starts.searchsorted(slots, "right") - 1
+        parts = [
+            take_rows(self._read(group, tuple(names)), slots[groups == group] - self.starts[group])
+            for group in dict.fromkeys(groups.tolist())
+        ]
+        return parts[0] if len(parts) == 1 else pa.concat_tables(parts)
+
+
+class Pack:
+    """A stored segment. Its ledger is in memory, undecoded; its chunk tables are fetched on demand."""
+
+    def __init__(self, directory: PackDirectory, info: PackInfo, ledger: bytes, blobs: bytes | None) -> None:
+        self._directory, self.info, self._ledger_data, self._blobs_data = directory, info, ledger, blobs
+        self.table_bytes = info.table_bytes
+        self._lock = threading.RLock()  # a ParquetFile serves one thread at a time
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pack, (self._directory, self.info, self._ledger_data, self._blobs_data)
+
+    def __len__(self) -> int:
+        return self.info.rows
+
+    @cached_property
+    def blobs(self) -> Sequence[bytes]:
+        if self.info.blobs is None or self._blobs_data is None:
+            return ()
+        with self._reading(self.info.blobs):
+            return list(_open(self._blobs_data).read(use_threads=False)["blob"].to_pylist())
+
+    @cached_property
+    def _ledger(self) -> pq.ParquetFile:
+        return _open(self._ledger_data, read_dictionary=["encodings"])
+
+    @cached_property
+    def _ledger_groups(self) -> _Groups:
+        return _Groups(self._ledger)
+
+    @cached_property
+    def _table_groups(self) -> _Groups:
+        item = self.info.tables
+        file = self._directory.storage.open_immutable(self._directory.url(item), item.size)
+        groups = _Groups(pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False))
+        if groups.starts[-1] != len(self):
+            raise ValueError(f"it has {groups.starts[-1]} rows, not {len(self)}")
+        return groups
+
+    def columns(self, names: Sequence[str] | None) -> pa.Table:
+        with self._reading(self.info.ledger):
+            return self._ledger.read(names and list(names), use_threads=False)
+
+    def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
+        with self._reading(self.info.ledger):
+            return self._ledger_groups.rows(slots, names)
+
+    def tables(self, slots: Ints) -> list[bytes | None]:
+        if not len(slots):
+            return []
+        with self._reading(self.info.tables):
+            found = self._table_groups.rows(slots, ("id", "tables"))
+            if not found["id"].equals(self.rows(slots, ("id",))["id"]):  # the footer has no checksum of its own
+                raise ValueError("its rows are not those of its ledger")
+            return list(found["tables"].to_pylist())
+
+    @contextmanager
+    def _reading(self, item: PackObject) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (OSError, ValueError, KeyError, IndexError, pa.ArrowException) as error:
+            url = self._directory.url(item)
+            if item is self.info.tables and isinstance(error, OSError):
+                self._directory.read_all([item])  # tells a damaged object from one that is out of reach
+                raise unreachable(url, error) from error
+            raise damaged(url, explain(error)) from error

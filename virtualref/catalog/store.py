@@ -1,0 +1,150 @@
+"""Opening a version as an archive, and committing a changed archive as the next version."""
+
+import logging
+import random
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
+from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
+from virtualref.combine.archive import Archive
+from virtualref.combine.segment import url_from_bytes, url_to_bytes
+from virtualref.combine.settings import Given, Settings
+from virtualref.errors import CatalogError
+from virtualref.storage import Storage, urls
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_COMMIT_ATTEMPTS = 200
+_LISTED_FILES = 20  # with more, their URLs go into a pack, so that version files stay small
+
+
+class Update(NamedTuple):
+    archive: Archive
+    operation: str
+    files: Mapping[str, list[str]]  # URLs, by what happened to them
+
+
+class CatalogStore:
+    def __init__(self, url: str, storage: Storage) -> None:
+        self.url, self.storage = url, storage
+        self.log, self.packs = VersionLog(url, storage), PackDirectory(url, storage)
+
+    def version(self, number: int | None = None) -> Version:
+        """A version that can be opened; by default the latest."""
+        found = self.log.latest() if number is None else self.log.read(number) if number > 0 else None
+        if found is None and number is not None:
+            raise CatalogError(f"{self.url} has no version {number}; its latest is {self.version().version}.")
+        if found is None:
+            raise self.absent()
+        if found.expired:
+            raise CatalogError(f"version {number} of {self.url} has been expired. Open a later one; `log` lists them.")
+        return found
+
+    def absent(self) -> CatalogError:
+        return CatalogError(f"there is no catalog at {self.url}. Check the path; the first append makes a catalog.")
+
+    def open(self, number: int | None = None) -> tuple[Version, Archive]:
+        while True:
+            version = self.version(number)
+            try:
+                return version, self.archive(version)
+            except CatalogError:
+                if number is not None or not self._is_superseded(version):
+                    raise
+
+    def archive(self, version: Version) -> Archive:
+        stored: Given = dict(version.settings)  # type: ignore[assignment]
+        return Archive(Settings.first(stored), self.packs.open(version.packs), version.template)
+
+    def files(self, version: Version) -> dict[str, list[str]]:
+        """The URLs that a version touched, by what happened to them."""
+        if version.files_pack is None:
+            return dict(version.files)
+        table, files = self.packs.read_table(version.files_pack), {kind: [] for kind in version.counts}  # type: ignore[var-annotated]
+        for kind, url in zip(table["change"].to_pylist(), table["url"].to_pylist(), strict=True):
+            files[kind].append(url_from_bytes(url))
+        return files
+
+    def transact(self, change: Callable[[Archive | None], tuple[Update | None, T]]) -> tuple[int | None, T]:
+        """Commit what `change` makes of the latest archive, and after losing a race, of the new latest.
+
+        Returns the resulting version's number and `change`'s own result.
+        """
+        for attempt in range(_COMMIT_ATTEMPTS):
+            head = self.log.latest()
+            try:
+                update, result = change(head and self.archive(head))
+                if update is None:
+                    return head and head.version, result
+                number = head.version + 1 if head else 1
+                if self._commit(number, update):
+                    logger.info("%s: %s made version %d", self.url, update.operation, number)
+                    return number, result
+            except CatalogError:
+                if head is None or not self._is_superseded(head):
+                    raise
+            logger.info("%s: another writer was first, so trying again", self.url)
+            time.sleep(random.uniform(0, min(0.02 * 2**attempt, 1)))
+        raise CatalogError(
+            f"cannot commit to {self.url}: other writers were first {_COMMIT_ATTEMPTS} times. Run again."
+        )
+
+    def _is_superseded(self, version: Version) -> bool:
+        """Whether `expire` may have freed a version's packs while we were using them."""
+        now = self.log.read(version.version)
+        return now is not None and now.expired
+
+    def check_can_start(self) -> None:
+        """A new catalog must not be mixed into a folder that holds something else."""
+        try:
+            strangers = [
+                key
+                for key in self.storage.list(self.url)
+                if key not in (VERSIONS, PACKS, HINT) and not key.startswith(".")
+            ]
+        except NotADirectoryError:
+            strangers = [urls.file_name(self.url)]
+        except OSError:  # it is absent, or the writes will say what is wrong
+            return
+        if strangers:
+            raise CatalogError(
+                f"{self.url} is not a catalog, and is in use ({strangers[0]}). Name a new or empty folder as the "
+                "catalog, before the sources."
+            )
+
+    def _commit(self, number: int, update: Update) -> bool:
+        self.log.check_writable()
+        archive, writer = update.archive.compacted(), PackWriter(self.packs, number)
+        counts = {kind: len(many) for kind, many in update.files.items()}
+        listed = sum(counts.values()) <= _LISTED_FILES
+        try:
+            packs = [
+                segment.info if isinstance(segment, Pack) else writer.write_segment(segment)
+                for segment in archive.segments
+            ]
+            files_pack = None if listed else writer.write("files", _files_table(update.files))
+        except OSError as error:
+            writer.discard()
+            raise self.log.unwritable(error) from error
+        now, files = datetime.now(UTC).isoformat(), update.files if listed else {}
+        contents = (dict(archive.settings), archive.template_blob, tuple(packs))
+        won = self.log.create(
+            Version(number, uuid.uuid4().hex, now, update.operation, counts, files, files_pack, *contents)
+        )
+        if not won:
+            writer.discard()
+        return won
+
+
+def _files_table(files: Mapping[str, list[str]]) -> pa.Table:
+    kinds = [kind for kind, many in files.items() for _ in many]
+    return pa.table(
+        {"change": kinds, "url": pa.array([url_to_bytes(url) for many in files.values() for url in many], pa.binary())}
+    )

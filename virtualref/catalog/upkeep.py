@@ -1,0 +1,161 @@
+"""Checking a catalog against its sources, and changing which sources it has or where they are."""
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from virtualref.catalog.store import Update
+from virtualref.combine.archive import Archive
+from virtualref.combine.entry import Entry
+from virtualref.combine.segment import Record
+from virtualref.errors import CatalogError, ReadError, ScanError, StaleSourceError, UsageError, VirtualRefError, explain
+from virtualref.model.chunks import Ints
+from virtualref.model.source import Source, Stamp
+from virtualref.read import ChunkCache, Reader
+from virtualref.scanners import Recheck, reader_for
+from virtualref.scanners.parallel import Progress
+from virtualref.storage import Storage, urls
+
+_BATCH = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """The result of `drop` or `relocate`: the catalog's version afterwards, and the URLs of the files affected."""
+
+    version: int
+    files: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """The result of `verify`. It is true if there are no problems.
+
+    Attributes
+    ----------
+    checked
+        How many sources the catalog holds.
+    problems
+        By URL, the error that reading that source gives.
+    restamped
+        Sources with a new stamp but an unchanged scan. They can be read, each at the price of a scan until
+        they are appended again.
+    """
+
+    checked: int
+    problems: dict[str, VirtualRefError]
+    restamped: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(archive: Archive, storage: Storage, *, deep: bool, progress: Progress | None) -> Verification:
+    result = Verification(len(archive.held), {}, [])
+    reader = reader_for(storage).tuned(cache=ChunkCache(0))
+    for first in range(0, len(archive.held), _BATCH):
+        entries = archive.entries(archive.held[first : first + _BATCH])
+        stamps = storage.stamps(entry.source.url for entry in entries)
+        for done, entry in enumerate(entries, first + 1):
+            try:
+                if not _check_stamp(entry.source, stamps[entry.source.url], storage):
+                    result.restamped.append(entry.source.url)
+                if deep:
+                    _decode_all(entry, reader)
+            except ReadError as error:
+                result.problems[entry.source.url] = error
+            if progress is not None:
+                progress(done, len(archive.held))
+    return result
+
+
+def _check_stamp(source: Source, stamp: Stamp | OSError, storage: Storage) -> bool:
+    """Whether the stamp is the recorded one. Raises ReadError if the source cannot be read as recorded."""
+    if isinstance(stamp, OSError):
+        raise ReadError(
+            f"cannot read {source.url}: {explain(stamp)}. Restore it, relocate it, or drop it with missing=True."
+        )
+    try:
+        if stamp == source.stamp or Recheck(storage)(source):
+            return stamp == source.stamp
+        cause = "its chunks, coordinates or attributes differ"
+    except ScanError as error:
+        cause = str(error)
+    raise StaleSourceError(
+        f"{source.url} has changed since it was scanned ({cause}). Append it again, or restore the old file."
+    )
+
+
+def _decode_all(entry: Entry, reader: Reader) -> None:
+    for path in entry.form.variables:
+        reader.check_stored(path, entry.source, entry.stored(path))
+
+
+def named_files(archive: Archive, patterns: Sequence[str]) -> Ints:
+    """The files that URLs, globs or folders name. They are matched in the ledger, so they need not exist any more."""
+    known, ids = archive.urls(), []
+    for pattern in patterns:
+        found = [number for number, url in enumerate(known) if urls.is_under(url, pattern)]
+        found = found or [number for number, url in enumerate(known) if _matches(url, pattern)]
+        if not found:
+            raise UsageError(f"the catalog knows no source {pattern}, so nothing was dropped. `log` lists its sources.")
+        ids += found
+    return np.unique(np.array(ids, np.int64))
+
+
+def _matches(url: str, pattern: str) -> bool:
+    """As in a glob, only ** crosses a slash."""
+    return fnmatch.fnmatchcase(url, pattern) and ("**" in pattern or url.count("/") == pattern.count("/"))
+
+
+def missing_files(archive: Archive, storage: Storage) -> Ints:
+    stamps = storage.stamps(archive.urls(archive.held))
+    for url, stamp in stamps.items():
+        if isinstance(stamp, OSError) and not isinstance(stamp, FileNotFoundError):
+            raise CatalogError(
+                f"cannot tell whether {url} exists: {explain(stamp)}. Nothing was dropped; try again later."
+            )
+    gone = np.array([isinstance(stamp, FileNotFoundError) for stamp in stamps.values()], bool)
+    if len(gone) and gone.all():
+        raise CatalogError(
+            f"all {len(gone)} sources are missing, {next(iter(stamps))} among them, which looks like an outage or a "
+            "move. Nothing was dropped. Mount the storage, relocate the catalog, or drop them by name with sources=."
+        )
+    return archive.held[gone]
+
+
+def dropping(archive: Archive, records: Sequence[Record]) -> Update | None:
+    dropped = [record.entry.source.url for record in records]
+    return Update(archive.extended(records), "drop", {"dropped": dropped}) if records else None
+
+
+def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update | None:
+    """Give the files under `old` their URLs under `new`, and the stamps that they have there."""
+    known = archive.urls()
+    ids = np.array([number for number, url in enumerate(known) if urls.is_under(url, old)], np.int64)
+    if not len(ids):
+        example = f" Its sources are like {known[0]}." if known else ""
+        raise CatalogError(f"no source lies under {old}, so nothing was relocated.{example}")
+    if old == new:
+        return None
+    records = archive.records(ids)
+    moved = [urls.remap(record.entry.source.url, {old: new}) for record in records]
+    if clash := set(moved) & (set(known) - {record.entry.source.url for record in records}):
+        raise CatalogError(f"cannot relocate to {min(clash)}, which the catalog has already. Nothing was relocated.")
+    stamps, held = storage.stamps(moved), set(archive.held.tolist())
+    for number, (record, url) in enumerate(zip(records, moved, strict=True)):
+        source, stamp = replace(record.entry.source, url=url), stamps[url]
+        try:
+            if not _check_stamp(source, stamp, storage) and isinstance(stamp, Stamp):
+                source = replace(source, stamp=stamp)
+        except ReadError as error:
+            if record.id in held:
+                raise CatalogError(f"nothing was relocated: {error}") from error
+        records[number] = replace(record, entry=replace(record.entry, source=source))
+    return Update(archive.extended(records), "relocate", {"moved": moved})

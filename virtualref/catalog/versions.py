@@ -1,0 +1,186 @@
+"""The numbered version files: reading them, finding the latest, and creating the next."""
+
+import json
+import re
+import time
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from virtualref.catalog.packs import PackInfo, PackObject, damaged, unreachable
+from virtualref.errors import CatalogError, explain
+from virtualref.storage import Storage, urls
+from virtualref.storage.transport import NotAtomicError
+
+FORMAT_VERSION = 1
+VERSIONS, HINT = "versions", "latest"
+_CREATE_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """The contents of one version file."""
+
+    version: int
+    commit: str
+    time: str  # ISO 8601, in UTC
+    operation: str
+    counts: Mapping[str, int]  # of files, by what happened to them
+    files: Mapping[str, list[str]] = field(default_factory=dict)  # their URLs, if they are few
+    files_pack: PackObject | None = None  # and otherwise
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    template: int | None = None
+    packs: tuple[PackInfo, ...] = ()
+    expired: bool = False
+
+    @property
+    def objects(self) -> list[PackObject]:
+        return [*(item for pack in self.packs for item in pack.objects), *filter(None, [self.files_pack])]
+
+    def tombstone(self) -> "Version":
+        return Version(self.version, self.commit, self.time, self.operation, self.counts, self.files, expired=True)
+
+    def to_bytes(self) -> bytes:
+        document = {item.name: getattr(self, item.name) for item in fields(self)}
+        document |= {
+            "packs": [pack.to_json() for pack in self.packs],
+            "files_pack": self.files_pack and self.files_pack._asdict(),
+        }
+        return _sealed({"format_version": FORMAT_VERSION, **document})
+
+    @classmethod
+    def from_bytes(cls, data: bytes, url: str, number: int) -> "Version":
+        try:
+            document = json.loads(data)
+            if (found := document["format_version"]) > FORMAT_VERSION:
+                raise CatalogError(
+                    f"{url} has catalog format {found}, which is newer than this virtualref's {FORMAT_VERSION}. "
+                    "Upgrade virtualref."
+                )
+            document = _unsealed(document)
+            del document["format_version"]
+            document["packs"] = tuple(map(PackInfo.from_json, document["packs"]))
+            version = cls(**{**document, "files_pack": document["files_pack"] and PackObject(**document["files_pack"])})
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(url, f"it is not a valid version file ({explain(error)})") from error
+        if version.version != number:
+            raise damaged(url, f"it holds version {version.version}")
+        return version
+
+
+def _checksum(document: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _sealed(document: Mapping[str, Any]) -> bytes:
+    return json.dumps({**document, "crc32": _checksum(document)}).encode() + b"\n"
+
+
+def _unsealed(document: dict[str, Any]) -> dict[str, Any]:
+    if document.pop("crc32") != _checksum(document):
+        raise ValueError("its checksum is wrong")
+    return document
+
+
+class VersionLog:
+    def __init__(self, catalog: str, storage: Storage) -> None:
+        self.catalog, self.storage = catalog, storage
+        self.folder = urls.join(catalog, VERSIONS)
+
+    def url(self, number: int) -> str:
+        return urls.join(self.folder, f"{number}.json")
+
+    def read_many(self, numbers: list[int]) -> list[Version | None]:
+        """None stands for a version that the storage says is absent. Any other failure is an error."""
+        versions: list[Version | None] = []
+        for number, (url, data) in zip(
+            numbers, self.storage.each(self.storage.read, map(self.url, numbers)).items(), strict=True
+        ):
+            if isinstance(data, OSError) and not isinstance(data, FileNotFoundError | NotADirectoryError):
+                raise unreachable(url, data) from data
+            versions.append(None if isinstance(data, OSError) else Version.from_bytes(data, url, number))
+        return versions
+
+    def read(self, number: int) -> Version | None:
+        return self.read_many([number])[0]
+
+    def latest(self) -> Version | None:
+        """Search upward from the hint. That needs no listing, so it works over HTTP."""
+        floor = self._hint() or self._highest_listed()
+        known, *ahead = self.read_many([floor or 1, (floor or 1) + 1, (floor or 1) + 2])
+        if known is None and not floor:
+            known = self.read(1) if any(ahead) else None  # it may have been made between two of the reads
+            if not any(ahead):
+                return None
+        if known is None:
+            raise CatalogError(f"{self.url(floor or 1)} is missing, though it once existed. Restore it from a backup.")
+        if ahead[0] is None and ahead[1] is not None and self.read(known.version + 1) is None:
+            raise CatalogError(
+                f"{self.url(known.version + 1)} is missing, though later versions exist. Restore it from a backup."
+            )
+        while any(ahead) or known.expired:
+            known, ahead = self._search_above(known), []
+            if known.expired and self.read(known.version + 1) is None:
+                raise damaged(self.url(known.version), "it is expired, and the versions after it are missing")
+        return known
+
+    def _search_above(self, known: Version) -> Version:
+        """Double the step until a version is absent, then halve it. Numbers have no gaps."""
+        step, growing = 1, True
+        while step:
+            found = self.read(known.version + step)
+            known, growing = found or known, growing and found is not None
+            step = step * 2 if growing else step // 2
+        return known
+
+    def _hint(self) -> int:
+        """A version that has existed, or 0."""
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            return int(_unsealed(json.loads(self.storage.read(urls.join(self.catalog, HINT))))["version"])
+        return 0
+
+    def _highest_listed(self) -> int:
+        with suppress(OSError):
+            names = () if urls.is_http(self.folder) else self.storage.list(self.folder)
+            return max((int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name)), default=0)
+        return 0
+
+    def check_writable(self) -> None:
+        try:
+            self.storage.check_can_create(self.folder)
+        except OSError as error:
+            raise self.unwritable(error) from error
+
+    def create(self, version: Version) -> bool:
+        """Make `version` the next, unless another writer has. Returns whether it is ours."""
+        failure: OSError | None = None
+        for attempt in range(_CREATE_ATTEMPTS):
+            try:
+                self.storage.create(self.url(version.version), version.to_bytes())
+                break
+            except OSError as error:
+                failure = error
+            # An error does not mean that nothing was written, and a retry can collide with its own success.
+            if (found := self.read(version.version)) is not None:
+                if found.commit != version.commit:
+                    return False
+                break
+            if not urls.is_remote(self.catalog) or attempt == _CREATE_ATTEMPTS - 1:
+                raise self.unwritable(failure) from failure
+            time.sleep(0.2 * 2**attempt)
+        with suppress(OSError):
+            self.storage.write(urls.join(self.catalog, HINT), _sealed({"version": version.version}), durable=False)
+        return True
+
+    def unwritable(self, error: OSError) -> CatalogError:
+        if isinstance(error, NotAtomicError):
+            return CatalogError(
+                f"cannot write the catalog {self.catalog}: {error}, so it cannot create a file atomically and two "
+                "writers could lose a release. Keep the catalog on a POSIX disk or on an object store with conditional writes."
+            )
+        return CatalogError(
+            f"cannot write the catalog {self.catalog}: {explain(error)}. Its previous version is intact. Check "
+            "permissions and free space, and run again."
+        )
