@@ -1,0 +1,39 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.servers import FileServer, moto_server
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=1000)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """The storage options of an S3 server."""
+    with moto_server() as options:
+        yield options
+
+
+@pytest.fixture
+def bucket(s3):
+    """The URL of a new, empty bucket."""
+    import s3fs
+
+    name = f"test-{uuid.uuid4().hex}"
+    s3fs.S3FileSystem(**s3).mkdir(name)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def http(tmp_path):
+    """An HTTP server for `tmp_path`."""
+    with FileServer(tmp_path) as server:
+        yield server

@@ -1,0 +1,1 @@
+"""Files, oracles and servers that the tests and the benchmarks share."""

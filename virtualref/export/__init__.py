@@ -1,0 +1,1 @@
+"""Views and copies of a virtual dataset: xarray, Kerchunk references, Icechunk, a Zarr store, real Zarr."""

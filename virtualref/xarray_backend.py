@@ -1,0 +1,64 @@
+"""`engine="virtualref"`. xarray imports this module whenever it looks for engines, so it imports the rest late."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from xarray import Dataset, DataTree
+from xarray.backends import BackendEntrypoint
+
+if TYPE_CHECKING:
+    from virtualref.references import References
+
+_DECODING = ("mask_and_scale", "decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta")
+_LOADING = ("version", "storage_options", "catalog_options", "allow", "remap")
+
+
+class VirtualRefBackend(BackendEntrypoint):
+    """Opens `References`, whatever `virtualref.load` takes, or one data file."""
+
+    description = "Open virtualref catalogs and Kerchunk references lazily"
+    supports_groups = True
+    open_dataset_parameters = ("filename_or_obj", "drop_variables", "group", *_DECODING, *_LOADING)
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        if isinstance(filename_or_obj, str | os.PathLike):
+            return os.fspath(filename_or_obj).rstrip("/").endswith(".vref")
+        return type(filename_or_obj).__module__.startswith("virtualref.references")
+
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        **options: Any,
+    ) -> Dataset:
+        references, decoding = _load(filename_or_obj, options)
+        return references._open_group(group, drop_variables=drop_variables, **decoding)
+
+    def open_groups_as_dict(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        **options: Any,
+    ) -> dict[str, Dataset]:
+        references, decoding = _load(filename_or_obj, options)
+        return {
+            f"/{path}": references._open_group(f"{group or ''}/{path}", drop_variables=drop_variables, **decoding)
+            for path, _ in references.root.subgroup(group).walk()
+        }
+
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> DataTree:  # type: ignore[override]
+        return DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
+
+
+def _load(target: Any, options: Mapping[str, Any]) -> tuple["References", dict[str, Any]]:
+    from virtualref.references.loading import load_or_scan
+
+    if unknown := set(options) - {*_DECODING, *_LOADING}:
+        raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")
+    loading = {name: options[name] for name in _LOADING if name in options}
+    return load_or_scan(target, **loading), {name: options[name] for name in _DECODING if name in options}
