@@ -1,0 +1,41 @@
+"""The archives that are measured: netCDF4, float32, shuffle + gzip 4, a smooth field plus noise rounded to 1/64."""
+
+import netCDF4
+import numpy as np
+
+DIMS = ("release", "step", "lat", "lon")
+BIG = {"shape": (1, 125, 399, 521), "chunks": (1, 42, 133, 174), "variables": ("t2m",)}
+MANY = {"shape": (1, 8, 40, 50), "chunks": (1, 2, 10, 10), "variables": ("t2m", "u10", "v10", "msl")}
+
+
+def write_release(path, release, *, shape, chunks, variables):
+    generator = np.random.default_rng(release)
+    step, lat, lon = np.ogrid[: shape[1], : shape[2], : shape[3]]
+    with netCDF4.Dataset(path, "w") as file:
+        for dim, length in zip(DIMS, shape, strict=True):
+            file.createDimension(dim, length)
+            file.createVariable(dim, "f8", (dim,))[:] = 6 * release if dim == "release" else np.arange(length)
+        file["release"].units = "hours since 2024-01-01"
+        for number, name in enumerate(variables):
+            smooth = 280 + 10 * np.sin(lat / 40 + step / 20 + release + number) * np.cos(lon / 50)
+            values = np.round((smooth + generator.normal(0, 0.1, shape[1:])) * 64) / 64
+            file.createVariable(name, "f4", DIMS, zlib=True, complevel=4, shuffle=True, chunksizes=chunks)[0] = values
+
+
+def archive(folder, count, **layout):
+    """The paths of `count` releases. Files from an earlier run are kept."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"fc_{release:04}.nc" for release in range(count)]
+    for release, path in enumerate(paths):
+        if not path.exists():
+            write_release(path.with_suffix(".tmp"), release, **layout)
+            path.with_suffix(".tmp").rename(path)
+    return [str(path) for path in paths]
+
+
+def big(folder, count=4):
+    return archive(folder / "big", count, **BIG)
+
+
+def many(folder, count=300):
+    return archive(folder / "many", count, **MANY)

@@ -1,0 +1,149 @@
+"""Flags that several commands share. Each arrives in the command as the Python keyword of the same name."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from virtualref.errors import UsageError, explain
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_ALWAYS_TEXT = re.compile("key|secret|token|pass|user|name|profile|project")
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _names(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str] | None:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()] or None
+
+
+def _pairs(values: Sequence[str], form: str) -> dict[str, str]:
+    if not all("=" in value for value in values):
+        raise click.BadParameter(f"it takes {form}")  # without the value, which may be a secret
+    return dict(value.split("=", 1) for value in values)
+
+
+def _options(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, Any] | None:
+    """Values are JSON where they can be, so that anon=true and client_kwargs={...} work."""
+    options: dict[str, Any] = {}
+    for key, text in _pairs(values, "KEY=VALUE").items():
+        try:
+            value = json.loads({"True": "true", "False": "false"}.get(text, text))
+        except ValueError:
+            value = text
+        options[key] = text if _ALWAYS_TEXT.search(key) and not isinstance(value, dict | bool) else value
+    return options or None
+
+
+def _prefixes(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str] | None:
+    return _pairs(values, "OLD=NEW") or None
+
+
+def _label(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> str | dict[str, str] | None:
+    if len(values) == 1 and not re.match(r"[^:]+=", values[0]):
+        return values[0]
+    return _pairs(values, "DIM=LABEL when it is given more than once") or None
+
+
+def lengths(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, int] | None:
+    pairs = _pairs(_names(ctx, param, values) or (), "DIM=LENGTH")
+    return {dim: click.INT.convert(length, param, ctx) for dim, length in pairs.items()} or None
+
+
+def _name_list(*flags: str, help: str) -> Decorator:
+    return click.option(*flags, multiple=True, metavar="NAME", callback=_names, help=help)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+version = click.option("--version", type=int, help="A version of the catalog; by default the latest.")
+storage = click.option(
+    "--storage-option",
+    "storage_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_options,
+    help="Passed to fsspec.",
+)
+catalog = together(
+    click.argument("catalog"),
+    storage,
+    click.option(
+        "--catalog-option",
+        "catalog_options",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_options,
+        help="Passed to fsspec for the catalog, in place of the storage options.",
+    ),
+)
+loading = together(
+    catalog,
+    version,
+    click.option(
+        "--allow",
+        multiple=True,
+        metavar="PREFIX",
+        callback=lambda ctx, param, values: list(values) or None,
+        help="Where remote references may point, besides their own bucket or host.",
+    ),
+    click.option(
+        "--remap", multiple=True, metavar="OLD=NEW", callback=_prefixes, help="Reach the data under another prefix."
+    ),
+)
+scanning = together(
+    _name_list("--drop-variables", "--drop-variable", "drop_variables", help="Variables to leave out."),
+    click.option("--group", help="Take only this group; by default the whole tree."),
+    click.option(
+        "--on-unsupported",
+        type=click.Choice(["raise", "skip"]),
+        help="What to do with a dataset that cannot be represented.  [default: raise]",
+    ),
+)
+combining = together(
+    _name_list("--dim", help="The growing dimension; repeat it for several.  [default: release]"),
+    click.option(
+        "--label",
+        multiple=True,
+        callback=_label,
+        help="Where a file's position comes from: var:NAME, attr:NAME[:FORMAT], name:fc_%Y%m%d%H, regex:PATTERN "
+        "or index. With several dimensions, DIM=LABEL.",
+    ),
+    _name_list("--expand", help="Variables that change from file to file, and so gain the dimension."),
+    _name_list("--identical", help="Variables to take from the first file unchecked."),
+    _name_list("--ragged", help="Dimensions whose length may differ between files."),
+    scanning,
+    click.option("--workers", type=click.IntRange(1), help="How many processes scan; 1 means the command's own."),
+    click.option("--scheduler", metavar="ADDRESS", help="Scan on this dask.distributed cluster."),
+)
+
+
+@contextmanager
+def scan_pool(workers: int | None, scheduler: str | None) -> Iterator[dict[str, Any]]:
+    """The keywords that say where to scan. By default that is other processes, so that no file can crash the job."""
+    if scheduler is None:
+        from virtualref.read.threads import cpu_count
+
+        yield {"workers": workers or max(cpu_count(), 2)}
+        return
+    if workers is not None:
+        raise UsageError("pass either --workers or --scheduler")
+    try:
+        from distributed import Client
+    except ImportError:
+        raise UsageError("--scheduler needs dask: install virtualref with its [dask] extra") from None
+    try:
+        client = Client(scheduler, set_as_default=False, timeout=10)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot reach the dask scheduler at {scheduler}: {explain(error)}") from error
+    with client:
+        yield {"executor": client.get_executor(pure=False)}

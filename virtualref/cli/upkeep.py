@@ -1,0 +1,127 @@
+"""The commands that look at a catalog or tidy it."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import virtualref as vr
+from virtualref.cli import flags
+from virtualref.cli.output import count, progress_bar, report
+
+if TYPE_CHECKING:
+    from virtualref.catalog.expiry import Commit
+    from virtualref.catalog.upkeep import Change
+
+
+@click.command()
+@flags.loading
+@flags.as_json
+def info(catalog: str, version: int | None, allow: Any, remap: Any, as_json: bool, **access: Any) -> None:
+    """Show dimensions, variables, the label range, and each layout with its file count."""
+    from virtualref.scanners.sources import names_references
+
+    if names_references(catalog) and not catalog.endswith(".vref"):
+        references = vr.load(catalog, version=version, allow=allow, remap=remap, **access)
+        title, extra, summary = catalog, {}, references._summary()
+    else:  # which touches no source, and so needs no --allow
+        opened = vr.Catalog(catalog, **access)
+        number, summary = opened._summary(version)
+        title, extra = f"{opened.url}, version {number}", {"catalog": opened.url, "version": number}
+    report({**extra, **summary.to_dict()}, lambda: summary.text(title, brief=False), as_json=as_json)
+
+
+@click.command()
+@flags.catalog
+@flags.as_json
+def log(catalog: str, as_json: bool, **access: Any) -> None:
+    """List the versions, oldest first: when each was made, and with which files."""
+    history = vr.Catalog(catalog, **access).history()
+    report(history, lambda: "\n".join(map(_commit_text, history)), as_json=as_json)
+
+
+def _commit_text(commit: "Commit") -> str:
+    counts = ", ".join(f"{number} {kind}" for kind, number in commit.counts.items()) or "no files"
+    heading = f"version {commit.version}  {commit.time:%Y-%m-%d %H:%M:%S} UTC  {commit.operation}: {counts}"
+    files = [f"  {kind} {url}" for kind, urls in commit.files.items() for url in urls]
+    return "\n".join([heading + (" (expired)" if commit.expired else ""), *files])
+
+
+@click.command()
+@flags.catalog
+@click.option("--deep", is_flag=True, help="Also decode every chunk.")
+@flags.as_json
+def verify(catalog: str, deep: bool, as_json: bool, **access: Any) -> None:
+    """Check that every source is still as recorded. Exits with 1 if one is not."""
+    with progress_bar("file") as progress:
+        result = vr.Catalog(catalog, **access).verify(deep=deep, progress=progress)
+    lines = [
+        *map(str, result.problems.values()),
+        *(f"{url} has a new stamp; append it again" for url in result.restamped),
+    ]
+    verdict = f"Checked {count(result.checked, 'file')}: {count(len(result.problems), 'problem')}."
+    report(result, lambda: "\n".join([*lines, verdict]), as_json=as_json)
+    if result.problems:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@flags.catalog
+@click.option("--keep-last", type=int, metavar="N", help="Keep only the N highest labels.")
+@click.option("--labels", "--label", "labels", multiple=True, metavar="[DIM=]LABEL", help="Drop this label.")
+@click.option("--sources", "--source", "sources", multiple=True, metavar="URL", help="Drop this file, folder or glob.")
+@click.option("--before", metavar="LABEL", help="Drop the labels below this one.")
+@click.option("--missing", is_flag=True, help="Drop the files that no longer exist.")
+@flags.as_json
+def drop(
+    catalog: str,
+    labels: tuple[str, ...],
+    sources: tuple[str, ...],
+    as_json: bool,
+    storage_options: Any,
+    catalog_options: Any,
+    **criteria: Any,
+) -> None:
+    """Take releases out of CATALOG, by one criterion. No source file is touched."""
+    opened = vr.Catalog(catalog, storage_options=storage_options, catalog_options=catalog_options)
+    by_dim: dict[str, list[str]] = {}
+    dims = opened.settings.dims if labels else ()
+    for label in labels:
+        dim, _, value = label.partition("=")
+        by_dim.setdefault(dim if dim in dims and value else dims[0], []).append(
+            value if dim in dims and value else label
+        )
+    _report_change(opened.drop(labels=by_dim or None, sources=sources or None, **criteria), "dropped", as_json)
+
+
+@click.command()
+@flags.catalog
+@click.argument("old")
+@click.argument("new")
+@flags.as_json
+def relocate(catalog: str, old: str, new: str, as_json: bool, **access: Any) -> None:
+    """Record that the sources under the prefix OLD are now under NEW."""
+    _report_change(vr.Catalog(catalog, **access).relocate(old, new), "relocated", as_json)
+
+
+def _report_change(change: "Change", verb: str, as_json: bool) -> None:
+    report(change, lambda: f"Version {change.version}: {count(len(change.files), 'file')} {verb}.", as_json=as_json)
+
+
+@click.command()
+@flags.catalog
+@click.option(
+    "--older-than",
+    default="30d",
+    show_default=True,
+    metavar="DURATION",
+    help="Counted from when a version was superseded.",
+)
+@flags.as_json
+def expire(catalog: str, older_than: str, as_json: bool, **access: Any) -> None:
+    """Free old versions, and what crashed writers left behind."""
+    freed = vr.Catalog(catalog, **access).expire(older_than=older_than)
+    text = f"Expired {count(len(freed.versions), 'version')}, and deleted {count(freed.packs, 'pack')} ({freed.nbytes} bytes)."
+    report(freed, lambda: text, as_json=as_json)
+
+
+COMMANDS = (info, log, verify, drop, relocate, expire)

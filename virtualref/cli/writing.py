@@ -1,0 +1,124 @@
+"""The commands that write references or a copy."""
+
+from typing import Any
+
+import click
+
+import virtualref as vr
+from virtualref.cli import flags
+from virtualref.cli.output import count, progress_bar, report, say
+from virtualref.errors import UsageError
+
+_FORMATS = {"json": "json", "parquet": "parquet", "parq": "parquet", "icechunk": "icechunk"}
+
+exporting = flags.together(
+    click.option(
+        "--format",
+        "kind",
+        type=click.Choice(["json", "parquet", "icechunk"]),
+        help="By default, what the output's name ends in.",
+    ),
+    click.option(
+        "--chunks",
+        type=click.Choice(["auto", "native", "file"]),
+        default="auto",
+        show_default=True,
+        help="One reference for each stored chunk (native), or for each file and variable (file).",
+    ),
+    click.option("--zarr-format", type=click.IntRange(2, 3), help="Pin the Zarr format."),
+    click.option("--record-size", type=click.IntRange(1), help="References in each parquet file."),
+)
+
+
+def _export(
+    references: "vr.References",
+    out: str,
+    options: Any,
+    kind: str | None,
+    chunks: Any,
+    zarr_format: Any,
+    record_size: int | None,
+) -> None:
+    kind = kind or ("json" if out == "-" else _FORMATS.get(out.rstrip("/").rpartition(".")[2].lower()))
+    if kind is None:
+        raise UsageError(
+            f"the name {out} does not say what to write. End it in .json, .parquet or .icechunk, or pass --format."
+        )
+    if zarr_format not in {"json": (None, 2, 3), "parquet": (None, 2), "icechunk": (None, 3)}[kind]:
+        raise UsageError(f"{kind} references cannot have --zarr-format {zarr_format}")
+    if (record_size and kind != "parquet") or (out == "-" and kind != "json"):
+        raise UsageError("--record-size is for parquet, and only JSON can go to standard output")
+    if out == "-":
+        import ujson
+
+        click.echo(
+            ujson.dumps(references.to_dict(chunks=chunks, zarr_format=zarr_format), escape_forward_slashes=False)
+        )
+        return
+    if kind == "json":
+        references.to_json(out, chunks=chunks, zarr_format=zarr_format, storage_options=options)
+    elif kind == "parquet":
+        references.to_parquet(
+            out, chunks=chunks, storage_options=options, **({"record_size": record_size} if record_size else {})
+        )
+    else:
+        references.to_icechunk(out, chunks=chunks, storage_options=options)
+    say(f"Wrote {out}.")
+
+
+@click.command()
+@click.argument("file")
+@click.argument("out", required=False)
+@click.option("-o", "--output", "--out", "output", metavar="OUT", help="The same as the OUT argument.")
+@flags.scanning
+@exporting
+@flags.storage
+def scan(
+    file: str,
+    out: str | None,
+    output: str | None,
+    group: Any,
+    drop_variables: Any,
+    on_unsupported: Any,
+    storage_options: Any,
+    **export: Any,
+) -> None:
+    """Write the references of one FILE to OUT, or as JSON to standard output."""
+    settings = {"group": group, "drop_variables": drop_variables, "on_unsupported": on_unsupported or "raise"}
+    references = vr.scan(file, storage_options=storage_options, **settings)
+    for path, reason in references.skipped.items():
+        say(f"Skipped {path!r}, since {reason}.", err=True)
+    _export(references, out or output or "-", storage_options, **export)
+
+
+@click.command()
+@flags.loading
+@click.argument("out")
+@exporting
+def export(catalog: str, out: str, kind: Any, chunks: Any, zarr_format: Any, record_size: Any, **loading: Any) -> None:
+    """Write CATALOG as Kerchunk JSON, Kerchunk parquet or an Icechunk repository."""
+    options = loading["catalog_options"] or loading["storage_options"]
+    _export(vr.load(catalog, **loading), out, options, kind, chunks, zarr_format, record_size)
+
+
+@click.command()
+@flags.loading
+@click.argument("out")
+@click.option(
+    "--chunks", multiple=True, metavar="DIM=LENGTH", callback=flags.lengths, help="-1 is the whole dimension."
+)
+@click.option("--shards", multiple=True, metavar="DIM=LENGTH", callback=flags.lengths, help="A multiple of the chunks.")
+@click.option("--compressor", default="zstd", show_default=True, help="Its name, or none.")
+@click.option("--max-memory", default="1GB", show_default=True, metavar="SIZE", help="The most memory to use.")
+@flags.as_json
+def materialize(
+    catalog: str, out: str, chunks: Any, shards: Any, compressor: str, max_memory: str, as_json: bool, **loading: Any
+) -> None:
+    """Write a real Zarr v3 copy of CATALOG to OUT, or bring an earlier copy up to date."""
+    layout = {"chunks": chunks, "shards": shards, "compressor": None if compressor.lower() == "none" else compressor}
+    with progress_bar("shard") as progress:
+        result = vr.load(catalog, **loading).materialize(out, max_memory=max_memory, progress=progress, **layout)
+    report(result, lambda: f"Wrote {count(result.written, 'shard')} to {out}, and kept {result.kept}.", as_json=as_json)
+
+
+COMMANDS = (scan, export, materialize)
