@@ -1,4 +1,4 @@
-"""Undoing filter pipelines. To add a filter, add a row to `DECODERS`; other HDF5 filters go through HDF5."""
+"""Undoing filter pipelines. To add a filter, add a row to `DECODERS`; others go through HDF5 or numcodecs."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,6 +6,7 @@ import deflate
 import numpy as np
 
 from virtualref.model.layout import DEFLATE, FLETCHER32, SHUFFLE, Filter, Layout
+from virtualref.read.numcodecs_filters import undo_codec
 from virtualref.storage.transport import Buffer
 
 # A decoder takes some chunks, its filter, and the most bytes that one chunk may decode to.
@@ -49,12 +50,17 @@ def _verify_fletcher32(chunks: Sequence[Buffer], step: Filter, limit: int) -> Se
 DECODERS: dict[int | str, Decoder] = {DEFLATE: _inflate, SHUFFLE: _unshuffle, FLETCHER32: _verify_fletcher32}
 
 
+def decoder_of(step: Filter) -> Decoder | None:
+    """None for a filter that only HDF5 can undo."""
+    return undo_codec if isinstance(step.id, str) else DECODERS.get(step.id)
+
+
 def is_planar(layout: Layout) -> bool:
     """Whether `decode_chunks` leaves the shuffle, to be undone while the selected elements are copied out."""
     first = layout.filters[0] if layout.filters else None
     if first != (SHUFFLE, (layout.dtype.itemsize,)) or layout.file_type or not 1 < layout.dtype.itemsize <= 16:
         return False
-    return all(step.id in DECODERS for step in layout.filters)
+    return all(map(decoder_of, layout.filters))
 
 
 def decode_chunks(chunks: Sequence[Buffer], layout: Layout, mask: int, *, planar: bool) -> Sequence[Buffer]:
@@ -63,7 +69,7 @@ def decode_chunks(chunks: Sequence[Buffer], layout: Layout, mask: int, *, planar
     Bit i of `mask` says that filter i was skipped. Raises ValueError for a chunk that cannot be decoded.
     """
     steps = [step for i, step in enumerate(layout.filters) if not (mask >> i & 1 or (planar and i == 0))]
-    while steps and (decoder := DECODERS.get(steps[-1].id)):
+    while steps and (decoder := decoder_of(steps[-1])):
         step = steps.pop()
         chunks = decoder(chunks, step, _size_limit(steps, layout))
     if steps or layout.file_type:
@@ -81,6 +87,8 @@ def to_planes(chunk: Buffer, layout: Layout) -> Buffer:
 
 def _size_limit(earlier: Sequence[Filter], layout: Layout) -> int:
     """The most bytes that a chunk can have after the `earlier` filters were applied."""
+    if any(isinstance(step.id, str) for step in earlier):  # astype can store each byte as a complex128
+        return 16 * layout.chunk_nbytes + 4096
     if layout.file_type or any(step.id not in (SHUFFLE, FLETCHER32) for step in earlier):
         return 4 * layout.chunk_nbytes + 4096
     return layout.chunk_nbytes + 4 * sum(step.id == FLETCHER32 for step in earlier)
