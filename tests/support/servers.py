@@ -1,22 +1,28 @@
 """Real servers on loopback."""
 
 import email.utils
+import http.client
+import json
 import re
 import socket
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
 
 
 def s3_options(port):
@@ -57,18 +63,33 @@ def moto_server():
         yield s3_options(port)
 
 
-class FileServer(ThreadingHTTPServer):
-    """Serves a folder over HTTP, and records each request as (method, path, bytes sent).
+@contextmanager
+def seaweed_server(weed, folder):
+    """Gives the storage options of a SeaweedFS server, whose conditional writes are atomic, as moto's are not."""
+    folder = Path(folder)
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    options = s3_options(ports["s3.port"])
+    keys = {"accessKey": options["key"], "secretKey": options["secret"]}
+    identity = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    command = [
+        *(weed, f"-logdir={folder}", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+        *("-master.telemetry=false", "-master.volumeSizeLimitMB=16", "-volume.max=64", "-filer"),
+        *("-s3", "-s3.ip.bind=127.0.0.1", f"-s3.config={folder / 's3.json'}"),
+        *("-s3.port.iceberg=0", f"-s3.localSocket={folder / 's3'}", f"-filer.localSocket={folder / 'filer'}"),
+        *(f"-{name}={port}" for name, port in ports.items()),
+    ]
+    with process_serving(command, ports["s3.port"]):
+        yield options
 
-    `latency` is seconds added to each request. `fault` may map a request's method and path to an error status.
-    """
 
+class _Server(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
 
-    def __init__(self, folder, *, latency=0.0, honour_ranges=True):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.latency, self.honour_ranges = Path(folder), latency, honour_ranges
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.fault = lambda method, path: None
@@ -85,26 +106,94 @@ class FileServer(ThreadingHTTPServer):
         """A client may hang up once it has the bytes that it wanted."""
 
 
+class FileServer(_Server):
+    """Serves a folder over HTTP, and records each request as (method, path, bytes sent).
+
+    `latency` is seconds added to each request. `fault` may map a request's method and path to an error status.
+    `distort` may rewrite a reply's status, headers and body. With `indexes`, a folder is a page of links.
+    """
+
+    def __init__(self, folder, *, latency=0.0, honour_ranges=True, indexes=False):
+        super().__init__(_FileHandler)
+        self.folder, self.latency, self.honour_ranges, self.indexes = Path(folder), latency, honour_ranges, indexes
+        self.distort = lambda status, headers, body: (status, headers, body)
+
+
+class S3Proxy(_Server):
+    """Stands before the S3 server of `options`, and records each request as (method, path and query).
+
+    `fault` may map a request to an error status in place of its effect, and `late_fault` to one after its effect.
+    `self.options` lead through the proxy, with botocore's own retries off.
+    """
+
+    def __init__(self, options, *, honour_conditions=True):
+        super().__init__(_ProxyHandler)
+        self.upstream, self.honour_conditions = options["endpoint_url"].removeprefix("http://"), honour_conditions
+        self.late_fault = lambda method, path: None
+        self.options = {**options, "endpoint_url": self.url, "config_kwargs": {"retries": {"total_max_attempts": 1}}}
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def reply(self, status, headers, body):
+        self.send_response_only(status)
+        headers = {"Content-Length": len(body), **headers}
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+            self.close_connection |= len(body) != int(headers["Content-Length"])
+
+    def log_message(self, *arguments):
+        pass
+
+
+class _ProxyHandler(_Handler):
+    def do_GET(self):
+        server, path = self.server, unquote(self.path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        server.requests.append((self.command, path))
+        if not (status := server.fault(self.command, path)):
+            reply = self._forward(body)
+            if not (status := server.late_fault(self.command, path)):
+                return self.reply(*reply)
+        code = {403: "AccessDenied", 409: "ConditionalRequestConflict", 501: "NotImplemented"}.get(
+            status, "InternalError"
+        )
+        return self.reply(status, {}, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode())
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+    def _forward(self, body):
+        left_out = ("expect",) if self.server.honour_conditions else ("expect", "if-none-match")
+        headers = {name: value for name, value in self.headers.items() if name.lower() not in left_out}
+        with closing(http.client.HTTPConnection(self.server.upstream)) as connection:
+            connection.request(self.command, self.path, body, headers)
+            response = connection.getresponse()
+            kept = {name: value for name, value in response.getheaders() if name.lower() != "connection"}
+            return response.status, {name.title(): value for name, value in kept.items()}, response.read()
+
+
+class _FileHandler(_Handler):
     def do_GET(self):
         server, name = self.server, unquote(self.path.split("?")[0]).lstrip("/")
         time.sleep(server.latency)
-        status = server.fault(self.command, name) or (None if (server.folder / name).is_file() else 404)
-        status, headers, body = (status, {}, b"") if status else self._content(server.folder / name)
+        status = server.fault(self.command, name)
+        status, headers, body = server.distort(*((status, {}, b"") if status else self._content(server.folder / name)))
         server.requests.append((self.command, name, len(body) if self.command == "GET" else 0))
-        self.send_response(status)
-        for header in {"Content-Length": len(body), **headers}.items():
-            self.send_header(*header)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
+        self.reply(status, headers, body)
 
     do_HEAD = do_GET
 
     def _content(self, path):
+        if self.server.indexes and path.is_dir():
+            links = (quote(item.name) + "/" * item.is_dir() for item in path.iterdir())
+            return 200, {"Content-Type": "text/html"}, "".join(f'<a href="{link}">x</a>' for link in links).encode()
+        if not path.is_file():
+            return 404, {}, b""
         status = path.stat()
         size = status.st_size
         headers = {
@@ -123,6 +212,3 @@ class _Handler(BaseHTTPRequestHandler):
         with path.open("rb") as file:
             file.seek(start)
             return 206, {**headers, "Content-Range": f"bytes {start}-{stop - 1}/{size}"}, file.read(stop - start)
-
-    def log_message(self, *arguments):
-        pass

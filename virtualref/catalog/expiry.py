@@ -15,6 +15,7 @@ from virtualref.storage import urls
 
 ORPHAN_GRACE = 24 * 3600
 _PAGE = 64
+_TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +89,9 @@ def expire(store: CatalogStore, older_than: float) -> Expiry:
             store.storage.write(store.log.url(version.version), version.tombstone().to_bytes())
         doomed = [urls.join(store.packs.folder, name) for name in freed if "/" not in name]
         for folder in (store.url, store.log.folder):
-            doomed += [urls.join(folder, name) for name in _old_objects(store, folder, now) if name.endswith(".tmp")]
+            doomed += [
+                urls.join(folder, name) for name in filter(_TEMPORARY.fullmatch, _old_objects(store, folder, now))
+            ]
         for outcome in store.storage.each(store.storage.delete, doomed).values():
             if isinstance(outcome, OSError):
                 raise outcome

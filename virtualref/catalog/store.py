@@ -1,6 +1,7 @@
 """Opening a version as an archive, and committing a changed archive as the next version."""
 
 import logging
+import numbers
 import random
 import time
 import uuid
@@ -15,7 +16,7 @@ from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
 from virtualref.combine.archive import Archive
 from virtualref.combine.segment import url_from_bytes, url_to_bytes
 from virtualref.combine.settings import Given, Settings
-from virtualref.errors import CatalogError
+from virtualref.errors import CatalogError, UsageError
 from virtualref.storage import Storage, urls
 
 logger = logging.getLogger(__name__)
@@ -38,6 +39,8 @@ class CatalogStore:
 
     def version(self, number: int | None = None) -> Version:
         """A version that can be opened; by default the latest."""
+        if number is not None and (not isinstance(number, numbers.Integral) or isinstance(number, bool)):
+            raise UsageError(f"version must be a whole number, not {number!r}")
         found = self.log.latest() if number is None else self.log.read(number) if number > 0 else None
         if found is None and number is not None:
             raise CatalogError(f"{self.url} has no version {number}; its latest is {self.version().version}.")
@@ -67,7 +70,8 @@ class CatalogStore:
         """The URLs that a version touched, by what happened to them."""
         if version.files_pack is None:
             return dict(version.files)
-        table, files = self.packs.read_table(version.files_pack), {kind: [] for kind in version.counts}  # type: ignore[var-annotated]
+        table = self.packs.read_table(version.files_pack)
+        files: dict[str, list[str]] = {kind: [] for kind in version.counts}
         for kind, url in zip(table["change"].to_pylist(), table["url"].to_pylist(), strict=True):
             files[kind].append(url_from_bytes(url))
         return files
@@ -135,9 +139,13 @@ class CatalogStore:
             raise self.log.unwritable(error) from error
         now, files = datetime.now(UTC).isoformat(), update.files if listed else {}
         contents = (dict(archive.settings), archive.template_blob, tuple(packs))
-        won = self.log.create(
-            Version(number, uuid.uuid4().hex, now, update.operation, counts, files, files_pack, *contents)
-        )
+        version = Version(number, uuid.uuid4().hex, now, update.operation, counts, files, files_pack, *contents)
+        try:
+            won = self.log.create(version)
+        except OSError as error:
+            if not urls.is_remote(self.url):  # a request that timed out may yet arrive, and then needs its packs
+                writer.discard()
+            raise self.log.unwritable(error) from error
         if not won:
             writer.discard()
         return won

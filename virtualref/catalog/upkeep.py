@@ -1,7 +1,7 @@
 """Checking a catalog against its sources, and changing which sources it has or where they are."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from virtualref.catalog.store import Update
 from virtualref.combine.archive import Archive
 from virtualref.combine.entry import Entry
-from virtualref.combine.segment import Record
+from virtualref.combine.segment import Record, State
 from virtualref.errors import CatalogError, ReadError, ScanError, StaleSourceError, UsageError, VirtualRefError, explain
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
@@ -146,8 +146,7 @@ def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update
         return None
     records = archive.records(ids)
     moved = [urls.remap(record.entry.source.url, {old: new}) for record in records]
-    if clash := set(moved) & (set(known) - {record.entry.source.url for record in records}):
-        raise CatalogError(f"cannot relocate to {min(clash)}, which the catalog has already. Nothing was relocated.")
+    displaced = _displaced(archive, dict(zip(moved, records, strict=True)))
     stamps, held = storage.stamps(moved), set(archive.held.tolist())
     for number, (record, url) in enumerate(zip(records, moved, strict=True)):
         source, stamp = replace(record.entry.source, url=url), stamps[url]
@@ -158,4 +157,21 @@ def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update
             if record.id in held:
                 raise CatalogError(f"nothing was relocated: {error}") from error
         records[number] = replace(record, entry=replace(record.entry, source=source))
-    return Update(archive.extended(records), "relocate", {"moved": moved})
+    return Update(archive.extended(records + displaced), "relocate", {"moved": moved})
+
+
+def _displaced(archive: Archive, arriving: Mapping[str, Record]) -> list[Record]:
+    """Rows that have one of the new URLs but hold nothing, as skipped copies do. They get the old URL in exchange."""
+    leaving = {record.id for record in arriving.values()}
+    ids = [number for number in archive.find(arriving).values() if number not in leaving]
+    displaced = []
+    for record in archive.records(np.array(ids, np.int64), tables=False):
+        own, old = record.entry.source, arriving[record.entry.source.url].entry.source
+        if record.state == State.HELD or old.url in arriving:
+            raise CatalogError(
+                f"cannot relocate {old.url} to {own.url}, which the catalog holds already. Nothing was relocated. "
+                "Drop one of them, or name a narrower prefix."
+            )
+        source = replace(own, url=old.url, stamp=old.stamp)
+        displaced.append(replace(record, entry=replace(record.entry, source=source)))
+    return displaced

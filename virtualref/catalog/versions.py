@@ -1,6 +1,7 @@
 """The numbered version files: reading them, finding the latest, and creating the next."""
 
 import json
+import random
 import re
 import time
 import zlib
@@ -16,7 +17,7 @@ from virtualref.storage.transport import NotAtomicError
 
 FORMAT_VERSION = 1
 VERSIONS, HINT = "versions", "latest"
-_CREATE_ATTEMPTS = 3
+_CREATE_ATTEMPTS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,22 +110,22 @@ class VersionLog:
     def latest(self) -> Version | None:
         """Search upward from the hint. That needs no listing, so it works over HTTP."""
         floor = self._hint() or self._highest_listed()
-        known, *ahead = self.read_many([floor or 1, (floor or 1) + 1, (floor or 1) + 2])
-        if known is None and not floor:
-            known = self.read(1) if any(ahead) else None  # it may have been made between two of the reads
-            if not any(ahead):
-                return None
-        if known is None:
-            raise CatalogError(f"{self.url(floor or 1)} is missing, though it once existed. Restore it from a backup.")
-        if ahead[0] is None and ahead[1] is not None and self.read(known.version + 1) is None:
-            raise CatalogError(
-                f"{self.url(known.version + 1)} is missing, though later versions exist. Restore it from a backup."
-            )
-        while any(ahead) or known.expired:
-            known, ahead = self._search_above(known), []
-            if known.expired and self.read(known.version + 1) is None:
-                raise damaged(self.url(known.version), "it is expired, and the versions after it are missing")
+        number = floor or 1
+        known, following, beyond = self.read_many([number, number + 1, number + 2])
+        if not (floor or known or following or beyond):
+            return None
+        known = known or self._existing(number)
+        # Looking two ahead tells a lost file from the end of the history. The latest version is never expired.
+        while following or beyond or known.expired:
+            known = self._search_above(following or self._existing(known.version + 1))
+            following, beyond = self.read_many([known.version + 1, known.version + 2])
         return known
+
+    def _existing(self, number: int) -> Version:
+        """A version that is known to have been made, though perhaps only since it was last looked for."""
+        if (found := self.read(number)) is None:
+            raise CatalogError(f"{self.url(number)} is missing, though it once existed. Restore it from a backup.")
+        return found
 
     def _search_above(self, known: Version) -> Version:
         """Double the step until a version is absent, then halve it. Numbers have no gaps."""
@@ -154,8 +155,10 @@ class VersionLog:
             raise self.unwritable(error) from error
 
     def create(self, version: Version) -> bool:
-        """Make `version` the next, unless another writer has. Returns whether it is ours."""
-        failure: OSError | None = None
+        """Make `version` the next, unless another writer has. Returns whether it is ours.
+
+        An OSError means that the version was still absent after the last try.
+        """
         for attempt in range(_CREATE_ATTEMPTS):
             try:
                 self.storage.create(self.url(version.version), version.to_bytes())
@@ -168,8 +171,8 @@ class VersionLog:
                     return False
                 break
             if not urls.is_remote(self.catalog) or attempt == _CREATE_ATTEMPTS - 1:
-                raise self.unwritable(failure) from failure
-            time.sleep(0.2 * 2**attempt)
+                raise failure
+            time.sleep(random.uniform(0.05, 0.2) * 2**attempt)
         with suppress(OSError):
             self.storage.write(urls.join(self.catalog, HINT), _sealed({"version": version.version}), durable=False)
         return True
@@ -178,7 +181,8 @@ class VersionLog:
         if isinstance(error, NotAtomicError):
             return CatalogError(
                 f"cannot write the catalog {self.catalog}: {error}, so it cannot create a file atomically and two "
-                "writers could lose a release. Keep the catalog on a POSIX disk or on an object store with conditional writes."
+                "writers could lose a release. Keep the catalog on a POSIX disk, or on an object store with "
+                "conditional writes."
             )
         return CatalogError(
             f"cannot write the catalog {self.catalog}: {explain(error)}. Its previous version is intact. Check "

@@ -2,19 +2,20 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from virtualref.combine.admit import admit
+from virtualref.combine.admit import Admission, admit
 from virtualref.combine.archive import Archive
 from virtualref.combine.arrival import Arrival, Incoming
 from virtualref.combine.assemble import first_files
 from virtualref.combine.moves import find_moves
+from virtualref.combine.segment import GONE, Record
 from virtualref.combine.settings import OnConflict, Settings, check_choice
-from virtualref.errors import CombineError, ScanError, VirtualRefError, explain, redact
+from virtualref.errors import CombineError, ReadError, ScanError, VirtualRefError, explain, redact
 from virtualref.model.source import Stamp
 from virtualref.model.stored import is_named
 from virtualref.scanners import narrow, reader_for
@@ -42,7 +43,7 @@ class AppendResult:
     moved
         Known files under a new URL.
     unchanged
-        Known files, which were not opened.
+        Known files. Without `force`, they were not opened.
     skipped
         Files whose labels other files keep.
     waiting
@@ -90,19 +91,7 @@ class Intake:
         stamps, provided = self._find(settings, result, must_match)
         known = archive.find(stamps)
         recorded = dict(zip(known, archive.stamps(np.array(list(known.values()), np.int64)), strict=True))
-        wanted = []
-        for url, stamp in stamps.items():
-            if recorded.get(url) == stamp and not self.force:
-                result.unchanged.append(url)
-            elif self.storable and urls.holds_secret(url):
-                advice = "Pass credentials in storage_options instead."
-                result.rejected[redact(url)] = ScanError(
-                    f"{url} holds a secret, which a catalog never stores. {advice}"
-                )
-            elif url not in provided and self._is_young(stamp):
-                result.waiting.append(url)
-            else:
-                wanted.append(url)
+        wanted = self._sort_out(stamps, recorded, provided, result)
         # Imported references are stamped at import, so they cannot vouch for a file that is known to have changed.
         ready = {
             url: found for url, found in provided.items() if url not in known or found.scan.source.format != "imported"
@@ -112,22 +101,45 @@ class Intake:
         for url in (url for url in wanted if url in incoming):
             try:
                 arrivals.append(Arrival.of(incoming[url], settings, reader))
-            except CombineError as error:
+            except (CombineError, ReadError) as error:
                 result.rejected[url] = error
-        moves = find_moves(
-            archive, [arrival for arrival in arrivals if arrival.url not in known], set(stamps), self.storage
-        )
-        if moves:
-            archive = archive.extended(list(moves.values()))
-        admission = admit(
-            archive, [arrival for arrival in arrivals if arrival.url not in moves], self.on_conflict, reader
-        )
-        order = {url: number for number, url in enumerate(stamps)}
-        rejected = dict(sorted((result.rejected | admission.rejected).items(), key=lambda item: order.get(item[0], -1)))
-        lists = {"added": admission.added, "replaced": admission.replaced, "skipped": admission.skipped}
+        moves = find_moves(archive, [item for item in arrivals if item.url not in known], stamps, self.storage)
+        moved = archive.extended(list(moves.values())) if moves else archive
+        # A move keeps what was decided about the file, unless that is to be reconsidered.
+        moves = {url: record for url, record in moves.items() if not (self.force and (record.ranks == GONE).any())}
+        admission = admit(moved, [item for item in arrivals if item.url not in moves], self.on_conflict, reader)
         if admission.added:
             _warn_of_unknown_names(admission.archive)
-        return admission.archive, replace(result, moved=list(moves), rejected=rejected, **lists)  # type: ignore[arg-type]
+        same = _as_before(archive, admission, known) if self.force else set()
+        order = {url: number for number, url in enumerate(stamps)}
+        rejected = sorted((result.rejected | admission.rejected).items(), key=lambda item: order.get(item[0], -1))
+        return admission.archive, replace(
+            result,
+            added=admission.added,
+            replaced=[url for url in admission.replaced if url not in same],
+            moved=list(moves),
+            unchanged=[*result.unchanged, *sorted(same, key=order.__getitem__)],
+            skipped=[url for url in admission.skipped if url not in same],
+            rejected={redact(url) if self.storable else url: error for url, error in rejected},
+        )
+
+    def _sort_out(
+        self, stamps: dict[str, Stamp], recorded: dict[str, Stamp], provided: Container[str], result: AppendResult
+    ) -> list[str]:
+        """The URLs to consider. The others go into `result`."""
+        wanted = []
+        for url, stamp in stamps.items():
+            if recorded.get(url) == stamp and not self.force:
+                result.unchanged.append(url)
+            elif self.storable and urls.holds_secret(url):
+                result.rejected[url] = ScanError(
+                    f"{url} holds a secret, which a catalog never stores. Pass credentials in storage_options instead."
+                )
+            elif url not in provided and self._is_young(stamp):
+                result.waiting.append(url)
+            else:
+                wanted.append(url)
+        return wanted
 
     def survey(self, settings: Settings) -> tuple[list[Incoming], dict[str, VirtualRefError]]:
         """The scans of all sources in the order given, and the errors of those that have none."""
@@ -145,14 +157,17 @@ class Intake:
         provided: dict[str, Incoming] = {}
 
         def take(provider: Provider) -> None:
-            for incoming in provider(settings):
+            for incoming in list(provider(settings)):  # so that a failure leaves nothing behind
                 source = incoming.scan.source
                 stamps[source.url] = source.stamp
                 provided[source.url] = replace(incoming, scan=narrow(incoming.scan, settings.group or ""))
 
         for item in self.items:
             if not isinstance(item, str):
-                take(item)
+                try:
+                    take(item)
+                except VirtualRefError as error:
+                    result.rejected[str(item)] = error
                 continue
             listing = next(listings)
             if must_match and not listing:
@@ -199,6 +214,18 @@ class Intake:
             else:
                 self._scans[url] = Incoming(outcome)
         return {url: self._scans[url] for url in many if url in self._scans}
+
+
+def _as_before(before: Archive, admission: Admission, known: dict[str, int]) -> set[str]:
+    """The known files whose reconsidering came to the same result."""
+
+    def essence(record: Record) -> tuple[object, ...]:
+        entry = record.entry
+        return entry.source, entry.form_data, record.ranks.tolist(), [keys.tolist() for keys in record.keys]
+
+    ids = np.array([known[url] for url in (*admission.replaced, *admission.skipped) if url in known], np.int64)
+    pairs = zip(before.records(ids, tables=False), admission.archive.records(ids, tables=False), strict=True)
+    return {new.entry.source.url for old, new in pairs if essence(old) == essence(new)}
 
 
 def _warn_of_unknown_names(archive: Archive) -> None:

@@ -1,8 +1,10 @@
 """Taking files or labels out of an archive. The ledger remembers them, so that they do not come back."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from virtualref.combine.labels import from_value, show
 from virtualref.combine.placement import Axis, Cells
 from virtualref.combine.segment import GONE, Record, State
 from virtualref.errors import UsageError
+from virtualref.model.cf import ValueType
 from virtualref.model.chunks import Ints
 from virtualref.model.times import DURATION, Clock
 
@@ -37,7 +40,7 @@ def without_labels(
     elif before is not None:
         chosen = position < _searchable(first).searchsorted(_key(before, first, dims[0]))
     else:
-        chosen = np.ones(len(position), bool)
+        chosen = np.full(len(position), not isinstance(labels, Mapping) or bool(labels))
         for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)]:
             if dim not in dims:
                 raise UsageError(f"labels names {dim!r}, but the files are combined along {list(dims)}")
@@ -71,6 +74,15 @@ def _positions(values: Any, axis: Axis, dim: str) -> list[int]:
     return positions
 
 
+def _number(value: Any, kind: ValueType | None) -> Any:
+    if isinstance(value, str):
+        value = int(value) if value.lstrip("-").isdigit() else float(value)
+    if not isinstance(value, Real) or isinstance(value, np.timedelta64) or math.isnan(value):
+        raise ValueError("it is not a number")
+    # A float32 label is shown, and so typed, as 0.1, but its key is that number as float32 has it.
+    return float(kind.decoded.type(value)) if kind is not None and kind.decoded.kind == "f" else value
+
+
 def _key(value: Any, axis: Axis, dim: str) -> Any:
     """A user's label as one of the axis's keys."""
     kind, value = axis.kind, getattr(value, "values", value)
@@ -79,16 +91,13 @@ def _key(value: Any, axis: Axis, dim: str) -> Any:
         if kind is not None and kind.family == "strings":
             return value.decode() if isinstance(value, bytes) else str(value)
         if kind is None or kind.clock is None:
-            number = (
-                value if not isinstance(value, str) else int(value) if value.lstrip("-").isdigit() else float(value)
-            )
-            return number + 0
+            return _number(value, kind)
         clock = kind.clock.finest
         if isinstance(value, str) and clock.calendar == DURATION:
             import pandas as pd
 
             value = pd.Timedelta(value)
-        elif clock.calendar != DURATION and (match := _DATE.fullmatch(str(value).split(".000")[0])):
+        elif clock.calendar != DURATION and (match := _DATE.fullmatch(re.sub(r"\.0+$", "", str(value)))):
             import cftime
 
             year, month, day, *rest = (int(part) if part else None for part in match.groups())
@@ -97,9 +106,8 @@ def _key(value: Any, axis: Axis, dim: str) -> Any:
         found = from_value(value)
         if found.kind is None or found.kind.clock is None:
             raise ValueError("it is not a date, such as 2024-01-31T06:00")
-        Clock.common(
-            [clock._replace(unit="us"), found.kind.clock.finest._replace(unit="us")]
-        )  # raises for another calendar
+        clocks = [clock._replace(unit="us"), found.kind.clock.finest._replace(unit="us")]
+        Clock.common(clocks)  # raises for another calendar
         return clock.convert(found.keys, found.kind.clock.finest)[0]
     except (ValueError, TypeError) as error:
         raise UsageError(f"{value!r} is not a label of {dim!r}, which holds {kind or 'positions'}: {error}") from error

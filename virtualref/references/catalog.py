@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import timedelta
+from numbers import Integral
 from typing import Any, Literal, Unpack
 
 from virtualref.catalog import expiry, upkeep
@@ -37,7 +38,8 @@ def parse_duration(option: str, duration: Duration) -> float:
     >>> parse_duration("min_age", "1.5h")
     5400.0
     """
-    text = f"{duration.total_seconds():f}" if isinstance(duration, timedelta) else str(duration)
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    text = f"{seconds:f}" if isinstance(seconds, float) else str(seconds)
     match = re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", text.strip())
     if match is None or match[2] not in _SECONDS:
         raise UsageError(f"{option}={duration!r} is not a duration, such as 90s, 10m, 6h, 30d or 2w")
@@ -150,14 +152,16 @@ class Catalog:
         catalog = self._with(storage_options, catalog_options)
         return open_catalog(catalog._store, version, Access.of(self.url, allow, remap), catalog._data)
 
-    def info(self, version: int | None = None) -> dict[str, Any]:
+    def info(
+        self, version: int | None = None, *, storage_options: Options = None, catalog_options: Options = None
+    ) -> dict[str, Any]:
         """As `References.info`, with the version's number. No source is touched."""
-        number, summary = self._summary(version)
-        return {"catalog": self.url, "version": number, **summary.to_dict()}
+        number, summary = self._with(storage_options, catalog_options)._summary(version)
+        return {"catalog": redact(self.url), "version": number, **summary.to_dict()}
 
-    def history(self) -> list[expiry.Commit]:
+    def history(self, *, storage_options: Options = None, catalog_options: Options = None) -> list[expiry.Commit]:
         """Every version, oldest first: when it was made, and with which files."""
-        return expiry.history(self._store)
+        return expiry.history(self._with(storage_options, catalog_options)._store)
 
     def verify(
         self,
@@ -202,8 +206,8 @@ class Catalog:
         """
         if sum(criterion is not None for criterion in (keep_last, labels, sources, before, missing or None)) != 1:
             raise UsageError("drop takes exactly one of keep_last, labels, sources, before and missing")
-        if keep_last is not None and keep_last < 1:
-            raise UsageError(f"keep_last must be at least 1, not {keep_last}")
+        if keep_last is not None and not (isinstance(keep_last, Integral) and keep_last >= 1):
+            raise UsageError(f"keep_last must be a whole number, at least 1, not {keep_last!r}")
         catalog = self._with(storage_options, catalog_options)
         named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
         patterns = [urls.normalize(source) for source in named]
@@ -232,9 +236,12 @@ class Catalog:
             raise UsageError(f"{new} holds a secret, which a catalog never stores. Pass it in storage_options instead.")
         return catalog._update(lambda archive: upkeep.relocating(archive, old, new, catalog._data))
 
-    def expire(self, *, older_than: Duration = "30d") -> expiry.Expiry:
+    def expire(
+        self, *, older_than: Duration = "30d", storage_options: Options = None, catalog_options: Options = None
+    ) -> expiry.Expiry:
         """Free the versions that were superseded longer ago than this, and what crashed writers left behind."""
-        return expiry.expire(self._store, parse_duration("older_than", older_than))
+        store = self._with(storage_options, catalog_options)._store
+        return expiry.expire(store, parse_duration("older_than", older_than))
 
     def _update(self, change: Callable[[Archive], Update | None]) -> upkeep.Change:
         def attempt(head: Archive | None) -> tuple[Update | None, list[str]]:

@@ -8,7 +8,7 @@ from virtualref.storage.access import STORE_METADATA
 # In a folder, everything is taken for data except hidden files and these. A glob takes all that it matches.
 SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
 
-_REFERENCES = (".json", ".parq", ".parquet", ".vref")
+_REFERENCES = (".json", ".json.gz", ".json.zst", ".json.zstd", ".parq", ".parquet", ".vref")
 
 Found = dict[str, Stamp | OSError]
 

@@ -87,10 +87,14 @@ class Storage:
         return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), Stamp(size, "")))
 
     def is_pattern(self, url: str) -> bool:
-        """Whether `url` is a glob. A local file that has such a name is not."""
+        """Whether `url` is a glob. A file that has such a name is not."""
         if urls.is_http(url):  # where "?" starts a query and "[" an IPv6 address
             return "*" in url.split("?")[0]
-        return any(mark in url for mark in "*?[") and not (urls.is_local(url) and os.path.lexists(url))
+        if not any(mark in url for mark in "*?["):
+            return False
+        if urls.is_local(url):
+            return not os.path.lexists(url)
+        return "*" in url or not isinstance(self.stamps([url])[url], Stamp | IsADirectoryError)
 
     def glob(self, pattern: str) -> dict[str, Stamp | None]:
         """The matching URLs in sorted order, with their stamps where the listing gives them."""

@@ -63,7 +63,14 @@ class LocalTransport:
         return file, stamp
 
     def glob(self, pattern: str) -> dict[str, Stamp | None]:
-        return dict.fromkeys(glob.glob(pattern, recursive=True))
+        """A folder that exists is taken by its name, since the working directory may be called run[1]."""
+        root = os.path.dirname(pattern)
+        while not os.path.isdir(root):
+            root = os.path.dirname(root)
+        rest = pattern[len(root) :].lstrip("/")
+        if glob.has_magic(rest.split("/")[0]):
+            os.scandir(root).close()  # `glob` takes a folder that it may not read for an empty one
+        return dict.fromkeys(os.path.join(root, name) for name in glob.glob(rest, root_dir=root, recursive=True))
 
     def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
         found: dict[str, Stamp | None] = {}

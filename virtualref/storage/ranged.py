@@ -6,13 +6,16 @@ carry the stamp, which saves a second request for each read.
 
 import asyncio
 import errno
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import fsspec
 from fsspec.asyn import sync
 
 from virtualref.model.source import Stamp
+from virtualref.storage import urls
 from virtualref.storage.remote import RemoteTransport, http_status, stamp_of
 from virtualref.storage.transport import Buffer, Range
 
@@ -21,6 +24,17 @@ _S3_CONNECTIONS = 64
 
 
 class _RangedTransport(RemoteTransport):
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(options)
+        self._filesystems: dict[int, Any] = {}  # by process: a session does not survive a fork
+
+    def resolve(self, url: str) -> tuple[Any, str]:
+        """One filesystem serves all threads, so that they share its connections."""
+        fs = self._filesystems.get(os.getpid())
+        if fs is None:
+            fs = self._filesystems[os.getpid()] = fsspec.core.url_to_fs(f"{urls.protocol(url)}://", **self.options)[0]
+        return fs, fs._strip_protocol(url)
+
     async def get(self, fs: Any, path: str, span: Range | None) -> tuple[bytes, Stamp]:
         raise NotImplementedError
 
@@ -30,35 +44,39 @@ class _RangedTransport(RemoteTransport):
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
         fs, path = self.locate(url)
-        try:
-            replies = self.attempt(lambda: sync(fs.loop, self._get_all, fs, path, ranges))
-        except OSError as error:
-            if http_status(error) != 416:
-                raise
-            return [b""] * len(ranges), self.stamp(url)  # a range starts past the end
-        stamp = replies[0][1] if replies and replies[0][1].token else self.stamp(url)
-        return [data for data, _ in replies], stamp
+        buffers, stamp = self.attempt(lambda: sync(fs.loop, self._get_all, fs, path, ranges))
+        return buffers, stamp if stamp and stamp.token else self.stamp(url)
 
-    async def _get_all(self, fs: Any, path: str, ranges: Sequence[Range]) -> list[tuple[bytes, Stamp]]:
+    async def _get_all(self, fs: Any, path: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp | None]:
         slots = asyncio.Semaphore(_CONCURRENT_RANGES)
 
-        async def get(span: Range) -> tuple[bytes, Stamp]:
-            async with slots:
-                return await self.get(fs, path, span)
+        async def get(span: Range) -> tuple[bytes, Stamp | None]:
+            try:
+                async with slots:
+                    return await self.get(fs, path, span) if span[0] < span[1] else (b"", None)
+            except Exception as error:
+                if http_status(error) != 416:
+                    raise
+                return b"", None  # it starts past the end
 
         replies = await asyncio.gather(*map(get, ranges))
-        if len({stamp for _, stamp in replies}) > 1:
+        stamps = {stamp for _, stamp in replies if stamp}
+        if len(stamps) > 1:
             raise OSError("it changed while it was being read")
-        return replies
+        return [data for data, _ in replies], next(iter(stamps), None)
 
 
 def _place(span: Range, content_range: str | None, length: int | None) -> tuple[int, int]:
     """How many bytes of the body lie before `span`, and the size of the whole object."""
-    match = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", content_range or "")
-    first, size = (int(match[1]), int(match[2])) if match else (0, length)
-    if size is None or first > span[0] or (content_range and not match):
-        raise OSError(f"the server answered a request for bytes from {span[0]} with {content_range or 'no size'}")
-    return span[0] - first, size
+    if content_range is None and length is not None:
+        return span[0], length
+    if match := re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", content_range or ""):
+        first, last, size = map(int, match.groups())
+        if first <= span[0] and length in (None, last + 1 - first):
+            return span[0] - first, size
+    raise OSError(
+        f"the server answered a request for bytes from {span[0]} with {length} bytes as the range {content_range!r}"
+    )
 
 
 async def _read_span(stream: Any, span: Range, skip: int, size: int) -> bytes:
@@ -114,7 +132,7 @@ def _check_status(response: Any) -> None:
 class S3Transport(_RangedTransport):
     def __init__(self, options: Mapping[str, Any]) -> None:
         config = {"max_pool_connections": _S3_CONNECTIONS, **options.get("config_kwargs", {})}
-        super().__init__({**options, "config_kwargs": config})
+        super().__init__({**options, "config_kwargs": config, "use_listings_cache": False})
 
     def is_transient(self, error: BaseException) -> bool:
         """botocore has already retried what it could: all but a body that broke off."""

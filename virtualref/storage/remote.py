@@ -2,6 +2,7 @@
 
 import errno
 import io
+import re
 import shutil
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
 import tenacity
+from fsspec.implementations.memory import MemoryFileSystem
 
 from virtualref.errors import explain
 from virtualref.model.source import Stamp
@@ -26,6 +28,11 @@ T = TypeVar("T")
 ATTEMPTS = 4
 _SPOOL_SIZE = 8 << 20
 _EXTRAS = {"s3": "s3", "http": "http", "https": "http"}
+_FINAL = (
+    *(FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError),
+    *(ValueError, TypeError, NotImplementedError),
+)
+_WRAPPERS = ("dir", "asyncwrapper", "generic")  # asynchronous, but perhaps over a filesystem that checks, then writes
 _MEMORY_LOCK = threading.Lock()  # fsspec's in-memory filesystem checks and then writes
 
 
@@ -33,11 +40,18 @@ def stamp_of(size: int, details: Mapping[str, Any]) -> Stamp:
     """A stamp from fsspec's details of an object, or from response headers."""
     details = {name.lower().replace("-", "").replace("_", ""): value for name, value in details.items()}
     modified = next(filter(None, map(details.get, ("lastmodified", "mtime", "updated", "created"))), None)
-    if isinstance(modified, str):
-        modified = datetime.fromisoformat(modified) if modified[:4].isdigit() else parsedate_to_datetime(modified)
-    seconds = modified.timestamp() if isinstance(modified, datetime) else modified
-    token = details.get("etag") or seconds or details.get("crc") or ""
-    return Stamp(size, str(token).strip('"'), seconds)
+    seconds = _seconds(modified)
+    token = details.get("etag") or seconds or modified or details.get("crc") or ""
+    return Stamp(size, str(token).removeprefix("W/").strip('"'), seconds)
+
+
+def _seconds(time: str | float | datetime | None) -> float | None:
+    if isinstance(time, str):
+        try:
+            time = datetime.fromisoformat(time) if time[:4].isdigit() else parsedate_to_datetime(time)
+        except ValueError:
+            return None
+    return time.timestamp() if isinstance(time, datetime) else time
 
 
 def http_status(error: BaseException | None) -> int | None:
@@ -53,12 +67,16 @@ def http_status(error: BaseException | None) -> int | None:
 
 class RemoteTransport:
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
+        self.options = options
         self._checked: set[str] = set()
 
+    def resolve(self, url: str) -> tuple[Any, str]:
+        return cast(tuple[Any, str], fsspec.core.url_to_fs(url, **self.options))
+
     def locate(self, url: str) -> tuple[Any, str]:
+        """The filesystem, and the path in it."""
         try:
-            return fsspec.core.url_to_fs(url, **self._options)
+            return self.resolve(url)
         except ImportError as error:
             extra = _EXTRAS.get(urls.protocol(url))
             advice = f"install virtualref with its [{extra}] extra" if extra else str(error)
@@ -68,9 +86,8 @@ class RemoteTransport:
 
     def is_transient(self, error: BaseException) -> bool:
         if (status := http_status(error)) is not None:
-            return status >= 500 or status in (408, 429)
-        final = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, ValueError, TypeError)
-        return isinstance(error, Exception) and not isinstance(error, (*final, NotImplementedError))
+            return (status >= 500 and status != 501) or status in (408, 429)
+        return isinstance(error, Exception) and not isinstance(error, _FINAL)
 
     def attempt(self, call: Callable[[], T], *, attempts: int = ATTEMPTS) -> T:
         """Run `call`, again after a transient failure. Whatever it raises in the end becomes an OSError."""
@@ -102,9 +119,11 @@ class RemoteTransport:
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
         fs, path = self.locate(url)
         buffers = [self.attempt(partial(fs.cat_file, path, start=start, end=stop)) for start, stop in ranges]
-        if any(len(data) > stop - start for data, (start, stop) in zip(buffers, ranges, strict=True)):
-            raise OSError("its filesystem ignores byte ranges")
-        return buffers, self.stamp(url)
+        stamp = self.stamp(url)
+        for data, (start, stop) in zip(buffers, ranges, strict=True):
+            if len(data) > max(min(stop, stamp.size) - start, 0):
+                raise OSError("its filesystem ignores byte ranges, or it shrank while it was being read")
+        return buffers, stamp
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
         file = BlockFile(partial(self.read_ranges, url))
@@ -114,12 +133,16 @@ class RemoteTransport:
         fs, path = self.locate(pattern)
         fs.invalidate_cache()
         found = self.attempt(lambda: fs.glob(path, detail=True))
+        if not found:  # fsspec takes a folder that it cannot list for an empty one
+            with suppress(FileNotFoundError):
+                self.attempt(lambda: fs.ls(re.split(r"[*?\[]", path)[0].rpartition("/")[0] + "/"))
         links = pattern.split("::") if urls.is_chained(pattern) else [pattern]
         own = next(i for i, link in enumerate(links) if "://" in link)
         scheme = "" if urls.is_http(links[own]) else links[own].split("://")[0] + "://"
         return {
             urls.normalize("::".join([*links[:own], scheme + name, *links[own + 1 :]])): _listed_stamp(details)
             for name, details in found.items()
+            if not (name.endswith("/") and details["type"] == "file")  # the empty object that marks a folder
         }
 
     def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
@@ -149,6 +172,8 @@ class RemoteTransport:
             # 412: it exists. 409: another conditional write of it is under way. s3fs maps neither reliably.
             if http_status(error) in (409, 412):
                 raise FileExistsError(errno.EEXIST, "it exists") from error
+            if http_status(error) == 501:
+                raise NotAtomicError("the store refuses conditional writes (If-None-Match)") from error
             raise
 
     def check_can_create(self, folder: str) -> None:
@@ -157,7 +182,8 @@ class RemoteTransport:
         fs, _ = self.locate(folder)
         if urls.is_http(folder):
             raise NotAtomicError("HTTP is read-only")
-        if urls.is_chained(folder) or not (fs.async_impl or "memory" in fs.protocol):
+        is_wrapped = urls.is_chained(folder) or urls.protocol(folder) in _WRAPPERS
+        if is_wrapped or not (fs.async_impl or isinstance(fs, MemoryFileSystem)):
             raise NotAtomicError(f"fsspec's {urls.protocol(folder)} filesystem has no conditional write")
         probe = urls.join(folder, f".{uuid.uuid4().hex}.tmp")
         with suppress(FileExistsError):  # a retry may meet its own first try

@@ -9,6 +9,7 @@ from virtualref.errors import UsageError, redact
 
 PathLike = str | os.PathLike[str]
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]+)(://|::(?=.*://))")
+_USER_INFO = re.compile(r"(?i)(?<=://)[^/]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/?#]*@")
 _SYNONYMS = {"s3a": "s3", "gcs": "gs"}
 
 
@@ -42,14 +43,23 @@ def normalize(url: PathLike) -> str:
     text = os.fspath(url)
     scheme = protocol(text)
     if scheme in ("file", "local"):
-        return os.path.abspath(os.path.expanduser(re.sub(r"^(file|local)://", "", text)))
-    if re.search(r"://[^/]*:[^/]*@", text):
-        raise UsageError(f"{text} holds a password, which references would store. Pass it in storage_options instead.")
+        return _absolute(os.path.expanduser(re.sub(r"(?i)^(file|local)://", "", text)))
+    if match := _USER_INFO.search(text):
+        raise UsageError(
+            f"{text.replace(match[0], '***@')} holds a password or a token, which references would store. "
+            "Pass it in storage_options instead."
+        )
     if is_chained(text):
         head, last = text.rsplit("::", 1)
         return f"{head}::{'file://' if is_local(last) else ''}{normalize(last)}"
     path = text.split("://", 1)[1]
     return f"{_SYNONYMS.get(scheme, scheme)}://{path.lstrip('/') if scheme == 'memory' else path}".removesuffix("/")
+
+
+def _absolute(path: str) -> str:
+    """After a link, ".." is the parent of its target, so it cannot be cancelled as text."""
+    above, dots, below = f"{path}/".rpartition("/../")
+    return os.path.abspath(os.path.join(os.path.realpath(above + dots), below.lstrip("/")) if dots else path)
 
 
 def holds_secret(url: str) -> bool:
@@ -62,7 +72,10 @@ def join(url: str, key: str) -> str:
         parts = url.split("::")
         first = next(i for i, part in enumerate(parts) if "://" in part)
         return "::".join([*parts[:first], join(parts[first], key), *parts[first + 1 :]])
-    return f"{url.removesuffix('/')}/{quote(key) if is_http(url) else key}"
+    if is_http(url):
+        folder, mark, query = url.partition("?")
+        return f"{folder.removesuffix('/')}/{quote(key, errors='surrogateescape')}{mark}{query}"
+    return f"{url.removesuffix('/')}/{key}"
 
 
 def file_name(url: str) -> str:
@@ -98,10 +111,16 @@ def origin(url: str) -> str:
     return f"{scheme}://{re.split(r'[/?#]', path)[0]}"
 
 
+def _path_parts(url: str) -> list[str]:
+    """As the most lenient client or server would split them: those drop tabs and newlines, and some unquote twice."""
+    if "://" in url and (is_http(url) or is_chained(url)):
+        return re.split(r"[/\\?#;:]", re.sub(r"[\t\r\n]", "", unquote(unquote(url))))
+    return re.split(r"[/\\]", url)
+
+
 def is_allowed(url: str, prefixes: Iterable[str]) -> bool:
     """Whether an untrusted `url` certainly lies under one of `prefixes`."""
-    path = unquote(unquote(url)) if is_http(url) else url
-    if ".." in re.split(r"[/\\]", path):
+    if ".." in _path_parts(url):
         return False
     if is_chained(url):  # each link can reach somewhere else, so only a reader who spells out the chain gets it
         return any(
