@@ -115,3 +115,8 @@ def _holds_bytes(array: VirtualArray) -> bool:
     if stored.layout.dtype.kind == "O" and stored.table.is_inline:
         return all(isinstance(item, bytes) for item in objects_from_bytes(stored.table.inline).flat)
     return stored.layout.dtype.kind == "S"
+
+
+def dtype_setting(dtype: np.dtype) -> Any:
+    """A type from `fixed_dtype` as Zarr v2 spells it."""
+    return dtype.str if dtype.names is None else [[name, dtype_setting(dtype[name])] for name in dtype.names]

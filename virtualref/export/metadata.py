@@ -5,7 +5,7 @@ import itertools
 import json
 import struct
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from virtualref.model.virtual import VirtualArray
 Document = dict[str, Any]
 Grid = tuple[int | tuple[int, ...], ...]  # for each axis, the length of all its chunks or of each one
 STAND_IN = "virtualref_stand_in"  # the attribute that describes a stand-in for a type that Zarr lacks
+COMPRESSORS = ("zlib", "gzip", "bz2", "lzma", "lz4", "zstd", "blosc")
 
 
 def encode(document: Document) -> bytes:
@@ -50,7 +51,7 @@ def array_v2(
     if fill is not None and _exactly(attrs.get("_FillValue"), dtype) is not None:
         del attrs["_FillValue"]
     filters = [{"id": _vlen_codec(dtype)}] * dtype.hasobject + list(codecs)
-    compressor = filters.pop() if codecs and codecs[-1]["id"] in _COMPRESSORS else None
+    compressor = filters.pop() if codecs and codecs[-1]["id"] in COMPRESSORS else None
     zarray = {
         "zarr_format": 2,
         "shape": list(array.shape),
@@ -117,9 +118,6 @@ def fill_v3(array: VirtualArray) -> Any:
     if fill is not None:
         return fill
     return ("" if is_text(dtype) else b"") if dtype.hasobject else np.zeros((), dtype)[()]
-
-
-_COMPRESSORS = ("zlib", "gzip", "bz2", "lzma", "lz4", "zstd", "blosc")
 
 
 def _attrs(array: VirtualArray) -> dict[str, Any]:

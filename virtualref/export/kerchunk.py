@@ -1,0 +1,57 @@
+"""Kerchunk version 1 references, as a dict or as JSON."""
+
+import base64
+from contextlib import suppress
+from typing import Any
+
+import ujson
+
+from virtualref.errors import ExportError, explain
+from virtualref.export import metadata
+from virtualref.export.choice import plan_export
+from virtualref.export.freshness import check_fresh
+from virtualref.export.plan import Ranges
+from virtualref.export.view import ExportChunks, View, ZarrFormat
+from virtualref.model.chunks import Ints
+from virtualref.storage import Storage
+
+_DATA_SIGNATURES = (b"\x89HDF", b"CDF")
+
+
+def to_dict(view: View, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
+    export = plan_export(view, chunks, zarr_format, instead="Pass zarr_format=3, or leave it out.")
+    check_fresh(export, view.storage)
+    refs: dict[str, Any] = {key: metadata.encode(document).decode() for key, document in export.documents()}
+    for path, plan in export.plans.items():
+        for some in plan.chunks(None):
+            keys = chunk_keys(path, some.cells, export.zarr_format)
+            if isinstance(some, Ranges):
+                ranges = zip(keys, some.offset.tolist(), some.nbytes.tolist(), strict=True)
+                refs.update({key: [some.source.url, offset, nbytes] for key, offset, nbytes in ranges})
+            else:
+                refs.update(dict.fromkeys(keys, "base64:" + base64.b64encode(some.data).decode()))
+    return {"version": 1, "refs": refs}
+
+
+def to_json(
+    view: View, url: str, storage: Storage, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None
+) -> None:
+    references = to_dict(view, chunks=chunks, zarr_format=zarr_format)
+    try:
+        _check_not_data(url, storage)
+        storage.write(url, ujson.dumps(references, escape_forward_slashes=False).encode())
+    except OSError as error:
+        raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
+
+
+def chunk_keys(path: str, cells: Ints, zarr_format: int) -> list[str]:
+    rank = cells.shape[1]
+    pattern = ".".join(["%d"] * rank) or "0" if zarr_format == 2 else "c" + "/%d" * rank
+    return [f"{path}/{pattern % tuple(cell)}" for cell in cells.tolist()]
+
+
+def _check_not_data(url: str, storage: Storage) -> None:
+    """With its arguments swapped, a command would replace a data file by the references to it."""
+    with suppress(FileNotFoundError):
+        if storage.stamp(url).size and bytes(storage.read_ranges(url, [(0, 4)])[0][0]).startswith(_DATA_SIGNATURES):
+            raise ExportError(f"cannot write {url}: it is an HDF5 or netCDF file. Choose another path.")
