@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -31,6 +32,7 @@ def forecast(releases, *, shape=(4, 5, 6), variables=("t2m",), seed=0):
 
 def write(dataset, path, *, chunks=None, format="NETCDF4", release_units="hours since 2024-01-01", **encoding):
     """Save as netCDF. `chunks` means shuffle + gzip; `encoding` applies to each data variable."""
+    big_endian = encoding.pop("big_endian", False)
     if chunks is not None:
         encoding = {"chunksizes": chunks, "zlib": True, "shuffle": True, **encoding}
     encodings = {name: dict(encoding) for name in dataset.data_vars if dataset[name].ndim > 1}
@@ -39,7 +41,29 @@ def write(dataset, path, *, chunks=None, format="NETCDF4", release_units="hours 
     overhangs = chunks is not None and "release" in dataset.dims and chunks[0] > dataset.sizes["release"]
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     dataset.to_netcdf(path, format=format, encoding=encodings, unlimited_dims=["release"] if overhangs else None)
+    if big_endian:
+        _swap_byte_order(Path(path))
     return str(path)
+
+
+def _swap_byte_order(path):
+    """xarray writes only the machine's byte order."""
+    with netCDF4.Dataset("old", memory=path.read_bytes()) as old, netCDF4.Dataset(path, "w") as new:
+        old.set_auto_maskandscale(False)
+        for name, dim in old.dimensions.items():
+            new.createDimension(name, None if dim.isunlimited() else len(dim))
+        for name, variable in old.variables.items():
+            attrs, chunks = variable.__dict__, variable.chunking()
+            storage = {key: variable.filters()[key] for key in ("zlib", "shuffle", "fletcher32")}
+            storage |= {
+                "chunksizes": None if chunks == "contiguous" else chunks,
+                "fill_value": attrs.pop("_FillValue", None),
+            }
+            copy = new.createVariable(
+                name, variable.dtype.newbyteorder(">"), variable.dimensions, endian="big", **storage
+            )
+            copy[...] = variable[...]
+            copy.setncatts(attrs)
 
 
 def release_file(folder, release, *, chunks=(1, 2, 3, 4), **options):

@@ -5,6 +5,7 @@ import io
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 import h5py
 import numpy as np
@@ -13,18 +14,25 @@ from h5py import h5d, h5p, h5s, h5t, h5z
 from virtualref.model.layout import FILTER_NAMES, Filter, Layout
 from virtualref.storage.transport import Buffer
 
+_BUILT_IN = (1, 2, 3, 4, 5, 6, h5z.FILTER_LZF)
 _STAND_IN = 65000  # and up: ids in the range that The HDF Group never assigns
 
 
 def check_available(steps: Sequence[Filter]) -> None:
     """Raise ValueError, naming what to install, unless HDF5 can undo all `steps`."""
     for step in steps:
-        if not h5z.filter_avail(step.id):
-            with suppress(ImportError):
-                importlib.import_module("hdf5plugin")  # importing it registers its filters
+        if step.id not in _BUILT_IN:
+            _register_plugins()
         if not h5z.filter_avail(step.id):
             remedy = "" if step.id in FILTER_NAMES else ", or register the filter with HDF5 (HDF5_PLUGIN_PATH)"
             raise MissingFilterError(f"it needs {step}: install virtualref with its [hdf5plugin] extra{remedy}")
+
+
+@cache
+def _register_plugins() -> None:
+    """Before HDF5 searches its plugin path, where netCDF4 puts plugins that are built for another HDF5."""
+    with suppress(ImportError):
+        importlib.import_module("hdf5plugin")
 
 
 class MissingFilterError(ValueError):

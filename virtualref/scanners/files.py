@@ -8,7 +8,7 @@ from virtualref.errors import ScanError, explain
 from virtualref.model.source import Scope, Source
 from virtualref.model.stored import Contents, Scan, is_named
 from virtualref.scanners.annotate import annotate
-from virtualref.scanners.format import Candidate, Format, ScanOptions
+from virtualref.scanners.format import Candidate, Format, Harmless, ScanOptions
 from virtualref.scanners.formats import FORMATS
 from virtualref.storage import Storage
 
@@ -27,8 +27,9 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
     except (OSError, ValueError) as error:
         raise ScanError(f"cannot scan {url}: {explain(error)}") from error
     inner, outer = _cut(url, contents, options.scope)
-    if inner.skipped and options.on_unsupported == "raise":
-        path, reason = next(iter(inner.skipped.items()))
+    lost = [item for item in inner.skipped.items() if not isinstance(item[1], Harmless)]
+    if lost and options.on_unsupported == "raise":
+        path, reason = lost[0]
         raise ScanError(
             f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}. Pass "
             f'on_unsupported="skip" (--on-unsupported skip) or drop_variables=[{path!r}] to leave it out.'

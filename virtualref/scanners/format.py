@@ -23,6 +23,10 @@ class Unsupported(Exception):
     """One dataset cannot be represented. The message completes "since ..."."""
 
 
+class Harmless(str):
+    """The reason for leaving out something that has no values. It is reported, but is never an error."""
+
+
 @dataclass(frozen=True, slots=True)
 class Candidate:
     """An open file, or a directory, that is to be scanned."""

@@ -29,10 +29,8 @@ def attribute_numbers(values: np.ndarray) -> Any:
     return values.reshape(())[()] if values.shape in ((), (1,)) else values
 
 
-def fill_of(dtype: np.dtype, attrs: dict[str, Any]) -> np.ndarray:
-    """What a variable reads as beyond the records that were written to it."""
+def default_fill(dtype: np.dtype) -> np.ndarray:
     fill = np.zeros((), dtype)
-    value = attrs.get("_FillValue", _DEFAULT_FILLS.get(dtype.str[1:]))
-    if value is not None and np.size(value) == 1:
-        fill[()] = np.ravel(value)[0]
+    if dtype.str[1:] in _DEFAULT_FILLS:
+        fill[()] = _DEFAULT_FILLS[dtype.str[1:]]
     return fill

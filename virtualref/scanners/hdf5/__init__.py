@@ -1,11 +1,14 @@
 """HDF5 files, netCDF4 among them, through h5py's low-level API, which is about three times as fast."""
 
+import os
+
 from virtualref.model.stored import Contents
-from virtualref.scanners.format import Candidate, Format, Unsupported
+from virtualref.scanners.format import Candidate, Format, Harmless, Unsupported
 from virtualref.scanners.hdf5.attributes import read_attributes
 from virtualref.scanners.hdf5.datasets import DatasetScanner
 from virtualref.scanners.hdf5.dimensions import Variable, name_dimensions
-from virtualref.scanners.hdf5.tree import HDF5_ERRORS, open_file, walk
+from virtualref.scanners.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, walk
+from virtualref.storage import urls
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -24,7 +27,7 @@ def _scan(candidate: Candidate) -> Contents:
             groups = {path: read_attributes(group) for path, group in tree.groups.items()}
             variables = [Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
             scanner = DatasetScanner(root, candidate)
-            arrays, skipped = {}, dict(tree.external)
+            arrays, skipped = {}, {path: _reason(link, candidate) for path, link in tree.external.items()}
             for variable, axes in name_dimensions(
                 variables, list(groups), is_netcdf="_NCProperties" in groups[""].hidden
             ):
@@ -38,6 +41,18 @@ def _scan(candidate: Candidate) -> Contents:
             f"HDF5 cannot read it ({error}). If it is still being written, try again later; otherwise replace it"
         ) from error
     return Contents(arrays, {path: attributes.shown for path, attributes in groups.items()}, skipped)
+
+
+def _reason(link: ExternalLink, candidate: Candidate) -> str:
+    """A link is dangling, and so hides no values, if its file is in none of the places where HDF5 would look."""
+    folder = candidate.url.rpartition("/")[0]
+    places = [urls.join(folder, urls.file_name(link.target))]
+    if urls.is_local(candidate.url):
+        places += [os.path.join(folder, link.target), os.path.abspath(link.target)]
+    elif link.target != urls.file_name(link.target) or "::" in link.target:
+        return str(link)  # a file's own text must not choose what is requested from a server
+    dangles = all(isinstance(stamp, FileNotFoundError) for stamp in candidate.storage.stamps(places).values())
+    return Harmless(f"{link}, which does not exist") if dangles else str(link)
 
 
 FORMAT = Format("hdf5", "HDF5, netCDF4", _recognises, _scan)

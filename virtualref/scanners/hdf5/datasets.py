@@ -1,11 +1,8 @@
 """The layout and the chunk table of one dataset."""
 
-import ctypes
-import io
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import h5py
@@ -18,9 +15,10 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.values import is_text
 from virtualref.read.hdf5_filters import MissingFilterError, check_available
 from virtualref.scanners.format import MAX_HELD_BYTES, MAX_RANK, Candidate, Unsupported
+from virtualref.scanners.hdf5 import quirks
 from virtualref.scanners.hdf5.dimensions import Dimension, Variable
 from virtualref.scanners.hdf5.heap import detach
-from virtualref.scanners.netcdf import fill_of
+from virtualref.scanners.netcdf import default_fill
 
 _OBJECT_BYTES = 32  # charged for each variable-length element before its size is known
 
@@ -58,7 +56,6 @@ class DatasetScanner:
             values = self._values(variable, properties, dtype, extent, shape)
             return StoredArray.by_value(variable.path, dims, values, attrs=variable.attrs)
 
-        rank = len(variable.unlimited)
         chunks = properties.get_chunk() + dtype.shape if kind == h5d.CHUNKED else extent
         layout = Layout(
             tuple(max(length, 1) for length in chunks),
@@ -69,13 +66,11 @@ class DatasetScanner:
         )
         if math.prod(layout.grid(extent)) >= 1 << 62 or layout.chunk_nbytes >= 1 << 62:
             raise Unsupported(f"its shape {extent} is past the limit of 2**62 chunks or bytes in one")
-        table = self._chunk_table(dataset, properties, layout, extent, rank) if kind == h5d.CHUNKED else _block(dataset)
+        table = self._chunk_table(variable, properties, layout, extent) if kind == h5d.CHUNKED else _block(dataset)
         if len(table) and int((table.offset + table.nbytes).max()) > self._candidate.stamp.size:
             raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
         layout = replace(layout, fill=_storage_fill(dataset, properties, dtype))
-        padded = (
-            {"extent": extent, "padding": fill_of(layout.dtype, variable.attrs).tobytes()} if extent != shape else {}
-        )
+        padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
         return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, **padded)  # type: ignore[arg-type]
 
     def _values(
@@ -108,7 +103,7 @@ class DatasetScanner:
             empty = np.empty(0, h5py.check_vlen_dtype(dtype))
             padded.fill(variable.attrs.get("_FillValue", "") if is_text(values.dtype) else empty)
         else:
-            padded[...] = fill_of(values.dtype, variable.attrs)
+            padded[...] = _padding(properties, values.dtype)
         padded[tuple(map(slice, extent))] = values
         return padded
 
@@ -120,20 +115,30 @@ class DatasetScanner:
         self._room -= nbytes
 
     def _chunk_table(
-        self, dataset: h5d.DatasetID, properties: h5p.PropDCID, layout: Layout, extent: tuple[int, ...], rank: int
+        self, variable: Variable, properties: h5p.PropDCID, layout: Layout, extent: tuple[int, ...]
     ) -> ChunkTable:
         found: list[Any] = []
-        dataset.chunk_iter(found.append)
+        variable.dataset.chunk_iter(found.append)
         if not found:
             return ChunkTable.build()
+        rank = len(variable.unlimited)  # an array type's axes follow these, and are never cut
         corners, masks, offsets, sizes = (np.array(column, np.int64) for column in zip(*found, strict=True))
-        inside = (corners < extent[:rank]).all(axis=1)
-        offsets += self._user_block if self._user_block and _addresses_omit_user_block() else 0
-        at_edge = (corners + layout.chunks[:rank] > extent[:rank]).any(axis=1)
-        looks_unfiltered = layout.filters and at_edge.any() and (sizes[at_edge] == layout.chunk_nbytes).all()
-        if looks_unfiltered and _leaves_edges_unfiltered(properties):
-            masks[at_edge] = (1 << len(layout.filters)) - 1
-        index = np.ravel_multi_index(tuple((corners[inside] // layout.chunks[:rank]).T), layout.grid(extent)[:rank])
+        chunks, grid = layout.chunks[:rank], layout.grid(extent)[:rank]
+        positions = corners // chunks
+        if sum(variable.unlimited) == 1 and not variable.unlimited[0]:
+            positions = quirks.true_positions(variable.dataset, positions, chunks, variable.unlimited.index(True))
+        if self._user_block and quirks.addresses_omit_user_block():
+            offsets += self._user_block
+        if layout.filters and (sizes == layout.chunk_nbytes).any():
+            at_edge = ((positions + 1) * chunks > extent[:rank]).any(axis=1)
+            if (
+                at_edge.any()
+                and (sizes[at_edge] == layout.chunk_nbytes).all()
+                and quirks.leaves_edges_unfiltered(properties)
+            ):
+                masks[at_edge] = (1 << len(layout.filters)) - 1
+        inside = (positions < grid).all(axis=1)
+        index = np.ravel_multi_index(tuple(positions[inside].T), grid)
         return ChunkTable.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
 
 
@@ -184,6 +189,14 @@ def _block(dataset: h5d.DatasetID) -> ChunkTable:
     return ChunkTable.build([0], [dataset.get_offset()], [nbytes]) if nbytes else ChunkTable.build()
 
 
+def _padding(properties: h5p.PropDCID, dtype: np.dtype) -> np.ndarray:
+    """What netCDF reads beyond a short variable's end. It asks HDF5 for the fill value, not the attribute."""
+    fill = default_fill(dtype).reshape(1)
+    if properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED and dtype.kind != "S":
+        properties.get_fill_value(fill)
+    return fill.reshape(())
+
+
 def _storage_fill(dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dtype) -> bytes:
     """What h5py reads from unwritten space: zeros, unless a fill value is both set and in use."""
     if (
@@ -199,23 +212,3 @@ def _storage_fill(dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dt
     else:
         properties.get_fill_value(fill)
     return fill.tobytes() if any(fill.tobytes()) else b""
-
-
-@cache
-def _addresses_omit_user_block() -> bool:
-    """Whether chunk addresses count the user block depends on HDF5's version, so try it."""
-    buffer, mark = io.BytesIO(), b"a chunk to find"
-    with h5py.File(buffer, "w", userblock_size=512) as file:
-        found: list[Any] = []
-        file.create_dataset("x", data=np.frombuffer(mark, np.uint8), chunks=(len(mark),)).id.chunk_iter(found.append)
-    return bool(buffer.getvalue().index(mark) != found[0].byte_offset)
-
-
-def _leaves_edges_unfiltered(properties: h5p.PropDCID) -> bool:
-    """HDF5 can store partial chunks unfiltered without saying so in their masks. h5py does not wrap the query."""
-    options = ctypes.c_uint()
-    with h5py._objects.phil:
-        status = ctypes.CDLL(h5p.__file__).H5Pget_chunk_opts(ctypes.c_int64(properties.id), ctypes.byref(options))
-    if status < 0:
-        raise Unsupported("HDF5 does not say whether its partial chunks are filtered")
-    return bool(options.value & 2)  # H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +38,8 @@ class Variable:
         shape = space.get_simple_extent_dims()
         unlimited = tuple(length == h5s.UNLIMITED for length in space.get_simple_extent_dims(True) or ())
         if shape is not None:
-            try:
+            with suppress(TypeError, ValueError):  # a type that numpy lacks is reported when the dataset is scanned
                 shape += dataset.dtype.shape
-            except (TypeError, ValueError):  # a type that numpy lacks, which is reported when the dataset is scanned
-                pass
         group, name = split_path(path)
         shown = join_path(group, name.removeprefix(_NON_COORDINATE))
         is_scale = is_scale and bool(unlimited)
@@ -113,11 +112,12 @@ class _Scales:
             # Without a coordinate, only the variables that use an unlimited dimension say how long it is.
             grows = scale.unlimited[0] and (scale.is_placeholder or "_Netcdf4Dimid" in scale.hidden)
             length = 0 if grows else scale.shape[0]
-            self.by_path[scale.path] = dimension = Dimension(split_path(scale.path)[1], length, grows)
-            self._by_dataset.setdefault(scale.dataset, dimension)
+            name = split_path(scale.path)[1]
+            dimension = self._by_dataset.setdefault(scale.dataset, Dimension(name, length, grows))
+            self.by_path[scale.path], dimension.name = dimension, name  # of several links to it, netCDF takes the last
             if "_Netcdf4Dimid" in scale.hidden:
                 for number in read_array(scale.dataset, b"_Netcdf4Dimid").reshape(-1)[:1].tolist():
-                    self._by_number[number] = None if number in self._by_number else dimension
+                    self._by_number[number] = dimension if self._by_number.get(number, dimension) is dimension else None
 
     def attached_to(self, variable: Variable) -> list[Dimension | None]:
         rank, found = len(variable.unlimited), []

@@ -18,12 +18,16 @@ _MAX_SOFT_LINKS = 16  # HDF5's own limit for one path
 class ExternalLink(Exception):
     """A path leads into another file."""
 
+    def __init__(self, target: str) -> None:
+        super().__init__(f"it is an external link to {target}")
+        self.target = target
+
 
 @dataclass(slots=True)
 class Tree:
     groups: dict[str, h5g.GroupID] = field(default_factory=dict)
     datasets: dict[str, h5d.DatasetID] = field(default_factory=dict)
-    external: dict[str, str] = field(default_factory=dict)  # the paths of external links, and where they lead
+    external: dict[str, ExternalLink] = field(default_factory=dict)
 
 
 @contextmanager
@@ -56,7 +60,7 @@ def resolve(root: h5g.GroupID, start: h5g.GroupID, path: bytes) -> Any:
             found = h5o.open(found, name)
         elif kind != h5l.TYPE_SOFT:
             target = _text(found.links.get_val(name)[0]) if kind == h5l.TYPE_EXTERNAL else "an unknown place"
-            raise ExternalLink(f"it is an external link to {target}")
+            raise ExternalLink(target)
         elif (soft_links := soft_links + 1) > _MAX_SOFT_LINKS:
             return None
         else:
@@ -78,7 +82,7 @@ def walk(root: h5g.GroupID) -> Tree:
             try:
                 child = h5o.open(group, name) if is_hard else resolve(root, group, name)
             except ExternalLink as reason:
-                tree.external[child_path] = str(reason)
+                tree.external[child_path] = reason
                 continue
             if isinstance(child, h5d.DatasetID):
                 tree.datasets[child_path] = child
