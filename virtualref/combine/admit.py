@@ -88,7 +88,7 @@ class _Trial:
         kinds = LabelKinds(self._archive.settings.dims)
         for number, url in self._others(self._archive):
             kinds.add(self._archive.form(number), url)
-        for arrival in self.arrivals.values():
+        for arrival in self.given.values():
             try:
                 kinds.check(arrival.entry.form, arrival.url)
                 kinds.add(arrival.entry.form, partial(str, arrival.url))
@@ -164,7 +164,8 @@ class _Trial:
                     held[culprit].url,
                     CombineError(
                         f"cannot combine {path!r}: {reason}, so it would become {array.dtype}, but in "
-                        f"{_url(trial, int(files[row]))} it is a 64-bit integer and {cause}. Pass drop_variables=[{path!r}]."
+                        f"{_url(trial, int(files[row]))} it is a 64-bit integer and {cause}. "
+                        f"Pass drop_variables=[{path!r}]."
                     ),
                 )
                 return

@@ -12,7 +12,7 @@ from virtualref.combine.labels import Labels, find_labels
 from virtualref.combine.segment import GONE, Record, State
 from virtualref.combine.settings import Settings
 from virtualref.model.layout import Encoding
-from virtualref.model.stored import Contents, Scan
+from virtualref.model.stored import Contents, Scan, split_path
 from virtualref.read import Reader
 
 
@@ -39,6 +39,7 @@ class Arrival(NamedTuple):
         labels = tuple(
             preset[dim] if dim in preset else find_labels(scan, dim, settings, reader) for dim in settings.dims
         )
+        scan = _with_inherited(scan, settings.dims)
         holds = np.ones([len(found.keys) for found in labels], bool)
         if incoming.holds is not None:
             axes = [settings.dims.index(dim) for dim in preset]
@@ -54,6 +55,19 @@ class Arrival(NamedTuple):
         keys = tuple(found.keys for found in self.labels)
         raws = tuple(_bits(found.raw) for found in self.labels)
         return Record(number, State.HELD, self.entry, keys, raws, np.where(self.holds, 0, GONE).astype(np.int32))
+
+
+def _with_inherited(scan: Scan, dims: tuple[str, ...]) -> Scan:
+    """With the nearest coordinates above the scanned group for those of its dimensions that have none."""
+    if scan.outer is None:
+        return scan
+    arrays = dict(scan.contents.arrays)
+    sizes = {size for array in arrays.values() for size in zip(array.dims, array.shape, strict=True)}
+    for path, array in sorted(scan.outer.arrays.items(), key=lambda item: -item[0].count("/")):
+        name = split_path(path)[1]
+        if array.dims == (name,) and (name, array.shape[0]) in sizes and name not in dims:
+            arrays.setdefault(name, replace(array, role="inherited"))
+    return replace(scan, contents=replace(scan.contents, arrays=arrays))
 
 
 def _bits(raw: np.ndarray | None) -> np.ndarray:

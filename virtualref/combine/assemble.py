@@ -69,6 +69,7 @@ class Assembly:
         supplies = {path: self._supply(path, numbers) for path, numbers in holders.items() if numbers}
         sizes = self._sizes(supplies)
         arrays = {path: self._array(path, supply, sizes) for path, supply in supplies.items() if supply.forms}
+        arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
         groups = {path for form in self.forms.values() for path in form.groups}
         arrays = _without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
         return Group.from_paths(

@@ -13,7 +13,8 @@ from virtualref.model.source import Source
 from virtualref.model.values import array_to_bytes, attrs_to_json, dumps
 
 Attrs = Mapping[str, Any]
-Role = Literal["data", "coordinate", "bounds", "mapping"]
+# "inherited" is a coordinate from above the group that was scanned: it orients and checks the files, unseen.
+Role = Literal["data", "coordinate", "bounds", "mapping", "inherited"]
 
 
 def split_path(path: str) -> tuple[str, str]:
