@@ -120,7 +120,8 @@ def _report_change(change: "Change", verb: str, as_json: bool) -> None:
 def expire(catalog: str, older_than: str, as_json: bool, **access: Any) -> None:
     """Free old versions, and what crashed writers left behind."""
     freed = vr.Catalog(catalog, **access).expire(older_than=older_than)
-    text = f"Expired {count(len(freed.versions), 'version')}, and deleted {count(freed.packs, 'pack')} ({freed.nbytes} bytes)."
+    packs = f"{count(freed.packs, 'pack')} ({freed.nbytes} bytes)"
+    text = f"Expired {count(len(freed.versions), 'version')}, and deleted {packs}."
     report(freed, lambda: text, as_json=as_json)
 
 

@@ -1,0 +1,232 @@
+"""The command, as a user runs it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import h5py
+import pytest
+import xarray as xr
+from click.testing import CliRunner
+
+import virtualref as vr
+from tests.support import stock
+from tests.support.files import CORPUS, concatenated, forecast, needs_corpus, release_file, write
+from virtualref.cli import main
+
+COMMAND = [sys.executable, "-m", "virtualref"]
+
+
+@pytest.fixture(autouse=True)
+def archive(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return [release_file(tmp_path / "incoming", n, chunks=(1, 2, 3, 4) if n < 2 else (1, 4, 5, 3)) for n in range(3)]
+
+
+def run(*arguments, code=0):
+    """In this process, scans included, which is quicker."""
+    workers = ["--workers", "1"] if arguments[0] in ("append", "diff") else []
+    result = CliRunner().invoke(main, [*map(str, arguments), *workers], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def test_the_cron_job(archive, tmp_path):
+    def cron():
+        done = subprocess.run(
+            [*COMMAND, "append", "fc.vref", "incoming/*.nc"], capture_output=True, text=True, check=True
+        )
+        assert not done.stderr
+        return done.stdout
+
+    assert "Version 1: 3 added" in cron()
+    assert "Version 1: nothing new" in cron()
+    xr.testing.assert_identical(xr.open_dataset("fc.vref"), concatenated(archive))
+
+
+@needs_corpus
+@pytest.mark.parametrize("series", ["cmip6-hadgem3-pr-monthly", "daily-jan-feb"])
+def test_real_files_one_run_at_a_time(series):
+    paths = sorted((CORPUS / "series" / series).iterdir())
+    for path in paths:
+        run("append", "c.vref", path, "--dim", "time")
+    xr.testing.assert_equal(xr.open_dataset("c.vref", engine="virtualref"), concatenated(paths, "time"))
+
+
+def test_info_and_diff_show_the_layouts():
+    run("append", "c.vref", "incoming")
+    text = run("info", "c.vref").stdout
+    assert "release=3, step=4, lat=5, lon=6" in text and "2024-01-01T00:00:00 to 2024-01-01T12:00:00" in text
+    assert "2 files: chunks (1, 2, 3, 4)" in text and "1 file: chunks (1, 4, 5, 3)" in text
+    assert json.loads(run("info", "c.vref", "--json").stdout) == json.loads(json.dumps(vr.Catalog("c.vref").info()))
+    assert "fc_002.nc\n  t2m: chunks (1, 2, 3, 4) -> (1, 4, 5, 3)" in run("diff", "incoming/*.nc").stdout
+    write(forecast(3, shape=(4, 5, 7)), "incoming/fc_003.nc")
+    (refused,) = json.loads(run("diff", "incoming", "--json", code=1).stdout)["refused"]
+    assert refused.endswith("fc_003.nc")
+
+
+def test_bad_files_are_listed_and_the_good_ones_committed(archive, tmp_path):
+    (tmp_path / "incoming/broken.nc").write_bytes(b"not netCDF")
+    assert run("append", "c.vref", "incoming/*.nc", "--dry-run", code=1).stdout.count("added ") == 3
+    run("append", "c.vref", "incoming/*.nc", "--on-error", "raise", code=1)
+    assert not os.path.exists("c.vref")
+    result = run("append", "c.vref", "incoming/*.nc", "--json", code=1)
+    assert json.loads(result.stdout)["added"] == archive and "broken.nc" in result.stderr
+    xr.testing.assert_identical(xr.open_dataset("c.vref"), concatenated(archive))
+    assert "nothing new" in run("append", "c.vref", "later/*.nc").stdout
+    assert "1 waiting" in run("append", "c.vref", "incoming/broken.nc", "--min-age", "1h").stdout
+
+
+def test_settings_as_flags():
+    for member in (1, 2):
+        write(
+            forecast(0, shape=(2 + member, 5, 6), variables="uvw").assign_coords(height=member), f"members/m{member}.nc"
+        )
+    flags = [
+        "--dim",
+        "release",
+        "--dim",
+        "member",
+        "--label",
+        r"member=regex:m(\d)\.nc",
+        "--ragged",
+        "step",
+        "--expand",
+        "height",
+    ]
+    run("append", "c.vref", "members", *flags, "--drop-variables", "v,w")
+    dataset = xr.open_dataset("c.vref")
+    assert list(dataset) == ["u"] and dataset["u"].shape == (2, 1, 4, 5, 6)
+    assert dataset["height"].values.ravel().tolist() == [1, 2]
+
+
+def test_upkeep(archive, tmp_path):
+    for path in archive:
+        run("append", "c.vref", path)
+    run("drop", "c.vref", "--labels", "2024-01-01T06:00")
+    (tmp_path / "incoming").rename("moved")
+    assert "fc_000.nc" in run("verify", "c.vref", code=1).stdout
+    run("relocate", "c.vref", "incoming", "moved")
+    assert json.loads(run("verify", "c.vref", "--deep", "--json").stdout)["checked"] == 2
+    assert [commit["operation"] for commit in json.loads(run("log", "c.vref", "--json").stdout)] == ["append"] * 3 + [
+        "drop",
+        "relocate",
+    ]
+    assert "Expired 4 versions" in run("expire", "c.vref", "--older-than", "0s").stdout
+    assert "(expired)" in run("log", "c.vref").stdout
+    xr.testing.assert_identical(xr.open_dataset("c.vref"), concatenated(["moved/fc_000.nc", "moved/fc_002.nc"]))
+
+
+def test_scan_export_and_materialize(archive):
+    xr.testing.assert_equal(stock.open_dataset(json.loads(run("scan", archive[0]).stdout)), concatenated(archive[:1]))
+    run("scan", archive[0], "-o", "one.json")
+    assert "t2m" in run("info", "one.json").stdout
+    run("append", "c.vref", "incoming")
+    for out in ("all.json", "all.parquet"):
+        run("export", "c.vref", out)
+        xr.testing.assert_equal(stock.open_dataset(out), concatenated(archive))
+    assert "mismatch" not in run("export", "c.vref", "native.json", "--chunks", "native", code=1).stderr
+    run(
+        "materialize",
+        "c.vref",
+        "copy.zarr",
+        "--chunks",
+        "release=-1,lat=2",
+        "--shards",
+        "lat=4",
+        "--max-memory",
+        "500MB",
+    )
+    xr.testing.assert_equal(xr.open_zarr("copy.zarr"), concatenated(archive))
+
+
+def test_storage_options_reach_the_store_and_are_never_shown(archive, s3, bucket):
+    options = [
+        part
+        for key, value in s3.items()
+        for part in ("--storage-option", f"{key}={value if isinstance(value, str) else json.dumps(value)}")
+    ]
+    shown = (
+        run("append", f"{bucket}/c.vref", "incoming", *options).output
+        + run("info", f"{bucket}/c.vref", *options).output
+    )
+    refused = run("export", f"{bucket}/c.vref", "out.json", *options, code=1).stderr
+    assert "--allow" in refused and s3["secret"] not in shown + refused
+    run("export", f"{bucket}/c.vref", "out.json", "--allow", "incoming", *options)
+    xr.testing.assert_equal(stock.open_dataset("out.json"), concatenated(archive))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        ("append c.vref incoming --dim time", 1, "--dim"),
+        ("append c.vref incoming/*.h5", 1, "*.h5 matches no file"),
+        ("append c.vref absent.nc", 1, "absent.nc: it does not exist"),
+        ("append incoming/fc_000.nc incoming/fc_001.nc", 1, "before the sources"),
+        ("append incoming incoming/*.nc", 1, "not a catalog"),
+        ("append incoming/fc_000.nc/c.vref incoming", 1, "catalog"),
+        ("append c.vref incoming --label name:an_%Y", 1, "holds no date"),
+        ("append c.vref incoming --label reftime", 2, "var:NAME"),
+        ("append c.vref incoming --min-age soon", 2, "10m"),
+        ("append c.vref incoming --dims time", 2, "--dim"),
+        ("append c.vref incoming --storage-option secret", 2, "KEY=VALUE"),
+        ("append c.vref", 2, "SOURCES"),
+        ("info incoming", 1, "no catalog at"),
+        ("log absent.vref", 1, "no catalog at"),
+        ("drop c.vref", 2, "exactly one"),
+        ("scan incoming/fc_000.nc out.txt", 2, "--format"),
+        ("scan incoming/fc_000.nc incoming/fc_001.nc --format json", 1, "fc_001.nc"),
+    ],
+)
+def test_each_mistake_gets_its_cause_and_a_way_out(archive, arguments, code, words):
+    assert words in run(*arguments.split(), code=code).stderr
+    assert vr.combine(archive).to_xarray().sizes["release"] == 3
+
+
+def test_names_from_files_cannot_drive_the_terminal():
+    with h5py.File("odd.h5", "w") as file:
+        file["\x1b]0;title\x07"] = [1, 2]
+    run("append", "c.vref", "odd.h5", "--label", "index")
+    assert "\\x1b]0;title\\x07" in run("info", "c.vref").stdout
+
+
+def test_help_and_the_search_for_engines_import_nothing_heavy():
+    def imported(code):
+        script = f"import sys\ntry:\n    {code}\nfinally:\n    print(*sys.modules, file=sys.stderr)"
+        return set(
+            subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
+        )
+
+    assert not imported("from virtualref.cli import main; main(['append', '--help'])") & {
+        "xarray",
+        "numpy",
+        "h5py",
+        "fsspec",
+    }
+    ours = {name for name in imported("import virtualref.xarray_backend") if name.startswith("virtualref.")}
+    assert ours == {"virtualref.errors", "virtualref.combine", "virtualref.xarray_backend"}
+
+
+def test_a_closed_pipe_is_no_traceback(archive):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([*COMMAND, "scan", archive[0]], stdout=writing, stderr=subprocess.PIPE, text=True)
+    os.close(writing)
+    assert done.returncode and not done.stderr
+
+
+def test_ctrl_c_is_no_traceback(http):
+    """The server stalls a worker's first read, so the signal arrives in the middle of the scan."""
+    stalled = []
+    http.fault = lambda method, path: (stalled.append(path), time.sleep(20))[1] if method == "GET" else None
+    command = [*COMMAND, "append", "c.vref", f"{http.url}/incoming/fc_000.nc"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        while not stalled and process.poll() is None:
+            time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the workers too
+        error = process.communicate()[1]
+    assert (process.returncode, "Traceback" in error, "Interrupted" in error) == (130, False, True)
+    assert not os.path.exists("c.vref")
