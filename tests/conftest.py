@@ -28,7 +28,7 @@ def bucket(s3):
     import s3fs
 
     name = f"test-{uuid.uuid4().hex}"
-    s3fs.S3FileSystem(**s3).mkdir(name)
+    s3fs.S3FileSystem(**s3).call_s3("create_bucket", Bucket=name)
     return f"s3://{name}"
 
 
