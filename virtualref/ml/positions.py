@@ -1,0 +1,120 @@
+"""Where each window starts and which block it is in: on a grid, or as listed. All methods are vectorised."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from virtualref.model.chunks import Ints
+
+
+class Positions(Protocol):
+    counts: Ints  # of the windows in each block; some may have none
+
+    def locate(self, windows: Ints) -> tuple[Ints, Ints]:
+        """The starts, as (windows, dimensions), and the blocks."""
+
+    def members(self, blocks: Ints) -> Ints:
+        """The windows of one block after the other."""
+
+    def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
+        """The least and the greatest start in each block, as (blocks, dimensions)."""
+
+
+def ranges(counts: Ints) -> tuple[Ints, Ints]:
+    """`range(count)` for each count, end to end: for each element, the number of its count, and its value.
+
+    >>> [column.tolist() for column in ranges(np.array([2, 0, 1]))]
+    [[0, 0, 2], [0, 1, 0]]
+    """
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
+
+
+class Grid:
+    """The combinations of `starts` that `mask` keeps, numbered in C order. Nothing is stored for each window.
+
+    `mask` has length 1 along the axes that it does not depend on.
+    """
+
+    def __init__(self, starts: Sequence[Ints], mask: NDArray[np.bool_], edges: Sequence[Ints]) -> None:
+        self._starts, self._mask = starts, mask
+        self._cuts = [np.unique(along.searchsorted(cells)) for along, cells in zip(starts, edges, strict=True)]
+        self._block_grid = tuple(len(cuts) - 1 for cuts in self._cuts)
+        # For each axis, and each position in `mask` up to that axis: how many windows come before it.
+        self._before: list[Ints] = []
+        below = counts = mask.astype(np.int64)
+        for axis in reversed(range(mask.ndim)):
+            self._before.insert(0, np.append(0, below.cumsum()))
+            cuts = self._cuts[axis]
+            if mask.shape[axis] > 1:
+                below, counts = below.sum(axis), np.add.reduceat(counts, cuts[:-1], axis)
+            else:
+                below = below.sum(axis) * len(starts[axis])
+                counts = counts * np.diff(cuts).reshape(-1, *[1] * (mask.ndim - axis - 1))
+        self.counts = counts.reshape(-1)
+
+    def locate(self, windows: Ints) -> tuple[Ints, Ints]:
+        starts = np.empty((len(windows), len(self._starts)), np.int64)
+        rest, row, blocks = windows, np.zeros_like(windows), np.zeros_like(windows)
+        for axis, (before, length) in enumerate(zip(self._before, self._mask.shape, strict=True)):
+            if length > 1:
+                rest = rest + before[row * length]
+                row = before.searchsorted(rest, "right") - 1
+                at, rest = row % length, rest - before[row]
+            else:
+                at, rest = np.divmod(rest, before[row + 1] - before[row])
+            starts[:, axis] = self._starts[axis][at]
+            blocks = blocks * self._block_grid[axis] + self._cuts[axis].searchsorted(at, "right") - 1
+        return starts, blocks
+
+    def members(self, blocks: Ints) -> Ints:
+        spans = self._spans(blocks)
+        volumes = math.prod(stop - first for first, stop in spans)
+        owner, rest = ranges(np.asarray(volumes))
+        windows, row = np.zeros_like(rest), np.zeros_like(rest)
+        for (first, stop), before, length in zip(spans, self._before, self._mask.shape, strict=True):
+            volumes = volumes // (stop - first)
+            at, rest = np.divmod(rest, volumes[owner])
+            at += first[owner]
+            if length > 1:
+                windows += before[row * length + at] - before[row * length]
+                row = row * length + at
+            else:
+                windows += at * (before[row + 1] - before[row])
+        return windows[self._mask.reshape(-1)[row]]
+
+    def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
+        pairs = list(zip(self._starts, self._spans(blocks), strict=True))
+        low = np.column_stack([starts[first] for starts, (first, _) in pairs])
+        return low, np.column_stack([starts[stop - 1] for starts, (_, stop) in pairs])
+
+    def _spans(self, blocks: Ints) -> list[tuple[Ints, Ints]]:
+        """Along each axis, which of its starts are in each block."""
+        cells = np.unravel_index(blocks, self._block_grid)
+        return [(cuts[cell], cuts[cell + 1]) for cuts, cell in zip(self._cuts, cells, strict=True)]
+
+
+class Listed:
+    """A window for each row of `starts`."""
+
+    def __init__(self, starts: Ints, edges: Sequence[Ints]) -> None:
+        cells = [along.searchsorted(column, "right") - 1 for along, column in zip(edges, starts.T, strict=True)]
+        flat = np.ravel_multi_index(cells, [len(along) for along in edges])
+        _, self._blocks, self.counts = np.unique(flat, return_inverse=True, return_counts=True)
+        self._starts, self._order = starts, np.argsort(self._blocks, kind="stable")
+        self._first = self.counts.cumsum() - self.counts
+        self._low = np.minimum.reduceat(starts[self._order], self._first)
+        self._high = np.maximum.reduceat(starts[self._order], self._first)
+
+    def locate(self, windows: Ints) -> tuple[Ints, Ints]:
+        return self._starts[windows], self._blocks[windows]
+
+    def members(self, blocks: Ints) -> Ints:
+        owner, within = ranges(self.counts[blocks])
+        return self._order[self._first[blocks][owner] + within]
+
+    def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
+        return self._low[blocks], self._high[blocks]
