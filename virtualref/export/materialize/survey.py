@@ -1,0 +1,174 @@
+"""One pass over an array's pieces: what each shard is made of, and what reading them is like."""
+
+import hashlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from virtualref.export.materialize.sharding import Shape, Sharding
+from virtualref.model.cf import Target
+from virtualref.model.layout import Encoding, Layout
+from virtualref.model.source import Source, Stamp
+from virtualref.model.values import dumps, native
+from virtualref.model.virtual import GAINED, Oriented, Piece
+from virtualref.storage import Storage, urls
+
+_PIECES_AT_ONCE = 256
+_RUN_BYTES = 32 << 10  # of an unfiltered chunk: reading less at a time costs about as much as reading this
+
+
+class Grain(NamedTuple):
+    """Along one axis, a stretch whose elements are read `step` at a time, counting from `anchor`."""
+
+    start: int
+    stop: int
+    step: int
+    anchor: int
+
+
+class Footprint(NamedTuple):
+    """What decides how much memory reading a stored array takes."""
+
+    unit: Shape  # the smallest box that is worth reading, along the axes of the combined array
+    shape: Shape
+    unit_nbytes: int
+    itemsize: int
+    filters: int
+    remote: bool
+
+
+@dataclass(slots=True)
+class Survey:
+    """A *slab* is all the shards at one position along the combined axes. They are made of the same pieces."""
+
+    fingerprints: Counter[Shape] = field(default_factory=Counter)  # by slab; a sum, so that order does not matter
+    doubtful: list[Piece] = field(default_factory=list)  # whose sources are gone or have a new stamp
+    grains: Counter[tuple[int, Grain]] = field(default_factory=Counter)  # by axis, with their cross-sections
+    footprints: set[Footprint] = field(default_factory=set)
+
+
+class Stamps:
+    """The stamps that sources have now. Each is asked for once."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._found: dict[str, Stamp | OSError] = {}
+
+    def fetch(self, sources: Iterator[Source]) -> None:
+        self._found |= self._storage.stamps({source.url for source in sources if source.url not in self._found})
+
+    def is_as_recorded(self, source: Source) -> bool:
+        return self._found[source.url] == source.stamp
+
+    def identity(self, source: Source) -> tuple[str, int, str]:
+        """A source that is gone counts as unchanged: its shards are kept, for as long as they need no rewriting."""
+        found = self._found[source.url]
+        stamp = found if isinstance(found, Stamp) else source.stamp
+        return source.url, stamp.size, stamp.token
+
+
+def survey(sharding: Sharding, stamps: Stamps) -> Survey:
+    array, found = sharding.presented.source, Survey()
+    pieces = iter(array.pieces)
+    while some := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
+        stamps.fetch(source for piece in some for source in _sources(piece))
+        for piece in some:
+            if not math.prod(piece.shape):
+                continue
+            sources = _sources(piece)
+            content = _content(piece, array.target), [stamps.identity(source) for source in sources]
+            for slab, part in slabs(piece, sharding):
+                digest = hashlib.sha256(dumps([content, part]).encode()).digest()
+                found.fingerprints[slab] += int.from_bytes(digest[:12])
+            if not all(map(stamps.is_as_recorded, sources)):
+                found.doubtful.append(piece)
+            for axis, grain in _grains(piece):
+                found.grains[axis, grain] += math.prod(piece.shape) // piece.shape[axis]
+            found.footprints.add(_footprint(piece.array, sources))
+    return found
+
+
+def slabs(piece: Piece, sharding: Sharding) -> Iterator[tuple[Shape, list[tuple[int, int, int]]]]:
+    """Each slab that a piece reaches into, with the (start, origin, length) on each axis of the part in it."""
+    axes = sharding.presented.source.pieces.axes
+    box = list(zip(piece.start, piece.origin, piece.shape, strict=True))
+    sizes = [sharding.shards[axis] for axis in axes]
+    spans = [(piece.origin[axis], piece.origin[axis] + piece.shape[axis]) for axis in axes]
+    reached = (range(low // size, -(-high // size)) for (low, high), size in zip(spans, sizes, strict=True))
+    for slab in itertools.product(*reached):
+        part = list(box)
+        for axis, number, size, (low, high) in zip(axes, slab, sizes, spans, strict=True):
+            origin = max(low, number * size)
+            part[axis] = (piece.start[axis] + origin - low, origin, min(high, (number + 1) * size) - origin)
+        yield slab, part
+
+
+def _sources(piece: Piece) -> list[Source]:
+    """The files that a piece's values are read from: none if the references hold them."""
+    table = piece.array.stored.table
+    if table.is_inline:
+        return []
+    others = [item for item in table.objects if isinstance(item, Source)]
+    return others or [source for source in [piece.array.source] if source.url]
+
+
+def _content(piece: Piece, target: Target | None) -> str:
+    """A hash of all that turns the bytes of a piece's sources into its values."""
+    oriented, stored = piece.array, piece.array.stored
+    layout, table = stored.layout, stored.table
+    decoding = None if _is_raw(target, layout.dtype, layout.encoding) else [str(target), layout.encoding.text]
+    keys = [item for item in table.objects if not isinstance(item, Source)]
+    facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, oriented.axes, oriented.flipped, keys]
+    digest = hashlib.sha256(dumps([facts, stored.padding.hex()]).encode())
+    for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
+        digest.update(b"|" if column is None else column.tobytes())
+    digest.update(table.inline)
+    return digest.hexdigest()
+
+
+@lru_cache(maxsize=256)
+def _is_raw(target: Target | None, dtype: np.dtype, encoding: Encoding) -> bool:
+    """Whether values are copied as they are stored. So floats stay what they were when a variable gains a gap."""
+    if target is None:
+        return True
+    masks_only_nan = all(
+        name in ("_FillValue", "missing_value") and isinstance(value, float | np.floating) and np.isnan(value)
+        for name, value in encoding.attrs.items()
+    )
+    return dtype.kind == "f" and target.dtype == native(dtype) and masks_only_nan
+
+
+def _grains(piece: Piece) -> Iterator[tuple[int, Grain]]:
+    oriented = piece.array
+    unit = _read_unit(oriented.stored.layout)
+    for axis, stored_axis in enumerate(oriented.axes):
+        if stored_axis != GAINED and unit[stored_axis] > 1 and piece.shape[axis] > 1:
+            origin = piece.origin[axis]
+            anchor = origin - piece.start[axis] + (oriented.shape[axis] if axis in oriented.flipped else 0)
+            yield axis, Grain(origin, origin + piece.shape[axis], unit[stored_axis], anchor)
+
+
+def _read_unit(layout: Layout) -> Shape:
+    """The smallest box that is worth reading: a chunk, or a run within one that is not filtered."""
+    if layout.filters or layout.file_type:
+        return layout.chunks
+    unit, room = list(layout.chunks), _RUN_BYTES // max(layout.dtype.itemsize, 1)
+    for axis in reversed(layout.order or range(len(unit))):
+        unit[axis] = max(min(unit[axis], room), 1)
+        room //= unit[axis]
+    return tuple(unit)
+
+
+def _footprint(oriented: Oriented, sources: list[Source]) -> Footprint:
+    layout = oriented.stored.layout
+    stored_unit, itemsize = _read_unit(layout), max(layout.dtype.itemsize, 1)
+    unit = tuple(1 if axis == GAINED else stored_unit[axis] for axis in oriented.axes)
+    filters = len(layout.filters) + bool(layout.file_type)
+    remote = any(urls.is_remote(source.url) for source in sources)
+    return Footprint(unit, oriented.shape, math.prod(stored_unit) * itemsize, itemsize, filters, remote)
