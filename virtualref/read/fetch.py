@@ -8,7 +8,8 @@ from virtualref.errors import ScanError, StaleSourceError
 from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, StoreObject
 from virtualref.model.source import Source, Stamp
 from virtualref.read.plan import merge_ranges
-from virtualref.storage import urls
+from virtualref.read.stores import STORE, StoreWatch
+from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer, Range
 
 # Scans a source again. Returns its present stamp if all that was recorded of it is unchanged, else None.
@@ -32,6 +33,8 @@ class Fetcher:
         self._storage, self._recheck = storage, recheck
         self._restamped: dict[Source, Stamp] = {}
         self._locks: dict[Source, threading.Lock] = {}
+        # A scan reads through something else, and makes sure itself that its store does not change meanwhile.
+        self._watch = StoreWatch(storage, self._compare) if isinstance(storage, Storage) else None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Fetcher, (self._storage, self._recheck)
@@ -39,6 +42,10 @@ class Fetcher:
     def stamp(self, source: Source) -> Stamp:
         """The stamp under which the source's table is known to hold."""
         return self._restamped.get(source, source.stamp) if self._restamped else source.stamp
+
+    def watch(self, source: Source) -> StoreWatch | None:
+        """For a source that is a store."""
+        return self._watch if source.format == STORE else None
 
     def check(self, source: Source, stamp: Stamp) -> None:
         """Make sure that the source still has `stamp`, without reading from it."""
@@ -65,7 +72,7 @@ class Fetcher:
             for number, buffer in zip(numbers, fetched, strict=True):
                 buffers[number] = buffer
         self_contained = table.is_inline or (table.objects and isinstance(table.objects[0], Source))
-        if IN_SOURCE not in members and not self_contained and source.url:
+        if IN_SOURCE not in members and not self_contained and source.url and not self.watch(source):
             self.check(source, stamp)
         return buffers
 
@@ -83,20 +90,28 @@ class Fetcher:
             except OSError as error:
                 error.filename = holder.url
                 raise
-        return self._fetch_object(source, holder, ranges, gap)
+        return self._fetch_object(source, stamp, holder, ranges, gap)
 
-    def _fetch_object(self, source: Source, holder: StoreObject, ranges: list[Range], gap: int) -> list[Buffer]:
+    def _fetch_object(
+        self, source: Source, stamp: Stamp, holder: StoreObject, ranges: list[Range], gap: int
+    ) -> list[Buffer]:
         url = urls.join(source.url, holder.key)
         if ".." in holder.key.split("/") or "::" in holder.key:
             raise ValueError(f"the key {holder.key!r} leads out of the store")
 
+        watch = self.watch(source)
+
         def check_size(found: Stamp) -> None:
+            if watch:
+                watch.check_found(source, stamp, {holder.key: found})
             if found.size != holder.size:
                 raise _stale(source, f"{holder.key} had {holder.size} bytes and has {found.size}")
 
         try:
             return self._read(url, ranges, gap, check_size)
         except OSError as error:
+            if watch and isinstance(error, FileNotFoundError):
+                watch.check_all(source, stamp)
             error.filename = url
             raise
 

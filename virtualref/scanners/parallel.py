@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
@@ -82,6 +83,15 @@ def _batches(many: Sequence[str], workers: int) -> list[Sequence[str]]:
     return [many[first : first + size] for first in range(0, len(many), size)]
 
 
+def _submit(executor: Executor, scan: _ScanBatch, batch: Sequence[str]) -> Future[_Outcomes]:
+    """dask takes equal calls for one task, and would answer with an earlier outcome. So make each call unique."""
+    return executor.submit(_scan_anew, scan, batch, uuid.uuid4().hex)
+
+
+def _scan_anew(scan: _ScanBatch, batch: Sequence[str], nonce: str) -> _Outcomes:
+    return scan(batch)
+
+
 def _run(
     executor: Executor, scan: _ScanBatch, batches: Sequence[Sequence[str]]
 ) -> Generator[_Outcomes, None, list[Sequence[str]]]:
@@ -90,7 +100,7 @@ def _run(
     done = set()
     with suppress(BrokenExecutor):
         for number, batch in enumerate(batches):
-            futures[executor.submit(scan, batch)] = number
+            futures[_submit(executor, scan, batch)] = number
     for future in as_completed(futures):
         if not future.cancelled() and future.exception() is None:
             done.add(futures[future])
@@ -104,7 +114,7 @@ def _on_executor(executor: Executor, scan: _ScanBatch, batches: list[Sequence[st
     suspects = [url for batch in failed for url in batch]
     for number, url in enumerate(suspects):
         try:
-            yield executor.submit(scan, [url]).result()
+            yield _submit(executor, scan, [url]).result()
         except BrokenExecutor:  # a process pool does not outlive a crash, so go on in one of our own
             yield from _in_processes(scan, suspects[number:], 2)
             return

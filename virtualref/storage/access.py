@@ -1,5 +1,6 @@
 """One handle on all storage, which picks the transport for each URL."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,14 @@ Options = Mapping[str, Any] | None
 STORE_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zarray")  # what makes a directory a Zarr store
 CONCURRENT_REQUESTS = 32
 _LOCAL = LocalTransport()
+
+
+def store_stamp(listing: Mapping[str, Stamp | None]) -> Stamp:
+    """Of a sorted listing. Its root metadata would not do: writing chunks leaves that as it is."""
+    stamps = {key: stamp for key, stamp in listing.items() if stamp is not None}
+    digest = hashlib.sha256(ascii([(key, stamp.size, stamp.token) for key, stamp in stamps.items()]).encode())
+    modified = max((stamp.modified for stamp in stamps.values() if stamp.modified is not None), default=None)
+    return Stamp(sum(stamp.size for stamp in stamps.values()), digest.hexdigest()[:24], modified)
 
 
 class Storage:
@@ -42,14 +51,15 @@ class Storage:
         return self._transports[kind]
 
     def stamp(self, url: str) -> Stamp:
-        """The stamp of a file, or of a Zarr store's metadata. Any other directory is an IsADirectoryError."""
+        """The stamp of a file, or of all that is in a Zarr store. Any other directory is an IsADirectoryError."""
         transport = self.transport(url)
         try:
             return transport.stamp(url)
         except IsADirectoryError:
             for name in STORE_METADATA:
                 with suppress(FileNotFoundError):
-                    return transport.stamp(urls.join(url, name))
+                    transport.stamp(urls.join(url, name))
+                    return store_stamp(self.list(url, recursive=True))
             raise
 
     def stamps(self, many: Iterable[str]) -> dict[str, Stamp | OSError]:

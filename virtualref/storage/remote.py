@@ -133,9 +133,12 @@ class RemoteTransport:
         fs, path = self.locate(pattern)
         fs.invalidate_cache()
         found = self.attempt(lambda: fs.glob(path, detail=True))
+        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
         if not found:  # fsspec takes a folder that it cannot list for an empty one
             with suppress(FileNotFoundError):
-                self.attempt(lambda: fs.ls(re.split(r"[*?\[]", path)[0].rpartition("/")[0] + "/"))
+                self.attempt(lambda: fs.ls(f"{root}/"))
+        if "/." not in f"/{path[len(root) :]}":  # as on a disk, a wildcard does not match hidden names
+            found = {name: details for name, details in found.items() if "/." not in f"/{name[len(root) :]}"}
         links = pattern.split("::") if urls.is_chained(pattern) else [pattern]
         own = next(i for i, link in enumerate(links) if "://" in link)
         scheme = "" if urls.is_http(links[own]) else links[own].split("://")[0] + "://"
