@@ -1,7 +1,7 @@
 """Reading a selection of one stored array into its place in the output."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.errors import ReadError, StaleSourceError, explain
 from virtualref.model.cf import Target
-from virtualref.model.chunks import Ints
+from virtualref.model.chunks import Ints, StoreObject
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.read.cache import ChunkCache
@@ -17,6 +17,7 @@ from virtualref.read.fetch import Fetcher, Restamped
 from virtualref.read.filters import decode_chunks, to_planes
 from virtualref.read.plan import Batch, Costs, Geometry, Tile
 from virtualref.read.scatter import select
+from virtualref.read.stores import StoreWatch
 from virtualref.storage.transport import Buffer
 
 _RESTAMPS = 3
@@ -63,6 +64,8 @@ class Job:
 
     def _read(self, batch: Batch, stamp: Stamp) -> None:
         rows = self.stored.table.find(batch.chunks)
+        if watch := self.fetcher.watch(self.source):
+            watch.check_array(self.source, stamp, self.stored.dataset, unwritten=bool((rows < 0).any()))
         if batch.tiles[0].runs is not None:
             return self._read_runs(batch.tiles[0], batch.tiles[0].runs, int(rows[0]), stamp)
         written = rows[rows >= 0]
@@ -93,7 +96,24 @@ class Job:
                 self.fetcher.check(holder, known)
             offsets = table.offset[rows].tolist()
             keys = [(owner, (at, holder, imported.get(holder))) for at, holder in zip(offsets, holders, strict=True)]
+            if watch := self.fetcher.watch(self.source):
+                return self._store_chunks(rows, stamp, keys, holders, watch)
         return self.cache.get_all(keys, lambda positions: self._load(rows[positions], stamp))
+
+    def _store_chunks(
+        self, rows: Ints, stamp: Stamp, keys: Sequence[Hashable], holders: Sequence[object], watch: StoreWatch
+    ) -> Sequence[Buffer]:
+        """Fetching an object checks it, so those whose chunks were in the cache are left to check."""
+        fetched: set[object] = set()
+
+        def load(positions: list[int]) -> Sequence[Buffer]:
+            fetched.update(holders[position] for position in positions)
+            return self._load(rows[positions], stamp)
+
+        chunks = self.cache.get_all(keys, load)
+        if cached := [holder.key for holder in set(holders) - fetched if isinstance(holder, StoreObject)]:
+            watch.check_objects(self.source, stamp, cached)
+        return chunks
 
     def _load(self, rows: Ints, stamp: Stamp) -> Sequence[Buffer]:
         table, layout = self.stored.table, self.stored.layout

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.stored import Contents, StoredArray, join_path, split_path
+from virtualref.read.stores import STORE
 from virtualref.scanners import npy
 from virtualref.scanners.format import MAX_HELD_BYTES, Candidate, Format, Unsupported
 from virtualref.scanners.zarr.metadata import ArrayMetadata, group_attrs, parse_v2_array, parse_v3_array
@@ -88,4 +89,4 @@ def _stored_chunks(candidate: Candidate, table: ChunkTable) -> Iterator[tuple[in
 
 
 # Only a directory with Zarr's metadata has a stamp, and so becomes a candidate.
-FORMAT = Format("zarr", "Zarr", lambda candidate: candidate.file is None, _scan)
+FORMAT = Format(STORE, "Zarr", lambda candidate: candidate.file is None, _scan)

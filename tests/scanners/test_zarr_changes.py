@@ -1,0 +1,114 @@
+"""A store that has changed gives its new values or an error, whether or not it was read before."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import virtualref as vr
+from tests.support.samples import SETTINGS, padded, sample, write_samples
+from virtualref.storage import Storage
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+VALUES = np.array([[1, 2, 3, 4], [0, 0, 0, 0], [5, 6, 7, 8], [0, 0, 0, 0]], "i4")
+
+
+def write(url, *, shards=None, version=3, **options):
+    """Uncompressed, so that a rewritten chunk keeps its size. Rows of zeros are not written."""
+    group = zarr.open_group(url, mode="w", zarr_format=version, **options)
+    names = {"dimension_names": ["y", "x"]} if version == 3 else {"attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}}
+    array = group.create_array("v", data=VALUES, chunks=(1, 4), shards=shards, compressors=None, **names)
+    if not options:  # as if written long ago, so that the clock's resolution plays no part
+        for path in Path(url).rglob("*"):
+            os.utime(path, (1e9, 1e9))
+    return array
+
+
+def fill_a_gap(array):
+    array[1] = 9
+
+
+def move_a_chunk(array):
+    array[:2] = VALUES[1::-1]
+
+
+def delete_a_chunk(array):
+    array[0] = 0
+
+
+def rescale(array):
+    array.attrs["scale_factor"] = 2.0
+
+
+def shrink(array):
+    array.resize((3, 4))
+
+
+CHANGES = [(fill_a_gap, 1), (move_a_chunk, 0), (delete_a_chunk, 0), (rescale, 2), (shrink, 2)]
+
+
+@pytest.mark.parametrize("read_before", [False, True])
+@pytest.mark.parametrize("kind", [{"version": 2}, {}, {"shards": (2, 4)}], ids=["v2", "v3", "sharded"])
+@pytest.mark.parametrize(("change", "row"), CHANGES)
+def test_a_change_that_leaves_the_root_alone_is_noticed(tmp_path, change, row, kind, read_before):
+    array = write(tmp_path / "a.zarr", **kind)
+    variable = vr.scan(tmp_path / "a.zarr").to_xarray(cache=False, mask_and_scale=False)["v"]
+    if read_before:
+        np.testing.assert_array_equal(variable, VALUES)
+    change(array)
+    with pytest.raises(vr.StaleSourceError, match=r"a\.zarr has changed"):
+        variable[row].load()
+
+
+@pytest.mark.parametrize(("change", "row"), CHANGES[:2])
+def test_a_change_on_s3_is_noticed(bucket, s3, change, row):
+    array = write(f"{bucket}/a.zarr", shards=(2, 4), storage_options=s3)
+    variable = vr.scan(f"{bucket}/a.zarr", storage_options=s3).to_xarray(cache=False)["v"]
+    np.testing.assert_array_equal(variable, VALUES)
+    change(array)
+    with pytest.raises(vr.StaleSourceError):
+        variable[row].load()
+
+
+def test_a_cached_chunk_gives_way_to_new_values_of_the_same_size(tmp_path):
+    array = zarr.create_array(tmp_path / "a.zarr", data=VALUES, compressors=zarr.codecs.Crc32cCodec())
+    os.utime(tmp_path / "a.zarr/c/0/0", (1e9, 1e9))
+    variable = vr.scan(tmp_path / "a.zarr").to_xarray(cache=False)["data"]
+    assert variable[0, 0].item() == 1
+    array[0, 0] = 11
+    assert variable[0, 0].item() == 11
+
+
+def test_a_copy_is_still_read_and_a_lost_store_is_not(tmp_path):
+    write(tmp_path / "a.zarr", shards=(2, 4))
+    variable = vr.scan(tmp_path / "a.zarr").to_xarray(cache=False)["v"]
+    os.rename(tmp_path / "a.zarr", tmp_path / "b.zarr")
+    with pytest.raises(vr.ReadError, match=r"a\.zarr: it does not exist"):
+        variable.compute()
+    shutil.copytree(tmp_path / "b.zarr", tmp_path / "a.zarr", copy_function=shutil.copy)
+    np.testing.assert_array_equal(variable, VALUES)
+
+
+def test_later_reads_do_not_list_the_store_again(tmp_path, monkeypatch):
+    write(tmp_path / "a.zarr")
+    variable = vr.scan(tmp_path / "a.zarr").to_xarray(cache=False)["v"]
+    listed, original = [], Storage.list
+    monkeypatch.setattr(Storage, "list", lambda *given, **options: listed.append(1) or original(*given, **options))
+    assert [variable[row, 0].item() for row in (0, 2, 0)] == [1, 5, 1]
+    assert len(listed) == 1
+
+
+def test_a_catalog_takes_up_new_dates_and_rewritten_regions(tmp_path):
+    paths = write_samples(tmp_path / "set", [3, 5, 4])
+    catalog = vr.Catalog(tmp_path / "set.vref")
+    catalog.append(tmp_path / "set", workers=1, **SETTINGS)
+    sample(0, 9).isel(time=slice(3, None)).to_zarr(paths[0], append_dim="time")
+    zarr.open_array(paths[1], path="B02")[:, :, 4] = 1
+    with pytest.raises(vr.StaleSourceError):
+        catalog.load().to_xarray().load()
+    assert sorted(catalog.append(tmp_path / "set", workers=1).replaced) == paths[:2]
+    xr.testing.assert_equal(catalog.load().to_xarray(), padded(paths))
