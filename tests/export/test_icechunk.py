@@ -1,0 +1,178 @@
+import asyncio
+import importlib.util
+import os
+import re
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import stock
+from tests.support.files import concatenated, forecast, release_file, write
+from virtualref.errors import UsageError
+from virtualref.export.icechunk import to_repository
+from virtualref.storage import Storage
+
+if importlib.util.find_spec("icechunk"):
+    import icechunk
+else:
+    icechunk = None
+needs_icechunk = pytest.mark.skipif(icechunk is None, reason="Icechunk needs Python 3.12")
+
+
+def repository_for(folder):
+    config, prefix = icechunk.RepositoryConfig.default(), f"file://{folder}/"
+    store = icechunk.local_filesystem_store(str(folder))
+    config.set_virtual_chunk_container(icechunk.VirtualChunkContainer(prefix, store))
+    access = {prefix: icechunk.credentials.LocalFileSystemAccess}
+    return icechunk.Repository.create(icechunk.in_memory_storage(), config, authorize_virtual_chunk_access=access)
+
+
+def commit(references, repository, **options):
+    session = repository.writable_session("main")
+    references.to_icechunk(session, **options)
+    session.commit("export")
+
+
+def read(repository):
+    with stock.reading():
+        return xr.load_dataset(repository.readonly_session("main").store, engine="zarr", consolidated=False)
+
+
+def reopened(storage, credentials):
+    prefixes = icechunk.Repository.open(storage).config.virtual_chunk_containers
+    return icechunk.Repository.open(storage, authorize_virtual_chunk_access=dict.fromkeys(prefixes, credentials))
+
+
+@needs_icechunk
+@pytest.mark.parametrize(
+    ("files", "virtual_chunks"),
+    [
+        ([([0], (1, 2, 3, 4)), ([1], (1, 2, 3, 4))], 16),
+        ([([0], (1, 2, 3, 4)), ([1], (1, 4, 2, 2))], 2),
+        ([([0], (1, 4, 5, 3)), ([1, 2, 3], (3, 4, 5, 3)), ([4, 5], (2, 4, 5, 3))], 6),
+        ([([0], (1, 4, 5, 3)), ([1, 2, 3], (2, 4, 2, 2)), ([4, 5], (2, 4, 5, 3))], 3),
+    ],
+    ids=["native", "file", "rectilinear-native", "rectilinear-file"],
+)
+def test_icechunk_reads_it(tmp_path, files, virtual_chunks):
+    paths = [release_file(tmp_path, releases, chunks=chunks) for releases, chunks in files]
+    repository = repository_for(tmp_path)
+    commit(vr.combine(paths), repository)
+    xr.testing.assert_identical(read(repository), concatenated(paths))
+    session = repository.readonly_session("main")
+    assert set(session.all_virtual_chunk_locations()) == {f"file://{path}" for path in paths}
+
+    async def count():
+        return len([key async for key in session.store.list_prefix("t2m") if "/c/" in key])
+
+    assert asyncio.run(count()) == virtual_chunks
+
+
+@needs_icechunk
+def test_odd_attributes_and_file_names(tmp_path):
+    dataset = forecast(0).assign(name=("lat", list("abcde")))
+    dataset["t2m"].attrs |= {"low": np.nan, "range": np.array([-np.inf, 1.0]), "missing_value": np.float32("nan")}
+    path = write(dataset, tmp_path / "a b" / "é 100%#?.nc", chunks=(1, 2, 3, 4))
+    to_repository(vr.scan(path)._view, str(tmp_path / "repo"), Storage())
+    storage = icechunk.local_filesystem_storage(str(tmp_path / "repo"))
+    found = read(reopened(storage, icechunk.credentials.LocalFileSystemAccess))
+    xr.testing.assert_equal(found["t2m"], dataset["t2m"])
+    assert found["t2m"].attrs == {"units": "K", "low": "NaN", "range": ["-Infinity", 1.0]}
+    assert found["name"].values.tolist() == list("abcde")
+
+
+@needs_icechunk
+def test_a_changed_file_is_not_read(tmp_path):
+    path, repository = release_file(tmp_path, 0), repository_for(tmp_path)
+    references = vr.scan(path)
+    os.utime(path, (0, os.stat(path).st_mtime + 10))  # only touched, so its new stamp is taken
+    commit(references, repository)
+    xr.testing.assert_identical(read(repository), concatenated([path]))
+    os.utime(path, (0, os.stat(path).st_mtime + 10))
+    with pytest.raises(icechunk.IcechunkError, match="checksum"):
+        read(repository)
+
+
+@needs_icechunk
+def test_the_error_for_a_missing_container_has_the_cure(tmp_path):
+    paths = [release_file(tmp_path / "data" / str(n), n) for n in range(2)]
+    repository = icechunk.Repository.create(icechunk.in_memory_storage())
+    session = repository.writable_session("main")
+    with pytest.raises(vr.ExportError, match=re.escape(f"file://{tmp_path}/data/")) as caught:
+        vr.combine(paths).to_icechunk(session)
+    assert not session.has_uncommitted_changes
+    config = repository.config
+    exec(str(caught.value).splitlines()[-1].strip(), {"config": config, "icechunk": icechunk})
+    access = {f"file://{tmp_path}/data/": icechunk.credentials.LocalFileSystemAccess}
+    repository = repository.reopen(config=config, authorize_virtual_chunk_access=access)
+    commit(vr.combine(paths), repository)
+    xr.testing.assert_identical(read(repository), concatenated(paths))
+
+
+@needs_icechunk
+def test_exporting_again_leaves_no_old_chunk(tmp_path):
+    both = [release_file(tmp_path, n, variables=("t2m", "u")) for n in range(2)]
+    repository = repository_for(tmp_path)
+    commit(vr.combine(both), repository)
+
+    async def in_a_notebook():
+        commit(vr.combine([release_file(tmp_path / "new", 0), both[1]]), repository)
+
+    asyncio.run(in_a_notebook())
+    assert read(repository)["u"].isnull().all(["step", "lat", "lon"]).values.tolist() == [True, False]
+
+
+@needs_icechunk
+def test_a_repository_grows_with_new_containers(tmp_path):
+    paths, url = [release_file(tmp_path / name, n) for n, name in enumerate("ab")], str(tmp_path / "repo")
+    to_repository(vr.combine(paths[:1])._view, url, Storage())
+    snapshot = to_repository(vr.combine(paths)._view, url, Storage())
+    repository = reopened(icechunk.local_filesystem_storage(url), icechunk.credentials.LocalFileSystemAccess)
+    assert repository.lookup_branch("main") == snapshot
+    xr.testing.assert_identical(read(repository), concatenated(paths))
+    with pytest.raises(vr.ExportError, match="new or empty folder"):
+        to_repository(vr.combine(paths)._view, str(tmp_path / "a"), Storage())
+
+
+@needs_icechunk
+def test_data_and_repository_on_s3(tmp_path, s3, bucket):
+    path, storage = release_file(tmp_path, 0), Storage(s3)
+    storage.write(f"{bucket}/data/a+b c.nc", storage.read(path))
+    to_repository(vr.scan(f"{bucket}/data/a+b c.nc", storage_options=s3)._view, f"{bucket}/repo", storage)
+    keys = {"access_key_id": s3["key"], "secret_access_key": s3["secret"]}
+    server = {"endpoint_url": s3["endpoint_url"], "region": "us-east-1", "allow_http": True, "force_path_style": True}
+    place = icechunk.s3_storage(bucket=bucket.removeprefix("s3://"), prefix="repo", **server, **keys)
+    credentials = icechunk.Credentials.S3(icechunk.s3_credentials(**keys))
+    xr.testing.assert_identical(read(reopened(place, credentials)), concatenated([path]))
+    storage.write(f"{bucket}/data/a+b c.nc", storage.read(release_file(tmp_path, 0, seed=1)))
+    with pytest.raises(icechunk.IcechunkError, match="checksum"):
+        read(reopened(place, credentials))
+
+
+@needs_icechunk
+def test_data_over_http(tmp_path, http):
+    path = release_file(tmp_path / "data", 0)
+    to_repository(vr.scan(f"{http.url}/data/fc_000.nc")._view, str(tmp_path / "repo"), Storage())
+    repository = reopened(icechunk.local_filesystem_storage(str(tmp_path / "repo")), icechunk.credentials.HttpAccess)
+    xr.testing.assert_identical(read(repository), concatenated([path]))
+
+
+@needs_icechunk
+def test_wrong_sessions_and_sources(tmp_path):
+    path, repository = release_file(tmp_path, 0), repository_for(tmp_path)
+    with pytest.raises(UsageError, match="read-only"):
+        vr.scan(path).to_icechunk(repository.readonly_session("main"))
+    with pytest.raises(UsageError, match="Repository"):
+        vr.scan(path).to_icechunk(repository)
+    Storage().write("memory://icechunk/a.nc", Storage().read(path))
+    with pytest.raises(vr.ExportError, match="memory://icechunk/a.nc"):
+        to_repository(vr.scan("memory://icechunk/a.nc")._view, str(tmp_path / "repo"), Storage())
+    assert not (tmp_path / "repo").exists()
+
+
+@pytest.mark.skipif(icechunk is not None, reason="Icechunk is installed")
+def test_without_icechunk_the_extra_is_named(tmp_path):
+    with pytest.raises(vr.ExportError, match=r"\[icechunk\]"):
+        vr.scan(release_file(tmp_path, 0)).to_icechunk(object())

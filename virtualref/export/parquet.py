@@ -1,0 +1,134 @@
+"""Kerchunk references as the folder of parquet files that fsspec's ReferenceFileSystem reads lazily.
+
+`.zmetadata` holds all Zarr v2 metadata. Chunk n of an array, in C order, is row ``n % record_size`` of
+``<array>/refs.<n // record_size>.parq``.
+"""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from virtualref.errors import ExportError, UsageError, explain
+from virtualref.export import metadata
+from virtualref.export.choice import plan_export
+from virtualref.export.freshness import check_fresh
+from virtualref.export.plan import Plan, Ranges
+from virtualref.export.view import ExportChunks, View
+from virtualref.storage import Storage, urls
+
+MAX_RECORDS = 1_000_000  # of one array
+MAX_RECORD_SIZE = 10_000_000
+_ROWS_AT_ONCE = 500_000
+_INDEX = ".zmetadata"
+_OWN_FILE = re.compile(r"(.+/)?(refs\.\d+\.parq|\.[0-9a-f]{32}\.tmp)")  # a record, or what a killed write leaves
+_SCHEMA = pa.schema(
+    [
+        ("path", pa.string()),
+        pa.field("offset", pa.int64(), nullable=False),
+        pa.field("size", pa.int64(), nullable=False),
+        ("raw", pa.binary()),
+    ]
+)
+# fsspec reads with fastparquet, which takes an integer column without statistics for one of floats.
+_WRITING: dict[str, Any] = {"compression": "zstd", "write_statistics": ["offset", "size"], "use_dictionary": ["path"]}
+
+
+def to_parquet(
+    view: View, url: str, storage: Storage, *, chunks: ExportChunks = "auto", record_size: int = 100_000
+) -> None:
+    """The index is deleted first and written last, so that no reader takes an unfinished set for a whole one."""
+    if isinstance(record_size, bool) or not isinstance(record_size, Integral) or not 0 < record_size <= MAX_RECORD_SIZE:
+        raise UsageError(f"record_size must be a whole number from 1 to {MAX_RECORD_SIZE}, not {record_size!r}")
+    export = plan_export(view, chunks, 2, instead="The parquet layout knows only v2: use to_json or to_icechunk.")
+    for path, plan in export.plans.items():
+        if "/.z" in f"/{path}":
+            raise ExportError(f"cannot export {path!r} as parquet: fsspec takes that name for metadata. Use to_json.")
+        if math.prod(_counts(plan)) > MAX_RECORDS * record_size:
+            raise ExportError(
+                f"cannot export {path!r} as parquet: its {math.prod(_counts(plan))} chunks would take more than "
+                f"{MAX_RECORDS} files. Pass a larger record_size, or use to_json, which lists only written chunks."
+            )
+    check_fresh(export, view.storage)
+    index = {"metadata": dict(export.documents()), "record_size": int(record_size), "zarr_consolidated_format": 1}
+    try:
+        for key in _replaced(url, storage):
+            storage.delete(urls.join(url, key))
+        for path, plan in export.plans.items():
+            for number, record in enumerate(_records(plan, int(record_size))):
+                with storage.writing(urls.join(url, f"{path}/refs.{number}.parq")) as file:
+                    pq.write_table(record, file, **_WRITING)
+        storage.write(urls.join(url, _INDEX), metadata.encode(index))
+    except OSError as error:
+        raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
+
+
+def _replaced(url: str, storage: Storage) -> list[str]:
+    """The files of an earlier export, index first. Raises ExportError if the folder holds anything else."""
+    try:
+        keys = [key for key, stamp in storage.list(url, recursive=True).items() if stamp is not None]
+    except FileNotFoundError:
+        return []
+    for key in keys:
+        if not (_is_index(storage.read(urls.join(url, key))) if key == _INDEX else _OWN_FILE.fullmatch(key)):
+            raise ExportError(
+                f"cannot write {url}: it holds {key!r}, which is no part of a parquet reference set. "
+                "Choose a new or empty folder."
+            )
+    return sorted(keys, key=lambda key: key != _INDEX)
+
+
+def _is_index(data: bytes) -> bool:
+    try:
+        return {"record_size", "metadata"} <= json.loads(data).keys()
+    except (ValueError, AttributeError):
+        return False
+
+
+def _counts(plan: Plan) -> list[int]:
+    return [-(-length // chunk) for length, chunk in zip(plan.array.shape, plan.grid, strict=True)]  # type: ignore[operator]
+
+
+def _records(plan: Plan, record_size: int) -> Iterator[pa.Table]:
+    """Each has `record_size` rows, the last one too, as Kerchunk needs to append to it."""
+    stop = -(-math.prod(_counts(plan)) // record_size) * record_size
+    step = max(_ROWS_AT_ONCE // record_size, 1) * record_size
+    for start in range(0, stop, step):
+        values, which, offset, size = _rows(plan, start, min(start + step, stop))
+        paths = pa.array([value if isinstance(value, str) else None for value in values], pa.string())
+        raws = pa.array([value if isinstance(value, bytes) else None for value in values], pa.binary())
+        for at in range(0, len(which), record_size):
+            some = slice(at, at + record_size)
+            yield pa.table([paths.take(which[some]), offset[some], size[some], raws.take(which[some])], schema=_SCHEMA)
+
+
+def _rows(plan: Plan, start: int, stop: int) -> tuple[list[str | bytes | None], np.ndarray, np.ndarray, np.ndarray]:
+    """Chunks `start` to `stop`: the distinct URLs and inlined values, which of them each has, offsets and sizes."""
+    counts = _counts(plan)
+    strides = np.array([math.prod(counts[axis + 1 :]) for axis in range(len(counts))], np.int64)
+    rows = None
+    if counts:
+        length, stride = int(np.ravel(plan.grid[0])[0]), int(strides[0])
+        rows = range(start // stride * length, min(-(-stop // stride) * length, plan.array.shape[0]))
+    values: dict[str | bytes | None, int] = {None: 0}
+    which, offset, size = np.zeros((3, stop - start), np.int64)
+    for some in plan.chunks(rows):
+        numbers = some.cells @ strides - start
+        inside = (numbers >= 0) & (numbers < stop - start)
+        if not inside.any():
+            continue
+        value: str | bytes
+        if isinstance(some, Ranges):
+            value = some.source.url
+            offset[numbers[inside]], size[numbers[inside]] = some.offset[inside], some.nbytes[inside]
+        else:  # fsspec decodes any value with this prefix
+            value = b"base64:" + base64.b64encode(some.data) if some.data.startswith(b"base64:") else some.data
+        which[numbers[inside]] = values.setdefault(value, len(values))
+    return list(values), which, offset, size
