@@ -27,7 +27,7 @@ def free_ports(count):
 
 def s3_options(port):
     """With an endpoint and keys of its own, no client looks for credentials elsewhere."""
-    client = {"region_name": "eu-west-1"}  # s3fs names the region when it makes a bucket, which us-east-1 forbids
+    client = {"region_name": "us-east-1"}
     return {
         "endpoint_url": f"http://127.0.0.1:{port}",
         "key": "test-key",
