@@ -167,6 +167,16 @@ def test_stale_consolidated_metadata_and_stray_files_are_passed_over(tmp_path, v
     assert (ours["a"].values.tolist(), list(vr.scan(tmp_path).root.groups)) == ([1, 2, 3], [])
 
 
+@pytest.mark.parametrize(("version", "document"), [(2, ".zarray"), (3, "zarr.json")])
+def test_an_array_that_lost_its_metadata_is_not_silently_left_out(tmp_path, version, document):
+    xr.Dataset(dict.fromkeys("ab", ("x", VALUES[0, 0]))).to_zarr(tmp_path, zarr_format=version, consolidated=True)
+    (tmp_path / "b" / document).unlink()
+    with pytest.raises(vr.ScanError, match="'b' is in its consolidated metadata"):
+        vr.scan(tmp_path)
+    shutil.rmtree(tmp_path / "b")
+    assert list(vr.scan(tmp_path).to_xarray()) == ["a"]
+
+
 @pytest.mark.parametrize(
     ("version", "fields", "cause"),
     [

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from virtualref.errors import UsageError, explain
 from virtualref.model.chunks import Ints
 from virtualref.storage import Storage, urls
 
-Origins = pd.DataFrame | pa.Table | Mapping[str, Any] | str | os.PathLike
+Origins: TypeAlias = pd.DataFrame | pa.Table | Mapping[str, Any] | str | os.PathLike
 Columns = dict[str, np.ndarray]
 
 

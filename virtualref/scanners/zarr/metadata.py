@@ -49,7 +49,7 @@ class Sharding(NamedTuple):
     """Each object holds several chunks, and an index of (offset, length) pairs."""
 
     counts: tuple[int, ...]  # chunks along each axis of a shard
-    index: Layout  # of the index, whose only filter may be crc32c
+    index_layout: Layout  # its only filter may be crc32c
     index_at_end: bool
 
 

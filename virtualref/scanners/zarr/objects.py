@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,9 @@ def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]
         if (room := room - len(data)) < 0:
             raise Unsupported(f"its variable-length strings take more than {MAX_HELD_BYTES} bytes")
         position = np.unravel_index(index, layout.grid(shape)) if shape else ()
-        box = [slice(at * size, (at + 1) * size) for at, size in zip(position, layout.chunks, strict=True)]
+        box: list[Any] = [slice(at * size, (at + 1) * size) for at, size in zip(position, layout.chunks, strict=True)]
         into = values[(*box, ...)]
-        into[...] = _chunk_values(data, layout)[(*map(slice, into.shape), ...)]
+        into[...] = _chunk_values(data, layout)[tuple(map(slice, into.shape))]
     return values
 
 

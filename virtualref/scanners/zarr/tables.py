@@ -52,7 +52,7 @@ def _flat(positions: Ints, grid: tuple[int, ...]) -> Ints:
 
 
 def _index_range(shard: StoreObject, sharding: Sharding) -> Range:
-    size = sharding.index.chunk_nbytes + 4 * len(sharding.index.filters)
+    size = sharding.index_layout.chunk_nbytes + 4 * len(sharding.index_layout.filters)
     if shard.size < size:
         raise damaged(f"shard {shard.key}", f"it has {shard.size} bytes, and its index alone takes {size}")
     return (shard.size - size, shard.size) if sharding.index_at_end else (0, size)
@@ -71,10 +71,10 @@ def _read_indexes(candidate: Candidate, shards: Sequence[StoreObject], sharding:
 def _parse_index(data: Buffer, shard: StoreObject, sharding: Sharding) -> tuple[Ints, Ints]:
     """For each written chunk, its position in the shard, and its offset and length."""
     try:
-        (data,) = decode_chunks([data], sharding.index, 0, planar=False)
+        (data,) = decode_chunks([data], sharding.index_layout, 0, planar=False)
     except ValueError as error:
         raise damaged(f"shard {shard.key}", "its index fails its checksum") from error
-    index = np.frombuffer(data, sharding.index.dtype).reshape(sharding.index.chunks)
+    index = np.frombuffer(data, sharding.index_layout.dtype).reshape(sharding.index_layout.chunks)
     written = (index != _EMPTY).any(axis=-1)
     ranges = index[written]
     start, stop = _index_range(shard, sharding)

@@ -55,6 +55,7 @@ def read_nodes(candidate: Candidate) -> list[Node]:
     for depth in range(MAX_NESTING + 1):
         level = [path for path in sorted(folders) if _depth(path) == depth and _is_member(path, nodes)]
         if not level:
+            _check_none_lost(candidate, nodes, sizes)
             return _with_objects(nodes, sizes)
         documents = _read_documents(candidate, [key for path in level for key in folders[path]], sizes)
         nodes |= {path: node for path in level if (node := _node(path, version, documents))}
@@ -91,8 +92,28 @@ def _node(path: str, version: int, documents: Mapping[str, dict[str, Any]]) -> N
             raise damaged(key, "it describes no array or group of Zarr version 3")
         return Node(path, 3, document["node_type"] == "array", document, document.get("attributes"), {})
     array, group, attributes = (documents.get(join_path(path, name)) for name in _DOCUMENTS[2])
-    document = group if array is None else array
-    return None if document is None else Node(path, 2, array is not None, document, attributes, {})
+    own = group if array is None else array
+    return None if own is None else Node(path, 2, array is not None, own, attributes, {})
+
+
+def _check_none_lost(candidate: Candidate, nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> None:
+    """A folder without metadata that the consolidated copy knows is a node whose document has gone missing."""
+    strays = set()
+    for folder in {split_path(key)[0] for key in sizes} - nodes.keys():
+        while split_path(folder)[0] not in nodes:
+            folder = split_path(folder)[0]
+        if _is_member(folder, nodes):
+            strays.add(folder)
+    copy = nodes[""].document.get("consolidated_metadata")
+    if strays and nodes[""].version == 2 and ".zmetadata" in sizes:
+        copy = _read_documents(candidate, [".zmetadata"], sizes)[".zmetadata"]
+    known = copy.get("metadata") if isinstance(copy, dict) else None
+    for folder in sorted(strays) if isinstance(known, dict) else ():
+        if {folder, f"{folder}/.zarray", f"{folder}/.zgroup"} & set(known or ()):
+            raise ValueError(
+                f"{folder!r} is in its consolidated metadata, but has none of its own. Copy the store again, "
+                "hidden files too, or delete that folder"
+            )
 
 
 def _with_objects(nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> list[Node]:
