@@ -96,6 +96,18 @@ def test_a_changed_file_is_not_read(tmp_path):
 
 
 @needs_icechunk
+def test_the_objects_of_a_zarr_source_have_stamps_too(tmp_path):
+    forecast(0).to_zarr(tmp_path / "a.zarr", consolidated=False)
+    repository = repository_for(tmp_path / "a.zarr")
+    commit(vr.scan(tmp_path / "a.zarr"), repository)
+    xr.testing.assert_equal(read(repository), forecast(0))
+    chunk = tmp_path / "a.zarr/t2m/c/0/0/0/0"
+    os.utime(chunk, (0, chunk.stat().st_mtime + 10))
+    with pytest.raises(icechunk.IcechunkError, match="checksum"):
+        read(repository)
+
+
+@needs_icechunk
 def test_the_error_for_a_missing_container_has_the_cure(tmp_path):
     paths = [release_file(tmp_path / "data" / str(n), n) for n in range(2)]
     repository = icechunk.Repository.create(icechunk.in_memory_storage())
@@ -142,7 +154,12 @@ def test_data_and_repository_on_s3(tmp_path, s3, bucket):
     storage.write(f"{bucket}/data/a+b c.nc", storage.read(path))
     to_repository(vr.scan(f"{bucket}/data/a+b c.nc", storage_options=s3)._view, f"{bucket}/repo", storage)
     keys = {"access_key_id": s3["key"], "secret_access_key": s3["secret"]}
-    server = {"endpoint_url": s3["endpoint_url"], "region": "us-east-1", "allow_http": True, "force_path_style": True}
+    server = {
+        "endpoint_url": s3["endpoint_url"],
+        "region": s3["client_kwargs"]["region_name"],
+        "allow_http": True,
+        "force_path_style": True,
+    }
     place = icechunk.s3_storage(bucket=bucket.removeprefix("s3://"), prefix="repo", **server, **keys)
     credentials = icechunk.Credentials.S3(icechunk.s3_credentials(**keys))
     xr.testing.assert_identical(read(reopened(place, credentials)), concatenated([path]))
@@ -167,7 +184,7 @@ def test_wrong_sessions_and_sources(tmp_path):
     with pytest.raises(UsageError, match="Repository"):
         vr.scan(path).to_icechunk(repository)
     Storage().write("memory://icechunk/a.nc", Storage().read(path))
-    with pytest.raises(vr.ExportError, match="memory://icechunk/a.nc"):
+    with pytest.raises(vr.ExportError, match=r"memory://icechunk/a\.nc"):
         to_repository(vr.scan("memory://icechunk/a.nc")._view, str(tmp_path / "repo"), Storage())
     assert not (tmp_path / "repo").exists()
 

@@ -6,10 +6,12 @@ import subprocess
 import sys
 
 import h5py
+import hdf5plugin
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import virtualref as vr
 from tests.support import stock
@@ -162,7 +164,7 @@ def test_gained_axes_with_a_gap(tmp_path, chunks, zarr_format):
 )
 def test_turned_files_are_refused(tmp_path, turn, cause, chunks):
     paths = archive(tmp_path, (forecast(0, shape=(2, 4, 4)), {}), (turn(forecast(1, shape=(2, 4, 4))), {}))
-    with pytest.raises(vr.ExportError, match=rf"'t2m'.*{cause}.*1\.nc.*to_store.*materialize"):
+    with pytest.raises(vr.ExportError, match=rf"'t2m'(?=.*{cause}).*1\.nc.*to_store.*materialize"):
         vr.combine(paths).to_dict(chunks=chunks)
 
 
@@ -224,6 +226,16 @@ def test_the_storage_fill_is_not_the_mask(tmp_path, attrs, chunks, zarr_format):
     assert int(stock.open_dataset(exported)["x"].isnull().sum()) == {None: 0, -1: 1, 7: 18}[attrs.get("_FillValue")]
 
 
+@formats
+def test_a_variable_that_was_never_written_takes_no_room(tmp_path, zarr_format):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (1000, 1000), ">f4", fillvalue=7)
+        file.create_dataset("huge", (10**9, 10**9), "u1", chunks=(10, 10))
+    exported = vr.scan(tmp_path / "a.h5").to_dict(chunks="native", zarr_format=zarr_format)
+    assert len(json.dumps(exported)) < 5000
+    assert_reads_as_h5py(tmp_path / "a.h5", exported)
+
+
 def test_too_many_unwritten_chunks_go_through_the_codec(tmp_path, monkeypatch):
     monkeypatch.setattr(native, "MAX_PATCH_BYTES", 1000)
     with h5py.File(tmp_path / "a.h5", "w") as file:
@@ -262,7 +274,8 @@ def test_filters_in_any_order(tmp_path, steps, dtype, zarr_format):
 @formats
 @pytest.mark.parametrize("name", ["Blosc", "Zstd", "BZip2", "LZ4", "Bitshuffle"])
 def test_plugin_filters(tmp_path, name, zarr_format):
-    plugin = getattr(pytest.importorskip("hdf5plugin"), name)
+    hdf5plugin.register(force=True)  # in place of those that netCDF4 ships for its own HDF5
+    plugin = getattr(hdf5plugin, name)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=np.arange(3000) // 7, chunks=(1024,), **plugin())
     exported = vr.scan(tmp_path / "a.h5").to_dict(zarr_format=zarr_format)
@@ -286,19 +299,20 @@ def test_a_variable_shorter_than_its_unlimited_dimension(tmp_path, fill, chunks,
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("source_format", [2, 3])
 def test_zarr_sources(tmp_path, source_format, order, zarr_format):
-    import zarr
-
     paths = [tmp_path / f"{n}.zarr" for n in range(2)]
-    turn = {"order": "F"} if source_format == 2 else {"filters": [zarr.codecs.TransposeCodec(order=(3, 2, 1, 0))]}
+    turn = {} if source_format == 2 else {"filters": [zarr.codecs.TransposeCodec(order=(3, 2, 1, 0))]}
     encoding = {
         "chunks": CHUNKS,
         **({"shards": (1, 4, 6, 8)} if source_format == 3 else {}),
         **(turn if order == "F" else {}),
     }
     for n, path in enumerate(paths):
-        forecast(n).to_zarr(path, zarr_format=source_format, consolidated=False, encoding={"t2m": encoding})
+        with zarr.config.set({"array.order": order if source_format == 2 else "C"}):
+            forecast(n).to_zarr(path, zarr_format=source_format, consolidated=False, encoding={"t2m": encoding})
     exported = vr.combine(paths).to_dict(chunks="native", zarr_format=zarr_format)
     assert len(ranges(exported)) == 16
+    described = document(exported, "t2m")
+    assert (described.get("order") == "F" or "transpose" in str(described)) == (order == "F")
     xr.testing.assert_equal(stock.open_dataset(exported), forecast([0, 1]))
 
 

@@ -29,6 +29,13 @@ def assert_same_values(found, expected, attrs):
         np.testing.assert_array_equal(found.astype(found.dtype.newbyteorder("=")), expected, strict=True)
 
 
+def boxes(array):
+    """All of an array; but zarr takes milliseconds for each chunk, so of one with very many, two corners."""
+    if array.nchunks <= 100:
+        return [(slice(None),) * array.ndim]
+    return [tuple(slice(2 * n) for n in array.chunks), tuple(slice(-2 * n, None) for n in array.chunks)]
+
+
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_every_file_reads_back(path, zarr_format):
@@ -39,8 +46,9 @@ def test_every_file_reads_back(path, zarr_format):
         for name, array in references.root.all_arrays().items():
             exported = root[name]
             assert exported.shape == array.shape
-            found = np.asarray(exported[...], exported.dtype)
-            assert_same_values(found, references._view.reader.read(array), exported.attrs)
+            for box in boxes(exported):
+                found = np.asarray(exported[box], exported.dtype)
+                assert_same_values(found, references._view.reader.read(array, box), exported.attrs)
 
 
 @pytest.mark.parametrize("path", [path for path in FILES if path.suffix == ".nc"], ids=lambda path: path.name)

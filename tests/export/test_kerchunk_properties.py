@@ -38,7 +38,7 @@ def archives(draw):
 
 
 def write_archive(folder, files):
-    paths, end = [], 0
+    paths, end = [], 2
     for number, file in enumerate(files):
         releases = np.arange(file["length"]) + end - file["overlap"]
         end = releases[-1] + 1

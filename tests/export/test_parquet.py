@@ -38,6 +38,13 @@ def test_it_holds_the_references_of_the_dict(tmp_path, monkeypatch, dims):
     assert {key: list(lazy[key]) for key in ranges} == ranges
 
 
+def test_a_record_of_many_pages(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", (50_000,), "i4", chunks=(1,))[::7001] = np.arange(1, 9)
+    vr.scan(tmp_path / "a.h5").to_parquet(tmp_path / "refs.parq")
+    assert stock.open_zarr(tmp_path / "refs.parq")["x"][::7001].tolist() == list(range(1, 9))
+
+
 def test_gaps_scalars_groups_and_odd_bytes(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("sparse", (10,), "f4", chunks=(2,))[4:6] = 1

@@ -14,6 +14,7 @@ from virtualref.export.metadata import COMPRESSORS, Document, serializer
 from virtualref.model.layout import DEFLATE, FLETCHER32, SHUFFLE, Filter, Layout
 
 WHOLE_FILE = "virtualref.hdf5"
+ZSTD = {"id": "zstd", "level": 3}
 _BZIP2, _BLOSC, _ZSTD = 307, 32001, 32015
 _BLOSC_SNAPPY = 3  # the one inner compressor that numcodecs is built without
 _CHECKSUMS = ("fletcher32", "crc32", "crc32c", "adler32", "jenkins_lookup3")
@@ -50,7 +51,7 @@ class Chain(NamedTuple):
         if zarr_format == 3:
             self.to_v3()
         elif self.order is not None and self.order != tuple(reversed(range(len(self.order)))):
-            raise ValueError(f"chunks in the axis order {self.order}, which Zarr v2 lacks")
+            raise ValueError(f"its axes in the order {self.order}, which Zarr v2 lacks")
 
     def to_v3(self) -> list[Document]:
         little = self.dtype == self.dtype.newbyteorder("<")
@@ -108,7 +109,7 @@ def _hdf5_codec(step: Filter) -> Document:
     same: dict[int | str, Document] = {
         FLETCHER32: {"id": "fletcher32"},
         _BZIP2: {"id": "bz2", "level": 9},
-        _ZSTD: {"id": "zstd", "level": 3},
+        _ZSTD: ZSTD,
     }
     if step.id not in same:
         raise ValueError(f"the filter {step}, which Zarr lacks")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from virtualref.export.chain import Chain
+from virtualref.export.chain import ZSTD, Chain
 from virtualref.export.elements import to_elements, zarr_dtype
 from virtualref.export.plan import Chunks, Inexact, Inlined, Plan
 from virtualref.model.times import NAT
@@ -23,7 +23,7 @@ def nbytes(array: VirtualArray) -> int:
 
 def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
     dtype, grid = zarr_dtype(array), _grid(array)
-    chain = Chain(dtype, ({"id": "zstd", "level": 3},) if nbytes(array) > _PLAIN_BYTES else ())
+    chain = Chain(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
     if (
         zarr_format == 3
         and array.has_gaps

@@ -20,14 +20,14 @@ _DATA_SIGNATURES = (b"\x89HDF", b"CDF")
 
 def to_dict(view: View, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
     export = plan_export(view, chunks, zarr_format, instead="Pass zarr_format=3, or leave it out.")
-    check_fresh(export, view.storage)
+    check_fresh(export, view.reader)
     refs: dict[str, Any] = {key: metadata.encode(document).decode() for key, document in export.documents()}
     for path, plan in export.plans.items():
         for some in plan.chunks(None):
             keys = chunk_keys(path, some.cells, export.zarr_format)
             if isinstance(some, Ranges):
-                ranges = zip(keys, some.offset.tolist(), some.nbytes.tolist(), strict=True)
-                refs.update({key: [some.source.url, offset, nbytes] for key, offset, nbytes in ranges})
+                url, ranges = some.url, zip(keys, some.offset.tolist(), some.nbytes.tolist(), strict=True)
+                refs.update({key: [url, offset, nbytes] for key, offset, nbytes in ranges})
             else:
                 refs.update(dict.fromkeys(keys, "base64:" + base64.b64encode(some.data).decode()))
     return {"version": 1, "refs": refs}

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.export import metadata
-from virtualref.export.chain import Chain, stored_chain
-from virtualref.export.elements import to_elements
+from virtualref.export.chain import ZSTD, Chain, stored_chain
+from virtualref.export.elements import fixed_dtype, to_elements
 from virtualref.export.inline import read_chunk
 from virtualref.export.native_grid import NativeGrid
 from virtualref.export.plan import Chunks, Inexact, Inlined, Plan, Ranges, cells_at, check_not_flipped, pieces_within
 from virtualref.model.chunks import IN_SOURCE, INLINE, Ints, StoreObject
 from virtualref.model.layout import Encoding, Layout
-from virtualref.model.source import Source, Stamp
+from virtualref.model.source import Source
 from virtualref.model.values import native
 from virtualref.model.virtual import GAINED, Piece, VirtualArray
 from virtualref.read import Reader
-from virtualref.storage import urls
 
 MAX_PATCH_BYTES = 16 << 20  # of one variable's chunks that are inlined because no stored bytes will do
 _MAX_FILL_CHUNK_BYTES = 256 << 20
@@ -48,12 +47,14 @@ class _Native:
     def __init__(self, array: VirtualArray, reader: Reader, zarr_format: int, lead: Piece) -> None:
         self.combined, self.reader, self.zarr_format, self.lead = array, reader, zarr_format, lead
         self.array = _undecoded(array, lead)
+        self.is_written = any(len(piece.array.stored.table) for piece in pieces_within(array, None))
         self.chain = self._chain(lead)
         self.fill = self._absent_value()
         self._fill_chunks: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
 
     def plan(self) -> Plan:
-        grid, sources, patched = NativeGrid(self.array), set(), 0
+        grid, patched = NativeGrid(self.array), 0
+        sources: dict[Source, bool] = {}
         for piece in pieces_within(self.array, None):
             if self._is_held(piece):
                 patched += math.prod(piece.shape) * self.array.dtype.itemsize
@@ -62,14 +63,14 @@ class _Native:
                 grid.add(piece)
                 window = _window(piece)
                 patched += self._patch_bytes(piece, window)
-                sources.update(holder for holder, _ in _holders(piece, window.rows) if holder)
+                sources.update((holder, bool(key)) for holder, key, _ in _holders(piece, window.rows) if holder)
             if patched > MAX_PATCH_BYTES:
                 raise Inexact(
                     f"{piece.array.source.url} has chunks that Zarr would read differently (unwritten, or stored "
                     f"without a filter), and inlining them passes the limit of {MAX_PATCH_BYTES >> 20} MiB"
                 )
         self.grid = grid.lengths()
-        return Plan(self.array, self.grid, self.chain, self._chunks, frozenset(sources), self.fill)
+        return Plan(self.array, self.grid, self.chain, self._chunks, sources, self.fill)
 
     def _chain(self, piece: Piece) -> Chain:
         oriented, layout = piece.array, piece.array.stored.layout
@@ -81,7 +82,9 @@ class _Native:
             long = [axis for axis in axes if oriented.chunks[axis] > 1]
             short = [axis for axis in range(len(oriented.axes)) if axis not in long]
             order = sorted(short + long, reverse=True) if long == sorted(long, reverse=True) else short + long
-            chain = stored_chain(layout)._replace(order=None if long == sorted(long) else tuple(order))
+            # With no stored chunk to match, the chunks of fill that may be inlined can be compressed.
+            chain = stored_chain(layout) if self.is_written else Chain(fixed_dtype(layout.dtype), (ZSTD,))
+            chain = chain._replace(order=None if long == sorted(long) else tuple(order))
             chain.check_format(self.zarr_format)
         except ValueError as lack:
             raise Inexact(f"{oriented.source.url} stores it with {lack}") from None
@@ -161,10 +164,10 @@ class _Native:
     def _stored_chunks(self, piece: Piece, first: Ints) -> Chunks:
         stored, window = piece.array.stored, _window(piece)
         offset, nbytes = stored.table.offset[window.rows], stored.table.nbytes[window.rows]
-        for holder, some in _holders(piece, window.rows):
+        for holder, key, some in _holders(piece, window.rows):
             cells = window.cells[some] + first
             if holder is not None:
-                yield Ranges(cells, holder, offset[some], nbytes[some])
+                yield Ranges(cells, holder, offset[some], nbytes[some], key)
                 continue
             for cell, start, size in zip(cells, offset[some].tolist(), nbytes[some].tolist(), strict=True):
                 yield Inlined(cell[np.newaxis], stored.table.inline[start : start + size])
@@ -224,20 +227,21 @@ def _window(piece: Piece) -> _Window:
     return _Window(sizes, rows, cells[rows], cells[inside & odd], math.prod(sizes) - int(inside.sum()))
 
 
-def _holders(piece: Piece, rows: Ints) -> Iterator[tuple[Source | None, slice | Ints]]:
-    """Each file that holds some of `rows`, or None for the table itself, with their positions among `rows`."""
+def _holders(piece: Piece, rows: Ints) -> Iterator[tuple[Source | None, str, slice | Ints]]:
+    """What holds some of `rows` (a source, or None for the table itself), its key there, and which rows."""
     source, table = piece.array.source, piece.array.stored.table
     if not len(rows):
         return
     if table.place is None:
-        yield source, slice(None)
+        yield source, "", slice(None)
         return
     order = np.argsort(table.place[rows], kind="stable")
     places, starts = np.unique(table.place[rows][order], return_index=True)
     for place, some in zip(places.tolist(), np.split(order, starts[1:]), strict=True):
         holder = None if place == INLINE else source if place == IN_SOURCE else table.objects[place]
-        if isinstance(holder, StoreObject):  # of which a scan records the size alone
-            if ".." in holder.key.split("/") or "::" in holder.key:
-                raise Inexact(f"the key {holder.key!r} leads out of {source.url}")
-            holder = Source(urls.join(source.url, holder.key), Stamp(holder.size, ""))
-        yield holder, some
+        if not isinstance(holder, StoreObject):
+            yield holder, "", some
+        elif ".." in holder.key.split("/") or "::" in holder.key:
+            raise Inexact(f"the key {holder.key!r} leads out of {source.url}")
+        else:
+            yield source, holder.key, some

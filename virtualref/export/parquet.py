@@ -37,8 +37,16 @@ _SCHEMA = pa.schema(
         ("raw", pa.binary()),
     ]
 )
-# fsspec reads with fastparquet, which takes an integer column without statistics for one of floats.
-_WRITING: dict[str, Any] = {"compression": "zstd", "write_statistics": ["offset", "size"], "use_dictionary": ["path"]}
+# fsspec reads with fastparquet. That takes an integer column without statistics for one of floats, and fails on
+# some columns of several pages, so each row group is kept to one page (pyarrow starts another at 20,000 rows).
+_WRITING: dict[str, Any] = {
+    "compression": "zstd",
+    "write_statistics": ["offset", "size"],
+    "use_dictionary": ["path"],
+    "row_group_size": 16_384,
+    "data_page_size": 1 << 30,
+    "dictionary_pagesize_limit": 1 << 30,
+}
 
 
 def to_parquet(
@@ -56,7 +64,7 @@ def to_parquet(
                 f"cannot export {path!r} as parquet: its {math.prod(_counts(plan))} chunks would take more than "
                 f"{MAX_RECORDS} files. Pass a larger record_size, or use to_json, which lists only written chunks."
             )
-    check_fresh(export, view.storage)
+    check_fresh(export, view.reader)
     index = {"metadata": dict(export.documents()), "record_size": int(record_size), "zarr_consolidated_format": 1}
     try:
         for key in _replaced(url, storage):
@@ -126,7 +134,7 @@ def _rows(plan: Plan, start: int, stop: int) -> tuple[list[str | bytes | None], 
             continue
         value: str | bytes
         if isinstance(some, Ranges):
-            value = some.source.url
+            value = some.url
             offset[numbers[inside]], size[numbers[inside]] = some.offset[inside], some.nbytes[inside]
         else:  # fsspec decodes any value with this prefix
             value = b"base64:" + base64.b64encode(some.data) if some.data.startswith(b"base64:") else some.data

@@ -1,7 +1,7 @@
 """How one variable becomes a Zarr array whose chunks are references."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from virtualref.export.metadata import Document, Grid
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source
 from virtualref.model.virtual import Piece, VirtualArray
+from virtualref.storage import urls
 
 
 class Inexact(Exception):
@@ -25,6 +26,11 @@ class Ranges(NamedTuple):
     source: Source
     offset: Ints
     nbytes: Ints
+    key: str = ""  # where the source is a directory, such as a Zarr store: the file in it
+
+    @property
+    def url(self) -> str:
+        return urls.join(self.source.url, self.key) if self.key else self.source.url
 
 
 class Inlined(NamedTuple):
@@ -44,7 +50,7 @@ class Plan:
     chain: Chain
     # Gives at least the chunks that lie within some indices of the first axis; all of them, given None.
     chunks: Callable[[range | None], Chunks]
-    sources: frozenset[Source] = frozenset()
+    sources: Mapping[Source, bool] = field(default_factory=dict)  # those referred to, and whether each is a directory
     fill: Any = None  # what absent chunks read as in v3, if not the default
 
     @property

@@ -55,7 +55,7 @@ def plan_whole_file(array: VirtualArray) -> Plan:
             if rows is None or origin[0] in rows:
                 yield Ranges(locate(origin)[np.newaxis], source, np.zeros(1, np.int64), np.array([source.stamp.size]))
 
-    return Plan(array, grid, Chain(dtype, (settings,)), chunks, frozenset(source for _, source in files.values()))
+    return Plan(array, grid, Chain(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
 
 
 def _check_whole(array: VirtualArray, piece: Piece) -> None:
