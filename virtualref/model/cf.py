@@ -70,9 +70,13 @@ def _example_time(encoding: Encoding) -> np.ndarray:
 
 def _xarray_decode(values: np.ndarray, encoding: Encoding, *, times: bool) -> np.ndarray:
     from xarray import Variable
+    from xarray.coding.times import decode_cf_datetime
     from xarray.conventions import decode_cf_variable
 
-    variable = Variable(("element",), values.reshape(-1), encoding.attrs, fastpath=True)
+    attrs = encoding.attrs
+    if times and attrs.keys() <= {"units", "calendar"}:  # the same call, without first decoding a sample of it
+        return decode_cf_datetime(values, attrs["units"], attrs.get("calendar"))
+    variable = Variable(("element",), values.reshape(-1), attrs, fastpath=True)
     decoded = decode_cf_variable("", variable, decode_times=times, stack_char_dim=False).values
     return (decoded.astype(TEXT) if "_Encoding" in encoding.text else decoded).reshape(values.shape)
 

@@ -2,8 +2,8 @@
 
 import json
 import struct
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,6 +35,7 @@ class ChunkTable:
     place: Ints | None = None  # IN_SOURCE, INLINE or a position in `objects`. None: all in the source
     objects: tuple[StoreObject | Source, ...] = ()  # other sources occur only in imported references
     inline: bytes = b""
+    _serialised: bytes = field(default=b"", init=False, repr=False)  # a scan's digest, pickle and entry all need it
 
     def __post_init__(self) -> None:
         for column in (self.index, self.offset, self.nbytes, self.filter_mask, self.place):
@@ -77,7 +78,7 @@ class ChunkTable:
     @property
     def is_inline(self) -> bool:
         """Whether the table itself holds the bytes of all its chunks."""
-        return self.place is not None and len(self) > 0 and bool((self.place == INLINE).all())
+        return self.place is not None and len(self) > 0 and not np.count_nonzero(self.place - INLINE)
 
     def find(self, positions: Ints) -> Ints:
         """The row of each grid position, or -1 where that chunk was never written."""
@@ -95,6 +96,17 @@ class ChunkTable:
 
     def to_bytes(self) -> bytes:
         """A form made to compress: chunks mostly follow each other, so positions and offsets become gaps."""
+        if not self._serialised:
+            object.__setattr__(self, "_serialised", self._serialise())
+        return self._serialised
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.objects and isinstance(self.objects[0], Source):
+            columns = (self.index, self.offset, self.nbytes, self.filter_mask, self.place)
+            return ChunkTable, (*columns, self.objects, self.inline)
+        return _unpickled, (self.to_bytes(),)
+
+    def _serialise(self) -> bytes:
         skipped, gaps = self.index.copy(), self.offset.copy()
         skipped[1:] -= self.index[:-1] + 1
         gaps[1:] -= self.offset[:-1] + self.nbytes[:-1]
@@ -125,10 +137,16 @@ class ChunkTable:
         return cls(index, offset, nbytes, masks, places, tuple(StoreObject(*key) for key in keys), inline)
 
 
+def _unpickled(data: bytes) -> ChunkTable:
+    table = ChunkTable.from_bytes(data)
+    object.__setattr__(table, "_serialised", data)
+    return table
+
+
 def _narrow(column: Ints | None) -> tuple[int, bytes]:
     """A column in the narrowest signed type that holds it; width 0 stands for all zeros."""
-    largest = 0 if column is None or not len(column) else int(np.abs(column).max())
-    if column is None or not largest:
+    if column is None or not np.count_nonzero(column):
         return 0, b""
+    largest = int(abs(column[0]) if len(column) == 1 else np.abs(column).max())
     width = next(width for width in (1, 2, 4, 8) if largest < 1 << (8 * width - 1))
     return width, column.astype(f"<i{width}").tobytes()

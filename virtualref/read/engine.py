@@ -78,7 +78,9 @@ class Reader:
         return read_points(self.read_many, array, key)
 
     def read_stored(self, source: Source, stored: StoredArray) -> np.ndarray:
-        """All of one stored array, in its stored dtype."""
+        """All of one stored array, in its stored dtype. The result may be read-only."""
+        if _is_plain_value(stored):
+            return _held_values(stored)
         out = np.empty(stored.shape, stored.layout.dtype)
         if out.size:
             read = _Read(self)

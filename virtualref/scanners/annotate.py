@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from virtualref.errors import ReadError
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
@@ -25,13 +27,24 @@ def annotate(contents: Contents, source: Source, candidate: Candidate) -> Conten
         nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
         if not array.table.is_inline and nbytes <= min(held_limit(path, array), room):
             try:
-                array = array.holding(reader.read_stored(source, array))
+                array = array.holding(_read(array, source, candidate, reader))
                 room -= nbytes
             except ReadError as error:
                 if not isinstance(error.__cause__, MissingFilterError):
                     raise ValueError(f"{path!r} is unreadable, as {error.__cause__}. Replace the file") from error
         arrays[path] = array
     return replace(contents, arrays=arrays)
+
+
+def _read(array: StoredArray, source: Source, candidate: Candidate, reader: Reader) -> np.ndarray:
+    """Most coordinates are one plain run of bytes, which takes less time to read than to plan for."""
+    layout, table = array.layout, array.table
+    is_plain = not (layout.filters or layout.file_type or layout.order or array.extent) and table.place is None
+    if is_plain and layout.chunks == array.shape and table.nbytes.tolist() == [layout.chunk_nbytes]:
+        return np.frombuffer(candidate.read(int(table.offset[0]), layout.chunk_nbytes), layout.dtype).reshape(
+            array.shape
+        )
+    return reader.read_stored(source, array)
 
 
 def describe(contents: Contents) -> Contents:

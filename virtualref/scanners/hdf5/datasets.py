@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import h5py
@@ -122,7 +123,9 @@ class DatasetScanner:
         if not found:
             return ChunkTable.build()
         rank = len(variable.unlimited)  # an array type's axes follow these, and are never cut
-        corners, masks, offsets, sizes = (np.array(column, np.int64) for column in zip(*found, strict=True))
+        listed, *columns = zip(*found, strict=True)
+        corners = np.fromiter(chain.from_iterable(listed), np.int64, len(found) * rank).reshape(-1, rank)
+        masks, offsets, sizes = np.array(columns, np.int64)
         chunks, grid = layout.chunks[:rank], layout.grid(extent)[:rank]
         positions = corners // chunks
         if sum(variable.unlimited) == 1 and not variable.unlimited[0]:
