@@ -3,7 +3,10 @@
 import gc
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -53,3 +56,9 @@ def peak_megabytes(before, code):
     script = "\n".join([before, peak, code, peak])
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     return [int(kilobytes) * 1024 / 1e6 for kilobytes in output.split()]
+
+
+@contextmanager
+def scratch(folder):
+    with tempfile.TemporaryDirectory(dir=folder) as path:
+        yield Path(path)

@@ -1,9 +1,14 @@
 """The archives that are measured: netCDF4, float32, shuffle + gzip 4, a smooth field plus noise rounded to 1/64."""
 
+import itertools
+import os
+from datetime import datetime, timedelta
+
 import netCDF4
 import numpy as np
 
 DIMS = ("release", "step", "lat", "lon")
+BY_NAME = "name:fc_%Y%m%d%H"
 BIG = {"shape": (1, 125, 399, 521), "chunks": (1, 42, 133, 174), "variables": ("t2m",)}
 MANY = {"shape": (1, 8, 40, 50), "chunks": (1, 2, 10, 10), "variables": ("t2m", "u10", "v10", "msl")}
 
@@ -39,3 +44,11 @@ def big(folder, count=4):
 
 def many(folder, count=300):
     return archive(folder / "many", count, **MANY)
+
+
+def links(paths, folder, count):
+    """`count` links to the files in turn, named as releases an hour apart. Combine them with `label=BY_NAME`."""
+    names = [f"{folder}/fc_{datetime(2024, 1, 1) + timedelta(hours=hour):%Y%m%d%H}.nc" for hour in range(count)]
+    for name, path in zip(names, itertools.cycle(paths)):
+        os.symlink(path, name)
+    return names
