@@ -106,7 +106,7 @@ ENCODINGS = [
 
 @st.composite
 def drifting_archives(draw):
-    """For each file, its dataset and how to write it. Each kind of drift is in only some archives, so that others export."""
+    """For each file, its dataset and how to write it. Few archives have every drift, so that some export."""
     releases = np.arange(draw(st.integers(2, 7)))
     if draw(st.integers(0, 4)) == 0:
         releases = np.array(draw(st.permutations(releases.tolist())))

@@ -15,7 +15,7 @@ def datasets(group, path="", ancestors=()):
         if isinstance(child, h5py.Group) and child not in (*ancestors, group):
             yield from datasets(child, f"{path}/{name}", (*ancestors, group))
         elif isinstance(child, h5py.Dataset):
-            title = child.attrs["NAME"] if "NAME" in child.attrs else b""
+            title = child.attrs.get("NAME")
             if not (isinstance(title, bytes) and title.startswith(PLACEHOLDER)):
                 yield path, name, child
 

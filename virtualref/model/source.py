@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 @dataclass(frozen=True, slots=True)
 class Stamp:
-    """A file's identity at one moment. A Zarr store has the stamp of its metadata."""
+    """A file's identity at one moment. That of a Zarr store sums up its listing."""
 
     size: int
     token: str  # the ETag, or else the modification time

@@ -10,14 +10,14 @@ from virtualref.model.stored import Contents, Scan, is_named
 from virtualref.scanners.annotate import annotate
 from virtualref.scanners.format import Candidate, Format, Harmless, ScanOptions
 from virtualref.scanners.formats import FORMATS
-from virtualref.storage import Storage
+from virtualref.storage import Storage, urls
 
 
 def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
     """Index one file or store. Raises ScanError if it is unreadable, or changes meanwhile."""
     try:
-        with _candidate(url, storage, options.scope) as candidate:
-            kind = _recognise(candidate)
+        with open_candidate(url, storage, options.scope) as candidate:
+            kind = recognise(candidate)
             source = Source(url, candidate.stamp, kind.name, scope=options.scope)
             try:
                 contents = annotate(kind.scan(candidate), source, candidate)
@@ -25,7 +25,9 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
                 if candidate.has_changed():  # which also explains any error
                     raise ValueError("it changed during the scan. Try again once it is complete")
     except (OSError, ValueError) as error:
-        raise ScanError(f"cannot scan {url}: {explain(error)}") from error
+        unlisted = isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url
+        advice = ". A Zarr store must be listed, which HTTP cannot do: use its s3:// URL or a copy." if unlisted else ""
+        raise ScanError(f"cannot scan {url}: {explain(error)}{advice}") from error
     inner, outer = _cut(url, contents, options.scope)
     lost = [item for item in inner.skipped.items() if not isinstance(item[1], Harmless)]
     if lost and options.on_unsupported == "raise":
@@ -46,7 +48,7 @@ def narrow(scan: Scan, group: str) -> Scan:
 
 
 @contextmanager
-def _candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candidate]:
+def open_candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candidate]:
     try:
         file, stamp = storage.open(url)
     except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
@@ -58,7 +60,7 @@ def _candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candidate]:
             file.close()
 
 
-def _recognise(candidate: Candidate) -> Format:
+def recognise(candidate: Candidate) -> Format:
     if candidate.file is not None and not candidate.stamp.size:
         raise ValueError("it is empty. If it is still being written, try again later")
     for kind in FORMATS:

@@ -1,7 +1,6 @@
 """Attributes, as the netCDF library shows them."""
 
 import logging
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,18 +44,11 @@ def read_attributes(owner: Any) -> Attributes:
 
 def read_array(owner: Any, name: bytes) -> np.ndarray:
     attribute = h5a.open(owner, name)
-    shape, dtype, memory_type = attribute.shape, *_types(attribute.get_type().encode())
+    dtype, shape = attribute.dtype, attribute.shape
     values = np.zeros((0,) if shape is None else shape, dtype)
     if values.size:
-        attribute.read(values, memory_type)
+        attribute.read(values, h5t.py_create(dtype))
     return values
-
-
-@lru_cache(maxsize=256)
-def _types(file_type: bytes) -> tuple[np.dtype, h5t.TypeID]:
-    """Working these out takes longer than reading most attributes."""
-    dtype = h5t.decode(file_type).dtype
-    return dtype, h5t.py_create(dtype)
 
 
 def _value(name: str, values: np.ndarray, owner: Any) -> Any:

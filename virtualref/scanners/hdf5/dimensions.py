@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from h5py import h5d, h5r, h5s
 
 from virtualref.model.stored import join_path, split_path
@@ -135,11 +136,10 @@ class _Scales:
         if variable.is_scale:
             found[0] = self.by_path[variable.path]
         elif "DIMENSION_LIST" in variable.hidden:
-            try:
-                lists = read_array(variable.dataset, b"DIMENSION_LIST").reshape(-1)[:rank]
-                for axis, references in enumerate(lists):
-                    if len(references):  # of several scales on one axis, netCDF takes the last
+            lists = read_array(variable.dataset, b"DIMENSION_LIST").reshape(-1)[:rank]
+            for axis, references in enumerate(lists):
+                # Of several scales on one axis, netCDF takes the last. A copy or a deletion may leave it dangling.
+                if isinstance(references, np.ndarray) and len(references):
+                    with suppress(KeyError, ValueError, OSError, RuntimeError):
                         found[axis] = self._by_dataset.get(h5r.dereference(references[-1], variable.dataset))
-            except (KeyError, ValueError, TypeError, OSError, RuntimeError):  # left dangling by a copy or a deletion
-                pass
         return found
