@@ -286,6 +286,21 @@ def test_it_never_overwrites_what_it_did_not_write(paths, out, tmp_path, prepare
     assert files(tmp_path) == before
 
 
+def test_a_copy_is_not_rechunked_onto_itself(paths, out, tmp_path):
+    vr.combine(paths).materialize(out, **LAYOUT)
+    (tmp_path / "link.zarr").symlink_to(out)
+    before = files(out)
+    with pytest.raises(vr.ExportError, match="from which this dataset is read"):
+        vr.scan(tmp_path / "link.zarr").materialize(out, chunks={"lat": 1})
+    assert files(out) == before
+
+
+def test_a_copy_and_imported_references_can_be_copied(paths, out, tmp_path):
+    vr.load(vr.combine(paths).to_dict()).materialize(out, **LAYOUT)
+    vr.scan(out).materialize(tmp_path / "again.zarr", chunks={"release": -1})
+    xr.testing.assert_identical(xr.open_zarr(tmp_path / "again.zarr").load(), concatenated(paths))
+
+
 def test_an_empty_folder_and_a_stray_file_in_a_copy_do_no_harm(paths, out):
     out.mkdir()
     vr.combine(paths[:2]).materialize(out, **LAYOUT)
@@ -304,6 +319,14 @@ def test_s3(paths, s3, bucket):
     for foreign in (bucket, f"{url}/zarr.json"):
         with pytest.raises(vr.ExportError, match="Nothing was changed"):
             vr.combine(paths).materialize(foreign, storage_options=s3)
+
+
+def test_a_shard_goes_to_s3_in_parts(tmp_path, s3, bucket):
+    values = np.arange(5_000_000, dtype="f4")
+    np.save(tmp_path / "a.npy", values)
+    layout = {"chunks": {"dim_0": 300_000}, "shards": {"dim_0": -1}, "compressor": None}
+    assert vr.scan(tmp_path / "a.npy").materialize(f"{bucket}/a", **layout, storage_options=s3).nbytes > values.nbytes
+    np.testing.assert_array_equal(zarr.open_array(f"{bucket}/a/data", mode="r", storage_options=s3)[:], values)
 
 
 def test_a_missing_bucket_is_an_export_error(paths, s3):
@@ -339,13 +362,18 @@ def test_too_little_memory_is_refused_at_once_and_the_advice_suffices(tmp_path, 
     assert peak_of(references, out, chunks={"step": 1}, max_memory=advice) < parse_memory(advice)
 
 
+def test_chunks_too_large_to_compress_are_refused(paths, out):
+    with pytest.raises(vr.ExportError, match="no more than 2 GB"):
+        vr.scan(paths[0]).materialize(out, chunks={"release": 10**8}, max_memory="1TB")
+
+
 @pytest.mark.parametrize("shards", [None, {"lat": 32, "lon": 32}, {"step": -1, "lat": -1, "lon": -1}], ids=str)
 def test_time_series_decode_each_stored_chunk_once_in_less_memory_than_the_array(tmp_path, out, monkeypatch, shards):
-    paths = [release_file(tmp_path, n, shape=(24, 96, 96), chunks=(1, 12, 48, 48)) for n in range(8)]
+    paths = [release_file(tmp_path, n, shape=(24, 96, 96), chunks=(1, 6, 48, 48)) for n in range(12)]
     references, decoded = vr.combine(paths), []
     inflate = vr.read.filters.DECODERS[1]
     monkeypatch.setitem(vr.read.filters.DECODERS, 1, lambda some, *rest: decoded.extend(some) or inflate(some, *rest))
     chunks = {"release": -1, "step": 6, "lat": 16, "lon": 16}
-    references.materialize(out, chunks=chunks, shards=shards, max_memory="6MB")
-    assert len(decoded) == 8 * 8
+    references.materialize(out, chunks=chunks, shards=shards, max_memory="9MB")
+    assert len(decoded) == 12 * 16
     np.testing.assert_array_equal(zarr.open_array(out / "t2m", mode="r")[:], concatenated(paths)["t2m"])

@@ -20,6 +20,7 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _USABLE = 0.88  # the rest is for Python's objects, and for what the allocator keeps after it was freed
 _TASK_BYTES = 1 << 20  # small chunks are compressed together, up to this size
 _TASK_CHUNKS = 256
+_LARGEST_CHUNK_BYTES = 2 * 10**9  # the compressors count bytes in 31 bits
 _EFFICIENT_BLOCK_BYTES = 8 << 20
 _MAX_OPEN = 128  # shards; each is a file descriptor
 _RUN_BYTES = 4 << 20  # the most that the engine reads at once from an unfiltered chunk
@@ -59,6 +60,11 @@ def parse_memory(given: object) -> int:
 
 def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool) -> Budget:
     """`remote` says where the copy goes. Raises ExportError if even one chunk at a time needs too much."""
+    if sharding.compressor.name and sharding.chunk_nbytes > _LARGEST_CHUNK_BYTES:
+        raise ExportError(
+            f"the chunks {sharding.chunks} of {sharding.presented.array.name!r} hold {sharding.chunk_nbytes:,} bytes, "
+            "and no more than 2 GB can be compressed at once, whatever max_memory is. Pass smaller chunks."
+        )
     usable, itemsize = int(max_memory * _USABLE), element_bytes(sharding.presented.source.dtype)
     per_shard = math.prod(sharding.chunks_per_shard)
     task_chunks = max(min(min(_TASK_BYTES, usable // 64) // sharding.chunk_nbytes, _TASK_CHUNKS, per_shard), 1)
@@ -89,7 +95,8 @@ def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool) -
     for crew, held in itertools.product(_crews(remote), (2, 1)):
         if option := best(crew, held):
             work, budget = option
-            found.append((work / crew.threads * (1 if held == 2 else _WITHOUT_OVERLAP), budget))
+            # Threads count for less than their number: decoding again also costs fetching again, and others' cores.
+            found.append((work / math.sqrt(crew.threads) * (1 if held == 2 else _WITHOUT_OVERLAP), budget))
             if work < _WITHOUT_OVERLAP or (held == 1 and needs(crew, one) < usable // 4):
                 break  # a smaller crew would leave too little more for the blocks to matter
     if not found:

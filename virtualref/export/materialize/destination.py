@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import sys
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 
 from virtualref.errors import ExportError
@@ -15,12 +17,14 @@ from virtualref.export.materialize.sharding import Shape
 from virtualref.export.metadata import encode, group_v3
 from virtualref.model.stored import join_path, split_path
 from virtualref.storage import Storage, urls
+from virtualref.storage.transport import Buffer
 
 # Zarr v3 requires a reader to fail on a field that it does not know. Were the metadata merely absent,
 # `zarr.open_group` would create it, and show whichever arrays happen to be finished as the whole dataset.
 UNFINISHED = "unfinished_copy_run_virtualref_materialize_again"
 _TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")  # what `Storage.writing` leaves when its process is killed
 _GUARDED_BYTES = 1 << 20
+_WRITE_BACK_BYTES = 8 << 20
 
 
 class Destination:
@@ -31,7 +35,7 @@ class Destination:
         self._marker = encode({**group_v3({}), UNFINISHED: {"must_understand": True, "run": uuid.uuid4().hex}})
         self.ledgers: dict[str, Ledger] = {}
         self.shards: dict[str, dict[Shape, int]] = {}  # the size of each, by its array
-        self._others: list[str] = []  # the keys of all other files
+        self._leftovers: list[str] = []  # the keys of a killed run's temporary files, and of its groups' markers
         self.is_whole = False
         if any(not _TEMPORARY.fullmatch(key) for key in self._list(recursive=False)):
             root = self._read(METADATA)
@@ -50,11 +54,12 @@ class Destination:
             if folder in self.ledgers and (position := parse_chunk_key(marker[1:] + rest)) is not None:
                 self.shards[folder][position] = size
                 continue
-            self._others.append(key)
             parent, name = split_path(key)
             in_the_way = any(path in paths and path not in self.ledgers for path in (key, *_ancestors(key)))
-            added = name == METADATA and parent not in self.ledgers and not _is_group(self._read(key))
-            if (in_the_way or added) and not _TEMPORARY.fullmatch(name):
+            node = self._read(key) if name == METADATA and parent not in self.ledgers else None
+            if _TEMPORARY.fullmatch(name) or _is_marker(node):
+                self._leftovers.append(key)
+            elif in_the_way or (node is not None and not _is_group(node)):
                 raise self._foreign(f"{key!r}, which materialize did not write")
 
     def _holds_only_groups(self) -> bool:
@@ -91,16 +96,24 @@ class Destination:
         ledger = Ledger.from_bytes(self._read(join_path(path, LEDGER)) or b"")
         return ledger if ledger and ledger.path == path else None
 
+    def check_apart_from(self, sources: Iterable[str]) -> None:
+        """Rechunking a copy onto itself would remove the shards that are about to be read."""
+        place = _resolved(self.url)
+        for source in sources if self.ledgers else ():
+            if urls.is_under(_resolved(source), place):
+                raise self._foreign(f"{source}, from which this dataset is read")
+
     def holds(self, documents: Mapping[str, bytes]) -> bool:
         """Whether the metadata, by path, is in place."""
         return all(self._read(join_path(path, METADATA)) == data for path, data in documents.items())
 
     def mark_unfinished(self, groups: Iterable[str], arrays: Iterable[str]) -> None:
         """Make these groups, the root first, and these arrays impossible to open."""
-        for path in groups:
-            self._write(join_path(path, METADATA), self._marker)
+        markers = [join_path(path, METADATA) for path in groups]
+        for key in markers:
+            self._write(key, self._marker)
         self._delete([join_path(path, METADATA) for path in arrays if path in self.ledgers])
-        self._delete([key for key in self._others if _TEMPORARY.fullmatch(split_path(key)[1])])
+        self._delete({*self._leftovers} - {*markers})
 
     def remove_arrays(self, paths: Collection[str], keeping: Collection[str]) -> None:
         """Remove arrays that the dataset no longer has, and their groups, unless these are among `keeping`."""
@@ -118,11 +131,11 @@ class Destination:
             self._write(join_path(ledger.path, LEDGER), ledger.to_bytes())
 
     @contextmanager
-    def writing_shard(self, path: str, position: Shape, *, nbytes: int) -> Iterator[BinaryIO]:
-        """Syncing a small file, or looking for a rival run, would cost more than writing it."""
+    def writing_shard(self, path: str, position: Shape, *, nbytes: int) -> Iterator[Callable[[Buffer], object]]:
+        """Gives the function that writes to it. Syncing a small file, or looking for a rival, costs more than it."""
         guarded = nbytes >= _GUARDED_BYTES
         with self._storage.writing(urls.join(self.url, join_path(path, chunk_key(position))), durable=guarded) as file:
-            yield file
+            yield partial(_write_through, file) if guarded and urls.is_local(self.url) else file.write
             if guarded:
                 self.check_no_rival()
 
@@ -148,6 +161,17 @@ class Destination:
             for folder in sorted({folder for key in keys for folder in _ancestors(key) if folder}, reverse=True):
                 with suppress(OSError):
                     os.rmdir(urls.join(self.url, folder))
+
+
+def _write_through(file: BinaryIO, data: Buffer) -> None:
+    """Have the disk start on a shard while it grows, so that little is left to wait for when it is synced."""
+    file.write(data)
+    if sys.platform == "linux" and file.tell() % _WRITE_BACK_BYTES < len(data):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _resolved(url: str) -> str:
+    return os.path.realpath(url) if urls.is_local(url) else url
 
 
 def _ancestors(path: str) -> Iterator[str]:

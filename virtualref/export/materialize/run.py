@@ -65,6 +65,7 @@ def materialize(
     try:
         destination, stamps = Destination(url, storage, arrays), Stamps(view.storage)
         works = {path: _plan(path, sharding, destination, stamps, limit) for path, sharding in arrays.items()}
+        destination.check_apart_from(stamps)
         return _carry_out(view, destination, works, progress or (lambda done, total: None))
     except OSError as error:
         raise ExportError(

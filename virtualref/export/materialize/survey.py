@@ -60,6 +60,10 @@ class Stamps:
         self._storage = storage
         self._found: dict[str, Stamp | OSError] = {}
 
+    def __iter__(self) -> Iterator[str]:
+        """The URLs of the sources met so far."""
+        return iter(self._found)
+
     def fetch(self, sources: Iterator[Source]) -> None:
         self._found |= self._storage.stamps({source.url for source in sources if source.url not in self._found})
 

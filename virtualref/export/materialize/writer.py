@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
-from typing import BinaryIO
 
 import numpy as np
 from numcodecs import CRC32C
@@ -20,7 +19,8 @@ from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import take
 from virtualref.storage.transport import Buffer
 
-Opener = Callable[[Shape], AbstractContextManager[BinaryIO]]  # gives the file of the shard at a position
+Write = Callable[[Buffer], object]
+Opener = Callable[[Shape], AbstractContextManager[Write]]  # opens the shard at a position
 _ABSENT = np.iinfo(INDEX_DTYPE).max  # in a shard's index: a chunk that lies past the array's end
 _QUEUED_TASKS = 128
 
@@ -33,30 +33,28 @@ class _Shard:
         axes = zip(position, sharding.chunks_per_shard, sharding.shape, sharding.chunks, strict=True)
         self.box = tuple(range(at * n, min((at + 1) * n, -(-end // chunk))) for at, n, end, chunk in axes)
         self.unassigned = math.prod(map(len, self.box))  # chunks that no task has been given yet
-        self.turn: Future[int] | None = None  # the task that writes before the next one may
+        self.turn: Future[None] | None = None  # the task that writes before the next one may
         self._stack = ExitStack()
-        self._file: BinaryIO | None = None
+        self._write: Write | None = None
         self._nbytes = 0
 
     def append(self, box: Box, chunks: Sequence[Buffer]) -> None:
-        if self._file is None:
-            self._file = self._stack.enter_context(self._open())
+        if self._write is None:
+            self._write = self._stack.enter_context(self._open())
             self._index = np.full((*self._sharding.chunks_per_shard, 2), _ABSENT, INDEX_DTYPE)
         sizes = np.array([len(chunk) for chunk in chunks])
-        within = (
-            slice(part.start - all_.start, part.stop - all_.start) for part, all_ in zip(box, self.box, strict=True)
-        )
         entries = np.stack([self._nbytes + sizes.cumsum() - sizes, sizes], axis=-1)
-        self._index[(*within,)] = entries.reshape(*map(len, box), 2)
+        self._index[_within(box, self.box, [1] * len(box))] = entries.reshape(*map(len, box), 2)
         for chunk in chunks:
-            self._file.write(chunk)
+            self._write(chunk)
         self._nbytes += int(sizes.sum())
 
-    def finish(self) -> int:
+    def finish(self, last: Future[None]) -> int:
         """Returns the file's size."""
-        if self._sharding.sharded and self._file is not None:
+        last.result()
+        if self._sharding.sharded and self._write is not None:
             index = CRC32C(location="end").encode(self._index.reshape(-1).view(np.uint8))
-            self._file.write(index)
+            self._write(index)
             self._nbytes += len(index)
         del self._index
         self._stack.close()
@@ -68,42 +66,48 @@ class _Shard:
 
 
 class ShardWriter:
-    """Writes the wanted shards of one array, each once and from start to end."""
+    """Writes the wanted shards of one array, each once and from start to end.
+
+    The calling thread reads blocks, and workers compress them. A task waits for the one before it in its shard, which
+    keeps the bytes the same from run to run. That one started earlier, so it is never waiting for a thread.
+    """
 
     def __init__(self, sharding: Sharding, budget: Budget, reader: Reader, opener: Opener) -> None:
         self._sharding, self._budget, self._opener = sharding, budget, opener
         self._reader = reader.tuned(cache=ChunkCache(0), threads=budget.crew.threads, requests=budget.crew.requests)
         self._compress = sharding.compressor.function(sharding.typesize)
+        self._pool = ThreadPoolExecutor(budget.crew.workers, thread_name_prefix="virtualref-write")
         self._unfinished: dict[Shape, _Shard] = {}
-        self._tasks: deque[tuple[int, Shape, Future[int]]] = deque()  # with its block's number and its shard
+        self._appending: deque[tuple[int, Future[None]]] = deque()  # with the number of the block that each holds
+        self._finishing: deque[tuple[Shape, Future[int]]] = deque()  # apart, so that syncing holds up no block
 
     def write(self, wanted: np.ndarray, done: Callable[[int], None]) -> None:
         """`done` is told the size of each finished shard, in the calling thread."""
-        pool = ThreadPoolExecutor(self._budget.crew.workers, thread_name_prefix="virtualref-write")
         try:
             for number, block in enumerate(schedule(self._sharding, self._budget.block, wanted)):
-                while self._tasks and self._tasks[0][0] <= number - self._budget.blocks_held:
-                    self._collect(done)
-                for position, task in self._submit(pool, block, wanted):
-                    self._tasks.append((number, position, task))
-                    while self._tasks and (len(self._tasks) > _QUEUED_TASKS or self._tasks[0][2].done()):
-                        self._collect(done)
-            while self._tasks:
-                self._collect(done)
+                while self._appending and self._appending[0][0] <= number - self._budget.blocks_held:
+                    self._appending.popleft()[1].result()
+                for task in self._submit(block, wanted):
+                    self._appending.append((number, task))
+                    self._collect(done, leave=_QUEUED_TASKS)
+            self._collect(done, leave=0)
         except BaseException as error:
-            pool.shutdown(cancel_futures=True)
+            self._pool.shutdown(cancel_futures=True)
             for shard in self._unfinished.values():
                 shard.abandon(error)
             raise
-        pool.shutdown()
+        self._pool.shutdown()
 
-    def _collect(self, done: Callable[[int], None]) -> None:
-        _, position, task = self._tasks.popleft()
-        if nbytes := task.result():
+    def _collect(self, done: Callable[[int], None], *, leave: int) -> None:
+        while self._finishing and (len(self._finishing) > leave or self._finishing[0][1].done()):
+            position, task = self._finishing.popleft()
+            nbytes = task.result()
             del self._unfinished[position]
             done(nbytes)
+        while len(self._appending) > leave:
+            self._appending.popleft()[1].result()
 
-    def _submit(self, pool: ThreadPoolExecutor, block: Box, wanted: np.ndarray) -> Iterator[tuple[Shape, Future[int]]]:
+    def _submit(self, block: Box, wanted: np.ndarray) -> Iterator[Future[None]]:
         sharding = self._sharding
         axes = zip(block, sharding.chunks, sharding.shape, strict=True)
         selection = tuple(range(span.start * chunk, min(span.stop * chunk, end)) for span, chunk, end in axes)
@@ -115,30 +119,36 @@ class ShardWriter:
             if position not in self._unfinished:
                 self._unfinished[position] = _Shard(sharding, position, self._opener)
             shard = self._unfinished[position]
-            part = tuple(
-                range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(block, shard.box, strict=True)
-            )
+            part = _overlap(block, shard.box)
             for box in tiles(part, _task_shape(part, self._budget.task_chunks)):
-                axes_ = zip(box, block, sharding.chunks, strict=True)
-                key = [slice((span.start - of.start) * n, (span.stop - of.start) * n) for span, of, n in axes_]
-                shard.unassigned -= math.prod(map(len, box))
                 # In a list, which the task empties: the pool keeps a task's arguments until after it is done.
-                shard.turn = pool.submit(self._run, [take(values, key)], box, shard, shard.turn, not shard.unassigned)
-                yield position, shard.turn
+                held = [take(values, _within(box, block, sharding.chunks))]
+                shard.turn = self._pool.submit(self._append, held, box, shard, shard.turn)
+                shard.unassigned -= math.prod(map(len, box))
+                if not shard.unassigned:
+                    self._finishing.append((position, self._pool.submit(shard.finish, shard.turn)))
+                yield shard.turn
 
-    def _run(self, held: list[np.ndarray], box: Box, shard: _Shard, turn: Future[int] | None, last: bool) -> int:
-        """Returns the shard's size if this finishes it, else 0."""
+    def _append(self, held: list[np.ndarray], box: Box, shard: _Shard, turn: Future[None] | None) -> None:
         chunks = self._encode(held.pop())
         if turn is not None:
-            turn.result()  # it started before this task, so it cannot be waiting for a thread
+            turn.result()
         shard.append(box, chunks)
-        chunks.clear()
-        return shard.finish() if last else 0
 
     def _encode(self, values: np.ndarray) -> list[Buffer]:
         elements, shape = self._sharding.presented.elements(values), self._sharding.chunks
         cuts = ([slice(at, at + n) for at in range(0, end, n)] for end, n in zip(values.shape, shape, strict=True))
         return [self._compress(raw_chunk(take(elements, key), shape)) for key in itertools.product(*cuts)]
+
+
+def _overlap(one: Box, other: Box) -> Box:
+    return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
+
+
+def _within(box: Box, outer: Box, scale: Sequence[int]) -> tuple[slice, ...]:
+    """Where a box of chunks lies in an array that holds `outer`, with `scale` elements for each chunk."""
+    axes = zip(box, outer, scale, strict=True)
+    return tuple(slice((span.start - of.start) * n, (span.stop - of.start) * n) for span, of, n in axes)
 
 
 def _task_shape(box: Box, chunks: int) -> list[int]:
