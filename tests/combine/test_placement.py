@@ -153,6 +153,16 @@ def test_a_static_variable_that_starts_to_change(tmp_path, large):
     xr.testing.assert_identical(expanded, xr.concat(parts, "release", data_vars="minimal", coords=["height"]))
 
 
+def test_an_append_compares_static_variables_without_opening_old_files(tmp_path):
+    parts = [forecast(number).assign(mask=(("lat", "lon"), np.eye(5, 6))) for number in range(2)]
+    paths = [write(part, tmp_path / f"{number}.nc", zlib=bool(number)) for number, part in enumerate(parts)]
+    references = vr.combine(paths[0])
+    (tmp_path / "0.nc").rename(tmp_path / "away")
+    references = references.append(paths[1])
+    (tmp_path / "away").rename(paths[0])
+    xr.testing.assert_identical(references.to_xarray(), concatenated(paths))
+
+
 def test_static_floats_may_differ_by_the_rounding_of_the_narrower(tmp_path):
     lat = np.linspace(0.1, 0.9, 5)
     paths = [

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.combine.archive import Archive
-from virtualref.combine.entry import Entry, make_entry
+from virtualref.combine.describe import make_entry
+from virtualref.combine.entry import Entry
 from virtualref.combine.labels import Labels, find_labels
 from virtualref.combine.segment import GONE, Record, State
 from virtualref.combine.settings import Settings

@@ -32,6 +32,7 @@ class Variable(NamedTuple):
     kind: ValueType
     characters: bool  # whether its last axis holds the characters of strings
     home: Home
+    digest: str = ""  # of a large static variable's stored values, so that comparing opens no old file
 
     @property
     def sizes(self) -> dict[str, int]:

@@ -1,10 +1,10 @@
 """Checks that read values: what several files have must be equal, and promotion must lose nothing."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +20,8 @@ from virtualref.model.cf import LossError, Target, ValueType
 from virtualref.model.chunks import Ints
 from virtualref.model.virtual import Oriented, Pieces, VirtualArray
 from virtualref.read import Reader
-from virtualref.read.selection import Selection
+from virtualref.read.selection import blocks
 
-_BLOCK_ELEMENTS = 4 << 20
 Along = tuple[int, ...]  # positions among the combine dimensions
 
 
@@ -45,6 +44,7 @@ class SharedValues:
         self._accepted: list[int] = []
         self._shared: dict[Along, dict[int, dict[int, tuple[int, ...]]]] = {}  # new file -> place -> local
         self._witnesses: dict[Along, dict[int, dict[int, list[_Holder]]]] = {}  # place -> form -> holders
+        self._sorted: dict[object, tuple[int, dict[object, list[list[_Holder]]]]] = {}
         self._entry = lru_cache(maxsize=256)(lambda file: trial.entries(np.array([file]))[0])
 
     def accept(self, file: int) -> None:
@@ -93,24 +93,26 @@ class SharedValues:
         holders[1:] = [holder]
 
     def _comparable(self, path: str, entry: Entry, along: Along, place: int) -> Iterator[list[_Holder]]:
-        """The witnesses of each size and type that a variable has at a place."""
-        found: dict[object, list[_Holder]] = {}
-        is_cell = len(along) == len(self._trial.settings.dims)
-        for number, holders in self._witnesses[along].get(place, {}).items():
+        """The first and the last witness of each size and type that a variable has at a place."""
+        is_cell, witnesses = len(along) == len(self._trial.settings.dims), self._witnesses[along].get(place, {})
+        # Forms are only ever added, so just the new ones need sorting. Rivals depend on who asks.
+        count, found = (0, {}) if is_cell else self._sorted.get((path, along, place), (0, {}))
+        for number, holders in islice(witnesses.items(), count, None) if count < len(witnesses) else ():
             form = self._trial.form(number)
             are_rivals = is_cell and self._shaping.defining(form) & self._shaping.defining(entry.form)
             if path in self._shaping.along(form) and not are_rivals:  # on_conflict has chosen between rivals
                 variable = form.variables[path]
                 sizes = frozenset(item for item in variable.sizes.items() if item[0] not in self._trial.settings.dims)
-                found.setdefault((sizes, variable.kind.decoded), []).extend(holders)
-        return iter(found.values())
+                found.setdefault((sizes, variable.kind.decoded), []).append(holders)
+        self._sorted[path, along, place] = (len(witnesses), found)
+        return ([by_form[0][0], by_form[-1][-1]] for by_form in found.values())
 
     def _compare(
         self, path: str, new: tuple[Entry, tuple[int, ...]], holders: list[_Holder], along: tuple[str, ...]
     ) -> None:
         entry, local = new
         failure = None
-        for holder in dict.fromkeys((holders[0], holders[-1])):
+        for holder in dict.fromkeys(holders):
             other = self._entry(holder.file)
             if _same_bytes(path, entry, other) and local == holder.local:
                 return None
@@ -134,6 +136,8 @@ class SharedValues:
 
 
 def _same_bytes(path: str, entry: Entry, other: Entry) -> bool:
+    if (digest := entry.form.variables[path].digest) and digest == other.form.variables[path].digest:
+        return entry.form.directions == other.form.directions
     home, (line, _) = entry.form.variables[path].home, entry.form.positions[path]
     if home == "tables" or entry.form is not other.form or getattr(entry, home) != getattr(other, home):
         return False
@@ -150,18 +154,6 @@ def _decoded(path: str, dims: tuple[str, ...], array: Oriented, target: Target) 
     return VirtualArray(path, dims, array.shape, target.dtype, {}, Pieces.single(array), array.chunks, target=target)
 
 
-def _blocks(shape: Sequence[int]) -> Iterator[Selection]:
-    """Cut a shape along its longest axis into blocks that are comfortable in memory."""
-    whole = tuple(map(range, shape))
-    if math.prod(shape) <= _BLOCK_ELEMENTS:
-        yield whole
-        return
-    axis = int(np.argmax(shape))
-    step = max(_BLOCK_ELEMENTS * shape[axis] // math.prod(shape), 1)
-    for start in range(0, shape[axis], step):
-        yield (*whole[:axis], whole[axis][start : start + step], *whole[axis + 1 :])
-
-
 def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reader: Reader) -> None:
     """Along ragged dimensions, only the part that both have is compared."""
     new, old = sides
@@ -170,7 +162,7 @@ def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reade
         1 if dim in new.at else min(lengths)
         for dim, *lengths in zip(dims, new.array.shape, old.array.shape, strict=True)
     ]
-    for block in _blocks(shape):
+    for block in blocks(shape):
         requests = [
             (
                 _decoded(path, dims, side.array, target),
@@ -235,7 +227,7 @@ def find_loss(array: VirtualArray, rows: Ints, reader: Reader) -> Iterator[tuple
         (piece,) = array.pieces.at(np.array([row]))
         alone = replace(array, pieces=array.pieces.detach(np.array([row])))
         try:
-            for block in _blocks(piece.shape):
+            for block in blocks(piece.shape):
                 reader.read_many(
                     [
                         (

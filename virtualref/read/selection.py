@@ -1,5 +1,6 @@
 """Selections: for each axis, ascending indices without repeats."""
 
+import math
 import operator
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -12,10 +13,23 @@ from virtualref.model.chunks import Ints
 Index = range | Ints
 Selection = tuple[Index, ...]
 Key = slice | Ints  # an `Index` in the form that numpy takes
+_BLOCK_ELEMENTS = 4 << 20
 
 
 def everything(shape: Sequence[int]) -> Selection:
     return tuple(range(length) for length in shape)
+
+
+def blocks(shape: Sequence[int]) -> Iterator[Selection]:
+    """Cut a shape along its longest axis into blocks that are comfortable in memory."""
+    whole = everything(shape)
+    if math.prod(shape) <= _BLOCK_ELEMENTS:
+        yield whole
+        return
+    axis = int(np.argmax(shape))
+    step = max(_BLOCK_ELEMENTS * shape[axis] // math.prod(shape), 1)
+    for start in range(0, shape[axis], step):
+        yield (*whole[:axis], whole[axis][start : start + step], *whole[axis + 1 :])
 
 
 def parse_index(key: Any, length: int) -> tuple[Index, Any]:
