@@ -208,6 +208,35 @@ def test_times_with_their_own_units_and_strings_with_gaps(tmp_path, zarr_format)
         assert found["note"].values[::2].tolist() == ["", "é"]
 
 
+def test_gaps_that_xarray_could_not_read_back_are_refused(tmp_path):
+    times = xr.date_range("2000", periods=1, calendar="noleap", use_cftime=True)
+    extras = {"made": ("release", times), "code": ("release", [b"ab"])}
+    paths = archive(tmp_path, (forecast(0).assign(extras), {}), (forecast(1), {}))
+    with pytest.raises(vr.ExportError, match=r"'made'.*noleap"):
+        vr.combine(paths).to_dict()
+    references = vr.combine(paths, drop_variables=["made"])
+    xr.testing.assert_equal(stock.open_dataset(references.to_dict())["code"], concatenated(paths)["code"])
+    with pytest.raises(vr.ExportError, match=r"'code'.*Zarr v3"):
+        references.to_dict(zarr_format=3)
+
+
+def test_a_file_that_is_held_by_value_among_referenced_ones(tmp_path):
+    paths = [tmp_path / f"{n}.h5" for n in range(3)]
+    for n, path in enumerate(paths):
+        properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        properties.set_layout(h5py.h5d.COMPACT)
+        with h5py.File(path, "w") as file:
+            storage = {"dcpl": properties} if n == 1 else {"chunks": (2, 2), "compression": "gzip"}
+            file.create_dataset("x", data=np.arange(9).reshape(3, 3) + 10 * n, **storage)
+            file.attrs["release"] = n
+    references = vr.combine(paths)
+    exported = references.to_dict(chunks="native")
+    assert len(ranges(exported, "x")) == 8
+    assert stock.open_dataset(exported)["x"].values.reshape(3, 9).tolist() == [
+        list(range(n, n + 9)) for n in (0, 10, 20)
+    ]
+
+
 def test_netcdf3_cannot_go_through_the_codec(tmp_path):
     paths = archive(tmp_path, (forecast(0), {"format": "NETCDF3_CLASSIC"}), (forecast(1), {"chunks": CHUNKS}))
     with pytest.raises(vr.ExportError, match=r"0\.nc was not scanned as an HDF5 file"):

@@ -5,6 +5,8 @@ import json
 import h5py
 import numpy as np
 import pytest
+import zarr
+from numpy.lib.recfunctions import structured_to_unstructured
 
 import virtualref as vr
 from tests.support import stock
@@ -33,7 +35,11 @@ def read(references):
 @pytest.mark.parametrize("dtype", ["?", "i1", ">u8", "f2", ">f4", "c8", ">c16", "S3", "V4", PADDED, NESTED], ids=str)
 def test_types(tmp_path, dtype, chunks, zarr_format):
     values = np.arange(6).reshape(2, 3).astype("i4").view("V4") if dtype == "V4" else np.arange(6).astype(dtype)
-    assert read(exported(tmp_path, values, chunks=chunks, zarr_format=zarr_format)).tolist() == values.tolist()
+    found = read(exported(tmp_path, values, chunks=chunks, zarr_format=zarr_format))
+    if dtype is NESTED and zarr_format == 2 and zarr.__version__.startswith("3.1."):
+        assert found.dtype.names == ("a", "in.s", "in.x")
+        found = found.view(NESTED)
+    assert found.tolist() == values.tolist()
 
 
 @formats
@@ -48,7 +54,7 @@ def test_strings_of_variable_length(tmp_path, items, zarr_format):
 def test_an_array_field_becomes_fields(tmp_path, chunks, zarr_format):
     values = np.array([(1, [2, 3]), (4, [5, 6])], [("a", "u1"), ("b", "f4", (2,))])
     references = exported(tmp_path, values, chunks=chunks, zarr_format=zarr_format)
-    assert read(references).tolist() == [(1, (2, 3)), (4, (5, 6))]
+    assert structured_to_unstructured(read(references)).tolist() == [[1, 2, 3], [4, 5, 6]]
     assert metadata.STAND_IN in stock.open_zarr(references)["x"].attrs
 
 

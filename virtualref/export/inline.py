@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from virtualref.export.chain import ZSTD, Chain
-from virtualref.export.elements import to_elements, zarr_dtype
+from virtualref.export.elements import missing_element, to_elements, zarr_dtype
 from virtualref.export.plan import Chunks, Inexact, Inlined, Plan
 from virtualref.model.times import NAT
 from virtualref.model.virtual import VirtualArray
@@ -24,12 +24,7 @@ def nbytes(array: VirtualArray) -> int:
 def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
     dtype, grid = zarr_dtype(array), _grid(array)
     chain = Chain(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
-    if (
-        zarr_format == 3
-        and array.has_gaps
-        and array.dtype.hasobject
-        and (dtype.metadata or {})["element_type"] is bytes
-    ):
+    if zarr_format == 3 and isinstance(missing_element(array), bytes):
         raise Inexact("some files lack it, and xarray cannot mask byte strings in Zarr v3")
     clock = array.target and array.target.clock
     if clock and clock.cftime and "_FillValue" in array.attrs and (reader.read(array) == NAT).any():

@@ -6,12 +6,13 @@ import json
 import struct
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from zarr.dtype import VariableLengthBytes, VariableLengthUTF8, parse_dtype
 
-from virtualref.export.elements import missing_element, plain, stand_in_note, zarr_dtype
+from virtualref.export.elements import missing_element, packed, plain, stand_in_note, zarr_dtype
 from virtualref.model.stored import Attrs
 from virtualref.model.values import is_text
 from virtualref.model.virtual import VirtualArray
@@ -50,6 +51,9 @@ def array_v2(
     attrs, fill = _attrs(array), fill_v2(array)
     if fill is not None and _exactly(attrs.get("_FillValue"), dtype) is not None:
         del attrs["_FillValue"]
+    if any(dtype[name].names for name in dtype.names or ()) and not _reads_nested_v2():
+        dtype, fill = np.dtype(_leaves(dtype)), None
+        attrs[STAND_IN] = f"the fields of {packed(array.dtype)} in one flat record, with dots in their names"
     filters = [{"id": _vlen_codec(dtype)}] * dtype.hasobject + list(codecs)
     compressor = filters.pop() if codecs and codecs[-1]["id"] in COMPRESSORS else None
     zarray = {
@@ -118,6 +122,22 @@ def fill_v3(array: VirtualArray) -> Any:
     if fill is not None:
         return fill
     return ("" if is_text(dtype) else b"") if dtype.hasobject else np.zeros((), dtype)[()]
+
+
+@cache
+def _reads_nested_v2() -> bool:
+    """zarr 3.1 writes records within records in v2, but then cannot open them, nor the group that they are in."""
+    try:
+        parse_dtype({"name": [["a", [["b", "<i4"]]]], "object_codec_id": None}, zarr_format=2)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _leaves(dtype: np.dtype, prefix: str = "") -> list[tuple[str, np.dtype]]:
+    if dtype.names is None:
+        return [(prefix.removesuffix("."), dtype)]
+    return [leaf for name in dtype.names for leaf in _leaves(dtype[name], f"{prefix}{name}.")]
 
 
 def _attrs(array: VirtualArray) -> dict[str, Any]:

@@ -150,7 +150,8 @@ class _Native:
         return self._fill_chunks[layout.fill, shape]
 
     def _chunks(self, rows: range | None) -> Chunks:
-        locate, done = cells_at(self.grid), set()
+        locate = cells_at(self.grid)
+        done: set[tuple[int, ...]] = set()
         for piece in pieces_within(self.array, rows):
             first = locate(piece.origin)
             if not self._is_held(piece):
