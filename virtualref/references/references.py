@@ -1,21 +1,25 @@
 """`References`: a virtual dataset, and all that can be made of it."""
 
+import os
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from virtualref.combine.archive import Archive
 from virtualref.combine.arrival import Incoming, departures
 from virtualref.combine.assemble import Assembly, first_files
 from virtualref.combine.settings import Given, OnConflict, Settings
+from virtualref.combine.split import Digests, split
+from virtualref.errors import ExportError, StaleSourceError
 from virtualref.export.view import ExportChunks, View, ZarrFormat
 from virtualref.model.stored import Scan
 from virtualref.model.virtual import Group
 from virtualref.references.summary import Summary
 from virtualref.scanners import reader_for
+from virtualref.scanners.kerchunk.imported import Imported
 from virtualref.scanners.parallel import Progress
 from virtualref.storage import Options, Storage, urls
 
@@ -27,6 +31,8 @@ if TYPE_CHECKING:
     from virtualref.export.materialize import Materialized
     from virtualref.references.sources import Sources
 
+T = TypeVar("T")
+
 
 class References:
     """Where a dataset's values lie in files that are not copied. Immutable, and picklable.
@@ -34,8 +40,10 @@ class References:
     `scan`, `combine`, `load` and `Catalog.load` make them.
     """
 
-    def __init__(self, content: Scan | Archive, storage: Storage, reopen: "Reopen | None" = None) -> None:
-        self._content, self._storage, self._reopen = content, storage, reopen
+    def __init__(self, content: Scan | Archive | Imported, storage: Storage, reopen: "Reopen | None" = None) -> None:
+        self._content, self._storage = content, storage
+        # One chunk table spans all the files of an imported array, so dask's tasks share it and do not each carry it.
+        self._reopen = content.array if isinstance(content, Imported) else reopen
         self._token = uuid.uuid4().hex
 
     def __getstate__(self) -> dict[str, Any]:
@@ -48,6 +56,8 @@ class References:
     def root(self) -> Group:
         """The tree of virtual arrays."""
         content = self._content
+        if isinstance(content, Imported):
+            return content.root
         return (
             Assembly(content).group()
             if isinstance(content, Archive)
@@ -56,7 +66,24 @@ class References:
 
     @cached_property
     def _view(self) -> View:
-        return View(self.root, self.settings.dims if self.settings else (), reader_for(self._storage), self._storage)
+        content, storage = self._content, self._storage
+        digests = Digests(content, reader_for(storage)) if isinstance(content, Imported) else None
+        return View(self.root, self.settings.dims if self.settings else (), reader_for(storage, digests), storage)
+
+    def _export(self, write: Callable[[View], T]) -> T:
+        """Imported files are scanned only where the export cannot do without."""
+        from virtualref.references.imported_export import scanned_view, sealed
+
+        try:
+            return write(self._view)
+        except StaleSourceError:
+            if (checkable := sealed(self)) is self:
+                raise
+            return checkable._export(write)
+        except ExportError:
+            if (view := scanned_view(self)) is None:
+                raise
+        return write(view)
 
     @property
     def settings(self) -> Settings | None:
@@ -102,6 +129,8 @@ class References:
 
     def _provide(self, settings: Settings) -> Iterable[Incoming]:
         """These references as one scan for each file, to go into an archive."""
+        if isinstance(self._content, Imported):
+            return split(self._content, settings, self._view.reader)
         return departures(self._content) if isinstance(self._content, Archive) else [Incoming(self._content)]
 
     def to_xarray(self, **keywords: Any) -> "xr.Dataset":
@@ -140,7 +169,7 @@ class References:
         """
         from virtualref.export.kerchunk import to_dict
 
-        return to_dict(self._view, chunks=chunks, zarr_format=zarr_format)
+        return self._export(lambda view: to_dict(view, chunks=chunks, zarr_format=zarr_format))
 
     def to_json(
         self,
@@ -153,7 +182,8 @@ class References:
         """Write `to_dict` as a file, which appears whole or not at all."""
         from virtualref.export.kerchunk import to_json
 
-        to_json(self._view, urls.normalize(path), self._output(storage_options), chunks=chunks, zarr_format=zarr_format)
+        url, storage = urls.normalize(path), self._output(storage_options)
+        self._export(lambda view: to_json(view, url, storage, chunks=chunks, zarr_format=zarr_format))
 
     def to_parquet(
         self,
@@ -166,15 +196,22 @@ class References:
         """Write references as a folder that fsspec reads lazily, `record_size` to a file. It knows only Zarr v2."""
         from virtualref.export.parquet import to_parquet
 
-        to_parquet(
-            self._view, urls.normalize(path), self._output(storage_options), chunks=chunks, record_size=record_size
-        )
+        url, storage = urls.normalize(path), self._output(storage_options)
+        self._export(lambda view: to_parquet(view, url, storage, chunks=chunks, record_size=record_size))
 
-    def to_icechunk(self, session: Any, *, chunks: ExportChunks = "auto") -> None:
-        """Write virtual chunks, each with its source's stamp, to a writable Icechunk session. The caller commits."""
-        from virtualref.export.icechunk import to_icechunk
+    def to_icechunk(self, session: Any, *, chunks: ExportChunks = "auto", storage_options: Options = None) -> None:
+        """Write virtual chunks, each with its source's stamp, to Icechunk.
 
-        to_icechunk(self._view, session, chunks=chunks)
+        `session` is a writable session, which the caller commits; or a repository's path or URL, and then the
+        repository is made if need be, and the commit too.
+        """
+        from virtualref.export.icechunk import to_icechunk, to_repository
+
+        if isinstance(session, str | os.PathLike):
+            url, storage = urls.normalize(session), self._output(storage_options)
+            self._export(lambda view: to_repository(view, url, storage, chunks=chunks))
+        else:
+            self._export(lambda view: to_icechunk(view, session, chunks=chunks))
 
     def to_store(self, *, chunks: Mapping[str, int] | Literal["file"] | None = None) -> "Store":
         """A read-only, picklable Zarr store that presents the dataset in any chunking.
@@ -224,12 +261,15 @@ class References:
         """Where exports are written: by default with the options of the data."""
         return self._storage if storage_options is None else Storage(storage_options)
 
+    def _summary(self) -> Summary:
+        return Summary.of(self._content, self.root)
+
     def info(self) -> dict[str, Any]:
         """Dimensions, variables, the label range, and each distinct layout with its file count, as JSON data."""
-        return Summary.of(self._content, self.root).to_dict()
+        return self._summary().to_dict()
 
     def __repr__(self) -> str:
-        return Summary.of(self._content, self.root).text("virtualref.References", brief=True)
+        return self._summary().text("virtualref.References", brief=True)
 
     def _repr_html_(self) -> str:
-        return Summary.of(self._content, self.root).html("virtualref.References")
+        return self._summary().html("virtualref.References")

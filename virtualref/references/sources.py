@@ -1,60 +1,131 @@
 """From whatever a user passes as sources to an intake."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Union
 
 from virtualref.combine.archive import Archive
-from virtualref.combine.intake import Intake, Provider
+from virtualref.combine.arrival import Incoming
+from virtualref.combine.intake import Intake
 from virtualref.combine.settings import Given, Settings, parse_names
-from virtualref.errors import CombineError, UsageError
+from virtualref.combine.slabs import varying_dims
+from virtualref.errors import CombineError, UsageError, VirtualRefError
+from virtualref.model.chunks import IN_SOURCE
+from virtualref.model.stored import Scan
 from virtualref.references.references import References
+from virtualref.references.trust import Access
+from virtualref.scanners.kerchunk.imported import IMPORTED, Imported
+from virtualref.scanners.sources import names_references
 from virtualref.storage import Storage, urls
 
 Source = Union[str, "os.PathLike[str]", References, Mapping[str, Any]]
 Sources = Source | Iterable[Source]
 
 
-def source_list(sources: Sources) -> list[Source]:
-    if isinstance(sources, str | os.PathLike | References | Mapping):
-        return [sources]
+class SourceList(list[Source]):
+    """The sources of one call. It keeps the references that were opened for their settings, so none is read twice."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        super().__init__(sources)
+        self.storage = Storage()
+        self._opened: dict[str | int, References] = {}
+
+    def open(self, which: str | int, *, keep: bool = False) -> References:
+        """References by their URL, or by their position in the list."""
+        from virtualref.references.loading import import_dict, load
+
+        source = which if isinstance(which, str) else self[which]
+        if isinstance(source, References):
+            return source
+        if which in self._opened:
+            return self._opened[which]
+        if isinstance(source, Mapping):
+            found = import_dict(source, Access(_name(which), None, {}), self.storage)
+        else:
+            found = load(source, storage_options=self.storage.options)
+        return self._opened.setdefault(which, found) if keep else found
+
+    def first_references(self) -> References | None:
+        """The first references that come as a dict or by name, if they can be opened. The intake says why not."""
+        for number, source in enumerate(self):
+            with suppress(VirtualRefError, OSError):
+                if isinstance(source, Mapping):
+                    return self.open(number, keep=True)
+                if not isinstance(source, References) and names_references(url := urls.normalize(source)):
+                    matches = self.storage.glob(url) if self.storage.is_pattern(url) else [url]
+                    return self.open(next(iter(matches), url), keep=True)
+        return None
+
+
+def source_list(sources: Sources) -> SourceList:
+    from virtualref.references.catalog import Catalog
+
+    if isinstance(sources, str | os.PathLike | References | Mapping | Catalog):
+        sources = [sources]
     if not isinstance(sources, Iterable):
         raise UsageError(f"sources must be a glob, a folder, paths, References or Kerchunk dicts, not {sources!r}")
-    return list(sources)
+    return SourceList(source.load() if isinstance(source, Catalog) else source for source in sources)
 
 
-def make_intake(sources: list[Source], storage: Storage, **options: Any) -> Intake:
+def make_intake(sources: SourceList, storage: Storage, **options: Any) -> Intake:
+    sources.storage = storage
+    provider: Callable[[str | int], _Provider] = partial(_Provider, sources, {})
     items = [
-        _provider(source, storage) if isinstance(source, References | Mapping) else urls.normalize(source)
-        for source in sources
+        provider(number) if isinstance(source, References | Mapping) else urls.normalize(source)
+        for number, source in enumerate(sources)
     ]
-    return Intake(items, storage, partial(_provider, storage=storage), **options)
+    return Intake(items, storage, provider, **options)
 
 
-def _provider(source: Source, storage: Storage) -> Provider:
-    from virtualref.references.loading import load
-
-    references = source if isinstance(source, References) else load(source, storage_options=storage.options)
-    if references.settings is None:
-        return references._provide
-    return partial(_provide_combined, references)
+def _name(which: str | int) -> str:
+    return which if isinstance(which, str) else f"sources[{which}]"
 
 
-def _provide_combined(references: References, settings: Settings) -> Any:
-    assert references.settings is not None
-    if lost := set(references.settings.dims) - set(settings.dims):
-        raise CombineError(
-            f"cannot add references that are combined along {min(lost)!r} to files combined along {settings.dim!r}. "
-            f"Combine them all with dim={[*settings.dims, *sorted(lost)]}."
-        )
-    return references._provide(settings)
+@dataclass(frozen=True, eq=False)
+class _Provider:
+    """One set of references among the sources."""
+
+    sources: SourceList
+    seen: dict[str, tuple[str | int, Scan]] = field(repr=False)  # the imported files of all the call's providers
+    which: str | int
+
+    def __str__(self) -> str:
+        return _name(self.which)
+
+    def __call__(self, settings: Settings) -> Iterator[Incoming]:
+        references = self.sources.open(self.which)
+        if references.settings and (lost := set(references.settings.dims) - set(settings.dims)):
+            raise CombineError(
+                f"cannot add {self}, which is combined along {min(lost)!r}, to files combined along {settings.dim!r}. "
+                f"Combine them all with dim={[*settings.dims, *sorted(lost)]}."
+            )
+        for incoming in references._provide(settings):
+            if incoming.scan.source.format == IMPORTED:
+                self._check_is_all(incoming.scan)
+            yield incoming
+
+    def _check_is_all(self, scan: Scan) -> None:
+        """An archive has one row for each file, so of two parts of one file it would silently keep the later."""
+        other, earlier = self.seen.setdefault(scan.source.url, (self.which, scan))
+        if other != self.which and (before := _data_offsets(earlier)) and not before & _data_offsets(scan):
+            raise CombineError(
+                f"cannot add {self}: {_name(other)} refers to other parts of {scan.source.url}. "
+                "Pass that file itself, or merge the two sets of references first."
+            )
 
 
-def first_settings(sources: list[Source], given: Given) -> Settings:
+def _data_offsets(scan: Scan) -> set[int]:
+    tables = [array.table for array in scan.contents.arrays.values() if array.role == "data"]
+    return {at for t in tables for at in (t.offset if t.place is None else t.offset[t.place == IN_SOURCE]).tolist()}
+
+
+def first_settings(sources: SourceList, given: Given) -> Settings:
     """The settings of a new archive. Combined references among the sources bring theirs along."""
-    inner = [source.settings for source in sources if isinstance(source, References) and source.settings]
+    opened = [source for source in (*sources, sources.first_references()) if isinstance(source, References)]
+    inner = [found for references in opened if (found := _own_settings(references, given))]
     settings = Settings.first({**given, "dim": given.get("dim") or (inner[0].dim if inner else None)})
     for other in inner:
         rules = dict(zip(other.dims, other.rules, strict=True))
@@ -68,14 +139,27 @@ def first_settings(sources: list[Source], given: Given) -> Settings:
     return settings
 
 
+def _own_settings(references: References, given: Given) -> Settings | None:
+    """Imported references show where they go from file to file. That counts unless `dim` names one of theirs."""
+    content = references._content
+    if not isinstance(content, Imported):
+        return references.settings
+    if any(dim in array.dims for dim in parse_names(given.get("dim")) for array in content.contents.arrays.values()):
+        return None
+    return Settings.first({"dim": dims}) if (dims := varying_dims(content)) else None
+
+
 def combined(
-    archive: Archive | None, sources: list[Source], storage: Storage, given: Given, **options: Any
+    archive: Archive | None, sources: Iterable[Source], storage: Storage, given: Given, **options: Any
 ) -> References:
     """An archive, or a new one, with all the sources. Raises the first refusal."""
-    if archive is None and not sources:
+    listed = SourceList(sources)
+    if archive is None and not listed:
         raise UsageError("there is nothing to combine: the list of sources is empty")
-    archive = Archive(first_settings(sources, given)) if archive is None else archive
-    archive, result = make_intake(sources, storage, **options).apply(archive, must_match=True)
+    intake = make_intake(listed, storage, **options)
+    archive, result = intake.apply(
+        Archive(first_settings(listed, given)) if archive is None else archive, must_match=True
+    )
     for error in result.rejected.values():
         raise error
     return References(archive.compacted(), storage)

@@ -13,6 +13,7 @@ from virtualref.combine.placement import Cells
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Scan
 from virtualref.model.virtual import Group, VirtualArray
+from virtualref.scanners.kerchunk.imported import Imported, places_of
 
 _BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50
 _COLOURS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#999999")
@@ -43,10 +44,12 @@ class Summary:
     settings: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, content: object, root: Group) -> "Summary":
+    def of(cls, content: Scan | Archive | Imported, root: Group) -> "Summary":
         arrays = root.all_arrays().values()
-        if not isinstance(content, Archive):
-            return cls(1 if isinstance(content, Scan) else len(content.sources), [_of_file(array) for array in arrays])  # type: ignore[attr-defined]
+        if isinstance(content, Scan):
+            return cls(1, [_of_file(array) for array in arrays])
+        if isinstance(content, Imported):
+            return cls(len(content.sources), [_of_imported(content, array) for array in arrays])
         labels = {}
         for dim, axis in zip(content.settings.dims, Cells.of(content).axes, strict=True):
             keys = range(len(axis.keys)) if axis.kind is None else axis.keys
@@ -121,6 +124,20 @@ def _of_file(array: VirtualArray) -> VariableSummary:
     return VariableSummary(array, [] if stored.table.is_inline else [LayoutUse(str(stored.layout), 1, [(0, 1)])], 1)
 
 
+def _of_imported(imported: Imported, array: VirtualArray) -> VariableSummary:
+    axis = next(iter(array.pieces.axes), None)
+    files: dict[str, set[int]] = defaultdict(set)
+    spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for origin, stored in imported.parts(array.name):
+        if places := places_of(stored.table).tolist():
+            files[str(stored.layout)].update(places)
+            spans[str(stored.layout)].append(
+                (0, 1) if axis is None else (origin[axis], origin[axis] + stored.shape[axis])
+            )
+    layouts = [LayoutUse(name, len(places), spans[name]) for name, places in files.items()]
+    return VariableSummary(array, layouts, 1 if axis is None else array.shape[axis])
+
+
 def _of_archive(archive: Archive, array: VirtualArray) -> VariableSummary:
     """Group the pieces by layout, from the ledger alone."""
     pieces, (codes, texts) = array.pieces, archive.encodings
@@ -154,7 +171,7 @@ def _of_archive(archive: Archive, array: VirtualArray) -> VariableSummary:
 
 
 def _html_row(item: VariableSummary) -> str:
-    """A bar along the combine dimension with a colour for each layout, and a legend. Later layouts share the last colour."""
+    """A bar along the combine dimension with a colour for each layout (later ones share one), and a legend."""
     bars: set[tuple[int, int, str]] = set()
     legend = []
     for number, use in enumerate(item.layouts):

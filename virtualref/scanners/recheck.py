@@ -1,21 +1,43 @@
-"""Deciding whether a source with a new stamp is still the file that was scanned."""
+"""Deciding whether a source with a new stamp is still the file that was scanned, or imported."""
 
-from virtualref.model.source import Source, Stamp
-from virtualref.read import Reader
-from virtualref.scanners.files import scan_file
-from virtualref.scanners.format import ScanOptions
+from collections.abc import Callable
+from functools import partial
+
+from virtualref.errors import ReadError, ScanError, explain
+from virtualref.model.source import Scope, Source, Stamp
+from virtualref.read import ChunkCache, Reader
+from virtualref.scanners.annotate import describe
+from virtualref.scanners.files import open_candidate, recognise, scan_file
+from virtualref.scanners.format import OpenSource, ScanOptions
+from virtualref.scanners.kerchunk.imported import IMPORTED
+from virtualref.scanners.kerchunk.witness import confirms
 from virtualref.storage import Storage
 
+Digests = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
 
-def reader_for(storage: Storage) -> Reader:
+
+def reader_for(storage: Storage, digests: Digests | None = None) -> Reader:
     """A reader that, on meeting a new stamp, scans that file again to see if its table still holds."""
-    return Reader(storage, recheck=Recheck(storage))
+    return Reader(storage, recheck=Recheck(storage, digests))
 
 
 class Recheck:
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, storage: Storage, digests: Digests | None = None) -> None:
+        self._storage, self._digests = storage, digests
 
     def __call__(self, source: Source) -> Stamp | None:
+        if source.format == IMPORTED:
+            digest = source.digest or (self._digests and self._digests(source.url))
+            return self._confirm(source.url, digest) if digest else None
         found = scan_file(source.url, self._storage, ScanOptions(source.scope, "skip")).source
         return found.stamp if found.digest == source.digest else None
+
+    def _confirm(self, url: str, digest: str) -> Stamp | None:
+        try:
+            with open_candidate(url, self._storage, Scope()) as candidate:
+                contents = describe(recognise(candidate).scan(candidate))
+                reader = Reader(OpenSource(candidate), cache=ChunkCache(0), threads=1, requests=1)
+                holds = confirms(digest, contents, partial(reader.read_stored, Source(url, candidate.stamp)))
+                return candidate.stamp if holds and not candidate.has_changed() else None
+        except (OSError, ValueError, ReadError) as error:
+            raise ScanError(f"cannot scan {url}: {explain(error)}") from error

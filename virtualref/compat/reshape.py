@@ -1,0 +1,51 @@
+"""One input of `MultiZarrToZarr`, given the shape that Kerchunk's rules give it in the result."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from virtualref.errors import CombineError
+from virtualref.model.stored import StoredArray, is_named, split_path
+from virtualref.read import Reader
+from virtualref.scanners.kerchunk.imported import Imported, Part, is_held, with_leading
+
+
+def with_coordinates(
+    imported: Imported, coordinates: Mapping[str, StoredArray], identical: tuple[str, ...], reader: Reader
+) -> Imported:
+    """With these coordinates. All variables gain their dimensions, but for other coordinates and `identical`."""
+    arrays, irregular = dict(coordinates), {}
+    all_dims = {dim for array in imported.contents.arrays.values() for dim in array.dims}
+    for path, array in imported.contents.arrays.items():
+        name = split_path(path)[1]
+        if name in coordinates:
+            continue
+        is_static = name in all_dims or is_named(path, identical)
+        gained = [] if is_static else [dim for dim in coordinates if dim not in array.dims]
+        if several := [dim for dim in gained if coordinates[dim].shape != (1,)]:
+            raise CombineError(
+                f"cannot combine {path!r} of {imported.origin}: it lacks {several[0]!r}, along which that input has "
+                f"{coordinates[several[0]].shape[0]} labels. Add it to identical_dims, or drop it in preprocess."
+            )
+        arrays[path] = with_leading(array, gained)
+        if gained and is_held(array):
+            arrays[path] = arrays[path].holding(reader.read(imported.array(path)).reshape(arrays[path].shape))
+        if path in imported.irregular:
+            irregular[path] = tuple(
+                Part((0,) * len(gained) + origin, with_leading(stored, gained))
+                for origin, stored in imported.parts(path)
+            )
+    return replace(imported, contents=replace(imported.contents, arrays=arrays), irregular=irregular)
+
+
+def with_variable_name(imported: Imported, name: str, dims: Sequence[str]) -> Imported:
+    """With its one combined variable under another name."""
+    arrays = imported.contents.arrays
+    paths = [path for path, array in arrays.items() if path not in dims and set(dims) <= set(array.dims)]
+    if len(paths) != 1 or name in arrays.keys() - paths:
+        raise CombineError(
+            f"cannot call the variable of {imported.origin} {name!r}: it has {list(arrays)}. "
+            'Leave "var" out of coo_map, or add the others to identical_dims.'
+        )
+    renamed = {name if path in paths else path: array for path, array in arrays.items()}
+    irregular = {name if path in paths else path: parts for path, parts in imported.irregular.items()}
+    return replace(imported, contents=replace(imported.contents, arrays=renamed), irregular=irregular)

@@ -1,0 +1,1 @@
+"""Kerchunk references, taken in without scanning the files that they point to."""
