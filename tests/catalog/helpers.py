@@ -1,8 +1,6 @@
 """What the catalog's tests share."""
 
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -51,8 +49,3 @@ def upload(paths, folder, options):
     for path, url in zip(paths, urls, strict=True):
         Storage(options).write(url, Path(path).read_bytes())
     return urls
-
-
-def command(*arguments, **keywords):
-    arguments = [sys.executable, "-m", "virtualref", *map(str, arguments)]
-    return subprocess.run(arguments, capture_output=True, text=True, timeout=120, **keywords)

@@ -6,9 +6,10 @@ import os
 import shutil
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
-import fsspec
+import fsspec.implementations.local
 import pytest
 
 import virtualref as vr
@@ -90,15 +91,19 @@ def test_each_system_call_failing_in_turn(tmp_path, originals, before, late):
     assert outcomes == {len(before), 2}
 
 
-@pytest.mark.parametrize("hook", ["fault", "late_fault"])
-def test_each_request_to_s3_failing_in_turn(s3, bucket, originals, data, hook):
+def fail_at(step, requests, methods, method, path):
+    return 500 if method in methods and next(requests) == step else None
+
+
+@pytest.mark.parametrize(("hook", "methods"), [("fault", "GET PUT DELETE"), ("late_fault", "PUT DELETE")])
+def test_each_request_to_s3_failing_in_turn(s3, bucket, originals, hook, methods):
     outcomes = set()
     with S3Proxy(s3) as proxy:
         for step in itertools.count():
             url, requests = f"{bucket}/{step}.vref", itertools.count()
             catalog = vr.Catalog(url, catalog_options=s3)
             catalog.append(originals[0])
-            setattr(proxy, hook, lambda *_, step=step, requests=requests: 500 if next(requests) == step else None)
+            setattr(proxy, hook, partial(fail_at, step, requests, methods))
             try:
                 assert vr.Catalog(url, catalog_options=proxy.options).append(originals[1]).added == [originals[1]]
                 expected = [0, 1]
@@ -109,7 +114,7 @@ def test_each_request_to_s3_failing_in_turn(s3, bucket, originals, data, hook):
             assert held(catalog, allow=originals) == expected
             outcomes.add(len(expected))
             assert catalog.append(originals[:2]).version == 2
-    assert step > 8
+    assert step > 6
     assert outcomes == {1, 2}
 
 

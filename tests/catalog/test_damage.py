@@ -95,3 +95,10 @@ def test_nothing_writes_to_a_catalog_that_it_cannot_read(catalog, folder, origin
             call()
     assert snapshot(folder) == before
     assert releases(catalog.load(2)) == list(range(5))
+
+
+def test_going_on_from_an_earlier_version(catalog, folder, originals):
+    (folder / "latest").unlink()
+    (folder / "versions/3.json").unlink()
+    assert catalog.append(originals[:6]).added == originals[5:6]
+    assert opens(folder)

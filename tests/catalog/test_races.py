@@ -59,7 +59,7 @@ def test_the_same_files_from_several_processes_go_in_once(processes, catalog, or
 @pytest.mark.skipif(shutil.which("weed") is None, reason="SeaweedFS's `weed` is not on PATH")
 def test_eight_processes_on_s3(processes, originals, tmp_path_factory):
     with seaweed_server(shutil.which("weed"), tmp_path_factory.mktemp("weed")) as options:
-        s3fs.S3FileSystem(**options).mkdir("race")
+        s3fs.S3FileSystem(**options).call_s3("create_bucket", Bucket="race")
         shares = [[path] for path in (*originals[:7], originals[0])]
         committed = race(processes, "s3://race/forecasts.vref", shares, options)
     assert (len(committed), committed[-1]) == (7, list(range(7)))

@@ -134,7 +134,7 @@ def test_dots_and_chains_do_not_get_past_allow(http, catalog, arrive, source):
 
 
 def test_a_catalog_on_s3_may_point_only_into_its_own_bucket(s3, bucket, originals):
-    Storage(s3).transport(bucket).locate(bucket)[0].mkdir(f"{bucket}2")
+    Storage(s3).transport(bucket).locate(bucket)[0].call_s3("create_bucket", Bucket=f"{bucket[5:]}2")
     catalog = vr.Catalog(f"{bucket}/c.vref", storage_options=s3)
     catalog.append(upload(originals[:1], f"{bucket}2", s3))
     with pytest.raises(vr.CatalogError, match="allow="):

@@ -1,6 +1,7 @@
 import pytest
 
 import virtualref as vr
+from tests.support.files import release_file
 from tests.support.servers import S3Proxy
 from virtualref.scanners.sources import find_sources
 from virtualref.storage import Storage
@@ -40,7 +41,10 @@ def test_a_named_file_that_is_absent_comes_with_the_reason(find):
     assert isinstance(find("absent.nc")["absent.nc"], FileNotFoundError)
 
 
-def test_a_listing_that_fails_is_an_error(s3, bucket):
-    with S3Proxy(s3) as proxy, pytest.raises(vr.ScanError, match="cannot list"):
+def test_a_listing_that_fails_is_a_rejection_and_blocks_no_other_source(s3, bucket, tmp_path):
+    good, pattern = release_file(tmp_path, 0), f"{bucket}/in/*.nc"
+    with S3Proxy(s3) as proxy:
         proxy.fault = lambda method, path: 403
-        find_sources([f"{bucket}/in/*.nc"], Storage(proxy.options))
+        result = vr.Catalog(tmp_path / "c.vref").append([pattern, good], on_error="skip", storage_options=proxy.options)
+    assert result.added == [good]
+    assert "AccessDenied" in str(result.rejected[pattern])

@@ -1,7 +1,9 @@
 """One contract, kept by every kind of storage."""
 
+import multiprocessing
 import os
 import pickle
+import sys
 import uuid
 
 import pytest
@@ -141,3 +143,15 @@ def test_list_and_delete(place):
     place.storage.delete(first)
     place.storage.delete(first)
     assert list(place.storage.list(place.url)) == ["x"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("place", ["s3", "http"], indirect=True)
+def test_storage_works_across_a_fork(place):
+    url = place.put("a")
+    assert place.storage.read(url) == DATA
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(place.storage.read(url) != DATA))
+    child.start()
+    child.join(60)
+    child.kill()
+    assert (child.exitcode, place.storage.read(url)) == (0, DATA)

@@ -84,9 +84,9 @@ class CatalogStore:
         for attempt in range(_COMMIT_ATTEMPTS):
             head = self.log.latest()
             try:
-                update, result = change(head and self.archive(head))
+                update, result = change(self.archive(head) if head else None)
                 if update is None:
-                    return head and head.version, result
+                    return head.version if head else None, result
                 number = head.version + 1 if head else 1
                 if self._commit(number, update):
                     logger.info("%s: %s made version %d", self.url, update.operation, number)

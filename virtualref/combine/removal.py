@@ -18,7 +18,10 @@ from virtualref.model.cf import ValueType
 from virtualref.model.chunks import Ints
 from virtualref.model.times import DURATION, Clock
 
-_DATE = re.compile(r"(\d{4})(?:-(\d\d)(?:-(\d\d)(?:[T ](\d\d)(?::(\d\d)(?::(\d\d))?)?)?)?)?")
+_DATE = re.compile(
+    r"(?P<year>\d{4})(-(?P<month>\d\d)(-(?P<day>\d\d)"
+    r"([T ](?P<hour>\d\d)(:(?P<minute>\d\d)(:(?P<second>\d\d))?)?)?)?)?"
+)
 
 
 def without_files(archive: Archive, ids: Ints) -> list[Record]:
@@ -62,7 +65,7 @@ def _searchable(axis: Axis) -> np.ndarray:
 
 def _positions(values: Any, axis: Axis, dim: str) -> list[int]:
     values = getattr(values, "values", values)  # an xarray or pandas object
-    many = isinstance(values, Iterable) and not isinstance(values, str | bytes) and getattr(values, "ndim", 1)
+    many = isinstance(values, Iterable) and not isinstance(values, str | bytes) and getattr(values, "ndim", 1) > 0
     keys, positions = _searchable(axis), []
     for value in values if many else [values]:
         key = _key(value, axis, dim)
@@ -100,9 +103,9 @@ def _key(value: Any, axis: Axis, dim: str) -> Any:
         elif clock.calendar != DURATION and (match := _DATE.fullmatch(re.sub(r"\.0+$", "", str(value)))):
             import cftime
 
-            year, month, day, *rest = (int(part) if part else None for part in match.groups())
-            time = cftime.datetime(year, month or 1, day or 1, *(part or 0 for part in rest), calendar=clock.calendar)
-            return clock.count(np.array([time]))[0]
+            fields: dict[str, Any] = {name: int(part) for name, part in match.groupdict().items() if part}
+            time = cftime.datetime(**{"month": 1, "day": 1, "calendar": clock.calendar, **fields})
+            return clock.ticks(np.array([time]))[0]
         found = from_value(value)
         if found.kind is None or found.kind.clock is None:
             raise ValueError("it is not a date, such as 2024-01-31T06:00")

@@ -1,6 +1,5 @@
 """From what a user names (globs, folders, files) to the URLs of sources."""
 
-from virtualref.errors import ScanError, explain
 from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.access import STORE_METADATA
@@ -21,7 +20,8 @@ def names_references(url: str) -> bool:
 def find_sources(named: list[str], storage: Storage) -> list[Found]:
     """For each normalised name, its sources in order, each with its stamp or the reason why it has none.
 
-    A glob or a folder may have none. On an object store their stamps come from the listing.
+    A glob or a folder may have none, and stands for itself if it cannot be listed.
+    On an object store their stamps come from the listing.
     """
     plain = storage.stamps(name for name in named if not storage.is_pattern(name))
     found: list[Found] = []
@@ -32,7 +32,8 @@ def find_sources(named: list[str], storage: Storage) -> list[Found]:
         try:
             listed = _folder(name, storage) if name in plain else storage.glob(name)
         except OSError as error:
-            raise ScanError(f"cannot list {name}: {explain(error)}. Check the path and storage_options.") from error
+            found.append({name: error})
+            continue
         looked_up = storage.stamps(url for url, stamp in listed.items() if stamp is None)
         stamps = {url: stamp or looked_up[url] for url, stamp in listed.items()}
         found.append({url: stamp for url, stamp in stamps.items() if not _is_folder(url, stamp)})

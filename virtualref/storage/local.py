@@ -64,6 +64,7 @@ class LocalTransport:
 
     def glob(self, pattern: str) -> dict[str, Stamp | None]:
         """A folder that exists is taken by its name, since the working directory may be called run[1]."""
+        pattern = os.path.abspath(pattern)
         root = os.path.dirname(pattern)
         while not os.path.isdir(root):
             root = os.path.dirname(root)
