@@ -137,7 +137,7 @@ def test_a_label_twice_or_missing_is_refused(tmp_path, calendar, values, cause):
         ({"label": "regex:x(y)"}, "does not match"),
         ({"label": "var:lat"}, "must be a single value"),
         ({"label": "attr:number", "dim": "step"}, "1 value.*length along 'step' is 4"),
-        ({"label": lambda url: 1 if "run9" in url else "a"}, "strings.*numbers"),
+        ({"label": lambda url: 1 if "run9" in url else "a"}, "numbers.*strings"),
         ({"label": lambda url: None}, "cannot be a label"),
         ({"label": lambda url: 1 / 0}, "ZeroDivisionError"),
     ],

@@ -57,7 +57,9 @@ def _label(ctx: click.Context, param: click.Parameter, values: Sequence[str]) ->
 
 def lengths(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, int] | None:
     pairs = _pairs(_names(ctx, param, values) or (), "DIM=LENGTH")
-    return {dim: click.INT.convert(length, param, ctx) for dim, length in pairs.items()} or None
+    if not all(re.fullmatch("-?[0-9]+", length) for length in pairs.values()):
+        raise click.BadParameter("each LENGTH is a whole number")
+    return {dim: int(length) for dim, length in pairs.items()} or None
 
 
 def _name_list(*flags: str, help: str) -> Decorator:

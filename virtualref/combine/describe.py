@@ -93,7 +93,7 @@ def _variable(
         ) from error
     direction = 0
     if is_index and values is not None and len(values) > 1:
-        order = values if kind.clock is None else kind.clock.count(values)
+        order = values if kind.clock is None else kind.clock.ticks(values)
         direction = 1 if (order[1:] > order[:-1]).all() else -1 if (order[1:] < order[:-1]).all() else 0
     extras = (array.role, array.bounds_of, array.extent, array.padding)
     storage = replace(layout, encoding=Encoding())

@@ -110,12 +110,13 @@ def _from_times(times: np.ndarray, calendar: str) -> Labels:
             import cftime
 
             time = times[0].astype("M8[us]").item()
-            times = np.array([cftime.datetime(*time.timetuple()[:6], time.microsecond, calendar=calendar)])
+            parts = (time.year, time.month, time.day, time.hour, time.minute, time.second, time.microsecond)
+            times = np.array([cftime.datetime(*parts, calendar=calendar)])
         else:
             times = times.astype(f"{times.dtype.kind}8[ns]")
     clock, ticks = Clock.fitting(times, calendar), np.dtype(np.int64)
     return Labels(
-        clock.finest.count(times), ValueType(ticks, ticks, clock), clock.count(times), Encoding.from_attrs(clock.attrs)
+        clock.finest.ticks(times), ValueType(ticks, ticks, clock), clock.ticks(times), Encoding.from_attrs(clock.attrs)
     )
 
 
@@ -263,7 +264,7 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
         if values.dtype.kind in "mM" and not encoding.text:  # stored as numpy's own times, as Zarr can
             return _from_times(values, DURATION if values.dtype.kind == "m" else "proleptic_gregorian")
         kind = ValueType.of(raw.dtype, encoding, array.attrs, values)
-        keys = _keys(values) if kind.clock is None else kind.clock.finest.count(values)
+        keys = _keys(values) if kind.clock is None else kind.clock.finest.ticks(values)
     except (ValueError, OverflowError) as error:
         raise CombineError(
             f"cannot place {scan.source.url}: {array.dataset!r} cannot be its label, as {error}. Pass another label=."

@@ -79,9 +79,8 @@ class Settings(Mapping[str, Any]):
             self._check_fixed("label", _rule_text(rule) == self.rules[self.dims.index(dim)], _rule_text(rule))
         on_unsupported = given.get("on_unsupported") or self.on_unsupported
         check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
-        lists: dict[str, Any] = {
-            name: parse_names(getattr(self, name) + parse_names(given.get(name))) for name in _LISTS
-        }  # type: ignore[arg-type]
+        more: Mapping[str, Any] = given
+        lists: dict[str, Any] = {name: parse_names([*self[name], *parse_names(more.get(name))]) for name in _LISTS}
         for name, names in lists.items():
             if clash := set(names) & set(self.dims):
                 raise UsageError(f"{name} cannot name {min(clash)!r}, which files are combined along")

@@ -92,7 +92,8 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
     }
     dataset = StoreBackendEntrypoint().open_dataset(_Store(variables, _copied(group.attrs)), **decoding)
     for name in own_times.keys() & dataset.variables.keys():
-        dataset.variables[name]._data = _Lazy(_Values(own_times[name], reader, reopen, as_times=True))
+        times: Any = _Lazy(_Values(own_times[name], reader, reopen, as_times=True))
+        dataset.variables[name].data = times
     dataset.set_close(None)  # no file is held open
     return dataset
 

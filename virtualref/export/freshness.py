@@ -6,7 +6,6 @@ from virtualref.errors import StaleSourceError
 from virtualref.export.choice import Export
 from virtualref.model.source import Source, Stamp
 from virtualref.read import Reader
-from virtualref.read.fetch import Restamped
 from virtualref.storage import urls
 
 
@@ -15,13 +14,12 @@ def check_fresh(export: Export, reader: Reader) -> dict[Source, Stamp]:
 
     Remote sources are not asked, and absent ones pass: references may be written for a reader somewhere else.
     """
-    fetcher, stamps = reader._fetcher, {}
+    stamps = {}
     for source in dict.fromkeys(source for plan in export.plans.values() for source in plan.sources):
-        if urls.is_local(source.url):
-            try:
-                with suppress(OSError, Restamped):
-                    fetcher.check(source, fetcher.stamp(source))
-            except StaleSourceError as error:
-                raise StaleSourceError(f"cannot export: {error}") from error
-        stamps[source] = fetcher.stamp(source)
+        stamps[source] = source.stamp
+        try:
+            with suppress(OSError):
+                stamps[source] = reader.current_stamp(source) if urls.is_local(source.url) else source.stamp
+        except StaleSourceError as error:
+            raise StaleSourceError(f"cannot export: {error}") from error
     return stamps

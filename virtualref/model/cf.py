@@ -169,7 +169,7 @@ class Target(NamedTuple):
         """Decode one file's stored values to this type. Raises ValueError if a value would change."""
         decoded = decode(values, encoding)
         if self.clock is not None:
-            return self.clock.count(decoded)
+            return self.clock.ticks(decoded)
         if is_text(self.dtype) and decoded.dtype.kind == "S":
             decoded = np.char.decode(decoded, "utf-8")
         converted = decoded.astype(self.dtype, copy=False)

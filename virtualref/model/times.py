@@ -36,7 +36,7 @@ class Clock(NamedTuple):
             years = [time.year for time in values.flat if time is not None]
             # xarray passes cftime a float64, so fine units are exact only near their epoch.
             clock = cls(calendar, "us", max(years[0] // 100 * 100, 1) if years else 1970, cftime=True)
-        ticks = clock.count(values)
+        ticks = clock.ticks(values)
         ticks, step = ticks[ticks != NAT], NANOSECONDS[clock.unit]
         unit = next(unit for unit, size in NANOSECONDS.items() if not (ticks % (size // step)).any())
         return clock._replace(unit=unit)
@@ -67,7 +67,7 @@ class Clock(NamedTuple):
             return {"units": _UNIT_NAMES[self.unit], "dtype": "timedelta64[ns]"}
         return {"units": f"{_UNIT_NAMES[self.unit]} since {self.epoch:04}-01-01", "calendar": self.calendar}
 
-    def count(self, values: np.ndarray) -> Ints:
+    def ticks(self, values: np.ndarray) -> Ints:
         """Decoded times as ticks; NaT and None become NAT. Raises ValueError unless that is exact."""
         if values.dtype.kind in "mM":
             unit = np.datetime_data(values.dtype)[0]
@@ -87,7 +87,7 @@ class Clock(NamedTuple):
         known = ticks != NAT
         counted = np.where(known, ticks, 0)
         if old > new:
-            exact = (np.abs(counted) <= np.iinfo(np.int64).max // (old // new)).all()
+            exact = not (np.abs(counted) > np.iinfo(np.int64).max // (old // new)).any()
             counted = counted * (old // new)
         else:
             exact = not (counted % (new // old)).any()

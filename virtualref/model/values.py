@@ -12,7 +12,7 @@ TEXT = np.dtype(object, metadata={"element_type": str})  # xarray's mark for an 
 
 def is_text(dtype: np.dtype) -> bool:
     """Whether `dtype` is variable-length text."""
-    return dtype.kind == "O" and (dtype.metadata or {}).get("element_type") is str
+    return dtype.kind == "O" and dtype.metadata is not None and dtype.metadata.get("element_type") is str
 
 
 def native(dtype: np.dtype) -> np.dtype:
@@ -27,7 +27,8 @@ def dumps(document: Any) -> str:
 
 def dtype_to_json(dtype: np.dtype) -> Any:
     if dtype.names is not None:
-        fields = [[name, dtype_to_json(dtype[name]), (dtype.fields or {})[name][1]] for name in dtype.names]
+        places: Any = dtype.fields
+        fields = [[name, dtype_to_json(dtype[name]), places[name][1]] for name in dtype.names]
         return {"fields": fields, "itemsize": dtype.itemsize}
     if dtype.subdtype is not None:
         return {"base": dtype_to_json(dtype.base), "shape": list(dtype.shape)}

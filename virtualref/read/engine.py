@@ -1,33 +1,23 @@
-"""From selections of virtual arrays to jobs on stored arrays."""
+"""The reader, and the ways to ask it for values."""
 
 import itertools
 import math
-import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache, partial
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from virtualref.model.cf import Target, join_characters
-from virtualref.model.source import Source
+from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
-from virtualref.model.values import objects_from_bytes
-from virtualref.model.virtual import GAINED, Piece, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
-from virtualref.read.fetch import Fetcher, Ranges, Recheck
-from virtualref.read.filters import is_planar
-from virtualref.read.job import Job, failure
-from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
+from virtualref.read.call import Call, held_values, is_plain_value
+from virtualref.read.fetch import Fetcher, Ranges, Recheck, Restamped
 from virtualref.read.points import read_points
-from virtualref.read.selection import Selection, as_key, between, everything, mirrored, parse_index, shifted, take
-from virtualref.read.threads import Task, Weight, default_threads, run_tasks
-from virtualref.storage import urls
+from virtualref.read.selection import Selection, everything, parse_index, take
+from virtualref.read.threads import Task
 from virtualref.storage.access import CONCURRENT_REQUESTS
-
-_HEAVY_CHUNK_BYTES = 16 << 10  # below this, handing the GIL back and forth costs more than a second core gives
-_REMEMBERED_BATCHES = 64
 
 
 class Reader:
@@ -73,17 +63,23 @@ class Reader:
         values = take(values, [slice(None) if isinstance(order, int) else order for _, order in parsed])
         return values[(*(0 if isinstance(order, int) else slice(None) for _, order in parsed), ...)]
 
+    def current_stamp(self, source: Source) -> Stamp:
+        """The stamp that a source has now. Raises StaleSourceError if it has changed, or OSError."""
+        with suppress(Restamped):
+            self._fetcher.check(source, self._fetcher.stamp(source))
+        return self._fetcher.stamp(source)
+
     def read_points(self, array: VirtualArray, key: Sequence[np.ndarray]) -> np.ndarray:
         """Vectorised indexing: an integer array for each axis, broadcast against each other."""
         return read_points(self.read_many, array, key)
 
     def read_stored(self, source: Source, stored: StoredArray) -> np.ndarray:
         """All of one stored array, in its stored dtype. The result may be read-only."""
-        if _is_plain_value(stored):
-            return _held_values(stored)
+        if is_plain_value(stored):
+            return held_values(stored)
         out = np.empty(stored.shape, stored.layout.dtype)
         if out.size:
-            read = _Read(self)
+            read = self._call()
             read.run(read.stored_tasks(stored.dataset, source, stored, everything(stored.shape), out, None))
         return out
 
@@ -98,7 +94,7 @@ class Reader:
             if shape
             else np.empty((1, 0), int)
         )
-        read = _Read(self)
+        read = self._call()
 
         def tasks() -> Iterator[Task]:
             for corner in corners[(corners % step == 0).all(axis=1)].tolist():
@@ -112,7 +108,7 @@ class Reader:
 
     def read_many(self, requests: Iterable[tuple[VirtualArray, Selection]]) -> list[np.ndarray]:
         """Read several selections in one plan, so that they share threads and decoded chunks."""
-        read = _Read(self)
+        read = self._call()
         outputs, tasks = [], []
         for array, selection in requests:
             shape = tuple(map(len, selection))
@@ -128,162 +124,5 @@ class Reader:
         read.run(itertools.chain.from_iterable(tasks))
         return outputs
 
-
-class _Read:
-    """The state of one call: its thread limit, and the plans that its pieces share."""
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._threads = reader.threads or default_threads()
-        self._decoding: AbstractContextManager[object] | None = None
-        self._plans: dict[object, list[Batch]] = {}
-
-    def run(self, tasks: Iterable[Task]) -> None:
-        run_tasks(tasks, self._threads, self._reader.requests)
-
-    def array_tasks(self, array: VirtualArray, selection: Selection, out: np.ndarray) -> Iterator[Task]:
-        for piece in array.pieces.at(array.pieces.under(selection)):
-            if (located := _locate(piece, selection, out)) is None:
-                continue
-            source, stored = piece.array.source, piece.array.stored
-            if len(located[0]) < len(stored.shape):
-                self._read_strings(array, source, stored, *located)
-            else:
-                yield from self.stored_tasks(array.name, source, stored, *located, array.target)
-
-    def stored_tasks(
-        self,
-        name: str,
-        source: Source,
-        stored: StoredArray,
-        selection: Selection,
-        out: np.ndarray,
-        target: Target | None,
-    ) -> Iterator[Task]:
-        layout = stored.layout
-        if _is_plain_value(stored):
-            _deliver(name, source, stored, take(_held_values(stored), [*map(as_key, selection)]), out, target)
-            return
-        if stored.extent is not None:
-            _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, target)
-            inside = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
-            selection, out = tuple(part[keep] for part, keep in zip(selection, inside, strict=True)), out[(*inside,)]
-            if not out.size:
-                return
-        if layout.order is not None:
-            selection, out = tuple(selection[axis] for axis in layout.order), out.transpose(layout.order)
-        unfiltered = not (layout.filters or layout.file_type)
-        geometry = _geometry(
-            stored.extent or stored.shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered
-        )
-        weight: Weight = "heavy" if layout.chunk_nbytes >= _HEAVY_CHUNK_BYTES else "light"
-        costs, decoding = LOCAL, _UNLIMITED
-        if _is_remote(source, stored):
-            self._decoding = self._decoding or threading.Semaphore(self._threads)
-            weight, costs, decoding = "remote", REMOTE, self._decoding
-        reader = self._reader
-        job = Job(
-            name,
-            source,
-            stored,
-            geometry,
-            is_planar(layout),
-            out,
-            target,
-            costs,
-            reader._fetcher,
-            reader.cache,
-            decoding,
-        )
-        for batch in self._batches(geometry, selection, costs):
-            yield weight, partial(job.run, batch)
-
-    def _batches(self, geometry: Geometry, selection: Selection, costs: Costs) -> Iterable[Batch]:
-        """Files of one layout mostly have the same plan, and making it costs more than a small file's read."""
-        key = (geometry, costs, *(part if isinstance(part, range) else part.tobytes() for part in selection))
-        if key not in self._plans:
-            batches = plan_batches(geometry, selection, costs)
-            first = list(itertools.islice(batches, _REMEMBERED_BATCHES))
-            if len(first) == _REMEMBERED_BATCHES or len(self._plans) >= _REMEMBERED_BATCHES:
-                return itertools.chain(first, batches)
-            self._plans[key] = first
-        return self._plans[key]
-
-    def _read_strings(
-        self, array: VirtualArray, source: Source, stored: StoredArray, selection: Selection, out: np.ndarray
-    ) -> None:
-        """A char array, whose last axis must be read whole before its characters can be joined."""
-        characters = np.empty((*out.shape, stored.shape[-1]), stored.layout.dtype)
-        if characters.size:
-            self.run(
-                self.stored_tasks(array.name, source, stored, (*selection, range(stored.shape[-1])), characters, None)
-            )
-        _deliver(array.name, source, stored, join_characters(characters), out, array.target)
-
-
-_UNLIMITED: AbstractContextManager[object] = nullcontext()
-
-
-def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Selection, np.ndarray] | None:
-    """The selection within a piece's stored array, and the view of `out` that it fills, both in stored order."""
-    oriented = piece.array
-    into: list[Any] = []
-    local = {}
-    for axis, stored_axis in enumerate(oriented.axes):
-        indices, origin = selection[axis], piece.origin[axis]
-        positions = between(indices, origin, origin + piece.shape[axis])
-        if positions.start == positions.stop:
-            return None
-        if stored_axis == GAINED:
-            into.append(positions.start)
-            continue
-        indices = shifted(indices[positions], piece.start[axis] - origin)
-        if axis in oriented.flipped:
-            indices = mirrored(indices, oriented.stored.shape[stored_axis])
-            positions = slice(positions.stop - 1, positions.start - 1 if positions.start else None, -1)
-        into.append(positions)
-        local[stored_axis] = indices
-    view, kept = out[(*into, ...)], list(local)
-    if kept != (stored_order := sorted(kept)):
-        view = view.transpose([kept.index(axis) for axis in stored_order])
-    return tuple([local[axis] for axis in stored_order]), view
-
-
-@lru_cache(maxsize=1024)
-def _geometry(
-    shape: tuple[int, ...], chunks: tuple[int, ...], order: tuple[int, ...] | None, itemsize: int, unfiltered: bool
-) -> Geometry:
-    grid = [-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)]
-    strides = [math.prod(grid[axis + 1 :]) for axis in range(len(grid))]
-    axes = order or range(len(shape))
-    shape, chunks, steps = (tuple(values[axis] for axis in axes) for values in (shape, chunks, strides))
-    return Geometry(shape, chunks, steps, itemsize, unfiltered)
-
-
-def _is_remote(source: Source, stored: StoredArray) -> bool:
-    first = stored.table.objects[0] if stored.table.objects else None
-    url = first.url if isinstance(first, Source) else source.url
-    return not url.startswith("/") and urls.is_remote(url) and not stored.table.is_inline
-
-
-def _is_plain_value(stored: StoredArray) -> bool:
-    """Whether the array was made by `StoredArray.by_value`."""
-    layout = stored.layout
-    plain = layout.contiguous and not (layout.filters or layout.file_type or layout.order or stored.extent)
-    return plain and layout.chunks == stored.shape and stored.table.is_inline
-
-
-def _held_values(stored: StoredArray) -> np.ndarray:
-    if stored.layout.dtype.hasobject:
-        return objects_from_bytes(stored.table.inline)
-    count, offset = math.prod(stored.shape), int(stored.table.offset[0])
-    return np.frombuffer(stored.table.inline, stored.layout.dtype, count, offset).reshape(stored.shape)
-
-
-def _deliver(
-    name: str, source: Source, stored: StoredArray, values: np.ndarray, out: np.ndarray, target: Target | None
-) -> None:
-    try:
-        out[...] = values if target is None else target.convert(values, stored.layout.encoding)
-    except (ValueError, OverflowError) as error:
-        raise failure(name, source.url, error) from error
+    def _call(self) -> Call:
+        return Call(self._fetcher, self.cache, self.threads, self.requests)

@@ -50,6 +50,7 @@ class Job:
     fetcher: Fetcher
     cache: ChunkCache
     decoding: AbstractContextManager[object]  # limits how many threads decode at once
+    started: float  # when the read began, by `time.monotonic`
 
     def run(self, batch: Batch) -> None:
         try:
@@ -65,7 +66,9 @@ class Job:
     def _read(self, batch: Batch, stamp: Stamp) -> None:
         rows = self.stored.table.find(batch.chunks)
         if watch := self.fetcher.watch(self.source):
-            watch.check_array(self.source, stamp, self.stored.dataset, unwritten=bool((rows < 0).any()))
+            watch.check_array(
+                self.source, stamp, self.stored.dataset, listed_since=self.started if (rows < 0).any() else None
+            )
         if batch.tiles[0].runs is not None:
             return self._read_runs(batch.tiles[0], batch.tiles[0].runs, int(rows[0]), stamp)
         written = rows[rows >= 0]
@@ -91,7 +94,9 @@ class Job:
             keys = [(owner, offset) for offset in table.offset[rows].tolist()]
         else:
             holders = [table.objects[place] if place >= 0 else None for place in table.place[rows].tolist()]
-            imported = {holder: self.fetcher.stamp(holder) for holder in holders if isinstance(holder, Source)}
+            imported: dict[object, Stamp] = {
+                holder: self.fetcher.stamp(holder) for holder in holders if isinstance(holder, Source)
+            }
             for holder, known in imported.items():
                 self.fetcher.check(holder, known)
             offsets = table.offset[rows].tolist()
@@ -157,4 +162,4 @@ class Job:
             if chunks
             else layout.fill_value
         )
-        self.out[(*tile.into, ...)] = values if self.target is None else self.target.convert(values, layout.encoding)
+        self.out[tile.into] = values if self.target is None else self.target.convert(values, layout.encoding)

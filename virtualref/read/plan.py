@@ -13,7 +13,7 @@ from virtualref.storage.transport import Range
 
 TILE_BYTES = 1 << 20  # small chunks are decoded together up to this size, which stays in the CPU's cache
 SMALL_CHUNK_BYTES = 64 << 10
-_RUN_BYTES = 4 << 20  # the most that is read at once from an unfiltered chunk
+RUN_BYTES = 4 << 20  # the most that is read at once from an unfiltered chunk
 
 
 class Costs(NamedTuple):
@@ -86,12 +86,13 @@ def _batch(tiles: Sequence[Tile]) -> Batch:
 def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Iterator[Tile]:
     chunk_nbytes = math.prod(geometry.chunks) * geometry.itemsize
     in_runs = geometry.unfiltered and chunk_nbytes > 2 * costs.max_gap
-    room = TILE_BYTES // max(chunk_nbytes, 64) if chunk_nbytes <= SMALL_CHUNK_BYTES and not in_runs else 1
+    room: int = TILE_BYTES // max(chunk_nbytes, 64) if chunk_nbytes <= SMALL_CHUNK_BYTES and not in_runs else 1
     axes: list[list[_Stretch]] = []
+    count: int
     for indices, chunk, length in zip(selection[::-1], geometry.chunks[::-1], geometry.shape[::-1], strict=True):
         touched = _touched(indices, chunk)
         count = max(min(room, len(touched)), 1)
-        room //= count
+        room = room // count
         firsts = range(0, len(touched), count)
         axes.insert(0, [_stretch(indices, touched[first : first + count], chunk, length) for first in firsts])
     for stretches in itertools.product(*axes):
@@ -136,7 +137,7 @@ def _plan_runs(
     counts = [len(indices) for indices in within]
     run_sizes = [*(span * step for span, step in zip(spans, steps, strict=True)), geometry.itemsize]
     cost, lead = min((math.prod(counts[:n]) * (costs.max_gap + run_sizes[n]), n) for n in range(rank + 1))
-    if cost > _RUN_BYTES and max(counts, default=1) > 1:
+    if cost > RUN_BYTES and max(counts, default=1) > 1:
         axis = next(axis for axis, count in enumerate(counts) if count > 1)
         for half in (slice(0, counts[axis] // 2), slice(counts[axis] // 2, counts[axis])):
             moved = slice(into[axis].start + half.start, into[axis].start + half.stop)

@@ -25,7 +25,7 @@ def read_points(read_many: ReadMany, array: VirtualArray, key: Sequence[np.ndarr
     selection: list[Index] = [simplify(distinct[axis][0]) if axis in outer else range(0) for axis in range(len(key))]
     arrangement = [distinct[axis][1].reshape(key[axis].shape) for axis in outer]
     if not pointwise:
-        return read_many([(array, tuple(selection))])[0][(*arrangement, ...)]
+        return np.asarray(read_many([(array, tuple(selection))])[0][tuple(arrangement)])
 
     broadcast = np.broadcast_arrays(*(key[axis] for axis in pointwise))
     points = np.stack([part.reshape(-1) for part in broadcast], axis=1)
@@ -34,7 +34,7 @@ def read_points(read_many: ReadMany, array: VirtualArray, key: Sequence[np.ndarr
         blocks = read_many((array, box) for _, box, _ in groups)
         for (members, _, picks), block in zip(groups, blocks, strict=True):
             found[members] = block.transpose(pointwise + outer)[picks]
-    return found[(np.arange(len(points)).reshape(broadcast[0].shape), *arrangement, ...)]
+    return found[(np.arange(len(points)).reshape(broadcast[0].shape), *arrangement)]
 
 
 def _pointwise_axes(key: Sequence[Ints], shape: tuple[int, ...]) -> list[int]:

@@ -16,11 +16,11 @@ Key = slice | Ints  # an `Index` in the form that numpy takes
 _BLOCK_ELEMENTS = 4 << 20
 
 
-def everything(shape: Sequence[int]) -> Selection:
+def everything(shape: Sequence[int]) -> tuple[range, ...]:
     return tuple(range(length) for length in shape)
 
 
-def blocks(shape: Sequence[int]) -> Iterator[Selection]:
+def blocks(shape: Sequence[int]) -> Iterator[tuple[range, ...]]:
     """Cut a shape along its longest axis into blocks that are comfortable in memory."""
     whole = everything(shape)
     if math.prod(shape) <= _BLOCK_ELEMENTS:

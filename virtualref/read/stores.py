@@ -18,24 +18,18 @@ from virtualref.storage.access import STORE_METADATA, store_stamp
 
 STORE = "zarr"  # the `Source.format` of a store
 _ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")
-_ONE_PAGE = 1000  # objects that one request lists
-_PAUSE = 10  # a larger store is listed for unwritten chunks during at most one part in this many of the time
 _LISTINGS = ChunkCache(64 << 20)
 
 
 class _Listing:
-    def __init__(self, objects: Mapping[str, Stamp | None], seconds: float) -> None:
+    def __init__(self, objects: Mapping[str, Stamp | None], checked: float) -> None:
         self._hashes = np.sort(np.fromiter(map(hash, objects.items()), np.int64, len(objects)))
         self._documents = {key for key in objects if split_path(key)[1] in (*STORE_METADATA, *_ARRAY_METADATA)}
-        self._pause = _PAUSE * seconds * (len(objects) > _ONE_PAGE)
-        self.renew()
+        self.checked = checked  # when the last listing that matched this one began
 
     def __len__(self) -> int:
         """About how many bytes it takes, which is what the cache counts."""
         return self._hashes.nbytes + 128 * len(self._documents)
-
-    def renew(self) -> None:
-        self.fresh_until = time.monotonic() + self._pause
 
     def has(self, key: str, stamp: object) -> bool:
         wanted = hash((key, stamp))
@@ -54,14 +48,15 @@ class StoreWatch:
     def __init__(self, storage: Storage, compare: Callable[[Source, Stamp, Stamp], None]) -> None:
         self._storage, self._compare = storage, compare
 
-    def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten: bool) -> None:
-        """Before a read. That a chunk is still `unwritten` shows only in a new listing."""
+    def check_array(self, source: Source, stamp: Stamp, dataset: str, *, listed_since: float | None) -> None:
+        """Before a read. That a chunk is still unwritten shows only in a listing made since the read began."""
         listing, is_new = self._listing(source, stamp)
         if is_new:
             return
-        if unwritten and time.monotonic() >= listing.fresh_until:
+        if listed_since is not None and listing.checked < listed_since:
+            start = time.monotonic()
             self.check_all(source, stamp)
-            listing.renew()
+            listing.checked = start
         else:
             self.check_objects(source, stamp, listing.metadata_of(dataset))
 
@@ -89,7 +84,7 @@ class StoreWatch:
             if missing:
                 start = time.monotonic()
                 objects = self.check_all(source, stamp)
-                made.append(_Listing(objects, time.monotonic() - start))
+                made.append(_Listing(objects, start))
             return made
 
         (listing,) = _LISTINGS.get_all([(source.url, stamp)], load)

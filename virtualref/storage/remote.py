@@ -22,11 +22,10 @@ from virtualref.errors import explain
 from virtualref.model.source import Stamp
 from virtualref.storage import urls
 from virtualref.storage.blocks import BlockFile
-from virtualref.storage.transport import Buffer, NotAtomicError, Range
+from virtualref.storage.transport import SPOOL_BYTES, Buffer, NotAtomicError, Range
 
 T = TypeVar("T")
 ATTEMPTS = 4
-_SPOOL_SIZE = 8 << 20
 _EXTRAS = {"s3": "s3", "http": "http", "https": "http"}
 _FINAL = (
     *(FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError),
@@ -159,7 +158,7 @@ class RemoteTransport:
     @contextmanager
     def writing(self, url: str, *, durable: bool = True) -> Iterator[BinaryIO]:
         fs, path = self.locate(url)
-        with tempfile.SpooledTemporaryFile(_SPOOL_SIZE) as spool:  # lets a failed upload start again
+        with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:  # lets a failed upload start again
             yield cast(BinaryIO, spool)
             self.attempt(partial(_upload, fs, path, cast(BinaryIO, spool)))
 
@@ -215,10 +214,10 @@ def _upload(fs: Any, path: str, spool: BinaryIO) -> None:
     spool.seek(0)
     if not fs.async_impl:  # object stores have no folders, and would take this as a request for a bucket
         fs.makedirs(fs._parent(path), exist_ok=True)
-    if size <= _SPOOL_SIZE:
+    if size <= SPOOL_BYTES:
         fs.pipe_file(path, spool.read())
         return
-    file = fs.open(path, "wb", block_size=_SPOOL_SIZE, autocommit=False)
+    file = fs.open(path, "wb", block_size=SPOOL_BYTES, autocommit=False)
     try:
         shutil.copyfileobj(spool, file)
         file.close()

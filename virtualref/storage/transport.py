@@ -8,6 +8,7 @@ from virtualref.model.source import Stamp
 
 Buffer = bytes | bytearray | memoryview
 Range = tuple[int, int]  # half-open, in bytes
+SPOOL_BYTES = 8 << 20  # the most of a remote write that waits in memory, and the size of an upload's parts
 
 
 class NotAtomicError(OSError):

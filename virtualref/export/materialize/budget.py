@@ -12,9 +12,10 @@ from virtualref.errors import ExportError, UsageError
 from virtualref.export.materialize import blocks
 from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, Sharding, element_bytes
 from virtualref.export.materialize.survey import Footprint, Survey
-from virtualref.read.plan import LOCAL, REMOTE, TILE_BYTES
+from virtualref.read.plan import LOCAL, REMOTE, RUN_BYTES, TILE_BYTES
 from virtualref.read.threads import default_threads
 from virtualref.storage.access import CONCURRENT_REQUESTS
+from virtualref.storage.transport import SPOOL_BYTES
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _USABLE = 0.88  # the rest is for Python's objects, and for what the allocator keeps after it was freed
@@ -23,8 +24,6 @@ _TASK_CHUNKS = 256
 _LARGEST_CHUNK_BYTES = 2 * 10**9  # the compressors count bytes in 31 bits
 _EFFICIENT_BLOCK_BYTES = 8 << 20
 _MAX_OPEN = 128  # shards; each is a file descriptor
-_RUN_BYTES = 4 << 20  # the most that the engine reads at once from an unfiltered chunk
-_SPOOL_BYTES = 8 << 20  # the most of a remote shard that waits in memory, and the size of an upload's parts
 _UPLOADS = 6
 _WITHOUT_OVERLAP = 1.1  # how much slower it is to hold one block, and so not read while compressing
 
@@ -118,10 +117,10 @@ def _reading_bytes(sharding: Sharding, stored: Footprint, block: Shape, crew: Cr
     axes = zip(block, sharding.chunks, stored.unit, stored.shape, strict=True)
     touched = math.prod(min(-(-(n * chunk - 1) // unit) + 1, -(-end // unit)) for n, chunk, unit, end in axes)
     most = (REMOTE if stored.remote else LOCAL).batch_bytes
-    batch = min(max(most, stored.unit_nbytes if stored.filters else _RUN_BYTES), touched * stored.unit_nbytes)
+    batch = min(max(most, stored.unit_nbytes if stored.filters else RUN_BYTES), touched * stored.unit_nbytes)
     decoding = batch * (2 + stored.filters)
     if (target := sharding.presented.source.target) is not None:
-        tile = min(batch, max(stored.unit_nbytes, TILE_BYTES) if stored.filters else _RUN_BYTES)
+        tile = min(batch, max(stored.unit_nbytes, TILE_BYTES) if stored.filters else RUN_BYTES)
         decoding += 3 * (tile // stored.itemsize) * max(element_bytes(target.dtype), 8)
     return crew.threads * decoding + (crew.requests * 3 * batch if stored.remote else 0)
 
@@ -130,13 +129,13 @@ def _worker_bytes(sharding: Sharding, task_chunks: int, remote: bool) -> int:
     """A task's compressed chunks, and one chunk gathered, padded and in the compressor."""
     chunk, presented = sharding.chunk_nbytes, sharding.presented
     converted = 3 if presented.packing.text or sharding.dtype.hasobject else presented.source.dtype != sharding.dtype
-    upload = 3 * min(sharding.shard_nbytes, _SPOOL_BYTES) if remote else 0
+    upload = 3 * min(sharding.shard_nbytes, SPOOL_BYTES) if remote else 0
     return ((1 + converted) * task_chunks + 2) * chunk + sharding.compressor.workspace(chunk) + upload
 
 
 def _open_shard_bytes(sharding: Sharding, remote: bool) -> int:
     index = 2 * INDEX_DTYPE.itemsize * math.prod(sharding.chunks_per_shard)
-    return 2 * index + min(sharding.shard_nbytes, _SPOOL_BYTES if remote else 8 << 10)
+    return 2 * index + min(sharding.shard_nbytes, SPOOL_BYTES if remote else 8 << 10)
 
 
 def _too_little(sharding: Sharding, survey: Survey, max_memory: int, needed: int) -> ExportError:
