@@ -43,9 +43,10 @@ TOOLS = {
 
 
 def outcome(tool, drift, paths, out):
+    refusals = vr.CombineError if tool is ours else Exception
     try:
         found = tool(paths, out, drift.settings).load()
-    except Exception:
+    except refusals:
         return "refused"
     if drift.refusal:
         return "**wrong**"

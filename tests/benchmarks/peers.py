@@ -50,12 +50,10 @@ def _protocol(path):
     return {"remote_protocol": "http" if path.startswith("http") else "file"}
 
 
-def kerchunk_build(paths, out, **options):
+def kerchunk_build(paths, out):
     singles = [SingleHdf5ToZarr(path).translate() for path in paths]
     _save(
-        MultiZarrToZarr(
-            singles, concat_dims=["release"], identical_dims=STATIC, **_protocol(paths[0]), **options
-        ).translate(),
+        MultiZarrToZarr(singles, concat_dims=["release"], identical_dims=STATIC, **_protocol(paths[0])).translate(),
         out,
     )
 
@@ -74,7 +72,7 @@ def _save(references, out):
 
 def kerchunk_open(url, remote_protocol="file"):
     options = {"remote_protocol": remote_protocol} | ({"asynchronous": True} if remote_protocol == "http" else {})
-    return xr.open_dataset(str(url), engine="kerchunk", storage_options=options)
+    return xr.open_dataset(str(url), engine="kerchunk", storage_options=options, open_dataset_options={"chunks": None})
 
 
 def _url(path):

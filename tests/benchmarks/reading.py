@@ -68,7 +68,7 @@ def memory(folder, quick):
                 vr.Catalog(out / "catalog.vref").append(
                     workloads.links(paths, out, times * len(paths)), label=workloads.BY_NAME
                 )
-                opened = f"import xarray; array = xarray.open_dataset({str(out / 'catalog.vref')!r}, engine='virtualref', cache=False).t2m"
+                opened = f"import xarray; array = xarray.open_dataset('{out}/catalog.vref', cache=False).t2m"
                 before, after = peak_megabytes(opened, "values = array.values")
                 working[times] = after - before - xr.open_dataset(out / "catalog.vref")["t2m"].nbytes / 1e6
         small, large = working.values()

@@ -76,7 +76,7 @@ def _workload(name, paths, root, folder, out, traffic):
     builders = {
         "ours": lambda target: vr.Catalog(target).append(urls),
         "Icechunk": lambda target: peers.icechunk_build(urls, target),
-        "Kerchunk": lambda target: peers.kerchunk_build(urls, target, remote_options={"asynchronous": True}),
+        "Kerchunk": lambda target: peers.kerchunk_build(urls, target),
     }
     yield measured(
         f"{name}, scan", {peer: (lambda peer=peer: new(peer), build) for peer, build in builders.items()}, traffic
