@@ -137,7 +137,7 @@ def test_the_old_files_are_not_read_and_count_as_known(tmp_path, files, http):
     assert catalog.append([tmp_path / "combined.json", *new], dim="release").added == old + new
     assert catalog.append(old + new).unchanged == old + new
     assert catalog.append(tmp_path / "combined.json").unchanged == old
-    assert {method for method, path, _ in http.requests if http.url + path in old} == {"HEAD"}
+    assert {method for method, path, _ in http.requests if any(url.endswith(path) for url in old)} == {"HEAD"}
     assert_same(catalog.load().to_xarray(), concatenated(files + added))
 
 

@@ -1,8 +1,10 @@
 """References as Kerchunk itself writes them."""
 
+import gc
 import json
 import os
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,15 +13,34 @@ import xarray as xr
 from tests.support.files import release_file
 
 STATIC = ["step", "lat", "lon"]
+_MADE = {}
 
 
-def single(path, inline_threshold=0, **options):
+def _once(paths, key, make):
+    """Kerchunk is slow, and many tests write the same files. So its result is kept, and pointed at the new ones."""
+    key = (repr(key), *(Path(path).read_bytes() for path in paths))
+    if key not in _MADE:
+        _MADE[key] = paths, json.dumps(make())
+    old, text = _MADE[key]
+    moved = dict(zip(map(os.fspath, old), map(os.fspath, paths), strict=True))
+    refs = json.loads(text)["refs"].items()
+    return {"version": 1, "refs": {k: [moved[v[0]], *v[1:]] if isinstance(v, list) else v for k, v in refs}}
+
+
+def single(path, inline_threshold=0):
+    return _once([path], inline_threshold, lambda: _single(path, inline_threshold))
+
+
+def _single(path, inline_threshold):
     hdf = pytest.importorskip("kerchunk.hdf")
     with warnings.catch_warnings(action="ignore"):
-        translator = hdf.SingleHdf5ToZarr(os.fspath(path), inline_threshold=inline_threshold, **options)
+        translator = hdf.SingleHdf5ToZarr(os.fspath(path), inline_threshold=inline_threshold)
+        # Kerchunk waits for zarr's thread while it holds h5py's lock, which a collection in that thread may need.
+        gc.disable()
         try:
             return translator.translate()
         finally:
+            gc.enable()
             translator.close()
 
 
@@ -30,8 +51,8 @@ def multi(references, **options):
 
 
 def combined(paths, dim="release", inline_threshold=0, **options):
-    singles = [single(path, inline_threshold) for path in paths]
-    return multi(singles, concat_dims=dim, identical_dims=STATIC, inline_threshold=inline_threshold, **options)
+    options |= {"concat_dims": dim, "identical_dims": STATIC, "inline_threshold": inline_threshold}
+    return _once(paths, options, lambda: multi([single(path, inline_threshold) for path in paths], **options))
 
 
 def series(folder, releases=range(3), **options):

@@ -58,11 +58,10 @@ class Summary:
         return cls(len(content.held), [_of_archive(content, array) for array in arrays], labels, dict(content.settings))
 
     def to_dict(self) -> dict[str, Any]:
-        dims = {
-            dim: size
-            for item in self.variables[::-1]
-            for dim, size in zip(item.array.dims, item.array.shape, strict=True)
-        }
+        dims: dict[str, int] = {}
+        for item in sorted(self.variables, key=lambda item: item.array.role != "data"):
+            for dim, size in zip(item.array.dims, item.array.shape, strict=True):
+                dims.setdefault(dim, size)
         variables = {
             item.array.name: {
                 "dims": list(item.array.dims),
