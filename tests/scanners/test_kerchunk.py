@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import xarray as xr
+from fsspec.implementations.reference import LazyReferenceMapper
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -87,7 +88,7 @@ def test_json_files_as_users_save_them(tmp_path, files, references, name, encode
 
 def test_version_0_with_metadata_as_objects(files, references):
     flat = {key: json.loads(value) if ".z" in key else value for key, value in references["refs"].items()}
-    assert_same(vr.load(flat).to_xarray(), concatenated(files))
+    assert_same(vr.load(flat | {"remarks": "not a chunk"}).to_xarray(), concatenated(files))
 
 
 def test_templates_are_substituted_and_the_input_is_left_alone(files, references):
@@ -197,6 +198,7 @@ def test_parquet_written_by_kerchunk(tmp_path, files, threshold):
         del references["refs"][key]
     refs_to_dataframe(references, str(tmp_path / "refs"), record_size=5)
     assert_same(vr.load(tmp_path / "refs").to_xarray(), stock.open_dataset(references))
+    assert_same(vr.load(LazyReferenceMapper(str(tmp_path / "refs"))).to_xarray(), stock.open_dataset(references))
     (tmp_path / "refs/t2m/refs.0.parq").write_bytes(b"PAR1 and no more")
     with pytest.raises(vr.ScanError, match=r"t2m/refs\.0\.parq"):
         vr.load(tmp_path / "refs")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Slicer:
         ends = np.max([np.add(origin, stored.shape)[self._axes] for origin, stored in parts], axis=0)
         self._which = np.full(ends.astype(np.int64), -1)  # the part at each position
         for number, (origin, stored) in enumerate(parts):
-            box = (*(slice(origin[axis], origin[axis] + stored.shape[axis]) for axis in self._axes), ...)
+            box: Any = (*(slice(origin[axis], origin[axis] + stored.shape[axis]) for axis in self._axes), ...)
             if (self._which[box] >= 0).any():
                 raise ValueError("changes its chunks along another dimension")
             self._which[box] = number

@@ -15,7 +15,7 @@ from virtualref.errors import CombineError, ExportError, ScanError, UsageError, 
 from virtualref.model.stored import is_named
 from virtualref.references import References, combine, load
 from virtualref.scanners.kerchunk.documents import flatten
-from virtualref.scanners.kerchunk.files import read_references
+from virtualref.scanners.kerchunk.files import Found, read_references
 from virtualref.scanners.kerchunk.imported import Imported
 from virtualref.scanners.kerchunk.importer import Importer, importing
 from virtualref.storage import Options, Storage, urls
@@ -113,7 +113,7 @@ class MultiZarrToZarr:
         **kwargs: Any,
     ) -> Self:
         """Add to combined references, with the arguments that made them. Parquet references are rewritten in place."""
-        remote = {"remote_protocol": remote_protocol, "remote_options": remote_options}
+        remote: dict[str, Any] = {"remote_protocol": remote_protocol, "remote_options": remote_options}
         combiner = cls(path, target_options=target_options, **remote, **kwargs)
         combiner._original = original_refs
         return combiner
@@ -168,7 +168,7 @@ class MultiZarrToZarr:
         url = None if isinstance(given, Mapping) else urls.normalize(given)
         importer = Importer(url or origin, self._locate, self._data)
         with importing(url or origin):
-            found = (given, False) if url is None else read_references(url, self._targets)
+            found = Found(given, False) if url is None else read_references(url, self._targets)
             if found is None:
                 raise ScanError(f"{url} is not Kerchunk references. Pass a data file to SingleHdf5ToZarr first.")
             document, as_parquet = found

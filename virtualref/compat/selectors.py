@@ -82,13 +82,13 @@ class Input:
         if kind == "cf" or (kind == "data" and path == dim):
             attrs |= self.array(path).layout.encoding.attrs
         try:
-            values, attrs = _typed(values, attrs, dtype, is_cf=kind == "cf")
+            values, typed = _typed(values, attrs, dtype, is_cf=kind == "cf")
         except (ValueError, TypeError, OverflowError) as error:
             raise CombineError(
                 f"cannot place {self.imported.origin} along {dim!r}: {error}. Correct coo_map or coo_dtypes."
             ) from error
-        stored = StoredArray.by_value(path if kind in ("data", "cf") else dim, (dim,), values, attrs=attrs)
-        return replace(stored, role="coordinate", layout=replace(stored.layout, encoding=Encoding.from_attrs(attrs)))
+        stored = StoredArray.by_value(path if kind in ("data", "cf") else dim, (dim,), values, attrs=typed)
+        return replace(stored, role="coordinate", layout=replace(stored.layout, encoding=Encoding.from_attrs(typed)))
 
 
 def raw_source(selector: Any, dim: str) -> str | None:

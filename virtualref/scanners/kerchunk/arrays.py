@@ -25,7 +25,7 @@ class Run(NamedTuple):
     """Chunks of one length that follow each other along an axis."""
 
     first: int  # the number of its first chunk
-    count: int
+    many: int
     start: int  # its first element
     chunk: int
 
@@ -38,7 +38,7 @@ class Described(NamedTuple):
     def grid(self) -> tuple[int, ...]:
         if self.runs is None:
             return self.metadata.layout.grid(self.metadata.shape)
-        return tuple(runs[-1].first + runs[-1].count for runs in self.runs)
+        return tuple(runs[-1].first + runs[-1].many for runs in self.runs)
 
 
 def describe_v2(document: Document, attributes: Document) -> Described:
@@ -79,7 +79,7 @@ def _parse_runs(lengths: Any, size: int) -> list[Run]:
             raise ValueError(f"{lengths!r:.80} are not chunk lengths")
         count = min(count, max(-(-(size - start) // chunk), 0))
         if runs and runs[-1].chunk == chunk:
-            runs[-1] = runs[-1]._replace(count=runs[-1].count + count)
+            runs[-1] = runs[-1]._replace(many=runs[-1].many + count)
         elif count or not runs:
             runs.append(Run(first, count, start, chunk))
         first, start = first + count, start + count * chunk
@@ -114,8 +114,8 @@ def cut(stored: StoredArray, described: Described) -> tuple[Part, ...]:
     for number, box in enumerate(itertools.product(*described.runs)):
         rows = members.get(number, np.empty(0, np.int64))
         local = [at[rows] - run.first for at, run in zip(position, box, strict=True)]
-        own: ChunkTable = replace(table.take(rows), index=np.ravel_multi_index(local, [run.count for run in box]))
-        shape = tuple(min(run.count * run.chunk, size - run.start) for run, size in zip(box, stored.shape, strict=True))
+        own: ChunkTable = replace(table.take(rows), index=np.ravel_multi_index(local, [run.many for run in box]))
+        shape = tuple(min(run.many * run.chunk, size - run.start) for run, size in zip(box, stored.shape, strict=True))
         layout = replace(stored.layout, chunks=tuple(run.chunk for run in box))
         parts.append(Part(tuple(run.start for run in box), replace(stored, shape=shape, layout=layout, table=own)))
     return tuple(parts)

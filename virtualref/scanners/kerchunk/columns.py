@@ -82,7 +82,7 @@ def _parse_keys(grid: Grid, names: list[str]) -> Ints:
         raise Malformed(
             f"{join_path(grid.path, names[outside.argmax()])!r} lies outside its grid of {grid.shape} chunks"
         )
-    return np.ravel_multi_index(tuple(positions.T), grid.shape).astype(np.int64)
+    return np.asarray(np.ravel_multi_index(tuple(positions.T), grid.shape), np.int64)
 
 
 def from_parquet(grid: Grid, folder: str, record_size: int, storage: Storage, numbering: Numbering) -> ChunkTable:

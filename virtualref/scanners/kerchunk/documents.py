@@ -50,7 +50,7 @@ def flatten(document: Any) -> dict[str, Any]:
     if not isinstance(document, Mapping):
         raise Malformed(f"it holds a {type(document).__name__}, not a mapping of keys to references")
     if not isinstance(document, dict):  # fsspec's lazy mapper lists the keys of unwritten chunks too
-        document = {key: value for key in document if (value := document.get(key)) is not None}
+        document = {key: value for key in document if _is_written(value := document.get(key))}
     if "version" not in document:
         if isinstance(document.get("refs"), Mapping):
             raise Malformed("'version' is missing, and must be 1 where there is a 'refs'")
@@ -70,6 +70,11 @@ def flatten(document: Any) -> dict[str, Any]:
         for generator in document.get("gen") or ():
             flat.update(_generate(generator, templates))
     return flat
+
+
+def _is_written(value: Any) -> bool:
+    """pandas 3 gives NaN for the missing URL of an unwritten chunk."""
+    return value is not None and not (isinstance(value, list) and value and value[0] != value[0])
 
 
 def substitute(text: str, values: Mapping[str, Any]) -> str:

@@ -67,7 +67,7 @@ def _swapped(one: Oriented, array: VirtualArray, scans: Mapping[str, Scan]) -> O
             continue
         if array.target is None:  # the values pass through as stored, under the references' attributes
             found = replace(found, layout=replace(found.layout, encoding=stored.layout.encoding))
-        elif not means_the_same(stored, found):
+        elif not means_the_same(replace(stored, attrs=found.attrs), found):  # only the encodings matter here
             continue
         return Oriented(scan.source, found, tuple(GAINED if at == GAINED else axes[at] for at in one.axes), one.flipped)
     return one

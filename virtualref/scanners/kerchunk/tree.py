@@ -40,7 +40,8 @@ def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> Tree:
     for path in (*tree.groups, *tree.arrays):
         _add_parents(tree, path)
     for folder, names in by_folder.items():
-        _add_chunks(tree, folder, names)
+        if folder not in tree.groups or any(name[:1].isdigit() for name in names):  # Zarr lets a group hold other files
+            _add_chunks(tree, folder, names)
     return tree._replace(groups=dict(sorted(tree.groups.items(), key=lambda item: item[0].split("/"))))
 
 

@@ -20,7 +20,8 @@ from virtualref.model.stored import Contents, StoredArray, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 from virtualref.scanners.kerchunk.imported import is_held
 
-_BY_VALUE = -1  # in a claim, in place of the size of the smallest chunk that is referred to
+# A claim's number is the size of the smallest chunk referred to. For values it is this, less n if n are the file's.
+_BY_VALUE = -1
 _CHECKSUM_BYTES = 4
 _SAME_FILTER = {"bz2": "bzip2"}
 _MASKS = ("_FillValue", "missing_value")
@@ -29,9 +30,18 @@ _MASKS = ("_FillValue", "missing_value")
 def witness(contents: Contents) -> str:
     """Of the arrays that lie in one file."""
     claims: list[tuple[str, int, str]] = []
+    padded: dict[tuple[str, ...], int] = {
+        (dim,): length
+        for array in contents.arrays.values()
+        for dim, length, size in zip(array.dims, array.extent or array.shape, array.shape, strict=True)
+        if 0 < length < size
+    }
     for array in contents.arrays.values():
         name, layout = split_path(array.dataset)[1], array.layout
-        if is_held(array):
+        if is_held(array) and array.dims in padded and not layout.dtype.hasobject:
+            data = array.table.inline[: padded[array.dims] * layout.dtype.itemsize]
+            claims.append((name, _BY_VALUE - padded[array.dims], _held_mark(data, layout.dtype, layout.encoding)))
+        elif is_held(array):
             claims.append((name, _BY_VALUE, _held_mark(array.table.inline, layout.dtype, layout.encoding)))
         elif (least := least_size(array)) is not None:
             claims.append((name, least, _mark(storage_mark(array, least), _meaning(array))))
@@ -45,10 +55,13 @@ def confirms(digest: str, contents: Contents, read: Callable[[StoredArray], np.n
         by_name.setdefault(split_path(path)[1], []).append(array)
     for name, least, mark in json.loads(digest):
         arrays = by_name.get(name, [])
-        if least != _BY_VALUE:
+        if least > _BY_VALUE:
             marks = [_mark(storage_mark(array, least), meaning) for array in arrays for meaning in _meanings(array)]
         elif arrays:
-            marks = [_values_mark(read(array), array.layout.encoding) for array in arrays]
+            marks = [
+                _values_mark(read(array).ravel()[: _BY_VALUE - least or None], array.layout.encoding)
+                for array in arrays
+            ]
         elif name in contents.groups[""]:
             marks = list(_attribute_marks(contents.groups[""][name]))
         else:  # a label that was never in the file, but came from its name, say
