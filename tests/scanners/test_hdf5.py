@@ -260,6 +260,8 @@ def test_attributes_keep_value_and_type_through_a_catalog(path, tmp_path):
         "text": 'é "quoted"\n<b>',
         "texts": ["a", "bc"],
         "nothing": "",
+        "coordinates": np.array([52.5, 13.4]),
+        "dtype": np.array([1, 2]),
     }
     with h5py.File(path, "w") as file:
         file["x"] = VALUES

@@ -141,7 +141,8 @@ def _length(scan: Scan, dim: str) -> int | None:
         (first, one), (second, other) = list(lengths.items())[:2]
         raise CombineError(
             f"cannot place {scan.source.url}: {dim!r} has length {first} in {one!r} but {second} in {other!r}. "
-            f"Combine one group at a time, with group={split_path(one)[0] or '/'!r}, or pass drop_variables=[{other!r}]."
+            f"Combine one group at a time, with group={split_path(one)[0] or '/'!r}, "
+            f"or pass drop_variables=[{other!r}]."
         )
     if 0 in lengths:
         raise CombineError(f"cannot place {scan.source.url}: it is empty along {dim!r}. Append it once it has data.")

@@ -14,6 +14,7 @@ from virtualref.read import Reader
 from virtualref.read.selection import parse_index
 
 Reopen = Callable[[str], VirtualArray]  # gives an array by its path, in any process, from a small pickle
+_TEXT_ATTRS = ("bounds", "coordinates", "dtype", "grid_mapping", "_Encoding")
 _CARRIED_PIECES = 16  # with more, a pickle says how to reopen the catalog and carries no references
 
 
@@ -90,12 +91,21 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
     variables |= {
         name: _variable(array, np.broadcast_to(np.int64(0), array.shape)) for name, array in own_times.items()
     }
+    odd = {name: _take_odd_attrs(variable) for name, variable in variables.items()}
     dataset = StoreBackendEntrypoint().open_dataset(_Store(variables, _copied(group.attrs)), **decoding)
     for name in own_times.keys() & dataset.variables.keys():
         times: Any = _Lazy(_Values(own_times[name], reader, reopen, as_times=True))
         dataset.variables[name].data = times
+    for name, variable in dataset.variables.items():
+        variable.attrs.update(odd[str(name)])
     dataset.set_close(None)  # no file is held open
     return dataset
+
+
+def _take_odd_attrs(variable: xr.Variable) -> dict[str, Any]:
+    """Outside CF, a name that xarray expects to hold text may hold anything, and would fail the whole file."""
+    odd = [name for name in _TEXT_ATTRS if not isinstance(variable.attrs.get(name, ""), str)]
+    return {name: variable.attrs.pop(name) for name in odd}
 
 
 def _is_on(option: Any, name: str) -> bool:
