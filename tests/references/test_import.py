@@ -232,6 +232,16 @@ def test_packing_that_json_has_widened_matches_scanned_files(tmp_path, kind):
     assert references.to_xarray(decode_cf=False)["t2m"].dtype == "i2"
 
 
+def test_an_unwritten_grid_mapping_matches_scanned_files(files):
+    import netCDF4
+
+    for path in files:
+        with netCDF4.Dataset(path, "a") as file:
+            file.createVariable("crs", "i4").grid_mapping_name = "latitude_longitude"
+            file["t2m"].grid_mapping = "crs"
+    assert_same(vr.combine([single(files[0]), *files[1:]]).to_xarray(), concatenated(files))
+
+
 def test_dicts_globs_and_catalogs_mix_and_a_bad_one_is_rejected(tmp_path):
     paths = series(tmp_path / "data", range(6))
     for n in (1, 2):

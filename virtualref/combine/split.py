@@ -14,12 +14,12 @@ from virtualref.combine.settings import Settings
 from virtualref.combine.slabs import Slab, find_slabs, varying_dims
 from virtualref.combine.slicing import Slicer
 from virtualref.errors import CombineError
-from virtualref.model.layout import Encoding
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
 from virtualref.read import Reader
 from virtualref.scanners.annotate import SMALL_BYTES
 from virtualref.scanners.format import MAX_HELD_BYTES
+from virtualref.scanners.kerchunk.attributes import as_scanned
 from virtualref.scanners.kerchunk.imported import IMPORTED, INLINE_URL, Imported, in_one_source, is_held, places_of
 from virtualref.scanners.kerchunk.witness import witness
 from virtualref.storage import urls
@@ -32,7 +32,7 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incomi
     incoming = []
     for slab, contents in files:
         source = _inline_source(imported, contents) if slab.place is None else imported.sources[slab.place]
-        arrays = {path: _with_narrow_packing(array) for path, array in contents.arrays.items()}
+        arrays = {path: as_scanned(array) for path, array in contents.arrays.items()}
         scan = Scan(replace(source, digest=witness(contents)), replace(contents, arrays=arrays))
         labels = {}
         for dim, rule in zip(settings.dims, settings.rules, strict=True) if len(files) > 1 else ():
@@ -205,19 +205,3 @@ def _inline_source(imported: Imported, contents: Contents) -> Source:
     """For values that no file is known for. A data URL always exists, and never changes."""
     text = f"{contents.digest()}/" + re.sub(r"[^\w.-]", "_", urls.file_name(imported.origin), flags=re.ASCII)
     return Source(f"{INLINE_URL}{text}", Stamp(len(text), ""), IMPORTED)
-
-
-def _with_narrow_packing(array: StoredArray) -> StoredArray:
-    """JSON widens a float32 scale and offset. Where that shows, undo it, so that they match a scanned file's."""
-    wide = {name: array.attrs[name] for name in ("scale_factor", "add_offset") if name in array.attrs}
-    if not wide or not all(isinstance(value, float) and abs(value) < 1e38 for value in wide.values()):
-        return array
-    narrow = {name: np.float32(value) for name, value in wide.items()}
-    # A round number such as 0.5 is a float32 too, but says nothing of the type that it had.
-    is_rounded = any(
-        int(value.view(np.uint32)) & 0xFF and float(str(value)) != float(value) for value in narrow.values()
-    )
-    if not is_rounded or any(float(narrow[name]) != wide[name] for name in wide):
-        return array
-    encoding = Encoding.from_attrs({**array.layout.encoding.attrs, **narrow})
-    return replace(array, attrs={**array.attrs, **narrow}, layout=replace(array.layout, encoding=encoding))
