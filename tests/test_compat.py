@@ -125,7 +125,7 @@ def renamed(refs):
         {"postprocess": renamed},
         {"out": {}},
     ],
-    ids=str,
+    ids=lambda options: " ".join(options),
 )
 def test_files_with_the_dimension(files, options):
     inputs = ours(files[::-1])
@@ -178,7 +178,7 @@ def test_a_chunk_mismatch_gives_references_that_open(tmp_path, files, maker, thr
 @pytest.mark.parametrize(
     "drift",
     [{"release_units": "days since 2023-01-01"}, {"dtype": "i2", "scale_factor": 0.125, "_FillValue": -1}],
-    ids=str,
+    ids=lambda options: " ".join(options),
 )
 def test_right_where_kerchunk_is_silently_wrong(tmp_path, drift):
     paths = [write(forecast(0), tmp_path / "0.nc"), write(forecast(1), tmp_path / "1.nc", **drift)]

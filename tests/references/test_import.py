@@ -232,13 +232,14 @@ def test_packing_that_json_has_widened_matches_scanned_files(tmp_path, kind):
     assert references.to_xarray(decode_cf=False)["t2m"].dtype == "i2"
 
 
-def test_an_unwritten_grid_mapping_matches_scanned_files(files):
+def test_grid_mappings_and_characters_match_scanned_files(files):
     import netCDF4
 
     for path in files:
         with netCDF4.Dataset(path, "a") as file:
             file.createVariable("crs", "i4").grid_mapping_name = "latitude_longitude"
             file["t2m"].grid_mapping = "crs"
+            file.createVariable("mode", "S1", (file.createDimension("letters", 3),))[:] = np.frombuffer(b"a b", "S1")
     assert_same(vr.combine([single(files[0]), *files[1:]]).to_xarray(), concatenated(files))
 
 

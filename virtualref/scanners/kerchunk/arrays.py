@@ -46,6 +46,8 @@ def describe_v2(document: Document, attributes: Document) -> Described:
     attrs = dict(metadata.attrs)
     if attributes.get("_FillValue") is not None:  # VirtualiZarr's, whose `fill_value` is HDF5's storage fill
         attrs["_FillValue"] = parse_fill_attribute(attributes["_FillValue"], metadata.layout.dtype)
+    elif metadata.layout.dtype.kind == "S" and metadata.fill == b" ":  # what Kerchunk writes where strings have none
+        del attrs["_FillValue"]
     return Described(replace(metadata, attrs=_typed(attrs, metadata.layout.dtype)))
 
 
