@@ -14,6 +14,8 @@ from obstore.store import HTTPStore, LocalStore
 from virtualizarr import open_virtual_dataset
 from virtualizarr.parsers import HDFParser
 
+from virtualref.scanners.collector import collector_paused
+
 STATIC = ["step", "lat", "lon"]
 icechunk.set_logs_filter("error")
 
@@ -50,8 +52,13 @@ def _protocol(path):
     return {"remote_protocol": "http" if path.startswith("http") else "file"}
 
 
+def _translate(path):
+    with collector_paused():  # Kerchunk can deadlock in the same way
+        return SingleHdf5ToZarr(path).translate()
+
+
 def kerchunk_build(paths, out):
-    singles = [SingleHdf5ToZarr(path).translate() for path in paths]
+    singles = [_translate(path) for path in paths]
     _save(
         MultiZarrToZarr(singles, concat_dims=["release"], identical_dims=STATIC, **_protocol(paths[0])).translate(),
         out,
@@ -62,7 +69,7 @@ def kerchunk_append(path, out):
     with open(out) as file:
         original = ujson.load(file)
     options = {"concat_dims": ["release"], "identical_dims": STATIC, **_protocol(path)}
-    _save(MultiZarrToZarr.append([SingleHdf5ToZarr(path).translate()], original, **options).translate(), out)
+    _save(MultiZarrToZarr.append([_translate(path)], original, **options).translate(), out)
 
 
 def _save(references, out):

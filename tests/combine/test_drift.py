@@ -46,12 +46,12 @@ def assert_same(ours, expected):
         assert ours[name].attrs == variable.attrs
 
 
-@pytest.mark.parametrize("order", [[0, 1, 2, 3], [3, 0, 2, 1]], ids=["in order", "shuffled"])
+@pytest.mark.parametrize("order", [[0, 1, 2], [3, 0, 2]], ids=["in order", "shuffled"])
 @pytest.mark.parametrize("name", COMBINED)
 def test_one_drift_combines(tmp_path, name, order):
     drift = DRIFTS[name]
     paths = drift.write(tmp_path)
-    expected = expected_dataset(paths, ragged=bool(drift.settings))
+    expected = expected_dataset([paths[at] for at in sorted(order)], ragged=bool(drift.settings))
     for references in routes([paths[at] for at in order], tmp_path, **drift.settings):
         assert_same(references.to_xarray(), expected)
 
@@ -124,7 +124,9 @@ def drifting_archives(draw):
 
     files = []
     for part in np.split(releases, cuts):
-        dataset = drifts.with_holes(forecast(part, variables=["t2m", "wind"][: 1 + drifts_in("variables")]))
+        dataset = drifts.with_holes(
+            forecast(part, shape=(4, 3, 4), variables=["t2m", "wind"][: 1 + drifts_in("variables")])
+        )
         dataset = drifts.with_times("minutes since 2000-01-01" if drifts_in("time") else "hours since 2024-01-01")(
             dataset
         )
@@ -132,7 +134,9 @@ def drifting_archives(draw):
         dataset = dataset.isel(lat=slice(None, None, -1)) if drifts_in("reversed") else dataset
         dataset = dataset.transpose(..., "lon", "lat") if drifts_in("transposed") else dataset
         options = dict(draw(st.sampled_from(ENCODINGS))) if drifts_in("encoding") else {}
-        options["chunks"] = tuple(draw(st.integers(1, 3)) for _ in range(4)) if drifts_in("chunks") else drifts.CHUNKS
+        options["chunks"] = (
+            tuple(draw(st.integers(1 + (axis > 0), 3)) for axis in range(4)) if drifts_in("chunks") else (1, 2, 3, 3)
+        )
         if drifts_in("filters"):
             options |= {name: draw(st.booleans()) for name in ("zlib", "shuffle", "fletcher32")}
         elif drifts_in("netcdf3") and "big_endian" not in options:

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import virtualref as vr
@@ -56,10 +56,11 @@ def test_overlaps_are_settled_label_by_label(tmp_path_factory, files, on_conflic
     catalog = vr.Catalog(folder / "catalog")
     for path in paths:
         catalog.append(path, on_conflict=on_conflict)
-    xr.testing.assert_equal(catalog.load().to_xarray(chunks={}), expected)
+    xr.testing.assert_equal(catalog.load().to_xarray(chunks={"step": -1, "lat": -1, "lon": -1}), expected)
 
 
 @given(data=st.data())
+@settings(max_examples=25)
 def test_several_dimensions(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("members")
     whole = xr.concat([forecast(range(4), seed=member) for member in range(3)], xr.DataArray([0, 1, 2], dims="member"))

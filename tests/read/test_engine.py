@@ -49,6 +49,7 @@ def test_any_selection_matches_h5py(tmp_path_factory, case, data):
 
 
 @given(data=st.data())
+@pytest.mark.filterwarnings("ignore:The specified chunks separate")
 def test_any_selection_across_files_matches_xarray(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("archive")
     releases = np.array(data.draw(st.permutations(range(8))) if data.draw(st.booleans()) else range(8))
@@ -60,7 +61,8 @@ def test_any_selection_across_files_matches_xarray(tmp_path_factory, data):
     for _ in range(4):
         key = data.draw(selections(expected.sizes))
         xr.testing.assert_identical(references.to_xarray()["t2m"].isel(key), expected.isel(key))
-    xr.testing.assert_identical(references.to_xarray(chunks={})["t2m"], expected)
+    by_dask = references.to_xarray(chunks={"step": -1, "lat": -1, "lon": -1})
+    xr.testing.assert_identical(by_dask["t2m"], expected)
 
 
 def damage_chunk(path, name, corner):

@@ -14,6 +14,7 @@ from h5py import h5d, h5p, h5s, h5t
 import virtualref as vr
 from tests.support.hdf5 import assert_reads_like_h5py
 
+hdf5plugin.register()  # in place of the plugins of netCDF4, which can read with this HDF5 but not write
 VALUES = np.random.default_rng(0).integers(0, 200, (13, 17))
 
 
@@ -336,3 +337,25 @@ def test_a_bad_file_is_named(path, damage, cause):
     damage(path)
     with pytest.raises(vr.ScanError, match=rf"source\.h5.*{cause}"):
         vr.scan(path)
+
+
+def test_a_remote_scan_survives_garbage_collection_in_the_network_thread(path, http):
+    """That thread would wait for h5py's lock to free an h5py object, while the scan holds it and waits for bytes."""
+    with h5py.File(path, "w") as file:
+        for number in range(8):  # so that the metadata is spread over many blocks
+            file[f"x{number}"] = np.zeros(50_000)
+            file[f"x{number}"].attrs["history"] = np.zeros(5_000)
+    script = f"""
+import gc, threading, h5py, virtualref as vr
+
+def litter(phase, info):
+    if phase == "start" and threading.current_thread().name == "fsspecIO":
+        h5py.h5s.create_simple((1,))
+
+vr.scan("{http.url}/source.h5")
+gc.callbacks.append(litter)
+gc.set_threshold(20)
+print(len(vr.scan("{http.url}/source.h5").root.arrays), gc.isenabled())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.stdout.split() == ["8", "True"], done.stderr

@@ -1,9 +1,9 @@
 """References as Kerchunk itself writes them."""
 
-import gc
 import json
 import os
 import warnings
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 from tests.support.files import release_file
+from virtualref.scanners.collector import collector_paused
 
 STATIC = ["step", "lat", "lon"]
 _MADE = {}
@@ -35,13 +36,8 @@ def _single(path, inline_threshold):
     hdf = pytest.importorskip("kerchunk.hdf")
     with warnings.catch_warnings(action="ignore"):
         translator = hdf.SingleHdf5ToZarr(os.fspath(path), inline_threshold=inline_threshold)
-        # Kerchunk waits for zarr's thread while it holds h5py's lock, which a collection in that thread may need.
-        gc.disable()
-        try:
+        with closing(translator), collector_paused():  # Kerchunk can deadlock in the same way
             return translator.translate()
-        finally:
-            gc.enable()
-            translator.close()
 
 
 def multi(references, **options):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from virtualref.combine.archive import Archive
@@ -13,7 +14,7 @@ from virtualref.combine.arrival import Incoming, departures
 from virtualref.combine.assemble import Assembly, first_files
 from virtualref.combine.settings import Given, OnConflict, Settings
 from virtualref.combine.split import Digests, split
-from virtualref.errors import ExportError, StaleSourceError
+from virtualref.errors import ExportError, StaleSourceError, UsageError
 from virtualref.export.view import ExportChunks, View, ZarrFormat
 from virtualref.model.stored import Scan
 from virtualref.model.virtual import Group
@@ -137,6 +138,8 @@ class References:
         """Open lazily. Takes the keywords of `xarray.open_dataset`, such as `group`, `chunks` and `decode_cf`."""
         import xarray as xr
 
+        if keywords.get("chunks") is not None and not keywords.get("chunked_array_type") and not find_spec("dask"):
+            raise UsageError("chunks= needs dask: install virtualref with its [dask] extra")
         dataset = xr.open_dataset(self, engine="virtualref", **keywords)  # type: ignore[arg-type]
         if keywords.get("chunks") is None or self._reopen is not None:
             return dataset

@@ -28,7 +28,8 @@ class Access(NamedTuple):
     def check(self, many: Iterable[str]) -> None:
         """Raise unless all these URLs, already remapped, may be read."""
         for url in many if self.prefixes is not None else ():
-            if not urls.is_allowed(url, self.prefixes or ()):
+            is_inline = urls.protocol(url) == "data" and not urls.is_chained(url)  # it leads nowhere
+            if not is_inline and not urls.is_allowed(url, self.prefixes or ()):
                 folder = url.rpartition("/")[0]
                 raise CatalogError(
                     f"{self.origin} points to {url}, which is outside {list(self.prefixes or ())}. If you trust these "

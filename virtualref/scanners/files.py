@@ -1,13 +1,14 @@
 """Scanning one file: recognise its format, scan it, and cut out the part that was asked for."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from virtualref.errors import ScanError, explain
 from virtualref.model.source import Scope, Source
 from virtualref.model.stored import Contents, Scan, is_named
 from virtualref.scanners.annotate import annotate
+from virtualref.scanners.collector import collector_paused
 from virtualref.scanners.format import Candidate, Format, Harmless, ScanOptions
 from virtualref.scanners.formats import FORMATS
 from virtualref.storage import Storage, urls
@@ -49,15 +50,16 @@ def narrow(scan: Scan, group: str) -> Scan:
 
 @contextmanager
 def open_candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candidate]:
-    try:
-        file, stamp = storage.open(url)
-    except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
-        file, stamp = None, storage.stamp(url)
-    try:
-        yield Candidate(url, storage, stamp, file, scope.group)
-    finally:
-        if file is not None:
-            file.close()
+    with nullcontext() if urls.is_local(url) else collector_paused():
+        try:
+            file, stamp = storage.open(url)
+        except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
+            file, stamp = None, storage.stamp(url)
+        try:
+            yield Candidate(url, storage, stamp, file, scope.group)
+        finally:
+            if file is not None:
+                file.close()
 
 
 def recognise(candidate: Candidate) -> Format:

@@ -1,0 +1,35 @@
+"""Keeping Python's garbage collector from deadlocking a remote scan.
+
+h5py holds its global lock while it waits for bytes from fsspec's network thread. A collection that starts in
+that thread may free an h5py object, which takes the same lock.
+"""
+
+import gc
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class _Pause:
+    """Shared by the threads that scan: the last to finish turns the collector on again."""
+
+    def __init__(self) -> None:
+        self._lock, self._count, self._was_on = threading.Lock(), 0, False
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._count:
+                self._was_on = gc.isenabled()
+                gc.disable()
+            self._count += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._count -= 1
+                if not self._count and self._was_on:
+                    gc.enable()
+
+
+collector_paused = _Pause()
