@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import virtualref as vr
 from tests.support.files import concatenated, forecast, release_file, write
 from tests.support.selections import selections
+from virtualref.read.cache import SHARED_CACHE
 
 
 @st.composite
@@ -126,6 +127,17 @@ def test_neighbouring_chunks_come_in_one_request(tmp_path, http):
     http.requests.clear()
     xr.testing.assert_identical(ours.load(), concatenated([path]))
     assert len(http.requests) == 1
+
+
+def test_a_large_chunk_is_kept_for_a_few_values_from_its_second_use(tmp_path):
+    values = np.arange(2**19, dtype="f4")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=values.shape, compression=1)
+    ours = vr.scan(tmp_path / "a.h5").to_xarray()["x"]
+    SHARED_CACHE.reset()
+    for at, is_kept in enumerate([False, True, True]):
+        assert ours[at].values == values[at]
+        assert (values.nbytes < SHARED_CACHE.nbytes < 2 * values.nbytes) == is_kept
 
 
 def test_concurrent_reads_of_one_chunk_fetch_it_once(tmp_path, http):

@@ -96,8 +96,8 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
     for name in own_times.keys() & dataset.variables.keys():
         times: Any = _Lazy(_Values(own_times[name], reader, reopen, as_times=True))
         dataset.variables[name].data = times
-    for name, variable in dataset.variables.items():
-        variable.attrs.update(odd[str(name)])
+    for name in odd.keys() & dataset.variables.keys():
+        dataset.variables[name].attrs.update(odd[name])
     dataset.set_close(None)  # no file is held open
     return dataset
 

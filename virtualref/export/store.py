@@ -26,7 +26,7 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.cache import SHARED_CACHE
 
-_CACHE_GROWTH = (2, 4, 8)  # the sizes that a store's cache may have, as multiples of the engine's
+_CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as multiples of the engine's
 _CACHES: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDictionary()
 
 
@@ -108,8 +108,6 @@ class VirtualStore(Store):
     def _reader(self) -> Reader:
         """With a cache that is large enough for a sweep. Unpickled copies of the store share theirs."""
         wanted = max((_sweep_bytes(item.presented.source, item.grid) for item in self._arrays.values()), default=0)
-        if wanted <= SHARED_CACHE.max_bytes:
-            return self._view.reader
         sizes = [factor * SHARED_CACHE.max_bytes for factor in _CACHE_GROWTH]
         size = next((size for size in sizes if size >= wanted), sizes[-1])
         return self._view.reader.tuned(cache=_CACHES.setdefault(size, ChunkCache(size)))

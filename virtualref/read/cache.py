@@ -29,6 +29,14 @@ class ChunkCache:
         self._claims: dict[Hashable, threading.Lock] = {}
         self.nbytes = 0
 
+    def was_asked(self, key: Hashable) -> bool:
+        """Whether this was asked recently with the same key."""
+        with self._lock:
+            asked = ("asked", key) in self._chunks
+        if not asked:
+            self._release([("asked", key)], [b""])
+        return asked
+
     def get_all(self, keys: Sequence[Hashable], load: Callable[[list[int]], Sequence[Buffer]]) -> list[Buffer]:
         """The chunk for each key.
 
@@ -74,7 +82,8 @@ class ChunkCache:
             for key in keys:
                 self._claims.pop(key, None)
             for key, chunk in zip(keys, chunks, strict=False):
-                if len(chunk) <= self.max_bytes and self._chunks.setdefault(key, chunk) is chunk:
+                if len(chunk) <= self.max_bytes and key not in self._chunks:
+                    self._chunks[key] = chunk
                     self.nbytes += len(chunk) + _ENTRY_BYTES
             while self.nbytes > self.max_bytes and self._chunks:
                 self.nbytes -= len(self._chunks.popitem(last=False)[1]) + _ENTRY_BYTES

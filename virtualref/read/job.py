@@ -12,15 +12,17 @@ from virtualref.model.cf import Target
 from virtualref.model.chunks import Ints, StoreObject
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
-from virtualref.read.cache import ChunkCache
+from virtualref.read.cache import SHARED_CACHE, ChunkCache
 from virtualref.read.fetch import Fetcher, Restamped
 from virtualref.read.filters import decode_chunks, to_planes
-from virtualref.read.plan import Batch, Costs, Geometry, Tile
+from virtualref.read.plan import LOCAL, Batch, Costs, Geometry, Tile
 from virtualref.read.scatter import select
 from virtualref.read.stores import StoreWatch
 from virtualref.storage.transport import Buffer
 
 _RESTAMPS = 3
+_LARGE_BYTES = 1 << 20
+_FEW = 1000  # one in this many of a chunk's elements
 
 
 def failure(name: str, url: str, error: Exception) -> ReadError:
@@ -72,7 +74,7 @@ class Job:
         if batch.tiles[0].runs is not None:
             return self._read_runs(batch.tiles[0], batch.tiles[0].runs, int(rows[0]), stamp)
         written = rows[rows >= 0]
-        decoded = self._chunks(written, stamp, keep=not batch.whole)
+        decoded = self._chunks(written, stamp, keep=self._is_worth_keeping(batch, stamp))
         with self.decoding:
             if len(batch.tiles) == 1 and len(written) == len(rows):
                 return self._deliver(batch.tiles[0], decoded)
@@ -84,8 +86,21 @@ class Job:
                 first += len(tile.chunks)
         return None
 
+    def _is_worth_keeping(self, batch: Batch, stamp: Stamp) -> bool:
+        """Only chunks that are used in part can serve the next read.
+
+        Fresh memory for a large one costs as much as decoding it, and a single series at a point would flush the
+        cache. So the shared cache takes a local one for so few values only when it is wanted a second time.
+        """
+        if batch.whole or self.cache is not SHARED_CACHE or self.costs is not LOCAL:
+            return not batch.whole
+        layout, tile = self.stored.layout, batch.tiles[0]
+        if layout.chunk_nbytes < _LARGE_BYTES or self.out[tile.into].size * _FEW > math.prod(layout.chunks):
+            return True
+        return self.cache.was_asked((self.source.url, stamp, self.stored.dataset, int(tile.chunks[0])))
+
     def _chunks(self, rows: Ints, stamp: Stamp, *, keep: bool) -> Sequence[Buffer]:
-        """Decoded chunks. Only those that are used in part are worth keeping for the next read."""
+        """Decoded chunks, through the cache if they are to be kept."""
         table, layout = self.stored.table, self.stored.layout
         if not (keep and layout.filters and len(rows) and self.cache.max_bytes) or table.inline:
             return self._load(rows, stamp)
@@ -94,13 +109,11 @@ class Job:
             keys = [(owner, offset) for offset in table.offset[rows].tolist()]
         else:
             holders = [table.objects[place] if place >= 0 else None for place in table.place[rows].tolist()]
-            imported: dict[object, Stamp] = {
-                holder: self.fetcher.stamp(holder) for holder in holders if isinstance(holder, Source)
-            }
+            imported = {holder: self.fetcher.stamp(holder) for holder in holders if isinstance(holder, Source)}
             for holder, known in imported.items():
                 self.fetcher.check(holder, known)
-            offsets = table.offset[rows].tolist()
-            keys = [(owner, (at, holder, imported.get(holder))) for at, holder in zip(offsets, holders, strict=True)]
+            stamps = [imported[holder] if isinstance(holder, Source) else None for holder in holders]
+            keys = [(owner, place) for place in zip(table.offset[rows].tolist(), holders, stamps, strict=True)]
             if watch := self.fetcher.watch(self.source):
                 return self._store_chunks(rows, stamp, keys, holders, watch)
         return self.cache.get_all(keys, lambda positions: self._load(rows[positions], stamp))

@@ -88,11 +88,10 @@ def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Itera
     in_runs = geometry.unfiltered and chunk_nbytes > 2 * costs.max_gap
     room: int = TILE_BYTES // max(chunk_nbytes, 64) if chunk_nbytes <= SMALL_CHUNK_BYTES and not in_runs else 1
     axes: list[list[_Stretch]] = []
-    count: int
     for indices, chunk, length in zip(selection[::-1], geometry.chunks[::-1], geometry.shape[::-1], strict=True):
         touched = _touched(indices, chunk)
-        count = max(min(room, len(touched)), 1)
-        room = room // count
+        count: int = max(min(room, len(touched)), 1)
+        room //= count
         firsts = range(0, len(touched), count)
         axes.insert(0, [_stretch(indices, touched[first : first + count], chunk, length) for first in firsts])
     for stretches in itertools.product(*axes):

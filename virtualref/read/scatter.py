@@ -39,8 +39,11 @@ def _interleave(planes: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Undo the shuffle. One copy for each byte plane is several times faster than one transposing copy."""
     shape = planes.shape[1:]
     elements = _buffer(math.prod(planes.shape)).reshape(*shape, len(planes))
-    for byte, plane in enumerate(planes):
-        elements[..., byte] = plane
+    widens = len(planes) in (2, 4, 8)
+    if widens:  # a widening cast is vectorised, and a strided copy is not
+        elements.view(f"<u{len(planes)}")[..., 0] = planes[0]
+    for byte in range(widens, len(planes)):
+        elements[..., byte] = planes[byte]
     return elements.view(dtype).reshape(shape)
 
 

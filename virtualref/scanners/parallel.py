@@ -7,7 +7,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -15,6 +15,7 @@ from virtualref.errors import ScanError, UsageError
 from virtualref.model.stored import Scan
 from virtualref.read.threads import cpu_count
 from virtualref.scanners import ScanOptions, scan_file
+from virtualref.scanners.collector import collector_paused
 from virtualref.storage import Storage, urls
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
@@ -38,6 +39,7 @@ def scan_files(
     """Each file's scan, or the reason why it has none. One bad file does not affect the others."""
     if workers is not None and (executor is not None or workers < 1):
         raise UsageError("pass either workers, as 1 or more, or executor")
+    sharing = workers is None  # a caller who asks for processes wants this one kept safe from crashes
     if workers is None:  # a daemonic process, such as a task queue's worker, may have no children
         workers = 1 if multiprocessing.current_process().daemon else min(cpu_count(), len(many) // _FILES_PER_PROCESS)
     scan = partial(_scan_batch, storage=storage, options=options)
@@ -45,7 +47,7 @@ def scan_files(
     if executor is not None:
         results = _on_executor(executor, scan, _batches(many, 32))
     elif workers > 1 and not any(url.startswith("memory://") for url in many):
-        results = _in_processes(scan, many, workers)
+        results = (_beside_processes if sharing else _in_processes)(scan, many, workers)
     else:
         results = map(scan, _batches(many, 1))
     outcomes: _Outcomes = {}
@@ -66,7 +68,8 @@ def _scan_batch(batch: Sequence[str], storage: Storage, options: ScanOptions) ->
             return _failure(url, f"{type(error).__name__}: {error}", error)
 
     if len(batch) == 1 or not urls.is_remote(batch[0]):
-        return {url: scan(url) for url in batch}
+        with collector_paused():  # a scan makes many objects and keeps most, so collecting is wasted time
+            return {url: scan(url) for url in batch}
     with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:  # each file's first block is fetched outside h5py's lock
         return dict(zip(batch, pool.map(scan, batch), strict=True))
 
@@ -78,7 +81,7 @@ def _failure(url: str, reason: str, cause: Exception) -> ScanError:
 
 
 def _batches(many: Sequence[str], workers: int) -> list[Sequence[str]]:
-    shares = workers if many and urls.is_remote(many[0]) else 4 * workers
+    shares = workers if many and urls.is_remote(many[0]) else 8 * workers
     size = min(max(len(many) // shares, 1), _LARGEST_BATCH)
     return [many[first : first + size] for first in range(0, len(many), size)]
 
@@ -132,6 +135,28 @@ def _in_processes(scan: _ScanBatch, many: Sequence[str], workers: int) -> Iterat
         del batches[:workers]
 
 
+def _beside_processes(scan: _ScanBatch, many: Sequence[str], workers: int) -> Iterator[_Outcomes]:
+    """With this process as one of the workers. It needs no time to start, and its scans need no pickling."""
+    batches = deque(_batches(many, 4 * workers))
+    failed: list[str] = []
+    with _pool(workers - 1) as pool:
+        running: dict[Future[_Outcomes], Sequence[str]] = {}
+        while batches or running:
+            with suppress(BrokenExecutor):
+                while len(running) < 2 * (workers - 1) and len(batches) > 1:
+                    running[pool.submit(scan, batches[0])] = batches[0]
+                    batches.popleft()
+            if batches:
+                yield scan(batches.popleft())
+            for future in wait(running, timeout=0 if batches else None).done:
+                if future.exception() is None:
+                    yield future.result()
+                else:
+                    failed += running[future]
+                del running[future]
+    yield from _one_by_one(scan, deque(failed))
+
+
 def _one_by_one(scan: _ScanBatch, suspects: deque[str]) -> Iterator[_Outcomes]:
     """With one file under way at a time, a crash is that file's doing."""
     while suspects:
@@ -150,7 +175,7 @@ def _pool(size: int) -> Iterator[Executor]:
     """Processes of our own. loky's do not import the main module, so they suit scripts and notebooks."""
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(size, initializer=_end_with, initargs=(os.getpid(),))
+    pool = ProcessPoolExecutor(size, initializer=_end_with, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"})
     try:
         yield pool
     except BaseException:

@@ -4,10 +4,11 @@ import logging
 from typing import Any, NamedTuple
 
 import numpy as np
-from h5py import h5, h5a, h5t
+from h5py import h5, h5a
 
 from virtualref.model.values import is_text, native
 from virtualref.scanners.hdf5.heap import detach
+from virtualref.scanners.hdf5.types import type_of
 from virtualref.scanners.netcdf import attribute_numbers, attribute_text
 
 logger = logging.getLogger(__name__)
@@ -21,6 +22,7 @@ _BOOKKEEPING = {
     b"_Netcdf4Dimid",
     b"_nc3_strict",
 }
+_OF_A_SCALE = {b"CLASS", b"NAME"}  # a netCDF dimension always has these, so they need not be read
 
 
 class Attributes(NamedTuple):
@@ -31,23 +33,27 @@ class Attributes(NamedTuple):
 def read_attributes(owner: Any) -> Attributes:
     names: list[tuple[int, bytes]] = []
     h5a.iterate(owner, lambda name, info: names.append((info.corder, name)), info=True, order=h5.ITER_NATIVE)
+    present = {name for _, name in names}
+    hidden = present & (
+        _BOOKKEEPING | _OF_A_SCALE if b"_Netcdf4Dimid" in present and b"CLASS" in present else _BOOKKEEPING
+    )
     shown = {}
     for _, name in sorted(names):
-        if name not in _BOOKKEEPING:
+        if name not in hidden:
             text = name.decode(errors="backslashreplace")
             try:
                 shown[text] = _value(text, read_array(owner, name), owner)
             except (TypeError, ValueError, OSError, KeyError, RuntimeError) as error:
                 logger.warning("attribute %r is left out, since h5py cannot read it: %s", text, error)
-    return Attributes(shown, frozenset(name.decode() for _, name in names if name in _BOOKKEEPING))
+    return Attributes(shown, frozenset(name.decode() for name in hidden))
 
 
 def read_array(owner: Any, name: bytes) -> np.ndarray:
     attribute = h5a.open(owner, name)
-    dtype, shape = attribute.dtype, attribute.shape
-    values = np.zeros((0,) if shape is None else shape, dtype)
+    kind, shape = type_of(attribute), attribute.shape
+    values = np.zeros((0,) if shape is None else shape, kind.dtype)
     if values.size:
-        attribute.read(values, h5t.py_create(dtype))
+        attribute.read(values, kind.memory)
     return values
 
 

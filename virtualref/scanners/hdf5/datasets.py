@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -47,7 +46,11 @@ class DatasetScanner:
         """Raises Unsupported for a dataset that cannot be represented."""
         dataset, properties = variable.dataset, variable.dataset.get_create_plist()
         check_self_contained(properties)
-        dtype = _dtype(dataset)
+        if isinstance(variable.type, Exception):
+            raise Unsupported(f"numpy has no such type ({variable.type})")
+        dtype = variable.type.dtype
+        if dtype.hasobject and h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
+            raise Unsupported("it holds region references, which mean nothing outside the file")
         dims, shape = tuple(d.name for d in dimensions), tuple(d.length for d in dimensions)
         extent = (0,) if variable.shape is None else variable.shape
         if len(shape) > MAX_RANK:
@@ -62,7 +65,8 @@ class DatasetScanner:
             tuple(max(length, 1) for length in chunks),
             dtype.base,
             tuple(_with_width(step, dataset) for step in read_filters(properties)),
-            file_type=_type_to_convert(dataset.get_type(), dtype),
+            _storage_fill(dataset, properties, dtype),
+            file_type=variable.type.to_convert,
             contiguous=kind != h5d.CHUNKED,
         )
         if math.prod(layout.grid(extent)) >= 1 << 62 or layout.chunk_nbytes >= 1 << 62:
@@ -70,7 +74,6 @@ class DatasetScanner:
         table = self._chunk_table(variable, properties, layout, extent) if kind == h5d.CHUNKED else _block(dataset)
         if len(table) and int((table.offset + table.nbytes).max()) > self._candidate.stamp.size:
             raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
-        layout = replace(layout, fill=_storage_fill(dataset, properties, dtype))
         padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
         return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, **padded)  # type: ignore[arg-type]
 
@@ -145,45 +148,8 @@ class DatasetScanner:
         return ChunkTable.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
 
 
-def _dtype(dataset: h5d.DatasetID) -> np.dtype:
-    try:
-        dtype: np.dtype = dataset.dtype
-    except (TypeError, ValueError) as error:
-        raise Unsupported(f"numpy has no such type ({error})") from error
-    if h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
-        raise Unsupported("it holds region references, which mean nothing outside the file")
-    return dtype
-
-
 def _with_width(step: Filter, dataset: h5d.DatasetID) -> Filter:
     return Filter(SHUFFLE, (dataset.get_type().get_size(),)) if step.id == SHUFFLE and not step.params else step
-
-
-def _type_to_convert(file_type: h5t.TypeID, dtype: np.dtype) -> bytes:
-    """The file's type if its bytes are not those of `dtype`: fewer bits than bytes, or space-padded strings, say."""
-    return b"" if _same_bytes(file_type, dtype) else file_type.copy().encode()
-
-
-def _same_bytes(file_type: Any, dtype: np.dtype) -> bool:
-    kind = file_type.get_class()
-    if file_type.get_size() != dtype.itemsize:
-        return False
-    if kind == h5t.STRING:  # HDF5 clears whatever follows a terminating NUL
-        padding = file_type.get_strpad()
-        return bool(padding == h5t.STR_NULLPAD or (padding == h5t.STR_NULLTERM and dtype.itemsize == 1))
-    if kind == h5t.COMPOUND and dtype.fields:
-        members = enumerate(dtype.fields.values())
-        return all(
-            file_type.get_member_offset(i) == at[1] and _same_bytes(file_type.get_member_type(i), at[0])
-            for i, at in members
-        )
-    if kind in (h5t.ARRAY, h5t.ENUM):
-        return dtype.kind == "b" or _same_bytes(
-            file_type.get_super(), np.dtype(dtype.base.str) if kind == h5t.ENUM else dtype.base
-        )
-    if kind == h5t.INTEGER:
-        return bool(file_type.get_precision() == 8 * dtype.itemsize)
-    return kind in (h5t.BITFIELD, h5t.OPAQUE) or bool(file_type.equal(h5t.py_create(dtype, logical=True)))
 
 
 def _block(dataset: h5d.DatasetID) -> ChunkTable:

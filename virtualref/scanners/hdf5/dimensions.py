@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from h5py import h5d, h5r, h5s
+from h5py import h5a, h5d, h5r, h5s
 
 from virtualref.model.stored import join_path, split_path
 from virtualref.scanners.hdf5.attributes import read_array, read_attributes
+from virtualref.scanners.hdf5.types import Type, type_of
 
-_PLACEHOLDER = "This is a netCDF dimension but not a netCDF variable"
+_PLACEHOLDER = b"This is a netCDF dimension but not a netCDF variable"
 _NON_COORDINATE = "_nc4_non_coord_"  # prefixes a variable that has a dimension's name but is not its coordinate
 
 
@@ -21,6 +22,7 @@ class Variable:
     path: str
     name: str  # the path that it is shown under
     dataset: h5d.DatasetID
+    type: Type | Exception  # or why numpy has none
     shape: tuple[int, ...] | None  # with an array type's axes; None for a null dataspace
     unlimited: tuple[bool, ...]  # for the axes of the dataspace
     attrs: dict[str, Any]
@@ -31,20 +33,29 @@ class Variable:
     @classmethod
     def of(cls, path: str, dataset: h5d.DatasetID) -> "Variable":
         attrs, hidden = read_attributes(dataset)
-        is_scale = isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE"
-        title = str(attrs.pop("NAME", "")) if is_scale else ""
+        is_scale = "CLASS" in hidden or (isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE")
         if is_scale:
-            del attrs["CLASS"]
+            attrs = {name: value for name, value in attrs.items() if name not in ("CLASS", "NAME")}
         space = dataset.get_space()
         shape = space.get_simple_extent_dims()
         unlimited = tuple(length == h5s.UNLIMITED for length in space.get_simple_extent_dims(True) or ())
-        if shape is not None:
-            with suppress(TypeError, ValueError):  # a type that numpy lacks is reported when the dataset is scanned
-                shape += dataset.dtype.shape
+        try:
+            kind: Type | Exception = type_of(dataset)
+        except (TypeError, ValueError) as error:
+            kind = error
+        if shape is not None and isinstance(kind, Type):
+            shape += kind.dtype.shape
         group, name = split_path(path)
         shown = join_path(group, name.removeprefix(_NON_COORDINATE))
-        is_scale = is_scale and bool(unlimited)
-        return cls(path, shown, dataset, shape, unlimited, attrs, hidden, is_scale, title.startswith(_PLACEHOLDER))
+        is_placeholder = is_scale and _title(dataset).startswith(_PLACEHOLDER)
+        return cls(
+            path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale and bool(unlimited), is_placeholder
+        )
+
+
+def _title(scale: h5d.DatasetID) -> bytes:
+    titles = read_array(scale, b"NAME").flat if h5a.exists(scale, b"NAME") else ()
+    return next((title for title in titles if isinstance(title, bytes)), b"")
 
 
 @dataclass(slots=True, eq=False)

@@ -72,29 +72,29 @@ def resolve(root: h5g.GroupID, start: h5g.GroupID, path: bytes) -> Any:
 def walk(root: h5g.GroupID) -> Tree:
     """Everything by each path that reaches it, except through a dangling link or back into an ancestor."""
     tree, seen = Tree(), set()
-
-    def visit(path: str, group: h5g.GroupID, ancestors: tuple[h5g.GroupID, ...]) -> None:
+    pending: list[tuple[str, h5g.GroupID, tuple[h5g.GroupID, ...]]] = [("", root, (root,))]
+    while pending:
+        path, group, ancestors = pending.pop()
         if len(ancestors) > MAX_NESTING:
             raise ValueError(f"its groups nest deeper than the limit of {MAX_NESTING}")
-        tree.groups[path] = group
+        tree.groups[path], children = group, []
         for name, is_hard in _links(group):
             child_path = join_path(path, _text(name))
             try:
                 child = h5o.open(group, name) if is_hard else resolve(root, group, name)
             except ExternalLink as reason:
-                tree.external[child_path] = reason
+                tree.external[child_path] = reason.with_traceback(None)
                 continue
             if isinstance(child, h5d.DatasetID):
                 tree.datasets[child_path] = child
-            elif not isinstance(child, h5g.GroupID) or child in ancestors:
+            elif isinstance(child, h5g.GroupID) and child not in ancestors:
+                children.append((child_path, child, (*ancestors, child)))
+            else:
                 continue
             seen.add(child)
-            if len(tree.groups) + len(tree.datasets) - len(seen) > MAX_REVISITS:
-                raise ValueError(f"its links reach the same objects more often than the limit of {MAX_REVISITS} times")
-            if isinstance(child, h5g.GroupID):
-                visit(child_path, child, (*ancestors, child))
-
-    visit("", root, (root,))
+        pending += reversed(children)
+        if len(tree.groups) + len(pending) + len(tree.datasets) - len(seen) > MAX_REVISITS:
+            raise ValueError(f"its links reach the same objects more often than the limit of {MAX_REVISITS} times")
     return tree
 
 
