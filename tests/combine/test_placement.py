@@ -98,6 +98,8 @@ def test_sources_of_every_kind_mix(tmp_path):
     sources = [vr.scan(paths[4]), tmp_path / "a", str(tmp_path / "b/*.nc"), vr.combine(paths[2:4])]
     xr.testing.assert_identical(vr.combine(sources).to_xarray(), concatenated(paths))
     xr.testing.assert_identical(vr.scan(paths[0]).append(paths[1:]).to_xarray(), concatenated(paths))
+    with pytest.raises(vr.CombineError, match="keeps those labels"):
+        vr.combine(sources, label="index")
     with pytest.raises(vr.ScanError, match=r"\*\.h5 matches no file"):
         vr.combine([paths[0], tmp_path / "*.h5"])
 

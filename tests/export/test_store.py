@@ -63,16 +63,16 @@ def test_other_keys_are_absent(store, key):
 @pytest.mark.parametrize("key", ["zarr.json", "t2m/c/1/0/1/0"])
 def test_byte_ranges(store, key):
     data = store.get_sync(key).to_bytes()
-    requests = {
-        RangeByteRequest(3, 17): data[3:17],
-        RangeByteRequest(3, 10**6): data[3:],
-        OffsetByteRequest(9): data[9:],
-        SuffixByteRequest(5): data[-5:],
-        SuffixByteRequest(0): b"",
-        SuffixByteRequest(10**6): data,
-    }
-    found = asyncio.run(store.get_partial_values(PROTOTYPE, [(key, request) for request in requests]))
-    assert [buffer.to_bytes() for buffer in found] == list(requests.values())
+    requests = [
+        (RangeByteRequest(3, 17), data[3:17]),
+        (RangeByteRequest(3, 10**6), data[3:]),
+        (OffsetByteRequest(9), data[9:]),
+        (SuffixByteRequest(5), data[-5:]),
+        (SuffixByteRequest(0), b""),
+        (SuffixByteRequest(10**6), data),
+    ]
+    found = asyncio.run(store.get_partial_values(PROTOTYPE, [(key, request) for request, _ in requests]))
+    assert [buffer.to_bytes() for buffer in found] == list([data for _, data in requests])
 
 
 def test_it_is_read_only(store):

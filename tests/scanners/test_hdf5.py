@@ -121,6 +121,30 @@ def test_filters_apply_in_their_stored_order(path, order):
     assert_reads_like_h5py(path)
 
 
+def test_a_users_own_filter(path):
+    size, pointer = ctypes.c_size_t, ctypes.c_void_p
+    words, data = ctypes.POINTER(ctypes.c_uint), ctypes.POINTER(ctypes.POINTER(ctypes.c_ubyte))
+
+    @ctypes.CFUNCTYPE(size, ctypes.c_uint, size, words, size, pointer, data)
+    def exclusive_or(flags, count, params, nbytes, capacity, buffer):
+        np.ctypeslib.as_array(buffer[0], (nbytes,))[:] ^= np.uint8(params[0])
+        return nbytes
+
+    class Definition(ctypes.Structure):  # H5Z_class2_t
+        _fields_ = (("numbers", ctypes.c_int * 4), ("unused", pointer * 3), ("filter", type(exclusive_or)))
+
+    definition = Definition((1, 300, 1, 1), (None,) * 3, exclusive_or)
+    h5py.h5z.register_filter(ctypes.addressof(definition))
+    try:
+        with h5py.File(path, "w") as file:
+            file.create_dataset("x", data=VALUES, chunks=(4, 5), shuffle=True, compression=300, compression_opts=(77,))
+        np.testing.assert_array_equal(read(path), VALUES)
+    finally:
+        h5py.h5z.unregister_filter(300)
+    with pytest.raises(vr.ReadError, match="filter 300.*register"):
+        read(path)
+
+
 def test_each_chunk_has_its_own_filter_mask(path):
     chunk = np.arange(4, dtype="i4")
     shuffled = chunk.view("u1").reshape(4, 4).T.tobytes()

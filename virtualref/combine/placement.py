@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.combine.archive import Archive, has_float_keys
 from virtualref.combine.labels import INDEX_BITS
-from virtualref.combine.segment import GONE
+from virtualref.combine.segment import GONE, State
 from virtualref.model.cf import Target, ValueType
 from virtualref.model.chunks import Ints
 
@@ -49,8 +49,10 @@ class Cells:
         starts, ranks = archive.lists("ranks")
         file = np.repeat(np.arange(len(archive)), np.diff(starts))
         cell = np.arange(len(file)) - starts[file]
-        if (ranks == GONE).any():
-            file, cell, ranks = (column[ranks != GONE] for column in (file, cell, ranks))
+        if len(archive.held) < len(archive) or (ranks == GONE).any():
+            # The state is asked too: only held files' URLs are checked when a foreign catalog is opened.
+            live = (ranks != GONE) & (archive.states[file] == State.HELD)
+            file, cell, ranks = file[live], cell[live], ranks[live]
         numbers = distinct(archive.forms[archive.held]).tolist()
         axes, rest = [], cell
         local, position = np.empty((2, len(archive.settings.dims), len(file)), np.int64)

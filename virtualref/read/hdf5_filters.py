@@ -15,7 +15,7 @@ from virtualref.model.layout import FILTER_NAMES, Filter, Layout
 from virtualref.storage.transport import Buffer
 
 _BUILT_IN = (1, 2, 3, 4, 5, 6, h5z.FILTER_LZF)
-_STAND_IN = 65000  # and up: ids in the range that The HDF Group never assigns
+_STAND_IN = 61843  # and up: arbitrary ids in the range that The HDF Group leaves for private use
 
 
 def check_available(steps: Sequence[Filter]) -> None:

@@ -86,11 +86,11 @@ def _batch(tiles: Sequence[Tile]) -> Batch:
 def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Iterator[Tile]:
     chunk_nbytes = math.prod(geometry.chunks) * geometry.itemsize
     in_runs = geometry.unfiltered and chunk_nbytes > 2 * costs.max_gap
-    room: int = TILE_BYTES // max(chunk_nbytes, 64) if chunk_nbytes <= SMALL_CHUNK_BYTES and not in_runs else 1
+    room = TILE_BYTES // max(chunk_nbytes, 64) if chunk_nbytes <= SMALL_CHUNK_BYTES and not in_runs else 1
     axes: list[list[_Stretch]] = []
     for indices, chunk, length in zip(selection[::-1], geometry.chunks[::-1], geometry.shape[::-1], strict=True):
         touched = _touched(indices, chunk)
-        count: int = max(min(room, len(touched)), 1)
+        count = max(min(room, len(touched)), 1)
         room //= count
         firsts = range(0, len(touched), count)
         axes.insert(0, [_stretch(indices, touched[first : first + count], chunk, length) for first in firsts])
@@ -102,7 +102,7 @@ def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Itera
         if in_runs:
             yield from _plan_runs(positions.reshape(-1), geometry, within, into, costs)
         else:
-            shape = tuple(count * chunk for count, chunk in zip(positions.shape, geometry.chunks, strict=True))
+            shape = tuple(len(part.chunks) * chunk for part, chunk in zip(stretches, geometry.chunks, strict=True))
             whole = all(part.whole for part in stretches)
             yield Tile(positions.reshape(-1), positions.shape, shape, tuple(map(as_key, within)), into, whole)
 

@@ -102,6 +102,14 @@ class _Provider:
                 f"cannot add {self}, which is combined along {min(lost)!r}, to files combined along {settings.dim!r}. "
                 f"Combine them all with dim={[*settings.dims, *sorted(lost)]}."
             )
+        for dim, own in (
+            zip(references.settings.dims, references.settings.rules, strict=True) if references.settings else ()
+        ):
+            if (rule := settings.rules[settings.dims.index(dim)]) not in (None, own):
+                raise CombineError(
+                    f"cannot add {self} with label={rule!r}: it was combined with label={own!r}, and keeps those "
+                    "labels. Pass its files themselves."
+                )
         for incoming in references._provide(settings):
             if incoming.scan.source.format == IMPORTED:
                 self._check_is_all(incoming.scan)
