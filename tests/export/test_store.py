@@ -72,7 +72,7 @@ def test_byte_ranges(store, key):
         (SuffixByteRequest(10**6), data),
     ]
     found = asyncio.run(store.get_partial_values(PROTOTYPE, [(key, request) for request, _ in requests]))
-    assert [buffer.to_bytes() for buffer in found] == list([data for _, data in requests])
+    assert [buffer.to_bytes() for buffer in found] == [data for _, data in requests]
 
 
 def test_it_is_read_only(store):

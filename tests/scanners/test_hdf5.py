@@ -141,7 +141,7 @@ def test_a_users_own_filter(path):
         np.testing.assert_array_equal(read(path), VALUES)
     finally:
         h5py.h5z.unregister_filter(300)
-    with pytest.raises(vr.ReadError, match="filter 300.*register"):
+    with pytest.raises(vr.ReadError, match=r"filter 300.*register"):
         read(path)
 
 
