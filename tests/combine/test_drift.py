@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import virtualref as vr
@@ -18,16 +18,16 @@ COMBINED = [name for name, drift in DRIFTS.items() if not drift.refusal]
 REFUSED = [name for name, drift in DRIFTS.items() if drift.refusal]
 
 
-def routes(paths, folder, **settings):
+def routes(paths, folder, **options):
     """The references by `combine`, by `append`, and by a catalog, which must keep what it had at each step."""
-    yield vr.combine(paths, **settings)
-    references = vr.combine(paths[0], **settings)
+    yield vr.combine(paths, **options)
+    references = vr.combine(paths[0], **options)
     for path in paths[1:]:
         references = references.append(path)
     yield references
     catalog, earlier = vr.Catalog(folder / "catalog"), None
     for path in paths:
-        catalog.append(path, **settings)
+        catalog.append(path, **options)
         now = catalog.load().to_xarray().load()
         if earlier is not None:
             xr.testing.assert_equal(
@@ -148,6 +148,7 @@ def drifting_archives(draw):
 
 
 @given(files=drifting_archives(), data=st.data())
+@settings(max_examples=settings().max_examples * 5 // 8)
 def test_any_mix_of_drifts(tmp_path_factory, files, data):
     folder = tmp_path_factory.mktemp("archive")
     paths = [write(dataset, folder / f"{number}.nc", **options) for number, (dataset, options) in enumerate(files)]

@@ -78,7 +78,7 @@ def test_dates_and_labels_come_along_without_keeping_padding(ragged):
 def test_bands_in_groups_through_a_catalog(tmp_path):
     paths = write_samples(tmp_path / "set", [3, 6], grouped=True, zarr_format=2)
     catalog = vr.Catalog(tmp_path / "set.vref")
-    catalog.append(combine_samples(paths), dim="sample", label=r"regex:s(\d+)\.", ragged=["time"], expand=["time"])
+    catalog.append(combine_samples(paths), dim="sample", label=r"regex:s(\d+)\.zarr", ragged=["time"], expand=["time"])
     assert vr.ml.Windows(catalog.load(), size=CHIP).variables == ("B02/data", "B03/data")
     windows = pickle.loads(pickle.dumps(vr.ml.Windows(catalog.load(), size=CHIP, variables=["/B03/data"])))
     assert len(windows) == 9 * 4
