@@ -1,4 +1,4 @@
-"""Writes the stored catalog: `python -m tests.catalog.make_stored`.
+"""Writes the stored catalogs: `python -m tests.catalog.make_stored`.
 
 Once a format has been released, its folder must never be made again: later releases have to open it as it is.
 """
@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import virtualref as vr
+from tests.catalog.stored_kinds import KINDS
 from tests.support.files import forecast, write
 from virtualref.catalog.versions import FORMAT_VERSION
 from virtualref.storage import Storage
@@ -38,5 +39,20 @@ def make(folder):
     catalog.drop(labels=["2024-01-01T00", "2024-01-01T18"])
 
 
+def make_kind(folder, name):
+    """A catalog of files 0 to 2, of which the last came in a version of its own."""
+    kind, prefix = KINDS[name], f"{PREFIX}-{name}"
+    sources = [f"{prefix}/{kind.save(folder / 'archive', number).name}" for number in range(3)]
+    for path in filter(Path.is_file, (folder / "archive").rglob("*")):
+        Storage().write(f"{prefix}/{path.relative_to(folder / 'archive')}", path.read_bytes())
+    if name == "imported":
+        sources = [vr.combine(sources[:2], **kind.settings).to_dict(), vr.scan(sources[2]).to_dict()]
+    catalog = vr.Catalog(folder / "catalog.vref")
+    catalog.append(sources[:-1], **kind.settings)
+    catalog.append(sources[-1])
+
+
 if __name__ == "__main__":
     make(STORED / f"format{FORMAT_VERSION}")
+    for name in KINDS:
+        make_kind(STORED / f"format{FORMAT_VERSION}" / "kinds" / name, name)
