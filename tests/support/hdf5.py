@@ -20,6 +20,15 @@ def datasets(group, path="", ancestors=()):
                 yield path, name, child
 
 
+def group_paths(group, path="", ancestors=()):
+    """Every group by every path, as `datasets` reaches them."""
+    yield path or "/"
+    for name in group:
+        child = None if isinstance(group.get(name, getlink=True), h5py.ExternalLink) else group.get(name)
+        if isinstance(child, h5py.Group) and child not in (*ancestors, group):
+            yield from group_paths(child, f"{path}/{name}", (*ancestors, group))
+
+
 def _plain(value, file):
     if isinstance(value, h5py.Reference):
         return (file[value].name if value else "").encode()
