@@ -4,9 +4,11 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.poison import poison_fresh_buffers
 from tests.support.servers import FileServer, moto_server
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+poison_fresh_buffers()
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)

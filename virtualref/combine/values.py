@@ -121,7 +121,7 @@ class SharedValues:
                 _Side(
                     self._shaping.orient(one, path, dims),
                     one.form.variables[path].kind,
-                    dict(zip(along, at, strict=True)),
+                    {dim: i if dim in one.form.variables[path].dims else 0 for dim, i in zip(along, at, strict=True)},
                 )
                 for one, at in ((entry, local), (other, holder.local))
             ]
@@ -147,7 +147,7 @@ def _same_bytes(path: str, entry: Entry, other: Entry) -> bool:
 class _Side(NamedTuple):
     array: Oriented
     kind: ValueType
-    at: dict[str, int]  # its index along the combine dimensions
+    at: dict[str, int]  # its index along the combine dimensions; 0 along those that it gains
 
 
 def _decoded(path: str, dims: tuple[str, ...], array: Oriented, target: Target) -> VirtualArray:

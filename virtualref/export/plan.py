@@ -66,12 +66,12 @@ class Plan:
 
 
 def pieces_within(array: VirtualArray, rows: range | None) -> Iterator[Piece]:
-    """The pieces that hold any values within some indices of the first axis."""
+    """The pieces that hold any values within some indices of the first axis. Each repetition is one of them."""
     if rows is None:
         pieces = iter(array.pieces)
     else:
         pieces = array.pieces.at(array.pieces.under([rows, *map(range, array.shape[1:])]))
-    return (piece for piece in pieces if all(piece.shape))
+    return (part for piece in pieces if all(piece.shape) for part in piece.unrolled())
 
 
 def cells_at(grid: Grid) -> Callable[[tuple[int, ...]], Ints]:

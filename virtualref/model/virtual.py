@@ -1,5 +1,6 @@
 """Arrays made of pieces of stored arrays, and groups of them."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
@@ -13,7 +14,7 @@ from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Contents, StoredArray, join_path, split_path
 from virtualref.model.values import native
 
-GAINED = -1  # in `Oriented.axes`: an axis of length 1 that the stored array lacks
+GAINED = -1  # in `Oriented.axes`: an axis that the stored array lacks. It has length 1, and a piece repeats along it
 _FETCH_SIZE = 512  # pieces made into Python objects at a time
 
 
@@ -44,6 +45,20 @@ class Piece(NamedTuple):
     start: tuple[int, ...]  # the box's corner in the oriented array
     origin: tuple[int, ...]  # its corner in the combined array
     shape: tuple[int, ...]
+
+    @property
+    def repeated(self) -> list[int]:
+        """The axes along which the stored values stand at several positions."""
+        return [axis for axis, stored in enumerate(self.array.axes) if stored == GAINED and self.shape[axis] > 1]
+
+    def unrolled(self) -> Iterator["Piece"]:
+        """The same values, as pieces that repeat nothing."""
+        repeated = self.repeated
+        shape = tuple(1 if axis in repeated else length for axis, length in enumerate(self.shape))
+        spans = (
+            range(at, at + whole - part + 1) for at, whole, part in zip(self.origin, self.shape, shape, strict=True)
+        )
+        return (self._replace(origin=origin, shape=shape) for origin in itertools.product(*spans))
 
 
 class OrientedStore(Protocol):

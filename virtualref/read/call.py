@@ -60,6 +60,7 @@ class Call:
         out: np.ndarray,
         target: Target | None,
     ) -> Iterator[Task]:
+        """`out` may have more axes in front, along which the values are repeated."""
         layout = stored.layout
         if is_plain_value(stored):
             _deliver(name, source, stored, take(held_values(stored), [*map(as_key, selection)]), out, target)
@@ -67,11 +68,13 @@ class Call:
         if stored.extent is not None:
             _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, target)
             inside = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
-            selection, out = tuple(part[keep] for part, keep in zip(selection, inside, strict=True)), out[(*inside,)]
+            selection, out = tuple(part[keep] for part, keep in zip(selection, inside, strict=True)), out[..., *inside]
             if not out.size:
                 return
         if layout.order is not None:
-            selection, out = tuple(selection[axis] for axis in layout.order), out.transpose(layout.order)
+            last = range(-len(selection), 0)
+            selection = tuple(selection[axis] for axis in layout.order)
+            out = np.moveaxis(out, [last[axis] for axis in layout.order], last)
         unfiltered = not (layout.filters or layout.file_type)
         geometry = _geometry(
             stored.extent or stored.shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered
@@ -113,7 +116,7 @@ class Call:
         self, array: VirtualArray, source: Source, stored: StoredArray, selection: Selection, out: np.ndarray
     ) -> None:
         """A char array, whose last axis must be read whole before its characters can be joined."""
-        characters = np.empty((*out.shape, stored.shape[-1]), stored.layout.dtype)
+        characters = np.empty((*map(len, selection), stored.shape[-1]), stored.layout.dtype)
         if characters.size:
             self.run(
                 self.stored_tasks(array.name, source, stored, (*selection, range(stored.shape[-1])), characters, None)
@@ -125,17 +128,24 @@ _UNLIMITED: AbstractContextManager[object] = nullcontext()
 
 
 def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Selection, np.ndarray] | None:
-    """The selection within a piece's stored array, and the view of `out` that it fills, both in stored order."""
+    """The selection within a piece's stored array, and the view of `out` that it fills, both in stored order.
+
+    The axes along which the piece repeats its values come first in the view.
+    """
     oriented = piece.array
     into: list[Any] = []
-    local = {}
+    kept, local = [], {}
     for axis, stored_axis in enumerate(oriented.axes):
         indices, origin = selection[axis], piece.origin[axis]
         positions = between(indices, origin, origin + piece.shape[axis])
         if positions.start == positions.stop:
             return None
-        if stored_axis == GAINED:
+        if stored_axis == GAINED and positions.stop - positions.start == 1:
             into.append(positions.start)
+            continue
+        kept.append(stored_axis)
+        if stored_axis == GAINED:
+            into.append(positions)
             continue
         indices = shifted(indices[positions], piece.start[axis] - origin)
         if axis in oriented.flipped:
@@ -143,10 +153,10 @@ def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Select
             positions = slice(positions.stop - 1, positions.start - 1 if positions.start else None, -1)
         into.append(positions)
         local[stored_axis] = indices
-    view, kept = out[(*into, ...)], list(local)
-    if kept != (stored_order := sorted(kept)):
-        view = view.transpose([kept.index(axis) for axis in stored_order])
-    return tuple([local[axis] for axis in stored_order]), view
+    view = out[(*into, ...)]
+    if kept != sorted(kept):
+        view = view.transpose(sorted(range(len(kept)), key=kept.__getitem__))
+    return tuple([local[axis] for axis in sorted(local)]), view
 
 
 @lru_cache(maxsize=1024)

@@ -46,7 +46,7 @@ class Job:
     stored: StoredArray
     geometry: Geometry
     planar: bool
-    out: np.ndarray  # a view of the output, with its axes as in `geometry`
+    out: np.ndarray  # a view of the output, with its axes as in `geometry`, behind any that repeat the values
     target: Target | None
     costs: Costs
     fetcher: Fetcher
@@ -95,7 +95,7 @@ class Job:
         if batch.whole or self.cache is not SHARED_CACHE or self.costs is not LOCAL:
             return not batch.whole
         layout, tile = self.stored.layout, batch.tiles[0]
-        if layout.chunk_nbytes < _LARGE_BYTES or self.out[tile.into].size * _FEW > math.prod(layout.chunks):
+        if layout.chunk_nbytes < _LARGE_BYTES or self.out[..., *tile.into].size * _FEW > math.prod(layout.chunks):
             return True
         return self.cache.was_asked((self.source.url, stamp, self.stored.dataset, int(tile.chunks[0])))
 
@@ -175,4 +175,4 @@ class Job:
             if chunks
             else layout.fill_value
         )
-        self.out[tile.into] = values if self.target is None else self.target.convert(values, layout.encoding)
+        self.out[..., *tile.into] = values if self.target is None else self.target.convert(values, layout.encoding)

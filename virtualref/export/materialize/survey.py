@@ -129,6 +129,7 @@ def _content(piece: Piece, target: Target | None) -> str:
     decoding = None if _is_raw(target, layout.dtype, layout.encoding) else [str(target), layout.encoding.text]
     keys = [item for item in table.objects if not isinstance(item, Source)]
     facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, oriented.axes, oriented.flipped, keys]
+    facts += piece.repeated  # virtualref 0.1 wrote wrong values along these, so its shards must not be kept
     digest = hashlib.sha256(dumps([facts, stored.padding.hex()]).encode())
     for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
         digest.update(b"|" if column is None else column.tobytes())
