@@ -23,12 +23,13 @@ from virtualref.export.freshness import check_fresh
 from virtualref.export.plan import Plan, Ranges
 from virtualref.export.view import ExportChunks, View
 from virtualref.storage import Storage, urls
+from virtualref.storage.folders import replacing
 
 MAX_RECORDS = 1_000_000  # of one array
 MAX_RECORD_SIZE = 10_000_000
 _ROWS_AT_ONCE = 500_000
 _INDEX = ".zmetadata"
-_OWN_FILE = re.compile(r"(.+/)?(refs\.\d+\.parq|\.[0-9a-f]{32}\.tmp)")  # a record, or what a killed write leaves
+_OWN_FILE = re.compile(r"(.+/)?(refs\.\d+\.parq|\.[0-9a-f]{32}\.tmp(/.+)?)")  # a record, or what a killed write leaves
 _SCHEMA = pa.schema(
     [
         ("path", pa.string()),
@@ -52,7 +53,7 @@ _WRITING: dict[str, Any] = {
 def to_parquet(
     view: View, url: str, storage: Storage, *, chunks: ExportChunks = "auto", record_size: int = 100_000
 ) -> None:
-    """The index is deleted first and written last, so that no reader takes an unfinished set for a whole one."""
+    """All of it is made in a temporary folder first, so that a failure leaves an earlier export as it was."""
     if isinstance(record_size, bool) or not isinstance(record_size, Integral) or not 0 < record_size <= MAX_RECORD_SIZE:
         raise UsageError(f"record_size must be a whole number from 1 to {MAX_RECORD_SIZE}, not {record_size!r}")
     export = plan_export(view, chunks, 2, instead="The parquet layout knows only v2: use to_json or to_icechunk.")
@@ -67,19 +68,18 @@ def to_parquet(
     check_fresh(export, view.reader)
     index = {"metadata": dict(export.documents()), "record_size": int(record_size), "zarr_consolidated_format": 1}
     try:
-        for key in _replaced(url, storage):
-            storage.delete(urls.join(url, key))
-        for path, plan in export.plans.items():
-            for number, record in enumerate(_records(plan, int(record_size))):
-                with storage.writing(urls.join(url, f"{path}/refs.{number}.parq")) as file:
-                    pq.write_table(record, file, **_WRITING)
-        storage.write(urls.join(url, _INDEX), metadata.encode(index))
+        with replacing(storage, url, _replaced(url, storage), last=_INDEX) as folder:
+            for path, plan in export.plans.items():
+                for number, record in enumerate(_records(plan, int(record_size))):
+                    with storage.writing(urls.join(folder, f"{path}/refs.{number}.parq")) as file:
+                        pq.write_table(record, file, **_WRITING)
+            storage.write(urls.join(folder, _INDEX), metadata.encode(index))
     except OSError as error:
         raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
 
 
 def _replaced(url: str, storage: Storage) -> list[str]:
-    """The files of an earlier export, index first. Raises ExportError if the folder holds anything else."""
+    """The files of an earlier export. Raises ExportError if the folder holds anything else."""
     try:
         keys = [key for key, stamp in storage.list(url, recursive=True).items() if stamp is not None]
     except FileNotFoundError:
@@ -90,7 +90,7 @@ def _replaced(url: str, storage: Storage) -> list[str]:
                 f"cannot write {url}: it holds {key!r}, which is no part of a parquet reference set. "
                 "Choose a new or empty folder."
             )
-    return sorted(keys, key=lambda key: key != _INDEX)
+    return keys
 
 
 def _is_index(data: bytes) -> bool:
