@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from zarr.buffer import default_buffer_prototype
 from zarr.buffer.cpu import Buffer
 
 from virtualref.errors import ExportError, UsageError, explain
@@ -24,13 +25,15 @@ from virtualref.export.icechunk_places import (
 from virtualref.export.kerchunk import chunk_keys
 from virtualref.export.plan import Inlined, Plan
 from virtualref.export.view import ExportChunks, View
+from virtualref.model.stored import join_path
 from virtualref.storage import Storage
 
 _CHUNKS_AT_ONCE = 50_000
+_MARK = "virtualref"  # a field in the metadata of each node that an export wrote. Zarr lets readers pass over it
 
 
 def to_icechunk(view: View, session: Any, *, chunks: ExportChunks = "auto") -> None:
-    """Arrays of the same paths are replaced, and others stay. A refusal comes before any write."""
+    """It replaces an earlier export whole, and leaves other programs' nodes. A refusal comes before any write."""
     icechunk = import_icechunk()
     if not isinstance(session, icechunk.Session | icechunk.session.ForkSession):
         raise UsageError(f"expected an Icechunk session, not {type(session).__name__}")
@@ -85,8 +88,7 @@ def _write(export: Export, checksums: Checksums, session: Any) -> None:
 
     async def write() -> None:
         store = session.store
-        for path in export.plans:
-            await store.delete_dir(path)
+        await _clear(store, "", export)
         for key, document in documents.items():
             await store.set(key, Buffer.from_bytes(metadata.encode(document)))
         for path, plan in export.plans.items():
@@ -94,6 +96,21 @@ def _write(export: Export, checksums: Checksums, session: Any) -> None:
 
     with ThreadPoolExecutor(1) as pool:  # the caller's thread may have a running loop, as in a notebook
         pool.submit(asyncio.run, write()).result()
+
+
+async def _clear(store: Any, path: str, export: Export) -> bool:
+    """Delete the arrays that are to be written, and the nodes that left the dataset. Says whether `path` is gone."""
+    data = await store.get(join_path(path, "zarr.json"), default_buffer_prototype())
+    if data is None:
+        return True
+    node = json.loads(data.to_bytes())
+    is_array, has_left = node["node_type"] == "array", _MARK in node and path not in export.groups
+    if not is_array:
+        children = [name async for name in store.list_dir(path) if name != "zarr.json"]
+        has_left &= all([await _clear(store, join_path(path, name), export) for name in children])
+    if is_gone := has_left or path in export.plans or (is_array and path in export.groups):
+        await store.delete_dir(path)
+    return is_gone
 
 
 async def _write_chunks(store: Any, path: str, plan: Plan, checksums: Checksums) -> None:
@@ -126,6 +143,7 @@ def _accepted(key: str, document: metadata.Document) -> metadata.Document:
         if not values:  # NaN is missing without being declared so
             del attributes["missing_value"]
     document = {**document, "attributes": json.loads(json.dumps(attributes), parse_constant=str)}
+    document[_MARK] = {"must_understand": False}
     if axes := document.get("chunk_grid", {}).get("configuration", {}).get("chunk_shapes"):
         for axis, (chunk, length) in enumerate(zip(axes, document["shape"], strict=True)):
             axes[axis] = [[chunk, -(-length // chunk)]] if isinstance(chunk, int) else chunk
