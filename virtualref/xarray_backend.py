@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from xarray import Dataset, DataTree
 from xarray.backends import BackendEntrypoint
 
+from virtualref.errors import CombineError
+
 if TYPE_CHECKING:
     from virtualref.references import References
 
@@ -46,13 +48,33 @@ class VirtualRefBackend(BackendEntrypoint):
         **options: Any,
     ) -> dict[str, Dataset]:
         references, decoding = _load(filename_or_obj, options)
-        return {
-            f"/{path}": references._open_group(f"{group or ''}/{path}", drop_variables=drop_variables, **decoding)
-            for path, _ in references.root.subgroup(group).walk()
-        }
+        return _groups(references, group, drop_variables=drop_variables, **decoding)
 
-    def open_datatree(self, filename_or_obj: Any, **options: Any) -> DataTree:  # type: ignore[override]
-        return DataTree.from_dict(self.open_groups_as_dict(filename_or_obj, **options))
+    def open_datatree(  # type: ignore[override]
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        **options: Any,
+    ) -> DataTree:
+        references, decoding = _load(filename_or_obj, options)
+        groups = _groups(references, group, drop_variables=drop_variables, **decoding)
+        for path, node in references.root.subgroup(group).walk():
+            for name, array in node.arrays.items():
+                if path and array.not_in_tree and name in groups[f"/{path}"].variables:
+                    raise CombineError(
+                        f"cannot open these groups as a tree: {array.not_in_tree}. A tree would show the one under "
+                        "the other. Open them with xarray.open_groups, or one at a time with group=."
+                    )
+        return DataTree.from_dict(groups)
+
+
+def _groups(references: "References", group: str | None, **decoding: Any) -> dict[str, Dataset]:
+    return {
+        f"/{path}": references._open_group(f"{group or ''}/{path}", **decoding)
+        for path, _ in references.root.subgroup(group).walk()
+    }
 
 
 def _load(target: Any, options: Mapping[str, Any]) -> tuple["References", dict[str, Any]]:

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import virtualref as vr
-from tests.catalog.stored_kinds import KINDS
+from tests.catalog.stored_kinds import KINDS, kinds_of
 from tests.support.files import forecast, write
 from virtualref.catalog.versions import FORMAT_VERSION
 from virtualref.storage import Storage
@@ -54,5 +54,5 @@ def make_kind(folder, name):
 
 if __name__ == "__main__":
     make(STORED / f"format{FORMAT_VERSION}")
-    for name in KINDS:
+    for name in kinds_of(FORMAT_VERSION):
         make_kind(STORED / f"format{FORMAT_VERSION}" / "kinds" / name, name)

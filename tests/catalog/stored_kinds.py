@@ -118,6 +118,10 @@ def join_plain(parts):
     return along("release", data_vars="all")(parts).assign_coords(release=np.arange(len(parts)))
 
 
+def kinds_of(format_version):
+    return [name for name in KINDS if format_version == 1 or name != "float_labels"]
+
+
 KINDS = {
     "groups": Kind(groups, {"dim": "time"}, join_groups),
     "two_dimensions": Kind(

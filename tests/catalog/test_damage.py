@@ -87,7 +87,7 @@ def test_nothing_writes_to_a_catalog_that_it_cannot_read(catalog, folder, origin
     if damage == "missing":
         head.unlink()
     else:
-        head.write_text(json.dumps({"format_version": 2}) if damage == "newer" else head.read_text()[:50])
+        head.write_text(json.dumps({"format_version": 99}) if damage == "newer" else head.read_text()[:50])
     before = snapshot(folder)
     calls = [lambda: catalog.append(originals), lambda: catalog.drop(keep_last=1), lambda: catalog.expire(older_than=0)]
     for call in (catalog.load, *calls):

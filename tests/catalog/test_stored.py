@@ -8,7 +8,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.catalog.make_stored import PREFIX, STORED
-from tests.catalog.stored_kinds import KINDS
+from tests.catalog.stored_kinds import KINDS, kinds_of
 from virtualref.catalog.versions import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
@@ -28,8 +28,7 @@ def touch(folder, time):
         os.utime(path, (time, time))
 
 
-@pytest.mark.parametrize("name", KINDS)
-@pytest.mark.parametrize("number", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize(("number", "name"), [(n, name) for n in range(1, FORMAT_VERSION + 1) for name in kinds_of(n)])
 def test_it_opens_and_goes_on(tmp_path, number, name):
     folder = shutil.copytree(STORED / f"format{number}" / "kinds" / name, tmp_path / name)
     kind, catalog, archive = KINDS[name], vr.Catalog(folder / "catalog.vref"), folder / "archive"

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from virtualref.combine.format1 import upgrade_ledger
 from virtualref.combine.segment import Segment, take_rows
 from virtualref.errors import CatalogError, explain
 from virtualref.model.chunks import Ints
@@ -216,11 +217,11 @@ class Pack:
 
     def columns(self, names: Sequence[str] | None) -> pa.Table:
         with self._reading(self.info.ledger):
-            return self._ledger.read(names and list(names), use_threads=False)
+            return upgrade_ledger(self._ledger.read(names and list(names), use_threads=False), names)
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
         with self._reading(self.info.ledger):
-            return self._ledger_groups.rows(slots, names)
+            return upgrade_ledger(self._ledger_groups.rows(slots, names), names)
 
     def tables(self, slots: Ints) -> list[bytes | None]:
         if not len(slots):

@@ -9,8 +9,19 @@ import numpy as np
 from virtualref.catalog.store import Update
 from virtualref.combine.archive import Archive
 from virtualref.combine.entry import Entry
+from virtualref.combine.losses import find_losses
+from virtualref.combine.refusals import leave_out
 from virtualref.combine.segment import Record, State
-from virtualref.errors import CatalogError, ReadError, ScanError, StaleSourceError, UsageError, VirtualRefError, explain
+from virtualref.errors import (
+    CatalogError,
+    CombineError,
+    ReadError,
+    ScanError,
+    StaleSourceError,
+    UsageError,
+    VirtualRefError,
+    explain,
+)
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
@@ -84,11 +95,11 @@ def _check_stamp(source: Source, stamp: Stamp | OSError, storage: Storage) -> bo
     try:
         if stamp == source.stamp or Recheck(storage)(source):
             return stamp == source.stamp
-        cause = "its chunks, coordinates or attributes differ"
+        cause = "its chunks, coordinates, attributes or shared values differ"
     except ScanError as error:
         cause = str(error)
     raise StaleSourceError(
-        f"{source.url} has changed since it was scanned ({cause}). Append it again, or restore the old file."
+        f"{source.url} has changed since it was scanned ({cause}). Append it again, restore the old file, or drop it."
     )
 
 
@@ -130,9 +141,16 @@ def missing_files(archive: Archive, storage: Storage) -> Ints:
     return archive.held[gone]
 
 
-def dropping(archive: Archive, records: Sequence[Record]) -> Update | None:
-    dropped = [record.entry.source.url for record in records]
-    return Update(archive.extended(records), "drop", {"dropped": dropped}) if records else None
+def dropping(archive: Archive, records: Sequence[Record], storage: Storage) -> Update | None:
+    if not records:
+        return None
+    rest = archive.extended(records)
+    for loss in find_losses(archive, rest, (), reader_for(storage)):
+        raise CombineError(
+            f"nothing was dropped: {loss.path!r} would have gaps, and so become {loss.dtype}, but in {loss.url} "
+            f"{loss.cause}. Drop whole releases, or first append with {leave_out(loss.path)}."
+        )
+    return Update(rest, "drop", {"dropped": [record.entry.source.url for record in records]})
 
 
 def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update | None:

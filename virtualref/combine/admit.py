@@ -1,24 +1,27 @@
 """Adding files to an archive: each goes in whole, or is refused and leaves no trace."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from virtualref.combine.archive import Archive
-from virtualref.combine.arrival import Arrival
-from virtualref.combine.assemble import Assembly, first_files
+from virtualref.combine.arrival import Arrival, by_label
+from virtualref.combine.assemble import first_files
 from virtualref.combine.conflicts import Ruling, settle
-from virtualref.combine.labels import Labels
-from virtualref.combine.segment import Record, State
-from virtualref.combine.settings import OnConflict
+from virtualref.combine.entry import Entry
+from virtualref.combine.history import Claimant, claimant
+from virtualref.combine.losses import Loss, find_losses
+from virtualref.combine.placement import Cells
+from virtualref.combine.refusals import leave_out, separately
+from virtualref.combine.segment import State
+from virtualref.combine.settings import OnConflict, Settings
 from virtualref.combine.shaping import Shaping
 from virtualref.combine.structure import LabelKinds, Structure
-from virtualref.combine.values import SharedValues, find_loss
+from virtualref.combine.values import SharedValues
 from virtualref.errors import CombineError
-from virtualref.model.cf import ValueType
 from virtualref.read import Reader
 
 
@@ -29,23 +32,38 @@ class Admission:
     archive: Archive
     added: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)  # it changed, or took a label from another file
+    moved: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # other files supply all that it has
     rejected: dict[str, CombineError] = field(default_factory=dict)
 
 
-def admit(archive: Archive, arrivals: Sequence[Arrival], on_conflict: OnConflict, reader: Reader) -> Admission:
-    """Decide on arrivals with distinct URLs. A known URL takes the place of its old row."""
-    known = archive.find(arrival.url for arrival in arrivals)
+def admit(
+    archive: Archive,
+    arrivals: Sequence[Arrival],
+    on_conflict: OnConflict,
+    reader: Reader,
+    *,
+    moves: Mapping[str, int],
+    force: bool,
+) -> Admission:
+    """Decide on arrivals with distinct URLs. A known URL, or one in `moves`, takes the place of its old row."""
+    known = archive.find(arrival.url for arrival in arrivals) | dict(moves)
     earlier = {record.id: record for record in archive.records(np.array(list(known.values()), np.int64), tables=False)}
+    shaping = Shaping(archive.settings, archive.template)
+
+    def claim(number: int, arrival: Arrival) -> Claimant:
+        old, moved = earlier.get(number), arrival.url in moves
+        return claimant(old, arrival.record(number), shaping, on_conflict, moved=moved, force=force)
+
     unfit: dict[str, CombineError] = {}
     losers: dict[str, CombineError] = {}
     # Each refusal changes what the others must agree with, so go round until nobody is refused.
     while pending := [arrival for arrival in arrivals if arrival.url not in unfit and arrival.url not in losers]:
-        trial = _Trial(archive, pending, known, reader)
-        if found := dict(trial.unlabelled()):
-            unfit |= found
+        trial = _Trial(archive, pending, known, claim, reader)
+        ruling = trial.settle(on_conflict)
+        if isinstance(ruling, dict):
+            unfit |= ruling
             continue
-        ruling = trial.settle(earlier, on_conflict)
         if ruling.rejected:
             losers |= {trial.arrivals[number].url: error for number, error in ruling.rejected.items()}
             continue
@@ -56,137 +74,153 @@ def admit(archive: Archive, arrivals: Sequence[Arrival], on_conflict: OnConflict
             continue
         admission = Admission(result, rejected=unfit | losers)
         for number, arrival in trial.given.items():
-            was_held = number in earlier and earlier[number].state == State.HELD
-            if ruling.records[number].state != State.HELD:
+            old, new = earlier.get(number), ruling.records[number]
+            if old and arrival.url in moves and (not force or np.array_equal(old.ranks, new.ranks)):
+                admission.moved.append(arrival.url)
+            elif new.state != State.HELD:
                 admission.skipped.append(arrival.url)
+            elif (old and old.state == State.HELD) or number in ruling.displacing:
+                admission.replaced.append(arrival.url)
             else:
-                (admission.replaced if was_held or number in ruling.displacing else admission.added).append(arrival.url)
+                admission.added.append(arrival.url)
         return admission
     return Admission(archive, rejected=unfit | losers)
+
+
+def resettled(archive: Archive, settings: Settings, reader: Reader) -> Archive:
+    """Under settings that a later call has added to. Raises CombineError unless the held files fit them."""
+    trial = replace(archive, settings=settings)
+    if settings == archive.settings:
+        return trial
+    old, new = (Shaping(one.settings, one.template) for one in (archive, trial))
+    firsts = first_files(trial, trial.held)
+    # What `identical` has spared a comparison may need one now.
+    compare = any(
+        old.is_unchecked(form, path) and not new.is_unchecked(form, path)
+        for form in map(trial.form, firsts)
+        for path in new.along(form)
+    )
+    files = trial.held if compare else np.array(list(firsts.values()), np.int64)
+    entries = dict(zip(files.tolist(), trial.entries(files, tables=compare), strict=True))
+    for error in _misfits(trial, entries, reader if compare else None, others=False).values():
+        raise error
+    for loss in find_losses(archive, trial, (), reader):
+        raise _lossy(loss, "it has gaps under these settings")
+    return trial
+
+
+def _misfits(
+    trial: Archive, entries: Mapping[int, Entry], reader: Reader | None, *, others: bool = True
+) -> dict[int, CombineError]:
+    """Check held files in turn, against the `others` and each other. Without `reader`, no values are compared."""
+    shaping = Shaping(trial.settings, trial.template)
+    structure, shared = Structure(shaping), reader and SharedValues(trial, list(entries), shaping, reader)
+    for number, url in _other_forms(trial, list(entries)) if others else ():
+        structure.add(trial.form(number), url)
+    refused = {}
+    for number, entry in entries.items():
+        try:
+            structure.check(entry.form, entry.source.url)
+            if shared:
+                shared.check(number, entry)
+        except CombineError as error:
+            refused[number] = error
+        else:
+            structure.add(entry.form, partial(str, entry.source.url))
+            if shared:
+                shared.accept(number)
+    return refused
+
+
+def _other_forms(archive: Archive, files: Sequence[int]) -> Iterator[tuple[int, Callable[[], str]]]:
+    """The forms of the held files that are not among `files`, each with the URL of one such file."""
+    for number, file in first_files(archive, archive.held[~np.isin(archive.held, files)]).items():
+        yield number, partial(_url, archive, file)
 
 
 class _Trial:
     """One attempt to add some arrivals."""
 
-    def __init__(self, archive: Archive, arrivals: Sequence[Arrival], known: Mapping[str, int], reader: Reader) -> None:
+    def __init__(
+        self,
+        archive: Archive,
+        arrivals: Sequence[Arrival],
+        known: Mapping[str, int],
+        claim: Callable[[int, Arrival], Claimant],
+        reader: Reader,
+    ) -> None:
         self._archive, self._reader = archive, reader
-        ordered = _by_label(arrivals)
+        ordered = [arrivals[at] for at in by_label([arrival.labels for arrival in arrivals])]
         fresh = iter(range(len(archive), len(archive) + len(arrivals)))
         ids = {arrival.url: known[arrival.url] if arrival.url in known else next(fresh) for arrival in ordered}
         self.arrivals = {ids[arrival.url]: arrival for arrival in ordered}
         self.given = {ids[arrival.url]: arrival for arrival in arrivals}
-        self._records = {number: arrival.record(number) for number, arrival in self.arrivals.items()}
+        self._claimants = {number: claim(number, arrival) for number, arrival in self.given.items()}
 
-    def _others(self, archive: Archive) -> Iterator[tuple[int, Callable[[], str]]]:
-        """The forms of the held files that are not among the arrivals, each with the URL of one such file."""
-        others = archive.held[~np.isin(archive.held, list(self.arrivals))]
-        for number, file in first_files(archive, others).items():
-            yield number, partial(_url, archive, file)
+    def settle(self, on_conflict: OnConflict) -> Ruling | dict[str, CombineError]:
+        """The ruling; or by URL, the errors of the arrivals whose labels cannot be ordered among the others."""
+        if found := dict(self._unlabelled()):
+            return found
+        trial, cells = self._placed(len(self.arrivals))
+        if isinstance(cells, Cells):
+            return settle(trial, cells, list(self._claimants.values()), on_conflict)
+        # The kinds go together, but not the values. Blame the first arrival that makes it so.
+        counts = range(1, len(self.arrivals))
+        count = bisect_left(counts, True, key=lambda count: not isinstance(self._placed(count)[1], Cells))
+        url = list(self.arrivals.values())[count].url
+        way_out = "Correct the file, or combine it separately."
+        return {url: CombineError(f"cannot place {url} among the other files' labels: {cells}. {way_out}")}
 
-    def unlabelled(self) -> Iterator[tuple[str, CombineError]]:
-        """The arrivals whose labels cannot be ordered among the others."""
-        kinds = LabelKinds(self._archive.settings.dims)
-        for number, url in self._others(self._archive):
+    def _placed(self, count: int) -> tuple[Archive, Cells | ValueError]:
+        """The archive with its first arrivals in it, as if there were no conflict."""
+        trial = self._archive.extended([self._claimants[number].record for number in list(self.arrivals)[:count]])
+        try:
+            return trial, Cells.of(trial)
+        except ValueError as error:
+            return trial, error
+
+    def _unlabelled(self) -> Iterator[tuple[str, CombineError]]:
+        kinds = LabelKinds(self._archive.settings)
+        for number, url in _other_forms(self._archive, list(self.arrivals)):
             kinds.add(self._archive.form(number), url)
-        for arrival in self.given.values():
+        for number, arrival in self.given.items():
             try:
-                kinds.check(arrival.entry.form, arrival.url)
-                kinds.add(arrival.entry.form, partial(str, arrival.url))
+                if self._claimants[number].record.state == State.HELD:
+                    kinds.check(arrival.entry.form, arrival.url)
+                    kinds.add(arrival.entry.form, partial(str, arrival.url))
             except CombineError as error:
                 yield arrival.url, error
 
-    def settle(self, earlier: Mapping[int, Record], on_conflict: OnConflict) -> Ruling:
-        trial = self._archive.extended(list(self._records.values()))
-        try:
-            return settle(trial, [self._records[number] for number in self.given], earlier, on_conflict)
-        except ValueError as error:
-            urls = ", ".join(arrival.url for arrival in list(self.given.values())[:3])
-            raise CombineError(
-                f"cannot place {urls} among the other files' labels: {error}. Pass another label=."
-            ) from error
-
     def check(self, ruling: Ruling) -> tuple[Archive, dict[str, CombineError]]:
         """The archive with the arrivals in it, which is sound only if none of them is refused."""
-        settings, template = self._archive.settings, self._archive.template
+        dims, template, forms = self._archive.settings.dims, self._archive.template, set()
         held = {
             number: arrival for number, arrival in self.arrivals.items() if ruling.records[number].state == State.HELD
         }
-        firsts: dict[bytes, Arrival] = {}
         for arrival in held.values():
-            firsts.setdefault(arrival.entry.form_data, arrival)
-        for arrival in firsts.values():
-            template = template.with_file(
-                arrival.contents, arrival.entry.form, dict(zip(settings.dims, arrival.labels, strict=True))
-            )
+            labels = dict(zip(dims, arrival.labels, strict=True))
+            if arrival.entry.form_data not in forms:
+                forms.add(arrival.entry.form_data)
+                template = template.with_file(arrival.contents, arrival.entry.form, labels)
+            template = template.agreeing_with(arrival.contents, labels)
         trial = self._archive.extended([ruling.records[number] for number in sorted(ruling.records)], template=template)
-        shaping = Shaping(settings, template)
-        structure, shared = Structure(shaping), SharedValues(trial, list(held), shaping, self._reader)
-        for number, url in self._others(trial):
-            structure.add(trial.form(number), url)
-        refused = {}
-        for number, arrival in held.items():
-            try:
-                structure.check(arrival.entry.form, arrival.url)
-                shared.check(number, arrival.entry)
-            except CombineError as error:
-                refused[arrival.url] = error
-            else:
-                structure.add(arrival.entry.form, partial(str, arrival.url))
-                shared.accept(number)
-        return trial, refused or dict(self._losses(trial, held))
+        refused = _misfits(trial, {number: arrival.entry for number, arrival in held.items()}, self._reader)
+        refused = refused or dict(self._losses(trial, list(held) or list(self.arrivals)))
+        return trial, {self.arrivals[number].url: error for number, error in refused.items()}
 
-    def _losses(self, trial: Archive, held: Mapping[int, Arrival]) -> Iterator[tuple[str, CombineError]]:
-        """Promotion to float is exact but for large 64-bit integers, and only their values can tell."""
-        forms = {number: trial.form(number) for number in first_files(trial, trial.held)}
-        wide = {path for form in forms.values() for path, variable in form.variables.items() if _is_wide(variable.kind)}
-        arrays = Assembly(trial).group().all_arrays() if wide and held else {}
-        for path in wide & set(arrays):
-            array, target = arrays[path], arrays[path].target
-            if target is None or not target.can_lose(np.dtype(np.int64)):
-                continue
-            before = Assembly(self._archive).group().all_arrays().get(path)
-            checked = before is not None and before.target is not None and before.target.can_lose(np.dtype(np.int64))
-            risky = [
-                number
-                for number, form in forms.items()
-                if path in form.variables and _is_wide(form.variables[path].kind)
-            ]
-            files = array.pieces.number
-            rows = np.flatnonzero(np.isin(trial.forms[files], risky) & (np.isin(files, list(held)) | (not checked)))
-            for row, cause in find_loss(array, rows, self._reader):
-                others = [file for file in trial.held.tolist() if trial.forms[file] not in risky]
-                culprit = (
-                    int(files[row]) if files[row] in held else next((f for f in others if f in held), next(iter(held)))
-                )
-                other = culprit if culprit != files[row] else others[0] if others else None
-                reason = f"{_url(trial, other)} has another type or lacks it" if other is not None else "it has gaps"
-                yield (
-                    held[culprit].url,
-                    CombineError(
-                        f"cannot combine {path!r}: {reason}, so it would become {array.dtype}, but in "
-                        f"{_url(trial, int(files[row]))} it is a 64-bit integer and {cause}. "
-                        f"Pass drop_variables=[{path!r}]."
-                    ),
-                )
-                return
+    def _losses(self, trial: Archive, new: Sequence[int]) -> Iterator[tuple[int, CombineError]]:
+        for loss in find_losses(self._archive, trial, new, self._reader):
+            culprit = loss.file if loss.file in new else next(iter(set(loss.others) & set(new)), new[0])
+            other = culprit if culprit != loss.file else next(iter(loss.others), None)
+            yield culprit, _lossy(loss, "it has gaps" if other is None else f"{_url(trial, other)} differs or lacks it")
 
 
-def _is_wide(kind: ValueType) -> bool:
-    return kind.clock is None and kind.decoded.kind in "iu" and kind.decoded.itemsize == 8
+def _lossy(loss: Loss, reason: str) -> CombineError:
+    return CombineError(
+        f"cannot combine {loss.path!r}: {reason}, so it would become {loss.dtype}, but in {loss.url} {loss.cause}. "
+        + separately(leave_out(loss.path))
+    )
 
 
 def _url(archive: Archive, file: int) -> str:
     return archive.urls(np.array([file]))[0]
-
-
-def _by_label(arrivals: Sequence[Arrival]) -> list[Arrival]:
-    """Lowest label first. Where any label is "index", the order given is the order of the dataset."""
-    if any(found.kind is None for arrival in arrivals for found in arrival.labels):
-        return list(arrivals)
-    return sorted(arrivals, key=lambda arrival: [_lowest(found) for found in arrival.labels])
-
-
-def _lowest(labels: Labels) -> tuple[bool, Any]:
-    key = min(labels.keys) if labels.keys.dtype == object else labels.keys.min().item()
-    clock = labels.kind and labels.kind.clock
-    return isinstance(key, str), key * 1000 if clock and clock.cftime else key

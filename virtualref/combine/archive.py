@@ -1,26 +1,35 @@
 """Everything that is known of a set of combined files. The dataset is a pure function of it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from virtualref.combine import format1
 from virtualref.combine.entry import Entry
 from virtualref.combine.form import Form, parse_form
-from virtualref.combine.segment import MemorySegment, Record, Segment, State, newest_rows, url_from_bytes, url_to_bytes
+from virtualref.combine.segment import (
+    MemorySegment,
+    Record,
+    RemappedSegment,
+    Segment,
+    State,
+    newest_rows,
+    url_from_bytes,
+    url_to_bytes,
+)
 from virtualref.combine.settings import Settings
 from virtualref.combine.template import Template
 from virtualref.model.cf import ValueType
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
-from virtualref.storage import urls
 
 _MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows
 _LARGEST_MERGE = 256 << 20  # bytes of chunk tables
-_ENTRY_COLUMNS = ("url", "size", "token", "digest", "form", "common", "encodings", "values")
+_ENTRY_COLUMNS = ("url", "size", "token", "digest", "form", "common", "encodings", "values", "fingerprints")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +39,6 @@ class Archive:
     settings: Settings
     segments: tuple[Segment, ...] = ()
     template_blob: int | None = None
-    remap: Mapping[str, str] = field(default_factory=dict)  # applied to URLs as they are read
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -45,6 +53,16 @@ class Archive:
 
     def form(self, number: int) -> Form:
         return parse_form(self.blobs[number])
+
+    def group_of(self, form: Form) -> str:
+        """The group of its file that a form describes. References that were added may have brought their own."""
+        return form.group or self.settings.group or ""
+
+    def remapped(self, prefixes: Mapping[str, str]) -> "Archive":
+        """With other URLs for the files that it has now. Those that are added later keep theirs."""
+        return (
+            replace(self, segments=tuple(RemappedSegment(one, prefixes) for one in self.segments)) if prefixes else self
+        )
 
     def __len__(self) -> int:
         return len(self._current)
@@ -106,14 +124,10 @@ class Archive:
 
     def urls(self, ids: Ints | None = None) -> list[str]:
         """The URLs of some files, or of all."""
-        found = map(url_from_bytes, (self._urls if ids is None else self._urls.take(ids)).to_pylist())
-        return [urls.remap(url, self.remap) for url in found] if self.remap else list(found)
+        return list(map(url_from_bytes, (self._urls if ids is None else self._urls.take(ids)).to_pylist()))
 
     def find(self, many: Iterable[str]) -> dict[str, int]:
         """The ids of those URLs that the ledger knows."""
-        if self.remap:
-            wanted = set(many)
-            return {url: number for number, url in enumerate(self.urls()) if url in wanted}
         ids = self.matching("url", map(url_to_bytes, many))
         return dict(zip(self.urls(ids), ids.tolist(), strict=True))
 
@@ -130,12 +144,13 @@ class Archive:
     def entries(self, ids: Ints, *, tables: bool = True) -> list[Entry]:
         rows, chunk_tables = self._rows(ids, _ENTRY_COLUMNS, tables=tables)
         entries = []
-        for (url, size, token, digest, number, common, encodings, values), table in zip(
+        for (url, size, token, digest, number, common, encodings, values, fingerprints), table in zip(
             rows, chunk_tables, strict=True
         ):
-            form, url = self.form(number), url_from_bytes(url)
-            url = urls.remap(url, self.remap) if self.remap else url
-            source = Source(url, Stamp(size, token), form.format, digest, form.scope)
+            form = self.form(number)
+            if fingerprints is None:
+                fingerprints = format1.fingerprints(self.blobs[number], encodings)
+            source = Source(url_from_bytes(url), Stamp(size, token), form.format, digest, form.scope, fingerprints)
             entries.append(Entry(source, self.blobs[number], encodings, self.blobs[common], values, table))
         return entries
 

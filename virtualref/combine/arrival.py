@@ -1,20 +1,26 @@
 """A file on its way into an archive."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from virtualref.combine.archive import Archive
 from virtualref.combine.describe import make_entry
 from virtualref.combine.entry import Entry
-from virtualref.combine.labels import Labels, find_labels
+from virtualref.combine.labels import Labels, check_size, find_labels
+from virtualref.combine.phony import PhonyNames, is_phony
+from virtualref.combine.presentation import with_meaning
 from virtualref.combine.segment import GONE, Record, State
 from virtualref.combine.settings import Settings
+from virtualref.errors import CombineError, UsageError, VirtualRefError
 from virtualref.model.layout import Encoding
-from virtualref.model.stored import Contents, Scan, split_path
+from virtualref.model.stored import Contents, Scan, StoredArray, split_path
 from virtualref.read import Reader
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -35,16 +41,14 @@ class Arrival(NamedTuple):
     holds: np.ndarray  # for each cell
 
     @classmethod
-    def of(cls, incoming: Incoming, settings: Settings, reader: Reader) -> "Arrival":
+    def of(cls, incoming: Incoming, labels: tuple[Labels, ...], settings: Settings, reader: Reader) -> "Arrival":
         scan, preset = incoming.scan, incoming.labels
-        labels = tuple(
-            preset[dim] if dim in preset else find_labels(scan, dim, settings, reader) for dim in settings.dims
-        )
-        scan = _with_inherited(scan, settings.dims)
+        check_size(scan.source.url, settings.dims, math.prod(len(found.keys) for found in labels))
         holds = np.ones([len(found.keys) for found in labels], bool)
         if incoming.holds is not None:
             axes = [settings.dims.index(dim) for dim in preset]
             np.moveaxis(holds, axes, range(-len(axes), 0))[...] = incoming.holds
+        scan = _with_inherited(scan, settings.dims)
         return cls(scan.contents, labels, make_entry(scan, labels, settings, reader), holds.reshape(-1))
 
     @property
@@ -58,17 +62,62 @@ class Arrival(NamedTuple):
         return Record(number, State.HELD, self.entry, keys, raws, np.where(self.holds, 0, GONE).astype(np.int32))
 
 
+def arrivals_of(
+    many: Sequence[Incoming], archive: Archive, reader: Reader
+) -> tuple[list[Arrival], dict[str, VirtualRefError]]:
+    """In the order given; and by URL, the errors of the files that cannot be labelled or described."""
+    settings, names, errors = archive.settings, PhonyNames(archive.template), dict[str, VirtualRefError]()
+
+    def each(step: Callable[[int], T], numbers: Sequence[int]) -> dict[int, T]:
+        done = {}
+        for number in numbers:
+            url = many[number].scan.source.url
+            try:
+                done[number] = step(number)
+            except UsageError:
+                raise
+            except VirtualRefError as error:
+                errors[url] = error
+            except Exception as error:  # odd attributes can make xarray raise anything
+                errors[url] = CombineError(f"cannot combine {url}: {error!r}. Correct the file, or leave it out.")
+                errors[url].__cause__ = error
+        return done
+
+    def find(number: int) -> tuple[Labels, ...]:
+        scan, preset = many[number].scan, many[number].labels
+        scan = names.matched(scan) if any(map(is_phony, settings.dims)) else scan
+        return tuple(preset.get(dim) or find_labels(scan, dim, settings, reader) for dim in settings.dims)
+
+    def describe(number: int) -> Arrival:
+        return Arrival.of(
+            replace(many[number], scan=names.matched(many[number].scan)), labels[number], settings, reader
+        )
+
+    labels = each(find, range(len(many)))
+    labelled = list(labels)
+    arrivals = each(describe, [labelled[at] for at in by_label(list(labels.values()))])  # the first fixes the names
+    return [arrivals[number] for number in sorted(arrivals)], errors
+
+
+def by_label(labels: Sequence[Sequence[Labels]]) -> Sequence[int]:
+    """The order of some files, lowest label first. Where any label is "index", it is the order given."""
+    if any(found.kind is None for own in labels for found in own):
+        return range(len(labels))
+    return sorted(range(len(labels)), key=lambda at: [_lowest(found) for found in labels[at]])
+
+
+def _lowest(labels: Labels) -> tuple[bool, Any]:
+    key = min(labels.keys) if labels.keys.dtype == object else labels.keys.min().item()
+    clock = labels.kind and labels.kind.clock
+    return isinstance(key, str), key * 1000 if clock and clock.cftime else key
+
+
 def _with_inherited(scan: Scan, dims: tuple[str, ...]) -> Scan:
-    """With the nearest coordinates above the scanned group for those of its dimensions that have none."""
-    if scan.outer is None:
-        return scan
-    arrays = dict(scan.contents.arrays)
-    sizes = {size for array in arrays.values() for size in zip(array.dims, array.shape, strict=True)}
-    for path, array in sorted(scan.outer.arrays.items(), key=lambda item: -item[0].count("/")):
-        name = split_path(path)[1]
-        if array.dims == (name,) and (name, array.shape[0]) in sizes and name not in dims:
-            arrays.setdefault(name, replace(array, role="inherited"))
-    return replace(scan, contents=replace(scan.contents, arrays=arrays))
+    """With the coordinates from outside the scanned group among its arrays, so that they are compared too."""
+    inherited = {
+        path: array for path, array in scan.hidden.items() if array.role == "inherited" and array.dims[0] not in dims
+    }
+    return replace(scan, contents=replace(scan.contents, arrays={**scan.contents.arrays, **inherited}))
 
 
 def _bits(raw: np.ndarray | None) -> np.ndarray:
@@ -82,8 +131,17 @@ def departures(archive: Archive) -> Iterator[Incoming]:
     template, dims = archive.template, archive.settings.dims
     for record in archive.records(archive.held):
         entry, form = record.entry, record.entry.form
-        arrays = {path: replace(entry.stored(path), attrs=_attrs(archive, entry, path)) for path in form.variables}
+        arrays = {
+            path: replace(entry.stored(path), attrs=with_meaning(template.variables[path].attrs, [variable.kind]))
+            for path, variable in form.variables.items()
+        }
         groups = {path: template.groups.get(path, {}) for path in form.groups}
+        # Of a coordinate that was dropped, only the direction is known, and only that is needed.
+        hidden = {
+            path: StoredArray.by_value(path, (split_path(path)[1],), np.array([0, direction]))
+            for path, direction in form.directions.items()
+            if path not in arrays
+        }
         labels = {}
         for axis, (dim, kind, bits) in enumerate(zip(dims, form.label_kinds, record.raws, strict=True)):
             raw = (
@@ -96,11 +154,5 @@ def departures(archive: Archive) -> Iterator[Incoming]:
                 record.keys[axis], kind, raw, encoding, template.labels[dim], form.label_variables[axis]
             )
         holds = (record.ranks != GONE).reshape([len(keys) for keys in record.keys])
-        yield Incoming(Scan(entry.source, Contents(arrays, groups, form.skipped)), labels, holds)
-
-
-def _attrs(archive: Archive, entry: Entry, path: str) -> dict[str, object]:
-    """The first file's attributes, with this file's units."""
-    pinned = archive.template.variables.get(path)
-    units = entry.form.variables[path].kind.units
-    return {**(pinned.attrs if pinned else {}), **({"units": units} if units else {})}
+        scan = Scan(entry.source, Contents(arrays, groups, form.skipped), None, archive.group_of(form), hidden)
+        yield Incoming(scan, labels, holds)

@@ -1,22 +1,22 @@
 """From an archive to its dataset."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from virtualref.combine.archive import Archive
 from virtualref.combine.form import Variable
 from virtualref.combine.placement import Boxes, Cells, distinct
+from virtualref.combine.presentation import present, without_inherited_units
 from virtualref.combine.shaping import Shaping
-from virtualref.model.cf import Target, ValueType
+from virtualref.model.cf import ValueType
 from virtualref.model.chunks import Ints
-from virtualref.model.layout import Encoding
 from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
-from virtualref.model.times import NAT
+from virtualref.model.stored import StoredArray, join_path, split_path
+from virtualref.model.times import UNSEEN, Clock
 from virtualref.model.virtual import Group, Oriented, Pieces, VirtualArray
 
 NO_SOURCE = Source("", Stamp(0, ""))  # of values that the references themselves hold
@@ -60,6 +60,7 @@ class Assembly:
         self.forms = {number: archive.form(number) for number in self.first_file}
         self._supplies: dict[object, _Supply] = {}
         self._chunk_starts: dict[object, Ints] = {}
+        self._widths: dict[tuple[str, str], int] = {}  # of the dimensions that hold characters
 
     def group(self) -> Group:
         holders: dict[str, list[int]] = {path: [] for path in self.template.variables}
@@ -71,7 +72,7 @@ class Assembly:
         arrays = {path: self._array(path, supply, sizes) for path, supply in supplies.items() if supply.forms}
         arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
         groups = {path for form in self.forms.values() for path in form.groups}
-        arrays = _without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
+        arrays = without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
         return Group.from_paths(
             arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups or not path}
         )
@@ -127,13 +128,18 @@ class Assembly:
         return chosen
 
     def _sizes(self, supplies: Mapping[str, _Supply]) -> dict[tuple[str, str], int]:
-        """The length of each dimension of each group."""
+        """The length of each dimension of each group. Groups that share a coordinate share its length."""
         sizes: dict[tuple[str, str], int] = {}
+        shared = set()
         for path, supply in supplies.items():
             for number in supply.forms:
                 for dim, size in self._own_sizes(path, number).items():
                     key = (split_path(path)[0], dim)
                     sizes[key] = max(sizes.get(key, 0), size)
+                    if dim in self.settings.ragged:
+                        shared.add((key, split_path(self.forms[number].variables[path].coordinate(dim))))
+        for key, coordinate in sorted(shared):
+            sizes[key] = max(sizes[key], sizes.get(coordinate, 0))
         return sizes
 
     def _array(self, path: str, supply: _Supply, sizes: Mapping[tuple[str, str], int]) -> VirtualArray:
@@ -146,9 +152,11 @@ class Assembly:
         gaps = not supply.complete or not (all(full) if along else any(full))
         encodings = {lines[self.forms[number].positions[path][0]] for number, lines in supply.variants}
         alike = len({variable.dims[-1] if variable.characters else None for variable in variables}) == 1
-        dtype, attrs, target = _presentation(
-            [v.kind for v in variables], encodings, self.template.variables[path].attrs, gaps or not alike, gaps
-        )
+        if first.characters:  # another file may use the name of its characters' dimension for something else
+            key = (group, first.dims[-1])
+            alike = alike and key not in sizes and self._widths.setdefault(key, first.shape[-1]) == first.shape[-1]
+        kinds = [variable.kind for variable in variables]
+        dtype, attrs, target = present(kinds, encodings, self.template.variables[path].attrs, gaps or not alike, gaps)
         if target is None and first.characters:
             dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
         axes = tuple(dims.index(dim) for dim in along)
@@ -156,7 +164,17 @@ class Assembly:
         pieces = Pieces(store, supply.boxes.file, axes, *supply.boxes[1:])
         chunks = tuple(_chunk_length(first, dim) for dim in dims)
         starts = {axis: self._starts(path, supply, column, dims[axis]) for column, axis in enumerate(axes)}
-        return VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, starts, target, gaps, first.role)
+        array = VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, starts, target, gaps, first.role)
+        return replace(
+            array, clock=target.clock if target else _clock(kinds), not_in_tree=self._not_in_tree(path, supply)
+        )
+
+    def _not_in_tree(self, path: str, supply: _Supply) -> str:
+        for number in supply.forms if "/" in path else ():
+            for dim, coordinate in self.shaping.reversed_namesakes(self.forms[number], path):
+                url = self.archive.urls(np.array([self.first_file[number]]))[0]
+                return f"{path!r} has a dimension {dim!r} of its own, and {coordinate!r} runs the other way in {url}"
+        return ""
 
     def _starts(self, path: str, supply: _Supply, column: int, dim: str) -> Ints:
         """Where, along one combine dimension, any file's chunks begin or its box ends."""
@@ -183,20 +201,20 @@ class Assembly:
         found = {}
         for number, dim in enumerate(self.settings.dims):
             if self.cells.axes[number].kind is not None:
-                stored = self._coordinate(number, dim)
+                labels = self._coordinate(number, dim)
                 homes = [form.label_variables[number] for form in self.forms.values()]
                 users = [path for path, array in arrays.items() if dim in array.dims]
                 for group in dict.fromkeys(split_path(path)[0] for path in homes + users):
-                    found[join_path(group, dim)] = VirtualArray.whole(join_path(group, dim), NO_SOURCE, stored)
+                    found[join_path(group, dim)] = replace(labels, name=join_path(group, dim))
         return found
 
-    def _coordinate(self, number: int, dim: str) -> StoredArray:
+    def _coordinate(self, number: int, dim: str) -> VirtualArray:
         axis = self.cells.axes[number]
         variants = self._variants(self.archive.held)
         kinds = [kind for form in self.forms.values() if (kind := form.label_kinds[number])]
         encodings = {lines[number - len(self.settings.dims)] for _, lines in variants}
         is_text = kinds[0].family == "strings"
-        dtype, attrs, target = _presentation(kinds, encodings, self.template.labels[dim], is_text, False)
+        dtype, attrs, target = present(kinds, encodings, self.template.labels[dim], is_text, False)
         if is_text:
             values = np.char.encode(axis.keys) if dtype.kind == "S" else axis.keys.astype(dtype)
         elif target is None:
@@ -205,7 +223,15 @@ class Assembly:
         else:
             values = target.clock.convert(axis.keys, target.clock.finest) if target.clock else axis.keys.astype(dtype)
         stored = StoredArray.by_value(dim, (dim,), values, attrs=attrs, role="coordinate")
-        return replace(stored, layout=replace(stored.layout, encoding=Encoding.from_attrs(attrs)))
+        ticks = target if target and target.clock else None
+        return replace(VirtualArray.whole(dim, NO_SOURCE, stored), target=ticks, clock=_clock(kinds))
+
+
+def _clock(kinds: Sequence[ValueType]) -> Clock | None:
+    """None for values that are no times, or whose range is unknown."""
+    clocks = [kind.clock for kind in kinds if kind.clock]
+    is_known = any(clock.cftime for clock in clocks) or all(clock.unit != UNSEEN for clock in clocks)
+    return Clock.common(clocks) if clocks and is_known else None
 
 
 def first_files(archive: Archive, files: Ints) -> dict[int, int]:
@@ -218,47 +244,3 @@ def first_files(archive: Archive, files: Ints) -> dict[int, int]:
 
 def _chunk_length(variable: Variable, dim: str) -> int:
     return variable.layout.chunks[variable.dims.index(dim)] if dim in variable.dims else 1
-
-
-def _presentation(
-    kinds: Sequence[ValueType], encodings: set[str], pinned: Attrs, must_decode: bool, gaps: bool
-) -> tuple[np.dtype, dict[str, Any], Target | None]:
-    """The dtype and attributes of a variable, and the type that its pieces are decoded to if they differ.
-
-    The attributes that say what values mean come from the files that are held now, not from the template.
-    """
-    old = Encoding.from_attrs(pinned).attrs
-    meaning: dict[str, Any] = {}
-    if described := next((kind for kind in kinds if kind.units), None):
-        same = str(pinned.get("units")).strip() == described.units
-        meaning = {"units": pinned["units"] if same else described.units}
-        meaning |= {"calendar": pinned.get("calendar", described.calendar)} if described.calendar else {}
-    target = None
-    if len(encodings) == 1 and len({kind.stored for kind in kinds}) == 1 and not must_decode:
-        meaning |= Encoding(next(iter(encodings))).attrs
-    else:
-        target = Target.common(kinds, gaps=gaps)
-        if target.clock is not None:
-            masked = gaps or any("_FillValue" in text or "missing_value" in text for text in encodings)
-            meaning |= target.clock.attrs | ({"_FillValue": np.int64(NAT)} if masked else {})
-    attrs = {name: value for name, value in pinned.items() if name not in old or name in meaning} | meaning
-    return kinds[0].stored if target is None else target.dtype, attrs, target
-
-
-def _without_inherited_units(arrays: dict[str, VirtualArray], pinned: Mapping[str, Any]) -> dict[str, VirtualArray]:
-    """Time bounds that had no units of their own get none, as long as their coordinate's are right for them."""
-    for path, array in list(arrays.items()):
-        name = array.attrs.get("bounds")
-        bounds = arrays.get(join_path(split_path(path)[0], name)) if isinstance(name, str) else None
-        if bounds is None or bounds.name not in pinned or "since" not in str(array.attrs.get("units")):
-            continue
-        if _same(array.attrs, bounds.attrs, ("units", "calendar")):
-            added = {"units", "calendar"} - set(pinned[bounds.name].attrs)
-            arrays[bounds.name] = replace(bounds, attrs={k: v for k, v in bounds.attrs.items() if k not in added})
-        elif "calendar" in array.attrs and "calendar" not in bounds.attrs:  # it must not inherit another calendar
-            arrays[bounds.name] = replace(bounds, attrs={**bounds.attrs, "calendar": "standard"})
-    return arrays
-
-
-def _same(one: Attrs, other: Attrs, names: Iterable[str]) -> bool:
-    return all(str(one.get(name)) == str(other.get(name)) for name in names)

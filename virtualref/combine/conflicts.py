@@ -1,14 +1,17 @@
 """Which file supplies a label that several have."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from virtualref.combine.archive import Archive
+from virtualref.combine.entry import Entry
+from virtualref.combine.history import Claimant
 from virtualref.combine.labels import show
 from virtualref.combine.placement import Cells
+from virtualref.combine.refusals import NEW_CATALOG, labelling
 from virtualref.combine.segment import GONE, Record, State
 from virtualref.combine.settings import OnConflict
 from virtualref.combine.shaping import Shaping
@@ -24,22 +27,18 @@ class Ruling:
 
 @dataclass(slots=True)
 class _Claim:
+    row: int  # in `Cells`
     file: int
     cell: int
     rank: int
     variables: frozenset[str]
 
 
-def settle(trial: Archive, new: Sequence[Record], earlier: Mapping[int, Record], on_conflict: OnConflict) -> Ruling:
-    """Rank the cells of the `new` records, in the order given.
-
-    `trial` holds them as if there were no conflict, and `earlier` has the rows that some of them replace.
-    """
-    ruling = Ruling({record.id: record for record in new})
-    cells = Cells.of(trial)
+def settle(trial: Archive, cells: Cells, new: Sequence[Claimant], on_conflict: OnConflict) -> Ruling:
+    """Rank the open cells of the `new` files, in the order given. `trial` holds them as if there were no conflict."""
+    ruling, claimants = Ruling({one.record.id: one.record for one in new}), {one.record.id: one for one in new}
     places = cells.places(range(len(cells.axes)))
-    is_new = np.isin(cells.file, list(ruling.records))
-    rows = np.flatnonzero(np.isin(places, places[is_new]))
+    rows = np.flatnonzero(np.isin(places, places[np.isin(cells.file, list(claimants))]))
     _, inverse, counts = np.unique(places[rows], return_inverse=True, return_counts=True)
     rows = rows[counts[inverse] > 1]
     if not len(rows):
@@ -49,60 +48,36 @@ def settle(trial: Archive, new: Sequence[Record], earlier: Mapping[int, Record],
     defining = {
         number: shaping.defining(trial.form(number)) for number in np.unique(trial.forms[cells.file[rows]]).tolist()
     }
-    claims: dict[int, list[_Claim]] = defaultdict(list)
-    wanted: dict[int, list[tuple[int, _Claim]]] = defaultdict(list)
+    ranked: dict[int, list[_Claim]] = defaultdict(list)  # by place
+    contested: dict[int, list[_Claim]] = defaultdict(list)  # by file
     for row in rows.tolist():
-        file = int(cells.file[row])
-        claim = _Claim(file, int(cells.cell[row]), int(cells.rank[row]), defining[int(trial.forms[file])])
-        if is_new[row]:
-            wanted[file].append((row, claim))
-        else:
-            claims[int(places[row])].append(claim)
+        file, cell = int(cells.file[row]), int(cells.cell[row])
+        claim = _Claim(row, file, cell, int(cells.rank[row]), defining[int(trial.forms[file])])
+        contested[file].append(claim)
+        if file not in claimants or not claimants[file].is_open[cell]:
+            ranked[int(places[row])].append(claim)
 
-    # A changed file keeps the labels that it held, so it makes its claims before the newcomers.
-    first = on_conflict != "replace"
-    for record in sorted(new, key=lambda r: not (first and r.id in earlier and earlier[r.id].state == State.HELD)):
-        decided = _decided(earlier.get(record.id), record) if first and wanted[record.id] else {}
-        contests = [(row, claim, claims[int(places[row])]) for row, claim in wanted[record.id]]
+    for file, claimant in claimants.items():
+        contests = [(claim, ranked[int(places[claim.row])]) for claim in contested[file]]
         rivals = [
-            (row, claim, other)
-            for row, claim, others in contests
+            (claim, other)
+            for claim, others in contests
             for other in others
-            if other.variables & claim.variables
+            if other.file != file and other.variables & claim.variables - claimant.settled(claim.cell)
         ]
-        if on_conflict == "error" and (
-            clash := next((rival for rival in rivals if rival[1].cell not in decided), None)
-        ):
-            ruling.rejected[record.id] = _held_by_another(trial, cells, *clash)
-            del ruling.records[record.id]
+        if rivals and on_conflict == "error":
+            ruling.rejected[file] = _held_by_another(trial, cells, *rivals[0])
             continue
-        if on_conflict == "replace" and any(other.file not in ruling.records for _, _, other in rivals):
-            ruling.displacing.add(record.id)
-        for _, claim, others in contests:
-            ranks = [other.rank for other in others]
-            wins = on_conflict == "replace" and any(other.variables & claim.variables for other in others)
-            claim.rank = decided.get(claim.cell, GONE)
-            if claim.rank == GONE:
+        if on_conflict == "replace" and any(other.file not in claimants for _, other in rivals):
+            ruling.displacing.add(file)
+        for claim, others in contests:
+            if claimant.is_open[claim.cell]:
+                ranks = [other.rank for other in others]
+                wins = on_conflict == "replace" and any(other.variables & claim.variables for other in others)
                 claim.rank = max(ranks) + 1 if wins else min(ranks, default=1) - 1
-            others.append(claim)
-    _apply(trial, ruling, claims.values(), State.SUPERSEDED if on_conflict == "replace" else State.SKIPPED)
+                others.append(claim)
+    _apply(trial, ruling, ranked.values(), State.SUPERSEDED if on_conflict == "replace" else State.SKIPPED)
     return ruling
-
-
-def _decided(old: Record | None, new: Record) -> dict[int, int]:
-    """The ranks that a known file had for those of its cells whose fate was settled before."""
-    if old is None or old.state == State.DROPPED:
-        return {}
-    if old.state != State.HELD and old.entry.source.digest != new.entry.source.digest:
-        return {}
-    known = [{key: at for at, key in enumerate(keys.tolist())} for keys in old.keys]
-    ranks = old.ranks.reshape([len(keys) for keys in old.keys])
-    decided = {}
-    for cell, local in enumerate(np.ndindex(*map(len, new.keys))):
-        before = tuple(positions.get(keys[at]) for positions, keys, at in zip(known, new.keys, local, strict=True))
-        if None not in before:
-            decided[cell] = int(ranks[before])
-    return decided
 
 
 def _apply(trial: Archive, ruling: Ruling, contests: Iterable[list[_Claim]], loser: State) -> None:
@@ -121,16 +96,32 @@ def _apply(trial: Archive, ruling: Ruling, contests: Iterable[list[_Claim]], los
         state = loser if record.id in ruling.records else State.SUPERSEDED
         ranks = record.ranks.copy()
         ranks[list(changes[record.id])] = list(changes[record.id].values())
-        ruling.records[record.id] = record.released(state) if (ranks == GONE).all() else replace(record, ranks=ranks)
+        ruling.records[record.id] = record.with_ranks(ranks, state)
 
 
-def _held_by_another(trial: Archive, cells: Cells, row: int, claim: _Claim, holder: _Claim) -> CombineError:
-    url, other = trial.urls(np.array([claim.file, holder.file]))
-    axes = zip(trial.settings.dims, cells.axes, cells.position[row], strict=True)
+def _held_by_another(trial: Archive, cells: Cells, claim: _Claim, holder: _Claim) -> CombineError:
+    new, old = trial.entries(np.array([claim.file, holder.file]), tables=False)
+    axes = zip(trial.settings.dims, cells.axes, cells.position[claim.row], strict=True)
     label = ", ".join(f"{dim}={show(axis.keys[at], axis.kind)}" for dim, axis, at in axes)
     shared = sorted(claim.variables & holder.variables - {""})
     what = f"{', '.join(map(repr, shared[:3]))} at {label}" if shared else label
+    dim = trial.settings.dims[0]
+    if path := _other_times(new, old, dim):
+        keeping = f"{labelling(trial.settings, dim, f'var:{path}')}, in which they differ"
+    else:
+        keeping = f"a label that tells them apart, or {labelling(trial.settings, dim, 'index')} for the order given"
     return CombineError(
-        f'cannot combine {url}: it has {what}, which {other} already holds. Pass on_conflict="replace" to take the '
-        'new file or "skip" to keep the old one (--on-conflict). If the files differ in something else, pass label=.'
+        f"cannot combine {new.source.url}: it has {what}, which {old.source.url} already holds. To keep both, pass "
+        f'{keeping}. {NEW_CATALOG} If one is a correction, on_conflict="replace" discards the old values and '
+        'on_conflict="skip" the new (--on-conflict).'
     )
+
+
+def _other_times(new: Entry, old: Entry, dim: str) -> str:
+    """A time variable that could be the label along `dim`, and has no value in both files; or ""."""
+    for path, variable in new.form.variables.items():
+        if variable.kind.family == "times" and variable.dims in ((), (dim,)) and variable.role != "bounds":
+            times = [entry.values_of(path) for entry in (new, old)]
+            if times[0] is not None and times[1] is not None and not set(times[0].flat) & set(times[1].flat):
+                return path
+    return ""

@@ -6,11 +6,15 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate
 
+import numpy as np
+
 from virtualref.combine.form import Form, parse_form
+from virtualref.model.cf import decode
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Encoding, Layout
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
+from virtualref.read.call import held_values, is_plain_value
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +36,15 @@ class Entry:
         variable, (line, slot) = form.variables[path], form.positions[path]
         layout = _layout(self.form_data, path, self.encodings.split("\n")[line])
         table = _table(getattr(self, variable.home), slot)
-        extras = (variable.role, variable.bounds_of, variable.extent, variable.padding)
+        extras = (variable.role, variable.bounds_of, variable.extent, variable.padding, variable.coordinates)
         return StoredArray(variable.dataset, variable.dims, variable.shape, layout, table, {}, *extras)
+
+    def values_of(self, path: str) -> np.ndarray | None:
+        """The decoded values of a variable, if the file has it and they are at hand without its chunk tables."""
+        if path not in self.form.variables or self.form.variables[path].home == "tables":
+            return None
+        stored = self.stored(path)
+        return decode(held_values(stored), stored.layout.encoding) if is_plain_value(stored) else None
 
 
 @lru_cache(maxsize=4096)

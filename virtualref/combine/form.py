@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
+from virtualref.combine import format1
 from virtualref.model.cf import ValueType
 from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
@@ -32,7 +33,7 @@ class Variable(NamedTuple):
     kind: ValueType
     characters: bool  # whether its last axis holds the characters of strings
     home: Home
-    digest: str = ""  # of a large static variable's stored values, so that comparing opens no old file
+    coordinates: tuple[str, ...]  # for each axis, the path of its dimension's coordinate, or ""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -42,6 +43,9 @@ class Variable(NamedTuple):
     @property
     def value_dims(self) -> tuple[str, ...]:
         return self.dims[:-1] if self.characters else self.dims
+
+    def coordinate(self, dim: str) -> str:
+        return self.coordinates[self.dims.index(dim)] if dim in self.dims else ""
 
     def to_json(self) -> dict[str, Any]:
         padding = base64.b64encode(self.padding).decode()
@@ -57,6 +61,7 @@ class Variable(NamedTuple):
         parsed = {
             "dims": tuple(document["dims"]),
             "shape": tuple(document["shape"]),
+            "coordinates": tuple(document["coordinates"]),
             "layout": Layout.storage_from_json(document["layout"]),
             "extent": document["extent"] and tuple(document["extent"]),
             "padding": base64.b64decode(document["padding"]),
@@ -72,11 +77,13 @@ class Form:
     variables: Mapping[str, Variable]
     groups: tuple[str, ...]
     skipped: Mapping[str, str]
-    directions: Mapping[str, int]  # by path: 1 for an index coordinate that ascends, -1 for one that descends
+    directions: Mapping[str, int]  # by path: 1 for a coordinate that ascends, -1 if it descends. Dropped ones too
     # For each combine dimension:
     label_kinds: tuple[ValueType | None, ...]  # None where the label is "index"
     label_variables: tuple[str, ...]  # the path of the variable that gave the labels, if any
     lacks: tuple[bool, ...]  # whether the file lacks that dimension
+    group: str  # that its paths are relative to
+    version: int = 2  # of the catalog format in which it was first stored
 
     @cached_property
     def positions(self) -> dict[str, tuple[int, int]]:
@@ -98,6 +105,7 @@ class Form:
 @lru_cache(maxsize=1024)
 def parse_form(data: bytes) -> Form:
     document = json.loads(data)
+    document = document if "version" in document else format1.upgrade_form(document)
     return Form(
         format=document["format"],
         scope=Scope(document["scope"][0], tuple(document["scope"][1])),
@@ -108,4 +116,6 @@ def parse_form(data: bytes) -> Form:
         label_kinds=tuple(kind and ValueType.from_json(kind) for kind in document["label_kinds"]),
         label_variables=tuple(document["label_variables"]),
         lacks=tuple(document["lacks"]),
+        group=document["group"],
+        version=document["version"],
     )

@@ -2,24 +2,26 @@
 
 import logging
 import time
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from virtualref.combine.admit import Admission, admit
 from virtualref.combine.archive import Archive
-from virtualref.combine.arrival import Arrival, Incoming
+from virtualref.combine.arrival import Incoming, arrivals_of
 from virtualref.combine.assemble import first_files
 from virtualref.combine.moves import find_moves
-from virtualref.combine.segment import GONE, Record
+from virtualref.combine.provided import check_against_row, check_same_group, one_of
+from virtualref.combine.segment import Record
 from virtualref.combine.settings import OnConflict, Settings, check_choice
-from virtualref.errors import CombineError, ReadError, ScanError, VirtualRefError, explain, redact
+from virtualref.errors import CombineError, ScanError, VirtualRefError, explain, redact
 from virtualref.model.source import Stamp
 from virtualref.model.stored import is_named
-from virtualref.scanners import narrow, reader_for
-from virtualref.scanners.parallel import Progress, scan_files
+from virtualref.scanners import ScanOptions, narrow, reader_for
+from virtualref.scanners.parallel import Outcome, Progress, scan_files
 from virtualref.scanners.sources import find_sources, names_references
 from virtualref.storage import Storage, urls
 
@@ -91,23 +93,15 @@ class Intake:
         stamps, provided = self._find(settings, result, must_match)
         known = archive.find(stamps)
         recorded = dict(zip(known, archive.stamps(np.array(list(known.values()), np.int64)), strict=True))
+        self._vet(archive, {url: known[url] for url in provided if url in known}, recorded, stamps, provided, result)
         wanted = self._sort_out(stamps, recorded, provided, result)
-        # Imported references are stamped at import, so they cannot vouch for a file that is known to have changed.
-        ready = {
-            url: found for url, found in provided.items() if url not in known or found.scan.source.format != "imported"
-        }
-        incoming = self._scan([url for url in wanted if url not in ready], stamps, settings, result) | ready
-        reader, arrivals = reader_for(self.storage), []
-        for url in (url for url in wanted if url in incoming):
-            try:
-                arrivals.append(Arrival.of(incoming[url], settings, reader))
-            except (CombineError, ReadError) as error:
-                result.rejected[url] = error
+        options = {url: _scan_options(archive, known.get(url)) for url in wanted if url not in provided}
+        incoming = self._scan(options, stamps, result) | provided
+        reader = reader_for(self.storage)
+        arrivals, unfit = arrivals_of([incoming[url] for url in wanted if url in incoming], archive, reader)
+        result.rejected.update(unfit)
         moves = find_moves(archive, [item for item in arrivals if item.url not in known], stamps, self.storage)
-        moved = archive.extended(list(moves.values())) if moves else archive
-        # A move keeps what was decided about the file, unless that is to be reconsidered.
-        moves = {url: record for url, record in moves.items() if not (self.force and (record.ranks == GONE).any())}
-        admission = admit(moved, [item for item in arrivals if item.url not in moves], self.on_conflict, reader)
+        admission = admit(archive, arrivals, self.on_conflict, reader, moves=moves, force=self.force)
         if admission.added:
             _warn_of_unknown_names(admission.archive)
         same = _as_before(archive, admission, known) if self.force else set()
@@ -117,11 +111,36 @@ class Intake:
             result,
             added=admission.added,
             replaced=[url for url in admission.replaced if url not in same],
-            moved=list(moves),
+            moved=admission.moved,
             unchanged=[*result.unchanged, *sorted(same, key=order.__getitem__)],
             skipped=[url for url in admission.skipped if url not in same],
             rejected={redact(url) if self.storable else url: error for url, error in rejected},
         )
+
+    def _vet(
+        self,
+        archive: Archive,
+        known: Mapping[str, int],
+        recorded: Mapping[str, Stamp],
+        stamps: dict[str, Stamp],
+        provided: dict[str, Incoming],
+        result: AppendResult,
+    ) -> None:
+        """Take out the ready-made scans of `known` files that are out of date, or that are of another part."""
+        now = self.storage.stamps(url for url in known if stamps[url] != recorded[url])
+        for url, file in known.items():
+            scan, stamp = provided[url].scan, now.get(url, stamps[url])
+            try:
+                if not self.force:
+                    check_against_row(archive, file, scan)
+            except CombineError as error:
+                result.rejected[url] = error
+                del stamps[url], provided[url]
+                continue
+            # Imported references are stamped at import, so they cannot vouch for a file that is known already.
+            if stamp != scan.source.stamp or scan.source.format == "imported":
+                stamps[url] = stamp if isinstance(stamp, Stamp) else recorded[url]
+                del provided[url]
 
     def _sort_out(
         self, stamps: dict[str, Stamp], recorded: dict[str, Stamp], provided: Container[str], result: AppendResult
@@ -145,7 +164,8 @@ class Intake:
         """The scans of all sources in the order given, and the errors of those that have none."""
         result = AppendResult()
         stamps, provided = self._find(settings, result, must_match=True)
-        found = self._scan([url for url in stamps if url not in provided], stamps, settings, result) | provided
+        options = {url: settings.scan_options for url in stamps if url not in provided}
+        found = self._scan(options, stamps, result) | provided
         return [found[url] for url in stamps if url in found], result.rejected
 
     def _find(
@@ -155,12 +175,20 @@ class Intake:
         listings = iter(find_sources([item for item in self.items if isinstance(item, str)], self.storage))
         stamps: dict[str, Stamp] = {}
         provided: dict[str, Incoming] = {}
+        group = settings.group or ""
 
         def take(provider: Provider) -> None:
-            for incoming in list(provider(settings)):  # so that a failure leaves nothing behind
-                source = incoming.scan.source
-                stamps[source.url] = source.stamp
-                provided[source.url] = replace(incoming, scan=narrow(incoming.scan, settings.group or ""))
+            taken = {}  # so that a failure leaves nothing behind
+            for incoming in provider(settings):
+                url, incoming = incoming.scan.source.url, replace(incoming, scan=narrow(incoming.scan, group))
+                if url in provided:
+                    taken[url] = one_of(provided[url], incoming, settings, self.storage)
+                elif url in stamps:  # the file itself has all that any scan of it has
+                    check_same_group(url, group, incoming.scan.group)
+                else:
+                    taken[url] = incoming
+            provided.update(taken)
+            stamps.update({url: incoming.scan.source.stamp for url, incoming in taken.items()})
 
         for item in self.items:
             if not isinstance(item, str):
@@ -182,8 +210,10 @@ class Intake:
                         raise ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
                     else:
                         stamps[url] = stamp
-                        provided.pop(url, None)
+                        if url in provided:
+                            check_same_group(url, provided.pop(url).scan.group, group)
                 except VirtualRefError as error:
+                    stamps.pop(url, None)
                     result.rejected[url] = error
         return stamps, provided
 
@@ -191,20 +221,17 @@ class Intake:
         return self.min_age > 0 and stamp.modified is not None and time.time() - stamp.modified < self.min_age
 
     def _scan(
-        self, many: list[str], stamps: dict[str, Stamp], settings: Settings, result: AppendResult
+        self, many: Mapping[str, ScanOptions], stamps: dict[str, Stamp], result: AppendResult
     ) -> dict[str, Incoming]:
-        def is_current(url: str) -> bool:
+        batches: dict[ScanOptions, list[str]] = {options: [] for options in many.values()}
+        for url, options in many.items():
             source = self._scans[url].scan.source if url in self._scans else None
-            return source is not None and (source.stamp, source.scope) == (stamps[url], settings.scan_options.scope)
-
-        outcomes = scan_files(
-            [url for url in many if not is_current(url)],
-            self.storage,
-            settings.scan_options,
-            workers=self.workers,
-            executor=self.executor,
-            progress=self.progress,
-        )
+            if source is None or (source.stamp, source.scope) != (stamps[url], options.scope):
+                batches[options].append(url)
+        scan = partial(scan_files, workers=self.workers, executor=self.executor, progress=self.progress)
+        outcomes: dict[str, Outcome] = {}
+        for options, batch in batches.items() or [(ScanOptions(), [])]:  # so that wrong options always show
+            outcomes |= scan(batch, self.storage, options)
         for url, outcome in outcomes.items():
             self._scans.pop(url, None)
             if isinstance(outcome, ScanError):
@@ -214,6 +241,14 @@ class Intake:
             else:
                 self._scans[url] = Incoming(outcome)
         return {url: self._scans[url] for url in many if url in self._scans}
+
+
+def _scan_options(archive: Archive, file: int | None) -> ScanOptions:
+    """A file that came as references keeps the group that they had."""
+    options = archive.settings.scan_options
+    if file is None:
+        return options
+    return options._replace(scope=options.scope._replace(group=archive.group_of(archive.form(archive.forms[file]))))
 
 
 def _as_before(before: Archive, admission: Admission, known: dict[str, int]) -> set[str]:

@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from virtualref.combine.refusals import NEW_CATALOG, labelling, leave_out
 from virtualref.combine.settings import FUNCTION, Settings
 from virtualref.errors import CombineError, UsageError
-from virtualref.model.cf import ValueType, decode, join_characters
+from virtualref.model.cf import ValueType, calendar_of, decode, join_characters
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Attrs, Contents, Scan, StoredArray, split_path
 from virtualref.model.times import DURATION, NAT, Clock, canonical_calendar
 from virtualref.model.values import TEXT
-from virtualref.read import Reader
+from virtualref.read import Reader, SparseError
+from virtualref.scanners.format import MAX_HELD_BYTES
 from virtualref.storage import urls
 
+MAX_CELLS = 1 << 25  # of one file
 INDEX_BITS = 32  # an "index" key is the file's number, shifted by this, plus the position in the file
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?(Z|[+-]\d\d(:?\d\d)?)?)?|\d{8}T\d{2,6}Z?")
 _DIRECTIVES = {"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "z": r"(?:Z|[+-]\d\d:?\d\d)", "%": "%"}
@@ -41,17 +44,39 @@ class Labels(NamedTuple):
 def find_labels(scan: Scan, dim: str, settings: Settings, reader: Reader) -> Labels:
     """Raises CombineError unless the file has one distinct label for each of its positions along `dim`."""
     url, rule = scan.source.url, settings.rules[settings.dims.index(dim)]
-    length = _length(scan, dim)
+    length, by_order = _length(scan, dim), f"{labelling(settings, dim, 'index')} for the order given"
     labels = _by_rule(scan, dim, rule, settings, reader) if rule else _by_default(scan, dim, length, reader)
     if labels is None:
         return Labels(np.arange(1 if length is None else length), None)
-    if len(labels.keys) != (1 if length is None else length):
+    if len(labels.keys) != (length or 1):
         raise CombineError(
             f"cannot place {url}: its label gives {len(labels.keys)} value(s), but its length along {dim!r} is "
-            f'{1 if length is None else length}. Use a variable along {dim!r} (label="var:NAME"), or label="index".'
+            f'{length or 1}. Label it by a variable along {dim!r} ("var:NAME"), or pass {by_order}. {NEW_CATALOG}'
         )
-    _check_distinct(url, dim, labels)
+    _check_distinct(url, dim, labels, f"Correct the file, or pass {by_order}. {NEW_CATALOG}")
+    if labels.variable:
+        _check_one_coordinate(scan, dim, reader)
     return labels
+
+
+def check_size(url: str, dims: Sequence[str], cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise CombineError(
+            f"cannot place {url}: it declares {cells} positions along {' and '.join(map(repr, dims))}, and the limit "
+            f"is {MAX_CELLS} for a file. Correct the file, or leave it out."
+        )
+
+
+def _check_one_coordinate(scan: Scan, dim: str, reader: Reader) -> None:
+    """The labels take the place of each group's coordinate of that name, so those must be one and the same."""
+    found = [(path, array) for path, array in _variables(scan, dim) if path]
+    keys = [_from_variable(scan, dim, *one, reader).keys for one in found] if len(found) > 1 else []
+    for (path, _), own in zip(found[1:], keys[1:], strict=True):
+        if not np.array_equal(own, keys[0]):
+            raise CombineError(
+                f"cannot place {scan.source.url}: {found[0][0]!r} and {path!r} give different labels. "
+                f'Combine one group at a time, as with group="{split_path(path)[0]}" (--group). {NEW_CATALOG}'
+            )
 
 
 def from_value(value: Any) -> Labels:
@@ -67,8 +92,7 @@ def from_value(value: Any) -> Labels:
         if isinstance(value, str)
         else value
     )
-    if isinstance(value, dt.datetime) and value.tzinfo is not None:
-        value = value.astimezone(dt.UTC).replace(tzinfo=None)
+    value = _in_utc(value)
     value = value.to_numpy() if hasattr(value, "to_numpy") else value  # pandas' times may have nanoseconds
     if isinstance(value, dt.date | np.datetime64):
         return _from_times(np.array([np.datetime64(value)]), "proleptic_gregorian")
@@ -80,6 +104,11 @@ def from_value(value: Any) -> Labels:
     if not isinstance(value, str) and values.dtype.kind not in "iuf":
         raise ValueError(f"{value!r} is neither text, a time nor a 64-bit number")
     return Labels(_keys(values), ValueType(values.dtype, values.dtype), None if isinstance(value, str) else values)
+
+
+def _in_utc(value: Any) -> Any:
+    has_zone = isinstance(value, dt.datetime) and value.tzinfo is not None
+    return value.astimezone(dt.UTC).replace(tzinfo=None) if has_zone else value
 
 
 def parse_text(text: str) -> Any:
@@ -106,14 +135,13 @@ def _from_times(times: np.ndarray, calendar: str) -> Labels:
     if times.dtype.kind in "mM":
         if np.isnat(times).any():
             raise ValueError("it is NaT")
-        if times.dtype.kind == "M" and not 1678 <= times[0].astype("M8[Y]").astype(int) + 1970 <= 2261:
-            import cftime
-
-            time = times[0].astype("M8[us]").item()
-            parts = (time.year, time.month, time.day, time.hour, time.minute, time.second, time.microsecond)
-            times = np.array([cftime.datetime(*parts, calendar=calendar)])
+        years = times.astype("M8[Y]").astype(int) + 1970 if times.dtype.kind == "M" else np.array(1970)
+        if not ((years >= 1678) & (years <= 2261)).all():
+            times = Clock(calendar, "us", cftime=True).times(times.astype("M8[us]").view(np.int64))
+        elif ((nanoseconds := times.astype(f"{times.dtype.kind}8[ns]")).astype(times.dtype) == times).all():
+            times = nanoseconds
         else:
-            times = times.astype(f"{times.dtype.kind}8[ns]")
+            raise ValueError(f"{times[0]} cannot be counted in 64-bit nanoseconds")
     clock, ticks = Clock.fitting(times, calendar), np.dtype(np.int64)
     return Labels(
         clock.finest.ticks(times), ValueType(ticks, ticks, clock), clock.ticks(times), Encoding.from_attrs(clock.attrs)
@@ -134,16 +162,19 @@ def _keys(values: np.ndarray) -> np.ndarray:
 
 def _length(scan: Scan, dim: str) -> int | None:
     """The file's length along `dim`, or None if it lacks that dimension."""
-    lengths = {
-        array.shape[array.dims.index(dim)]: path for path, array in scan.contents.arrays.items() if dim in array.dims
-    }
+    lengths: dict[int, list[str]] = {}
+    for path, array in scan.contents.arrays.items():
+        if dim in array.dims:
+            lengths.setdefault(array.shape[array.dims.index(dim)], []).append(path)
     if len(lengths) > 1:
-        (first, one), (second, other) = list(lengths.items())[:2]
+        (first, (one, *_)), (second, others) = list(lengths.items())[:2]
+        group = split_path(others[0])[0] or split_path(one)[0]
         raise CombineError(
-            f"cannot place {scan.source.url}: {dim!r} has length {first} in {one!r} but {second} in {other!r}. "
-            f"Combine one group at a time, with group={split_path(one)[0] or '/'!r}, "
-            f"or pass drop_variables=[{other!r}]."
+            f"cannot place {scan.source.url}: {dim!r} has length {first} in {one!r} but {second} in {others[0]!r}. "
+            f'Combine one group at a time, as with group="{group}" (--group). {NEW_CATALOG} '
+            f"Or pass {leave_out(*(f'/{path}' for path in others))}."
         )
+    check_size(scan.source.url, [dim], max(lengths, default=1))
     if 0 in lengths:
         raise CombineError(f"cannot place {scan.source.url}: it is empty along {dim!r}. Append it once it has data.")
     return next(iter(lengths), None)
@@ -169,14 +200,7 @@ def _attribute(scan: Scan, name: str) -> Any:
 def _by_default(scan: Scan, dim: str, length: int | None, reader: Reader) -> Labels | None:
     url = scan.source.url
     if found := list(_variables(scan, dim)):
-        labels = _from_variable(scan, dim, *found[0], reader)
-        for path, array in found[1:]:
-            if path and not np.array_equal(_from_variable(scan, dim, path, array, reader).keys, labels.keys):
-                raise CombineError(
-                    f"cannot place {url}: {found[0][0]!r} and {path!r} give different labels. "
-                    f"Combine one group at a time, with group={split_path(path)[0]!r}."
-                )
-        return labels
+        return _from_variable(scan, dim, *found[0], reader)
     if (value := _attribute(scan, dim)) is not None:
         return _single(url, f"its attribute {dim!r}", value)
     if length is None:
@@ -258,17 +282,20 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
     try:
         if dims != (dim,) and any(length != 1 for length in array.shape[: len(dims)]):
             raise ValueError(f"it has dimensions {array.dims}, and must be a single value or lie along {dim!r}")
+        SparseError.check(array, MAX_HELD_BYTES)
         raw = reader.read_stored(scan.source, array)
         raw = (join_characters(raw) if is_characters else raw).reshape(-1)
         encoding = array.layout.encoding
         values = decode(raw, encoding)
         if values.dtype.kind in "mM" and not encoding.text:  # stored as numpy's own times, as Zarr can
             return _from_times(values, DURATION if values.dtype.kind == "m" else "proleptic_gregorian")
-        kind = ValueType.of(raw.dtype, encoding, array.attrs, values)
+        calendar = calendar_of(encoding) if raw.dtype.kind in "iuf" else None
+        kind = ValueType.of(raw.dtype, encoding, array.attrs, Clock.fitting(values, calendar) if calendar else None)
         keys = _keys(values) if kind.clock is None else kind.clock.finest.ticks(values)
-    except (ValueError, OverflowError) as error:
+    except (ValueError, OverflowError, TypeError, AttributeError) as error:
         raise CombineError(
-            f"cannot place {scan.source.url}: {array.dataset!r} cannot be its label, as {error}. Pass another label=."
+            f"cannot place {scan.source.url}: {array.dataset!r} cannot be its label, as {error}. Correct the file, or "
+            "pass another label= (--label)."
         ) from error
     return Labels(keys, kind, None if keys.dtype == object else raw.astype(kind.stored), encoding, array.attrs, path)
 
@@ -283,17 +310,17 @@ def _parse_strings(url: str, labels: Labels) -> Labels:
         )
     if not kinds or kinds[0].family == "strings":
         return labels
-    keys = np.concatenate([one.keys for one in parsed])
-    clock = kinds[0].clock
-    converted = (
-        _from_times(clock.finest.times(keys), clock.calendar) if clock else parsed[0]._replace(keys=keys, raw=keys)
-    )
+    if kinds[0].clock is None:
+        keys = np.concatenate([one.keys for one in parsed])
+        converted = parsed[0]._replace(keys=keys, raw=keys)
+    else:
+        times = np.array([_in_utc(parse_text(key)) for key in labels.keys], "M8[us]")
+        converted = _from_times(times, "proleptic_gregorian")
     return converted._replace(variable=labels.variable)
 
 
-def _check_distinct(url: str, dim: str, labels: Labels) -> None:
+def _check_distinct(url: str, dim: str, labels: Labels, way_out: str) -> None:
     keys, is_time = labels.keys, labels.kind is not None and labels.kind.clock is not None
-    way_out = 'Correct the file, or combine with another label, such as label="index".'
     if (keys == NAT).any() if is_time else (keys != keys).any():
         raise CombineError(
             f"cannot place {url}: one of its {dim!r} labels is missing ({'NaT' if is_time else 'NaN'}). {way_out}"

@@ -1,42 +1,123 @@
-"""Recognising a known file under a new URL."""
+"""Recognising a known file under a new URL.
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+An equal scan is no proof: uncompressed files with other values have one. It takes the same stamp as well, or, where
+labels tell files apart, the same file name.
+"""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from virtualref.combine.archive import Archive
 from virtualref.combine.arrival import Arrival
-from virtualref.combine.segment import Record
-from virtualref.storage import Storage
+from virtualref.combine.assemble import first_files
+from virtualref.combine.segment import Record, State
+from virtualref.errors import ScanError
+from virtualref.model.chunks import Ints
+from virtualref.model.stored import DIGEST_LENGTH, split_path
+from virtualref.scanners import Recheck
+from virtualref.storage import Storage, urls
+
+logger = logging.getLogger(__name__)
+
+
+class _Clue(NamedTuple):
+    """What an old and a new file may have in common."""
+
+    stamp: bool
+    parts: int  # how many of the last parts of the URL
+
+    def of(self, record: Record) -> Hashable:
+        source = record.entry.source
+        labels = tuple(tuple(keys.tolist()) for keys in record.keys)
+        return labels, self.stamp and source.stamp, tuple(source.url.split("/")[::-1][: self.parts])
 
 
 def find_moves(
     archive: Archive, arrivals: Sequence[Arrival], present: Collection[str], storage: Storage
-) -> dict[str, Record]:
-    """By new URL, the rows of files that have an arrival's scan and labels, and are gone from their old URL."""
-    by_digest: dict[str, list[Arrival]] = defaultdict(list)
-    for arrival in arrivals:
-        if arrival.entry.source.digest:
-            by_digest[arrival.entry.source.digest].append(arrival)
-    if not by_digest or not len(archive):
+) -> dict[str, int]:
+    """By new URL, the ids of the files that are gone from their old one."""
+    ids = _lookalikes(archive, arrivals) if arrivals and len(archive) else np.empty(0, np.int64)
+    names = {urls.file_name(arrival.url) for arrival in arrivals}
+    stamped = (
+        set(archive.matching("token", {a.entry.source.stamp.token for a in arrivals}).tolist()) if len(ids) else ()
+    )
+    known = {
+        url: number
+        for url, number in zip(archive.urls(ids), ids.tolist(), strict=True)
+        if number in stamped or urls.file_name(url) in names
+    }
+    stamps = storage.stamps(url for url in known if url not in present)
+    gone = {known[url] for url, stamp in stamps.items() if isinstance(stamp, FileNotFoundError)}
+    if not gone:
         return {}
-    ids = archive.matching("digest", by_digest)
-    if len(ids) and all(arrival.labels[0].keys.dtype != object for arrival in arrivals):  # narrow down cheaply
+    olds = archive.records(np.array(list(known.values()), np.int64), tables=False)
+    scans = Counter(archive.column("digest").take(ids).to_pylist())
+    moves: dict[str, int] = {}
+    doubtful = []
+    for clue, old, new in _pairs(olds, [arrival.record(-1) for arrival in arrivals]):
+        source = new.entry.source
+        if old.id in gone and source.url not in moves and _is_same_scan(archive, old, new, storage):
+            is_singular = len(archive) > 1 and scans[old.entry.source.digest] == 1
+            if bool(source.stamp.token) if clue.stamp else _is_labelled(new, archive.settings.dims, is_singular):
+                moves[source.url] = old.id
+                gone.remove(old.id)
+            elif old.state == State.HELD:
+                doubtful.append((source.url, old.entry.source.url))
+    if doubtful := [pair for pair in doubtful if pair[0] not in moves]:
+        logger.warning(
+            "%s counts as a new file, though it looks like %s, which is gone: under label='index' only an equal stamp "
+            "proves a move. If it is a copy, drop the missing files; next time, relocate before appending.",
+            *doubtful[0],
+        )
+    return moves
+
+
+def _lookalikes(archive: Archive, arrivals: Sequence[Arrival]) -> Ints:
+    """The files that may have an arrival's scan and labels, found without a look at each."""
+    sources = [arrival.entry.source for arrival in arrivals]
+    digests = {source.digest[:end] for source in sources for end in (DIGEST_LENGTH, 2 * DIGEST_LENGTH, None)}
+    ways = {(source.format, source.scope) for source in sources}
+    forms = {number: archive.form(number) for number in first_files(archive, np.arange(len(archive)))}
+    otherwise = [number for number, form in forms.items() if ways != {(form.format, form.scope)}]
+    ids = np.union1d(archive.matching("digest", digests), np.flatnonzero(np.isin(archive.forms, otherwise)))
+    if len(ids) and all(arrival.labels[0].keys.dtype != object for arrival in arrivals):
         starts, keys = archive.lists("keys_0")
         wanted = [arrival.labels[0].keys[:1].view(np.int64)[0] for arrival in arrivals]
         ids = ids[starts[ids] < starts[ids + 1]]
         ids = ids[np.isin(keys[starts[ids]], wanted)]
-    absent = {url: number for url, number in zip(archive.urls(ids), ids.tolist(), strict=True) if url not in present}
-    gone = [absent[url] for url, stamp in storage.stamps(absent).items() if isinstance(stamp, FileNotFoundError)]
-    moves = {}
-    for record in archive.records(np.array(gone, np.int64)):
-        for arrival in by_digest[record.entry.source.digest]:
-            same = all(
-                np.array_equal(found.keys, keys) for found, keys in zip(arrival.labels, record.keys, strict=True)
-            )
-            if same and arrival.url not in moves:
-                moves[arrival.url] = replace(record, entry=replace(record.entry, source=arrival.entry.source))
-                break
-    return moves
+    return ids
+
+
+def _pairs(olds: Sequence[Record], news: Sequence[Record]) -> Iterator[tuple[_Clue, Record, Record]]:
+    """The old and new files that share a clue which no other has, the strongest clues first."""
+    depth = max(new.entry.source.url.count("/") for new in news)
+    for clue in (_Clue(stamp, parts) for stamp in (True, False) for parts in range(depth, -stamp, -1)):
+        sharing: dict[Hashable, tuple[list[Record], list[Record]]] = defaultdict(lambda: ([], []))
+        for side, records in enumerate((olds, news)):
+            for record in records:
+                sharing[clue.of(record)][side].append(record)
+        yield from ((clue, *old, *new) for old, new in sharing.values() if len(old) == len(new) == 1)  # type: ignore[misc]
+
+
+def _is_same_scan(archive: Archive, old: Record, new: Record, storage: Storage) -> bool:
+    before, now = old.entry.source, new.entry.source
+    if archive.group_of(old.entry.form) != new.entry.form.group:
+        return False
+    if (before.format, before.scope) == (now.format, now.scope):
+        return now.is_scan_of(before)
+    with suppress(ScanError):  # it was imported, or scanned before more variables were dropped
+        return Recheck(storage)(replace(before, url=now.url)) == now.stamp
+    return False
+
+
+def _is_labelled(record: Record, dims: Sequence[str], is_singular: bool) -> bool:
+    """Under label="index", a file's own times do as labels, provided that they set it apart from the other files."""
+    form = record.entry.form
+    timed = {split_path(path)[1] for path, variable in form.variables.items() if variable.kind.clock}
+    return all(kind or (is_singular and dim in timed) for dim, kind in zip(dims, form.label_kinds, strict=True))

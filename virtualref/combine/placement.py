@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from virtualref.combine.labels import INDEX_BITS
 from virtualref.combine.segment import GONE, State
 from virtualref.model.cf import Target, ValueType
 from virtualref.model.chunks import Ints
+
+_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 class Axis(NamedTuple):
@@ -63,6 +65,8 @@ class Cells:
             rest, local[axis] = np.divmod(rest, np.diff(starts)[file]) if axis else (rest, rest)
             item = starts[file] + local[axis]
             keys = _common_keys(keys[item], file, archive.forms, kinds, kind)
+            if has_float_keys(kind):
+                keys = _across_widths(keys, archive, archive.forms[file], kinds)
             if (keys[1:] > keys[:-1]).all():
                 position[axis] = np.arange(len(keys))
                 axes.append(Axis(keys, kind, file, item))
@@ -118,9 +122,8 @@ def common_kind(kinds: Sequence[ValueType | None]) -> ValueType | None:
     if len({(kind.units, kind.calendar) for kind in known if kind.units}) > 1:
         raise ValueError("the units differ")
     target = Target.common(known)
-    return ValueType(
-        target.dtype, target.dtype, target.clock, *max((k[3:] for k in known), key=lambda rest: bool(rest[0]))
-    )
+    described = max(known, key=lambda kind: bool(kind.units))
+    return ValueType(target.dtype, target.dtype, target.clock, described.units, described.calendar)
 
 
 def _common_keys(
@@ -142,6 +145,28 @@ def _common_keys(
             if (np.abs(keys[rows]) > 1 << 53).any():
                 raise ValueError("integers this large cannot be told apart as floats")
     return common
+
+
+def _across_widths(
+    keys: np.ndarray, archive: Archive, forms: np.ndarray, kinds: dict[int, ValueType | None]
+) -> np.ndarray:
+    """Floats of two widths are one label where they are equal in the narrower. It takes the value of the wider."""
+    widths = {number: kind.decoded.itemsize for number, kind in kinds.items() if kind and has_float_keys(kind)}
+    for width in sorted(set(widths.values()), reverse=True)[1:]:
+        is_wider = np.isin(forms, [number for number in widths if widths[number] > width])
+        rows = np.flatnonzero(np.isin(forms, [number for number in widths if widths[number] == width]))
+        # Format 1 took them for two labels, and both stay where it did.
+        is_old = np.isin(forms, [number for number in widths if archive.form(number).version == 1])
+        with np.errstate(over="ignore"):
+            apart = keys[is_wider & is_old].astype(f"f{width}")
+            wide = np.unique(keys[is_wider])
+            rounded = wide.astype(f"f{width}")
+        rows = rows[~(is_old[rows] & np.isin(keys[rows], apart))]
+        first, stop = (rounded.searchsorted(keys[rows].astype(rounded.dtype), side) for side in _SIDES)
+        if len(at := first[stop - first > 1]):
+            raise ValueError(f"the {rounded.dtype} label {rounded[at[0]]} is both {wide[at[0]]} and {wide[at[0] + 1]}")
+        keys[rows[stop > first]] = wide[first[stop > first]]
+    return keys
 
 
 def _join_along(boxes: Boxes, column: int) -> Boxes:

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -20,7 +19,7 @@ from virtualref.model.times import DURATION, Clock
 
 _DATE = re.compile(
     r"(?P<year>\d{4})(-(?P<month>\d\d)(-(?P<day>\d\d)"
-    r"([T ](?P<hour>\d\d)(:(?P<minute>\d\d)(:(?P<second>\d\d))?)?)?)?)?"
+    r"([T ](?P<hour>\d\d)(:(?P<minute>\d\d)(:(?P<second>\d\d)(\.(?P<microsecond>\d{1,6})0*)?)?)?)?)?)?"
 )
 
 
@@ -54,7 +53,7 @@ def without_labels(
     for record, lost in zip(archive.records(files), np.split(cells.cell[chosen], starts[1:]), strict=False):
         ranks = record.ranks.copy()
         ranks[lost] = GONE
-        records.append(record.released(State.DROPPED) if (ranks == GONE).all() else replace(record, ranks=ranks))
+        records.append(record.with_ranks(ranks, State.DROPPED))
     return records
 
 
@@ -100,10 +99,11 @@ def _key(value: Any, axis: Axis, dim: str) -> Any:
             import pandas as pd
 
             value = pd.Timedelta(value)
-        elif clock.calendar != DURATION and (match := _DATE.fullmatch(re.sub(r"\.0+$", "", str(value)))):
+        elif clock.calendar != DURATION and (match := _DATE.fullmatch(str(value))):
             import cftime
 
             fields: dict[str, Any] = {name: int(part) for name, part in match.groupdict().items() if part}
+            fields["microsecond"] = int((match["microsecond"] or "").ljust(6, "0"))
             time = cftime.datetime(**{"month": 1, "day": 1, "calendar": clock.calendar, **fields})
             return clock.ticks(np.array([time]))[0]
         found = from_value(value)

@@ -1,6 +1,6 @@
 """A run of an archive's ledger as columns. A catalog stores each as one pack."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from virtualref.combine.entry import Entry
 from virtualref.model.chunks import Ints
+from virtualref.storage import urls
 
 GONE = np.iinfo(np.int32).min  # the rank of a cell that its file no longer holds
 
@@ -39,6 +40,10 @@ class Record:
     def released(self, state: State) -> "Record":
         """As a file that holds nothing."""
         return replace(self, state=state, entry=replace(self.entry, tables=None), ranks=np.full_like(self.ranks, GONE))
+
+    def with_ranks(self, ranks: np.ndarray, idle: State) -> "Record":
+        """`idle` is its state if that leaves it no cell."""
+        return self.released(idle) if (ranks == GONE).all() else replace(self, ranks=ranks)
 
 
 class Segment(Protocol):
@@ -94,6 +99,7 @@ class MemorySegment:
             )
             columns[f"texts_{axis}"] = _lists([part if part.dtype == object else () for part in keys], pa.string())
             columns[f"raws_{axis}"] = _lists([record.raws[axis] for record in records], pa.int64())
+        columns["fingerprints"] = pa.array([entry.source.fingerprints for entry in entries], pa.string())
         return cls(pa.table(columns), [entry.tables for entry in entries], list(numbers)[len(known) :])
 
     @classmethod
@@ -120,6 +126,40 @@ class MemorySegment:
 
     def tables(self, slots: Ints) -> list[bytes | None]:
         return [self.chunk_tables[slot] for slot in slots.tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class RemappedSegment:
+    """A segment as a reader sees it who reaches its files under other prefixes."""
+
+    segment: Segment
+    prefixes: Mapping[str, str]
+
+    @property
+    def blobs(self) -> Sequence[bytes]:
+        return self.segment.blobs
+
+    @property
+    def table_bytes(self) -> int:
+        return self.segment.table_bytes
+
+    def __len__(self) -> int:
+        return len(self.segment)
+
+    def columns(self, names: Sequence[str] | None) -> pa.Table:
+        return self._remapped(self.segment.columns(names))
+
+    def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
+        return self._remapped(self.segment.rows(slots, names))
+
+    def tables(self, slots: Ints) -> list[bytes | None]:
+        return self.segment.tables(slots)
+
+    def _remapped(self, table: pa.Table) -> pa.Table:
+        if "url" not in table.column_names:
+            return table
+        moved = [url_to_bytes(urls.remap(url_from_bytes(url), self.prefixes)) for url in table["url"].to_pylist()]
+        return table.set_column(table.column_names.index("url"), "url", pa.array(moved, pa.binary()))
 
 
 def url_to_bytes(url: str) -> bytes:

@@ -1,9 +1,12 @@
 """How files are combined. An archive remembers its settings."""
 
+import pickle
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypedDict
+
+import cloudpickle
 
 from virtualref.errors import CombineError, UsageError
 from virtualref.model.source import Scope
@@ -57,6 +60,13 @@ class Settings(Mapping[str, Any]):
     on_unsupported: Literal["raise", "skip"] = "raise"
     functions: Mapping[str, Callable[[str], Any]] = field(default_factory=dict, compare=False, repr=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """pickle itself cannot save a lambda."""
+        return {**vars(self), "functions": cloudpickle.dumps(self.functions) if self.functions else b""}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, functions=pickle.loads(state["functions"]) if state["functions"] else {})
+
     @classmethod
     def first(cls, given: Given) -> "Settings":
         dims = parse_names(given.get("dim") or "release")
@@ -82,7 +92,9 @@ class Settings(Mapping[str, Any]):
         more: Mapping[str, Any] = given
         lists: dict[str, Any] = {name: parse_names([*self[name], *parse_names(more.get(name))]) for name in _LISTS}
         for name, names in lists.items():
-            if clash := set(names) & set(self.dims):
+            # Under label="index", the files' own coordinate is a variable like any other, and can be dropped.
+            needed = {dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule != "index"}
+            if clash := set(names) & (needed if name == "drop_variables" else set(self.dims)):
                 raise UsageError(f"{name} cannot name {min(clash)!r}, which files are combined along")
         functions = {**self.functions, **{dim: rule for dim, rule in rules.items() if callable(rule)}}
         return replace(self, on_unsupported=on_unsupported, functions=functions, **lists)

@@ -1,10 +1,12 @@
 """How each variable of a file lies in the combined dataset."""
 
+from collections.abc import Iterator
+
 from virtualref.combine.entry import Entry
 from virtualref.combine.form import Form
 from virtualref.combine.settings import Settings
 from virtualref.combine.template import Template
-from virtualref.model.stored import is_named, join_path, split_path
+from virtualref.model.stored import is_named, split_path
 from virtualref.model.virtual import GAINED, Oriented
 
 
@@ -49,8 +51,14 @@ class Shaping:
     def is_unchecked(self, form: Form, path: str) -> bool:
         """Whether `identical` covers a variable that does not vary along every combine dimension."""
         names = (path, form.variables[path].bounds_of)
-        partial = len(self.along(form)[path]) < len(self.settings.dims)
-        return partial and any(is_named(name, self.settings.identical) for name in names)
+        named = any(is_named(name, self.settings.identical) for name in names)
+        return named and self.may_go_unchecked(form, path)
+
+    def may_go_unchecked(self, form: Form, path: str) -> bool:
+        """Along a ragged dimension, one file's coordinate says nothing of where another's values lie."""
+        variable = form.variables[path]
+        is_ragged = variable.role != "data" and bool(set(variable.dims) & set(self.settings.ragged))
+        return len(self.along(form)[path]) < len(self.settings.dims) and not is_ragged
 
     def defining(self, form: Form) -> frozenset[str]:
         """The variables that a file is for. Two files conflict at a label only if they share one."""
@@ -89,11 +97,18 @@ class Shaping:
         return tuple(axes), flipped
 
     def is_reversed(self, form: Form, path: str, dim: str) -> bool:
-        """Whether the coordinate that a variable has for `dim`, in its group or above, runs against the template."""
-        group = path
-        while group:
-            group = split_path(group)[0]
-            if (coordinate := join_path(group, dim)) in form.variables:
-                direction = form.directions.get(coordinate, 0)
-                return direction * self.template.directions.get(coordinate, direction) < 0
-        return False
+        """Whether the coordinate of one of a variable's dimensions runs against the template."""
+        return self._runs_backwards(form, form.variables[path].coordinate(dim))
+
+    def reversed_namesakes(self, form: Form, path: str) -> Iterator[tuple[str, str]]:
+        """A variable's dimensions that have no coordinate, but the name and length of one that is shown reversed."""
+        variable, shown = form.variables[path], self.along(form)
+        for other in form.directions:
+            dim = split_path(other)[1]
+            is_namesake = other in shown and form.variables[other].shape == (variable.sizes.get(dim),)
+            if is_namesake and not variable.coordinate(dim) and self._runs_backwards(form, other):
+                yield dim, other
+
+    def _runs_backwards(self, form: Form, coordinate: str) -> bool:
+        direction = form.directions.get(coordinate, 0)
+        return direction * self.template.directions.get(coordinate, direction) < 0

@@ -14,6 +14,7 @@ from virtualref.combine.settings import Settings
 from virtualref.combine.slabs import Slab, find_slabs, varying_dims
 from virtualref.combine.slicing import Slicer
 from virtualref.errors import CombineError
+from virtualref.model.dimensions import is_index
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
 from virtualref.read import Reader
@@ -27,7 +28,9 @@ from virtualref.storage import urls
 
 def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incoming]:
     """Raises CombineError unless each file supplies whole slabs along the combine dimensions."""
-    imported = imported.only([path for path in imported.contents.arrays if _is_wanted(path, settings)])
+    imported = imported.only(
+        [path for path, one in imported.contents.arrays.items() if _is_wanted(path, one, settings)]
+    )
     files = list(_Splitter(imported, settings.dims, reader).files())
     incoming = []
     for slab, contents in files:
@@ -182,11 +185,15 @@ def _lengths(imported: Imported, dims: Sequence[str]) -> dict[str, int]:
     return lengths
 
 
-def _is_wanted(path: str, settings: Settings) -> bool:
-    """Whether an array is in the group, or above it, where labels may be; and is not dropped."""
+def _is_wanted(path: str, array: StoredArray, settings: Settings) -> bool:
+    """Whether an array is in the group, or above it, where labels may be; and is not dropped.
+
+    A dropped coordinate still says which way round a file lies.
+    """
     parent, group = (f"{name}/".lstrip("/") for name in (split_path(path)[0], settings.group or ""))
     dropped = any(is_named(name, settings.drop_variables) for name in (path, path.removeprefix(group)))
-    return (parent.startswith(group) or group.startswith(parent)) and not dropped
+    orients = is_index(path, array) and is_held(array) and array.dims[0] not in settings.dims
+    return (parent.startswith(group) or group.startswith(parent)) and (orients or not dropped)
 
 
 def _is_scattered(slab: Slab, dim: str) -> bool:

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from virtualref.combine.form import Form
 from virtualref.combine.labels import Labels
+from virtualref.model.meaning import PER_FILE, is_same
 from virtualref.model.stored import Attrs, Contents, split_path
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
 
@@ -41,6 +43,24 @@ class Template:
             _first_wins(self.labels, label_attrs),
         )
 
+    def agreeing_with(self, contents: Contents, labels: Mapping[str, Labels]) -> "Template":
+        """Without the attributes that hold for the first file, but not for this one."""
+        variables = {
+            path: self.variables[path]._replace(attrs=kept)
+            for path in self._with_per_file_attrs & contents.arrays.keys()
+            if (kept := _agreed(self.variables[path].attrs, contents.arrays[path].attrs)) is not None
+        }
+        label_attrs = {
+            dim: kept for dim, found in labels.items() if (kept := _agreed(self.labels[dim], found.attrs)) is not None
+        }
+        if not (variables or label_attrs):
+            return self
+        return replace(self, variables={**self.variables, **variables}, labels={**self.labels, **label_attrs})
+
+    @cached_property
+    def _with_per_file_attrs(self) -> set[str]:
+        return {path for path, pinned in self.variables.items() if pinned.attrs.keys() & PER_FILE}
+
     def order(self, path: str, dims: Sequence[str]) -> tuple[str, ...]:
         """`dims` in the order of the first file, behind any that it lacked."""
         first = self.variables[path].dims
@@ -71,6 +91,12 @@ class Template:
             document["directions"],
             {dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
         )
+
+
+def _agreed(pinned: Attrs, other: Attrs) -> Attrs | None:
+    """None if nothing is to be left out."""
+    disputed = [name for name in PER_FILE if name in pinned and not is_same(pinned[name], other.get(name))]
+    return {name: value for name, value in pinned.items() if name not in disputed} if disputed else None
 
 
 def _first_wins(first: Mapping, later: Mapping) -> dict:

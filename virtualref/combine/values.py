@@ -1,8 +1,7 @@
-"""Checks that read values: what several files have must be equal, and promotion must lose nothing."""
+"""What several files have at the same labels must be equal."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,14 +12,15 @@ from virtualref.combine.archive import Archive
 from virtualref.combine.entry import Entry
 from virtualref.combine.labels import show
 from virtualref.combine.placement import Cells
+from virtualref.combine.refusals import leave_out, mismatch, passing, unchecked
 from virtualref.combine.shaping import Shaping
-from virtualref.combine.structure import mismatch
 from virtualref.errors import CombineError, ReadError
-from virtualref.model.cf import LossError, Target, ValueType
-from virtualref.model.chunks import Ints
+from virtualref.model.cf import Target, ValueType
+from virtualref.model.values import differ
 from virtualref.model.virtual import Oriented, Pieces, VirtualArray
-from virtualref.read import Reader
+from virtualref.read import Reader, SparseError
 from virtualref.read.selection import blocks
+from virtualref.scanners import fingerprints
 
 Along = tuple[int, ...]  # positions among the combine dimensions
 
@@ -100,7 +100,8 @@ class SharedValues:
         for number, holders in islice(witnesses.items(), count, None) if count < len(witnesses) else ():
             form = self._trial.form(number)
             are_rivals = is_cell and self._shaping.defining(form) & self._shaping.defining(entry.form)
-            if path in self._shaping.along(form) and not are_rivals:  # on_conflict has chosen between rivals
+            # on_conflict has chosen between rivals' data. Both still supply some, so their coordinates must agree.
+            if path in self._shaping.along(form) and not (are_rivals and form.variables[path].role == "data"):
                 variable = form.variables[path]
                 sizes = frozenset(item for item in variable.sizes.items() if item[0] not in self._trial.settings.dims)
                 found.setdefault((sizes, variable.kind.decoded), []).append(holders)
@@ -126,18 +127,30 @@ class SharedValues:
                 for one, at in ((entry, local), (other, holder.local))
             ]
             try:
-                return _check_equal(path, dims, sides, self._reader)
-            except ReadError as error:
+                return _check_equal(path, dims, sides, self._reader, self._way_out(entry, path))
+            except (ReadError, SparseError) as error:
                 failure = failure or error
+        cause = str(failure).removesuffix(".")
+        last = unchecked(path) if self._shaping.may_go_unchecked(entry.form, path) else leave_out(path)
         raise CombineError(
-            f"cannot combine {entry.source.url}: {path!r} must be compared with the other files, but {failure} "
-            f"Or pass identical=[{path!r}] to take it unchecked."
+            f"cannot combine {entry.source.url}: {path!r} must be compared with the other files, but {cause}. "
+            f"Or pass {last}."
         ) from failure
+
+    def _way_out(self, entry: Entry, path: str) -> str:
+        if len(self._shaping.along(entry.form)[path]) == len(self._trial.settings.dims):
+            return f"Both files have it for the same label. Correct one of them, or pass {leave_out(path)}."
+        keeping = f"Pass {passing('expand', path)} to keep each file's own"
+        if self._shaping.may_go_unchecked(entry.form, path):
+            return f"{keeping}, or {unchecked(path)}."
+        return f"{keeping}. It lies along a ragged dimension, so it cannot be taken unchecked from one file."
 
 
 def _same_bytes(path: str, entry: Entry, other: Entry) -> bool:
-    if (digest := entry.form.variables[path].digest) and digest == other.form.variables[path].digest:
-        return entry.form.directions == other.form.directions
+    own, known = (fingerprints.from_text(one.source.fingerprints).get(path) for one in (entry, other))
+    if own and known and own.digest == known.digest:
+        linked_alike = entry.form.variables[path].coordinates == other.form.variables[path].coordinates
+        return linked_alike and entry.form.directions == other.form.directions
     home, (line, _) = entry.form.variables[path].home, entry.form.positions[path]
     if home == "tables" or entry.form is not other.form or getattr(entry, home) != getattr(other, home):
         return False
@@ -154,7 +167,7 @@ def _decoded(path: str, dims: tuple[str, ...], array: Oriented, target: Target) 
     return VirtualArray(path, dims, array.shape, target.dtype, {}, Pieces.single(array), array.chunks, target=target)
 
 
-def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reader: Reader) -> None:
+def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reader: Reader, way_out: str) -> None:
     """Along ragged dimensions, only the part that both have is compared."""
     new, old = sides
     target = Target.common([side.kind for side in sides])
@@ -162,6 +175,8 @@ def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reade
         1 if dim in new.at else min(lengths)
         for dim, *lengths in zip(dims, new.array.shape, old.array.shape, strict=True)
     ]
+    for side in sides:
+        SparseError.check(side.array.stored)
     for block in blocks(shape):
         requests = [
             (
@@ -181,14 +196,6 @@ def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reade
                 f"{dim}[{part[i]}]" for dim, part, i in zip(dims, block, at, strict=True) if dim not in new.at
             )
             values = [_show(array[at], target) for array in (found, expected)]
-            way_out = (
-                f"Pass expand=[{path!r}] (--expand {path}) to keep each file's own, or identical=[{path!r}] "
-                f"(--identical {path}) to take the first file's unchecked."
-            )
-            if new.at:
-                way_out = (
-                    f"Both files have it for the same label. Pass drop_variables=[{path!r}], or correct one of them."
-                )
             found_text = f"is {values[0]}" + (f" at {where}" if where else "")
             raise mismatch(path, new.array.source.url, found_text, old.array.source.url, values[1], way_out)
 
@@ -205,40 +212,13 @@ def _show(value: Any, target: Target) -> str:
 
 
 def _differences(found: np.ndarray, expected: np.ndarray, dtypes: Sequence[np.dtype]) -> np.ndarray:
-    """Missing values equal each other. Floats of two widths are equal within the rounding of the narrower."""
+    """Missing values equal each other. `dtypes` are the types that the two sides had before they were promoted."""
     if found.dtype.names:
         parts = [_differences(found[name], expected[name], ()) for name in found.dtype.names]
         return np.any([part.reshape(*found.shape, -1).any(axis=-1) for part in parts], axis=0)
     if found.dtype.hasobject:
         equal = [np.array_equal(a, b) for a, b in zip(found.flat, expected.flat, strict=True)]
         return ~np.array(equal, bool).reshape(found.shape)
-    floats = {dtype for dtype in dtypes if dtype.kind == "f"}
-    if len(floats) == 2:
-        narrow = np.finfo(min(floats, key=lambda dtype: dtype.itemsize))
-        return np.asarray(
-            ~np.isclose(found, expected, float(narrow.eps), float(narrow.smallest_subnormal), equal_nan=True)
-        )
-    return np.asarray((found != expected) & ((found == found) | (expected == expected)))
-
-
-def find_loss(array: VirtualArray, rows: Ints, reader: Reader) -> Iterator[tuple[int, str]]:
-    """Those of a variable's pieces that hold a 64-bit integer with no equal in its promoted type, and why."""
-    for row in rows.tolist():
-        (piece,) = array.pieces.at(np.array([row]))
-        alone = replace(array, pieces=array.pieces.detach(np.array([row])))
-        try:
-            for block in blocks(piece.shape):
-                reader.read_many(
-                    [
-                        (
-                            alone,
-                            tuple(
-                                range(at + part.start, at + part.stop)
-                                for at, part in zip(piece.origin, block, strict=True)
-                            ),
-                        )
-                    ]
-                )
-        except ReadError as error:
-            if isinstance(error.__cause__, LossError):  # any other failure is reported when the piece is read
-                yield row, str(error.__cause__)
+    if all(dtype.kind == found.dtype.kind for dtype in dtypes) and found.dtype.kind in "fc" and dtypes:
+        found, expected = (values.astype(dtype) for values, dtype in zip((found, expected), dtypes, strict=True))
+    return differ(found, expected)

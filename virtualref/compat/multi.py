@@ -12,6 +12,7 @@ from virtualref.compat.output import Refs, as_json, deliver, inlined, is_parquet
 from virtualref.compat.reshape import with_coordinates, with_variable_name
 from virtualref.compat.selectors import Input, raw_source
 from virtualref.errors import CombineError, ExportError, ScanError, UsageError, explain
+from virtualref.export.destinations import check_not_data
 from virtualref.model.stored import is_named
 from virtualref.references import References, combine, load
 from virtualref.scanners.kerchunk.documents import flatten
@@ -120,14 +121,17 @@ class MultiZarrToZarr:
 
     def translate(self, filename: urls.PathLike | None = None, storage_options: Options = None) -> Any:
         """The combined references, which are also written as JSON if there is a `filename`."""
-        refs = inlined(self._combined().to_dict()["refs"], self.inline, self._data)
+        combined = self._combined()
+        refs = inlined(combined.to_dict()["refs"], self.inline, self._data)
         if self.postprocess is not None:
             changed = self.postprocess(refs)
             refs = as_json(refs if changed is None else changed)
         document = {"version": 1, "refs": refs}
         if filename is not None:
+            url, storage = combined._output(filename, storage_options or {})
             try:
-                Storage(storage_options).write(urls.normalize(filename), ujson.dumps(document).encode())
+                check_not_data(url, storage)
+                storage.write(url, ujson.dumps(document).encode())
             except OSError as error:
                 raise ExportError(f"cannot write {filename}: {explain(error)}. Choose another path.") from error
         if self._original is not None and self.out is None and (amended := self._amend(document)) is not None:

@@ -9,6 +9,7 @@ from virtualref.export.chain import WHOLE_FILE
 from virtualref.export.inline import nbytes, plan_inline
 from virtualref.export.native import plan_native
 from virtualref.export.plan import Inexact, Plan, pieces_within
+from virtualref.export.times import check_times
 from virtualref.export.view import ExportChunks, View, ZarrFormat
 from virtualref.export.whole_file import plan_whole_file
 from virtualref.model.stored import Attrs, join_path, split_path
@@ -46,6 +47,8 @@ def plan_export(view: View, chunks: ExportChunks, zarr_format: ZarrFormat, *, in
     for path in (*groups, *arrays):
         if split_path(path)[1] in _RESERVED or "\\" in path:
             raise ExportError(f"cannot export {path!r}: Zarr has no such name. Leave it out with drop_variables.")
+    for array in arrays.values():
+        check_times(array, view.reader)
     plans = {}
     for path, array in arrays.items():
         plans[path] = plan = _choose(array, view, chunks, zarr_format or 2)

@@ -1,13 +1,18 @@
 """A group as a lazy xarray dataset. xarray's backend API, and so its private parts, are used only here."""
 
+import warnings
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from xarray.backends import AbstractDataStore, BackendArray, StoreBackendEntrypoint
+from xarray.coders import CFDatetimeCoder
 from xarray.core import indexing
 
+from virtualref.export.times import Times, time_encodings
+from virtualref.model.layout import Encoding
 from virtualref.model.values import is_text
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
@@ -19,17 +24,22 @@ _CARRIED_PIECES = 16  # with more, a pickle says how to reopen the catalog and c
 
 
 class _Values(BackendArray):
-    def __init__(self, array: VirtualArray, reader: Reader, reopen: Reopen | None, as_times: bool = False) -> None:
-        self.array, self.reader, self.reopen, self.as_times = array, reader, reopen, as_times
-        self.shape, self.dtype = array.shape, np.dtype(object) if as_times else array.dtype
+    def __init__(self, array: VirtualArray, reader: Reader, reopen: Reopen | None, times: Times | None = None) -> None:
+        self.array, self.reader, self.reopen, self.times = array, reader, reopen, times
+        self.shape, self.dtype = array.shape, times.dtype if times else array.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        outer = None if isinstance(key, indexing.VectorizedIndexer) else key.tuple
         if isinstance(key, indexing.VectorizedIndexer):
             values = self.reader.read_points(self.array, indexing._arrayize_vectorized_indexer(key, self.shape).tuple)
         else:
-            values = self.reader.read(self.array, key.tuple)
-        clock = self.array.target and self.array.target.clock
-        return clock.times(values) if self.as_times and clock else values
+            values = self.reader.read(self.array, outer)
+        if self.times is None:
+            return values
+        try:
+            return self.times.decode(self.array, values)
+        except (ValueError, OverflowError) as error:
+            raise self.times.explain(self.array, self.reader, outer, error) from error
 
     def __deepcopy__(self, memo: Any) -> "_Values":
         return self
@@ -41,12 +51,12 @@ class _Values(BackendArray):
         """How to rebuild an array that can read at least an outer `key`."""
         selection = [parse_index(part, length)[0] for part, length in zip(key, self.shape, strict=True)]
         if self.reopen is not None and len(self.array.pieces.under(selection)) > _CARRIED_PIECES:
-            return _reopened, (self.array.name, self.reader, self.reopen, self.as_times)
-        return _Values, (self.array.narrowed(selection), self.reader, None, self.as_times)
+            return _reopened, (self.array.name, self.reader, self.reopen, self.times)
+        return _Values, (self.array.narrowed(selection), self.reader, None, self.times)
 
 
-def _reopened(path: str, reader: Reader, reopen: Reopen, as_times: bool) -> _Values:
-    return _Values(reopen(path), reader, reopen, as_times)
+def _reopened(path: str, reader: Reader, reopen: Reopen, times: Times | None) -> _Values:
+    return _Values(reopen(path), reader, reopen, times)
 
 
 class _Lazy(indexing.LazilyIndexedArray):
@@ -78,38 +88,45 @@ class _Store(AbstractDataStore):
 
 def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: Any) -> xr.Dataset:
     """`decoding` holds the keywords of `xarray.open_dataset` that say what to decode or drop."""
-    variables = {name: _variable(array, _Lazy(_Values(array, reader, reopen))) for name, array in group.arrays.items()}
-    # xarray cannot decode a missing value to cftime. So it decodes a stand-in, and then gets the times from us.
-    own_times = {
-        name: array
-        for name, array in group.arrays.items()
-        if array.target
-        and array.target.clock
-        and array.target.clock.cftime
-        and _is_on(decoding.get("decode_times", True), name)
-    }
-    variables |= {
-        name: _variable(array, np.broadcast_to(np.int64(0), array.shape)) for name, array in own_times.items()
-    }
-    odd = {name: _take_odd_attrs(variable) for name, variable in variables.items()}
-    dataset = StoreBackendEntrypoint().open_dataset(_Store(variables, _copied(group.attrs)), **decoding)
-    for name in own_times.keys() & dataset.variables.keys():
-        times: Any = _Lazy(_Values(own_times[name], reader, reopen, as_times=True))
-        dataset.variables[name].data = times
+    encodings = time_encodings(group.arrays)
+    coders = {name: coder for name in encodings if encodings[name] and (coder := _time_coder(decoding, name))}
+    # xarray reads a sample of times and of objects. So it decodes a stand-in, and gets their values afterwards.
+    late = coders.keys() | {name for name, array in group.arrays.items() if array.target and array.dtype.hasobject}
+    variables, odd = {}, {}
+    for name, array in group.arrays.items():
+        stand_in = np.broadcast_to(np.zeros((), array.dtype), array.shape) if name in late else None
+        variables[name] = _variable(array, _Lazy(_Values(array, reader, reopen)) if stand_in is None else stand_in)
+        odd[name] = _take_odd_attrs(variables[name], has_odd_times=encodings.get(name, "") is None)
+    with warnings.catch_warnings() if coders else nullcontext():
+        if coders:
+            warnings.filterwarnings("ignore", "Unable to decode time axis")  # of the stand-in, the reference date
+        dataset = StoreBackendEntrypoint().open_dataset(_Store(variables, _copied(group.attrs)), **decoding)
+    for name in late & dataset.variables.keys():
+        array, variable, times = group.arrays[name], dataset.variables[name], None
+        if coder := coders.get(name):
+            times = Times.of(array, Encoding.from_attrs(variable.encoding), coder.use_cftime, coder.time_unit, reader)
+        values: Any = _Lazy(_Values(array, reader, reopen, times))
+        variable.data = values
     for name in odd.keys() & dataset.variables.keys():
         dataset.variables[name].attrs.update(odd[name])
     dataset.set_close(None)  # no file is held open
     return dataset
 
 
-def _take_odd_attrs(variable: xr.Variable) -> dict[str, Any]:
-    """Outside CF, a name that xarray expects to hold text may hold anything, and would fail the whole file."""
+def _take_odd_attrs(variable: xr.Variable, *, has_odd_times: bool) -> dict[str, Any]:
+    """What would fail the whole dataset: no text where xarray expects it, or units such as "months since"."""
     odd = [name for name in _TEXT_ATTRS if not isinstance(variable.attrs.get(name, ""), str)]
+    odd += ["units"] if has_odd_times and "units" in variable.attrs else []
     return {name: variable.attrs.pop(name) for name in odd}
 
 
-def _is_on(option: Any, name: str) -> bool:
-    return bool(option.get(name, True) if isinstance(option, Mapping) else option)
+def _time_coder(decoding: Mapping[str, Any], name: str) -> CFDatetimeCoder | None:
+    """Each option may be given by variable."""
+    coder, use_cftime = (
+        option.get(name, default) if isinstance(option := decoding.get(key, default), Mapping) else option
+        for key, default in (("decode_times", True), ("use_cftime", None))
+    )
+    return coder if isinstance(coder, CFDatetimeCoder) else CFDatetimeCoder(use_cftime) if coder else None
 
 
 def _copied(attrs: Mapping[str, Any]) -> dict[str, Any]:
@@ -126,7 +143,7 @@ def _variable(array: VirtualArray, data: Any) -> xr.Variable:
     }
     if "least_significant_digit" in attrs:  # as xarray's netCDF engines do
         encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
-    if is_text(array.dtype) and len(array.pieces) == 1 and not array.has_gaps and "_FillValue" not in attrs:
+    if is_text(array.dtype) and len(array.pieces) == 1 and not array.target and "_FillValue" not in attrs:
         encoding["dtype"] = str  # makes xarray load it as fixed-width text, as from a netCDF file
     return xr.Variable(array.dims, data, attrs, encoding)
 

@@ -8,10 +8,13 @@ import numpy as np
 from virtualref.errors import ExportError
 from virtualref.export.elements import chunk_bytes, missing_element, plain, to_elements
 from virtualref.export.metadata import Document, group_v3
+from virtualref.export.times import check_times
 from virtualref.model.cf import decode
 from virtualref.model.layout import Encoding
+from virtualref.model.meaning import VALID
 from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
+from virtualref.read import Reader
 from virtualref.storage.transport import Buffer
 
 METADATA = "zarr.json"
@@ -28,14 +31,12 @@ class Presented:
 
     @classmethod
     def of(cls, source: VirtualArray) -> "Presented":
-        """Raises ExportError if there is no such form."""
-        _check_gaps(source)
         packing = {name: source.attrs[name] for name in _PACKING if name in source.attrs}
         if source.dtype.kind in "iuf" and packing.keys() & {"scale_factor", "add_offset"}:
             # xarray unpacks in the type of the scale factor, and JSON has no float32. So such values go unpacked.
             dtype = _unpacked_dtype(source.dtype, packing)
             if dtype is not None and dtype != _unpacked_dtype(source.dtype, plain(packing)):
-                attrs = {name: value for name, value in source.attrs.items() if name not in packing}
+                attrs = {name: value for name, value in source.attrs.items() if name not in (*packing, *VALID)}
                 return cls(source, replace(source, dtype=dtype, attrs=attrs), Encoding.from_attrs(packing))
         return cls(source, source, Encoding())
 
@@ -44,8 +45,8 @@ class Presented:
         return to_elements(self.array, decode(values, self.packing) if self.packing.text else values)
 
 
-def present(root: Group) -> dict[str, Presented]:
-    """Every array, by path."""
+def check_presentable(root: Group, reader: Reader) -> None:
+    """Raise ExportError for a name or a value that xarray would not read back from Zarr."""
     for path, group in root.walk():
         for name in (*group.arrays, *group.groups):
             if name == METADATA or not name.strip(".") or "\\" in name:
@@ -53,6 +54,17 @@ def present(root: Group) -> dict[str, Presented]:
                     f"Zarr cannot hold anything named {join_path(path, name)!r}. "
                     "Leave it out with drop_variables= or group=."
                 )
+    for array in root.all_arrays().values():
+        check_times(array, reader)
+        if isinstance(missing_element(array), bytes):
+            raise ExportError(
+                f"cannot present {array.name!r} as Zarr: some files lack it or have less of it, and xarray cannot read "
+                f"a missing byte string from Zarr. Use to_xarray(), or combine with drop_variables=[{array.name!r}]."
+            )
+
+
+def present(root: Group) -> dict[str, Presented]:
+    """Every array, by path."""
     return {path: Presented.of(array) for path, array in root.all_arrays().items()}
 
 
@@ -94,15 +106,3 @@ def _unpacked_dtype(dtype: np.dtype, packing: Mapping[str, object]) -> np.dtype 
         return decode(np.zeros(1, dtype), Encoding.from_attrs(packing)).dtype
     except (TypeError, ValueError):  # a scale factor that is text, say: it stays an attribute like any other
         return None
-
-
-def _check_gaps(array: VirtualArray) -> None:
-    if not array.has_gaps or array.target is None:
-        return
-    clock = array.target.clock
-    if (clock and clock.cftime) or isinstance(missing_element(array), bytes):
-        kind = f"date in the {clock.calendar} calendar" if clock else "byte string"
-        raise ExportError(
-            f"cannot present {array.name!r} as Zarr: some files lack it or have less of it, and xarray cannot read "
-            f"a missing {kind} from Zarr. Combine with drop_variables=[{array.name!r}], or use to_xarray()."
-        )

@@ -9,7 +9,6 @@ import numpy as np
 from virtualref.export.chain import ZSTD, Chain
 from virtualref.export.elements import missing_element, to_elements, zarr_dtype
 from virtualref.export.plan import Chunks, Inexact, Inlined, Plan
-from virtualref.model.times import NAT
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 
@@ -26,9 +25,6 @@ def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
     chain = Chain(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
     if zarr_format == 3 and isinstance(missing_element(array), bytes):
         raise Inexact("some files lack it, and xarray cannot mask byte strings in Zarr v3")
-    clock = array.target and array.target.clock
-    if clock and clock.cftime and "_FillValue" in array.attrs and (reader.read(array) == NAT).any():
-        raise Inexact(f"some of its times are missing, which xarray cannot decode in the {clock.calendar} calendar")
 
     def chunks(rows: range | None) -> Chunks:
         counts = [range(-(-length // chunk)) for length, chunk in zip(array.shape, grid, strict=True)]

@@ -1,7 +1,6 @@
 """Kerchunk version 1 references, as a dict or as JSON."""
 
 import base64
-from contextlib import suppress
 from typing import Any
 
 import ujson
@@ -9,13 +8,12 @@ import ujson
 from virtualref.errors import ExportError, explain
 from virtualref.export import metadata
 from virtualref.export.choice import plan_export
+from virtualref.export.destinations import check_not_data
 from virtualref.export.freshness import check_fresh
 from virtualref.export.plan import Ranges
 from virtualref.export.view import ExportChunks, View, ZarrFormat
 from virtualref.model.chunks import Ints
 from virtualref.storage import Storage
-
-_DATA_SIGNATURES = (b"\x89HDF", b"CDF")
 
 
 def to_dict(view: View, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
@@ -38,7 +36,7 @@ def to_json(
 ) -> None:
     references = to_dict(view, chunks=chunks, zarr_format=zarr_format)
     try:
-        _check_not_data(url, storage)
+        check_not_data(url, storage)
         storage.write(url, ujson.dumps(references, escape_forward_slashes=False).encode())
     except OSError as error:
         raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
@@ -48,10 +46,3 @@ def chunk_keys(path: str, cells: Ints, zarr_format: int) -> list[str]:
     rank = cells.shape[1]
     pattern = ".".join(["%d"] * rank) or "0" if zarr_format == 2 else "c" + "/%d" * rank
     return [f"{path}/{pattern % tuple(cell)}" for cell in cells.tolist()]
-
-
-def _check_not_data(url: str, storage: Storage) -> None:
-    """With its arguments swapped, a command would replace a data file by the references to it."""
-    with suppress(FileNotFoundError):
-        if storage.stamp(url).size and bytes(storage.read_ranges(url, [(0, 4)])[0][0]).startswith(_DATA_SIGNATURES):
-            raise ExportError(f"cannot write {url}: it is an HDF5 or netCDF file. Choose another path.")

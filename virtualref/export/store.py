@@ -17,7 +17,16 @@ from zarr.buffer import default_buffer_prototype
 
 from virtualref.errors import ExportError
 from virtualref.export.elements import zarr_dtype
-from virtualref.export.hierarchy import METADATA, Presented, chunk_key, documents, parse_chunk_key, present, raw_chunk
+from virtualref.export.hierarchy import (
+    METADATA,
+    Presented,
+    check_presentable,
+    chunk_key,
+    documents,
+    parse_chunk_key,
+    present,
+    raw_chunk,
+)
 from virtualref.export.metadata import Grid, array_v3, encode, is_regular
 from virtualref.export.rechunk import file_grids, parse_lengths, regular_grid
 from virtualref.export.view import View
@@ -38,6 +47,7 @@ def to_store(view: View, *, chunks: Mapping[str, int] | Literal["file"] | None) 
     else:
         lengths = parse_lengths("chunks", chunks, view.root)
         grids = {path: regular_grid(array, lengths) for path, array in arrays.items()}
+    check_presentable(view.root, view.reader)
     return VirtualStore(view, grids)
 
 

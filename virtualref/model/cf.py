@@ -5,40 +5,52 @@ late: scans, and so their worker processes, do not need it.
 """
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from virtualref.model.layout import Encoding
+from virtualref.model.meaning import meaning_in
 from virtualref.model.times import DURATION, GREGORIAN, NAT, Clock, canonical_calendar
-from virtualref.model.values import TEXT, dtype_from_json, dtype_to_json, is_text, native
+from virtualref.model.values import TEXT, attrs_to_json, dtype_from_json, dtype_to_json, dumps, is_text, native
 
 
 class LossError(ValueError):
     """A value has no equal in the type that it is promoted to."""
 
 
-def decode(values: np.ndarray, encoding: Encoding) -> np.ndarray:
-    """What xarray makes of stored values. A missing time that is not a datetime64 becomes None."""
+def decode(values: np.ndarray, encoding: Encoding, *, use_cftime: bool | None = None, unit: str = "ns") -> np.ndarray:
+    """What xarray makes of stored values. A missing time that is not a datetime64 becomes None.
+
+    The keywords are those of xarray's `CFDatetimeCoder`.
+    """
     values = values.astype(native(values.dtype), copy=False)
     if not encoding.text:
         return values
-    is_time = calendar_of(encoding) is not None and values.dtype.kind in "iuf"
-    if not is_time:
-        return _xarray_decode(values, encoding, times=False)
+    calendar = calendar_of(encoding) if values.dtype.kind in "iuf" else None
+    if calendar is None:
+        return _xarray_decode(values, encoding, None)
     # Given NaN, cftime returns the reference date, and it overflows on a masked integer. So hide missing times.
-    attrs = encoding.attrs
-    masked = "_FillValue" in attrs or "missing_value" in attrs
-    numbers = _xarray_decode(values, encoding, times=False) if masked else values
-    known = ~np.isnan(numbers) if numbers.dtype.kind == "f" else numbers != NAT
+    known = known_times(values, encoding)
     if values.size and known.all():
-        return _xarray_decode(values, encoding, times=True)
-    found = _xarray_decode(values[known], encoding, times=True) if known.any() else _example_time(encoding)[:0]
+        return _xarray_decode(values, encoding, (use_cftime, unit))
+    if known.any():
+        found = _xarray_decode(values[known], encoding, (use_cftime, unit))
+    else:
+        as_objects = use_cftime or calendar not in GREGORIAN
+        found = np.empty(0, f"m8[{unit}]" if calendar == DURATION else object if as_objects else f"M8[{unit}]")
     times = np.full(values.shape, None if found.dtype == object else "NaT", found.dtype)
     times[known] = found
     return times
+
+
+def known_times(values: np.ndarray, encoding: Encoding) -> np.ndarray:
+    """Where the stored values of a time variable are not missing."""
+    attrs = encoding.attrs
+    numbers = _xarray_decode(values, encoding, None) if "_FillValue" in attrs or "missing_value" in attrs else values
+    return ~np.isnan(numbers) if numbers.dtype.kind == "f" else numbers != NAT
 
 
 def join_characters(characters: np.ndarray) -> np.ndarray:
@@ -53,32 +65,31 @@ def join_characters(characters: np.ndarray) -> np.ndarray:
 def calendar_of(encoding: Encoding) -> str | None:
     """The calendar, DURATION for a timedelta, or None if xarray does not decode these values as times."""
     attrs = encoding.attrs
-    if "units" not in attrs:
+    if "units" not in attrs or not isinstance(attrs.get("calendar", ""), str):
         return None
+    clock_only = Encoding.from_attrs({name: attrs[name] for name in ("units", "calendar", "dtype") if name in attrs})
     try:
-        kind = _example_time(encoding).dtype.kind
-    except (ValueError, OverflowError):  # "months since", say: such numbers stay numbers
+        with warnings.catch_warnings(action="ignore"):
+            kind = _xarray_decode(np.zeros(1, np.int64), clock_only, (None, "ns")).dtype.kind
+    except (ValueError, OverflowError, LookupError, TypeError):  # "months since", say: such numbers stay numbers
         return None
     return {"m": DURATION, "M": canonical_calendar(attrs.get("calendar"))}.get("M" if kind == "O" else kind)
 
 
-def _example_time(encoding: Encoding) -> np.ndarray:
-    clock_only = Encoding.from_attrs({k: v for k, v in encoding.attrs.items() if k in ("units", "calendar", "dtype")})
-    with warnings.catch_warnings(action="ignore"):
-        return _xarray_decode(np.zeros(1, np.int64), clock_only, times=True)
-
-
-def _xarray_decode(values: np.ndarray, encoding: Encoding, *, times: bool) -> np.ndarray:
+def _xarray_decode(values: np.ndarray, encoding: Encoding, times: tuple[Any, Any] | None) -> np.ndarray:
+    """`times` is `use_cftime` and `time_unit`, or None to leave times as numbers."""
     from xarray import Variable
+    from xarray.coders import CFDatetimeCoder
     from xarray.coding.times import decode_cf_datetime
     from xarray.conventions import decode_cf_variable
 
     attrs = encoding.attrs
     if times and attrs.keys() <= {"units", "calendar"}:  # the same call, without first decoding a sample of it
-        return decode_cf_datetime(values, attrs["units"], attrs.get("calendar"))
+        return decode_cf_datetime(values, attrs["units"], attrs.get("calendar"), *times)
     variable = Variable(("element",), values.reshape(-1), attrs, fastpath=True)
-    decoded = decode_cf_variable("", variable, decode_times=times, stack_char_dim=False).values
-    return (decoded.astype(TEXT) if "_Encoding" in encoding.text else decoded).reshape(values.shape)
+    coder = CFDatetimeCoder(*times) if times else False
+    decoded = decode_cf_variable("", variable, decode_times=coder, stack_char_dim=False).values
+    return (decoded.astype(TEXT) if "_Encoding" in attrs else decoded).reshape(values.shape)
 
 
 @lru_cache(maxsize=4096)
@@ -95,19 +106,24 @@ class ValueType(NamedTuple):
     clock: Clock | None = None
     units: str | None = None  # of values that are not decoded as times
     calendar: str | None = None  # likewise
+    meaning: str | None = ""  # its flags and its projection, as JSON attributes. None in format 1, which kept none
 
     @classmethod
-    def of(cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], times: np.ndarray | None) -> "ValueType":
-        """`times` are the decoded values of a time variable, where they are at hand."""
-        stored = native(dtype)
-        calendar = calendar_of(encoding) if stored.kind in "iuf" else None
-        if calendar is not None:
-            unseen = Clock(calendar, cftime=calendar not in (*GREGORIAN, DURATION)).finest
-            return cls(stored, np.dtype(np.int64), unseen if times is None else Clock.fitting(times, calendar))
-        decoded = _decoded_dtype(stored, encoding) if encoding.text and not stored.hasobject else stored
+    def of(cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], clock: Clock | None) -> "ValueType":
+        """`clock` is one that counts the values, if they are times. Raises ValueError for a senseless encoding."""
+        stored, meaning = native(dtype), meaning_in(attrs)
+        text = dumps(attrs_to_json(meaning)) if meaning else ""
+        if clock is not None:
+            return cls(stored, np.dtype(np.int64), clock, meaning=text)
         own = {"units": attrs.get("units"), **encoding.attrs}
+        if not isinstance(own.get("calendar", ""), str):
+            raise ValueError(f"its calendar is {own['calendar']}, and must be a name")
+        if "_Encoding" in own and stored.kind not in "SO":
+            raise ValueError(f"_Encoding is for text, and it holds {stored}")
+        decoded = _decoded_dtype(stored, encoding) if encoding.text and not stored.hasobject else stored
         units = str(own["units"]).strip() if own["units"] is not None else ""
-        return cls(stored, decoded, None, units or None, own.get("calendar") and canonical_calendar(own["calendar"]))
+        calendar = own.get("calendar") and canonical_calendar(own["calendar"])
+        return cls(stored, decoded, None, units or None, calendar, text)
 
     @property
     def family(self) -> str:
@@ -124,12 +140,12 @@ class ValueType(NamedTuple):
         return f"{self.family} ({self.stored})" if self.family in ("numbers", "strings") else self.family
 
     def to_json(self) -> list[Any]:
-        return [dtype_to_json(self.stored), dtype_to_json(self.decoded), self.clock, self.units, self.calendar]
+        return [dtype_to_json(self.stored), dtype_to_json(self.decoded), *self[2:]]
 
     @classmethod
     def from_json(cls, document: Sequence[Any]) -> "ValueType":
-        stored, decoded, clock, units, calendar = document
-        return cls(dtype_from_json(stored), dtype_from_json(decoded), clock and Clock(*clock), units, calendar)
+        stored, decoded, clock, *rest = document
+        return cls(dtype_from_json(stored), dtype_from_json(decoded), clock and Clock(*clock), *rest)
 
 
 class Target(NamedTuple):
@@ -163,15 +179,19 @@ class Target(NamedTuple):
 
     def can_lose(self, decoded: np.dtype) -> bool:
         """Whether some values of a decoded type have no equal in this one."""
-        return decoded.kind in "iu" and decoded.itemsize == 8 and self.dtype.kind in "fc"
+        is_wide = decoded.kind in "iu" and decoded.itemsize == 8
+        return (is_wide and self.dtype.kind in "fc") or (decoded.kind == "S" and is_text(self.dtype))
 
     def convert(self, values: np.ndarray, encoding: Encoding) -> np.ndarray:
         """Decode one file's stored values to this type. Raises ValueError if a value would change."""
-        decoded = decode(values, encoding)
         if self.clock is not None:
-            return self.clock.ticks(decoded)
+            return _ticks(values, encoding, self.clock) if encoding.text else values  # labels are ticks already
+        decoded = decode(values, encoding)
         if is_text(self.dtype) and decoded.dtype.kind == "S":
-            decoded = np.char.decode(decoded, "utf-8")
+            try:
+                decoded = np.char.decode(decoded, "utf-8")
+            except UnicodeDecodeError as error:
+                raise LossError(f"its value {error.object!r} is not UTF-8 text") from None
         converted = decoded.astype(self.dtype, copy=False)
         if self.can_lose(decoded.dtype):
             with np.errstate(invalid="ignore"):
@@ -179,5 +199,27 @@ class Target(NamedTuple):
                     converted.real >= np.iinfo(decoded.dtype).max
                 )
             if lost.any():
-                raise LossError(f"its value {decoded[lost].flat[0]} has no equal in {self.dtype}")
+                raise LossError(f"its 64-bit integer {decoded[lost].flat[0]} has no equal in {self.dtype}")
         return converted
+
+
+def _ticks(values: np.ndarray, encoding: Encoding, clock: Clock) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # that far dates become cftime objects
+        times = decode(values, encoding)
+    if clock.cftime and times.dtype.kind == "M" and (times != times.astype("M8[us]"))[~np.isnat(times)].any():
+        times = decode(values, encoding, use_cftime=True)  # as xarray rounds them, beside their file's far dates
+    try:
+        return clock.ticks(times)
+    except ValueError as error:
+        raise LossError(str(error)) from None
+
+
+def fitting_clock(blocks: Iterable[np.ndarray], encoding: Encoding, calendar: str) -> Clock:
+    """The coarsest clock that counts all the stored values of a time variable. Raises if xarray cannot decode one."""
+    clocks = []
+    for block in blocks:
+        with warnings.catch_warnings(action="ignore"):
+            clocks.append(Clock.fitting(decode(np.unique(block), encoding), calendar))
+    if any(clock.cftime for clock in clocks):
+        clocks = [clock._replace(unit="us") if clock.unit == "ns" else clock for clock in clocks]
+    return Clock.common(clocks)

@@ -29,3 +29,8 @@ class Source:
     format: str = ""  # its scanner's name
     digest: str = ""  # of all that the scan recorded; equal for a copy or after a `touch`
     scope: Scope = field(default_factory=Scope)
+    fingerprints: str = ""  # of the values that it shares with other files; see `scanners/fingerprints.py`
+
+    def is_scan_of(self, recorded: "Source") -> bool:
+        """Whether this new scan has all that a recorded one had. Format 1 recorded only a digest's first parts."""
+        return bool(recorded.digest) and self.digest.startswith(recorded.digest)

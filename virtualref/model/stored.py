@@ -1,6 +1,7 @@
 """What a scanner finds in one file."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -12,8 +13,9 @@ from virtualref.model.layout import Layout
 from virtualref.model.source import Source
 from virtualref.model.values import array_to_bytes, attrs_to_json, dumps
 
+DIGEST_LENGTH = 24
 Attrs = Mapping[str, Any]
-# "inherited" is a coordinate from above the group that was scanned: it orients and checks the files, unseen.
+# "inherited" is a coordinate from outside the group that was scanned: it orients and checks the files, unseen.
 Role = Literal["data", "coordinate", "bounds", "mapping", "inherited"]
 
 
@@ -48,6 +50,8 @@ class StoredArray:
     # `extent`, and the rest of `shape` reads as the one element in `padding`.
     extent: tuple[int, ...] | None = None
     padding: bytes = b""
+    # For each axis, the path of the coordinate variable of its dimension, or "". None where only names can tell.
+    coordinates: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         if not len(self.dims) == len(self.shape) == len(self.layout.chunks):
@@ -71,6 +75,11 @@ class StoredArray:
         """The shape of the chunk grid that `table.index` counts in."""
         return self.layout.grid(self.extent or self.shape)
 
+    @property
+    def unwritten_nbytes(self) -> int:
+        """About how much of the array is only declared. A tiny file can declare more than could ever be read."""
+        return math.prod(self.shape) * self.layout.dtype.itemsize - len(self.table) * self.layout.chunk_nbytes
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Contents:
@@ -87,7 +96,7 @@ class Contents:
             layout, attrs = array.layout.storage_to_json(), attrs_to_json(array.attrs)
             digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs]).encode())
             digest.update(array.table.to_bytes())
-        return digest.hexdigest()[:24]
+        return digest.hexdigest()[:DIGEST_LENGTH]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -97,3 +106,6 @@ class Scan:
     source: Source
     contents: Contents
     outer: Contents | None = None  # if one group was scanned: the groups above it, where its labels may be
+    group: str = ""  # the group that `contents` is the tree of
+    # The coordinates of its dimensions that are not in `contents`: dropped, or outside the group. They still orient it.
+    hidden: Mapping[str, StoredArray] = field(default_factory=dict)

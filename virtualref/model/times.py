@@ -9,6 +9,7 @@ from virtualref.model.chunks import Ints
 
 NAT = np.iinfo(np.int64).min
 DURATION = "duration"  # stands in for the calendar of a timedelta
+UNSEEN = ""  # the unit of times that were never read, which go with any
 GREGORIAN = ("standard", "proleptic_gregorian")
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -50,7 +51,8 @@ class Clock(NamedTuple):
             alike = not clock.cftime and clock.calendar in GREGORIAN and lead.calendar in GREGORIAN
             if clock.calendar != lead.calendar and not alike:
                 raise ValueError("the calendars differ")
-        unit = min((clock.unit for clock in clocks), key=NANOSECONDS.__getitem__)
+        units = (clock.unit or lead.finest.unit for clock in clocks)
+        unit = min(units, key=NANOSECONDS.__getitem__)
         if lead.cftime and unit == "ns":
             raise ValueError("nanoseconds cannot be kept beside dates outside the years 1678 to 2261")
         return lead._replace(unit=unit)

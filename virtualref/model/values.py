@@ -20,6 +20,16 @@ def native(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")
 
 
+def differ(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where two arrays are unequal. NaN equals NaN, and floats of two widths are compared in the narrower."""
+    if one.dtype.kind == other.dtype.kind and one.dtype.kind in "fc" and one.itemsize != other.itemsize:
+        narrow, wide = sorted((one, other), key=lambda values: values.itemsize)
+        with np.errstate(over="ignore"):
+            rounded = wide.astype(narrow.dtype)
+        return differ(narrow, rounded) | (np.isinf(rounded) != np.isinf(wide))
+    return np.asarray((one != other) & ((one == one) | (other == other)))
+
+
 def dumps(document: Any) -> str:
     """Compact ASCII JSON on one line."""
     return json.dumps(document, separators=(",", ":"))

@@ -12,6 +12,7 @@ from virtualref.model.cf import Target
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Contents, StoredArray, join_path, split_path
+from virtualref.model.times import Clock
 from virtualref.model.values import native
 
 GAINED = -1  # in `Oriented.axes`: an axis that the stored array lacks. It has length 1, and a piece repeats along it
@@ -152,6 +153,8 @@ class VirtualArray:
     target: Target | None = None  # set where each piece is decoded by its own encoding
     has_gaps: bool = False  # whether some space is under no piece, and so reads as `target.missing`
     role: str = "data"
+    clock: Clock | None = None  # of times whose range is known without reading them
+    not_in_tree: str = ""  # why it would be mislabelled in a DataTree, where groups inherit coordinates by name
 
     @classmethod
     def whole(cls, name: str, source: Source, stored: StoredArray) -> "VirtualArray":

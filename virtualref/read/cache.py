@@ -6,6 +6,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
+from virtualref.read.environment import whole_number
 from virtualref.storage.transport import Buffer
 
 _ENTRY_BYTES = 400  # what Python spends on an entry and its key
@@ -95,5 +96,5 @@ def _reset_all() -> None:
 
 
 _CACHES: weakref.WeakSet[ChunkCache] = weakref.WeakSet()
-SHARED_CACHE = ChunkCache(int(os.environ.get("VIRTUALREF_CACHE_BYTES", 128 << 20)))
+SHARED_CACHE = ChunkCache(whole_number("VIRTUALREF_CACHE_BYTES", 128 << 20))
 os.register_at_fork(after_in_child=_reset_all)

@@ -68,7 +68,8 @@ class Call:
         if stored.extent is not None:
             _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, target)
             inside = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
-            selection, out = tuple(part[keep] for part, keep in zip(selection, inside, strict=True)), out[..., *inside]
+            key: Any = (..., *inside)
+            selection, out = tuple(part[keep] for part, keep in zip(selection, inside, strict=True)), out[key]
             if not out.size:
                 return
         if layout.order is not None:

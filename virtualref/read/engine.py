@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,20 @@ from virtualref.read.cache import SHARED_CACHE, ChunkCache
 from virtualref.read.call import Call, held_values, is_plain_value
 from virtualref.read.fetch import Fetcher, Ranges, Recheck, Restamped
 from virtualref.read.points import read_points
-from virtualref.read.selection import Selection, everything, parse_index, take
+from virtualref.read.selection import Selection, blocks, everything, parse_index, take
 from virtualref.read.threads import Task
 from virtualref.storage.access import CONCURRENT_REQUESTS
+
+MAX_UNWRITTEN_BYTES = 1 << 30  # of an array that a check must read whole
+
+
+class SparseError(ValueError):
+    """An array is declared so large that reading all of it would not end."""
+
+    @classmethod
+    def check(cls, stored: StoredArray, limit: int = MAX_UNWRITTEN_BYTES) -> None:
+        if stored.unwritten_nbytes > limit:
+            raise cls(f"its declared shape {stored.shape} is past the limit of {limit >> 20} MiB of unwritten values")
 
 
 class Reader:
@@ -82,6 +94,15 @@ class Reader:
             read = self._call()
             read.run(read.stored_tasks(stored.dataset, source, stored, everything(stored.shape), out, None))
         return out
+
+    def read_piece(self, array: VirtualArray, row: int = 0) -> Iterator[np.ndarray]:
+        """All values of one piece, in blocks of bounded size. Raises SparseError if that would not end."""
+        alone = replace(array, pieces=array.pieces.detach(np.array([row])))
+        (piece,) = alone.pieces
+        SparseError.check(piece.array.stored)
+        for block in blocks(piece.shape):
+            box = tuple(range(at + part.start, at + part.stop) for at, part in zip(piece.origin, block, strict=True))
+            yield self.read_many([(alone, box)])[0]
 
     def check_stored(self, name: str, source: Source, stored: StoredArray) -> None:
         """Decode every written chunk of one stored array, and keep none."""

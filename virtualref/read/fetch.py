@@ -135,7 +135,9 @@ class Fetcher:
                 except ScanError as error:
                     raise _stale(source, f"it can no longer be scanned: {error}") from error
                 if stamp is None:
-                    raise _stale(source, "its chunks, coordinates or attributes are no longer the recorded ones")
+                    raise _stale(
+                        source, "its chunks, coordinates, attributes or shared values are not the recorded ones"
+                    )
                 self._restamped[source] = stamp
         raise Restamped
 
@@ -143,5 +145,5 @@ class Fetcher:
 def _stale(source: Source, how: str) -> StaleSourceError:
     return StaleSourceError(
         f"{source.url} has changed since it was scanned ({how}). Append it again to take its new contents, "
-        "or restore the old file."
+        "restore the old file, or drop it."
     )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -95,7 +96,7 @@ class Job:
         if batch.whole or self.cache is not SHARED_CACHE or self.costs is not LOCAL:
             return not batch.whole
         layout, tile = self.stored.layout, batch.tiles[0]
-        if layout.chunk_nbytes < _LARGE_BYTES or self.out[..., *tile.into].size * _FEW > math.prod(layout.chunks):
+        if layout.chunk_nbytes < _LARGE_BYTES or self._place(tile).size * _FEW > math.prod(layout.chunks):
             return True
         return self.cache.was_asked((self.source.url, stamp, self.stored.dataset, int(tile.chunks[0])))
 
@@ -158,6 +159,10 @@ class Job:
         places = None if table.place is None else [int(table.place[row])] * len(ranges)
         return self._deliver(tile, self.fetcher.fetch(self.source, stamp, table, places, ranges, self.costs.max_gap))
 
+    def _place(self, tile: Tile) -> np.ndarray:
+        key: Any = (..., *tile.into)
+        return self.out[key]
+
     def _with_fill(self, chunks: Sequence[Buffer | None]) -> Sequence[Buffer]:
         written = [chunk for chunk in chunks if chunk is not None]
         if len(written) in (0, len(chunks)):
@@ -175,4 +180,4 @@ class Job:
             if chunks
             else layout.fill_value
         )
-        self.out[..., *tile.into] = values if self.target is None else self.target.convert(values, layout.encoding)
+        self._place(tile)[...] = values if self.target is None else self.target.convert(values, layout.encoding)

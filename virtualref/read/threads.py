@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Literal
 
+from virtualref.read.environment import whole_number
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
 # Light tasks hold the GIL throughout, so threads would only slow them. Heavy ones spend their time in
@@ -22,10 +23,8 @@ def cpu_count() -> int:
 
 def default_threads() -> int:
     """How many threads may decode at once: one inside a dask worker, which has its own for each core."""
-    if setting := os.environ.get("VIRTUALREF_THREADS"):
-        return max(int(setting), 1)
     worker_state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    return 1 if hasattr(worker_state, "execution_state") else cpu_count()
+    return max(whole_number("VIRTUALREF_THREADS", 1 if hasattr(worker_state, "execution_state") else cpu_count()), 1)
 
 
 @cache

@@ -13,6 +13,7 @@ from typing import Any, Literal, Unpack
 
 from virtualref.catalog import expiry, upkeep
 from virtualref.catalog.store import CatalogStore, Update
+from virtualref.combine.admit import resettled
 from virtualref.combine.archive import Archive
 from virtualref.combine.intake import AppendResult
 from virtualref.combine.removal import without_files, without_labels
@@ -23,6 +24,7 @@ from virtualref.references.references import References
 from virtualref.references.sources import Sources, first_settings, make_intake, source_list
 from virtualref.references.summary import Summary
 from virtualref.references.trust import Access
+from virtualref.scanners import reader_for
 from virtualref.scanners.parallel import Progress
 from virtualref.storage import Options, Storage, urls
 
@@ -124,14 +126,14 @@ class Catalog:
             start = (
                 Archive(first_settings(listed, settings))
                 if head is None
-                else replace(head, settings=head.settings.updated(settings))
+                else resettled(head, head.settings.updated(settings), reader_for(catalog._data))
             )
             archive, result = intake.apply(start, must_match=head is None)
             for error in result.rejected.values() if on_error == "raise" else ():
                 raise error
             # New settings are kept only from a run that went well, since they cannot be taken back.
-            resettled = head is not None and dict(head.settings) != dict(start.settings) and not result.rejected
-            worthwhile = (result.changes() or resettled) and not dry_run
+            has_settings = head is not None and dict(head.settings) != dict(start.settings) and not result.rejected
+            worthwhile = (result.changes() or has_settings) and not dry_run
             return Update(archive, "append", result.changes()) if worthwhile else None, result
 
         version, result = catalog._store.transact(change)
@@ -214,11 +216,10 @@ class Catalog:
 
         def change(archive: Archive) -> Update | None:
             if sources is None and not missing:
-                return upkeep.dropping(
-                    archive, without_labels(archive, labels=labels, before=before, keep_last=keep_last)
-                )
+                records = without_labels(archive, labels=labels, before=before, keep_last=keep_last)
+                return upkeep.dropping(archive, records, catalog._data)
             ids = upkeep.missing_files(archive, catalog._data) if missing else upkeep.named_files(archive, patterns)
-            return upkeep.dropping(archive, without_files(archive, ids))
+            return upkeep.dropping(archive, without_files(archive, ids), catalog._data)
 
         return catalog._update(change)
 

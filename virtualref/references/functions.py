@@ -5,11 +5,13 @@ from typing import Literal, Unpack
 
 from virtualref.combine.archive import Archive
 from virtualref.combine.drift import Drift, changes_between, guess_settings
+from virtualref.combine.phony import PhonyNames
 from virtualref.combine.settings import Given, Names, OnConflict, Settings, check_choice, parse_group, parse_names
+from virtualref.combine.template import Template
 from virtualref.errors import UsageError
 from virtualref.model.source import Scope
 from virtualref.references.references import References
-from virtualref.references.sources import Sources, combined, make_intake, source_list
+from virtualref.references.sources import Sources, combined, first_settings, make_intake, source_list, storage_for
 from virtualref.scanners import ScanOptions, reader_for, scan_file
 from virtualref.storage import Options, Storage, urls
 
@@ -91,9 +93,8 @@ def combine(
     ScanError, CombineError
         For the first file that cannot be read, or cannot be combined exactly.
     """
-    storage, listed = Storage(storage_options), source_list(sources)
-    if storage_options is None:  # references know how to reach their files
-        storage = next((source._storage for source in listed if isinstance(source, References)), storage)
+    listed = source_list(sources)
+    storage = storage_for(listed, storage_options)
     return combined(None, listed, storage, settings, on_conflict=on_conflict, workers=workers, executor=executor)
 
 
@@ -109,12 +110,14 @@ def diff(
 
     Takes the arguments of `combine`. Without `dim`, it tries "release", else the files' time dimension.
     """
-    storage = Storage(storage_options)
-    intake = make_intake(source_list(sources), storage, workers=workers, executor=executor)
-    incoming, unreadable = intake.survey(Settings.first(settings))
+    listed = source_list(sources)
+    storage = storage_for(listed, storage_options)
+    intake = make_intake(listed, storage, workers=workers, executor=executor)
+    incoming, unreadable = intake.survey(first_settings(listed, settings))
     if not incoming:
         raise next(iter(unreadable.values()), UsageError("there is nothing to compare: the list of sources is empty"))
-    scans = [found.scan for found in incoming]
+    names = PhonyNames(Template())
+    scans = [names.matched(found.scan) for found in incoming]
     chosen = Settings.first(guess_settings(scans[0], settings))
     intake.items = [lambda _: incoming]
     refused = unreadable | intake.apply(Archive(chosen), must_match=True)[1].rejected

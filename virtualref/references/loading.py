@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -53,13 +53,13 @@ def load(
     """
     from virtualref.references.catalog import Catalog
 
+    options = {"storage_options": storage_options, "catalog_options": catalog_options}
     if isinstance(references, Catalog):
-        return references.load(version, allow=allow, remap=remap)
+        return references.load(version, allow=allow, remap=remap, **options)
     if isinstance(references, References):
         if version is not None or allow is not None or remap is not None:
             raise UsageError("version, allow and remap apply when references are loaded, and these already are")
-        return references if storage_options is None else References(references._content, Storage(storage_options))
-    options = {"storage_options": storage_options, "catalog_options": catalog_options}
+        return references if storage_options is None else references._through(Storage(storage_options))
     found = _open(references, version=version, allow=allow, remap=remap, **options)
     if found is None:
         raise ScanError(
@@ -148,10 +148,11 @@ def _check_no_version(name: object, version: int | None) -> None:
 
 def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> References:
     version, archive = store.open(number)
-    archive = replace(archive, remap=access.remap)
+    archive = archive.remapped(access.remap)
     if access.prefixes is not None:
         access.check(archive.urls(archive.held))
-    return References(archive, data, _Pinned(store, version.version, version.commit, tuple(access.remap.items())))
+    pinned = _Pinned(store, version.version, version.commit, tuple(access.remap.items()))
+    return References(archive, data, pinned, catalog=store.url)
 
 
 @dataclass(frozen=True)
@@ -182,4 +183,4 @@ def _arrays(pinned: _Pinned) -> dict[str, VirtualArray]:
     version, archive = pinned.store.open(pinned.version)
     if version.commit != pinned.commit:
         raise CatalogError(f"{pinned.store.url} was replaced by another catalog since it was opened. Open it again.")
-    return References(replace(archive, remap=dict(pinned.remap)), Storage()).root.all_arrays()
+    return References(archive.remapped(dict(pinned.remap)), Storage()).root.all_arrays()

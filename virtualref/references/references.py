@@ -4,11 +4,13 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
+from virtualref.catalog.packs import PACKS
+from virtualref.catalog.versions import HINT, VERSIONS
+from virtualref.combine.admit import resettled
 from virtualref.combine.archive import Archive
 from virtualref.combine.arrival import Incoming, departures
 from virtualref.combine.assemble import Assembly, first_files
@@ -41,14 +43,16 @@ class References:
     `scan`, `combine`, `load` and `Catalog.load` make them.
     """
 
-    def __init__(self, content: Scan | Archive | Imported, storage: Storage, reopen: "Reopen | None" = None) -> None:
-        self._content, self._storage = content, storage
+    def __init__(
+        self, content: Scan | Archive | Imported, storage: Storage, reopen: "Reopen | None" = None, *, catalog: str = ""
+    ) -> None:
+        self._content, self._storage, self._catalog = content, storage, catalog
         # One chunk table spans all the files of an imported array, so dask's tasks share it and do not each carry it.
         self._reopen = content.array if isinstance(content, Imported) else reopen
         self._token = uuid.uuid4().hex
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("_content", "_storage", "_reopen", "_token")}
+        return {name: getattr(self, name) for name in ("_content", "_storage", "_catalog", "_reopen", "_token")}
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -70,6 +74,9 @@ class References:
         content, storage = self._content, self._storage
         digests = Digests(content, reader_for(storage)) if isinstance(content, Imported) else None
         return View(self.root, self.settings.dims if self.settings else (), reader_for(storage, digests), storage)
+
+    def _through(self, storage: Storage) -> "References":
+        return References(self._content, storage, self._reopen, catalog=self._catalog)
 
     def _export(self, write: Callable[[View], T]) -> T:
         """Imported files are scanned only where the export cannot do without."""
@@ -125,7 +132,7 @@ class References:
         if not isinstance(self._content, Archive):
             # One after the other, so that these count as the first files and as the holders in a conflict.
             return combined(None, [self], storage, settings, **options).append(sources, **options)
-        archive = replace(self._content, settings=self._content.settings.updated(settings))
+        archive = resettled(self._content, self._content.settings.updated(settings), reader_for(storage))
         return combined(archive, source_list(sources), storage, settings, **options)
 
     def _provide(self, settings: Settings) -> Iterable[Incoming]:
@@ -185,7 +192,7 @@ class References:
         """Write `to_dict` as a file, which appears whole or not at all."""
         from virtualref.export.kerchunk import to_json
 
-        url, storage = urls.normalize(path), self._output(storage_options)
+        url, storage = self._output(path, storage_options)
         self._export(lambda view: to_json(view, url, storage, chunks=chunks, zarr_format=zarr_format))
 
     def to_parquet(
@@ -199,7 +206,7 @@ class References:
         """Write references as a folder that fsspec reads lazily, `record_size` to a file. It knows only Zarr v2."""
         from virtualref.export.parquet import to_parquet
 
-        url, storage = urls.normalize(path), self._output(storage_options)
+        url, storage = self._output(path, storage_options)
         self._export(lambda view: to_parquet(view, url, storage, chunks=chunks, record_size=record_size))
 
     def to_icechunk(self, session: Any, *, chunks: ExportChunks = "auto", storage_options: Options = None) -> None:
@@ -211,7 +218,7 @@ class References:
         from virtualref.export.icechunk import to_icechunk, to_repository
 
         if isinstance(session, str | os.PathLike):
-            url, storage = urls.normalize(session), self._output(storage_options)
+            url, storage = self._output(session, storage_options)
             self._export(lambda view: to_repository(view, url, storage, chunks=chunks))
         else:
             self._export(lambda view: to_icechunk(view, session, chunks=chunks))
@@ -256,13 +263,21 @@ class References:
         from virtualref.export.materialize import materialize
 
         options: dict[str, Any] = {"compressor": compressor, "max_memory": max_memory, "progress": progress}
-        return materialize(
-            self._view, urls.normalize(path), self._output(storage_options), chunks=chunks, shards=shards, **options
-        )
+        return materialize(self._view, *self._output(path, storage_options), chunks=chunks, shards=shards, **options)
 
-    def _output(self, storage_options: Options) -> Storage:
-        """Where exports are written: by default with the options of the data."""
-        return self._storage if storage_options is None else Storage(storage_options)
+    def _output(self, path: urls.PathLike, storage_options: Options) -> tuple[str, Storage]:
+        """Where an export is written, and by default with the options of the data. It must be no source's place."""
+        from virtualref.export.destinations import check_apart
+
+        content, url = self._content, urls.normalize(path)
+        if isinstance(content, Archive):
+            check_apart(url, content.urls())
+        else:
+            check_apart(
+                url, (one.url for one in (content.sources if isinstance(content, Imported) else [content.source]))
+            )
+        check_apart(url, [urls.join(self._catalog, name) for name in (HINT, PACKS, VERSIONS) if self._catalog])
+        return url, self._storage if storage_options is None else Storage(storage_options)
 
     def _summary(self) -> Summary:
         return Summary.of(self._content, self.root)

@@ -1,9 +1,9 @@
 """From whatever a user passes as sources to an intake."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Union
 
@@ -13,13 +13,12 @@ from virtualref.combine.intake import Intake
 from virtualref.combine.settings import Given, Settings, parse_names
 from virtualref.combine.slabs import varying_dims
 from virtualref.errors import CombineError, UsageError, VirtualRefError
-from virtualref.model.chunks import IN_SOURCE
 from virtualref.model.stored import Scan
 from virtualref.references.references import References
 from virtualref.references.trust import Access
-from virtualref.scanners.kerchunk.imported import IMPORTED, Imported
+from virtualref.scanners.kerchunk.imported import Imported
 from virtualref.scanners.sources import names_references
-from virtualref.storage import Storage, urls
+from virtualref.storage import Options, Storage, urls
 
 Source = Union[str, "os.PathLike[str]", References, Mapping[str, Any]]
 Sources = Source | Iterable[Source]
@@ -72,7 +71,7 @@ def source_list(sources: Sources) -> SourceList:
 
 def make_intake(sources: SourceList, storage: Storage, **options: Any) -> Intake:
     sources.storage = storage
-    provider: Callable[[str | int], _Provider] = partial(_Provider, sources, {})
+    provider: Callable[[str | int], _Provider] = partial(_Provider, sources)
     items = [
         provider(number) if isinstance(source, References | Mapping) else urls.normalize(source)
         for number, source in enumerate(sources)
@@ -89,13 +88,12 @@ class _Provider:
     """One set of references among the sources."""
 
     sources: SourceList
-    seen: dict[str, tuple[str | int, Scan]] = field(repr=False)  # the imported files of all the call's providers
     which: str | int
 
     def __str__(self) -> str:
         return _name(self.which)
 
-    def __call__(self, settings: Settings) -> Iterator[Incoming]:
+    def __call__(self, settings: Settings) -> Iterable[Incoming]:
         references = self.sources.open(self.which)
         if references.settings and (lost := set(references.settings.dims) - set(settings.dims)):
             raise CombineError(
@@ -110,31 +108,16 @@ class _Provider:
                     f"cannot add {self} with label={rule!r}: it was combined with label={own!r}, and keeps those "
                     "labels. Pass its files themselves."
                 )
-        for incoming in references._provide(settings):
-            if incoming.scan.source.format == IMPORTED:
-                self._check_is_all(incoming.scan)
-            yield incoming
-
-    def _check_is_all(self, scan: Scan) -> None:
-        """An archive has one row for each file, so of two parts of one file it would silently keep the later."""
-        other, earlier = self.seen.setdefault(scan.source.url, (self.which, scan))
-        if other != self.which and (before := _data_offsets(earlier)) and not before & _data_offsets(scan):
-            raise CombineError(
-                f"cannot add {self}: {_name(other)} refers to other parts of {scan.source.url}. "
-                "Pass that file itself, or merge the two sets of references first."
-            )
-
-
-def _data_offsets(scan: Scan) -> set[int]:
-    tables = [array.table for array in scan.contents.arrays.values() if array.role == "data"]
-    return {at for t in tables for at in (t.offset if t.place is None else t.offset[t.place == IN_SOURCE]).tolist()}
+        return references._provide(settings)
 
 
 def first_settings(sources: SourceList, given: Given) -> Settings:
-    """The settings of a new archive. Combined references among the sources bring theirs along."""
+    """The settings of a new archive. References among the sources bring theirs along, and their group."""
     opened = [source for source in (*sources, sources.first_references()) if isinstance(source, References)]
     inner = [found for references in opened if (found := _own_settings(references, given))]
-    settings = Settings.first({**given, "dim": given.get("dim") or (inner[0].dim if inner else None)})
+    groups = {_group_of(references) for references in opened}
+    group = groups.pop() if given.get("group") is None and len(groups) == 1 else given.get("group")
+    settings = Settings.first({**given, "dim": given.get("dim") or (inner[0].dim if inner else None), "group": group})
     for other in inner:
         rules = dict(zip(other.dims, other.rules, strict=True))
         rules |= {
@@ -142,9 +125,22 @@ def first_settings(sources: SourceList, given: Given) -> Settings:
         }
         dims = parse_names(settings.dims + other.dims)
         lists: Given = {name: other[name] for name in ("expand", "identical", "ragged", "drop_variables")}  # type: ignore[assignment]
+        if other.on_unsupported == "skip" and not given.get("on_unsupported"):
+            lists["on_unsupported"] = "skip"
         functions = {**other.functions, **settings.functions}
         settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions).updated(lists)
     return settings
+
+
+def _group_of(references: References) -> str:
+    content = references._content
+    return content.group if isinstance(content, Scan) else (references.settings and references.settings.group) or ""
+
+
+def storage_for(sources: SourceList, options: Options) -> Storage:
+    """Without options of the call's own, references know how to reach their files."""
+    known = (source._storage for source in sources if isinstance(source, References) and options is None)
+    return next(known, Storage(options))
 
 
 def _own_settings(references: References, given: Given) -> Settings | None:

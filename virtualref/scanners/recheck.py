@@ -8,6 +8,7 @@ from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.scanners.annotate import describe
 from virtualref.scanners.files import open_candidate, recognise, scan_file
+from virtualref.scanners.fingerprints import still_hold
 from virtualref.scanners.format import OpenSource, ScanOptions
 from virtualref.scanners.kerchunk.imported import IMPORTED
 from virtualref.scanners.kerchunk.witness import confirms
@@ -28,16 +29,25 @@ class Recheck:
     def __call__(self, source: Source) -> Stamp | None:
         if source.format == IMPORTED:
             digest = source.digest or (self._digests and self._digests(source.url))
-            return self._confirm(source.url, digest) if digest else None
-        found = scan_file(source.url, self._storage, ScanOptions(source.scope, "skip")).source
-        return found.stamp if found.digest == source.digest else None
-
-    def _confirm(self, url: str, digest: str) -> Stamp | None:
+            return self._confirm(source, digest) if digest else None
+        scan = scan_file(source.url, self._storage, ScanOptions(source.scope, "skip"))
+        if not scan.source.is_scan_of(source):
+            return None
+        arrays = [array for part in (scan.contents, scan.outer) if part for array in part.arrays.values()]
         try:
-            with open_candidate(url, self._storage, Scope()) as candidate:
-                contents = describe(recognise(candidate).scan(candidate))
+            reader = Reader(self._storage, cache=ChunkCache(0), threads=1, requests=1)  # it may run in a reading thread
+            holds = still_hold(source, scan.source, [*arrays, *scan.hidden.values()], reader)
+        except ReadError as error:
+            raise ScanError(str(error)) from error
+        return scan.source.stamp if holds else None
+
+    def _confirm(self, source: Source, digest: str) -> Stamp | None:
+        try:
+            with open_candidate(source.url, self._storage, Scope()) as candidate:
+                contents, now = describe(recognise(candidate).scan(candidate)), Source(source.url, candidate.stamp)
                 reader = Reader(OpenSource(candidate), cache=ChunkCache(0), threads=1, requests=1)
-                holds = confirms(digest, contents, partial(reader.read_stored, Source(url, candidate.stamp)))
+                holds = confirms(digest, contents, partial(reader.read_stored, now))
+                holds = holds and still_hold(source, now, contents.arrays.values(), reader)
                 return candidate.stamp if holds and not candidate.has_changed() else None
         except (OSError, ValueError, ReadError) as error:
-            raise ScanError(f"cannot scan {url}: {explain(error)}") from error
+            raise ScanError(f"cannot scan {source.url}: {explain(error)}") from error

@@ -96,13 +96,6 @@ class Destination:
         ledger = Ledger.from_bytes(self._read(join_path(path, LEDGER)) or b"")
         return ledger if ledger and ledger.path == path else None
 
-    def check_apart_from(self, sources: Iterable[str]) -> None:
-        """Rechunking a copy onto itself would remove the shards that are about to be read."""
-        place = _resolved(self.url)
-        for source in sources if self.ledgers else ():
-            if urls.is_under(_resolved(source), place):
-                raise self._foreign(f"{source}, from which this dataset is read")
-
     def holds(self, documents: Mapping[str, bytes]) -> bool:
         """Whether the metadata, by path, is in place."""
         return all(self._read(join_path(path, METADATA)) == data for path, data in documents.items())
@@ -168,10 +161,6 @@ def _write_through(file: BinaryIO, data: Buffer) -> None:
     file.write(data)
     if sys.platform == "linux" and file.tell() % _WRITE_BACK_BYTES < len(data):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _resolved(url: str) -> str:
-    return os.path.realpath(url) if urls.is_local(url) else url
 
 
 def _ancestors(path: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.errors import ExportError, UsageError, explain
-from virtualref.export.hierarchy import documents, present
+from virtualref.export.hierarchy import check_presentable, documents, present
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
@@ -61,11 +61,11 @@ def materialize(
         raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local folder or an object store.")
     asked = parse_lengths("chunks", chunks, view.root), parse_lengths("shards", shards, view.root)
     limit, codec = parse_memory(max_memory), parse_compressor(compressor)
+    check_presentable(view.root, view.reader)
     arrays = {path: Sharding.of(presented, *asked, codec) for path, presented in present(view.root).items()}
     try:
         destination, stamps = Destination(url, storage, arrays), Stamps(view.storage)
         works = {path: _plan(path, sharding, destination, stamps, limit) for path, sharding in arrays.items()}
-        destination.check_apart_from(stamps)
         return _carry_out(view, destination, works, progress or (lambda done, total: None))
     except OSError as error:
         raise ExportError(

@@ -60,10 +60,6 @@ class Stamps:
         self._storage = storage
         self._found: dict[str, Stamp | OSError] = {}
 
-    def __iter__(self) -> Iterator[str]:
-        """The URLs of the sources met so far."""
-        return iter(self._found)
-
     def fetch(self, sources: Iterator[Source]) -> None:
         self._found |= self._storage.stamps({source.url for source in sources if source.url not in self._found})
 
@@ -129,8 +125,8 @@ def _content(piece: Piece, target: Target | None) -> str:
     decoding = None if _is_raw(target, layout.dtype, layout.encoding) else [str(target), layout.encoding.text]
     keys = [item for item in table.objects if not isinstance(item, Source)]
     facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, oriented.axes, oriented.flipped, keys]
-    facts += piece.repeated  # virtualref 0.1 wrote wrong values along these, so its shards must not be kept
-    digest = hashlib.sha256(dumps([facts, stored.padding.hex()]).encode())
+    # The first release wrote wrong values where a piece repeats, and its shards of those must not be kept.
+    digest = hashlib.sha256(dumps([facts, stored.padding.hex(), *piece.repeated]).encode())
     for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
         digest.update(b"|" if column is None else column.tobytes())
     digest.update(table.inline)

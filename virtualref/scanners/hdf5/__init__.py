@@ -28,10 +28,10 @@ def _scan(candidate: Candidate) -> Contents:
             variables = [Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
             scanner = DatasetScanner(root, candidate)
             arrays, skipped = {}, {path: _reason(link, candidate) for path, link in tree.external.items()}
-            for variable, axes in name_dimensions(
-                variables, list(groups), is_netcdf="_NCProperties" in groups[""].hidden
-            ):
-                if candidate.wants(variable.name):
+            named = list(name_dimensions(variables, list(groups), is_netcdf="_NCProperties" in groups[""].hidden))
+            used = {path for one, axes in named if candidate.wants(one.name) for d in axes for path in d.coordinates}
+            for variable, axes in named:
+                if candidate.wants(variable.name) or variable.name in used:
                     try:
                         arrays[variable.name] = scanner.scan(variable, axes)
                     except Unsupported as reason:

@@ -52,13 +52,14 @@ class DatasetScanner:
         if dtype.hasobject and h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
             raise Unsupported("it holds region references, which mean nothing outside the file")
         dims, shape = tuple(d.name for d in dimensions), tuple(d.length for d in dimensions)
+        coordinates = tuple(d.coordinate_for(variable.name) for d in dimensions)
         extent = (0,) if variable.shape is None else variable.shape
         if len(shape) > MAX_RANK:
             raise Unsupported(f"it has {len(shape)} dimensions, and the limit is {MAX_RANK}")
         kind = properties.get_layout()
         if dtype.hasobject or kind == h5d.COMPACT or not math.prod(shape):
             values = self._values(variable, properties, dtype, extent, shape)
-            return StoredArray.by_value(variable.path, dims, values, attrs=variable.attrs)
+            return StoredArray.by_value(variable.path, dims, values, attrs=variable.attrs, coordinates=coordinates)
 
         chunks = properties.get_chunk() + dtype.shape if kind == h5d.CHUNKED else extent
         layout = Layout(
@@ -75,7 +76,7 @@ class DatasetScanner:
         if len(table) and int((table.offset + table.nbytes).max()) > self._candidate.stamp.size:
             raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
         padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
-        return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, **padded)  # type: ignore[arg-type]
+        return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates, **padded)  # type: ignore[arg-type]
 
     def _values(
         self,

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from h5py import h5a, h5d, h5r, h5s
 
+from virtualref.model.dimensions import in_scope
 from virtualref.model.stored import join_path, split_path
 from virtualref.scanners.hdf5.attributes import read_array, read_attributes
 from virtualref.scanners.hdf5.types import Type, type_of
@@ -63,6 +64,12 @@ class Dimension:
     name: str
     length: int
     unlimited: bool = False
+    coordinates: list[str] = field(default_factory=list)  # the paths of its coordinate variables, in any group
+
+    def coordinate_for(self, path: str) -> str:
+        """As CF searches: the nearest in a variable's group or above, or else the highest in any other."""
+        nearest = (found for found in in_scope(path, self.name) if found in self.coordinates)
+        return next(nearest, "") or min(self.coordinates, key=lambda found: found.count("/"), default="")
 
 
 def name_dimensions(
@@ -92,6 +99,10 @@ def name_dimensions(
                         spare.append(dimension := Dimension(f"phony_dim_{count}", length))
                         count += 1
                     axes[variable][axis] = dimension
+    for variable in shown:
+        match axes[variable]:
+            case [Dimension() as dimension] if dimension.name == split_path(variable.name)[1]:
+                dimension.coordinates.append(variable.name)
     for variable in shown:
         yield variable, [dimension for dimension in axes[variable] if dimension is not None]
 

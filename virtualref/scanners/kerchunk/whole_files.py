@@ -64,7 +64,7 @@ def _from_scan(part: Part, scans: Mapping[int, Scan]) -> Part:
     table: ChunkTable = found.table
     places = np.full(len(table), place) if table.place is None else np.where(table.place == INLINE, INLINE, place)
     own = {"table": replace(table, place=places), "dims": chunk.dims, "role": chunk.role, "bounds_of": chunk.bounds_of}
-    return Part(part.origin, replace(found, **own))  # type: ignore[arg-type]
+    return Part(part.origin, replace(found, coordinates=None, **own))  # type: ignore[arg-type]
 
 
 def _as_stored(found: StoredArray, chunk: StoredArray) -> StoredArray | None:

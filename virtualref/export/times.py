@@ -1,0 +1,111 @@
+"""Times as xarray gives them, but for two faults of its own.
+
+To open a time variable, xarray reads its first and last value, so one bad or lost file would close a whole dataset.
+And it passes cftime a float64: a missing date becomes the reference date, and far ones lose their microseconds.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from virtualref.errors import ExportError, ReadError
+from virtualref.model.cf import Target, calendar_of, decode, known_times
+from virtualref.model.layout import Encoding
+from virtualref.model.times import DURATION, GREGORIAN, NAT, Clock
+from virtualref.model.virtual import VirtualArray
+from virtualref.read import Reader, SparseError
+
+
+class Times(NamedTuple):
+    """How the values of one array become times. `use_cftime` and `unit` are as in xarray's `CFDatetimeCoder`."""
+
+    dtype: np.dtype
+    encoding: Encoding
+    use_cftime: bool | None
+    unit: str
+
+    @classmethod
+    def of(cls, array: VirtualArray, encoding: Encoding, use_cftime: bool | None, unit: str, reader: Reader) -> "Times":
+        """It reads only if the array's range is unknown or the options are unusual, and survives a failure."""
+        dtype = np.dtype(f"M8[{unit}]")
+        if use_cftime or calendar_of(encoding) not in GREGORIAN:
+            dtype = np.dtype(object)
+        elif array.clock is not None and use_cftime is None and unit == "ns":
+            dtype = np.dtype(object) if array.clock.cftime else dtype
+        elif all(array.shape):
+            with suppress(ReadError, ValueError, OverflowError):
+                ends = np.stack([reader.read(array, [at] * len(array.shape)) for at in (0, -1)])
+                dtype = decode(ends, encoding, use_cftime=use_cftime, unit=unit).dtype
+        return cls(dtype, encoding, True if dtype.hasobject else use_cftime, unit)
+
+    def decode(self, array: VirtualArray, values: np.ndarray) -> np.ndarray:
+        """A missing cftime is NaN, as in `xarray.concat`."""
+        clock = array.target and array.target.clock
+        if self.dtype.hasobject and clock and clock.unit != "ns":
+            return clock._replace(cftime=True).times(values)
+        times = decode(values, self.encoding, use_cftime=self.use_cftime, unit=self.unit)
+        if times.dtype.hasobject:
+            times[np.equal(times, None)] = np.nan  # type: ignore[call-overload]
+        return times
+
+    def explain(self, array: VirtualArray, reader: Reader, key: Any, error: Exception) -> ReadError:
+        """The error for values that cannot be decoded. Reading them file by file finds the one to name."""
+        clock = Clock(calendar_of(self.encoding) or "standard", "us", cftime=True)
+        try:
+            reader.read(replace(array, dtype=np.dtype(np.int64), target=Target(np.dtype(np.int64), clock)), key)
+        except ReadError as named:
+            return named
+        return ReadError(f"cannot decode the times in {array.name!r}: {error}. Pass decode_times=False.")
+
+
+def time_encodings(arrays: Mapping[str, VirtualArray]) -> dict[str, Encoding | None]:
+    """Of the arrays in a group that xarray takes for dates. None for those that it then fails to decode."""
+    attrs = {name: dict(array.attrs) for name, array in arrays.items()}
+    for own in [own for own in attrs.values() if _has_time_units(own)]:
+        if isinstance(own.get("bounds"), str) and own["bounds"] in attrs:
+            attrs[own["bounds"]] = {key: own[key] for key in ("units", "calendar") if key in own} | attrs[own["bounds"]]
+    encodings = {name: Encoding.from_attrs(own) for name, own in attrs.items() if _has_time_units(own)}
+    return {
+        name: encoding if arrays[name].dtype.kind in "iuf" and calendar_of(encoding) else None
+        for name, encoding in encodings.items()
+    }
+
+
+def _has_time_units(attrs: Mapping[str, Any]) -> bool:
+    return isinstance(attrs.get("units"), str) and "since" in attrs["units"]
+
+
+def check_times(array: VirtualArray, reader: Reader) -> None:
+    """Raise ExportError if xarray would read other dates from Zarr than the array has."""
+    if array.dtype.kind not in "iuf" or not len(array.pieces) or (array.clock and not array.clock.cftime):
+        return
+    if array.clock is None and array.target is not None:
+        return
+    encoding = next(array.pieces.at(np.zeros(1, np.int64))).array.stored.layout.encoding
+    calendar = array.clock.calendar if array.clock else calendar_of(encoding)
+    if array.clock is None and calendar in (None, DURATION, *GREGORIAN):
+        return
+    cause = "some files lack it or have less of it" if array.has_gaps else ""
+    for row in range(0 if cause else len(array.pieces)):
+        with suppress(ReadError, SparseError):  # reading that part fails too, and says why
+            if cause := next(
+                filter(None, (_fault(array, block, encoding) for block in reader.read_piece(array, row))), ""
+            ):
+                url = next(array.pieces.at(np.array([row]))).array.source.url
+                cause += f" in {url}" if url else ""
+                break
+    if cause:
+        raise ExportError(
+            f"cannot export {array.name!r}: {cause}, and xarray would misread such a date in the {calendar} calendar "
+            f"from Zarr. Read it with to_xarray(), or leave it out with drop_variables=[{array.name!r}]."
+        )
+
+
+def _fault(array: VirtualArray, values: np.ndarray, encoding: Encoding) -> str:
+    if not (known_times(values, encoding) if array.target is None else values != NAT).all():
+        return "one of its times is missing"
+    is_exact = array.target is None or (values.astype(np.float64).astype(np.int64) == values).all()
+    return "" if is_exact else "one of its times has microseconds, centuries away from the first"

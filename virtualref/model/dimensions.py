@@ -1,0 +1,46 @@
+"""Which coordinate variable an axis has, where only names can tell."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Protocol
+
+from virtualref.model.stored import StoredArray, join_path, split_path
+
+
+class Shaped(Protocol):
+    @property
+    def dims(self) -> tuple[str, ...]: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+def is_index(path: str, array: Shaped) -> bool:
+    """Whether an array is the coordinate variable of its one dimension."""
+    return array.dims == (split_path(path)[1],)
+
+
+def in_scope(path: str, name: str) -> Iterator[str]:
+    """The paths that `name` may stand for, seen from the variable at `path`: in its group, then in those above."""
+    while path:
+        path = split_path(path)[0]
+        yield join_path(path, name)
+
+
+def coordinates_by_name(path: str, arrays: Mapping[str, Shaped]) -> tuple[str, ...]:
+    """For each axis of an array, the nearest coordinate of its name if that has its length, or else ""."""
+
+    def nearest(paths: Iterable[str], dim: str, length: int) -> str:
+        found = next((other for other in paths if other in arrays and arrays[other].dims == (dim,)), "")
+        return found if found and arrays[found].shape == (length,) else ""
+
+    array = arrays[path]
+    return tuple(nearest(in_scope(path, dim), dim, length) for dim, length in zip(array.dims, array.shape, strict=True))
+
+
+def with_coordinates(arrays: Mapping[str, StoredArray]) -> dict[str, StoredArray]:
+    """With `coordinates` filled in by name, for a format whose dimensions have nothing but names."""
+    return {
+        path: replace(array, coordinates=coordinates_by_name(path, arrays)) if array.coordinates is None else array
+        for path, array in arrays.items()
+    }

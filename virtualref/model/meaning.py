@@ -1,0 +1,73 @@
+"""The attributes that say what a variable's numbers stand for, beyond its units and its encoding."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from virtualref.model.values import differ
+
+FLAGS = ("flag_meanings", "flag_values", "flag_masks")
+# The parameters of a grid mapping, from appendix F of the CF conventions. One that is absent has a default.
+PARAMETERS = (
+    *("grid_mapping_name", "azimuth_of_central_line", "earth_radius", "false_easting", "false_northing"),
+    *("fixed_angle_axis", "grid_north_pole_latitude", "grid_north_pole_longitude", "indexing_scheme"),
+    *("inverse_flattening", "latitude_of_projection_origin", "longitude_of_central_meridian"),
+    *("longitude_of_prime_meridian", "longitude_of_projection_origin", "north_pole_grid_longitude"),
+    *("perspective_point_height", "refinement_level", "scale_factor_at_central_meridian"),
+    *("scale_factor_at_projection_origin", "semi_major_axis", "semi_minor_axis", "standard_parallel"),
+    *("straight_vertical_longitude_from_pole", "sweep_angle_axis", "towgs84"),
+)
+_ZERO_BY_DEFAULT = ("false_easting", "false_northing", "longitude_of_prime_meridian", "north_pole_grid_longitude")
+# Other ways to state a projection, CF's and those of GDAL, ESRI and PROJ. Producers add and omit them freely.
+DESCRIPTIONS = (
+    *("crs_wkt", "spatial_ref", "esri_pe_string", "epsg_code", "EPSG_code", "epsg"),
+    *("proj4", "proj4_params", "proj4_string", "proj4string", "proj4text"),
+    *("horizontal_datum_name", "geoid_name", "geopotential_datum_name"),
+)
+MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping")
+ENUM = "enum members"  # not an attribute, but compared like one
+VALID = ("valid_range", "valid_min", "valid_max")  # in the units of the stored values, before any unpacking
+PER_FILE = (*VALID, "GeoTransform")  # each holds for its own file, so it is shown only while all files agree
+
+
+def meaning_in(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: attrs[name] for name in MEANING if name in attrs}
+
+
+def enum_members(dtype: np.dtype) -> list[str]:
+    """As "name=code", also for the fields of a record."""
+    if dtype.names:
+        return [f"{field}.{member}" for field in dtype.names for member in enum_members(dtype[field])]
+    members = dtype.base.metadata.get("enum", {}) if dtype.base.metadata else {}
+    return [f"{name}={code}" for name, code in sorted(members.items(), key=lambda member: member[1])]
+
+
+def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
+    """The names at which two meanings contradict each other. As with units, to say nothing contradicts nothing."""
+    for names in (FLAGS, (ENUM,), PARAMETERS):
+        if _has_any(one, names) and _has_any(other, names):
+            for name in names:
+                default = 0 if name in _ZERO_BY_DEFAULT else None
+                if not is_same(one.get(name, default), other.get(name, default)):
+                    yield name
+    shared = [name for name in DESCRIPTIONS if name in one and name in other]
+    yield from (name for name in shared if not is_same(one[name], other[name]))
+    projection = (*PARAMETERS, *DESCRIPTIONS)
+    is_comparable = shared or (_has_any(one, PARAMETERS) and _has_any(other, PARAMETERS))
+    if not is_comparable and _has_any(other, projection):
+        yield from (name for name in projection if name in one)
+
+
+def _has_any(attrs: Mapping[str, Any], names: tuple[str, ...]) -> bool:
+    return any(name in attrs for name in names)
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Whether two attributes say the same, whatever their types and their white space."""
+    if one is None or other is None:
+        return one is other
+    first, second = np.ravel(np.array(one, object)), np.ravel(np.array(other, object))
+    if all(isinstance(item, int | float | np.number) for item in (*first, *second)):
+        return len(first) == len(second) and not differ(np.ravel(one), np.ravel(other)).any()
+    return " ".join(map(str, first)).split() == " ".join(map(str, second)).split()

@@ -1,0 +1,64 @@
+"""Hashes of the values that a file shares with other files.
+
+A scan says where values lie, and so does not notice when they are overwritten in place. For a file's own data that
+is harmless. A shared variable, such as a large latitude field, is shown for all files, and labels this file's data.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from virtualref.model.layout import Layout
+from virtualref.model.source import Source
+from virtualref.model.stored import StoredArray, split_path
+from virtualref.model.values import dumps, native
+from virtualref.model.virtual import VirtualArray
+from virtualref.read import Reader, SparseError
+
+
+class Fingerprint(NamedTuple):
+    dataset: str  # the array's path in its file
+    header: str  # hashed before the values, so that equal digests mean the same values, the same way round
+    digest: str
+
+    @classmethod
+    def of(cls, source: Source, array: StoredArray, reader: Reader, header: str = "") -> "Fingerprint":
+        """Raises SparseError or ReadError."""
+        layout, header = array.layout, header or header_of(array.dims, array.shape, array.layout)
+        digest = hashlib.sha256(header.encode())
+        if not len(array.table) and array.extent is None:
+            digest.update(layout.fill_value.astype(native(layout.dtype)).tobytes() + b"unwritten")
+        else:
+            for block in reader.read_piece(VirtualArray.whole(array.dataset, source, array)):
+                digest.update(block.tobytes())
+        return cls(array.dataset, header, digest.hexdigest()[:24])
+
+
+def header_of(dims: tuple[str, ...], shape: tuple[int, ...], layout: Layout) -> str:
+    return f"{dims} {shape} {native(layout.dtype)} {layout.encoding.text}"
+
+
+def to_text(fingerprints: Mapping[str, Fingerprint]) -> str:
+    """As `Source.fingerprints` holds them, by the variable's path."""
+    return dumps(fingerprints) if fingerprints else ""
+
+
+@lru_cache(maxsize=256)
+def from_text(text: str) -> Mapping[str, Fingerprint]:
+    return {path: Fingerprint(*fields) for path, fields in json.loads(text or "{}").items()}
+
+
+def still_hold(recorded: Source, now: Source, arrays: Iterable[StoredArray], reader: Reader) -> bool:
+    """Whether the `arrays` of a new scan have the recorded values. Imported references know only bare names."""
+    by_path = {array.dataset: array for array in arrays}
+    for known in from_text(recorded.fingerprints).values():
+        named = [array for path, array in by_path.items() if split_path(path)[1] == split_path(known.dataset)[1]]
+        candidates = [by_path[known.dataset]] if known.dataset in by_path else named
+        try:
+            if not any(Fingerprint.of(now, one, reader, known.header).digest == known.digest for one in candidates):
+                return False
+        except SparseError:
+            return False
+    return True
