@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from xarray import Dataset, DataTree
 from xarray.backends import BackendEntrypoint
 
-from virtualref.errors import CombineError
+from virtualref.errors import UsageError
 
 if TYPE_CHECKING:
     from virtualref.references import References
@@ -63,11 +63,15 @@ class VirtualRefBackend(BackendEntrypoint):
         for path, node in references.root.subgroup(group).walk():
             for name, array in node.arrays.items():
                 if path and array.not_in_tree and name in groups[f"/{path}"].variables:
-                    raise CombineError(
-                        f"cannot open these groups as a tree: {array.not_in_tree}. A tree would show the one under "
-                        "the other. Open them with xarray.open_groups, or one at a time with group=."
-                    )
-        return DataTree.from_dict(groups)
+                    raise _no_tree(f"{array.not_in_tree}, so a tree would show the one under the other")
+        try:
+            return DataTree.from_dict(groups)
+        except ValueError as error:  # a group and one above it use a dimension's name for different things
+            raise _no_tree(str(error).partition(":")[0]) from error
+
+
+def _no_tree(cause: str) -> UsageError:
+    return UsageError(f"cannot open these groups as a tree: {cause}. Use xarray.open_groups, or pass group=.")
 
 
 def _groups(references: "References", group: str | None, **decoding: Any) -> dict[str, Dataset]:

@@ -53,7 +53,9 @@ def admit(
 
     def claim(number: int, arrival: Arrival) -> Claimant:
         old, moved = earlier.get(number), arrival.url in moves
-        return claimant(old, arrival.record(number), shaping, on_conflict, moved=moved, force=force)
+        return claimant(old, arrival.record(number), shaping, on_conflict, moved=moved, force=force)._replace(
+            origin=arrival.origin
+        )
 
     unfit: dict[str, CombineError] = {}
     losers: dict[str, CombineError] = {}
@@ -150,7 +152,7 @@ class _Trial:
         reader: Reader,
     ) -> None:
         self._archive, self._reader = archive, reader
-        ordered = [arrivals[at] for at in by_label([arrival.labels for arrival in arrivals])]
+        ordered = [arrivals[at] for at in by_label([one.labels for one in arrivals], [one.origin for one in arrivals])]
         fresh = iter(range(len(archive), len(archive) + len(arrivals)))
         ids = {arrival.url: known[arrival.url] if arrival.url in known else next(fresh) for arrival in ordered}
         self.arrivals = {ids[arrival.url]: arrival for arrival in ordered}
@@ -201,7 +203,7 @@ class _Trial:
             labels = dict(zip(dims, arrival.labels, strict=True))
             if arrival.entry.form_data not in forms:
                 forms.add(arrival.entry.form_data)
-                template = template.with_file(arrival.contents, arrival.entry.form, labels)
+                template = template.with_file(arrival.contents, arrival.entry.form, labels, arrival.origin)
             template = template.agreeing_with(arrival.contents, labels)
         trial = self._archive.extended([ruling.records[number] for number in sorted(ruling.records)], template=template)
         refused = _misfits(trial, {number: arrival.entry for number, arrival in held.items()}, self._reader)

@@ -11,11 +11,13 @@ from virtualref.combine.archive import Archive
 from virtualref.combine.describe import make_entry
 from virtualref.combine.entry import Entry
 from virtualref.combine.labels import Labels, check_size, find_labels
-from virtualref.combine.phony import PhonyNames, is_phony
+from virtualref.combine.phony import PhonyNames
 from virtualref.combine.presentation import with_meaning
-from virtualref.combine.segment import GONE, Record, State
+from virtualref.combine.segment import Record, State
 from virtualref.combine.settings import Settings
+from virtualref.combine.template import Template
 from virtualref.errors import CombineError, UsageError, VirtualRefError
+from virtualref.model.dimensions import is_phony
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Contents, Scan, StoredArray, split_path
 from virtualref.read import Reader
@@ -25,11 +27,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Incoming:
-    """A scan, with the labels that it had in the archive that it comes from, if any."""
+    """A scan, with what it had in the archive that it comes from, if any."""
 
     scan: Scan
     labels: Mapping[str, Labels] = field(default_factory=dict)
-    holds: np.ndarray | None = None  # over those labels, in their order: the cells that it still held there
+    ranks: np.ndarray | None = None  # over those labels, in their order
+    origin: Template | None = None  # that archive's. Files that share it keep their order, and their ranks among them
 
 
 class Arrival(NamedTuple):
@@ -38,18 +41,21 @@ class Arrival(NamedTuple):
     contents: Contents
     labels: tuple[Labels, ...]
     entry: Entry
-    holds: np.ndarray  # for each cell
+    ranks: np.ndarray  # for each cell
+    origin: Template | None
 
     @classmethod
     def of(cls, incoming: Incoming, labels: tuple[Labels, ...], settings: Settings, reader: Reader) -> "Arrival":
         scan, preset = incoming.scan, incoming.labels
         check_size(scan.source.url, settings.dims, math.prod(len(found.keys) for found in labels))
-        holds = np.ones([len(found.keys) for found in labels], bool)
-        if incoming.holds is not None:
+        ranks = np.zeros([len(found.keys) for found in labels], np.int32)
+        if incoming.ranks is not None:
             axes = [settings.dims.index(dim) for dim in preset]
-            np.moveaxis(holds, axes, range(-len(axes), 0))[...] = incoming.holds
+            np.moveaxis(ranks, axes, range(-len(axes), 0))[...] = incoming.ranks
         scan = _with_inherited(scan, settings.dims)
-        return cls(scan.contents, labels, make_entry(scan, labels, settings, reader), holds.reshape(-1))
+        return cls(
+            scan.contents, labels, make_entry(scan, labels, settings, reader), ranks.reshape(-1), incoming.origin
+        )
 
     @property
     def url(self) -> str:
@@ -59,7 +65,7 @@ class Arrival(NamedTuple):
         """Its row in the ledger, before any conflict is settled."""
         keys = tuple(found.keys for found in self.labels)
         raws = tuple(_bits(found.raw) for found in self.labels)
-        return Record(number, State.HELD, self.entry, keys, raws, np.where(self.holds, 0, GONE).astype(np.int32))
+        return Record(number, State.HELD, self.entry, keys, raws, self.ranks)
 
 
 def arrivals_of(
@@ -95,15 +101,20 @@ def arrivals_of(
 
     labels = each(find, range(len(many)))
     labelled = list(labels)
-    arrivals = each(describe, [labelled[at] for at in by_label(list(labels.values()))])  # the first fixes the names
+    arrivals = each(
+        describe, [labelled[at] for at in by_label(list(labels.values()), [many[number].origin for number in labels])]
+    )  # the first fixes the names
     return [arrivals[number] for number in sorted(arrivals)], errors
 
 
-def by_label(labels: Sequence[Sequence[Labels]]) -> Sequence[int]:
+def by_label(labels: Sequence[Sequence[Labels]], origins: Sequence[Template | None]) -> Sequence[int]:
     """The order of some files, lowest label first. Where any label is "index", it is the order given."""
     if any(found.kind is None for own in labels for found in own):
         return range(len(labels))
-    return sorted(range(len(labels)), key=lambda at: [_lowest(found) for found in labels[at]])
+    keys, firsts = [[_lowest(found) for found in own] for own in labels], dict[Template | None, Any]()
+    for origin, key in zip(origins, keys, strict=True):
+        firsts[origin] = min(firsts.get(origin, key), key)
+    return sorted(range(len(labels)), key=lambda at: firsts[origins[at]] if origins[at] else keys[at])
 
 
 def _lowest(labels: Labels) -> tuple[bool, Any]:
@@ -113,9 +124,11 @@ def _lowest(labels: Labels) -> tuple[bool, Any]:
 
 
 def _with_inherited(scan: Scan, dims: tuple[str, ...]) -> Scan:
-    """With the coordinates from outside the scanned group among its arrays, so that they are compared too."""
+    """With the coordinates and grid mappings from outside the scanned group among its arrays, so that they are compared too."""
     inherited = {
-        path: array for path, array in scan.hidden.items() if array.role == "inherited" and array.dims[0] not in dims
+        path: array
+        for path, array in scan.hidden.items()
+        if array.role == "inherited" and split_path(path)[1] not in dims
     }
     return replace(scan, contents=replace(scan.contents, arrays={**scan.contents.arrays, **inherited}))
 
@@ -150,9 +163,11 @@ def departures(archive: Archive) -> Iterator[Incoming]:
                 else None
             )
             encoding = Encoding(entry.encodings.split("\n")[axis - len(dims)])
+            if kind and not form.lacks[axis]:  # so that it has the dimension, even if no variable along it is left
+                arrays[dim] = StoredArray.by_value(dim, (dim,), np.arange(len(record.keys[axis])), role="coordinate")
             labels[dim] = Labels(
                 record.keys[axis], kind, raw, encoding, template.labels[dim], form.label_variables[axis]
             )
-        holds = (record.ranks != GONE).reshape([len(keys) for keys in record.keys])
+        ranks = record.ranks.reshape([len(keys) for keys in record.keys])
         scan = Scan(entry.source, Contents(arrays, groups, form.skipped), None, archive.group_of(form), hidden)
-        yield Incoming(scan, labels, holds)
+        yield Incoming(scan, labels, ranks, template)

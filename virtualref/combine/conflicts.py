@@ -11,7 +11,7 @@ from virtualref.combine.entry import Entry
 from virtualref.combine.history import Claimant
 from virtualref.combine.labels import show
 from virtualref.combine.placement import Cells
-from virtualref.combine.refusals import NEW_CATALOG, labelling
+from virtualref.combine.refusals import NEW_CATALOG, labelling, passing
 from virtualref.combine.segment import GONE, Record, State
 from virtualref.combine.settings import OnConflict
 from virtualref.combine.shaping import Shaping
@@ -32,6 +32,7 @@ class _Claim:
     cell: int
     rank: int
     variables: frozenset[str]
+    party: object  # its file; or the archive that it comes from, whose files have no conflicts among them
 
 
 def settle(trial: Archive, cells: Cells, new: Sequence[Claimant], on_conflict: OnConflict) -> Ruling:
@@ -49,35 +50,42 @@ def settle(trial: Archive, cells: Cells, new: Sequence[Claimant], on_conflict: O
         number: shaping.defining(trial.form(number)) for number in np.unique(trial.forms[cells.file[rows]]).tolist()
     }
     ranked: dict[int, list[_Claim]] = defaultdict(list)  # by place
+    waiting: dict[tuple[int, object], list[_Claim]] = defaultdict(list)  # the open ones, by place and party
     contested: dict[int, list[_Claim]] = defaultdict(list)  # by file
     for row in rows.tolist():
-        file, cell = int(cells.file[row]), int(cells.cell[row])
-        claim = _Claim(row, file, cell, int(cells.rank[row]), defining[int(trial.forms[file])])
+        file, cell, place = int(cells.file[row]), int(cells.cell[row]), int(places[row])
+        party = (file in claimants and claimants[file].origin) or file
+        claim = _Claim(row, file, cell, int(cells.rank[row]), defining[int(trial.forms[file])], party)
         contested[file].append(claim)
-        if file not in claimants or not claimants[file].is_open[cell]:
-            ranked[int(places[row])].append(claim)
+        (waiting[place, party] if file in claimants and claimants[file].is_open[cell] else ranked[place]).append(claim)
 
     for file, claimant in claimants.items():
-        contests = [(claim, ranked[int(places[claim.row])]) for claim in contested[file]]
         rivals = [
             (claim, other)
-            for claim, others in contests
-            for other in others
-            if other.file != file and other.variables & claim.variables - claimant.settled(claim.cell)
+            for claim in contested[file]
+            for other in ranked[int(places[claim.row])]
+            if other.party != claim.party and other.variables & claim.variables - claimant.settled(claim.cell)
         ]
         if rivals and on_conflict == "error":
             ruling.rejected[file] = _held_by_another(trial, cells, *rivals[0])
             continue
         if on_conflict == "replace" and any(other.file not in claimants for _, other in rivals):
             ruling.displacing.add(file)
-        for claim, others in contests:
-            if claimant.is_open[claim.cell]:
-                ranks = [other.rank for other in others]
-                wins = on_conflict == "replace" and any(other.variables & claim.variables for other in others)
-                claim.rank = max(ranks) + 1 if wins else min(ranks, default=1) - 1
-                others.append(claim)
+        for claim in contested[file]:
+            place = int(places[claim.row])
+            _rank(waiting.pop((place, claim.party), []), ranked[place], above=on_conflict == "replace")
     _apply(trial, ruling, ranked.values(), State.SUPERSEDED if on_conflict == "replace" else State.SKIPPED)
     return ruling
+
+
+def _rank(new: list[_Claim], ranked: list[_Claim], *, above: bool) -> None:
+    """Put claims beneath the ranked ones, in their own order; or `above`, if they have a variable in common."""
+    ranks = [other.rank for other in ranked]
+    wins = above and any(claim.variables & other.variables for claim in new for other in ranked)
+    lowest = max(ranks) + 1 if wins else min(ranks, default=1) - len(new)
+    for rank, claim in enumerate(sorted(new, key=lambda claim: claim.rank), lowest):
+        claim.rank = rank
+    ranked += new
 
 
 def _apply(trial: Archive, ruling: Ruling, contests: Iterable[list[_Claim]], loser: State) -> None:
@@ -107,13 +115,16 @@ def _held_by_another(trial: Archive, cells: Cells, claim: _Claim, holder: _Claim
     what = f"{', '.join(map(repr, shared[:3]))} at {label}" if shared else label
     dim = trial.settings.dims[0]
     if path := _other_times(new, old, dim):
-        keeping = f"{labelling(trial.settings, dim, f'var:{path}')}, in which they differ"
+        keeping = f"{labelling(trial.settings, dim, f'var:{path}')}, in which they differ. {NEW_CATALOG}"
+    elif shared and claim.variables - holder.variables and holder.variables - claim.variables:
+        keeping = f"{passing('expand', *shared)}: files with variables of their own then merge, if those are equal."
     else:
-        keeping = f"a label that tells them apart, or {labelling(trial.settings, dim, 'index')} for the order given"
+        by_order = f", or {labelling(trial.settings, dim, 'index')} for the order given" * (len(cells.axes) == 1)
+        keeping = f"a label= that tells them apart{by_order}. {NEW_CATALOG}"
     return CombineError(
         f"cannot combine {new.source.url}: it has {what}, which {old.source.url} already holds. To keep both, pass "
-        f'{keeping}. {NEW_CATALOG} If one is a correction, on_conflict="replace" discards the old values and '
-        'on_conflict="skip" the new (--on-conflict).'
+        f'{keeping} If one is a correction, on_conflict="replace" discards the old values and on_conflict="skip" the '
+        "new (--on-conflict)."
     )
 
 

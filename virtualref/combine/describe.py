@@ -1,5 +1,6 @@
 """From a scan to its entry."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from virtualref.scanners import fingerprints
 from virtualref.scanners.format import MAX_HELD_BYTES
 
 _SMALL_BYTES = 4 << 10
+_LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
 
 
 def make_entry(scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader) -> Entry:
@@ -97,6 +99,8 @@ def _variable(
     source: Source, path: str, array: StoredArray, characters: bool, settings: Settings, reader: Reader
 ) -> Variable:
     layout = array.layout
+    if max(array.shape, default=0) > _LONGEST_SPARSE or math.prod(array.grid) > _MOST_SPARSE_CHUNKS:
+        SparseError.check(array)  # which would exhaust the memory of whoever lists the dataset's chunks
     dtype = np.dtype(f"S{max(array.shape[-1], 1)}") if characters else layout.dtype
     kind = ValueType.of(dtype, layout.encoding, array.attrs, _clock(source, array, reader))
     is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_BYTES)

@@ -17,6 +17,7 @@ class Claimant(NamedTuple):
     is_open: np.ndarray  # where its rank is yet to be decided. Elsewhere `record` has the rank that it had
     was_settled: np.ndarray  # where a conflict over `variables` is no news
     variables: frozenset[str] = frozenset()
+    origin: object = None  # shared by files that come from one archive, and have settled their conflicts there
 
     def settled(self, cell: int) -> frozenset[str]:
         return self.variables if self.was_settled[cell] else frozenset()

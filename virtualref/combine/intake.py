@@ -17,6 +17,7 @@ from virtualref.combine.moves import find_moves
 from virtualref.combine.provided import check_against_row, check_same_group, one_of
 from virtualref.combine.segment import Record
 from virtualref.combine.settings import OnConflict, Settings, check_choice
+from virtualref.combine.template import Template
 from virtualref.errors import CombineError, ScanError, VirtualRefError, explain, redact
 from virtualref.model.source import Stamp
 from virtualref.model.stored import is_named
@@ -178,9 +179,11 @@ class Intake:
         group = settings.group or ""
 
         def take(provider: Provider) -> None:
-            taken = {}  # so that a failure leaves nothing behind
+            taken, blank = {}, Template()  # `taken` is kept apart, so that a failure leaves nothing behind
             for incoming in provider(settings):
-                url, incoming = incoming.scan.source.url, replace(incoming, scan=narrow(incoming.scan, group))
+                url = incoming.scan.source.url
+                if (scan := narrow(incoming.scan, group)) is not incoming.scan:  # its origin's paths no longer apply
+                    incoming = replace(incoming, scan=scan, origin=incoming.origin and blank)
                 if url in provided:
                     taken[url] = one_of(provided[url], incoming, settings, self.storage)
                 elif url in stamps:  # the file itself has all that any scan of it has

@@ -4,13 +4,11 @@
 """
 
 import itertools
-import re
 from dataclasses import replace
 
 from virtualref.combine.template import Template
+from virtualref.model.dimensions import is_phony
 from virtualref.model.stored import Scan, join_path, split_path
-
-is_phony = re.compile(r"phony_dim_[0-9]+").fullmatch
 
 
 class PhonyNames:

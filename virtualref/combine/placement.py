@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from virtualref.combine.segment import GONE, State
 from virtualref.model.cf import Target, ValueType
 from virtualref.model.chunks import Ints
 
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
-
 
 class Axis(NamedTuple):
     """A combine dimension."""
@@ -23,6 +21,7 @@ class Axis(NamedTuple):
     kind: ValueType | None  # what the keys are, as for `Labels`
     holder: Ints  # for each key, a file that has it
     item: Ints  # and its position among all files' labels, as `Archive.lists` gives them
+    widths: tuple[int, ...]  # of the floats among the files' labels, descending
 
 
 class Boxes(NamedTuple):
@@ -65,14 +64,16 @@ class Cells:
             rest, local[axis] = np.divmod(rest, np.diff(starts)[file]) if axis else (rest, rest)
             item = starts[file] + local[axis]
             keys = _common_keys(keys[item], file, archive.forms, kinds, kind)
-            if has_float_keys(kind):
-                keys = _across_widths(keys, archive, archive.forms[file], kinds)
+            widths = {number: own.decoded.itemsize for number, own in kinds.items() if own and has_float_keys(own)}
+            descending = tuple(sorted(set(widths.values()), reverse=True))
+            for width in descending[1:]:
+                _widen(keys, archive, archive.forms[file], widths, width)
             if (keys[1:] > keys[:-1]).all():
                 position[axis] = np.arange(len(keys))
-                axes.append(Axis(keys, kind, file, item))
+                axes.append(Axis(keys, kind, file, item, descending))
             else:
                 keys, first, position[axis] = np.unique(keys, return_index=True, return_inverse=True)
-                axes.append(Axis(keys, kind, file[first], item[first]))
+                axes.append(Axis(keys, kind, file[first], item[first], descending))
         return cls(tuple(axes[::-1]), file, cell, ranks, local.T, position.T)
 
     def places(self, along: Sequence[int], rows: Ints | slice = slice(None)) -> Ints:
@@ -147,26 +148,21 @@ def _common_keys(
     return common
 
 
-def _across_widths(
-    keys: np.ndarray, archive: Archive, forms: np.ndarray, kinds: dict[int, ValueType | None]
-) -> np.ndarray:
-    """Floats of two widths are one label where they are equal in the narrower. It takes the value of the wider."""
-    widths = {number: kind.decoded.itemsize for number, kind in kinds.items() if kind and has_float_keys(kind)}
-    for width in sorted(set(widths.values()), reverse=True)[1:]:
-        is_wider = np.isin(forms, [number for number in widths if widths[number] > width])
-        rows = np.flatnonzero(np.isin(forms, [number for number in widths if widths[number] == width]))
-        # Format 1 took them for two labels, and both stay where it did.
-        is_old = np.isin(forms, [number for number in widths if archive.form(number).version == 1])
-        with np.errstate(over="ignore"):
-            apart = keys[is_wider & is_old].astype(f"f{width}")
-            wide = np.unique(keys[is_wider])
-            rounded = wide.astype(f"f{width}")
-        rows = rows[~(is_old[rows] & np.isin(keys[rows], apart))]
-        first, stop = (rounded.searchsorted(keys[rows].astype(rounded.dtype), side) for side in _SIDES)
-        if len(at := first[stop - first > 1]):
-            raise ValueError(f"the {rounded.dtype} label {rounded[at[0]]} is both {wide[at[0]]} and {wide[at[0] + 1]}")
-        keys[rows[stop > first]] = wide[first[stop > first]]
-    return keys
+def _widen(keys: np.ndarray, archive: Archive, forms: np.ndarray, widths: dict[int, int], width: int) -> None:
+    """A float label of one `width` becomes the wider one that is equal to it in its own type, if there is one."""
+    is_wider = np.isin(forms, [number for number in widths if widths[number] > width])
+    rows = np.flatnonzero(np.isin(forms, [number for number in widths if widths[number] == width]))
+    # Format 1 took them for two labels, and both stay where it did.
+    is_old = np.isin(forms, [number for number in widths if archive.form(number).version == 1])
+    wide = np.unique(keys[is_wider])
+    with np.errstate(over="ignore"):
+        rounded, apart = wide.astype(f"f{width}"), keys[is_wider & is_old].astype(f"f{width}")
+    rows = rows[~(is_old[rows] & np.isin(keys[rows], apart))]
+    narrow = keys[rows].astype(rounded.dtype)
+    first, stop = rounded.searchsorted(narrow), rounded.searchsorted(narrow, "right")
+    if len(at := first[stop - first > 1]):
+        raise ValueError(f"the {rounded.dtype} label {rounded[at[0]]!s} is both {wide[at[0]]} and {wide[at[0] + 1]}")
+    keys[rows[stop > first]] = wide[first[stop > first]]
 
 
 def _join_along(boxes: Boxes, column: int) -> Boxes:

@@ -4,6 +4,7 @@ import numpy as np
 
 from virtualref.combine.archive import Archive
 from virtualref.combine.arrival import Incoming
+from virtualref.combine.segment import GONE
 from virtualref.combine.settings import Settings
 from virtualref.errors import CombineError
 from virtualref.model.chunks import IN_SOURCE
@@ -70,6 +71,7 @@ def _has_cells_of(kept: Incoming, other: Incoming) -> bool:
     for dim in kept.labels.keys() & other.labels.keys():
         if not np.array_equal(kept.labels[dim].keys, other.labels[dim].keys):
             return False
-    if kept.holds is None or kept.holds.all():
+    if kept.ranks is None or (kept.ranks != GONE).all():
         return True
-    return other.holds is not None and kept.holds.shape == other.holds.shape and bool((kept.holds >= other.holds).all())
+    same_shape = other.ranks is not None and kept.ranks.shape == other.ranks.shape
+    return same_shape and not ((kept.ranks == GONE) & (other.ranks != GONE)).any()

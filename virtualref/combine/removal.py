@@ -13,7 +13,6 @@ from virtualref.combine.labels import from_value, show
 from virtualref.combine.placement import Axis, Cells
 from virtualref.combine.segment import GONE, Record, State
 from virtualref.errors import UsageError
-from virtualref.model.cf import ValueType
 from virtualref.model.chunks import Ints
 from virtualref.model.times import DURATION, Clock
 
@@ -76,13 +75,14 @@ def _positions(values: Any, axis: Axis, dim: str) -> list[int]:
     return positions
 
 
-def _number(value: Any, kind: ValueType | None) -> Any:
+def _number(value: Any, axis: Axis) -> Any:
     if isinstance(value, str):
         value = int(value) if value.lstrip("-").isdigit() else float(value)
     if not isinstance(value, Real) or isinstance(value, np.timedelta64) or math.isnan(value):
         raise ValueError("it is not a number")
     # A float32 label is shown, and so typed, as 0.1, but its key is that number as float32 has it.
-    return float(kind.decoded.type(value)) if kind is not None and kind.decoded.kind == "f" else value
+    spellings = [float(np.array(value, f"f{width}")) for width in axis.widths]
+    return next((key for key in spellings if key in axis.keys), spellings[0]) if spellings else value
 
 
 def _key(value: Any, axis: Axis, dim: str) -> Any:
@@ -93,7 +93,7 @@ def _key(value: Any, axis: Axis, dim: str) -> Any:
         if kind is not None and kind.family == "strings":
             return value.decode() if isinstance(value, bytes) else str(value)
         if kind is None or kind.clock is None:
-            return _number(value, kind)
+            return _number(value, axis)
         clock = kind.clock.finest
         if isinstance(value, str) and clock.calendar == DURATION:
             import pandas as pd

@@ -12,7 +12,7 @@ from virtualref.combine.settings import Settings
 from virtualref.combine.shaping import Shaping
 from virtualref.errors import CombineError
 from virtualref.model.cf import Target, ValueType
-from virtualref.model.dimensions import in_scope
+from virtualref.model.dimensions import grid_mappings, in_scope
 from virtualref.model.meaning import ENUM, differences, enum_members, is_same
 from virtualref.model.stored import Attrs, join_path, split_path
 
@@ -37,7 +37,9 @@ class LabelKinds:
                 try:
                     common_kind([other, kind])
                 except ValueError as error:
-                    way_out = _without_labels(self._settings, dim, [path, other_path] if path and other_path else [])
+                    bounds = [name for name, variable in form.variables.items() if variable.bounds_of == path]
+                    clashing = [path, other_path, *bounds] if path and other_path else []
+                    way_out = _without_labels(self._settings, dim, clashing)
                     cause = f"{str(error).capitalize()}. {way_out}"
                     raise mismatch(dim, url, f"has {_labels(kind)}", other_url(), _labels(other), cause) from None
 
@@ -48,11 +50,11 @@ def _labels(kind: ValueType | None) -> str:
 
 def _without_labels(settings: Settings, dim: str, paths: list[str]) -> str:
     """`paths` are the variables that gave the labels. They would clash under any label."""
-    if paths:
-        flag = "index" if len(settings.dims) == 1 else f"{dim}=index"
-        by_order = f"both label= and drop_variables= (--label {flag} --drop-variables {','.join(dict.fromkeys(paths))})"
-    else:
-        by_order = labelling(settings, dim, "index")
+    if len(settings.dims) > 1:  # by index, no two files would share a position
+        return "Combine these files separately, or correct them."
+    dropped = ",".join(dict.fromkeys(paths))
+    both = f"both label= and drop_variables= (--label index --drop-variables {dropped})"
+    by_order = both if paths else labelling(settings, dim, "index")
     return f"{separately(f'{by_order}, which keeps the order given and loses these labels')} {NEW_CATALOG}"
 
 
@@ -77,7 +79,7 @@ class Structure:
         self._shapes: dict[str, dict[_Shape, tuple[Variable, Url]]] = defaultdict(dict)
         self._sizes: dict[tuple[str, str], tuple[int, Url]] = {}
         self._groups: dict[str, Url] = {}
-        self._coordinates: dict[tuple[str, str], tuple[set[str], Url]] = {}  # of each group's dimensions
+        self._coordinates: dict[tuple[str, str], tuple[set[str], Url]] = {}  # of a group's or a variable's dimension
         self._meanings: dict[str, dict[str, _Meaning]] = defaultdict(dict)
 
     def add(self, form: Form, url: Url) -> None:
@@ -137,7 +139,8 @@ class Structure:
         if path not in form.variables:
             return _without_labels(self._settings, path, [path])
         is_static = not self._shaping.along(form)[path] and self._shaping.may_go_unchecked(form, path)
-        return separately(*[f"{unchecked(path)} if they mean the same"] * is_static, leave_out(path))
+        dropping = leave_out(path) + " and the data unchecked" * (form.variables[path].role != "data")
+        return separately(*[f"{unchecked(path)} if they mean the same"] * is_static, dropping)
 
     def _check_sizes(self, form: Form, paths: list[str], url: str) -> None:
         sizes = dict(self._sizes)
@@ -163,16 +166,18 @@ class Structure:
             for dim, coordinate in zip(form.variables[path].dims, form.variables[path].coordinates, strict=True):
                 if coordinate and dim not in self._settings.dims:
                     found[split_path(path)[0], dim].add(coordinate)
+                    found[path, dim].add(coordinate)
         return found
 
     def _check_coordinates(self, form: Form, url: str) -> None:
         """Files are turned and compared by their coordinates, so it must be plain which one a dimension has."""
-        for (group, dim), paths in self._coordinates_in(form).items():
-            known, other = self._coordinates.get((group, dim), (paths, str))
+        for (path, dim), paths in self._coordinates_in(form).items():
+            known, other = self._coordinates.get((path, dim), (paths, str))
             if not paths & known:
-                way_out = f'Pass group="{group}" (--group), or combine these files separately. {NEW_CATALOG}'
-                found = f"has the coordinate {min(paths)!r}"
-                raise mismatch(join_path(group, dim), url, found, other(), repr(min(known)), way_out)
+                users = [user for user in self._shaping.along(form) if path in (user, split_path(user)[0])]
+                way_out = separately(leave_out(*(f"/{user}" for user in users if dim in form.variables[user].dims)))
+                found = f"has the coordinate {min(paths)!r} along {dim!r}"
+                raise mismatch(path or "/", url, found, other(), repr(min(known)), way_out)
         for path in self._shaping.along(form):
             for dim, other_path in self._shaping.reversed_namesakes(form, path):
                 if other_path not in in_scope(path, dim):
@@ -192,8 +197,7 @@ class Structure:
         meanings = {path: meaning_of(kind, pinned) for path, (kind, pinned) in kinds.items()}
         for path, own in meanings.items():
             own |= {ENUM: members} if (members := enum_members(kinds[path][0].stored)) else {}
-            name = str(own.get("grid_mapping", "")).strip().partition(":")[0]
-            mapping = next((meanings[other] for other in in_scope(path, name) if other in meanings), {})
+            mapping = next((meanings[other] for other in grid_mappings(path, own) if other in meanings), {})
             if own:
                 yield path, _Meaning(own, mapping, url)
 

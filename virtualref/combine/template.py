@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from virtualref.combine.form import Form
 from virtualref.combine.labels import Labels
+from virtualref.model.dimensions import is_phony
 from virtualref.model.meaning import PER_FILE, is_same
 from virtualref.model.stored import Attrs, Contents, split_path
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
@@ -25,11 +26,22 @@ class Template:
     directions: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, Attrs] = field(default_factory=dict)  # the attributes of each combine dimension
 
-    def with_file(self, contents: Contents, form: Form, labels: Mapping[str, Labels]) -> "Template":
-        """With whatever this file is the first to have."""
+    def with_file(
+        self, contents: Contents, form: Form, labels: Mapping[str, Labels], origin: "Template | None"
+    ) -> "Template":
+        """With whatever this file is the first to have. One from another archive lies as it did in that `origin`."""
         pinned = {
             path: Pinned(variable.value_dims, contents.arrays[path].attrs) for path, variable in form.variables.items()
         }
+        directions = dict(form.directions)
+        if origin is not None:
+            known = origin.variables.keys() & pinned.keys()
+            pinned |= {
+                path: pinned[path]._replace(dims=origin.order(path, pinned[path].dims))
+                for path in known
+                if not any(map(is_phony, pinned[path].dims))
+            }
+            directions = {path: origin.directions.get(path, own) for path, own in directions.items()}
         label_attrs = {}
         for dim, found in labels.items():
             is_own = split_path(found.variable)[1] == dim
@@ -39,7 +51,7 @@ class Template:
         return Template(
             _first_wins(self.variables, pinned),
             _first_wins(self.groups, contents.groups),
-            _first_wins(self.directions, form.directions),
+            _first_wins(self.directions, directions),
             _first_wins(self.labels, label_attrs),
         )
 

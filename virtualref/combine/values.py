@@ -12,10 +12,10 @@ from virtualref.combine.archive import Archive
 from virtualref.combine.entry import Entry
 from virtualref.combine.labels import show
 from virtualref.combine.placement import Cells
-from virtualref.combine.refusals import leave_out, mismatch, passing, unchecked
+from virtualref.combine.refusals import leave_out, mismatch, passing, separately, unchecked
 from virtualref.combine.shaping import Shaping
 from virtualref.errors import CombineError, ReadError
-from virtualref.model.cf import Target, ValueType
+from virtualref.model.cf import LossError, Target, ValueType
 from virtualref.model.values import differ
 from virtualref.model.virtual import Oriented, Pieces, VirtualArray
 from virtualref.read import Reader, SparseError
@@ -129,6 +129,11 @@ class SharedValues:
             try:
                 return _check_equal(path, dims, sides, self._reader, self._way_out(entry, path))
             except (ReadError, SparseError) as error:
+                if isinstance(error.__cause__, LossError):
+                    raise CombineError(
+                        f"cannot combine {path!r}: it differs between {entry.source.url} and {other.source.url}, as "
+                        f"{error.__cause__}. {self._way_out(entry, path)}"
+                    ) from None
                 failure = failure or error
         cause = str(failure).removesuffix(".")
         last = unchecked(path) if self._shaping.may_go_unchecked(entry.form, path) else leave_out(path)
@@ -140,8 +145,11 @@ class SharedValues:
     def _way_out(self, entry: Entry, path: str) -> str:
         if len(self._shaping.along(entry.form)[path]) == len(self._trial.settings.dims):
             return f"Both files have it for the same label. Correct one of them, or pass {leave_out(path)}."
+        may_go_unchecked = self._shaping.may_go_unchecked(entry.form, path)
+        if entry.form.variables[path].role == "inherited":  # it is not shown, so each file's own cannot be kept
+            return separately(unchecked(path) if may_go_unchecked else f"{leave_out(path)} and the data unchecked")
         keeping = f"Pass {passing('expand', path)} to keep each file's own"
-        if self._shaping.may_go_unchecked(entry.form, path):
+        if may_go_unchecked:
             return f"{keeping}, or {unchecked(path)}."
         return f"{keeping}. It lies along a ragged dimension, so it cannot be taken unchecked from one file."
 

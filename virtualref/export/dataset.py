@@ -12,6 +12,7 @@ from xarray.coders import CFDatetimeCoder
 from xarray.core import indexing
 
 from virtualref.export.times import Times, time_encodings
+from virtualref.model.cf import odd_attrs
 from virtualref.model.layout import Encoding
 from virtualref.model.values import is_text
 from virtualref.model.virtual import Group, VirtualArray
@@ -19,7 +20,6 @@ from virtualref.read import Reader
 from virtualref.read.selection import parse_index
 
 Reopen = Callable[[str], VirtualArray]  # gives an array by its path, in any process, from a small pickle
-_TEXT_ATTRS = ("bounds", "coordinates", "dtype", "grid_mapping", "_Encoding")
 _CARRIED_PIECES = 16  # with more, a pickle says how to reopen the catalog and carries no references
 
 
@@ -96,6 +96,8 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
     for name, array in group.arrays.items():
         stand_in = np.broadcast_to(np.zeros((), array.dtype), array.shape) if name in late else None
         variables[name] = _variable(array, _Lazy(_Values(array, reader, reopen)) if stand_in is None else stand_in)
+        if name in coders and coders[name].use_cftime and array.target and "units" in array.attrs:
+            variables[name].attrs["units"] = array.attrs["units"].replace("nanoseconds", "microseconds")
         odd[name] = _take_odd_attrs(variables[name], has_odd_times=encodings.get(name, "") is None)
     with warnings.catch_warnings() if coders else nullcontext():
         if coders:
@@ -115,7 +117,7 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
 
 def _take_odd_attrs(variable: xr.Variable, *, has_odd_times: bool) -> dict[str, Any]:
     """What would fail the whole dataset: no text where xarray expects it, or units such as "months since"."""
-    odd = [name for name in _TEXT_ATTRS if not isinstance(variable.attrs.get(name, ""), str)]
+    odd = odd_attrs(variable.attrs)
     odd += ["units"] if has_odd_times and "units" in variable.attrs else []
     return {name: variable.attrs.pop(name) for name in odd}
 

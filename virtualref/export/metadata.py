@@ -13,6 +13,7 @@ import numpy as np
 from zarr.dtype import VariableLengthBytes, VariableLengthUTF8, parse_dtype
 
 from virtualref.export.elements import missing_element, packed, plain, stand_in_note, zarr_dtype
+from virtualref.model.cf import odd_attrs
 from virtualref.model.stored import Attrs
 from virtualref.model.values import is_text
 from virtualref.model.virtual import VirtualArray
@@ -141,7 +142,8 @@ def _leaves(dtype: np.dtype, prefix: str = "") -> list[tuple[str, np.dtype]]:
 
 
 def _attrs(array: VirtualArray) -> dict[str, Any]:
-    attrs = dict(array.attrs)
+    odd = odd_attrs(array.attrs)
+    attrs = {f"virtualref_{name}" if name in odd else name: value for name, value in array.attrs.items()}
     if array.dtype.hasobject and (missing := missing_element(array)) is not None:
         attrs["_FillValue"] = missing
     if note := stand_in_note(array):

@@ -44,7 +44,9 @@ class Times(NamedTuple):
     def decode(self, array: VirtualArray, values: np.ndarray) -> np.ndarray:
         """A missing cftime is NaN, as in `xarray.concat`."""
         clock = array.target and array.target.clock
-        if self.dtype.hasobject and clock and clock.unit != "ns":
+        if self.dtype.hasobject and clock:
+            if clock.unit == "ns":  # cftime was asked for, and has only microseconds
+                clock, values = clock._replace(unit="us"), np.where(values == NAT, NAT, (values + 500) // 1000)
             return clock._replace(cftime=True).times(values)
         times = decode(values, self.encoding, use_cftime=self.use_cftime, unit=self.unit)
         if times.dtype.hasobject:

@@ -53,6 +53,12 @@ def known_times(values: np.ndarray, encoding: Encoding) -> np.ndarray:
     return ~np.isnan(numbers) if numbers.dtype.kind == "f" else numbers != NAT
 
 
+def odd_attrs(attrs: Mapping[str, Any]) -> list[str]:
+    """Outside CF, a name that xarray expects to hold text may hold anything, and would fail the whole dataset."""
+    names = ("bounds", "coordinates", "dtype", "grid_mapping", "_Encoding")
+    return [name for name in names if not isinstance(attrs.get(name, ""), str)]
+
+
 def join_characters(characters: np.ndarray) -> np.ndarray:
     """A char array as the strings along its last axis."""
     width = characters.shape[-1]

@@ -1,10 +1,14 @@
 """Which coordinate variable an axis has, where only names can tell."""
 
+import posixpath
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from virtualref.model.stored import StoredArray, join_path, split_path
+from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
+
+is_phony = re.compile(r"phony_dim_[0-9]+").fullmatch  # the name that a nameless axis is given
 
 
 class Shaped(Protocol):
@@ -25,6 +29,15 @@ def in_scope(path: str, name: str) -> Iterator[str]:
     while path:
         path = split_path(path)[0]
         yield join_path(path, name)
+
+
+def grid_mappings(path: str, attrs: Attrs) -> Iterator[str]:
+    """The paths that a variable's grid mapping may have, the likeliest first. CF allows a name or a path."""
+    name = attrs["grid_mapping"].partition(":")[0].strip() if isinstance(attrs.get("grid_mapping"), str) else ""
+    if "/" in name:
+        yield posixpath.normpath(posixpath.join("/", split_path(path)[0], name)).lstrip("/")
+    elif name:
+        yield from in_scope(path, name)
 
 
 def coordinates_by_name(path: str, arrays: Mapping[str, Shaped]) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from virtualref.model.values import array_to_bytes, attrs_to_json, dumps
 
 DIGEST_LENGTH = 24
 Attrs = Mapping[str, Any]
-# "inherited" is a coordinate from outside the group that was scanned: it orients and checks the files, unseen.
+# "inherited" is a coordinate or a grid mapping from outside the group that was scanned: it orients and checks the files, unseen.
 Role = Literal["data", "coordinate", "bounds", "mapping", "inherited"]
 
 
@@ -108,4 +108,5 @@ class Scan:
     outer: Contents | None = None  # if one group was scanned: the groups above it, where its labels may be
     group: str = ""  # the group that `contents` is the tree of
     # The coordinates of its dimensions that are not in `contents`: dropped, or outside the group. They still orient it.
+    # Grid mappings outside the group are here too, to be compared.
     hidden: Mapping[str, StoredArray] = field(default_factory=dict)

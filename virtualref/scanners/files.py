@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from virtualref.errors import ScanError, explain
-from virtualref.model.dimensions import with_coordinates
+from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.source import Scope, Source
 from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
 from virtualref.scanners.annotate import annotate
@@ -107,6 +107,9 @@ def _cut(source: Source, contents: Contents, scope: Scope) -> Scan:
     # Paths become relative to the group. A coordinate outside it goes by its bare name, where that is free.
     names = {"": ""} | {path: path.removeprefix(prefix) for path in everything if path.startswith(prefix)}
     used = {path: None for one in filter(kept, everything) for path in everything[one].coordinates or ()}
+    for path in filter(kept, everything):
+        mapping = next((found for found in grid_mappings(path, everything[path].attrs) if found in everything), "")
+        used |= {} if mapping.startswith(prefix) or is_dropped(mapping) else {mapping: None}
     cut_away = [path for path in used if path in everything and not kept(path)]
     for path in (path for path in cut_away if path not in names):
         names[path] = f"/{path}" if split_path(path)[1] in names.values() else split_path(path)[1]
