@@ -17,6 +17,13 @@ settings.register_profile("thorough", settings.get_profile("quick"), derandomize
 settings.load_profile("quick")
 
 
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Makes `tmp_path` the working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
 @pytest.fixture(scope="session")
 def s3():
     """The storage options of an S3 server."""

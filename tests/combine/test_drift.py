@@ -1,6 +1,7 @@
 """Each kind of drift by itself, and any mix of them, by every route."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -147,21 +148,42 @@ def drifting_archives(draw):
     return files
 
 
-@given(files=drifting_archives(), data=st.data())
-@settings(max_examples=settings().max_examples * 5 // 8)
-def test_any_mix_of_drifts(tmp_path_factory, files, data):
-    folder = tmp_path_factory.mktemp("archive")
+def test_any_mix_of_drifts(tmp_path_factory):
+    exported = Counter()
+
+    @given(files=drifting_archives(), data=st.data())
+    @settings(max_examples=settings().max_examples * 3 // 8)
+    def check(files, data):
+        exported.update(check_mix(tmp_path_factory.mktemp("archive"), files, data))
+
+    check()
+    assert min(exported[chunks] for chunks in ("auto", "native", "file")) >= 2, exported
+
+
+def check_mix(folder, files, data):
+    """Gives the kinds of export that were not refused."""
     paths = [write(dataset, folder / f"{number}.nc", **options) for number, (dataset, options) in enumerate(files)]
     expected = expected_dataset(paths, ragged=True)
     for references in routes(data.draw(st.permutations(paths)), folder, ragged=["step"]):
         assert_same(references.to_xarray(), expected)
     ours = references.to_xarray().load()
     xr.testing.assert_equal(xr.open_zarr(references.to_store(chunks={"release": 2, "lat": 2})), ours)
+    exports = {}
     for chunks in ("auto", "native", "file"):
         try:
-            exported = references.to_dict(chunks=chunks)
+            exports[chunks] = references.to_dict(chunks=chunks)
         except vr.ExportError as error:
             assert "to_store" in str(error) and "materialize" in str(error)
-        else:
-            if stock.HAS_RECTILINEAR or not stock.is_rectilinear(exported):
-                xr.testing.assert_allclose(stock.open_dataset(exported), ours, rtol=1e-6)
+    for exported in exports.values():
+        if stock.HAS_RECTILINEAR or not stock.is_rectilinear(exported):
+            xr.testing.assert_allclose(stock.open_dataset(exported), ours, rtol=1e-6)
+    if whole_files_suffice(files):
+        assert {"auto", "file"} <= exports.keys()
+    return exports.keys()
+
+
+def whole_files_suffice(files):
+    """As docs/exports.md has it: HDF5 files that lie alike, each with one run of labels."""
+    layouts = {(dataset["t2m"].dims, bool(dataset["lat"][0] < dataset["lat"][1])) for dataset, _ in files}
+    are_runs = all((np.diff(dataset["release"]) == np.timedelta64(6, "h")).all() for dataset, _ in files)
+    return len(layouts) == 1 and are_runs and not any("format" in options for _, options in files)

@@ -1,10 +1,13 @@
 """Scanning and reading on a real cluster of processes."""
 
 import pickle
+import re
 import subprocess
 import sys
 
 import cloudpickle
+import dask
+import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
@@ -58,10 +61,13 @@ def test_workers_decode_on_their_own_thread(client):
 def test_a_task_carries_only_the_references_that_it_needs(paths, tmp_path):
     vr.Catalog(tmp_path / "c.vref").append(paths)
     references = vr.combine(paths)
-    for dataset in (references.to_xarray(chunks={}), xr.open_dataset(tmp_path / "c.vref", chunks={})):
+    catalog = xr.open_dataset(tmp_path / "c.vref", chunks={})
+    for dataset, carried in ((references.to_xarray(chunks={}), ["fc_003"]), (catalog, [])):
         block = dataset["t2m"].data.blocks[3, 0, 0, 0]
         graph = cloudpickle.dumps(dict(block.dask.cull(set(block.__dask_keys__()[0][0][0]))))
-        assert b"fc_002" not in graph and b"fc_039" not in graph
+        assert sorted(set(re.findall(r"fc_\d+", graph.decode("latin1")))) == carried
+        assert b"PAR1" not in graph  # a catalog's packs are compressed, and would hide the names
+        np.testing.assert_array_equal(dask.get(pickle.loads(graph), block.__dask_keys__()[0][0][0][0]), block)
     selected = pickle.dumps(references.to_xarray().isel(release=3))
     assert b"fc_003" in selected and b"fc_002" not in selected
     xr.testing.assert_identical(pickle.loads(selected), concatenated(paths[3:4]).isel(release=0))

@@ -12,14 +12,17 @@ from virtualref.combine.arrival import Arrival, by_label
 from virtualref.combine.assemble import first_files
 from virtualref.combine.conflicts import Ruling, settle
 from virtualref.combine.entry import Entry
+from virtualref.combine.form import Form
 from virtualref.combine.history import Claimant, claimant
 from virtualref.combine.losses import Loss, find_losses
+from virtualref.combine.moves import possible_moves
 from virtualref.combine.placement import Cells
 from virtualref.combine.refusals import leave_out, separately
 from virtualref.combine.segment import State
 from virtualref.combine.settings import OnConflict, Settings
 from virtualref.combine.shaping import Shaping
 from virtualref.combine.structure import LabelKinds, Structure
+from virtualref.combine.template import Template
 from virtualref.combine.values import SharedValues
 from virtualref.errors import CombineError
 from virtualref.read import Reader
@@ -47,20 +50,24 @@ def admit(
     force: bool,
 ) -> Admission:
     """Decide on arrivals with distinct URLs. A known URL, or one in `moves`, takes the place of its old row."""
-    known = archive.find(arrival.url for arrival in arrivals) | dict(moves)
-    earlier = {record.id: record for record in archive.records(np.array(list(known.values()), np.int64), tables=False)}
+    rows = archive.find(arrival.url for arrival in arrivals)
+    ids = np.array([*rows.values(), *moves.values()], np.int64)
+    earlier = {record.id: record for record in archive.records(ids, tables=False)}
     shaping = Shaping(archive.settings, archive.template)
 
     def claim(number: int, arrival: Arrival) -> Claimant:
-        old, moved = earlier.get(number), arrival.url in moves
-        return claimant(old, arrival.record(number), shaping, on_conflict, moved=moved, force=force)._replace(
-            origin=arrival.origin
-        )
+        old = earlier.get(number)
+        moved = old is not None and old.entry.source.url != arrival.url
+        found = claimant(old, arrival.record(number), shaping, on_conflict, moved=moved, force=force)
+        return found._replace(origin=arrival.origin)
 
     unfit: dict[str, CombineError] = {}
     losers: dict[str, CombineError] = {}
     # Each refusal changes what the others must agree with, so go round until nobody is refused.
     while pending := [arrival for arrival in arrivals if arrival.url not in unfit and arrival.url not in losers]:
+        moving = possible_moves({one.url: moves[one.url] for one in pending if one.url in moves}, rows)
+        leaving = set(moving.values())
+        known = {url: number for url, number in rows.items() if number not in leaving} | moving
         trial = _Trial(archive, pending, known, claim, reader)
         ruling = trial.settle(on_conflict)
         if isinstance(ruling, dict):
@@ -77,7 +84,7 @@ def admit(
         admission = Admission(result, rejected=unfit | losers)
         for number, arrival in trial.given.items():
             old, new = earlier.get(number), ruling.records[number]
-            if old and arrival.url in moves and (not force or np.array_equal(old.ranks, new.ranks)):
+            if old and arrival.url in moving and (not force or np.array_equal(old.ranks, new.ranks)):
                 admission.moved.append(arrival.url)
             elif new.state != State.HELD:
                 admission.skipped.append(arrival.url)
@@ -203,12 +210,21 @@ class _Trial:
             labels = dict(zip(dims, arrival.labels, strict=True))
             if arrival.entry.form_data not in forms:
                 forms.add(arrival.entry.form_data)
+                template = self._unturned(template, arrival.entry.form)
                 template = template.with_file(arrival.contents, arrival.entry.form, labels, arrival.origin)
             template = template.agreeing_with(arrival.contents, labels)
         trial = self._archive.extended([ruling.records[number] for number in sorted(ruling.records)], template=template)
         refused = _misfits(trial, {number: arrival.entry for number, arrival in held.items()}, self._reader)
         refused = refused or dict(self._losses(trial, list(held) or list(self.arrivals)))
         return trial, {self.arrivals[number].url: error for number, error in refused.items()}
+
+    def _unturned(self, template: Template, form: Form) -> Template:
+        """Format 1 did not look at a dropped coordinate. Beside its files, which lie as they came, none is turned."""
+        unseen = form.directions.keys() - form.variables.keys() - template.directions.keys()
+        forms = map(self._archive.form, first_files(self._archive, self._archive.held) if unseen else ())
+        if not any(old.version == 1 for old in forms):
+            return template
+        return replace(template, directions={**template.directions, **dict.fromkeys(sorted(unseen), 0)})
 
     def _losses(self, trial: Archive, new: Sequence[int]) -> Iterator[tuple[int, CombineError]]:
         for loss in find_losses(self._archive, trial, new, self._reader):

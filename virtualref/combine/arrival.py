@@ -124,7 +124,7 @@ def _lowest(labels: Labels) -> tuple[bool, Any]:
 
 
 def _with_inherited(scan: Scan, dims: tuple[str, ...]) -> Scan:
-    """With the coordinates and grid mappings from outside the scanned group among its arrays, so that they are compared too."""
+    """With what the scanned group inherits among its arrays, so that this is compared too."""
     inherited = {
         path: array
         for path, array in scan.hidden.items()

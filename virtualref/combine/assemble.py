@@ -69,7 +69,9 @@ class Assembly:
                 holders[path].append(number)
         supplies = {path: self._supply(path, numbers) for path, numbers in holders.items() if numbers}
         sizes = self._sizes(supplies)
-        arrays = {path: self._array(path, supply, sizes) for path, supply in supplies.items() if supply.forms}
+        arrays = {
+            path: self._array(path, supply, holders[path], sizes) for path, supply in supplies.items() if supply.forms
+        }
         arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
         groups = {path for form in self.forms.values() for path in form.groups}
         arrays = without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
@@ -142,7 +144,9 @@ class Assembly:
             sizes[key] = max(sizes[key], sizes.get(coordinate, 0))
         return sizes
 
-    def _array(self, path: str, supply: _Supply, sizes: Mapping[tuple[str, str], int]) -> VirtualArray:
+    def _array(
+        self, path: str, supply: _Supply, holders: list[int], sizes: Mapping[tuple[str, str], int]
+    ) -> VirtualArray:
         form, group = self.forms[supply.forms[0]], split_path(path)[0]
         first, variables = form.variables[path], [self.forms[number].variables[path] for number in supply.forms]
         dims, along = self.shaping.dims(form, path), self.shaping.along(form)[path]
@@ -156,7 +160,9 @@ class Assembly:
             key = (group, first.dims[-1])
             alike = alike and key not in sizes and self._widths.setdefault(key, first.shape[-1]) == first.shape[-1]
         kinds = [variable.kind for variable in variables]
-        dtype, attrs, target = present(kinds, encodings, self.template.variables[path].attrs, gaps or not alike, gaps)
+        others = [] if self.shaping.is_unchecked(form, path) else [self.forms[n].variables[path].kind for n in holders]
+        pinned = self.template.variables[path].attrs
+        dtype, attrs, target = present(kinds, encodings, pinned, gaps or not alike, gaps, others)
         if target is None and first.characters:
             dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
         axes = tuple(dims.index(dim) for dim in along)

@@ -14,14 +14,15 @@ from virtualref.combine.archive import Archive
 from virtualref.combine.arrival import Incoming, arrivals_of
 from virtualref.combine.assemble import first_files
 from virtualref.combine.moves import find_moves
-from virtualref.combine.provided import check_against_row, check_same_group, one_of
+from virtualref.combine.provided import adds_to_row, check_same_group, of_group, one_of, unlike_its_import
 from virtualref.combine.segment import Record
 from virtualref.combine.settings import OnConflict, Settings, check_choice
 from virtualref.combine.template import Template
 from virtualref.errors import CombineError, ScanError, VirtualRefError, explain, redact
 from virtualref.model.source import Stamp
 from virtualref.model.stored import is_named
-from virtualref.scanners import ScanOptions, narrow, reader_for
+from virtualref.scanners import ScanOptions, reader_for
+from virtualref.scanners.kerchunk.imported import IMPORTED
 from virtualref.scanners.parallel import Outcome, Progress, scan_files
 from virtualref.scanners.sources import find_sources, names_references
 from virtualref.storage import Storage, urls
@@ -94,14 +95,18 @@ class Intake:
         stamps, provided = self._find(settings, result, must_match)
         known = archive.find(stamps)
         recorded = dict(zip(known, archive.stamps(np.array(list(known.values()), np.int64)), strict=True))
-        self._vet(archive, {url: known[url] for url in provided if url in known}, recorded, stamps, provided, result)
+        self._vet(archive, known, recorded, stamps, provided, result)
         wanted = self._sort_out(stamps, recorded, provided, result)
         options = {url: _scan_options(archive, known.get(url)) for url in wanted if url not in provided}
         incoming = self._scan(options, stamps, result) | provided
         reader = reader_for(self.storage)
         arrivals, unfit = arrivals_of([incoming[url] for url in wanted if url in incoming], archive, reader)
         result.rejected.update(unfit)
-        moves = find_moves(archive, [item for item in arrivals if item.url not in known], stamps, self.storage)
+        for arrival in arrivals if not self.force else ():
+            if arrival.url in known and (error := unlike_its_import(archive, known[arrival.url], arrival)):
+                result.rejected[arrival.url] = error
+        arrivals = [arrival for arrival in arrivals if arrival.url not in result.rejected]
+        moves = find_moves(archive, arrivals, stamps, self.storage)
         admission = admit(archive, arrivals, self.on_conflict, reader, moves=moves, force=self.force)
         if admission.added:
             _warn_of_unknown_names(admission.archive)
@@ -122,25 +127,30 @@ class Intake:
         self,
         archive: Archive,
         known: Mapping[str, int],
-        recorded: Mapping[str, Stamp],
+        recorded: dict[str, Stamp],
         stamps: dict[str, Stamp],
         provided: dict[str, Incoming],
         result: AppendResult,
     ) -> None:
-        """Take out the ready-made scans of `known` files that are out of date, or that are of another part."""
-        now = self.storage.stamps(url for url in known if stamps[url] != recorded[url])
-        for url, file in known.items():
+        """Take out the ready-made scans that must not displace what the archive has: old ones, and other parts."""
+        may_displace = self.on_conflict == "replace" and len(archive) > 0
+        doubtful = [url for url in provided if url in known or may_displace]
+        now = self.storage.stamps(url for url in doubtful if stamps[url] != recorded.get(url))
+        for url in doubtful:
             scan, stamp = provided[url].scan, now.get(url, stamps[url])
             try:
-                if not self.force:
-                    check_against_row(archive, file, scan)
-            except CombineError as error:
+                if url in known and not self.force and adds_to_row(archive, known[url], scan):
+                    del recorded[url]
+                if url not in known and isinstance(stamp, FileNotFoundError):
+                    raise ScanError(f"cannot add {url} with on_conflict='replace': it no longer exists. Leave it out.")
+            except (CombineError, ScanError) as error:
                 result.rejected[url] = error
                 del stamps[url], provided[url]
                 continue
             # Imported references are stamped at import, so they cannot vouch for a file that is known already.
-            if stamp != scan.source.stamp or scan.source.format == "imported":
-                stamps[url] = stamp if isinstance(stamp, Stamp) else recorded[url]
+            is_old = stamp != scan.source.stamp and (url in known or isinstance(stamp, Stamp))
+            if is_old or (url in known and scan.source.format == IMPORTED):
+                stamps[url] = stamp if isinstance(stamp, Stamp) else recorded.get(url, stamps[url])
                 del provided[url]
 
     def _sort_out(
@@ -182,7 +192,7 @@ class Intake:
             taken, blank = {}, Template()  # `taken` is kept apart, so that a failure leaves nothing behind
             for incoming in provider(settings):
                 url = incoming.scan.source.url
-                if (scan := narrow(incoming.scan, group)) is not incoming.scan:  # its origin's paths no longer apply
+                if (scan := of_group(incoming.scan, group)) is not incoming.scan:  # its origin's paths no longer apply
                     incoming = replace(incoming, scan=scan, origin=incoming.origin and blank)
                 if url in provided:
                     taken[url] = one_of(provided[url], incoming, settings, self.storage)

@@ -199,15 +199,17 @@ def _attribute(scan: Scan, name: str) -> Any:
 
 def _by_default(scan: Scan, dim: str, length: int | None, reader: Reader) -> Labels | None:
     url = scan.source.url
-    if found := list(_variables(scan, dim)):
-        return _from_variable(scan, dim, *found[0], reader)
+    for path, array in _variables(scan, dim):
+        if path or length is None or array.dims != (dim,) or array.shape == (length,):  # else the group has its own
+            return _from_variable(scan, dim, path, array, reader)
     if (value := _attribute(scan, dim)) is not None:
         return _single(url, f"its attribute {dim!r}", value)
     if length is None:
         dims = sorted({name for array in scan.contents.arrays.values() for name in array.dims})
         raise CombineError(
             f"cannot place {url}: it has no variable, attribute or dimension named {dim!r}. Pass dim= (--dim) "
-            f'one of its dimensions {dims}, or say where its label is, as in label="name:fc_%Y%m%d%H" (--label).'
+            f'one of its dimensions {dims}, or say where its label is, as in label="name:fc_%Y%m%d%H" (--label). '
+            + NEW_CATALOG
         )
     return None
 

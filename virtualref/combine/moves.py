@@ -6,7 +6,7 @@ labels tell files apart, the same file name.
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from virtualref.combine.assemble import first_files
 from virtualref.combine.segment import Record, State
 from virtualref.errors import ScanError
 from virtualref.model.chunks import Ints
+from virtualref.model.source import Stamp
 from virtualref.model.stored import DIGEST_LENGTH, split_path
 from virtualref.scanners import Recheck
 from virtualref.storage import Storage, urls
@@ -39,34 +40,41 @@ class _Clue(NamedTuple):
 
 
 def find_moves(
-    archive: Archive, arrivals: Sequence[Arrival], present: Collection[str], storage: Storage
+    archive: Archive, arrivals: Sequence[Arrival], present: Mapping[str, Stamp], storage: Storage
 ) -> dict[str, int]:
-    """By new URL, the ids of the files that are gone from their old one."""
+    """By new URL, the ids of the files that have left their old one. `present` has the stamps that are known."""
     ids = _lookalikes(archive, arrivals) if arrivals and len(archive) else np.empty(0, np.int64)
+    if not len(ids):
+        return {}
     names = {urls.file_name(arrival.url) for arrival in arrivals}
-    stamped = (
-        set(archive.matching("token", {a.entry.source.stamp.token for a in arrivals}).tolist()) if len(ids) else ()
-    )
+    stamped = set(archive.matching("token", {arrival.entry.source.stamp.token for arrival in arrivals}).tolist())
     known = {
         url: number
         for url, number in zip(archive.urls(ids), ids.tolist(), strict=True)
         if number in stamped or urls.file_name(url) in names
     }
-    stamps = storage.stamps(url for url in known if url not in present)
-    gone = {known[url] for url, stamp in stamps.items() if isinstance(stamp, FileNotFoundError)}
-    if not gone:
+    now = {**storage.stamps(url for url in known if url not in present), **present}
+    ids_known = np.array(list(known.values()), np.int64)
+    gone = {number for url, number in known.items() if isinstance(now[url], FileNotFoundError)}
+    # Another file may have taken the old name, as when logs rotate. Then only the stamp can show where the old one is.
+    ousted = {
+        number
+        for (url, number), stamp in zip(known.items(), archive.stamps(ids_known), strict=True)
+        if number in stamped and isinstance(now[url], Stamp) and now[url] != stamp
+    }
+    if not (gone or ousted):
         return {}
-    olds = archive.records(np.array(list(known.values()), np.int64), tables=False)
     scans = Counter(archive.column("digest").take(ids).to_pylist())
     moves: dict[str, int] = {}
     doubtful = []
-    for clue, old, new in _pairs(olds, [arrival.record(-1) for arrival in arrivals]):
-        source = new.entry.source
-        if old.id in gone and source.url not in moves and _is_same_scan(archive, old, new, storage):
+    for clue, old, new in _pairs(archive.records(ids_known, tables=False), [one.record(-1) for one in arrivals]):
+        source, has_left = new.entry.source, old.id in gone or (clue.stamp and old.id in ousted)
+        if has_left and source.url not in moves and _is_same_scan(archive, old, new, storage):
             is_singular = len(archive) > 1 and scans[old.entry.source.digest] == 1
             if bool(source.stamp.token) if clue.stamp else _is_labelled(new, archive.settings.dims, is_singular):
                 moves[source.url] = old.id
-                gone.remove(old.id)
+                gone.discard(old.id)
+                ousted.discard(old.id)
             elif old.state == State.HELD:
                 doubtful.append((source.url, old.entry.source.url))
     if doubtful := [pair for pair in doubtful if pair[0] not in moves]:
@@ -76,6 +84,17 @@ def find_moves(
             *doubtful[0],
         )
     return moves
+
+
+def possible_moves(moves: Mapping[str, int], rows: Mapping[str, int]) -> dict[str, int]:
+    """No two rows have one URL. So a file moves to a URL that is among the `rows` only if that row moves too."""
+    moves = dict(moves)
+    while True:
+        leaving = set(moves.values())
+        if not (blocked := [url for url in moves if url in rows and rows[url] not in leaving]):
+            return moves
+        for url in blocked:
+            del moves[url]
 
 
 def _lookalikes(archive: Archive, arrivals: Sequence[Arrival]) -> Ints:

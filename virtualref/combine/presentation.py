@@ -29,7 +29,7 @@ def meaning_of(kind: ValueType, pinned: Attrs) -> dict[str, Any]:
 def with_meaning(pinned: Attrs, kinds: Sequence[ValueType]) -> dict[str, Any]:
     """The first file's attributes, with the units, flags and projection of `kinds` where none of them has its."""
     attrs, first = dict(pinned), meaning_in(pinned)
-    meanings = [meaning_of(kind, pinned) for kind in kinds]
+    meanings = [meaning_of(kind, pinned) for kind in dict.fromkeys(kinds)]
     if not any(own.keys() == first.keys() and all(is_same(own[n], first[n]) for n in own) for own in meanings):
         attrs = {name: value for name, value in attrs.items() if name not in MEANING} | next(filter(None, meanings), {})
     if described := next((kind for kind in kinds if kind.units), None):
@@ -43,11 +43,19 @@ def with_meaning(pinned: Attrs, kinds: Sequence[ValueType]) -> dict[str, Any]:
 
 
 def present(
-    kinds: Sequence[ValueType], encodings: set[str], pinned: Attrs, must_decode: bool, gaps: bool
+    kinds: Sequence[ValueType],
+    encodings: set[str],
+    pinned: Attrs,
+    must_decode: bool,
+    gaps: bool,
+    others: Sequence[ValueType] = (),
 ) -> tuple[np.dtype, dict[str, Any], Target | None]:
-    """The dtype and attributes of a variable, and the type that its pieces are decoded to if they differ."""
-    attrs, outdated, target = with_meaning(pinned, kinds), set(Encoding.from_attrs(pinned).attrs), None
-    if described := next((kind for kind in kinds if kind.units), None):
+    """The dtype and attributes of a variable, and the type that its pieces are decoded to if they differ.
+
+    `kinds` are those of the files that supply it, and `others` those of files that have it and agree.
+    """
+    attrs, outdated, target = with_meaning(pinned, [*kinds, *others]), set(Encoding.from_attrs(pinned).attrs), None
+    if described := next((kind for kind in (*kinds, *others) if kind.units), None):
         outdated -= {"units", "calendar"} if described.calendar else {"units"}
     encoding: dict[str, Any] = {}
     if len(encodings) == 1 and len({kind.stored for kind in kinds}) == 1 and not must_decode:

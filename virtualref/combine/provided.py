@@ -1,14 +1,18 @@
 """Scans that come ready-made, as references. An archive has one row for each file, so two of one file must be one."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from virtualref.combine.archive import Archive
-from virtualref.combine.arrival import Incoming
+from virtualref.combine.arrival import Arrival, Incoming
 from virtualref.combine.segment import GONE
 from virtualref.combine.settings import Settings
 from virtualref.errors import CombineError
 from virtualref.model.chunks import IN_SOURCE
 from virtualref.model.stored import Contents, Scan, is_named
+from virtualref.scanners import narrow
+from virtualref.scanners.kerchunk.imported import IMPORTED
 from virtualref.storage import Storage
 
 
@@ -24,17 +28,45 @@ def one_of(earlier: Incoming, later: Incoming, settings: Settings, storage: Stor
     raise _other_parts(url)
 
 
-def check_against_row(archive: Archive, file: int, scan: Scan) -> None:
-    """Raise CombineError if passing over a scan of a known file, or taking it instead, would lose something."""
+def of_group(scan: Scan, group: str) -> Scan:
+    """An export of one group has lost that group's name, so imported references that lack it are taken for it."""
+    if scan.source.format == IMPORTED and group not in scan.contents.groups and not scan.group:
+        return replace(scan, group=group)
+    return narrow(scan, group)
+
+
+def adds_to_row(archive: Archive, file: int, scan: Scan) -> bool:
+    """Whether a scan has more of a known file than its row. Raises CombineError if each has what the other lacks."""
     (entry,) = archive.entries(np.array([file]), tables=False)
     check_same_group(scan.source.url, archive.group_of(entry.form), scan.group)
     if entry.source.stamp != scan.source.stamp or entry.source.digest == scan.source.digest:
-        return
+        return False
     (entry,) = archive.entries(np.array([file]))
-    if entry.tables is not None:
-        held = Scan(entry.source, Contents({path: entry.stored(path) for path in entry.form.variables}, {}))
-        if not _has_data_of(held, scan, archive.settings):
-            raise _other_parts(scan.source.url)
+    if entry.tables is None:
+        return False
+    held = Scan(entry.source, Contents({path: entry.stored(path) for path in entry.form.variables}, {}))
+    if _has_data_of(held, scan, archive.settings):
+        return False
+    if not _has_data_of(scan, held, archive.settings):
+        raise _other_parts(scan.source.url)
+    return True
+
+
+def unlike_its_import(archive: Archive, file: int, arrival: Arrival) -> CombineError | None:
+    """References may give variables other names or groups than their file does. A scan must not empty those."""
+    form, scanned = archive.form(archive.forms[file]), arrival.entry.form.variables
+    data = (
+        [path for path, variable in form.variables.items() if variable.role == "data"]
+        if form.format == IMPORTED
+        else []
+    )
+    if not data or any(path in scanned or is_named(path, archive.settings.drop_variables) for path in data):
+        return None
+    return CombineError(
+        f"cannot combine {arrival.url}: it was imported with {data[:5]}, but a scan finds {list(scanned)[:5]}. If the "
+        "references were of one group, add them to a new catalog with that group= (--group). force=True (--force) "
+        "takes the scan, and loses the imported variables."
+    )
 
 
 def check_same_group(url: str, one: str, other: str) -> None:

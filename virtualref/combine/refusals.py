@@ -31,4 +31,4 @@ def separately(*others: str) -> str:
     return f"Combine these files separately. Or pass {', or '.join(others)}."
 
 
-NEW_CATALOG = "A catalog keeps its first label and group, so another needs a new catalog."
+NEW_CATALOG = "Another dim, label or group needs a new catalog."

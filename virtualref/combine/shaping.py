@@ -56,8 +56,7 @@ class Shaping:
 
     def may_go_unchecked(self, form: Form, path: str) -> bool:
         """Along a ragged dimension, one file's coordinate says nothing of where another's values lie."""
-        variable = form.variables[path]
-        is_ragged = variable.role != "data" and bool(set(variable.dims) & set(self.settings.ragged))
+        is_ragged = any(dim in self.settings.ragged for dim in form.variables[path].dims)
         return len(self.along(form)[path]) < len(self.settings.dims) and not is_ragged
 
     def defining(self, form: Form) -> frozenset[str]:

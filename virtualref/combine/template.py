@@ -35,12 +35,11 @@ class Template:
         }
         directions = dict(form.directions)
         if origin is not None:
-            known = origin.variables.keys() & pinned.keys()
-            pinned |= {
-                path: pinned[path]._replace(dims=origin.order(path, pinned[path].dims))
-                for path in known
-                if not any(map(is_phony, pinned[path].dims))
-            }
+            for path in origin.variables.keys() & pinned.keys():
+                dims = pinned[path].dims  # phony ones have been renamed since
+                pinned[path] = Pinned(
+                    dims if any(map(is_phony, dims)) else origin.order(path, dims), origin.variables[path].attrs
+                )
             directions = {path: origin.directions.get(path, own) for path, own in directions.items()}
         label_attrs = {}
         for dim, found in labels.items():

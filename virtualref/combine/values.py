@@ -113,6 +113,7 @@ class SharedValues:
     ) -> None:
         entry, local = new
         failure = None
+        last = unchecked(path) if self._shaping.may_go_unchecked(entry.form, path) else leave_out(path)
         for holder in dict.fromkeys(holders):
             other = self._entry(holder.file)
             if _same_bytes(path, entry, other) and local == holder.local:
@@ -132,11 +133,10 @@ class SharedValues:
                 if isinstance(error.__cause__, LossError):
                     raise CombineError(
                         f"cannot combine {path!r}: it differs between {entry.source.url} and {other.source.url}, as "
-                        f"{error.__cause__}. {self._way_out(entry, path)}"
+                        f"{error.__cause__}. {separately(last)}"
                     ) from None
                 failure = failure or error
         cause = str(failure).removesuffix(".")
-        last = unchecked(path) if self._shaping.may_go_unchecked(entry.form, path) else leave_out(path)
         raise CombineError(
             f"cannot combine {entry.source.url}: {path!r} must be compared with the other files, but {cause}. "
             f"Or pass {last}."

@@ -15,7 +15,7 @@ from virtualref.model.values import array_to_bytes, attrs_to_json, dumps
 
 DIGEST_LENGTH = 24
 Attrs = Mapping[str, Any]
-# "inherited" is a coordinate or a grid mapping from outside the group that was scanned: it orients and checks the files, unseen.
+# "inherited" is a coordinate or a grid mapping from outside the scanned group: it orients and checks files, unseen.
 Role = Literal["data", "coordinate", "bounds", "mapping", "inherited"]
 
 

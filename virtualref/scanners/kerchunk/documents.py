@@ -62,7 +62,7 @@ def flatten(document: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
             raise Malformed(f"{key!r} is a {type(value).__name__}, not a mapping")
     flat = dict(refs) if isinstance(refs, dict) else flatten(refs)
-    for key, value in flat.items():
+    for key, value in flat.items() if templates else ():  # as in fsspec: without templates, braces are just text
         if isinstance(value, list | tuple) and value and isinstance(value[0], str) and "{{" in value[0]:
             with naming(key):
                 flat[key] = [substitute(value[0], templates), *value[1:]]

@@ -1,0 +1,116 @@
+"""An attribute that misleads is a wrong value."""
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support.small import editing, values, write
+
+pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+FLAGS = {"flag_values": np.int8([0, 1]), "flag_meanings": "good bad"}
+CONIC = {"grid_mapping_name": "lambert_conformal_conic", "standard_parallel": [30.1, 60.0]}
+
+
+def flagged(day, attrs):
+    return write(f"{day}.nc", [day], {"v": ("time", np.int8([1]), attrs)})
+
+
+def projected(day, attrs, name="crs"):
+    return write(f"{day}.nc", [day], {"v": ("time", [1.0], {"grid_mapping": name}), name: ((), 0, attrs)})
+
+
+@pytest.mark.parametrize(
+    ("make", "first", "change"),
+    [
+        (flagged, FLAGS, {"flag_meanings": "bad good"}),
+        (flagged, FLAGS, {"flag_values": np.int8([1, 2])}),
+        (flagged, FLAGS, {"flag_masks": np.int8([1, 2])}),
+        (projected, CONIC, {"standard_parallel": [30.1, 61.0]}),
+        (projected, CONIC, {"false_easting": 5e5}),
+        (projected, CONIC, {"grid_mapping_name": "albers_conical_equal_area"}),
+        (projected, {"crs_wkt": "UTM 32"}, {"crs_wkt": "UTM 33"}),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_a_change_of_meaning_is_refused_until_the_old_files_are_gone(make, first, change):
+    catalog, (name,) = vr.Catalog("c.vref"), change
+    catalog.append(make(0, first), dim="time")
+    catalog.append(make(1, {}))  # which says nothing, and so goes with both
+    with pytest.raises(vr.CombineError, match=rf"{name}.*2\.nc but .*0\.nc"):
+        catalog.append(make(2, first | change))
+    catalog.drop(keep_last=1)
+    catalog.append("2.nc")
+    for references in (catalog.load(), vr.combine(catalog)):
+        np.testing.assert_array_equal(
+            references.to_xarray()["v" if make is flagged else "crs"].attrs[name], change[name]
+        )
+
+
+@pytest.mark.parametrize(
+    ("make", "first", "change"),
+    [
+        (flagged, FLAGS, {"flag_values": np.int16([0, 1]), "flag_meanings": " good\nbad", "comment": "new"}),
+        (projected, CONIC, {"standard_parallel": np.float32([30.1, 60]), "false_easting": 0, "crs_wkt": "LCC"}),
+    ],
+)
+def test_other_spellings_and_comments_are_no_change(make, first, change):
+    assert values(vr.combine([make(0, first), make(1, first | change)], dim="time")) == [1, 1]
+
+
+def test_a_grid_mapping_may_be_renamed_but_not_exchanged():
+    references = vr.combine([projected(0, CONIC), projected(1, CONIC, "lcc")], dim="time")
+    with pytest.raises(vr.CombineError, match=r"grid_mapping 'other'"):
+        references.append(projected(2, CONIC | {"standard_parallel": 45.0}, "other"))
+
+
+@pytest.mark.parametrize("spelling", ["crs", "/crs", "../crs"])
+def test_a_grid_mapping_above_the_group_is_compared(spelling):
+    for day in range(2):
+        with editing(projected(day, CONIC | {"standard_parallel": day})) as file:
+            file.createGroup("g").createVariable("w", "f4", ("time",)).grid_mapping = spelling
+    with pytest.raises(vr.CombineError, match="standard_parallel"):
+        vr.combine("*.nc", dim="time", group="g")
+
+
+def test_an_enums_members_must_not_change():
+    for day, members in enumerate([{"rain": 0, "snow": 1}, {"snow": 1, "rain": 0}, {"snow": 0, "rain": 1}]):
+        with editing(write(f"{day}.nc", [day])) as file:
+            file.createVariable("kind", file.createEnumType("u1", "weather", members), ("time",))[:] = 1
+    with pytest.raises(vr.CombineError, match=r"'kind'.*enum members.*snow=0.*2\.nc"):
+        vr.combine(["0.nc", "1.nc"], dim="time").append("2.nc")
+
+
+def packed(day, scale, high=100, value=50):
+    attrs = {"scale_factor": scale, "add_offset": type(scale)(273), "valid_range": np.int16([0, high])}
+    return write(f"{day}.nc", [day], {"v": ("time", np.int16([value]), attrs)})
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ([(0.5,), (0.25,)], [298, 285.5]),
+        ([(0.5,), (0.5, 300, 200)], [298, 373]),
+        ([(np.float32(0.5),), (np.float32(0.5),)], [298, 298]),
+    ],
+    ids=["another scale", "another range", "unpacked for Zarr"],
+)
+def test_a_valid_range_fits_the_values_shown(files, expected):
+    references = vr.combine([packed(day, *file) for day, file in enumerate(files)], dim="time")
+    for number, dataset in enumerate([references.to_xarray(), xr.open_zarr(references.to_store(), chunks=None)]):
+        dataset.to_netcdf(f"copy{number}")
+        with netCDF4.Dataset(f"copy{number}") as copy:  # which masks what lies outside the range
+            assert copy["v"][:].tolist() == expected
+
+
+def test_a_valid_range_that_all_files_have_is_shown():
+    dataset = vr.combine([packed(0, 0.5), packed(1, 0.5)], dim="time").to_xarray()
+    assert dataset["v"].attrs["valid_range"].tolist() == [0, 100]
+
+
+def test_the_labels_range_is_not_the_first_files():
+    for day in range(2):
+        with editing(write(f"{day}.nc", [day])) as file:
+            file["time"].valid_max = day
+    assert "valid_max" not in vr.combine("*.nc", dim="time").to_xarray()["time"].attrs

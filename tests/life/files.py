@@ -1,0 +1,132 @@
+"""The files of a drawn archive, and how other libraries read each by itself."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import netCDF4
+import numpy as np
+import xarray as xr
+
+START = np.datetime64("2020-01-01", "ns")
+
+
+@dataclass(frozen=True)
+class World:
+    """What all files of an archive have in common."""
+
+    format: str  # "netcdf", "netcdf3", or "hdf5", which has no dimensions
+    label: str  # "default", "var", "attr", "name", "regex", "function" or "index"
+    steps: str  # along time, a file has "none" (it lacks the dimension), "one" or "several"
+    has_times: bool  # whether it has a time coordinate
+    has_members: bool
+    has_groups: bool
+    compression: float  # the share of files that are compressed
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What differs from file to file."""
+
+    days: tuple[int, ...]
+    member: int = 0
+    seed: int = 0
+    variables: str = "uv"
+    levels: tuple[int, ...] = (0, 1)
+    orbit: int = 0  # a single value
+    mask: int = 0  # seeds a variable without time that is held by reference
+    reversed: str = ""  # the axes that descend
+    transposed: bool = False
+    compressed: bool = False
+    scale: float | None = None
+    epoch: int = 1  # the day of January from which times count
+    stranger: bool = False  # in plain HDF5, an unrelated dataset that renumbers the dimensions
+    unsupported: bool = False
+
+
+def time_of(day):
+    return START + np.timedelta64(day, "D")
+
+
+def field(contents, name, *shape):
+    """A day's values depend on the day alone, so that a file can grow without changing them."""
+    draws = (np.random.default_rng([contents.seed, day, ord(name)]).integers(0, 999, shape) for day in contents.days)
+    return np.stack(list(draws)) / 8
+
+
+def write(world, contents, path, tick):
+    """Gives the file as one flat dataset, read back by xarray. `tick` is its modification time."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    (_write_hdf5 if world.format == "hdf5" else _write_netcdf)(world, contents, path)
+    dataset = (_read_hdf5 if world.format == "hdf5" else _read_netcdf)(path)
+    if contents.unsupported:
+        with h5py.File(path, "a") as file:
+            file.create_dataset("regions", (1,), h5py.regionref_dtype)
+    os.utime(path, (tick, tick))
+    return dataset
+
+
+def _write_hdf5(world, contents, path):
+    with h5py.File(path, "w") as file:
+        file.attrs["run"] = str(time_of(contents.days[0]).astype("M8[D]"))
+        if contents.stranger:
+            file["a"] = np.arange(3.0)
+        for name in contents.variables:
+            compression = "gzip" if contents.compressed else None
+            file.create_dataset(name, data=field(contents, name, 2, 3)[0], compression=compression)
+
+
+def _read_hdf5(path):
+    with h5py.File(path) as file:
+        return xr.Dataset({name: ([f"{name}/phony_{n}" for n in range(x.ndim)], x[...]) for name, x in file.items()})
+
+
+def _write_netcdf(world, contents, path):
+    with netCDF4.Dataset(path, "w", format="NETCDF4" if world.format == "netcdf" else "NETCDF3_64BIT") as file:
+        file.run = str(time_of(contents.days[0]).astype("M8[D]"))
+        time = () if world.steps == "none" else ("time",)
+        sizes = {"time": len(contents.days), "level": len(contents.levels), "y": 3, "x": 2}
+        for dim in (*time, "level", "y", "x"):
+            file.createDimension(dim, sizes[dim])
+
+        def add(group, name, dims, values, dtype="f4", *, turns=True, **attrs):
+            values = np.asarray(values)
+            values, dims = (values[0], dims[1:]) if "time" in dims and not time else (values, dims)
+            values = np.flip(values, [axis for axis, dim in enumerate(dims) if dim in contents.reversed and turns])
+            if contents.transposed and dims[-2:] == ("y", "x"):
+                values, dims = values.swapaxes(-1, -2), (*dims[:-2], "x", "y")
+            variable = group.createVariable(name, dtype, dims, zlib=contents.compressed)
+            variable.setncatts(attrs)
+            variable[...] = values
+
+        days = np.array(contents.days) - contents.epoch + 1
+        for name in ["time"] * world.has_times + ["issued"] * (world.label == "var"):
+            add(file, name, ("time",), days, "f8", units=f"days since 2020-01-{contents.epoch:02}")
+        add(file, "level", ("level",), contents.levels, "i4")
+        add(file, "y", ("y",), [10, 20, 30])
+        add(file, "orbit", (), contents.orbit, "i4")
+        add(file, "mask", ("y", "x"), np.arange(6).reshape(3, 2) + contents.mask)
+        packing = {"dtype": "i2", "scale_factor": contents.scale} if contents.scale else {}
+        for name in contents.variables:
+            values = field(contents, name, 4, 3, 2)[:, : len(contents.levels)]
+            add(file, name, ("time", "level", "y", "x"), values, **packing)
+        if not world.has_groups:
+            return add(file, "x", ("x",), [1, 2])
+        add(file.createGroup("geo"), "x", ("x",), [1, 2])  # the coordinate of the root's dimension
+        add(file.createGroup("g"), "w", ("time", "y", "x"), field(contents, "w", 3, 2))
+        file.createGroup("own").createDimension("y", 3)
+        return add(file["own"], "z", ("time", "y"), field(contents, "z", 3), turns=False)
+
+
+def _read_netcdf(path):
+    """Variables go by their paths. So do dimensions, of which the netCDF library says where each is defined."""
+    variables = {}
+    with netCDF4.Dataset(path) as file:
+        for group in (file, *file.groups.values()):
+            dataset = xr.open_dataset(xr.backends.NetCDF4DataStore(group), create_default_indexes=False)
+            for name, variable in dataset.variables.items():
+                dims = [f"{dim.group().path}/{dim.name}".lstrip("/") for dim in group[name].get_dims()]
+                key = name if dims == [name] else f"{group.path}/{name}".lstrip("/")
+                variables[key] = xr.Variable(dims, variable.values)
+    return xr.Dataset(variables)

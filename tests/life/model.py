@@ -1,0 +1,222 @@
+"""A catalog as the manual describes it, in plain xarray. It imports nothing of virtualref."""
+
+import copy
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+
+class Refused(Exception):
+    """No right dataset exists."""
+
+
+@dataclass(frozen=True, eq=False)
+class File:
+    """One version of a file. A renamed or touched file keeps its `dataset`."""
+
+    path: str
+    stamp: int
+    dataset: xr.Dataset
+    days: tuple[int, ...]
+    member: int
+    is_supported: bool
+
+
+@dataclass
+class Model:
+    dims: list[str]
+    by_index: bool
+    settings: dict
+    files: list[File] = field(default_factory=list)  # as they were when appended, in order of arrival
+    stacks: dict[tuple, list[int]] = field(default_factory=dict)  # for each cell, who has it; the first wins
+    dropped: set[int] = field(default_factory=set)
+    descends: dict[str, bool] = field(default_factory=dict)
+    may_refuse: bool = False  # whether the last append met a conflict that had been settled before
+
+    def copy(self):
+        stacks = {cell: list(stack) for cell, stack in self.stacks.items()}
+        changing = {name: copy.copy(getattr(self, name)) for name in ("settings", "files", "dropped", "descends")}
+        return Model(self.dims, self.by_index, stacks=stacks, **changing)
+
+    def held(self):
+        return sorted({number for stack in self.stacks.values() for number in stack})
+
+    def labels(self, axis=0):
+        return sorted({cell[axis] for cell, stack in self.stacks.items() if stack})
+
+    def cells(self, number):
+        file = self.files[number]
+        labels = [(number, at) for at in range(len(file.days))] if self.by_index else file.days
+        return [(label, file.member)[: len(self.dims)] for label in labels]
+
+    def is_named(self, name, setting):
+        return name.rpartition("/")[2] in self.settings.get(setting, ())
+
+    # Changes
+
+    def append(self, files, disk, on_conflict, force=False):
+        known = {file.path: number for number, file in enumerate(self.files)}
+        moves = {file.path: self._moved(file, disk) for file in files if file.path not in known}
+        known = {path: None if number in moves.values() else number for path, number in known.items()} | moves
+        fresh = [file for file in files if known[file.path] is None]
+        for file in fresh if self.by_index else sorted(fresh, key=lambda file: (min(file.days), file.member)):
+            known[file.path] = len(self.files)
+            self.files.append(file)
+        claims = {}
+        for file in files:
+            number, old = known[file.path], self.files[known[file.path]]
+            if file in fresh:
+                claims[number] = dict.fromkeys(self.cells(number), False)
+            elif force or (old.path, old.stamp) != (file.path, file.stamp):
+                claims[number] = self._renew(number, file, on_conflict, force)
+        for number, cells in claims.items():
+            if not (self.files[number].is_supported or self.settings.get("on_unsupported") == "skip"):
+                raise Refused("unsupported")
+            self._claim(number, cells, on_conflict)
+        for cell in {cell for number in claims for cell in self.cells(number)}:
+            self._prune(cell)
+            self._check_merged(cell, claims)
+        self.dropped -= set(self.held())
+
+    def _moved(self, file, disk):
+        """The same stamp is evidence; and with real labels, the same name."""
+        for number, old in enumerate(self.files):
+            same_name = not self.by_index and Path(old.path).name == Path(file.path).name
+            has_left = old.path not in disk or (old.stamp == file.stamp != disk[old.path].stamp)
+            if has_left and old.dataset is file.dataset and (old.stamp == file.stamp or same_name):
+                return number
+        return None
+
+    def _renew(self, number, file, on_conflict, force):
+        """The cells that a known file claims anew, each with whether a conflict there was settled before."""
+        old, before = self.files[number], self.cells(number)
+        self.files[number] = file
+        now = self.cells(number)
+        has_grown = set(before) < set(now) and (not self.by_index or file.days[: len(before)] == old.days)
+        stands = not force and (old.path != file.path or has_grown)
+        keeps = stands or (on_conflict != "replace" and number not in self.dropped)
+        for cell in before:
+            if number in self.stacks.get(cell, ()) and not (keeps and cell in now):
+                self.stacks[cell].remove(number)
+        is_new = lambda cell: cell not in before or not (stands or number in self.stacks[cell])  # noqa: E731
+        return {cell: keeps and cell in before for cell in now if is_new(cell)}
+
+    def _claim(self, number, cells, on_conflict):
+        for cell, was_settled in cells.items():
+            stack = self.stacks.setdefault(cell, [])
+            has_rival = any(self._data(number) & self._data(other) for other in stack)
+            if has_rival and on_conflict == "error":
+                self.may_refuse = True
+                if not was_settled:
+                    raise Refused("conflict")
+            stack.insert(0 if has_rival and on_conflict == "replace" else len(stack), number)
+
+    def _prune(self, cell):
+        covered = set()
+        for number in list(self.stacks.get(cell, ())):
+            if self._data(number) <= covered:
+                self.stacks[cell].remove(number)
+            covered |= self._data(number)
+
+    def _check_merged(self, cell, new):
+        for one, other in itertools.combinations(self.stacks.get(cell, ()), 2):
+            if {one, other} & new.keys() and not self._data(one) & self._data(other):
+                for name in self._full(one) & self._full(other):
+                    _agreed([self._value(number, name, cell) for number in (one, other)], ragged=True)
+
+    def drop(self, is_dropped):
+        """`is_dropped` takes a cell and a file."""
+        before = set(self.held())
+        for cell, stack in self.stacks.items():
+            stack[:] = [number for number in stack if not is_dropped(cell, self.files[number])]
+        self.dropped |= before - set(self.held())
+
+    # The dataset
+
+    def part(self, number):
+        """A file's variables, turned to lie like the first file, without those that are left out."""
+        dataset, group = self.files[number].dataset, self.settings.get("group")
+        for dim in {"y", "x"} & set(dataset.coords):
+            descends = bool(dataset[dim].values[0] > dataset[dim].values[-1])
+            if self.descends.setdefault(dim, descends) != descends:
+                dataset = dataset.isel({dim: slice(None, None, -1)})
+        return {
+            name: variable
+            for name, variable in dataset.variables.items()
+            if (name.startswith(f"{group}/") if group else name != "time" or self.by_index)
+            and not self.is_named(name, "drop_variables")
+        }
+
+    def along(self, number, name):
+        dataset = self.files[number].dataset
+        gains = name not in (*dataset.dims, "time") and not self.is_named(name, "identical")
+        return [
+            dim
+            for dim in self.dims
+            if dim in (*dataset[name].dims, name)
+            or self.is_named(name, "expand")
+            or (dim not in dataset.dims and gains)
+        ]
+
+    def _full(self, number):
+        return {name for name in self.part(number) if self.along(number, name) == self.dims}
+
+    def _data(self, number):
+        """The variables that a file is for."""
+        names = self._full(number) - {"time", "issued"}
+        return {name for name in names if not self.is_named(name, "expand")} or {*self._full(number), ""}
+
+    def _value(self, number, name, cell):
+        variable = self.part(number)[name]
+        return variable.isel(time=self.cells(number).index(cell)) if "time" in variable.dims else variable
+
+    def dataset(self):
+        """By path, each variable. Raises Refused."""
+        parts = {number: self.part(number) for number in self.held()}
+        ragged, sizes = self.settings.get("ragged", ()), {}
+        for variable in (variable for part in parts.values() for variable in part.values()):
+            for dim, size in variable.sizes.items():
+                if sizes.setdefault(dim, size) != size and dim not in (*ragged, "time"):
+                    raise Refused("lengths")
+                sizes[dim] = max(sizes[dim], size)
+        labels = {dim: self.labels(axis) for axis, dim in enumerate(self.dims)}
+        names = dict.fromkeys(name for part in parts.values() for name in part)
+        return {name: self._joined(name, parts, labels, sizes) for name in names}
+
+    def _joined(self, name, parts, labels, sizes):
+        first = next(number for number, part in parts.items() if name in part)
+        along, own = self.along(first, name), [dim for dim in parts[first][name].dims if dim != "time"]
+        offers = {}  # by place: the value that each file has there
+        for cell, stack in self.stacks.items():
+            place = tuple(label for dim, label in zip(self.dims, cell, strict=True) if dim in along)
+            for number in (number for number in stack if name in parts[number]):
+                variable = parts[number][name]
+                variable = variable.isel(time=self.cells(number).index(cell)) if "time" in variable.dims else variable
+                offers.setdefault(place, {})[number] = variable.transpose(*own).to_base_variable()
+        is_ragged = name in self.settings.get("ragged", ())
+        is_time = parts[first][name].dtype.kind == "M"
+        shape = [len(labels[dim]) for dim in along] + [sizes[dim] for dim in own]
+        values = np.full(shape, np.datetime64("NaT", "ns") if is_time else np.nan)
+        for place, offered in offers.items():
+            if along == self.dims:
+                value = next(iter(offered.values()))
+            elif self.is_named(name, "identical") and not is_ragged:
+                value = offered[min(offered)]
+            else:
+                value = _agreed(list(offered.values()), ragged=is_ragged)
+            at = [labels[dim].index(label) for dim, label in zip(along, place, strict=True)]
+            values[(*at, *map(slice, value.shape))] = value.values
+        return xr.Variable([*along, *own], values)
+
+
+def _agreed(variables, *, ragged):
+    """The longest, of which each of the others must be the start."""
+    longest = max(variables, key=lambda variable: variable.size)
+    for variable in variables:
+        start = longest.isel({dim: slice(size) for dim, size in variable.sizes.items()}) if ragged else longest
+        if not variable.transpose(*longest.dims).equals(start):
+            raise Refused("values")
+    return longest
