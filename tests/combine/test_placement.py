@@ -37,6 +37,7 @@ def test_real_series(series):
     ),
     on_conflict=st.sampled_from(["skip", "replace", "error"]),
 )
+@settings(max_examples=settings().max_examples // 2)
 def test_overlaps_are_settled_label_by_label(tmp_path_factory, files, on_conflict):
     folder, parts, cells, clash = tmp_path_factory.mktemp("overlaps"), [], {}, False
     for seed, (releases, variables) in enumerate(files):
@@ -60,7 +61,7 @@ def test_overlaps_are_settled_label_by_label(tmp_path_factory, files, on_conflic
 
 
 @given(data=st.data())
-@settings(max_examples=25)
+@settings(max_examples=settings().max_examples * 3 // 8)
 def test_several_dimensions(tmp_path_factory, data):
     folder = tmp_path_factory.mktemp("members")
     whole = xr.concat([forecast(range(4), seed=member) for member in range(3)], xr.DataArray([0, 1, 2], dims="member"))

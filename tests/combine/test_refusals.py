@@ -152,8 +152,7 @@ def oracle(paths, *, label=None, group=None, on_conflict=None, expand=(), identi
     elif (
         label != "index" and "time" in parts[0].coords and parts[0]["time"].variable.equals(parts[-1]["time"].variable)
     ):
-        merged = xr.merge(parts[:: -1 if on_conflict == "replace" else 1], compat="override")
-        return merged
+        return xr.merge(parts[:: -1 if on_conflict == "replace" else 1], compat="override")
     joined = xr.concat(parts, "time", data_vars="minimal", coords="minimal", compat="no_conflicts", join="exact")
     return joined if label == "index" or "time" not in joined.coords else joined.sortby("time")
 
@@ -194,11 +193,42 @@ def test_a_comparison_with_a_file_that_is_gone():
         xr.testing.assert_equal(references.to_xarray(), concatenated(paths, "time"))
 
 
+def test_a_static_variable_that_is_too_large_to_compare():
+    for day in range(2):
+        with editing(write(f"{day}.nc", [day])) as file:
+            file.createDimension("x", 2**28)
+            file.createVariable("s", "f8", ("x",), chunksizes=(4,))[0] = day
+    with pytest.raises(vr.CombineError, match=r"must be compared.*past the limit") as caught:
+        vr.combine("*.nc", dim="time")
+    datasets = [vr.combine("*.nc", dim="time", **way).to_xarray() for way in ways_out(str(caught.value))]
+    assert [dataset["s"][..., 0].values.tolist() if "s" in dataset else None for dataset in datasets] == [
+        [0, 1],
+        0,
+        None,
+    ]
+
+
+def test_an_empty_file_goes_in_once_it_has_data():
+    with pytest.raises(vr.CombineError, match=r"0\.nc: it is empty.*once it has data"):
+        vr.combine(write("0.nc", np.zeros(0)), dim="time")
+    xr.testing.assert_equal(vr.combine(write("0.nc", [0]), dim="time").to_xarray(), xr.load_dataset("0.nc"))
+
+
+def test_references_along_another_dimension():
+    catalog, members = vr.Catalog("c.vref"), vr.combine(write("1.nc", [1], attrs={"member": 0}), dim=["time", "member"])
+    catalog.append(write("0.nc", [0], attrs={"member": 0}), dim="time")
+    with pytest.raises(vr.CombineError, match="combined along 'member'") as caught:
+        catalog.append(members)
+    (way,) = ways_out(str(caught.value))
+    assert vr.combine(["0.nc", members], **way).to_xarray()["v"].values.tolist() == [[0, 1]]
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
         ({"dim": "release"}, r"dim= .*\['time'\]"),
         ({"label": "var:nothing"}, r"no such variable, only \[.*'time'"),
+        ({"label": "var:stamp"}, "mixed kinds"),
         ({"label": "attr:nothing"}, r"no such attribute, only \['title'\]"),
         ({"label": "attr:title:%Y"}, "does not match format"),
         ({"label": "name:%Y%m%d"}, "holds no date"),
@@ -208,7 +238,7 @@ def test_a_comparison_with_a_file_that_is_gone():
     ],
 )
 def test_a_label_that_is_not_there_says_what_is(settings, cause):
-    path = write("0.nc", [0], attrs={"title": "none"})
+    path = write("0.nc", [0, 1], {"stamp": along("1", "one")}, attrs={"title": "none"})
     with pytest.raises(vr.CombineError, match=rf"0\.nc.*{cause}"):
         vr.combine(path, **{"dim": "time", **settings})
     xr.testing.assert_equal(vr.combine(path, dim="time").to_xarray(), xr.load_dataset(path))

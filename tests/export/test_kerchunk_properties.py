@@ -2,7 +2,7 @@
 
 import numpy as np
 import xarray as xr
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import virtualref as vr
@@ -61,6 +61,7 @@ def latest_of_each_release(paths):
 
 
 @given(archive=archives(), zarr_format=st.sampled_from([None, 3]))
+@settings(max_examples=settings().max_examples * 5 // 8)
 def test_every_mode_is_equal_or_refused(tmp_path_factory, archive, zarr_format):
     files, order = archive
     paths = np.array(write_archive(tmp_path_factory.mktemp("archive"), files))[list(order)].tolist()

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from virtualref.combine.shaping import Shaping
 from virtualref.errors import CombineError, ReadError
 from virtualref.model.cf import LossError, Target, ValueType
 from virtualref.model.values import differ
-from virtualref.model.virtual import Oriented, Pieces, VirtualArray
+from virtualref.model.virtual import GAINED, Oriented, Pieces, VirtualArray
 from virtualref.read import Reader, SparseError
 from virtualref.read.selection import blocks
 from virtualref.scanners import fingerprints
@@ -28,6 +29,18 @@ Along = tuple[int, ...]  # positions among the combine dimensions
 class _Holder(NamedTuple):
     file: int
     local: tuple[int, ...]  # where in the file the place is
+
+
+@dataclass(slots=True)
+class _Run:
+    """Places that follow each other along the last combine dimension, in a new file and in its witnesses."""
+
+    holders: list[_Holder]  # of its first place: the new file, then the witnesses
+    length: int = 1
+
+    def is_continued_by(self, holders: list[_Holder]) -> bool:
+        pairs = zip(self.holders, holders, strict=True)
+        return all(new.local == (*old.local[:-1], old.local[-1] + self.length) for old, new in pairs)
 
 
 class SharedValues:
@@ -60,9 +73,21 @@ class SharedValues:
                 self._index(along)
             if file not in self._shared[along] or self._shaping.is_unchecked(form, path):
                 continue
-            for place, local in self._shared[along][file].items():
-                for holders in self._comparable(path, entry, along, place):
-                    self._compare(path, (entry, local), holders, names)
+            for run in self._runs(path, file, entry, along):
+                self._compare(path, entry, run, names)
+
+    def _runs(self, path: str, file: int, entry: Entry, along: Along) -> Iterator[_Run]:
+        """One read for each place would be slow for files of thousands of steps."""
+        runs: dict[tuple[int, ...], list[_Run]] = defaultdict(list)
+        for place, local in self._shared[along][file].items():
+            for witnesses in self._comparable(path, entry, along, place):
+                holders = [_Holder(file, local), *dict.fromkeys(witnesses)]
+                same_files = runs[tuple(holder.file for holder in holders)]
+                if same_files and same_files[-1].is_continued_by(holders):
+                    same_files[-1].length += 1
+                else:
+                    same_files.append(_Run(holders))
+        return chain.from_iterable(runs.values())
 
     def _index(self, along: Along) -> None:
         """Find the places along these dimensions where a new file meets any other."""
@@ -108,13 +133,11 @@ class SharedValues:
         self._sorted[path, along, place] = (len(witnesses), found)
         return ([by_form[0][0], by_form[-1][-1]] for by_form in found.values())
 
-    def _compare(
-        self, path: str, new: tuple[Entry, tuple[int, ...]], holders: list[_Holder], along: tuple[str, ...]
-    ) -> None:
-        entry, local = new
+    def _compare(self, path: str, entry: Entry, run: _Run, along: tuple[str, ...]) -> None:
+        (_, local), *holders = run.holders
         failure = None
         last = unchecked(path) if self._shaping.may_go_unchecked(entry.form, path) else leave_out(path)
-        for holder in dict.fromkeys(holders):
+        for holder in holders:
             other = self._entry(holder.file)
             if _same_bytes(path, entry, other) and local == holder.local:
                 return None
@@ -123,12 +146,12 @@ class SharedValues:
                 _Side(
                     self._shaping.orient(one, path, dims),
                     one.form.variables[path].kind,
-                    {dim: i if dim in one.form.variables[path].dims else 0 for dim, i in zip(along, at, strict=True)},
+                    dict(zip(along, at, strict=True)),
                 )
                 for one, at in ((entry, local), (other, holder.local))
             ]
             try:
-                return _check_equal(path, dims, sides, self._reader, self._way_out(entry, path))
+                return _check_equal(path, dims, sides, run.length, self._reader, self._way_out(entry, path))
             except (ReadError, SparseError) as error:
                 if isinstance(error.__cause__, LossError):
                     raise CombineError(
@@ -168,35 +191,35 @@ def _same_bytes(path: str, entry: Entry, other: Entry) -> bool:
 class _Side(NamedTuple):
     array: Oriented
     kind: ValueType
-    at: dict[str, int]  # its index along the combine dimensions; 0 along those that it gains
+    at: dict[str, int]  # where the run starts along the combine dimensions
+
+    def box(self, dims: tuple[str, ...], block: Sequence[range]) -> tuple[range, ...]:
+        return tuple(
+            range(1) if axis == GAINED else range(self.at.get(dim, 0) + part.start, self.at.get(dim, 0) + part.stop)
+            for dim, axis, part in zip(dims, self.array.axes, block, strict=True)
+        )
 
 
 def _decoded(path: str, dims: tuple[str, ...], array: Oriented, target: Target) -> VirtualArray:
     return VirtualArray(path, dims, array.shape, target.dtype, {}, Pieces.single(array), array.chunks, target=target)
 
 
-def _check_equal(path: str, dims: tuple[str, ...], sides: Sequence[_Side], reader: Reader, way_out: str) -> None:
+def _check_equal(
+    path: str, dims: tuple[str, ...], sides: Sequence[_Side], length: int, reader: Reader, way_out: str
+) -> None:
     """Along ragged dimensions, only the part that both have is compared."""
     new, old = sides
     target = Target.common([side.kind for side in sides])
+    run = dict.fromkeys(new.at, 1) | dict.fromkeys(list(new.at)[-1:], length)
     shape = [
-        1 if dim in new.at else min(lengths)
+        run[dim] if dim in run else min(lengths)
         for dim, *lengths in zip(dims, new.array.shape, old.array.shape, strict=True)
     ]
     for side in sides:
         SparseError.check(side.array.stored)
     for block in blocks(shape):
-        requests = [
-            (
-                _decoded(path, dims, side.array, target),
-                tuple(
-                    range(side.at[dim], side.at[dim] + 1) if dim in side.at else part
-                    for dim, part in zip(dims, block, strict=True)
-                ),
-            )
-            for side in sides
-        ]
-        found, expected = reader.read_many(requests)
+        requests = [(_decoded(path, dims, side.array, target), side.box(dims, block)) for side in sides]
+        found, expected = np.broadcast_arrays(*reader.read_many(requests))
         differs = _differences(found, expected, [side.kind.decoded for side in sides])
         if differs.any():
             at = np.unravel_index(differs.argmax(), differs.shape)
