@@ -4,6 +4,7 @@ import errno
 import os
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -69,6 +70,16 @@ def test_a_failed_parquet_export_leaves_the_earlier_one(request, monkeypatch, re
             assert contents() == before
     assert failing > 3
     assert vr.load(url, storage_options=options, allow=[Path.cwd()]).to_xarray()["w"][1] == 1
+
+
+def test_a_damaged_source_leaves_the_earlier_copy():
+    vr.combine(write("0.nc", [0]), dim="time").materialize("copy.zarr")
+    write("1.nc", [1, 2], encoding={"v": {"zlib": True, "chunksizes": (1,)}})
+    with h5py.File("1.nc", "a") as file:
+        file["v"].id.write_direct_chunk((1,), b"no gzip stream")
+    with pytest.raises(vr.ReadError, match=r"1\.nc"):
+        vr.combine("*.nc", dim="time").materialize("copy.zarr")
+    assert xr.open_zarr("copy.zarr")["v"].values.tolist() == [0]
 
 
 def test_a_parquet_export_drops_the_variables_that_left():

@@ -19,7 +19,6 @@ from virtualref.export.materialize.writer import ShardWriter
 from virtualref.export.metadata import encode
 from virtualref.export.rechunk import parse_lengths
 from virtualref.export.view import View
-from virtualref.model.virtual import Piece
 from virtualref.read import ChunkCache
 from virtualref.scanners.parallel import Progress
 from virtualref.storage import Storage, urls
@@ -42,7 +41,6 @@ class _Work:
     ledger: Ledger
     wanted: np.ndarray  # for each shard, whether it is to be written
     outdated: list[Shape]  # existing shards to remove
-    doubtful: list[Piece]  # under wanted shards, with sources that are gone or have a new stamp
     budget: Budget | None  # None if there is nothing to write
 
 
@@ -85,13 +83,8 @@ def _plan(path: str, sharding: Sharding, destination: Destination, stamps: Stamp
             wanted[position] = False
         else:
             outdated.append(position)
-    doubtful = [
-        piece
-        for piece in found.doubtful
-        if any(wanted[slab_key(at, sharding)].any() for at, _ in slabs(piece, sharding))
-    ]
     budget = plan(sharding, found, limit, remote=not urls.is_local(destination.url)) if wanted.any() else None
-    return _Work(sharding, ledger, wanted, outdated, doubtful, budget)
+    return _Work(sharding, ledger, wanted, outdated, budget)
 
 
 def _carry_out(view: View, destination: Destination, works: Mapping[str, _Work], progress: Progress) -> Materialized:
@@ -130,8 +123,11 @@ def _carry_out(view: View, destination: Destination, works: Mapping[str, _Work],
 
 
 def _check_readable(view: View, works: Mapping[str, _Work]) -> None:
-    """Meet a source that is gone or stale while the copy is still whole."""
+    """Meet a source that is gone, stale or damaged while the copy is still whole. That is worth reading twice."""
     reader = view.reader.tuned(cache=ChunkCache(0))
     for work in works.values():
-        for piece in work.doubtful:
-            reader.read(work.sharding.presented.source, piece.origin)
+        array, sharding = work.sharding.presented.source, work.sharding
+        for piece in array.pieces if work.budget else ():
+            if all(piece.shape) and any(work.wanted[slab_key(at, sharding)].any() for at, _ in slabs(piece, sharding)):
+                reader.read(array, piece.origin)
+                reader.check_stored(array.name, piece.array.source, piece.array.stored)

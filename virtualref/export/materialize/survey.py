@@ -48,7 +48,6 @@ class Survey:
     """A *slab* is all the shards at one position along the combined axes. They are made of the same pieces."""
 
     fingerprints: Counter[Shape] = field(default_factory=Counter)  # by slab; a sum, so that order does not matter
-    doubtful: list[Piece] = field(default_factory=list)  # whose sources are gone or have a new stamp
     grains: Counter[tuple[int, Grain]] = field(default_factory=Counter)  # by axis, with their cross-sections
     footprints: set[Footprint] = field(default_factory=set)
 
@@ -62,9 +61,6 @@ class Stamps:
 
     def fetch(self, sources: Iterator[Source]) -> None:
         self._found |= self._storage.stamps({source.url for source in sources if source.url not in self._found})
-
-    def is_as_recorded(self, source: Source) -> bool:
-        return self._found[source.url] == source.stamp
 
     def identity(self, source: Source) -> tuple[str, int, str]:
         """A source that is gone counts as unchanged: its shards are kept, for as long as they need no rewriting."""
@@ -86,8 +82,6 @@ def survey(sharding: Sharding, stamps: Stamps) -> Survey:
             for slab, part in slabs(piece, sharding):
                 digest = hashlib.sha256(dumps([content, part]).encode()).digest()
                 found.fingerprints[slab] += int.from_bytes(digest[:12])
-            if not all(map(stamps.is_as_recorded, sources)):
-                found.doubtful.append(piece)
             for axis, grain in _grains(piece):
                 found.grains[axis, grain] += math.prod(piece.shape) // piece.shape[axis]
             found.footprints.add(_footprint(piece.array, sources))
