@@ -99,6 +99,22 @@ def test_names_that_shift_along(catalog):
     assert (len(result.moved), len(result.added), values(catalog)) == (2, 1, [2, 3])
 
 
+@pytest.mark.parametrize("label", [None, "index"])
+def test_a_rotation_of_fixed_depth_overwrites_the_oldest(catalog, label):
+    for day in range(3):
+        deliver(f"{2 - day}.nc", [day], [day])
+        catalog.append("*.nc", dim="time", label=label)
+    catalog.drop(sources=["0.nc"])
+    for day, expected in ((3, [1, 3]), (4, [3, 4]), (5, [3, 4, 5])):
+        os.rename("1.nc", "2.nc")
+        os.rename("0.nc", "1.nc")
+        deliver("0.nc", [day], [day])
+        result = catalog.append("*.nc")
+        assert (len(result.added), len(result.moved), values(catalog)) == (1, 2, expected)
+    assert not catalog.append("*.nc", force=True).moved
+    assert catalog.verify().ok
+
+
 def with_grid(path, day, lat):
     deliver(path, [day], {"v": ("time", [lat])}, {"lat": (("y", "x"), np.full((100, 100), lat))})
 

@@ -63,6 +63,20 @@ def test_identical_does_not_cover_a_ragged_dimension(name):
     assert values(catalog, name) == values(catalog) == [[1950, 1951, None], [1970, 1971, None], [1950, 1951, 1952]]
 
 
+@pytest.mark.parametrize("length", [1, 3])
+def test_an_unchecked_coordinate_of_another_length_is_never_shown_beside_the_data(length):
+    data = {"v": (("time", "level"), [[1.0, 2.0]]), "level": ("level", [5, 6])}
+    odd = {"w": ("time", [0.0]), "level": ("level", np.arange(length))}
+    catalog = vr.Catalog("c.vref")
+    catalog.append(
+        [write(f"{day}.nc", [day], one) for day, one in enumerate([data, odd, data])], dim="time", identical="level"
+    )
+    catalog.drop(sources=["0.nc"])
+    catalog.append(write("3.nc", [3], data | {"w": odd["w"]}))
+    dataset = catalog.load().to_xarray()
+    assert (dataset.level.values.tolist(), dataset.v[1:].values.tolist()) == ([5, 6], [[1, 2]] * 2)
+
+
 def test_what_identical_let_in_is_checked_when_it_is_expanded():
     for number, units in enumerate(["m", "km"]):
         write(f"{number}.nc", [number], {"v": ("time", [1.0]), "height": ((), 1.0, {"units": units})})

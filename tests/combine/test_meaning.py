@@ -52,6 +52,8 @@ def test_a_change_of_meaning_is_refused_until_the_old_files_are_gone(make, first
     ("make", "first", "change"),
     [
         (flagged, FLAGS, {"flag_values": np.int16([0, 1]), "flag_meanings": " good\nbad", "comment": "new"}),
+        (flagged, FLAGS, {"flag_values": np.int8([1, 0]), "flag_meanings": "bad good"}),
+        (flagged, FLAGS, {"flag_values": "0, 1"}),
         (projected, CONIC, {"standard_parallel": np.float32([30.1, 60]), "false_easting": 0, "crs_wkt": "LCC"}),
     ],
 )

@@ -75,6 +75,7 @@ class Life:
             self.touch,
             self.rename,
             self.rotate,
+            self.overwrite,
             self.copy,
             self.move_folder,
             self.delete,
@@ -122,6 +123,8 @@ class Life:
             self.rng.sample(range(12), count) if self.rng.random() < 0.2 else np.arange(count) + self.rng.randrange(12)
         )
         variables = self.rng.choice(["u", "v", "uv"]) if "variables" in self.drifts else "uv"
+        if variables == "v" and self.world.steps != "none" and not self.world.has_times:
+            variables = "uv"  # or else dropping "v" would take the file's dimension with it
         member = self.rng.randrange(2) * self.world.has_members
         return self.drifted(Contents(tuple(map(int, days)), member, variables=variables))
 
@@ -220,6 +223,12 @@ class Life:
         contents = replace(self.contents[old], seed=self.rng.randrange(1000))
         renamed = self.carry(old, self.new_path(contents), keep_stamp=True)
         self.arrive(self.rng.sample([renamed, self.save(old, contents)], 2))
+
+    def overwrite(self):
+        """A file is moved over another, as at the end of a rotation of fixed depth."""
+        if len(self.disk) > 1 and self.world.label not in ("name", "regex", "function") and not self.world.has_members:
+            old, new = self.rng.sample(list(self.disk), 2)
+            self.arrive([self.carry(old, new, keep_stamp=True)])
 
     def copy(self):
         old = self.any_path()

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +59,11 @@ class Model:
 
     def append(self, files, disk, on_conflict, force=False):
         known = {file.path: number for number, file in enumerate(self.files)}
-        moves = {file.path: self._moved(file, disk) for file in files if file.path not in known}
+        moves = {file.path: self._moved(file, disk) for file in files}
+        moves = {path: number for path, number in moves.items() if number is not None or path not in known}
+        for number in {known[path] for path in moves if path in known} - set(moves.values()):
+            self.files[number] = replace(self.files[number], path="", stamp=0)  # it was overwritten
+            self.drop(lambda _, file: not file.path)
         known = {path: None if number in moves.values() else number for path, number in known.items()} | moves
         fresh = [file for file in files if known[file.path] is None]
         for file in fresh if self.by_index else sorted(fresh, key=lambda file: (min(file.days), file.member)):
@@ -86,7 +90,7 @@ class Model:
         for number, old in enumerate(self.files):
             same_name = not self.by_index and Path(old.path).name == Path(file.path).name
             has_left = old.path not in disk or (old.stamp == file.stamp != disk[old.path].stamp)
-            if has_left and old.dataset is file.dataset and (old.stamp == file.stamp or same_name):
+            if old.path and has_left and old.dataset is file.dataset and (old.stamp == file.stamp or same_name):
                 return number
         return None
 
@@ -177,11 +181,16 @@ class Model:
         """By path, each variable. Raises Refused."""
         parts = {number: self.part(number) for number in self.held()}
         ragged, sizes = self.settings.get("ragged", ()), {}
-        for variable in (variable for part in parts.values() for variable in part.values()):
+        variables = [item for part in parts.values() for item in part.items()]
+        is_loose = lambda name: name == "level" and self.is_named(name, "identical") and not ragged  # noqa: E731
+        for name, variable in sorted(variables, key=lambda item: is_loose(item[0])):
             for dim, size in variable.sizes.items():
-                if sizes.setdefault(dim, size) != size and dim not in (*ragged, "time"):
+                if sizes.setdefault(dim, size) == size or dim in (*ragged, "time"):
+                    sizes[dim] = max(sizes[dim], size)
+                elif is_loose(name):
+                    self.may_refuse = True
+                else:
                     raise Refused("lengths")
-                sizes[dim] = max(sizes[dim], size)
         labels = {dim: self.labels(axis) for axis, dim in enumerate(self.dims)}
         names = dict.fromkeys(name for part in parts.values() for name in part)
         return {name: self._joined(name, parts, labels, sizes) for name in names}
@@ -204,7 +213,7 @@ class Model:
             if along == self.dims:
                 value = next(iter(offered.values()))
             elif self.is_named(name, "identical") and not is_ragged:
-                value = offered[min(offered)]
+                value = next(offered[n] for n in sorted(offered) if list(offered[n].shape) == shape[len(along) :])
             else:
                 value = _agreed(list(offered.values()), ragged=is_ragged)
             at = [labels[dim].index(label) for dim, label in zip(along, place, strict=True)]

@@ -9,7 +9,7 @@ import pytest
 
 import virtualref as vr
 from tests.catalog.helpers import upload
-from tests.support.small import values, write
+from tests.support.small import editing, values, write
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -27,6 +27,16 @@ def test_they_keep_their_group():
         assert values(vr.combine([first, *paths[1:]], dim="time")) == [1, 2, 3]
     exported = vr.combine(paths[:2], dim="time", group="a").to_dict()
     assert values(vr.combine([exported, paths[2]], dim="time", group="a")) == [1, 2, 3]
+
+
+def test_an_export_of_one_group_keeps_its_subgroups():
+    paths = [in_groups(f"{day}.nc", day) for day in range(3)]
+    for day, path in enumerate(paths):
+        with editing(path) as file:
+            file["a"].createGroup("deep").createVariable("w", "f8", ("time",))[:] = day
+    exported = vr.combine(paths[:2], dim="time", group="a").to_dict()
+    references = vr.combine([exported, paths[2]], dim="time", group="a")
+    assert references.to_xarray(group="deep").w.values.tolist() == [0, 1, 2]
 
 
 def test_a_file_is_scanned_again_in_the_group_that_it_came_with():

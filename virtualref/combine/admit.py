@@ -15,10 +15,10 @@ from virtualref.combine.entry import Entry
 from virtualref.combine.form import Form
 from virtualref.combine.history import Claimant, claimant
 from virtualref.combine.losses import Loss, find_losses
-from virtualref.combine.moves import possible_moves
+from virtualref.combine.moves import overwritten, possible_moves
 from virtualref.combine.placement import Cells
 from virtualref.combine.refusals import leave_out, separately
-from virtualref.combine.segment import State
+from virtualref.combine.segment import Record, State
 from virtualref.combine.settings import OnConflict, Settings
 from virtualref.combine.shaping import Shaping
 from virtualref.combine.structure import LabelKinds, Structure
@@ -61,17 +61,20 @@ def admit(
         found = claimant(old, arrival.record(number), shaping, on_conflict, moved=moved, force=force)
         return found._replace(origin=arrival.origin)
 
+    movers = set(moves.values())
+    targets = {url: number for url, number in rows.items() if number in movers}  # the other rows can be overwritten
     unfit: dict[str, CombineError] = {}
     losers: dict[str, CombineError] = {}
     # Each refusal changes what the others must agree with, so go round until nobody is refused.
     while pending := [arrival for arrival in arrivals if arrival.url not in unfit and arrival.url not in losers]:
-        moving = possible_moves({one.url: moves[one.url] for one in pending if one.url in moves}, rows)
+        moving = possible_moves({one.url: moves[one.url] for one in pending if one.url in moves}, targets)
         leaving = set(moving.values())
         known = {url: number for url, number in rows.items() if number not in leaving} | moving
-        trial = _Trial(archive, pending, known, claim, reader)
-        ruling = trial.settle(on_conflict)
-        if isinstance(ruling, dict):
-            unfit |= ruling
+        lost = [overwritten(earlier[rows[url]]) for url in moving if url in rows and url not in targets]
+        trial = _Trial(archive, pending, known, lost, claim, reader)
+        ruling, found = trial.settle(on_conflict)
+        if found:
+            unfit |= found
             continue
         if ruling.rejected:
             losers |= {trial.arrivals[number].url: error for number, error in ruling.rejected.items()}
@@ -155,10 +158,11 @@ class _Trial:
         archive: Archive,
         arrivals: Sequence[Arrival],
         known: Mapping[str, int],
+        lost: Sequence[Record],
         claim: Callable[[int, Arrival], Claimant],
         reader: Reader,
     ) -> None:
-        self._archive, self._reader = archive, reader
+        self._before, self._archive, self._reader = archive, archive.extended(lost) if lost else archive, reader
         ordered = [arrivals[at] for at in by_label([one.labels for one in arrivals], [one.origin for one in arrivals])]
         fresh = iter(range(len(archive), len(archive) + len(arrivals)))
         ids = {arrival.url: known[arrival.url] if arrival.url in known else next(fresh) for arrival in ordered}
@@ -166,19 +170,19 @@ class _Trial:
         self.given = {ids[arrival.url]: arrival for arrival in arrivals}
         self._claimants = {number: claim(number, arrival) for number, arrival in self.given.items()}
 
-    def settle(self, on_conflict: OnConflict) -> Ruling | dict[str, CombineError]:
-        """The ruling; or by URL, the errors of the arrivals whose labels cannot be ordered among the others."""
+    def settle(self, on_conflict: OnConflict) -> tuple[Ruling, dict[str, CombineError]]:
+        """The ruling, which holds only if no arrival is refused for labels that cannot be ordered among the others."""
         if found := dict(self._unlabelled()):
-            return found
+            return Ruling(), found
         trial, cells = self._placed(len(self.arrivals))
         if isinstance(cells, Cells):
-            return settle(trial, cells, list(self._claimants.values()), on_conflict)
+            return settle(trial, cells, list(self._claimants.values()), on_conflict), {}
         # The kinds go together, but not the values. Blame the first arrival that makes it so.
         counts = range(1, len(self.arrivals))
         count = bisect_left(counts, True, key=lambda count: not isinstance(self._placed(count)[1], Cells))
         url = list(self.arrivals.values())[count].url
         way_out = "Correct the file, or combine it separately."
-        return {url: CombineError(f"cannot place {url} among the other files' labels: {cells}. {way_out}")}
+        return Ruling(), {url: CombineError(f"cannot place {url} among the other files' labels: {cells}. {way_out}")}
 
     def _placed(self, count: int) -> tuple[Archive, Cells | ValueError]:
         """The archive with its first arrivals in it, as if there were no conflict."""
@@ -227,7 +231,7 @@ class _Trial:
         return replace(template, directions={**template.directions, **dict.fromkeys(sorted(unseen), 0)})
 
     def _losses(self, trial: Archive, new: Sequence[int]) -> Iterator[tuple[int, CombineError]]:
-        for loss in find_losses(self._archive, trial, new, self._reader):
+        for loss in find_losses(self._before, trial, new, self._reader):
             culprit = loss.file if loss.file in new else next(iter(set(loss.others) & set(new)), new[0])
             other = culprit if culprit != loss.file else next(iter(loss.others), None)
             yield culprit, _lossy(loss, "it has gaps" if other is None else f"{_url(trial, other)} differs or lacks it")

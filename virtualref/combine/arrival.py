@@ -101,9 +101,8 @@ def arrivals_of(
 
     labels = each(find, range(len(many)))
     labelled = list(labels)
-    arrivals = each(
-        describe, [labelled[at] for at in by_label(list(labels.values()), [many[number].origin for number in labels])]
-    )  # the first fixes the names
+    order = by_label(list(labels.values()), [many[number].origin for number in labels])
+    arrivals = each(describe, [labelled[at] for at in order])  # the first fixes the names
     return [arrivals[number] for number in sorted(arrivals)], errors
 
 

@@ -82,7 +82,7 @@ class Assembly:
     def _supply(self, path: str, numbers: list[int]) -> _Supply:
         along = [self.settings.dims.index(dim) for dim in self.shaping.along(self.forms[numbers[0]])[path]]
         if not along:
-            files = np.array([self.first_file[number] for number in self._static_forms(path, numbers)])
+            files = np.array([self.first_file[number] for number in self._static_forms(path, numbers)], np.int64)
             none = np.empty((len(files), 0), np.int64)
             return self._supplied_by(Boxes(files, none, none, none), complete=True)
         # Where files agree on a variable but are ragged, the largest has all that the others have.
@@ -117,6 +117,9 @@ class Assembly:
 
     def _static_forms(self, path: str, numbers: list[int]) -> list[int]:
         """The first form with the variable; but along ragged dimensions, those that reach furthest."""
+        numbers = [number for number in numbers if self._fits(path, number)]
+        if not numbers:
+            return []
         reach = {
             n: [size for dim, size in sorted(self._own_sizes(path, n).items()) if dim in self.settings.ragged]
             for n in numbers
@@ -128,6 +131,25 @@ class Assembly:
             if fits and not any(all(a <= b for a, b in zip(reach[number], reach[n], strict=True)) for n in chosen):
                 chosen.append(number)
         return chosen
+
+    def _fits(self, path: str, number: int) -> bool:
+        """What `identical` spared a comparison may be of another length than the variables that it would lie beside."""
+        if not self.shaping.is_unchecked(self.forms[number], path):
+            return True
+        group = split_path(path)[0]
+        return all(
+            self._checked_sizes.get((group, dim), size) == size for dim, size in self._own_sizes(path, number).items()
+        )
+
+    @cached_property
+    def _checked_sizes(self) -> dict[tuple[str, str], int]:
+        return {
+            (split_path(path)[0], dim): size
+            for number, form in self.forms.items()
+            for path in self.shaping.along(form)
+            if not self.shaping.is_unchecked(form, path)
+            for dim, size in self._own_sizes(path, number).items()
+        }
 
     def _sizes(self, supplies: Mapping[str, _Supply]) -> dict[tuple[str, str], int]:
         """The length of each dimension of each group. Groups that share a coordinate share its length."""

@@ -62,9 +62,8 @@ def _form(
             variables[path] = _variable(source, path, array, path in characters, settings, reader)
     for path, array in {**scan.hidden, **contents.arrays}.items():
         if is_index(path, array) and array.dims[0] not in settings.dims:
-            with (
-                _explaining(source, path, array) if path in arrays else suppress(Exception)
-            ):  # a dropped one may be odd
+            odd = _explaining(source, path, array) if path in arrays else suppress(Exception)  # if dropped, no matter
+            with odd:
                 directions[path] = _direction(source, array, reader)
     form = Form(
         scan.source.format,

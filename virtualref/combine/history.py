@@ -30,9 +30,8 @@ def claimant(
     if old is None:
         return Claimant(new, ~nowhere, nowhere)
     (ranks, is_old), variables = _old_ranks(old, new), shaping.defining(old.entry.form)
-    if not force and (
-        moved or (shaping.defining(new.entry.form) <= variables and _has_only_grown(old, new, is_old, shaping))
-    ):
+    has_grown = shaping.defining(new.entry.form) <= variables and _has_only_grown(old, new, is_old, shaping)
+    if (moved or has_grown) and not force:
         kept = is_old
     elif on_conflict == "replace" or old.state == State.DROPPED:
         return Claimant(new, ~nowhere, nowhere)

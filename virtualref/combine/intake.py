@@ -227,6 +227,7 @@ class Intake:
                             check_same_group(url, provided.pop(url).scan.group, group)
                 except VirtualRefError as error:
                     stamps.pop(url, None)
+                    provided.pop(url, None)
                     result.rejected[url] = error
         return stamps, provided
 

@@ -51,7 +51,7 @@ def find_moves(
     known = {
         url: number
         for url, number in zip(archive.urls(ids), ids.tolist(), strict=True)
-        if number in stamped or urls.file_name(url) in names
+        if url and (number in stamped or urls.file_name(url) in names)
     }
     now = {**storage.stamps(url for url in known if url not in present), **present}
     ids_known = np.array(list(known.values()), np.int64)
@@ -95,6 +95,12 @@ def possible_moves(moves: Mapping[str, int], rows: Mapping[str, int]) -> dict[st
             return moves
         for url in blocked:
             del moves[url]
+
+
+def overwritten(record: Record) -> Record:
+    """The row of a file that another was moved over. It gives up its URL, and stands for no file any more."""
+    record = record.released(State.DROPPED)
+    return replace(record, entry=replace(record.entry, source=replace(record.entry.source, url="")))
 
 
 def _lookalikes(archive: Archive, arrivals: Sequence[Arrival]) -> Ints:

@@ -55,11 +55,9 @@ def adds_to_row(archive: Archive, file: int, scan: Scan) -> bool:
 def unlike_its_import(archive: Archive, file: int, arrival: Arrival) -> CombineError | None:
     """References may give variables other names or groups than their file does. A scan must not empty those."""
     form, scanned = archive.form(archive.forms[file]), arrival.entry.form.variables
-    data = (
-        [path for path, variable in form.variables.items() if variable.role == "data"]
-        if form.format == IMPORTED
-        else []
-    )
+    if form.format != IMPORTED:
+        return None
+    data = [path for path, variable in form.variables.items() if variable.role == "data"]
     if not data or any(path in scanned or is_named(path, archive.settings.drop_variables) for path in data):
         return None
     return CombineError(

@@ -28,6 +28,8 @@ from virtualref.storage import urls
 
 def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incoming]:
     """Raises CombineError unless each file supplies whole slabs along the combine dimensions."""
+    if settings.group not in imported.contents.groups:  # they are references of that group alone
+        settings = replace(settings, group=None)
     imported = imported.only(
         [path for path, one in imported.contents.arrays.items() if _is_wanted(path, one, settings)]
     )

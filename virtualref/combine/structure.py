@@ -90,7 +90,9 @@ class Structure:
             variable = form.variables[path]
             self._shapes[path].setdefault(self._shape(form, path), (variable, url))
             for dim, size in variable.sizes.items():
-                self._sizes.setdefault((split_path(path)[0], dim), (size, url))
+                key = (split_path(path)[0], dim)
+                if self._sizes.setdefault(key, (size, url))[0] != size and not self._shaping.is_unchecked(form, path):
+                    self._sizes[key] = (size, url)
         self._groups = dict.fromkeys(form.groups, url) | self._groups
         self._coordinates = {key: (paths, url) for key, paths in self._coordinates_in(form).items()} | self._coordinates
         for path, meaning in self._meanings_in(form, url):

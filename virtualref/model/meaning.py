@@ -1,6 +1,7 @@
 """The attributes that say what a variable's numbers stand for, beyond its units and its encoding."""
 
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def enum_members(dtype: np.dtype) -> list[str]:
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
     """The names at which two meanings contradict each other. As with units, to say nothing contradicts nothing."""
-    for names in (FLAGS, (ENUM,), PARAMETERS):
+    for names in ((ENUM,), PARAMETERS) if _flags(one) == _flags(other) else (FLAGS, (ENUM,), PARAMETERS):
         if _has_any(one, names) and _has_any(other, names):
             for name in names:
                 default = 0 if name in _ZERO_BY_DEFAULT else None
@@ -59,15 +60,24 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[st
         yield from (name for name in projection if name in one)
 
 
+def _flags(attrs: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """Each flag's meaning, value and mask, in an order that does not depend on the file's."""
+    return sorted(zip_longest(*(_words(attrs.get(name, "")) for name in FLAGS), fillvalue=""))
+
+
+def _words(value: Any) -> list[str]:
+    return " ".join(map(str, np.ravel(np.array(value, object)))).replace(",", " ").split()
+
+
 def _has_any(attrs: Mapping[str, Any], names: tuple[str, ...]) -> bool:
     return any(name in attrs for name in names)
 
 
 def is_same(one: Any, other: Any) -> bool:
-    """Whether two attributes say the same, whatever their types and their white space."""
+    """Whether two attributes say the same, whatever their types, their white space and their commas."""
     if one is None or other is None:
         return one is other
     first, second = np.ravel(np.array(one, object)), np.ravel(np.array(other, object))
     if all(isinstance(item, int | float | np.number) for item in (*first, *second)):
         return len(first) == len(second) and not differ(np.ravel(one), np.ravel(other)).any()
-    return " ".join(map(str, first)).split() == " ".join(map(str, second)).split()
+    return _words(one) == _words(other)

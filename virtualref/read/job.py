@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.errors import ReadError, StaleSourceError, explain
-from virtualref.model.cf import Target
+from virtualref.model.cf import LossError, Target
 from virtualref.model.chunks import Ints, StoreObject
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
@@ -33,6 +33,8 @@ def failure(name: str, url: str, error: Exception) -> ReadError:
     if isinstance(error, OSError):
         url = error.filename if isinstance(error.filename, str) else url
         way_out = "Restore it, pass remap= or relocate the catalog if it moved, or check storage_options."
+    elif isinstance(error, LossError):  # a catalog of format 1 did not look at the values
+        way_out = "Append the file again with force=True (--force), or drop it."
     else:
         way_out = (
             "" if "install" in str(error) else "Replace the file with a sound one and append it again, or drop it."
