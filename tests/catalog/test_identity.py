@@ -113,6 +113,8 @@ def test_a_rotation_of_fixed_depth_overwrites_the_oldest(catalog, label):
         assert (len(result.added), len(result.moved), values(catalog)) == (1, 2, expected)
     assert not catalog.append("*.nc", force=True).moved
     assert catalog.verify().ok
+    catalog.load().to_json("export.json")
+    assert values(vr.load("export.json")) == [3, 4, 5]
 
 
 def with_grid(path, day, lat):

@@ -158,7 +158,7 @@ def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update
     known = archive.urls()
     ids = np.array([number for number, url in enumerate(known) if urls.is_under(url, old)], np.int64)
     if not len(ids):
-        example = f" Its sources are like {max(known)}." if known else ""
+        example = f" Its sources are like {archive.source_urls()[0]}." if known else ""
         raise CatalogError(f"no source lies under {old}, so nothing was relocated.{example}")
     if old == new:
         return None

@@ -126,6 +126,10 @@ class Archive:
         """The URLs of some files, or of all."""
         return list(map(url_from_bytes, (self._urls if ids is None else self._urls.take(ids)).to_pylist()))
 
+    def source_urls(self) -> list[str]:
+        """Of all files, held or not. A row that another file was moved over has none."""
+        return list(filter(None, self.urls()))
+
     def find(self, many: Iterable[str]) -> dict[str, int]:
         """The ids of those URLs that the ledger knows."""
         ids = self.matching("url", map(url_to_bytes, many))

@@ -271,11 +271,10 @@ class References:
 
         content, url = self._content, urls.normalize(path)
         if isinstance(content, Archive):
-            check_apart(url, content.urls())
+            sources = content.source_urls()
         else:
-            check_apart(
-                url, (one.url for one in (content.sources if isinstance(content, Imported) else [content.source]))
-            )
+            sources = [one.url for one in (content.sources if isinstance(content, Imported) else [content.source])]
+        check_apart(url, sources)
         check_apart(url, [urls.join(self._catalog, name) for name in (HINT, PACKS, VERSIONS) if self._catalog])
         return url, self._storage if storage_options is None else Storage(storage_options)
 
