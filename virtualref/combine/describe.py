@@ -25,6 +25,7 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 from virtualref.scanners import fingerprints
 from virtualref.scanners.format import MAX_HELD_BYTES
+from virtualref.scanners.kerchunk.imported import IMPORTED
 
 _SMALL_BYTES = 4 << 10
 _LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
@@ -168,7 +169,7 @@ def _fingerprints(
         if path in found or array.table.is_inline or not is_shared:
             continue
         try:
-            if source.format != "imported":
+            if source.format != IMPORTED:
                 found[path] = fingerprints.Fingerprint.of(source, array, reader)
             elif len(array.table):  # references may name files that are out of reach, and give another fill
                 with suppress(ReadError):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from virtualref.combine.settings import Given
-from virtualref.model.stored import Scan, StoredArray, split_path
+from virtualref.model.dimensions import is_index
+from virtualref.model.stored import Scan, StoredArray
 from virtualref.read import Reader
 
 _ABSENT = "absent"
@@ -72,7 +73,7 @@ def guess_settings(scan: Scan, given: Given) -> Given:
     if given.get("dim") or given.get("label") or "release" in names:
         return given
     for path, array in contents.arrays.items():
-        if array.dims == (split_path(path)[1],) and "since" in array.layout.encoding.text:
+        if is_index(path, array) and "since" in array.layout.encoding.text:
             return {**given, "dim": array.dims[0]}
     return {**given, "dim": "time"} if "time" in names else {**given, "label": "index"}
 
@@ -102,8 +103,8 @@ def _describe(scan: Scan, path: str, array: StoredArray, dims: Sequence[str], re
     aspects |= {"dims": str(array.dims), "lengths": ", ".join(f"{dim}={size}" for dim, size in sizes)}
     if "units" not in array.layout.encoding.attrs:
         aspects["units"] = repr(array.attrs["units"]) if "units" in array.attrs else "none"
-    is_index = array.dims == (split_path(path)[1],) and array.dims[0] not in dims
-    if is_index and array.shape[0] > 1 and array.layout.dtype.kind in "iuf":
+    is_axis = is_index(path, array) and array.dims[0] not in dims
+    if is_axis and array.shape[0] > 1 and array.layout.dtype.kind in "iuf":
         first, last = reader.read_stored(scan.source, array)[[0, -1]]
         aspects["direction"] = "ascending" if first < last else "descending"
     return aspects

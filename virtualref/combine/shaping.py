@@ -6,6 +6,7 @@ from virtualref.combine.entry import Entry
 from virtualref.combine.form import Form
 from virtualref.combine.settings import Settings
 from virtualref.combine.template import Template
+from virtualref.model.dimensions import is_index
 from virtualref.model.stored import is_named, split_path
 from virtualref.model.virtual import GAINED, Oriented
 
@@ -45,7 +46,7 @@ class Shaping:
                 return form.lacks[number] and split_path(parent)[1] == dim
             return dim not in form.variables[parent].dims and self._gains(form, parent, dim, as_parent=True)
         is_time = variable.kind.family == "times" or variable.kind.decoded.kind == "M"
-        varies = variable.role == "data" or (variable.role == "coordinate" and is_time and variable.dims != (name,))
+        varies = variable.role == "data" or (variable.role == "coordinate" and is_time and not is_index(path, variable))
         return form.lacks[number] and varies
 
     def is_unchecked(self, form: Form, path: str) -> bool:

@@ -11,8 +11,8 @@ from virtualref.combine.slabs import varying_dims
 from virtualref.compat.output import Refs, as_json, deliver, inlined, is_parquet
 from virtualref.compat.reshape import with_coordinates, with_variable_name
 from virtualref.compat.selectors import Input, raw_source
-from virtualref.errors import CombineError, ExportError, ScanError, UsageError, explain
-from virtualref.export.destinations import check_not_data
+from virtualref.errors import CombineError, ScanError, UsageError
+from virtualref.export.destinations import write_references
 from virtualref.model.stored import is_named
 from virtualref.references import References, combine, load
 from virtualref.scanners.kerchunk.documents import flatten
@@ -128,12 +128,7 @@ class MultiZarrToZarr:
             refs = as_json(refs if changed is None else changed)
         document = {"version": 1, "refs": refs}
         if filename is not None:
-            url, storage = combined._output(filename, storage_options or {})
-            try:
-                check_not_data(url, storage)
-                storage.write(url, ujson.dumps(document).encode())
-            except OSError as error:
-                raise ExportError(f"cannot write {filename}: {explain(error)}. Choose another path.") from error
+            write_references(*combined._output(filename, storage_options or {}), ujson.dumps(document).encode())
         if self._original is not None and self.out is None and (amended := self._amend(document)) is not None:
             return amended
         return deliver(refs, self.out)

@@ -29,10 +29,11 @@ class _Values(BackendArray):
         self.shape, self.dtype = array.shape, times.dtype if times else array.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        outer = None if isinstance(key, indexing.VectorizedIndexer) else key.tuple
+        outer = None
         if isinstance(key, indexing.VectorizedIndexer):
             values = self.reader.read_points(self.array, indexing._arrayize_vectorized_indexer(key, self.shape).tuple)
         else:
+            outer = key.tuple
             values = self.reader.read(self.array, outer)
         if self.times is None:
             return values

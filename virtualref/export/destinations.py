@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from virtualref.errors import ExportError
+from virtualref.errors import ExportError, explain
 from virtualref.model.source import Scope
 from virtualref.scanners.files import open_candidate
 from virtualref.scanners.formats import FORMATS
@@ -23,11 +23,15 @@ def check_apart(url: str, protected: Iterable[str]) -> None:
             )
 
 
-def check_not_data(url: str, storage: Storage) -> None:
-    """With its arguments swapped, a command would replace a data file by references."""
-    with suppress(FileNotFoundError), open_candidate(url, storage, Scope()) as candidate:
-        for kind in (kind for kind in FORMATS if candidate.stamp.size and kind.recognises(candidate)):
-            raise ExportError(f"cannot write {url}: it is a data file ({kind.title}). Choose another path.")
+def write_references(url: str, storage: Storage, data: bytes) -> None:
+    """Never over a data file, which a command would replace if its arguments were swapped."""
+    try:
+        with suppress(FileNotFoundError), open_candidate(url, storage, Scope()) as candidate:
+            for kind in (kind for kind in FORMATS if candidate.stamp.size and kind.recognises(candidate)):
+                raise ExportError(f"cannot write {url}: it is a data file ({kind.title}). Choose another path.")
+        storage.write(url, data)
+    except OSError as error:
+        raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
 
 
 def _resolved(url: str) -> str:

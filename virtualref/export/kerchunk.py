@@ -5,10 +5,9 @@ from typing import Any
 
 import ujson
 
-from virtualref.errors import ExportError, explain
 from virtualref.export import metadata
 from virtualref.export.choice import plan_export
-from virtualref.export.destinations import check_not_data
+from virtualref.export.destinations import write_references
 from virtualref.export.freshness import check_fresh
 from virtualref.export.plan import Ranges
 from virtualref.export.view import ExportChunks, View, ZarrFormat
@@ -35,11 +34,7 @@ def to_json(
     view: View, url: str, storage: Storage, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None
 ) -> None:
     references = to_dict(view, chunks=chunks, zarr_format=zarr_format)
-    try:
-        check_not_data(url, storage)
-        storage.write(url, ujson.dumps(references, escape_forward_slashes=False).encode())
-    except OSError as error:
-        raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
+    write_references(url, storage, ujson.dumps(references, escape_forward_slashes=False).encode())
 
 
 def chunk_keys(path: str, cells: Ints, zarr_format: int) -> list[str]:

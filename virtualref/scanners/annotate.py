@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.errors import ReadError
+from virtualref.model.dimensions import is_index
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Contents, Role, StoredArray, join_path, split_path
@@ -76,7 +77,7 @@ def describe(contents: Contents) -> Contents:
 
 def held_limit(path: str, array: StoredArray) -> int:
     """Up to what size an array is held by value. Data variables are not, unless they are single values."""
-    if array.dims == (split_path(path)[1],) or (array.role != "data" and "since" in array.layout.encoding.text):
+    if is_index(path, array) or (array.role != "data" and "since" in array.layout.encoding.text):
         return COORDINATE_BYTES
     is_string = array.layout.dtype == "S1" and len(array.dims) <= 2
     return SMALL_BYTES if array.role != "data" or not array.dims or is_string else -1
