@@ -16,7 +16,7 @@ from tests.support.files import concatenated
 from tests.support.servers import FileServer, S3Proxy
 from virtualref.errors import UsageError
 from virtualref.storage import Storage
-from virtualref.storage.remote import ATTEMPTS
+from virtualref.storage.retries import ATTEMPTS
 
 
 def test_a_life_on_s3(s3, bucket, originals, data):
@@ -43,7 +43,7 @@ def test_a_life_on_s3(s3, bucket, originals, data):
 @pytest.mark.parametrize("sources", ["in/*.nc", "in/*", "in"])
 def test_known_objects_cost_no_request(s3, bucket, originals, catalog, sources):
     urls = upload(originals[:2], f"{bucket}/in", s3)
-    fs = Storage(s3).transport(bucket).locate(bucket)[0]
+    fs = Storage(s3).transport(bucket).filesystem()
     fs.call_s3("put_object", Bucket=bucket.removeprefix("s3://"), Key="in/")  # as consoles make a folder
     with S3Proxy(s3) as proxy:
         assert catalog.append(f"{bucket}/{sources}", storage_options=proxy.options).added == urls
@@ -134,7 +134,7 @@ def test_dots_and_chains_do_not_get_past_allow(http, catalog, arrive, source):
 
 
 def test_a_catalog_on_s3_may_point_only_into_its_own_bucket(s3, bucket, originals):
-    Storage(s3).transport(bucket).locate(bucket)[0].call_s3("create_bucket", Bucket=f"{bucket[5:]}2")
+    Storage(s3).transport(bucket).filesystem().call_s3("create_bucket", Bucket=f"{bucket[5:]}2")
     catalog = vr.Catalog(f"{bucket}/c.vref", storage_options=s3)
     catalog.append(upload(originals[:1], f"{bucket}2", s3))
     with pytest.raises(vr.CatalogError, match="allow="):

@@ -7,7 +7,7 @@ import pytest
 from tests.support.servers import S3Proxy, free_port, s3_options
 from virtualref.storage import Storage
 from virtualref.storage.blocks import BLOCK_SIZE
-from virtualref.storage.remote import ATTEMPTS
+from virtualref.storage.retries import ATTEMPTS
 
 DATA = bytes(range(256)) * 4
 

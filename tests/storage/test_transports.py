@@ -11,6 +11,7 @@ import pytest
 from tests.support.servers import FileServer
 from virtualref.storage import Storage, urls
 from virtualref.storage.blocks import BLOCK_SIZE
+from virtualref.storage.stamps import UNKNOWN
 
 DATA = bytes(range(256)) * 4
 NAMES = ["a b.nc", "100%.nc", "%41.nc", "#1.nc", "é€.nc", "a+b&c.nc", "what?.nc", "[1].nc"]
@@ -90,7 +91,7 @@ def test_awkward_names_are_found_and_read(place):
     assert list(found) == sorted(contents)
     for url, listed in found.items():
         assert place.storage.read(url).decode() == urls.file_name(url) == contents[url]
-        assert listed in (None, place.storage.stamp(url))
+        assert listed in (UNKNOWN, place.storage.stamp(url))
         assert not place.storage.is_pattern(url)
 
 

@@ -14,7 +14,8 @@ from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import join_path, split_path
 from virtualref.read.cache import ChunkCache
 from virtualref.storage import Storage, urls
-from virtualref.storage.access import STORE_METADATA, store_stamp
+from virtualref.storage.access import STORE_METADATA
+from virtualref.storage.stamps import store_stamp
 
 STORE = "zarr"  # the `Source.format` of a store
 _ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")

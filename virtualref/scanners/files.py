@@ -65,6 +65,9 @@ def open_candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candida
             file, stamp = storage.open(url)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file, stamp = None, storage.stamp(url)
+        if file is not None and not stamp.size and (whole := storage.stamp(url)).size:  # it marks a store's folder
+            file.close()
+            file, stamp = None, whole
         try:
             yield Candidate(url, storage, stamp, file, scope.group)
         finally:

@@ -1,5 +1,7 @@
 """From what a user names (globs, folders, files) to the URLs of sources."""
 
+from typing import cast
+
 from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.access import STORE_METADATA
@@ -34,8 +36,9 @@ def find_sources(named: list[str], storage: Storage) -> list[Found]:
         except OSError as error:
             found.append({name: error})
             continue
-        looked_up = storage.stamps(url for url, stamp in listed.items() if stamp is None)
-        stamps = {url: stamp or looked_up[url] for url, stamp in listed.items()}
+        # A folder may be a Zarr store, and so may an empty object.
+        looked_up = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
+        stamps = cast(Found, listed | looked_up)
         found.append({url: stamp for url, stamp in stamps.items() if not _is_folder(url, stamp)})
     return found
 

@@ -1,7 +1,9 @@
 """One handle on all storage, which picks the transport for each URL."""
 
-import hashlib
+import io
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
@@ -12,29 +14,27 @@ from virtualref.model.source import Stamp
 from virtualref.storage import urls
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.local import LocalTransport
+from virtualref.storage.stamps import hashed_stamp, store_stamp
 from virtualref.storage.transport import Buffer, Range, Transport
 
 T = TypeVar("T")
 Options = Mapping[str, Any] | None
 STORE_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zarray")  # what makes a directory a Zarr store
 CONCURRENT_REQUESTS = 32
+MAX_HASHED_BYTES = 256 << 20  # of a file that has neither a time nor a tag, and so is fetched whole for each read
 _LOCAL = LocalTransport()
 
 
-def store_stamp(listing: Mapping[str, Stamp | None]) -> Stamp:
-    """Of a sorted listing. Its root metadata would not do: writing chunks leaves that as it is."""
-    stamps = {key: stamp for key, stamp in listing.items() if stamp is not None}
-    digest = hashlib.sha256(ascii([(key, stamp.size, stamp.token) for key, stamp in stamps.items()]).encode())
-    modified = max((stamp.modified for stamp in stamps.values() if stamp.modified is not None), default=None)
-    return Stamp(sum(stamp.size for stamp in stamps.values()), digest.hexdigest()[:24], modified)
-
-
 class Storage:
-    """Storage with one set of fsspec options. It pickles as those options, and is safe across a fork."""
+    """Storage with one set of fsspec options. It pickles as those options, and is safe across a fork.
+
+    Where the storage has neither a time nor a tag for a file, the token of its stamp is a hash of its bytes.
+    """
 
     def __init__(self, options: Options = None) -> None:
         self.options = dict(options or {})
-        self._transports: dict[str, Transport] = {}
+        self._transports: dict[tuple[str, bool], Transport] = {}
+        self._hashing: dict[int, threading.Semaphore] = {}  # by process
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.options,)
@@ -42,25 +42,45 @@ class Storage:
     def transport(self, url: str) -> Transport:
         if url.startswith("/") or urls.is_local(url):
             return _LOCAL
-        kind = "chained" if urls.is_chained(url) else urls.protocol(url)
+        kind = urls.protocol(url), urls.is_chained(url)
         if kind not in self._transports:
-            from virtualref.storage import ranged, remote  # fsspec's async machinery is slow to import
+            from virtualref.storage.protocols import transport_for  # fsspec's async machinery is slow to import
 
-            special = {"s3": ranged.S3Transport, "http": ranged.HttpTransport, "https": ranged.HttpTransport}
-            self._transports[kind] = special.get(kind, remote.RemoteTransport)(self.options)
+            self._transports[kind] = transport_for(*kind, self.options, Storage)
         return self._transports[kind]
 
     def stamp(self, url: str) -> Stamp:
         """The stamp of a file, or of all that is in a Zarr store. Any other directory is an IsADirectoryError."""
-        transport = self.transport(url)
         try:
-            return transport.stamp(url)
+            stamp = self.stamp_of_file(url)
         except IsADirectoryError:
-            for name in STORE_METADATA:
-                with suppress(FileNotFoundError):
-                    transport.stamp(urls.join(url, name))
-                    return store_stamp(self.list(url, recursive=True))
-            raise
+            if not self._is_store(url):
+                raise
+        else:
+            if stamp.size or urls.is_local(url) or not self._is_store(url):  # an empty object may mark a folder
+                return stamp
+        return store_stamp(self.list(url, recursive=True))
+
+    def _is_store(self, url: str) -> bool:
+        for name in STORE_METADATA:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return bool(self.transport(url).stamp(urls.join(url, name)))
+        return False
+
+    def stamp_of_file(self, url: str) -> Stamp:
+        stamp = self.transport(url).stamp(url)
+        return stamp if _is_usable(url, stamp) else self._hashed(url, stamp)[1]
+
+    def _hashed(self, url: str, stamp: Stamp, ranges: Sequence[Range] = ()) -> tuple[list[Buffer], Stamp]:
+        """The ranges and the stamp from one fetch of the whole file. Only two such files are in memory at once."""
+        if stamp.size > MAX_HASHED_BYTES:
+            raise OSError(
+                "its storage gives neither a modification time nor an ETag, so only all its bytes can show a change, "
+                f"and it is past the limit of {MAX_HASHED_BYTES >> 20} MiB. Have it served with one, or copy it"
+            )
+        with self._hashing.setdefault(os.getpid(), threading.Semaphore(2)):
+            data = self.read(url)
+            return [data[start:stop] for start, stop in ranges], hashed_stamp(data, stamp.modified)
 
     def stamps(self, many: Iterable[str]) -> dict[str, Stamp | OSError]:
         """The stamp of each URL, or why there is none."""
@@ -86,33 +106,49 @@ class Storage:
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
         """The ranges, cut short at the object's end, and the stamp of the object that they came from."""
-        return self.transport(url).read_ranges(url, ranges)
+        buffers, stamp = self.transport(url).read_ranges(url, ranges)
+        return (buffers, stamp) if _is_usable(url, stamp) else self._hashed(url, stamp, ranges)
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
         """A seekable file and its stamp."""
-        return self.transport(url).open(url)
+        file, stamp = self.transport(url).open(url)
+        if _is_usable(url, stamp):
+            return file, stamp
+        file.close()
+        (data,), stamp = self._hashed(url, stamp, [(0, sys.maxsize)])
+        return io.BytesIO(data), stamp
 
     def open_immutable(self, url: str, size: int) -> BinaryIO:
         """A seekable file over an object of known size. It holds no descriptor, so it needs no closing."""
-        return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), Stamp(size, "")))
+        return cast(BinaryIO, BlockFile(partial(self.transport(url).read_ranges, url), Stamp(size, "")))
 
     def is_pattern(self, url: str) -> bool:
         """Whether `url` is a glob. A file that has such a name is not."""
-        if urls.is_http(url):  # where "?" starts a query and "[" an IPv6 address
-            return "*" in url.split("?")[0]
-        if not any(mark in url for mark in "*?["):
+        if not (marks := urls.wildcards(url)):
             return False
         if urls.is_local(url):
             return not os.path.lexists(url)
-        return "*" in url or not isinstance(self.stamps([url])[url], Stamp | IsADirectoryError)
+        return "*" in marks or not isinstance(self.stamps([url])[url], Stamp | IsADirectoryError)
 
     def glob(self, pattern: str) -> dict[str, Stamp | None]:
-        """The matching URLs in sorted order, with their stamps where the listing gives them."""
+        """The matching URLs in sorted order, with their stamps as `list` gives them."""
         return dict(sorted(self.transport(pattern).glob(pattern).items()))
 
     def list(self, url: str, *, recursive: bool = False) -> dict[str, Stamp | None]:
-        """The keys in a directory, in sorted order, with their stamps; None marks a directory."""
-        return dict(sorted(self.transport(url).list(url, recursive=recursive).items()))
+        """The keys in a directory, in sorted order, with their stamps; None marks a directory.
+
+        Only a recursive listing asks for the tokens that the storage does not list.
+        """
+        found = dict(sorted(self.transport(url).list(url, recursive=recursive).items()))
+        lacking = {urls.join(url, key): key for key, stamp in found.items() if recursive and stamp and not stamp.token}
+        for located, stamp in self.each(self.stamp_of_file, lacking).items():
+            if isinstance(stamp, FileNotFoundError):
+                del found[lacking[located]]
+            elif isinstance(stamp, OSError):
+                raise stamp
+            else:
+                found[lacking[located]] = stamp
+        return found
 
     def writing(self, url: str, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
         """A file that takes the place of `url` whole when the block ends without an error.
@@ -135,3 +171,7 @@ class Storage:
     def delete(self, url: str) -> None:
         with suppress(FileNotFoundError):
             self.transport(url).delete(url)
+
+
+def _is_usable(url: str, stamp: Stamp) -> bool:
+    return bool(stamp.token) or urls.protocol(url) == "data"  # a data URL is its own contents

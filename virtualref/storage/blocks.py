@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from virtualref.model.source import Stamp
+from virtualref.storage.stamps import changed
 from virtualref.storage.transport import Buffer, Range
 
 BLOCK_SIZE = 256 << 10
@@ -13,7 +14,7 @@ _MAX_BLOCKS = 128
 
 
 class BlockFile(io.RawIOBase):
-    """Keeps recent blocks, and fails if the object changes between two requests."""
+    """Keeps recent blocks, and fails if the object changes between two requests, unless its stamp has no token."""
 
     def __init__(self, fetch: Callable[[Sequence[Range]], tuple[list[Buffer], Stamp]], stamp: Stamp | None = None):
         self._fetch = fetch
@@ -55,8 +56,8 @@ class BlockFile(io.RawIOBase):
             return
         start, stop = numbers[0] * BLOCK_SIZE, min((numbers[-1] + 1) * BLOCK_SIZE, self.stamp.size)
         (data,), stamp = self._fetch([(start, stop)])
-        if stamp.size != self.stamp.size or self.stamp.token not in ("", stamp.token) or len(data) != stop - start:
-            raise OSError("it changed while it was being read")
+        if (self.stamp.token and stamp != self.stamp) or len(data) != stop - start:
+            raise changed(self.stamp, stamp)
         for number in numbers:
             at = number * BLOCK_SIZE - start
             self._blocks[number] = data[at : at + BLOCK_SIZE]

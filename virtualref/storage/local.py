@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import glob
 import os
 import stat
 import uuid
@@ -11,6 +10,8 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from virtualref.model.source import Stamp
+from virtualref.storage import globs
+from virtualref.storage.stamps import UNKNOWN
 from virtualref.storage.transport import Buffer, NotAtomicError, Range
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV, errno.EMLINK)
@@ -68,14 +69,13 @@ class LocalTransport:
         root = os.path.dirname(pattern)
         while not os.path.isdir(root):
             root = os.path.dirname(root)
-        rest = pattern[len(root) :].lstrip("/")
-        if glob.has_magic(rest.split("/")[0]):
-            os.scandir(root).close()  # `glob` takes a folder that it may not read for an empty one
-        return dict.fromkeys(os.path.join(root, name) for name in glob.glob(rest, root_dir=root, recursive=True))
+        root = root.rstrip("/") + "/"
+        found = globs.expand(pattern[len(root) :], lambda folder, prefix, is_deep: _names(root + folder))
+        return {root + path: stamp for path, stamp in found.items()}
 
     def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
         found: dict[str, Stamp | None] = {}
-        with os.scandir(url) as entries:
+        with globs.listing(url), os.scandir(url) as entries:
             for entry in entries:
                 if recursive and entry.is_dir():
                     below = self.list(entry.path, recursive=True)
@@ -95,7 +95,7 @@ class LocalTransport:
                 yield file
                 file.flush()
                 if durable:
-                    os.fsync(file.fileno())
+                    _sync(file.fileno())
             if exclusive:
                 _link(temporary, url)
             else:
@@ -115,6 +115,19 @@ class LocalTransport:
 
     def delete(self, url: str) -> None:
         os.unlink(url)
+
+
+def _names(folder: str) -> dict[str, Stamp | None]:
+    """Without stamps, which would cost a call for each name."""
+    with globs.listing(folder), os.scandir(folder) as entries:
+        return {entry.name: None if _may_be_folder(entry) else UNKNOWN for entry in entries}
+
+
+def _may_be_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that cannot be followed. It fails again if the glob needs it
+        return True
 
 
 def _link(temporary: str, url: str) -> None:
@@ -140,10 +153,22 @@ def _make_folder(folder: str, *, durable: bool) -> None:
         _sync_folder(parent)
 
 
+def _sync(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache. Not every filesystem there has the call that does not."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY):
+                raise
+    os.fsync(descriptor)
+
+
 def _sync_folder(folder: str) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network filesystems sync only files
             raise

@@ -2,175 +2,176 @@
 
 import errno
 import io
-import re
 import shutil
 import tempfile
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from datetime import datetime
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
-import tenacity
 from fsspec.implementations.memory import MemoryFileSystem
 
 from virtualref.errors import explain
 from virtualref.model.source import Stamp
-from virtualref.storage import urls
+from virtualref.storage import globs, urls
 from virtualref.storage.blocks import BlockFile
+from virtualref.storage.options import by_protocol, options_for
+from virtualref.storage.retries import FinalError, as_os_error, attempt, http_status
+from virtualref.storage.stamps import UNKNOWN, stamp_of
 from virtualref.storage.transport import SPOOL_BYTES, Buffer, NotAtomicError, Range
 
 T = TypeVar("T")
-ATTEMPTS = 4
+Entries = dict[str, Stamp | None]
+CONCURRENT_RANGES = 8  # of one call; the engine makes several calls at once
 _EXTRAS = {"s3": "s3", "http": "http", "https": "http"}
-_FINAL = (
-    *(FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError),
-    *(ValueError, TypeError, NotImplementedError),
-)
+_OBJECT_STORES = ("s3", "gs", "abfs", "abfss", "az")  # they list all keys under a prefix at once, or fail
 _WRAPPERS = ("dir", "asyncwrapper", "generic")  # asynchronous, but perhaps over a filesystem that checks, then writes
 _MEMORY_LOCK = threading.Lock()  # fsspec's in-memory filesystem checks and then writes
 
 
-def stamp_of(size: int, details: Mapping[str, Any]) -> Stamp:
-    """A stamp from fsspec's details of an object, or from response headers."""
-    details = {name.lower().replace("-", "").replace("_", ""): value for name, value in details.items()}
-    modified = next(filter(None, map(details.get, ("lastmodified", "mtime", "updated", "created"))), None)
-    seconds = _seconds(modified)
-    token = details.get("etag") or seconds or modified or details.get("crc") or ""
-    return Stamp(size, str(token).removeprefix("W/").strip('"'), seconds)
-
-
-def _seconds(time: str | float | datetime | None) -> float | None:
-    if isinstance(time, str):
-        try:
-            time = datetime.fromisoformat(time) if time[:4].isdigit() else parsedate_to_datetime(time)
-        except ValueError:
-            return None
-    return time.timestamp() if isinstance(time, datetime) else time
-
-
-def http_status(error: BaseException | None) -> int | None:
-    """The HTTP status behind an error of aiohttp or botocore, however it was wrapped."""
-    while error is not None:
-        response = getattr(error, "response", None)
-        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
-        if isinstance(status := status or getattr(error, "status", None), int):
-            return status
-        error = error.__cause__
-    return None
-
-
 class RemoteTransport:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self.options = options
+    def __init__(self, protocol: str, options: Mapping[str, Any]) -> None:
+        self.protocol, self.options, self._nested = protocol, options_for(protocol, options), by_protocol(options)
+        if protocol in _OBJECT_STORES:  # they answer `info` from a listing that any thread has left in the cache
+            self.options["use_listings_cache"] = False
         self._checked: set[str] = set()
 
     def resolve(self, url: str) -> tuple[Any, str]:
-        return cast(tuple[Any, str], fsspec.core.url_to_fs(url, **self.options))
-
-    def locate(self, url: str) -> tuple[Any, str]:
         """The filesystem, and the path in it."""
-        try:
-            return self.resolve(url)
-        except ImportError as error:
-            extra = _EXTRAS.get(urls.protocol(url))
-            advice = f"install virtualref with its [{extra}] extra" if extra else str(error)
-            raise OSError(f"its filesystem is not installed: {advice}") from error
-        except (ValueError, TypeError) as error:
-            raise OSError(str(error)) from error
+        inner = {name: options_for(name, self._nested) for name in map(urls.protocol, urls.links(url)[1:])}
+        return cast(tuple[Any, str], fsspec.core.url_to_fs(url, **(inner | self.options)))
 
-    def is_transient(self, error: BaseException) -> bool:
-        if (status := http_status(error)) is not None:
-            return (status >= 500 and status != 501) or status in (408, 429)
-        return isinstance(error, Exception) and not isinstance(error, _FINAL)
+    @contextmanager
+    def connected(self, url: str) -> Iterator[tuple[Any, str]]:
+        with setting_up(self.protocol):
+            fs, path = self.resolve(urls.without_caches(url))
+        yield fs, path
 
-    def attempt(self, call: Callable[[], T], *, attempts: int = ATTEMPTS) -> T:
-        """Run `call`, again after a transient failure. Whatever it raises in the end becomes an OSError."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(self.is_transient),
-            stop=tenacity.stop_after_attempt(attempts),
-            wait=tenacity.wait_random_exponential(0.1),
-            reraise=True,
-        )
-        try:
-            return retrying(call)
-        except OSError:
-            raise
-        except Exception as error:  # each filesystem lets its own client's errors through
-            raise OSError(explain(error)) from error
+    def call(self, url: str, action: Callable[[Any, str], T]) -> T:
+        """Run `action` on the filesystem and the path, again after a transient failure."""
+
+        def once() -> T:
+            with self.connected(url) as (fs, path):
+                return action(fs, path)
+
+        return attempt(once)
 
     def stamp(self, url: str) -> Stamp:
-        fs, path = self.locate(url)
-        fs.invalidate_cache(path)
-        details = self.attempt(lambda: fs.info(path))
-        if details["type"] == "directory":
+        if (stamp := self.call(url, self.look_up)) is None:
             raise IsADirectoryError(errno.EISDIR, "it is a directory")
-        return stamp_of(details["size"], details)
+        return stamp
+
+    def look_up(self, fs: Any, path: str) -> Stamp | None:
+        """None for a directory."""
+        _forget_listings(fs)
+        return self.stamp_in(fs, fs.info(path))
+
+    def stamp_in(self, fs: Any, details: Mapping[str, Any]) -> Stamp | None:
+        if details["type"] == "directory":
+            return None
+        if isinstance(fs, MemoryFileSystem):  # where each write creates the file anew
+            details = {"mtime": details.get("created"), **details}
+        return UNKNOWN if details.get("size") is None else stamp_of(details["size"], details)
 
     def read(self, url: str) -> bytes:
-        fs, path = self.locate(url)
-        return bytes(self.attempt(lambda: fs.cat_file(path)))
+        return bytes(self.call(url, lambda fs, path: fs.cat_file(path)))
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        fs, path = self.locate(url)
-        buffers = [self.attempt(partial(fs.cat_file, path, start=start, end=stop)) for start, stop in ranges]
+        """The stamp is taken last, so that a write during the read shows."""
+        wanted = [span for span in ranges if span[0] < span[1]]
+        fetched = iter(self.call(url, lambda fs, path: self.fetch(fs, path, wanted)) if wanted else ())
+        buffers: list[Buffer] = [next(fetched) if start < stop else b"" for start, stop in ranges]
         stamp = self.stamp(url)
-        for data, (start, stop) in zip(buffers, ranges, strict=True):
+        for data, (start, stop) in zip(buffers, ranges, strict=True) if stamp.token else ():
             if len(data) > max(min(stop, stamp.size) - start, 0):
-                raise OSError("its filesystem ignores byte ranges, or it shrank while it was being read")
+                raise OSError(
+                    "it shrank while it was being read, or its storage ignores byte ranges, as for an object with "
+                    "Content-Encoding: gzip"
+                )
         return buffers, stamp
 
+    def fetch(self, fs: Any, path: str, ranges: Sequence[Range]) -> Iterable[bytes]:
+        """The ranges, none of them empty. An asynchronous filesystem fetches them concurrently."""
+        _forget_listings(fs)  # a file object takes its size from there
+        limit = {"batch_size": CONCURRENT_RANGES} if fs.async_impl and self.protocol not in _WRAPPERS else {}
+        starts, stops = map(list, zip(*ranges, strict=True))
+        replies = fs.cat_ranges([path] * len(ranges), starts, stops, on_error="return", **limit)
+        for reply in replies:
+            if isinstance(reply, Exception) and http_status(reply) != 416:  # 416: it starts past the end
+                raise reply
+        return [b"" if isinstance(reply, Exception) else reply for reply in replies]
+
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
-        file = BlockFile(partial(self.read_ranges, url))
-        return cast(BinaryIO, file), file.stamp
+        """Each block is read between two equal stamps."""
+        stamp = self.stamp(url)
+        return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), stamp)), stamp
 
-    def glob(self, pattern: str) -> dict[str, Stamp | None]:
-        fs, path = self.locate(pattern)
-        fs.invalidate_cache()
-        found = self.attempt(lambda: fs.glob(path, detail=True))
-        root = re.split(r"[*?\[]", path)[0].rpartition("/")[0]
-        if not found:  # fsspec takes a folder that it cannot list for an empty one
-            with suppress(FileNotFoundError):
-                self.attempt(lambda: fs.ls(f"{root}/"))
-        if "/." not in f"/{path[len(root) :]}":  # as on a disk, a wildcard does not match hidden names
-            found = {name: details for name, details in found.items() if "/." not in f"/{name[len(root) :]}"}
-        links = pattern.split("::") if urls.is_chained(pattern) else [pattern]
-        own = next(i for i, link in enumerate(links) if "://" in link)
-        scheme = "" if urls.is_http(links[own]) else links[own].split("://")[0] + "://"
-        return {
-            urls.normalize("::".join([*links[:own], scheme + name, *links[own + 1 :]])): _listed_stamp(details)
-            for name, details in found.items()
-            if not (name.endswith("/") and details["type"] == "file")  # the empty object that marks a folder
-        }
+    def glob(self, pattern: str) -> Entries:
+        head, rest, tail = urls.split_pattern(pattern)
 
-    def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
-        fs, path = self.locate(url)
-        fs.invalidate_cache()
-        found = self.attempt(lambda: fs.find(path, detail=True).values() if recursive else fs.ls(path, detail=True))
-        inside = path.strip("/")
-        keys = {details["name"].strip("/").removeprefix(inside).lstrip("/"): details for details in found}
-        return {key: _listed_stamp(details) for key, details in keys.items() if key}
+        def lister(folder: str, prefix: str, is_deep: bool) -> Entries:
+            return self.entries(head + folder + tail, prefix=prefix, flat=is_deep)
+
+        found = globs.expand(rest, lister, partial(urls.decoded, pattern))
+        return {urls.normalize(head + path + tail): stamp for path, stamp in found.items()}
+
+    def list(self, url: str, *, recursive: bool) -> Entries:
+        found = self.entries(url, flat=recursive)
+        for folder in [key for key, stamp in found.items() if recursive and stamp is None]:
+            del found[folder]
+            with suppress(FileNotFoundError):  # deleted since it was listed
+                below = self.list(urls.join(url, urls.decoded(url, folder)), recursive=True)
+                found |= {f"{folder}/{key}": stamp for key, stamp in below.items()}
+        return found
+
+    def entries(self, url: str, *, prefix: str = "", flat: bool = False) -> Entries:
+        """What is in one folder. An object store may leave out what lacks the `prefix`, and with `flat` it descends."""
+        with globs.listing(url):
+            return self.call(url, lambda fs, path: self.listed(fs, path, prefix, flat))
+
+    def listed(self, fs: Any, path: str, prefix: str, flat: bool) -> Entries:
+        _forget_listings(fs)
+        if self.protocol in _OBJECT_STORES and (flat or prefix):
+            found = fs.find(path, prefix=prefix, detail=True)  # adlfs gives a list if the path is a file
+            files = [one for one in found.values() if one["type"] != "directory"] if isinstance(found, dict) else []
+            return self.keyed(fs, path, files)
+        return self.keyed(fs, path, fs.ls(path, detail=True))
+
+    def keyed(self, fs: Any, path: str, found: Iterable[Mapping[str, Any]]) -> Entries:
+        entries: Entries = {}
+        inside = f"{path.strip('/')}/".lstrip("/")
+        for details in found:
+            name = details["name"].strip("/")
+            key, stamp = name.removeprefix(inside), self.stamp_in(fs, details)
+            if not (key and name.startswith(inside)) or entries.get(key, UNKNOWN) is None:
+                continue  # the folder itself; or an object that has a folder's name, and marks it
+            if details["type"] == "link":  # SFTP lists the link's own size and time
+                stamp = UNKNOWN
+                with suppress(FileNotFoundError):
+                    stamp = self.look_up(fs, details["name"])
+            entries[key] = stamp
+        return entries
 
     @contextmanager
     def writing(self, url: str, *, durable: bool = True) -> Iterator[BinaryIO]:
-        fs, path = self.locate(url)
+        self.call(url, lambda fs, path: None)  # wrong options show before the work is done
         with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:  # lets a failed upload start again
             yield cast(BinaryIO, spool)
-            self.attempt(partial(_upload, fs, path, cast(BinaryIO, spool)))
+            self.call(url, partial(_upload, spool=cast(BinaryIO, spool)))
 
     def create(self, url: str, data: bytes) -> None:
-        fs, path = self.locate(url)
+        """One try only: after a failure, the caller must look whether it took effect."""
+        with as_os_error():
+            self._create(url, data)
+
+    def _create(self, url: str, data: bytes) -> None:
         try:
-            if fs.async_impl:
-                self.attempt(lambda: fs.pipe_file(path, data, mode="create"), attempts=1)
-            else:
-                with _MEMORY_LOCK:
-                    fs.pipe_file(path, data, mode="create")
-        except OSError as error:
+            with self.connected(url) as (fs, path), nullcontext() if fs.async_impl else _MEMORY_LOCK:
+                fs.pipe_file(path, data, mode="create")
+        except Exception as error:
             # 412: it exists. 409: another conditional write of it is under way. s3fs maps neither reliably.
             if http_status(error) in (409, 412):
                 raise FileExistsError(errno.EEXIST, "it exists") from error
@@ -181,17 +182,16 @@ class RemoteTransport:
     def check_can_create(self, folder: str) -> None:
         if folder in self._checked:
             return
-        fs, _ = self.locate(folder)
         if urls.is_http(folder):
             raise NotAtomicError("HTTP is read-only")
-        is_wrapped = urls.is_chained(folder) or urls.protocol(folder) in _WRAPPERS
-        if is_wrapped or not (fs.async_impl or isinstance(fs, MemoryFileSystem)):
-            raise NotAtomicError(f"fsspec's {urls.protocol(folder)} filesystem has no conditional write")
+        is_wrapped = urls.is_chained(folder) or self.protocol in _WRAPPERS
+        if is_wrapped or not self.call(folder, lambda fs, _: fs.async_impl or isinstance(fs, MemoryFileSystem)):
+            raise NotAtomicError(f"fsspec's {self.protocol} filesystem has no conditional write")
         probe = urls.join(folder, f".{uuid.uuid4().hex}.tmp")
         with suppress(FileExistsError):  # a retry may meet its own first try
-            self.attempt(partial(self.create, probe, b"first"))
+            attempt(partial(self._create, probe, b"first"))
         try:
-            self.attempt(partial(self.create, probe, b"second"))
+            attempt(partial(self._create, probe, b"second"))
         except FileExistsError:
             self._checked.add(folder)
         else:
@@ -201,12 +201,36 @@ class RemoteTransport:
                 self.delete(probe)
 
     def delete(self, url: str) -> None:
-        fs, path = self.locate(url)
-        self.attempt(lambda: fs.rm_file(path))
+        self.call(url, lambda fs, path: fs.rm_file(path))
 
 
-def _listed_stamp(details: Mapping[str, Any]) -> Stamp | None:
-    return None if details["type"] == "directory" or details.get("size") is None else stamp_of(details["size"], details)
+@contextmanager
+def setting_up(protocol: str) -> Iterator[None]:
+    """Around the making of a filesystem."""
+    try:
+        yield
+    except ImportError as error:
+        advice = f"install virtualref with its [{_EXTRAS[protocol]}] extra" if protocol in _EXTRAS else str(error)
+        raise FinalError(f"its filesystem is not installed: {advice}") from error
+    except FileNotFoundError as error:  # such as a key file, which must not pass for the source
+        raise FinalError(f"its filesystem needs {error.filename or error}, which does not exist") from error
+    except TypeError as error:
+        raise wrong_options(protocol, error) from error
+
+
+def wrong_options(protocol: str, error: TypeError) -> OSError:
+    return FinalError(
+        f"the storage_options do not suit {protocol} ({explain(error)}). Options that are for one protocol go under "
+        'its name, as in {"s3": {...}, "http": {...}} (--storage-option s3.KEY=VALUE)'
+    )
+
+
+def _forget_listings(fs: Any) -> None:
+    """Also those of the filesystems that it wraps."""
+    while isinstance(fs, fsspec.AbstractFileSystem):
+        fs.invalidate_cache()
+        fs.dircache.clear()
+        fs = getattr(fs, "fs", None)
 
 
 def _upload(fs: Any, path: str, spool: BinaryIO) -> None:

@@ -16,6 +16,8 @@ class NotAtomicError(OSError):
 
 
 class Transport(Protocol):
+    """A stamp from here has an empty token if the storage gives neither a time nor a tag, or a listing gives none."""
+
     def stamp(self, url: str) -> Stamp:
         """Raises IsADirectoryError for a directory."""
 
@@ -27,7 +29,7 @@ class Transport(Protocol):
     def open(self, url: str) -> tuple[BinaryIO, Stamp]: ...
 
     def glob(self, pattern: str) -> dict[str, Stamp | None]:
-        """The matching URLs, with their stamps where the listing gives them."""
+        """The matching URLs and their stamps; None marks a directory. A folder that cannot be listed is an error."""
 
     def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
         """Relative keys and their stamps; None marks a directory."""
@@ -42,3 +44,11 @@ class Transport(Protocol):
         """Raise NotAtomicError unless `create` keeps its promise in `folder`."""
 
     def delete(self, url: str) -> None: ...
+
+
+class Wrapped(Transport, Protocol):
+    """`Storage`, as the outer link of a chained URL uses it for the rest."""
+
+    def stamp_of_file(self, url: str) -> Stamp: ...
+
+    def is_pattern(self, url: str) -> bool: ...

@@ -6,11 +6,21 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote
 
 from virtualref.errors import UsageError, redact
+from virtualref.storage.globs import literal_start
 
 PathLike = str | os.PathLike[str]
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]+)(://|::(?=.*://))")
 _USER_INFO = re.compile(r"(?i)(?<=://)[^/]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/?#]*@")
 _SYNONYMS = {"s3a": "s3", "gcs": "gs"}
+_BETWEEN_LINKS = re.compile(r"::(?![0-9a-fA-F:.]*\])")  # but not within an IPv6 address
+_AZURE_VERSION = r"\?versionid=.+"
+_VERSIONS = {
+    "s3": r"\?versionId=.+",
+    "gs": r"(#|\?generation=)[0-9]+",
+    **dict.fromkeys(("abfs", "abfss", "az"), _AZURE_VERSION),
+}
+CACHES = ("simplecache", "filecache", "blockcache", "cached")
+HOSTS = ("ftp", "sftp", "ssh", "smb")  # fsspec makes a filesystem for each host, and leaves that out of the path
 
 
 def protocol(url: str) -> str:
@@ -31,9 +41,72 @@ def is_chained(url: str) -> bool:
     return not is_local(url) and "::" in re.sub(r"(?<=://)\[[0-9a-fA-F:]+\]", "", url)
 
 
+def links(url: str) -> list[str]:
+    """The parts of a chained URL, outermost first.
+
+    >>> links("zip://a.nc::simplecache::http://[::1]/a.zip")
+    ['zip://a.nc', 'simplecache', 'http://[::1]/a.zip']
+    """
+    return _BETWEEN_LINKS.split(url) if is_chained(url) else [url]
+
+
+def _own_link(url: str) -> tuple[str, str, str]:
+    """The link that holds the file's own path, with the text before and after it."""
+    if not is_chained(url):
+        return "", url, ""
+    parts = links(url)
+    own = next(i for i, part in enumerate(parts) if "://" in part and not _is_cache(part))
+    return "::".join([*parts[:own], ""]), parts[own], "::".join(["", *parts[own + 1 :]])
+
+
+def _is_cache(link: str) -> bool:
+    return link.removesuffix("://") in CACHES
+
+
+def without_caches(url: str) -> str:
+    """The URL of the same bytes, for a reader that keeps no copy."""
+    return normalize("::".join(link for link in links(url) if not _is_cache(link))) if is_chained(url) else url
+
+
+def _without_version(link: str) -> str:
+    pattern = _VERSIONS.get(protocol(link))
+    return re.sub(f"{pattern}$", "", link) if pattern else link
+
+
+def names_version(url: str) -> bool:
+    """Whether `url` is that of one version of an object, as `s3://bucket/a.nc?versionId=3` is."""
+    return any(_without_version(link) != link for link in links(url))
+
+
+def _split_query(link: str) -> tuple[str, str]:
+    """The path, and the query or the version. Elsewhere than on HTTP, a question mark may be part of a name."""
+    path = link.partition("?")[0] if is_http(link) else _without_version(link)
+    return path, link[len(path) :]
+
+
+def split_pattern(url: str) -> tuple[str, str, str]:
+    """A glob's folder, with its slash; the pattern below that; and the query or the further links."""
+    before, own, after = _own_link(url)
+    path, query = _split_query(own)
+    start = len(origin(own)) if is_http(own) or protocol(own) in HOSTS else 0
+    cut = path.rfind("/", 0, start + len(literal_start(path[start:]))) + 1
+    return before + path[:cut], path[cut:], query + after
+
+
+def wildcards(url: str) -> set[str]:
+    """Those that are in the paths of `url`. On HTTP, "[" is taken for a part of an IPv6 address or of a name."""
+    marks = ((link, "*" if is_http(link) else "*?[") for link in links(url))
+    return {mark for link, some in marks for mark in some if mark in _split_query(link)[0]}
+
+
+def decoded(url: str, name: str) -> str:
+    """A name that is spelled as in `url`, as text."""
+    return unquote(name) if is_http(_own_link(url)[1]) else name
+
+
 def is_remote(url: str) -> bool:
     """Whether `url` leads out of this machine."""
-    return protocol(url.rsplit("::", 1)[-1] if is_chained(url) else url) not in ("file", "memory")
+    return protocol(links(url)[-1]) not in ("file", "memory")
 
 
 def normalize(url: PathLike) -> str:
@@ -50,8 +123,8 @@ def normalize(url: PathLike) -> str:
             "Pass it in storage_options instead."
         )
     if is_chained(text):
-        head, last = text.rsplit("::", 1)
-        return f"{head}::{'file://' if is_local(last) else ''}{normalize(last)}"
+        *head, last = links(text)
+        return "::".join([*head, f"{'file://' if is_local(last) else ''}{normalize(last)}"])
     path = text.split("://", 1)[1]
     return f"{_SYNONYMS.get(scheme, scheme)}://{path.lstrip('/') if scheme == 'memory' else path}".removesuffix("/")
 
@@ -63,15 +136,14 @@ def _absolute(path: str) -> str:
 
 
 def holds_secret(url: str) -> bool:
-    return redact(url) != url
+    return not url.startswith("/") and redact(url) != url
 
 
 def join(url: str, key: str) -> str:
     """The URL of `key`, a relative path, inside the directory `url`."""
     if is_chained(url):
-        parts = url.split("::")
-        first = next(i for i, part in enumerate(parts) if "://" in part)
-        return "::".join([*parts[:first], join(parts[first], key), *parts[first + 1 :]])
+        before, own, after = _own_link(url)
+        return before + join(own, key) + after
     if is_http(url):
         folder, mark, query = url.partition("?")
         return f"{folder.removesuffix('/')}/{quote(key, errors='surrogateescape')}{mark}{query}"
@@ -80,9 +152,8 @@ def join(url: str, key: str) -> str:
 
 def file_name(url: str) -> str:
     """The last part of the path."""
-    if is_chained(url):
-        url = next(part for part in url.split("::") if "://" in part)
-    return unquote(url.split("?")[0].rsplit("/", 1)[-1]) if is_http(url) else re.split(r"[/\\]", url)[-1]
+    path = _split_query(_own_link(url)[1])[0]
+    return unquote(path.rsplit("/", 1)[-1]) if is_http(path) else re.split(r"[/\\]", path)[-1]
 
 
 def is_under(url: str, prefix: str) -> bool:
@@ -107,7 +178,7 @@ def _move(url: str, rest: str, prefix: str) -> str:
 
 def origin(url: str) -> str:
     """The bucket or host that `url` lies in."""
-    scheme, path = (url.rsplit("::", 1)[-1] if is_chained(url) else url).split("://", 1)
+    scheme, path = links(url)[-1].split("://", 1)
     return f"{scheme}://{re.split(r'[/?#]', path)[0]}"
 
 

@@ -1,0 +1,100 @@
+"""HTTP, by RFC 9110 and by what servers really do."""
+
+import errno
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from virtualref.model.source import Stamp
+from virtualref.storage import globs
+from virtualref.storage.ranged import UNSAID, RangedTransport, read_span
+from virtualref.storage.remote import Entries, setting_up, wrong_options
+from virtualref.storage.retries import FinalError, attempt, attempt_async
+from virtualref.storage.stamps import stamp_of
+from virtualref.storage.transport import Range
+
+_ONLY_GET = (400, 403, 404, 405, 501)  # what servers, and signed URLs, that allow only GET answer to HEAD
+
+
+class HttpTransport(RangedTransport):
+    def resolve(self, url: str) -> tuple[Any, str]:
+        return self.filesystem(), url
+
+    def stamp(self, url: str) -> Stamp:
+        return self.run(url, partial(attempt_async, self._stamp))
+
+    async def _stamp(self, fs: Any, path: str) -> Stamp:
+        """From the cheapest request that gives all of it."""
+        async with await _request(fs, "HEAD", path, {}) as response:
+            if response.status not in _ONLY_GET and (stamp := _stamp_of_whole(response)) and stamp.token:
+                return stamp
+        async with await _request(fs, "GET", path, {"Range": "bytes=0-0"}, auto_decompress=False) as response:
+            if response.status == 206:
+                if (stamp := (await _part(response, (0, 1)))[1]).size != UNSAID:
+                    return stamp
+            elif response.status != 416 and (stamp := _stamp_of_whole(response)):  # 416: it is empty
+                return stamp
+        async with await _request(fs, "GET", path, {}) as response:
+            return _stamp_of_whole(response) or stamp_of(len(await response.read()), response.headers)
+
+    async def get(self, fs: Any, path: str, span: Range | None) -> tuple[bytes, Stamp]:
+        if span:
+            wanted = {"Range": f"bytes={span[0]}-{span[1] - 1}"}
+            async with await _request(fs, "GET", path, wanted, auto_decompress=False) as response:
+                if response.status == 206 or _stamp_of_whole(response):
+                    return await _part(response, span)
+        async with await _request(fs, "GET", path, {"Cache-Control": "no-cache"}) as response:
+            _check_status(response)
+            data = await response.read()
+            return data[slice(*span)] if span else data, stamp_of(len(data), response.headers)
+
+    def entries(self, url: str, *, prefix: str = "", flat: bool = False) -> Entries:
+        """The links on a folder's page, as they are spelled there. fsspec would append them to a query."""
+        folder, _, query = url.partition("?")
+        with globs.listing(url):
+            with setting_up(self.protocol):
+                fs = self.filesystem(params=query) if query else self.filesystem()
+            found = attempt(lambda: self.listed(fs, folder, prefix, flat))
+        return {
+            key: stamp for key, stamp in found.items() if not {".", ".."} & {*key.split("/")} and key[0] not in "?#"
+        }
+
+
+async def _request(fs: Any, method: str, path: str, headers: Mapping[str, str], **more: Any) -> Any:
+    options = {"allow_redirects": True, **fs.kwargs, **more}
+    options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity", **headers}
+    try:
+        return await (await fs.set_session()).request(method, fs.encode_url(path), **options)
+    except TypeError as error:
+        raise wrong_options("http", error) from error
+
+
+def _check_status(response: Any) -> None:
+    if response.status in (404, 410):
+        raise FileNotFoundError(errno.ENOENT, "it does not exist")
+    response.raise_for_status()
+
+
+def _encoding(response: Any) -> str:
+    return str(response.headers.get("Content-Encoding", "")).lower().replace("identity", "")
+
+
+def _stamp_of_whole(response: Any) -> Stamp | None:
+    """None unless the headers give the file's size. Some servers answer HEAD with a length of 0, whatever it is."""
+    _check_status(response)
+    return (
+        stamp_of(response.content_length, response.headers)
+        if response.content_length and not _encoding(response)
+        else None
+    )
+
+
+async def _part(response: Any, span: Range) -> tuple[bytes, Stamp]:
+    if encoding := _encoding(response):
+        raise FinalError(
+            f"the server sends it with Content-Encoding: {encoding}, though asked not to, so its byte ranges are not "
+            "the file's. Have it served without that encoding, or use a copy"
+        )
+    content_range = response.headers.get("Content-Range", "?") if response.status == 206 else None
+    data, size = await read_span(response.content, span, content_range, response.content_length)
+    return data, stamp_of(size, response.headers)
