@@ -1,11 +1,12 @@
 import os
+import shutil
 import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.poison import poison_fresh_buffers
-from tests.support.servers import FileServer, moto_server
+from tests.support.servers import FileServer, azurite_server, moto_server, sftp_server
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 poison_fresh_buffers()
@@ -39,6 +40,33 @@ def bucket(s3):
     name = f"test-{uuid.uuid4().hex}"
     s3fs.S3FileSystem(**s3).call_s3("create_bucket", Bucket=name)
     return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def azure():
+    """The storage options of an Azure Blob server."""
+    pytest.importorskip("adlfs")
+    if not (command := shutil.which("azurite-blob")):
+        pytest.skip("Azurite is not installed: npm install --global azurite")
+    with azurite_server(command) as options:
+        yield options
+
+
+@pytest.fixture
+def container(azure):
+    """The URL of a new, empty container."""
+    import adlfs
+
+    name = f"test-{uuid.uuid4().hex}"
+    adlfs.AzureBlobFileSystem(**azure).mkdir(name)
+    return f"abfs://{name}@account.dfs.core.windows.net"
+
+
+@pytest.fixture(scope="session")
+def sftp():
+    """The URL of the root folder on an SFTP server, and its storage options."""
+    with sftp_server() as server:
+        yield server
 
 
 @pytest.fixture

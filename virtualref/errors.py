@@ -1,18 +1,35 @@
 """The errors that virtualref raises, told apart by what a caller can do next."""
 
 import re
+from urllib.parse import unquote
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@")
-_SIGNED_QUERY = re.compile(r"(?i)([?&][\w-]*(?:signature|sig|token|credential|key|keyid|secret|password)=)[^&\s'\"]+")
+_PARAMETER = re.compile(r"""(?i)(?<=[?&;#])([\w.%-]+)=((?:Bearer )?[^&;\s'"]+)""")
+_JWT = re.compile(r"\beyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*")
+_SECRET_NAME = re.compile(
+    r"(?i)(signature|sig|token|credentials?|secret|passw(or)?d|jwt|authz|authorization|hmac|bearer|ticket|sessionid"
+    r"|keyid|(api|access|secret|private|auth|subscription)[_.-]?key|(^|[_.-])(auth|pwd|sas|hdnts))_*$"
+)
+# A "key" may be an API's, or an object's. It is taken for the latter if it is a file name, a date or a short word.
+_OBJECT_KEY = re.compile(r"(.*\.[A-Za-z]\w{0,6}|[\dT:_/-]{,19}|\w{,5})")
 
 
 def redact(text: str) -> str:
-    """Blank the passwords and signatures of any URLs in `text`.
+    """Blank the passwords, signatures and tokens of any URLs in `text`.
 
-    >>> redact("https://me:pw@example.org/a.nc?sig=abc")
-    'https://***@example.org/a.nc?sig=***'
+    >>> redact("https://me:pw@example.org/get?key=a.nc&sig=abc")
+    'https://***@example.org/get?key=a.nc&sig=***'
     """
-    return _SIGNED_QUERY.sub(r"\1***", _USER_INFO.sub("***@", text))
+    return _JWT.sub("***", _PARAMETER.sub(_redact_parameter, _USER_INFO.sub("***@", text)))
+
+
+def _redact_parameter(match: re.Match[str]) -> str:
+    value = match[2].rstrip(".,:)]")  # as a sentence goes on
+    name, decoded = unquote(match[1]), unquote(value)
+    is_secret = _SECRET_NAME.search(name) or (name.lower().endswith("key") and not _OBJECT_KEY.fullmatch(decoded))
+    if is_secret or redact(decoded) != decoded:  # the value may be another URL
+        return f"{match[1]}=***{match[2][len(value) :]}"
+    return match[0]
 
 
 def explain(error: BaseException) -> str:
@@ -33,6 +50,10 @@ class VirtualRefError(Exception):
 
 class UsageError(VirtualRefError, ValueError):
     """An argument is wrong, whatever the files hold."""
+
+
+class PlatformError(VirtualRefError, ImportError):
+    """virtualref does not run on this operating system."""
 
 
 class ScanError(VirtualRefError):

@@ -48,7 +48,9 @@ class VirtualRefBackend(BackendEntrypoint):
         **options: Any,
     ) -> dict[str, Dataset]:
         references, decoding = _load(filename_or_obj, options)
-        return _groups(references, group, drop_variables=drop_variables, **decoding)
+        groups = _groups(references, group, drop_variables=drop_variables, **decoding)
+        # As in the netcdf4 engine, the keys are relative if a group is given.
+        return {path[1:] or ".": dataset for path, dataset in groups.items()} if group else groups
 
     def open_datatree(  # type: ignore[override]
         self,

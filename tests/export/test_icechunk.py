@@ -10,6 +10,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import stock
 from tests.support.files import concatenated, forecast, release_file, write
+from tests.support.servers import S3Proxy
 from virtualref.errors import UsageError
 from virtualref.export.icechunk import to_repository
 from virtualref.storage import Storage
@@ -169,11 +170,47 @@ def test_data_and_repository_on_s3(tmp_path, s3, bucket):
 
 
 @needs_icechunk
-def test_data_over_http(tmp_path, http):
-    path = release_file(tmp_path / "data", 0)
-    to_repository(vr.scan(f"{http.url}/data/fc_000.nc")._view, str(tmp_path / "repo"), Storage())
+@pytest.mark.parametrize("left_out", ["", "ETag", "Last-Modified"])
+def test_data_over_http(tmp_path, http, left_out):
+    """The server honours If-Match and If-Unmodified-Since. A catalog does not have the time, so the export asks."""
+    http.distort = lambda status, headers, body: (status, {k: v for k, v in headers.items() if k != left_out}, body)
+    path, catalog = release_file(tmp_path / "data", 0), vr.Catalog(tmp_path / "c.vref")
+    os.utime(path, (1e9, 1e9))
+    catalog.append(f"{http.url}/data/fc_000.nc")
+    catalog.load().to_icechunk(tmp_path / "repo")
     repository = reopened(icechunk.local_filesystem_storage(str(tmp_path / "repo")), icechunk.credentials.HttpAccess)
     xr.testing.assert_identical(read(repository), concatenated([path]))
+    release_file(tmp_path / "data", 0, seed=1)
+    with pytest.raises(icechunk.IcechunkError, match="checksum"):
+        read(repository)
+    with pytest.raises(vr.StaleSourceError):
+        catalog.load().to_icechunk(tmp_path / "repo")
+    http.fault = lambda method, path: 401
+    with pytest.raises(vr.ExportError, match=r"fc_000\.nc, but the server answered 401"):
+        catalog.load().to_icechunk(tmp_path / "repo")
+
+
+@needs_icechunk
+def test_a_profile_and_requester_pays_reach_icechunk(tmp_path, s3, bucket, monkeypatch):
+    Storage(s3).write(f"{bucket}/a.nc", Storage().read(release_file(tmp_path, 0)))
+    with S3Proxy(s3) as proxy:
+        profile = ["[profile ingest]", "aws_access_key_id=of-the-profile", "aws_secret_access_key=dummy"]
+        (tmp_path / "config").write_text("\n".join([*profile, f"endpoint_url={proxy.url}", "region=eu-west-1"]))
+        ambient = {"ACCESS_KEY_ID": "ambient", "SECRET_ACCESS_KEY": "dummy", "CONFIG_FILE": str(tmp_path / "config")}
+        for name, value in ambient.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        options = {"s3": {"profile": "ingest", "requester_pays": True}}
+        references = vr.scan(f"{bucket}/a.nc", storage_options=options)
+        proxy.headers.clear()
+        references.to_icechunk(f"{bucket}/repo")
+        assert all("Credential=of-the-profile/" in headers["Authorization"] for headers in proxy.headers)
+        assert "requester" in {headers["x-amz-request-payer"] for headers in proxy.headers}
+        references.to_icechunk(tmp_path / "repo")
+    config = icechunk.Repository.fetch_config(icechunk.local_filesystem_storage(str(tmp_path / "repo")))
+    (store,) = (container.store[0] for container in config.virtual_chunk_containers.values())
+    assert (store.endpoint_url, store.region, store.requester_pays) == (proxy.url, "eu-west-1", True)
+    with pytest.raises(UsageError, match="s3_additional_kwargs"):
+        references.to_icechunk(f"{bucket}/repo", storage_options={**s3, "s3_additional_kwargs": {"ACL": "private"}})
 
 
 @needs_icechunk

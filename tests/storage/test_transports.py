@@ -3,15 +3,15 @@
 import multiprocessing
 import os
 import pickle
+import re
 import sys
 import uuid
 
 import pytest
 
-from tests.support.servers import FileServer
+from tests.support.servers import FileServer, ftp_server
 from virtualref.storage import Storage, urls
 from virtualref.storage.blocks import BLOCK_SIZE
-from virtualref.storage.stamps import UNKNOWN
 
 DATA = bytes(range(256)) * 4
 NAMES = ["a b.nc", "100%.nc", "%41.nc", "#1.nc", "é€.nc", "a+b&c.nc", "what?.nc", "[1].nc"]
@@ -28,18 +28,39 @@ class Place:
         return urls.join(self.url, key)
 
 
-@pytest.fixture(params=["local", "memory", "s3", "http", "http without ranges"])
+def without_validators(status, headers, body):
+    return status, {name: value for name, value in headers.items() if name not in ("ETag", "Last-Modified")}, body
+
+
+def without_size(status, headers, body):
+    return status, {name: re.sub(r"/\d+$", "/*", str(value)) for name, value in headers.items()}, body
+
+
+HTTP = ["http", "http without ranges", "http without validators", "http without sizes", "http without HEAD"]
+FTP = {"ftp": (), "ftp without MLSD": ("MLSD",), "ftp without times": ("MLSD", "MDTM")}
+
+
+@pytest.fixture(params=["local", "memory", "s3", "azure", "sftp", *HTTP, *FTP, "simplecache", "blockcache"])
 def place(request, tmp_path):
-    if request.param.startswith("http"):
-        with FileServer(tmp_path, honour_ranges=request.param == "http", indexes=True) as server:
-            yield Place(server.url, str(tmp_path))
-    elif request.param == "s3":
-        yield Place(f"{request.getfixturevalue('bucket')}/folder", options=request.getfixturevalue("s3"))
+    kind, folder, fixture = request.param, tmp_path / "served", request.getfixturevalue
+    if kind in (*HTTP, "simplecache", "blockcache"):
+        with FileServer(folder, honour_ranges=kind != "http without ranges", indexes=True) as server:
+            server.distort = {HTTP[2]: without_validators, HTTP[3]: without_size}.get(kind, server.distort)
+            server.fault = lambda method, path: 404 if (kind, method) == (HTTP[4], "HEAD") else None
+            url = server.url if kind in HTTP else f"{kind}::{server.url}"
+            yield Place(url, str(folder), {"simplecache": {"cache_storage": tmp_path / "cache"}})
+    elif kind in FTP:
+        with ftp_server(tmp_path, without=FTP[kind]) as url:
+            yield Place(f"{url}/served", str(folder))
+    elif kind == "sftp":
+        yield Place(f"{fixture('sftp')[0]}{folder}", str(folder), fixture("sftp")[1])
+    elif kind in ("s3", "azure"):
+        yield Place(f"{fixture('bucket' if kind == 's3' else 'container')}/folder", options=fixture(kind))
     else:
-        yield Place(str(tmp_path) if request.param == "local" else f"memory://{uuid.uuid4().hex}")
+        yield Place(str(tmp_path) if kind == "local" else f"memory://{uuid.uuid4().hex}")
 
 
-writable = pytest.mark.parametrize("place", ["local", "memory", "s3"], indirect=True)
+writable = pytest.mark.parametrize("place", ["local", "memory", "s3", "azure"], indirect=True)
 
 
 def test_ranges_are_slices(place):
@@ -85,13 +106,30 @@ def test_another_writer_is_seen_at_once(place):
     assert list(place.storage.glob(f"{place.url}/*.nc")) == [url, new]
 
 
+def test_bytes_and_stamp_are_of_one_version(place):
+    """The size stays, and the parent's listing may be in a cache."""
+    url, seen = place.put("a.nc"), set()
+    for number, data in enumerate([DATA, DATA[::-1]], 1):
+        place.storage.glob(f"{place.url}/*.nc")
+        written = Place(place.source, options={**place.storage.options, "skip_instance_cache": True}).put("a.nc", data)
+        if urls.is_local(written):
+            os.utime(written, (number, number))
+        (part,), stamp = place.storage.read_ranges(url, [(5, 9)])
+        file, opened = place.storage.open(url)
+        with file:
+            assert (bytes(part), file.read(), place.storage.read(url)) == (data[5:9], data, data)
+        assert stamp == opened == place.storage.stamp(url)
+        seen.add(stamp)
+    assert len(seen) == 2
+
+
 def test_awkward_names_are_found_and_read(place):
     contents = {place.put(name, name.encode()): name for name in NAMES}
     found = place.storage.glob(f"{place.url}/*.nc")
     assert list(found) == sorted(contents)
     for url, listed in found.items():
         assert place.storage.read(url).decode() == urls.file_name(url) == contents[url]
-        assert listed in (UNKNOWN, place.storage.stamp(url))
+        assert not listed.token or listed == place.storage.stamp(url)
         assert not place.storage.is_pattern(url)
 
 
@@ -101,6 +139,12 @@ def test_a_glob_crosses_folders_only_where_it_says_so(place):
     assert list(place.storage.glob(f"{place.url}/*/*.nc")) == [middle]
     assert list(place.storage.glob(f"{place.url}/**/*.nc")) == [top, middle, deep]
     assert place.storage.glob(f"{place.url}/absent/*.nc") == {}
+
+
+def test_a_recursive_listing_has_every_stamp(place):
+    keys = ["a", "x/.b", "x/y/c"]
+    stamps = [place.storage.stamp(place.put(key)) for key in keys]
+    assert place.storage.list(place.url, recursive=True) == dict(zip(keys, stamps, strict=True))
 
 
 def test_storage_pickles_after_use(place):
@@ -147,7 +191,7 @@ def test_list_and_delete(place):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("place", ["s3", "http"], indirect=True)
+@pytest.mark.parametrize("place", ["s3", "http", "ftp"], indirect=True)
 def test_storage_works_across_a_fork(place):
     url = place.put("a")
     assert place.storage.read(url) == DATA

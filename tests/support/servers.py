@@ -1,14 +1,18 @@
 """Real servers on loopback."""
 
+import base64
 import email.utils
 import http.client
 import json
+import logging
+import os
 import re
 import socket
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -37,9 +41,9 @@ def s3_options(port):
 
 
 @contextmanager
-def process_serving(command, port, timeout=90):
+def process_serving(command, port, timeout=90, env=None):
     """Run a server until the block ends."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env)
     try:
         deadline = time.monotonic() + timeout
         while True:
@@ -84,6 +88,68 @@ def seaweed_server(weed, folder):
         yield options
 
 
+@contextmanager
+def azurite_server(command):
+    """Gives the storage options of Azure's own emulator, with an account that is made up."""
+    port, key = free_port(), base64.b64encode(b"test-key").decode()
+    arguments = ["--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence", "--silent"]
+    arguments += ["--skipApiVersionCheck", "--disableTelemetry"]
+    with process_serving([command, *arguments], port, env={**os.environ, "AZURITE_ACCOUNTS": f"account:{key}"}):
+        yield {
+            "connection_string": f"AccountName=account;AccountKey={key};BlobEndpoint=http://127.0.0.1:{port}/account"
+        }
+
+
+@contextmanager
+def ftp_server(folder, *, without=(), forbidden=()):
+    """Gives the URL of `folder`. The server lacks the commands `without`, and lets no one into `forbidden` folders."""
+    from pyftpdlib.authorizers import DummyAuthorizer
+    from pyftpdlib.handlers import FTPHandler
+    from pyftpdlib.ioloop import IOLoop
+    from pyftpdlib.servers import FTPServer
+
+    class Handler(FTPHandler):
+        authorizer = DummyAuthorizer()
+        proto_cmds = {name: about for name, about in FTPHandler.proto_cmds.items() if name not in without}  # noqa: RUF012
+
+    Handler.authorizer.add_anonymous(str(folder))
+    for name in forbidden:
+        Handler.authorizer.override_perm("anonymous", str(Path(folder, name)), "", recursive=True)
+    logging.getLogger("pyftpdlib").addHandler(logging.NullHandler())
+    server, done = FTPServer(("127.0.0.1", 0), Handler, ioloop=IOLoop()), threading.Event()
+    server.max_cons_per_ip = 6  # as public servers have
+
+    def serve():
+        while not done.is_set():
+            server.ioloop.loop(0.02, blocking=False)
+        server.close_all()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(serve)
+        try:
+            yield f"ftp://127.0.0.1:{server.address[1]}"
+        finally:
+            done.set()
+
+
+@contextmanager
+def sftp_server():
+    """Gives the URL of this machine's root, and the storage options."""
+    port = free_port()
+    code = f"""import asyncio, asyncssh
+class Server(asyncssh.SSHServer):
+    password_auth_supported = lambda self: True
+    validate_password = lambda self, name, password: (name, password) == ("me", "test-password")
+async def main():
+    keys = [asyncssh.generate_private_key("ssh-ed25519")]
+    await asyncssh.listen("127.0.0.1", {port}, server_factory=Server, server_host_keys=keys, sftp_factory=True)
+    await asyncio.Future()
+asyncio.run(main())"""
+    options = {"password": "test-password", "look_for_keys": False, "allow_agent": False}
+    with process_serving([sys.executable, "-c", code], port):
+        yield f"sftp://me@127.0.0.1:{port}", options
+
+
 class _Server(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 256
@@ -111,11 +177,13 @@ class FileServer(_Server):
 
     `latency` is seconds added to each request. `fault` may map a request's method and path to an error status.
     `distort` may rewrite a reply's status, headers and body. With `indexes`, a folder is a page of links.
+    A request whose URL lacks the `token` is forbidden.
     """
 
     def __init__(self, folder, *, latency=0.0, honour_ranges=True, indexes=False):
         super().__init__(_FileHandler)
         self.folder, self.latency, self.honour_ranges, self.indexes = Path(folder), latency, honour_ranges, indexes
+        self.token = ""
         self.distort = lambda status, headers, body: (status, headers, body)
 
 
@@ -123,13 +191,15 @@ class S3Proxy(_Server):
     """Stands before the S3 server of `options`, and records each request as (method, path and query).
 
     `fault` may map a request to an error status in place of its effect, and `late_fault` to one after its effect.
-    `self.options` lead through the proxy, with botocore's own retries off.
+    `self.options` lead through the proxy, with botocore's own retries off. `headers` are each request's, and
+    `fault_headers` go with each error.
     """
 
     def __init__(self, options, *, honour_conditions=True):
         super().__init__(_ProxyHandler)
         self.upstream, self.honour_conditions = options["endpoint_url"].removeprefix("http://"), honour_conditions
         self.late_fault = lambda method, path: None
+        self.headers, self.fault_headers = [], {}
         self.options = {**options, "endpoint_url": self.url, "config_kwargs": {"retries": {"total_max_attempts": 1}}}
 
 
@@ -156,6 +226,7 @@ class _ProxyHandler(_Handler):
         server, path = self.server, unquote(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server.requests.append((self.command, path))
+        server.headers.append(self.headers)
         if not (status := server.fault(self.command, path)):
             reply = self._forward(body)
             if not (status := server.late_fault(self.command, path)):
@@ -163,7 +234,9 @@ class _ProxyHandler(_Handler):
         code = {403: "AccessDenied", 409: "ConditionalRequestConflict", 501: "NotImplemented"}.get(
             status, "InternalError"
         )
-        return self.reply(status, {}, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode())
+        return self.reply(
+            status, server.fault_headers, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+        )
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
@@ -181,7 +254,7 @@ class _FileHandler(_Handler):
     def do_GET(self):
         server, name = self.server, unquote(self.path.split("?")[0]).lstrip("/")
         time.sleep(server.latency)
-        status = server.fault(self.command, name)
+        status = server.fault(self.command, name) or (403 if server.token not in self.path else None)
         status, headers, body = server.distort(*((status, {}, b"") if status else self._content(server.folder / name)))
         server.requests.append((self.command, name, len(body) if self.command == "GET" else 0))
         self.reply(status, headers, body)
@@ -200,6 +273,11 @@ class _FileHandler(_Handler):
             "ETag": f'"{status.st_mtime_ns:x}"',
             "Last-Modified": email.utils.formatdate(status.st_mtime, usegmt=True),
         }
+        since = self.headers["If-Unmodified-Since"]
+        if self.headers["If-Match"] not in (None, "*", headers["ETag"]) or (
+            since and int(status.st_mtime) > email.utils.parsedate_to_datetime(since).timestamp()
+        ):
+            return 412, {}, b""
         match = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", "")) if self.server.honour_ranges else None
         if self.command == "HEAD":
             return 200, {**headers, "Content-Length": size}, b""

@@ -16,7 +16,7 @@ from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
 from virtualref.combine.archive import Archive
 from virtualref.combine.segment import url_from_bytes, url_to_bytes
 from virtualref.combine.settings import Given, Settings
-from virtualref.errors import CatalogError, UsageError
+from virtualref.errors import CatalogError, UsageError, redact
 from virtualref.storage import Storage, urls
 
 logger = logging.getLogger(__name__)
@@ -89,12 +89,12 @@ class CatalogStore:
                     return head.version if head else None, result
                 number = head.version + 1 if head else 1
                 if self._commit(number, update):
-                    logger.info("%s: %s made version %d", self.url, update.operation, number)
+                    logger.info("%s: %s made version %d", redact(self.url), update.operation, number)
                     return number, result
             except CatalogError:
                 if head is None or not self._is_superseded(head):
                     raise
-            logger.info("%s: another writer was first, so trying again", self.url)
+            logger.info("%s: another writer was first, so trying again", redact(self.url))
             time.sleep(random.uniform(0, min(0.02 * 2**attempt, 1)))
         raise CatalogError(
             f"cannot commit to {self.url}: other writers were first {_COMMIT_ATTEMPTS} times. Run again."

@@ -34,14 +34,20 @@ def _pairs(values: Sequence[str], form: str) -> dict[str, str]:
 
 
 def _options(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, Any] | None:
-    """Values are JSON where they can be, so that anon=true and client_kwargs={...} work."""
+    """Values are JSON where they can be, so that anon=true and client_kwargs={...} work. s3.anon=true nests."""
     options: dict[str, Any] = {}
     for key, text in _pairs(values, "KEY=VALUE").items():
         try:
             value = json.loads({"True": "true", "False": "false"}.get(text, text))
         except ValueError:
             value = text
-        options[key] = text if _ALWAYS_TEXT.search(key) and not isinstance(value, dict | bool) else value
+        *outer, name = key.split(".")
+        into = options
+        for part in outer:
+            if not isinstance(into := into.setdefault(part, {}), dict):
+                raise click.BadParameter(f"{part} is given both as a value and as a group of options")
+        value = text if _ALWAYS_TEXT.search(name) and not isinstance(value, dict | bool) else value
+        into[name] = into[name] | value if isinstance(value, dict) and isinstance(into.get(name), dict) else value
     return options or None
 
 
@@ -74,7 +80,7 @@ storage = click.option(
     multiple=True,
     metavar="KEY=VALUE",
     callback=_options,
-    help="Passed to fsspec.",
+    help="Passed to fsspec. PROTOCOL.KEY=VALUE is for one protocol.",
 )
 catalog = together(
     click.argument("catalog"),

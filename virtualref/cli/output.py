@@ -10,13 +10,15 @@ from typing import Any
 
 import click
 
+from virtualref.errors import redact
+
 # Names and attributes come from files, and must not be able to drive the terminal.
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
 
 
 def say(text: str, *, err: bool = False) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    click.echo(text.translate(_CONTROLS).encode(encoding, "backslashreplace").decode(encoding), err=err)
+    click.echo(redact(text).translate(_CONTROLS).encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
 def report(result: Any, text: Callable[[], str], *, as_json: bool) -> None:

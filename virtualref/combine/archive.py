@@ -1,8 +1,8 @@
 """Everything that is known of a set of combined files. The dataset is a pure function of it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -125,6 +125,11 @@ class Archive:
     def urls(self, ids: Ints | None = None) -> list[str]:
         """The URLs of some files, or of all."""
         return list(map(url_from_bytes, (self._urls if ids is None else self._urls.take(ids)).to_pylist()))
+
+    @cached_property
+    def url(self) -> Callable[[int], str]:
+        """Gives the URL of one file, without reading those of all."""
+        return cache(lambda file: url_from_bytes(self._rows(np.array([file]), ("url",), tables=False)[0][0][0]))
 
     def source_urls(self) -> list[str]:
         """Of all files, held or not. A row that another file was moved over has none."""

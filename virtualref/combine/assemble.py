@@ -39,6 +39,9 @@ class _ArchiveArrays:
         entries = self.archive.entries(numbers, tables=self.needs_tables)
         return [self._shaping.orient(entry, self.path, self.dims) for entry in entries]
 
+    def url(self, number: int) -> str:
+        return self.archive.url(number)
+
 
 class _Supply(NamedTuple):
     """Which files supply a variable, and where."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from virtualref.combine.settings import Given
+from virtualref.errors import redact
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.read import Reader
@@ -50,8 +51,9 @@ class Drift:
         return bool(self.changes or self.refused)
 
     def to_dict(self) -> dict[str, Any]:
-        changes = [change._asdict() for change in self.changes]
-        return {"files": self.files, "dim": self.dim, "changes": changes, "refused": self.refused}
+        changes = [change._asdict() | {"url": redact(change.url)} for change in self.changes]
+        refused = {redact(url): reason for url, reason in self.refused.items()}
+        return {"files": list(map(redact, self.files)), "dim": self.dim, "changes": changes, "refused": refused}
 
     def __repr__(self) -> str:
         by_url: dict[str, list[str]] = {url: [] for url in [*self.files, *self.refused]}
@@ -59,7 +61,7 @@ class Drift:
             by_url[change.url].append(f"  {change}")
         for url, reason in self.refused.items():
             by_url[url].append(f"  would be refused: {reason}")
-        lines = [line for url, notes in by_url.items() if notes for line in (url, *notes)]
+        lines = [line for url, notes in by_url.items() if notes for line in (redact(url), *notes)]
         changing = len({change.url for change in self.changes})
         verdict = f"{len(self.refused)} cannot be combined" if self.refused else "all combine"
         summary = f"the layout changes at {changing}" if changing else "no change of layout"

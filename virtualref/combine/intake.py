@@ -26,6 +26,7 @@ from virtualref.scanners.kerchunk.imported import IMPORTED
 from virtualref.scanners.parallel import Outcome, Progress, scan_files
 from virtualref.scanners.sources import find_sources, names_references
 from virtualref.storage import Storage, urls
+from virtualref.storage.globs import ListingError
 
 logger = logging.getLogger(__name__)
 
@@ -162,8 +163,11 @@ class Intake:
             if recorded.get(url) == stamp and not self.force:
                 result.unchanged.append(url)
             elif self.storable and urls.holds_secret(url):
+                result.rejected[url] = ScanError(f"{url} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
+            elif url not in provided and self.min_age > 0 and stamp.modified is None:
                 result.rejected[url] = ScanError(
-                    f"{url} holds a secret, which a catalog never stores. Pass credentials in storage_options instead."
+                    f"cannot tell whether {url} is older than min_age: its storage gives no modification time. "
+                    "Have the producer publish only finished files, and leave min_age (--min-age) out."
                 )
             elif url not in provided and self._is_young(stamp):
                 result.waiting.append(url)
@@ -220,7 +224,7 @@ class Intake:
                     if names_references(url):
                         take(self.open_references(url))
                     elif isinstance(stamp, OSError):
-                        raise ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
+                        raise _not_found(url, stamp)
                     else:
                         stamps[url] = stamp
                         if url in provided:
@@ -255,6 +259,11 @@ class Intake:
             else:
                 self._scans[url] = Incoming(outcome)
         return {url: self._scans[url] for url in many if url in self._scans}
+
+
+def _not_found(url: str, error: OSError) -> ScanError:
+    narrower = ", or narrow the glob so that it passes that folder by" if isinstance(error, ListingError) else ""
+    return ScanError(f"cannot scan {url}: {explain(error)}. Check the path and storage_options{narrower}.")
 
 
 def _scan_options(archive: Archive, file: int | None) -> ScanOptions:

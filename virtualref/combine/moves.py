@@ -17,7 +17,7 @@ from virtualref.combine.archive import Archive
 from virtualref.combine.arrival import Arrival
 from virtualref.combine.assemble import first_files
 from virtualref.combine.segment import Record, State
-from virtualref.errors import ScanError
+from virtualref.errors import ScanError, redact
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Stamp
 from virtualref.model.stored import DIGEST_LENGTH, split_path
@@ -81,7 +81,7 @@ def find_moves(
         logger.warning(
             "%s counts as a new file, though it looks like %s, which is gone: under label='index' only an equal stamp "
             "proves a move. If it is a copy, drop the missing files; next time, relocate before appending.",
-            *doubtful[0],
+            *map(redact, doubtful[0]),
         )
     return moves
 

@@ -12,7 +12,7 @@ import h5py
 
 from virtualref.combine.settings import check_choice, parse_group
 from virtualref.compat.output import Refs, deliver, inlined
-from virtualref.errors import UsageError
+from virtualref.errors import UsageError, redact
 from virtualref.export.chain import WHOLE_FILE
 from virtualref.model.source import Scope, Stamp
 from virtualref.references import References
@@ -72,7 +72,7 @@ class SingleHdf5ToZarr:
         options = ScanOptions(Scope(self._group), "raise" if self.error == "raise" else "skip")
         references = References(scan_file(self._url, self._storage, options), self._storage)
         for path, reason in references.skipped.items() if self.error == "warn" else ():
-            warnings.warn(f"{path!r} of {self._url} is left out, since {reason}", stacklevel=2)
+            warnings.warn(f"{path!r} of {redact(self._url)} is left out, since {reason}", stacklevel=2)
         refs = inlined(references.to_dict(zarr_format=2)["refs"], self.inline, self._storage)
         by_codec = [
             key.removesuffix("/.zarray") for key in refs if key.endswith("/.zarray") and WHOLE_FILE in refs[key]

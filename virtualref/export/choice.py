@@ -7,6 +7,7 @@ from virtualref.errors import ExportError, UsageError
 from virtualref.export import metadata
 from virtualref.export.chain import WHOLE_FILE
 from virtualref.export.inline import nbytes, plan_inline
+from virtualref.export.locations import check_locations
 from virtualref.export.native import plan_native
 from virtualref.export.plan import Inexact, Plan, pieces_within
 from virtualref.export.times import check_times
@@ -56,6 +57,7 @@ def plan_export(view: View, chunks: ExportChunks, zarr_format: ZarrFormat, *, in
             return plan_export(view, chunks, 3)
         if not plan.is_regular and zarr_format == 2:
             raise ExportError(f"cannot export {path!r} as Zarr v2: {_uneven(plan)}. {instead} {_WAY_OUT}")
+    check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources))
     return Export(zarr_format or 2, groups, plans)
 
 

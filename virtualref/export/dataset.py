@@ -11,6 +11,7 @@ from xarray.backends import AbstractDataStore, BackendArray, StoreBackendEntrypo
 from xarray.coders import CFDatetimeCoder
 from xarray.core import indexing
 
+from virtualref.errors import redact
 from virtualref.export.times import Times, time_encodings
 from virtualref.model.cf import odd_attrs
 from virtualref.model.layout import Encoding
@@ -94,9 +95,12 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
     # xarray reads a sample of times and of objects. So it decodes a stand-in, and gets their values afterwards.
     late = coders.keys() | {name for name, array in group.arrays.items() if array.target and array.dtype.hasobject}
     variables, odd = {}, {}
+    sources = {name: redact(array.pieces.first_url()) for name, array in group.arrays.items()}
     for name, array in group.arrays.items():
         stand_in = np.broadcast_to(np.zeros((), array.dtype), array.shape) if name in late else None
         variables[name] = _variable(array, _Lazy(_Values(array, reader, reopen)) if stand_in is None else stand_in)
+        if source := sources[name] or next(filter(None, sources.values()), ""):  # labels are from no one file
+            variables[name].encoding["source"] = source
         if name in coders and coders[name].use_cftime and array.target and "units" in array.attrs:
             variables[name].attrs["units"] = array.attrs["units"].replace("nanoseconds", "microseconds")
         odd[name] = _take_odd_attrs(variables[name], has_odd_times=encodings.get(name, "") is None)
@@ -162,7 +166,7 @@ def chunk_by_block(dataset: xr.Dataset, chunked: xr.Dataset) -> xr.Dataset:
 
     for name, variable in chunked.variables.items():
         if isinstance(variable.data if variable.chunks else None, da.Array):
-            lazy, like = dataset.variables[name], variable.data
+            lazy, like = dataset.variables[name].drop_encoding(), variable.data
             key = f"virtualref-{name}-{tokenize(like.name)}"
             blocks = zip(np.ndindex(like.numblocks), da.core.slices_from_chunks(like.chunks), strict=True)
             graph = {(key, *at): Task((key, *at), np.asarray, DataNode(None, lazy[box])) for at, box in blocks}

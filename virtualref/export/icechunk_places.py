@@ -1,21 +1,24 @@
 """Where files are, and which version of each, in Icechunk's terms."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
-from virtualref.errors import ExportError, UsageError
+from virtualref.errors import ExportError, UsageError, explain
 from virtualref.export.choice import Export
 from virtualref.export.freshness import check_fresh
 from virtualref.export.plan import Ranges
 from virtualref.export.view import View
-from virtualref.model.source import Stamp
+from virtualref.model.source import Source, Stamp
 from virtualref.storage import Storage, urls
+from virtualref.storage.stamps import HASHED, store_stamp
+
+if TYPE_CHECKING:
+    from virtualref.storage.s3 import S3Transport
 
 _STORES = {"file": "local_filesystem_store", "s3": "s3_store", "gs": "gcs_store", "http": "http_store"}
 _STORES["https"] = _STORES["http"]
@@ -32,40 +35,77 @@ def import_icechunk() -> ModuleType:
 
 
 class Checksums:
-    """What makes Icechunk refuse a chunk once its file has changed."""
+    """What makes Icechunk refuse a chunk once its file has changed: the ETag on S3, and elsewhere the time.
+
+    Icechunk sends If-Match without the quotes that HTTP requires, and reads GCS through the XML API, whose ETags are
+    not those that gcsfs gives. A catalog has neither a remote file's time nor the stamps of a store's objects. So
+    those are asked for now, and count only if the source is unchanged.
+    """
 
     def __init__(self, export: Export, view: View) -> None:
-        self._stamps, self._storage = check_fresh(export, view.reader), view.storage
+        self._stamps, self._view = check_fresh(export, view.reader), view
         self._listing = lru_cache(maxsize=16)(self._list)
+        is_store = {source: flag for plan in export.plans.values() for source, flag in plan.sources.items()}
+        timed = [source for source in self._stamps if _protocol(source.url) not in ("file", "s3")]
+        asked = [source for source in self._stamps if is_store[source] and _protocol(source.url) == "s3"] + timed
+        now = view.storage.stamps({source.url for source in asked})
+        self._stamps |= {source: self._confirmed(source, now[source.url]) for source in asked}
 
     def of(self, chunks: Ranges) -> dict[str, Any]:
-        """As keywords of VirtualChunkSpec. A scan keeps no stamp for each object of a store, so those are today's."""
-        stamp = self._listing(chunks.source.url).get(chunks.key) if chunks.key else self._stamps[chunks.source]
+        """As keywords of VirtualChunkSpec."""
+        stamp = self._listing(chunks.source).get(chunks.key) if chunks.key else self._stamps[chunks.source]
         return _checksum(chunks.url, stamp) if stamp and stamp.size and stamp.token else {}
 
-    def _list(self, url: str) -> Mapping[str, Stamp | None]:
+    def _confirmed(self, source: Source, now: Stamp | OSError) -> Stamp:
         try:
-            return self._storage.list(url, recursive=True)
-        except OSError:  # as on most HTTP servers
+            if isinstance(now, OSError):
+                raise now
+            if now not in (source.stamp, self._stamps[source]) and now != self._view.reader.current_stamp(source):
+                raise OSError("it keeps changing")
+            return now
+        except OSError as error:
+            raise _unstamped(source, error) from error
+
+    def _list(self, source: Source) -> Mapping[str, Stamp | None]:
+        try:
+            listing = self._view.storage.list(source.url, recursive=True)
+        except FileNotFoundError:  # the reader may be elsewhere
             return {}
+        except OSError as error:
+            raise _unstamped(source, error) from error
+        self._confirmed(source, store_stamp(listing))
+        return listing
+
+
+def _unstamped(source: Source, error: OSError) -> ExportError:
+    return ExportError(
+        f"cannot export to Icechunk: it needs the present stamp of {source.url}, but {explain(error)}. "
+        "Check storage_options, try again later, or use to_json."
+    )
+
+
+def _protocol(url: str) -> str:
+    return urls.protocol(urls.without_caches(url))
 
 
 def _checksum(url: str, stamp: Stamp) -> dict[str, Any]:
     """Icechunk keeps whole seconds and refuses a file modified after them, so a time is rounded up."""
     if urls.is_local(url):
         seconds = -(-int(stamp.token) // 10**9)
-    elif re.fullmatch(r"\d+\.\d+", stamp.token):  # from a server that gives no ETag
-        seconds = math.ceil(float(stamp.token))
-    else:
+    elif urls.protocol(url) == "s3":
         return {"etag_checksum": stamp.token}
+    elif stamp.modified is not None:
+        seconds = math.ceil(stamp.modified)
+    else:  # Icechunk takes one pair of quotes off
+        return {} if stamp.token.startswith(HASHED) else {"etag_checksum": f'""{stamp.token}""'}
     return {"last_updated_at_checksum": datetime.fromtimestamp(seconds, UTC)}
 
 
 def location_of(url: str) -> str:
     """A location is a URL in the strict sense, whose path is percent-encoded."""
-    if urls.is_local(url):
+    if urls.is_local(url := urls.without_caches(url)):
         return f"file://{quote(url)}"
-    if urls.is_chained(url) or urls.protocol(url) not in _STORES or (urls.is_http(url) and "?" in url):
+    if urls.protocol(url) not in _STORES or (urls.is_http(url) and "?" in url):
         raise ExportError(
             f"cannot export to Icechunk: it cannot refer to {url}, only to plain paths on {', '.join(_STORES)}. "
             "Use to_json or to_store, or copy the data with materialize."
@@ -111,27 +151,35 @@ def container_store(prefix: str, storage: Storage) -> Any:
 
 
 def repository_storage(url: str, storage: Storage) -> Any:
-    icechunk, options = import_icechunk(), storage.options
+    """On S3, with the credentials that s3fs has for these options: Icechunk would look only in the environment."""
+    icechunk = import_icechunk()
     if urls.is_local(url):
         return icechunk.local_filesystem_storage(url)
+    way_out = "Open the repository yourself, and pass a session."
     if urls.protocol(url) != "s3" or urls.is_chained(url):
-        raise UsageError(f"{url} is neither local nor on S3. Open the repository yourself, and pass a session.")
+        raise UsageError(f"{url} is neither local nor on S3. {way_out}")
+    if _s3(storage).options.get("s3_additional_kwargs"):
+        raise UsageError(f"cannot write {url} with s3_additional_kwargs, which Icechunk would not apply. {way_out}")
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    keys = {"access_key_id": "key", "secret_access_key": "secret", "session_token": "token"}
-    credentials = {name: options[option] for name, option in keys.items() if options.get(option)}
-    if not credentials and not options.get("anon"):
-        credentials = {"from_env": True}
-    return icechunk.s3_storage(bucket=bucket, prefix=prefix or None, **_s3_server(storage), **credentials)
+    server, keys = _s3_server(storage), {}
+    if found := _s3(storage).credentials():
+        keys = {"access_key_id": found.access_key, "secret_access_key": found.secret_key, "session_token": found.token}
+    elif not server["anonymous"]:
+        raise UsageError(
+            f"there are no credentials for {url}. Pass a profile, or a key and a secret, in storage_options."
+        )
+    return icechunk.s3_storage(bucket=bucket, prefix=prefix or None, **server, **keys)
+
+
+def _s3(storage: Storage) -> "S3Transport":
+    return cast("S3Transport", storage.transport("s3://"))
 
 
 def _s3_server(storage: Storage) -> dict[str, Any]:
     """s3fs's options in Icechunk's words."""
-    client = storage.options.get("client_kwargs") or {}
-    endpoint = storage.options.get("endpoint_url") or client.get("endpoint_url")
-    return {
-        "region": client.get("region_name") or ("us-east-1" if endpoint else None),
-        "endpoint_url": endpoint,
-        "allow_http": str(endpoint).startswith("http://"),
-        "force_path_style": endpoint is not None,
-        "anonymous": bool(storage.options.get("anon")),
+    server = _s3(storage).server()
+    return server._asdict() | {
+        "region": server.region or ("us-east-1" if server.endpoint_url else None),
+        "allow_http": str(server.endpoint_url).startswith("http://"),
+        "force_path_style": server.endpoint_url is not None,
     }

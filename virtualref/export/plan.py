@@ -30,7 +30,8 @@ class Ranges(NamedTuple):
 
     @property
     def url(self) -> str:
-        return urls.join(self.source.url, self.key) if self.key else self.source.url
+        url = urls.without_caches(self.source.url)
+        return urls.join(url, self.key) if self.key else url
 
 
 class Inlined(NamedTuple):

@@ -94,6 +94,8 @@ class Contents:
         digest = hashlib.sha256(dumps({path: attrs_to_json(attrs) for path, attrs in self.groups.items()}).encode())
         for path, array in self.arrays.items():
             layout, attrs = array.layout.storage_to_json(), attrs_to_json(array.attrs)
+            if isinstance(layout["dtype"], dict):  # format 1 did not record it, and its digests must still be met
+                layout["dtype"].pop("enum_name", None)
             digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs]).encode())
             digest.update(array.table.to_bytes())
         return digest.hexdigest()[:DIGEST_LENGTH]

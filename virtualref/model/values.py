@@ -43,7 +43,9 @@ def dtype_to_json(dtype: np.dtype) -> Any:
     if dtype.subdtype is not None:
         return {"base": dtype_to_json(dtype.base), "shape": list(dtype.shape)}
     if dtype.metadata and "enum" in dtype.metadata:
-        return {"base": dtype.str, "enum": {str(name): int(code) for name, code in dtype.metadata["enum"].items()}}
+        members = {str(name): int(code) for name, code in dtype.metadata["enum"].items()}
+        named = {"enum_name": dtype.metadata["enum_name"]} if "enum_name" in dtype.metadata else {}
+        return {"base": dtype.str, "enum": members, **named}
     return "text" if is_text(dtype) else dtype.str
 
 
@@ -55,7 +57,7 @@ def dtype_from_json(spec: Any) -> np.dtype:
         formats = [dtype_from_json(item) for item in formats]
         return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": spec["itemsize"]})
     if "enum" in spec:
-        return np.dtype(spec["base"], metadata={"enum": spec["enum"]})
+        return np.dtype(spec["base"], metadata={name: spec[name] for name in ("enum", "enum_name") if name in spec})
     return np.dtype((dtype_from_json(spec["base"]), tuple(spec["shape"])))
 
 

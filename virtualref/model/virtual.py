@@ -67,6 +67,9 @@ class OrientedStore(Protocol):
 
     def fetch(self, numbers: Ints) -> Sequence[Oriented]: ...
 
+    def url(self, number: int) -> str:
+        """Of the file that an array is from, or of the first. Empty if it is from none."""
+
 
 @dataclass(frozen=True, slots=True)
 class HeldArrays:
@@ -76,6 +79,12 @@ class HeldArrays:
 
     def fetch(self, numbers: Ints) -> Sequence[Oriented]:
         return [self.arrays[number] for number in numbers.tolist()]
+
+    def url(self, number: int) -> str:
+        source, table = self.arrays[number].source, self.arrays[number].stored.table
+        places = [] if table.place is None else table.place[table.place >= 0][:1].tolist()
+        holder = table.objects[places[0]] if places else None
+        return holder.url if isinstance(holder, Source) else source.url
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -103,6 +112,13 @@ class Pieces:
 
     def __iter__(self) -> Iterator[Piece]:
         return self.at(np.arange(len(self)))
+
+    def first_url(self) -> str:
+        """Of the file that comes first along the combined axes."""
+        rows = np.arange(len(self))
+        for origins in self.origin.T if len(self) else ():
+            rows = rows[origins[rows] == origins[rows].min()]
+        return self.store.url(int(self.number[rows[0]])) if len(self) else ""
 
     def under(self, selection: Sequence[range | Ints]) -> Ints:
         """The rows that a selection (ascending indices for each axis) touches along the combined axes."""

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from virtualref.errors import ScanError, StaleSourceError
+from virtualref.errors import ScanError, StaleSourceError, redact
 from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, StoreObject
 from virtualref.model.source import Source, Stamp
 from virtualref.read.plan import merge_ranges
@@ -25,7 +25,7 @@ class Ranges(Protocol):
 
 
 class Restamped(Exception):
-    """A source has a new stamp but the same table, so the read starts again under the new stamp."""
+    """A source has a new stamp but the same table, so the read starts again. It carries both stamps."""
 
 
 class Fetcher:
@@ -88,7 +88,7 @@ class Fetcher:
             try:
                 return self.fetch(holder, self.stamp(holder), table, None, ranges, gap)
             except OSError as error:
-                error.filename = holder.url
+                error.filename = redact(holder.url)
                 raise
         return self._fetch_object(source, stamp, holder, ranges, gap)
 
@@ -112,7 +112,7 @@ class Fetcher:
         except OSError as error:
             if watch and isinstance(error, FileNotFoundError):
                 watch.check_all(source, stamp)
-            error.filename = url
+            error.filename = redact(url)
             raise
 
     def _read(self, url: str, ranges: list[Range], gap: int, check: Callable[[Stamp], None]) -> list[Buffer]:
@@ -139,7 +139,7 @@ class Fetcher:
                         source, "its chunks, coordinates, attributes or shared values are not the recorded ones"
                     )
                 self._restamped[source] = stamp
-        raise Restamped
+        raise Restamped(expected, found)
 
 
 def _stale(source: Source, how: str) -> StaleSourceError:

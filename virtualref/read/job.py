@@ -19,6 +19,8 @@ from virtualref.read.filters import decode_chunks, to_planes
 from virtualref.read.plan import LOCAL, Batch, Costs, Geometry, Tile
 from virtualref.read.scatter import select
 from virtualref.read.stores import StoreWatch
+from virtualref.storage import urls
+from virtualref.storage.stamps import mirror_advice
 from virtualref.storage.transport import Buffer
 
 _RESTAMPS = 3
@@ -62,9 +64,9 @@ class Job:
             for _ in range(_RESTAMPS):
                 try:
                     return self._read(batch, self.fetcher.stamp(self.source))
-                except Restamped:
-                    continue
-            raise StaleSourceError(f"{self.source.url} keeps changing. Read again once it is complete.")
+                except Restamped as restamped:
+                    advice = mirror_advice(*restamped.args) if urls.is_remote(self.source.url) else ""
+            raise StaleSourceError(f"{self.source.url} keeps changing. Read again once it is complete{advice}.")
         except (OSError, ValueError, OverflowError, StaleSourceError) as error:
             raise failure(self.name, self.source.url, error) from error
 

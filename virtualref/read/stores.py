@@ -73,7 +73,7 @@ class StoreWatch:
     def check_all(self, source: Source, stamp: Stamp) -> dict[str, Stamp | None]:
         objects = self._storage.list(source.url, recursive=True)
         if not objects:  # an object store has no folders to miss
-            raise FileNotFoundError(source.url)
+            raise FileNotFoundError("it does not exist")
         self._compare(source, stamp, store_stamp(objects))
         return objects
 

@@ -234,7 +234,7 @@ class Catalog:
         """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
         catalog, old, new = self._with(storage_options, catalog_options), urls.normalize(old), urls.normalize(new)
         if urls.holds_secret(new):
-            raise UsageError(f"{new} holds a secret, which a catalog never stores. Pass it in storage_options instead.")
+            raise UsageError(f"{new} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
         return catalog._update(lambda archive: upkeep.relocating(archive, old, new, catalog._data))
 
     def expire(

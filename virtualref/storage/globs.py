@@ -19,6 +19,7 @@ def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str) -> 
     A name matches as it is listed, or as `decode` spells it. As in a shell, a wildcard does not match hidden names.
     """
     parts = [part for part in pattern.split("/") if part]
+    parts += ["*"] if parts[-1:] == ["**"] else []
     found: dict[str, Stamp | None] = {}
     pending = [("", _past_stars(parts, [0]))]
     while pending:

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Entries = dict[str, Stamp | None]
 CONCURRENT_RANGES = 8  # of one call; the engine makes several calls at once
 _EXTRAS = {"s3": "s3", "http": "http", "https": "http"}
-_OBJECT_STORES = ("s3", "gs", "abfs", "abfss", "az")  # they list all keys under a prefix at once, or fail
+_OBJECT_STORES = ("s3", "gs", *urls.AZURE)  # they list all keys under a prefix at once, or fail
 _WRAPPERS = ("dir", "asyncwrapper", "generic")  # asynchronous, but perhaps over a filesystem that checks, then writes
 _MEMORY_LOCK = threading.Lock()  # fsspec's in-memory filesystem checks and then writes
 

@@ -13,13 +13,17 @@ _SCHEME = re.compile(r"([A-Za-z][\w+.-]+)(://|::(?=.*://))")
 _USER_INFO = re.compile(r"(?i)(?<=://)[^/]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/?#]*@")
 _SYNONYMS = {"s3a": "s3", "gcs": "gs"}
 _BETWEEN_LINKS = re.compile(r"::(?![0-9a-fA-F:.]*\])")  # but not within an IPv6 address
-_AZURE_VERSION = r"\?versionid=.+"
+AZURE = ("abfs", "abfss", "az")
 _VERSIONS = {
     "s3": r"\?versionId=.+",
     "gs": r"(#|\?generation=)[0-9]+",
-    **dict.fromkeys(("abfs", "abfss", "az"), _AZURE_VERSION),
+    **dict.fromkeys(AZURE, r"\?versionid=.+"),
 }
 CACHES = ("simplecache", "filecache", "blockcache", "cached")
+SECRET_ADVICE = (
+    'Give the URL without it, and pass it in storage_options, as {"http": {"params": {"NAME": "SECRET"}}} or among '
+    'the "headers". For an object that is signed by itself, use its store\'s own URL and credentials.'
+)
 HOSTS = ("ftp", "sftp", "ssh", "smb")  # fsspec makes a filesystem for each host, and leaves that out of the path
 
 
@@ -180,6 +184,13 @@ def origin(url: str) -> str:
     """The bucket or host that `url` lies in."""
     scheme, path = links(url)[-1].split("://", 1)
     return f"{scheme}://{re.split(r'[/?#]', path)[0]}"
+
+
+def server(url: str) -> str:
+    """The host or the account that `url` names, where fsspec needs a filesystem for each. Otherwise empty."""
+    if protocol(url) in HOSTS:
+        return origin(url).rpartition("@")[2].removeprefix(f"{protocol(url)}://")
+    return origin(url).partition("@")[2].partition(".")[0] if protocol(url) in AZURE else ""
 
 
 def _path_parts(url: str) -> list[str]:

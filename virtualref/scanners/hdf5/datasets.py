@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,7 @@ from virtualref.scanners.hdf5.dimensions import Dimension, Variable
 from virtualref.scanners.hdf5.heap import detach
 from virtualref.scanners.netcdf import default_fill
 
+MAX_FILTER_PARAMETERS = 256  # n-bit has five for each field of a compound
 _OBJECT_BYTES = 32  # charged for each variable-length element before its size is known
 
 
@@ -32,13 +34,20 @@ def check_self_contained(properties: h5p.PropDCID) -> None:
 
 
 def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
-    steps = (properties.get_filter(number) for number in range(properties.get_nfilters()))
-    return tuple(Filter(number, tuple(params)) for number, _, params, _ in steps)
+    """Past its buffer for the parameters, h5py fails an assertion. Under `python -O` it gives stray memory."""
+    with suppress(AssertionError):
+        steps = [properties.get_filter(number) for number in range(properties.get_nfilters())]
+        if all(len(params) <= MAX_FILTER_PARAMETERS for _, _, params, _ in steps):
+            return tuple(Filter(number, tuple(params)) for number, _, params, _ in steps)
+    raise Unsupported(
+        f"one of its filters has more than {MAX_FILTER_PARAMETERS} parameters, which is h5py's limit "
+        "(`h5repack -f NONE` rewrites a file without filters)"
+    )
 
 
 class DatasetScanner:
-    def __init__(self, root: h5g.GroupID, candidate: Candidate) -> None:
-        self._candidate = candidate
+    def __init__(self, root: h5g.GroupID, candidate: Candidate, enums: Sequence[tuple[str, h5t.TypeID]] = ()) -> None:
+        self._candidate, self._enums = candidate, enums
         self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
         self._room = MAX_HELD_BYTES
 
@@ -48,7 +57,7 @@ class DatasetScanner:
         check_self_contained(properties)
         if isinstance(variable.type, Exception):
             raise Unsupported(f"numpy has no such type ({variable.type})")
-        dtype = variable.type.dtype
+        dtype = self._named(variable.type.dtype, dataset)
         if dtype.hasobject and h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
             raise Unsupported("it holds region references, which mean nothing outside the file")
         dims, shape = tuple(d.name for d in dimensions), tuple(d.length for d in dimensions)
@@ -77,6 +86,14 @@ class DatasetScanner:
             raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
         padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
         return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates, **padded)  # type: ignore[arg-type]
+
+    def _named(self, dtype: np.dtype, dataset: h5d.DatasetID) -> np.dtype:
+        """As in netCDF, an enum has the name of the first type in the file that equals it."""
+        members = h5py.check_enum_dtype(dtype)
+        for name, enum in self._enums if members else ():
+            if enum.equal(dataset.get_type()):
+                return np.dtype(dtype.str, metadata={"enum": members, "enum_name": name})
+        return dtype
 
     def _values(
         self,

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from h5py import h5, h5d, h5f, h5fd, h5g, h5l, h5o, h5p
+from h5py import h5, h5d, h5f, h5fd, h5g, h5l, h5o, h5p, h5t
 
 from virtualref.model.stored import join_path
 from virtualref.scanners.format import MAX_NESTING
@@ -28,6 +28,7 @@ class Tree:
     groups: dict[str, h5g.GroupID] = field(default_factory=dict)
     datasets: dict[str, h5d.DatasetID] = field(default_factory=dict)
     external: dict[str, ExternalLink] = field(default_factory=dict)
+    enums: list[tuple[str, h5t.TypeID]] = field(default_factory=list)  # the types that have names of their own
 
 
 @contextmanager
@@ -90,6 +91,7 @@ def walk(root: h5g.GroupID) -> Tree:
             elif isinstance(child, h5g.GroupID) and child not in ancestors:
                 children.append((child_path, child, (*ancestors, child)))
             else:
+                tree.enums += [(_text(name), child)] if isinstance(child, h5t.TypeEnumID) else []
                 continue
             seen.add(child)
         pending += reversed(children)
