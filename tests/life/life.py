@@ -52,12 +52,17 @@ def draw_world(rng):
 
 
 class Life:
-    """`tally` counts what happened, so that a test can see that the checks had something to check."""
+    """`tally` counts what happened, so that a test can see that the checks had something to check.
 
-    def __init__(self, folder, seed):
+    The model knows files by their paths. The catalog knows them by `url`, which may lead through a server.
+    """
+
+    def __init__(self, folder, seed, url=str, storage_options=None):
+        self.url, self.storage_options = url, storage_options
         self.folder, self.rng, self.tally, self.log = folder, random.Random(seed), Counter(), []
         self.world = world = draw_world(self.rng)
-        self.catalog, self.ticks = vr.Catalog(folder / "catalog.vref"), itertools.count(1)
+        self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
+        self.ticks = itertools.count(1)
         self.data, self.disk, self.contents = folder / "data0", {}, {}  # the last two by path
         self.versions = []  # the model at each, or None once expired
         self.drifts = set(self.rng.sample(["reversed", "transposed", "scale", "epoch", "variables", "stranger"], 2))
@@ -241,7 +246,7 @@ class Life:
         for path in list(self.disk):
             self.carry(path, str(self.data / Path(path).name), keep_stamp=how == "move")
         if how == "relocate" and not any(file.path.startswith(f"{old}/") for file in self.stale(self.data)):
-            version = self.catalog.relocate(old, self.data).version
+            version = self.catalog.relocate(self.url(old), self.url(self.data)).version
             moved = ((file, file.path.replace(f"{old}/", f"{self.data}/")) for file in self.model.files)
             self.model = self.model.copy()
             self.model.files = [self.disk.get(path) or replace(file, path=path) for file, path in moved]
@@ -275,7 +280,7 @@ class Life:
             "keep_last": (len(labels) - at, lambda cell, file: cell[0] < labels[at]),
             "before": (label, lambda cell, file: cell[0] < labels[at]),
             "labels": ([label], lambda cell, file: cell[0] == labels[at]),
-            "sources": (paths, lambda cell, file: file.path in paths),
+            "sources": (list(map(self.url, paths)), lambda cell, file: file.path in paths),
             "missing": (True, lambda cell, file: file.path in gone),
         }[criterion]
         self.log.append(f"  drop {criterion}={value}")
@@ -291,7 +296,7 @@ class Life:
             assert self.catalog.expire(older_than=0).versions == live
             self.versions[:-1] = [None] * (len(self.versions) - 1)
         Path(self.catalog.url, "latest").unlink(missing_ok=True)
-        self.catalog = vr.Catalog(self.catalog.url)
+        self.catalog = vr.Catalog(self.catalog.url, storage_options=self.storage_options)
         assert [commit.expired for commit in self.catalog.history()] == [not model for model in self.versions]
         version = self.rng.randint(1, len(self.versions))
         if not self.versions[version - 1]:
@@ -343,8 +348,10 @@ class Life:
         """As a cron job names them, with all known files; or by themselves, as paths or as scans."""
         how = self.rng.choice(["all", "paths", "scans"])
         if how == "scans":
-            return [vr.scan(path, on_unsupported=model.settings.get("on_unsupported", "raise")) for path in paths]
-        return paths + [path for path in self.disk if path not in paths and how == "all" and not force]
+            options = {"on_unsupported": model.settings.get("on_unsupported", "raise")}
+            return [vr.scan(self.url(path), storage_options=self.storage_options, **options) for path in paths]
+        known = [path for path in self.disk if path not in paths and how == "all" and not force]
+        return list(map(self.url, paths + known))
 
     def commit(self, version):
         assert version - len(self.versions) in (0, 1)
@@ -367,6 +374,7 @@ class Life:
         model = self.versions[version - 1] if version else self.model
         expected, references, stale = model.dataset(), self.catalog.load(version), self.stale(model=model)
         route = routes.engine if stale or not expected else self.rng.choice(routes.ROUTES)
+        route = routes.engine if route in routes.STOCK and self.url is not str else route
         expected = {self.path_of(name, model): variable for name, variable in expected.items()}
         groups = {path.rpartition("/")[0] for path in expected}
         self.log.append(f"  check by {route.__name__}")

@@ -64,6 +64,7 @@ def icechunk(references, groups, folder):
 
 
 EXPORTS = [kerchunk, imported, *[icechunk] * bool(importlib.util.find_spec("icechunk"))]  # these may refuse
+STOCK = [kerchunk, icechunk]  # these are set up for files on a disk
 ROUTES = [engine, engine, engine, engine, dask, pickled, combined_again, store, copy, *EXPORTS]
 
 

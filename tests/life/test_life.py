@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import settings
 
 from tests.life import routes
 from tests.life.life import Life
+from tests.support.servers import ftp_server
 from virtualref.combine import describe, history, moves
 from virtualref.combine.form import Variable
 from virtualref.combine.phony import PhonyNames
@@ -36,6 +38,28 @@ def test_lives(tmp_path, batch):
     assert 0 < tally["refused"] < tally["accepted"] / 3, tally
     assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped")), tally
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
+
+
+@pytest.mark.parametrize("kind", ["http", "cache", "ftp", "mixed"])
+def test_lives_on_a_server(tmp_path, http, kind):
+    """In a mixed one, each folder that the files move to is on the next kind of storage."""
+    with ftp_server(tmp_path) as ftp:
+        roots = {"http": http.url, "cache": f"simplecache::{http.url}", "ftp": ftp}
+        options = {"simplecache": {"cache_storage": tmp_path / "cache"}, "ftp": {"timeout": 60}}
+
+        def url(path):
+            relative = Path(path).relative_to(tmp_path)
+            by_folder = [*roots.values(), tmp_path][int(relative.parts[1].removeprefix("data")) % 4]
+            return f"{roots.get(kind, by_folder)}/{relative}"
+
+        tally = Counter()
+        for seed in range(LIVES // 20):
+            life = Life(tmp_path / str(seed), f"{kind} {seed}", url, options)
+            life.live(STEPS // 2)
+            life.move_folder()
+            life.live(STEPS // 2)
+            tally += life.tally
+    assert tally["accepted"] > 10, tally
 
 
 def only_at_the_first_position(piece, selection, out, locate=call._locate):

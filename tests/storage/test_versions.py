@@ -173,3 +173,17 @@ def test_a_catalog_is_read_from_a_server_without_validators(tmp_path):
         write("a.nc", [3], {"v": (("time", "x"), np.ones((1, 10_000)))})
         vr.Catalog("c.vref").append(f"{server.url}/a.nc", dim="time")
         assert values(vr.load(f"{server.url}/c.vref")) == [[1] * 10_000]
+
+
+def test_a_file_that_only_gains_a_token_keeps_its_drop(http, monkeypatch):
+    """Version 0.1 stored stamps without one."""
+    http.distort = without_validators
+    catalog, sources = vr.Catalog("c.vref"), [f"{http.url}/{write(f'{day}.nc', [day])}" for day in (0, 1)]
+    with monkeypatch.context() as patch:
+        patch.setattr(access, "_is_usable", lambda url, stamp: True)
+        catalog.append(sources, dim="time")
+        catalog.drop(keep_last=1)
+    assert values(catalog) == [1]
+    assert sources[1] in catalog.append(sources, on_conflict="replace").replaced
+    assert catalog.append(sources).unchanged == sources
+    assert values(catalog) == [1]

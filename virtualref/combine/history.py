@@ -8,6 +8,7 @@ from virtualref.combine.segment import GONE, Record, State
 from virtualref.combine.settings import OnConflict
 from virtualref.combine.shaping import Shaping
 from virtualref.model.dimensions import is_index
+from virtualref.model.source import Stamp
 
 
 class Claimant(NamedTuple):
@@ -31,7 +32,7 @@ def claimant(
         return Claimant(new, ~nowhere, nowhere)
     (ranks, is_old), variables = _old_ranks(old, new), shaping.defining(old.entry.form)
     has_grown = shaping.defining(new.entry.form) <= variables and _has_only_grown(old, new, is_old, shaping)
-    if (moved or has_grown) and not force:
+    if (moved or has_grown or _lacked_only_a_token(old, new)) and not force:
         kept = is_old
     elif on_conflict == "replace" or old.state == State.DROPPED:
         return Claimant(new, ~nowhere, nowhere)
@@ -42,6 +43,12 @@ def claimant(
     ranks = np.where(kept & (new.ranks != GONE), ranks, new.ranks)
     idle = State.SKIPPED if old.state == State.HELD else old.state
     return Claimant(new.with_ranks(ranks, idle), ~kept, is_old, variables)
+
+
+def _lacked_only_a_token(old: Record, new: Record) -> bool:
+    """Format 1 has stamps that are only a size. Getting a token is no change of the file."""
+    before, now = old.entry.source, new.entry.source
+    return before.stamp == Stamp(now.stamp.size, "") and now.is_scan_of(before)
 
 
 def _old_ranks(old: Record, new: Record) -> tuple[np.ndarray, np.ndarray]:
