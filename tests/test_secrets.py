@@ -1,5 +1,6 @@
 """No catalog, export, message or log holds a credential."""
 
+import json
 import logging
 import traceback
 from pathlib import Path
@@ -37,6 +38,11 @@ def test_what_is_a_secret(query):
 def test_what_is_none(query):
     text = f"cannot scan https://example.org/get{query}: it is empty."
     assert redact(text) == text
+
+
+def test_json_stays_json_and_a_local_name_stays_whole():
+    text = json.dumps({"link": f'<a href="https://example.org/?sig={SECRET}">', "file": "/data/b&token=1.nc"})
+    assert json.loads(redact(text)) == {"link": '<a href="https://example.org/?sig=***">', "file": "/data/b&token=1.nc"}
 
 
 def test_a_harmless_key_and_a_local_name_go_into_a_catalog(http):

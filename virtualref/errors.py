@@ -4,7 +4,8 @@ import re
 from urllib.parse import unquote
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@")
-_PARAMETER = re.compile(r"""(?i)(?<=[?&;#])([\w.%-]+)=((?:Bearer )?[^&;\s'"]+)""")
+_PARAMETER = re.compile(r"""(?i)(?<=[?&;#])([\w.%-]+)=((?:Bearer )?[^&;\s'"\\]+)""")
+_QUERY = re.compile(r'[?;#][^\n"]*')  # it may hold spaces
 _JWT = re.compile(r"\beyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*")
 _SECRET_NAME = re.compile(
     r"(?i)(signature|sig|token|credentials?|secret|passw(or)?d|jwt|authz|authorization|hmac|bearer|ticket|sessionid"
@@ -20,7 +21,8 @@ def redact(text: str) -> str:
     >>> redact("https://me:pw@example.org/get?key=a.nc&sig=abc")
     'https://***@example.org/get?key=a.nc&sig=***'
     """
-    return _JWT.sub("***", _PARAMETER.sub(_redact_parameter, _USER_INFO.sub("***@", text)))
+    text = _JWT.sub("***", _USER_INFO.sub("***@", text))
+    return _QUERY.sub(lambda query: _PARAMETER.sub(_redact_parameter, query[0]), text)
 
 
 def _redact_parameter(match: re.Match[str]) -> str:

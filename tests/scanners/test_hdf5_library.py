@@ -44,6 +44,8 @@ def test_the_file_of_a_killed_writer_is_refused_where_h5py_refuses_it(options):
             h5py.File("a.h5")
         with pytest.raises(vr.ScanError, match="h5clear"):
             vr.scan("a.h5")
+        with pytest.raises(vr.ReadError, match="h5clear"):
+            vr.codec.HDF5File("v").decode(Path("a.h5").read_bytes())
     else:
         with h5py.File("a.h5") as file:
             assert values(vr.scan("a.h5")) == file["v"][:].tolist()

@@ -102,6 +102,13 @@ def test_a_glob_on_http_keeps_its_query(years):
         assert values(vr.combine(f"{server.url}/in/*/*.nc?project=7", dim="time")) == [0, 1, 2]
 
 
+def test_links_as_apache_writes_them(http):
+    names = ["d01_00:00.nc", "a&b.nc"]
+    page = b'<a href="?C=N;O=D">Name</a><a href="/">Up</a><a href="./d01_00:00.nc">x</a><a href="a&amp;b.nc">x</a>'
+    http.distort = lambda status, headers, body: (200, {"Content-Type": "text/html"}, page)
+    assert list(Storage().glob(f"{http.url}/in/*")) == [f"{http.url}/in/{name}" for name in sorted(names)]
+
+
 def test_sftp_gives_a_link_the_stamp_of_its_target(years, sftp):
     root, storage = f"{sftp[0]}{years}", Storage(sftp[1])
     (years / "latest").symlink_to(years / "in" / "2022")

@@ -84,13 +84,17 @@ def _facts(ftp: ftplib.FTP, folder: str) -> dict[str, dict[str, str]]:
 
 
 def _names(ftp: ftplib.FTP) -> list[str]:
-    """Hidden ones too, which vsftpd lists only for "-a". It also reports a folder that it cannot read as a success."""
+    """Hidden ones too, which vsftpd lists only for "-a". Other servers take that for a name."""
     names: list[str] = []
+    with suppress(ftplib.error_perm, ftplib.error_temp):
+        ftp.retrlines("NLST -a", names.append)
     try:
-        reply = ftp.retrlines("NLST -a", names.append)
-    except (ftplib.error_perm, ftplib.error_temp):
         reply = ftp.retrlines("NLST", names.append)
-    if "failed" in reply:
+    except (ftplib.error_perm, ftplib.error_temp) as refusal:
+        if "no files" not in str(refusal).lower():  # how some answer for an empty folder
+            raise
+        return names
+    if "failed" in reply:  # vsftpd: "226 Transfer done (but failed to open directory)"
         raise ftplib.error_perm(reply)
     return names
 

@@ -1,6 +1,7 @@
 """HTTP, by RFC 9110 and by what servers really do."""
 
 import errno
+import html
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -55,8 +56,10 @@ class HttpTransport(RangedTransport):
             with setting_up(self.protocol):
                 fs = self.filesystem(params=query) if query else self.filesystem()
             found = attempt(lambda: self.listed(fs, folder, prefix, flat))
+        # Apache puts "./" before a name with a colon, and "?" before the links that sort the page.
+        found = {html.unescape(key).removeprefix("./"): stamp for key, stamp in found.items()}
         return {
-            key: stamp for key, stamp in found.items() if not {".", ".."} & {*key.split("/")} and key[0] not in "?#"
+            key: stamp for key, stamp in found.items() if key[:1] not in "?#" and not {".", ".."} & {*key.split("/")}
         }
 
 

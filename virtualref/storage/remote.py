@@ -41,7 +41,8 @@ class RemoteTransport:
 
     def resolve(self, url: str) -> tuple[Any, str]:
         """The filesystem, and the path in it."""
-        inner = {name: options_for(name, self._nested) for name in map(urls.protocol, urls.links(url)[1:])}
+        names = (link.partition("://")[0] for link in urls.links(url)[1:])
+        inner = {name: options_for(name, self._nested) for name in names}
         return cast(tuple[Any, str], fsspec.core.url_to_fs(url, **(inner | self.options)))
 
     @contextmanager

@@ -73,7 +73,8 @@ def _is_transient(error: BaseException) -> bool:
         return (reply.status >= 500 and reply.status != 501) or reply.status in (408, 429)
     if type(error).__module__.startswith(_RETRY_THEMSELVES):
         return "Stream" in type(error).__name__  # botocore does not retry a body that broke off
-    return isinstance(error, Exception) and not isinstance(error, _FINAL)
+    is_login = "Authentication" in type(error).__name__  # paramiko's. Servers lock out those who keep trying
+    return isinstance(error, Exception) and not (isinstance(error, _FINAL) or is_login)
 
 
 def _asked(state: tenacity.RetryCallState) -> float | None:

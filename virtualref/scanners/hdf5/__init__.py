@@ -7,31 +7,17 @@ from virtualref.scanners.format import Candidate, Format, Harmless, Unsupported
 from virtualref.scanners.hdf5.attributes import read_attributes
 from virtualref.scanners.hdf5.datasets import DatasetScanner
 from virtualref.scanners.hdf5.dimensions import Variable, name_dimensions
+from virtualref.scanners.hdf5.superblock import find_superblock
 from virtualref.scanners.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, walk
 from virtualref.storage import urls
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_OPEN_FOR_WRITING = 0b101  # of the consistency flags: by an ordinary writer, and by a SWMR one
 
-
-def _superblock(candidate: Candidate) -> bytes:
-    """Its first bytes, if there is one. It is at 0, or after a user block of 512 bytes times a power of two."""
-    starts = [0, *(512 << power for power in range((candidate.stamp.size // 512).bit_length()))]
-    return next((head for start in starts if (head := candidate.read(start, 12)).startswith(_SIGNATURE)), b"")
-
-
-def _check_closed(superblock: bytes) -> None:
-    """HDF5 makes this check only for a file that it opens by path, and only from version 3 of the superblock on."""
-    if len(superblock) == 12 and superblock[8] >= 3 and superblock[11] & _OPEN_FOR_WRITING:
-        raise ValueError(
-            "it is marked as open for writing, so its writer is still at work or was killed. Try again once that has "
-            "finished, or replace the file. If you know it to be complete, `h5clear -s FILE` clears the mark"
-        )
+def _recognises(candidate: Candidate) -> bool:
+    return candidate.file is not None and bool(find_superblock(candidate.file))
 
 
 def _scan(candidate: Candidate) -> Contents:
     assert candidate.file is not None
-    _check_closed(_superblock(candidate))
     try:
         with open_file(candidate.file) as root:
             tree = walk(root)
@@ -66,4 +52,4 @@ def _reason(link: ExternalLink, candidate: Candidate) -> str:
     return Harmless(f"{link}, which does not exist") if dangles else str(link)
 
 
-FORMAT = Format("hdf5", "HDF5, netCDF4", lambda candidate: bool(_superblock(candidate)), _scan)
+FORMAT = Format("hdf5", "HDF5, netCDF4", _recognises, _scan)
