@@ -100,8 +100,6 @@ def test_attributes(tmp_path, zarr_format):
 )
 @pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
 def test_xarray_masks_the_same_values(tmp_path, values, fill, zarr_format):
-    if values.dtype.kind == "c" and zarr_format == 3:
-        pytest.importorskip("xarray", "2026.4", reason="this xarray refuses a complex _FillValue in Zarr v3")
     found = stock.open_dataset(exported(tmp_path, values, {"_FillValue": fill}, zarr_format=zarr_format))["x"]
     masked = [item == fill for item in values.tolist()] if values.dtype.kind in "OS" else (values == fill).tolist()
     assert found.isnull().values.tolist() == masked

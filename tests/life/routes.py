@@ -44,7 +44,9 @@ def copy(references, groups, folder):
 
 
 def kerchunk(references, groups, folder):
-    return _zarr(stock.store(references.to_dict(zarr_format=None if stock.HAS_RECTILINEAR else 2)), groups)
+    """The group is in the store's path, since zarr has listed one below the path as empty."""
+    exported = references.to_dict(zarr_format=None if stock.HAS_RECTILINEAR else 2)
+    return {group: _zarr(stock.store(exported, group), [""])[""] for group in groups}
 
 
 def imported(references, groups, folder):

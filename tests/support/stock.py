@@ -23,13 +23,13 @@ def reading():
         yield
 
 
-def store(references, **options):
+def store(references, group="", **options):
     """A zarr store for a dict, a JSON file or a parquet folder. `options` are those of ReferenceFileSystem."""
     references = references if isinstance(references, dict) else os.fspath(references)
     if not isinstance(references, dict) and os.path.isdir(references):
         options.setdefault("remote_protocol", "file")  # fsspec's own guess fails if it meets a group first
     filesystem = fsspec.filesystem("reference", fo=references, asynchronous=True, **options)
-    return zarr.storage.FsspecStore(filesystem, read_only=True, path="")
+    return zarr.storage.FsspecStore(filesystem, read_only=True, path=group)
 
 
 def open_zarr(references, **options):
