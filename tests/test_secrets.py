@@ -6,6 +6,7 @@ import traceback
 from pathlib import Path
 
 import pytest
+import xarray as xr
 from click.testing import CliRunner
 
 import virtualref as vr
@@ -65,6 +66,10 @@ def test_a_signed_url_is_read_but_never_written_or_shown(http, caplog):
     references, catalog = vr.combine(signed, dim="time"), vr.Catalog("c.vref")
     dataset, drift = references.to_xarray().load(), vr.diff(signed)
     shown = [references, references.info(), references._repr_html_(), references.to_store(), drift, drift.to_dict()]
+    shown += [
+        xr.open_dataset(signed[0], engine="virtualref").encoding,
+        xr.open_datatree(signed[0], engine="virtualref").encoding,
+    ]
     shown += [dataset.v.encoding, catalog.append(signed, dim="time", on_error="skip")]
     for export in (
         references.to_json,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from xarray import Dataset, DataTree
 from xarray.backends import BackendEntrypoint
 
-from virtualref.errors import UsageError
+from virtualref.errors import UsageError, redact
 
 if TYPE_CHECKING:
     from virtualref.references import References
@@ -37,7 +37,7 @@ class VirtualRefBackend(BackendEntrypoint):
         **options: Any,
     ) -> Dataset:
         references, decoding = _load(filename_or_obj, options)
-        return references._open_group(group, drop_variables=drop_variables, **decoding)
+        return _named(references._open_group(group, drop_variables=drop_variables, **decoding), filename_or_obj)
 
     def open_groups_as_dict(
         self,
@@ -50,7 +50,7 @@ class VirtualRefBackend(BackendEntrypoint):
         references, decoding = _load(filename_or_obj, options)
         groups = _groups(references, group, drop_variables=drop_variables, **decoding)
         # As in the netcdf4 engine, the keys are relative if a group is given.
-        return {path[1:] or ".": dataset for path, dataset in groups.items()} if group else groups
+        return {(path[1:] or ".") if group else path: _named(one, filename_or_obj) for path, one in groups.items()}
 
     def open_datatree(  # type: ignore[override]
         self,
@@ -67,9 +67,16 @@ class VirtualRefBackend(BackendEntrypoint):
                 if path and array.not_in_tree and name in groups[f"/{path}"].variables:
                     raise _no_tree(f"{array.not_in_tree}, so a tree would show the one under the other")
         try:
-            return DataTree.from_dict(groups)
+            return DataTree.from_dict({path: _named(one, filename_or_obj) for path, one in groups.items()})
         except ValueError as error:  # a group and one above it use a dimension's name for different things
             raise _no_tree(str(error).partition(":")[0]) from error
+
+
+def _named(dataset: Dataset, target: Any) -> Dataset:
+    """Without a source in its encoding, xarray would put the URL there as it was given."""
+    if isinstance(target, str) and (shown := redact(target)) != target:
+        dataset.encoding["source"] = shown
+    return dataset
 
 
 def _no_tree(cause: str) -> UsageError:

@@ -1,5 +1,6 @@
 """What xarray's netcdf4 engine gives besides values and attributes."""
 
+import h5py
 import netCDF4
 import pytest
 import xarray as xr
@@ -45,3 +46,13 @@ def test_an_enum_keeps_its_name_and_is_written_as_one():
     catalog.load().to_xarray().to_netcdf("copy.nc", engine="netcdf4")
     with netCDF4.Dataset("copy.nc") as file:
         assert (file["sky"].datatype.name, file["sky"][:].tolist()) == ("cloud", [0, 1])
+
+
+def test_an_enum_without_a_name_gets_one():
+    with h5py.File("a.h5", "w") as file:
+        for name, members in {"a": {"x": 0}, "b": {"y": 0}, "c": {"x": 0}}.items():
+            file.create_dataset(name, (1,), h5py.enum_dtype(members))
+    dataset = vr.scan("a.h5").to_xarray()
+    assert [dataset[name].encoding["dtype"].metadata["enum_name"] for name in "abc"] == [
+        f"_AnonymousEnum{number}" for number in (1, 2, 1)
+    ]

@@ -124,3 +124,10 @@ def test_the_oldest_form_of_date_is_in_utc_too(http, url, monkeypatch):
         stamp = Storage().stamp(url)
     time.tzset()
     assert stamp.modified == 1e9
+
+
+def test_a_folders_page_is_named(http):
+
+    http.distort = lambda status, headers, body: (200, {}, b"<!DOCTYPE HTML><html></html>")
+    with pytest.raises(vr.ScanError, match=r"web page.*Zarr store is not read over HTTP"):
+        vr.scan(f"{http.url}/a.zarr")

@@ -11,6 +11,7 @@ import virtualref as vr
 from tests.support.servers import S3Proxy
 from tests.support.small import values, write
 from virtualref.cli import main
+from virtualref.export.destinations import check_apart
 from virtualref.storage import Storage
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -49,29 +50,74 @@ def test_a_missing_key_file_is_not_a_missing_source(sftp):
         Storage({**sftp[1], "password": None, "key_filename": "absent.pem"}).stamp(f"{sftp[0]}/a.nc")
 
 
-@pytest.mark.parametrize("kind", ["azure", "s3"])
-@pytest.mark.parametrize("zarr_format", [2, 3])
-def test_a_store_whose_folders_are_empty_objects(request, kind, zarr_format):
-    """As ADLS Gen2 shows its folders to the Blob API, and as some S3 clients make them."""
-    options, root = request.getfixturevalue(kind), request.getfixturevalue("bucket" if kind == "s3" else "container")
-    dataset = xr.Dataset({"v": (("time", "x"), [[1.0, 2.0]])}, {"time": [5]})
-    dataset.to_zarr("in/a.zarr", zarr_format=zarr_format, consolidated=False)
-    storage = Storage(options)
-    for path in [Path("in"), *Path("in").rglob("*")]:
-        if path.is_file() or kind == "s3":
-            storage.write(f"{root}/{path}", path.read_bytes() if path.is_file() else b"")
-        else:
-            from azure.storage.blob import BlobServiceClient
+MARKERS = {"adls": ("", {"hdi_isfolder": "true"}), "slash": ("/", {}), "plain": ("", {})}
 
-            service = BlobServiceClient.from_connection_string(options["connection_string"])
-            blob = service.get_blob_client(root.partition("://")[2].partition("@")[0], str(path))
-            blob.upload_blob(b"", metadata={"hdi_isfolder": "true"})
-    xr.testing.assert_identical(vr.scan(f"{root}/in/a.zarr", storage_options=options).to_xarray().load(), dataset)
+
+@pytest.fixture(params=["azure adls", "azure slash", "azure plain", "s3 slash", "s3 plain"])
+def marked(request):
+    """Uploads the folder `in`, with an empty object for each folder. Gives the store's URL and options."""
+    kind, marker = request.param.split()
+    options, root = request.getfixturevalue(kind), request.getfixturevalue("bucket" if kind == "s3" else "container")
+    name, (end, metadata) = root.partition("://")[2].partition("@")[0], MARKERS[marker]
+
+    def upload():
+        for path in [Path("in"), *Path("in").rglob("*")]:
+            if path.is_file():
+                Storage(options).write(f"{root}/{path}", path.read_bytes())
+            elif kind == "s3":
+                Storage(options).transport(root).filesystem().call_s3("put_object", Bucket=name, Key=f"{path}{end}")
+            else:
+                from azure.storage.blob import BlobClient
+
+                blob = BlobClient.from_connection_string(options["connection_string"], name, f"{path}{end}")
+                blob.upload_blob(b"", metadata=metadata)
+        return root, options
+
+    return upload
+
+
+def test_stores_whose_folders_are_empty_objects(marked):
+    for zarr_format in (2, 3):
+        dataset = xr.Dataset({"v": (("time", "x"), [[1.0, zarr_format]])}, {"time": [zarr_format]})
+        dataset.to_zarr(f"in/{zarr_format}.zarr", zarr_format=zarr_format, consolidated=False)
+    root, options = marked()
+    stores = [f"{root}/in/2.zarr", f"{root}/in/3.zarr"]
+    xr.testing.assert_identical(vr.scan(stores[1], storage_options=options).to_xarray().load(), dataset)
     catalog = vr.Catalog(f"{root}/c.vref", storage_options=options)
-    assert catalog.append(f"{root}/in/*.zarr", dim="time").added == [f"{root}/in/a.zarr"]
-    for name in ("in/a.zarr", "**/a*.zarr"):
-        assert catalog.append(f"{root}/{name}").unchanged == [f"{root}/in/a.zarr"]
-    assert values(catalog) == [[1, 2]]
+    assert catalog.append(f"{root}/in/*.zarr", dim="time").added == stores
+    for name in ("in", "**/?.zarr", "in/**"):
+        assert catalog.append(f"{root}/{name}").unchanged == stores
+    assert values(catalog) == [[1, 2], [1, 3]]
+    for path in Path("in/2.zarr").rglob("*"):
+        if path.is_file():
+            Storage(options).delete(f"{root}/{path}")
+    assert "missing=True" in str(catalog.verify().problems[stores[0]])
+    assert catalog.drop(missing=True).files == stores[:1]
+
+
+def test_folders_that_are_empty_objects(marked):
+    for day in (0, 1):
+        Path(f"in/d{day}").mkdir(parents=True)
+        references = vr.scan(write(f"in/d{day}/a.nc", [day]))
+    references.to_parquet("in/refs")
+    root, options = marked()
+    for pattern, days in {"*/*.nc": [0, 1], "d*/a.nc": [0, 1], "**/a*.nc": [0, 1], "d1/*": [1], "d1": [1]}.items():
+        assert values(vr.combine(f"{root}/in/{pattern}", dim="time", storage_options=options)) == days
+    with pytest.raises(vr.ExportError):
+        references.materialize(f"{root}/in", storage_options=options)
+    vr.scan("in/d0/a.nc").to_parquet(f"{root}/in/refs", storage_options=options)
+    assert values(vr.load(f"{root}/in/refs", storage_options=options, allow=[Path.cwd()])) == [0]
+
+
+def test_no_spelling_of_a_source_is_written_to(azure, container):
+    name = container.partition("://")[2].partition("@")[0]
+    vr.scan(write("a.nc", [7])).materialize(f"{container}/m.zarr", storage_options=azure)
+    references = vr.scan(f"abfs://{name}/m.zarr", storage_options=azure)
+    for root in (container, f"az://{name}", f"abfss://{name}", f"simplecache::az://{name}"):
+        with pytest.raises(vr.ExportError, match="from which this dataset is read"):
+            references.materialize(f"{root}/m.zarr")
+    assert values(references) == [7]
+    check_apart(f"abfs://{name}@other.dfs.core.windows.net/m.zarr", [f"{container}/m.zarr"])
 
 
 def test_ranges_are_fetched_concurrently_on_azure(azure, container):

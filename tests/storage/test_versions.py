@@ -156,6 +156,7 @@ def test_a_url_that_names_a_version(s3, bucket):
         catalog.load().to_dict()
     with pytest.raises(vr.ScanError, match="does not exist"):
         catalog.append(f"{bucket}/#2024.nc?versionId=absent")
+    assert catalog.drop(sources=f"{bucket}/*.nc").files == [url]
 
 
 def test_a_store_without_validators_is_known_by_its_objects(tmp_path):

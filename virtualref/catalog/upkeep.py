@@ -30,6 +30,7 @@ from virtualref.scanners.parallel import Progress
 from virtualref.storage import Storage, urls
 
 _BATCH = 256
+_GONE = (FileNotFoundError, IsADirectoryError)  # a deleted Zarr store may leave its folders behind
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,18 +122,21 @@ def named_files(archive: Archive, patterns: Sequence[str]) -> Ints:
 
 
 def _matches(url: str, pattern: str) -> bool:
-    """As in a glob, only ** crosses a slash."""
-    return fnmatch.fnmatchcase(url, pattern) and ("**" in pattern or url.count("/") == pattern.count("/"))
+    """As in a glob, only ** crosses a slash. A query or a version need not be matched."""
+    return any(
+        fnmatch.fnmatchcase(name, pattern) and ("**" in pattern or name.count("/") == pattern.count("/"))
+        for name in ([url] if url.startswith("/") else [url, urls.without_query(url)])
+    )
 
 
 def missing_files(archive: Archive, storage: Storage) -> Ints:
     stamps = storage.stamps(archive.urls(archive.held))
     for url, stamp in stamps.items():
-        if isinstance(stamp, OSError) and not isinstance(stamp, FileNotFoundError):
+        if isinstance(stamp, OSError) and not isinstance(stamp, _GONE):
             raise CatalogError(
                 f"cannot tell whether {url} exists: {explain(stamp)}. Nothing was dropped; try again later."
             )
-    gone = np.array([isinstance(stamp, FileNotFoundError) for stamp in stamps.values()], bool)
+    gone = np.array([isinstance(stamp, _GONE) for stamp in stamps.values()], bool)
     if len(gone) and gone.all():
         raise CatalogError(
             f"all {len(gone)} sources are missing, {next(iter(stamps))} among them, which looks like an outage or a "

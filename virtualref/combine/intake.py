@@ -26,7 +26,6 @@ from virtualref.scanners.kerchunk.imported import IMPORTED
 from virtualref.scanners.parallel import Outcome, Progress, scan_files
 from virtualref.scanners.sources import find_sources, names_references
 from virtualref.storage import Storage, urls
-from virtualref.storage.globs import ListingError
 
 logger = logging.getLogger(__name__)
 
@@ -224,7 +223,7 @@ class Intake:
                     if names_references(url):
                         take(self.open_references(url))
                     elif isinstance(stamp, OSError):
-                        raise _not_found(url, stamp)
+                        raise ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
                     else:
                         stamps[url] = stamp
                         if url in provided:
@@ -259,11 +258,6 @@ class Intake:
             else:
                 self._scans[url] = Incoming(outcome)
         return {url: self._scans[url] for url in many if url in self._scans}
-
-
-def _not_found(url: str, error: OSError) -> ScanError:
-    narrower = ", or narrow the glob so that it passes that folder by" if isinstance(error, ListingError) else ""
-    return ScanError(f"cannot scan {url}: {explain(error)}. Check the path and storage_options{narrower}.")
 
 
 def _scan_options(archive: Archive, file: int | None) -> ScanOptions:

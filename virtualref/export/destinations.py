@@ -1,6 +1,5 @@
 """Where an export may write: never over a source, nor into one."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,10 +12,10 @@ from virtualref.storage import Storage, urls
 
 def check_apart(url: str, protected: Iterable[str]) -> None:
     """Raise ExportError if the file or folder `url` is, holds or lies in one of the `protected` ones."""
-    place = _resolved(url)
+    place, server = urls.place(url), urls.server(urls.links(url)[-1])
     for other in protected:
-        found = _resolved(other)
-        if urls.is_under(place, found) or urls.is_under(found, place):
+        found, servers = urls.place(other), {server, urls.server(urls.links(other)[-1])} - {""}
+        if len(servers) < 2 and (urls.is_under(place, found) or urls.is_under(found, place)):
             raise ExportError(
                 f"cannot write {url}: that would change {other}, from which this dataset is read. Nothing was changed. "
                 "Choose another path."
@@ -32,8 +31,3 @@ def write_references(url: str, storage: Storage, data: bytes) -> None:
         storage.write(url, data)
     except OSError as error:
         raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
-
-
-def _resolved(url: str) -> str:
-    url = url.rsplit("::", 1)[-1].removeprefix("file://") if urls.is_chained(url) else url
-    return os.path.realpath(url) if urls.is_local(url) else url

@@ -75,7 +75,8 @@ def to_repository(view: View, url: str, storage: Storage, *, chunks: ExportChunk
         raise
     except (icechunk.IcechunkError, icechunk.ConflictError, OSError, ValueError) as error:
         raise ExportError(
-            f"cannot write the Icechunk repository {url}: {_cause(error)}. Give a repository, or a new or empty folder."
+            f"cannot write the Icechunk repository {url}: {_cause(error)}. Check storage_options, and that it is a "
+            "repository, or a new or empty folder."
         ) from error
 
 

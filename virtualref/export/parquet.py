@@ -81,9 +81,11 @@ def to_parquet(
 def _replaced(url: str, storage: Storage) -> list[str]:
     """The files of an earlier export. Raises ExportError if the folder holds anything else."""
     try:
-        keys = [key for key, stamp in storage.list(url, recursive=True).items() if stamp is not None]
+        listing = storage.list(url, recursive=True)
     except FileNotFoundError:
         return []
+    folders = {key[: slash.start()] for key in listing for slash in re.finditer("/", key)}  # objects may mark them
+    keys = [key for key, stamp in listing.items() if stamp is not None and (stamp.size or key not in folders)]
     for key in keys:
         if not (_is_index(storage.read(urls.join(url, key))) if key == _INDEX else _OWN_FILE.fullmatch(key)):
             raise ExportError(

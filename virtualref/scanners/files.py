@@ -36,7 +36,7 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
                     raise ValueError("it changed during the scan. Try again once it is complete")
     except (OSError, ValueError) as error:
         unlisted = isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url
-        advice = ". A Zarr store must be listed, which HTTP cannot do: use its s3:// URL or a copy." if unlisted else ""
+        advice = ". A Zarr store is not read over HTTP: use its s3:// URL or a copy." if unlisted else ""
         raise ScanError(f"cannot scan {url}: {explain(error)}{advice}") from error
     scan = _cut(source, contents, options.scope)
     lost = [item for item in scan.contents.skipped.items() if not isinstance(item[1], Harmless)]
@@ -65,9 +65,6 @@ def open_candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candida
             file, stamp = storage.open(url)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file, stamp = None, storage.stamp(url)
-        if file is not None and not stamp.size and (whole := storage.stamp(url)).size:  # it marks a store's folder
-            file.close()
-            file, stamp = None, whole
         try:
             yield Candidate(url, storage, stamp, file, scope.group)
         finally:
@@ -88,6 +85,12 @@ def recognise(candidate: Candidate) -> Format:
             raise ValueError(
                 f"it is compressed with {name}, so its chunks have no byte ranges. Unpack it with {command}"
             )
+    is_served = urls.is_http(urls.without_caches(candidate.url))
+    if is_served and candidate.read(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise ValueError(
+            "it is a web page, such as a folder's or one for logging in. Name a folder's files with a glob. A Zarr "
+            "store is not read over HTTP: use its s3:// URL or a copy"
+        )
     known = ", ".join(kind.title for kind in FORMATS)
     raise ValueError(f"it is in none of the formats that virtualref reads ({known}). Leave it out of the sources")
 

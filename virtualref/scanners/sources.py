@@ -1,5 +1,6 @@
 """From what a user names (globs, folders, files) to the URLs of sources."""
 
+import re
 from typing import cast
 
 from virtualref.model.source import Stamp
@@ -36,11 +37,20 @@ def find_sources(named: list[str], storage: Storage) -> list[Found]:
         except OSError as error:
             found.append({name: error})
             continue
-        # A folder may be a Zarr store, and so may an empty object.
+        # A folder may be a Zarr store, and an empty object may mark a folder.
         looked_up = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
-        stamps = cast(Found, listed | looked_up)
-        found.append({url: stamp for url, stamp in stamps.items() if not _is_folder(url, stamp)})
+        stamps = {url: stamp for url, stamp in cast(Found, listed | looked_up).items() if not _is_folder(url, stamp)}
+        found.append(_outermost(stamps) if "**" in name else stamps)
     return found
+
+
+def _outermost(found: Found) -> Found:
+    """Without what lies within another source, as the parts of a Zarr store do."""
+    return {
+        url: stamp
+        for url, stamp in found.items()
+        if not any(url[: slash.start()] in found for slash in re.finditer("/", url))
+    }
 
 
 def _is_folder(url: str, stamp: Stamp | OSError) -> bool:

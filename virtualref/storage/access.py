@@ -52,20 +52,13 @@ class Storage:
     def stamp(self, url: str) -> Stamp:
         """The stamp of a file, or of all that is in a Zarr store. Any other directory is an IsADirectoryError."""
         try:
-            stamp = self.stamp_of_file(url)
+            return self.stamp_of_file(url)
         except IsADirectoryError:
-            if not self._is_store(url):
-                raise
-        else:
-            if stamp.size or urls.is_local(url) or not self._is_store(url):  # an empty object may mark a folder
-                return stamp
-        return store_stamp(self.list(url, recursive=True))
-
-    def _is_store(self, url: str) -> bool:
-        for name in STORE_METADATA:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                return bool(self.transport(url).stamp(urls.join(url, name)))
-        return False
+            for name in STORE_METADATA:
+                with suppress(FileNotFoundError):
+                    self.transport(url).stamp(urls.join(url, name))
+                    return store_stamp(self.list(url, recursive=True))
+            raise
 
     def stamp_of_file(self, url: str) -> Stamp:
         stamp = self.transport(url).stamp(url)

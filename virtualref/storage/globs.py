@@ -32,6 +32,9 @@ def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str) -> 
             entries = lister(folder, literal_start(wanted[0]) if len(wanted) == 1 else "", "**" in wanted)
         except (FileNotFoundError, NotADirectoryError):
             continue
+        except ListingError as error:
+            advice = ". If it holds no sources, narrow the glob so that it passes that folder by" if folder else ""
+            raise ListingError(f"{error}{advice}") from error.__cause__
         for key, stamp in entries.items():
             path, reached = folder, states
             for name in key.split("/"):

@@ -58,7 +58,8 @@ class LocalTransport:
             fcntl.flock(file, fcntl.LOCK_UN)  # held any longer, it would make the writer's next open fail
         except BlockingIOError:
             file.close()
-            raise BlockingIOError(errno.EAGAIN, "it is locked by a program that is writing it") from None
+            cause = "it is locked by a program that is writing it. Try again once that has finished"
+            raise BlockingIOError(errno.EAGAIN, cause) from None
         except OSError:  # many cluster filesystems have no locks
             pass
         return file, stamp

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from virtualref.storage import urls
+from virtualref.storage.azure import AzureTransport
 from virtualref.storage.chains import ArchiveTransport, CacheTransport
 from virtualref.storage.ftp import FtpTransport
 from virtualref.storage.hosts import HostTransport
@@ -15,6 +16,7 @@ from virtualref.storage.transport import Transport, Wrapped
 
 _PLAIN: dict[str, type[RemoteTransport]] = {
     **dict.fromkeys(urls.HOSTS, HostTransport),
+    **dict.fromkeys(urls.AZURE, AzureTransport),
     "ftp": FtpTransport,
     "http": HttpTransport,
     "https": HttpTransport,

@@ -86,7 +86,7 @@ class RangedTransport(RemoteTransport):
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
         """The first block brings the stamp with it."""
         file = BlockFile(partial(self.read_ranges, url))
-        return cast(BinaryIO, file), file.stamp
+        return (cast(BinaryIO, file), file.stamp) if file.stamp.size else super().open(url)  # it may mark a folder
 
 
 async def read_span(stream: Any, span: Range, content_range: str | None, length: int | None) -> tuple[bytes, int]:

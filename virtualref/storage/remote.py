@@ -61,9 +61,14 @@ class RemoteTransport:
         return attempt(once)
 
     def stamp(self, url: str) -> Stamp:
-        if (stamp := self.call(url, self.look_up)) is None:
+        stamp = self.call(url, self.look_up)
+        if stamp is None or (not stamp.size and self._marks_folder(url)):
             raise IsADirectoryError(errno.EISDIR, "it is a directory")
         return stamp
+
+    def _marks_folder(self, url: str) -> bool:
+        """Of an empty object: some clients make one for each folder."""
+        return self.protocol in _OBJECT_STORES and not urls.names_version(url) and bool(self.entries(url))
 
     def look_up(self, fs: Any, path: str) -> Stamp | None:
         """None for a directory."""
@@ -136,9 +141,8 @@ class RemoteTransport:
     def listed(self, fs: Any, path: str, prefix: str, flat: bool) -> Entries:
         _forget_listings(fs)
         if self.protocol in _OBJECT_STORES and (flat or prefix):
-            found = fs.find(path, prefix=prefix, detail=True)  # adlfs gives a list if the path is a file
-            files = [one for one in found.values() if one["type"] != "directory"] if isinstance(found, dict) else []
-            return self.keyed(fs, path, files)
+            found = fs.find(path, prefix=prefix, detail=True).values()
+            return self.keyed(fs, path, (details for details in found if details["type"] != "directory"))
         return self.keyed(fs, path, fs.ls(path, detail=True))
 
     def keyed(self, fs: Any, path: str, found: Iterable[Mapping[str, Any]]) -> Entries:

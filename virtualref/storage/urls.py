@@ -88,6 +88,10 @@ def _split_query(link: str) -> tuple[str, str]:
     return path, link[len(path) :]
 
 
+def without_query(url: str) -> str:
+    return "::".join(_split_query(link)[0] for link in links(url))
+
+
 def split_pattern(url: str) -> tuple[str, str, str]:
     """A glob's folder, with its slash; the pattern below that; and the query or the further links."""
     before, own, after = _own_link(url)
@@ -189,8 +193,19 @@ def origin(url: str) -> str:
 def server(url: str) -> str:
     """The host or the account that `url` names, where fsspec needs a filesystem for each. Otherwise empty."""
     if protocol(url) in HOSTS:
-        return origin(url).rpartition("@")[2].removeprefix(f"{protocol(url)}://")
+        return origin(url).partition("://")[2].rpartition("@")[2]
     return origin(url).partition("@")[2].partition(".")[0] if protocol(url) in AZURE else ""
+
+
+def place(url: str) -> str:
+    """One spelling for all the URLs of a file on one `server`, or of the archive that it is in."""
+    url = without_query(links(url)[-1])
+    if is_local(url):
+        return os.path.realpath(url.removeprefix("file://"))
+    path = url.removeprefix(origin(url))
+    if protocol(url) in AZURE:
+        return f"abfs://{origin(url).partition('://')[2].partition('@')[0]}{path}"
+    return f"host://{path}" if protocol(url) in HOSTS else url
 
 
 def _path_parts(url: str) -> list[str]:

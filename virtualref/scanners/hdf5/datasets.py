@@ -48,6 +48,7 @@ def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
 class DatasetScanner:
     def __init__(self, root: h5g.GroupID, candidate: Candidate, enums: Sequence[tuple[str, h5t.TypeID]] = ()) -> None:
         self._candidate, self._enums = candidate, enums
+        self._unnamed: list[tuple[str, h5t.TypeID]] = []
         self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
         self._room = MAX_HELD_BYTES
 
@@ -88,12 +89,13 @@ class DatasetScanner:
         return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates, **padded)  # type: ignore[arg-type]
 
     def _named(self, dtype: np.dtype, dataset: h5d.DatasetID) -> np.dtype:
-        """As in netCDF, an enum has the name of the first type in the file that equals it."""
-        members = h5py.check_enum_dtype(dtype)
-        for name, enum in self._enums if members else ():
-            if enum.equal(dataset.get_type()):
-                return np.dtype(dtype.str, metadata={"enum": members, "enum_name": name})
-        return dtype
+        """As in netCDF, an enum has the name of the first type in the file that equals it, or one that is made up."""
+        if not (members := h5py.check_enum_dtype(dtype)):
+            return dtype
+        own = dataset.get_type()
+        if not (name := next((name for name, enum in (*self._enums, *self._unnamed) if enum.equal(own)), "")):
+            self._unnamed.append((name := f"_AnonymousEnum{len(self._unnamed) + 1}", own))
+        return np.dtype(dtype.str, metadata={"enum": members, "enum_name": name})
 
     def _values(
         self,
