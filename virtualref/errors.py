@@ -3,7 +3,8 @@
 import re
 from urllib.parse import unquote
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@")
+# What follows the colon is a password, slashes and all, unless it is a port.
+USER_INFO = re.compile(r"(?<=://)(?:[^/\s:@]*:[^/\s]*|[^/\s:@\[]*:(?!\d*[/?#]|:)(?:(?!::)[^\s@])*)@")
 _PARAMETER = re.compile(r"""(?i)(?<=[?&;#])([\w.%-]+)=((?:Bearer )?[^&;\s'"\\]+)""")
 _QUERY = re.compile(r'[?;#][^\n"]*')  # it may hold spaces
 _JWT = re.compile(r"\beyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]*")
@@ -21,7 +22,7 @@ def redact(text: str) -> str:
     >>> redact("https://me:pw@example.org/get?key=a.nc&sig=abc")
     'https://***@example.org/get?key=a.nc&sig=***'
     """
-    text = _JWT.sub("***", _USER_INFO.sub("***@", text))
+    text = _JWT.sub("***", USER_INFO.sub("***@", text))
     return _QUERY.sub(lambda query: _PARAMETER.sub(_redact_parameter, query[0]), text)
 
 

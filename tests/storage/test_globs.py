@@ -102,11 +102,34 @@ def test_a_glob_on_http_keeps_its_query(years):
         assert values(vr.combine(f"{server.url}/in/*/*.nc?project=7", dim="time")) == [0, 1, 2]
 
 
-def test_links_as_apache_writes_them(http):
-    names = ["d01_00:00.nc", "a&b.nc"]
-    page = b'<a href="?C=N;O=D">Name</a><a href="/">Up</a><a href="./d01_00:00.nc">x</a><a href="a&amp;b.nc">x</a>'
+@pytest.mark.parametrize(
+    ("link", "name"),
+    [
+        ('<a href="./d01_00:00.nc">', "d01_00:00.nc"),
+        ('<a href="a&amp;b.nc">', "a&b.nc"),
+        ("<A HREF=a.nc>", "a.nc"),
+        ('<a href=" /in/a.nc#top ">', "a.nc"),
+        ('<a href="../in/a.nc">', "a.nc"),
+        ('<a href="//HOST/in/a%20b.nc">', "a%20b.nc"),
+        ('<base href="/"><a href="in/a.nc">', "a.nc"),
+        ("<pre>http://HOST/in/a.nc</pre>", "a.nc"),
+    ],
+)
+def test_links_as_pages_have_them(http, link, name):
+    page = f'<a href="?C=N;O=D">Name</a><a href="/">Up</a><a href="/out/b.nc"></a><a href="//other/in/b.nc">{link}'
+    page = page.replace("HOST", http.url.removeprefix("http://")).encode()
     http.distort = lambda status, headers, body: (200, {"Content-Type": "text/html"}, page)
-    assert list(Storage().glob(f"{http.url}/in/*")) == [f"{http.url}/in/{name}" for name in sorted(names)]
+    assert list(Storage().glob(f"{http.url}/in/*")) == [f"{http.url}/in/{name}"]
+
+
+def test_what_is_no_page_of_links_is_no_empty_folder(http):
+    http.distort = lambda status, headers, body: (200, {"Content-Type": "application/json"}, b"[]")
+    with pytest.raises(OSError, match="application/json"):
+        Storage().glob(f"{http.url}/in/*")
+    http.fault = lambda method, path: 302 if path == "in/" else 200
+    http.distort = lambda status, headers, body: (status, {"Location": "/login?state=1"}, b"<html>Who are you?</html>")
+    with pytest.raises(OSError, match="/login instead"):
+        Storage().glob(f"{http.url}/in/*")
 
 
 def test_sftp_gives_a_link_the_stamp_of_its_target(years, sftp):

@@ -131,3 +131,12 @@ def test_a_folders_page_is_named(http):
     http.distort = lambda status, headers, body: (200, {}, b"<!DOCTYPE HTML><html></html>")
     with pytest.raises(vr.ScanError, match=r"web page.*Zarr store is not read over HTTP"):
         vr.scan(f"{http.url}/a.zarr")
+
+
+def test_a_server_that_gives_its_tag_only_for_head(http, url):
+    http.distort = lambda status, headers, body: (
+        status,
+        {"Content-Range": headers["Content-Range"]} if body else headers,
+        body,
+    )
+    assert Storage().read_ranges(url, [(0, 1)])[1] == Storage().open(url)[1] == Storage().stamp(url)

@@ -38,6 +38,7 @@ def without_size(status, headers, body):
 
 HTTP = ["http", "http without ranges", "http without validators", "http without sizes", "http without HEAD"]
 FTP = {"ftp": (), "ftp without MLSD": ("MLSD",), "ftp without times": ("MLSD", "MDTM")}
+FTP["ftp with only MLSD"] = ("SIZE", "MDTM")
 
 
 @pytest.fixture(params=["local", "memory", "s3", "azure", "sftp", *HTTP, *FTP, "simplecache", "blockcache"])

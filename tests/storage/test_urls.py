@@ -25,6 +25,8 @@ def test_dots_after_a_link_lead_where_the_system_goes(tmp_path):
         "http://me:hunter2@127.0.0.1/a.nc",
         "https://hunter2@127.0.0.1/a.nc",
         "s3://key:hunter2@bucket/a.nc",
+        "s3://key:a/hunter2@bucket/a.nc",
+        "zip://a.nc::ftp://me:hunter2/b@127.0.0.1/a.zip",
         "simplecache::http://me:hunter2@127.0.0.1/a.nc",
     ],
 )
@@ -35,7 +37,14 @@ def test_a_password_is_refused_and_not_repeated(url):
 
 
 def test_an_at_sign_elsewhere_is_no_password():
-    for url in ("abfs://container@account/a.nc", "http://127.0.0.1:80/a@b.nc", "s3://bucket/a:b@c.nc"):
+    chained = ("zip://T00:00.nc::sftp://me@127.0.0.1/a.zip", "zip://a.nc::sftp://me@127.0.0.1:22/a@b.zip")
+    for url in (
+        *chained,
+        "http://[::1]:80/a@b.nc",
+        "abfs://container@account/a.nc",
+        "http://127.0.0.1:80/a@b.nc",
+        "s3://bucket/a:b@c.nc",
+    ):
         assert urls.normalize(url) == url
 
 

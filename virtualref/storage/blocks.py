@@ -16,13 +16,11 @@ _MAX_BLOCKS = 128
 class BlockFile(io.RawIOBase):
     """Keeps recent blocks, and fails if the object changes between two requests, unless its stamp has no token."""
 
-    def __init__(self, fetch: Callable[[Sequence[Range]], tuple[list[Buffer], Stamp]], stamp: Stamp | None = None):
-        self._fetch = fetch
-        self._blocks: OrderedDict[int, Buffer] = OrderedDict()
-        self._position = 0
-        if stamp is None:
-            (self._blocks[0],), stamp = fetch([(0, BLOCK_SIZE)])
-        self.stamp = stamp
+    def __init__(
+        self, fetch: Callable[[Sequence[Range]], tuple[list[Buffer], Stamp]], stamp: Stamp, first: Buffer | None = None
+    ) -> None:
+        self._fetch, self.stamp, self._position = fetch, stamp, 0
+        self._blocks: OrderedDict[int, Buffer] = OrderedDict() if first is None else OrderedDict({0: first})
 
     def readable(self) -> bool:
         return True

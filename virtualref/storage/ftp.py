@@ -22,12 +22,17 @@ _UNSUPPORTED = ("500", "502")
 
 class FtpTransport(HostTransport):
     def look_up(self, fs: Any, path: str) -> Stamp | None:
+        """The folder's listing serves where the server lacks SIZE or MDTM."""
+        folder, name = posixpath.split(path)
         try:
-            return _stamp(fs.ftp, path)
+            stamp = _stamp(fs.ftp, path)
+            return stamp if stamp.token else _from_facts(_facts(fs.ftp, folder).get(name, {})) or stamp
         except ftplib.error_perm as refusal:
             with suppress(ftplib.error_perm):
                 fs.ftp.cwd(path)
                 return None
+            if str(refusal).startswith(_UNSUPPORTED) and (listed := _from_facts(_facts(fs.ftp, folder).get(name, {}))):
+                return listed
             raise _explained(fs.ftp, path, refusal) from refusal
 
     def read(self, url: str) -> bytes:
@@ -56,12 +61,14 @@ def _stamp_at(size: int, modified: str) -> Stamp:
     return stamp_of(size, {"mtime": f"{modified[:8]}T{modified[8:14]}"} if modified else {})
 
 
+def _from_facts(facts: dict[str, str]) -> Stamp | None:
+    is_file = facts.get("type", "").lower() == "file" and "size" in facts
+    return _stamp_at(int(facts["size"]), facts.get("modify", "")) if is_file else None
+
+
 def _listed(ftp: ftplib.FTP, path: str, facts: dict[str, str]) -> Stamp | None:
-    kind = facts.get("type", "").lower()
-    if kind == "file" and {"size", "modify"} <= facts.keys():
-        return _stamp_at(int(facts["size"]), facts["modify"])
     with suppress(ftplib.error_perm):  # only a file has a size
-        return None if kind == "dir" else _stamp(ftp, path)
+        return None if facts.get("type", "").lower() == "dir" else _from_facts(facts) or _stamp(ftp, path)
     return None
 
 

@@ -1,16 +1,16 @@
 """HTTP, by RFC 9110 and by what servers really do."""
 
 import errno
-import html
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 from virtualref.model.source import Stamp
-from virtualref.storage import globs
+from virtualref.storage import globs, urls
+from virtualref.storage.pages import page_entries
 from virtualref.storage.ranged import UNSAID, RangedTransport, read_span
-from virtualref.storage.remote import Entries, setting_up, wrong_options
-from virtualref.storage.retries import FinalError, attempt, attempt_async
+from virtualref.storage.remote import Entries, wrong_options
+from virtualref.storage.retries import FinalError, attempt_async
 from virtualref.storage.stamps import stamp_of
 from virtualref.storage.transport import Range
 
@@ -50,17 +50,20 @@ class HttpTransport(RangedTransport):
             return data[slice(*span)] if span else data, stamp_of(len(data), response.headers)
 
     def entries(self, url: str, *, prefix: str = "", flat: bool = False) -> Entries:
-        """The links on a folder's page, as they are spelled there. fsspec would append them to a query."""
-        folder, _, query = url.partition("?")
+        """fsspec's own search for links misses some, and takes whatever has none for an empty folder."""
         with globs.listing(url):
-            with setting_up(self.protocol):
-                fs = self.filesystem(params=query) if query else self.filesystem()
-            found = attempt(lambda: self.listed(fs, folder, prefix, flat))
-        # Apache puts "./" before a name with a colon, and "?" before the links that sort the page.
-        found = {html.unescape(key).removeprefix("./"): stamp for key, stamp in found.items()}
-        return {
-            key: stamp for key, stamp in found.items() if key[:1] not in "?#" and not {".", ".."} & {*key.split("/")}
-        }
+            return self.run(urls.join(url, ""), partial(attempt_async, _entries))
+
+
+async def _entries(fs: Any, url: str) -> Entries:
+    async with await _request(fs, "GET", url, {"Cache-Control": "no-cache"}) as response:
+        _check_status(response)
+        if "html" not in response.headers.get("Content-Type", "html"):
+            raise FinalError(f"the server answers with {response.content_type}, not a page of links. Name each file")
+        found = page_entries(await response.text(errors="replace"), str(response.url))
+        if not found and response.history and response.url.path != response.history[0].url.path:
+            raise FinalError(f"the server leads to {response.url.with_query(None)} instead, as for logging in")
+        return found
 
 
 async def _request(fs: Any, method: str, path: str, headers: Mapping[str, str], **more: Any) -> Any:

@@ -15,7 +15,7 @@ import fsspec
 from fsspec.asyn import sync
 
 from virtualref.model.source import Stamp
-from virtualref.storage.blocks import BlockFile
+from virtualref.storage.blocks import BLOCK_SIZE, BlockFile
 from virtualref.storage.remote import CONCURRENT_RANGES, RemoteTransport
 from virtualref.storage.retries import as_os_error, attempt_async, http_status
 from virtualref.storage.stamps import changed
@@ -50,13 +50,14 @@ class RangedTransport(RemoteTransport):
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
         buffers, seen = self.run(url, self._get_all, ranges)
-        stamp = seen if seen and seen.size != UNSAID else self.stamp(url)
-        if seen and seen.size == UNSAID:
-            if seen.token != stamp.token:
-                raise changed(Stamp(stamp.size, seen.token), stamp)
-            lengths = [max(min(stop, stamp.size) - start, 0) for start, stop in ranges]
-            if stamp.token and lengths != list(map(len, buffers)):
-                raise OSError("the response was cut short")
+        if seen and seen.token and seen.size != UNSAID:
+            return buffers, seen
+        stamp = self.stamp(url)
+        if seen and seen.token not in ("", stamp.token):
+            raise changed(Stamp(stamp.size, seen.token), stamp)
+        lengths = [max(min(stop, stamp.size) - start, 0) for start, stop in ranges]
+        if seen and seen.token and lengths != list(map(len, buffers)):
+            raise OSError("the response was cut short")
         return buffers, stamp
 
     async def _get_all(self, fs: Any, path: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp | None]:
@@ -84,9 +85,11 @@ class RangedTransport(RemoteTransport):
         return [data for data, _ in replies], next(iter(stamps), None)
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
-        """The first block brings the stamp with it."""
-        file = BlockFile(partial(self.read_ranges, url))
-        return (cast(BinaryIO, file), file.stamp) if file.stamp.size else super().open(url)  # it may mark a folder
+        """The first block mostly brings the stamp with it. An empty object may mark a folder."""
+        (first,), stamp = self.run(url, self._get_all, [(0, BLOCK_SIZE)])
+        if not (stamp and stamp.token and stamp.size > 0):
+            return super().open(url)
+        return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), stamp, first)), stamp
 
 
 async def read_span(stream: Any, span: Range, content_range: str | None, length: int | None) -> tuple[bytes, int]:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote
 
-from virtualref.errors import UsageError, redact
+from virtualref.errors import USER_INFO, UsageError, redact
 from virtualref.storage.globs import literal_start
 
 PathLike = str | os.PathLike[str]
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]+)(://|::(?=.*://))")
-_USER_INFO = re.compile(r"(?i)(?<=://)[^/]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/?#]*@")
+_USER_INFO = re.compile(rf"(?i)(?<=://)[^/]*:[^/]*@|(?:(?<=http://)|(?<=https://))[^/?#]*@|{USER_INFO.pattern}")
 _SYNONYMS = {"s3a": "s3", "gcs": "gs"}
 _BETWEEN_LINKS = re.compile(r"::(?![0-9a-fA-F:.]*\])")  # but not within an IPv6 address
 AZURE = ("abfs", "abfss", "az")
