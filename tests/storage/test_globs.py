@@ -108,6 +108,7 @@ def test_a_glob_on_http_keeps_its_query(years):
         ('<a href="./d01_00:00.nc">', "d01_00:00.nc"),
         ('<a href="a&amp;b.nc">', "a&b.nc"),
         ("<A HREF=a.nc>", "a.nc"),
+        ('<a href="./a::b.nc">', "a%3A%3Ab.nc"),
         ('<a href=" /in/a.nc#top ">', "a.nc"),
         ('<a href="../in/a.nc">', "a.nc"),
         ('<a href="//HOST/in/a%20b.nc">', "a%20b.nc"),
@@ -125,6 +126,9 @@ def test_links_as_pages_have_them(http, link, name):
 def test_what_is_no_page_of_links_is_no_empty_folder(http):
     http.distort = lambda status, headers, body: (200, {"Content-Type": "application/json"}, b"[]")
     with pytest.raises(OSError, match="application/json"):
+        Storage().glob(f"{http.url}/in/*")
+    http.distort = lambda status, headers, body: (202, {"Content-Type": "text/html"}, b"<html>Come back later</html>")
+    with pytest.raises(OSError, match="202"):
         Storage().glob(f"{http.url}/in/*")
     http.fault = lambda method, path: 302 if path == "in/" else 200
     http.distort = lambda status, headers, body: (status, {"Location": "/login?state=1"}, b"<html>Who are you?</html>")

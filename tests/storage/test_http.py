@@ -140,3 +140,15 @@ def test_a_server_that_gives_its_tag_only_for_head(http, url):
         body,
     )
     assert Storage().read_ranges(url, [(0, 1)])[1] == Storage().open(url)[1] == Storage().stamp(url)
+
+
+def test_a_range_under_the_status_200(http, url):
+    http.distort = lambda status, headers, body: (200, headers, body)
+    assert Storage().read_ranges(url, [(10, 20)]) == ([DATA[10:20]], Storage().stamp(url))
+
+
+def test_options_for_https_are_not_sent_in_clear(http, url):
+    http.token, options = "project=7", {"params": {"project": "7"}}
+    assert Storage({"http": options}).read(url) == DATA
+    with pytest.raises(OSError, match="403"):
+        Storage({"https": options}).read(url)

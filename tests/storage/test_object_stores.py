@@ -25,11 +25,11 @@ def sources(s3, bucket, http):
 
 
 def test_one_dataset_spans_protocols(s3, bucket, sources):
-    options = {"s3": dict(s3), "https": {"params": {"project": "7"}}}
+    options = {"s3": dict(s3), "http": {"params": {"project": "7"}}}
     vr.Catalog(f"{bucket}/c.vref", storage_options=options).append(sources, dim="time", workers=2)
     references = vr.load(f"{bucket}/c.vref", storage_options=options, allow=[url[:-5] for url in sources])
     assert values(references) == [0, 1, 2]
-    assert options == {"s3": s3, "https": {"params": {"project": "7"}}}
+    assert options == {"s3": s3, "http": {"params": {"project": "7"}}}
 
 
 def test_flat_options_that_do_not_suit_name_the_way_out(s3, sources):
@@ -39,7 +39,10 @@ def test_flat_options_that_do_not_suit_name_the_way_out(s3, sources):
 
 
 def test_the_command_takes_options_for_each_protocol(s3, sources):
-    options = [f"s3.{name}={s3[name]}" for name in ("key", "secret", "endpoint_url")] + ["http.params.project=7"]
+    options = [f"s3.{name}={s3[name]}" for name in ("key", "secret", "endpoint_url")] + [
+        "http.params.project=7",
+        "http.headers.X-Project=7",
+    ]
     flags = [word for option in options for word in ("--storage-option", option)]
     result = CliRunner().invoke(main, ["append", "c.vref", *sources, "--dim", "time", *flags])
     assert (result.exit_code, "3 added" in result.output) == (0, True), result.output

@@ -188,3 +188,16 @@ def test_a_file_that_only_gains_a_token_keeps_its_drop(http, monkeypatch):
     assert sources[1] in catalog.append(sources, on_conflict="replace").replaced
     assert catalog.append(sources).unchanged == sources
     assert values(catalog) == [1]
+
+
+@pytest.mark.parametrize("kept", [0, 100, 1000])
+def test_the_members_of_a_tar_file_that_is_cut_short_are_not_missing(kept):
+    with tarfile.open("a.tar", "w") as archive:
+        archive.add(write("0.nc", [0]))
+        second = archive.offset
+        archive.add(write("1.nc", [1]))
+    catalog = vr.Catalog("c.vref")
+    catalog.append("tar://*.nc::a.tar", dim="time")
+    os.truncate("a.tar", second + kept)
+    with pytest.raises(vr.CatalogError, match="no whole tar file"):
+        catalog.drop(missing=True)

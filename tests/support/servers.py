@@ -101,7 +101,7 @@ def azurite_server(command):
 
 
 @contextmanager
-def ftp_server(folder, *, without=(), forbidden=()):
+def ftp_server(folder, *, without=(), forbidden=(), encoding="utf8"):
     """Gives the URL of `folder`. The server lacks the commands `without`, and lets no one into `forbidden` folders."""
     from pyftpdlib.authorizers import DummyAuthorizer
     from pyftpdlib.handlers import FTPHandler
@@ -112,6 +112,7 @@ def ftp_server(folder, *, without=(), forbidden=()):
         authorizer = DummyAuthorizer()
         proto_cmds = {name: about for name, about in FTPHandler.proto_cmds.items() if name not in without}  # noqa: RUF012
 
+    Handler.encoding = encoding
     Handler.authorizer.add_anonymous(str(folder))
     for name in forbidden:
         Handler.authorizer.override_perm("anonymous", str(Path(folder, name)), "", recursive=True)

@@ -90,9 +90,13 @@ def verify(archive: Archive, storage: Storage, *, deep: bool, progress: Progress
 def _check_stamp(source: Source, stamp: Stamp | OSError, storage: Storage) -> bool:
     """Whether the stamp is the recorded one. Raises ReadError if the source cannot be read as recorded."""
     if isinstance(stamp, OSError):
-        raise ReadError(
-            f"cannot read {source.url}: {explain(stamp)}. Restore it, relocate it, or drop it with missing=True."
+        is_gone = isinstance(stamp, _GONE)
+        advice = (
+            "Restore it, relocate it, or drop it with missing=True"
+            if is_gone
+            else "Check storage_options and the storage"
         )
+        raise ReadError(f"cannot read {source.url}: {explain(stamp)}. {advice}.")
     try:
         if stamp == source.stamp or Recheck(storage)(source):
             return stamp == source.stamp
@@ -122,10 +126,10 @@ def named_files(archive: Archive, patterns: Sequence[str]) -> Ints:
 
 
 def _matches(url: str, pattern: str) -> bool:
-    """As in a glob, only ** crosses a slash. A query or a version need not be matched."""
+    """As in a glob, only ** crosses a slash. A query or a version need not be matched, nor escapes on HTTP."""
     return any(
         fnmatch.fnmatchcase(name, pattern) and ("**" in pattern or name.count("/") == pattern.count("/"))
-        for name in ([url] if url.startswith("/") else [url, urls.without_query(url)])
+        for name in ([url] if url.startswith("/") else [url, urls.decoded(url, urls.without_query(url))])
     )
 
 
@@ -134,7 +138,8 @@ def missing_files(archive: Archive, storage: Storage) -> Ints:
     for url, stamp in stamps.items():
         if isinstance(stamp, OSError) and not isinstance(stamp, _GONE):
             raise CatalogError(
-                f"cannot tell whether {url} exists: {explain(stamp)}. Nothing was dropped; try again later."
+                f"cannot tell whether {url} exists: {explain(stamp)}. Nothing was dropped. "
+                "Check storage_options, or try again later."
             )
     gone = np.array([isinstance(stamp, _GONE) for stamp in stamps.values()], bool)
     if len(gone) and gone.all():
@@ -160,7 +165,7 @@ def dropping(archive: Archive, records: Sequence[Record], storage: Storage) -> U
 def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update | None:
     """Give the files under `old` their URLs under `new`, and the stamps that they have there."""
     known = archive.urls()
-    ids = np.array([number for number, url in enumerate(known) if urls.is_under(url, old)], np.int64)
+    ids = np.array([number for number, url in enumerate(known) if _lies_under(url, old)], np.int64)
     if not len(ids):
         example = f" Its sources are like {archive.source_urls()[0]}." if known else ""
         raise CatalogError(f"no source lies under {old}, so nothing was relocated.{example}")
@@ -180,6 +185,11 @@ def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update
                 raise CatalogError(f"nothing was relocated: {error}") from error
         records[number] = replace(record, entry=replace(record.entry, source=source))
     return Update(archive.extended(records + displaced), "relocate", {"moved": moved})
+
+
+def _lies_under(url: str, prefix: str) -> bool:
+    """It, or the file that it wraps."""
+    return urls.is_under(url, prefix) or (urls.is_chained(url) and urls.remap(url, {prefix: "/"}) != url)
 
 
 def _displaced(archive: Archive, arriving: Mapping[str, Record]) -> list[Record]:

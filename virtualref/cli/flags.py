@@ -46,7 +46,8 @@ def _options(ctx: click.Context, param: click.Parameter, values: Sequence[str]) 
         for part in outer:
             if not isinstance(into := into.setdefault(part, {}), dict):
                 raise click.BadParameter(f"{part} is given both as a value and as a group of options")
-        value = text if _ALWAYS_TEXT.search(name) and not isinstance(value, dict | bool) else value
+        is_text = _ALWAYS_TEXT.search(name) or {"headers", "params"} & {*outer}
+        value = text if is_text and not isinstance(value, dict | bool) else value
         into[name] = into[name] | value if isinstance(value, dict) and isinstance(into.get(name), dict) else value
     return options or None
 

@@ -17,6 +17,7 @@ from virtualref.combine.moves import find_moves
 from virtualref.combine.provided import adds_to_row, check_same_group, of_group, one_of, unlike_its_import
 from virtualref.combine.segment import Record
 from virtualref.combine.settings import OnConflict, Settings, check_choice
+from virtualref.combine.spellings import as_first_spelled
 from virtualref.combine.template import Template
 from virtualref.errors import CombineError, ScanError, VirtualRefError, explain, redact
 from virtualref.model.source import Stamp
@@ -93,6 +94,7 @@ class Intake:
         """The archive with whatever can go in. With `must_match`, a glob that matches nothing is an error."""
         settings, result = archive.settings, AppendResult()
         stamps, provided = self._find(settings, result, must_match)
+        stamps = as_first_spelled(stamps, archive, self.storage, exempt=provided)
         known = archive.find(stamps)
         recorded = dict(zip(known, archive.stamps(np.array(list(known.values()), np.int64)), strict=True))
         self._vet(archive, known, recorded, stamps, provided, result)

@@ -12,9 +12,9 @@ from virtualref.storage import Storage, urls
 
 def check_apart(url: str, protected: Iterable[str]) -> None:
     """Raise ExportError if the file or folder `url` is, holds or lies in one of the `protected` ones."""
-    place, server = urls.place(url), urls.server(urls.links(url)[-1])
+    place, server = urls.place(url), urls.server(url)
     for other in protected:
-        found, servers = urls.place(other), {server, urls.server(urls.links(other)[-1])} - {""}
+        found, servers = urls.place(other), {server, urls.server(other)} - {""}
         if len(servers) < 2 and (urls.is_under(place, found) or urls.is_under(found, place)):
             raise ExportError(
                 f"cannot write {url}: that would change {other}, from which this dataset is read. Nothing was changed. "

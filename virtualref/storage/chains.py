@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
-from tarfile import TarError
+from tarfile import BLOCKSIZE, TarError, TarFile
 from typing import Any, BinaryIO, cast
 from zipfile import BadZipFile
 
@@ -127,6 +127,13 @@ def _temporary_folder() -> str:
     return folder
 
 
+def _check_end(tar: TarFile) -> None:
+    """tarfile takes a missing or damaged header for the end, so that the members after it would seem deleted."""
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(BLOCKSIZE) != bytes(BLOCKSIZE):
+        raise TarError("it lacks the block of zeros that ends one")
+
+
 class ArchiveTransport(RemoteTransport):
     """The members of a zip or tar file. They arrive with it, so their age is the archive's."""
 
@@ -142,7 +149,9 @@ class ArchiveTransport(RemoteTransport):
         with file:
             try:
                 fs = fsspec.filesystem(self.protocol, fo=file, **(packed | self.options))
-            except (BadZipFile, TarError) as error:
+                if self.protocol == "tar":
+                    _check_end(fs.tar)
+            except (BadZipFile, TarError, EOFError) as error:
                 raise FinalError(f"{archive} is no whole {self.protocol} file ({explain(error)})") from error
             fs.archive_stamp = stamp
             yield fs, member.partition("://")[2].strip("/")
@@ -157,7 +166,11 @@ class ArchiveTransport(RemoteTransport):
 
     def glob(self, pattern: str) -> Entries:
         member, archive = urls.links(pattern)[0], _inner(pattern)
+        dotted = member.replace("tar://", "tar://./", 1)  # as `tar cf a.tar .` names them
         found: Entries = {}
         for url in self._wrapped.glob(archive) if self._wrapped.is_pattern(archive) else [archive]:
-            found |= super().glob(urls.normalize(f"{member}::{url}"))
+            for name in dict.fromkeys([member, dotted]):
+                if matches := super().glob(urls.normalize(f"{name}::{url}")):
+                    found |= matches
+                    break
         return found

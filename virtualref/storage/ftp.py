@@ -14,6 +14,7 @@ from typing import Any
 from virtualref.model.source import Stamp
 from virtualref.storage.hosts import HostTransport
 from virtualref.storage.remote import Entries
+from virtualref.storage.retries import FinalError
 from virtualref.storage.stamps import stamp_of
 from virtualref.storage.transport import Range
 
@@ -82,6 +83,10 @@ def _facts(ftp: ftplib.FTP, folder: str) -> dict[str, dict[str, str]]:
             if not str(refusal).startswith(_UNSUPPORTED):
                 raise
             found = {name: {} for name in _names(ftp)}
+    except UnicodeDecodeError as error:
+        raise FinalError(
+            f'a name in it is not {ftp.encoding}. Pass the option "encoding", such as "latin-1"'
+        ) from error
     except ftplib.error_perm as refusal:
         with suppress(ftplib.error_perm):
             _stamp(ftp, folder)
@@ -119,6 +124,10 @@ def _retrieve(ftp: ftplib.FTP, path: str, start: int, count: int | None) -> byte
     try:
         connection = ftp.transfercmd(f"RETR {path}", start or None)
     except ftplib.error_perm as refusal:
+        if str(refusal).startswith(_UNSUPPORTED):
+            raise FinalError(
+                f"the server cannot send a part of a file ({refusal}). Put simplecache:: before the URL"
+            ) from refusal
         raise _explained(ftp, path, refusal) from refusal
     with connection, connection.makefile("rb") as stream:
         data = stream.read(count)

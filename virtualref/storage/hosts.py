@@ -23,12 +23,13 @@ class HostTransport(RemoteTransport):
         """The path is taken as it stands, since fsspec would cut a name at a question mark."""
         origin = urls.origin(url)
         slots, idle = _POOLS.setdefault(tokenize(origin, self.options), (threading.Semaphore(MAX_CONNECTIONS), []))
+        options = {self.protocol: self.options | {"skip_instance_cache": True}}  # flat, it would lose `encoding`
         with slots:
             try:
                 fs = idle.pop()
             except IndexError:
                 with setting_up(self.protocol):
-                    fs = fsspec.core.url_to_fs(origin, **(self.options | {"skip_instance_cache": True}))[0]
+                    fs = fsspec.core.url_to_fs(origin, **options)[0]
             try:
                 yield fs, url.removeprefix(origin).rstrip("/") or "/"
             except (FileNotFoundError, NotADirectoryError, PermissionError):

@@ -30,7 +30,7 @@ class HttpTransport(RangedTransport):
             if response.status not in _ONLY_GET and (stamp := _stamp_of_whole(response)) and stamp.token:
                 return stamp
         async with await _request(fs, "GET", path, {"Range": "bytes=0-0"}, auto_decompress=False) as response:
-            if response.status == 206:
+            if _is_part(response):
                 if (stamp := (await _part(response, (0, 1)))[1]).size != UNSAID:
                     return stamp
             elif response.status != 416 and (stamp := _stamp_of_whole(response)):  # 416: it is empty
@@ -42,7 +42,7 @@ class HttpTransport(RangedTransport):
         if span:
             wanted = {"Range": f"bytes={span[0]}-{span[1] - 1}"}
             async with await _request(fs, "GET", path, wanted, auto_decompress=False) as response:
-                if response.status == 206 or _stamp_of_whole(response):
+                if _is_part(response) or _stamp_of_whole(response):
                     return await _part(response, span)
         async with await _request(fs, "GET", path, {"Cache-Control": "no-cache"}) as response:
             _check_status(response)
@@ -58,8 +58,9 @@ class HttpTransport(RangedTransport):
 async def _entries(fs: Any, url: str) -> Entries:
     async with await _request(fs, "GET", url, {"Cache-Control": "no-cache"}) as response:
         _check_status(response)
-        if "html" not in response.headers.get("Content-Type", "html"):
-            raise FinalError(f"the server answers with {response.content_type}, not a page of links. Name each file")
+        if response.status != 200 or "html" not in response.headers.get("Content-Type", "html"):
+            answer = f"{response.content_type} and the status {response.status}"
+            raise FinalError(f"the server answers with {answer}, not a page of links. Name each file")
         found = page_entries(await response.text(errors="replace"), str(response.url))
         if not found and response.history and response.url.path != response.history[0].url.path:
             raise FinalError(f"the server leads to {response.url.with_query(None)} instead, as for logging in")
@@ -79,6 +80,11 @@ def _check_status(response: Any) -> None:
     if response.status in (404, 410):
         raise FileNotFoundError(errno.ENOENT, "it does not exist")
     response.raise_for_status()
+
+
+def _is_part(response: Any) -> bool:
+    """Some servers send a range under the status 200."""
+    return bool(response.status == 206 or (response.status == 200 and "Content-Range" in response.headers))
 
 
 def _encoding(response: Any) -> str:
@@ -101,6 +107,6 @@ async def _part(response: Any, span: Range) -> tuple[bytes, Stamp]:
             f"the server sends it with Content-Encoding: {encoding}, though asked not to, so its byte ranges are not "
             "the file's. Have it served without that encoding, or use a copy"
         )
-    content_range = response.headers.get("Content-Range", "?") if response.status == 206 else None
+    content_range = response.headers.get("Content-Range", "?") if _is_part(response) else None
     data, size = await read_span(response.content, span, content_range, response.content_length)
     return data, stamp_of(size, response.headers)

@@ -6,7 +6,6 @@ from typing import Any
 import fsspec
 
 _SAME_FILESYSTEM = [
-    ("http", "https"),
     ("s3", "s3a"),
     ("gs", "gcs"),
     ("abfs", "abfss", "az"),
@@ -29,6 +28,7 @@ def options_for(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """
     nested = by_protocol(options)
     keywords = {name: value for name, value in options.items() if name not in nested}
-    for name in (*next((names for names in _SAME_FILESYSTEM if protocol in names), ()), protocol):
+    others = next((names for names in _SAME_FILESYSTEM if protocol in names), ())
+    for name in ("http", "https") if protocol == "https" else (*others, protocol):  # never https's secrets in clear
         keywords |= nested.get(name, {})
     return keywords

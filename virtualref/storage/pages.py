@@ -39,5 +39,6 @@ def page_entries(text: str, url: str) -> dict[str, Stamp | None]:
         parts = link.path.split("/")
         is_inside = link.hostname == own.hostname and [*map(unquote, parts[: len(folder)])] == [*map(unquote, folder)]
         if is_inside and (key := "/".join(parts[len(folder) :]).strip("/")) and not {".", ".."} & set(parts):
+            key = key.replace("::", "%3A%3A")  # or else it would chain to whatever URL the page likes
             entries[key] = UNKNOWN if parts[-1] and entries.get(key, UNKNOWN) else None
     return entries

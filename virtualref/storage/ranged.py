@@ -22,6 +22,7 @@ from virtualref.storage.stamps import changed
 from virtualref.storage.transport import Buffer, Range
 
 T = TypeVar("T")
+_CUT_SHORT = "the response was cut short. Try again, or use a copy if the server limits the length of a range"
 UNSAID = -1  # the size in a stamp from a response that gives none
 
 
@@ -57,7 +58,7 @@ class RangedTransport(RemoteTransport):
             raise changed(Stamp(stamp.size, seen.token), stamp)
         lengths = [max(min(stop, stamp.size) - start, 0) for start, stop in ranges]
         if seen and seen.token and lengths != list(map(len, buffers)):
-            raise OSError("the response was cut short")
+            raise OSError(_CUT_SHORT)
         return buffers, stamp
 
     async def _get_all(self, fs: Any, path: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp | None]:
@@ -100,7 +101,7 @@ async def read_span(stream: Any, span: Range, content_range: str | None, length:
     while left:
         part = await stream.read(min(left - wanted, 1 << 20) if left > wanted else left)
         if not part:
-            raise OSError("the response was cut short")
+            raise OSError(_CUT_SHORT)
         if left <= wanted:
             parts.append(part)
         left -= len(part)

@@ -113,7 +113,8 @@ def as_os_error() -> Iterator[None]:
     except Exception as error:
         reply, is_safe = _reply(error), not _quotes_secret(error)
         if reply and reply.client == "aiohttp":  # its text is the URL, with the `params` of the options
-            cause, is_safe = f"the server answered {reply.status} {getattr(error, 'message', '')}".strip(), False
+            answer = f"{reply.status} {getattr(error, 'message', '')}" if reply.status else type(error).__name__
+            cause, is_safe = f"the server answered {answer}".strip(), False
         else:
             cause = redact(explain(error)).strip()
         if (asked := _retry_after(error)) is not None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 from virtualref.errors import USER_INFO, UsageError, redact
 from virtualref.storage.globs import literal_start
@@ -128,7 +128,8 @@ def normalize(url: PathLike) -> str:
     if match := _USER_INFO.search(text):
         raise UsageError(
             f"{text.replace(match[0], '***@')} holds a password or a token, which references would store. "
-            "Pass it in storage_options instead."
+            'Pass it in storage_options instead: as "username" and "password", or on HTTP among the "headers", '
+            'as "Authorization".'
         )
     if is_chained(text):
         *head, last = links(text)
@@ -170,10 +171,14 @@ def is_under(url: str, prefix: str) -> bool:
 
 
 def remap(url: str, prefixes: Mapping[str, str]) -> str:
-    """`url` with the longest matching old prefix replaced by its new one. All are normalised."""
+    """`url` with the longest matching old prefix replaced by its new one. All are normalised.
+
+    A prefix may also be one of what a chained URL wraps, such as a zip file.
+    """
     old = max((prefix for prefix in prefixes if is_under(url, prefix)), key=len, default=None)
     if old is None:
-        return url
+        *outer, last = links(url)
+        return normalize("::".join([*outer, remap(normalize(last), prefixes)])) if outer else url
     rest = url[len(old) :].removeprefix("/")
     if not rest:
         return prefixes[old]
@@ -192,20 +197,33 @@ def origin(url: str) -> str:
 
 def server(url: str) -> str:
     """The host or the account that `url` names, where fsspec needs a filesystem for each. Otherwise empty."""
-    if protocol(url) in HOSTS:
+    if protocol(url := links(url)[-1]) in HOSTS:
         return origin(url).partition("://")[2].rpartition("@")[2]
     return origin(url).partition("@")[2].partition(".")[0] if protocol(url) in AZURE else ""
 
 
+def has_spellings(url: str) -> bool:
+    """Whether other URLs that `normalize` leaves apart may name the same file."""
+    return protocol(links(url)[-1]) in ("http", "https", *AZURE, *HOSTS)
+
+
+def canonical(url: str, on: str | None = None) -> str:
+    """The same text for all spellings of a URL, to compare them by. With `on`, as if that were its `server`."""
+    *outer, last = links(url)
+    path, query = _split_query(last)
+    if is_http(last):
+        path = "/".join(quote(unquote_to_bytes(os.fsencode(part)), safe="") for part in path.split("/"))
+    elif protocol(last) in (*AZURE, *HOSTS):
+        top = origin(last).partition("://")[2].partition("@")[0] if protocol(last) in AZURE else ""
+        scheme = "abfs" if protocol(last) in AZURE else protocol(last).replace("ssh", "sftp")
+        path = f"{scheme}://{top}@{server(last) if on is None else on}{path.removeprefix(origin(last))}"
+    return "::".join([*outer, path + query])
+
+
 def place(url: str) -> str:
-    """One spelling for all the URLs of a file on one `server`, or of the archive that it is in."""
+    """Where a file, or the archive that it is in, lies on its `server`."""
     url = without_query(links(url)[-1])
-    if is_local(url):
-        return os.path.realpath(url.removeprefix("file://"))
-    path = url.removeprefix(origin(url))
-    if protocol(url) in AZURE:
-        return f"abfs://{origin(url).partition('://')[2].partition('@')[0]}{path}"
-    return f"host://{path}" if protocol(url) in HOSTS else url
+    return os.path.realpath(url.removeprefix("file://")) if is_local(url) else canonical(url, "")
 
 
 def _path_parts(url: str) -> list[str]:
