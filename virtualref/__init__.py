@@ -16,7 +16,7 @@ from virtualref.errors import (
 
 if TYPE_CHECKING:
     from virtualref import codec, compat, ml
-    from virtualref.references import Catalog, References, combine, diff, load, scan
+    from virtualref.api import Catalog, References, combine, diff, load, scan
 
 __all__ = [
     "Catalog",
@@ -39,10 +39,6 @@ __all__ = [
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 
-# A package's first import binds its name here, and `combine` must name the function. So get that over with.
-importlib.import_module("virtualref.combine")
-globals().pop("combine", None)
-
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command's help and xarray's search for engines stay quick."""
@@ -51,7 +47,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("virtualref")
     if name in __all__:
-        return getattr(importlib.import_module("virtualref.references"), name)
+        return getattr(importlib.import_module("virtualref.api"), name)
     raise AttributeError(f"module 'virtualref' has no attribute {name!r}")
 
 

@@ -18,22 +18,22 @@ from numcodecs.abc import Codec
 from numcodecs.compat import ensure_contiguous_ndarray, ndarray_copy
 from zarr.abc.codec import ArrayBytesCodec
 
-from virtualref.errors import ReadError, UsageError, explain
-from virtualref.export.chain import WHOLE_FILE
-from virtualref.export.elements import dtype_setting, fixed_dtype, packed, plain
+from virtualref.errors import ReadError, Unsupported, UsageError, explain
+from virtualref.formats.format import Candidate
+from virtualref.formats.hdf5.datasets import DatasetScanner
+from virtualref.formats.hdf5.dimensions import Dimension, Variable, name_dimensions
+from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, resolve, walk
 from virtualref.model.cf import Target, decode
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.values import is_text
 from virtualref.read import ChunkCache, Reader
-from virtualref.scanners.format import Candidate, Unsupported
-from virtualref.scanners.hdf5.datasets import DatasetScanner
-from virtualref.scanners.hdf5.dimensions import Dimension, Variable, name_dimensions
-from virtualref.scanners.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, resolve, walk
 from virtualref.storage import Storage
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
+from virtualref.zarr_spec.chain import WHOLE_FILE
+from virtualref.zarr_spec.elements import dtype_setting, fixed_dtype, packed, plain
 
 __all__ = ["HDF5File", "HDF5FileV3"]
 

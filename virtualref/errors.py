@@ -81,3 +81,7 @@ class StaleSourceError(ReadError):
 
 class CatalogError(VirtualRefError):
     """A catalog is absent, damaged, unreachable, too new or cannot be written."""
+
+
+class Unsupported(Exception):
+    """One dataset cannot be represented. The message completes "since ..."."""

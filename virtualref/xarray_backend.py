@@ -10,7 +10,7 @@ from xarray.backends import BackendEntrypoint
 from virtualref.errors import UsageError, redact
 
 if TYPE_CHECKING:
-    from virtualref.references import References
+    from virtualref.api import References
 
 _DECODING = ("mask_and_scale", "decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta")
 _LOADING = ("version", "storage_options", "catalog_options", "allow", "remap")
@@ -26,7 +26,7 @@ class VirtualRefBackend(BackendEntrypoint):
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if isinstance(filename_or_obj, str | os.PathLike):
             return os.fspath(filename_or_obj).rstrip("/").endswith(".vref")
-        return type(filename_or_obj).__module__.startswith("virtualref.references")
+        return type(filename_or_obj).__module__.startswith("virtualref.api")
 
     def open_dataset(
         self,
@@ -91,7 +91,7 @@ def _groups(references: "References", group: str | None, **decoding: Any) -> dic
 
 
 def _load(target: Any, options: Mapping[str, Any]) -> tuple["References", dict[str, Any]]:
-    from virtualref.references.loading import load_or_scan
+    from virtualref.api.loading import load_or_scan
 
     if unknown := set(options) - {*_DECODING, *_LOADING}:
         raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")

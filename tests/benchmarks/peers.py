@@ -14,7 +14,7 @@ from obstore.store import HTTPStore, LocalStore
 from virtualizarr import open_virtual_dataset
 from virtualizarr.parsers import HDFParser
 
-from virtualref.scanners.collector import collector_paused
+from virtualref.formats.collector import collector_paused
 
 STATIC = ["step", "lat", "lon"]
 icechunk.set_logs_filter("error")

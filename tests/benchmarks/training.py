@@ -11,7 +11,7 @@ import xbatcher
 
 import virtualref as vr
 from tests.support.samples import BANDS, combine_samples, write_samples
-from virtualref.read import job
+from virtualref.read import chunks as job
 
 SIDE, DATES, DEPTH, BATCH = 128, 64, 32, 32
 SIZE = {"sample": 1, "y": 64, "x": 64, "time": 1}

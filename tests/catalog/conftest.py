@@ -35,6 +35,6 @@ def catalog(tmp_path):
 def processes():
     """Starts real processes without importing everything again for each."""
     context = multiprocessing.get_context("forkserver")
-    late = ["virtualref.references.catalog", "pyarrow.compute", "pyarrow.pandas_compat", "dask.array", "cftime", "s3fs"]
+    late = ["virtualref.api.catalog", "pyarrow.compute", "pyarrow.pandas_compat", "dask.array", "cftime", "s3fs"]
     context.set_forkserver_preload(["tests.catalog.writers", *late])
     return context

@@ -14,7 +14,7 @@ import virtualref as vr
 from tests.catalog.helpers import HOUR, age, assert_holds, correction, releases, snapshot
 from tests.support.files import forecast, write
 from virtualref.errors import UsageError
-from virtualref.scanners import files
+from virtualref.formats import scan as files
 from virtualref.storage import Storage
 
 AWKWARD = ["a b.nc", "100%.nc", "%41.nc", "#1.nc", "é€.nc", "[1].nc", "a::b.nc", "new\nline.nc", "latin\udce9.nc"]

@@ -13,7 +13,7 @@ import virtualref as vr
 from tests.catalog import writers
 from tests.catalog.helpers import DAY, age, assert_holds, correction, releases
 from tests.support.servers import seaweed_server
-from virtualref.scanners import parallel
+from virtualref.formats import pool as parallel
 from virtualref.storage import Storage
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 import virtualref as vr
 from tests.catalog.helpers import HOUR, age, assert_holds, correction, upload
 from tests.support.files import forecast, opened, write
-from virtualref.scanners import recheck
+from virtualref.formats import recheck
 
 POINT = {"release": 1, "step": 0, "lat": 0, "lon": 0}  # part of a chunk, which is therefore cached
 

@@ -207,7 +207,7 @@ def test_help_and_the_search_for_engines_import_nothing_heavy():
         "fsspec",
     }
     ours = {name for name in imported("import virtualref.xarray_backend") if name.startswith("virtualref.")}
-    assert ours == {"virtualref.errors", "virtualref.combine", "virtualref.xarray_backend"}
+    assert ours == {"virtualref.errors", "virtualref.xarray_backend"}
 
 
 def test_a_closed_pipe_is_no_traceback(archive):
@@ -223,7 +223,8 @@ def test_ctrl_c_is_no_traceback(http):
     stalled = []
     http.fault = lambda method, path: (stalled.append(path), time.sleep(20))[1] if method == "GET" else None
     command = [*COMMAND, "append", "c.vref", f"{http.url}/incoming/fc_000.nc"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    in_foreground = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **in_foreground) as process:
         while not stalled and process.poll() is None:
             time.sleep(0.05)
         os.killpg(process.pid, signal.SIGINT)  # as a terminal does, to the workers too

@@ -22,7 +22,7 @@ ATTRIBUTES = {
 }
 LIMITED = """
 import resource, sys
-import virtualref.references, virtualref.cli, xarray
+import virtualref.api, virtualref.cli, xarray
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
 try:

@@ -17,7 +17,7 @@ import virtualref as vr
 from tests.support import stock
 from tests.support.files import concatenated, forecast, opened, release_file, write
 from virtualref.errors import UsageError
-from virtualref.export import native
+from virtualref.export.manifest import native
 
 formats = pytest.mark.parametrize("zarr_format", [2, 3])
 CHUNKS = (1, 2, 3, 4)

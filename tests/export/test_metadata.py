@@ -10,7 +10,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 import virtualref as vr
 from tests.support import stock
-from virtualref.export import metadata
+from virtualref.zarr_spec import metadata
 
 formats = pytest.mark.parametrize("zarr_format", [2, 3])
 PADDED = np.dtype([("a", "u1"), ("b", ">f8")], align=True)

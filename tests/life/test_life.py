@@ -11,12 +11,12 @@ from hypothesis import settings
 from tests.life import routes
 from tests.life.life import Life
 from tests.support.servers import ftp_server
-from virtualref.combine import describe, history, moves
-from virtualref.combine.form import Variable
-from virtualref.combine.phony import PhonyNames
+from virtualref.concat.append import describe, history, moves
+from virtualref.concat.append.phony import PhonyNames
+from virtualref.concat.schema import Variable
+from virtualref.formats import recheck
 from virtualref.model.virtual import GAINED
 from virtualref.read import call
-from virtualref.scanners import recheck
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4

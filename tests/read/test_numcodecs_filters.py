@@ -8,7 +8,7 @@ import pytest
 
 from virtualref.model.layout import Filter, Layout
 from virtualref.read.filters import decode_chunks
-from virtualref.scanners.zarr.codecs import parse_filter
+from virtualref.zarr_spec.codecs import parse_filter
 
 VALUES = np.arange(300, dtype="<f4") % 17
 COMPRESSORS = [numcodecs.get_codec({"id": name}) for name in ("blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd")]

@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 from tests.support.files import release_file
-from virtualref.scanners.collector import collector_paused
+from virtualref.formats.collector import collector_paused
 
 STATIC = ["step", "lat", "lon"]
 _MADE = {}

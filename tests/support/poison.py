@@ -4,7 +4,7 @@ import importlib
 
 import numpy as np
 
-MODULES = ["read.engine", "read.call", "read.points", "read.scatter"]
+MODULES = ["read.reader", "read.call", "read.points", "read.scatter"]
 POISON = 0x5A  # as any number it is large and positive, and as text it is Z
 
 

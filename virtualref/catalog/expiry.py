@@ -9,7 +9,7 @@ from datetime import datetime
 from virtualref.catalog.packs import unreachable
 from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.versions import Version
-from virtualref.combine.archive import Archive
+from virtualref.concat.table import Archive
 from virtualref.errors import CatalogError
 from virtualref.storage import urls
 

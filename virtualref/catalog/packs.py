@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from virtualref.combine.format1 import upgrade_ledger
-from virtualref.combine.segment import Segment, take_rows
+from virtualref.concat.format1 import upgrade_ledger
+from virtualref.concat.segment import Segment, take_rows
 from virtualref.errors import CatalogError, explain
 from virtualref.model.chunks import Ints
 from virtualref.storage import Storage, urls

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
 from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
-from virtualref.combine.archive import Archive
-from virtualref.combine.segment import url_from_bytes, url_to_bytes
-from virtualref.combine.settings import Given, Settings
+from virtualref.concat.segment import url_from_bytes, url_to_bytes
+from virtualref.concat.settings import Given, Settings
+from virtualref.concat.table import Archive
 from virtualref.errors import CatalogError, UsageError, redact
 from virtualref.storage import Storage, urls
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from virtualref.catalog.store import Update
-from virtualref.combine.archive import Archive
-from virtualref.combine.entry import Entry
-from virtualref.combine.losses import find_losses
-from virtualref.combine.refusals import leave_out
-from virtualref.combine.segment import Record, State
+from virtualref.concat.checks.losses import find_losses
+from virtualref.concat.records import Entry
+from virtualref.concat.refusals import leave_out
+from virtualref.concat.segment import Record, State
+from virtualref.concat.table import Archive
 from virtualref.errors import (
     CatalogError,
     CombineError,
@@ -22,11 +22,11 @@ from virtualref.errors import (
     VirtualRefError,
     explain,
 )
+from virtualref.formats import Recheck, reader_for
+from virtualref.formats.pool import Progress
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
-from virtualref.scanners import Recheck, reader_for
-from virtualref.scanners.parallel import Progress
 from virtualref.storage import Storage, urls
 
 _BATCH = 256

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @flags.as_json
 def info(catalog: str, version: int | None, allow: Any, remap: Any, as_json: bool, **access: Any) -> None:
     """Show dimensions, variables, the label range, and each layout with its file count."""
-    from virtualref.scanners.sources import names_references
+    from virtualref.formats.discovery import names_references
 
     if names_references(catalog) and not catalog.endswith(".vref"):
         references = vr.load(catalog, version=version, allow=allow, remap=remap, **access)

@@ -6,19 +6,19 @@ from typing import Any, Self
 
 import ujson
 
-from virtualref.combine.settings import parse_names
-from virtualref.combine.slabs import varying_dims
+from virtualref.api import References, combine, load
 from virtualref.compat.output import Refs, as_json, deliver, inlined, is_parquet
 from virtualref.compat.reshape import with_coordinates, with_variable_name
 from virtualref.compat.selectors import Input, raw_source
+from virtualref.concat.settings import parse_names
 from virtualref.errors import CombineError, ScanError, UsageError
 from virtualref.export.destinations import write_references
+from virtualref.kerchunk.documents import flatten
+from virtualref.kerchunk.files import Found, read_references
+from virtualref.kerchunk.imported import Imported
+from virtualref.kerchunk.importer import Importer, importing
+from virtualref.kerchunk.slabs import varying_dims
 from virtualref.model.stored import is_named
-from virtualref.references import References, combine, load
-from virtualref.scanners.kerchunk.documents import flatten
-from virtualref.scanners.kerchunk.files import Found, read_references
-from virtualref.scanners.kerchunk.imported import Imported
-from virtualref.scanners.kerchunk.importer import Importer, importing
 from virtualref.storage import Options, Storage, urls
 
 Given = urls.PathLike | Mapping[str, Any]

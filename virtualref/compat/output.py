@@ -8,7 +8,7 @@ from typing import Any
 import ujson
 
 from virtualref.errors import ReadError, UsageError, explain
-from virtualref.scanners.kerchunk.documents import inline_bytes
+from virtualref.kerchunk.documents import inline_bytes
 from virtualref.storage import Storage
 
 Refs = dict[str, Any]

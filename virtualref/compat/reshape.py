@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from virtualref.errors import CombineError
-from virtualref.model.stored import StoredArray, is_named, split_path
+from virtualref.kerchunk.imported import Imported, Part, with_leading
+from virtualref.model.stored import StoredArray, is_held, is_named, split_path
 from virtualref.read import Reader
-from virtualref.scanners.kerchunk.imported import Imported, Part, is_held, with_leading
 
 
 def with_coordinates(

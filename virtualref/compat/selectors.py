@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.combine.labels import from_value
+from virtualref.api import References
+from virtualref.concat.labels import from_value
 from virtualref.errors import CombineError
+from virtualref.kerchunk.imported import Imported
 from virtualref.model.cf import decode, join_characters
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.values import TEXT
-from virtualref.references import References
-from virtualref.scanners.kerchunk.imported import Imported
 
 _ENCODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 

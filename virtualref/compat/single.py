@@ -10,16 +10,16 @@ from typing import Any, BinaryIO, cast
 
 import h5py
 
-from virtualref.combine.settings import check_choice, parse_group
+from virtualref.api import References
 from virtualref.compat.output import Refs, deliver, inlined
+from virtualref.concat.settings import check_choice, parse_group
 from virtualref.errors import UsageError, redact
-from virtualref.export.chain import WHOLE_FILE
+from virtualref.formats import ScanOptions, scan_file
 from virtualref.model.source import Scope, Stamp
-from virtualref.references import References
-from virtualref.scanners import ScanOptions, scan_file
 from virtualref.storage import Options, Storage, urls
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
+from virtualref.zarr_spec.chain import WHOLE_FILE
 
 
 class SingleHdf5ToZarr:

@@ -1,1 +1,1 @@
-"""Views and copies of a virtual dataset: xarray, Kerchunk references, Icechunk, a Zarr store, real Zarr."""
+"""Writing a dataset out: as Kerchunk references, to Icechunk, or as a real Zarr copy."""

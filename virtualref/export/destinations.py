@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from virtualref.errors import ExportError, explain
+from virtualref.formats.registry import FORMATS
+from virtualref.formats.scan import open_candidate
 from virtualref.model.source import Scope
-from virtualref.scanners.files import open_candidate
-from virtualref.scanners.formats import FORMATS
 from virtualref.storage import Storage, urls
 
 

@@ -11,8 +11,6 @@ from zarr.buffer import default_buffer_prototype
 from zarr.buffer.cpu import Buffer
 
 from virtualref.errors import ExportError, UsageError, explain
-from virtualref.export import metadata
-from virtualref.export.choice import Export, plan_export
 from virtualref.export.icechunk_places import (
     Checksums,
     container_call,
@@ -23,10 +21,12 @@ from virtualref.export.icechunk_places import (
     repository_storage,
 )
 from virtualref.export.kerchunk import chunk_keys
-from virtualref.export.plan import Inlined, Plan
-from virtualref.export.view import ExportChunks, View
+from virtualref.export.manifest.choice import Export, plan_export
+from virtualref.export.manifest.plan import Inlined, Plan
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage
+from virtualref.views.readable import ExportChunks, View
+from virtualref.zarr_spec import metadata
 
 _CHUNKS_AT_ONCE = 50_000
 _MARK = "virtualref"  # a field in the metadata of each node that an export wrote. Zarr lets readers pass over it

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from virtualref.errors import ExportError, UsageError, explain
-from virtualref.export.choice import Export
-from virtualref.export.freshness import check_fresh
-from virtualref.export.plan import Ranges
-from virtualref.export.view import View
+from virtualref.export.manifest.choice import Export
+from virtualref.export.manifest.freshness import check_fresh
+from virtualref.export.manifest.plan import Ranges
 from virtualref.model.source import Source, Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.stamps import HASHED, store_stamp
+from virtualref.views.readable import View
 
 if TYPE_CHECKING:
     from virtualref.storage.s3 import S3Transport

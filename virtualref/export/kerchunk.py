@@ -5,14 +5,14 @@ from typing import Any
 
 import ujson
 
-from virtualref.export import metadata
-from virtualref.export.choice import plan_export
 from virtualref.export.destinations import write_references
-from virtualref.export.freshness import check_fresh
-from virtualref.export.plan import Ranges
-from virtualref.export.view import ExportChunks, View, ZarrFormat
+from virtualref.export.manifest.choice import plan_export
+from virtualref.export.manifest.freshness import check_fresh
+from virtualref.export.manifest.plan import Ranges
 from virtualref.model.chunks import Ints
 from virtualref.storage import Storage
+from virtualref.views.readable import ExportChunks, View, ZarrFormat
+from virtualref.zarr_spec import metadata
 
 
 def to_dict(view: View, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:

@@ -17,13 +17,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from virtualref.errors import ExportError, UsageError, explain
-from virtualref.export import metadata
-from virtualref.export.choice import plan_export
-from virtualref.export.freshness import check_fresh
-from virtualref.export.plan import Plan, Ranges
-from virtualref.export.view import ExportChunks, View
+from virtualref.export.manifest.choice import plan_export
+from virtualref.export.manifest.freshness import check_fresh
+from virtualref.export.manifest.plan import Plan, Ranges
 from virtualref.storage import Storage, urls
 from virtualref.storage.folders import replacing
+from virtualref.views.readable import ExportChunks, View
+from virtualref.zarr_spec import metadata
 
 MAX_RECORDS = 1_000_000  # of one array
 MAX_RECORD_SIZE = 10_000_000

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from virtualref.api import References
 from virtualref.errors import UsageError
 from virtualref.model.cf import decode
 from virtualref.model.layout import Encoding
@@ -12,7 +13,6 @@ from virtualref.model.stored import split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.read.selection import Selection, as_key
-from virtualref.references import References
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.api import References
 from virtualref.errors import UsageError
 from virtualref.export.materialize.budget import parse_memory
 from virtualref.ml.batches import Batches
@@ -18,7 +19,6 @@ from virtualref.ml.origins import Columns, Origins, parse_starts, read_columns
 from virtualref.ml.padding import gap_spans, holds_data
 from virtualref.ml.positions import Grid, Listed, Positions
 from virtualref.model.chunks import Ints
-from virtualref.references import References
 
 
 class Windows:

@@ -14,6 +14,7 @@ from virtualref.model.source import Source
 from virtualref.model.values import array_to_bytes, attrs_to_json, dumps
 
 DIGEST_LENGTH = 24
+MAX_RANK = 32
 Attrs = Mapping[str, Any]
 # "inherited" is a coordinate or a grid mapping from outside the scanned group: it orients and checks files, unseen.
 Role = Literal["data", "coordinate", "bounds", "mapping", "inherited"]
@@ -112,3 +113,8 @@ class Scan:
     # The coordinates of its dimensions that are not in `contents`: dropped, or outside the group. They still orient it.
     # Grid mappings outside the group are here too, to be compared.
     hidden: Mapping[str, StoredArray] = field(default_factory=dict)
+
+
+def is_held(stored: StoredArray) -> bool:
+    """Whether an array is its values themselves, as `StoredArray.by_value` makes it."""
+    return stored.layout.contiguous and stored.table.is_inline

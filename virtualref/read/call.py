@@ -17,11 +17,11 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.values import objects_from_bytes
 from virtualref.model.virtual import GAINED, Piece, VirtualArray
 from virtualref.read.cache import ChunkCache
-from virtualref.read.fetch import Fetcher
+from virtualref.read.chunks import Job, failure
 from virtualref.read.filters import is_planar
-from virtualref.read.job import Job, failure
 from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
 from virtualref.read.selection import Selection, as_key, between, mirrored, shifted, take
+from virtualref.read.sources import Fetcher
 from virtualref.read.threads import Task, Weight, default_threads, run_tasks
 from virtualref.storage import urls
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from virtualref.model.layout import Filter
 from virtualref.storage.transport import Buffer
+from virtualref.zarr_spec.codecs import RUN_CODE
 
-RUN_CODE = frozenset({"pickle", "imagecodecs_numpy"})  # both can unpickle what a chunk holds
 MAKE_OBJECTS = frozenset({"vlen-utf8", "vlen-bytes", "vlen-array", "json2", "msgpack2"})
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _BLOSC_HEADER = 16

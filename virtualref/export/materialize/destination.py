@@ -11,13 +11,13 @@ from functools import partial
 from typing import BinaryIO
 
 from virtualref.errors import ExportError
-from virtualref.export.hierarchy import METADATA, chunk_key, parse_chunk_key
 from virtualref.export.materialize.ledger import LEDGER, Ledger
 from virtualref.export.materialize.sharding import Shape
-from virtualref.export.metadata import encode, group_v3
 from virtualref.model.stored import join_path, split_path
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer
+from virtualref.views.hierarchy import METADATA, chunk_key, parse_chunk_key
+from virtualref.zarr_spec.metadata import encode, group_v3
 
 # Zarr v3 requires a reader to fail on a field that it does not know. Were the metadata merely absent,
 # `zarr.open_group` would create it, and show whichever arrays happen to be finished as the whole dataset.

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from virtualref.errors import ExportError, UsageError, explain
-from virtualref.export.hierarchy import check_presentable, documents, present
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
@@ -16,12 +15,13 @@ from virtualref.export.materialize.ledger import Ledger, slab_key
 from virtualref.export.materialize.sharding import Shape, Sharding
 from virtualref.export.materialize.survey import Stamps, slabs, survey
 from virtualref.export.materialize.writer import ShardWriter
-from virtualref.export.metadata import encode
-from virtualref.export.rechunk import parse_lengths
-from virtualref.export.view import View
+from virtualref.formats.pool import Progress
 from virtualref.read import ChunkCache
-from virtualref.scanners.parallel import Progress
 from virtualref.storage import Storage, urls
+from virtualref.views.hierarchy import check_presentable, documents, present
+from virtualref.views.readable import View
+from virtualref.views.rechunk import parse_lengths
+from virtualref.zarr_spec.metadata import encode
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from virtualref.errors import UsageError
-from virtualref.export.elements import zarr_dtype
-from virtualref.export.hierarchy import Presented
 from virtualref.export.materialize.compressors import Compressor
-from virtualref.export.metadata import Document, array_v3, serializer
-from virtualref.export.rechunk import WHOLE, Lengths, is_index, regular_grid, whole
+from virtualref.views.hierarchy import Presented
+from virtualref.views.rechunk import WHOLE, Lengths, is_index, regular_grid, whole
+from virtualref.zarr_spec.elements import zarr_dtype
+from virtualref.zarr_spec.metadata import Document, array_v3, serializer
 
 Shape = tuple[int, ...]
 INDEX_DTYPE = np.dtype("<u8")

@@ -11,13 +11,13 @@ from functools import partial
 import numpy as np
 from numcodecs import CRC32C
 
-from virtualref.export.hierarchy import raw_chunk
 from virtualref.export.materialize.blocks import Box, schedule, tiles
 from virtualref.export.materialize.budget import Budget
 from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, Sharding
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import take
 from virtualref.storage.transport import Buffer
+from virtualref.views.hierarchy import raw_chunk
 
 Write = Callable[[Buffer], object]
 Opener = Callable[[Shape], AbstractContextManager[Write]]  # opens the shard at a position

@@ -1,0 +1,102 @@
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import virtualref as vr
+from tests.support.files import release_file
+from virtualref.formats import ScanOptions, scan_file
+from virtualref.formats import pool as parallel
+from virtualref.formats.pool import scan_files
+from virtualref.storage import Storage
+
+# Each new Python process runs this first, and so dies on opening a certain file, as HDF5 may on a damaged one.
+POISON = """
+import os, signal, sys
+
+def hook(event, details):
+    if event == "open" and str(details[0]).endswith("poison.nc"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    if event == "open" and str(details[0]).endswith("patricide.nc"):
+        os.kill(os.getppid(), signal.SIGKILL)
+
+sys.addaudithook(hook)
+"""
+
+
+@pytest.fixture(scope="module")
+def paths(tmp_path_factory):
+    """Six sound files, of which the third is the poison."""
+    folder = tmp_path_factory.mktemp("parallel")
+    paths = [release_file(folder, release) for release in range(6)]
+    paths[2] = str(Path(paths[2]).rename(folder / "poison.nc"))
+    return paths
+
+
+@pytest.fixture
+def poisoned(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(POISON)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+
+def scanned(paths, **options):
+    outcomes = scan_files(paths, Storage(), ScanOptions(), **options)
+    assert list(outcomes) == paths
+    return [outcome if isinstance(outcome, vr.ScanError) else outcome.source for outcome in outcomes.values()]
+
+
+def assert_only_the_poison_failed(paths, outcomes):
+    assert isinstance(outcomes[2], vr.ScanError) and paths[2] in str(outcomes[2])
+    assert outcomes[:2] + outcomes[3:] == scanned(paths[:2] + paths[3:])
+
+
+def test_processes_and_threads_give_what_this_process_does(paths, tmp_path):
+    many, counts = [*paths, str(tmp_path / "absent.nc")], []
+    expected = [scan_file(path, Storage(), ScanOptions()).source for path in paths]
+    with ThreadPoolExecutor(2) as threads:
+        for options in ({}, {"workers": 2}, {"executor": threads}):
+            *good, bad = scanned(many, progress=lambda *count: counts.append(count), **options)
+            assert good == expected and isinstance(bad, vr.ScanError)
+            assert counts.pop() == (7, 7)
+
+
+def test_an_unforeseen_error_stops_only_its_file(paths, monkeypatch):
+    monkeypatch.setattr(parallel, "scan_file", lambda url, *rest: {}[url] if url == paths[2] else scan_file(url, *rest))
+    assert_only_the_poison_failed(paths, scanned(paths))
+
+
+def test_a_file_that_crashes_an_executor(paths, poisoned):
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
+        assert_only_the_poison_failed(paths, scanned(paths, executor=executor))
+        assert scanned(paths[:1], executor=executor) == scanned(paths[:1])  # as after losing a race to commit
+
+
+def test_a_file_that_crashes_a_dask_worker(paths, poisoned):
+    distributed = pytest.importorskip("distributed")
+    cluster = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.Client(scheduler_kwargs={"allowed_failures": 0, "dashboard": False}, **cluster) as client:
+        assert_only_the_poison_failed(paths, scanned(paths, executor=client.get_executor()))
+
+
+def script(folder, text):
+    """Runs a script that has no `__main__` guard. It ends once no process has its output open."""
+    (folder / "script.py").write_text(f"import virtualref as vr\nprint('start', flush=True)\n{text}")
+    return subprocess.run([sys.executable, "script.py"], cwd=folder, capture_output=True, text=True, timeout=120)
+
+
+def test_a_file_that_crashes_a_worker_of_an_unguarded_script(paths, poisoned, tmp_path):
+    text = f"print(*vr.Catalog('c.vref').append({paths}, workers=2, on_error='skip').rejected.values())"
+    start, rejection = script(tmp_path, text).stdout.splitlines()
+    assert start == "start" and f"{paths[2]}: it crashed its worker process" in rejection
+    assert vr.Catalog(tmp_path / "c.vref").append(paths).added == paths[2:3]
+
+
+def test_workers_end_with_a_killed_parent(paths, poisoned, tmp_path):
+    shutil.copy(paths[0], tmp_path / "patricide.nc")
+    assert script(tmp_path, "vr.combine('patricide.nc', workers=2)").returncode == -signal.SIGKILL

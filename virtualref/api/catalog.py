@@ -1,0 +1,276 @@
+"""`Catalog`: references that are kept, and appended to, for years."""
+
+import html
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from datetime import timedelta
+from numbers import Integral
+from typing import Any, Literal, Unpack
+
+from virtualref.api.inputs import Sources, first_settings, make_intake, source_list
+from virtualref.api.loading import open_catalog
+from virtualref.api.references import References
+from virtualref.api.summary import Summary
+from virtualref.api.trust import Access
+from virtualref.catalog import expiry, upkeep
+from virtualref.catalog.store import CatalogStore, Update
+from virtualref.concat.append.run import AppendResult
+from virtualref.concat.append.update import resettled
+from virtualref.concat.drop import without_files, without_labels
+from virtualref.concat.settings import Given, OnConflict, Settings, check_choice
+from virtualref.concat.table import Archive
+from virtualref.errors import CatalogError, UsageError, redact
+from virtualref.formats import reader_for
+from virtualref.formats.pool import Progress
+from virtualref.storage import Options, Storage, urls
+
+logger = logging.getLogger(__name__)
+
+Duration = str | float | timedelta
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def parse_duration(option: str, duration: Duration) -> float:
+    """Seconds, from a number of them, a timedelta, or text.
+
+    >>> parse_duration("min_age", "1.5h")
+    5400.0
+    """
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    text = f"{seconds:f}" if isinstance(seconds, float) else str(seconds)
+    match = re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", text.strip())
+    if match is None or match[2] not in _SECONDS:
+        raise UsageError(f"{option}={duration!r} is not a duration, such as 90s, 10m, 6h, 30d or 2w")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+class Catalog:
+    """A versioned directory of references, safe against crashes and concurrent writers.
+
+    Parameters
+    ----------
+    url
+        A folder, as a path or any fsspec URL. The first `append` makes it.
+    storage_options
+        Passed to fsspec, for the data and the catalog. They are never stored.
+    catalog_options
+        Passed to fsspec for the catalog instead.
+    """
+
+    def __init__(self, url: urls.PathLike, *, storage_options: Options = None, catalog_options: Options = None) -> None:
+        self.url = urls.normalize(url)
+        self._data, self._catalog_options = Storage(storage_options), catalog_options
+        self._store = CatalogStore(self.url, self._data if catalog_options is None else Storage(catalog_options))
+
+    def _with(self, storage_options: Options, catalog_options: Options) -> "Catalog":
+        """This catalog with one call's own options."""
+        if storage_options is None and catalog_options is None:
+            return self
+        data = self._data.options if storage_options is None else storage_options
+        own = self._catalog_options if catalog_options is None else catalog_options
+        return Catalog(self.url, storage_options=data, catalog_options=own)
+
+    @property
+    def settings(self) -> Settings:
+        """How the latest version combines its files."""
+        return Settings.first(dict(self._store.version().settings))  # type: ignore[arg-type]
+
+    def append(
+        self,
+        sources: Sources,
+        *,
+        on_conflict: OnConflict = "error",
+        on_error: Literal["raise", "skip"] = "raise",
+        min_age: Duration | None = None,
+        dry_run: bool = False,
+        force: bool = False,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: Progress | None = None,
+        storage_options: Options = None,
+        catalog_options: Options = None,
+        **settings: Unpack[Given],
+    ) -> AppendResult:
+        """Add what is new or has changed, as one version. Safe to run again, and from many processes at once.
+
+        Takes the arguments of `virtualref.combine`. The settings are remembered: `dim`, `label` and `group`
+        for good, while the others may be added to.
+
+        Parameters
+        ----------
+        on_error
+            With ``"raise"``, one bad file means that nothing is committed. With ``"skip"`` the others go in, and
+            the bad ones are listed under `rejected`.
+        min_age
+            Leave files that were modified more recently than this, such as ``"10m"``, for a later run.
+        dry_run
+            Decide everything, but write nothing.
+        force
+            Reconsider known files too, which restores dropped ones.
+        progress
+            Called with how many files are scanned, and of how many.
+        """
+        check_choice("on_error", on_error, ("raise", "skip"))
+        catalog, listed = self._with(storage_options, catalog_options), source_list(sources)
+        age = parse_duration("min_age", min_age or 0)
+        options = {"on_conflict": on_conflict, "workers": workers, "executor": executor, "progress": progress}
+        intake = make_intake(listed, catalog._data, min_age=age, force=force, storable=True, **options)
+
+        def change(head: Archive | None) -> tuple[Update | None, AppendResult]:
+            if head is None:
+                catalog._store.check_can_start()
+            start = (
+                Archive(first_settings(listed, settings))
+                if head is None
+                else resettled(head, head.settings.updated(settings), reader_for(catalog._data))
+            )
+            archive, result = intake.apply(start, must_match=head is None)
+            for error in result.rejected.values() if on_error == "raise" else ():
+                raise error
+            # New settings are kept only from a run that went well, since they cannot be taken back.
+            has_settings = head is not None and dict(head.settings) != dict(start.settings) and not result.rejected
+            worthwhile = (result.changes() or has_settings) and not dry_run
+            return Update(archive, "append", result.changes()) if worthwhile else None, result
+
+        version, result = catalog._store.transact(change)
+        for error in result.rejected.values():
+            logger.info("rejected: %s", error)
+        return replace(result, version=version)
+
+    def load(
+        self,
+        version: int | None = None,
+        *,
+        allow: Iterable[urls.PathLike] | None = None,
+        remap: Mapping[Any, urls.PathLike] | None = None,
+        storage_options: Options = None,
+        catalog_options: Options = None,
+    ) -> References:
+        """The references of one version, by default the latest. See `virtualref.load`."""
+        catalog = self._with(storage_options, catalog_options)
+        return open_catalog(catalog._store, version, Access.of(self.url, allow, remap), catalog._data)
+
+    def info(
+        self, version: int | None = None, *, storage_options: Options = None, catalog_options: Options = None
+    ) -> dict[str, Any]:
+        """As `References.info`, with the version's number. No source is touched."""
+        number, summary = self._with(storage_options, catalog_options)._summary(version)
+        return {"catalog": redact(self.url), "version": number, **summary.to_dict()}
+
+    def history(self, *, storage_options: Options = None, catalog_options: Options = None) -> list[expiry.Commit]:
+        """Every version, oldest first: when it was made, and with which files."""
+        return expiry.history(self._with(storage_options, catalog_options)._store)
+
+    def verify(
+        self,
+        *,
+        deep: bool = False,
+        progress: Progress | None = None,
+        storage_options: Options = None,
+        catalog_options: Options = None,
+    ) -> upkeep.Verification:
+        """Check that every source is still as recorded; with `deep`, also decode every chunk."""
+        catalog = self._with(storage_options, catalog_options)
+        version, archive = catalog._store.open()
+        for item in version.objects:
+            catalog._store.packs.read_all([item])
+        return upkeep.verify(archive, catalog._data, deep=deep, progress=progress)
+
+    def drop(
+        self,
+        *,
+        keep_last: int | None = None,
+        labels: Any = None,
+        sources: urls.PathLike | Iterable[urls.PathLike] | None = None,
+        before: Any = None,
+        missing: bool = False,
+        storage_options: Options = None,
+        catalog_options: Options = None,
+    ) -> upkeep.Change:
+        """Take releases out, by exactly one criterion. No source is deleted, and none comes back unless forced.
+
+        Parameters
+        ----------
+        keep_last
+            Keep only this many of the highest labels of the first combine dimension.
+        labels
+            These labels of the first combine dimension, or a dict of labels by dimension.
+        sources
+            These files, by URL, glob or folder.
+        before
+            The labels below this one, which itself stays.
+        missing
+            The files that no longer exist. Refused if that is all of them.
+        """
+        if sum(criterion is not None for criterion in (keep_last, labels, sources, before, missing or None)) != 1:
+            raise UsageError("drop takes exactly one of keep_last, labels, sources, before and missing")
+        if keep_last is not None and not (isinstance(keep_last, Integral) and keep_last >= 1):
+            raise UsageError(f"keep_last must be a whole number, at least 1, not {keep_last!r}")
+        catalog = self._with(storage_options, catalog_options)
+        named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
+        patterns = [urls.normalize(source) for source in named]
+
+        def change(archive: Archive) -> Update | None:
+            if sources is None and not missing:
+                records = without_labels(archive, labels=labels, before=before, keep_last=keep_last)
+                return upkeep.dropping(archive, records, catalog._data)
+            ids = upkeep.missing_files(archive, catalog._data) if missing else upkeep.named_files(archive, patterns)
+            return upkeep.dropping(archive, without_files(archive, ids), catalog._data)
+
+        return catalog._update(change)
+
+    def relocate(
+        self,
+        old: urls.PathLike,
+        new: urls.PathLike,
+        *,
+        storage_options: Options = None,
+        catalog_options: Options = None,
+    ) -> upkeep.Change:
+        """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
+        catalog, old, new = self._with(storage_options, catalog_options), urls.normalize(old), urls.normalize(new)
+        if urls.holds_secret(new):
+            raise UsageError(f"{new} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
+        return catalog._update(lambda archive: upkeep.relocating(archive, old, new, catalog._data))
+
+    def expire(
+        self, *, older_than: Duration = "30d", storage_options: Options = None, catalog_options: Options = None
+    ) -> expiry.Expiry:
+        """Free the versions that were superseded longer ago than this, and what crashed writers left behind."""
+        store = self._with(storage_options, catalog_options)._store
+        return expiry.expire(store, parse_duration("older_than", older_than))
+
+    def _update(self, change: Callable[[Archive], Update | None]) -> upkeep.Change:
+        def attempt(head: Archive | None) -> tuple[Update | None, list[str]]:
+            if head is None:
+                raise self._store.absent()
+            update = change(head)
+            return update, [url for many in update.files.values() for url in many] if update else []
+
+        version, files = self._store.transact(attempt)
+        assert version is not None
+        return upkeep.Change(version, files)
+
+    def _summary(self, version: int | None = None) -> tuple[int, Summary]:
+        found, archive = self._store.open(version)
+        return found.version, Summary.of(archive, References(archive, self._data).root)
+
+    def _shown(self) -> tuple[str, Summary | None]:
+        title = f"virtualref.Catalog {redact(self.url)!r}"
+        try:
+            number, summary = self._summary()
+        except CatalogError as error:
+            return f"{title}: {error}", None
+        return f"{title}, version {number}", summary
+
+    def __repr__(self) -> str:
+        title, summary = self._shown()
+        return summary.text(title, brief=True) if summary else f"<{title}>"
+
+    def _repr_html_(self) -> str:
+        title, summary = self._shown()
+        return summary.html(title) if summary else f"<pre>{html.escape(title)}</pre>"

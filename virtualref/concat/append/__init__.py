@@ -1,0 +1,1 @@
+"""Adding files to a file table. `run` has the steps in order."""

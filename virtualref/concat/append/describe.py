@@ -1,0 +1,182 @@
+"""From a scan to its entry."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from virtualref.concat.align import Shaping
+from virtualref.concat.labels import Labels
+from virtualref.concat.records import Entry, join_tables
+from virtualref.concat.refusals import leave_out, passing, unchecked
+from virtualref.concat.schema import Form, Home, Variable
+from virtualref.concat.settings import Settings
+from virtualref.concat.template import Template
+from virtualref.errors import CombineError, ReadError, VirtualRefError
+from virtualref.formats import fingerprints
+from virtualref.formats.format import MAX_HELD_BYTES
+from virtualref.formats.imported import IMPORTED
+from virtualref.model.cf import ValueType, calendar_of, decode, fitting_clock
+from virtualref.model.dimensions import is_index, with_coordinates
+from virtualref.model.layout import Encoding
+from virtualref.model.source import Source
+from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
+from virtualref.model.times import Clock
+from virtualref.model.virtual import VirtualArray
+from virtualref.read import Reader, SparseError
+
+_SMALL_BYTES = 4 << 10
+_LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
+
+
+def make_entry(scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader) -> Entry:
+    form, arrays = _form(scan, labels, settings, reader)
+    source = replace(scan.source, fingerprints=_fingerprints(scan.source, form, arrays, settings, reader))
+    encodings = [*(array.layout.encoding for array in arrays.values()), *(found.encoding for found in labels)]
+    common, values, tables = (
+        join_tables([array.table for path, array in arrays.items() if form.variables[path].home == home])
+        for home in ("common", "values", "tables")
+    )
+    return Entry(source, form.to_bytes(), "\n".join(e.text for e in encodings), common, values, tables)
+
+
+def _form(
+    scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader
+) -> tuple[Form, dict[str, StoredArray]]:
+    """The file's form, and the arrays of its variables."""
+    contents, source = scan.contents, scan.source
+    labelled = {dim for dim, found in zip(settings.dims, labels, strict=True) if found.kind is not None}
+    # The labels take the place of the variables named like their dimension.
+    arrays = {
+        path: array
+        for path, array in with_coordinates(contents.arrays).items()
+        if split_path(path)[1] not in labelled and not is_named(path, settings.drop_variables)
+    }
+    all_dims = {dim for array in contents.arrays.values() for dim in array.dims}
+    lacks = tuple(dim not in all_dims for dim in settings.dims)
+    characters = _character_arrays(contents, settings)
+    variables, directions = {}, {}
+    for path, array in arrays.items():
+        with _explaining(source, path, array):
+            variables[path] = _variable(source, path, array, path in characters, settings, reader)
+    for path, array in {**scan.hidden, **contents.arrays}.items():
+        if is_index(path, array) and array.dims[0] not in settings.dims:
+            odd = _explaining(source, path, array) if path in arrays else suppress(Exception)  # if dropped, no matter
+            with odd:
+                directions[path] = _direction(source, array, reader)
+    form = Form(
+        scan.source.format,
+        scan.source.scope,
+        variables,
+        tuple(contents.groups),
+        contents.skipped,
+        {path: direction for path, direction in directions.items() if direction},
+        tuple(found.kind for found in labels),
+        tuple(found.variable for found in labels),
+        lacks,
+        scan.group,
+    )
+    return form, arrays
+
+
+@contextmanager
+def _explaining(source: Source, path: str, array: StoredArray) -> Iterator[None]:
+    try:
+        yield
+    except VirtualRefError:
+        raise
+    except Exception as error:  # odd attributes can make xarray raise anything
+        decoding = f"xarray cannot decode it with {array.layout.encoding} ({error})"
+        cause = str(error) if isinstance(error, SparseError) else decoding
+        raise CombineError(
+            f"cannot combine {path!r} of {source.url}: {cause}. Correct the file, or pass {leave_out(path)}."
+        ) from error
+
+
+def _variable(
+    source: Source, path: str, array: StoredArray, characters: bool, settings: Settings, reader: Reader
+) -> Variable:
+    layout = array.layout
+    if max(array.shape, default=0) > _LONGEST_SPARSE or math.prod(array.grid) > _MOST_SPARSE_CHUNKS:
+        SparseError.check(array)  # which would exhaust the memory of whoever lists the dataset's chunks
+    dtype = np.dtype(f"S{max(array.shape[-1], 1)}") if characters else layout.dtype
+    kind = ValueType.of(dtype, layout.encoding, array.attrs, _clock(source, array, reader))
+    is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_BYTES)
+    home = _home(path, array, settings) if is_small else "tables"
+    extras = (array.role, array.bounds_of, array.extent, array.padding, kind, characters, home)
+    storage = replace(layout, encoding=Encoding())
+    return Variable(array.dataset, array.dims, array.shape, storage, *extras, array.coordinates or ())
+
+
+def _clock(source: Source, array: StoredArray, reader: Reader) -> Clock | None:
+    """Times are read whole. Their range decides their type, and one that cannot be decoded must not get in."""
+    layout = array.layout
+    if layout.dtype.kind not in "iuf" or (calendar := calendar_of(layout.encoding)) is None:
+        return None
+    if array.table.is_inline:
+        blocks = iter([reader.read_stored(source, array)])
+    elif not len(array.table) and array.extent is None:
+        blocks = iter([np.repeat(layout.fill_value, all(array.shape))])
+    else:
+        blocks = reader.read_piece(VirtualArray.whole(array.dataset, source, array))
+    return fitting_clock(blocks, layout.encoding, calendar)
+
+
+def _direction(source: Source, array: StoredArray, reader: Reader) -> int:
+    """1 for an index coordinate that ascends, -1 for one that descends, and else 0."""
+    SparseError.check(array, MAX_HELD_BYTES)  # opening the dataset reads it whole
+    if array.layout.dtype.kind not in "iufmM" or array.shape[0] < 2:
+        return 0
+    values = decode(reader.read_stored(source, array), array.layout.encoding)
+    if values.dtype == object and not all(values):
+        return 0
+    return 1 if (values[1:] > values[:-1]).all() else -1 if (values[1:] < values[:-1]).all() else 0
+
+
+def _home(path: str, array: StoredArray, settings: Settings) -> Home:
+    """A guess at whether other files have the same values. A wrong one only costs space."""
+    varies = array.role == "data" or "since" in array.layout.encoding.text or set(array.dims) & set(settings.dims)
+    named = any(is_named(name, settings.expand + settings.identical) for name in (path, array.bounds_of))
+    return "values" if varies or named or not array.dims else "common"
+
+
+def _character_arrays(contents: Contents, settings: Settings) -> set[str]:
+    """The char arrays that xarray joins into strings: their last dimension has no coordinate and no other use."""
+    candidates = {path: array for path, array in contents.arrays.items() if array.layout.dtype == "S1" and array.dims}
+    if not candidates:
+        return set()
+    other_uses = {split_path(path) for path in contents.arrays}
+    for path, array in contents.arrays.items():
+        dims = array.dims[:-1] if array.layout.dtype.kind == "S" else array.dims
+        other_uses.update((split_path(path)[0], dim) for dim in dims)
+    return {
+        path
+        for path, array in candidates.items()
+        if (split_path(path)[0], array.dims[-1]) not in other_uses and array.dims[-1] not in settings.dims
+    }
+
+
+def _fingerprints(
+    source: Source, form: Form, arrays: Mapping[str, StoredArray], settings: Settings, reader: Reader
+) -> str:
+    """Of the variables that are held by reference, and that other files must have too."""
+    shaping, found = Shaping(settings, Template()), {**fingerprints.from_text(source.fingerprints)}
+    for path, along in shaping.along(form).items():
+        array = arrays[path]
+        is_shared = len(along) < len(settings.dims) and not shaping.is_unchecked(form, path)
+        if path in found or array.table.is_inline or not is_shared:
+            continue
+        try:
+            if source.format != IMPORTED:
+                found[path] = fingerprints.Fingerprint.of(source, array, reader)
+            elif len(array.table):  # references may name files that are out of reach, and give another fill
+                with suppress(ReadError):
+                    found[path] = fingerprints.Fingerprint.of(source, array, reader)
+        except SparseError as error:
+            raise CombineError(
+                f"cannot combine {path!r} of {source.url}: it must be compared with the other files, and {error}. "
+                f"Pass {passing('expand', path)} to keep each file's own, {unchecked(path)}, or {leave_out(path)}."
+            ) from error
+    return fingerprints.to_text(found)

@@ -1,0 +1,76 @@
+"""Whether every value survives the type that its variable is promoted to. Only reading the values can tell."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from virtualref.concat.assemble import Assembly, first_files
+from virtualref.concat.table import Archive
+from virtualref.errors import ReadError
+from virtualref.model.cf import LossError, Target, ValueType
+from virtualref.model.times import UNSEEN
+from virtualref.model.values import TEXT
+from virtualref.model.virtual import Pieces, VirtualArray
+from virtualref.read import Reader, SparseError
+
+_WIDEST = (Target(np.dtype(np.float64)), Target(TEXT))
+
+
+class Loss(NamedTuple):
+    path: str
+    dtype: np.dtype  # that the variable would have
+    file: int
+    url: str
+    cause: str
+    others: list[int]  # the files that lack the variable, or have it in a type that is safe
+
+
+def find_losses(before: Archive, after: Archive, fresh: Collection[int], reader: Reader) -> Iterator[Loss]:
+    """In what `after` shows and `before` did not. `fresh` are the files that were scanned in between."""
+    forms = {number: after.form(number) for number in first_files(after, after.held)}
+    kinds = [
+        (path, number, variable.kind) for number, form in forms.items() for path, variable in form.variables.items()
+    ]
+    paths = {path for path, _, kind in kinds if any(_is_at_risk(kind, target) for target in _WIDEST)}
+    arrays = Assembly(after).group().all_arrays() if paths else {}
+    earlier = None
+    for path in sorted(paths & arrays.keys()):
+        array, target, files = arrays[path], arrays[path].target, arrays[path].pieces.number
+        risky = [number for other, number, kind in kinds if other == path and target and _is_at_risk(kind, target)]
+        if not risky:
+            continue
+        earlier = Assembly(before).group().all_arrays() if earlier is None else earlier
+        is_new = np.isin(files, list(fresh)) | ~_was_shown(array, earlier.get(path))
+        for row in np.flatnonzero(np.isin(after.forms[files], risky) & is_new).tolist():
+            if cause := _loss_in(array, row, reader):
+                others = after.held[~np.isin(after.forms[after.held], risky)].tolist()
+                yield Loss(path, array.dtype, int(files[row]), after.urls(files[[row]])[0], cause, others)
+                break
+
+
+def _is_at_risk(kind: ValueType, target: Target) -> bool:
+    return kind.clock.unit == UNSEEN if kind.clock else target.can_lose(kind.decoded)
+
+
+def _was_shown(array: VirtualArray, before: VirtualArray | None) -> np.ndarray:
+    """For each piece, whether it was there before, in the same type."""
+    if before is None or before.target != array.target or before.pieces.axes != array.pieces.axes:
+        return np.zeros(len(array.pieces), bool)
+    return np.isin(_boxes(array.pieces), _boxes(before.pieces))
+
+
+def _boxes(pieces: Pieces) -> np.ndarray:
+    rows = np.ascontiguousarray(np.column_stack([pieces.number, pieces.start, pieces.length]))
+    return rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
+
+
+def _loss_in(array: VirtualArray, row: int, reader: Reader) -> str:
+    try:
+        for _ in reader.read_piece(array, row):
+            pass
+    except SparseError as error:
+        return f"that cannot be checked, as {error}"
+    except ReadError as error:  # any other failure is reported when the piece is read
+        return str(error.__cause__) if isinstance(error.__cause__, LossError) else ""
+    return ""

@@ -1,0 +1,112 @@
+"""How files differ from one to the next, and which of them would be refused."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from virtualref.concat.settings import Given
+from virtualref.errors import redact
+from virtualref.model.dimensions import is_index
+from virtualref.model.stored import Scan, StoredArray
+from virtualref.read import Reader
+
+_ABSENT = "absent"
+
+
+class Change(NamedTuple):
+    """One aspect in which a file differs from the file before it."""
+
+    url: str
+    variable: str  # "" for the file as a whole
+    aspect: str
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.variable + ': ' if self.variable else ''}{self.aspect} {self.before} -> {self.after}"
+
+
+@dataclass(frozen=True, slots=True)
+class Drift:
+    """The result of `diff`. It prints as a report, and is true if anything changes or would be refused.
+
+    Attributes
+    ----------
+    files
+        The URLs in the order compared.
+    dim
+        The dimension or dimensions along which combining was tried.
+    changes
+        Each with `url`, `variable`, `aspect`, `before` and `after`.
+    refused
+        By URL, the error that combining would give.
+    """
+
+    files: list[str]
+    dim: str | list[str]
+    changes: list[Change]
+    refused: dict[str, str]
+
+    def __bool__(self) -> bool:
+        return bool(self.changes or self.refused)
+
+    def to_dict(self) -> dict[str, Any]:
+        changes = [change._asdict() | {"url": redact(change.url)} for change in self.changes]
+        refused = {redact(url): reason for url, reason in self.refused.items()}
+        return {"files": list(map(redact, self.files)), "dim": self.dim, "changes": changes, "refused": refused}
+
+    def __repr__(self) -> str:
+        by_url: dict[str, list[str]] = {url: [] for url in [*self.files, *self.refused]}
+        for change in self.changes:
+            by_url[change.url].append(f"  {change}")
+        for url, reason in self.refused.items():
+            by_url[url].append(f"  would be refused: {reason}")
+        lines = [line for url, notes in by_url.items() if notes for line in (redact(url), *notes)]
+        changing = len({change.url for change in self.changes})
+        verdict = f"{len(self.refused)} cannot be combined" if self.refused else "all combine"
+        summary = f"the layout changes at {changing}" if changing else "no change of layout"
+        return "\n".join([*lines, f"{len(by_url)} files: {summary}; {verdict} along {self.dim!r}."])
+
+
+def guess_settings(scan: Scan, given: Given) -> Given:
+    """Without `dim`: "release" if the file knows it, else its time dimension, else one file after another."""
+    contents = scan.contents
+    names = {*contents.groups[""], *(name for path, array in contents.arrays.items() for name in (path, *array.dims))}
+    if given.get("dim") or given.get("label") or "release" in names:
+        return given
+    for path, array in contents.arrays.items():
+        if is_index(path, array) and "since" in array.layout.encoding.text:
+            return {**given, "dim": array.dims[0]}
+    return {**given, "dim": "time"} if "time" in names else {**given, "label": "index"}
+
+
+def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) -> Iterator[Change]:
+    previous: Mapping[str, dict[str, str]] | None = None
+    for scan in scans:
+        described = {path: _describe(scan, path, array, dims, reader) for path, array in scan.contents.arrays.items()}
+        described[""] = {"format": scan.source.format}
+        for path in dict.fromkeys([*described, *(previous or ())]) if previous else ():
+            before, after = previous.get(path), described.get(path)  # type: ignore[union-attr]
+            if before is None or after is None:
+                yield Change(
+                    scan.source.url, path, "variable", *(("present", _ABSENT) if before else (_ABSENT, "present"))
+                )
+                continue
+            for aspect in (aspect for aspect in after if before.get(aspect, after[aspect]) != after[aspect]):
+                yield Change(scan.source.url, path, aspect, before[aspect], after[aspect])
+        previous = described
+
+
+def _describe(scan: Scan, path: str, array: StoredArray, dims: Sequence[str], reader: Reader) -> dict[str, str]:
+    aspects = array.layout.describe()
+    if array.table.is_inline:  # held by value, so how it was stored no longer matters
+        del aspects["chunks"], aspects["filters"]
+    sizes = sorted((dim, size) for dim, size in zip(array.dims, array.shape, strict=True) if dim not in dims)
+    aspects |= {"dims": str(array.dims), "lengths": ", ".join(f"{dim}={size}" for dim, size in sizes)}
+    if "units" not in array.layout.encoding.attrs:
+        aspects["units"] = repr(array.attrs["units"]) if "units" in array.attrs else "none"
+    is_axis = is_index(path, array) and array.dims[0] not in dims
+    if is_axis and array.shape[0] > 1 and array.layout.dtype.kind in "iuf":
+        first, last = reader.read_stored(scan.source, array)[[0, -1]]
+        aspects["direction"] = "ascending" if first < last else "descending"
+    return aspects

@@ -1,0 +1,163 @@
+"""How files are combined. An archive remembers its settings."""
+
+import pickle
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypedDict
+
+import cloudpickle
+
+from virtualref.errors import CombineError, UsageError
+from virtualref.formats import ScanOptions
+from virtualref.model.source import Scope
+
+FUNCTION = "function"  # what is stored in place of a label that is a function
+Label = str | Callable[[str], Any] | None
+Names = str | Iterable[str] | None
+OnConflict = Literal["error", "skip", "replace"]
+_LISTS = ("expand", "identical", "ragged", "drop_variables")
+_LABEL_FORMS = '"var:NAME", "attr:NAME", "attr:NAME:FORMAT", "name:PATTERN", "regex:PATTERN", "index" or a function'
+
+
+class Given(TypedDict, total=False):
+    """The settings that one call passes. None leaves one as it is."""
+
+    dim: str | Sequence[str] | None
+    label: Label | Mapping[str, Label]
+    expand: Names
+    identical: Names
+    ragged: Names
+    drop_variables: Names
+    group: str | None
+    on_unsupported: Literal["raise", "skip"] | None
+
+
+def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise UsageError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def parse_names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names or ()))
+
+
+def parse_group(group: str | None) -> str:
+    return "/".join(filter(None, (group or "").split("/")))
+
+
+@dataclass(frozen=True)
+class Settings(Mapping[str, Any]):
+    """The settings, by attribute or, as the keywords that would give them, by key."""
+
+    dims: tuple[str, ...] = ("release",)
+    rules: tuple[str | None, ...] = (None,)  # the label of each dimension, as text
+    expand: tuple[str, ...] = ()
+    identical: tuple[str, ...] = ()
+    ragged: tuple[str, ...] = ()
+    drop_variables: tuple[str, ...] = ()
+    group: str | None = None
+    on_unsupported: Literal["raise", "skip"] = "raise"
+    functions: Mapping[str, Callable[[str], Any]] = field(default_factory=dict, compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """pickle itself cannot save a lambda."""
+        return {**vars(self), "functions": cloudpickle.dumps(self.functions) if self.functions else b""}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, functions=pickle.loads(state["functions"]) if state["functions"] else {})
+
+    @classmethod
+    def first(cls, given: Given) -> "Settings":
+        dims = parse_names(given.get("dim") or "release")
+        rules = _parse_labels(given.get("label"), dims)
+        fixed = cls(
+            dims, tuple(_rule_text(rules.get(dim)) for dim in dims), group=parse_group(given.get("group")) or None
+        )
+        return fixed.updated(given)
+
+    def updated(self, given: Given) -> "Settings":
+        """With what a later call adds. Raises CombineError if it contradicts what is fixed."""
+        if unknown := set(given) - set(Given.__annotations__):
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if given.get("dim") is not None:
+            self._check_fixed("dim", parse_names(given["dim"]) == self.dims, given["dim"])
+        if given.get("group") is not None:
+            self._check_fixed("group", parse_group(given["group"]) == (self.group or ""), given["group"])
+        rules = _parse_labels(given.get("label"), self.dims)
+        for dim, rule in rules.items():
+            self._check_fixed("label", _rule_text(rule) == self.rules[self.dims.index(dim)], _rule_text(rule))
+        on_unsupported = given.get("on_unsupported") or self.on_unsupported
+        check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
+        more: Mapping[str, Any] = given
+        lists: dict[str, Any] = {name: parse_names([*self[name], *parse_names(more.get(name))]) for name in _LISTS}
+        for name, names in lists.items():
+            # Under label="index", the files' own coordinate is a variable like any other, and can be dropped.
+            needed = {dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule != "index"}
+            if clash := set(names) & (needed if name == "drop_variables" else set(self.dims)):
+                raise UsageError(f"{name} cannot name {min(clash)!r}, which files are combined along")
+        functions = {**self.functions, **{dim: rule for dim, rule in rules.items() if callable(rule)}}
+        return replace(self, on_unsupported=on_unsupported, functions=functions, **lists)
+
+    def _check_fixed(self, name: str, same: bool, value: object) -> None:
+        if not same:
+            raise CombineError(
+                f"{name}={value!r} differs from {name}={self[name]!r}, which the first call fixed. "
+                f"Leave {name} out, or start a new catalog."
+            )
+
+    @property
+    def dim(self) -> str | list[str]:
+        return self.dims[0] if len(self.dims) == 1 else list(self.dims)
+
+    @property
+    def label(self) -> str | dict[str, str | None] | None:
+        return self.rules[0] if len(self.dims) == 1 else dict(zip(self.dims, self.rules, strict=True))
+
+    @property
+    def scan_options(self) -> ScanOptions:
+        return ScanOptions(Scope(self.group or "", self.drop_variables), self.on_unsupported)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in Given.__annotations__:
+            raise KeyError(name)
+        return list(getattr(self, name)) if name in _LISTS else getattr(self, name)
+
+    def __iter__(self) -> Any:
+        return iter(Given.__annotations__)
+
+    def __len__(self) -> int:
+        return len(Given.__annotations__)
+
+
+def _parse_labels(label: Label | Mapping[str, Label], dims: tuple[str, ...]) -> dict[str, Label]:
+    if label is None:
+        return {}
+    if not isinstance(label, Mapping):
+        if len(dims) > 1:
+            raise UsageError(
+                f"with several dims, label must say which is meant: {{{dims[0]!r}: ...}} (--label {dims[0]}=...)"
+            )
+        return {dims[0]: label}
+    if unknown := set(label) - set(dims):
+        raise UsageError(f"label names {min(unknown)!r}, which is not in dim={list(dims)}")
+    return {dim: rule for dim, rule in label.items() if rule is not None}
+
+
+def _rule_text(rule: Label) -> str | None:
+    """Validate a label, and give what is stored of it."""
+    if rule is None or callable(rule):
+        return rule and FUNCTION  # type: ignore[return-value]
+    kind, _, argument = str(rule).partition(":")
+    if rule not in ("index", FUNCTION) and not (kind in ("var", "attr", "name", "regex") and argument):
+        raise UsageError(f"label={rule!r} is none of {_LABEL_FORMS}")
+    if kind == "regex":
+        try:
+            groups = re.compile(argument).groups
+        except re.error as error:
+            raise UsageError(f"label={rule!r} is not a valid regular expression: {error}") from error
+        if groups != 1:
+            raise UsageError(f"label={rule!r} must have exactly one group in parentheses, around the label")
+    if kind == "name" and not re.search("%[Yy]", argument):
+        raise UsageError(f'label={rule!r} has no year, such as %Y. For a label that is not a date, use "regex:...".')
+    return rule

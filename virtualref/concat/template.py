@@ -1,0 +1,114 @@
+"""What the first file fixes for good: attributes, axis order and axis direction."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from virtualref.concat.labels import Labels
+from virtualref.concat.schema import Form
+from virtualref.model.dimensions import is_phony
+from virtualref.model.meaning import PER_FILE, is_same
+from virtualref.model.stored import Attrs, Contents, split_path
+from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
+
+
+class Pinned(NamedTuple):
+    dims: tuple[str, ...]
+    attrs: Attrs
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    variables: Mapping[str, Pinned] = field(default_factory=dict)
+    groups: Mapping[str, Attrs] = field(default_factory=dict)
+    directions: Mapping[str, int] = field(default_factory=dict)
+    labels: Mapping[str, Attrs] = field(default_factory=dict)  # the attributes of each combine dimension
+
+    def with_file(
+        self, contents: Contents, form: Form, labels: Mapping[str, Labels], origin: "Template | None"
+    ) -> "Template":
+        """With whatever this file is the first to have. One from another archive lies as it did in that `origin`."""
+        pinned = {
+            path: Pinned(variable.value_dims, contents.arrays[path].attrs) for path, variable in form.variables.items()
+        }
+        directions = dict(form.directions)
+        if origin is not None:
+            for path in origin.variables.keys() & pinned.keys():
+                dims = pinned[path].dims  # phony ones have been renamed since
+                pinned[path] = Pinned(
+                    dims if any(map(is_phony, dims)) else origin.order(path, dims), origin.variables[path].attrs
+                )
+            directions = {path: origin.directions.get(path, own) for path, own in directions.items()}
+        label_attrs = {}
+        for dim, found in labels.items():
+            is_own = split_path(found.variable)[1] == dim
+            label_attrs[dim] = {
+                name: value for name, value in found.attrs.items() if is_own or name not in ("bounds", "coordinates")
+            }
+        return Template(
+            _first_wins(self.variables, pinned),
+            _first_wins(self.groups, contents.groups),
+            _first_wins(self.directions, directions),
+            _first_wins(self.labels, label_attrs),
+        )
+
+    def agreeing_with(self, contents: Contents, labels: Mapping[str, Labels]) -> "Template":
+        """Without the attributes that hold for the first file, but not for this one."""
+        variables = {
+            path: self.variables[path]._replace(attrs=kept)
+            for path in self._with_per_file_attrs & contents.arrays.keys()
+            if (kept := _agreed(self.variables[path].attrs, contents.arrays[path].attrs)) is not None
+        }
+        label_attrs = {
+            dim: kept for dim, found in labels.items() if (kept := _agreed(self.labels[dim], found.attrs)) is not None
+        }
+        if not (variables or label_attrs):
+            return self
+        return replace(self, variables={**self.variables, **variables}, labels={**self.labels, **label_attrs})
+
+    @cached_property
+    def _with_per_file_attrs(self) -> set[str]:
+        return {path for path, pinned in self.variables.items() if pinned.attrs.keys() & PER_FILE}
+
+    def order(self, path: str, dims: Sequence[str]) -> tuple[str, ...]:
+        """`dims` in the order of the first file, behind any that it lacked."""
+        first = self.variables[path].dims
+        return (
+            tuple(sorted(dims, key=lambda dim: first.index(dim) if dim in first else -1))
+            if len(set(dims)) == len(dims)
+            else tuple(dims)
+        )
+
+    def to_bytes(self) -> bytes:
+        document = {
+            "variables": {path: [pinned.dims, attrs_to_json(pinned.attrs)] for path, pinned in self.variables.items()},
+            "groups": {path: attrs_to_json(attrs) for path, attrs in self.groups.items()},
+            "directions": self.directions,
+            "labels": {dim: attrs_to_json(attrs) for dim, attrs in self.labels.items()},
+        }
+        return dumps(document).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Template":
+        document = json.loads(data)
+        return cls(
+            {
+                path: Pinned(tuple(dims), attrs_from_json(attrs))
+                for path, (dims, attrs) in document["variables"].items()
+            },
+            {path: attrs_from_json(attrs) for path, attrs in document["groups"].items()},
+            document["directions"],
+            {dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
+        )
+
+
+def _agreed(pinned: Attrs, other: Attrs) -> Attrs | None:
+    """None if nothing is to be left out."""
+    disputed = [name for name in PER_FILE if name in pinned and not is_same(pinned[name], other.get(name))]
+    return {name: value for name, value in pinned.items() if name not in disputed} if disputed else None
+
+
+def _first_wins(first: Mapping, later: Mapping) -> dict:
+    return {**first, **{key: value for key, value in later.items() if key not in first}}

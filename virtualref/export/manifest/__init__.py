@@ -1,0 +1,1 @@
+"""A dataset as Zarr arrays whose chunks are references. Kerchunk's formats and Icechunk are written from this."""

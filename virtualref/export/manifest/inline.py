@@ -1,0 +1,51 @@
+"""Exporting a variable by value."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan
+from virtualref.model.virtual import VirtualArray
+from virtualref.read import Reader
+from virtualref.zarr_spec.chain import ZSTD, Chain
+from virtualref.zarr_spec.elements import missing_element, to_elements, zarr_dtype
+
+_CHUNK_BYTES = 4 << 20
+_PLAIN_BYTES = 4 << 10  # less than this is not worth a compressor
+
+
+def nbytes(array: VirtualArray) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
+    dtype, grid = zarr_dtype(array), _grid(array)
+    chain = Chain(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
+    if zarr_format == 3 and isinstance(missing_element(array), bytes):
+        raise Inexact("some files lack it, and xarray cannot mask byte strings in Zarr v3")
+
+    def chunks(rows: range | None) -> Chunks:
+        counts = [range(-(-length // chunk)) for length, chunk in zip(array.shape, grid, strict=True)]
+        if rows is not None:
+            counts[0] = range(rows.start // grid[0], -(-rows.stop // grid[0]))
+        for cell in itertools.product(*counts):
+            corner = [at * chunk for at, chunk in zip(cell, grid, strict=True)]
+            yield Inlined(np.array([cell], np.int64), read_chunk(array, reader, chain, corner, grid))
+
+    return Plan(array, grid, chain, chunks)
+
+
+def read_chunk(array: VirtualArray, reader: Reader, chain: Chain, corner: Sequence[int], shape: Sequence[int]) -> bytes:
+    values = reader.read(array, [slice(at, at + length) for at, length in zip(corner, shape, strict=True)])
+    return chain.encode(to_elements(array, values), tuple(shape))
+
+
+def _grid(array: VirtualArray) -> tuple[int, ...]:
+    """Chunks that are whole along the last axes, and of bounded size."""
+    room, lengths = max(_CHUNK_BYTES // max(array.dtype.itemsize, 1), 1), []
+    for length in reversed(array.shape):
+        lengths.append(max(min(length, room), 1))
+        room = max(room // lengths[-1], 1)
+    return tuple(reversed(lengths))

@@ -1,0 +1,87 @@
+"""Exporting a variable as one chunk for each file, which `virtualref.codec.HDF5File` reads."""
+
+import numpy as np
+
+from virtualref.export.manifest.plan import (
+    Chunks,
+    Inexact,
+    Plan,
+    Ranges,
+    cells_at,
+    check_not_flipped,
+    lengths_between,
+    pieces_within,
+)
+from virtualref.model.source import Source
+from virtualref.model.virtual import GAINED, Piece, VirtualArray
+from virtualref.zarr_spec.chain import WHOLE_FILE, Chain
+from virtualref.zarr_spec.elements import dtype_setting, zarr_dtype
+from virtualref.zarr_spec.metadata import is_regular
+
+
+def plan_whole_file(array: VirtualArray) -> Plan:
+    """Raises Inexact unless each file, decoded by itself, is one chunk."""
+    if array.dtype.hasobject or (array.target is not None and array.target.clock is not None):
+        raise Inexact("the whole-file codec does not convert times, nor strings of variable length")
+    files: dict[tuple[int, ...], tuple[tuple[int, ...], Source]] = {}
+    datasets: dict[str, str] = {}
+    for piece in pieces_within(array, None):
+        source = piece.array.source
+        _check_whole(array, piece)
+        if piece.origin in files:
+            raise Inexact(f"{source.url} and {files[piece.origin][1].url} each hold a part of one chunk")
+        files[piece.origin] = piece.shape, source
+        datasets.setdefault(piece.array.stored.dataset, source.url)
+    if len(datasets) != 1:
+        raise Inexact(" but ".join(f"it is {path!r} in {url}" for path, url in datasets.items()) or "no file holds it")
+
+    grid = tuple(
+        _lengths(array, axis, {(origin[axis], shape[axis]): source for origin, (shape, source) in files.items()})
+        for axis in range(len(array.shape))
+    )
+    dtype = zarr_dtype(array)
+    settings = {
+        "id": WHOLE_FILE,
+        "dataset": next(iter(datasets)),
+        "shape": list(grid) if is_regular(grid) else None,
+        "dtype": dtype_setting(dtype),
+        "decode_cf": array.target is not None,
+        "fill_value": "NaN" if dtype.kind == "f" else None,
+    }
+
+    def chunks(rows: range | None) -> Chunks:
+        locate = cells_at(grid)
+        for origin, (_, source) in files.items():
+            if rows is None or origin[0] in rows:
+                yield Ranges(locate(origin)[np.newaxis], source, np.zeros(1, np.int64), np.array([source.stamp.size]))
+
+    return Plan(array, grid, Chain(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
+
+
+def _check_whole(array: VirtualArray, piece: Piece) -> None:
+    oriented, url = piece.array, piece.array.source.url
+    if oriented.source.format != "hdf5":
+        raise Inexact(f"{url or 'its source'} was not scanned as an HDF5 file, which the whole-file codec needs")
+    check_not_flipped(array, piece)
+    rank = len(oriented.stored.shape)
+    if oriented.axes != (GAINED,) * (len(oriented.axes) - rank) + tuple(range(rank)):
+        raise Inexact(f"its axes are {oriented.stored.dims} in {url}, not {array.dims}")
+    if piece.shape != oriented.shape:
+        raise Inexact(f"{url} is not one run of labels in the dataset: some are superseded, or in another order")
+
+
+def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source]) -> int | tuple[int, ...]:
+    """The codec pads a file that is shorter than its chunk, so a chunk may reach over a gap or past the end."""
+    longest = max(length for _, length in spans)
+    if not any(origin % longest for origin, _ in spans):
+        return longest
+    reach: dict[int, tuple[int, Source]] = {}
+    for (origin, length), source in sorted(spans.items(), key=lambda span: span[0]):
+        reach[origin] = origin + length, source
+    edges, (end, before) = {0, array.shape[axis]}, (0, next(iter(spans.values())))
+    for origin, (stop, source) in reach.items():
+        if origin < end:
+            raise Inexact(f"{source.url} and {before.url} overlap in part along {array.dims[axis]!r}")
+        edges |= {origin, stop}
+        end, before = stop, source
+    return lengths_between(edges)

@@ -1,0 +1,100 @@
+"""What the CF conventions add to any format: each array's role and encoding, and coordinates held by value."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from virtualref.errors import ReadError
+from virtualref.formats.format import MAX_HELD_BYTES, Candidate, OpenSource
+from virtualref.model.dimensions import is_index
+from virtualref.model.layout import Encoding
+from virtualref.model.source import Source
+from virtualref.model.stored import Attrs, Contents, Role, StoredArray, join_path, split_path
+from virtualref.read import ChunkCache, Reader
+from virtualref.read.hdf5_filters import MissingFilterError
+
+SMALL_BYTES = 64 << 10
+COORDINATE_BYTES = 16 << 20  # for index coordinates and times, which opening a dataset reads anyway
+_NO_CACHE = ChunkCache(0)
+
+
+def annotate(contents: Contents, source: Source, candidate: Candidate) -> Contents:
+    """Describe each array, and read those that combining and opening need."""
+    reader = Reader(OpenSource(candidate), cache=_NO_CACHE, threads=1, requests=1)
+    arrays, room = {}, MAX_HELD_BYTES
+    for path, array in describe(contents).arrays.items():
+        nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
+        if not array.table.is_inline and nbytes <= min(held_limit(path, array), room):
+            try:
+                array = array.holding(_read(array, source, candidate, reader))
+                room -= nbytes
+            except ReadError as error:
+                if not isinstance(error.__cause__, MissingFilterError):
+                    raise ValueError(f"{path!r} is unreadable, as {error.__cause__}. Replace the file") from error
+        arrays[path] = array
+    return replace(contents, arrays=arrays)
+
+
+def _read(array: StoredArray, source: Source, candidate: Candidate, reader: Reader) -> np.ndarray:
+    """Most coordinates are one plain run of bytes, which takes less time to read than to plan for."""
+    layout, table = array.layout, array.table
+    is_plain = not (layout.filters or layout.file_type or layout.order or array.extent) and table.place is None
+    if is_plain and layout.chunks == array.shape and table.nbytes.tolist() == [layout.chunk_nbytes]:
+        return np.frombuffer(candidate.read(int(table.offset[0]), layout.chunk_nbytes), layout.dtype).reshape(
+            array.shape
+        )
+    return reader.read_stored(source, array)
+
+
+def describe(contents: Contents) -> Contents:
+    """Give each array its role and its encoding, from the attributes alone."""
+    roles: dict[str, Role] = {}
+    parents: dict[str, str] = {}
+    for path, attrs in contents.groups.items():
+        roles.update(dict.fromkeys(_named(attrs, "coordinates", path), "coordinate"))
+    for path, array in contents.arrays.items():
+        group, name = split_path(path)
+        if name in array.dims:
+            roles[path] = "coordinate"
+        roles.update(dict.fromkeys(_named(array.attrs, "coordinates", group), "coordinate"))
+    for path, array in contents.arrays.items():
+        group = split_path(path)[0]
+        for named in _named(array.attrs, "grid_mapping", group):
+            roles[named] = "coordinate" if split_path(named)[1] in array.dims else "mapping"
+        for attribute in ("bounds", "climatology"):
+            parents.update(dict.fromkeys(_named(array.attrs, attribute, group), path))
+    arrays = {}
+    for path, array in contents.arrays.items():
+        parent = parents.get(path, "") if parents.get(path) != path else ""
+        attrs = {**_inherited(contents.arrays, parent, path), **array.attrs}
+        layout = replace(array.layout, encoding=Encoding.from_attrs(attrs))
+        role: Role = "bounds" if parent else roles.get(path, "data")
+        arrays[path] = replace(array, layout=layout, role=role, bounds_of=parent)
+    return replace(contents, arrays=arrays)
+
+
+def held_limit(path: str, array: StoredArray) -> int:
+    """Up to what size an array is held by value. Data variables are not, unless they are single values."""
+    if is_index(path, array) or (array.role != "data" and "since" in array.layout.encoding.text):
+        return COORDINATE_BYTES
+    is_string = array.layout.dtype == "S1" and len(array.dims) <= 2
+    return SMALL_BYTES if array.role != "data" or not array.dims or is_string else -1
+
+
+def _named(attrs: Attrs, attribute: str, group: str) -> Iterator[str]:
+    """The paths of the variables that an attribute lists."""
+    value = attrs.get(attribute)
+    for name in value.split() if isinstance(value, str) else ():
+        if attribute != "grid_mapping" or name.endswith(":") or ":" not in value:  # type: ignore[operator]
+            yield join_path(group, name.removesuffix(":"))
+
+
+def _inherited(arrays: Mapping[str, StoredArray], parent: str, path: str) -> Attrs:
+    """Time bounds take the units and calendar of their coordinate, unless they have their own."""
+    attrs = arrays[parent].attrs if parent else {}
+    units, bounds = attrs.get("units"), attrs.get("bounds")
+    if not (isinstance(units, str) and "since" in units and isinstance(bounds, str) and bounds == split_path(path)[1]):
+        return {}
+    return {name: attrs[name] for name in ("units", "calendar") if name in attrs}

@@ -1,0 +1,74 @@
+"""What a scanner is, and what it is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO, Literal, NamedTuple
+
+from virtualref.model.source import Scope, Stamp
+from virtualref.model.stored import Contents, split_path
+from virtualref.storage import Storage, urls
+from virtualref.storage.transport import Buffer, Range
+
+MAX_NESTING = 100  # groups within groups
+MAX_HELD_BYTES = 256 << 20  # of one file's values that cannot be referred to, such as variable-length strings
+
+
+class ScanOptions(NamedTuple):
+    scope: Scope = Scope()
+    on_unsupported: Literal["raise", "skip"] = "raise"
+
+
+class Harmless(str):
+    """The reason for leaving out something that has no values. It is reported, but is never an error."""
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """An open file, or a directory, that is to be scanned."""
+
+    url: str
+    storage: Storage
+    stamp: Stamp
+    file: BinaryIO | None  # None for a directory
+    group: str
+
+    def read(self, start: int, size: int) -> bytes:
+        """Up to `size` bytes of the file; none from a directory."""
+        if self.file is None or start >= self.stamp.size:
+            return b""
+        self.file.seek(start)
+        return self.file.read(min(size, self.stamp.size - start))
+
+    def wants(self, path: str) -> bool:
+        """Whether the array at `path` is in the group asked for, or in one of its ancestors."""
+        parent, group = f"{split_path(path)[0]}/".lstrip("/"), f"{self.group}/".lstrip("/")
+        return parent.startswith(group) or group.startswith(parent)
+
+    def has_changed(self) -> bool:
+        if self.file is not None and urls.is_remote(self.url):
+            return False  # each response carried the stamp, and a different one has already failed the scan
+        return self.storage.stamp(self.url) != self.stamp
+
+
+class OpenSource:
+    """Lets the engine read from a candidate's open file, whose blocks the scan has mostly fetched already."""
+
+    def __init__(self, candidate: Candidate) -> None:
+        self._candidate = candidate
+
+    def stamp(self, url: str) -> Stamp:
+        return self._candidate.stamp
+
+    def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
+        if self._candidate.file is None:
+            return self._candidate.storage.read_ranges(url, ranges)
+        return [self._candidate.read(start, stop - start) for start, stop in ranges], self._candidate.stamp
+
+
+class Format(NamedTuple):
+    name: str  # stored in `Source.format`
+    title: str  # for messages
+    recognises: Callable[[Candidate], bool]
+    # Gives arrays with their plain attributes, and lists those it cannot represent under `skipped`.
+    # Raises ValueError, with the cause and the way out, for a malformed file.
+    scan: Callable[[Candidate], Contents]

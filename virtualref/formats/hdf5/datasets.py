@@ -1,0 +1,204 @@
+"""The layout and the chunk table of one dataset."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5i, h5p, h5s, h5t
+
+from virtualref.errors import Unsupported
+from virtualref.formats.format import MAX_HELD_BYTES, Candidate
+from virtualref.formats.hdf5 import quirks
+from virtualref.formats.hdf5.dimensions import Dimension, Variable
+from virtualref.formats.hdf5.heap import detach
+from virtualref.formats.netcdf import default_fill
+from virtualref.model.chunks import ChunkTable
+from virtualref.model.layout import SHUFFLE, Filter, Layout
+from virtualref.model.stored import MAX_RANK, StoredArray
+from virtualref.model.values import is_text
+from virtualref.read.hdf5_filters import MissingFilterError, check_available
+
+MAX_FILTER_PARAMETERS = 256  # n-bit has five for each field of a compound
+_OBJECT_BYTES = 32  # charged for each variable-length element before its size is known
+
+
+def check_self_contained(properties: h5p.PropDCID) -> None:
+    """Raise Unsupported if a dataset's values lie in other files."""
+    if properties.get_layout() == h5d.VIRTUAL:
+        raise Unsupported("it is a virtual dataset, whose values lie in other datasets")
+    if properties.get_external_count():
+        raise Unsupported("it uses external storage, so its values lie in another file")
+
+
+def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
+    """Past its buffer for the parameters, h5py fails an assertion. Under `python -O` it gives stray memory."""
+    with suppress(AssertionError):
+        steps = [properties.get_filter(number) for number in range(properties.get_nfilters())]
+        if all(len(params) <= MAX_FILTER_PARAMETERS for _, _, params, _ in steps):
+            return tuple(Filter(number, tuple(params)) for number, _, params, _ in steps)
+    raise Unsupported(
+        f"one of its filters has more than {MAX_FILTER_PARAMETERS} parameters, which is h5py's limit "
+        "(`h5repack -f NONE` rewrites a file without filters)"
+    )
+
+
+class DatasetScanner:
+    def __init__(self, root: h5g.GroupID, candidate: Candidate, enums: Sequence[tuple[str, h5t.TypeID]] = ()) -> None:
+        self._candidate, self._enums = candidate, enums
+        self._unnamed: list[tuple[str, h5t.TypeID]] = []
+        self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
+        self._room = MAX_HELD_BYTES
+
+    def scan(self, variable: Variable, dimensions: Sequence[Dimension]) -> StoredArray:
+        """Raises Unsupported for a dataset that cannot be represented."""
+        dataset, properties = variable.dataset, variable.dataset.get_create_plist()
+        check_self_contained(properties)
+        if isinstance(variable.type, Exception):
+            raise Unsupported(f"numpy has no such type ({variable.type})")
+        dtype = self._named(variable.type.dtype, dataset)
+        if dtype.hasobject and h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
+            raise Unsupported("it holds region references, which mean nothing outside the file")
+        dims, shape = tuple(d.name for d in dimensions), tuple(d.length for d in dimensions)
+        coordinates = tuple(d.coordinate_for(variable.name) for d in dimensions)
+        extent = (0,) if variable.shape is None else variable.shape
+        if len(shape) > MAX_RANK:
+            raise Unsupported(f"it has {len(shape)} dimensions, and the limit is {MAX_RANK}")
+        kind = properties.get_layout()
+        if dtype.hasobject or kind == h5d.COMPACT or not math.prod(shape):
+            values = self._values(variable, properties, dtype, extent, shape)
+            return StoredArray.by_value(variable.path, dims, values, attrs=variable.attrs, coordinates=coordinates)
+
+        chunks = properties.get_chunk() + dtype.shape if kind == h5d.CHUNKED else extent
+        layout = Layout(
+            tuple(max(length, 1) for length in chunks),
+            dtype.base,
+            tuple(_with_width(step, dataset) for step in read_filters(properties)),
+            _storage_fill(dataset, properties, dtype),
+            file_type=variable.type.to_convert,
+            contiguous=kind != h5d.CHUNKED,
+        )
+        if math.prod(layout.grid(extent)) >= 1 << 62 or layout.chunk_nbytes >= 1 << 62:
+            raise Unsupported(f"its shape {extent} is past the limit of 2**62 chunks or bytes in one")
+        table = self._chunk_table(variable, properties, layout, extent) if kind == h5d.CHUNKED else _block(dataset)
+        if len(table) and int((table.offset + table.nbytes).max()) > self._candidate.stamp.size:
+            raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
+        padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
+        return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates, **padded)  # type: ignore[arg-type]
+
+    def _named(self, dtype: np.dtype, dataset: h5d.DatasetID) -> np.dtype:
+        """As in netCDF, an enum has the name of the first type in the file that equals it, or one that is made up."""
+        if not (members := h5py.check_enum_dtype(dtype)):
+            return dtype
+        own = dataset.get_type()
+        if not (name := next((name for name, enum in (*self._enums, *self._unnamed) if enum.equal(own)), "")):
+            self._unnamed.append((name := f"_AnonymousEnum{len(self._unnamed) + 1}", own))
+        return np.dtype(dtype.str, metadata={"enum": members, "enum_name": name})
+
+    def _values(
+        self,
+        variable: Variable,
+        properties: h5p.PropDCID,
+        dtype: np.dtype,
+        extent: tuple[int, ...],
+        shape: tuple[int, ...],
+    ) -> np.ndarray:
+        """Read a dataset that has no byte ranges to refer to: heap data, or data in its object header."""
+        self._spend(math.prod(shape) * (dtype.base.itemsize + _OBJECT_BYTES * dtype.hasobject))
+        values = np.zeros(extent, dtype.base)
+        if values.size:
+            try:
+                check_available(read_filters(properties))
+                values = np.zeros(extent[: len(variable.unlimited)], dtype)
+                variable.dataset.read(h5s.ALL, h5s.ALL, values, h5t.py_create(dtype))
+            except (MissingFilterError, TypeError) as error:
+                raise Unsupported(str(error)) from error
+        if values.dtype.hasobject:
+            values = detach(values, variable.dataset)
+            self._spend(
+                sum(len(item) if isinstance(item, str | bytes) else getattr(item, "nbytes", 0) for item in values.flat)
+            )
+        if extent == shape:
+            return values
+        padded = np.empty(shape, values.dtype)
+        if values.dtype.hasobject:
+            empty = np.empty(0, h5py.check_vlen_dtype(dtype))
+            padded.fill(variable.attrs.get("_FillValue", "") if is_text(values.dtype) else empty)
+        else:
+            padded[...] = _padding(properties, values.dtype)
+        padded[tuple(map(slice, extent))] = values
+        return padded
+
+    def _spend(self, nbytes: int) -> None:
+        if nbytes > self._room:
+            raise Unsupported(
+                f"its values must be held in the references, and the limit is {MAX_HELD_BYTES >> 20} MiB a file"
+            )
+        self._room -= nbytes
+
+    def _chunk_table(
+        self, variable: Variable, properties: h5p.PropDCID, layout: Layout, extent: tuple[int, ...]
+    ) -> ChunkTable:
+        found: list[Any] = []
+        variable.dataset.chunk_iter(found.append)
+        if not found:
+            return ChunkTable.build()
+        rank = len(variable.unlimited)  # an array type's axes follow these, and are never cut
+        listed, *columns = zip(*found, strict=True)
+        corners = np.fromiter(chain.from_iterable(listed), np.int64, len(found) * rank).reshape(-1, rank)
+        masks, offsets, sizes = np.array(columns, np.int64)
+        chunks, grid = layout.chunks[:rank], layout.grid(extent)[:rank]
+        positions = corners // chunks
+        if sum(variable.unlimited) == 1 and not variable.unlimited[0]:
+            positions = quirks.true_positions(variable.dataset, positions, chunks, variable.unlimited.index(True))
+        if self._user_block and quirks.addresses_omit_user_block():
+            offsets += self._user_block
+        if layout.filters and (sizes == layout.chunk_nbytes).any():
+            at_edge = ((positions + 1) * chunks > extent[:rank]).any(axis=1)
+            if (
+                at_edge.any()
+                and (sizes[at_edge] == layout.chunk_nbytes).all()
+                and quirks.leaves_edges_unfiltered(properties)
+            ):
+                masks[at_edge] = (1 << len(layout.filters)) - 1
+        inside = (positions < grid).all(axis=1)
+        index = np.ravel_multi_index(tuple(positions[inside].T), grid)
+        return ChunkTable.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
+
+
+def _with_width(step: Filter, dataset: h5d.DatasetID) -> Filter:
+    return Filter(SHUFFLE, (dataset.get_type().get_size(),)) if step.id == SHUFFLE and not step.params else step
+
+
+def _block(dataset: h5d.DatasetID) -> ChunkTable:
+    """The table of a contiguous dataset. Its offset always counts the user block."""
+    nbytes = dataset.get_storage_size()
+    return ChunkTable.build([0], [dataset.get_offset()], [nbytes]) if nbytes else ChunkTable.build()
+
+
+def _padding(properties: h5p.PropDCID, dtype: np.dtype) -> np.ndarray:
+    """What netCDF reads beyond a short variable's end. It asks HDF5 for the fill value, not the attribute."""
+    fill = default_fill(dtype).reshape(1)
+    if properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED and dtype.kind != "S":
+        properties.get_fill_value(fill)
+    return fill.reshape(())
+
+
+def _storage_fill(dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dtype) -> bytes:
+    """What h5py reads from unwritten space: zeros, unless a fill value is both set and in use."""
+    if (
+        properties.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED
+        or properties.get_fill_time() == h5d.FILL_TIME_NEVER
+    ):
+        return b""
+    if dtype.subdtype is not None:
+        raise Unsupported("it has an array type with a fill value of its own")
+    fill = np.zeros(1, dtype)
+    if dtype.kind == "S":
+        fill[0] = h5py.Dataset(dataset).fillvalue  # h5py has its own way with strings
+    else:
+        properties.get_fill_value(fill)
+    return fill.tobytes() if any(fill.tobytes()) else b""

@@ -1,0 +1,167 @@
+"""Names and lengths for the axes of datasets: netCDF's dimensions, other dimension scales, or phony ones."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from h5py import h5a, h5d, h5r, h5s
+
+from virtualref.formats.hdf5.attributes import read_array, read_attributes
+from virtualref.formats.hdf5.types import Type, type_of
+from virtualref.model.dimensions import in_scope
+from virtualref.model.stored import join_path, split_path
+
+_PLACEHOLDER = b"This is a netCDF dimension but not a netCDF variable"
+_NON_COORDINATE = "_nc4_non_coord_"  # prefixes a variable that has a dimension's name but is not its coordinate
+
+
+@dataclass(slots=True, eq=False)
+class Variable:
+    path: str
+    name: str  # the path that it is shown under
+    dataset: h5d.DatasetID
+    type: Type | Exception  # or why numpy has none
+    shape: tuple[int, ...] | None  # with an array type's axes; None for a null dataspace
+    unlimited: tuple[bool, ...]  # for the axes of the dataspace
+    attrs: dict[str, Any]
+    hidden: frozenset[str]
+    is_scale: bool
+    is_placeholder: bool
+
+    @classmethod
+    def of(cls, path: str, dataset: h5d.DatasetID) -> "Variable":
+        attrs, hidden = read_attributes(dataset)
+        is_scale = "CLASS" in hidden or (isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE")
+        if is_scale:
+            attrs = {name: value for name, value in attrs.items() if name not in ("CLASS", "NAME")}
+        space = dataset.get_space()
+        shape = space.get_simple_extent_dims()
+        unlimited = tuple(length == h5s.UNLIMITED for length in space.get_simple_extent_dims(True) or ())
+        try:
+            kind: Type | Exception = type_of(dataset)
+        except (TypeError, ValueError) as error:
+            kind = error
+        if shape is not None and isinstance(kind, Type):
+            shape += kind.dtype.shape
+        group, name = split_path(path)
+        shown = join_path(group, name.removeprefix(_NON_COORDINATE))
+        is_placeholder = is_scale and _title(dataset).startswith(_PLACEHOLDER)
+        return cls(
+            path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale and bool(unlimited), is_placeholder
+        )
+
+
+def _title(scale: h5d.DatasetID) -> bytes:
+    titles = read_array(scale, b"NAME").flat if h5a.exists(scale, b"NAME") else ()
+    return next((title for title in titles if isinstance(title, bytes)), b"")
+
+
+@dataclass(slots=True, eq=False)
+class Dimension:
+    name: str
+    length: int
+    unlimited: bool = False
+    coordinates: list[str] = field(default_factory=list)  # the paths of its coordinate variables, in any group
+
+    def coordinate_for(self, path: str) -> str:
+        """As CF searches: the nearest in a variable's group or above, or else the highest in any other."""
+        nearest = (found for found in in_scope(path, self.name) if found in self.coordinates)
+        return next(nearest, "") or min(self.coordinates, key=lambda found: found.count("/"), default="")
+
+
+def name_dimensions(
+    variables: Sequence[Variable], groups: Sequence[str], *, is_netcdf: bool
+) -> Iterator[tuple[Variable, list[Dimension]]]:
+    """Each variable that is shown, with its dimensions. An unlimited one is as long as its longest variable."""
+    scales = _Scales([variable for variable in variables if variable.is_scale])
+    shown = [variable for variable in variables if not variable.is_placeholder]
+    axes = {variable: scales.attached_to(variable) for variable in shown}
+    for variable, dimensions in axes.items():
+        for dimension, length in zip(dimensions, variable.shape or (), strict=False):
+            if dimension is not None and dimension.unlimited:
+                dimension.length = max(dimension.length, length)
+
+    by_group = defaultdict(list)
+    for variable in shown:
+        by_group[split_path(variable.path)[0]].append(variable)
+    count = len(scales.by_path)
+    for group in _children_first(groups):  # the netCDF library's order, so that the numbers are its numbers
+        named = {d.name: d for path, d in scales.by_path.items() if split_path(path)[0] == group}
+        spare = list(named.values()) if is_netcdf else []
+        for variable in by_group[group]:
+            for axis, length in enumerate((0,) if variable.shape is None else variable.shape):
+                if not _fits(axes[variable][axis], length, named):
+                    unused = (d for d in spare if d.length == length and d not in axes[variable])
+                    if (dimension := next(unused, None)) is None:
+                        spare.append(dimension := Dimension(f"phony_dim_{count}", length))
+                        count += 1
+                    axes[variable][axis] = dimension
+    for variable in shown:
+        match axes[variable]:
+            case [Dimension() as dimension] if dimension.name == split_path(variable.name)[1]:
+                dimension.coordinates.append(variable.name)
+    for variable in shown:
+        yield variable, [dimension for dimension in axes[variable] if dimension is not None]
+
+
+def _fits(dimension: Dimension | None, length: int, named: dict[str, Dimension]) -> bool:
+    """Outside netCDF, a scale may have another length than its axis, or share its name with another group's."""
+    if dimension is None or not (dimension.unlimited or dimension.length == length):
+        return False
+    return named.setdefault(dimension.name, dimension).length == dimension.length
+
+
+def _children_first(groups: Sequence[str]) -> list[str]:
+    """Turn an order that has each group before its children into one that has it after them."""
+    done: list[str] = []
+    open_groups: list[str] = []
+    for group in groups:
+        while open_groups and open_groups[-1] != split_path(group)[0]:
+            done.append(open_groups.pop())
+        open_groups.append(group)
+    return done + open_groups[::-1]
+
+
+class _Scales:
+    def __init__(self, scales: Sequence[Variable]) -> None:
+        self.by_path: dict[str, Dimension] = {}
+        self._by_dataset: dict[h5d.DatasetID, Dimension] = {}
+        self._by_number: dict[int, Dimension | None] = {}
+        for scale in scales:
+            assert scale.shape
+            # Without a coordinate, only the variables that use an unlimited dimension say how long it is.
+            grows = scale.unlimited[0] and (scale.is_placeholder or "_Netcdf4Dimid" in scale.hidden)
+            length = 0 if grows else scale.shape[0]
+            name = split_path(scale.path)[1]
+            dimension = self._by_dataset.setdefault(scale.dataset, Dimension(name, length, grows))
+            self.by_path[scale.path], dimension.name = dimension, name  # of several links to it, netCDF takes the last
+            if "_Netcdf4Dimid" in scale.hidden:
+                for number in read_array(scale.dataset, b"_Netcdf4Dimid").reshape(-1)[:1].tolist():
+                    self._by_number[number] = dimension if self._by_number.get(number, dimension) is dimension else None
+
+    def attached_to(self, variable: Variable) -> list[Dimension | None]:
+        rank, found = len(variable.unlimited), []
+        if variable.is_scale and rank == 1:
+            found = [self.by_path[variable.path]]
+        elif "_Netcdf4Coordinates" in variable.hidden:
+            numbers = read_array(variable.dataset, b"_Netcdf4Coordinates").reshape(-1).tolist()
+            found = [self._by_number.get(number) for number in numbers]  # type: ignore[misc]
+        if len(found) != rank or None in found:
+            found = self._listed(variable, rank)  # type: ignore[assignment]
+        return [*found, *[None] * (len((0,) if variable.shape is None else variable.shape) - rank)]
+
+    def _listed(self, variable: Variable, rank: int) -> list[Dimension | None]:
+        found: list[Dimension | None] = [None] * rank
+        if variable.is_scale:
+            found[0] = self.by_path[variable.path]
+        elif "DIMENSION_LIST" in variable.hidden:
+            lists = read_array(variable.dataset, b"DIMENSION_LIST").reshape(-1)[:rank]
+            for axis, references in enumerate(lists):
+                # Of several scales on one axis, netCDF takes the last. A copy or a deletion may leave it dangling.
+                if isinstance(references, np.ndarray) and len(references):
+                    with suppress(KeyError, ValueError, OSError, RuntimeError):
+                        found[axis] = self._by_dataset.get(h5r.dereference(references[-1], variable.dataset))
+        return found

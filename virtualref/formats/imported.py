@@ -1,0 +1,153 @@
+"""The digest of an imported file: what the references say of it, in a form that a later scan can confirm.
+
+Two scans are compared whole. References tell less: they may leave out variables, hold small chunks themselves, add
+axes of length 1, and lose the attributes' types. So this digest is a list of claims, one for each array.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from virtualref.model.cf import calendar_of, decode
+from virtualref.model.chunks import INLINE
+from virtualref.model.layout import FILTER_NAMES, Encoding
+from virtualref.model.stored import Contents, StoredArray, is_held, split_path
+from virtualref.model.values import dumps, objects_from_bytes
+
+IMPORTED = "imported"  # the `Source.format` of a file that was never scanned
+# A claim's number is the size of the smallest chunk referred to. For values it is this, less n if n are the file's.
+_BY_VALUE = -1
+_CHECKSUM_BYTES = 4
+_SAME_FILTER = {"bz2": "bzip2"}
+_MASKS = ("_FillValue", "missing_value")
+
+
+def witness(contents: Contents) -> str:
+    """Of the arrays that lie in one file."""
+    claims: list[tuple[str, int, str]] = []
+    padded: dict[tuple[str, ...], int] = {
+        (dim,): length
+        for array in contents.arrays.values()
+        for dim, length, size in zip(array.dims, array.extent or array.shape, array.shape, strict=True)
+        if 0 < length < size
+    }
+    for array in contents.arrays.values():
+        name, layout = split_path(array.dataset)[1], array.layout
+        if is_held(array) and array.dims in padded and not layout.dtype.hasobject:
+            data = array.table.inline[: padded[array.dims] * layout.dtype.itemsize]
+            claims.append((name, _BY_VALUE - padded[array.dims], _held_mark(data, layout.dtype, layout.encoding)))
+        elif is_held(array):
+            claims.append((name, _BY_VALUE, _held_mark(array.table.inline, layout.dtype, layout.encoding)))
+        elif (least := least_size(array)) is not None:
+            claims.append((name, least, _mark(storage_mark(array, least), _meaning(array))))
+    return dumps(claims)
+
+
+def confirms(digest: str, contents: Contents, read: Callable[[StoredArray], np.ndarray]) -> bool:
+    """Whether a file, scanned without holding any values, bears out every claim."""
+    by_name: dict[str, list[StoredArray]] = {}
+    for path, array in contents.arrays.items():
+        by_name.setdefault(split_path(path)[1], []).append(array)
+    for name, least, mark in json.loads(digest):
+        arrays = by_name.get(name, [])
+        if least > _BY_VALUE:
+            marks = [_mark(storage_mark(array, least), meaning) for array in arrays for meaning in _meanings(array)]
+        elif arrays:
+            marks = [
+                _values_mark(read(array).ravel()[: _BY_VALUE - least or None], array.layout.encoding)
+                for array in arrays
+            ]
+        elif name in contents.groups[""]:
+            marks = list(_attribute_marks(contents.groups[""][name]))
+        else:  # a label that was never in the file, but came from its name, say
+            continue
+        if mark not in marks:
+            return False
+    return True
+
+
+def least_size(array: StoredArray) -> int | None:
+    """The size of the smallest chunk that lies in the file. Any smaller ones may have been inlined."""
+    table = array.table
+    sizes = _sizes(array) if table.place is None else _sizes(array)[table.place != INLINE]
+    return max(int(sizes.min()), 0) if len(sizes) else None
+
+
+def storage_mark(array: StoredArray, least: int) -> str:
+    """Of where the chunks of at least `least` bytes lie, and of how they are stored."""
+    table, layout, sizes = array.table, array.layout, _sizes(array)
+    rows = sizes >= least if table.place is None else (sizes >= least) & (table.place != INLINE)
+    masks = np.zeros_like(sizes) if table.filter_mask is None else table.filter_mask
+    names = [FILTER_NAMES.get(step.id) or _SAME_FILTER.get(str(step.id), str(step.id)) for step in layout.filters]
+    axes = [pair for pair in zip(array.extent or array.shape, layout.chunks, strict=True) if pair != (1, 1)]
+    storage = [layout.dtype.str, axes, [name for name in names if name != "fletcher32"], layout.order is None]
+    return _mark(dumps(storage), *(column[rows].tobytes() for column in (table.index, table.offset, sizes, masks)))
+
+
+def means_the_same(imported: StoredArray, scanned: StoredArray) -> bool:
+    return _meaning(imported) in _meanings(scanned)
+
+
+def _sizes(array: StoredArray) -> np.ndarray:
+    """Without the checksum at the end of each chunk, which Kerchunk leaves out."""
+    filters = array.layout.filters
+    return array.table.nbytes - _CHECKSUM_BYTES * (bool(filters) and str(filters[-1]) == "fletcher32")
+
+
+def _meaning(array: StoredArray, **instead: Any) -> str:
+    """The attributes that say what values mean, without their types. To mask NaN is to mask nothing."""
+    attrs = {"units": array.attrs.get("units"), **array.layout.encoding.attrs, **instead}
+    found = {}
+    for name, value in sorted(attrs.items()):
+        items = np.ravel(value)
+        if items.dtype.kind in "iuf" and not np.isnan(items).all():
+            found[name] = items.astype(np.float64).tolist()
+        elif isinstance(value, str) and value.strip() and name not in _MASKS:
+            found[name] = value.strip()
+    return dumps(found)
+
+
+def _meanings(array: StoredArray) -> list[str]:
+    """Where a file has no `_FillValue`, Zarr v2 references may have its storage fill as one."""
+    if "_FillValue" in array.attrs:
+        return [_meaning(array)]
+    return [_meaning(array), _meaning(array, _FillValue=array.layout.fill_value)]
+
+
+@lru_cache(maxsize=64)  # the static coordinates are the same for each file
+def _held_mark(data: bytes, dtype: np.dtype, encoding: Encoding) -> str:
+    return _values_mark(objects_from_bytes(data) if dtype.hasobject else np.frombuffer(data, dtype), encoding)
+
+
+def _values_mark(values: np.ndarray, encoding: Encoding) -> str:
+    """Equal for the same numbers, times or text, whatever their types and time units."""
+    if values.dtype.kind in "iuf" and calendar_of(encoding) is not None:
+        unmasked = Encoding.from_attrs({name: value for name, value in encoding.attrs.items() if name not in _MASKS})
+        with suppress(ValueError, OverflowError):  # then the numbers themselves are compared
+            values = decode(values, unmasked)
+    kind, values = values.dtype.kind, values.reshape(-1)
+    if kind in "mM":
+        return _mark(kind, values.astype(f"{kind}8[ns]").tobytes())
+    if kind in "biuf" and not (kind in "iu" and values.size and np.abs(values).max() > 1 << 53):
+        return _mark(np.where(values == values, values, np.nan).astype(np.float64).tobytes())
+    return _mark(*(item if isinstance(item, bytes) else str(item) for item in values.tolist()))
+
+
+def _attribute_marks(value: Any) -> Iterator[str]:
+    """An attribute, as each type that a coordinate made from it may have."""
+    for dtype in (None, np.float64, "M8[ns]"):
+        with suppress(ValueError, TypeError):
+            yield _values_mark(np.array(value, dtype), Encoding())
+
+
+def _mark(*parts: str | bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        data = part.encode(errors="backslashreplace") if isinstance(part, str) else part
+        digest.update(len(data).to_bytes(8, "little") + data)
+    return digest.hexdigest()[:16]

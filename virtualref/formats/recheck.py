@@ -1,0 +1,52 @@
+"""Deciding whether a source with a new stamp is still the file that was scanned, or imported."""
+
+from collections.abc import Callable
+from functools import partial
+
+from virtualref.errors import ReadError, ScanError, explain
+from virtualref.formats.annotate import describe
+from virtualref.formats.fingerprints import still_hold
+from virtualref.formats.format import OpenSource, ScanOptions
+from virtualref.formats.imported import IMPORTED, confirms
+from virtualref.formats.scan import open_candidate, recognise, scan_file
+from virtualref.model.source import Scope, Source, Stamp
+from virtualref.read import ChunkCache, Reader
+from virtualref.storage import Storage
+
+Digests = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
+
+
+def reader_for(storage: Storage, digests: Digests | None = None) -> Reader:
+    """A reader that, on meeting a new stamp, scans that file again to see if its table still holds."""
+    return Reader(storage, recheck=Recheck(storage, digests))
+
+
+class Recheck:
+    def __init__(self, storage: Storage, digests: Digests | None = None) -> None:
+        self._storage, self._digests = storage, digests
+
+    def __call__(self, source: Source) -> Stamp | None:
+        if source.format == IMPORTED:
+            digest = source.digest or (self._digests and self._digests(source.url))
+            return self._confirm(source, digest) if digest else None
+        scan = scan_file(source.url, self._storage, ScanOptions(source.scope, "skip"))
+        if not scan.source.is_scan_of(source):
+            return None
+        arrays = [array for part in (scan.contents, scan.outer) if part for array in part.arrays.values()]
+        try:
+            reader = Reader(self._storage, cache=ChunkCache(0), threads=1, requests=1)  # it may run in a reading thread
+            holds = still_hold(source, scan.source, [*arrays, *scan.hidden.values()], reader)
+        except ReadError as error:
+            raise ScanError(str(error)) from error
+        return scan.source.stamp if holds else None
+
+    def _confirm(self, source: Source, digest: str) -> Stamp | None:
+        try:
+            with open_candidate(source.url, self._storage, Scope()) as candidate:
+                contents, now = describe(recognise(candidate).scan(candidate)), Source(source.url, candidate.stamp)
+                reader = Reader(OpenSource(candidate), cache=ChunkCache(0), threads=1, requests=1)
+                holds = confirms(digest, contents, partial(reader.read_stored, now))
+                holds = holds and still_hold(source, now, contents.arrays.values(), reader)
+                return candidate.stamp if holds and not candidate.has_changed() else None
+        except (OSError, ValueError, ReadError) as error:
+            raise ScanError(f"cannot scan {source.url}: {explain(error)}") from error

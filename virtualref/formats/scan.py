@@ -1,0 +1,143 @@
+"""Scanning one file: recognise its format, scan it, and cut out the part that was asked for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+
+from virtualref.errors import ScanError, explain
+from virtualref.formats.annotate import annotate
+from virtualref.formats.collector import collector_paused
+from virtualref.formats.format import Candidate, Format, Harmless, ScanOptions
+from virtualref.formats.registry import FORMATS
+from virtualref.model.dimensions import grid_mappings, with_coordinates
+from virtualref.model.source import Scope, Source
+from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
+from virtualref.storage import Storage, urls
+
+_COMPRESSED = {
+    b"\x1f\x8b": ("gzip", "gunzip"),
+    b"BZh": ("bzip2", "bunzip2"),
+    b"\xfd7zXZ\0": ("xz", "unxz"),
+    b"\x28\xb5\x2f\xfd": ("zstd", "unzstd"),
+    b"PK\x03\x04": ("zip", "unzip"),
+}
+
+
+def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
+    """Index one file or store. Raises ScanError if it is unreadable, or changes meanwhile."""
+    try:
+        with open_candidate(url, storage, options.scope) as candidate:
+            kind = recognise(candidate)
+            source = Source(url, candidate.stamp, kind.name, scope=options.scope)
+            try:
+                contents = annotate(kind.scan(candidate), source, candidate)
+            finally:
+                if candidate.has_changed():  # which also explains any error
+                    raise ValueError("it changed during the scan. Try again once it is complete")
+    except (OSError, ValueError) as error:
+        unlisted = isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url
+        advice = ". A Zarr store is not read over HTTP: use its s3:// URL or a copy." if unlisted else ""
+        raise ScanError(f"cannot scan {url}: {explain(error)}{advice}") from error
+    scan = _cut(source, contents, options.scope)
+    lost = [item for item in scan.contents.skipped.items() if not isinstance(item[1], Harmless)]
+    if lost and options.on_unsupported == "raise":
+        path, reason = lost[0]
+        raise ScanError(
+            f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}. Pass "
+            f'on_unsupported="skip" (--on-unsupported skip) or drop_variables=[{path!r}] to leave it out.'
+        )
+    parts = (scan.contents, scan.outer, Contents(scan.hidden, {}) if scan.hidden else None)
+    return replace(scan, source=replace(source, digest="".join(part.digest() for part in parts if part)))
+
+
+def narrow(scan: Scan, group: str) -> Scan:
+    """A scan of a whole file as if only `group` had been scanned. That of a group stays as it is."""
+    if not group or scan.group:
+        return scan
+    contents = replace(scan.contents, arrays={**scan.contents.arrays, **scan.hidden})
+    return _cut(scan.source, contents, Scope(group, tuple(f"/{path}" for path in scan.hidden)))
+
+
+@contextmanager
+def open_candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candidate]:
+    with nullcontext() if urls.is_local(url) else collector_paused():
+        try:
+            file, stamp = storage.open(url)
+        except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
+            file, stamp = None, storage.stamp(url)
+        try:
+            yield Candidate(url, storage, stamp, file, scope.group)
+        finally:
+            if file is not None:
+                file.close()
+
+
+def recognise(candidate: Candidate) -> Format:
+    if candidate.file is not None and not candidate.stamp.size:
+        raise ValueError("it is empty. If it is still being written, try again later")
+    for kind in FORMATS:
+        if kind.recognises(candidate):
+            return kind
+    if candidate.read(0, 4) == b"\x0e\x03\x13\x01":
+        raise ValueError("it is an HDF4 file. Convert it with h4toh5")
+    for signature, (name, command) in _COMPRESSED.items():
+        if candidate.read(0, len(signature)) == signature:
+            raise ValueError(
+                f"it is compressed with {name}, so its chunks have no byte ranges. Unpack it with {command}"
+            )
+    is_served = urls.is_http(urls.without_caches(candidate.url))
+    if is_served and candidate.read(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise ValueError(
+            "it is a web page, such as a folder's or one for logging in. Name a folder's files with a glob. A Zarr "
+            "store is not read over HTTP: use its s3:// URL or a copy"
+        )
+    known = ", ".join(kind.title for kind in FORMATS)
+    raise ValueError(f"it is in none of the formats that virtualref reads ({known}). Leave it out of the sources")
+
+
+def _cut(source: Source, contents: Contents, scope: Scope) -> Scan:
+    """The tree under the scope's group without the dropped variables, and what else bears on it."""
+    if scope.group not in contents.groups:
+        known = [f"/{path}" for path in contents.groups]
+        raise ScanError(f"cannot scan {source.url}: it has no group {scope.group!r}. Pass one of {known[:20]}")
+    prefix, everything = f"{scope.group}/" if scope.group else "", with_coordinates(contents.arrays)
+    if not (prefix or scope.dropped):
+        return Scan(source, replace(contents, arrays=everything))
+
+    def is_dropped(path: str) -> bool:
+        return is_named(path, scope.dropped) or is_named(path.removeprefix(prefix), scope.dropped)
+
+    def kept(path: str) -> bool:
+        return path.startswith(prefix) and not is_dropped(path)
+
+    # Paths become relative to the group. A coordinate outside it goes by its bare name, where that is free.
+    names = {"": ""} | {path: path.removeprefix(prefix) for path in everything if path.startswith(prefix)}
+    used = {path: None for one in filter(kept, everything) for path in everything[one].coordinates or ()}
+    for path in filter(kept, everything):
+        mapping = next((found for found in grid_mappings(path, everything[path].attrs) if found in everything), "")
+        used |= {} if mapping.startswith(prefix) or is_dropped(mapping) else {mapping: None}
+    cut_away = [path for path in used if path in everything and not kept(path)]
+    for path in (path for path in cut_away if path not in names):
+        names[path] = f"/{path}" if split_path(path)[1] in names.values() else split_path(path)[1]
+
+    def moved(path: str) -> StoredArray:
+        array = everything[path]
+        if array.bounds_of and not kept(array.bounds_of):  # nothing is left to inherit time units from
+            array = replace(array, attrs={**array.layout.encoding.attrs, **array.attrs})
+        role = array.role if path.startswith(prefix) or is_dropped(path) else "inherited"
+        coordinates = tuple(names.get(found, "") for found in array.coordinates or ())
+        return replace(array, role=role, bounds_of=array.bounds_of.removeprefix(prefix), coordinates=coordinates)
+
+    groups = {
+        f"{path}/".removeprefix(prefix)[:-1]: attrs
+        for path, attrs in contents.groups.items()
+        if f"{path}/".startswith(prefix)
+    }
+    skipped = {path.removeprefix(prefix): reason for path, reason in contents.skipped.items() if kept(path)}
+    inner = Contents({names[path]: moved(path) for path in everything if kept(path)}, groups, skipped)
+    ancestors = {
+        path: attrs for path, attrs in contents.groups.items() if not path or scope.group.startswith(f"{path}/")
+    }
+    above = {path: array for path, array in everything.items() if split_path(path)[0] in ancestors}
+    outer = Contents(above, ancestors) if prefix else None
+    return Scan(source, inner, outer, scope.group, {names[path]: moved(path) for path in cut_away})

@@ -1,0 +1,93 @@
+"""Scanning a store: its nodes as groups and stored arrays."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from virtualref.errors import Unsupported
+from virtualref.formats import npy
+from virtualref.formats.format import MAX_HELD_BYTES, Candidate, Format
+from virtualref.formats.zarr.objects import decode_objects
+from virtualref.formats.zarr.tables import chunk_table
+from virtualref.formats.zarr.tree import Node, damaged, read_nodes, read_objects
+from virtualref.model.chunks import ChunkTable
+from virtualref.model.stored import Contents, StoredArray, join_path, split_path
+from virtualref.read.stores import STORE
+from virtualref.storage.transport import Buffer
+from virtualref.zarr_spec.parse import ArrayMetadata, group_attrs, parse_v2_array, parse_v3_array
+
+
+def _scan(candidate: Candidate) -> Contents:
+    groups: dict[str, Mapping[str, object]] = {"": {}}
+    arrays: dict[str, StoredArray] = {}
+    skipped: dict[str, str] = {}
+    lengths: dict[str, dict[str, int]] = defaultdict(dict)  # of each group's dimensions
+    for node in read_nodes(candidate):
+        path = node.path or npy.NAME  # a store that is one bare array is named like a .npy file's
+        try:
+            if not node.is_array:
+                groups[node.path] = _group_attrs(node)
+            elif candidate.wants(path):
+                metadata = _array_metadata(node)
+                dims = _dims(node, metadata, lengths[split_path(path)[0]])
+                arrays[path] = _stored_array(candidate, node, path, dims, metadata)
+        except Unsupported as reason:
+            skipped[path] = str(reason)
+    return Contents(arrays, groups, skipped)
+
+
+def _group_attrs(node: Node) -> Mapping[str, object]:
+    try:
+        return group_attrs(node.attributes)
+    except ValueError as error:
+        raise damaged(join_path(node.path, "zarr.json"), error) from error
+
+
+def _array_metadata(node: Node) -> ArrayMetadata:
+    try:
+        return parse_v3_array(node.document) if node.version == 3 else parse_v2_array(node.document, node.attributes)
+    except ValueError as error:
+        raise damaged(join_path(node.path, "zarr.json" if node.version == 3 else ".zarray"), error) from error
+
+
+def _dims(node: Node, metadata: ArrayMetadata, lengths: dict[str, int]) -> tuple[str, ...]:
+    """Name each axis, and add it to the group's `lengths`. Unnamed axes of one length share a name, as in HDF5."""
+    own: dict[str, int] = {}
+    dims: list[str] = []
+    by_position = npy.dimension_names(len(metadata.shape))
+    for name, length, positional in zip(metadata.dims, metadata.shape, by_position, strict=True):
+        phony = (f"phony_dim_{number}" for number in itertools.count())
+        free = (dim for dim in phony if lengths.get(dim, length) == length and dim not in (*own, *metadata.dims))
+        dims.append(name := name or (next(free) if node.path else positional))
+        if (known := own.setdefault(name, lengths.get(name, length))) != length:
+            raise Unsupported(f"its dimension {name!r} has length {length}, and {known} elsewhere in its group")
+    lengths |= own
+    return tuple(dims)
+
+
+def _stored_array(
+    candidate: Candidate, node: Node, path: str, dims: tuple[str, ...], metadata: ArrayMetadata
+) -> StoredArray:
+    table = chunk_table(candidate, node.path, metadata, node.sizes)
+    if not metadata.layout.dtype.hasobject:
+        return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs)
+    try:
+        values = decode_objects(metadata, _stored_chunks(candidate, table))
+    except ValueError as error:
+        raise damaged(f"array {path!r}", error) from error
+    return StoredArray.by_value(path, dims, values, attrs=metadata.attrs)
+
+
+def _stored_chunks(candidate: Candidate, table: ChunkTable) -> Iterator[tuple[int, Buffer]]:
+    if table.place is None:
+        return
+    keys, sizes = zip(*table.objects, strict=True)  # type: ignore[arg-type]
+    if sum(sizes) > MAX_HELD_BYTES:
+        raise Unsupported(f"its variable-length strings take more than {MAX_HELD_BYTES} bytes")
+    objects = list(read_objects(candidate, list(keys)))
+    for index, place, start, size in zip(table.index, table.place, table.offset, table.nbytes, strict=True):
+        yield int(index), objects[place][start : start + size]
+
+
+# Only a directory with Zarr's metadata has a stamp, and so becomes a candidate.
+FORMAT = Format(STORE, "Zarr", lambda candidate: candidate.file is None, _scan)

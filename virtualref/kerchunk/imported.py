@@ -1,0 +1,134 @@
+"""What imported references hold."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from virtualref.formats.imported import IMPORTED
+from virtualref.model.cf import Target
+from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, Ints
+from virtualref.model.source import Source, Stamp
+from virtualref.model.stored import Contents, StoredArray
+from virtualref.model.virtual import Group, HeldArrays, Oriented, Pieces, VirtualArray
+
+ABSENT = Stamp(0, "absent")  # of a file that could not be reached at import
+INLINE_URL = "data://virtualref:inline,"  # how the URL begins that stands for a file whose chunks are all inlined
+
+
+class Part(NamedTuple):
+    """A box of an array that has one grid and one layout."""
+
+    origin: tuple[int, ...]
+    stored: StoredArray
+
+
+@dataclass(frozen=True, eq=False)
+class Imported:
+    """References that another program wrote. The places in their chunk tables are positions in `sources`."""
+
+    origin: str  # for messages
+    contents: Contents
+    sources: tuple[Source, ...]
+    # The arrays that have no single grid or layout. Their entry in `contents` only describes them.
+    irregular: Mapping[str, tuple[Part, ...]] = field(default_factory=dict)
+
+    def parts(self, path: str) -> tuple[Part, ...]:
+        array = self.contents.arrays[path]
+        return self.irregular.get(path) or (Part((0,) * len(array.shape), array),)
+
+    def with_arrays(self, arrays: Mapping[str, StoredArray]) -> "Imported":
+        """With these regular arrays added, or in place of those of the same paths."""
+        irregular = {path: parts for path, parts in self.irregular.items() if path not in arrays}
+        contents = replace(self.contents, arrays={**self.contents.arrays, **arrays})
+        return replace(self, contents=contents, irregular=irregular)
+
+    def only(self, paths: Sequence[str]) -> "Imported":
+        return replace(
+            self, contents=replace(self.contents, arrays={path: self.contents.arrays[path] for path in paths})
+        )
+
+    @cached_property
+    def root(self) -> Group:
+        return Group.from_paths({path: self.array(path) for path in self.contents.arrays}, self.contents.groups)
+
+    def array(self, path: str) -> VirtualArray:
+        described, parts = self.contents.arrays[path], self.parts(path)
+        if path not in self.irregular:
+            return VirtualArray.whole(path, *self._bound(described))
+        every = tuple(range(len(described.shape)))
+        origin, length = (
+            np.array(rows, np.int64).reshape(len(parts), len(every))
+            for rows in zip(*((part.origin, part.stored.shape) for part in parts), strict=True)
+        )
+        axes = tuple(axis for axis in every if origin[:, axis].any())
+        store = HeldArrays(tuple(Oriented(*self._bound(part.stored), every) for part in parts))
+        origin, length = origin[:, list(axes)], length[:, list(axes)]
+        array = VirtualArray.whole(path, store.arrays[0].source, described)
+        alike = all(part.stored.layout.encoding == described.layout.encoding for part in parts)
+        alike = alike and all(part.stored.layout.dtype.str[1:] == array.dtype.str[1:] for part in parts)
+        return replace(
+            array,
+            pieces=Pieces(store, np.arange(len(parts)), axes, np.zeros_like(origin), origin, length),
+            chunks=parts[0].stored.layout.chunks,
+            chunk_starts={axis: _chunk_starts(parts, axis) for axis in axes},
+            target=None if alike else Target(array.dtype),
+        )
+
+    def _bound(self, stored: StoredArray) -> tuple[Source, StoredArray]:
+        """An array as the engine reads it. If it lies in several files, the engine never looks at its source."""
+        places = places_of(stored.table)
+        if len(places) > 1:
+            table = replace(stored.table, objects=self.sources)
+            return Source(self.origin, Stamp(0, ""), IMPORTED), replace(stored, table=table)
+        source = self.sources[places[0]] if len(places) else Source("", Stamp(0, ""))
+        return source, replace(stored, table=in_one_source(stored.table))
+
+
+def places_of(table: ChunkTable) -> Ints:
+    """The positions in `Imported.sources` that a table refers to."""
+    return np.empty(0, np.int64) if table.place is None else np.unique(table.place[table.place >= 0])
+
+
+def in_one_source(table: ChunkTable) -> ChunkTable:
+    """A table that refers to one file at most, as a scan of that file would have it."""
+    if table.place is None:
+        return table
+    is_inline = table.place == INLINE
+    if not is_inline.any():
+        return replace(table, place=None, inline=b"")
+    starts, lengths = table.offset[is_inline], table.nbytes[is_inline]
+    data = memoryview(table.inline)
+    inline = b"".join(
+        data[start : start + length] for start, length in zip(starts.tolist(), lengths.tolist(), strict=True)
+    )
+    offset = table.offset.copy()
+    offset[is_inline] = lengths.cumsum() - lengths
+    return replace(table, offset=offset, place=np.where(is_inline, INLINE, IN_SOURCE), inline=inline)
+
+
+def with_leading(stored: StoredArray, dims: Sequence[str]) -> StoredArray:
+    """With axes of length 1 in front, which moves no chunk in the grid. The elements must be of fixed size."""
+    ones, layout = (1,) * len(dims), stored.layout
+    order = layout.order and (*range(len(dims)), *(axis + len(dims) for axis in layout.order))
+    return replace(
+        stored,
+        dims=(*dims, *stored.dims),
+        shape=ones + stored.shape,
+        extent=stored.extent and ones + stored.extent,
+        layout=replace(layout, chunks=ones + layout.chunks, order=order),
+    )
+
+
+def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, with the ascending positions that have it."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def _chunk_starts(parts: Sequence[Part], axis: int) -> Ints:
+    runs = {(part.origin[axis], part.stored.shape[axis], part.stored.layout.chunks[axis]) for part in parts}
+    return np.unique(np.concatenate([np.arange(start, start + length, chunk) for start, length, chunk in runs]))

@@ -1,0 +1,156 @@
+"""From Kerchunk references to arrays whose sources are vetted and stamped."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from virtualref.errors import ReadError, ScanError, Unsupported, explain
+from virtualref.formats.annotate import describe, held_limit
+from virtualref.formats.format import MAX_HELD_BYTES
+from virtualref.formats.imported import IMPORTED
+from virtualref.formats.zarr.objects import decode_objects
+from virtualref.kerchunk import columns
+from virtualref.kerchunk.columns import WHOLE, Grid, Numbering, parse_range
+from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, naming
+from virtualref.kerchunk.imported import ABSENT, Imported, places_of
+from virtualref.kerchunk.metadata import Described, cut
+from virtualref.kerchunk.tree import Tree, parse_tree
+from virtualref.kerchunk.whole_files import with_byte_ranges
+from virtualref.model.chunks import INLINE, ChunkTable
+from virtualref.model.source import Source, Stamp
+from virtualref.model.stored import Contents, StoredArray, is_held, split_path
+from virtualref.read import ChunkCache, Reader
+from virtualref.storage import Storage
+
+Locate = Callable[[str], str]  # from a URL in the references to the one to read. Raises if that is not allowed
+
+
+@contextmanager
+def importing(origin: str) -> Iterator[None]:
+    """Turn what goes wrong in the block into the error that the user sees."""
+    try:
+        yield
+    except Malformed as error:
+        raise ScanError(f"cannot load {origin}: {error}. Correct the references, or scan the data files.") from error
+    except OSError as error:
+        raise ScanError(f"cannot load {origin}: {explain(error)}. Check the path and storage_options.") from error
+
+
+class Importer:
+    """Imports one set of references. `storage` is that of the data."""
+
+    def __init__(self, origin: str, locate: Locate, storage: Storage) -> None:
+        self._origin, self._locate, self._storage = origin, locate, storage
+        self._numbering: Numbering = {}
+
+    def from_document(self, document: Any) -> Imported:
+        """JSON data of version 0 or 1."""
+        with importing(self._origin):
+            tree = parse_tree(flatten(document), self._fetch)
+            return self._finish(tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering))
+
+    def from_parquet(self, folder: str, metadata: Mapping[str, Any], storage: Storage) -> Imported:
+        """`metadata` is the folder's `.zmetadata`."""
+        with importing(self._origin):
+            size, documents = metadata["record_size"], metadata.get("metadata")
+            if type(size) is not int or size < 1 or not isinstance(documents, Mapping):
+                raise Malformed("'.zmetadata' needs a positive 'record_size' and a mapping as 'metadata'")
+            tree = parse_tree(documents, self._fetch)
+            return self._finish(tree, lambda grid: columns.from_parquet(grid, folder, size, storage, self._numbering))
+
+    def _fetch(self, value: Any) -> bytes:
+        if not isinstance(value, list | tuple):
+            return inline_bytes(value)
+        url, offset, length = parse_range(value)
+        url = self._locate(url)
+        return self._storage.read(url) if length == WHOLE else self._read(url, offset, length)
+
+    def _read(self, url: str, offset: int, length: int) -> bytes:
+        return bytes(self._storage.read_ranges(url, [(offset, offset + length)])[0][0])
+
+    def _finish(self, tree: Tree, read_table: Callable[[Grid], ChunkTable]) -> Imported:
+        tables = {path: read_table(Grid(path, item.grid, item.metadata.keys)) for path, item in tree.arrays.items()}
+        located = [self._locate(url) for url in self._numbering]  # all are vetted before any is touched
+        stamps = self._storage.stamps(dict.fromkeys(located))
+        sources = tuple(Source(url, s if isinstance(s, Stamp) else ABSENT, IMPORTED) for url, s in stamps.items())
+        numbers = {url: number for number, url in enumerate(stamps)}
+        places = np.array([numbers[url] for url in located], np.int64)
+        sizes = np.array([max(source.stamp.size, 1) for source in sources], np.int64)
+        arrays, dims = {}, _name_dimensions(tree.arrays)
+        for path, item in tree.arrays.items():
+            with naming(path):
+                arrays[path] = self._stored(path, dims[path], item, _placed(tables[path], places, sizes), sources)
+        contents = describe(Contents(arrays, tree.groups))
+        irregular = {path: cut(contents.arrays[path], item) for path, item in tree.arrays.items() if item.runs}
+        contents = replace(
+            contents,
+            arrays={
+                p: replace(a, table=ChunkTable.build()) if p in irregular else a for p, a in contents.arrays.items()
+            },
+        )
+        imported = with_byte_ranges(Imported(self._origin, contents, sources, irregular), self._storage)
+        return _holding_coordinates(imported, self._storage)
+
+    def _stored(
+        self, path: str, dims: tuple[str, ...], item: Described, table: ChunkTable, sources: tuple[Source, ...]
+    ) -> StoredArray:
+        metadata = item.metadata
+        if not metadata.layout.dtype.hasobject:
+            return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs)
+        if item.runs:
+            raise Unsupported("it holds variable-length strings on a rectilinear grid")
+        assert table.place is not None
+        chunks = (
+            (index, table.inline[at : at + size] if place == INLINE else self._read(sources[place].url, at, size))
+            for index, place, at, size in np.stack([table.index, table.place, table.offset, table.nbytes], 1).tolist()
+        )
+        return StoredArray.by_value(path, dims, decode_objects(metadata, chunks), attrs=metadata.attrs)
+
+
+def _placed(table: ChunkTable, places: np.ndarray, sizes: np.ndarray) -> ChunkTable:
+    """With places that count in the sources, and each whole file as a range."""
+    assert table.place is not None
+    place, nbytes = table.place.copy(), table.nbytes.copy()
+    place[place >= 0] = places[place[place >= 0]]
+    nbytes[nbytes == WHOLE] = sizes[place[nbytes == WHOLE]]
+    return replace(table, place=place, nbytes=nbytes)
+
+
+def _name_dimensions(arrays: Mapping[str, Described]) -> dict[str, tuple[str, ...]]:
+    """Kerchunk names a dimension in a group by its path, and calls any nameless first axis phony_dim_0."""
+    lengths: dict[tuple[str, str], int] = {}
+    named = {}
+    for path, item in arrays.items():
+        group, dims = split_path(path)[0], list[str]()
+        for axis, (name, length) in enumerate(zip(item.metadata.dims, item.metadata.shape, strict=True)):
+            name, number = split_path(name or f"phony_dim_{axis}")[1], 0
+            while lengths.setdefault((group, name), length) != length or (number and name in dims):
+                if not name.startswith("phony_dim_"):
+                    break
+                name, number = f"phony_dim_{number}", number + 1
+            dims.append(name)
+        named[path] = tuple(dims)
+    return named
+
+
+def _holding_coordinates(imported: Imported, storage: Storage) -> Imported:
+    """Read what a scan would hold by value: only against those values can a changed file be told from a touched one."""
+    reader, room, held = Reader(storage, cache=ChunkCache(0)), MAX_HELD_BYTES, {}
+    for path, array in imported.contents.arrays.items():
+        nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
+        if is_held(array) or nbytes > min(held_limit(path, array), room):
+            continue
+        if any(len(places_of(part.stored.table)) for part in imported.parts(path)):
+            with suppress(ReadError):  # it stays a reference, and fails again when it is read
+                held[path] = array.holding(reader.read(imported.array(path)))
+        else:
+            try:
+                held[path] = array.holding(reader.read(imported.array(path)))
+            except ReadError as error:
+                raise Malformed(f"the data that {path!r} holds is unreadable, as {error.__cause__}") from error
+        room -= nbytes
+    return imported.with_arrays(held)

@@ -1,0 +1,216 @@
+"""Imported references as one scan for each of their files, which is what an archive takes."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from virtualref.concat.append.arrival import Incoming
+from virtualref.concat.labels import find_labels
+from virtualref.concat.settings import Settings
+from virtualref.errors import CombineError
+from virtualref.formats.annotate import SMALL_BYTES
+from virtualref.formats.format import MAX_HELD_BYTES
+from virtualref.formats.imported import IMPORTED, witness
+from virtualref.kerchunk.attributes import as_scanned
+from virtualref.kerchunk.imported import INLINE_URL, Imported, in_one_source, places_of
+from virtualref.kerchunk.slabs import Slab, find_slabs, varying_dims
+from virtualref.kerchunk.slicing import Slicer
+from virtualref.model.dimensions import is_index
+from virtualref.model.source import Source, Stamp
+from virtualref.model.stored import Contents, Scan, StoredArray, is_held, is_named, split_path
+from virtualref.read import Reader
+from virtualref.storage import urls
+
+
+def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incoming]:
+    """Raises CombineError unless each file supplies whole slabs along the combine dimensions."""
+    if settings.group not in imported.contents.groups:  # they are references of that group alone
+        settings = replace(settings, group=None)
+    imported = imported.only(
+        [path for path, one in imported.contents.arrays.items() if _is_wanted(path, one, settings)]
+    )
+    files = list(_Splitter(imported, settings.dims, reader).files())
+    incoming = []
+    for slab, contents in files:
+        source = _inline_source(imported, contents) if slab.place is None else imported.sources[slab.place]
+        arrays = {path: as_scanned(array) for path, array in contents.arrays.items()}
+        scan = Scan(replace(source, digest=witness(contents)), replace(contents, arrays=arrays))
+        labels = {}
+        for dim, rule in zip(settings.dims, settings.rules, strict=True) if len(files) > 1 else ():
+            has_labels = any(split_path(path)[1] == dim for path in arrays)
+            if (rule == "index" or not (rule or has_labels)) and _is_scattered(slab, dim):
+                raise _refusal(
+                    imported, f'{source.url} is interleaved with other files, which label="index" cannot keep'
+                )
+            if rule and has_labels and _was_lost(rule, slab, contents):
+                labels[dim] = find_labels(scan, dim, Settings((dim,), (f"var:{dim}",)), reader)
+        incoming.append(Incoming(scan, labels))
+    return incoming
+
+
+class Digests:
+    """The digest of each file of some references, worked out when the first one has a new stamp."""
+
+    def __init__(self, imported: Imported, reader: Reader) -> None:
+        self._imported, self._reader = imported, reader
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Digests, (self._imported, self._reader)
+
+    @cached_property
+    def _files(self) -> dict[str, Contents]:
+        imported = self._imported
+        # The references' own data says nothing of the files, and need not follow their bounds.
+        kept = [path for path, array in imported.contents.arrays.items() if is_held(array) or _places(imported, path)]
+        found: dict[str, Contents] = {}
+        for path in kept:  # for the files that supply only static variables
+            if len(places := _places(imported, path)) == 1 and path not in imported.irregular:
+                array, url = imported.contents.arrays[path], imported.sources[places.pop()].url
+                earlier = found[url].arrays if url in found else {}
+                found[url] = Contents({**earlier, path: replace(array, table=in_one_source(array.table))}, {})
+        try:
+            files = list(_Splitter(imported.only(kept), varying_dims(imported), self._reader, complete=False).files())
+        except CombineError:
+            return {}
+        return found | {imported.sources[slab.place].url: own for slab, own in files if slab.place is not None}
+
+    def sealed(self) -> Imported:
+        """The references with each source's digest in it."""
+        sources = tuple(replace(source, digest=self(source.url)) for source in self._imported.sources)
+        return replace(self._imported, sources=sources)
+
+    def __call__(self, url: str) -> str:
+        """Empty where the references do not tell what belongs to that file."""
+        return witness(self._files[url]) if url in self._files else ""
+
+
+class _Splitter:
+    """Without `complete`, what belongs to no slab's file is left out, where it would be read or refused."""
+
+    def __init__(self, imported: Imported, dims: Sequence[str], reader: Reader, *, complete: bool = True) -> None:
+        self._imported, self._dims, self._reader, self._complete = imported, dims, reader, complete
+        self._lengths = _lengths(imported, dims)
+        self._slabs = find_slabs(imported, self._lengths)
+        self._numbers = {slab.place: number for number, slab in enumerate(self._slabs) if slab.place is not None}
+
+    def files(self) -> Iterator[tuple[Slab, Contents]]:
+        arrays: list[dict[str, StoredArray]] = [{} for _ in self._slabs]
+        for path in self._imported.contents.arrays:
+            for number, stored in self._share_out(path).items():
+                arrays[number][path] = stored
+        for slab, own in zip(self._slabs, arrays, strict=True):
+            if not (slab.place is None and self._is_hole(slab, own)):
+                yield slab, Contents(own, self._imported.contents.groups)
+
+    def _is_hole(self, slab: Slab, arrays: Mapping[str, StoredArray]) -> bool:
+        """Whether a slab is a combination of labels that no file had. It stays free for the file to come."""
+        if any(len(array.table) and set(self._lengths) <= set(array.dims) for array in arrays.values()):
+            return False
+        return len(self._lengths) > 1 and all(
+            np.isin(positions, self._owned[dim]).all() for dim, positions in slab.positions.items()
+        )
+
+    @cached_property
+    def _owned(self) -> dict[str, np.ndarray]:
+        slabs = [self._slabs[number] for number in self._numbers.values()]
+        return {dim: np.unique([at for slab in slabs for at in slab.positions[dim].tolist()]) for dim in self._lengths}
+
+    def _share_out(self, path: str) -> dict[int, StoredArray]:
+        """The part of an array that each slab gets."""
+        places = _places(self._imported, path)
+        if places <= self._numbers.keys():
+            try:
+                return self._slices(self._imported, path, [self._numbers[place] for place in sorted(places)])
+            except ValueError as error:
+                if places:
+                    raise self._unsplittable(path, str(error)) from None
+        if not self._complete:
+            return {}
+        # Its chunks are the references' own, but straddle files; or they lie in a file that has no slab.
+        array = self._imported.contents.arrays[path]
+        if (nbytes := math.prod(array.shape) * array.layout.dtype.itemsize) > MAX_HELD_BYTES:
+            raise self._unsplittable(path, f"must be held by value, and its {nbytes} bytes are past the limit")
+        held = self._imported.with_arrays({path: array.holding(self._reader.read(self._imported.array(path)))})
+        return self._slices(held, path, [])
+
+    def _slices(self, imported: Imported, path: str, owners: list[int]) -> dict[int, StoredArray]:
+        """First to the files that have its chunks, then to any whose slab is still free. Raises ValueError."""
+        array = imported.contents.arrays[path]
+        dims = [dim for dim in self._lengths if dim in array.dims]
+        slicer = Slicer(imported.parts(path), dims, self._reader.read(imported.array(path)) if is_held(array) else None)
+        is_small = len(dims) < len(self._lengths) and len(array.table.inline) <= SMALL_BYTES
+        if not owners and (array.role != "data" or is_small):
+            return {number: slicer.slice(slab) for number, slab in enumerate(self._slabs)}
+        taken, slices = np.zeros([self._lengths[dim] for dim in dims], bool), {}
+        for number in dict.fromkeys([*owners, *range(len(self._slabs))]):
+            box = np.ix_(*(self._slabs[number].positions[dim] for dim in dims))
+            if not taken[box].any():
+                taken[box], slices[number] = True, slicer.slice(self._slabs[number])
+            elif len(slices) < len(owners):
+                raise ValueError("has chunks of several files at the same position")
+        if sum(len(stored.table) for stored in slices.values()) < slicer.chunks or (is_held(array) and not taken.all()):
+            raise ValueError("has chunks where the files of the other variables overlap")
+        return slices
+
+    def _unsplittable(self, path: str, cause: str) -> CombineError:
+        dims = list(dict.fromkeys([*self._lengths, *varying_dims(self._imported)]))
+        way_out = f"Its files follow each other along {dims}: pass those as dim=" if set(dims) - set(self._dims) else ""
+        return _refusal(self._imported, f"{path!r} {cause}", way_out or f"Pass drop_variables=[{path!r}]", self._dims)
+
+
+def _refusal(
+    imported: Imported, cause: str, way_out: str = "Pass another label=", dims: Sequence[str] = ()
+) -> CombineError:
+    along = f" along {list(dims)}" if dims else ""
+    return CombineError(
+        f"cannot split {imported.origin} into its files{along}: {cause}. {way_out}, or combine the data files."
+    )
+
+
+def _places(imported: Imported, path: str) -> set[int]:
+    return {place for part in imported.parts(path) for place in places_of(part.stored.table).tolist()}
+
+
+def _lengths(imported: Imported, dims: Sequence[str]) -> dict[str, int]:
+    """Of those dimensions that the references have."""
+    lengths: dict[str, int] = {}
+    for dim in dims:
+        for path, array in imported.contents.arrays.items():
+            length = array.shape[array.dims.index(dim)] if dim in array.dims else None
+            if length is not None and (not length or lengths.setdefault(dim, length) != length):
+                cause = f"{path!r} has length {length} along {dim!r}" + (f", not {lengths[dim]}" if length else "")
+                raise _refusal(imported, cause, f"Pass group= or drop_variables=[{path!r}]")
+    return lengths
+
+
+def _is_wanted(path: str, array: StoredArray, settings: Settings) -> bool:
+    """Whether an array is in the group, or above it, where labels may be; and is not dropped.
+
+    A dropped coordinate still says which way round a file lies.
+    """
+    parent, group = (f"{name}/".lstrip("/") for name in (split_path(path)[0], settings.group or ""))
+    dropped = any(is_named(name, settings.drop_variables) for name in (path, path.removeprefix(group)))
+    orients = is_index(path, array) and is_held(array) and array.dims[0] not in settings.dims
+    return (parent.startswith(group) or group.startswith(parent)) and (orients or not dropped)
+
+
+def _is_scattered(slab: Slab, dim: str) -> bool:
+    return dim in slab.positions and bool((np.diff(slab.positions[dim]) > 1).any())
+
+
+def _was_lost(rule: str, slab: Slab, contents: Contents) -> bool:
+    """Whether combining has lost what a label comes from, so that the coordinate made from it must do."""
+    kind, _, name = rule.partition(":")
+    if kind == "var":
+        return not any(is_named(path, (name,)) and array.dims for path, array in contents.arrays.items())
+    return kind == "attr" or (kind != "index" and slab.place is None)
+
+
+def _inline_source(imported: Imported, contents: Contents) -> Source:
+    """For values that no file is known for. A data URL always exists, and never changes."""
+    text = f"{contents.digest()}/" + re.sub(r"[^\w.-]", "_", urls.file_name(imported.origin), flags=re.ASCII)
+    return Source(f"{INLINE_URL}{text}", Stamp(len(text), ""), IMPORTED)

@@ -1,0 +1,87 @@
+"""Sorting the keys of some references into groups, arrays and chunks."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from virtualref.kerchunk.documents import Malformed, naming
+from virtualref.kerchunk.metadata import Described, Document, describe_v2, describe_v3
+from virtualref.model.stored import Attrs, join_path, split_path
+from virtualref.zarr_spec.parse import group_attrs
+
+_METADATA = frozenset({".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json"})
+
+
+class Tree(NamedTuple):
+    groups: dict[str, Attrs]  # parents first
+    arrays: dict[str, Described]
+    chunks: dict[str, dict[str, Any]]  # for each array, its references by the rest of their keys
+
+
+def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> Tree:
+    """`fetch` gives the data of a reference."""
+    by_folder: dict[str, dict[str, Any]] = {}
+    documents: dict[str, dict[str, Document]] = {}
+    for key, value in refs.items():
+        if not isinstance(key, str):
+            raise Malformed(f"the key {key!r} is not text")
+        folder, _, name = key.rpartition("/")
+        if name not in _METADATA:
+            by_folder.setdefault(folder, {})[name] = value
+        elif name != ".zmetadata":  # which only repeats the others
+            with naming(key):
+                documents.setdefault(folder.strip("/"), {})[name] = _document(value, fetch)
+    if not documents:
+        found = f"{next(iter(refs))!r} is its first key, and " if refs else ""
+        raise Malformed(f"these are not Kerchunk references: {found}there is no '.zgroup', '.zarray' or 'zarr.json'")
+    tree = Tree({"": {}}, {}, {})
+    for path, found_here in documents.items():
+        _add_node(tree, path, found_here)
+    for path in (*tree.groups, *tree.arrays):
+        _add_parents(tree, path)
+    for folder, names in by_folder.items():
+        if folder not in tree.groups or any(name[:1].isdigit() for name in names):  # Zarr lets a group hold other files
+            _add_chunks(tree, folder, names)
+    return tree._replace(groups=dict(sorted(tree.groups.items(), key=lambda item: item[0].split("/"))))
+
+
+def _document(value: Any, fetch: Callable[[Any], bytes]) -> Document:
+    document = value if isinstance(value, Mapping) else json.loads(fetch(value))
+    if not isinstance(document, Mapping):
+        raise ValueError(f"{document!r:.80} is not a JSON object")
+    return document
+
+
+def _add_node(tree: Tree, path: str, documents: Mapping[str, Document]) -> None:
+    name = next(name for name in ("zarr.json", ".zarray", ".zattrs", ".zgroup") if name in documents)
+    document = documents[name]
+    with naming(join_path(path, name)):
+        if name == ".zarray" or (name == "zarr.json" and document["node_type"] == "array"):
+            if not path:
+                raise ValueError("the references are one array without a name. Put it in a group")
+            is_v2 = name == ".zarray"
+            tree.arrays[path] = describe_v2(document, documents.get(".zattrs", {})) if is_v2 else describe_v3(document)
+            tree.chunks[path] = {}
+        elif "_ARRAY_DIMENSIONS" in document and path:
+            raise ValueError(f"it belongs to an array, and {join_path(path, '.zarray')!r} is missing")
+        else:
+            tree.groups[path] = group_attrs(document if name == ".zattrs" else document.get("attributes"))
+
+
+def _add_parents(tree: Tree, path: str) -> None:
+    parent = path
+    while parent := split_path(parent)[0]:
+        if parent in tree.arrays:
+            raise Malformed(f"{path!r} lies inside the array {parent!r}")
+        tree.groups.setdefault(parent, {})
+
+
+def _add_chunks(tree: Tree, folder: str, refs: Mapping[str, Any]) -> None:
+    path, rest = folder.lstrip("/"), ""
+    while path and path not in tree.arrays:
+        path, name = split_path(path)
+        rest = f"{name}/{rest}"
+    if not path:
+        key = join_path(folder, next(iter(refs)))
+        raise Malformed(f"{key!r} belongs to no array, as {join_path(folder, '.zarray')!r} is missing")
+    tree.chunks[path].update({rest + name: value for name, value in refs.items()} if rest else refs)

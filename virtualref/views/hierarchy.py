@@ -1,0 +1,108 @@
+"""A dataset as a Zarr v3 hierarchy whose chunks we assemble: what the store serves and `materialize` writes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from virtualref.errors import ExportError
+from virtualref.model.cf import decode
+from virtualref.model.layout import Encoding
+from virtualref.model.meaning import VALID
+from virtualref.model.stored import join_path
+from virtualref.model.virtual import Group, VirtualArray
+from virtualref.read import Reader
+from virtualref.storage.transport import Buffer
+from virtualref.views.times import check_times
+from virtualref.zarr_spec.elements import chunk_bytes, missing_element, plain, to_elements
+from virtualref.zarr_spec.metadata import Document, group_v3
+
+METADATA = "zarr.json"
+_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Presented:
+    """An array in the form that xarray decodes from Zarr to the very values that it decodes from the files."""
+
+    source: VirtualArray  # to be read
+    array: VirtualArray  # to be described in the metadata
+    packing: Encoding  # what is undone between the two; mostly nothing
+
+    @classmethod
+    def of(cls, source: VirtualArray) -> "Presented":
+        packing = {name: source.attrs[name] for name in _PACKING if name in source.attrs}
+        if source.dtype.kind in "iuf" and packing.keys() & {"scale_factor", "add_offset"}:
+            # xarray unpacks in the type of the scale factor, and JSON has no float32. So such values go unpacked.
+            dtype = _unpacked_dtype(source.dtype, packing)
+            if dtype is not None and dtype != _unpacked_dtype(source.dtype, plain(packing)):
+                attrs = {name: value for name, value in source.attrs.items() if name not in (*packing, *VALID)}
+                return cls(source, replace(source, dtype=dtype, attrs=attrs), Encoding.from_attrs(packing))
+        return cls(source, source, Encoding())
+
+    def elements(self, values: np.ndarray) -> np.ndarray:
+        """Values read from `source`, as Zarr holds them."""
+        return to_elements(self.array, decode(values, self.packing) if self.packing.text else values)
+
+
+def check_presentable(root: Group, reader: Reader) -> None:
+    """Raise ExportError for a name or a value that xarray would not read back from Zarr."""
+    for path, group in root.walk():
+        for name in (*group.arrays, *group.groups):
+            if name == METADATA or not name.strip(".") or "\\" in name:
+                raise ExportError(
+                    f"Zarr cannot hold anything named {join_path(path, name)!r}. "
+                    "Leave it out with drop_variables= or group=."
+                )
+    for array in root.all_arrays().values():
+        check_times(array, reader)
+        if isinstance(missing_element(array), bytes):
+            raise ExportError(
+                f"cannot present {array.name!r} as Zarr: some files lack it or have less of it, and xarray cannot read "
+                f"a missing byte string from Zarr. Use to_xarray(), or combine with drop_variables=[{array.name!r}]."
+            )
+
+
+def present(root: Group) -> dict[str, Presented]:
+    """Every array, by path."""
+    return {path: Presented.of(array) for path, array in root.all_arrays().items()}
+
+
+def raw_chunk(elements: np.ndarray, shape: Sequence[int]) -> Buffer:
+    """`chunk_bytes`, without a copy where the elements already are the chunk."""
+    if elements.dtype.hasobject or elements.shape != tuple(shape):
+        return chunk_bytes(elements, shape)
+    return np.ascontiguousarray(elements).reshape(-1).view(np.uint8).data
+
+
+def chunk_key(position: Sequence[int]) -> str:
+    """A chunk's or a shard's key within its array."""
+    return "/".join(("c", *map(str, position)))
+
+
+def parse_chunk_key(key: str) -> tuple[int, ...] | None:
+    """The inverse of `chunk_key`; None for any other key."""
+    parts = key.split("/")[1:]
+    position = tuple(int(part) for part in parts if part.isdecimal() and len(part) < 20)
+    return position if chunk_key(position) == key else None
+
+
+def documents(root: Group, arrays: Mapping[str, Document]) -> dict[str, Document]:
+    """Each node's metadata by its path, children before parents. The root's has all the others, consolidated."""
+    nodes: dict[str, Document] = {}
+    for path, group in root.walk():  # zarr nests the consolidated keys rightly only if siblings are adjacent
+        nodes |= {join_path(path, name): arrays[join_path(path, name)] for name in group.arrays}
+        nodes |= {join_path(path, name): group_v3(child.attrs) for name, child in group.groups.items()}
+    listed = {path: node if path in arrays else _consolidating(node, {}) for path, node in nodes.items()}
+    return {**dict(reversed(nodes.items())), "": _consolidating(group_v3(root.attrs), listed)}
+
+
+def _consolidating(group: Document, nodes: Mapping[str, Document]) -> Document:
+    return {**group, "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": nodes}}
+
+
+def _unpacked_dtype(dtype: np.dtype, packing: Mapping[str, object]) -> np.dtype | None:
+    try:
+        return decode(np.zeros(1, dtype), Encoding.from_attrs(packing)).dtype
+    except (TypeError, ValueError):  # a scale factor that is text, say: it stays an attribute like any other
+        return None

@@ -1,0 +1,249 @@
+"""A read-only Zarr store whose chunks are assembled, on request, from the stored chunks under them."""
+
+import asyncio
+import itertools
+import math
+import uuid
+import weakref
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import zarr
+from zarr.abc.buffer import Buffer, BufferPrototype
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store, SuffixByteRequest
+from zarr.buffer import default_buffer_prototype
+
+from virtualref.errors import ExportError
+from virtualref.model.stored import join_path
+from virtualref.model.virtual import VirtualArray
+from virtualref.read import ChunkCache, Reader
+from virtualref.read.cache import SHARED_CACHE
+from virtualref.views.hierarchy import (
+    METADATA,
+    Presented,
+    check_presentable,
+    chunk_key,
+    documents,
+    parse_chunk_key,
+    present,
+    raw_chunk,
+)
+from virtualref.views.readable import View
+from virtualref.views.rechunk import file_grids, parse_lengths, regular_grid
+from virtualref.zarr_spec.elements import zarr_dtype
+from virtualref.zarr_spec.metadata import Grid, array_v3, encode, is_regular
+
+_CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as multiples of the engine's
+_CACHES: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDictionary()
+
+
+def to_store(view: View, *, chunks: Mapping[str, int] | Literal["file"] | None) -> Store:
+    arrays = view.root.all_arrays()
+    if isinstance(chunks, str) and chunks == "file":
+        grids = file_grids(arrays)
+        _check_rectilinear(grids)
+    else:
+        lengths = parse_lengths("chunks", chunks, view.root)
+        grids = {path: regular_grid(array, lengths) for path, array in arrays.items()}
+    check_presentable(view.root, view.reader)
+    return VirtualStore(view, grids)
+
+
+class _Chunked:
+    """One array, cut into the store's chunks."""
+
+    def __init__(self, presented: Presented, grid: Grid) -> None:
+        self.presented, self.grid = presented, grid
+        self._starts: list[Sequence[int]] = [
+            range(0, end, lengths) if isinstance(lengths, int) else [0, *itertools.accumulate(lengths[:-1])]
+            for lengths, end in zip(grid, presented.array.shape, strict=True)
+        ]
+        self.counts = tuple(map(len, self._starts))
+
+    def holds(self, position: Sequence[int]) -> bool:
+        """Whether `position` is that of a chunk, or the first numbers of one."""
+        inside = all(number < count for number, count in zip(position, self.counts, strict=False))
+        return inside and len(position) <= len(self.counts) and all(self.counts)
+
+    def shape(self, position: Sequence[int]) -> list[int]:
+        pairs = zip(self.grid, position, strict=True)
+        return [lengths if isinstance(lengths, int) else lengths[number] for lengths, number in pairs]
+
+    def read(self, reader: Reader, position: Sequence[int]) -> memoryview:
+        source, shape = self.presented.source, self.shape(position)
+        corner = [starts[number] for starts, number in zip(self._starts, position, strict=True)]
+        box = tuple(range(at, min(at + n, end)) for at, n, end in zip(corner, shape, source.shape, strict=True))
+        (values,) = reader.read_many([(source, box)])
+        return memoryview(raw_chunk(self.presented.elements(values), shape))
+
+
+class VirtualStore(Store):
+    """A virtual dataset as Zarr v3, uncompressed and with consolidated metadata. `References.to_store` makes it.
+
+    Every chunk exists, so a failure to read one is an error and never a fill value.
+    """
+
+    supports_writes = False
+    supports_deletes = False
+    supports_listing = True
+
+    def __init__(self, view: View, grids: Mapping[str, Grid], token: str | None = None) -> None:
+        super().__init__(read_only=True)
+        self._view, self._grids, self._token = view, grids, token or uuid.uuid4().hex
+        self._arrays = {path: _Chunked(presented, grids[path]) for path, presented in present(view.root).items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VirtualStore, (self._view, self._grids, self._token)
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, VirtualStore) and other._token == self._token
+
+    def __hash__(self) -> int:
+        return hash(self._token)
+
+    def __repr__(self) -> str:
+        return f"<virtualref store of {len(self._arrays)} arrays>"
+
+    @cached_property
+    def _metadata(self) -> dict[str, bytes]:
+        arrays = {path: array_v3(item.presented.array, item.grid) for path, item in self._arrays.items()}
+        return {join_path(path, METADATA): encode(node) for path, node in documents(self._view.root, arrays).items()}
+
+    @cached_property
+    def _reader(self) -> Reader:
+        """With a cache that is large enough for a sweep. Unpickled copies of the store share theirs."""
+        wanted = max((_sweep_bytes(item.presented.source, item.grid) for item in self._arrays.values()), default=0)
+        sizes = [factor * SHARED_CACHE.max_bytes for factor in _CACHE_GROWTH]
+        size = next((size for size in sizes if size >= wanted), sizes[-1])
+        return self._view.reader.tuned(cache=_CACHES.setdefault(size, ChunkCache(size)))
+
+    def _locate(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
+        """The array and the position that a chunk's key, or the first parts of one, names."""
+        path, marker, rest = key.rpartition("/c")
+        array, position = self._arrays.get(path), parse_chunk_key(marker[1:] + rest)
+        return (array, position) if array and position is not None and array.holds(position) else None
+
+    def _chunk(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
+        found = self._locate(key)
+        return found if found and len(found[1]) == len(found[0].counts) else None
+
+    def get_sync(
+        self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        if chunk := self._chunk(key):
+            data = chunk[0].read(self._reader, chunk[1])
+        elif key in self._metadata:
+            data = memoryview(self._metadata[key])
+        else:
+            return None
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(_cut(data, byte_range))  # type: ignore[arg-type]
+
+    async def get(
+        self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        return await asyncio.to_thread(self.get_sync, key, prototype=prototype, byte_range=byte_range)
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return await asyncio.gather(*(self.get(key, prototype, byte_range) for key, byte_range in key_ranges))
+
+    async def exists(self, key: str) -> bool:
+        return self._chunk(key) is not None or key in self._metadata
+
+    async def getsize(self, key: str) -> int:
+        if (chunk := self._chunk(key)) and not chunk[0].presented.array.dtype.hasobject:
+            return math.prod(chunk[0].shape(chunk[1])) * zarr_dtype(chunk[0].presented.array).itemsize
+        return await super().getsize(key)
+
+    def with_read_only(self, read_only: bool = False) -> Store:
+        if not read_only:
+            self._check_writable()
+        return self
+
+    def set_sync(self, key: str, value: Buffer) -> None:
+        self._check_writable()
+
+    def delete_sync(self, key: str) -> None:
+        self._check_writable()
+
+    async def set(self, key: str, value: Buffer) -> None:
+        self._check_writable()
+
+    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        self._check_writable()
+
+    async def delete(self, key: str) -> None:
+        self._check_writable()
+
+    def _keys(self, prefix: str) -> Iterator[str]:
+        yield from (key for key in self._metadata if key.startswith(prefix))
+        for path, array in self._arrays.items():
+            if f"{path}/c".startswith(prefix) or prefix.startswith(f"{path}/c"):
+                keys = (f"{path}/{chunk_key(position)}" for position in itertools.product(*map(range, array.counts)))
+                yield from (key for key in keys if key.startswith(prefix))
+
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        for key in self._keys(prefix):
+            yield key
+
+    async def list_dir(self, prefix: str) -> AsyncIterator[str]:
+        folder = prefix.strip("/")
+        names: Iterable[str]
+        if found := self._locate(folder):
+            below = found[0].counts[len(found[1]) :]
+            names = map(str, range(below[0] if below else 0))
+        elif folder in self._arrays:
+            names = [METADATA, "c"] if self._arrays[folder].holds(()) else [METADATA]
+        else:
+            start = f"{folder}/" if folder else ""
+            names = dict.fromkeys(key[len(start) :].split("/")[0] for key in self._metadata if key.startswith(start))
+        for name in names:
+            yield name
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+
+def _cut(data: memoryview, request: ByteRequest | None) -> memoryview:
+    match request:
+        case None:
+            return data
+        case RangeByteRequest():
+            return data[request.start : request.end]
+        case OffsetByteRequest():
+            return data[request.offset :]
+        case SuffixByteRequest():
+            return data[max(len(data) - request.suffix, 0) :]
+    raise TypeError(f"Unexpected byte_range, got {request!r}")
+
+
+def _sweep_bytes(array: VirtualArray, grid: Grid) -> int:
+    """About how many decoded bytes a sweep in C order must keep, so as to decode no stored chunk twice.
+
+    It comes back to stored chunks along the first axis on which it cuts them, after all the later axes.
+    """
+    lengths = [length if isinstance(length, int) else max(length) for length in grid]
+    most = 0
+    for piece in array.pieces.at(np.unique([0, len(array.pieces) - 1])) if len(array.pieces) else ():
+        layout, size, cut = piece.array.stored.layout, 1, False
+        for length, stored, end in zip(lengths, piece.array.chunks, array.shape, strict=False):
+            size *= math.ceil((end if cut else length) / stored) * stored
+            cut |= length < end and length % stored > 0
+        if cut and layout.filters:
+            most = max(most, 2 * size * layout.dtype.itemsize)  # concurrent requests reach into the next slab
+    return most
+
+
+def _check_rectilinear(grids: Mapping[str, Grid]) -> None:
+    uneven = [path for path, grid in grids.items() if not is_regular(grid)]
+    if uneven and zarr.config.get("array.rectilinear_chunks", None) is None:
+        raise ExportError(
+            f'the files of {uneven[0]!r} differ in length, so chunks="file" needs a rectilinear grid, which zarr '
+            f"{zarr.__version__} cannot read. Install zarr 3.2 or later, or pass a length for each dimension."
+        )
