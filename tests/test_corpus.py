@@ -79,7 +79,7 @@ def assert_reads_back(exported, references):
             assert stored.shape == array.shape
             for box in boxes(stored):
                 found = np.asarray(stored[box], stored.dtype)
-                assert_same_values(found, references._view.reader.read(array, box), stored.attrs)
+                assert_same_values(found, references._readable.reader.read(array, box), stored.attrs)
 
 
 def assert_export_decodes_like_netcdf4(path, exported):

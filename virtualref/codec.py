@@ -19,11 +19,11 @@ from numcodecs.compat import ensure_contiguous_ndarray, ndarray_copy
 from zarr.abc.codec import ArrayBytesCodec
 
 from virtualref.errors import ReadError, Unsupported, UsageError, explain
-from virtualref.formats.format import Candidate
+from virtualref.formats.format import OpenFile
 from virtualref.formats.hdf5.datasets import DatasetScanner
 from virtualref.formats.hdf5.dimensions import Dimension, Variable, name_dimensions
 from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, resolve, walk
-from virtualref.model.cf import Target, decode
+from virtualref.model.cf import CommonType, decode
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
@@ -152,7 +152,7 @@ class HDF5File(Codec):
             if any(variable.unlimited) and self._check_fits(own) != own:
                 dimensions = _netcdf_dimensions(root, variable) or dimensions
             self._check_fits(tuple(dimension.length for dimension in dimensions))
-            candidate = Candidate(_INPUT, Storage(), file.stamp(""), opened, "")
+            candidate = OpenFile(_INPUT, Storage(), file.stamp(""), opened, "")
             return DatasetScanner(root, candidate).scan(variable, dimensions)
 
     def _check_fits(self, own: tuple[int, ...]) -> tuple[int, ...]:
@@ -173,7 +173,7 @@ class HDF5File(Codec):
         if values.dtype.kind in "mMO" and self.dtype.kind in "biufc":
             raise ValueError(f"it decodes to {values.dtype}, which is no kind of {self.dtype}")
         with np.errstate(invalid="ignore"):
-            cast = Target(self.dtype).convert(values, Encoding())
+            cast = CommonType(self.dtype).convert(values, Encoding())
         if self.dtype.kind in "biuS" and not np.can_cast(values.dtype, self.dtype) and (cast != values).any():
             raise ValueError(f"its value {values[cast != values].flat[0]} has no equal in {self.dtype}")
         return cast

@@ -76,7 +76,7 @@ def test_odd_attributes_and_file_names(tmp_path):
     dataset = forecast(0).assign(name=("lat", list("abcde")))
     dataset["t2m"].attrs |= {"low": np.nan, "range": np.array([-np.inf, 1.0]), "missing_value": np.float32("nan")}
     path = write(dataset, tmp_path / "a b" / "é 100%#?.nc", chunks=(1, 2, 3, 4))
-    to_repository(vr.scan(path)._view, str(tmp_path / "repo"), Storage())
+    to_repository(vr.scan(path)._readable, str(tmp_path / "repo"), Storage())
     storage = icechunk.local_filesystem_storage(str(tmp_path / "repo"))
     found = read(reopened(storage, icechunk.credentials.LocalFileSystemAccess))
     xr.testing.assert_equal(found["t2m"], dataset["t2m"])
@@ -140,20 +140,20 @@ def test_exporting_again_leaves_no_old_chunk(tmp_path):
 @needs_icechunk
 def test_a_repository_grows_with_new_containers(tmp_path):
     paths, url = [release_file(tmp_path / name, n) for n, name in enumerate("ab")], str(tmp_path / "repo")
-    to_repository(vr.combine(paths[:1])._view, url, Storage())
-    snapshot = to_repository(vr.combine(paths)._view, url, Storage())
+    to_repository(vr.combine(paths[:1])._readable, url, Storage())
+    snapshot = to_repository(vr.combine(paths)._readable, url, Storage())
     repository = reopened(icechunk.local_filesystem_storage(url), icechunk.credentials.LocalFileSystemAccess)
     assert repository.lookup_branch("main") == snapshot
     xr.testing.assert_identical(read(repository), concatenated(paths))
     with pytest.raises(vr.ExportError, match="new or empty folder"):
-        to_repository(vr.combine(paths)._view, str(tmp_path / "a"), Storage())
+        to_repository(vr.combine(paths)._readable, str(tmp_path / "a"), Storage())
 
 
 @needs_icechunk
 def test_data_and_repository_on_s3(tmp_path, s3, bucket):
     path, storage = release_file(tmp_path, 0), Storage(s3)
     storage.write(f"{bucket}/data/a+b c.nc", storage.read(path))
-    to_repository(vr.scan(f"{bucket}/data/a+b c.nc", storage_options=s3)._view, f"{bucket}/repo", storage)
+    to_repository(vr.scan(f"{bucket}/data/a+b c.nc", storage_options=s3)._readable, f"{bucket}/repo", storage)
     keys = {"access_key_id": s3["key"], "secret_access_key": s3["secret"]}
     server = {
         "endpoint_url": s3["endpoint_url"],
@@ -222,7 +222,7 @@ def test_wrong_sessions_and_sources(tmp_path):
         vr.scan(path).to_icechunk(repository)
     Storage().write("memory://icechunk/a.nc", Storage().read(path))
     with pytest.raises(vr.ExportError, match=r"memory://icechunk/a\.nc"):
-        to_repository(vr.scan("memory://icechunk/a.nc")._view, str(tmp_path / "repo"), Storage())
+        to_repository(vr.scan("memory://icechunk/a.nc")._readable, str(tmp_path / "repo"), Storage())
     assert not (tmp_path / "repo").exists()
 
 

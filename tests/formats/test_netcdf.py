@@ -80,7 +80,7 @@ def test_damaged_netcdf3_files_give_only_our_errors(tmp_path, format):
         try:
             references = vr.scan(path)
             for array in references.root.all_arrays().values():
-                assert references._view.reader.read(array).shape == array.shape
+                assert references._readable.reader.read(array).shape == array.shape
         except vr.VirtualRefError:
             refused += 1
     assert 0 < refused < 300

@@ -237,7 +237,7 @@ def read_damaged(folder, path, data):
         with suppress(vr.VirtualRefError):
             refs = vr.scan(folder / path.relative_to(folder).parts[0])
             for array in refs.root.arrays.values():
-                assert refs._view.reader.read(array, [slice(8)] * len(array.shape)).ndim == len(array.dims)
+                assert refs._readable.reader.read(array, [slice(8)] * len(array.shape)).ndim == len(array.dims)
             return True
         return False
     finally:

@@ -71,11 +71,11 @@ def by_scan_alone(olds, news):
     return ((moves._Clue(True, 0), old, new) for old in olds for new in news if str(old.keys) == str(new.keys))
 
 
-def any_lookalike(archive, name, values, matching=moves.Archive.matching):
-    return np.arange(len(archive)) if name == "token" else matching(archive, name, values)
+def any_lookalike(table, name, values, matching=moves.FileTable.matching):
+    return np.arange(len(table)) if name == "token" else matching(table, name, values)
 
 
-def without_dropped_coordinates(*arguments, describe_form=describe._form):
+def without_dropped_coordinates(*arguments, describe_form=describe._schema):
     form, arrays = describe_form(*arguments)
     return replace(form, directions={path: way for path, way in form.directions.items() if path in arrays}), arrays
 
@@ -90,12 +90,12 @@ def own(variable, dim):
 
 FAULTS = {
     "expand does not repeat": [(call, "_locate", only_at_the_first_position)],
-    "an equal scan is a move": [(moves, "_pairs", by_scan_alone), (moves.Archive, "matching", any_lookalike)],
+    "an equal scan is a move": [(moves, "_pairs", by_scan_alone), (moves.FileTable, "matching", any_lookalike)],
     "growing is rewriting": [(history, "_has_only_grown", lambda *arguments: False)],
     "a static variable may be overwritten": [(recheck, "still_hold", lambda *arguments: True)],
     "a group's own dimension is the root's": coordinate(lambda variable, dim: own(variable, dim) or dim),
     "a sibling's coordinate is none": coordinate(lambda variable, dim: own(variable, dim).replace("geo/", "")),
-    "a dropped coordinate is none": [(describe, "_form", without_dropped_coordinates)],
+    "a dropped coordinate is none": [(describe, "_schema", without_dropped_coordinates)],
     "phony dimensions go by name": [(PhonyNames, "matched", lambda self, scan: scan)],
 }
 

@@ -21,8 +21,8 @@ from virtualref.catalog.store import CatalogStore, Update
 from virtualref.concat.append.run import AppendResult
 from virtualref.concat.append.update import resettled
 from virtualref.concat.drop import without_files, without_labels
-from virtualref.concat.settings import Given, OnConflict, Settings, check_choice
-from virtualref.concat.table import Archive
+from virtualref.concat.settings import CombineOptions, OnConflict, Settings, check_choice
+from virtualref.concat.table import FileTable
 from virtualref.errors import CatalogError, UsageError, redact
 from virtualref.formats import reader_for
 from virtualref.formats.pool import Progress
@@ -93,7 +93,7 @@ class Catalog:
         progress: Progress | None = None,
         storage_options: Options = None,
         catalog_options: Options = None,
-        **settings: Unpack[Given],
+        **settings: Unpack[CombineOptions],
     ) -> AppendResult:
         """Add what is new or has changed, as one version. Safe to run again, and from many processes at once.
 
@@ -120,21 +120,21 @@ class Catalog:
         options = {"on_conflict": on_conflict, "workers": workers, "executor": executor, "progress": progress}
         intake = make_intake(listed, catalog._data, min_age=age, force=force, storable=True, **options)
 
-        def change(head: Archive | None) -> tuple[Update | None, AppendResult]:
+        def change(head: FileTable | None) -> tuple[Update | None, AppendResult]:
             if head is None:
                 catalog._store.check_can_start()
             start = (
-                Archive(first_settings(listed, settings))
+                FileTable(first_settings(listed, settings))
                 if head is None
                 else resettled(head, head.settings.updated(settings), reader_for(catalog._data))
             )
-            archive, result = intake.apply(start, must_match=head is None)
+            table, result = intake.apply(start, must_match=head is None)
             for error in result.rejected.values() if on_error == "raise" else ():
                 raise error
             # New settings are kept only from a run that went well, since they cannot be taken back.
             has_settings = head is not None and dict(head.settings) != dict(start.settings) and not result.rejected
             worthwhile = (result.changes() or has_settings) and not dry_run
-            return Update(archive, "append", result.changes()) if worthwhile else None, result
+            return Update(table, "append", result.changes()) if worthwhile else None, result
 
         version, result = catalog._store.transact(change)
         for error in result.rejected.values():
@@ -175,10 +175,10 @@ class Catalog:
     ) -> upkeep.Verification:
         """Check that every source is still as recorded; with `deep`, also decode every chunk."""
         catalog = self._with(storage_options, catalog_options)
-        version, archive = catalog._store.open()
+        version, table = catalog._store.open()
         for item in version.objects:
             catalog._store.packs.read_all([item])
-        return upkeep.verify(archive, catalog._data, deep=deep, progress=progress)
+        return upkeep.verify(table, catalog._data, deep=deep, progress=progress)
 
     def drop(
         self,
@@ -214,12 +214,12 @@ class Catalog:
         named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
         patterns = [urls.normalize(source) for source in named]
 
-        def change(archive: Archive) -> Update | None:
+        def change(table: FileTable) -> Update | None:
             if sources is None and not missing:
-                records = without_labels(archive, labels=labels, before=before, keep_last=keep_last)
-                return upkeep.dropping(archive, records, catalog._data)
-            ids = upkeep.missing_files(archive, catalog._data) if missing else upkeep.named_files(archive, patterns)
-            return upkeep.dropping(archive, without_files(archive, ids), catalog._data)
+                records = without_labels(table, labels=labels, before=before, keep_last=keep_last)
+                return upkeep.dropping(table, records, catalog._data)
+            ids = upkeep.missing_files(table, catalog._data) if missing else upkeep.named_files(table, patterns)
+            return upkeep.dropping(table, without_files(table, ids), catalog._data)
 
         return catalog._update(change)
 
@@ -235,7 +235,7 @@ class Catalog:
         catalog, old, new = self._with(storage_options, catalog_options), urls.normalize(old), urls.normalize(new)
         if urls.holds_secret(new):
             raise UsageError(f"{new} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
-        return catalog._update(lambda archive: upkeep.relocating(archive, old, new, catalog._data))
+        return catalog._update(lambda table: upkeep.relocating(table, old, new, catalog._data))
 
     def expire(
         self, *, older_than: Duration = "30d", storage_options: Options = None, catalog_options: Options = None
@@ -244,8 +244,8 @@ class Catalog:
         store = self._with(storage_options, catalog_options)._store
         return expiry.expire(store, parse_duration("older_than", older_than))
 
-    def _update(self, change: Callable[[Archive], Update | None]) -> upkeep.Change:
-        def attempt(head: Archive | None) -> tuple[Update | None, list[str]]:
+    def _update(self, change: Callable[[FileTable], Update | None]) -> upkeep.Change:
+        def attempt(head: FileTable | None) -> tuple[Update | None, list[str]]:
             if head is None:
                 raise self._store.absent()
             update = change(head)
@@ -256,8 +256,8 @@ class Catalog:
         return upkeep.Change(version, files)
 
     def _summary(self, version: int | None = None) -> tuple[int, Summary]:
-        found, archive = self._store.open(version)
-        return found.version, Summary.of(archive, References(archive, self._data).root)
+        found, table = self._store.open(version)
+        return found.version, Summary.of(table, References(table, self._data).root)
 
     def _shown(self) -> tuple[str, Summary | None]:
         title = f"virtualref.Catalog {redact(self.url)!r}"

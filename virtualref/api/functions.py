@@ -7,8 +7,16 @@ from virtualref.api.inputs import Sources, combined, first_settings, make_intake
 from virtualref.api.references import References
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.diff import Drift, changes_between, guess_settings
-from virtualref.concat.settings import Given, Names, OnConflict, Settings, check_choice, parse_group, parse_names
-from virtualref.concat.table import Archive
+from virtualref.concat.settings import (
+    CombineOptions,
+    Names,
+    OnConflict,
+    Settings,
+    check_choice,
+    parse_group,
+    parse_names,
+)
+from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import UsageError
 from virtualref.formats import ScanOptions, reader_for, scan_file
@@ -57,7 +65,7 @@ def combine(
     workers: int | None = None,
     executor: Executor | None = None,
     storage_options: Options = None,
-    **settings: Unpack[Given],
+    **settings: Unpack[CombineOptions],
 ) -> References:
     """Make one dataset of many files, placed by label.
 
@@ -104,7 +112,7 @@ def diff(
     workers: int | None = None,
     executor: Executor | None = None,
     storage_options: Options = None,
-    **settings: Unpack[Given],
+    **settings: Unpack[CombineOptions],
 ) -> Drift:
     """Report at which files the layout changes and how, and which files `combine` would refuse.
 
@@ -120,7 +128,7 @@ def diff(
     scans = [names.matched(found.scan) for found in incoming]
     chosen = Settings.first(guess_settings(scans[0], settings))
     intake.items = [lambda _: incoming]
-    refused = unreadable | intake.apply(Archive(chosen), must_match=True)[1].rejected
+    refused = unreadable | intake.apply(FileTable(chosen), must_match=True)[1].rejected
     changes = list(changes_between(scans, chosen.dims, reader_for(storage)))
     return Drift(
         [found.source.url for found in scans], chosen.dim, changes, {url: str(why) for url, why in refused.items()}

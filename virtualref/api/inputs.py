@@ -11,8 +11,8 @@ from virtualref.api.references import References
 from virtualref.api.trust import Access
 from virtualref.concat.append.arrival import Incoming
 from virtualref.concat.append.run import Intake
-from virtualref.concat.settings import Given, Settings, parse_names
-from virtualref.concat.table import Archive
+from virtualref.concat.settings import CombineOptions, Settings, parse_names
+from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError, UsageError, VirtualRefError
 from virtualref.formats.discovery import names_references
 from virtualref.kerchunk.imported import Imported
@@ -111,7 +111,7 @@ class _Provider:
         return references._provide(settings)
 
 
-def first_settings(sources: SourceList, given: Given) -> Settings:
+def first_settings(sources: SourceList, given: CombineOptions) -> Settings:
     """The settings of a new archive. References among the sources bring theirs along, and their group."""
     opened = [source for source in (*sources, sources.first_references()) if isinstance(source, References)]
     inner = [found for references in opened if (found := _own_settings(references, given))]
@@ -124,7 +124,7 @@ def first_settings(sources: SourceList, given: Given) -> Settings:
             dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule or dim not in rules
         }
         dims = parse_names(settings.dims + other.dims)
-        lists: Given = {name: other[name] for name in ("expand", "identical", "ragged", "drop_variables")}  # type: ignore[assignment]
+        lists: CombineOptions = {name: other[name] for name in ("expand", "identical", "ragged", "drop_variables")}  # type: ignore[assignment]
         if other.on_unsupported == "skip" and not given.get("on_unsupported"):
             lists["on_unsupported"] = "skip"
         functions = {**other.functions, **settings.functions}
@@ -143,7 +143,7 @@ def storage_for(sources: SourceList, options: Options) -> Storage:
     return next(known, Storage(options))
 
 
-def _own_settings(references: References, given: Given) -> Settings | None:
+def _own_settings(references: References, given: CombineOptions) -> Settings | None:
     """Imported references show where they go from file to file. That counts unless `dim` names one of theirs."""
     content = references._content
     if not isinstance(content, Imported):
@@ -154,16 +154,14 @@ def _own_settings(references: References, given: Given) -> Settings | None:
 
 
 def combined(
-    archive: Archive | None, sources: Iterable[Source], storage: Storage, given: Given, **options: Any
+    table: FileTable | None, sources: Iterable[Source], storage: Storage, given: CombineOptions, **options: Any
 ) -> References:
     """An archive, or a new one, with all the sources. Raises the first refusal."""
     listed = SourceList(sources)
-    if archive is None and not listed:
+    if table is None and not listed:
         raise UsageError("there is nothing to combine: the list of sources is empty")
     intake = make_intake(listed, storage, **options)
-    archive, result = intake.apply(
-        Archive(first_settings(listed, given)) if archive is None else archive, must_match=True
-    )
+    table, result = intake.apply(FileTable(first_settings(listed, given)) if table is None else table, must_match=True)
     for error in result.rejected.values():
         raise error
-    return References(archive.compacted(), storage)
+    return References(table.compacted(), storage)

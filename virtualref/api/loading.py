@@ -147,12 +147,12 @@ def _check_no_version(name: object, version: int | None) -> None:
 
 
 def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> References:
-    version, archive = store.open(number)
-    archive = archive.remapped(access.remap)
+    version, table = store.open(number)
+    table = table.remapped(access.remap)
     if access.prefixes is not None:
-        access.check(archive.urls(archive.held))
+        access.check(table.urls(table.active))
     pinned = _Pinned(store, version.version, version.commit, tuple(access.remap.items()))
-    return References(archive, data, pinned, catalog=store.url)
+    return References(table, data, pinned, catalog=store.url)
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ class _Pinned:
 
 @lru_cache(maxsize=4)
 def _arrays(pinned: _Pinned) -> dict[str, VirtualArray]:
-    version, archive = pinned.store.open(pinned.version)
+    version, table = pinned.store.open(pinned.version)
     if version.commit != pinned.commit:
         raise CatalogError(f"{pinned.store.url} was replaced by another catalog since it was opened. Open it again.")
-    return References(archive.remapped(dict(pinned.remap)), Storage()).root.all_arrays()
+    return References(table.remapped(dict(pinned.remap)), Storage()).root.all_arrays()

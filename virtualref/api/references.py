@@ -14,8 +14,8 @@ from virtualref.catalog.versions import HINT, VERSIONS
 from virtualref.concat.append.arrival import Incoming, departures
 from virtualref.concat.append.update import resettled
 from virtualref.concat.assemble import Assembly, first_files
-from virtualref.concat.settings import Given, OnConflict, Settings
-from virtualref.concat.table import Archive
+from virtualref.concat.settings import CombineOptions, OnConflict, Settings
+from virtualref.concat.table import FileTable
 from virtualref.errors import ExportError, StaleSourceError, UsageError
 from virtualref.formats import reader_for
 from virtualref.formats.pool import Progress
@@ -24,7 +24,7 @@ from virtualref.kerchunk.split import Digests, split
 from virtualref.model.stored import Scan
 from virtualref.model.virtual import Group
 from virtualref.storage import Options, Storage, urls
-from virtualref.views.readable import ExportChunks, View, ZarrFormat
+from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -44,7 +44,12 @@ class References:
     """
 
     def __init__(
-        self, content: Scan | Archive | Imported, storage: Storage, reopen: "Reopen | None" = None, *, catalog: str = ""
+        self,
+        content: Scan | FileTable | Imported,
+        storage: Storage,
+        reopen: "Reopen | None" = None,
+        *,
+        catalog: str = "",
     ) -> None:
         self._content, self._storage, self._catalog = content, storage, catalog
         # One chunk table spans all the files of an imported array, so dask's tasks share it and do not each carry it.
@@ -65,25 +70,25 @@ class References:
             return content.root
         return (
             Assembly(content).group()
-            if isinstance(content, Archive)
+            if isinstance(content, FileTable)
             else Group.of_file(content.source, content.contents)
         )
 
     @cached_property
-    def _view(self) -> View:
+    def _readable(self) -> Readable:
         content, storage = self._content, self._storage
         digests = Digests(content, reader_for(storage)) if isinstance(content, Imported) else None
-        return View(self.root, self.settings.dims if self.settings else (), reader_for(storage, digests), storage)
+        return Readable(self.root, self.settings.dims if self.settings else (), reader_for(storage, digests), storage)
 
     def _through(self, storage: Storage) -> "References":
         return References(self._content, storage, self._reopen, catalog=self._catalog)
 
-    def _export(self, write: Callable[[View], T]) -> T:
+    def _export(self, write: Callable[[Readable], T]) -> T:
         """Imported files are scanned only where the export cannot do without."""
         from virtualref.api.imported_export import scanned_view, sealed
 
         try:
-            return write(self._view)
+            return write(self._readable)
         except StaleSourceError:
             if (checkable := sealed(self)) is self:
                 raise
@@ -96,18 +101,18 @@ class References:
     @property
     def settings(self) -> Settings | None:
         """How the files were combined; None if they were not."""
-        return self._content.settings if isinstance(self._content, Archive) else None
+        return self._content.settings if isinstance(self._content, FileTable) else None
 
     @property
     def skipped(self) -> dict[str, str]:
         """The datasets that ``on_unsupported="skip"`` left out of any file, and why."""
         content = self._content
-        if not isinstance(content, Archive):
+        if not isinstance(content, FileTable):
             return dict(content.contents.skipped)
         return {
             path: why
-            for number in first_files(content, content.held)
-            for path, why in content.form(number).skipped.items()
+            for number in first_files(content, content.active)
+            for path, why in content.schema(number).skipped.items()
         }
 
     def append(
@@ -118,7 +123,7 @@ class References:
         workers: int | None = None,
         executor: Executor | None = None,
         storage_options: Options = None,
-        **settings: Unpack[Given],
+        **settings: Unpack[CombineOptions],
     ) -> "References":
         """These references with more files; see `combine` for the arguments.
 
@@ -129,17 +134,17 @@ class References:
 
         storage = self._storage if storage_options is None else Storage(storage_options)
         options: dict[str, Any] = {"on_conflict": on_conflict, "workers": workers, "executor": executor}
-        if not isinstance(self._content, Archive):
+        if not isinstance(self._content, FileTable):
             # One after the other, so that these count as the first files and as the holders in a conflict.
             return combined(None, [self], storage, settings, **options).append(sources, **options)
-        archive = resettled(self._content, self._content.settings.updated(settings), reader_for(storage))
-        return combined(archive, source_list(sources), storage, settings, **options)
+        table = resettled(self._content, self._content.settings.updated(settings), reader_for(storage))
+        return combined(table, source_list(sources), storage, settings, **options)
 
     def _provide(self, settings: Settings) -> Iterable[Incoming]:
         """These references as one scan for each file, to go into an archive."""
         if isinstance(self._content, Imported):
-            return split(self._content, settings, self._view.reader)
-        return departures(self._content) if isinstance(self._content, Archive) else [Incoming(self._content)]
+            return split(self._content, settings, self._readable.reader)
+        return departures(self._content) if isinstance(self._content, FileTable) else [Incoming(self._content)]
 
     def to_xarray(self, **keywords: Any) -> "xr.Dataset":
         """Open lazily. Takes the keywords of `xarray.open_dataset`, such as `group`, `chunks` and `decode_cf`."""
@@ -158,7 +163,7 @@ class References:
     def _open_group(self, group: str | None, **decoding: Any) -> "xr.Dataset":
         from virtualref.views.xarray import open_group
 
-        return open_group(self.root.subgroup(group), self._view.reader, self._reopen, **decoding)
+        return open_group(self.root.subgroup(group), self._readable.reader, self._reopen, **decoding)
 
     def to_dict(self, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
         """Kerchunk version 1 references.
@@ -234,7 +239,7 @@ class References:
         """
         from virtualref.views.zarr_store import to_store
 
-        return to_store(self._view, chunks=chunks)
+        return to_store(self._readable, chunks=chunks)
 
     def materialize(
         self,
@@ -263,14 +268,16 @@ class References:
         from virtualref.export.materialize import materialize
 
         options: dict[str, Any] = {"compressor": compressor, "max_memory": max_memory, "progress": progress}
-        return materialize(self._view, *self._output(path, storage_options), chunks=chunks, shards=shards, **options)
+        return materialize(
+            self._readable, *self._output(path, storage_options), chunks=chunks, shards=shards, **options
+        )
 
     def _output(self, path: urls.PathLike, storage_options: Options) -> tuple[str, Storage]:
         """Where an export is written, and by default with the options of the data. It must be no source's place."""
         from virtualref.export.destinations import check_apart
 
         content, url = self._content, urls.normalize(path)
-        if isinstance(content, Archive):
+        if isinstance(content, FileTable):
             sources = content.source_urls()
         else:
             sources = [one.url for one in (content.sources if isinstance(content, Imported) else [content.source])]

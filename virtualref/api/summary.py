@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Cells
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.kerchunk.imported import Imported, places_of
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Scan
@@ -44,7 +44,7 @@ class Summary:
     settings: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, content: Scan | Archive | Imported, root: Group) -> "Summary":
+    def of(cls, content: Scan | FileTable | Imported, root: Group) -> "Summary":
         arrays = root.all_arrays().values()
         if isinstance(content, Scan):
             return cls(1, [_of_file(array) for array in arrays])
@@ -52,10 +52,12 @@ class Summary:
             return cls(len(content.sources), [_of_imported(content, array) for array in arrays])
         labels = {}
         for dim, axis in zip(content.settings.dims, Cells.of(content).axes, strict=True):
-            keys = range(len(axis.keys)) if axis.kind is None else axis.keys
-            ends = [show(keys[at], axis.kind) for at in (0, -1)] if len(keys) else [None, None]
+            keys = range(len(axis.keys)) if axis.type is None else axis.keys
+            ends = [show(keys[at], axis.type) for at in (0, -1)] if len(keys) else [None, None]
             labels[dim] = {"count": len(keys), "first": ends[0], "last": ends[1]}
-        return cls(len(content.held), [_of_archive(content, array) for array in arrays], labels, dict(content.settings))
+        return cls(
+            len(content.active), [_of_archive(content, array) for array in arrays], labels, dict(content.settings)
+        )
 
     def to_dict(self) -> dict[str, Any]:
         dims: dict[str, int] = {}
@@ -137,18 +139,18 @@ def _of_imported(imported: Imported, array: VirtualArray) -> VariableSummary:
     return VariableSummary(array, layouts, 1 if axis is None else array.shape[axis])
 
 
-def _of_archive(archive: Archive, array: VirtualArray) -> VariableSummary:
+def _of_archive(table: FileTable, array: VirtualArray) -> VariableSummary:
     """Group the pieces by layout, from the ledger alone."""
-    pieces, (codes, texts) = array.pieces, archive.encodings
-    if array.dims == (array.name.rpartition("/")[2],) and array.dims[0] in archive.settings.dims and not pieces.axes:
+    pieces, (codes, texts) = array.pieces, table.encodings
+    if array.dims == (array.name.rpartition("/")[2],) and array.dims[0] in table.settings.dims and not pieces.axes:
         return VariableSummary(array, [], 1)
-    pairs = np.stack([archive.forms[pieces.number], codes[pieces.number]], axis=1)
+    pairs = np.stack([table.schemas[pieces.number], codes[pieces.number]], axis=1)
     distinct, first, inverse = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
     names: dict[str, int] = {}
     numbers = np.full(len(distinct), -1)
     for at in np.argsort(first).tolist():
-        form = archive.form(int(distinct[at, 0]))
-        variable, line = form.variables[array.name], form.positions[array.name][0]
+        schema = table.schema(int(distinct[at, 0]))
+        variable, line = schema.variables[array.name], schema.positions[array.name][0]
         if variable.home == "tables":
             encoding = Encoding(texts[int(distinct[at, 1])].as_py().split("\n")[line])
             numbers[at] = names.setdefault(str(replace(variable.layout, encoding=encoding)), len(names))

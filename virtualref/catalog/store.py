@@ -14,8 +14,8 @@ import pyarrow as pa
 from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
 from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
 from virtualref.concat.segment import url_from_bytes, url_to_bytes
-from virtualref.concat.settings import Given, Settings
-from virtualref.concat.table import Archive
+from virtualref.concat.settings import CombineOptions, Settings
+from virtualref.concat.table import FileTable
 from virtualref.errors import CatalogError, UsageError, redact
 from virtualref.storage import Storage, urls
 
@@ -27,7 +27,7 @@ _LISTED_FILES = 20  # with more, their URLs go into a pack, so that version file
 
 
 class Update(NamedTuple):
-    archive: Archive
+    table: FileTable
     operation: str
     files: Mapping[str, list[str]]  # URLs, by what happened to them
 
@@ -53,18 +53,18 @@ class CatalogStore:
     def absent(self) -> CatalogError:
         return CatalogError(f"there is no catalog at {self.url}. Check the path; the first append makes a catalog.")
 
-    def open(self, number: int | None = None) -> tuple[Version, Archive]:
+    def open(self, number: int | None = None) -> tuple[Version, FileTable]:
         while True:
             version = self.version(number)
             try:
-                return version, self.archive(version)
+                return version, self.table(version)
             except CatalogError:
                 if number is not None or not self._is_superseded(version):
                     raise
 
-    def archive(self, version: Version) -> Archive:
-        stored: Given = dict(version.settings)  # type: ignore[assignment]
-        return Archive(Settings.first(stored), self.packs.open(version.packs), version.template)
+    def table(self, version: Version) -> FileTable:
+        stored: CombineOptions = dict(version.settings)  # type: ignore[assignment]
+        return FileTable(Settings.first(stored), self.packs.open(version.packs), version.template)
 
     def files(self, version: Version) -> dict[str, list[str]]:
         """The URLs that a version touched, by what happened to them."""
@@ -76,7 +76,7 @@ class CatalogStore:
             files[kind].append(url_from_bytes(url))
         return files
 
-    def transact(self, change: Callable[[Archive | None], tuple[Update | None, T]]) -> tuple[int | None, T]:
+    def transact(self, change: Callable[[FileTable | None], tuple[Update | None, T]]) -> tuple[int | None, T]:
         """Commit what `change` makes of the latest archive, and after losing a race, of the new latest.
 
         Returns the resulting version's number and `change`'s own result.
@@ -84,7 +84,7 @@ class CatalogStore:
         for attempt in range(_COMMIT_ATTEMPTS):
             head = self.log.latest()
             try:
-                update, result = change(self.archive(head) if head else None)
+                update, result = change(self.table(head) if head else None)
                 if update is None:
                     return head.version if head else None, result
                 number = head.version + 1 if head else 1
@@ -125,20 +125,20 @@ class CatalogStore:
 
     def _commit(self, number: int, update: Update) -> bool:
         self.log.check_writable()
-        archive, writer = update.archive.compacted(), PackWriter(self.packs, number)
+        table, writer = update.table.compacted(), PackWriter(self.packs, number)
         counts = {kind: len(many) for kind, many in update.files.items()}
         listed = sum(counts.values()) <= _LISTED_FILES
         try:
             packs = [
                 segment.info if isinstance(segment, Pack) else writer.write_segment(segment)
-                for segment in archive.segments
+                for segment in table.segments
             ]
             files_pack = None if listed else writer.write("files", _files_table(update.files))
         except OSError as error:
             writer.discard()
             raise self.log.unwritable(error) from error
         now, files = datetime.now(UTC).isoformat(), update.files if listed else {}
-        contents = (dict(archive.settings), archive.template_blob, tuple(packs))
+        contents = (dict(table.settings), table.template_blob, tuple(packs))
         version = Version(number, uuid.uuid4().hex, now, update.operation, counts, files, files_pack, *contents)
         try:
             won = self.log.create(version)
@@ -152,7 +152,7 @@ class CatalogStore:
 
 
 def _files_table(files: Mapping[str, list[str]]) -> pa.Table:
-    kinds = [kind for kind, many in files.items() for _ in many]
+    types = [kind for kind, many in files.items() for _ in many]
     return pa.table(
-        {"change": kinds, "url": pa.array([url_to_bytes(url) for many in files.values() for url in many], pa.binary())}
+        {"change": types, "url": pa.array([url_to_bytes(url) for many in files.values() for url in many], pa.binary())}
     )

@@ -10,8 +10,8 @@ from virtualref.catalog.store import Update
 from virtualref.concat.checks.losses import find_losses
 from virtualref.concat.records import Entry
 from virtualref.concat.refusals import leave_out
-from virtualref.concat.segment import Record, State
-from virtualref.concat.table import Archive
+from virtualref.concat.segment import FileRecord, State
+from virtualref.concat.table import FileTable
 from virtualref.errors import (
     CatalogError,
     CombineError,
@@ -68,11 +68,11 @@ class Verification:
         return self.ok
 
 
-def verify(archive: Archive, storage: Storage, *, deep: bool, progress: Progress | None) -> Verification:
-    result = Verification(len(archive.held), {}, [])
+def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress | None) -> Verification:
+    result = Verification(len(table.active), {}, [])
     reader = reader_for(storage).tuned(cache=ChunkCache(0))
-    for first in range(0, len(archive.held), _BATCH):
-        entries = archive.entries(archive.held[first : first + _BATCH])
+    for first in range(0, len(table.active), _BATCH):
+        entries = table.entries(table.active[first : first + _BATCH])
         stamps = storage.stamps(entry.source.url for entry in entries)
         for done, entry in enumerate(entries, first + 1):
             try:
@@ -83,7 +83,7 @@ def verify(archive: Archive, storage: Storage, *, deep: bool, progress: Progress
             except ReadError as error:
                 result.problems[entry.source.url] = error
             if progress is not None:
-                progress(done, len(archive.held))
+                progress(done, len(table.active))
     return result
 
 
@@ -109,13 +109,13 @@ def _check_stamp(source: Source, stamp: Stamp | OSError, storage: Storage) -> bo
 
 
 def _decode_all(entry: Entry, reader: Reader) -> None:
-    for path in entry.form.variables:
+    for path in entry.schema.variables:
         reader.check_stored(path, entry.source, entry.stored(path))
 
 
-def named_files(archive: Archive, patterns: Sequence[str]) -> Ints:
+def named_files(table: FileTable, patterns: Sequence[str]) -> Ints:
     """The files that URLs, globs or folders name. They are matched in the ledger, so they need not exist any more."""
-    known, ids = archive.urls(), []
+    known, ids = table.urls(), []
     for pattern in patterns:
         found = [number for number, url in enumerate(known) if urls.is_under(url, pattern)]
         found = found or [number for number, url in enumerate(known) if _matches(url, pattern)]
@@ -133,8 +133,8 @@ def _matches(url: str, pattern: str) -> bool:
     )
 
 
-def missing_files(archive: Archive, storage: Storage) -> Ints:
-    stamps = storage.stamps(archive.urls(archive.held))
+def missing_files(table: FileTable, storage: Storage) -> Ints:
+    stamps = storage.stamps(table.urls(table.active))
     for url, stamp in stamps.items():
         if isinstance(stamp, OSError) and not isinstance(stamp, _GONE):
             raise CatalogError(
@@ -147,14 +147,14 @@ def missing_files(archive: Archive, storage: Storage) -> Ints:
             f"all {len(gone)} sources are missing, {next(iter(stamps))} among them, which looks like an outage or a "
             "move. Nothing was dropped. Mount the storage, relocate the catalog, or drop them by name with sources=."
         )
-    return archive.held[gone]
+    return table.active[gone]
 
 
-def dropping(archive: Archive, records: Sequence[Record], storage: Storage) -> Update | None:
+def dropping(table: FileTable, records: Sequence[FileRecord], storage: Storage) -> Update | None:
     if not records:
         return None
-    rest = archive.extended(records)
-    for loss in find_losses(archive, rest, (), reader_for(storage)):
+    rest = table.extended(records)
+    for loss in find_losses(table, rest, (), reader_for(storage)):
         raise CombineError(
             f"nothing was dropped: {loss.path!r} would have gaps, and so become {loss.dtype}, but in {loss.url} "
             f"{loss.cause}. Drop whole releases, or first append with {leave_out(loss.path)}."
@@ -162,29 +162,29 @@ def dropping(archive: Archive, records: Sequence[Record], storage: Storage) -> U
     return Update(rest, "drop", {"dropped": [record.entry.source.url for record in records]})
 
 
-def relocating(archive: Archive, old: str, new: str, storage: Storage) -> Update | None:
+def relocating(table: FileTable, old: str, new: str, storage: Storage) -> Update | None:
     """Give the files under `old` their URLs under `new`, and the stamps that they have there."""
-    known = archive.urls()
+    known = table.urls()
     ids = np.array([number for number, url in enumerate(known) if _lies_under(url, old)], np.int64)
     if not len(ids):
-        example = f" Its sources are like {archive.source_urls()[0]}." if known else ""
+        example = f" Its sources are like {table.source_urls()[0]}." if known else ""
         raise CatalogError(f"no source lies under {old}, so nothing was relocated.{example}")
     if old == new:
         return None
-    records = archive.records(ids)
+    records = table.records(ids)
     moved = [urls.remap(record.entry.source.url, {old: new}) for record in records]
-    displaced = _displaced(archive, dict(zip(moved, records, strict=True)))
-    stamps, held = storage.stamps(moved), set(archive.held.tolist())
+    displaced = _displaced(table, dict(zip(moved, records, strict=True)))
+    stamps, active = storage.stamps(moved), set(table.active.tolist())
     for number, (record, url) in enumerate(zip(records, moved, strict=True)):
         source, stamp = replace(record.entry.source, url=url), stamps[url]
         try:
             if not _check_stamp(source, stamp, storage) and isinstance(stamp, Stamp):
                 source = replace(source, stamp=stamp)
         except ReadError as error:
-            if record.id in held:
+            if record.id in active:
                 raise CatalogError(f"nothing was relocated: {error}") from error
         records[number] = replace(record, entry=replace(record.entry, source=source))
-    return Update(archive.extended(records + displaced), "relocate", {"moved": moved})
+    return Update(table.extended(records + displaced), "relocate", {"moved": moved})
 
 
 def _lies_under(url: str, prefix: str) -> bool:
@@ -192,14 +192,14 @@ def _lies_under(url: str, prefix: str) -> bool:
     return urls.is_under(url, prefix) or (urls.is_chained(url) and urls.remap(url, {prefix: "/"}) != url)
 
 
-def _displaced(archive: Archive, arriving: Mapping[str, Record]) -> list[Record]:
+def _displaced(table: FileTable, arriving: Mapping[str, FileRecord]) -> list[FileRecord]:
     """Rows that have one of the new URLs but hold nothing, as skipped copies do. They get the old URL in exchange."""
     leaving = {record.id for record in arriving.values()}
-    ids = [number for number in archive.find(arriving).values() if number not in leaving]
+    ids = [number for number in table.find(arriving).values() if number not in leaving]
     displaced = []
-    for record in archive.records(np.array(ids, np.int64), tables=False):
+    for record in table.records(np.array(ids, np.int64), tables=False):
         own, old = record.entry.source, arriving[record.entry.source.url].entry.source
-        if record.state == State.HELD or old.url in arriving:
+        if record.state == State.ACTIVE or old.url in arriving:
             raise CatalogError(
                 f"cannot relocate {old.url} to {own.url}, which the catalog holds already. Nothing was relocated. "
                 "Drop one of them, or name a narrower prefix."

@@ -200,7 +200,9 @@ class MultiZarrToZarr:
 
     def _reshaped(self, one: Input) -> Imported:
         coordinates = {dim: one.coordinate(self.coo_map[dim], dim, self.coo_dtypes.get(dim)) for dim in self._dims}
-        imported = with_coordinates(one.imported, coordinates, tuple(self.identical_dims), one.references._view.reader)
+        imported = with_coordinates(
+            one.imported, coordinates, tuple(self.identical_dims), one.references._readable.reader
+        )
         if (selector := self.coo_map.get("var", "VARNAME")) == "VARNAME":
             return imported
         return with_variable_name(imported, str(one.select(selector, "var")), self._dims)

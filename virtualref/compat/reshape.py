@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from virtualref.errors import CombineError
 from virtualref.kerchunk.imported import Imported, Part, with_leading
-from virtualref.model.stored import StoredArray, is_held, is_named, split_path
+from virtualref.model.stored import StoredArray, is_inline_value, is_named, split_path
 from virtualref.read import Reader
 
 
@@ -27,8 +27,8 @@ def with_coordinates(
                 f"{coordinates[several[0]].shape[0]} labels. Add it to identical_dims, or drop it in preprocess."
             )
         arrays[path] = with_leading(array, gained)
-        if gained and is_held(array):
-            arrays[path] = arrays[path].holding(reader.read(imported.array(path)).reshape(arrays[path].shape))
+        if gained and is_inline_value(array):
+            arrays[path] = arrays[path].inlining(reader.read(imported.array(path)).reshape(arrays[path].shape))
         if path in imported.irregular:
             irregular[path] = tuple(
                 Part((0,) * len(gained) + origin, with_leading(stored, gained))

@@ -38,7 +38,7 @@ class Input:
         return self.imported.contents.arrays[path.strip("/")]
 
     def values(self, path: str) -> np.ndarray:
-        values = self.references._view.reader.read(self.imported.array(path.strip("/")))
+        values = self.references._readable.reader.read(self.imported.array(path.strip("/")))
         return join_characters(values) if values.dtype == "S1" and values.ndim > 1 else values
 
     def select(self, selector: Any, dim: str) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from virtualref.concat.records import Entry
-from virtualref.concat.schema import Form
+from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
 from virtualref.model.dimensions import is_index
@@ -11,104 +11,104 @@ from virtualref.model.stored import is_named, split_path
 from virtualref.model.virtual import GAINED, Oriented
 
 
-class Shaping:
+class Align:
     """The rules under one archive's settings and template, remembered for each form."""
 
     def __init__(self, settings: Settings, template: Template) -> None:
         self.settings, self.template = settings, template
-        self._along: dict[Form, dict[str, tuple[str, ...]]] = {}
-        self._turns: dict[tuple[Form, str, tuple[str, ...]], tuple[tuple[int, ...], tuple[int, ...]]] = {}
+        self._along: dict[Schema, dict[str, tuple[str, ...]]] = {}
+        self._turns: dict[tuple[Schema, str, tuple[str, ...]], tuple[tuple[int, ...], tuple[int, ...]]] = {}
 
-    def along(self, form: Form) -> dict[str, tuple[str, ...]]:
+    def along(self, schema: Schema) -> dict[str, tuple[str, ...]]:
         """The combine dimensions of each variable that is not dropped. A static variable has none."""
-        if form not in self._along:
-            self._along[form] = {
+        if schema not in self._along:
+            self._along[schema] = {
                 path: tuple(
-                    dim for dim in self.settings.dims if dim in variable.value_dims or self._gains(form, path, dim)
+                    dim for dim in self.settings.dims if dim in variable.value_dims or self._gains(schema, path, dim)
                 )
-                for path, variable in form.variables.items()
+                for path, variable in schema.variables.items()
                 if not is_named(path, self.settings.drop_variables)
             }
-        return self._along[form]
+        return self._along[schema]
 
-    def _gains(self, form: Form, path: str, dim: str, *, as_parent: bool = False) -> bool:
-        variable, number = form.variables[path], self.settings.dims.index(dim)
+    def _gains(self, schema: Schema, path: str, dim: str, *, as_parent: bool = False) -> bool:
+        variable, number = schema.variables[path], self.settings.dims.index(dim)
         name = split_path(path)[1]
         if name in self.settings.dims:  # a file's own coordinate, kept under label="index"
             return name == dim
-        if is_named(path, self.settings.expand) or path == form.label_variables[number]:
+        if is_named(path, self.settings.expand) or path == schema.label_variables[number]:
             return True
         if is_named(path, self.settings.identical):
             return False
         if variable.role == "bounds" and not as_parent:
             parent = variable.bounds_of
-            if parent not in form.variables:
-                return form.lacks[number] and split_path(parent)[1] == dim
-            return dim not in form.variables[parent].dims and self._gains(form, parent, dim, as_parent=True)
-        is_time = variable.kind.family == "times" or variable.kind.decoded.kind == "M"
+            if parent not in schema.variables:
+                return schema.lacks[number] and split_path(parent)[1] == dim
+            return dim not in schema.variables[parent].dims and self._gains(schema, parent, dim, as_parent=True)
+        is_time = variable.type.family == "times" or variable.type.dtype.kind == "M"
         varies = variable.role == "data" or (variable.role == "coordinate" and is_time and not is_index(path, variable))
-        return form.lacks[number] and varies
+        return schema.lacks[number] and varies
 
-    def is_unchecked(self, form: Form, path: str) -> bool:
+    def is_unchecked(self, schema: Schema, path: str) -> bool:
         """Whether `identical` covers a variable that does not vary along every combine dimension."""
-        names = (path, form.variables[path].bounds_of)
+        names = (path, schema.variables[path].bounds_of)
         named = any(is_named(name, self.settings.identical) for name in names)
-        return named and self.may_go_unchecked(form, path)
+        return named and self.may_go_unchecked(schema, path)
 
-    def may_go_unchecked(self, form: Form, path: str) -> bool:
+    def may_go_unchecked(self, schema: Schema, path: str) -> bool:
         """Along a ragged dimension, one file's coordinate says nothing of where another's values lie."""
-        is_ragged = any(dim in self.settings.ragged for dim in form.variables[path].dims)
-        return len(self.along(form)[path]) < len(self.settings.dims) and not is_ragged
+        is_ragged = any(dim in self.settings.ragged for dim in schema.variables[path].dims)
+        return len(self.along(schema)[path]) < len(self.settings.dims) and not is_ragged
 
-    def defining(self, form: Form) -> frozenset[str]:
+    def defining(self, schema: Schema) -> frozenset[str]:
         """The variables that a file is for. Two files conflict at a label only if they share one."""
-        full = [path for path, along in self.along(form).items() if len(along) == len(self.settings.dims)]
+        full = [path for path, along in self.along(schema).items() if len(along) == len(self.settings.dims)]
         data = [
             path
             for path in full
-            if form.variables[path].role == "data"
-            and path not in form.label_variables
+            if schema.variables[path].role == "data"
+            and path not in schema.label_variables
             and not is_named(path, self.settings.expand)
         ]
         return frozenset(data or [*full, ""])  # so that files with no data at all conflict too
 
-    def dims(self, form: Form, path: str) -> tuple[str, ...]:
+    def dims(self, schema: Schema, path: str) -> tuple[str, ...]:
         """A variable's dimensions in the combined dataset: those that the first file gained come first."""
-        own = form.variables[path].value_dims
-        along = self.along(form)[path]
+        own = schema.variables[path].value_dims
+        along = self.along(schema)[path]
         return self.template.order(path, (*along, *(dim for dim in own if dim not in along)))
 
     def orient(self, entry: Entry, path: str, dims: tuple[str, ...]) -> Oriented:
         """One file's array, turned to have `dims` and the template's directions."""
-        key = (entry.form, path, dims)
+        key = (entry.schema, path, dims)
         if key not in self._turns:
             self._turns[key] = self._turn(*key)
         return Oriented(entry.source, entry.stored(path), *self._turns[key])
 
-    def _turn(self, form: Form, path: str, dims: tuple[str, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        variable = form.variables[path]
+    def _turn(self, schema: Schema, path: str, dims: tuple[str, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        variable = schema.variables[path]
         unused: list[str | None] = list(variable.dims)
         axes = []
         for dim in dims:
             axes.append(unused.index(dim) if dim in unused else GAINED)
             if dim in unused:
                 unused[axes[-1]] = None  # a square matrix may have one dimension twice
-        flipped = tuple(axis for axis, dim in enumerate(dims) if self.is_reversed(form, path, dim))
+        flipped = tuple(axis for axis, dim in enumerate(dims) if self.is_reversed(schema, path, dim))
         return tuple(axes), flipped
 
-    def is_reversed(self, form: Form, path: str, dim: str) -> bool:
+    def is_reversed(self, schema: Schema, path: str, dim: str) -> bool:
         """Whether the coordinate of one of a variable's dimensions runs against the template."""
-        return self._runs_backwards(form, form.variables[path].coordinate(dim))
+        return self._runs_backwards(schema, schema.variables[path].coordinate(dim))
 
-    def reversed_namesakes(self, form: Form, path: str) -> Iterator[tuple[str, str]]:
+    def reversed_namesakes(self, schema: Schema, path: str) -> Iterator[tuple[str, str]]:
         """A variable's dimensions that have no coordinate, but the name and length of one that is shown reversed."""
-        variable, shown = form.variables[path], self.along(form)
-        for other in form.directions:
+        variable, shown = schema.variables[path], self.along(schema)
+        for other in schema.directions:
             dim = split_path(other)[1]
-            is_namesake = other in shown and form.variables[other].shape == (variable.sizes.get(dim),)
-            if is_namesake and not variable.coordinate(dim) and self._runs_backwards(form, other):
+            is_namesake = other in shown and schema.variables[other].shape == (variable.sizes.get(dim),)
+            if is_namesake and not variable.coordinate(dim) and self._runs_backwards(schema, other):
                 yield dim, other
 
-    def _runs_backwards(self, form: Form, coordinate: str) -> bool:
-        direction = form.directions.get(coordinate, 0)
+    def _runs_backwards(self, schema: Schema, coordinate: str) -> bool:
+        direction = schema.directions.get(coordinate, 0)
         return direction * self.template.directions.get(coordinate, direction) < 0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.model.cf import Target, ValueType
+from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.layout import Encoding
 from virtualref.model.meaning import MEANING, VALID, is_same, meaning_in
 from virtualref.model.stored import Attrs, join_path, split_path
@@ -21,54 +21,54 @@ from virtualref.model.virtual import VirtualArray
 _RESCALING = ("scale_factor", "add_offset", "_Unsigned", "units")
 
 
-def meaning_of(kind: ValueType, pinned: Attrs) -> dict[str, Any]:
+def meaning_of(decoded: DecodedType, pinned: Attrs) -> dict[str, Any]:
     """Where none was recorded, that of the first file is all that is known."""
-    return meaning_in(pinned) if kind.meaning is None else attrs_from_json(json.loads(kind.meaning or "{}"))
+    return meaning_in(pinned) if decoded.meaning is None else attrs_from_json(json.loads(decoded.meaning or "{}"))
 
 
-def with_meaning(pinned: Attrs, kinds: Sequence[ValueType]) -> dict[str, Any]:
+def with_meaning(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
     """The first file's attributes, with the units, flags and projection of `kinds` where none of them has its."""
     attrs, first = dict(pinned), meaning_in(pinned)
-    meanings = [meaning_of(kind, pinned) for kind in dict.fromkeys(kinds)]
+    meanings = [meaning_of(decoded, pinned) for decoded in dict.fromkeys(types)]
     if not any(own.keys() == first.keys() and all(is_same(own[n], first[n]) for n in own) for own in meanings):
         attrs = {name: value for name, value in attrs.items() if name not in MEANING} | next(filter(None, meanings), {})
-    if described := next((kind for kind in kinds if kind.units), None):
+    if described := next((decoded for decoded in types if decoded.units), None):
         if str(pinned.get("units")).strip() != described.units:
             attrs["units"] = described.units
         if described.calendar:
             attrs.setdefault("calendar", described.calendar)
-    elif str(pinned.get("units", "")).strip() and not any(kind.clock for kind in kinds):
+    elif str(pinned.get("units", "")).strip() and not any(decoded.time_units for decoded in types):
         del attrs["units"]
     return attrs
 
 
 def present(
-    kinds: Sequence[ValueType],
+    types: Sequence[DecodedType],
     encodings: set[str],
     pinned: Attrs,
     must_decode: bool,
     gaps: bool,
-    others: Sequence[ValueType] = (),
-) -> tuple[np.dtype, dict[str, Any], Target | None]:
+    others: Sequence[DecodedType] = (),
+) -> tuple[np.dtype, dict[str, Any], CommonType | None]:
     """The dtype and attributes of a variable, and the type that its pieces are decoded to if they differ.
 
     `kinds` are those of the files that supply it, and `others` those of files that have it and agree.
     """
-    attrs, outdated, target = with_meaning(pinned, [*kinds, *others]), set(Encoding.from_attrs(pinned).attrs), None
-    if described := next((kind for kind in (*kinds, *others) if kind.units), None):
+    attrs, outdated, common_type = with_meaning(pinned, [*types, *others]), set(Encoding.from_attrs(pinned).attrs), None
+    if described := next((decoded for decoded in (*types, *others) if decoded.units), None):
         outdated -= {"units", "calendar"} if described.calendar else {"units"}
     encoding: dict[str, Any] = {}
-    if len(encodings) == 1 and len({kind.stored for kind in kinds}) == 1 and not must_decode:
+    if len(encodings) == 1 and len({decoded.stored for decoded in types}) == 1 and not must_decode:
         encoding = Encoding(next(iter(encodings))).attrs
     else:
-        target = Target.common(kinds, gaps=gaps)
+        common_type = CommonType.common(types, gaps=gaps)
         if any(f'"{name}"' in text for text in encodings for name in _RESCALING):
             outdated |= set(VALID)  # they bound the stored numbers, which are not the ones shown
-        if target.clock is not None:
+        if common_type.time_units is not None:
             masked = gaps or any("_FillValue" in text or "missing_value" in text for text in encodings)
-            encoding = target.clock.attrs | ({"_FillValue": np.int64(NAT)} if masked else {})
+            encoding = common_type.time_units.attrs | ({"_FillValue": np.int64(NAT)} if masked else {})
     attrs = {name: value for name, value in attrs.items() if name not in outdated or name in encoding} | encoding
-    return kinds[0].stored if target is None else target.dtype, attrs, target
+    return types[0].stored if common_type is None else common_type.dtype, attrs, common_type
 
 
 def without_inherited_units(arrays: dict[str, VirtualArray], pinned: Mapping[str, Any]) -> dict[str, VirtualArray]:

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from virtualref.concat.align import Shaping
+from virtualref.concat.align import Align
 from virtualref.concat.append.history import Claimant
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Cells
 from virtualref.concat.records import Entry
 from virtualref.concat.refusals import NEW_CATALOG, labelling, passing
-from virtualref.concat.segment import GONE, Record, State
+from virtualref.concat.segment import REMOVED, FileRecord, State
 from virtualref.concat.settings import OnConflict
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError
 
 
 @dataclass(slots=True)
 class Ruling:
-    records: dict[int, Record] = field(default_factory=dict)  # new files, and old ones that lost a label, by id
+    records: dict[int, FileRecord] = field(default_factory=dict)  # new files, and old ones that lost a label, by id
     displacing: set[int] = field(default_factory=set)  # new files that took a label from an old one
     rejected: dict[int, CombineError] = field(default_factory=dict)
 
@@ -35,7 +35,7 @@ class _Claim:
     party: object  # its file; or the archive that it comes from, whose files have no conflicts among them
 
 
-def settle(trial: Archive, cells: Cells, new: Sequence[Claimant], on_conflict: OnConflict) -> Ruling:
+def settle(trial: FileTable, cells: Cells, new: Sequence[Claimant], on_conflict: OnConflict) -> Ruling:
     """Rank the open cells of the `new` files, in the order given. `trial` holds them as if there were no conflict."""
     ruling, claimants = Ruling({one.record.id: one.record for one in new}), {one.record.id: one for one in new}
     places = cells.places(range(len(cells.axes)))
@@ -45,9 +45,9 @@ def settle(trial: Archive, cells: Cells, new: Sequence[Claimant], on_conflict: O
     if not len(rows):
         return ruling
 
-    shaping = Shaping(trial.settings, trial.template)
+    align = Align(trial.settings, trial.template)
     defining = {
-        number: shaping.defining(trial.form(number)) for number in np.unique(trial.forms[cells.file[rows]]).tolist()
+        number: align.defining(trial.schema(number)) for number in np.unique(trial.schemas[cells.file[rows]]).tolist()
     }
     ranked: dict[int, list[_Claim]] = defaultdict(list)  # by place
     waiting: dict[tuple[int, object], list[_Claim]] = defaultdict(list)  # the open ones, by place and party
@@ -55,7 +55,7 @@ def settle(trial: Archive, cells: Cells, new: Sequence[Claimant], on_conflict: O
     for row in rows.tolist():
         file, cell, place = int(cells.file[row]), int(cells.cell[row]), int(places[row])
         party = (file in claimants and claimants[file].origin) or file
-        claim = _Claim(row, file, cell, int(cells.rank[row]), defining[int(trial.forms[file])], party)
+        claim = _Claim(row, file, cell, int(cells.rank[row]), defining[int(trial.schemas[file])], party)
         contested[file].append(claim)
         (waiting[place, party] if file in claimants and claimants[file].is_open[cell] else ranked[place]).append(claim)
 
@@ -88,14 +88,14 @@ def _rank(new: list[_Claim], ranked: list[_Claim], *, above: bool) -> None:
     ranked += new
 
 
-def _apply(trial: Archive, ruling: Ruling, contests: Iterable[list[_Claim]], loser: State) -> None:
+def _apply(trial: FileTable, ruling: Ruling, contests: Iterable[list[_Claim]], loser: State) -> None:
     """Write the ranks down. A file loses a cell once those above it have all its variables."""
     changes: dict[int, dict[int, int]] = defaultdict(dict)
     for claims in contests:
         covered: set[str] = set()
         for claim in sorted(claims, key=lambda claim: -claim.rank):
             if claim.variables <= covered:
-                changes[claim.file][claim.cell] = GONE
+                changes[claim.file][claim.cell] = REMOVED
             elif claim.file in ruling.records:
                 changes[claim.file][claim.cell] = claim.rank
             covered |= claim.variables
@@ -107,10 +107,10 @@ def _apply(trial: Archive, ruling: Ruling, contests: Iterable[list[_Claim]], los
         ruling.records[record.id] = record.with_ranks(ranks, state)
 
 
-def _held_by_another(trial: Archive, cells: Cells, claim: _Claim, holder: _Claim) -> CombineError:
+def _held_by_another(trial: FileTable, cells: Cells, claim: _Claim, holder: _Claim) -> CombineError:
     new, old = trial.entries(np.array([claim.file, holder.file]), tables=False)
     axes = zip(trial.settings.dims, cells.axes, cells.position[claim.row], strict=True)
-    label = ", ".join(f"{dim}={show(axis.keys[at], axis.kind)}" for dim, axis, at in axes)
+    label = ", ".join(f"{dim}={show(axis.keys[at], axis.type)}" for dim, axis, at in axes)
     shared = sorted(claim.variables & holder.variables - {""})
     what = f"{', '.join(map(repr, shared[:3]))} at {label}" if shared else label
     dim = trial.settings.dims[0]
@@ -130,8 +130,8 @@ def _held_by_another(trial: Archive, cells: Cells, claim: _Claim, holder: _Claim
 
 def _other_times(new: Entry, old: Entry, dim: str) -> str:
     """A time variable that could be the label along `dim`, and has no value in both files; or ""."""
-    for path, variable in new.form.variables.items():
-        if variable.kind.family == "times" and variable.dims in ((), (dim,)) and variable.role != "bounds":
+    for path, variable in new.schema.variables.items():
+        if variable.type.family == "times" and variable.dims in ((), (dim,)) and variable.role != "bounds":
             times = [entry.values_of(path) for entry in (new, old)]
             if times[0] is not None and times[1] is not None and not set(times[0].flat) & set(times[1].flat):
                 return path

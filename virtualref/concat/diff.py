@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from virtualref.concat.settings import Given
+from virtualref.concat.settings import CombineOptions
 from virtualref.errors import redact
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan, StoredArray
@@ -68,7 +68,7 @@ class Drift:
         return "\n".join([*lines, f"{len(by_url)} files: {summary}; {verdict} along {self.dim!r}."])
 
 
-def guess_settings(scan: Scan, given: Given) -> Given:
+def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
     """Without `dim`: "release" if the file knows it, else its time dimension, else one file after another."""
     contents = scan.contents
     names = {*contents.groups[""], *(name for path, array in contents.arrays.items() for name in (path, *array.dims))}

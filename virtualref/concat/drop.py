@@ -10,11 +10,11 @@ import numpy as np
 
 from virtualref.concat.labels import from_value, show
 from virtualref.concat.placement import Axis, Cells
-from virtualref.concat.segment import GONE, Record, State
-from virtualref.concat.table import Archive
+from virtualref.concat.segment import REMOVED, FileRecord, State
+from virtualref.concat.table import FileTable
 from virtualref.errors import UsageError
 from virtualref.model.chunks import Ints
-from virtualref.model.times import DURATION, Clock
+from virtualref.model.times import DURATION, TimeUnits
 
 _DATE = re.compile(
     r"(?P<year>\d{4})(-(?P<month>\d\d)(-(?P<day>\d\d)"
@@ -22,17 +22,17 @@ _DATE = re.compile(
 )
 
 
-def without_files(archive: Archive, ids: Ints) -> list[Record]:
+def without_files(table: FileTable, ids: Ints) -> list[FileRecord]:
     return [
-        record.released(State.DROPPED) for record in archive.records(ids, tables=False) if record.state == State.HELD
+        record.released(State.DROPPED) for record in table.records(ids, tables=False) if record.state == State.ACTIVE
     ]
 
 
 def without_labels(
-    archive: Archive, *, labels: Any = None, before: Any = None, keep_last: int | None = None
-) -> list[Record]:
+    table: FileTable, *, labels: Any = None, before: Any = None, keep_last: int | None = None
+) -> list[FileRecord]:
     """The rows that change. One criterion is given. It is for the first dimension, unless `labels` names others."""
-    cells, dims = Cells.of(archive), archive.settings.dims
+    cells, dims = Cells.of(table), table.settings.dims
     if not len(cells.file):
         return []
     first, position = cells.axes[0], cells.position[:, 0]
@@ -49,16 +49,16 @@ def without_labels(
             chosen &= np.isin(cells.position[:, axis], _positions(values, cells.axes[axis], dim))
     files, starts = np.unique(cells.file[chosen], return_index=True)
     records = []
-    for record, lost in zip(archive.records(files), np.split(cells.cell[chosen], starts[1:]), strict=False):
+    for record, lost in zip(table.records(files), np.split(cells.cell[chosen], starts[1:]), strict=False):
         ranks = record.ranks.copy()
-        ranks[lost] = GONE
+        ranks[lost] = REMOVED
         records.append(record.with_ranks(ranks, State.DROPPED))
     return records
 
 
 def _searchable(axis: Axis) -> np.ndarray:
     """Under label="index", the user knows positions."""
-    return np.arange(len(axis.keys)) if axis.kind is None else axis.keys
+    return np.arange(len(axis.keys)) if axis.type is None else axis.keys
 
 
 def _positions(values: Any, axis: Axis, dim: str) -> list[int]:
@@ -69,7 +69,7 @@ def _positions(values: Any, axis: Axis, dim: str) -> list[int]:
         key = _key(value, axis, dim)
         at = int(keys.searchsorted(key))
         if at == len(keys) or keys[at] != key:
-            span = f"{show(keys[0], axis.kind)} to {show(keys[-1], axis.kind)}"
+            span = f"{show(keys[0], axis.type)} to {show(keys[-1], axis.type)}"
             raise UsageError(f"no file holds {dim}={value}, so nothing was dropped. The labels run from {span}.")
         positions.append(at)
     return positions
@@ -87,30 +87,32 @@ def _number(value: Any, axis: Axis) -> Any:
 
 def _key(value: Any, axis: Axis, dim: str) -> Any:
     """A user's label as one of the axis's keys."""
-    kind, value = axis.kind, getattr(value, "values", value)
+    decoded, value = axis.type, getattr(value, "values", value)
     value = value[()] if isinstance(value, np.ndarray) else value
     try:
-        if kind is not None and kind.family == "strings":
+        if decoded is not None and decoded.family == "strings":
             return value.decode() if isinstance(value, bytes) else str(value)
-        if kind is None or kind.clock is None:
+        if decoded is None or decoded.time_units is None:
             return _number(value, axis)
-        clock = kind.clock.finest
-        if isinstance(value, str) and clock.calendar == DURATION:
+        time_units = decoded.time_units.finest
+        if isinstance(value, str) and time_units.calendar == DURATION:
             import pandas as pd
 
             value = pd.Timedelta(value)
-        elif clock.calendar != DURATION and (match := _DATE.fullmatch(str(value))):
+        elif time_units.calendar != DURATION and (match := _DATE.fullmatch(str(value))):
             import cftime
 
             fields: dict[str, Any] = {name: int(part) for name, part in match.groupdict().items() if part}
             fields["microsecond"] = int((match["microsecond"] or "").ljust(6, "0"))
-            time = cftime.datetime(**{"month": 1, "day": 1, "calendar": clock.calendar, **fields})
-            return clock.ticks(np.array([time]))[0]
+            time = cftime.datetime(**{"month": 1, "day": 1, "calendar": time_units.calendar, **fields})
+            return time_units.ticks(np.array([time]))[0]
         found = from_value(value)
-        if found.kind is None or found.kind.clock is None:
+        if found.type is None or found.type.time_units is None:
             raise ValueError("it is not a date, such as 2024-01-31T06:00")
-        clocks = [clock._replace(unit="us"), found.kind.clock.finest._replace(unit="us")]
-        Clock.common(clocks)  # raises for another calendar
-        return clock.convert(found.keys, found.kind.clock.finest)[0]
+        all_units = [time_units._replace(unit="us"), found.type.time_units.finest._replace(unit="us")]
+        TimeUnits.common(all_units)  # raises for another calendar
+        return time_units.convert(found.keys, found.type.time_units.finest)[0]
     except (ValueError, TypeError) as error:
-        raise UsageError(f"{value!r} is not a label of {dim!r}, which holds {kind or 'positions'}: {error}") from error
+        raise UsageError(
+            f"{value!r} is not a label of {dim!r}, which holds {decoded or 'positions'}: {error}"
+        ) from error

@@ -21,11 +21,11 @@ def upgrade_form(document: dict[str, Any]) -> dict[str, Any]:
     for path, variable in variables.items():
         del variable["digest"]
         variable["coordinates"] = coordinates_by_name(path, shapes)
-        clock = variable["kind"][2]
-        if clock and clock[0] in GREGORIAN and clock[1] == "ns" and variable["home"] == "tables":
-            clock[1] = UNSEEN  # times that are held by reference were not read
-    for kind in (*(variable["kind"] for variable in variables.values()), *filter(None, document["label_kinds"])):
-        kind.append(None)  # its meaning was not recorded
+        time_units = variable["kind"][2]
+        if time_units and time_units[0] in GREGORIAN and time_units[1] == "ns" and variable["home"] == "tables":
+            time_units[1] = UNSEEN  # times that are held by reference were not read
+    for decoded in (*(variable["kind"] for variable in variables.values()), *filter(None, document["label_kinds"])):
+        decoded.append(None)  # its meaning was not recorded
     return {**document, "version": 1, "group": document["scope"][0]}
 
 
@@ -36,21 +36,21 @@ def upgrade_ledger(ledger: pa.Table, names: Sequence[str] | None) -> pa.Table:
     return ledger.append_column("fingerprints", pa.nulls(len(ledger), pa.string()))
 
 
-def fingerprints(form_data: bytes, encodings: str) -> str:
+def fingerprints(schema_data: bytes, encodings: str) -> str:
     """The digests that a form had for its static variables."""
-    return _fingerprints(form_data, encodings) if _digested(form_data) else ""
+    return _fingerprints(schema_data, encodings) if _digested(schema_data) else ""
 
 
 @lru_cache(maxsize=1024)
-def _digested(form_data: bytes) -> list[tuple[int, str, dict[str, Any]]]:
-    variables = json.loads(form_data)["variables"].items()
+def _digested(schema_data: bytes) -> list[tuple[int, str, dict[str, Any]]]:
+    variables = json.loads(schema_data)["variables"].items()
     return [(line, path, variable) for line, (path, variable) in enumerate(variables) if variable["digest"]]
 
 
 @lru_cache(maxsize=1024)
-def _fingerprints(form_data: bytes, encodings: str) -> str:
+def _fingerprints(schema_data: bytes, encodings: str) -> str:
     found, lines = {}, encodings.split("\n")
-    for line, path, variable in _digested(form_data):
+    for line, path, variable in _digested(schema_data):
         layout = replace(Layout.storage_from_json(variable["layout"]), encoding=Encoding(lines[line]))
         header = header_of(tuple(variable["dims"]), tuple(variable["shape"]), layout)
         found[path] = Fingerprint(variable["dataset"], header, variable["digest"])

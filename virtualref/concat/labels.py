@@ -11,11 +11,11 @@ import numpy as np
 from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out
 from virtualref.concat.settings import FUNCTION, Settings
 from virtualref.errors import CombineError, UsageError
-from virtualref.formats.format import MAX_HELD_BYTES
-from virtualref.model.cf import ValueType, calendar_of, decode, join_characters
+from virtualref.formats.format import MAX_INLINE_BYTES
+from virtualref.model.cf import DecodedType, calendar_of, decode, join_characters
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Attrs, Contents, Scan, StoredArray, split_path
-from virtualref.model.times import DURATION, NAT, Clock, canonical_calendar
+from virtualref.model.times import DURATION, NAT, TimeUnits, canonical_calendar
 from virtualref.model.values import TEXT
 from virtualref.read import Reader, SparseError
 from virtualref.storage import urls
@@ -34,7 +34,7 @@ class Labels(NamedTuple):
 
     # Numbers as they are, times as ticks of their clock's `finest`, text as str
     keys: np.ndarray
-    kind: ValueType | None  # None where the label is "index"
+    type: DecodedType | None  # None where the label is "index"
     raw: np.ndarray | None = None  # as stored, which the coordinate keeps if all files encode alike
     encoding: Encoding = Encoding()
     attrs: Attrs = {}  # noqa: RUF012
@@ -103,7 +103,7 @@ def from_value(value: Any) -> Labels:
     values = np.array([value], TEXT if isinstance(value, str) else None)
     if not isinstance(value, str) and values.dtype.kind not in "iuf":
         raise ValueError(f"{value!r} is neither text, a time nor a 64-bit number")
-    return Labels(_keys(values), ValueType(values.dtype, values.dtype), None if isinstance(value, str) else values)
+    return Labels(_keys(values), DecodedType(values.dtype, values.dtype), None if isinstance(value, str) else values)
 
 
 def _in_utc(value: Any) -> Any:
@@ -121,11 +121,11 @@ def parse_text(text: str) -> Any:
     return text
 
 
-def show(key: Any, kind: ValueType | None) -> str:
+def show(key: Any, kind: DecodedType | None) -> str:
     """A key as the user knows it."""
-    if kind is None or kind.clock is None:
+    if kind is None or kind.time_units is None:
         return repr(str(key)) if isinstance(key, str) else str(key)
-    time = kind.clock.finest.times(np.array([key], np.int64))[0]
+    time = kind.time_units.finest.times(np.array([key], np.int64))[0]
     if isinstance(time, np.timedelta64):
         return str(time.astype("m8[us]").item())
     return re.sub(r"\.0+$", "", str(time) if isinstance(time, np.datetime64) else time.isoformat())
@@ -137,14 +137,17 @@ def _from_times(times: np.ndarray, calendar: str) -> Labels:
             raise ValueError("it is NaT")
         years = times.astype("M8[Y]").astype(int) + 1970 if times.dtype.kind == "M" else np.array(1970)
         if not ((years >= 1678) & (years <= 2261)).all():
-            times = Clock(calendar, "us", cftime=True).times(times.astype("M8[us]").view(np.int64))
+            times = TimeUnits(calendar, "us", cftime=True).times(times.astype("M8[us]").view(np.int64))
         elif ((nanoseconds := times.astype(f"{times.dtype.kind}8[ns]")).astype(times.dtype) == times).all():
             times = nanoseconds
         else:
             raise ValueError(f"{times[0]} cannot be counted in 64-bit nanoseconds")
-    clock, ticks = Clock.fitting(times, calendar), np.dtype(np.int64)
+    time_units, ticks = TimeUnits.fitting(times, calendar), np.dtype(np.int64)
     return Labels(
-        clock.finest.ticks(times), ValueType(ticks, ticks, clock), clock.ticks(times), Encoding.from_attrs(clock.attrs)
+        time_units.finest.ticks(times),
+        DecodedType(ticks, ticks, time_units),
+        time_units.ticks(times),
+        Encoding.from_attrs(time_units.attrs),
     )
 
 
@@ -284,7 +287,7 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
     try:
         if dims != (dim,) and any(length != 1 for length in array.shape[: len(dims)]):
             raise ValueError(f"it has dimensions {array.dims}, and must be a single value or lie along {dim!r}")
-        SparseError.check(array, MAX_HELD_BYTES)
+        SparseError.check(array, MAX_INLINE_BYTES)
         raw = reader.read_stored(scan.source, array)
         raw = (join_characters(raw) if is_characters else raw).reshape(-1)
         encoding = array.layout.encoding
@@ -292,8 +295,10 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
         if values.dtype.kind in "mM" and not encoding.text:  # stored as numpy's own times, as Zarr can
             return _from_times(values, DURATION if values.dtype.kind == "m" else "proleptic_gregorian")
         calendar = calendar_of(encoding) if raw.dtype.kind in "iuf" else None
-        kind = ValueType.of(raw.dtype, encoding, array.attrs, Clock.fitting(values, calendar) if calendar else None)
-        keys = _keys(values) if kind.clock is None else kind.clock.finest.ticks(values)
+        kind = DecodedType.of(
+            raw.dtype, encoding, array.attrs, TimeUnits.fitting(values, calendar) if calendar else None
+        )
+        keys = _keys(values) if kind.time_units is None else kind.time_units.finest.ticks(values)
     except (ValueError, OverflowError, TypeError, AttributeError) as error:
         raise CombineError(
             f"cannot place {scan.source.url}: {array.dataset!r} cannot be its label, as {error}. Correct the file, or "
@@ -305,14 +310,14 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
 def _parse_strings(url: str, labels: Labels) -> Labels:
     """Text from a named variable is read like text from anywhere else."""
     parsed = [_single(url, repr(key), key) for key in labels.keys] if labels.keys.dtype == object else []
-    kinds = [one.kind for one in parsed if one.kind]
-    if len({kind.family for kind in kinds}) > 1:
+    types = [one.type for one in parsed if one.type]
+    if len({kind.family for kind in types}) > 1:
         raise CombineError(
             f"cannot place {url}: its labels {list(labels.keys)[:5]} are of mixed kinds. Pass another label=."
         )
-    if not kinds or kinds[0].family == "strings":
+    if not types or types[0].family == "strings":
         return labels
-    if kinds[0].clock is None:
+    if types[0].time_units is None:
         keys = np.concatenate([one.keys for one in parsed])
         converted = parsed[0]._replace(keys=keys, raw=keys)
     else:
@@ -322,7 +327,7 @@ def _parse_strings(url: str, labels: Labels) -> Labels:
 
 
 def _check_distinct(url: str, dim: str, labels: Labels, way_out: str) -> None:
-    keys, is_time = labels.keys, labels.kind is not None and labels.kind.clock is not None
+    keys, is_time = labels.keys, labels.type is not None and labels.type.time_units is not None
     if (keys == NAT).any() if is_time else (keys != keys).any():
         raise CombineError(
             f"cannot place {url}: one of its {dim!r} labels is missing ({'NaT' if is_time else 'NaN'}). {way_out}"
@@ -331,5 +336,5 @@ def _check_distinct(url: str, dim: str, labels: Labels, way_out: str) -> None:
         distinct, counts = np.unique(keys, return_counts=True)
         if counts.max() > 1:
             raise CombineError(
-                f"cannot place {url}: it has {dim}={show(distinct[counts.argmax()], labels.kind)} twice. {way_out}"
+                f"cannot place {url}: it has {dim}={show(distinct[counts.argmax()], labels.type)} twice. {way_out}"
             )

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.concat.labels import INDEX_BITS
-from virtualref.concat.segment import GONE, State
-from virtualref.concat.table import Archive, has_float_keys
-from virtualref.model.cf import Target, ValueType
+from virtualref.concat.segment import REMOVED, State
+from virtualref.concat.table import FileTable, has_float_keys
+from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
 
 
@@ -18,9 +18,9 @@ class Axis(NamedTuple):
     """A combine dimension."""
 
     keys: np.ndarray  # ascending
-    kind: ValueType | None  # what the keys are, as for `Labels`
+    type: DecodedType | None  # what the keys are, as for `Labels`
     holder: Ints  # for each key, a file that has it
-    item: Ints  # and its position among all files' labels, as `Archive.lists` gives them
+    item: Ints  # and its position among all files' labels, as `FileTable.lists` gives them
     widths: tuple[int, ...]  # of the floats among the files' labels, descending
 
 
@@ -45,35 +45,35 @@ class Cells:
     position: Ints  # (rows, axes): its position in the dataset
 
     @classmethod
-    def of(cls, archive: Archive) -> "Cells":
+    def of(cls, table: FileTable) -> "Cells":
         """Raises ValueError if the files' labels are of kinds that have no common order."""
-        starts, ranks = archive.lists("ranks")
-        file = np.repeat(np.arange(len(archive)), np.diff(starts))
+        starts, ranks = table.lists("ranks")
+        file = np.repeat(np.arange(len(table)), np.diff(starts))
         cell = np.arange(len(file)) - starts[file]
-        if len(archive.held) < len(archive) or (ranks == GONE).any():
+        if len(table.active) < len(table) or (ranks == REMOVED).any():
             # The state is asked too: only held files' URLs are checked when a foreign catalog is opened.
-            live = (ranks != GONE) & (archive.states[file] == State.HELD)
+            live = (ranks != REMOVED) & (table.states[file] == State.ACTIVE)
             file, cell, ranks = file[live], cell[live], ranks[live]
-        numbers = distinct(archive.forms[archive.held]).tolist()
+        numbers = distinct(table.schemas[table.active]).tolist()
         axes, rest = [], cell
-        local, position = np.empty((2, len(archive.settings.dims), len(file)), np.int64)
+        local, position = np.empty((2, len(table.settings.dims), len(file)), np.int64)
         for axis in reversed(range(len(local))):
-            kinds = {number: archive.form(number).label_kinds[axis] for number in numbers}
-            kind = common_kind(list(kinds.values()))
-            starts, keys = archive.lists(f"{'texts' if kind and kind.family == 'strings' else 'keys'}_{axis}")
+            types = {number: table.schema(number).label_types[axis] for number in numbers}
+            decoded = common_label_type(list(types.values()))
+            starts, keys = table.lists(f"{'texts' if decoded and decoded.family == 'strings' else 'keys'}_{axis}")
             rest, local[axis] = np.divmod(rest, np.diff(starts)[file]) if axis else (rest, rest)
             item = starts[file] + local[axis]
-            keys = _common_keys(keys[item], file, archive.forms, kinds, kind)
-            widths = {number: own.decoded.itemsize for number, own in kinds.items() if own and has_float_keys(own)}
+            keys = _common_keys(keys[item], file, table.schemas, types, decoded)
+            widths = {number: own.dtype.itemsize for number, own in types.items() if own and has_float_keys(own)}
             descending = tuple(sorted(set(widths.values()), reverse=True))
             for width in descending[1:]:
-                _widen(keys, archive, archive.forms[file], widths, width)
+                _widen(keys, table, table.schemas[file], widths, width)
             if (keys[1:] > keys[:-1]).all():
                 position[axis] = np.arange(len(keys))
-                axes.append(Axis(keys, kind, file, item, descending))
+                axes.append(Axis(keys, decoded, file, item, descending))
             else:
                 keys, first, position[axis] = np.unique(keys, return_index=True, return_inverse=True)
-                axes.append(Axis(keys, kind, file[first], item[first], descending))
+                axes.append(Axis(keys, decoded, file[first], item[first], descending))
         return cls(tuple(axes[::-1]), file, cell, ranks, local.T, position.T)
 
     def places(self, along: Sequence[int], rows: Ints | slice = slice(None)) -> Ints:
@@ -113,47 +113,49 @@ def distinct(numbers: np.ndarray) -> Ints:
     return np.flatnonzero(np.bincount(numbers))
 
 
-def common_kind(kinds: Sequence[ValueType | None]) -> ValueType | None:
+def common_label_type(types: Sequence[DecodedType | None]) -> DecodedType | None:
     """The kind that all these labels are kept as. Raises ValueError if there is none."""
-    known = [kind for kind in kinds if kind is not None]
+    known = [decoded for decoded in types if decoded is not None]
     if not known:
         return None
-    if len(known) < len(kinds):
+    if len(known) < len(types):
         raise ValueError("only some of the files have labels")
-    if len({(kind.units, kind.calendar) for kind in known if kind.units}) > 1:
+    if len({(decoded.units, decoded.calendar) for decoded in known if decoded.units}) > 1:
         raise ValueError("the units differ")
-    target = Target.common(known)
-    described = max(known, key=lambda kind: bool(kind.units))
-    return ValueType(target.dtype, target.dtype, target.clock, described.units, described.calendar)
+    common_type = CommonType.common(known)
+    described = max(known, key=lambda own: bool(own.units))
+    return DecodedType(
+        common_type.dtype, common_type.dtype, common_type.time_units, described.units, described.calendar
+    )
 
 
 def _common_keys(
-    keys: np.ndarray, file: Ints, forms: np.ndarray, kinds: dict[int, ValueType | None], kind: ValueType | None
+    keys: np.ndarray, file: Ints, schemas: np.ndarray, types: dict[int, DecodedType | None], decoded: DecodedType | None
 ) -> np.ndarray:
-    if kind is None:
+    if decoded is None:
         return (file << INDEX_BITS) + keys
-    if kind.family == "strings":
+    if decoded.family == "strings":
         return keys.astype(str)
-    common = keys.view(np.float64).copy() if has_float_keys(kind) else keys
-    for number, own in kinds.items():
+    common = keys.view(np.float64).copy() if has_float_keys(decoded) else keys
+    for number, own in types.items():
         assert own is not None
-        if own.clock and kind.clock and own.clock.cftime != kind.clock.cftime:
-            rows = forms[file] == number
-            common[rows] = kind.clock.finest.convert(keys[rows], own.clock.finest)
-        elif has_float_keys(kind) and not has_float_keys(own):
-            rows = forms[file] == number
+        if own.time_units and decoded.time_units and own.time_units.cftime != decoded.time_units.cftime:
+            rows = schemas[file] == number
+            common[rows] = decoded.time_units.finest.convert(keys[rows], own.time_units.finest)
+        elif has_float_keys(decoded) and not has_float_keys(own):
+            rows = schemas[file] == number
             common[rows] = keys[rows]
             if (np.abs(keys[rows]) > 1 << 53).any():
                 raise ValueError("integers this large cannot be told apart as floats")
     return common
 
 
-def _widen(keys: np.ndarray, archive: Archive, forms: np.ndarray, widths: dict[int, int], width: int) -> None:
+def _widen(keys: np.ndarray, table: FileTable, schemas: np.ndarray, widths: dict[int, int], width: int) -> None:
     """A float label of one `width` becomes the wider one that is equal to it in its own type, if there is one."""
-    is_wider = np.isin(forms, [number for number in widths if widths[number] > width])
-    rows = np.flatnonzero(np.isin(forms, [number for number in widths if widths[number] == width]))
+    is_wider = np.isin(schemas, [number for number in widths if widths[number] > width])
+    rows = np.flatnonzero(np.isin(schemas, [number for number in widths if widths[number] == width]))
     # Format 1 took them for two labels, and both stay where it did.
-    is_old = np.isin(forms, [number for number in widths if archive.form(number).version == 1])
+    is_old = np.isin(schemas, [number for number in widths if table.schema(number).version == 1])
     wide = np.unique(keys[is_wider])
     with np.errstate(over="ignore"):
         rounded, apart = wide.astype(f"f{width}"), keys[is_wider & is_old].astype(f"f{width}")

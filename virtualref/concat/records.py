@@ -8,48 +8,48 @@ from itertools import accumulate
 
 import numpy as np
 
-from virtualref.concat.schema import Form, parse_form
+from virtualref.concat.schema import Schema, parse_schema
 from virtualref.model.cf import decode
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Encoding, Layout
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
-from virtualref.read.call import held_values, is_plain_value
+from virtualref.read.call import inline_values, is_plain_value
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     source: Source
-    form_data: bytes
+    schema_data: bytes
     encodings: str  # a line for each variable of the form, then one for each combine dimension's labels
     common: bytes  # these three are chunk tables, by `Home`
     values: bytes
     tables: bytes | None  # None where not loaded, or no longer kept
 
     @property
-    def form(self) -> Form:
-        return parse_form(self.form_data)
+    def schema(self) -> Schema:
+        return parse_schema(self.schema_data)
 
     def stored(self, path: str) -> StoredArray:
         """One array of the file, without its attributes."""
-        form = self.form
-        variable, (line, slot) = form.variables[path], form.positions[path]
-        layout = _layout(self.form_data, path, self.encodings.split("\n")[line])
+        schema = self.schema
+        variable, (line, slot) = schema.variables[path], schema.positions[path]
+        layout = _layout(self.schema_data, path, self.encodings.split("\n")[line])
         table = _table(getattr(self, variable.home), slot)
         extras = (variable.role, variable.bounds_of, variable.extent, variable.padding, variable.coordinates)
         return StoredArray(variable.dataset, variable.dims, variable.shape, layout, table, {}, *extras)
 
     def values_of(self, path: str) -> np.ndarray | None:
         """The decoded values of a variable, if the file has it and they are at hand without its chunk tables."""
-        if path not in self.form.variables or self.form.variables[path].home == "tables":
+        if path not in self.schema.variables or self.schema.variables[path].home == "tables":
             return None
         stored = self.stored(path)
-        return decode(held_values(stored), stored.layout.encoding) if is_plain_value(stored) else None
+        return decode(inline_values(stored), stored.layout.encoding) if is_plain_value(stored) else None
 
 
 @lru_cache(maxsize=4096)
-def _layout(form_data: bytes, path: str, encoding: str) -> Layout:
-    return replace(parse_form(form_data).variables[path].layout, encoding=Encoding(encoding))
+def _layout(schema_data: bytes, path: str, encoding: str) -> Layout:
+    return replace(parse_schema(schema_data).variables[path].layout, encoding=Encoding(encoding))
 
 
 def join_tables(tables: Sequence[ChunkTable]) -> bytes:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from virtualref.concat import format1
-from virtualref.model.cf import ValueType
+from virtualref.model.cf import DecodedType
 from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.stored import Role
@@ -30,7 +30,7 @@ class Variable(NamedTuple):
     bounds_of: str
     extent: tuple[int, ...] | None
     padding: bytes
-    kind: ValueType
+    type: DecodedType
     characters: bool  # whether its last axis holds the characters of strings
     home: Home
     coordinates: tuple[str, ...]  # for each axis, the path of its dimension's coordinate, or ""
@@ -50,28 +50,28 @@ class Variable(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         padding = base64.b64encode(self.padding).decode()
         return {
-            **self._asdict(),
+            **{name: value for name, value in self._asdict().items() if name != "type"},
             "layout": self.layout.storage_to_json(),
             "padding": padding,
-            "kind": self.kind.to_json(),
+            "kind": self.type.to_json(),
         }
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Variable":
-        parsed = {
+        parsed: dict[str, Any] = {
             "dims": tuple(document["dims"]),
             "shape": tuple(document["shape"]),
             "coordinates": tuple(document["coordinates"]),
             "layout": Layout.storage_from_json(document["layout"]),
             "extent": document["extent"] and tuple(document["extent"]),
             "padding": base64.b64decode(document["padding"]),
-            "kind": ValueType.from_json(document["kind"]),
+            "type": DecodedType.from_json(document["kind"]),
         }
-        return cls(**{**document, **parsed})
+        return cls(**{name: {**document, **parsed}[name] for name in cls._fields})
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class Schema:
     format: str
     scope: Scope
     variables: Mapping[str, Variable]
@@ -79,7 +79,7 @@ class Form:
     skipped: Mapping[str, str]
     directions: Mapping[str, int]  # by path: 1 for a coordinate that ascends, -1 if it descends. Dropped ones too
     # For each combine dimension:
-    label_kinds: tuple[ValueType | None, ...]  # None where the label is "index"
+    label_types: tuple[DecodedType | None, ...]  # None where the label is "index"
     label_variables: tuple[str, ...]  # the path of the variable that gave the labels, if any
     lacks: tuple[bool, ...]  # whether the file lacks that dimension
     group: str  # that its paths are relative to
@@ -98,22 +98,22 @@ class Form:
     def to_bytes(self) -> bytes:
         document = {name: getattr(self, name) for name in self.__dataclass_fields__}
         document["variables"] = {path: variable.to_json() for path, variable in self.variables.items()}
-        document["label_kinds"] = [kind and kind.to_json() for kind in self.label_kinds]
+        document["label_kinds"] = [decoded and decoded.to_json() for decoded in document.pop("label_types")]
         return dumps(document).encode()
 
 
 @lru_cache(maxsize=1024)
-def parse_form(data: bytes) -> Form:
+def parse_schema(data: bytes) -> Schema:
     document = json.loads(data)
     document = document if "version" in document else format1.upgrade_form(document)
-    return Form(
+    return Schema(
         format=document["format"],
         scope=Scope(document["scope"][0], tuple(document["scope"][1])),
         variables={path: Variable.from_json(variable) for path, variable in document["variables"].items()},
         groups=tuple(document["groups"]),
         skipped=document["skipped"],
         directions=document["directions"],
-        label_kinds=tuple(kind and ValueType.from_json(kind) for kind in document["label_kinds"]),
+        label_types=tuple(decoded and DecodedType.from_json(decoded) for decoded in document["label_kinds"]),
         label_variables=tuple(document["label_variables"]),
         lacks=tuple(document["lacks"]),
         group=document["group"],

@@ -12,20 +12,20 @@ from virtualref.concat.records import Entry
 from virtualref.model.chunks import Ints
 from virtualref.storage import urls
 
-GONE = np.iinfo(np.int32).min  # the rank of a cell that its file no longer holds
+REMOVED = np.iinfo(np.int32).min  # the rank of a cell that its file no longer holds
 
 
 class State(IntEnum):
     """What was decided about a file. It is reconsidered only on a new stamp, or by force."""
 
-    HELD = 0
+    ACTIVE = 0
     SUPERSEDED = 1
     SKIPPED = 2
     DROPPED = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class FileRecord:
     """One row of the ledger. A later row with the same id takes its place."""
 
     id: int  # counts files in their order of arrival
@@ -37,13 +37,15 @@ class Record:
     # the highest rank supplies it.
     ranks: np.ndarray
 
-    def released(self, state: State) -> "Record":
+    def released(self, state: State) -> "FileRecord":
         """As a file that holds nothing."""
-        return replace(self, state=state, entry=replace(self.entry, tables=None), ranks=np.full_like(self.ranks, GONE))
+        return replace(
+            self, state=state, entry=replace(self.entry, tables=None), ranks=np.full_like(self.ranks, REMOVED)
+        )
 
-    def with_ranks(self, ranks: np.ndarray, idle: State) -> "Record":
+    def with_ranks(self, ranks: np.ndarray, idle: State) -> "FileRecord":
         """`idle` is its state if that leaves it no cell."""
-        return self.released(idle) if (ranks == GONE).all() else replace(self, ranks=ranks)
+        return self.released(idle) if (ranks == REMOVED).all() else replace(self, ranks=ranks)
 
 
 class Segment(Protocol):
@@ -72,11 +74,13 @@ class MemorySegment:
     blobs: Sequence[bytes]
 
     @classmethod
-    def of_records(cls, records: Sequence[Record], rank: int, known: Sequence[bytes], extra: bytes) -> "MemorySegment":
+    def of_records(
+        cls, records: Sequence[FileRecord], rank: int, known: Sequence[bytes], extra: bytes
+    ) -> "MemorySegment":
         """`known` are the blobs of earlier segments, and `extra` is one more to keep."""
         numbers = {blob: number for number, blob in enumerate(known)}
         entries = [record.entry for record in records]
-        forms = [numbers.setdefault(entry.form_data, len(numbers)) for entry in entries]
+        schemas = [numbers.setdefault(entry.schema_data, len(numbers)) for entry in entries]
         commons = [numbers.setdefault(entry.common, len(numbers)) for entry in entries]
         numbers.setdefault(extra, len(numbers))
         columns = {
@@ -86,7 +90,7 @@ class MemorySegment:
             "size": pa.array([entry.source.stamp.size for entry in entries], pa.int64()),
             "token": pa.array([entry.source.stamp.token for entry in entries], pa.string()),
             "digest": pa.array([entry.source.digest for entry in entries], pa.string()),
-            "form": pa.array(forms, pa.int32()),
+            "form": pa.array(schemas, pa.int32()),
             "common": pa.array(commons, pa.int32()),
             "encodings": pa.array([entry.encodings for entry in entries], pa.string()).dictionary_encode(),
             "values": pa.array([entry.values for entry in entries], pa.binary()),

@@ -20,7 +20,7 @@ _LISTS = ("expand", "identical", "ragged", "drop_variables")
 _LABEL_FORMS = '"var:NAME", "attr:NAME", "attr:NAME:FORMAT", "name:PATTERN", "regex:PATTERN", "index" or a function'
 
 
-class Given(TypedDict, total=False):
+class CombineOptions(TypedDict, total=False):
     """The settings that one call passes. None leaves one as it is."""
 
     dim: str | Sequence[str] | None
@@ -68,7 +68,7 @@ class Settings(Mapping[str, Any]):
         vars(self).update(state, functions=pickle.loads(state["functions"]) if state["functions"] else {})
 
     @classmethod
-    def first(cls, given: Given) -> "Settings":
+    def first(cls, given: CombineOptions) -> "Settings":
         dims = parse_names(given.get("dim") or "release")
         rules = _parse_labels(given.get("label"), dims)
         fixed = cls(
@@ -76,9 +76,9 @@ class Settings(Mapping[str, Any]):
         )
         return fixed.updated(given)
 
-    def updated(self, given: Given) -> "Settings":
+    def updated(self, given: CombineOptions) -> "Settings":
         """With what a later call adds. Raises CombineError if it contradicts what is fixed."""
-        if unknown := set(given) - set(Given.__annotations__):
+        if unknown := set(given) - set(CombineOptions.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if given.get("dim") is not None:
             self._check_fixed("dim", parse_names(given["dim"]) == self.dims, given["dim"])
@@ -119,15 +119,15 @@ class Settings(Mapping[str, Any]):
         return ScanOptions(Scope(self.group or "", self.drop_variables), self.on_unsupported)
 
     def __getitem__(self, name: str) -> Any:
-        if name not in Given.__annotations__:
+        if name not in CombineOptions.__annotations__:
             raise KeyError(name)
         return list(getattr(self, name)) if name in _LISTS else getattr(self, name)
 
     def __iter__(self) -> Any:
-        return iter(Given.__annotations__)
+        return iter(CombineOptions.__annotations__)
 
     def __len__(self) -> int:
-        return len(Given.__annotations__)
+        return len(CombineOptions.__annotations__)
 
 
 def _parse_labels(label: Label | Mapping[str, Label], dims: tuple[str, ...]) -> dict[str, Label]:

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from virtualref.concat import format1
 from virtualref.concat.records import Entry
-from virtualref.concat.schema import Form, parse_form
+from virtualref.concat.schema import Schema, parse_schema
 from virtualref.concat.segment import (
+    FileRecord,
     MemorySegment,
-    Record,
     RemappedSegment,
     Segment,
     State,
@@ -23,7 +23,7 @@ from virtualref.concat.segment import (
 )
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
-from virtualref.model.cf import ValueType
+from virtualref.model.cf import DecodedType
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 
@@ -33,7 +33,7 @@ _ENTRY_COLUMNS = ("url", "size", "token", "digest", "form", "common", "encodings
 
 
 @dataclass(frozen=True, eq=False)
-class Archive:
+class FileTable:
     """A ledger with one current row for each file. Arrays "by file" are indexed by the files' ids."""
 
     settings: Settings
@@ -51,14 +51,14 @@ class Archive:
     def template(self) -> Template:
         return Template() if self.template_blob is None else Template.from_bytes(self.blobs[self.template_blob])
 
-    def form(self, number: int) -> Form:
-        return parse_form(self.blobs[number])
+    def schema(self, number: int) -> Schema:
+        return parse_schema(self.blobs[number])
 
-    def group_of(self, form: Form) -> str:
+    def group_of(self, schema: Schema) -> str:
         """The group of its file that a form describes. References that were added may have brought their own."""
-        return form.group or self.settings.group or ""
+        return schema.group or self.settings.group or ""
 
-    def remapped(self, prefixes: Mapping[str, str]) -> "Archive":
+    def remapped(self, prefixes: Mapping[str, str]) -> "FileTable":
         """With other URLs for the files that it has now. Those that are added later keep theirs."""
         return (
             replace(self, segments=tuple(RemappedSegment(one, prefixes) for one in self.segments)) if prefixes else self
@@ -97,14 +97,14 @@ class Archive:
         return self.column("state").to_numpy()
 
     @cached_property
-    def forms(self) -> np.ndarray:
+    def schemas(self) -> np.ndarray:
         """By file: the blob number of its form."""
         return self.column("form").to_numpy()
 
     @cached_property
-    def held(self) -> Ints:
+    def active(self) -> Ints:
         """The ids of the files that supply something."""
-        return np.flatnonzero(self.states == State.HELD)
+        return np.flatnonzero(self.states == State.ACTIVE)
 
     @cached_property
     def encodings(self) -> tuple[np.ndarray, pa.Array]:
@@ -156,14 +156,14 @@ class Archive:
         for (url, size, token, digest, number, common, encodings, values, fingerprints), table in zip(
             rows, chunk_tables, strict=True
         ):
-            form = self.form(number)
+            schema = self.schema(number)
             if fingerprints is None:
                 fingerprints = format1.fingerprints(self.blobs[number], encodings)
-            source = Source(url_from_bytes(url), Stamp(size, token), form.format, digest, form.scope, fingerprints)
+            source = Source(url_from_bytes(url), Stamp(size, token), schema.format, digest, schema.scope, fingerprints)
             entries.append(Entry(source, self.blobs[number], encodings, self.blobs[common], values, table))
         return entries
 
-    def records(self, ids: Ints, *, tables: bool = True) -> list[Record]:
+    def records(self, ids: Ints, *, tables: bool = True) -> list[FileRecord]:
         axes = range(len(self.settings.dims))
         names = ["state", "ranks", *(f"{name}_{axis}" for name in ("keys", "texts", "raws") for axis in axes)]
         records = []
@@ -171,10 +171,10 @@ class Archive:
         for number, entry, (state, ranks, *lists) in zip(
             ids.tolist(), self.entries(ids, tables=tables), rows, strict=True
         ):
-            kinds = entry.form.label_kinds
-            keys = tuple(_typed_keys(lists[axis], lists[len(axes) + axis], kinds[axis]) for axis in axes)
+            types = entry.schema.label_types
+            keys = tuple(_typed_keys(lists[axis], lists[len(axes) + axis], types[axis]) for axis in axes)
             raws = tuple(np.array(items, np.int64) for items in lists[2 * len(axes) :])
-            records.append(Record(number, State(state), entry, keys, raws, np.array(ranks, np.int32)))
+            records.append(FileRecord(number, State(state), entry, keys, raws, np.array(ranks, np.int32)))
         return records
 
     def _rows(self, ids: Ints, names: Sequence[str], *, tables: bool) -> tuple[list[Any], list[bytes | None]]:
@@ -194,7 +194,7 @@ class Archive:
         back = np.argsort(order).tolist()
         return [rows[at] for at in back], [blobs[at] for at in back]
 
-    def extended(self, records: Sequence[Record], template: Template | None = None) -> "Archive":
+    def extended(self, records: Sequence[FileRecord], template: Template | None = None) -> "FileTable":
         """With more rows. Call `compacted` before keeping the result."""
         pinned = (template or self.template).to_bytes()
         segment = MemorySegment.of_records(records, len(self.settings.dims), self.blobs, pinned)
@@ -202,7 +202,7 @@ class Archive:
         number = [*self.blobs, *segment.blobs].index(pinned)
         return replace(self, segments=segments, template_blob=number)
 
-    def compacted(self) -> "Archive":
+    def compacted(self) -> "FileTable":
         """Merge the last segments so that sizes fall geometrically: few segments, and each row rewritten rarely."""
         kept = len(self.segments) - 1
         if kept < 1:
@@ -218,16 +218,16 @@ class Archive:
         return replace(self, segments=(*self.segments[:kept], MemorySegment.merging(self.segments[kept:])))
 
 
-def has_float_keys(kind: ValueType | None) -> bool:
+def has_float_keys(decoded: DecodedType | None) -> bool:
     """Float keys are stored as their bits, so that one column serves for all numbers and times."""
-    return kind is not None and kind.decoded.kind == "f"
+    return decoded is not None and decoded.dtype.kind == "f"
 
 
-def _typed_keys(numbers: list[int], texts: list[str], kind: ValueType | None) -> np.ndarray:
+def _typed_keys(numbers: list[int], texts: list[str], decoded: DecodedType | None) -> np.ndarray:
     return (
         np.array(texts, object)
         if texts
-        else np.array(numbers, np.int64).view(np.float64 if has_float_keys(kind) else np.int64)
+        else np.array(numbers, np.int64).view(np.float64 if has_float_keys(decoded) else np.int64)
     )
 
 

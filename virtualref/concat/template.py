@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from virtualref.concat.labels import Labels
-from virtualref.concat.schema import Form
+from virtualref.concat.schema import Schema
 from virtualref.model.dimensions import is_phony
 from virtualref.model.meaning import PER_FILE, is_same
 from virtualref.model.stored import Attrs, Contents, split_path
@@ -27,13 +27,14 @@ class Template:
     labels: Mapping[str, Attrs] = field(default_factory=dict)  # the attributes of each combine dimension
 
     def with_file(
-        self, contents: Contents, form: Form, labels: Mapping[str, Labels], origin: "Template | None"
+        self, contents: Contents, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None"
     ) -> "Template":
         """With whatever this file is the first to have. One from another archive lies as it did in that `origin`."""
         pinned = {
-            path: Pinned(variable.value_dims, contents.arrays[path].attrs) for path, variable in form.variables.items()
+            path: Pinned(variable.value_dims, contents.arrays[path].attrs)
+            for path, variable in schema.variables.items()
         }
-        directions = dict(form.directions)
+        directions = dict(schema.directions)
         if origin is not None:
             for path in origin.variables.keys() & pinned.keys():
                 dims = pinned[path].dims  # phony ones have been renamed since

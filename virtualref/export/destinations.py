@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from virtualref.errors import ExportError, explain
 from virtualref.formats.registry import FORMATS
-from virtualref.formats.scan import open_candidate
+from virtualref.formats.scan import open_source
 from virtualref.model.source import Scope
 from virtualref.storage import Storage, urls
 
@@ -25,8 +25,8 @@ def check_apart(url: str, protected: Iterable[str]) -> None:
 def write_references(url: str, storage: Storage, data: bytes) -> None:
     """Never over a data file, which a command would replace if its arguments were swapped."""
     try:
-        with suppress(FileNotFoundError), open_candidate(url, storage, Scope()) as candidate:
-            for kind in (kind for kind in FORMATS if candidate.stamp.size and kind.recognises(candidate)):
+        with suppress(FileNotFoundError), open_source(url, storage, Scope()) as opened:
+            for kind in (kind for kind in FORMATS if opened.stamp.size and kind.recognises(opened)):
                 raise ExportError(f"cannot write {url}: it is a data file ({kind.title}). Choose another path.")
         storage.write(url, data)
     except OSError as error:

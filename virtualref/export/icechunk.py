@@ -25,21 +25,21 @@ from virtualref.export.manifest.choice import Export, plan_export
 from virtualref.export.manifest.plan import Inlined, Plan
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage
-from virtualref.views.readable import ExportChunks, View
+from virtualref.views.readable import ExportChunks, Readable
 from virtualref.zarr_spec import metadata
 
 _CHUNKS_AT_ONCE = 50_000
 _MARK = "virtualref"  # a field in the metadata of each node that an export wrote. Zarr lets readers pass over it
 
 
-def to_icechunk(view: View, session: Any, *, chunks: ExportChunks = "auto") -> None:
+def to_icechunk(readable: Readable, session: Any, *, chunks: ExportChunks = "auto") -> None:
     """It replaces an earlier export whole, and leaves other programs' nodes. A refusal comes before any write."""
     icechunk = import_icechunk()
     if not isinstance(session, icechunk.Session | icechunk.session.ForkSession):
         raise UsageError(f"expected an Icechunk session, not {type(session).__name__}")
     if session.read_only:
         raise UsageError('the Icechunk session is read-only. Pass one from repository.writable_session("main").')
-    export = plan_export(view, chunks, 3)
+    export = plan_export(readable, chunks, 3)
     if missing := missing_containers(export, session.config):
         calls = "".join(f"\n    {container_call(prefix)}" for prefix in missing)
         raise ExportError(
@@ -47,24 +47,24 @@ def to_icechunk(view: View, session: Any, *, chunks: ExportChunks = "auto") -> N
             f"Add to its configuration, and open it again with that:{calls}"
         )
     try:
-        _write(export, Checksums(export, view), session)
+        _write(export, Checksums(export, readable), session)
     except icechunk.IcechunkError as error:
         raise ExportError(f"cannot export to Icechunk: {_cause(error)}. Discard the session's changes.") from error
 
 
-def to_repository(view: View, url: str, storage: Storage, *, chunks: ExportChunks = "auto") -> str:
+def to_repository(readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto") -> str:
     """Commit to the main branch of a local or S3 repository, which is made if need be. Gives the snapshot's id."""
     icechunk = import_icechunk()
-    export = plan_export(view, chunks, 3)
+    export = plan_export(readable, chunks, 3)
     missing_containers(export, icechunk.RepositoryConfig.default())  # refuses before anything is made
-    checksums = Checksums(export, view)
+    checksums = Checksums(export, readable)
     try:
         repository = icechunk.Repository.open_or_create(repository_storage(url, storage))
         config = repository.config
         if missing := missing_containers(export, config):
             for prefix in missing:
                 config.set_virtual_chunk_container(
-                    icechunk.VirtualChunkContainer(prefix, container_store(prefix, view.storage))
+                    icechunk.VirtualChunkContainer(prefix, container_store(prefix, readable.storage))
                 )
             repository = repository.reopen(config=config)
             repository.save_config()

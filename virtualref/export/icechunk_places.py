@@ -15,7 +15,7 @@ from virtualref.export.manifest.plan import Ranges
 from virtualref.model.source import Source, Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.stamps import HASHED, store_stamp
-from virtualref.views.readable import View
+from virtualref.views.readable import Readable
 
 if TYPE_CHECKING:
     from virtualref.storage.s3 import S3Transport
@@ -42,13 +42,13 @@ class Checksums:
     those are asked for now, and count only if the source is unchanged.
     """
 
-    def __init__(self, export: Export, view: View) -> None:
-        self._stamps, self._view = check_fresh(export, view.reader), view
+    def __init__(self, export: Export, readable: Readable) -> None:
+        self._stamps, self._readable = check_fresh(export, readable.reader), readable
         self._listing = lru_cache(maxsize=16)(self._list)
         is_store = {source: flag for plan in export.plans.values() for source, flag in plan.sources.items()}
         timed = [source for source in self._stamps if _protocol(source.url) not in ("file", "s3")]
         asked = [source for source in self._stamps if is_store[source] and _protocol(source.url) == "s3"] + timed
-        now = view.storage.stamps({source.url for source in asked})
+        now = readable.storage.stamps({source.url for source in asked})
         self._stamps |= {source: self._confirmed(source, now[source.url]) for source in asked}
 
     def of(self, chunks: Ranges) -> dict[str, Any]:
@@ -60,7 +60,7 @@ class Checksums:
         try:
             if isinstance(now, OSError):
                 raise now
-            if now not in (source.stamp, self._stamps[source]) and now != self._view.reader.current_stamp(source):
+            if now not in (source.stamp, self._stamps[source]) and now != self._readable.reader.current_stamp(source):
                 raise OSError("it keeps changing")
             return now
         except OSError as error:
@@ -68,7 +68,7 @@ class Checksums:
 
     def _list(self, source: Source) -> Mapping[str, Stamp | None]:
         try:
-            listing = self._view.storage.list(source.url, recursive=True)
+            listing = self._readable.storage.list(source.url, recursive=True)
         except FileNotFoundError:  # the reader may be elsewhere
             return {}
         except OSError as error:

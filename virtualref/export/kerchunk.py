@@ -11,13 +11,13 @@ from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Ranges
 from virtualref.model.chunks import Ints
 from virtualref.storage import Storage
-from virtualref.views.readable import ExportChunks, View, ZarrFormat
+from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.zarr_spec import metadata
 
 
-def to_dict(view: View, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
-    export = plan_export(view, chunks, zarr_format, instead="Pass zarr_format=3, or leave it out.")
-    check_fresh(export, view.reader)
+def to_dict(readable: Readable, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
+    export = plan_export(readable, chunks, zarr_format, instead="Pass zarr_format=3, or leave it out.")
+    check_fresh(export, readable.reader)
     refs: dict[str, Any] = {key: metadata.encode(document).decode() for key, document in export.documents()}
     for path, plan in export.plans.items():
         for some in plan.chunks(None):
@@ -31,9 +31,9 @@ def to_dict(view: View, *, chunks: ExportChunks = "auto", zarr_format: ZarrForma
 
 
 def to_json(
-    view: View, url: str, storage: Storage, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None
+    readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None
 ) -> None:
-    references = to_dict(view, chunks=chunks, zarr_format=zarr_format)
+    references = to_dict(readable, chunks=chunks, zarr_format=zarr_format)
     write_references(url, storage, ujson.dumps(references, escape_forward_slashes=False).encode())
 
 

@@ -22,7 +22,7 @@ from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Plan, Ranges
 from virtualref.storage import Storage, urls
 from virtualref.storage.folders import replacing
-from virtualref.views.readable import ExportChunks, View
+from virtualref.views.readable import ExportChunks, Readable
 from virtualref.zarr_spec import metadata
 
 MAX_RECORDS = 1_000_000  # of one array
@@ -51,12 +51,12 @@ _WRITING: dict[str, Any] = {
 
 
 def to_parquet(
-    view: View, url: str, storage: Storage, *, chunks: ExportChunks = "auto", record_size: int = 100_000
+    readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto", record_size: int = 100_000
 ) -> None:
     """All of it is made in a temporary folder first, so that a failure leaves an earlier export as it was."""
     if isinstance(record_size, bool) or not isinstance(record_size, Integral) or not 0 < record_size <= MAX_RECORD_SIZE:
         raise UsageError(f"record_size must be a whole number from 1 to {MAX_RECORD_SIZE}, not {record_size!r}")
-    export = plan_export(view, chunks, 2, instead="The parquet layout knows only v2: use to_json or to_icechunk.")
+    export = plan_export(readable, chunks, 2, instead="The parquet layout knows only v2: use to_json or to_icechunk.")
     for path, plan in export.plans.items():
         if "/.z" in f"/{path}":
             raise ExportError(f"cannot export {path!r} as parquet: fsspec takes that name for metadata. Use to_json.")
@@ -65,7 +65,7 @@ def to_parquet(
                 f"cannot export {path!r} as parquet: its {math.prod(_counts(plan))} chunks would take more than "
                 f"{MAX_RECORDS} files. Pass a larger record_size, or use to_json, which lists only written chunks."
             )
-    check_fresh(export, view.reader)
+    check_fresh(export, readable.reader)
     index = {"metadata": dict(export.documents()), "record_size": int(record_size), "zarr_consolidated_format": 1}
     try:
         with replacing(storage, url, _replaced(url, storage), last=_INDEX) as folder:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.errors import ReadError
-from virtualref.formats.format import MAX_HELD_BYTES, Candidate, OpenSource
+from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile, OpenFileRanges
 from virtualref.model.dimensions import is_index
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
@@ -20,15 +20,15 @@ COORDINATE_BYTES = 16 << 20  # for index coordinates and times, which opening a 
 _NO_CACHE = ChunkCache(0)
 
 
-def annotate(contents: Contents, source: Source, candidate: Candidate) -> Contents:
+def annotate(contents: Contents, source: Source, opened: OpenFile) -> Contents:
     """Describe each array, and read those that combining and opening need."""
-    reader = Reader(OpenSource(candidate), cache=_NO_CACHE, threads=1, requests=1)
-    arrays, room = {}, MAX_HELD_BYTES
+    reader = Reader(OpenFileRanges(opened), cache=_NO_CACHE, threads=1, requests=1)
+    arrays, room = {}, MAX_INLINE_BYTES
     for path, array in describe(contents).arrays.items():
         nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
-        if not array.table.is_inline and nbytes <= min(held_limit(path, array), room):
+        if not array.table.is_inline and nbytes <= min(inline_limit(path, array), room):
             try:
-                array = array.holding(_read(array, source, candidate, reader))
+                array = array.inlining(_read(array, source, opened, reader))
                 room -= nbytes
             except ReadError as error:
                 if not isinstance(error.__cause__, MissingFilterError):
@@ -37,14 +37,12 @@ def annotate(contents: Contents, source: Source, candidate: Candidate) -> Conten
     return replace(contents, arrays=arrays)
 
 
-def _read(array: StoredArray, source: Source, candidate: Candidate, reader: Reader) -> np.ndarray:
+def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray:
     """Most coordinates are one plain run of bytes, which takes less time to read than to plan for."""
     layout, table = array.layout, array.table
     is_plain = not (layout.filters or layout.file_type or layout.order or array.extent) and table.place is None
     if is_plain and layout.chunks == array.shape and table.nbytes.tolist() == [layout.chunk_nbytes]:
-        return np.frombuffer(candidate.read(int(table.offset[0]), layout.chunk_nbytes), layout.dtype).reshape(
-            array.shape
-        )
+        return np.frombuffer(opened.read(int(table.offset[0]), layout.chunk_nbytes), layout.dtype).reshape(array.shape)
     return reader.read_stored(source, array)
 
 
@@ -75,7 +73,7 @@ def describe(contents: Contents) -> Contents:
     return replace(contents, arrays=arrays)
 
 
-def held_limit(path: str, array: StoredArray) -> int:
+def inline_limit(path: str, array: StoredArray) -> int:
     """Up to what size an array is held by value. Data variables are not, unless they are single values."""
     if is_index(path, array) or (array.role != "data" and "since" in array.layout.encoding.text):
         return COORDINATE_BYTES

@@ -10,7 +10,7 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer, Range
 
 MAX_NESTING = 100  # groups within groups
-MAX_HELD_BYTES = 256 << 20  # of one file's values that cannot be referred to, such as variable-length strings
+MAX_INLINE_BYTES = 256 << 20  # of one file's values that cannot be referred to, such as variable-length strings
 
 
 class ScanOptions(NamedTuple):
@@ -18,12 +18,12 @@ class ScanOptions(NamedTuple):
     on_unsupported: Literal["raise", "skip"] = "raise"
 
 
-class Harmless(str):
+class Skipped(str):
     """The reason for leaving out something that has no values. It is reported, but is never an error."""
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class OpenFile:
     """An open file, or a directory, that is to be scanned."""
 
     url: str
@@ -50,25 +50,25 @@ class Candidate:
         return self.storage.stamp(self.url) != self.stamp
 
 
-class OpenSource:
+class OpenFileRanges:
     """Lets the engine read from a candidate's open file, whose blocks the scan has mostly fetched already."""
 
-    def __init__(self, candidate: Candidate) -> None:
-        self._candidate = candidate
+    def __init__(self, opened: OpenFile) -> None:
+        self._opened = opened
 
     def stamp(self, url: str) -> Stamp:
-        return self._candidate.stamp
+        return self._opened.stamp
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        if self._candidate.file is None:
-            return self._candidate.storage.read_ranges(url, ranges)
-        return [self._candidate.read(start, stop - start) for start, stop in ranges], self._candidate.stamp
+        if self._opened.file is None:
+            return self._opened.storage.read_ranges(url, ranges)
+        return [self._opened.read(start, stop - start) for start, stop in ranges], self._opened.stamp
 
 
 class Format(NamedTuple):
     name: str  # stored in `Source.format`
     title: str  # for messages
-    recognises: Callable[[Candidate], bool]
+    recognises: Callable[[OpenFile], bool]
     # Gives arrays with their plain attributes, and lists those it cannot represent under `skipped`.
     # Raises ValueError, with the cause and the way out, for a malformed file.
-    scan: Callable[[Candidate], Contents]
+    scan: Callable[[OpenFile], Contents]

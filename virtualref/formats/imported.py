@@ -16,7 +16,7 @@ import numpy as np
 from virtualref.model.cf import calendar_of, decode
 from virtualref.model.chunks import INLINE
 from virtualref.model.layout import FILTER_NAMES, Encoding
-from virtualref.model.stored import Contents, StoredArray, is_held, split_path
+from virtualref.model.stored import Contents, StoredArray, is_inline_value, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 
 IMPORTED = "imported"  # the `Source.format` of a file that was never scanned
@@ -27,7 +27,7 @@ _SAME_FILTER = {"bz2": "bzip2"}
 _MASKS = ("_FillValue", "missing_value")
 
 
-def witness(contents: Contents) -> str:
+def fingerprint(contents: Contents) -> str:
     """Of the arrays that lie in one file."""
     claims: list[tuple[str, int, str]] = []
     padded: dict[tuple[str, ...], int] = {
@@ -38,13 +38,15 @@ def witness(contents: Contents) -> str:
     }
     for array in contents.arrays.values():
         name, layout = split_path(array.dataset)[1], array.layout
-        if is_held(array) and array.dims in padded and not layout.dtype.hasobject:
+        if is_inline_value(array) and array.dims in padded and not layout.dtype.hasobject:
             data = array.table.inline[: padded[array.dims] * layout.dtype.itemsize]
-            claims.append((name, _BY_VALUE - padded[array.dims], _held_mark(data, layout.dtype, layout.encoding)))
-        elif is_held(array):
-            claims.append((name, _BY_VALUE, _held_mark(array.table.inline, layout.dtype, layout.encoding)))
+            claims.append(
+                (name, _BY_VALUE - padded[array.dims], _inline_fingerprint(data, layout.dtype, layout.encoding))
+            )
+        elif is_inline_value(array):
+            claims.append((name, _BY_VALUE, _inline_fingerprint(array.table.inline, layout.dtype, layout.encoding)))
         elif (least := least_size(array)) is not None:
-            claims.append((name, least, _mark(storage_mark(array, least), _meaning(array))))
+            claims.append((name, least, _hash(storage_fingerprint(array, least), _meaning(array))))
     return dumps(claims)
 
 
@@ -56,14 +58,16 @@ def confirms(digest: str, contents: Contents, read: Callable[[StoredArray], np.n
     for name, least, mark in json.loads(digest):
         arrays = by_name.get(name, [])
         if least > _BY_VALUE:
-            marks = [_mark(storage_mark(array, least), meaning) for array in arrays for meaning in _meanings(array)]
+            marks = [
+                _hash(storage_fingerprint(array, least), meaning) for array in arrays for meaning in _meanings(array)
+            ]
         elif arrays:
             marks = [
-                _values_mark(read(array).ravel()[: _BY_VALUE - least or None], array.layout.encoding)
+                _values_fingerprint(read(array).ravel()[: _BY_VALUE - least or None], array.layout.encoding)
                 for array in arrays
             ]
         elif name in contents.groups[""]:
-            marks = list(_attribute_marks(contents.groups[""][name]))
+            marks = list(_attribute_fingerprints(contents.groups[""][name]))
         else:  # a label that was never in the file, but came from its name, say
             continue
         if mark not in marks:
@@ -78,7 +82,7 @@ def least_size(array: StoredArray) -> int | None:
     return max(int(sizes.min()), 0) if len(sizes) else None
 
 
-def storage_mark(array: StoredArray, least: int) -> str:
+def storage_fingerprint(array: StoredArray, least: int) -> str:
     """Of where the chunks of at least `least` bytes lie, and of how they are stored."""
     table, layout, sizes = array.table, array.layout, _sizes(array)
     rows = sizes >= least if table.place is None else (sizes >= least) & (table.place != INLINE)
@@ -86,7 +90,7 @@ def storage_mark(array: StoredArray, least: int) -> str:
     names = [FILTER_NAMES.get(step.id) or _SAME_FILTER.get(str(step.id), str(step.id)) for step in layout.filters]
     axes = [pair for pair in zip(array.extent or array.shape, layout.chunks, strict=True) if pair != (1, 1)]
     storage = [layout.dtype.str, axes, [name for name in names if name != "fletcher32"], layout.order is None]
-    return _mark(dumps(storage), *(column[rows].tobytes() for column in (table.index, table.offset, sizes, masks)))
+    return _hash(dumps(storage), *(column[rows].tobytes() for column in (table.index, table.offset, sizes, masks)))
 
 
 def means_the_same(imported: StoredArray, scanned: StoredArray) -> bool:
@@ -120,11 +124,11 @@ def _meanings(array: StoredArray) -> list[str]:
 
 
 @lru_cache(maxsize=64)  # the static coordinates are the same for each file
-def _held_mark(data: bytes, dtype: np.dtype, encoding: Encoding) -> str:
-    return _values_mark(objects_from_bytes(data) if dtype.hasobject else np.frombuffer(data, dtype), encoding)
+def _inline_fingerprint(data: bytes, dtype: np.dtype, encoding: Encoding) -> str:
+    return _values_fingerprint(objects_from_bytes(data) if dtype.hasobject else np.frombuffer(data, dtype), encoding)
 
 
-def _values_mark(values: np.ndarray, encoding: Encoding) -> str:
+def _values_fingerprint(values: np.ndarray, encoding: Encoding) -> str:
     """Equal for the same numbers, times or text, whatever their types and time units."""
     if values.dtype.kind in "iuf" and calendar_of(encoding) is not None:
         unmasked = Encoding.from_attrs({name: value for name, value in encoding.attrs.items() if name not in _MASKS})
@@ -132,20 +136,20 @@ def _values_mark(values: np.ndarray, encoding: Encoding) -> str:
             values = decode(values, unmasked)
     kind, values = values.dtype.kind, values.reshape(-1)
     if kind in "mM":
-        return _mark(kind, values.astype(f"{kind}8[ns]").tobytes())
+        return _hash(kind, values.astype(f"{kind}8[ns]").tobytes())
     if kind in "biuf" and not (kind in "iu" and values.size and np.abs(values).max() > 1 << 53):
-        return _mark(np.where(values == values, values, np.nan).astype(np.float64).tobytes())
-    return _mark(*(item if isinstance(item, bytes) else str(item) for item in values.tolist()))
+        return _hash(np.where(values == values, values, np.nan).astype(np.float64).tobytes())
+    return _hash(*(item if isinstance(item, bytes) else str(item) for item in values.tolist()))
 
 
-def _attribute_marks(value: Any) -> Iterator[str]:
+def _attribute_fingerprints(value: Any) -> Iterator[str]:
     """An attribute, as each type that a coordinate made from it may have."""
     for dtype in (None, np.float64, "M8[ns]"):
         with suppress(ValueError, TypeError):
-            yield _values_mark(np.array(value, dtype), Encoding())
+            yield _values_fingerprint(np.array(value, dtype), Encoding())
 
 
-def _mark(*parts: str | bytes) -> str:
+def _hash(*parts: str | bytes) -> str:
     digest = hashlib.sha256()
     for part in parts:
         data = part.encode(errors="backslashreplace") if isinstance(part, str) else part

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from virtualref.formats.format import Candidate, Format
+from virtualref.formats.format import Format, OpenFile
 from virtualref.formats.netcdf import attribute_numbers, attribute_text
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Layout
@@ -48,16 +48,16 @@ def _truncated(size: int, needed: int) -> ValueError:
 class _Header:
     """A cursor over the header. Everything in it is big-endian and padded to 4 bytes."""
 
-    def __init__(self, candidate: Candidate) -> None:
-        self._candidate, self.position = candidate, 4
-        version = candidate.read(3, 1)[0]
+    def __init__(self, opened: OpenFile) -> None:
+        self._opened, self.position = opened, 4
+        version = opened.read(3, 1)[0]
         self.count_size, self._offset_size = (8 if version == 5 else 4), (4 if version == 1 else 8)
         self._type_count = 11 if version == 5 else 6
 
     def take(self, size: int) -> bytes:
-        if self.position + size > self._candidate.stamp.size:
-            raise _truncated(self._candidate.stamp.size, self.position + size)
-        data = self._candidate.read(self.position, size)
+        if self.position + size > self._opened.stamp.size:
+            raise _truncated(self._opened.stamp.size, self.position + size)
+        data = self._opened.read(self.position, size)
         self.position += size + -size % 4
         return data
 
@@ -101,12 +101,12 @@ class _Header:
         return _Variable(name, [dims[number] for number in numbers], attrs, dtype, self.integer(self._offset_size))
 
 
-def _recognises(candidate: Candidate) -> bool:
-    return candidate.read(0, 4) in (b"CDF\x01", b"CDF\x02", b"CDF\x05")
+def _recognises(opened: OpenFile) -> bool:
+    return opened.read(0, 4) in (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
 
-def _scan(candidate: Candidate) -> Contents:
-    header, size = _Header(candidate), candidate.stamp.size
+def _scan(opened: OpenFile) -> Contents:
+    header, size = _Header(opened), opened.stamp.size
     records = header.integer()
     dims = header.items(_DIMENSIONS, lambda: (header.name(), header.integer()))
     attrs = dict(header.items(_ATTRIBUTES, header.attribute))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.formats.format import Candidate, Format
+from virtualref.formats.format import Format, OpenFile
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Layout
 from virtualref.model.stored import MAX_RANK, Contents, StoredArray
@@ -26,25 +26,25 @@ def _malformed(cause: object) -> ValueError:
     return ValueError(f"its .npy header is damaged: {cause}. Replace the file")
 
 
-def _check_size(candidate: Candidate, needed: int) -> None:
-    if (size := candidate.stamp.size) < needed:
+def _check_size(opened: OpenFile, needed: int) -> None:
+    if (size := opened.stamp.size) < needed:
         raise ValueError(
             f"it is truncated: it has {size} bytes of at least {needed}. If it is still being written, try later"
         )
 
 
-def _read_header(candidate: Candidate) -> tuple[str, int]:
+def _read_header(opened: OpenFile) -> tuple[str, int]:
     """The header's text, and where the values begin. numpy has no public reader for version 3."""
-    _check_size(candidate, 12)
-    version = candidate.read(6, 2)
+    _check_size(opened, 12)
+    version = opened.read(6, 2)
     if version not in _VERSIONS:
         raise ValueError(f"it is in version {version[0]}.{version[1]} of the .npy format. Save it with numpy.save")
     width, encoding = _VERSIONS[version]
-    start, length = 8 + width, int.from_bytes(candidate.read(8, width), "little")
+    start, length = 8 + width, int.from_bytes(opened.read(8, width), "little")
     if length > MAX_HEADER_BYTES:
         raise _malformed(f"it has {length} bytes, and the limit is {MAX_HEADER_BYTES}")
-    _check_size(candidate, start + length)
-    return candidate.read(start, length).decode(encoding), start + length
+    _check_size(opened, start + length)
+    return opened.read(start, length).decode(encoding), start + length
 
 
 def _parse_header(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
@@ -64,8 +64,8 @@ def _parse_header(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
     return dtype, shape, fortran
 
 
-def _scan(candidate: Candidate) -> Contents:
-    text, start = _read_header(candidate)
+def _scan(opened: OpenFile) -> Contents:
+    text, start = _read_header(opened)
     dtype, shape, fortran = _parse_header(text)
     refusals = {
         "it holds pickled Python objects, which can run code when they are read": dtype.hasobject,
@@ -75,11 +75,11 @@ def _scan(candidate: Candidate) -> Contents:
     if reason := next((reason for reason, applies in refusals.items() if applies), None):
         return Contents({}, {"": {}}, {NAME: reason})
     nbytes = math.prod(shape) * dtype.itemsize
-    _check_size(candidate, start + nbytes)
+    _check_size(opened, start + nbytes)
     order = tuple(reversed(range(len(shape)))) if fortran and len(shape) > 1 else None
     layout = Layout(tuple(max(length, 1) for length in shape), dtype, order=order, contiguous=True)
     table = ChunkTable.build([0], [start], [nbytes]) if nbytes else ChunkTable.build()
     return Contents({NAME: StoredArray(NAME, dimension_names(len(shape)), shape, layout, table)}, {"": {}})
 
 
-FORMAT = Format("npy", ".npy", lambda candidate: candidate.read(0, 6) == _MAGIC, _scan)
+FORMAT = Format("npy", ".npy", lambda opened: opened.read(0, 6) == _MAGIC, _scan)

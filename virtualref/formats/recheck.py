@@ -6,9 +6,9 @@ from functools import partial
 from virtualref.errors import ReadError, ScanError, explain
 from virtualref.formats.annotate import describe
 from virtualref.formats.fingerprints import still_hold
-from virtualref.formats.format import OpenSource, ScanOptions
+from virtualref.formats.format import OpenFileRanges, ScanOptions
 from virtualref.formats.imported import IMPORTED, confirms
-from virtualref.formats.scan import open_candidate, recognise, scan_file
+from virtualref.formats.scan import open_source, recognise, scan_file
 from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
@@ -42,11 +42,11 @@ class Recheck:
 
     def _confirm(self, source: Source, digest: str) -> Stamp | None:
         try:
-            with open_candidate(source.url, self._storage, Scope()) as candidate:
-                contents, now = describe(recognise(candidate).scan(candidate)), Source(source.url, candidate.stamp)
-                reader = Reader(OpenSource(candidate), cache=ChunkCache(0), threads=1, requests=1)
+            with open_source(source.url, self._storage, Scope()) as opened:
+                contents, now = describe(recognise(opened).scan(opened)), Source(source.url, opened.stamp)
+                reader = Reader(OpenFileRanges(opened), cache=ChunkCache(0), threads=1, requests=1)
                 holds = confirms(digest, contents, partial(reader.read_stored, now))
                 holds = holds and still_hold(source, now, contents.arrays.values(), reader)
-                return candidate.stamp if holds and not candidate.has_changed() else None
+                return opened.stamp if holds and not opened.has_changed() else None
         except (OSError, ValueError, ReadError) as error:
             raise ScanError(f"cannot scan {source.url}: {explain(error)}") from error

@@ -7,7 +7,7 @@ from dataclasses import replace
 from virtualref.errors import ScanError, explain
 from virtualref.formats.annotate import annotate
 from virtualref.formats.collector import collector_paused
-from virtualref.formats.format import Candidate, Format, Harmless, ScanOptions
+from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
 from virtualref.formats.registry import FORMATS
 from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.source import Scope, Source
@@ -26,20 +26,20 @@ _COMPRESSED = {
 def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
     """Index one file or store. Raises ScanError if it is unreadable, or changes meanwhile."""
     try:
-        with open_candidate(url, storage, options.scope) as candidate:
-            kind = recognise(candidate)
-            source = Source(url, candidate.stamp, kind.name, scope=options.scope)
+        with open_source(url, storage, options.scope) as opened:
+            kind = recognise(opened)
+            source = Source(url, opened.stamp, kind.name, scope=options.scope)
             try:
-                contents = annotate(kind.scan(candidate), source, candidate)
+                contents = annotate(kind.scan(opened), source, opened)
             finally:
-                if candidate.has_changed():  # which also explains any error
+                if opened.has_changed():  # which also explains any error
                     raise ValueError("it changed during the scan. Try again once it is complete")
     except (OSError, ValueError) as error:
         unlisted = isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url
         advice = ". A Zarr store is not read over HTTP: use its s3:// URL or a copy." if unlisted else ""
         raise ScanError(f"cannot scan {url}: {explain(error)}{advice}") from error
     scan = _cut(source, contents, options.scope)
-    lost = [item for item in scan.contents.skipped.items() if not isinstance(item[1], Harmless)]
+    lost = [item for item in scan.contents.skipped.items() if not isinstance(item[1], Skipped)]
     if lost and options.on_unsupported == "raise":
         path, reason = lost[0]
         raise ScanError(
@@ -59,34 +59,34 @@ def narrow(scan: Scan, group: str) -> Scan:
 
 
 @contextmanager
-def open_candidate(url: str, storage: Storage, scope: Scope) -> Iterator[Candidate]:
+def open_source(url: str, storage: Storage, scope: Scope) -> Iterator[OpenFile]:
     with nullcontext() if urls.is_local(url) else collector_paused():
         try:
             file, stamp = storage.open(url)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file, stamp = None, storage.stamp(url)
         try:
-            yield Candidate(url, storage, stamp, file, scope.group)
+            yield OpenFile(url, storage, stamp, file, scope.group)
         finally:
             if file is not None:
                 file.close()
 
 
-def recognise(candidate: Candidate) -> Format:
-    if candidate.file is not None and not candidate.stamp.size:
+def recognise(opened: OpenFile) -> Format:
+    if opened.file is not None and not opened.stamp.size:
         raise ValueError("it is empty. If it is still being written, try again later")
     for kind in FORMATS:
-        if kind.recognises(candidate):
+        if kind.recognises(opened):
             return kind
-    if candidate.read(0, 4) == b"\x0e\x03\x13\x01":
+    if opened.read(0, 4) == b"\x0e\x03\x13\x01":
         raise ValueError("it is an HDF4 file. Convert it with h4toh5")
     for signature, (name, command) in _COMPRESSED.items():
-        if candidate.read(0, len(signature)) == signature:
+        if opened.read(0, len(signature)) == signature:
             raise ValueError(
                 f"it is compressed with {name}, so its chunks have no byte ranges. Unpack it with {command}"
             )
-    is_served = urls.is_http(urls.without_caches(candidate.url))
-    if is_served and candidate.read(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html")):
+    is_served = urls.is_http(urls.without_caches(opened.url))
+    if is_served and opened.read(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html")):
         raise ValueError(
             "it is a web page, such as a folder's or one for logging in. Name a folder's files with a glob. A Zarr "
             "store is not read over HTTP: use its s3:// URL or a copy"

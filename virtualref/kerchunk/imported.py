@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.formats.imported import IMPORTED
-from virtualref.model.cf import Target
+from virtualref.model.cf import CommonType
 from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import Contents, StoredArray
-from virtualref.model.virtual import Group, HeldArrays, Oriented, Pieces, VirtualArray
+from virtualref.model.virtual import Group, LoadedPieces, Oriented, Pieces, VirtualArray
 
 ABSENT = Stamp(0, "absent")  # of a file that could not be reached at import
 INLINE_URL = "data://virtualref:inline,"  # how the URL begins that stands for a file whose chunks are all inlined
@@ -64,7 +64,7 @@ class Imported:
             for rows in zip(*((part.origin, part.stored.shape) for part in parts), strict=True)
         )
         axes = tuple(axis for axis in every if origin[:, axis].any())
-        store = HeldArrays(tuple(Oriented(*self._bound(part.stored), every) for part in parts))
+        store = LoadedPieces(tuple(Oriented(*self._bound(part.stored), every) for part in parts))
         origin, length = origin[:, list(axes)], length[:, list(axes)]
         array = VirtualArray.whole(path, store.arrays[0].source, described)
         alike = all(part.stored.layout.encoding == described.layout.encoding for part in parts)
@@ -74,7 +74,7 @@ class Imported:
             pieces=Pieces(store, np.arange(len(parts)), axes, np.zeros_like(origin), origin, length),
             chunks=parts[0].stored.layout.chunks,
             chunk_starts={axis: _chunk_starts(parts, axis) for axis in axes},
-            target=None if alike else Target(array.dtype),
+            common_type=None if alike else CommonType(array.dtype),
         )
 
     def _bound(self, stored: StoredArray) -> tuple[Source, StoredArray]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from virtualref.errors import ReadError, ScanError, Unsupported, explain
-from virtualref.formats.annotate import describe, held_limit
-from virtualref.formats.format import MAX_HELD_BYTES
+from virtualref.formats.annotate import describe, inline_limit
+from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
@@ -22,7 +22,7 @@ from virtualref.kerchunk.tree import Tree, parse_tree
 from virtualref.kerchunk.whole_files import with_byte_ranges
 from virtualref.model.chunks import INLINE, ChunkTable
 from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import Contents, StoredArray, is_held, split_path
+from virtualref.model.stored import Contents, StoredArray, is_inline_value, split_path
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
 
@@ -93,7 +93,7 @@ class Importer:
             },
         )
         imported = with_byte_ranges(Imported(self._origin, contents, sources, irregular), self._storage)
-        return _holding_coordinates(imported, self._storage)
+        return _inlining_coordinates(imported, self._storage)
 
     def _stored(
         self, path: str, dims: tuple[str, ...], item: Described, table: ChunkTable, sources: tuple[Source, ...]
@@ -137,19 +137,19 @@ def _name_dimensions(arrays: Mapping[str, Described]) -> dict[str, tuple[str, ..
     return named
 
 
-def _holding_coordinates(imported: Imported, storage: Storage) -> Imported:
+def _inlining_coordinates(imported: Imported, storage: Storage) -> Imported:
     """Read what a scan would hold by value: only against those values can a changed file be told from a touched one."""
-    reader, room, held = Reader(storage, cache=ChunkCache(0)), MAX_HELD_BYTES, {}
+    reader, room, held = Reader(storage, cache=ChunkCache(0)), MAX_INLINE_BYTES, {}
     for path, array in imported.contents.arrays.items():
         nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
-        if is_held(array) or nbytes > min(held_limit(path, array), room):
+        if is_inline_value(array) or nbytes > min(inline_limit(path, array), room):
             continue
         if any(len(places_of(part.stored.table)) for part in imported.parts(path)):
             with suppress(ReadError):  # it stays a reference, and fails again when it is read
-                held[path] = array.holding(reader.read(imported.array(path)))
+                held[path] = array.inlining(reader.read(imported.array(path)))
         else:
             try:
-                held[path] = array.holding(reader.read(imported.array(path)))
+                held[path] = array.inlining(reader.read(imported.array(path)))
             except ReadError as error:
                 raise Malformed(f"the data that {path!r} holds is unreadable, as {error.__cause__}") from error
         room -= nbytes

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.formats.format import ScanOptions
-from virtualref.formats.imported import IMPORTED, least_size, means_the_same, storage_mark
+from virtualref.formats.imported import IMPORTED, least_size, means_the_same, storage_fingerprint
 from virtualref.formats.pool import scan_files
 from virtualref.formats.recheck import Recheck
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import Scan, StoredArray
-from virtualref.model.virtual import GAINED, Group, HeldArrays, Oriented, VirtualArray
+from virtualref.model.virtual import GAINED, Group, LoadedPieces, Oriented, VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import Storage
 
@@ -36,7 +36,7 @@ def rescanned(root: Group, storage: Storage, reader: Reader) -> Group:
         if isinstance(scan, Scan) and _is_current(sources[url], scan, storage)
     }
     for path, array in arrays.items():
-        store = HeldArrays(tuple(_swapped(one, array, scans) for one in held[path]))
+        store = LoadedPieces(tuple(_swapped(one, array, scans) for one in held[path]))
         arrays[path] = replace(array, pieces=replace(pieces[path], store=store))
         if _needs_inlining(array, store.arrays):
             held_array = StoredArray.by_value(path, array.dims, reader.read(array), attrs=array.attrs, role=array.role)
@@ -60,11 +60,11 @@ def _swapped(one: Oriented, array: VirtualArray, scans: Mapping[str, Scan]) -> O
     stored, least = one.stored, least_size(one.stored)
     if one.source.format != IMPORTED or one.source.url not in scans or least is None:
         return one
-    scan, mark = scans[one.source.url], storage_mark(stored, least)
+    scan, mark = scans[one.source.url], storage_fingerprint(stored, least)
     for found in scan.contents.arrays.values():
-        if storage_mark(found, least) != mark or (axes := _axes(stored, found)) is None:
+        if storage_fingerprint(found, least) != mark or (axes := _axes(stored, found)) is None:
             continue
-        if array.target is None:  # the values pass through as stored, under the references' attributes
+        if array.common_type is None:  # the values pass through as stored, under the references' attributes
             found = replace(found, layout=replace(found.layout, encoding=stored.layout.encoding))
         elif not means_the_same(replace(stored, attrs=found.attrs), found):  # only the encodings matter here
             continue

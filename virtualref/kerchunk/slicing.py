@@ -35,7 +35,7 @@ class Slicer:
             values = self._values
             for axis, positions in zip(self._axes, wanted, strict=True):
                 values = values.take(positions, axis)
-            return self._parts[0].stored.holding(values) if wanted else self._parts[0].stored
+            return self._parts[0].stored.inlining(values) if wanted else self._parts[0].stored
         numbers = np.ravel(self._which[np.ix_(*wanted)])
         if (numbers != numbers[0]).any():
             raise ValueError("changes its chunks within one file")

@@ -13,15 +13,15 @@ from virtualref.concat.labels import find_labels
 from virtualref.concat.settings import Settings
 from virtualref.errors import CombineError
 from virtualref.formats.annotate import SMALL_BYTES
-from virtualref.formats.format import MAX_HELD_BYTES
-from virtualref.formats.imported import IMPORTED, witness
+from virtualref.formats.format import MAX_INLINE_BYTES
+from virtualref.formats.imported import IMPORTED, fingerprint
 from virtualref.kerchunk.attributes import as_scanned
 from virtualref.kerchunk.imported import INLINE_URL, Imported, in_one_source, places_of
 from virtualref.kerchunk.slabs import Slab, find_slabs, varying_dims
 from virtualref.kerchunk.slicing import Slicer
 from virtualref.model.dimensions import is_index
 from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import Contents, Scan, StoredArray, is_held, is_named, split_path
+from virtualref.model.stored import Contents, Scan, StoredArray, is_inline_value, is_named, split_path
 from virtualref.read import Reader
 from virtualref.storage import urls
 
@@ -38,7 +38,7 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incomi
     for slab, contents in files:
         source = _inline_source(imported, contents) if slab.place is None else imported.sources[slab.place]
         arrays = {path: as_scanned(array) for path, array in contents.arrays.items()}
-        scan = Scan(replace(source, digest=witness(contents)), replace(contents, arrays=arrays))
+        scan = Scan(replace(source, digest=fingerprint(contents)), replace(contents, arrays=arrays))
         labels = {}
         for dim, rule in zip(settings.dims, settings.rules, strict=True) if len(files) > 1 else ():
             has_labels = any(split_path(path)[1] == dim for path in arrays)
@@ -65,7 +65,11 @@ class Digests:
     def _files(self) -> dict[str, Contents]:
         imported = self._imported
         # The references' own data says nothing of the files, and need not follow their bounds.
-        kept = [path for path, array in imported.contents.arrays.items() if is_held(array) or _places(imported, path)]
+        kept = [
+            path
+            for path, array in imported.contents.arrays.items()
+            if is_inline_value(array) or _places(imported, path)
+        ]
         found: dict[str, Contents] = {}
         for path in kept:  # for the files that supply only static variables
             if len(places := _places(imported, path)) == 1 and path not in imported.irregular:
@@ -85,7 +89,7 @@ class Digests:
 
     def __call__(self, url: str) -> str:
         """Empty where the references do not tell what belongs to that file."""
-        return witness(self._files[url]) if url in self._files else ""
+        return fingerprint(self._files[url]) if url in self._files else ""
 
 
 class _Splitter:
@@ -132,16 +136,18 @@ class _Splitter:
             return {}
         # Its chunks are the references' own, but straddle files; or they lie in a file that has no slab.
         array = self._imported.contents.arrays[path]
-        if (nbytes := math.prod(array.shape) * array.layout.dtype.itemsize) > MAX_HELD_BYTES:
+        if (nbytes := math.prod(array.shape) * array.layout.dtype.itemsize) > MAX_INLINE_BYTES:
             raise self._unsplittable(path, f"must be held by value, and its {nbytes} bytes are past the limit")
-        held = self._imported.with_arrays({path: array.holding(self._reader.read(self._imported.array(path)))})
+        held = self._imported.with_arrays({path: array.inlining(self._reader.read(self._imported.array(path)))})
         return self._slices(held, path, [])
 
     def _slices(self, imported: Imported, path: str, owners: list[int]) -> dict[int, StoredArray]:
         """First to the files that have its chunks, then to any whose slab is still free. Raises ValueError."""
         array = imported.contents.arrays[path]
         dims = [dim for dim in self._lengths if dim in array.dims]
-        slicer = Slicer(imported.parts(path), dims, self._reader.read(imported.array(path)) if is_held(array) else None)
+        slicer = Slicer(
+            imported.parts(path), dims, self._reader.read(imported.array(path)) if is_inline_value(array) else None
+        )
         is_small = len(dims) < len(self._lengths) and len(array.table.inline) <= SMALL_BYTES
         if not owners and (array.role != "data" or is_small):
             return {number: slicer.slice(slab) for number, slab in enumerate(self._slabs)}
@@ -152,7 +158,9 @@ class _Splitter:
                 taken[box], slices[number] = True, slicer.slice(self._slabs[number])
             elif len(slices) < len(owners):
                 raise ValueError("has chunks of several files at the same position")
-        if sum(len(stored.table) for stored in slices.values()) < slicer.chunks or (is_held(array) and not taken.all()):
+        if sum(len(stored.table) for stored in slices.values()) < slicer.chunks or (
+            is_inline_value(array) and not taken.all()
+        ):
             raise ValueError("has chunks where the files of the other variables overlap")
         return slices
 
@@ -194,7 +202,7 @@ def _is_wanted(path: str, array: StoredArray, settings: Settings) -> bool:
     """
     parent, group = (f"{name}/".lstrip("/") for name in (split_path(path)[0], settings.group or ""))
     dropped = any(is_named(name, settings.drop_variables) for name in (path, path.removeprefix(group)))
-    orients = is_index(path, array) and is_held(array) and array.dims[0] not in settings.dims
+    orients = is_index(path, array) and is_inline_value(array) and array.dims[0] not in settings.dims
     return (parent.startswith(group) or group.startswith(parent)) and (orients or not dropped)
 
 

@@ -68,7 +68,7 @@ class Windows:
         if origins is None:
             self._positions = self._grid({} if stride is None else stride, lengths, edges)
         else:
-            self._positions, self._labels = self._listed(read_columns(origins, refs._view.storage), lengths, edges)
+            self._positions, self._labels = self._listed(read_columns(origins, refs._readable.storage), lengths, edges)
         self._count = int(self._positions.counts.sum())
 
     def _grid(self, stride: Mapping[str, int], lengths: Mapping[str, int], edges: list[Ints]) -> Positions:
@@ -105,7 +105,7 @@ class Windows:
 
     @cached_property
     def _blocks(self) -> Blocks:
-        return Blocks(self._fields, self.size, self._positions, self._refs._view.reader, self._budget)
+        return Blocks(self._fields, self.size, self._positions, self._refs._readable.reader, self._budget)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_fields", "_blocks")}

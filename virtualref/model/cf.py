@@ -13,7 +13,7 @@ import numpy as np
 
 from virtualref.model.layout import Encoding
 from virtualref.model.meaning import meaning_in
-from virtualref.model.times import DURATION, GREGORIAN, NAT, Clock, canonical_calendar
+from virtualref.model.times import DURATION, GREGORIAN, NAT, TimeUnits, canonical_calendar
 from virtualref.model.values import TEXT, attrs_to_json, dtype_from_json, dtype_to_json, dumps, is_text, native
 
 
@@ -73,13 +73,13 @@ def calendar_of(encoding: Encoding) -> str | None:
     attrs = encoding.attrs
     if "units" not in attrs or not isinstance(attrs.get("calendar", ""), str):
         return None
-    clock_only = Encoding.from_attrs({name: attrs[name] for name in ("units", "calendar", "dtype") if name in attrs})
+    units_only = Encoding.from_attrs({name: attrs[name] for name in ("units", "calendar", "dtype") if name in attrs})
     try:
         with warnings.catch_warnings(action="ignore"):
-            kind = _xarray_decode(np.zeros(1, np.int64), clock_only, (None, "ns")).dtype.kind
+            decoded = _xarray_decode(np.zeros(1, np.int64), units_only, (None, "ns")).dtype.kind
     except (ValueError, OverflowError, LookupError, TypeError):  # "months since", say: such numbers stay numbers
         return None
-    return {"m": DURATION, "M": canonical_calendar(attrs.get("calendar"))}.get("M" if kind == "O" else kind)
+    return {"m": DURATION, "M": canonical_calendar(attrs.get("calendar"))}.get("M" if decoded == "O" else decoded)
 
 
 def _xarray_decode(values: np.ndarray, encoding: Encoding, times: tuple[Any, Any] | None) -> np.ndarray:
@@ -104,23 +104,25 @@ def _decoded_dtype(dtype: np.dtype, encoding: Encoding) -> np.dtype:
         return decode(np.zeros(1, dtype), encoding).dtype
 
 
-class ValueType(NamedTuple):
+class DecodedType(NamedTuple):
     """What one file's values of a variable are, once decoded."""
 
     stored: np.dtype  # in native byte order, and for a char array the type of its strings
-    decoded: np.dtype  # int64 for times
-    clock: Clock | None = None
+    dtype: np.dtype  # int64 for times
+    time_units: TimeUnits | None = None
     units: str | None = None  # of values that are not decoded as times
     calendar: str | None = None  # likewise
     meaning: str | None = ""  # its flags and its projection, as JSON attributes. None in format 1, which kept none
 
     @classmethod
-    def of(cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], clock: Clock | None) -> "ValueType":
+    def of(
+        cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], time_units: TimeUnits | None
+    ) -> "DecodedType":
         """`clock` is one that counts the values, if they are times. Raises ValueError for a senseless encoding."""
         stored, meaning = native(dtype), meaning_in(attrs)
         text = dumps(attrs_to_json(meaning)) if meaning else ""
-        if clock is not None:
-            return cls(stored, np.dtype(np.int64), clock, meaning=text)
+        if time_units is not None:
+            return cls(stored, np.dtype(np.int64), time_units, meaning=text)
         own = {"units": attrs.get("units"), **encoding.attrs}
         if not isinstance(own.get("calendar", ""), str):
             raise ValueError(f"its calendar is {own['calendar']}, and must be a name")
@@ -134,41 +136,43 @@ class ValueType(NamedTuple):
     @property
     def family(self) -> str:
         """Types of one family promote to a common type; others do not."""
-        if self.clock is not None:
-            return "durations" if self.clock.calendar == DURATION else "times"
-        if self.decoded.kind in "biufc":
+        if self.time_units is not None:
+            return "durations" if self.time_units.calendar == DURATION else "times"
+        if self.dtype.kind in "biufc":
             return "numbers"
-        return "strings" if self.decoded.kind in "SU" or is_text(self.decoded) else str(self.decoded)
+        return "strings" if self.dtype.kind in "SU" or is_text(self.dtype) else str(self.dtype)
 
     def __str__(self) -> str:
-        if self.family == "times" and self.clock is not None:
-            return f"times in the {self.clock.calendar} calendar"
+        if self.family == "times" and self.time_units is not None:
+            return f"times in the {self.time_units.calendar} calendar"
         return f"{self.family} ({self.stored})" if self.family in ("numbers", "strings") else self.family
 
     def to_json(self) -> list[Any]:
-        return [dtype_to_json(self.stored), dtype_to_json(self.decoded), *self[2:]]
+        return [dtype_to_json(self.stored), dtype_to_json(self.dtype), *self[2:]]
 
     @classmethod
-    def from_json(cls, document: Sequence[Any]) -> "ValueType":
-        stored, decoded, clock, *rest = document
-        return cls(dtype_from_json(stored), dtype_from_json(decoded), clock and Clock(*clock), *rest)
+    def from_json(cls, document: Sequence[Any]) -> "DecodedType":
+        stored, decoded, time_units, *rest = document
+        return cls(dtype_from_json(stored), dtype_from_json(decoded), time_units and TimeUnits(*time_units), *rest)
 
 
-class Target(NamedTuple):
+class CommonType(NamedTuple):
     """The one type that the pieces of a variable are decoded to. Times become ticks of `clock`."""
 
     dtype: np.dtype
-    clock: Clock | None = None
+    time_units: TimeUnits | None = None
 
     @classmethod
-    def common(cls, types: Sequence[ValueType], *, gaps: bool = False) -> "Target":
+    def common(cls, types: Sequence[DecodedType], *, gaps: bool = False) -> "CommonType":
         """Promote as `xarray.concat` does. Raises ValueError, with the reason, if there is no common type."""
-        families = {kind.family for kind in types}
+        families = {decoded.family for decoded in types}
         if len(families) > 1:
             raise ValueError("the types have nothing in common")
-        if types[0].clock is not None:
-            return cls(np.dtype(np.int64), Clock.common([kind.clock for kind in types if kind.clock]))
-        dtypes = [kind.decoded for kind in types]
+        if types[0].time_units is not None:
+            return cls(
+                np.dtype(np.int64), TimeUnits.common([decoded.time_units for decoded in types if decoded.time_units])
+            )
+        dtypes = [decoded.dtype for decoded in types]
         if families == {"strings"} and (gaps or any(dtype.kind != "S" for dtype in dtypes)):
             return cls(np.dtype(object) if all(dtype.kind == "S" for dtype in dtypes) else TEXT)
         dtype = dtypes[0] if len(set(dtypes)) == 1 else np.result_type(*dtypes)
@@ -179,7 +183,7 @@ class Target(NamedTuple):
     @property
     def missing(self) -> Any:
         """What space under no piece reads as."""
-        if self.clock is not None:
+        if self.time_units is not None:
             return NAT
         return self.dtype.type("NaT") if self.dtype.kind in "mM" else np.nan
 
@@ -190,8 +194,8 @@ class Target(NamedTuple):
 
     def convert(self, values: np.ndarray, encoding: Encoding) -> np.ndarray:
         """Decode one file's stored values to this type. Raises ValueError if a value would change."""
-        if self.clock is not None:
-            return _ticks(values, encoding, self.clock) if encoding.text else values  # labels are ticks already
+        if self.time_units is not None:
+            return _ticks(values, encoding, self.time_units) if encoding.text else values  # labels are ticks already
         decoded = decode(values, encoding)
         if is_text(self.dtype) and decoded.dtype.kind == "S":
             try:
@@ -209,23 +213,25 @@ class Target(NamedTuple):
         return converted
 
 
-def _ticks(values: np.ndarray, encoding: Encoding, clock: Clock) -> np.ndarray:
+def _ticks(values: np.ndarray, encoding: Encoding, time_units: TimeUnits) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # that far dates become cftime objects
         times = decode(values, encoding)
-    if clock.cftime and times.dtype.kind == "M" and (times != times.astype("M8[us]"))[~np.isnat(times)].any():
+    if time_units.cftime and times.dtype.kind == "M" and (times != times.astype("M8[us]"))[~np.isnat(times)].any():
         times = decode(values, encoding, use_cftime=True)  # as xarray rounds them, beside their file's far dates
     try:
-        return clock.ticks(times)
+        return time_units.ticks(times)
     except ValueError as error:
         raise LossError(str(error)) from None
 
 
-def fitting_clock(blocks: Iterable[np.ndarray], encoding: Encoding, calendar: str) -> Clock:
+def fitting_time_units(blocks: Iterable[np.ndarray], encoding: Encoding, calendar: str) -> TimeUnits:
     """The coarsest clock that counts all the stored values of a time variable. Raises if xarray cannot decode one."""
-    clocks = []
+    all_units = []
     for block in blocks:
         with warnings.catch_warnings(action="ignore"):
-            clocks.append(Clock.fitting(decode(np.unique(block), encoding), calendar))
-    if any(clock.cftime for clock in clocks):
-        clocks = [clock._replace(unit="us") if clock.unit == "ns" else clock for clock in clocks]
-    return Clock.common(clocks)
+            all_units.append(TimeUnits.fitting(decode(np.unique(block), encoding), calendar))
+    if any(time_units.cftime for time_units in all_units):
+        all_units = [
+            time_units._replace(unit="us") if time_units.unit == "ns" else time_units for time_units in all_units
+        ]
+    return TimeUnits.common(all_units)

@@ -67,7 +67,7 @@ class ChunkTable:
         return cls(column(index), column(offset), column(nbytes), masks, places, objects, inline)
 
     @classmethod
-    def holding(cls, data: bytes) -> "ChunkTable":
+    def inlining(cls, data: bytes) -> "ChunkTable":
         """A table whose one chunk is `data` itself."""
         index, offset, nbytes, place = np.array([[0], [0], [len(data)], [INLINE]], np.int64)
         return cls(index, offset, nbytes, None, place, (), data)

@@ -62,10 +62,10 @@ class StoredArray:
     def by_value(cls, dataset: str, dims: tuple[str, ...], values: np.ndarray, **fields: Any) -> "StoredArray":
         """An array that carries its own values, as one inline chunk."""
         layout = Layout(tuple(max(length, 1) for length in values.shape), values.dtype, contiguous=True)
-        table = ChunkTable.holding(array_to_bytes(values)) if values.size else ChunkTable.build()
+        table = ChunkTable.inlining(array_to_bytes(values)) if values.size else ChunkTable.build()
         return cls(dataset, dims, values.shape, layout, table, **fields)
 
-    def holding(self, values: np.ndarray) -> "StoredArray":
+    def inlining(self, values: np.ndarray) -> "StoredArray":
         """This array with `values` in place of references to its file."""
         held = self.by_value(self.dataset, self.dims, values)
         layout = replace(held.layout, encoding=self.layout.encoding)
@@ -115,6 +115,6 @@ class Scan:
     hidden: Mapping[str, StoredArray] = field(default_factory=dict)
 
 
-def is_held(stored: StoredArray) -> bool:
+def is_inline_value(stored: StoredArray) -> bool:
     """Whether an array is its values themselves, as `StoredArray.by_value` makes it."""
     return stored.layout.contiguous and stored.table.is_inline

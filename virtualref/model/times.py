@@ -21,7 +21,7 @@ def canonical_calendar(name: Any) -> str:
     return _ALIASES.get(spelled, spelled)
 
 
-class Clock(NamedTuple):
+class TimeUnits(NamedTuple):
     """A way of counting time in int64 ticks: `unit`s since the first of January of `epoch`."""
 
     calendar: str
@@ -30,35 +30,35 @@ class Clock(NamedTuple):
     cftime: bool = False  # whether xarray gives these times as cftime objects, not datetime64
 
     @classmethod
-    def fitting(cls, values: np.ndarray, calendar: str) -> "Clock":
+    def fitting(cls, values: np.ndarray, calendar: str) -> "TimeUnits":
         """The coarsest clock that counts decoded `values` exactly."""
-        clock = cls(calendar)
+        time_units = cls(calendar)
         if values.dtype == object:
             years = [time.year for time in values.flat if time is not None]
             # xarray passes cftime a float64, so fine units are exact only near their epoch.
-            clock = cls(calendar, "us", max(years[0] // 100 * 100, 1) if years else 1970, cftime=True)
-        ticks = clock.ticks(values)
-        ticks, step = ticks[ticks != NAT], NANOSECONDS[clock.unit]
+            time_units = cls(calendar, "us", max(years[0] // 100 * 100, 1) if years else 1970, cftime=True)
+        ticks = time_units.ticks(values)
+        ticks, step = ticks[ticks != NAT], NANOSECONDS[time_units.unit]
         unit = next(unit for unit, size in NANOSECONDS.items() if not (ticks % (size // step)).any())
-        return clock._replace(unit=unit)
+        return time_units._replace(unit=unit)
 
     @classmethod
-    def common(cls, clocks: Sequence["Clock"]) -> "Clock":
+    def common(cls, all_units: Sequence["TimeUnits"]) -> "TimeUnits":
         """The clock that counts all that `clocks` do. Raises ValueError if there is none."""
-        lead = next((clock for clock in clocks if clock.cftime), clocks[0])
-        for clock in clocks:
+        lead = next((time_units for time_units in all_units if time_units.cftime), all_units[0])
+        for time_units in all_units:
             # Within datetime64's range the two Gregorian calendars name every day alike.
-            alike = not clock.cftime and clock.calendar in GREGORIAN and lead.calendar in GREGORIAN
-            if clock.calendar != lead.calendar and not alike:
+            alike = not time_units.cftime and time_units.calendar in GREGORIAN and lead.calendar in GREGORIAN
+            if time_units.calendar != lead.calendar and not alike:
                 raise ValueError("the calendars differ")
-        units = (clock.unit or lead.finest.unit for clock in clocks)
+        units = (time_units.unit or lead.finest.unit for time_units in all_units)
         unit = min(units, key=NANOSECONDS.__getitem__)
         if lead.cftime and unit == "ns":
             raise ValueError("nanoseconds cannot be kept beside dates outside the years 1678 to 2261")
         return lead._replace(unit=unit)
 
     @property
-    def finest(self) -> "Clock":
+    def finest(self) -> "TimeUnits":
         """The clock that labels of this kind are kept in."""
         return self._replace(unit="us" if self.cftime else "ns", epoch=1970)
 
@@ -81,10 +81,10 @@ class Clock(NamedTuple):
             ticks[known] = cftime.date2num(values[known], "microseconds since 1970-01-01", self.calendar)
         return self.convert(ticks, self._replace(unit="us", epoch=1970))
 
-    def convert(self, ticks: Ints, clock: "Clock") -> Ints:
+    def convert(self, ticks: Ints, time_units: "TimeUnits") -> Ints:
         """Ticks of another clock as ticks of this one. Raises ValueError unless that is exact."""
-        old, new = NANOSECONDS[clock.unit], NANOSECONDS[self.unit]
-        if old == new and clock.epoch == self.epoch:
+        old, new = NANOSECONDS[time_units.unit], NANOSECONDS[self.unit]
+        if old == new and time_units.epoch == self.epoch:
             return ticks
         known = ticks != NAT
         counted = np.where(known, ticks, 0)
@@ -96,7 +96,7 @@ class Clock(NamedTuple):
             counted = counted // (new // old)
         if not exact:
             raise ValueError(f"its times cannot be counted exactly in 64-bit {_UNIT_NAMES[self.unit]}")
-        shift = (self._year_start(clock.epoch) - self._year_start(self.epoch)) * (10**9 // new)
+        shift = (self._year_start(time_units.epoch) - self._year_start(self.epoch)) * (10**9 // new)
         return np.where(known, counted + shift, NAT)
 
     def times(self, ticks: Ints) -> np.ndarray:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from virtualref.errors import UsageError
-from virtualref.model.cf import Target
+from virtualref.model.cf import CommonType
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Contents, StoredArray, join_path, split_path
-from virtualref.model.times import Clock
+from virtualref.model.times import TimeUnits
 from virtualref.model.values import native
 
 GAINED = -1  # in `Oriented.axes`: an axis that the stored array lacks. It has length 1, and a piece repeats along it
@@ -72,7 +72,7 @@ class OrientedStore(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class HeldArrays:
+class LoadedPieces:
     """An `OrientedStore` in memory."""
 
     arrays: tuple[Oriented, ...]
@@ -105,7 +105,7 @@ class Pieces:
     @classmethod
     def single(cls, array: Oriented) -> "Pieces":
         none = np.empty((1, 0), np.int64)
-        return cls(HeldArrays((array,)), np.zeros(1, np.int64), (), none, none, none)
+        return cls(LoadedPieces((array,)), np.zeros(1, np.int64), (), none, none, none)
 
     def __len__(self) -> int:
         return len(self.number)
@@ -149,7 +149,7 @@ class Pieces:
     def detach(self, rows: Ints) -> "Pieces":
         """Just `rows`, with no tie to the archive that they came from."""
         numbers, number = np.unique(self.number[rows], return_inverse=True)
-        store = HeldArrays(tuple(self.store.fetch(numbers)))
+        store = LoadedPieces(tuple(self.store.fetch(numbers)))
         return Pieces(store, number, self.axes, self.start[rows], self.origin[rows], self.length[rows])
 
 
@@ -166,10 +166,10 @@ class VirtualArray:
     chunks: tuple[int, ...]  # the first file's chunk shape
     # Along a combined axis, where the files' own chunks begin. Absent where `chunks` says it all.
     chunk_starts: Mapping[int, Ints] = field(default_factory=dict)
-    target: Target | None = None  # set where each piece is decoded by its own encoding
+    common_type: CommonType | None = None  # set where each piece is decoded by its own encoding
     has_gaps: bool = False  # whether some space is under no piece, and so reads as `target.missing`
     role: str = "data"
-    clock: Clock | None = None  # of times whose range is known without reading them
+    time_units: TimeUnits | None = None  # of times whose range is known without reading them
     not_in_tree: str = ""  # why it would be mislabelled in a DataTree, where groups inherit coordinates by name
 
     @classmethod

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.model.cf import Target, join_characters
+from virtualref.model.cf import CommonType, join_characters
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
 from virtualref.model.values import objects_from_bytes
@@ -49,7 +49,7 @@ class Call:
             if len(located[0]) < len(stored.shape):
                 self._read_strings(array, source, stored, *located)
             else:
-                yield from self.stored_tasks(array.name, source, stored, *located, array.target)
+                yield from self.stored_tasks(array.name, source, stored, *located, array.common_type)
 
     def stored_tasks(
         self,
@@ -58,15 +58,15 @@ class Call:
         stored: StoredArray,
         selection: Selection,
         out: np.ndarray,
-        target: Target | None,
+        common_type: CommonType | None,
     ) -> Iterator[Task]:
         """`out` may have more axes in front, along which the values are repeated."""
         layout = stored.layout
         if is_plain_value(stored):
-            _deliver(name, source, stored, take(held_values(stored), [*map(as_key, selection)]), out, target)
+            _deliver(name, source, stored, take(inline_values(stored), [*map(as_key, selection)]), out, common_type)
             return
         if stored.extent is not None:
-            _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, target)
+            _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, common_type)
             inside = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
             key: Any = (..., *inside)
             selection, out = tuple(part[keep] for part, keep in zip(selection, inside, strict=True)), out[key]
@@ -92,7 +92,7 @@ class Call:
             geometry,
             is_planar(layout),
             out,
-            target,
+            common_type,
             costs,
             self._fetcher,
             self._cache,
@@ -122,7 +122,7 @@ class Call:
             self.run(
                 self.stored_tasks(array.name, source, stored, (*selection, range(stored.shape[-1])), characters, None)
             )
-        _deliver(array.name, source, stored, join_characters(characters), out, array.target)
+        _deliver(array.name, source, stored, join_characters(characters), out, array.common_type)
 
 
 _UNLIMITED: AbstractContextManager[object] = nullcontext()
@@ -184,7 +184,7 @@ def is_plain_value(stored: StoredArray) -> bool:
     return plain and layout.chunks == stored.shape and stored.table.is_inline
 
 
-def held_values(stored: StoredArray) -> np.ndarray:
+def inline_values(stored: StoredArray) -> np.ndarray:
     if stored.layout.dtype.hasobject:
         return objects_from_bytes(stored.table.inline)
     count, offset = math.prod(stored.shape), int(stored.table.offset[0])
@@ -192,9 +192,9 @@ def held_values(stored: StoredArray) -> np.ndarray:
 
 
 def _deliver(
-    name: str, source: Source, stored: StoredArray, values: np.ndarray, out: np.ndarray, target: Target | None
+    name: str, source: Source, stored: StoredArray, values: np.ndarray, out: np.ndarray, common_type: CommonType | None
 ) -> None:
     try:
-        out[...] = values if target is None else target.convert(values, stored.layout.encoding)
+        out[...] = values if common_type is None else common_type.convert(values, stored.layout.encoding)
     except (ValueError, OverflowError) as error:
         raise failure(name, source.url, error) from error

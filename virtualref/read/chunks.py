@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.errors import ReadError, StaleSourceError, explain
-from virtualref.model.cf import LossError, Target
+from virtualref.model.cf import CommonType, LossError
 from virtualref.model.chunks import Ints, StoreObject
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
@@ -52,7 +52,7 @@ class Job:
     geometry: Geometry
     planar: bool
     out: np.ndarray  # a view of the output, with its axes as in `geometry`, behind any that repeat the values
-    target: Target | None
+    common_type: CommonType | None
     costs: Costs
     fetcher: Fetcher
     cache: ChunkCache
@@ -184,4 +184,6 @@ class Job:
             if chunks
             else layout.fill_value
         )
-        self._place(tile)[...] = values if self.target is None else self.target.convert(values, layout.encoding)
+        self._place(tile)[...] = (
+            values if self.common_type is None else self.common_type.convert(values, layout.encoding)
+        )

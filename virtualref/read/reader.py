@@ -13,7 +13,7 @@ from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
-from virtualref.read.call import Call, held_values, is_plain_value
+from virtualref.read.call import Call, inline_values, is_plain_value
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
 from virtualref.read.sources import Fetcher, Ranges, Recheck, Restamped
@@ -88,7 +88,7 @@ class Reader:
     def read_stored(self, source: Source, stored: StoredArray) -> np.ndarray:
         """All of one stored array, in its stored dtype. The result may be read-only."""
         if is_plain_value(stored):
-            return held_values(stored)
+            return inline_values(stored)
         out = np.empty(stored.shape, stored.layout.dtype)
         if out.size:
             read = self._call()
@@ -133,10 +133,10 @@ class Reader:
         outputs, tasks = [], []
         for array, selection in requests:
             shape = tuple(map(len, selection))
-            gaps = array.has_gaps and array.target is not None
+            gaps = array.has_gaps and array.common_type is not None
             out = (
-                np.full(shape, array.target.missing, array.dtype)
-                if gaps and array.target
+                np.full(shape, array.common_type.missing, array.dtype)
+                if gaps and array.common_type
                 else np.empty(shape, array.dtype)
             )
             outputs.append(out)

@@ -10,7 +10,7 @@ ExportChunks = Literal["auto", "native", "file"]
 ZarrFormat = Literal[2, 3] | None
 
 
-class View(NamedTuple):
+class Readable(NamedTuple):
     root: Group
     dims: tuple[str, ...]  # along which its files were combined; none for a single scan or imported references
     reader: Reader

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.errors import ExportError, ReadError
-from virtualref.model.cf import Target, calendar_of, decode, known_times
+from virtualref.model.cf import CommonType, calendar_of, decode, known_times
 from virtualref.model.layout import Encoding
-from virtualref.model.times import DURATION, GREGORIAN, NAT, Clock
+from virtualref.model.times import DURATION, GREGORIAN, NAT, TimeUnits
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 
@@ -33,8 +33,8 @@ class Times(NamedTuple):
         dtype = np.dtype(f"M8[{unit}]")
         if use_cftime or calendar_of(encoding) not in GREGORIAN:
             dtype = np.dtype(object)
-        elif array.clock is not None and use_cftime is None and unit == "ns":
-            dtype = np.dtype(object) if array.clock.cftime else dtype
+        elif array.time_units is not None and use_cftime is None and unit == "ns":
+            dtype = np.dtype(object) if array.time_units.cftime else dtype
         elif all(array.shape):
             with suppress(ReadError, ValueError, OverflowError):
                 ends = np.stack([reader.read(array, [at] * len(array.shape)) for at in (0, -1)])
@@ -43,11 +43,14 @@ class Times(NamedTuple):
 
     def decode(self, array: VirtualArray, values: np.ndarray) -> np.ndarray:
         """A missing cftime is NaN, as in `xarray.concat`."""
-        clock = array.target and array.target.clock
-        if self.dtype.hasobject and clock:
-            if clock.unit == "ns":  # cftime was asked for, and has only microseconds
-                clock, values = clock._replace(unit="us"), np.where(values == NAT, NAT, (values + 500) // 1000)
-            return clock._replace(cftime=True).times(values)
+        time_units = array.common_type and array.common_type.time_units
+        if self.dtype.hasobject and time_units:
+            if time_units.unit == "ns":  # cftime was asked for, and has only microseconds
+                time_units, values = (
+                    time_units._replace(unit="us"),
+                    np.where(values == NAT, NAT, (values + 500) // 1000),
+                )
+            return time_units._replace(cftime=True).times(values)
         times = decode(values, self.encoding, use_cftime=self.use_cftime, unit=self.unit)
         if times.dtype.hasobject:
             times[np.equal(times, None)] = np.nan  # type: ignore[call-overload]
@@ -55,9 +58,11 @@ class Times(NamedTuple):
 
     def explain(self, array: VirtualArray, reader: Reader, key: Any, error: Exception) -> ReadError:
         """The error for values that cannot be decoded. Reading them file by file finds the one to name."""
-        clock = Clock(calendar_of(self.encoding) or "standard", "us", cftime=True)
+        time_units = TimeUnits(calendar_of(self.encoding) or "standard", "us", cftime=True)
         try:
-            reader.read(replace(array, dtype=np.dtype(np.int64), target=Target(np.dtype(np.int64), clock)), key)
+            reader.read(
+                replace(array, dtype=np.dtype(np.int64), common_type=CommonType(np.dtype(np.int64), time_units)), key
+            )
         except ReadError as named:
             return named
         return ReadError(f"cannot decode the times in {array.name!r}: {error}. Pass decode_times=False.")
@@ -82,13 +87,13 @@ def _has_time_units(attrs: Mapping[str, Any]) -> bool:
 
 def check_times(array: VirtualArray, reader: Reader) -> None:
     """Raise ExportError if xarray would read other dates from Zarr than the array has."""
-    if array.dtype.kind not in "iuf" or not len(array.pieces) or (array.clock and not array.clock.cftime):
+    if array.dtype.kind not in "iuf" or not len(array.pieces) or (array.time_units and not array.time_units.cftime):
         return
-    if array.clock is None and array.target is not None:
+    if array.time_units is None and array.common_type is not None:
         return
     encoding = next(array.pieces.at(np.zeros(1, np.int64))).array.stored.layout.encoding
-    calendar = array.clock.calendar if array.clock else calendar_of(encoding)
-    if array.clock is None and calendar in (None, DURATION, *GREGORIAN):
+    calendar = array.time_units.calendar if array.time_units else calendar_of(encoding)
+    if array.time_units is None and calendar in (None, DURATION, *GREGORIAN):
         return
     cause = "some files lack it or have less of it" if array.has_gaps else ""
     for row in range(0 if cause else len(array.pieces)):
@@ -107,7 +112,7 @@ def check_times(array: VirtualArray, reader: Reader) -> None:
 
 
 def _fault(array: VirtualArray, values: np.ndarray, encoding: Encoding) -> str:
-    if not (known_times(values, encoding) if array.target is None else values != NAT).all():
+    if not (known_times(values, encoding) if array.common_type is None else values != NAT).all():
         return "one of its times is missing"
-    is_exact = array.target is None or (values.astype(np.float64).astype(np.int64) == values).all()
+    is_exact = array.common_type is None or (values.astype(np.float64).astype(np.int64) == values).all()
     return "" if is_exact else "one of its times has microseconds, centuries away from the first"

@@ -93,7 +93,7 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
     encodings = time_encodings(group.arrays)
     coders = {name: coder for name in encodings if encodings[name] and (coder := _time_coder(decoding, name))}
     # xarray reads a sample of times and of objects. So it decodes a stand-in, and gets their values afterwards.
-    late = coders.keys() | {name for name, array in group.arrays.items() if array.target and array.dtype.hasobject}
+    late = coders.keys() | {name for name, array in group.arrays.items() if array.common_type and array.dtype.hasobject}
     variables, odd = {}, {}
     sources = {name: redact(array.pieces.first_url()) for name, array in group.arrays.items()}
     for name, array in group.arrays.items():
@@ -101,7 +101,7 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
         variables[name] = _variable(array, _Lazy(_Values(array, reader, reopen)) if stand_in is None else stand_in)
         if source := sources[name] or next(filter(None, sources.values()), ""):  # labels are from no one file
             variables[name].encoding["source"] = source
-        if name in coders and coders[name].use_cftime and array.target and "units" in array.attrs:
+        if name in coders and coders[name].use_cftime and array.common_type and "units" in array.attrs:
             variables[name].attrs["units"] = array.attrs["units"].replace("nanoseconds", "microseconds")
         odd[name] = _take_odd_attrs(variables[name], has_odd_times=encodings.get(name, "") is None)
     with warnings.catch_warnings() if coders else nullcontext():
@@ -150,7 +150,7 @@ def _variable(array: VirtualArray, data: Any) -> xr.Variable:
     }
     if "least_significant_digit" in attrs:  # as xarray's netCDF engines do
         encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
-    if is_text(array.dtype) and len(array.pieces) == 1 and not array.target and "_FillValue" not in attrs:
+    if is_text(array.dtype) and len(array.pieces) == 1 and not array.common_type and "_FillValue" not in attrs:
         encoding["dtype"] = str  # makes xarray load it as fixed-width text, as from a netCDF file
     return xr.Variable(array.dims, data, attrs, encoding)
 

@@ -30,7 +30,7 @@ from virtualref.views.hierarchy import (
     present,
     raw_chunk,
 )
-from virtualref.views.readable import View
+from virtualref.views.readable import Readable
 from virtualref.views.rechunk import file_grids, parse_lengths, regular_grid
 from virtualref.zarr_spec.elements import zarr_dtype
 from virtualref.zarr_spec.metadata import Grid, array_v3, encode, is_regular
@@ -39,16 +39,16 @@ _CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as mult
 _CACHES: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDictionary()
 
 
-def to_store(view: View, *, chunks: Mapping[str, int] | Literal["file"] | None) -> Store:
-    arrays = view.root.all_arrays()
+def to_store(readable: Readable, *, chunks: Mapping[str, int] | Literal["file"] | None) -> Store:
+    arrays = readable.root.all_arrays()
     if isinstance(chunks, str) and chunks == "file":
         grids = file_grids(arrays)
         _check_rectilinear(grids)
     else:
-        lengths = parse_lengths("chunks", chunks, view.root)
+        lengths = parse_lengths("chunks", chunks, readable.root)
         grids = {path: regular_grid(array, lengths) for path, array in arrays.items()}
-    check_presentable(view.root, view.reader)
-    return VirtualStore(view, grids)
+    check_presentable(readable.root, readable.reader)
+    return VirtualStore(readable, grids)
 
 
 class _Chunked:
@@ -89,13 +89,13 @@ class VirtualStore(Store):
     supports_deletes = False
     supports_listing = True
 
-    def __init__(self, view: View, grids: Mapping[str, Grid], token: str | None = None) -> None:
+    def __init__(self, readable: Readable, grids: Mapping[str, Grid], token: str | None = None) -> None:
         super().__init__(read_only=True)
-        self._view, self._grids, self._token = view, grids, token or uuid.uuid4().hex
-        self._arrays = {path: _Chunked(presented, grids[path]) for path, presented in present(view.root).items()}
+        self._readable, self._grids, self._token = readable, grids, token or uuid.uuid4().hex
+        self._arrays = {path: _Chunked(presented, grids[path]) for path, presented in present(readable.root).items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VirtualStore, (self._view, self._grids, self._token)
+        return VirtualStore, (self._readable, self._grids, self._token)
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -112,7 +112,9 @@ class VirtualStore(Store):
     @cached_property
     def _metadata(self) -> dict[str, bytes]:
         arrays = {path: array_v3(item.presented.array, item.grid) for path, item in self._arrays.items()}
-        return {join_path(path, METADATA): encode(node) for path, node in documents(self._view.root, arrays).items()}
+        return {
+            join_path(path, METADATA): encode(node) for path, node in documents(self._readable.root, arrays).items()
+        }
 
     @cached_property
     def _reader(self) -> Reader:
@@ -120,7 +122,7 @@ class VirtualStore(Store):
         wanted = max((_sweep_bytes(item.presented.source, item.grid) for item in self._arrays.values()), default=0)
         sizes = [factor * SHARED_CACHE.max_bytes for factor in _CACHE_GROWTH]
         size = next((size for size in sizes if size >= wanted), sizes[-1])
-        return self._view.reader.tuned(cache=_CACHES.setdefault(size, ChunkCache(size)))
+        return self._readable.reader.tuned(cache=_CACHES.setdefault(size, ChunkCache(size)))
 
     def _locate(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
         """The array and the position that a chunk's key, or the first parts of one, names."""

@@ -22,7 +22,7 @@ _ON_ELEMENTS = ("delta", "bitround", "quantize", "fixedscaleoffset", "astype")
 _SERIALIZERS = (WHOLE_FILE, "pcodec", "zfpy")
 
 
-class Chain(NamedTuple):
+class Codecs(NamedTuple):
     """From a chunk's elements to its bytes."""
 
     dtype: np.dtype
@@ -68,16 +68,16 @@ class Chain(NamedTuple):
         return chain + [_v3_codec(settings) for settings in rest]
 
 
-def stored_chain(layout: Layout) -> Chain:
+def stored_codecs(layout: Layout) -> Codecs:
     """The chain that reads a layout's chunks as they are. Raises ValueError, with what stock Zarr lacks."""
-    return _stored_chain(layout.dtype, layout.filters, layout.chunk_nbytes, bool(layout.file_type))
+    return _stored_codecs(layout.dtype, layout.filters, layout.chunk_nbytes, bool(layout.file_type))
 
 
 @lru_cache(maxsize=256)
-def _stored_chain(dtype: np.dtype, filters: tuple[Filter, ...], nbytes: int, converted: bool) -> Chain:
+def _stored_codecs(dtype: np.dtype, filters: tuple[Filter, ...], nbytes: int, converted: bool) -> Codecs:
     if converted or dtype.hasobject or packed(dtype) != dtype or (dtype.char in "gG" and not dtype.isnative):
         raise ValueError("a type whose stored bytes only HDF5 can convert")
-    return Chain(fixed_dtype(dtype), tuple(_codecs(filters, nbytes)))
+    return Codecs(fixed_dtype(dtype), tuple(_codecs(filters, nbytes)))
 
 
 def _codecs(filters: tuple[Filter, ...], nbytes: int | None) -> Iterator[Document]:

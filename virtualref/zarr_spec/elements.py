@@ -52,10 +52,10 @@ def stand_in_note(array: VirtualArray) -> str | None:
 
 def missing_element(array: VirtualArray) -> Any:
     """What gaps hold in Zarr; None if the variable has no missing value of its own making."""
-    if array.target is None or not array.has_gaps:
+    if array.common_type is None or not array.has_gaps:
         return None
     if not array.dtype.hasobject:
-        return array.target.missing
+        return array.common_type.missing
     return MISSING_TEXT.encode() if _holds_bytes(array) else MISSING_TEXT
 
 

@@ -12,9 +12,9 @@ from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.attributes import with_meaning
 from virtualref.concat.labels import Labels, check_size, find_labels
 from virtualref.concat.records import Entry
-from virtualref.concat.segment import Record, State
+from virtualref.concat.segment import FileRecord, State
 from virtualref.concat.settings import Settings
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError, UsageError, VirtualRefError
 from virtualref.model.dimensions import is_phony
@@ -61,18 +61,18 @@ class Arrival(NamedTuple):
     def url(self) -> str:
         return self.entry.source.url
 
-    def record(self, number: int) -> Record:
+    def record(self, number: int) -> FileRecord:
         """Its row in the ledger, before any conflict is settled."""
         keys = tuple(found.keys for found in self.labels)
         raws = tuple(_bits(found.raw) for found in self.labels)
-        return Record(number, State.HELD, self.entry, keys, raws, self.ranks)
+        return FileRecord(number, State.ACTIVE, self.entry, keys, raws, self.ranks)
 
 
 def arrivals_of(
-    many: Sequence[Incoming], archive: Archive, reader: Reader
+    many: Sequence[Incoming], table: FileTable, reader: Reader
 ) -> tuple[list[Arrival], dict[str, VirtualRefError]]:
     """In the order given; and by URL, the errors of the files that cannot be labelled or described."""
-    settings, names, errors = archive.settings, PhonyNames(archive.template), dict[str, VirtualRefError]()
+    settings, names, errors = table.settings, PhonyNames(table.template), dict[str, VirtualRefError]()
 
     def each(step: Callable[[int], T], numbers: Sequence[int]) -> dict[int, T]:
         done = {}
@@ -108,7 +108,7 @@ def arrivals_of(
 
 def by_label(labels: Sequence[Sequence[Labels]], origins: Sequence[Template | None]) -> Sequence[int]:
     """The order of some files, lowest label first. Where any label is "index", it is the order given."""
-    if any(found.kind is None for own in labels for found in own):
+    if any(found.type is None for own in labels for found in own):
         return range(len(labels))
     keys, firsts = [[_lowest(found) for found in own] for own in labels], dict[Template | None, Any]()
     for origin, key in zip(origins, keys, strict=True):
@@ -118,8 +118,8 @@ def by_label(labels: Sequence[Sequence[Labels]], origins: Sequence[Template | No
 
 def _lowest(labels: Labels) -> tuple[bool, Any]:
     key = min(labels.keys) if labels.keys.dtype == object else labels.keys.min().item()
-    clock = labels.kind and labels.kind.clock
-    return isinstance(key, str), key * 1000 if clock and clock.cftime else key
+    time_units = labels.type and labels.type.time_units
+    return isinstance(key, str), key * 1000 if time_units and time_units.cftime else key
 
 
 def _with_inherited(scan: Scan, dims: tuple[str, ...]) -> Scan:
@@ -138,35 +138,35 @@ def _bits(raw: np.ndarray | None) -> np.ndarray:
     return raw.astype(np.float64).view(np.int64) if raw.dtype.kind == "f" else raw.astype(np.int64)
 
 
-def departures(archive: Archive) -> Iterator[Incoming]:
+def departures(table: FileTable) -> Iterator[Incoming]:
     """The files of an archive, ready to go into another one without a new scan."""
-    template, dims = archive.template, archive.settings.dims
-    for record in archive.records(archive.held):
-        entry, form = record.entry, record.entry.form
+    template, dims = table.template, table.settings.dims
+    for record in table.records(table.active):
+        entry, schema = record.entry, record.entry.schema
         arrays = {
-            path: replace(entry.stored(path), attrs=with_meaning(template.variables[path].attrs, [variable.kind]))
-            for path, variable in form.variables.items()
+            path: replace(entry.stored(path), attrs=with_meaning(template.variables[path].attrs, [variable.type]))
+            for path, variable in schema.variables.items()
         }
-        groups = {path: template.groups.get(path, {}) for path in form.groups}
+        groups = {path: template.groups.get(path, {}) for path in schema.groups}
         # Of a coordinate that was dropped, only the direction is known, and only that is needed.
         hidden = {
             path: StoredArray.by_value(path, (split_path(path)[1],), np.array([0, direction]))
-            for path, direction in form.directions.items()
+            for path, direction in schema.directions.items()
             if path not in arrays
         }
         labels = {}
-        for axis, (dim, kind, bits) in enumerate(zip(dims, form.label_kinds, record.raws, strict=True)):
+        for axis, (dim, decoded, bits) in enumerate(zip(dims, schema.label_types, record.raws, strict=True)):
             raw = (
-                (bits.view(np.float64) if kind.stored.kind == "f" else bits).astype(kind.stored)
-                if kind and len(bits)
+                (bits.view(np.float64) if decoded.stored.kind == "f" else bits).astype(decoded.stored)
+                if decoded and len(bits)
                 else None
             )
             encoding = Encoding(entry.encodings.split("\n")[axis - len(dims)])
-            if kind and not form.lacks[axis]:  # so that it has the dimension, even if no variable along it is left
+            if decoded and not schema.lacks[axis]:  # so that it has the dimension, even if no variable along it is left
                 arrays[dim] = StoredArray.by_value(dim, (dim,), np.arange(len(record.keys[axis])), role="coordinate")
             labels[dim] = Labels(
-                record.keys[axis], kind, raw, encoding, template.labels[dim], form.label_variables[axis]
+                record.keys[axis], decoded, raw, encoding, template.labels[dim], schema.label_variables[axis]
             )
         ranks = record.ranks.reshape([len(keys) for keys in record.keys])
-        scan = Scan(entry.source, Contents(arrays, groups, form.skipped), None, archive.group_of(form), hidden)
+        scan = Scan(entry.source, Contents(arrays, groups, schema.skipped), None, table.group_of(schema), hidden)
         yield Incoming(scan, labels, ranks, template)

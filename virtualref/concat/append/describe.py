@@ -7,23 +7,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.concat.align import Shaping
+from virtualref.concat.align import Align
 from virtualref.concat.labels import Labels
 from virtualref.concat.records import Entry, join_tables
 from virtualref.concat.refusals import leave_out, passing, unchecked
-from virtualref.concat.schema import Form, Home, Variable
+from virtualref.concat.schema import Home, Schema, Variable
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError, ReadError, VirtualRefError
 from virtualref.formats import fingerprints
-from virtualref.formats.format import MAX_HELD_BYTES
+from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.formats.imported import IMPORTED
-from virtualref.model.cf import ValueType, calendar_of, decode, fitting_clock
+from virtualref.model.cf import DecodedType, calendar_of, decode, fitting_time_units
 from virtualref.model.dimensions import is_index, with_coordinates
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
 from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
-from virtualref.model.times import Clock
+from virtualref.model.times import TimeUnits
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 
@@ -32,22 +32,22 @@ _LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
 
 
 def make_entry(scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader) -> Entry:
-    form, arrays = _form(scan, labels, settings, reader)
-    source = replace(scan.source, fingerprints=_fingerprints(scan.source, form, arrays, settings, reader))
+    schema, arrays = _schema(scan, labels, settings, reader)
+    source = replace(scan.source, fingerprints=_fingerprints(scan.source, schema, arrays, settings, reader))
     encodings = [*(array.layout.encoding for array in arrays.values()), *(found.encoding for found in labels)]
     common, values, tables = (
-        join_tables([array.table for path, array in arrays.items() if form.variables[path].home == home])
+        join_tables([array.table for path, array in arrays.items() if schema.variables[path].home == home])
         for home in ("common", "values", "tables")
     )
-    return Entry(source, form.to_bytes(), "\n".join(e.text for e in encodings), common, values, tables)
+    return Entry(source, schema.to_bytes(), "\n".join(e.text for e in encodings), common, values, tables)
 
 
-def _form(
+def _schema(
     scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader
-) -> tuple[Form, dict[str, StoredArray]]:
+) -> tuple[Schema, dict[str, StoredArray]]:
     """The file's form, and the arrays of its variables."""
     contents, source = scan.contents, scan.source
-    labelled = {dim for dim, found in zip(settings.dims, labels, strict=True) if found.kind is not None}
+    labelled = {dim for dim, found in zip(settings.dims, labels, strict=True) if found.type is not None}
     # The labels take the place of the variables named like their dimension.
     arrays = {
         path: array
@@ -66,19 +66,19 @@ def _form(
             odd = _explaining(source, path, array) if path in arrays else suppress(Exception)  # if dropped, no matter
             with odd:
                 directions[path] = _direction(source, array, reader)
-    form = Form(
+    schema = Schema(
         scan.source.format,
         scan.source.scope,
         variables,
         tuple(contents.groups),
         contents.skipped,
         {path: direction for path, direction in directions.items() if direction},
-        tuple(found.kind for found in labels),
+        tuple(found.type for found in labels),
         tuple(found.variable for found in labels),
         lacks,
         scan.group,
     )
-    return form, arrays
+    return schema, arrays
 
 
 @contextmanager
@@ -102,15 +102,15 @@ def _variable(
     if max(array.shape, default=0) > _LONGEST_SPARSE or math.prod(array.grid) > _MOST_SPARSE_CHUNKS:
         SparseError.check(array)  # which would exhaust the memory of whoever lists the dataset's chunks
     dtype = np.dtype(f"S{max(array.shape[-1], 1)}") if characters else layout.dtype
-    kind = ValueType.of(dtype, layout.encoding, array.attrs, _clock(source, array, reader))
+    decoded = DecodedType.of(dtype, layout.encoding, array.attrs, _time_units(source, array, reader))
     is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_BYTES)
     home = _home(path, array, settings) if is_small else "tables"
-    extras = (array.role, array.bounds_of, array.extent, array.padding, kind, characters, home)
+    extras = (array.role, array.bounds_of, array.extent, array.padding, decoded, characters, home)
     storage = replace(layout, encoding=Encoding())
     return Variable(array.dataset, array.dims, array.shape, storage, *extras, array.coordinates or ())
 
 
-def _clock(source: Source, array: StoredArray, reader: Reader) -> Clock | None:
+def _time_units(source: Source, array: StoredArray, reader: Reader) -> TimeUnits | None:
     """Times are read whole. Their range decides their type, and one that cannot be decoded must not get in."""
     layout = array.layout
     if layout.dtype.kind not in "iuf" or (calendar := calendar_of(layout.encoding)) is None:
@@ -121,12 +121,12 @@ def _clock(source: Source, array: StoredArray, reader: Reader) -> Clock | None:
         blocks = iter([np.repeat(layout.fill_value, all(array.shape))])
     else:
         blocks = reader.read_piece(VirtualArray.whole(array.dataset, source, array))
-    return fitting_clock(blocks, layout.encoding, calendar)
+    return fitting_time_units(blocks, layout.encoding, calendar)
 
 
 def _direction(source: Source, array: StoredArray, reader: Reader) -> int:
     """1 for an index coordinate that ascends, -1 for one that descends, and else 0."""
-    SparseError.check(array, MAX_HELD_BYTES)  # opening the dataset reads it whole
+    SparseError.check(array, MAX_INLINE_BYTES)  # opening the dataset reads it whole
     if array.layout.dtype.kind not in "iufmM" or array.shape[0] < 2:
         return 0
     values = decode(reader.read_stored(source, array), array.layout.encoding)
@@ -159,13 +159,13 @@ def _character_arrays(contents: Contents, settings: Settings) -> set[str]:
 
 
 def _fingerprints(
-    source: Source, form: Form, arrays: Mapping[str, StoredArray], settings: Settings, reader: Reader
+    source: Source, schema: Schema, arrays: Mapping[str, StoredArray], settings: Settings, reader: Reader
 ) -> str:
     """Of the variables that are held by reference, and that other files must have too."""
-    shaping, found = Shaping(settings, Template()), {**fingerprints.from_text(source.fingerprints)}
-    for path, along in shaping.along(form).items():
+    align, found = Align(settings, Template()), {**fingerprints.from_text(source.fingerprints)}
+    for path, along in align.along(schema).items():
         array = arrays[path]
-        is_shared = len(along) < len(settings.dims) and not shaping.is_unchecked(form, path)
+        is_shared = len(along) < len(settings.dims) and not align.is_unchecked(schema, path)
         if path in found or array.table.is_inline or not is_shared:
             continue
         try:

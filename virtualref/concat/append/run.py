@@ -15,9 +15,9 @@ from virtualref.concat.append.sources import adds_to_row, check_same_group, of_g
 from virtualref.concat.append.spellings import as_first_spelled
 from virtualref.concat.append.update import Admission, admit
 from virtualref.concat.assemble import first_files
-from virtualref.concat.segment import Record
+from virtualref.concat.segment import FileRecord
 from virtualref.concat.settings import OnConflict, Settings, check_choice
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError, ScanError, VirtualRefError, explain, redact
 from virtualref.formats import ScanOptions, reader_for
@@ -90,32 +90,32 @@ class Intake:
     def __post_init__(self) -> None:
         check_choice("on_conflict", self.on_conflict, ("error", "skip", "replace"))
 
-    def apply(self, archive: Archive, *, must_match: bool) -> tuple[Archive, AppendResult]:
+    def apply(self, table: FileTable, *, must_match: bool) -> tuple[FileTable, AppendResult]:
         """The archive with whatever can go in. With `must_match`, a glob that matches nothing is an error."""
-        settings, result = archive.settings, AppendResult()
+        settings, result = table.settings, AppendResult()
         stamps, provided = self._find(settings, result, must_match)
-        stamps = as_first_spelled(stamps, archive, self.storage, exempt=provided)
-        known = archive.find(stamps)
-        recorded = dict(zip(known, archive.stamps(np.array(list(known.values()), np.int64)), strict=True))
-        self._vet(archive, known, recorded, stamps, provided, result)
+        stamps = as_first_spelled(stamps, table, self.storage, exempt=provided)
+        known = table.find(stamps)
+        recorded = dict(zip(known, table.stamps(np.array(list(known.values()), np.int64)), strict=True))
+        self._vet(table, known, recorded, stamps, provided, result)
         wanted = self._sort_out(stamps, recorded, provided, result)
-        options = {url: _scan_options(archive, known.get(url)) for url in wanted if url not in provided}
+        options = {url: _scan_options(table, known.get(url)) for url in wanted if url not in provided}
         incoming = self._scan(options, stamps, result) | provided
         reader = reader_for(self.storage)
-        arrivals, unfit = arrivals_of([incoming[url] for url in wanted if url in incoming], archive, reader)
+        arrivals, unfit = arrivals_of([incoming[url] for url in wanted if url in incoming], table, reader)
         result.rejected.update(unfit)
         for arrival in arrivals if not self.force else ():
-            if arrival.url in known and (error := unlike_its_import(archive, known[arrival.url], arrival)):
+            if arrival.url in known and (error := unlike_its_import(table, known[arrival.url], arrival)):
                 result.rejected[arrival.url] = error
         arrivals = [arrival for arrival in arrivals if arrival.url not in result.rejected]
-        moves = find_moves(archive, arrivals, stamps, self.storage)
-        admission = admit(archive, arrivals, self.on_conflict, reader, moves=moves, force=self.force)
+        moves = find_moves(table, arrivals, stamps, self.storage)
+        admission = admit(table, arrivals, self.on_conflict, reader, moves=moves, force=self.force)
         if admission.added:
-            _warn_of_unknown_names(admission.archive)
-        same = _as_before(archive, admission, known) if self.force else set()
+            _warn_of_unknown_names(admission.table)
+        same = _as_before(table, admission, known) if self.force else set()
         order = {url: number for number, url in enumerate(stamps)}
         rejected = sorted((result.rejected | admission.rejected).items(), key=lambda item: order.get(item[0], -1))
-        return admission.archive, replace(
+        return admission.table, replace(
             result,
             added=admission.added,
             replaced=[url for url in admission.replaced if url not in same],
@@ -127,7 +127,7 @@ class Intake:
 
     def _vet(
         self,
-        archive: Archive,
+        table: FileTable,
         known: Mapping[str, int],
         recorded: dict[str, Stamp],
         stamps: dict[str, Stamp],
@@ -135,13 +135,13 @@ class Intake:
         result: AppendResult,
     ) -> None:
         """Take out the ready-made scans that must not displace what the archive has: old ones, and other parts."""
-        may_displace = self.on_conflict == "replace" and len(archive) > 0
+        may_displace = self.on_conflict == "replace" and len(table) > 0
         doubtful = [url for url in provided if url in known or may_displace]
         now = self.storage.stamps(url for url in doubtful if stamps[url] != recorded.get(url))
         for url in doubtful:
             scan, stamp = provided[url].scan, now.get(url, stamps[url])
             try:
-                if url in known and not self.force and adds_to_row(archive, known[url], scan):
+                if url in known and not self.force and adds_to_row(table, known[url], scan):
                     del recorded[url]
                 if url not in known and isinstance(stamp, FileNotFoundError):
                     raise ScanError(f"cannot add {url} with on_conflict='replace': it no longer exists. Leave it out.")
@@ -262,34 +262,32 @@ class Intake:
         return {url: self._scans[url] for url in many if url in self._scans}
 
 
-def _scan_options(archive: Archive, file: int | None) -> ScanOptions:
+def _scan_options(table: FileTable, file: int | None) -> ScanOptions:
     """A file that came as references keeps the group that they had."""
-    options = archive.settings.scan_options
+    options = table.settings.scan_options
     if file is None:
         return options
-    return options._replace(scope=options.scope._replace(group=archive.group_of(archive.form(archive.forms[file]))))
+    return options._replace(scope=options.scope._replace(group=table.group_of(table.schema(table.schemas[file]))))
 
 
-def _as_before(before: Archive, admission: Admission, known: dict[str, int]) -> set[str]:
+def _as_before(before: FileTable, admission: Admission, known: dict[str, int]) -> set[str]:
     """The known files whose reconsidering came to the same result."""
 
-    def essence(record: Record) -> tuple[object, ...]:
+    def essence(record: FileRecord) -> tuple[object, ...]:
         entry = record.entry
-        return entry.source, entry.form_data, record.ranks.tolist(), [keys.tolist() for keys in record.keys]
+        return entry.source, entry.schema_data, record.ranks.tolist(), [keys.tolist() for keys in record.keys]
 
     ids = np.array([known[url] for url in (*admission.replaced, *admission.skipped) if url in known], np.int64)
-    pairs = zip(before.records(ids, tables=False), admission.archive.records(ids, tables=False), strict=True)
+    pairs = zip(before.records(ids, tables=False), admission.table.records(ids, tables=False), strict=True)
     return {new.entry.source.url for old, new in pairs if essence(old) == essence(new)}
 
 
-def _warn_of_unknown_names(archive: Archive) -> None:
+def _warn_of_unknown_names(table: FileTable) -> None:
     """A name that no file has may be a typo, or a variable that is yet to come."""
-    settings = archive.settings
+    settings = table.settings
     if not (settings.expand or settings.identical or settings.ragged):
         return
-    variables = [
-        item for number in first_files(archive, archive.held) for item in archive.form(number).variables.items()
-    ]
+    variables = [item for number in first_files(table, table.active) for item in table.schema(number).variables.items()]
     paths, dims = {path for path, _ in variables}, {dim for _, variable in variables for dim in variable.dims}
     for option, known in (("expand", paths), ("identical", paths), ("ragged", dims)):
         for name in settings[option]:

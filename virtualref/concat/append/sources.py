@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.concat.append.arrival import Arrival, Incoming
-from virtualref.concat.segment import GONE
+from virtualref.concat.segment import REMOVED
 from virtualref.concat.settings import Settings
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError
 from virtualref.formats import narrow
 from virtualref.formats.imported import IMPORTED
@@ -35,30 +35,30 @@ def of_group(scan: Scan, group: str) -> Scan:
     return narrow(scan, group)
 
 
-def adds_to_row(archive: Archive, file: int, scan: Scan) -> bool:
+def adds_to_row(table: FileTable, file: int, scan: Scan) -> bool:
     """Whether a scan has more of a known file than its row. Raises CombineError if each has what the other lacks."""
-    (entry,) = archive.entries(np.array([file]), tables=False)
-    check_same_group(scan.source.url, archive.group_of(entry.form), scan.group)
+    (entry,) = table.entries(np.array([file]), tables=False)
+    check_same_group(scan.source.url, table.group_of(entry.schema), scan.group)
     if entry.source.stamp != scan.source.stamp or entry.source.digest == scan.source.digest:
         return False
-    (entry,) = archive.entries(np.array([file]))
+    (entry,) = table.entries(np.array([file]))
     if entry.tables is None:
         return False
-    held = Scan(entry.source, Contents({path: entry.stored(path) for path in entry.form.variables}, {}))
-    if _has_data_of(held, scan, archive.settings):
+    active = Scan(entry.source, Contents({path: entry.stored(path) for path in entry.schema.variables}, {}))
+    if _has_data_of(active, scan, table.settings):
         return False
-    if not _has_data_of(scan, held, archive.settings):
+    if not _has_data_of(scan, active, table.settings):
         raise _other_parts(scan.source.url)
     return True
 
 
-def unlike_its_import(archive: Archive, file: int, arrival: Arrival) -> CombineError | None:
+def unlike_its_import(table: FileTable, file: int, arrival: Arrival) -> CombineError | None:
     """References may give variables other names or groups than their file does. A scan must not empty those."""
-    form, scanned = archive.form(archive.forms[file]), arrival.entry.form.variables
-    if form.format != IMPORTED:
+    schema, scanned = table.schema(table.schemas[file]), arrival.entry.schema.variables
+    if schema.format != IMPORTED:
         return None
-    data = [path for path, variable in form.variables.items() if variable.role == "data"]
-    if not data or any(path in scanned or is_named(path, archive.settings.drop_variables) for path in data):
+    data = [path for path, variable in schema.variables.items() if variable.role == "data"]
+    if not data or any(path in scanned or is_named(path, table.settings.drop_variables) for path in data):
         return None
     return CombineError(
         f"cannot combine {arrival.url}: it was imported with {data[:5]}, but a scan finds {list(scanned)[:5]}. If the "
@@ -101,7 +101,7 @@ def _has_cells_of(kept: Incoming, other: Incoming) -> bool:
     for dim in kept.labels.keys() & other.labels.keys():
         if not np.array_equal(kept.labels[dim].keys, other.labels[dim].keys):
             return False
-    if kept.ranks is None or (kept.ranks != GONE).all():
+    if kept.ranks is None or (kept.ranks != REMOVED).all():
         return True
     same_shape = other.ranks is not None and kept.ranks.shape == other.ranks.shape
-    return same_shape and not ((kept.ranks == GONE) & (other.ranks != GONE)).any()
+    return same_shape and not ((kept.ranks == REMOVED) & (other.ranks != REMOVED)).any()

@@ -2,13 +2,13 @@
 
 from collections.abc import Container
 
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 
 
 def as_first_spelled(
-    stamps: dict[str, Stamp], archive: Archive, storage: Storage, *, exempt: Container[str]
+    stamps: dict[str, Stamp], table: FileTable, storage: Storage, *, exempt: Container[str]
 ) -> dict[str, Stamp]:
     """`stamps`, with each new URL in the spelling that the archive has, or that came before it.
 
@@ -16,10 +16,10 @@ def as_first_spelled(
     such URLs. The stamp must bear that out.
     """
     doubtful = [url for url in stamps if not url.startswith("/") and url not in exempt and urls.has_spellings(url)]
-    known = archive.find(doubtful) if doubtful else {}
+    known = table.find(doubtful) if doubtful else {}
     if not (new := [url for url in doubtful if url not in known]):
         return stamps
-    first = {urls.canonical(url): url for url in archive.source_urls() if urls.has_spellings(url)}
+    first = {urls.canonical(url): url for url in table.source_urls() if urls.has_spellings(url)}
     without_server = {url: found for url in new if urls.server(url) and (found := first.get(urls.canonical(url, "")))}
     now = storage.stamps(without_server.values())
     spelled = {url: found for url, found in without_server.items() if now[found] == stamps[url]}

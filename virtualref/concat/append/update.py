@@ -7,22 +7,22 @@ from functools import partial
 
 import numpy as np
 
-from virtualref.concat.align import Shaping
+from virtualref.concat.align import Align
 from virtualref.concat.append.arrival import Arrival, by_label
 from virtualref.concat.append.history import Claimant, claimant
 from virtualref.concat.append.moves import overwritten, possible_moves
 from virtualref.concat.assemble import first_files
 from virtualref.concat.checks.losses import Loss, find_losses
-from virtualref.concat.checks.structure import LabelKinds, Structure
+from virtualref.concat.checks.structure import LabelTypes, Structure
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.conflicts import Ruling, settle
 from virtualref.concat.placement import Cells
 from virtualref.concat.records import Entry
 from virtualref.concat.refusals import leave_out, separately
-from virtualref.concat.schema import Form
-from virtualref.concat.segment import Record, State
+from virtualref.concat.schema import Schema
+from virtualref.concat.segment import FileRecord, State
 from virtualref.concat.settings import OnConflict, Settings
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError
 from virtualref.read import Reader
@@ -32,7 +32,7 @@ from virtualref.read import Reader
 class Admission:
     """The new archive, and what became of each arrival's URL."""
 
-    archive: Archive
+    table: FileTable
     added: list[str] = field(default_factory=list)
     replaced: list[str] = field(default_factory=list)  # it changed, or took a label from another file
     moved: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Admission:
 
 
 def admit(
-    archive: Archive,
+    table: FileTable,
     arrivals: Sequence[Arrival],
     on_conflict: OnConflict,
     reader: Reader,
@@ -50,15 +50,15 @@ def admit(
     force: bool,
 ) -> Admission:
     """Decide on arrivals with distinct URLs. A known URL, or one in `moves`, takes the place of its old row."""
-    rows = archive.find(arrival.url for arrival in arrivals)
+    rows = table.find(arrival.url for arrival in arrivals)
     ids = np.array([*rows.values(), *moves.values()], np.int64)
-    earlier = {record.id: record for record in archive.records(ids, tables=False)}
-    shaping = Shaping(archive.settings, archive.template)
+    earlier = {record.id: record for record in table.records(ids, tables=False)}
+    align = Align(table.settings, table.template)
 
     def claim(number: int, arrival: Arrival) -> Claimant:
         old = earlier.get(number)
         moved = old is not None and old.entry.source.url != arrival.url
-        found = claimant(old, arrival.record(number), shaping, on_conflict, moved=moved, force=force)
+        found = claimant(old, arrival.record(number), align, on_conflict, moved=moved, force=force)
         return found._replace(origin=arrival.origin)
 
     movers = set(moves.values())
@@ -71,7 +71,7 @@ def admit(
         leaving = set(moving.values())
         known = {url: number for url, number in rows.items() if number not in leaving} | moving
         lost = [overwritten(earlier[rows[url]]) for url in moving if url in rows and url not in targets]
-        trial = _Trial(archive, pending, known, lost, claim, reader)
+        trial = _Trial(table, pending, known, lost, claim, reader)
         ruling, found = trial.settle(on_conflict)
         if found:
             unfit |= found
@@ -89,65 +89,65 @@ def admit(
             old, new = earlier.get(number), ruling.records[number]
             if old and arrival.url in moving and (not force or np.array_equal(old.ranks, new.ranks)):
                 admission.moved.append(arrival.url)
-            elif new.state != State.HELD:
+            elif new.state != State.ACTIVE:
                 admission.skipped.append(arrival.url)
-            elif (old and old.state == State.HELD) or number in ruling.displacing:
+            elif (old and old.state == State.ACTIVE) or number in ruling.displacing:
                 admission.replaced.append(arrival.url)
             else:
                 admission.added.append(arrival.url)
         return admission
-    return Admission(archive, rejected=unfit | losers)
+    return Admission(table, rejected=unfit | losers)
 
 
-def resettled(archive: Archive, settings: Settings, reader: Reader) -> Archive:
+def resettled(table: FileTable, settings: Settings, reader: Reader) -> FileTable:
     """Under settings that a later call has added to. Raises CombineError unless the held files fit them."""
-    trial = replace(archive, settings=settings)
-    if settings == archive.settings:
+    trial = replace(table, settings=settings)
+    if settings == table.settings:
         return trial
-    old, new = (Shaping(one.settings, one.template) for one in (archive, trial))
-    firsts = first_files(trial, trial.held)
+    old, new = (Align(one.settings, one.template) for one in (table, trial))
+    firsts = first_files(trial, trial.active)
     # What `identical` has spared a comparison may need one now.
     compare = any(
-        old.is_unchecked(form, path) and not new.is_unchecked(form, path)
-        for form in map(trial.form, firsts)
-        for path in new.along(form)
+        old.is_unchecked(schema, path) and not new.is_unchecked(schema, path)
+        for schema in map(trial.schema, firsts)
+        for path in new.along(schema)
     )
-    files = trial.held if compare else np.array(list(firsts.values()), np.int64)
+    files = trial.active if compare else np.array(list(firsts.values()), np.int64)
     entries = dict(zip(files.tolist(), trial.entries(files, tables=compare), strict=True))
     for error in _misfits(trial, entries, reader if compare else None, others=False).values():
         raise error
-    for loss in find_losses(archive, trial, (), reader):
+    for loss in find_losses(table, trial, (), reader):
         raise _lossy(loss, "it has gaps under these settings")
     return trial
 
 
 def _misfits(
-    trial: Archive, entries: Mapping[int, Entry], reader: Reader | None, *, others: bool = True
+    trial: FileTable, entries: Mapping[int, Entry], reader: Reader | None, *, others: bool = True
 ) -> dict[int, CombineError]:
     """Check held files in turn, against the `others` and each other. Without `reader`, no values are compared."""
-    shaping = Shaping(trial.settings, trial.template)
-    structure, shared = Structure(shaping), reader and SharedValues(trial, list(entries), shaping, reader)
-    for number, url in _other_forms(trial, list(entries)) if others else ():
-        structure.add(trial.form(number), url)
+    align = Align(trial.settings, trial.template)
+    structure, shared = Structure(align), reader and SharedValues(trial, list(entries), align, reader)
+    for number, url in _other_schemas(trial, list(entries)) if others else ():
+        structure.add(trial.schema(number), url)
     refused = {}
     for number, entry in entries.items():
         try:
-            structure.check(entry.form, entry.source.url)
+            structure.check(entry.schema, entry.source.url)
             if shared:
                 shared.check(number, entry)
         except CombineError as error:
             refused[number] = error
         else:
-            structure.add(entry.form, partial(str, entry.source.url))
+            structure.add(entry.schema, partial(str, entry.source.url))
             if shared:
                 shared.accept(number)
     return refused
 
 
-def _other_forms(archive: Archive, files: Sequence[int]) -> Iterator[tuple[int, Callable[[], str]]]:
+def _other_schemas(table: FileTable, files: Sequence[int]) -> Iterator[tuple[int, Callable[[], str]]]:
     """The forms of the held files that are not among `files`, each with the URL of one such file."""
-    for number, file in first_files(archive, archive.held[~np.isin(archive.held, files)]).items():
-        yield number, partial(_url, archive, file)
+    for number, file in first_files(table, table.active[~np.isin(table.active, files)]).items():
+        yield number, partial(_url, table, file)
 
 
 class _Trial:
@@ -155,16 +155,16 @@ class _Trial:
 
     def __init__(
         self,
-        archive: Archive,
+        table: FileTable,
         arrivals: Sequence[Arrival],
         known: Mapping[str, int],
-        lost: Sequence[Record],
+        lost: Sequence[FileRecord],
         claim: Callable[[int, Arrival], Claimant],
         reader: Reader,
     ) -> None:
-        self._before, self._archive, self._reader = archive, archive.extended(lost) if lost else archive, reader
+        self._before, self._table, self._reader = table, table.extended(lost) if lost else table, reader
         ordered = [arrivals[at] for at in by_label([one.labels for one in arrivals], [one.origin for one in arrivals])]
-        fresh = iter(range(len(archive), len(archive) + len(arrivals)))
+        fresh = iter(range(len(table), len(table) + len(arrivals)))
         ids = {arrival.url: known[arrival.url] if arrival.url in known else next(fresh) for arrival in ordered}
         self.arrivals = {ids[arrival.url]: arrival for arrival in ordered}
         self.given = {ids[arrival.url]: arrival for arrival in arrivals}
@@ -184,53 +184,53 @@ class _Trial:
         way_out = "Correct the file, or combine it separately."
         return Ruling(), {url: CombineError(f"cannot place {url} among the other files' labels: {cells}. {way_out}")}
 
-    def _placed(self, count: int) -> tuple[Archive, Cells | ValueError]:
+    def _placed(self, count: int) -> tuple[FileTable, Cells | ValueError]:
         """The archive with its first arrivals in it, as if there were no conflict."""
-        trial = self._archive.extended([self._claimants[number].record for number in list(self.arrivals)[:count]])
+        trial = self._table.extended([self._claimants[number].record for number in list(self.arrivals)[:count]])
         try:
             return trial, Cells.of(trial)
         except ValueError as error:
             return trial, error
 
     def _unlabelled(self) -> Iterator[tuple[str, CombineError]]:
-        kinds = LabelKinds(self._archive.settings)
-        for number, url in _other_forms(self._archive, list(self.arrivals)):
-            kinds.add(self._archive.form(number), url)
+        types = LabelTypes(self._table.settings)
+        for number, url in _other_schemas(self._table, list(self.arrivals)):
+            types.add(self._table.schema(number), url)
         for number, arrival in self.given.items():
             try:
-                if self._claimants[number].record.state == State.HELD:
-                    kinds.check(arrival.entry.form, arrival.url)
-                    kinds.add(arrival.entry.form, partial(str, arrival.url))
+                if self._claimants[number].record.state == State.ACTIVE:
+                    types.check(arrival.entry.schema, arrival.url)
+                    types.add(arrival.entry.schema, partial(str, arrival.url))
             except CombineError as error:
                 yield arrival.url, error
 
-    def check(self, ruling: Ruling) -> tuple[Archive, dict[str, CombineError]]:
+    def check(self, ruling: Ruling) -> tuple[FileTable, dict[str, CombineError]]:
         """The archive with the arrivals in it, which is sound only if none of them is refused."""
-        dims, template, forms = self._archive.settings.dims, self._archive.template, set()
-        held = {
-            number: arrival for number, arrival in self.arrivals.items() if ruling.records[number].state == State.HELD
+        dims, template, schemas = self._table.settings.dims, self._table.template, set()
+        active = {
+            number: arrival for number, arrival in self.arrivals.items() if ruling.records[number].state == State.ACTIVE
         }
-        for arrival in held.values():
+        for arrival in active.values():
             labels = dict(zip(dims, arrival.labels, strict=True))
-            if arrival.entry.form_data not in forms:
-                forms.add(arrival.entry.form_data)
-                template = self._unturned(template, arrival.entry.form)
-                template = template.with_file(arrival.contents, arrival.entry.form, labels, arrival.origin)
+            if arrival.entry.schema_data not in schemas:
+                schemas.add(arrival.entry.schema_data)
+                template = self._unturned(template, arrival.entry.schema)
+                template = template.with_file(arrival.contents, arrival.entry.schema, labels, arrival.origin)
             template = template.agreeing_with(arrival.contents, labels)
-        trial = self._archive.extended([ruling.records[number] for number in sorted(ruling.records)], template=template)
-        refused = _misfits(trial, {number: arrival.entry for number, arrival in held.items()}, self._reader)
-        refused = refused or dict(self._losses(trial, list(held) or list(self.arrivals)))
+        trial = self._table.extended([ruling.records[number] for number in sorted(ruling.records)], template=template)
+        refused = _misfits(trial, {number: arrival.entry for number, arrival in active.items()}, self._reader)
+        refused = refused or dict(self._losses(trial, list(active) or list(self.arrivals)))
         return trial, {self.arrivals[number].url: error for number, error in refused.items()}
 
-    def _unturned(self, template: Template, form: Form) -> Template:
+    def _unturned(self, template: Template, schema: Schema) -> Template:
         """Format 1 did not look at a dropped coordinate. Beside its files, which lie as they came, none is turned."""
-        unseen = form.directions.keys() - form.variables.keys() - template.directions.keys()
-        forms = map(self._archive.form, first_files(self._archive, self._archive.held) if unseen else ())
-        if not any(old.version == 1 for old in forms):
+        unseen = schema.directions.keys() - schema.variables.keys() - template.directions.keys()
+        schemas = map(self._table.schema, first_files(self._table, self._table.active) if unseen else ())
+        if not any(old.version == 1 for old in schemas):
             return template
         return replace(template, directions={**template.directions, **dict.fromkeys(sorted(unseen), 0)})
 
-    def _losses(self, trial: Archive, new: Sequence[int]) -> Iterator[tuple[int, CombineError]]:
+    def _losses(self, trial: FileTable, new: Sequence[int]) -> Iterator[tuple[int, CombineError]]:
         for loss in find_losses(self._before, trial, new, self._reader):
             culprit = loss.file if loss.file in new else next(iter(set(loss.others) & set(new)), new[0])
             other = culprit if culprit != loss.file else next(iter(loss.others), None)
@@ -244,5 +244,5 @@ def _lossy(loss: Loss, reason: str) -> CombineError:
     )
 
 
-def _url(archive: Archive, file: int) -> str:
-    return archive.urls(np.array([file]))[0]
+def _url(table: FileTable, file: int) -> str:
+    return table.urls(np.array([file]))[0]

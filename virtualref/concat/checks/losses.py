@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.concat.assemble import Assembly, first_files
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.errors import ReadError
-from virtualref.model.cf import LossError, Target, ValueType
+from virtualref.model.cf import CommonType, DecodedType, LossError
 from virtualref.model.times import UNSEEN
 from virtualref.model.values import TEXT
 from virtualref.model.virtual import Pieces, VirtualArray
 from virtualref.read import Reader, SparseError
 
-_WIDEST = (Target(np.dtype(np.float64)), Target(TEXT))
+_WIDEST = (CommonType(np.dtype(np.float64)), CommonType(TEXT))
 
 
 class Loss(NamedTuple):
@@ -26,36 +26,42 @@ class Loss(NamedTuple):
     others: list[int]  # the files that lack the variable, or have it in a type that is safe
 
 
-def find_losses(before: Archive, after: Archive, fresh: Collection[int], reader: Reader) -> Iterator[Loss]:
+def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], reader: Reader) -> Iterator[Loss]:
     """In what `after` shows and `before` did not. `fresh` are the files that were scanned in between."""
-    forms = {number: after.form(number) for number in first_files(after, after.held)}
-    kinds = [
-        (path, number, variable.kind) for number, form in forms.items() for path, variable in form.variables.items()
+    schemas = {number: after.schema(number) for number in first_files(after, after.active)}
+    types = [
+        (path, number, variable.type)
+        for number, schema in schemas.items()
+        for path, variable in schema.variables.items()
     ]
-    paths = {path for path, _, kind in kinds if any(_is_at_risk(kind, target) for target in _WIDEST)}
+    paths = {path for path, _, decoded in types if any(_is_at_risk(decoded, common_type) for common_type in _WIDEST)}
     arrays = Assembly(after).group().all_arrays() if paths else {}
     earlier = None
     for path in sorted(paths & arrays.keys()):
-        array, target, files = arrays[path], arrays[path].target, arrays[path].pieces.number
-        risky = [number for other, number, kind in kinds if other == path and target and _is_at_risk(kind, target)]
+        array, common_type, files = arrays[path], arrays[path].common_type, arrays[path].pieces.number
+        risky = [
+            number
+            for other, number, decoded in types
+            if other == path and common_type and _is_at_risk(decoded, common_type)
+        ]
         if not risky:
             continue
         earlier = Assembly(before).group().all_arrays() if earlier is None else earlier
         is_new = np.isin(files, list(fresh)) | ~_was_shown(array, earlier.get(path))
-        for row in np.flatnonzero(np.isin(after.forms[files], risky) & is_new).tolist():
+        for row in np.flatnonzero(np.isin(after.schemas[files], risky) & is_new).tolist():
             if cause := _loss_in(array, row, reader):
-                others = after.held[~np.isin(after.forms[after.held], risky)].tolist()
+                others = after.active[~np.isin(after.schemas[after.active], risky)].tolist()
                 yield Loss(path, array.dtype, int(files[row]), after.urls(files[[row]])[0], cause, others)
                 break
 
 
-def _is_at_risk(kind: ValueType, target: Target) -> bool:
-    return kind.clock.unit == UNSEEN if kind.clock else target.can_lose(kind.decoded)
+def _is_at_risk(decoded: DecodedType, common_type: CommonType) -> bool:
+    return decoded.time_units.unit == UNSEEN if decoded.time_units else common_type.can_lose(decoded.dtype)
 
 
 def _was_shown(array: VirtualArray, before: VirtualArray | None) -> np.ndarray:
     """For each piece, whether it was there before, in the same type."""
-    if before is None or before.target != array.target or before.pieces.axes != array.pieces.axes:
+    if before is None or before.common_type != array.common_type or before.pieces.axes != array.pieces.axes:
         return np.zeros(len(array.pieces), bool)
     return np.isin(_boxes(array.pieces), _boxes(before.pieces))
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.concat.align import Shaping
+from virtualref.concat.align import Align
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Cells
 from virtualref.concat.records import Entry
 from virtualref.concat.refusals import leave_out, mismatch, passing, separately, unchecked
-from virtualref.concat.table import Archive
+from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError, ReadError
 from virtualref.formats import fingerprints
-from virtualref.model.cf import LossError, Target, ValueType
+from virtualref.model.cf import CommonType, DecodedType, LossError
 from virtualref.model.values import differ
 from virtualref.model.virtual import GAINED, Oriented, Pieces, VirtualArray
 from virtualref.read import Reader, SparseError
@@ -50,8 +50,8 @@ class SharedValues:
     has one witness for each place, and a second in case that file has been deleted.
     """
 
-    def __init__(self, trial: Archive, new: Sequence[int], shaping: Shaping, reader: Reader) -> None:
-        self._trial, self._shaping, self._reader = trial, shaping, reader
+    def __init__(self, trial: FileTable, new: Sequence[int], align: Align, reader: Reader) -> None:
+        self._trial, self._align, self._reader = trial, align, reader
         self._cells = Cells.of(trial)
         self._is_new = np.isin(self._cells.file, new)
         self._accepted: list[int] = []
@@ -66,12 +66,12 @@ class SharedValues:
             self._witness(along, file)
 
     def check(self, file: int, entry: Entry) -> None:
-        dims, form = self._trial.settings.dims, entry.form
-        for path, names in self._shaping.along(form).items():
+        dims, schema = self._trial.settings.dims, entry.schema
+        for path, names in self._align.along(schema).items():
             along = tuple(map(dims.index, names))
             if along not in self._shared:
                 self._index(along)
-            if file not in self._shared[along] or self._shaping.is_unchecked(form, path):
+            if file not in self._shared[along] or self._align.is_unchecked(schema, path):
                 continue
             for run in self._runs(path, file, entry, along):
                 self._compare(path, entry, run, names)
@@ -91,7 +91,7 @@ class SharedValues:
 
     def _index(self, along: Along) -> None:
         """Find the places along these dimensions where a new file meets any other."""
-        cells, forms = self._cells, self._trial.forms
+        cells, schemas = self._cells, self._trial.schemas
         places = cells.places(along) if along else np.zeros(len(cells.file), np.int64)
         self._shared[along], self._witnesses[along] = defaultdict(dict), defaultdict(dict)
         rows = np.flatnonzero(np.isin(places, places[self._is_new]))
@@ -103,7 +103,7 @@ class SharedValues:
         for row in rows[self._is_new[rows]].tolist():
             self._shared[along][int(cells.file[row])][int(places[row])] = tuple(cells.local[row, along].tolist())
         old = rows[~self._is_new[rows]]
-        changes = (np.diff(places[old], prepend=-1) != 0) | (np.diff(forms[cells.file[old]], prepend=-1) != 0)
+        changes = (np.diff(places[old], prepend=-1) != 0) | (np.diff(schemas[cells.file[old]], prepend=-1) != 0)
         for row in old[changes | np.roll(changes, -1)].tolist():
             self._note(along, int(places[row]), _Holder(int(cells.file[row]), tuple(cells.local[row, along].tolist())))
         for file in self._accepted:
@@ -114,7 +114,7 @@ class SharedValues:
             self._note(along, place, _Holder(file, local))
 
     def _note(self, along: Along, place: int, holder: _Holder) -> None:
-        holders = self._witnesses[along][place].setdefault(int(self._trial.forms[holder.file]), [])
+        holders = self._witnesses[along][place].setdefault(int(self._trial.schemas[holder.file]), [])
         holders[1:] = [holder]
 
     def _comparable(self, path: str, entry: Entry, along: Along, place: int) -> Iterator[list[_Holder]]:
@@ -123,29 +123,29 @@ class SharedValues:
         # Forms are only ever added, so just the new ones need sorting. Rivals depend on who asks.
         count, found = (0, {}) if is_cell else self._sorted.get((path, along, place), (0, {}))
         for number, holders in islice(witnesses.items(), count, None) if count < len(witnesses) else ():
-            form = self._trial.form(number)
-            are_rivals = is_cell and self._shaping.defining(form) & self._shaping.defining(entry.form)
+            schema = self._trial.schema(number)
+            are_rivals = is_cell and self._align.defining(schema) & self._align.defining(entry.schema)
             # on_conflict has chosen between rivals' data. Both still supply some, so their coordinates must agree.
-            if path in self._shaping.along(form) and not (are_rivals and form.variables[path].role == "data"):
-                variable = form.variables[path]
+            if path in self._align.along(schema) and not (are_rivals and schema.variables[path].role == "data"):
+                variable = schema.variables[path]
                 sizes = frozenset(item for item in variable.sizes.items() if item[0] not in self._trial.settings.dims)
-                found.setdefault((sizes, variable.kind.decoded), []).append(holders)
+                found.setdefault((sizes, variable.type.dtype), []).append(holders)
         self._sorted[path, along, place] = (len(witnesses), found)
-        return ([by_form[0][0], by_form[-1][-1]] for by_form in found.values())
+        return ([by_schema[0][0], by_schema[-1][-1]] for by_schema in found.values())
 
     def _compare(self, path: str, entry: Entry, run: _Run, along: tuple[str, ...]) -> None:
         (_, local), *holders = run.holders
         failure = None
-        last = unchecked(path) if self._shaping.may_go_unchecked(entry.form, path) else leave_out(path)
+        last = unchecked(path) if self._align.may_go_unchecked(entry.schema, path) else leave_out(path)
         for holder in holders:
             other = self._entry(holder.file)
             if _same_bytes(path, entry, other) and local == holder.local:
                 return None
-            dims = self._shaping.dims(other.form, path)
+            dims = self._align.dims(other.schema, path)
             sides = [
                 _Side(
-                    self._shaping.orient(one, path, dims),
-                    one.form.variables[path].kind,
+                    self._align.orient(one, path, dims),
+                    one.schema.variables[path].type,
                     dict(zip(along, at, strict=True)),
                 )
                 for one, at in ((entry, local), (other, holder.local))
@@ -166,10 +166,10 @@ class SharedValues:
         ) from failure
 
     def _way_out(self, entry: Entry, path: str) -> str:
-        if len(self._shaping.along(entry.form)[path]) == len(self._trial.settings.dims):
+        if len(self._align.along(entry.schema)[path]) == len(self._trial.settings.dims):
             return f"Both files have it for the same label. Correct one of them, or pass {leave_out(path)}."
-        may_go_unchecked = self._shaping.may_go_unchecked(entry.form, path)
-        if entry.form.variables[path].role == "inherited":  # it is not shown, so each file's own cannot be kept
+        may_go_unchecked = self._align.may_go_unchecked(entry.schema, path)
+        if entry.schema.variables[path].role == "inherited":  # it is not shown, so each file's own cannot be kept
             return separately(unchecked(path) if may_go_unchecked else f"{leave_out(path)} and the data unchecked")
         keeping = f"Pass {passing('expand', path)} to keep each file's own"
         if may_go_unchecked:
@@ -180,17 +180,17 @@ class SharedValues:
 def _same_bytes(path: str, entry: Entry, other: Entry) -> bool:
     own, known = (fingerprints.from_text(one.source.fingerprints).get(path) for one in (entry, other))
     if own and known and own.digest == known.digest:
-        linked_alike = entry.form.variables[path].coordinates == other.form.variables[path].coordinates
-        return linked_alike and entry.form.directions == other.form.directions
-    home, (line, _) = entry.form.variables[path].home, entry.form.positions[path]
-    if home == "tables" or entry.form is not other.form or getattr(entry, home) != getattr(other, home):
+        linked_alike = entry.schema.variables[path].coordinates == other.schema.variables[path].coordinates
+        return linked_alike and entry.schema.directions == other.schema.directions
+    home, (line, _) = entry.schema.variables[path].home, entry.schema.positions[path]
+    if home == "tables" or entry.schema is not other.schema or getattr(entry, home) != getattr(other, home):
         return False
     return entry.encodings.split("\n")[line] == other.encodings.split("\n")[line]
 
 
 class _Side(NamedTuple):
     array: Oriented
-    kind: ValueType
+    type: DecodedType
     at: dict[str, int]  # where the run starts along the combine dimensions
 
     def box(self, dims: tuple[str, ...], block: Sequence[range]) -> tuple[range, ...]:
@@ -200,8 +200,10 @@ class _Side(NamedTuple):
         )
 
 
-def _decoded(path: str, dims: tuple[str, ...], array: Oriented, target: Target) -> VirtualArray:
-    return VirtualArray(path, dims, array.shape, target.dtype, {}, Pieces.single(array), array.chunks, target=target)
+def _decoded(path: str, dims: tuple[str, ...], array: Oriented, common_type: CommonType) -> VirtualArray:
+    return VirtualArray(
+        path, dims, array.shape, common_type.dtype, {}, Pieces.single(array), array.chunks, common_type=common_type
+    )
 
 
 def _check_equal(
@@ -209,7 +211,7 @@ def _check_equal(
 ) -> None:
     """Along ragged dimensions, only the part that both have is compared."""
     new, old = sides
-    target = Target.common([side.kind for side in sides])
+    common_type = CommonType.common([side.type for side in sides])
     run = dict.fromkeys(new.at, 1) | dict.fromkeys(list(new.at)[-1:], length)
     shape = [
         run[dim] if dim in run else min(lengths)
@@ -218,26 +220,26 @@ def _check_equal(
     for side in sides:
         SparseError.check(side.array.stored)
     for block in blocks(shape):
-        requests = [(_decoded(path, dims, side.array, target), side.box(dims, block)) for side in sides]
+        requests = [(_decoded(path, dims, side.array, common_type), side.box(dims, block)) for side in sides]
         found, expected = np.broadcast_arrays(*reader.read_many(requests))
-        differs = _differences(found, expected, [side.kind.decoded for side in sides])
+        differs = _differences(found, expected, [side.type.dtype for side in sides])
         if differs.any():
             at = np.unravel_index(differs.argmax(), differs.shape)
             where = ", ".join(
                 f"{dim}[{part[i]}]" for dim, part, i in zip(dims, block, at, strict=True) if dim not in new.at
             )
-            values = [_show(array[at], target) for array in (found, expected)]
+            values = [_show(array[at], common_type) for array in (found, expected)]
             found_text = f"is {values[0]}" + (f" at {where}" if where else "")
             raise mismatch(path, new.array.source.url, found_text, old.array.source.url, values[1], way_out)
 
 
-def _show(value: Any, target: Target) -> str:
+def _show(value: Any, common_type: CommonType) -> str:
     return (
         show(
-            target.clock.finest.convert(np.array([value]), target.clock)[0],
-            ValueType(target.dtype, target.dtype, target.clock),
+            common_type.time_units.finest.convert(np.array([value]), common_type.time_units)[0],
+            DecodedType(common_type.dtype, common_type.dtype, common_type.time_units),
         )
-        if target.clock
+        if common_type.time_units
         else str(value)
     )
 

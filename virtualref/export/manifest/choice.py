@@ -11,12 +11,12 @@ from virtualref.export.manifest.plan import Inexact, Plan, pieces_within
 from virtualref.export.manifest.whole_file import plan_whole_file
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.virtual import VirtualArray
-from virtualref.views.readable import ExportChunks, View, ZarrFormat
+from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.views.times import check_times
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.chain import WHOLE_FILE
 
-MAX_INLINE_BYTES = 16 << 20  # of a coordinate, or of times, that no reference can express
+MAX_COORDINATE_BYTES = 16 << 20  # of a coordinate, or of times, that no reference can express
 _SMALL_BYTES = 64 << 10
 _RESERVED = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json", "..")
 _WAY_OUT = "Read it through to_store, or copy it with materialize: both can express any dataset."
@@ -38,34 +38,34 @@ class Export(NamedTuple):
             )
 
 
-def plan_export(view: View, chunks: ExportChunks, zarr_format: ZarrFormat, *, instead: str = "") -> Export:
+def plan_export(readable: Readable, chunks: ExportChunks, zarr_format: ZarrFormat, *, instead: str = "") -> Export:
     """Raises ExportError unless every variable can be expressed. `instead` is the way to a rectilinear grid."""
     if not isinstance(chunks, str) or chunks not in get_args(ExportChunks):
         raise UsageError(f"chunks must be 'auto', 'native' or 'file', not {chunks!r}. For any other, use to_store.")
     if zarr_format not in (None, 2, 3):
         raise UsageError(f"zarr_format must be 2, 3 or None, not {zarr_format!r}")
-    groups, arrays = {path: group.attrs for path, group in view.root.walk()}, view.root.all_arrays()
+    groups, arrays = {path: group.attrs for path, group in readable.root.walk()}, readable.root.all_arrays()
     for path in (*groups, *arrays):
         if split_path(path)[1] in _RESERVED or "\\" in path:
             raise ExportError(f"cannot export {path!r}: Zarr has no such name. Leave it out with drop_variables.")
     for array in arrays.values():
-        check_times(array, view.reader)
+        check_times(array, readable.reader)
     plans = {}
     for path, array in arrays.items():
-        plans[path] = plan = _choose(array, view, chunks, zarr_format or 2)
+        plans[path] = plan = _choose(array, readable, chunks, zarr_format or 2)
         if not plan.is_regular and zarr_format is None:
-            return plan_export(view, chunks, 3)
+            return plan_export(readable, chunks, 3)
         if not plan.is_regular and zarr_format == 2:
             raise ExportError(f"cannot export {path!r} as Zarr v2: {_uneven(plan)}. {instead} {_WAY_OUT}")
     check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources))
     return Export(zarr_format or 2, groups, plans)
 
 
-def _choose(array: VirtualArray, view: View, chunks: ExportChunks, zarr_format: int) -> Plan:
+def _choose(array: VirtualArray, readable: Readable, chunks: ExportChunks, zarr_format: int) -> Plan:
     """The first way that is exact with a regular grid, or else the first that is exact."""
     ways: dict[str, Callable[[], Plan]] = {
-        "native": lambda: plan_native(array, view.reader, zarr_format),
-        "inline": lambda: plan_inline(array, view.reader, zarr_format),
+        "native": lambda: plan_native(array, readable.reader, zarr_format),
+        "inline": lambda: plan_inline(array, readable.reader, zarr_format),
         "file": lambda: plan_whole_file(array),
     }
     exact, causes = [], {}
@@ -89,9 +89,9 @@ def _ways(array: VirtualArray, chunks: ExportChunks) -> list[str]:
     """Data variables are not copied into references, unless they are small and their type is the obstacle."""
     if 0 in array.shape or all(piece.array.stored.table.is_inline for piece in pieces_within(array, None)):
         return ["inline"]
-    is_time = array.target is not None and array.target.clock is not None
+    is_time = array.common_type is not None and array.common_type.time_units is not None
     if array.role != "data" or is_time or array.dtype.hasobject:
-        return ["native", *["inline"] * (nbytes(array) <= MAX_INLINE_BYTES), *["file"] * (chunks != "native")]
+        return ["native", *["inline"] * (nbytes(array) <= MAX_COORDINATE_BYTES), *["file"] * (chunks != "native")]
     if chunks == "file":
         filters = next(pieces_within(array, None)).array.stored.layout.filters
         imported = [step.id for step in filters] == [WHOLE_FILE]  # so its stored chunks are whole files already

@@ -9,7 +9,7 @@ import numpy as np
 from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
-from virtualref.zarr_spec.chain import ZSTD, Chain
+from virtualref.zarr_spec.chain import ZSTD, Codecs
 from virtualref.zarr_spec.elements import missing_element, to_elements, zarr_dtype
 
 _CHUNK_BYTES = 4 << 20
@@ -22,7 +22,7 @@ def nbytes(array: VirtualArray) -> int:
 
 def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
     dtype, grid = zarr_dtype(array), _grid(array)
-    chain = Chain(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
+    chain = Codecs(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
     if zarr_format == 3 and isinstance(missing_element(array), bytes):
         raise Inexact("some files lack it, and xarray cannot mask byte strings in Zarr v3")
 
@@ -37,7 +37,9 @@ def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
     return Plan(array, grid, chain, chunks)
 
 
-def read_chunk(array: VirtualArray, reader: Reader, chain: Chain, corner: Sequence[int], shape: Sequence[int]) -> bytes:
+def read_chunk(
+    array: VirtualArray, reader: Reader, chain: Codecs, corner: Sequence[int], shape: Sequence[int]
+) -> bytes:
     values = reader.read(array, [slice(at, at + length) for at, length in zip(corner, shape, strict=True)])
     return chain.encode(to_elements(array, values), tuple(shape))
 

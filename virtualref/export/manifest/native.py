@@ -26,7 +26,7 @@ from virtualref.model.values import native
 from virtualref.model.virtual import GAINED, Piece, VirtualArray
 from virtualref.read import Reader
 from virtualref.zarr_spec import metadata
-from virtualref.zarr_spec.chain import ZSTD, Chain, stored_chain
+from virtualref.zarr_spec.chain import ZSTD, Codecs, stored_codecs
 from virtualref.zarr_spec.elements import fixed_dtype, to_elements
 
 MAX_PATCH_BYTES = 16 << 20  # of one variable's chunks that are inlined because no stored bytes will do
@@ -65,7 +65,7 @@ class _Native:
         grid, patched = NativeGrid(self.array), 0
         sources: dict[Source, bool] = {}
         for piece in pieces_within(self.array, None):
-            if self._is_held(piece):
+            if self._is_inline(piece):
                 patched += math.prod(piece.shape) * self.array.dtype.itemsize
             else:
                 self._check_alike(piece)
@@ -81,7 +81,7 @@ class _Native:
         self.grid = grid.lengths()
         return Plan(self.array, self.grid, self.chain, self._chunks, sources, self.fill)
 
-    def _chain(self, piece: Piece) -> Chain:
+    def _chain(self, piece: Piece) -> Codecs:
         oriented, layout = piece.array, piece.array.stored.layout
         try:
             if sum(axis != GAINED for axis in oriented.axes) < len(layout.chunks):
@@ -92,7 +92,7 @@ class _Native:
             short = [axis for axis in range(len(oriented.axes)) if axis not in long]
             order = sorted(short + long, reverse=True) if long == sorted(long, reverse=True) else short + long
             # With no stored chunk to match, the chunks of fill that may be inlined can be compressed.
-            chain = stored_chain(layout) if self.is_written else Chain(fixed_dtype(layout.dtype), (ZSTD,))
+            chain = stored_codecs(layout) if self.is_written else Codecs(fixed_dtype(layout.dtype), (ZSTD,))
             chain = chain._replace(order=None if long == sorted(long) else tuple(order))
             chain.check_format(self.zarr_format)
         except ValueError as lack:
@@ -106,16 +106,16 @@ class _Native:
         known = metadata.fill_v2(self.array) is not None or self.chain.dtype.kind in "biufcS"
         return metadata.fill_v3(self.array) if known else None
 
-    def _is_held(self, piece: Piece) -> bool:
+    def _is_inline(self, piece: Piece) -> bool:
         """Whether a piece is held by value, and so can be cut into any chunks."""
         stored = piece.array.stored
-        return stored.table.is_inline and stored.layout.contiguous and self.combined.target is None
+        return stored.table.is_inline and stored.layout.contiguous and self.combined.common_type is None
 
     def _check_alike(self, piece: Piece) -> None:
         check_not_flipped(self.array, piece)
         one, other = self.lead.array.stored.layout, piece.array.stored.layout
         chain, aspect = self._chain(piece), None
-        if self.combined.target is not None and _meaning(one) != _meaning(other):
+        if self.combined.common_type is not None and _meaning(one) != _meaning(other):
             aspect = "encoding"
         elif chain.dtype != self.chain.dtype:
             aspect = "dtype"
@@ -163,7 +163,7 @@ class _Native:
         done: set[tuple[int, ...]] = set()
         for piece in pieces_within(self.array, rows):
             first = locate(piece.origin)
-            if not self._is_held(piece):
+            if not self._is_inline(piece):
                 yield from self._stored_chunks(piece, first)
                 continue
             last = locate(tuple(at + length - 1 for at, length in zip(piece.origin, piece.shape, strict=True)))
@@ -199,15 +199,15 @@ class _Native:
 
 def _undecoded(array: VirtualArray, lead: Piece) -> VirtualArray:
     """The variable in the first file's stored type and encoding, with gaps as a value that xarray masks."""
-    if array.target is None:
+    if array.common_type is None:
         return array
     layout, url = lead.array.stored.layout, lead.array.source.url
-    if array.target.clock is not None or array.dtype.hasobject:
+    if array.common_type.time_units is not None or array.dtype.hasobject:
         raise Inexact("its values must be converted file by file")
     attrs = {**array.attrs, **layout.encoding.attrs}
     if array.has_gaps and "_FillValue" not in attrs:
         attrs["_FillValue"] = np.nan if layout.dtype.kind in "fc" else attrs.get("missing_value")
-    raw = replace(array, dtype=native(layout.dtype), attrs=attrs, target=None, has_gaps=False)
+    raw = replace(array, dtype=native(layout.dtype), attrs=attrs, common_type=None, has_gaps=False)
     if array.has_gaps and metadata.fill_v2(raw) is None:
         raise Inexact(f"it has gaps, and in {url} it is {layout.dtype} with no _FillValue to mark them")
     return raw

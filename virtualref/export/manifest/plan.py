@@ -11,7 +11,7 @@ from virtualref.model.source import Source
 from virtualref.model.virtual import Piece, VirtualArray
 from virtualref.storage import urls
 from virtualref.zarr_spec import metadata
-from virtualref.zarr_spec.chain import Chain
+from virtualref.zarr_spec.chain import Codecs
 from virtualref.zarr_spec.metadata import Document, Grid
 
 
@@ -48,7 +48,7 @@ Chunks = Iterator[Ranges | Inlined]
 class Plan:
     array: VirtualArray  # with the dtype and attributes that the export has
     grid: Grid
-    chain: Chain
+    chain: Codecs
     # Gives at least the chunks that lie within some indices of the first axis; all of them, given None.
     chunks: Callable[[range | None], Chunks]
     sources: Mapping[Source, bool] = field(default_factory=dict)  # those referred to, and whether each is a directory

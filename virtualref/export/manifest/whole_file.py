@@ -14,14 +14,14 @@ from virtualref.export.manifest.plan import (
 )
 from virtualref.model.source import Source
 from virtualref.model.virtual import GAINED, Piece, VirtualArray
-from virtualref.zarr_spec.chain import WHOLE_FILE, Chain
+from virtualref.zarr_spec.chain import WHOLE_FILE, Codecs
 from virtualref.zarr_spec.elements import dtype_setting, zarr_dtype
 from virtualref.zarr_spec.metadata import is_regular
 
 
 def plan_whole_file(array: VirtualArray) -> Plan:
     """Raises Inexact unless each file, decoded by itself, is one chunk."""
-    if array.dtype.hasobject or (array.target is not None and array.target.clock is not None):
+    if array.dtype.hasobject or (array.common_type is not None and array.common_type.time_units is not None):
         raise Inexact("the whole-file codec does not convert times, nor strings of variable length")
     files: dict[tuple[int, ...], tuple[tuple[int, ...], Source]] = {}
     datasets: dict[str, str] = {}
@@ -45,7 +45,7 @@ def plan_whole_file(array: VirtualArray) -> Plan:
         "dataset": next(iter(datasets)),
         "shape": list(grid) if is_regular(grid) else None,
         "dtype": dtype_setting(dtype),
-        "decode_cf": array.target is not None,
+        "decode_cf": array.common_type is not None,
         "fill_value": "NaN" if dtype.kind == "f" else None,
     }
 
@@ -55,7 +55,7 @@ def plan_whole_file(array: VirtualArray) -> Plan:
             if rows is None or origin[0] in rows:
                 yield Ranges(locate(origin)[np.newaxis], source, np.zeros(1, np.int64), np.array([source.stamp.size]))
 
-    return Plan(array, grid, Chain(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
+    return Plan(array, grid, Codecs(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
 
 
 def _check_whole(array: VirtualArray, piece: Piece) -> None:

@@ -119,9 +119,9 @@ def _reading_bytes(sharding: Sharding, stored: Footprint, block: Shape, crew: Cr
     most = (REMOTE if stored.remote else LOCAL).batch_bytes
     batch = min(max(most, stored.unit_nbytes if stored.filters else RUN_BYTES), touched * stored.unit_nbytes)
     decoding = batch * (2 + stored.filters)
-    if (target := sharding.presented.source.target) is not None:
+    if (common_type := sharding.presented.source.common_type) is not None:
         tile = min(batch, max(stored.unit_nbytes, TILE_BYTES) if stored.filters else RUN_BYTES)
-        decoding += 3 * (tile // stored.itemsize) * max(element_bytes(target.dtype), 8)
+        decoding += 3 * (tile // stored.itemsize) * max(element_bytes(common_type.dtype), 8)
     return crew.threads * decoding + (crew.requests * 3 * batch if stored.remote else 0)
 
 

@@ -19,7 +19,7 @@ from virtualref.formats.pool import Progress
 from virtualref.read import ChunkCache
 from virtualref.storage import Storage, urls
 from virtualref.views.hierarchy import check_presentable, documents, present
-from virtualref.views.readable import View
+from virtualref.views.readable import Readable
 from virtualref.views.rechunk import parse_lengths
 from virtualref.zarr_spec.metadata import encode
 
@@ -45,7 +45,7 @@ class _Work:
 
 
 def materialize(
-    view: View,
+    readable: Readable,
     url: str,
     storage: Storage,
     *,
@@ -57,14 +57,14 @@ def materialize(
 ) -> Materialized:
     if urls.is_http(url):
         raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local folder or an object store.")
-    asked = parse_lengths("chunks", chunks, view.root), parse_lengths("shards", shards, view.root)
+    asked = parse_lengths("chunks", chunks, readable.root), parse_lengths("shards", shards, readable.root)
     limit, codec = parse_memory(max_memory), parse_compressor(compressor)
-    check_presentable(view.root, view.reader)
-    arrays = {path: Sharding.of(presented, *asked, codec) for path, presented in present(view.root).items()}
+    check_presentable(readable.root, readable.reader)
+    arrays = {path: Sharding.of(presented, *asked, codec) for path, presented in present(readable.root).items()}
     try:
-        destination, stamps = Destination(url, storage, arrays), Stamps(view.storage)
+        destination, stamps = Destination(url, storage, arrays), Stamps(readable.storage)
         works = {path: _plan(path, sharding, destination, stamps, limit) for path, sharding in arrays.items()}
-        return _carry_out(view, destination, works, progress or (lambda done, total: None))
+        return _carry_out(readable, destination, works, progress or (lambda done, total: None))
     except OSError as error:
         raise ExportError(
             f"cannot write {url}: {explain(error)}. Check the path, the free space and storage_options, "
@@ -87,8 +87,10 @@ def _plan(path: str, sharding: Sharding, destination: Destination, stamps: Stamp
     return _Work(sharding, ledger, wanted, outdated, budget)
 
 
-def _carry_out(view: View, destination: Destination, works: Mapping[str, _Work], progress: Progress) -> Materialized:
-    nodes = documents(view.root, {path: work.sharding.document for path, work in works.items()})
+def _carry_out(
+    readable: Readable, destination: Destination, works: Mapping[str, _Work], progress: Progress
+) -> Materialized:
+    nodes = documents(readable.root, {path: work.sharding.document for path, work in works.items()})
     metadata = {path: encode(node) for path, node in nodes.items()}
     changed = {
         path: work
@@ -106,8 +108,8 @@ def _carry_out(view: View, destination: Destination, works: Mapping[str, _Work],
 
     if changed or removed or not destination.holds(metadata):
         if destination.is_whole:
-            _check_readable(view, changed)
-        groups = [path for path, _ in view.root.walk()]
+            _check_readable(readable, changed)
+        groups = [path for path, _ in readable.root.walk()]
         destination.mark_unfinished(groups, changed)
         destination.remove_arrays(removed, keeping=groups)
         for path, work in changed.items():
@@ -116,15 +118,15 @@ def _carry_out(view: View, destination: Destination, works: Mapping[str, _Work],
         for path, work in changed.items():
             if work.budget:
                 opener = partial(destination.writing_shard, path, nbytes=work.sharding.shard_nbytes)
-                ShardWriter(work.sharding, work.budget, view.reader, opener).write(work.wanted, done)
+                ShardWriter(work.sharding, work.budget, readable.reader, opener).write(work.wanted, done)
         destination.check_no_rival()
         destination.finish(metadata)
     return Materialized(written, sum(work.wanted.size for work in works.values()) - total, nbytes)
 
 
-def _check_readable(view: View, works: Mapping[str, _Work]) -> None:
+def _check_readable(readable: Readable, works: Mapping[str, _Work]) -> None:
     """Meet a source that is gone, stale or damaged while the copy is still whole. That is worth reading twice."""
-    reader = view.reader.tuned(cache=ChunkCache(0))
+    reader = readable.reader.tuned(cache=ChunkCache(0))
     for work in works.values():
         array, sharding = work.sharding.presented.source, work.sharding
         for piece in array.pieces if work.budget else ():

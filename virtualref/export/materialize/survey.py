@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.export.materialize.sharding import Shape, Sharding
-from virtualref.model.cf import Target
+from virtualref.model.cf import CommonType
 from virtualref.model.layout import Encoding, Layout
 from virtualref.model.source import Source, Stamp
 from virtualref.model.values import dumps, native
@@ -78,7 +78,7 @@ def survey(sharding: Sharding, stamps: Stamps) -> Survey:
             if not math.prod(piece.shape):
                 continue
             sources = _sources(piece)
-            content = _content(piece, array.target), [stamps.identity(source) for source in sources]
+            content = _content(piece, array.common_type), [stamps.identity(source) for source in sources]
             for slab, part in slabs(piece, sharding):
                 digest = hashlib.sha256(dumps([content, part]).encode()).digest()
                 found.fingerprints[slab] += int.from_bytes(digest[:12])
@@ -112,11 +112,11 @@ def _sources(piece: Piece) -> list[Source]:
     return others or [source for source in [piece.array.source] if source.url]
 
 
-def _content(piece: Piece, target: Target | None) -> str:
+def _content(piece: Piece, common_type: CommonType | None) -> str:
     """A hash of all that turns the bytes of a piece's sources into its values."""
     oriented, stored = piece.array, piece.array.stored
     layout, table = stored.layout, stored.table
-    decoding = None if _is_raw(target, layout.dtype, layout.encoding) else [str(target), layout.encoding.text]
+    decoding = None if _is_raw(common_type, layout.dtype, layout.encoding) else [str(common_type), layout.encoding.text]
     keys = [item for item in table.objects if not isinstance(item, Source)]
     facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, oriented.axes, oriented.flipped, keys]
     # The first release wrote wrong values where a piece repeats, and its shards of those must not be kept.
@@ -128,15 +128,15 @@ def _content(piece: Piece, target: Target | None) -> str:
 
 
 @lru_cache(maxsize=256)
-def _is_raw(target: Target | None, dtype: np.dtype, encoding: Encoding) -> bool:
+def _is_raw(common_type: CommonType | None, dtype: np.dtype, encoding: Encoding) -> bool:
     """Whether values are copied as they are stored. So floats stay what they were when a variable gains a gap."""
-    if target is None:
+    if common_type is None:
         return True
     masks_only_nan = all(
         name in ("_FillValue", "missing_value") and isinstance(value, float | np.floating) and np.isnan(value)
         for name, value in encoding.attrs.items()
     )
-    return dtype.kind == "f" and target.dtype == native(dtype) and masks_only_nan
+    return dtype.kind == "f" and common_type.dtype == native(dtype) and masks_only_nan
 
 
 def _grains(piece: Piece) -> Iterator[tuple[int, Grain]]:

@@ -3,7 +3,7 @@
 import os
 
 from virtualref.errors import Unsupported
-from virtualref.formats.format import Candidate, Format, Harmless
+from virtualref.formats.format import Format, OpenFile, Skipped
 from virtualref.formats.hdf5.attributes import read_attributes
 from virtualref.formats.hdf5.datasets import DatasetScanner
 from virtualref.formats.hdf5.dimensions import Variable, name_dimensions
@@ -13,23 +13,23 @@ from virtualref.model.stored import Contents
 from virtualref.storage import urls
 
 
-def _recognises(candidate: Candidate) -> bool:
-    return candidate.file is not None and bool(find_superblock(candidate.file))
+def _recognises(opened: OpenFile) -> bool:
+    return opened.file is not None and bool(find_superblock(opened.file))
 
 
-def _scan(candidate: Candidate) -> Contents:
-    assert candidate.file is not None
+def _scan(opened: OpenFile) -> Contents:
+    assert opened.file is not None
     try:
-        with open_file(candidate.file) as root:
+        with open_file(opened.file) as root:
             tree = walk(root)
             groups = {path: read_attributes(group) for path, group in tree.groups.items()}
             variables = [Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
-            scanner = DatasetScanner(root, candidate, tree.enums)
-            arrays, skipped = {}, {path: _reason(link, candidate) for path, link in tree.external.items()}
+            scanner = DatasetScanner(root, opened, tree.enums)
+            arrays, skipped = {}, {path: _reason(link, opened) for path, link in tree.external.items()}
             named = list(name_dimensions(variables, list(groups), is_netcdf="_NCProperties" in groups[""].hidden))
-            used = {path for one, axes in named if candidate.wants(one.name) for d in axes for path in d.coordinates}
+            used = {path for one, axes in named if opened.wants(one.name) for d in axes for path in d.coordinates}
             for variable, axes in named:
-                if candidate.wants(variable.name) or variable.name in used:
+                if opened.wants(variable.name) or variable.name in used:
                     try:
                         arrays[variable.name] = scanner.scan(variable, axes)
                     except Unsupported as reason:
@@ -41,16 +41,16 @@ def _scan(candidate: Candidate) -> Contents:
     return Contents(arrays, {path: attributes.shown for path, attributes in groups.items()}, skipped)
 
 
-def _reason(link: ExternalLink, candidate: Candidate) -> str:
+def _reason(link: ExternalLink, opened: OpenFile) -> str:
     """A link is dangling, and so hides no values, if its file is in none of the places where HDF5 would look."""
-    folder = candidate.url.rpartition("/")[0]
+    folder = opened.url.rpartition("/")[0]
     places = [urls.join(folder, urls.file_name(link.target))]
-    if urls.is_local(candidate.url):
+    if urls.is_local(opened.url):
         places += [os.path.join(folder, link.target), os.path.abspath(link.target)]
     elif link.target != urls.file_name(link.target) or "::" in link.target:
         return str(link)  # a file's own text must not choose what is requested from a server
-    dangles = all(isinstance(stamp, FileNotFoundError) for stamp in candidate.storage.stamps(places).values())
-    return Harmless(f"{link}, which does not exist") if dangles else str(link)
+    dangles = all(isinstance(stamp, FileNotFoundError) for stamp in opened.storage.stamps(places).values())
+    return Skipped(f"{link}, which does not exist") if dangles else str(link)
 
 
 FORMAT = Format("hdf5", "HDF5, netCDF4", _recognises, _scan)

@@ -11,7 +11,7 @@ import numpy as np
 from h5py import h5d, h5g, h5i, h5p, h5s, h5t
 
 from virtualref.errors import Unsupported
-from virtualref.formats.format import MAX_HELD_BYTES, Candidate
+from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
 from virtualref.formats.hdf5 import quirks
 from virtualref.formats.hdf5.dimensions import Dimension, Variable
 from virtualref.formats.hdf5.heap import detach
@@ -47,11 +47,11 @@ def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
 
 
 class DatasetScanner:
-    def __init__(self, root: h5g.GroupID, candidate: Candidate, enums: Sequence[tuple[str, h5t.TypeID]] = ()) -> None:
-        self._candidate, self._enums = candidate, enums
+    def __init__(self, root: h5g.GroupID, opened: OpenFile, enums: Sequence[tuple[str, h5t.TypeID]] = ()) -> None:
+        self._opened, self._enums = opened, enums
         self._unnamed: list[tuple[str, h5t.TypeID]] = []
         self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
-        self._room = MAX_HELD_BYTES
+        self._room = MAX_INLINE_BYTES
 
     def scan(self, variable: Variable, dimensions: Sequence[Dimension]) -> StoredArray:
         """Raises Unsupported for a dataset that cannot be represented."""
@@ -84,7 +84,7 @@ class DatasetScanner:
         if math.prod(layout.grid(extent)) >= 1 << 62 or layout.chunk_nbytes >= 1 << 62:
             raise Unsupported(f"its shape {extent} is past the limit of 2**62 chunks or bytes in one")
         table = self._chunk_table(variable, properties, layout, extent) if kind == h5d.CHUNKED else _block(dataset)
-        if len(table) and int((table.offset + table.nbytes).max()) > self._candidate.stamp.size:
+        if len(table) and int((table.offset + table.nbytes).max()) > self._opened.stamp.size:
             raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
         padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
         return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates, **padded)  # type: ignore[arg-type]
@@ -135,7 +135,7 @@ class DatasetScanner:
     def _spend(self, nbytes: int) -> None:
         if nbytes > self._room:
             raise Unsupported(
-                f"its values must be held in the references, and the limit is {MAX_HELD_BYTES >> 20} MiB a file"
+                f"its values must be held in the references, and the limit is {MAX_INLINE_BYTES >> 20} MiB a file"
             )
         self._room -= nbytes
 

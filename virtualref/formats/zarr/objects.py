@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from virtualref.errors import Unsupported
-from virtualref.formats.format import MAX_HELD_BYTES
+from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.model.layout import Layout
 from virtualref.read.filters import decoder_of
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.parse import ArrayMetadata
 
-MAX_STRINGS = MAX_HELD_BYTES // 64  # about what Python spends on a short one
+MAX_STRINGS = MAX_INLINE_BYTES // 64  # about what Python spends on a short one
 
 
 def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]) -> np.ndarray:
@@ -22,7 +22,7 @@ def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]
 
     Raises ValueError for a damaged chunk, and Unsupported for an array too large to hold.
     """
-    layout, shape, room = metadata.layout, metadata.shape, MAX_HELD_BYTES
+    layout, shape, room = metadata.layout, metadata.shape, MAX_INLINE_BYTES
     if (count := max(math.prod(shape), math.prod(layout.chunks))) > MAX_STRINGS:
         raise Unsupported(f"it has {count} variable-length strings, and the limit is {MAX_STRINGS}")
     values = np.empty(shape, layout.dtype)
@@ -31,9 +31,9 @@ def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]
         for step in reversed(layout.filters[1:]):
             if (decoder := decoder_of(step)) is None:
                 raise Unsupported(f"its strings are compressed by {step}")
-            (data,) = decoder([data], step, MAX_HELD_BYTES)
+            (data,) = decoder([data], step, MAX_INLINE_BYTES)
         if (room := room - len(data)) < 0:
-            raise Unsupported(f"its variable-length strings take more than {MAX_HELD_BYTES} bytes")
+            raise Unsupported(f"its variable-length strings take more than {MAX_INLINE_BYTES} bytes")
         position = np.unravel_index(index, layout.grid(shape)) if shape else ()
         box: list[Any] = [slice(at * size, (at + 1) * size) for at, size in zip(position, layout.chunks, strict=True)]
         into = values[(*box, ...)]

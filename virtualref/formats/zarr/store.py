@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from virtualref.errors import Unsupported
 from virtualref.formats import npy
-from virtualref.formats.format import MAX_HELD_BYTES, Candidate, Format
+from virtualref.formats.format import MAX_INLINE_BYTES, Format, OpenFile
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.formats.zarr.tables import chunk_table
 from virtualref.formats.zarr.tree import Node, damaged, read_nodes, read_objects
@@ -17,20 +17,20 @@ from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.parse import ArrayMetadata, group_attrs, parse_v2_array, parse_v3_array
 
 
-def _scan(candidate: Candidate) -> Contents:
+def _scan(opened: OpenFile) -> Contents:
     groups: dict[str, Mapping[str, object]] = {"": {}}
     arrays: dict[str, StoredArray] = {}
     skipped: dict[str, str] = {}
     lengths: dict[str, dict[str, int]] = defaultdict(dict)  # of each group's dimensions
-    for node in read_nodes(candidate):
+    for node in read_nodes(opened):
         path = node.path or npy.NAME  # a store that is one bare array is named like a .npy file's
         try:
             if not node.is_array:
                 groups[node.path] = _group_attrs(node)
-            elif candidate.wants(path):
+            elif opened.wants(path):
                 metadata = _array_metadata(node)
                 dims = _dims(node, metadata, lengths[split_path(path)[0]])
-                arrays[path] = _stored_array(candidate, node, path, dims, metadata)
+                arrays[path] = _stored_array(opened, node, path, dims, metadata)
         except Unsupported as reason:
             skipped[path] = str(reason)
     return Contents(arrays, groups, skipped)
@@ -66,28 +66,28 @@ def _dims(node: Node, metadata: ArrayMetadata, lengths: dict[str, int]) -> tuple
 
 
 def _stored_array(
-    candidate: Candidate, node: Node, path: str, dims: tuple[str, ...], metadata: ArrayMetadata
+    opened: OpenFile, node: Node, path: str, dims: tuple[str, ...], metadata: ArrayMetadata
 ) -> StoredArray:
-    table = chunk_table(candidate, node.path, metadata, node.sizes)
+    table = chunk_table(opened, node.path, metadata, node.sizes)
     if not metadata.layout.dtype.hasobject:
         return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs)
     try:
-        values = decode_objects(metadata, _stored_chunks(candidate, table))
+        values = decode_objects(metadata, _stored_chunks(opened, table))
     except ValueError as error:
         raise damaged(f"array {path!r}", error) from error
     return StoredArray.by_value(path, dims, values, attrs=metadata.attrs)
 
 
-def _stored_chunks(candidate: Candidate, table: ChunkTable) -> Iterator[tuple[int, Buffer]]:
+def _stored_chunks(opened: OpenFile, table: ChunkTable) -> Iterator[tuple[int, Buffer]]:
     if table.place is None:
         return
     keys, sizes = zip(*table.objects, strict=True)  # type: ignore[arg-type]
-    if sum(sizes) > MAX_HELD_BYTES:
-        raise Unsupported(f"its variable-length strings take more than {MAX_HELD_BYTES} bytes")
-    objects = list(read_objects(candidate, list(keys)))
+    if sum(sizes) > MAX_INLINE_BYTES:
+        raise Unsupported(f"its variable-length strings take more than {MAX_INLINE_BYTES} bytes")
+    objects = list(read_objects(opened, list(keys)))
     for index, place, start, size in zip(table.index, table.place, table.offset, table.nbytes, strict=True):
         yield int(index), objects[place][start : start + size]
 
 
 # Only a directory with Zarr's metadata has a stamp, and so becomes a candidate.
-FORMAT = Format(STORE, "Zarr", lambda candidate: candidate.file is None, _scan)
+FORMAT = Format(STORE, "Zarr", lambda opened: opened.file is None, _scan)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from virtualref.formats.format import Candidate
+from virtualref.formats.format import OpenFile
 from virtualref.formats.zarr.tree import damaged
 from virtualref.model.chunks import ChunkTable, Ints, StoreObject
 from virtualref.model.stored import join_path
@@ -18,7 +18,7 @@ _EMPTY = 2**64 - 1  # as both offset and length, in a shard's index
 _SHARDS_AT_ONCE = 256
 
 
-def chunk_table(candidate: Candidate, path: str, metadata: ArrayMetadata, sizes: Mapping[str, int]) -> ChunkTable:
+def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Mapping[str, int]) -> ChunkTable:
     """`sizes` has the objects under the array. Those outside its shape, as a resize leaves them, are passed over."""
     grid, sharding = metadata.layout.grid(metadata.shape), metadata.sharding
     counts = sharding.counts if sharding else (1,) * len(grid)
@@ -38,7 +38,7 @@ def chunk_table(candidate: Candidate, path: str, metadata: ArrayMetadata, sizes:
     rows = []
     for first in range(0, len(objects), _SHARDS_AT_ONCE):
         some = objects[first : first + _SHARDS_AT_ONCE]
-        for place, index in enumerate(_read_indexes(candidate, some, sharding), start=first):
+        for place, index in enumerate(_read_indexes(opened, some, sharding), start=first):
             inner, ranges = _parse_index(index, objects[place], sharding)
             chunks = positions[place] * counts + inner
             columns = np.column_stack([_flat(chunks, grid), ranges, np.full(len(ranges), place)])
@@ -58,10 +58,10 @@ def _index_range(shard: StoreObject, sharding: Sharding) -> Range:
     return (shard.size - size, shard.size) if sharding.index_at_end else (0, size)
 
 
-def _read_indexes(candidate: Candidate, shards: Sequence[StoreObject], sharding: Sharding) -> list[Buffer]:
-    ranges = {urls.join(candidate.url, shard.key): _index_range(shard, sharding) for shard in shards}
+def _read_indexes(opened: OpenFile, shards: Sequence[StoreObject], sharding: Sharding) -> list[Buffer]:
+    ranges = {urls.join(opened.url, shard.key): _index_range(shard, sharding) for shard in shards}
     indexes = []
-    for found in candidate.storage.each(lambda url: candidate.storage.read_ranges(url, [ranges[url]]), ranges).values():
+    for found in opened.storage.each(lambda url: opened.storage.read_ranges(url, [ranges[url]]), ranges).values():
         if isinstance(found, OSError):
             raise found
         indexes.append(found[0][0])

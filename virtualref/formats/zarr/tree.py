@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from virtualref.errors import explain
-from virtualref.formats.format import MAX_HELD_BYTES, MAX_NESTING, Candidate
+from virtualref.formats.format import MAX_INLINE_BYTES, MAX_NESTING, OpenFile
 from virtualref.model.stored import join_path, split_path
 from virtualref.storage import urls
 
@@ -29,17 +29,17 @@ def damaged(key: str, cause: object) -> ValueError:
     return ValueError(f"its {key} is damaged: {cause}. If the store is still being written, try later; else replace it")
 
 
-def read_objects(candidate: Candidate, keys: list[str]) -> Iterator[bytes]:
-    found = candidate.storage.each(candidate.storage.read, [urls.join(candidate.url, key) for key in keys])
+def read_objects(opened: OpenFile, keys: list[str]) -> Iterator[bytes]:
+    found = opened.storage.each(opened.storage.read, [urls.join(opened.url, key) for key in keys])
     for key, data in zip(keys, found.values(), strict=True):
         if isinstance(data, OSError):
             raise OSError(f"{key} is unreadable, as {explain(data)}") from data
         yield data
 
 
-def read_nodes(candidate: Candidate) -> list[Node]:
+def read_nodes(opened: OpenFile) -> list[Node]:
     """Parents first. As for zarr, a folder without metadata is no group, and hides all that is in it."""
-    listing = candidate.storage.list(candidate.url, recursive=True)
+    listing = opened.storage.list(opened.url, recursive=True)
     sizes = {key: stamp.size for key, stamp in listing.items() if stamp is not None}
     version = 3 if "zarr.json" in sizes else 2
     if version == 2 and not {".zgroup", ".zarray"} & sizes.keys():
@@ -55,9 +55,9 @@ def read_nodes(candidate: Candidate) -> list[Node]:
     for depth in range(MAX_NESTING + 1):
         level = [path for path in sorted(folders) if _depth(path) == depth and _is_member(path, nodes)]
         if not level:
-            _check_none_lost(candidate, nodes, sizes)
+            _check_none_lost(opened, nodes, sizes)
             return _with_objects(nodes, sizes)
-        documents = _read_documents(candidate, [key for path in level for key in folders[path]], sizes)
+        documents = _read_documents(opened, [key for path in level for key in folders[path]], sizes)
         nodes |= {path: node for path in level if (node := _node(path, version, documents))}
     raise ValueError(f"its groups are nested more than {MAX_NESTING} deep. Flatten the store")
 
@@ -71,11 +71,11 @@ def _is_member(path: str, nodes: Mapping[str, Node]) -> bool:
     return not path or (parent is not None and not parent.is_array)
 
 
-def _read_documents(candidate: Candidate, keys: list[str], sizes: Mapping[str, int]) -> dict[str, dict[str, Any]]:
-    if large := [key for key in keys if sizes[key] > MAX_HELD_BYTES]:
-        raise damaged(large[0], f"it has {sizes[large[0]]} bytes, and the limit is {MAX_HELD_BYTES}")
+def _read_documents(opened: OpenFile, keys: list[str], sizes: Mapping[str, int]) -> dict[str, dict[str, Any]]:
+    if large := [key for key in keys if sizes[key] > MAX_INLINE_BYTES]:
+        raise damaged(large[0], f"it has {sizes[large[0]]} bytes, and the limit is {MAX_INLINE_BYTES}")
     documents = {}
-    for key, data in zip(keys, read_objects(candidate, keys), strict=True):
+    for key, data in zip(keys, read_objects(opened, keys), strict=True):
         try:
             documents[key] = json.loads(data)
         except (ValueError, RecursionError) as error:
@@ -96,7 +96,7 @@ def _node(path: str, version: int, documents: Mapping[str, dict[str, Any]]) -> N
     return None if own is None else Node(path, 2, array is not None, own, attributes, {})
 
 
-def _check_none_lost(candidate: Candidate, nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> None:
+def _check_none_lost(opened: OpenFile, nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> None:
     """A folder without metadata that the consolidated copy knows is a node whose document has gone missing."""
     strays = set()
     for folder in {split_path(key)[0] for key in sizes} - nodes.keys():
@@ -106,7 +106,7 @@ def _check_none_lost(candidate: Candidate, nodes: Mapping[str, Node], sizes: Map
             strays.add(folder)
     copy = nodes[""].document.get("consolidated_metadata")
     if strays and nodes[""].version == 2 and ".zmetadata" in sizes:
-        copy = _read_documents(candidate, [".zmetadata"], sizes)[".zmetadata"]
+        copy = _read_documents(opened, [".zmetadata"], sizes)[".zmetadata"]
     known = copy.get("metadata") if isinstance(copy, dict) else None
     for folder in sorted(strays) if isinstance(known, dict) else ():
         if {folder, f"{folder}/.zarray", f"{folder}/.zgroup"} & set(known or ()):
