@@ -6,9 +6,17 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed, wait
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    wait,
+)
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from virtualref.errors import ScanError, UsageError
@@ -39,17 +47,16 @@ def scan_files(
     """Each file's scan, or the reason why it has none. One bad file does not affect the others."""
     if workers is not None and (executor is not None or workers < 1):
         raise UsageError("pass either workers, as 1 or more, or executor")
-    sharing = workers is None  # a caller who asks for processes wants this one kept safe from crashes
+    joins_in = workers is None and executor is None  # a caller who asks for processes wants this one safe from crashes
     if workers is None:  # a daemonic process, such as a task queue's worker, may have no children
         workers = 1 if multiprocessing.current_process().daemon else min(cpu_count(), len(many) // _FILES_PER_PROCESS)
     scan = partial(_scan_batch, storage=storage, options=options)
     results: Iterator[_Outcomes]
-    if executor is not None:
-        results = _on_executor(executor, scan, _batches(many, 32))
-    elif workers > 1 and not any(url.startswith("memory://") for url in many):
-        results = (_beside_processes if sharing else _in_processes)(scan, many, workers)
-    else:
+    if executor is None and (workers <= 1 or any(url.startswith("memory://") for url in many)):
         results = map(scan, _batches(many, 1))
+    else:
+        batches = _batches(many, 32 if executor else 4 * workers if joins_in else workers)
+        results = _schedule(scan, deque(batches), executor, max(workers - joins_in, 1), joins_in)
     outcomes: _Outcomes = {}
     for result in results:
         outcomes.update(result)
@@ -74,7 +81,7 @@ def _scan_batch(batch: Sequence[str], storage: Storage, options: ScanOptions) ->
         return dict(zip(batch, pool.map(scan, batch), strict=True))
 
 
-def _failure(url: str, reason: str, cause: Exception) -> ScanError:
+def _failure(url: str, reason: str, cause: BaseException) -> ScanError:
     error = ScanError(f"cannot scan {url}: {reason}. Replace the file if this recurs.")
     error.__cause__ = cause
     return error
@@ -86,88 +93,48 @@ def _batches(many: Sequence[str], workers: int) -> list[Sequence[str]]:
     return [many[first : first + size] for first in range(0, len(many), size)]
 
 
-def _submit(executor: Executor, scan: _ScanBatch, batch: Sequence[str]) -> Future[_Outcomes]:
-    """dask takes equal calls for one task, and would answer with an earlier outcome. So make each call unique."""
-    return executor.submit(_scan_anew, scan, batch, uuid.uuid4().hex)
+def _schedule(
+    scan: _ScanBatch, batches: deque[Sequence[str]], executor: Executor | None, processes: int, joins_in: bool
+) -> Iterator[_Outcomes]:
+    """Scan on the caller's `executor` until it breaks, or else in processes of our own, and in this one if it joins in.
+
+    The files of a batch that fails are tried again at the end, one at a time, so that a crash is blamed on one file.
+    """
+    suspects: deque[Sequence[str]] = deque()
+    while queue := batches or suspects:
+        is_alone, is_broken = queue is suspects, False
+        limit = 1 if is_alone else len(queue) if executor else 2 * processes
+        own = int(joins_in and not is_alone)  # how many batches are kept back for this process
+        running: dict[Future[_Outcomes], Sequence[str]] = {}
+        with nullcontext(executor) if executor else _pool(min(processes, limit, len(queue))) as pool:
+            while running or (queue and not is_broken):
+                try:
+                    while len(running) < limit and len(queue) > own and not is_broken:
+                        running[pool.submit(_scan_anew, scan, queue[0], uuid.uuid4().hex)] = queue[0]
+                        queue.popleft()
+                except BrokenExecutor:
+                    is_broken = True
+                if own and queue:
+                    yield scan(queue.popleft())
+                for future in wait(running, 0 if own and queue else None, FIRST_COMPLETED).done:
+                    batch = running.pop(future)
+                    if (error := CancelledError() if future.cancelled() else future.exception()) is None:
+                        yield future.result()
+                        continue
+                    is_broken |= (crashed := isinstance(error, BrokenExecutor))
+                    if crashed and executor:  # which fails all that was handed in, whoever is to blame
+                        batches.append(batch)
+                    elif is_alone:
+                        reason = "it crashed its worker process" if crashed else f"its task failed ({error!r})"
+                        yield {batch[0]: _failure(batch[0], reason, error)}
+                    else:
+                        suspects.extend([url] for url in batch)
+        executor = None if is_broken else executor
 
 
 def _scan_anew(scan: _ScanBatch, batch: Sequence[str], nonce: str) -> _Outcomes:
+    """dask takes equal calls for one task, and would answer with an earlier outcome. The nonce makes each unique."""
     return scan(batch)
-
-
-def _run(
-    executor: Executor, scan: _ScanBatch, batches: Sequence[Sequence[str]]
-) -> Generator[_Outcomes, None, list[Sequence[str]]]:
-    """Yield the batches that succeed, and return the others, in order."""
-    futures: dict[Future[_Outcomes], int] = {}
-    done = set()
-    with suppress(BrokenExecutor):
-        for number, batch in enumerate(batches):
-            futures[_submit(executor, scan, batch)] = number
-    for future in as_completed(futures):
-        if not future.cancelled() and future.exception() is None:
-            done.add(futures[future])
-            yield future.result()
-    return [batch for number, batch in enumerate(batches) if number not in done]
-
-
-def _on_executor(executor: Executor, scan: _ScanBatch, batches: list[Sequence[str]]) -> Iterator[_Outcomes]:
-    """Scan on a caller's executor. After a batch fails, its files are tried singly, so the guilty one stands alone."""
-    failed = yield from _run(executor, scan, batches)
-    suspects = [url for batch in failed for url in batch]
-    for number, url in enumerate(suspects):
-        try:
-            yield _submit(executor, scan, [url]).result()
-        except BrokenExecutor:  # a process pool does not outlive a crash, so go on in one of our own
-            yield from _in_processes(scan, suspects[number:], 2)
-            return
-        except Exception as error:
-            yield {url: _failure(url, f"its task failed ({type(error).__name__}: {error})", error)}
-
-
-def _in_processes(scan: _ScanBatch, many: Sequence[str], workers: int) -> Iterator[_Outcomes]:
-    batches = _batches(many, workers)
-    while batches:
-        with _pool(min(workers, len(batches))) as pool:
-            batches = yield from _run(pool, scan, batches)
-        # If a process died, it was working on one of the first batches that are left.
-        yield from _one_by_one(scan, deque(url for batch in batches[:workers] for url in batch))
-        del batches[:workers]
-
-
-def _beside_processes(scan: _ScanBatch, many: Sequence[str], workers: int) -> Iterator[_Outcomes]:
-    """With this process as one of the workers. It needs no time to start, and its scans need no pickling."""
-    batches = deque(_batches(many, 4 * workers))
-    failed: list[str] = []
-    with _pool(workers - 1) as pool:
-        running: dict[Future[_Outcomes], Sequence[str]] = {}
-        while batches or running:
-            with suppress(BrokenExecutor):
-                while len(running) < 2 * (workers - 1) and len(batches) > 1:
-                    running[pool.submit(scan, batches[0])] = batches[0]
-                    batches.popleft()
-            if batches:
-                yield scan(batches.popleft())
-            for future in wait(running, timeout=0 if batches else None).done:
-                if future.exception() is None:
-                    yield future.result()
-                else:
-                    failed += running[future]
-                del running[future]
-    yield from _one_by_one(scan, deque(failed))
-
-
-def _one_by_one(scan: _ScanBatch, suspects: deque[str]) -> Iterator[_Outcomes]:
-    """With one file under way at a time, a crash is that file's doing."""
-    while suspects:
-        with _pool(1) as pool:
-            while suspects:
-                url = suspects.popleft()
-                try:
-                    yield pool.submit(scan, [url]).result()
-                except BrokenExecutor as error:
-                    yield {url: _failure(url, "it crashed its worker process", error)}
-                    break
 
 
 @contextmanager
