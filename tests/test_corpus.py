@@ -13,7 +13,8 @@ import virtualref as vr
 from tests.support import stock
 from tests.support.files import CORPUS, concatenated, needs_corpus
 from tests.support.hdf5 import assert_reads_like_h5py, datasets, group_paths
-from virtualref.zarr_spec.elements import packed, plain
+from virtualref.zarr_spec.dtypes import packed
+from virtualref.zarr_spec.elements import plain
 
 pytestmark = [needs_corpus, pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")]
 FILES = sorted(CORPUS.glob("files/*/*"))

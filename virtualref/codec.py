@@ -32,8 +32,9 @@ from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
-from virtualref.zarr_spec.chain import WHOLE_FILE
-from virtualref.zarr_spec.elements import dtype_setting, fixed_dtype, packed, plain
+from virtualref.zarr_spec.codecs import WHOLE_FILE
+from virtualref.zarr_spec.dtypes import dtype_setting, fixed_dtype, packed
+from virtualref.zarr_spec.elements import plain
 
 __all__ = ["HDF5File", "HDF5FileV3"]
 
@@ -166,7 +167,7 @@ class HDF5File(Codec):
 
     def _cast(self, values: np.ndarray, encoding: Encoding) -> np.ndarray:
         if self.dtype is None:
-            return decode(values, encoding) if encoding.text else values
+            return decode(values, encoding) if encoding else values
         if self.dtype.kind == "V" and fixed_dtype(values.dtype).newbyteorder("<") == self.dtype:
             return values.astype(packed(values.dtype).newbyteorder("<"), copy=False).view(self.dtype)
         values = decode(values, encoding)

@@ -14,11 +14,9 @@ from virtualref.concat.labels import from_value
 from virtualref.errors import CombineError
 from virtualref.kerchunk.imported import Imported
 from virtualref.model.cf import decode, join_characters
-from virtualref.model.layout import Encoding
+from virtualref.model.layout import MASKS, PACKING, Encoding
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.values import TEXT
-
-_ENCODING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +76,7 @@ class Input:
         """The variable that this input's labels are read from."""
         values, (kind, path) = np.ravel(self.select(selector, dim)), _parse(selector)
         own = self.imported.contents.arrays.get(dim)
-        attrs = {name: value for name, value in (own.attrs if own else {}).items() if name not in _ENCODING}
+        attrs = {name: value for name, value in (own.attrs if own else {}).items() if name not in PACKING}
         if kind == "cf" or (kind == "data" and path == dim):
             attrs |= self.array(path).layout.encoding.attrs
         try:
@@ -105,7 +103,7 @@ def _parse(selector: Any) -> tuple[str, str]:
 def _typed(values: np.ndarray, attrs: Attrs, dtype: Any, *, is_cf: bool) -> tuple[np.ndarray, Attrs]:
     """Labels in a type that can be stored, with the attributes that then describe them."""
     encoding = Encoding.from_attrs(attrs)
-    is_time = "since" in encoding.text and values.dtype.kind in "iuf"
+    is_time = encoding.is_time and values.dtype.kind in "iuf"
     if is_cf and not is_time:
         raise ValueError("its variable has no units such as 'hours since 2000-01-01'")
     if dtype is not None and np.dtype(dtype).kind == "M" and is_time:
@@ -114,12 +112,10 @@ def _typed(values: np.ndarray, attrs: Attrs, dtype: Any, *, is_cf: bool) -> tupl
         values = values.astype("M8[us]")
     if dtype is not None:
         values = values.astype(dtype)
-        attrs = {name: value for name, value in attrs.items() if name not in ("_FillValue", "missing_value")}
+        attrs = {name: value for name, value in attrs.items() if name not in MASKS}
     if values.dtype.kind in "biuf":
         return values, attrs
-    plain: Mapping[str, Any] = {
-        name: value for name, value in attrs.items() if name not in (*_ENCODING, *encoding.attrs)
-    }
+    plain: Mapping[str, Any] = {name: value for name, value in attrs.items() if name not in (*PACKING, *encoding.attrs)}
     if values.dtype.kind in "mMS":
         return values, plain
     if all(isinstance(item, str) for item in values.tolist()):

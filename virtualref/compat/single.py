@@ -19,7 +19,7 @@ from virtualref.model.source import Scope, Stamp
 from virtualref.storage import Options, Storage, urls
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
-from virtualref.zarr_spec.chain import WHOLE_FILE
+from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 
 class SingleHdf5ToZarr:

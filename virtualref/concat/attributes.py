@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.cf import CommonType, DecodedType
-from virtualref.model.layout import Encoding
+from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.meaning import MEANING, VALID, is_same, meaning_in
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.times import NAT
@@ -76,7 +76,7 @@ def without_inherited_units(arrays: dict[str, VirtualArray], pinned: Mapping[str
     for path, array in list(arrays.items()):
         name = array.attrs.get("bounds")
         bounds = arrays.get(join_path(split_path(path)[0], name)) if isinstance(name, str) else None
-        if bounds is None or bounds.name not in pinned or "since" not in str(array.attrs.get("units")):
+        if bounds is None or bounds.name not in pinned or not has_time_units(array.attrs):
             continue
         if _same(array.attrs, bounds.attrs, ("units", "calendar")):
             added = {"units", "calendar"} - set(pinned[bounds.name].attrs)

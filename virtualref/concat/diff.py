@@ -75,7 +75,7 @@ def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
     if given.get("dim") or given.get("label") or "release" in names:
         return given
     for path, array in contents.arrays.items():
-        if is_index(path, array) and "since" in array.layout.encoding.text:
+        if is_index(path, array) and array.layout.encoding.is_time:
             return {**given, "dim": array.dims[0]}
     return {**given, "dim": "time"} if "time" in names else {**given, "label": "index"}
 

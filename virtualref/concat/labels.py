@@ -292,7 +292,7 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
         raw = (join_characters(raw) if is_characters else raw).reshape(-1)
         encoding = array.layout.encoding
         values = decode(raw, encoding)
-        if values.dtype.kind in "mM" and not encoding.text:  # stored as numpy's own times, as Zarr can
+        if values.dtype.kind in "mM" and not encoding:  # stored as numpy's own times, as Zarr can
             return _from_times(values, DURATION if values.dtype.kind == "m" else "proleptic_gregorian")
         calendar = calendar_of(encoding) if raw.dtype.kind in "iuf" else None
         kind = DecodedType.of(

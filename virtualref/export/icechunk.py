@@ -20,13 +20,13 @@ from virtualref.export.icechunk_places import (
     missing_containers,
     repository_storage,
 )
-from virtualref.export.kerchunk import chunk_keys
 from virtualref.export.manifest.choice import Export, plan_export
 from virtualref.export.manifest.plan import Inlined, Plan
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage
 from virtualref.views.readable import ExportChunks, Readable
 from virtualref.zarr_spec import metadata
+from virtualref.zarr_spec.keys import V3_KEYS
 
 _CHUNKS_AT_ONCE = 50_000
 _MARK = "virtualref"  # a field in the metadata of each node that an export wrote. Zarr lets readers pass over it
@@ -118,7 +118,7 @@ async def _write_chunks(store: Any, path: str, plan: Plan, checksums: Checksums)
     spec, batch = import_icechunk().VirtualChunkSpec, []
     for some in plan.chunks(None):
         if isinstance(some, Inlined):
-            for key in chunk_keys(path, some.cells, 3):
+            for key in V3_KEYS.keys(path, some.cells):
                 await store.set(key, Buffer.from_bytes(some.data))
             continue
         location, checksum = location_of(some.url), checksums.of(some)

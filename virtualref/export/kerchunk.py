@@ -9,10 +9,10 @@ from virtualref.export.destinations import write_references
 from virtualref.export.manifest.choice import plan_export
 from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Ranges
-from virtualref.model.chunks import Ints
 from virtualref.storage import Storage
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.zarr_spec import metadata
+from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS
 
 
 def to_dict(readable: Readable, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def to_dict(readable: Readable, *, chunks: ExportChunks = "auto", zarr_format: Z
     refs: dict[str, Any] = {key: metadata.encode(document).decode() for key, document in export.documents()}
     for path, plan in export.plans.items():
         for some in plan.chunks(None):
-            keys = chunk_keys(path, some.cells, export.zarr_format)
+            keys = (V2_KEYS if export.zarr_format == 2 else V3_KEYS).keys(path, some.cells)
             if isinstance(some, Ranges):
                 url, ranges = some.url, zip(keys, some.offset.tolist(), some.nbytes.tolist(), strict=True)
                 refs.update({key: [url, offset, nbytes] for key, offset, nbytes in ranges})
@@ -35,9 +35,3 @@ def to_json(
 ) -> None:
     references = to_dict(readable, chunks=chunks, zarr_format=zarr_format)
     write_references(url, storage, ujson.dumps(references, escape_forward_slashes=False).encode())
-
-
-def chunk_keys(path: str, cells: Ints, zarr_format: int) -> list[str]:
-    rank = cells.shape[1]
-    pattern = ".".join(["%d"] * rank) or "0" if zarr_format == 2 else "c" + "/%d" * rank
-    return [f"{path}/{pattern % tuple(cell)}" for cell in cells.tolist()]

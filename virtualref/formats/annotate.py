@@ -9,7 +9,7 @@ import numpy as np
 from virtualref.errors import ReadError
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile, OpenFileRanges
 from virtualref.model.dimensions import is_index
-from virtualref.model.layout import Encoding
+from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Contents, Role, StoredArray, join_path, split_path
 from virtualref.read import ChunkCache, Reader
@@ -75,7 +75,7 @@ def describe(contents: Contents) -> Contents:
 
 def inline_limit(path: str, array: StoredArray) -> int:
     """Up to what size an array is held by value. Data variables are not, unless they are single values."""
-    if is_index(path, array) or (array.role != "data" and "since" in array.layout.encoding.text):
+    if is_index(path, array) or (array.role != "data" and array.layout.encoding.is_time):
         return COORDINATE_BYTES
     is_string = array.layout.dtype == "S1" and len(array.dims) <= 2
     return SMALL_BYTES if array.role != "data" or not array.dims or is_string else -1
@@ -92,7 +92,6 @@ def _named(attrs: Attrs, attribute: str, group: str) -> Iterator[str]:
 def _inherited(arrays: Mapping[str, StoredArray], parent: str, path: str) -> Attrs:
     """Time bounds take the units and calendar of their coordinate, unless they have their own."""
     attrs = arrays[parent].attrs if parent else {}
-    units, bounds = attrs.get("units"), attrs.get("bounds")
-    if not (isinstance(units, str) and "since" in units and isinstance(bounds, str) and bounds == split_path(path)[1]):
+    if not (has_time_units(attrs) and str(attrs.get("bounds")) == split_path(path)[1]):
         return {}
     return {name: attrs[name] for name in ("units", "calendar") if name in attrs}

@@ -37,7 +37,7 @@ class Fingerprint(NamedTuple):
 
 
 def header_of(dims: tuple[str, ...], shape: tuple[int, ...], layout: Layout) -> str:
-    return f"{dims} {shape} {native(layout.dtype)} {layout.encoding.text}"
+    return f"{dims} {shape} {native(layout.dtype)} {layout.encoding.key}"
 
 
 def to_text(fingerprints: Mapping[str, Fingerprint]) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from virtualref.model.cf import calendar_of, decode
 from virtualref.model.chunks import INLINE
-from virtualref.model.layout import FILTER_NAMES, Encoding
+from virtualref.model.layout import FILTER_NAMES, MASKS, Encoding
 from virtualref.model.stored import Contents, StoredArray, is_inline_value, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 
@@ -24,7 +24,6 @@ IMPORTED = "imported"  # the `Source.format` of a file that was never scanned
 _BY_VALUE = -1
 _CHECKSUM_BYTES = 4
 _SAME_FILTER = {"bz2": "bzip2"}
-_MASKS = ("_FillValue", "missing_value")
 
 
 def fingerprint(contents: Contents) -> str:
@@ -111,7 +110,7 @@ def _meaning(array: StoredArray, **instead: Any) -> str:
         items = np.ravel(value)
         if items.dtype.kind in "iuf" and not np.isnan(items).all():
             found[name] = items.astype(np.float64).tolist()
-        elif isinstance(value, str) and value.strip() and name not in _MASKS:
+        elif isinstance(value, str) and value.strip() and name not in MASKS:
             found[name] = value.strip()
     return dumps(found)
 
@@ -131,9 +130,8 @@ def _inline_fingerprint(data: bytes, dtype: np.dtype, encoding: Encoding) -> str
 def _values_fingerprint(values: np.ndarray, encoding: Encoding) -> str:
     """Equal for the same numbers, times or text, whatever their types and time units."""
     if values.dtype.kind in "iuf" and calendar_of(encoding) is not None:
-        unmasked = Encoding.from_attrs({name: value for name, value in encoding.attrs.items() if name not in _MASKS})
         with suppress(ValueError, OverflowError):  # then the numbers themselves are compared
-            values = decode(values, unmasked)
+            values = decode(values, encoding.without(MASKS))
     kind, values = values.dtype.kind, values.reshape(-1)
     if kind in "mM":
         return _hash(kind, values.astype(f"{kind}8[ns]").tobytes())

@@ -13,7 +13,7 @@ from virtualref.kerchunk.documents import Malformed, inline_bytes, naming
 from virtualref.model.chunks import INLINE, ChunkTable, Ints
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage, urls
-from virtualref.zarr_spec.parse import ChunkKeys
+from virtualref.zarr_spec.keys import ChunkKeys
 
 WHOLE = -1  # in place of a length, until the file's size is known
 MAX_PARQUET_FILES = 1_000_000

@@ -11,12 +11,13 @@ import numpy as np
 from virtualref.errors import Unsupported
 from virtualref.kerchunk.imported import Part, grouped
 from virtualref.model.chunks import ChunkTable
+from virtualref.model.layout import MASKS
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.values import native
+from virtualref.zarr_spec.codecs import WHOLE_FILE
 from virtualref.zarr_spec.dtypes import named, parse_fill_attribute
 from virtualref.zarr_spec.parse import MAX_CHUNK_BYTES, ArrayMetadata, parse_v2_array, parse_v3_array
 
-FILE_CODEC = "virtualref.hdf5"
 MAX_PARTS = 1_000_000
 Document = Mapping[str, Any]
 
@@ -60,8 +61,8 @@ def describe_v3(document: Document) -> Described:
         regular = {"name": "regular", "configuration": {"chunk_shape": [axis[0].chunk for axis in runs]}}
         document = {**document, "chunk_grid": regular}
     codecs = [named(codec) for codec in document["codecs"]]
-    if [name for name, _ in codecs] == [FILE_CODEC]:  # the same as numcodecs' codec of that name, after "bytes"
-        document = {**document, "codecs": ["bytes", {"name": f"numcodecs.{FILE_CODEC}", "configuration": codecs[0][1]}]}
+    if [name for name, _ in codecs] == [WHOLE_FILE]:  # the same as numcodecs' codec of that name, after "bytes"
+        document = {**document, "codecs": ["bytes", {"name": f"numcodecs.{WHOLE_FILE}", "configuration": codecs[0][1]}]}
     metadata = parse_v3_array(document)
     if metadata.sharding is not None:
         raise Unsupported("its chunks are shards. Scan the Zarr store itself")
@@ -96,7 +97,7 @@ def _typed(attrs: Attrs, dtype: np.dtype) -> dict[str, Any]:
     for name in ("scale_factor", "add_offset"):
         if type(typed.get(name)) is float:
             typed[name] = np.float64(typed[name])
-    for name in ("_FillValue", "missing_value"):
+    for name in MASKS:
         if dtype.kind in "iuf" and isinstance(value := typed.get(name), int | float | np.number):
             with np.errstate(all="ignore"):
                 cast = np.array(value).astype(native(dtype))[()]

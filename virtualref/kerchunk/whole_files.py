@@ -11,18 +11,18 @@ from virtualref.errors import ScanError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import scan_files
 from virtualref.kerchunk.imported import Imported, Part, places_of, with_leading
-from virtualref.kerchunk.metadata import FILE_CODEC
 from virtualref.model.cf import calendar_of
 from virtualref.model.chunks import INLINE, ChunkTable
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.model.values import native
 from virtualref.storage import Storage
+from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 
 def with_byte_ranges(imported: Imported, storage: Storage) -> Imported:
     """With a part for each file of such an array. A file that does not plainly fit is still read by the codec."""
     arrays = imported.contents.arrays
-    paths = [path for path, array in arrays.items() if [step.id for step in array.layout.filters] == [FILE_CODEC]]
+    paths = [path for path, array in arrays.items() if [step.id for step in array.layout.filters] == [WHOLE_FILE]]
     chunks = {path: [chunk for part in imported.parts(path) for chunk in _chunks(part)] for path in paths}
     places = sorted({int(at) for parts in chunks.values() for part in parts for at in places_of(part.stored.table)})
     found = scan_files([imported.sources[at].url for at in places], storage, ScanOptions(on_unsupported="skip"))

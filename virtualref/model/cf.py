@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.model.layout import Encoding
+from virtualref.model.layout import MASKS, Encoding
 from virtualref.model.meaning import meaning_in
 from virtualref.model.times import DURATION, GREGORIAN, NAT, TimeUnits, canonical_calendar
 from virtualref.model.values import TEXT, attrs_to_json, dtype_from_json, dtype_to_json, dumps, is_text, native
@@ -27,7 +27,7 @@ def decode(values: np.ndarray, encoding: Encoding, *, use_cftime: bool | None = 
     The keywords are those of xarray's `CFDatetimeCoder`.
     """
     values = values.astype(native(values.dtype), copy=False)
-    if not encoding.text:
+    if not encoding:
         return values
     calendar = calendar_of(encoding) if values.dtype.kind in "iuf" else None
     if calendar is None:
@@ -48,8 +48,7 @@ def decode(values: np.ndarray, encoding: Encoding, *, use_cftime: bool | None = 
 
 def known_times(values: np.ndarray, encoding: Encoding) -> np.ndarray:
     """Where the stored values of a time variable are not missing."""
-    attrs = encoding.attrs
-    numbers = _xarray_decode(values, encoding, None) if "_FillValue" in attrs or "missing_value" in attrs else values
+    numbers = _xarray_decode(values, encoding, None) if encoding.has(*MASKS) else values
     return ~np.isnan(numbers) if numbers.dtype.kind == "f" else numbers != NAT
 
 
@@ -128,7 +127,7 @@ class DecodedType(NamedTuple):
             raise ValueError(f"its calendar is {own['calendar']}, and must be a name")
         if "_Encoding" in own and stored.kind not in "SO":
             raise ValueError(f"_Encoding is for text, and it holds {stored}")
-        decoded = _decoded_dtype(stored, encoding) if encoding.text and not stored.hasobject else stored
+        decoded = _decoded_dtype(stored, encoding) if encoding and not stored.hasobject else stored
         units = str(own["units"]).strip() if own["units"] is not None else ""
         calendar = own.get("calendar") and canonical_calendar(own["calendar"])
         return cls(stored, decoded, None, units or None, calendar, text)
@@ -195,7 +194,7 @@ class CommonType(NamedTuple):
     def convert(self, values: np.ndarray, encoding: Encoding) -> np.ndarray:
         """Decode one file's stored values to this type. Raises ValueError if a value would change."""
         if self.time_units is not None:
-            return _ticks(values, encoding, self.time_units) if encoding.text else values  # labels are ticks already
+            return _ticks(values, encoding, self.time_units) if encoding else values  # labels are ticks already
         decoded = decode(values, encoding)
         if is_text(self.dtype) and decoded.dtype.kind == "S":
             try:

@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -29,6 +29,12 @@ FILTER_NAMES: Mapping[int | str, str] = {
     32015: "zstd",
     32026: "blosc2",
 }
+MASKS = ("_FillValue", "missing_value")
+PACKING = ("scale_factor", "add_offset", *MASKS, "_Unsigned")
+
+
+def has_time_units(attrs: Mapping[str, Any]) -> bool:
+    return isinstance(attrs.get("units"), str) and "since" in attrs["units"]
 
 
 class Filter(NamedTuple):
@@ -46,16 +52,16 @@ class Filter(NamedTuple):
 class Encoding:
     """The CF attributes that turn stored values into meant ones.
 
-    Held as one line of JSON: an archive may have a different one for each file, and only compares most of them.
+    An archive may have a different one for each file, and mostly just compares them, so they stay JSON until needed.
     """
 
-    text: str = ""
+    key: str = ""  # equal for equal encodings. It is for hashing and storing, and for nothing else
 
     @classmethod
     def from_attrs(cls, attrs: Mapping[str, Any]) -> "Encoding":
-        names = ["scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "_Encoding"]
-        units, marker = attrs.get("units"), attrs.get("dtype")
-        if isinstance(units, str) and "since" in units:
+        names = [*PACKING, "_Encoding"]
+        marker = attrs.get("dtype")
+        if has_time_units(attrs):
             names += ["units", "calendar"]
         elif isinstance(marker, str) and marker.startswith("timedelta64"):
             names += ["units", "dtype"]
@@ -66,7 +72,21 @@ class Encoding:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return attrs_from_json(json.loads(self.text)) if self.text else {}
+        return attrs_from_json(json.loads(self.key)) if self else {}
+
+    @property
+    def is_time(self) -> bool:
+        return self.has("units") and has_time_units(self.attrs)
+
+    def has(self, *names: str) -> bool:
+        """Whether it has any of these attributes. "dtype" cannot be asked for, since the values use that word too."""
+        return any(f'"{name}":' in self.key for name in names)
+
+    def without(self, names: Container[str]) -> "Encoding":
+        return self.from_attrs({name: value for name, value in self.attrs.items() if name not in names})
+
+    def __bool__(self) -> bool:
+        return bool(self.key)
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value!s}" for name, value in self.attrs.items()) or "none"

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from virtualref.errors import ExportError
+from virtualref.kerchunk.metadata import Document
 from virtualref.model.cf import decode
-from virtualref.model.layout import Encoding
+from virtualref.model.layout import PACKING, Encoding
 from virtualref.model.meaning import VALID
 from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
@@ -15,10 +16,9 @@ from virtualref.read import Reader
 from virtualref.storage.transport import Buffer
 from virtualref.views.times import check_times
 from virtualref.zarr_spec.elements import chunk_bytes, missing_element, plain, to_elements
-from virtualref.zarr_spec.metadata import Document, group_v3
+from virtualref.zarr_spec.metadata import group_v3
 
 METADATA = "zarr.json"
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,7 +31,7 @@ class Presented:
 
     @classmethod
     def of(cls, source: VirtualArray) -> "Presented":
-        packing = {name: source.attrs[name] for name in _PACKING if name in source.attrs}
+        packing = {name: source.attrs[name] for name in PACKING if name in source.attrs}
         if source.dtype.kind in "iuf" and packing.keys() & {"scale_factor", "add_offset"}:
             # xarray unpacks in the type of the scale factor, and JSON has no float32. So such values go unpacked.
             dtype = _unpacked_dtype(source.dtype, packing)
@@ -42,7 +42,7 @@ class Presented:
 
     def elements(self, values: np.ndarray) -> np.ndarray:
         """Values read from `source`, as Zarr holds them."""
-        return to_elements(self.array, decode(values, self.packing) if self.packing.text else values)
+        return to_elements(self.array, decode(values, self.packing) if self.packing else values)
 
 
 def check_presentable(root: Group, reader: Reader) -> None:
@@ -73,18 +73,6 @@ def raw_chunk(elements: np.ndarray, shape: Sequence[int]) -> Buffer:
     if elements.dtype.hasobject or elements.shape != tuple(shape):
         return chunk_bytes(elements, shape)
     return np.ascontiguousarray(elements).reshape(-1).view(np.uint8).data
-
-
-def chunk_key(position: Sequence[int]) -> str:
-    """A chunk's or a shard's key within its array."""
-    return "/".join(("c", *map(str, position)))
-
-
-def parse_chunk_key(key: str) -> tuple[int, ...] | None:
-    """The inverse of `chunk_key`; None for any other key."""
-    parts = key.split("/")[1:]
-    position = tuple(int(part) for part in parts if part.isdecimal() and len(part) < 20)
-    return position if chunk_key(position) == key else None
 
 
 def documents(root: Group, arrays: Mapping[str, Document]) -> dict[str, Document]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from virtualref.errors import ExportError, ReadError
 from virtualref.model.cf import CommonType, calendar_of, decode, known_times
-from virtualref.model.layout import Encoding
+from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.times import DURATION, GREGORIAN, NAT, TimeUnits
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
@@ -71,18 +71,14 @@ class Times(NamedTuple):
 def time_encodings(arrays: Mapping[str, VirtualArray]) -> dict[str, Encoding | None]:
     """Of the arrays in a group that xarray takes for dates. None for those that it then fails to decode."""
     attrs = {name: dict(array.attrs) for name, array in arrays.items()}
-    for own in [own for own in attrs.values() if _has_time_units(own)]:
+    for own in [own for own in attrs.values() if has_time_units(own)]:
         if isinstance(own.get("bounds"), str) and own["bounds"] in attrs:
             attrs[own["bounds"]] = {key: own[key] for key in ("units", "calendar") if key in own} | attrs[own["bounds"]]
-    encodings = {name: Encoding.from_attrs(own) for name, own in attrs.items() if _has_time_units(own)}
+    encodings = {name: Encoding.from_attrs(own) for name, own in attrs.items() if has_time_units(own)}
     return {
         name: encoding if arrays[name].dtype.kind in "iuf" and calendar_of(encoding) else None
         for name, encoding in encodings.items()
     }
-
-
-def _has_time_units(attrs: Mapping[str, Any]) -> bool:
-    return isinstance(attrs.get("units"), str) and "since" in attrs["units"]
 
 
 def check_times(array: VirtualArray, reader: Reader) -> None:

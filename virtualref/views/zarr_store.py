@@ -20,19 +20,11 @@ from virtualref.model.stored import join_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.cache import SHARED_CACHE
-from virtualref.views.hierarchy import (
-    METADATA,
-    Presented,
-    check_presentable,
-    chunk_key,
-    documents,
-    parse_chunk_key,
-    present,
-    raw_chunk,
-)
+from virtualref.views.hierarchy import METADATA, Presented, check_presentable, documents, present, raw_chunk
 from virtualref.views.readable import Readable
 from virtualref.views.rechunk import file_grids, parse_lengths, regular_grid
 from virtualref.zarr_spec.elements import zarr_dtype
+from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import Grid, array_v3, encode, is_regular
 
 _CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as multiples of the engine's
@@ -127,7 +119,7 @@ class VirtualStore(Store):
     def _locate(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
         """The array and the position that a chunk's key, or the first parts of one, names."""
         path, marker, rest = key.rpartition("/c")
-        array, position = self._arrays.get(path), parse_chunk_key(marker[1:] + rest)
+        array, position = self._arrays.get(path), V3_KEYS.position(marker[1:] + rest)
         return (array, position) if array and position is not None and array.holds(position) else None
 
     def _chunk(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
@@ -187,7 +179,7 @@ class VirtualStore(Store):
         yield from (key for key in self._metadata if key.startswith(prefix))
         for path, array in self._arrays.items():
             if f"{path}/c".startswith(prefix) or prefix.startswith(f"{path}/c"):
-                keys = (f"{path}/{chunk_key(position)}" for position in itertools.product(*map(range, array.counts)))
+                keys = (f"{path}/{V3_KEYS.key(position)}" for position in itertools.product(*map(range, array.counts)))
                 yield from (key for key in keys if key.startswith(prefix))
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:

@@ -1,8 +1,9 @@
-"""Zarr's JSON forms of data types and of fill values."""
+"""Zarr's data types and fill values. zarr is imported late, as most scans have no use for it."""
 
 import base64
 import re
 import struct
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,8 +14,6 @@ from virtualref.model.values import TEXT, is_text
 
 MAX_ITEMSIZE = 16 << 20
 _V2_TYPE = re.compile(r"[<>|=]?([biufcSUV]\d+|[Mm]8(\[\w+\])?)")
-_V3_NUMBER = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
-_V3_SIZED = {"fixed_length_utf32": ("U", 4), "null_terminated_bytes": ("S", 1), "raw_bytes": ("V", 1)}
 _V3_OBJECTS = {"string": TEXT, "bytes": np.dtype(object), "variable_length_bytes": np.dtype(object)}
 
 
@@ -24,7 +23,7 @@ def named(entry: Any) -> tuple[str, dict[str, Any]]:
 
 
 def parse_v2_dtype(spec: Any) -> np.dtype:
-    """A type of fixed size."""
+    """A type of fixed size, in numpy's spelling. zarr refuses some that Kerchunk and NCZarr write, such as ">S1"."""
     if isinstance(spec, list):
         return _checked(np.dtype([(name, parse_v2_dtype(kind), *map(tuple, shape)) for name, kind, *shape in spec]))
     if not _V2_TYPE.fullmatch(spec):
@@ -34,23 +33,54 @@ def parse_v2_dtype(spec: Any) -> np.dtype:
 
 def parse_v3_dtype(spec: Any) -> np.dtype:
     """In native byte order: the stored order is a codec's setting."""
+    from zarr.dtype import data_type_registry
+
     name, settings = named(spec)
-    if _V3_NUMBER.fullmatch(name):
-        return np.dtype(name)
     if name in _V3_OBJECTS:
         return _V3_OBJECTS[name]
-    if name in _V3_SIZED:
-        code, width = _V3_SIZED[name]
-        return parse_v2_dtype(f"{code}{settings['length_bytes'] // width}")
-    if bits := re.fullmatch(r"r(\d+)", name):
+    if bits := re.fullmatch(r"r(\d+)", name):  # in the specification, but not in zarr
         return parse_v2_dtype(f"V{int(bits[1]) // 8}")
-    if name in ("numpy.datetime64", "numpy.timedelta64"):
-        unit = "" if settings["unit"] == "generic" else f"[{settings['scale_factor']}{settings['unit']}]"
-        return parse_v2_dtype(f"{'M' if name == 'numpy.datetime64' else 'm'}8{unit}")
-    if name in ("struct", "structured"):
+    if name in ("struct", "structured"):  # each release of zarr knows only some of the spellings
         pairs = [(f["name"], f["data_type"]) if isinstance(f, Mapping) else f for f in settings["fields"]]
         return _checked(np.dtype([(field, parse_v3_dtype(kind)) for field, kind in pairs]))
-    raise Unsupported(f"its data type {name!r} is unknown")
+    try:
+        return _checked(data_type_registry.match_json(spec if settings else name, zarr_format=3).to_native_dtype())
+    except ValueError:
+        raise Unsupported(f"its data type {name!r} is unknown") from None
+
+
+def zarr_type(dtype: np.dtype) -> Any:
+    from zarr.dtype import VariableLengthBytes, VariableLengthUTF8, parse_dtype
+
+    if dtype.hasobject:
+        return VariableLengthUTF8() if is_text(dtype) else VariableLengthBytes()
+    return parse_dtype(dtype, zarr_format=3)
+
+
+def data_type(dtype: np.dtype, zarr_format: int) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # that v3 has no specification yet for strings and records
+        return zarr_type(dtype).to_json(zarr_format=zarr_format)
+
+
+def fixed_dtype(dtype: np.dtype) -> np.dtype:
+    """Zarr's records have no padding and no arrays as fields, and it has no long double."""
+    if dtype.subdtype is not None:
+        return np.dtype([("_".join(map(str, at)), fixed_dtype(dtype.base)) for at in np.ndindex(dtype.shape)])
+    if dtype.names is not None:
+        return np.dtype([(name, fixed_dtype(dtype[name])) for name in dtype.names])
+    return np.dtype(f"V{dtype.itemsize}" if dtype.char in "gG" else dtype.str)
+
+
+def packed(dtype: np.dtype) -> np.dtype:
+    """`dtype` without padding between its fields: the bytes of `fixed_dtype`."""
+    if dtype.subdtype is not None:
+        return np.dtype((packed(dtype.base), dtype.shape))
+    return dtype if dtype.names is None else np.dtype([(name, packed(dtype[name])) for name in dtype.names])
+
+
+def dtype_setting(dtype: np.dtype) -> Any:
+    """A type from `fixed_dtype` as Zarr v2 spells it."""
+    return dtype.str if dtype.names is None else [[name, dtype_setting(dtype[name])] for name in dtype.names]
 
 
 def _checked(dtype: np.dtype) -> np.dtype:

@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numcodecs import VLenBytes, VLenUTF8
+from numcodecs import VLenBytes, VLenUTF8, get_codec
+from numcodecs.compat import ensure_bytes
 
 from virtualref.model.values import TEXT, is_text, objects_from_bytes
 from virtualref.model.virtual import VirtualArray
+from virtualref.zarr_spec.codecs import ON_ELEMENTS, SERIALIZERS, Codecs
+from virtualref.zarr_spec.dtypes import fixed_dtype, packed
 
 BYTES = np.dtype(object, metadata={"element_type": bytes})
 MISSING_TEXT = "<missing>"  # Zarr's strings have no NaN, so this is written and declared as the missing value
@@ -22,22 +25,6 @@ def zarr_dtype(array: VirtualArray) -> np.dtype:
     if not array.dtype.hasobject:
         return fixed_dtype(array.dtype).newbyteorder("<")
     return BYTES if _holds_bytes(array) else TEXT
-
-
-def fixed_dtype(dtype: np.dtype) -> np.dtype:
-    """Zarr's records have no padding and no arrays as fields, and it has no long double."""
-    if dtype.subdtype is not None:
-        return np.dtype([("_".join(map(str, at)), fixed_dtype(dtype.base)) for at in np.ndindex(dtype.shape)])
-    if dtype.names is not None:
-        return np.dtype([(name, fixed_dtype(dtype[name])) for name in dtype.names])
-    return np.dtype(f"V{dtype.itemsize}" if dtype.char in "gG" else dtype.str)
-
-
-def packed(dtype: np.dtype) -> np.dtype:
-    """`dtype` without padding between its fields: the bytes of `fixed_dtype`."""
-    if dtype.subdtype is not None:
-        return np.dtype((packed(dtype.base), dtype.shape))
-    return dtype if dtype.names is None else np.dtype([(name, packed(dtype[name])) for name in dtype.names])
 
 
 def stand_in_note(array: VirtualArray) -> str | None:
@@ -82,6 +69,18 @@ def chunk_bytes(elements: np.ndarray, shape: Sequence[int]) -> bytes:
     return elements.tobytes()
 
 
+def encode_chunk(codecs: Codecs, elements: np.ndarray, shape: tuple[int, ...]) -> bytes:
+    """`chunk_bytes`, passed through the codecs."""
+    if codecs.order is not None:
+        elements, shape = elements.transpose(codecs.order), tuple(shape[axis] for axis in codecs.order)
+    data: Any = chunk_bytes(elements.astype(codecs.dtype, copy=False), shape)
+    if not codecs.dtype.hasobject and codecs.configs and codecs.configs[0]["id"] in ON_ELEMENTS + SERIALIZERS:
+        data = np.frombuffer(data, codecs.dtype).reshape(shape)
+    for config in codecs.configs:
+        data = get_codec(dict(config)).encode(data)
+    return bytes(ensure_bytes(data))
+
+
 def plain(value: Any) -> Any:
     """Any value as JSON data. NaN and the infinities stay floats, as zarr itself writes them."""
     if isinstance(value, np.void) and value.dtype.names:
@@ -115,8 +114,3 @@ def _holds_bytes(array: VirtualArray) -> bool:
     if stored.layout.dtype.kind == "O" and stored.table.is_inline:
         return all(isinstance(item, bytes) for item in objects_from_bytes(stored.table.inline).flat)
     return stored.layout.dtype.kind == "S"
-
-
-def dtype_setting(dtype: np.dtype) -> Any:
-    """A type from `fixed_dtype` as Zarr v2 spells it."""
-    return dtype.str if dtype.names is None else [[name, dtype_setting(dtype[name])] for name in dtype.names]

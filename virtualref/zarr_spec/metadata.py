@@ -4,24 +4,24 @@ import base64
 import itertools
 import json
 import struct
-import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
-from zarr.dtype import VariableLengthBytes, VariableLengthUTF8, parse_dtype
+from zarr.dtype import parse_dtype
 
+from virtualref.kerchunk.metadata import Document
 from virtualref.model.cf import odd_attrs
 from virtualref.model.stored import Attrs
 from virtualref.model.values import is_text
 from virtualref.model.virtual import VirtualArray
-from virtualref.zarr_spec.elements import missing_element, packed, plain, stand_in_note, zarr_dtype
+from virtualref.zarr_spec.codecs import COMPRESSORS, serializer, vlen_codec
+from virtualref.zarr_spec.dtypes import data_type, packed, zarr_type
+from virtualref.zarr_spec.elements import missing_element, plain, stand_in_note, zarr_dtype
 
-Document = dict[str, Any]
 Grid = tuple[int | tuple[int, ...], ...]  # for each axis, the length of all its chunks or of each one
 STAND_IN = "virtualref_stand_in"  # the attribute that describes a stand-in for a type that Zarr lacks
-COMPRESSORS = ("zlib", "gzip", "bz2", "lzma", "lz4", "zstd", "blosc")
 
 
 def encode(document: Document) -> bytes:
@@ -55,7 +55,7 @@ def array_v2(
     if any(dtype[name].names for name in dtype.names or ()) and not _reads_nested_v2():
         dtype, fill = np.dtype(_leaves(dtype)), None
         attrs[STAND_IN] = f"the fields of {packed(array.dtype)} in one flat record, with dots in their names"
-    filters = [{"id": _vlen_codec(dtype)}] * dtype.hasobject + list(codecs)
+    filters = [{"id": vlen_codec(dtype)}] * dtype.hasobject + list(codecs)
     compressor = filters.pop() if codecs and codecs[-1]["id"] in COMPRESSORS else None
     zarray = {
         "zarr_format": 2,
@@ -97,18 +97,6 @@ def chunk_grid(grid: Grid) -> Document:
         return {"name": "regular", "configuration": {"chunk_shape": list(grid)}}
     shapes = [lengths if isinstance(lengths, int) else _runs(lengths) for lengths in grid]
     return {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": shapes}}
-
-
-def serializer(dtype: np.dtype) -> Document:
-    """The v3 codec that turns elements of `dtype` into bytes."""
-    if dtype.hasobject:
-        return {"name": _vlen_codec(dtype), "configuration": {}}
-    return {"name": "bytes", "configuration": {"endian": "big" if dtype.byteorder == ">" else "little"}}
-
-
-def data_type(dtype: np.dtype, zarr_format: int) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # that v3 has no specification yet for strings and records
-        return _zarr_type(dtype).to_json(zarr_format=zarr_format)
 
 
 def fill_v2(array: VirtualArray) -> Any:
@@ -193,17 +181,7 @@ def _exactly(value: Any, dtype: np.dtype) -> Any:
 
 
 def _scalar(value: Any, dtype: np.dtype, zarr_format: int) -> Any:
-    return plain(_zarr_type(dtype).to_json_scalar(value, zarr_format=zarr_format))
-
-
-def _zarr_type(dtype: np.dtype) -> Any:
-    if dtype.hasobject:
-        return VariableLengthUTF8() if is_text(dtype) else VariableLengthBytes()
-    return parse_dtype(dtype, zarr_format=3)
-
-
-def _vlen_codec(dtype: np.dtype) -> str:
-    return "vlen-utf8" if is_text(dtype) else "vlen-bytes"
+    return plain(zarr_type(dtype).to_json_scalar(value, zarr_format=zarr_format))
 
 
 def _runs(lengths: Sequence[int]) -> list[int | list[int]]:

@@ -16,8 +16,9 @@ from virtualref.errors import Unsupported, explain
 from virtualref.model.layout import Layout
 from virtualref.model.stored import MAX_RANK
 from virtualref.model.values import TEXT
-from virtualref.zarr_spec.codecs import Pipeline, parse_filter, parse_v3_codecs
+from virtualref.zarr_spec.codecs import Codecs, parse_filter, parse_v3_codecs
 from virtualref.zarr_spec.dtypes import named, parse_fill, parse_fill_attribute, parse_v2_dtype, parse_v3_dtype
+from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS, ChunkKeys
 
 Document = Mapping[str, Any]
 DIMENSIONS = "_ARRAY_DIMENSIONS"
@@ -25,24 +26,6 @@ MAX_CHUNK_BYTES = 4 << 30  # of a chunk that must be decoded whole
 OBJECT_CODECS = {"vlen-utf8": TEXT, "json2": TEXT, "vlen-bytes": np.dtype(object)}
 _V3_FIELDS = {"zarr_format", "node_type", "shape", "data_type", "chunk_grid", "chunk_key_encoding", "fill_value"}
 _V3_FIELDS |= {"codecs", "attributes", "storage_transformers", "dimension_names"}
-
-
-class ChunkKeys(NamedTuple):
-    """How the objects of an array are named, relative to the array's own path."""
-
-    prefix: str  # "c" in version 3's default encoding, else ""
-    separator: str
-
-    def key(self, position: Sequence[int]) -> str:
-        return self.separator.join(filter(None, [self.prefix, *map(str, position)])) or "0"
-
-    def position(self, key: str, rank: int) -> tuple[int, ...] | None:
-        """The inverse of `key`; None for any other key."""
-        parts = key.split(self.separator)[bool(self.prefix) :] if rank else []
-        if len(parts) != rank or not all(part.isdecimal() and len(part) < 20 for part in parts):
-            return None
-        position = tuple(map(int, parts))
-        return position if self.key(position) == key else None
 
 
 class Sharding(NamedTuple):
@@ -87,20 +70,22 @@ def parse_v2_array(document: Document, attributes: Document | None = None) -> Ar
         if document["zarr_format"] != 2:
             raise ValueError(f"zarr_format is {document['zarr_format']!r}, not 2")
         shape, attrs = _parse_shape(document["shape"]), group_attrs(attributes)
-        configs = [*(document.get("filters") or ()), document.get("compressor")]
-        filters = tuple(parse_filter(config) for config in configs if config is not None)
+        configs = tuple(
+            one for one in (*(document.get("filters") or ()), document.get("compressor")) if one is not None
+        )
+        filters = tuple(map(parse_filter, configs))
         is_object = document["dtype"] in ("|O", "O", "object")
         dtype = OBJECT_CODECS.get(str(filters[0].id)) if is_object and filters else None
         if is_object and dtype is None:
             raise Unsupported("it holds Python objects other than strings")
         dtype = parse_v2_dtype(document["dtype"]) if dtype is None else dtype
         fortran = {"C": False, "F": True}[document.get("order", "C")] and len(shape) > 1
-        pipeline = Pipeline(dtype, filters, tuple(reversed(range(len(shape)))) if fortran else None)
+        parsed = Codecs(dtype, configs, tuple(reversed(range(len(shape)))) if fortran else None)
         fill = parse_fill(document.get("fill_value"), dtype)
         if document.get("fill_value") is not None:
             attrs["_FillValue"] = fill
         dims = _parse_dims(attrs.pop(DIMENSIONS) if DIMENSIONS in attrs else _nczarr_dims(document), shape)
-        layout = _layout(_parse_chunks(document["chunks"], shape), pipeline, fill)
+        layout = _layout(_parse_chunks(document["chunks"], shape), parsed, fill)
         return ArrayMetadata(dims, shape, attrs, layout, _chunk_keys("", document.get("dimension_separator")), fill)
 
 
@@ -117,8 +102,8 @@ def parse_v3_array(document: Document) -> ArrayMetadata:
             if len(names) > 1:
                 raise Unsupported(f"it applies codecs to whole shards ({names})")
             chunks, codecs, sharding = _parse_sharding(named(codecs[0])[1], chunks)
-        pipeline = parse_v3_codecs(codecs, dtype, len(shape))
-        if dtype.hasobject and not (pipeline.filters and pipeline.filters[0].id in OBJECT_CODECS):
+        parsed = parse_v3_codecs(codecs, dtype, len(shape))
+        if dtype.hasobject and not (parsed.filters and parsed.filters[0].id in OBJECT_CODECS):
             raise Unsupported(f"its strings are not written by one of {list(OBJECT_CODECS)}")
         fill, attrs = parse_fill(document["fill_value"], dtype), dict(document.get("attributes") or {})
         if "_FillValue" in attrs:
@@ -126,10 +111,10 @@ def parse_v3_array(document: Document) -> ArrayMetadata:
         encoding, settings = named(document["chunk_key_encoding"])
         if encoding not in ("default", "v2"):
             raise Unsupported(f"its chunk key encoding {encoding} is unknown")
-        prefix, separator = ("c", "/") if encoding == "default" else ("", ".")
+        prefix, separator = V3_KEYS if encoding == "default" else V2_KEYS
         keys = _chunk_keys(prefix, settings.get("separator", separator))
         dims = _parse_dims(document.get("dimension_names"), shape)
-        return ArrayMetadata(dims, shape, attrs, _layout(chunks, pipeline, fill), keys, fill, sharding)
+        return ArrayMetadata(dims, shape, attrs, _layout(chunks, parsed, fill), keys, fill, sharding)
 
 
 def _check_v3_features(document: Document) -> None:
@@ -150,11 +135,11 @@ def _parse_sharding(settings: Document, shard: tuple[int, ...]) -> tuple[tuple[i
     if any(named(codec)[0] == "sharding_indexed" for codec in settings["codecs"]):
         raise Unsupported("it has shards within shards")
     counts = tuple(outer // inner for outer, inner in zip(shard, chunks, strict=True))
-    dtype, filters, order = parse_v3_codecs(settings["index_codecs"], np.dtype(np.uint64), len(shard) + 1)
-    if order or [step.id for step in filters] not in ([], ["crc32c"]):
+    index = parse_v3_codecs(settings["index_codecs"], np.dtype(np.uint64), len(shard) + 1)
+    if index.order or [step.id for step in index.filters] not in ([], ["crc32c"]):
         raise Unsupported("its shard index has codecs other than bytes and crc32c")
     at_end = {"start": False, "end": True}[settings.get("index_location", "end")]
-    return chunks, settings["codecs"], Sharding(counts, Layout((*counts, 2), dtype, filters), at_end)
+    return chunks, settings["codecs"], Sharding(counts, Layout((*counts, 2), index.dtype, index.filters), at_end)
 
 
 def _parse_shape(lengths: Any) -> tuple[int, ...]:
@@ -194,8 +179,8 @@ def _chunk_keys(prefix: str, separator: str | None) -> ChunkKeys:
     return ChunkKeys(prefix, separator or ".")
 
 
-def _layout(chunks: tuple[int, ...], pipeline: Pipeline, fill: Any) -> Layout:
-    dtype, filters, order = pipeline
+def _layout(chunks: tuple[int, ...], codecs: Codecs, fill: Any) -> Layout:
+    dtype, filters, order = codecs.dtype, codecs.filters, codecs.order
     element = b"" if dtype.hasobject else np.array(fill, dtype).tobytes()
     layout = Layout(chunks, dtype, filters, element if any(element) else b"", order=order)
     if layout.chunk_nbytes > (MAX_CHUNK_BYTES if filters else 1 << 62):

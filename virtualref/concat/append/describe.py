@@ -39,7 +39,7 @@ def make_entry(scan: Scan, labels: Sequence[Labels], settings: Settings, reader:
         join_tables([array.table for path, array in arrays.items() if schema.variables[path].home == home])
         for home in ("common", "values", "tables")
     )
-    return Entry(source, schema.to_bytes(), "\n".join(e.text for e in encodings), common, values, tables)
+    return Entry(source, schema.to_bytes(), "\n".join(e.key for e in encodings), common, values, tables)
 
 
 def _schema(
@@ -137,7 +137,7 @@ def _direction(source: Source, array: StoredArray, reader: Reader) -> int:
 
 def _home(path: str, array: StoredArray, settings: Settings) -> Home:
     """A guess at whether other files have the same values. A wrong one only costs space."""
-    varies = array.role == "data" or "since" in array.layout.encoding.text or set(array.dims) & set(settings.dims)
+    varies = array.role == "data" or array.layout.encoding.is_time or set(array.dims) & set(settings.dims)
     named = any(is_named(name, settings.expand + settings.identical) for name in (path, array.bounds_of))
     return "values" if varies or named or not array.dims else "common"
 

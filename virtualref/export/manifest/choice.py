@@ -14,7 +14,7 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.views.times import check_times
 from virtualref.zarr_spec import metadata
-from virtualref.zarr_spec.chain import WHOLE_FILE
+from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 MAX_COORDINATE_BYTES = 16 << 20  # of a coordinate, or of times, that no reference can express
 _SMALL_BYTES = 64 << 10

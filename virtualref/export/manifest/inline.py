@@ -9,8 +9,8 @@ import numpy as np
 from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
-from virtualref.zarr_spec.chain import ZSTD, Codecs
-from virtualref.zarr_spec.elements import missing_element, to_elements, zarr_dtype
+from virtualref.zarr_spec.codecs import ZSTD, Codecs
+from virtualref.zarr_spec.elements import encode_chunk, missing_element, to_elements, zarr_dtype
 
 _CHUNK_BYTES = 4 << 20
 _PLAIN_BYTES = 4 << 10  # less than this is not worth a compressor
@@ -22,7 +22,7 @@ def nbytes(array: VirtualArray) -> int:
 
 def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
     dtype, grid = zarr_dtype(array), _grid(array)
-    chain = Codecs(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
+    codecs = Codecs(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
     if zarr_format == 3 and isinstance(missing_element(array), bytes):
         raise Inexact("some files lack it, and xarray cannot mask byte strings in Zarr v3")
 
@@ -32,16 +32,16 @@ def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
             counts[0] = range(rows.start // grid[0], -(-rows.stop // grid[0]))
         for cell in itertools.product(*counts):
             corner = [at * chunk for at, chunk in zip(cell, grid, strict=True)]
-            yield Inlined(np.array([cell], np.int64), read_chunk(array, reader, chain, corner, grid))
+            yield Inlined(np.array([cell], np.int64), read_chunk(array, reader, codecs, corner, grid))
 
-    return Plan(array, grid, chain, chunks)
+    return Plan(array, grid, codecs, chunks)
 
 
 def read_chunk(
-    array: VirtualArray, reader: Reader, chain: Codecs, corner: Sequence[int], shape: Sequence[int]
+    array: VirtualArray, reader: Reader, codecs: Codecs, corner: Sequence[int], shape: Sequence[int]
 ) -> bytes:
     values = reader.read(array, [slice(at, at + length) for at, length in zip(corner, shape, strict=True)])
-    return chain.encode(to_elements(array, values), tuple(shape))
+    return encode_chunk(codecs, to_elements(array, values), tuple(shape))
 
 
 def _grid(array: VirtualArray) -> tuple[int, ...]:

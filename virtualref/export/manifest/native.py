@@ -20,14 +20,15 @@ from virtualref.export.manifest.plan import (
     pieces_within,
 )
 from virtualref.model.chunks import IN_SOURCE, INLINE, Ints, StoreObject
-from virtualref.model.layout import Encoding, Layout
+from virtualref.model.layout import MASKS, Encoding, Layout
 from virtualref.model.source import Source
 from virtualref.model.values import native
 from virtualref.model.virtual import GAINED, Piece, VirtualArray
 from virtualref.read import Reader
 from virtualref.zarr_spec import metadata
-from virtualref.zarr_spec.chain import ZSTD, Codecs, stored_codecs
-from virtualref.zarr_spec.elements import fixed_dtype, to_elements
+from virtualref.zarr_spec.codecs import ZSTD, Codecs, stored_codecs
+from virtualref.zarr_spec.dtypes import fixed_dtype
+from virtualref.zarr_spec.elements import encode_chunk, to_elements
 
 MAX_PATCH_BYTES = 16 << 20  # of one variable's chunks that are inlined because no stored bytes will do
 _MAX_FILL_CHUNK_BYTES = 256 << 20
@@ -57,7 +58,7 @@ class _Native:
         self.combined, self.reader, self.zarr_format, self.lead = array, reader, zarr_format, lead
         self.array = _undecoded(array, lead)
         self.is_written = any(len(piece.array.stored.table) for piece in pieces_within(array, None))
-        self.chain = self._chain(lead)
+        self.codecs = self._codecs(lead)
         self.fill = self._absent_value()
         self._fill_chunks: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
 
@@ -79,9 +80,9 @@ class _Native:
                     f"without a filter), and inlining them passes the limit of {MAX_PATCH_BYTES >> 20} MiB"
                 )
         self.grid = grid.lengths()
-        return Plan(self.array, self.grid, self.chain, self._chunks, sources, self.fill)
+        return Plan(self.array, self.grid, self.codecs, self._chunks, sources, self.fill)
 
-    def _chain(self, piece: Piece) -> Codecs:
+    def _codecs(self, piece: Piece) -> Codecs:
         oriented, layout = piece.array, piece.array.stored.layout
         try:
             if sum(axis != GAINED for axis in oriented.axes) < len(layout.chunks):
@@ -92,18 +93,18 @@ class _Native:
             short = [axis for axis in range(len(oriented.axes)) if axis not in long]
             order = sorted(short + long, reverse=True) if long == sorted(long, reverse=True) else short + long
             # With no stored chunk to match, the chunks of fill that may be inlined can be compressed.
-            chain = stored_codecs(layout) if self.is_written else Codecs(fixed_dtype(layout.dtype), (ZSTD,))
-            chain = chain._replace(order=None if long == sorted(long) else tuple(order))
-            chain.check_format(self.zarr_format)
+            codecs = stored_codecs(layout) if self.is_written else Codecs(fixed_dtype(layout.dtype), (ZSTD,))
+            codecs = codecs._replace(order=None if long == sorted(long) else tuple(order))
+            codecs.check_format(self.zarr_format)
         except ValueError as lack:
             raise Inexact(f"{oriented.source.url} stores it with {lack}") from None
-        return chain
+        return codecs
 
     def _absent_value(self) -> Any:
         """What Zarr will read where there is no chunk; None if zarr's releases disagree."""
         if self.zarr_format == 3 and not self.combined.has_gaps:
             return to_elements(self.array, self.lead.array.stored.layout.fill_value)[()]
-        known = metadata.fill_v2(self.array) is not None or self.chain.dtype.kind in "biufcS"
+        known = metadata.fill_v2(self.array) is not None or self.codecs.dtype.kind in "biufcS"
         return metadata.fill_v3(self.array) if known else None
 
     def _is_inline(self, piece: Piece) -> bool:
@@ -114,14 +115,14 @@ class _Native:
     def _check_alike(self, piece: Piece) -> None:
         check_not_flipped(self.array, piece)
         one, other = self.lead.array.stored.layout, piece.array.stored.layout
-        chain, aspect = self._chain(piece), None
+        codecs, aspect = self._codecs(piece), None
         if self.combined.common_type is not None and _meaning(one) != _meaning(other):
             aspect = "encoding"
-        elif chain.dtype != self.chain.dtype:
+        elif codecs.dtype != self.codecs.dtype:
             aspect = "dtype"
-        elif chain.order != self.chain.order:
+        elif codecs.order != self.codecs.order:
             raise Inexact(f"its axes are in another order in {piece.array.source.url} than in {self._lead_url}")
-        elif chain.decoding != self.chain.decoding:
+        elif codecs.decoding != self.codecs.decoding:
             aspect = "filters"
         if aspect is not None:
             raise Inexact(
@@ -155,7 +156,7 @@ class _Native:
         layout, shape = piece.array.stored.layout, piece.array.chunks
         if (layout.fill, shape) not in self._fill_chunks:
             elements = np.broadcast_to(to_elements(self.array, layout.fill_value), shape)
-            self._fill_chunks[layout.fill, shape] = self.chain.encode(elements, shape)
+            self._fill_chunks[layout.fill, shape] = encode_chunk(self.codecs, elements, shape)
         return self._fill_chunks[layout.fill, shape]
 
     def _chunks(self, rows: range | None) -> Chunks:
@@ -194,7 +195,7 @@ class _Native:
             pairs = list(zip(cell.tolist(), self.grid, strict=True))
             corner = [at * size if isinstance(size, int) else sum(size[:at]) for at, size in pairs]
             shape = [size if isinstance(size, int) else size[at] for at, size in pairs]
-            yield Inlined(cell[np.newaxis], read_chunk(self.array, self.reader, self.chain, corner, shape))
+            yield Inlined(cell[np.newaxis], read_chunk(self.array, self.reader, self.codecs, corner, shape))
 
 
 def _undecoded(array: VirtualArray, lead: Piece) -> VirtualArray:
@@ -216,8 +217,7 @@ def _undecoded(array: VirtualArray, lead: Piece) -> VirtualArray:
 def _meaning(layout: Layout) -> Encoding:
     """The encoding, but for a declaration that NaN is missing, which changes no value."""
     attrs = layout.encoding.attrs
-    nan = [name for name in ("_FillValue", "missing_value") if np.all(attrs.get(name, 0) != attrs.get(name, 0))]
-    return Encoding.from_attrs({name: value for name, value in attrs.items() if name not in nan})
+    return layout.encoding.without([name for name in MASKS if np.all(attrs.get(name, 0) != attrs.get(name, 0))])
 
 
 def _window(piece: Piece) -> _Window:

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from virtualref.kerchunk.metadata import Document
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source
 from virtualref.model.virtual import Piece, VirtualArray
 from virtualref.storage import urls
 from virtualref.zarr_spec import metadata
-from virtualref.zarr_spec.chain import Codecs
-from virtualref.zarr_spec.metadata import Document, Grid
+from virtualref.zarr_spec.codecs import Codecs
+from virtualref.zarr_spec.metadata import Grid
 
 
 class Inexact(Exception):
@@ -48,7 +49,7 @@ Chunks = Iterator[Ranges | Inlined]
 class Plan:
     array: VirtualArray  # with the dtype and attributes that the export has
     grid: Grid
-    chain: Codecs
+    codecs: Codecs
     # Gives at least the chunks that lie within some indices of the first axis; all of them, given None.
     chunks: Callable[[range | None], Chunks]
     sources: Mapping[Source, bool] = field(default_factory=dict)  # those referred to, and whether each is a directory
@@ -59,11 +60,11 @@ class Plan:
         return metadata.is_regular(self.grid)
 
     def documents(self, zarr_format: int) -> dict[str, Document]:
-        chain = self.chain
+        codecs = self.codecs
         if zarr_format == 2:
-            order = "C" if chain.order is None else "F"
-            return metadata.array_v2(self.array, self.grid, chain.codecs, dtype=chain.dtype, order=order)
-        return {"zarr.json": metadata.array_v3(self.array, self.grid, chain.to_v3(), fill=self.fill)}
+            order = "C" if codecs.order is None else "F"
+            return metadata.array_v2(self.array, self.grid, codecs.configs, dtype=codecs.dtype, order=order)
+        return {"zarr.json": metadata.array_v3(self.array, self.grid, codecs.to_v3(), fill=self.fill)}
 
 
 def pieces_within(array: VirtualArray, rows: range | None) -> Iterator[Piece]:

@@ -14,8 +14,9 @@ from virtualref.export.manifest.plan import (
 )
 from virtualref.model.source import Source
 from virtualref.model.virtual import GAINED, Piece, VirtualArray
-from virtualref.zarr_spec.chain import WHOLE_FILE, Codecs
-from virtualref.zarr_spec.elements import dtype_setting, zarr_dtype
+from virtualref.zarr_spec.codecs import WHOLE_FILE, Codecs
+from virtualref.zarr_spec.dtypes import dtype_setting
+from virtualref.zarr_spec.elements import zarr_dtype
 from virtualref.zarr_spec.metadata import is_regular
 
 

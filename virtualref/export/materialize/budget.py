@@ -128,7 +128,7 @@ def _reading_bytes(sharding: Sharding, stored: Footprint, block: Shape, crew: Cr
 def _worker_bytes(sharding: Sharding, task_chunks: int, remote: bool) -> int:
     """A task's compressed chunks, and one chunk gathered, padded and in the compressor."""
     chunk, presented = sharding.chunk_nbytes, sharding.presented
-    converted = 3 if presented.packing.text or sharding.dtype.hasobject else presented.source.dtype != sharding.dtype
+    converted = 3 if presented.packing or sharding.dtype.hasobject else presented.source.dtype != sharding.dtype
     upload = 3 * min(sharding.shard_nbytes, SPOOL_BYTES) if remote else 0
     return ((1 + converted) * task_chunks + 2) * chunk + sharding.compressor.workspace(chunk) + upload
 

@@ -16,7 +16,8 @@ from virtualref.export.materialize.sharding import Shape
 from virtualref.model.stored import join_path, split_path
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer
-from virtualref.views.hierarchy import METADATA, chunk_key, parse_chunk_key
+from virtualref.views.hierarchy import METADATA
+from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import encode, group_v3
 
 # Zarr v3 requires a reader to fail on a field that it does not know. Were the metadata merely absent,
@@ -51,7 +52,7 @@ class Destination:
         self.shards = {path: {} for path in self.ledgers}
         for key, size in sizes.items():
             folder, marker, rest = key.rpartition("/c")
-            if folder in self.ledgers and (position := parse_chunk_key(marker[1:] + rest)) is not None:
+            if folder in self.ledgers and (position := V3_KEYS.position(marker[1:] + rest)) is not None:
                 self.shards[folder][position] = size
                 continue
             parent, name = split_path(key)
@@ -117,7 +118,7 @@ class Destination:
             self._delete([join_path(path, LEDGER)])
 
     def remove_shards(self, path: str, positions: Iterable[Shape]) -> None:
-        self._delete([join_path(path, chunk_key(position)) for position in positions])
+        self._delete([join_path(path, V3_KEYS.key(position)) for position in positions])
 
     def write_ledger(self, ledger: Ledger) -> None:
         if ledger != self.ledgers.get(ledger.path):
@@ -127,7 +128,9 @@ class Destination:
     def writing_shard(self, path: str, position: Shape, *, nbytes: int) -> Iterator[Callable[[Buffer], object]]:
         """Gives the function that writes to it. Syncing a small file, or looking for a rival, costs more than it."""
         guarded = nbytes >= _GUARDED_BYTES
-        with self._storage.writing(urls.join(self.url, join_path(path, chunk_key(position))), durable=guarded) as file:
+        with self._storage.writing(
+            urls.join(self.url, join_path(path, V3_KEYS.key(position))), durable=guarded
+        ) as file:
             yield partial(_write_through, file) if guarded and urls.is_local(self.url) else file.write
             if guarded:
                 self.check_no_rival()

@@ -30,7 +30,7 @@ class Ledger:
     def of(cls, path: str, sharding: Sharding, survey: Survey) -> "Ledger":
         document, presented = sharding.document, sharding.presented
         form = [document[key] for key in ("data_type", "chunk_grid", "codecs")]
-        digest = hashlib.sha256(dumps([_FORMAT, form, presented.packing.text, presented.source.pieces.axes]).encode())
+        digest = hashlib.sha256(dumps([_FORMAT, form, presented.packing.key, presented.source.pieces.axes]).encode())
         slabs = {_name(slab): f"{fingerprint:x}" for slab, fingerprint in sorted(survey.fingerprints.items())}
         return cls(path, digest.hexdigest()[:24], sharding.shape, slabs)
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from virtualref.errors import UsageError
 from virtualref.export.materialize.compressors import Compressor
+from virtualref.kerchunk.metadata import Document
 from virtualref.views.hierarchy import Presented
 from virtualref.views.rechunk import WHOLE, Lengths, is_index, regular_grid, whole
+from virtualref.zarr_spec.codecs import serializer
 from virtualref.zarr_spec.elements import zarr_dtype
-from virtualref.zarr_spec.metadata import Document, array_v3, serializer
+from virtualref.zarr_spec.metadata import array_v3
 
 Shape = tuple[int, ...]
 INDEX_DTYPE = np.dtype("<u8")

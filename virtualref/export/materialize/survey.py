@@ -13,7 +13,7 @@ import numpy as np
 
 from virtualref.export.materialize.sharding import Shape, Sharding
 from virtualref.model.cf import CommonType
-from virtualref.model.layout import Encoding, Layout
+from virtualref.model.layout import MASKS, Encoding, Layout
 from virtualref.model.source import Source, Stamp
 from virtualref.model.values import dumps, native
 from virtualref.model.virtual import GAINED, Oriented, Piece
@@ -116,7 +116,7 @@ def _content(piece: Piece, common_type: CommonType | None) -> str:
     """A hash of all that turns the bytes of a piece's sources into its values."""
     oriented, stored = piece.array, piece.array.stored
     layout, table = stored.layout, stored.table
-    decoding = None if _is_raw(common_type, layout.dtype, layout.encoding) else [str(common_type), layout.encoding.text]
+    decoding = None if _is_raw(common_type, layout.dtype, layout.encoding) else [str(common_type), layout.encoding.key]
     keys = [item for item in table.objects if not isinstance(item, Source)]
     facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, oriented.axes, oriented.flipped, keys]
     # The first release wrote wrong values where a piece repeats, and its shards of those must not be kept.
@@ -133,7 +133,7 @@ def _is_raw(common_type: CommonType | None, dtype: np.dtype, encoding: Encoding)
     if common_type is None:
         return True
     masks_only_nan = all(
-        name in ("_FillValue", "missing_value") and isinstance(value, float | np.floating) and np.isnan(value)
+        name in MASKS and isinstance(value, float | np.floating) and np.isnan(value)
         for name, value in encoding.attrs.items()
     )
     return dtype.kind == "f" and common_type.dtype == native(dtype) and masks_only_nan
