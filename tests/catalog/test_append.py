@@ -14,7 +14,7 @@ import virtualref as vr
 from tests.catalog.helpers import HOUR, age, assert_holds, correction, releases, snapshot
 from tests.support.files import forecast, write
 from virtualref.errors import UsageError
-from virtualref.formats import scan as files
+from virtualref.formats import scan as scanning
 from virtualref.storage import Storage
 
 AWKWARD = ["a b.nc", "100%.nc", "%41.nc", "#1.nc", "é€.nc", "[1].nc", "a::b.nc", "new\nline.nc", "latin\udce9.nc"]
@@ -102,13 +102,13 @@ def test_a_file_that_a_writer_has_open_waits_for_it(catalog, arrive, data):
 def test_a_file_that_changes_during_its_scan(catalog, arrive, data, monkeypatch):
     good, changing = arrive(0, 1)
 
-    def annotate(contents, source, *rest, original=files.annotate):
-        if source.url == changing:
+    def annotate(scan, *rest, original=scanning.annotate):
+        if scan.source.url == changing:
             age(changing, HOUR)
-        return original(contents, source, *rest)
+        return original(scan, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(files, "annotate", annotate)
+        patch.setattr(scanning, "annotate", annotate)
         result = catalog.append(data, on_error="skip")
     assert result.added == [good]
     assert "changed during the scan" in str(result.rejected[changing])

@@ -15,7 +15,6 @@ from virtualref.concat.append import describe, history, moves
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.schema import Variable
 from virtualref.formats import recheck
-from virtualref.model.virtual import GAINED
 from virtualref.read import call
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -63,8 +62,7 @@ def test_lives_on_a_server(tmp_path, http, kind):
 
 
 def only_at_the_first_position(piece, selection, out, locate=call._locate):
-    shape = tuple(1 if axis == GAINED else length for axis, length in zip(piece.array.axes, piece.shape, strict=True))
-    return locate(piece._replace(shape=shape), selection, out)
+    return locate(next(piece.unrolled()), selection, out)
 
 
 def by_scan_alone(olds, news):

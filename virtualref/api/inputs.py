@@ -148,7 +148,7 @@ def _own_settings(references: References, given: CombineOptions) -> Settings | N
     content = references._content
     if not isinstance(content, Imported):
         return references.settings
-    if any(dim in array.dims for dim in parse_names(given.get("dim")) for array in content.contents.arrays.values()):
+    if any(dim in array.dims for dim in parse_names(given.get("dim")) for array in content.arrays.values()):
         return None
     return Settings.first({"dim": dims}) if (dims := varying_dims(content)) else None
 

@@ -2,9 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
@@ -16,13 +16,15 @@ from virtualref.concat.append.update import resettled
 from virtualref.concat.assemble import Assembly, first_files
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.concat.table import FileTable
-from virtualref.errors import ExportError, StaleSourceError, UsageError
+from virtualref.errors import UsageError
 from virtualref.formats import reader_for
 from virtualref.formats.pool import Progress
 from virtualref.kerchunk.imported import Imported
-from virtualref.kerchunk.split import Digests, split
+from virtualref.kerchunk.rescan import Rescanner
+from virtualref.kerchunk.split import Digests, by_file, split
 from virtualref.model.stored import Scan
-from virtualref.model.virtual import Group
+from virtualref.model.virtual import Group, VirtualArray
+from virtualref.read import Reader
 from virtualref.storage import Options, Storage, urls
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 
@@ -68,35 +70,17 @@ class References:
         content = self._content
         if isinstance(content, Imported):
             return content.root
-        return (
-            Assembly(content).group()
-            if isinstance(content, FileTable)
-            else Group.of_file(content.source, content.contents)
-        )
+        return Assembly(content).group() if isinstance(content, FileTable) else Group.of_scan(content)
 
     @cached_property
     def _readable(self) -> Readable:
         content, storage = self._content, self._storage
         digests = Digests(content, reader_for(storage)) if isinstance(content, Imported) else None
-        return Readable(self.root, self.settings.dims if self.settings else (), reader_for(storage, digests), storage)
+        reader = reader_for(storage, digests)
+        return Readable(self.root, reader, storage, partial(_scanned, content, Rescanner(storage, reader), reader))
 
     def _through(self, storage: Storage) -> "References":
         return References(self._content, storage, self._reopen, catalog=self._catalog)
-
-    def _export(self, write: Callable[[Readable], T]) -> T:
-        """Imported files are scanned only where the export cannot do without."""
-        from virtualref.api.imported_export import scanned_view, sealed
-
-        try:
-            return write(self._readable)
-        except StaleSourceError:
-            if (checkable := sealed(self)) is self:
-                raise
-            return checkable._export(write)
-        except ExportError:
-            if (view := scanned_view(self)) is None:
-                raise
-        return write(view)
 
     @property
     def settings(self) -> Settings | None:
@@ -108,7 +92,7 @@ class References:
         """The datasets that ``on_unsupported="skip"`` left out of any file, and why."""
         content = self._content
         if not isinstance(content, FileTable):
-            return dict(content.contents.skipped)
+            return dict(getattr(content, "skipped", {}))
         return {
             path: why
             for number in first_files(content, content.active)
@@ -184,7 +168,7 @@ class References:
         """
         from virtualref.export.kerchunk import to_dict
 
-        return self._export(lambda view: to_dict(view, chunks=chunks, zarr_format=zarr_format))
+        return to_dict(self._readable, chunks=chunks, zarr_format=zarr_format)
 
     def to_json(
         self,
@@ -198,7 +182,7 @@ class References:
         from virtualref.export.kerchunk import to_json
 
         url, storage = self._output(path, storage_options)
-        self._export(lambda view: to_json(view, url, storage, chunks=chunks, zarr_format=zarr_format))
+        to_json(self._readable, url, storage, chunks=chunks, zarr_format=zarr_format)
 
     def to_parquet(
         self,
@@ -212,7 +196,7 @@ class References:
         from virtualref.export.parquet import to_parquet
 
         url, storage = self._output(path, storage_options)
-        self._export(lambda view: to_parquet(view, url, storage, chunks=chunks, record_size=record_size))
+        to_parquet(self._readable, url, storage, chunks=chunks, record_size=record_size)
 
     def to_icechunk(self, session: Any, *, chunks: ExportChunks = "auto", storage_options: Options = None) -> None:
         """Write virtual chunks, each with its source's stamp, to Icechunk.
@@ -224,9 +208,9 @@ class References:
 
         if isinstance(session, str | os.PathLike):
             url, storage = self._output(session, storage_options)
-            self._export(lambda view: to_repository(view, url, storage, chunks=chunks))
+            to_repository(self._readable, url, storage, chunks=chunks)
         else:
-            self._export(lambda view: to_icechunk(view, session, chunks=chunks))
+            to_icechunk(self._readable, session, chunks=chunks)
 
     def to_store(self, *, chunks: Mapping[str, int] | Literal["file"] | None = None) -> "Store":
         """A read-only, picklable Zarr store that presents the dataset in any chunking.
@@ -297,3 +281,7 @@ class References:
 
     def _repr_html_(self) -> str:
         return self._summary().html("virtualref.References")
+
+
+def _scanned(content: Any, rescan: Rescanner, reader: Reader, array: VirtualArray) -> VirtualArray:
+    return rescan(by_file(content, array, reader) if isinstance(content, Imported) else array)

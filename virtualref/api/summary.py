@@ -121,7 +121,7 @@ def _files(count: int) -> str:
 
 
 def _of_file(array: VirtualArray) -> VariableSummary:
-    stored = next(iter(array.pieces)).array.stored
+    stored = array.pieces[0].stored
     return VariableSummary(array, [] if stored.table.is_inline else [LayoutUse(str(stored.layout), 1, [(0, 1)])], 1)
 
 

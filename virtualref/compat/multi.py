@@ -140,7 +140,7 @@ class MultiZarrToZarr:
         if self._original is not None:
             parts.insert(0, self._import(self._original, "original_refs", None))
         dims = parse_names([*self._dims, *(dim for part in parts for dim in varying_dims(part))])
-        paths = {path for part in parts for path in part.contents.arrays}
+        paths = {path for part in parts for path in part.arrays}
         identical = [
             name for name in self.identical_dims if name not in dims and any(is_named(p, (name,)) for p in paths)
         ]
@@ -192,7 +192,7 @@ class MultiZarrToZarr:
             found = {
                 str(array.attrs.get("units")): one.imported.origin
                 for one in inputs
-                if (array := one.imported.contents.arrays.get(path or ""))
+                if (array := one.imported.arrays.get(path or ""))
             }
             if len(found) > 1:
                 where = " but ".join(f"{units!r} in {origin}" for units, origin in list(found.items())[:2])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from virtualref.errors import CombineError
 from virtualref.kerchunk.imported import Imported, Part, with_leading
-from virtualref.model.stored import StoredArray, is_inline_value, is_named, split_path
+from virtualref.model.stored import StoredArray, is_named, split_path
 from virtualref.read import Reader
 
 
@@ -14,8 +14,8 @@ def with_coordinates(
 ) -> Imported:
     """With these coordinates. All variables gain their dimensions, but for other coordinates and `identical`."""
     arrays, irregular = dict(coordinates), {}
-    all_dims = {dim for array in imported.contents.arrays.values() for dim in array.dims}
-    for path, array in imported.contents.arrays.items():
+    all_dims = {dim for array in imported.arrays.values() for dim in array.dims}
+    for path, array in imported.arrays.items():
         name = split_path(path)[1]
         if name in coordinates:
             continue
@@ -27,19 +27,19 @@ def with_coordinates(
                 f"{coordinates[several[0]].shape[0]} labels. Add it to identical_dims, or drop it in preprocess."
             )
         arrays[path] = with_leading(array, gained)
-        if gained and is_inline_value(array):
+        if gained and array.is_by_value:
             arrays[path] = arrays[path].inlining(reader.read(imported.array(path)).reshape(arrays[path].shape))
         if path in imported.irregular:
             irregular[path] = tuple(
                 Part((0,) * len(gained) + origin, with_leading(stored, gained))
                 for origin, stored in imported.parts(path)
             )
-    return replace(imported, contents=replace(imported.contents, arrays=arrays), irregular=irregular)
+    return replace(imported, arrays=arrays, irregular=irregular)
 
 
 def with_variable_name(imported: Imported, name: str, dims: Sequence[str]) -> Imported:
     """With its one combined variable under another name."""
-    arrays = imported.contents.arrays
+    arrays = imported.arrays
     paths = [path for path, array in arrays.items() if path not in dims and set(dims) <= set(array.dims)]
     if len(paths) != 1 or name in arrays.keys() - paths:
         raise CombineError(
@@ -48,4 +48,4 @@ def with_variable_name(imported: Imported, name: str, dims: Sequence[str]) -> Im
         )
     renamed = {name if path in paths else path: array for path, array in arrays.items()}
     irregular = {name if path in paths else path: parts for path, parts in imported.irregular.items()}
-    return replace(imported, contents=replace(imported.contents, arrays=renamed), irregular=irregular)
+    return replace(imported, arrays=renamed, irregular=irregular)

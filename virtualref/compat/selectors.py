@@ -33,7 +33,7 @@ class Input:
         return zarr.open_group(self.references.to_store(), mode="r")
 
     def array(self, path: str) -> StoredArray:
-        return self.imported.contents.arrays[path.strip("/")]
+        return self.imported.arrays[path.strip("/")]
 
     def values(self, path: str) -> np.ndarray:
         values = self.references._readable.reader.read(self.imported.array(path.strip("/")))
@@ -64,7 +64,7 @@ class Input:
             return selector
         kind, argument = _parse(selector)
         if kind == "attr":
-            return self.imported.contents.groups[""][argument]
+            return self.imported.groups[""][argument]
         if kind == "vattr":
             path, _, name = argument.partition(":")
             return self.array(path).attrs[name]
@@ -75,7 +75,7 @@ class Input:
     def coordinate(self, selector: Any, dim: str, dtype: Any) -> StoredArray:
         """The variable that this input's labels are read from."""
         values, (kind, path) = np.ravel(self.select(selector, dim)), _parse(selector)
-        own = self.imported.contents.arrays.get(dim)
+        own = self.imported.arrays.get(dim)
         attrs = {name: value for name, value in (own.attrs if own else {}).items() if name not in PACKING}
         if kind == "cf" or (kind == "data" and path == dim):
             attrs |= self.array(path).layout.encoding.attrs

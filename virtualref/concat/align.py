@@ -6,9 +6,10 @@ from virtualref.concat.records import Entry
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
+from virtualref.model.axis_map import NEW, AxisMap
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import is_named, split_path
-from virtualref.model.virtual import GAINED, Oriented
+from virtualref.model.virtual import Piece
 
 
 class Align:
@@ -17,7 +18,7 @@ class Align:
     def __init__(self, settings: Settings, template: Template) -> None:
         self.settings, self.template = settings, template
         self._along: dict[Schema, dict[str, tuple[str, ...]]] = {}
-        self._turns: dict[tuple[Schema, str, tuple[str, ...]], tuple[tuple[int, ...], tuple[int, ...]]] = {}
+        self._turns: dict[tuple[Schema, str, tuple[str, ...]], AxisMap] = {}
 
     def along(self, schema: Schema) -> dict[str, tuple[str, ...]]:
         """The combine dimensions of each variable that is not dropped. A static variable has none."""
@@ -78,23 +79,27 @@ class Align:
         along = self.along(schema)[path]
         return self.template.order(path, (*along, *(dim for dim in own if dim not in along)))
 
-    def orient(self, entry: Entry, path: str, dims: tuple[str, ...]) -> Oriented:
-        """One file's array, turned to have `dims` and the template's directions."""
-        key = (entry.schema, path, dims)
+    def piece(self, entry: Entry, path: str, dims: tuple[str, ...]) -> Piece:
+        """One file's whole array, with the axes `dims` in the template's directions."""
+        key, variable = (entry.schema, path, dims), entry.schema.variables[path]
         if key not in self._turns:
             self._turns[key] = self._turn(*key)
-        return Oriented(entry.source, entry.stored(path), *self._turns[key])
+        characters = variable.characters and len(self._turns[key].start) < len(variable.dims)
+        return Piece(entry.source, entry.stored(path), self._turns[key], (0,) * len(dims), characters)
 
-    def _turn(self, schema: Schema, path: str, dims: tuple[str, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def _turn(self, schema: Schema, path: str, dims: tuple[str, ...]) -> AxisMap:
         variable = schema.variables[path]
         unused: list[str | None] = list(variable.dims)
-        axes = []
+        order = []
         for dim in dims:
-            axes.append(unused.index(dim) if dim in unused else GAINED)
+            order.append(unused.index(dim) if dim in unused else NEW)
             if dim in unused:
-                unused[axes[-1]] = None  # a square matrix may have one dimension twice
-        flipped = tuple(axis for axis, dim in enumerate(dims) if self.is_reversed(schema, path, dim))
-        return tuple(axes), flipped
+                unused[order[-1]] = None  # a square matrix may have one dimension twice
+        axis_map = AxisMap.identity(variable.shape[: unused.count(None)]).transposed(order)
+        for axis, (dim, length) in enumerate(zip(dims, axis_map.shape, strict=True)):
+            if self.is_reversed(schema, path, dim):
+                axis_map = axis_map.window(axis, length - 1, -1, length)
+        return axis_map
 
     def is_reversed(self, schema: Schema, path: str, dim: str) -> bool:
         """Whether the coordinate of one of a variable's dimensions runs against the template."""

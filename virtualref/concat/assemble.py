@@ -14,12 +14,10 @@ from virtualref.concat.schema import Variable
 from virtualref.concat.table import FileTable
 from virtualref.model.cf import DecodedType
 from virtualref.model.chunks import Ints
-from virtualref.model.source import Source, Stamp
+from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray, join_path, split_path
 from virtualref.model.times import UNSEEN, TimeUnits
-from virtualref.model.virtual import Group, Oriented, Pieces, VirtualArray
-
-NO_SOURCE = Source("", Stamp(0, ""))  # of values that the references themselves hold
+from virtualref.model.virtual import Group, Piece, Pieces, VirtualArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +33,9 @@ class _ArchiveArrays:
     def _align(self) -> Align:
         return Align(self.table.settings, self.table.template)
 
-    def fetch(self, numbers: Ints) -> Sequence[Oriented]:
+    def fetch(self, numbers: Ints) -> Sequence[Piece]:
         entries = self.table.entries(numbers, tables=self.needs_tables)
-        return [self._align.orient(entry, self.path, self.dims) for entry in entries]
+        return [self._align.piece(entry, self.path, self.dims) for entry in entries]
 
     def url(self, number: int) -> str:
         return self.table.url(number)
@@ -196,9 +194,9 @@ class Assembly:
         dtype, attrs, common_type = present(types, encodings, pinned, gaps or not alike, gaps, others)
         if common_type is None and first.characters:
             dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
-        axes = tuple(dims.index(dim) for dim in along)
+        axes, boxes = tuple(dims.index(dim) for dim in along), supply.boxes
         store = _ArchiveArrays(self.table, path, dims, any(variable.home == "tables" for variable in variables))
-        pieces = Pieces(store, supply.boxes.file, axes, *supply.boxes[1:])
+        pieces = Pieces(store, axes, boxes.file, boxes.start, np.ones_like(boxes.start), boxes.length, boxes.origin)
         chunks = tuple(_chunk_length(first, dim) for dim in dims)
         starts = {axis: self._starts(path, supply, column, dims[axis]) for column, axis in enumerate(axes)}
         array = VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, starts, common_type, gaps, first.role)
@@ -232,7 +230,7 @@ class Assembly:
                 box = np.repeat(np.arange(len(counts)), counts)
                 number = np.arange(len(box)) - (counts.cumsum() - counts)[box] + 1 + (start // chunk)[box]
                 is_start[(origin - start)[box] + number * chunk[box]] = True
-            self._chunk_starts[key] = np.flatnonzero(is_start[:-1])
+            self._chunk_starts[key] = np.flatnonzero(np.append(is_start[:-1], True))
         return self._chunk_starts[key]
 
     def _coordinates(self, arrays: Mapping[str, VirtualArray]) -> dict[str, VirtualArray]:

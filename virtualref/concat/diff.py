@@ -70,7 +70,7 @@ class Drift:
 
 def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
     """Without `dim`: "release" if the file knows it, else its time dimension, else one file after another."""
-    contents = scan.contents
+    contents = scan
     names = {*contents.groups[""], *(name for path, array in contents.arrays.items() for name in (path, *array.dims))}
     if given.get("dim") or given.get("label") or "release" in names:
         return given
@@ -83,7 +83,7 @@ def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
 def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) -> Iterator[Change]:
     previous: Mapping[str, dict[str, str]] | None = None
     for scan in scans:
-        described = {path: _describe(scan, path, array, dims, reader) for path, array in scan.contents.arrays.items()}
+        described = {path: _describe(scan, path, array, dims, reader) for path, array in scan.arrays.items()}
         described[""] = {"format": scan.source.format}
         for path in dict.fromkeys([*described, *(previous or ())]) if previous else ():
             before, after = previous.get(path), described.get(path)  # type: ignore[union-attr]

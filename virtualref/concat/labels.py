@@ -14,7 +14,7 @@ from virtualref.errors import CombineError, UsageError
 from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.model.cf import DecodedType, calendar_of, decode, join_characters
 from virtualref.model.layout import Encoding
-from virtualref.model.stored import Attrs, Contents, Scan, StoredArray, split_path
+from virtualref.model.stored import Attrs, Scan, StoredArray, split_path
 from virtualref.model.times import DURATION, NAT, TimeUnits, canonical_calendar
 from virtualref.model.values import TEXT
 from virtualref.read import Reader, SparseError
@@ -166,7 +166,7 @@ def _keys(values: np.ndarray) -> np.ndarray:
 def _length(scan: Scan, dim: str) -> int | None:
     """The file's length along `dim`, or None if it lacks that dimension."""
     lengths: dict[int, list[str]] = {}
-    for path, array in scan.contents.arrays.items():
+    for path, array in scan.arrays.items():
         if dim in array.dims:
             lengths.setdefault(array.shape[array.dims.index(dim)], []).append(path)
     if len(lengths) > 1:
@@ -183,8 +183,8 @@ def _length(scan: Scan, dim: str) -> int | None:
     return next(iter(lengths), None)
 
 
-def _places(scan: Scan) -> Sequence[Contents]:
-    return [scan.contents] if scan.outer is None else [scan.contents, scan.outer]
+def _places(scan: Scan) -> Sequence[Scan]:
+    return [scan] if scan.outer is None else [scan, scan.outer]
 
 
 def _variables(scan: Scan, name: str) -> Iterator[tuple[str, StoredArray]]:
@@ -192,11 +192,11 @@ def _variables(scan: Scan, name: str) -> Iterator[tuple[str, StoredArray]]:
     for contents in _places(scan):
         paths = [path for path in contents.arrays if name.strip("/") in (path, split_path(path)[1])]
         for path in sorted(paths, key=lambda path: path.count("/"), reverse=contents is scan.outer):
-            yield path if contents is scan.contents else "", contents.arrays[path]
+            yield path if contents is scan else "", contents.arrays[path]
 
 
 def _attribute(scan: Scan, name: str) -> Any:
-    groups = [scan.contents.groups[""], *reversed(list(scan.outer.groups.values() if scan.outer else ()))]
+    groups = [scan.groups[""], *reversed(list(scan.outer.groups.values() if scan.outer else ()))]
     return next((attrs[name] for attrs in groups if name in attrs), None)
 
 
@@ -208,7 +208,7 @@ def _by_default(scan: Scan, dim: str, length: int | None, reader: Reader) -> Lab
     if (value := _attribute(scan, dim)) is not None:
         return _single(url, f"its attribute {dim!r}", value)
     if length is None:
-        dims = sorted({name for array in scan.contents.arrays.values() for name in array.dims})
+        dims = sorted({name for array in scan.arrays.values() for name in array.dims})
         raise CombineError(
             f"cannot place {url}: it has no variable, attribute or dimension named {dim!r}. Pass dim= (--dim) "
             f'one of its dimensions {dims}, or say where its label is, as in label="name:fc_%Y%m%d%H" (--label). '
@@ -235,11 +235,11 @@ def _by_rule(scan: Scan, dim: str, rule: str, settings: Settings, reader: Reader
     if kind == "var":
         for path, array in _variables(scan, argument):
             return _parse_strings(url, _from_variable(scan, dim, path, array, reader))
-        raise _no_label(url, rule, f"it has no such variable, only {list(scan.contents.arrays)[:20]}")
+        raise _no_label(url, rule, f"it has no such variable, only {list(scan.arrays)[:20]}")
     if kind == "attr":
         name, _, form = (argument, "", "") if _attribute(scan, argument) is not None else argument.partition(":")
         if (value := _attribute(scan, name)) is None:
-            raise _no_label(url, rule, f"it has no such attribute, only {list(scan.contents.groups[''])[:20]}")
+            raise _no_label(url, rule, f"it has no such attribute, only {list(scan.groups[''])[:20]}")
         try:
             return _single(
                 url, f"its attribute {name!r}", dt.datetime.strptime(str(value).strip(), form) if form else value

@@ -14,7 +14,6 @@ from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Encoding, Layout
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
-from virtualref.read.call import inline_values, is_plain_value
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +43,7 @@ class Entry:
         if path not in self.schema.variables or self.schema.variables[path].home == "tables":
             return None
         stored = self.stored(path)
-        return decode(inline_values(stored), stored.layout.encoding) if is_plain_value(stored) else None
+        return decode(stored.values(), stored.layout.encoding) if stored.is_by_value else None
 
 
 @lru_cache(maxsize=4096)

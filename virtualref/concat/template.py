@@ -10,7 +10,7 @@ from virtualref.concat.labels import Labels
 from virtualref.concat.schema import Schema
 from virtualref.model.dimensions import is_phony
 from virtualref.model.meaning import PER_FILE, is_same
-from virtualref.model.stored import Attrs, Contents, split_path
+from virtualref.model.stored import Attrs, Scan, split_path
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
 
 
@@ -27,12 +27,11 @@ class Template:
     labels: Mapping[str, Attrs] = field(default_factory=dict)  # the attributes of each combine dimension
 
     def with_file(
-        self, contents: Contents, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None"
+        self, scan: Scan, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None"
     ) -> "Template":
         """With whatever this file is the first to have. One from another archive lies as it did in that `origin`."""
         pinned = {
-            path: Pinned(variable.value_dims, contents.arrays[path].attrs)
-            for path, variable in schema.variables.items()
+            path: Pinned(variable.value_dims, scan.arrays[path].attrs) for path, variable in schema.variables.items()
         }
         directions = dict(schema.directions)
         if origin is not None:
@@ -50,17 +49,17 @@ class Template:
             }
         return Template(
             _first_wins(self.variables, pinned),
-            _first_wins(self.groups, contents.groups),
+            _first_wins(self.groups, scan.groups),
             _first_wins(self.directions, directions),
             _first_wins(self.labels, label_attrs),
         )
 
-    def agreeing_with(self, contents: Contents, labels: Mapping[str, Labels]) -> "Template":
+    def agreeing_with(self, scan: Scan, labels: Mapping[str, Labels]) -> "Template":
         """Without the attributes that hold for the first file, but not for this one."""
         variables = {
             path: self.variables[path]._replace(attrs=kept)
-            for path in self._with_per_file_attrs & contents.arrays.keys()
-            if (kept := _agreed(self.variables[path].attrs, contents.arrays[path].attrs)) is not None
+            for path in self._with_per_file_attrs & scan.arrays.keys()
+            if (kept := _agreed(self.variables[path].attrs, scan.arrays[path].attrs)) is not None
         }
         label_attrs = {
             dim: kept for dim, found in labels.items() if (kept := _agreed(self.labels[dim], found.attrs)) is not None

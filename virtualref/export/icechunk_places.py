@@ -45,9 +45,9 @@ class Checksums:
     def __init__(self, export: Export, readable: Readable) -> None:
         self._stamps, self._readable = check_fresh(export, readable.reader), readable
         self._listing = lru_cache(maxsize=16)(self._list)
-        is_store = {source: flag for plan in export.plans.values() for source, flag in plan.sources.items()}
+        has_objects = {source: flag for plan in export.plans.values() for source, flag in plan.sources.items()}
         timed = [source for source in self._stamps if _protocol(source.url) not in ("file", "s3")]
-        asked = [source for source in self._stamps if is_store[source] and _protocol(source.url) == "s3"] + timed
+        asked = [source for source in self._stamps if has_objects[source] and _protocol(source.url) == "s3"] + timed
         now = readable.storage.stamps({source.url for source in asked})
         self._stamps |= {source: self._confirmed(source, now[source.url]) for source in asked}
 
@@ -119,7 +119,7 @@ def missing_containers(export: Export, config: Any) -> list[str]:
     known = tuple(prefix for prefix in config.virtual_chunk_containers or () if "%" not in prefix)
     folders: dict[str, set[str]] = {}
     sources = (item for plan in export.plans.values() for item in plan.sources.items())
-    for location in {location_of(source.url) + "/" * is_directory for source, is_directory in sources}:
+    for location in {location_of(source.url) + "/" * has_objects for source, has_objects in sources}:
         if not location.startswith(known):
             top = "/".join(location.split("/")[: 4 if location.startswith("file:") else 3])
             folders.setdefault(top, set()).add(location.rpartition("/")[0])

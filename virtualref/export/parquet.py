@@ -60,9 +60,9 @@ def to_parquet(
     for path, plan in export.plans.items():
         if "/.z" in f"/{path}":
             raise ExportError(f"cannot export {path!r} as parquet: fsspec takes that name for metadata. Use to_json.")
-        if math.prod(_counts(plan)) > MAX_RECORDS * record_size:
+        if math.prod(plan.grid.counts) > MAX_RECORDS * record_size:
             raise ExportError(
-                f"cannot export {path!r} as parquet: its {math.prod(_counts(plan))} chunks would take more than "
+                f"cannot export {path!r} as parquet: its {math.prod(plan.grid.counts)} chunks would take more than "
                 f"{MAX_RECORDS} files. Pass a larger record_size, or use to_json, which lists only written chunks."
             )
     check_fresh(export, readable.reader)
@@ -102,13 +102,9 @@ def _is_index(data: bytes) -> bool:
         return False
 
 
-def _counts(plan: Plan) -> list[int]:
-    return [-(-length // chunk) for length, chunk in zip(plan.array.shape, plan.grid, strict=True)]  # type: ignore[operator]
-
-
 def _records(plan: Plan, record_size: int) -> Iterator[pa.Table]:
     """Each has `record_size` rows, the last one too, as Kerchunk needs to append to it."""
-    stop = -(-math.prod(_counts(plan)) // record_size) * record_size
+    stop = -(-math.prod(plan.grid.counts) // record_size) * record_size
     step = max(_ROWS_AT_ONCE // record_size, 1) * record_size
     for start in range(0, stop, step):
         values, which, offset, size = _rows(plan, start, min(start + step, stop))
@@ -121,11 +117,11 @@ def _records(plan: Plan, record_size: int) -> Iterator[pa.Table]:
 
 def _rows(plan: Plan, start: int, stop: int) -> tuple[list[str | bytes | None], np.ndarray, np.ndarray, np.ndarray]:
     """Chunks `start` to `stop`: the distinct URLs and inlined values, which of them each has, offsets and sizes."""
-    counts = _counts(plan)
+    counts = plan.grid.counts
     strides = np.array([math.prod(counts[axis + 1 :]) for axis in range(len(counts))], np.int64)
     rows = None
     if counts:
-        length, stride = int(np.ravel(plan.grid[0])[0]), int(strides[0])
+        length, stride = int(np.ravel(plan.grid.lengths[0])[0]), int(strides[0])
         rows = range(start // stride * length, min(-(-stop // stride) * length, plan.array.shape[0]))
     values: dict[str | bytes | None, int] = {None: 0}
     which, offset, size = np.zeros((3, stop - start), np.int64)

@@ -11,7 +11,7 @@ from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile, OpenFileRanges
 from virtualref.model.dimensions import is_index
 from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.source import Source
-from virtualref.model.stored import Attrs, Contents, Role, StoredArray, join_path, split_path
+from virtualref.model.stored import Attrs, Role, Scan, StoredArray, join_path, split_path
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.hdf5_filters import MissingFilterError
 
@@ -20,21 +20,21 @@ COORDINATE_BYTES = 16 << 20  # for index coordinates and times, which opening a 
 _NO_CACHE = ChunkCache(0)
 
 
-def annotate(contents: Contents, source: Source, opened: OpenFile) -> Contents:
+def annotate(scan: Scan, opened: OpenFile) -> Scan:
     """Describe each array, and read those that combining and opening need."""
     reader = Reader(OpenFileRanges(opened), cache=_NO_CACHE, threads=1, requests=1)
     arrays, room = {}, MAX_INLINE_BYTES
-    for path, array in describe(contents).arrays.items():
+    for path, array in describe(scan).arrays.items():
         nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
         if not array.table.is_inline and nbytes <= min(inline_limit(path, array), room):
             try:
-                array = array.inlining(_read(array, source, opened, reader))
+                array = array.inlining(_read(array, scan.source, opened, reader))
                 room -= nbytes
             except ReadError as error:
                 if not isinstance(error.__cause__, MissingFilterError):
                     raise ValueError(f"{path!r} is unreadable, as {error.__cause__}. Replace the file") from error
         arrays[path] = array
-    return replace(contents, arrays=arrays)
+    return replace(scan, arrays=arrays)
 
 
 def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray:
@@ -46,31 +46,31 @@ def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) 
     return reader.read_stored(source, array)
 
 
-def describe(contents: Contents) -> Contents:
+def describe(scan: Scan) -> Scan:
     """Give each array its role and its encoding, from the attributes alone."""
     roles: dict[str, Role] = {}
     parents: dict[str, str] = {}
-    for path, attrs in contents.groups.items():
+    for path, attrs in scan.groups.items():
         roles.update(dict.fromkeys(_named(attrs, "coordinates", path), "coordinate"))
-    for path, array in contents.arrays.items():
+    for path, array in scan.arrays.items():
         group, name = split_path(path)
         if name in array.dims:
             roles[path] = "coordinate"
         roles.update(dict.fromkeys(_named(array.attrs, "coordinates", group), "coordinate"))
-    for path, array in contents.arrays.items():
+    for path, array in scan.arrays.items():
         group = split_path(path)[0]
         for named in _named(array.attrs, "grid_mapping", group):
             roles[named] = "coordinate" if split_path(named)[1] in array.dims else "mapping"
         for attribute in ("bounds", "climatology"):
             parents.update(dict.fromkeys(_named(array.attrs, attribute, group), path))
     arrays = {}
-    for path, array in contents.arrays.items():
+    for path, array in scan.arrays.items():
         parent = parents.get(path, "") if parents.get(path) != path else ""
-        attrs = {**_inherited(contents.arrays, parent, path), **array.attrs}
+        attrs = {**_inherited(scan.arrays, parent, path), **array.attrs}
         layout = replace(array.layout, encoding=Encoding.from_attrs(attrs))
         role: Role = "bounds" if parent else roles.get(path, "data")
         arrays[path] = replace(array, layout=layout, role=role, bounds_of=parent)
-    return replace(contents, arrays=arrays)
+    return replace(scan, arrays=arrays)
 
 
 def inline_limit(path: str, array: StoredArray) -> int:

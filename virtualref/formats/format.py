@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Literal, NamedTuple
 
 from virtualref.model.source import Scope, Stamp
-from virtualref.model.stored import Contents, split_path
+from virtualref.model.stored import Scan, split_path
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer, Range
 
@@ -71,4 +71,4 @@ class Format(NamedTuple):
     recognises: Callable[[OpenFile], bool]
     # Gives arrays with their plain attributes, and lists those it cannot represent under `skipped`.
     # Raises ValueError, with the cause and the way out, for a malformed file.
-    scan: Callable[[OpenFile], Contents]
+    scan: Callable[[OpenFile], Scan]

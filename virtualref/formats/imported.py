@@ -16,7 +16,7 @@ import numpy as np
 from virtualref.model.cf import calendar_of, decode
 from virtualref.model.chunks import INLINE
 from virtualref.model.layout import FILTER_NAMES, MASKS, Encoding
-from virtualref.model.stored import Contents, StoredArray, is_inline_value, split_path
+from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 
 IMPORTED = "imported"  # the `Source.format` of a file that was never scanned
@@ -26,33 +26,33 @@ _CHECKSUM_BYTES = 4
 _SAME_FILTER = {"bz2": "bzip2"}
 
 
-def fingerprint(contents: Contents) -> str:
+def fingerprint(scan: Scan) -> str:
     """Of the arrays that lie in one file."""
     claims: list[tuple[str, int, str]] = []
     padded: dict[tuple[str, ...], int] = {
         (dim,): length
-        for array in contents.arrays.values()
+        for array in scan.arrays.values()
         for dim, length, size in zip(array.dims, array.extent or array.shape, array.shape, strict=True)
         if 0 < length < size
     }
-    for array in contents.arrays.values():
+    for array in scan.arrays.values():
         name, layout = split_path(array.dataset)[1], array.layout
-        if is_inline_value(array) and array.dims in padded and not layout.dtype.hasobject:
+        if array.is_by_value and array.dims in padded and not layout.dtype.hasobject:
             data = array.table.inline[: padded[array.dims] * layout.dtype.itemsize]
             claims.append(
                 (name, _BY_VALUE - padded[array.dims], _inline_fingerprint(data, layout.dtype, layout.encoding))
             )
-        elif is_inline_value(array):
+        elif array.is_by_value:
             claims.append((name, _BY_VALUE, _inline_fingerprint(array.table.inline, layout.dtype, layout.encoding)))
         elif (least := least_size(array)) is not None:
             claims.append((name, least, _hash(storage_fingerprint(array, least), _meaning(array))))
     return dumps(claims)
 
 
-def confirms(digest: str, contents: Contents, read: Callable[[StoredArray], np.ndarray]) -> bool:
+def confirms(digest: str, scan: Scan, read: Callable[[StoredArray], np.ndarray]) -> bool:
     """Whether a file, scanned without holding any values, bears out every claim."""
     by_name: dict[str, list[StoredArray]] = {}
-    for path, array in contents.arrays.items():
+    for path, array in scan.arrays.items():
         by_name.setdefault(split_path(path)[1], []).append(array)
     for name, least, mark in json.loads(digest):
         arrays = by_name.get(name, [])
@@ -65,8 +65,8 @@ def confirms(digest: str, contents: Contents, read: Callable[[StoredArray], np.n
                 _values_fingerprint(read(array).ravel()[: _BY_VALUE - least or None], array.layout.encoding)
                 for array in arrays
             ]
-        elif name in contents.groups[""]:
-            marks = list(_attribute_fingerprints(contents.groups[""][name]))
+        elif name in scan.groups[""]:
+            marks = list(_attribute_fingerprints(scan.groups[""][name]))
         else:  # a label that was never in the file, but came from its name, say
             continue
         if mark not in marks:

@@ -10,7 +10,7 @@ from virtualref.formats.format import Format, OpenFile
 from virtualref.formats.netcdf import attribute_numbers, attribute_text
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Layout
-from virtualref.model.stored import MAX_RANK, Contents, StoredArray
+from virtualref.model.stored import MAX_RANK, Scan, StoredArray
 from virtualref.model.values import native
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ def _recognises(opened: OpenFile) -> bool:
     return opened.read(0, 4) in (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
 
-def _scan(opened: OpenFile) -> Contents:
+def _scan(opened: OpenFile) -> Scan:
     header, size = _Header(opened), opened.stamp.size
     records = header.integer()
     dims = header.items(_DIMENSIONS, lambda: (header.name(), header.integer()))
@@ -129,7 +129,7 @@ def _scan(opened: OpenFile) -> Contents:
         if count and (end := variable.begin + (count - 1) * stride + variable.nbytes) > size:
             raise _truncated(size, end)
         arrays[variable.name] = _stored_array(variable, count, stride)
-    return Contents(arrays, {"": attrs})
+    return Scan(arrays, {"": attrs})
 
 
 def _stored_array(variable: _Variable, count: int, stride: int) -> StoredArray:

@@ -10,7 +10,7 @@ import numpy as np
 from virtualref.formats.format import Format, OpenFile
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Layout
-from virtualref.model.stored import MAX_RANK, Contents, StoredArray
+from virtualref.model.stored import MAX_RANK, Scan, StoredArray
 
 NAME = "data"
 MAX_HEADER_BYTES = 64 << 10  # the header is a Python literal, which is costly to parse if it is long
@@ -64,7 +64,7 @@ def _parse_header(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
     return dtype, shape, fortran
 
 
-def _scan(opened: OpenFile) -> Contents:
+def _scan(opened: OpenFile) -> Scan:
     text, start = _read_header(opened)
     dtype, shape, fortran = _parse_header(text)
     refusals = {
@@ -73,13 +73,13 @@ def _scan(opened: OpenFile) -> Contents:
         f"it has {len(shape)} dimensions, and the limit is {MAX_RANK}": len(shape) > MAX_RANK,
     }
     if reason := next((reason for reason, applies in refusals.items() if applies), None):
-        return Contents({}, {"": {}}, {NAME: reason})
+        return Scan({}, {"": {}}, {NAME: reason})
     nbytes = math.prod(shape) * dtype.itemsize
     _check_size(opened, start + nbytes)
     order = tuple(reversed(range(len(shape)))) if fortran and len(shape) > 1 else None
     layout = Layout(tuple(max(length, 1) for length in shape), dtype, order=order, contiguous=True)
     table = ChunkTable.build([0], [start], [nbytes]) if nbytes else ChunkTable.build()
-    return Contents({NAME: StoredArray(NAME, dimension_names(len(shape)), shape, layout, table)}, {"": {}})
+    return Scan({NAME: StoredArray(NAME, dimension_names(len(shape)), shape, layout, table)}, {"": {}})
 
 
 FORMAT = Format("npy", ".npy", lambda opened: opened.read(0, 6) == _MAGIC, _scan)

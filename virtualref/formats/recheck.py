@@ -32,7 +32,7 @@ class Recheck:
         scan = scan_file(source.url, self._storage, ScanOptions(source.scope, "skip"))
         if not scan.source.is_scan_of(source):
             return None
-        arrays = [array for part in (scan.contents, scan.outer) if part for array in part.arrays.values()]
+        arrays = [array for part in (scan, scan.outer) if part for array in part.arrays.values()]
         try:
             reader = Reader(self._storage, cache=ChunkCache(0), threads=1, requests=1)  # it may run in a reading thread
             holds = still_hold(source, scan.source, [*arrays, *scan.hidden.values()], reader)
@@ -43,10 +43,10 @@ class Recheck:
     def _confirm(self, source: Source, digest: str) -> Stamp | None:
         try:
             with open_source(source.url, self._storage, Scope()) as opened:
-                contents, now = describe(recognise(opened).scan(opened)), Source(source.url, opened.stamp)
+                scan, now = describe(recognise(opened).scan(opened)), Source(source.url, opened.stamp)
                 reader = Reader(OpenFileRanges(opened), cache=ChunkCache(0), threads=1, requests=1)
-                holds = confirms(digest, contents, partial(reader.read_stored, now))
-                holds = holds and still_hold(source, now, contents.arrays.values(), reader)
+                holds = confirms(digest, scan, partial(reader.read_stored, now))
+                holds = holds and still_hold(source, now, scan.arrays.values(), reader)
                 return opened.stamp if holds and not opened.has_changed() else None
         except (OSError, ValueError, ReadError) as error:
             raise ScanError(f"cannot scan {source.url}: {explain(error)}") from error

@@ -11,7 +11,7 @@ from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
 from virtualref.formats.registry import FORMATS
 from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.source import Scope, Source
-from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
+from virtualref.model.stored import Scan, StoredArray, is_named, split_path
 from virtualref.storage import Storage, urls
 
 _COMPRESSED = {
@@ -30,7 +30,7 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
             kind = recognise(opened)
             source = Source(url, opened.stamp, kind.name, scope=options.scope)
             try:
-                contents = annotate(kind.scan(opened), source, opened)
+                scan = annotate(replace(kind.scan(opened), source=source), opened)
             finally:
                 if opened.has_changed():  # which also explains any error
                     raise ValueError("it changed during the scan. Try again once it is complete")
@@ -38,15 +38,15 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
         unlisted = isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url
         advice = ". A Zarr store is not read over HTTP: use its s3:// URL or a copy." if unlisted else ""
         raise ScanError(f"cannot scan {url}: {explain(error)}{advice}") from error
-    scan = _cut(source, contents, options.scope)
-    lost = [item for item in scan.contents.skipped.items() if not isinstance(item[1], Skipped)]
+    scan = _cut(scan, options.scope)
+    lost = [item for item in scan.skipped.items() if not isinstance(item[1], Skipped)]
     if lost and options.on_unsupported == "raise":
         path, reason = lost[0]
         raise ScanError(
             f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}. Pass "
             f'on_unsupported="skip" (--on-unsupported skip) or drop_variables=[{path!r}] to leave it out.'
         )
-    parts = (scan.contents, scan.outer, Contents(scan.hidden, {}) if scan.hidden else None)
+    parts = (scan, scan.outer, Scan(scan.hidden, {}) if scan.hidden else None)
     return replace(scan, source=replace(source, digest="".join(part.digest() for part in parts if part)))
 
 
@@ -54,8 +54,8 @@ def narrow(scan: Scan, group: str) -> Scan:
     """A scan of a whole file as if only `group` had been scanned. That of a group stays as it is."""
     if not group or scan.group:
         return scan
-    contents = replace(scan.contents, arrays={**scan.contents.arrays, **scan.hidden})
-    return _cut(scan.source, contents, Scope(group, tuple(f"/{path}" for path in scan.hidden)))
+    scope = Scope(group, tuple(f"/{path}" for path in scan.hidden))
+    return _cut(replace(scan, arrays={**scan.arrays, **scan.hidden}, hidden={}), scope)
 
 
 @contextmanager
@@ -95,14 +95,14 @@ def recognise(opened: OpenFile) -> Format:
     raise ValueError(f"it is in none of the formats that virtualref reads ({known}). Leave it out of the sources")
 
 
-def _cut(source: Source, contents: Contents, scope: Scope) -> Scan:
+def _cut(scan: Scan, scope: Scope) -> Scan:
     """The tree under the scope's group without the dropped variables, and what else bears on it."""
-    if scope.group not in contents.groups:
-        known = [f"/{path}" for path in contents.groups]
-        raise ScanError(f"cannot scan {source.url}: it has no group {scope.group!r}. Pass one of {known[:20]}")
-    prefix, everything = f"{scope.group}/" if scope.group else "", with_coordinates(contents.arrays)
+    if scope.group not in scan.groups:
+        known = [f"/{path}" for path in scan.groups]
+        raise ScanError(f"cannot scan {scan.source.url}: it has no group {scope.group!r}. Pass one of {known[:20]}")
+    prefix, everything = f"{scope.group}/" if scope.group else "", with_coordinates(scan.arrays)
     if not (prefix or scope.dropped):
-        return Scan(source, replace(contents, arrays=everything))
+        return replace(scan, arrays=everything)
 
     def is_dropped(path: str) -> bool:
         return is_named(path, scope.dropped) or is_named(path.removeprefix(prefix), scope.dropped)
@@ -130,14 +130,13 @@ def _cut(source: Source, contents: Contents, scope: Scope) -> Scan:
 
     groups = {
         f"{path}/".removeprefix(prefix)[:-1]: attrs
-        for path, attrs in contents.groups.items()
+        for path, attrs in scan.groups.items()
         if f"{path}/".startswith(prefix)
     }
-    skipped = {path.removeprefix(prefix): reason for path, reason in contents.skipped.items() if kept(path)}
-    inner = Contents({names[path]: moved(path) for path in everything if kept(path)}, groups, skipped)
-    ancestors = {
-        path: attrs for path, attrs in contents.groups.items() if not path or scope.group.startswith(f"{path}/")
-    }
+    skipped = {path.removeprefix(prefix): reason for path, reason in scan.skipped.items() if kept(path)}
+    inner = {names[path]: moved(path) for path in everything if kept(path)}
+    ancestors = {path: attrs for path, attrs in scan.groups.items() if not path or scope.group.startswith(f"{path}/")}
     above = {path: array for path, array in everything.items() if split_path(path)[0] in ancestors}
-    outer = Contents(above, ancestors) if prefix else None
-    return Scan(source, inner, outer, scope.group, {names[path]: moved(path) for path in cut_away})
+    outer = Scan(above, ancestors) if prefix else None
+    hidden = {names[path]: moved(path) for path in cut_away}
+    return replace(scan, arrays=inner, groups=groups, skipped=skipped, group=scope.group, outer=outer, hidden=hidden)

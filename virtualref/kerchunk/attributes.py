@@ -6,7 +6,7 @@ import numpy as np
 
 from virtualref.formats.netcdf import default_fill
 from virtualref.model.layout import Encoding
-from virtualref.model.stored import StoredArray, is_inline_value
+from virtualref.model.stored import StoredArray
 
 
 def as_scanned(array: StoredArray) -> StoredArray:
@@ -16,7 +16,7 @@ def as_scanned(array: StoredArray) -> StoredArray:
 def _without_default_mask(array: StoredArray) -> StoredArray:
     """A scalar that only carries attributes, such as a grid mapping, holds netCDF's default fill. Kerchunk masks it."""
     dtype = array.layout.dtype
-    if array.shape or dtype.kind not in "iuf" or "_FillValue" not in array.attrs or not is_inline_value(array):
+    if array.shape or dtype.kind not in "iuf" or "_FillValue" not in array.attrs or not array.is_by_value:
         return array
     if not array.attrs["_FillValue"] == default_fill(dtype) == np.frombuffer(array.table.inline, dtype)[0]:
         return array

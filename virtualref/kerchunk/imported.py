@@ -1,6 +1,6 @@
 """What imported references hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,9 +10,10 @@ import numpy as np
 from virtualref.formats.imported import IMPORTED
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, Ints
-from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import Contents, StoredArray
-from virtualref.model.virtual import Group, LoadedPieces, Oriented, Pieces, VirtualArray
+from virtualref.model.grid import chunk_edges
+from virtualref.model.source import NO_SOURCE, Source, Stamp
+from virtualref.model.stored import Attrs, StoredArray
+from virtualref.model.virtual import Group, Piece, Pieces, VirtualArray
 
 ABSENT = Stamp(0, "absent")  # of a file that could not be reached at import
 INLINE_URL = "data://virtualref:inline,"  # how the URL begins that stands for a file whose chunks are all inlined
@@ -30,60 +31,55 @@ class Imported:
     """References that another program wrote. The places in their chunk tables are positions in `sources`."""
 
     origin: str  # for messages
-    contents: Contents
+    arrays: Mapping[str, StoredArray]
+    groups: Mapping[str, Attrs]
     sources: tuple[Source, ...]
-    # The arrays that have no single grid or layout. Their entry in `contents` only describes them.
+    # The arrays that have no single grid or layout. Their entry in `arrays` only describes them.
     irregular: Mapping[str, tuple[Part, ...]] = field(default_factory=dict)
 
     def parts(self, path: str) -> tuple[Part, ...]:
-        array = self.contents.arrays[path]
+        array = self.arrays[path]
         return self.irregular.get(path) or (Part((0,) * len(array.shape), array),)
 
     def with_arrays(self, arrays: Mapping[str, StoredArray]) -> "Imported":
         """With these regular arrays added, or in place of those of the same paths."""
         irregular = {path: parts for path, parts in self.irregular.items() if path not in arrays}
-        contents = replace(self.contents, arrays={**self.contents.arrays, **arrays})
-        return replace(self, contents=contents, irregular=irregular)
+        return replace(self, arrays={**self.arrays, **arrays}, irregular=irregular)
 
     def only(self, paths: Sequence[str]) -> "Imported":
-        return replace(
-            self, contents=replace(self.contents, arrays={path: self.contents.arrays[path] for path in paths})
-        )
+        return replace(self, arrays={path: self.arrays[path] for path in paths})
+
+    def places(self, path: str) -> set[int]:
+        """The positions in `sources` of the files that an array's chunks lie in."""
+        return {place for part in self.parts(path) for place in places_of(part.stored.table).tolist()}
 
     @cached_property
     def root(self) -> Group:
-        return Group.from_paths({path: self.array(path) for path in self.contents.arrays}, self.contents.groups)
+        return Group.from_paths({path: self.array(path) for path in self.arrays}, self.groups)
 
     def array(self, path: str) -> VirtualArray:
-        described, parts = self.contents.arrays[path], self.parts(path)
+        described, parts = self.arrays[path], self.parts(path)
         if path not in self.irregular:
             return VirtualArray.whole(path, *self._bound(described))
-        every = tuple(range(len(described.shape)))
-        origin, length = (
-            np.array(rows, np.int64).reshape(len(parts), len(every))
-            for rows in zip(*((part.origin, part.stored.shape) for part in parts), strict=True)
-        )
-        axes = tuple(axis for axis in every if origin[:, axis].any())
-        store = LoadedPieces(tuple(Oriented(*self._bound(part.stored), every) for part in parts))
-        origin, length = origin[:, list(axes)], length[:, list(axes)]
-        array = VirtualArray.whole(path, store.arrays[0].source, described)
+        pieces = Pieces.of([Piece.whole(*self._bound(stored), origin) for origin, stored in parts])
+        chunks = np.array([part.stored.layout.chunks for part in parts])
+        edges = {
+            axis: chunk_edges(described.shape[axis], origin, length, origin, chunks[:, axis])
+            for axis, origin, length in zip(pieces.axes, pieces.origin.T, pieces.length.T, strict=True)
+        }
+        array = VirtualArray.whole(path, NO_SOURCE, described)
         alike = all(part.stored.layout.encoding == described.layout.encoding for part in parts)
         alike = alike and all(part.stored.layout.dtype.str[1:] == array.dtype.str[1:] for part in parts)
-        return replace(
-            array,
-            pieces=Pieces(store, np.arange(len(parts)), axes, np.zeros_like(origin), origin, length),
-            chunks=parts[0].stored.layout.chunks,
-            chunk_starts={axis: _chunk_starts(parts, axis) for axis in axes},
-            common_type=None if alike else CommonType(array.dtype),
-        )
+        common_type = None if alike else CommonType(array.dtype)
+        return replace(array, pieces=pieces, chunks=parts[0].stored.layout.chunks, edges=edges, common_type=common_type)
 
     def _bound(self, stored: StoredArray) -> tuple[Source, StoredArray]:
-        """An array as the engine reads it. If it lies in several files, the engine never looks at its source."""
+        """An array as the engine reads it. If it lies in several files, its own source only names it in messages."""
         places = places_of(stored.table)
         if len(places) > 1:
             table = replace(stored.table, objects=self.sources)
             return Source(self.origin, Stamp(0, ""), IMPORTED), replace(stored, table=table)
-        source = self.sources[places[0]] if len(places) else Source("", Stamp(0, ""))
+        source = self.sources[places[0]] if len(places) else NO_SOURCE
         return source, replace(stored, table=in_one_source(stored.table))
 
 
@@ -120,15 +116,3 @@ def with_leading(stored: StoredArray, dims: Sequence[str]) -> StoredArray:
         extent=stored.extent and ones + stored.extent,
         layout=replace(layout, chunks=ones + layout.chunks, order=order),
     )
-
-
-def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct key, with the ascending positions that have it."""
-    order = np.argsort(keys, kind="stable")
-    distinct, starts = np.unique(keys[order], return_index=True)
-    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
-
-
-def _chunk_starts(parts: Sequence[Part], axis: int) -> Ints:
-    runs = {(part.origin[axis], part.stored.shape[axis], part.stored.layout.chunks[axis]) for part in parts}
-    return np.unique(np.concatenate([np.arange(start, start + length, chunk) for start, length, chunk in runs]))

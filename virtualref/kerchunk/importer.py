@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +16,13 @@ from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
 from virtualref.kerchunk.columns import WHOLE, Grid, Numbering, parse_range
 from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, naming
-from virtualref.kerchunk.imported import ABSENT, Imported, places_of
+from virtualref.kerchunk.imported import ABSENT, Imported
 from virtualref.kerchunk.metadata import Described, cut
 from virtualref.kerchunk.tree import Tree, parse_tree
 from virtualref.kerchunk.whole_files import with_byte_ranges
 from virtualref.model.chunks import INLINE, ChunkTable
 from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import Contents, StoredArray, is_inline_value, split_path
+from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
 
@@ -84,15 +84,10 @@ class Importer:
         for path, item in tree.arrays.items():
             with naming(path):
                 arrays[path] = self._stored(path, dims[path], item, _placed(tables[path], places, sizes), sources)
-        contents = describe(Contents(arrays, tree.groups))
-        irregular = {path: cut(contents.arrays[path], item) for path, item in tree.arrays.items() if item.runs}
-        contents = replace(
-            contents,
-            arrays={
-                p: replace(a, table=ChunkTable.build()) if p in irregular else a for p, a in contents.arrays.items()
-            },
-        )
-        imported = with_byte_ranges(Imported(self._origin, contents, sources, irregular), self._storage)
+        arrays = dict(describe(Scan(arrays, tree.groups)).arrays)
+        irregular = {path: cut(arrays[path], item) for path, item in tree.arrays.items() if item.runs}
+        arrays |= {path: replace(arrays[path], table=ChunkTable.build()) for path in irregular}
+        imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
         return _inlining_coordinates(imported, self._storage)
 
     def _stored(
@@ -139,18 +134,15 @@ def _name_dimensions(arrays: Mapping[str, Described]) -> dict[str, tuple[str, ..
 
 def _inlining_coordinates(imported: Imported, storage: Storage) -> Imported:
     """Read what a scan would hold by value: only against those values can a changed file be told from a touched one."""
-    reader, room, held = Reader(storage, cache=ChunkCache(0)), MAX_INLINE_BYTES, {}
-    for path, array in imported.contents.arrays.items():
+    reader, room, inline = Reader(storage, cache=ChunkCache(0)), MAX_INLINE_BYTES, {}
+    for path, array in imported.arrays.items():
         nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
-        if is_inline_value(array) or nbytes > min(inline_limit(path, array), room):
+        if array.is_by_value or nbytes > min(inline_limit(path, array), room):
             continue
-        if any(len(places_of(part.stored.table)) for part in imported.parts(path)):
-            with suppress(ReadError):  # it stays a reference, and fails again when it is read
-                held[path] = array.inlining(reader.read(imported.array(path)))
-        else:
-            try:
-                held[path] = array.inlining(reader.read(imported.array(path)))
-            except ReadError as error:
+        try:
+            inline[path] = array.inlining(reader.read(imported.array(path)))
+        except ReadError as error:  # one that lies in a file stays a reference, and fails again when it is read
+            if not imported.places(path):
                 raise Malformed(f"the data that {path!r} holds is unreadable, as {error.__cause__}") from error
         room -= nbytes
-    return imported.with_arrays(held)
+    return imported.with_arrays(inline)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.errors import Unsupported
-from virtualref.kerchunk.imported import Part, grouped
-from virtualref.model.chunks import ChunkTable
+from virtualref.kerchunk.imported import Part
+from virtualref.model.chunks import ChunkTable, grouped
 from virtualref.model.layout import MASKS
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.values import native

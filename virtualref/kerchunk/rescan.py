@@ -1,80 +1,75 @@
 """Imported pieces as scanned ones. The whole-file codec needs to know the format of a file and the dataset in it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
-from virtualref.formats.format import ScanOptions
+from virtualref.errors import ScanError, StaleSourceError
+from virtualref.formats import ScanOptions
 from virtualref.formats.imported import IMPORTED, least_size, means_the_same, storage_fingerprint
 from virtualref.formats.pool import scan_files
-from virtualref.formats.recheck import Recheck
-from virtualref.model.source import Source, Stamp
+from virtualref.model.axis_map import NEW, AxisMap
+from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.stored import Scan, StoredArray
-from virtualref.model.virtual import GAINED, Group, LoadedPieces, Oriented, VirtualArray
+from virtualref.model.virtual import Piece, Pieces, VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import Storage
 
 _MAX_INLINED_BYTES = 64 << 20
 
 
-def rescanned(root: Group, storage: Storage, reader: Reader) -> Group:
-    """The same dataset, with each imported piece that a scan bears out replaced."""
-    arrays = root.all_arrays()
-    pieces = {path: array.pieces.detach(np.arange(len(array.pieces))) for path, array in arrays.items()}
-    held = {path: found.store.fetch(np.unique(found.number)) for path, found in pieces.items()}
-    sources = {
-        one.source.url: one.source
-        for many in held.values()
-        for one in many
-        if one.source.format == IMPORTED and not one.stored.table.objects and least_size(one.stored) is not None
-    }
-    scans = {
-        url: scan
-        for url, scan in scan_files(list(sources), storage, ScanOptions(on_unsupported="skip")).items()
-        if isinstance(scan, Scan) and _is_current(sources[url], scan, storage)
-    }
-    for path, array in arrays.items():
-        store = LoadedPieces(tuple(_swapped(one, array, scans) for one in held[path]))
-        arrays[path] = replace(array, pieces=replace(pieces[path], store=store))
-        if _needs_inlining(array, store.arrays):
-            held_array = StoredArray.by_value(path, array.dims, reader.read(array), attrs=array.attrs, role=array.role)
-            arrays[path] = VirtualArray.whole(path, Source("", Stamp(0, "")), held_array)
-    return Group.from_paths(arrays, {path: group.attrs for path, group in root.walk()})
+class Rescanner:
+    """Replaces each imported piece of an array that a scan of its file bears out. Each file is scanned once."""
+
+    def __init__(self, storage: Storage, reader: Reader) -> None:
+        self._storage, self._reader = storage, reader
+        self._scans: dict[Source, Scan | None] = {}
+
+    def __call__(self, array: VirtualArray) -> VirtualArray:
+        pieces = list(array.pieces)
+        imported = [piece for piece in pieces if piece.source.format == IMPORTED and not piece.stored.table.objects]
+        if not imported:
+            return array
+        new = {piece.source for piece in imported if least_size(piece.stored) is not None} - self._scans.keys()
+        found = scan_files([source.url for source in new], self._storage, ScanOptions(on_unsupported="skip"))
+        self._scans |= {source: self._if_current(source, found[source.url]) for source in new}
+        pieces = [_swapped(piece, array, self._scans.get(piece.source)) for piece in pieces]
+        if _needs_inlining(array, pieces):
+            values = self._reader.read(array)
+            stored = StoredArray.by_value(array.name, array.dims, values, attrs=array.attrs, role=array.role)
+            return VirtualArray.whole(array.name, NO_SOURCE, stored)
+        return replace(array, pieces=Pieces.of(pieces))
+
+    def _if_current(self, source: Source, scan: Scan | ScanError) -> Scan | None:
+        with suppress(OSError, StaleSourceError):
+            if isinstance(scan, Scan) and self._reader.current_stamp(source) == scan.source.stamp:
+                return scan
+        return None
 
 
-def _needs_inlining(array: VirtualArray, pieces: Sequence[Oriented]) -> bool:
+def _needs_inlining(array: VirtualArray, pieces: Sequence[Piece]) -> bool:
     """Where references inlined all of a file's chunks, they do not say which file it was, and no codec can read it."""
-    unknown = any(one.source.format == IMPORTED and least_size(one.stored) is None for one in pieces)
-    drifts = len({one.stored.layout for one in pieces}) > 1
+    unknown = any(least_size(piece.stored) is None for piece in pieces)
+    drifts = len({piece.stored.layout for piece in pieces}) > 1
     is_small = math.prod(array.shape) * array.dtype.itemsize <= _MAX_INLINED_BYTES
     return array.role == "data" and unknown and drifts and is_small
 
 
-def _is_current(source: Source, scan: Scan, storage: Storage) -> bool:
-    return source.stamp == scan.source.stamp or Recheck(storage)(source) == scan.source.stamp
-
-
-def _swapped(one: Oriented, array: VirtualArray, scans: Mapping[str, Scan]) -> Oriented:
-    stored, least = one.stored, least_size(one.stored)
-    if one.source.format != IMPORTED or one.source.url not in scans or least is None:
-        return one
-    scan, mark = scans[one.source.url], storage_fingerprint(stored, least)
-    for found in scan.contents.arrays.values():
-        if storage_fingerprint(found, least) != mark or (axes := _axes(stored, found)) is None:
+def _swapped(piece: Piece, array: VirtualArray, scan: Scan | None) -> Piece:
+    stored, (shape, axes, steps, start) = piece.stored, piece.axis_map
+    if scan is None or (least := least_size(stored)) is None:
+        return piece
+    wanted = storage_fingerprint(stored, least)
+    for found in scan.arrays.values():
+        added = len(stored.shape) - len(found.shape)  # combining puts new axes in front
+        if stored.shape != (1,) * added + found.shape or storage_fingerprint(found, least) != wanted:
             continue
         if array.common_type is None:  # the values pass through as stored, under the references' attributes
             found = replace(found, layout=replace(found.layout, encoding=stored.layout.encoding))
         elif not means_the_same(replace(stored, attrs=found.attrs), found):  # only the encodings matter here
             continue
-        return Oriented(scan.source, found, tuple(GAINED if at == GAINED else axes[at] for at in one.axes), one.flipped)
-    return one
-
-
-def _axes(imported: StoredArray, scanned: StoredArray) -> Sequence[int] | None:
-    """For each axis of the imported array, that of the scanned one. Combining puts new axes in front."""
-    gained = len(imported.shape) - len(scanned.shape)
-    if gained < 0 or imported.shape != (1,) * gained + scanned.shape:
-        return None
-    return [*[GAINED] * gained, *range(len(scanned.shape))]
+        axes = tuple(NEW if axis < added else axis - added for axis in axes)
+        steps = tuple(0 if axis == NEW else step for axis, step in zip(axes, steps, strict=True))
+        return piece._replace(source=scan.source, stored=found, axis_map=AxisMap(shape, axes, steps, start[added:]))
+    return piece

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.kerchunk.imported import Imported, Part, grouped, places_of
-from virtualref.model.chunks import Ints
-from virtualref.model.stored import StoredArray
+from virtualref.kerchunk.imported import Imported, Part, places_of
+from virtualref.model.chunks import Ints, grouped
 
 
 class Slab(NamedTuple):
@@ -20,7 +19,7 @@ class Slab(NamedTuple):
 def varying_dims(imported: Imported) -> tuple[str, ...]:
     """The dimensions along which the references go from one file to another."""
     found: dict[str, None] = {}
-    for path, array in imported.contents.arrays.items():
+    for path, array in imported.arrays.items() if len(imported.sources) > 1 else ():
         corners, places = _corners(imported.parts(path))
         if not len(places) or (places == places[0]).all():
             continue
@@ -53,7 +52,7 @@ def _tell_apart(corners: Ints, places: Ints) -> bool:
 def find_slabs(imported: Imported, lengths: Mapping[str, int]) -> list[Slab]:
     """In the order of the dataset. Together they cover every position along each dimension in `lengths`."""
     covered = {dim: _covered(imported, dim, length) for dim, length in lengths.items()}
-    used = {int(at) for path in imported.contents.arrays for _, part in imported.parts(path) for at in _places(part)}
+    used = {place for path in imported.arrays for place in imported.places(path)}
     owners = [place for place in sorted(used) if all(place in found for found in covered.values())]
     if len(imported.sources) == 1 and (owners or math.prod(lengths.values()) == 1):
         return [Slab(0, {dim: np.arange(length) for dim, length in lengths.items()})]
@@ -65,18 +64,14 @@ def find_slabs(imported: Imported, lengths: Mapping[str, int]) -> list[Slab]:
     return sorted(slabs, key=lambda slab: [positions[0] for positions in slab.positions.values()])
 
 
-def _places(stored: StoredArray) -> list[int]:
-    return places_of(stored.table).tolist()
-
-
 def _covered(imported: Imported, dim: str, length: int) -> dict[int, Ints]:
     """For each file, the positions along `dim` that its chunks cover."""
     spans = [np.empty((0, 3), np.int64)]
-    for path, array in imported.contents.arrays.items():
+    for path, array in imported.arrays.items():
         for part in imported.parts(path) if dim in array.dims else ():
             axis, (corners, places) = array.dims.index(dim), _corners([part])
             start, end = corners[:, axis], part.origin[axis] + part.stored.shape[axis]
-            if path in imported.irregular and len(_places(part.stored)) == 1 and part.stored.extent:
+            if path in imported.irregular and len(places_of(part.stored.table)) == 1 and part.stored.extent:
                 spans.append(np.array([[places[0], part.origin[axis], end]]))  # the padding is the file's too
             changes = (np.diff(start, prepend=-1) != 0) | (np.diff(places, prepend=-1) != 0)
             spans.append(

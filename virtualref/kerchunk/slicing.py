@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.kerchunk.imported import Part, grouped, in_one_source
+from virtualref.kerchunk.imported import Part, in_one_source
 from virtualref.kerchunk.slabs import Slab
-from virtualref.model.chunks import Ints
+from virtualref.model.chunks import Ints, grouped
 from virtualref.model.stored import StoredArray
 
 

@@ -20,25 +20,24 @@ from virtualref.kerchunk.imported import INLINE_URL, Imported, in_one_source, pl
 from virtualref.kerchunk.slabs import Slab, find_slabs, varying_dims
 from virtualref.kerchunk.slicing import Slicer
 from virtualref.model.dimensions import is_index
-from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import Contents, Scan, StoredArray, is_inline_value, is_named, split_path
+from virtualref.model.source import NO_SOURCE, Source, Stamp
+from virtualref.model.stored import Scan, StoredArray, is_named, split_path
+from virtualref.model.virtual import Piece, Pieces, VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import urls
 
 
 def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incoming]:
     """Raises CombineError unless each file supplies whole slabs along the combine dimensions."""
-    if settings.group not in imported.contents.groups:  # they are references of that group alone
+    if settings.group not in imported.groups:  # they are references of that group alone
         settings = replace(settings, group=None)
-    imported = imported.only(
-        [path for path, one in imported.contents.arrays.items() if _is_wanted(path, one, settings)]
-    )
+    imported = imported.only([path for path, one in imported.arrays.items() if _is_wanted(path, one, settings)])
     files = list(_Splitter(imported, settings.dims, reader).files())
     incoming = []
-    for slab, contents in files:
-        source = _inline_source(imported, contents) if slab.place is None else imported.sources[slab.place]
-        arrays = {path: as_scanned(array) for path, array in contents.arrays.items()}
-        scan = Scan(replace(source, digest=fingerprint(contents)), replace(contents, arrays=arrays))
+    for slab, part in files:
+        source = _inline_source(imported, part) if slab.place is None else imported.sources[slab.place]
+        arrays = {path: as_scanned(array) for path, array in part.arrays.items()}
+        scan = Scan(arrays, imported.groups, source=replace(source, digest=fingerprint(part)))
         labels = {}
         for dim, rule in zip(settings.dims, settings.rules, strict=True) if len(files) > 1 else ():
             has_labels = any(split_path(path)[1] == dim for path in arrays)
@@ -46,7 +45,7 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incomi
                 raise _refusal(
                     imported, f'{source.url} is interleaved with other files, which label="index" cannot keep'
                 )
-            if rule and has_labels and _was_lost(rule, slab, contents):
+            if rule and has_labels and _was_lost(rule, slab, part):
                 labels[dim] = find_labels(scan, dim, Settings((dim,), (f"var:{dim}",)), reader)
         incoming.append(Incoming(scan, labels))
     return incoming
@@ -62,34 +61,44 @@ class Digests:
         return Digests, (self._imported, self._reader)
 
     @cached_property
-    def _files(self) -> dict[str, Contents]:
+    def _files(self) -> dict[str, Scan]:
         imported = self._imported
         # The references' own data says nothing of the files, and need not follow their bounds.
-        kept = [
-            path
-            for path, array in imported.contents.arrays.items()
-            if is_inline_value(array) or _places(imported, path)
-        ]
-        found: dict[str, Contents] = {}
+        kept = [path for path, array in imported.arrays.items() if array.is_by_value or imported.places(path)]
+        found: dict[str, Scan] = {}
         for path in kept:  # for the files that supply only static variables
-            if len(places := _places(imported, path)) == 1 and path not in imported.irregular:
-                array, url = imported.contents.arrays[path], imported.sources[places.pop()].url
+            if len(places := imported.places(path)) == 1 and path not in imported.irregular:
+                array, url = imported.arrays[path], imported.sources[places.pop()].url
                 earlier = found[url].arrays if url in found else {}
-                found[url] = Contents({**earlier, path: replace(array, table=in_one_source(array.table))}, {})
+                found[url] = Scan({**earlier, path: replace(array, table=in_one_source(array.table))}, {})
         try:
             files = list(_Splitter(imported.only(kept), varying_dims(imported), self._reader, complete=False).files())
         except CombineError:
             return {}
         return found | {imported.sources[slab.place].url: own for slab, own in files if slab.place is not None}
 
-    def sealed(self) -> Imported:
-        """The references with each source's digest in it."""
-        sources = tuple(replace(source, digest=self(source.url)) for source in self._imported.sources)
-        return replace(self._imported, sources=sources)
-
     def __call__(self, url: str) -> str:
         """Empty where the references do not tell what belongs to that file."""
         return fingerprint(self._files[url]) if url in self._files else ""
+
+
+def by_file(imported: Imported, array: VirtualArray, reader: Reader) -> VirtualArray:
+    """One of its arrays with a piece for each file, where each file supplies one box of it. Otherwise, as it is."""
+    if all(len(places_of(part.stored.table)) < 2 for part in imported.parts(array.name)):
+        return array
+    try:
+        splitter = _Splitter(imported, varying_dims(imported), reader, complete=False)
+        shares = [(splitter.slabs[number], stored) for number, stored in splitter.share_out(array.name).items()]
+    except CombineError:
+        return array
+    is_covered = sum(math.prod(stored.shape) for _, stored in shares) == math.prod(array.shape)
+    if not is_covered or any(_is_scattered(slab, dim) for slab, _ in shares for dim in array.dims):
+        return array
+    pieces = []
+    for slab, stored in shares:
+        origin = tuple(int(slab.positions.get(dim, [0])[0]) for dim in array.dims)
+        pieces.append(Piece.whole(NO_SOURCE if slab.place is None else imported.sources[slab.place], stored, origin))
+    return replace(array, pieces=Pieces.of(pieces))
 
 
 class _Splitter:
@@ -98,17 +107,17 @@ class _Splitter:
     def __init__(self, imported: Imported, dims: Sequence[str], reader: Reader, *, complete: bool = True) -> None:
         self._imported, self._dims, self._reader, self._complete = imported, dims, reader, complete
         self._lengths = _lengths(imported, dims)
-        self._slabs = find_slabs(imported, self._lengths)
-        self._numbers = {slab.place: number for number, slab in enumerate(self._slabs) if slab.place is not None}
+        self.slabs = find_slabs(imported, self._lengths)
+        self._numbers = {slab.place: number for number, slab in enumerate(self.slabs) if slab.place is not None}
 
-    def files(self) -> Iterator[tuple[Slab, Contents]]:
-        arrays: list[dict[str, StoredArray]] = [{} for _ in self._slabs]
-        for path in self._imported.contents.arrays:
-            for number, stored in self._share_out(path).items():
+    def files(self) -> Iterator[tuple[Slab, Scan]]:
+        arrays: list[dict[str, StoredArray]] = [{} for _ in self.slabs]
+        for path in self._imported.arrays:
+            for number, stored in self.share_out(path).items():
                 arrays[number][path] = stored
-        for slab, own in zip(self._slabs, arrays, strict=True):
+        for slab, own in zip(self.slabs, arrays, strict=True):
             if not (slab.place is None and self._is_hole(slab, own)):
-                yield slab, Contents(own, self._imported.contents.groups)
+                yield slab, Scan(own, self._imported.groups)
 
     def _is_hole(self, slab: Slab, arrays: Mapping[str, StoredArray]) -> bool:
         """Whether a slab is a combination of labels that no file had. It stays free for the file to come."""
@@ -120,12 +129,12 @@ class _Splitter:
 
     @cached_property
     def _owned(self) -> dict[str, np.ndarray]:
-        slabs = [self._slabs[number] for number in self._numbers.values()]
+        slabs = [self.slabs[number] for number in self._numbers.values()]
         return {dim: np.unique([at for slab in slabs for at in slab.positions[dim].tolist()]) for dim in self._lengths}
 
-    def _share_out(self, path: str) -> dict[int, StoredArray]:
+    def share_out(self, path: str) -> dict[int, StoredArray]:
         """The part of an array that each slab gets."""
-        places = _places(self._imported, path)
+        places = self._imported.places(path)
         if places <= self._numbers.keys():
             try:
                 return self._slices(self._imported, path, [self._numbers[place] for place in sorted(places)])
@@ -135,31 +144,31 @@ class _Splitter:
         if not self._complete:
             return {}
         # Its chunks are the references' own, but straddle files; or they lie in a file that has no slab.
-        array = self._imported.contents.arrays[path]
+        array = self._imported.arrays[path]
         if (nbytes := math.prod(array.shape) * array.layout.dtype.itemsize) > MAX_INLINE_BYTES:
             raise self._unsplittable(path, f"must be held by value, and its {nbytes} bytes are past the limit")
-        held = self._imported.with_arrays({path: array.inlining(self._reader.read(self._imported.array(path)))})
-        return self._slices(held, path, [])
+        inlined = self._imported.with_arrays({path: array.inlining(self._reader.read(self._imported.array(path)))})
+        return self._slices(inlined, path, [])
 
     def _slices(self, imported: Imported, path: str, owners: list[int]) -> dict[int, StoredArray]:
         """First to the files that have its chunks, then to any whose slab is still free. Raises ValueError."""
-        array = imported.contents.arrays[path]
+        array = imported.arrays[path]
         dims = [dim for dim in self._lengths if dim in array.dims]
         slicer = Slicer(
-            imported.parts(path), dims, self._reader.read(imported.array(path)) if is_inline_value(array) else None
+            imported.parts(path), dims, self._reader.read(imported.array(path)) if array.is_by_value else None
         )
         is_small = len(dims) < len(self._lengths) and len(array.table.inline) <= SMALL_BYTES
         if not owners and (array.role != "data" or is_small):
-            return {number: slicer.slice(slab) for number, slab in enumerate(self._slabs)}
+            return {number: slicer.slice(slab) for number, slab in enumerate(self.slabs)}
         taken, slices = np.zeros([self._lengths[dim] for dim in dims], bool), {}
-        for number in dict.fromkeys([*owners, *range(len(self._slabs))]):
-            box = np.ix_(*(self._slabs[number].positions[dim] for dim in dims))
+        for number in dict.fromkeys([*owners, *range(len(self.slabs))]):
+            box = np.ix_(*(self.slabs[number].positions[dim] for dim in dims))
             if not taken[box].any():
-                taken[box], slices[number] = True, slicer.slice(self._slabs[number])
+                taken[box], slices[number] = True, slicer.slice(self.slabs[number])
             elif len(slices) < len(owners):
                 raise ValueError("has chunks of several files at the same position")
         if sum(len(stored.table) for stored in slices.values()) < slicer.chunks or (
-            is_inline_value(array) and not taken.all()
+            array.is_by_value and not taken.all()
         ):
             raise ValueError("has chunks where the files of the other variables overlap")
         return slices
@@ -179,15 +188,11 @@ def _refusal(
     )
 
 
-def _places(imported: Imported, path: str) -> set[int]:
-    return {place for part in imported.parts(path) for place in places_of(part.stored.table).tolist()}
-
-
 def _lengths(imported: Imported, dims: Sequence[str]) -> dict[str, int]:
     """Of those dimensions that the references have."""
     lengths: dict[str, int] = {}
     for dim in dims:
-        for path, array in imported.contents.arrays.items():
+        for path, array in imported.arrays.items():
             length = array.shape[array.dims.index(dim)] if dim in array.dims else None
             if length is not None and (not length or lengths.setdefault(dim, length) != length):
                 cause = f"{path!r} has length {length} along {dim!r}" + (f", not {lengths[dim]}" if length else "")
@@ -202,7 +207,7 @@ def _is_wanted(path: str, array: StoredArray, settings: Settings) -> bool:
     """
     parent, group = (f"{name}/".lstrip("/") for name in (split_path(path)[0], settings.group or ""))
     dropped = any(is_named(name, settings.drop_variables) for name in (path, path.removeprefix(group)))
-    orients = is_index(path, array) and is_inline_value(array) and array.dims[0] not in settings.dims
+    orients = is_index(path, array) and array.is_by_value and array.dims[0] not in settings.dims
     return (parent.startswith(group) or group.startswith(parent)) and (orients or not dropped)
 
 
@@ -210,15 +215,15 @@ def _is_scattered(slab: Slab, dim: str) -> bool:
     return dim in slab.positions and bool((np.diff(slab.positions[dim]) > 1).any())
 
 
-def _was_lost(rule: str, slab: Slab, contents: Contents) -> bool:
+def _was_lost(rule: str, slab: Slab, part: Scan) -> bool:
     """Whether combining has lost what a label comes from, so that the coordinate made from it must do."""
     kind, _, name = rule.partition(":")
     if kind == "var":
-        return not any(is_named(path, (name,)) and array.dims for path, array in contents.arrays.items())
+        return not any(is_named(path, (name,)) and array.dims for path, array in part.arrays.items())
     return kind == "attr" or (kind != "index" and slab.place is None)
 
 
-def _inline_source(imported: Imported, contents: Contents) -> Source:
+def _inline_source(imported: Imported, part: Scan) -> Source:
     """For values that no file is known for. A data URL always exists, and never changes."""
-    text = f"{contents.digest()}/" + re.sub(r"[^\w.-]", "_", urls.file_name(imported.origin), flags=re.ASCII)
+    text = f"{part.digest()}/" + re.sub(r"[^\w.-]", "_", urls.file_name(imported.origin), flags=re.ASCII)
     return Source(f"{INLINE_URL}{text}", Stamp(len(text), ""), IMPORTED)

@@ -21,7 +21,7 @@ from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 def with_byte_ranges(imported: Imported, storage: Storage) -> Imported:
     """With a part for each file of such an array. A file that does not plainly fit is still read by the codec."""
-    arrays = imported.contents.arrays
+    arrays = imported.arrays
     paths = [path for path, array in arrays.items() if [step.id for step in array.layout.filters] == [WHOLE_FILE]]
     chunks = {path: [chunk for part in imported.parts(path) for chunk in _chunks(part)] for path in paths}
     places = sorted({int(at) for parts in chunks.values() for part in parts for at in places_of(part.stored.table)})
@@ -53,7 +53,7 @@ def _from_scan(part: Part, scans: Mapping[int, Scan]) -> Part:
     if place not in scans or (chunk.table.offset[0], chunk.table.nbytes[0]) != (0, scans[place].source.stamp.size):
         return part
     settings = json.loads(str(chunk.layout.filters[0].params))
-    found = scans[place].contents.arrays.get(str(settings.get("dataset")).strip("/"))
+    found = scans[place].arrays.get(str(settings.get("dataset")).strip("/"))
     if found is None or found.layout.dtype.hasobject or len(found.shape) > len(chunk.shape):
         return part
     found = with_leading(found, chunk.dims[: len(chunk.dims) - len(found.dims)])

@@ -7,8 +7,9 @@ import numpy as np
 
 from virtualref.errors import UsageError
 from virtualref.ml.fields import is_integer
-from virtualref.ml.positions import Positions, ranges
+from virtualref.ml.positions import Positions
 from virtualref.model.chunks import Ints
+from virtualref.model.grid import ranges
 
 _ROUND_WINDOWS = 1 << 22  # the most window numbers that are mixed at once
 

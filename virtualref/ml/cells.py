@@ -41,10 +41,9 @@ def box_bytes(fields: Sequence[Field], dims: Sequence[str], shapes: Ints) -> Int
 
 
 def _is_sliceable(field: Field) -> bool:
-    piece = next(iter(field.array.pieces.at(np.arange(min(len(field.array.pieces), 1)))), None)
-    if piece is None:
+    if not len(field.array.pieces):
         return True
-    layout = piece.array.stored.layout
+    layout = field.array.pieces[0].stored.layout
     return not layout.filters and (layout.contiguous or layout.chunk_nbytes > _LARGE_CHUNK_BYTES)
 
 
@@ -54,13 +53,8 @@ def _cell_starts(fields: Sequence[Field], dim: str, window: int) -> Ints:
     if not having:
         return np.zeros(1, np.int64)
     field, starts = min(
-        ((field, _chunk_starts(field, dim)) for field in having), key=lambda pair: (-len(pair[0].dims), len(pair[1]))
+        ((field, field.array.grid.starts(field.dims.index(dim))) for field in having),
+        key=lambda pair: (-len(pair[0].dims), len(pair[1])),
     )
     longest = int(np.diff(starts, append=field.array.shape[field.dims.index(dim)]).max())
     return starts[:: -(-window // longest)]
-
-
-def _chunk_starts(field: Field, dim: str) -> Ints:
-    axis = field.dims.index(dim)
-    lengths = field.array.chunk_lengths(axis)
-    return np.arange(0, field.array.shape[axis], lengths) if isinstance(lengths, int) else np.cumsum([0, *lengths[:-1]])

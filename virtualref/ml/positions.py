@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from virtualref.model.chunks import Ints
+from virtualref.model.grid import ranges
 
 
 class Positions(Protocol):
@@ -21,16 +22,6 @@ class Positions(Protocol):
 
     def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
         """The least and the greatest start in each block, as (blocks, dimensions)."""
-
-
-def ranges(counts: Ints) -> tuple[Ints, Ints]:
-    """`range(count)` for each count, end to end: for each element, the number of its count, and its value.
-
-    >>> [column.tolist() for column in ranges(np.array([2, 0, 1]))]
-    [[0, 0, 2], [0, 1, 0]]
-    """
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
 
 
 class Grid:

@@ -2,8 +2,9 @@
 
 import json
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,13 @@ class StoreObject(NamedTuple):
     size: int
 
 
+class Location(NamedTuple):
+    """The file that some chunks lie in: a source, or an object within it."""
+
+    source: Source  # with the stamp that is expected of it
+    within: StoreObject | None = None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class ChunkTable:
     """The written chunks of one stored array. A chunk with no row reads as the layout's fill."""
@@ -35,7 +43,7 @@ class ChunkTable:
     place: Ints | None = None  # IN_SOURCE, INLINE or a position in `objects`. None: all in the source
     objects: tuple[StoreObject | Source, ...] = ()  # other sources occur only in imported references
     inline: bytes = b""
-    _serialised: bytes = field(default=b"", init=False, repr=False)  # a scan's digest, pickle and entry all need it
+    _serialised: bytes = field(default=b"", init=False, repr=False)  # for the digest, pickles and catalogs
 
     def __post_init__(self) -> None:
         for column in (self.index, self.offset, self.nbytes, self.filter_mask, self.place):
@@ -88,6 +96,26 @@ class ChunkTable:
         rows[self.index[rows] != positions] = -1
         return rows
 
+    def sources(self, own: Source) -> Sequence[Source]:
+        """The sources that its values depend on, where `own` is that of its array."""
+        if self.objects and isinstance(self.objects[0], Source):
+            return cast(Sequence[Source], self.objects)
+        return (own,) if own.url and not self.is_inline else ()
+
+    def locate(self, own: Source, rows: Ints) -> list[tuple[Location | None, slice | Ints]]:
+        """Each place that some of `rows` lie in, with their positions among `rows`. None is the table itself."""
+        if self.place is None:
+            return [(Location(own), slice(None))] if len(rows) else []
+        return [(self._location(own, place), members) for place, members in grouped(self.place[rows])]
+
+    def _location(self, own: Source, place: int) -> Location | None:
+        holder = None if place == INLINE else own if place == IN_SOURCE else self.objects[place]
+        if not isinstance(holder, StoreObject):
+            return None if holder is None else Location(holder)
+        if ".." in holder.key.split("/") or "::" in holder.key:
+            raise ValueError(f"the key {holder.key!r} leads out of {own.url}")
+        return Location(own, holder)
+
     def take(self, rows: Ints) -> "ChunkTable":
         """Just `rows`, which must ascend."""
         masks, places = (None if column is None else column[rows] for column in (self.filter_mask, self.place))
@@ -135,6 +163,15 @@ class ChunkTable:
         inline = bytes(data[at + objects_size : at + objects_size + inline_size])
         places = None if places is None else places + IN_SOURCE
         return cls(index, offset, nbytes, masks, places, tuple(StoreObject(*key) for key in keys), inline)
+
+
+def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, with the ascending positions that have it."""
+    if len(keys) == 1:
+        return iter([(int(keys[0]), np.zeros(1, np.int64))])
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
 
 
 def _unpickled(data: bytes) -> ChunkTable:

@@ -34,3 +34,6 @@ class Source:
     def is_scan_of(self, recorded: "Source") -> bool:
         """Whether this new scan has all that a recorded one had. Format 1 recorded only a digest's first parts."""
         return bool(recorded.digest) and self.digest.startswith(recorded.digest)
+
+
+NO_SOURCE = Source("", Stamp(0, ""))  # of values that the references themselves hold

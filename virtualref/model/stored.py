@@ -10,8 +10,8 @@ import numpy as np
 
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Layout
-from virtualref.model.source import Source
-from virtualref.model.values import array_to_bytes, attrs_to_json, dumps
+from virtualref.model.source import NO_SOURCE, Source
+from virtualref.model.values import array_to_bytes, attrs_to_json, dumps, objects_from_bytes
 
 DIGEST_LENGTH = 24
 MAX_RANK = 32
@@ -72,6 +72,20 @@ class StoredArray:
         return replace(self, shape=held.shape, layout=layout, table=held.table, extent=None, padding=b"")
 
     @property
+    def is_by_value(self) -> bool:
+        """Whether it is its values themselves, as `by_value` makes it."""
+        layout = self.layout
+        plain = layout.contiguous and not (layout.filters or layout.file_type or layout.order or self.extent)
+        return plain and layout.chunks == self.shape and self.table.is_inline
+
+    def values(self) -> np.ndarray:
+        """Of an array that `is_by_value`."""
+        if self.layout.dtype.hasobject:
+            return objects_from_bytes(self.table.inline)
+        count, offset = math.prod(self.shape), int(self.table.offset[0])
+        return np.frombuffer(self.table.inline, self.layout.dtype, count, offset).reshape(self.shape)
+
+    @property
     def grid(self) -> tuple[int, ...]:
         """The shape of the chunk grid that `table.index` counts in."""
         return self.layout.grid(self.extent or self.shape)
@@ -83,15 +97,23 @@ class StoredArray:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Contents:
-    """A file's tree, flat: each mapping is keyed by path, and parents come before their children."""
+class Scan:
+    """What one file holds. The tree is flat: each mapping is keyed by path, and parents come before their children.
+
+    A format gives the first three fields.
+    """
 
     arrays: Mapping[str, StoredArray]
     groups: Mapping[str, Attrs]
     skipped: Mapping[str, str] = field(default_factory=dict)  # datasets that cannot be represented, and why
+    source: Source = NO_SOURCE
+    group: str = ""  # where only one group was scanned: that group, to which the paths are relative
+    outer: "Scan | None" = None  # and then the groups above it, where its labels may be
+    # Coordinates and grid mappings that are not shown, being dropped or outside the group. They are still checked.
+    hidden: Mapping[str, StoredArray] = field(default_factory=dict)
 
     def digest(self) -> str:
-        """Equal for two files exactly when scanning records the same of both."""
+        """Equal for two files exactly when they have the same arrays and groups."""
         digest = hashlib.sha256(dumps({path: attrs_to_json(attrs) for path, attrs in self.groups.items()}).encode())
         for path, array in self.arrays.items():
             layout, attrs = array.layout.storage_to_json(), attrs_to_json(array.attrs)
@@ -100,21 +122,3 @@ class Contents:
             digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs]).encode())
             digest.update(array.table.to_bytes())
         return digest.hexdigest()[:DIGEST_LENGTH]
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Scan:
-    """One source and what it holds."""
-
-    source: Source
-    contents: Contents
-    outer: Contents | None = None  # if one group was scanned: the groups above it, where its labels may be
-    group: str = ""  # the group that `contents` is the tree of
-    # The coordinates of its dimensions that are not in `contents`: dropped, or outside the group. They still orient it.
-    # Grid mappings outside the group are here too, to be compared.
-    hidden: Mapping[str, StoredArray] = field(default_factory=dict)
-
-
-def is_inline_value(stored: StoredArray) -> bool:
-    """Whether an array is its values themselves, as `StoredArray.by_value` makes it."""
-    return stored.layout.contiguous and stored.table.is_inline

@@ -8,64 +8,58 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from virtualref.errors import UsageError
+from virtualref.model.axis_map import AxisMap
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import Ints
+from virtualref.model.grid import ChunkGrid, regular_if_possible
 from virtualref.model.source import Source
-from virtualref.model.stored import Attrs, Contents, StoredArray, join_path, split_path
+from virtualref.model.stored import Attrs, Scan, StoredArray, join_path, split_path
 from virtualref.model.times import TimeUnits
 from virtualref.model.values import native
 
-GAINED = -1  # in `Oriented.axes`: an axis that the stored array lacks. It has length 1, and a piece repeats along it
 _FETCH_SIZE = 512  # pieces made into Python objects at a time
 
 
-class Oriented(NamedTuple):
-    """A stored array, turned to lie like the combined array.
-
-    The last axis of a char array is absent from `axes` where its characters are joined into strings.
-    """
+class Piece(NamedTuple):
+    """Part of one stored array, and where it sits in a virtual array."""
 
     source: Source
     stored: StoredArray
-    axes: tuple[int, ...]  # for each axis of the combined array: the stored axis, or GAINED
-    flipped: tuple[int, ...] = ()  # axes of the combined array along which the stored one runs backwards
+    axis_map: AxisMap
+    origin: tuple[int, ...]  # its corner in the virtual array
+    characters: bool = False  # whether the last stored axis is joined into strings, and so is not in `axis_map`
+
+    @classmethod
+    def whole(cls, source: Source, stored: StoredArray, origin: tuple[int, ...] = ()) -> "Piece":
+        return cls(source, stored, AxisMap.identity(stored.shape), origin or (0,) * len(stored.shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(1 if axis == GAINED else self.stored.shape[axis] for axis in self.axes)
+        return self.axis_map.shape
 
     @property
     def chunks(self) -> tuple[int, ...]:
-        return tuple(1 if axis == GAINED else self.stored.layout.chunks[axis] for axis in self.axes)
-
-
-class Piece(NamedTuple):
-    """A box of one oriented array, and where it sits in the combined array."""
-
-    array: Oriented
-    start: tuple[int, ...]  # the box's corner in the oriented array
-    origin: tuple[int, ...]  # its corner in the combined array
-    shape: tuple[int, ...]
+        """The stored chunk shape, along the axes of the virtual array."""
+        return self.axis_map.along(self.stored.layout.chunks, 1)
 
     @property
-    def repeated(self) -> list[int]:
-        """The axes along which the stored values stand at several positions."""
-        return [axis for axis, stored in enumerate(self.array.axes) if stored == GAINED and self.shape[axis] > 1]
+    def anchors(self) -> tuple[int, ...]:
+        """Along each axis of the virtual array, where a stored chunk would begin if the steps were 1 or -1."""
+        axes = zip(self.origin, self.axis_map.along(self.axis_map.start, 0), self.axis_map.steps, strict=True)
+        return tuple(origin + start + 1 if step < 0 else origin - start for origin, start, step in axes)
 
     def unrolled(self) -> Iterator["Piece"]:
         """The same values, as pieces that repeat nothing."""
-        repeated = self.repeated
-        shape = tuple(1 if axis in repeated else length for axis, length in enumerate(self.shape))
-        spans = (
-            range(at, at + whole - part + 1) for at, whole, part in zip(self.origin, self.shape, shape, strict=True)
-        )
-        return (self._replace(origin=origin, shape=shape) for origin in itertools.product(*spans))
+        axes = list(zip(self.origin, self.shape, self.axis_map.steps, strict=True))
+        once = self.axis_map._replace(shape=tuple(length if step else 1 for _, length, step in axes))
+        spans = (range(origin, origin + (1 if step else length)) for origin, length, step in axes)
+        return (self._replace(axis_map=once, origin=origin) for origin in itertools.product(*spans))
 
 
-class OrientedStore(Protocol):
-    """Gives oriented arrays by number; a catalog reads their chunk tables only now."""
+class PieceStore(Protocol):
+    """Gives a file's whole array by number, with its axes aligned. A catalog reads the chunk tables only now."""
 
-    def fetch(self, numbers: Ints) -> Sequence[Oriented]: ...
+    def fetch(self, numbers: Ints) -> Sequence[Piece]: ...
 
     def url(self, number: int) -> str:
         """Of the file that an array is from, or of the first. Empty if it is from none."""
@@ -73,45 +67,48 @@ class OrientedStore(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class LoadedPieces:
-    """An `OrientedStore` in memory."""
+    """A `PieceStore` in memory."""
 
-    arrays: tuple[Oriented, ...]
+    pieces: Sequence[Piece]
 
-    def fetch(self, numbers: Ints) -> Sequence[Oriented]:
-        return [self.arrays[number] for number in numbers.tolist()]
+    def fetch(self, numbers: Ints) -> Sequence[Piece]:
+        return [self.pieces[number] for number in numbers.tolist()]
 
     def url(self, number: int) -> str:
-        source, table = self.arrays[number].source, self.arrays[number].stored.table
-        places = [] if table.place is None else table.place[table.place >= 0][:1].tolist()
-        holder = table.objects[places[0]] if places else None
-        return holder.url if isinstance(holder, Source) else source.url
+        source, table = self.pieces[number].source, self.pieces[number].stored.table
+        return next((place.source.url for place, _ in table.locate(source, np.arange(len(table))) if place), source.url)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pieces:
     """An array's pieces as columns, one row each.
 
-    Only the axes along which files are combined need columns. On the others a piece starts at 0 and is
-    as long as its stored array.
+    Only the axes along which files are combined need columns. On the others a piece is all of its array in `store`.
     """
 
-    store: OrientedStore
-    number: Ints  # each piece's array in `store`
+    store: PieceStore
     axes: tuple[int, ...]
-    start: Ints  # (pieces, axes), like the next two
-    origin: Ints
+    number: Ints  # each piece's array in `store`
+    start: Ints  # (pieces, axes), like the rest: the piece's window on that array, as `AxisMap.window` takes it
+    step: Ints
     length: Ints
+    origin: Ints
 
     @classmethod
-    def single(cls, array: Oriented) -> "Pieces":
-        none = np.empty((1, 0), np.int64)
-        return cls(LoadedPieces((array,)), np.zeros(1, np.int64), (), none, none, none)
+    def of(cls, pieces: Sequence[Piece]) -> "Pieces":
+        axes = tuple(axis for axis in range(len(pieces[0].origin)) if any(piece.origin[axis] for piece in pieces))
+        boxes = [[(0, 1, piece.shape[axis], piece.origin[axis]) for axis in axes] for piece in pieces]
+        columns = np.array(boxes, np.int64).reshape(len(pieces), len(axes), 4).transpose(2, 0, 1)
+        return cls(LoadedPieces(pieces), axes, np.arange(len(pieces)), *columns)
 
     def __len__(self) -> int:
         return len(self.number)
 
     def __iter__(self) -> Iterator[Piece]:
         return self.at(np.arange(len(self)))
+
+    def __getitem__(self, row: int) -> Piece:
+        return next(self.at(np.array([row])))
 
     def first_url(self) -> str:
         """Of the file that comes first along the combined axes."""
@@ -138,19 +135,19 @@ class Pieces:
     def at(self, rows: Ints) -> Iterator[Piece]:
         for first in range(0, len(rows), _FETCH_SIZE):
             some = rows[first : first + _FETCH_SIZE]
-            boxes = zip(self.start[some].tolist(), self.origin[some].tolist(), self.length[some].tolist(), strict=True)
-            for array, box in zip(self.store.fetch(self.number[some]), boxes, strict=True):
-                shape = list(array.shape)
-                start, origin = [0] * len(shape), [0] * len(shape)
-                for axis, *values in zip(self.axes, *box, strict=True):
-                    start[axis], origin[axis], shape[axis] = values
-                yield Piece(array, tuple(start), tuple(origin), tuple(shape))
+            columns = (column[some].tolist() for column in (self.start, self.step, self.length, self.origin))
+            for whole, *box in zip(self.store.fetch(self.number[some]), *columns, strict=True):
+                axis_map, corner = whole.axis_map, list(whole.origin)
+                for axis, start, step, length, corner[axis] in zip(self.axes, *box, strict=True):
+                    if start or length != axis_map.shape[axis] or step != 1:
+                        axis_map = axis_map.window(axis, start, step, length)
+                yield Piece(whole.source, whole.stored, axis_map, tuple(corner), whole.characters)
 
     def detach(self, rows: Ints) -> "Pieces":
-        """Just `rows`, with no tie to the archive that they came from."""
+        """Just `rows`, with no tie to the catalog that they came from."""
         numbers, number = np.unique(self.number[rows], return_inverse=True)
-        store = LoadedPieces(tuple(self.store.fetch(numbers)))
-        return Pieces(store, number, self.axes, self.start[rows], self.origin[rows], self.length[rows])
+        columns = (column[rows] for column in (self.start, self.step, self.length, self.origin))
+        return Pieces(LoadedPieces(self.store.fetch(numbers)), self.axes, number, *columns)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -164,8 +161,7 @@ class VirtualArray:
     attrs: Attrs  # with the CF attributes that describe those values
     pieces: Pieces
     chunks: tuple[int, ...]  # the first file's chunk shape
-    # Along a combined axis, where the files' own chunks begin. Absent where `chunks` says it all.
-    chunk_starts: Mapping[int, Ints] = field(default_factory=dict)
+    edges: Mapping[int, Ints] = field(default_factory=dict)  # of the files' own chunks, by combined axis
     common_type: CommonType | None = None  # set where each piece is decoded by its own encoding
     has_gaps: bool = False  # whether some space is under no piece, and so reads as `target.missing`
     role: str = "data"
@@ -175,22 +171,21 @@ class VirtualArray:
     @classmethod
     def whole(cls, name: str, source: Source, stored: StoredArray) -> "VirtualArray":
         """One stored array as it is."""
-        pieces = Pieces.single(Oriented(source, stored, tuple(range(len(stored.shape)))))
-        dtype, chunks = native(stored.layout.dtype), stored.layout.chunks
-        return cls(name, stored.dims, stored.shape, dtype, stored.attrs, pieces, chunks, role=stored.role)
+        pieces, dtype = Pieces.of([Piece.whole(source, stored)]), native(stored.layout.dtype)
+        return cls(name, stored.dims, stored.shape, dtype, stored.attrs, pieces, stored.layout.chunks, role=stored.role)
 
-    def chunk_lengths(self, axis: int) -> int | tuple[int, ...]:
-        """The files' own chunk lengths along an axis: one number if they make a regular grid."""
-        starts = self.chunk_starts.get(axis)
-        if starts is None or not len(starts):
-            return max(min(self.chunks[axis], self.shape[axis]), 1)
-        lengths = np.diff(starts, append=self.shape[axis])
-        regular = (lengths[:-1] == lengths[0]).all() and lengths[-1] <= lengths[0]
-        return int(lengths[0]) if regular else tuple(lengths.tolist())
+    @property
+    def grid(self) -> ChunkGrid:
+        """The files' own chunks."""
+        axes = (
+            regular_if_possible(self.edges[axis]) if axis in self.edges else max(min(chunk, length), 1)
+            for axis, (chunk, length) in enumerate(zip(self.chunks, self.shape, strict=True))
+        )
+        return ChunkGrid(self.shape, tuple(axes))
 
     def narrowed(self, selection: Sequence[range | Ints]) -> "VirtualArray":
         """A copy that can read only within `selection`, and carries only the references for that."""
-        return replace(self, pieces=self.pieces.detach(self.pieces.under(selection)), chunk_starts={})
+        return replace(self, pieces=self.pieces.detach(self.pieces.under(selection)), edges={})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -220,9 +215,9 @@ class Group:
         return nodes[""]
 
     @classmethod
-    def of_file(cls, source: Source, contents: Contents) -> "Group":
-        arrays = {path: VirtualArray.whole(path, source, stored) for path, stored in contents.arrays.items()}
-        return cls.from_paths(arrays, contents.groups)
+    def of_scan(cls, scan: Scan) -> "Group":
+        arrays = {path: VirtualArray.whole(path, scan.source, stored) for path, stored in scan.arrays.items()}
+        return cls.from_paths(arrays, scan.groups)
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "Group"]]:
         """This group and all below it with their paths, parents first."""

@@ -14,13 +14,12 @@ import numpy as np
 from virtualref.model.cf import CommonType, join_characters
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
-from virtualref.model.values import objects_from_bytes
-from virtualref.model.virtual import GAINED, Piece, VirtualArray
+from virtualref.model.virtual import Piece, VirtualArray
 from virtualref.read.cache import ChunkCache
 from virtualref.read.chunks import Job, failure
 from virtualref.read.filters import is_planar
 from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
-from virtualref.read.selection import Selection, as_key, between, mirrored, shifted, take
+from virtualref.read.selection import Index, Selection, as_key, between, shifted, take
 from virtualref.read.sources import Fetcher
 from virtualref.read.threads import Task, Weight, default_threads, run_tasks
 from virtualref.storage import urls
@@ -45,11 +44,10 @@ class Call:
         for piece in array.pieces.at(array.pieces.under(selection)):
             if (located := _locate(piece, selection, out)) is None:
                 continue
-            source, stored = piece.array.source, piece.array.stored
-            if len(located[0]) < len(stored.shape):
-                self._read_strings(array, source, stored, *located)
+            if piece.characters:
+                self._read_strings(array, piece.source, piece.stored, *located)
             else:
-                yield from self.stored_tasks(array.name, source, stored, *located, array.common_type)
+                yield from self.stored_tasks(array.name, piece.source, piece.stored, *located, array.common_type)
 
     def stored_tasks(
         self,
@@ -62,8 +60,8 @@ class Call:
     ) -> Iterator[Task]:
         """`out` may have more axes in front, along which the values are repeated."""
         layout = stored.layout
-        if is_plain_value(stored):
-            _deliver(name, source, stored, take(inline_values(stored), [*map(as_key, selection)]), out, common_type)
+        if stored.is_by_value:
+            _deliver(name, source, stored, take(stored.values(), [*map(as_key, selection)]), out, common_type)
             return
         if stored.extent is not None:
             _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, common_type)
@@ -133,31 +131,26 @@ def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Select
 
     The axes along which the piece repeats its values come first in the view.
     """
-    oriented = piece.array
+    _, axes, steps, start = piece.axis_map
+    local: list[Index] = [range(at, at + 1) for at in start]
     into: list[Any] = []
-    kept, local = [], {}
-    for axis, stored_axis in enumerate(oriented.axes):
-        indices, origin = selection[axis], piece.origin[axis]
-        positions = between(indices, origin, origin + piece.shape[axis])
+    order = []
+    for indices, origin, length, axis, step in zip(selection, piece.origin, piece.shape, axes, steps, strict=True):
+        positions = between(indices, origin, origin + length)
         if positions.start == positions.stop:
             return None
-        if stored_axis == GAINED and positions.stop - positions.start == 1:
+        if not step and positions.stop - positions.start == 1:
             into.append(positions.start)
             continue
-        kept.append(stored_axis)
-        if stored_axis == GAINED:
-            into.append(positions)
-            continue
-        indices = shifted(indices[positions], piece.start[axis] - origin)
-        if axis in oriented.flipped:
-            indices = mirrored(indices, oriented.stored.shape[stored_axis])
+        if step:
+            local[axis] = shifted(indices[positions], start[axis] - origin * step, step)
+        if step < 0:
             positions = slice(positions.stop - 1, positions.start - 1 if positions.start else None, -1)
         into.append(positions)
-        local[stored_axis] = indices
-    view = out[(*into, ...)]
-    if kept != sorted(kept):
-        view = view.transpose(sorted(range(len(kept)), key=kept.__getitem__))
-    return tuple([local[axis] for axis in sorted(local)]), view
+        order.append(axis)
+    fixed = [axis for axis in range(len(start)) if axis not in order]
+    view, order = out[(*into, *[np.newaxis] * len(fixed), ...)], order + fixed
+    return tuple(local), view if order == sorted(order) else view.transpose(np.argsort(order, kind="stable"))
 
 
 @lru_cache(maxsize=1024)
@@ -172,23 +165,8 @@ def _geometry(
 
 
 def _is_remote(source: Source, stored: StoredArray) -> bool:
-    first = stored.table.objects[0] if stored.table.objects else None
-    url = first.url if isinstance(first, Source) else source.url
-    return not url.startswith("/") and urls.is_remote(url) and not stored.table.is_inline
-
-
-def is_plain_value(stored: StoredArray) -> bool:
-    """Whether the array was made by `StoredArray.by_value`."""
-    layout = stored.layout
-    plain = layout.contiguous and not (layout.filters or layout.file_type or layout.order or stored.extent)
-    return plain and layout.chunks == stored.shape and stored.table.is_inline
-
-
-def inline_values(stored: StoredArray) -> np.ndarray:
-    if stored.layout.dtype.hasobject:
-        return objects_from_bytes(stored.table.inline)
-    count, offset = math.prod(stored.shape), int(stored.table.offset[0])
-    return np.frombuffer(stored.table.inline, stored.layout.dtype, count, offset).reshape(stored.shape)
+    sources = stored.table.sources(source)
+    return bool(sources) and not sources[0].url.startswith("/") and urls.is_remote(sources[0].url)
 
 
 def _deliver(

@@ -1,7 +1,7 @@
 """Reading a selection of one stored array into its place in the output."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from virtualref.errors import ReadError, StaleSourceError, explain
 from virtualref.model.cf import CommonType, LossError
-from virtualref.model.chunks import Ints, StoreObject
+from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
@@ -18,7 +18,6 @@ from virtualref.read.filters import decode_chunks, to_planes
 from virtualref.read.plan import LOCAL, Batch, Costs, Geometry, Tile
 from virtualref.read.scatter import select
 from virtualref.read.sources import Fetcher, Restamped
-from virtualref.read.stores import StoreWatch
 from virtualref.storage import urls
 from virtualref.storage.stamps import mirror_advice
 from virtualref.storage.transport import Buffer
@@ -61,24 +60,26 @@ class Job:
 
     def run(self, batch: Batch) -> None:
         try:
-            for _ in range(_RESTAMPS):
+            changes: list[Source] = []
+            while True:
                 try:
                     return self._read(batch, self.fetcher.stamp(self.source))
                 except Restamped as restamped:
-                    advice = mirror_advice(*restamped.args) if urls.is_remote(self.source.url) else ""
-            raise StaleSourceError(f"{self.source.url} keeps changing. Read again once it is complete{advice}.")
+                    source, *stamps = restamped.args
+                changes.append(source)
+                if changes.count(source) == _RESTAMPS:
+                    advice = mirror_advice(*stamps) if urls.is_remote(source.url) else ""
+                    raise StaleSourceError(f"{source.url} keeps changing. Read again once it is complete{advice}.")
         except (OSError, ValueError, OverflowError, StaleSourceError) as error:
             raise failure(self.name, self.source.url, error) from error
 
     def _read(self, batch: Batch, stamp: Stamp) -> None:
         rows = self.stored.table.find(batch.chunks)
-        if watch := self.fetcher.watch(self.source):
-            watch.check_array(
-                self.source, stamp, self.stored.dataset, listed_since=self.started if (rows < 0).any() else None
-            )
+        written = rows[rows >= 0]
+        since = self.started if len(written) < len(rows) else None
+        self.fetcher.check_array(self.source, stamp, self.stored.dataset, unwritten_since=since)
         if batch.tiles[0].runs is not None:
             return self._read_runs(batch.tiles[0], batch.tiles[0].runs, int(rows[0]), stamp)
-        written = rows[rows >= 0]
         decoded = self._chunks(written, stamp, keep=self._is_worth_keeping(batch, stamp))
         with self.decoding:
             if len(batch.tiles) == 1 and len(written) == len(rows):
@@ -109,41 +110,29 @@ class Job:
         table, layout = self.stored.table, self.stored.layout
         if not (keep and layout.filters and len(rows) and self.cache.max_bytes) or table.inline:
             return self._load(rows, stamp)
-        owner = (self.source.url, stamp.size, stamp.token, layout.filters, layout.chunk_nbytes, self.planar)
+        decoding, offsets = (layout.filters, layout.chunk_nbytes, self.planar), table.offset[rows].tolist()
         if table.place is None:
-            keys = [(owner, offset) for offset in table.offset[rows].tolist()]
-        else:
-            holders = [table.objects[place] if place >= 0 else None for place in table.place[rows].tolist()]
-            imported = {holder: self.fetcher.stamp(holder) for holder in holders if isinstance(holder, Source)}
-            for holder, known in imported.items():
-                self.fetcher.check(holder, known)
-            stamps = [imported[holder] if isinstance(holder, Source) else None for holder in holders]
-            keys = [(owner, place) for place in zip(table.offset[rows].tolist(), holders, stamps, strict=True)]
-            if watch := self.fetcher.watch(self.source):
-                return self._store_chunks(rows, stamp, keys, holders, watch)
-        return self.cache.get_all(keys, lambda positions: self._load(rows[positions], stamp))
+            owner = (self.source.url, stamp.size, stamp.token, decoding)
+            return self.cache.get_all([(owner, at) for at in offsets], lambda some: self._load(rows[some], stamp))
+        located = [(place, members) for place, members in table.locate(self.source, rows) if place]
+        unfetched = {place: self.fetcher.expected(place, self.source, stamp) for place, _ in located}
+        places = {number: place for place, members in located for number in np.arange(len(rows))[members].tolist()}
+        keys = [(places[number], unfetched[places[number]], decoding, at) for number, at in enumerate(offsets)]
 
-    def _store_chunks(
-        self, rows: Ints, stamp: Stamp, keys: Sequence[Hashable], holders: Sequence[object], watch: StoreWatch
-    ) -> Sequence[Buffer]:
-        """Fetching an object checks it, so those whose chunks were in the cache are left to check."""
-        fetched: set[object] = set()
-
-        def load(positions: list[int]) -> Sequence[Buffer]:
-            fetched.update(holders[position] for position in positions)
-            return self._load(rows[positions], stamp)
+        def load(some: list[int]) -> Sequence[Buffer]:
+            for number in some:
+                unfetched.pop(places[number], None)
+            return self._load(rows[some], stamp)
 
         chunks = self.cache.get_all(keys, load)
-        if cached := [holder.key for holder in set(holders) - fetched if isinstance(holder, StoreObject)]:
-            watch.check_objects(self.source, stamp, cached)
+        self.fetcher.check_cached(self.source, stamp, unfetched)
         return chunks
 
     def _load(self, rows: Ints, stamp: Stamp) -> Sequence[Buffer]:
         table, layout = self.stored.table, self.stored.layout
         starts = table.offset[rows]
         ranges = list(zip(starts.tolist(), (starts + table.nbytes[rows]).tolist(), strict=True))
-        places = None if table.place is None else table.place[rows].tolist()
-        stored = self.fetcher.fetch(self.source, stamp, table, places, ranges, self.costs.max_gap)
+        stored = self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap)
         with self.decoding:
             if table.filter_mask is None:
                 return decode_chunks(stored, layout, 0, planar=self.planar) if stored else stored
@@ -160,8 +149,8 @@ class Job:
             raise ValueError(f"a chunk has {table.nbytes[row]} bytes, not {layout.chunk_nbytes}")
         size = math.prod(tile.shape) * layout.dtype.itemsize // len(runs)
         ranges = [(start, start + size) for start in (runs + table.offset[row]).tolist()]
-        places = None if table.place is None else [int(table.place[row])] * len(ranges)
-        return self._deliver(tile, self.fetcher.fetch(self.source, stamp, table, places, ranges, self.costs.max_gap))
+        rows = np.full(len(ranges), row)
+        return self._deliver(tile, self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap))
 
     def _place(self, tile: Tile) -> np.ndarray:
         key: Any = (..., *tile.into)

@@ -89,12 +89,5 @@ def _cells(array: VirtualArray, points: Ints, axes: list[int], selection: list[I
 
 def _grid_along(piece: Piece, axis: int, side: int) -> tuple[int, int, int, int]:
     """A piece's origin and length, where one of its chunks starts, and their length."""
-    oriented = piece.array
-    corner = piece.origin[axis] - piece.start[axis] + (oriented.shape[axis] if axis in oriented.flipped else 0)
-    chunk = oriented.chunks[axis]
-    return (
-        piece.origin[axis],
-        piece.shape[axis],
-        corner,
-        min(chunk, side) if oriented.stored.layout.contiguous else chunk,
-    )
+    chunk = min(piece.chunks[axis], side) if piece.stored.layout.contiguous else piece.chunks[axis]
+    return piece.origin[axis], piece.shape[axis], piece.anchors[axis], chunk

@@ -13,7 +13,7 @@ from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
-from virtualref.read.call import Call, inline_values, is_plain_value
+from virtualref.read.call import Call
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
 from virtualref.read.sources import Fetcher, Ranges, Recheck, Restamped
@@ -87,8 +87,8 @@ class Reader:
 
     def read_stored(self, source: Source, stored: StoredArray) -> np.ndarray:
         """All of one stored array, in its stored dtype. The result may be read-only."""
-        if is_plain_value(stored):
-            return inline_values(stored)
+        if stored.is_by_value:
+            return stored.values()
         out = np.empty(stored.shape, stored.layout.dtype)
         if out.size:
             read = self._call()
@@ -99,7 +99,7 @@ class Reader:
         """All values of one piece, in blocks of bounded size. Raises SparseError if that would not end."""
         alone = replace(array, pieces=array.pieces.detach(np.array([row])))
         (piece,) = alone.pieces
-        SparseError.check(piece.array.stored)
+        SparseError.check(piece.stored)
         for block in blocks(piece.shape):
             box = tuple(range(at + part.start, at + part.stop) for at, part in zip(piece.origin, block, strict=True))
             yield self.read_many([(alone, box)])[0]

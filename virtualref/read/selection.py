@@ -69,17 +69,12 @@ def between(indices: Index, start: int, stop: int) -> slice:
     return slice(*indices.searchsorted((start, stop)).tolist())
 
 
-def shifted(indices: Index, by: int) -> Index:
+def shifted(indices: Index, by: int, step: int = 1) -> Index:
+    """`indices * step + by`, in ascending order."""
+    indices = indices[::-1] if step < 0 else indices
     if isinstance(indices, range):
-        return range(indices.start + by, indices.stop + by, indices.step)
-    return simplify(indices + by)
-
-
-def mirrored(indices: Index, length: int) -> Index:
-    """The same elements of an axis that runs the other way, still ascending."""
-    if isinstance(indices, range):
-        return range(length - 1 - indices[-1], length - indices[0], indices.step)
-    return length - 1 - indices[::-1]
+        return range(indices.start * step + by, indices.stop * step + by, indices.step * step)
+    return simplify(indices * step + by)
 
 
 def as_array(indices: Index) -> Ints:

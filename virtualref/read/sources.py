@@ -1,17 +1,26 @@
-"""Fetching stored bytes, never through a stale table."""
+"""Fetching stored bytes, and every check that their source is not stale.
+
+Each fetch returns the source's stamp with the bytes. On a new stamp, the source's format is asked whether the file is
+still what was recorded. A Zarr store has no one stamp to return, so `stores` watches its objects.
+"""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Protocol
 
+import numpy as np
+
 from virtualref.errors import ScanError, StaleSourceError, redact
-from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, StoreObject
+from virtualref.model.chunks import ChunkTable, Ints, Location
 from virtualref.model.source import Source, Stamp
 from virtualref.read.plan import merge_ranges
 from virtualref.read.stores import STORE, StoreWatch
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer, Range
 
+Buffers = list[Buffer]
 # Scans a source again. Returns its present stamp if all that was recorded of it is unchanged, else None.
 Recheck = Callable[[Source], Stamp | None]
 
@@ -25,7 +34,7 @@ class Ranges(Protocol):
 
 
 class Restamped(Exception):
-    """A source has a new stamp but the same table, so the read starts again. It carries both stamps."""
+    """A source has a new stamp but the same table, so the read starts again. It carries the source and both stamps."""
 
 
 class Fetcher:
@@ -43,8 +52,12 @@ class Fetcher:
         """The stamp under which the source's table is known to hold."""
         return self._restamped.get(source, source.stamp) if self._restamped else source.stamp
 
-    def watch(self, source: Source) -> StoreWatch | None:
-        """For a source that is a store."""
+    def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten_since: float | None) -> None:
+        """Before an array is read. `unwritten_since` is when the read began, if it takes some chunks for unwritten."""
+        if watch := self._watch_of(source):
+            watch.check_array(source, stamp, dataset, listed_since=unwritten_since)
+
+    def _watch_of(self, source: Source) -> StoreWatch | None:
         return self._watch if source.format == STORE else None
 
     def check(self, source: Source, stamp: Stamp) -> None:
@@ -52,70 +65,58 @@ class Fetcher:
         self._compare(source, stamp, self._storage.stamp(source.url))
 
     def fetch(
-        self,
-        source: Source,
-        stamp: Stamp,
-        table: ChunkTable,
-        places: Sequence[int] | None,
-        ranges: list[Range],
-        gap: int,
-    ) -> list[Buffer]:
-        """The byte ranges, each in its place of `table`, from the source as it is under `stamp`."""
-        if places is None and ranges:
-            return self._read(source.url, ranges, gap, lambda found: self._compare(source, stamp, found))
-        members: dict[int, list[int]] = {}
-        for number, place in enumerate(places or ()):
-            members.setdefault(place, []).append(number)
-        buffers: list[Buffer] = [b""] * len(ranges)
-        for place, numbers in members.items():
-            fetched = self._fetch_place(source, stamp, table, place, [ranges[number] for number in numbers], gap)
-            for number, buffer in zip(numbers, fetched, strict=True):
+        self, source: Source, stamp: Stamp, table: ChunkTable, rows: Ints, ranges: list[Range], gap: int
+    ) -> Buffers:
+        """A byte range for each of `rows`, from the source as it is under `stamp`."""
+        if table.place is None and ranges:
+            return self._read(source.url, ranges, gap, partial(self._compare, source, stamp))
+        buffers: Buffers = [b""] * len(ranges)
+        located, numbers = table.locate(source, rows), np.arange(len(ranges))
+        for place, members in located:
+            own = [ranges[number] for number in numbers[members]]
+            inline = (memoryview(table.inline)[start:stop] for start, stop in own)
+            fetched = self._fetch(place, self.expected(place, source, stamp), own, gap) if place else inline
+            for number, buffer in zip(numbers[members], fetched, strict=True):
                 buffers[number] = buffer
-        self_contained = table.is_inline or (table.objects and isinstance(table.objects[0], Source))
-        if IN_SOURCE not in members and not self_contained and source.url and not self.watch(source):
-            self.check(source, stamp)
+        if table.sources(source) == (source,) and not any(place for place, _ in located) and not self._watch_of(source):
+            self.check(source, stamp)  # unwritten or inline, but only for as long as the file is unchanged
         return buffers
 
-    def _fetch_place(
-        self, source: Source, stamp: Stamp, table: ChunkTable, place: int, ranges: list[Range], gap: int
-    ) -> list[Buffer]:
-        if place == INLINE:
-            return [memoryview(table.inline)[start:stop] for start, stop in ranges]
-        if place == IN_SOURCE:
-            return self.fetch(source, stamp, table, None, ranges, gap)
-        holder = table.objects[place]
-        if isinstance(holder, Source):
-            try:
-                return self.fetch(holder, self.stamp(holder), table, None, ranges, gap)
-            except OSError as error:
-                error.filename = redact(holder.url)
-                raise
-        return self._fetch_object(source, stamp, holder, ranges, gap)
+    def expected(self, place: Location, source: Source, stamp: Stamp) -> Stamp:
+        """The stamp of a place's source, in a read that takes the array's own `source` to have `stamp`."""
+        return stamp if place.source is source else self.stamp(place.source)
 
-    def _fetch_object(
-        self, source: Source, stamp: Stamp, holder: StoreObject, ranges: list[Range], gap: int
-    ) -> list[Buffer]:
-        url = urls.join(source.url, holder.key)
-        if ".." in holder.key.split("/") or "::" in holder.key:
-            raise ValueError(f"the key {holder.key!r} leads out of the store")
+    def check_cached(self, source: Source, stamp: Stamp, places: Mapping[Location, Stamp]) -> None:
+        """Fetching from a place checks it. These are the places whose chunks were found in a cache instead."""
+        if watch := self._watch_of(source):
+            watch.check_objects(source, stamp, [place.within.key for place in places if place.within])
+        for place, expected in places.items():
+            if place.source is not source:
+                with _naming(place.source.url):
+                    self.check(place.source, expected)
 
-        watch = self.watch(source)
+    def _fetch(self, place: Location, stamp: Stamp, ranges: list[Range], gap: int) -> Buffers:
+        (source, within), watch = place, self._watch_of(place.source)
 
-        def check_size(found: Stamp) -> None:
+        def check(found: Stamp) -> None:
+            if within is None:
+                return self._compare(source, stamp, found)
             if watch:
-                watch.check_found(source, stamp, {holder.key: found})
-            if found.size != holder.size:
-                raise _stale(source, f"{holder.key} had {holder.size} bytes and has {found.size}")
+                watch.check_found(source, stamp, {within.key: found})
+            if found.size != within.size:
+                raise stale(source, f"{within.key} had {within.size} bytes and has {found.size}")
+            return None
 
-        try:
-            return self._read(url, ranges, gap, check_size)
-        except OSError as error:
-            if watch and isinstance(error, FileNotFoundError):
-                watch.check_all(source, stamp)
-            error.filename = redact(url)
-            raise
+        url = urls.join(source.url, within.key) if within else source.url
+        with _naming(url):
+            try:
+                return self._read(url, ranges, gap, check)
+            except FileNotFoundError:
+                if watch:
+                    watch.check_all(source, stamp)
+                raise
 
-    def _read(self, url: str, ranges: list[Range], gap: int, check: Callable[[Stamp], None]) -> list[Buffer]:
+    def _read(self, url: str, ranges: list[Range], gap: int, check: Callable[[Stamp], None]) -> Buffers:
         merged, places = merge_ranges(ranges, gap)
         buffers, found = self._storage.read_ranges(url, merged)
         check(found)
@@ -133,16 +134,25 @@ class Fetcher:
                 try:
                     stamp = self._recheck(source) if self._recheck else None
                 except ScanError as error:
-                    raise _stale(source, f"it can no longer be scanned: {error}") from error
+                    raise stale(source, f"it can no longer be scanned: {error}") from error
                 if stamp is None:
-                    raise _stale(
+                    raise stale(
                         source, "its chunks, coordinates, attributes or shared values are not the recorded ones"
                     )
                 self._restamped[source] = stamp
-        raise Restamped(expected, found)
+        raise Restamped(source, expected, found)
 
 
-def _stale(source: Source, how: str) -> StaleSourceError:
+@contextmanager
+def _naming(url: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = redact(url)
+        raise
+
+
+def stale(source: Source, how: str) -> StaleSourceError:
     return StaleSourceError(
         f"{source.url} has changed since it was scanned ({how}). Append it again to take its new contents, "
         "restore the old file, or drop it."

@@ -1,8 +1,9 @@
-"""What every export starts from."""
+"""What every reader and export of a dataset starts from."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from virtualref.model.virtual import Group
+from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import Storage
 
@@ -12,6 +13,7 @@ ZarrFormat = Literal[2, 3] | None
 
 class Readable(NamedTuple):
     root: Group
-    dims: tuple[str, ...]  # along which its files were combined; none for a single scan or imported references
     reader: Reader
     storage: Storage  # of the data
+    # Gives an array's pieces as scans of their files have them; or the very same array, if they are so already.
+    scanned: Callable[[VirtualArray], VirtualArray]

@@ -6,9 +6,10 @@ from numbers import Integral
 import numpy as np
 
 from virtualref.errors import UsageError
-from virtualref.model.stored import split_path
+from virtualref.model.chunks import Ints
+from virtualref.model.dimensions import is_index
+from virtualref.model.grid import ChunkGrid, chunk_edges, regular_if_possible
 from virtualref.model.virtual import Group, VirtualArray
-from virtualref.zarr_spec.metadata import Grid
 
 WHOLE = -1
 Lengths = Mapping[str, int]
@@ -29,11 +30,6 @@ def parse_lengths(option: str, given: object, root: Group) -> Lengths:
     return {dim: int(length) for dim, length in given.items()}
 
 
-def is_index(array: VirtualArray) -> bool:
-    """Whether the array is a dimension's coordinate. xarray reads those whole, so each is kept in one chunk."""
-    return array.dims == (split_path(array.name)[1],)
-
-
 def whole(array: VirtualArray) -> tuple[int, ...]:
     """The shape of one chunk that holds the array. Even an empty axis needs a positive length."""
     return tuple(max(length, 1) for length in array.shape)
@@ -41,7 +37,7 @@ def whole(array: VirtualArray) -> tuple[int, ...]:
 
 def regular_grid(array: VirtualArray, chunks: Lengths) -> tuple[int, ...]:
     """The chunk shape. A dimension left out keeps its stored length; no chunk is longer than its dimension."""
-    if is_index(array):
+    if is_index(array.name, array):  # xarray reads a dimension's coordinate whole
         return whole(array)
     asked = (chunks.get(dim, stored) for dim, stored in zip(array.dims, array.chunks, strict=True))
     return tuple(
@@ -49,24 +45,16 @@ def regular_grid(array: VirtualArray, chunks: Lengths) -> tuple[int, ...]:
     )
 
 
-def file_grids(arrays: Mapping[str, VirtualArray]) -> dict[str, Grid]:
+def file_grids(arrays: Mapping[str, VirtualArray]) -> dict[str, ChunkGrid]:
     """For each array, the grid in which each file is one chunk, also where that file lacks the array."""
-    edges: dict[str, set[int]] = {}
+    edges: dict[str, Ints] = {}
     for array in arrays.values():
-        pieces = array.pieces
-        for column, axis in enumerate(pieces.axes):
-            origin, length = pieces.origin[:, column], pieces.length[:, column]
-            edges.setdefault(array.dims[axis], set()).update(origin.tolist(), (origin + length).tolist())
-    return {
-        path: tuple(
-            _between(edges[array.dims[axis]], length) if axis in array.pieces.axes and not is_index(array) else length
-            for axis, length in enumerate(whole(array))
-        )
-        for path, array in arrays.items()
-    }
-
-
-def _between(edges: set[int], end: int) -> int | tuple[int, ...]:
-    lengths = np.diff(sorted(edges | {0, end})).tolist()
-    regular = len(set(lengths[:-1])) <= 1 and lengths[-1] <= lengths[0]
-    return lengths[0] if regular else tuple(lengths)
+        for axis, origin, length in zip(array.pieces.axes, array.pieces.origin.T, array.pieces.length.T, strict=True):
+            own = chunk_edges(array.shape[axis], origin, length)
+            edges[array.dims[axis]] = np.union1d(edges.get(array.dims[axis], own), own)
+    grids = {}
+    for path, array in arrays.items():
+        cut = () if is_index(array.name, array) else array.pieces.axes
+        axes = (regular_if_possible(edges[array.dims[at]]) if at in cut else n for at, n in enumerate(whole(array)))
+        grids[path] = ChunkGrid(array.shape, tuple(axes))
+    return grids

@@ -87,7 +87,7 @@ def check_times(array: VirtualArray, reader: Reader) -> None:
         return
     if array.time_units is None and array.common_type is not None:
         return
-    encoding = next(array.pieces.at(np.zeros(1, np.int64))).array.stored.layout.encoding
+    encoding = array.pieces[0].stored.layout.encoding
     calendar = array.time_units.calendar if array.time_units else calendar_of(encoding)
     if array.time_units is None and calendar in (None, DURATION, *GREGORIAN):
         return
@@ -97,7 +97,7 @@ def check_times(array: VirtualArray, reader: Reader) -> None:
             if cause := next(
                 filter(None, (_fault(array, block, encoding) for block in reader.read_piece(array, row))), ""
             ):
-                url = next(array.pieces.at(np.array([row]))).array.source.url
+                url = array.pieces[row].source.url
                 cause += f" in {url}" if url else ""
                 break
     if cause:

@@ -145,9 +145,7 @@ def _copied(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 def _variable(array: VirtualArray, data: Any) -> xr.Variable:
     attrs = _copied(array.attrs)
-    encoding: dict[str, Any] = {
-        "preferred_chunks": {dim: array.chunk_lengths(axis) for axis, dim in enumerate(array.dims)}
-    }
+    encoding: dict[str, Any] = {"preferred_chunks": dict(zip(array.dims, array.grid.lengths, strict=True))}
     if "least_significant_digit" in attrs:  # as xarray's netCDF engines do
         encoding["least_significant_digit"] = attrs.pop("least_significant_digit")
     if is_text(array.dtype) and len(array.pieces) == 1 and not array.common_type and "_FillValue" not in attrs:

@@ -7,7 +7,7 @@ import uuid
 import weakref
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import zarr
@@ -16,6 +16,7 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.buffer import default_buffer_prototype
 
 from virtualref.errors import ExportError
+from virtualref.model.grid import ChunkGrid
 from virtualref.model.stored import join_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import ChunkCache, Reader
@@ -25,7 +26,7 @@ from virtualref.views.readable import Readable
 from virtualref.views.rechunk import file_grids, parse_lengths, regular_grid
 from virtualref.zarr_spec.elements import zarr_dtype
 from virtualref.zarr_spec.keys import V3_KEYS
-from virtualref.zarr_spec.metadata import Grid, array_v3, encode, is_regular
+from virtualref.zarr_spec.metadata import array_v3, encode
 
 _CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as multiples of the engine's
 _CACHES: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDictionary()
@@ -38,37 +39,25 @@ def to_store(readable: Readable, *, chunks: Mapping[str, int] | Literal["file"] 
         _check_rectilinear(grids)
     else:
         lengths = parse_lengths("chunks", chunks, readable.root)
-        grids = {path: regular_grid(array, lengths) for path, array in arrays.items()}
+        grids = {path: ChunkGrid(array.shape, regular_grid(array, lengths)) for path, array in arrays.items()}
     check_presentable(readable.root, readable.reader)
     return VirtualStore(readable, grids)
 
 
-class _Chunked:
+class _Chunked(NamedTuple):
     """One array, cut into the store's chunks."""
 
-    def __init__(self, presented: Presented, grid: Grid) -> None:
-        self.presented, self.grid = presented, grid
-        self._starts: list[Sequence[int]] = [
-            range(0, end, lengths) if isinstance(lengths, int) else [0, *itertools.accumulate(lengths[:-1])]
-            for lengths, end in zip(grid, presented.array.shape, strict=True)
-        ]
-        self.counts = tuple(map(len, self._starts))
+    presented: Presented
+    grid: ChunkGrid
 
     def holds(self, position: Sequence[int]) -> bool:
         """Whether `position` is that of a chunk, or the first numbers of one."""
-        inside = all(number < count for number, count in zip(position, self.counts, strict=False))
-        return inside and len(position) <= len(self.counts) and all(self.counts)
-
-    def shape(self, position: Sequence[int]) -> list[int]:
-        pairs = zip(self.grid, position, strict=True)
-        return [lengths if isinstance(lengths, int) else lengths[number] for lengths, number in pairs]
+        inside = all(number < count for number, count in zip(position, self.grid.counts, strict=False))
+        return inside and len(position) <= len(self.grid.counts) and all(self.grid.counts)
 
     def read(self, reader: Reader, position: Sequence[int]) -> memoryview:
-        source, shape = self.presented.source, self.shape(position)
-        corner = [starts[number] for starts, number in zip(self._starts, position, strict=True)]
-        box = tuple(range(at, min(at + n, end)) for at, n, end in zip(corner, shape, source.shape, strict=True))
-        (values,) = reader.read_many([(source, box)])
-        return memoryview(raw_chunk(self.presented.elements(values), shape))
+        (values,) = reader.read_many([(self.presented.source, self.grid.box(position))])
+        return memoryview(raw_chunk(self.presented.elements(values), self.grid.chunk_shape(position)))
 
 
 class VirtualStore(Store):
@@ -81,7 +70,7 @@ class VirtualStore(Store):
     supports_deletes = False
     supports_listing = True
 
-    def __init__(self, readable: Readable, grids: Mapping[str, Grid], token: str | None = None) -> None:
+    def __init__(self, readable: Readable, grids: Mapping[str, ChunkGrid], token: str | None = None) -> None:
         super().__init__(read_only=True)
         self._readable, self._grids, self._token = readable, grids, token or uuid.uuid4().hex
         self._arrays = {path: _Chunked(presented, grids[path]) for path, presented in present(readable.root).items()}
@@ -103,7 +92,7 @@ class VirtualStore(Store):
 
     @cached_property
     def _metadata(self) -> dict[str, bytes]:
-        arrays = {path: array_v3(item.presented.array, item.grid) for path, item in self._arrays.items()}
+        arrays = {path: array_v3(item.presented.array, item.grid.lengths) for path, item in self._arrays.items()}
         return {
             join_path(path, METADATA): encode(node) for path, node in documents(self._readable.root, arrays).items()
         }
@@ -124,7 +113,7 @@ class VirtualStore(Store):
 
     def _chunk(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
         found = self._locate(key)
-        return found if found and len(found[1]) == len(found[0].counts) else None
+        return found if found and len(found[1]) == len(found[0].grid.counts) else None
 
     def get_sync(
         self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
@@ -152,7 +141,7 @@ class VirtualStore(Store):
 
     async def getsize(self, key: str) -> int:
         if (chunk := self._chunk(key)) and not chunk[0].presented.array.dtype.hasobject:
-            return math.prod(chunk[0].shape(chunk[1])) * zarr_dtype(chunk[0].presented.array).itemsize
+            return math.prod(chunk[0].grid.chunk_shape(chunk[1])) * zarr_dtype(chunk[0].presented.array).itemsize
         return await super().getsize(key)
 
     def with_read_only(self, read_only: bool = False) -> Store:
@@ -179,7 +168,9 @@ class VirtualStore(Store):
         yield from (key for key in self._metadata if key.startswith(prefix))
         for path, array in self._arrays.items():
             if f"{path}/c".startswith(prefix) or prefix.startswith(f"{path}/c"):
-                keys = (f"{path}/{V3_KEYS.key(position)}" for position in itertools.product(*map(range, array.counts)))
+                keys = (
+                    f"{path}/{V3_KEYS.key(position)}" for position in itertools.product(*map(range, array.grid.counts))
+                )
                 yield from (key for key in keys if key.startswith(prefix))
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
@@ -190,7 +181,7 @@ class VirtualStore(Store):
         folder = prefix.strip("/")
         names: Iterable[str]
         if found := self._locate(folder):
-            below = found[0].counts[len(found[1]) :]
+            below = found[0].grid.counts[len(found[1]) :]
             names = map(str, range(below[0] if below else 0))
         elif folder in self._arrays:
             names = [METADATA, "c"] if self._arrays[folder].holds(()) else [METADATA]
@@ -217,16 +208,16 @@ def _cut(data: memoryview, request: ByteRequest | None) -> memoryview:
     raise TypeError(f"Unexpected byte_range, got {request!r}")
 
 
-def _sweep_bytes(array: VirtualArray, grid: Grid) -> int:
+def _sweep_bytes(array: VirtualArray, grid: ChunkGrid) -> int:
     """About how many decoded bytes a sweep in C order must keep, so as to decode no stored chunk twice.
 
     It comes back to stored chunks along the first axis on which it cuts them, after all the later axes.
     """
-    lengths = [length if isinstance(length, int) else max(length) for length in grid]
+    lengths = [length if isinstance(length, int) else max(length) for length in grid.lengths]
     most = 0
     for piece in array.pieces.at(np.unique([0, len(array.pieces) - 1])) if len(array.pieces) else ():
-        layout, size, cut = piece.array.stored.layout, 1, False
-        for length, stored, end in zip(lengths, piece.array.chunks, array.shape, strict=False):
+        layout, size, cut = piece.stored.layout, 1, False
+        for length, stored, end in zip(lengths, piece.chunks, array.shape, strict=False):
             size *= math.ceil((end if cut else length) / stored) * stored
             cut |= length < end and length % stored > 0
         if cut and layout.filters:
@@ -234,8 +225,8 @@ def _sweep_bytes(array: VirtualArray, grid: Grid) -> int:
     return most
 
 
-def _check_rectilinear(grids: Mapping[str, Grid]) -> None:
-    uneven = [path for path, grid in grids.items() if not is_regular(grid)]
+def _check_rectilinear(grids: Mapping[str, ChunkGrid]) -> None:
+    uneven = [path for path, grid in grids.items() if not grid.is_regular]
     if uneven and zarr.config.get("array.rectilinear_chunks", None) is None:
         raise ExportError(
             f'the files of {uneven[0]!r} differ in length, so chunks="file" needs a rectilinear grid, which zarr '

@@ -110,7 +110,7 @@ def _holds_bytes(array: VirtualArray) -> bool:
     """Whether an object array holds byte strings: those that are not UTF-8, or fixed-width ones beside gaps."""
     if array.dtype.kind != "O" or is_text(array.dtype) or not len(array.pieces):
         return False
-    stored = next(array.pieces.at(np.zeros(1, np.int64))).array.stored
+    stored = array.pieces[0].stored
     if stored.layout.dtype.kind == "O" and stored.table.is_inline:
         return all(isinstance(item, bytes) for item in objects_from_bytes(stored.table.inline).flat)
     return stored.layout.dtype.kind == "S"

@@ -20,16 +20,12 @@ from virtualref.zarr_spec.codecs import COMPRESSORS, serializer, vlen_codec
 from virtualref.zarr_spec.dtypes import data_type, packed, zarr_type
 from virtualref.zarr_spec.elements import missing_element, plain, stand_in_note, zarr_dtype
 
-Grid = tuple[int | tuple[int, ...], ...]  # for each axis, the length of all its chunks or of each one
+Grid = tuple[int | tuple[int, ...], ...]  # as `ChunkGrid.lengths`
 STAND_IN = "virtualref_stand_in"  # the attribute that describes a stand-in for a type that Zarr lacks
 
 
 def encode(document: Document) -> bytes:
     return json.dumps(document, separators=(",", ":")).encode()
-
-
-def is_regular(grid: Grid) -> bool:
-    return all(isinstance(lengths, int) for lengths in grid)
 
 
 def group_v2(attrs: Attrs) -> dict[str, Document]:
@@ -93,7 +89,7 @@ def array_v3(
 
 
 def chunk_grid(grid: Grid) -> Document:
-    if is_regular(grid):
+    if all(isinstance(lengths, int) for lengths in grid):
         return {"name": "regular", "configuration": {"chunk_shape": list(grid)}}
     shapes = [lengths if isinstance(lengths, int) else _runs(lengths) for lengths in grid]
     return {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": shapes}}

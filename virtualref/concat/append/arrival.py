@@ -19,7 +19,7 @@ from virtualref.concat.template import Template
 from virtualref.errors import CombineError, UsageError, VirtualRefError
 from virtualref.model.dimensions import is_phony
 from virtualref.model.layout import Encoding
-from virtualref.model.stored import Contents, Scan, StoredArray, split_path
+from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read import Reader
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Incoming:
 class Arrival(NamedTuple):
     """A file whose labels are known."""
 
-    contents: Contents
+    contents: Scan
     labels: tuple[Labels, ...]
     entry: Entry
     ranks: np.ndarray  # for each cell
@@ -53,9 +53,7 @@ class Arrival(NamedTuple):
             axes = [settings.dims.index(dim) for dim in preset]
             np.moveaxis(ranks, axes, range(-len(axes), 0))[...] = incoming.ranks
         scan = _with_inherited(scan, settings.dims)
-        return cls(
-            scan.contents, labels, make_entry(scan, labels, settings, reader), ranks.reshape(-1), incoming.origin
-        )
+        return cls(scan, labels, make_entry(scan, labels, settings, reader), ranks.reshape(-1), incoming.origin)
 
     @property
     def url(self) -> str:
@@ -129,7 +127,7 @@ def _with_inherited(scan: Scan, dims: tuple[str, ...]) -> Scan:
         for path, array in scan.hidden.items()
         if array.role == "inherited" and split_path(path)[1] not in dims
     }
-    return replace(scan, contents=replace(scan.contents, arrays={**scan.contents.arrays, **inherited}))
+    return replace(scan, arrays={**scan.arrays, **inherited})
 
 
 def _bits(raw: np.ndarray | None) -> np.ndarray:
@@ -168,5 +166,5 @@ def departures(table: FileTable) -> Iterator[Incoming]:
                 record.keys[axis], decoded, raw, encoding, template.labels[dim], schema.label_variables[axis]
             )
         ranks = record.ranks.reshape([len(keys) for keys in record.keys])
-        scan = Scan(entry.source, Contents(arrays, groups, schema.skipped), None, table.group_of(schema), hidden)
+        scan = Scan(arrays, groups, schema.skipped, entry.source, table.group_of(schema), None, hidden)
         yield Incoming(scan, labels, ranks, template)

@@ -22,7 +22,7 @@ from virtualref.model.cf import DecodedType, calendar_of, decode, fitting_time_u
 from virtualref.model.dimensions import is_index, with_coordinates
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
-from virtualref.model.stored import Contents, Scan, StoredArray, is_named, split_path
+from virtualref.model.stored import Scan, StoredArray, is_named, split_path
 from virtualref.model.times import TimeUnits
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
@@ -46,7 +46,7 @@ def _schema(
     scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader
 ) -> tuple[Schema, dict[str, StoredArray]]:
     """The file's form, and the arrays of its variables."""
-    contents, source = scan.contents, scan.source
+    contents, source = scan, scan.source
     labelled = {dim for dim, found in zip(settings.dims, labels, strict=True) if found.type is not None}
     # The labels take the place of the variables named like their dimension.
     arrays = {
@@ -142,7 +142,7 @@ def _home(path: str, array: StoredArray, settings: Settings) -> Home:
     return "values" if varies or named or not array.dims else "common"
 
 
-def _character_arrays(contents: Contents, settings: Settings) -> set[str]:
+def _character_arrays(contents: Scan, settings: Settings) -> set[str]:
     """The char arrays that xarray joins into strings: their last dimension has no coordinate and no other use."""
     candidates = {path: array for path, array in contents.arrays.items() if array.layout.dtype == "S1" and array.dims}
     if not candidates:

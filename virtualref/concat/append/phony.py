@@ -23,7 +23,7 @@ class PhonyNames:
 
     def matched(self, scan: Scan) -> Scan:
         """With the known names. A new variable shares an axis with a known one wherever it does so in its file."""
-        arrays = dict(scan.contents.arrays)
+        arrays = dict(scan.arrays)
         axes = {
             (path, number): (axis, join_path(split_path(path)[0], dim))
             for path, array in arrays.items()
@@ -45,4 +45,4 @@ class PhonyNames:
             dims = arrays[path].dims
             if dims[axis] != self._names[path, number]:
                 arrays[path] = replace(arrays[path], dims=(*dims[:axis], self._names[path, number], *dims[axis + 1 :]))
-        return replace(scan, contents=replace(scan.contents, arrays=arrays))
+        return replace(scan, arrays=arrays)

@@ -12,7 +12,7 @@ from virtualref.errors import CombineError
 from virtualref.formats import narrow
 from virtualref.formats.imported import IMPORTED
 from virtualref.model.chunks import IN_SOURCE
-from virtualref.model.stored import Contents, Scan, is_named
+from virtualref.model.stored import Scan, is_named
 from virtualref.storage import Storage
 
 
@@ -30,7 +30,7 @@ def one_of(earlier: Incoming, later: Incoming, settings: Settings, storage: Stor
 
 def of_group(scan: Scan, group: str) -> Scan:
     """An export of one group has lost that group's name, so imported references that lack it are taken for it."""
-    if scan.source.format == IMPORTED and group not in scan.contents.groups and not scan.group:
+    if scan.source.format == IMPORTED and group not in scan.groups and not scan.group:
         return replace(scan, group=group)
     return narrow(scan, group)
 
@@ -44,7 +44,7 @@ def adds_to_row(table: FileTable, file: int, scan: Scan) -> bool:
     (entry,) = table.entries(np.array([file]))
     if entry.tables is None:
         return False
-    active = Scan(entry.source, Contents({path: entry.stored(path) for path in entry.schema.variables}, {}))
+    active = Scan({path: entry.stored(path) for path in entry.schema.variables}, {})
     if _has_data_of(active, scan, table.settings):
         return False
     if not _has_data_of(scan, active, table.settings):
@@ -85,15 +85,15 @@ def _other_parts(url: str) -> CombineError:
 def _has_data_of(kept: Scan, other: Scan, settings: Settings) -> bool:
     paths = [
         path
-        for path, array in other.contents.arrays.items()
+        for path, array in other.arrays.items()
         if array.role == "data" and not is_named(path, (*settings.drop_variables, *settings.dims))
     ]
     own, wanted = _data_offsets(kept), _data_offsets(other)  # Kerchunk gives two groups' variables the same names
-    return all(path in kept.contents.arrays for path in paths) and not (own and wanted and own.isdisjoint(wanted))
+    return all(path in kept.arrays for path in paths) and not (own and wanted and own.isdisjoint(wanted))
 
 
 def _data_offsets(scan: Scan) -> set[int]:
-    tables = [array.table for array in scan.contents.arrays.values() if array.role == "data"]
+    tables = [array.table for array in scan.arrays.values() if array.role == "data"]
     return {at for t in tables for at in (t.offset if t.place is None else t.offset[t.place == IN_SOURCE]).tolist()}
 
 

@@ -67,7 +67,7 @@ def _was_shown(array: VirtualArray, before: VirtualArray | None) -> np.ndarray:
 
 
 def _boxes(pieces: Pieces) -> np.ndarray:
-    rows = np.ascontiguousarray(np.column_stack([pieces.number, pieces.start, pieces.length]))
+    rows = np.ascontiguousarray(np.column_stack([pieces.number, pieces.start, pieces.step, pieces.length]))
     return rows.view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
 
 

@@ -17,9 +17,10 @@ from virtualref.concat.refusals import leave_out, mismatch, passing, separately,
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError, ReadError
 from virtualref.formats import fingerprints
+from virtualref.model.axis_map import NEW
 from virtualref.model.cf import CommonType, DecodedType, LossError
 from virtualref.model.values import differ
-from virtualref.model.virtual import GAINED, Oriented, Pieces, VirtualArray
+from virtualref.model.virtual import Piece, Pieces, VirtualArray
 from virtualref.read import Reader, SparseError
 from virtualref.read.selection import blocks
 
@@ -144,7 +145,7 @@ class SharedValues:
             dims = self._align.dims(other.schema, path)
             sides = [
                 _Side(
-                    self._align.orient(one, path, dims),
+                    self._align.piece(one, path, dims),
                     one.schema.variables[path].type,
                     dict(zip(along, at, strict=True)),
                 )
@@ -189,20 +190,20 @@ def _same_bytes(path: str, entry: Entry, other: Entry) -> bool:
 
 
 class _Side(NamedTuple):
-    array: Oriented
+    array: Piece
     type: DecodedType
     at: dict[str, int]  # where the run starts along the combine dimensions
 
     def box(self, dims: tuple[str, ...], block: Sequence[range]) -> tuple[range, ...]:
         return tuple(
-            range(1) if axis == GAINED else range(self.at.get(dim, 0) + part.start, self.at.get(dim, 0) + part.stop)
-            for dim, axis, part in zip(dims, self.array.axes, block, strict=True)
+            range(1) if axis == NEW else range(self.at.get(dim, 0) + part.start, self.at.get(dim, 0) + part.stop)
+            for dim, axis, part in zip(dims, self.array.axis_map.axes, block, strict=True)
         )
 
 
-def _decoded(path: str, dims: tuple[str, ...], array: Oriented, common_type: CommonType) -> VirtualArray:
+def _decoded(path: str, dims: tuple[str, ...], array: Piece, common_type: CommonType) -> VirtualArray:
     return VirtualArray(
-        path, dims, array.shape, common_type.dtype, {}, Pieces.single(array), array.chunks, common_type=common_type
+        path, dims, array.shape, common_type.dtype, {}, Pieces.of([array]), array.chunks, common_type=common_type
     )
 
 

@@ -1,6 +1,6 @@
 """A whole dataset as Zarr arrays of references: the way that each variable goes, and the format."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
 from virtualref.errors import ExportError, UsageError
@@ -11,6 +11,7 @@ from virtualref.export.manifest.plan import Inexact, Plan, pieces_within
 from virtualref.export.manifest.whole_file import plan_whole_file
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.virtual import VirtualArray
+from virtualref.read import Reader
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.views.times import check_times
 from virtualref.zarr_spec import metadata
@@ -19,6 +20,7 @@ from virtualref.zarr_spec.codecs import WHOLE_FILE
 MAX_COORDINATE_BYTES = 16 << 20  # of a coordinate, or of times, that no reference can express
 _SMALL_BYTES = 64 << 10
 _RESERVED = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json", "..")
+_PLANNERS = {"native": plan_native, "inline": plan_inline}
 _WAY_OUT = "Read it through to_store, or copy it with materialize: both can express any dataset."
 
 
@@ -50,72 +52,81 @@ def plan_export(readable: Readable, chunks: ExportChunks, zarr_format: ZarrForma
             raise ExportError(f"cannot export {path!r}: Zarr has no such name. Leave it out with drop_variables.")
     for array in arrays.values():
         check_times(array, readable.reader)
-    plans = {}
-    for path, array in arrays.items():
-        plans[path] = plan = _choose(array, readable, chunks, zarr_format or 2)
-        if not plan.is_regular and zarr_format is None:
-            return plan_export(readable, chunks, 3)
-        if not plan.is_regular and zarr_format == 2:
-            raise ExportError(f"cannot export {path!r} as Zarr v2: {_uneven(plan)}. {instead} {_WAY_OUT}")
+    plans = {} if zarr_format == 3 else _plans_in_v2(readable, chunks, None if zarr_format is None else instead)
+    zarr_format = 2 if zarr_format != 3 and len(plans) == len(arrays) else 3
+    if zarr_format == 3:
+        plans = {path: _choose(array, readable, chunks, 3, is_grid_free=True) for path, array in arrays.items()}
     check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources))
-    return Export(zarr_format or 2, groups, plans)
+    return Export(zarr_format, groups, plans)
 
 
-def _choose(array: VirtualArray, readable: Readable, chunks: ExportChunks, zarr_format: int) -> Plan:
-    """The first way that is exact with a regular grid, or else the first that is exact."""
-    ways: dict[str, Callable[[], Plan]] = {
-        "native": lambda: plan_native(array, readable.reader, zarr_format),
-        "inline": lambda: plan_inline(array, readable.reader, zarr_format),
-        "file": lambda: plan_whole_file(array),
-    }
-    exact, causes = [], {}
-    for way in _ways(array, chunks):
+def _plans_in_v2(readable: Readable, chunks: ExportChunks, instead: str | None) -> dict[str, Plan]:
+    """They stop short at a variable that needs a rectilinear grid, or refuse it if there is advice for that."""
+    plans = {}
+    for path, array in readable.root.all_arrays().items():
+        plan = _choose(array, readable, chunks, 2, is_grid_free=instead is None)
+        if not plan.grid.is_regular and instead is not None:
+            raise ExportError(f"cannot export {path!r} as Zarr v2: {_uneven(plan)}. {instead} {_WAY_OUT}")
+        if not plan.grid.is_regular:
+            break
+        plans[path] = plan
+    return plans
+
+
+def _choose(
+    array: VirtualArray, readable: Readable, chunks: ExportChunks, zarr_format: int, *, is_grid_free: bool
+) -> Plan:
+    """`Readable.scanned` is asked for only where the array will not do as it is, since that may open every file."""
+    plan, causes = _best(array, _ways(array, chunks), readable.reader, zarr_format)
+    if not (plan and (is_grid_free or plan.grid.is_regular)) and (scanned := readable.scanned(array)) is not array:
+        array, (found, causes) = scanned, _best(scanned, _ways(scanned, chunks), readable.reader, zarr_format)
+        plan = found or plan
+    if plan is not None:
+        return plan
+    others = {"native": ["file"], "file": ["native"], "auto": []}[chunks]
+    advice = ' Pass chunks="auto", which is exact here.' * bool(_best(array, others, readable.reader, zarr_format)[0])
+    raise ExportError(f"cannot export {array.name!r} with chunks={chunks!r}: {causes}.{advice} {_WAY_OUT}")
+
+
+def _best(array: VirtualArray, ways: list[str], reader: Reader, zarr_format: int) -> tuple[Plan | None, str]:
+    """The first way that is exact with a regular grid, or else the first that is exact; and why others are not."""
+    exact, causes = None, []
+    for way in ways:
         try:
-            exact.append(ways[way]())
+            plan = plan_whole_file(array) if way == "file" else _PLANNERS[way](array, reader, zarr_format)
         except Inexact as cause:
-            causes[way] = str(cause)
-        if exact and exact[-1].is_regular:
-            return exact[-1]
-    if exact:
-        return exact[0]
-    other = ""
-    if chunks != "auto" and _is_exact(ways["file" if chunks == "native" else "native"]):
-        other = ' Pass chunks="auto", which is exact here.'
-    cause_text = "; and ".join(dict.fromkeys(causes.values()))
-    raise ExportError(f"cannot export {array.name!r} with chunks={chunks!r}: {cause_text}.{other} {_WAY_OUT}")
+            causes.append(str(cause))
+            continue
+        if plan.grid.is_regular:
+            return plan, ""
+        exact = exact or plan
+    return exact, "; and ".join(dict.fromkeys(causes))
 
 
 def _ways(array: VirtualArray, chunks: ExportChunks) -> list[str]:
     """Data variables are not copied into references, unless they are small and their type is the obstacle."""
-    if 0 in array.shape or all(piece.array.stored.table.is_inline for piece in pieces_within(array, None)):
+    if 0 in array.shape or all(piece.stored.table.is_inline for piece in pieces_within(array, None)):
         return ["inline"]
     is_time = array.common_type is not None and array.common_type.time_units is not None
     if array.role != "data" or is_time or array.dtype.hasobject:
         return ["native", *["inline"] * (nbytes(array) <= MAX_COORDINATE_BYTES), *["file"] * (chunks != "native")]
     if chunks == "file":
-        filters = next(pieces_within(array, None)).array.stored.layout.filters
-        imported = [step.id for step in filters] == [WHOLE_FILE]  # so its stored chunks are whole files already
-        return ["native"] * imported + ["file"]
+        filters = next(pieces_within(array, None)).stored.layout.filters
+        return ["native", "file"] if [step.id for step in filters] == [WHOLE_FILE] else ["file"]
     is_small = array.dtype.kind in "SV" and nbytes(array) <= _SMALL_BYTES
     return ["native", *["inline"] * is_small, *["file"] * (chunks == "auto")]
 
 
-def _is_exact(way: Callable[[], Plan]) -> bool:
-    try:
-        way()
-    except Inexact:
-        return False
-    return True
-
-
 def _uneven(plan: Plan) -> str:
-    axis, lengths = next((axis, lengths) for axis, lengths in enumerate(plan.grid) if isinstance(lengths, tuple))
+    axis, lengths = next(
+        (axis, lengths) for axis, lengths in enumerate(plan.grid.lengths) if isinstance(lengths, tuple)
+    )
     pieces = pieces_within(plan.array, None)
     odd = next((p for p in pieces if p.origin[axis] % lengths[0] or p.shape[axis] % lengths[0]), None)
     if odd is None:
-        odd = max(pieces_within(plan.array, None), key=lambda piece: piece.array.chunks[axis] != lengths[0])
+        odd = max(pieces_within(plan.array, None), key=lambda piece: piece.chunks[axis] != lengths[0])
     shown = ", ".join(map(str, lengths[:8])) + ", ..." * (len(lengths) > 8)
     return (
-        f"its chunks along {plan.array.dims[axis]!r} differ in length ({shown}; see {odd.array.source.url}), "
+        f"its chunks along {plan.array.dims[axis]!r} differ in length ({shown}; see {odd.source.url}), "
         "which needs the rectilinear grid of Zarr v3"
     )

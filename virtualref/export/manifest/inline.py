@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan
+from virtualref.model.grid import ChunkGrid
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.zarr_spec.codecs import ZSTD, Codecs
@@ -21,27 +22,23 @@ def nbytes(array: VirtualArray) -> int:
 
 
 def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
-    dtype, grid = zarr_dtype(array), _grid(array)
-    codecs = Codecs(dtype, (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
+    grid = ChunkGrid(array.shape, lengths := _grid(array))
+    codecs = Codecs(zarr_dtype(array), (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
     if zarr_format == 3 and isinstance(missing_element(array), bytes):
         raise Inexact("some files lack it, and xarray cannot mask byte strings in Zarr v3")
 
     def chunks(rows: range | None) -> Chunks:
-        counts = [range(-(-length // chunk)) for length, chunk in zip(array.shape, grid, strict=True)]
+        counts = list(map(range, grid.counts))
         if rows is not None:
-            counts[0] = range(rows.start // grid[0], -(-rows.stop // grid[0]))
-        for cell in itertools.product(*counts):
-            corner = [at * chunk for at, chunk in zip(cell, grid, strict=True)]
-            yield Inlined(np.array([cell], np.int64), read_chunk(array, reader, codecs, corner, grid))
+            counts[0] = range(rows.start // lengths[0], -(-rows.stop // lengths[0]))
+        return (inlined_chunk(array, reader, codecs, grid, cell) for cell in itertools.product(*counts))
 
     return Plan(array, grid, codecs, chunks)
 
 
-def read_chunk(
-    array: VirtualArray, reader: Reader, codecs: Codecs, corner: Sequence[int], shape: Sequence[int]
-) -> bytes:
-    values = reader.read(array, [slice(at, at + length) for at, length in zip(corner, shape, strict=True)])
-    return encode_chunk(codecs, to_elements(array, values), tuple(shape))
+def inlined_chunk(array: VirtualArray, reader: Reader, codecs: Codecs, grid: ChunkGrid, cell: Sequence[int]) -> Inlined:
+    (values,) = reader.read_many([(array, grid.box(cell))])
+    return Inlined(np.array([cell], np.int64), encode_chunk(codecs, to_elements(array, values), grid.chunk_shape(cell)))
 
 
 def _grid(array: VirtualArray) -> tuple[int, ...]:

@@ -1,29 +1,19 @@
 """Exporting a variable as one reference for each stored chunk, which stock Zarr reads."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.export.manifest.inline import read_chunk
+from virtualref.export.manifest.inline import inlined_chunk
 from virtualref.export.manifest.native_grid import NativeGrid
-from virtualref.export.manifest.plan import (
-    Chunks,
-    Inexact,
-    Inlined,
-    Plan,
-    Ranges,
-    cells_at,
-    check_not_flipped,
-    pieces_within,
-)
-from virtualref.model.chunks import IN_SOURCE, INLINE, Ints, StoreObject
+from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan, Ranges, pieces_within
+from virtualref.model.chunks import Ints, Location
 from virtualref.model.layout import MASKS, Encoding, Layout
 from virtualref.model.source import Source
 from virtualref.model.values import native
-from virtualref.model.virtual import GAINED, Piece, VirtualArray
+from virtualref.model.virtual import Piece, VirtualArray
 from virtualref.read import Reader
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import ZSTD, Codecs, stored_codecs
@@ -47,7 +37,7 @@ class _Window(NamedTuple):
 
 def plan_native(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
     """Raises Inexact unless the stored chunks make one Zarr array."""
-    lead = next((piece for piece in pieces_within(array, None) if not piece.array.stored.table.is_inline), None)
+    lead = next((piece for piece in pieces_within(array, None) if not piece.stored.table.is_inline), None)
     if lead is None:
         raise Inexact("it has no stored chunks")
     return _Native(array, reader, zarr_format, lead).plan()
@@ -57,7 +47,7 @@ class _Native:
     def __init__(self, array: VirtualArray, reader: Reader, zarr_format: int, lead: Piece) -> None:
         self.combined, self.reader, self.zarr_format, self.lead = array, reader, zarr_format, lead
         self.array = _undecoded(array, lead)
-        self.is_written = any(len(piece.array.stored.table) for piece in pieces_within(array, None))
+        self.is_written = any(len(piece.stored.table) for piece in pieces_within(array, None))
         self.codecs = self._codecs(lead)
         self.fill = self._absent_value()
         self._fill_chunks: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
@@ -73,69 +63,70 @@ class _Native:
                 grid.add(piece)
                 window = _window(piece)
                 patched += self._patch_bytes(piece, window)
-                sources.update((holder, bool(key)) for holder, key, _ in _holders(piece, window.rows) if holder)
+                sources.update((place.source, bool(place.within)) for place, _ in _places(piece, window) if place)
             if patched > MAX_PATCH_BYTES:
                 raise Inexact(
-                    f"{piece.array.source.url} has chunks that Zarr would read differently (unwritten, or stored "
+                    f"{piece.source.url} has chunks that Zarr would read differently (unwritten, or stored "
                     f"without a filter), and inlining them passes the limit of {MAX_PATCH_BYTES >> 20} MiB"
                 )
-        self.grid = grid.lengths()
+        self.grid = grid.grid()
         return Plan(self.array, self.grid, self.codecs, self._chunks, sources, self.fill)
 
     def _codecs(self, piece: Piece) -> Codecs:
-        oriented, layout = piece.array, piece.array.stored.layout
+        layout, axes = piece.stored.layout, piece.axis_map.axes
         try:
-            if sum(axis != GAINED for axis in oriented.axes) < len(layout.chunks):
+            if piece.characters:
                 raise ValueError("characters that must be joined into strings")
             # Where an axis of length 1 lies makes no difference to a chunk's bytes.
-            axes = [oriented.axes.index(axis) for axis in layout.order or range(len(layout.chunks))]
-            long = [axis for axis in axes if oriented.chunks[axis] > 1]
-            short = [axis for axis in range(len(oriented.axes)) if axis not in long]
+            stored = [axis for axis in layout.order or range(len(layout.chunks)) if layout.chunks[axis] > 1]
+            if not set(stored) <= set(axes):
+                raise ValueError("chunks that reach along an axis of which only one index is taken")
+            long = list(map(axes.index, stored))
+            short = [axis for axis in range(len(axes)) if axis not in long]
             order = sorted(short + long, reverse=True) if long == sorted(long, reverse=True) else short + long
             # With no stored chunk to match, the chunks of fill that may be inlined can be compressed.
             codecs = stored_codecs(layout) if self.is_written else Codecs(fixed_dtype(layout.dtype), (ZSTD,))
             codecs = codecs._replace(order=None if long == sorted(long) else tuple(order))
             codecs.check_format(self.zarr_format)
         except ValueError as lack:
-            raise Inexact(f"{oriented.source.url} stores it with {lack}") from None
+            raise Inexact(f"{piece.source.url} stores it with {lack}") from None
         return codecs
 
     def _absent_value(self) -> Any:
         """What Zarr will read where there is no chunk; None if zarr's releases disagree."""
         if self.zarr_format == 3 and not self.combined.has_gaps:
-            return to_elements(self.array, self.lead.array.stored.layout.fill_value)[()]
+            return to_elements(self.array, self.lead.stored.layout.fill_value)[()]
         known = metadata.fill_v2(self.array) is not None or self.codecs.dtype.kind in "biufcS"
         return metadata.fill_v3(self.array) if known else None
 
     def _is_inline(self, piece: Piece) -> bool:
         """Whether a piece is held by value, and so can be cut into any chunks."""
-        stored = piece.array.stored
+        stored = piece.stored
         return stored.table.is_inline and stored.layout.contiguous and self.combined.common_type is None
 
     def _check_alike(self, piece: Piece) -> None:
-        check_not_flipped(self.array, piece)
-        one, other = self.lead.array.stored.layout, piece.array.stored.layout
+        one, other = self.lead.stored.layout, piece.stored.layout
         codecs, aspect = self._codecs(piece), None
         if self.combined.common_type is not None and _meaning(one) != _meaning(other):
             aspect = "encoding"
         elif codecs.dtype != self.codecs.dtype:
             aspect = "dtype"
         elif codecs.order != self.codecs.order:
-            raise Inexact(f"its axes are in another order in {piece.array.source.url} than in {self._lead_url}")
+            raise Inexact(f"its axes are in another order in {piece.source.url} than in {self._lead_url}")
         elif codecs.decoding != self.codecs.decoding:
             aspect = "filters"
         if aspect is not None:
             raise Inexact(
-                f"it has {aspect} {other.describe()[aspect]} in {piece.array.source.url} "
+                f"it has {aspect} {other.describe()[aspect]} in {piece.source.url} "
                 f"but {one.describe()[aspect]} in {self._lead_url}"
             )
 
     @property
     def _lead_url(self) -> str:
-        return self.lead.array.source.url
+        return self.lead.source.url
 
     def _absent_differs(self, piece: Piece) -> bool:
-        stored = piece.array.stored
+        stored = piece.stored
         values = np.frombuffer(stored.layout.fill_value.tobytes() + stored.padding, stored.layout.dtype)
         if self.fill is None:
             return True
@@ -143,7 +134,7 @@ class _Native:
         return not ((elements == self.fill) | ((elements != elements) & (self.fill != self.fill))).all()
 
     def _patch_bytes(self, piece: Piece, window: _Window) -> int:
-        stored = piece.array.stored
+        stored = piece.stored
         cost = len(window.odd) * stored.layout.chunk_nbytes
         if window.absent and self._absent_differs(piece):
             cheap = stored.extent is None and stored.layout.chunk_nbytes <= _MAX_FILL_CHUNK_BYTES
@@ -153,14 +144,14 @@ class _Native:
         return cost
 
     def _fill_chunk(self, piece: Piece) -> bytes:
-        layout, shape = piece.array.stored.layout, piece.array.chunks
+        layout, shape = piece.stored.layout, piece.chunks
         if (layout.fill, shape) not in self._fill_chunks:
             elements = np.broadcast_to(to_elements(self.array, layout.fill_value), shape)
             self._fill_chunks[layout.fill, shape] = encode_chunk(self.codecs, elements, shape)
         return self._fill_chunks[layout.fill, shape]
 
     def _chunks(self, rows: range | None) -> Chunks:
-        locate = cells_at(self.grid)
+        locate = self.grid.locate
         done: set[tuple[int, ...]] = set()
         for piece in pieces_within(self.array, rows):
             first = locate(piece.origin)
@@ -173,12 +164,12 @@ class _Native:
             yield from self._patches(np.array(sorted(cells), np.int64).reshape(len(cells), len(first)))
 
     def _stored_chunks(self, piece: Piece, first: Ints) -> Chunks:
-        stored, window = piece.array.stored, _window(piece)
+        stored, window = piece.stored, _window(piece)
         offset, nbytes = stored.table.offset[window.rows], stored.table.nbytes[window.rows]
-        for holder, key, some in _holders(piece, window.rows):
+        for place, some in _places(piece, window):
             cells = window.cells[some] + first
-            if holder is not None:
-                yield Ranges(cells, holder, offset[some], nbytes[some], key)
+            if place is not None:
+                yield Ranges(cells, place.source, offset[some], nbytes[some], place.within.key if place.within else "")
                 continue
             for cell, start, size in zip(cells, offset[some].tolist(), nbytes[some].tolist(), strict=True):
                 yield Inlined(cell[np.newaxis], stored.table.inline[start : start + size])
@@ -191,18 +182,14 @@ class _Native:
             yield from self._patches(cells) if stored.extent else [Inlined(cells, self._fill_chunk(piece))]
 
     def _patches(self, cells: Ints) -> Chunks:
-        for cell in cells:
-            pairs = list(zip(cell.tolist(), self.grid, strict=True))
-            corner = [at * size if isinstance(size, int) else sum(size[:at]) for at, size in pairs]
-            shape = [size if isinstance(size, int) else size[at] for at, size in pairs]
-            yield Inlined(cell[np.newaxis], read_chunk(self.array, self.reader, self.codecs, corner, shape))
+        return (inlined_chunk(self.array, self.reader, self.codecs, self.grid, cell) for cell in cells.tolist())
 
 
 def _undecoded(array: VirtualArray, lead: Piece) -> VirtualArray:
     """The variable in the first file's stored type and encoding, with gaps as a value that xarray masks."""
     if array.common_type is None:
         return array
-    layout, url = lead.array.stored.layout, lead.array.source.url
+    layout, url = lead.stored.layout, lead.source.url
     if array.common_type.time_units is not None or array.dtype.hasobject:
         raise Inexact("its values must be converted file by file")
     attrs = {**array.attrs, **layout.encoding.attrs}
@@ -221,37 +208,25 @@ def _meaning(layout: Layout) -> Encoding:
 
 
 def _window(piece: Piece) -> _Window:
-    oriented, stored = piece.array, piece.array.stored
-    table, chunks = stored.table, np.array(oriented.chunks, np.int64)
-    counts = -(-np.array(piece.shape, np.int64) // chunks)
-    positions = np.unravel_index(table.index, stored.grid) if stored.shape and len(table) else ()
-    cells = np.zeros((len(table), len(chunks)), np.int64)
+    stored, table, (_, axes, steps, start) = piece.stored, piece.stored.table, piece.axis_map
+    counts = -(-np.array(piece.shape, np.int64) // np.array(piece.chunks, np.int64))
+    cells, inside = np.zeros((len(table), len(axes)), np.int64), np.ones(len(table), bool)
     odd = np.zeros(len(table), bool) if table.filter_mask is None else table.filter_mask != 0
-    for axis, stored_axis in enumerate(oriented.axes):
-        if stored_axis != GAINED and positions:
-            cells[:, axis] = positions[stored_axis] - piece.start[axis] // chunks[axis]
-            if stored.extent is not None and stored.extent[stored_axis] < stored.shape[stored_axis]:
-                odd |= (positions[stored_axis] + 1) * chunks[axis] > stored.extent[stored_axis]
-    inside = ((cells >= 0) & (cells < counts)).all(axis=1)
+    for axis, position in enumerate(np.unravel_index(table.index, stored.grid) if stored.shape and len(table) else ()):
+        chunk = stored.layout.chunks[axis]
+        rest = position - start[axis] // chunk
+        if axis in axes:
+            cells[:, axes.index(axis)], rest = np.divmod(rest, steps[axes.index(axis)])
+        inside &= rest == 0
+        if stored.extent is not None and stored.extent[axis] < stored.shape[axis]:
+            odd |= (position + 1) * chunk > stored.extent[axis]
+    inside &= ((cells >= 0) & (cells < counts)).all(axis=1)
     rows, sizes = np.flatnonzero(inside & ~odd), tuple(counts.tolist())
     return _Window(sizes, rows, cells[rows], cells[inside & odd], math.prod(sizes) - int(inside.sum()))
 
 
-def _holders(piece: Piece, rows: Ints) -> Iterator[tuple[Source | None, str, slice | Ints]]:
-    """What holds some of `rows` (a source, or None for the table itself), its key there, and which rows."""
-    source, table = piece.array.source, piece.array.stored.table
-    if not len(rows):
-        return
-    if table.place is None:
-        yield source, "", slice(None)
-        return
-    order = np.argsort(table.place[rows], kind="stable")
-    places, starts = np.unique(table.place[rows][order], return_index=True)
-    for place, some in zip(places.tolist(), np.split(order, starts[1:]), strict=True):
-        holder = None if place == INLINE else source if place == IN_SOURCE else table.objects[place]
-        if not isinstance(holder, StoreObject):
-            yield holder, "", some
-        elif ".." in holder.key.split("/") or "::" in holder.key:
-            raise Inexact(f"the key {holder.key!r} leads out of {source.url}")
-        else:
-            yield source, holder.key, some
+def _places(piece: Piece, window: _Window) -> list[tuple[Location | None, slice | Ints]]:
+    try:
+        return piece.stored.table.locate(piece.source, window.rows)
+    except ValueError as error:
+        raise Inexact(str(error)) from None

@@ -1,8 +1,11 @@
 """Whether the chunks of several stored arrays line up in one grid."""
 
-from virtualref.export.manifest.plan import Inexact, lengths_between
+import numpy as np
+
+from virtualref.export.manifest.plan import Inexact
+from virtualref.model.chunks import Ints
+from virtualref.model.grid import ChunkGrid, chunk_edges
 from virtualref.model.virtual import Piece, VirtualArray
-from virtualref.zarr_spec.metadata import Grid
 
 
 class NativeGrid:
@@ -13,12 +16,15 @@ class NativeGrid:
 
     def add(self, piece: Piece) -> None:
         """Raises Inexact if a chunk of this piece holds anything that is not the variable's at that place."""
-        url, chunks = piece.array.source.url, piece.array.chunks
-        for axis, (start, origin, length) in enumerate(zip(piece.start, piece.origin, piece.shape, strict=True)):
+        url, chunks, axis_map = piece.source.url, piece.chunks, piece.axis_map
+        starts, stored = axis_map.along(axis_map.start, 0), axis_map.along(piece.stored.shape, 1)
+        for axis, (origin, length, step) in enumerate(zip(piece.origin, piece.shape, axis_map.steps, strict=True)):
             chunk, dim = chunks[axis], self._array.dims[axis]
             overhang = -length % chunk
-            if start % chunk or (overhang and origin + length < self._array.shape[axis]):
-                if length < piece.array.shape[axis]:
+            if step != 1 and chunk > 1:
+                raise Inexact(f"its axis {dim!r} is {'reversed' if step < 0 else 'strided'} in {url}")
+            if starts[axis] % chunk or (overhang and origin + length < self._array.shape[axis]):
+                if length < stored[axis]:
                     raise Inexact(f"only part of a chunk of {url} belongs at its place along {dim!r}")
                 raise Inexact(
                     f"{url} has {length} along {dim!r} in chunks of {chunk}, "
@@ -26,15 +32,15 @@ class NativeGrid:
                 )
             self._runs[axis].setdefault((origin, origin + length + overhang, chunk), (url, chunks))
 
-    def lengths(self) -> Grid:
-        return tuple(self._lengths(axis) for axis in range(len(self._runs)))
+    def grid(self) -> ChunkGrid:
+        return ChunkGrid(self._array.shape, tuple(map(self._along, range(len(self._runs)))))
 
-    def _lengths(self, axis: int) -> int | tuple[int, ...]:
+    def _along(self, axis: int) -> int | Ints:
         runs = self._runs[axis]
         size = next(iter(runs))[2]
         if all(chunk == size and not begin % size for begin, _, chunk in runs):
             return size
-        edges, reach = {0}, None
+        reach = None
         for run in sorted(runs):
             begin, end, chunk = run
             if reach is not None and begin < reach[1] and (chunk != reach[2] or (begin - reach[0]) % chunk):
@@ -44,5 +50,5 @@ class NativeGrid:
                     f"which do not line up along {self._array.dims[axis]!r}"
                 )
             reach = run if reach is None or end > reach[1] else reach
-            edges.update(range(begin, end + 1, chunk))
-        return lengths_between(edges | {max(*edges, self._array.shape[axis])})
+        begins, ends, lengths = np.array(list(runs)).T
+        return chunk_edges(max(ends.max(), self._array.shape[axis]), begins, ends - begins, begins, lengths)

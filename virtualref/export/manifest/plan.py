@@ -4,16 +4,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from virtualref.kerchunk.metadata import Document
 from virtualref.model.chunks import Ints
+from virtualref.model.grid import ChunkGrid
 from virtualref.model.source import Source
 from virtualref.model.virtual import Piece, VirtualArray
 from virtualref.storage import urls
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import Codecs
-from virtualref.zarr_spec.metadata import Grid
 
 
 class Inexact(Exception):
@@ -48,23 +46,19 @@ Chunks = Iterator[Ranges | Inlined]
 @dataclass(frozen=True, eq=False)
 class Plan:
     array: VirtualArray  # with the dtype and attributes that the export has
-    grid: Grid
+    grid: ChunkGrid
     codecs: Codecs
     # Gives at least the chunks that lie within some indices of the first axis; all of them, given None.
     chunks: Callable[[range | None], Chunks]
-    sources: Mapping[Source, bool] = field(default_factory=dict)  # those referred to, and whether each is a directory
+    sources: Mapping[Source, bool] = field(default_factory=dict)  # those referred to, and whether by keys within
     fill: Any = None  # what absent chunks read as in v3, if not the default
-
-    @property
-    def is_regular(self) -> bool:
-        return metadata.is_regular(self.grid)
 
     def documents(self, zarr_format: int) -> dict[str, Document]:
         codecs = self.codecs
         if zarr_format == 2:
             order = "C" if codecs.order is None else "F"
-            return metadata.array_v2(self.array, self.grid, codecs.configs, dtype=codecs.dtype, order=order)
-        return {"zarr.json": metadata.array_v3(self.array, self.grid, codecs.to_v3(), fill=self.fill)}
+            return metadata.array_v2(self.array, self.grid.lengths, codecs.configs, dtype=codecs.dtype, order=order)
+        return {"zarr.json": metadata.array_v3(self.array, self.grid.lengths, codecs.to_v3(), fill=self.fill)}
 
 
 def pieces_within(array: VirtualArray, rows: range | None) -> Iterator[Piece]:
@@ -74,26 +68,3 @@ def pieces_within(array: VirtualArray, rows: range | None) -> Iterator[Piece]:
     else:
         pieces = array.pieces.at(array.pieces.under([rows, *map(range, array.shape[1:])]))
     return (part for piece in pieces if all(piece.shape) for part in piece.unrolled())
-
-
-def cells_at(grid: Grid) -> Callable[[tuple[int, ...]], Ints]:
-    """A function from the position of an element to that of its chunk."""
-    ends = [lengths if isinstance(lengths, int) else np.cumsum(lengths) for lengths in grid]
-
-    def locate(position: tuple[int, ...]) -> Ints:
-        pairs = zip(position, ends, strict=True)
-        return np.array(
-            [at // end if isinstance(end, int) else end.searchsorted(at, "right") for at, end in pairs], int
-        )
-
-    return locate
-
-
-def lengths_between(edges: set[int]) -> tuple[int, ...]:
-    return tuple(np.diff(sorted(edges)).tolist())
-
-
-def check_not_flipped(array: VirtualArray, piece: Piece) -> None:
-    for axis in piece.array.flipped:
-        if piece.array.shape[axis] > 1:
-            raise Inexact(f"its axis {array.dims[axis]!r} is reversed in {piece.array.source.url}")

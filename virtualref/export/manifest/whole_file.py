@@ -2,22 +2,15 @@
 
 import numpy as np
 
-from virtualref.export.manifest.plan import (
-    Chunks,
-    Inexact,
-    Plan,
-    Ranges,
-    cells_at,
-    check_not_flipped,
-    lengths_between,
-    pieces_within,
-)
+from virtualref.export.manifest.plan import Chunks, Inexact, Plan, Ranges, pieces_within
+from virtualref.model.axis_map import NEW
+from virtualref.model.chunks import Ints
+from virtualref.model.grid import ChunkGrid
 from virtualref.model.source import Source
-from virtualref.model.virtual import GAINED, Piece, VirtualArray
+from virtualref.model.virtual import Piece, VirtualArray
 from virtualref.zarr_spec.codecs import WHOLE_FILE, Codecs
 from virtualref.zarr_spec.dtypes import dtype_setting
 from virtualref.zarr_spec.elements import zarr_dtype
-from virtualref.zarr_spec.metadata import is_regular
 
 
 def plan_whole_file(array: VirtualArray) -> Plan:
@@ -27,51 +20,50 @@ def plan_whole_file(array: VirtualArray) -> Plan:
     files: dict[tuple[int, ...], tuple[tuple[int, ...], Source]] = {}
     datasets: dict[str, str] = {}
     for piece in pieces_within(array, None):
-        source = piece.array.source
+        source = piece.source
         _check_whole(array, piece)
         if piece.origin in files:
             raise Inexact(f"{source.url} and {files[piece.origin][1].url} each hold a part of one chunk")
         files[piece.origin] = piece.shape, source
-        datasets.setdefault(piece.array.stored.dataset, source.url)
+        datasets.setdefault(piece.stored.dataset, source.url)
     if len(datasets) != 1:
         raise Inexact(" but ".join(f"it is {path!r} in {url}" for path, url in datasets.items()) or "no file holds it")
 
-    grid = tuple(
+    axes = tuple(
         _lengths(array, axis, {(origin[axis], shape[axis]): source for origin, (shape, source) in files.items()})
         for axis in range(len(array.shape))
     )
-    dtype = zarr_dtype(array)
+    grid, dtype = ChunkGrid(array.shape, axes), zarr_dtype(array)
     settings = {
         "id": WHOLE_FILE,
         "dataset": next(iter(datasets)),
-        "shape": list(grid) if is_regular(grid) else None,
+        "shape": list(axes) if grid.is_regular else None,
         "dtype": dtype_setting(dtype),
         "decode_cf": array.common_type is not None,
         "fill_value": "NaN" if dtype.kind == "f" else None,
     }
 
     def chunks(rows: range | None) -> Chunks:
-        locate = cells_at(grid)
         for origin, (_, source) in files.items():
             if rows is None or origin[0] in rows:
-                yield Ranges(locate(origin)[np.newaxis], source, np.zeros(1, np.int64), np.array([source.stamp.size]))
+                yield Ranges(grid.locate(origin)[np.newaxis], source, np.array([0]), np.array([source.stamp.size]))
 
     return Plan(array, grid, Codecs(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
 
 
 def _check_whole(array: VirtualArray, piece: Piece) -> None:
-    oriented, url = piece.array, piece.array.source.url
-    if oriented.source.format != "hdf5":
+    url, shape, (_, axes, steps, _) = piece.source.url, piece.stored.shape, piece.axis_map
+    if piece.source.format != "hdf5":
         raise Inexact(f"{url or 'its source'} was not scanned as an HDF5 file, which the whole-file codec needs")
-    check_not_flipped(array, piece)
-    rank = len(oriented.stored.shape)
-    if oriented.axes != (GAINED,) * (len(oriented.axes) - rank) + tuple(range(rank)):
-        raise Inexact(f"its axes are {oriented.stored.dims} in {url}, not {array.dims}")
-    if piece.shape != oriented.shape:
+    if min(steps, default=0) < 0:
+        raise Inexact(f"its axis {array.dims[steps.index(min(steps))]!r} is reversed in {url}")
+    if axes != (NEW,) * (len(axes) - len(shape)) + tuple(range(len(shape))):
+        raise Inexact(f"its axes are {piece.stored.dims} in {url}, not {array.dims}")
+    if piece.shape != piece.axis_map.along(shape, 1):
         raise Inexact(f"{url} is not one run of labels in the dataset: some are superseded, or in another order")
 
 
-def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source]) -> int | tuple[int, ...]:
+def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source]) -> int | Ints:
     """The codec pads a file that is shorter than its chunk, so a chunk may reach over a gap or past the end."""
     longest = max(length for _, length in spans)
     if not any(origin % longest for origin, _ in spans):
@@ -85,4 +77,4 @@ def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source
             raise Inexact(f"{source.url} and {before.url} overlap in part along {array.dims[axis]!r}")
         edges |= {origin, stop}
         end, before = stop, source
-    return lengths_between(edges)
+    return np.array(sorted(edges))

@@ -132,4 +132,4 @@ def _check_readable(readable: Readable, works: Mapping[str, _Work]) -> None:
         for piece in array.pieces if work.budget else ():
             if all(piece.shape) and any(work.wanted[slab_key(at, sharding)].any() for at, _ in slabs(piece, sharding)):
                 reader.read(array, piece.origin)
-                reader.check_stored(array.name, piece.array.source, piece.array.stored)
+                reader.check_stored(array.name, piece.source, piece.stored)

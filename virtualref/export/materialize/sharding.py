@@ -9,8 +9,9 @@ import numpy as np
 from virtualref.errors import UsageError
 from virtualref.export.materialize.compressors import Compressor
 from virtualref.kerchunk.metadata import Document
+from virtualref.model.dimensions import is_index
 from virtualref.views.hierarchy import Presented
-from virtualref.views.rechunk import WHOLE, Lengths, is_index, regular_grid, whole
+from virtualref.views.rechunk import WHOLE, Lengths, regular_grid, whole
 from virtualref.zarr_spec.codecs import serializer
 from virtualref.zarr_spec.elements import zarr_dtype
 from virtualref.zarr_spec.metadata import array_v3
@@ -34,11 +35,11 @@ class Sharding:
     def of(cls, presented: Presented, chunks: Lengths, shards: Lengths, compressor: Compressor) -> "Sharding":
         array = presented.array
         grid = regular_grid(array, chunks)
-        if is_index(array) or not shards.keys() & set(array.dims):
+        if is_index(array.name, array) or not shards.keys() & set(array.dims):
             shards = {}
         pairs = []
         for dim, chunk, end in zip(array.dims, grid, whole(array), strict=True):
-            if chunks.get(dim, WHOLE) != WHOLE and not is_index(array):
+            if chunks.get(dim, WHOLE) != WHOLE and not is_index(array.name, array):
                 chunk = chunks[dim]  # even if the dimension is shorter for now
             shard = shards.get(dim, chunk)
             if shard == WHOLE:

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.export.materialize.sharding import Shape, Sharding
+from virtualref.model.axis_map import NEW
 from virtualref.model.cf import CommonType
+from virtualref.model.chunks import StoreObject
 from virtualref.model.layout import MASKS, Encoding, Layout
 from virtualref.model.source import Source, Stamp
 from virtualref.model.values import dumps, native
-from virtualref.model.virtual import GAINED, Oriented, Piece
+from virtualref.model.virtual import Piece
 from virtualref.storage import Storage, urls
 
 _PIECES_AT_ONCE = 256
@@ -73,25 +75,26 @@ def survey(sharding: Sharding, stamps: Stamps) -> Survey:
     array, found = sharding.presented.source, Survey()
     pieces = iter(array.pieces)
     while some := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
-        stamps.fetch(source for piece in some for source in _sources(piece))
+        stamps.fetch(source for piece in some for source in piece.stored.table.sources(piece.source))
         for piece in some:
             if not math.prod(piece.shape):
                 continue
-            sources = _sources(piece)
+            sources = piece.stored.table.sources(piece.source)
             content = _content(piece, array.common_type), [stamps.identity(source) for source in sources]
             for slab, part in slabs(piece, sharding):
                 digest = hashlib.sha256(dumps([content, part]).encode()).digest()
                 found.fingerprints[slab] += int.from_bytes(digest[:12])
             for axis, grain in _grains(piece):
                 found.grains[axis, grain] += math.prod(piece.shape) // piece.shape[axis]
-            found.footprints.add(_footprint(piece.array, sources))
+            found.footprints.add(_footprint(piece, sources))
     return found
 
 
 def slabs(piece: Piece, sharding: Sharding) -> Iterator[tuple[Shape, list[tuple[int, int, int]]]]:
     """Each slab that a piece reaches into, with the (start, origin, length) on each axis of the part in it."""
     axes = sharding.presented.source.pieces.axes
-    box = list(zip(piece.start, piece.origin, piece.shape, strict=True))
+    starts = _starts(piece)
+    box = list(zip(starts, piece.origin, piece.shape, strict=True))
     sizes = [sharding.shards[axis] for axis in axes]
     spans = [(piece.origin[axis], piece.origin[axis] + piece.shape[axis]) for axis in axes]
     reached = (range(low // size, -(-high // size)) for (low, high), size in zip(spans, sizes, strict=True))
@@ -99,28 +102,41 @@ def slabs(piece: Piece, sharding: Sharding) -> Iterator[tuple[Shape, list[tuple[
         part = list(box)
         for axis, number, size, (low, high) in zip(axes, slab, sizes, spans, strict=True):
             origin = max(low, number * size)
-            part[axis] = (piece.start[axis] + origin - low, origin, min(high, (number + 1) * size) - origin)
+            part[axis] = (starts[axis] + origin - low, origin, min(high, (number + 1) * size) - origin)
         yield slab, part
 
 
-def _sources(piece: Piece) -> list[Source]:
-    """The files that a piece's values are read from: none if the references hold them."""
-    table = piece.array.stored.table
-    if table.is_inline:
-        return []
-    others = [item for item in table.objects if isinstance(item, Source)]
-    return others or [source for source in [piece.array.source] if source.url]
+def _starts(piece: Piece) -> list[int]:
+    """Where a piece begins in its stored array. Along an axis that runs backwards, that counts from the end."""
+    along = piece.axis_map.along
+    axes = zip(along(piece.axis_map.start, 0), along(piece.stored.shape, 1), piece.axis_map.steps, strict=True)
+    return [length - 1 - start if step < 0 else start for start, length, step in axes]
+
+
+def _name(common_type: CommonType | None) -> str:
+    return str(common_type).replace("CommonType", "Target").replace("time_units", "clock").replace("TimeUnits", "Clock")
 
 
 def _content(piece: Piece, common_type: CommonType | None) -> str:
     """A hash of all that turns the bytes of a piece's sources into its values."""
-    oriented, stored = piece.array, piece.array.stored
-    layout, table = stored.layout, stored.table
-    decoding = None if _is_raw(common_type, layout.dtype, layout.encoding) else [str(common_type), layout.encoding.key]
-    keys = [item for item in table.objects if not isinstance(item, Source)]
-    facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, oriented.axes, oriented.flipped, keys]
-    # The first release wrote wrong values where a piece repeats, and its shards of those must not be kept.
-    digest = hashlib.sha256(dumps([facts, stored.padding.hex(), *piece.repeated]).encode())
+    stored, layout, table, (shape, axes, steps, start) = (
+        piece.stored,
+        piece.stored.layout,
+        piece.stored.table,
+        piece.axis_map,
+    )
+    # Each fact is spelled as version 0.1 did, whose shards stay valid. Those of a piece that repeats were wrong.
+    decoding = (
+        None if _is_raw(common_type, layout.dtype, layout.encoding) else [_name(common_type), layout.encoding.key]
+    )
+    keys = [item for item in table.objects if isinstance(item, StoreObject)]
+    flipped = [axis for axis, step in enumerate(steps) if step < 0]
+    facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, axes, flipped, keys]
+    repeated = [axis for axis, step in enumerate(steps) if not step and shape[axis] > 1]
+    is_plain = set(steps) <= {-1, 0, 1} and len(set(axes) - {NEW}) == len(start)
+    digest = hashlib.sha256(
+        dumps([facts, stored.padding.hex(), *repeated, *[[steps, start]] * (not is_plain)]).encode()
+    )
     for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
         digest.update(b"|" if column is None else column.tobytes())
     digest.update(table.inline)
@@ -140,13 +156,12 @@ def _is_raw(common_type: CommonType | None, dtype: np.dtype, encoding: Encoding)
 
 
 def _grains(piece: Piece) -> Iterator[tuple[int, Grain]]:
-    oriented = piece.array
-    unit = _read_unit(oriented.stored.layout)
-    for axis, stored_axis in enumerate(oriented.axes):
-        if stored_axis != GAINED and unit[stored_axis] > 1 and piece.shape[axis] > 1:
-            origin = piece.origin[axis]
-            anchor = origin - piece.start[axis] + (oriented.shape[axis] if axis in oriented.flipped else 0)
-            yield axis, Grain(origin, origin + piece.shape[axis], unit[stored_axis], anchor)
+    units = piece.axis_map.along(_read_unit(piece.stored.layout), 1)
+    for axis, (origin, length, unit, anchor) in enumerate(
+        zip(piece.origin, piece.shape, units, piece.anchors, strict=True)
+    ):
+        if unit > 1 and length > 1:
+            yield axis, Grain(origin, origin + length, unit, anchor)
 
 
 def _read_unit(layout: Layout) -> Shape:
@@ -160,10 +175,10 @@ def _read_unit(layout: Layout) -> Shape:
     return tuple(unit)
 
 
-def _footprint(oriented: Oriented, sources: list[Source]) -> Footprint:
-    layout = oriented.stored.layout
+def _footprint(piece: Piece, sources: Sequence[Source]) -> Footprint:
+    layout = piece.stored.layout
     stored_unit, itemsize = _read_unit(layout), max(layout.dtype.itemsize, 1)
-    unit = tuple(1 if axis == GAINED else stored_unit[axis] for axis in oriented.axes)
+    unit, shape = piece.axis_map.along(stored_unit, 1), piece.axis_map.along(piece.stored.shape, 1)
     filters = len(layout.filters) + bool(layout.file_type)
     remote = any(urls.is_remote(source.url) for source in sources)
-    return Footprint(unit, oriented.shape, math.prod(stored_unit) * itemsize, itemsize, filters, remote)
+    return Footprint(unit, shape, math.prod(stored_unit) * itemsize, itemsize, filters, remote)

@@ -9,7 +9,7 @@ from virtualref.formats.hdf5.datasets import DatasetScanner
 from virtualref.formats.hdf5.dimensions import Variable, name_dimensions
 from virtualref.formats.hdf5.superblock import find_superblock
 from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, walk
-from virtualref.model.stored import Contents
+from virtualref.model.stored import Scan
 from virtualref.storage import urls
 
 
@@ -17,7 +17,7 @@ def _recognises(opened: OpenFile) -> bool:
     return opened.file is not None and bool(find_superblock(opened.file))
 
 
-def _scan(opened: OpenFile) -> Contents:
+def _scan(opened: OpenFile) -> Scan:
     assert opened.file is not None
     try:
         with open_file(opened.file) as root:
@@ -38,7 +38,7 @@ def _scan(opened: OpenFile) -> Contents:
         raise ValueError(
             f"HDF5 cannot read it ({error}). If it is still being written, try again later; otherwise replace it"
         ) from error
-    return Contents(arrays, {path: attributes.shown for path, attributes in groups.items()}, skipped)
+    return Scan(arrays, {path: attributes.shown for path, attributes in groups.items()}, skipped)
 
 
 def _reason(link: ExternalLink, opened: OpenFile) -> str:

@@ -11,13 +11,13 @@ from virtualref.formats.zarr.objects import decode_objects
 from virtualref.formats.zarr.tables import chunk_table
 from virtualref.formats.zarr.tree import Node, damaged, read_nodes, read_objects
 from virtualref.model.chunks import ChunkTable
-from virtualref.model.stored import Contents, StoredArray, join_path, split_path
+from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 from virtualref.read.stores import STORE
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.parse import ArrayMetadata, group_attrs, parse_v2_array, parse_v3_array
 
 
-def _scan(opened: OpenFile) -> Contents:
+def _scan(opened: OpenFile) -> Scan:
     groups: dict[str, Mapping[str, object]] = {"": {}}
     arrays: dict[str, StoredArray] = {}
     skipped: dict[str, str] = {}
@@ -33,7 +33,7 @@ def _scan(opened: OpenFile) -> Contents:
                 arrays[path] = _stored_array(opened, node, path, dims, metadata)
         except Unsupported as reason:
             skipped[path] = str(reason)
-    return Contents(arrays, groups, skipped)
+    return Scan(arrays, groups, skipped)
 
 
 def _group_attrs(node: Node) -> Mapping[str, object]:
