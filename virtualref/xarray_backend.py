@@ -91,7 +91,7 @@ def _groups(references: "References", group: str | None, **decoding: Any) -> dic
 
 
 def _load(target: Any, options: Mapping[str, Any]) -> tuple["References", dict[str, Any]]:
-    from virtualref.api.loading import load_or_scan
+    from virtualref.api.functions import load_or_scan
 
     if unknown := set(options) - {*_DECODING, *_LOADING}:
         raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")

@@ -84,6 +84,9 @@ def read_variable(row, form, bundles, path, source):
     variable = form["variables"][path]
     layout, shape = variable["layout"], variable["shape"]
     dtype, chunks = np.dtype(layout["dtype"]), np.array(layout["chunks"])
+    for axis, dim, is_one_chunk in variable.get("own_lengths", ()):
+        shape[axis] = len(row[f"keys_{dim}"])
+        chunks[axis] = shape[axis] if is_one_chunk else chunks[axis]
     slot = [name for name, other in form["variables"].items() if other["home"] == variable["home"]].index(path)
     grid = -(-np.array(shape) // chunks)
     values = np.zeros(grid * chunks, dtype)
@@ -107,7 +110,7 @@ def read_pack(catalog, item):
 
 
 def read_version(catalog, number):
-    """The version's held rows, each with its chunk tables, and its blobs."""
+    """The version's active rows, each with its chunk tables, and its blobs."""
     version = json.loads((catalog / "versions" / f"{number}.json").read_text())
     assert version.pop("crc32") == zlib.crc32(json.dumps(version, sort_keys=True, separators=(",", ":")).encode())
     rows, blobs = {}, []
@@ -118,6 +121,14 @@ def read_version(catalog, number):
     return [row for row in rows.values() if row["state"] == 0], blobs
 
 
+def priorities(row):
+    """For each label of a file along one combine dimension."""
+    if "boxes" not in row:
+        return row["ranks"]
+    edges = json.loads(row["boxes"])["edges"][0] if row["boxes"] else []
+    return np.repeat(row["ranks"], np.diff([0, *edges, len(row["keys_0"])]))
+
+
 def test_the_specification_suffices(folder):
     for version in VERSIONS:
         (rows, blobs), oracle, fields = read_version(folder / "forecasts.vref", version), expected(folder, version), {}
@@ -126,7 +137,7 @@ def test_the_specification_suffices(folder):
             bundles = {**row, "common": blobs[row["common"]]}
             source = (folder / "archive" / row["url"].decode().removeprefix(f"{PREFIX}/")).read_bytes()
             np.testing.assert_array_equal(read_variable(row, form, bundles, "lat", source), oracle["lat"])
-            cells = zip(row["keys_0"], row["ranks"], read_variable(row, form, bundles, "t2m", source), strict=True)
+            cells = zip(row["keys_0"], priorities(row), read_variable(row, form, bundles, "t2m", source), strict=True)
             fields |= {key: field for key, rank, field in cells if rank != -(2**31)}
         np.testing.assert_array_equal(np.array(sorted(fields), "M8[ns]"), oracle["release"])
         np.testing.assert_array_equal([fields[key] for key in sorted(fields)], oracle["t2m"])

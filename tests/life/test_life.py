@@ -11,6 +11,7 @@ from hypothesis import settings
 from tests.life import routes
 from tests.life.life import Life
 from tests.support.servers import ftp_server
+from virtualref.catalog.table import PackedTable
 from virtualref.concat.append import describe, history, moves
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.schema import Variable
@@ -66,10 +67,15 @@ def only_at_the_first_position(piece, selection, out, locate=call._locate):
 
 
 def by_scan_alone(olds, news):
-    return ((moves._Clue(True, 0), old, new) for old in olds for new in news if str(old.keys) == str(new.keys))
+    return (
+        (moves._Clue(True, 0), old, new)
+        for old in olds
+        for new in news
+        if str(old.labels[0].keys) == str(new.labels[0].keys)
+    )
 
 
-def any_lookalike(table, name, values, matching=moves.FileTable.matching):
+def any_lookalike(table, name, values, matching=PackedTable.matching):
     return np.arange(len(table)) if name == "token" else matching(table, name, values)
 
 
@@ -88,7 +94,7 @@ def own(variable, dim):
 
 FAULTS = {
     "expand does not repeat": [(call, "_locate", only_at_the_first_position)],
-    "an equal scan is a move": [(moves, "_pairs", by_scan_alone), (moves.FileTable, "matching", any_lookalike)],
+    "an equal scan is a move": [(moves, "_pairs", by_scan_alone), (PackedTable, "matching", any_lookalike)],
     "growing is rewriting": [(history, "_has_only_grown", lambda *arguments: False)],
     "a static variable may be overwritten": [(recheck, "still_hold", lambda *arguments: True)],
     "a group's own dimension is the root's": coordinate(lambda variable, dim: own(variable, dim) or dim),

@@ -11,20 +11,20 @@ from datetime import timedelta
 from numbers import Integral
 from typing import Any, Literal, Unpack
 
-from virtualref.api.inputs import Sources, first_settings, make_intake, source_list
+from virtualref.api.content import CombinedContent, Content
+from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import open_catalog
 from virtualref.api.references import References
 from virtualref.api.summary import Summary
 from virtualref.api.trust import Access
 from virtualref.catalog import expiry, upkeep
 from virtualref.catalog.store import CatalogStore, Update
-from virtualref.concat.append.run import AppendResult
-from virtualref.concat.append.update import resettled
+from virtualref.catalog.table import PackedTable
+from virtualref.concat.append.result import AppendResult
+from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.drop import without_files, without_labels
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings, check_choice
-from virtualref.concat.table import FileTable
 from virtualref.errors import CatalogError, UsageError, redact
-from virtualref.formats import reader_for
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
 
@@ -115,20 +115,15 @@ class Catalog:
             Called with how many files are scanned, and of how many.
         """
         check_choice("on_error", on_error, ("raise", "skip"))
-        catalog, listed = self._with(storage_options, catalog_options), source_list(sources)
-        age = parse_duration("min_age", min_age or 0)
-        options = {"on_conflict": on_conflict, "workers": workers, "executor": executor, "progress": progress}
-        intake = make_intake(listed, catalog._data, min_age=age, force=force, storable=True, **options)
+        catalog, age = self._with(storage_options, catalog_options), parse_duration("min_age", min_age or 0)
+        inputs, scanner = Inputs(sources, catalog._data), Scanner(catalog._data, workers, executor, progress)
 
-        def change(head: FileTable | None) -> tuple[Update | None, AppendResult]:
+        def change(head: PackedTable | None) -> tuple[Update | None, AppendResult]:
             if head is None:
                 catalog._store.check_can_start()
-            start = (
-                FileTable(first_settings(listed, settings))
-                if head is None
-                else resettled(head, head.settings.updated(settings), reader_for(catalog._data))
-            )
-            table, result = intake.apply(start, must_match=head is None)
+            start = inputs.start(head, settings)
+            found = inputs.find(start.settings, must_match=head is None)
+            table, result = append(start, found, scanner, on_conflict, min_age=age, force=force, storable=True)
             for error in result.rejected.values() if on_error == "raise" else ():
                 raise error
             # New settings are kept only from a run that went well, since they cannot be taken back.
@@ -152,7 +147,10 @@ class Catalog:
     ) -> References:
         """The references of one version, by default the latest. See `virtualref.load`."""
         catalog = self._with(storage_options, catalog_options)
-        return open_catalog(catalog._store, version, Access.of(self.url, allow, remap), catalog._data)
+        return References(open_catalog(catalog._store, version, Access.of(self.url, allow, remap), catalog._data))
+
+    def _as_content(self) -> Content:
+        return self.load()._content
 
     def info(
         self, version: int | None = None, *, storage_options: Options = None, catalog_options: Options = None
@@ -214,7 +212,7 @@ class Catalog:
         named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
         patterns = [urls.normalize(source) for source in named]
 
-        def change(table: FileTable) -> Update | None:
+        def change(table: PackedTable) -> Update | None:
             if sources is None and not missing:
                 records = without_labels(table, labels=labels, before=before, keep_last=keep_last)
                 return upkeep.dropping(table, records, catalog._data)
@@ -244,8 +242,8 @@ class Catalog:
         store = self._with(storage_options, catalog_options)._store
         return expiry.expire(store, parse_duration("older_than", older_than))
 
-    def _update(self, change: Callable[[FileTable], Update | None]) -> upkeep.Change:
-        def attempt(head: FileTable | None) -> tuple[Update | None, list[str]]:
+    def _update(self, change: Callable[[PackedTable], Update | None]) -> upkeep.Change:
+        def attempt(head: PackedTable | None) -> tuple[Update | None, list[str]]:
             if head is None:
                 raise self._store.absent()
             update = change(head)
@@ -257,7 +255,7 @@ class Catalog:
 
     def _summary(self, version: int | None = None) -> tuple[int, Summary]:
         found, table = self._store.open(version)
-        return found.version, Summary.of(table, References(table, self._data).root)
+        return found.version, CombinedContent(self._data, table).summary()
 
     def _shown(self) -> tuple[str, Summary | None]:
         title = f"virtualref.Catalog {redact(self.url)!r}"

@@ -1,11 +1,20 @@
-"""`scan`, `combine` and `diff`."""
+"""`scan`, `combine`, `load` and `diff`."""
 
+import os
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from typing import Literal, Unpack
+from dataclasses import replace
+from typing import Any, Literal, Unpack
 
-from virtualref.api.inputs import Sources, combined, first_settings, make_intake, source_list, storage_for
+from virtualref.api.catalog import Catalog
+from virtualref.api.content import FileContent
+from virtualref.api.inputs import Inputs, Sources
+from virtualref.api.loading import load_content
 from virtualref.api.references import References
+from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.phony import PhonyNames
+from virtualref.concat.append.run import Scanner, append
+from virtualref.concat.append.sources import resolve
 from virtualref.concat.diff import Drift, changes_between, guess_settings
 from virtualref.concat.settings import (
     CombineOptions,
@@ -16,11 +25,11 @@ from virtualref.concat.settings import (
     parse_group,
     parse_names,
 )
-from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import UsageError
 from virtualref.formats import ScanOptions, reader_for, scan_file
 from virtualref.model.source import Scope
+from virtualref.model.stored import Scan
 from virtualref.storage import Options, Storage, urls
 
 
@@ -55,7 +64,7 @@ def scan(
     check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
     storage = Storage(storage_options)
     options = ScanOptions(Scope(parse_group(group), parse_names(drop_variables)), on_unsupported)
-    return References(scan_file(urls.normalize(path), storage, options), storage)
+    return References(FileContent(storage, scan_file(urls.normalize(path), storage, options)))
 
 
 def combine(
@@ -101,9 +110,60 @@ def combine(
     ScanError, CombineError
         For the first file that cannot be read, or cannot be combined exactly.
     """
-    listed = source_list(sources)
-    storage = storage_for(listed, storage_options)
-    return combined(None, listed, storage, settings, on_conflict=on_conflict, workers=workers, executor=executor)
+    inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
+    return References(inputs.combined(None, settings, on_conflict, workers, executor))
+
+
+def load(
+    references: urls.PathLike | Mapping[str, Any] | References,
+    *,
+    version: int | None = None,
+    allow: Iterable[urls.PathLike] | None = None,
+    remap: Mapping[Any, urls.PathLike] | None = None,
+    storage_options: Options = None,
+    catalog_options: Options = None,
+) -> References:
+    """Open a catalog, or Kerchunk references, without scanning the data files.
+
+    Parameters
+    ----------
+    references
+        A catalog's URL, or Kerchunk references as a dict or as the URL of a JSON file or a parquet folder.
+    version
+        A catalog's version; by default the latest.
+    allow
+        Prefixes that the references may point into. Without it, references loaded from a remote URL may
+        point only into their own bucket or host.
+    remap
+        ``{old_prefix: new_prefix}``, for data that you reach by another URL than the writer did.
+    storage_options
+        Passed to fsspec, for the data and the references.
+    catalog_options
+        Passed to fsspec for the references instead.
+
+    Raises
+    ------
+    CatalogError
+        If there is nothing at the URL, a catalog is damaged, or the references point where they may not.
+    ScanError
+        If Kerchunk references are malformed, or the URL is that of a data file.
+    """
+    options: dict[str, Any] = {"allow": allow, "remap": remap, "catalog_options": catalog_options}
+    if isinstance(references, Catalog):
+        return references.load(version, storage_options=storage_options, **options)
+    if not isinstance(references, References):
+        return References(load_content(references, version=version, storage_options=storage_options, **options))
+    if version is not None or allow is not None or remap is not None:
+        raise UsageError("version, allow and remap apply when references are loaded, and these already are")
+    if storage_options is None:
+        return references
+    return References(replace(references._content, storage=Storage(storage_options)))
+
+
+def load_or_scan(target: Any, **options: Any) -> References:
+    """As `load`, but a data file is scanned."""
+    is_url = isinstance(target, str | os.PathLike)
+    return References(load_content(target, may_scan=True, **options)) if is_url else load(target, **options)
 
 
 def diff(
@@ -118,18 +178,16 @@ def diff(
 
     Takes the arguments of `combine`. Without `dim`, it tries "release", else the files' time dimension.
     """
-    listed = source_list(sources)
-    storage = storage_for(listed, storage_options)
-    intake = make_intake(listed, storage, workers=workers, executor=executor)
-    incoming, unreadable = intake.survey(first_settings(listed, settings))
-    if not incoming:
-        raise next(iter(unreadable.values()), UsageError("there is nothing to compare: the list of sources is empty"))
-    names = PhonyNames(Template())
-    scans = [names.matched(found.scan) for found in incoming]
-    chosen = Settings.first(guess_settings(scans[0], settings))
-    intake.items = [lambda _: incoming]
-    refused = unreadable | intake.apply(FileTable(chosen), must_match=True)[1].rejected
-    changes = list(changes_between(scans, chosen.dims, reader_for(storage)))
-    return Drift(
-        [found.source.url for found in scans], chosen.dim, changes, {url: str(why) for url, why in refused.items()}
-    )
+    inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
+    empty, scanner = PackedTable(inputs.settings(settings)), Scanner(inputs.storage, workers, executor)
+    found, result = resolve(inputs.find(empty.settings, must_match=True), empty, inputs.storage)
+    outcomes = result.rejected | scanner.scans(found, empty)
+    scans = {url: outcome for url, outcome in outcomes.items() if isinstance(outcome, Scan)}
+    refused = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
+    if not scans:
+        raise next(iter(refused.values()), UsageError("there is nothing to compare: the list of sources is empty"))
+    matched = list(map(PhonyNames(Template()).matched, scans.values()))
+    chosen = Settings.first(guess_settings(matched[0], settings))
+    refused |= append(PackedTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected
+    changes = list(changes_between(matched, chosen.dims, reader_for(inputs.storage)))
+    return Drift(list(scans), chosen.dim, changes, {url: str(why) for url, why in refused.items()})

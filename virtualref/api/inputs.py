@@ -1,167 +1,163 @@
-"""From whatever a user passes as sources to an intake."""
+"""From whatever a user passes as sources to what an append takes."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Union
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
-from virtualref.api.references import References
+from virtualref.api.content import CombinedContent, Content
+from virtualref.api.loading import import_dict, load_content
 from virtualref.api.trust import Access
-from virtualref.concat.append.arrival import Incoming
-from virtualref.concat.append.run import Intake
-from virtualref.concat.settings import CombineOptions, Settings, parse_names
-from virtualref.concat.table import FileTable
-from virtualref.errors import CombineError, UsageError, VirtualRefError
-from virtualref.formats.discovery import names_references
-from virtualref.kerchunk.imported import Imported
-from virtualref.kerchunk.slabs import varying_dims
+from virtualref.catalog.table import PackedTable
+from virtualref.concat.append.run import Scanner, append
+from virtualref.concat.append.sources import Found
+from virtualref.concat.append.update import resettled
+from virtualref.concat.settings import CombineOptions, OnConflict, Settings, parse_names
+from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain
+from virtualref.formats.discovery import find_sources, names_references
+from virtualref.formats.recheck import reader_for
 from virtualref.model.stored import Scan
-from virtualref.storage import Options, Storage, urls
-
-Source = Union[str, "os.PathLike[str]", References, Mapping[str, Any]]
-Sources = Source | Iterable[Source]
+from virtualref.storage import urls
+from virtualref.storage.access import Storage
 
 
-class SourceList(list[Source]):
-    """The sources of one call. It keeps the references that were opened for their settings, so none is read twice."""
+@runtime_checkable
+class HasContent(Protocol):
+    """`References`, or a `Catalog`."""
 
-    def __init__(self, sources: Iterable[Source]) -> None:
-        super().__init__(sources)
-        self.storage = Storage()
-        self._opened: dict[str | int, References] = {}
-
-    def open(self, which: str | int, *, keep: bool = False) -> References:
-        """References by their URL, or by their position in the list."""
-        from virtualref.api.loading import import_dict, load
-
-        source = which if isinstance(which, str) else self[which]
-        if isinstance(source, References):
-            return source
-        if which in self._opened:
-            return self._opened[which]
-        if isinstance(source, Mapping):
-            found = import_dict(source, Access(_name(which), None, {}), self.storage)
-        else:
-            found = load(source, storage_options=self.storage.options)
-        return self._opened.setdefault(which, found) if keep else found
-
-    def first_references(self) -> References | None:
-        """The first references that come as a dict or by name, if they can be opened. The intake says why not."""
-        for number, source in enumerate(self):
-            with suppress(VirtualRefError, OSError):
-                if isinstance(source, Mapping):
-                    return self.open(number, keep=True)
-                if not isinstance(source, References) and names_references(url := urls.normalize(source)):
-                    matches = self.storage.glob(url) if self.storage.is_pattern(url) else [url]
-                    return self.open(next(iter(matches), url), keep=True)
-        return None
+    def _as_content(self) -> Content: ...
 
 
-def source_list(sources: Sources) -> SourceList:
-    from virtualref.api.catalog import Catalog
-
-    if isinstance(sources, str | os.PathLike | References | Mapping | Catalog):
-        sources = [sources]
-    if not isinstance(sources, Iterable):
-        raise UsageError(f"sources must be a glob, a folder, paths, References or Kerchunk dicts, not {sources!r}")
-    return SourceList(source.load() if isinstance(source, Catalog) else source for source in sources)
+_Source = str | os.PathLike[str] | HasContent | Mapping[str, Any]
+Sources = _Source | Iterable[_Source]
 
 
-def make_intake(sources: SourceList, storage: Storage, **options: Any) -> Intake:
-    sources.storage = storage
-    provider: Callable[[str | int], _Provider] = partial(_Provider, sources)
-    items = [
-        provider(number) if isinstance(source, References | Mapping) else urls.normalize(source)
-        for number, source in enumerate(sources)
-    ]
-    return Intake(items, storage, provider, **options)
+class Inputs:
+    """The sources of one call. Without a `storage` of the call's own, references know how to reach their files."""
 
+    def __init__(self, sources: Sources, storage: Storage | None) -> None:
+        if isinstance(sources, str | os.PathLike | Mapping | HasContent):
+            sources = [sources]
+        if not isinstance(sources, Iterable):
+            raise UsageError(f"sources must be a glob, a folder, paths, References or Kerchunk dicts, not {sources!r}")
+        self._items = [(f"sources[{number}]", _item(source)) for number, source in enumerate(sources)]
+        self._contents = [item for _, item in self._items if isinstance(item, Content)]
+        self.storage = storage or (self._contents[0].storage if self._contents else Storage())
+        self._opened: dict[str, Content] = {}  # the references that were opened for their settings
 
-def _name(which: str | int) -> str:
-    return which if isinstance(which, str) else f"sources[{which}]"
-
-
-@dataclass(frozen=True, eq=False)
-class _Provider:
-    """One set of references among the sources."""
-
-    sources: SourceList
-    which: str | int
-
-    def __str__(self) -> str:
-        return _name(self.which)
-
-    def __call__(self, settings: Settings) -> Iterable[Incoming]:
-        references = self.sources.open(self.which)
-        if references.settings and (lost := set(references.settings.dims) - set(settings.dims)):
-            raise CombineError(
-                f"cannot add {self}, which is combined along {min(lost)!r}, to files combined along {settings.dim!r}. "
-                f"Combine them all with dim={[*settings.dims, *sorted(lost)]}."
-            )
-        for dim, own in (
-            zip(references.settings.dims, references.settings.rules, strict=True) if references.settings else ()
-        ):
-            if (rule := settings.rules[settings.dims.index(dim)]) not in (None, own):
-                raise CombineError(
-                    f"cannot add {self} with label={rule!r}: it was combined with label={own!r}, and keeps those "
-                    "labels. Pass its files themselves."
+    def find(self, settings: Settings, *, must_match: bool) -> Iterator[Found]:
+        """What is there now, in the order given. With `must_match`, a glob that matches nothing is an error."""
+        listings = iter(find_sources([item for _, item in self._items if isinstance(item, str)], self.storage))
+        for name, item in self._items:
+            if not isinstance(item, str):
+                yield name, self._scans(name, item, settings)
+                continue
+            if not (listing := next(listings)) and must_match:
+                raise ScanError(
+                    f"{item} matches no file. Check the path; a glob such as 'incoming/*.nc' needs its quotes."
                 )
-        return references._provide(settings)
+            for url, stamp in listing.items():
+                if names_references(url):
+                    yield url, self._scans(url, url, settings)
+                elif isinstance(stamp, OSError):
+                    yield url, ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
+                else:
+                    yield url, stamp
+
+    def settings(self, given: CombineOptions) -> Settings:
+        """Those of a new table. References among the sources bring theirs along, and their group."""
+        contents = [*self._contents, *self._first_named()]
+        inner = [found for content in contents if (found := content.settings_for(given))]
+        groups = {content.group() for content in contents}
+        group = groups.pop() if given.get("group") is None and len(groups) == 1 else given.get("group")
+        settings = Settings.first(
+            {**given, "dim": given.get("dim") or (inner[0].dim if inner else None), "group": group}
+        )
+        for other in inner:
+            rules = dict(zip(other.dims, other.rules, strict=True))
+            rules |= {
+                dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule or dim not in rules
+            }
+            dims = parse_names(settings.dims + other.dims)
+            lists: CombineOptions = {name: other[name] for name in ("expand", "identical", "ragged", "drop_variables")}  # type: ignore[assignment]
+            if other.on_unsupported == "skip" and not given.get("on_unsupported"):
+                lists["on_unsupported"] = "skip"
+            functions = {**other.functions, **settings.functions}
+            settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions).updated(
+                lists
+            )
+        return settings
+
+    def combined(
+        self,
+        table: PackedTable | None,
+        given: CombineOptions,
+        on_conflict: OnConflict,
+        workers: int | None,
+        executor: Executor | None,
+    ) -> Content:
+        """A table, or a new one, with all the sources. Raises the first refusal."""
+        if table is None and not self._items:
+            raise UsageError("there is nothing to combine: the list of sources is empty")
+        table, scanner = self.start(table, given), Scanner(self.storage, workers, executor)
+        table, result = append(table, self.find(table.settings, must_match=True), scanner, on_conflict)
+        for error in result.rejected.values():
+            raise error
+        return CombinedContent(self.storage, table.compacted())
+
+    def start(self, table: PackedTable | None, given: CombineOptions) -> PackedTable:
+        """The table to append to, under the settings that the call has `given`."""
+        if table is None:
+            return PackedTable(self.settings(given))
+        return resettled(table, table.settings.updated(given), reader_for(self.storage))
+
+    def _open(self, name: str, item: str | Mapping[str, Any] | Content) -> Content:
+        if isinstance(item, Content) or name in self._opened:
+            return item if isinstance(item, Content) else self._opened[name]
+        if isinstance(item, Mapping):
+            return import_dict(item, Access(name, None, {}), self.storage)
+        return load_content(item, storage_options=self.storage.options)
+
+    def _first_named(self) -> list[Content]:
+        """The first references that come as a dict or by URL, of those that can be opened."""
+        for name, item in self._items:
+            with suppress(VirtualRefError, OSError):
+                if isinstance(item, str) and names_references(item):
+                    name = item = next(iter(self.storage.glob(item)), item) if self.storage.is_pattern(item) else item
+                elif not isinstance(item, Mapping):
+                    continue
+                return [self._opened.setdefault(name, self._open(name, item))]
+        return []
+
+    def _scans(
+        self, name: str, item: str | Mapping[str, Any] | Content, settings: Settings
+    ) -> list[Scan] | VirtualRefError:
+        try:
+            content = self._open(name, item)
+            if (table := content.table()) is not None:
+                _check_labels_carry_over(name, table.settings, settings)
+            return list(content.scans(settings))
+        except VirtualRefError as error:
+            return error
 
 
-def first_settings(sources: SourceList, given: CombineOptions) -> Settings:
-    """The settings of a new archive. References among the sources bring theirs along, and their group."""
-    opened = [source for source in (*sources, sources.first_references()) if isinstance(source, References)]
-    inner = [found for references in opened if (found := _own_settings(references, given))]
-    groups = {_group_of(references) for references in opened}
-    group = groups.pop() if given.get("group") is None and len(groups) == 1 else given.get("group")
-    settings = Settings.first({**given, "dim": given.get("dim") or (inner[0].dim if inner else None), "group": group})
-    for other in inner:
-        rules = dict(zip(other.dims, other.rules, strict=True))
-        rules |= {
-            dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule or dim not in rules
-        }
-        dims = parse_names(settings.dims + other.dims)
-        lists: CombineOptions = {name: other[name] for name in ("expand", "identical", "ragged", "drop_variables")}  # type: ignore[assignment]
-        if other.on_unsupported == "skip" and not given.get("on_unsupported"):
-            lists["on_unsupported"] = "skip"
-        functions = {**other.functions, **settings.functions}
-        settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions).updated(lists)
-    return settings
+def _item(source: Any) -> str | Mapping[str, Any] | Content:
+    if hasattr(source, "_as_content"):  # isinstance is slow for a protocol, and there may be a million paths
+        return source._as_content()
+    return source if isinstance(source, Mapping) else urls.normalize(source)
 
 
-def _group_of(references: References) -> str:
-    content = references._content
-    return content.group if isinstance(content, Scan) else (references.settings and references.settings.group) or ""
-
-
-def storage_for(sources: SourceList, options: Options) -> Storage:
-    """Without options of the call's own, references know how to reach their files."""
-    known = (source._storage for source in sources if isinstance(source, References) and options is None)
-    return next(known, Storage(options))
-
-
-def _own_settings(references: References, given: CombineOptions) -> Settings | None:
-    """Imported references show where they go from file to file. That counts unless `dim` names one of theirs."""
-    content = references._content
-    if not isinstance(content, Imported):
-        return references.settings
-    if any(dim in array.dims for dim in parse_names(given.get("dim")) for array in content.arrays.values()):
-        return None
-    return Settings.first({"dim": dims}) if (dims := varying_dims(content)) else None
-
-
-def combined(
-    table: FileTable | None, sources: Iterable[Source], storage: Storage, given: CombineOptions, **options: Any
-) -> References:
-    """An archive, or a new one, with all the sources. Raises the first refusal."""
-    listed = SourceList(sources)
-    if table is None and not listed:
-        raise UsageError("there is nothing to combine: the list of sources is empty")
-    intake = make_intake(listed, storage, **options)
-    table, result = intake.apply(FileTable(first_settings(listed, given)) if table is None else table, must_match=True)
-    for error in result.rejected.values():
-        raise error
-    return References(table.compacted(), storage)
+def _check_labels_carry_over(name: str, own: Settings, settings: Settings) -> None:
+    if lost := set(own.dims) - set(settings.dims):
+        raise CombineError(
+            f"cannot add {name}, which is combined along {min(lost)!r}, to files combined along {settings.dim!r}. "
+            f"Combine them all with dim={[*settings.dims, *sorted(lost)]}."
+        )
+    for dim, old in zip(own.dims, own.rules, strict=True):
+        if (rule := settings.rules[settings.dims.index(dim)]) not in (None, old):
+            raise CombineError(
+                f"cannot add {name} with label={rule!r}: it was combined with label={old!r}, and keeps those labels. "
+                "Pass its files themselves."
+            )

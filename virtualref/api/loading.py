@@ -1,14 +1,14 @@
-"""`load`: references from a catalog or from Kerchunk's formats."""
+"""Opening what is at a URL: a catalog, or references in one of Kerchunk's formats."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from virtualref.api.references import References
+from virtualref.api.content import CombinedContent, Content, FileContent, ImportedContent
 from virtualref.api.trust import Access
 from virtualref.catalog.store import CatalogStore
+from virtualref.concat.assemble import Assembly
 from virtualref.errors import CatalogError, ScanError, UsageError
 from virtualref.formats import ScanOptions, scan_file
 from virtualref.kerchunk.files import is_named_as_file, read_references
@@ -17,70 +17,7 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.storage import Options, Storage, urls
 
 
-def load(
-    references: urls.PathLike | Mapping[str, Any] | References,
-    *,
-    version: int | None = None,
-    allow: Iterable[urls.PathLike] | None = None,
-    remap: Mapping[Any, urls.PathLike] | None = None,
-    storage_options: Options = None,
-    catalog_options: Options = None,
-) -> References:
-    """Open a catalog, or Kerchunk references, without scanning the data files.
-
-    Parameters
-    ----------
-    references
-        A catalog's URL, or Kerchunk references as a dict or as the URL of a JSON file or a parquet folder.
-    version
-        A catalog's version; by default the latest.
-    allow
-        Prefixes that the references may point into. Without it, references loaded from a remote URL may
-        point only into their own bucket or host.
-    remap
-        ``{old_prefix: new_prefix}``, for data that you reach by another URL than the writer did.
-    storage_options
-        Passed to fsspec, for the data and the references.
-    catalog_options
-        Passed to fsspec for the references instead.
-
-    Raises
-    ------
-    CatalogError
-        If there is nothing at the URL, a catalog is damaged, or the references point where they may not.
-    ScanError
-        If Kerchunk references are malformed, or the URL is that of a data file.
-    """
-    from virtualref.api.catalog import Catalog
-
-    options = {"storage_options": storage_options, "catalog_options": catalog_options}
-    if isinstance(references, Catalog):
-        return references.load(version, allow=allow, remap=remap, **options)
-    if isinstance(references, References):
-        if version is not None or allow is not None or remap is not None:
-            raise UsageError("version, allow and remap apply when references are loaded, and these already are")
-        return references if storage_options is None else references._through(Storage(storage_options))
-    found = _open(references, version=version, allow=allow, remap=remap, **options)
-    if found is None:
-        raise ScanError(
-            f"{references} is neither a catalog nor Kerchunk references. If it is a data file, index it with "
-            "vr.scan or vr.combine (virtualref scan, virtualref append)."
-        )
-    return found
-
-
-def load_or_scan(target: Any, **options: Any) -> References:
-    """As `load`, but a data file is scanned."""
-    if not isinstance(target, str | os.PathLike):
-        return load(target, **options)
-    if (found := _open(target, **options)) is not None:
-        return found
-    _check_no_version(target, options.get("version"))
-    storage = Storage(options.get("storage_options"))
-    return References(scan_file(urls.normalize(target), storage, ScanOptions()), storage)
-
-
-def _open(
+def load_content(
     target: urls.PathLike | Mapping[str, Any],
     *,
     version: int | None = None,
@@ -88,8 +25,9 @@ def _open(
     remap: Mapping[Any, urls.PathLike] | None = None,
     storage_options: Options = None,
     catalog_options: Options = None,
-) -> References | None:
-    """None for a file or a Zarr store that holds no references."""
+    may_scan: bool = False,
+) -> Content:
+    """See `load`. With `may_scan`, the target may also be a data file."""
     data = Storage(storage_options)
     if isinstance(target, Mapping):
         _check_no_version("a dict", version)
@@ -118,18 +56,22 @@ def _open(
             f"there is no catalog at {url}, and no references: it does not exist. Check the path; the first append "
             "makes a catalog."
         ) from None
-    if found is None:
-        return None
+    if found is None and not may_scan:
+        raise ScanError(
+            f"{target} is neither a catalog nor Kerchunk references. If it is a data file, index it with "
+            "vr.scan or vr.combine (virtualref scan, virtualref append)."
+        )
     _check_no_version(url, version)
-    importer = Importer(url, _locator(access), data)
-    document, is_parquet = found
-    return References(
-        importer.from_parquet(url, document, own) if is_parquet else importer.from_document(document), data
+    if found is None:
+        return FileContent(data, scan_file(url, data, ScanOptions()))
+    importer, (document, is_parquet) = Importer(url, _locator(access), data), found
+    return ImportedContent(
+        data, importer.from_parquet(url, document, own) if is_parquet else importer.from_document(document)
     )
 
 
-def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> References:
-    return References(Importer(access.origin, _locator(access), data).from_document(document), data)
+def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> Content:
+    return ImportedContent(data, Importer(access.origin, _locator(access), data).from_document(document))
 
 
 def _locator(access: Access) -> Locate:
@@ -146,13 +88,13 @@ def _check_no_version(name: object, version: int | None) -> None:
         raise UsageError(f"version={version} applies to a catalog, and {name} is not one")
 
 
-def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> References:
+def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> Content:
     version, table = store.open(number)
     table = table.remapped(access.remap)
     if access.prefixes is not None:
         access.check(table.urls(table.active))
     pinned = _Pinned(store, version.version, version.commit, tuple(access.remap.items()))
-    return References(table, data, pinned, catalog=store.url)
+    return CombinedContent(data, table, store.url, pinned)
 
 
 @dataclass(frozen=True)
@@ -183,4 +125,4 @@ def _arrays(pinned: _Pinned) -> dict[str, VirtualArray]:
     version, table = pinned.store.open(pinned.version)
     if version.commit != pinned.commit:
         raise CatalogError(f"{pinned.store.url} was replaced by another catalog since it was opened. Open it again.")
-    return References(table.remapped(dict(pinned.remap)), Storage()).root.all_arrays()
+    return Assembly(table.remapped(dict(pinned.remap))).group().all_arrays()

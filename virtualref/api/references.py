@@ -2,29 +2,17 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
-from functools import cached_property, partial
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from virtualref.api.summary import Summary
-from virtualref.catalog.packs import PACKS
-from virtualref.catalog.versions import HINT, VERSIONS
-from virtualref.concat.append.arrival import Incoming, departures
-from virtualref.concat.append.update import resettled
-from virtualref.concat.assemble import Assembly, first_files
+from virtualref.api.content import Content
+from virtualref.api.inputs import Inputs, Sources
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
-from virtualref.concat.table import FileTable
 from virtualref.errors import UsageError
-from virtualref.formats import reader_for
 from virtualref.formats.pool import Progress
-from virtualref.kerchunk.imported import Imported
-from virtualref.kerchunk.rescan import Rescanner
-from virtualref.kerchunk.split import Digests, by_file, split
-from virtualref.model.stored import Scan
-from virtualref.model.virtual import Group, VirtualArray
-from virtualref.read import Reader
+from virtualref.model.virtual import Group
 from virtualref.storage import Options, Storage, urls
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 
@@ -32,11 +20,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from zarr.abc.store import Store
 
-    from virtualref.api.inputs import Sources
     from virtualref.export.materialize import Materialized
-    from virtualref.views.xarray import Reopen
-
-T = TypeVar("T")
 
 
 class References:
@@ -45,63 +29,37 @@ class References:
     `scan`, `combine`, `load` and `Catalog.load` make them.
     """
 
-    def __init__(
-        self,
-        content: Scan | FileTable | Imported,
-        storage: Storage,
-        reopen: "Reopen | None" = None,
-        *,
-        catalog: str = "",
-    ) -> None:
-        self._content, self._storage, self._catalog = content, storage, catalog
-        # One chunk table spans all the files of an imported array, so dask's tasks share it and do not each carry it.
-        self._reopen = content.array if isinstance(content, Imported) else reopen
-        self._token = uuid.uuid4().hex
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("_content", "_storage", "_catalog", "_reopen", "_token")}
+    def __init__(self, content: Content) -> None:
+        self._content, self._token = content, uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
         return self._token
 
-    @cached_property
+    def _as_content(self) -> Content:
+        return self._content
+
+    @property
+    def _readable(self) -> Readable:
+        return self._content.readable
+
+    @property
     def root(self) -> Group:
         """The tree of virtual arrays."""
-        content = self._content
-        if isinstance(content, Imported):
-            return content.root
-        return Assembly(content).group() if isinstance(content, FileTable) else Group.of_scan(content)
-
-    @cached_property
-    def _readable(self) -> Readable:
-        content, storage = self._content, self._storage
-        digests = Digests(content, reader_for(storage)) if isinstance(content, Imported) else None
-        reader = reader_for(storage, digests)
-        return Readable(self.root, reader, storage, partial(_scanned, content, Rescanner(storage, reader), reader))
-
-    def _through(self, storage: Storage) -> "References":
-        return References(self._content, storage, self._reopen, catalog=self._catalog)
+        return self._content.root
 
     @property
     def settings(self) -> Settings | None:
         """How the files were combined; None if they were not."""
-        return self._content.settings if isinstance(self._content, FileTable) else None
+        return None if (table := self._content.table()) is None else table.settings
 
     @property
     def skipped(self) -> dict[str, str]:
         """The datasets that ``on_unsupported="skip"`` left out of any file, and why."""
-        content = self._content
-        if not isinstance(content, FileTable):
-            return dict(getattr(content, "skipped", {}))
-        return {
-            path: why
-            for number in first_files(content, content.active)
-            for path, why in content.schema(number).skipped.items()
-        }
+        return self._content.skipped()
 
     def append(
         self,
-        sources: "Sources",
+        sources: Sources,
         *,
         on_conflict: OnConflict = "error",
         workers: int | None = None,
@@ -114,21 +72,11 @@ class References:
         The settings stay as they were, but `expand`, `identical`, `ragged` and `drop_variables` may be added to.
         A known file is passed over unless it has changed.
         """
-        from virtualref.api.inputs import combined, source_list
-
-        storage = self._storage if storage_options is None else Storage(storage_options)
-        options: dict[str, Any] = {"on_conflict": on_conflict, "workers": workers, "executor": executor}
-        if not isinstance(self._content, FileTable):
-            # One after the other, so that these count as the first files and as the holders in a conflict.
-            return combined(None, [self], storage, settings, **options).append(sources, **options)
-        table = resettled(self._content, self._content.settings.updated(settings), reader_for(storage))
-        return combined(table, source_list(sources), storage, settings, **options)
-
-    def _provide(self, settings: Settings) -> Iterable[Incoming]:
-        """These references as one scan for each file, to go into an archive."""
-        if isinstance(self._content, Imported):
-            return split(self._content, settings, self._readable.reader)
-        return departures(self._content) if isinstance(self._content, FileTable) else [Incoming(self._content)]
+        storage = self._content.storage if storage_options is None else Storage(storage_options)
+        options, table = (settings, on_conflict, workers, executor), self._content.table()
+        if table is None:  # one after the other, so that these are the first files, and the known ones in a conflict
+            table = Inputs(self, storage).combined(None, *options).table()
+        return References(Inputs(sources, storage).combined(table, *options))
 
     def to_xarray(self, **keywords: Any) -> "xr.Dataset":
         """Open lazily. Takes the keywords of `xarray.open_dataset`, such as `group`, `chunks` and `decode_cf`."""
@@ -137,7 +85,7 @@ class References:
         if keywords.get("chunks") is not None and not keywords.get("chunked_array_type") and not find_spec("dask"):
             raise UsageError("chunks= needs dask: install virtualref with its [dask] extra")
         dataset = xr.open_dataset(self, engine="virtualref", **keywords)  # type: ignore[arg-type]
-        if keywords.get("chunks") is None or self._reopen is not None:
+        if keywords.get("chunks") is None or self._content.reopener() is not None:
             return dataset
         from virtualref.views.xarray import chunk_by_block
 
@@ -147,7 +95,7 @@ class References:
     def _open_group(self, group: str | None, **decoding: Any) -> "xr.Dataset":
         from virtualref.views.xarray import open_group
 
-        return open_group(self.root.subgroup(group), self._readable.reader, self._reopen, **decoding)
+        return open_group(self.root.subgroup(group), self._readable.reader, self._content.reopener(), **decoding)
 
     def to_dict(self, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
         """Kerchunk version 1 references.
@@ -260,28 +208,16 @@ class References:
         """Where an export is written, and by default with the options of the data. It must be no source's place."""
         from virtualref.export.destinations import check_apart
 
-        content, url = self._content, urls.normalize(path)
-        if isinstance(content, FileTable):
-            sources = content.source_urls()
-        else:
-            sources = [one.url for one in (content.sources if isinstance(content, Imported) else [content.source])]
-        check_apart(url, sources)
-        check_apart(url, [urls.join(self._catalog, name) for name in (HINT, PACKS, VERSIONS) if self._catalog])
-        return url, self._storage if storage_options is None else Storage(storage_options)
-
-    def _summary(self) -> Summary:
-        return Summary.of(self._content, self.root)
+        url = urls.normalize(path)
+        check_apart(url, self._content.urls())
+        return url, self._content.storage if storage_options is None else Storage(storage_options)
 
     def info(self) -> dict[str, Any]:
         """Dimensions, variables, the label range, and each distinct layout with its file count, as JSON data."""
-        return self._summary().to_dict()
+        return self._content.summary().to_dict()
 
     def __repr__(self) -> str:
-        return self._summary().text("virtualref.References", brief=True)
+        return self._content.summary().text("virtualref.References", brief=True)
 
     def _repr_html_(self) -> str:
-        return self._summary().html("virtualref.References")
-
-
-def _scanned(content: Any, rescan: Rescanner, reader: Reader, array: VirtualArray) -> VirtualArray:
-    return rescan(by_file(content, array, reader) if isinstance(content, Imported) else array)
+        return self._content.summary().html("virtualref.References")

@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.concat.labels import show
-from virtualref.concat.placement import Cells
+from virtualref.concat.placement import Placement
 from virtualref.concat.table import FileTable
 from virtualref.kerchunk.imported import Imported, places_of
-from virtualref.model.layout import Encoding
-from virtualref.model.stored import Scan
 from virtualref.model.virtual import Group, VirtualArray
 
 _BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50
@@ -44,20 +42,22 @@ class Summary:
     settings: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, content: Scan | FileTable | Imported, root: Group) -> "Summary":
-        arrays = root.all_arrays().values()
-        if isinstance(content, Scan):
-            return cls(1, [_of_file(array) for array in arrays])
-        if isinstance(content, Imported):
-            return cls(len(content.sources), [_of_imported(content, array) for array in arrays])
+    def of_file(cls, root: Group) -> "Summary":
+        return cls(1, [_of_file(array) for array in root.all_arrays().values()])
+
+    @classmethod
+    def of_imported(cls, imported: Imported) -> "Summary":
+        return cls(len(imported.sources), [_of_imported(imported, one) for one in imported.root.all_arrays().values()])
+
+    @classmethod
+    def of_table(cls, table: FileTable, root: Group) -> "Summary":
         labels = {}
-        for dim, axis in zip(content.settings.dims, Cells.of(content).axes, strict=True):
+        for dim, axis in zip(table.settings.dims, Placement.of(table).axes, strict=True):
             keys = range(len(axis.keys)) if axis.type is None else axis.keys
             ends = [show(keys[at], axis.type) for at in (0, -1)] if len(keys) else [None, None]
             labels[dim] = {"count": len(keys), "first": ends[0], "last": ends[1]}
-        return cls(
-            len(content.active), [_of_archive(content, array) for array in arrays], labels, dict(content.settings)
-        )
+        variables = [_of_table(table, array) for array in root.all_arrays().values()]
+        return cls(len(table.active), variables, labels, dict(table.settings))
 
     def to_dict(self) -> dict[str, Any]:
         dims: dict[str, int] = {}
@@ -139,21 +139,22 @@ def _of_imported(imported: Imported, array: VirtualArray) -> VariableSummary:
     return VariableSummary(array, layouts, 1 if axis is None else array.shape[axis])
 
 
-def _of_archive(table: FileTable, array: VirtualArray) -> VariableSummary:
-    """Group the pieces by layout, from the ledger alone."""
-    pieces, (codes, texts) = array.pieces, table.encodings
+def _of_table(table: FileTable, array: VirtualArray) -> VariableSummary:
+    """Group the pieces by layout, without loading a chunk table."""
+    pieces = array.pieces
     if array.dims == (array.name.rpartition("/")[2],) and array.dims[0] in table.settings.dims and not pieces.axes:
         return VariableSummary(array, [], 1)
-    pairs = np.stack([table.schemas[pieces.number], codes[pieces.number]], axis=1)
-    distinct, first, inverse = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+    traits = np.column_stack([table.variants[pieces.number], table.lengths[pieces.number]])
+    _, first, inverse = np.unique(traits, axis=0, return_index=True, return_inverse=True)
     names: dict[str, int] = {}
-    numbers = np.full(len(distinct), -1)
+    numbers = np.full(len(first), -1)
     for at in np.argsort(first).tolist():
-        schema = table.schema(int(distinct[at, 0]))
-        variable, line = schema.variables[array.name], schema.positions[array.name][0]
+        file = pieces.number[first[at]]
+        variable = table.schema(table.schemas[file]).variables[array.name]
         if variable.home == "tables":
-            encoding = Encoding(texts[int(distinct[at, 1])].as_py().split("\n")[line])
-            numbers[at] = names.setdefault(str(replace(variable.layout, encoding=encoding)), len(names))
+            (encoding,) = table.encodings(file[None], array.name)
+            layout = replace(variable.sized(table.lengths[file].tolist()).layout, encoding=encoding)
+            numbers[at] = names.setdefault(str(layout), len(names))
     files: dict[int, set[int]] = defaultdict(set)
     spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
     boxes = (

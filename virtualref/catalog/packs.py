@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from virtualref.concat.format1 import upgrade_ledger
-from virtualref.concat.segment import Segment, take_rows
+from virtualref.catalog.format1 import upgrade_ledger
+from virtualref.catalog.segments import Segment, take_rows
 from virtualref.errors import CatalogError, explain
 from virtualref.model.chunks import Ints
 from virtualref.storage import Storage, urls
@@ -23,6 +23,7 @@ PACKS = "packs"
 _LEDGER_GROUP_ROWS = 4096
 _TABLE_GROUP_BYTES = 256 << 10
 _CACHED_GROUPS = 16
+_DICTIONARIES = ["encodings", "boxes"]  # the columns whose values repeat
 
 
 class PackObject(NamedTuple):
@@ -131,7 +132,7 @@ class PackWriter:
         """`breaks` are the rows at which new row groups start."""
         sink = io.BytesIO()
         options = {"compression": "zstd", "write_statistics": False, "store_schema": False, "write_page_checksum": True}
-        with pq.ParquetWriter(sink, table.schema, use_dictionary=["encodings"], **options) as writer:
+        with pq.ParquetWriter(sink, table.schema, use_dictionary=_DICTIONARIES, **options) as writer:
             for start, stop in zip([0, *breaks], [*breaks, len(table)], strict=True):
                 writer.write_table(_own_dictionaries(table.slice(start, stop - start)), max(stop - start, 1))
         data = sink.getvalue()
@@ -147,10 +148,11 @@ class PackWriter:
 
 def _own_dictionaries(table: pa.Table) -> pa.Table:
     """A slice shares the whole table's dictionary, which parquet would repeat in each row group."""
-    if "encodings" not in table.column_names:
-        return table
-    column = table["encodings"].cast(pa.string()).dictionary_encode()
-    return table.set_column(table.column_names.index("encodings"), "encodings", column)
+    for name in set(_DICTIONARIES) & set(table.column_names):
+        table = table.set_column(
+            table.column_names.index(name), name, table[name].cast(pa.string()).dictionary_encode()
+        )
+    return table
 
 
 def _open(data: bytes, **options: Any) -> pq.ParquetFile:
@@ -200,7 +202,9 @@ class Pack:
 
     @cached_property
     def _ledger(self) -> pq.ParquetFile:
-        return _open(self._ledger_data, read_dictionary=["encodings"])
+        metadata = pq.read_metadata(pa.BufferReader(self._ledger_data))
+        dictionaries = [name for name in _DICTIONARIES if name in metadata.schema.names]
+        return _open(self._ledger_data, metadata=metadata, read_dictionary=dictionaries)
 
     @cached_property
     def _ledger_groups(self) -> _Groups:

@@ -1,4 +1,4 @@
-"""Opening a version as an archive, and committing a changed archive as the next version."""
+"""Opening a version as a file table, and committing a changed table as the next version."""
 
 import logging
 import numbers
@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from virtualref.catalog.columns import url_from_bytes, url_to_bytes
 from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
+from virtualref.catalog.table import PackedTable
 from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
-from virtualref.concat.segment import url_from_bytes, url_to_bytes
 from virtualref.concat.settings import CombineOptions, Settings
-from virtualref.concat.table import FileTable
 from virtualref.errors import CatalogError, UsageError, redact
 from virtualref.storage import Storage, urls
 
@@ -27,7 +27,7 @@ _LISTED_FILES = 20  # with more, their URLs go into a pack, so that version file
 
 
 class Update(NamedTuple):
-    table: FileTable
+    table: PackedTable
     operation: str
     files: Mapping[str, list[str]]  # URLs, by what happened to them
 
@@ -53,7 +53,7 @@ class CatalogStore:
     def absent(self) -> CatalogError:
         return CatalogError(f"there is no catalog at {self.url}. Check the path; the first append makes a catalog.")
 
-    def open(self, number: int | None = None) -> tuple[Version, FileTable]:
+    def open(self, number: int | None = None) -> tuple[Version, PackedTable]:
         while True:
             version = self.version(number)
             try:
@@ -62,9 +62,9 @@ class CatalogStore:
                 if number is not None or not self._is_superseded(version):
                     raise
 
-    def table(self, version: Version) -> FileTable:
+    def table(self, version: Version) -> PackedTable:
         stored: CombineOptions = dict(version.settings)  # type: ignore[assignment]
-        return FileTable(Settings.first(stored), self.packs.open(version.packs), version.template)
+        return PackedTable(Settings.first(stored), self.packs.open(version.packs), version.template)
 
     def files(self, version: Version) -> dict[str, list[str]]:
         """The URLs that a version touched, by what happened to them."""
@@ -76,8 +76,8 @@ class CatalogStore:
             files[kind].append(url_from_bytes(url))
         return files
 
-    def transact(self, change: Callable[[FileTable | None], tuple[Update | None, T]]) -> tuple[int | None, T]:
-        """Commit what `change` makes of the latest archive, and after losing a race, of the new latest.
+    def transact(self, change: Callable[[PackedTable | None], tuple[Update | None, T]]) -> tuple[int | None, T]:
+        """Commit what `change` makes of the latest table, and after losing a race, of the new latest.
 
         Returns the resulting version's number and `change`'s own result.
         """

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from virtualref.catalog.store import Update
+from virtualref.catalog.table import PackedTable
 from virtualref.concat.checks.losses import find_losses
-from virtualref.concat.records import Entry
+from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import leave_out
-from virtualref.concat.segment import FileRecord, State
 from virtualref.concat.table import FileTable
 from virtualref.errors import (
     CatalogError,
@@ -48,7 +48,7 @@ class Verification:
     Attributes
     ----------
     checked
-        How many sources the catalog holds.
+        How many sources are active.
     problems
         By URL, the error that reading that source gives.
     restamped
@@ -72,16 +72,16 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
     result = Verification(len(table.active), {}, [])
     reader = reader_for(storage).tuned(cache=ChunkCache(0))
     for first in range(0, len(table.active), _BATCH):
-        entries = table.entries(table.active[first : first + _BATCH])
-        stamps = storage.stamps(entry.source.url for entry in entries)
-        for done, entry in enumerate(entries, first + 1):
+        records = table.records(table.active[first : first + _BATCH])
+        stamps = storage.stamps(record.url for record in records)
+        for done, record in enumerate(records, first + 1):
             try:
-                if not _check_stamp(entry.source, stamps[entry.source.url], storage):
-                    result.restamped.append(entry.source.url)
+                if not _check_stamp(record.source, stamps[record.url], storage):
+                    result.restamped.append(record.url)
                 if deep:
-                    _decode_all(entry, reader)
+                    _decode_all(record, reader)
             except ReadError as error:
-                result.problems[entry.source.url] = error
+                result.problems[record.url] = error
             if progress is not None:
                 progress(done, len(table.active))
     return result
@@ -108,13 +108,13 @@ def _check_stamp(source: Source, stamp: Stamp | OSError, storage: Storage) -> bo
     )
 
 
-def _decode_all(entry: Entry, reader: Reader) -> None:
-    for path in entry.schema.variables:
-        reader.check_stored(path, entry.source, entry.stored(path))
+def _decode_all(record: FileRecord, reader: Reader) -> None:
+    for path in record.schema.variables:
+        reader.check_stored(path, record.source, record.stored(path))
 
 
 def named_files(table: FileTable, patterns: Sequence[str]) -> Ints:
-    """The files that URLs, globs or folders name. They are matched in the ledger, so they need not exist any more."""
+    """The files that URLs, globs or folders name. They are matched in the table, so they need not exist any more."""
     known, ids = table.urls(), []
     for pattern in patterns:
         found = [number for number, url in enumerate(known) if urls.is_under(url, pattern)]
@@ -150,7 +150,7 @@ def missing_files(table: FileTable, storage: Storage) -> Ints:
     return table.active[gone]
 
 
-def dropping(table: FileTable, records: Sequence[FileRecord], storage: Storage) -> Update | None:
+def dropping(table: PackedTable, records: Sequence[FileRecord], storage: Storage) -> Update | None:
     if not records:
         return None
     rest = table.extended(records)
@@ -159,10 +159,10 @@ def dropping(table: FileTable, records: Sequence[FileRecord], storage: Storage) 
             f"nothing was dropped: {loss.path!r} would have gaps, and so become {loss.dtype}, but in {loss.url} "
             f"{loss.cause}. Drop whole releases, or first append with {leave_out(loss.path)}."
         )
-    return Update(rest, "drop", {"dropped": [record.entry.source.url for record in records]})
+    return Update(rest, "drop", {"dropped": [record.url for record in records]})
 
 
-def relocating(table: FileTable, old: str, new: str, storage: Storage) -> Update | None:
+def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Update | None:
     """Give the files under `old` their URLs under `new`, and the stamps that they have there."""
     known = table.urls()
     ids = np.array([number for number, url in enumerate(known) if _lies_under(url, old)], np.int64)
@@ -172,18 +172,18 @@ def relocating(table: FileTable, old: str, new: str, storage: Storage) -> Update
     if old == new:
         return None
     records = table.records(ids)
-    moved = [urls.remap(record.entry.source.url, {old: new}) for record in records]
+    moved = [urls.remap(record.url, {old: new}) for record in records]
     displaced = _displaced(table, dict(zip(moved, records, strict=True)))
     stamps, active = storage.stamps(moved), set(table.active.tolist())
     for number, (record, url) in enumerate(zip(records, moved, strict=True)):
-        source, stamp = replace(record.entry.source, url=url), stamps[url]
+        source, stamp = replace(record.source, url=url), stamps[url]
         try:
             if not _check_stamp(source, stamp, storage) and isinstance(stamp, Stamp):
                 source = replace(source, stamp=stamp)
         except ReadError as error:
             if record.id in active:
                 raise CatalogError(f"nothing was relocated: {error}") from error
-        records[number] = replace(record, entry=replace(record.entry, source=source))
+        records[number] = replace(record, source=source)
     return Update(table.extended(records + displaced), "relocate", {"moved": moved})
 
 
@@ -197,13 +197,13 @@ def _displaced(table: FileTable, arriving: Mapping[str, FileRecord]) -> list[Fil
     leaving = {record.id for record in arriving.values()}
     ids = [number for number in table.find(arriving).values() if number not in leaving]
     displaced = []
-    for record in table.records(np.array(ids, np.int64), tables=False):
-        own, old = record.entry.source, arriving[record.entry.source.url].entry.source
+    for record in table.records(ids, tables=False):
+        own, old = record.source, arriving[record.url].source
         if record.state == State.ACTIVE or old.url in arriving:
             raise CatalogError(
                 f"cannot relocate {old.url} to {own.url}, which the catalog holds already. Nothing was relocated. "
                 "Drop one of them, or name a narrower prefix."
             )
         source = replace(own, url=old.url, stamp=old.stamp)
-        displaced.append(replace(record, entry=replace(record.entry, source=source)))
+        displaced.append(replace(record, source=source))
     return displaced

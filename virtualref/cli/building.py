@@ -9,7 +9,7 @@ from virtualref.cli import flags
 from virtualref.cli.output import progress_bar, report, say
 
 if TYPE_CHECKING:
-    from virtualref.concat.append.run import AppendResult
+    from virtualref.concat.append.result import AppendResult
 
 _LISTED = 10
 

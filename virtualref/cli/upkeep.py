@@ -22,7 +22,7 @@ def info(catalog: str, version: int | None, allow: Any, remap: Any, as_json: boo
 
     if names_references(catalog) and not catalog.endswith(".vref"):
         references = vr.load(catalog, version=version, allow=allow, remap=remap, **access)
-        title, extra, summary = catalog, {}, references._summary()
+        title, extra, summary = catalog, {}, references._content.summary()
     else:  # which touches no source, and so needs no --allow
         opened = vr.Catalog(catalog, **access)
         number, summary = opened._summary(version)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import ujson
 
 from virtualref.api import References, combine, load
+from virtualref.api.content import ImportedContent
 from virtualref.compat.output import Refs, as_json, deliver, inlined, is_parquet
 from virtualref.compat.reshape import with_coordinates, with_variable_name
 from virtualref.compat.selectors import Input, raw_source
@@ -144,7 +145,7 @@ class MultiZarrToZarr:
         identical = [
             name for name in self.identical_dims if name not in dims and any(is_named(p, (name,)) for p in paths)
         ]
-        return combine([References(part, self._data) for part in parts], dim=dims, identical=identical)
+        return combine([References(ImportedContent(self._data, part)) for part in parts], dim=dims, identical=identical)
 
     def _inputs(self) -> Iterator[Input]:
         named = (
@@ -155,7 +156,7 @@ class MultiZarrToZarr:
             imported = self._import(given, text or f"path[{index}]", self.preprocess)
             if isinstance(name, Mapping):
                 text = (name.get("templates") or {}).get("u") or next((s.url for s in imported.sources), None)
-            yield Input(index, text, References(imported, self._data), imported)
+            yield Input(index, text, References(ImportedContent(self._data, imported)), imported)
 
     def _expand(self, given: Given) -> list[Given]:
         if isinstance(given, Mapping):
@@ -175,7 +176,10 @@ class MultiZarrToZarr:
                 imported = importer.from_parquet(url, document, self._targets)
                 if preprocess is None:
                     return imported
-                document, importer = References(imported, self._data).to_dict(), Importer(url, self._locate, self._data)
+                document, importer = (
+                    References(ImportedContent(self._data, imported)).to_dict(),
+                    Importer(url, self._locate, self._data),
+                )
             refs = flatten(document)
         changed = preprocess and preprocess(refs)
         return importer.from_document(changed if isinstance(changed, Mapping) else refs)

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, cast
 import h5py
 
 from virtualref.api import References
+from virtualref.api.content import FileContent
 from virtualref.compat.output import Refs, deliver, inlined
 from virtualref.concat.settings import check_choice, parse_group
 from virtualref.errors import UsageError, redact
@@ -70,7 +71,7 @@ class SingleHdf5ToZarr:
     def translate(self, preserve_linked_dsets: bool = False) -> Any:
         """The references. Datasets that links lead to within the file are always among them."""
         options = ScanOptions(Scope(self._group), "raise" if self.error == "raise" else "skip")
-        references = References(scan_file(self._url, self._storage, options), self._storage)
+        references = References(FileContent(self._storage, scan_file(self._url, self._storage, options)))
         for path, reason in references.skipped.items() if self.error == "warn" else ():
             warnings.warn(f"{path!r} of {redact(self._url)} is left out, since {reason}", stacklevel=2)
         refs = inlined(references.to_dict(zarr_format=2)["refs"], self.inline, self._storage)

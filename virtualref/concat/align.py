@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 
-from virtualref.concat.records import Entry
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
 from virtualref.model.axis_map import NEW, AxisMap
 from virtualref.model.dimensions import is_index
-from virtualref.model.stored import is_named, split_path
+from virtualref.model.source import Source
+from virtualref.model.stored import StoredArray, is_named, split_path
 from virtualref.model.virtual import Piece
 
 
 class Align:
-    """The rules under one archive's settings and template, remembered for each form."""
+    """Decides which variables gain the combine dimensions, and how each is transposed or flipped."""
 
     def __init__(self, settings: Settings, template: Template) -> None:
         self.settings, self.template = settings, template
         self._along: dict[Schema, dict[str, tuple[str, ...]]] = {}
-        self._turns: dict[tuple[Schema, str, tuple[str, ...]], AxisMap] = {}
+        self._axis_maps: dict[tuple[Schema, str, tuple[str, ...], tuple[int, ...]], AxisMap] = {}
 
     def along(self, schema: Schema) -> dict[str, tuple[str, ...]]:
         """The combine dimensions of each variable that is not dropped. A static variable has none."""
@@ -62,7 +62,7 @@ class Align:
         return len(self.along(schema)[path]) < len(self.settings.dims) and not is_ragged
 
     def defining(self, schema: Schema) -> frozenset[str]:
-        """The variables that a file is for. Two files conflict at a label only if they share one."""
+        """The variables that a file is for. Two files conflict at a cell only if both have one of them there."""
         full = [path for path, along in self.along(schema).items() if len(along) == len(self.settings.dims)]
         data = [
             path
@@ -79,15 +79,14 @@ class Align:
         along = self.along(schema)[path]
         return self.template.order(path, (*along, *(dim for dim in own if dim not in along)))
 
-    def piece(self, entry: Entry, path: str, dims: tuple[str, ...]) -> Piece:
+    def piece(self, source: Source, schema: Schema, stored: StoredArray, path: str, dims: tuple[str, ...]) -> Piece:
         """One file's whole array, with the axes `dims` in the template's directions."""
-        key, variable = (entry.schema, path, dims), entry.schema.variables[path]
-        if key not in self._turns:
-            self._turns[key] = self._turn(*key)
-        characters = variable.characters and len(self._turns[key].start) < len(variable.dims)
-        return Piece(entry.source, entry.stored(path), self._turns[key], (0,) * len(dims), characters)
+        key = (schema, path, dims, stored.shape)
+        if (axis_map := self._axis_maps.get(key)) is None:
+            axis_map = self._axis_maps[key] = self._axis_map(*key)
+        return Piece(source, stored, axis_map, (0,) * len(dims), len(axis_map.start) < len(stored.dims))
 
-    def _turn(self, schema: Schema, path: str, dims: tuple[str, ...]) -> AxisMap:
+    def _axis_map(self, schema: Schema, path: str, dims: tuple[str, ...], shape: tuple[int, ...]) -> AxisMap:
         variable = schema.variables[path]
         unused: list[str | None] = list(variable.dims)
         order = []
@@ -95,7 +94,7 @@ class Align:
             order.append(unused.index(dim) if dim in unused else NEW)
             if dim in unused:
                 unused[order[-1]] = None  # a square matrix may have one dimension twice
-        axis_map = AxisMap.identity(variable.shape[: unused.count(None)]).transposed(order)
+        axis_map = AxisMap.identity(shape[: unused.count(None)]).transposed(order)
         for axis, (dim, length) in enumerate(zip(dims, axis_map.shape, strict=True)):
             if self.is_reversed(schema, path, dim):
                 axis_map = axis_map.window(axis, length - 1, -1, length)

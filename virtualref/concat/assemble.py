@@ -1,5 +1,6 @@
-"""From an archive to its dataset."""
+"""From a file table to its dataset."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,11 +10,13 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.attributes import present, without_inherited_units
-from virtualref.concat.placement import Boxes, Cells, distinct
+from virtualref.concat.labels import MAX_LABELS
+from virtualref.concat.placement import Placement, Windows, joined
 from virtualref.concat.schema import Variable
-from virtualref.concat.table import FileTable
+from virtualref.concat.table import FileTable, distinct, first_of_each
 from virtualref.model.cf import DecodedType
 from virtualref.model.chunks import Ints
+from virtualref.model.grid import chunk_edges
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray, join_path, split_path
 from virtualref.model.times import UNSEEN, TimeUnits
@@ -21,21 +24,19 @@ from virtualref.model.virtual import Group, Piece, Pieces, VirtualArray
 
 
 @dataclass(frozen=True, eq=False)
-class _ArchiveArrays:
+class _FileArrays:
     """One variable's array in each file, by the file's id."""
 
     table: FileTable
     path: str
     dims: tuple[str, ...]
-    needs_tables: bool
 
     @cached_property
     def _align(self) -> Align:
         return Align(self.table.settings, self.table.template)
 
     def fetch(self, numbers: Ints) -> Sequence[Piece]:
-        entries = self.table.entries(numbers, tables=self.needs_tables)
-        return [self._align.piece(entry, self.path, self.dims) for entry in entries]
+        return [self._align.piece(*found, self.path, self.dims) for found in self.table.arrays(numbers, self.path)]
 
     def url(self, number: int) -> str:
         return self.table.url(number)
@@ -44,23 +45,21 @@ class _ArchiveArrays:
 class _Supply(NamedTuple):
     """Which files supply a variable, and where."""
 
-    boxes: Boxes
-    schemas: list[int]  # theirs, in order of arrival
-    variants: list[tuple[int, list[str]]]  # their distinct pairs of form and encoding lines
-    complete: bool  # whether every label has a box
+    windows: Windows
+    schemas: dict[int, int]  # theirs, in order of arrival, each with its first file
+    variants: Ints  # one of the files for each variant
+    complete: bool  # whether every cell has a window
 
 
 class Assembly:
-    """The arrays of one archive. The work is proportional to its forms, plus vectorised steps over its files."""
+    """The arrays of a file table. Python works on each schema, and numpy on the files."""
 
     def __init__(self, table: FileTable) -> None:
         self.table, self.settings, self.template = table, table.settings, table.template
-        self.align = Align(self.settings, self.template)
-        self.cells = Cells.of(table)
-        self.first_file = first_files(table, table.active)
-        self.schemas = {number: table.schema(number) for number in self.first_file}
+        self.align, self.placement = Align(self.settings, self.template), Placement.of(table)
+        self.first_file, self.schemas = table.first_files(table.active), table.active_schemas
         self._supplies: dict[object, _Supply] = {}
-        self._chunk_starts: dict[object, Ints] = {}
+        self._chunk_edges: dict[object, Ints] = {}
         self._widths: dict[tuple[str, str], int] = {}  # of the dimensions that hold characters
 
     def group(self) -> Group:
@@ -85,30 +84,28 @@ class Assembly:
         if not along:
             files = np.array([self.first_file[number] for number in self._static_schemas(path, numbers)], np.int64)
             none = np.empty((len(files), 0), np.int64)
-            return self._supplied_by(Boxes(files, none, none, none), complete=True)
+            return self._supplied_by(Windows(files, none, none, none, none), complete=True)
         # Where files agree on a variable but are ragged, the largest has all that the others have.
         sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
-        key = (tuple(numbers), tuple(along), tuple(np.unique(sizes, return_inverse=True)[1].tolist()))
+        ranks = np.unique(sizes, return_inverse=True)[1]
+        placement, boxes, is_full = self.placement, self.placement.boxes, len(along) == len(self.settings.dims)
+        has_it = np.array([path not in absent for absent in boxes.absences])
+        key = (tuple(numbers), tuple(along), ranks.tobytes(), is_full and has_it.tobytes())
         if key not in self._supplies:
-            size = np.full(len(self.table.blobs), -1)
-            size[numbers] = key[2]
-            by_file = size[self.table.schemas]
-            rows = self.cells.winners(np.flatnonzero(by_file[self.cells.file] >= 0), along, by_file)
-            self._supplies[key] = self._supplied_by(
-                self.cells.boxes(rows, along), len(rows) == self.cells.volume(along)
-            )
+            by_schema = np.full(max(self.schemas) + 1, -1)
+            by_schema[numbers] = ranks
+            size = by_schema[self.table.schemas[boxes.file]]
+            rows = np.flatnonzero(size >= 0)
+            # Where a variable is absent its file reads as missing values, and so will do if no other has it.
+            preferences = [size, boxes.priority, has_it[boxes.absent]] if is_full else [size]
+            best = placement.best(rows, along, preferences)
+            complete = len(best) == math.prod(placement.shape(along))
+            self._supplies[key] = self._supplied_by(joined(placement.windows(best, along)), complete)
         return self._supplies[key]
 
-    def _supplied_by(self, boxes: Boxes, complete: bool) -> _Supply:
-        schemas = list(first_files(self.table, distinct(boxes.file)))
-        return _Supply(boxes, schemas, self._variants(boxes.file), complete)
-
-    def _variants(self, files: Ints) -> list[tuple[int, list[str]]]:
-        codes, texts = self.table.encodings
-        pairs = self.table.schemas[files].astype(np.int64) * len(texts) + codes[files]
-        pairs = np.unique(pairs[np.diff(pairs, prepend=-1) != 0])
-        lines = [text.split("\n") for text in texts.take(pairs % len(texts)).to_pylist()] if len(pairs) else []
-        return list(zip((pairs // max(len(texts), 1)).tolist(), lines, strict=True))
+    def _supplied_by(self, windows: Windows, complete: bool) -> _Supply:
+        variants = first_of_each(distinct(windows.file), self.table.variants)
+        return _Supply(windows, self.table.first_files(variants), variants, complete)
 
     def _own_sizes(self, path: str, number: int) -> dict[str, int]:
         """A variable's length along the dimensions that files are not combined along."""
@@ -119,7 +116,7 @@ class Assembly:
         }
 
     def _static_schemas(self, path: str, numbers: list[int]) -> list[int]:
-        """The first form with the variable; but along ragged dimensions, those that reach furthest."""
+        """The first schema with the variable; but along ragged dimensions, those that reach furthest."""
         numbers = [number for number in numbers if self._fits(path, number)]
         if not numbers:
             return []
@@ -172,16 +169,17 @@ class Assembly:
     def _array(
         self, path: str, supply: _Supply, holders: list[int], sizes: Mapping[tuple[str, str], int]
     ) -> VirtualArray:
-        schema, group = self.schemas[supply.schemas[0]], split_path(path)[0]
-        first, variables = schema.variables[path], [self.schemas[number].variables[path] for number in supply.schemas]
+        (number, file), group = next(iter(supply.schemas.items())), split_path(path)[0]
+        schema, variables = self.schemas[number], [self.schemas[number].variables[path] for number in supply.schemas]
+        first = variables[0].sized(self.table.lengths[file].tolist())
         dims, along = self.align.dims(schema, path), self.align.along(schema)[path]
-        lengths = {dim: len(axis.keys) for dim, axis in zip(self.settings.dims, self.cells.axes, strict=True)}
+        lengths = {dim: len(axis.keys) for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)}
         shape = tuple(lengths[dim] if dim in along else sizes[group, dim] for dim in dims)
         full = [
             all(size == sizes[group, dim] for dim, size in self._own_sizes(path, n).items()) for n in supply.schemas
         ]
         gaps = not supply.complete or not (all(full) if along else any(full))
-        encodings = {lines[self.schemas[number].positions[path][0]] for number, lines in supply.variants}
+        encodings = self.table.encodings(supply.variants, path)
         alike = len({variable.dims[-1] if variable.characters else None for variable in variables}) == 1
         if first.characters:  # another file may use the name of its characters' dimension for something else
             key = (group, first.dims[-1])
@@ -194,12 +192,11 @@ class Assembly:
         dtype, attrs, common_type = present(types, encodings, pinned, gaps or not alike, gaps, others)
         if common_type is None and first.characters:
             dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
-        axes, boxes = tuple(dims.index(dim) for dim in along), supply.boxes
-        store = _ArchiveArrays(self.table, path, dims, any(variable.home == "tables" for variable in variables))
-        pieces = Pieces(store, axes, boxes.file, boxes.start, np.ones_like(boxes.start), boxes.length, boxes.origin)
+        axes = tuple(dims.index(dim) for dim in along)
+        pieces = Pieces(_FileArrays(self.table, path, dims), axes, *supply.windows)
         chunks = tuple(_chunk_length(first, dim) for dim in dims)
-        starts = {axis: self._starts(path, supply, column, dims[axis]) for column, axis in enumerate(axes)}
-        array = VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, starts, common_type, gaps, first.role)
+        edges = {axis: self._edges(path, supply, column, dims[axis], shape[axis]) for column, axis in enumerate(axes)}
+        array = VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, edges, common_type, gaps, first.role)
         return replace(
             array,
             time_units=common_type.time_units if common_type else _time_units(types),
@@ -209,35 +206,28 @@ class Assembly:
     def _not_in_tree(self, path: str, supply: _Supply) -> str:
         for number in supply.schemas if "/" in path else ():
             for dim, coordinate in self.align.reversed_namesakes(self.schemas[number], path):
-                url = self.table.urls(np.array([self.first_file[number]]))[0]
+                url = self.table.url(self.first_file[number])
                 return f"{path!r} has a dimension {dim!r} of its own, and {coordinate!r} runs the other way in {url}"
         return ""
 
-    def _starts(self, path: str, supply: _Supply, column: int, dim: str) -> Ints:
-        """Where, along one combine dimension, any file's chunks begin or its box ends."""
-        lengths = tuple(_chunk_length(self.schemas[number].variables[path], dim) for number in supply.schemas)
+    def _edges(self, path: str, supply: _Supply, column: int, dim: str, end: int) -> Ints:
+        """Where, along one combine dimension, any file's chunks or windows begin and end."""
+        longest = [MAX_LABELS] * len(self.settings.dims)  # one chunk that spans such a file spans any
+        lengths = tuple(_chunk_length(self.schemas[n].variables[path].sized(longest), dim) for n in supply.schemas)
         key = (id(supply), column, lengths)
-        if key not in self._chunk_starts:
-            boxes = supply.boxes
-            start, origin, length = boxes.start[:, column], boxes.origin[:, column], boxes.length[:, column]
-            is_start = np.zeros(len(self.cells.axes[self.settings.dims.index(dim)].keys) + 1, bool)
-            is_start[0] = is_start[origin] = is_start[origin + length] = True
-            if length.max() > 1:
-                by_schema = np.ones(len(self.table.blobs), np.int64)
-                by_schema[supply.schemas] = lengths
-                chunk = by_schema[self.table.schemas[boxes.file]]
-                counts = (start + length - 1) // chunk - start // chunk
-                box = np.repeat(np.arange(len(counts)), counts)
-                number = np.arange(len(box)) - (counts.cumsum() - counts)[box] + 1 + (start // chunk)[box]
-                is_start[(origin - start)[box] + number * chunk[box]] = True
-            self._chunk_starts[key] = np.flatnonzero(np.append(is_start[:-1], True))
-        return self._chunk_starts[key]
+        if key not in self._chunk_edges:
+            start, step, length, origin = (values[:, column] for values in supply.windows[1:])
+            by_schema = np.ones(max(supply.schemas) + 1, np.int64)
+            by_schema[list(supply.schemas)] = lengths
+            chunk = by_schema[self.table.schemas[supply.windows.file]]
+            self._chunk_edges[key] = chunk_edges(end, origin, length, origin - step * start + (step < 0), chunk)
+        return self._chunk_edges[key]
 
     def _coordinates(self, arrays: Mapping[str, VirtualArray]) -> dict[str, VirtualArray]:
         """The labels, in each group that uses their dimension and in the one that they came from."""
         found = {}
         for number, dim in enumerate(self.settings.dims):
-            if self.cells.axes[number].type is not None:
+            if self.placement.axes[number].type is not None:
                 labels = self._coordinate(number, dim)
                 homes = [schema.label_variables[number] for schema in self.schemas.values()]
                 users = [path for path, array in arrays.items() if dim in array.dims]
@@ -246,23 +236,19 @@ class Assembly:
         return found
 
     def _coordinate(self, number: int, dim: str) -> VirtualArray:
-        axis = self.cells.axes[number]
-        variants = self._variants(self.table.active)
+        axis = self.placement.axes[number]
         types = [decoded for schema in self.schemas.values() if (decoded := schema.label_types[number])]
-        encodings = {lines[number - len(self.settings.dims)] for _, lines in variants}
+        encodings = self.table.encodings(first_of_each(self.table.active, self.table.variants), dim)
         is_text = types[0].family == "strings"
         dtype, attrs, common_type = present(types, encodings, self.template.labels[dim], is_text, False)
         if is_text:
             values = np.char.encode(axis.keys) if dtype.kind == "S" else axis.keys.astype(dtype)
         elif common_type is None:
-            bits = self.table.lists(f"raws_{number}")[1][axis.item]
-            values = (bits.view(np.float64) if dtype.kind == "f" else bits).astype(dtype, copy=False)
+            values = self.table.labels(number, *axis.holders, dtype, raw=True)
+        elif time_units := common_type.time_units:
+            values = time_units.convert(axis.keys, time_units.finest)
         else:
-            values = (
-                common_type.time_units.convert(axis.keys, common_type.time_units.finest)
-                if common_type.time_units
-                else axis.keys.astype(dtype)
-            )
+            values = axis.keys.astype(dtype)
         stored = StoredArray.by_value(dim, (dim,), values, attrs=attrs, role="coordinate")
         ticks = common_type if common_type and common_type.time_units else None
         return replace(VirtualArray.whole(dim, NO_SOURCE, stored), common_type=ticks, time_units=_time_units(types))
@@ -275,14 +261,6 @@ def _time_units(types: Sequence[DecodedType]) -> TimeUnits | None:
         time_units.unit != UNSEEN for time_units in all_units
     )
     return TimeUnits.common(all_units) if all_units and is_known else None
-
-
-def first_files(table: FileTable, files: Ints) -> dict[int, int]:
-    """The forms among some files, which must ascend, each with the first file that has it, in that order."""
-    schemas = table.schemas[files]
-    changes = np.flatnonzero(np.diff(schemas, prepend=-1))
-    firsts = changes[np.sort(np.unique(schemas[changes], return_index=True)[1])]
-    return dict(zip(schemas[firsts].tolist(), files[firsts].tolist(), strict=True))
 
 
 def _chunk_length(variable: Variable, dim: str) -> int:

@@ -1,6 +1,6 @@
 """The type and the attributes that a combined variable is shown with.
 
-Most attributes are the first file's, for good. Those that say what values mean come from the files held now.
+Most attributes are the first file's, for good. Those that say what values mean come from the files that are active now.
 """
 
 import json
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.cf import CommonType, DecodedType
-from virtualref.model.layout import Encoding, has_time_units
+from virtualref.model.layout import MASKS, Encoding, has_time_units
 from virtualref.model.meaning import MEANING, VALID, is_same, meaning_in
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.times import NAT
@@ -27,7 +27,7 @@ def meaning_of(decoded: DecodedType, pinned: Attrs) -> dict[str, Any]:
 
 
 def with_meaning(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
-    """The first file's attributes, with the units, flags and projection of `kinds` where none of them has its."""
+    """The first file's attributes, with the units, flags and projection of `types` where none of them has its."""
     attrs, first = dict(pinned), meaning_in(pinned)
     meanings = [meaning_of(decoded, pinned) for decoded in dict.fromkeys(types)]
     if not any(own.keys() == first.keys() and all(is_same(own[n], first[n]) for n in own) for own in meanings):
@@ -44,7 +44,7 @@ def with_meaning(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
 
 def present(
     types: Sequence[DecodedType],
-    encodings: set[str],
+    encodings: set[Encoding],
     pinned: Attrs,
     must_decode: bool,
     gaps: bool,
@@ -52,20 +52,20 @@ def present(
 ) -> tuple[np.dtype, dict[str, Any], CommonType | None]:
     """The dtype and attributes of a variable, and the type that its pieces are decoded to if they differ.
 
-    `kinds` are those of the files that supply it, and `others` those of files that have it and agree.
+    `types` are those of the files that supply it, and `others` those of files that have it and agree.
     """
     attrs, outdated, common_type = with_meaning(pinned, [*types, *others]), set(Encoding.from_attrs(pinned).attrs), None
     if described := next((decoded for decoded in (*types, *others) if decoded.units), None):
         outdated -= {"units", "calendar"} if described.calendar else {"units"}
     encoding: dict[str, Any] = {}
     if len(encodings) == 1 and len({decoded.stored for decoded in types}) == 1 and not must_decode:
-        encoding = Encoding(next(iter(encodings))).attrs
+        encoding = next(iter(encodings)).attrs
     else:
         common_type = CommonType.common(types, gaps=gaps)
-        if any(f'"{name}"' in text for text in encodings for name in _RESCALING):
+        if any(own.has(*_RESCALING) for own in encodings):
             outdated |= set(VALID)  # they bound the stored numbers, which are not the ones shown
         if common_type.time_units is not None:
-            masked = gaps or any("_FillValue" in text or "missing_value" in text for text in encodings)
+            masked = gaps or any(own.has(*MASKS) for own in encodings)
             encoding = common_type.time_units.attrs | ({"_FillValue": np.int64(NAT)} if masked else {})
     attrs = {name: value for name, value in attrs.items() if name not in outdated or name in encoding} | encoding
     return types[0].stored if common_type is None else common_type.dtype, attrs, common_type

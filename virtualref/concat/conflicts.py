@@ -1,138 +1,165 @@
-"""Which file supplies a label that several have."""
+"""Settling conflicts: which file supplies a variable at a cell where several have it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from virtualref.concat.align import Align
-from virtualref.concat.append.history import Claimant
+from virtualref.concat.cells import REMOVED, Cells
 from virtualref.concat.labels import show
-from virtualref.concat.placement import Cells
-from virtualref.concat.records import Entry
+from virtualref.concat.placement import Placement
+from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import NEW_CATALOG, labelling, passing
-from virtualref.concat.segment import REMOVED, FileRecord, State
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError
 
 
-@dataclass(slots=True)
-class Ruling:
-    records: dict[int, FileRecord] = field(default_factory=dict)  # new files, and old ones that lost a label, by id
-    displacing: set[int] = field(default_factory=set)  # new files that took a label from an old one
-    rejected: dict[int, CombineError] = field(default_factory=dict)
+class Candidate(NamedTuple):
+    """A file's new record, before conflicts are settled. The lists are by box of its cells."""
+
+    record: FileRecord
+    is_open: Sequence[bool]  # whether its priority is yet to be decided. Elsewhere it has the one that it had
+    settled: Sequence[frozenset[str]]  # the variables that it had there before, over which a conflict is no news
 
 
-@dataclass(slots=True)
-class _Claim:
-    row: int  # in `Cells`
+class Settlement(NamedTuple):
+    records: dict[int, FileRecord]  # the candidates, and known files that lost a cell, by id
+    displacing: set[int]  # the candidates that took a variable from a known file
+    rejected: dict[str, CombineError]
+
+
+@dataclass(slots=True, eq=False)
+class _Block:
+    """A file's block at a place where it meets another."""
+
+    row: int  # in the placement
     file: int
-    cell: int
-    rank: int
-    variables: frozenset[str]
-    party: object  # its file; or the archive that it comes from, whose files have no conflicts among them
+    place: int
+    priority: int
+    declares: frozenset[str]  # the variables that its file is for
+    holds: frozenset[str]  # those of them that are not absent here
+    news: frozenset[str]  # those of them that its file did not have here before
+    party: object  # its file; or the references that it comes from, whose files have no conflicts among them
 
 
-def settle(trial: FileTable, cells: Cells, new: Sequence[Claimant], on_conflict: OnConflict) -> Ruling:
-    """Rank the open cells of the `new` files, in the order given. `trial` holds them as if there were no conflict."""
-    ruling, claimants = Ruling({one.record.id: one.record for one in new}), {one.record.id: one for one in new}
-    places = cells.places(range(len(cells.axes)))
-    rows = np.flatnonzero(np.isin(places, places[np.isin(cells.file, list(claimants))]))
-    _, inverse, counts = np.unique(places[rows], return_inverse=True, return_counts=True)
-    rows = rows[counts[inverse] > 1]
-    if not len(rows):
-        return ruling
-
-    align = Align(trial.settings, trial.template)
-    defining = {
-        number: align.defining(trial.schema(number)) for number in np.unique(trial.schemas[cells.file[rows]]).tolist()
-    }
-    ranked: dict[int, list[_Claim]] = defaultdict(list)  # by place
-    waiting: dict[tuple[int, object], list[_Claim]] = defaultdict(list)  # the open ones, by place and party
-    contested: dict[int, list[_Claim]] = defaultdict(list)  # by file
-    for row in rows.tolist():
-        file, cell, place = int(cells.file[row]), int(cells.cell[row]), int(places[row])
-        party = (file in claimants and claimants[file].origin) or file
-        claim = _Claim(row, file, cell, int(cells.rank[row]), defining[int(trial.schemas[file])], party)
-        contested[file].append(claim)
-        (waiting[place, party] if file in claimants and claimants[file].is_open[cell] else ranked[place]).append(claim)
-
-    for file, claimant in claimants.items():
+def settle(table: FileTable, placement: Placement, new: Sequence[Candidate], on_conflict: OnConflict) -> Settlement:
+    """Give priorities to the `new` files, in the order given. `table` has them as if there were no conflict."""
+    result = Settlement({one.id: replace(one, cells=one.cells.joined()) for one, _, _ in new}, set(), {})
+    placed: dict[int, list[_Block]] = defaultdict(list)  # by place: those whose priority is decided
+    waiting: dict[tuple[int, object], list[_Block]] = defaultdict(list)  # the others, by place and party
+    by_file: dict[int, list[_Block]] = defaultdict(list)
+    for block, is_open in _contested(table, placement, {one.record.id: one for one in new}):
+        by_file[block.file].append(block)
+        (waiting[block.place, block.party] if is_open else placed[block.place]).append(block)
+    for file, record in result.records.items():
         rivals = [
-            (claim, other)
-            for claim in contested[file]
-            for other in ranked[int(places[claim.row])]
-            if other.party != claim.party and other.variables & claim.variables - claimant.settled(claim.cell)
+            (block, other)
+            for block in by_file[file]
+            for other in placed[block.place]
+            if other.party != block.party and other.holds & block.news
         ]
         if rivals and on_conflict == "error":
-            ruling.rejected[file] = _held_by_another(trial, cells, *rivals[0])
+            result.rejected[record.url] = _held_by_another(table, placement, *rivals[0])
             continue
-        if on_conflict == "replace" and any(other.file not in claimants for _, other in rivals):
-            ruling.displacing.add(file)
-        for claim in contested[file]:
-            place = int(places[claim.row])
-            _rank(waiting.pop((place, claim.party), []), ranked[place], above=on_conflict == "replace")
-    _apply(trial, ruling, ranked.values(), State.SUPERSEDED if on_conflict == "replace" else State.SKIPPED)
-    return ruling
+        if on_conflict == "replace" and any(other.file not in result.records for _, other in rivals):
+            result.displacing.add(file)
+        for block, _ in rivals:
+            if block in placed[block.place]:  # it had its priority, but has gained a variable that another file has
+                placed[block.place].remove(block)
+                waiting[block.place, block.party].append(block)
+        for block in by_file[file]:
+            _insert(waiting.pop((block.place, block.party), []), placed[block.place], above=on_conflict == "replace")
+    loser = State.SUPERSEDED if on_conflict == "replace" else State.SKIPPED
+    changes = _changes(placed.values(), result.records)
+    known = table.records([file for file in changes if file not in result.records])
+    for record in [*(result.records[file] for file in changes if file in result.records), *known]:
+        cells = _with_priorities(record.cells, placement, changes[record.id])
+        result.records[record.id] = record.with_cells(cells, loser if record.id in result.records else State.SUPERSEDED)
+    return result
 
 
-def _rank(new: list[_Claim], ranked: list[_Claim], *, above: bool) -> None:
-    """Put claims beneath the ranked ones, in their own order; or `above`, if they have a variable in common."""
-    ranks = [other.rank for other in ranked]
-    wins = above and any(claim.variables & other.variables for claim in new for other in ranked)
-    lowest = max(ranks) + 1 if wins else min(ranks, default=1) - len(new)
-    for rank, claim in enumerate(sorted(new, key=lambda claim: claim.rank), lowest):
-        claim.rank = rank
-    ranked += new
+def _contested(table: FileTable, placement: Placement, new: Mapping[int, Candidate]) -> Iterator[tuple[_Block, bool]]:
+    """The blocks at the places where a new file meets another, and whether their priorities are open."""
+    boxes, places = placement.boxes, placement.places(range(len(placement.axes)))
+    rows = np.flatnonzero(np.isin(places, places[np.isin(boxes.file, list(new))]))
+    _, inverse, counts = np.unique(places[rows], return_inverse=True, return_counts=True)
+    rows = rows[counts[inverse] > 1]
+    defining = cache(Align(table.settings, table.template).defining)
+    columns = (column[rows].tolist() for column in (boxes.file, places, boxes.priority, boxes.number, boxes.absent))
+    for row, file, place, priority, box, absent in zip(rows.tolist(), *columns, strict=True):
+        declares, one = defining(table.schema(table.schemas[file])), new.get(file)
+        holds = declares - boxes.absences[absent]
+        news, party = (holds - one.settled[box], one.record.origin or file) if one else (frozenset(), file)
+        yield _Block(row, file, place, priority, declares, holds, news, party), bool(one and one.is_open[box])
 
 
-def _apply(trial: FileTable, ruling: Ruling, contests: Iterable[list[_Claim]], loser: State) -> None:
-    """Write the ranks down. A file loses a cell once those above it have all its variables."""
+def _insert(new: list[_Block], placed: list[_Block], *, above: bool) -> None:
+    """Put blocks beneath the placed ones, in their own order; or `above`, if they have a variable in common."""
+    priorities = [other.priority for other in placed]
+    wins = above and any(block.holds & other.holds for block in new for other in placed)
+    lowest = max(priorities) + 1 if wins else min(priorities, default=1) - len(new)
+    for priority, block in enumerate(sorted(new, key=lambda block: block.priority), lowest):
+        block.priority = priority
+    placed += new
+
+
+def _changes(places: Iterable[list[_Block]], new: Container[int]) -> dict[int, dict[int, int]]:
+    """By file and row, the priorities to write down. A block is removed once those above it have all that it has."""
     changes: dict[int, dict[int, int]] = defaultdict(dict)
-    for claims in contests:
-        covered: set[str] = set()
-        for claim in sorted(claims, key=lambda claim: -claim.rank):
-            if claim.variables <= covered:
-                changes[claim.file][claim.cell] = REMOVED
-            elif claim.file in ruling.records:
-                changes[claim.file][claim.cell] = claim.rank
-            covered |= claim.variables
-    old = trial.records(np.array([file for file in changes if file not in ruling.records], np.int64))
-    for record in [*(ruling.records[file] for file in changes if file in ruling.records), *old]:
-        state = loser if record.id in ruling.records else State.SUPERSEDED
-        ranks = record.ranks.copy()
-        ranks[list(changes[record.id])] = list(changes[record.id].values())
-        ruling.records[record.id] = record.with_ranks(ranks, state)
+    for blocks in places:
+        declared, held = set[str](), set[str]()
+        for block in sorted(blocks, key=lambda block: (not block.holds, -block.priority)):
+            if block.declares <= declared and block.holds <= held:
+                changes[block.file][block.row] = REMOVED
+            elif block.file in new:
+                changes[block.file][block.row] = block.priority
+            declared |= block.declares
+            held |= block.holds
+    return changes
 
 
-def _held_by_another(trial: FileTable, cells: Cells, claim: _Claim, holder: _Claim) -> CombineError:
-    new, old = trial.entries(np.array([claim.file, holder.file]), tables=False)
-    axes = zip(trial.settings.dims, cells.axes, cells.position[claim.row], strict=True)
-    label = ", ".join(f"{dim}={show(axis.keys[at], axis.type)}" for dim, axis, at in axes)
-    shared = sorted(claim.variables & holder.variables - {""})
+def _with_priorities(cells: Cells, placement: Placement, by_row: Mapping[int, int]) -> Cells:
+    _, start, step, length, _ = placement.windows(np.array(list(by_row)), range(len(placement.axes)))
+    low = np.minimum(start, start + step * (length - 1))
+    bounds = np.array([low, low + length]).T  # (axes, blocks, 2)
+    cells = cells.cut(bounds)
+    boxes = (edges.searchsorted(along).tolist() for edges, along in zip(cells.edges, bounds, strict=True))
+    for priority, *box in zip(by_row.values(), *boxes, strict=True):
+        cells.priority[tuple(slice(*span) for span in box)] = priority
+    return cells
+
+
+def _held_by_another(table: FileTable, placement: Placement, block: _Block, holder: _Block) -> CombineError:
+    (new, old), axes = table.records([block.file, holder.file], tables=False), placement.axes
+    corner = zip(table.settings.dims, axes, placement.edges, placement.interval[block.row], strict=True)
+    label = ", ".join(f"{dim}={show(axis.keys[edges[at]], axis.type)}" for dim, axis, edges, at in corner)
+    shared = sorted(block.holds & holder.holds - {""})
     what = f"{', '.join(map(repr, shared[:3]))} at {label}" if shared else label
-    dim = trial.settings.dims[0]
+    dim = table.settings.dims[0]
     if path := _other_times(new, old, dim):
-        keeping = f"{labelling(trial.settings, dim, f'var:{path}')}, in which they differ. {NEW_CATALOG}"
-    elif shared and claim.variables - holder.variables and holder.variables - claim.variables:
+        keeping = f"{labelling(table.settings, dim, f'var:{path}')}, in which they differ. {NEW_CATALOG}"
+    elif shared and block.holds - holder.holds and holder.holds - block.holds:
         keeping = f"{passing('expand', *shared)}: files with variables of their own then merge, if those are equal."
     else:
-        by_order = f", or {labelling(trial.settings, dim, 'index')} for the order given" * (len(cells.axes) == 1)
+        by_order = f", or {labelling(table.settings, dim, 'index')} for the order given" * (len(axes) == 1)
         keeping = f"a label= that tells them apart{by_order}. {NEW_CATALOG}"
     return CombineError(
-        f"cannot combine {new.source.url}: it has {what}, which {old.source.url} already holds. To keep both, pass "
+        f"cannot combine {new.url}: it has {what}, which {old.url} already holds. To keep both, pass "
         f'{keeping} If one is a correction, on_conflict="replace" discards the old values and on_conflict="skip" the '
         "new (--on-conflict)."
     )
 
 
-def _other_times(new: Entry, old: Entry, dim: str) -> str:
+def _other_times(new: FileRecord, old: FileRecord, dim: str) -> str:
     """A time variable that could be the label along `dim`, and has no value in both files; or ""."""
     for path, variable in new.schema.variables.items():
         if variable.type.family == "times" and variable.dims in ((), (dim,)) and variable.role != "bounds":
-            times = [entry.values_of(path) for entry in (new, old)]
+            times = [record.values_of(path) for record in (new, old)]
             if times[0] is not None and times[1] is not None and not set(times[0].flat) & set(times[1].flat):
                 return path
     return ""

@@ -70,11 +70,10 @@ class Drift:
 
 def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
     """Without `dim`: "release" if the file knows it, else its time dimension, else one file after another."""
-    contents = scan
-    names = {*contents.groups[""], *(name for path, array in contents.arrays.items() for name in (path, *array.dims))}
+    names = {*scan.groups[""], *(name for path, array in scan.arrays.items() for name in (path, *array.dims))}
     if given.get("dim") or given.get("label") or "release" in names:
         return given
-    for path, array in contents.arrays.items():
+    for path, array in scan.arrays.items():
         if is_index(path, array) and array.layout.encoding.is_time:
             return {**given, "dim": array.dims[0]}
     return {**given, "dim": "time"} if "time" in names else {**given, "label": "index"}
@@ -99,7 +98,7 @@ def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) 
 
 def _describe(scan: Scan, path: str, array: StoredArray, dims: Sequence[str], reader: Reader) -> dict[str, str]:
     aspects = array.layout.describe()
-    if array.table.is_inline:  # held by value, so how it was stored no longer matters
+    if array.table.is_inline:  # inline, so how it was stored no longer matters
         del aspects["chunks"], aspects["filters"]
     sizes = sorted((dim, size) for dim, size in zip(array.dims, array.shape, strict=True) if dim not in dims)
     aspects |= {"dims": str(array.dims), "lengths": ", ".join(f"{dim}={size}" for dim, size in sizes)}

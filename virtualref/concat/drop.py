@@ -1,78 +1,99 @@
-"""Taking files or labels out of an archive. The ledger remembers them, so that they do not come back."""
+"""Taking files or labels out of a file table. It remembers them, so that they do not come back."""
 
+import datetime as dt
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from virtualref.concat.labels import from_value, show
-from virtualref.concat.placement import Axis, Cells
-from virtualref.concat.segment import REMOVED, FileRecord, State
-from virtualref.concat.table import FileTable
+from virtualref.concat.axes import Axis
+from virtualref.concat.cells import REMOVED
+from virtualref.concat.labels import in_utc, show
+from virtualref.concat.placement import Placement
+from virtualref.concat.records import FileRecord, State
+from virtualref.concat.table import FileTable, distinct
 from virtualref.errors import UsageError
 from virtualref.model.chunks import Ints
-from virtualref.model.times import DURATION, TimeUnits
 
-_DATE = re.compile(
-    r"(?P<year>\d{4})(-(?P<month>\d\d)(-(?P<day>\d\d)"
-    r"([T ](?P<hour>\d\d)(:(?P<minute>\d\d)(:(?P<second>\d\d)(\.(?P<microsecond>\d{1,6})0*)?)?)?)?)?)?"
-)
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-def without_files(table: FileTable, ids: Ints) -> list[FileRecord]:
-    return [
-        record.released(State.DROPPED) for record in table.records(ids, tables=False) if record.state == State.ACTIVE
-    ]
+def without_files(table: FileTable, files: Ints) -> list[FileRecord]:
+    return [record.dropped() for record in table.records(files, tables=False) if record.state == State.ACTIVE]
 
 
 def without_labels(
     table: FileTable, *, labels: Any = None, before: Any = None, keep_last: int | None = None
 ) -> list[FileRecord]:
-    """The rows that change. One criterion is given. It is for the first dimension, unless `labels` names others."""
-    cells, dims = Cells.of(table), table.settings.dims
-    if not len(cells.file):
+    """The records that change. One criterion is given. It is for the first dimension, unless `labels` names others."""
+    if not len(table.active) or (isinstance(labels, Mapping) and not labels):
         return []
-    first, position = cells.axes[0], cells.position[:, 0]
+    placement, dims = Placement.of(table), table.settings.dims
+    axes = placement.axes
+    chosen = [np.ones(len(axis.keys), bool) for axis in axes]
     if keep_last is not None:
-        chosen = position < len(first.keys) - keep_last
+        chosen[0][-keep_last:] = False
     elif before is not None:
-        chosen = position < _searchable(first).searchsorted(_key(before, first, dims[0]))
-    else:
-        chosen = np.full(len(position), not isinstance(labels, Mapping) or bool(labels))
-        for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)]:
-            if dim not in dims:
-                raise UsageError(f"labels names {dim!r}, but the files are combined along {list(dims)}")
-            axis = dims.index(dim)
-            chosen &= np.isin(cells.position[:, axis], _positions(values, cells.axes[axis], dim))
-    files, starts = np.unique(cells.file[chosen], return_index=True)
-    records = []
-    for record, lost in zip(table.records(files), np.split(cells.cell[chosen], starts[1:]), strict=False):
-        ranks = record.ranks.copy()
-        ranks[lost] = REMOVED
-        records.append(record.with_ranks(ranks, State.DROPPED))
-    return records
+        chosen[0][_find(before, axes[0], dims[0], _index(axes[0]))[0] :] = False
+    for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)] * (labels is not None):
+        if dim not in dims:
+            raise UsageError(f"labels names {dim!r}, but the files are combined along {list(dims)}")
+        axis = axes[dims.index(dim)]
+        chosen[dims.index(dim)] = np.isin(np.arange(len(axis.keys)), list(_positions(values, axis, dim)))
+    parts = zip(chosen, placement.edges, placement.interval.T, strict=True)
+    is_hit = np.all([np.logical_or.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts], axis=0)
+    return [_without(record, axes, chosen) for record in table.records(distinct(placement.boxes.file[is_hit]))]
 
 
-def _searchable(axis: Axis) -> np.ndarray:
-    """Under label="index", the user knows positions."""
-    return np.arange(len(axis.keys)) if axis.type is None else axis.keys
+def _without(record: FileRecord, axes: Sequence[Axis], chosen: Sequence[np.ndarray]) -> FileRecord:
+    positions = [axis.positions[slice(*axis.offsets[record.id : record.id + 2])] for axis in axes]
+    masks = [mask[np.maximum(own, 0)] for mask, own in zip(chosen, positions, strict=True)]
+    cells = record.cells.cut(np.flatnonzero(np.diff(mask)) + 1 for mask in masks)
+    cells.priority[np.ix_(*(mask[edges[:-1]] for mask, edges in zip(masks, cells.edges, strict=True)))] = REMOVED
+    return record.with_cells(cells, State.DROPPED)
 
 
-def _positions(values: Any, axis: Axis, dim: str) -> list[int]:
-    values = getattr(values, "values", values)  # an xarray or pandas object
+def _index(axis: Axis) -> "pd.Index":
+    """The labels as the user knows them. Under label="index", those are positions."""
+    import pandas as pd
+    import xarray as xr
+
+    if axis.type is None or axis.type.time_units is None:
+        return pd.Index(axis.keys) if axis.type else pd.RangeIndex(len(axis.keys))
+    times = axis.type.time_units.finest.times(axis.keys)
+    return xr.CFTimeIndex(times) if times.dtype == object else pd.Index(times)
+
+
+def _positions(values: Any, axis: Axis, dim: str) -> Iterator[int]:
+    values, index = getattr(values, "values", values), _index(axis)  # an xarray or pandas object
     many = isinstance(values, Iterable) and not isinstance(values, str | bytes) and getattr(values, "ndim", 1) > 0
-    keys, positions = _searchable(axis), []
     for value in values if many else [values]:
-        key = _key(value, axis, dim)
-        at = int(keys.searchsorted(key))
-        if at == len(keys) or keys[at] != key:
-            span = f"{show(keys[0], axis.type)} to {show(keys[-1], axis.type)}"
+        at, is_there = _find(value, axis, dim, index)
+        if not is_there:
+            span = f"{show(axis.keys[0], axis.type)} to {show(axis.keys[-1], axis.type)}"
+            span = span if axis.type else f"0 to {len(index) - 1}"
             raise UsageError(f"no file holds {dim}={value}, so nothing was dropped. The labels run from {span}.")
-        positions.append(at)
-    return positions
+        yield at
+
+
+def _find(value: Any, axis: Axis, dim: str, index: "pd.Index") -> tuple[int, bool]:
+    """Where a user's label is or would be, and whether it is there."""
+    value = getattr(value, "values", value)
+    value = value[()] if isinstance(value, np.ndarray) else value.decode() if isinstance(value, bytes) else value
+    try:
+        if axis.type and axis.type.time_units:
+            label = _time(value, index)
+        else:
+            label = str(value) if axis.keys.dtype.kind == "U" else _number(value, axis)
+        at = int(index.searchsorted(label))
+    except (ValueError, TypeError, OverflowError) as error:
+        holds = axis.type or "positions"
+        raise UsageError(f"{value!r} is not a label of {dim!r}, which holds {holds}: {error}") from error
+    return at, at < len(index) and index[at] == label
 
 
 def _number(value: Any, axis: Axis) -> Any:
@@ -85,34 +106,18 @@ def _number(value: Any, axis: Axis) -> Any:
     return next((key for key in spellings if key in axis.keys), spellings[0]) if spellings else value
 
 
-def _key(value: Any, axis: Axis, dim: str) -> Any:
-    """A user's label as one of the axis's keys."""
-    decoded, value = axis.type, getattr(value, "values", value)
-    value = value[()] if isinstance(value, np.ndarray) else value
-    try:
-        if decoded is not None and decoded.family == "strings":
-            return value.decode() if isinstance(value, bytes) else str(value)
-        if decoded is None or decoded.time_units is None:
-            return _number(value, axis)
-        time_units = decoded.time_units.finest
-        if isinstance(value, str) and time_units.calendar == DURATION:
-            import pandas as pd
+def _time(value: Any, index: "pd.Index") -> Any:
+    """One instant or duration. Given the text itself, an index would take "2024-01" for the whole month."""
+    import pandas as pd
+    import xarray as xr
 
-            value = pd.Timedelta(value)
-        elif time_units.calendar != DURATION and (match := _DATE.fullmatch(str(value))):
-            import cftime
-
-            fields: dict[str, Any] = {name: int(part) for name, part in match.groupdict().items() if part}
-            fields["microsecond"] = int((match["microsecond"] or "").ljust(6, "0"))
-            time = cftime.datetime(**{"month": 1, "day": 1, "calendar": time_units.calendar, **fields})
-            return time_units.ticks(np.array([time]))[0]
-        found = from_value(value)
-        if found.type is None or found.type.time_units is None:
-            raise ValueError("it is not a date, such as 2024-01-31T06:00")
-        all_units = [time_units._replace(unit="us"), found.type.time_units.finest._replace(unit="us")]
-        TimeUnits.common(all_units)  # raises for another calendar
-        return time_units.convert(found.keys, found.type.time_units.finest)[0]
-    except (ValueError, TypeError) as error:
-        raise UsageError(
-            f"{value!r} is not a label of {dim!r}, which holds {decoded or 'positions'}: {error}"
-        ) from error
+    if isinstance(index, pd.TimedeltaIndex):
+        if not isinstance(value, str | dt.timedelta | np.timedelta64) or pd.isna(duration := pd.Timedelta(value)):
+            raise ValueError("it is not a duration, such as 6h")
+        return duration
+    text = re.sub(r"(\.\d{6})0+$", r"\1", str(in_utc(value)))
+    if not re.match(r"\d{4}(-|$|\d{4}T)", text):
+        raise ValueError("it is not a date, such as 2024-01-31T06:00")
+    if isinstance(index, xr.CFTimeIndex):
+        return xr.date_range(text, periods=1, calendar=index.calendar, use_cftime=True)[0]
+    return pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out
-from virtualref.concat.settings import FUNCTION, Settings
+from virtualref.concat.settings import LabelRule, Settings
 from virtualref.errors import CombineError, UsageError
 from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.model.cf import DecodedType, calendar_of, decode, join_characters
@@ -20,8 +20,7 @@ from virtualref.model.values import TEXT
 from virtualref.read import Reader, SparseError
 from virtualref.storage import urls
 
-MAX_CELLS = 1 << 25  # of one file
-INDEX_BITS = 32  # an "index" key is the file's number, shifted by this, plus the position in the file
+MAX_LABELS = 1 << 25  # of one file, along one dimension
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?(Z|[+-]\d\d(:?\d\d)?)?)?|\d{8}T\d{2,6}Z?")
 _DIRECTIVES = {"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "z": r"(?:Z|[+-]\d\d:?\d\d)", "%": "%"}
 _DIRECTIVES |= (
@@ -32,13 +31,18 @@ _DIRECTIVES |= (
 class Labels(NamedTuple):
     """One file's labels along one dimension."""
 
-    # Numbers as they are, times as ticks of their clock's `finest`, text as str
-    keys: np.ndarray
+    keys: np.ndarray  # numbers as they are, times as ticks of their units' `finest`, and text as str
     type: DecodedType | None  # None where the label is "index"
     raw: np.ndarray | None = None  # as stored, which the coordinate keeps if all files encode alike
     encoding: Encoding = Encoding()
     attrs: Attrs = {}  # noqa: RUF012
     variable: str = ""  # the path of the variable that they came from
+
+
+def key_dtype(decoded: DecodedType | None) -> np.dtype:
+    """Of `Labels.keys`, for labels of some type."""
+    is_text, is_float = decoded and decoded.family == "strings", decoded and decoded.dtype.kind == "f"
+    return np.dtype(object if is_text else np.float64 if is_float else np.int64)
 
 
 def find_labels(scan: Scan, dim: str, settings: Settings, reader: Reader) -> Labels:
@@ -59,14 +63,6 @@ def find_labels(scan: Scan, dim: str, settings: Settings, reader: Reader) -> Lab
     return labels
 
 
-def check_size(url: str, dims: Sequence[str], cells: int) -> None:
-    if cells > MAX_CELLS:
-        raise CombineError(
-            f"cannot place {url}: it declares {cells} positions along {' and '.join(map(repr, dims))}, and the limit "
-            f"is {MAX_CELLS} for a file. Correct the file, or leave it out."
-        )
-
-
 def _check_one_coordinate(scan: Scan, dim: str, reader: Reader) -> None:
     """The labels take the place of each group's coordinate of that name, so those must be one and the same."""
     found = [(path, array) for path, array in _variables(scan, dim) if path]
@@ -85,14 +81,8 @@ def from_value(value: Any) -> Labels:
         if np.size(value) != 1:
             raise ValueError(f"{value!r} is not a single value")
         value = np.ravel(value)[0]
-    value = (
-        parse_text(value.decode())
-        if isinstance(value, bytes)
-        else parse_text(value)
-        if isinstance(value, str)
-        else value
-    )
-    value = _in_utc(value)
+    value = value.decode() if isinstance(value, bytes) else value
+    value = in_utc(parse_text(value) if isinstance(value, str) else value)
     value = value.to_numpy() if hasattr(value, "to_numpy") else value  # pandas' times may have nanoseconds
     if isinstance(value, dt.date | np.datetime64):
         return _from_times(np.array([np.datetime64(value)]), "proleptic_gregorian")
@@ -106,7 +96,7 @@ def from_value(value: Any) -> Labels:
     return Labels(_keys(values), DecodedType(values.dtype, values.dtype), None if isinstance(value, str) else values)
 
 
-def _in_utc(value: Any) -> Any:
+def in_utc(value: Any) -> Any:
     has_zone = isinstance(value, dt.datetime) and value.tzinfo is not None
     return value.astimezone(dt.UTC).replace(tzinfo=None) if has_zone else value
 
@@ -121,11 +111,11 @@ def parse_text(text: str) -> Any:
     return text
 
 
-def show(key: Any, kind: DecodedType | None) -> str:
+def show(key: Any, decoded: DecodedType | None) -> str:
     """A key as the user knows it."""
-    if kind is None or kind.time_units is None:
+    if decoded is None or decoded.time_units is None:
         return repr(str(key)) if isinstance(key, str) else str(key)
-    time = kind.time_units.finest.times(np.array([key], np.int64))[0]
+    time = decoded.time_units.finest.times(np.array([key], np.int64))[0]
     if isinstance(time, np.timedelta64):
         return str(time.astype("m8[us]").item())
     return re.sub(r"\.0+$", "", str(time) if isinstance(time, np.datetime64) else time.isoformat())
@@ -177,7 +167,11 @@ def _length(scan: Scan, dim: str) -> int | None:
             f'Combine one group at a time, as with group="{group}" (--group). {NEW_CATALOG} '
             f"Or pass {leave_out(*(f'/{path}' for path in others))}."
         )
-    check_size(scan.source.url, [dim], max(lengths, default=1))
+    if max(lengths, default=1) > MAX_LABELS:
+        raise CombineError(
+            f"cannot place {scan.source.url}: it declares {max(lengths)} positions along {dim!r}, and the limit is "
+            f"{MAX_LABELS} for a file. Correct the file, or leave it out."
+        )
     if 0 in lengths:
         raise CombineError(f"cannot place {scan.source.url}: it is empty along {dim!r}. Append it once it has data.")
     return next(iter(lengths), None)
@@ -189,10 +183,10 @@ def _places(scan: Scan) -> Sequence[Scan]:
 
 def _variables(scan: Scan, name: str) -> Iterator[tuple[str, StoredArray]]:
     """The variables of that name or path, the nearest first. One above the scanned group has no path."""
-    for contents in _places(scan):
-        paths = [path for path in contents.arrays if name.strip("/") in (path, split_path(path)[1])]
-        for path in sorted(paths, key=lambda path: path.count("/"), reverse=contents is scan.outer):
-            yield path if contents is scan else "", contents.arrays[path]
+    for part in _places(scan):
+        paths = [path for path in part.arrays if name.strip("/") in (path, split_path(path)[1])]
+        for path in sorted(paths, key=lambda path: path.count("/"), reverse=part is scan.outer):
+            yield path if part is scan else "", part.arrays[path]
 
 
 def _attribute(scan: Scan, name: str) -> Any:
@@ -217,12 +211,11 @@ def _by_default(scan: Scan, dim: str, length: int | None, reader: Reader) -> Lab
     return None
 
 
-def _by_rule(scan: Scan, dim: str, rule: str, settings: Settings, reader: Reader) -> Labels | None:
-    url = scan.source.url
-    kind, _, argument = rule.partition(":")
+def _by_rule(scan: Scan, dim: str, rule: LabelRule, settings: Settings, reader: Reader) -> Labels | None:
+    url, kind, argument = scan.source.url, rule.kind, rule.argument
     if kind == "index":
         return None
-    if kind == FUNCTION:
+    if kind == "function":
         if dim not in settings.functions:
             raise UsageError(
                 f"the labels along {dim!r} come from a function, which cannot be stored. Pass it as label=."
@@ -295,23 +288,25 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
         if values.dtype.kind in "mM" and not encoding:  # stored as numpy's own times, as Zarr can
             return _from_times(values, DURATION if values.dtype.kind == "m" else "proleptic_gregorian")
         calendar = calendar_of(encoding) if raw.dtype.kind in "iuf" else None
-        kind = DecodedType.of(
+        decoded = DecodedType.of(
             raw.dtype, encoding, array.attrs, TimeUnits.fitting(values, calendar) if calendar else None
         )
-        keys = _keys(values) if kind.time_units is None else kind.time_units.finest.ticks(values)
+        keys = _keys(values) if decoded.time_units is None else decoded.time_units.finest.ticks(values)
     except (ValueError, OverflowError, TypeError, AttributeError) as error:
         raise CombineError(
             f"cannot place {scan.source.url}: {array.dataset!r} cannot be its label, as {error}. Correct the file, or "
             "pass another label= (--label)."
         ) from error
-    return Labels(keys, kind, None if keys.dtype == object else raw.astype(kind.stored), encoding, array.attrs, path)
+    return Labels(
+        keys, decoded, None if keys.dtype == object else raw.astype(decoded.stored), encoding, array.attrs, path
+    )
 
 
 def _parse_strings(url: str, labels: Labels) -> Labels:
     """Text from a named variable is read like text from anywhere else."""
     parsed = [_single(url, repr(key), key) for key in labels.keys] if labels.keys.dtype == object else []
     types = [one.type for one in parsed if one.type]
-    if len({kind.family for kind in types}) > 1:
+    if len({decoded.family for decoded in types}) > 1:
         raise CombineError(
             f"cannot place {url}: its labels {list(labels.keys)[:5]} are of mixed kinds. Pass another label=."
         )
@@ -321,7 +316,7 @@ def _parse_strings(url: str, labels: Labels) -> Labels:
         keys = np.concatenate([one.keys for one in parsed])
         converted = parsed[0]._replace(keys=keys, raw=keys)
     else:
-        times = np.array([_in_utc(parse_text(key)) for key in labels.keys], "M8[us]")
+        times = np.array([in_utc(parse_text(key)) for key in labels.keys], "M8[us]")
         converted = _from_times(times, "proleptic_gregorian")
     return converted._replace(variable=labels.variable)
 

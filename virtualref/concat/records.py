@@ -1,63 +1,97 @@
-"""What an archive keeps of one file."""
+"""What is kept of one file: a scan becomes a `FileRecord`, and that is a row of the file table."""
 
-import struct
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
 from functools import lru_cache
-from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
-from virtualref.concat.schema import Schema, parse_schema
+from virtualref.concat.cells import REMOVED, Cells
+from virtualref.concat.labels import Labels
+from virtualref.concat.schema import Schema, Variable
+from virtualref.concat.template import Template
 from virtualref.model.cf import decode
 from virtualref.model.chunks import ChunkTable
-from virtualref.model.layout import Encoding, Layout
+from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
-from virtualref.model.stored import StoredArray
+from virtualref.model.stored import Scan, StoredArray
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class State(IntEnum):
+    """What was decided about a file. It is reconsidered only on a new stamp, or by force."""
+
+    ACTIVE = 0
+    SUPERSEDED = 1
+    SKIPPED = 2
+    DROPPED = 3
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LabelledScan(Scan):
+    """A scan that comes out of references which were combined before, with what was decided there."""
+
+    labels: Mapping[str, Labels] = field(default_factory=dict)  # by dimension
+    cells: Cells | None = None  # with their priorities, along the dimensions of `labels`
+    origin: Template | None = None  # of those references. Files that share it keep their order, and do not conflict
+
+
+def origin_of(scan: Scan) -> Template | None:
+    return scan.origin if isinstance(scan, LabelledScan) else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FileRecord:
     source: Source
-    schema_data: bytes
-    encodings: str  # a line for each variable of the form, then one for each combine dimension's labels
-    common: bytes  # these three are chunk tables, by `Home`
-    values: bytes
-    tables: bytes | None  # None where not loaded, or no longer kept
+    schema: Schema
+    encodings: Mapping[str, Encoding]  # by path
+    tables: Mapping[str, ChunkTable]  # by path. Those whose home is "tables" are kept only while the file is active
+    labels: tuple[Labels, ...]  # along each combine dimension
+    cells: Cells
+    id: int = -1  # counts files in their order of arrival. A later record with the same id takes this one's place
+    state: State = State.ACTIVE
+    # Only while the file is being appended:
+    template: Template = Template()  # noqa: RUF009 (what it would fix, if it were the first file)
+    origin: Template | None = None  # as for `LabelledScan`
 
     @property
-    def schema(self) -> Schema:
-        return parse_schema(self.schema_data)
+    def url(self) -> str:
+        return self.source.url
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(len(labels.keys) for labels in self.labels)
 
     def stored(self, path: str) -> StoredArray:
         """One array of the file, without its attributes."""
-        schema = self.schema
-        variable, (line, slot) = schema.variables[path], schema.positions[path]
-        layout = _layout(self.schema_data, path, self.encodings.split("\n")[line])
-        table = _table(getattr(self, variable.home), slot)
-        extras = (variable.role, variable.bounds_of, variable.extent, variable.padding, variable.coordinates)
-        return StoredArray(variable.dataset, variable.dims, variable.shape, layout, table, {}, *extras)
+        return stored_array(self.schema, path, self.lengths, self.encodings[path], self.tables[path])
 
     def values_of(self, path: str) -> np.ndarray | None:
-        """The decoded values of a variable, if the file has it and they are at hand without its chunk tables."""
+        """The decoded values of a variable, if the file has it and they are inline."""
         if path not in self.schema.variables or self.schema.variables[path].home == "tables":
             return None
         stored = self.stored(path)
         return decode(stored.values(), stored.layout.encoding) if stored.is_by_value else None
 
+    def with_cells(self, cells: Cells, idle: State) -> "FileRecord":
+        """`idle` is its state if they are all removed."""
+        return replace(self, cells=cells.joined(), state=idle if (cells.priority == REMOVED).all() else self.state)
+
+    def dropped(self) -> "FileRecord":
+        cells = self.cells._replace(priority=np.full_like(self.cells.priority, REMOVED))
+        return self.with_cells(cells, State.DROPPED)
+
+
+def stored_array(
+    schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding, table: ChunkTable
+) -> StoredArray:
+    dataset, dims, shape, layout, *rest = _in_file(schema, path, lengths, encoding)
+    return StoredArray(dataset, dims, shape, layout, table, {}, *rest)
+
 
 @lru_cache(maxsize=4096)
-def _layout(schema_data: bytes, path: str, encoding: str) -> Layout:
-    return replace(parse_schema(schema_data).variables[path].layout, encoding=Encoding(encoding))
-
-
-def join_tables(tables: Sequence[ChunkTable]) -> bytes:
-    """The offset of each table and of the end, then the tables."""
-    parts = [table.to_bytes() for table in tables]
-    offsets = accumulate(map(len, parts), initial=8 * (len(parts) + 1))
-    return b"".join([struct.pack(f"<{len(parts) + 1}Q", *offsets), *parts])
-
-
-def _table(joined: bytes, slot: int) -> ChunkTable:
-    start, stop = struct.unpack_from("<2Q", joined, 8 * slot)
-    return ChunkTable.from_bytes(memoryview(joined)[start:stop])
+def _in_file(schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding) -> tuple[Any, ...]:
+    """The fields that a variable shares with `StoredArray`."""
+    variable = schema.variables[path].sized(lengths)
+    return variable._replace(layout=replace(variable.layout, encoding=encoding))[: Variable._fields.index("type")]

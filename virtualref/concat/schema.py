@@ -1,18 +1,13 @@
-"""The structure of a file. An archive keeps each distinct one once, so its work grows with forms, not files."""
+"""The structure of a file. Most files share theirs, so work that is done for each schema does not grow with files."""
 
-import base64
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
-from virtualref.concat import format1
 from virtualref.model.cf import DecodedType
 from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.stored import Role
-from virtualref.model.values import dumps
 
 # Where a variable's chunk table is kept: with those that are loaded on demand, or, for values that opening
 # needs, with the file's own or with those that files have in common.
@@ -20,7 +15,7 @@ Home = Literal["tables", "values", "common"]
 
 
 class Variable(NamedTuple):
-    """A stored array without what may differ in every file: its encoding, attributes and chunk table."""
+    """A stored array without what may differ in every file: its encoding, attributes, chunk table and length."""
 
     dataset: str
     dims: tuple[str, ...]
@@ -30,10 +25,14 @@ class Variable(NamedTuple):
     bounds_of: str
     extent: tuple[int, ...] | None
     padding: bytes
+    coordinates: tuple[str, ...]  # for each axis, the path of its dimension's coordinate, or ""
+    omits_fill: bool
     type: DecodedType
     characters: bool  # whether its last axis holds the characters of strings
     home: Home
-    coordinates: tuple[str, ...]  # for each axis, the path of its dimension's coordinate, or ""
+    # For each axis that is as long as the file is along a combine dimension: the axis, the number of that dimension,
+    # and whether one chunk spans it. `shape`, and in that case the chunk shape, have 1 there.
+    own_lengths: tuple[tuple[int, int, bool], ...] = ()
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -47,31 +46,27 @@ class Variable(NamedTuple):
     def coordinate(self, dim: str) -> str:
         return self.coordinates[self.dims.index(dim)] if dim in self.dims else ""
 
-    def to_json(self) -> dict[str, Any]:
-        padding = base64.b64encode(self.padding).decode()
-        return {
-            **{name: value for name, value in self._asdict().items() if name != "type"},
-            "layout": self.layout.storage_to_json(),
-            "padding": padding,
-            "kind": self.type.to_json(),
-        }
+    def without_lengths(self, lengths: Mapping[str, int]) -> "Variable":
+        """The inverse of `sized`, with the lengths by dimension. One that is only partly stored keeps its shape."""
+        own = tuple(
+            (axis, list(lengths).index(dim), self.layout.chunks[axis] == size)
+            for axis, (dim, size) in enumerate(zip(self.dims, self.shape, strict=True))
+            if size == lengths.get(dim) and self.extent is None
+        )
+        return self._replace(own_lengths=own).sized([1] * len(lengths)) if own else self
 
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Variable":
-        parsed: dict[str, Any] = {
-            "dims": tuple(document["dims"]),
-            "shape": tuple(document["shape"]),
-            "coordinates": tuple(document["coordinates"]),
-            "layout": Layout.storage_from_json(document["layout"]),
-            "extent": document["extent"] and tuple(document["extent"]),
-            "padding": base64.b64decode(document["padding"]),
-            "type": DecodedType.from_json(document["kind"]),
-        }
-        return cls(**{name: {**document, **parsed}[name] for name in cls._fields})
+    def sized(self, lengths: Sequence[int]) -> "Variable":
+        """As it is in a file that has these lengths along the combine dimensions."""
+        shape, chunks = list(self.shape), list(self.layout.chunks)
+        for axis, dim, is_one_chunk in self.own_lengths:
+            shape[axis], chunks[axis] = lengths[dim], lengths[dim] if is_one_chunk else chunks[axis]
+        return self._replace(shape=tuple(shape), layout=replace(self.layout, chunks=tuple(chunks)))
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """Schemas are compared by identity. `FileTable.shared` makes equal ones identical."""
+
     format: str
     scope: Scope
     variables: Mapping[str, Variable]
@@ -83,39 +78,5 @@ class Schema:
     label_variables: tuple[str, ...]  # the path of the variable that gave the labels, if any
     lacks: tuple[bool, ...]  # whether the file lacks that dimension
     group: str  # that its paths are relative to
-    version: int = 2  # of the catalog format in which it was first stored
-
-    @cached_property
-    def positions(self) -> dict[str, tuple[int, int]]:
-        """Each variable's place among all variables, and among those of its home."""
-        counts = dict.fromkeys(("tables", "values", "common"), 0)
-        positions = {}
-        for number, (path, variable) in enumerate(self.variables.items()):
-            positions[path] = (number, counts[variable.home])
-            counts[variable.home] += 1
-        return positions
-
-    def to_bytes(self) -> bytes:
-        document = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        document["variables"] = {path: variable.to_json() for path, variable in self.variables.items()}
-        document["label_kinds"] = [decoded and decoded.to_json() for decoded in document.pop("label_types")]
-        return dumps(document).encode()
-
-
-@lru_cache(maxsize=1024)
-def parse_schema(data: bytes) -> Schema:
-    document = json.loads(data)
-    document = document if "version" in document else format1.upgrade_form(document)
-    return Schema(
-        format=document["format"],
-        scope=Scope(document["scope"][0], tuple(document["scope"][1])),
-        variables={path: Variable.from_json(variable) for path, variable in document["variables"].items()},
-        groups=tuple(document["groups"]),
-        skipped=document["skipped"],
-        directions=document["directions"],
-        label_types=tuple(decoded and DecodedType.from_json(decoded) for decoded in document["label_kinds"]),
-        label_variables=tuple(document["label_variables"]),
-        lacks=tuple(document["lacks"]),
-        group=document["group"],
-        version=document["version"],
-    )
+    knows_dropped: bool = True  # whether `directions` does have the coordinates that were dropped
+    widens_labels: bool = True  # whether a float label counts as a wider one that equals it in its own type

@@ -1,4 +1,4 @@
-"""How files are combined. An archive remembers its settings."""
+"""How files are combined. A catalog remembers its settings."""
 
 import pickle
 import re
@@ -12,12 +12,38 @@ from virtualref.errors import CombineError, UsageError
 from virtualref.formats import ScanOptions
 from virtualref.model.source import Scope
 
-FUNCTION = "function"  # what is stored in place of a label that is a function
 Label = str | Callable[[str], Any] | None
 Names = str | Iterable[str] | None
 OnConflict = Literal["error", "skip", "replace"]
 _LISTS = ("expand", "identical", "ragged", "drop_variables")
 _LABEL_FORMS = '"var:NAME", "attr:NAME", "attr:NAME:FORMAT", "name:PATTERN", "regex:PATTERN", "index" or a function'
+
+
+class LabelRule(str):
+    """Where the labels along one dimension come from, as the user spells it. A function is spelled "function".
+
+    >>> rule = LabelRule("attr:run:%Y%m%d")
+    >>> rule.kind, rule.argument
+    ('attr', 'run:%Y%m%d')
+    """
+
+    def __init__(self, text: object) -> None:
+        self.kind, _, self.argument = self.partition(":")
+        if self not in ("index", "function") and not (self.kind in ("var", "attr", "name", "regex") and self.argument):
+            raise UsageError(f"label={text!r} is none of {_LABEL_FORMS}")
+        try:
+            if self.kind == "regex" and re.compile(self.argument).groups != 1:
+                raise UsageError(f"label={text!r} must have exactly one group in parentheses, around the label")
+        except re.error as error:
+            raise UsageError(f"label={text!r} is not a valid regular expression: {error}") from error
+        if self.kind == "name" and not re.search("%[Yy]", self.argument):
+            raise UsageError(
+                f'label={text!r} has no year, such as %Y. For a label that is not a date, use "regex:...".'
+            )
+
+    @classmethod
+    def of(cls, label: Label) -> "LabelRule | None":
+        return None if label is None else cls("function" if callable(label) else label)
 
 
 class CombineOptions(TypedDict, total=False):
@@ -51,7 +77,7 @@ class Settings(Mapping[str, Any]):
     """The settings, by attribute or, as the keywords that would give them, by key."""
 
     dims: tuple[str, ...] = ("release",)
-    rules: tuple[str | None, ...] = (None,)  # the label of each dimension, as text
+    rules: tuple[LabelRule | None, ...] = (None,)  # for each dimension; None is the default
     expand: tuple[str, ...] = ()
     identical: tuple[str, ...] = ()
     ragged: tuple[str, ...] = ()
@@ -72,7 +98,7 @@ class Settings(Mapping[str, Any]):
         dims = parse_names(given.get("dim") or "release")
         rules = _parse_labels(given.get("label"), dims)
         fixed = cls(
-            dims, tuple(_rule_text(rules.get(dim)) for dim in dims), group=parse_group(given.get("group")) or None
+            dims, tuple(LabelRule.of(rules.get(dim)) for dim in dims), group=parse_group(given.get("group")) or None
         )
         return fixed.updated(given)
 
@@ -86,7 +112,7 @@ class Settings(Mapping[str, Any]):
             self._check_fixed("group", parse_group(given["group"]) == (self.group or ""), given["group"])
         rules = _parse_labels(given.get("label"), self.dims)
         for dim, rule in rules.items():
-            self._check_fixed("label", _rule_text(rule) == self.rules[self.dims.index(dim)], _rule_text(rule))
+            self._check_fixed("label", LabelRule.of(rule) == self.rules[self.dims.index(dim)], LabelRule.of(rule))
         on_unsupported = given.get("on_unsupported") or self.on_unsupported
         check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
         more: Mapping[str, Any] = given
@@ -112,7 +138,8 @@ class Settings(Mapping[str, Any]):
 
     @property
     def label(self) -> str | dict[str, str | None] | None:
-        return self.rules[0] if len(self.dims) == 1 else dict(zip(self.dims, self.rules, strict=True))
+        texts = [None if rule is None else str(rule) for rule in self.rules]
+        return texts[0] if len(texts) == 1 else dict(zip(self.dims, texts, strict=True))
 
     @property
     def scan_options(self) -> ScanOptions:
@@ -142,22 +169,3 @@ def _parse_labels(label: Label | Mapping[str, Label], dims: tuple[str, ...]) -> 
     if unknown := set(label) - set(dims):
         raise UsageError(f"label names {min(unknown)!r}, which is not in dim={list(dims)}")
     return {dim: rule for dim, rule in label.items() if rule is not None}
-
-
-def _rule_text(rule: Label) -> str | None:
-    """Validate a label, and give what is stored of it."""
-    if rule is None or callable(rule):
-        return rule and FUNCTION  # type: ignore[return-value]
-    kind, _, argument = str(rule).partition(":")
-    if rule not in ("index", FUNCTION) and not (kind in ("var", "attr", "name", "regex") and argument):
-        raise UsageError(f"label={rule!r} is none of {_LABEL_FORMS}")
-    if kind == "regex":
-        try:
-            groups = re.compile(argument).groups
-        except re.error as error:
-            raise UsageError(f"label={rule!r} is not a valid regular expression: {error}") from error
-        if groups != 1:
-            raise UsageError(f"label={rule!r} must have exactly one group in parentheses, around the label")
-    if kind == "name" and not re.search("%[Yy]", argument):
-        raise UsageError(f'label={rule!r} has no year, such as %Y. For a label that is not a date, use "regex:...".')
-    return rule

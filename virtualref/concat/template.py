@@ -1,6 +1,5 @@
 """What the first file fixes for good: attributes, axis order and axis direction."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +10,6 @@ from virtualref.concat.schema import Schema
 from virtualref.model.dimensions import is_phony
 from virtualref.model.meaning import PER_FILE, is_same
 from virtualref.model.stored import Attrs, Scan, split_path
-from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
 
 
 class Pinned(NamedTuple):
@@ -26,10 +24,9 @@ class Template:
     directions: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, Attrs] = field(default_factory=dict)  # the attributes of each combine dimension
 
-    def with_file(
-        self, scan: Scan, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None"
-    ) -> "Template":
-        """With whatever this file is the first to have. One from another archive lies as it did in that `origin`."""
+    @classmethod
+    def of_file(cls, scan: Scan, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None") -> "Template":
+        """A file that was combined before lies as it did under the template of that time, its `origin`."""
         pinned = {
             path: Pinned(variable.value_dims, scan.arrays[path].attrs) for path, variable in schema.variables.items()
         }
@@ -47,22 +44,22 @@ class Template:
             label_attrs[dim] = {
                 name: value for name, value in found.attrs.items() if is_own or name not in ("bounds", "coordinates")
             }
-        return Template(
-            _first_wins(self.variables, pinned),
-            _first_wins(self.groups, scan.groups),
-            _first_wins(self.directions, directions),
-            _first_wins(self.labels, label_attrs),
-        )
+        return cls(pinned, scan.groups, directions, label_attrs)
 
-    def agreeing_with(self, scan: Scan, labels: Mapping[str, Labels]) -> "Template":
+    def extended(self, file: "Template") -> "Template":
+        """With whatever one more file is the first to have."""
+        names = ("variables", "groups", "directions", "labels")
+        return Template(*(_first_wins(getattr(self, name), getattr(file, name)) for name in names))
+
+    def agreeing_with(self, file: "Template") -> "Template":
         """Without the attributes that hold for the first file, but not for this one."""
         variables = {
             path: self.variables[path]._replace(attrs=kept)
-            for path in self._with_per_file_attrs & scan.arrays.keys()
-            if (kept := _agreed(self.variables[path].attrs, scan.arrays[path].attrs)) is not None
+            for path in self._with_per_file_attrs & file.variables.keys()
+            if (kept := _agreed(self.variables[path].attrs, file.variables[path].attrs)) is not None
         }
         label_attrs = {
-            dim: kept for dim, found in labels.items() if (kept := _agreed(self.labels[dim], found.attrs)) is not None
+            dim: kept for dim, attrs in file.labels.items() if (kept := _agreed(self.labels[dim], attrs)) is not None
         }
         if not (variables or label_attrs):
             return self
@@ -79,28 +76,6 @@ class Template:
             tuple(sorted(dims, key=lambda dim: first.index(dim) if dim in first else -1))
             if len(set(dims)) == len(dims)
             else tuple(dims)
-        )
-
-    def to_bytes(self) -> bytes:
-        document = {
-            "variables": {path: [pinned.dims, attrs_to_json(pinned.attrs)] for path, pinned in self.variables.items()},
-            "groups": {path: attrs_to_json(attrs) for path, attrs in self.groups.items()},
-            "directions": self.directions,
-            "labels": {dim: attrs_to_json(attrs) for dim, attrs in self.labels.items()},
-        }
-        return dumps(document).encode()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Template":
-        document = json.loads(data)
-        return cls(
-            {
-                path: Pinned(tuple(dims), attrs_from_json(attrs))
-                for path, (dims, attrs) in document["variables"].items()
-            },
-            {path: attrs_from_json(attrs) for path, attrs in document["groups"].items()},
-            document["directions"],
-            {dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
         )
 
 

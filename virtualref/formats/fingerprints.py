@@ -7,9 +7,12 @@ is harmless. A shared variable, such as a large latitude field, is shown for all
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
+from virtualref.errors import ReadError
+from virtualref.formats.imported import IMPORTED
 from virtualref.model.layout import Layout
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray, split_path
@@ -34,6 +37,15 @@ class Fingerprint(NamedTuple):
             for block in reader.read_piece(VirtualArray.whole(array.dataset, source, array)):
                 digest.update(block.tobytes())
         return cls(array.dataset, header, digest.hexdigest()[:24])
+
+
+def fingerprint_of(source: Source, array: StoredArray, reader: Reader) -> Fingerprint | None:
+    """None where a later scan could not confirm it: references may give another fill, or name files out of reach."""
+    if source.format != IMPORTED:
+        return Fingerprint.of(source, array, reader)
+    with suppress(ReadError):
+        return Fingerprint.of(source, array, reader) if len(array.table) else None
+    return None
 
 
 def header_of(dims: tuple[str, ...], shape: tuple[int, ...], layout: Layout) -> str:

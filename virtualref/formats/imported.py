@@ -16,6 +16,7 @@ import numpy as np
 from virtualref.model.cf import calendar_of, decode
 from virtualref.model.chunks import INLINE
 from virtualref.model.layout import FILTER_NAMES, MASKS, Encoding
+from virtualref.model.source import Source
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 
@@ -24,6 +25,11 @@ IMPORTED = "imported"  # the `Source.format` of a file that was never scanned
 _BY_VALUE = -1
 _CHECKSUM_BYTES = 4
 _SAME_FILTER = {"bz2": "bzip2"}
+
+
+def vouches_for_stamp(source: Source) -> bool:
+    """Whether what is recorded of a source was seen under its stamp. An import stamps files that it does not read."""
+    return source.format != IMPORTED
 
 
 def fingerprint(scan: Scan) -> str:

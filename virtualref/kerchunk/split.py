@@ -1,4 +1,4 @@
-"""Imported references as one scan for each of their files, which is what an archive takes."""
+"""Imported references as one scan for each of their files, which is what an append takes."""
 
 import math
 import re
@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.concat.append.arrival import Incoming
 from virtualref.concat.labels import find_labels
-from virtualref.concat.settings import Settings
+from virtualref.concat.records import LabelledScan
+from virtualref.concat.settings import LabelRule, Settings
 from virtualref.errors import CombineError
 from virtualref.formats.annotate import SMALL_BYTES
 from virtualref.formats.format import MAX_INLINE_BYTES
@@ -27,17 +27,18 @@ from virtualref.read import Reader
 from virtualref.storage import urls
 
 
-def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incoming]:
+def split(imported: Imported, settings: Settings, reader: Reader) -> list[LabelledScan]:
     """Raises CombineError unless each file supplies whole slabs along the combine dimensions."""
-    if settings.group not in imported.groups:  # they are references of that group alone
-        settings = replace(settings, group=None)
+    group = ""
+    if settings.group and settings.group not in imported.groups:  # an export of one group has lost its name
+        group, settings = settings.group, replace(settings, group=None)
     imported = imported.only([path for path, one in imported.arrays.items() if _is_wanted(path, one, settings)])
     files = list(_Splitter(imported, settings.dims, reader).files())
-    incoming = []
+    scans = []
     for slab, part in files:
         source = _inline_source(imported, part) if slab.place is None else imported.sources[slab.place]
         arrays = {path: as_scanned(array) for path, array in part.arrays.items()}
-        scan = Scan(arrays, imported.groups, source=replace(source, digest=fingerprint(part)))
+        scan = LabelledScan(arrays, imported.groups, source=replace(source, digest=fingerprint(part)), group=group)
         labels = {}
         for dim, rule in zip(settings.dims, settings.rules, strict=True) if len(files) > 1 else ():
             has_labels = any(split_path(path)[1] == dim for path in arrays)
@@ -46,9 +47,9 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Incomi
                     imported, f'{source.url} is interleaved with other files, which label="index" cannot keep'
                 )
             if rule and has_labels and _was_lost(rule, slab, part):
-                labels[dim] = find_labels(scan, dim, Settings((dim,), (f"var:{dim}",)), reader)
-        incoming.append(Incoming(scan, labels))
-    return incoming
+                labels[dim] = find_labels(scan, dim, Settings((dim,), (LabelRule(f"var:{dim}"),)), reader)
+        scans.append(replace(scan, labels=labels))
+    return scans
 
 
 class Digests:
@@ -215,12 +216,11 @@ def _is_scattered(slab: Slab, dim: str) -> bool:
     return dim in slab.positions and bool((np.diff(slab.positions[dim]) > 1).any())
 
 
-def _was_lost(rule: str, slab: Slab, part: Scan) -> bool:
+def _was_lost(rule: LabelRule, slab: Slab, part: Scan) -> bool:
     """Whether combining has lost what a label comes from, so that the coordinate made from it must do."""
-    kind, _, name = rule.partition(":")
-    if kind == "var":
-        return not any(is_named(path, (name,)) and array.dims for path, array in part.arrays.items())
-    return kind == "attr" or (kind != "index" and slab.place is None)
+    if rule.kind == "var":
+        return not any(is_named(path, (rule.argument,)) and array.dims for path, array in part.arrays.items())
+    return rule.kind == "attr" or (rule.kind != "index" and slab.place is None)
 
 
 def _inline_source(imported: Imported, part: Scan) -> Source:

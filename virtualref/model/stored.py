@@ -53,6 +53,7 @@ class StoredArray:
     padding: bytes = b""
     # For each axis, the path of the coordinate variable of its dimension, or "". None where only names can tell.
     coordinates: tuple[str, ...] | None = None
+    omits_fill: bool = False  # whether, as in Zarr, a chunk may be unwritten because its values equal the fill
 
     def __post_init__(self) -> None:
         if not len(self.dims) == len(self.shape) == len(self.layout.chunks):

@@ -1,4 +1,4 @@
-"""From a scan to its entry."""
+"""The record of one file, from its scan and its labels."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,16 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.concat.align import Align
+from virtualref.concat.append.presence import find_cells
 from virtualref.concat.labels import Labels
-from virtualref.concat.records import Entry, join_tables
+from virtualref.concat.records import FileRecord, origin_of
 from virtualref.concat.refusals import leave_out, passing, unchecked
 from virtualref.concat.schema import Home, Schema, Variable
 from virtualref.concat.settings import Settings
+from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
-from virtualref.errors import CombineError, ReadError, VirtualRefError
+from virtualref.errors import CombineError, VirtualRefError
 from virtualref.formats import fingerprints
 from virtualref.formats.format import MAX_INLINE_BYTES
-from virtualref.formats.imported import IMPORTED
 from virtualref.model.cf import DecodedType, calendar_of, decode, fitting_time_units
 from virtualref.model.dimensions import is_index, with_coordinates
 from virtualref.model.layout import Encoding
@@ -31,37 +32,55 @@ _SMALL_BYTES = 4 << 10
 _LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
 
 
-def make_entry(scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader) -> Entry:
+def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: Reader) -> FileRecord:
+    settings, origin = table.settings, origin_of(scan)
+    inherited = {  # what the scanned group takes from those above it is compared too
+        path: array
+        for path, array in scan.hidden.items()
+        if array.role == "inherited" and split_path(path)[1] not in settings.dims
+    }
+    scan = replace(scan, arrays={**scan.arrays, **inherited}) if inherited else scan
     schema, arrays = _schema(scan, labels, settings, reader)
-    source = replace(scan.source, fingerprints=_fingerprints(scan.source, schema, arrays, settings, reader))
-    encodings = [*(array.layout.encoding for array in arrays.values()), *(found.encoding for found in labels)]
-    common, values, tables = (
-        join_tables([array.table for path, array in arrays.items() if schema.variables[path].home == home])
-        for home in ("common", "values", "tables")
+    schema = table.shared(schema)
+    own_dims = {dim for dim, lacks in zip(settings.dims, schema.lacks, strict=True) if not lacks}
+    fields = {
+        path: array
+        for path, array in arrays.items()
+        if array.role == "data" and own_dims <= set(array.dims) and path not in schema.label_variables
+    }
+    return FileRecord(
+        replace(scan.source, fingerprints=_fingerprints(scan.source, schema, arrays, settings, reader)),
+        schema,
+        {path: array.layout.encoding for path, array in arrays.items()},
+        {path: array.table for path, array in arrays.items()},
+        labels,
+        find_cells(scan, fields, settings.dims, [len(found.keys) for found in labels]),
+        template=Template.of_file(scan, schema, dict(zip(settings.dims, labels, strict=True)), origin),
+        origin=origin,
     )
-    return Entry(source, schema.to_bytes(), "\n".join(e.key for e in encodings), common, values, tables)
 
 
 def _schema(
     scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader
 ) -> tuple[Schema, dict[str, StoredArray]]:
-    """The file's form, and the arrays of its variables."""
-    contents, source = scan, scan.source
+    """The file's schema, and the arrays of its variables."""
+    source, lengths = scan.source, {dim: len(found.keys) for dim, found in zip(settings.dims, labels, strict=True)}
     labelled = {dim for dim, found in zip(settings.dims, labels, strict=True) if found.type is not None}
     # The labels take the place of the variables named like their dimension.
     arrays = {
         path: array
-        for path, array in with_coordinates(contents.arrays).items()
+        for path, array in with_coordinates(scan.arrays).items()
         if split_path(path)[1] not in labelled and not is_named(path, settings.drop_variables)
     }
-    all_dims = {dim for array in contents.arrays.values() for dim in array.dims}
+    all_dims = {dim for array in scan.arrays.values() for dim in array.dims}
     lacks = tuple(dim not in all_dims for dim in settings.dims)
-    characters = _character_arrays(contents, settings)
+    characters = _character_arrays(scan, settings)
     variables, directions = {}, {}
     for path, array in arrays.items():
         with _explaining(source, path, array):
-            variables[path] = _variable(source, path, array, path in characters, settings, reader)
-    for path, array in {**scan.hidden, **contents.arrays}.items():
+            variable = _variable(source, path, array, path in characters, settings, reader)
+        variables[path] = variable.without_lengths(lengths)
+    for path, array in {**scan.hidden, **scan.arrays}.items():
         if is_index(path, array) and array.dims[0] not in settings.dims:
             odd = _explaining(source, path, array) if path in arrays else suppress(Exception)  # if dropped, no matter
             with odd:
@@ -70,8 +89,8 @@ def _schema(
         scan.source.format,
         scan.source.scope,
         variables,
-        tuple(contents.groups),
-        contents.skipped,
+        tuple(scan.groups),
+        scan.skipped,
         {path: direction for path, direction in directions.items() if direction},
         tuple(found.type for found in labels),
         tuple(found.variable for found in labels),
@@ -105,9 +124,9 @@ def _variable(
     decoded = DecodedType.of(dtype, layout.encoding, array.attrs, _time_units(source, array, reader))
     is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_BYTES)
     home = _home(path, array, settings) if is_small else "tables"
-    extras = (array.role, array.bounds_of, array.extent, array.padding, decoded, characters, home)
-    storage = replace(layout, encoding=Encoding())
-    return Variable(array.dataset, array.dims, array.shape, storage, *extras, array.coordinates or ())
+    stored = (array.dataset, array.dims, array.shape, replace(layout, encoding=Encoding()), array.role, array.bounds_of)
+    extras = (array.extent, array.padding, array.coordinates or (), array.omits_fill)
+    return Variable(*stored, *extras, decoded, characters, home)
 
 
 def _time_units(source: Source, array: StoredArray, reader: Reader) -> TimeUnits | None:
@@ -142,13 +161,13 @@ def _home(path: str, array: StoredArray, settings: Settings) -> Home:
     return "values" if varies or named or not array.dims else "common"
 
 
-def _character_arrays(contents: Scan, settings: Settings) -> set[str]:
+def _character_arrays(scan: Scan, settings: Settings) -> set[str]:
     """The char arrays that xarray joins into strings: their last dimension has no coordinate and no other use."""
-    candidates = {path: array for path, array in contents.arrays.items() if array.layout.dtype == "S1" and array.dims}
+    candidates = {path: array for path, array in scan.arrays.items() if array.layout.dtype == "S1" and array.dims}
     if not candidates:
         return set()
-    other_uses = {split_path(path) for path in contents.arrays}
-    for path, array in contents.arrays.items():
+    other_uses = {split_path(path) for path in scan.arrays}
+    for path, array in scan.arrays.items():
         dims = array.dims[:-1] if array.layout.dtype.kind == "S" else array.dims
         other_uses.update((split_path(path)[0], dim) for dim in dims)
     return {
@@ -161,7 +180,7 @@ def _character_arrays(contents: Scan, settings: Settings) -> set[str]:
 def _fingerprints(
     source: Source, schema: Schema, arrays: Mapping[str, StoredArray], settings: Settings, reader: Reader
 ) -> str:
-    """Of the variables that are held by reference, and that other files must have too."""
+    """Of the variables that are not inline, and that other files must have too."""
     align, found = Align(settings, Template()), {**fingerprints.from_text(source.fingerprints)}
     for path, along in align.along(schema).items():
         array = arrays[path]
@@ -169,11 +188,8 @@ def _fingerprints(
         if path in found or array.table.is_inline or not is_shared:
             continue
         try:
-            if source.format != IMPORTED:
-                found[path] = fingerprints.Fingerprint.of(source, array, reader)
-            elif len(array.table):  # references may name files that are out of reach, and give another fill
-                with suppress(ReadError):
-                    found[path] = fingerprints.Fingerprint.of(source, array, reader)
+            if fingerprint := fingerprints.fingerprint_of(source, array, reader):
+                found[path] = fingerprint
         except SparseError as error:
             raise CombineError(
                 f"cannot combine {path!r} of {source.url}: it must be compared with the other files, and {error}. "

@@ -1,74 +1,66 @@
 """What a known file keeps of its corrections and drops when it comes again: moved, grown, touched or rewritten."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from virtualref.concat.align import Align
-from virtualref.concat.segment import REMOVED, FileRecord, State
+from virtualref.concat.cells import REMOVED
+from virtualref.concat.conflicts import Candidate
+from virtualref.concat.records import FileRecord, State
 from virtualref.concat.settings import OnConflict
+from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import is_index
 from virtualref.model.source import Stamp
 
 
-class Claimant(NamedTuple):
-    """A file's new row, before conflicts are settled. The masks are by cell."""
-
-    record: FileRecord
-    is_open: np.ndarray  # where its rank is yet to be decided. Elsewhere `record` has the rank that it had
-    was_settled: np.ndarray  # where a conflict over `variables` is no news
-    variables: frozenset[str] = frozenset()
-    origin: object = None  # shared by files that come from one archive, and have settled their conflicts there
-
-    def settled(self, cell: int) -> frozenset[str]:
-        return self.variables if self.was_settled[cell] else frozenset()
-
-
-def claimant(
-    old: FileRecord | None, new: FileRecord, align: Align, on_conflict: OnConflict, *, moved: bool, force: bool
-) -> Claimant:
-    nowhere = np.zeros(len(new.ranks), bool)
+def candidate(old: FileRecord | None, new: FileRecord, align: Align, on_conflict: OnConflict, force: bool) -> Candidate:
+    count = new.cells.priority.size
+    as_new = Candidate(new, [True] * count, [frozenset()] * count)
     if old is None:
-        return Claimant(new, ~nowhere, nowhere)
-    (ranks, is_old), variables = _old_ranks(old, new), align.defining(old.entry.schema)
-    has_grown = align.defining(new.entry.schema) <= variables and _has_only_grown(old, new, is_old, align)
-    if (moved or has_grown or _lacked_only_a_token(old, new)) and not force:
-        kept = is_old
-    elif on_conflict == "replace" or old.state == State.DROPPED:
-        return Claimant(new, ~nowhere, nowhere)
-    elif old.state == State.ACTIVE or new.entry.source.is_scan_of(old.entry.source):
-        kept = is_old & (ranks != REMOVED)
-    else:
-        return Claimant(new, ~nowhere, nowhere)
-    ranks = np.where(kept & (new.ranks != REMOVED), ranks, new.ranks)
-    idle = State.SKIPPED if old.state == State.ACTIVE else old.state
-    return Claimant(new.with_ranks(ranks, idle), ~kept, is_old, variables)
+        return as_new
+    positions = [_positions(before.keys, now.keys) for before, now in zip(old.labels, new.labels, strict=True)]
+    variables = align.defining(old.schema)
+    has_grown = align.defining(new.schema) <= variables and _has_only_grown(old, new, positions, align)
+    keeps_all = (old.url != new.url or has_grown or _lacked_only_a_token(old, new)) and not force
+    keeps_active = old.state == State.ACTIVE or (old.state != State.DROPPED and new.source.is_scan_of(old.source))
+    if not keeps_all and (on_conflict == "replace" or not keeps_active):
+        return as_new
+
+    # Cut the new cells so that each box lay within one old box, or is wholly new.
+    old_boxes = (edges.searchsorted(at, "right") for edges, at in zip(old.cells.edges, positions, strict=True))
+    cells = new.cells.cut(np.flatnonzero(np.diff(boxes)) + 1 for boxes in old_boxes)
+    corners = [at[edges[:-1]] for at, edges in zip(positions, cells.edges, strict=True)]
+    before = old.cells.like([np.maximum(at, 0) for at in corners], cells.edges)
+    is_old = reduce(np.logical_and.outer, [at >= 0 for at in corners])
+    kept = is_old & (keeps_all | (before.priority != REMOVED))
+    cells = cells._replace(priority=np.where(kept & (cells.priority != REMOVED), before.priority, cells.priority))
+    record = new.with_cells(cells, State.SKIPPED if old.state == State.ACTIVE else old.state)
+    had = zip(before.lacking(), is_old.ravel().tolist(), strict=True)
+    settled = [variables - absent if was_there else frozenset() for absent, was_there in had]
+    return Candidate(replace(record, cells=cells), (~kept).ravel().tolist(), settled)
+
+
+def _positions(before: np.ndarray, now: np.ndarray) -> Ints:
+    """Where each label was in the old file, or -1."""
+    positions = {key: at for at, key in enumerate(before.tolist())}
+    return np.array([positions.get(key, -1) for key in now.tolist()])
 
 
 def _lacked_only_a_token(old: FileRecord, new: FileRecord) -> bool:
-    """Format 1 has stamps that are only a size. Getting a token is no change of the file."""
-    before, now = old.entry.source, new.entry.source
-    return before.stamp == Stamp(now.stamp.size, "") and now.is_scan_of(before)
+    """A stamp may have been only a size. Getting a token is no change of the file."""
+    return old.source.stamp == Stamp(new.source.stamp.size, "") and new.source.is_scan_of(old.source)
 
 
-def _old_ranks(old: FileRecord, new: FileRecord) -> tuple[np.ndarray, np.ndarray]:
-    """For each cell of the new row: the rank that its labels had in the old one, and whether they were there."""
-    places = []
-    for before, now in zip(old.keys, new.keys, strict=True):
-        positions = {key: at for at, key in enumerate(before.tolist())}
-        places.append([positions.get(key, -1) for key in now.tolist()])
-    shape, box = [len(keys) for keys in old.keys], np.ix_(*places)
-    is_old = np.pad(np.ones(shape, bool), (0, 1))[box]  # -1 picks the padding
-    return old.ranks.reshape(shape)[box].reshape(-1), is_old.reshape(-1)
-
-
-def _has_only_grown(old: FileRecord, new: FileRecord, is_old: np.ndarray, align: Align) -> bool:
+def _has_only_grown(old: FileRecord, new: FileRecord, positions: Sequence[Ints], align: Align) -> bool:
     """Whether it has all its old labels and more. Under label="index", its own coordinate must bear that out."""
-    if not len(old.ranks) == is_old.sum() < len(new.ranks):
+    if not tuple(int((at >= 0).sum()) for at in positions) == old.lengths != new.lengths:
         return False
-    for path, variable in new.entry.schema.variables.items():
+    for path, variable in new.schema.variables.items():
         if is_index(path, variable) and variable.dims[0] in align.settings.dims:
-            before, now = old.entry.values_of(path), new.entry.values_of(path)
+            before, now = old.values_of(path), new.values_of(path)
             if before is not None and now is not None and not np.array_equal(before, now[: len(before)]):
                 return False
     return True

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.append.arrival import Arrival
-from virtualref.concat.assemble import first_files
-from virtualref.concat.segment import FileRecord, State
+from virtualref.concat.labels import key_dtype
+from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable
 from virtualref.errors import ScanError, redact
 from virtualref.formats import Recheck
@@ -34,20 +33,20 @@ class _Clue(NamedTuple):
     parts: int  # how many of the last parts of the URL
 
     def of(self, record: FileRecord) -> Hashable:
-        source = record.entry.source
-        labels = tuple(tuple(keys.tolist()) for keys in record.keys)
+        source = record.source
+        labels = tuple(tuple(found.keys.tolist()) for found in record.labels)
         return labels, self.stamp and source.stamp, tuple(source.url.split("/")[::-1][: self.parts])
 
 
 def find_moves(
-    table: FileTable, arrivals: Sequence[Arrival], present: Mapping[str, Stamp], storage: Storage
+    table: FileTable, records: Sequence[FileRecord], present: Mapping[str, Stamp], storage: Storage
 ) -> dict[str, int]:
     """By new URL, the ids of the files that have left their old one. `present` has the stamps that are known."""
-    ids = _lookalikes(table, arrivals) if arrivals and len(table) else np.empty(0, np.int64)
+    ids = _lookalikes(table, records) if records and len(table) else np.empty(0, np.int64)
     if not len(ids):
         return {}
-    names = {urls.file_name(arrival.url) for arrival in arrivals}
-    stamped = set(table.matching("token", {arrival.entry.source.stamp.token for arrival in arrivals}).tolist())
+    names = {urls.file_name(record.url) for record in records}
+    stamped = set(table.matching("token", {record.source.stamp.token for record in records}).tolist())
     known = {
         url: number
         for url, number in zip(table.urls(ids), ids.tolist(), strict=True)
@@ -64,19 +63,19 @@ def find_moves(
     }
     if not (gone or ousted):
         return {}
-    scans = Counter(table.column("digest").take(ids).to_pylist())
+    scans = Counter(table.digests(ids))
     moves: dict[str, int] = {}
     doubtful = []
-    for clue, old, new in _pairs(table.records(ids_known, tables=False), [one.record(-1) for one in arrivals]):
-        source, has_left = new.entry.source, old.id in gone or (clue.stamp and old.id in ousted)
+    for clue, old, new in _pairs(table.records(ids_known, tables=False), records):
+        source, has_left = new.source, old.id in gone or (clue.stamp and old.id in ousted)
         if has_left and source.url not in moves and _is_same_scan(table, old, new, storage):
-            is_singular = len(table) > 1 and scans[old.entry.source.digest] == 1
+            is_singular = len(table) > 1 and scans[old.source.digest] == 1
             if bool(source.stamp.token) if clue.stamp else _is_labelled(new, table.settings.dims, is_singular):
                 moves[source.url] = old.id
                 gone.discard(old.id)
                 ousted.discard(old.id)
             elif old.state == State.ACTIVE:
-                doubtful.append((source.url, old.entry.source.url))
+                doubtful.append((source.url, old.source.url))
     if doubtful := [pair for pair in doubtful if pair[0] not in moves]:
         logger.warning(
             "%s counts as a new file, though it looks like %s, which is gone: under label='index' only an equal stamp "
@@ -87,7 +86,7 @@ def find_moves(
 
 
 def possible_moves(moves: Mapping[str, int], rows: Mapping[str, int]) -> dict[str, int]:
-    """No two rows have one URL. So a file moves to a URL that is among the `rows` only if that row moves too."""
+    """No two records have one URL. So a file moves to a URL of the `rows` only if the file there moves too."""
     moves = dict(moves)
     while True:
         leaving = set(moves.values())
@@ -98,30 +97,29 @@ def possible_moves(moves: Mapping[str, int], rows: Mapping[str, int]) -> dict[st
 
 
 def overwritten(record: FileRecord) -> FileRecord:
-    """The row of a file that another was moved over. It gives up its URL, and stands for no file any more."""
-    record = record.released(State.DROPPED)
-    return replace(record, entry=replace(record.entry, source=replace(record.entry.source, url="")))
+    """The record of a file that another was moved over. It gives up its URL, and stands for no file any more."""
+    return replace(record.dropped(), source=replace(record.source, url=""))
 
 
-def _lookalikes(table: FileTable, arrivals: Sequence[Arrival]) -> Ints:
-    """The files that may have an arrival's scan and labels, found without a look at each."""
-    sources = [arrival.entry.source for arrival in arrivals]
+def _lookalikes(table: FileTable, records: Sequence[FileRecord]) -> Ints:
+    """The files that may have the scan and the labels of one of the `records`, found without a look at each."""
+    sources = [record.source for record in records]
     digests = {source.digest[:end] for source in sources for end in (DIGEST_LENGTH, 2 * DIGEST_LENGTH, None)}
     ways = {(source.format, source.scope) for source in sources}
-    schemas = {number: table.schema(number) for number in first_files(table, np.arange(len(table)))}
+    schemas = {number: table.schema(number) for number in table.first_files(np.arange(len(table)))}
     otherwise = [number for number, schema in schemas.items() if ways != {(schema.format, schema.scope)}]
     ids = np.union1d(table.matching("digest", digests), np.flatnonzero(np.isin(table.schemas, otherwise)))
-    if len(ids) and all(arrival.labels[0].keys.dtype != object for arrival in arrivals):
-        starts, keys = table.lists("keys_0")
-        wanted = [arrival.labels[0].keys[:1].view(np.int64)[0] for arrival in arrivals]
-        ids = ids[starts[ids] < starts[ids + 1]]
-        ids = ids[np.isin(keys[starts[ids]], wanted)]
-    return ids
+    firsts, found = {record.labels[0].keys[0] for record in records}, []
+    for dtype in {record.labels[0].keys.dtype for record in records}:
+        numbers = [number for number, schema in schemas.items() if key_dtype(schema.label_types[0]) == dtype]
+        some = ids[np.isin(table.schemas[ids], numbers)]
+        found.append(some[[key in firsts for key in table.labels(0, some, 0 * some, dtype).tolist()]])
+    return np.sort(np.concatenate(found))
 
 
 def _pairs(olds: Sequence[FileRecord], news: Sequence[FileRecord]) -> Iterator[tuple[_Clue, FileRecord, FileRecord]]:
     """The old and new files that share a clue which no other has, the strongest clues first."""
-    depth = max(new.entry.source.url.count("/") for new in news)
+    depth = max(new.source.url.count("/") for new in news)
     for clue in (_Clue(stamp, parts) for stamp in (True, False) for parts in range(depth, -stamp, -1)):
         sharing: dict[Hashable, tuple[list[FileRecord], list[FileRecord]]] = defaultdict(lambda: ([], []))
         for side, records in enumerate((olds, news)):
@@ -131,8 +129,8 @@ def _pairs(olds: Sequence[FileRecord], news: Sequence[FileRecord]) -> Iterator[t
 
 
 def _is_same_scan(table: FileTable, old: FileRecord, new: FileRecord, storage: Storage) -> bool:
-    before, now = old.entry.source, new.entry.source
-    if table.group_of(old.entry.schema) != new.entry.schema.group:
+    before, now = old.source, new.source
+    if table.group_of(old.schema) != new.schema.group:
         return False
     if (before.format, before.scope) == (now.format, now.scope):
         return now.is_scan_of(before)
@@ -143,6 +141,6 @@ def _is_same_scan(table: FileTable, old: FileRecord, new: FileRecord, storage: S
 
 def _is_labelled(record: FileRecord, dims: Sequence[str], is_singular: bool) -> bool:
     """Under label="index", a file's own times do as labels, provided that they set it apart from the other files."""
-    schema = record.entry.schema
+    schema = record.schema
     timed = {split_path(path)[1] for path, variable in schema.variables.items() if variable.type.time_units}
     return all(decoded or (is_singular and dim in timed) for dim, decoded in zip(dims, schema.label_types, strict=True))

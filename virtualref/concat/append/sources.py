@@ -1,73 +1,137 @@
-"""Scans that come ready-made, as references. An archive has one row for each file, so two of one file must be one."""
+"""Which files an append has to consider. A table has one record for each file, so two mentions of one must be one."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from virtualref.concat.append.arrival import Arrival, Incoming
-from virtualref.concat.segment import REMOVED
-from virtualref.concat.settings import Settings
+from virtualref.concat.append.result import AppendResult
+from virtualref.concat.append.spellings import as_first_spelled
+from virtualref.concat.cells import REMOVED
+from virtualref.concat.records import FileRecord, LabelledScan, State
+from virtualref.concat.settings import OnConflict, Settings
 from virtualref.concat.table import FileTable
-from virtualref.errors import CombineError
-from virtualref.formats import narrow
-from virtualref.formats.imported import IMPORTED
+from virtualref.concat.template import Template
+from virtualref.errors import CombineError, ScanError, VirtualRefError
+from virtualref.formats.imported import vouches_for_stamp
+from virtualref.formats.scan import narrow
 from virtualref.model.chunks import IN_SOURCE
+from virtualref.model.source import Stamp
 from virtualref.model.stored import Scan, is_named
-from virtualref.storage import Storage
+from virtualref.storage.access import Storage
+
+# A name, and what is there: a file with its stamp, references as a scan for each of their files, or neither.
+Found = tuple[str, Stamp | Sequence[Scan] | VirtualRefError]
 
 
-def one_of(earlier: Incoming, later: Incoming, settings: Settings, storage: Storage) -> Incoming:
-    """Of two scans of one file, the one that has all of the other. Raises CombineError if neither has."""
-    url = later.scan.source.url
-    check_same_group(url, earlier.scan.group, later.scan.group)
-    if earlier.scan.source.stamp != later.scan.source.stamp:
-        return earlier if storage.stamps([url])[url] == earlier.scan.source.stamp else later
+def resolve(
+    found: Iterable[Found], table: FileTable, storage: Storage, on_conflict: OnConflict = "error", force: bool = False
+) -> tuple[dict[str, Stamp | Scan], AppendResult]:
+    """By URL, each new or changed file's scan, or its stamp if it needs one; and what became of the others."""
+    sources, result, settings = dict[str, Stamp | Scan](), AppendResult(), table.settings
+    for name, item in found:
+        try:
+            if isinstance(item, VirtualRefError):
+                raise item
+            many: Mapping[str, Stamp | Scan] = (
+                {name: item} if isinstance(item, Stamp) else _narrowed(item, settings.group or "")
+            )
+            sources |= {
+                url: _one_of(url, sources[url], new, settings, storage) if url in sources else new
+                for url, new in many.items()
+            }
+        except VirtualRefError as error:
+            sources.pop(name, None)
+            result.rejected[name] = error
+    sources = as_first_spelled(sources, table, storage)
+    known = table.find(sources)
+    recorded = dict(zip(known, table.stamps(np.array(list(known.values()), np.int64)), strict=True))
+
+    # References may be older than the table, or tell of other parts of a file. Those must displace nothing.
+    may_displace = on_conflict == "replace" and len(table) > 0
+    scans = {url: one for url, one in sources.items() if isinstance(one, Scan) and (url in known or may_displace)}
+    now = storage.stamps(url for url, scan in scans.items() if scan.source.stamp != recorded.get(url))
+    for url, scan in scans.items():
+        stamp = now.get(url, scan.source.stamp)
+        try:
+            if url in known and not force and _adds_to_record(table, known[url], scan):
+                del recorded[url]
+            if url not in known and isinstance(stamp, FileNotFoundError):
+                raise ScanError(f"cannot add {url} with on_conflict='replace': it no longer exists. Leave it out.")
+        except (CombineError, ScanError) as error:
+            result.rejected[url] = error
+            del sources[url]
+            continue
+        is_outdated = stamp != scan.source.stamp and (url in known or isinstance(stamp, Stamp))
+        if is_outdated or (url in known and not vouches_for_stamp(scan.source)):
+            sources[url] = stamp if isinstance(stamp, Stamp) else recorded.get(url, scan.source.stamp)
+
+    for url in [url for url, source in sources.items() if recorded.get(url) == stamp_of(source) and not force]:
+        result.unchanged.append(url)
+        del sources[url]
+    return sources, result
+
+
+def stamp_of(source: Stamp | Scan) -> Stamp:
+    return source if isinstance(source, Stamp) else source.source.stamp
+
+
+def emptying(table: FileTable, records: Sequence[FileRecord]) -> dict[str, CombineError]:
+    """Refuses a known file that comes in another format with none of its variables, as when references renamed them."""
+    known, refused = table.find(record.url for record in records), {}
+    for record in (record for record in records if record.url in known):
+        schema, scanned = table.schema(table.schemas[known[record.url]]), record.schema.variables
+        data = [path for path, variable in schema.variables.items() if variable.role == "data"]
+        is_kept = any(path in scanned or is_named(path, table.settings.drop_variables) for path in data)
+        if data and not is_kept and schema.format != record.schema.format:
+            refused[record.url] = CombineError(
+                f"cannot combine {record.url}: it had {data[:5]} ({schema.format}), but a scan finds "
+                f"{list(scanned)[:5]}. If it was imported from references of one group, add them to a new catalog with "
+                "that group= (--group). force=True (--force) takes the scan, and loses the earlier variables."
+            )
+    return refused
+
+
+def _narrowed(scans: Sequence[Scan], group: str) -> dict[str, Stamp | Scan]:
+    found, blank = dict[str, Stamp | Scan](), Template()
+    for scan in scans:
+        part = narrow(scan, group)
+        if part is not scan and isinstance(part, LabelledScan) and part.origin:  # whose paths no longer apply
+            part = replace(part, origin=blank)
+        found[part.source.url] = part
+    return found
+
+
+def _one_of(url: str, earlier: Stamp | Scan, later: Stamp | Scan, settings: Settings, storage: Storage) -> Stamp | Scan:
+    """Of two mentions of one file, the one that has all of the other. Raises CombineError if neither has."""
+    _check_same_group(url, *(one.group if isinstance(one, Scan) else settings.group or "" for one in (earlier, later)))
+    if isinstance(earlier, Stamp) or isinstance(later, Stamp):  # the file itself has all that any scan of it has
+        return later if isinstance(later, Stamp) else earlier
+    if earlier.source.stamp != later.source.stamp:
+        return earlier if storage.stamps([url])[url] == earlier.source.stamp else later
     for kept, other in ((later, earlier), (earlier, later)):
-        if _has_data_of(kept.scan, other.scan, settings) and _has_cells_of(kept, other):
+        if _has_data_of(kept, other, settings) and _has_cells_of(kept, other):
             return kept
     raise _other_parts(url)
 
 
-def of_group(scan: Scan, group: str) -> Scan:
-    """An export of one group has lost that group's name, so imported references that lack it are taken for it."""
-    if scan.source.format == IMPORTED and group not in scan.groups and not scan.group:
-        return replace(scan, group=group)
-    return narrow(scan, group)
-
-
-def adds_to_row(table: FileTable, file: int, scan: Scan) -> bool:
-    """Whether a scan has more of a known file than its row. Raises CombineError if each has what the other lacks."""
-    (entry,) = table.entries(np.array([file]), tables=False)
-    check_same_group(scan.source.url, table.group_of(entry.schema), scan.group)
-    if entry.source.stamp != scan.source.stamp or entry.source.digest == scan.source.digest:
+def _adds_to_record(table: FileTable, file: int, scan: Scan) -> bool:
+    """Whether a scan has more of a known file than its record. Raises CombineError if each has what the other lacks."""
+    (record,) = table.records([file], tables=False)
+    _check_same_group(scan.source.url, table.group_of(record.schema), scan.group)
+    source = record.source
+    if source.stamp != scan.source.stamp or source.digest == scan.source.digest or record.state != State.ACTIVE:
         return False
-    (entry,) = table.entries(np.array([file]))
-    if entry.tables is None:
+    (record,) = table.records([file])
+    recorded = Scan({path: record.stored(path) for path in record.schema.variables}, {})
+    if _has_data_of(recorded, scan, table.settings):
         return False
-    active = Scan({path: entry.stored(path) for path in entry.schema.variables}, {})
-    if _has_data_of(active, scan, table.settings):
-        return False
-    if not _has_data_of(scan, active, table.settings):
+    if not _has_data_of(scan, recorded, table.settings):
         raise _other_parts(scan.source.url)
     return True
 
 
-def unlike_its_import(table: FileTable, file: int, arrival: Arrival) -> CombineError | None:
-    """References may give variables other names or groups than their file does. A scan must not empty those."""
-    schema, scanned = table.schema(table.schemas[file]), arrival.entry.schema.variables
-    if schema.format != IMPORTED:
-        return None
-    data = [path for path, variable in schema.variables.items() if variable.role == "data"]
-    if not data or any(path in scanned or is_named(path, table.settings.drop_variables) for path in data):
-        return None
-    return CombineError(
-        f"cannot combine {arrival.url}: it was imported with {data[:5]}, but a scan finds {list(scanned)[:5]}. If the "
-        "references were of one group, add them to a new catalog with that group= (--group). force=True (--force) "
-        "takes the scan, and loses the imported variables."
-    )
-
-
-def check_same_group(url: str, one: str, other: str) -> None:
+def _check_same_group(url: str, one: str, other: str) -> None:
     if one != other:
         raise CombineError(
             f"cannot add {url} twice, for its groups '/{one}' and '/{other}': a dataset takes one group of each file. "
@@ -97,11 +161,16 @@ def _data_offsets(scan: Scan) -> set[int]:
     return {at for t in tables for at in (t.offset if t.place is None else t.offset[t.place == IN_SOURCE]).tolist()}
 
 
-def _has_cells_of(kept: Incoming, other: Incoming) -> bool:
-    for dim in kept.labels.keys() & other.labels.keys():
-        if not np.array_equal(kept.labels[dim].keys, other.labels[dim].keys):
-            return False
-    if kept.ranks is None or (kept.ranks != REMOVED).all():
+def _has_cells_of(kept: Scan, other: Scan) -> bool:
+    if not isinstance(kept, LabelledScan):
         return True
-    same_shape = other.ranks is not None and kept.ranks.shape == other.ranks.shape
-    return same_shape and not ((kept.ranks == REMOVED) & (other.ranks != REMOVED)).any()
+    labels, cells = (other.labels, other.cells) if isinstance(other, LabelledScan) else ({}, None)
+    if not all(np.array_equal(kept.labels[dim].keys, labels[dim].keys) for dim in kept.labels.keys() & labels.keys()):
+        return False
+    if kept.cells is None or (kept.cells.priority != REMOVED).all():
+        return True
+    if cells is None or list(labels) != list(kept.labels):
+        return False
+    return not (
+        (kept.cells.cut(cells.edges).priority == REMOVED) & (cells.cut(kept.cells.edges).priority != REMOVED)
+    ).any()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.assemble import Assembly, first_files
+from virtualref.concat.assemble import Assembly
 from virtualref.concat.table import FileTable
 from virtualref.errors import ReadError
 from virtualref.model.cf import CommonType, DecodedType, LossError
@@ -28,10 +28,9 @@ class Loss(NamedTuple):
 
 def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], reader: Reader) -> Iterator[Loss]:
     """In what `after` shows and `before` did not. `fresh` are the files that were scanned in between."""
-    schemas = {number: after.schema(number) for number in first_files(after, after.active)}
     types = [
         (path, number, variable.type)
-        for number, schema in schemas.items()
+        for number, schema in after.active_schemas.items()
         for path, variable in schema.variables.items()
     ]
     paths = {path for path, _, decoded in types if any(_is_at_risk(decoded, common_type) for common_type in _WIDEST)}
@@ -51,7 +50,7 @@ def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], rea
         for row in np.flatnonzero(np.isin(after.schemas[files], risky) & is_new).tolist():
             if cause := _loss_in(array, row, reader):
                 others = after.active[~np.isin(after.schemas[after.active], risky)].tolist()
-                yield Loss(path, array.dtype, int(files[row]), after.urls(files[[row]])[0], cause, others)
+                yield Loss(path, array.dtype, int(files[row]), after.url(int(files[row])), cause, others)
                 break
 
 

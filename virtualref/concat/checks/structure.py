@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from virtualref.concat.align import Align
 from virtualref.concat.attributes import meaning_of
-from virtualref.concat.placement import common_label_type
+from virtualref.concat.axes import common_label_type
 from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out, mismatch, passing, separately, unchecked
 from virtualref.concat.schema import Schema, Variable
 from virtualref.concat.settings import Settings
@@ -20,7 +20,7 @@ Url = Callable[[], str]  # looking up an old file's URL reads a column, so it wa
 
 
 class LabelTypes:
-    """The kinds of label seen so far."""
+    """The types of label seen so far."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -101,7 +101,7 @@ class Structure:
             self._meanings[path].setdefault(repr(meaning[:2]), meaning)
 
     def check(self, schema: Schema, url: str) -> None:
-        """Raise CombineError unless a file of this form goes with all that were added."""
+        """Raise CombineError unless a file of this schema goes with all that were added."""
         if schema in self._schemas:
             return
         checked = self._checked(schema)
@@ -174,7 +174,7 @@ class Structure:
         return found
 
     def _check_coordinates(self, schema: Schema, url: str) -> None:
-        """Files are turned and compared by their coordinates, so it must be plain which one a dimension has."""
+        """Files are flipped and compared by their coordinates, so it must be plain which one a dimension has."""
         for (path, dim), paths in self._coordinates_in(schema).items():
             known, other = self._coordinates.get((path, dim), (paths, str))
             if not paths & known:

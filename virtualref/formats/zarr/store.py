@@ -70,7 +70,7 @@ def _stored_array(
 ) -> StoredArray:
     table = chunk_table(opened, node.path, metadata, node.sizes)
     if not metadata.layout.dtype.hasobject:
-        return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs)
+        return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs, omits_fill=True)
     try:
         values = decode_objects(metadata, _stored_chunks(opened, table))
     except ValueError as error:

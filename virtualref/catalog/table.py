@@ -1,0 +1,246 @@
+"""A file table as segments, which a catalog stores as packs."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+
+from virtualref.catalog import format1
+from virtualref.catalog.blobs import Bundles, dump_schema, dump_template, load_schema, load_template, positions
+from virtualref.catalog.columns import from_bits, from_lists, load_cells, url_from_bytes, url_to_bytes
+from virtualref.catalog.segments import MemorySegment, RemappedSegment, Segment, newest_rows
+from virtualref.concat.labels import MAX_LABELS, Labels, key_dtype
+from virtualref.concat.records import FileRecord, State, stored_array
+from virtualref.concat.schema import Schema
+from virtualref.concat.table import Boxes, FileTable
+from virtualref.concat.template import Template
+from virtualref.model.chunks import Ints, grouped
+from virtualref.model.grid import ranges
+from virtualref.model.layout import Encoding
+from virtualref.model.source import Source, Stamp
+from virtualref.model.stored import StoredArray
+
+_MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows
+_LARGEST_MERGE = 256 << 20  # bytes of chunk tables
+_FILE_COLUMNS = ("url", "size", "token", "digest", "fingerprints", "form", "encodings", "common", "values")
+
+
+@dataclass(frozen=True, eq=False)
+class PackedTable(FileTable):
+    """A file's record is the last row with its id, counted through all segments."""
+
+    segments: tuple[Segment, ...] = ()
+    template_blob: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def _blobs(self) -> list[bytes]:
+        return [blob for segment in self.segments for blob in segment.blobs]
+
+    @cached_property
+    def template(self) -> Template:
+        return Template() if self.template_blob is None else load_template(self._blobs[self.template_blob])
+
+    def schema(self, number: int) -> Schema:
+        return load_schema(self._blobs[number])
+
+    def shared(self, schema: Schema) -> Schema:
+        return load_schema(dump_schema(schema))
+
+    # Whole columns
+
+    @property
+    def _cell_columns(self) -> list[str]:
+        axes = range(len(self.settings.dims))
+        return ["id", "state", "ranks", "boxes", *(f"{name}_{k}" for k in axes for name in ("keys", "texts", "raws"))]
+
+    @cached_property
+    def _core(self) -> pa.Table:
+        """The columns that every use needs, superseded rows included."""
+        return self._all_rows([*self._cell_columns, "form", "encodings"])
+
+    def _all_rows(self, names: Sequence[str]) -> pa.Table:
+        segments = self.segments or (MemorySegment.of_records([], len(self.settings.dims), [], b""),)
+        return pa.concat_tables([segment.columns(names) for segment in segments])
+
+    @cached_property
+    def _current(self) -> Ints:
+        """By file, its row."""
+        return newest_rows(self._core["id"].to_numpy())
+
+    @cached_property
+    def _column(self) -> Callable[[str], pa.Array]:
+        """Gives one column by file."""
+        is_in_order = len(self._current) == len(self._core) and (self._current[1:] > self._current[:-1]).all()
+
+        def column(name: str) -> pa.Array:
+            table = self._core if name in self._core.column_names else self._all_rows([name])
+            values = table.select([name]).unify_dictionaries()[name].combine_chunks()
+            return values if is_in_order else values.take(self._current)
+
+        return cache(column)
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        return self._column("state").to_numpy()
+
+    @cached_property
+    def schemas(self) -> np.ndarray:
+        return self._column("form").to_numpy()
+
+    @cached_property
+    def variants(self) -> Ints:
+        return self._column("encodings").indices.to_numpy() + (self.schemas.astype(np.int64) << 32)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        def counts(name: str) -> list[Ints]:
+            return [np.diff(self._column(f"{name}_{k}").offsets.to_numpy()) for k in range(len(self.settings.dims))]
+
+        return np.add(counts("keys"), counts("texts"), dtype=np.int64).T
+
+    def boxes(self) -> Boxes:
+        (offsets, priority), column = from_lists(self._column("ranks")), self._column("boxes")
+        file, number = ranges(np.diff(offsets))
+        stop, codes, texts = self.lengths[file], column.indices.to_numpy(), column.dictionary.to_pylist()
+        start, absent, absences = np.zeros_like(stop), np.zeros_like(file), {frozenset[str](): 0}
+        for code, files in grouped(codes) if any(texts) else ():
+            rows = offsets[files, None] + np.arange(offsets[files[0] + 1] - offsets[files[0]])
+            cells = load_cells(texts[code], [MAX_LABELS] * stop.shape[1], priority[rows[0]])
+            for axis, at in enumerate(np.indices(cells.priority.shape).reshape(stop.shape[1], -1)):
+                start[rows, axis] = cells.edges[axis][at]
+                stop[rows, axis] = np.minimum(stop[rows, axis], cells.edges[axis][at + 1])
+            absent[rows] = [absences.setdefault(paths, len(absences)) for paths in cells.lacking()]
+        return Boxes(file, number, start, stop, priority, absent, list(absences))
+
+    def labels(self, axis: int, files: Ints, positions: Ints, dtype: np.dtype, *, raw: bool = False) -> np.ndarray:
+        offsets, items = from_lists(self._column(f"{'texts' if dtype.hasobject else 'raws' if raw else 'keys'}_{axis}"))
+        return from_bits(items[offsets[files] + positions], dtype)
+
+    @cached_property
+    def _encoding_lines(self) -> tuple[np.ndarray, list[list[str]]]:
+        """By file, a position among the distinct texts of encodings; and the lines of those."""
+        column = self._column("encodings")
+        return column.indices.to_numpy(), [text.split("\n") for text in column.dictionary.to_pylist()]
+
+    def encodings(self, files: Ints, path: str) -> set[Encoding]:
+        (codes, lines), dims, keys = self._encoding_lines, self.settings.dims, set()
+        for number, members in grouped(self.schemas[files]):
+            found = positions(self.schema(number)).get(path)
+            line = found[0] if found else dims.index(path) - len(dims)
+            keys |= {lines[code][line] for code in codes[files[members]].tolist()}
+        return set(map(Encoding, keys))
+
+    def urls(self, files: Ints | None = None) -> list[str]:
+        column = self._column("url")
+        return list(map(url_from_bytes, (column if files is None else column.take(files)).to_pylist()))
+
+    def digests(self, files: Ints) -> list[str]:
+        return list(self._column("digest").take(files).to_pylist())
+
+    def matching(self, field: Literal["url", "token", "digest"], values: Iterable[str]) -> Ints:
+        import pyarrow.compute as pc  # slow to import, and only appends need it
+
+        column = self._column(field)
+        wanted = pa.array(map(url_to_bytes, values) if field == "url" else values, column.type)
+        return np.flatnonzero(pc.is_in(column, value_set=wanted).to_numpy(zero_copy_only=False))
+
+    # Some rows
+
+    @cached_property
+    def _url(self) -> Callable[[int], str]:
+        return cache(lambda file: url_from_bytes(self._rows(np.array([file]), ["url"])[0][0]))
+
+    def url(self, file: int) -> str:
+        return self._url(file)
+
+    def stamps(self, files: Ints) -> list[Stamp]:
+        return [Stamp(size, token) for size, token, _ in self._rows(files, ["size", "token"])]
+
+    def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
+        for (source, lines, bundles), lengths in zip(
+            self._files(files, True), self.lengths[files].tolist(), strict=True
+        ):
+            schema = bundles.schema
+            encoding = Encoding(lines[positions(schema)[path][0]])
+            yield source, schema, stored_array(schema, path, tuple(lengths), encoding, bundles[path])
+
+    def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
+        files, records = np.array(files, np.int64), []
+        rows = zip(self._files(files, tables), self._rows(files, self._cell_columns), strict=True)
+        for (source, lines, bundles), (file, state, ranks, boxes, *lists, _) in rows:
+            schema, encodings, labels = bundles.schema, list(map(Encoding, lines)), []
+            for axis, (decoded, path) in enumerate(zip(schema.label_types, schema.label_variables, strict=True)):
+                numbers, texts, raws = lists[3 * axis : 3 * axis + 3]
+                keys = from_bits(np.array(texts, object) if texts else np.array(numbers, np.int64), key_dtype(decoded))
+                raw = from_bits(np.array(raws, np.int64), decoded.stored) if decoded and raws else None
+                labels.append(Labels(keys, decoded, raw, encodings[len(schema.variables) + axis], variable=path))
+            cells = load_cells(boxes, [len(found.keys) for found in labels], ranks)
+            by_path = dict(zip(schema.variables, encodings, strict=False))
+            records.append(FileRecord(source, schema, by_path, bundles, tuple(labels), cells, file, State(state)))
+        return records
+
+    def _files(self, files: Ints, tables: bool) -> Iterator[tuple[Source, list[str], Bundles]]:
+        """Each file's source, the lines of its encodings, and its chunk tables."""
+        for url, size, token, digest, fingerprints, number, encodings, *rest in self._rows(
+            files, _FILE_COLUMNS, tables
+        ):
+            if fingerprints is None:
+                fingerprints = format1.fingerprints(self._blobs[number], encodings)
+            schema = self.schema(number)
+            source = Source(url_from_bytes(url), Stamp(size, token), schema.format, digest, schema.scope, fingerprints)
+            bundles = Bundles(schema, {"common": self._blobs[rest[0]], "values": rest[1], "tables": rest[2]})
+            yield source, encodings.split("\n"), bundles
+
+    def _rows(self, files: Ints, names: Sequence[str], tables: bool = False) -> list[tuple[Any, ...]]:
+        """For each file some of its columns, and last its bundle of `tables` or None."""
+        order = np.argsort(self._current[files], kind="stable")
+        wanted, rows, start = self._current[files][order], list[Any](), 0
+        for segment in self.segments:
+            slots = wanted[slice(*wanted.searchsorted((start, start + len(segment))))] - start
+            if len(slots):
+                bundles = segment.tables(slots) if tables else [None] * len(slots)
+                rows += zip(*map(_python_values, segment.rows(slots, names).columns), bundles, strict=True)
+            start += len(segment)
+        return [rows[at] for at in np.argsort(order).tolist()]
+
+    # Other tables
+
+    def extended(self, records: Sequence[FileRecord], template: Template | None = None) -> Self:
+        """Call `compacted` before keeping the result."""
+        pinned = dump_template(template or self.template)
+        segment = MemorySegment.of_records(records, len(self.settings.dims), self._blobs, pinned)
+        segments = (*self.segments, segment) if len(segment) or segment.blobs else self.segments
+        return replace(self, segments=segments, template_blob=[*self._blobs, *segment.blobs].index(pinned))
+
+    def remapped(self, prefixes: Mapping[str, str]) -> Self:
+        """With other URLs for the files that it has now. Those that are added later keep theirs."""
+        segments = tuple(RemappedSegment(segment, prefixes) for segment in self.segments)
+        return replace(self, segments=segments) if prefixes else self
+
+    def compacted(self) -> Self:
+        """Merge the last segments so that sizes fall geometrically: few segments, and each row rewritten rarely."""
+        kept = len(self.segments) - 1
+        if kept < 1:
+            return self
+        rows, size = len(self.segments[-1]), self.segments[-1].table_bytes
+        while kept and len(self.segments[kept - 1]) < _MERGE_RATIO * max(rows, 1):
+            rows, size = rows + len(self.segments[kept - 1]), size + self.segments[kept - 1].table_bytes
+            if size > _LARGEST_MERGE:
+                break
+            kept -= 1
+        if kept == len(self.segments) - 1:
+            return self
+        return replace(self, segments=(*self.segments[:kept], MemorySegment.merging(self.segments[kept:])))
+
+
+def _python_values(column: pa.ChunkedArray) -> list[Any]:
+    if pa.types.is_list(column.type):
+        return list(column.to_pylist())
+    parts = [chunk.dictionary_decode() if pa.types.is_dictionary(chunk.type) else chunk for chunk in column.chunks]
+    return [value for part in parts for value in part.to_numpy(zero_copy_only=False).tolist()]

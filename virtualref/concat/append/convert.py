@@ -1,0 +1,93 @@
+"""From scans to the records that they would have in a file table, and back."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from virtualref.concat.append.describe import describe
+from virtualref.concat.append.phony import PhonyNames
+from virtualref.concat.attributes import with_meaning
+from virtualref.concat.labels import Labels, find_labels
+from virtualref.concat.records import FileRecord, LabelledScan, origin_of
+from virtualref.concat.table import FileTable
+from virtualref.errors import CombineError, UsageError, VirtualRefError
+from virtualref.model.dimensions import is_phony
+from virtualref.model.stored import Scan, StoredArray, split_path
+from virtualref.read.reader import Reader
+
+T = TypeVar("T")
+
+
+def to_records(
+    scans: Sequence[Scan], table: FileTable, reader: Reader
+) -> tuple[list[FileRecord], dict[str, VirtualRefError]]:
+    """In the order given; and by URL, the errors of the files that cannot be labelled or described."""
+    settings, names, errors = table.settings, PhonyNames(table.template), dict[str, VirtualRefError]()
+
+    def each(step: Callable[[Scan], T], some: Iterable[Scan]) -> dict[Scan, T]:
+        done = {}
+        for scan in some:
+            url = scan.source.url
+            try:
+                done[scan] = step(scan)
+            except UsageError:
+                raise
+            except VirtualRefError as error:
+                errors[url] = error
+            except Exception as error:  # odd attributes can make xarray raise anything
+                errors[url] = CombineError(f"cannot combine {url}: {error!r}. Correct the file, or leave it out.")
+                errors[url].__cause__ = error
+        return done
+
+    def find(scan: Scan) -> tuple[Labels, ...]:
+        given = scan.labels if isinstance(scan, LabelledScan) else {}
+        scan = names.matched(scan) if any(map(is_phony, settings.dims)) else scan
+        return tuple(given.get(dim) or find_labels(scan, dim, settings, reader) for dim in settings.dims)
+
+    labels = each(find, scans)
+    ordered = by_label(labels, labels.__getitem__, origin_of)  # the first fixes the names of nameless dimensions
+    records = each(lambda scan: describe(names.matched(scan), labels[scan], table, reader), ordered)
+    return [records[scan] for scan in scans if scan in records], errors
+
+
+def by_label(files: Collection[T], labels: Callable[[T], Sequence[Labels]], origin: Callable[[T], object]) -> list[T]:
+    """Lowest label first, but files of one origin stay together. Where any label is "index", the order is kept."""
+    if any(found.type is None for file in files for found in labels(file)):
+        return list(files)
+    lowest: dict[object, Any] = {}
+    for file in files:
+        key, party = [_lowest(found) for found in labels(file)], origin(file) or file
+        lowest[party] = min(lowest.get(party, key), key)
+    return sorted(files, key=lambda file: lowest[origin(file) or file])
+
+
+def _lowest(labels: Labels) -> tuple[bool, Any]:
+    key = min(labels.keys) if labels.keys.dtype == object else labels.keys.min().item()
+    time_units = labels.type and labels.type.time_units
+    return isinstance(key, str), key * 1000 if time_units and time_units.cftime else key
+
+
+def to_scans(table: FileTable) -> Iterator[LabelledScan]:
+    """The active files, ready to go into another table without being read."""
+    template, dims = table.template, table.settings.dims
+    for record in table.records(table.active):
+        schema = record.schema
+        arrays = {
+            path: replace(record.stored(path), attrs=with_meaning(template.variables[path].attrs, [variable.type]))
+            for path, variable in schema.variables.items()
+        }
+        groups = {path: template.groups.get(path, {}) for path in schema.groups}
+        # Of a coordinate that was dropped, only the direction is known, and only that is needed.
+        hidden = {
+            path: StoredArray.by_value(path, (split_path(path)[1],), np.array([0, direction]))
+            for path, direction in schema.directions.items()
+            if path not in arrays
+        }
+        labels = {dim: own._replace(attrs=template.labels[dim]) for dim, own in zip(dims, record.labels, strict=True)}
+        for (dim, own), lacks in zip(labels.items(), schema.lacks, strict=True):
+            if own.type and not lacks:  # so that it has the dimension, even if no variable along it is left
+                arrays[dim] = StoredArray.by_value(dim, (dim,), np.arange(len(own.keys)), role="coordinate")
+        scanned = (arrays, groups, schema.skipped, record.source, table.group_of(schema))
+        yield LabelledScan(*scanned, hidden=hidden, labels=labels, cells=record.cells, origin=template)

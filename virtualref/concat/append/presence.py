@@ -1,0 +1,89 @@
+"""At which of its cells a file has each variable.
+
+A variable is absent where none of its chunks were written, and the fill that stands in for them means "missing".
+"""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from virtualref.concat.cells import MAX_BOXES, REMOVED, Cells
+from virtualref.concat.records import LabelledScan
+from virtualref.errors import CombineError
+from virtualref.model.cf import decode
+from virtualref.model.chunks import Ints
+from virtualref.model.layout import Encoding
+from virtualref.model.stored import Scan, StoredArray
+
+
+def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
+    """`arrays` are the variables of the scan that can be absent, and `lengths` are the file's along `dims`."""
+    cells, url = _given_cells(scan, dims, lengths), scan.source.url
+    # A file that has nothing written is no part of a whole. It says that all its values are missing.
+    if not any(len(array.table) for array in arrays.values()):
+        return cells
+    layers = {path: _written(url, array, dims, lengths) for path, array in arrays.items() if _has_holes(array)}
+    if not layers:
+        return cells
+    edges = [
+        np.unique(np.concatenate(along))
+        for along in zip(*(one.edges for one in (cells, *layers.values())), strict=True)
+    ]
+    _check_count(url, edges)
+    absent = {path: layer.cut(edges).priority == REMOVED for path, layer in layers.items()}
+    return cells.cut(edges)._replace(absent=absent)
+
+
+def _given_cells(scan: Scan, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
+    """With the priorities that a file had where it was combined before, which may have been along fewer dimensions."""
+    cells = Cells.whole(lengths)
+    if not isinstance(scan, LabelledScan) or scan.cells is None:
+        return cells
+    edges, priority = dict(zip(scan.labels, scan.cells.edges, strict=True)), scan.cells.priority
+    order = [*edges, *(dim for dim in dims if dim not in edges)]
+    priority = priority.reshape(priority.shape + (1,) * (len(dims) - len(edges))).transpose([*map(order.index, dims)])
+    return Cells(tuple(map(edges.get, dims, cells.edges)), priority, {})
+
+
+def _has_holes(array: StoredArray) -> bool:
+    """Whether some of it was never written, and all of that reads as missing."""
+    layout = array.layout
+    fills = [layout.fill] * (len(array.table) < math.prod(array.grid)) + [array.padding] * (array.extent is not None)
+    if not fills or array.omits_fill or layout.dtype.kind not in "iufc":
+        return False
+    return all(_is_missing(fill or bytes(layout.dtype.itemsize), layout.dtype, layout.encoding) for fill in fills)
+
+
+@lru_cache(maxsize=256)
+def _is_missing(element: bytes, dtype: np.dtype, encoding: Encoding) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        value = decode(np.frombuffer(element, dtype), encoding)[0]
+    return value is None or bool(value != value)
+
+
+def _written(url: str, array: StoredArray, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
+    """The cells of a file that had only this variable: REMOVED where it has no chunk."""
+    table, edges, boxes = array.table, [], []
+    for dim, length in zip(dims, lengths, strict=True):
+        start, stop = np.zeros_like(table.index), np.full(1, length)
+        if dim in array.dims and len(table):
+            axis, chunks = array.dims.index(dim), array.layout.chunks
+            start = np.unravel_index(table.index, array.grid)[axis] * chunks[axis]
+            stop = np.minimum(start + chunks[axis], (array.extent or array.shape)[axis])
+        edges.append(np.unique(np.concatenate([[0, length], start, stop])))
+        boxes.append(edges[-1].searchsorted(start))
+    _check_count(url, edges)
+    priority = np.full([len(along) - 1 for along in edges], REMOVED, np.int32)
+    priority[tuple(boxes)] = 0
+    return Cells(tuple(edges), priority, {}).joined()
+
+
+def _check_count(url: str, edges: Sequence[Ints]) -> None:
+    if math.prod(len(along) - 1 for along in edges) > MAX_BOXES:
+        raise CombineError(
+            f"cannot place {url}: its written chunks are so scattered that they cut it into more than {MAX_BOXES} "
+            "boxes. Combine along fewer dimensions, or leave it out."
+        )

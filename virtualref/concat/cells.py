@@ -1,0 +1,57 @@
+"""What one file supplies at each of its cells. A cell is a combination of labels, one for each combine dimension."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from virtualref.model.chunks import Ints
+
+REMOVED = np.iinfo(np.int32).min  # the priority of cells that were dropped, or that other files have taken over
+MAX_BOXES = 1 << 25  # of one file
+
+
+class Cells(NamedTuple):
+    """A file's cells as a grid of boxes, within each of which all cells are alike. Most files are one box.
+
+    >>> cells = Cells.whole([4, 3]).cut([[1, 3], []])
+    >>> cells.priority[:2] = REMOVED
+    >>> [edges.tolist() for edges in cells.joined().edges]
+    [[0, 3, 4], [0, 3]]
+    """
+
+    edges: tuple[Ints, ...]  # along each combine dimension, from 0 to the file's length
+    priority: np.ndarray  # by box. Of the files that have a variable at a cell, the one of the highest supplies it
+    absent: Mapping[str, np.ndarray]  # for each variable that the file has only in part: by box, whether it is absent
+
+    @classmethod
+    def whole(cls, lengths: Sequence[int]) -> "Cells":
+        return cls(tuple(np.array([0, length]) for length in lengths), np.zeros((1,) * len(lengths), np.int32), {})
+
+    def lacking(self) -> list[frozenset[str]]:
+        """For each box in C order, the variables that are absent."""
+        columns = zip(*(mask.ravel().tolist() for mask in self.absent.values()), strict=True)
+        return [frozenset(compress(self.absent, column)) for column in columns] or [frozenset()] * self.priority.size
+
+    def like(self, positions: Sequence[Ints], edges: Sequence[Ints]) -> "Cells":
+        """Another grid, each of whose boxes is like our cell at one combination of `positions`."""
+        boxes = np.ix_(*(own.searchsorted(at, "right") - 1 for own, at in zip(self.edges, positions, strict=True)))
+        return Cells(tuple(edges), self.priority[boxes], {path: mask[boxes] for path, mask in self.absent.items()})
+
+    def cut(self, more: Iterable[ArrayLike]) -> "Cells":
+        """A copy with more edges."""
+        edges = [np.union1d(own, np.array(new, np.int64)) for own, new in zip(self.edges, more, strict=True)]
+        return self.like([along[:-1] for along in edges], edges)
+
+    def joined(self) -> "Cells":
+        """Without the edges that separate nothing."""
+        if self.priority.size == 1:
+            return self
+        layers, edges = [self.priority, *self.absent.values()], []
+        for axis, own in enumerate(self.edges):
+            others = tuple(other for other in range(len(self.edges)) if other != axis)
+            separates = np.any([np.diff(layer, axis=axis).any(axis=others) for layer in layers], axis=0)
+            edges.append(own[np.concatenate([[True], separates, [True]])])
+        return self.like([along[:-1] for along in edges], edges)
