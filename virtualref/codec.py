@@ -148,13 +148,12 @@ class HDF5File(Codec):
             if not isinstance(dataset, h5py.h5d.DatasetID):
                 raise ValueError("it has no such dataset")
             variable = Variable.of(self.dataset.strip("/"), dataset)
-            own = (0,) if variable.shape is None else variable.shape
-            dimensions = [Dimension("", length) for length in own]
-            if any(variable.unlimited) and self._check_fits(own) != own:
+            dimensions = [Dimension("", length) for length in variable.shape]
+            if any(variable.unlimited) and self._check_fits(variable.shape) != variable.shape:
                 dimensions = _netcdf_dimensions(root, variable) or dimensions
             self._check_fits(tuple(dimension.length for dimension in dimensions))
-            candidate = OpenFile(_INPUT, Storage(), file.stamp(""), opened, "")
-            return DatasetScanner(root, candidate).scan(variable, dimensions)
+            scanner = DatasetScanner(root, OpenFile(_INPUT, Storage(), file.stamp(""), opened, ""))
+            return scanner.scan(variable, dimensions)
 
     def _check_fits(self, own: tuple[int, ...]) -> tuple[int, ...]:
         """Gives the lengths that the dataset's own axes are padded to."""
@@ -187,10 +186,7 @@ class HDF5File(Codec):
             return values
         fill = {"f": np.nan, "c": np.nan, "m": "NaT", "M": "NaT"}.get(values.dtype.kind)
         fill = fill if self.fill_value is None else self.fill_value
-        if fill is None:
-            padded = np.zeros(self.shape, values.dtype)
-        else:
-            padded = np.full(self.shape, np.array(fill, values.dtype))
+        padded = np.full(self.shape, np.zeros((), values.dtype) if fill is None else np.array(fill, values.dtype))
         padded[tuple(map(slice, values.shape))] = values
         return padded
 

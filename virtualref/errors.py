@@ -1,6 +1,9 @@
 """The errors that virtualref raises, told apart by what a caller can do next."""
 
 import re
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
 from urllib.parse import unquote
 
 # What follows the colon is a password, slashes and all, unless it is a port.
@@ -85,3 +88,20 @@ class CatalogError(VirtualRefError):
 
 class Unsupported(Exception):
     """One dataset cannot be represented. The message completes "since ..."."""
+
+
+def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise UsageError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+class MissingFilterError(ValueError):
+    """The chunk may be sound, but this process cannot decode it."""

@@ -1,18 +1,23 @@
 """`engine="virtualref"`. xarray imports this module whenever it looks for engines, so it imports the rest late."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from xarray import Dataset, DataTree
 from xarray.backends import BackendEntrypoint
 
 from virtualref.errors import UsageError, redact
 
-if TYPE_CHECKING:
-    from virtualref.api import References
-
-_DECODING = ("mask_and_scale", "decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta")
+_DECODING: tuple[str, ...] = (
+    "mask_and_scale",
+    "decode_times",
+    "concat_characters",
+    "decode_coords",
+    "use_cftime",
+    "decode_timedelta",
+)
+_DECODING += ("drop_variables",)
 _LOADING = ("version", "storage_options", "catalog_options", "allow", "remap")
 
 
@@ -21,79 +26,53 @@ class VirtualRefBackend(BackendEntrypoint):
 
     description = "Open virtualref catalogs and Kerchunk references lazily"
     supports_groups = True
-    open_dataset_parameters = ("filename_or_obj", "drop_variables", "group", *_DECODING, *_LOADING)
+    open_dataset_parameters = ("filename_or_obj", "group", *_DECODING, *_LOADING)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if isinstance(filename_or_obj, str | os.PathLike):
             return os.fspath(filename_or_obj).rstrip("/").endswith(".vref")
         return type(filename_or_obj).__module__.startswith("virtualref.api")
 
-    def open_dataset(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        group: str | None = None,
-        **options: Any,
-    ) -> Dataset:
-        references, decoding = _load(filename_or_obj, options)
-        return _named(references._open_group(group, drop_variables=drop_variables, **decoding), filename_or_obj)
+    def open_dataset(self, filename_or_obj: Any, **options: Any) -> Dataset:
+        return _Opened(filename_or_obj, options).dataset("")
 
-    def open_groups_as_dict(
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        group: str | None = None,
-        **options: Any,
-    ) -> dict[str, Dataset]:
-        references, decoding = _load(filename_or_obj, options)
-        groups = _groups(references, group, drop_variables=drop_variables, **decoding)
-        # As in the netcdf4 engine, the keys are relative if a group is given.
-        return {(path[1:] or ".") if group else path: _named(one, filename_or_obj) for path, one in groups.items()}
+    def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, Dataset]:
+        """As in the netcdf4 engine, the keys are relative if a group is given."""
+        opened = _Opened(filename_or_obj, options)
+        return {(path or ".") if opened.group else f"/{path}": opened.dataset(path) for path in opened.nodes()}
 
-    def open_datatree(  # type: ignore[override]
-        self,
-        filename_or_obj: Any,
-        *,
-        drop_variables: str | Iterable[str] | None = None,
-        group: str | None = None,
-        **options: Any,
-    ) -> DataTree:
-        references, decoding = _load(filename_or_obj, options)
-        groups = _groups(references, group, drop_variables=drop_variables, **decoding)
-        for path, node in references.root.subgroup(group).walk():
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> DataTree:
+        opened, groups = _Opened(filename_or_obj, options), {}
+        for path, node in opened.nodes().items():
+            groups[f"/{path}"] = dataset = opened.dataset(path)
             for name, array in node.arrays.items():
-                if path and array.not_in_tree and name in groups[f"/{path}"].variables:
+                if path and array.not_in_tree and name in dataset.variables:
                     raise _no_tree(f"{array.not_in_tree}, so a tree would show the one under the other")
         try:
-            return DataTree.from_dict({path: _named(one, filename_or_obj) for path, one in groups.items()})
+            return DataTree.from_dict(groups)
         except ValueError as error:  # a group and one above it use a dimension's name for different things
             raise _no_tree(str(error).partition(":")[0]) from error
 
 
-def _named(dataset: Dataset, target: Any) -> Dataset:
-    """Without a source in its encoding, xarray would put the URL there as it was given."""
-    if isinstance(target, str) and (shown := redact(target)) != target:
-        dataset.encoding["source"] = shown
-    return dataset
+class _Opened:
+    def __init__(self, target: Any, options: Mapping[str, Any]) -> None:
+        from virtualref.api.functions import load_or_scan
+
+        if unknown := set(options) - {"group", *_DECODING, *_LOADING}:
+            raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")
+        self._target, self.group = target, options.get("group")
+        self._references = load_or_scan(target, **{name: options[name] for name in _LOADING if name in options})
+        self._decoding = {name: options[name] for name in _DECODING if name in options}
+
+    def nodes(self) -> dict[str, Any]:
+        return dict(self._references.root.subgroup(self.group).walk())
+
+    def dataset(self, path: str) -> Dataset:
+        dataset = self._references._open_group(f"{self.group or ''}/{path}" if path else self.group, **self._decoding)
+        if isinstance(self._target, str) and (shown := redact(self._target)) != self._target:
+            dataset.encoding["source"] = shown  # or xarray would put the URL there as it was given
+        return dataset
 
 
 def _no_tree(cause: str) -> UsageError:
     return UsageError(f"cannot open these groups as a tree: {cause}. Use xarray.open_groups, or pass group=.")
-
-
-def _groups(references: "References", group: str | None, **decoding: Any) -> dict[str, Dataset]:
-    return {
-        f"/{path}": references._open_group(f"{group or ''}/{path}", **decoding)
-        for path, _ in references.root.subgroup(group).walk()
-    }
-
-
-def _load(target: Any, options: Mapping[str, Any]) -> tuple["References", dict[str, Any]]:
-    from virtualref.api.functions import load_or_scan
-
-    if unknown := set(options) - {*_DECODING, *_LOADING}:
-        raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")
-    loading = {name: options[name] for name in _LOADING if name in options}
-    return load_or_scan(target, **loading), {name: options[name] for name in _DECODING if name in options}

@@ -48,7 +48,7 @@ def test_a_file_is_scanned_again_in_the_group_that_it_came_with():
 def test_a_scan_does_not_empty_what_was_imported_under_other_names():
     references = vr.combine(vr.scan(in_groups("0.nc", 0), group="a").to_dict(), dim="time")
     write("0.nc", [0], [5.0], group="a")
-    with pytest.raises(vr.CombineError, match=r"imported with \['v'\].*group="):
+    with pytest.raises(vr.CombineError, match=r"had \['v'\] \(imported\).*group="):
         references.append("0.nc")
 
 

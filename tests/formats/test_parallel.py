@@ -11,9 +11,10 @@ import pytest
 
 import virtualref as vr
 from tests.support.files import release_file
-from virtualref.formats import ScanOptions, scan_file
 from virtualref.formats import pool as parallel
+from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import scan_files
+from virtualref.formats.scan import scan_file
 from virtualref.storage import Storage
 
 # Each new Python process runs this first, and so dies on opening a certain file, as HDF5 may on a damaged one.

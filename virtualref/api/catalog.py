@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import timedelta
-from numbers import Integral
 from typing import Any, Literal, Unpack
 
 from virtualref.api.content import CombinedContent, Content
@@ -23,8 +22,8 @@ from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.drop import without_files, without_labels
-from virtualref.concat.settings import CombineOptions, OnConflict, Settings, check_choice
-from virtualref.errors import CatalogError, UsageError, redact
+from virtualref.concat.settings import CombineOptions, OnConflict, Settings
+from virtualref.errors import CatalogError, UsageError, check_choice, is_integer, redact
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
 
@@ -59,6 +58,17 @@ class Catalog:
         Passed to fsspec, for the data and the catalog. They are never stored.
     catalog_options
         Passed to fsspec for the catalog instead.
+
+    Examples
+    --------
+    >>> catalog = vr.Catalog("runs.vref")
+    >>> for run in (1, 2):
+    ...     xr.Dataset({"t": 10 * run}, attrs={"release": run}).to_netcdf(f"run{run}.nc")
+    ...     result = catalog.append("run*.nc")
+    >>> result.version, len(result.added), len(result.unchanged)
+    (2, 1, 1)
+    >>> catalog.load().to_xarray().t.values
+    array([10, 20])
     """
 
     def __init__(self, url: urls.PathLike, *, storage_options: Options = None, catalog_options: Options = None) -> None:
@@ -77,7 +87,7 @@ class Catalog:
     @property
     def settings(self) -> Settings:
         """How the latest version combines its files."""
-        return Settings.first(dict(self._store.version().settings))  # type: ignore[arg-type]
+        return Settings.first(self._store.version().settings)
 
     def append(
         self,
@@ -206,7 +216,7 @@ class Catalog:
         """
         if sum(criterion is not None for criterion in (keep_last, labels, sources, before, missing or None)) != 1:
             raise UsageError("drop takes exactly one of keep_last, labels, sources, before and missing")
-        if keep_last is not None and not (isinstance(keep_last, Integral) and keep_last >= 1):
+        if keep_last is not None and not (is_integer(keep_last) and keep_last >= 1):
             raise UsageError(f"keep_last must be a whole number, at least 1, not {keep_last!r}")
         catalog = self._with(storage_options, catalog_options)
         named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()

@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from virtualref.api.summary import Summary
-from virtualref.catalog.packs import PACKS
+from virtualref.catalog.store import OWN_KEYS
 from virtualref.catalog.table import PackedTable
-from virtualref.catalog.versions import HINT, VERSIONS
 from virtualref.concat.append.convert import to_scans
 from virtualref.concat.assemble import Assembly
 from virtualref.concat.settings import CombineOptions, Settings, parse_names
@@ -17,10 +16,9 @@ from virtualref.formats.recheck import reader_for
 from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.rescan import Rescanner
 from virtualref.kerchunk.slabs import varying_dims
-from virtualref.kerchunk.split import Digests, by_file, split
+from virtualref.kerchunk.split import Digests, split
 from virtualref.model.stored import Scan
 from virtualref.model.virtual import Group, VirtualArray
-from virtualref.read.reader import Reader
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.views.readable import Readable
@@ -45,8 +43,8 @@ class Content(ABC):
     def scans(self, settings: Settings) -> Iterable[Scan]:
         """One for each file, to be appended to a table with these settings."""
 
-    @abstractmethod
-    def summary(self) -> Summary: ...
+    def summary(self) -> Summary:
+        return Summary.of_files(len(self.urls()), self.root)
 
     def table(self) -> PackedTable | None:
         """Where its files are combined already."""
@@ -87,9 +85,6 @@ class FileContent(Content):
     def scans(self, settings: Settings) -> Iterable[Scan]:
         return [self.scan]
 
-    def summary(self) -> Summary:
-        return Summary.of_file(self.root)
-
     def group(self) -> str:
         return self.scan.group
 
@@ -111,9 +106,6 @@ class ImportedContent(Content):
     def scans(self, settings: Settings) -> Iterable[Scan]:
         return split(self.imported, settings, self.readable.reader)
 
-    def summary(self) -> Summary:
-        return Summary.of_imported(self.imported)
-
     def settings_for(self, given: CombineOptions) -> Settings | None:
         """References show where they go from file to file. That counts unless `dim` is one of theirs."""
         if any(dim in array.dims for dim in parse_names(given.get("dim")) for array in self.imported.arrays.values()):
@@ -126,12 +118,7 @@ class ImportedContent(Content):
     @cached_property
     def readable(self) -> Readable:
         reader = reader_for(self.storage, Digests(self.imported, reader_for(self.storage)))
-        rescan = Rescanner(self.storage, reader)
-        return Readable(self.root, reader, self.storage, partial(_scanned, self.imported, rescan, reader))
-
-
-def _scanned(imported: Imported, rescan: Rescanner, reader: Reader, array: VirtualArray) -> VirtualArray:
-    return rescan(by_file(imported, array, reader))
+        return Readable(self.root, reader, self.storage, Rescanner(self.storage, reader, self.imported))
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +132,7 @@ class CombinedContent(Content):
         return Assembly(self.files).group()
 
     def urls(self) -> list[str]:
-        own = [urls.join(self.catalog, name) for name in (HINT, PACKS, VERSIONS) if self.catalog]
+        own = [urls.join(self.catalog, name) for name in OWN_KEYS if self.catalog]
         return [*self.files.source_urls(), *own]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:

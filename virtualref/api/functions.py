@@ -16,18 +16,12 @@ from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.append.sources import resolve
 from virtualref.concat.diff import Drift, changes_between, guess_settings
-from virtualref.concat.settings import (
-    CombineOptions,
-    Names,
-    OnConflict,
-    Settings,
-    check_choice,
-    parse_group,
-    parse_names,
-)
+from virtualref.concat.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names
 from virtualref.concat.template import Template
-from virtualref.errors import UsageError
-from virtualref.formats import ScanOptions, reader_for, scan_file
+from virtualref.errors import UsageError, check_choice
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.recheck import reader_for
+from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope
 from virtualref.model.stored import Scan
 from virtualref.storage import Options, Storage, urls
@@ -60,6 +54,12 @@ def scan(
     ------
     ScanError
         If the file is missing, damaged or of another format.
+
+    Examples
+    --------
+    >>> xr.Dataset({"t": ("x", [1.5, 2.5])}).to_netcdf("a.nc")
+    >>> vr.scan("a.nc").to_xarray().t.values
+    array([1.5, 2.5])
     """
     check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
     storage = Storage(storage_options)
@@ -109,6 +109,13 @@ def combine(
     ------
     ScanError, CombineError
         For the first file that cannot be read, or cannot be combined exactly.
+
+    Examples
+    --------
+    >>> for run, dtype in ((2, "f4"), (1, "i2")):
+    ...     xr.Dataset({"t": np.array(10 * run, dtype)}, attrs={"release": run}).to_netcdf(f"run{run}.nc")
+    >>> vr.combine("run*.nc").to_xarray().t.to_series().to_dict()
+    {1: 10.0, 2: 20.0}
     """
     inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
     return References(inputs.combined(None, settings, on_conflict, workers, executor))
@@ -147,6 +154,13 @@ def load(
         If there is nothing at the URL, a catalog is damaged, or the references point where they may not.
     ScanError
         If Kerchunk references are malformed, or the URL is that of a data file.
+
+    Examples
+    --------
+    >>> xr.Dataset({"t": ("x", [1.5, 2.5])}).to_netcdf("a.nc")
+    >>> vr.scan("a.nc").to_json("a.json")
+    >>> vr.load("a.json").to_xarray().t.values
+    array([1.5, 2.5])
     """
     options: dict[str, Any] = {"allow": allow, "remap": remap, "catalog_options": catalog_options}
     if isinstance(references, Catalog):

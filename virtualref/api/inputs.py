@@ -13,8 +13,8 @@ from virtualref.api.trust import Access
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.append.sources import Found
-from virtualref.concat.append.update import resettled
-from virtualref.concat.settings import CombineOptions, OnConflict, Settings, parse_names
+from virtualref.concat.append.update import check_new_settings
+from virtualref.concat.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain
 from virtualref.formats.discovery import find_sources, names_references
 from virtualref.formats.recheck import reader_for
@@ -32,6 +32,7 @@ class HasContent(Protocol):
 
 _Source = str | os.PathLike[str] | HasContent | Mapping[str, Any]
 Sources = _Source | Iterable[_Source]
+_Item = str | Mapping[str, Any] | Content
 
 
 class Inputs:
@@ -72,22 +73,17 @@ class Inputs:
         inner = [found for content in contents if (found := content.settings_for(given))]
         groups = {content.group() for content in contents}
         group = groups.pop() if given.get("group") is None and len(groups) == 1 else given.get("group")
-        settings = Settings.first(
-            {**given, "dim": given.get("dim") or (inner[0].dim if inner else None), "group": group}
-        )
+        first_dim = given.get("dim") or (inner[0].dim if inner else None)
+        settings = Settings.first({**given, "dim": first_dim, "group": group})
         for other in inner:
             rules = dict(zip(other.dims, other.rules, strict=True))
-            rules |= {
-                dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule or dim not in rules
-            }
-            dims = parse_names(settings.dims + other.dims)
-            lists: CombineOptions = {name: other[name] for name in ("expand", "identical", "ragged", "drop_variables")}  # type: ignore[assignment]
+            rules |= {dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule}
+            dims, functions = parse_names(settings.dims + other.dims), {**other.functions, **settings.functions}
+            added = {name: other[name] for name in LISTS}
             if other.on_unsupported == "skip" and not given.get("on_unsupported"):
-                lists["on_unsupported"] = "skip"
-            functions = {**other.functions, **settings.functions}
-            settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions).updated(
-                lists
-            )
+                added["on_unsupported"] = "skip"
+            settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions)
+            settings = settings.updated(added)
         return settings
 
     def combined(
@@ -111,9 +107,11 @@ class Inputs:
         """The table to append to, under the settings that the call has `given`."""
         if table is None:
             return PackedTable(self.settings(given))
-        return resettled(table, table.settings.updated(given), reader_for(self.storage))
+        after = replace(table, settings=table.settings.updated(given))
+        check_new_settings(table, after, reader_for(self.storage))
+        return after
 
-    def _open(self, name: str, item: str | Mapping[str, Any] | Content) -> Content:
+    def _open(self, name: str, item: _Item) -> Content:
         if isinstance(item, Content) or name in self._opened:
             return item if isinstance(item, Content) else self._opened[name]
         if isinstance(item, Mapping):
@@ -131,9 +129,7 @@ class Inputs:
                 return [self._opened.setdefault(name, self._open(name, item))]
         return []
 
-    def _scans(
-        self, name: str, item: str | Mapping[str, Any] | Content, settings: Settings
-    ) -> list[Scan] | VirtualRefError:
+    def _scans(self, name: str, item: _Item, settings: Settings) -> list[Scan] | VirtualRefError:
         try:
             content = self._open(name, item)
             if (table := content.table()) is not None:
@@ -143,7 +139,7 @@ class Inputs:
             return error
 
 
-def _item(source: Any) -> str | Mapping[str, Any] | Content:
+def _item(source: Any) -> _Item:
     if hasattr(source, "_as_content"):  # isinstance is slow for a protocol, and there may be a million paths
         return source._as_content()
     return source if isinstance(source, Mapping) else urls.normalize(source)

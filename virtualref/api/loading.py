@@ -1,7 +1,7 @@
 """Opening what is at a URL: a catalog, or references in one of Kerchunk's formats."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -10,9 +10,10 @@ from virtualref.api.trust import Access
 from virtualref.catalog.store import CatalogStore
 from virtualref.concat.assemble import Assembly
 from virtualref.errors import CatalogError, ScanError, UsageError
-from virtualref.formats import ScanOptions, scan_file
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.scan import scan_file
 from virtualref.kerchunk.files import is_named_as_file, read_references
-from virtualref.kerchunk.importer import Importer, Locate
+from virtualref.kerchunk.importer import Importer
 from virtualref.model.virtual import VirtualArray
 from virtualref.storage import Options, Storage, urls
 
@@ -64,23 +65,11 @@ def load_content(
     _check_no_version(url, version)
     if found is None:
         return FileContent(data, scan_file(url, data, ScanOptions()))
-    importer, (document, is_parquet) = Importer(url, _locator(access), data), found
-    return ImportedContent(
-        data, importer.from_parquet(url, document, own) if is_parquet else importer.from_document(document)
-    )
+    return ImportedContent(data, Importer(url, access.locate, data).from_stored(found, own))
 
 
 def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> Content:
-    return ImportedContent(data, Importer(access.origin, _locator(access), data).from_document(document))
-
-
-def _locator(access: Access) -> Locate:
-    def locate(url: str) -> str:
-        located = urls.remap(urls.normalize(url), access.remap)
-        access.check([located])
-        return located
-
-    return locate
+    return ImportedContent(data, Importer(access.origin, access.locate, data).from_document(document))
 
 
 def _check_no_version(name: object, version: int | None) -> None:
@@ -89,11 +78,10 @@ def _check_no_version(name: object, version: int | None) -> None:
 
 
 def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> Content:
-    version, table = store.open(number)
-    table = table.remapped(access.remap)
+    version, table = store.open(number, access.remap)
     if access.prefixes is not None:
         access.check(table.urls(table.active))
-    pinned = _Pinned(store, version.version, version.commit, tuple(access.remap.items()))
+    pinned = _Pinned(store.url, version.version, version.commit, tuple(access.remap.items()), store)
     return CombinedContent(data, table, store.url, pinned)
 
 
@@ -101,20 +89,11 @@ def open_catalog(store: CatalogStore, number: int | None, access: Access, data: 
 class _Pinned:
     """Opens an array of one version in another process, so that a dask graph need not carry its references."""
 
-    store: CatalogStore
+    url: str
     version: int
     commit: str
     remap: tuple[tuple[str, str], ...]
-
-    def __hash__(self) -> int:
-        return hash((self.commit, self.remap))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Pinned) and (self.store.url, self.commit, self.remap) == (
-            other.store.url,
-            other.commit,
-            other.remap,
-        )
+    store: CatalogStore = field(compare=False)
 
     def __call__(self, path: str) -> VirtualArray:
         return _arrays(self)[path]
@@ -122,7 +101,7 @@ class _Pinned:
 
 @lru_cache(maxsize=4)
 def _arrays(pinned: _Pinned) -> dict[str, VirtualArray]:
-    version, table = pinned.store.open(pinned.version)
+    version, table = pinned.store.open(pinned.version, dict(pinned.remap))
     if version.commit != pinned.commit:
-        raise CatalogError(f"{pinned.store.url} was replaced by another catalog since it was opened. Open it again.")
-    return Assembly(table.remapped(dict(pinned.remap))).group().all_arrays()
+        raise CatalogError(f"{pinned.url} was replaced by another catalog since it was opened. Open it again.")
+    return Assembly(table).group().all_arrays()

@@ -11,6 +11,7 @@ from virtualref.api.content import Content
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.errors import UsageError
+from virtualref.export.destinations import check_apart, write_references
 from virtualref.formats.pool import Progress
 from virtualref.model.virtual import Group
 from virtualref.storage import Options, Storage, urls
@@ -127,10 +128,7 @@ class References:
         storage_options: Options = None,
     ) -> None:
         """Write `to_dict` as a file, which appears whole or not at all."""
-        from virtualref.export.kerchunk import to_json
-
-        url, storage = self._output(path, storage_options)
-        to_json(self._readable, url, storage, chunks=chunks, zarr_format=zarr_format)
+        write_references(*self._output(path, storage_options), self.to_dict(chunks=chunks, zarr_format=zarr_format))
 
     def to_parquet(
         self,
@@ -143,8 +141,7 @@ class References:
         """Write references as a folder that fsspec reads lazily, `record_size` to a file. It knows only Zarr v2."""
         from virtualref.export.parquet import to_parquet
 
-        url, storage = self._output(path, storage_options)
-        to_parquet(self._readable, url, storage, chunks=chunks, record_size=record_size)
+        to_parquet(self._readable, *self._output(path, storage_options), chunks=chunks, record_size=record_size)
 
     def to_icechunk(self, session: Any, *, chunks: ExportChunks = "auto", storage_options: Options = None) -> None:
         """Write virtual chunks, each with its source's stamp, to Icechunk.
@@ -155,8 +152,7 @@ class References:
         from virtualref.export.icechunk import to_icechunk, to_repository
 
         if isinstance(session, str | os.PathLike):
-            url, storage = self._output(session, storage_options)
-            to_repository(self._readable, url, storage, chunks=chunks)
+            to_repository(self._readable, *self._output(session, storage_options), chunks=chunks)
         else:
             to_icechunk(self._readable, session, chunks=chunks)
 
@@ -199,14 +195,11 @@ class References:
         """
         from virtualref.export.materialize import materialize
 
-        options: dict[str, Any] = {"compressor": compressor, "max_memory": max_memory, "progress": progress}
-        return materialize(
-            self._readable, *self._output(path, storage_options), chunks=chunks, shards=shards, **options
-        )
+        url, storage = self._output(path, storage_options)
+        return materialize(self._readable, url, storage, chunks, shards, compressor, max_memory, progress)
 
     def _output(self, path: urls.PathLike, storage_options: Options) -> tuple[str, Storage]:
         """Where an export is written, and by default with the options of the data. It must be no source's place."""
-        from virtualref.export.destinations import check_apart
 
         url = urls.normalize(path)
         check_apart(url, self._content.urls())

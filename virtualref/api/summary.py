@@ -2,7 +2,9 @@
 
 import html
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,9 @@ import numpy as np
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.table import FileTable
-from virtualref.kerchunk.imported import Imported, places_of
+from virtualref.errors import count
+from virtualref.kerchunk.imported import places_of
+from virtualref.model.dimensions import is_index
 from virtualref.model.virtual import Group, VirtualArray
 
 _BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50
@@ -22,6 +26,9 @@ class LayoutUse(NamedTuple):
     layout: str
     files: int
     spans: list[tuple[int, int]]  # half-open, along the first combine dimension
+
+    def __str__(self) -> str:
+        return f"{count(self.files, 'file')}: {self.layout}"
 
 
 class VariableSummary(NamedTuple):
@@ -42,12 +49,8 @@ class Summary:
     settings: dict[str, Any] | None = None
 
     @classmethod
-    def of_file(cls, root: Group) -> "Summary":
-        return cls(1, [_of_file(array) for array in root.all_arrays().values()])
-
-    @classmethod
-    def of_imported(cls, imported: Imported) -> "Summary":
-        return cls(len(imported.sources), [_of_imported(imported, one) for one in imported.root.all_arrays().values()])
+    def of_files(cls, files: int, root: Group) -> "Summary":
+        return cls(files, [_summarised(array, _loaded_parts(array)) for array in root.all_arrays().values()])
 
     @classmethod
     def of_table(cls, table: FileTable, root: Group) -> "Summary":
@@ -56,7 +59,7 @@ class Summary:
             keys = range(len(axis.keys)) if axis.type is None else axis.keys
             ends = [show(keys[at], axis.type) for at in (0, -1)] if len(keys) else [None, None]
             labels[dim] = {"count": len(keys), "first": ends[0], "last": ends[1]}
-        variables = [_of_table(table, array) for array in root.all_arrays().values()]
+        variables = [_summarised(array, _table_parts(table, array)) for array in root.all_arrays().values()]
         return cls(len(table.active), variables, labels, dict(table.settings))
 
     def to_dict(self) -> dict[str, Any]:
@@ -73,41 +76,28 @@ class Summary:
             }
             for item in self.variables
         }
-        return {
-            "files": self.files,
-            "settings": self.settings,
-            "labels": self.labels,
-            "dims": dims,
-            "variables": variables,
-        }
+        head = {"files": self.files, "settings": self.settings, "labels": self.labels}
+        return {**head, "dims": dims, "variables": variables}
 
     def _heading(self, title: str) -> list[str]:
-        ranges = [
-            f"{dim}: {span['count']} labels, {span['first']} to {span['last']}" for dim, span in self.labels.items()
-        ]
-        return [f"{title}: {_files(self.files)}", *ranges]
+        ranges = (f"{dim}: {one['count']} labels, {one['first']} to {one['last']}" for dim, one in self.labels.items())
+        return [f"{title}: {count(self.files, 'file')}", *ranges]
 
     def text(self, title: str, *, brief: bool) -> str:
         first, *ranges = self._heading(title)
         lines = [f"<{first}>" if brief else first, *ranges]
-        if not brief:
-            lines.append("dims: " + ", ".join(f"{dim}={size}" for dim, size in self.to_dict()["dims"].items()))
-            lines += [f"{name}: {value}" for name, value in (self.settings or {}).items() if value and value != "raise"]
         variables = sorted(self.variables, key=lambda item: not item.layouts)
-        for item in variables[:_BRIEF_VARIABLES] if brief else variables:
-            if brief:
-                lines.append(
-                    f"  {item.headline()}" + (f", {len(item.layouts)} layouts" if len(item.layouts) > 1 else "")
-                )
-                continue
-            lines += [
-                item.headline(),
-                *(f"  {_files(use.files)}: {use.layout}" for use in item.layouts[:_LISTED_LAYOUTS]),
-            ]
+        if brief:
+            for item in variables[:_BRIEF_VARIABLES]:
+                lines.append(f"  {item.headline()}" + f", {len(item.layouts)} layouts" * (len(item.layouts) > 1))
+            more = len(variables) - _BRIEF_VARIABLES
+            return "\n".join(lines + [f"  and {more} more variables"] * (more > 0))
+        lines.append("dims: " + ", ".join(f"{dim}={size}" for dim, size in self.to_dict()["dims"].items()))
+        lines += [f"{name}: {value}" for name, value in (self.settings or {}).items() if value and value != "raise"]
+        for item in variables:
+            lines += [item.headline(), *(f"  {use}" for use in item.layouts[:_LISTED_LAYOUTS])]
             if len(item.layouts) > _LISTED_LAYOUTS:
                 lines.append(f"  and {len(item.layouts) - _LISTED_LAYOUTS} more layouts, which --json lists")
-        if brief and len(variables) > _BRIEF_VARIABLES:
-            lines.append(f"  and {len(variables) - _BRIEF_VARIABLES} more variables")
         return "\n".join(lines)
 
     def html(self, title: str) -> str:
@@ -116,60 +106,37 @@ class Summary:
         return f'<div style="font-family:monospace"><p>{heading}</p><table style="text-align:left">{rows}</table></div>'
 
 
-def _files(count: int) -> str:
-    return f"{count} file{'' if count == 1 else 's'}"
-
-
-def _of_file(array: VirtualArray) -> VariableSummary:
-    stored = array.pieces[0].stored
-    return VariableSummary(array, [] if stored.table.is_inline else [LayoutUse(str(stored.layout), 1, [(0, 1)])], 1)
-
-
-def _of_imported(imported: Imported, array: VirtualArray) -> VariableSummary:
-    axis = next(iter(array.pieces.axes), None)
-    files: dict[str, set[int]] = defaultdict(set)
-    spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for origin, stored in imported.parts(array.name):
-        if places := places_of(stored.table).tolist():
-            files[str(stored.layout)].update(places)
-            spans[str(stored.layout)].append(
-                (0, 1) if axis is None else (origin[axis], origin[axis] + stored.shape[axis])
-            )
-    layouts = [LayoutUse(name, len(places), spans[name]) for name, places in files.items()]
-    return VariableSummary(array, layouts, 1 if axis is None else array.shape[axis])
-
-
-def _of_table(table: FileTable, array: VirtualArray) -> VariableSummary:
-    """Group the pieces by layout, without loading a chunk table."""
-    pieces = array.pieces
-    if array.dims == (array.name.rpartition("/")[2],) and array.dims[0] in table.settings.dims and not pieces.axes:
-        return VariableSummary(array, [], 1)
-    traits = np.column_stack([table.variants[pieces.number], table.lengths[pieces.number]])
-    _, first, inverse = np.unique(traits, axis=0, return_index=True, return_inverse=True)
-    names: dict[str, int] = {}
-    numbers = np.full(len(first), -1)
-    for at in np.argsort(first).tolist():
-        file = pieces.number[first[at]]
-        variable = table.schema(table.schemas[file]).variables[array.name]
-        if variable.home == "tables":
-            (encoding,) = table.encodings(file[None], array.name)
-            layout = replace(variable.sized(table.lengths[file].tolist()).layout, encoding=encoding)
-            numbers[at] = names.setdefault(str(layout), len(names))
-    files: dict[int, set[int]] = defaultdict(set)
-    spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    boxes = (
-        zip(pieces.origin[:, 0].tolist(), pieces.length[:, 0].tolist(), strict=True)
-        if pieces.axes
-        else [(0, 1)] * len(pieces)
-    )
-    for number, file, (start, length) in zip(
-        numbers[inverse.reshape(-1)].tolist(), pieces.number.tolist(), boxes, strict=True
-    ):
-        files[number].add(file)
-        joins = spans[number] and spans[number][-1][0] <= start <= spans[number][-1][1]
-        spans[number].append((spans[number].pop()[0] if joins else start, start + length))
-    layouts = [LayoutUse(name, len(files[number]), spans[number]) for name, number in names.items()]
+def _summarised(array: VirtualArray, parts: Iterable[tuple[str, Collection[object]]]) -> VariableSummary:
+    """`parts` has each piece's layout in words and its files. Values that are inline have no files."""
+    pieces, files, spans = array.pieces, defaultdict[str, set](set), defaultdict[str, list[tuple[int, int]]](list)
+    boxes = np.c_[pieces.origin[:, 0], pieces.length[:, 0]].tolist() if pieces.axes else repeat((0, 1))
+    for (layout, some), (start, length) in zip(parts, boxes, strict=False):
+        if some:
+            files[layout].update(some)
+            joins = spans[layout] and spans[layout][-1][0] <= start <= spans[layout][-1][1]
+            spans[layout].append((spans[layout].pop()[0] if joins else start, start + length))
+    layouts = [LayoutUse(layout, len(some), spans[layout]) for layout, some in files.items()]
     return VariableSummary(array, layouts, array.shape[pieces.axes[0]] if pieces.axes else 1)
+
+
+def _loaded_parts(array: VirtualArray) -> Iterator[tuple[str, Collection[object]]]:
+    for source, stored, *_ in array.pieces:
+        sources = stored.table.sources(source)
+        yield str(stored.layout), [sources[at] for at in places_of(stored.table)] if len(sources) > 1 else sources
+
+
+def _table_parts(table: FileTable, array: VirtualArray) -> Iterator[tuple[str, Collection[object]]]:
+    """Without loading a chunk table."""
+    if is_index(array.name, array) and array.dims[0] in table.settings.dims and not array.pieces.axes:
+        return
+    layouts: dict[tuple[int, ...], str] = {}
+    files = array.pieces.number
+    for file, traits in zip(files.tolist(), np.c_[table.variants[files], table.lengths[files]].tolist(), strict=True):
+        if (key := tuple(traits)) not in layouts:
+            variable = table.schema(table.schemas[file]).variables[array.name].sized(traits[1:])
+            (encoding,) = table.encodings(np.array([file]), array.name)
+            layouts[key] = str(replace(variable.layout, encoding=encoding)) * (variable.home == "tables")
+        yield layouts[key], [file] if layouts[key] else []
 
 
 def _html_row(item: VariableSummary) -> str:
@@ -178,13 +145,11 @@ def _html_row(item: VariableSummary) -> str:
     legend = []
     for number, use in enumerate(item.layouts):
         colour = _COLOURS[min(number, len(_COLOURS) - 1)]
-        bars.update(
-            (start * _BAR_WIDTH // item.length, -(-stop * _BAR_WIDTH // item.length), colour)
-            for start, stop in use.spans
-        )
+        for start, stop in use.spans:
+            bars.add((start * _BAR_WIDTH // item.length, -(-stop * _BAR_WIDTH // item.length), colour))
         if number < len(_COLOURS):
             others = number == len(_COLOURS) - 1 and len(item.layouts) > len(_COLOURS)
-            text = f"{len(item.layouts) - number} more layouts" if others else f"{_files(use.files)}: {use.layout}"
+            text = f"{len(item.layouts) - number} more layouts" if others else str(use)
             legend.append(f'<span style="color:{colour}">&#9632;</span> {html.escape(text)}')
     rects = "".join(f'<rect x="{x}" width="{end - x}" height="12" fill="{colour}"/>' for x, end, colour in sorted(bars))
     picture = f'<svg width="{_BAR_WIDTH}" height="12" style="outline:1px solid #999">{rects}</svg><br>' if bars else ""

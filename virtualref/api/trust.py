@@ -35,3 +35,9 @@ class Access(NamedTuple):
                     f"{self.origin} points to {url}, which is outside {list(self.prefixes or ())}. If you trust these "
                     f"references, pass allow=[{folder!r}] (--allow). A URL with '..' in it is never allowed."
                 )
+
+    def locate(self, url: str) -> str:
+        """From a URL in the references to the one to read, if it may be."""
+        located = urls.remap(urls.normalize(url), self.remap)
+        self.check([located])
+        return located

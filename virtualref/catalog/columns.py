@@ -58,3 +58,7 @@ def from_lists(column: pa.Array) -> tuple[Ints, np.ndarray]:
     """Where each list starts, with the end last; and all their items."""
     offsets = column.offsets.to_numpy().astype(np.int64)
     return offsets - offsets[0], column.flatten().to_numpy(zero_copy_only=False)
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, values)

@@ -1,5 +1,6 @@
 """History, and freeing the packs that no version needs any more."""
 
+import itertools
 import re
 import time
 from collections.abc import Iterator
@@ -15,7 +16,6 @@ from virtualref.storage import urls
 
 ORPHAN_GRACE = 24 * 3600
 _PAGE = 64
-_TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,16 +82,13 @@ def expire(store: CatalogStore, older_than: float) -> Expiry:
             count += 1
         needed = {item.name for version in live[count:] for item in version.objects}
         freed = {item.name: item.size for version in live[:count] for item in version.objects} | abandoned
-        freed = {
-            name: size for name, size in freed.items() if name not in needed and _meant_for(name) <= live[-1].version
-        }
+        freed = {name: freed[name] for name in freed.keys() - needed if _meant_for(name) <= live[-1].version}
         for version in live[:count]:
             store.storage.write(store.log.url(version.version), version.tombstone().to_bytes())
         doomed = [urls.join(store.packs.folder, name) for name in freed if "/" not in name]
         for folder in (store.url, store.log.folder):
-            doomed += [
-                urls.join(folder, name) for name in filter(_TEMPORARY.fullmatch, _old_objects(store, folder, now))
-            ]
+            names = filter(urls.TEMPORARY.fullmatch, _old_objects(store, folder, now))
+            doomed += [urls.join(folder, name) for name in names]
         for outcome in store.storage.each(store.storage.delete, doomed).values():
             if isinstance(outcome, OSError):
                 raise outcome
@@ -107,11 +104,7 @@ def _fence(table: PackedTable | None) -> tuple[Update, None]:
 
 
 def _live_versions(store: CatalogStore) -> list[Version]:
-    live = []
-    for version in newest_first(store):
-        if version.expired:
-            break
-        live.append(version)
+    live = list(itertools.takewhile(lambda version: not version.expired, newest_first(store)))
     return live[::-1] or _live_versions(store)  # none, if another expire has passed the head that we saw
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from virtualref.catalog.columns import dump_boxes, from_lists
+from virtualref.catalog.columns import dump_boxes, from_lists, with_column
 from virtualref.concat.cells import Cells
 from virtualref.formats.fingerprints import Fingerprint, header_of, to_text
 from virtualref.model.dimensions import coordinates_by_name
@@ -56,8 +56,9 @@ def _with_boxes(ledger: pa.Table) -> pa.Table:
         own[: counts[row]] = cells.priority.ravel()
     rows, numbers = ranges(counts)
     priorities = pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), ranks[starts[rows] + numbers])
-    ledger = ledger.set_column(ledger.column_names.index("ranks"), "ranks", priorities)
-    return ledger.append_column("boxes", pa.array(boxes, pa.string()).dictionary_encode())
+    return with_column(ledger, "ranks", priorities).append_column(
+        "boxes", pa.array(boxes, pa.string()).dictionary_encode()
+    )
 
 
 def fingerprints(schema_data: bytes, encodings: str) -> str:

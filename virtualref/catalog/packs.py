@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from virtualref.catalog.columns import url_from_bytes, url_to_bytes, with_column
 from virtualref.catalog.format1 import upgrade_ledger
-from virtualref.catalog.segments import Segment, take_rows
+from virtualref.catalog.segments import MemorySegment, take_rows
 from virtualref.errors import CatalogError, explain
 from virtualref.model.chunks import Ints
 from virtualref.storage import Storage, urls
@@ -30,6 +31,9 @@ class PackObject(NamedTuple):
     name: str
     size: int
     crc32: int
+
+
+Contents = Mapping[PackObject, bytes]
 
 
 class PackInfo(NamedTuple):
@@ -51,9 +55,7 @@ class PackInfo(NamedTuple):
         return cls(document["rows"], document["table_bytes"], **parts)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            name: value._asdict() if isinstance(value, PackObject) else value for name, value in self._asdict().items()
-        }
+        return {name: part._asdict() if isinstance(part, PackObject) else part for name, part in self._asdict().items()}
 
 
 def damaged(url: str, cause: str) -> CatalogError:
@@ -84,26 +86,23 @@ class PackDirectory:
             raise damaged(self.folder, f"a version names {item.name!r}, which is outside it")
         return urls.join(self.folder, item.name)
 
-    def read_all(self, items: Sequence[PackObject]) -> dict[str, bytes]:
-        """Whole objects by name, checked against their checksums."""
+    def read_all(self, items: Sequence[PackObject]) -> Contents:
+        """Whole objects, checked against their checksums."""
         found, contents = self.storage.each(self.storage.read, map(self.url, items)), {}
         for item, (url, data) in zip(items, found.items(), strict=True):
             if isinstance(data, OSError):
                 raise unreachable(url, data) from data
             if len(data) != item.size or zlib.crc32(data) != item.crc32:
                 raise damaged(url, "its checksum is wrong")
-            contents[item.name] = data
+            contents[item] = data
         return contents
 
-    def open(self, infos: Sequence[PackInfo]) -> tuple["Pack", ...]:
+    def open(self, infos: Sequence[PackInfo], remap: Mapping[str, str]) -> tuple["Pack", ...]:
         contents = self.read_all([item for info in infos for item in (info.ledger, info.blobs) if item])
-        return tuple(
-            Pack(self, info, contents[info.ledger.name], contents[info.blobs.name] if info.blobs else None)
-            for info in infos
-        )
+        return tuple(Pack(self, info, contents, remap) for info in infos)
 
     def read_table(self, item: PackObject) -> pa.Table:
-        return _open(self.read_all([item])[item.name]).read(use_threads=False)
+        return _open(self.read_all([item])[item]).read(use_threads=False)
 
 
 class PackWriter:
@@ -113,19 +112,17 @@ class PackWriter:
         self._directory, self._version = directory, version
         self.written: list[PackObject] = []
 
-    def write_segment(self, segment: Segment) -> PackInfo:
-        ledger, tables = segment.columns(None), segment.tables(np.arange(len(segment)))
-        sizes = np.cumsum([len(table or b"") for table in tables], dtype=np.int64)
+    def write_segment(self, segment: MemorySegment) -> PackInfo:
+        ledger, tables = segment.ledger, pa.array(segment.chunk_tables, pa.large_binary())
+        sizes = np.cumsum([len(table or b"") for table in segment.chunk_tables], dtype=np.int64)
         breaks = np.flatnonzero(np.diff(sizes // _TABLE_GROUP_BYTES)) + 1
-        chunk_tables = pa.table({"id": ledger["id"], "tables": pa.array(tables, pa.large_binary())})
+        blobs = pa.table({"blob": pa.array(segment.blobs, pa.large_binary())})
         return PackInfo(
             len(segment),
             segment.table_bytes,
             self.write("ledger", ledger, range(_LEDGER_GROUP_ROWS, len(ledger), _LEDGER_GROUP_ROWS)),
-            self.write("tables", chunk_tables, breaks.tolist()),
-            self.write("blobs", pa.table({"blob": pa.array(segment.blobs, pa.large_binary())}))
-            if segment.blobs
-            else None,
+            self.write("tables", pa.table({"id": ledger["id"], "tables": tables}), breaks.tolist()),
+            self.write("blobs", blobs) if segment.blobs else None,
         )
 
     def write(self, kind: str, table: pa.Table, breaks: Sequence[int] = ()) -> PackObject:
@@ -149,9 +146,7 @@ class PackWriter:
 def _own_dictionaries(table: pa.Table) -> pa.Table:
     """A slice shares the whole table's dictionary, which parquet would repeat in each row group."""
     for name in set(_DICTIONARIES) & set(table.column_names):
-        table = table.set_column(
-            table.column_names.index(name), name, table[name].cast(pa.string()).dictionary_encode()
-        )
+        table = with_column(table, name, table[name].cast(pa.string()).dictionary_encode())
     return table
 
 
@@ -182,29 +177,30 @@ class _Groups:
 class Pack:
     """A stored segment. Its ledger is in memory, undecoded; its chunk tables are fetched on demand."""
 
-    def __init__(self, directory: PackDirectory, info: PackInfo, ledger: bytes, blobs: bytes | None) -> None:
-        self._directory, self.info, self._ledger_data, self._blobs_data = directory, info, ledger, blobs
+    def __init__(self, directory: PackDirectory, info: PackInfo, data: Contents, remap: Mapping[str, str]) -> None:
+        """`remap` is for a reader who reaches the files under other prefixes."""
+        self._directory, self.info, self._data, self._remap = directory, info, data, remap
         self.table_bytes = info.table_bytes
         self._lock = threading.RLock()  # a ParquetFile serves one thread at a time
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pack, (self._directory, self.info, self._ledger_data, self._blobs_data)
+        return Pack, (self._directory, self.info, self._data, self._remap)
 
     def __len__(self) -> int:
         return self.info.rows
 
     @cached_property
     def blobs(self) -> Sequence[bytes]:
-        if self.info.blobs is None or self._blobs_data is None:
+        if self.info.blobs is None:
             return ()
         with self._reading(self.info.blobs):
-            return list(_open(self._blobs_data).read(use_threads=False)["blob"].to_pylist())
+            return list(_open(self._data[self.info.blobs]).read(use_threads=False)["blob"].to_pylist())
 
     @cached_property
     def _ledger(self) -> pq.ParquetFile:
-        metadata = pq.read_metadata(pa.BufferReader(self._ledger_data))
+        metadata = pq.read_metadata(pa.BufferReader(self._data[self.info.ledger]))
         dictionaries = [name for name in _DICTIONARIES if name in metadata.schema.names]
-        return _open(self._ledger_data, metadata=metadata, read_dictionary=dictionaries)
+        return _open(self._data[self.info.ledger], metadata=metadata, read_dictionary=dictionaries)
 
     @cached_property
     def _ledger_groups(self) -> _Groups:
@@ -221,11 +217,17 @@ class Pack:
 
     def columns(self, names: Sequence[str] | None) -> pa.Table:
         with self._reading(self.info.ledger):
-            return upgrade_ledger(self._ledger.read(names and list(names), use_threads=False), names)
+            return self._presented(self._ledger.read(names and list(names), use_threads=False), names)
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
         with self._reading(self.info.ledger):
-            return upgrade_ledger(self._ledger_groups.rows(slots, names), names)
+            return self._presented(self._ledger_groups.rows(slots, names), names)
+
+    def _presented(self, table: pa.Table, names: Sequence[str] | None) -> pa.Table:
+        if self._remap and "url" in table.column_names:
+            moved = [url_to_bytes(urls.remap(url_from_bytes(url), self._remap)) for url in table["url"].to_pylist()]
+            table = with_column(table, "url", pa.array(moved, pa.binary()))
+        return upgrade_ledger(table, names)
 
     def tables(self, slots: Ints) -> list[bytes | None]:
         if not len(slots):

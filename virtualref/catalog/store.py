@@ -1,7 +1,6 @@
 """Opening a version as a file table, and committing a changed table as the next version."""
 
 import logging
-import numbers
 import random
 import time
 import uuid
@@ -15,13 +14,14 @@ from virtualref.catalog.columns import url_from_bytes, url_to_bytes
 from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
 from virtualref.catalog.table import PackedTable
 from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
-from virtualref.concat.settings import CombineOptions, Settings
-from virtualref.errors import CatalogError, UsageError, redact
+from virtualref.concat.settings import Settings
+from virtualref.errors import CatalogError, UsageError, is_integer, redact
 from virtualref.storage import Storage, urls
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+OWN_KEYS = (HINT, PACKS, VERSIONS)  # all that a catalog's folder holds
 _COMMIT_ATTEMPTS = 200
 _LISTED_FILES = 20  # with more, their URLs go into a pack, so that version files stay small
 
@@ -39,7 +39,7 @@ class CatalogStore:
 
     def version(self, number: int | None = None) -> Version:
         """A version that can be opened; by default the latest."""
-        if number is not None and (not isinstance(number, numbers.Integral) or isinstance(number, bool)):
+        if number is not None and not is_integer(number):
             raise UsageError(f"version must be a whole number, not {number!r}")
         found = self.log.latest() if number is None else self.log.read(number) if number > 0 else None
         if found is None and number is not None:
@@ -53,18 +53,19 @@ class CatalogStore:
     def absent(self) -> CatalogError:
         return CatalogError(f"there is no catalog at {self.url}. Check the path; the first append makes a catalog.")
 
-    def open(self, number: int | None = None) -> tuple[Version, PackedTable]:
+    def open(self, number: int | None = None, remap: Mapping[str, str] | None = None) -> tuple[Version, PackedTable]:
         while True:
             version = self.version(number)
             try:
-                return version, self.table(version)
+                return version, self.table(version, remap)
             except CatalogError:
                 if number is not None or not self._is_superseded(version):
                     raise
 
-    def table(self, version: Version) -> PackedTable:
-        stored: CombineOptions = dict(version.settings)  # type: ignore[assignment]
-        return PackedTable(Settings.first(stored), self.packs.open(version.packs), version.template)
+    def table(self, version: Version, remap: Mapping[str, str] | None = None) -> PackedTable:
+        return PackedTable(
+            Settings.first(version.settings), self.packs.open(version.packs, remap or {}), version.template
+        )
 
     def files(self, version: Version) -> dict[str, list[str]]:
         """The URLs that a version touched, by what happened to them."""
@@ -108,11 +109,7 @@ class CatalogStore:
     def check_can_start(self) -> None:
         """A new catalog must not be mixed into a folder that holds something else."""
         try:
-            strangers = [
-                key
-                for key in self.storage.list(self.url)
-                if key not in (VERSIONS, PACKS, HINT) and not key.startswith(".")
-            ]
+            strangers = [key for key in self.storage.list(self.url) if key not in OWN_KEYS and not key.startswith(".")]
         except NotADirectoryError:
             strangers = [urls.file_name(self.url)]
         except OSError:  # it is absent, or the writes will say what is wrong
@@ -129,10 +126,7 @@ class CatalogStore:
         counts = {kind: len(many) for kind, many in update.files.items()}
         listed = sum(counts.values()) <= _LISTED_FILES
         try:
-            packs = [
-                segment.info if isinstance(segment, Pack) else writer.write_segment(segment)
-                for segment in table.segments
-            ]
+            packs = [one.info if isinstance(one, Pack) else writer.write_segment(one) for one in table.segments]
             files_pack = None if listed else writer.write("files", _files_table(update.files))
         except OSError as error:
             writer.discard()
@@ -152,7 +146,5 @@ class CatalogStore:
 
 
 def _files_table(files: Mapping[str, list[str]]) -> pa.Table:
-    types = [kind for kind, many in files.items() for _ in many]
-    return pa.table(
-        {"change": types, "url": pa.array([url_to_bytes(url) for many in files.values() for url in many], pa.binary())}
-    )
+    touched = pa.array([url_to_bytes(url) for many in files.values() for url in many], pa.binary())
+    return pa.table({"change": [kind for kind, many in files.items() for _ in many], "url": touched})

@@ -1,6 +1,6 @@
 """A file table as segments, which a catalog stores as packs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Literal, Self
@@ -11,10 +11,12 @@ import pyarrow as pa
 from virtualref.catalog import format1
 from virtualref.catalog.blobs import Bundles, dump_schema, dump_template, load_schema, load_template, positions
 from virtualref.catalog.columns import from_bits, from_lists, load_cells, url_from_bytes, url_to_bytes
-from virtualref.catalog.segments import MemorySegment, RemappedSegment, Segment, newest_rows
+from virtualref.catalog.packs import Pack
+from virtualref.catalog.segments import MemorySegment
 from virtualref.concat.labels import MAX_LABELS, Labels, key_dtype
 from virtualref.concat.records import FileRecord, State, stored_array
 from virtualref.concat.schema import Schema
+from virtualref.concat.settings import Settings
 from virtualref.concat.table import Boxes, FileTable
 from virtualref.concat.template import Template
 from virtualref.model.chunks import Ints, grouped
@@ -28,10 +30,14 @@ _LARGEST_MERGE = 256 << 20  # bytes of chunk tables
 _FILE_COLUMNS = ("url", "size", "token", "digest", "fingerprints", "form", "encodings", "common", "values")
 
 
+Segment = MemorySegment | Pack
+
+
 @dataclass(frozen=True, eq=False)
 class PackedTable(FileTable):
     """A file's record is the last row with its id, counted through all segments."""
 
+    settings: Settings
     segments: tuple[Segment, ...] = ()
     template_blob: int | None = None
 
@@ -71,7 +77,7 @@ class PackedTable(FileTable):
     @cached_property
     def _current(self) -> Ints:
         """By file, its row."""
-        return newest_rows(self._core["id"].to_numpy())
+        return _newest_rows(self._core["id"].to_numpy())
 
     @cached_property
     def _column(self) -> Callable[[str], pa.Array]:
@@ -153,19 +159,16 @@ class PackedTable(FileTable):
     # Some rows
 
     @cached_property
-    def _url(self) -> Callable[[int], str]:
+    def url(self) -> Callable[[int], str]:
         return cache(lambda file: url_from_bytes(self._rows(np.array([file]), ["url"])[0][0]))
-
-    def url(self, file: int) -> str:
-        return self._url(file)
 
     def stamps(self, files: Ints) -> list[Stamp]:
         return [Stamp(size, token) for size, token, _ in self._rows(files, ["size", "token"])]
 
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
-        for (source, lines, bundles), lengths in zip(
-            self._files(files, True), self.lengths[files].tolist(), strict=True
-        ):
+        homes = {self.schema(number).variables[path].home for number in set(self.schemas[files].tolist())}
+        found = self._files(files, tables="tables" in homes)
+        for (source, lines, bundles), lengths in zip(found, self.lengths[files].tolist(), strict=True):
             schema = bundles.schema
             encoding = Encoding(lines[positions(schema)[path][0]])
             yield source, schema, stored_array(schema, path, tuple(lengths), encoding, bundles[path])
@@ -187,9 +190,8 @@ class PackedTable(FileTable):
 
     def _files(self, files: Ints, tables: bool) -> Iterator[tuple[Source, list[str], Bundles]]:
         """Each file's source, the lines of its encodings, and its chunk tables."""
-        for url, size, token, digest, fingerprints, number, encodings, *rest in self._rows(
-            files, _FILE_COLUMNS, tables
-        ):
+        rows = self._rows(files, _FILE_COLUMNS, tables)
+        for url, size, token, digest, fingerprints, number, encodings, *rest in rows:
             if fingerprints is None:
                 fingerprints = format1.fingerprints(self._blobs[number], encodings)
             schema = self.schema(number)
@@ -218,11 +220,6 @@ class PackedTable(FileTable):
         segments = (*self.segments, segment) if len(segment) or segment.blobs else self.segments
         return replace(self, segments=segments, template_blob=[*self._blobs, *segment.blobs].index(pinned))
 
-    def remapped(self, prefixes: Mapping[str, str]) -> Self:
-        """With other URLs for the files that it has now. Those that are added later keep theirs."""
-        segments = tuple(RemappedSegment(segment, prefixes) for segment in self.segments)
-        return replace(self, segments=segments) if prefixes else self
-
     def compacted(self) -> Self:
         """Merge the last segments so that sizes fall geometrically: few segments, and each row rewritten rarely."""
         kept = len(self.segments) - 1
@@ -236,7 +233,23 @@ class PackedTable(FileTable):
             kept -= 1
         if kept == len(self.segments) - 1:
             return self
-        return replace(self, segments=(*self.segments[:kept], MemorySegment.merging(self.segments[kept:])))
+        return replace(self, segments=(*self.segments[:kept], _merged(self.segments[kept:])))
+
+
+def _merged(segments: Sequence[Segment]) -> MemorySegment:
+    """One segment with the newest row of each id."""
+    ledger = pa.concat_tables([segment.columns(None) for segment in segments]).unify_dictionaries()
+    tables = [table for segment in segments for table in segment.tables(np.arange(len(segment)))]
+    newest = _newest_rows(ledger["id"].to_numpy())
+    blobs = [blob for segment in segments for blob in segment.blobs]
+    return MemorySegment(ledger.take(newest).combine_chunks(), [tables[row] for row in newest.tolist()], blobs)
+
+
+def _newest_rows(ids: Ints) -> Ints:
+    """The last row of each id, in order of id."""
+    last = np.full(ids.max(initial=-1) + 1, -1)
+    np.maximum.at(last, ids, np.arange(len(ids)))
+    return last[last >= 0]
 
 
 def _python_values(column: pa.ChunkedArray) -> list[Any]:

@@ -16,14 +16,12 @@ from virtualref.errors import (
     CatalogError,
     CombineError,
     ReadError,
-    ScanError,
-    StaleSourceError,
     UsageError,
     VirtualRefError,
     explain,
 )
-from virtualref.formats import Recheck, reader_for
 from virtualref.formats.pool import Progress
+from virtualref.formats.recheck import reader_for
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
@@ -76,10 +74,10 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
         stamps = storage.stamps(record.url for record in records)
         for done, record in enumerate(records, first + 1):
             try:
-                if not _check_stamp(record.source, stamps[record.url], storage):
+                if _current_stamp(record.source, stamps[record.url], reader) != record.source.stamp:
                     result.restamped.append(record.url)
-                if deep:
-                    _decode_all(record, reader)
+                for path in record.schema.variables if deep else ():
+                    reader.check_stored(path, record.source, record.stored(path))
             except ReadError as error:
                 result.problems[record.url] = error
             if progress is not None:
@@ -87,30 +85,13 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
     return result
 
 
-def _check_stamp(source: Source, stamp: Stamp | OSError, storage: Storage) -> bool:
-    """Whether the stamp is the recorded one. Raises ReadError if the source cannot be read as recorded."""
-    if isinstance(stamp, OSError):
-        is_gone = isinstance(stamp, _GONE)
-        advice = (
-            "Restore it, relocate it, or drop it with missing=True"
-            if is_gone
-            else "Check storage_options and the storage"
-        )
-        raise ReadError(f"cannot read {source.url}: {explain(stamp)}. {advice}.")
-    try:
-        if stamp == source.stamp or Recheck(storage)(source):
-            return stamp == source.stamp
-        cause = "its chunks, coordinates, attributes or shared values differ"
-    except ScanError as error:
-        cause = str(error)
-    raise StaleSourceError(
-        f"{source.url} has changed since it was scanned ({cause}). Append it again, restore the old file, or drop it."
-    )
-
-
-def _decode_all(record: FileRecord, reader: Reader) -> None:
-    for path in record.schema.variables:
-        reader.check_stored(path, record.source, record.stored(path))
+def _current_stamp(source: Source, found: Stamp | OSError, reader: Reader) -> Stamp:
+    """Raises ReadError if the source cannot be read as recorded."""
+    if isinstance(found, OSError):
+        way_out = "Restore it, relocate it, or drop it with missing=True"
+        way_out = way_out if isinstance(found, _GONE) else "Check storage_options and the storage"
+        raise ReadError(f"cannot read {source.url}: {explain(found)}. {way_out}.")
+    return reader.current_stamp(source, found)
 
 
 def named_files(table: FileTable, patterns: Sequence[str]) -> Ints:
@@ -174,14 +155,13 @@ def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Upda
     records = table.records(ids)
     moved = [urls.remap(record.url, {old: new}) for record in records]
     displaced = _displaced(table, dict(zip(moved, records, strict=True)))
-    stamps, active = storage.stamps(moved), set(table.active.tolist())
+    stamps, reader = storage.stamps(moved), reader_for(storage)
     for number, (record, url) in enumerate(zip(records, moved, strict=True)):
-        source, stamp = replace(record.source, url=url), stamps[url]
+        source = replace(record.source, url=url)
         try:
-            if not _check_stamp(source, stamp, storage) and isinstance(stamp, Stamp):
-                source = replace(source, stamp=stamp)
+            source = replace(source, stamp=_current_stamp(source, stamps[url], reader))
         except ReadError as error:
-            if record.id in active:
+            if record.state == State.ACTIVE:
                 raise CatalogError(f"nothing was relocated: {error}") from error
         records[number] = replace(record, source=source)
     return Update(table.extended(records + displaced), "relocate", {"moved": moved})
@@ -204,6 +184,5 @@ def _displaced(table: FileTable, arriving: Mapping[str, FileRecord]) -> list[Fil
                 f"cannot relocate {old.url} to {own.url}, which the catalog holds already. Nothing was relocated. "
                 "Drop one of them, or name a narrower prefix."
             )
-        source = replace(own, url=old.url, stamp=old.stamp)
-        displaced.append(replace(record, source=source))
+        displaced.append(replace(record, source=replace(own, url=old.url, stamp=old.stamp)))
     return displaced

@@ -49,7 +49,7 @@ class Version:
             "packs": [pack.to_json() for pack in self.packs],
             "files_pack": self.files_pack and self.files_pack._asdict(),
         }
-        return _sealed({"format_version": FORMAT_VERSION, **document})
+        return _with_checksum({"format_version": FORMAT_VERSION, **document})
 
     @classmethod
     def from_bytes(cls, data: bytes, url: str, number: int) -> "Version":
@@ -60,7 +60,7 @@ class Version:
                     f"{url} has catalog format {found}, which is newer than this virtualref's {FORMAT_VERSION}. "
                     "Upgrade virtualref."
                 )
-            document = _unsealed(document)
+            document = _verified(document)
             del document["format_version"]
             document["packs"] = tuple(map(PackInfo.from_json, document["packs"]))
             version = cls(**{**document, "files_pack": document["files_pack"] and PackObject(**document["files_pack"])})
@@ -75,11 +75,11 @@ def _checksum(document: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
 
 
-def _sealed(document: Mapping[str, Any]) -> bytes:
+def _with_checksum(document: Mapping[str, Any]) -> bytes:
     return json.dumps({**document, "crc32": _checksum(document)}).encode() + b"\n"
 
 
-def _unsealed(document: dict[str, Any]) -> dict[str, Any]:
+def _verified(document: dict[str, Any]) -> dict[str, Any]:
     if document.pop("crc32") != _checksum(document):
         raise ValueError("its checksum is wrong")
     return document
@@ -96,9 +96,8 @@ class VersionLog:
     def read_many(self, numbers: list[int]) -> list[Version | None]:
         """None stands for a version that the storage says is absent. Any other failure is an error."""
         versions: list[Version | None] = []
-        for number, (url, data) in zip(
-            numbers, self.storage.each(self.storage.read, map(self.url, numbers)).items(), strict=True
-        ):
+        found = self.storage.each(self.storage.read, map(self.url, numbers))
+        for number, (url, data) in zip(numbers, found.items(), strict=True):
             if isinstance(data, OSError) and not isinstance(data, FileNotFoundError | NotADirectoryError):
                 raise unreachable(url, data) from data
             versions.append(None if isinstance(data, OSError) else Version.from_bytes(data, url, number))
@@ -139,7 +138,7 @@ class VersionLog:
     def _hint(self) -> int:
         """A version that has existed, or 0."""
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            return int(_unsealed(json.loads(self.storage.read(urls.join(self.catalog, HINT))))["version"])
+            return int(_verified(json.loads(self.storage.read(urls.join(self.catalog, HINT))))["version"])
         return 0
 
     def _highest_listed(self) -> int:
@@ -174,7 +173,9 @@ class VersionLog:
                 raise failure
             time.sleep(random.uniform(0.05, 0.2) * 2**attempt)
         with suppress(OSError):
-            self.storage.write(urls.join(self.catalog, HINT), _sealed({"version": version.version}), durable=False)
+            self.storage.write(
+                urls.join(self.catalog, HINT), _with_checksum({"version": version.version}), durable=False
+            )
         return True
 
     def unwritable(self, error: OSError) -> CatalogError:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import click
@@ -69,32 +70,17 @@ def lengths(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -
     return {dim: int(length) for dim, length in pairs.items()} or None
 
 
-def _name_list(*flags: str, help: str) -> Decorator:
-    return click.option(*flags, multiple=True, metavar="NAME", callback=_names, help=help)
+_name_list = partial(click.option, multiple=True, metavar="NAME", callback=_names)
 
 
+_keyed = partial(click.option, multiple=True, metavar="KEY=VALUE", callback=_options)
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 version = click.option("--version", type=int, help="A version of the catalog; by default the latest.")
-storage = click.option(
-    "--storage-option",
-    "storage_options",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_options,
-    help="Passed to fsspec. PROTOCOL.KEY=VALUE is for one protocol.",
+storage = _keyed(
+    "--storage-option", "storage_options", help="Passed to fsspec. PROTOCOL.KEY=VALUE is for one protocol."
 )
-catalog = together(
-    click.argument("catalog"),
-    storage,
-    click.option(
-        "--catalog-option",
-        "catalog_options",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=_options,
-        help="Passed to fsspec for the catalog, in place of the storage options.",
-    ),
-)
+_OWN_OPTIONS = "Passed to fsspec for the catalog, in place of the storage options."
+catalog = together(click.argument("catalog"), storage, _keyed("--catalog-option", "catalog_options", help=_OWN_OPTIONS))
 loading = together(
     catalog,
     version,

@@ -6,7 +6,8 @@ import click
 
 import virtualref as vr
 from virtualref.cli import flags
-from virtualref.cli.output import count, progress_bar, report
+from virtualref.cli.output import progress_bar, report
+from virtualref.errors import count
 
 if TYPE_CHECKING:
     from virtualref.catalog.expiry import Commit
@@ -72,25 +73,16 @@ def verify(catalog: str, deep: bool, as_json: bool, **access: Any) -> None:
 @click.option("--before", metavar="LABEL", help="Drop the labels below this one.")
 @click.option("--missing", is_flag=True, help="Drop the files that no longer exist.")
 @flags.as_json
-def drop(
-    catalog: str,
-    labels: tuple[str, ...],
-    sources: tuple[str, ...],
-    as_json: bool,
-    storage_options: Any,
-    catalog_options: Any,
-    **criteria: Any,
-) -> None:
+def drop(catalog: str, labels: tuple[str, ...], sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Take releases out of CATALOG, by one criterion. No source file is touched."""
-    opened = vr.Catalog(catalog, storage_options=storage_options, catalog_options=catalog_options)
+    opened = vr.Catalog(catalog, **{name: options.pop(name) for name in ("storage_options", "catalog_options")})
     by_dim: dict[str, list[str]] = {}
     dims = opened.settings.dims if labels else ()
     for label in labels:
         dim, _, value = label.partition("=")
-        by_dim.setdefault(dim if dim in dims and value else dims[0], []).append(
-            value if dim in dims and value else label
-        )
-    _report_change(opened.drop(labels=by_dim or None, sources=sources or None, **criteria), "dropped", as_json)
+        dim, value = (dim, value) if dim in dims and value else (dims[0], label)
+        by_dim.setdefault(dim, []).append(value)
+    _report_change(opened.drop(labels=by_dim or None, sources=sources or None, **options), "dropped", as_json)
 
 
 @click.command()

@@ -6,8 +6,8 @@ import click
 
 import virtualref as vr
 from virtualref.cli import flags
-from virtualref.cli.output import count, progress_bar, report, say
-from virtualref.errors import UsageError
+from virtualref.cli.output import progress_bar, report, say
+from virtualref.errors import UsageError, count
 
 _FORMATS = {"json": "json", "parquet": "parquet", "parq": "parquet", "icechunk": "icechunk"}
 
@@ -30,40 +30,23 @@ exporting = flags.together(
 )
 
 
-def _export(
-    references: "vr.References",
-    out: str,
-    options: Any,
-    kind: str | None,
-    chunks: Any,
-    zarr_format: Any,
-    record_size: int | None,
-) -> None:
+def _export(references: "vr.References", out: str, storage_options: Any, kind: str | None, **given: Any) -> None:
+    options = {name: value for name, value in given.items() if value is not None}
     kind = kind or ("json" if out == "-" else _FORMATS.get(out.rstrip("/").rpartition(".")[2].lower()))
     if kind is None:
-        raise UsageError(
-            f"the name {out} does not say what to write. End it in .json, .parquet or .icechunk, or pass --format."
-        )
-    if zarr_format not in {"json": (None, 2, 3), "parquet": (None, 2), "icechunk": (None, 3)}[kind]:
-        raise UsageError(f"{kind} references cannot have --zarr-format {zarr_format}")
-    if (record_size and kind != "parquet") or (out == "-" and kind != "json"):
+        way_out = "End it in .json, .parquet or .icechunk, or pass --format."
+        raise UsageError(f"the name {out} does not say what to write. {way_out}")
+    if kind != "json" and options.pop("zarr_format", None) not in (None, 2 if kind == "parquet" else 3):
+        raise UsageError(f"{kind} references cannot have --zarr-format {given['zarr_format']}")
+    if ("record_size" in options and kind != "parquet") or (out == "-" and kind != "json"):
         raise UsageError("--record-size is for parquet, and only JSON can go to standard output")
     if out == "-":
         import ujson
 
-        click.echo(
-            ujson.dumps(references.to_dict(chunks=chunks, zarr_format=zarr_format), escape_forward_slashes=False)
-        )
-        return
-    if kind == "json":
-        references.to_json(out, chunks=chunks, zarr_format=zarr_format, storage_options=options)
-    elif kind == "parquet":
-        references.to_parquet(
-            out, chunks=chunks, storage_options=options, **({"record_size": record_size} if record_size else {})
-        )
+        click.echo(ujson.dumps(references.to_dict(**options), escape_forward_slashes=False))
     else:
-        references.to_icechunk(out, chunks=chunks, storage_options=options)
-    say(f"Wrote {out}.")
+        getattr(references, f"to_{kind}")(out, storage_options=storage_options, **options)
+        say(f"Wrote {out}.")
 
 
 @click.command()
@@ -73,22 +56,15 @@ def _export(
 @flags.scanning
 @exporting
 @flags.storage
-def scan(
-    file: str,
-    out: str | None,
-    output: str | None,
-    group: Any,
-    drop_variables: Any,
-    on_unsupported: Any,
-    storage_options: Any,
-    **export: Any,
-) -> None:
+def scan(file: str, out: str | None, output: str | None, on_unsupported: Any, **options: Any) -> None:
     """Write the references of one FILE to OUT, or as JSON to standard output."""
-    settings = {"group": group, "drop_variables": drop_variables, "on_unsupported": on_unsupported or "raise"}
-    references = vr.scan(file, storage_options=storage_options, **settings)
+    scope = {name: options.pop(name) for name in ("group", "drop_variables")}
+    references = vr.scan(
+        file, on_unsupported=on_unsupported or "raise", storage_options=options["storage_options"], **scope
+    )
     for path, reason in references.skipped.items():
         say(f"Skipped {path!r}, since {reason}.", err=True)
-    _export(references, out or output or "-", storage_options, **export)
+    _export(references, out or output or "-", **options)
 
 
 @click.command()
@@ -98,7 +74,9 @@ def scan(
 def export(catalog: str, out: str, kind: Any, chunks: Any, zarr_format: Any, record_size: Any, **loading: Any) -> None:
     """Write CATALOG as Kerchunk JSON, Kerchunk parquet or an Icechunk repository."""
     options = loading["catalog_options"] or loading["storage_options"]
-    _export(vr.load(catalog, **loading), out, options, kind, chunks, zarr_format, record_size)
+    _export(
+        vr.load(catalog, **loading), out, options, kind, chunks=chunks, zarr_format=zarr_format, record_size=record_size
+    )
 
 
 @click.command()

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any, Self
-
-import ujson
 
 from virtualref.api import References, combine, load
 from virtualref.api.content import ImportedContent
@@ -15,9 +14,9 @@ from virtualref.concat.settings import parse_names
 from virtualref.errors import CombineError, ScanError, UsageError
 from virtualref.export.destinations import write_references
 from virtualref.kerchunk.documents import flatten
-from virtualref.kerchunk.files import Found, read_references
+from virtualref.kerchunk.files import read_references
 from virtualref.kerchunk.imported import Imported
-from virtualref.kerchunk.importer import Importer, importing
+from virtualref.kerchunk.importer import Importer, Stored, importing
 from virtualref.kerchunk.slabs import varying_dims
 from virtualref.model.stored import is_named
 from virtualref.storage import Options, Storage, urls
@@ -86,9 +85,8 @@ class MultiZarrToZarr:
     ) -> None:
         self.path = [path] if isinstance(path, str | os.PathLike | Mapping) else list(path)
         self.concat_dims = list(parse_names(coo_map if concat_dims is None else concat_dims))
-        self.coo_map = {dim: "VARNAME" if dim == "var" else f"data:{dim}" for dim in self.concat_dims} | {
-            **(coo_map or {})
-        }
+        self.coo_map = {dim: "VARNAME" if dim == "var" else f"data:{dim}" for dim in self.concat_dims}
+        self.coo_map.update(coo_map or {})
         self.coo_dtypes, self.identical_dims = dict(coo_dtypes or {}), list(parse_names(identical_dims))
         self.remote_protocol, self.inline = remote_protocol, inline_threshold
         self.preprocess, self.postprocess, self.out = preprocess, postprocess, out
@@ -129,7 +127,7 @@ class MultiZarrToZarr:
             refs = as_json(refs if changed is None else changed)
         document = {"version": 1, "refs": refs}
         if filename is not None:
-            write_references(*combined._output(filename, storage_options or {}), ujson.dumps(document).encode())
+            write_references(*combined._output(filename, storage_options or {}), document)
         if self._original is not None and self.out is None and (amended := self._amend(document)) is not None:
             return amended
         return deliver(refs, self.out)
@@ -145,7 +143,7 @@ class MultiZarrToZarr:
         identical = [
             name for name in self.identical_dims if name not in dims and any(is_named(p, (name,)) for p in paths)
         ]
-        return combine([References(ImportedContent(self._data, part)) for part in parts], dim=dims, identical=identical)
+        return combine(map(self._references, parts), dim=dims, identical=identical)
 
     def _inputs(self) -> Iterator[Input]:
         named = (
@@ -156,7 +154,7 @@ class MultiZarrToZarr:
             imported = self._import(given, text or f"path[{index}]", self.preprocess)
             if isinstance(name, Mapping):
                 text = (name.get("templates") or {}).get("u") or next((s.url for s in imported.sources), None)
-            yield Input(index, text, References(ImportedContent(self._data, imported)), imported)
+            yield Input(index, text, self._references(imported), imported)
 
     def _expand(self, given: Given) -> list[Given]:
         if isinstance(given, Mapping):
@@ -165,24 +163,22 @@ class MultiZarrToZarr:
         return [*self._targets.glob(url)] or [url] if self._targets.is_pattern(url) else [url]
 
     def _import(self, given: Given, origin: str, preprocess: Callable[[Refs], Any] | None) -> Imported:
-        url = None if isinstance(given, Mapping) else urls.normalize(given)
-        importer = Importer(url or origin, self._locate, self._data)
-        with importing(url or origin):
-            found = Found(given, False) if url is None else read_references(url, self._targets)
+        origin = origin if isinstance(given, Mapping) else urls.normalize(given)
+        importer = partial(Importer, origin, self._locate, self._data)
+        with importing(origin):
+            found = Stored(given) if isinstance(given, Mapping) else read_references(origin, self._targets)
             if found is None:
-                raise ScanError(f"{url} is not Kerchunk references. Pass a data file to SingleHdf5ToZarr first.")
-            document, as_parquet = found
-            if as_parquet and url is not None:
-                imported = importer.from_parquet(url, document, self._targets)
+                raise ScanError(f"{origin} is not Kerchunk references. Pass a data file to SingleHdf5ToZarr first.")
+            if found.folder:
+                imported = importer().from_stored(found, self._targets)
                 if preprocess is None:
                     return imported
-                document, importer = (
-                    References(ImportedContent(self._data, imported)).to_dict(),
-                    Importer(url, self._locate, self._data),
-                )
-            refs = flatten(document)
+            refs = flatten(self._references(imported).to_dict() if found.folder else found.document)
         changed = preprocess and preprocess(refs)
-        return importer.from_document(changed if isinstance(changed, Mapping) else refs)
+        return importer().from_document(changed if isinstance(changed, Mapping) else refs)
+
+    def _references(self, imported: Imported) -> References:
+        return References(ImportedContent(self._data, imported))
 
     def _locate(self, url: str) -> str:
         """As in Kerchunk, the caller vouches for where the references point."""
@@ -204,9 +200,8 @@ class MultiZarrToZarr:
 
     def _reshaped(self, one: Input) -> Imported:
         coordinates = {dim: one.coordinate(self.coo_map[dim], dim, self.coo_dtypes.get(dim)) for dim in self._dims}
-        imported = with_coordinates(
-            one.imported, coordinates, tuple(self.identical_dims), one.references._readable.reader
-        )
+        reader = one.references._readable.reader
+        imported = with_coordinates(one.imported, coordinates, tuple(self.identical_dims), reader)
         if (selector := self.coo_map.get("var", "VARNAME")) == "VARNAME":
             return imported
         return with_variable_name(imported, str(one.select(selector, "var")), self._dims)
@@ -217,15 +212,12 @@ class MultiZarrToZarr:
         if is_parquet(original):
             url, options = original.fs.unstrip_protocol(original.root), original.fs.storage_options
             size = original.record_size
-        elif (
-            not isinstance(original, Mapping)
-            and (found := read_references(urls.normalize(original), self._targets))
-            and found.is_parquet
-        ):
-            url, options, size = original, self._targets.options, found.document["record_size"]
         else:
-            return None
+            found = None if isinstance(original, Mapping) else read_references(urls.normalize(original), self._targets)
+            if not (found and found.folder):
+                return None
+            url, options, size = original, self._targets.options, found.document["record_size"]
         load(document, storage_options=self._data.options).to_parquet(url, record_size=size, storage_options=options)
-        return (
-            type(original)(original.root, fs=original.fs, engine=original.engine) if is_parquet(original) else document
-        )
+        if is_parquet(original):
+            return type(original)(original.root, fs=original.fs, engine=original.engine)
+        return document

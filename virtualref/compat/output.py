@@ -38,16 +38,11 @@ def inlined(refs: Refs, threshold: int | None, storage: Storage) -> Refs:
 
 def as_json(refs: Mapping[str, Any]) -> Refs:
     """References that a user's function may have put bytes or dicts in, as JSON data."""
-    return {
-        key: ujson.dumps(value)
-        if isinstance(value, Mapping)
-        else value
-        if isinstance(value, str | list | tuple)
-        else inline_bytes(value).decode()
-        if key.endswith(_METADATA)
-        else _as_json(inline_bytes(value))
-        for key, value in refs.items()
-    }
+    result = {key: ujson.dumps(value) if isinstance(value, Mapping) else value for key, value in refs.items()}
+    for key, value in result.items():
+        if not isinstance(value, str | list | tuple):
+            result[key] = inline_bytes(value).decode() if key.endswith(_METADATA) else _as_json(inline_bytes(value))
+    return result
 
 
 def _as_json(data: Any) -> str:
@@ -67,9 +62,7 @@ def deliver(refs: Refs, out: MutableMapping[str, Any] | None) -> Any:
         return {"version": 1, "refs": refs}
     if is_parquet(out) and "zarr.json" in refs:
         raise UsageError("these files need a rectilinear grid, which parquet references cannot hold. Leave out `out`.")
-    for key in sorted(
-        refs, key=lambda key: not key.endswith(_METADATA)
-    ):  # a lazy mapper places chunks by their metadata
+    for key in sorted(refs, key=lambda key: not key.endswith(_METADATA)):  # a lazy mapper needs the metadata first
         out[key] = refs[key] if isinstance(refs[key], list | tuple) else inline_bytes(refs[key])
     if hasattr(out, "flush"):
         out.flush()

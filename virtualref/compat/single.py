@@ -13,9 +13,10 @@ import h5py
 from virtualref.api import References
 from virtualref.api.content import FileContent
 from virtualref.compat.output import Refs, deliver, inlined
-from virtualref.concat.settings import check_choice, parse_group
-from virtualref.errors import UsageError, redact
-from virtualref.formats import ScanOptions, scan_file
+from virtualref.concat.settings import parse_group
+from virtualref.errors import UsageError, check_choice, redact
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope, Stamp
 from virtualref.storage import Options, Storage, urls
 from virtualref.storage.blocks import BlockFile

@@ -62,15 +62,10 @@ class Align:
         return len(self.along(schema)[path]) < len(self.settings.dims) and not is_ragged
 
     def defining(self, schema: Schema) -> frozenset[str]:
-        """The variables that a file is for. Two files conflict at a cell only if both have one of them there."""
+        """A file's data variables. Two files conflict at a cell only if both have the same one of these there."""
         full = [path for path, along in self.along(schema).items() if len(along) == len(self.settings.dims)]
-        data = [
-            path
-            for path in full
-            if schema.variables[path].role == "data"
-            and path not in schema.label_variables
-            and not is_named(path, self.settings.expand)
-        ]
+        own = [path for path in full if path not in schema.label_variables and not is_named(path, self.settings.expand)]
+        data = [path for path in own if schema.variables[path].role == "data"]
         return frozenset(data or [*full, ""])  # so that files with no data at all conflict too
 
     def dims(self, schema: Schema, path: str) -> tuple[str, ...]:

@@ -69,15 +69,11 @@ class Assembly:
                 holders[path].append(number)
         supplies = {path: self._supply(path, numbers) for path, numbers in holders.items() if numbers}
         sizes = self._sizes(supplies)
-        arrays = {
-            path: self._array(path, supply, holders[path], sizes) for path, supply in supplies.items() if supply.schemas
-        }
+        arrays = {path: self._array(path, one, holders[path], sizes) for path, one in supplies.items() if one.schemas}
         arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
-        groups = {path for schema in self.schemas.values() for path in schema.groups}
+        groups = {""}.union(*(schema.groups for schema in self.schemas.values()))
         arrays = without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
-        return Group.from_paths(
-            arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups or not path}
-        )
+        return Group.from_paths(arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups})
 
     def _supply(self, path: str, numbers: list[int]) -> _Supply:
         along = [self.settings.dims.index(dim) for dim in self.align.along(self.schemas[numbers[0]])[path]]
@@ -87,13 +83,13 @@ class Assembly:
             return self._supplied_by(Windows(files, none, none, none, none), complete=True)
         # Where files agree on a variable but are ragged, the largest has all that the others have.
         sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
-        ranks = np.unique(sizes, return_inverse=True)[1]
+        order = np.unique(sizes, return_inverse=True)[1]
         placement, boxes, is_full = self.placement, self.placement.boxes, len(along) == len(self.settings.dims)
         has_it = np.array([path not in absent for absent in boxes.absences])
-        key = (tuple(numbers), tuple(along), ranks.tobytes(), is_full and has_it.tobytes())
+        key = (tuple(numbers), tuple(along), order.tobytes(), is_full and has_it.tobytes())
         if key not in self._supplies:
             by_schema = np.full(max(self.schemas) + 1, -1)
-            by_schema[numbers] = ranks
+            by_schema[numbers] = order
             size = by_schema[self.table.schemas[boxes.file]]
             rows = np.flatnonzero(size >= 0)
             # Where a variable is absent its file reads as missing values, and so will do if no other has it.
@@ -109,11 +105,8 @@ class Assembly:
 
     def _own_sizes(self, path: str, number: int) -> dict[str, int]:
         """A variable's length along the dimensions that files are not combined along."""
-        return {
-            dim: size
-            for dim, size in self.schemas[number].variables[path].sizes.items()
-            if dim not in self.settings.dims
-        }
+        sizes = self.schemas[number].variables[path].sizes
+        return {dim: size for dim, size in sizes.items() if dim not in self.settings.dims}
 
     def _static_schemas(self, path: str, numbers: list[int]) -> list[int]:
         """The first schema with the variable; but along ragged dimensions, those that reach furthest."""
@@ -133,13 +126,11 @@ class Assembly:
         return chosen
 
     def _fits(self, path: str, number: int) -> bool:
-        """What `identical` spared a comparison may be of another length than the variables that it would lie beside."""
+        """A variable in `identical` is not checked, so its length may differ from that of the others."""
         if not self.align.is_unchecked(self.schemas[number], path):
             return True
-        group = split_path(path)[0]
-        return all(
-            self._checked_sizes.get((group, dim), size) == size for dim, size in self._own_sizes(path, number).items()
-        )
+        group, own = split_path(path)[0], self._own_sizes(path, number)
+        return all(self._checked_sizes.get((group, dim), size) == size for dim, size in own.items())
 
     @cached_property
     def _checked_sizes(self) -> dict[tuple[str, str], int]:
@@ -175,9 +166,7 @@ class Assembly:
         dims, along = self.align.dims(schema, path), self.align.along(schema)[path]
         lengths = {dim: len(axis.keys) for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)}
         shape = tuple(lengths[dim] if dim in along else sizes[group, dim] for dim in dims)
-        full = [
-            all(size == sizes[group, dim] for dim, size in self._own_sizes(path, n).items()) for n in supply.schemas
-        ]
+        full = [all(own == sizes[group, dim] for dim, own in self._own_sizes(path, n).items()) for n in supply.schemas]
         gaps = not supply.complete or not (all(full) if along else any(full))
         encodings = self.table.encodings(supply.variants, path)
         alike = len({variable.dims[-1] if variable.characters else None for variable in variables}) == 1
@@ -185,9 +174,7 @@ class Assembly:
             key = (group, first.dims[-1])
             alike = alike and key not in sizes and self._widths.setdefault(key, first.shape[-1]) == first.shape[-1]
         types = [variable.type for variable in variables]
-        others = (
-            [] if self.align.is_unchecked(schema, path) else [self.schemas[n].variables[path].type for n in holders]
-        )
+        others = [self.schemas[n].variables[path].type for n in holders if not self.align.is_unchecked(schema, path)]
         pinned = self.template.variables[path].attrs
         dtype, attrs, common_type = present(types, encodings, pinned, gaps or not alike, gaps, others)
         if common_type is None and first.characters:
@@ -196,12 +183,9 @@ class Assembly:
         pieces = Pieces(_FileArrays(self.table, path, dims), axes, *supply.windows)
         chunks = tuple(_chunk_length(first, dim) for dim in dims)
         edges = {axis: self._edges(path, supply, column, dims[axis], shape[axis]) for column, axis in enumerate(axes)}
-        array = VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, edges, common_type, gaps, first.role)
-        return replace(
-            array,
-            time_units=common_type.time_units if common_type else _time_units(types),
-            not_in_tree=self._not_in_tree(path, supply),
-        )
+        time_units = common_type.time_units if common_type else _time_units(types)
+        extras = (common_type, gaps, first.role, time_units, self._not_in_tree(path, supply))
+        return VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, edges, *extras)
 
     def _not_in_tree(self, path: str, supply: _Supply) -> str:
         for number in supply.schemas if "/" in path else ():
@@ -257,9 +241,7 @@ class Assembly:
 def _time_units(types: Sequence[DecodedType]) -> TimeUnits | None:
     """None for values that are no times, or whose range is unknown."""
     all_units = [decoded.time_units for decoded in types if decoded.time_units]
-    is_known = any(time_units.cftime for time_units in all_units) or all(
-        time_units.unit != UNSEEN for time_units in all_units
-    )
+    is_known = any(own.cftime for own in all_units) or all(own.unit != UNSEEN for own in all_units)
     return TimeUnits.common(all_units) if all_units and is_known else None
 
 

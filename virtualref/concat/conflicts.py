@@ -41,7 +41,7 @@ class _Block:
     file: int
     place: int
     priority: int
-    declares: frozenset[str]  # the variables that its file is for
+    declares: frozenset[str]  # the data variables of its file
     holds: frozenset[str]  # those of them that are not absent here
     news: frozenset[str]  # those of them that its file did not have here before
     party: object  # its file; or the references that it comes from, whose files have no conflicts among them

@@ -10,8 +10,6 @@ from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.read import Reader
 
-_ABSENT = "absent"
-
 
 class Change(NamedTuple):
     """One aspect in which a file differs from the file before it."""
@@ -80,17 +78,14 @@ def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
 
 
 def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) -> Iterator[Change]:
-    previous: Mapping[str, dict[str, str]] | None = None
+    previous: Mapping[str, dict[str, str]] = {}
     for scan in scans:
         described = {path: _describe(scan, path, array, dims, reader) for path, array in scan.arrays.items()}
         described[""] = {"format": scan.source.format}
         for path in dict.fromkeys([*described, *(previous or ())]) if previous else ():
-            before, after = previous.get(path), described.get(path)  # type: ignore[union-attr]
+            before, after = previous.get(path), described.get(path)
             if before is None or after is None:
-                yield Change(
-                    scan.source.url, path, "variable", *(("present", _ABSENT) if before else (_ABSENT, "present"))
-                )
-                continue
+                before, after = ({"variable": "absent" if one is None else "present"} for one in (before, after))
             for aspect in (aspect for aspect in after if before.get(aspect, after[aspect]) != after[aspect]):
                 yield Change(scan.source.url, path, aspect, before[aspect], after[aspect])
         previous = described

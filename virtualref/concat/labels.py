@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -23,9 +23,8 @@ from virtualref.storage import urls
 MAX_LABELS = 1 << 25  # of one file, along one dimension
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?(Z|[+-]\d\d(:?\d\d)?)?)?|\d{8}T\d{2,6}Z?")
 _DIRECTIVES = {"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "z": r"(?:Z|[+-]\d\d:?\d\d)", "%": "%"}
-_DIRECTIVES |= (
-    dict.fromkeys("ymdHIMSUW", r"\d\d") | dict.fromkeys("abp", "[A-Za-z]{2,3}") | dict.fromkeys("AB", "[A-Za-z]+")
-)
+_DIRECTIVES |= dict.fromkeys("ymdHIMSUW", r"\d\d") | dict.fromkeys("abp", "[A-Za-z]{2,3}")
+_DIRECTIVES |= dict.fromkeys("AB", "[A-Za-z]+")
 
 
 class Labels(NamedTuple):
@@ -133,12 +132,8 @@ def _from_times(times: np.ndarray, calendar: str) -> Labels:
         else:
             raise ValueError(f"{times[0]} cannot be counted in 64-bit nanoseconds")
     time_units, ticks = TimeUnits.fitting(times, calendar), np.dtype(np.int64)
-    return Labels(
-        time_units.finest.ticks(times),
-        DecodedType(ticks, ticks, time_units),
-        time_units.ticks(times),
-        Encoding.from_attrs(time_units.attrs),
-    )
+    decoded, encoding = DecodedType(ticks, ticks, time_units), Encoding.from_attrs(time_units.attrs)
+    return Labels(time_units.finest.ticks(times), decoded, time_units.ticks(times), encoding)
 
 
 def _keys(values: np.ndarray) -> np.ndarray:
@@ -177,13 +172,9 @@ def _length(scan: Scan, dim: str) -> int | None:
     return next(iter(lengths), None)
 
 
-def _places(scan: Scan) -> Sequence[Scan]:
-    return [scan] if scan.outer is None else [scan, scan.outer]
-
-
 def _variables(scan: Scan, name: str) -> Iterator[tuple[str, StoredArray]]:
     """The variables of that name or path, the nearest first. One above the scanned group has no path."""
-    for part in _places(scan):
+    for part in filter(None, [scan, scan.outer]):
         paths = [path for path in part.arrays if name.strip("/") in (path, split_path(path)[1])]
         for path in sorted(paths, key=lambda path: path.count("/"), reverse=part is scan.outer):
             yield path if part is scan else "", part.arrays[path]
@@ -230,15 +221,14 @@ def _by_rule(scan: Scan, dim: str, rule: LabelRule, settings: Settings, reader: 
             return _parse_strings(url, _from_variable(scan, dim, path, array, reader))
         raise _no_label(url, rule, f"it has no such variable, only {list(scan.arrays)[:20]}")
     if kind == "attr":
-        name, _, form = (argument, "", "") if _attribute(scan, argument) is not None else argument.partition(":")
+        name, _, spelling = (argument, "", "") if _attribute(scan, argument) is not None else argument.partition(":")
         if (value := _attribute(scan, name)) is None:
             raise _no_label(url, rule, f"it has no such attribute, only {list(scan.groups[''])[:20]}")
         try:
-            return _single(
-                url, f"its attribute {name!r}", dt.datetime.strptime(str(value).strip(), form) if form else value
-            )
+            value = dt.datetime.strptime(str(value).strip(), spelling) if spelling else value
         except ValueError as error:
             raise _no_label(url, rule, str(error)) from error
+        return _single(url, f"its attribute {name!r}", value)
     if kind == "name":
         return _single(url, "the date in its name", _date_in_name(url, rule, argument))
     if (match := re.search(argument, url)) is None or match[1] is None:
@@ -259,18 +249,18 @@ def _single(url: str, origin: str, value: Any) -> Labels:
         ) from error
 
 
-def _date_in_name(url: str, rule: str, form: str) -> dt.datetime:
+def _date_in_name(url: str, rule: str, spelling: str) -> dt.datetime:
     """strptime only matches whole strings, so first find where the pattern stands in the name."""
-    parts = re.split("%(.)", form)
+    parts = re.split("%(.)", spelling)
     if unknown := set(parts[1::2]) - set(_DIRECTIVES):
         raise UsageError(f"label={rule!r} uses %{min(unknown)}; it may use {' '.join('%' + d for d in _DIRECTIVES)}")
     pattern = "".join(_DIRECTIVES[part] if i % 2 else re.escape(part) for i, part in enumerate(parts))
-    text = url if "/" in form else urls.file_name(url)
+    text = url if "/" in spelling else urls.file_name(url)
     # A date that stands apart from other digits is preferred to part of a longer number.
     for guarded in (rf"(?<!\d){pattern}(?!\d)", rf"(?<!\d){pattern}", pattern):
         for match in re.finditer(guarded, text):
             with suppress(ValueError):
-                return dt.datetime.strptime(match[0], form)
+                return dt.datetime.strptime(match[0], spelling)
     raise _no_label(url, rule, "its name holds no date of that pattern")
 
 
@@ -288,18 +278,16 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
         if values.dtype.kind in "mM" and not encoding:  # stored as numpy's own times, as Zarr can
             return _from_times(values, DURATION if values.dtype.kind == "m" else "proleptic_gregorian")
         calendar = calendar_of(encoding) if raw.dtype.kind in "iuf" else None
-        decoded = DecodedType.of(
-            raw.dtype, encoding, array.attrs, TimeUnits.fitting(values, calendar) if calendar else None
-        )
-        keys = _keys(values) if decoded.time_units is None else decoded.time_units.finest.ticks(values)
+        time_units = TimeUnits.fitting(values, calendar) if calendar else None
+        decoded = DecodedType.of(raw.dtype, encoding, array.attrs, time_units)
+        keys = _keys(values) if time_units is None else time_units.finest.ticks(values)
     except (ValueError, OverflowError, TypeError, AttributeError) as error:
         raise CombineError(
             f"cannot place {scan.source.url}: {array.dataset!r} cannot be its label, as {error}. Correct the file, or "
             "pass another label= (--label)."
         ) from error
-    return Labels(
-        keys, decoded, None if keys.dtype == object else raw.astype(decoded.stored), encoding, array.attrs, path
-    )
+    stored = None if keys.dtype == object else raw.astype(decoded.stored)
+    return Labels(keys, decoded, stored, encoding, array.attrs, path)
 
 
 def _parse_strings(url: str, labels: Labels) -> Labels:

@@ -8,14 +8,14 @@ from typing import Any, Literal, TypedDict
 
 import cloudpickle
 
-from virtualref.errors import CombineError, UsageError
-from virtualref.formats import ScanOptions
+from virtualref.errors import CombineError, UsageError, check_choice
+from virtualref.formats.format import ScanOptions
 from virtualref.model.source import Scope
 
 Label = str | Callable[[str], Any] | None
 Names = str | Iterable[str] | None
 OnConflict = Literal["error", "skip", "replace"]
-_LISTS = ("expand", "identical", "ragged", "drop_variables")
+LISTS = ("expand", "identical", "ragged", "drop_variables")
 _LABEL_FORMS = '"var:NAME", "attr:NAME", "attr:NAME:FORMAT", "name:PATTERN", "regex:PATTERN", "index" or a function'
 
 
@@ -59,11 +59,6 @@ class CombineOptions(TypedDict, total=False):
     on_unsupported: Literal["raise", "skip"] | None
 
 
-def check_choice(option: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        raise UsageError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
 def parse_names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names or ()))
 
@@ -94,15 +89,13 @@ class Settings(Mapping[str, Any]):
         vars(self).update(state, functions=pickle.loads(state["functions"]) if state["functions"] else {})
 
     @classmethod
-    def first(cls, given: CombineOptions) -> "Settings":
+    def first(cls, given: Mapping[str, Any]) -> "Settings":
         dims = parse_names(given.get("dim") or "release")
         rules = _parse_labels(given.get("label"), dims)
-        fixed = cls(
-            dims, tuple(LabelRule.of(rules.get(dim)) for dim in dims), group=parse_group(given.get("group")) or None
-        )
-        return fixed.updated(given)
+        group = parse_group(given.get("group")) or None
+        return cls(dims, tuple(LabelRule.of(rules.get(dim)) for dim in dims), group=group).updated(given)
 
-    def updated(self, given: CombineOptions) -> "Settings":
+    def updated(self, given: Mapping[str, Any]) -> "Settings":
         """With what a later call adds. Raises CombineError if it contradicts what is fixed."""
         if unknown := set(given) - set(CombineOptions.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -115,8 +108,7 @@ class Settings(Mapping[str, Any]):
             self._check_fixed("label", LabelRule.of(rule) == self.rules[self.dims.index(dim)], LabelRule.of(rule))
         on_unsupported = given.get("on_unsupported") or self.on_unsupported
         check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
-        more: Mapping[str, Any] = given
-        lists: dict[str, Any] = {name: parse_names([*self[name], *parse_names(more.get(name))]) for name in _LISTS}
+        lists: dict[str, Any] = {name: parse_names([*self[name], *parse_names(given.get(name))]) for name in LISTS}
         for name, names in lists.items():
             # Under label="index", the files' own coordinate is a variable like any other, and can be dropped.
             needed = {dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule != "index"}
@@ -148,7 +140,7 @@ class Settings(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in CombineOptions.__annotations__:
             raise KeyError(name)
-        return list(getattr(self, name)) if name in _LISTS else getattr(self, name)
+        return list(getattr(self, name)) if name in LISTS else getattr(self, name)
 
     def __iter__(self) -> Any:
         return iter(CombineOptions.__annotations__)

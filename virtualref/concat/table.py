@@ -1,10 +1,8 @@
 """Everything that is known of a set of combined files. The dataset is a pure function of it."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -30,8 +28,7 @@ class Boxes(NamedTuple):
     absences: list[frozenset[str]]  # the distinct sets of variables that a box lacks
 
 
-@dataclass(frozen=True, eq=False)
-class FileTable(ABC):
+class FileTable(Protocol):
     """A `FileRecord` for each file, to be read as columns. `catalog.table.PackedTable` knows how they are stored.
 
     A file is named by its id, and an array "by file" is indexed by that.
@@ -40,74 +37,52 @@ class FileTable(ABC):
     settings: Settings
 
     @property
-    @abstractmethod
     def template(self) -> Template: ...
 
     @property
-    @abstractmethod
-    def states(self) -> np.ndarray:
-        """By file."""
+    def states(self) -> np.ndarray: ...  # by file
 
     @property
-    @abstractmethod
-    def schemas(self) -> np.ndarray:
-        """By file, the number that `schema` takes."""
+    def schemas(self) -> np.ndarray: ...  # by file: the number that `schema` takes
 
     @property
-    @abstractmethod
-    def variants(self) -> Ints:
-        """By file, a number that is equal for files of one schema and the same encodings."""
+    def variants(self) -> Ints: ...  # by file: a number that is equal for files of one schema and the same encodings
 
     @property
-    @abstractmethod
-    def lengths(self) -> Ints:
-        """By file and combine dimension."""
+    def lengths(self) -> Ints: ...  # by file and combine dimension
 
-    @abstractmethod
+    @property
+    def url(self) -> Callable[[int], str]: ...  # of one file, without reading those of all
+
     def schema(self, number: int) -> Schema: ...
 
-    @abstractmethod
     def shared(self, schema: Schema) -> Schema:
         """The one object that stands for all schemas equal to this."""
 
-    @abstractmethod
     def boxes(self) -> Boxes: ...
 
-    @abstractmethod
     def labels(self, axis: int, files: Ints, positions: Ints, dtype: np.dtype, *, raw: bool = False) -> np.ndarray:
         """The key, or raw value, at each position in each file. `dtype` is the one that they have in all these."""
 
-    @abstractmethod
     def encodings(self, files: Ints, path: str) -> set[Encoding]:
         """Those that a variable has in some files, or that the labels of a combine dimension have."""
 
-    @abstractmethod
     def urls(self, files: Ints | None = None) -> list[str]:
         """Of some files, or of all."""
 
-    @abstractmethod
-    def url(self, file: int) -> str:
-        """Of one file, without reading those of all."""
-
-    @abstractmethod
     def matching(self, field: Literal["url", "token", "digest"], values: Iterable[str]) -> Ints:
         """The files whose source has one of these values."""
 
-    @abstractmethod
     def digests(self, files: Ints) -> list[str]: ...
 
-    @abstractmethod
     def stamps(self, files: Ints) -> list[Stamp]: ...
 
-    @abstractmethod
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
         """One variable of each file, which is quicker to get than their records."""
 
-    @abstractmethod
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
         """Without `tables`, they lack the chunk tables that are loaded on demand."""
 
-    @abstractmethod
     def extended(self, records: Sequence[FileRecord], template: Template | None = None) -> Self:
         """With these records added, or in place of those of the same ids."""
 

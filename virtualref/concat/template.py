@@ -27,23 +27,18 @@ class Template:
     @classmethod
     def of_file(cls, scan: Scan, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None") -> "Template":
         """A file that was combined before lies as it did under the template of that time, its `origin`."""
-        pinned = {
-            path: Pinned(variable.value_dims, scan.arrays[path].attrs) for path, variable in schema.variables.items()
-        }
+        pinned = {path: Pinned(one.value_dims, scan.arrays[path].attrs) for path, one in schema.variables.items()}
         directions = dict(schema.directions)
         if origin is not None:
             for path in origin.variables.keys() & pinned.keys():
                 dims = pinned[path].dims  # phony ones have been renamed since
-                pinned[path] = Pinned(
-                    dims if any(map(is_phony, dims)) else origin.order(path, dims), origin.variables[path].attrs
-                )
+                dims = dims if any(map(is_phony, dims)) else origin.order(path, dims)
+                pinned[path] = Pinned(dims, origin.variables[path].attrs)
             directions = {path: origin.directions.get(path, own) for path, own in directions.items()}
         label_attrs = {}
         for dim, found in labels.items():
-            is_own = split_path(found.variable)[1] == dim
-            label_attrs[dim] = {
-                name: value for name, value in found.attrs.items() if is_own or name not in ("bounds", "coordinates")
-            }
+            foreign = () if split_path(found.variable)[1] == dim else ("bounds", "coordinates")
+            label_attrs[dim] = {name: value for name, value in found.attrs.items() if name not in foreign}
         return cls(pinned, scan.groups, directions, label_attrs)
 
     def extended(self, file: "Template") -> "Template":
@@ -58,12 +53,10 @@ class Template:
             for path in self._with_per_file_attrs & file.variables.keys()
             if (kept := _agreed(self.variables[path].attrs, file.variables[path].attrs)) is not None
         }
-        label_attrs = {
-            dim: kept for dim, attrs in file.labels.items() if (kept := _agreed(self.labels[dim], attrs)) is not None
-        }
-        if not (variables or label_attrs):
+        labels = {dim: kept for dim, own in file.labels.items() if (kept := _agreed(self.labels[dim], own)) is not None}
+        if not (variables or labels):
             return self
-        return replace(self, variables={**self.variables, **variables}, labels={**self.labels, **label_attrs})
+        return replace(self, variables={**self.variables, **variables}, labels={**self.labels, **labels})
 
     @cached_property
     def _with_per_file_attrs(self) -> set[str]:
@@ -71,12 +64,8 @@ class Template:
 
     def order(self, path: str, dims: Sequence[str]) -> tuple[str, ...]:
         """`dims` in the order of the first file, behind any that it lacked."""
-        first = self.variables[path].dims
-        return (
-            tuple(sorted(dims, key=lambda dim: first.index(dim) if dim in first else -1))
-            if len(set(dims)) == len(dims)
-            else tuple(dims)
-        )
+        first = self.variables[path].dims if len(set(dims)) == len(dims) else ()
+        return tuple(sorted(dims, key=lambda dim: first.index(dim) if dim in first else -1))
 
 
 def _agreed(pinned: Attrs, other: Attrs) -> Attrs | None:

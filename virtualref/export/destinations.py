@@ -1,7 +1,10 @@
 """Where an export may write: never over a source, nor into one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
+
+import ujson
 
 from virtualref.errors import ExportError, explain
 from virtualref.formats.registry import FORMATS
@@ -22,12 +25,12 @@ def check_apart(url: str, protected: Iterable[str]) -> None:
             )
 
 
-def write_references(url: str, storage: Storage, data: bytes) -> None:
+def write_references(url: str, storage: Storage, references: Mapping[str, Any]) -> None:
     """Never over a data file, which a command would replace if its arguments were swapped."""
     try:
         with suppress(FileNotFoundError), open_source(url, storage, Scope()) as opened:
             for kind in (kind for kind in FORMATS if opened.stamp.size and kind.recognises(opened)):
                 raise ExportError(f"cannot write {url}: it is a data file ({kind.title}). Choose another path.")
-        storage.write(url, data)
+        storage.write(url, ujson.dumps(references, escape_forward_slashes=False).encode())
     except OSError as error:
         raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error

@@ -63,9 +63,8 @@ def to_repository(readable: Readable, url: str, storage: Storage, *, chunks: Exp
         config = repository.config
         if missing := missing_containers(export, config):
             for prefix in missing:
-                config.set_virtual_chunk_container(
-                    icechunk.VirtualChunkContainer(prefix, container_store(prefix, readable.storage))
-                )
+                store = container_store(prefix, readable.storage)
+                config.set_virtual_chunk_container(icechunk.VirtualChunkContainer(prefix, store))
             repository = repository.reopen(config=config)
             repository.save_config()
         session = repository.writable_session("main")

@@ -3,13 +3,9 @@
 import base64
 from typing import Any
 
-import ujson
-
-from virtualref.export.destinations import write_references
 from virtualref.export.manifest.choice import plan_export
 from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Ranges
-from virtualref.storage import Storage
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS
@@ -28,10 +24,3 @@ def to_dict(readable: Readable, *, chunks: ExportChunks = "auto", zarr_format: Z
             else:
                 refs.update(dict.fromkeys(keys, "base64:" + base64.b64encode(some.data).decode()))
     return {"version": 1, "refs": refs}
-
-
-def to_json(
-    readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None
-) -> None:
-    references = to_dict(readable, chunks=chunks, zarr_format=zarr_format)
-    write_references(url, storage, ujson.dumps(references, escape_forward_slashes=False).encode())

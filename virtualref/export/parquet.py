@@ -9,17 +9,17 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from virtualref.errors import ExportError, UsageError, explain
+from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.manifest.choice import plan_export
 from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Plan, Ranges
+from virtualref.model.grid import strides
 from virtualref.storage import Storage, urls
 from virtualref.storage.folders import replacing
 from virtualref.views.readable import ExportChunks, Readable
@@ -54,7 +54,7 @@ def to_parquet(
     readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto", record_size: int = 100_000
 ) -> None:
     """All of it is made in a temporary folder first, so that a failure leaves an earlier export as it was."""
-    if isinstance(record_size, bool) or not isinstance(record_size, Integral) or not 0 < record_size <= MAX_RECORD_SIZE:
+    if not is_integer(record_size) or not 0 < record_size <= MAX_RECORD_SIZE:
         raise UsageError(f"record_size must be a whole number from 1 to {MAX_RECORD_SIZE}, not {record_size!r}")
     export = plan_export(readable, chunks, 2, instead="The parquet layout knows only v2: use to_json or to_icechunk.")
     for path, plan in export.plans.items():
@@ -117,16 +117,14 @@ def _records(plan: Plan, record_size: int) -> Iterator[pa.Table]:
 
 def _rows(plan: Plan, start: int, stop: int) -> tuple[list[str | bytes | None], np.ndarray, np.ndarray, np.ndarray]:
     """Chunks `start` to `stop`: the distinct URLs and inlined values, which of them each has, offsets and sizes."""
-    counts = plan.grid.counts
-    strides = np.array([math.prod(counts[axis + 1 :]) for axis in range(len(counts))], np.int64)
-    rows = None
-    if counts:
-        length, stride = int(np.ravel(plan.grid.lengths[0])[0]), int(strides[0])
+    steps, rows = np.array(strides(plan.grid.counts), np.int64), None
+    if len(steps):
+        length, stride = int(np.ravel(plan.grid.lengths[0])[0]), int(steps[0])
         rows = range(start // stride * length, min(-(-stop // stride) * length, plan.array.shape[0]))
     values: dict[str | bytes | None, int] = {None: 0}
     which, offset, size = np.zeros((3, stop - start), np.int64)
     for some in plan.chunks(rows):
-        numbers = some.cells @ strides - start
+        numbers = some.cells @ steps - start
         inside = (numbers >= 0) & (numbers < stop - start)
         if not inside.any():
             continue

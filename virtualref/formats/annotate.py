@@ -1,40 +1,44 @@
-"""What the CF conventions add to any format: each array's role and encoding, and coordinates held by value."""
+"""What the CF conventions add to any format: each array's role and encoding, and inline coordinates."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from virtualref.errors import ReadError
-from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile, OpenFileRanges
+from virtualref.errors import MissingFilterError, ReadError
+from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
 from virtualref.model.dimensions import is_index
 from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Role, Scan, StoredArray, join_path, split_path
-from virtualref.read import ChunkCache, Reader
-from virtualref.read.hdf5_filters import MissingFilterError
+from virtualref.read import Reader
 
 SMALL_BYTES = 64 << 10
 COORDINATE_BYTES = 16 << 20  # for index coordinates and times, which opening a dataset reads anyway
-_NO_CACHE = ChunkCache(0)
 
 
 def annotate(scan: Scan, opened: OpenFile) -> Scan:
     """Describe each array, and read those that combining and opening need."""
-    reader = Reader(OpenFileRanges(opened), cache=_NO_CACHE, threads=1, requests=1)
-    arrays, room = {}, MAX_INLINE_BYTES
-    for path, array in describe(scan).arrays.items():
-        nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
-        if not array.table.is_inline and nbytes <= min(inline_limit(path, array), room):
-            try:
-                array = array.inlining(_read(array, scan.source, opened, reader))
-                room -= nbytes
-            except ReadError as error:
-                if not isinstance(error.__cause__, MissingFilterError):
-                    raise ValueError(f"{path!r} is unreadable, as {error.__cause__}. Replace the file") from error
-        arrays[path] = array
-    return replace(scan, arrays=arrays)
+    reader, arrays = opened.reader(), with_roles(scan).arrays
+
+    def read(path: str) -> np.ndarray | None:
+        try:
+            return None if arrays[path].table.is_inline else _read(arrays[path], scan.source, opened, reader)
+        except ReadError as error:
+            if isinstance(error.__cause__, MissingFilterError):
+                return None
+            raise ValueError(f"{path!r} is unreadable, as {error.__cause__}. Replace the file") from error
+
+    return replace(scan, arrays={**arrays, **inlined(arrays, read)})
+
+
+def inlined(arrays: Mapping[str, StoredArray], read: Callable[[str], np.ndarray | None]) -> dict[str, StoredArray]:
+    """Those that are to be inline, with the values that `read` gives by path. It may decline."""
+    found, room = {}, MAX_INLINE_BYTES
+    for path, array in arrays.items():
+        if array.nbytes <= min(_inline_limit(path, array), room) and (values := read(path)) is not None:
+            found[path], room = array.inlining(values), room - array.nbytes
+    return found
 
 
 def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray:
@@ -46,7 +50,7 @@ def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) 
     return reader.read_stored(source, array)
 
 
-def describe(scan: Scan) -> Scan:
+def with_roles(scan: Scan) -> Scan:
     """Give each array its role and its encoding, from the attributes alone."""
     roles: dict[str, Role] = {}
     parents: dict[str, str] = {}
@@ -73,8 +77,8 @@ def describe(scan: Scan) -> Scan:
     return replace(scan, arrays=arrays)
 
 
-def inline_limit(path: str, array: StoredArray) -> int:
-    """Up to what size an array is held by value. Data variables are not, unless they are single values."""
+def _inline_limit(path: str, array: StoredArray) -> int:
+    """Up to what size an array is inlined. Data variables are not, unless they are single values."""
     if is_index(path, array) or (array.role != "data" and array.layout.encoding.is_time):
         return COORDINATE_BYTES
     is_string = array.layout.dtype == "S1" and len(array.dims) <= 2

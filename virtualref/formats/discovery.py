@@ -12,7 +12,7 @@ SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha25
 
 _REFERENCES = (".json", ".json.gz", ".json.zst", ".json.zstd", ".parq", ".parquet", ".vref")
 
-Found = dict[str, Stamp | OSError]
+Listing = dict[str, Stamp | OSError]
 
 
 def names_references(url: str) -> bool:
@@ -20,14 +20,14 @@ def names_references(url: str) -> bool:
     return url.lower().endswith(_REFERENCES)
 
 
-def find_sources(named: list[str], storage: Storage) -> list[Found]:
+def find_sources(named: list[str], storage: Storage) -> list[Listing]:
     """For each normalised name, its sources in order, each with its stamp or the reason why it has none.
 
     A glob or a folder may have none, and stands for itself if it cannot be listed.
     On an object store their stamps come from the listing.
     """
     plain = storage.stamps(name for name in named if not storage.is_pattern(name))
-    found: list[Found] = []
+    found: list[Listing] = []
     for name in named:
         if name in plain and not _is_folder(name, plain[name]):
             found.append({name: plain[name]})
@@ -39,12 +39,12 @@ def find_sources(named: list[str], storage: Storage) -> list[Found]:
             continue
         # A folder may be a Zarr store, and an empty object may mark a folder.
         looked_up = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
-        stamps = {url: stamp for url, stamp in cast(Found, listed | looked_up).items() if not _is_folder(url, stamp)}
+        stamps = {url: stamp for url, stamp in cast(Listing, listed | looked_up).items() if not _is_folder(url, stamp)}
         found.append(_outermost(stamps) if "**" in name else stamps)
     return found
 
 
-def _outermost(found: Found) -> Found:
+def _outermost(found: Listing) -> Listing:
     """Without what lies within another source, as the parts of a Zarr store do."""
     return {
         url: stamp

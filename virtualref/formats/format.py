@@ -6,6 +6,8 @@ from typing import BinaryIO, Literal, NamedTuple
 
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, split_path
+from virtualref.read.cache import ChunkCache
+from virtualref.read.reader import Reader
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer, Range
 
@@ -39,6 +41,15 @@ class OpenFile:
         self.file.seek(start)
         return self.file.read(min(size, self.stamp.size - start))
 
+    def check_size(self, needed: int) -> None:
+        if (size := self.stamp.size) < needed:
+            way_out = "If it is still being written, try later"
+            raise ValueError(f"it is truncated: it has {size} bytes of at least {needed}. {way_out}")
+
+    def reader(self) -> Reader:
+        """For the scan, which has mostly fetched the blocks of its file already."""
+        return Reader(_Ranges(self), cache=ChunkCache(0), threads=1, requests=1)
+
     def wants(self, path: str) -> bool:
         """Whether the array at `path` is in the group asked for, or in one of its ancestors."""
         parent, group = f"{split_path(path)[0]}/".lstrip("/"), f"{self.group}/".lstrip("/")
@@ -50,9 +61,7 @@ class OpenFile:
         return self.storage.stamp(self.url) != self.stamp
 
 
-class OpenFileRanges:
-    """Lets the engine read from a candidate's open file, whose blocks the scan has mostly fetched already."""
-
+class _Ranges:
     def __init__(self, opened: OpenFile) -> None:
         self._opened = opened
 

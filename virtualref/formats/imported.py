@@ -1,7 +1,7 @@
-"""The digest of an imported file: what the references say of it, in a form that a later scan can confirm.
+"""The digest of an imported file: what the references say of it, so that a later scan can confirm it.
 
 Two scans are compared whole. References tell less: they may leave out variables, hold small chunks themselves, add
-axes of length 1, and lose the attributes' types. So this digest is a list of claims, one for each array.
+axes of length 1, and lose the attributes' types. So this digest is a list of fingerprints, one for each array.
 """
 
 import hashlib
@@ -21,7 +21,8 @@ from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 
 IMPORTED = "imported"  # the `Source.format` of a file that was never scanned
-# A claim's number is the size of the smallest chunk referred to. For values it is this, less n if n are the file's.
+# Each fingerprint comes with a number. 0 or more: compare where the chunks of at least that size lie.
+# -1: compare all values. -1 - n: compare the first n.
 _BY_VALUE = -1
 _CHECKSUM_BYTES = 4
 _SAME_FILTER = {"bz2": "bzip2"}
@@ -34,7 +35,7 @@ def vouches_for_stamp(source: Source) -> bool:
 
 def fingerprint(scan: Scan) -> str:
     """Of the arrays that lie in one file."""
-    claims: list[tuple[str, int, str]] = []
+    found: list[tuple[str, int, str]] = []
     padded: dict[tuple[str, ...], int] = {
         (dim,): length
         for array in scan.arrays.values()
@@ -42,40 +43,32 @@ def fingerprint(scan: Scan) -> str:
         if 0 < length < size
     }
     for array in scan.arrays.values():
-        name, layout = split_path(array.dataset)[1], array.layout
-        if array.is_by_value and array.dims in padded and not layout.dtype.hasobject:
-            data = array.table.inline[: padded[array.dims] * layout.dtype.itemsize]
-            claims.append(
-                (name, _BY_VALUE - padded[array.dims], _inline_fingerprint(data, layout.dtype, layout.encoding))
-            )
-        elif array.is_by_value:
-            claims.append((name, _BY_VALUE, _inline_fingerprint(array.table.inline, layout.dtype, layout.encoding)))
+        name, dtype = split_path(array.dataset)[1], array.layout.dtype
+        if array.is_by_value:
+            first = 0 if dtype.hasobject else padded.get(array.dims, 0)
+            data = array.table.inline[: first * dtype.itemsize or None]
+            found.append((name, _BY_VALUE - first, _inline_fingerprint(data, dtype, array.layout.encoding)))
         elif (least := least_size(array)) is not None:
-            claims.append((name, least, _hash(storage_fingerprint(array, least), _meaning(array))))
-    return dumps(claims)
+            found.append((name, least, _hash(storage_fingerprint(array, least), _meaning(array))))
+    return dumps(found)
 
 
 def confirms(digest: str, scan: Scan, read: Callable[[StoredArray], np.ndarray]) -> bool:
-    """Whether a file, scanned without holding any values, bears out every claim."""
+    """Whether a file, scanned without inlining any values, has every fingerprint."""
     by_name: dict[str, list[StoredArray]] = {}
     for path, array in scan.arrays.items():
         by_name.setdefault(split_path(path)[1], []).append(array)
-    for name, least, mark in json.loads(digest):
-        arrays = by_name.get(name, [])
-        if least > _BY_VALUE:
-            marks = [
-                _hash(storage_fingerprint(array, least), meaning) for array in arrays for meaning in _meanings(array)
-            ]
+    for name, number, recorded in json.loads(digest):
+        arrays, first = by_name.get(name, []), _BY_VALUE - number or None
+        if number > _BY_VALUE:
+            found = [_hash(storage_fingerprint(one, number), meaning) for one in arrays for meaning in _meanings(one)]
         elif arrays:
-            marks = [
-                _values_fingerprint(read(array).ravel()[: _BY_VALUE - least or None], array.layout.encoding)
-                for array in arrays
-            ]
+            found = [_values_fingerprint(read(one).ravel()[:first], one.layout.encoding) for one in arrays]
         elif name in scan.groups[""]:
-            marks = list(_attribute_fingerprints(scan.groups[""][name]))
+            found = list(_attribute_fingerprints(scan.groups[""][name]))
         else:  # a label that was never in the file, but came from its name, say
             continue
-        if mark not in marks:
+        if recorded not in found:
             return False
     return True
 

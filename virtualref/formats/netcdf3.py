@@ -39,12 +39,6 @@ def _malformed(cause: str) -> ValueError:
     return ValueError(f"its netCDF3 header is damaged: {cause}. Replace the file")
 
 
-def _truncated(size: int, needed: int) -> ValueError:
-    return ValueError(
-        f"it is truncated: it has {size} bytes of at least {needed}. If it is still being written, try later"
-    )
-
-
 class _Header:
     """A cursor over the header. Everything in it is big-endian and padded to 4 bytes."""
 
@@ -55,8 +49,7 @@ class _Header:
         self._type_count = 11 if version == 5 else 6
 
     def take(self, size: int) -> bytes:
-        if self.position + size > self._opened.stamp.size:
-            raise _truncated(self._opened.stamp.size, self.position + size)
+        self._opened.check_size(self.position + size)
         data = self._opened.read(self.position, size)
         self.position += size + -size % 4
         return data
@@ -126,8 +119,7 @@ def _scan(opened: OpenFile) -> Scan:
             raise _malformed(f"{variable.name!r} starts inside the header")
         if variable.nbytes >= 1 << 62:
             raise _malformed(f"{variable.name!r} is impossibly large")
-        if count and (end := variable.begin + (count - 1) * stride + variable.nbytes) > size:
-            raise _truncated(size, end)
+        opened.check_size(count and variable.begin + (count - 1) * stride + variable.nbytes)
         arrays[variable.name] = _stored_array(variable, count, stride)
     return Scan(arrays, {"": attrs})
 

@@ -26,16 +26,9 @@ def _malformed(cause: object) -> ValueError:
     return ValueError(f"its .npy header is damaged: {cause}. Replace the file")
 
 
-def _check_size(opened: OpenFile, needed: int) -> None:
-    if (size := opened.stamp.size) < needed:
-        raise ValueError(
-            f"it is truncated: it has {size} bytes of at least {needed}. If it is still being written, try later"
-        )
-
-
 def _read_header(opened: OpenFile) -> tuple[str, int]:
     """The header's text, and where the values begin. numpy has no public reader for version 3."""
-    _check_size(opened, 12)
+    opened.check_size(12)
     version = opened.read(6, 2)
     if version not in _VERSIONS:
         raise ValueError(f"it is in version {version[0]}.{version[1]} of the .npy format. Save it with numpy.save")
@@ -43,7 +36,7 @@ def _read_header(opened: OpenFile) -> tuple[str, int]:
     start, length = 8 + width, int.from_bytes(opened.read(8, width), "little")
     if length > MAX_HEADER_BYTES:
         raise _malformed(f"it has {length} bytes, and the limit is {MAX_HEADER_BYTES}")
-    _check_size(opened, start + length)
+    opened.check_size(start + length)
     return opened.read(start, length).decode(encoding), start + length
 
 
@@ -75,7 +68,7 @@ def _scan(opened: OpenFile) -> Scan:
     if reason := next((reason for reason, applies in refusals.items() if applies), None):
         return Scan({}, {"": {}}, {NAME: reason})
     nbytes = math.prod(shape) * dtype.itemsize
-    _check_size(opened, start + nbytes)
+    opened.check_size(start + nbytes)
     order = tuple(reversed(range(len(shape)))) if fortran and len(shape) > 1 else None
     layout = Layout(tuple(max(length, 1) for length in shape), dtype, order=order, contiguous=True)
     table = ChunkTable.build([0], [start], [nbytes]) if nbytes else ChunkTable.build()

@@ -20,8 +20,9 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from virtualref.errors import ScanError, UsageError
-from virtualref.formats import ScanOptions, scan_file
 from virtualref.formats.collector import collector_paused
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.scan import scan_file
 from virtualref.model.stored import Scan
 from virtualref.read.threads import cpu_count
 from virtualref.storage import Storage, urls

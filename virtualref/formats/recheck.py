@@ -1,40 +1,44 @@
 """Deciding whether a source with a new stamp is still the file that was scanned, or imported."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from virtualref.errors import ReadError, ScanError, explain
-from virtualref.formats.annotate import describe
+from virtualref.formats.annotate import with_roles
 from virtualref.formats.fingerprints import still_hold
-from virtualref.formats.format import OpenFileRanges, ScanOptions
+from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, confirms
 from virtualref.formats.scan import open_source, recognise, scan_file
 from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
 
-Digests = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
+DigestOf = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
 
 
-def reader_for(storage: Storage, digests: Digests | None = None) -> Reader:
+def reader_for(storage: Storage, digests: DigestOf | None = None) -> Reader:
     """A reader that, on meeting a new stamp, scans that file again to see if its table still holds."""
     return Reader(storage, recheck=Recheck(storage, digests))
 
 
+@dataclass(frozen=True)
 class Recheck:
-    def __init__(self, storage: Storage, digests: Digests | None = None) -> None:
-        self._storage, self._digests = storage, digests
+    """Gives a source's present stamp if all that was recorded of it still holds, and else None."""
+
+    storage: Storage
+    digests: DigestOf | None = None
 
     def __call__(self, source: Source) -> Stamp | None:
         if source.format == IMPORTED:
-            digest = source.digest or (self._digests and self._digests(source.url))
+            digest = source.digest or (self.digests and self.digests(source.url))
             return self._confirm(source, digest) if digest else None
-        scan = scan_file(source.url, self._storage, ScanOptions(source.scope, "skip"))
+        scan = scan_file(source.url, self.storage, ScanOptions(source.scope, "skip"))
         if not scan.source.is_scan_of(source):
             return None
         arrays = [array for part in (scan, scan.outer) if part for array in part.arrays.values()]
         try:
-            reader = Reader(self._storage, cache=ChunkCache(0), threads=1, requests=1)  # it may run in a reading thread
+            reader = Reader(self.storage, cache=ChunkCache(0), threads=1, requests=1)  # it may run in a reading thread
             holds = still_hold(source, scan.source, [*arrays, *scan.hidden.values()], reader)
         except ReadError as error:
             raise ScanError(str(error)) from error
@@ -42,9 +46,9 @@ class Recheck:
 
     def _confirm(self, source: Source, digest: str) -> Stamp | None:
         try:
-            with open_source(source.url, self._storage, Scope()) as opened:
-                scan, now = describe(recognise(opened).scan(opened)), Source(source.url, opened.stamp)
-                reader = Reader(OpenFileRanges(opened), cache=ChunkCache(0), threads=1, requests=1)
+            with open_source(source.url, self.storage, Scope()) as opened:
+                scan, now = with_roles(recognise(opened).scan(opened)), Source(source.url, opened.stamp)
+                reader = opened.reader()
                 holds = confirms(digest, scan, partial(reader.read_stored, now))
                 holds = holds and still_hold(source, now, scan.arrays.values(), reader)
                 return opened.stamp if holds and not opened.has_changed() else None

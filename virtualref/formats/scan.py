@@ -65,11 +65,8 @@ def open_source(url: str, storage: Storage, scope: Scope) -> Iterator[OpenFile]:
             file, stamp = storage.open(url)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file, stamp = None, storage.stamp(url)
-        try:
+        with file or nullcontext():
             yield OpenFile(url, storage, stamp, file, scope.group)
-        finally:
-            if file is not None:
-                file.close()
 
 
 def recognise(opened: OpenFile) -> Format:
@@ -128,11 +125,8 @@ def _cut(scan: Scan, scope: Scope) -> Scan:
         coordinates = tuple(names.get(found, "") for found in array.coordinates or ())
         return replace(array, role=role, bounds_of=array.bounds_of.removeprefix(prefix), coordinates=coordinates)
 
-    groups = {
-        f"{path}/".removeprefix(prefix)[:-1]: attrs
-        for path, attrs in scan.groups.items()
-        if f"{path}/".startswith(prefix)
-    }
+    within = [path for path in scan.groups if f"{path}/".startswith(prefix)]
+    groups = {f"{path}/".removeprefix(prefix)[:-1]: scan.groups[path] for path in within}
     skipped = {path.removeprefix(prefix): reason for path, reason in scan.skipped.items() if kept(path)}
     inner = {names[path]: moved(path) for path in everything if kept(path)}
     ancestors = {path: attrs for path, attrs in scan.groups.items() if not path or scope.group.startswith(f"{path}/")}

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from virtualref.errors import is_integer
 from virtualref.kerchunk.documents import Malformed, inline_bytes, naming
 from virtualref.model.chunks import INLINE, ChunkTable, Ints
 from virtualref.model.stored import join_path
@@ -40,8 +40,7 @@ def parse_range(value: Sequence[Any]) -> tuple[str, int, int]:
         raise ValueError(f"{value!r:.200} is neither [url] nor [url, offset, length]")
     url, offset, length = value if len(value) == 3 else (value[0], 0, 0)
     for number in (offset, length):
-        is_whole = type(number) is int or (isinstance(number, Integral) and not isinstance(number, bool))
-        if not (is_whole and 0 <= number < _LARGEST):
+        if not ((type(number) is int or is_integer(number)) and 0 <= number < _LARGEST):
             raise ValueError(f"the offset and the length in {value!r:.200} must be whole numbers, 0 or more")
     return url, offset, length if offset or length else WHOLE
 
@@ -135,8 +134,8 @@ def _parquet_rows(data: bytes, limit: int, numbering: Numbering, inline: bytearr
     numbers = [numbering.setdefault(parse_range([url])[0], len(numbering)) for url in paths.dictionary.to_pylist()]
     place = np.array([*numbers, -1], np.int64)[paths.indices.fill_null(-1).to_numpy()]
     offset, length = (np.array(column(name, pa.int64()).fill_null(-1)) for name in ("offset", "size"))
-    held = np.flatnonzero(raw.is_valid().to_numpy(zero_copy_only=False))
-    for row, value in zip(held.tolist(), map(inline_bytes, raw.take(held).to_pylist()), strict=True):
+    inlined = np.flatnonzero(raw.is_valid().to_numpy(zero_copy_only=False))
+    for row, value in zip(inlined.tolist(), map(inline_bytes, raw.take(inlined).to_pylist()), strict=True):
         place[row], offset[row], length[row] = INLINE, len(inline), len(value)
         inline += value
     rows = np.flatnonzero(place != -1)

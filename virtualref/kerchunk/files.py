@@ -3,10 +3,9 @@
 import codecs
 import json
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 from virtualref.kerchunk.documents import COMPRESSIONS, naming, parse_json
-from virtualref.kerchunk.importer import importing
+from virtualref.kerchunk.importer import Stored, importing
 from virtualref.storage import Storage, urls
 
 _FOLDERS = (".parq", ".parquet", ".zarr")
@@ -14,17 +13,12 @@ _DATA = (".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".hdf", ".he5", ".npy")
 _HEAD_BYTES = 256
 
 
-class Found(NamedTuple):
-    document: Any  # the JSON data; of parquet references, that of `.zmetadata`
-    is_parquet: bool
-
-
 def is_named_as_file(url: str) -> bool:
     """Whether a name is that of references or of data, and so hardly that of a catalog."""
     return urls.file_name(url).lower().endswith((*COMPRESSIONS, *_FOLDERS, *_DATA))
 
 
-def read_references(url: str, storage: Storage) -> Found | None:
+def read_references(url: str, storage: Storage) -> Stored | None:
     """None for any other file, and for a Zarr store.
 
     Raises FileNotFoundError if nothing is there, IsADirectoryError for any other folder, and else ScanError.
@@ -37,18 +31,18 @@ def read_references(url: str, storage: Storage) -> Found | None:
     raise absence
 
 
-def _read(url: str, storage: Storage) -> Found | None:
+def _read(url: str, storage: Storage) -> Stored | None:
     name = urls.file_name(url).lower()
     if name.endswith(tuple(COMPRESSIONS)):
-        return Found(parse_json(storage.read(url), name), False)
+        return Stored(parse_json(storage.read(url), name))
     if not name.endswith(_DATA):
         with suppress(FileNotFoundError, NotADirectoryError), naming(".zmetadata"):
             document = json.loads(storage.read(urls.join(url, ".zmetadata")))
-            return Found(document, True) if isinstance(document, dict) and "record_size" in document else None
+            return Stored(document, url) if isinstance(document, dict) and "record_size" in document else None
     try:
         (head,), _ = storage.read_ranges(url, [(0, _HEAD_BYTES)])
     except (FileNotFoundError, IsADirectoryError):
         storage.stamp(url)  # only a Zarr store has one
         return None
     is_json = bytes(head).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    return Found(parse_json(storage.read(url), name), False) if is_json else None
+    return Stored(parse_json(storage.read(url), name)) if is_json else None

@@ -1,16 +1,14 @@
 """From Kerchunk references to arrays whose sources are vetted and stamped."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from virtualref.errors import ReadError, ScanError, Unsupported, explain
-from virtualref.formats.annotate import describe, inline_limit
-from virtualref.formats.format import MAX_INLINE_BYTES
+from virtualref.formats.annotate import inlined, with_roles
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
@@ -40,6 +38,13 @@ def importing(origin: str) -> Iterator[None]:
         raise ScanError(f"cannot load {origin}: {explain(error)}. Check the path and storage_options.") from error
 
 
+class Stored(NamedTuple):
+    """References as they were read from a URL."""
+
+    document: Any  # the JSON data; of parquet references, that of `.zmetadata`
+    folder: str = ""  # of parquet references
+
+
 class Importer:
     """Imports one set of references. `storage` is that of the data."""
 
@@ -53,8 +58,10 @@ class Importer:
             tree = parse_tree(flatten(document), self._fetch)
             return self._finish(tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering))
 
-    def from_parquet(self, folder: str, metadata: Mapping[str, Any], storage: Storage) -> Imported:
-        """`metadata` is the folder's `.zmetadata`."""
+    def from_stored(self, stored: Stored, storage: Storage) -> Imported:
+        metadata, folder = stored
+        if not folder:
+            return self.from_document(metadata)
         with importing(self._origin):
             size, documents = metadata["record_size"], metadata.get("metadata")
             if type(size) is not int or size < 1 or not isinstance(documents, Mapping):
@@ -84,11 +91,11 @@ class Importer:
         for path, item in tree.arrays.items():
             with naming(path):
                 arrays[path] = self._stored(path, dims[path], item, _placed(tables[path], places, sizes), sources)
-        arrays = dict(describe(Scan(arrays, tree.groups)).arrays)
+        arrays = dict(with_roles(Scan(arrays, tree.groups)).arrays)
         irregular = {path: cut(arrays[path], item) for path, item in tree.arrays.items() if item.runs}
         arrays |= {path: replace(arrays[path], table=ChunkTable.build()) for path in irregular}
         imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
-        return _inlining_coordinates(imported, self._storage)
+        return _inlining_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
 
     def _stored(
         self, path: str, dims: tuple[str, ...], item: Described, table: ChunkTable, sources: tuple[Source, ...]
@@ -132,17 +139,15 @@ def _name_dimensions(arrays: Mapping[str, Described]) -> dict[str, tuple[str, ..
     return named
 
 
-def _inlining_coordinates(imported: Imported, storage: Storage) -> Imported:
-    """Read what a scan would hold by value: only against those values can a changed file be told from a touched one."""
-    reader, room, inline = Reader(storage, cache=ChunkCache(0)), MAX_INLINE_BYTES, {}
-    for path, array in imported.arrays.items():
-        nbytes = math.prod(array.shape) * array.layout.dtype.itemsize
-        if array.is_by_value or nbytes > min(inline_limit(path, array), room):
-            continue
+def _inlining_coordinates(imported: Imported, reader: Reader) -> Imported:
+    """Read what a scan would inline: only against those values can a changed file be told from a touched one."""
+
+    def read(path: str) -> np.ndarray | None:
         try:
-            inline[path] = array.inlining(reader.read(imported.array(path)))
-        except ReadError as error:  # one that lies in a file stays a reference, and fails again when it is read
-            if not imported.places(path):
-                raise Malformed(f"the data that {path!r} holds is unreadable, as {error.__cause__}") from error
-        room -= nbytes
-    return imported.with_arrays(inline)
+            return None if imported.arrays[path].is_by_value else reader.read(imported.array(path))
+        except ReadError as error:
+            if imported.places(path):  # it stays a reference to its file, and fails again when it is read
+                return None
+            raise Malformed(f"the data that {path!r} holds is unreadable, as {error.__cause__}") from error
+
+    return imported.with_arrays(inlined(imported.arrays, read))

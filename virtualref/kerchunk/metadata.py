@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,12 +13,11 @@ from virtualref.model.chunks import ChunkTable, grouped
 from virtualref.model.layout import MASKS
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.values import native
-from virtualref.zarr_spec.codecs import WHOLE_FILE
+from virtualref.zarr_spec.codecs import WHOLE_FILE, Document
 from virtualref.zarr_spec.dtypes import named, parse_fill_attribute
 from virtualref.zarr_spec.parse import MAX_CHUNK_BYTES, ArrayMetadata, parse_v2_array, parse_v3_array
 
 MAX_PARTS = 1_000_000
-Document = Mapping[str, Any]
 
 
 class Run(NamedTuple):

@@ -1,14 +1,15 @@
 """Imported pieces as scanned ones. The whole-file codec needs to know the format of a file and the dataset in it."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from virtualref.errors import ScanError, StaleSourceError
-from virtualref.formats import ScanOptions
+from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, least_size, means_the_same, storage_fingerprint
 from virtualref.formats.pool import scan_files
+from virtualref.kerchunk.imported import Imported
+from virtualref.kerchunk.split import by_file
 from virtualref.model.axis_map import NEW, AxisMap
 from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.stored import Scan, StoredArray
@@ -22,11 +23,13 @@ _MAX_INLINED_BYTES = 64 << 20
 class Rescanner:
     """Replaces each imported piece of an array that a scan of its file bears out. Each file is scanned once."""
 
-    def __init__(self, storage: Storage, reader: Reader) -> None:
-        self._storage, self._reader = storage, reader
+    def __init__(self, storage: Storage, reader: Reader, imported: Imported | None = None) -> None:
+        """`imported` are the references that the arrays are of, if those were not split into files yet."""
+        self._storage, self._reader, self._imported = storage, reader, imported
         self._scans: dict[Source, Scan | None] = {}
 
     def __call__(self, array: VirtualArray) -> VirtualArray:
+        array = by_file(self._imported, array, self._reader) if self._imported else array
         pieces = list(array.pieces)
         imported = [piece for piece in pieces if piece.source.format == IMPORTED and not piece.stored.table.objects]
         if not imported:
@@ -52,8 +55,7 @@ def _needs_inlining(array: VirtualArray, pieces: Sequence[Piece]) -> bool:
     """Where references inlined all of a file's chunks, they do not say which file it was, and no codec can read it."""
     unknown = any(least_size(piece.stored) is None for piece in pieces)
     drifts = len({piece.stored.layout for piece in pieces}) > 1
-    is_small = math.prod(array.shape) * array.dtype.itemsize <= _MAX_INLINED_BYTES
-    return array.role == "data" and unknown and drifts and is_small
+    return array.role == "data" and unknown and drifts and array.nbytes <= _MAX_INLINED_BYTES
 
 
 def _swapped(piece: Piece, array: VirtualArray, scan: Scan | None) -> Piece:

@@ -80,22 +80,22 @@ def _covered(imported: Imported, dim: str, length: int) -> dict[int, Ints]:
     found: dict[int, set[int]] = defaultdict(set)
     for place, start, stop in np.unique(np.concatenate(spans), axis=0).tolist():
         found[place].update(range(start, stop))
-    return _with_unclaimed({place: np.array(sorted(positions)) for place, positions in found.items()}, length)
+    return _with_unowned({place: np.array(sorted(positions)) for place, positions in found.items()}, length)
 
 
-def _with_unclaimed(covered: dict[int, Ints], length: int) -> dict[int, Ints]:
+def _with_unowned(covered: dict[int, Ints], length: int) -> dict[int, Ints]:
     """Where all of a file's chunks at a position are inlined or unwritten, only its neighbours tell whose it is."""
-    unclaimed = np.ones(length, bool)
+    unowned = np.ones(length, bool)
     for positions in covered.values():
-        unclaimed[positions] = False
-    if not covered or not unclaimed.any():
+        unowned[positions] = False
+    if not covered or not unowned.any():
         return covered
     ends = np.array([(positions[0], positions[-1]) for positions in covered.values()])
     size = int(np.ptp(ends, axis=1).max()) + 1
     if length % size == 0 and (ends[:, 0] // size == ends[:, 1] // size).all():  # the files are of one length
         ends = ends // size * size + [0, size - 1]
     return {
-        place: np.union1d(positions, first + np.flatnonzero(unclaimed[first : last + 1]))
+        place: np.union1d(positions, first + np.flatnonzero(unowned[first : last + 1]))
         for (place, positions), (first, last) in zip(covered.items(), ends.tolist(), strict=True)
     }
 

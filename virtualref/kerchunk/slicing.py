@@ -16,7 +16,7 @@ class Slicer:
     """Cuts an array along `dims`. It raises ValueError, with what the array does, where chunks are in the way."""
 
     def __init__(self, parts: Sequence[Part], dims: Sequence[str], values: np.ndarray | None) -> None:
-        """`values` are those of an array that is held by value."""
+        """`values` are those of an array that is inline."""
         self._parts, self._dims, self._values = parts, dims, values
         self._axes = [parts[0].stored.dims.index(dim) for dim in dims]
         self._cells: dict[int, dict[int, Ints]] = {}

@@ -146,8 +146,8 @@ class _Splitter:
             return {}
         # Its chunks are the references' own, but straddle files; or they lie in a file that has no slab.
         array = self._imported.arrays[path]
-        if (nbytes := math.prod(array.shape) * array.layout.dtype.itemsize) > MAX_INLINE_BYTES:
-            raise self._unsplittable(path, f"must be held by value, and its {nbytes} bytes are past the limit")
+        if array.nbytes > MAX_INLINE_BYTES:
+            raise self._unsplittable(path, f"must be inlined, and its {array.nbytes} bytes are past the limit")
         inlined = self._imported.with_arrays({path: array.inlining(self._reader.read(self._imported.array(path)))})
         return self._slices(inlined, path, [])
 
@@ -155,9 +155,8 @@ class _Splitter:
         """First to the files that have its chunks, then to any whose slab is still free. Raises ValueError."""
         array = imported.arrays[path]
         dims = [dim for dim in self._lengths if dim in array.dims]
-        slicer = Slicer(
-            imported.parts(path), dims, self._reader.read(imported.array(path)) if array.is_by_value else None
-        )
+        values = self._reader.read(imported.array(path)) if array.is_by_value else None
+        slicer = Slicer(imported.parts(path), dims, values)
         is_small = len(dims) < len(self._lengths) and len(array.table.inline) <= SMALL_BYTES
         if not owners and (array.role != "data" or is_small):
             return {number: slicer.slice(slab) for number, slab in enumerate(self.slabs)}
@@ -168,9 +167,8 @@ class _Splitter:
                 taken[box], slices[number] = True, slicer.slice(self.slabs[number])
             elif len(slices) < len(owners):
                 raise ValueError("has chunks of several files at the same position")
-        if sum(len(stored.table) for stored in slices.values()) < slicer.chunks or (
-            array.is_by_value and not taken.all()
-        ):
+        loses_chunks = sum(len(stored.table) for stored in slices.values()) < slicer.chunks
+        if loses_chunks or (array.is_by_value and not taken.all()):
             raise ValueError("has chunks where the files of the other variables overlap")
         return slices
 

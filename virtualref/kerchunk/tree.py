@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from virtualref.kerchunk.documents import Malformed, naming
-from virtualref.kerchunk.metadata import Described, Document, describe_v2, describe_v3
-from virtualref.model.stored import Attrs, join_path, split_path
+from virtualref.kerchunk.metadata import Described, describe_v2, describe_v3
+from virtualref.model.stored import Attrs, ancestors, join_path, split_path
+from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.parse import group_attrs
 
 _METADATA = frozenset({".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json"})
@@ -38,7 +39,10 @@ def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> Tree:
     for path, found_here in documents.items():
         _add_node(tree, path, found_here)
     for path in (*tree.groups, *tree.arrays):
-        _add_parents(tree, path)
+        for parent in filter(None, ancestors(path)):
+            if parent in tree.arrays:
+                raise Malformed(f"{path!r} lies inside the array {parent!r}")
+            tree.groups.setdefault(parent, {})
     for folder, names in by_folder.items():
         if folder not in tree.groups or any(name[:1].isdigit() for name in names):  # Zarr lets a group hold other files
             _add_chunks(tree, folder, names)
@@ -49,7 +53,7 @@ def _document(value: Any, fetch: Callable[[Any], bytes]) -> Document:
     document = value if isinstance(value, Mapping) else json.loads(fetch(value))
     if not isinstance(document, Mapping):
         raise ValueError(f"{document!r:.80} is not a JSON object")
-    return document
+    return dict(document)
 
 
 def _add_node(tree: Tree, path: str, documents: Mapping[str, Document]) -> None:
@@ -66,14 +70,6 @@ def _add_node(tree: Tree, path: str, documents: Mapping[str, Document]) -> None:
             raise ValueError(f"it belongs to an array, and {join_path(path, '.zarray')!r} is missing")
         else:
             tree.groups[path] = group_attrs(document if name == ".zattrs" else document.get("attributes"))
-
-
-def _add_parents(tree: Tree, path: str) -> None:
-    parent = path
-    while parent := split_path(parent)[0]:
-        if parent in tree.arrays:
-            raise Malformed(f"{path!r} lies inside the array {parent!r}")
-        tree.groups.setdefault(parent, {})
 
 
 def _add_chunks(tree: Tree, folder: str, refs: Mapping[str, Any]) -> None:

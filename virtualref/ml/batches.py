@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from virtualref.errors import UsageError
-from virtualref.ml.fields import is_integer
+from virtualref.errors import UsageError, is_integer
 from virtualref.ml.positions import Positions
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ranges
@@ -33,14 +32,8 @@ class Batches:
         world_size: int,
         num_workers: int,
     ) -> None:
-        for name, value, least in (
-            ("size", size, 1),
-            ("seed", seed, 0),
-            ("rank", rank, 0),
-            ("world_size", world_size, 1),
-            ("num_workers", num_workers, 0),
-        ):
-            _check_at_least(name, value, least)
+        _check_at_least(1, size=size, world_size=world_size)
+        _check_at_least(0, seed=seed, rank=rank, num_workers=num_workers)
         if rank >= world_size:
             raise UsageError(f"`rank` is {rank}, and must be less than `world_size`, which is {world_size}")
         self._positions, self._seed, self._rank, self._workers = positions, seed, rank, max(num_workers, 1)
@@ -52,7 +45,7 @@ class Batches:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order. Call it before each epoch, with the same number on every rank."""
-        _check_at_least("epoch", epoch, 0)
+        _check_at_least(0, epoch=epoch)
         self.epoch = epoch
 
     def __len__(self) -> int:
@@ -64,11 +57,10 @@ class Batches:
         ends = counts[line].cumsum()
         # A DataLoader hands batches to its workers in turn.
         shares = [int(self._sizes[worker :: self._workers].sum()) for worker in range(self._workers)]
+        spans, seeds = itertools.pairwise(np.cumsum([self._first, *shares]).tolist()), [self._seed, self.epoch]
         streams = [
-            self._stream(
-                line, ends, first, stop, np.random.default_rng([self._seed, self.epoch, self._rank + 1, worker])
-            )
-            for worker, (first, stop) in enumerate(itertools.pairwise(np.cumsum([self._first, *shares]).tolist()))
+            self._stream(line, ends, first, stop, np.random.default_rng([*seeds, self._rank + 1, worker]))
+            for worker, (first, stop) in enumerate(spans)
         ]
         turns = zip(itertools.cycle(streams), self._sizes)
         return (list(itertools.islice(stream, size)) for stream, size in turns)
@@ -104,6 +96,7 @@ def _batch_sizes(count: int, most: int, size: int) -> Ints:
     return sizes
 
 
-def _check_at_least(name: str, value: int, least: int) -> None:
-    if not is_integer(value) or value < least:
-        raise UsageError(f"`{name}` is {value!r}. Pass an integer of at least {least}.")
+def _check_at_least(least: int, **values: int) -> None:
+    for name, value in values.items():
+        if not is_integer(value) or value < least:
+            raise UsageError(f"`{name}` is {value!r}. Pass an integer of at least {least}.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from virtualref.api import References
-from virtualref.errors import UsageError
+from virtualref.errors import UsageError, is_integer
 from virtualref.model.cf import decode
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import split_path
@@ -47,11 +47,7 @@ def choose_variables(refs: References, names: str | Sequence[str] | None, dims: 
     return chosen
 
 
-def open_fields(refs: References, names: Sequence[str]) -> list[Field]:
-    return [_open_field(refs, name) for name in names]
-
-
-def _open_field(refs: References, name: str) -> Field:
+def open_field(refs: References, name: str) -> Field:
     group, own = split_path(name.lstrip("/"))
     arrays = refs.root.subgroup(group).arrays
     # Bounds take their units from their coordinate. No other variable has a say, or a chance to fail.
@@ -81,10 +77,6 @@ def parse_size(fields: Sequence[Field], size: Mapping[str, int]) -> tuple[dict[s
         if not is_integer(length) or not (1 <= length <= lengths[dim] or (length == -1 and lengths[dim])):
             raise UsageError(f"`size` is {length!r} for {dim!r}. Pass 1 to {lengths[dim]}, or -1 for all of it.")
     return {dim: length if size[dim] == -1 else int(size[dim]) for dim, length in lengths.items()}, lengths
-
-
-def is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def read_fields(reader: Reader, requests: Sequence[tuple[Field, Selection]]) -> list[np.ndarray]:

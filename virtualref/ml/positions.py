@@ -2,26 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ranges
-
-
-class Positions(Protocol):
-    counts: Ints  # of the windows in each block; some may have none
-
-    def locate(self, windows: Ints) -> tuple[Ints, Ints]:
-        """The starts, as (windows, dimensions), and the blocks."""
-
-    def members(self, blocks: Ints) -> Ints:
-        """The windows of one block after the other."""
-
-    def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
-        """The least and the greatest start in each block, as (blocks, dimensions)."""
 
 
 class Grid:
@@ -45,9 +31,10 @@ class Grid:
             else:
                 below = below.sum(axis) * len(starts[axis])
                 counts = counts * np.diff(cuts).reshape(-1, *[1] * (mask.ndim - axis - 1))
-        self.counts = counts.reshape(-1)
+        self.counts = counts.reshape(-1)  # of the windows in each block; some may have none
 
     def locate(self, windows: Ints) -> tuple[Ints, Ints]:
+        """The starts, as (windows, dimensions), and the blocks."""
         starts = np.empty((len(windows), len(self._starts)), np.int64)
         rest, row, blocks = windows, np.zeros_like(windows), np.zeros_like(windows)
         for axis, (before, length) in enumerate(zip(self._before, self._mask.shape, strict=True)):
@@ -62,6 +49,7 @@ class Grid:
         return starts, blocks
 
     def members(self, blocks: Ints) -> Ints:
+        """The windows of one block after the other."""
         spans = self._spans(blocks)
         volumes = math.prod(stop - first for first, stop in spans)
         owner, rest = ranges(np.asarray(volumes))
@@ -78,6 +66,7 @@ class Grid:
         return windows[self._mask.reshape(-1)[row]]
 
     def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
+        """The least and the greatest start in each block, as (blocks, dimensions)."""
         pairs = list(zip(self._starts, self._spans(blocks), strict=True))
         low = np.column_stack([starts[first] for starts, (first, _) in pairs])
         return low, np.column_stack([starts[stop - 1] for starts, (_, stop) in pairs])
@@ -89,7 +78,7 @@ class Grid:
 
 
 class Listed:
-    """A window for each row of `starts`."""
+    """A window for each row of `starts`. It has the methods of `Grid`."""
 
     def __init__(self, starts: Ints, edges: Sequence[Ints]) -> None:
         cells = [along.searchsorted(column, "right") - 1 for along, column in zip(edges, starts.T, strict=True)]
@@ -109,3 +98,6 @@ class Listed:
 
     def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
         return self._low[blocks], self._high[blocks]
+
+
+Positions = Grid | Listed

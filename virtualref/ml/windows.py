@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from virtualref.api import References
-from virtualref.errors import UsageError
+from virtualref.errors import UsageError, is_integer
 from virtualref.export.materialize.budget import parse_memory
 from virtualref.ml.batches import Batches
 from virtualref.ml.blocks import Blocks, Budget
 from virtualref.ml.cells import cell_edges
-from virtualref.ml.fields import Field, choose_variables, is_integer, open_fields, parse_size
+from virtualref.ml.fields import Field, choose_variables, open_field, parse_size
 from virtualref.ml.origins import Columns, Origins, parse_starts, read_columns
 from virtualref.ml.padding import gap_spans, holds_data
 from virtualref.ml.positions import Grid, Listed, Positions
@@ -101,7 +101,7 @@ class Windows:
 
     @cached_property
     def _fields(self) -> list[Field]:
-        return open_fields(self._refs, self.variables)
+        return [open_field(self._refs, name) for name in self.variables]
 
     @cached_property
     def _blocks(self) -> Blocks:

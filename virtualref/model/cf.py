@@ -7,7 +7,7 @@ late: scans, and so their worker processes, do not need it.
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -114,10 +114,8 @@ class DecodedType(NamedTuple):
     meaning: str | None = ""  # its flags and its projection, as JSON attributes. None in format 1, which kept none
 
     @classmethod
-    def of(
-        cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], time_units: TimeUnits | None
-    ) -> "DecodedType":
-        """`clock` is one that counts the values, if they are times. Raises ValueError for a senseless encoding."""
+    def of(cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], time_units: TimeUnits | None) -> Self:
+        """`time_units` count the values exactly, if they are times. Raises ValueError for a senseless encoding."""
         stored, meaning = native(dtype), meaning_in(attrs)
         text = dumps(attrs_to_json(meaning)) if meaning else ""
         if time_units is not None:
@@ -156,7 +154,7 @@ class DecodedType(NamedTuple):
 
 
 class CommonType(NamedTuple):
-    """The one type that the pieces of a variable are decoded to. Times become ticks of `clock`."""
+    """The one type that the pieces of a variable are decoded to. Times become ticks of `time_units`."""
 
     dtype: np.dtype
     time_units: TimeUnits | None = None
@@ -168,9 +166,7 @@ class CommonType(NamedTuple):
         if len(families) > 1:
             raise ValueError("the types have nothing in common")
         if types[0].time_units is not None:
-            return cls(
-                np.dtype(np.int64), TimeUnits.common([decoded.time_units for decoded in types if decoded.time_units])
-            )
+            return cls(np.dtype(np.int64), TimeUnits.common([own.time_units for own in types if own.time_units]))
         dtypes = [decoded.dtype for decoded in types]
         if families == {"strings"} and (gaps or any(dtype.kind != "S" for dtype in dtypes)):
             return cls(np.dtype(object) if all(dtype.kind == "S" for dtype in dtypes) else TEXT)
@@ -204,9 +200,8 @@ class CommonType(NamedTuple):
         converted = decoded.astype(self.dtype, copy=False)
         if self.can_lose(decoded.dtype):
             with np.errstate(invalid="ignore"):
-                lost = (converted.real.astype(decoded.dtype) != decoded) | (
-                    converted.real >= np.iinfo(decoded.dtype).max
-                )
+                real = converted.real
+                lost = (real.astype(decoded.dtype) != decoded) | (real >= np.iinfo(decoded.dtype).max)
             if lost.any():
                 raise LossError(f"its 64-bit integer {decoded[lost].flat[0]} has no equal in {self.dtype}")
         return converted
@@ -224,13 +219,11 @@ def _ticks(values: np.ndarray, encoding: Encoding, time_units: TimeUnits) -> np.
 
 
 def fitting_time_units(blocks: Iterable[np.ndarray], encoding: Encoding, calendar: str) -> TimeUnits:
-    """The coarsest clock that counts all the stored values of a time variable. Raises if xarray cannot decode one."""
+    """The coarsest units that count all the stored values of a time variable. Raises if xarray cannot decode one."""
     all_units = []
     for block in blocks:
         with warnings.catch_warnings(action="ignore"):
             all_units.append(TimeUnits.fitting(decode(np.unique(block), encoding), calendar))
-    if any(time_units.cftime for time_units in all_units):
-        all_units = [
-            time_units._replace(unit="us") if time_units.unit == "ns" else time_units for time_units in all_units
-        ]
+    if any(own.cftime for own in all_units):
+        all_units = [own._replace(unit="us") if own.unit == "ns" else own for own in all_units]
     return TimeUnits.common(all_units)

@@ -123,7 +123,7 @@ class ChunkTable:
         return replace(self, filter_mask=masks, place=places, **kept)  # type: ignore[arg-type]
 
     def to_bytes(self) -> bytes:
-        """A form made to compress: chunks mostly follow each other, so positions and offsets become gaps."""
+        """Chunks mostly follow each other, so positions and offsets are stored as gaps, which compress well."""
         if not self._serialised:
             object.__setattr__(self, "_serialised", self._serialise())
         return self._serialised

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
+from virtualref.model.stored import Attrs, StoredArray, ancestors, join_path, split_path
 
 is_phony = re.compile(r"phony_dim_[0-9]+").fullmatch  # the name that a nameless axis is given
 
@@ -26,9 +26,7 @@ def is_index(path: str, array: Shaped) -> bool:
 
 def in_scope(path: str, name: str) -> Iterator[str]:
     """The paths that `name` may stand for, seen from the variable at `path`: in its group, then in those above."""
-    while path:
-        path = split_path(path)[0]
-        yield join_path(path, name)
+    return (join_path(group, name) for group in ancestors(path))
 
 
 def grid_mappings(path: str, attrs: Attrs) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Where an array's chunks begin and end."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,3 +85,17 @@ def ranges(counts: Ints) -> tuple[Ints, Ints]:
     """
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
+
+
+def trailing_box(shape: Sequence[int], room: int) -> tuple[int, ...]:
+    """The shape of at most `room` elements that follow each other in C order: it is whole along the last axes.
+
+    >>> trailing_box((9, 9, 4), 10)
+    (1, 2, 4)
+    """
+    return tuple(max(min(end, room // max(step, 1)), 1) for end, step in zip(shape, strides(shape), strict=True))
+
+
+def strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """In C order, counted in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))

@@ -139,7 +139,7 @@ class Layout:
         return "; ".join(f"{aspect} {text}" for aspect, text in self.describe().items() if text != "none")
 
     def storage_to_json(self) -> dict[str, Any]:
-        """All but the encoding, which archives keep apart."""
+        """All but the encoding, which is stored for each file."""
         optional = {
             "filters": self.filters,
             "fill": base64.b64encode(self.fill).decode(),

@@ -26,10 +26,10 @@ class Source:
 
     url: str
     stamp: Stamp
-    format: str = ""  # its scanner's name
+    format: str = ""  # the name of its `Format`
     digest: str = ""  # of all that the scan recorded; equal for a copy or after a `touch`
     scope: Scope = field(default_factory=Scope)
-    fingerprints: str = ""  # of the values that it shares with other files; see `scanners/fingerprints.py`
+    fingerprints: str = ""  # of the values that it shares with other files; see `formats/fingerprints.py`
 
     def is_scan_of(self, recorded: "Source") -> bool:
         """Whether this new scan has all that a recorded one had. Format 1 recorded only a digest's first parts."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from virtualref.model.values import array_to_bytes, attrs_to_json, dumps, object
 DIGEST_LENGTH = 24
 MAX_RANK = 32
 Attrs = Mapping[str, Any]
-# "inherited" is a coordinate or a grid mapping from outside the scanned group: it orients and checks files, unseen.
+# "inherited" is a coordinate or a grid mapping from outside the scanned group. It is compared, but is not shown.
 Role = Literal["data", "coordinate", "bounds", "mapping", "inherited"]
 
 
@@ -28,6 +28,12 @@ def split_path(path: str) -> tuple[str, str]:
 
 def join_path(group: str, name: str) -> str:
     return f"{group}/{name}" if group and name else group or name
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The groups that hold a path, from its own up to the root."""
+    while path:
+        yield (path := split_path(path)[0])
 
 
 def is_named(path: str, names: tuple[str, ...]) -> bool:
@@ -68,9 +74,9 @@ class StoredArray:
 
     def inlining(self, values: np.ndarray) -> "StoredArray":
         """This array with `values` in place of references to its file."""
-        held = self.by_value(self.dataset, self.dims, values)
-        layout = replace(held.layout, encoding=self.layout.encoding)
-        return replace(self, shape=held.shape, layout=layout, table=held.table, extent=None, padding=b"")
+        inline = self.by_value(self.dataset, self.dims, values)
+        layout = replace(inline.layout, encoding=self.layout.encoding)
+        return replace(self, shape=inline.shape, layout=layout, table=inline.table, extent=None, padding=b"")
 
     @property
     def is_by_value(self) -> bool:
@@ -92,9 +98,13 @@ class StoredArray:
         return self.layout.grid(self.extent or self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.layout.dtype.itemsize
+
+    @property
     def unwritten_nbytes(self) -> int:
         """About how much of the array is only declared. A tiny file can declare more than could ever be read."""
-        return math.prod(self.shape) * self.layout.dtype.itemsize - len(self.table) * self.layout.chunk_nbytes
+        return self.nbytes - len(self.table) * self.layout.chunk_nbytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)

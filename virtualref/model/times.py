@@ -31,7 +31,7 @@ class TimeUnits(NamedTuple):
 
     @classmethod
     def fitting(cls, values: np.ndarray, calendar: str) -> "TimeUnits":
-        """The coarsest clock that counts decoded `values` exactly."""
+        """The coarsest units that count decoded `values` exactly."""
         time_units = cls(calendar)
         if values.dtype == object:
             years = [time.year for time in values.flat if time is not None]
@@ -44,22 +44,21 @@ class TimeUnits(NamedTuple):
 
     @classmethod
     def common(cls, all_units: Sequence["TimeUnits"]) -> "TimeUnits":
-        """The clock that counts all that `clocks` do. Raises ValueError if there is none."""
-        lead = next((time_units for time_units in all_units if time_units.cftime), all_units[0])
-        for time_units in all_units:
+        """Units that count all that these do. Raises ValueError if there are none."""
+        lead = next((own for own in all_units if own.cftime), all_units[0])
+        for own in all_units:
             # Within datetime64's range the two Gregorian calendars name every day alike.
-            alike = not time_units.cftime and time_units.calendar in GREGORIAN and lead.calendar in GREGORIAN
-            if time_units.calendar != lead.calendar and not alike:
+            alike = not own.cftime and own.calendar in GREGORIAN and lead.calendar in GREGORIAN
+            if own.calendar != lead.calendar and not alike:
                 raise ValueError("the calendars differ")
-        units = (time_units.unit or lead.finest.unit for time_units in all_units)
-        unit = min(units, key=NANOSECONDS.__getitem__)
+        unit = min((own.unit or lead.finest.unit for own in all_units), key=NANOSECONDS.__getitem__)
         if lead.cftime and unit == "ns":
             raise ValueError("nanoseconds cannot be kept beside dates outside the years 1678 to 2261")
         return lead._replace(unit=unit)
 
     @property
     def finest(self) -> "TimeUnits":
-        """The clock that labels of this kind are kept in."""
+        """The units that such labels are kept in."""
         return self._replace(unit="us" if self.cftime else "ns", epoch=1970)
 
     @property
@@ -82,7 +81,7 @@ class TimeUnits(NamedTuple):
         return self.convert(ticks, self._replace(unit="us", epoch=1970))
 
     def convert(self, ticks: Ints, time_units: "TimeUnits") -> Ints:
-        """Ticks of another clock as ticks of this one. Raises ValueError unless that is exact."""
+        """Ticks in other units as ticks in these. Raises ValueError unless that is exact."""
         old, new = NANOSECONDS[time_units.unit], NANOSECONDS[self.unit]
         if old == new and time_units.epoch == self.epoch:
             return ticks

@@ -1,6 +1,7 @@
 """Arrays made of pieces of stored arrays, and groups of them."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
@@ -163,7 +164,7 @@ class VirtualArray:
     chunks: tuple[int, ...]  # the first file's chunk shape
     edges: Mapping[int, Ints] = field(default_factory=dict)  # of the files' own chunks, by combined axis
     common_type: CommonType | None = None  # set where each piece is decoded by its own encoding
-    has_gaps: bool = False  # whether some space is under no piece, and so reads as `target.missing`
+    has_gaps: bool = False  # whether some space is under no piece, and so reads as `common_type.missing`
     role: str = "data"
     time_units: TimeUnits | None = None  # of times whose range is known without reading them
     not_in_tree: str = ""  # why it would be mislabelled in a DataTree, where groups inherit coordinates by name
@@ -173,6 +174,10 @@ class VirtualArray:
         """One stored array as it is."""
         pieces, dtype = Pieces.of([Piece.whole(source, stored)]), native(stored.layout.dtype)
         return cls(name, stored.dims, stored.shape, dtype, stored.attrs, pieces, stored.layout.chunks, role=stored.role)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def grid(self) -> ChunkGrid:

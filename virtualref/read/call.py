@@ -1,7 +1,6 @@
 """One read: from selections of virtual arrays to jobs on stored arrays."""
 
 import itertools
-import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.cf import CommonType, join_characters
+from virtualref.model.grid import strides
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import Piece, VirtualArray
@@ -74,29 +74,15 @@ class Call:
             last = range(-len(selection), 0)
             selection = tuple(selection[axis] for axis in layout.order)
             out = np.moveaxis(out, [last[axis] for axis in layout.order], last)
-        unfiltered = not (layout.filters or layout.file_type)
-        geometry = _geometry(
-            stored.extent or stored.shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered
-        )
+        shape, unfiltered = stored.extent or stored.shape, not (layout.filters or layout.file_type)
+        geometry = _geometry(shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered)
         weight: Weight = "heavy" if layout.chunk_nbytes >= _HEAVY_CHUNK_BYTES else "light"
         costs, decoding = LOCAL, _UNLIMITED
         if _is_remote(source, stored):
             self._decoding = self._decoding or threading.Semaphore(self._threads)
             weight, costs, decoding = "remote", REMOTE, self._decoding
-        job = Job(
-            name,
-            source,
-            stored,
-            geometry,
-            is_planar(layout),
-            out,
-            common_type,
-            costs,
-            self._fetcher,
-            self._cache,
-            decoding,
-            self._started,
-        )
+        shared = (self._fetcher, self._cache, decoding, self._started)
+        job = Job(name, source, stored, geometry, is_planar(layout), out, common_type, costs, *shared)
         for batch in self._batches(geometry, selection, costs):
             yield weight, partial(job.run, batch)
 
@@ -116,10 +102,8 @@ class Call:
     ) -> None:
         """A char array, whose last axis must be read whole before its characters can be joined."""
         characters = np.empty((*map(len, selection), stored.shape[-1]), stored.layout.dtype)
-        if characters.size:
-            self.run(
-                self.stored_tasks(array.name, source, stored, (*selection, range(stored.shape[-1])), characters, None)
-            )
+        selection = (*selection, range(stored.shape[-1]))
+        self.run(self.stored_tasks(array.name, source, stored, selection, characters, None) if characters.size else ())
         _deliver(array.name, source, stored, join_characters(characters), out, array.common_type)
 
 
@@ -157,10 +141,9 @@ def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Select
 def _geometry(
     shape: tuple[int, ...], chunks: tuple[int, ...], order: tuple[int, ...] | None, itemsize: int, unfiltered: bool
 ) -> Geometry:
-    grid = [-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)]
-    strides = [math.prod(grid[axis + 1 :]) for axis in range(len(grid))]
+    steps = strides([-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)])
     axes = order or range(len(shape))
-    shape, chunks, steps = (tuple(values[axis] for axis in axes) for values in (shape, chunks, strides))
+    shape, chunks, steps = (tuple(values[axis] for axis in axes) for values in (shape, chunks, steps))
     return Geometry(shape, chunks, steps, itemsize, unfiltered)
 
 

@@ -37,9 +37,7 @@ def failure(name: str, url: str, error: Exception) -> ReadError:
     elif isinstance(error, LossError):  # a catalog of format 1 did not look at the values
         way_out = "Append the file again with force=True (--force), or drop it."
     else:
-        way_out = (
-            "" if "install" in str(error) else "Replace the file with a sound one and append it again, or drop it."
-        )
+        way_out = "Replace the file with a sound one and append it again, or drop it." * ("install" not in str(error))
     return ReadError(f"cannot read {name!r} from {url}: {explain(error)}. {way_out}".strip())
 
 
@@ -167,12 +165,6 @@ class Job:
 
     def _deliver(self, tile: Tile, chunks: Sequence[Buffer]) -> None:
         """Write a tile to the output. With no chunks, it was never written."""
-        layout = self.stored.layout
-        values = (
-            select(tile, chunks, self.geometry.chunks, layout.dtype, planar=self.planar)
-            if chunks
-            else layout.fill_value
-        )
-        self._place(tile)[...] = (
-            values if self.common_type is None else self.common_type.convert(values, layout.encoding)
-        )
+        layout, common_type, shape = self.stored.layout, self.common_type, self.geometry.chunks
+        values = select(tile, chunks, shape, layout.dtype, planar=self.planar) if chunks else layout.fill_value
+        self._place(tile)[...] = values if common_type is None else common_type.convert(values, layout.encoding)

@@ -81,7 +81,7 @@ def decode_chunks(chunks: Sequence[Buffer], layout: Layout, mask: int, *, planar
         step = steps.pop()
         chunks = decoder(chunks, step, _size_limit(steps, layout))
     if steps or layout.file_type:
-        from virtualref.read.hdf5_filters import decode_through_hdf5
+        from virtualref.read.hdf5_filters import decode_through_hdf5  # h5py is slow to import
 
         chunks = [decode_through_hdf5(chunk, layout, steps) for chunk in chunks]
     if sizes := set(map(len, chunks)) - {layout.chunk_nbytes}:

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
+from virtualref.errors import MissingFilterError
 from virtualref.model.layout import FILTER_NAMES, Filter, Layout
 from virtualref.storage.transport import Buffer
 
@@ -33,10 +34,6 @@ def _register_plugins() -> None:
     """Before HDF5 searches its plugin path, where netCDF4 puts plugins that are built for another HDF5."""
     with suppress(ImportError):
         importlib.import_module("hdf5plugin")
-
-
-class MissingFilterError(ValueError):
-    """The chunk may be sound, but this process cannot decode it."""
 
 
 def decode_through_hdf5(chunk: Buffer, layout: Layout, steps: Sequence[Filter]) -> Buffer:

@@ -11,6 +11,7 @@ from typing import Any
 import deflate
 import numpy as np
 
+from virtualref.errors import MissingFilterError
 from virtualref.model.layout import Filter
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.codecs import RUN_CODE
@@ -33,9 +34,7 @@ def undo_codec(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[B
 
 @lru_cache(maxsize=256)
 def _codec(step: Filter) -> Any:
-    import numcodecs
-
-    from virtualref.read.hdf5_filters import MissingFilterError
+    import numcodecs  # slow to import, and most HDF5 files need none of it
 
     if step.id in RUN_CODE:
         raise ValueError(f"its codec {step} can run code, and so is never used")

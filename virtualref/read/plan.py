@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.model.chunks import Ints
+from virtualref.model.grid import strides
 from virtualref.read.selection import Index, Key, Selection, as_array, as_key, between, shifted, simplify
 from virtualref.storage.transport import Range
 
@@ -67,16 +68,16 @@ class _Stretch(NamedTuple):
 
 def plan_batches(geometry: Geometry, selection: Selection, costs: Costs) -> Iterator[Batch]:
     """Cover a non-empty selection with batches of bounded size."""
-    held: list[Tile] = []
+    tiles: list[Tile] = []
     size = 0
     for tile in _plan_tiles(geometry, selection, costs):
         tile_size = math.prod(tile.shape) * geometry.itemsize
-        if held and (size + tile_size > costs.batch_bytes or tile.runs is not None):
-            yield _batch(held)
-            held, size = [], 0
-        held.append(tile)
+        if tiles and (size + tile_size > costs.batch_bytes or tile.runs is not None):
+            yield _batch(tiles)
+            tiles, size = [], 0
+        tiles.append(tile)
         size += tile_size if tile.runs is None else costs.batch_bytes
-    yield _batch(held)
+    yield _batch(tiles)
 
 
 def _batch(tiles: Sequence[Tile]) -> Batch:
@@ -122,8 +123,8 @@ def _stretch(indices: Index, chunks: Ints, chunk: int, length: int) -> _Stretch:
     else:
         numbers, rests = np.divmod(as_array(taken), chunk)
         within = simplify(chunks.searchsorted(numbers) * chunk + rests)
-    held = len(chunks) * chunk - max((last + 1) * chunk - length, 0)
-    return _Stretch(chunks, within, into, len(taken) == held)
+    covered = len(chunks) * chunk - max((last + 1) * chunk - length, 0)
+    return _Stretch(chunks, within, into, len(taken) == covered)
 
 
 def _plan_runs(
@@ -131,7 +132,7 @@ def _plan_runs(
 ) -> Iterator[Tile]:
     """Read part of an unfiltered chunk as runs: one for each selected index of its leading axes."""
     chunks, rank = geometry.chunks, len(within)
-    steps = [math.prod(chunks[axis + 1 :]) * geometry.itemsize for axis in range(rank)]
+    steps = [stride * geometry.itemsize for stride in strides(chunks)]
     spans = [int(indices[-1] - indices[0]) + 1 for indices in within]
     counts = [len(indices) for indices in within]
     run_sizes = [*(span * step for span, step in zip(spans, steps, strict=True)), geometry.itemsize]

@@ -16,7 +16,7 @@ from virtualref.read.cache import SHARED_CACHE, ChunkCache
 from virtualref.read.call import Call
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
-from virtualref.read.sources import Fetcher, Ranges, Recheck, Restamped
+from virtualref.read.sources import Fetcher, Ranges, Rescan, Restamped
 from virtualref.read.threads import Task
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
@@ -53,7 +53,7 @@ class Reader:
         self,
         storage: Ranges,
         *,
-        recheck: Recheck | None = None,
+        recheck: Rescan | None = None,
         cache: ChunkCache = SHARED_CACHE,
         threads: int | None = None,
         requests: int = CONCURRENT_REQUESTS,
@@ -75,10 +75,10 @@ class Reader:
         values = take(values, [slice(None) if isinstance(order, int) else order for _, order in parsed])
         return values[(*(0 if isinstance(order, int) else slice(None) for _, order in parsed), ...)]
 
-    def current_stamp(self, source: Source) -> Stamp:
-        """The stamp that a source has now. Raises StaleSourceError if it has changed, or OSError."""
+    def current_stamp(self, source: Source, found: Stamp | None = None) -> Stamp:
+        """The stamp that a source has now, or was `found` with. Raises StaleSourceError if it changed, or OSError."""
         with suppress(Restamped):
-            self._fetcher.check(source, self._fetcher.stamp(source))
+            self._fetcher.check(source, self._fetcher.stamp(source), found)
         return self._fetcher.stamp(source)
 
     def read_points(self, array: VirtualArray, key: Sequence[np.ndarray]) -> np.ndarray:
@@ -110,18 +110,13 @@ class Reader:
             return
         layout, shape = stored.layout, stored.extent or stored.shape
         step = np.array(layout.chunks if layout.contiguous or len(stored.table) < math.prod(stored.grid) else shape)
-        corners = (
-            np.transpose(np.unravel_index(stored.table.index, stored.grid)) * layout.chunks
-            if shape
-            else np.empty((1, 0), int)
-        )
+        cells = np.transpose(np.unravel_index(stored.table.index, stored.grid)) if shape else np.empty((1, 0), int)
+        corners = cells * np.array(layout.chunks, int)
         read = self._call()
 
         def tasks() -> Iterator[Task]:
             for corner in corners[(corners % step == 0).all(axis=1)].tolist():
-                box = tuple(
-                    range(at, min(at + size, end)) for at, size, end in zip(corner, step.tolist(), shape, strict=True)
-                )
+                box = tuple(map(range, corner, np.minimum(corner + step, shape).tolist()))
                 sink = np.lib.stride_tricks.as_strided(np.empty(1, layout.dtype), tuple(map(len, box)), (0,) * len(box))
                 yield from read.stored_tasks(name, source, stored, box, sink, None)
 
@@ -133,12 +128,8 @@ class Reader:
         outputs, tasks = [], []
         for array, selection in requests:
             shape = tuple(map(len, selection))
-            gaps = array.has_gaps and array.common_type is not None
-            out = (
-                np.full(shape, array.common_type.missing, array.dtype)
-                if gaps and array.common_type
-                else np.empty(shape, array.dtype)
-            )
+            gaps = array.common_type if array.has_gaps else None
+            out = np.full(shape, gaps.missing, array.dtype) if gaps else np.empty(shape, array.dtype)
             outputs.append(out)
             if out.size:
                 tasks.append(read.array_tasks(array, selection, out))

@@ -22,7 +22,7 @@ from virtualref.storage.transport import Buffer, Range
 
 Buffers = list[Buffer]
 # Scans a source again. Returns its present stamp if all that was recorded of it is unchanged, else None.
-Recheck = Callable[[Source], Stamp | None]
+Rescan = Callable[[Source], Stamp | None]
 
 
 class Ranges(Protocol):
@@ -38,7 +38,7 @@ class Restamped(Exception):
 
 
 class Fetcher:
-    def __init__(self, storage: Ranges, recheck: Recheck | None) -> None:
+    def __init__(self, storage: Ranges, recheck: Rescan | None) -> None:
         self._storage, self._recheck = storage, recheck
         self._restamped: dict[Source, Stamp] = {}
         self._locks: dict[Source, threading.Lock] = {}
@@ -60,9 +60,9 @@ class Fetcher:
     def _watch_of(self, source: Source) -> StoreWatch | None:
         return self._watch if source.format == STORE else None
 
-    def check(self, source: Source, stamp: Stamp) -> None:
+    def check(self, source: Source, stamp: Stamp, found: Stamp | None = None) -> None:
         """Make sure that the source still has `stamp`, without reading from it."""
-        self._compare(source, stamp, self._storage.stamp(source.url))
+        self._compare(source, stamp, found or self._storage.stamp(source.url))
 
     def fetch(
         self, source: Source, stamp: Stamp, table: ChunkTable, rows: Ints, ranges: list[Range], gap: int
@@ -136,9 +136,7 @@ class Fetcher:
                 except ScanError as error:
                     raise stale(source, f"it can no longer be scanned: {error}") from error
                 if stamp is None:
-                    raise stale(
-                        source, "its chunks, coordinates, attributes or shared values are not the recorded ones"
-                    )
+                    raise stale(source, "its chunks, coordinates, attributes or shared values differ")
                 self._restamped[source] = stamp
         raise Restamped(source, expected, found)
 

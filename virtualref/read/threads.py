@@ -38,7 +38,7 @@ os.register_at_fork(after_in_child=_pool.cache_clear)
 def run_tasks(tasks: Iterable[Task], threads: int, requests: int = CONCURRENT_REQUESTS) -> None:
     """Run all tasks, taking only a bounded number ahead. After a failure, none is left running."""
     running: deque[Future[None]] = deque()
-    held: Task | None = None  # kept back so that a read of one task needs no other thread
+    waiting: Task | None = None  # kept back so that a read of one task needs no other thread
 
     def submit(weight: Weight, call: Callable[[], None]) -> None:
         size = requests if weight == "remote" else threads
@@ -50,15 +50,15 @@ def run_tasks(tasks: Iterable[Task], threads: int, requests: int = CONCURRENT_RE
         for weight, call in tasks:
             if weight == "light" or (weight == "heavy" and threads == 1):
                 call()
-            elif held is None and not running:
-                held = (weight, call)
+            elif waiting is None and not running:
+                waiting = (weight, call)
             else:
-                if held is not None:
-                    submit(*held)
-                    held = None
+                if waiting is not None:
+                    submit(*waiting)
+                    waiting = None
                 submit(weight, call)
-        if held is not None:
-            held[1]()
+        if waiting is not None:
+            waiting[1]()
         while running:
             running[0].result()
             running.popleft()

@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
@@ -22,7 +21,7 @@ def replacing(storage: Storage, url: str, keys: Collection[str], *, last: str) -
 @contextmanager
 def _renaming(storage: Storage, url: str, keys: Collection[str], last: str) -> Iterator[str]:
     """On a disk, the finished files only have to be renamed, which takes no space."""
-    new, is_new = urls.join(url, f".{uuid.uuid4().hex}.tmp"), not os.path.lexists(url)
+    new, is_new = urls.temporary(url), not os.path.lexists(url)
     try:
         yield new
         _mirror(storage, new, url, keys, last, os.renames)

@@ -4,13 +4,12 @@ import errno
 import fcntl
 import os
 import stat
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from virtualref.model.source import Stamp
-from virtualref.storage import globs
+from virtualref.storage import globs, urls
 from virtualref.storage.stamps import UNKNOWN
 from virtualref.storage.transport import Buffer, NotAtomicError, Range
 
@@ -90,7 +89,7 @@ class LocalTransport:
     def writing(self, url: str, *, exclusive: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
         folder = os.path.dirname(url)
         _make_folder(folder, durable=durable)
-        temporary = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
+        temporary = urls.temporary(folder)
         try:
             with open(temporary, "xb") as file:
                 yield file

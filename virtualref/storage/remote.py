@@ -5,7 +5,6 @@ import io
 import shutil
 import tempfile
 import threading
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -192,7 +191,7 @@ class RemoteTransport:
         is_wrapped = urls.is_chained(folder) or self.protocol in _WRAPPERS
         if is_wrapped or not self.call(folder, lambda fs, _: fs.async_impl or isinstance(fs, MemoryFileSystem)):
             raise NotAtomicError(f"fsspec's {self.protocol} filesystem has no conditional write")
-        probe = urls.join(folder, f".{uuid.uuid4().hex}.tmp")
+        probe = urls.temporary(folder)
         with suppress(FileExistsError):  # a retry may meet its own first try
             attempt(partial(self._create, probe, b"first"))
         try:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import uuid
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote, unquote_to_bytes
 
@@ -20,6 +21,7 @@ _VERSIONS = {
     **dict.fromkeys(AZURE, r"\?versionid=.+"),
 }
 CACHES = ("simplecache", "filecache", "blockcache", "cached")
+TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")  # the name of what a killed writer leaves
 SECRET_ADVICE = (
     'Give the URL without it, and pass it in storage_options, as {"http": {"params": {"NAME": "SECRET"}}} or among '
     'the "headers". For an object that is signed by itself, use its store\'s own URL and credentials.'
@@ -159,6 +161,10 @@ def join(url: str, key: str) -> str:
     return f"{url.removesuffix('/')}/{key}"
 
 
+def temporary(folder: str) -> str:
+    return join(folder, f".{uuid.uuid4().hex}.tmp")
+
+
 def file_name(url: str) -> str:
     """The last part of the path."""
     path = _split_query(_own_link(url)[1])[0]
@@ -182,11 +188,9 @@ def remap(url: str, prefixes: Mapping[str, str]) -> str:
     rest = url[len(old) :].removeprefix("/")
     if not rest:
         return prefixes[old]
-    return f"{prefixes[old]}/{rest}" if is_http(url) and is_http(prefixes[old]) else _move(url, rest, prefixes[old])
-
-
-def _move(url: str, rest: str, prefix: str) -> str:
-    return join(prefix, unquote(rest) if is_http(url) else rest)
+    if is_http(url) and is_http(prefixes[old]):
+        return f"{prefixes[old]}/{rest}"
+    return join(prefixes[old], unquote(rest) if is_http(url) else rest)
 
 
 def origin(url: str) -> str:

@@ -1,21 +1,20 @@
 """A dataset as a Zarr v3 hierarchy whose chunks we assemble: what the store serves and `materialize` writes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from virtualref.errors import ExportError
-from virtualref.kerchunk.metadata import Document
 from virtualref.model.cf import decode
 from virtualref.model.layout import PACKING, Encoding
 from virtualref.model.meaning import VALID
 from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
-from virtualref.storage.transport import Buffer
 from virtualref.views.times import check_times
-from virtualref.zarr_spec.elements import chunk_bytes, missing_element, plain, to_elements
+from virtualref.zarr_spec.codecs import Document
+from virtualref.zarr_spec.elements import missing_element, plain, to_elements
 from virtualref.zarr_spec.metadata import group_v3
 
 METADATA = "zarr.json"
@@ -66,13 +65,6 @@ def check_presentable(root: Group, reader: Reader) -> None:
 def present(root: Group) -> dict[str, Presented]:
     """Every array, by path."""
     return {path: Presented.of(array) for path, array in root.all_arrays().items()}
-
-
-def raw_chunk(elements: np.ndarray, shape: Sequence[int]) -> Buffer:
-    """`chunk_bytes`, without a copy where the elements already are the chunk."""
-    if elements.dtype.hasobject or elements.shape != tuple(shape):
-        return chunk_bytes(elements, shape)
-    return np.ascontiguousarray(elements).reshape(-1).view(np.uint8).data
 
 
 def documents(root: Group, arrays: Mapping[str, Document]) -> dict[str, Document]:

@@ -1,11 +1,10 @@
 """The chunk grid that a user asks for, by dimension."""
 
 from collections.abc import Mapping
-from numbers import Integral
 
 import numpy as np
 
-from virtualref.errors import UsageError
+from virtualref.errors import UsageError, is_integer
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import is_index
 from virtualref.model.grid import ChunkGrid, chunk_edges, regular_if_possible
@@ -25,7 +24,7 @@ def parse_lengths(option: str, given: object, root: Group) -> Lengths:
     for dim, length in given.items():
         if dim not in dims:
             raise UsageError(f"{option} names {dim!r}, which is not a dimension. The dimensions are {dims}.")
-        if isinstance(length, bool) or not isinstance(length, Integral) or not (int(length) > 0 or length == WHOLE):
+        if not is_integer(length) or not (length > 0 or length == WHOLE):
             raise UsageError(f"{option}[{dim!r}] must be a positive integer, or -1 for all of it, not {length!r}")
     return {dim: int(length) for dim, length in given.items()}
 

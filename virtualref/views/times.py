@@ -46,10 +46,8 @@ class Times(NamedTuple):
         time_units = array.common_type and array.common_type.time_units
         if self.dtype.hasobject and time_units:
             if time_units.unit == "ns":  # cftime was asked for, and has only microseconds
-                time_units, values = (
-                    time_units._replace(unit="us"),
-                    np.where(values == NAT, NAT, (values + 500) // 1000),
-                )
+                time_units = time_units._replace(unit="us")
+                values = np.where(values == NAT, NAT, (values + 500) // 1000)
             return time_units._replace(cftime=True).times(values)
         times = decode(values, self.encoding, use_cftime=self.use_cftime, unit=self.unit)
         if times.dtype.hasobject:
@@ -59,10 +57,9 @@ class Times(NamedTuple):
     def explain(self, array: VirtualArray, reader: Reader, key: Any, error: Exception) -> ReadError:
         """The error for values that cannot be decoded. Reading them file by file finds the one to name."""
         time_units = TimeUnits(calendar_of(self.encoding) or "standard", "us", cftime=True)
+        ticks = CommonType(np.dtype(np.int64), time_units)
         try:
-            reader.read(
-                replace(array, dtype=np.dtype(np.int64), common_type=CommonType(np.dtype(np.int64), time_units)), key
-            )
+            reader.read(replace(array, dtype=ticks.dtype, common_type=ticks), key)
         except ReadError as named:
             return named
         return ReadError(f"cannot decode the times in {array.name!r}: {error}. Pass decode_times=False.")
@@ -94,9 +91,8 @@ def check_times(array: VirtualArray, reader: Reader) -> None:
     cause = "some files lack it or have less of it" if array.has_gaps else ""
     for row in range(0 if cause else len(array.pieces)):
         with suppress(ReadError, SparseError):  # reading that part fails too, and says why
-            if cause := next(
-                filter(None, (_fault(array, block, encoding) for block in reader.read_piece(array, row))), ""
-            ):
+            faults = (_fault(array, block, encoding) for block in reader.read_piece(array, row))
+            if cause := next(filter(None, faults), ""):
                 url = array.pieces[row].source.url
                 cause += f" in {url}" if url else ""
                 break

@@ -1,7 +1,6 @@
 """A read-only Zarr store whose chunks are assembled, on request, from the stored chunks under them."""
 
 import asyncio
-import itertools
 import math
 import uuid
 import weakref
@@ -21,10 +20,10 @@ from virtualref.model.stored import join_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.cache import SHARED_CACHE
-from virtualref.views.hierarchy import METADATA, Presented, check_presentable, documents, present, raw_chunk
+from virtualref.views.hierarchy import METADATA, Presented, check_presentable, documents, present
 from virtualref.views.readable import Readable
 from virtualref.views.rechunk import file_grids, parse_lengths, regular_grid
-from virtualref.zarr_spec.elements import zarr_dtype
+from virtualref.zarr_spec.elements import chunk_bytes, zarr_dtype
 from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import array_v3, encode
 
@@ -57,7 +56,7 @@ class _Chunked(NamedTuple):
 
     def read(self, reader: Reader, position: Sequence[int]) -> memoryview:
         (values,) = reader.read_many([(self.presented.source, self.grid.box(position))])
-        return memoryview(raw_chunk(self.presented.elements(values), self.grid.chunk_shape(position)))
+        return chunk_bytes(self.presented.elements(values), self.grid.chunk_shape(position))
 
 
 class VirtualStore(Store):
@@ -93,9 +92,8 @@ class VirtualStore(Store):
     @cached_property
     def _metadata(self) -> dict[str, bytes]:
         arrays = {path: array_v3(item.presented.array, item.grid.lengths) for path, item in self._arrays.items()}
-        return {
-            join_path(path, METADATA): encode(node) for path, node in documents(self._readable.root, arrays).items()
-        }
+        nodes = documents(self._readable.root, arrays)
+        return {join_path(path, METADATA): encode(node) for path, node in nodes.items()}
 
     @cached_property
     def _reader(self) -> Reader:
@@ -149,28 +147,19 @@ class VirtualStore(Store):
             self._check_writable()
         return self
 
-    def set_sync(self, key: str, value: Buffer) -> None:
+    def set_sync(self, key: str, value: Buffer | None = None) -> None:
         self._check_writable()
 
-    def delete_sync(self, key: str) -> None:
+    async def set(self, key: str, value: Buffer | None = None) -> None:
         self._check_writable()
 
-    async def set(self, key: str, value: Buffer) -> None:
-        self._check_writable()
-
-    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
-        self._check_writable()
-
-    async def delete(self, key: str) -> None:
-        self._check_writable()
+    delete_sync, delete, set_if_not_exists = set_sync, set, set
 
     def _keys(self, prefix: str) -> Iterator[str]:
         yield from (key for key in self._metadata if key.startswith(prefix))
         for path, array in self._arrays.items():
             if f"{path}/c".startswith(prefix) or prefix.startswith(f"{path}/c"):
-                keys = (
-                    f"{path}/{V3_KEYS.key(position)}" for position in itertools.product(*map(range, array.grid.counts))
-                )
+                keys = (f"{path}/{V3_KEYS.key(position)}" for position in np.ndindex(array.grid.counts))
                 yield from (key for key in keys if key.startswith(prefix))
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:

@@ -57,16 +57,16 @@ def to_elements(array: VirtualArray, values: np.ndarray) -> np.ndarray:
     return np.fromiter(items, dtype, values.size).reshape(values.shape)
 
 
-def chunk_bytes(elements: np.ndarray, shape: Sequence[int]) -> bytes:
-    """An uncompressed chunk of `shape`, with `elements` in its first corner."""
+def chunk_bytes(elements: np.ndarray, shape: Sequence[int]) -> memoryview:
+    """An uncompressed chunk of `shape`, with `elements` in its first corner. If they fill it, it is no copy."""
     dtype = elements.dtype
     if elements.shape != tuple(shape):
         whole = np.full(shape, "" if is_text(dtype) else b"", dtype) if dtype.hasobject else np.zeros(shape, dtype)
         whole[tuple(map(slice, elements.shape))] = elements
         elements = whole
     if dtype.hasobject:
-        return bytes((VLenUTF8() if is_text(dtype) else VLenBytes()).encode(elements.flatten()))
-    return elements.tobytes()
+        return memoryview((VLenUTF8() if is_text(dtype) else VLenBytes()).encode(elements.flatten()))
+    return np.ascontiguousarray(elements).reshape(-1).view(np.uint8).data
 
 
 def encode_chunk(codecs: Codecs, elements: np.ndarray, shape: tuple[int, ...]) -> bytes:

@@ -2,7 +2,6 @@
 
 import base64
 import itertools
-import json
 import struct
 from collections.abc import Sequence
 from functools import cache
@@ -11,12 +10,11 @@ from typing import Any
 import numpy as np
 from zarr.dtype import parse_dtype
 
-from virtualref.kerchunk.metadata import Document
 from virtualref.model.cf import odd_attrs
 from virtualref.model.stored import Attrs
-from virtualref.model.values import is_text
+from virtualref.model.values import dumps, is_text
 from virtualref.model.virtual import VirtualArray
-from virtualref.zarr_spec.codecs import COMPRESSORS, serializer, vlen_codec
+from virtualref.zarr_spec.codecs import COMPRESSORS, Document, serializer, vlen_codec
 from virtualref.zarr_spec.dtypes import data_type, packed, zarr_type
 from virtualref.zarr_spec.elements import missing_element, plain, stand_in_note, zarr_dtype
 
@@ -25,7 +23,7 @@ STAND_IN = "virtualref_stand_in"  # the attribute that describes a stand-in for 
 
 
 def encode(document: Document) -> bytes:
-    return json.dumps(document, separators=(",", ":")).encode()
+    return dumps(document).encode()
 
 
 def group_v2(attrs: Attrs) -> dict[str, Document]:

@@ -16,11 +16,10 @@ from virtualref.errors import Unsupported, explain
 from virtualref.model.layout import Layout
 from virtualref.model.stored import MAX_RANK
 from virtualref.model.values import TEXT
-from virtualref.zarr_spec.codecs import Codecs, parse_filter, parse_v3_codecs
+from virtualref.zarr_spec.codecs import Codecs, Document, parse_filter, parse_v3_codecs
 from virtualref.zarr_spec.dtypes import named, parse_fill, parse_fill_attribute, parse_v2_dtype, parse_v3_dtype
 from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS, ChunkKeys
 
-Document = Mapping[str, Any]
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 MAX_CHUNK_BYTES = 4 << 30  # of a chunk that must be decoded whole
 OBJECT_CODECS = {"vlen-utf8": TEXT, "json2": TEXT, "vlen-bytes": np.dtype(object)}

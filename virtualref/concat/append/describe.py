@@ -85,19 +85,10 @@ def _schema(
             odd = _explaining(source, path, array) if path in arrays else suppress(Exception)  # if dropped, no matter
             with odd:
                 directions[path] = _direction(source, array, reader)
-    schema = Schema(
-        scan.source.format,
-        scan.source.scope,
-        variables,
-        tuple(scan.groups),
-        scan.skipped,
-        {path: direction for path, direction in directions.items() if direction},
-        tuple(found.type for found in labels),
-        tuple(found.variable for found in labels),
-        lacks,
-        scan.group,
-    )
-    return schema, arrays
+    directions = {path: direction for path, direction in directions.items() if direction}
+    labelling = (tuple(found.type for found in labels), tuple(found.variable for found in labels), lacks)
+    structure = (variables, tuple(scan.groups), scan.skipped, directions)
+    return Schema(source.format, source.scope, *structure, *labelling, scan.group), arrays
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from virtualref.concat.labels import key_dtype
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable
 from virtualref.errors import ScanError, redact
-from virtualref.formats import Recheck
+from virtualref.formats.recheck import Recheck
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Stamp
 from virtualref.model.stored import DIGEST_LENGTH, split_path

@@ -6,7 +6,7 @@ A variable is absent where none of its chunks were written, and the fill that st
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -28,10 +28,8 @@ def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str
     layers = {path: _written(url, array, dims, lengths) for path, array in arrays.items() if _has_holes(array)}
     if not layers:
         return cells
-    edges = [
-        np.unique(np.concatenate(along))
-        for along in zip(*(one.edges for one in (cells, *layers.values())), strict=True)
-    ]
+    grids = [one.edges for one in (cells, *layers.values())]
+    edges = [reduce(np.union1d, along) for along in zip(*grids, strict=True)]
     _check_count(url, edges)
     absent = {path: layer.cut(edges).priority == REMOVED for path, layer in layers.items()}
     return cells.cut(edges)._replace(absent=absent)

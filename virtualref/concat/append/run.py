@@ -10,11 +10,11 @@ from functools import partial
 from virtualref.concat.append.convert import to_records
 from virtualref.concat.append.moves import find_moves
 from virtualref.concat.append.result import AppendResult
-from virtualref.concat.append.sources import Found, emptying, resolve, stamp_of
+from virtualref.concat.append.sources import Found, emptying, resolve, source_stamp
 from virtualref.concat.append.update import add_records
-from virtualref.concat.settings import OnConflict, check_choice
+from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table
-from virtualref.errors import ScanError, redact
+from virtualref.errors import ScanError, check_choice, redact
 from virtualref.formats.pool import Outcome, Progress, scan_files
 from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Scope, Stamp
@@ -65,7 +65,7 @@ def append(
     check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
     storage, reader = scanner.storage, reader_for(scanner.storage)
     sources, result = resolve(found, table, storage, on_conflict, force)
-    stamps = {url: stamp_of(source) for url, source in sources.items()}
+    stamps = {url: source_stamp(source) for url, source in sources.items()}
 
     def is_young(url: str, stamp: Stamp) -> bool:
         is_timed = min_age > 0 and isinstance(sources[url], Stamp)

@@ -33,9 +33,7 @@ def resolve(
         try:
             if isinstance(item, VirtualRefError):
                 raise item
-            many: Mapping[str, Stamp | Scan] = (
-                {name: item} if isinstance(item, Stamp) else _narrowed(item, settings.group or "")
-            )
+            many = {name: item} if isinstance(item, Stamp) else _narrowed(item, settings.group or "")
             sources |= {
                 url: _one_of(url, sources[url], new, settings, storage) if url in sources else new
                 for url, new in many.items()
@@ -47,7 +45,7 @@ def resolve(
     known = table.find(sources)
     recorded = dict(zip(known, table.stamps(np.array(list(known.values()), np.int64)), strict=True))
 
-    # References may be older than the table, or tell of other parts of a file. Those must displace nothing.
+    # References may describe an older version of a file, or other parts of it. Such ones must not replace a record.
     may_displace = on_conflict == "replace" and len(table) > 0
     scans = {url: one for url, one in sources.items() if isinstance(one, Scan) and (url in known or may_displace)}
     now = storage.stamps(url for url, scan in scans.items() if scan.source.stamp != recorded.get(url))
@@ -66,13 +64,13 @@ def resolve(
         if is_outdated or (url in known and not vouches_for_stamp(scan.source)):
             sources[url] = stamp if isinstance(stamp, Stamp) else recorded.get(url, scan.source.stamp)
 
-    for url in [url for url, source in sources.items() if recorded.get(url) == stamp_of(source) and not force]:
+    for url in [url for url, source in sources.items() if recorded.get(url) == source_stamp(source) and not force]:
         result.unchanged.append(url)
         del sources[url]
     return sources, result
 
 
-def stamp_of(source: Stamp | Scan) -> Stamp:
+def source_stamp(source: Stamp | Scan) -> Stamp:
     return source if isinstance(source, Stamp) else source.source.stamp
 
 
@@ -92,8 +90,8 @@ def emptying(table: FileTable, records: Sequence[FileRecord]) -> dict[str, Combi
     return refused
 
 
-def _narrowed(scans: Sequence[Scan], group: str) -> dict[str, Stamp | Scan]:
-    found, blank = dict[str, Stamp | Scan](), Template()
+def _narrowed(scans: Sequence[Scan], group: str) -> Mapping[str, Stamp | Scan]:
+    found, blank = {}, Template()
     for scan in scans:
         part = narrow(scan, group)
         if part is not scan and isinstance(part, LabelledScan) and part.origin:  # whose paths no longer apply
@@ -147,11 +145,8 @@ def _other_parts(url: str) -> CombineError:
 
 
 def _has_data_of(kept: Scan, other: Scan, settings: Settings) -> bool:
-    paths = [
-        path
-        for path, array in other.arrays.items()
-        if array.role == "data" and not is_named(path, (*settings.drop_variables, *settings.dims))
-    ]
+    ignored = (*settings.drop_variables, *settings.dims)
+    paths = [path for path, array in other.arrays.items() if array.role == "data" and not is_named(path, ignored)]
     own, wanted = _data_offsets(kept), _data_offsets(other)  # Kerchunk gives two groups' variables the same names
     return all(path in kept.arrays for path in paths) and not (own and wanted and own.isdisjoint(wanted))
 
@@ -171,6 +166,5 @@ def _has_cells_of(kept: Scan, other: Scan) -> bool:
         return True
     if cells is None or list(labels) != list(kept.labels):
         return False
-    return not (
-        (kept.cells.cut(cells.edges).priority == REMOVED) & (cells.cut(kept.cells.edges).priority != REMOVED)
-    ).any()
+    lost = kept.cells.cut(cells.edges).priority == REMOVED
+    return bool((cells.cut(kept.cells.edges).priority[lost] == REMOVED).all())

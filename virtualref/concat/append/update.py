@@ -2,7 +2,7 @@
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -16,14 +16,14 @@ from virtualref.concat.append.history import candidate
 from virtualref.concat.append.moves import overwritten, possible_moves
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.checks.losses import Loss, find_losses
-from virtualref.concat.checks.structure import LabelTypes, Structure
+from virtualref.concat.checks.structure import Structure, Url, check_label_types
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.conflicts import settle
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import leave_out, separately
 from virtualref.concat.schema import Schema
-from virtualref.concat.settings import OnConflict, Settings
+from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table, first_of_each
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError
@@ -78,11 +78,10 @@ def add_records(
     return table, AppendResult(rejected={**unfit, **losers})
 
 
-def resettled(table: Table, settings: Settings, reader: Reader) -> Table:
-    """Under settings that a later call has added to. Raises CombineError unless the active files fit them."""
-    after = replace(table, settings=settings)
-    if settings == table.settings:
-        return after
+def check_new_settings(table: FileTable, after: FileTable, reader: Reader) -> None:
+    """Raises CombineError unless the active files fit the settings of `after`, which a later call has added to."""
+    if after.settings == table.settings:
+        return
     old, new = (Align(one.settings, one.template) for one in (table, after))
     # What `identical` has spared a comparison may need one now.
     compare = any(
@@ -95,7 +94,6 @@ def resettled(table: Table, settings: Settings, reader: Reader) -> Table:
         raise error
     for loss in find_losses(table, after, (), reader):
         raise _lossy(loss, "it has gaps under these settings")
-    return after
 
 
 def _list_for(result: AppendResult, old: FileRecord | None, new: FileRecord, displaces: bool, force: bool) -> list[str]:
@@ -114,22 +112,24 @@ def _list_for(result: AppendResult, old: FileRecord | None, new: FileRecord, dis
     return result.replaced if displaces or (old and old.state == State.ACTIVE) else result.added
 
 
-def _other_schemas(table: FileTable, records: Sequence[FileRecord]) -> Iterator[tuple[Schema, Callable[[], str]]]:
+def _other_schemas(table: FileTable, records: Sequence[FileRecord]) -> Iterator[tuple[Schema, Url]]:
     """Those of the active files that are not among the `records`, each with the URL of one such file."""
     others = table.active[~np.isin(table.active, [record.id for record in records])]
     return ((table.schema(number), partial(table.url, file)) for number, file in table.first_files(others).items())
 
 
 def _unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
-    types, refused = LabelTypes(table.settings), {}
+    seen, refused = dict[object, tuple[Schema, Url]](), {}  # one file for each combination of label types
     for schema, url in _other_schemas(table, records):
-        types.add(schema, url)
-    for record in (record for record in records if record.state == State.ACTIVE):
-        try:
-            types.check(record.schema, record.url)
-            types.add(record.schema, partial(str, record.url))
-        except CombineError as error:
-            refused[record.url] = error
+        seen.setdefault(schema.label_types, (schema, url))
+    for record in records:
+        if record.state == State.ACTIVE and record.schema.label_types not in seen:
+            try:
+                for other in seen.values():
+                    check_label_types(table.settings, record.schema, record.url, *other)
+                seen[record.schema.label_types] = record.schema, partial(str, record.url)
+            except CombineError as error:
+                refused[record.url] = error
     return refused
 
 
@@ -189,9 +189,8 @@ def _losses(before: FileTable, after: FileTable, records: Sequence[FileRecord], 
     for loss in find_losses(before, after, urls, reader):
         culprit = next(file for file in (loss.file, *loss.others, records[0].id) if file in urls)
         other = culprit if culprit != loss.file else next(iter(loss.others), None)
-        refused[urls[culprit]] = _lossy(
-            loss, "it has gaps" if other is None else f"{after.url(other)} differs or lacks it"
-        )
+        reason = "it has gaps" if other is None else f"{after.url(other)} differs or lacks it"
+        refused[urls[culprit]] = _lossy(loss, reason)
     return refused
 
 

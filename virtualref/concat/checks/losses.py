@@ -1,5 +1,6 @@
 """Whether every value survives the type that its variable is promoted to. Only reading the values can tell."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -28,21 +29,16 @@ class Loss(NamedTuple):
 
 def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], reader: Reader) -> Iterator[Loss]:
     """In what `after` shows and `before` did not. `fresh` are the files that were scanned in between."""
-    types = [
-        (path, number, variable.type)
-        for number, schema in after.active_schemas.items()
-        for path, variable in schema.variables.items()
-    ]
-    paths = {path for path, _, decoded in types if any(_is_at_risk(decoded, common_type) for common_type in _WIDEST)}
-    arrays = Assembly(after).group().all_arrays() if paths else {}
+    types = defaultdict[str, dict[int, DecodedType]](dict)  # by path and schema
+    for number, schema in after.active_schemas.items():
+        for path, variable in schema.variables.items():
+            if any(_is_at_risk(variable.type, widest) for widest in _WIDEST):
+                types[path][number] = variable.type
+    arrays = Assembly(after).group().all_arrays() if types else {}
     earlier = None
-    for path in sorted(paths & arrays.keys()):
+    for path in sorted(types.keys() & arrays.keys()):
         array, common_type, files = arrays[path], arrays[path].common_type, arrays[path].pieces.number
-        risky = [
-            number
-            for other, number, decoded in types
-            if other == path and common_type and _is_at_risk(decoded, common_type)
-        ]
+        risky = [number for number, own in types[path].items() if common_type and _is_at_risk(own, common_type)]
         if not risky:
             continue
         earlier = Assembly(before).group().all_arrays() if earlier is None else earlier

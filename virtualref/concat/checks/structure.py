@@ -19,29 +19,19 @@ from virtualref.model.stored import Attrs, join_path, split_path
 Url = Callable[[], str]  # looking up an old file's URL reads a column, so it waits for an error
 
 
-class LabelTypes:
-    """The types of label seen so far."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._seen: list[dict[DecodedType | None, tuple[str, Url]]] = [{} for _ in settings.dims]
-
-    def add(self, schema: Schema, url: Url) -> None:
-        for seen, decoded, path in zip(self._seen, schema.label_types, schema.label_variables, strict=True):
-            seen.setdefault(decoded, (path, url))
-
-    def check(self, schema: Schema, url: str) -> None:
-        labels = zip(self._settings.dims, self._seen, schema.label_types, schema.label_variables, strict=True)
-        for dim, seen, decoded, path in labels:
-            for other, (other_path, other_url) in seen.items() if decoded not in seen else ():
-                try:
-                    common_label_type([other, decoded])
-                except ValueError as error:
-                    bounds = [name for name, variable in schema.variables.items() if variable.bounds_of == path]
-                    clashing = [path, other_path, *bounds] if path and other_path else []
-                    way_out = _without_labels(self._settings, dim, clashing)
-                    cause = f"{str(error).capitalize()}. {way_out}"
-                    raise mismatch(dim, url, f"has {_labels(decoded)}", other_url(), _labels(other), cause) from None
+def check_label_types(settings: Settings, schema: Schema, url: str, other: Schema, other_url: Url) -> None:
+    """Raise CombineError unless the labels of two files have a common type."""
+    for axis, dim in enumerate(settings.dims):
+        (own, path), (known, other_path) = (
+            (one.label_types[axis], one.label_variables[axis]) for one in (schema, other)
+        )
+        try:
+            common_label_type([known, own])
+        except ValueError as error:
+            bounds = [name for name, variable in schema.variables.items() if variable.bounds_of == path]
+            way_out = _without_labels(settings, dim, [path, other_path, *bounds] if path and other_path else [])
+            cause = f"{str(error).capitalize()}. {way_out}"
+            raise mismatch(dim, url, f"has {_labels(own)}", other_url(), _labels(known), cause) from None
 
 
 def _labels(decoded: DecodedType | None) -> str:
@@ -94,9 +84,8 @@ class Structure:
                 if self._sizes.setdefault(key, (size, url))[0] != size and not self._align.is_unchecked(schema, path):
                     self._sizes[key] = (size, url)
         self._groups = dict.fromkeys(schema.groups, url) | self._groups
-        self._coordinates = {
-            key: (paths, url) for key, paths in self._coordinates_in(schema).items()
-        } | self._coordinates
+        for key, paths in self._coordinates_in(schema).items():
+            self._coordinates.setdefault(key, (paths, url))
         for path, meaning in self._meanings_in(schema, url):
             self._meanings[path].setdefault(repr(meaning[:2]), meaning)
 
@@ -124,15 +113,11 @@ class Structure:
 
     def _checked(self, schema: Schema) -> list[str]:
         """All variables, but for those that are simply taken from an earlier file."""
-        along = self._align.along(schema)
         return [
             path
-            for path in along
-            if along[path] or not (self._align.is_unchecked(schema, path) and self._is_static(path))
+            for path, along in self._align.along(schema).items()
+            if along or not self._align.is_unchecked(schema, path) or all(s.along for s in self._shapes.get(path, ()))
         ]
-
-    def _is_static(self, path: str) -> bool:
-        return any(not shape.along for shape in self._shapes.get(path, ()))
 
     def _shape(self, schema: Schema, path: str) -> _Shape:
         variable, along = schema.variables[path], self._align.along(schema)[path]
@@ -230,9 +215,8 @@ def _check_shape(path: str, new: tuple[_Shape, Variable, str], old: tuple[_Shape
     try:
         CommonType.common([known.type, shape.type])
     except ValueError as error:
-        raise mismatch(
-            path, url, f"holds {shape.type}", other, str(known.type), f"{str(error).capitalize()}. {way_out}"
-        ) from None
+        cause = f"{str(error).capitalize()}. {way_out}"
+        raise mismatch(path, url, f"holds {shape.type}", other, str(known.type), cause) from None
     for aspect in ("units", "calendar"):
         found, expected = getattr(shape.type, aspect), getattr(known.type, aspect)
         if found and expected and found != expected:

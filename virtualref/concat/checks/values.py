@@ -186,9 +186,8 @@ def _check_equal(
         differs = _differences(found, expected, [decoded.dtype for decoded in types])
         if differs.any():
             at = np.unravel_index(differs.argmax(), differs.shape)
-            where = ", ".join(
-                f"{dim}[{part[i]}]" for dim, part, i in zip(dims, block, at, strict=True) if dim not in combined
-            )
+            indices = zip(dims, block, at, strict=True)
+            where = ", ".join(f"{dim}[{part[i]}]" for dim, part, i in indices if dim not in combined)
             values = [_show(array[at], common_type) for array in (found, expected)]
             found_text = f"is {values[0]}" + (f" at {where}" if where else "")
             raise mismatch(path, new.source.url, found_text, old.source.url, values[1], way_out)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
-from virtualref.errors import ExportError, UsageError
-from virtualref.export.manifest.inline import nbytes, plan_inline
+from virtualref.errors import ExportError, UsageError, check_choice
+from virtualref.export.manifest.inline import plan_inline
 from virtualref.export.manifest.locations import check_locations
 from virtualref.export.manifest.native import plan_native
 from virtualref.export.manifest.plan import Inexact, Plan, pieces_within
@@ -35,17 +35,14 @@ class Export(NamedTuple):
             named = metadata.group_v2(attrs) if self.zarr_format == 2 else {"zarr.json": metadata.group_v3(attrs)}
             yield from ((join_path(path, name), document) for name, document in named.items())
         for path, plan in self.plans.items():
-            yield from (
-                (join_path(path, name), document) for name, document in plan.documents(self.zarr_format).items()
-            )
+            yield from ((join_path(path, name), one) for name, one in plan.documents(self.zarr_format).items())
 
 
 def plan_export(readable: Readable, chunks: ExportChunks, zarr_format: ZarrFormat, *, instead: str = "") -> Export:
     """Raises ExportError unless every variable can be expressed. `instead` is the way to a rectilinear grid."""
     if not isinstance(chunks, str) or chunks not in get_args(ExportChunks):
         raise UsageError(f"chunks must be 'auto', 'native' or 'file', not {chunks!r}. For any other, use to_store.")
-    if zarr_format not in (None, 2, 3):
-        raise UsageError(f"zarr_format must be 2, 3 or None, not {zarr_format!r}")
+    check_choice("zarr_format", zarr_format, (2, 3, None))
     groups, arrays = {path: group.attrs for path, group in readable.root.walk()}, readable.root.all_arrays()
     for path in (*groups, *arrays):
         if split_path(path)[1] in _RESERVED or "\\" in path:
@@ -109,18 +106,16 @@ def _ways(array: VirtualArray, chunks: ExportChunks) -> list[str]:
         return ["inline"]
     is_time = array.common_type is not None and array.common_type.time_units is not None
     if array.role != "data" or is_time or array.dtype.hasobject:
-        return ["native", *["inline"] * (nbytes(array) <= MAX_COORDINATE_BYTES), *["file"] * (chunks != "native")]
+        return ["native", *["inline"] * (array.nbytes <= MAX_COORDINATE_BYTES), *["file"] * (chunks != "native")]
     if chunks == "file":
         filters = next(pieces_within(array, None)).stored.layout.filters
         return ["native", "file"] if [step.id for step in filters] == [WHOLE_FILE] else ["file"]
-    is_small = array.dtype.kind in "SV" and nbytes(array) <= _SMALL_BYTES
+    is_small = array.dtype.kind in "SV" and array.nbytes <= _SMALL_BYTES
     return ["native", *["inline"] * is_small, *["file"] * (chunks == "auto")]
 
 
 def _uneven(plan: Plan) -> str:
-    axis, lengths = next(
-        (axis, lengths) for axis, lengths in enumerate(plan.grid.lengths) if isinstance(lengths, tuple)
-    )
+    axis, lengths = next((axis, own) for axis, own in enumerate(plan.grid.lengths) if isinstance(own, tuple))
     pieces = pieces_within(plan.array, None)
     odd = next((p for p in pieces if p.origin[axis] % lengths[0] or p.shape[axis] % lengths[0]), None)
     if odd is None:

@@ -1,13 +1,12 @@
 """Exporting a variable by value."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan
-from virtualref.model.grid import ChunkGrid
+from virtualref.model.grid import ChunkGrid, trailing_box
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.zarr_spec.codecs import ZSTD, Codecs
@@ -17,13 +16,9 @@ _CHUNK_BYTES = 4 << 20
 _PLAIN_BYTES = 4 << 10  # less than this is not worth a compressor
 
 
-def nbytes(array: VirtualArray) -> int:
-    return math.prod(array.shape) * array.dtype.itemsize
-
-
 def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
-    grid = ChunkGrid(array.shape, lengths := _grid(array))
-    codecs = Codecs(zarr_dtype(array), (ZSTD,) if nbytes(array) > _PLAIN_BYTES else ())
+    grid = ChunkGrid(array.shape, lengths := trailing_box(array.shape, _CHUNK_BYTES // max(array.dtype.itemsize, 1)))
+    codecs = Codecs(zarr_dtype(array), (ZSTD,) if array.nbytes > _PLAIN_BYTES else ())
     if zarr_format == 3 and isinstance(missing_element(array), bytes):
         raise Inexact("some files lack it, and xarray cannot mask byte strings in Zarr v3")
 
@@ -39,12 +34,3 @@ def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
 def inlined_chunk(array: VirtualArray, reader: Reader, codecs: Codecs, grid: ChunkGrid, cell: Sequence[int]) -> Inlined:
     (values,) = reader.read_many([(array, grid.box(cell))])
     return Inlined(np.array([cell], np.int64), encode_chunk(codecs, to_elements(array, values), grid.chunk_shape(cell)))
-
-
-def _grid(array: VirtualArray) -> tuple[int, ...]:
-    """Chunks that are whole along the last axes, and of bounded size."""
-    room, lengths = max(_CHUNK_BYTES // max(array.dtype.itemsize, 1), 1), []
-    for length in reversed(array.shape):
-        lengths.append(max(min(length, room), 1))
-        room = max(room // lengths[-1], 1)
-    return tuple(reversed(lengths))

@@ -100,7 +100,7 @@ class _Native:
         return metadata.fill_v3(self.array) if known else None
 
     def _is_inline(self, piece: Piece) -> bool:
-        """Whether a piece is held by value, and so can be cut into any chunks."""
+        """Whether a piece is inline, and so can be cut into any chunks."""
         stored = piece.stored
         return stored.table.is_inline and stored.layout.contiguous and self.combined.common_type is None
 
@@ -112,18 +112,14 @@ class _Native:
         elif codecs.dtype != self.codecs.dtype:
             aspect = "dtype"
         elif codecs.order != self.codecs.order:
-            raise Inexact(f"its axes are in another order in {piece.source.url} than in {self._lead_url}")
+            raise Inexact(f"its axes are in another order in {piece.source.url} than in {self.lead.source.url}")
         elif codecs.decoding != self.codecs.decoding:
             aspect = "filters"
         if aspect is not None:
             raise Inexact(
                 f"it has {aspect} {other.describe()[aspect]} in {piece.source.url} "
-                f"but {one.describe()[aspect]} in {self._lead_url}"
+                f"but {one.describe()[aspect]} in {self.lead.source.url}"
             )
-
-    @property
-    def _lead_url(self) -> str:
-        return self.lead.source.url
 
     def _absent_differs(self, piece: Piece) -> bool:
         stored = piece.stored
@@ -138,9 +134,8 @@ class _Native:
         cost = len(window.odd) * stored.layout.chunk_nbytes
         if window.absent and self._absent_differs(piece):
             cheap = stored.extent is None and stored.layout.chunk_nbytes <= _MAX_FILL_CHUNK_BYTES
-            cost += window.absent * (
-                _KEY_BYTES + (len(self._fill_chunk(piece)) if cheap else stored.layout.chunk_nbytes)
-            )
+            size = len(self._fill_chunk(piece)) if cheap else stored.layout.chunk_nbytes
+            cost += window.absent * (_KEY_BYTES + size)
         return cost
 
     def _fill_chunk(self, piece: Piece) -> bytes:

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from virtualref.kerchunk.metadata import Document
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid
 from virtualref.model.source import Source
 from virtualref.model.virtual import Piece, VirtualArray
 from virtualref.storage import urls
 from virtualref.zarr_spec import metadata
-from virtualref.zarr_spec.codecs import Codecs
+from virtualref.zarr_spec.codecs import Codecs, Document
 
 
 class Inexact(Exception):

@@ -68,9 +68,7 @@ def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source
     longest = max(length for _, length in spans)
     if not any(origin % longest for origin, _ in spans):
         return longest
-    reach: dict[int, tuple[int, Source]] = {}
-    for (origin, length), source in sorted(spans.items(), key=lambda span: span[0]):
-        reach[origin] = origin + length, source
+    reach = {origin: (origin + length, spans[origin, length]) for origin, length in sorted(spans)}
     edges, (end, before) = {0, array.shape[axis]}, (0, next(iter(spans.values())))
     for origin, (stop, source) in reach.items():
         if origin < end:

@@ -9,8 +9,8 @@ import deflate
 import numcodecs
 
 from virtualref.errors import UsageError
-from virtualref.kerchunk.metadata import Document
 from virtualref.storage.transport import Buffer
+from virtualref.zarr_spec.codecs import Document
 
 Compress = Callable[[Buffer], Buffer]
 _BLOSC = {"clevel": 5, "shuffle": "shuffle", "blocksize": 0}

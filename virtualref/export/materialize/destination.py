@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -13,7 +12,7 @@ from typing import BinaryIO
 from virtualref.errors import ExportError
 from virtualref.export.materialize.ledger import LEDGER, Ledger
 from virtualref.export.materialize.sharding import Shape
-from virtualref.model.stored import join_path, split_path
+from virtualref.model.stored import ancestors, join_path, split_path
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer
 from virtualref.views.hierarchy import METADATA
@@ -23,7 +22,6 @@ from virtualref.zarr_spec.metadata import encode, group_v3
 # Zarr v3 requires a reader to fail on a field that it does not know. Were the metadata merely absent,
 # `zarr.open_group` would create it, and show whichever arrays happen to be finished as the whole dataset.
 UNFINISHED = "unfinished_copy_run_virtualref_materialize_again"
-_TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")  # what `Storage.writing` leaves when its process is killed
 _GUARDED_BYTES = 1 << 20
 _WRITE_BACK_BYTES = 8 << 20
 
@@ -38,7 +36,7 @@ class Destination:
         self.shards: dict[str, dict[Shape, int]] = {}  # the size of each, by its array
         self._leftovers: list[str] = []  # the keys of a killed run's temporary files, and of its groups' markers
         self.is_whole = False
-        if any(not _TEMPORARY.fullmatch(key) for key in self._list(recursive=False)):
+        if any(not urls.TEMPORARY.fullmatch(key) for key in self._list(recursive=False)):
             root = self._read(METADATA)
             self.is_whole = root is not None and not _is_marker(root)
             if not (_is_marker(root) or any(map(self._ledger, paths)) or (not paths and self._holds_only_groups())):
@@ -56,9 +54,9 @@ class Destination:
                 self.shards[folder][position] = size
                 continue
             parent, name = split_path(key)
-            in_the_way = any(path in paths and path not in self.ledgers for path in (key, *_ancestors(key)))
+            in_the_way = any(path in paths and path not in self.ledgers for path in (key, *ancestors(key)))
             node = self._read(key) if name == METADATA and parent not in self.ledgers else None
-            if _TEMPORARY.fullmatch(name) or _is_marker(node):
+            if urls.TEMPORARY.fullmatch(name) or _is_marker(node):
                 self._leftovers.append(key)
             elif in_the_way or (node is not None and not _is_group(node)):
                 raise self._foreign(f"{key!r}, which materialize did not write")
@@ -111,7 +109,7 @@ class Destination:
 
     def remove_arrays(self, paths: Collection[str], keeping: Collection[str]) -> None:
         """Remove arrays that the dataset no longer has, and their groups, unless these are among `keeping`."""
-        groups = {group for path in paths for group in _ancestors(path)} - set(keeping)
+        groups = {group for path in paths for group in ancestors(path)} - set(keeping)
         self._delete([join_path(path, METADATA) for path in (*groups, *paths)])
         for path in paths:
             self.remove_shards(path, self.shards[path])
@@ -127,10 +125,8 @@ class Destination:
     @contextmanager
     def writing_shard(self, path: str, position: Shape, *, nbytes: int) -> Iterator[Callable[[Buffer], object]]:
         """Gives the function that writes to it. Syncing a small file, or looking for a rival, costs more than it."""
-        guarded = nbytes >= _GUARDED_BYTES
-        with self._storage.writing(
-            urls.join(self.url, join_path(path, V3_KEYS.key(position))), durable=guarded
-        ) as file:
+        url, guarded = urls.join(self.url, join_path(path, V3_KEYS.key(position))), nbytes >= _GUARDED_BYTES
+        with self._storage.writing(url, durable=guarded) as file:
             yield partial(_write_through, file) if guarded and urls.is_local(self.url) else file.write
             if guarded:
                 self.check_no_rival()
@@ -154,7 +150,7 @@ class Destination:
             if outcome is not None:
                 raise outcome
         if urls.is_local(self.url):  # an empty folder would make zarr warn, or be in a file's way
-            for folder in sorted({folder for key in keys for folder in _ancestors(key) if folder}, reverse=True):
+            for folder in sorted({folder for key in keys for folder in ancestors(key) if folder}, reverse=True):
                 with suppress(OSError):
                     os.rmdir(urls.join(self.url, folder))
 
@@ -164,12 +160,6 @@ def _write_through(file: BinaryIO, data: Buffer) -> None:
     file.write(data)
     if sys.platform == "linux" and file.tell() % _WRITE_BACK_BYTES < len(data):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _ancestors(path: str) -> Iterator[str]:
-    while path:
-        path = split_path(path)[0]
-        yield path
 
 
 def _fields(data: bytes | None) -> Mapping[str, object]:

@@ -13,9 +13,10 @@ from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.ledger import Ledger, slab_key
 from virtualref.export.materialize.sharding import Shape, Sharding
-from virtualref.export.materialize.survey import Stamps, slabs, survey
+from virtualref.export.materialize.survey import Survey, slabs, survey
 from virtualref.export.materialize.writer import ShardWriter
 from virtualref.formats.pool import Progress
+from virtualref.model.source import Stamp
 from virtualref.read import ChunkCache
 from virtualref.storage import Storage, urls
 from virtualref.views.hierarchy import check_presentable, documents, present
@@ -48,7 +49,6 @@ def materialize(
     readable: Readable,
     url: str,
     storage: Storage,
-    *,
     chunks: Mapping[str, int] | None,
     shards: Mapping[str, int] | None,
     compressor: Any,
@@ -62,8 +62,9 @@ def materialize(
     check_presentable(readable.root, readable.reader)
     arrays = {path: Sharding.of(presented, *asked, codec) for path, presented in present(readable.root).items()}
     try:
-        destination, stamps = Destination(url, storage, arrays), Stamps(readable.storage)
-        works = {path: _plan(path, sharding, destination, stamps, limit) for path, sharding in arrays.items()}
+        destination, stamps = Destination(url, storage, arrays), dict[str, Stamp]()
+        surveys = {path: survey(sharding, readable.storage, stamps) for path, sharding in arrays.items()}
+        works = {path: _plan(path, arrays[path], found, destination, limit) for path, found in surveys.items()}
         return _carry_out(readable, destination, works, progress or (lambda done, total: None))
     except OSError as error:
         raise ExportError(
@@ -72,8 +73,7 @@ def materialize(
         ) from error
 
 
-def _plan(path: str, sharding: Sharding, destination: Destination, stamps: Stamps, limit: int) -> _Work:
-    found = survey(sharding, stamps)
+def _plan(path: str, sharding: Sharding, found: Survey, destination: Destination, limit: int) -> _Work:
     ledger = Ledger.of(path, sharding, found)
     unchanged = ledger.unchanged_since(destination.ledgers.get(path), sharding)
     wanted, outdated = np.ones(sharding.counts, bool), []

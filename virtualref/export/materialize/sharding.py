@@ -8,11 +8,10 @@ import numpy as np
 
 from virtualref.errors import UsageError
 from virtualref.export.materialize.compressors import Compressor
-from virtualref.kerchunk.metadata import Document
 from virtualref.model.dimensions import is_index
 from virtualref.views.hierarchy import Presented
 from virtualref.views.rechunk import WHOLE, Lengths, regular_grid, whole
-from virtualref.zarr_spec.codecs import serializer
+from virtualref.zarr_spec.codecs import Document, serializer
 from virtualref.zarr_spec.elements import zarr_dtype
 from virtualref.zarr_spec.metadata import array_v3
 

@@ -15,6 +15,7 @@ from virtualref.export.materialize.sharding import Shape, Sharding
 from virtualref.model.axis_map import NEW
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import StoreObject
+from virtualref.model.grid import trailing_box
 from virtualref.model.layout import MASKS, Encoding, Layout
 from virtualref.model.source import Source, Stamp
 from virtualref.model.values import dumps, native
@@ -54,33 +55,16 @@ class Survey:
     footprints: set[Footprint] = field(default_factory=set)
 
 
-class Stamps:
-    """The stamps that sources have now. Each is asked for once."""
-
-    def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self._found: dict[str, Stamp | OSError] = {}
-
-    def fetch(self, sources: Iterator[Source]) -> None:
-        self._found |= self._storage.stamps({source.url for source in sources if source.url not in self._found})
-
-    def identity(self, source: Source) -> tuple[str, int, str]:
-        """A source that is gone counts as unchanged: its shards are kept, for as long as they need no rewriting."""
-        found = self._found[source.url]
-        stamp = found if isinstance(found, Stamp) else source.stamp
-        return source.url, stamp.size, stamp.token
-
-
-def survey(sharding: Sharding, stamps: Stamps) -> Survey:
+def survey(sharding: Sharding, storage: Storage, stamps: dict[str, Stamp]) -> Survey:
+    """`stamps` gains those that sources have now. One that is gone counts as unchanged, so its shards are kept."""
     array, found = sharding.presented.source, Survey()
-    pieces = iter(array.pieces)
-    while some := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
-        stamps.fetch(source for piece in some for source in piece.stored.table.sources(piece.source))
-        for piece in some:
-            if not math.prod(piece.shape):
-                continue
-            sources = piece.stored.table.sources(piece.source)
-            content = _content(piece, array.common_type), [stamps.identity(source) for source in sources]
+    pieces = (piece for piece in array.pieces if all(piece.shape))
+    while some := [(p, p.stored.table.sources(p.source)) for p in itertools.islice(pieces, _PIECES_AT_ONCE)]:
+        new = {source.url: source.stamp for _, sources in some for source in sources if source.url not in stamps}
+        stamps |= new | {url: now for url, now in storage.stamps(new).items() if isinstance(now, Stamp)}
+        for piece, sources in some:
+            identities = [(one.url, stamps[one.url].size, stamps[one.url].token) for one in sources]
+            content = _content(piece, array.common_type), identities
             for slab, part in slabs(piece, sharding):
                 digest = hashlib.sha256(dumps([content, part]).encode()).digest()
                 found.fingerprints[slab] += int.from_bytes(digest[:12])
@@ -113,30 +97,19 @@ def _starts(piece: Piece) -> list[int]:
     return [length - 1 - start if step < 0 else start for start, length, step in axes]
 
 
-def _name(common_type: CommonType | None) -> str:
-    return str(common_type).replace("CommonType", "Target").replace("time_units", "clock").replace("TimeUnits", "Clock")
-
-
 def _content(piece: Piece, common_type: CommonType | None) -> str:
     """A hash of all that turns the bytes of a piece's sources into its values."""
-    stored, layout, table, (shape, axes, steps, start) = (
-        piece.stored,
-        piece.stored.layout,
-        piece.stored.table,
-        piece.axis_map,
-    )
+    stored, (shape, axes, steps, start) = piece.stored, piece.axis_map
     # Each fact is spelled as version 0.1 did, whose shards stay valid. Those of a piece that repeats were wrong.
-    decoding = (
-        None if _is_raw(common_type, layout.dtype, layout.encoding) else [_name(common_type), layout.encoding.key]
-    )
+    layout, table, name = stored.layout, stored.table, str(common_type).replace("CommonType", "Target")
+    name = name.replace("time_units", "clock").replace("TimeUnits", "Clock")
+    decoding = None if _is_raw(common_type, layout.dtype, layout.encoding) else [name, layout.encoding.key]
     keys = [item for item in table.objects if isinstance(item, StoreObject)]
     flipped = [axis for axis, step in enumerate(steps) if step < 0]
     facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, axes, flipped, keys]
     repeated = [axis for axis, step in enumerate(steps) if not step and shape[axis] > 1]
-    is_plain = set(steps) <= {-1, 0, 1} and len(set(axes) - {NEW}) == len(start)
-    digest = hashlib.sha256(
-        dumps([facts, stored.padding.hex(), *repeated, *[[steps, start]] * (not is_plain)]).encode()
-    )
+    strided = [] if set(steps) <= {-1, 0, 1} and len(set(axes) - {NEW}) == len(start) else [steps, start]
+    digest = hashlib.sha256(dumps([facts, stored.padding.hex(), *repeated, *strided]).encode())
     for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
         digest.update(b"|" if column is None else column.tobytes())
     digest.update(table.inline)
@@ -156,23 +129,19 @@ def _is_raw(common_type: CommonType | None, dtype: np.dtype, encoding: Encoding)
 
 
 def _grains(piece: Piece) -> Iterator[tuple[int, Grain]]:
-    units = piece.axis_map.along(_read_unit(piece.stored.layout), 1)
-    for axis, (origin, length, unit, anchor) in enumerate(
-        zip(piece.origin, piece.shape, units, piece.anchors, strict=True)
-    ):
+    axes = zip(piece.origin, piece.shape, piece.axis_map.along(_read_unit(piece.stored.layout), 1), strict=True)
+    for axis, (origin, length, unit) in enumerate(axes):
         if unit > 1 and length > 1:
-            yield axis, Grain(origin, origin + length, unit, anchor)
+            yield axis, Grain(origin, origin + length, unit, piece.anchors[axis])
 
 
 def _read_unit(layout: Layout) -> Shape:
     """The smallest box that is worth reading: a chunk, or a run within one that is not filtered."""
     if layout.filters or layout.file_type:
         return layout.chunks
-    unit, room = list(layout.chunks), _RUN_BYTES // max(layout.dtype.itemsize, 1)
-    for axis in reversed(layout.order or range(len(unit))):
-        unit[axis] = max(min(unit[axis], room), 1)
-        room //= unit[axis]
-    return tuple(unit)
+    order = layout.order or range(len(layout.chunks))
+    run = trailing_box([layout.chunks[axis] for axis in order], _RUN_BYTES // max(layout.dtype.itemsize, 1))
+    return tuple(run[order.index(axis)] for axis in sorted(order))
 
 
 def _footprint(piece: Piece, sources: Sequence[Source]) -> Footprint:

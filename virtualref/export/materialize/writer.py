@@ -14,10 +14,11 @@ from numcodecs import CRC32C
 from virtualref.export.materialize.blocks import Box, schedule, tiles
 from virtualref.export.materialize.budget import Budget
 from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, Sharding
+from virtualref.model.grid import trailing_box
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import take
 from virtualref.storage.transport import Buffer
-from virtualref.views.hierarchy import raw_chunk
+from virtualref.zarr_spec.elements import chunk_bytes
 
 Write = Callable[[Buffer], object]
 Opener = Callable[[Shape], AbstractContextManager[Write]]  # opens the shard at a position
@@ -120,7 +121,7 @@ class ShardWriter:
                 self._unfinished[position] = _Shard(sharding, position, self._opener)
             shard = self._unfinished[position]
             part = _overlap(block, shard.box)
-            for box in tiles(part, _task_shape(part, self._budget.task_chunks)):
+            for box in tiles(part, trailing_box([*map(len, part)], self._budget.task_chunks)):
                 # In a list, which the task empties: the pool keeps a task's arguments until after it is done.
                 held = [take(values, _within(box, block, sharding.chunks))]
                 shard.turn = self._pool.submit(self._append, held, box, shard, shard.turn)
@@ -138,7 +139,7 @@ class ShardWriter:
     def _encode(self, values: np.ndarray) -> list[Buffer]:
         elements, shape = self._sharding.presented.elements(values), self._sharding.chunks
         cuts = ([slice(at, at + n) for at in range(0, end, n)] for end, n in zip(values.shape, shape, strict=True))
-        return [self._compress(raw_chunk(take(elements, key), shape)) for key in itertools.product(*cuts)]
+        return [self._compress(chunk_bytes(take(elements, key), shape)) for key in itertools.product(*cuts)]
 
 
 def _overlap(one: Box, other: Box) -> Box:
@@ -149,12 +150,3 @@ def _within(box: Box, outer: Box, scale: Sequence[int]) -> tuple[slice, ...]:
     """Where a box of chunks lies in an array that holds `outer`, with `scale` elements for each chunk."""
     axes = zip(box, outer, scale, strict=True)
     return tuple(slice((span.start - of.start) * n, (span.stop - of.start) * n) for span, of, n in axes)
-
-
-def _task_shape(box: Box, chunks: int) -> list[int]:
-    """A box of at most so many chunks, which follow each other in C order."""
-    shape: list[int] = []
-    for span in reversed(box):
-        shape.insert(0, max(min(len(span), chunks), 1))
-        chunks //= shape[0]
-    return shape

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5g, h5i, h5p, h5s, h5t
 
-from virtualref.errors import Unsupported
+from virtualref.errors import MissingFilterError, Unsupported
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
 from virtualref.formats.hdf5 import quirks
 from virtualref.formats.hdf5.dimensions import Dimension, Variable
@@ -20,7 +20,7 @@ from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import SHUFFLE, Filter, Layout
 from virtualref.model.stored import MAX_RANK, StoredArray
 from virtualref.model.values import is_text
-from virtualref.read.hdf5_filters import MissingFilterError, check_available
+from virtualref.read.hdf5_filters import check_available
 
 MAX_FILTER_PARAMETERS = 256  # n-bit has five for each field of a compound
 _OBJECT_BYTES = 32  # charged for each variable-length element before its size is known
@@ -64,12 +64,12 @@ class DatasetScanner:
             raise Unsupported("it holds region references, which mean nothing outside the file")
         dims, shape = tuple(d.name for d in dimensions), tuple(d.length for d in dimensions)
         coordinates = tuple(d.coordinate_for(variable.name) for d in dimensions)
-        extent = (0,) if variable.shape is None else variable.shape
+        extent = variable.shape
         if len(shape) > MAX_RANK:
             raise Unsupported(f"it has {len(shape)} dimensions, and the limit is {MAX_RANK}")
         kind = properties.get_layout()
         if dtype.hasobject or kind == h5d.COMPACT or not math.prod(shape):
-            values = self._values(variable, properties, dtype, extent, shape)
+            values = self._values(variable, properties, dtype, shape)
             return StoredArray.by_value(variable.path, dims, values, attrs=variable.attrs, coordinates=coordinates)
 
         chunks = properties.get_chunk() + dtype.shape if kind == h5d.CHUNKED else extent
@@ -83,7 +83,7 @@ class DatasetScanner:
         )
         if math.prod(layout.grid(extent)) >= 1 << 62 or layout.chunk_nbytes >= 1 << 62:
             raise Unsupported(f"its shape {extent} is past the limit of 2**62 chunks or bytes in one")
-        table = self._chunk_table(variable, properties, layout, extent) if kind == h5d.CHUNKED else _block(dataset)
+        table = self._chunk_table(variable, properties, layout) if kind == h5d.CHUNKED else _block(dataset)
         if len(table) and int((table.offset + table.nbytes).max()) > self._opened.stamp.size:
             raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
         padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
@@ -98,17 +98,10 @@ class DatasetScanner:
             self._unnamed.append((name := f"_AnonymousEnum{len(self._unnamed) + 1}", own))
         return np.dtype(dtype.str, metadata={"enum": members, "enum_name": name})
 
-    def _values(
-        self,
-        variable: Variable,
-        properties: h5p.PropDCID,
-        dtype: np.dtype,
-        extent: tuple[int, ...],
-        shape: tuple[int, ...],
-    ) -> np.ndarray:
+    def _values(self, variable: Variable, properties: h5p.PropDCID, dtype: np.dtype, shape: tuple) -> np.ndarray:
         """Read a dataset that has no byte ranges to refer to: heap data, or data in its object header."""
         self._spend(math.prod(shape) * (dtype.base.itemsize + _OBJECT_BYTES * dtype.hasobject))
-        values = np.zeros(extent, dtype.base)
+        values = np.zeros(extent := variable.shape, dtype.base)
         if values.size:
             try:
                 check_available(read_filters(properties))
@@ -118,9 +111,8 @@ class DatasetScanner:
                 raise Unsupported(str(error)) from error
         if values.dtype.hasobject:
             values = detach(values, variable.dataset)
-            self._spend(
-                sum(len(item) if isinstance(item, str | bytes) else getattr(item, "nbytes", 0) for item in values.flat)
-            )
+            sizes = (len(one) if isinstance(one, str | bytes) else getattr(one, "nbytes", 0) for one in values.flat)
+            self._spend(sum(sizes))
         if extent == shape:
             return values
         padded = np.empty(shape, values.dtype)
@@ -134,15 +126,11 @@ class DatasetScanner:
 
     def _spend(self, nbytes: int) -> None:
         if nbytes > self._room:
-            raise Unsupported(
-                f"its values must be held in the references, and the limit is {MAX_INLINE_BYTES >> 20} MiB a file"
-            )
+            raise Unsupported(f"its values must be inlined, and the limit is {MAX_INLINE_BYTES >> 20} MiB a file")
         self._room -= nbytes
 
-    def _chunk_table(
-        self, variable: Variable, properties: h5p.PropDCID, layout: Layout, extent: tuple[int, ...]
-    ) -> ChunkTable:
-        found: list[Any] = []
+    def _chunk_table(self, variable: Variable, properties: h5p.PropDCID, layout: Layout) -> ChunkTable:
+        found, extent = list[Any](), variable.shape
         variable.dataset.chunk_iter(found.append)
         if not found:
             return ChunkTable.build()
@@ -158,11 +146,8 @@ class DatasetScanner:
             offsets += self._user_block
         if layout.filters and (sizes == layout.chunk_nbytes).any():
             at_edge = ((positions + 1) * chunks > extent[:rank]).any(axis=1)
-            if (
-                at_edge.any()
-                and (sizes[at_edge] == layout.chunk_nbytes).all()
-                and quirks.leaves_edges_unfiltered(properties)
-            ):
+            are_whole = at_edge.any() and (sizes[at_edge] == layout.chunk_nbytes).all()
+            if are_whole and quirks.leaves_edges_unfiltered(properties):
                 masks[at_edge] = (1 << len(layout.filters)) - 1
         inside = (positions < grid).all(axis=1)
         index = np.ravel_multi_index(tuple(positions[inside].T), grid)
@@ -189,10 +174,8 @@ def _padding(properties: h5p.PropDCID, dtype: np.dtype) -> np.ndarray:
 
 def _storage_fill(dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dtype) -> bytes:
     """What h5py reads from unwritten space: zeros, unless a fill value is both set and in use."""
-    if (
-        properties.fill_value_defined() != h5d.FILL_VALUE_USER_DEFINED
-        or properties.get_fill_time() == h5d.FILL_TIME_NEVER
-    ):
+    is_set = properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+    if not is_set or properties.get_fill_time() == h5d.FILL_TIME_NEVER:
         return b""
     if dtype.subdtype is not None:
         raise Unsupported("it has an array type with a fill value of its own")

@@ -24,7 +24,7 @@ class Variable:
     name: str  # the path that it is shown under
     dataset: h5d.DatasetID
     type: Type | Exception  # or why numpy has none
-    shape: tuple[int, ...] | None  # with an array type's axes; None for a null dataspace
+    shape: tuple[int, ...]  # with an array type's axes. A null dataspace has one axis, of length 0
     unlimited: tuple[bool, ...]  # for the axes of the dataspace
     attrs: dict[str, Any]
     hidden: frozenset[str]
@@ -44,14 +44,12 @@ class Variable:
             kind: Type | Exception = type_of(dataset)
         except (TypeError, ValueError) as error:
             kind = error
-        if shape is not None and isinstance(kind, Type):
-            shape += kind.dtype.shape
+        shape = (0,) if shape is None else shape + kind.dtype.shape if isinstance(kind, Type) else shape
         group, name = split_path(path)
         shown = join_path(group, name.removeprefix(_NON_COORDINATE))
         is_placeholder = is_scale and _title(dataset).startswith(_PLACEHOLDER)
-        return cls(
-            path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale and bool(unlimited), is_placeholder
-        )
+        is_scale = is_scale and bool(unlimited)
+        return cls(path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale, is_placeholder)
 
 
 def _title(scale: h5d.DatasetID) -> bytes:
@@ -80,7 +78,7 @@ def name_dimensions(
     shown = [variable for variable in variables if not variable.is_placeholder]
     axes = {variable: scales.attached_to(variable) for variable in shown}
     for variable, dimensions in axes.items():
-        for dimension, length in zip(dimensions, variable.shape or (), strict=False):
+        for dimension, length in zip(dimensions, variable.shape, strict=False):
             if dimension is not None and dimension.unlimited:
                 dimension.length = max(dimension.length, length)
 
@@ -92,7 +90,7 @@ def name_dimensions(
         named = {d.name: d for path, d in scales.by_path.items() if split_path(path)[0] == group}
         spare = list(named.values()) if is_netcdf else []
         for variable in by_group[group]:
-            for axis, length in enumerate((0,) if variable.shape is None else variable.shape):
+            for axis, length in enumerate(variable.shape):
                 if not _fits(axes[variable][axis], length, named):
                     unused = (d for d in spare if d.length == length and d not in axes[variable])
                     if (dimension := next(unused, None)) is None:
@@ -131,7 +129,6 @@ class _Scales:
         self._by_dataset: dict[h5d.DatasetID, Dimension] = {}
         self._by_number: dict[int, Dimension | None] = {}
         for scale in scales:
-            assert scale.shape
             # Without a coordinate, only the variables that use an unlimited dimension say how long it is.
             grows = scale.unlimited[0] and (scale.is_placeholder or "_Netcdf4Dimid" in scale.hidden)
             length = 0 if grows else scale.shape[0]
@@ -151,7 +148,7 @@ class _Scales:
             found = [self._by_number.get(number) for number in numbers]  # type: ignore[misc]
         if len(found) != rank or None in found:
             found = self._listed(variable, rank)  # type: ignore[assignment]
-        return [*found, *[None] * (len((0,) if variable.shape is None else variable.shape) - rank)]
+        return [*found, *[None] * (len(variable.shape) - rank)]
 
     def _listed(self, variable: Variable, rank: int) -> list[Dimension | None]:
         found: list[Dimension | None] = [None] * rank

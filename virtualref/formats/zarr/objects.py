@@ -1,4 +1,4 @@
-"""Arrays of variable-length strings. Their elements have no fixed place in a chunk, so they are held by value."""
+"""Arrays of variable-length strings. Their elements have no fixed place in a chunk, so they are inlined."""
 
 import json
 import math

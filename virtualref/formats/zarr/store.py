@@ -89,5 +89,5 @@ def _stored_chunks(opened: OpenFile, table: ChunkTable) -> Iterator[tuple[int, B
         yield int(index), objects[place][start : start + size]
 
 
-# Only a directory with Zarr's metadata has a stamp, and so becomes a candidate.
+# Only a directory with Zarr's metadata has a stamp, so no other is opened.
 FORMAT = Format(STORE, "Zarr", lambda opened: opened.file is None, _scan)

@@ -1,6 +1,5 @@
 """Where an array's chunks lie: each in an object of its own, or in shards."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from virtualref.formats.format import OpenFile
 from virtualref.formats.zarr.tree import damaged
 from virtualref.model.chunks import ChunkTable, Ints, StoreObject
+from virtualref.model.grid import strides
 from virtualref.model.stored import join_path
 from virtualref.read.filters import decode_chunks
 from virtualref.storage import urls
@@ -48,7 +48,7 @@ def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Map
 
 
 def _flat(positions: Ints, grid: tuple[int, ...]) -> Ints:
-    return positions @ np.array([math.prod(grid[axis + 1 :]) for axis in range(len(grid))], np.int64)
+    return positions @ np.array(strides(grid), np.int64)
 
 
 def _index_range(shard: StoreObject, sharding: Sharding) -> Range:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from virtualref.errors import explain
 from virtualref.formats.format import MAX_INLINE_BYTES, MAX_NESTING, OpenFile
-from virtualref.model.stored import join_path, split_path
+from virtualref.model.stored import ancestors, join_path, split_path
 from virtualref.storage import urls
 
 _DOCUMENTS = {3: ("zarr.json",), 2: (".zarray", ".zgroup", ".zattrs")}
@@ -20,7 +20,7 @@ class Node(NamedTuple):
     path: str
     version: int
     is_array: bool
-    document: Mapping[str, Any]
+    document: dict[str, Any]
     attributes: Any
     sizes: Mapping[str, int]  # of the objects under an array, by their keys relative to it
 
@@ -119,9 +119,6 @@ def _check_none_lost(opened: OpenFile, nodes: Mapping[str, Node], sizes: Mapping
 def _with_objects(nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> list[Node]:
     under: dict[str, dict[str, int]] = {path: {} for path, node in nodes.items() if node.is_array}
     for key, size in sizes.items():
-        owner = split_path(key)[0]
-        while owner not in nodes:
-            owner = split_path(owner)[0]
-        if owner in under:
+        if (owner := next(filter(nodes.__contains__, ancestors(key)))) in under:
             under[owner][key[len(owner) :].removeprefix("/")] = size
     return [node._replace(sizes=under.get(path, {})) for path, node in nodes.items()]
