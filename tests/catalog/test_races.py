@@ -13,7 +13,7 @@ import virtualref as vr
 from tests.catalog import writers
 from tests.catalog.helpers import DAY, age, assert_holds, correction, releases
 from tests.support.servers import seaweed_server
-from virtualref.formats import pool as parallel
+from virtualref.formats import pool
 from virtualref.storage import Storage
 
 
@@ -67,8 +67,8 @@ def test_eight_processes_on_s3(processes, originals, tmp_path_factory):
 
 def test_threads_on_the_memory_filesystem(originals):
     catalog = vr.Catalog(f"memory://{uuid.uuid4().hex}")
-    with ThreadPoolExecutor(4) as pool:
-        assert sorted(result.version for result in pool.map(catalog.append, originals[:4])) == [1, 2, 3, 4]
+    with ThreadPoolExecutor(4) as threads:
+        assert sorted(result.version for result in threads.map(catalog.append, originals[:4])) == [1, 2, 3, 4]
     assert_holds(catalog, originals[:4])
 
 
@@ -93,8 +93,8 @@ def interrupted(url, method, interruption, options=None, when=lambda url: True):
 def test_a_loser_commits_again_without_scanning_again(request, tmp_path, originals, monkeypatch, where):
     options = request.getfixturevalue("s3") if where == "s3" else None
     url = f"{request.getfixturevalue('bucket') if options else tmp_path}/c.vref"
-    scanned, scan_file = [], parallel.scan_file
-    monkeypatch.setattr(parallel, "scan_file", lambda url, *rest: scanned.append(url) or scan_file(url, *rest))
+    scanned, scan_file = [], pool.scan_file
+    monkeypatch.setattr(pool, "scan_file", lambda url, *rest: scanned.append(url) or scan_file(url, *rest))
     winner = vr.Catalog(url, catalog_options=options)
     result = interrupted(url, "create", lambda: winner.append(originals[1:3]), options).append(originals[:2])
     assert (result.version, result.added, result.unchanged) == (2, originals[:1], originals[1:2])

@@ -11,7 +11,7 @@ import pytest
 
 import virtualref as vr
 from tests.support.files import release_file
-from virtualref.formats import pool as parallel
+from virtualref.formats import pool
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import scan_files
 from virtualref.formats.scan import scan_file
@@ -68,7 +68,7 @@ def test_processes_and_threads_give_what_this_process_does(paths, tmp_path):
 
 
 def test_an_unforeseen_error_stops_only_its_file(paths, monkeypatch):
-    monkeypatch.setattr(parallel, "scan_file", lambda url, *rest: {}[url] if url == paths[2] else scan_file(url, *rest))
+    monkeypatch.setattr(pool, "scan_file", lambda url, *rest: {}[url] if url == paths[2] else scan_file(url, *rest))
     assert_only_the_poison_failed(paths, scanned(paths))
 
 
