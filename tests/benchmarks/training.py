@@ -11,7 +11,7 @@ import xbatcher
 
 import virtualref as vr
 from tests.support.samples import BANDS, combine_samples, write_samples
-from virtualref.read import chunks as job
+from virtualref.read.chunks import decode_chunks
 
 SIDE, DATES, DEPTH, BATCH = 128, 64, 32, 32
 SIZE = {"sample": 1, "y": 64, "x": 64, "time": 1}
@@ -57,8 +57,7 @@ def _most_decodings(windows, chunks):
         counts.update(hash(bytes(chunk)) for chunk in stored)
         return decode_chunks(stored, *arguments, **keywords)
 
-    decode_chunks = job.decode_chunks
-    with mock.patch.object(job, "decode_chunks", counting):
+    with mock.patch("virtualref.read.chunks.decode_chunks", counting):
         _epoch_rate(windows)
     assert len(counts) == chunks
     return max(counts.values())
