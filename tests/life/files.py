@@ -43,6 +43,7 @@ class Contents:
     epoch: int = 1  # the day of January from which times count
     stranger: bool = False  # in plain HDF5, an unrelated dataset that renumbers the dimensions
     unsupported: bool = False
+    unwritten: tuple[tuple[str, int], ...] = ()  # the fields whose chunks were never written: a name and a day each
 
 
 def time_of(day):
@@ -96,9 +97,13 @@ def _write_netcdf(world, contents, path):
             values = np.flip(values, [axis for axis, dim in enumerate(dims) if dim in contents.reversed and turns])
             if contents.transposed and dims[-2:] == ("y", "x"):
                 values, dims = values.swapaxes(-1, -2), (*dims[:-2], "x", "y")
-            variable = group.createVariable(name, dtype, dims, zlib=contents.compressed)
+            written = [at for at, day in enumerate(contents.days) if (name, day) not in contents.unwritten]
+            has_holes = len(written) < len(contents.days)
+            sparse = {"fill_value": -1, "chunksizes": (1,) * len(time) + values.shape[len(time) :]} if has_holes else {}
+            variable = group.createVariable(name, dtype, dims, zlib=contents.compressed, **sparse)
             variable.setncatts(attrs)
-            variable[...] = values
+            for at in written if has_holes else [...]:
+                variable[at] = values[at]
 
         days = np.array(contents.days) - contents.epoch + 1
         for name in ["time"] * world.has_times + ["issued"] * (world.label == "var"):

@@ -67,6 +67,7 @@ class Life:
         self.versions = []  # the model at each, or None once expired
         self.drifts = set(self.rng.sample(["reversed", "transposed", "scale", "epoch", "variables", "stranger"], 2))
         self.drifts |= {"reversed"} if world.has_groups else {"stranger"} if world.format == "hdf5" else set()
+        self.drifts |= {"unwritten"} if world.format == "netcdf" and self.rng.random() < 0.4 else set()
         self.label = {"time": LABELS[world.label], **({"member": r"regex:_m(\d)"} if world.has_members else {})}
         self.model = Model(list(self.label), world.label == "index", {})
         settings = self.more_settings(self.rng.randrange(4))
@@ -77,6 +78,7 @@ class Life:
     def live(self, count):
         steps = [self.deliver] * 5 + [self.rewrite, self.grow, self.drop, self.correct, self.add_settings] * 2
         steps += [
+            *[self.fill_in] * 3 * ("unwritten" in self.drifts),
             self.touch,
             self.rename,
             self.rotate,
@@ -120,6 +122,7 @@ class Life:
             epoch=1 + has("epoch"),
             stranger=has("stranger"),
             unsupported=may_skip and rng.random() < 0.3,
+            unwritten=tuple(one for one in itertools.product(contents.variables, contents.days) if has("unwritten")),
         )
 
     def new_contents(self):
@@ -140,7 +143,9 @@ class Life:
     def save(self, path, contents):
         dataset = write(self.world, contents, path, tick := next(self.ticks))
         self.log.append(f"  {Path(path).name}: {contents}")
-        self.disk[path] = File(path, tick, dataset, contents.days, contents.member, not contents.unsupported)
+        self.disk[path] = File(
+            path, tick, dataset, contents.days, contents.member, not contents.unsupported, contents.unwritten
+        )
         self.contents[path] = contents
         return path
 
@@ -200,6 +205,18 @@ class Life:
         days = self.contents[path].days
         if self.world.steps == "several":
             self.change(path, replace(self.contents[path], days=(*days, max(days) + 1)))
+
+    def fill_in(self):
+        """Some fields that a file lacks are written: into it, or into another file, perhaps with a correction."""
+        path = self.any_path()
+        old = self.contents[path]
+        filled = [one for one in old.unwritten if self.rng.random() < 0.7]
+        if self.rng.random() < 0.3:
+            return self.change(path, replace(old, unwritten=tuple(one for one in old.unwritten if one not in filled)))
+        fields = list(itertools.product(old.variables, old.days))
+        filled += self.rng.sample(fields, self.rng.randrange(2))
+        contents = replace(old, seed=old.seed + 1, unwritten=tuple(one for one in fields if one not in filled))
+        return self.arrive([self.save(self.new_path(contents), contents)])
 
     def change(self, path, contents):
         old, saved = (self.disk[path], self.contents[path]), Path(path).read_bytes()

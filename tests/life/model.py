@@ -23,6 +23,7 @@ class File:
     days: tuple[int, ...]
     member: int
     is_supported: bool
+    unwritten: tuple[tuple[str, int], ...]
 
 
 @dataclass
@@ -73,7 +74,7 @@ class Model:
         for file in files:
             number, old = known[file.path], self.files[known[file.path]]
             if file in fresh:
-                claims[number] = dict.fromkeys(self.cells(number), False)
+                claims[number] = dict.fromkeys(self.cells(number), (set(), True))
             elif force or (old.path, old.stamp) != (file.path, file.stamp):
                 claims[number] = self._renew(number, file, on_conflict, force)
         for number, cells in claims.items():
@@ -95,8 +96,8 @@ class Model:
         return None
 
     def _renew(self, number, file, on_conflict, force):
-        """The cells that a known file claims anew, each with whether a conflict there was settled before."""
-        old, before = self.files[number], self.cells(number)
+        """A known file's cells, each with the variables whose conflicts were settled, and whether it is claimed anew."""
+        old, before = self.files[number], {cell: self._holds(number, cell) for cell in self.cells(number)}
         self.files[number] = file
         now = self.cells(number)
         has_grown = set(before) < set(now) and (not self.by_index or file.days[: len(before)] == old.days)
@@ -106,29 +107,33 @@ class Model:
             if number in self.stacks.get(cell, ()) and not (keeps and cell in now):
                 self.stacks[cell].remove(number)
         is_new = lambda cell: cell not in before or not (stands or number in self.stacks[cell])  # noqa: E731
-        return {cell: keeps and cell in before for cell in now if is_new(cell)}
+        return {cell: (before.get(cell, set()) if keeps else set(), is_new(cell)) for cell in now}
 
     def _claim(self, number, cells, on_conflict):
-        for cell, was_settled in cells.items():
+        for cell, (settled, is_new) in cells.items():
             stack = self.stacks.setdefault(cell, [])
-            has_rival = any(self._data(number) & self._data(other) for other in stack)
-            if has_rival and on_conflict == "error":
+            others = [other for other in stack if other != number]
+            shared = self._holds(number, cell) & {name for other in others for name in self._holds(other, cell)}
+            if not (is_new or (number in stack and shared - settled)):
+                continue
+            if shared and on_conflict == "error":
                 self.may_refuse = True
-                if not was_settled:
+                if shared - settled:
                     raise Refused("conflict")
-            stack.insert(0 if has_rival and on_conflict == "replace" else len(stack), number)
+            stack[:] = [number, *others] if shared and on_conflict == "replace" else [*others, number]
 
     def _prune(self, cell):
-        covered = set()
-        for number in list(self.stacks.get(cell, ())):
-            if self._data(number) <= covered:
+        declared, held = set(), set()
+        for number in sorted(self.stacks.get(cell, ()), key=lambda number: not self._holds(number, cell)):
+            if self._data(number) <= declared and self._holds(number, cell) <= held:
                 self.stacks[cell].remove(number)
-            covered |= self._data(number)
+            declared |= self._data(number)
+            held |= self._holds(number, cell)
 
     def _check_merged(self, cell, new):
         for one, other in itertools.combinations(self.stacks.get(cell, ()), 2):
-            if {one, other} & new.keys() and not self._data(one) & self._data(other):
-                for name in self._full(one) & self._full(other):
+            if {one, other} & new.keys() and not self._holds(one, cell) & self._holds(other, cell):
+                for name in self._full(one) & self._full(other) - self._absent(one, cell) - self._absent(other, cell):
                     _agreed([self._value(number, name, cell) for number in (one, other)], ragged=True)
 
     def drop(self, is_dropped):
@@ -173,6 +178,17 @@ class Model:
         names = self._full(number) - {"time", "issued"}
         return {name for name in names if not self.is_named(name, "expand")} or {*self._full(number), ""}
 
+    def _absent(self, number, cell):
+        """A file in which nothing is written lacks nothing: it says that its values are missing."""
+        file, names = self.files[number], self._data(number)
+        if set(itertools.product(names, file.days)) <= set(file.unwritten):
+            return set()
+        day = file.days[self.cells(number).index(cell)]
+        return {name for name in names if (name, day) in file.unwritten}
+
+    def _holds(self, number, cell):
+        return self._data(number) - self._absent(number, cell)
+
     def _value(self, number, name, cell):
         variable = self.part(number)[name]
         return variable.isel(time=self.cells(number).index(cell)) if "time" in variable.dims else variable
@@ -201,7 +217,7 @@ class Model:
         offers = {}  # by place: the value that each file has there
         for cell, stack in self.stacks.items():
             place = tuple(label for dim, label in zip(self.dims, cell, strict=True) if dim in along)
-            for number in (number for number in stack if name in parts[number]):
+            for number in (number for number in stack if name in parts[number].keys() - self._absent(number, cell)):
                 variable = parts[number][name]
                 variable = variable.isel(time=self.cells(number).index(cell)) if "time" in variable.dims else variable
                 offers.setdefault(place, {})[number] = variable.transpose(*own).to_base_variable()

@@ -12,7 +12,7 @@ from tests.life import routes
 from tests.life.life import Life
 from tests.support.servers import ftp_server
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append import describe, history, moves
+from virtualref.concat.append import describe, history, moves, presence
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.schema import Variable
 from virtualref.formats import recheck
@@ -100,6 +100,7 @@ FAULTS = {
     "a group's own dimension is the root's": coordinate(lambda variable, dim: own(variable, dim) or dim),
     "a sibling's coordinate is none": coordinate(lambda variable, dim: own(variable, dim).replace("geo/", "")),
     "a dropped coordinate is none": [(describe, "_schema", without_dropped_coordinates)],
+    "unwritten fields count as written": [(presence, "_has_holes", lambda array: False)],
     "phony dimensions go by name": [(PhonyNames, "matched", lambda self, scan: scan)],
 }
 
