@@ -96,7 +96,7 @@ class Model:
         return None
 
     def _renew(self, number, file, on_conflict, force):
-        """A known file's cells, each with the variables whose conflicts were settled, and whether it is claimed anew."""
+        """By cell of a known file: the variables whose conflicts were settled, and whether it is claimed anew."""
         old, before = self.files[number], {cell: self._holds(number, cell) for cell in self.cells(number)}
         self.files[number] = file
         now = self.cells(number)
@@ -181,7 +181,8 @@ class Model:
     def _absent(self, number, cell):
         """A file in which nothing is written lacks nothing: it says that its values are missing."""
         file, names = self.files[number], self._data(number)
-        if set(itertools.product(names, file.days)) <= set(file.unwritten):
+        has_others = "time" not in file.dataset.dims  # then "orbit" and "mask" are fields too
+        if not has_others and set(itertools.product(names, file.days)) <= set(file.unwritten):
             return set()
         day = file.days[self.cells(number).index(cell)]
         return {name for name in names if (name, day) in file.unwritten}
