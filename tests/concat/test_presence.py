@@ -71,6 +71,35 @@ def test_a_field_that_is_written_later_conflicts_then():
     assert both(catalog) == ([1], [3])
 
 
+@pytest.mark.parametrize("on_conflict", ["error", "skip", "replace"])
+@pytest.mark.parametrize("order", [1, -1], ids=["first", "last"])
+def test_a_file_that_is_still_empty_hides_nothing(on_conflict, order):
+    catalog, paths = vr.Catalog("c.vref"), [declare("a.nc", [0, 1], {}), declare("b.nc", [0, 1], {"u": {0: 1}})]
+    for path in paths[::order]:
+        catalog.append(path, dim="time", on_conflict=on_conflict)
+    assert values(catalog, "u")[0] == 1
+    declare("a.nc", [0, 1], {"u": {1: 2}})
+    catalog.append(paths, on_conflict=on_conflict)
+    assert values(catalog, "u") == [1, 2]
+
+
+def test_leaving_out_what_a_correction_has_written_leaves_the_rest_alone():
+    paths = [declare("a.nc", [0], {"u": {0: 1}, "v": {0: 2}}), declare("b.nc", [0], {"v": {0: 9}})]
+    assert values(vr.combine(paths, dim="time", on_conflict="replace", drop_variables=["v"]), "u") == [1]
+
+
+@pytest.mark.parametrize("on_conflict", ["error", "skip", "replace"])
+def test_a_file_that_is_filled_in_keeps_its_corrections_and_drops(on_conflict):
+    catalog = vr.Catalog("c.vref")
+    declare("a.nc", [0, 1, 2], {"u": {0: 1, 1: 2}})
+    catalog.append(["a.nc", declare("b.nc", [1, 2], {"u": {1: 9}})], dim="time", on_conflict="replace")
+    catalog.drop(before="2020-01-02")
+    with editing("a.nc") as file:
+        file["u"][2], file["v"][1:] = 3, [4, 5]
+    catalog.append("*.nc", on_conflict=on_conflict)
+    assert both(catalog) == ([9, 3], [4, 5])
+
+
 @pytest.mark.parametrize(
     ("written", "options"),
     [
@@ -78,9 +107,8 @@ def test_a_field_that_is_written_later_conflicts_then():
         ({"v": {1: 1}}, {"chunk": 2}),
         ({"u": {0: 1}}, {"format": "NETCDF3_CLASSIC"}),
         ({"u": {0: 1}}, {"fill": None}),
-        ({}, {}),
     ],
-    ids=["stored NaN", "part of a chunk", "netCDF3", "a fill that is a number", "nothing written"],
+    ids=["stored NaN", "part of a chunk", "netCDF3", "a fill that is a number"],
 )
 def test_what_counts_as_written(written, options):
     paths = [declare("a.nc", [0], {"v": {0: 5}}), declare("b.nc", [0, 1], written, **options)]

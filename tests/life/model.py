@@ -99,15 +99,17 @@ class Model:
         """By cell of a known file: the variables whose conflicts were settled, and whether it is claimed anew."""
         old, before = self.files[number], {cell: self._holds(number, cell) for cell in self.cells(number)}
         self.files[number] = file
-        now = self.cells(number)
-        has_grown = set(before) < set(now) and (not self.by_index or file.days[: len(before)] == old.days)
+        now = {cell: self._holds(number, cell) for cell in self.cells(number)}
+        is_filled_in = before != now and all(cell in now and before[cell] <= now[cell] for cell in before)
+        has_grown = set(before) < set(now) or is_filled_in
+        has_grown = has_grown and (not self.by_index or file.days[: len(before)] == old.days)
         stands = not force and (old.path != file.path or has_grown)
         keeps = stands or (on_conflict != "replace" and number not in self.dropped)
         for cell in before:
             if number in self.stacks.get(cell, ()) and not (keeps and cell in now):
                 self.stacks[cell].remove(number)
-        is_new = lambda cell: cell not in before or not (stands or number in self.stacks[cell])  # noqa: E731
-        return {cell: (before.get(cell, set()) if keeps else set(), is_new(cell)) for cell in now}
+        kept = {cell for cell in before if number in self.stacks[cell] or (stands and now[cell] <= before[cell])}
+        return {cell: (before.get(cell, set()) if keeps else set(), cell not in kept) for cell in now}
 
     def _claim(self, number, cells, on_conflict):
         for cell, (settled, is_new) in cells.items():
@@ -120,7 +122,7 @@ class Model:
                 self.may_refuse = True
                 if shared - settled:
                     raise Refused("conflict")
-            stack[:] = [number, *others] if shared and on_conflict == "replace" else [*others, number]
+            stack[:] = [number, *others] if shared - settled and on_conflict == "replace" else [*others, number]
 
     def _prune(self, cell):
         declared, held = set(), set()
@@ -179,13 +181,8 @@ class Model:
         return {name for name in names if not self.is_named(name, "expand")} or {*self._full(number), ""}
 
     def _absent(self, number, cell):
-        """A file in which nothing is written lacks nothing: it says that its values are missing."""
-        file, names = self.files[number], self._data(number)
-        has_others = "time" not in file.dataset.dims  # then "orbit" and "mask" are fields too
-        if not has_others and set(itertools.product(names, file.days)) <= set(file.unwritten):
-            return set()
-        day = file.days[self.cells(number).index(cell)]
-        return {name for name in names if (name, day) in file.unwritten}
+        file = self.files[number]
+        return {name for name, day in file.unwritten if day == file.days[self.cells(number).index(cell)]}
 
     def _holds(self, number, cell):
         return self._data(number) - self._absent(number, cell)

@@ -99,9 +99,9 @@ def _contested(table: FileTable, placement: Placement, new: Mapping[int, Candida
 
 
 def _insert(new: list[_Block], placed: list[_Block], *, above: bool) -> None:
-    """Put blocks beneath the placed ones, in their own order; or `above`, if they have a variable in common."""
+    """Put blocks beneath the placed ones, in their own order; or `above`, if they bring a variable that one has."""
     priorities = [other.priority for other in placed]
-    wins = above and any(block.holds & other.holds for block in new for other in placed)
+    wins = above and any(block.news & other.holds for block in new for other in placed)
     lowest = max(priorities) + 1 if wins else min(priorities, default=1) - len(new)
     for priority, block in enumerate(sorted(new, key=lambda block: block.priority), lowest):
         block.priority = priority

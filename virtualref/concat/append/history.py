@@ -22,25 +22,28 @@ def candidate(old: FileRecord | None, new: FileRecord, align: Align, on_conflict
     if old is None:
         return as_new
     positions = [_positions(before.keys, now.keys) for before, now in zip(old.labels, new.labels, strict=True)]
-    variables = align.defining(old.schema)
-    has_grown = align.defining(new.schema) <= variables and _has_only_grown(old, new, positions, align)
-    keeps_all = (old.url != new.url or has_grown or _lacked_only_a_token(old, new)) and not force
-    keeps_active = old.state == State.ACTIVE or (old.state != State.DROPPED and new.source.is_scan_of(old.source))
-    if not keeps_all and (on_conflict == "replace" or not keeps_active):
-        return as_new
-
     # Cut the new cells so that each box lay within one old box, or is wholly new.
     old_boxes = (edges.searchsorted(at, "right") for edges, at in zip(old.cells.edges, positions, strict=True))
     cells = new.cells.cut(np.flatnonzero(np.diff(boxes)) + 1 for boxes in old_boxes)
     corners = [at[edges[:-1]] for at, edges in zip(positions, cells.edges, strict=True)]
     before = old.cells.like([np.maximum(at, 0) for at in corners], cells.edges)
     is_old = reduce(np.logical_and.outer, [at >= 0 for at in corners])
-    kept = is_old & (keeps_all | (before.priority != REMOVED))
+    variables, declared = align.defining(old.schema), align.defining(new.schema)
+    lacked = zip(before.lacking(), is_old.ravel().tolist(), strict=True)
+    had = np.array([variables - absent if was_there else frozenset() for absent, was_there in lacked])
+    has = np.array([declared - absent for absent in cells.lacking()])
+    gains = ~(has <= had).reshape(is_old.shape)
+
+    is_filled_in = bool(gains.any() and (had <= has).all())
+    has_grown = declared <= variables and _has_only_grown(old, new, positions, is_filled_in, align)
+    keeps_all = (old.url != new.url or has_grown or _lacked_only_a_token(old, new)) and not force
+    keeps_active = old.state == State.ACTIVE or (old.state != State.DROPPED and new.source.is_scan_of(old.source))
+    if not keeps_all and (on_conflict == "replace" or not keeps_active):
+        return as_new
+    kept = is_old & ((keeps_all & ~gains) | (before.priority != REMOVED))
     cells = cells._replace(priority=np.where(kept & (cells.priority != REMOVED), before.priority, cells.priority))
     record = new.with_cells(cells, State.SKIPPED if old.state == State.ACTIVE else old.state)
-    had = zip(before.lacking(), is_old.ravel().tolist(), strict=True)
-    settled = [variables - absent if was_there else frozenset() for absent, was_there in had]
-    return Candidate(replace(record, cells=cells), (~kept).ravel().tolist(), settled)
+    return Candidate(replace(record, cells=cells), (~kept).ravel().tolist(), had.tolist())
 
 
 def _positions(before: np.ndarray, now: np.ndarray) -> Ints:
@@ -54,13 +57,15 @@ def _lacked_only_a_token(old: FileRecord, new: FileRecord) -> bool:
     return old.source.stamp == Stamp(new.source.stamp.size, "") and new.source.is_scan_of(old.source)
 
 
-def _has_only_grown(old: FileRecord, new: FileRecord, positions: Sequence[Ints], align: Align) -> bool:
-    """Whether it has all its old labels and more. Under label="index", its own coordinate must bear that out."""
-    if not tuple(int((at >= 0).sum()) for at in positions) == old.lengths != new.lengths:
+def _has_only_grown(
+    old: FileRecord, new: FileRecord, positions: Sequence[Ints], is_filled_in: bool, align: Align
+) -> bool:
+    """Whether it has all its old labels, and more labels or fields. Under label="index", its coordinate must agree."""
+    if tuple(int((at >= 0).sum()) for at in positions) != old.lengths:
         return False
     for path, variable in new.schema.variables.items():
         if is_index(path, variable) and variable.dims[0] in align.settings.dims:
             before, now = old.values_of(path), new.values_of(path)
             if before is not None and now is not None and not np.array_equal(before, now[: len(before)]):
                 return False
-    return True
+    return is_filled_in or old.lengths != new.lengths

@@ -22,9 +22,6 @@ from virtualref.model.stored import Scan, StoredArray
 def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
     """`arrays` are the variables of the scan that can be absent, and `lengths` are the file's along `dims`."""
     cells, url = _given_cells(scan, dims, lengths), scan.source.url
-    # A file that has nothing written is no part of a whole. It says that all its values are missing.
-    if not any(len(array.table) for array in arrays.values()):
-        return cells
     layers = {path: _written(url, array, dims, lengths) for path, array in arrays.items() if _has_holes(array)}
     if not layers:
         return cells
