@@ -118,6 +118,14 @@ def test_what_counts_as_written(written, options):
     xr.testing.assert_equal(replaced, xr.load_dataset("b.nc"))
 
 
+def test_the_export_of_a_partial_correction_is_read_but_not_split():
+    old = declare("a.nc", [0, 1, 2], {name: {0: 1, 1: 2, 2: 3} for name in "uv"})
+    vr.combine([old, declare("b.nc", [1], {"v": {1: 9}})], dim="time", on_conflict="replace").to_json("c.json")
+    assert both(vr.load("c.json")) == ([1, 2, 3], [1, 9, 3])
+    with pytest.raises(vr.CombineError, match=r"'v' comes from .* partial correction\. Combine the data files"):
+        vr.combine("c.json", dim="time")
+
+
 def test_a_zarr_store_leaves_out_chunks_that_it_has():
     old = declare("a.nc", [0, 1], {"u": {0: 1, 1: 2}, "v": {0: 3, 1: 4}})
     new = xr.load_dataset(old).drop_encoding().where(lambda dataset: dataset < 4)

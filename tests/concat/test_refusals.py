@@ -177,6 +177,14 @@ def test_each_way_out_leads_to_xarrays_result(name):
             )
 
 
+def test_tiles_that_lack_a_dimension_to_be_combined_along():
+    paths = [write(f"{y}.nc", [0], {"w": (("time", "y"), [[y + 1.0]])}, coords={"y": [y]}) for y in range(2)]
+    with pytest.raises(vr.CombineError, match="differ along 'y'") as caught:
+        vr.combine(paths, dim="time")
+    ours = vr.combine(paths, **ways_out(str(caught.value))[0]).to_xarray()
+    xr.testing.assert_equal(ours, xr.combine_by_coords(list(map(xr.load_dataset, paths))))
+
+
 def test_a_comparison_with_a_file_that_is_gone():
     paths = [
         write(f"{day}.nc", [day], {**V, "s": ("x", np.array([1, 2], dtype))}) for day, dtype in enumerate(["f4", "f8"])

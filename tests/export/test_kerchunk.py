@@ -168,6 +168,16 @@ def test_turned_files_are_refused(tmp_path, turn, cause, chunks):
         vr.combine(paths).to_dict(chunks=chunks)
 
 
+@formats
+def test_a_reversed_axis_whose_chunks_have_length_1(tmp_path, zarr_format):
+    datasets = forecast(0), forecast(1).isel(lat=slice(None, None, -1))
+    paths = archive(tmp_path, *((dataset, {"chunks": (1, 2, 1, 4)}) for dataset in datasets))
+    exported = vr.combine(paths).to_dict(chunks="native", zarr_format=zarr_format)
+    expected = xr.concat([opened(paths[0]), opened(paths[1]).isel(lat=slice(None, None, -1))], "release")
+    assert ranges(exported)
+    xr.testing.assert_equal(stock.open_dataset(exported)["t2m"], expected["t2m"])
+
+
 @pytest.mark.parametrize("order", [("release", "step", "lon", "lat"), ("lon", "lat", "step", "release")])
 def test_files_that_are_all_transposed_alike(tmp_path, order):
     """The first file fixes the order of the axes, even once it is replaced."""

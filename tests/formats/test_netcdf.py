@@ -134,3 +134,15 @@ def test_the_tree_opens_identical(tmp_path, engine):
     xr.DataTree.from_dict({"/": root, "a": child, "a/b": None}).to_netcdf(tmp_path / "source.nc", engine=engine)
     with xr.open_datatree(tmp_path / "source.nc", engine="netcdf4") as expected:
         xr.testing.assert_identical(xr.open_datatree(vr.scan(tmp_path / "source.nc"), engine="virtualref"), expected)
+
+
+@pytest.mark.parametrize("fill", [None, "none"])
+@pytest.mark.parametrize("length", [4, None], ids=["fixed", "unlimited"])
+def test_strings_with_unwritten_chunks(tmp_path, fill, length):
+    with netCDF4.Dataset(path := tmp_path / "source.nc", "w") as file:
+        file.createDimension("station", 5)
+        file.createDimension("time", length)
+        names = file.createVariable("name", str, ("station", "time"), chunksizes=(2, 3), fill_value=fill)
+        names[0, 1], names[4, 3] = "first", "last"
+    for decode_cf in (True, False):
+        xr.testing.assert_identical(vr.scan(path).to_xarray(decode_cf=decode_cf), opened(path, decode_cf=decode_cf))

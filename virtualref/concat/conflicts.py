@@ -17,6 +17,7 @@ from virtualref.concat.refusals import NEW_CATALOG, labelling, passing
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError
+from virtualref.model.dimensions import is_index
 
 
 class Candidate(NamedTuple):
@@ -145,6 +146,9 @@ def _held_by_another(table: FileTable, placement: Placement, block: _Block, hold
         keeping = f"{labelling(table.settings, dim, f'var:{path}')}, in which they differ. {NEW_CATALOG}"
     elif shared and block.holds - holder.holds and holder.holds - block.holds:
         keeping = f"{passing('expand', *shared)}: files with variables of their own then merge, if those are equal."
+    elif others := _other_coordinates(new, old, table.settings.dims):
+        dims = [*table.settings.dims, *others]
+        keeping = f"{passing('dim', *dims)}, since they differ along {others[0]!r}. {NEW_CATALOG}"
     else:
         by_order = f", or {labelling(table.settings, dim, 'index')} for the order given" * (len(axes) == 1)
         keeping = f"a label= that tells them apart{by_order}. {NEW_CATALOG}"
@@ -153,6 +157,17 @@ def _held_by_another(table: FileTable, placement: Placement, block: _Block, hold
         f'{keeping} If one is a correction, on_conflict="replace" discards the old values and on_conflict="skip" the '
         "new (--on-conflict)."
     )
+
+
+def _other_coordinates(new: FileRecord, old: FileRecord, dims: Container[str]) -> list[str]:
+    """The other dimensions along which two files have different labels, as tiles do."""
+    found = []
+    for path, variable in new.schema.variables.items():
+        if is_index(path, variable) and variable.dims[0] not in dims:
+            ours, theirs = (record.values_of(path) for record in (new, old))
+            if ours is not None and theirs is not None and not set(ours.flat) & set(theirs.flat):
+                found.append(variable.dims[0])
+    return list(dict.fromkeys(found))
 
 
 def _other_times(new: FileRecord, old: FileRecord, dim: str) -> str:

@@ -45,7 +45,7 @@ class Slicer:
             stored = self._within(int(numbers[0]), local)
         place = stored.table.place
         if place is not None and ((place >= 0) & (place != slab.place)).any():
-            raise ValueError("has chunks of several files at the same position")
+            raise ValueError("comes from several files whose labels overlap, as with tiles or a partial correction")
         return replace(stored, table=in_one_source(stored.table))
 
     def _within(self, number: int, local: Sequence[Ints]) -> StoredArray:

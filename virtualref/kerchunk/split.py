@@ -10,6 +10,7 @@ import numpy as np
 
 from virtualref.concat.labels import find_labels
 from virtualref.concat.records import LabelledScan
+from virtualref.concat.refusals import leave_out
 from virtualref.concat.settings import LabelRule, Settings
 from virtualref.errors import CombineError
 from virtualref.formats.annotate import SMALL_BYTES
@@ -166,7 +167,7 @@ class _Splitter:
             if not taken[box].any():
                 taken[box], slices[number] = True, slicer.slice(self.slabs[number])
             elif len(slices) < len(owners):
-                raise ValueError("has chunks of several files at the same position")
+                raise ValueError("comes from several files whose labels overlap")
         loses_chunks = sum(len(stored.table) for stored in slices.values()) < slicer.chunks
         if loses_chunks or (array.is_by_value and not taken.all()):
             raise ValueError("has chunks where the files of the other variables overlap")
@@ -174,16 +175,14 @@ class _Splitter:
 
     def _unsplittable(self, path: str, cause: str) -> CombineError:
         dims = list(dict.fromkeys([*self._lengths, *varying_dims(self._imported)]))
-        way_out = f"Its files follow each other along {dims}: pass those as dim=" if set(dims) - set(self._dims) else ""
-        return _refusal(self._imported, f"{path!r} {cause}", way_out or f"Pass drop_variables=[{path!r}]", self._dims)
+        way_out = f"dim={dims}, along which its files follow each other" if set(dims) - set(self._dims) else ""
+        return _refusal(self._imported, f"{path!r} {cause}", way_out or leave_out(path), self._dims)
 
 
-def _refusal(
-    imported: Imported, cause: str, way_out: str = "Pass another label=", dims: Sequence[str] = ()
-) -> CombineError:
+def _refusal(imported: Imported, cause: str, way_out: str = "another label=", dims: Sequence[str] = ()) -> CombineError:
     along = f" along {list(dims)}" if dims else ""
     return CombineError(
-        f"cannot split {imported.origin} into its files{along}: {cause}. {way_out}, or combine the data files."
+        f"cannot split {imported.origin} into its files{along}: {cause}. Combine the data files, or pass {way_out}."
     )
 
 
@@ -195,7 +194,7 @@ def _lengths(imported: Imported, dims: Sequence[str]) -> dict[str, int]:
             length = array.shape[array.dims.index(dim)] if dim in array.dims else None
             if length is not None and (not length or lengths.setdefault(dim, length) != length):
                 cause = f"{path!r} has length {length} along {dim!r}" + (f", not {lengths[dim]}" if length else "")
-                raise _refusal(imported, cause, f"Pass group= or drop_variables=[{path!r}]")
+                raise _refusal(imported, cause, f"group= or {leave_out(path)}")
     return lengths
 
 

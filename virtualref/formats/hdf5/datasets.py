@@ -1,7 +1,7 @@
 """The layout and the chunk table of one dataset."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -106,7 +106,8 @@ class DatasetScanner:
             try:
                 check_available(read_filters(properties))
                 values = np.zeros(extent[: len(variable.unlimited)], dtype)
-                variable.dataset.read(h5s.ALL, h5s.ALL, values, h5t.py_create(dtype))
+                for space in self._readable(variable, properties, values):
+                    variable.dataset.read(space, space, values, h5t.py_create(dtype))
             except (MissingFilterError, TypeError) as error:
                 raise Unsupported(str(error)) from error
         if values.dtype.hasobject:
@@ -123,6 +124,23 @@ class DatasetScanner:
             padded[...] = _padding(properties, values.dtype)
         padded[tuple(map(slice, extent))] = values
         return padded
+
+    def _readable(self, variable: Variable, properties: h5p.PropDCID, values: np.ndarray) -> Iterator[h5s.SpaceID]:
+        """The selections to read. The rest of `values` is filled here.
+
+        To fill an unwritten chunk of strings, HDF5 writes to the file's heap, and so fails on a read-only file.
+        """
+        if h5py.check_string_dtype(values.dtype) and properties.get_layout() == h5d.CHUNKED:
+            layout, space = Layout(properties.get_chunk(), values.dtype), variable.dataset.get_space()
+            written, grid = self._chunk_table(variable, properties, layout).index, layout.grid(values.shape)
+            if 0 < len(written) < math.prod(grid):
+                values.fill(h5py.Dataset(variable.dataset).fillvalue)
+                for corner in np.transpose(np.unravel_index(written, grid)) * layout.chunks:
+                    count = np.minimum(layout.chunks, values.shape - corner)
+                    space.select_hyperslab(tuple(corner.tolist()), tuple(count.tolist()))
+                    yield space
+                return
+        yield h5s.ALL
 
     def _spend(self, nbytes: int) -> None:
         if nbytes > self._room:
