@@ -179,7 +179,7 @@ def test_several_dimensions_and_a_missing_combination(tmp_path):
     paths, dims = [member(release, number) for release in range(2) for number in range(2)], ["release", "member"]
     loaded = vr.load(combined(paths[:3], dims))
     assert_same(loaded.append(paths[3]).to_xarray(), vr.combine(paths, dim=dims).to_xarray())
-    with pytest.raises(vr.CombineError, match=r"'t2m' has chunks of several files.*\['release', 'member'\]"):
+    with pytest.raises(vr.CombineError, match=r"'t2m' comes from several files.*\['release', 'member'\]"):
         vr.combine(loaded, dim="release")
 
 
