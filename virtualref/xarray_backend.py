@@ -9,15 +9,8 @@ from xarray.backends import BackendEntrypoint
 
 from virtualref.errors import UsageError, redact
 
-_DECODING: tuple[str, ...] = (
-    "mask_and_scale",
-    "decode_times",
-    "concat_characters",
-    "decode_coords",
-    "use_cftime",
-    "decode_timedelta",
-)
-_DECODING += ("drop_variables",)
+_DECODERS = ("mask_and_scale", "decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta")
+_DECODING = (*_DECODERS, "drop_variables")
 _LOADING = ("version", "storage_options", "catalog_options", "allow", "remap")
 
 

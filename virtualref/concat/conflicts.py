@@ -14,6 +14,7 @@ from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import NEW_CATALOG, labelling, passing
+from virtualref.concat.schema import Variable
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError
@@ -141,14 +142,14 @@ def _held_by_another(table: FileTable, placement: Placement, block: _Block, hold
     label = ", ".join(f"{dim}={show(axis.keys[edges[at]], axis.type)}" for dim, axis, edges, at in corner)
     shared = sorted(block.holds & holder.holds - {""})
     what = f"{', '.join(map(repr, shared[:3]))} at {label}" if shared else label
-    dim = table.settings.dims[0]
-    if path := _other_times(new, old, dim):
-        keeping = f"{labelling(table.settings, dim, f'var:{path}')}, in which they differ. {NEW_CATALOG}"
+    dim, apart = table.settings.dims[0], dict(_apart(new, old))
+    if times := [path for path, one in apart.items() if one.type.family == "times" and one.dims in ((), (dim,))]:
+        keeping = f"{labelling(table.settings, dim, f'var:{times[0]}')}, in which they differ. {NEW_CATALOG}"
     elif shared and block.holds - holder.holds and holder.holds - block.holds:
         keeping = f"{passing('expand', *shared)}: files with variables of their own then merge, if those are equal."
-    elif others := _other_coordinates(new, old, table.settings.dims):
-        dims = [*table.settings.dims, *others]
-        keeping = f"{passing('dim', *dims)}, since they differ along {others[0]!r}. {NEW_CATALOG}"
+    elif more := [one.dims[0] for path, one in apart.items() if is_index(path, one)]:
+        dims = dict.fromkeys([*table.settings.dims, *more])
+        keeping = f"{passing('dim', *dims)}, since they differ along {more[0]!r}. {NEW_CATALOG}"
     else:
         by_order = f", or {labelling(table.settings, dim, 'index')} for the order given" * (len(axes) == 1)
         keeping = f"a label= that tells them apart{by_order}. {NEW_CATALOG}"
@@ -159,22 +160,10 @@ def _held_by_another(table: FileTable, placement: Placement, block: _Block, hold
     )
 
 
-def _other_coordinates(new: FileRecord, old: FileRecord, dims: Container[str]) -> list[str]:
-    """The other dimensions along which two files have different labels, as tiles do."""
-    found = []
+def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, Variable]]:
+    """The inline variables that have no value in both files, and so could tell them apart."""
     for path, variable in new.schema.variables.items():
-        if is_index(path, variable) and variable.dims[0] not in dims:
+        if variable.role != "bounds" and (variable.type.family == "times" or is_index(path, variable)):
             ours, theirs = (record.values_of(path) for record in (new, old))
             if ours is not None and theirs is not None and not set(ours.flat) & set(theirs.flat):
-                found.append(variable.dims[0])
-    return list(dict.fromkeys(found))
-
-
-def _other_times(new: FileRecord, old: FileRecord, dim: str) -> str:
-    """A time variable that could be the label along `dim`, and has no value in both files; or ""."""
-    for path, variable in new.schema.variables.items():
-        if variable.type.family == "times" and variable.dims in ((), (dim,)) and variable.role != "bounds":
-            times = [record.values_of(path) for record in (new, old)]
-            if times[0] is not None and times[1] is not None and not set(times[0].flat) & set(times[1].flat):
-                return path
-    return ""
+                yield path, variable

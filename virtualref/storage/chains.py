@@ -143,16 +143,16 @@ class ArchiveTransport(RemoteTransport):
 
     @contextmanager
     def connected(self, url: str) -> Iterator[tuple[Any, str]]:
-        member, table = urls.links(url)[0], _inner(url)
-        packed = {"compression": infer_compression(urls.file_name(table))} if self.protocol == "tar" else {}
-        file, stamp = self._wrapped.open(table)
+        member, archive = urls.links(url)[0], _inner(url)
+        packed = {"compression": infer_compression(urls.file_name(archive))} if self.protocol == "tar" else {}
+        file, stamp = self._wrapped.open(archive)
         with file:
             try:
                 fs = fsspec.filesystem(self.protocol, fo=file, **(packed | self.options))
                 if self.protocol == "tar":
                     _check_end(fs.tar)
             except (BadZipFile, TarError, EOFError) as error:
-                raise FinalError(f"{table} is no whole {self.protocol} file ({explain(error)})") from error
+                raise FinalError(f"{archive} is no whole {self.protocol} file ({explain(error)})") from error
             fs.archive_stamp = stamp
             yield fs, member.partition("://")[2].strip("/")
 
@@ -165,10 +165,10 @@ class ArchiveTransport(RemoteTransport):
         return self.keyed(fs, path, fs.find(path, detail=True).values() if flat else fs.ls(path, detail=True))
 
     def glob(self, pattern: str) -> Entries:
-        member, table = urls.links(pattern)[0], _inner(pattern)
+        member, archive = urls.links(pattern)[0], _inner(pattern)
         dotted = member.replace("tar://", "tar://./", 1)  # as `tar cf a.tar .` names them
         found: Entries = {}
-        for url in self._wrapped.glob(table) if self._wrapped.is_pattern(table) else [table]:
+        for url in self._wrapped.glob(archive) if self._wrapped.is_pattern(archive) else [archive]:
             for name in dict.fromkeys([member, dotted]):
                 if matches := super().glob(urls.normalize(f"{name}::{url}")):
                     found |= matches
