@@ -83,6 +83,26 @@ def test_a_file_that_is_still_empty_hides_nothing(on_conflict, order):
     assert values(catalog, "u") == [1, 2]
 
 
+def test_a_file_keeps_the_labels_at_which_it_has_nothing_yet():
+    catalog = vr.Catalog("c.vref")
+    catalog.append([declare("a.nc", [0, 1], {}), declare("b.nc", [0, 1], {"u": {0: 1}})], dim="time")
+    catalog.drop(sources="a.nc")
+    xr.testing.assert_equal(catalog.load().to_xarray(), xr.load_dataset("b.nc"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_coordinates_come_from_the_file_that_has_data_and_else_from_any(order):
+    paths = [declare("a.nc", [0, 1, 2], {"u": {0: 1}}), declare("b.nc", [0, 1, 2], {"u": {1: 2}})]
+    for path, name, heights in [("a.nc", "h", [10, np.nan, 12]), ("b.nc", "h", [np.nan, 11, 12]), ("b.nc", "k", 5)]:
+        with editing(path) as file:
+            file.createVariable(name, "f8", ("time",))[:] = heights
+            file["u"].coordinates = "h k"
+    catalog = vr.Catalog("c.vref")
+    for path in paths[::order]:
+        catalog.append(path, dim="time")
+    assert (values(catalog, "h"), values(catalog, "k")) == ([10, 11, 12], [5, 5, 5])
+
+
 def test_leaving_out_what_a_correction_has_written_leaves_the_rest_alone():
     paths = [declare("a.nc", [0], {"u": {0: 1}, "v": {0: 2}}), declare("b.nc", [0], {"v": {0: 9}})]
     assert values(vr.combine(paths, dim="time", on_conflict="replace", drop_variables=["v"]), "u") == [1]

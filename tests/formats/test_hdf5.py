@@ -209,6 +209,14 @@ def test_types_that_hdf5_converts(path):
     assert_reads_like_h5py(path)
 
 
+def test_chunks_of_arrays_of_strings(path):
+    dtype, texts = np.dtype((h5py.string_dtype(), (2,))), [["a", "b"], ["c", "d"], ["e", "f"]]
+    with h5py.File(path, "w") as file:
+        dataset = file.create_dataset("x", (3,), dtype, chunks=(2,))
+        dataset.id.write(h5s.ALL, h5s.ALL, np.array(texts, dtype.base), h5t.py_create(dtype))
+    assert vr.scan(path).to_xarray()["x"].values.tolist() == texts
+
+
 def test_links(path):
     with h5py.File(path, "w") as file:
         file["a/b/x"] = VALUES

@@ -127,13 +127,13 @@ class Model:
     def _prune(self, cell):
         declared, held = set(), set()
         for number in sorted(self.stacks.get(cell, ()), key=lambda number: not self._holds(number, cell)):
-            if self._data(number) <= declared and self._holds(number, cell) <= held:
+            if self._data(number) <= declared and set() < self._holds(number, cell) <= held:
                 self.stacks[cell].remove(number)
             declared |= self._data(number)
             held |= self._holds(number, cell)
 
     def _check_merged(self, cell, new):
-        for one, other in itertools.combinations(self.stacks.get(cell, ()), 2):
+        for one, other in itertools.combinations([n for n in self.stacks.get(cell, ()) if self._holds(n, cell)], 2):
             if {one, other} & new.keys() and not self._holds(one, cell) & self._holds(other, cell):
                 for name in self._full(one) & self._full(other) - self._absent(one, cell) - self._absent(other, cell):
                     _agreed([self._value(number, name, cell) for number in (one, other)], ragged=True)
@@ -215,6 +215,7 @@ class Model:
         offers = {}  # by place: the value that each file has there
         for cell, stack in self.stacks.items():
             place = tuple(label for dim, label in zip(self.dims, cell, strict=True) if dim in along)
+            stack = sorted(stack, key=lambda number: not self._holds(number, cell))
             for number in (number for number in stack if name in parts[number].keys() - self._absent(number, cell)):
                 variable = parts[number][name]
                 variable = variable.isel(time=self.cells(number).index(cell)) if "time" in variable.dims else variable

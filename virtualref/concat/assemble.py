@@ -93,11 +93,20 @@ class Assembly:
             size = by_schema[self.table.schemas[boxes.file]]
             rows = np.flatnonzero(size >= 0)
             # Where a variable is absent its file reads as missing values, and so will do if no other has it.
-            preferences = [size, boxes.priority, has_it[boxes.absent]] if is_full else [size]
+            preferences = [size, boxes.priority, self._has_data, has_it[boxes.absent]] if is_full else [size]
             best = placement.best(rows, along, preferences)
             complete = len(best) == math.prod(placement.shape(along))
             self._supplies[key] = self._supplied_by(joined(placement.windows(best, along)), complete)
         return self._supplies[key]
+
+    @cached_property
+    def _has_data(self) -> np.ndarray:
+        """By block. One in which nothing is written yet supplies its coordinates only where no other file has them."""
+        boxes = self.placement.boxes
+        table = np.zeros((max(self.schemas) + 1, len(boxes.absences)), bool)
+        for number, schema in self.schemas.items():
+            table[number] = ~(self.align.defining(schema) <= np.array(boxes.absences))
+        return table[self.table.schemas[boxes.file], boxes.absent]
 
     def _supplied_by(self, windows: Windows, complete: bool) -> _Supply:
         variants = first_of_each(distinct(windows.file), self.table.variants)

@@ -111,12 +111,15 @@ def _insert(new: list[_Block], placed: list[_Block], *, above: bool) -> None:
 
 
 def _changes(places: Iterable[list[_Block]], new: Container[int]) -> dict[int, dict[int, int]]:
-    """By file and row, the priorities to write down. A block is removed once those above it have all that it has."""
+    """By file and row, the priorities to write down. A block is removed once those above it have all that it has.
+
+    One that holds nothing has lost nothing, and stays for its labels and coordinates.
+    """
     changes: dict[int, dict[int, int]] = defaultdict(dict)
     for blocks in places:
         declared, held = set[str](), set[str]()
         for block in sorted(blocks, key=lambda block: (not block.holds, -block.priority)):
-            if block.declares <= declared and block.holds <= held:
+            if block.holds and block.declares <= declared and block.holds <= held:
                 changes[block.file][block.row] = REMOVED
             elif block.file in new:
                 changes[block.file][block.row] = block.priority

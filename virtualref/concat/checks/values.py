@@ -67,7 +67,8 @@ class SharedValues:
         if len(along) < len(self._table.settings.dims):
             return frozenset(), frozenset()
         absent = self._placement.boxes.absences[self._placement.boxes.absent[row]]
-        return absent, self._defining(schema) - absent
+        holds = self._defining(schema) - absent
+        return absent if holds else frozenset(schema.variables), holds  # without data, its coordinates may be unwritten
 
     def _find_blocks(self, along: Along) -> None:
         """Find the places along these dimensions where a new file meets any other."""

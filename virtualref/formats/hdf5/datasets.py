@@ -130,7 +130,8 @@ class DatasetScanner:
 
         To fill an unwritten chunk of strings, HDF5 writes to the file's heap, and so fails on a read-only file.
         """
-        if h5py.check_string_dtype(values.dtype) and properties.get_layout() == h5d.CHUNKED:
+        are_strings = h5py.check_string_dtype(values.dtype) and values.ndim == len(variable.unlimited)  # not arrays
+        if are_strings and properties.get_layout() == h5d.CHUNKED:
             layout, space = Layout(properties.get_chunk(), values.dtype), variable.dataset.get_space()
             written, grid = self._chunk_table(variable, properties, layout).index, layout.grid(values.shape)
             if 0 < len(written) < math.prod(grid):
