@@ -175,13 +175,14 @@ class _Groups:
 
 
 class Pack:
-    """A stored segment. Its ledger is in memory, undecoded; its chunk tables are fetched on demand."""
+    """A stored segment. Its ledger is in memory, and is decoded on demand, as its chunk tables are fetched."""
 
     def __init__(self, directory: PackDirectory, info: PackInfo, data: Contents, remap: Mapping[str, str]) -> None:
         """`remap` is for a reader who reaches the files under other prefixes."""
         self._directory, self.info, self._data, self._remap = directory, info, data, remap
         self.table_bytes = info.table_bytes
         self._lock = threading.RLock()  # a ParquetFile serves one thread at a time
+        self._decoded: dict[tuple[str, ...], pa.Table] = {}  # an append asks for the same columns in several tables
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pack, (self._directory, self.info, self._data, self._remap)
@@ -217,7 +218,9 @@ class Pack:
 
     def columns(self, names: Sequence[str] | None) -> pa.Table:
         with self._reading(self.info.ledger):
-            return self._presented(self._ledger.read(names and list(names), use_threads=False), names)
+            if (key := tuple(names or ())) not in self._decoded:
+                self._decoded[key] = self._presented(self._ledger.read(names and list(names), use_threads=False), names)
+            return self._decoded[key]
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
         with self._reading(self.info.ledger):

@@ -93,7 +93,8 @@ class Assembly:
             size = by_schema[self.table.schemas[boxes.file]]
             rows = np.flatnonzero(size >= 0)
             # Where a variable is absent its file reads as missing values, and so will do if no other has it.
-            preferences = [size, boxes.priority, self._has_data, has_it[boxes.absent]] if is_full else [size]
+            preferences = [size, boxes.priority] if is_full else [size]
+            preferences += [self._has_data, has_it[boxes.absent]] if is_full and len(has_it) > 1 else []
             best = placement.best(rows, along, preferences)
             complete = len(best) == math.prod(placement.shape(along))
             self._supplies[key] = self._supplied_by(joined(placement.windows(best, along)), complete)

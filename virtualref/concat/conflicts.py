@@ -33,6 +33,7 @@ class Settlement(NamedTuple):
     records: dict[int, FileRecord]  # the candidates, and known files that lost a cell, by id
     displacing: set[int]  # the candidates that took a variable from a known file
     rejected: dict[str, CombineError]
+    is_contested: bool  # whether any of the candidates met another file
 
 
 @dataclass(slots=True, eq=False)
@@ -51,11 +52,13 @@ class _Block:
 
 def settle(table: FileTable, placement: Placement, new: Sequence[Candidate], on_conflict: OnConflict) -> Settlement:
     """Give priorities to the `new` files, in the order given. `table` has them as if there were no conflict."""
-    result = Settlement({one.id: replace(one, cells=one.cells.joined()) for one, _, _ in new}, set(), {})
+    contested = list(_contested(table, placement, {one.record.id: one for one in new}))
+    records = {one.id: replace(one, cells=one.cells.joined()) for one, _, _ in new}
+    result = Settlement(records, set(), {}, bool(contested))
     placed: dict[int, list[_Block]] = defaultdict(list)  # by place: those whose priority is decided
     waiting: dict[tuple[int, object], list[_Block]] = defaultdict(list)  # the others, by place and party
     by_file: dict[int, list[_Block]] = defaultdict(list)
-    for block, is_open in _contested(table, placement, {one.record.id: one for one in new}):
+    for block, is_open in contested:
         by_file[block.file].append(block)
         (waiting[block.place, block.party] if is_open else placed[block.place]).append(block)
     for file, record in result.records.items():

@@ -67,7 +67,9 @@ def add_records(
             continue
         active = [new for record in ordered if (new := settled.records[record.id]).state == State.ACTIVE]
         after = base.extended([settled.records[file] for file in sorted(settled.records)], _template(base, active))
-        if found := _misfits(after, active, reader) or _losses(table, after, active or ordered, reader):
+        placement = Placement.of(after) if settled.is_contested else placed[1]
+        shared = SharedValues(after, placement, [record.id for record in active], reader)
+        if found := _misfits(after, active, shared) or _losses(table, after, active or ordered, reader):
             unfit, losers = unfit | found, {}  # the file that one of the losers lost to may be out now
             continue
 
@@ -90,7 +92,8 @@ def check_new_settings(table: FileTable, after: FileTable, reader: Reader) -> No
         for path in new.along(schema)
     )
     records = after.records(after.active if compare else first_of_each(after.active, after.schemas), tables=compare)
-    for error in _misfits(after, records, reader if compare else None, others=False).values():
+    shared = SharedValues(after, Placement.of(after), after.active.tolist(), reader) if compare else None
+    for error in _misfits(after, records, shared, others=False).values():
         raise error
     for loss in find_losses(table, after, (), reader):
         raise _lossy(loss, "it has gaps under these settings")
@@ -165,11 +168,10 @@ def _template(table: FileTable, records: Sequence[FileRecord]) -> Template:
 
 
 def _misfits(
-    table: FileTable, records: Sequence[FileRecord], reader: Reader | None, *, others: bool = True
+    table: FileTable, records: Sequence[FileRecord], shared: SharedValues | None, *, others: bool = True
 ) -> Refusals:
-    """Check active files in turn, against the `others` and each other. Without `reader`, no values are compared."""
-    align, refused = Align(table.settings, table.template), {}
-    structure, shared = Structure(align), reader and SharedValues(table, [one.id for one in records], align, reader)
+    """Check active files in turn, against the `others` and each other. Without `shared`, no values are compared."""
+    structure, refused = Structure(Align(table.settings, table.template)), {}
     for schema, url in _other_schemas(table, records) if others else ():
         structure.add(schema, url)
     for record in records:

@@ -33,15 +33,15 @@ class SharedValues:
     the first of each size and type, or with the last in case the first has been deleted.
     """
 
-    def __init__(self, table: FileTable, new: Collection[int], align: Align, reader: Reader) -> None:
-        self._table, self._align, self._reader = table, align, reader
-        self._placement = Placement.of(table)
+    def __init__(self, table: FileTable, placement: Placement, new: Collection[int], reader: Reader) -> None:
+        self._table, self._placement, self._reader = table, placement, reader
+        self._align = Align(table.settings, table.template)
         self._is_new = np.isin(self._placement.boxes.file, list(new))
         self._accepted: list[int] = []
         self._blocks: dict[Along, dict[int, dict[int, int]]] = {}  # by new file and place, where it meets another
         self._peers: dict[tuple[str, int], dict[tuple, list[int]]] = defaultdict(dict)  # blocks, by path and place
         self._record = lru_cache(maxsize=256)(lambda file: table.records([file])[0])
-        self._defining = cache(align.defining)
+        self._defining = cache(self._align.defining)
 
     def accept(self, file: int) -> None:
         self._accepted.append(file)
@@ -83,9 +83,10 @@ class SharedValues:
         for row in rows[self._is_new[rows]].tolist():
             blocks[int(boxes.file[row])][int(places[row])] = row
         old = rows[~self._is_new[rows]]
-        traits = np.array([boxes.absent[old], self._table.schemas[boxes.file[old]], places[old]])
-        order = np.lexsort(traits)
-        differs = np.diff(traits[:, order], prepend=-1).any(axis=0)
+        traits = (places[old], self._table.schemas[boxes.file[old]], boxes.absent[old])
+        kinds = np.ravel_multi_index(traits, [trait.max(initial=0) + 1 for trait in traits])
+        order = np.argsort(kinds, kind="stable")
+        differs = np.diff(kinds[order], prepend=-1) > 0
         old = np.sort(old[order[differs | np.roll(differs, -1)]])  # the first and the last of those that are alike
         self._add_peers(along, zip(places[old].tolist(), old.tolist(), strict=True))
         for file in self._accepted:
