@@ -95,7 +95,7 @@ def own(variable, dim):
 FAULTS = {
     "expand does not repeat": [(call, "_locate", only_at_the_first_position)],
     "an equal scan is a move": [(moves, "_pairs", by_scan_alone), (PackedTable, "matching", any_lookalike)],
-    "growing is rewriting": [(history, "_has_only_grown", lambda *arguments: False)],
+    "growing is rewriting": [(history, "_keeps_its_labels", lambda *arguments: False)],
     "a static variable may be overwritten": [(recheck, "still_hold", lambda *arguments: True)],
     "a group's own dimension is the root's": coordinate(lambda variable, dim: own(variable, dim) or dim),
     "a sibling's coordinate is none": coordinate(lambda variable, dim: own(variable, dim).replace("geo/", "")),

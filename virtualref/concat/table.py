@@ -124,7 +124,7 @@ Table = TypeVar("Table", bound=FileTable)
 def first_of_each(files: Ints, by_file: np.ndarray) -> Ints:
     """Of some files, the first that has each value of an array by file."""
     values = by_file[files]
-    changes = np.flatnonzero(values != np.append(values[:1] - 1, values[:-1]))
+    changes = np.flatnonzero(values != np.append(values[:1] - 1, values[:-1]))  # np.diff(prepend=) is far slower
     return files[changes[np.sort(np.unique(values[changes], return_index=True)[1])]]
 
 

@@ -34,8 +34,8 @@ def candidate(old: FileRecord | None, new: FileRecord, align: Align, on_conflict
     has = np.array([declared - absent for absent in cells.lacking()])
     gains = ~(has <= had).reshape(is_old.shape)
 
-    is_filled_in = bool(gains.any() and (had <= has).all())
-    has_grown = declared <= variables and _has_only_grown(old, new, positions, is_filled_in, align)
+    has_more = old.lengths != new.lengths or bool(gains.any() and (had <= has).all())  # labels, or fields
+    has_grown = has_more and declared <= variables and _keeps_its_labels(old, new, positions, align)
     keeps_all = (old.url != new.url or has_grown or _lacked_only_a_token(old, new)) and not force
     keeps_active = old.state == State.ACTIVE or (old.state != State.DROPPED and new.source.is_scan_of(old.source))
     if not keeps_all and (on_conflict == "replace" or not keeps_active):
@@ -57,10 +57,8 @@ def _lacked_only_a_token(old: FileRecord, new: FileRecord) -> bool:
     return old.source.stamp == Stamp(new.source.stamp.size, "") and new.source.is_scan_of(old.source)
 
 
-def _has_only_grown(
-    old: FileRecord, new: FileRecord, positions: Sequence[Ints], is_filled_in: bool, align: Align
-) -> bool:
-    """Whether it has all its old labels, and more labels or fields. Under label="index", its coordinate must agree."""
+def _keeps_its_labels(old: FileRecord, new: FileRecord, positions: Sequence[Ints], align: Align) -> bool:
+    """Whether it has all its old labels. Under label="index", its own coordinate must bear that out."""
     if tuple(int((at >= 0).sum()) for at in positions) != old.lengths:
         return False
     for path, variable in new.schema.variables.items():
@@ -68,4 +66,4 @@ def _has_only_grown(
             before, now = old.values_of(path), new.values_of(path)
             if before is not None and now is not None and not np.array_equal(before, now[: len(before)]):
                 return False
-    return is_filled_in or old.lengths != new.lengths
+    return True

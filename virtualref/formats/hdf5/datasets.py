@@ -105,9 +105,9 @@ class DatasetScanner:
         if values.size:
             try:
                 check_available(read_filters(properties))
-                values = np.zeros(extent[: len(variable.unlimited)], dtype)
+                values, memory_type = np.zeros(extent[: len(variable.unlimited)], dtype), h5t.py_create(dtype)
                 for space in self._readable(variable, properties, values):
-                    variable.dataset.read(space, space, values, h5t.py_create(dtype))
+                    variable.dataset.read(space, space, values, memory_type)
             except (MissingFilterError, TypeError) as error:
                 raise Unsupported(str(error)) from error
         if values.dtype.hasobject:
