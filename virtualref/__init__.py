@@ -16,7 +16,7 @@ from virtualref.errors import (
 
 if TYPE_CHECKING:
     from virtualref import codec, compat, ml
-    from virtualref.api import Catalog, References, combine, diff, load, scan
+    from virtualref.api import Catalog, References, combine, diff, load, scan, suggest
 
 __all__ = [
     "Catalog",
@@ -35,6 +35,7 @@ __all__ = [
     "load",
     "ml",
     "scan",
+    "suggest",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

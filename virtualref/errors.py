@@ -1,7 +1,7 @@
 """The errors that virtualref raises, told apart by what a caller can do next."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 from urllib.parse import unquote
@@ -70,6 +70,10 @@ class CombineError(VirtualRefError):
     """Files differ in a way that cannot be reconciled exactly."""
 
 
+class PreparationError(CombineError, ScanError):
+    """A setting cannot be applied to a file, which shows when that is scanned."""
+
+
 class ExportError(VirtualRefError):
     """The dataset cannot be written exactly in the form asked for."""
 
@@ -101,6 +105,15 @@ def is_integer(value: Any) -> bool:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    """
+    >>> listed("abcd", 2)
+    "'a', 'b' and 2 more"
+    """
+    quoted = list(map(repr, names))
+    return ", ".join(quoted[:most]) + f" and {len(quoted) - most} more" * (len(quoted) > most)
 
 
 class MissingFilterError(ValueError):

@@ -21,9 +21,10 @@ from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.run import Scanner, append
+from virtualref.concat.configure import Rescans, configure
 from virtualref.concat.drop import without_files, without_labels
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
-from virtualref.errors import CatalogError, UsageError, check_choice, is_integer, redact
+from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
 
@@ -87,7 +88,7 @@ class Catalog:
     @property
     def settings(self) -> Settings:
         """How the latest version combines its files."""
-        return Settings.first(self._store.version().settings)
+        return Settings.from_json(self._store.version().settings)
 
     def append(
         self,
@@ -108,7 +109,7 @@ class Catalog:
         """Add what is new or has changed, as one version. Safe to run again, and from many processes at once.
 
         Takes the arguments of `virtualref.combine`. The settings are remembered: `dim`, `label` and `group`
-        for good, while the others may be added to.
+        for good, while the others may be added to, as by `configure`.
 
         Parameters
         ----------
@@ -131,20 +132,64 @@ class Catalog:
         def change(head: PackedTable | None) -> tuple[Update | None, AppendResult]:
             if head is None:
                 catalog._store.check_can_start()
-            start = inputs.start(head, settings)
+            start, rescans = inputs.start(head, settings, scanner, on_conflict)
             found = inputs.find(start.settings, must_match=head is None)
-            table, result = append(start, found, scanner, on_conflict, min_age=age, force=force, storable=True)
+            options = {"force": force, "storable": True, "with_notices": True}
+            table, result = append(start, found, scanner, on_conflict, min_age=age, **options)
             for error in result.rejected.values() if on_error == "raise" else ():
                 raise error
-            # New settings are kept only from a run that went well, since they cannot be taken back.
-            has_settings = head is not None and dict(head.settings) != dict(start.settings) and not result.rejected
-            worthwhile = (result.changes() or has_settings) and not dry_run
+            # New settings are not kept from a run that brought only refusals: they may be the cause.
+            has_settings = head is not None and head.settings != start.settings
+            if has_settings and (result.changes() or not result.rejected):
+                result = _with_new_settings(result, rescans)
+            elif not result.changes():
+                table = head or table
+            result.notices.extend(upkeep.gone_notices(table, result, inputs.patterns, catalog._data))
+            worthwhile = (result.changes() or (has_settings and not result.rejected)) and not dry_run
             return Update(table, "append", result.changes()) if worthwhile else None, result
 
         version, result = catalog._store.transact(change)
         for error in result.rejected.values():
             logger.info("rejected: %s", error)
+        for notice in result.notices:
+            logger.info("notice: %s", notice)
         return replace(result, version=version)
+
+    def configure(
+        self,
+        *,
+        dry_run: bool = False,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        progress: Progress | None = None,
+        storage_options: Options = None,
+        catalog_options: Options = None,
+        **settings: Unpack[CombineOptions],
+    ) -> upkeep.Change:
+        """Replace each setting that is given, as one version. An empty one, or None, is unset.
+
+        `dim`, `label` and `group` cannot change. The files that the change can touch are scanned again, and are the
+        result's `files`. Drops and corrections stand. Nothing changes unless every file in the dataset fits.
+
+        Examples
+        --------
+        >>> for run, name in enumerate(["t2m", "2t"]):
+        ...     xr.Dataset({name: 280.0 + run}, attrs={"release": run}).to_netcdf(f"run{run}.nc")
+        >>> catalog = vr.Catalog("runs.vref")
+        >>> len(catalog.append("run*.nc").notices), len(catalog.configure(rename={"2t": "t2m"}).files)
+        (2, 1)
+        >>> catalog.load().to_xarray().t2m.values
+        array([280., 281.])
+        """
+        catalog, scanned = self._with(storage_options, catalog_options), list[str]()
+        scanner = Scanner(catalog._data, workers, executor, progress)
+
+        def change(head: PackedTable) -> Update | None:
+            table, (scanned[:], _) = configure(head, replace(head, settings=head.settings.replaced(settings)), scanner)
+            is_new = table.settings != head.settings and not dry_run
+            return Update(table, "configure", {"rescanned": scanned} if scanned else {}) if is_new else None
+
+        return replace(catalog._update(change), files=scanned)
 
     def load(
         self,
@@ -282,3 +327,14 @@ class Catalog:
     def _repr_html_(self) -> str:
         title, summary = self._shown()
         return summary.html(title) if summary else f"<pre>{html.escape(title)}</pre>"
+
+
+def _with_new_settings(result: AppendResult, rescans: Rescans) -> AppendResult:
+    """A file that had changed when it was scanned for them is up to date by the time that the append looks at it."""
+    changed, listed = set(rescans.changed), {url for many in result.changes().values() for url in many}
+    replaced = [*result.replaced, *(url for url in rescans.changed if url not in listed and url not in result.rejected)]
+    unchanged = [url for url in result.unchanged if url not in changed]
+    notice = f"the settings have changed, for which {count(len(rescans.urls), 'file')} had to be scanned again"
+    return replace(
+        result, replaced=replaced, unchanged=unchanged, notices=[*[notice] * bool(rescans.urls), *result.notices]
+    )

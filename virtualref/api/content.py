@@ -12,12 +12,16 @@ from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.convert import to_scans
 from virtualref.concat.assemble import Assembly
 from virtualref.concat.settings import CombineOptions, Settings, parse_names
+from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
+from virtualref.formats.scan import scan_file
 from virtualref.kerchunk.imported import Imported
+from virtualref.kerchunk.prepare import prepared_scans
 from virtualref.kerchunk.rescan import Rescanner
 from virtualref.kerchunk.slabs import varying_dims
-from virtualref.kerchunk.split import Digests, split
-from virtualref.model.stored import Scan
+from virtualref.kerchunk.split import Digests
+from virtualref.model.source import Scope
+from virtualref.model.stored import Scan, join_path, split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
@@ -83,7 +87,14 @@ class FileContent(Content):
         return [self.scan.source.url]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
-        return [self.scan]
+        source, preparation = self.scan.source, settings.preparation.text
+        if preparation == source.scope.preparation:
+            return [self.scan]
+        renamed = {split_path(old)[1]: new for old, new in settings.rename.items()}
+        dropped = [join_path(group, renamed.get(name, name)) for group, name in map(split_path, source.scope.dropped)]
+        scope = Scope(self.scan.group or settings.group or "", (*dropped, *settings.drop_variables), preparation)
+        options = ScanOptions(scope, "skip" if self.scan.skipped else settings.on_unsupported)
+        return [scan_file(source.url, self.storage, options)]
 
     def group(self) -> str:
         return self.scan.group
@@ -104,7 +115,7 @@ class ImportedContent(Content):
         return [source.url for source in self.imported.sources]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
-        return split(self.imported, settings, self.readable.reader)
+        return prepared_scans(self.imported, settings, self.readable.reader)
 
     def settings_for(self, given: CombineOptions) -> Settings | None:
         """References show where they go from file to file. That counts unless `dim` is one of theirs."""

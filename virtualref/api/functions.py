@@ -1,4 +1,4 @@
-"""`scan`, `combine`, `load` and `diff`."""
+"""`scan`, `combine`, `load`, `suggest` and `diff`."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -14,15 +14,18 @@ from virtualref.api.references import References
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.append.run import Scanner, append
-from virtualref.concat.append.sources import resolve
+from virtualref.concat.append.sources import Found, resolve
 from virtualref.concat.diff import Drift, changes_between, guess_settings
 from virtualref.concat.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names
+from virtualref.concat.suggest.run import Search
+from virtualref.concat.suggest.sample import sample
+from virtualref.concat.suggest.suggestion import Suggestion, command_for
 from virtualref.concat.template import Template
 from virtualref.errors import UsageError, check_choice
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
-from virtualref.model.source import Scope
+from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
 from virtualref.storage import Options, Storage, urls
 
@@ -85,7 +88,8 @@ def combine(
     dim : str or list of str, default "release"
         The growing dimension, or several.
     label : str, callable or dict by dimension, optional
-        Where a file's position comes from: ``"var:NAME"``, ``"attr:NAME"``, ``"attr:NAME:%Y%m%d"``,
+        Where a file's position comes from: ``"var:NAME"`` or ``"attr:PATH"``, each perhaps with a format, as in
+        ``"attr:what/date+what/time:%Y%m%d%H%M%S"``; ``"since:NAME"`` for lead times;
         ``"name:fc_%Y%m%d%H"``, ``"regex:run(\\d+)"``, ``"index"`` or a function of the URL. By default it is
         the variable named like `dim`, else that global attribute, else the index.
     expand : list of str, optional
@@ -94,8 +98,15 @@ def combine(
         Variables without `dim` to take from the first file unchecked.
     ragged : list of str, optional
         Other dimensions whose length may differ. Shorter files are padded with missing values.
+    tolerance : float, optional
+        By how much static float variables may differ. The first file's are shown.
     drop_variables, group, on_unsupported
         As for `scan`.
+    dim_names, rename, isel, set_attrs, promote : dict, optional
+        Change each file first, in this order; all other settings use the new names. They are like
+        ``{"data": ["azimuth", "range"]}``, ``{"2t": "t2m"}``, ``{"expver": 0}``, ``{"t2m": {"units": "K"}}`` and
+        ``{"angle": "dataset1/where/elangle"}``. In `set_attrs`, None removes an attribute, and ``"attr:PATH"`` takes
+        each file's own value from there.
     on_conflict
         What to do with a label that another file holds. With ``"replace"``, the last file given wins.
     workers
@@ -180,6 +191,50 @@ def load_or_scan(target: Any, **options: Any) -> References:
     return References(load_content(target, may_scan=True, **options)) if is_url else load(target, **options)
 
 
+def suggest(
+    sources: Sources,
+    *,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    storage_options: Options = None,
+    **settings: Unpack[CombineOptions],
+) -> Suggestion:
+    """Find the settings under which files combine with nothing lost, and try them.
+
+    Takes the arguments of `combine`, and keeps the settings that it is given. Of more than 200 files it looks at a
+    sample, which the result describes.
+
+    Raises
+    ------
+    CombineError
+        With the choices, if the files are no series or need `identical`, `drop_variables` or `on_conflict`.
+
+    Examples
+    --------
+    >>> for day in (1, 2):
+    ...     xr.Dataset({"t": ("x", [1.5] * day)}).to_netcdf(f"obs_2024010{day}.nc")
+    >>> print(vr.suggest("obs_*.nc").command)
+    virtualref append archive.vref 'obs_*.nc' --dim time --label name:%Y%m%d --ragged x
+    """
+    inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
+    given: Any = {name: value for name, value in settings.items() if value is not None}
+    listing = dict(inputs.find(inputs.settings(given), must_match=True))
+    files = [url for url, found in listing.items() if isinstance(found, Stamp)]
+    passed_over = set(files) - set(sample(files))
+
+    def find(chosen: Settings) -> list[Found]:
+        found = listing.items() if len(files) == len(listing) else inputs.find(chosen, must_match=True)
+        return [item for item in found if item[0] not in passed_over]
+
+    def new_table(some: Any) -> PackedTable:
+        return PackedTable(inputs.settings(some))
+
+    chosen, reasons, notices, tried = Search(find, new_table, files, Scanner(inputs.storage, workers, executor)).run(
+        given
+    )
+    return Suggestion(chosen, command_for(inputs.names, chosen), reasons, notices, len(tried) + len(passed_over), tried)
+
+
 def diff(
     sources: Sources,
     *,
@@ -188,7 +243,7 @@ def diff(
     storage_options: Options = None,
     **settings: Unpack[CombineOptions],
 ) -> Drift:
-    """Report at which files the layout changes and how, and which files `combine` would refuse.
+    """Report at which files the layout or the attributes change and how, and which files `combine` would refuse.
 
     Takes the arguments of `combine`. Without `dim`, it tries "release", else the files' time dimension.
     """

@@ -1,5 +1,6 @@
 """From whatever a user passes as sources to what an append takes."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
@@ -13,14 +14,17 @@ from virtualref.api.trust import Access
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.append.sources import Found
-from virtualref.concat.append.update import check_new_settings
+from virtualref.concat.configure import Rescans, configure
+from virtualref.concat.refusals import spelled
 from virtualref.concat.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
-from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain
-from virtualref.formats.discovery import find_sources, names_references
-from virtualref.formats.recheck import reader_for
+from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
+from virtualref.formats.discovery import find_sources, has_only_folders, names_references
+from virtualref.formats.preparation import STEPS
 from virtualref.model.stored import Scan
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
+
+logger = logging.getLogger(__name__)
 
 
 @runtime_checkable
@@ -43,19 +47,34 @@ class Inputs:
             sources = [sources]
         if not isinstance(sources, Iterable):
             raise UsageError(f"sources must be a glob, a folder, paths, References or Kerchunk dicts, not {sources!r}")
-        self._items = [(f"sources[{number}]", _item(source)) for number, source in enumerate(sources)]
+        self._given = list(sources)
+        self._items = [(f"sources[{number}]", _item(source)) for number, source in enumerate(self._given)]
         self._contents = [item for _, item in self._items if isinstance(item, Content)]
         self.storage = storage or (self._contents[0].storage if self._contents else Storage())
         self._opened: dict[str, Content] = {}  # the references that were opened for their settings
+        self.patterns: list[str] = []  # the globs and folders among the sources, once they have been listed
+
+    @property
+    def names(self) -> list[str]:
+        """As a command would take them."""
+        return [os.fspath(source) if isinstance(source, str | os.PathLike) else "SOURCES" for source in self._given]
 
     def find(self, settings: Settings, *, must_match: bool) -> Iterator[Found]:
         """What is there now, in the order given. With `must_match`, a glob that matches nothing is an error."""
         listings = iter(find_sources([item for _, item in self._items if isinstance(item, str)], self.storage))
+        self.patterns = []
         for name, item in self._items:
             if not isinstance(item, str):
                 yield name, self._scans(name, item, settings)
                 continue
-            if not (listing := next(listings)) and must_match:
+            if item not in (listing := next(listings)):
+                self.patterns.append(item)
+            if not listing and (deeper := has_only_folders(item, self.storage)):
+                message = f"{item} has only folders, and no file. For the files in those, use **, as in '{deeper}'."
+                if must_match:
+                    raise ScanError(message)
+                logger.warning("%s", redact(message))
+            elif not listing and must_match:
                 raise ScanError(
                     f"{item} matches no file. Check the path; a glob such as 'incoming/*.nc' needs its quotes."
                 )
@@ -75,11 +94,12 @@ class Inputs:
         group = groups.pop() if given.get("group") is None and len(groups) == 1 else given.get("group")
         first_dim = given.get("dim") or (inner[0].dim if inner else None)
         settings = Settings.first({**given, "dim": first_dim, "group": group})
+        steps = {table.settings.steps for content in contents if (table := content.table()) is not None}
         for other in inner:
             rules = dict(zip(other.dims, other.rules, strict=True))
             rules |= {dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule}
             dims, functions = parse_names(settings.dims + other.dims), {**other.functions, **settings.functions}
-            added = {name: other[name] for name in LISTS}
+            added = {name: other[name] for name in (*LISTS, "tolerance", *(STEPS if len(steps) == 1 else ()))}
             if other.on_unsupported == "skip" and not given.get("on_unsupported"):
                 added["on_unsupported"] = "skip"
             settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions)
@@ -97,19 +117,24 @@ class Inputs:
         """A table, or a new one, with all the sources. Raises the first refusal."""
         if table is None and not self._items:
             raise UsageError("there is nothing to combine: the list of sources is empty")
-        table, scanner = self.start(table, given), Scanner(self.storage, workers, executor)
+        scanner, is_new = Scanner(self.storage, workers, executor), table is None
+        table, _ = self.start(table, given, scanner, on_conflict)
         table, result = append(table, self.find(table.settings, must_match=True), scanner, on_conflict)
         for error in result.rejected.values():
             raise error
+        if is_new and result.skipped and not len(table.active):
+            raise CombineError(
+                f"cannot combine {result.skipped[0]}: it is empty, as are all. Combine it once it has data."
+            )
         return CombinedContent(self.storage, table.compacted())
 
-    def start(self, table: PackedTable | None, given: CombineOptions) -> PackedTable:
+    def start(
+        self, table: PackedTable | None, given: CombineOptions, scanner: Scanner, on_conflict: OnConflict
+    ) -> tuple[PackedTable, Rescans]:
         """The table to append to, under the settings that the call has `given`."""
         if table is None:
-            return PackedTable(self.settings(given))
-        after = replace(table, settings=table.settings.updated(given))
-        check_new_settings(table, after, reader_for(self.storage))
-        return after
+            return PackedTable(self.settings(given)), Rescans([], [])
+        return configure(table, replace(table, settings=table.settings.updated(given)), scanner, on_conflict)
 
     def _open(self, name: str, item: _Item) -> Content:
         if isinstance(item, Content) or name in self._opened:
@@ -134,6 +159,7 @@ class Inputs:
             content = self._open(name, item)
             if (table := content.table()) is not None:
                 _check_labels_carry_over(name, table.settings, settings)
+                content = CombinedContent(content.storage, _prepared(name, table, settings, Scanner(content.storage)))
             return list(content.scans(settings))
         except VirtualRefError as error:
             return error
@@ -157,3 +183,14 @@ def _check_labels_carry_over(name: str, own: Settings, settings: Settings) -> No
                 f"cannot add {name} with label={rule!r}: it was combined with label={old!r}, and keeps those labels. "
                 "Pass its files themselves."
             )
+
+
+def _prepared(name: str, table: PackedTable, settings: Settings, scanner: Scanner) -> PackedTable:
+    """All files of a dataset are prepared alike, since any of them may be scanned again."""
+    own, wanted = table.settings, set(settings.steps.entries())
+    if lost := dict.fromkeys(entry[0][0] for entry in own.steps.entries() if entry not in wanted):
+        raise CombineError(
+            f"cannot add {name}: it was combined with {spelled({step: own[step] for step in lost})}, and the other "
+            "files are not. Pass that too, if it is right for all the files. Otherwise keep them apart."
+        )
+    return configure(table, replace(table, settings=replace(own, steps=settings.steps)), scanner)[0]

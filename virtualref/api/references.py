@@ -70,7 +70,7 @@ class References:
     ) -> "References":
         """These references with more files; see `combine` for the arguments.
 
-        The settings stay as they were, but `expand`, `identical`, `ragged` and `drop_variables` may be added to.
+        The settings stay as they were, but all except `dim`, `label` and `group` may be added to.
         A known file is passed over unless it has changed.
         """
         storage = self._content.storage if storage_options is None else Storage(storage_options)

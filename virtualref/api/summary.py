@@ -1,6 +1,7 @@
 """A dataset in a few lines: for `info`, and for the text and HTML reprs."""
 
 import html
+import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,10 @@ from virtualref.concat.placement import Placement
 from virtualref.concat.table import FileTable
 from virtualref.errors import count
 from virtualref.kerchunk.imported import places_of
+from virtualref.model.cf import calendar_of
 from virtualref.model.dimensions import is_index
+from virtualref.model.layout import Encoding
+from virtualref.model.times import DURATION, GREGORIAN
 from virtualref.model.virtual import Group, VirtualArray
 
 _BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50
@@ -36,9 +40,19 @@ class VariableSummary(NamedTuple):
     layouts: list[LayoutUse]  # none for values that the references hold themselves
     length: int  # along the first combine dimension, or 1
 
+    def type(self) -> str:
+        """Of the values as they are stored or promoted; but times are shown as xarray gives them."""
+        array, time_units = self.array, self.array.time_units
+        calendar = calendar_of(Encoding.from_attrs(array.attrs)) if array.dtype.kind in "iuf" else None
+        calendar = time_units.calendar if time_units else calendar
+        if calendar is None or calendar == DURATION:
+            return "timedelta64[ns]" if calendar else str(array.dtype)
+        is_numpy = calendar in GREGORIAN and not (time_units and time_units.cftime)
+        return "datetime64[ns]" if is_numpy else f"cftime[{calendar}]"
+
     def headline(self) -> str:
         sizes = ", ".join(f"{dim}: {size}" for dim, size in zip(self.array.dims, self.array.shape, strict=True))
-        return f"{self.array.name} ({sizes}) {self.array.dtype}"
+        return f"{self.array.name} ({sizes}) {self.type()}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +74,7 @@ class Summary:
             ends = [show(keys[at], axis.type) for at in (0, -1)] if len(keys) else [None, None]
             labels[dim] = {"count": len(keys), "first": ends[0], "last": ends[1]}
         variables = [_summarised(array, _table_parts(table, array)) for array in root.all_arrays().values()]
-        return cls(len(table.active), variables, labels, dict(table.settings))
+        return cls(len(table.active), variables, labels, json.loads(json.dumps(dict(table.settings), default=_plain)))
 
     def to_dict(self) -> dict[str, Any]:
         dims: dict[str, int] = {}
@@ -71,7 +85,7 @@ class Summary:
             item.array.name: {
                 "dims": list(item.array.dims),
                 "shape": list(item.array.shape),
-                "dtype": str(item.array.dtype),
+                "dtype": "object" if item.type().startswith("cftime") else item.type(),
                 "layouts": [{"layout": use.layout, "files": use.files} for use in item.layouts],
             }
             for item in self.variables
@@ -104,6 +118,10 @@ class Summary:
         heading = "<br>".join(map(html.escape, self._heading(title)))
         rows = "".join(_html_row(item) for item in sorted(self.variables, key=lambda item: not item.layouts)[:100])
         return f'<div style="font-family:monospace"><p>{heading}</p><table style="text-align:left">{rows}</table></div>'
+
+
+def _plain(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value.tolist()
 
 
 def _summarised(array: VirtualArray, parts: Iterable[tuple[str, Collection[object]]]) -> VariableSummary:

@@ -33,7 +33,7 @@ def load_schema(data: bytes) -> Schema:
     document = json.loads(data)
     document = document if document.pop("version", None) else format1.upgrade_schema(document)
     parsed: dict[str, Any] = {
-        "scope": Scope(document["scope"][0], tuple(document["scope"][1])),
+        "scope": Scope(document["scope"][0], tuple(document["scope"][1]), *document["scope"][2:]),
         "variables": {path: _variable_from_json(variable) for path, variable in document["variables"].items()},
         "label_types": tuple(decoded and DecodedType.from_json(decoded) for decoded in document.pop("label_kinds")),
     }
@@ -52,6 +52,8 @@ def _variable_from_json(document: dict[str, Any]) -> Variable:
         "layout": Layout.storage_from_json(document["layout"]),
         "padding": base64.b64decode(document["padding"]),
         "type": DecodedType.from_json(document.pop("kind")),
+        "fixed": tuple(map(tuple, document.get("fixed", ()))),
+        "is_recoded": document.get("is_recoded", False),
         "own_lengths": tuple(map(tuple, document["own_lengths"])),
     }
     return Variable(**_with_tuples(document) | parsed)

@@ -64,7 +64,7 @@ class CatalogStore:
 
     def table(self, version: Version, remap: Mapping[str, str] | None = None) -> PackedTable:
         return PackedTable(
-            Settings.first(version.settings), self.packs.open(version.packs, remap or {}), version.template
+            Settings.from_json(version.settings), self.packs.open(version.packs, remap or {}), version.template
         )
 
     def files(self, version: Version) -> dict[str, list[str]]:
@@ -132,7 +132,7 @@ class CatalogStore:
             writer.discard()
             raise self.log.unwritable(error) from error
         now, files = datetime.now(UTC).isoformat(), update.files if listed else {}
-        contents = (dict(table.settings), table.template_blob, tuple(packs))
+        contents = (table.settings.to_json(), table.template_blob, tuple(packs))
         version = Version(number, uuid.uuid4().hex, now, update.operation, counts, files, files_pack, *contents)
         try:
             won = self.log.create(version)

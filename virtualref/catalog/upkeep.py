@@ -3,11 +3,13 @@
 import fnmatch
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from virtualref.catalog.store import Update
 from virtualref.catalog.table import PackedTable
+from virtualref.concat.append.result import AppendResult
 from virtualref.concat.checks.losses import find_losses
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import leave_out
@@ -18,7 +20,10 @@ from virtualref.errors import (
     ReadError,
     UsageError,
     VirtualRefError,
+    count,
     explain,
+    listed,
+    redact,
 )
 from virtualref.formats.pool import Progress
 from virtualref.formats.recheck import reader_for
@@ -28,12 +33,13 @@ from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage, urls
 
 _BATCH = 256
+_MOST_STAMPS = 100  # that an append asks for, only to notice that files are gone
 _GONE = (FileNotFoundError, IsADirectoryError)  # a deleted Zarr store may leave its folders behind
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """The result of `drop` or `relocate`: the catalog's version afterwards, and the URLs of the files affected."""
+    """The result of `configure`, `drop` or `relocate`: the version afterwards, and the URLs of the files affected."""
 
     version: int
     files: list[str]
@@ -129,6 +135,21 @@ def missing_files(table: FileTable, storage: Storage) -> Ints:
             "move. Nothing was dropped. Mount the storage, relocate the catalog, or drop them by name with sources=."
         )
     return table.active[gone]
+
+
+def gone_notices(table: FileTable, result: AppendResult, patterns: Sequence[str], storage: Storage) -> list[str]:
+    """Of active files that an append did not meet: those that its globs and folders should have given, and local ones."""
+    met = [*result.unchanged, *result.waiting, *(url for many in result.changes().values() for url in many)]
+    files = np.setdiff1d(table.active, table.matching("url", met), assume_unique=True)
+    unmet = table.urls(files if patterns else files[:_MOST_STAMPS])
+    named = (url for url in unmet if any(urls.is_under(url, one) or _matches(url, one) for one in patterns))
+    suspects = dict.fromkeys([*islice(named, _MOST_STAMPS), *filter(urls.is_local, unmet[:_MOST_STAMPS])])
+    gone = [url for url, stamp in storage.stamps(suspects).items() if isinstance(stamp, _GONE)]
+    how_many = f"{'at least ' * (len(suspects) >= _MOST_STAMPS)}{count(len(gone), 'held file')}"
+    way_out = "Restore, relocate, or drop with missing=True (drop --missing)"
+    return (
+        [redact(f"{how_many} {'is' if len(gone) == 1 else 'are'} gone: {listed(gone, 3)}. {way_out}")] if gone else []
+    )
 
 
 def dropping(table: PackedTable, records: Sequence[FileRecord], storage: Storage) -> Update | None:

@@ -1,5 +1,7 @@
-"""The commands that take data files: append and diff."""
+"""The commands that take data files: append, configure, suggest and diff."""
 
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -7,11 +9,22 @@ import click
 import virtualref as vr
 from virtualref.cli import flags
 from virtualref.cli.output import progress_bar, report, say
+from virtualref.errors import UsageError, count
 
 if TYPE_CHECKING:
     from virtualref.concat.append.result import AppendResult
 
 _LISTED = 10
+
+
+def _settings(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
+    from virtualref.concat.settings import FIXED, CombineOptions
+
+    names = [name.strip().lstrip("-").replace("-", "_") for value in values for name in value.split(",")]
+    known = [name for name in CombineOptions.__annotations__ if name not in FIXED]
+    if set(names) - set(known):
+        raise click.BadParameter(f"it takes {', '.join(known)}")
+    return names
 
 
 @click.command()
@@ -43,11 +56,15 @@ def append(
 
     SOURCES are files, folders or quoted globs. The settings are remembered, so later runs need none.
     """
+    from virtualref.concat.refusals import by_cause, for_all
+
     with flags.scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
         result = vr.Catalog(catalog).append(list(sources), progress=progress, **pool, **options)
     report(result, lambda: _append_text(result, options["dry_run"]), as_json=as_json)
-    for error in result.rejected.values():
-        say(f"Rejected: {error}", err=True)
+    for notice in result.notices if not as_json else ():
+        say(f"Notice: {notice}.")
+    for urls in by_cause(result.rejected):
+        say(f"Rejected: {for_all(result.rejected[urls[0]], urls)}", err=True)
     if result.rejected:
         raise click.exceptions.Exit(1)
 
@@ -62,12 +79,62 @@ def _append_text(result: "AppendResult", dry_run: bool) -> str:
 
 
 @click.command()
+@flags.catalog
+@flags.combining
+@click.option(
+    "--unset", multiple=True, metavar="SETTING", callback=_settings, help="Take a setting back, such as expand."
+)
+@click.option("--dry-run", is_flag=True, help="Check everything, but write nothing.")
+@flags.as_json
+def configure(
+    catalog: str, unset: list[str], workers: int | None, scheduler: str | None, as_json: bool, **options: Any
+) -> None:
+    """Replace settings of CATALOG, as one new version.
+
+    Each setting that is given takes the place of the whole of the old one. Files are scanned again where need be, and
+    nothing changes unless all fit. --dim, --label and --group cannot change.
+    """
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if both := given.keys() & unset:
+        raise UsageError(f"{min(both)} is both given and unset. What is given replaces all of a setting")
+    opened = vr.Catalog(catalog, **{name: given.pop(name, None) for name in ("storage_options", "catalog_options")})
+    before, given = opened.settings, given | dict.fromkeys(unset)
+    with flags.scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
+        change = opened.configure(progress=progress, **pool, **given)
+    settings = before.replaced({name: value for name, value in given.items() if name != "dry_run"})
+    state = "Dry run, nothing written" if options["dry_run"] else f"Version {change.version}"
+    done = f"{count(len(change.files), 'file')} scanned again" if settings != before else "nothing to change"
+    report(change, lambda: f"{state}: {done}.\nSettings: {_as_line(settings)}", as_json=as_json)
+
+
+def _as_line(settings: Mapping[str, Any]) -> str:
+    from virtualref.concat.flags import as_flags
+
+    return shlex.join(as_flags({name: value for name, value in settings.items() if value != "raise"}))
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@flags.combining
+@flags.storage
+@flags.as_json
+def suggest(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_json: bool, **options: Any) -> None:
+    """Find and try the settings under which FILES combine with nothing lost, and print the append line.
+
+    Settings that are given are kept. Exits with 1, and names the choices, if there are no such settings.
+    """
+    with flags.scan_pool(workers, scheduler) as pool:
+        plan = vr.suggest(list(files), **pool, **options)
+    report(plan.to_dict(), lambda: str(plan), as_json=as_json)
+
+
+@click.command()
 @click.argument("files", nargs=-1, required=True)
 @flags.combining
 @flags.storage
 @flags.as_json
 def diff(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_json: bool, **options: Any) -> None:
-    """Show at which of FILES the layout changes, and how.
+    """Show at which of FILES the layout or the attributes change, and how.
 
     Exits with 1 if a file could not be combined with the others.
     """
@@ -78,4 +145,4 @@ def diff(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_
         raise click.exceptions.Exit(1)
 
 
-COMMANDS = (append, diff)
+COMMANDS = (append, configure, suggest, diff)

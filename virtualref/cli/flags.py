@@ -70,6 +70,40 @@ def lengths(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -
     return {dim: int(length) for dim, length in pairs.items()} or None
 
 
+def _mapping(
+    form: str, parse: Callable[[str], Any] = str
+) -> Callable[[click.Context, click.Parameter, Sequence[str]], dict[str, Any] | None]:
+    def callback(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, Any] | None:
+        items = [item for value in values for item in re.split(r",(?=[^,]*=)", value)]
+        try:
+            pairs = [(key.strip(), parse(text.strip())) for key, text in (item.split("=", 1) for item in items)]
+        except ValueError:
+            raise click.BadParameter(f"it takes {form}") from None
+        if any(value != dict(pairs)[key] for key, value in pairs):
+            raise click.BadParameter("it gives one name two values")
+        return dict(pairs) or None
+
+    return callback
+
+
+def _attrs(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, dict[str, Any]] | None:
+    if not values:
+        return None
+    from virtualref.concat.flags import parse_attribute
+
+    found: dict[str, dict[str, Any]] = {}
+    for key, text in _pairs(values, "VARIABLE:NAME=VALUE").items():
+        path, colon, name = key.rpartition(":")
+        if not colon:
+            raise click.BadParameter("it takes VARIABLE:NAME=VALUE, or :NAME=VALUE for a global attribute")
+        found.setdefault(path, {})[name] = parse_attribute(name, text)
+    return found
+
+
+def _keyed_setting(flag: str, form: str, text: str, parse: Callable[[str], Any] = str) -> Decorator:
+    return click.option(flag, multiple=True, metavar=form, callback=_mapping(form, parse), help=text)
+
+
 _name_list = partial(click.option, multiple=True, metavar="NAME", callback=_names)
 
 
@@ -110,13 +144,25 @@ combining = together(
         "--label",
         multiple=True,
         callback=_label,
-        help="Where a file's position comes from: var:NAME, attr:NAME[:FORMAT], name:fc_%Y%m%d%H, regex:PATTERN "
-        "or index. With several dimensions, DIM=LABEL.",
+        help="Where a file's position comes from: var:NAME[:FORMAT], attr:PATH[+PATH][:FORMAT], since:NAME, "
+        "name:fc_%Y%m%d%H, regex:PATTERN or index. With several dimensions, DIM=LABEL.",
     ),
     _name_list("--expand", help="Variables that change from file to file, and so gain the dimension."),
     _name_list("--identical", help="Variables to take from the first file unchecked."),
     _name_list("--ragged", help="Dimensions whose length may differ between files."),
+    click.option("--tolerance", type=float, help="By how much static float variables may differ."),
     scanning,
+    _keyed_setting("--dim-names", "NAME=DIM,DIM", "Name the axes of a dataset.", lambda text: text.split(",")),
+    _keyed_setting("--rename", "OLD=NEW", "Rename a variable or a dimension."),
+    _keyed_setting("--isel", "DIM=POSITION", "Take one position, and drop the dimension.", int),
+    click.option(
+        "--set-attrs",
+        multiple=True,
+        metavar="VARIABLE:NAME=VALUE",
+        callback=_attrs,
+        help="Set an attribute before decoding. null removes it, and attr:PATH takes each file's own from there.",
+    ),
+    _keyed_setting("--promote", "NAME=PATH", "Make a variable of each file's attribute."),
     click.option("--workers", type=click.IntRange(1), help="How many processes scan; 1 means the command's own."),
     click.option("--scheduler", metavar="ADDRESS", help="Scan on this dask.distributed cluster."),
 )

@@ -37,7 +37,7 @@ class Align:
         name = split_path(path)[1]
         if name in self.settings.dims:  # a file's own coordinate, kept under label="index"
             return name == dim
-        if is_named(path, self.settings.expand) or path == schema.label_variables[number]:
+        if is_named(path, self.settings.expanded) or path == schema.label_variables[number]:
             return True
         if is_named(path, self.settings.identical):
             return False
@@ -64,7 +64,8 @@ class Align:
     def defining(self, schema: Schema) -> frozenset[str]:
         """A file's data variables. Two files conflict at a cell only if both have the same one of these there."""
         full = [path for path, along in self.along(schema).items() if len(along) == len(self.settings.dims)]
-        own = [path for path in full if path not in schema.label_variables and not is_named(path, self.settings.expand)]
+        expanded = self.settings.expanded
+        own = [path for path in full if path not in schema.label_variables and not is_named(path, expanded)]
         data = [path for path in own if schema.variables[path].role == "data"]
         return frozenset(data or [*full, ""])  # so that files with no data at all conflict too
 
@@ -89,7 +90,10 @@ class Align:
             order.append(unused.index(dim) if dim in unused else NEW)
             if dim in unused:
                 unused[order[-1]] = None  # a square matrix may have one dimension twice
-        axis_map = AxisMap.identity(shape[: unused.count(None)]).transposed(order)
+        axis_map = AxisMap.identity(shape[: unused.count(None) + len(variable.fixed)])
+        for axis, position in variable.fixed:
+            axis_map = axis_map.window(axis, position, 1, 1)
+        axis_map = axis_map.transposed(order)
         for axis, (dim, length) in enumerate(zip(dims, axis_map.shape, strict=True)):
             if self.is_reversed(schema, path, dim):
                 axis_map = axis_map.window(axis, length - 1, -1, length)

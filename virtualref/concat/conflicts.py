@@ -1,24 +1,28 @@
-"""Settling conflicts: which file supplies a variable at a cell where several have it."""
+"""Settling conflicts: which file supplies a variable at a cell where several have it.
+
+Files that each bring a variable of their own, and agree in those that they share, do not conflict. They get one and
+the same priority, which says that they must go on agreeing when either comes again.
+"""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from virtualref.concat.align import Align
 from virtualref.concat.cells import REMOVED, Cells
-from virtualref.concat.labels import show
+from virtualref.concat.checks.compare import Comparer
+from virtualref.concat.conflict_advice import held_by_another, place_of
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
-from virtualref.concat.refusals import NEW_CATALOG, labelling, passing
-from virtualref.concat.schema import Variable
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError
-from virtualref.model.dimensions import is_index
+from virtualref.model.chunks import Ints
 
 
 class Candidate(NamedTuple):
@@ -50,9 +54,15 @@ class _Block:
     party: object  # its file; or the references that it comes from, whose files have no conflicts among them
 
 
-def settle(table: FileTable, placement: Placement, new: Sequence[Candidate], on_conflict: OnConflict) -> Settlement:
+def settle(
+    table: FileTable,
+    placement: Placement,
+    new: Sequence[Candidate],
+    on_conflict: OnConflict,
+    comparer: Callable[[], Comparer],
+) -> Settlement:
     """Give priorities to the `new` files, in the order given. `table` has them as if there were no conflict."""
-    contested = list(_contested(table, placement, {one.record.id: one for one in new}))
+    contested = list(_contested(table, placement, {one.record.id: one for one in new}, [one.record.id for one in new]))
     records = {one.id: replace(one, cells=one.cells.joined()) for one, _, _ in new}
     result = Settlement(records, set(), {}, bool(contested))
     placed: dict[int, list[_Block]] = defaultdict(list)  # by place: those whose priority is decided
@@ -61,15 +71,14 @@ def settle(table: FileTable, placement: Placement, new: Sequence[Candidate], on_
     for block, is_open in contested:
         by_file[block.file].append(block)
         (waiting[block.place, block.party] if is_open else placed[block.place]).append(block)
+    comparer = cache(comparer)
     for file, record in result.records.items():
-        rivals = [
-            (block, other)
-            for block in by_file[file]
-            for other in placed[block.place]
-            if other.party != block.party and other.holds & block.news
-        ]
+        met = {
+            pair: cause for block in by_file[file] for pair, cause in _meetings(block, placed[block.place], comparer)
+        }
+        rivals = [pair for pair, cause in met.items() if cause is not None]
         if rivals and on_conflict == "error":
-            result.rejected[record.url] = _held_by_another(table, placement, *rivals[0])
+            result.rejected[record.url] = _refusal(table, placement, *rivals[0], met[rivals[0]] or "")
             continue
         if on_conflict == "replace" and any(other.file not in result.records for _, other in rivals):
             result.displacing.add(file)
@@ -77,8 +86,17 @@ def settle(table: FileTable, placement: Placement, new: Sequence[Candidate], on_
             if block in placed[block.place]:  # it had its priority, but has gained a variable that another file has
                 placed[block.place].remove(block)
                 waiting[block.place, block.party].append(block)
+        contesting, equals = {block for block, _ in rivals}, defaultdict(list)
+        for block, other in met:
+            equals[block].append(other.priority)
         for block in by_file[file]:
-            _insert(waiting.pop((block.place, block.party), []), placed[block.place], above=on_conflict == "replace")
+            blocks, others = waiting.pop((block.place, block.party), []), placed[block.place]
+            if blocks == [block] and equals[block] and block not in contesting:
+                block.priority = max(equals[block])
+                others.append(block)
+            else:
+                wins = block in contesting or any(one.news & other.holds for one in blocks for other in others)
+                _insert(blocks, others, above=wins and on_conflict == "replace")
     loser = State.SUPERSEDED if on_conflict == "replace" else State.SKIPPED
     changes = _changes(placed.values(), result.records)
     known = table.records([file for file in changes if file not in result.records])
@@ -88,10 +106,60 @@ def settle(table: FileTable, placement: Placement, new: Sequence[Candidate], on_
     return result
 
 
-def _contested(table: FileTable, placement: Placement, new: Mapping[int, Candidate]) -> Iterator[tuple[_Block, bool]]:
-    """The blocks at the places where a new file meets another, and whether their priorities are open."""
+def _meetings(
+    block: _Block, placed: Sequence[_Block], comparer: Callable[[], Comparer]
+) -> Iterator[tuple[tuple[_Block, _Block], str | None]]:
+    """With those that share a variable over which no conflict was settled; each with None if they merge."""
+    for other in placed:
+        have_merged = block.priority == other.priority and block in placed
+        if other.party != block.party and other.holds & (block.holds if have_merged else block.news):
+            may_merge = have_merged or (block.holds - other.holds and other.holds - block.holds)
+            yield (block, other), _why_apart(block, other, comparer) if may_merge else ""
+
+
+def _why_apart(block: _Block, other: _Block, comparer: Callable[[], Comparer]) -> str | None:
+    """None if the variables that two blocks share are equal."""
+    causes = (comparer().why_unequal(path, block.row, other.row) for path in sorted(block.holds & other.holds - {""}))
+    return next(filter(None, causes), None)
+
+
+def _refusal(table: FileTable, placement: Placement, block: _Block, holder: _Block, cause: str) -> CombineError:
+    return held_by_another(table, placement, block.row, holder.row, sorted(block.holds & holder.holds - {""}), cause)
+
+
+def check_no_new_conflict(
+    before: FileTable, after: FileTable, placement: Placement, files: Ints, comparer: Comparer
+) -> None:
+    """Under new settings, some `files` may come to share a variable with others. Raises CombineError unless they agree in it."""
+    settled = {
+        (one.file, other.file)
+        for one, other in _sharing(before, Placement.of(before), before.active)
+        if one.priority != other.priority
+    }
+    for block, other in _sharing(after, placement, files):
+        if (block.file, other.file) not in settled and (cause := _why_apart(block, other, lambda: comparer)):
+            urls = (after.url(block.file), after.url(other.file))
+            raise CombineError(
+                f"cannot combine {urls[0]} and {urls[1]} under the new settings: they would both have the same "
+                f"variable at {place_of(after, placement, block.row)}, and {cause}. Keep the settings, or first drop "
+                "one of the files."
+            )
+
+
+def _sharing(table: FileTable, placement: Placement, files: Ints) -> Iterator[tuple[_Block, _Block]]:
+    """All pairs of blocks that have a variable at one place, the later file first."""
+    by_place: dict[int, list[_Block]] = defaultdict(list)
+    for block, _ in _contested(table, placement, {}, files):
+        yield from ((block, other) for other in by_place[block.place] if block.holds & other.holds)
+        by_place[block.place].append(block)
+
+
+def _contested(
+    table: FileTable, placement: Placement, new: Mapping[int, Candidate], files: ArrayLike
+) -> Iterator[tuple[_Block, bool]]:
+    """The blocks at the places where one of the `files` meets another, and whether their priorities are open."""
     boxes, places = placement.boxes, placement.places(range(len(placement.axes)))
-    rows = np.flatnonzero(np.isin(places, places[np.isin(boxes.file, list(new))]))
+    rows = np.flatnonzero(np.isin(places, places[np.isin(boxes.file, files)]))
     _, inverse, counts = np.unique(places[rows], return_inverse=True, return_counts=True)
     rows = rows[counts[inverse] > 1]
     defining = cache(Align(table.settings, table.template).defining)
@@ -104,12 +172,11 @@ def _contested(table: FileTable, placement: Placement, new: Mapping[int, Candida
 
 
 def _insert(new: list[_Block], placed: list[_Block], *, above: bool) -> None:
-    """Put blocks beneath the placed ones, in their own order; or `above`, if they bring a variable that one has."""
-    priorities = [other.priority for other in placed]
-    wins = above and any(block.news & other.holds for block in new for other in placed)
-    lowest = max(priorities) + 1 if wins else min(priorities, default=1) - len(new)
-    for priority, block in enumerate(sorted(new, key=lambda block: block.priority), lowest):
-        block.priority = priority
+    """Put blocks beneath the placed ones, or `above` them, in their own order."""
+    priorities, own = [other.priority for other in placed], sorted({block.priority for block in new})
+    lowest = max(priorities) + 1 if above else min(priorities, default=1) - len(own)
+    for block in new:
+        block.priority = lowest + own.index(block.priority)
     placed += new
 
 
@@ -140,36 +207,3 @@ def _with_priorities(cells: Cells, placement: Placement, by_row: Mapping[int, in
     for priority, *box in zip(by_row.values(), *boxes, strict=True):
         cells.priority[tuple(slice(*span) for span in box)] = priority
     return cells
-
-
-def _held_by_another(table: FileTable, placement: Placement, block: _Block, holder: _Block) -> CombineError:
-    (new, old), axes = table.records([block.file, holder.file], tables=False), placement.axes
-    corner = zip(table.settings.dims, axes, placement.edges, placement.interval[block.row], strict=True)
-    label = ", ".join(f"{dim}={show(axis.keys[edges[at]], axis.type)}" for dim, axis, edges, at in corner)
-    shared = sorted(block.holds & holder.holds - {""})
-    what = f"{', '.join(map(repr, shared[:3]))} at {label}" if shared else label
-    dim, apart = table.settings.dims[0], dict(_apart(new, old))
-    if times := [path for path, one in apart.items() if one.type.family == "times" and one.dims in ((), (dim,))]:
-        keeping = f"{labelling(table.settings, dim, f'var:{times[0]}')}, in which they differ. {NEW_CATALOG}"
-    elif shared and block.holds - holder.holds and holder.holds - block.holds:
-        keeping = f"{passing('expand', *shared)}: files with variables of their own then merge, if those are equal."
-    elif more := [one.dims[0] for path, one in apart.items() if is_index(path, one)]:
-        dims = dict.fromkeys([*table.settings.dims, *more])
-        keeping = f"{passing('dim', *dims)}, since they differ along {more[0]!r}. {NEW_CATALOG}"
-    else:
-        by_order = f", or {labelling(table.settings, dim, 'index')} for the order given" * (len(axes) == 1)
-        keeping = f"a label= that tells them apart{by_order}. {NEW_CATALOG}"
-    return CombineError(
-        f"cannot combine {new.url}: it has {what}, which {old.url} already holds. To keep both, pass "
-        f'{keeping} If one is a correction, on_conflict="replace" discards the old values and on_conflict="skip" the '
-        "new (--on-conflict)."
-    )
-
-
-def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, Variable]]:
-    """The inline variables that have no value in both files, and so could tell them apart."""
-    for path, variable in new.schema.variables.items():
-        if variable.role != "bounds" and (variable.type.family == "times" or is_index(path, variable)):
-            ours, theirs = (record.values_of(path) for record in (new, old))
-            if ours is not None and theirs is not None and not set(ours.flat) & set(theirs.flat):
-                yield path, variable

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from textwrap import indent
 from typing import Any, NamedTuple
 
+from virtualref.concat.refusals import by_cause, for_all
 from virtualref.concat.settings import CombineOptions
 from virtualref.errors import redact
 from virtualref.model.dimensions import is_index
-from virtualref.model.stored import Scan, StoredArray
+from virtualref.model.meaning import differing_attrs, shown_attr
+from virtualref.model.stored import Attrs, Scan, StoredArray
 from virtualref.read import Reader
 
 
@@ -35,7 +38,8 @@ class Drift:
     dim
         The dimension or dimensions along which combining was tried.
     changes
-        Each with `url`, `variable`, `aspect`, `before` and `after`.
+        Each with `url`, `variable`, `aspect`, `before` and `after`. For an attribute, `aspect` is its name, and
+        `variable` may be a subgroup.
     refused
         By URL, the error that combining would give.
     """
@@ -57,12 +61,12 @@ class Drift:
         by_url: dict[str, list[str]] = {url: [] for url in [*self.files, *self.refused]}
         for change in self.changes:
             by_url[change.url].append(f"  {change}")
-        for url, reason in self.refused.items():
-            by_url[url].append(f"  would be refused: {reason}")
+        for urls in by_cause(self.refused):
+            by_url[urls[0]].append(indent(f"would be refused: {for_all(self.refused[urls[0]], urls)}", "  "))
         lines = [line for url, notes in by_url.items() if notes for line in (redact(url), *notes)]
         changing = len({change.url for change in self.changes})
         verdict = f"{len(self.refused)} cannot be combined" if self.refused else "all combine"
-        summary = f"the layout changes at {changing}" if changing else "no change of layout"
+        summary = f"layout or attributes change at {changing}" if changing else "no change of layout or attributes"
         return "\n".join([*lines, f"{len(by_url)} files: {summary}; {verdict} along {self.dim!r}."])
 
 
@@ -79,6 +83,7 @@ def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
 
 def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) -> Iterator[Change]:
     previous: Mapping[str, dict[str, str]] = {}
+    earlier: Mapping[str, Attrs] = {}
     for scan in scans:
         described = {path: _describe(scan, path, array, dims, reader) for path, array in scan.arrays.items()}
         described[""] = {"format": scan.source.format}
@@ -88,15 +93,21 @@ def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) 
                 before, after = ({"variable": "absent" if one is None else "present"} for one in (before, after))
             for aspect in (aspect for aspect in after if before.get(aspect, after[aspect]) != after[aspect]):
                 yield Change(scan.source.url, path, aspect, before[aspect], after[aspect])
-        previous = described
+        attrs = {path: array.attrs for path, array in scan.arrays.items()} | {p: a for p, a in scan.groups.items() if p}
+        for path in (path for path in attrs if path in earlier):
+            for name in differing_attrs(attrs[path], earlier[path], with_ranges=True):
+                if name != "units" or path not in scan.arrays:  # those are an aspect of the layout
+                    values = (shown_attr(one[path].get(name)) for one in (earlier, attrs))
+                    yield Change(scan.source.url, path, name, *values)
+        previous, earlier = described, attrs
 
 
 def _describe(scan: Scan, path: str, array: StoredArray, dims: Sequence[str], reader: Reader) -> dict[str, str]:
     aspects = array.layout.describe()
     if array.table.is_inline:  # inline, so how it was stored no longer matters
         del aspects["chunks"], aspects["filters"]
-    sizes = sorted((dim, size) for dim, size in zip(array.dims, array.shape, strict=True) if dim not in dims)
-    aspects |= {"dims": str(array.dims), "lengths": ", ".join(f"{dim}={size}" for dim, size in sizes)}
+    sizes = sorted((dim, size) for dim, size in zip(array.kept_dims, array.kept_shape, strict=True) if dim not in dims)
+    aspects |= {"dims": str(array.kept_dims), "lengths": ", ".join(f"{dim}={size}" for dim, size in sizes)}
     if "units" not in array.layout.encoding.attrs:
         aspects["units"] = repr(array.attrs["units"]) if "units" in array.attrs else "none"
     is_axis = is_index(path, array) and array.dims[0] not in dims

@@ -27,6 +27,8 @@ class Variable(NamedTuple):
     padding: bytes
     coordinates: tuple[str, ...]  # for each axis, the path of its dimension's coordinate, or ""
     omits_fill: bool
+    fixed: tuple[tuple[int, int], ...]
+    is_recoded: bool
     type: DecodedType
     characters: bool  # whether its last axis holds the characters of strings
     home: Home
@@ -36,11 +38,15 @@ class Variable(NamedTuple):
 
     @property
     def sizes(self) -> dict[str, int]:
-        """The length of each dimension, that of the characters aside."""
-        return dict(zip(self.value_dims, self.shape, strict=False))
+        """The length of each dimension, those of the characters and the fixed axes aside."""
+        return {dim: size for dim, size in zip(self._axes, self.shape, strict=False) if dim}
 
     @property
     def value_dims(self) -> tuple[str, ...]:
+        return tuple(filter(None, self._axes)) if self.fixed else self._axes
+
+    @property
+    def _axes(self) -> tuple[str, ...]:
         return self.dims[:-1] if self.characters else self.dims
 
     def coordinate(self, dim: str) -> str:
@@ -80,3 +86,8 @@ class Schema:
     group: str  # that its paths are relative to
     knows_dropped: bool = True  # whether `directions` does have the coordinates that were dropped
     widens_labels: bool = True  # whether a float label counts as a wider one that equals it in its own type
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it stands for a file with no records, of which nothing else is kept."""
+        return not self.groups

@@ -1,22 +1,29 @@
 """How files are combined. A catalog remembers its settings."""
 
+import math
 import pickle
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Real
 from typing import Any, Literal, TypedDict
 
 import cloudpickle
 
 from virtualref.errors import CombineError, UsageError, check_choice
 from virtualref.formats.format import ScanOptions
+from virtualref.formats.preparation import STEPS, VALID_TIME, Preparation
 from virtualref.model.source import Scope
+from virtualref.model.values import attrs_from_json, attrs_to_json
 
 Label = str | Callable[[str], Any] | None
 Names = str | Iterable[str] | None
 OnConflict = Literal["error", "skip", "replace"]
 LISTS = ("expand", "identical", "ragged", "drop_variables")
-_LABEL_FORMS = '"var:NAME", "attr:NAME", "attr:NAME:FORMAT", "name:PATTERN", "regex:PATTERN", "index" or a function'
+FIXED = ("dim", "label", "group")
+_KINDS = ("var", "attr", "since", "name", "regex")
+_LABEL_FORMS = '"var:NAME[:FORMAT]", "attr:PATH[:FORMAT]", "since:NAME", "name:PATTERN", "regex:PATTERN" and "index"'
 
 
 class LabelRule(str):
@@ -29,8 +36,8 @@ class LabelRule(str):
 
     def __init__(self, text: object) -> None:
         self.kind, _, self.argument = self.partition(":")
-        if self not in ("index", "function") and not (self.kind in ("var", "attr", "name", "regex") and self.argument):
-            raise UsageError(f"label={text!r} is none of {_LABEL_FORMS}")
+        if self not in ("index", "function") and not (self.kind in _KINDS and self.argument):
+            raise UsageError(f"label={text!r} is no function, and none of {_LABEL_FORMS}")
         try:
             if self.kind == "regex" and re.compile(self.argument).groups != 1:
                 raise UsageError(f"label={text!r} must have exactly one group in parentheses, around the label")
@@ -40,6 +47,12 @@ class LabelRule(str):
             raise UsageError(
                 f'label={text!r} has no year, such as %Y. For a label that is not a date, use "regex:...".'
             )
+
+    @property
+    def names(self) -> list[str]:
+        """Of the variable or the attributes that it reads, unless one has a colon or a plus in its own name."""
+        name = self.argument.partition(":")[0]
+        return name.split("+") if self.kind == "attr" else [name] if self.kind in ("var", "since") else []
 
     @classmethod
     def of(cls, label: Label) -> "LabelRule | None":
@@ -57,6 +70,12 @@ class CombineOptions(TypedDict, total=False):
     drop_variables: Names
     group: str | None
     on_unsupported: Literal["raise", "skip"] | None
+    dim_names: Mapping[str, Sequence[str]] | None
+    rename: Mapping[str, str] | None
+    isel: Mapping[str, int] | None
+    set_attrs: Mapping[str, Mapping[str, Any]] | None
+    promote: Mapping[str, str] | None
+    tolerance: float | None
 
 
 def parse_names(names: Names) -> tuple[str, ...]:
@@ -69,7 +88,10 @@ def parse_group(group: str | None) -> str:
 
 @dataclass(frozen=True)
 class Settings(Mapping[str, Any]):
-    """The settings, by attribute or, as the keywords that would give them, by key."""
+    """The settings, by attribute or, as the keywords that would give them, by key.
+
+    `tolerance` and those that prepare files are listed only where they are set.
+    """
 
     dims: tuple[str, ...] = ("release",)
     rules: tuple[LabelRule | None, ...] = (None,)  # for each dimension; None is the default
@@ -79,6 +101,8 @@ class Settings(Mapping[str, Any]):
     drop_variables: tuple[str, ...] = ()
     group: str | None = None
     on_unsupported: Literal["raise", "skip"] = "raise"
+    tolerance: float = 0
+    steps: Preparation = field(default_factory=Preparation)  # `dim_names`, `rename`, `isel`, `set_attrs` and `promote`
     functions: Mapping[str, Callable[[str], Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -95,8 +119,32 @@ class Settings(Mapping[str, Any]):
         group = parse_group(given.get("group")) or None
         return cls(dims, tuple(LabelRule.of(rules.get(dim)) for dim in dims), group=group).updated(given)
 
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Settings":
+        attrs = {name: attrs_from_json(one) for name, one in document.get("set_attrs", {}).items()}
+        return cls.first({**document, "set_attrs": attrs})
+
+    def to_json(self) -> dict[str, Any]:
+        attrs = {name: attrs_to_json(one) for name, one in self.set_attrs.items()}
+        return {**self, "set_attrs": attrs} if attrs else dict(self)
+
     def updated(self, given: Mapping[str, Any]) -> "Settings":
-        """With what a later call adds. Raises CombineError if it contradicts what is fixed."""
+        """With what a later call adds. Raises CombineError if it contradicts what is set."""
+        added, known = Preparation.of(given), dict(self.steps.entries())
+        for key, value in added.entries():
+            if known.get(key, value) != value:
+                raise CombineError(
+                    f"{key[0]} gives {':'.join(key[1:])!r} another value than it has in {key[0]}={self[key[0]]}, and "
+                    "an append only adds to the settings. Leave it out, or change it with `virtualref configure`."
+                )
+        merged = {step: self[step] | added[step] for step in STEPS}
+        merged["set_attrs"] |= {name: own | added["set_attrs"].get(name, {}) for name, own in self.set_attrs.items()}
+        merged |= {name: [*self[name], *parse_names(given.get(name))] for name in LISTS}
+        merged["tolerance"] = max(self.tolerance, _parse_tolerance(given.get("tolerance")))
+        return self.replaced({**given, **merged, "on_unsupported": given.get("on_unsupported") or self.on_unsupported})
+
+    def replaced(self, given: Mapping[str, Any]) -> "Settings":
+        """With each that is given in place of ours; None unsets one. Raises CombineError for one that is fixed."""
         if unknown := set(given) - set(CombineOptions.__annotations__):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if given.get("dim") is not None:
@@ -106,16 +154,34 @@ class Settings(Mapping[str, Any]):
         rules = _parse_labels(given.get("label"), self.dims)
         for dim, rule in rules.items():
             self._check_fixed("label", LabelRule.of(rule) == self.rules[self.dims.index(dim)], LabelRule.of(rule))
-        on_unsupported = given.get("on_unsupported") or self.on_unsupported
+        given = {**self, **given}
+        on_unsupported: Any = given["on_unsupported"] or "raise"
         check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
-        lists: dict[str, Any] = {name: parse_names([*self[name], *parse_names(given.get(name))]) for name in LISTS}
-        for name, names in lists.items():
+        changes: dict[str, Any] = {name: parse_names(given[name]) for name in LISTS}
+        for name, names in changes.items():
             # Under label="index", the files' own coordinate is a variable like any other, and can be dropped.
             needed = {dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule != "index"}
             if clash := set(names) & (needed if name == "drop_variables" else set(self.dims)):
                 raise UsageError(f"{name} cannot name {min(clash)!r}, which files are combined along")
-        functions = {**self.functions, **{dim: rule for dim, rule in rules.items() if callable(rule)}}
-        return replace(self, on_unsupported=on_unsupported, functions=functions, **lists)
+        changes |= {"tolerance": _parse_tolerance(given.get("tolerance")), "steps": Preparation.of(given)}
+        changes["functions"] = {**self.functions, **{dim: rule for dim, rule in rules.items() if callable(rule)}}
+        settings = replace(self, on_unsupported=on_unsupported, **changes)
+        settings._check_dims()
+        return settings
+
+    def _check_dims(self) -> None:
+        for dim in self.dims:
+            if (new := self.rename.get(dim, dim)) != dim and dim not in self.rename.values():
+                raise UsageError(
+                    f"rename cannot take {dim!r} away, which files are combined along. The other settings use the "
+                    f"new names, so a new catalog would have dim={new!r}."
+                )
+        for dim, rule in zip(self.dims, self.rules, strict=True):
+            if rule and rule.kind == "since" and {VALID_TIME, *rule.names} & {*self.leads}:
+                raise UsageError(
+                    f"label={rule!r} makes {dim!r} a lead time, which must count from another time and cannot be named "
+                    f"{VALID_TIME!r}. Rename it first, as with rename={{{dim!r}: 'step'}}."
+                )
 
     def _check_fixed(self, name: str, same: bool, value: object) -> None:
         if not same:
@@ -133,9 +199,32 @@ class Settings(Mapping[str, Any]):
         texts = [None if rule is None else str(rule) for rule in self.rules]
         return texts[0] if len(texts) == 1 else dict(zip(self.dims, texts, strict=True))
 
+    dim_names = property(lambda self: self.steps["dim_names"])
+    rename = property(lambda self: self.steps["rename"])
+    isel = property(lambda self: self.steps["isel"])
+    set_attrs = property(lambda self: self.steps["set_attrs"])
+    promote = property(lambda self: self.steps["promote"])
+
+    @property
+    def leads(self) -> list[str]:
+        """The dimensions whose labels are lead times."""
+        return [dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule and rule.kind == "since"]
+
+    @cached_property
+    def expanded(self) -> tuple[str, ...]:
+        """The variables that gain all the combine dimensions: those in `expand`, and those that settings make."""
+        promoted = ("/" + name.lstrip("/").removeprefix(f"{self.group}/") for name in self.promote)
+        return (*self.expand, *promoted, *[VALID_TIME] * bool(self.leads))
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        """The `steps`, with what the labels need of a scan."""
+        asked = [path for rule in self.rules if rule and rule.kind == "attr" for path in rule.names if "/" in path]
+        return Preparation.of(self, leads=self.leads, asked=asked)
+
     @property
     def scan_options(self) -> ScanOptions:
-        return ScanOptions(Scope(self.group or "", self.drop_variables), self.on_unsupported)
+        return ScanOptions(Scope(self.group or "", self.drop_variables, self.preparation.text), self.on_unsupported)
 
     def __getitem__(self, name: str) -> Any:
         if name not in CombineOptions.__annotations__:
@@ -143,10 +232,16 @@ class Settings(Mapping[str, Any]):
         return list(getattr(self, name)) if name in LISTS else getattr(self, name)
 
     def __iter__(self) -> Any:
-        return iter(CombineOptions.__annotations__)
+        return (name for name in CombineOptions.__annotations__ if name not in (*STEPS, "tolerance") or self[name])
 
     def __len__(self) -> int:
-        return len(CombineOptions.__annotations__)
+        return sum(1 for _ in self)
+
+
+def _parse_tolerance(tolerance: Any) -> float:
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
+        raise UsageError(f"tolerance must be a number, 0 or more, not {tolerance!r}")
+    return float(tolerance or 0)
 
 
 def _parse_labels(label: Label | Mapping[str, Label], dims: tuple[str, ...]) -> dict[str, Label]:

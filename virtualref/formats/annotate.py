@@ -1,5 +1,6 @@
 """What the CF conventions add to any format: each array's role and encoding, and inline coordinates."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from virtualref.errors import MissingFilterError, ReadError
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
-from virtualref.model.dimensions import is_index
 from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Role, Scan, StoredArray, join_path, split_path
@@ -23,7 +23,7 @@ def annotate(scan: Scan, opened: OpenFile) -> Scan:
 
     def read(path: str) -> np.ndarray | None:
         try:
-            return None if arrays[path].table.is_inline else _read(arrays[path], scan.source, opened, reader)
+            return _read(arrays[path], scan.source, opened, reader)
         except ReadError as error:
             if isinstance(error.__cause__, MissingFilterError):
                 return None
@@ -36,14 +36,17 @@ def inlined(arrays: Mapping[str, StoredArray], read: Callable[[str], np.ndarray 
     """Those that are to be inline, with the values that `read` gives by path. It may decline."""
     found, room = {}, MAX_INLINE_BYTES
     for path, array in arrays.items():
-        if array.nbytes <= min(_inline_limit(path, array), room) and (values := read(path)) is not None:
-            found[path], room = array.inlining(values), room - array.nbytes
+        nbytes = math.prod(array.kept_shape) * array.layout.dtype.itemsize
+        if nbytes <= min(_inline_limit(path, array), room) and (values := read(path)) is not None:
+            found[path], room = array.inlining(values), room - nbytes
     return found
 
 
-def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray:
+def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray | None:
     """Most coordinates are one plain run of bytes, which takes less time to read than to plan for."""
     layout, table = array.layout, array.table
+    if array.fixed or table.is_inline:
+        return reader.read_kept(source, array) if array.fixed else None
     is_plain = not (layout.filters or layout.file_type or layout.order or array.extent) and table.place is None
     if is_plain and layout.chunks == array.shape and table.nbytes.tolist() == [layout.chunk_nbytes]:
         return np.frombuffer(opened.read(int(table.offset[0]), layout.chunk_nbytes), layout.dtype).reshape(array.shape)
@@ -79,10 +82,11 @@ def with_roles(scan: Scan) -> Scan:
 
 def _inline_limit(path: str, array: StoredArray) -> int:
     """Up to what size an array is inlined. Data variables are not, unless they are single values."""
-    if is_index(path, array) or (array.role != "data" and array.layout.encoding.is_time):
+    dims = array.kept_dims
+    if dims == (split_path(path)[1],) or (array.role != "data" and array.layout.encoding.is_time):
         return COORDINATE_BYTES
-    is_string = array.layout.dtype == "S1" and len(array.dims) <= 2
-    return SMALL_BYTES if array.role != "data" or not array.dims or is_string else -1
+    is_string = array.layout.dtype == "S1" and len(dims) <= 2
+    return SMALL_BYTES if array.role != "data" or not dims or is_string else -1
 
 
 def _named(attrs: Attrs, attribute: str, group: str) -> Iterator[str]:

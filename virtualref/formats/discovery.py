@@ -1,6 +1,7 @@
 """From what a user names (globs, folders, files) to the URLs of sources."""
 
 import re
+from contextlib import suppress
 from typing import cast
 
 from virtualref.model.source import Stamp
@@ -11,6 +12,8 @@ from virtualref.storage.access import STORE_METADATA
 SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
 
 _REFERENCES = (".json", ".json.gz", ".json.zst", ".json.zstd", ".parq", ".parquet", ".vref")
+
+_LOOKED_AT = 8
 
 Listing = dict[str, Stamp | OSError]
 
@@ -42,6 +45,19 @@ def find_sources(named: list[str], storage: Storage) -> list[Listing]:
         stamps = {url: stamp for url, stamp in cast(Listing, listed | looked_up).items() if not _is_folder(url, stamp)}
         found.append(_outermost(stamps) if "**" in name else stamps)
     return found
+
+
+def has_only_folders(name: str, storage: Storage) -> str:
+    """For a folder or a glob that gave no source: a glob that looks deeper, if there are folders where it looks."""
+    folder, _, last = name.rpartition("/") if storage.is_pattern(name) else (name, "", "*")
+    if "**" in name or storage.is_pattern(folder):
+        return ""
+    with suppress(OSError):
+        found = _folder(folder, storage)
+        stamps = storage.stamps([url for url, stamp in found.items() if not (stamp and stamp.size)][:_LOOKED_AT])
+        if len(stamps) == min(len(found), _LOOKED_AT) and any(_is_folder(*item) for item in stamps.items()):
+            return f"{folder}/**/{last}"
+    return ""
 
 
 def _outermost(found: Listing) -> Listing:

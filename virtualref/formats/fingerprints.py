@@ -6,7 +6,7 @@ is harmless. A shared variable, such as a large latitude field, is shown for all
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, source: Source, array: StoredArray, reader: Reader, header: str = "") -> "Fingerprint":
         """Raises SparseError or ReadError."""
-        layout, header = array.layout, header or header_of(array.dims, array.shape, array.layout)
+        layout, header = array.layout, header or header_of(array.dims, array.shape, array.layout, array.fixed)
         digest = hashlib.sha256(header.encode())
         if not len(array.table) and array.extent is None:
             digest.update(layout.fill_value.astype(native(layout.dtype)).tobytes() + b"unwritten")
@@ -48,8 +48,8 @@ def fingerprint_of(source: Source, array: StoredArray, reader: Reader) -> Finger
     return None
 
 
-def header_of(dims: tuple[str, ...], shape: tuple[int, ...], layout: Layout) -> str:
-    return f"{dims} {shape} {native(layout.dtype)} {layout.encoding.key}"
+def header_of(dims: tuple[str, ...], shape: tuple[int, ...], layout: Layout, fixed: Sequence[object] = ()) -> str:
+    return f"{dims} {shape} {native(layout.dtype)} {layout.encoding.key}{fixed or ''}"
 
 
 def to_text(fingerprints: Mapping[str, Fingerprint]) -> str:

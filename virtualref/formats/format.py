@@ -33,6 +33,7 @@ class OpenFile:
     stamp: Stamp
     file: BinaryIO | None  # None for a directory
     group: str
+    also: tuple[str, ...] = ()  # other groups whose arrays are wanted, for their attributes
 
     def read(self, start: int, size: int) -> bytes:
         """Up to `size` bytes of the file; none from a directory."""
@@ -53,7 +54,7 @@ class OpenFile:
     def wants(self, path: str) -> bool:
         """Whether the array at `path` is in the group asked for, or in one of its ancestors."""
         parent, group = f"{split_path(path)[0]}/".lstrip("/"), f"{self.group}/".lstrip("/")
-        return parent.startswith(group) or group.startswith(parent)
+        return parent.startswith(group) or group.startswith(parent) or parent[:-1] in self.also
 
     def has_changed(self) -> bool:
         if self.file is not None and urls.is_remote(self.url):

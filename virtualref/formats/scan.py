@@ -8,6 +8,8 @@ from virtualref.errors import ScanError, explain
 from virtualref.formats.annotate import annotate
 from virtualref.formats.collector import collector_paused
 from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
+from virtualref.formats.preparation import Preparation
+from virtualref.formats.prepare import prepare
 from virtualref.formats.registry import FORMATS
 from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.source import Scope, Source
@@ -30,7 +32,8 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
             kind = recognise(opened)
             source = Source(url, opened.stamp, kind.name, scope=options.scope)
             try:
-                scan = annotate(replace(kind.scan(opened), source=source), opened)
+                scan, scope = replace(kind.scan(opened), source=source), options.scope
+                scan = annotate(prepare(scan, Preparation(scope.preparation), scope.group), opened)
             finally:
                 if opened.has_changed():  # which also explains any error
                     raise ValueError("it changed during the scan. Try again once it is complete")
@@ -46,7 +49,8 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
             f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}. Pass "
             f'on_unsupported="skip" (--on-unsupported skip) or drop_variables=[{path!r}] to leave it out.'
         )
-    parts = (scan, scan.outer, Scan(scan.hidden, {}) if scan.hidden else None)
+    parts: tuple[Scan | None, ...] = (scan, scan.outer, Scan(scan.hidden, {}) if scan.hidden else None)
+    parts += (Scan({}, {"": scan.asked}) if scan.asked else None,)
     return replace(scan, source=replace(source, digest="".join(part.digest() for part in parts if part)))
 
 
@@ -66,7 +70,8 @@ def open_source(url: str, storage: Storage, scope: Scope) -> Iterator[OpenFile]:
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file, stamp = None, storage.stamp(url)
         with file or nullcontext():
-            yield OpenFile(url, storage, stamp, file, scope.group)
+            owners = (split_path(path.lstrip("/"))[0] for path in Preparation(scope.preparation).attribute_paths())
+            yield OpenFile(url, storage, stamp, file, scope.group, tuple(split_path(owner)[0] for owner in owners))
 
 
 def recognise(opened: OpenFile) -> Format:

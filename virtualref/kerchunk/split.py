@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.concat.labels import find_labels
+from virtualref.concat.labelling import find_labels
 from virtualref.concat.records import LabelledScan
 from virtualref.concat.refusals import leave_out
 from virtualref.concat.settings import LabelRule, Settings

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.model.layout import PACKING, has_time_units
 from virtualref.model.values import differ
 
 FLAGS = ("flag_meanings", "flag_values", "flag_masks")
@@ -26,7 +27,8 @@ DESCRIPTIONS = (
     *("proj4", "proj4_params", "proj4_string", "proj4string", "proj4text"),
     *("horizontal_datum_name", "geoid_name", "geopotential_datum_name"),
 )
-MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping")
+QUANTITY = "odim_quantity"  # in ODIM, where each dataset is named "data", this says what it holds
+MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY)
 ENUM = "enum members"  # not an attribute, but compared like one
 VALID = ("valid_range", "valid_min", "valid_max")  # in the units of the stored values, before any unpacking
 PER_FILE = (*VALID, "GeoTransform")  # each holds for its own file, so it is shown only while all files agree
@@ -46,7 +48,7 @@ def enum_members(dtype: np.dtype) -> list[str]:
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
     """The names at which two meanings contradict each other. As with units, to say nothing contradicts nothing."""
-    for names in ((ENUM,), PARAMETERS) if _flags(one) == _flags(other) else (FLAGS, (ENUM,), PARAMETERS):
+    for names in (FLAGS if _flags(one) != _flags(other) else (), (ENUM,), (QUANTITY,), PARAMETERS):
         if _has_any(one, names) and _has_any(other, names):
             for name in names:
                 default = 0 if name in _ZERO_BY_DEFAULT else None
@@ -58,6 +60,28 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[st
     is_comparable = shared or (_has_any(one, PARAMETERS) and _has_any(other, PARAMETERS))
     if not is_comparable and _has_any(other, projection):
         yield from (name for name in projection if name in one)
+
+
+def differing_attrs(own: Mapping[str, Any], other: Mapping[str, Any], *, with_ranges: bool = False) -> list[str]:
+    """The names at which two files' attributes differ, but for those that each file's values are decoded by.
+
+    Those in `PER_FILE` count only `with_ranges`.
+    """
+    if own is other:
+        return []
+    names = [name for name in {**own, **other} if not _is_plainly_equal(own.get(name), other.get(name))]
+    passed_over = (*PACKING, *(() if with_ranges else PER_FILE), "_Encoding", "dtype", "_ChunkSizes")
+    passed_over += ("units", "calendar") if has_time_units(own) or has_time_units(other) or "dtype" in own else ()
+    return [name for name in names if name not in passed_over and not is_same(own.get(name), other.get(name))]
+
+
+def _is_plainly_equal(one: Any, other: Any) -> bool:
+    return isinstance(one, str | np.number) and type(one) is type(other) and bool(one == other)
+
+
+def shown_attr(value: Any, most: int = 60) -> str:
+    text = "unset" if value is None else repr(value) if isinstance(value, str) else " ".join(str(value).split())
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def _flags(attrs: Mapping[str, Any]) -> list[tuple[str, ...]]:

@@ -14,10 +14,11 @@ class Stamp:
 
 
 class Scope(NamedTuple):
-    """The part of a file that a scan takes."""
+    """The part of a file that a scan takes, and how it changes it."""
 
     group: str = ""  # without outer slashes; "" is the whole tree
-    dropped: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()  # by their prepared names
+    preparation: str = ""  # the text of a `formats.preparation.Preparation`
 
 
 @dataclass(frozen=True, slots=True)

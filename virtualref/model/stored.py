@@ -60,6 +60,9 @@ class StoredArray:
     # For each axis, the path of the coordinate variable of its dimension, or "". None where only names can tell.
     coordinates: tuple[str, ...] | None = None
     omits_fill: bool = False  # whether, as in Zarr, a chunk may be unwritten because its values equal the fill
+    # The axes of which `isel` takes one position, each with that position. In `dims` they have the name "".
+    fixed: tuple[tuple[int, int], ...] = ()
+    is_recoded: bool = False  # whether `set_attrs` has given it another encoding than the file has
 
     def __post_init__(self) -> None:
         if not len(self.dims) == len(self.shape) == len(self.layout.chunks):
@@ -73,10 +76,25 @@ class StoredArray:
         return cls(dataset, dims, values.shape, layout, table, **fields)
 
     def inlining(self, values: np.ndarray) -> "StoredArray":
-        """This array with `values` in place of references to its file."""
-        inline = self.by_value(self.dataset, self.dims, values)
+        """This array with `values`, which lack its fixed axes, in place of references to its file."""
+        inline = self.by_value(self.dataset, self.kept_dims, values)
         layout = replace(inline.layout, encoding=self.layout.encoding)
-        return replace(self, shape=inline.shape, layout=layout, table=inline.table, extent=None, padding=b"")
+        axes: dict[str, Any] = {"dims": inline.dims, "shape": inline.shape, "fixed": ()}
+        axes["coordinates"] = self.coordinates and self._kept(self.coordinates)
+        return replace(self, layout=layout, table=inline.table, extent=None, padding=b"", **axes)
+
+    @property
+    def kept_dims(self) -> tuple[str, ...]:
+        """Without the fixed axes."""
+        return self._kept(self.dims)
+
+    @property
+    def kept_shape(self) -> tuple[int, ...]:
+        return self._kept(self.shape)
+
+    def _kept(self, by_axis: tuple[Any, ...]) -> tuple[Any, ...]:
+        fixed = dict(self.fixed)
+        return tuple(one for axis, one in enumerate(by_axis) if axis not in fixed) if fixed else by_axis
 
     @property
     def is_by_value(self) -> bool:
@@ -122,6 +140,8 @@ class Scan:
     outer: "Scan | None" = None  # and then the groups above it, where its labels may be
     # Coordinates and grid mappings that are not shown, being dropped or outside the group. They are still checked.
     hidden: Mapping[str, StoredArray] = field(default_factory=dict)
+    asked: Attrs = field(default_factory=dict)  # by path, the attributes that labels need, wherever in the file
+    remarks: tuple[str, ...] = ()  # what preparing it did that a person should know
 
     def digest(self) -> str:
         """Equal for two files exactly when they have the same arrays and groups."""
@@ -130,6 +150,6 @@ class Scan:
             layout, attrs = array.layout.storage_to_json(), attrs_to_json(array.attrs)
             if isinstance(layout["dtype"], dict):  # format 1 did not record it, and its digests must still be met
                 layout["dtype"].pop("enum_name", None)
-            digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs]).encode())
+            digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs, *array.fixed]).encode())
             digest.update(array.table.to_bytes())
         return digest.hexdigest()[:DIGEST_LENGTH]

@@ -95,6 +95,13 @@ class Reader:
             read.run(read.stored_tasks(stored.dataset, source, stored, everything(stored.shape), out, None))
         return out
 
+    def read_kept(self, source: Source, stored: StoredArray) -> np.ndarray:
+        """As `read_stored`, but at the positions of its fixed axes."""
+        if not stored.fixed:
+            return self.read_stored(source, stored)
+        key = [dict(stored.fixed).get(axis, slice(None)) for axis in range(len(stored.shape))]
+        return self.read(VirtualArray.whole(stored.dataset, source, stored), key)
+
     def read_piece(self, array: VirtualArray, row: int = 0) -> Iterator[np.ndarray]:
         """All values of one piece, in blocks of bounded size. Raises SparseError if that would not end."""
         alone = replace(array, pieces=array.pieces.detach(np.array([row])))

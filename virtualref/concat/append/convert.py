@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from virtualref.concat.append.describe import describe
+from virtualref.concat.append.describe import describe, describe_empty
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.attributes import with_meaning
-from virtualref.concat.labels import Labels, find_labels
+from virtualref.concat.labelling import NoDimension, find_labels, is_empty
+from virtualref.concat.labels import Labels
 from virtualref.concat.records import FileRecord, LabelledScan, origin_of
+from virtualref.concat.refusals import Mismatch
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError, UsageError, VirtualRefError
 from virtualref.model.dimensions import is_phony
@@ -44,11 +46,19 @@ def to_records(
     def find(scan: Scan) -> tuple[Labels, ...]:
         given = scan.labels if isinstance(scan, LabelledScan) else {}
         scan = names.matched(scan) if any(map(is_phony, settings.dims)) else scan
+        if not given and is_empty(scan, settings):
+            return ()
         return tuple(given.get(dim) or find_labels(scan, dim, settings, reader) for dim in settings.dims)
 
     labels = each(find, scans)
+    empty = {scan: describe_empty(scan, table) for scan, found in labels.items() if not found}
+    labels = {scan: found for scan, found in labels.items() if found}
+    for url, error in errors.items():
+        if isinstance(error, NoDimension) and error.renaming and (labels or len(table.active)):
+            other = table.url(int(table.active[0])) if len(table.active) else next(iter(labels)).source.url
+            errors[url] = Mismatch.of(error.renaming._replace(other=other))
     ordered = by_label(labels, labels.__getitem__, origin_of)  # the first fixes the names of nameless dimensions
-    records = each(lambda scan: describe(names.matched(scan), labels[scan], table, reader), ordered)
+    records = each(lambda scan: describe(names.matched(scan), labels[scan], table, reader), ordered) | empty
     return [records[scan] for scan in scans if scan in records], errors
 
 

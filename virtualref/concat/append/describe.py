@@ -9,8 +9,9 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.presence import find_cells
+from virtualref.concat.cells import Cells
 from virtualref.concat.labels import Labels
-from virtualref.concat.records import FileRecord, origin_of
+from virtualref.concat.records import FileRecord, State, origin_of
 from virtualref.concat.refusals import leave_out, passing, unchecked
 from virtualref.concat.schema import Home, Schema, Variable
 from virtualref.concat.settings import Settings
@@ -58,6 +59,18 @@ def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: R
         template=Template.of_file(scan, schema, dict(zip(settings.dims, labels, strict=True)), origin),
         origin=origin,
     )
+
+
+def describe_empty(scan: Scan, table: FileTable) -> FileRecord:
+    """A file with no records has one cell, which is removed, so that it is known until its stamp changes."""
+    source, count = scan.source, len(table.settings.dims)
+    schema = Schema(
+        source.format, source.scope, {}, (), {}, {}, (None,) * count, ("",) * count, (True,) * count, scan.group
+    )
+    record = FileRecord(
+        source, table.shared(schema), {}, {}, (Labels(np.arange(1), None),) * count, Cells.whole([1] * count)
+    )
+    return replace(record.dropped(), state=State.SKIPPED)
 
 
 def _schema(
@@ -116,7 +129,7 @@ def _variable(
     is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_BYTES)
     home = _home(path, array, settings) if is_small else "tables"
     stored = (array.dataset, array.dims, array.shape, replace(layout, encoding=Encoding()), array.role, array.bounds_of)
-    extras = (array.extent, array.padding, array.coordinates or (), array.omits_fill)
+    extras = (array.extent, array.padding, array.coordinates or (), array.omits_fill, array.fixed, array.is_recoded)
     return Variable(*stored, *extras, decoded, characters, home)
 
 
@@ -125,8 +138,9 @@ def _time_units(source: Source, array: StoredArray, reader: Reader) -> TimeUnits
     layout = array.layout
     if layout.dtype.kind not in "iuf" or (calendar := calendar_of(layout.encoding)) is None:
         return None
-    if array.table.is_inline:
-        blocks = iter([reader.read_stored(source, array)])
+    if array.table.is_inline or array.fixed:
+        SparseError.check(array)
+        blocks = iter([reader.read_kept(source, array)])
     elif not len(array.table) and array.extent is None:
         blocks = iter([np.repeat(layout.fill_value, all(array.shape))])
     else:
@@ -148,13 +162,13 @@ def _direction(source: Source, array: StoredArray, reader: Reader) -> int:
 def _home(path: str, array: StoredArray, settings: Settings) -> Home:
     """A guess at whether other files have the same values. A wrong one only costs space."""
     varies = array.role == "data" or array.layout.encoding.is_time or set(array.dims) & set(settings.dims)
-    named = any(is_named(name, settings.expand + settings.identical) for name in (path, array.bounds_of))
+    named = any(is_named(name, settings.expanded + settings.identical) for name in (path, array.bounds_of))
     return "values" if varies or named or not array.dims else "common"
 
 
 def _character_arrays(scan: Scan, settings: Settings) -> set[str]:
     """The char arrays that xarray joins into strings: their last dimension has no coordinate and no other use."""
-    candidates = {path: array for path, array in scan.arrays.items() if array.layout.dtype == "S1" and array.dims}
+    candidates = {path: one for path, one in scan.arrays.items() if one.layout.dtype == "S1" and any(one.dims[-1:])}
     if not candidates:
         return set()
     other_uses = {split_path(path) for path in scan.arrays}

@@ -62,6 +62,9 @@ def _is_missing(element: bytes, dtype: np.dtype, encoding: Encoding) -> bool:
 def _written(url: str, array: StoredArray, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
     """The cells of a file that had only this variable: REMOVED where it has no chunk."""
     table, edges, boxes = array.table, [], []
+    for axis, position in array.fixed if len(table) else ():
+        along = np.unravel_index(table.index, array.grid)[axis]
+        table = table.take(np.flatnonzero(along == position // array.layout.chunks[axis]))
     for dim, length in zip(dims, lengths, strict=True):
         start, stop = np.zeros_like(table.index), np.full(1, length)
         if dim in array.dims and len(table):

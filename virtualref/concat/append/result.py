@@ -22,11 +22,13 @@ class AppendResult:
     unchanged
         Known files. Without `force`, they were not opened.
     skipped
-        Files whose labels other files keep.
+        Files whose labels other files keep, and files with no records.
     waiting
         Files younger than `min_age`.
     rejected
         Files that were refused, each with its error. They are tried again next time.
+    notices
+        Lines about what was accepted, but a person should know.
     """
 
     version: int | None = None
@@ -37,6 +39,7 @@ class AppendResult:
     skipped: list[str] = field(default_factory=list)
     waiting: list[str] = field(default_factory=list)
     rejected: dict[str, VirtualRefError] = field(default_factory=dict)
+    notices: list[str] = field(default_factory=list)
 
     def changes(self) -> dict[str, list[str]]:
         """The lists that make a new version."""

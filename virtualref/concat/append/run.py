@@ -9,12 +9,14 @@ from functools import partial
 
 from virtualref.concat.append.convert import to_records
 from virtualref.concat.append.moves import find_moves
+from virtualref.concat.append.notices import find_notices
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.sources import Found, emptying, resolve, source_stamp
 from virtualref.concat.append.update import add_records
+from virtualref.concat.refusals import SUGGEST
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table
-from virtualref.errors import ScanError, check_choice, redact
+from virtualref.errors import CombineError, ScanError, check_choice, redact
 from virtualref.formats.pool import Outcome, Progress, scan_files
 from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Scope, Stamp
@@ -60,6 +62,7 @@ def append(
     min_age: float = 0,
     force: bool = False,
     storable: bool = False,
+    with_notices: bool = False,
 ) -> tuple[Table, AppendResult]:
     """The table with whatever can go in. If it is to be `storable`, URLs that hold a secret cannot."""
     check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
@@ -95,23 +98,38 @@ def append(
     records, unfit = to_records(scans, table, reader)
     unfit |= {} if force else emptying(table, records)
     records = [record for record in records if record.url not in unfit]
-    table, done = add_records(table, records, find_moves(table, records, stamps, storage), on_conflict, force, reader)
+    after, done = add_records(table, records, find_moves(table, records, stamps, storage), on_conflict, force, reader)
     if done.added:
-        _warn_of_unknown_names(table)
+        warn_of_unknown_names(after)
+    if with_notices:
+        done.notices.extend(find_notices(after, scans, records, done))
     order = {url: number for number, url in enumerate(sources)}
     refusals = sorted((result.rejected | unfit | done.rejected).items(), key=lambda item: order.get(item[0], -1))
     rejected = {redact(url) if storable else url: error for url, error in refusals}
-    return table, replace(done, unchanged=result.unchanged + done.unchanged, waiting=result.waiting, rejected=rejected)
+    for error in rejected.values():
+        if isinstance(error, CombineError) and not isinstance(error, ScanError) and SUGGEST not in str(error):
+            error.args = (f"{error}{SUGGEST}",)
+    return after, replace(done, unchanged=result.unchanged + done.unchanged, waiting=result.waiting, rejected=rejected)
 
 
-def _warn_of_unknown_names(table: FileTable) -> None:
+def warn_of_unknown_names(table: FileTable) -> None:
     """A name that no file has may be a typo, or a variable that is yet to come."""
     settings = table.settings
-    if not (settings.expand or settings.identical or settings.ragged):
+    if not (settings.expand or settings.identical or settings.ragged or settings.steps):
         return
-    variables = [item for schema in table.active_schemas.values() for item in schema.variables.items()]
-    paths, dims = {path for path, _ in variables}, {dim for _, variable in variables for dim in variable.dims}
-    for option, known in (("expand", paths), ("identical", paths), ("ragged", dims)):
-        for name in settings[option]:
-            if not any(is_named(path, (name,)) for path in known):
-                logger.warning("%s names %r, which no file has so far; they have %s", option, name, sorted(known)[:20])
+    schemas = table.active_schemas.values()
+    variables = [item for schema in schemas for item in schema.variables.items()]
+    paths, dims = (
+        {path for path, _ in variables},
+        {dim for _, variable in variables for dim in filter(None, variable.dims)},
+    )
+    groups, stored = {path for schema in schemas for path in schema.groups}, {one.dataset for _, one in variables}
+    others = {*settings.dims, *settings.drop_variables, *settings.isel, *settings.promote}
+    known = {"expand": paths, "identical": paths, "ragged": dims, "dim_names": paths | stored | others}
+    known |= {"set_attrs": paths | groups | others, "rename": paths | dims | others}
+    for option, some in known.items():
+        for name in settings[option] if schemas else ():
+            wanted = settings.rename[name] if option == "rename" else name.removeprefix(f"{settings.group}/")
+            if not any(is_named(path, (name, wanted)) for path in some):
+                shown = sorted(dims if option == "ragged" else paths)[:20]
+                logger.warning("%s names %r, which no file has so far; they have %s", option, name, shown)

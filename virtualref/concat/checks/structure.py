@@ -2,19 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from virtualref.concat.align import Align
 from virtualref.concat.attributes import meaning_of
 from virtualref.concat.axes import common_label_type
-from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out, mismatch, passing, separately, unchecked
+from virtualref.concat.refusals import (
+    NEW_CATALOG,
+    Difference,
+    Fix,
+    Mismatch,
+    labelling,
+    leave_out,
+    passing,
+    separately,
+    spelled,
+    unchecked,
+)
 from virtualref.concat.schema import Schema, Variable
 from virtualref.concat.settings import Settings
 from virtualref.errors import CombineError
 from virtualref.model.cf import CommonType, DecodedType
-from virtualref.model.dimensions import grid_mappings, in_scope
-from virtualref.model.meaning import ENUM, differences, enum_members, is_same
+from virtualref.model.dimensions import grid_mappings, in_scope, is_phony
+from virtualref.model.meaning import ENUM, differences, enum_members, is_same, shown_attr
 from virtualref.model.stored import Attrs, join_path, split_path
+from virtualref.model.units import is_same_unit
 
 Url = Callable[[], str]  # looking up an old file's URL reads a column, so it waits for an error
 
@@ -30,8 +42,21 @@ def check_label_types(settings: Settings, schema: Schema, url: str, other: Schem
         except ValueError as error:
             bounds = [name for name, variable in schema.variables.items() if variable.bounds_of == path]
             way_out = _without_labels(settings, dim, [path, other_path, *bounds] if path and other_path else [])
-            cause = f"{str(error).capitalize()}. {way_out}"
-            raise mismatch(dim, url, f"has {_labels(own)}", other_url(), _labels(known), cause) from None
+            facts = (dim, url, f"has {_labels(own)}", other_url(), _labels(known))
+            difference = Difference(*facts, f"{str(error).capitalize()}. {way_out}")
+            raise Mismatch.of(_respelled(difference, schema, path, own, known)) from None
+
+
+def _respelled(
+    difference: Difference, schema: Schema, path: str, own: DecodedType | None, known: DecodedType | None
+) -> Difference:
+    """With the better way out, if the units are one and the same."""
+    if not (path and own and known and own.units and known.units) or own.units == known.units:
+        return difference
+    has_namesake = any(split_path(other)[1] == path != other for other in schema.variables)
+    fix = {"set_attrs": {f"/{path}" if has_namesake else path: {"units": known.units}}}
+    way_out = f"That is another spelling of the same unit: pass {spelled(fix)}."
+    return difference._replace(way_out=way_out, fix=fix) if is_same_unit(own.units, known.units) else difference
 
 
 def _labels(decoded: DecodedType | None) -> str:
@@ -89,27 +114,59 @@ class Structure:
         for path, meaning in self._meanings_in(schema, url):
             self._meanings[path].setdefault(repr(meaning[:2]), meaning)
 
-    def check(self, schema: Schema, url: str) -> None:
-        """Raise CombineError unless a file of this schema goes with all that were added."""
+    def differences(self, schema: Schema, url: str) -> tuple[list[Difference], set[str]]:
+        """How a file of this schema differs from those that were added; and the variables that defy a comparison."""
         if schema in self._schemas:
-            return
+            return [], set()
         checked = self._checked(schema)
+        shapes = list(self._in_shapes(schema, checked, url))
+        found = [*shapes, *self._in_sizes(schema, checked, url), *self._in_coordinates(schema, url)]
+        for path, meaning in self._meanings_in(schema, lambda: url):
+            found += [
+                one for seen in self._meanings[path].values() for one in self._in_meaning(schema, path, meaning, seen)
+            ][:1]
+        return found, {one.name for one in shapes}
+
+    def _in_shapes(self, schema: Schema, paths: list[str], url: str) -> Iterator[Difference]:
         for group in schema.groups:
-            for _, other in self._shapes.get(group, {}).values():
-                raise mismatch(group, url, "is a group", other(), "a variable", separately(leave_out(group)))
-        for path in checked:
+            for _, other in list(self._shapes.get(group, {}).values())[:1]:
+                yield _dropping(group, url, "is a group", other(), "a variable")
+        for path in paths:
             if path in self._groups:
-                raise mismatch(path, url, "is a variable", self._groups[path](), "a group", separately(leave_out(path)))
+                yield _dropping(path, url, "is a variable", self._groups[path](), "a group")
             shape = self._shape(schema, path)
             for known, (variable, other) in self._shapes.get(path, {}).items():
-                if shape != known:
-                    new, old = (shape, schema.variables[path], url), (known, variable, other())
-                    _check_shape(path, new, old, self._way_out(schema, path))
-        self._check_sizes(schema, checked, url)
-        self._check_coordinates(schema, url)
-        for path, meaning in self._meanings_in(schema, lambda: url):
-            for seen in self._meanings[path].values():
-                self._check_meaning(schema, path, meaning, seen)
+                if shape != known and (found := self._in_shape(schema, path, url, known, variable, other())):
+                    yield found
+                    break
+
+    def _in_shape(
+        self, schema: Schema, path: str, url: str, known: _Shape, old: Variable, other: str
+    ) -> Difference | None:
+        shape, new = self._shape(schema, path), schema.variables[path]
+        if shape.others != known.others:
+            found = _dropping(path, url, f"has dimensions {new.value_dims}", other, str(old.value_dims))
+            if fix := _matching_dims(schema, path, old, self._settings.dims):
+                if any(one.coordinate(dim) for dim in fix.get("isel", ()) for one in (new, old)):
+                    way_out = separately(f"{spelled(fix)}, which loses that coordinate", leave_out(path))
+                    return found._replace(way_out=way_out, last_resort=fix)
+                verb = "takes its only position" if "isel" in fix else "gives them the same names"
+                return found._replace(way_out=f"Pass {spelled(fix)}, which {verb}. Or pass {leave_out(path)}.", fix=fix)
+            return found
+        if shape.along != known.along:
+            own, expected = (f"has dimensions {one.along + one.others}" for one in (shape, known))
+            return Difference(path, url, own, other, expected, f"Pass {passing('expand', path)}.", {"expand": [path]})
+        try:
+            CommonType.common([known.type, shape.type])
+        except ValueError as error:
+            found = self._meaning_else(schema, path, url, f"holds {shape.type}", other, str(known.type))
+            return found._replace(way_out=f"{str(error).capitalize()}. {found.way_out}")
+        for aspect in ("calendar", "units"):
+            own, expected = getattr(shape.type, aspect), getattr(known.type, aspect)
+            if own and expected and own != expected:
+                found = self._meaning_else(schema, path, url, f"has {aspect} {own!r}", other, repr(expected))
+                return _respelled(found, schema, path, shape.type, known.type) if aspect == "units" else found
+        return None
 
     def _checked(self, schema: Schema) -> list[str]:
         """All variables, but for those that are simply taken from an earlier file."""
@@ -123,31 +180,34 @@ class Structure:
         variable, along = schema.variables[path], self._align.along(schema)[path]
         return _Shape(along, tuple(sorted(dim for dim in variable.value_dims if dim not in along)), variable.type)
 
-    def _way_out(self, schema: Schema, path: str) -> str:
+    def _meaning_else(self, schema: Schema, path: str, url: str, found: str, other: str, expected: str) -> Difference:
         """For a variable that means something else than in another file."""
         if path not in schema.variables:
-            return _without_labels(self._settings, path, [path])
+            return Difference(path, url, found, other, expected, _without_labels(self._settings, path, [path]))
         is_static = not self._align.along(schema)[path] and self._align.may_go_unchecked(schema, path)
         dropping = leave_out(path) + " and the data unchecked" * (schema.variables[path].role != "data")
-        return separately(*[f"{unchecked(path)} if they mean the same"] * is_static, dropping)
+        way_out = separately(*[f"{unchecked(path)} if they mean the same"] * is_static, dropping)
+        is_grid = schema.variables[path].role == "mapping"
+        return _dropping(path, url, found, other, expected)._replace(way_out=way_out, is_grid=is_grid)
 
-    def _check_sizes(self, schema: Schema, paths: list[str], url: str) -> None:
-        sizes = dict(self._sizes)
+    def _in_sizes(self, schema: Schema, paths: list[str], url: str) -> Iterator[Difference]:
+        sizes, passed_over = dict(self._sizes), {*self._settings.dims, *self._settings.ragged}
         for path in paths:
             for dim, size in schema.variables[path].sizes.items():
                 known, other = sizes.setdefault((split_path(path)[0], dim), (size, lambda: url))
-                if size != known and dim not in self._settings.dims + self._settings.ragged:
+                if size != known and dim not in passed_over:
+                    passed_over.add(dim)
                     way_out = f"Pass {passing('ragged', dim)} to pad the shorter files with missing values."
-                    raise mismatch(path, url, f"has length {size} along {dim!r}", other(), str(known), way_out)
+                    facts = (path, url, f"has length {size} along {dim!r}", other(), str(known))
+                    yield Difference(*facts, way_out, {"ragged": [dim]})
         # xarray has no dataset in which a single value is named like a dimension.
         for (group, dim), (_, user) in sizes.items():
             path = join_path(group, dim)
             shapes = {shape: other for shape, (_, other) in self._shapes.get(path, {}).items()}
             shapes |= {self._shape(schema, path): lambda: url} if path in paths else {}
-            for shape, holder in shapes.items():
-                if not shape.along and not shape.others:
-                    way_out = separately(leave_out(path))
-                    raise mismatch(path, holder(), "is a single value", user(), "a dimension", way_out)
+            for holder in [holder for shape, holder in shapes.items() if not shape.along and not shape.others][:1]:
+                kinds = ["a single value", "a dimension"][:: 1 if holder() == url else -1]
+                yield _dropping(path, url, f"is {kinds[0]}", user() if holder() == url else holder(), kinds[1])
 
     def _coordinates_in(self, schema: Schema) -> dict[tuple[str, str], set[str]]:
         found = defaultdict(set)
@@ -158,15 +218,17 @@ class Structure:
                     found[path, dim].add(coordinate)
         return found
 
-    def _check_coordinates(self, schema: Schema, url: str) -> None:
+    def _in_coordinates(self, schema: Schema, url: str) -> Iterator[Difference]:
         """Files are flipped and compared by their coordinates, so it must be plain which one a dimension has."""
         for (path, dim), paths in self._coordinates_in(schema).items():
             known, other = self._coordinates.get((path, dim), (paths, str))
             if not paths & known:
                 users = [user for user in self._align.along(schema) if path in (user, split_path(user)[0])]
-                way_out = separately(leave_out(*(f"/{user}" for user in users if dim in schema.variables[user].dims)))
+                users = [f"/{user}" for user in users if dim in schema.variables[user].dims]
                 found = f"has the coordinate {min(paths)!r} along {dim!r}"
-                raise mismatch(path or "/", url, found, other(), repr(min(known)), way_out)
+                facts = (path or "/", url, found, other(), repr(min(known)))
+                yield Difference(*facts, separately(leave_out(*users)), last_resort={"drop_variables": users})
+                return
         for path in self._align.along(schema):
             for dim, other_path in self._align.reversed_namesakes(schema, path):
                 if other_path not in in_scope(path, dim):
@@ -190,34 +252,35 @@ class Structure:
             if own:
                 yield path, _Meaning(own, mapping, url)
 
-    def _check_meaning(self, schema: Schema, path: str, new: _Meaning, old: _Meaning) -> None:
+    def _in_meaning(self, schema: Schema, path: str, new: _Meaning, old: _Meaning) -> Iterator[Difference]:
         names = list(differences(new.own, old.own))
         renamed = not is_same(new.own.get("grid_mapping"), old.own.get("grid_mapping"))
         names += ["grid_mapping"] if renamed and any(differences(new.projection, old.projection)) else []
         for name in names:
-            found, expected = (_shown(meaning.own.get(name)) for meaning in (new, old))
-            raise mismatch(path, new.url(), f"has {name} {found}", old.url(), expected, self._way_out(schema, path))
+            found, expected = (shown_attr(meaning.own.get(name), 200) for meaning in (new, old))
+            yield self._meaning_else(schema, path, new.url(), f"has {name} {found}", old.url(), expected)
 
 
-def _shown(value: Any) -> str:
-    text = "unset" if value is None else repr(value) if isinstance(value, str) else str(value)
-    return text if len(text) <= 200 else f"{text[:200]}..."
+def _dropping(path: str, *facts: str) -> Difference:
+    """For a variable that no setting can keep."""
+    url, found, other, expected = facts
+    return Difference(path, url, found, other, expected, separately(leave_out(path)), {}, {"drop_variables": [path]})
 
 
-def _check_shape(path: str, new: tuple[_Shape, Variable, str], old: tuple[_Shape, Variable, str], way_out: str) -> None:
-    (shape, variable, url), (known, known_variable, other) = new, old
-    if shape.others != known.others:
-        found, way_out = f"has dimensions {variable.value_dims}", separately(leave_out(path))
-        raise mismatch(path, url, found, other, str(known_variable.value_dims), way_out)
-    if shape.along != known.along:
-        found, expected = (f"has dimensions {one.along + one.others}" for one in (shape, known))
-        raise mismatch(path, url, found, other, expected, f"Pass {passing('expand', path)}.")
-    try:
-        CommonType.common([known.type, shape.type])
-    except ValueError as error:
-        cause = f"{str(error).capitalize()}. {way_out}"
-        raise mismatch(path, url, f"holds {shape.type}", other, str(known.type), cause) from None
-    for aspect in ("units", "calendar"):
-        found, expected = getattr(shape.type, aspect), getattr(known.type, aspect)
-        if found and expected and found != expected:
-            raise mismatch(path, url, f"has {aspect} {found!r}", other, repr(expected), way_out)
+def _matching_dims(schema: Schema, path: str, old: Variable, combined: tuple[str, ...]) -> Fix:
+    """The setting under which a variable has the dimensions that it has in another file, if one loses nothing."""
+    new = schema.variables[path]
+    own, known = (
+        {dim: size for dim, size in one.sizes.items() if dim not in (*other.dims, *combined)}
+        for one, other in ((new, old), (old, new))
+    )
+    if not (own and known):
+        return {"isel": dict.fromkeys(own | known, 0)} if set((own | known).values()) == {1} else {}
+    if sorted(own.values()) != sorted(known.values()):
+        return {}
+    names = dict(zip(sorted(own, key=own.__getitem__), sorted(known, key=known.__getitem__), strict=True))
+    if any(map(is_phony, (*own, *known))):
+        named = old if any(map(is_phony, own)) else new
+        return {"dim_names": {path: list(named.dims)}} if new.shape == old.shape and not named.fixed else {}
+    in_use = {dim for variable in schema.variables.values() for dim in variable.dims}
+    return {} if in_use & known.keys() else {"rename": names}

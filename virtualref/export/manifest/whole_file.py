@@ -55,6 +55,10 @@ def _check_whole(array: VirtualArray, piece: Piece) -> None:
     url, shape, (_, axes, steps, _) = piece.source.url, piece.stored.shape, piece.axis_map
     if piece.source.format != "hdf5":
         raise Inexact(f"{url or 'its source'} was not scanned as an HDF5 file, which the whole-file codec needs")
+    if piece.stored.fixed:
+        raise Inexact(f"isel takes only a part of it from {url}")
+    if piece.stored.is_recoded and array.common_type is not None:
+        raise Inexact(f"the whole-file codec would decode it by the attributes in {url}, and not by set_attrs")
     if min(steps, default=0) < 0:
         raise Inexact(f"its axis {array.dims[steps.index(min(steps))]!r} is reversed in {url}")
     if axes != (NEW,) * (len(axes) - len(shape)) + tuple(range(len(shape))):

@@ -1,0 +1,146 @@
+"""What an append accepted, but a person should know."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from virtualref.concat.align import Align
+from virtualref.concat.append.result import AppendResult
+from virtualref.concat.cells import REMOVED
+from virtualref.concat.labels import show
+from virtualref.concat.placement import Placement
+from virtualref.concat.records import FileRecord
+from virtualref.concat.refusals import spelled
+from virtualref.concat.settings import Settings
+from virtualref.concat.table import FileTable
+from virtualref.errors import count, listed, redact
+from virtualref.model.dimensions import is_index
+from virtualref.model.meaning import differing_attrs, shown_attr
+from virtualref.model.stored import Scan, is_named, join_path, split_path
+
+_MOST_LINES = 8  # of each kind
+_LOOKED_BACK = 256  # how many of the last files a coordinate is compared with, so that an append stays quick
+
+
+def find_notices(
+    after: FileTable, scans: Sequence[Scan], records: Sequence[FileRecord], result: AppendResult
+) -> list[str]:
+    """`scans` and `records` are those of one append, which has made `after`."""
+    taken = {*result.added, *result.replaced}
+    empty = [record.url for record in records if record.schema.is_empty and record.url not in result.unchanged]
+    records, remarks = [record for record in records if record.url in taken], defaultdict(list)
+    for scan in (scan for scan in scans if scan.source.url in taken):
+        for remark in scan.remarks:
+            remarks[remark].append(scan.source.url)
+    kinds = [[f"{_files(empty)}: no records, so skipped until changed"] if empty else []]
+    if records:
+        files = np.array(sorted(after.find(record.url for record in records).values()), np.int64)
+        kinds += [list(_variables(after, files)), list(_attributes(after, records)), list(_repeats(after, files))]
+        kinds.append([f"{remark}, in {_files(urls)}" for remark, urls in remarks.items()])
+    for lines in (lines for lines in kinds if len(lines) > _MOST_LINES):
+        lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more like that"]
+    return [redact(line) for lines in kinds for line in lines]
+
+
+def _files(urls: Sequence[str]) -> str:
+    return urls[0] + f" and {count(len(urls) - 1, 'other file')}" * (len(urls) > 1)
+
+
+def _variables(table: FileTable, files: np.ndarray) -> Iterator[str]:
+    """Each label of the new files is held against the one before it."""
+    align = Align(table.settings, table.template)
+    paths = {number: frozenset(align.along(schema)) for number, schema in table.active_schemas.items()}
+    if len(set(paths.values())) < 2:
+        return
+    placement, dim = Placement.of(table), table.settings.dims[0]
+    file, interval = placement.boxes.file, placement.interval[:, 0]
+    is_new = np.isin(file, files)
+    at_new = dict(zip(interval[is_new].tolist(), file[is_new].tolist(), strict=True))
+    near = np.isin(interval, [at + step for at in at_new for step in (-2, -1, 0, 1)])
+    kinds: dict[int, set[frozenset[str]]] = defaultdict(set)
+    for at, number in set(zip(interval[near].tolist(), table.schemas[file[near]].tolist(), strict=True)):
+        kinds[at].add(paths[number])
+    found: dict[tuple[str, frozenset[str]], list[tuple[int, frozenset[str]]]] = defaultdict(list)
+    for at in sorted(at_new):
+        other = at - 1 if at else 1 if 1 not in at_new else -1
+        earlier, then, now = (frozenset().union(*kinds[one]) for one in (at - 2, other, at))
+        # Where a release comes as several files, the others may be yet to come. They are missed one label later.
+        gone = frozenset() if kinds[at] <= kinds[other] else then - now
+        gone |= earlier - then - now if kinds[at - 1] <= kinds[at - 2] else set()
+        for verb, names in (("appeared", now - then), ("vanished", gone)) if then else ():
+            if names:
+                found[verb, names].append((at, gone if verb == "appeared" else frozenset()))
+    axis = placement.axes[0]
+    for (verb, names), ((at, gone), *others) in found.items():
+        position = placement.edges[0][at]
+        label = show(axis.keys[position] if axis.type else position, axis.type)
+        line = f"{listed(sorted(names))} {verb} at {dim}={label}, with {table.url(at_new[at])}"
+        line += f", and at {count(len(others), 'other label')}" * bool(others)
+        if len(names) == len(gone) == 1 and split_path(min(names))[0] == split_path(min(gone))[0]:
+            rename = {"rename": {min(names): split_path(min(gone))[1]}}
+            line += f". If it is {min(gone)!r} under a new name, pass {spelled(rename)}"
+        yield line
+
+
+def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str]:
+    """One line for the variables and groups that differ in the same attributes."""
+    shown, settings = table.template, table.settings
+    used = {path.lstrip("/") for path in settings.preparation.attribute_paths()}
+    urls: dict[str, list[str]] = defaultdict(list)
+    examples: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
+    for record in records:
+        own = record.template
+        pairs = [(path, one.attrs, shown.variables[path].attrs) for path, one in own.variables.items()]
+        pairs += [(path, attrs, shown.groups[path]) for path, attrs in own.groups.items() if path]
+        pairs += [(dim, attrs, shown.labels[dim]) for dim, attrs in own.labels.items()]
+        for path, attrs, first in pairs:
+            if names := [name for name in differing_attrs(attrs, first) if not _is_kept(path, name, used, settings)]:
+                urls[path].append(record.url)
+                examples[path] = {name: (attrs.get(name), first.get(name)) for name in names} | examples[path]
+    alike: dict[frozenset[str], list[str]] = defaultdict(list)
+    for path, names_seen in examples.items():
+        alike[frozenset(names_seen)].append(path)
+    for paths in alike.values():
+        (name, (value, first)), *others = sorted(examples[paths[0]].items())
+        line = f"{listed(paths, 3)}: {name} is {shown_attr(value)} in {_files(urls[paths[0]])}, but {shown_attr(first)} is shown"
+        yield line + f". So it is with {listed(name for name, _ in others)}" * bool(others)
+
+
+def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:
+    """Whether a setting makes use of each file's own value, or the variable is not shown."""
+    return join_path(settings.group or "", f"{path}/{name}") in used or is_named(path, settings.drop_variables)
+
+
+def _repeats(table: FileTable, files: np.ndarray) -> Iterator[str]:
+    """Under label="index" the files keep their own coordinate, and nothing makes its values distinct."""
+    dims = [dim for dim, rule in zip(table.settings.dims, table.settings.rules, strict=True) if rule == "index"]
+    schemas, dropped = table.active_schemas.values(), table.settings.drop_variables
+    paths = {
+        path
+        for schema in schemas
+        for path, one in schema.variables.items()
+        if is_index(path, one) and one.dims[0] in dims
+    }
+    paths = {path for path in paths if not is_named(path, dropped)}
+    looked_at = np.union1d(files, table.active[-_LOOKED_BACK:])
+    records, new = table.records(looked_at, tables=False) if paths else [], set(files.tolist())
+    for path in sorted(paths):
+        yield from islice(_repeats_of(path, records, new), 1)
+
+
+def _repeats_of(path: str, records: Sequence[FileRecord], new: set[int]) -> Iterator[str]:
+    seen: dict[Any, FileRecord] = {}
+    for record in records:
+        values, cells = record.values_of(path), record.cells
+        if values is None:
+            continue
+        axis = next(axis for axis, size in enumerate(record.lengths) if size == len(values))
+        is_live = np.moveaxis(cells.priority != REMOVED, axis, 0).reshape(len(cells.edges[axis]) - 1, -1).any(axis=1)
+        for value in values[np.repeat(is_live, np.diff(cells.edges[axis]))]:
+            if (other := seen.get(value)) and {record.id, other.id} & new:
+                also = f" and in {other.url}" if other is not record else ""
+                yield f"the coordinate {path!r} has repeated values: {value} is in {record.url}{also}"
+            seen[value] = record

@@ -1,0 +1,115 @@
+"""Running the checks on some records of a table. Each step gives its refusals by URL."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import attrgetter
+
+import numpy as np
+
+from virtualref.concat.align import Align
+from virtualref.concat.checks.losses import Loss, find_losses
+from virtualref.concat.checks.structure import Structure, Url, check_label_types
+from virtualref.concat.checks.values import SharedValues
+from virtualref.concat.placement import Placement
+from virtualref.concat.records import FileRecord, State
+from virtualref.concat.refusals import Difference, Mismatch, leave_out, separately
+from virtualref.concat.schema import Schema
+from virtualref.concat.table import FileTable
+from virtualref.concat.template import Template
+from virtualref.errors import CombineError
+from virtualref.read.reader import Reader
+
+Refusals = dict[str, CombineError]  # by URL
+
+
+def _other_schemas(table: FileTable, records: Sequence[FileRecord]) -> Iterator[tuple[Schema, Url]]:
+    """Those of the active files that are not among the `records`, each with the URL of one such file."""
+    others = table.active[~np.isin(table.active, [record.id for record in records])]
+    return ((table.schema(number), partial(table.url, file)) for number, file in table.first_files(others).items())
+
+
+def unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
+    seen, refused = dict[object, tuple[Schema, Url]](), {}  # one file for each combination of label types
+    for schema, url in _other_schemas(table, records):
+        seen.setdefault(schema.label_types, (schema, url))
+    for record in records:
+        if record.state == State.ACTIVE and record.schema.label_types not in seen:
+            try:
+                for other in seen.values():
+                    check_label_types(table.settings, record.schema, record.url, *other)
+                seen[record.schema.label_types] = record.schema, partial(str, record.url)
+            except CombineError as error:
+                refused[record.url] = error
+    return refused
+
+
+def place(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, Placement] | Refusals:
+    """As if there were no conflict. If the labels then have no order, the first file to make it so is refused."""
+
+    def attempt(count: int) -> tuple[FileTable, Placement] | ValueError:
+        trial = table.extended(records[:count])
+        try:
+            return trial, Placement.of(trial)
+        except ValueError as error:
+            return error
+
+    if not isinstance(placed := attempt(len(records)), ValueError):
+        return placed
+    url = records[bisect_left(range(1, len(records)), True, key=lambda n: isinstance(attempt(n), ValueError))].url
+    way_out = "Correct the file, or combine it separately."
+    return {url: CombineError(f"cannot place {url} among the other files' labels: {placed}. {way_out}")}
+
+
+def template_with(table: FileTable, records: Sequence[FileRecord]) -> Template:
+    template, seen = table.template, set()
+    for record in records:
+        if (schema := record.schema) not in seen:
+            seen.add(schema)
+            # If it is unknown which way the earlier files' dropped coordinates run, no later file is flipped by them.
+            dropped = sorted(schema.directions.keys() - schema.variables.keys())
+            if dropped and not all(old.knows_dropped for old in table.active_schemas.values()):
+                template = template.extended(Template(directions=dict.fromkeys(dropped, 0)))
+            template = template.extended(record.template)
+        template = template.agreeing_with(record.template)
+    return template
+
+
+def misfits(
+    table: FileTable, records: Sequence[FileRecord], shared: SharedValues | None, *, others: bool = True
+) -> Refusals:
+    """Check active files in turn, against the `others` and each other. Without `shared`, no values are compared."""
+    structure, refused = Structure(Align(table.settings, table.template)), Refusals()
+    for schema, url in _other_schemas(table, records) if others else ():
+        structure.add(schema, url)
+    for record in sorted(records, key=attrgetter("id")):  # a tolerance counts from the first file
+        found: list[Difference] = []
+        try:
+            found, passed_over = structure.differences(record.schema, record.url)
+            found += shared.differences(record, passed_over) if shared else []
+        except CombineError as error:
+            refused[record.url] = error
+        if found:
+            refused[record.url] = Mismatch.of(*found)
+        if record.url not in refused:
+            structure.add(record.schema, partial(str, record.url))
+            if shared:
+                shared.accept(record.id)
+    return refused
+
+
+def losses(before: FileTable, after: FileTable, records: Sequence[FileRecord], reader: Reader) -> Refusals:
+    urls, refused = {record.id: record.url for record in records}, {}
+    for loss in find_losses(before, after, urls, reader):
+        culprit = next(file for file in (loss.file, *loss.others, records[0].id) if file in urls)
+        other = culprit if culprit != loss.file else next(iter(loss.others), None)
+        reason = "it has gaps" if other is None else f"{after.url(other)} differs or lacks it"
+        refused[urls[culprit]] = lossy(loss, reason)
+    return refused
+
+
+def lossy(loss: Loss, reason: str) -> CombineError:
+    return CombineError(
+        f"cannot combine {loss.path!r}: {reason}, so it would become {loss.dtype}, but in {loss.url} {loss.cause}. "
+        + separately(leave_out(loss.path))
+    )

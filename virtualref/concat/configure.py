@@ -1,0 +1,258 @@
+"""Giving a file table other settings. Drops and corrections stand, and nothing changes unless every file fits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from virtualref.concat.align import Align
+from virtualref.concat.append.convert import to_records
+from virtualref.concat.append.history import candidate, is_unchanged
+from virtualref.concat.append.run import Scanner, warn_of_unknown_names
+from virtualref.concat.append.sources import emptying
+from virtualref.concat.cells import REMOVED
+from virtualref.concat.checks.compare import Comparer
+from virtualref.concat.checks.fit import lossy, misfits, place, unlike_labels
+from virtualref.concat.checks.losses import find_losses
+from virtualref.concat.checks.values import SharedValues
+from virtualref.concat.conflicts import check_no_new_conflict, settle
+from virtualref.concat.placement import Placement
+from virtualref.concat.records import FileRecord, LabelledScan, State
+from virtualref.concat.refusals import by_cause, for_all
+from virtualref.concat.schema import Schema
+from virtualref.concat.settings import LISTS, OnConflict
+from virtualref.concat.table import FileTable, Table, first_of_each
+from virtualref.concat.template import Template
+from virtualref.errors import CombineError, PreparationError, ScanError, VirtualRefError
+from virtualref.formats.preparation import VALID_TIME
+from virtualref.formats.recheck import reader_for
+from virtualref.model.chunks import Ints
+from virtualref.model.stored import Scan, is_named, split_path
+from virtualref.read import Reader
+
+
+class Rescans(NamedTuple):
+    urls: list[str]  # of the files that were scanned again
+    changed: list[str]  # those of them that have a new stamp, and were taken as an append would take them
+
+
+def configure(
+    before: FileTable, table: Table, scanner: Scanner, on_conflict: OnConflict = "error"
+) -> tuple[Table, Rescans]:
+    """`table` is `before` with the new settings. Raises CombineError or ScanError."""
+    if table.settings == before.settings:
+        return table, Rescans([], [])
+    reader, change = reader_for(scanner.storage), _Change(before, table)
+    numbers = [number for number, schema in before.active_schemas.items() if change.needs_scan(schema)]
+    files = before.active[np.isin(before.schemas[before.active], numbers)]
+    old = before.records(files, tables=False)
+    table, changed = _renewed(table, old, change, scanner, on_conflict, reader) if old else (table, [])
+    _check(before, table, table.active if change.is_stricter() else np.intersect1d(files, table.active), files, reader)
+    warn_of_unknown_names(table)
+    return table, Rescans([record.url for record in old], changed)
+
+
+class _Change:
+    """Which files the difference between two settings can touch. In doubt, it does."""
+
+    def __init__(self, before: FileTable, after: FileTable) -> None:
+        self._schemas, self._old, self._new = before.active_schemas.values(), before.settings, after.settings
+        self._aligns = [Align(settings, before.template) for settings in (self._old, self._new)]
+        keys = {key for key, _ in set(self._old.steps.entries()) ^ set(self._new.steps.entries())}
+        self._promotes = any(step == "promote" for step, *_ in keys)
+        self._names = {name for _, name, *_ in keys}
+        self._names |= {self._old.rename.get(name, name) for step, name, *_ in keys if step == "rename"}
+        self._names = {split_path(name)[1] for name in self._names}
+        self._axes = {dim for one in (self._old, self._new) for names in one.dim_names.values() for dim in names}
+        self._axes = self._axes if any(step == "dim_names" for step, *_ in keys) else set()
+        self._axes |= {
+            self._new.rename[name] for step, name, *_ in keys if step == "rename" and name in self._new.rename
+        }
+
+    def needs_scan(self, schema: Schema) -> bool:
+        variables, old, new = schema.variables, self._old, self._new
+        paths = [*variables, *schema.groups, *schema.skipped, *schema.directions, *schema.scope.dropped, *old.isel]
+        paths += [name for one in variables.values() for name in (one.dataset, *filter(None, one.dims))]
+        paths += [split_path(path)[0] for path in old.preparation.attribute_paths()]
+        if self._promotes or self._names & ({split_path(path)[1] for path in paths} | self._label_names(schema)):
+            return True
+        for name in set(old.drop_variables) - set(new.drop_variables):
+            if name in schema.scope.dropped or not any(is_named(path, (name,)) for path in variables):
+                return True
+        if (old.on_unsupported, new.on_unsupported) == ("skip", "raise") and schema.skipped:
+            return True
+        return any(variables[path].home == "tables" for path in self._newly_shared(schema))  # for their fingerprints
+
+    def may_relabel(self, schema: Schema) -> bool:
+        return bool((self._names | self._axes) & self._label_names(schema))
+
+    def _label_names(self, schema: Schema) -> set[str]:
+        """Of all that labels may be read from. A group's attributes go by its name, and the root's by ""."""
+        ruled = [
+            part for rule in self._old.rules if rule for path in rule.names for part in (path, split_path(path)[0])
+        ]
+        paths = [
+            *self._old.dims,
+            *schema.label_variables,
+            *ruled,
+            schema.group,
+            "",
+            *[VALID_TIME] * len(self._old.leads),
+        ]
+        return {split_path(path)[1] for path in paths}
+
+    def _newly_shared(self, schema: Schema) -> set[str]:
+        """The variables that must now equal those of other files."""
+        was, now = (
+            {
+                (path, along)
+                for path, along in align.along(schema).items()
+                if len(along) < len(self._old.dims) and not align.is_unchecked(schema, path)
+            }
+            for align in self._aligns
+        )
+        return {path for path, _ in now - was}
+
+    def is_stricter(self) -> bool:
+        """Whether values that were spared a comparison may need one now."""
+        is_shorter = any(set(self._old[name]) - set(self._new[name]) for name in LISTS)
+        return is_shorter or self._new.tolerance < self._old.tolerance or any(map(self._newly_shared, self._schemas))
+
+
+def _renewed(
+    table: Table, old: Sequence[FileRecord], change: _Change, scanner: Scanner, on_conflict: OnConflict, reader: Reader
+) -> tuple[Table, list[str]]:
+    """With new records for those files; and the URLs of the ones that have a new stamp."""
+    outcomes = scanner.scans({record.url: record.source.stamp for record in old}, table)
+    _raise_any({url: _unscannable(one) for url, one in outcomes.items() if isinstance(one, ScanError)})
+    scans, same = [], set()
+    for record, scan in zip(old, outcomes.values(), strict=True):
+        assert isinstance(scan, Scan)
+        is_touched = scan.source.stamp != record.source.stamp  # which under "replace" makes it a correction
+        if not is_touched or (on_conflict != "replace" and is_unchanged(record, scan.source, reader)):
+            same.add(record.id)
+        scans.append(
+            _with_labels(scan, record, table, keeps_all=record.id in same and not change.may_relabel(record.schema))
+        )
+    records, refused = to_records(scans, table, reader)
+    _raise_any(refused | emptying(table, records))
+    align, carried, candidates = Align(table.settings, table.template), [], []
+    for before, record in zip(old, records, strict=True):
+        new = replace(record, id=before.id)
+        if before.id in same:
+            carried.append(_with_history(new, before))
+        else:
+            candidates.append(candidate(before, new, align, on_conflict, False, reader, is_renewed=True))
+    renewed = sorted([*carried, *(one.record for one in candidates)], key=lambda record: record.id)
+    template = _template(table, old, [record for record in renewed if record.state == State.ACTIVE])
+    _raise_any(unlike_labels(table, renewed))
+    if isinstance(placed := place(table.extended([], template), renewed), dict):
+        raise next(iter(placed.values()))
+    settled = settle(
+        *placed, candidates, on_conflict, partial(Comparer, *placed, reader, Align(table.settings, template))
+    )
+    _raise_any(settled.rejected)
+    final = {record.id: record for record in carried} | settled.records
+    restamped = [new.url for new, before in zip(records, old, strict=True) if new.source.stamp != before.source.stamp]
+    return table.extended([final[file] for file in sorted(final)], template), restamped
+
+
+def _unscannable(error: ScanError) -> ScanError:
+    if isinstance(error, PreparationError):
+        return error
+    return ScanError(
+        f"{str(error).removesuffix('.')}. The new settings need that scan, so nothing was changed. If the file is gone, "
+        "restore it, or drop it (drop --missing)."
+    )
+
+
+def _raise_any(errors: Mapping[str, VirtualRefError]) -> None:
+    for urls in by_cause(errors):
+        error = errors[urls[0]]
+        error.args = (VirtualRefError(for_all(error, urls)).args[0],)
+        raise error
+
+
+def _with_labels(scan: Scan, old: FileRecord, table: FileTable, *, keeps_all: bool) -> Scan:
+    """Labels that come from a URL stay as they are: it may have changed, and a function is not stored."""
+    settings = table.settings
+    labels = {
+        dim: own._replace(attrs=table.template.labels[dim])
+        for dim, rule, own in zip(settings.dims, settings.rules, old.labels, strict=True)
+        if keeps_all or (rule and rule.kind in ("name", "regex", "function") and not _has_several(scan, dim))
+    }
+    return LabelledScan(**{one.name: getattr(scan, one.name) for one in fields(scan)}, labels=labels)
+
+
+def _has_several(scan: Scan, dim: str) -> bool:
+    return any(one.shape[one.dims.index(dim)] != 1 for one in scan.arrays.values() if dim in one.dims)
+
+
+def _with_history(new: FileRecord, old: FileRecord) -> FileRecord:
+    """The same file keeps its priorities by position, whatever its labels have become."""
+    if new.schema.is_empty or (new.lengths != old.lengths and (old.cells.priority != REMOVED).all()):
+        return new
+    if new.lengths != old.lengths:
+        raise CombineError(
+            f"cannot combine {new.url} under the new settings: it would have {new.lengths} labels and not {old.lengths}, "
+            "so the parts of it that were dropped or corrected cannot be told. Drop it, or start a new catalog."
+        )
+    cells = new.cells.cut(old.cells.edges)
+    return new.with_cells(cells._replace(priority=old.cells.cut(cells.edges).priority), State.SUPERSEDED)
+
+
+def _template(table: FileTable, old: Sequence[FileRecord], records: Sequence[FileRecord]) -> Template:
+    """Each thing has the attributes of the first active file with it. Axes keep their order and their direction."""
+    before, by_id = table.template, {record.id: record for record in records}
+    others = table.active[~np.isin(table.active, [record.id for record in old])]
+    kept = {file: _part_of(before, table.schema(number)) for number, file in table.first_files(others).items()}
+    firsts = {record.schema: record.id for record in reversed(records)}.values()
+    schemas, template = {record.id: record.schema for record in old}, Template()
+    for file in sorted([*kept, *firsts]):
+        template = template.extended(kept.get(file) or _lying_as(before, by_id[file], schemas[file]))
+    for own in [*kept.values(), *(record.template for record in records)]:
+        template = template.agreeing_with(own)
+    return template
+
+
+def _part_of(template: Template, schema: Schema) -> Template:
+    wanted = (schema.variables, schema.groups, schema.directions, template.labels)
+    parts = zip((template.variables, template.groups, template.directions, template.labels), wanted, strict=True)
+    return Template(*({key: value for key, value in part.items() if key in keys} for part, keys in parts))  # type: ignore[arg-type]
+
+
+def _lying_as(before: Template, record: FileRecord, old: Schema) -> Template:
+    """A file's own template, turned as it was under the old one."""
+    paths = {variable.dataset: path for path, variable in old.variables.items()}
+    variables, directions = dict(record.template.variables), dict(record.template.directions)
+    for path, was in _old_paths(record.schema, paths):
+        pinned, variable = before.variables.get(was), old.variables.get(was)
+        if path in variables and pinned and variable and len(variable.value_dims) == len(variables[path].dims):
+            names = dict(zip(variable.value_dims, variables[path].dims, strict=True))
+            order = tuple(map(names.__getitem__, before.order(was, variable.value_dims)))
+            variables[path] = variables[path]._replace(dims=order) if len(names) == len(order) else variables[path]
+        if path in directions and was in old.directions:
+            directions[path] *= before.directions.get(was, old.directions[was]) * old.directions[was]
+    return replace(record.template, variables=variables, directions=directions)
+
+
+def _old_paths(schema: Schema, by_dataset: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for path in dict.fromkeys([*schema.variables, *schema.directions]):
+        yield path, by_dataset.get(schema.variables[path].dataset, path) if path in schema.variables else path
+
+
+def _check(before: FileTable, table: FileTable, compared: Ints, scanned: Ints, reader: Reader) -> None:
+    """The structure of all files, and the values of the `compared` ones."""
+    if len(compared):
+        placement = Placement.of(table)
+        shared = SharedValues(table, placement, compared.tolist(), reader)
+        _raise_any(misfits(table, table.records(compared), shared))
+        comparer = Comparer(table, placement, reader, Align(table.settings, table.template))
+        check_no_new_conflict(before, table, placement, compared, comparer)
+    _raise_any(
+        misfits(table, table.records(first_of_each(table.active, table.schemas), tables=False), None, others=False)
+    )
+    for loss in find_losses(before, table, scanned.tolist(), reader):
+        raise lossy(loss, "it has gaps under these settings")

@@ -1,0 +1,86 @@
+"""The refusal of a file whose label another one holds. It looks for what would tell the two apart."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from virtualref.concat.conventions import is_lead_name, is_member_name, is_reference_time
+from virtualref.concat.labels import show
+from virtualref.concat.placement import Placement
+from virtualref.concat.records import FileRecord
+from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out, passing, spelled
+from virtualref.concat.schema import Variable
+from virtualref.concat.settings import Settings
+from virtualref.concat.table import FileTable
+from virtualref.errors import CombineError, listed
+from virtualref.formats.preparation import VALID_TIME
+from virtualref.model.dimensions import is_index
+from virtualref.model.stored import split_path
+
+
+def place_of(table: FileTable, placement: Placement, row: int) -> str:
+    """The first labels of a block."""
+    corner = zip(table.settings.dims, placement.axes, placement.edges, placement.interval[row], strict=True)
+    return ", ".join(f"{dim}={show(axis.keys[edges[at]], axis.type)}" for dim, axis, edges, at in corner)
+
+
+def held_by_another(
+    table: FileTable, placement: Placement, row: int, holder: int, shared: Sequence[str], why_apart: str
+) -> CombineError:
+    """`why_apart` is given where the files would merge if what they share were equal."""
+    new, old = table.records(placement.boxes.file[[row, holder]], tables=False)
+    label, settings = place_of(table, placement, row), table.settings
+    what = f"{listed(shared, 3)} at {label}" if shared else label
+    if keeping := _telling_apart(settings, new, old):
+        way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}"
+    elif why_apart:
+        way_out = f"They would merge if that were equal, but {why_apart}. Combine them separately, or pass "
+        way_out += f"{leave_out(*shared)}."
+    else:
+        by_order = f", or {labelling(settings, settings.dims[0], 'index')} for the order given" * (
+            len(settings.dims) == 1
+        )
+        way_out = (
+            f"To keep both, pass a label= that tells them apart{by_order}. For a lead time in the name, that is like "
+            f"--dim {','.join(settings.dims)},step --label 'step=regex:_f(\\d+)'. {NEW_CATALOG}"
+        )
+    return CombineError(
+        f"cannot combine {new.url}: it has {what}, which {old.url} already holds. {way_out} If one is a correction, "
+        'on_conflict="replace" discards the old values and on_conflict="skip" the new (--on-conflict).'
+    )
+
+
+def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord) -> str:
+    dim, apart = settings.dims[0], dict(_apart(new, old))
+    times = {path: one for path, one in apart.items() if one.type.family == "times" and one.dims in ((), (dim,))}
+    more = [split_path(path)[1] for path in apart if path not in times and apart[path].type.family != "times"]
+    more += [one.dims[0] for path, one in apart.items() if is_index(path, one)]
+    if more := [
+        name for name in dict.fromkeys(sorted(more, key=lambda n: not is_lead_name(n))) if name not in settings.dims
+    ]:
+        return f"{passing('dim', *settings.dims, more[0])}, since they differ along {more[0]!r}"
+    rules: dict[str, Any] = {name: str(rule) for name, rule in zip(settings.dims, settings.rules, strict=True) if rule}
+    has_times = all(decoded and decoded.family == "times" for decoded in new.schema.label_types[:1])
+    for path, variable in times.items() if has_times and not settings.leads else ():
+        if path == VALID_TIME and new.lengths[0] == 1:
+            lead = {"dim": [*settings.dims, "step"], "label": {**rules, "step": f"since:{dim}"}}
+            return f"{spelled(lead)}, since they differ in {path!r}"
+        if not variable.dims and not rules.get(dim) and (new.lengths[0] > 1 or is_reference_time(path, {})):
+            runs = {"dim": [split_path(path)[1], *settings.dims], "label": {**rules, dim: f"since:{path}"}}
+            return f"{spelled(runs)}, which makes {dim!r} the lead time from {path!r}"
+    usable = [path for path, variable in times.items() if variable.dims or new.lengths[0] == 1]
+    return f"{labelling(settings, dim, f'var:{usable[0]}')}, in which they differ" if usable else ""
+
+
+def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, Variable]]:
+    """The inline variables that have no value in both files, and so could tell them apart."""
+    for path, variable in new.schema.variables.items():
+        name, family = split_path(path)[1], variable.type.family
+        is_label = variable.role == "coordinate" or family == "durations" or is_lead_name(name) or is_member_name(name)
+        is_many = family == "times" or is_index(path, variable)
+        if variable.role == "bounds" or not (is_label or is_many):
+            continue
+        ours, theirs = (record.values_of(path) for record in (new, old))
+        if ours is None or theirs is None or not (is_many or ours.size == theirs.size == 1):
+            continue
+        if not set(ours.flat) & set(theirs.flat) and (ours == ours).all():
+            yield path, variable

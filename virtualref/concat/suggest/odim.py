@@ -1,0 +1,82 @@
+"""Settings for ODIM_H5, the weather radars' format, which keeps in groups of attributes what CF keeps on variables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from virtualref.concat.refusals import Fix
+from virtualref.model.meaning import QUANTITY, is_same
+from virtualref.model.stored import Scan, ancestors, join_path, split_path
+
+_AXES = dict.fromkeys(("SCAN", "PVOL"), ("azimuth", "range")) | dict.fromkeys(("IMAGE", "COMP", "CVOL"), ("y", "x"))
+_FROM_WHAT = {"scale_factor": "gain", "add_offset": "offset", "_FillValue": "nodata"}
+_UNITS = dict.fromkeys(("DBZH", "DBZV"), "dBZ") | {"ZDR": "dB", "RATE": "mm h-1", "ACRR": "mm"}
+_UNITS |= dict.fromkeys(("VRAD", "VRADH", "VRADV", "WRAD", "WRADH", "WRADV"), "m s-1")
+# Where nothing was detected, these have the lowest value of their scale, which is true. In a velocity it would not be.
+_AMOUNTS = ("DBZH", "DBZV", "DBZ", "TH", "TV", "RATE", "ACRR")
+
+
+def is_odim(scan: Scan) -> bool:
+    has_what = {"object", "date", "time"} <= scan.groups.get("what", {}).keys()
+    return has_what and any(split_path(path)[1] == "data" for path in scan.arrays)
+
+
+def quantity_path(trees: Sequence[Scan], group: str) -> str:
+    """Where each file says what it holds, if each has one dataset and they hold different things. Else ""."""
+    paths = [_what(trees, path, "quantity") for path in _datasets(trees, group) if "quality" not in path]
+    return paths[0] if len(paths) == 1 and len(_values(trees, paths[0])) > 1 else ""
+
+
+def odim_settings(trees: Sequence[Scan], group: str) -> Iterator[tuple[Fix, str]]:
+    """Each with its reason. `trees` are scans of whole files, of which `group` will be taken."""
+    datasets = _datasets(trees, group)
+    kinds = {_AXES.get(str(scan.groups["what"]["object"])) for scan in trees}
+    ranks = {len(scan.arrays[path].dims) for scan in trees for path in datasets if path in scan.arrays}
+    if len(kinds) == 1 and (axes := kinds.pop()) and ranks == {2}:
+        yield {"dim_names": {"data": list(axes)}}, "ODIM does not name its axes"
+    attrs = {
+        path: found for path in datasets if (found := _attrs(trees, path, is_mixed=bool(quantity_path(trees, group))))
+    }
+    reason = "each file's own gain, offset and nodata give physical units. undetect is masked too, but for reflectivity"
+    yield {"set_attrs": attrs}, f"{reason} and rain, where it is the lowest value"
+    sweeps, promote = list(dict.fromkeys(path.partition("/")[0] for path in datasets)), {}
+    for sweep in sweeps:
+        having = [scan for scan in trees if sweep in scan.groups]
+        for name, key in {"angle": "elangle", "rscale": "rscale", "rstart": "rstart"}.items():
+            if all(key in scan.groups.get(f"{sweep}/where", ()) for scan in having):
+                promote[join_path(sweep if len(sweeps) > 1 else "", name)] = f"{sweep}/where/{key}"
+    yield (
+        {"promote": promote},
+        "each sweep keeps its own elevation angle, and the length and the start of its range bins",
+    )
+
+
+def _datasets(trees: Sequence[Scan], group: str) -> list[str]:
+    paths = dict.fromkeys(path for scan in trees for path in scan.arrays if split_path(path)[1] == "data")
+    return [path for path in paths if path.startswith(f"{group}/".lstrip("/"))]
+
+
+def _what(trees: Sequence[Scan], dataset: str, name: str) -> str:
+    """The path of the nearest such attribute, if that is the same in all files. A quality field inherits none."""
+    groups = [join_path(group, "what") for group in ancestors(dataset)][: 1 if "quality" in dataset else -1]
+    having = [scan for scan in trees if dataset in scan.arrays]
+    found = [next((at for at in groups if name in scan.groups.get(at, ())), "") for scan in having]
+    nearest = min(filter(None, found), key=groups.index, default="")  # a file that lacks it is then refused
+    return nearest and f"{nearest}/{name}"
+
+
+def _values(trees: Sequence[Scan], path: str) -> list[Any]:
+    group, name = split_path(path)
+    values = [scan.groups[group][name] for scan in trees if path and name in scan.groups.get(group, ())]
+    return list({str(value): value for value in values}.values())
+
+
+def _attrs(trees: Sequence[Scan], dataset: str, *, is_mixed: bool) -> Mapping[str, str]:
+    paths = {name: _what(trees, dataset, key) for name, key in _FROM_WHAT.items()}
+    quantity, undetect = _what(trees, dataset, "quantity"), _what(trees, dataset, "undetect")
+    quantities, marks = _values(trees, quantity), _values(trees, undetect)
+    is_lowest = all(str(one) in _AMOUNTS for one in quantities) and all(is_same(mark, 0) for mark in marks)
+    paths |= {"missing_value": "" if is_lowest else undetect, QUANTITY: "" if is_mixed else quantity}
+    attrs = {name: f"attr:{path}" for name, path in paths.items() if path}
+    return attrs | (
+        {"units": _UNITS[str(quantities[0])]} if len(quantities) == 1 and str(quantities[0]) in _UNITS else {}
+    )

@@ -1,0 +1,244 @@
+"""A file's scan as a `Preparation` changes it. It is xarray's `preprocess`, but nothing is read."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from virtualref.errors import PreparationError, count, listed
+from virtualref.formats.annotate import with_roles
+from virtualref.formats.preparation import VALID_TIME, Preparation, attribute_path
+from virtualref.model.dimensions import coordinates_by_name, in_scope, is_index, with_coordinates
+from virtualref.model.layout import Encoding, has_time_units
+from virtualref.model.stored import Attrs, Scan, StoredArray, ancestors, join_path, split_path
+from virtualref.model.units import is_same_unit
+from virtualref.model.values import TEXT
+
+# CF's attributes that name variables. In the last two, a word that ends in a colon is a key and not a name.
+_NAMING = ("coordinates", "bounds", "climatology", "ancillary_variables", "grid_mapping")
+_KEYED = ("cell_measures", "formula_terms")
+
+
+def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
+    """`scan` is of the whole tree, and `group` is the one that will be taken. Raises PreparationError."""
+    if not preparation:
+        return scan
+    file = _File(scan, group)
+    file.name_axes(dim_names := preparation["dim_names"])
+    file.rename(preparation["rename"])
+    file.select(preparation["isel"])
+    file.set_attrs(preparation["set_attrs"])
+    file.promote(preparation["promote"], dim_names)
+    for dim in preparation["leads"]:
+        file.make_valid_time(dim)
+    file.link_coordinates()
+    asked = {path: found for path in preparation["asked"] if (found := file.find_attribute(path)) is not None}
+    contents: dict[str, Any] = {"arrays": file.arrays, "groups": file.groups, "skipped": file.skipped}
+    return replace(scan, asked=asked, remarks=tuple(file.remarks), **contents)
+
+
+class _File:
+    """The tree of one file, which each step changes in place."""
+
+    def __init__(self, scan: Scan, group: str) -> None:
+        self._url, self._group = scan.source.url, group
+        self.arrays, self.groups, self.skipped = with_coordinates(scan.arrays), dict(scan.groups), dict(scan.skipped)
+        self.remarks: list[str] = []
+        self._were_indexes = {one.dataset: one.dims for path, one in self.arrays.items() if is_index(path, one)}
+        self._stored_dims = {array.dataset: array.dims for array in self.arrays.values()}
+        self._named: set[str] = set()  # the datasets whose axes `dim_names` has named
+
+    def _refusal(self, setting: str, cause: str, way_out: str = "Correct the setting") -> PreparationError:
+        return PreparationError(
+            f"cannot apply {setting} to {self._url}: {cause}. {way_out}, or leave this file out. "
+            "A catalog's settings are changed with `virtualref configure`."
+        )
+
+    def _entries(self, path: str, setting: Mapping[str, Any]) -> list[Any]:
+        """Those that name a path: by its bare name, from the group that is taken, or from the root. The last counts."""
+        within = path.removeprefix(f"{self._group}/") if self._group else path
+        keys = dict.fromkeys([split_path(path)[1], within, f"/{within}", path, f"/{path}"])
+        return [setting[key] for key in keys if key in setting]
+
+    def name_axes(self, dim_names: Mapping[str, list[str]]) -> None:
+        for path, array in self.arrays.items():
+            for names in self._entries(path, dim_names)[-1:]:
+                characters = array.dims[len(names) :] if array.layout.dtype == "S1" else ()
+                if len(dims := (*names, *characters[:1])) != len(array.dims):
+                    cause = f"{path!r} has the shape {array.shape}, and is given {count(len(names), 'name')}"
+                    raise self._refusal("dim_names", cause)
+                self.arrays[path] = replace(array, dims=dims)
+                self._named.add(array.dataset)
+        lengths: dict[tuple[str, str], tuple[int, str]] = {}
+        for path, array in self.arrays.items() if dim_names else ():
+            for dim, length in zip(array.dims, array.shape, strict=True):
+                known, other = lengths.setdefault((split_path(path)[0], dim), (length, path))
+                if known != length:
+                    raise self._refusal(
+                        "dim_names", f"{dim!r} would have length {known} in {other!r} but {length} in {path!r}"
+                    )
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        def new_dim(path: str, dim: str, coordinate: str) -> str:
+            found = self._entries(join_path(split_path(path)[0], dim), names)
+            found = found or (self._entries(coordinate, names) if split_path(coordinate)[1] == dim else [])
+            return str(found[-1]) if found else dim
+
+        olds: dict[tuple[str, str], str] = {}
+        for path, array in self.arrays.items() if names else ():
+            dims = tuple(map(new_dim, [path] * len(array.dims), array.dims, array.coordinates or ()))
+            for old, new in zip(array.dims, dims, strict=True):
+                if (other := olds.setdefault((split_path(path)[0], new), old)) != old:
+                    raise self._refusal("rename", f"it has both the dimensions {other!r} and {old!r}")
+            self.arrays[path] = replace(array, dims=dims)
+        paths = [*self.arrays, *self.skipped]
+        self._move({path: new for path in paths for new in self._entries(path, names)[-1:]})
+
+    def _move(self, names: Mapping[str, str]) -> None:
+        """Give variables, by path, other names in their groups. What refers to them follows."""
+        if not names:
+            return
+        moved = {path: join_path(split_path(path)[0], name) for path, name in names.items()}
+        olds = {path: path for path in self.groups}
+        for path in (*self.arrays, *self.skipped):
+            if (other := olds.setdefault(moved.get(path, path), path)) != path:
+                raise self._refusal("rename", f"it has both {other!r} and {path!r}")
+        self.groups = {path: self._following(join_path(path, "_"), one, names) for path, one in self.groups.items()}
+        self.skipped = {moved.get(path, path): reason for path, reason in self.skipped.items()}
+        self.arrays = {
+            moved.get(path, path): replace(
+                array,
+                attrs=self._following(path, array.attrs, names),
+                coordinates=tuple(moved.get(found, found) for found in array.coordinates or ()),
+            )
+            for path, array in self.arrays.items()
+        }
+
+    def _following(self, path: str, attrs: Attrs, names: Mapping[str, str]) -> Attrs:
+        """With the new names in the attributes that list variables. An empty one is left out."""
+
+        def renamed(word: str, attribute: str) -> str:
+            old = word.removesuffix(":") if attribute not in _KEYED else word
+            places = [posixpath.normpath(f"/{split_path(path)[0]}/{old}" if old[:1] != "/" else old).lstrip("/")]
+            found = next((one for one in (places if "/" in old else in_scope(path, old)) if one in self.arrays), "")
+            if found not in names:
+                return word
+            return names[found] and old.removesuffix(split_path(old)[1]) + names[found] + word[len(old) :]
+
+        changed = dict(attrs)
+        for attribute in (name for name in (*_NAMING, *_KEYED) if isinstance(attrs.get(name), str)):
+            if (words := [renamed(word, attribute) for word in attrs[attribute].split()]) != attrs[attribute].split():
+                changed[attribute] = " ".join(filter(None, words))
+        return {name: value for name, value in changed.items() if value is attrs[name] or value}
+
+    def select(self, positions: Mapping[str, int]) -> None:
+        """As `isel(drop=True)`, which drops each coordinate that it leaves with no dimension."""
+        roles, gone = self._with_roles() if positions else {}, dict[str, str]()
+        for path, array in roles.items():
+            fixed = []
+            for axis, (dim, length) in enumerate(zip(array.dims, array.shape, strict=True)):
+                for at in self._entries(join_path(split_path(path)[0], dim), positions)[-1:]:
+                    if not -length <= at < length:
+                        raise self._refusal(
+                            "isel", f"{dim!r} has length {length} in {path!r}, so it has no position {at}"
+                        )
+                    fixed.append((axis, at % length))
+            if fixed:
+                dims = tuple("" if axis in dict(fixed) else dim for axis, dim in enumerate(array.dims))
+                self.arrays[path] = replace(self.arrays[path], dims=dims, fixed=tuple(fixed))
+                is_text = array.layout.dtype == "S1" and not any(dims[:-1])
+                gone |= {path: ""} if array.role == "coordinate" and (is_text or not any(dims)) else {}
+        for path, array in self.arrays.items() if gone else ():
+            inherited = roles[path].layout.encoding.attrs if roles[path].bounds_of in gone else {}
+            self.arrays[path] = replace(array, attrs=self._following(path, {**inherited, **array.attrs}, gone))
+        self.groups = {path: self._following(join_path(path, "_"), attrs, gone) for path, attrs in self.groups.items()}
+        self.arrays = {path: array for path, array in self.arrays.items() if path not in gone}
+
+    def _with_roles(self) -> Mapping[str, StoredArray]:
+        return with_roles(Scan(self.arrays, self.groups)).arrays
+
+    def set_attrs(self, setting: Mapping[str, Attrs]) -> None:
+        def changed(path: str, attrs: Attrs, entries: list[Attrs]) -> Attrs:
+            given = {name: value for entry in entries for name, value in entry.items()}
+            own = {name: self.attribute("set_attrs", at) for name, one in given.items() if (at := attribute_path(one))}
+            old, new = attrs.get("units"), given.get("units")
+            if isinstance(old, str) and isinstance(new, str) and old.strip() and not is_same_unit(old, new):
+                self.remarks.append(f"set_attrs makes the units of {path!r} {own.get('units', new)!r}, from {old!r}")
+            return {name: value for name, value in {**attrs, **given, **own}.items() if value is not None}
+
+        arrays, groups = dict(self.arrays), dict(self.groups)  # so that each value is read from the file as it was
+        for path, array in self.arrays.items():
+            if entries := self._entries(path, setting):
+                attrs = changed(path, array.attrs, entries)
+                is_recoded = Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)
+                arrays[path] = replace(array, attrs=attrs, is_recoded=is_recoded)
+        for path, attrs in self.groups.items():
+            shown = [setting[key] for key in ("", "/") if key in setting and path == self._group]
+            if entries := shown + (self._entries(path, setting) if path else []):
+                groups[path] = changed(path, attrs, entries)
+        self.arrays, self.groups = arrays, groups
+
+    def promote(self, setting: Mapping[str, str], dim_names: Mapping[str, list[str]]) -> None:
+        for name, source in setting.items():
+            path = join_path(self._group, name.lstrip("/").removeprefix(f"{self._group}/"))
+            if split_path(path)[0] not in self.groups:
+                continue
+            if path in self.arrays or path in self.groups:
+                raise self._refusal("promote", f"it has something named {path!r} already", "Choose another name")
+            values = np.asarray(self.attribute("promote", source))
+            values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+            values = values.astype(TEXT) if values.dtype.kind == "U" else values
+            nameless = [f"{split_path(path)[1]}_dim_{axis}" for axis in range(values.ndim)]
+            dims = tuple([nameless, *self._entries(path, dim_names)][-1])
+            if len(dims) != values.ndim or (values.dtype.kind not in "biufc" and values.dtype is not TEXT):
+                raise self._refusal("promote", f"its {source!r} is {values.dtype} of shape {values.shape}, for {dims}")
+            self.arrays[path] = StoredArray.by_value(path, dims, values, coordinates=("",) * len(dims))
+            self._named.add(path)
+
+    def make_valid_time(self, dim: str) -> None:
+        """The labels along `dim` will be lead times, so the times that it has go on as a coordinate."""
+        times = [path for path, one in self.arrays.items() if split_path(path)[1] == dim and has_time_units(one.attrs)]
+        self._move({at: VALID_TIME for at in times if join_path(split_path(at)[0], VALID_TIME) not in self.arrays})
+        for path, array in self._with_roles().items():
+            named = str(array.attrs.get("coordinates", "")).split()
+            found = self.arrays.get(valid := join_path(split_path(path)[0], VALID_TIME))
+            if found and path != valid and array.role == "data" and VALID_TIME not in named:
+                attrs = {**array.attrs, "coordinates": " ".join([*named, VALID_TIME])}
+                self.arrays[path] = replace(self.arrays[path], attrs=attrs)
+
+    def link_coordinates(self) -> None:
+        """An axis keeps its coordinate while that has its name. By name it gains only one that is new to it."""
+        shapes = {path: SimpleNamespace(dims=one.kept_dims, shape=one.kept_shape) for path, one in self.arrays.items()}
+        for path, array in self.arrays.items():
+            by_name, links = dict(zip(array.kept_dims, coordinates_by_name(path, shapes), strict=True)), []
+            was = self._stored_dims.get(array.dataset, array.dims)
+            for dim, old_dim, linked in zip(array.dims, was, array.coordinates or (), strict=True):
+                found = by_name.get(dim, "")
+                was_declined = found and self._were_indexes.get(self.arrays[found].dataset) == (old_dim,)
+                if linked in shapes and shapes[linked].dims == (dim,) == (split_path(linked)[1],):
+                    links.append(linked)
+                else:
+                    links.append("" if was_declined and array.dataset not in self._named else found)
+            self.arrays[path] = replace(array, coordinates=tuple(links))
+
+    def find_attribute(self, path: str) -> Any:
+        """A bare name is looked for in the group that is taken, and then in those above it. None if it is absent."""
+        for group in ancestors(join_path(self._group, "_")):
+            if path in self.groups.get(group, ()):
+                return self.groups[group][path]
+        return (self._attrs_of(path) or {}).get(split_path(path)[1]) if "/" in path else None
+
+    def _attrs_of(self, path: str) -> Attrs | None:
+        owner = split_path(path.lstrip("/"))[0] if "/" in path else self._group
+        return self.arrays[owner].attrs if owner in self.arrays else self.groups.get(owner)
+
+    def attribute(self, setting: str, path: str) -> Any:
+        if (value := self.find_attribute(path)) is not None:
+            return value
+        owner, attrs = split_path(path.lstrip("/"))[0], self._attrs_of(path)
+        known = f"{repr(owner) if owner else 'it'} has {listed(attrs)}" if attrs else ""
+        known = known if attrs is not None else f"from its root it has no {owner!r}"
+        raise self._refusal(setting, f"it has no attribute {path!r}" + f" ({known})" * bool(known))
