@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from click.testing import CliRunner
 import virtualref as vr
 from tests.support import stock
 from tests.support.files import CORPUS, concatenated, forecast, needs_corpus, release_file, write
+from tests.support.small import editing
 from virtualref.cli import main
 
 COMMAND = [sys.executable, "-m", "virtualref"]
@@ -28,7 +30,7 @@ def archive(tmp_path, monkeypatch):
 
 def run(*arguments, code=0):
     """In this process, scans included, which is quicker."""
-    workers = ["--workers", "1"] if arguments[0] in ("append", "diff") else []
+    workers = ["--workers", "1"] if arguments[0] in ("append", "diff", "suggest", "configure") else []
     result = CliRunner().invoke(main, [*map(str, arguments), *workers], catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result
@@ -231,3 +233,56 @@ def test_ctrl_c_is_no_traceback(http):
         error = process.communicate()[1]
     assert (process.returncode, "Traceback" in error, "Interrupted" in error) == (130, False, True)
     assert not os.path.exists("c.vref")
+
+
+def test_suggest_and_configure(archive):
+    plan = json.loads(run("suggest", "incoming/*.nc", "--json").stdout)
+    assert plan["settings"] == {"dim": "release"} and run("suggest", "incoming/*.nc").stdout.endswith(
+        f"{plan['command']}\n"
+    )
+    run("append", "fc.vref", "incoming", "--expand", "lat", "--tolerance", "1e-9")
+    flags = "--unset expand,tolerance --rename t2m=t,lat=y --isel step=-1 --dim-names lon=lon --promote u=t/units"
+    attrs = ["t:units=1", "t:add_offset=0.5", "t:a=[1, 2]", 't:b="5"', "y:_FillValue=null", ":title=a=b:c"]
+    output = run("configure", "fc.vref", *flags.split(), *(f"--set-attrs={one}" for one in attrs)).stdout
+    assert "Version 2: 3 files scanned again" in output and "--rename t2m=t" in output
+    ours, expected = vr.load("fc.vref").to_xarray(), concatenated(archive).isel(step=-1, drop=True)
+    xr.testing.assert_equal(ours["t"], expected["t2m"].rename(lat="y") + 0.5)
+    assert (ours["t"].attrs, ours.attrs) == ({"units": "1", "a": [1, 2], "b": "5"}, {"title": "a=b:c"})
+    assert "nothing to change" in run("configure", "fc.vref", *shlex.split(output.partition("Settings: ")[2])).stdout
+    assert json.loads(run("info", "fc.vref", "--json").stdout)["settings"]["isel"] == {"step": -1}
+    for wrong in ("--unset dim", "--isel step=a", "--rename a", "--set-attrs a=b", "--unset isel --isel step=0"):
+        run("configure", "fc.vref", *wrong.split(), code=2)
+    assert "fc_000.nc" in run("configure", "fc.vref", "--isel", "step=9", code=1).stderr
+
+
+def test_notices_and_one_refusal_for_each_cause(archive, tmp_path):
+    run("append", "fc.vref", "incoming")
+    release_file(tmp_path / "incoming", 3, variables=["2t"])
+    assert "Notice: 't2m' vanished" in run("append", "fc.vref", "incoming").stdout
+    for number in range(4, 30):
+        release_file(tmp_path / "incoming", number, shape=(number + 1, 5, 6))
+    for command in (["append", "fc.vref"], ["diff"]):
+        output = run(*command, "incoming", code=1).output
+        assert output.count("--ragged step") == 1 and "25 more files" in output
+
+
+def test_diff_reports_attributes(archive):
+    for number, path in enumerate(archive):
+        with editing(path) as file:
+            file["t2m"].long_name, file.history = "ab"[number // 2], str(number)
+            file.createGroup("what").gain = number
+    changes = {(change.variable, change.aspect, change.after) for change in vr.diff(archive).changes}
+    assert {one for one in changes if one[1] != "chunks"} == {
+        ("t2m", "long_name", "'b'"),
+        *(("what", "gain", n) for n in "12"),
+    }
+
+
+def test_info_shows_times_as_times():
+    run("append", "fc.vref", "incoming")
+    assert "release (release: 3) datetime64[ns]" in run("info", "fc.vref").stdout
+
+
+def test_a_folder_of_folders():
+    assert "**/*'" in run("append", "fc.vref", ".", code=1).stderr
+    assert "**/*.nc'" in run("suggest", "*.nc", code=1).stderr

@@ -12,7 +12,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support.files import CORPUS, concatenated, needs_corpus
-from tests.support.small import UNITS, editing, write
+from tests.support.small import UNITS, editing, values, write, write_hdf5
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 V = {"v": ("time", [1.0])}
@@ -64,11 +64,19 @@ CASES = {
         "label on_conflict on_conflict",
         [{"days": [0], "coords": {"mid": along(day, units=UNITS)}} for day in (7, 3)],
     ),
-    "a file for each variable": Case(
-        "then merge",
-        "expand on_conflict on_conflict",
-        [{"days": [0], "data": {"v": along(1.0), name: along(2.0)}} for name in "ab"],
+    "a file for each variable, with one that differs": Case(
+        "would merge if",
+        "drop_variables on_conflict on_conflict",
+        [{"days": [0], "data": {name: along(2.0)}} for name in "ab"],
     ),
+    "rounding": Case("rounding", "tolerance", [{**GRID[0], "coords": {"y": [0, 1 + e]}} for e in (0.0, 3e-7)]),
+    "a unit's spelling": Case(
+        "another spelling", "set_attrs", each("w", along(1, units="m/s"), along(1, units="m s-1"))
+    ),
+    "a renamed dimension": Case(
+        "same names", "rename drop_variables", each("w", *((("time", d), [[1, 2]]) for d in "xy"))
+    ),
+    "a needless dimension": Case("only position", "isel drop_variables", each("w", (("time", "x"), [[1]]), along(1))),
     "a label twice in one file": Case("twice", "label", [{"days": [0, 0]}, {}]),
     "a missing label": Case("is missing", "label", [{}, {"days": [np.nan]}]),
     "too few labels": Case("1 value", "label", [{"days": [0, 1], "attrs": {"run": 1}}], {"label": "attr:run"}),
@@ -93,7 +101,7 @@ CASES = {
         [{"days": [0], "data": {"v": along(1.0), name: along(2.0)}, "coords": {"c": along(name)}} for name in "ab"],
         {"expand": ["v"]},
     ),
-    "dimensions": Case("has dimensions", "drop_variables", each("w", (("time", "x"), [[1]]), along(1))),
+    "dimensions": Case("has dimensions", "drop_variables", each("w", (("time", "x"), [[1, 2]]), along(1))),
     "the dimension": Case("has dimensions", "expand", each("w", along(1), 2)),
     "types": Case("nothing in common", "drop_variables", each("w", along(1), along("a"))),
     "units": Case("has units", "drop_variables", each("w", along(1, units="m"), along(1, units="km"))),
@@ -122,14 +130,23 @@ def ways_out(message):
     """Each as keywords of `combine`."""
     if both := re.search(r"--label (\S+) --drop-variables ([\w,/]+)", message):
         return [{"label": both[1], "drop_variables": both[2].split(",")}]
-    named = re.findall(r"""\b(\w+)=(\[.*?\]|"[\w:/]+")""", message)
+    named = re.findall(r"""\b(\w+)=(\[.*?\]|"[\w:/]+"|{.*?}+|1e-\d+(?= \())""", message)
     return [{name: ast.literal_eval(value)} for name, value in named if value != '"var:NAME"']
 
 
-def oracle(paths, *, label=None, group=None, on_conflict=None, expand=(), identical=(), ragged=(), drop_variables=()):
+def prepared(part, rename=(), isel=(), **others):
+    part = part.rename({old: new for old, new in dict(rename).items() if old in part.dims})
+    return part.isel(dict(isel), drop=True, missing_dims="ignore")
+
+
+def oracle(
+    paths, *, label=None, group=None, on_conflict=None, expand=(), identical=(), ragged=(), drop_variables=(), **more
+):
     """One group of each file, opened by itself, and joined."""
     dropped = [name.lstrip("/") for name in drop_variables]
     parts = [xr.load_dataset(path, group=group, drop_variables=dropped) for path in paths]
+    parts = [prepared(part, **more) for part in parts]
+    identical = ["y"] if "tolerance" in more else identical
     if group and "time" not in parts[0].coords and parts[0].sizes["time"] == 1:  # the labels are the root's
         parts = [
             part.assign_coords(time=xr.load_dataset(path)["time"]) for part, path in zip(parts, paths, strict=True)
@@ -216,7 +233,7 @@ def test_a_static_variable_that_is_too_large_to_compare():
     ]
 
 
-def test_an_empty_file_goes_in_once_it_has_data():
+def test_files_that_are_all_empty():
     with pytest.raises(vr.CombineError, match=r"0\.nc: it is empty.*once it has data"):
         vr.combine(write("0.nc", np.zeros(0)), dim="time")
     xr.testing.assert_equal(vr.combine(write("0.nc", [0]), dim="time").to_xarray(), xr.load_dataset("0.nc"))
@@ -264,9 +281,74 @@ def test_nemo_is_first_told_to_use_its_real_times():
 
 
 @needs_corpus
-def test_files_of_one_variable_each_are_first_told_how_to_merge():
-    paths = sorted((CORPUS / "sets/one-variable-a-file").iterdir())
-    with pytest.raises(vr.CombineError) as caught:
-        vr.combine(paths, dim="time")
-    ours = vr.combine(paths, dim="time", **ways_out(str(caught.value))[0]).to_xarray()
-    xr.testing.assert_equal(ours, xr.merge(map(xr.load_dataset, paths), compat="equals", join="exact"))
+def test_lightning_takes_one_refusal():
+    paths = sorted((CORPUS / "sets/glm-events").iterdir())
+    with pytest.raises(vr.CombineError, match="virtualref suggest") as caught:
+        vr.combine(paths, dim="product_time")
+    assert str(caught.value).count("\n") <= 5
+    settings = {name: value for way in ways_out(str(caught.value)) for name, value in way.items()}
+    assert settings.keys() == {"ragged", "expand"}
+    ours, last = vr.combine(paths, dim="product_time", **settings).to_xarray(), xr.load_dataset(paths[1])
+    np.testing.assert_array_equal(ours["flash_lat"][1, : last.sizes["number_of_flashes"]], last["flash_lat"])
+
+
+def refusal(paths, **settings):
+    with pytest.raises(vr.CombineError, match="virtualref suggest") as caught:
+        vr.combine(paths, **{"dim": "time", **settings})
+    return str(caught.value)
+
+
+def all_of(message):
+    return {name: value for way in ways_out(message) for name, value in way.items() if name not in LOSSY}
+
+
+def test_all_that_differs_is_named_at_once():
+    def file(day, y, n, units, count):
+        data = {"w": (("time", "y"), [[day, 1.0]], {"units": units}), "n": n, "c": (("time", "k"), [[1.0] * count])}
+        return write(f"{day}.nc", [day], data, {"y": y})
+
+    paths = [file(0, [1.0, 2], 1, "K", 1), file(1, [1.0, 2 + 1e-9], 2, "kelvin", 2)]
+    settings = all_of(refusal(paths))
+    assert settings == {"set_attrs": {"w": {"units": "K"}}, "ragged": ["k"], "expand": ["n"], "tolerance": 1e-8}
+    ours = vr.combine(paths, dim="time", **settings).to_xarray()
+    assert (ours["n"].values.tolist(), ours["y"].values.tolist(), ours["w"].units) == ([1, 2], [1, 2], "K")
+    message = refusal([paths[0], file(1, [1.0, 2], 2, "degC", 1)])
+    assert "No setting reconciles 'w'" in message and "set_attrs" not in message
+    assert [*ways_out(message)] == [{"expand": ["n"]}, {"drop_variables": ["w"]}]
+
+
+def test_a_new_grid_leads_with_a_second_catalog():
+    message = refusal(Case("", "", GRID[:2]).write())
+    assert message.index("second catalog") < message.index("expand")
+
+
+@pytest.mark.parametrize("coordinates", [["step"], ["valid_time"], ["step", "valid_time"]])
+def test_a_file_for_each_lead_time(coordinates):
+    start, paths = np.datetime64("2020-01-01", "ns"), []
+    for hours in (0, 6):
+        step = np.timedelta64(hours, "h").astype("m8[ns]")
+        known = {"time": start, "step": step, "valid_time": start + step}
+        coords = {name: known[name] for name in ("time", *coordinates)}
+        paths.append(write(f"{hours}.nc", None, {"v": ("x", [hours + 0.5])}, coords))
+    message = refusal(paths)
+    assert "--dim time,step" in message
+    ours = vr.combine(paths, **all_of(message)).to_xarray()
+    assert ours["v"].sel(time=start, step="6h").values.tolist() == [6.5]
+
+
+def test_runs_that_overlap_are_told_to_use_lead_times():
+    paths = [write(f"{run}.nc", [run, run + 1], [run, 10], {"run": ((), run, {"units": UNITS})}) for run in (0, 1)]
+    ours = vr.combine(paths, **all_of(refusal(paths))).to_xarray()
+    assert ours["v"].transpose("run", "time").values.tolist() == [[0, 10], [1, 10]]
+
+
+def test_a_renamed_time_dimension():
+    paths = [write("0.nc", [0]), "1.nc"]
+    xr.load_dataset(write("1.nc", [1])).rename(time="valid_time").to_netcdf("1.nc")
+    assert values(vr.combine(paths, dim="time", **all_of(refusal(paths)))) == [0, 1]
+
+
+def test_a_hundred_phony_dimensions_are_not_listed():
+    paths = [write_hdf5(f"{n}.h5", n, **{f"g{k}/v": np.zeros(k + n + 1) for k in range(100)}) for n in range(2)]
+    for dim in ("release", "time"):
+        assert len(refusal(paths, dim=dim)) < 1500

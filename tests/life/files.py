@@ -17,7 +17,7 @@ class World:
     """What all files of an archive have in common."""
 
     format: str  # "netcdf", "netcdf3", or "hdf5", which has no dimensions
-    label: str  # "default", "var", "attr", "name", "regex", "function" or "index"
+    label: str  # "default", "var", "attr", "attrs", "text", "since", "name", "regex", "function" or "index"
     steps: str  # along time, a file has "none" (it lacks the dimension), "one" or "several"
     has_times: bool  # whether it has a time coordinate
     has_members: bool
@@ -44,6 +44,10 @@ class Contents:
     stranger: bool = False  # in plain HDF5, an unrelated dataset that renumbers the dimensions
     unsupported: bool = False
     unwritten: tuple[tuple[str, int], ...] = ()  # the fields whose chunks were never written: a name and a day each
+    renamed: bool = False  # whether it calls `u` "u2" and `level` "height"
+    versions: int = 0  # the length of `expver`
+    rounding: float = 0  # of `mask`
+    gain: float = 1  # an attribute of `v`
 
 
 def time_of(day):
@@ -68,9 +72,22 @@ def write(world, contents, path, tick):
     return dataset
 
 
+def global_attrs(contents):
+    day = str(time_of(contents.days[0]).astype("M8[D]"))
+    return {"run": day, "month": day[:7], "day": day[8:], "angle": contents.gain}
+
+
+def write_empty(path):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with netCDF4.Dataset(path, "w") as file:
+        file.setncatts(global_attrs(Contents((0,))))
+        file.createDimension("time", 0)
+        file.createGroup("g").createVariable("w", "f4", ("time",))
+
+
 def _write_hdf5(world, contents, path):
     with h5py.File(path, "w") as file:
-        file.attrs["run"] = str(time_of(contents.days[0]).astype("M8[D]"))
+        file.attrs.update(global_attrs(contents))
         if contents.stranger:
             file["a"] = np.arange(3.0)
         for name in contents.variables:
@@ -85,11 +102,14 @@ def _read_hdf5(path):
 
 def _write_netcdf(world, contents, path):
     with netCDF4.Dataset(path, "w", format="NETCDF4" if world.format == "netcdf" else "NETCDF3_64BIT") as file:
-        file.run = str(time_of(contents.days[0]).astype("M8[D]"))
+        file.setncatts(global_attrs(contents))
+        names = {"u": "u2", "level": "height"} if contents.renamed else {}
         time = () if world.steps == "none" else ("time",)
         sizes = {"time": len(contents.days), "level": len(contents.levels), "y": 3, "x": 2}
         for dim in (*time, "level", "y", "x"):
-            file.createDimension(dim, sizes[dim])
+            file.createDimension(names.get(dim, dim), sizes[dim])
+        if contents.versions:
+            file.createDimension("expver", contents.versions)
 
         def add(group, name, dims, values, dtype="f4", *, turns=True, **attrs):
             values = np.asarray(values)
@@ -100,6 +120,11 @@ def _write_netcdf(world, contents, path):
             written = [at for at, day in enumerate(contents.days) if (name, day) not in contents.unwritten]
             has_holes = len(written) < len(contents.days)
             sparse = {"fill_value": -1, "chunksizes": (1,) * len(time) + values.shape[len(time) :]} if has_holes else {}
+            if contents.versions and name in "uv":
+                values = np.stack([values + 1] * (contents.versions - 1) + [values], axis=len(time))
+                dims = (*time, "expver", *dims[len(time) :])
+                sparse |= {"chunksizes": (1,) * (len(time) + 1) + values.shape[len(time) + 1 :]} if sparse else {}
+            name, dims = names.get(name, name), [names.get(dim, dim) for dim in dims]
             variable = group.createVariable(name, dtype, dims, zlib=contents.compressed, **sparse)
             variable.setncatts(attrs)
             for at in written if has_holes else [...]:
@@ -108,14 +133,18 @@ def _write_netcdf(world, contents, path):
         days = np.array(contents.days) - contents.epoch + 1
         for name in ["time"] * world.has_times + ["issued"] * (world.label == "var"):
             add(file, name, ("time",), days, "f8", units=f"days since 2020-01-{contents.epoch:02}")
+        if world.label == "text":
+            add(file, "issued", ("time",), 20200101 + np.array(contents.days), "i4")
+        if world.label == "since":
+            add(file, "origin", (), 0, "f8", units="days since 2020-01-01")
         add(file, "level", ("level",), contents.levels, "i4")
         add(file, "y", ("y",), [10, 20, 30])
         add(file, "orbit", (), contents.orbit, "i4")
-        add(file, "mask", ("y", "x"), np.arange(6).reshape(3, 2) + contents.mask)
+        add(file, "mask", ("y", "x"), np.arange(6).reshape(3, 2) + contents.mask + contents.rounding)
         packing = {"dtype": "i2", "scale_factor": contents.scale} if contents.scale else {}
         for name in contents.variables:
             values = field(contents, name, 4, 3, 2)[:, : len(contents.levels)]
-            add(file, name, ("time", "level", "y", "x"), values, **packing)
+            add(file, name, ("time", "level", "y", "x"), values, gain=contents.gain, **packing)
         if not world.has_groups:
             return add(file, "x", ("x",), [1, 2])
         add(file.createGroup("geo"), "x", ("x",), [1, 2])  # the coordinate of the root's dimension

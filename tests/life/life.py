@@ -15,13 +15,16 @@ import xarray as xr
 
 import virtualref as vr
 from tests.life import routes
-from tests.life.files import Contents, World, time_of, write
+from tests.life.files import Contents, World, time_of, write, write_empty
 from tests.life.model import File, Model, Refused
 
 LABELS = {
     "default": None,
     "var": "var:issued",
     "attr": "attr:run",
+    "attrs": "attr:month+/day:%Y-%m%d",
+    "text": "var:issued:%Y%m%d",
+    "since": "since:origin",
     "name": "name:%Y-%m-%d",
     "regex": r"regex:/(\d{4}-\d\d-\d\d)_",
     "function": lambda url: Path(url).name[:10],
@@ -40,13 +43,27 @@ SETTINGS = [
     ("on_unsupported", "skip"),
 ]
 
+# Each of the settings that are not lists, with the values that it goes between.
+PREPARING = {
+    "rename": [{"height": "level"}, {"height": "level", "u2": "u"}, {"height": "level", "u2": "u"}],
+    "isel": [{"expver": 0}, {"expver": -1}],
+    "set_attrs": [None, {"v": {"add_offset": "attr:v/gain"}}],
+    "promote": [None, {"angle": "angle"}],
+    "tolerance": [None, 0.01],
+}
+HDF5_NAMES = {"u": ["y", "x"], "v": ["y", "x"]}
+
 
 def draw_world(rng):
     format = rng.choice(["netcdf"] * 6 + ["netcdf3", "hdf5"])
     steps = "none" if format == "hdf5" else rng.choice(["none", "one", "several", "several", "several"])
-    labels = ["index", "attr"] if format == "hdf5" else ["default", "default", "index", "var"]
-    label = rng.choice(labels if steps == "several" else [*labels, "attr", "name", "regex", "function"])
-    has_times = label == "default" or (format != "hdf5" and rng.random() < 0.5)
+    labels = (
+        ["index", "attr"]
+        if format == "hdf5"
+        else ["default", "default", "default", "index", "index", "var", "text", "since"]
+    )
+    label = rng.choice(labels if steps == "several" else [*labels, "attr", "attrs", "name", "regex", "function"])
+    has_times = label in ("default", "since") or (format != "hdf5" and rng.random() < 0.5)
     has_members, has_groups = label != "index" and rng.random() < 0.2, format == "netcdf" and rng.random() < 0.5
     return World(format, label, steps, has_times, has_members, has_groups, rng.choice([0, 0, 0.5, 1]))
 
@@ -71,12 +88,21 @@ class Life:
         self.label = {"time": LABELS[world.label], **({"member": r"regex:_m(\d)"} if world.has_members else {})}
         self.model = Model(list(self.label), world.label == "index", {})
         settings = self.more_settings(self.rng.randrange(4))
-        settings |= {"group": "g"} if world.has_groups and world.label != "var" and self.rng.random() < 0.25 else {}
+        may_narrow = world.has_groups and world.label not in ("var", "text", "since")
+        settings |= {"group": "g"} if may_narrow and self.rng.random() < 0.25 else {}
+        self.preparing = {"dim_names": [None, HDF5_NAMES], "promote": PREPARING["promote"]}
+        if world.format != "hdf5":
+            self.preparing = {name: PREPARING[name] for name in self.rng.sample(list(PREPARING), 3)}
+        self.drifts |= set(self.preparing)
+        settings |= {name: value for name, values in self.preparing.items() if (value := self.rng.choice(values))}
         first = self.save(self.new_path(contents := Contents((4,))), self.drifted(contents))
         assert self.append([first], "error", dim=list(self.label), **settings)
 
     def live(self, count):
         steps = [self.deliver] * 5 + [self.rewrite, self.grow, self.drop, self.correct, self.add_settings] * 2
+        steps += [self.configure] * 3 + [self.begin_empty] * (
+            self.world.format == "netcdf" and self.world.steps != "none"
+        )
         steps += [
             *[self.fill_in] * 3 * ("unwritten" in self.drifts),
             self.touch,
@@ -104,6 +130,7 @@ class Life:
     def is_likely(self, *names):
         """Files mostly differ where a setting allows it."""
         allowed = any(self.model.is_named(name, setting) for name in names for setting, _ in SETTINGS[:-1])
+        allowed = allowed or any(map(self.model.settings.get, names))
         return self.rng.random() < (0.6 if allowed else 0.03)
 
     def drifted(self, contents):
@@ -123,6 +150,10 @@ class Life:
             stranger=has("stranger"),
             unsupported=may_skip and rng.random() < 0.3,
             unwritten=tuple(one for one in itertools.product(contents.variables, contents.days) if has("unwritten")),
+            renamed=has("rename"),
+            versions=rng.randrange(1, 3) * has("isel"),
+            rounding=rng.choice([-1, 1]) / 256 * (has("tolerance") and self.is_likely("tolerance")),
+            gain=1.0 + (has("set_attrs") or has("promote")) * (rng.random() < 0.5),
         )
 
     def new_contents(self):
@@ -143,9 +174,8 @@ class Life:
     def save(self, path, contents):
         dataset = write(self.world, contents, path, tick := next(self.ticks))
         self.log.append(f"  {Path(path).name}: {contents}")
-        self.disk[path] = File(
-            path, tick, dataset, contents.days, contents.member, not contents.unsupported, contents.unwritten
-        )
+        traits = (contents.days, contents.member, not contents.unsupported, contents.unwritten, contents.gain)
+        self.disk[path] = File(path, tick, dataset, *traits)
         self.contents[path] = contents
         return path
 
@@ -283,6 +313,31 @@ class Life:
     def add_settings(self):
         self.append([], **self.more_settings(self.rng.randint(1, 2)))
 
+    def configure(self):
+        """One setting is taken back, or gets another value."""
+        choices = [(name, value) for name, values in self.preparing.items() for value in values]
+        choices += [
+            (name, self.model.settings[name][1:] if name != "on_unsupported" else None)
+            for name, _ in SETTINGS
+            if self.model.settings.get(name)
+        ]
+        settings, model = dict([self.rng.choice(choices)]), self.model.copy()
+        self.log.append(f"  configure {settings}")
+        if not self.stale(rewritten=True):
+            self.attempt(model, lambda: model.configure(settings), lambda: self.catalog.configure(**settings))
+
+    def begin_empty(self):
+        """A file is first seen before it has any records."""
+        contents = self.new_contents()
+        write_empty(path := self.new_path(contents))
+        result = self.catalog.append(self.url(path))
+        assert result.skipped == self.catalog.append(self.url(path)).unchanged == [self.url(path)]
+        self.commit(result.version)
+        self.arrive([self.save(path, contents)])
+
+    def label_of(self, day):
+        return time_of(day) - time_of(0) if self.world.label == "since" else time_of(day)
+
     def drop(self, criterion=None, path=None):
         labels, held = self.model.labels(), [self.model.files[number].path for number in self.model.held()]
         criterion = criterion or self.rng.choice(["keep_last", "before", "labels", "sources"])
@@ -290,7 +345,7 @@ class Life:
         if not labels or (criterion == "missing" and not gone) or path not in (None, *held):
             return
         at, path = self.rng.randrange(len(labels)), path or self.rng.choice(held)
-        label = at if self.model.by_index else time_of(labels[at])
+        label = at if self.model.by_index else self.label_of(labels[at])
         paths = gone if criterion == "missing" else [path]
         criterion = "sources" if criterion == "missing" and gone == held else criterion  # else it suspects an outage
         value, is_dropped = {
@@ -334,17 +389,25 @@ class Life:
         """Whether it was accepted. Either way, the model must agree."""
         on_conflict = on_conflict or self.rng.choice(["error", "skip", "replace", "replace"])
         self.log.append(f"  append {[Path(path).name for path in paths]} {on_conflict} {force=} {settings}")
-        model, fault = self.model.copy(), None
+        model = self.model.copy()
         for name, value in settings.items():
             model.settings[name] = [*model.settings.get(name, ()), *value] if isinstance(value, list) else value
+        options = {"dim": dim, "label": self.label, "on_conflict": on_conflict, "force": force, **settings}
+        return self.attempt(
+            model,
+            lambda: model.append([self.disk[path] for path in paths], self.disk, on_conflict, force),
+            lambda: self.catalog.append(self.as_sources(paths, model, force), **options),
+        )
+
+    def attempt(self, model, in_model, in_catalog):
+        fault = None
         try:
-            model.append([self.disk[path] for path in paths], self.disk, on_conflict, force)
+            in_model()
             model.dataset()
         except Refused as error:
             fault = error
-        options = {"dim": dim, "label": self.label, "on_conflict": on_conflict, "force": force, **settings}
         try:
-            result = self.catalog.append(self.as_sources(paths, model, force), **options)
+            result = in_catalog()
         except vr.VirtualRefError as error:
             self.log.append(f"  refused: {error}")
             self.tally["refused"] += 1
@@ -356,7 +419,7 @@ class Life:
             return False
         assert not fault, f"accepted, though there is no right dataset: {fault}"
         self.tally["accepted"] += 1
-        self.tally.update(kind for kind in result.changes())
+        self.tally.update(list(result.changes()) if hasattr(result, "changes") else ["rescanned"] * bool(result.files))
         self.model = model
         self.commit(result.version)
         return True
@@ -365,7 +428,7 @@ class Life:
         """As a cron job names them, with all known files; or by themselves, as paths or as scans."""
         how = self.rng.choice(["all", "paths", "scans"])
         if how == "scans":
-            options = {"on_unsupported": model.settings.get("on_unsupported", "raise")}
+            options = {"on_unsupported": model.settings.get("on_unsupported") or "raise"}
             return [vr.scan(self.url(path), storage_options=self.storage_options, **options) for path in paths]
         known = [path for path in self.disk if path not in paths and how == "all" and not force]
         return list(map(self.url, paths + known))
@@ -401,7 +464,7 @@ class Life:
             assert route in routes.EXPORTS
             route, datasets = routes.engine, routes.engine(references, groups, self.folder)
         self.tally[route.__name__] += 1
-        labels = {} if model.by_index else {"time": [time_of(day) for day in model.labels()]}
+        labels = {} if model.by_index else {"time": [self.label_of(day) for day in model.labels()]}
         labels |= {"member": model.labels(1)} if self.world.has_members else {}
         found = {}
         for group, dataset in datasets.items():

@@ -24,6 +24,7 @@ class File:
     member: int
     is_supported: bool
     unwritten: tuple[tuple[str, int], ...]
+    gain: float
 
 
 @dataclass
@@ -35,12 +36,15 @@ class Model:
     stacks: dict[tuple, list[int]] = field(default_factory=dict)  # for each cell, who has it; the first wins
     dropped: set[int] = field(default_factory=set)
     descends: dict[str, bool] = field(default_factory=dict)
+    merged: set[tuple] = field(default_factory=set)  # a cell, and two files that must agree there
+    prepared: dict = field(default_factory=dict)  # a cache, which all copies share
     may_refuse: bool = False  # whether the last append met a conflict that had been settled before
 
     def copy(self):
         stacks = {cell: list(stack) for cell, stack in self.stacks.items()}
-        changing = {name: copy.copy(getattr(self, name)) for name in ("settings", "files", "dropped", "descends")}
-        return Model(self.dims, self.by_index, stacks=stacks, **changing)
+        names = ("settings", "files", "dropped", "descends", "merged")
+        changing = {name: copy.copy(getattr(self, name)) for name in names}
+        return Model(self.dims, self.by_index, stacks=stacks, prepared=self.prepared, **changing)
 
     def held(self):
         return sorted({number for stack in self.stacks.values() for number in stack})
@@ -54,7 +58,8 @@ class Model:
         return [(label, file.member)[: len(self.dims)] for label in labels]
 
     def is_named(self, name, setting):
-        return name.rpartition("/")[2] in self.settings.get(setting, ())
+        is_made = setting == "expand" and name.rpartition("/")[2] in ("angle", "valid_time")
+        return is_made or name.rpartition("/")[2] in (self.settings.get(setting) or ())
 
     # Changes
 
@@ -86,6 +91,31 @@ class Model:
             self._check_merged(cell, claims)
         self.dropped -= set(self.held())
 
+    def configure(self, settings):
+        """Files that come to share a variable must agree in it."""
+        settled = {
+            (one, other) for cell, one, other in self._sharing() if (cell, frozenset((one, other))) not in self.merged
+        }
+        self.settings |= settings
+        if any(not self.files[n].is_supported for n in self.held()) and self.settings.get("on_unsupported") != "skip":
+            raise Refused("unsupported")
+        for cell, one, other in self._sharing():
+            if (one, other) not in settled and not self._agree(one, other, cell):
+                raise Refused("conflict")
+
+    def _sharing(self):
+        pairs = (
+            (cell, *pair) for cell, stack in self.stacks.items() for pair in itertools.combinations(sorted(stack), 2)
+        )
+        return [(cell, one, other) for cell, one, other in pairs if self._holds(one, cell) & self._holds(other, cell)]
+
+    def _agree(self, one, other, cell):
+        for name in self._holds(one, cell) & self._holds(other, cell) - {""}:
+            ours, theirs = (self._value(number, name, cell) for number in (one, other))
+            if not ours.transpose(*theirs.dims).equals(theirs):
+                return False
+        return True
+
     def _moved(self, file, disk):
         """The same stamp is evidence; and with real labels, the same name."""
         for number, old in enumerate(self.files):
@@ -115,7 +145,17 @@ class Model:
         for cell, (settled, is_new) in cells.items():
             stack = self.stacks.setdefault(cell, [])
             others = [other for other in stack if other != number]
-            shared = self._holds(number, cell) & {name for other in others for name in self._holds(other, cell)}
+            own, shared, equals = self._holds(number, cell), set(), []
+            for other in others:
+                theirs, pair = self._holds(other, cell), (cell, frozenset((number, other)))
+                have_merged = pair in self.merged and number in stack and not is_new
+                self.merged.discard(pair)
+                may_merge = have_merged or (own - theirs and theirs - own and own & theirs - settled)
+                if may_merge and self._agree(number, other, cell):
+                    equals += [pair] * (is_new or have_merged)
+                else:
+                    shared, settled = shared | own & theirs, settled - theirs if have_merged else settled
+            self.merged.update(equals if not shared - settled else ())
             if not (is_new or (number in stack and shared - settled)):
                 continue
             if shared and on_conflict == "error":
@@ -149,7 +189,7 @@ class Model:
 
     def part(self, number):
         """A file's variables, turned to lie like the first file, without those that are left out."""
-        dataset, group = self.files[number].dataset, self.settings.get("group")
+        dataset, group = self._prepared(number), self.settings.get("group")
         for dim in {"y", "x"} & set(dataset.coords):
             descends = bool(dataset[dim].values[0] > dataset[dim].values[-1])
             if self.descends.setdefault(dim, descends) != descends:
@@ -161,8 +201,23 @@ class Model:
             and not self.is_named(name, "drop_variables")
         }
 
+    def _prepared(self, number):
+        file, names = self.files[number], self.settings.get("rename") or {}
+        key = (file.dataset, str([self.settings.get(name) for name in ("rename", "isel", "set_attrs", "promote")]))
+        if (id(key[0]), key[1]) not in self.prepared:
+            dataset = file.dataset.rename({old: new for old, new in names.items() if old in file.dataset.variables})
+            dataset = dataset.isel(self.settings.get("isel") or {}, missing_dims="ignore")
+            if self.settings.get("set_attrs") and "v" in dataset:
+                dataset = dataset.assign(v=dataset["v"].variable + file.gain)
+            if self.settings.get("promote"):
+                dataset = dataset.assign({f"{self.settings.get('group', '')}/angle".lstrip("/"): file.gain})
+            if "origin" in dataset:
+                dataset = dataset.assign(valid_time=dataset["time"].variable.to_base_variable())
+            self.prepared[id(key[0]), key[1]] = key, dataset
+        return self.prepared[id(key[0]), key[1]][1]
+
     def along(self, number, name):
-        dataset = self.files[number].dataset
+        dataset = self._prepared(number)
         gains = name not in (*dataset.dims, "time") and not self.is_named(name, "identical")
         return [
             dim
@@ -182,7 +237,8 @@ class Model:
 
     def _absent(self, number, cell):
         file = self.files[number]
-        return {name for name, day in file.unwritten if day == file.days[self.cells(number).index(cell)]}
+        names = {name for name, day in file.unwritten if day == file.days[self.cells(number).index(cell)]}
+        return names | ({"u2"} if "u" in names else set())
 
     def _holds(self, number, cell):
         return self._data(number) - self._absent(number, cell)
@@ -194,7 +250,7 @@ class Model:
     def dataset(self):
         """By path, each variable. Raises Refused."""
         parts = {number: self.part(number) for number in self.held()}
-        ragged, sizes = self.settings.get("ragged", ()), {}
+        ragged, sizes = self.settings.get("ragged") or (), {}
         variables = [item for part in parts.values() for item in part.items()]
         is_loose = lambda name: name == "level" and self.is_named(name, "identical") and not ragged  # noqa: E731
         for name, variable in sorted(variables, key=lambda item: is_loose(item[0])):
@@ -220,7 +276,7 @@ class Model:
                 variable = parts[number][name]
                 variable = variable.isel(time=self.cells(number).index(cell)) if "time" in variable.dims else variable
                 offers.setdefault(place, {})[number] = variable.transpose(*own).to_base_variable()
-        is_ragged = name in self.settings.get("ragged", ())
+        is_ragged = name in (self.settings.get("ragged") or ())
         is_time = parts[first][name].dtype.kind == "M"
         shape = [len(labels[dim]) for dim in along] + [sizes[dim] for dim in own]
         values = np.full(shape, np.datetime64("NaT", "ns") if is_time else np.nan)
@@ -229,6 +285,10 @@ class Model:
                 value = next(iter(offered.values()))
             elif self.is_named(name, "identical") and not is_ragged:
                 value = next(offered[n] for n in sorted(offered) if list(offered[n].shape) == shape[len(along) :])
+            elif name == "mask" and (tolerance := self.settings.get("tolerance")):
+                value = offered[min(offered)]
+                if any(abs(other - value).max() > tolerance for other in offered.values()):
+                    raise Refused("values")
             else:
                 value = _agreed(list(offered.values()), ragged=is_ragged)
             at = [labels[dim].index(label) for dim, label in zip(along, place, strict=True)]

@@ -36,7 +36,7 @@ def live(folder, seeds):
 def test_lives(tmp_path, batch):
     tally = live(tmp_path, range(batch, LIVES, BATCHES))
     assert 0 < tally["refused"] < tally["accepted"] / 3, tally
-    assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped")), tally
+    assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped", "rescanned")), tally
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
 
 

@@ -18,7 +18,7 @@ from virtualref.concat.configure import Rescans, configure
 from virtualref.concat.refusals import spelled
 from virtualref.concat.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
-from virtualref.formats.discovery import find_sources, has_only_folders, names_references
+from virtualref.formats.discovery import deeper_glob, find_sources, names_references
 from virtualref.formats.preparation import STEPS
 from virtualref.model.stored import Scan
 from virtualref.storage import urls
@@ -69,15 +69,8 @@ class Inputs:
                 continue
             if item not in (listing := next(listings)):
                 self.patterns.append(item)
-            if not listing and (deeper := has_only_folders(item, self.storage)):
-                message = f"{item} has only folders, and no file. For the files in those, use **, as in '{deeper}'."
-                if must_match:
-                    raise ScanError(message)
-                logger.warning("%s", redact(message))
-            elif not listing and must_match:
-                raise ScanError(
-                    f"{item} matches no file. Check the path; a glob such as 'incoming/*.nc' needs its quotes."
-                )
+            if not listing and (must_match or not self.storage.is_pattern(item)):
+                self._tell_of_nothing(item, must_match)
             for url, stamp in listing.items():
                 if names_references(url):
                     yield url, self._scans(url, url, settings)
@@ -85,6 +78,15 @@ class Inputs:
                     yield url, ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
                 else:
                     yield url, stamp
+
+    def _tell_of_nothing(self, name: str, is_error: bool) -> None:
+        deeper = deeper_glob(name, self.storage)
+        way_out = f"For the files in the subfolders there, use **, as in '{deeper}'."
+        if is_error:
+            way_out = way_out if deeper else "Check the path; a glob such as 'incoming/*.nc' needs its quotes."
+            raise ScanError(f"{name} matches no file. {way_out}")
+        if deeper:
+            logger.warning("%s", redact(f"{name} holds only folders. {way_out}"))
 
     def settings(self, given: CombineOptions) -> Settings:
         """Those of a new table. References among the sources bring theirs along, and their group."""

@@ -138,7 +138,7 @@ def missing_files(table: FileTable, storage: Storage) -> Ints:
 
 
 def gone_notices(table: FileTable, result: AppendResult, patterns: Sequence[str], storage: Storage) -> list[str]:
-    """Of active files that an append did not meet: those that its globs and folders should have given, and local ones."""
+    """Of active files that an append did not meet: those that its `patterns` should have given, and local ones."""
     met = [*result.unchanged, *result.waiting, *(url for many in result.changes().values() for url in many)]
     files = np.setdiff1d(table.active, table.matching("url", met), assume_unique=True)
     unmet = table.urls(files if patterns else files[:_MOST_STAMPS])

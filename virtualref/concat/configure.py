@@ -163,8 +163,8 @@ def _unscannable(error: ScanError) -> ScanError:
     if isinstance(error, PreparationError):
         return error
     return ScanError(
-        f"{str(error).removesuffix('.')}. The new settings need that scan, so nothing was changed. If the file is gone, "
-        "restore it, or drop it (drop --missing)."
+        f"{str(error).removesuffix('.')}. The new settings need that scan, so nothing was changed. If the file is "
+        "gone, restore it, or drop it (drop --missing)."
     )
 
 
@@ -196,8 +196,8 @@ def _with_history(new: FileRecord, old: FileRecord) -> FileRecord:
         return new
     if new.lengths != old.lengths:
         raise CombineError(
-            f"cannot combine {new.url} under the new settings: it would have {new.lengths} labels and not {old.lengths}, "
-            "so the parts of it that were dropped or corrected cannot be told. Drop it, or start a new catalog."
+            f"cannot combine {new.url} under the new settings: it would have {new.lengths} labels and not "
+            f"{old.lengths}, so its drops and corrections cannot stand. Drop it, or start a new catalog."
         )
     cells = new.cells.cut(old.cells.edges)
     return new.with_cells(cells._replace(priority=old.cells.cut(cells.edges).priority), State.SUPERSEDED)

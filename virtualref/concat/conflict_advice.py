@@ -17,6 +17,10 @@ from virtualref.model.dimensions import is_index
 from virtualref.model.stored import split_path
 
 
+class Conflict(CombineError):
+    """Two files have one variable at one label."""
+
+
 def place_of(table: FileTable, placement: Placement, row: int) -> str:
     """The first labels of a block."""
     corner = zip(table.settings.dims, placement.axes, placement.edges, placement.interval[row], strict=True)
@@ -43,7 +47,7 @@ def held_by_another(
             f"To keep both, pass a label= that tells them apart{by_order}. For a lead time in the name, that is like "
             f"--dim {','.join(settings.dims)},step --label 'step=regex:_f(\\d+)'. {NEW_CATALOG}"
         )
-    return CombineError(
+    return Conflict(
         f"cannot combine {new.url}: it has {what}, which {old.url} already holds. {way_out} If one is a correction, "
         'on_conflict="replace" discards the old values and on_conflict="skip" the new (--on-conflict).'
     )

@@ -130,7 +130,7 @@ def _refusal(table: FileTable, placement: Placement, block: _Block, holder: _Blo
 def check_no_new_conflict(
     before: FileTable, after: FileTable, placement: Placement, files: Ints, comparer: Comparer
 ) -> None:
-    """Under new settings, some `files` may come to share a variable with others. Raises CombineError unless they agree in it."""
+    """Under new settings, `files` may come to share a variable with others. Raises CombineError unless they agree."""
     settled = {
         (one.file, other.file)
         for one, other in _sharing(before, Placement.of(before), before.active)

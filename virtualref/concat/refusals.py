@@ -12,7 +12,7 @@ from virtualref.errors import CombineError, VirtualRefError, count, listed
 NEW_CATALOG = "Another dim, label or group needs a new catalog."
 NEW_GRID = "If that is a new grid, start a second catalog for its files."
 SUGGEST = " `virtualref suggest` looks for settings that fit all the files."
-_DETAILED, _MOST_NAMES = 3, 30
+_DETAILED, _MOST_NAMES, _MOST_FILES = 3, 30, 10
 
 Fix = Mapping[str, Any]  # settings to add
 
@@ -133,5 +133,7 @@ def by_cause(errors: Mapping[str, VirtualRefError | str]) -> list[list[str]]:
 
 def for_all(error: object, urls: Sequence[str]) -> str:
     """The message of the first of some files that have one cause."""
-    more = f"{count(len(urls) - 1, 'more file')}: {', '.join(urls[1:4])}{', ...' * (len(urls) > 4)}"
-    return f"{error}\nThe same holds for {more}" if len(urls) > 1 else str(error)
+    folder = urls[0].rpartition("/")[0] + "/"
+    names = ", ".join(url.removeprefix(folder) for url in urls[1:_MOST_FILES])
+    more = f"{count(len(urls) - 1, 'more file')}: {names}{', ...' * (len(urls) > _MOST_FILES)}"
+    return f"{error} The same holds for {more}" if len(urls) > 1 else str(error)

@@ -47,15 +47,14 @@ def find_sources(named: list[str], storage: Storage) -> list[Listing]:
     return found
 
 
-def has_only_folders(name: str, storage: Storage) -> str:
+def deeper_glob(name: str, storage: Storage) -> str:
     """For a folder or a glob that gave no source: a glob that looks deeper, if there are folders where it looks."""
     folder, _, last = name.rpartition("/") if storage.is_pattern(name) else (name, "", "*")
     if "**" in name or storage.is_pattern(folder):
         return ""
     with suppress(OSError):
-        found = _folder(folder, storage)
-        stamps = storage.stamps([url for url, stamp in found.items() if not (stamp and stamp.size)][:_LOOKED_AT])
-        if len(stamps) == min(len(found), _LOOKED_AT) and any(_is_folder(*item) for item in stamps.items()):
+        doubtful = [url for url, stamp in _folder(folder, storage).items() if not (stamp and stamp.size)]
+        if any(_is_folder(*item) for item in storage.stamps(doubtful[:_LOOKED_AT]).items()):
             return f"{folder}/**/{last}"
     return ""
 

@@ -105,8 +105,9 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
         alike[frozenset(names_seen)].append(path)
     for paths in alike.values():
         (name, (value, first)), *others = sorted(examples[paths[0]].items())
-        line = f"{listed(paths, 3)}: {name} is {shown_attr(value)} in {_files(urls[paths[0]])}, but {shown_attr(first)} is shown"
-        yield line + f". So it is with {listed(name for name, _ in others)}" * bool(others)
+        line = f"{listed(paths, 3)}: the attribute {name!r} is {shown_attr(value)} in {_files(urls[paths[0]])}"
+        also = f". Others that differ: {listed(name for name, _ in others)}" * bool(others)
+        yield f"{line}, but {shown_attr(first)} is shown{also}"
 
 
 def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:

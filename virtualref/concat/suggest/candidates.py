@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -57,6 +58,12 @@ class Candidate(NamedTuple):
         return all(found.type and found.type.family == "times" for found in self.labels)
 
     @property
+    def may_be_a_constant(self) -> bool:
+        """As an epoch is, where the real time is elsewhere."""
+        is_axis = self.is_dates and self.origin == "dimension"
+        return self.is_single and not (self.varies or self.is_reference or is_axis)
+
+    @property
     def is_reference(self) -> bool:
         return is_reference_time(self.dim if self.rule is None else "", self.labels[0].attrs)
 
@@ -104,34 +111,21 @@ class Candidates:
         ]
         found += [*self._dates_in_attributes(), *self._dates_in_names()]
         found = list({(one.dim, one.rule): one for one in reversed(found)}.values())[::-1]
-        return sorted(
-            found,
-            key=lambda one: (
-                one.is_single and not (one.varies or one.is_reference or (one.is_dates and one.origin == "dimension"))
-            ),
-        )
+        return sorted(found, key=lambda one: one.may_be_a_constant)
 
     def _time_dimensions(self) -> Iterator[Candidate]:
-        for _, name, array in self._arrays():
-            is_named_so = ("time" in name.lower() or "since" in str(array.attrs.get("units"))) and not is_lead_name(
-                name
-            )
-            if array.dims == (name,) and (array.layout.encoding.is_time or is_named_so) and self.share(name):
-                found = self.of(name, None, "dimension", "the files' own")
-                yield from (
-                    one
-                    for one in found
-                    if one.is_dates or one.varies or len(self._scans) == 1 < len(one.labels[0].keys)
-                )
+        indexes = [(name, one) for _, name, one in self._arrays() if is_index(name, one) and not is_lead_name(name)]
+        named = [(name, one) for name, one in indexes if "time" in name.lower() or one.layout.encoding.is_time]
+        used = [name for name, one in named if self.share(name) or one.shape == (1,)]
+        own = [one for name in used for one in self.of(name, None, "dimension", "the files' own")]
+        yield from (one for one in own if one.is_dates or one.varies)
         for path, name, array in self._arrays():
             dims = array.kept_dims[:-1] if array.layout.dtype == "S1" else array.kept_dims
             if len(dims) == 1 and dims != (name,) and self.share(dims[0]) >= 0.5 and not is_lead_name(dims[0]):
                 has_own = any(is_index(at, one) and one.dims == dims for at, one in self._first.arrays.items())
                 if not has_own or "time" in dims[0].lower():
                     yield from self._dates_in_variable(dims[0], path or name, array, "auxiliary")
-        for _, name, array in self._arrays():
-            if array.dims == (name,) and "time" in name.lower() and array.shape[0] > 1 and self.share(name):
-                yield from self.of(name, None, "auxiliary", "the files' own") if not is_lead_name(name) else ()
+        yield from (one for one in own if not one.is_single)
 
     def _time_variables(self) -> Iterator[Candidate]:
         singles = [item for item in self._arrays() if self._is_single(item[2]) and not is_index(item[1], item[2])]
@@ -254,4 +248,4 @@ def _formats(text: str) -> Iterator[str]:
 def _are_tiles(labels: Sequence[Labels]) -> bool:
     """Whether the files' coordinates are equal or lie apart. Those of a shifted grid interleave."""
     spans = sorted({(min(found.keys), max(found.keys), len(found.keys)) for found in labels})
-    return all(one[1] < following[0] for one, following in zip(spans, spans[1:], strict=False))
+    return all(one[1] < following[0] for one, following in pairwise(spans))

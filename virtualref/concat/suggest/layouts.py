@@ -3,10 +3,12 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from virtualref.concat.conventions import is_lead_name
 from virtualref.concat.suggest.candidates import Candidate, Candidates
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.stored import Scan
@@ -18,7 +20,7 @@ _MOST_DIMS = 5
 class Layout(NamedTuple):
     dims: list[Candidate]
     rename: dict[str, str] = {}  # noqa: RUF012
-    is_final: bool = False  # whether its labels are the files' own, so that no other layout may stand in for it
+    is_final: bool = False  # whether it leaves files in conflict, and no other layout may stand in for it
 
     def settings(self) -> dict[str, Any]:
         dims, rules = [one.dim for one in self.dims], {one.dim: one.rule for one in self.dims if one.rule}
@@ -77,7 +79,10 @@ def _overlaps(pairs: Pairs, candidate: Candidate) -> dict[tuple[int, int], int]:
 def _separating(pairs: Pairs, time: Candidate | None, found: Candidates, files: int) -> Layout | None:
     """None if nothing tells all those pairs apart."""
     layout, all_clash = Layout([time] if time else []), files > 2 and len({*itertools.chain(*pairs)}) == files
-    run = next((one for one in found.times if time and _is_run_of(one, time, pairs)), None) if pairs else None
+    others, extra = found.others if pairs else [], list[Candidate]()
+    members = [one for one in others if not (one.is_doubtful or is_lead_name(one.dim) or one.dim == found.free("step"))]
+    within_members = reduce(_left, members, pairs)
+    run = next((one for one in found.times if time and _is_run_of(one, time, within_members)), None)
     if time and run:
         lead = found.free("step", "lead")
         since = time._replace(dim=lead, rule=f"since:{run.dim}", what=f"the times less {run.dim!r}")
@@ -87,7 +92,6 @@ def _separating(pairs: Pairs, time: Candidate | None, found: Candidates, files: 
         for one in found.times
         if time and time.is_single and time.is_dates and not run and one.dim == VALID_TIME != time.dim
     ]
-    others, extra = found.others if pairs else [], list[Candidate]()
     own = [one for one in others if one.origin in ("variable", "dimension")]
     remaining = pairs
     for one in (*own, *leads, *(one for one in others if one.origin not in ("variable", "dimension"))):
@@ -109,7 +113,7 @@ def _without_needless(earlier: list[Candidate], new: Candidate, pairs: Pairs) ->
 def _named(layout: Layout, found: Candidates) -> Layout:
     dims: list[Candidate] = []
     for one in layout.dims:
-        names = [name for name in (one.dim or "member", "member", "part", *(f"part_{n}" for n in range(2, 9)))]
+        names = ["member", "part", *(f"part_{n}" for n in range(2, 9))]
         free = (name for name in names if name not in {*(other.dim for other in dims), *found.taken})
         dims.append(one if one.dim and one.dim not in [other.dim for other in dims] else one._replace(dim=next(free)))
     return layout._replace(dims=dims)

@@ -1,9 +1,9 @@
 """Label rules for what is only in the files' names."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from virtualref.storage import urls
@@ -31,7 +31,9 @@ class Part(NamedTuple):
 
 def _relative(many: Sequence[str]) -> str:
     """The first URL, from the last slash that all have in common."""
-    return many[0][max(os.path.commonprefix(list(many)).rfind("/"), 0) :]
+    folders = zip(*(url.split("/")[:-1] for url in (min(many), max(many))), strict=False)
+    shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], folders))
+    return "/" * bool(shared) + "/".join(many[0].split("/")[shared:])
 
 
 def date_rules(many: Sequence[str]) -> Iterator[list[str]]:

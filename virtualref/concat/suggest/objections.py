@@ -1,0 +1,97 @@
+"""Why no settings are suggested, though some might be accepted. Each error gives the choices."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from virtualref.concat.refusals import Difference, leave_out, passing, spelled
+from virtualref.concat.settings import Settings
+from virtualref.concat.suggest.candidates import Candidate
+from virtualref.concat.suggest.layouts import Layout, data_of
+from virtualref.errors import CombineError, listed
+from virtualref.formats.format import Skipped
+from virtualref.model.dimensions import is_index, is_phony
+from virtualref.model.stored import Scan
+from virtualref.model.times import GREGORIAN
+
+NO_SETTINGS = "no settings combine these files with nothing lost."
+
+
+def check_supported(scans: Sequence[Scan], given: Mapping[str, Any]) -> None:
+    for scan in scans if given.get("on_unsupported") != "skip" else ():
+        if lost := [path for path, reason in scan.skipped.items() if not isinstance(reason, Skipped)]:
+            raise CombineError(
+                f"{NO_SETTINGS} {lost[0]!r} of {scan.source.url} cannot be "
+                f"represented, since {scan.skipped[lost[0]]}. Pass {leave_out(*lost)}, or "
+                f"{spelled({'on_unsupported': 'skip'})} for all such datasets."
+            )
+
+
+def no_series(scans: Sequence[Scan]) -> CombineError:
+    kinds = list({data_of(scan): scan for scan in reversed(scans)}.items())[::-1]
+    examples = "; ".join(f"{scan.source.url} has {listed(sorted(data), 3) or 'no data'}" for data, scan in kinds[:3])
+    return CombineError(
+        f"they are no series, having neither variables nor labels in common: {examples}. Give each kind a glob and a "
+        "catalog of its own. If they do belong together, pass dim= and label= (--dim, --label), and rename= (--rename) "
+        "for what has two names."
+    )
+
+
+def check_series(scans: Sequence[Scan], layout: Layout) -> None:
+    """Each file must be tied to the others by a variable's name or dimensions, or by a label."""
+    labels = layout.dims[0].labels if layout.dims else []
+    ties = [
+        {*data_of(scan), *(dims for path in data_of(scan) if not any(map(is_phony, dims := scan.arrays[path].dims)))}
+        | {("label", key) for found in labels[number : number + 1] for key in found.keys[[0, -1]].tolist()}
+        for number, scan in enumerate(scans)
+    ]
+    reached, ties = ties[0], [own for own in ties[1:] if layout.dims]
+    while near := [own for own in ties if own & reached]:
+        reached, ties = reached.union(*near), [own for own in ties if not own & reached]
+    if ties:
+        raise no_series(scans)
+
+
+def check_calendars(time: Candidate, scans: Sequence[Scan]) -> None:
+    by_calendar = defaultdict(list)
+    for scan, found in zip(scans, time.labels, strict=True):
+        if found.type and found.type.time_units:
+            calendar = found.type.time_units.calendar
+            by_calendar[GREGORIAN[0] if calendar in GREGORIAN else calendar].append(scan.source.url)
+    if len(by_calendar) > 1:
+        dropped = [time.labels[0].variable] * bool(time.labels[0].variable)
+        stacked = {"dim": "member", "label": "index", "ragged": [time.dim], "drop_variables": dropped}
+        raise CombineError(
+            f"{NO_SETTINGS} Their calendars differ, so their dates along {time.dim!r} have no common order.\n"
+            + "".join(f"  {name}: {listed(urls, 3)}\n" for name, urls in by_calendar.items())
+            + "Combine each calendar's files separately: run suggest on each set, and join them in xarray after "
+            "convert_calendar. One calendar by set_attrs would shift the other files' dates. Or "
+            f"lose all dates, and match the files' steps by position even where they begin in other years: pass "
+            f"{spelled(stacked)}."
+        )
+
+
+def is_new_grid(difference: Difference, scans: Sequence[Scan]) -> bool:
+    arrays = (scan.arrays[difference.name] for scan in scans if difference.name in scan.arrays)
+    return difference.is_grid and any(is_index(difference.name, array) for array in arrays)
+
+
+def check_repeats(fixes: Sequence[Difference], settings: Settings, scans: Sequence[Scan]) -> None:
+    """`expand` shows a file's variable at each of that file's labels."""
+    by_url = {scan.source.url: scan for scan in scans}
+    for one in (one for one in fixes if "expand" in one.fix and one.url in by_url):
+        arrays = by_url[one.url].arrays
+        sizes = {dim: size for array in arrays.values() for dim, size in zip(array.dims, array.shape, strict=True)}
+        if (array := arrays.get(one.name)) is None:
+            continue
+        own = {settings.rename.get(dim, dim): size for dim, size in sizes.items() if dim not in array.dims}
+        times, shape = math.prod(own.get(dim, 1) for dim in settings.dims), array.kept_shape
+        shape = shape[:-1] if array.layout.dtype == "S1" else shape
+        if times >= 3 and math.prod(shape) >= (100 if sum(size > 2 for size in shape) > 1 else 10_000):
+            raise CombineError(
+                f"{one.name!r} {one.found} in {one.url} but {one.expected} in {one.other}. If that is a new grid, or "
+                f"other files of the same kind, start a second catalog for them. {passing('expand', one.name)} keeps "
+                f"each file's own, but repeats its {math.prod(shape)} values {times} times for each file. "
+                f"{passing('identical', one.name)} takes the first file's unchecked, and loses the others."
+            )
