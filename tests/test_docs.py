@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import virtualref as vr
-from tests.support import stock
+from tests.support import recipes, stock
 from tests.support.files import forecast, write
 from virtualref.cli import main
 
@@ -43,6 +43,8 @@ def run_commands(text):
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_code_blocks_run(page, scratch):
     namespace = {}
+    if page.name == "recipes.md":
+        recipes.write_folders()
     for need, language, code in BLOCK.findall(page.read_text()):
         if is_available(need) and language == "python":
             exec(compile(code, page.name, "exec"), namespace)
