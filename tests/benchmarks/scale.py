@@ -7,7 +7,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.benchmarks import peers, workloads
-from tests.benchmarks.measure import peak_megabytes, race, scratch
+from tests.benchmarks.measure import peak_megabytes, race, scratch, timed
 
 REPEATS = 9
 
@@ -28,10 +28,23 @@ def opener(catalog):
     return lambda: xr.open_dataset(catalog, engine="virtualref")
 
 
+def suggesting(path, out, count):
+    """For files whose time is only in their names."""
+    (folder := out / "unlabelled").mkdir()
+    xr.load_dataset(path).isel(release=0, drop=True).to_netcdf(out / "unlabelled.nc")
+    workloads.links([out / "unlabelled.nc"], folder, count)
+    milliseconds, plan = timed(lambda: vr.suggest(folder))
+    appending, result = timed(lambda: vr.Catalog(out / "suggested.vref").append(folder, **plan.settings))
+    assert len(result.added) == count
+    row = bounded(f"{count:,} files, suggest", milliseconds, appending, "appending them", 1)
+    return row | {"target": f"{row['target']}, and under 30 s", "met": row["met"] and milliseconds < 30_000}
+
+
 def run(folder, quick):
     files = workloads.archive(folder / "scale", 4, shape=(1, 10, 40, 50), chunks=(1, 2, 10, 10), variables=["t2m"])
     counts = (100, 1_000) if quick else (1_000, 10_000, 100_000)
     with scratch(folder) as out:
+        yield suggesting(files[0], out, counts[1])
         links = workloads.links(files, out, counts[-1] + REPEATS + 1)
         catalogs = {count: out / f"{count}.vref" for count in counts}
         for count, catalog in catalogs.items():
