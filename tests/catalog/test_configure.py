@@ -2,6 +2,7 @@
 
 import os
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -140,3 +141,45 @@ def test_what_cannot_change():
         catalog.append("0.nc", rename={"w": "u"})
     with pytest.raises(vr.CatalogError, match="no catalog"):
         vr.Catalog("absent.vref").configure(expand=[])
+
+
+def test_a_rename_does_not_leave_set_attrs_behind():
+    catalog = started([named("0.nc", [4], "w")], set_attrs={"w": {"scale_factor": 0.5}})
+    refused(catalog, "rename takes 'w' away, which set_attrs names", **RENAME)
+    catalog.configure(set_attrs={"v": {"scale_factor": 0.5}}, **RENAME)
+    assert values(catalog) == [2]
+
+
+def test_a_merged_file_keeps_its_place_while_its_own_variable_is_dropped():
+    catalog = started([named(f"{name}.nc", [0], name, z=("time", [7.0])) for name in "vw"])
+    catalog.configure(drop_variables=["w"])
+    os.utime("w.nc", (5, 5))
+    catalog.append("*.nc")
+    catalog.configure(drop_variables=[])
+    assert set(catalog.load().to_xarray()) == {"v", "w", "z"}
+
+
+def test_a_correction_stands_while_its_variable_is_dropped():
+    catalog = started([named("a.nc", [0, 1], "v", u=("time", [5.0, 6]))])
+    catalog.append(named("b.nc", [1], "v", 10), on_conflict="replace")
+    catalog.configure(drop_variables=["v"])
+    catalog.configure(drop_variables=[])
+    assert values(catalog) == [0, 11]
+
+
+def test_files_that_share_a_label_must_agree_in_what_is_promoted():
+    named("a.nc", [0], "v", u=("time", [5.0]))
+    named("b.nc", [0], "v", 10)
+    for angle, path in enumerate(["a.nc", "b.nc"]):
+        with h5py.File(path, "a") as file:
+            file.attrs["angle"] = angle
+    catalog = started(["a.nc", "b.nc"], on_conflict="replace")
+    refused(catalog, "'angle'.*Both files have it for the same label", promote={"angle": "angle"})
+
+
+def test_imported_references_can_be_renamed():
+    paths = [write(f"{day}.nc", [day], {"w": (("time", "x"), np.full((1, 500), day + 0.5))}) for day in range(2)]
+    vr.combine(paths, dim="time").to_json("k.json")
+    catalog = started("k.json")
+    catalog.configure(**RENAME)
+    assert catalog.load().to_xarray().v[:, 0].values.tolist() == [0.5, 1.5]

@@ -263,6 +263,36 @@ def test_numbers_are_joined_only_where_the_date_is_certain():
         vr.combine(path, dim="time", label="attr:date+clock:%Y%m%d%H%M")
 
 
+def test_a_number_gets_its_leading_zero_back():
+    path = write("0.nc", None, {"v": 1.0}, attrs={"short": 50101, "day_first": 1012005, "no_day": 2023366})
+    for label in ("attr:short:%y%m%d", "attr:day_first:%d%m%Y"):
+        assert vr.combine(path, dim="time", label=label).to_xarray()["time"].values == np.datetime64("2005-01-01")
+    with pytest.raises(vr.CombineError, match="2023366 is no such date"):
+        vr.combine(path, dim="time", label="attr:no_day:%Y%j")
+
+
+def test_what_gives_labels_can_be_dropped():
+    paths = [write(f"2020010{day + 1}.nc", [day, day + 1]) for day in range(2)]
+    labels = {"dim": ["release", "step"], "label": {"release": "name:%Y%m%d", "step": "since:release"}}
+    ours = vr.combine(paths, rename={"time": "step"}, drop_variables="valid_time", **labels)
+    assert values(ours) == [[0, 1], [1, 2]] and "valid_time" not in ours.to_xarray()
+
+
+def test_what_the_settings_make_takes_attributes_and_an_empty_file_needs_none():
+    data = {"v": ("t", [1.0], {"cell_methods": "t: mean"})}
+    paths = [write("0.nc", None, data, {"t": [0]}, attrs={"a": 3}), write("1.nc", None, {"v": ("t", [])})]
+    settings = {"rename": {"t": "time"}, "promote": {"a": "a"}, "set_attrs": {"a": {"scale_factor": 0.5, "units": "m"}}}
+    ours = vr.combine(paths, dim="time", **settings).to_xarray()
+    assert (ours["a"].values.tolist(), ours["a"].units, ours["v"].cell_methods) == ([1.5], "m", "time: mean")
+
+
+@pytest.mark.parametrize("fill", [0.5, np.nan])
+def test_a_fill_value_that_the_type_cannot_hold_masks_nothing(fill):
+    path = write("0.nc", [0, 1], {"v": ("time", np.uint8([0, 1]))})
+    ours = vr.combine(path, dim="time", set_attrs={"v": {"_FillValue": fill}})
+    assert values(ours) == values(vr.load(ours.to_dict())) == [0, 1]
+
+
 def test_a_text_variable_as_dates():
     for day in (2, 1):
         times = np.array([f"2024-01-0{day}_{hour}:00:00".encode() for hour in ("00", "12")])

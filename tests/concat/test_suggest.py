@@ -58,6 +58,47 @@ LAYOUTS = {  # how to write the files, and the settings that they need
         {"dim": "time", "label": "name:%Y/%m/%d"},
     ),
     "a day of the year": (each(lambda n: save(f"A202000{n + 1}.L3.nc")), {"dim": "time", "label": "name:%Y%j"}),
+    "a day of the year and a clock, before the time of making": (
+        each(lambda n: save(f"VNP.A2020001.000{n}.002.202000210000{5 - n}.nc")),
+        {"dim": "time", "label": "name:%Y%j.%H%M"},
+    ),
+    "tenths of a second": (
+        each(lambda n: save(f"npp_d20200101_t13012{n}1_e1302493.nc")),
+        {"dim": "time", "label": "name:%Y%m%d_t%H%M%S%f"},
+    ),
+    "the day first": (each(lambda n: save(f"rain_1{n + 1}012020.nc")), {"dim": "time", "label": "name:%d%m%Y"}),
+    "a version that looks like a date": (
+        each(lambda n: save(f"v2019042{n}/a.nc", attrs={"source_id": "abc"[n]})),
+        {"dim": "source_id"},
+    ),
+    "a cycle and a lead time in the name": (
+        each(lambda r, h: save(f"hrrr.20200101/hrrr.t{r:02}z.wrfsfcf{h:02}.nc"), RUNS, LEADS),
+        {"dim": ["time", "step"], "label": ...},
+    ),
+    "a run after the valid time in the name": (
+        each(
+            lambda r, d: save(f"a_2020010{r + d}_R2020010{r}.nc", {"time": at([24 * (r + d)])}, ["time"]),
+            (1, 2),
+            (0, 1),
+        ),
+        {"dim": ["release", "step"], "label": {"release": "name:_R%Y%m%d", "step": "since:release"}, "rename": ...},
+    ),
+    "a control among the members": (
+        each(lambda n: save(f"ge{'cpp'[n]}0{n}.0p50.nc", {"time": at([0])}, ["time"])),
+        {"dim": ["time", "member"], "label": {"member": r"regex:/([^/_.]+)\.[^/_.]+\.[^/_.]+$"}},
+    ),
+    "stations whose times do not meet": (
+        each(lambda n: save(f"{n}.nc", {"time": at([n, n + 3])}, ["time"], attrs={"station": "abc"[n]})),
+        {"dim": "time", "promote": {"station": "station"}},
+    ),
+    "variables from different heights": (
+        each(lambda n, z: save(f"{n}_{z}.nc", {"time": at([n]), "z": z}, ["time"], f"v{z}"), range(2), (2, 10)),
+        {"dim": ["time", "z"]},
+    ),
+    "orbits of one day": (
+        each(lambda n: save(f"{n}.nc", {"time": at([0])}, ["time"], attrs={"start_time": f"2020-01-01T0{n}"})),
+        {"dim": "release", "label": "attr:start_time", "expand": ["time"]},
+    ),
     "a year": (each(lambda n: save(f"cover_{1990 + n}.nc", None, ["time"])), {"dim": "time", "label": "name:%Y"}),
     "a time axis of zero": (
         each(lambda n: save(f"a2020010{n + 1}.nc", {"time": [0]}, ["time"])),
@@ -207,7 +248,9 @@ def test_a_layout(name):
     xr.testing.assert_identical(by_command(plan).to_xarray(), ours)
     names = {next(iter(file.data_vars)) for file in files}
     assert known(ours[name] for name in names) == known(next(iter(file.data_vars.values())) for file in files)
-    assert name == "granules" or not any(ours[name].isnull().any() for name in names)
+    assert name in ("granules", "variables from different heights") or not any(
+        ours[name].isnull().any() for name in names
+    )
     assert str(plan).endswith(plan.command) and json.loads(json.dumps(plan.to_dict()))["settings"] == plan.settings
 
 
@@ -223,6 +266,7 @@ CHOICES = {
     "already holds": lambda: [
         write(f"{name}.nc", days) for name, days in zip("abc", ([0, 1], [2, 3], [3, 4]), strict=True)
     ],
+    "d02.* already holds": each(lambda d, n: write(f"wrfout_d0{d}_{n}.nc", [n]), (1, 2), range(2)),
     "has units": lambda: [write(f"{n}.nc", [n], {"v": ("time", [1], {"units": "mK"[n]})}) for n in range(2)],
     "second catalog": each(lambda n: save(f"a2020010{n + 1}.nc", {"time": at([n]), "x": [n, n + 1]}, ["time"])),
     "repeats its 400 values 24 times": each(lambda n: large(n, 24)),
@@ -242,6 +286,14 @@ def test_where_something_would_be_lost_it_gives_the_choices(cause):
 def test_a_large_variable_is_expanded_where_that_repeats_nothing():
     each(lambda n: large(n, 1))()
     assert vr.suggest("*.nc").settings == {"dim": "time", "expand": ["z"]}
+
+
+def test_runs_that_do_not_overlap_yet():
+    for run in (0, 24, 30):
+        save(f"{run}.nc", {"time": at(np.add(LEADS, run)), "ref": ((), at(run), REFERENCE)}, ["time"])
+    plan = vr.suggest(["0.nc", "24.nc"])
+    assert plan.settings["dim"] == "time" and "(--dim ref,step)" in plan.notices[0]
+    assert vr.suggest("*.nc").settings["dim"] == ["ref", "step"]
 
 
 def test_settings_that_are_given_are_kept():

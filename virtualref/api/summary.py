@@ -107,7 +107,10 @@ class Summary:
             more = len(variables) - _BRIEF_VARIABLES
             return "\n".join(lines + [f"  and {more} more variables"] * (more > 0))
         lines.append("dims: " + ", ".join(f"{dim}={size}" for dim, size in self.to_dict()["dims"].items()))
-        lines += [f"{name}: {value}" for name, value in (self.settings or {}).items() if value and value != "raise"]
+        for name, value in (self.settings or {}).items():
+            if name == "label" and isinstance(value, dict):
+                value = {dim: rule for dim, rule in value.items() if rule}
+            lines += [f"{name}: {value}"] if value and value != "raise" else []
         for item in variables:
             lines += [item.headline(), *(f"  {use}" for use in item.layouts[:_LISTED_LAYOUTS])]
             if len(item.layouts) > _LISTED_LAYOUTS:

@@ -25,7 +25,7 @@ from virtualref.concat.schema import Schema
 from virtualref.concat.settings import LISTS, OnConflict
 from virtualref.concat.table import FileTable, Table, first_of_each
 from virtualref.concat.template import Template
-from virtualref.errors import CombineError, PreparationError, ScanError, VirtualRefError
+from virtualref.errors import CombineError, PreparationError, ScanError, VirtualRefError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.formats.recheck import reader_for
 from virtualref.model.chunks import Ints
@@ -125,6 +125,11 @@ def _renewed(
     table: Table, old: Sequence[FileRecord], change: _Change, scanner: Scanner, on_conflict: OnConflict, reader: Reader
 ) -> tuple[Table, list[str]]:
     """With new records for those files; and the URLs of the ones that have a new stamp."""
+    for record in (record for record in old if record.url.startswith("data:")):
+        raise CombineError(
+            f"cannot change the settings for {listed(record.schema.variables)}, which came from references that hold "
+            "all their values and name no file to scan again. Append those to a new catalog, with the new settings."
+        )
     outcomes = scanner.scans({record.url: record.source.stamp for record in old}, table)
     _raise_any({url: _unscannable(one) for url, one in outcomes.items() if isinstance(one, ScanError)})
     scans, same = [], set()
@@ -163,8 +168,8 @@ def _unscannable(error: ScanError) -> ScanError:
     if isinstance(error, PreparationError):
         return error
     return ScanError(
-        f"{str(error).removesuffix('.')}. The new settings need that scan, so nothing was changed. If the file is "
-        "gone, restore it, or drop it (drop --missing)."
+        f"{str(error).removesuffix('.')}. The new settings need that scan, so nothing was changed. If the file has "
+        "moved, first append it with the old settings, or use relocate. If it is gone, drop it (drop --missing)."
     )
 
 

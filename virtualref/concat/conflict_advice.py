@@ -1,5 +1,7 @@
 """The refusal of a file whose label another one holds. It looks for what would tell the two apart."""
 
+import re
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,6 +17,8 @@ from virtualref.errors import CombineError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import split_path
+
+_LEAD_IN_NAME = re.compile(r"(?i)([._-](?:f|fhr?|lead|step))[0-9]+[^/]*$")
 
 
 class Conflict(CombineError):
@@ -40,13 +44,12 @@ def held_by_another(
         way_out = f"They would merge if that were equal, but {why_apart}. Combine them separately, or pass "
         way_out += f"{leave_out(*shared)}."
     else:
-        by_order = f", or {labelling(settings, settings.dims[0], 'index')} for the order given" * (
-            len(settings.dims) == 1
-        )
-        way_out = (
-            f"To keep both, pass a label= that tells them apart{by_order}. For a lead time in the name, that is like "
-            f"--dim {','.join(settings.dims)},step --label 'step=regex:_f(\\d+)'. {NEW_CATALOG}"
-        )
+        by_order = f", or {labelling(settings, settings.dims[0], 'index')} for the order given"
+        way_out = f"To keep both, pass a label= that tells them apart{by_order * (len(settings.dims) == 1)}. "
+        if (lead := _LEAD_IN_NAME.search(new.url)) and "step" not in settings.dims:
+            flags = ["--dim", f"{','.join(settings.dims)},step", "--label", rf"step=regex:{re.escape(lead[1])}(\d+)"]
+            way_out += f"For the lead time in the name, that is {shlex.join(flags)}. "
+        way_out += NEW_CATALOG
     return Conflict(
         f"cannot combine {new.url}: it has {what}, which {old.url} already holds. {way_out} If one is a correction, "
         'on_conflict="replace" discards the old values and on_conflict="skip" the new (--on-conflict).'
@@ -69,8 +72,9 @@ def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord) -> str:
             lead = {"dim": [*settings.dims, "step"], "label": {**rules, "step": f"since:{dim}"}}
             return f"{spelled(lead)}, since they differ in {path!r}"
         if not variable.dims and not rules.get(dim) and (new.lengths[0] > 1 or is_reference_time(path, {})):
-            runs = {"dim": [split_path(path)[1], *settings.dims], "label": {**rules, dim: f"since:{path}"}}
-            return f"{spelled(runs)}, which makes {dim!r} the lead time from {path!r}"
+            dims = [split_path(path)[1], "step", *settings.dims[1:]]
+            runs = {"dim": dims, "label": {**rules, "step": f"since:{path}"}, "rename": {dim: "step"}}
+            return f"{spelled(runs)}, which makes lead times from {path!r} of its {dim!r}"
     usable = [path for path, variable in times.items() if variable.dims or new.lengths[0] == 1]
     return f"{labelling(settings, dim, f'var:{usable[0]}')}, in which they differ" if usable else ""
 

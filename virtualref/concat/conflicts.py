@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +21,7 @@ from virtualref.concat.checks.compare import Comparer
 from virtualref.concat.conflict_advice import held_by_another, place_of
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
-from virtualref.concat.settings import OnConflict
+from virtualref.concat.settings import OnConflict, Settings
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError
 from virtualref.model.chunks import Ints
@@ -62,7 +64,8 @@ def settle(
     comparer: Callable[[], Comparer],
 ) -> Settlement:
     """Give priorities to the `new` files, in the order given. `table` has them as if there were no conflict."""
-    contested = list(_contested(table, placement, {one.record.id: one for one in new}, [one.record.id for one in new]))
+    by_id = {one.record.id: one for one in new}
+    contested = list(_contested(table, table.settings, placement, by_id, list(by_id)))
     records = {one.id: replace(one, cells=one.cells.joined()) for one, _, _ in new}
     result = Settlement(records, set(), {}, bool(contested))
     placed: dict[int, list[_Block]] = defaultdict(list)  # by place: those whose priority is decided
@@ -130,13 +133,18 @@ def _refusal(table: FileTable, placement: Placement, block: _Block, holder: _Blo
 def check_no_new_conflict(
     before: FileTable, after: FileTable, placement: Placement, files: Ints, comparer: Comparer
 ) -> None:
-    """Under new settings, `files` may come to share a variable with others. Raises CombineError unless they agree."""
+    """Under new settings, `files` may come to share a variable with others. Raises CombineError unless they agree.
+
+    A record has the variables that were not dropped when it came, so two that both have one have met over it.
+    """
+    earlier = Placement.of(before)
     settled = {
         (one.file, other.file)
-        for one, other in _sharing(before, Placement.of(before), before.active)
+        for settings in (before.settings, replace(before.settings, drop_variables=()))
+        for one, other in _sharing(before, settings, earlier, before.active)
         if one.priority != other.priority
     }
-    for block, other in _sharing(after, placement, files):
+    for block, other in _sharing(after, after.settings, placement, files):
         if (block.file, other.file) not in settled and (cause := _why_apart(block, other, lambda: comparer)):
             urls = (after.url(block.file), after.url(other.file))
             raise CombineError(
@@ -146,23 +154,25 @@ def check_no_new_conflict(
             )
 
 
-def _sharing(table: FileTable, placement: Placement, files: Ints) -> Iterator[tuple[_Block, _Block]]:
+def _sharing(
+    table: FileTable, settings: Settings, placement: Placement, files: Ints
+) -> Iterator[tuple[_Block, _Block]]:
     """All pairs of blocks that have a variable at one place, the later file first."""
     by_place: dict[int, list[_Block]] = defaultdict(list)
-    for block, _ in _contested(table, placement, {}, files):
+    for block, _ in _contested(table, settings, placement, {}, files):
         yield from ((block, other) for other in by_place[block.place] if block.holds & other.holds)
         by_place[block.place].append(block)
 
 
 def _contested(
-    table: FileTable, placement: Placement, new: Mapping[int, Candidate], files: ArrayLike
+    table: FileTable, settings: Settings, placement: Placement, new: Mapping[int, Candidate], files: ArrayLike
 ) -> Iterator[tuple[_Block, bool]]:
     """The blocks at the places where one of the `files` meets another, and whether their priorities are open."""
     boxes, places = placement.boxes, placement.places(range(len(placement.axes)))
     rows = np.flatnonzero(np.isin(places, places[np.isin(boxes.file, files)]))
     _, inverse, counts = np.unique(places[rows], return_inverse=True, return_counts=True)
     rows = rows[counts[inverse] > 1]
-    defining = cache(Align(table.settings, table.template).defining)
+    defining = cache(Align(settings, table.template).defining)
     columns = (column[rows].tolist() for column in (boxes.file, places, boxes.priority, boxes.number, boxes.absent))
     for row, file, place, priority, box, absent in zip(rows.tolist(), *columns, strict=True):
         declares, one = defining(table.schema(table.schemas[file])), new.get(file)
@@ -188,13 +198,15 @@ def _changes(places: Iterable[list[_Block]], new: Container[int]) -> dict[int, d
     changes: dict[int, dict[int, int]] = defaultdict(dict)
     for blocks in places:
         declared, held = set[str](), set[str]()
-        for block in sorted(blocks, key=lambda block: (not block.holds, -block.priority)):
-            if block.holds and block.declares <= declared and block.holds <= held:
-                changes[block.file][block.row] = REMOVED
-            elif block.file in new:
-                changes[block.file][block.row] = block.priority
-            declared |= block.declares
-            held |= block.holds
+        ordered = sorted(blocks, key=lambda block: (not block.holds, -block.priority))
+        for equals in (list(some) for _, some in groupby(ordered, key=attrgetter("priority"))):
+            for block in equals:
+                if block.holds and block.declares <= declared and block.holds <= held:
+                    changes[block.file][block.row] = REMOVED
+                elif block.file in new:
+                    changes[block.file][block.row] = block.priority
+            declared.update(*(block.declares for block in equals))
+            held.update(*(block.holds for block in equals))
     return changes
 
 

@@ -6,7 +6,10 @@ from virtualref.model.stored import Attrs, split_path
 
 is_lead_name = re.compile(r"(?i)step|lead(_?time)?|forecast_?(period|hour|time|step)|fhr?|fhour|fxx|tau").fullmatch
 is_member_name = re.compile(
-    r"(?i)(\w*_)?(member(_id)?|reali[sz]ation(_index)?|ens|ensemble|number|perturbation(_?number)?|variant_label)"
+    r"(?i)number|(\w*_)?((member|reali[sz]ation|ens|ensemble|perturbation)(_?(id|index|number))?|variant_label)"
+).fullmatch
+is_origin_name = re.compile(  # of an attribute that says whose data these are
+    r"(?i)(\w*_)?((model|experiment|scenario|station|site|platform|satellite)(_id|_name)?|source_id)"
 ).fullmatch
 _is_run_name = re.compile(
     r"(?i)release|run(_?time)?|(forecast_)?ref(erence)?_?time|(init|base|analysis)(_?time)?"

@@ -36,7 +36,7 @@ def find_labels(scan: Scan, dim: str, settings: Settings, reader: Reader) -> Lab
     """Raises CombineError unless the file has one distinct label for each of its positions along `dim`."""
     url, rule = scan.source.url, settings.rules[settings.dims.index(dim)]
     length, by_order = _length(scan, dim), f"{labelling(settings, dim, 'index')} for the order given"
-    labels = _by_rule(scan, dim, rule, settings, reader) if rule else _by_default(scan, dim, length, reader)
+    labels = _by_rule(scan, dim, rule, settings, reader) if rule else _by_default(scan, dim, length, settings, reader)
     if labels is None:
         return Labels(np.arange(1 if length is None else length), None)
     if len(labels.keys) != (length or 1):
@@ -102,7 +102,7 @@ def _attribute(scan: Scan, name: str) -> Any:
     return next((attrs[name] for attrs in (*groups, scan.asked) if name in attrs), None)
 
 
-def _by_default(scan: Scan, dim: str, length: int | None, reader: Reader) -> Labels | None:
+def _by_default(scan: Scan, dim: str, length: int | None, settings: Settings, reader: Reader) -> Labels | None:
     url = scan.source.url
     for path, array in _variables(scan, dim):
         if path or length is None or array.dims != (dim,) or array.shape == (length,):  # else the group has its own
@@ -110,11 +110,11 @@ def _by_default(scan: Scan, dim: str, length: int | None, reader: Reader) -> Lab
     if (value := _attribute(scan, dim)) is not None:
         return _single(url, f"its attribute {dim!r}", value)
     if length is None:
-        raise _no_dimension(scan, dim)
+        raise _no_dimension(scan, dim, settings)
     return None
 
 
-def _no_dimension(scan: Scan, dim: str) -> NoDimension:
+def _no_dimension(scan: Scan, dim: str, settings: Settings) -> NoDimension:
     url, arrays = scan.source.url, scan.arrays
     times = [path for path, one in arrays.items() if one.layout.encoding.is_time and one.role != "bounds"]
     times = [path for path in times if is_index(path, arrays[path])] or [
@@ -127,7 +127,7 @@ def _no_dimension(scan: Scan, dim: str) -> NoDimension:
         f"cannot place {url}: it has no variable, attribute or dimension named {dim!r}. {choice} where its label "
         f'is, as in label="name:fc_%Y%m%d%H" (--label). {NEW_CATALOG}'
     )
-    if len(times) == 1:
+    if len(times) == 1 and times[0] not in settings.dims:
         fix = {"rename": {times[0]: dim}}
         way_out = f"If that is its new name, pass {spelled(fix)}."
         error.renaming = Difference(dim, url, f"is absent, and there is {times[0]!r},", "", "present", way_out, fix)
@@ -190,12 +190,15 @@ def _parse_date(url: str, rule: str, parts: list[Any], spelling: str) -> dt.date
     texts, fields = list(map(_text, parts)), re.findall("%.", spelling)
     if len(parts) == len(fields) > 1 and "".join(fields) == spelling:
         texts, spelling = [" ".join(texts)], " ".join(fields)
+    elif len(parts) == 1 and texts[0].isdigit() and not re.search("^%Y|%f", spelling):
+        texts = [texts[0].zfill(len(dt.datetime(2000, 1, 1).strftime(spelling)))]
     try:
         date = dt.datetime.strptime("".join(texts), spelling)
     except ValueError as error:
         raise _no_label(url, rule, str(error)) from error
-    if len(texts) > 1 and "".join(texts).isdigit() and date.strftime(spelling) != "".join(texts):
-        raise _no_label(url, rule, f"{texts} lack leading zeros, so the date is in doubt")
+    if (text := "".join(texts)).isdigit() and "%f" not in spelling and date.strftime(spelling).zfill(len(text)) != text:
+        cause = f"{texts} lack leading zeros, so the date is in doubt" if len(texts) > 1 else f"{text} is no such date"
+        raise _no_label(url, rule, cause)
     return date
 
 

@@ -124,9 +124,7 @@ def by_cause(errors: Mapping[str, VirtualRefError | str]) -> list[list[str]]:
         text = re.sub(r"(?<=\s)(?:/|\w+:[:/])\S+", "", str(error).replace(url, ""))
         cause = re.sub(r"('\w[\w/]*')|-?\d[\d.e+-]*", lambda match: match[1] or "", text)
         if differences := getattr(error, "differences", None):
-            cause = repr(
-                [(one.name, bool(one.fix), *one.fix, re.sub(r"[^a-z]", "", one.way_out)) for one in differences]
-            )
+            cause = repr([(one.name, one.fix, re.sub(r"[^a-z]", "", one.way_out)) for one in differences])
         groups.setdefault(cause, []).append(url)
     return list(groups.values())
 
@@ -134,6 +132,7 @@ def by_cause(errors: Mapping[str, VirtualRefError | str]) -> list[list[str]]:
 def for_all(error: object, urls: Sequence[str]) -> str:
     """The message of the first of some files that have one cause."""
     folder = urls[0].rpartition("/")[0] + "/"
+    folder *= all(url.startswith(folder) for url in urls[:_MOST_FILES])
     names = ", ".join(url.removeprefix(folder) for url in urls[1:_MOST_FILES])
     more = f"{count(len(urls) - 1, 'more file')}: {names}{', ...' * (len(urls) > _MOST_FILES)}"
     return f"{error} The same holds for {more}" if len(urls) > 1 else str(error)

@@ -167,7 +167,18 @@ class Settings(Mapping[str, Any]):
         changes["functions"] = {**self.functions, **{dim: rule for dim, rule in rules.items() if callable(rule)}}
         settings = replace(self, on_unsupported=on_unsupported, **changes)
         settings._check_dims()
+        settings._check_attrs_follow(self)
         return settings
+
+    def _check_attrs_follow(self, before: "Settings") -> None:
+        """A stored `set_attrs` that a new `rename` left behind would silently stop decoding its variable."""
+        for old, new in self.rename.items():
+            is_lost = old not in (*before.rename, *self.rename.values()) and new not in self.set_attrs
+            if is_lost and old in before.set_attrs and old in self.set_attrs:
+                raise CombineError(
+                    f"rename takes {old!r} away, which set_attrs names. That uses the new names, so give it for "
+                    f"{new!r} in the same call: set_attrs={ {new: self.set_attrs[old]} } (--set-attrs)."
+                )
 
     def _check_dims(self) -> None:
         for dim in self.dims:
@@ -211,20 +222,27 @@ class Settings(Mapping[str, Any]):
         return [dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule and rule.kind == "since"]
 
     @cached_property
+    def promoted(self) -> tuple[str, ...]:
+        """The paths of the variables that `promote` makes."""
+        return tuple("/" + name.lstrip("/").removeprefix(f"{self.group}/") for name in self.promote)
+
+    @cached_property
     def expanded(self) -> tuple[str, ...]:
         """The variables that gain all the combine dimensions: those in `expand`, and those that settings make."""
-        promoted = ("/" + name.lstrip("/").removeprefix(f"{self.group}/") for name in self.promote)
-        return (*self.expand, *promoted, *[VALID_TIME] * bool(self.leads))
+        return (*self.expand, *self.promoted, *[VALID_TIME] * bool(self.leads))
 
     @cached_property
     def preparation(self) -> Preparation:
         """The `steps`, with what the labels need of a scan."""
         asked = [path for rule in self.rules if rule and rule.kind == "attr" for path in rule.names if "/" in path]
-        return Preparation.of(self, leads=self.leads, asked=asked)
+        return Preparation.of(self, leads=self.leads, asked=asked, records=self.dims)
 
     @property
     def scan_options(self) -> ScanOptions:
-        return ScanOptions(Scope(self.group or "", self.drop_variables, self.preparation.text), self.on_unsupported)
+        """What gives labels is scanned even if it is dropped."""
+        needed = {name for rule in self.rules if rule and rule.kind != "attr" for name in rule.names}
+        dropped = tuple(name for name in self.drop_variables if name not in needed | {VALID_TIME for _ in self.leads})
+        return ScanOptions(Scope(self.group or "", dropped, self.preparation.text), self.on_unsupported)
 
     def __getitem__(self, name: str) -> Any:
         if name not in CombineOptions.__annotations__:

@@ -28,14 +28,22 @@ class Preparation:
     text: str = ""
 
     @classmethod
-    def of(cls, given: Mapping[str, Any], *, leads: Sequence[str] = (), asked: Sequence[str] = ()) -> "Preparation":
+    def of(
+        cls,
+        given: Mapping[str, Any],
+        *,
+        leads: Sequence[str] = (),
+        asked: Sequence[str] = (),
+        records: Sequence[str] = (),
+    ) -> "Preparation":
         """Of the `STEPS` among some settings. Raises UsageError.
 
         The rest is for labels: `leads` are the dimensions whose times become `valid_time`, and `asked` the paths of
-        attributes.
+        attributes. A file that is empty along one of the dimensions in `records` need not have any attribute.
         """
         parts: dict[str, Any] = {step: _parsed(step, given[step]) for step in STEPS if _is_given(given.get(step))}
-        parts |= {"leads": list(leads), "asked": list(asked)}
+        reads = parts.keys() & {"set_attrs", "promote"}
+        parts |= {"leads": list(leads), "asked": list(asked), "records": list(records) if reads else []}
         document = {name: value_to_json(part) for name, part in parts.items() if part}
         return cls(json.dumps(document, sort_keys=True, separators=(",", ":")) if document else "")
 
@@ -47,7 +55,7 @@ class Preparation:
         return json.loads(self.text or "{}")
 
     def __getitem__(self, name: str) -> Any:
-        """A copy of one step, or of `leads` or `asked`."""
+        """A copy of one step, or of `leads`, `asked` or `records`."""
         return value_from_json(self._document[name]) if name in self._document else {}
 
     def attribute_paths(self) -> list[str]:

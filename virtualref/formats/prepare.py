@@ -1,7 +1,8 @@
 """A file's scan as a `Preparation` changes it. It is xarray's `preprocess`, but nothing is read."""
 
 import posixpath
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -30,14 +31,24 @@ def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
     file.name_axes(dim_names := preparation["dim_names"])
     file.rename(preparation["rename"])
     file.select(preparation["isel"])
-    file.set_attrs(preparation["set_attrs"])
-    file.promote(preparation["promote"], dim_names)
-    for dim in preparation["leads"]:
-        file.make_valid_time(dim)
+    if not file.is_empty_along(preparation["records"]):
+        file.set_attrs(attrs := preparation["set_attrs"], had := {*file.arrays, *file.groups})
+        file.promote(preparation["promote"], dim_names)
+        for dim in preparation["leads"]:
+            file.make_valid_time(dim)
+        file.set_attrs(attrs, file.arrays.keys() - had)
     file.link_coordinates()
     asked = {path: found for path in preparation["asked"] if (found := file.find_attribute(path)) is not None}
     contents: dict[str, Any] = {"arrays": file.arrays, "groups": file.groups, "skipped": file.skipped}
     return replace(scan, asked=asked, remarks=tuple(file.remarks), **contents)
+
+
+def _with_new_keys(cell_methods: str, names: Mapping[str, str]) -> str:
+    """
+    >>> _with_new_keys("t: mean (comment: t: all) area: sum", {"t": "time"})
+    'time: mean (comment: t: all) area: sum'
+    """
+    return re.sub(r"\(.*?\)|[^\s:]+(?=:)", lambda match: names.get(match[0], match[0]), cell_methods)
 
 
 class _File:
@@ -93,7 +104,10 @@ class _File:
             for old, new in zip(array.dims, dims, strict=True):
                 if (other := olds.setdefault((split_path(path)[0], new), old)) != old:
                     raise self._refusal("rename", f"it has both the dimensions {other!r} and {old!r}")
-            self.arrays[path] = replace(array, dims=dims)
+            attrs, own = dict(array.attrs), {**names, **dict(zip(array.dims, dims, strict=True))}
+            if isinstance(attrs.get("cell_methods"), str):
+                attrs["cell_methods"] = _with_new_keys(attrs["cell_methods"], own)
+            self.arrays[path] = replace(array, dims=dims, attrs=attrs)
         paths = [*self.arrays, *self.skipped]
         self._move({path: new for path in paths for new in self._entries(path, names)[-1:]})
 
@@ -160,7 +174,13 @@ class _File:
     def _with_roles(self) -> Mapping[str, StoredArray]:
         return with_roles(Scan(self.arrays, self.groups)).arrays
 
-    def set_attrs(self, setting: Mapping[str, Attrs]) -> None:
+    def is_empty_along(self, dims: Container[str]) -> bool:
+        sizes = (
+            size for one in self.arrays.values() for dim, size in zip(one.dims, one.shape, strict=True) if dim in dims
+        )
+        return 0 in sizes
+
+    def set_attrs(self, setting: Mapping[str, Attrs], paths: Container[str]) -> None:
         def changed(path: str, attrs: Attrs, entries: list[Attrs]) -> Attrs:
             given = {name: value for entry in entries for name, value in entry.items()}
             own = {name: self.attribute("set_attrs", at) for name, one in given.items() if (at := attribute_path(one))}
@@ -171,13 +191,13 @@ class _File:
 
         arrays, groups = dict(self.arrays), dict(self.groups)  # so that each value is read from the file as it was
         for path, array in self.arrays.items():
-            if entries := self._entries(path, setting):
+            if path in paths and (entries := self._entries(path, setting)):
                 attrs = changed(path, array.attrs, entries)
-                is_recoded = Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)
+                is_recoded = array.is_recoded or Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)
                 arrays[path] = replace(array, attrs=attrs, is_recoded=is_recoded)
         for path, attrs in self.groups.items():
             shown = [setting[key] for key in ("", "/") if key in setting and path == self._group]
-            if entries := shown + (self._entries(path, setting) if path else []):
+            if path in paths and (entries := shown + (self._entries(path, setting) if path else [])):
                 groups[path] = changed(path, attrs, entries)
         self.arrays, self.groups = arrays, groups
 

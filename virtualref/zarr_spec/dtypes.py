@@ -131,4 +131,6 @@ def parse_fill_attribute(value: Any, dtype: np.dtype) -> Any:
         return struct.unpack("<d", base64.standard_b64decode(value))[0]
     if dtype.kind == "S":
         return np.array(str(value), dtype)[()]
+    if dtype.kind in "iu" and isinstance(value, float) and not value.is_integer():  # it masks nothing
+        return value
     return {"i": int, "u": int, "b": bool}.get(dtype.kind, lambda value: parse_fill(value, dtype))(value)

@@ -20,6 +20,7 @@ from virtualref.errors import count, listed, redact
 from virtualref.model.dimensions import is_index
 from virtualref.model.meaning import differing_attrs, shown_attr
 from virtualref.model.stored import Scan, is_named, join_path, split_path
+from virtualref.model.units import is_same_unit
 
 _MOST_LINES = 8  # of each kind
 _LOOKED_BACK = 256  # how many of the last files a coordinate is compared with, so that an append stays quick
@@ -79,10 +80,18 @@ def _variables(table: FileTable, files: np.ndarray) -> Iterator[str]:
         label = show(axis.keys[position] if axis.type else position, axis.type)
         line = f"{listed(sorted(names))} {verb} at {dim}={label}, with {table.url(at_new[at])}"
         line += f", and at {count(len(others), 'other label')}" * bool(others)
-        if len(names) == len(gone) == 1 and split_path(min(names))[0] == split_path(min(gone))[0]:
+        earlier_files = file[interval < at]
+        if len(names) == len(gone) == 1 and not others and _may_be_renamed(table, min(gone), min(names), earlier_files):
             rename = {"rename": {min(names): split_path(min(gone))[1]}}
             line += f". If it is {min(gone)!r} under a new name, pass {spelled(rename)}"
         yield line
+
+
+def _may_be_renamed(table: FileTable, old: str, new: str, earlier_files: np.ndarray) -> bool:
+    earlier = [table.schema(number) for number in np.unique(table.schemas[earlier_files]).tolist()]
+    units = [str(table.template.variables[path].attrs.get("units")) for path in (old, new)]
+    is_new = not any(new in schema.variables for schema in earlier)
+    return is_new and split_path(old)[0] == split_path(new)[0] and is_same_unit(*units)
 
 
 def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str]:
@@ -107,7 +116,7 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
         (name, (value, first)), *others = sorted(examples[paths[0]].items())
         line = f"{listed(paths, 3)}: the attribute {name!r} is {shown_attr(value)} in {_files(urls[paths[0]])}"
         also = f". Others that differ: {listed(name for name, _ in others)}" * bool(others)
-        yield f"{line}, but {shown_attr(first)} is shown{also}"
+        yield f"{line}, but {'none' if first is None else shown_attr(first)} is shown{also}"
 
 
 def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:

@@ -80,7 +80,9 @@ def emptying(table: FileTable, records: Sequence[FileRecord]) -> dict[str, Combi
     for record in (record for record in records if record.url in known):
         schema, scanned = table.schema(table.schemas[known[record.url]]), record.schema.variables
         data = [path for path, variable in schema.variables.items() if variable.role == "data"]
+        datasets = {variable.dataset for variable in scanned.values()}
         is_kept = any(path in scanned or is_named(path, table.settings.drop_variables) for path in data)
+        is_kept = is_kept or any(schema.variables[path].dataset in datasets for path in data)  # under a new name
         if data and not is_kept and schema.format != record.schema.format:
             refused[record.url] = CombineError(
                 f"cannot combine {record.url}: it had {data[:5]} ({schema.format}), but a scan finds "

@@ -136,11 +136,13 @@ class Structure:
                 yield _dropping(path, url, "is a variable", self._groups[path](), "a group")
             shape = self._shape(schema, path)
             for known, (variable, other) in self._shapes.get(path, {}).items():
-                if shape != known and (found := self._in_shape(schema, path, url, known, variable, other())):
-                    yield found
-                    break
+                if shape != known:
+                    in_dims = self._in_dims(schema, path, url, known, variable, other())
+                    if found := [*filter(None, [in_dims, self._in_type(schema, path, url, known.type, other())])]:
+                        yield from found
+                        break
 
-    def _in_shape(
+    def _in_dims(
         self, schema: Schema, path: str, url: str, known: _Shape, old: Variable, other: str
     ) -> Difference | None:
         shape, new = self._shape(schema, path), schema.variables[path]
@@ -156,16 +158,20 @@ class Structure:
         if shape.along != known.along:
             own, expected = (f"has dimensions {one.along + one.others}" for one in (shape, known))
             return Difference(path, url, own, other, expected, f"Pass {passing('expand', path)}.", {"expand": [path]})
+        return None
+
+    def _in_type(self, schema: Schema, path: str, url: str, known: DecodedType, other: str) -> Difference | None:
+        new = schema.variables[path].type
         try:
-            CommonType.common([known.type, shape.type])
+            CommonType.common([known, new])
         except ValueError as error:
-            found = self._meaning_else(schema, path, url, f"holds {shape.type}", other, str(known.type))
+            found = self._meaning_else(schema, path, url, f"holds {new}", other, str(known))
             return found._replace(way_out=f"{str(error).capitalize()}. {found.way_out}")
         for aspect in ("calendar", "units"):
-            own, expected = getattr(shape.type, aspect), getattr(known.type, aspect)
+            own, expected = getattr(new, aspect), getattr(known, aspect)
             if own and expected and own != expected:
                 found = self._meaning_else(schema, path, url, f"has {aspect} {own!r}", other, repr(expected))
-                return _respelled(found, schema, path, shape.type, known.type) if aspect == "units" else found
+                return _respelled(found, schema, path, new, known) if aspect == "units" else found
         return None
 
     def _checked(self, schema: Schema) -> list[str]:

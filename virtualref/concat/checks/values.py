@@ -17,6 +17,7 @@ from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError, ReadError
 from virtualref.model.cf import LossError
 from virtualref.model.dimensions import is_index
+from virtualref.model.stored import is_named, split_path
 from virtualref.read import Reader, SparseError
 
 
@@ -103,7 +104,8 @@ class SharedValues:
                 if names == wanted and path not in absent:
                     variable = schema.variables[path]
                     sizes = frozenset(item for item in variable.sizes.items() if item[0] not in dims)
-                    key = (sizes, variable.type.dtype, holds if variable.role == "data" else frozenset())
+                    is_own = variable.role == "data" and not is_named(path, self._table.settings.promoted)
+                    key = (sizes, variable.type.dtype, holds if is_own else frozenset())
                     peers = self._peers[path, place].setdefault(key, [])
                     peers[:] = sorted({min([*peers, row]), max([*peers, row])})  # rows are in order of file
 
@@ -132,11 +134,15 @@ class SharedValues:
         schema, facts = record.schema, (path, record.url, found.found, other, found.expected)
         variable, may_go_unchecked = schema.variables[path], self._align.may_go_unchecked(schema, path)
         if not is_static:
-            way_out = f"Both files have it for the same label. Correct one of them, or pass {leave_out(path)}."
+            apart = passing("dim", *self._table.settings.dims, split_path(path)[1])
+            way_out = "Both files have it for the same label. "
+            keeping = f"If all files have it, a new catalog keeps both under {apart}. If not, correct"
+            way_out += f"{'Correct' if variable.value_dims else keeping} one of them, or pass {leave_out(path)}."
             return Difference(*facts, way_out, last_resort={"drop_variables": [path]})
         if found.tolerance:
             fix = {"tolerance": found.tolerance}
-            return Difference(*facts, f"That is rounding: pass {spelled(fix)} to show the first file's.", fix)
+            way_out = f"That is rounding: pass {spelled(fix)} to show the first file's. It holds for all static floats."
+            return Difference(*facts, way_out, fix)
         is_field = len(variable.value_dims) > 1 and not all(schema.lacks)  # else it may be each granule's own
         is_grid = is_horizontal(path, self._table.template.variables[path].attrs)
         is_grid = is_grid and (is_index(path, variable) or is_field)

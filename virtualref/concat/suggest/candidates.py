@@ -1,7 +1,7 @@
 """What the files could be combined along: each dimension with a label rule that works for all of them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from virtualref.concat.conventions import is_horizontal, is_lead_name, is_member_name, is_reference_time
+from virtualref.concat.conventions import is_horizontal, is_lead_name, is_member_name, is_origin_name, is_reference_time
 from virtualref.concat.labelling import find_labels
 from virtualref.concat.labels import Labels, parse_text
 from virtualref.concat.settings import LabelRule, Settings
@@ -18,7 +18,7 @@ from virtualref.concat.suggest import names
 from virtualref.errors import VirtualRefError
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.dimensions import is_index
-from virtualref.model.stored import Scan, StoredArray, split_path
+from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 from virtualref.read import Reader
 
 _DATE_FORMATS = (
@@ -31,9 +31,7 @@ _is_about_time = re.compile("(?i)date|time|start|begin|run|init|cycle|issue|vali
 _is_of_the_copy = re.compile(
     "(?i)creat|produ(ced|ction)|proces|hist|modif|generat|updat|writ|stop|(?<![a-z])end|ending|End(?=[DT])"
 ).search
-_is_a_kind = re.compile(
-    r"(?i)(\w*_)?((model|experiment|scenario|station|site|platform|sensor|satellite|tile|level|band)(_id|_name)?|source_id)"
-).fullmatch
+_is_a_part = re.compile(r"(?i)(\w*_)?(sensor|tile|level|band)(_id|_name)?").fullmatch
 _FREE = ""  # the dimension's name, while any will do
 
 
@@ -43,7 +41,7 @@ class Candidate(NamedTuple):
     origin: Literal["dimension", "auxiliary", "variable", "attribute", "name"]
     what: str  # completes "its labels are ..."
     labels: list[Labels]  # by file
-    is_doubtful: bool = False  # whether it may only be a serial number, as that of a correction is
+    is_doubtful: bool = False  # whether it may only tell a correction apart, or when the file was made
 
     @property
     def varies(self) -> bool:
@@ -81,9 +79,8 @@ class Candidates:
         with suppress(VirtualRefError):
             settings = Settings((dim,), (LabelRule.of(rule),))
             labels = [find_labels(scan, dim, settings, self._reader) for scan in self._scans]
-            if len({found.type and found.type.family for found in labels} - {None}) == 1 and all(
-                one.type for one in labels
-            ):
+            families = {found.type and found.type.family for found in labels}
+            if len(families) == 1 and None not in families:
                 return [Candidate(dim, rule, origin, what, labels)]
         return []
 
@@ -171,33 +168,29 @@ class Candidates:
         attrs = {**self._first.groups[""], **self._first.asked}
         texts = {path: str(value).strip() for path, value in attrs.items() if isinstance(value, str | int | np.integer)}
         texts = {path: text for path, text in texts.items() if not set(path) & set(":+")}
-        found = []
-        for path in sorted(
-            texts, key=lambda path: (path.count("/"), not re.search("(?i)start|begin|init|run|ref", path))
-        ):
-            name = split_path(path)[1]
-            if _is_about_time(name) and not _is_of_the_copy(name):
-                clock = path.removesuffix(name) + name.replace("date", "time").replace("Date", "Time").replace(
-                    "DATE", "TIME"
-                )
-                for paths in [[path, clock]] * (clock != path and clock in texts) + [[path]]:
-                    rule, what = (
-                        f"attr:{'+'.join(paths)}",
-                        f"the date in the attribute {' and '.join(map(repr, paths))}",
-                    )
-                    if one := self._first_dates(
-                        self._dim_for_dates, rule, "".join(map(texts.__getitem__, paths)), "attribute", what
-                    ):
-                        found += one
-                        break
+        paths = sorted(texts, key=lambda path: (path.count("/"), not re.search("(?i)start|begin|init|run|ref", path)))
+        paths = [path for path in paths if _is_about_time(name := split_path(path)[1]) and not _is_of_the_copy(name)]
+        found = [one for path in paths for one in self._date_in_attribute(path, texts)]
         yield from sorted(found, key=lambda one: len({found.keys[0] for found in one.labels}) < len(one.labels))
 
+    def _date_in_attribute(self, path: str, texts: Mapping[str, str]) -> list[Candidate]:
+        """With the time of day, where an attribute of a like name has that."""
+        group, name = split_path(path)
+        clock = join_path(group, name.replace("date", "time").replace("Date", "Time").replace("DATE", "TIME"))
+        for paths in [[path, clock]] * (clock != path and clock in texts) + [[path]]:
+            rule, example = f"attr:{'+'.join(paths)}", "".join(texts[one] for one in paths)
+            what = f"the date in the attribute {' and '.join(map(repr, paths))}"
+            if found := self._first_dates(self._dim_for_dates, rule, example, "attribute", what):
+                return found
+        return []
+
     def _dates_in_names(self) -> Iterator[Candidate]:
-        for rules in names.date_rules(self._urls):
-            found = (
-                one for rule in rules for one in self.of(self._dim_for_dates, rule, "name", "the date in the name")
-            )
-            yield from [one for one in [next(found, None)] if one]
+        has_time = False
+        for rules, is_later in names.date_rules(self._urls):
+            found = (self.of(self._dim_for_dates, rule, "name", "the date in the name") for rule in rules)
+            for one in next(filter(None, found), []):
+                yield one._replace(is_doubtful=is_later and has_time)
+                has_time = has_time or one.varies
 
     @cached_property
     def others(self) -> list[Candidate]:
@@ -215,14 +208,20 @@ class Candidates:
             for one in self.of(name, None, "dimension", "the files' own")
         ]
         found += [one for one in indexes if _are_tiles(one.labels)]
-        attrs = [
-            name for name in self._first.groups[""] if is_lead_name(name) or is_member_name(name) or _is_a_kind(name)
-        ]
+        kinds = (is_lead_name, is_member_name, is_origin_name, _is_a_part)
+        attrs = [name for name in self._first.groups[""] if any(is_kind(name) for is_kind in kinds)]
         attrs.sort(key=lambda name: (not is_lead_name(name), not name.endswith(("_id", "_label"))))
         for name in (name for name in attrs if name not in self.taken):
             found += self.of(name, None, "attribute", f"the attribute {name!r}")
         found += [one for name in rest for one in self.of(name, None, "variable", f"each file's {name!r}")]
         return [one for one in (*found, *self.in_names(is_long=False)) if one.varies]
+
+    @cached_property
+    def identities(self) -> list[Candidate]:
+        """Those of the `others` that say whose data a file has, or from which level. One label cannot show two."""
+        scalars = {name for _, name, array in self._arrays() if array.role == "coordinate" and not array.kept_dims}
+        whose = {one.dim for one in self.others if is_member_name(one.dim) or is_origin_name(one.dim)}
+        return [one for one in self.others if one.origin != "name" and one.dim in whose | scalars]
 
     def in_names(self, *, is_long: bool) -> Iterator[Candidate]:
         for part in sorted(names.parts(self._urls), key=lambda part: not part.hint):
@@ -237,11 +236,8 @@ def _formats(text: str) -> Iterator[str]:
     for spelling in _DATE_FORMATS:
         with suppress(ValueError):
             date = datetime.strptime(text, spelling)
-            if (
-                1850 <= date.year < 2300
-                and date.strftime(spelling)[: len(text)].lower() == text.lower()
-                and ("%f" in spelling or len(date.strftime(spelling)) == len(text))
-            ):
+            again = date.strftime(spelling)[: len(text) if "%f" in spelling else None]
+            if 1850 <= date.year < 2300 and again.lower() == text.lower():
                 yield spelling
 
 

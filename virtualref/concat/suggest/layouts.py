@@ -15,27 +15,37 @@ from virtualref.model.stored import Scan
 
 Pairs = set[tuple[int, int]]  # of files, by number
 _MOST_DIMS = 5
+_DAY = 86_400 * 10**9  # in the ticks of labels
 
 
 class Layout(NamedTuple):
     dims: list[Candidate]
     rename: dict[str, str] = {}  # noqa: RUF012
     is_final: bool = False  # whether it leaves files in conflict, and no other layout may stand in for it
+    expand: Sequence[str] = ()
 
     def settings(self) -> dict[str, Any]:
         dims, rules = [one.dim for one in self.dims], {one.dim: one.rule for one in self.dims if one.rule}
         found = {"dim": dims, "label": rules} if len(dims) > 1 else {"dim": dims[0], "label": rules.get(dims[0])}
-        return {name: value for name, value in {**found, "rename": self.rename}.items() if value}
+        return {
+            name: value
+            for name, value in {**found, "rename": self.rename, "expand": list(self.expand)}.items()
+            if value
+        }
 
 
 def layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidate] = ()) -> Iterator[Layout]:
     """The likeliest first. `needed` are dimensions that each must have."""
-    unsettled = None
-    for time in found.times:
-        hard, soft = _clashes(scans, [time, *needed])
+    unsettled, times = None, [one for one in found.times if not one.is_doubtful]
+    for time in times:
+        hard, soft = _clashes(scans, [time, *needed], found.identities)
         is_own = time.origin in ("dimension", "variable") and (time.varies or not time.is_single)
         chosen = [_separating(pairs, time, found, len(scans)) for pairs in [hard] + [hard | soft] * bool(soft)]
         for layout in filter(None, chosen):
+            if any(one.is_doubtful for one in layout.dims[1:]):  # as an orbit's number is, where the time is a day
+                finer = (one for one in times if one.origin == "attribute" and _is_within(one, time))
+                days = [*filter(None, [time.labels[0].variable])]
+                yield from (Layout([one, *needed], expand=days) for one in finer if not _left(hard, one))
             yield layout._replace(dims=[*layout.dims, *needed])
         if not chosen[0] and is_own:
             yield Layout([time, *needed], is_final=True)  # to be refused, with the choices
@@ -51,11 +61,22 @@ def data_of(scan: Scan, dims: Sequence[str] = ()) -> frozenset[str]:
     return frozenset(path for path, one in scan.arrays.items() if one.role == "data" and own <= {*one.dims})
 
 
-def _clashes(scans: Sequence[Scan], dims: Sequence[Candidate]) -> tuple[Pairs, Pairs]:
-    """The files that share a variable at a label: those that cannot merge, and those that may."""
+def _is_within(fine: Candidate, day: Candidate) -> bool:
+    if not (day.is_single and day.is_dates):
+        return False
+    leads = (own.keys[0] - start.keys[0] for own, start in zip(fine.labels, day.labels, strict=True))
+    return all(0 <= lead < _DAY for lead in leads)
+
+
+def _clashes(
+    scans: Sequence[Scan], dims: Sequence[Candidate], identities: Sequence[Candidate] = ()
+) -> tuple[Pairs, Pairs]:
+    """The files that meet at a label: those that cannot merge, and those that share a variable but may."""
     data, hard, soft = [data_of(scan, [one.dim for one in dims]) for scan in scans], Pairs(), Pairs()
     for a, b in itertools.combinations(range(len(scans)), 2):
-        if data[a] & data[b] or data[a] == data[b]:
+        if any(one.labels[a].keys[0] != one.labels[b].keys[0] for one in identities):
+            hard.add((a, b))
+        elif data[a] & data[b] or data[a] == data[b]:
             (soft if data[a] - data[b] and data[b] - data[a] else hard).add((a, b))
     for one in dims:
         hard, soft = _left(hard, one), _left(soft, one)
@@ -84,9 +105,7 @@ def _separating(pairs: Pairs, time: Candidate | None, found: Candidates, files: 
     within_members = reduce(_left, members, pairs)
     run = next((one for one in found.times if time and _is_run_of(one, time, within_members)), None)
     if time and run:
-        lead = found.free("step", "lead")
-        since = time._replace(dim=lead, rule=f"since:{run.dim}", what=f"the times less {run.dim!r}")
-        layout, pairs = Layout([run, since], {time.dim: lead}), _left(pairs, run)
+        layout, pairs = as_forecasts(run, time, found), _left(pairs, run)
     leads = [
         one._replace(dim=found.free("step", "lead"), rule=f"since:{time.dim}", what=f"{VALID_TIME!r} less {time.dim!r}")
         for one in found.times
@@ -103,6 +122,12 @@ def _separating(pairs: Pairs, time: Candidate | None, found: Candidates, files: 
         if not remaining and len(extra) < _MOST_DIMS
         else None
     )
+
+
+def as_forecasts(run: Candidate, time: Candidate, found: Candidates) -> Layout:
+    lead = found.free("step", "lead")
+    since = time._replace(dim=lead, rule=f"since:{run.dim}", what=f"the times less {run.dim!r}")
+    return Layout([run, since], {time.dim: lead})
 
 
 def _without_needless(earlier: list[Candidate], new: Candidate, pairs: Pairs) -> list[Candidate]:

@@ -41,13 +41,16 @@ def odim_settings(trees: Sequence[Scan], group: str) -> Iterator[tuple[Fix, str]
     sweeps, promote = list(dict.fromkeys(path.partition("/")[0] for path in datasets)), {}
     for sweep in sweeps:
         having = [scan for scan in trees if sweep in scan.groups]
-        for name, key in {"angle": "elangle", "rscale": "rscale", "rstart": "rstart"}.items():
+        keys = {"angle": "elangle", "rscale": "rscale", "rstart": "rstart"}
+        keys |= {"nrays": "nrays"} if len(_values(having, f"{sweep}/where/nrays")) > 1 else {}
+        for name, key in keys.items():
             if all(key in scan.groups.get(f"{sweep}/where", ()) for scan in having):
                 promote[join_path(sweep if len(sweeps) > 1 else "", name)] = f"{sweep}/where/{key}"
-    yield (
-        {"promote": promote},
-        "each sweep keeps its own elevation angle, and the length and the start of its range bins",
-    )
+    rays = ". The sweeps differ in nrays, so an azimuth's number is no one bearing" * ("nrays" in str(promote))
+    yield {"promote": promote}, f"each sweep keeps its own elevation angle, and the start and length of its bins{rays}"
+    site = [key for key in ("lat", "lon", "height") if all(key in scan.groups.get("where", ()) for scan in trees)]
+    if any(len(_values(trees, f"where/{key}")) > 1 for key in site):
+        yield {"promote": {f"radar_{key}": f"where/{key}" for key in site}}, "the files are from several places"
 
 
 def _datasets(trees: Sequence[Scan], group: str) -> list[str]:

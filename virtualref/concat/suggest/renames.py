@@ -1,6 +1,7 @@
 """What some files call by another name than the first ones do."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +10,7 @@ from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.units import is_same_unit
 
-_DESCRIPTIONS = ("standard_name", "long_name", "cell_methods", "coordinates")
+_is_a_description = re.compile("(?i)standard_name|long_name|cell_methods|^coordinates|height|level|depth").search
 
 
 def renamed_time(scans: Sequence[Scan]) -> Iterator[tuple[Fix, str]]:
@@ -46,6 +47,7 @@ def renamed_variables(scans: Sequence[Scan], places: Sequence[tuple[object, obje
 
 def _are_alike(one: StoredArray, other: StoredArray) -> bool:
     """A standard name alone will not do: that of a daily maximum is also that of the minimum."""
-    agree = all(str(one.attrs.get(name)) == str(other.attrs.get(name)) for name in _DESCRIPTIONS)
+    names = filter(_is_a_description, {*one.attrs, *other.attrs})
+    agree = all(str(one.attrs.get(name)) == str(other.attrs.get(name)) for name in names)
     has_same_units = is_same_unit(str(one.attrs.get("units")), str(other.attrs.get("units")))
     return agree and has_same_units and "long_name" in one.attrs and one.dims == other.dims

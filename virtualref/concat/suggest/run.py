@@ -13,7 +13,7 @@ from virtualref.concat.placement import Placement
 from virtualref.concat.refusals import SUGGEST, Fix, by_cause, for_all, joined, spelled
 from virtualref.concat.settings import Settings, parse_names
 from virtualref.concat.suggest.candidates import Candidates
-from virtualref.concat.suggest.layouts import Layout, layouts
+from virtualref.concat.suggest.layouts import Layout, as_forecasts, layouts
 from virtualref.concat.suggest.objections import (
     NO_SETTINGS,
     check_calendars,
@@ -33,8 +33,8 @@ from virtualref.model.stored import Scan
 _ROUNDS = 8
 _REASONS = {
     "ragged": "the files differ in length along {}, and shorter ones are padded",
-    "expand": "{} differ from file to file, and each file keeps its own",
-    "tolerance": "{} differ by rounding, and the first file's are shown",
+    "expand": "the files differ in {}, and each keeps its own",
+    "tolerance": "the values of {} differ by rounding. Any static float may now differ that much from the first",
     "set_attrs": "the units of {} are spelled in several ways",
     "rename": "the dimensions of {} have several names",
     "dim_names": "only some files name the axes of {}",
@@ -79,8 +79,12 @@ class Search:
         for layout in _agreeing(layouts(scans, found, needed), given):
             try:
                 check_series(scans, layout)
-                outcome = self._attempt(layout, {**given, **_with(base, steps)}, steps, scans, unreadable)
-                return outcome._replace(notices=[*_unreadable(unreadable), *outcome.notices])
+                more = [
+                    *steps,
+                    *_origins(layout, found, {*parse_names(given.get("dim")), *(base.get("promote") or ())}),
+                ]
+                outcome = self._attempt(layout, {**given, **_with(base, steps)}, more, scans, unreadable)
+                return outcome._replace(notices=[*_unreadable(unreadable), *_runs(layout, found), *outcome.notices])
             except CombineError as error:
                 failure = failure or error
                 is_sure = layout.dims and layout.dims[0].origin in ("dimension", "variable") and layout.dims[0].is_dates
@@ -190,6 +194,24 @@ def _agreeing(found: Iterator[Layout], given: Mapping[str, Any]) -> Iterator[Lay
             yield Layout(
                 [one._replace(dim=dim, rule=rules.get(dim, one.rule)) for dim, one in pairs], is_final=layout.is_final
             )
+
+
+def _origins(layout: Layout, found: Candidates, taken: set[str]) -> Iterator[tuple[Fix, str]]:
+    """Files of several members or stations whose times do not meet are one series, which must say whose each is."""
+    for one in (one for one in found.identities if one.origin == "attribute" and one.dim not in taken):
+        keys = [labels.keys[0] for labels in one.labels]
+        others = [other for other in layout.dims if other.labels and not other.is_dates]
+        places = [tuple(str(other.labels[file].keys) for other in others) for file in range(len(keys))]
+        if layout.dims and len({*zip(places, keys, strict=True)}) > len({*places}):
+            yield {"promote": {one.dim: one.dim}}, f"the files differ in {one.dim!r}, and each label shows its own"
+
+
+def _runs(layout: Layout, found: Candidates) -> Iterator[str]:
+    time = layout.dims[0] if len(layout.dims) == 1 else None
+    if time and time.is_dates and not (time.rule or time.is_reference):
+        for run in [one for one in found.times if one.is_reference and one.is_single and one.origin == "variable"][:1]:
+            settings = spelled(as_forecasts(run, time, found).settings())
+            yield f"the files are forecasts from {run.dim!r}. If later runs will overlap them, pass {settings}"
 
 
 def _about_dims(layout: Layout, table: FileTable) -> Iterator[str]:
