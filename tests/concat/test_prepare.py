@@ -286,6 +286,12 @@ def test_what_the_settings_make_takes_attributes_and_an_empty_file_needs_none():
     assert (ours["a"].values.tolist(), ours["a"].units, ours["v"].cell_methods) == ([1.5], "m", "time: mean")
 
 
+def test_a_promoted_attribute_may_take_the_name_that_a_variable_had():
+    path = write("0.nc", [0], attrs={"v": 3})
+    ours = vr.combine(path, dim="time", rename={"v": "w"}, promote={"v": "v"})
+    assert (values(ours), values(ours, "w")) == ([3], [0])
+
+
 @pytest.mark.parametrize("fill", [0.5, np.nan])
 def test_a_fill_value_that_the_type_cannot_hold_masks_nothing(fill):
     path = write("0.nc", [0, 1], {"v": ("time", np.uint8([0, 1]))})

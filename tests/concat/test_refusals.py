@@ -339,7 +339,7 @@ def test_a_file_for_each_lead_time(coordinates):
 def test_runs_that_overlap_are_told_to_use_lead_times():
     paths = [write(f"{run}.nc", [run, run + 1], [run, 10], {"run": ((), run, {"units": UNITS})}) for run in (0, 1)]
     ours = vr.combine(paths, **all_of(refusal(paths))).to_xarray()
-    assert ours["v"].transpose("run", "time").values.tolist() == [[0, 10], [1, 10]]
+    assert ours["v"].transpose("run", "step").values.tolist() == [[0, 10], [1, 10]]
 
 
 def test_a_renamed_time_dimension():

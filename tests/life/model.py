@@ -37,12 +37,13 @@ class Model:
     dropped: set[int] = field(default_factory=set)
     descends: dict[str, bool] = field(default_factory=dict)
     merged: set[tuple] = field(default_factory=set)  # a cell, and two files that must agree there
+    met: set[frozenset] = field(default_factory=set)  # two files between which a conflict was once settled
     prepared: dict = field(default_factory=dict)  # a cache, which all copies share
     may_refuse: bool = False  # whether the last append met a conflict that had been settled before
 
     def copy(self):
         stacks = {cell: list(stack) for cell, stack in self.stacks.items()}
-        names = ("settings", "files", "dropped", "descends", "merged")
+        names = ("settings", "files", "dropped", "descends", "merged", "met")
         changing = {name: copy.copy(getattr(self, name)) for name in names}
         return Model(self.dims, self.by_index, stacks=stacks, prepared=self.prepared, **changing)
 
@@ -101,7 +102,9 @@ class Model:
             raise Refused("unsupported")
         for cell, one, other in self._sharing():
             if (one, other) not in settled and not self._agree(one, other, cell):
-                raise Refused("conflict")
+                self.may_refuse = True
+                if frozenset((one, other)) not in self.met:
+                    raise Refused("conflict")
 
     def _sharing(self):
         pairs = (
@@ -154,6 +157,7 @@ class Model:
                 if may_merge and self._agree(number, other, cell):
                     equals += [pair] * (is_new or have_merged)
                 else:
+                    self.met |= {pair[1]} if own & theirs else set()
                     shared, settled = shared | own & theirs, settled - theirs if have_merged else settled
             self.merged.update(equals if not shared - settled else ())
             if not (is_new or (number in stack and shared - settled)):
@@ -165,12 +169,13 @@ class Model:
             stack[:] = [number, *others] if shared - settled and on_conflict == "replace" else [*others, number]
 
     def _prune(self, cell):
-        declared, held = set(), set()
-        for number in sorted(self.stacks.get(cell, ()), key=lambda number: not self._holds(number, cell)):
+        ordered = sorted(self.stacks.get(cell, ()), key=lambda number: not self._holds(number, cell))
+        for at, number in enumerate(ordered):
+            above = [other for other in ordered[:at] if (cell, frozenset((number, other))) not in self.merged]
+            declared = set().union(*map(self._data, above))
+            held = set().union(*(self._holds(other, cell) for other in above))
             if self._data(number) <= declared and set() < self._holds(number, cell) <= held:
                 self.stacks[cell].remove(number)
-            declared |= self._data(number)
-            held |= self._holds(number, cell)
 
     def _check_merged(self, cell, new):
         for one, other in itertools.combinations([n for n in self.stacks.get(cell, ()) if self._holds(n, cell)], 2):
@@ -282,6 +287,8 @@ class Model:
         values = np.full(shape, np.datetime64("NaT", "ns") if is_time else np.nan)
         for place, offered in offers.items():
             if along == self.dims:
+                if name.endswith("angle") and (suppliers := [n for n in offered if self._holds(n, place)]):
+                    _agreed([offered[number] for number in suppliers], ragged=False)
                 value = next(iter(offered.values()))
             elif self.is_named(name, "identical") and not is_ragged:
                 value = next(offered[n] for n in sorted(offered) if list(offered[n].shape) == shape[len(along) :])

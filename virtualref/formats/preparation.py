@@ -23,6 +23,8 @@ class Preparation:
 
     >>> Preparation.of({"rename": {"2t": "t2m"}, "isel": {}})["rename"]
     {'2t': 't2m'}
+    >>> bool(Preparation.of({"promote": {}}, records=["time"]))
+    False
     """
 
     text: str = ""
@@ -42,7 +44,7 @@ class Preparation:
         attributes. A file that is empty along one of the dimensions in `records` need not have any attribute.
         """
         parts: dict[str, Any] = {step: _parsed(step, given[step]) for step in STEPS if _is_given(given.get(step))}
-        reads = parts.keys() & {"set_attrs", "promote"}
+        reads = parts.get("set_attrs") or parts.get("promote")
         parts |= {"leads": list(leads), "asked": list(asked), "records": list(records) if reads else []}
         document = {name: value_to_json(part) for name, part in parts.items() if part}
         return cls(json.dumps(document, sort_keys=True, separators=(",", ":")) if document else "")

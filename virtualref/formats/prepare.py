@@ -234,7 +234,7 @@ class _File:
         shapes = {path: SimpleNamespace(dims=one.kept_dims, shape=one.kept_shape) for path, one in self.arrays.items()}
         for path, array in self.arrays.items():
             by_name, links = dict(zip(array.kept_dims, coordinates_by_name(path, shapes), strict=True)), []
-            was = self._stored_dims.get(array.dataset, array.dims)
+            was = array.dims if array.dataset in self._named else self._stored_dims[array.dataset]
             for dim, old_dim, linked in zip(array.dims, was, array.coordinates or (), strict=True):
                 found = by_name.get(dim, "")
                 was_declined = found and self._were_indexes.get(self.arrays[found].dataset) == (old_dim,)
