@@ -58,6 +58,12 @@ class UsageError(VirtualRefError, ValueError):
     """An argument is wrong, whatever the files hold."""
 
 
+class SelectionError(UsageError, KeyError, IndexError):
+    """A view asks for a variable, a label or a position that is not there."""
+
+    __str__ = Exception.__str__  # a KeyError would quote its message
+
+
 class PlatformError(VirtualRefError, ImportError):
     """virtualref does not run on this operating system."""
 

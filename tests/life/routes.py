@@ -2,6 +2,7 @@
 
 import importlib.util
 import pickle
+from operator import itemgetter, methodcaller
 
 import numpy as np
 import xarray as xr
@@ -16,6 +17,10 @@ def engine(references, groups, folder, **keywords):
 
 def dask(references, groups, folder):
     return engine(references, groups, folder, chunks={"level": -1, "y": -1, "x": -1})
+
+
+def dask_by_file(references, groups, folder):
+    return engine(references, groups, folder, chunks="file")
 
 
 def pickled(references, groups, folder):
@@ -33,14 +38,24 @@ def _zarr(store, groups):
         }
 
 
+def _chunks(references):
+    return {dim: 3 for dim in ("time", "release") if dim in references.info()["dims"]}
+
+
 def store(references, groups, folder):
-    return _zarr(references.to_store(chunks={"time": 3}), groups)
+    return _zarr(references.to_store(chunks=_chunks(references)), groups)
 
 
 def copy(references, groups, folder):
     """Each run brings the same copy up to date."""
-    references.materialize(folder / "copy.zarr", chunks={"time": 3})
+    references.materialize(folder / "copy.zarr", chunks=_chunks(references))
     return _zarr(folder / "copy.zarr", groups)
+
+
+def netcdf(references, groups, folder):
+    """The netCDF C library reads it."""
+    references.to_netcdf(folder / "copy.netcdf")
+    return {group: xr.load_dataset(folder / "copy.netcdf", engine="netcdf4", group=group or None) for group in groups}
 
 
 def kerchunk(references, groups, folder):
@@ -67,7 +82,8 @@ def icechunk(references, groups, folder):
 
 EXPORTS = [kerchunk, imported, *[icechunk] * bool(importlib.util.find_spec("icechunk"))]  # these may refuse
 STOCK = [kerchunk, icechunk]  # these are set up for files on a disk
-ROUTES = [engine, engine, engine, engine, dask, pickled, combined_again, store, copy, *EXPORTS]
+VIEW_ROUTES = [dask, dask_by_file, pickled, store, copy, netcdf, *EXPORTS]
+ROUTES = [engine, engine, engine, engine, combined_again, *VIEW_ROUTES]
 
 
 def selection(random, sizes):
@@ -78,3 +94,29 @@ def selection(random, sizes):
         part = slice(random.randrange(length), None, random.choice([1, 2, -1]))
         key[dim] = random.choice([slice(None), slice(None), some[0], part, some, xr.Variable("point", np.array(some))])
     return key
+
+
+def view_step(random, dataset):
+    """One selection, as a function that takes a dataset or references."""
+    names, dims = list(dataset.data_vars), [dim for dim, length in dataset.sizes.items() if length]
+    if names and (not dims or random.random() < 0.15):
+        return itemgetter(random.sample(names, random.randint(1, len(names))))
+    key = {
+        dim: indexer(random, dataset.sizes[dim]) for dim in random.sample(dims, min(len(dims), random.randint(1, 2)))
+    }
+    options = {"drop": True} if random.random() < 0.1 else {}
+    labelled = all(dim in dataset.indexes and dataset.indexes[dim].is_unique for dim in key)
+    if not labelled or random.random() < 0.5:
+        return methodcaller("isel", key, **options)
+    labels = {dim: dataset[dim].values[part] for dim, part in key.items()}
+    for dim, part in key.items():
+        if isinstance(part, slice) and len(labels[dim]):
+            labels[dim] = slice(labels[dim][0], labels[dim][-1], part.step)
+    return methodcaller("sel", labels, **options)
+
+
+def indexer(random, length):
+    some = [random.randrange(-length, length) for _ in range(random.randint(1, 5))]
+    start, stop = (random.choice([None, None, random.randrange(length + 1)]) for _ in range(2))
+    part = slice(start, stop, random.choice([1, 1, 2, 3, -1, -2]))
+    return random.choice([some[0], some, sorted({at % length for at in some}), part, part])

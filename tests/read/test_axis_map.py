@@ -11,7 +11,8 @@ from tests.support import stock
 from virtualref.export.kerchunk import to_dict
 from virtualref.model.axis_map import NEW
 from virtualref.model.grid import chunk_edges
-from virtualref.model.virtual import Group, Pieces, VirtualArray
+from virtualref.model.pieces import Pieces
+from virtualref.model.virtual import Group, VirtualArray
 
 VALUES = np.arange(1, 1 + 5 * 4 * 6, dtype="i4").reshape(5, 4, 6)
 CHUNKS = {"contiguous": None, "single": (1, 1, 1), "fields": (1, 4, 6), "uneven": (2, 3, 4)}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from virtualref.api.content import CombinedContent, Content
 from virtualref.api.inputs import Inputs, Sources
@@ -22,11 +22,14 @@ from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.configure import Rescans, configure
-from virtualref.concat.drop import without_files, without_labels
+from virtualref.concat.drop import time_ago, without_files, without_labels
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
+
+if TYPE_CHECKING:
+    from virtualref.views.status import Status
 
 logger = logging.getLogger(__name__)
 
@@ -233,6 +236,35 @@ class Catalog:
             catalog._store.packs.read_all([item])
         return upkeep.verify(table, catalog._data, deep=deep, progress=progress)
 
+    def status(
+        self,
+        *,
+        every: Any = None,
+        max_age: Duration | None = None,
+        since: Any = None,
+        storage_options: Options = None,
+        catalog_options: Options = None,
+    ) -> "Status":
+        """Whether the feed is well: no release is late, missing or incomplete, and no file is gone. No file is opened.
+
+        Parameters
+        ----------
+        every
+            The spacing of the releases, such as ``"6h"``. By default it is the usual one.
+        max_age
+            The longest that the newest label may lie in the past.
+        since
+            The label to look from, or a duration that counts back from the newest. By default it looks at all.
+        """
+        from virtualref.views.status import Releases
+
+        catalog = self._with(storage_options, catalog_options)
+        _, table = catalog._store.open()
+        releases = Releases(CombinedContent(catalog._data, table).viewed)
+        return releases.status(
+            every, max_age, since, lambda files: table.urls(upkeep.gone_files(table, files, catalog._data))
+        )
+
     def drop(
         self,
         *,
@@ -241,6 +273,7 @@ class Catalog:
         sources: urls.PathLike | Iterable[urls.PathLike] | None = None,
         before: Any = None,
         missing: bool = False,
+        older_than: Duration | None = None,
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> upkeep.Change:
@@ -258,9 +291,12 @@ class Catalog:
             The labels below this one, which itself stays.
         missing
             The files that no longer exist. Refused if that is all of them.
+        older_than
+            The labels that lie further in the past than this, such as ``"30d"``. They must be dates.
         """
-        if sum(criterion is not None for criterion in (keep_last, labels, sources, before, missing or None)) != 1:
-            raise UsageError("drop takes exactly one of keep_last, labels, sources, before and missing")
+        if sum(one is not None for one in (keep_last, labels, sources, before, missing or None, older_than)) != 1:
+            raise UsageError("drop takes exactly one of keep_last, labels, sources, before, missing and older_than")
+        age = None if older_than is None else parse_duration("older_than", older_than)
         if keep_last is not None and not (is_integer(keep_last) and keep_last >= 1):
             raise UsageError(f"keep_last must be a whole number, at least 1, not {keep_last!r}")
         catalog = self._with(storage_options, catalog_options)
@@ -269,7 +305,8 @@ class Catalog:
 
         def change(table: PackedTable) -> Update | None:
             if sources is None and not missing:
-                records = without_labels(table, labels=labels, before=before, keep_last=keep_last)
+                limit = before if age is None else time_ago(table, age)
+                records = without_labels(table, labels=labels, before=limit, keep_last=keep_last)
                 return upkeep.dropping(table, records, catalog._data)
             ids = upkeep.missing_files(table, catalog._data) if missing else upkeep.named_files(table, patterns)
             return upkeep.dropping(table, without_files(table, ids), catalog._data)

@@ -1,9 +1,9 @@
-"""What `References` hold: one file, imported references, or combined files. Nothing else tells those apart."""
+"""What `References` hold: one file, imported references, combined files, or a view. Nothing else tells those apart."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 from virtualref.api.summary import Summary
@@ -12,6 +12,7 @@ from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.convert import to_scans
 from virtualref.concat.assemble import Assembly
 from virtualref.concat.settings import CombineOptions, Settings, parse_names
+from virtualref.errors import UsageError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
@@ -19,13 +20,15 @@ from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.prepare import prepared_scans
 from virtualref.kerchunk.rescan import Rescanner
 from virtualref.kerchunk.slabs import varying_dims
-from virtualref.kerchunk.split import Digests
+from virtualref.kerchunk.split import Digests, by_file
 from virtualref.model.source import Scope
 from virtualref.model.stored import Scan, join_path, split_path
 from virtualref.model.virtual import Group, VirtualArray
+from virtualref.read import Reader
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.views.readable import Readable
+from virtualref.views.view import View, Viewed, with_listed_coordinates
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +72,37 @@ class Content(ABC):
         """Gives an array by path in another process, where that is cheaper than each dask task carrying its part."""
         return None
 
+    def dims(self) -> tuple[str, ...]:
+        """Those along which it goes from file to file."""
+        return ()
+
+    def by_file(self, array: VirtualArray) -> VirtualArray:
+        """One of its arrays, with a piece for each file. It is the very same array if it is so already."""
+        return array
+
+    def written(self, array: VirtualArray) -> VirtualArray:
+        """One of its arrays, with pieces only where its files have written it."""
+        from virtualref.views.coverage import written_chunks
+
+        return written_chunks(array)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return reader_for(self.storage)
+
     @cached_property
     def readable(self) -> Readable:
-        reader = reader_for(self.storage)
-        return Readable(self.root, reader, self.storage, Rescanner(self.storage, reader))
+        return Readable(self.root, self.reader, self.storage, Rescanner(self.storage, self.reader, self.by_file))
+
+    @cached_property
+    def viewed(self) -> Viewed:
+        table, arrays = self.table(), self.root.all_arrays()
+        view = View.whole(self.root, self.dims(), () if table is None else table.settings.expanded)
+        return Viewed(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])))
+
+    def viewing(self, view: View) -> "Content":
+        """`view` was made from `viewed`."""
+        return ViewContent(self.storage, self, view)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +145,7 @@ class ImportedContent(Content):
         return [source.url for source in self.imported.sources]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
-        return prepared_scans(self.imported, settings, self.readable.reader)
+        return prepared_scans(self.imported, settings, self.reader)
 
     def settings_for(self, given: CombineOptions) -> Settings | None:
         """References show where they go from file to file. That counts unless `dim` is one of theirs."""
@@ -126,10 +156,15 @@ class ImportedContent(Content):
     def reopener(self) -> Callable[[str], VirtualArray]:
         return self.imported.array  # one chunk table spans all the files of an array, so the tasks share it
 
+    def dims(self) -> tuple[str, ...]:
+        return varying_dims(self.imported)
+
+    def by_file(self, array: VirtualArray) -> VirtualArray:
+        return by_file(self.imported, array, self.reader)
+
     @cached_property
-    def readable(self) -> Readable:
-        reader = reader_for(self.storage, Digests(self.imported, reader_for(self.storage)))
-        return Readable(self.root, reader, self.storage, Rescanner(self.storage, reader, self.imported))
+    def reader(self) -> Reader:
+        return reader_for(self.storage, Digests(self.imported, reader_for(self.storage)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +174,18 @@ class CombinedContent(Content):
     reopen: Callable[[str], VirtualArray] | None = None
 
     @cached_property
+    def _assembled(self) -> tuple[Assembly, Group]:
+        return (assembly := Assembly(self.files)), assembly.group()
+
+    @property
     def root(self) -> Group:
-        return Assembly(self.files).group()
+        return self._assembled[1]
+
+    def dims(self) -> tuple[str, ...]:
+        return self.files.settings.dims
+
+    def written(self, array: VirtualArray) -> VirtualArray:
+        return self._assembled[0].written(array)
 
     def urls(self) -> list[str]:
         own = [urls.join(self.catalog, name) for name in OWN_KEYS if self.catalog]
@@ -166,3 +211,52 @@ class CombinedContent(Content):
 
     def reopener(self) -> Callable[[str], VirtualArray] | None:
         return self.reopen
+
+
+@dataclass(frozen=True, eq=False)
+class ViewContent(Content):
+    whole: Content  # never a view
+    view: View
+
+    @cached_property
+    def root(self) -> Group:
+        return self.view.group(self.whole.root)
+
+    def urls(self) -> list[str]:
+        return self.whole.urls()
+
+    def scans(self, settings: Settings) -> Iterable[Scan]:
+        raise UsageError("a view cannot be appended to, or combined. Do that with the whole, and then make the view.")
+
+    def summary(self) -> Summary:
+        return Summary.of_view(self.viewed, self.whole.table())
+
+    def skipped(self) -> dict[str, str]:
+        return self.whole.skipped()
+
+    def reopener(self) -> Callable[[str], VirtualArray] | None:
+        return (reopen := self.whole.reopener()) and partial(self.view.array, reopen)
+
+    def dims(self) -> tuple[str, ...]:
+        return self.view.dims
+
+    def by_file(self, array: VirtualArray) -> VirtualArray:
+        if self.view.recipes[array.name].made:
+            return array
+        split = self.whole.by_file(whole := self.whole.viewed.arrays[array.name])
+        return array if split is whole else replace(self.view.array(lambda _: split, array.name), attrs=array.attrs)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return (self.whole if self.whole.storage is self.storage else replace(self.whole, storage=self.storage)).reader
+
+    @cached_property
+    def readable(self) -> Readable:
+        return super().readable._replace(root=with_listed_coordinates(self.root))
+
+    @cached_property
+    def viewed(self) -> Viewed:
+        return Viewed(self.root, self.view, self.reader, self.whole.viewed.written)
+
+    def viewing(self, view: View) -> Content:
+        return replace(self, view=view)

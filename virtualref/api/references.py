@@ -2,12 +2,14 @@
 
 import os
 import uuid
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from virtualref.api.content import Content
+from virtualref.api.forecast import Forecast
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.errors import UsageError
@@ -16,6 +18,8 @@ from virtualref.formats.pool import Progress
 from virtualref.model.virtual import Group
 from virtualref.storage import Options, Storage, urls
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
+from virtualref.views.rechunk import file_chunks
+from virtualref.views.view import View
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -27,11 +31,12 @@ if TYPE_CHECKING:
 class References:
     """Where a dataset's values lie in files that are not copied. Immutable, and picklable.
 
-    `scan`, `combine`, `load` and `Catalog.load` make them.
+    `scan`, `combine`, `load` and `Catalog.load` make them. Indexing, `isel`, `sel` and `forecast` make *views*, which
+    read a part of another, and can do all that it can but be appended to.
     """
 
-    def __init__(self, content: Content) -> None:
-        self._content, self._token = content, uuid.uuid4().hex
+    def __init__(self, content: Content, tell: Callable[[str], None] | None = None) -> None:
+        self._content, self._token, self._tell = content, uuid.uuid4().hex, tell
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -41,7 +46,7 @@ class References:
 
     @property
     def _readable(self) -> Readable:
-        return self._content.readable
+        return self._content.readable._replace(tell=self._tell)
 
     @property
     def root(self) -> Group:
@@ -79,10 +84,85 @@ class References:
             table = Inputs(self, storage).combined(None, *options).table()
         return References(Inputs(sources, storage).combined(table, *options))
 
+    def __getitem__(self, names: str | Iterable[str]) -> "References":
+        """A view of some variables, with the coordinates along their dimensions. A group's path names all in it."""
+        from virtualref.views.select import pick
+
+        return self._viewing(pick(self._content.viewed, names))
+
+    __iter__ = None  # or Python would iterate by calling __getitem__
+
+    def isel(self, indexers: Mapping[str, Any] | None = None, *, drop: bool = False, **named: Any) -> "References":
+        """A view by position, as `xarray.Dataset.isel`: a scalar, a slice or a list for each dimension."""
+        from virtualref.views.select import isel
+
+        return self._viewing(isel(self._content.viewed, {**(indexers or {}), **named}, drop=drop))
+
+    def sel(
+        self,
+        indexers: Mapping[str, Any] | None = None,
+        *,
+        method: str | None = None,
+        tolerance: Any = None,
+        drop: bool = False,
+        **named: Any,
+    ) -> "References":
+        """A view by label, as `xarray.Dataset.sel`: a scalar, a slice or a list for each dimension.
+
+        Examples
+        --------
+        >>> for run in (1, 2):
+        ...     xr.Dataset({"t": ("lat", [run, 10 * run])}, {"lat": [60, 50]}, {"release": run}).to_netcdf(f"{run}.nc")
+        >>> vr.combine("*.nc").sel(lat=52, method="nearest").to_xarray().t.values
+        array([10, 20])
+        """
+        from virtualref.views.select import sel
+
+        indexers = {**(indexers or {}), **named}
+        return self._viewing(sel(self._content.viewed, indexers, drop=drop, method=method, tolerance=tolerance))
+
+    def forecast(
+        self, run: str | None = None, lead: str | None = None, *, lead_unit: str | None = None
+    ) -> "Forecast[References]":
+        """The dataset as runs by lead times, of which `latest`, `at_lead`, `valid_at` and `best` make views.
+
+        Parameters
+        ----------
+        run, lead
+            The dimensions, or their coordinates. Each is found if there is only one choice.
+        lead_unit
+            Such as ``"h"``, for lead times that are numbers without units.
+        """
+        from virtualref.views.forecast import Forecasts
+        from virtualref.views.runs import find_runs
+
+        viewed = self._content.viewed
+        return Forecast(Forecasts(viewed, find_runs(viewed, run, lead, lead_unit)), self._viewing)
+
+    def coverage(self) -> "xr.Dataset":
+        """For each data variable, along the dimensions that files are combined along: whether a file has it there."""
+        from virtualref.views.coverage import coverage
+
+        return coverage(self._content.viewed)
+
+    def _viewing(self, view: View) -> "References":
+        references = References(self._content.viewing(view))
+        _ = references.root  # so that what cannot be made fails here
+        return references
+
     def to_xarray(self, **keywords: Any) -> "xr.Dataset":
-        """Open lazily. Takes the keywords of `xarray.open_dataset`, such as `group`, `chunks` and `decode_cf`."""
+        """Open lazily. Takes the keywords of `xarray.open_dataset`, such as `group`, `chunks` and `decode_cf`.
+
+        ``chunks="file"`` gives dask one chunk for each file.
+        """
         import xarray as xr
 
+        if isinstance(chunks := keywords.get("chunks"), str) and chunks == "file":
+            arrays = self.root.subgroup(keywords.get("group")).arrays
+            chunks = file_chunks({name: self._content.by_file(array) for name, array in arrays.items()})
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The specified chunks separate")  # another variable's files may
+                return self.to_xarray(**{**keywords, "chunks": chunks})
         if keywords.get("chunks") is not None and not keywords.get("chunked_array_type") and not find_spec("dask"):
             raise UsageError("chunks= needs dask: install virtualref with its [dask] extra")
         dataset = xr.open_dataset(self, engine="virtualref", **keywords)  # type: ignore[arg-type]
@@ -96,7 +176,7 @@ class References:
     def _open_group(self, group: str | None, **decoding: Any) -> "xr.Dataset":
         from virtualref.views.xarray import open_group
 
-        return open_group(self.root.subgroup(group), self._readable.reader, self._content.reopener(), **decoding)
+        return open_group(self.root.subgroup(group), self._content.reader, self._content.reopener(), **decoding)
 
     def to_dict(self, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
         """Kerchunk version 1 references.
@@ -198,6 +278,33 @@ class References:
         url, storage = self._output(path, storage_options)
         return materialize(self._readable, url, storage, chunks, shards, compressor, max_memory, progress)
 
+    def to_netcdf(
+        self,
+        path: urls.PathLike,
+        *,
+        chunks: Mapping[str, int] | None = None,
+        complevel: int = 4,
+        max_memory: int | str = "1GB",
+        progress: Progress | None = None,
+        storage_options: Options = None,
+    ) -> None:
+        """Write a real netCDF4 copy, which appears whole or not at all.
+
+        Parameters
+        ----------
+        chunks
+            Lengths by dimension, as for `to_store`. By default they are like the files' own.
+        complevel
+            Of deflate, from 1 to 9. With 0 nothing is compressed.
+        max_memory
+            As for `materialize`.
+        progress
+            Called with how many chunks are done, and of how many.
+        """
+        from virtualref.export.netcdf import to_netcdf
+
+        to_netcdf(self._readable, *self._output(path, storage_options), chunks, complevel, max_memory, progress)
+
     def _output(self, path: urls.PathLike, storage_options: Options) -> tuple[str, Storage]:
         """Where an export is written, and by default with the options of the data. It must be no source's place."""
 
@@ -213,4 +320,6 @@ class References:
         return self._content.summary().text("virtualref.References", brief=True)
 
     def _repr_html_(self) -> str:
-        return self._content.summary().html("virtualref.References")
+        from virtualref.views.status import picture_of
+
+        return self._content.summary().html("virtualref.References") + picture_of(self._content.viewed)

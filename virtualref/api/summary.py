@@ -16,10 +16,11 @@ from virtualref.concat.table import FileTable
 from virtualref.errors import count
 from virtualref.kerchunk.imported import places_of
 from virtualref.model.cf import calendar_of
-from virtualref.model.dimensions import is_index
 from virtualref.model.layout import Encoding
+from virtualref.model.pieces import LoadedPieces
 from virtualref.model.times import DURATION, GREGORIAN
 from virtualref.model.virtual import Group, VirtualArray
+from virtualref.views.view import Viewed
 
 _BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50
 _COLOURS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#999999")
@@ -75,6 +76,25 @@ class Summary:
             labels[dim] = {"count": len(keys), "first": ends[0], "last": ends[1]}
         variables = [_summarised(array, _table_parts(table, array)) for array in root.all_arrays().values()]
         return cls(len(table.active), variables, labels, json.loads(json.dumps(dict(table.settings), default=_plain)))
+
+    @classmethod
+    def of_view(cls, viewed: Viewed, table: FileTable | None) -> "Summary":
+        """`table` is that of the whole."""
+        from virtualref.views.labels import labels_along, spell
+
+        labels, variables, files = {}, [], set[object]()
+        for dim in viewed.view.dims:
+            along = labels_along(viewed, dim)
+            ends = [spell(along[at]) for at in (0, -1)] if len(along) else [None, None]
+            labels[dim] = {"count": len(along), "first": ends[0], "last": ends[1]}
+        for array in viewed.arrays.values():
+            parts = list(_loaded_parts(array) if table is None else _table_parts(table, array))
+            variables.append(_summarised(array, parts))
+            files.update(*(some for _, some in parts))
+            files.update(
+                array.pieces.number.tolist() if table is not None and parts and array.name in viewed.view.fields else ()
+            )
+        return cls(len(files), variables, labels)
 
     def to_dict(self) -> dict[str, Any]:
         dims: dict[str, int] = {}
@@ -141,14 +161,14 @@ def _summarised(array: VirtualArray, parts: Iterable[tuple[str, Collection[objec
 
 
 def _loaded_parts(array: VirtualArray) -> Iterator[tuple[str, Collection[object]]]:
-    for source, stored, *_ in array.pieces:
+    for source, stored, *_ in array.pieces.store.fetch(array.pieces.number):
         sources = stored.table.sources(source)
         yield str(stored.layout), [sources[at] for at in places_of(stored.table)] if len(sources) > 1 else sources
 
 
 def _table_parts(table: FileTable, array: VirtualArray) -> Iterator[tuple[str, Collection[object]]]:
     """Without loading a chunk table."""
-    if is_index(array.name, array) and array.dims[0] in table.settings.dims and not array.pieces.axes:
+    if isinstance(array.pieces.store, LoadedPieces):  # labels
         return
     layouts: dict[tuple[int, ...], str] = {}
     files = array.pieces.number

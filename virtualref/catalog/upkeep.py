@@ -120,21 +120,27 @@ def _matches(url: str, pattern: str) -> bool:
     )
 
 
-def missing_files(table: FileTable, storage: Storage) -> Ints:
-    stamps = storage.stamps(table.urls(table.active))
+def gone_files(table: FileTable, files: Ints, storage: Storage) -> Ints:
+    """Those of the `files` that no longer exist."""
+    stamps = storage.stamps(table.urls(files))
     for url, stamp in stamps.items():
         if isinstance(stamp, OSError) and not isinstance(stamp, _GONE):
             raise CatalogError(
-                f"cannot tell whether {url} exists: {explain(stamp)}. Nothing was dropped. "
+                f"cannot tell whether {url} exists: {explain(stamp)}. Nothing was changed. "
                 "Check storage_options, or try again later."
             )
-    gone = np.array([isinstance(stamp, _GONE) for stamp in stamps.values()], bool)
-    if len(gone) and gone.all():
+    return files[np.array([isinstance(stamp, _GONE) for stamp in stamps.values()], bool)]
+
+
+def missing_files(table: FileTable, storage: Storage) -> Ints:
+    gone = gone_files(table, table.active, storage)
+    if 0 < len(gone) == len(table.active):
         raise CatalogError(
-            f"all {len(gone)} sources are missing, {next(iter(stamps))} among them, which looks like an outage or a "
-            "move. Nothing was dropped. Mount the storage, relocate the catalog, or drop them by name with sources=."
+            f"all {len(gone)} sources are missing, {table.url(int(gone[0]))} among them, which looks like an outage "
+            "or a move. Nothing was dropped. Mount the storage, relocate the catalog, or drop them by name with "
+            "sources=."
         )
-    return table.active[gone]
+    return gone
 
 
 def gone_notices(table: FileTable, result: AppendResult, patterns: Sequence[str], storage: Storage) -> list[str]:

@@ -28,7 +28,7 @@ def _names(ctx: click.Context, param: click.Parameter, values: Sequence[str]) ->
     return [name.strip() for value in values for name in value.split(",") if name.strip()] or None
 
 
-def _pairs(values: Sequence[str], form: str) -> dict[str, str]:
+def pairs(values: Sequence[str], form: str) -> dict[str, str]:
     if not all("=" in value for value in values):
         raise click.BadParameter(f"it takes {form}")  # without the value, which may be a secret
     return dict(value.split("=", 1) for value in values)
@@ -37,7 +37,7 @@ def _pairs(values: Sequence[str], form: str) -> dict[str, str]:
 def _options(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, Any] | None:
     """Values are JSON where they can be, so that anon=true and client_kwargs={...} work. s3.anon=true nests."""
     options: dict[str, Any] = {}
-    for key, text in _pairs(values, "KEY=VALUE").items():
+    for key, text in pairs(values, "KEY=VALUE").items():
         try:
             value = json.loads({"True": "true", "False": "false"}.get(text, text))
         except ValueError:
@@ -54,20 +54,20 @@ def _options(ctx: click.Context, param: click.Parameter, values: Sequence[str]) 
 
 
 def _prefixes(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str] | None:
-    return _pairs(values, "OLD=NEW") or None
+    return pairs(values, "OLD=NEW") or None
 
 
 def _label(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> str | dict[str, str] | None:
     if len(values) == 1 and not re.match(r"[^:]+=", values[0]):
         return values[0]
-    return _pairs(values, "DIM=LABEL when it is given more than once") or None
+    return pairs(values, "DIM=LABEL when it is given more than once") or None
 
 
 def lengths(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, int] | None:
-    pairs = _pairs(_names(ctx, param, values) or (), "DIM=LENGTH")
-    if not all(re.fullmatch("-?[0-9]+", length) for length in pairs.values()):
+    given = pairs(_names(ctx, param, values) or (), "DIM=LENGTH")
+    if not all(re.fullmatch("-?[0-9]+", length) for length in given.values()):
         raise click.BadParameter("each LENGTH is a whole number")
-    return {dim: int(length) for dim, length in pairs.items()} or None
+    return {dim: int(length) for dim, length in given.items()} or None
 
 
 def _mapping(
@@ -76,12 +76,12 @@ def _mapping(
     def callback(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, Any] | None:
         items = [item for value in values for item in re.split(r",(?=[^,]*=)", value)]
         try:
-            pairs = [(key.strip(), parse(text.strip())) for key, text in (item.split("=", 1) for item in items)]
+            found = [(key.strip(), parse(text.strip())) for key, text in (item.split("=", 1) for item in items)]
         except ValueError:
             raise click.BadParameter(f"it takes {form}") from None
-        if any(value != dict(pairs)[key] for key, value in pairs):
+        if any(value != dict(found)[key] for key, value in found):
             raise click.BadParameter("it gives one name two values")
-        return dict(pairs) or None
+        return dict(found) or None
 
     return callback
 
@@ -92,7 +92,7 @@ def _attrs(ctx: click.Context, param: click.Parameter, values: Sequence[str]) ->
     from virtualref.concat.flags import parse_attribute
 
     found: dict[str, dict[str, Any]] = {}
-    for key, text in _pairs(values, "VARIABLE:NAME=VALUE").items():
+    for key, text in pairs(values, "VARIABLE:NAME=VALUE").items():
         path, colon, name = key.rpartition(":")
         if not colon:
             raise click.BadParameter("it takes VARIABLE:NAME=VALUE, or :NAME=VALUE for a global attribute")
@@ -104,7 +104,7 @@ def _keyed_setting(flag: str, form: str, text: str, parse: Callable[[str], Any] 
     return click.option(flag, multiple=True, metavar=form, callback=_mapping(form, parse), help=text)
 
 
-_name_list = partial(click.option, multiple=True, metavar="NAME", callback=_names)
+name_list = partial(click.option, multiple=True, metavar="NAME", callback=_names)
 
 
 _keyed = partial(click.option, multiple=True, metavar="KEY=VALUE", callback=_options)
@@ -130,7 +130,7 @@ loading = together(
     ),
 )
 scanning = together(
-    _name_list("--drop-variables", "--drop-variable", "drop_variables", help="Variables to leave out."),
+    name_list("--drop-variables", "--drop-variable", "drop_variables", help="Variables to leave out."),
     click.option("--group", help="Take only this group; by default the whole tree."),
     click.option(
         "--on-unsupported",
@@ -139,7 +139,7 @@ scanning = together(
     ),
 )
 combining = together(
-    _name_list("--dim", help="The growing dimension; repeat it for several.  [default: release]"),
+    name_list("--dim", help="The growing dimension; repeat it for several.  [default: release]"),
     click.option(
         "--label",
         multiple=True,
@@ -147,9 +147,9 @@ combining = together(
         help="Where a file's position comes from: var:NAME[:FORMAT], attr:PATH[+PATH][:FORMAT], since:NAME, "
         "name:fc_%Y%m%d%H, regex:PATTERN or index. With several dimensions, DIM=LABEL.",
     ),
-    _name_list("--expand", help="Variables that change from file to file, and so gain the dimension."),
-    _name_list("--identical", help="Variables to take from the first file unchecked."),
-    _name_list("--ragged", help="Dimensions whose length may differ between files."),
+    name_list("--expand", help="Variables that change from file to file, and so gain the dimension."),
+    name_list("--identical", help="Variables to take from the first file unchecked."),
+    name_list("--ragged", help="Dimensions whose length may differ between files."),
     click.option("--tolerance", type=float, help="By how much static float variables may differ."),
     scanning,
     _keyed_setting("--dim-names", "NAME=DIM,DIM", "Name the axes of a dataset.", lambda text: text.split(",")),

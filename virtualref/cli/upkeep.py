@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import virtualref as vr
-from virtualref.cli import flags
+from virtualref.cli import flags, views
 from virtualref.cli.output import progress_bar, report
 from virtualref.errors import count
 
@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 @click.command()
 @flags.loading
+@views.viewing
 @flags.as_json
-def info(catalog: str, version: int | None, allow: Any, remap: Any, as_json: bool, **access: Any) -> None:
+def info(
+    catalog: str, version: int | None, allow: Any, remap: Any, view: views.ViewFlags, as_json: bool, **access: Any
+) -> None:
     """Show dimensions, variables, the label range, and each layout with its file count."""
     from virtualref.formats.discovery import names_references
 
-    if names_references(catalog) and not catalog.endswith(".vref"):
-        references = vr.load(catalog, version=version, allow=allow, remap=remap, **access)
+    if view or (names_references(catalog) and not catalog.endswith(".vref")):
+        references = view.of(vr.load(catalog, version=version, allow=allow, remap=remap, **access))
         title, extra, summary = catalog, {}, references._content.summary()
     else:  # which touches no source, and so needs no --allow
         opened = vr.Catalog(catalog, **access)
@@ -67,10 +70,25 @@ def verify(catalog: str, deep: bool, as_json: bool, **access: Any) -> None:
 
 @click.command()
 @flags.catalog
+@click.option("--every", metavar="SPACING", help="Of the releases, such as 6h; by default the usual one.")
+@click.option("--max-age", metavar="DURATION", help="The longest that the newest label may lie in the past.")
+@click.option("--since", metavar="LABEL|DURATION", help="Look only from this label on, or so far back from the newest.")
+@flags.as_json
+def status(catalog: str, every: Any, max_age: Any, since: Any, as_json: bool, **access: Any) -> None:
+    """Show the recent releases against their fields. Exits with 1 if one is late, missing, incomplete or gone."""
+    result = vr.Catalog(catalog, **access).status(every=every, max_age=max_age, since=since)
+    report(result.to_dict(), lambda: str(result), as_json=as_json)
+    if not result.ok:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@flags.catalog
 @click.option("--keep-last", type=int, metavar="N", help="Keep only the N highest labels.")
 @click.option("--labels", "--label", "labels", multiple=True, metavar="[DIM=]LABEL", help="Drop this label.")
 @click.option("--sources", "--source", "sources", multiple=True, metavar="URL", help="Drop this file, folder or glob.")
 @click.option("--before", metavar="LABEL", help="Drop the labels below this one.")
+@click.option("--older-than", metavar="DURATION", help="Drop the labels that lie further in the past, such as 30d.")
 @click.option("--missing", is_flag=True, help="Drop the files that no longer exist.")
 @flags.as_json
 def drop(catalog: str, labels: tuple[str, ...], sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -117,4 +135,4 @@ def expire(catalog: str, older_than: str, as_json: bool, **access: Any) -> None:
     report(freed, lambda: text, as_json=as_json)
 
 
-COMMANDS = (info, log, verify, drop, relocate, expire)
+COMMANDS = (info, status, log, verify, drop, relocate, expire)

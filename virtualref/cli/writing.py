@@ -5,17 +5,24 @@ from typing import Any
 import click
 
 import virtualref as vr
-from virtualref.cli import flags
+from virtualref.cli import flags, views
 from virtualref.cli.output import progress_bar, report, say
 from virtualref.errors import UsageError, count
 
-_FORMATS = {"json": "json", "parquet": "parquet", "parq": "parquet", "icechunk": "icechunk"}
+_FORMATS = {
+    "json": "json",
+    "parquet": "parquet",
+    "parq": "parquet",
+    "icechunk": "icechunk",
+    "nc": "netcdf",
+    "nc4": "netcdf",
+}
 
 exporting = flags.together(
     click.option(
         "--format",
         "kind",
-        type=click.Choice(["json", "parquet", "icechunk"]),
+        type=click.Choice(["json", "parquet", "icechunk", "netcdf"]),
         help="By default, what the output's name ends in.",
     ),
     click.option(
@@ -34,8 +41,14 @@ def _export(references: "vr.References", out: str, storage_options: Any, kind: s
     options = {name: value for name, value in given.items() if value is not None}
     kind = kind or ("json" if out == "-" else _FORMATS.get(out.rstrip("/").rpartition(".")[2].lower()))
     if kind is None:
-        way_out = "End it in .json, .parquet or .icechunk, or pass --format."
+        way_out = "End it in .json, .parquet, .icechunk or .nc, or pass --format."
         raise UsageError(f"the name {out} does not say what to write. {way_out}")
+    if kind == "netcdf":
+        return _copy(references, out, storage_options, **options)
+    if options.keys() & {"complevel", "max_memory"}:
+        raise UsageError("--complevel and --max-memory are for netCDF, and references hold no data")
+    readers: list[str] = []
+    references = vr.References(references._content, readers.append)
     if kind != "json" and options.pop("zarr_format", None) not in (None, 2 if kind == "parquet" else 3):
         raise UsageError(f"{kind} references cannot have --zarr-format {given['zarr_format']}")
     if ("record_size" in options and kind != "parquet") or (out == "-" and kind != "json"):
@@ -44,9 +57,17 @@ def _export(references: "vr.References", out: str, storage_options: Any, kind: s
         import ujson
 
         click.echo(ujson.dumps(references.to_dict(**options), escape_forward_slashes=False))
-    else:
-        getattr(references, f"to_{kind}")(out, storage_options=storage_options, **options)
-        say(f"Wrote {out}.")
+        return None
+    getattr(references, f"to_{kind}")(out, storage_options=storage_options, **options)
+    return say(f"Wrote {out}. {readers[-1]}")
+
+
+def _copy(references: "vr.References", out: str, storage_options: Any, chunks: str, **options: Any) -> None:
+    if out == "-" or chunks != "auto" or options.keys() & {"zarr_format", "record_size"}:
+        raise UsageError("netCDF takes no --chunks, --zarr-format or --record-size, and cannot go to standard output")
+    with progress_bar("chunk") as progress:
+        references.to_netcdf(out, progress=progress, storage_options=storage_options, **options)
+    say(f"Wrote {out}. It is a copy, which any netCDF reader and GDAL can read.")
 
 
 @click.command()
@@ -70,18 +91,24 @@ def scan(file: str, out: str | None, output: str | None, on_unsupported: Any, **
 @click.command()
 @flags.loading
 @click.argument("out")
+@views.viewing
 @exporting
-def export(catalog: str, out: str, kind: Any, chunks: Any, zarr_format: Any, record_size: Any, **loading: Any) -> None:
-    """Write CATALOG as Kerchunk JSON, Kerchunk parquet or an Icechunk repository."""
-    options = loading["catalog_options"] or loading["storage_options"]
+@click.option("--complevel", type=click.IntRange(0, 9), help="Of deflate in netCDF; 0 is none.  [default: 4]")
+@click.option("--max-memory", metavar="SIZE", help="The most memory to use for netCDF.  [default: 1GB]")
+def export(catalog: str, out: str, view: views.ViewFlags, **loading: Any) -> None:
+    """Write CATALOG as Kerchunk JSON, Kerchunk parquet, an Icechunk repository or a netCDF copy."""
+    given = {
+        name: loading.pop(name) for name in ("kind", "chunks", "zarr_format", "record_size", "complevel", "max_memory")
+    }
     _export(
-        vr.load(catalog, **loading), out, options, kind, chunks=chunks, zarr_format=zarr_format, record_size=record_size
+        view.of(vr.load(catalog, **loading)), out, loading["catalog_options"] or loading["storage_options"], **given
     )
 
 
 @click.command()
 @flags.loading
 @click.argument("out")
+@views.viewing
 @click.option(
     "--chunks", multiple=True, metavar="DIM=LENGTH", callback=flags.lengths, help="-1 is the whole dimension."
 )
@@ -90,12 +117,21 @@ def export(catalog: str, out: str, kind: Any, chunks: Any, zarr_format: Any, rec
 @click.option("--max-memory", default="1GB", show_default=True, metavar="SIZE", help="The most memory to use.")
 @flags.as_json
 def materialize(
-    catalog: str, out: str, chunks: Any, shards: Any, compressor: str, max_memory: str, as_json: bool, **loading: Any
+    catalog: str,
+    out: str,
+    chunks: Any,
+    shards: Any,
+    compressor: str,
+    max_memory: str,
+    view: views.ViewFlags,
+    as_json: bool,
+    **loading: Any,
 ) -> None:
     """Write a real Zarr v3 copy of CATALOG to OUT, or bring an earlier copy up to date."""
     layout = {"chunks": chunks, "shards": shards, "compressor": None if compressor.lower() == "none" else compressor}
     with progress_bar("shard") as progress:
-        result = vr.load(catalog, **loading).materialize(out, max_memory=max_memory, progress=progress, **layout)
+        references = view.of(vr.load(catalog, **loading))
+        result = references.materialize(out, max_memory=max_memory, progress=progress, **layout)
     report(result, lambda: f"Wrote {count(result.written, 'shard')} to {out}, and kept {result.kept}.", as_json=as_json)
 
 

@@ -7,9 +7,9 @@ from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
 from virtualref.model.axis_map import NEW, AxisMap
 from virtualref.model.dimensions import is_index
+from virtualref.model.pieces import Piece
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray, is_named, split_path
-from virtualref.model.virtual import Piece
 
 
 class Align:

@@ -17,10 +17,11 @@ from virtualref.concat.table import FileTable, distinct, first_of_each
 from virtualref.model.cf import DecodedType
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import chunk_edges
+from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray, join_path, split_path
 from virtualref.model.times import UNSEEN, TimeUnits
-from virtualref.model.virtual import Group, Piece, Pieces, VirtualArray
+from virtualref.model.virtual import Group, VirtualArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,13 @@ class _FileArrays:
     def url(self, number: int) -> str:
         return self.table.url(number)
 
+    def lengths(self, numbers: Ints, axis: int) -> Ints:
+        schemas = self.table.schemas[numbers]
+        by_schema = np.zeros(schemas.max(initial=0) + 1, np.int64)
+        for number in distinct(schemas).tolist():
+            by_schema[number] = self.table.schema(number).variables[self.path].sizes[self.dims[axis]]
+        return by_schema[schemas]
+
 
 class _Supply(NamedTuple):
     """Which files supply a variable, and where."""
@@ -49,6 +57,7 @@ class _Supply(NamedTuple):
     schemas: dict[int, int]  # theirs, in order of arrival, each with its first file
     variants: Ints  # one of the files for each variant
     complete: bool  # whether every cell has a window
+    blocks: Ints  # of the placement, which the windows were joined from
 
 
 class Assembly:
@@ -59,6 +68,7 @@ class Assembly:
         self.align, self.placement = Align(self.settings, self.template), Placement.of(table)
         self.first_file, self.schemas = table.first_files(table.active), table.active_schemas
         self._supplies: dict[object, _Supply] = {}
+        self._blocks: dict[str, Ints] = {}  # by path, once the group is made
         self._chunk_edges: dict[object, Ints] = {}
         self._widths: dict[tuple[str, str], int] = {}  # of the dimensions that hold characters
 
@@ -68,19 +78,29 @@ class Assembly:
             for path in self.align.along(schema):
                 holders[path].append(number)
         supplies = {path: self._supply(path, numbers) for path, numbers in holders.items() if numbers}
-        sizes = self._sizes(supplies)
+        sizes, self._blocks = self._sizes(supplies), {path: supply.blocks for path, supply in supplies.items()}
         arrays = {path: self._array(path, one, holders[path], sizes) for path, one in supplies.items() if one.schemas}
         arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
         groups = {""}.union(*(schema.groups for schema in self.schemas.values()))
         arrays = without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
         return Group.from_paths(arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups})
 
+    def written(self, array: VirtualArray) -> VirtualArray:
+        """One of the group's arrays, without the pieces at which its file has written nothing."""
+        boxes, dims, pieces = self.placement.boxes, self.settings.dims, array.pieces
+        has_it = np.array([array.name not in absent for absent in boxes.absences])
+        if has_it.all() or len(pieces.axes) < len(dims):
+            return array
+        rows = self._blocks[array.name]
+        windows = self.placement.windows(rows[has_it[boxes.absent[rows]]], range(len(dims)))
+        return replace(array, pieces=Pieces(pieces.store, pieces.axes, *windows), has_gaps=True)
+
     def _supply(self, path: str, numbers: list[int]) -> _Supply:
         along = [self.settings.dims.index(dim) for dim in self.align.along(self.schemas[numbers[0]])[path]]
         if not along:
             files = np.array([self.first_file[number] for number in self._static_schemas(path, numbers)], np.int64)
             none = np.empty((len(files), 0), np.int64)
-            return self._supplied_by(Windows(files, none, none, none, none), complete=True)
+            return self._supplied_by(Windows(files, none, none, none, none), True, files[:0])
         # Where files agree on a variable but are ragged, the largest has all that the others have.
         sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
         order = np.unique(sizes, return_inverse=True)[1]
@@ -97,7 +117,7 @@ class Assembly:
             preferences += [self._has_data, has_it[boxes.absent]] if is_full and len(has_it) > 1 else []
             best = placement.best(rows, along, preferences)
             complete = len(best) == math.prod(placement.shape(along))
-            self._supplies[key] = self._supplied_by(joined(placement.windows(best, along)), complete)
+            self._supplies[key] = self._supplied_by(joined(placement.windows(best, along)), complete, best)
         return self._supplies[key]
 
     @cached_property
@@ -109,9 +129,9 @@ class Assembly:
             table[number] = ~(self.align.defining(schema) <= np.array(boxes.absences))
         return table[self.table.schemas[boxes.file], boxes.absent]
 
-    def _supplied_by(self, windows: Windows, complete: bool) -> _Supply:
+    def _supplied_by(self, windows: Windows, complete: bool, blocks: Ints) -> _Supply:
         variants = first_of_each(distinct(windows.file), self.table.variants)
-        return _Supply(windows, self.table.first_files(variants), variants, complete)
+        return _Supply(windows, self.table.first_files(variants), variants, complete, blocks)
 
     def _own_sizes(self, path: str, number: int) -> dict[str, int]:
         """A variable's length along the dimensions that files are not combined along."""

@@ -49,6 +49,18 @@ def without_labels(
     return [_without(record, axes, chosen) for record in table.records(distinct(placement.boxes.file[is_hit]))]
 
 
+def time_ago(table: FileTable, seconds: float) -> str:
+    """As a label of the first dimension, which must hold dates."""
+    types = [schema.label_types[0] for schema in table.active_schemas.values()]
+    for decoded in (decoded for decoded in types if decoded is None or decoded.family != "times"):
+        raise UsageError(
+            f"older_than needs labels that are dates, and {table.settings.dims[0]!r} holds {decoded or 'positions'}. "
+            "Nothing was dropped. Pass keep_last or before (--keep-last, --before)."
+        )
+    now = dt.datetime.now(dt.UTC).replace(tzinfo=None)
+    return (now - min(dt.timedelta(seconds=seconds), now - dt.datetime(1678, 1, 1))).isoformat()
+
+
 def _without(record: FileRecord, axes: Sequence[Axis], chosen: Sequence[np.ndarray]) -> FileRecord:
     positions = [axis.positions[slice(*axis.offsets[record.id : record.id + 2])] for axis in axes]
     masks = [mask[np.maximum(own, 0)] for mask, own in zip(chosen, positions, strict=True)]
@@ -115,9 +127,18 @@ def _time(value: Any, index: "pd.Index") -> Any:
         if not isinstance(value, str | dt.timedelta | np.timedelta64) or pd.isna(duration := pd.Timedelta(value)):
             raise ValueError("it is not a duration, such as 6h")
         return duration
+    return parse_time(value, index.calendar if isinstance(index, xr.CFTimeIndex) else None)
+
+
+def parse_time(value: Any, calendar: str | None) -> Any:
+    """A cftime date in that calendar, or with none a pandas one. Raises ValueError."""
+    import pandas as pd
+    import xarray as xr
+
+    value = getattr(value, "values", value)
     text = re.sub(r"(\.\d{6})0+$", r"\1", str(in_utc(value)))
     if not re.match(r"\d{4}(-|$|\d{4}T)", text):
         raise ValueError("it is not a date, such as 2024-01-31T06:00")
-    if isinstance(index, xr.CFTimeIndex):
-        return xr.date_range(text, periods=1, calendar=index.calendar, use_cftime=True)[0]
+    if calendar:
+        return xr.date_range(text, periods=1, calendar=calendar, use_cftime=True)[0]
     return pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None)

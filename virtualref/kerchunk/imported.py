@@ -11,9 +11,10 @@ from virtualref.formats.imported import IMPORTED
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, Ints
 from virtualref.model.grid import chunk_edges
+from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE, Source, Stamp
 from virtualref.model.stored import Attrs, StoredArray
-from virtualref.model.virtual import Group, Piece, Pieces, VirtualArray
+from virtualref.model.virtual import Group, VirtualArray
 
 ABSENT = Stamp(0, "absent")  # of a file that could not be reached at import
 INLINE_URL = "data://virtualref:inline,"  # how the URL begins that stands for a file whose chunks are all inlined

@@ -1,6 +1,6 @@
 """Imported pieces as scanned ones. The whole-file codec needs to know the format of a file and the dataset in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,12 +8,11 @@ from virtualref.errors import ScanError, StaleSourceError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, least_size, means_the_same, storage_fingerprint
 from virtualref.formats.pool import scan_files
-from virtualref.kerchunk.imported import Imported
-from virtualref.kerchunk.split import by_file
 from virtualref.model.axis_map import NEW, AxisMap
+from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.stored import Scan, StoredArray
-from virtualref.model.virtual import Piece, Pieces, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import Storage
 
@@ -23,13 +22,13 @@ _MAX_INLINED_BYTES = 64 << 20
 class Rescanner:
     """Replaces each imported piece of an array that a scan of its file bears out. Each file is scanned once."""
 
-    def __init__(self, storage: Storage, reader: Reader, imported: Imported | None = None) -> None:
-        """`imported` are the references that the arrays are of, if those were not split into files yet."""
-        self._storage, self._reader, self._imported = storage, reader, imported
+    def __init__(self, storage: Storage, reader: Reader, by_file: Callable[[VirtualArray], VirtualArray]) -> None:
+        """`by_file` gives an array with a piece for each file."""
+        self._storage, self._reader, self._by_file = storage, reader, by_file
         self._scans: dict[Source, Scan | None] = {}
 
     def __call__(self, array: VirtualArray) -> VirtualArray:
-        array = by_file(self._imported, array, self._reader) if self._imported else array
+        array = self._by_file(array)
         pieces = list(array.pieces)
         imported = [piece for piece in pieces if piece.source.format == IMPORTED and not piece.stored.table.objects]
         if not imported:
@@ -59,7 +58,7 @@ def _needs_inlining(array: VirtualArray, pieces: Sequence[Piece]) -> bool:
 
 
 def _swapped(piece: Piece, array: VirtualArray, scan: Scan | None) -> Piece:
-    stored, (shape, axes, steps, start) = piece.stored, piece.axis_map
+    stored, (shape, axes, steps, start, picks) = piece.stored, piece.axis_map
     if scan is None or (least := least_size(stored)) is None:
         return piece
     wanted = storage_fingerprint(stored, least)
@@ -73,5 +72,6 @@ def _swapped(piece: Piece, array: VirtualArray, scan: Scan | None) -> Piece:
             continue
         axes = tuple(NEW if axis < added else axis - added for axis in axes)
         steps = tuple(0 if axis == NEW else step for axis, step in zip(axes, steps, strict=True))
-        return piece._replace(source=scan.source, stored=found, axis_map=AxisMap(shape, axes, steps, start[added:]))
+        axis_map = AxisMap(shape, axes, steps, start[added:], tuple((axis - added, at) for axis, at in picks))
+        return piece._replace(source=scan.source, stored=found, axis_map=axis_map)
     return piece

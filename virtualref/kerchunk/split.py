@@ -21,9 +21,10 @@ from virtualref.kerchunk.imported import INLINE_URL, Imported, in_one_source, pl
 from virtualref.kerchunk.slabs import Slab, find_slabs, varying_dims
 from virtualref.kerchunk.slicing import Slicer
 from virtualref.model.dimensions import is_index
+from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE, Source, Stamp
 from virtualref.model.stored import Scan, StoredArray, is_named, split_path
-from virtualref.model.virtual import Piece, Pieces, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import urls
 

@@ -12,14 +12,15 @@ import numpy as np
 
 from virtualref.model.cf import CommonType, join_characters
 from virtualref.model.grid import strides
+from virtualref.model.pieces import Piece
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
-from virtualref.model.virtual import Piece, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.read.cache import ChunkCache
 from virtualref.read.chunks import Job, failure
 from virtualref.read.filters import is_planar
 from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
-from virtualref.read.selection import Index, Selection, as_key, between, shifted, take
+from virtualref.read.selection import Index, Key, Selection, as_array, as_key, between, parse_index, shifted, take
 from virtualref.read.sources import Fetcher
 from virtualref.read.threads import Task, Weight, default_threads, run_tasks
 from virtualref.storage import urls
@@ -36,18 +37,44 @@ class Call:
         self._threads, self._started = threads or default_threads(), time.monotonic()
         self._decoding: AbstractContextManager[object] | None = None
         self._plans: dict[object, list[Batch]] = {}
+        self._unarranged: list[tuple[np.ndarray, list[Key], np.ndarray]] = []  # values, their order and their place
 
     def run(self, tasks: Iterable[Task]) -> None:
         run_tasks(tasks, self._threads, self._requests)
 
     def array_tasks(self, array: VirtualArray, selection: Selection, out: np.ndarray) -> Iterator[Task]:
         for piece in array.pieces.at(array.pieces.under(selection)):
-            if (located := _locate(piece, selection, out)) is None:
+            part = self._unlisted(piece, selection, out) if piece.axis_map.picks else (piece, selection, out)
+            if (located := _locate(*part)) is None:
                 continue
             if piece.characters:
                 self._read_strings(array, piece.source, piece.stored, *located)
             else:
                 yield from self.stored_tasks(array.name, piece.source, piece.stored, *located, array.common_type)
+
+    def _unlisted(self, piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Piece, Selection, np.ndarray]:
+        """A piece's lists of positions as a selection of its stored array. That ascends, so `finish` may reorder it."""
+        boxes = zip(selection, piece.origin, piece.shape, strict=True)
+        inside = tuple(between(indices, origin, origin + length) for indices, origin, length in boxes)
+        wanted = [indices[part] for indices, part in zip(selection, inside, strict=True)]
+        order: list[Key] = [slice(None)] * len(inside)
+        axis_map, origin = piece.axis_map._replace(picks=()), list(piece.origin)
+        for axis in piece.axis_map.listed_axes:
+            stored, positions = axis_map.axes[axis], np.array(piece.axis_map.positions(axis))
+            length = piece.stored.shape[stored]
+            wanted[axis], order[axis] = parse_index(positions[as_array(wanted[axis]) - origin[axis]], length)
+            axis_map, origin[axis] = axis_map.window(axis, -axis_map.start[stored], 1, length), 0
+        out = out[inside]
+        if not all(isinstance(key, slice) for key in order):
+            self._unarranged.append((values := np.empty(tuple(map(len, wanted)), out.dtype), order, out))
+            out = values
+        return piece._replace(axis_map=axis_map, origin=tuple(origin)), tuple(wanted), out
+
+    def finish(self) -> None:
+        """After all tasks have run."""
+        while self._unarranged:
+            values, order, out = self._unarranged.pop()
+            out[...] = take(values, order)
 
     def stored_tasks(
         self,
@@ -115,7 +142,7 @@ def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Select
 
     The axes along which the piece repeats its values come first in the view.
     """
-    _, axes, steps, start = piece.axis_map
+    _, axes, steps, start, _ = piece.axis_map
     local: list[Index] = [range(at, at + 1) for at in start]
     into: list[Any] = []
     order = []

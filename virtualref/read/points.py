@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from virtualref.model.chunks import Ints
-from virtualref.model.virtual import Piece, VirtualArray
+from virtualref.model.pieces import Piece
+from virtualref.model.virtual import VirtualArray
 from virtualref.read.selection import Index, Selection, check_indices, simplify
 
 ReadMany = Callable[[Iterable[tuple[VirtualArray, Selection]]], list[np.ndarray]]

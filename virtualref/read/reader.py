@@ -141,6 +141,7 @@ class Reader:
             if out.size:
                 tasks.append(read.array_tasks(array, selection, out))
         read.run(itertools.chain.from_iterable(tasks))
+        read.finish()
         return outputs
 
     def _call(self) -> Call:

@@ -1,1 +1,1 @@
-"""A group of virtual arrays, as its readers see it: an xarray dataset, or a Zarr store."""
+"""Views of a group of virtual arrays; and a group as its readers see it: an xarray dataset, or a Zarr store."""

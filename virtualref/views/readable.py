@@ -17,3 +17,4 @@ class Readable(NamedTuple):
     storage: Storage  # of the data
     # Gives an array's pieces as scans of their files have them; or the very same array, if they are so already.
     scanned: Callable[[VirtualArray], VirtualArray]
+    tell: Callable[[str], None] | None = None  # hears who can read an export

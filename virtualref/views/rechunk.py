@@ -53,7 +53,15 @@ def file_grids(arrays: Mapping[str, VirtualArray]) -> dict[str, ChunkGrid]:
             edges[array.dims[axis]] = np.union1d(edges.get(array.dims[axis], own), own)
     grids = {}
     for path, array in arrays.items():
-        cut = () if is_index(array.name, array) else array.pieces.axes
+        cut = () if is_index(array.name, array) or 0 in array.shape else array.pieces.axes
         axes = (regular_if_possible(edges[array.dims[at]]) if at in cut else n for at, n in enumerate(whole(array)))
         grids[path] = ChunkGrid(array.shape, tuple(axes))
     return grids
+
+
+def file_chunks(arrays: Mapping[str, VirtualArray]) -> dict[str, int | tuple[int, ...]]:
+    """`file_grids` by dimension, as xarray takes it for dask."""
+    chunks: dict[str, int | tuple[int, ...]] = {dim: WHOLE for array in arrays.values() for dim in array.dims}
+    for path, grid in file_grids(arrays).items():
+        chunks |= {dim: own for dim, own, n in zip(arrays[path].dims, grid.lengths, grid.counts, strict=True) if n > 1}
+    return chunks

@@ -116,6 +116,8 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
         variable.data = values
     for name in odd.keys() & dataset.variables.keys():
         dataset.variables[name].attrs.update(odd[name])
+    if more := [name for name in group.coordinates if name in dataset.variables]:
+        dataset = dataset.set_coords(more)
     dataset.set_close(None)  # no file is held open
     return dataset
 

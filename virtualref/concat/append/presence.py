@@ -22,7 +22,7 @@ from virtualref.model.stored import Scan, StoredArray
 def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
     """`arrays` are the variables of the scan that can be absent, and `lengths` are the file's along `dims`."""
     cells, url = _given_cells(scan, dims, lengths), scan.source.url
-    layers = {path: _written(url, array, dims, lengths) for path, array in arrays.items() if _has_holes(array)}
+    layers = {path: _written(url, array, dims, lengths) for path, array in arrays.items() if has_holes(array)}
     if not layers:
         return cells
     grids = [one.edges for one in (cells, *layers.values())]
@@ -43,7 +43,7 @@ def _given_cells(scan: Scan, dims: Sequence[str], lengths: Sequence[int]) -> Cel
     return Cells(tuple(map(edges.get, dims, cells.edges)), priority, {})
 
 
-def _has_holes(array: StoredArray) -> bool:
+def has_holes(array: StoredArray) -> bool:
     """Whether some of it was never written, and all of that reads as missing."""
     layout = array.layout
     fills = [layout.fill] * (len(array.table) < math.prod(array.grid)) + [array.padding] * (array.extent is not None)

@@ -17,8 +17,9 @@ from virtualref.errors import ReadError
 from virtualref.formats import fingerprints
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.dimensions import is_index
+from virtualref.model.pieces import LoadedPieces, Piece, Pieces
 from virtualref.model.values import differ
-from virtualref.model.virtual import LoadedPieces, Piece, Pieces, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 from virtualref.read.selection import blocks
 

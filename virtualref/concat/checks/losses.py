@@ -10,9 +10,10 @@ from virtualref.concat.assemble import Assembly
 from virtualref.concat.table import FileTable
 from virtualref.errors import ReadError
 from virtualref.model.cf import CommonType, DecodedType, LossError
+from virtualref.model.pieces import Pieces
 from virtualref.model.times import UNSEEN
 from virtualref.model.values import TEXT
-from virtualref.model.virtual import Pieces, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 
 _WIDEST = (CommonType(np.dtype(np.float64)), CommonType(TEXT))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
-from virtualref.errors import ExportError, UsageError, check_choice
+from virtualref.errors import ExportError, UsageError, check_choice, listed
 from virtualref.export.manifest.inline import plan_inline
 from virtualref.export.manifest.locations import check_locations
 from virtualref.export.manifest.native import plan_native
@@ -21,7 +21,7 @@ MAX_COORDINATE_BYTES = 16 << 20  # of a coordinate, or of times, that no referen
 _SMALL_BYTES = 64 << 10
 _RESERVED = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json", "..")
 _PLANNERS = {"native": plan_native, "inline": plan_inline}
-_WAY_OUT = "Read it through to_store, or copy it with materialize: both can express any dataset."
+_WAY_OUT = "Read it through to_store, or copy it with materialize or to_netcdf: they can express any dataset."
 
 
 class Export(NamedTuple):
@@ -36,6 +36,17 @@ class Export(NamedTuple):
             yield from ((join_path(path, name), document) for name, document in named.items())
         for path, plan in self.plans.items():
             yield from ((join_path(path, name), one) for name, one in plan.documents(self.zarr_format).items())
+
+    def readers(self) -> str:
+        """Who can read it."""
+        own = [path for path, plan in self.plans.items() if any(one["id"] == WHOLE_FILE for one in plan.codecs.configs)]
+        is_uneven = any(not plan.grid.is_regular for plan in self.plans.values())
+        if own:
+            more = " They must also know Zarr's rectilinear grid." * is_uneven
+            return f"Only readers that have virtualref can read {listed(own, 4)}, with its whole-file codec.{more}"
+        if is_uneven:
+            return "Any Zarr reader that knows the rectilinear grid can read it, such as zarr 3.2."
+        return "Any Zarr reader that follows references can read it, and so can GDAL, given the files' codecs."
 
 
 def plan_export(readable: Readable, chunks: ExportChunks, zarr_format: ZarrFormat, *, instead: str = "") -> Export:
@@ -54,7 +65,10 @@ def plan_export(readable: Readable, chunks: ExportChunks, zarr_format: ZarrForma
     if zarr_format == 3:
         plans = {path: _choose(array, readable, chunks, 3, is_grid_free=True) for path, array in arrays.items()}
     check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources))
-    return Export(zarr_format, groups, plans)
+    export = Export(zarr_format, groups, plans)
+    if readable.tell:
+        readable.tell(export.readers())
+    return export
 
 
 def _plans_in_v2(readable: Readable, chunks: ExportChunks, instead: str | None) -> dict[str, Plan]:

@@ -11,9 +11,10 @@ from virtualref.export.manifest.native_grid import NativeGrid
 from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan, Ranges, pieces_within
 from virtualref.model.chunks import Ints, Location
 from virtualref.model.layout import MASKS, Encoding, Layout
+from virtualref.model.pieces import Piece
 from virtualref.model.source import Source
 from virtualref.model.values import native
-from virtualref.model.virtual import Piece, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import ZSTD, Codecs, stored_codecs
@@ -203,7 +204,7 @@ def _meaning(layout: Layout) -> Encoding:
 
 
 def _window(piece: Piece) -> _Window:
-    stored, table, (_, axes, steps, start) = piece.stored, piece.stored.table, piece.axis_map
+    stored, table, (_, axes, steps, start, _) = piece.stored, piece.stored.table, piece.axis_map
     counts = -(-np.array(piece.shape, np.int64) // np.array(piece.chunks, np.int64))
     cells, inside = np.zeros((len(table), len(axes)), np.int64), np.ones(len(table), bool)
     odd = np.zeros(len(table), bool) if table.filter_mask is None else table.filter_mask != 0

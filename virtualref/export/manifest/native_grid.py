@@ -5,7 +5,8 @@ import numpy as np
 from virtualref.export.manifest.plan import Inexact
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid, chunk_edges
-from virtualref.model.virtual import Piece, VirtualArray
+from virtualref.model.pieces import Piece
+from virtualref.model.virtual import VirtualArray
 
 
 class NativeGrid:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid
+from virtualref.model.pieces import Piece
 from virtualref.model.source import Source
-from virtualref.model.virtual import Piece, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.storage import urls
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import Codecs, Document

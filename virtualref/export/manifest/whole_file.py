@@ -6,8 +6,9 @@ from virtualref.export.manifest.plan import Chunks, Inexact, Plan, Ranges, piece
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid
+from virtualref.model.pieces import Piece
 from virtualref.model.source import Source
-from virtualref.model.virtual import Piece, VirtualArray
+from virtualref.model.virtual import VirtualArray
 from virtualref.zarr_spec.codecs import WHOLE_FILE, Codecs
 from virtualref.zarr_spec.dtypes import dtype_setting
 from virtualref.zarr_spec.elements import zarr_dtype
@@ -52,7 +53,7 @@ def plan_whole_file(array: VirtualArray) -> Plan:
 
 
 def _check_whole(array: VirtualArray, piece: Piece) -> None:
-    url, shape, (_, axes, steps, _) = piece.source.url, piece.stored.shape, piece.axis_map
+    url, shape, (_, axes, steps, *_) = piece.source.url, piece.stored.shape, piece.axis_map
     if piece.source.format != "hdf5":
         raise Inexact(f"{url or 'its source'} was not scanned as an HDF5 file, which the whole-file codec needs")
     if piece.stored.fixed:
@@ -64,7 +65,7 @@ def _check_whole(array: VirtualArray, piece: Piece) -> None:
     if axes != (NEW,) * (len(axes) - len(shape)) + tuple(range(len(shape))):
         raise Inexact(f"its axes are {piece.stored.dims} in {url}, not {array.dims}")
     if piece.shape != piece.axis_map.along(shape, 1):
-        raise Inexact(f"{url} is not one run of labels in the dataset: some are superseded, or in another order")
+        raise Inexact(f"{url} is not in the dataset as a whole: some of it is superseded, left out or in another order")
 
 
 def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source]) -> int | Ints:

@@ -57,14 +57,17 @@ def parse_memory(given: object) -> int:
     return int(size)
 
 
-def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool) -> Budget:
-    """`remote` says where the copy goes. Raises ExportError if even one chunk at a time needs too much."""
+def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool, reserved: int = 0) -> Budget:
+    """`remote` says where the copy goes, and `reserved` what is not to be shared out.
+
+    Raises ExportError if even one chunk at a time needs too much.
+    """
     if sharding.compressor.name and sharding.chunk_nbytes > _LARGEST_CHUNK_BYTES:
         raise ExportError(
             f"the chunks {sharding.chunks} of {sharding.presented.array.name!r} hold {sharding.chunk_nbytes:,} bytes, "
             "and no more than 2 GB can be compressed at once, whatever max_memory is. Pass smaller chunks."
         )
-    usable, itemsize = int(max_memory * _USABLE), element_bytes(sharding.presented.source.dtype)
+    usable, itemsize = int(max_memory * _USABLE) - reserved, element_bytes(sharding.presented.source.dtype)
     per_shard = math.prod(sharding.chunks_per_shard)
     task_chunks = max(min(min(_TASK_BYTES, usable // 64) // sharding.chunk_nbytes, _TASK_CHUNKS, per_shard), 1)
     per_open = _open_shard_bytes(sharding, remote)
@@ -99,7 +102,7 @@ def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool) -
             if work < _WITHOUT_OVERLAP or (held == 1 and needs(crew, one) < usable // 4):
                 break  # a smaller crew would leave too little more for the blocks to matter
     if not found:
-        raise _too_little(sharding, survey, max_memory, needs(Crew(1, 1, 1), one))
+        raise _too_little(sharding, survey, max_memory, needs(Crew(1, 1, 1), one) + reserved)
     return min(found, key=lambda option: option[0])[1]
 
 

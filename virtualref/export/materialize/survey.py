@@ -17,9 +17,9 @@ from virtualref.model.cf import CommonType
 from virtualref.model.chunks import StoreObject
 from virtualref.model.grid import trailing_box
 from virtualref.model.layout import MASKS, Encoding, Layout
+from virtualref.model.pieces import Piece
 from virtualref.model.source import Source, Stamp
 from virtualref.model.values import dumps, native
-from virtualref.model.virtual import Piece
 from virtualref.storage import Storage, urls
 
 _PIECES_AT_ONCE = 256
@@ -99,7 +99,7 @@ def _starts(piece: Piece) -> list[int]:
 
 def _content(piece: Piece, common_type: CommonType | None) -> str:
     """A hash of all that turns the bytes of a piece's sources into its values."""
-    stored, (shape, axes, steps, start) = piece.stored, piece.axis_map
+    stored, (shape, axes, steps, start, picks) = piece.stored, piece.axis_map
     # Each fact is spelled as version 0.1 did, whose shards stay valid. Those of a piece that repeats were wrong.
     layout, table, name = stored.layout, stored.table, str(common_type).replace("CommonType", "Target")
     name = name.replace("time_units", "clock").replace("TimeUnits", "Clock")
@@ -109,7 +109,7 @@ def _content(piece: Piece, common_type: CommonType | None) -> str:
     facts = [layout.storage_to_json(), decoding, stored.shape, stored.extent, axes, flipped, keys]
     repeated = [axis for axis, step in enumerate(steps) if not step and shape[axis] > 1]
     strided = [] if set(steps) <= {-1, 0, 1} and len(set(axes) - {NEW}) == len(start) else [steps, start]
-    digest = hashlib.sha256(dumps([facts, stored.padding.hex(), *repeated, *strided]).encode())
+    digest = hashlib.sha256(dumps([facts, stored.padding.hex(), *repeated, *strided, *picks]).encode())
     for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
         digest.update(b"|" if column is None else column.tobytes())
     digest.update(table.inline)

@@ -1,0 +1,192 @@
+"""h5netcdf lays out the file. The values go in as chunks that are read and compressed as those of a Zarr copy are."""
+
+import math
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import deflate
+import h5netcdf
+import h5py
+import numpy as np
+from numcodecs import Shuffle
+
+from virtualref.errors import ExportError, UsageError, explain, is_integer
+from virtualref.export.materialize.blocks import tiles
+from virtualref.export.materialize.budget import Budget, parse_memory, plan
+from virtualref.export.materialize.compressors import Compress, Compressor
+from virtualref.export.materialize.sharding import Shape, Sharding, element_bytes
+from virtualref.export.materialize.survey import survey
+from virtualref.export.materialize.writer import ShardWriter, Write
+from virtualref.export.netcdf.types import Variable, as_attributes
+from virtualref.formats.pool import Progress
+from virtualref.model.dimensions import is_index
+from virtualref.model.grid import trailing_box
+from virtualref.model.source import Stamp
+from virtualref.model.stored import ancestors, split_path
+from virtualref.model.virtual import Group, VirtualArray
+from virtualref.read import ChunkCache, Reader
+from virtualref.read.selection import as_key, everything
+from virtualref.storage import Storage, urls
+from virtualref.views.readable import Readable
+from virtualref.views.rechunk import Lengths, parse_lengths, regular_grid, whole
+from virtualref.views.times import check_times
+
+_SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 16 << 10, 4 << 20
+_HDF5_BYTES = 4 << 20  # what the library keeps for its index of the chunks
+_is_name = re.compile(r"[\w\x80-\U0010ffff]([^/\x00-\x1f\x7f]*[^/\x00-\x20\x7f])?").fullmatch  # as netCDF requires
+
+
+@dataclass(frozen=True, slots=True)
+class _Deflate(Compressor):
+    """HDF5's shuffle and deflate filters."""
+
+    def function(self, itemsize: int) -> Compress:
+        if not self.name:
+            return lambda data: data
+        shuffle = Shuffle(self.settings["typesize"])
+        return lambda data: deflate.zlib_compress(shuffle.encode(data), self.settings["level"])
+
+    def workspace(self, nbytes: int) -> int:
+        return nbytes + (1 << 20)
+
+
+def to_netcdf(
+    readable: Readable,
+    url: str,
+    storage: Storage,
+    chunks: Mapping[str, int] | None,
+    complevel: int,
+    max_memory: int | str,
+    progress: Progress | None,
+) -> None:
+    if urls.is_http(url):
+        raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local file or an object store.")
+    if not (is_integer(complevel) and 0 <= complevel <= 9):
+        raise UsageError(f"complevel must be a whole number from 0 to 9, not {complevel!r}")
+    root, limit, lengths = readable.root, parse_memory(max_memory), parse_lengths("chunks", chunks, readable.root)
+    _check_names(root)
+    variables, shardings, budgets, stamps = {}, {}, {}, dict[str, Stamp]()
+    for path, array in root.all_arrays().items():
+        check_times(array, readable.reader)
+        variable = variables[path] = Variable.of(array)
+        settings = {"level": complevel, "typesize": 1 if variable.dtype is str else variable.dtype.itemsize}
+        grid, compressor = _chunks(array, lengths, limit), _Deflate("deflate" * bool(complevel), settings)
+        sharding = shardings[path] = Sharding(variable.presented, grid, grid, False, compressor)
+        if array.shape and all(array.shape) and variable.dtype is not str:
+            found = survey(sharding, readable.storage, stamps)
+            budgets[path] = plan(sharding, found, limit, remote=False, reserved=_HDF5_BYTES)
+    total, done = sum(math.prod(one.counts) for one in shardings.values()), 0
+
+    def count(_: int) -> None:
+        nonlocal done
+        done += 1
+        if progress:
+            progress(done, total)
+
+    try:
+        with _local_file(url, storage) as name:
+            with h5netcdf.File(name, "w") as file:
+                _define(file, root, variables, shardings)
+            with h5py.File(name, "r+", rdcc_nbytes=0) as file:
+                for path, sharding in shardings.items():
+                    _write(_dataset(file, path), sharding, budgets.get(path), readable.reader, count)
+    except (OSError, RuntimeError) as error:
+        raise ExportError(
+            f"cannot write {url}: {explain(error)}. Check the path, the free space and storage_options."
+        ) from error
+
+
+def _check_names(root: Group) -> None:
+    for path, group in root.walk():
+        dims = [dim for array in group.arrays.values() for dim in array.dims]
+        attrs = [*group.attrs, *(name for array in group.arrays.values() for name in array.attrs)]
+        for name in (name for name in (*group.arrays, *group.groups, *dims) if not _is_name(name)):
+            raise ExportError(
+                f"netCDF cannot hold anything named {name!r}, as in the group '/{path}'. Give it another name with the "
+                "setting rename, or pick the other variables (--variables)."
+            )
+        for name in (name for name in attrs if not name or "/" in name):
+            raise ExportError(f"netCDF cannot hold an attribute named {name!r}. Remove it with the setting set_attrs.")
+
+
+def _chunks(array: VirtualArray, lengths: Lengths, max_memory: int) -> Shape:
+    """Those of the files, unless they are too small to compress well or too large to read a part of."""
+    grid, itemsize = regular_grid(array, lengths), max(element_bytes(array.dtype), 1)
+    if lengths.keys() & set(array.dims) and not is_index(array.name, array):
+        return grid
+    if math.prod(grid) * itemsize < _SMALLEST_CHUNK_BYTES:
+        return trailing_box(whole(array), max(min(max_memory // 64, 16 * _SMALLEST_CHUNK_BYTES) // itemsize, 1))
+    return trailing_box(grid, max(min(max_memory // 64, _LARGEST_CHUNK_BYTES) // itemsize, 1))
+
+
+@contextmanager
+def _local_file(url: str, storage: Storage) -> Iterator[str]:
+    """The name of a file that takes the place of `url` whole, if the block ends without an error."""
+    with storage.writing(url) as out:
+        if urls.is_local(url):
+            yield out.name
+            return
+        with tempfile.NamedTemporaryFile(suffix=".nc") as local:
+            yield local.name
+            shutil.copyfileobj(local, out)
+
+
+def _define(file: Any, root: Group, variables: Mapping[str, Variable], shardings: Mapping[str, Sharding]) -> None:
+    sizes: dict[tuple[str, str], int] = {}
+    for path, group in root.walk():
+        node = file.create_group(path) if path else file
+        node.attrs.update(as_attributes(group.attrs))
+        axes = {}
+        for name, array in group.arrays.items():
+            width = variables[array.name].characters
+            axes[name] = [*zip(array.dims, array.shape, strict=True), *[(f"string{width}", width)] * bool(width)]
+        for dim, length in dict.fromkeys(axis for own in axes.values() for axis in own):
+            if (path, dim) in sizes:
+                raise ExportError(f"cannot write netCDF: {dim!r} has two lengths in '/{path}'. Pick fewer variables.")
+            above = next((sizes[at, dim] for at in ancestors(path) if (at, dim) in sizes), None)
+            is_own = dim in group.arrays or any(array.not_in_tree for array in group.arrays.values())
+            if is_own or above != length:
+                node.dimensions[dim], sizes[path, dim] = length or None, length
+        for name, array in sorted(group.arrays.items(), key=lambda item: item[0] not in item[1].dims):
+            variable, sharding, options = variables[array.name], shardings[array.name], dict[str, Any]()
+            if array.shape and all(array.shape) and variable.dtype is not str:
+                options["chunks"] = (*sharding.chunks, *[variable.characters] * bool(variable.characters))
+                if level := sharding.compressor.settings["level"]:
+                    options |= {"compression": "gzip", "compression_opts": level, "shuffle": True}
+            dtype = h5py.string_dtype() if variable.dtype is str else variable.dtype
+            dims = tuple(dim for dim, _ in axes[name])
+            node.create_variable(name, dims, dtype, fillvalue=variable.fill, **options).attrs.update(variable.attrs)
+
+
+def _dataset(file: h5py.File, path: str) -> h5py.Dataset:
+    """A variable that has the name of a dimension, and is not its coordinate, is stored under a prefix."""
+    group, name = split_path(path)
+    return file[f"/{group}"].get(f"_nc4_non_coord_{name}") or file[path]
+
+
+def _write(
+    dataset: h5py.Dataset, sharding: Sharding, budget: Budget | None, reader: Reader, done: Callable[[int], None]
+) -> None:
+    if budget is not None:
+        opener = partial(_chunk_writer, dataset, sharding.chunks)
+        ShardWriter(sharding, budget, reader, opener).write(np.ones(sharding.counts, bool), done)
+        return
+    presented, reader = sharding.presented, reader.tuned(cache=ChunkCache(0))
+    for box in tiles(everything(sharding.shape), sharding.chunks):  # text and single values, which have no filters
+        values = presented.elements(reader.read_many([(presented.source, box)])[0])
+        if dataset.ndim > values.ndim:
+            values = values.reshape(-1).view("S1")
+        dataset[tuple(map(as_key, box))] = values.astype(object) if values.dtype.kind == "U" else values
+        done(0)
+
+
+@contextmanager
+def _chunk_writer(dataset: h5py.Dataset, chunks: Shape, position: Shape) -> Iterator[Write]:
+    corner = [at * length for at, length in zip(position, chunks, strict=True)]
+    yield partial(dataset.id.write_direct_chunk, (*corner, 0)[: dataset.ndim])

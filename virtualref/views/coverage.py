@@ -1,0 +1,74 @@
+"""At which labels a dataset has each variable. Only the columns of its pieces are looked at."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from virtualref.concat.append.presence import has_holes
+from virtualref.errors import UsageError
+from virtualref.model.pieces import Pieces
+from virtualref.model.virtual import VirtualArray
+from virtualref.views.labels import labels_along
+from virtualref.views.take import spans
+from virtualref.views.view import Viewed
+
+MAX_CELLS = 1 << 28
+
+
+def coverage(viewed: Viewed) -> xr.Dataset:
+    dims = viewed.view.dims
+    data = {path: own for path, own in viewed.dims.items() if viewed.arrays[path].role == "data"}
+    along = {path: [dim for dim in own if dim in dims] for path, own in data.items()}
+    shown = [path for path in data if path in viewed.view.fields or along[path]]
+    masks = {path: (along[path], np.array(covered(viewed.present(path), along[path]))) for path in shown}
+    indexed = {path.rpartition("/")[2] for path, own in viewed.dims.items() if own == (path.rpartition("/")[2],)}
+    return xr.Dataset(masks, {dim: labels_along(viewed, dim) for dim in dims if dim in indexed})
+
+
+def written_chunks(array: VirtualArray) -> VirtualArray:
+    """An array whose pieces are whole stored arrays, with a piece for each chunk where the others read as missing."""
+    pieces = list(array.pieces)
+    if not array.shape or not any(has_holes(piece.stored) for piece in pieces):
+        return array
+    origins, lengths = [], []
+    for piece in pieces:
+        stored, corners, chunk = piece.stored, np.zeros((1, len(piece.shape)), np.int64), piece.shape
+        if has_holes(stored):
+            chunk = stored.layout.chunks
+            corners = (
+                np.transpose(np.unravel_index(stored.table.index, stored.grid)) * chunk
+                if len(stored.table)
+                else corners[:0]
+            )
+        origins.append(corners + piece.origin)
+        lengths.append(np.minimum(chunk, (stored.extent or piece.shape) - corners))
+    origin, length = np.concatenate(origins), np.concatenate(lengths)
+    columns = (np.zeros(len(origin), np.int64), np.zeros_like(origin), np.ones_like(origin), length, origin)
+    return replace(array, pieces=Pieces(array.pieces.store, tuple(range(len(array.shape))), *columns), has_gaps=True)
+
+
+def covered(array: VirtualArray, dims: Sequence[str]) -> np.ndarray:
+    """Along some of an array's dimensions, whether any piece is there. The result may be read-only."""
+    axes = [array.dims.index(dim) for dim in dims]
+    shape = tuple(array.shape[axis] for axis in axes)
+    if math.prod(shape) > MAX_CELLS:
+        raise UsageError(
+            f"{array.name!r} has {math.prod(shape)} combinations of {list(dims)}, and the limit for looking at each is "
+            f"{MAX_CELLS}. First select a part, with sel or isel."
+        )
+    if not (array.has_gaps and axes and len(array.pieces)):
+        return np.broadcast_to(bool(len(array.pieces)), shape)
+    origins, lengths = zip(*(spans(array, axis) for axis in axes), strict=True)
+    long = [at for at, length in enumerate(lengths) if (length != 1).any()]
+    # Along the axes where pieces are long, mark where each begins and ends, and add up.
+    counts = np.zeros([length + (at in long) for at, length in enumerate(shape)], np.int32)
+    for ends in itertools.product(*((0, 1) if at in long else (0,) for at in range(len(axes)))):
+        corner = [origin + length * end for origin, length, end in zip(origins, lengths, ends, strict=True)]
+        np.add.at(counts.reshape(-1), np.ravel_multi_index(corner, counts.shape), np.int32((-1) ** sum(ends)))
+    for at in long:
+        counts.cumsum(axis=at, out=counts)
+    return counts[tuple(map(slice, shape))] > 0

@@ -1,0 +1,187 @@
+"""The series that can be made of forecasts: each takes some of the cells of runs by lead times."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from virtualref.concat.labels import from_times
+from virtualref.errors import SelectionError, UsageError
+from virtualref.formats.preparation import VALID_TIME
+from virtualref.model.chunks import Ints
+from virtualref.model.layout import Encoding
+from virtualref.model.source import NO_SOURCE
+from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
+from virtualref.model.times import DURATION, NAT
+from virtualref.model.virtual import VirtualArray
+from virtualref.views.completeness import fields_by_release
+from virtualref.views.coverage import covered
+from virtualref.views.labels import Dates, in_short, parse_duration, spell, values_of
+from virtualref.views.runs import Runs
+from virtualref.views.select import as_key, taking
+from virtualref.views.take import Key, take, take_points, transpose
+from virtualref.views.view import Change, Recipe, View, Viewed
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    viewed: Viewed
+    runs: Runs
+
+    def latest(self, complete: bool) -> View:
+        dates, dim = self.runs.starts, self.runs.run_dim
+        is_fit = dates.ticks != NAT
+        if complete:
+            is_fit &= (self._held > 0).any(axis=1)
+            for fields in fields_by_release(self.viewed, dim, dates, [self.runs.lead_dim]):
+                is_fit &= ~fields.lacking.reshape(len(is_fit), -1).any(axis=1)
+        if not is_fit.any():
+            way_out = "Pass complete=False for the newest, or first pick fewer variables." * complete
+            raise SelectionError(f"no run is {'complete' if complete else 'there'}, of {self._all_runs()}. {way_out}")
+        newest = int(np.flatnonzero(is_fit)[dates.ticks[is_fit].argmax()])
+        return taking(self.viewed, {group: {dim: newest} for group in self.viewed.view.groups})
+
+    def at_lead(self, lead: Any) -> View:
+        is_wanted = (self._held > 0) & (self.runs.leads * self.runs.starts.tick == self._duration("lead", lead))
+        if not is_wanted.any():
+            raise SelectionError(f"no run has the lead time {lead!r}. They have {self._all_leads()}.")
+        run, at = self._fullest(is_wanted)
+        return self._series(run, int(at[0]) if self.runs.share_leads and (at == at[0]).all() else at, VALID_TIME)
+
+    def valid_at(self, time: Any) -> View:
+        starts, is_held = self.runs.starts, self._held > 0
+        wanted = Dates(self._valid[is_held], starts.units).parse("time", time)
+        run, at = np.nonzero(is_held & (self._valid == wanted))
+        if not len(run):
+            there = in_short(starts.dates(np.unique(self._valid[is_held])))
+            raise SelectionError(f"no run reaches {spell(starts.dates([wanted])[0])}. The valid times are {there}.")
+        run, first = np.unique(run, return_index=True)
+        return self._series(run, at[first], self.runs.run_dim)
+
+    def best(self, min_lead: Any) -> View:
+        is_wanted = self._held > 0
+        if min_lead is not None:
+            is_wanted &= self.runs.leads * self.runs.starts.tick >= self._duration("min_lead", min_lead)
+        if not is_wanted.any():
+            raise SelectionError(f"no run has a lead time of {min_lead!r} or more. They have {self._all_leads()}.")
+        return self._series(*self._fullest(is_wanted), VALID_TIME)
+
+    @cached_property
+    def _held(self) -> np.ndarray:
+        """By run and lead time, how many fields there are."""
+        viewed, runs = self.viewed, self.runs
+        both, held = (runs.run_dim, runs.lead_dim), np.zeros(runs.leads.shape, np.int32)
+        for path in runs.fields:
+            others = [dim for dim in viewed.dims[path] if dim in viewed.view.dims and dim not in both]
+            mask = covered(viewed.present(path), (*both, *others))
+            held += mask.sum(axis=tuple(range(2, mask.ndim)), dtype=np.int32) if others else mask
+        return held * ((runs.leads != NAT) & (runs.starts.ticks != NAT)[:, np.newaxis])
+
+    @cached_property
+    def _valid(self) -> Ints:
+        return self.runs.starts.ticks[:, np.newaxis] + self.runs.leads
+
+    def _fullest(self, is_wanted: np.ndarray) -> tuple[Ints, Ints]:
+        """For each valid time in order, the cell with the most fields, and among those the one of the newest run."""
+        (count, width), by_age = is_wanted.shape, np.argsort(self.runs.starts.ticks, kind="stable")
+        cells = np.flatnonzero(is_wanted[by_age])
+        slots, times = pd.factorize(self._valid[by_age].ravel()[cells])
+        scores = np.zeros(len(times), np.int64)
+        np.maximum.at(scores, slots, self._held[by_age].ravel()[cells].astype(np.int64) * (count * width) + cells)
+        run, lead = np.divmod(scores[np.argsort(times)] % (count * width), width)
+        return by_age[run], lead
+
+    def _series(self, run: Ints, lead: int | Ints, dim: str) -> View:
+        """Some cells along `dim`, which comes first."""
+        viewed, runs = self.viewed, self.runs
+        valid, changes, dims = self._valid[run, lead], {}, {}
+        own = {path: array for path, array in viewed.arrays.items() if split_path(path)[1] == VALID_TIME}
+        if dim == VALID_TIME and any(VALID_TIME in dims for dims in viewed.dims.values()) and runs.lead_dim != dim:
+            raise UsageError(f"{VALID_TIME!r} is a dimension already. Give it another name with the setting rename.")
+        for array in own.values():
+            self._check_valid_time(array, run, np.broadcast_to(lead, run.shape))
+        for path, array in viewed.arrays.items():
+            if path not in own:
+                changes[path], dims[path] = self._changes(array, run, lead, dim)
+        view = viewed.changed(changes, dims)
+        times, made = runs.starts.units.times(valid), {}
+        for group in dict.fromkeys(split_path(path)[0] for path in dims if dim in dims[path]):
+            path = join_path(group, VALID_TIME)
+            attrs = own[path].attrs if path in own else {"standard_name": "time"}
+            made[path] = _times(path, dim, times if dim == VALID_TIME else times[:1], runs.starts.units.calendar, attrs)
+            if dim != VALID_TIME:
+                made[path] = take(made[path], 0, 0)
+            if runs.made_lead and (path := join_path(group, runs.made_lead)):
+                leads = (runs.leads[run, lead] * runs.starts.tick).view("m8[ns]")
+                made[path] = _times(path, dim, leads, DURATION, {"standard_name": "forecast_period"})
+        return replace(
+            view,
+            recipes={**view.recipes, **{path: Recipe(made=array) for path, array in made.items()}},
+            dims=tuple(dict.fromkeys([dim, *view.dims])),
+            fields=view.fields - made.keys(),
+            coordinates=view.coordinates | made.keys() | runs.paths,
+        )
+
+    def _changes(
+        self, array: VirtualArray, run: Ints, lead: int | Ints, dim: str
+    ) -> tuple[list[Change], tuple[str, ...]]:
+        """For one array; and its dimensions afterwards."""
+        keys: dict[str, Key] = {self.runs.run_dim: run, self.runs.lead_dim: lead}
+        dims, changes = list(array.dims), list[Change]()
+        if isinstance(lead, int) and self.runs.lead_dim in dims:
+            changes.append(partial(take, axis=dims.index(self.runs.lead_dim), key=lead))
+            dims.remove(self.runs.lead_dim)
+        if not (along := [name for name in keys if name in dims]):
+            return changes, tuple(dims)
+        if len(along) == 2:
+            changes.append(
+                partial(
+                    take_points, outer=dims.index(along[0]), inner=dims.index(along[1]), keys=(run, np.asarray(lead))
+                )
+            )
+            dims.remove(along[0])
+        else:
+            changes.append(partial(take, axis=dims.index(along[0]), key=as_key(np.asarray(keys[along[0]]))))
+        rest = [axis for axis, name in enumerate(dims) if name != along[-1]]
+        named = (dim, *(dims[axis] for axis in rest))
+        return [*changes, partial(transpose, order=[dims.index(along[-1]), *rest], dims=named)], named
+
+    def _check_valid_time(self, array: VirtualArray, run: Ints, lead: Ints) -> None:
+        """The files' own valid times give way to the run plus the lead time. The first and the last are compared."""
+        runs = self.runs
+        for at in (0, -1) if array.name not in runs.paths and array.role == "coordinate" else ():
+            cell, one = {runs.run_dim: int(run[at]), runs.lead_dim: int(lead[at])}, array
+            for dim in reversed(array.dims):
+                one = take(one, one.dims.index(dim), cell.get(dim, 0))
+            own, ours = Dates.of(values_of(one, self.viewed.reader).reshape(1)), self._valid[run[at], lead[at]]
+            if own and own.ticks[0] not in (NAT, ours):
+                raise UsageError(
+                    f"{array.name!r} is {spell(own.dates(own.ticks)[0])} in {one.pieces.first_url()}, but its run and "
+                    f"its lead time make {spell(runs.starts.dates([ours])[0])}. Pass another run= or lead= "
+                    f"(--run, --lead), such as lead={VALID_TIME!r}."
+                )
+
+    def _duration(self, option: str, value: Any) -> int:
+        if (duration := parse_duration(value)) is None:
+            raise SelectionError(
+                f"{option}={value!r} is no duration, such as '24h'. The runs have {self._all_leads()}."
+            )
+        return duration
+
+    def _all_leads(self) -> str:
+        return in_short((np.unique(self.runs.leads[self._held > 0]) * self.runs.starts.tick).view("m8[ns]"))
+
+    def _all_runs(self) -> str:
+        return in_short(self.runs.starts.dates(self.runs.starts.ticks))
+
+
+def _times(path: str, dim: str, times: np.ndarray, calendar: str, attrs: Attrs) -> VirtualArray:
+    labels = from_times(times, calendar)
+    assert labels.raw is not None and labels.type is not None
+    outdated: Iterable[str] = {*Encoding.from_attrs(attrs).attrs, "coordinates"}
+    kept = {name: value for name, value in attrs.items() if name not in outdated}
+    stored = StoredArray.by_value(path, (dim,), labels.raw, attrs=kept | labels.encoding.attrs, role="coordinate")
+    return replace(VirtualArray.whole(path, NO_SOURCE, stored), time_units=labels.type.time_units)

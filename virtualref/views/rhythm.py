@@ -1,0 +1,58 @@
+"""The labels that a regular series lacks."""
+
+import calendar
+from typing import Any
+
+import numpy as np
+
+from virtualref.errors import UsageError
+from virtualref.model.grid import ranges
+
+MAX_MISSING = 1_000_000
+
+
+def usual_spacing(keys: np.ndarray) -> Any:
+    """Of ascending keys: the commonest step, or the middle one where they jitter. None for fewer than two."""
+    if len(keys) < 2:
+        return None
+    steps = np.sort(np.diff(keys))
+    values, counts = np.unique(steps, return_counts=True)
+    return (values[counts.argmax()] if 4 * counts.max() >= len(steps) else steps[(len(steps) - 1) // 2]).item()
+
+
+def missing_keys(keys: np.ndarray, every: Any) -> np.ndarray:
+    """Between the first and the last.
+
+    >>> missing_keys(np.array([0, 3, 12, 18]), 6), missing_keys(np.array([1, 59, 182, 240]), 60)
+    (array([6]), array([119]))
+    """
+    if (keys[-1] - keys[0]) / every > MAX_MISSING + len(keys):
+        raise UsageError(f"more than {MAX_MISSING} labels would be missing. Pass a longer every= (--every), or since=.")
+    phases, counts = np.unique(keys % every, return_counts=True)
+    if keys.dtype.kind == "i" and 3 * counts.max() >= 2 * len(keys):  # most are on the dot, and the rest are extra
+        first = keys[0] + (phases[counts.argmax()] - keys[0]) % every
+        grid = first + every * np.arange((keys[-1] - first) // every + 1)
+        after = keys.searchsorted(grid)
+        return grid[np.minimum(keys[after] - grid, np.abs(grid - keys[after - 1])) > every / 4]
+    gap, number = ranges(np.maximum(np.round(np.diff(keys) / every).astype(np.int64) - 1, 0))
+    return keys[gap] + (number + 1) * every
+
+
+def missing_months(dates: list[Any]) -> list[Any] | None:
+    """For ascending dates that keep to a day of the month, give or take its length. None for any others."""
+    months = np.array([date.year * 12 + date.month - 1 for date in dates])
+    days = [date.day for date in dates]
+    if len(dates) < 2 or not np.diff(months).all() or max(days) - min(days) > 3:
+        return None
+    lacking = missing_keys(months, usual_spacing(months))
+    return [
+        _in_month(dates[at - 1], int(month), max(days))
+        for at, month in zip(months.searchsorted(lacking), lacking, strict=True)
+    ]
+
+
+def _in_month(like: Any, month: int, latest_day: int) -> Any:
+    year, month = divmod(month, 12)
+    first = like.replace(year=year, month=month + 1, day=1)
+    length = getattr(first, "daysinmonth", None) or calendar.monthrange(year, month + 1)[1]
+    return first.replace(day=min(latest_day if like.day >= 28 else like.day, length))

@@ -1,0 +1,233 @@
+"""A feed's health: what is missing, incomplete, late or gone."""
+
+import datetime as dt
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from virtualref.errors import ReadError, UsageError, count, redact
+from virtualref.model.chunks import Ints
+from virtualref.views.completeness import Fields, fields_by_release
+from virtualref.views.labels import DAY, Dates, as_labels, in_short, labels_along, parse_duration, spell
+from virtualref.views.picture import Picture
+from virtualref.views.rhythm import missing_keys, missing_months, usual_spacing
+from virtualref.views.view import Viewed
+
+_MOST_LINES, _MOST_PLACES = 10, 8
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """The result of `status`. It is true if all is well, and prints as a grid of the recent releases.
+
+    Attributes
+    ----------
+    ok
+        Whether there is a release, and nothing is late, missing, incomplete or gone.
+    newest
+        The highest label, or None if there is none.
+    age
+        How long ago that was, for a date.
+    late
+        Whether that is longer than `max_age`.
+    every
+        The spacing that `missing` goes by.
+    missing
+        The labels that the rhythm lacks between the first and the newest.
+    incomplete
+        By label, the variables that a release lacks, each with where: a list that is empty if it lacks all of it.
+    gone
+        The URLs of held files that no longer exist.
+    """
+
+    ok: bool
+    newest: Any
+    age: pd.Timedelta | None
+    late: bool
+    every: Any
+    missing: list[Any]
+    incomplete: dict[Any, dict[str, list[str]]]
+    gone: list[str]
+    picture: Picture | None = field(default=None, compare=False)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON data. Dates are ISO text, and `age` and a duration in `every` are seconds."""
+        every = self.every.total_seconds() if isinstance(self.every, dt.timedelta) else self.every
+        return {
+            "ok": self.ok,
+            "newest": _plain(self.newest),
+            "age": None if self.age is None else self.age.total_seconds(),
+            "late": self.late,
+            "every": every,
+            "missing": list(map(_plain, self.missing)),
+            "incomplete": {spell(label): lacks for label, lacks in self.incomplete.items()},
+            "gone": list(map(redact, self.gone)),
+        }
+
+    def __repr__(self) -> str:
+        return redact("\n".join([*([self.picture.text(), ""] if self.picture else []), *self._findings()]))
+
+    def _findings(self) -> list[str]:
+        if self.newest is None:
+            return ["Not well: there is no release."]
+        age = "" if self.age is None else f", {self.age.total_seconds() / 3600:.1f}h ago"
+        lines = [f"{'Late: the newest' if self.late else 'The newest'} is {spell(self.newest)}{age}."]
+        if self.missing:
+            rhythm = f", at one every {spell(self.every)}" * (self.every is not None)
+            lines.append(f"Missing{rhythm}: {in_short(self.missing)}.")
+        if len(self.incomplete) > _MOST_LINES:
+            lines.append(f"Incomplete: {len(self.incomplete) - _MOST_LINES} earlier ones, which --json lists.")
+        for label, lacks in list(self.incomplete.items())[-_MOST_LINES:]:
+            parts = [f"{path} at {' and '.join(places)}" if places else path for path, places in lacks.items()]
+            more = f"; and {count(len(parts) - 4, 'more variable')}" * (len(parts) > 4)
+            lines.append(f"Incomplete: {spell(label)} lacks {'; '.join(parts[:4])}{more}.")
+        if self.gone:
+            lines.append(f"Gone: {in_short(self.gone, 4)}. Restore, relocate, or drop --missing.")
+        return [*lines, "All is well." if self.ok else "Not well."]
+
+
+def _plain(label: Any) -> Any:
+    return label if label is None or isinstance(label, Real | str) else spell(label)
+
+
+class Releases:
+    """The labels along the first of a dataset's combine dimensions that has dates, or else along the first."""
+
+    def __init__(self, viewed: Viewed) -> None:
+        found = [(dim, labels_along(viewed, dim)) for dim in viewed.view.dims]
+        self.dim, self.labels = next((one for one in found if Dates.of(one[1])), found[0])
+        self.dates, self.viewed = Dates.of(self.labels), viewed
+        self.fields = list(fields_by_release(viewed, self.dim, self.dates))
+
+    def status(self, every: Any, max_age: Any, since: Any, gone: Callable[[Ints], list[str]]) -> Status:
+        """`gone` takes the numbers of files, and gives the URLs of those that no longer exist."""
+        limit = None if max_age is None else self._duration("max_age", max_age)
+        if not len(self.labels):
+            return Status(False, None, None, False, None, [], {}, [])
+        first, age = self._first(since), self._age(limit is not None)
+        spacing, missing = self.missing(every, first)
+        late, incomplete = age is not None and limit is not None and age.value > limit, self._incomplete(first)
+        lost = gone(self._files_from(first))
+        ok, newest = not (late or missing or incomplete or lost), as_labels(self.labels[-1:])[0]
+        return Status(ok, newest, age, late, spacing, missing, incomplete, lost, self.picture(missing, first))
+
+    def picture(self, missing: Sequence[Any], first: int = 0) -> Picture:
+        return Picture.of(self.viewed, self.dim, self.labels, self.fields, missing, first)
+
+    def missing(self, every: Any, first: int = 0) -> tuple[Any, list[Any]]:
+        """The spacing, and what it lacks from the label before the `first` on."""
+        dates, kind = self.dates, self.labels.dtype.kind
+        if not (dates or kind in "miuf"):
+            if every is not None:
+                raise UsageError(f"every= needs labels that are times or numbers, and {self._holding()}")
+            return None, []
+        keys = dates.ticks if dates else self.labels.astype({"m": "m8[ns]", "f": "f8"}.get(kind, "i8"))
+        keys = np.unique(keys.view(np.int64) if kind == "m" else keys)
+        tick = dates.tick if dates else 1
+        if every is not None:
+            step = self._duration("every", every) // tick if dates or kind == "m" else self._number("every", every)
+            if step <= 0:
+                raise UsageError(f"every must be more than 0, not {every!r}")
+        elif (step := usual_spacing(keys)) is None:
+            return None, []
+        keys = keys[max(first - 1, 0) :]
+        if (
+            dates
+            and every is None
+            and step * tick >= 28 * DAY
+            and (months := missing_months(dates.dates(keys))) is not None
+        ):
+            return None, months
+        lacking = missing_keys(keys, step)
+        if dates or kind == "m":
+            return pd.Timedelta(step * tick), dates.dates(lacking) if dates else as_labels(lacking.view("m8[ns]"))
+        return step, lacking.tolist()
+
+    def _first(self, since: Any) -> int:
+        """The position of the first release to look at."""
+        if since is None:
+            return 0
+        if self.dates is None:
+            return int(self.labels.searchsorted(self._number("since", since)))
+        ticks, back = self.dates.ticks, parse_duration(since)
+        return int(
+            ticks.searchsorted(
+                self.dates.parse("since", since) if back is None else ticks[-1] - back // self.dates.tick
+            )
+        )
+
+    def _age(self, is_needed: bool) -> pd.Timedelta | None:
+        if self.labels.dtype.kind == "M":
+            return pd.Timestamp.now("UTC").tz_localize(None) - pd.Timestamp(self.labels[-1])
+        if is_needed:
+            raise UsageError(f"max_age needs labels that are real dates, and {self._holding()}")
+        return None
+
+    def _incomplete(self, first: int) -> dict[Any, dict[str, list[str]]]:
+        found: dict[int, dict[str, list[str]]] = {}
+        for fields in self.fields:
+            rows = first + np.flatnonzero(fields.lacking.reshape(len(self.labels), -1)[first:].any(axis=1))
+            labels = [labels_along(self.viewed, dim) for dim in fields.dims] if len(rows) else []
+            for row in rows.tolist():
+                found.setdefault(row, {})[fields.path] = _places(fields, row, labels)
+        return dict(zip(as_labels(self.labels[sorted(found)]), map(found.__getitem__, sorted(found)), strict=True))
+
+    def _files_from(self, first: int) -> Ints:
+        numbers = [np.empty(0, np.int64)]
+        for array in self.viewed.arrays.values():
+            if self.dim in array.dims and array.dims.index(self.dim) in array.pieces.axes:
+                box = [
+                    range(first * (dim == self.dim), size) for dim, size in zip(array.dims, array.shape, strict=True)
+                ]
+                numbers.append(array.pieces.number[array.pieces.under(box)])
+        return np.unique(np.concatenate(numbers))
+
+    def _duration(self, option: str, value: Any) -> int:
+        seconds = f"{value}s" if isinstance(value, Real) and not isinstance(value, np.timedelta64) else value
+        if (duration := parse_duration(seconds)) is None:
+            raise UsageError(f"{option}={value!r} is not a duration, such as 90s, 10m, 6h, 30d or 2w")
+        return duration
+
+    def _number(self, option: str, value: Any) -> Any:
+        try:
+            if self.labels.dtype.kind not in "iuf":
+                raise ValueError(value)
+            number = float(value)
+            return int(value) if self.labels.dtype.kind != "f" and number.is_integer() else number
+        except (TypeError, ValueError):
+            raise UsageError(f"{option}={value!r} is not like the labels: {self._holding()}") from None
+
+    def _holding(self) -> str:
+        return f"{self.dim!r} holds {in_short(self.labels, 4)}."
+
+
+def _places(fields: Fields, row: int, labels: Sequence[np.ndarray]) -> list[str]:
+    """Where a release lacks a variable, in ranges along the last dimension; or nothing, if it has none of it."""
+    places: list[str] = []
+    for outer in np.argwhere(fields.lacking[row].any(axis=-1)).tolist() if fields.present[row].any() else ():
+        head = "".join(
+            f"{dim}={spell(along[at])}, " for dim, along, at in zip(fields.dims, labels, outer, strict=False)
+        )
+        edges = np.flatnonzero(np.diff(fields.lacking[row][tuple(outer)], prepend=False, append=False))
+        for start, stop in edges.reshape(-1, 2).tolist():
+            ends = dict.fromkeys(spell(labels[-1][at]) for at in (start, stop - 1))
+            places.append(f"{head}{fields.dims[-1]}={'..'.join(ends)}")
+        if len(places) > _MOST_PLACES:
+            return [*places[:_MOST_PLACES], "more"]
+    return places
+
+
+def picture_of(viewed: Viewed) -> str:
+    """As HTML. Empty for what has no releases, or too many cells."""
+    with suppress(UsageError, ReadError):
+        if viewed.view.dims and len((releases := Releases(viewed)).labels):
+            return releases.picture(releases.missing(None)[1]).html()
+    return ""
