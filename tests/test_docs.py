@@ -43,7 +43,7 @@ def run_commands(text):
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_code_blocks_run(page, scratch):
     namespace = {}
-    if page.name == "recipes.md":
+    if page.name in ("recipes.md", "forecasts.md"):
         recipes.write_folders()
     for need, language, code in BLOCK.findall(page.read_text()):
         if is_available(need) and language == "python":

@@ -456,6 +456,8 @@ class Life:
         route = routes.engine if stale or not expected else self.rng.choice(routes.ROUTES)
         route = routes.engine if route in routes.STOCK and self.url is not str else route
         expected = {self.path_of(name, model): variable for name, variable in expected.items()}
+        if expected and not stale and self.rng.random() < 0.25:
+            self.check_view(references, self.rng.choice(list(expected)).rpartition("/")[0], model)
         groups = {path.rpartition("/")[0] for path in expected}
         self.log.append(f"  check by {route.__name__}")
         try:
@@ -477,6 +479,32 @@ class Life:
         assert expected or not references.to_xarray().variables
         for path, variable in expected.items():
             self.compare(path, found[path], variable, model, stale)
+
+    def check_view(self, references, group, model):
+        """Against the same selections of the whole, which `check` holds to the model."""
+        whole = references.to_xarray(group=group).load()
+        coverage = references.coverage()
+        for name in model.fields() if self.world.format != "hdf5" else ():
+            held = coverage[self.path_of(name, model)].transpose(*model.dims)
+            np.testing.assert_array_equal(held, model.coverage(name), f"coverage of {name}")
+        view, expected = references, whole
+        for _ in range(2):
+            step = routes.view_step(self.rng, expected)
+            self.log.append(f"  view {step} of {group!r}")
+            try:
+                view, expected = step(view), step(expected)
+            except vr.VirtualRefError as error:  # another group has that dimension too, unlike this one
+                assert self.world.has_groups and re.search("the group|the dataset|no position", str(error))
+                return
+        route = self.rng.choice([routes.engine, *(one for one in routes.VIEW_ROUTES if one not in routes.STOCK)])
+        self.log.append(f"  read by {route.__name__}")
+        try:
+            found = route(view, [group], self.folder)[group]
+        except vr.ExportError:
+            assert route in routes.EXPORTS
+            return
+        self.tally["view"] += 1
+        xr.testing.assert_equal(found.load(), expected)
 
     def path_of(self, name, model):
         name = "geo/x" if name == "x" and self.world.has_groups else name

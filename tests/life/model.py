@@ -252,6 +252,17 @@ class Model:
         variable = self.part(number)[name]
         return variable.isel(time=self.cells(number).index(cell)) if "time" in variable.dims else variable
 
+    def fields(self):
+        names = {name for number in self.held() for name in self._data(number) if name in ("u", "v", "g/u", "g/v")}
+        return sorted(names)
+
+    def coverage(self, name):
+        labels = [self.labels(axis) for axis in range(len(self.dims))]
+        held = [
+            any(name in self._holds(n, cell) for n in self.stacks.get(cell, ())) for cell in itertools.product(*labels)
+        ]
+        return np.reshape(held, [*map(len, labels)])
+
     def dataset(self):
         """By path, each variable. Raises Refused."""
         parts = {number: self.part(number) for number in self.held()}

@@ -36,7 +36,7 @@ def live(folder, seeds):
 def test_lives(tmp_path, batch):
     tally = live(tmp_path, range(batch, LIVES, BATCHES))
     assert 0 < tally["refused"] < tally["accepted"] / 3, tally
-    assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped", "rescanned")), tally
+    assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped", "rescanned", "view")), tally
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
 
 
@@ -100,7 +100,7 @@ FAULTS = {
     "a group's own dimension is the root's": coordinate(lambda variable, dim: own(variable, dim) or dim),
     "a sibling's coordinate is none": coordinate(lambda variable, dim: own(variable, dim).replace("geo/", "")),
     "a dropped coordinate is none": [(describe, "_schema", without_dropped_coordinates)],
-    "unwritten fields count as written": [(presence, "_has_holes", lambda array: False)],
+    "unwritten fields count as written": [(presence, "has_holes", lambda array: False)],
     "phony dimensions go by name": [(PhonyNames, "matched", lambda self, scan: scan)],
 }
 

@@ -1,4 +1,4 @@
-"""The folders that docs/recipes.md speaks of, in the working directory."""
+"""The folders that docs/recipes.md and docs/forecasts.md speak of, in the working directory."""
 
 import itertools
 from pathlib import Path
@@ -18,6 +18,7 @@ def write_folders():
     def save(path, name, coords, **attrs):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         sizes = {dim: len(values) for dim, values in coords.items() if np.ndim(values)} | {"lat": 2, "lon": 3}
+        coords = {**coords, "lat": [52.0, 51], "lon": [-1.0, 0, 1]}
         xr.Dataset({name: (list(sizes), random.random(list(sizes.values())))}, coords, attrs).to_netcdf(path)
 
     for run, step, name in itertools.product((0, 6), (0, 6), ("t2m", "tp")):

@@ -37,10 +37,13 @@ exporting = flags.together(
 )
 
 
+def _kind(out: str, given: str | None) -> str | None:
+    return given or ("json" if out == "-" else _FORMATS.get(out.rstrip("/").rpartition(".")[2].lower()))
+
+
 def _export(references: "vr.References", out: str, storage_options: Any, kind: str | None, **given: Any) -> None:
     options = {name: value for name, value in given.items() if value is not None}
-    kind = kind or ("json" if out == "-" else _FORMATS.get(out.rstrip("/").rpartition(".")[2].lower()))
-    if kind is None:
+    if (kind := _kind(out, kind)) is None:
         way_out = "End it in .json, .parquet, .icechunk or .nc, or pass --format."
         raise UsageError(f"the name {out} does not say what to write. {way_out}")
     if kind == "netcdf":
@@ -79,6 +82,8 @@ def _copy(references: "vr.References", out: str, storage_options: Any, chunks: s
 @flags.storage
 def scan(file: str, out: str | None, output: str | None, on_unsupported: Any, **options: Any) -> None:
     """Write the references of one FILE to OUT, or as JSON to standard output."""
+    if _kind(out or output or "-", options["kind"]) == "netcdf":  # as `scan *.nc` would overwrite its second file
+        raise UsageError("scan takes one FILE, and writes references. For a netCDF copy, append and then export.")
     scope = {name: options.pop(name) for name in ("group", "drop_variables")}
     references = vr.scan(
         file, on_unsupported=on_unsupported or "raise", storage_options=options["storage_options"], **scope
