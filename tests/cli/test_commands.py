@@ -11,13 +11,12 @@ import time
 import h5py
 import pytest
 import xarray as xr
-from click.testing import CliRunner
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.command import run
 from tests.support.files import CORPUS, concatenated, forecast, needs_corpus, release_file, write
 from tests.support.small import editing
-from virtualref.cli import main
 
 COMMAND = [sys.executable, "-m", "virtualref"]
 
@@ -26,14 +25,6 @@ COMMAND = [sys.executable, "-m", "virtualref"]
 def archive(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return [release_file(tmp_path / "incoming", n, chunks=(1, 2, 3, 4) if n < 2 else (1, 4, 5, 3)) for n in range(3)]
-
-
-def run(*arguments, code=0):
-    """In this process, scans included, which is quicker."""
-    workers = ["--workers", "1"] if arguments[0] in ("append", "diff", "suggest", "configure") else []
-    result = CliRunner().invoke(main, [*map(str, arguments), *workers], catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
 
 
 def test_the_cron_job(archive, tmp_path):

@@ -70,3 +70,22 @@ def _save(file, path, group, rng):
         for name in set(NAMES) & set(file)
     }
     file.to_netcdf(path, group=group or None, encoding=encoding)
+
+
+def write_runs(runs, **options):
+    """A file for each run, in the working directory. `runs` maps its hour to its lead times, or to those by name."""
+    paths = []
+    for run, held in runs.items():
+        for names, leads in held.items() if isinstance(held, dict) else [("".join(NAMES), held)]:
+            paths.append(f"{run:04}-{names}.nc")
+            dataset(run, list(leads), tuple(names), **options).drop_vars("place").to_netcdf(paths[-1])
+    return paths
+
+
+def write_fields(runs, leads, lost=()):
+    """A file for each run, lead time and variable, but for the `lost`. Combine them along release and step."""
+    keys = [key for key in itertools.product(runs, leads, NAMES) if key not in lost]
+    paths = ["{:04}-{:02}-{}.nc".format(*key) for key in keys]
+    for path, (run, lead, name) in zip(paths, keys, strict=True):
+        dataset(run, lead, (name,)).drop_vars("place").to_netcdf(path)
+    return paths

@@ -126,6 +126,8 @@ def _no_dimension(scan: Scan, dim: str, settings: Settings) -> NoDimension:
     error = NoDimension(
         f"cannot place {url}: it has no variable, attribute or dimension named {dim!r}. {choice} where its label "
         f'is, as in label="name:fc_%Y%m%d%H" (--label). {NEW_CATALOG}'
+        + f" For several dimensions, pass a list: dim={dim.split(',')}."
+        * ("," in dim)
     )
     if len(times) == 1 and times[0] not in settings.dims:
         fix = {"rename": {times[0]: dim}}

@@ -1,9 +1,9 @@
 """The labels that a regular series lacks."""
 
-import calendar
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from virtualref.errors import UsageError
 from virtualref.model.grid import ranges
@@ -54,5 +54,5 @@ def missing_months(dates: list[Any]) -> list[Any] | None:
 def _in_month(like: Any, month: int, latest_day: int) -> Any:
     year, month = divmod(month, 12)
     first = like.replace(year=year, month=month + 1, day=1)
-    length = getattr(first, "daysinmonth", None) or calendar.monthrange(year, month + 1)[1]
+    length = first.days_in_month if isinstance(first, pd.Timestamp) else first.daysinmonth
     return first.replace(day=min(latest_day if like.day >= 28 else like.day, length))

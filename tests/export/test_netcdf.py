@@ -1,0 +1,148 @@
+"""netCDF copies, read back by the netCDF C library."""
+
+import os
+import tracemalloc
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import small
+from tests.support.command import run
+from tests.support.files import CORPUS, concatenated, forecast, needs_corpus, release_file, write
+
+pytestmark = pytest.mark.usefixtures("here")
+PACKED = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 200.0, "_FillValue": -32768}
+
+
+def copied(references, **options):
+    references.to_netcdf("copy.netcdf", **options)
+    return xr.load_dataset("copy.netcdf", engine="netcdf4")
+
+
+def test_packing_and_attributes_are_kept_and_it_is_compressed(here):
+    paths = [write(forecast(n), f"{n}.nc", **PACKED) for n in range(3)]
+    xr.testing.assert_identical(copied(vr.combine(paths, workers=1)), concatenated(paths))
+    with netCDF4.Dataset("copy.netcdf") as file:
+        variable, filters = file["t2m"], file["t2m"].filters()
+        assert (variable.dtype, variable.scale_factor, variable._FillValue) == ("i2", 0.01, -32768)
+        assert filters["zlib"] and filters["shuffle"] and filters["complevel"] == 4
+
+
+def test_chunks_and_compression_can_be_chosen(here):
+    paths = [write(forecast(n), f"{n}.nc", chunks=(1, 2, 3, 4), **PACKED if n else {}) for n in range(3)]
+    copy = copied(vr.combine(paths, workers=1), chunks={"release": -1, "lat": 2}, complevel=0)
+    xr.testing.assert_identical(copy, concatenated(paths))
+    assert copy["t2m"].encoding["chunksizes"] == (3, 2, 2, 4) and not copy["t2m"].encoding["zlib"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([True, False]),
+        np.array([1.5, np.nan], "f2"),
+        np.array([1, 2**64 - 5], ">u8"),
+        np.array([b"a", b"bcd"]),
+        np.array(["é", ""], h5py.string_dtype()),
+        np.array([0, 1], h5py.enum_dtype({"dry": 0, "very wet": 1}, "u1")),
+        np.zeros((0, 2)),
+        np.float32(3),
+    ],
+    ids=lambda values: f"{values.dtype}{values.shape}",
+)
+def test_types(values):
+    references = vr.combine([small.write_hdf5(f"{n}.h5", n, v=values) for n in range(2)], expand="v", workers=1)
+    np.testing.assert_array_equal(copied(references)["v"], [values, values])
+
+
+def test_gaps_stay_missing():
+    data = {"count": ("time", np.int8([-127])), "name": ("time", ["a"]), "v": ("time", [0.0])}
+    references = vr.combine([small.write("0.nc", [0], data), small.write("1.nc", [1])], dim="time", workers=1)
+    copy = copied(references)
+    assert copy["count"][0] == -127 and copy["name"][0] == "a"
+    assert copy[["count", "name"]].isel(time=1).isnull().to_dataarray().all()
+
+
+def test_attributes_that_netcdf_lacks():
+    with h5py.File("a.h5", "w") as file:
+        file["g/v"] = [1, 2]
+        file["g/v"].attrs.update(CLASS="IMAGE", matrix=[[1, 2], [3, 4]], names=["a", "b"], flag=True, text="a\n<é>")
+    vr.scan("a.h5").to_netcdf("copy.nc")
+    with netCDF4.Dataset("copy.nc") as file:
+        expected = {"CLASS_": "IMAGE", "matrix": "[[1, 2], [3, 4]]", "names": ["a", "b"], "flag": 1, "text": "a\n<é>"}
+        assert vars(file["g/v"]) == expected
+
+
+def test_a_type_that_netcdf_lacks_is_refused_and_the_advice_works():
+    references = vr.scan(small.write_hdf5("a.h5", 0, z=[1j], v=[2]))
+    with pytest.raises(vr.ExportError, match=r"'z'.*complex128.*other variables"):
+        references.to_netcdf("copy.netcdf")
+    assert copied(references[["v"]])["v"].values.tolist() == [2]
+
+
+def test_a_failure_leaves_the_old_file_and_nothing_else(here):
+    paths = [release_file(here / "in", n) for n in range(3)]
+    references = vr.combine(paths, workers=1)
+    (out := here / "out").mkdir()
+    (out / "copy.nc").write_text("old")
+
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        references.to_netcdf(out / "copy.nc", progress=interrupt)
+    os.remove(paths[2])
+    with pytest.raises(vr.VirtualRefError, match=os.path.basename(paths[2])):
+        references.to_netcdf(out / "copy.nc")
+    assert {path.name: path.read_text() for path in out.iterdir()} == {"copy.nc": "old"}
+
+
+def test_no_source_is_replaced(here):
+    paths = [release_file(here, n) for n in range(2)]
+    with pytest.raises(vr.VirtualRefError, match="source"):
+        vr.combine(paths, workers=1).isel(release=0).to_netcdf(paths[1])
+    run("scan", *paths, code=2)
+    assert concatenated(paths).sizes["release"] == 2
+
+
+def test_ten_times_the_memory_with_progress():
+    values = np.random.default_rng(0).integers(0, 30000, (128, 1024, 512), np.int16)
+    np.save("a.npy", values)
+    references, calls = vr.scan("a.npy"), []
+    references.isel(dim_0=0, dim_1=0).to_netcdf("copy.nc")  # the imports
+    tracemalloc.start()
+    try:
+        references.to_netcdf(
+            "copy.nc", complevel=1, max_memory=values.nbytes // 10, progress=lambda *a: calls.append(a)
+        )
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < values.nbytes // 10
+    assert len(calls) > 10 and calls == [(done + 1, len(calls)) for done in range(len(calls))]
+    np.testing.assert_array_equal(xr.load_dataset("copy.nc", engine="netcdf4")["data"], values)
+
+
+def test_to_an_object_store(here, s3, bucket):
+    import s3fs
+
+    path = release_file(here, 0)
+    vr.scan(path).to_netcdf(f"{bucket}/copy.nc", storage_options=s3)
+    s3fs.S3FileSystem(**s3).get_file(f"{bucket}/copy.nc", "copy.nc")
+    xr.testing.assert_identical(xr.load_dataset("copy.nc", engine="netcdf4"), concatenated([path]))
+
+
+@needs_corpus
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("path", sorted(CORPUS.glob("files/*/*.nc")), ids=lambda path: path.name)
+def test_a_public_file(path):
+    references = vr.scan(path)
+    plain = [name for name, array in references.root.all_arrays().items() if array.dtype.kind not in "cVO"]
+    view = references[plain]
+    view.to_netcdf("copy.nc", complevel=1)
+    for group, _ in view.root.walk():
+        with xr.open_dataset("copy.nc", engine="netcdf4", group=group or None, decode_times=False) as copy:
+            xr.testing.assert_equal(copy, view.to_xarray(group=group, decode_times=False))

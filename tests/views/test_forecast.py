@@ -1,0 +1,163 @@
+"""Finding runs and lead times in the ways that producers write them, and the errors of the four series."""
+
+import cftime
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import forecasts
+from tests.support.command import run
+from tests.support.forecasts import HOUR, START, field, write_fields, write_runs
+from tests.support.small import editing
+from virtualref.errors import UsageError
+
+pytestmark = pytest.mark.usefixtures("here")
+LEADS, BEST = [0, 3, 6, 9], [(0, 0), (0, 3), (6, 0), (6, 3), (6, 6), (6, 9)]
+
+
+def combined(change, **settings):
+    for start in (0, 6):
+        change(forecasts.dataset(start, LEADS, ("t",)).drop_vars("place")).to_netcdf(f"{start}.nc")
+    return vr.combine("*.nc", workers=1, **settings)
+
+
+def assert_cells(view, cells):
+    np.testing.assert_array_equal(view.to_xarray()["t"], [field("t", *cell, 0) for cell in cells])
+
+
+def with_steps(values, **attrs):
+    return lambda file: file.assign_coords(step=("step", values, attrs))
+
+
+def by_valid_time(file):
+    return file.assign_coords(time=file.release + file.step).swap_dims(step="time").drop_vars("step")
+
+
+def as_cf(file):
+    return file.assign_coords(time=file.release + file.step).swap_dims(step="time").rename(step="forecast_period")
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "options"),
+    [
+        (with_steps(LEADS, units="hours"), {}, {}),
+        (with_steps(np.float32(LEADS) / 24, units="days"), {}, {}),
+        (with_steps(np.int16(LEADS) * 60, units="minutes"), {}, {}),
+        (with_steps(LEADS), {}, {"lead_unit": "h"}),
+        (by_valid_time, {"expand": "time"}, {}),
+        (as_cf, {"expand": "time"}, {}),
+        (lambda file: file.assign_coords(valid_time=file.release + file.step), {"expand": "valid_time"}, {}),
+        (lambda file: file.expand_dims("release").transpose("step", "release", ...), {}, {}),
+        (lambda file: file.assign_coords(lag=[HOUR]), {}, {"lead": "step"}),
+    ],
+)
+def test_ways_to_write_lead_times(change, settings, options):
+    forecast = combined(change, **settings).forecast(**options)
+    assert_cells(forecast.best(), BEST)
+    assert_cells(forecast.at_lead(3 * HOUR), [(0, 3), (6, 3)])
+    assert_cells(forecast.valid_at("2024-01-01T09"), [(0, 9), (6, 3)])
+    assert forecast.best().to_xarray().indexes["valid_time"].tolist() == [START + sum(cell) * HOUR for cell in BEST]
+
+
+def test_another_calendar():
+    def in_february(file):
+        hour = int(file.release.dt.hour)
+        return file.assign_coords(release=cftime.Datetime360Day(2024, 2, 30, 12 + hour))
+
+    forecast = combined(in_february).forecast()
+    assert_cells(forecast.valid_at("2024-02-30T21"), [(0, 9), (6, 3)])
+    assert forecast.best().to_xarray()["valid_time"].values[-1] == cftime.Datetime360Day(2024, 3, 1, 3)
+
+
+def test_imported_references_and_one_file_of_many_runs():
+    whole = combined(lambda file: file)
+    whole.to_netcdf("all.netcdf")
+    for references in (vr.load(whole.to_dict()), vr.scan("all.netcdf")):
+        assert_cells(references.forecast().best(), BEST)
+
+
+def test_negative_lead_times_count_only_if_asked_for():
+    forecast = combined(with_steps([-3, 0, 3, 6], units="hours")).forecast()
+    assert_cells(forecast.best(), [(0, 3), (0, 6), (6, 3), (6, 6), (6, 9)])
+    assert_cells(forecast.best(None), [(0, 0), (0, 3), (6, 0), (6, 3), (6, 6), (6, 9)])
+
+
+def test_a_run_that_is_arriving_is_not_the_latest():
+    whole = vr.combine(write_fields([0, 6, 12], LEADS, [(12, 9, "u")]), dim=["release", "step"], workers=1)
+    for view, hour in [
+        (whole.forecast().latest(), 6),
+        (whole.forecast().latest(complete=False), 12),
+        (whole[["t"]].forecast().latest(), 12),
+        (whole.isel(step=slice(3)).forecast().latest(), 12),
+    ]:
+        assert view.to_xarray()["release"] == START + hour * HOUR
+
+
+def test_a_cycle_that_is_always_short_is_complete():
+    paths = write_runs({start: LEADS[: 2 if start % 12 else 4] for start in range(0, 48, 6)})
+    latest = vr.combine(paths, ragged="step", workers=1).forecast().latest()
+    assert latest.to_xarray()["release"] == START + 42 * HOUR
+
+
+def test_lead_times_that_are_not_yet_written_fall_back():
+    for start in (0, 6):
+        with_steps(LEADS, units="hours")(forecasts.dataset(start, LEADS, ())).drop_vars("place").to_netcdf(
+            f"{start}.nc"
+        )
+        with editing(f"{start}.nc") as file:
+            variable = file.createVariable("t", "f4", ("step", "lat", "lon"), chunksizes=(1, 5, 4), fill_value=np.nan)
+            for lead in LEADS[: 1 if start else 4]:
+                variable[lead // 3] = field("t", start, lead, 0)
+    best = vr.combine("*.nc", dim=["release", "step"], workers=1).forecast().best()
+    assert_cells(best, [(0, 0), (0, 3), (6, 0), (0, 9)])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda whole: whole.forecast().at_lead("5h"), "no run has the lead time '5h'.* 0h, 3h, 6h, 9h"),
+        (lambda whole: whole.forecast().at_lead(24), "24 is no duration.* 0h, 3h, 6h, 9h"),
+        (lambda whole: whole.forecast().best("1d"), "'1d' or more.* 0h, 3h, 6h, 9h"),
+        (lambda whole: whole.forecast().valid_at("2024-01-01T01"), "no run reaches.*2024-01-01T15:00:00"),
+        (lambda whole: whole.forecast().valid_at("noon"), "'noon' is no date.*2024-01-01T15:00:00"),
+        (lambda whole: whole.forecast(lead="lat"), r"'lat' is no coordinate of durations.*'step' \(durations\)"),
+        (lambda whole: whole.forecast(run="step"), r"'step' is no coordinate of dates.*'release' \(dates\)"),
+        (lambda whole: whole.isel(step=0).forecast(), "no dimension has durations.*lead_unit"),
+    ],
+)
+def test_errors_list_what_there_is(call, message):
+    with pytest.raises(vr.VirtualRefError, match=message):
+        call(combined(lambda file: file))
+
+
+def test_a_choice_is_left_to_the_user():
+    with pytest.raises(vr.VirtualRefError, match=r"could each be the lead\. Pass one as lead="):
+        combined(lambda file: file.assign_coords(lag=[HOUR])).forecast()
+
+
+def test_valid_times_that_are_not_run_plus_lead_are_refused_and_the_advice_works():
+    whole = combined(lambda file: file.assign_coords(valid_time=file.release + file.step + HOUR), expand="valid_time")
+    with pytest.raises(UsageError, match=r"0\.nc.*lead='valid_time'"):
+        whole.forecast().best()
+    best = whole.forecast(lead="valid_time").best()
+    assert_cells(best, BEST)
+    assert best.to_xarray()["valid_time"][0] == START + HOUR
+
+
+@pytest.mark.parametrize(
+    ("flags", "cells"),
+    [
+        ("best", BEST),
+        ("best=6h", [(0, 6), (0, 9), (6, 6), (6, 9)]),
+        ("latest", [(6, lead) for lead in LEADS]),
+        ("lead=3h", [(0, 3), (6, 3)]),
+        ("valid=2024-01-01T06", [(0, 6), (6, 0)]),
+        ("best --sel valid_time=2024-01-01T03..2024-01-01T06", BEST[1:3]),
+        ("latest --sel release=..2024-01-01T05 --sel step=3h,9h", [(0, 3), (0, 9)]),
+    ],
+)
+def test_on_the_command_line(flags, cells):
+    run("append", "c.vref", *write_runs(dict.fromkeys([0, 6], LEADS)))
+    run("export", "c.vref", "out.nc", "--forecast", *flags.split())
+    np.testing.assert_array_equal(xr.load_dataset("out.nc")["t"], [field("t", *cell, 0) for cell in cells])

@@ -1,0 +1,170 @@
+"""What a view costs, what it refuses, and what takes one."""
+
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import stock
+from tests.support.command import run
+from tests.support.files import concatenated, release_file
+from tests.support.forecasts import write_fields
+from tests.support.samples import combine_samples, padded, write_samples
+from virtualref.errors import UsageError
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+@pytest.fixture
+def paths(here):
+    """The chunks drift at the third."""
+    paths = [release_file(here / "in", n, chunks=(1, 2, 3, 4) if n < 2 else (1, 4, 5, 3)) for n in range(4)]
+    vr.Catalog("c.vref").append(paths, workers=1)
+    return paths
+
+
+@pytest.fixture
+def whole(paths):
+    return vr.load("c.vref")
+
+
+def test_making_views_reads_no_source_and_no_chunk_table(http):
+    paths = write_fields([0, 6, 12], [0, 3, 6], [(6, 0, "t")])
+    vr.Catalog("c.vref").append([f"{http.url}/{path}" for path in paths], dim=["release", "step"], workers=1)
+    whole = vr.load(f"{http.url}/c.vref", allow=http.url)
+    whole.to_xarray()
+    http.requests.clear()
+    forecast = whole[["t"]].sel(lat=slice(55, 45)).isel(lon=[2, 0]).forecast()
+    views = [forecast.best(), forecast.latest(), forecast.at_lead("3h"), forecast.valid_at("2024-01-01T06")]
+    assert all(view.coverage()["t"].any() and view.to_xarray().sizes["lon"] == 2 for view in views)
+    assert not http.requests
+    views[0].isel(valid_time=2).to_xarray().load()
+    assert {path for _, path, _ in http.requests if path.endswith(".nc")} == {"0000-06-t.nc"}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda whole: whole[["t2"]], "no variable 't2'.*'t2m'"),
+        (lambda whole: whole.isel(level=0), "no dimension 'level'.*'release'.*'lat'"),
+        (lambda whole: whole.isel(release=4), "no position 4.*length is 4"),
+        (lambda whole: whole.isel(release=slice("a", None)), "no position"),
+        (lambda whole: whole.sel(release="2023"), "no label '2023'.*2024-01-01T00:00:00"),
+        (lambda whole: whole.sel(lat=1e3, method="nearest", tolerance=1), "no label 1000.0"),
+    ],
+)
+def test_errors_list_what_there_is(whole, call, message):
+    for kind in (vr.VirtualRefError, KeyError, IndexError):
+        with pytest.raises(kind, match=message):
+            call(whole)
+
+
+def test_points_are_left_to_xarray(whole):
+    with pytest.raises(UsageError, match="select points from to_xarray"):
+        whole.isel(lat=xr.DataArray([0, 1], dims="station"))
+
+
+def test_a_view_is_not_appended_to_and_keeps_its_version(whole, paths, here):
+    view, new = whole.isel(release=slice(-2, None)), release_file(here / "in", 4)
+    for call in (lambda: view.append(new), lambda: vr.combine(view), lambda: vr.Catalog("d.vref").append(view)):
+        with pytest.raises(UsageError, match="a view cannot be appended to"):
+            call()
+    vr.Catalog("c.vref").append(new, workers=1)
+    xr.testing.assert_identical(view.to_xarray(), concatenated(paths[2:]))
+
+
+def test_another_process_computes_a_pickled_view(whole, paths, here):
+    view = whole.isel(release=[3, 0], lon=slice(None, None, -2))
+    (here / "view.pickle").write_bytes(pickle.dumps([view, view.to_xarray(chunks={})]))
+    code = (
+        "import pickle; view, lazy = pickle.load(open('view.pickle', 'rb')); "
+        "print([view.to_xarray().t2m.values.tolist(), lazy.t2m.values.tolist()])"
+    )
+    found = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
+    assert found == [concatenated(paths)["t2m"].isel(release=[3, 0], lon=slice(None, None, -2)).values.tolist()] * 2
+
+
+def test_windows_of_a_view(here):
+    paths, key = write_samples(here, [4, 4, 4]), {"sample": [2, 0], "y": slice(None, None, -2), "x": [5, 1, 2]}
+    view = combine_samples(paths).isel(key)
+    windows = vr.ml.Windows(view, size={"sample": 1, "y": 2}, variables=[name := next(iter(view.coverage()))])
+    assert len(windows) == 4
+    found = np.concatenate([windows[at][name] for at in (2, 3)], axis=-3)
+    np.testing.assert_array_equal(found.squeeze(), padded(paths)[name].isel(key)[1])
+
+
+def test_dask_gets_a_chunk_for_each_file(whole):
+    assert whole.to_xarray(chunks="file")["t2m"].chunks == ((1, 1, 1, 1), (4,), (5,), (6,))
+    assert whole.isel(release=[0, 3], lat=slice(2)).to_xarray(chunks="file")["t2m"].chunks == ((1, 1), (4,), (2,), (6,))
+
+
+@pytest.mark.parametrize("key", [{"release": [1, 0]}, {"release": slice(2), "step": slice(2, 4)}, {"release": 3}])
+def test_whole_chunks_are_exported_for_any_reader(whole, paths, key):
+    exported = whole.isel(key).to_dict(chunks="native")
+    xr.testing.assert_equal(stock.open_dataset(exported), concatenated(paths).isel(key))
+
+
+@pytest.mark.parametrize("key", [{"step": slice(1, 3)}, {"lat": slice(None, None, -1)}, {"lon": 1}])
+def test_parts_of_chunks_are_refused_with_the_way_out(whole, key):
+    for export in (whole.isel(key).to_dict, lambda: whole.isel(key).to_icechunk("repository")):
+        with pytest.raises(vr.ExportError, match=r"'t2m'.*to_store"):
+            export()
+
+
+def test_export_says_who_can_read_it(whole):
+    assert "Any Zarr reader" in run("export", "c.vref", "a.json", "--isel", "release=..2").stdout.splitlines()[-1]
+    assert "virtualref" in run("export", "c.vref", "b.json", "--chunks", "file").stdout.splitlines()[-1]
+    assert "netCDF" in run("export", "c.vref", "c.nc").stdout.splitlines()[-1]
+
+
+def test_one_folder_takes_one_view_after_another(whole, paths):
+    for key in ({"release": [0, 1]}, {"release": [1, 0]}, {"lat": [0, 1]}, {"lat": [1, 2]}, {"step": 0}, {"step": 1}):
+        whole.isel(key).materialize("copy.zarr")
+        xr.testing.assert_equal(xr.open_zarr("copy.zarr", consolidated=False), concatenated(paths).isel(key))
+    assert not whole.isel(key).materialize("copy.zarr").written
+
+
+def test_a_changed_source_is_noticed_through_a_view(whole, paths):
+    view = whole.isel(release=[0, 2], lat=1)
+    shutil.copy(paths[3], paths[2])
+    os.remove(paths[1])
+    xr.testing.assert_identical(view.isel(release=0).to_xarray(), concatenated(paths[:1]).isel(release=0, lat=1))
+    with pytest.raises(vr.VirtualRefError, match=os.path.basename(paths[2])):
+        view.to_xarray().load()
+
+
+@pytest.mark.parametrize(
+    ("flags", "key"),
+    [
+        ("--isel release=-3..-1 --isel lat=4,0", {"release": [1, 2], "lat": [4, 0]}),
+        ("--sel release=2024-01-01T06.. --isel lon=....-2", {"release": [1, 2, 3], "lon": [5, 3, 1]}),
+        ("--sel release=2024-01-01T07 --method nearest", {"release": 1}),
+    ],
+)
+def test_the_flags(paths, flags, key):
+    expected = concatenated(paths).isel(key)
+    run("materialize", "c.vref", "copy.zarr", *flags.split())
+    xr.testing.assert_equal(xr.open_zarr("copy.zarr", consolidated=False), expected)
+    assert json.loads(run("info", "c.vref", "--json", *flags.split()).stdout)["dims"] == dict(expected.sizes)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--sel release=2030..", "selects nothing"),
+        ("--isel lat=north", "whole number"),
+        ("--forecast worst", "latest, best"),
+        ("--lead step", "go with --forecast"),
+        ("--isel lat=0 --isel lat=1", "twice"),
+    ],
+)
+def test_wrong_flags_write_nothing(paths, flags, message):
+    assert message in run("export", "c.vref", "out.nc", *flags.split(), code=2).stderr
+    assert not os.path.exists("out.nc")

@@ -1,0 +1,177 @@
+"""A feed's health, for feeds whose faults are known."""
+
+import json
+import os
+import time
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import small
+from tests.support.command import run
+from tests.support.forecasts import HOUR, START, write_fields, write_runs
+from virtualref.errors import UsageError
+
+pytestmark = pytest.mark.usefixtures("here")
+LONG, SHORT = (0, 3, 6, 9), (0, 3)
+
+
+def at(*hours):
+    return [START + hour * HOUR for hour in hours]
+
+
+def catalog_of(paths, **settings):
+    (catalog := vr.Catalog("c.vref")).append(paths, workers=1, **settings)
+    return catalog
+
+
+def status_of(runs, **options):
+    return catalog_of(write_runs(runs), ragged="step").status(**options)
+
+
+@pytest.fixture
+def damaged():
+    """It has lost a run and a file, and has half of its newest run."""
+    lost = [(12, 6, "u"), *((18, lead, name) for lead in (6, 9) for name in "tu")]
+    return catalog_of(write_fields([0, 12, 18], LONG, lost), dim=["release", "step"])
+
+
+def test_each_fault_is_found(damaged):
+    os.remove("0000-03-t.nc")
+    status = damaged.status(every="6h", max_age="7h")
+    assert not status and status.late
+    assert (status.newest, status.missing) == (*at(18), at(6))
+    assert status.incomplete == dict(
+        zip(at(12, 18), [{"u": ["step=6h"]}, {"t": ["step=6h..9h"], "u": ["step=6h..9h"]}], strict=True)
+    )
+    assert status.gone == [os.path.abspath("0000-03-t.nc")]
+
+
+def test_the_grid_shows_the_holes(damaged):
+    assert run("status", "c.vref", "--every", "6h", code=1).stdout.splitlines()[:7] == [
+        "                     u            t",
+        "release              step 0h..9h  step 0h..9h",
+        "2024-01-01T00:00:00  ####         ####",
+        "2024-01-01T06:00:00  xxxx         xxxx",
+        "2024-01-01T12:00:00  ##x#         ####",
+        "2024-01-01T18:00:00  ##xx         ##xx",
+        "# held   x lacking   . not expected",
+    ]
+
+
+def test_a_monitor_gets_json(damaged):
+    found = json.loads(run("status", "c.vref", "--every", "6h", "--json", code=1).stdout)
+    assert found.pop("age") == pytest.approx(time.time() - at(18)[0].timestamp(), abs=600)
+    assert found == {
+        "ok": False,
+        "newest": "2024-01-01T18:00:00",
+        "late": False,
+        "every": 21600,
+        "missing": ["2024-01-01T06:00:00"],
+        "incomplete": {
+            "2024-01-01T12:00:00": {"u": ["step=6h"]},
+            "2024-01-01T18:00:00": {"t": ["step=6h..9h"], "u": ["step=6h..9h"]},
+        },
+        "gone": [],
+    }
+
+
+def test_late_files_mend_it(damaged):
+    damaged.append(write_fields([6, 24], LONG), workers=1)
+    assert list(damaged.status().incomplete) == at(12, 18)
+    assert damaged.status(since="2024-01-02").ok and damaged.status(since="5h").ok
+    assert not damaged.status(since="6h").ok
+    damaged.append(write_fields([12, 18], LONG), workers=1)
+    assert run("status", "c.vref").stdout.endswith("All is well.\n")
+
+
+def test_since_spares_old_files_but_not_a_gap_that_reaches_it():
+    catalog = catalog_of(paths := write_runs(dict.fromkeys([0, 6, 12, 30, 36], SHORT)))
+    os.remove(paths[0])
+    status = catalog.status(since="12h")
+    assert (status.gone, status.missing[-1:]) == ([], at(24))
+    assert catalog.status(since="2024-01-02T07").ok
+
+
+def test_the_picture_has_the_same_cells_and_names_stay_text():
+    for day, names in enumerate(["<b>&", "<b>&", "", "<b>&", "<b>&"]):
+        small.write(f"{day}.nc", [day], {f"v{name}": ("time", [1.0]) for name in ("", names)})
+    html = vr.combine("*.nc", dim="time", workers=1)._repr_html_()
+    picture = ElementTree.fromstring(html[html.rindex("<svg") : html.rindex("</svg>") + 6])
+    assert "v<b>&" in picture.find("text").text and "<b>&" not in html
+    fills = [cell.get("fill") for cell in picture.iter("rect")]
+    assert len(fills) == 10 and [fills.count(fill) for fill in fills].index(1) == 4
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        pytest.param({run: SHORT if run % 12 else LONG for run in range(0, 48, 6)}, id="short cycles"),
+        pytest.param({run: SHORT if run % 12 else LONG for run in range(0, 24, 6)}, id="their first day"),
+        pytest.param({run: SHORT if run % 72 else LONG for run in range(0, 264, 24)}, id="extended range"),
+        pytest.param({run: {"t": SHORT} if run > 12 else SHORT for run in range(0, 60, 6)}, id="discontinued"),
+        pytest.param({run: {"t": SHORT} if run < 18 else SHORT for run in range(0, 36, 6)}, id="new"),
+        pytest.param({run: {"t": LONG, "u": SHORT} for run in (0, 6)}, id="unlike variables"),
+        pytest.param({0: LONG}, id="one run"),
+    ],
+)
+def test_what_is_no_fault(runs):
+    status = catalog_of(write_runs(runs), dim=["release", "step"]).status()
+    assert status.ok, status
+
+
+@pytest.mark.parametrize(
+    ("changed", "lacks"),
+    [
+        ({48: SHORT}, {"t": ["step=6h..9h"], "u": ["step=6h..9h"]}),
+        ({24: {"t": LONG}}, {"u": []}),
+        ({42: (0,)}, {"t": ["step=3h"], "u": ["step=3h"]}),
+        ({48: {"u": LONG}}, {"t": []}),
+    ],
+)
+def test_a_fault_among_short_cycles(changed, lacks):
+    runs = {run: SHORT if run % 12 else LONG for run in range(0, 54, 6)} | changed
+    assert status_of(runs).incomplete == {at(*changed)[0]: lacks}
+
+
+@pytest.mark.parametrize(
+    ("days", "calendar", "missing"),
+    [
+        ([0, 1, 2, 5, 6], "standard", ["2020-01-04", "2020-01-05"]),
+        ([0.01, 0.99, 2.02, 4.0, 4.98], "standard", ["2020-01-04"]),
+        ([0, 1, 1.4, 2, 3], "standard", []),
+        ([0, 31, 60, 121, 152], "standard", ["2020-04-01"]),
+        ([15, 45, 75, 135], "360_day", ["2020-04-16"]),
+        ([0, 366, 731, 1461], "standard", ["2023-01-01"]),
+    ],
+)
+def test_the_rhythm(days, calendar, missing):
+    catalog = catalog_of([small.write(f"{day}.nc", [day], calendar=calendar) for day in days], dim="time")
+    assert [label.isoformat()[:10] for label in catalog.status().missing] == missing
+
+
+def test_labels_that_are_numbers():
+    catalog = catalog_of([small.write_hdf5(f"{n}.h5", n, v=[n]) for n in (10, 20, 40, 50)])
+    assert (catalog.status().missing, catalog.status(every=5).missing) == ([30], [15, 25, 30, 35, 45])
+    assert catalog.status(since=50).ok
+    with pytest.raises(UsageError, match=r"real dates.*10, 20, 40, 50"):
+        catalog.status(max_age="1h")
+
+
+def test_age_and_retention_go_by_the_clock():
+    now = pd.Timestamp.now("UTC").tz_localize(None).floor("h")
+    catalog = catalog_of(write_runs(dict.fromkeys([0, 24, 48], SHORT), start=now - 50 * HOUR))
+    assert catalog.status(max_age="4h").ok and catalog.status(max_age="90min").late
+    run("drop", "c.vref", "--older-than", "2d")
+    assert xr.open_dataset("c.vref").indexes["release"].tolist() == [now - 26 * HOUR, now - 2 * HOUR]
+    catalog.drop(older_than=pd.Timedelta("1h"))
+    assert not catalog.status().ok and catalog.status().newest is None
+
+
+@pytest.mark.parametrize("options", [{"every": "soon"}, {"every": "0h"}, {"max_age": "7"}, {"since": "never"}])
+def test_a_wrong_argument_is_named(options):
+    with pytest.raises(vr.VirtualRefError, match=next(iter(options))):
+        status_of(dict.fromkeys([0, 6], SHORT), **options)
