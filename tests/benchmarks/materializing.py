@@ -6,6 +6,7 @@ Each contestant runs in a new interpreter, which reports its own time, peak memo
 import itertools
 import json
 import os
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -93,8 +94,9 @@ def _proc(name, field):
 
 
 def _child(name, arguments):
-    import virtualref.export.materialize  # noqa: F401  (imports are the interpreter's own, as for the peers)
+    import virtualref.export.netcdf  # noqa: F401  (imports are the interpreter's own, as for the peers)
 
+    function = pkgutil.resolve_name(name)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, written, start, cpu = (
         _proc("status", "VmRSS"),
@@ -102,7 +104,7 @@ def _child(name, arguments):
         time.perf_counter(),
         time.process_time(),
     )
-    globals()[name](*json.loads(arguments))
+    function(*json.loads(arguments))
     seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
     peak, written = (_proc("status", "VmHWM") - before) * 1024 / 1e6, (_proc("io", "wchar") - written) / 1e6
     print(json.dumps({"seconds": seconds, "cpu": cpu, "peak": peak, "written": written}))
@@ -114,7 +116,8 @@ def measure(contestants, source, out, check, repeats):
     for _, (name, (function, *more)) in itertools.product(range(repeats), contestants.items()):
         shutil.rmtree(out, ignore_errors=True)
         os.sync()
-        command = [sys.executable, "-m", __spec__.name, function.__name__, json.dumps([source, str(out), *more])]
+        path = f"{function.__module__}:{function.__name__}"
+        command = [sys.executable, "-m", __spec__.name, path, json.dumps([source, str(out), *more])]
         child = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=Path(__file__).parents[2])
         if function is not cube_floor:
             check(out)
