@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.support import small
+from tests.support import small, stock
 from tests.support.command import run
 from tests.support.files import CORPUS, concatenated, forecast, needs_corpus, release_file, write
 
@@ -58,6 +58,62 @@ def test_types(values):
     np.testing.assert_array_equal(copied(references)["v"], [values, values])
 
 
+def with_attrs(values, **attrs):
+    with h5py.File("a.h5", "w") as file:
+        file["v"] = values
+        file["v"].attrs.update(attrs)
+    return vr.scan("a.h5")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("values", "attrs"),
+    [
+        (np.float32([1, -999.9]), {"_FillValue": -999.9}),
+        (np.float32([1, 1e20]), {"missing_value": 1e20}),
+        (np.float16([1, 0.1]), {"missing_value": 0.1}),
+        (np.int16([1, -1]), {"_Unsigned": "true", "_FillValue": np.int32(65535)}),
+        (np.int8([1, -1, -2]), {"_Unsigned": "true", "_FillValue": np.uint8(255)}),
+        (np.int16([0, 1, 2]), {"_FillValue": np.int16([1, 2])}),
+        (np.int16([0, 1]), {"_FillValue": 1.5}),
+        (np.int8([3, 1]), {"scale_factor": np.float16(0.1)}),
+        (np.array([True, False]), {"_FillValue": False}),
+    ],
+    ids=str,
+)
+def test_fills_and_packing_of_odd_types_mean_the_same(values, attrs):
+    references = with_attrs(values, **attrs)
+    expected = xr.decode_cf(xr.Dataset({"v": ("x", values, attrs)}))["v"].values.astype(float)
+    np.testing.assert_array_equal(copied(references)["v"], expected)
+    if "_Unsigned" in attrs:
+        for zarr_format in (2, 3):
+            np.testing.assert_array_equal(
+                stock.open_dataset(references.to_dict(zarr_format=zarr_format))["v"], expected
+            )
+
+
+def test_a_fill_of_several_characters_is_refused():
+    with pytest.raises(vr.ExportError, match=r"'v'.*one character"):
+        copied(with_attrs(np.array([b"ab", b"NA"]), _FillValue=np.bytes_("NA")))
+
+
+def test_a_view_of_only_missing_dates_is_refused():
+    dates = {"w": ("time", [3.0], {"units": small.UNITS, "calendar": "360_day"}), "v": ("time", [0.0])}
+    whole = vr.combine([small.write("0.nc", [0], dates), small.write("1.nc", [1])], dim="time", workers=1)
+    for export in (copied, vr.References.to_dict, vr.References.to_store):
+        with pytest.raises(vr.ExportError, match=r"'w'.*360_day"):
+            export(whole.isel(time=1))
+    assert copied(whole.isel(time=0))["w"].item().day == 4
+
+
+@pytest.mark.parametrize(("name", "advice"), [("x" * 300, "rename"), ("#g/v", "group")])
+def test_names_that_netcdf_lacks(name, advice):
+    path = small.write_hdf5("a.h5", 0, **{name: [1]})
+    with pytest.raises(vr.ExportError, match=f"the setting {advice}"):
+        copied(vr.scan(path))
+    assert copied(vr.combine(path, **{advice: {name: "v"} if advice == "rename" else "#g"}))["v"].item() == 1
+
+
 def test_gaps_stay_missing():
     data = {"count": ("time", np.int8([-127])), "name": ("time", ["a"]), "v": ("time", [0.0])}
     references = vr.combine([small.write("0.nc", [0], data), small.write("1.nc", [1])], dim="time", workers=1)
@@ -69,11 +125,13 @@ def test_gaps_stay_missing():
 def test_attributes_that_netcdf_lacks():
     with h5py.File("a.h5", "w") as file:
         file["g/v"] = [1, 2]
-        file["g/v"].attrs.update(CLASS="IMAGE", matrix=[[1, 2], [3, 4]], names=["a", "b"], flag=True, text="a\n<é>")
+        file["g/v"].attrs.update(
+            CLASS="IMAGE", CLASS_="b", matrix=[[1, 2], [3, 4]], names=["a", "b"], flag=True, text="a\n<é>"
+        )
     vr.scan("a.h5").to_netcdf("copy.nc")
     with netCDF4.Dataset("copy.nc") as file:
         expected = {"CLASS_": "IMAGE", "matrix": "[[1, 2], [3, 4]]", "names": ["a", "b"], "flag": 1, "text": "a\n<é>"}
-        assert vars(file["g/v"]) == expected
+        assert vars(file["g/v"]) == expected | {"CLASS__": "b"}
 
 
 def test_a_type_that_netcdf_lacks_is_refused_and_the_advice_works():

@@ -1,5 +1,7 @@
 """Finding runs and lead times in the ways that producers write them, and the errors of the four series."""
 
+import itertools
+
 import cftime
 import numpy as np
 import pytest
@@ -123,12 +125,39 @@ def test_lead_times_that_are_not_yet_written_fall_back():
         (lambda whole: whole.forecast().valid_at("noon"), "'noon' is no date.*2024-01-01T15:00:00"),
         (lambda whole: whole.forecast(lead="lat"), r"'lat' is no coordinate of durations.*'step' \(durations\)"),
         (lambda whole: whole.forecast(run="step"), r"'step' is no coordinate of dates.*'release' \(dates\)"),
+        (lambda whole: whole.isel(release=slice(0)).forecast().latest(), "no run is complete, of none"),
         (lambda whole: whole.isel(step=0).forecast(), "no dimension has durations.*lead_unit"),
     ],
 )
 def test_errors_list_what_there_is(call, message):
     with pytest.raises(vr.VirtualRefError, match=message):
         call(combined(lambda file: file))
+
+
+def test_members_that_a_run_is_too_short_for_fall_back():
+    for start, members in {0: 2, 6: 2, 12: 1}.items():
+        parts = [forecasts.dataset(start, [0, 6], ("t",), member).drop_vars("place") for member in range(members)]
+        xr.concat(parts, "member").to_netcdf(f"{start}.nc")
+    assert_cells(
+        vr.combine("*.nc", ragged="member", workers=1).forecast().best().isel(member=0),
+        [(0, 0), (6, 0), (6, 6), (12, 6)],
+    )
+
+
+def test_valid_times_are_not_taken_for_runs():
+    for start, lead in itertools.product((0, 6), (0, 6)):
+        file = forecasts.dataset(start, lead, ("t",)).drop_vars("place")
+        file.assign_coords(time=file.release + file.step).rename(release="reftime").to_netcdf(f"{start}-{lead}.nc")
+    with pytest.raises(vr.VirtualRefError, match=r"'time' seems to hold valid times.*'reftime'.*suggest"):
+        vr.combine("*.nc", dim=["time", "step"], workers=1).forecast()
+    whole = vr.combine("*.nc", workers=1, **vr.suggest("*.nc", workers=1).settings)
+    assert_cells(whole.forecast().best(), [(0, 0), (6, 0), (6, 6)])
+
+
+@pytest.mark.parametrize(("units", "message"), [("months", "no fixed length"), ("minutes", "Leave lead_unit out")])
+def test_lead_unit_overrules_no_file(units, message):
+    with pytest.raises(UsageError, match=message):
+        combined(with_steps(LEADS, units=units)).forecast(lead_unit="h")
 
 
 def test_a_choice_is_left_to_the_user():

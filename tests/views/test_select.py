@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.support import stock
+from tests.support import small, stock
 from tests.support.command import run
 from tests.support.files import concatenated, release_file
 from tests.support.forecasts import write_fields
@@ -64,6 +64,44 @@ def test_errors_list_what_there_is(whole, call, message):
     for kind in (vr.VirtualRefError, KeyError, IndexError):
         with pytest.raises(kind, match=message):
             call(whole)
+
+
+def test_labels_that_differ_by_file_are_not_taken_for_positions():
+    for day in range(2):
+        small.write(f"{day}.nc", [day], {"v": (("time", "z"), [[10.0, 20, 30]])}, {"z": np.arange(3) + 1 - day})
+    whole = vr.combine("*.nc", dim="time", expand="z", workers=1)
+    with pytest.raises(UsageError, match=r"lie along \['time', 'z'\]\. First select"):
+        whole.sel(z=1)
+    assert [small.values(whole.isel(time=day).sel(z=1)) for day in range(2)] == [10, 20]
+
+
+@pytest.mark.parametrize("above", [[1, 2], [1, 2, 3]])
+def test_a_group_has_its_own_dimension(above):
+    small.write("a.nc", None, {"a": ("y", above)}, {"y": above})
+    small.write("a.nc", None, {"v": ("y", [7, 8, 9])}, {"y": [10, 20, 30]}, mode="a", group="g")
+    assert small.values(vr.scan("a.nc")[["g/v"]].sel(y=[30]), group="g") == [9]
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_dates_in_any_calendar(calendar):
+    for day in (0, 1, 2):
+        small.write(
+            f"{day}.nc", [day], {"v": ("time", [day]), "b": (("time", "n"), [[day, day + 1]])}, calendar=calendar
+        )
+        with small.editing(f"{day}.nc") as file:
+            file["time"].bounds = "b"
+    run("append", "t.vref", "*.nc", "--dim", "time")
+    for flags, days in {
+        "time=2020-01-03,2020-01-01": [2, 0],
+        "time=2020-01-02T03 --method nearest": 1,
+        "time=2020-01-02T01:00+01:00": 1,
+        "time=2020-01": [0, 1, 2],
+    }.items():
+        run("export", "t.vref", "out.nc", "--sel", *flags.split())
+        assert xr.load_dataset("out.nc")["v"].values.tolist() == days
+    assert "selects nothing" in run("info", "t.vref", "--sel", "time=2030..", code=2).stderr
+    for key in ({"time": slice(0)}, {"n": slice(0)}):
+        xr.testing.assert_identical(vr.load("t.vref").isel(key).to_xarray(), xr.open_dataset("t.vref").isel(key))
 
 
 def test_points_are_left_to_xarray(whole):

@@ -5,6 +5,7 @@ import os
 import time
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
@@ -12,7 +13,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import small
 from tests.support.command import run
-from tests.support.forecasts import HOUR, START, write_fields, write_runs
+from tests.support.forecasts import HOUR, START, dataset, write_fields, write_runs
 from virtualref.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -53,7 +54,7 @@ def test_each_fault_is_found(damaged):
 def test_the_grid_shows_the_holes(damaged):
     assert run("status", "c.vref", "--every", "6h", code=1).stdout.splitlines()[:7] == [
         "                     u            t",
-        "release              step 0h..9h  step 0h..9h",
+        "release              step=0h..9h  step=0h..9h",
         "2024-01-01T00:00:00  ####         ####",
         "2024-01-01T06:00:00  xxxx         xxxx",
         "2024-01-01T12:00:00  ##x#         ####",
@@ -88,12 +89,13 @@ def test_late_files_mend_it(damaged):
     assert run("status", "c.vref").stdout.endswith("All is well.\n")
 
 
-def test_since_spares_old_files_but_not_a_gap_that_reaches_it():
+def test_since_spares_only_what_is_before_it():
     catalog = catalog_of(paths := write_runs(dict.fromkeys([0, 6, 12, 30, 36], SHORT)))
     os.remove(paths[0])
     status = catalog.status(since="12h")
-    assert (status.gone, status.missing[-1:]) == ([], at(24))
-    assert catalog.status(since="2024-01-02T07").ok
+    assert (status.gone, status.missing) == ([], at(24))
+    assert catalog.status(since="2024-01-02T06").ok
+    assert catalog.status(since="2024-02").late
 
 
 def test_the_picture_has_the_same_cells_and_names_stay_text():
@@ -137,6 +139,38 @@ def test_a_fault_among_short_cycles(changed, lacks):
     assert status_of(runs).incomplete == {at(*changed)[0]: lacks}
 
 
+def test_a_new_variable_is_soon_expected():
+    runs = {run: SHORT if 48 <= run < 72 else {"t": SHORT} for run in range(0, 78, 6)}
+    assert status_of(runs).incomplete == {at(72)[0]: {"u": []}}
+
+
+@pytest.mark.parametrize(
+    ("lengths", "coordinate", "lacks"),
+    [
+        ([3, 3, 3, 1], "shared", ["z=1..2"]),
+        ([3, 3, 3, 1], "expanded", ["z[1..2]"]),
+        ([3, 3, 3, 1], None, None),
+        ([5, 3, 4, 2], "expanded", None),
+    ],
+)
+def test_a_ragged_dimension_counts_if_it_has_labels_and_a_usual_length(lengths, coordinate, lacks):
+    for day, length in enumerate(lengths):
+        coords = {"z": np.arange(length) + day * (coordinate == "expanded")} if coordinate else {}
+        small.write(f"{day}.nc", [day], {"v": (("time", "z"), np.ones((1, length)))}, coords)
+    catalog = catalog_of("*.nc", dim="time", ragged="z", expand=["z"] * (coordinate == "expanded"))
+    assert list(catalog.status().incomplete.values()) == ([{"v": lacks}] if lacks else [])
+
+
+def test_each_group_has_its_own_lead_times():
+    for start in (0, 6, 12):
+        for group, leads in {"a": SHORT, "b": (0, 6, 12)[: 2 if start == 12 else 3]}.items():
+            file = dataset(start, list(leads), ("t",)).drop_vars("place")
+            file.to_netcdf(f"{start}.nc", "w" if group == "a" else "a", group=group)
+    status = catalog_of("*.nc", ragged="step").status()
+    assert status.incomplete == {at(12)[0]: {"b/t": ["step=12h"]}}
+    assert "step=0h..12h  step=0h..3h" in str(status)
+
+
 @pytest.mark.parametrize(
     ("days", "calendar", "missing"),
     [
@@ -161,10 +195,12 @@ def test_labels_that_are_numbers():
         catalog.status(max_age="1h")
 
 
-def test_age_and_retention_go_by_the_clock():
+@pytest.mark.parametrize("dims", [["release"], ["step", "release"]])
+def test_age_and_retention_go_by_the_clock(dims):
     now = pd.Timestamp.now("UTC").tz_localize(None).floor("h")
-    catalog = catalog_of(write_runs(dict.fromkeys([0, 24, 48], SHORT), start=now - 50 * HOUR))
+    catalog = catalog_of(write_runs(dict.fromkeys([0, 24, 48], SHORT), start=now - 50 * HOUR), dim=dims)
     assert catalog.status(max_age="4h").ok and catalog.status(max_age="90min").late
+    assert "needs a unit" in run("drop", "c.vref", "--older-than", "2", code=2).stderr
     run("drop", "c.vref", "--older-than", "2d")
     assert xr.open_dataset("c.vref").indexes["release"].tolist() == [now - 26 * HOUR, now - 2 * HOUR]
     catalog.drop(older_than=pd.Timedelta("1h"))

@@ -22,7 +22,7 @@ from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.configure import Rescans, configure
-from virtualref.concat.drop import time_ago, without_files, without_labels
+from virtualref.concat.drop import without_files, without_labels
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
@@ -292,11 +292,13 @@ class Catalog:
         missing
             The files that no longer exist. Refused if that is all of them.
         older_than
-            The labels that lie further in the past than this, such as ``"30d"``. They must be dates.
+            The labels that lie further in the past than this, such as ``"30d"``, of the first dimension with dates.
         """
         if sum(one is not None for one in (keep_last, labels, sources, before, missing or None, older_than)) != 1:
             raise UsageError("drop takes exactly one of keep_last, labels, sources, before, missing and older_than")
         age = None if older_than is None else parse_duration("older_than", older_than)
+        if isinstance(older_than, str) and not older_than.strip()[-1].isalpha():
+            raise UsageError(f"older_than={older_than!r} needs a unit, as in 30d. Nothing was dropped.")
         if keep_last is not None and not (is_integer(keep_last) and keep_last >= 1):
             raise UsageError(f"keep_last must be a whole number, at least 1, not {keep_last!r}")
         catalog = self._with(storage_options, catalog_options)
@@ -305,8 +307,7 @@ class Catalog:
 
         def change(table: PackedTable) -> Update | None:
             if sources is None and not missing:
-                limit = before if age is None else time_ago(table, age)
-                records = without_labels(table, labels=labels, before=limit, keep_last=keep_last)
+                records = without_labels(table, labels=labels, before=before, keep_last=keep_last, age=age)
                 return upkeep.dropping(table, records, catalog._data)
             ids = upkeep.missing_files(table, catalog._data) if missing else upkeep.named_files(table, patterns)
             return upkeep.dropping(table, without_files(table, ids), catalog._data)

@@ -42,7 +42,8 @@ class ViewFlags:
     def _selected(self, references: "References", dims: Sequence[str] | set[str]) -> "References":
         for dim in dims:
             if dim in self.sel:
-                key = _indexer(self.sel[dim], _label_type(references, dim))
+                is_exact = ".." not in self.sel[dim] and bool(self.method or "," in self.sel[dim])
+                key = _indexer(self.sel[dim], _label_type(references, dim, is_exact))
                 method = None if isinstance(key, slice) else self.method
                 references = _not_empty(references, references.sel({dim: key}, method=method), dim, self.sel[dim])
             if dim in self.isel:
@@ -78,10 +79,10 @@ def _position(text: str) -> int:
         raise UsageError(f"a position or a step is a whole number, not {text!r}") from None
 
 
-def _label_type(references: "References", name: str) -> Callable[[str], Any]:
+def _label_type(references: "References", name: str, exact: bool) -> Callable[[str], Any]:
     from virtualref.views.labels import labels_named, parse_label
 
-    return functools.partial(parse_label, labels_named(references._content.viewed, name))
+    return functools.partial(parse_label, labels_named(references._content.viewed, name), exact=exact)
 
 
 def _not_empty(before: "References", view: "References", dim: str, text: str) -> "References":

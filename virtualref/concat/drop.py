@@ -27,9 +27,12 @@ def without_files(table: FileTable, files: Ints) -> list[FileRecord]:
 
 
 def without_labels(
-    table: FileTable, *, labels: Any = None, before: Any = None, keep_last: int | None = None
+    table: FileTable, *, labels: Any = None, before: Any = None, keep_last: int | None = None, age: float | None = None
 ) -> list[FileRecord]:
-    """The records that change. One criterion is given. It is for the first dimension, unless `labels` names others."""
+    """The records that change. One criterion is given. It is for the first dimension, unless `labels` names others.
+
+    `age` is in seconds, and for the first dimension that has dates.
+    """
     if not len(table.active) or (isinstance(labels, Mapping) and not labels):
         return []
     placement, dims = Placement.of(table), table.settings.dims
@@ -37,8 +40,9 @@ def without_labels(
     chosen = [np.ones(len(axis.keys), bool) for axis in axes]
     if keep_last is not None:
         chosen[0][-keep_last:] = False
-    elif before is not None:
-        chosen[0][_find(before, axes[0], dims[0], _index(axes[0]))[0] :] = False
+    elif before is not None or age is not None:
+        at, before = (0, before) if age is None else (_first_with_dates(axes, dims), _time_ago(age))
+        chosen[at][_find(before, axes[at], dims[at], _index(axes[at]))[0] :] = False
     for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)] * (labels is not None):
         if dim not in dims:
             raise UsageError(f"labels names {dim!r}, but the files are combined along {list(dims)}")
@@ -49,14 +53,17 @@ def without_labels(
     return [_without(record, axes, chosen) for record in table.records(distinct(placement.boxes.file[is_hit]))]
 
 
-def time_ago(table: FileTable, seconds: float) -> str:
-    """As a label of the first dimension, which must hold dates."""
-    types = [schema.label_types[0] for schema in table.active_schemas.values()]
-    for decoded in (decoded for decoded in types if decoded is None or decoded.family != "times"):
-        raise UsageError(
-            f"older_than needs labels that are dates, and {table.settings.dims[0]!r} holds {decoded or 'positions'}. "
-            "Nothing was dropped. Pass keep_last or before (--keep-last, --before)."
-        )
+def _first_with_dates(axes: Sequence[Axis], dims: Sequence[str]) -> int:
+    for at, axis in enumerate(axes):
+        if axis.type and axis.type.family == "times":
+            return at
+    raise UsageError(
+        f"older_than needs labels that are dates, and {dims[0]!r} holds {axes[0].type or 'positions'}. "
+        "Nothing was dropped. Pass keep_last or before (--keep-last, --before)."
+    )
+
+
+def _time_ago(seconds: float) -> str:
     now = dt.datetime.now(dt.UTC).replace(tzinfo=None)
     return (now - min(dt.timedelta(seconds=seconds), now - dt.datetime(1678, 1, 1))).isoformat()
 
@@ -140,5 +147,7 @@ def parse_time(value: Any, calendar: str | None) -> Any:
     if not re.match(r"\d{4}(-|$|\d{4}T)", text):
         raise ValueError("it is not a date, such as 2024-01-31T06:00")
     if calendar:
-        return xr.date_range(text, periods=1, calendar=calendar, use_cftime=True)[0]
+        zone = re.fullmatch(r"(.*[T ][\d:.]+)(Z|[+-][\d:]+)", text)
+        date = xr.date_range(zone[1] if zone else text, periods=1, calendar=calendar, use_cftime=True)[0]
+        return date - dt.time.fromisoformat(f"00{zone[2]}").utcoffset() if zone else date
     return pd.to_datetime(text, format="ISO8601", utc=True).tz_localize(None)

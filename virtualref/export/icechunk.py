@@ -39,7 +39,7 @@ def to_icechunk(readable: Readable, session: Any, *, chunks: ExportChunks = "aut
         raise UsageError(f"expected an Icechunk session, not {type(session).__name__}")
     if session.read_only:
         raise UsageError('the Icechunk session is read-only. Pass one from repository.writable_session("main").')
-    export = plan_export(readable, chunks, 3)
+    export = plan_export(readable, chunks, 3, in_icechunk=True)
     if missing := missing_containers(export, session.config):
         calls = "".join(f"\n    {container_call(prefix)}" for prefix in missing)
         raise ExportError(
@@ -55,7 +55,7 @@ def to_icechunk(readable: Readable, session: Any, *, chunks: ExportChunks = "aut
 def to_repository(readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto") -> str:
     """Commit to the main branch of a local or S3 repository, which is made if need be. Gives the snapshot's id."""
     icechunk = import_icechunk()
-    export = plan_export(readable, chunks, 3)
+    export = plan_export(readable, chunks, 3, in_icechunk=True)
     missing_containers(export, icechunk.RepositoryConfig.default())  # refuses before anything is made
     checksums = Checksums(export, readable)
     try:

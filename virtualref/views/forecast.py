@@ -17,7 +17,7 @@ from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
 from virtualref.model.times import DURATION, NAT
 from virtualref.model.virtual import VirtualArray
-from virtualref.views.completeness import fields_by_release
+from virtualref.views.completeness import field_dims, fields_by_release, is_partial
 from virtualref.views.coverage import covered
 from virtualref.views.labels import Dates, in_short, parse_duration, spell, values_of
 from virtualref.views.runs import Runs
@@ -37,9 +37,9 @@ class Forecasts:
         if complete:
             is_fit &= (self._held > 0).any(axis=1)
             for fields in fields_by_release(self.viewed, dim, dates, [self.runs.lead_dim]):
-                is_fit &= ~fields.lacking.reshape(len(is_fit), -1).any(axis=1)
+                is_fit &= ~fields.is_incomplete
         if not is_fit.any():
-            way_out = "Pass complete=False for the newest, or first pick fewer variables." * complete
+            way_out = f"For the newest, pass complete=False (--isel {dim}=-1). Or pick fewer variables." * complete
             raise SelectionError(f"no run is {'complete' if complete else 'there'}, of {self._all_runs()}. {way_out}")
         newest = int(np.flatnonzero(is_fit)[dates.ticks[is_fit].argmax()])
         return taking(self.viewed, {group: {dim: newest} for group in self.viewed.view.groups})
@@ -75,7 +75,8 @@ class Forecasts:
         viewed, runs = self.viewed, self.runs
         both, held = (runs.run_dim, runs.lead_dim), np.zeros(runs.leads.shape, np.int32)
         for path in runs.fields:
-            others = [dim for dim in viewed.dims[path] if dim in viewed.view.dims and dim not in both]
+            others = [dim for dim in field_dims(viewed, path, runs.run_dim) if dim != runs.lead_dim]
+            others = [dim for dim in others if dim in viewed.view.dims or is_partial(viewed, path, dim)]
             mask = covered(viewed.present(path), (*both, *others))
             held += mask.sum(axis=tuple(range(2, mask.ndim)), dtype=np.int32) if others else mask
         return held * ((runs.leads != NAT) & (runs.starts.ticks != NAT)[:, np.newaxis])

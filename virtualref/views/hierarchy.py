@@ -35,9 +35,16 @@ class Presented:
             # xarray unpacks in the type of the scale factor, and JSON has no float32. So such values go unpacked.
             dtype = _unpacked_dtype(source.dtype, packing)
             if dtype is not None and dtype != _unpacked_dtype(source.dtype, plain(packing)):
-                attrs = {name: value for name, value in source.attrs.items() if name not in (*packing, *VALID)}
-                return cls(source, replace(source, dtype=dtype, attrs=attrs), Encoding.from_attrs(packing))
+                return cls.unpacked(source, packing)
         return cls(source, source, Encoding())
+
+    @classmethod
+    def unpacked(cls, source: VirtualArray, packing: Mapping[str, object]) -> "Presented":
+        """`packing` are those of its attributes."""
+        if (dtype := _unpacked_dtype(source.dtype, packing)) is None:
+            return cls(source, source, Encoding())
+        attrs = {name: value for name, value in source.attrs.items() if name not in (*packing, *VALID)}
+        return cls(source, replace(source, dtype=dtype, attrs=attrs), Encoding.from_attrs(packing))
 
     def elements(self, values: np.ndarray) -> np.ndarray:
         """Values read from `source`, as Zarr holds them."""

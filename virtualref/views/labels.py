@@ -14,7 +14,7 @@ from virtualref.errors import SelectionError
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import in_scope
 from virtualref.model.layout import has_time_units
-from virtualref.model.stored import join_path
+from virtualref.model.stored import join_path, split_path
 from virtualref.model.times import NANOSECONDS, NAT, TimeUnits, canonical_calendar
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
@@ -43,7 +43,18 @@ def labels_along(viewed: Viewed, dim: str) -> np.ndarray:
     users = [path for path, dims in viewed.dims.items() if dim in dims]
     for path in (path for path in users if viewed.dims[path] == (dim,) == (path.rpartition("/")[2],)):
         return values_of(viewed.arrays[path], viewed.reader)
-    return np.arange(viewed.arrays[users[0]].shape[viewed.dims[users[0]].index(dim)] if users else 0)
+    return np.arange(length_of(viewed, users[0], dim) if users else 0)
+
+
+def labels_of(viewed: Viewed, path: str, dim: str) -> np.ndarray | None:
+    """Of one variable's dimension, if it has a coordinate."""
+    coordinate, length = coordinate_of(viewed, split_path(path)[0], dim), length_of(viewed, path, dim)
+    is_its_own = coordinate and viewed.dims[coordinate] == (dim,) and length_of(viewed, coordinate, dim) == length
+    return values_of(viewed.arrays[coordinate], viewed.reader) if is_its_own else None
+
+
+def length_of(viewed: Viewed, path: str, dim: str) -> int:
+    return viewed.arrays[path].shape[viewed.dims[path].index(dim)]
 
 
 def labels_named(viewed: Viewed, name: str) -> np.ndarray:
@@ -54,8 +65,14 @@ def labels_named(viewed: Viewed, name: str) -> np.ndarray:
     return labels_along(viewed, name)
 
 
-def parse_label(labels: np.ndarray, text: str) -> Any:
-    """Text as the kind of label that `labels` are. What cannot be one stays text, and will not be found."""
+def parse_label(labels: np.ndarray, text: str, *, exact: bool) -> Any:
+    """Text as the kind of label that `labels` are. What cannot be one stays text, and will not be found.
+
+    Unless it is to be `exact`, a date without a zone stays text too, so that it may mean a whole day or month.
+    """
+    if (exact or re.search(r"[T ].*(Z|[+-][\d:]+)$", text)) and (dates := Dates.of(labels.ravel()[:1])):
+        with suppress(SelectionError):
+            return dates.dates([dates.parse("", text)])[0]
     if labels.dtype.kind == "m" and (duration := parse_duration(text)) is not None:
         return np.timedelta64(duration, "ns")
     for number in (int, float)[labels.dtype.kind == "f" :] if labels.dtype.kind in "iuf" else ():
@@ -145,6 +162,15 @@ def spell(label: Any) -> str:
         return f"{length // size}{unit}"
     label = pd.Timestamp(label) if isinstance(label, np.datetime64) else label
     return label.isoformat() if hasattr(label, "isoformat") else str(label)
+
+
+def spell_range(dim: str, labels: np.ndarray | None, first: int, last: int) -> str:
+    """
+    >>> spell_range("level", np.array([850, 500]), 0, 1), spell_range("level", None, 1, 1)
+    ('level=850..500', 'level[1]')
+    """
+    ends = "..".join(dict.fromkeys(spell(at if labels is None else labels[at]) for at in (first, last)))
+    return f"{dim}[{ends}]" if labels is None else f"{dim}={ends}"
 
 
 def in_short(labels: Sequence[Any] | np.ndarray, most: int = 12) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.views.completeness import Fields
-from virtualref.views.labels import as_labels, labels_along, spell
+from virtualref.views.labels import as_labels, labels_of, spell, spell_range
 from virtualref.views.view import Viewed
 
 _ROWS, _CELLS, _WIDTH = 12, 24, 100
@@ -48,8 +48,8 @@ class Picture(NamedTuple):
         columns: dict[object, Column] = {}
         for one in fields:
             strips = tuple(_strip(one, at) for _, at in rows)
-            if (key := (one.dims, strips)) not in columns:
-                columns[key] = Column([], _span(viewed, one.dims), strips)
+            if (key := (span := _span(viewed, one), strips)) not in columns:
+                columns[key] = Column([], span, strips)
             columns[key].names.append(one.path)
         ordered = sorted(columns.values(), key=lambda column: -"".join(column.strips).count("x"))
         fitting = max(int(np.searchsorted(np.cumsum([column.width for column in ordered]), _WIDTH, "right")), 1)
@@ -99,7 +99,7 @@ def _strip(fields: Fields, at: int) -> str:
     return "".join(np.where(lacks, "x", np.where(has, "#", ".")))
 
 
-def _span(viewed: Viewed, dims: Sequence[str]) -> str:
-    if len(dims) != 1 or not len(labels := labels_along(viewed, dims[0])):
-        return ", ".join(dims)
-    return f"{dims[0]} {'..'.join(dict.fromkeys(spell(labels[at]) for at in (0, -1)))}"
+def _span(viewed: Viewed, fields: Fields) -> str:
+    if len(fields.dims) != 1 or not (length := fields.present.shape[1]):
+        return ", ".join(fields.dims)
+    return spell_range(fields.dims[0], labels_of(viewed, fields.path, fields.dims[0]), 0, length - 1)

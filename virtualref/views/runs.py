@@ -1,16 +1,18 @@
 """Finding the runs and the lead times of a dataset of forecasts."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.conventions import is_lead_name
+from virtualref.concat.conventions import is_lead_name, is_reference_time
 from virtualref.errors import SelectionError, UsageError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.chunks import Ints
 from virtualref.model.stored import split_path
 from virtualref.model.times import NAT
+from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import Dates, in_short, is_dates, is_durations, unit_of, values_of
 from virtualref.views.view import Viewed
 
@@ -34,6 +36,8 @@ def find_runs(viewed: Viewed, run: str | None, lead: str | None, lead_unit: str 
     (run_dim,) = viewed.dims[run_paths[0]]
     lead_paths = _lead_paths(viewed, lead, run_dim, has_unit=lead_unit is not None)
     (lead_dim,) = {*viewed.dims[lead_paths[0]]} - {run_dim}
+    if run is None:
+        _check_is_run(viewed, run_paths[0], lead_paths[0])
     if (starts := Dates.of(_one_of(viewed, run_paths))) is None:
         raise SelectionError(f"{run_paths[0]!r} holds no dates that xarray decodes. {_what_there_is(viewed)}")
     values, array = _one_of(viewed, lead_paths), viewed.arrays[lead_paths[0]]
@@ -43,7 +47,7 @@ def find_runs(viewed: Viewed, run: str | None, lead: str | None, lead_unit: str 
             valid.ticks == NAT, NAT, starts.units.convert(valid.ticks, valid.units) - starts.ticks[:, None]
         )
     else:
-        leads = _in_ticks(values, unit_of(array.attrs.get("units")) or unit_of(lead_unit), starts.tick)
+        leads = _in_ticks(values, _unit(array, lead_unit), starts.tick)
     leads = np.broadcast_to(leads, (len(starts.ticks), leads.shape[-1]))
     _check_lengths(viewed, dict(zip((run_dim, lead_dim), leads.shape, strict=True)))
     fields = [path for path in viewed.fields if {run_dim, lead_dim} <= {*viewed.dims[path]}]
@@ -67,6 +71,32 @@ def _run_paths(viewed: Viewed, name: str | None) -> list[str]:
     if name is not None and not (paths := [path for path in _named(viewed, name) if path in dated]):
         raise SelectionError(f"run={name!r} is no coordinate of dates along one dimension. {_what_there_is(viewed)}")
     return paths if name is not None else _only(viewed, "run", "dates", indexes or others)
+
+
+def _check_is_run(viewed: Viewed, path: str, lead: str) -> None:
+    """Files may have been combined along their valid times, and the lead time must not be added to those."""
+    run, (dim,) = viewed.arrays[path], viewed.dims[path]
+    if is_reference_time(path, run.attrs):
+        return
+    along = {at: array for at, array in viewed.arrays.items() if dim in array.dims and is_dates(array)}
+    starts = [at for at, array in along.items() if is_reference_time(at, array.attrs)]
+    named = tuple(str(array.attrs.get("standard_name")) for array in (run, viewed.arrays[lead]))
+    if starts or named == ("time", "forecast_period"):
+        cause = f"there is also {starts[0]!r}" if starts else "its standard_name is 'time'"
+        raise SelectionError(
+            f"{path!r} seems to hold valid times and not runs, since {cause}. Combine the files along their runs, as "
+            f"`virtualref suggest` does, or name the run with run= (--run), which may be {split_path(path)[1]!r}."
+        )
+
+
+def _unit(lead: VirtualArray, given: str | None) -> int:
+    """In nanoseconds."""
+    units = str(lead.attrs.get("units"))
+    if re.match(r"(?i)\s*(month|year)", units):
+        raise UsageError(f"{lead.name!r} counts {units}, which have no fixed length. Select with sel and isel instead.")
+    if given is not None and unit_of(units) not in (0, unit_of(given)):
+        raise UsageError(f"lead_unit is {given!r}, but {lead.name!r} counts {units}. Leave lead_unit out.")
+    return unit_of(units) or unit_of(given)
 
 
 def _lead_paths(viewed: Viewed, name: str | None, run_dim: str, *, has_unit: bool) -> list[str]:
@@ -106,7 +136,7 @@ def _only(viewed: Viewed, option: str, kind: str, paths: Sequence[str]) -> list[
     if len(names) > 1:
         raise SelectionError(f"{listed(names)} could each be the {option}. Pass one as {option}= (--{option}).")
     if not names:
-        advice = f" {_UNIT_ADVICE}" * (option == "lead")
+        advice = f" {_UNIT_ADVICE} For one lead time, use at_lead (--forecast lead=24h)." * (option == "lead")
         raise SelectionError(f"no dimension has {kind} that could be the {option}. {_what_there_is(viewed)}{advice}")
     return list(paths)
 

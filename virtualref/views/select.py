@@ -1,7 +1,7 @@
 """Views by name, position and label. xarray itself says which positions an indexer means."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 
 from virtualref.errors import SelectionError, UsageError, listed
-from virtualref.model.stored import ancestors, is_named, split_path
-from virtualref.views.labels import coordinate_of, in_short, values_of
+from virtualref.model.stored import ancestors, is_named, join_path, split_path
+from virtualref.views.labels import coordinate_of, in_short, length_of, values_of
 from virtualref.views.take import Key, take
 from virtualref.views.view import View, Viewed, groups_of
 
@@ -30,8 +30,9 @@ def pick(viewed: Viewed, names: str | Iterable[str]) -> View:
         chosen.update(paths)
     needed = defaultdict[str, set[str]](set)
     for path in chosen:
-        for group in ancestors(path):
-            needed[group].update(viewed.dims[path])
+        for dim, length in zip(viewed.dims[path], viewed.arrays[path].shape, strict=False):
+            for group in _sharing(viewed, path, dim, length):
+                needed[group].add(dim)
     groups = groups_of(chosen)
     for path in viewed.view.coordinates & viewed.arrays.keys():
         if (group := split_path(path)[0]) in groups and needed[group].issuperset(viewed.dims[path]):
@@ -39,6 +40,17 @@ def pick(viewed: Viewed, names: str | Iterable[str]) -> View:
     kept = {path: array.dims for path, array in viewed.arrays.items() if path in chosen}
     view = viewed.changed(dict.fromkeys(kept, ()), kept)
     return replace(view, groups=tuple(group for group in view.groups if group in groups))
+
+
+def _sharing(viewed: Viewed, path: str, dim: str, length: int) -> Iterator[str]:
+    """A variable's group, and those above it for which its dimension is theirs too."""
+    for group in ancestors(path):
+        coordinate = viewed.arrays.get(join_path(group, dim))
+        if coordinate is not None and coordinate.shape[:1] != (length,) and group != split_path(path)[0]:
+            return
+        yield group
+        if coordinate is not None and dim not in viewed.view.dims:
+            return
 
 
 def isel(viewed: Viewed, indexers: Mapping[str, Any], *, drop: bool = False) -> View:
@@ -54,6 +66,12 @@ def sel(viewed: Viewed, indexers: Mapping[str, Any], *, drop: bool = False, **se
     keys = defaultdict[str, dict[str, Key]](dict)
     for name, indexer in indexers.items():
         paths = [path for path, dims in viewed.dims.items() if split_path(path)[1] == name and len(dims) == 1]
+        for path, dims in viewed.dims.items():
+            if split_path(path)[1] == name and len(dims) > 1 and not paths:
+                raise UsageError(
+                    f"cannot select by the labels of {path!r}, which lie along {list(dims)}. First select one label of "
+                    "each but one of those, or select by position with isel (--isel)."
+                )
         is_dim = any(name in dims for dims in viewed.dims.values())
         dim, found = viewed.dims[paths[0]][0] if paths and not is_dim else name, dict[str, Key]()
         for group, length in _lengths(viewed, dim).items():
@@ -102,7 +120,7 @@ def _lengths(viewed: Viewed, dim: str) -> dict[str, int]:
     if not users:
         known = dict.fromkeys(dim for dims in viewed.dims.values() for dim in dims)
         raise SelectionError(f"there is no dimension {dim!r}. There are {listed(known, 40) or 'none'}.")
-    return {split_path(path)[0]: viewed.arrays[path].shape[viewed.dims[path].index(dim)] for path in users}
+    return {split_path(path)[0]: length_of(viewed, path, dim) for path in users}
 
 
 def _labels_for(viewed: Viewed, group: str, name: str, dim: str, length: int) -> str:

@@ -13,7 +13,17 @@ import pandas as pd
 from virtualref.errors import ReadError, UsageError, count, redact
 from virtualref.model.chunks import Ints
 from virtualref.views.completeness import Fields, fields_by_release
-from virtualref.views.labels import DAY, Dates, as_labels, in_short, labels_along, parse_duration, spell
+from virtualref.views.labels import (
+    DAY,
+    Dates,
+    as_labels,
+    in_short,
+    labels_along,
+    labels_of,
+    parse_duration,
+    spell,
+    spell_range,
+)
 from virtualref.views.picture import Picture
 from virtualref.views.rhythm import missing_keys, missing_months, usual_spacing
 from virtualref.views.view import Viewed
@@ -34,7 +44,7 @@ class Status:
     age
         How long ago that was, for a date.
     late
-        Whether that is longer than `max_age`.
+        Whether that is longer than `max_age`, or there is no release from `since` on.
     every
         The spacing that `missing` goes by.
     missing
@@ -78,7 +88,8 @@ class Status:
     def _findings(self) -> list[str]:
         if self.newest is None:
             return ["Not well: there is no release."]
-        age = "" if self.age is None else f", {self.age.total_seconds() / 3600:.1f}h ago"
+        hours = None if self.age is None else self.age.total_seconds() / 3600
+        age = "" if hours is None else f", {abs(hours):.1f}h {'ago' if hours >= 0 else 'from now'}"
         lines = [f"{'Late: the newest' if self.late else 'The newest'} is {spell(self.newest)}{age}."]
         if self.missing:
             rhythm = f", at one every {spell(self.every)}" * (self.every is not None)
@@ -112,10 +123,11 @@ class Releases:
         limit = None if max_age is None else self._duration("max_age", max_age)
         if not len(self.labels):
             return Status(False, None, None, False, None, [], {}, [])
-        first, age = self._first(since), self._age(limit is not None)
+        (first, start), age = self._first(since), self._age(limit is not None)
         spacing, missing = self.missing(every, first)
-        late, incomplete = age is not None and limit is not None and age.value > limit, self._incomplete(first)
-        lost = gone(self._files_from(first))
+        missing = [label for label in missing if start is None or label >= start]
+        late = first == len(self.labels) or (age is not None and limit is not None and age.value > limit)
+        incomplete, lost = self._incomplete(first), gone(self._files_from(first))
         ok, newest = not (late or missing or incomplete or lost), as_labels(self.labels[-1:])[0]
         return Status(ok, newest, age, late, spacing, missing, incomplete, lost, self.picture(missing, first))
 
@@ -151,31 +163,30 @@ class Releases:
             return pd.Timedelta(step * tick), dates.dates(lacking) if dates else as_labels(lacking.view("m8[ns]"))
         return step, lacking.tolist()
 
-    def _first(self, since: Any) -> int:
-        """The position of the first release to look at."""
+    def _first(self, since: Any) -> tuple[int, Any]:
+        """The position of the first release to look at, and `since` as a label."""
         if since is None:
-            return 0
-        if self.dates is None:
-            return int(self.labels.searchsorted(self._number("since", since)))
-        ticks, back = self.dates.ticks, parse_duration(since)
-        return int(
-            ticks.searchsorted(
-                self.dates.parse("since", since) if back is None else ticks[-1] - back // self.dates.tick
-            )
-        )
+            return 0, None
+        if (dates := self.dates) is None:
+            return int(self.labels.searchsorted(start := self._number("since", since))), start
+        back = parse_duration(since)
+        start = dates.parse("since", since) if back is None else int(dates.ticks[-1]) - back // dates.tick
+        start = max(start, dates.ticks[0])
+        return int(dates.ticks.searchsorted(start)), dates.dates([start])[0]
 
     def _age(self, is_needed: bool) -> pd.Timedelta | None:
         if self.labels.dtype.kind == "M":
             return pd.Timestamp.now("UTC").tz_localize(None) - pd.Timestamp(self.labels[-1])
         if is_needed:
-            raise UsageError(f"max_age needs labels that are real dates, and {self._holding()}")
+            calendar = f" Those are in the {self.dates.units.calendar} calendar." if self.dates else ""
+            raise UsageError(f"max_age needs labels that are real dates, and {self._holding()}{calendar} Leave it out.")
         return None
 
     def _incomplete(self, first: int) -> dict[Any, dict[str, list[str]]]:
         found: dict[int, dict[str, list[str]]] = {}
         for fields in self.fields:
-            rows = first + np.flatnonzero(fields.lacking.reshape(len(self.labels), -1)[first:].any(axis=1))
-            labels = [labels_along(self.viewed, dim) for dim in fields.dims] if len(rows) else []
+            rows = first + np.flatnonzero(fields.is_incomplete[first:])
+            labels = [labels_of(self.viewed, fields.path, dim) for dim in fields.dims] if len(rows) else []
             for row in rows.tolist():
                 found.setdefault(row, {})[fields.path] = _places(fields, row, labels)
         return dict(zip(as_labels(self.labels[sorted(found)]), map(found.__getitem__, sorted(found)), strict=True))
@@ -209,17 +220,14 @@ class Releases:
         return f"{self.dim!r} holds {in_short(self.labels, 4)}."
 
 
-def _places(fields: Fields, row: int, labels: Sequence[np.ndarray]) -> list[str]:
+def _places(fields: Fields, row: int, labels: Sequence[np.ndarray | None]) -> list[str]:
     """Where a release lacks a variable, in ranges along the last dimension; or nothing, if it has none of it."""
     places: list[str] = []
     for outer in np.argwhere(fields.lacking[row].any(axis=-1)).tolist() if fields.present[row].any() else ():
-        head = "".join(
-            f"{dim}={spell(along[at])}, " for dim, along, at in zip(fields.dims, labels, outer, strict=False)
-        )
+        head = [spell_range(dim, along, at, at) for dim, along, at in zip(fields.dims, labels, outer, strict=False)]
         edges = np.flatnonzero(np.diff(fields.lacking[row][tuple(outer)], prepend=False, append=False))
         for start, stop in edges.reshape(-1, 2).tolist():
-            ends = dict.fromkeys(spell(labels[-1][at]) for at in (start, stop - 1))
-            places.append(f"{head}{fields.dims[-1]}={'..'.join(ends)}")
+            places.append(", ".join([*head, spell_range(fields.dims[-1], labels[-1], start, stop - 1)]))
         if len(places) > _MOST_PLACES:
             return [*places[:_MOST_PLACES], "more"]
     return places

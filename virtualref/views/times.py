@@ -79,12 +79,12 @@ def time_encodings(arrays: Mapping[str, VirtualArray]) -> dict[str, Encoding | N
 
 
 def check_times(array: VirtualArray, reader: Reader) -> None:
-    """Raise ExportError if xarray would read other dates from Zarr than the array has."""
-    if array.dtype.kind not in "iuf" or not len(array.pieces) or (array.time_units and not array.time_units.cftime):
+    """Raise ExportError if xarray would read other dates from an export than the array has."""
+    if array.dtype.kind not in "iuf" or not all(array.shape) or (array.time_units and not array.time_units.cftime):
         return
-    if array.time_units is None and array.common_type is not None:
+    if array.time_units is None and (array.common_type is not None or not len(array.pieces)):
         return
-    encoding = array.pieces[0].stored.layout.encoding
+    encoding = array.pieces[0].stored.layout.encoding if len(array.pieces) else Encoding()
     calendar = array.time_units.calendar if array.time_units else calendar_of(encoding)
     if array.time_units is None and calendar in (None, DURATION, *GREGORIAN):
         return
@@ -98,8 +98,8 @@ def check_times(array: VirtualArray, reader: Reader) -> None:
                 break
     if cause:
         raise ExportError(
-            f"cannot export {array.name!r}: {cause}, and xarray would misread such a date in the {calendar} calendar "
-            f"from Zarr. Read it with to_xarray(), or leave it out with drop_variables=[{array.name!r}]."
+            f"cannot export {array.name!r}: {cause}, and xarray would misread such a date in the {calendar} calendar. "
+            f"Read it with to_xarray(), or leave it out with drop_variables=[{array.name!r}]."
         )
 
 

@@ -104,12 +104,17 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
         if name in coders and coders[name].use_cftime and array.common_type and "units" in array.attrs:
             variables[name].attrs["units"] = array.attrs["units"].replace("nanoseconds", "microseconds")
         odd[name] = _take_odd_attrs(variables[name], has_odd_times=encodings.get(name, "") is None)
+    if empty := [name for name in coders if not all(group.arrays[name].shape)]:  # cftime fails on an empty sample
+        asked = {name: _option(decoding, "decode_times", name, True) for name in variables}
+        decoding["decode_times"] = asked | dict.fromkeys(empty, False)
     with warnings.catch_warnings() if coders else nullcontext():
         if coders:
             warnings.filterwarnings("ignore", "Unable to decode time axis")  # of the stand-in, the reference date
         dataset = StoreBackendEntrypoint().open_dataset(_Store(variables, _copied(group.attrs)), **decoding)
     for name in late & dataset.variables.keys():
         array, variable, times = group.arrays[name], dataset.variables[name], None
+        for key in variable.attrs.keys() & {"units", "calendar"} if name in empty else ():
+            variable.encoding[key] = variable.attrs.pop(key)
         if coder := coders.get(name):
             times = Times.of(array, Encoding.from_attrs(variable.encoding), coder.use_cftime, coder.time_unit, reader)
         values: Any = _Lazy(_Values(array, reader, reopen, times))
@@ -129,12 +134,13 @@ def _take_odd_attrs(variable: xr.Variable, *, has_odd_times: bool) -> dict[str, 
     return {name: variable.attrs.pop(name) for name in odd}
 
 
+def _option(decoding: Mapping[str, Any], key: str, name: str, default: Any) -> Any:
+    """Each may be given by variable."""
+    return option.get(name, default) if isinstance(option := decoding.get(key, default), Mapping) else option
+
+
 def _time_coder(decoding: Mapping[str, Any], name: str) -> CFDatetimeCoder | None:
-    """Each option may be given by variable."""
-    coder, use_cftime = (
-        option.get(name, default) if isinstance(option := decoding.get(key, default), Mapping) else option
-        for key, default in (("decode_times", True), ("use_cftime", None))
-    )
+    coder, use_cftime = _option(decoding, "decode_times", name, True), _option(decoding, "use_cftime", name, None)
     return coder if isinstance(coder, CFDatetimeCoder) else CFDatetimeCoder(use_cftime) if coder else None
 
 

@@ -128,6 +128,9 @@ def _attrs(array: VirtualArray) -> dict[str, Any]:
     attrs = {f"virtualref_{name}" if name in odd else name: value for name, value in array.attrs.items()}
     if array.dtype.hasobject and (missing := missing_element(array)) is not None:
         attrs["_FillValue"] = missing
+    fill = np.asarray(attrs.get("_FillValue"))
+    if "_Unsigned" in attrs and fill.size == 1 and fill.dtype.kind in "iu" and array.dtype.kind in "iu":
+        attrs["_FillValue"] = fill.astype(array.dtype).flat[0]  # xarray wraps one of numpy's, and fails on JSON's
     if note := stand_in_note(array):
         attrs[STAND_IN] = note
     return attrs

@@ -37,7 +37,7 @@ class Export(NamedTuple):
         for path, plan in self.plans.items():
             yield from ((join_path(path, name), one) for name, one in plan.documents(self.zarr_format).items())
 
-    def readers(self) -> str:
+    def readers(self, *, in_icechunk: bool) -> str:
         """Who can read it."""
         own = [path for path, plan in self.plans.items() if any(one["id"] == WHOLE_FILE for one in plan.codecs.configs)]
         is_uneven = any(not plan.grid.is_regular for plan in self.plans.values())
@@ -45,11 +45,14 @@ class Export(NamedTuple):
             more = " They must also know Zarr's rectilinear grid." * is_uneven
             return f"Only readers that have virtualref can read {listed(own, 4)}, with its whole-file codec.{more}"
         if is_uneven:
-            return "Any Zarr reader that knows the rectilinear grid can read it, such as zarr 3.2."
-        return "Any Zarr reader that follows references can read it, and so can GDAL, given the files' codecs."
+            return "Any Zarr reader can read it that knows the rectilinear grid, as zarr 3.2 does once that is enabled."
+        way = "can read it through Icechunk" if in_icechunk else "that follows references can read it, and so can GDAL"
+        return f"Any Zarr reader {way}, given the files' codecs."
 
 
-def plan_export(readable: Readable, chunks: ExportChunks, zarr_format: ZarrFormat, *, instead: str = "") -> Export:
+def plan_export(
+    readable: Readable, chunks: ExportChunks, zarr_format: ZarrFormat, *, instead: str = "", in_icechunk: bool = False
+) -> Export:
     """Raises ExportError unless every variable can be expressed. `instead` is the way to a rectilinear grid."""
     if not isinstance(chunks, str) or chunks not in get_args(ExportChunks):
         raise UsageError(f"chunks must be 'auto', 'native' or 'file', not {chunks!r}. For any other, use to_store.")
@@ -67,7 +70,7 @@ def plan_export(readable: Readable, chunks: ExportChunks, zarr_format: ZarrForma
     check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources))
     export = Export(zarr_format, groups, plans)
     if readable.tell:
-        readable.tell(export.readers())
+        readable.tell(export.readers(in_icechunk=in_icechunk))
     return export
 
 

@@ -38,6 +38,7 @@ from virtualref.views.rechunk import Lengths, parse_lengths, regular_grid, whole
 from virtualref.views.times import check_times
 
 _SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 16 << 10, 4 << 20
+_LONGEST_NAME = 255  # in bytes
 _HDF5_BYTES = 4 << 20  # what the library keeps for its index of the chunks
 _is_name = re.compile(r"[\w\x80-\U0010ffff]([^/\x00-\x1f\x7f]*[^/\x00-\x20\x7f])?").fullmatch  # as netCDF requires
 
@@ -106,12 +107,16 @@ def _check_names(root: Group) -> None:
     for path, group in root.walk():
         dims = [dim for array in group.arrays.values() for dim in array.dims]
         attrs = [*group.attrs, *(name for array in group.arrays.values() for name in array.attrs)]
-        for name in (name for name in (*group.arrays, *group.groups, *dims) if not _is_name(name)):
-            raise ExportError(
-                f"netCDF cannot hold anything named {name!r}, as in the group '/{path}'. Give it another name with the "
-                "setting rename, or pick the other variables (--variables)."
-            )
-        for name in (name for name in attrs if not name or "/" in name):
+        for name in (*group.arrays, *group.groups, *dims):
+            if not _is_name(name) or len(name.encode(errors="replace")) > _LONGEST_NAME:
+                way = "Take it by itself with the setting group" if name in group.groups else "Use the setting rename"
+                raise ExportError(
+                    f"netCDF cannot hold anything named {name!r}, as in the group '/{path}'. {way}, or pick the other "
+                    "variables (--variables)."
+                )
+        for name in (
+            name for name in attrs if not 0 < len(name.encode(errors="replace")) <= _LONGEST_NAME or "/" in name
+        ):
             raise ExportError(f"netCDF cannot hold an attribute named {name!r}. Remove it with the setting set_attrs.")
 
 

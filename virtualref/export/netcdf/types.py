@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.errors import ExportError
-from virtualref.model.layout import Encoding
+from virtualref.model.layout import PACKING, Encoding
 from virtualref.model.stored import Attrs
 from virtualref.model.times import NAT
 from virtualref.model.values import is_text
@@ -26,6 +26,7 @@ _RESERVED = (
     "_Netcdf4Dimid",
     "_nc3_strict",
 )
+_WAYS = "copy it with materialize", "read it with to_xarray()"
 _TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 _TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
@@ -40,7 +41,8 @@ class Variable(NamedTuple):
     @classmethod
     def of(cls, array: VirtualArray) -> "Variable":
         """Raises ExportError for a type that netCDF lacks."""
-        attrs, dtype, characters = dict(array.attrs), array.dtype, 0
+        presented = _storable(array)
+        attrs, dtype, characters = dict(presented.array.attrs), presented.array.dtype, 0
         if dtype.kind == "b":
             dtype, attrs["dtype"] = np.dtype("i1"), "bool"
         elif dtype.kind in "mM" and (unit := _TIME_UNITS.get(np.datetime_data(dtype)[0])):
@@ -53,18 +55,43 @@ class Variable(NamedTuple):
             missing = missing_element(array) or attrs.get("_FillValue")
             return cls(Presented(array, array, Encoding()), str, 0, missing, _without_fill(attrs))
         elif dtype.kind not in "iufS" or (dtype.kind == "f" and dtype.itemsize > 8):
-            held = "byte strings with gaps, or sequences" if dtype.hasobject else dtype
+            is_bytes = dtype.hasobject and not stand_in_note(array)
+            held = "byte strings that some files lack, or that are not UTF-8" if is_bytes else "sequences or records"
             raise ExportError(
-                f"cannot write {array.name!r} as netCDF: it holds {held}, which netCDF has no plain type for. "
-                "Pick the other variables (--variables), or copy it with materialize."
+                f"cannot write {array.name!r} as netCDF: it holds {held if dtype.hasobject else dtype}, which netCDF "
+                f"has no plain type for. Pick the other variables (--variables), or {_WAYS[is_bytes]}."
             )
         attrs = {**_enum_attrs(dtype), **attrs}
         stored = np.dtype(dtype.str).newbyteorder("<")
         if stored.kind == "S" and (stored.itemsize > 1 or array.common_type is not None):  # else it has that axis
             characters = stored.itemsize
-        fill = _fill(attrs.get("_FillValue", missing_element(array)), stored)
-        presented = Presented(array, replace(array, dtype=np.dtype(dtype.str)), Encoding())
-        return cls(presented, np.dtype("S1") if characters else stored, characters, fill, _without_fill(attrs))
+        is_decoded = stored.kind == "f" and (array.common_type is not None or bool(presented.packing))
+        given = attrs.get("_FillValue", np.nan if is_decoded else missing_element(array))
+        fill = _fill(given, element := np.dtype("S1") if characters else stored)
+        if given is not None and fill is None and np.asarray(given).dtype.kind == "S" == stored.kind:
+            raise ExportError(
+                f"cannot write {array.name!r} as netCDF, where the fill of characters is one character, and not "
+                f"{given!r}. Pick the other variables (--variables), or {_WAYS[True]}."
+            )
+        presented = replace(presented, array=replace(array, dtype=np.dtype(dtype.str)))
+        return cls(presented, element, characters, fill, _without_fill(attrs))
+
+
+def _storable(array: VirtualArray) -> Presented:
+    """Numbers go decoded where netCDF has no such type for their packing or their fill as the files have."""
+    packing = {name: array.attrs[name] for name in PACKING if name in array.attrs}
+    if not packing or array.dtype.kind not in "biuf":
+        return Presented(array, array, Encoding())
+    types = {array.dtype, *(np.asarray(value).dtype for value in packing.values())}
+    has_odd_fill = "_FillValue" in packing and _fill(packing["_FillValue"], array.dtype) is None
+    if not (has_odd_fill or types & {np.dtype("f2"), np.dtype(bool)}):
+        return Presented(array, array, Encoding())
+    unpacked = Presented.unpacked(array, packing)
+    return (
+        replace(unpacked, array=replace(unpacked.array, dtype=np.dtype("f4")))
+        if unpacked.array.dtype.hasobject
+        else unpacked
+    )
 
 
 def _enum_attrs(dtype: np.dtype) -> Attrs:
@@ -76,14 +103,13 @@ def _enum_attrs(dtype: np.dtype) -> Attrs:
 
 
 def _fill(value: Any, dtype: np.dtype) -> Any:
-    """netCDF wants it in the variable's type. One that the type cannot hold masks nothing."""
+    """netCDF wants it in the variable's type. None if that cannot hold it."""
     if value is None or np.size(value) != 1 or (dtype.kind == "S") != (np.asarray(value).dtype.kind in "SU"):
         return None
     with np.errstate(all="ignore"):
         value = np.ravel(value)[0]
         cast = np.asarray(value).astype(dtype)[()]
-    is_too_long = dtype.kind == "S" and dtype.itemsize > 1
-    return cast if (cast == value or cast != cast) and not is_too_long else None
+    return cast if cast == value or cast != cast else None
 
 
 def _without_fill(attrs: Attrs) -> Attrs:
@@ -92,7 +118,11 @@ def _without_fill(attrs: Attrs) -> Attrs:
 
 def as_attributes(attrs: Attrs) -> dict[str, Any]:
     """What is neither text nor a list of numbers becomes JSON text, and a reserved name gains an underscore."""
-    return {name + "_" * (name in _RESERVED): _attribute(value) for name, value in attrs.items()}
+
+    def allowed(name: str) -> str:
+        return name + "_" * (name.rstrip("_") in _RESERVED)
+
+    return {allowed(name): _attribute(value) for name, value in attrs.items()}
 
 
 def _attribute(value: Any) -> Any:
