@@ -66,6 +66,7 @@ def test_users_text_is_escaped(tmp_path):
     pages = [catalog._repr_html_()]
     catalog.append(path, dim=f"r{MARKUP}")
     pages += [shown._repr_html_() for shown in (catalog, catalog.load(), vr.scan(path))]
+    ours = {"div", "p", "br", "table", "tr", "td", "svg", "rect", "text", "span", "pre"}
     for page in map(Page, pages):
-        assert {tag for tag, _ in page.tags} <= {"div", "p", "br", "table", "tr", "td", "svg", "rect", "span", "pre"}
+        assert {tag for tag, _ in page.tags} <= ours
         assert "<script>" in page.text

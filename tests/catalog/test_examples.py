@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from tests.catalog.helpers import HOUR, age, assert_holds
+from tests.support.files import forecast, write
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -16,19 +19,25 @@ def test_the_pipeline(capsys, caplog, tmp_path):
     assert "fc_2024010118.h5" in caplog.text
 
 
-def test_the_crontab_mails_only_what_is_wrong(tmp_path, catalog, arrive, data):
+def test_the_crontab_mails_only_what_is_wrong(tmp_path, catalog, data):
     lines = (EXAMPLES / "crontab").read_text().replace("/data/incoming", "data").replace("/data/", "").splitlines()
-    append, expire, verify = (line.split(maxsplit=5)[5] for line in lines if line[:1] in tuple("*0123456789"))
+    jobs = [line.split(maxsplit=5)[5] for line in lines if line[:1] in tuple("*0123456789")]
+    append, status, drop, expire, verify = jobs
     environment = {**os.environ, "CATALOG": catalog.url, "PATH": os.path.dirname(sys.executable)}
 
     def mail(job):
         done = subprocess.run(job, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return done.stdout + done.stderr
 
-    paths = arrive(0, 1)
+    def arrive(hours_ago):
+        release = now - np.timedelta64(hours_ago, "h")
+        return write(forecast(hours_ago).assign_coords(release=[release]), data / f"{hours_ago}.nc")
+
+    now = np.datetime64("now", "h")
+    _, *paths = map(arrive, [100 * 24, *range(60, 0, -6)])
     age(data, HOUR)
-    arrive(2)
-    assert mail(append) == mail(expire) == ""
+    arrive(0)
+    assert [mail(job) for job in (append, status, drop, expire, verify)] == [""] * 5
     assert_holds(catalog, paths)
-    os.remove(paths[0])
-    assert paths[0] in mail(verify)
+    os.remove(paths[-1])
+    assert paths[-1] in mail(verify) and paths[-1] in mail(status)

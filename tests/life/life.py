@@ -105,7 +105,7 @@ class Life:
         )
         steps += [
             *[self.fill_in] * 3 * ("unwritten" in self.drifts),
-            self.touch,
+            *[self.touch] * 3,
             self.rename,
             self.rotate,
             self.overwrite,
