@@ -220,7 +220,7 @@ class Life:
         self.drop("missing")
 
     def rewrite(self):
-        path, kind = self.any_path(), self.rng.choice(["values", "mask", "drift", "labels"])
+        path, kind = self.any_path(), self.rng.choice(["values", "mask", "mask", "drift", "labels"])
         old = self.contents[path]
         contents = self.drifted(old) if kind == "drift" else replace(old, seed=old.seed + 1)
         contents = replace(contents, mask=old.mask + 1) if kind == "mask" else contents

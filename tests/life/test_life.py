@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+import virtualref as vr
 from tests.life import routes
 from tests.life.life import Life
 from tests.support.servers import ftp_server
@@ -110,6 +111,6 @@ FAULTS = {
 def test_the_lives_of_an_ordinary_run_notice(tmp_path, monkeypatch, fault):
     for patch in FAULTS[fault]:
         monkeypatch.setattr(*patch)
-    with pytest.raises(AssertionError) as caught:
+    with pytest.raises((AssertionError, vr.VirtualRefError)) as caught:
         live(tmp_path, range(settings.get_profile("quick").max_examples))
     print(fault, "seed", len(list(tmp_path.iterdir())) - 1, str(caught.value).strip()[:60])

@@ -206,3 +206,10 @@ def test_the_flags(paths, flags, key):
 def test_wrong_flags_write_nothing(paths, flags, message):
     assert message in run("export", "c.vref", "out.nc", *flags.split(), code=2).stderr
     assert not os.path.exists("out.nc")
+
+
+def test_coverage_leaves_out_a_scalar_that_became_the_coordinate():
+    paths = [small.write(f"{n}.nc", None, {"v": ("x", [1.0, n]), "time": 10.0 + n}) for n in range(2)]
+    whole = vr.combine(paths, dim="time", label="index", workers=1)
+    assert list(whole.coverage().data_vars) == list(whole.to_xarray().data_vars) == ["v"]
+    assert whole.coverage()["v"].values.tolist() == [True, True]

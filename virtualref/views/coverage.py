@@ -21,8 +21,8 @@ MAX_CELLS = 1 << 28
 
 def coverage(viewed: Viewed) -> xr.Dataset:
     dims = viewed.view.dims
-    data = {path: own for path, own in viewed.dims.items() if viewed.arrays[path].role == "data"}
-    along = {path: [dim for dim in own if dim in dims] for path, own in data.items()}
+    data = [path for path, one in viewed.arrays.items() if one.role == "data" and path not in viewed.view.coordinates]
+    along = {path: [dim for dim in viewed.dims[path] if dim in dims] for path in data}
     shown = [path for path in data if path in viewed.view.fields or along[path]]
     masks = {path: (along[path], np.array(covered(viewed.present(path), along[path]))) for path in shown}
     indexed = {path.rpartition("/")[2] for path, own in viewed.dims.items() if own == (path.rpartition("/")[2],)}
