@@ -105,7 +105,7 @@ class Life:
         )
         steps += [
             *[self.fill_in] * 3 * ("unwritten" in self.drifts),
-            *[self.touch] * 3,
+            *[self.touch, self.rewrite_static] * 3,
             self.rename,
             self.rotate,
             self.overwrite,
@@ -174,7 +174,8 @@ class Life:
     def save(self, path, contents):
         dataset = write(self.world, contents, path, tick := next(self.ticks))
         self.log.append(f"  {Path(path).name}: {contents}")
-        traits = (contents.days, contents.member, not contents.unsupported, contents.unwritten, contents.gain)
+        is_supported = not contents.unsupported or "group" in self.model.settings  # the odd dataset is in the root
+        traits = (contents.days, contents.member, is_supported, contents.unwritten, contents.gain)
         self.disk[path] = File(path, tick, dataset, *traits)
         self.contents[path] = contents
         return path
@@ -220,15 +221,21 @@ class Life:
         self.drop("missing")
 
     def rewrite(self):
-        path, kind = self.any_path(), self.rng.choice(["values", "mask", "mask", "drift", "labels"])
+        path, kind = self.any_path(), self.rng.choice(["values", "drift", "labels"])
         old = self.contents[path]
         contents = self.drifted(old) if kind == "drift" else replace(old, seed=old.seed + 1)
-        contents = replace(contents, mask=old.mask + 1) if kind == "mask" else contents
         if kind == "labels" and self.world.label not in ("name", "regex", "function"):
             contents = replace(contents, days=self.new_contents().days)
             if self.model.by_index and not self.world.has_times:  # nothing could tell it from a file that grew
                 contents = replace(contents, days=old.days)
         self.change(path, contents)
+
+    def rewrite_static(self):
+        """Mostly in the first held file, which is where a static variable is read."""
+        held = (self.model.files[number].path for number in sorted(self.model.held()))
+        path = next((path for path in held if path in self.disk and self.rng.random() < 0.8), self.any_path())
+        contents = replace(old := self.contents[path], seed=old.seed + 1, mask=old.mask + 1)
+        self.change(path, contents, self.rng.choice(["replace", "replace", None]))
 
     def grow(self):
         path = self.any_path()
@@ -248,9 +255,9 @@ class Life:
         contents = replace(old, seed=old.seed + 1, unwritten=tuple(one for one in fields if one not in filled))
         return self.arrive([self.save(self.new_path(contents), contents)])
 
-    def change(self, path, contents):
+    def change(self, path, contents, on_conflict=None):
         old, saved = (self.disk[path], self.contents[path]), Path(path).read_bytes()
-        if not self.append([self.save(path, contents)]):  # and then its producer takes it back
+        if not self.append([self.save(path, contents)], on_conflict):  # and then its producer takes it back
             Path(path).write_bytes(saved)
             os.utime(path, (old[0].stamp, old[0].stamp))
             self.disk[path], self.contents[path] = old
