@@ -4,6 +4,7 @@ import os
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -107,7 +108,7 @@ def test_other_times_move_a_file_with_its_drops():
     refused(catalog, "time=2020-01-02", set_attrs={"time": {"units": UNITS}})
     catalog.drop(sources="1.nc")
     catalog.configure(set_attrs={"time": {"units": "hours since 2000-01-01"}})
-    assert catalog.load().to_xarray()["v"].to_series().to_dict() == {np.datetime64("2000-01-01T01"): 1}
+    assert catalog.load().to_xarray()["v"].to_series().to_dict() == {pd.Timestamp("2000-01-01T01"): 1}
 
 
 def test_axes_lie_as_before_once_the_first_file_is_dropped():

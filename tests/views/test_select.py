@@ -151,9 +151,11 @@ def test_whole_chunks_are_exported_for_any_reader(whole, paths, key):
 
 @pytest.mark.parametrize("key", [{"step": slice(1, 3)}, {"lat": slice(None, None, -1)}, {"lon": 1}])
 def test_parts_of_chunks_are_refused_with_the_way_out(whole, key):
-    for export in (whole.isel(key).to_dict, lambda: whole.isel(key).to_icechunk("repository")):
-        with pytest.raises(vr.ExportError, match=r"'t2m'.*to_store"):
-            export()
+    with pytest.raises(vr.ExportError, match=r"'t2m'.*to_store"):
+        whole.isel(key).to_dict()
+    pytest.importorskip("icechunk")
+    with pytest.raises(vr.ExportError, match=r"'t2m'.*to_store"):
+        whole.isel(key).to_icechunk("repository")
 
 
 def test_export_says_who_can_read_it(whole):
