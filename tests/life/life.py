@@ -10,11 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.life import routes
+from tests.life import feed, routes
 from tests.life.files import Contents, World, time_of, write, write_empty
 from tests.life.model import File, Model, Refused
 
@@ -78,6 +79,8 @@ class Life:
         self.url, self.storage_options = url, storage_options
         self.folder, self.rng, self.tally, self.log = folder, random.Random(seed), Counter(), []
         self.world = world = draw_world(self.rng)
+        self.has_dates = world.label not in ("index", "since")
+        self.feed_rng = random.Random(f"feed {seed}")  # for what looks at it as a feed, and changes no history
         self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
         self.ticks = itertools.count(1)
         self.data, self.disk, self.contents = folder / "data0", {}, {}  # the last two by path
@@ -362,6 +365,8 @@ class Life:
             "sources": (list(map(self.url, paths)), lambda cell, file: file.path in paths),
             "missing": (True, lambda cell, file: file.path in gone),
         }[criterion]
+        if criterion == "before" and self.has_dates and self.feed_rng.random() < 0.5:
+            criterion, value = "older_than", pd.Timestamp.now("UTC").tz_localize(None) - label + pd.Timedelta("12h")
         self.log.append(f"  drop {criterion}={value}")
         change = self.catalog.drop(**{criterion: value})
         self.model = self.model.copy()
@@ -465,6 +470,8 @@ class Life:
         expected = {self.path_of(name, model): variable for name, variable in expected.items()}
         if expected and not stale and self.rng.random() < 0.25:
             self.check_view(references, self.rng.choice(list(expected)).rpartition("/")[0], model)
+        if expected and self.has_dates and version is None and self.feed_rng.random() < 0.25:
+            self.check_feed(references, stale)
         groups = {path.rpartition("/")[0] for path in expected}
         self.log.append(f"  check by {route.__name__}")
         try:
@@ -512,6 +519,22 @@ class Life:
             return
         self.tally["view"] += 1
         xr.testing.assert_equal(found.load(), expected)
+
+    def check_feed(self, references, stale):
+        """Its status against the model, and a forecast series against the whole."""
+        held = [self.model.files[number].path for number in self.model.held()]
+        gone = [self.url(path) for path in held if path not in self.disk]
+        feed.check_status(self.catalog.status(every="1d"), self.model.labels(), gone)
+        self.tally["status"] += 1
+        if stale or self.world.format == "hdf5" or not (fields := self.model.fields()):
+            return
+        name = self.feed_rng.choice(fields)
+        if series := feed.draw_series(self.feed_rng, references.to_xarray().load(), name):
+            make, expected = series
+            route = self.feed_rng.choice([routes.engine, routes.dask_by_file, routes.pickled, routes.netcdf])
+            self.log.append(f"  a series of {name} along {expected.dims}, by {route.__name__}")
+            xr.testing.assert_equal(route(make(references), [""], self.folder)[""][name].variable.load(), expected)
+            self.tally["series"] += 1
 
     def path_of(self, name, model):
         name = "geo/x" if name == "x" and self.world.has_groups else name
