@@ -396,3 +396,17 @@ def test_an_empty_file_is_skipped_until_it_changes():
     assert catalog.append("*.nc").added == [empty] and values(catalog) == [0, 1, 2, 3]
     write("0.nc", np.zeros(0))
     assert catalog.append("*.nc").skipped == [empty] and values(catalog) == [2, 3]
+
+
+@pytest.mark.parametrize("mask", [0.0, 1.0])
+def test_files_merge_only_if_their_expanded_variables_are_equal(tmp_path, mask):
+    def file(name, mask):
+        return write(tmp_path / f"{name}.nc", [0], {name: ("time", [1.0]), "w": ("time", [5.0]), "m": ("x", [mask])})
+
+    (catalog := vr.Catalog(tmp_path / "c.vref")).append(file("u", 0.0), dim="time", expand=["m"])
+    second = file("v", mask)
+    if mask:
+        with pytest.raises(vr.CombineError, match=r"'m' is 1\.0 at x\[0\] in one but 0\.0 in the other"):
+            catalog.append(second)
+    catalog.append(second, on_conflict="replace" if mask else "error")
+    assert [values(catalog, name) for name in "uvm"] == [[1], [1], [[mask]]]

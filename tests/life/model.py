@@ -113,7 +113,9 @@ class Model:
         return [(cell, one, other) for cell, one, other in pairs if self._holds(one, cell) & self._holds(other, cell)]
 
     def _agree(self, one, other, cell):
-        for name in self._holds(one, cell) & self._holds(other, cell) - {""}:
+        shared = self._holds(one, cell) & self._holds(other, cell) - {""}
+        expanded = {name for name in self._full(one) & self._full(other) if self.is_named(name, "expand")}
+        for name in shared | expanded:
             ours, theirs = (self._value(number, name, cell) for number in (one, other))
             if not ours.transpose(*theirs.dims).equals(theirs):
                 return False

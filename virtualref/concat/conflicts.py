@@ -122,7 +122,8 @@ def _meetings(
 
 def _why_apart(block: _Block, other: _Block, comparer: Callable[[], Comparer]) -> str | None:
     """None if the variables that two blocks share are equal."""
-    causes = (comparer().why_unequal(path, block.row, other.row) for path in sorted(block.holds & other.holds - {""}))
+    shared = (block.holds & other.holds - {""}) | comparer().expanded(block.row) & comparer().expanded(other.row)
+    causes = (comparer().why_unequal(path, block.row, other.row) for path in sorted(shared))
     return next(filter(None, causes), None)
 
 

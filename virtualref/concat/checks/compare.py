@@ -18,6 +18,7 @@ from virtualref.formats import fingerprints
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.dimensions import is_index
 from virtualref.model.pieces import LoadedPieces, Piece, Pieces
+from virtualref.model.stored import is_named
 from virtualref.model.values import differ
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
@@ -35,11 +36,17 @@ class Inequality(NamedTuple):
 class Comparer:
     def __init__(self, table: FileTable, placement: Placement, reader: Reader, align: Align) -> None:
         self._dims, self._placement, self._reader, self._align = table.settings.dims, placement, reader, align
+        self._expand = table.settings.expand
         self._record = lru_cache(maxsize=256)(lambda file: table.records([file])[0])
 
     def record(self, row: int) -> FileRecord:
         """Of the file that a block of the placement is from."""
         return self._record(int(self._placement.boxes.file[row]))
+
+    def expanded(self, row: int) -> set[str]:
+        """The data variables that a block has through `expand`. They make no files rivals, but can keep them apart."""
+        variables = self.record(row).schema.variables
+        return {path for path, one in variables.items() if one.role == "data" and is_named(path, self._expand)}
 
     def compare(self, path: str, record: FileRecord, row: int, peer: int, tolerance: float = 0) -> Inequality | None:
         """In the part that two blocks both have. `record` is that of the first. Raises ReadError or SparseError."""
