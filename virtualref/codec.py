@@ -1,11 +1,12 @@
-"""The whole-file codec: the bytes of an HDF5 file as one Zarr chunk.
+"""The codecs that exports name: an HDF5 file as one Zarr chunk, and a chunk that only its own format decodes.
 
-numcodecs and zarr find it by entry point, so a reader needs virtualref installed but not imported.
+numcodecs and zarr find them by entry point, so a reader needs virtualref installed but not imported.
 """
 
 import asyncio
 import inspect
 import io
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import Any, Self
 import h5py
 import numpy as np
 from numcodecs.abc import Codec
-from numcodecs.compat import ensure_contiguous_ndarray, ndarray_copy
+from numcodecs.compat import ensure_bytes, ensure_contiguous_ndarray, ndarray_copy
 from zarr.abc.codec import ArrayBytesCodec
 
 from virtualref.errors import ReadError, Unsupported, UsageError, explain
@@ -29,10 +30,11 @@ from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.values import is_text
 from virtualref.read import ChunkCache, Reader
+from virtualref.read.plugins import decode_own, encode_plain
 from virtualref.storage import Storage
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
-from virtualref.zarr_spec.codecs import WHOLE_FILE
+from virtualref.zarr_spec.codecs import OWN_DECODER, WHOLE_FILE
 from virtualref.zarr_spec.dtypes import dtype_setting, fixed_dtype, packed
 from virtualref.zarr_spec.elements import plain
 
@@ -231,6 +233,48 @@ class HDF5FileV3(ArrayBytesCodec):
         shape = chunk_spec.shape if self.shape is None else self.shape
         dtype = chunk_spec.dtype.to_native_dtype() if self.dtype is None else self.dtype
         return HDF5File(self.dataset, shape, dtype, self.decode_cf, self.fill_value)
+
+
+class FormatChunk(Codec):
+    """A chunk that a format's plug-in decodes, such as a GRIB field. What it encodes, only it decodes."""
+
+    codec_id = OWN_DECODER
+
+    def __init__(self, format: str, settings: Mapping[str, Any]) -> None:
+        self.format, self.settings = format, dict(settings)
+
+    def decode(self, buf: Any, out: Any = None) -> Any:
+        return ndarray_copy(decode_own(self.format, self.settings, ensure_bytes(buf)), out)
+
+    def encode(self, buf: Any) -> bytes:
+        return encode_plain(ensure_bytes(buf))
+
+
+@dataclass(frozen=True)
+class FormatChunkV3(ArrayBytesCodec):
+    """`FormatChunk` for Zarr v3."""
+
+    configuration: str  # as JSON, since zarr hashes its codecs
+
+    is_fixed_size = False
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(json.dumps(data["configuration"]))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": OWN_DECODER, "configuration": json.loads(self.configuration)}
+
+    def compute_encoded_size(self, input_byte_length: int, chunk_spec: Any) -> int:
+        raise NotImplementedError("the size of such a chunk depends on its values")
+
+    async def _decode_single(self, chunk_data: Any, chunk_spec: Any) -> Any:
+        data = await asyncio.to_thread(FormatChunk(**json.loads(self.configuration)).decode, chunk_data.to_bytes())
+        values = data.view(chunk_spec.dtype.to_native_dtype()).reshape(chunk_spec.shape)
+        return chunk_spec.prototype.nd_buffer.from_numpy_array(values)
+
+    async def _encode_single(self, chunk_data: Any, chunk_spec: Any) -> Any:
+        return chunk_spec.prototype.buffer.from_bytes(encode_plain(chunk_data.as_numpy_array().tobytes()))
 
 
 class _Bytes:

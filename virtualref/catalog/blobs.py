@@ -44,7 +44,7 @@ def _variable_to_json(variable: Variable) -> dict[str, Any]:
     document = variable._asdict()
     document |= {"layout": variable.layout.storage_to_json(), "padding": base64.b64encode(variable.padding).decode()}
     document["kind"] = document.pop("type").to_json()
-    return document
+    return {name: value for name, value in document.items() if name != "keys" or value}
 
 
 def _variable_from_json(document: dict[str, Any]) -> Variable:
@@ -54,6 +54,7 @@ def _variable_from_json(document: dict[str, Any]) -> Variable:
         "type": DecodedType.from_json(document.pop("kind")),
         "fixed": tuple(map(tuple, document.get("fixed", ()))),
         "is_recoded": document.get("is_recoded", False),
+        "keys": tuple(document.get("keys", ())),
         "own_lengths": tuple(map(tuple, document["own_lengths"])),
     }
     return Variable(**_with_tuples(document) | parsed)

@@ -123,7 +123,7 @@ class _OpenFile(Storage):
     def stamp(self, url: str) -> Stamp:
         return self._stamp if url == self._url else super().stamp(url)
 
-    def open(self, url: str) -> tuple[BinaryIO, Stamp]:
+    def open(self, url: str, head: int | None = None) -> tuple[BinaryIO, Stamp]:
         if url != self._url:
             return super().open(url)
         return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), self._stamp)), self._stamp

@@ -29,6 +29,7 @@ class Variable(NamedTuple):
     omits_fill: bool
     fixed: tuple[tuple[int, int], ...]
     is_recoded: bool
+    keys: tuple[str, ...]
     type: DecodedType
     characters: bool  # whether its last axis holds the characters of strings
     home: Home

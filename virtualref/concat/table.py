@@ -13,7 +13,7 @@ from virtualref.concat.template import Template
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import StoredArray
+from virtualref.model.stored import StoredArray, split_path
 
 
 class Boxes(NamedTuple):
@@ -103,6 +103,12 @@ class FileTable(Protocol):
     def active_schemas(self) -> dict[int, Schema]:
         """By number, in order of arrival."""
         return {number: self.schema(number) for number in self.first_files(self.active)}
+
+    def names(self) -> dict[str, str]:
+        """For each of its arrays' `keys`, the name under which the first file that had it was scanned."""
+        schemas = map(self.schema, reversed(self.first_files(np.arange(len(self)))))
+        variables = (variable for schema in schemas for variable in schema.variables.values())
+        return {key: split_path(variable.dataset)[1] for variable in variables for key in variable.keys}
 
     def group_of(self, schema: Schema) -> str:
         """The group of its file that a schema describes. References that were added may have brought their own."""

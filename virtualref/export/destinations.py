@@ -7,7 +7,7 @@ from typing import Any
 import ujson
 
 from virtualref.errors import ExportError, explain
-from virtualref.formats.registry import FORMATS
+from virtualref.formats.registry import formats
 from virtualref.formats.scan import open_source
 from virtualref.model.source import Scope
 from virtualref.storage import Storage, urls
@@ -29,7 +29,7 @@ def write_references(url: str, storage: Storage, references: Mapping[str, Any]) 
     """Never over a data file, which a command would replace if its arguments were swapped."""
     try:
         with suppress(FileNotFoundError), open_source(url, storage, Scope()) as opened:
-            for kind in (kind for kind in FORMATS if opened.stamp.size and kind.recognises(opened)):
+            for kind in (kind for kind in formats() if opened.stamp.size and kind.recognises(opened)):
                 raise ExportError(f"cannot write {url}: it is a data file ({kind.title}). Choose another path.")
         storage.write(url, ujson.dumps(references, escape_forward_slashes=False).encode())
     except OSError as error:

@@ -1,14 +1,17 @@
 """What a scanner is, and what it is given."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import BinaryIO, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, split_path
 from virtualref.read.cache import ChunkCache
 from virtualref.read.reader import Reader
 from virtualref.storage import Storage, urls
+from virtualref.storage.stamps import changed
 from virtualref.storage.transport import Buffer, Range
 
 MAX_NESTING = 100  # groups within groups
@@ -18,6 +21,7 @@ MAX_INLINE_BYTES = 256 << 20  # of one file's values that cannot be referred to,
 class ScanOptions(NamedTuple):
     scope: Scope = Scope()
     on_unsupported: Literal["raise", "skip"] = "raise"
+    names: Mapping[str, str] = {}
 
 
 class Skipped(str):
@@ -26,7 +30,10 @@ class Skipped(str):
 
 @dataclass(frozen=True, slots=True)
 class OpenFile:
-    """An open file, or a directory, that is to be scanned."""
+    """An open file, or a directory, that is to be scanned.
+
+    A plug-in may use `url`, `size`, `file`, `names`, `read`, `read_ranges`, `sidecar` and `check_size`.
+    """
 
     url: str
     storage: Storage
@@ -34,16 +41,45 @@ class OpenFile:
     file: BinaryIO | None  # None for a directory
     group: str
     also: tuple[str, ...] = ()  # other groups whose arrays are wanted, for their attributes
+    # The name that the catalog has for each of its arrays' `keys`. An array with such a key must get that name again.
+    names: Mapping[str, str] = field(default_factory=dict)
+    unpacked_size: int | None = None  # where `file` has the unpacked bytes of one that is compressed whole
+
+    @property
+    def size(self) -> int:
+        return self.stamp.size if self.unpacked_size is None else self.unpacked_size
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether each range that is read costs a request."""
+        return urls.is_remote(self.url) and not (urls.is_chained(self.url) or isinstance(self.file, BytesIO))
 
     def read(self, start: int, size: int) -> bytes:
-        """Up to `size` bytes of the file; none from a directory."""
-        if self.file is None or start >= self.stamp.size:
+        """Up to `size` bytes of the file; none from a directory. A remote file is fetched in blocks."""
+        if self.file is None or start >= self.size:
             return b""
         self.file.seek(start)
-        return self.file.read(min(size, self.stamp.size - start))
+        return self.file.read(min(size, self.size - start))
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        """For each start and stop just those bytes, as far as the file goes. Remote ones are fetched at once."""
+        if not (self.is_remote and ranges):
+            return [self.read(start, stop - start) for start, stop in ranges]
+        buffers, stamp = self.storage.read_ranges(self.url, [(start, min(stop, self.size)) for start, stop in ranges])
+        if stamp != self.stamp:
+            raise changed(self.stamp, stamp)
+        return list(map(bytes, buffers))
+
+    def sidecar(self, name: str, size: int) -> bytes:
+        """Up to `size` bytes of another file in the same folder; none if it cannot be read."""
+        with suppress(OSError):
+            url = urls.join(urls.without_query(self.url).rpartition("/")[0], name)
+            return bytes(self.storage.read_ranges(url, [(0, size)])[0][0])
+        return b""
 
     def check_size(self, needed: int) -> None:
-        if (size := self.stamp.size) < needed:
+        """Refuse the file as truncated unless it has so many bytes."""
+        if (size := self.size) < needed:
             way_out = "If it is still being written, try later"
             raise ValueError(f"it is truncated: it has {size} bytes of at least {needed}. {way_out}")
 
@@ -76,9 +112,30 @@ class _Ranges:
 
 
 class Format(NamedTuple):
-    name: str  # stored in `Source.format`
-    title: str  # for messages
+    """A kind of file.
+
+    Attributes
+    ----------
+    name, title
+        The one is stored with each source, and the other is for messages.
+    recognises
+        Says from a few bytes whether a file is of this kind.
+    scan
+        Describes the file. It raises ValueError, with the cause and the way out, for a malformed one.
+    version
+        Of a plug-in, from 1. Raise it when `decode` gains a setting: an earlier version refuses to read what a later
+        one scanned, and a later one must read all that earlier ones did.
+    decode
+        For chunks that name a `Decoder`. It takes a chunk's bytes and the settings as keywords, and gives an array of
+        the chunk's type and size, or its bytes. Several threads call it at once.
+    unpacks
+        Whether files that are compressed whole, with gzip or bzip2, are offered to it unpacked.
+    """
+
+    name: str
+    title: str
     recognises: Callable[[OpenFile], bool]
-    # Gives arrays with their plain attributes, and lists those it cannot represent under `skipped`.
-    # Raises ValueError, with the cause and the way out, for a malformed file.
     scan: Callable[[OpenFile], Scan]
+    version: int = 0
+    decode: Callable[..., Any] | None = None
+    unpacks: bool = False

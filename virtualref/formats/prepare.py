@@ -57,7 +57,7 @@ class _File:
     def __init__(self, scan: Scan, group: str) -> None:
         self._url, self._group = scan.source.url, group
         self.arrays, self.groups, self.skipped = with_coordinates(scan.arrays), dict(scan.groups), dict(scan.skipped)
-        self.remarks: list[str] = []
+        self.remarks = list(scan.remarks)
         self._were_indexes = {one.dataset: one.dims for path, one in self.arrays.items() if is_index(path, one)}
         self._stored_dims = {array.dataset: array.dims for array in self.arrays.values()}
         self._named: set[str] = set()  # the datasets whose axes `dim_names` has named

@@ -47,8 +47,9 @@ class Recheck:
     def _confirm(self, source: Source, digest: str) -> Stamp | None:
         try:
             with open_source(source.url, self.storage, Scope()) as opened:
-                scan, now = with_roles(recognise(opened).scan(opened)), Source(source.url, opened.stamp)
-                reader = opened.reader()
+                kind, unpacked, _ = recognise(opened)
+                scan, now = with_roles(kind.scan(unpacked)), Source(source.url, opened.stamp)
+                reader = unpacked.reader()
                 holds = confirms(digest, scan, partial(reader.read_stored, now))
                 holds = holds and still_hold(source, now, scan.arrays.values(), reader)
                 return opened.stamp if holds and not opened.has_changed() else None

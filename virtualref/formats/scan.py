@@ -1,6 +1,9 @@
 """Scanning one file: recognise its format, scan it, and cut out the part that was asked for."""
 
-from collections.abc import Iterator
+import hashlib
+import io
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -10,10 +13,11 @@ from virtualref.formats.collector import collector_paused
 from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
 from virtualref.formats.preparation import Preparation
 from virtualref.formats.prepare import prepare
-from virtualref.formats.registry import FORMATS
+from virtualref.formats.registry import formats
 from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.source import Scope, Source
-from virtualref.model.stored import Scan, StoredArray, is_named, split_path
+from virtualref.model.stored import DIGEST_LENGTH, Scan, StoredArray, is_named, split_path
+from virtualref.read.unpack import OPENERS, unpack
 from virtualref.storage import Storage, urls
 
 _COMPRESSED = {
@@ -23,19 +27,24 @@ _COMPRESSED = {
     b"\x28\xb5\x2f\xfd": ("zstd", "unzstd"),
     b"PK\x03\x04": ("zip", "unzip"),
 }
+_HEAD_BYTES = 4 << 10
+# Such files have their headers between their values, so a remote one is opened with no more than its first bytes.
+_has_scattered_headers = re.compile(r"(?i)gri?b[12]?(?![a-z])").search
 
 
 def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
     """Index one file or store. Raises ScanError if it is unreadable, or changes meanwhile."""
     try:
-        with open_source(url, storage, options.scope) as opened:
-            kind = recognise(opened)
-            source = Source(url, opened.stamp, kind.name, scope=options.scope)
+        with open_source(url, storage, options.scope, options.names) as stored:
+            kind, opened, recorded = recognise(stored)
+            source = Source(url, opened.stamp, recorded, scope=options.scope)
             try:
                 scan, scope = replace(kind.scan(opened), source=source), options.scope
+                if kind.version:
+                    _check_within(scan, opened)
                 scan = annotate(prepare(scan, Preparation(scope.preparation), scope.group), opened)
             finally:
-                if opened.has_changed():  # which also explains any error
+                if stored.has_changed():  # which also explains any error
                     raise ValueError("it changed during the scan. Try again once it is complete")
     except (OSError, ValueError) as error:
         unlisted = isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url
@@ -49,9 +58,20 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
             f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}. Pass "
             f'on_unsupported="skip" (--on-unsupported skip) or drop_variables=[{path!r}] to leave it out.'
         )
+    return replace(scan, source=replace(source, digest=_digest(scan, options.scope)))
+
+
+def _check_within(scan: Scan, opened: OpenFile) -> None:
+    tables = [array.table for array in scan.arrays.values() if array.table.place is None]
+    opened.check_size(max((int((table.offset + table.nbytes).max(initial=0)) for table in tables), default=0))
+
+
+def _digest(scan: Scan, scope: Scope) -> str:
+    if scan.identity:
+        return hashlib.sha256(scan.identity + ascii(tuple(scope)).encode()).hexdigest()[:DIGEST_LENGTH]
     parts: tuple[Scan | None, ...] = (scan, scan.outer, Scan(scan.hidden, {}) if scan.hidden else None)
     parts += (Scan({}, {"": scan.asked}) if scan.asked else None,)
-    return replace(scan, source=replace(source, digest="".join(part.digest() for part in parts if part)))
+    return "".join(part.digest() for part in parts if part)
 
 
 def narrow(scan: Scan, group: str) -> Scan:
@@ -63,27 +83,31 @@ def narrow(scan: Scan, group: str) -> Scan:
 
 
 @contextmanager
-def open_source(url: str, storage: Storage, scope: Scope) -> Iterator[OpenFile]:
+def open_source(url: str, storage: Storage, scope: Scope, names: Mapping[str, str] | None = None) -> Iterator[OpenFile]:
     with nullcontext() if urls.is_local(url) else collector_paused():
         try:
-            file, stamp = storage.open(url)
+            file, stamp = storage.open(url, _HEAD_BYTES if _has_scattered_headers(urls.file_name(url)) else None)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file, stamp = None, storage.stamp(url)
         with file or nullcontext():
             owners = (split_path(path.lstrip("/"))[0] for path in Preparation(scope.preparation).attribute_paths())
-            yield OpenFile(url, storage, stamp, file, scope.group, tuple(split_path(owner)[0] for owner in owners))
+            also = tuple(split_path(owner)[0] for owner in owners)
+            yield OpenFile(url, storage, stamp, file, scope.group, also, names or {})
 
 
-def recognise(opened: OpenFile) -> Format:
+def recognise(opened: OpenFile) -> tuple[Format, OpenFile, str]:
+    """A file's format, the file as that takes it, and the text for `Source.format`."""
     if opened.file is not None and not opened.stamp.size:
         raise ValueError("it is empty. If it is still being written, try again later")
-    for kind in FORMATS:
+    for kind in formats():
         if kind.recognises(opened):
-            return kind
+            return kind, opened, f"{kind.name}/{kind.version}" if kind.version else kind.name
     if opened.read(0, 4) == b"\x0e\x03\x13\x01":
         raise ValueError("it is an HDF4 file. Convert it with h4toh5")
     for signature, (name, command) in _COMPRESSED.items():
         if opened.read(0, len(signature)) == signature:
+            if name in OPENERS and (found := _unpacked(opened, name)):
+                return found
             raise ValueError(
                 f"it is compressed with {name}, so its chunks have no byte ranges. Unpack it with {command}"
             )
@@ -93,8 +117,24 @@ def recognise(opened: OpenFile) -> Format:
             "it is a web page, such as a folder's or one for logging in. Name a folder's files with a glob. A Zarr "
             "store is not read over HTTP: use its s3:// URL or a copy"
         )
-    known = ", ".join(kind.title for kind in FORMATS)
-    raise ValueError(f"it is in none of the formats that virtualref reads ({known}). Leave it out of the sources")
+    known = ", ".join(kind.title for kind in formats())
+    raise ValueError(
+        f"it is in none of the formats that virtualref reads ({known}). Leave it out of the sources, or install a "
+        "plug-in for its format"
+    )
+
+
+def _unpacked(opened: OpenFile, compression: str) -> tuple[Format, OpenFile, str] | None:
+    """Its first bytes decide, so that a large file of another format is refused at once."""
+
+    def holding(data: bytes) -> OpenFile:
+        return replace(opened, file=io.BytesIO(data), unpacked_size=len(data))
+
+    head = holding(unpack(opened.read(0, 1 << 20), compression, first=64 << 10))  # bzip2's blocks have up to 900 kB
+    for kind in (kind for kind in formats() if kind.unpacks and kind.recognises(head)):
+        whole = holding(unpack(opened.read(0, opened.size), compression))
+        return kind, whole, f"{kind.name}/{kind.version}+{compression}"
+    return None
 
 
 def _cut(scan: Scan, scope: Scope) -> Scan:

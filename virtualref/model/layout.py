@@ -44,6 +44,10 @@ class Filter(NamedTuple):
     params: tuple[int, ...] | str = ()
 
     def __str__(self) -> str:
+        if self.id == "virtualref.format":
+            config = json.loads(str(self.params))
+            settings = ", ".join(f"{name}={value!s:.20}" for name, value in config["settings"].items())
+            return f"{config['format']}({settings})"
         name = FILTER_NAMES.get(self.id, self.id if isinstance(self.id, str) else f"filter {self.id}")
         return f"{name}({self.params[0]})" if self.id == DEFLATE and self.params else name
 

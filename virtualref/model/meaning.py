@@ -28,7 +28,9 @@ DESCRIPTIONS = (
     *("horizontal_datum_name", "geoid_name", "geopotential_datum_name"),
 )
 QUANTITY = "odim_quantity"  # in ODIM, where each dataset is named "data", this says what it holds
-MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY)
+# Text in which a format says what else a variable's values depend on. Files that differ in it are not combined.
+DEFINITION = "virtualref_definition"
+MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY, DEFINITION)
 ENUM = "enum members"  # not an attribute, but compared like one
 VALID = ("valid_range", "valid_min", "valid_max")  # in the units of the stored values, before any unpacking
 PER_FILE = (*VALID, "GeoTransform")  # each holds for its own file, so it is shown only while all files agree
@@ -48,7 +50,7 @@ def enum_members(dtype: np.dtype) -> list[str]:
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
     """The names at which two meanings contradict each other. As with units, to say nothing contradicts nothing."""
-    for names in (FLAGS if _flags(one) != _flags(other) else (), (ENUM,), (QUANTITY,), PARAMETERS):
+    for names in (FLAGS if _flags(one) != _flags(other) else (), (ENUM,), (QUANTITY,), (DEFINITION,), PARAMETERS):
         if _has_any(one, names) and _has_any(other, names):
             for name in names:
                 default = 0 if name in _ZERO_BY_DEFAULT else None

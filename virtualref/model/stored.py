@@ -63,6 +63,7 @@ class StoredArray:
     # The axes of which `isel` takes one position, each with that position. In `dims` they have the name "".
     fixed: tuple[tuple[int, int], ...] = ()
     is_recoded: bool = False  # whether `set_attrs` has given it another encoding than the file has
+    keys: tuple[str, ...] = ()  # what the file itself calls it, where `dataset` comes from a table that may change
 
     def __post_init__(self) -> None:
         if not len(self.dims) == len(self.shape) == len(self.layout.chunks):
@@ -142,6 +143,7 @@ class Scan:
     hidden: Mapping[str, StoredArray] = field(default_factory=dict)
     asked: Attrs = field(default_factory=dict)  # by path, the attributes that labels need, wherever in the file
     remarks: tuple[str, ...] = ()  # what preparing it did that a person should know
+    identity: bytes = b""  # where a format gives it: what of the file decides all the rest, and so its source's digest
 
     def digest(self) -> str:
         """Equal for two files exactly when they have the same arrays and groups."""

@@ -108,14 +108,15 @@ class Job:
         table, layout = self.stored.table, self.stored.layout
         if not (keep and layout.filters and len(rows) and self.cache.max_bytes) or table.inline:
             return self._load(rows, stamp)
-        decoding, offsets = (layout.filters, layout.chunk_nbytes, self.planar), table.offset[rows].tolist()
+        decoding = (layout.filters, layout.chunk_nbytes, self.planar)
+        spans = list(zip(table.offset[rows].tolist(), table.nbytes[rows].tolist(), strict=True))  # may share a start
         if table.place is None:
             owner = (self.source.url, stamp.size, stamp.token, decoding)
-            return self.cache.get_all([(owner, at) for at in offsets], lambda some: self._load(rows[some], stamp))
+            return self.cache.get_all([(owner, at) for at in spans], lambda some: self._load(rows[some], stamp))
         located = [(place, members) for place, members in table.locate(self.source, rows) if place]
         unfetched = {place: self.fetcher.expected(place, self.source, stamp) for place, _ in located}
         places = {number: place for place, members in located for number in np.arange(len(rows))[members].tolist()}
-        keys = [(places[number], unfetched[places[number]], decoding, at) for number, at in enumerate(offsets)]
+        keys = [(places[number], unfetched[places[number]], decoding, at) for number, at in enumerate(spans)]
 
         def load(some: list[int]) -> Sequence[Buffer]:
             for number in some:

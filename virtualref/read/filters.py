@@ -8,7 +8,9 @@ import numpy as np
 
 from virtualref.model.layout import DEFLATE, FLETCHER32, SHUFFLE, Filter, Layout
 from virtualref.read.numcodecs_filters import undo_codec
+from virtualref.read.plugins import undo_own
 from virtualref.storage.transport import Buffer
+from virtualref.zarr_spec.codecs import OWN_DECODER
 
 _TINY_BYTES = 1024  # up to here zlib is quicker than libdeflate, which takes longer to start
 
@@ -55,12 +57,17 @@ def _verify_fletcher32(chunks: Sequence[Buffer], step: Filter, limit: int) -> Se
     return [memoryview(chunk)[:-4] for chunk in chunks]
 
 
-DECODERS: dict[int | str, Decoder] = {DEFLATE: _inflate, SHUFFLE: _unshuffle, FLETCHER32: _verify_fletcher32}
+DECODERS: dict[int | str, Decoder] = {
+    DEFLATE: _inflate,
+    SHUFFLE: _unshuffle,
+    FLETCHER32: _verify_fletcher32,
+    OWN_DECODER: undo_own,
+}
 
 
 def decoder_of(step: Filter) -> Decoder | None:
     """None for a filter that only HDF5 can undo."""
-    return undo_codec if isinstance(step.id, str) else DECODERS.get(step.id)
+    return DECODERS.get(step.id, undo_codec if isinstance(step.id, str) else None)
 
 
 def is_planar(layout: Layout) -> bool:

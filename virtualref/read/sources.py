@@ -15,8 +15,11 @@ import numpy as np
 from virtualref.errors import ScanError, StaleSourceError, redact
 from virtualref.model.chunks import ChunkTable, Ints, Location
 from virtualref.model.source import Source, Stamp
+from virtualref.read.cache import SHARED_CACHE
 from virtualref.read.plan import merge_ranges
+from virtualref.read.plugins import check_plugin
 from virtualref.read.stores import STORE, StoreWatch
+from virtualref.read.unpack import compression_of, unpack
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import Buffer, Range
 
@@ -54,6 +57,7 @@ class Fetcher:
 
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten_since: float | None) -> None:
         """Before an array is read. `unwritten_since` is when the read began, if it takes some chunks for unwritten."""
+        check_plugin(source.format)
         if watch := self._watch_of(source):
             watch.check_array(source, stamp, dataset, listed_since=unwritten_since)
 
@@ -69,6 +73,8 @@ class Fetcher:
     ) -> Buffers:
         """A byte range for each of `rows`, from the source as it is under `stamp`."""
         if table.place is None and ranges:
+            if compression_of(source.format) and isinstance(self._storage, Storage):  # a scan has it unpacked
+                return self._read_unpacked(source, stamp, ranges)
             return self._read(source.url, ranges, gap, partial(self._compare, source, stamp))
         buffers: Buffers = [b""] * len(ranges)
         located, numbers = table.locate(source, rows), np.arange(len(ranges))
@@ -81,6 +87,17 @@ class Fetcher:
         if table.sources(source) == (source,) and not any(place for place, _ in located) and not self._watch_of(source):
             self.check(source, stamp)  # unwritten or inline, but only for as long as the file is unchanged
         return buffers
+
+    def _read_unpacked(self, source: Source, stamp: Stamp, ranges: list[Range]) -> Buffers:
+        def load(wanted: list[int]) -> Buffers:
+            if not wanted:
+                self.check(source, stamp)
+                return []
+            (data,) = self._read(source.url, [(0, stamp.size)], 0, partial(self._compare, source, stamp))
+            return [unpack(data, compression_of(source.format))]
+
+        (whole,) = SHARED_CACHE.get_all([(source.url, stamp, "unpacked")], load)
+        return [memoryview(whole)[start:stop] for start, stop in ranges]
 
     def expected(self, place: Location, source: Source, stamp: Stamp) -> Stamp:
         """The stamp of a place's source, in a read that takes the array's own `source` to have `stamp`."""

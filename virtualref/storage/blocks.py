@@ -17,9 +17,14 @@ class BlockFile(io.RawIOBase):
     """Keeps recent blocks, and fails if the object changes between two requests, unless its stamp has no token."""
 
     def __init__(
-        self, fetch: Callable[[Sequence[Range]], tuple[list[Buffer], Stamp]], stamp: Stamp, first: Buffer | None = None
+        self,
+        fetch: Callable[[Sequence[Range]], tuple[list[Buffer], Stamp]],
+        stamp: Stamp,
+        first: Buffer | None = None,
+        head: Buffer = b"",
     ) -> None:
-        self._fetch, self.stamp, self._position = fetch, stamp, 0
+        """`first` is the first block, and `head` any part of it from the start."""
+        self._fetch, self.stamp, self._position, self._head = fetch, stamp, 0, head
         self._blocks: OrderedDict[int, Buffer] = OrderedDict() if first is None else OrderedDict({0: first})
 
     def readable(self) -> bool:
@@ -37,6 +42,9 @@ class BlockFile(io.RawIOBase):
         start, stop = self._position, min(self._position + len(target), self.stamp.size)
         if start >= stop:
             return 0
+        if stop <= len(self._head):
+            target[: stop - start], self._position = self._head[start:stop], stop
+            return stop - start
         numbers = range(start // BLOCK_SIZE, (stop - 1) // BLOCK_SIZE + 1)
         self._load([number for number in numbers if number not in self._blocks])
         for number in numbers:

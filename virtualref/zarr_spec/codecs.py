@@ -18,15 +18,16 @@ COMPRESSORS = ("zlib", "gzip", "bz2", "lzma", "lz4", "zstd", "blosc")
 RUN_CODE = frozenset({"pickle", "imagecodecs_numpy"})  # both can unpickle what a chunk holds
 _BLOSC_SHUFFLES = {"noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 _ELEMENTWISE = ("astype", "bitround", "fixedscaleoffset", "quantize")  # these commute with a transpose
-_TO_BYTES = ("bytes", "endian", "vlen-utf8", "vlen-bytes", "numcodecs.pcodec", "numcodecs.zfpy")
 _DECODED_TYPE = {"astype": "decode_dtype", "delta": "dtype", "fixedscaleoffset": "dtype", "quantize": "dtype"}
 WHOLE_FILE = "virtualref.hdf5"
+OWN_DECODER = "virtualref.format"  # of chunks that only their format's plug-in decodes
+_TO_BYTES = ("bytes", "endian", "vlen-utf8", "vlen-bytes", "numcodecs.pcodec", "numcodecs.zfpy", OWN_DECODER)
 ZSTD = {"id": "zstd", "level": 3}
 _BZIP2, _BLOSC, _ZSTD = 307, 32001, 32015
 _BLOSC_SNAPPY = 3  # the one inner compressor that numcodecs is built without
 _CHECKSUMS = ("fletcher32", "crc32", "crc32c", "adler32", "jenkins_lookup3")
 ON_ELEMENTS = ("delta", "bitround", "quantize", "fixedscaleoffset", "astype")
-SERIALIZERS = (WHOLE_FILE, "pcodec", "zfpy")
+SERIALIZERS = (WHOLE_FILE, OWN_DECODER, "pcodec", "zfpy")
 
 
 class Codecs(NamedTuple):
@@ -57,6 +58,8 @@ class Codecs(NamedTuple):
         little = self.dtype == self.dtype.newbyteorder("<")
         if self.dtype.names and not little:
             raise ValueError("big-endian records, which Zarr v3 lacks")
+        if not little and any(config["id"] == OWN_DECODER for config in self.configs):
+            raise ValueError("a decoder that gives big-endian values, which Zarr v3 lacks")
         chain = [] if self.order is None else [{"name": "transpose", "configuration": {"order": list(self.order)}}]
         rest = list(self.configs)
         while rest and rest[0]["id"] in ON_ELEMENTS and little and self.order is None:
@@ -202,7 +205,7 @@ def _v3_codec(settings: Document) -> Document:
         return {"name": name, "configuration": {"level": 1, **options}}
     if name == "crc32c" and options.get("location") in (None, "end"):
         return {"name": name}
-    return {"name": name if name == WHOLE_FILE else f"numcodecs.{name}", "configuration": options}
+    return {"name": name if name in (WHOLE_FILE, OWN_DECODER) else f"numcodecs.{name}", "configuration": options}
 
 
 def serializer(dtype: np.dtype) -> Document:

@@ -130,7 +130,7 @@ def _variable(
     home = _home(path, array, settings) if is_small else "tables"
     stored = (array.dataset, array.dims, array.shape, replace(layout, encoding=Encoding()), array.role, array.bounds_of)
     extras = (array.extent, array.padding, array.coordinates or (), array.omits_fill, array.fixed, array.is_recoded)
-    return Variable(*stored, *extras, decoded, characters, home)
+    return Variable(*stored, *extras, array.keys, decoded, characters, home)
 
 
 def _time_units(source: Source, array: StoredArray, reader: Reader) -> TimeUnits | None:

@@ -20,7 +20,7 @@ from virtualref.errors import CombineError, ScanError, check_choice, redact
 from virtualref.formats.pool import Outcome, Progress, scan_files
 from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Scope, Stamp
-from virtualref.model.stored import Scan, is_named
+from virtualref.model.stored import Scan, is_named, split_path
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 
@@ -39,18 +39,32 @@ class Scanner:
 
     def scans(self, sources: Mapping[str, Stamp | Scan], table: FileTable) -> dict[str, Outcome]:
         """Of each source. A file that the table knows is scanned for the group that it has there."""
-        known, options = table.find(sources), table.settings.scan_options
+        known, names = table.find(sources), table.names()
+        options = table.settings.scan_options._replace(names=names)
+        # A scan that was made apart from the table may call an array otherwise than the table has come to.
+        sources = {
+            url: one.source.stamp if isinstance(one, Scan) and _is_misnamed(one, names) else one
+            for url, one in sources.items()
+        }
         batches: dict[Scope, list[str]] = {options.scope: []}  # even for no file, so that wrong options always show
         for url in (url for url, source in sources.items() if isinstance(source, Stamp)):
             scope, kept = options.scope, self._outcomes.get(url)
             if url in known:
                 scope = scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
-            if not isinstance(kept, Scan) or (kept.source.stamp, kept.source.scope) != (sources[url], scope):
+            is_current = isinstance(kept, Scan) and not _is_misnamed(kept, names)
+            if not (is_current and (kept.source.stamp, kept.source.scope) == (sources[url], scope)):  # type: ignore[union-attr]
                 batches.setdefault(scope, []).append(url)
         scan = partial(scan_files, workers=self.workers, executor=self.executor, progress=self.progress)
         for scope, batch in batches.items():
             self._outcomes.update(scan(batch, self.storage, options._replace(scope=scope)))
         return {url: source if isinstance(source, Scan) else self._outcomes[url] for url, source in sources.items()}
+
+
+def _is_misnamed(scan: Scan, names: Mapping[str, str]) -> bool:
+    arrays = scan.arrays.values() if names else ()
+    return any(
+        names.get(key, name) != name for one in arrays for key in one.keys for name in split_path(one.dataset)[1:]
+    )
 
 
 def append(

@@ -15,7 +15,7 @@ from virtualref.read import Reader
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.views.times import check_times
 from virtualref.zarr_spec import metadata
-from virtualref.zarr_spec.codecs import WHOLE_FILE
+from virtualref.zarr_spec.codecs import OWN_DECODER, WHOLE_FILE
 
 MAX_COORDINATE_BYTES = 16 << 20  # of a coordinate, or of times, that no reference can express
 _SMALL_BYTES = 64 << 10
@@ -41,8 +41,11 @@ class Export(NamedTuple):
         """Who can read it."""
         own = [path for path, plan in self.plans.items() if any(one["id"] == WHOLE_FILE for one in plan.codecs.configs)]
         is_uneven = any(not plan.grid.is_regular for plan in self.plans.values())
+        more = " They must also know Zarr's rectilinear grid." * is_uneven
+        configs = (one for plan in self.plans.values() for one in plan.codecs.configs)
+        if formats := sorted({one["format"] for one in configs if one["id"] == OWN_DECODER}):
+            return f"Only readers that have virtualref, with its support for {listed(formats)}, can read it.{more}"
         if own:
-            more = " They must also know Zarr's rectilinear grid." * is_uneven
             return f"Only readers that have virtualref can read {listed(own, 4)}, with its whole-file codec.{more}"
         if is_uneven:
             return "Any Zarr reader can read it that knows the rectilinear grid, as zarr 3.2 does once that is enabled."

@@ -16,6 +16,7 @@ from virtualref.model.source import Source
 from virtualref.model.values import native
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
+from virtualref.read.unpack import compression_of
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import ZSTD, Codecs, stored_codecs
 from virtualref.zarr_spec.dtypes import fixed_dtype
@@ -76,6 +77,8 @@ class _Native:
     def _codecs(self, piece: Piece) -> Codecs:
         layout, axes = piece.stored.layout, piece.axis_map.axes
         try:
+            if (whole := compression_of(piece.source.format)) and not piece.stored.table.is_inline:
+                raise ValueError(f"{whole} around the whole file, so that its chunks have no byte ranges")
             if piece.characters:
                 raise ValueError("characters that must be joined into strings")
             # Where an axis of length 1 lies makes no difference to a chunk's bytes.

@@ -1,0 +1,19 @@
+"""What a package needs to add a file format. Its entry point in the group `virtualref.formats` names a `Format`."""
+
+from virtualref.formats.describing import Decoder, chunked, computed, contents, inline
+from virtualref.formats.format import Format, OpenFile
+from virtualref.model.meaning import DEFINITION
+from virtualref.model.stored import Scan, StoredArray
+
+__all__ = [
+    "DEFINITION",
+    "Decoder",
+    "Format",
+    "OpenFile",
+    "Scan",
+    "StoredArray",
+    "chunked",
+    "computed",
+    "contents",
+    "inline",
+]
