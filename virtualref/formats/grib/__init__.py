@@ -1,3 +1,8 @@
-from virtualref.formats.format import Format
+"""GRIB 1 and 2. We find the fields, and ecCodes says what each kind is and decodes it. It is imported when needed."""
 
-FORMAT = Format("grib", "GRIB", lambda opened: False, lambda opened: NotImplemented, version=1)
+from virtualref.formats.format import Format
+from virtualref.formats.grib.dataset import scan
+from virtualref.formats.grib.decode import decode
+from virtualref.formats.grib.messages import recognises
+
+FORMAT = Format("grib", "GRIB", recognises, scan, version=1, decode=decode, unpacks=True)

@@ -1,0 +1,170 @@
+"""A file's fields as variables, in which each field is a chunk."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from virtualref.errors import listed
+from virtualref.formats.describing import chunked, contents, inline
+from virtualref.formats.format import OpenFile
+from virtualref.formats.grib.kinds import Described, describe
+from virtualref.formats.grib.levels import DIMENSIONS
+from virtualref.formats.grib.library import eccodes
+from virtualref.formats.grib.messages import find_fields
+from virtualref.formats.grib.names import SPECTRA
+from virtualref.model.meaning import DEFINITION
+from virtualref.model.stored import Scan, StoredArray, join_path
+
+Axes = Mapping[str, Mapping[float, int]]  # by dimension, the position of each label
+MAX_REPEATS = 100
+_NO_TIME = np.iinfo(np.int64).min
+_TIMES = {"units": "seconds since 1970-01-01T00:00:00", "calendar": "proleptic_gregorian"}
+_ATTRS: dict[str, Mapping[str, Any]] = {
+    "time": {**_TIMES, "standard_name": "forecast_reference_time", "long_name": "initial time of forecast"},
+    "step": {"units": "seconds", "dtype": "timedelta64[ns]", "standard_name": "forecast_period"},
+    "valid_time": {**_TIMES, "standard_name": "time", "long_name": "time"},
+    "number": {"units": "1", "standard_name": "realization", "long_name": "ensemble member"},
+    **{name: {"units": "1"} for name in SPECTRA},
+    **DIMENSIONS,
+}
+
+
+@dataclass
+class _Variable:
+    first: Described
+    dims: tuple[str, ...]  # other than time, step and those of the grid
+    fields: dict[tuple[float, ...], Described] = field(default_factory=dict)  # by its labels: time, step and the rest
+    starts: dict[tuple[int, int], int] = field(default_factory=dict)  # of the windows, by time and step
+
+    def takes(self, one: Described, labels: Mapping[str, float]) -> bool:
+        """Adds a field, unless its place is taken or it would be mislabelled here."""
+        own, other, place = self.first.kind, one.kind, (one.time, one.step, *labels.values())
+        is_alike = (own.attrs.get("units"), own.definition) == (other.attrs.get("units"), other.definition)
+        is_free = tuple(labels) == self.dims and place not in self.fields
+        if not (is_alike and is_free and self.starts.setdefault((one.time, one.step), one.start) == one.start):
+            return False
+        self.fields[place] = one
+        return True
+
+
+def scan(opened: OpenFile) -> Scan:
+    eccodes()  # so that a missing extra is named first
+    found, notices = find_fields(opened)
+    fields = list(map(describe, found))
+    groups = _grouped(fields, opened.names)
+    axes = _axes([variable for variables in groups.values() for variable in variables.values()])
+    arrays = {
+        join_path(group, name): array
+        for group, variables in groups.items()
+        for name, array in _arrays(variables, axes).items()
+    }
+    identity = hashlib.sha256()
+    for one in found:
+        identity.update(b"%d %d %b%b" % (one.start, one.stop, one.header, one.packing))
+    return contents(
+        arrays, {"Conventions": "CF-1.7"}, notices=[*notices, *_notices(groups)], identity=identity.digest()
+    )
+
+
+def _grouped(fields: Sequence[Described], names: Mapping[str, str]) -> dict[str, dict[str, _Variable]]:
+    """By group and name. Each of several grids has a group, and below that lie fields whose place was taken."""
+    has_grids = len({one.grid.name for one in fields}) > 1
+    ensembles = {one.kind.key for one in fields if one.is_member}
+    groups: dict[str, dict[str, _Variable]] = defaultdict(dict)
+    # Of two windows with one end, the longer comes first. That keeps NCEP's totals together, and so its buckets.
+    is_early = {(one.kind.key, one.time, one.step): one.start for one in sorted(fields, key=lambda one: -one.start)}
+    for one in sorted(fields, key=lambda one: one.start != is_early[one.kind.key, one.time, one.step]):
+        name, home = names.get(one.kind.key, one.kind.name), one.grid.name * has_grids
+        member: dict[str, float] = {} if one.number is None or one.kind.key not in ensembles else {"number": one.number}
+        labels = {**member, **one.kind.positions}
+        for repeat in range(MAX_REPEATS + 1):
+            variables = groups[join_path(home, f"repeat_{repeat}" * bool(repeat))]
+            if name not in variables:
+                variables[name] = _Variable(one, tuple(labels))
+            if variables[name].takes(one, labels):
+                break
+        else:
+            raise ValueError(
+                f"more than {MAX_REPEATS} of its fields are {name!r} at one time, step, level and member, and differ "
+                "in nothing that virtualref knows. Split the file, as with grib_copy"
+            )
+    return groups
+
+
+def _notices(groups: Mapping[str, Mapping[str, _Variable]]) -> Iterator[str]:
+    if "" not in groups:
+        yield f"there are several grids, and each is a group: {listed(path for path in groups if '/' not in path)}"
+    for path, variables in groups.items():
+        if path.rpartition("/")[2].startswith("repeat_"):
+            yield f"the group {path!r} has further fields of {listed(variables, 6)}, for times that have one already"
+
+
+def _axes(variables: Sequence[_Variable]) -> Axes:
+    """The whole file's, so that its groups agree."""
+    labels: dict[str, set[float]] = defaultdict(set)
+    for variable in variables:
+        for dim, along in zip(("time", "step", *variable.dims), zip(*variable.fields, strict=True), strict=True):
+            labels[dim].update(along)
+    ordered = {dim: sorted(along, reverse=dim.startswith("isobaric")) for dim, along in labels.items()}
+    return {dim: {label: at for at, label in enumerate(along)} for dim, along in ordered.items()}
+
+
+def _arrays(variables: Mapping[str, _Variable], axes: Axes) -> dict[str, StoredArray]:
+    """Of one group. A time or a step that all fields share is no dimension, as in cfgrib."""
+    grid, times = next(iter(variables.values())).first.grid, [dim for dim in ("time", "step") if len(axes[dim]) > 1]
+    shape = [len(axes[dim]) for dim in times]
+    runs, steps = (np.array(list(axes[dim]), np.int64) for dim in ("time", "step"))
+    arrays = {
+        "time": inline(["time"] * (len(runs) > 1), runs.squeeze(), _ATTRS["time"]),
+        "step": inline(["step"] * (len(steps) > 1), steps.squeeze(), _ATTRS["step"]),
+        "valid_time": inline(times, (runs[:, None] + steps).reshape(shape), _ATTRS["valid_time"]),
+    }
+    shared = [name for name in (*arrays, *grid.coordinates) if name not in (*times, *grid.dims)]
+    for dim in dict.fromkeys(dim for variable in variables.values() for dim in variable.dims):
+        arrays[dim] = inline([dim], np.array(list(axes[dim]), float if dim in DIMENSIONS else np.int64), _ATTRS[dim])
+    arrays |= grid.coordinates
+    for name, variable in variables.items():
+        windows = {f"{name}_start": _starts(name, variable, axes, times)} if _has_windows(variable) else {}
+        arrays |= {name: _array(variable, axes, times, [*shared, *windows]), **windows}
+    return arrays
+
+
+def _has_windows(variable: _Variable) -> bool:
+    return any(one.kind.has_window for one in variable.fields.values())
+
+
+def _starts(name: str, variable: _Variable, axes: Axes, times: Sequence[str]) -> StoredArray:
+    values = np.full((len(axes["time"]), len(axes["step"])), _NO_TIME)
+    for (time, step), start in variable.starts.items():
+        values[axes["time"][time], axes["step"][step]] = time + start
+    attrs = {**_TIMES, "long_name": f"start of the window of {name}, which ends at valid_time"}
+    gaps = {"_FillValue": np.int64(_NO_TIME)} if len(variable.starts) < values.size else {}
+    return inline(times, values.reshape([len(axes[dim]) for dim in times]), attrs | gaps)
+
+
+def _array(variable: _Variable, axes: Axes, times: Sequence[str], coordinates: Sequence[str]) -> StoredArray:
+    kind, grid, fields = variable.first.kind, variable.first.grid, list(variable.fields.values())
+    dims, rank = (*times, *variable.dims), len(times) + len(variable.dims)
+    index = [0] * len(fields)
+    for dim, labels in zip(("time", "step", *variable.dims), zip(*variable.fields, strict=True), strict=True):
+        index = [at * len(axes[dim]) + axes[dim][label] for at, label in zip(index, labels, strict=True)]
+    attrs = {**kind.attrs, **grid.attrs, "coordinates": " ".join(coordinates), "_FillValue": np.float32("nan")}
+    definition = f"{kind.definition} {grid.definition}".strip()
+    return chunked(
+        (*dims, *grid.dims),
+        (*(len(axes[dim]) for dim in dims), *grid.shape),
+        "<f4",
+        chunks=(*[1] * rank, *grid.shape),
+        index=index,
+        offset=[one.field.start for one in fields],
+        nbytes=[one.field.stop - one.field.start for one in fields],
+        codecs=grid.decoder,
+        order=(*range(rank), rank + 1, rank) if grid.is_transposed else None,
+        fill=np.nan,
+        attrs=attrs | ({DEFINITION: definition} if definition else {}),
+        keys=(one.kind.key for one in fields),
+    )

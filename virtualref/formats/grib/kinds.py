@@ -1,0 +1,155 @@
+"""What each field is, and when. A header costs ecCodes milliseconds, so it is asked once for each answer.
+
+ecCodes also says which bytes of a header hold its times and its member. Two headers that are equal in all the other
+bytes are of one kind. Those that are equal but for the parameter, the level and the member have one step.
+"""
+
+import calendar
+import datetime as dt
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from virtualref.formats.grib.grids import Grid, grid_of
+from virtualref.formats.grib.library import Message, without_values
+from virtualref.formats.grib.messages import Field
+from virtualref.formats.grib.names import Kind, kind_of
+
+T = TypeVar("T")
+# The keys that hold each aspect, with the most bytes that one has.
+_ASPECTS = {
+    "nothing": (
+        r"year|yearOfCentury|centuryOfReferenceTimeOfData|month|day|hour|minute|second|.*OfEndOfOverallTimeInterval"
+        r"|.*AfterDataCutoff|numberOfMissingInStatisticalProcess|numberIncludedInAverage|numberMissingFrom.*"
+        r"|local(Creation|Validity)Date.*|verifyingMonth|forecastMonth|indexing(Date|Time)|legBase(Date|Time)"
+        r"|referenceDate|.*OfModelVersion",
+        4,
+    ),
+    "step": (r"forecastTime|P1|P2", 4),
+    "window": (r"lengthOfTimeRange", 4),
+    "member": (r"perturbationNumber", 4),
+    "kind": (r"discipline|parameter(Category|Number)|indicatorOfParameter|scale.*FixedSurface|level|.*Level", 4),
+}
+_SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}  # stepUnits
+_MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
+_ENSEMBLE_STREAMS = ("enda", "ewda", "elda", "enfo", "waef", "eefo", "enfh", "eefh", "mmsf", "msmm")  # ECMWF's
+_EPOCH = dt.datetime(1970, 1, 1)
+_MOST_ANSWERS = 50_000
+
+
+class Described(NamedTuple):
+    field: Field
+    kind: Kind
+    grid: Grid
+    time: int  # in seconds since 1970
+    start: int  # of its window, and `step` the end, in seconds from `time`
+    step: int
+    number: int | None
+    is_member: bool  # ECMWF's edition 1 gives the number 0 to forecasts that are of no ensemble, too
+
+
+class _Masks(NamedTuple):
+    """Of a header as one integer: the bits on which each answer depends."""
+
+    kind: int
+    step: int
+    member: int
+
+
+_masks: dict[int, dict[_Masks, None]] = defaultdict(dict)  # by the length of the header
+_answers: dict[tuple[Any, ...], Any] = {}
+
+
+def describe(field: Field) -> Described:
+    bits = int.from_bytes(field.header)
+    masks, (kind, grid) = _kind(field, bits)
+    start, step, unit = _asked(("step", masks, bits & masks.step), field, _steps)
+    number, is_member = _asked(("member", masks, bits & masks.member), field, _member)
+    time = _reference_time(field.header)
+    start, step = _in_seconds(time, start, unit), _in_seconds(time, step, unit)
+    return Described(field, kind, grid, (time - _EPOCH) // dt.timedelta(seconds=1), start, step, number, is_member)
+
+
+def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
+    for masks in list(_masks[len(field.header)]):
+        if known := _answers.get(("kind", masks, bits & masks.kind)):
+            return masks, known
+    if len(_answers) > _MOST_ANSWERS:
+        _answers.clear()
+    with Message(without_values(field)) as message:
+        offsets = message.offsets()
+        masks = _masks_of(message, offsets, len(field.header))
+        found = _answers["kind", masks, bits & masks.kind] = kind_of(message, offsets, field.header), grid_of(field)
+    _masks[len(field.header)][masks] = None
+    return masks, found
+
+
+def _asked(key: tuple[Any, ...], field: Field, ask: Callable[[Message], T]) -> T:
+    if (answer := _answers.get(key)) is None:
+        with Message(without_values(field)) as message:
+            answer = _answers[key] = ask(message)
+    return answer
+
+
+def _masks_of(message: Message, offsets: Mapping[str, int], length: int) -> _Masks:
+    spans = [(key, at, end) for (key, at), end in zip(offsets.items(), list(offsets.values())[1:], strict=False)]
+
+    def bits_of(aspect: str) -> int:
+        pattern, most = _ASPECTS[aspect]
+        held = [(at, end) for key, at, end in spans if re.fullmatch(pattern, key) and end <= min(at + most, length)]
+        return sum((1 << 8 * (end - at)) - 1 << 8 * (length - end) for at, end in held)
+
+    nothing, step, window, member, kind = map(bits_of, _ASPECTS)
+    statistics = message.array("typeOfStatisticalProcessing", int) if message.get("edition") == 2 else None
+    is_named_by_window = statistics is not None and (len(statistics) > 1 or statistics[0] in (2, 3))
+    rest = (1 << 8 * length) - 1 & ~nothing
+    return _Masks(
+        rest & ~(step | member | (0 if is_named_by_window else window)),
+        rest & ~(kind | member),
+        rest & ~(kind | step | window),
+    )
+
+
+def _steps(message: Message) -> tuple[int, int, int]:
+    """The start and the end of a field's window, and the code of their unit."""
+    if message.get("edition") == 1 and (own := message.get("unitOfTimeRange")) in (0, 13, 14, 254):
+        message.set("stepUnits", 254 if own == 254 else 0)  # or it would count in whole hours, and fail on less
+    elif message.get("edition") == 2 and message.get("forecastTime") is None:  # as for a satellite's image
+        return 0, 0, 1
+    start, end, unit = (message.get(key) for key in ("startStep", "endStep", "stepUnits"))
+    if start is None or end is None or not (unit in _SECONDS or unit in _MONTHS):
+        raise ValueError("ecCodes cannot tell the step of one of its fields. Correct the file, or leave it out")
+    return start, end, unit
+
+
+def _member(message: Message) -> tuple[int | None, bool]:
+    if message.get("edition") == 2:
+        number = message.get("perturbationNumber")
+        return number, number is not None
+    if (number := message.get("number")) is None:
+        return None, False
+    is_labelled = message.get("dataType", str) in ("cf", "pf") or message.get("marsStream", str) in _ENSEMBLE_STREAMS
+    return number, bool(number or is_labelled or message.get("totalNumber"))
+
+
+def _reference_time(header: bytes) -> dt.datetime:
+    """To the minute, as ecCodes' dataDate and dataTime have it."""
+    if header[7] == 1:
+        year, rest = (header[32] - 1) * 100 + header[20], header[21:25]
+    else:
+        year, rest = int.from_bytes(header[28:30]), header[30:34]
+    month, day, hour, minute = rest
+    try:
+        return dt.datetime(year, month, day, hour, minute)
+    except ValueError as error:
+        date = f"{year}-{month:02}-{day:02} {hour:02}:{minute:02}"
+        raise ValueError(f"one of its fields is of {date}, which is no date. Correct it, as with grib_set") from error
+
+
+def _in_seconds(time: dt.datetime, count: int, unit: int) -> int:
+    if unit in _SECONDS:
+        return count * _SECONDS[unit]
+    year, month = divmod(time.year * 12 + time.month - 1 + count * _MONTHS[unit], 12)
+    later = time.replace(year, month + 1, min(time.day, calendar.monthrange(year, month + 1)[1]))
+    return (later - time) // dt.timedelta(seconds=1)

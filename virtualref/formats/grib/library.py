@@ -1,0 +1,84 @@
+"""The one place that calls ecCodes."""
+
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+
+from virtualref.formats.grib.messages import END, Field
+from virtualref.read.plugins import import_extra
+
+_SPHERICAL = (50, 60, 70, 80)  # edition 1's kinds of grid that hold spherical harmonics
+
+
+@cache
+def eccodes() -> Any:
+    return import_extra("eccodes", "grib")
+
+
+class Message:
+    """A message with one field. ecCodes' failures leave its `with` block as ValueError."""
+
+    def __init__(self, data: bytes) -> None:
+        self._library = eccodes()
+        try:
+            self._handle = self._library.codes_new_from_message(data)
+        except self._library.CodesInternalError as error:
+            raise _failure(error) from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._library.codes_release(self._handle)
+        if isinstance(error, self._library.CodesInternalError):
+            raise _failure(error) from error
+
+    def get(self, key: str, kind: type = int) -> Any:
+        """None where it has no such key."""
+        try:
+            return self._library.codes_get(self._handle, key, kind)
+        except self._library.CodesInternalError:
+            return None
+
+    def array(self, key: str, kind: type | None = None) -> np.ndarray | None:
+        try:
+            return np.asarray(self._library.codes_get_array(self._handle, key, kind))
+        except self._library.CodesInternalError:
+            return None
+
+    def set(self, key: str, value: int) -> None:
+        self._library.codes_set_long(self._handle, key, value)
+
+    def values(self) -> np.ndarray:
+        self._library.codes_set_double(self._handle, "missingValue", np.nan)  # its own 9999 can be a real value
+        return np.asarray(self._library.codes_get_values(self._handle))
+
+    def offsets(self) -> dict[str, int]:
+        """Of the keys that stand for bytes of the message, in order."""
+        library, found = self._library, {}
+        keys = library.codes_keys_iterator_new(self._handle)
+        try:
+            library.codes_skip_computed(keys)
+            while library.codes_keys_iterator_next(keys):
+                key = library.codes_keys_iterator_get_name(keys)
+                found[key] = library.codes_get_offset(self._handle, key)
+        finally:
+            library.codes_keys_iterator_delete(keys)
+        return dict(sorted(found.items(), key=lambda item: item[1]))
+
+
+def _failure(error: BaseException) -> ValueError:
+    return ValueError(f"ecCodes cannot read a message: {error}. Replace the file, or upgrade ecCodes")
+
+
+def without_values(field: Field) -> bytes:
+    """A message with a field's header, whose values are all zero and so take no bytes."""
+    header, grid = field.header, field.grid
+    if header[7] == 1:
+        is_spherical = grid[5:6] and grid[5] in _SPHERICAL  # for which ecCodes has only the complex packing
+        rest = (20).to_bytes(3) + (b"\xc0" if is_spherical else b"\0") + bytes(16) + END
+        return header[:4] + (len(header) + len(rest)).to_bytes(3) + header[7:] + rest
+    packing = (21).to_bytes(4) + b"\5" + grid[6:10] + bytes(12)  # simple, for as many points as the grid has
+    rest = packing + (6).to_bytes(4) + b"\6\xff" + (5).to_bytes(4) + b"\7" + END
+    return header[:8] + (len(header) + len(rest)).to_bytes(8) + header[16:] + rest
