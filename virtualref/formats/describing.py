@@ -66,9 +66,12 @@ def chunked(
     shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
     offset, nbytes = np.ravel(offset), np.ravel(nbytes)
     lengths = tuple(max(length, 1) for length in shape) if chunks is None else tuple(map(int, chunks))
-    filters, element = _filters(codecs), np.array(fill).astype(dtype).tobytes()
+    if dtype.hasobject or min(shape, default=0) < 0:
+        raise ValueError(f"an array of shape {shape} and type {dtype} cannot lie in a file")
+    filters, element = _filters(codecs), _element(fill, dtype)
     axes = None if order is None or list(order) == sorted(order) else tuple(map(int, order))
-    layout = Layout(lengths, dtype, filters, element * any(element), order=axes, contiguous=not (chunks or filters))
+    is_plain = not filters and (chunks is None or not lengths)
+    layout = Layout(lengths, dtype, filters, element * any(element), order=axes, contiguous=is_plain)
     if not len(dims) == len(shape) == len(lengths) or sorted(axes or range(len(shape))) != list(range(len(shape))):
         raise ValueError(f"dims {dims}, shape {shape}, chunks {lengths} and order {axes} do not fit")
     count = math.prod(layout.grid(shape))
@@ -127,7 +130,7 @@ def contents(
     notices
         What an append should tell the user of the file.
     identity
-        Bytes of the file that decide all this, with the chunks' places. A file that was touched is unchanged if
+        Bytes of the file that decide all this, the chunks' places included. A file that was touched is unchanged if
         these are, even where a newer library would describe it in other words. By default the description decides.
     """
     given = {"": attrs or {}, **(groups or {})}
@@ -135,6 +138,14 @@ def contents(
     named = {path: replace(array, dataset=path) for path, array in arrays.items()}
     tree = {path: dict(given.get(path, {})) for path in sorted(paths)}
     return Scan(named, tree, dict(skipped or {}), remarks=tuple(notices), identity=identity)
+
+
+def _element(fill: Any, dtype: np.dtype) -> bytes:
+    with np.errstate(invalid="ignore"):
+        element = np.array(fill).astype(dtype)
+    if dtype.kind in "iu" and element.item() != fill:
+        raise ValueError(f"its type {dtype} cannot hold the fill {fill}")
+    return element.tobytes()
 
 
 def _filters(codecs: Sequence[Mapping[str, Any]] | Decoder) -> tuple[Filter, ...]:

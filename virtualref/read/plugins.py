@@ -5,6 +5,7 @@ Such a source's `format` is "NAME/VERSION", with "+gzip" or "+bzip2" after it if
 
 import importlib
 import json
+import operator
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -25,10 +26,11 @@ _PLAIN = b"virtualref zlib\0"  # begins a chunk that an export made, since no fo
 
 
 @cache
-def _entry_points() -> dict[str, "EntryPoint"]:
+def _entry_points() -> dict[str, list["EntryPoint"]]:
     from importlib.metadata import entry_points
 
-    return {point.name: point for point in entry_points(group=GROUP) if point.name not in OWN}
+    points = [point for point in entry_points(group=GROUP) if point.name not in OWN]
+    return {point.name: [other for other in points if other.name == point.name] for point in points}
 
 
 def other_plugins() -> list[str]:
@@ -42,10 +44,13 @@ def load_plugin(name: str) -> Any:
         return importlib.import_module(OWN[name]).FORMAT
     if name not in _entry_points():
         raise MissingFilterError(f"it needs the plug-in for the format {name!r}: install the package that gives it")
-    point = _entry_points()[name]
+    point, *rivals = _entry_points()[name]
+    if rivals:  # which of them comes first could differ between the process that scans and the one that reads
+        values = " and ".join(sorted(one.value for one in (point, *rivals)))
+        raise MissingFilterError(f"several packages give the plug-in {name!r} ({values}). Uninstall all but one")
     try:
         found = point.load()
-        if found.name != name or not name.isidentifier() or found.version < 1:
+        if found.name != name or not name.isidentifier() or operator.index(found.version) < 1:
             raise ValueError("its Format must have the entry point's name, a word, and a version of 1 or more")
     except Exception as error:  # another package's import can raise anything
         cause = f"the plug-in {name!r} ({point.value}) does not load, with {error!r}"
