@@ -96,9 +96,10 @@ def site(tmp_path_factory):
 
 
 def run_with(site, code):
-    """What a new process prints that has only the plug-ins in `site`."""
+    """What a new process prints that has only the plug-ins in `site`. It reads by zarr, as xarray is slow to start."""
+    start = "import os, zarr, virtualref as vr\nshow = lambda refs: zarr.open_group(refs.to_store(), mode='r')\n"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), str(ROOT)])}
-    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", start + code], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
@@ -260,14 +261,13 @@ def test_a_process_with_no_plugin_or_an_earlier_one_names_it(here):
     vr.Catalog("toy.vref").append("a.toy", dim="time")
     install_toy(here / "site", 1, "level")
     code = """if True:
-        import os, virtualref as vr
-        print(vr.load("fits.vref").to_xarray()["day"].values)
+        print(show(vr.load("fits.vref"))["day"][:])
         for touch in (False, True):
             for name, variable in ("fits", "PRIMARY"), ("toy", "level"):
                 if touch:
                     os.utime(f"a.{name}", (1, 1))
                 try:
-                    vr.load(f"{name}.vref").to_xarray()[variable].values
+                    show(vr.load(f"{name}.vref"))[variable][:]
                 except vr.ReadError as error:
                     print(error)
     """
@@ -284,13 +284,12 @@ def test_a_later_plugin_reads_touched_files_and_keeps_names(here):
     os.utime("1.toy", (1, 1))
     install_toy(here / "site", 3, "height")
     code = """if True:
-        import virtualref as vr
-        print(vr.load("toy.vref").to_xarray()["level"].values.tolist())
-        print(*vr.scan("2.toy").to_xarray())
+        print(show(vr.load("toy.vref"))["level"][:].tolist())
+        print(*sorted(show(vr.scan("2.toy"))))
         vr.Catalog("toy.vref").append("2.toy")
-        print(*vr.load("toy.vref").to_xarray(), vr.load("toy.vref").to_xarray()["level"].values.tolist())
+        print(show(vr.load("toy.vref"))["level"][:].tolist())
     """
-    assert run_with(here / "site", code) == [str(expected[:2].tolist()), "height", f"level {expected.tolist()}"]
+    assert run_with(here / "site", code) == [str(expected[:2].tolist()), "height lon time", str(expected.tolist())]
     level = vr.load("toy.vref").to_xarray()["level"]
     assert_same(level[:2].values, expected[:2])
     with pytest.raises(vr.ReadError, match=r"2\.toy.*version 3"):
