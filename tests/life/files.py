@@ -2,12 +2,15 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import h5py
 import netCDF4
 import numpy as np
 import xarray as xr
+
+from tests.life import rasters
 
 START = np.datetime64("2020-01-01", "ns")
 
@@ -16,7 +19,7 @@ START = np.datetime64("2020-01-01", "ns")
 class World:
     """What all files of an archive have in common."""
 
-    format: str  # "netcdf", "netcdf3", or "hdf5", which has no dimensions
+    format: str  # "netcdf", "netcdf3", "grib", "tiff", or "hdf5", which has no dimensions
     label: str  # "default", "var", "attr", "attrs", "text", "since", "name", "regex", "function" or "index"
     steps: str  # along time, a file has "none" (it lacks the dimension), "one" or "several"
     has_times: bool  # whether it has a time coordinate
@@ -63,8 +66,11 @@ def field(contents, name, *shape):
 def write(world, contents, path, tick):
     """Gives the file as one flat dataset, read back by xarray. `tick` is its modification time."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    (_write_hdf5 if world.format == "hdf5" else _write_netcdf)(world, contents, path)
-    dataset = (_read_hdf5 if world.format == "hdf5" else _read_netcdf)(path)
+    if world.format in rasters.FORMATS:
+        dataset = rasters.FORMATS[world.format].write(contents, path, partial(field, contents), time_of)
+    else:
+        (_write_hdf5 if world.format == "hdf5" else _write_netcdf)(world, contents, path)
+        dataset = (_read_hdf5 if world.format == "hdf5" else _read_netcdf)(path)
     if contents.unsupported:
         with h5py.File(path, "a") as file:
             file.create_dataset("regions", (1,), h5py.regionref_dtype)

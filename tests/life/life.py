@@ -15,7 +15,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.life import feed, routes
+from tests.life import feed, rasters, routes
 from tests.life.files import Contents, World, time_of, write, write_empty
 from tests.life.model import File, Model, Refused
 
@@ -55,7 +55,13 @@ PREPARING = {
 HDF5_NAMES = {"u": ["y", "x"], "v": ["y", "x"]}
 
 
-def draw_world(rng):
+def draw_world(rng, format=None):
+    if format:
+        steps = rng.choice(["none", "several"]) if format == "grib" else "none"
+        labels = ["default"] * 3 * (format == "grib") + ["name", "regex", "function"] * (steps == "none")
+        return World(
+            format, rng.choice(labels), steps, format == "grib", rng.random() < 0.2, False, rng.choice([0, 0.5])
+        )
     format = rng.choice(["netcdf"] * 6 + ["netcdf3", "hdf5"])
     steps = "none" if format == "hdf5" else rng.choice(["none", "one", "several", "several", "several"])
     labels = (
@@ -75,10 +81,10 @@ class Life:
     The model knows files by their paths. The catalog knows them by `url`, which may lead through a server.
     """
 
-    def __init__(self, folder, seed, url=str, storage_options=None):
+    def __init__(self, folder, seed, url=str, storage_options=None, format=None):
         self.url, self.storage_options = url, storage_options
         self.folder, self.rng, self.tally, self.log = folder, random.Random(seed), Counter(), []
-        self.world = world = draw_world(self.rng)
+        self.world = world = draw_world(self.rng, format)
         self.has_dates = world.label not in ("index", "since")
         self.feed_rng = random.Random(f"feed {seed}")  # for what looks at it as a feed, and changes no history
         self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
@@ -87,7 +93,7 @@ class Life:
         self.versions = []  # the model at each, or None once expired
         self.drifts = set(self.rng.sample(["reversed", "transposed", "scale", "epoch", "variables", "stranger"], 2))
         self.drifts |= {"reversed"} if world.has_groups else {"stranger"} if world.format == "hdf5" else set()
-        self.drifts |= {"unwritten"} if world.format == "netcdf" and self.rng.random() < 0.4 else set()
+        self.drifts |= {"unwritten"} if world.format in ("netcdf", "grib") and self.rng.random() < 0.4 else set()
         self.label = {"time": LABELS[world.label], **({"member": r"regex:_m(\d)"} if world.has_members else {})}
         self.model = Model(list(self.label), world.label == "index", {})
         settings = self.more_settings(self.rng.randrange(4))
@@ -96,7 +102,8 @@ class Life:
         self.preparing = {"dim_names": [None, HDF5_NAMES], "promote": PREPARING["promote"]}
         if world.format != "hdf5":
             self.preparing = {name: PREPARING[name] for name in self.rng.sample(list(PREPARING), 3)}
-        self.drifts |= set(self.preparing)
+        self.drifts |= set(self.preparing) if not format else set()
+        self.preparing = rasters.FORMATS[format].preparing if format else self.preparing
         settings |= {name: value for name, values in self.preparing.items() if (value := self.rng.choice(values))}
         first = self.save(self.new_path(contents := Contents((4,))), self.drifted(contents))
         assert self.append([first], "error", dim=list(self.label), **settings)
@@ -138,7 +145,7 @@ class Life:
 
     def drifted(self, contents):
         rng, has = self.rng, lambda drift: drift in self.drifts and self.rng.random() < 0.5
-        may_skip = self.world.format != "netcdf3" and self.model.settings.get("on_unsupported") == "skip"
+        may_skip = self.world.format in ("netcdf", "hdf5") and self.model.settings.get("on_unsupported") == "skip"
         return replace(
             contents,
             seed=rng.randrange(1000),
@@ -175,6 +182,8 @@ class Life:
         return str(self.data / f"{day}_m{contents.member}_{self.rng.randrange(10**6)}.nc")
 
     def save(self, path, contents):
+        if self.world.format in rasters.FORMATS:
+            contents = rasters.FORMATS[self.world.format].possible(contents)
         dataset = write(self.world, contents, path, tick := next(self.ticks))
         self.log.append(f"  {Path(path).name}: {contents}")
         is_supported = not contents.unsupported or "group" in self.model.settings  # the odd dataset is in the root
@@ -489,7 +498,7 @@ class Life:
             found |= {
                 f"{group}/{name}".lstrip("/"): dataset.variables[name] for name in dataset.variables.keys() - labels
             }
-        assert found.keys() == expected.keys()
+        assert found.keys() - rasters.CONSTANTS == expected.keys()
         assert expected or not references.to_xarray().variables
         for path, variable in expected.items():
             self.compare(path, found[path], variable, model, stale)
@@ -526,7 +535,8 @@ class Life:
         gone = [self.url(path) for path in held if path not in self.disk]
         feed.check_status(self.catalog.status(every="1d"), self.model.labels(), gone)
         self.tally["status"] += 1
-        if stale or self.world.format == "hdf5" or not (fields := self.model.fields()):
+        has_leads = self.world.format not in ("hdf5", "grib")  # GRIB's own valid times show that `level` is none
+        if stale or not has_leads or not (fields := self.model.fields()):
             return
         name = self.feed_rng.choice(fields)
         if series := feed.draw_series(self.feed_rng, references.to_xarray().load(), name):

@@ -23,6 +23,11 @@ def is_reference_time(path: str, attrs: Attrs) -> bool:
     return bool(_is_run_name(split_path(path)[1])) or str(attrs.get("standard_name")) == "forecast_reference_time"
 
 
+def is_level_or_member(attrs: Attrs) -> bool:
+    """Whether a coordinate is one that files may each have only some labels of."""
+    return str(attrs.get("axis")) == "Z" or "positive" in attrs or str(attrs.get("standard_name")) == "realization"
+
+
 def is_horizontal(path: str, attrs: Attrs) -> bool:
     named = _is_map_name(split_path(path)[1]) or _is_map_standard(str(attrs.get("standard_name")))
     return bool(named) or str(attrs.get("axis")) in ("X", "Y")

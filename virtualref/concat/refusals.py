@@ -29,6 +29,7 @@ class Difference(NamedTuple):
     fix: Fix = {}  # noqa: RUF012 (settings that settle it and lose nothing, if there are any)
     last_resort: Fix = {}  # noqa: RUF012 (and otherwise, those that do lose something)
     is_grid: bool = False
+    better: str = ""  # a way out that comes before all others, and needs a new catalog
 
 
 class Mismatch(CombineError):
@@ -39,7 +40,9 @@ class Mismatch(CombineError):
     @classmethod
     def of(cls, *differences: Difference) -> "Mismatch":
         name, url, found, other, expected, way_out, *_ = differences[0]
-        alone = f"cannot combine {name!r}: it {found} in {url} but {expected} in {other}. {way_out}"
+        alone = (
+            f"cannot combine {name!r}: it {found} in {url} but {expected} in {other}. {differences[0].better}{way_out}"
+        )
         error = cls(alone if len(differences) == 1 else _all_at_once(differences))
         error.differences = differences
         return error
@@ -56,6 +59,7 @@ def _all_at_once(differences: Sequence[Difference]) -> str:
         lines.append(f"  and it differs in {listed(rest, _MOST_NAMES)}")
     fix, stuck = joined(one.fix for one in ordered), [one for one in ordered if not one.fix]
     is_grid = any(one.is_grid for one in ordered)
+    lines += [better.strip() for better in dict.fromkeys(one.better for one in ordered) if better]
     if not stuck:
         return "\n".join([*lines, f"{f'{NEW_GRID} Or pass' if is_grid else 'Pass'} {spelled(fix)}, to lose nothing."])
     way_out = (

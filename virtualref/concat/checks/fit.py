@@ -11,13 +11,16 @@ from virtualref.concat.align import Align
 from virtualref.concat.checks.losses import Loss, find_losses
 from virtualref.concat.checks.structure import Structure, Url, check_label_types
 from virtualref.concat.checks.values import SharedValues
+from virtualref.concat.conventions import is_level_or_member
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
-from virtualref.concat.refusals import Difference, Mismatch, leave_out, separately
+from virtualref.concat.refusals import Difference, Mismatch, leave_out, passing, separately
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError
+from virtualref.model.dimensions import is_index
+from virtualref.model.stored import split_path
 from virtualref.read.reader import Reader
 
 Refusals = dict[str, CombineError]  # by URL
@@ -90,12 +93,25 @@ def misfits(
         except CombineError as error:
             refused[record.url] = error
         if found:
-            refused[record.url] = Mismatch.of(*found)
+            refused[record.url] = Mismatch.of(*(_with_dim(one, record.schema, table) for one in found))
         if record.url not in refused:
             structure.add(record.schema, partial(str, record.url))
             if shared:
                 shared.accept(record.id)
     return refused
+
+
+def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Difference:
+    """With the advice to combine along a coordinate of levels or members, where that is what differs."""
+    path, dims = difference.name, table.settings.dims
+    if not (difference.fix.keys() & {"ragged", "expand"} and is_index(path, schema.variables[path])):
+        return difference
+    if not is_level_or_member(table.template.variables[path].attrs) or "index" in table.settings.rules:
+        return difference
+    along = passing("dim", *dims, split_path(path)[1])
+    return difference._replace(
+        better=f"To place each value by its label, start a new catalog with {along}. Otherwise: "
+    )
 
 
 def losses(before: FileTable, after: FileTable, records: Sequence[FileRecord], reader: Reader) -> Refusals:

@@ -29,7 +29,7 @@ _ATTRS: dict[str, Mapping[str, Any]] = {
     "valid_time": {**_TIMES, "standard_name": "time", "long_name": "time"},
     "number": {"units": "1", "standard_name": "realization", "long_name": "ensemble member"},
     **{name: {"units": "1"} for name in SPECTRA},
-    **DIMENSIONS,
+    **{name: {**attrs, "axis": "Z"} for name, attrs in DIMENSIONS.items()},
 }
 
 
@@ -76,8 +76,8 @@ def _grouped(fields: Sequence[Described], names: Mapping[str, str]) -> dict[str,
     ensembles = {one.kind.key for one in fields if one.is_member}
     groups: dict[str, dict[str, _Variable]] = defaultdict(dict)
     # Of two windows with one end, the longer comes first. That keeps NCEP's totals together, and so its buckets.
-    is_early = {(one.kind.key, one.time, one.step): one.start for one in sorted(fields, key=lambda one: -one.start)}
-    for one in sorted(fields, key=lambda one: one.start != is_early[one.kind.key, one.time, one.step]):
+    longest = {(one.kind.key, one.time, one.step): one.start for one in sorted(fields, key=lambda one: -one.start)}
+    for one in sorted(fields, key=lambda one: one.start - longest[one.kind.key, one.time, one.step]):
         name, home = names.get(one.kind.key, one.kind.name), one.grid.name * has_grids
         member: dict[str, float] = {} if one.number is None or one.kind.key not in ensembles else {"number": one.number}
         labels = {**member, **one.kind.positions}

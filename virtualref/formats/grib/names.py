@@ -70,7 +70,8 @@ def kind_of(message: Message, offsets: Mapping[str, int], header: bytes) -> Kind
     words = [base or f"param_{parameter}"]
     words += [] if _says_level(message, base, level) else [level.suffix]
     words += [statistic] if statistic and not _says_statistic(message, base, statistic) else []
-    name = "_".join([*words, *others])
+    said = [f"{word}{message.get(key)}" for key, word in _WORDS.items() if _is_renamed(message, base, key, 254)]
+    name = "_".join([*words, *(word for word in others if word not in said)])
     place = level.type if level.position is not None else "_".join(map(spelled, level.values))
     key = "/".join([str(edition), str(message.get("centre")), parameter, level.codes, place, codes, *others])
     return Kind(f"{name}_field" if name in RESERVED else name, key, positions, attrs, definition, bool(statistic))
@@ -175,5 +176,5 @@ def _definition(message: Message, level: Level, base: str, title: str) -> str:
     }
     is_turned = not (message.get("gridType", str) or "").startswith(("regular_", "reduced_", "sh", "mercator"))
     if is_turned and (base in ("u", "v") or re.search(r"(?i)\b[uv]\b.*component", title)):
-        digests["uvRelativeToGrid"] = str(message.get("uvRelativeToGrid"))
+        digests["uvRelativeToGrid"] = "1" if (message.get("resolutionAndComponentFlags") or 0) & 8 else "0"
     return " ".join(f"{key}={text}" for key, text in digests.items())
