@@ -10,6 +10,7 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.attributes import present, without_inherited_units
+from virtualref.concat.conventions import is_horizontal
 from virtualref.concat.labels import MAX_LABELS
 from virtualref.concat.placement import Placement, Windows, joined
 from virtualref.concat.schema import Variable
@@ -17,6 +18,7 @@ from virtualref.concat.table import FileTable, distinct, first_of_each
 from virtualref.model.cf import DecodedType
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import chunk_edges
+from virtualref.model.meaning import BY_POSITION, without
 from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray, join_path, split_path
@@ -206,6 +208,7 @@ class Assembly:
         types = [variable.type for variable in variables]
         others = [self.schemas[n].variables[path].type for n in holders if not self.align.is_unchecked(schema, path)]
         pinned = self.template.variables[path].attrs
+        pinned = without(BY_POSITION, pinned) if first.role == "mapping" and self._is_mosaic else pinned
         dtype, attrs, common_type = present(types, encodings, pinned, gaps or not alike, gaps, others)
         if common_type is None and first.characters:
             dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
@@ -216,6 +219,11 @@ class Assembly:
         time_units = common_type.time_units if common_type else _time_units(types)
         extras = (common_type, gaps, first.role, time_units, self._not_in_tree(path, supply))
         return VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, edges, *extras)
+
+    @cached_property
+    def _is_mosaic(self) -> bool:
+        """Its rows and columns are then in the order of their labels, which need not be any file's."""
+        return any(is_horizontal(dim, self.template.labels.get(dim, {})) for dim in self.settings.dims)
 
     def _not_in_tree(self, path: str, supply: _Supply) -> str:
         for number in supply.schemas if "/" in path else ():

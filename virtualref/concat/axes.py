@@ -10,6 +10,8 @@ from virtualref.concat.labels import key_dtype
 from virtualref.concat.table import FileTable
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
+from virtualref.model.meaning import ROUNDING
+from virtualref.model.stored import Attrs
 
 _INDEX_BITS = 32  # an "index" key is the file's id, shifted by this, plus the position in the file
 NOWHERE = -2  # the position of a label that its file no longer supplies. It is next to no other
@@ -41,6 +43,7 @@ class Axis(NamedTuple):
         descending = tuple(sorted(set(widths.values()), reverse=True))
         for width in descending[1:]:
             _widen(keys, table, table.schemas[file], widths, width)
+        keys = without_rounding(keys, table.template.labels.get(table.settings.dims[axis], {}))
         positions = np.full(offsets[-1], NOWHERE)
         if (keys[1:] > keys[:-1]).all():
             positions[items] = np.arange(len(keys))
@@ -48,6 +51,15 @@ class Axis(NamedTuple):
             keys, first, positions[items] = np.unique(keys, return_index=True, return_inverse=True)
             file, within = file[first], within[first]
         return cls(keys, common, (file, within), descending, positions, offsets)
+
+
+def without_rounding(keys: np.ndarray, attrs: Attrs) -> np.ndarray:
+    """Of the keys that are one label by their coordinate's `ROUNDING`, each becomes the first."""
+    if keys.dtype.kind != "f" or not isinstance(rounding := attrs.get(ROUNDING), float) or not len(keys):
+        return keys
+    distinct, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    begins = np.diff(distinct, prepend=-np.inf) > rounding
+    return keys[np.minimum.reduceat(first, np.flatnonzero(begins))][begins.cumsum() - 1][inverse]
 
 
 def common_label_type(types: Sequence[DecodedType | None]) -> DecodedType | None:

@@ -10,8 +10,8 @@ from virtualref.storage.access import STORE_METADATA
 
 # In a folder, everything is taken for data except hidden files and these.
 SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
-# A glob takes all that it matches, but for the indexes beside GRIB files, whose own names often have no suffix.
-INDEXES = (".idx", ".index")
+# A glob takes all that it matches, but for what lies beside GRIB files and TIFFs and is named after them.
+COMPANIONS = (".idx", ".index", ".aux", ".aux.xml", ".msk", ".ovr", ".prj", ".rpb", ".tfw", ".tifw", ".tiffw", ".wld")
 
 _REFERENCES = (".json", ".json.gz", ".json.zst", ".json.zstd", ".parq", ".parquet", ".vref")
 
@@ -42,8 +42,8 @@ def find_sources(named: list[str], storage: Storage) -> list[Listing]:
         except OSError as error:
             found.append({name: error})
             continue
-        if not name.endswith(INDEXES):
-            listed = {url: stamp for url, stamp in listed.items() if not url.endswith(INDEXES)}
+        if not name.lower().endswith(COMPANIONS):
+            listed = {url: stamp for url, stamp in listed.items() if not url.lower().endswith(COMPANIONS)}
         # A folder may be a Zarr store, and an empty object may mark a folder.
         looked_up = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
         stamps = {url: stamp for url, stamp in cast(Listing, listed | looked_up).items() if not _is_folder(url, stamp)}
@@ -80,5 +80,5 @@ def _folder(url: str, storage: Storage) -> dict[str, Stamp | None]:
     return {
         urls.join(url, key): stamp
         for key, stamp in storage.list(url).items()
-        if not (key.startswith((".", "README")) or key.lower().endswith(SIDECARS + INDEXES) or key in STORE_METADATA)
+        if not (key.startswith((".", "README")) or key.lower().endswith(SIDECARS + COMPANIONS) or key in STORE_METADATA)
     }

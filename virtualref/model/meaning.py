@@ -1,6 +1,6 @@
 """The attributes that say what a variable's numbers stand for, beyond its units and its encoding."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any
 
@@ -30,14 +30,22 @@ DESCRIPTIONS = (
 QUANTITY = "odim_quantity"  # in ODIM, where each dataset is named "data", this says what it holds
 # Text in which a format says what else a variable's values depend on. Files that differ in it are not combined.
 DEFINITION = "virtualref_definition"
-MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY, DEFINITION)
+CRS = "virtualref_crs"  # a format's one spelling of a projection. Where both files have it, it overrules DESCRIPTIONS
+MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY, DEFINITION, CRS)
+ROUNDING = "virtualref_rounding"  # of a coordinate that a format computes: labels that lie closer are one label
 ENUM = "enum members"  # not an attribute, but compared like one
 VALID = ("valid_range", "valid_min", "valid_max")  # in the units of the stored values, before any unpacking
-PER_FILE = (*VALID, "GeoTransform")  # each holds for its own file, so it is shown only while all files agree
+TRANSFORM = "GeoTransform"
+BY_POSITION = (TRANSFORM, "gcps", "rpcs")  # of a grid mapping: they place each pixel by its row and its column
+PER_FILE = (*VALID, *BY_POSITION)  # each holds for its own file, so it is shown only while all files agree
 
 
 def meaning_in(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: attrs[name] for name in MEANING if name in attrs}
+
+
+def without(names: Container[str], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attrs.items() if name not in names}
 
 
 def enum_members(dtype: np.dtype) -> list[str]:
@@ -57,6 +65,7 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[st
                 if not is_same(one.get(name, default), other.get(name, default)):
                     yield name
     shared = [name for name in DESCRIPTIONS if name in one and name in other]
+    shared = [CRS] if CRS in one and CRS in other else shared
     yield from (name for name in shared if not is_same(one[name], other[name]))
     projection = (*PARAMETERS, *DESCRIPTIONS)
     is_comparable = shared or (_has_any(one, PARAMETERS) and _has_any(other, PARAMETERS))

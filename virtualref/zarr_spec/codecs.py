@@ -52,7 +52,7 @@ class Codecs(NamedTuple):
         if zarr_format == 3:
             self.to_v3()
         elif self.order is not None and self.order != tuple(reversed(range(len(self.order)))):
-            raise ValueError(f"its axes in the order {self.order}, which Zarr v2 lacks")
+            raise ValueError(f"its axes in the order {self.order}, which Zarr v2 lacks (zarr_format=3 has it)")
 
     def to_v3(self) -> list[Document]:
         little = self.dtype == self.dtype.newbyteorder("<")

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from virtualref.concat.axes import without_rounding
 from virtualref.concat.conventions import is_horizontal, is_lead_name, is_member_name, is_origin_name, is_reference_time
 from virtualref.concat.labelling import find_labels
 from virtualref.concat.labels import Labels, parse_text
@@ -18,6 +19,7 @@ from virtualref.concat.suggest import names
 from virtualref.errors import VirtualRefError
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.dimensions import is_index
+from virtualref.model.meaning import ROUNDING
 from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 from virtualref.read import Reader
 
@@ -81,7 +83,7 @@ class Candidates:
             labels = [find_labels(scan, dim, settings, self._reader) for scan in self._scans]
             families = {found.type and found.type.family for found in labels}
             if len(families) == 1 and None not in families:
-                return [Candidate(dim, rule, origin, what, labels)]
+                return [Candidate(dim, rule, origin, what, _without_rounding(labels))]
         return []
 
     def free(self, *wanted: str) -> str:
@@ -207,7 +209,7 @@ class Candidates:
             if is_index(name, array)
             for one in self.of(name, None, "dimension", "the files' own")
         ]
-        found += [one for one in indexes if _are_tiles(one.labels)]
+        found += [one for one in indexes if _are_tiles(one.labels) or _share_a_raster(one.labels)]
         kinds = (is_lead_name, is_member_name, is_origin_name, _is_a_part)
         attrs = [name for name in self._first.groups[""] if any(is_kind(name) for is_kind in kinds)]
         attrs.sort(key=lambda name: (not is_lead_name(name), not name.endswith(("_id", "_label"))))
@@ -215,6 +217,11 @@ class Candidates:
             found += self.of(name, None, "attribute", f"the attribute {name!r}")
         found += [one for name in rest for one in self.of(name, None, "variable", f"each file's {name!r}")]
         return [one for one in (*found, *self.in_names(is_long=False)) if one.varies]
+
+    @cached_property
+    def map_axes(self) -> list[Candidate]:
+        """Those of the `others` along which images lie in different parts of one raster."""
+        return [one for one in self.others if one.origin == "dimension" and _share_a_raster(one.labels)]
 
     @cached_property
     def identities(self) -> list[Candidate]:
@@ -232,6 +239,15 @@ class Candidates:
                     )
 
 
+def _without_rounding(labels: list[Labels]) -> list[Labels]:
+    """With the keys that a catalog would give them."""
+    if ROUNDING not in labels[0].attrs:
+        return labels
+    keys = without_rounding(np.concatenate([found.keys for found in labels]), labels[0].attrs)
+    parts = np.split(keys, np.cumsum([len(found.keys) for found in labels])[:-1])
+    return [found._replace(keys=part) for found, part in zip(labels, parts, strict=True)]
+
+
 def _formats(text: str) -> Iterator[str]:
     for spelling in _DATE_FORMATS:
         with suppress(ValueError):
@@ -239,6 +255,15 @@ def _formats(text: str) -> Iterator[str]:
             again = date.strftime(spelling)[: len(text) if "%f" in spelling else None]
             if 1850 <= date.year < 2300 and again.lower() == text.lower():
                 yield spelling
+
+
+def _share_a_raster(labels: Sequence[Labels]) -> bool:
+    """Whether images, which may overlap, have pixels of one size that lie a whole number of pixels apart."""
+    steps = [abs(found.keys[-1] - found.keys[0]) / (len(found.keys) - 1) for found in labels if len(found.keys) > 1]
+    if not (steps and all(ROUNDING in found.attrs for found in labels) and np.allclose(steps, steps[0], 1e-6, 0)):
+        return False
+    places = (np.array([found.keys[0] for found in labels]) - labels[0].keys[0]) / steps[0]
+    return np.allclose(places, places.round(), rtol=0, atol=1e-4)
 
 
 def _are_tiles(labels: Sequence[Labels]) -> bool:

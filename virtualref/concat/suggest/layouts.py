@@ -36,7 +36,15 @@ class Layout(NamedTuple):
 
 def layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidate] = ()) -> Iterator[Layout]:
     """The likeliest first. `needed` are dimensions that each must have."""
+    for layout in _layouts(scans, found, needed):
+        dims = [one.dim for one in layout.dims]
+        yield layout._replace(dims=[*layout.dims, *(one for one in found.map_axes if one.dim not in dims)])
+
+
+def _layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidate]) -> Iterator[Layout]:
     unsettled, times = None, [one for one in found.times if not one.is_doubtful]
+    if found.map_axes and not _clashes(scans, found.map_axes)[0]:  # four digits in a tile's name may be its place
+        times = [one for one in times if one.origin != "name" or str(one.rule).count("%") > 1]
     for time in times:
         hard, soft = _clashes(scans, [time, *needed], found.identities)
         is_own = time.origin in ("dimension", "variable") and (time.varies or not time.is_single)
@@ -168,6 +176,8 @@ def _without_times(scans: Sequence[Scan], found: Candidates) -> Iterator[Layout]
             yield layout
         elif len(layout.dims) == 1:
             yield Layout([layout.dims[0]._replace(dim=found.free("release"))])
+    if found.map_axes:  # tiles that overlap are to be refused, with the choices
+        yield Layout(found.map_axes, is_final=True)
     for one in itertools.chain(found.in_names(is_long=True), found.in_names(is_long=False)) if hard else ():
         if not _left(hard, one):
             yield Layout([one._replace(dim=found.free("release"))])

@@ -1,3 +1,8 @@
-from virtualref.formats.format import Format
+"""GeoTIFF and COG, as rioxarray shows them. GDAL says what a file's tags mean, and its values stay where they are."""
 
-FORMAT = Format("tiff", "TIFF", lambda opened: False, lambda opened: NotImplemented, version=1)
+from virtualref.formats.format import Format
+from virtualref.formats.tiff.decoding import decode
+from virtualref.formats.tiff.directory import is_tiff
+from virtualref.formats.tiff.pages import scan
+
+FORMAT = Format("tiff", "GeoTIFF", is_tiff, scan, version=1, decode=decode)
