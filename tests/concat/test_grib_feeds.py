@@ -63,7 +63,8 @@ def test_a_level_that_is_added_later(tmp_path):
     paths = write_feed(tmp_path, [0], (0, 3)) + write_feed(tmp_path, [1], (0, 3), levels=(850, 700, 500))
     with pytest.raises(vr.CombineError, match=r"dim=\['time', 'step', 'isobaricInhPa'\]"):
         vr.combine(paths, dim=DIMS)
-    assert (settings := vr.suggest(paths).settings) == {"dim": [*DIMS, "isobaricInhPa"]}
+    settings = vr.suggest(paths).settings
+    assert settings == {"dim": [*DIMS, "isobaricInhPa"]}
     check(ds := vr.combine(paths, **settings).to_xarray(), paths)
     assert ds["t2m"].dims == ("time", "step", "latitude", "longitude")
 
@@ -74,7 +75,8 @@ def test_control_and_perturbed_members_join(tmp_path):
 
     paths = [write(tmp_path / f"cf{step}", forecast(step, 0)) for step in (0, 6)]
     paths += [write(tmp_path / f"pf{step}", forecast(step, 2), forecast(step, 1)) for step in (0, 6)]
-    assert (settings := vr.suggest(paths).settings) == {"dim": [*DIMS, "number"]}
+    settings = vr.suggest(paths).settings
+    assert settings == {"dim": [*DIMS, "number"]}
     check(vr.combine(paths, **settings).to_xarray(), paths)
 
 
@@ -91,6 +93,37 @@ def test_totals_and_buckets_of_rain_keep_apart(tmp_path):
         np.testing.assert_array_equal(ds["tp"], [noise(one) for one in zip((3, 6, 9, 12), starts, strict=True)])
 
 
+def test_a_correction_takes_no_level_away(tmp_path):
+    old = write(tmp_path / "old", *(message(noise(level), T, pressure(level)) for level in (850, 500)))
+    new = write(tmp_path / "new", message(noise(1), T, pressure(500)))
+    with pytest.raises(vr.CombineError, match=r"lacks it at isobaricInhPa=850.*dim=\['time', 'isobaricInhPa'\]"):
+        vr.combine([old, new], dim="time", on_conflict="replace")
+    ds = vr.combine([old, new], dim=["time", "isobaricInhPa"], on_conflict="replace").to_xarray()
+    np.testing.assert_array_equal(ds["t"].squeeze(), [noise(1), noise(850)])
+
+
+def test_variables_on_other_levels_in_a_file_each(tmp_path):
+    levels = {"t": (T, (850, 500)), "u": (U, (500, 250))}
+    paths = [
+        write(
+            tmp_path / name,
+            *(message(noise([at, step]), what, pressure(at), step=step) for at in own for step in (0, 6)),
+        )
+        for name, (what, own) in levels.items()
+    ]
+    with pytest.raises(vr.CombineError, match=r"new catalog with dim=\['time', 'step', 'isobaricInhPa'\]"):
+        vr.combine(paths, dim=DIMS)
+    check(vr.combine(paths, **vr.suggest(paths).settings).to_xarray(), paths)
+
+
+def test_the_start_of_a_window_is_not_offered_as_a_label(tmp_path):
+    paths = [write(tmp_path / f"from{start}", message(noise(start), TP, window(start, 12))) for start in (0, 6)]
+    with pytest.raises(vr.CombineError, match="a label= that tells them apart"):
+        vr.combine(paths, dim=DIMS)
+    ds = vr.combine(paths, dim=[*DIMS, "since"], label={"since": r"regex:from(\d)$"}).to_xarray().squeeze()
+    assert ((ds["tp_start"] - ds["time"]) / HOUR).values.tolist() == [0, 6]
+
+
 POLAR = {"sample": "polar_stereographic_sfc_grib2"}
 MODEL_LEVEL = T | surface(105, 1) | {"PVPresent": 1}
 
@@ -100,7 +133,7 @@ MODEL_LEVEL = T | surface(105, 1) | {"PVPresent": 1}
     [
         (noise(0), T2M, {}, grib.grid(4, 5, west=1), "longitude"),
         (noise(0), MODEL_LEVEL, {"pv": [0.0, 1.0, 0.0, 0.5]}, {"pv": [0.0, 2.0, 0.0, 0.5]}, "pv="),
-        (noise(0, 496), T2M, POLAR, POLAR | {"orientationOfTheGridInDegrees": 20}, "longitude"),
+        (noise(0, 496), T2M, POLAR, POLAR | {"orientationOfTheGridInDegrees": 20}, "lon_0.*separately"),
         (noise(0, 496), U | pressure(500), POLAR, POLAR | {"resolutionAndComponentFlags": 8}, "uvRelativeToGrid"),
     ],
 )

@@ -201,6 +201,22 @@ def test_each_grid_has_a_group(tmp_path):
     assert len(xr.open_datatree(vr.scan(path), engine="virtualref").children) == 3
 
 
+def test_the_mean_and_the_spread_of_an_ensemble_in_edition_1(tmp_path):
+    made = [message(noise(0), sample="regular_ll_sfc_grib1", marsType=kind) for kind in ("fc", "em", "es")]
+    assert list(vr.scan(write(tmp_path / "a", *made)).to_xarray()) == ["t2m", "t2m_ensmean", "t2m_ensstd"]
+
+
+def test_a_message_that_a_download_left_blank(tmp_path):
+    first, second = two()
+    with pytest.raises(vr.ScanError, match="damaged"):
+        vr.scan(write(tmp_path / "a", first, bytes(4), second[4:], first))
+    result = vr.Catalog(tmp_path / "a.vref").append(write(tmp_path / "a", first, bytes(999), second), dim="time")
+    assert "fields are missing" in " ".join(result.notices)
+
+
+MONTHLY = window(0, 1, 0) | {"indicatorOfUnitForTimeRange": 3, "lengthOfTimeRange": 1}
+
+
 @pytest.mark.parametrize(
     ("keys", "sample", "step"),
     [
@@ -209,6 +225,10 @@ def test_each_grid_has_a_group(tmp_path):
         ({"indicatorOfUnitOfTimeRange": 2, "forecastTime": 3}, "regular_ll_sfc_grib2", "72h"),
         ({"unitOfTimeRange": 0, "timeRangeIndicator": 0, "P1": 45}, "GRIB1", "45m"),
         ({"unitOfTimeRange": 13, "timeRangeIndicator": 0, "P1": 3}, "GRIB1", "45m"),
+        ({"indicatorOfUnitOfTimeRange": 3, "forecastTime": 2}, "regular_ll_sfc_grib2", "60D"),
+        (MONTHLY | {"indicatorOfUnitOfTimeRange": 3, "forecastTime": 1}, "regular_ll_sfc_grib2", "60D"),
+        (MONTHLY, "regular_ll_sfc_grib2", "31D"),
+        ({"unitOfTimeRange": 3, "timeRangeIndicator": 0, "P1": 1}, "GRIB1", "31D"),
         ({"timeRangeIndicator": 10, "P1": 1, "P2": 44}, "GRIB1", "300h"),
     ],
 )

@@ -412,3 +412,11 @@ def test_the_manuals_plugin_works_and_its_reference_is_whole(here):
         is_called = name not in ("DEFINITION", "OpenFile", "Scan", "StoredArray")
         arguments = f"({', '.join(inspect.signature(getattr(plugin, name)).parameters)})" if is_called else ""
         assert f"`{name}{arguments}`" in MANUAL.replace("*, ", "")
+
+
+def test_a_file_that_is_compressed_in_place_is_stale(here):
+    write_fits("a.fits", extremes("i2"))
+    references = vr.scan("a.fits")
+    Path("a.fits").write_bytes(gzip.compress(Path("a.fits").read_bytes(), 0))
+    with pytest.raises(vr.StaleSourceError, match=r"a\.fits"):
+        references.to_xarray().load()

@@ -432,7 +432,8 @@ class Life:
         except vr.VirtualRefError as error:
             self.log.append(f"  refused: {error}")
             self.tally["refused"] += 1
-            assert fault or model.may_refuse or self.stale(), "a needless refusal"
+            loses_levels = self.world.format == "grib" and "which lacks it at level=" in str(error)
+            assert fault or model.may_refuse or self.stale() or loses_levels, "a needless refusal"
             assert re.search(r"\d\.nc", str(error))
             assert len(self.catalog.history()) == len(self.versions)
             if str(fault) in ("values", "lengths") or not self.stale(rewritten=True):

@@ -24,10 +24,10 @@ LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
 thorough = pytest.mark.skipif(LIVES < 100, reason="it runs with --hypothesis-profile=thorough")
 
 
-def live(folder, seeds):
+def live(folder, seeds, format=None):
     tally = Counter()
     for seed in seeds:
-        life = Life(folder / str(seed), seed)
+        life = Life(folder / str(seed), seed, format=format)
         life.live(STEPS)
         tally += life.tally
     return tally
@@ -40,6 +40,13 @@ def test_lives(tmp_path, batch):
     assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped", "rescanned", "view")), tally
     assert tally["status"] and tally["series"], tally
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
+
+
+@pytest.mark.parametrize(("format", "share"), [("grib", 7), ("tiff", 13)])
+def test_lives_in_other_formats(tmp_path, format, share):
+    tally = live(tmp_path, range(LIVES // share), format)
+    assert 0 < tally["refused"] < tally["accepted"] / 3, tally
+    assert all(tally[outcome] for outcome in ("added", "replaced", "view", "status")), tally
 
 
 @pytest.mark.parametrize("kind", ["http", "cache", "ftp", "mixed"])

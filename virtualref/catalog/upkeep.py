@@ -26,7 +26,7 @@ from virtualref.errors import (
     redact,
 )
 from virtualref.formats.pool import Progress
-from virtualref.formats.recheck import reader_for
+from virtualref.formats.recheck import check_readable, reader_for
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
@@ -97,6 +97,7 @@ def _current_stamp(source: Source, found: Stamp | OSError, reader: Reader) -> St
         way_out = "Restore it, relocate it, or drop it with missing=True"
         way_out = way_out if isinstance(found, _GONE) else "Check storage_options and the storage"
         raise ReadError(f"cannot read {source.url}: {explain(found)}. {way_out}.")
+    check_readable(source)
     return reader.current_stamp(source, found)
 
 

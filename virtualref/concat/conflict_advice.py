@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from virtualref.concat.conventions import is_lead_name, is_member_name, is_reference_time
@@ -13,6 +13,7 @@ from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out, passin
 from virtualref.concat.schema import Variable
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
+from virtualref.concat.template import Template
 from virtualref.errors import CombineError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.dimensions import is_index
@@ -32,13 +33,13 @@ def place_of(table: FileTable, placement: Placement, row: int) -> str:
 
 
 def held_by_another(
-    table: FileTable, placement: Placement, row: int, holder: int, shared: Sequence[str], why_apart: str
+    table: FileTable, placement: Placement, row: int, holder: int, shared: Sequence[str], why_apart: str, own: Template
 ) -> CombineError:
-    """`why_apart` is given where the files would merge if what they share were equal."""
+    """`why_apart` is given where the files would merge if what they share were equal. `own` is the new one's."""
     new, old = table.records(placement.boxes.file[[row, holder]], tables=False)
     label, settings = place_of(table, placement, row), table.settings
     what = f"{listed(shared, 3)} at {label}" if shared else label
-    if keeping := _telling_apart(settings, new, old):
+    if keeping := _telling_apart(settings, new, old, _ancillary(own)):
         way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}"
     elif why_apart:
         way_out = f"They would merge if that were equal, but {why_apart}. Combine them separately, or pass "
@@ -56,8 +57,15 @@ def held_by_another(
     )
 
 
-def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord) -> str:
-    dim, apart = settings.dims[0], dict(_apart(new, old))
+def _ancillary(template: Template) -> set[str]:
+    """The variables that describe one other, such as the start of its window, and so are no label for the file."""
+    lists = (str(one.attrs.get("ancillary_variables", "")) for one in template.variables.values())
+    return {name for names in lists for name in names.split()}
+
+
+def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord, passed_over: Container[str]) -> str:
+    dim = settings.dims[0]
+    apart = {path: one for path, one in _apart(new, old) if split_path(path)[1] not in passed_over}
     times = {path: one for path, one in apart.items() if one.type.family == "times" and one.dims in ((), (dim,))}
     more = [split_path(path)[1] for path in apart if path not in times and apart[path].type.family != "times"]
     more += [one.dims[0] for path, one in apart.items() if is_index(path, one)]
@@ -67,7 +75,7 @@ def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord) -> str:
         return f"{passing('dim', *settings.dims, more[0])}, since they differ along {more[0]!r}"
     rules: dict[str, Any] = {name: str(rule) for name, rule in zip(settings.dims, settings.rules, strict=True) if rule}
     has_times = all(decoded and decoded.family == "times" for decoded in new.schema.label_types[:1])
-    for path, variable in times.items() if has_times and not settings.leads else ():
+    for path, variable in times.items() if has_times and not (settings.leads or "step" in settings.dims) else ():
         if path == VALID_TIME and new.lengths[0] == 1:
             lead = {"dim": [*settings.dims, "step"], "label": {**rules, "step": f"since:{dim}"}}
             return f"{spelled(lead)}, since they differ in {path!r}"

@@ -19,10 +19,12 @@ from virtualref.concat.align import Align
 from virtualref.concat.cells import REMOVED, Cells
 from virtualref.concat.checks.compare import Comparer
 from virtualref.concat.conflict_advice import held_by_another, place_of
+from virtualref.concat.corrections import lost_fields
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.settings import OnConflict, Settings
 from virtualref.concat.table import FileTable
+from virtualref.concat.template import Template
 from virtualref.errors import CombineError
 from virtualref.model.chunks import Ints
 
@@ -81,7 +83,10 @@ def settle(
         }
         rivals = [pair for pair, cause in met.items() if cause is not None]
         if rivals and on_conflict == "error":
-            result.rejected[record.url] = _refusal(table, placement, *rivals[0], met[rivals[0]] or "")
+            result.rejected[record.url] = _refusal(table, placement, *rivals[0], met[rivals[0]] or "", record.template)
+            continue
+        if on_conflict == "replace" and (loss := next(_losses(rivals, comparer, table.settings), None)):
+            result.rejected[record.url] = loss
             continue
         if on_conflict == "replace" and any(other.file not in result.records for _, other in rivals):
             result.displacing.add(file)
@@ -127,8 +132,19 @@ def _why_apart(block: _Block, other: _Block, comparer: Callable[[], Comparer]) -
     return next(filter(None, causes), None)
 
 
-def _refusal(table: FileTable, placement: Placement, block: _Block, holder: _Block, cause: str) -> CombineError:
-    return held_by_another(table, placement, block.row, holder.row, sorted(block.holds & holder.holds - {""}), cause)
+def _losses(
+    rivals: Sequence[tuple[_Block, _Block]], comparer: Callable[[], Comparer], settings: Settings
+) -> Iterator[CombineError]:
+    for block, other in {other.file: (block, other) for block, other in rivals}.values():
+        new, old = (comparer().record(one.row) for one in (block, other))
+        yield from filter(None, [lost_fields(new, old, block.holds & other.holds, settings)])
+
+
+def _refusal(
+    table: FileTable, placement: Placement, block: _Block, holder: _Block, cause: str, own: Template | None = None
+) -> CombineError:
+    shared = sorted(block.holds & holder.holds - {""})
+    return held_by_another(table, placement, block.row, holder.row, shared, cause, own or table.template)
 
 
 def check_no_new_conflict(

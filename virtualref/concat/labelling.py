@@ -123,9 +123,10 @@ def _no_dimension(scan: Scan, dim: str, settings: Settings) -> NoDimension:
     times = list(dict.fromkeys(split_path(path)[1] for path in times))
     dims = sorted({name for array in arrays.values() for name in array.kept_dims if not is_phony(name)} - {*times})
     choice = f"Pass dim= (--dim) one of its dimensions {[*times, *dims][:12]}, or say" if times or dims else "Say"
+    apart = "If only some files have it, combine the others separately. " * (len(settings.dims) > 1)
     error = NoDimension(
-        f"cannot place {url}: it has no variable, attribute or dimension named {dim!r}. {choice} where its label "
-        f'is, as in label="name:fc_%Y%m%d%H" (--label). {NEW_CATALOG}'
+        f"cannot place {url}: it has no variable, attribute or dimension named {dim!r}. {apart}{choice} where its "
+        f'label is, as in label="name:fc_%Y%m%d%H" (--label). {NEW_CATALOG}'
         + f" For several dimensions, pass a list: dim={dim.split(',')}."
         * ("," in dim)
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from virtualref.errors import ReadError, ScanError, explain
+from virtualref.errors import MissingFilterError, ReadError, ScanError, explain
 from virtualref.formats.annotate import with_roles
 from virtualref.formats.fingerprints import still_hold
 from virtualref.formats.format import ScanOptions
@@ -12,6 +12,7 @@ from virtualref.formats.imported import IMPORTED, confirms
 from virtualref.formats.scan import open_source, recognise, scan_file
 from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read import ChunkCache, Reader
+from virtualref.read.plugins import check_plugin
 from virtualref.storage import Storage
 
 DigestOf = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
@@ -20,6 +21,14 @@ DigestOf = Callable[[str], str]  # by URL, for imported sources whose digests ar
 def reader_for(storage: Storage, digests: DigestOf | None = None) -> Reader:
     """A reader that, on meeting a new stamp, scans that file again to see if its table still holds."""
     return Reader(storage, recheck=Recheck(storage, digests))
+
+
+def check_readable(source: Source) -> None:
+    """Raise ReadError if it needs a plug-in that is not there."""
+    try:
+        check_plugin(source.format)
+    except MissingFilterError as error:
+        raise ReadError(f"cannot read {source.url}: {error}.") from error
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,7 @@ class Recheck:
         if source.format == IMPORTED:
             digest = source.digest or (self.digests and self.digests(source.url))
             return self._confirm(source, digest) if digest else None
+        check_readable(source)
         scan = scan_file(source.url, self.storage, ScanOptions(source.scope, "skip"))
         if not scan.source.is_scan_of(source):
             return None

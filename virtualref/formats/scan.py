@@ -17,7 +17,7 @@ from virtualref.formats.registry import formats
 from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.source import Scope, Source
 from virtualref.model.stored import DIGEST_LENGTH, Scan, StoredArray, is_named, split_path
-from virtualref.read.unpack import OPENERS, unpack
+from virtualref.read.unpack import OPENERS, compression_of, unpack
 from virtualref.storage import Storage, urls
 
 _COMPRESSED = {
@@ -42,7 +42,11 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
                 scan, scope = replace(kind.scan(opened), source=source), options.scope
                 if kind.version:
                     _check_within(scan, opened)
+                referred = {path for path, array in scan.arrays.items() if not array.table.is_inline}
                 scan = annotate(prepare(scan, Preparation(scope.preparation), scope.group), opened)
+                if scan.identity:  # which need not cover the coordinates that have just been read
+                    read = (array.table.inline for array in scan.arrays.values() if array.dataset in referred)
+                    scan = replace(scan, identity=b"".join([scan.identity, *sorted(read)]))
             finally:
                 if stored.has_changed():  # which also explains any error
                     raise ValueError("it changed during the scan. Try again once it is complete")
@@ -58,7 +62,10 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
             f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}. Pass "
             f'on_unsupported="skip" (--on-unsupported skip) or drop_variables=[{path!r}] to leave it out.'
         )
-    return replace(scan, source=replace(source, digest=_digest(scan, options.scope)))
+    digest = _digest(scan, options.scope)
+    if compression := compression_of(recorded):  # a file that is packed or unpacked in place is read in another way
+        digest = hashlib.sha256(f"{digest}+{compression}".encode()).hexdigest()[:DIGEST_LENGTH]
+    return replace(scan, source=replace(source, digest=digest))
 
 
 def _check_within(scan: Scan, opened: OpenFile) -> None:
@@ -141,7 +148,9 @@ def _cut(scan: Scan, scope: Scope) -> Scan:
     """The tree under the scope's group without the dropped variables, and what else bears on it."""
     if scope.group not in scan.groups:
         known = [f"/{path}" for path in scan.groups]
-        raise ScanError(f"cannot scan {scan.source.url}: it has no group {scope.group!r}. Pass one of {known[:20]}")
+        raise ScanError(
+            f"cannot scan {scan.source.url}: it has no group {scope.group!r}. Pass one of {known[:20]}, or leave it out"
+        )
     prefix, everything = f"{scope.group}/" if scope.group else "", with_coordinates(scan.arrays)
     if not (prefix or scope.dropped):
         return replace(scan, arrays=everything)

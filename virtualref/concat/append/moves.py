@@ -16,7 +16,7 @@ import numpy as np
 from virtualref.concat.labels import key_dtype
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable
-from virtualref.errors import ScanError, redact
+from virtualref.errors import ReadError, ScanError, redact
 from virtualref.formats.recheck import Recheck
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Stamp
@@ -134,7 +134,7 @@ def _is_same_scan(table: FileTable, old: FileRecord, new: FileRecord, storage: S
         return False
     if (before.format, before.scope) == (now.format, now.scope):
         return now.is_scan_of(before)
-    with suppress(ScanError):  # it was imported, or scanned before more variables were dropped
+    with suppress(ScanError, ReadError):  # it was imported, or scanned before more variables were dropped
         return Recheck(storage)(replace(before, url=now.url)) == now.stamp
     return False
 

@@ -104,7 +104,8 @@ def misfits(
 def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Difference:
     """With the advice to combine along a coordinate of levels or members, where that is what differs."""
     path, dims = difference.name, table.settings.dims
-    if not (difference.fix.keys() & {"ragged", "expand"} and is_index(path, schema.variables[path])):
+    variable, fixes = schema.variables.get(path), {*difference.fix, *difference.last_resort}
+    if not (variable and is_index(path, variable) and fixes & {"ragged", "expand"}):
         return difference
     if not is_level_or_member(table.template.variables[path].attrs) or "index" in table.settings.rules:
         return difference

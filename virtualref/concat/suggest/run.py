@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.append.sources import Found, resolve
 from virtualref.concat.conflict_advice import Conflict
-from virtualref.concat.conventions import is_level_or_member
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.refusals import SUGGEST, Fix, by_cause, for_all, joined, spelled
 from virtualref.concat.settings import Settings, parse_names
-from virtualref.concat.suggest.candidates import Candidate, Candidates
+from virtualref.concat.suggest.candidates import Candidates
+from virtualref.concat.suggest.grib import grib_dims
 from virtualref.concat.suggest.layouts import Layout, as_forecasts, layouts
 from virtualref.concat.suggest.objections import (
     NO_SETTINGS,
@@ -29,7 +29,6 @@ from virtualref.concat.suggest.renames import renamed_time, renamed_variables
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError, PreparationError, UsageError, VirtualRefError, count, listed
 from virtualref.formats.recheck import reader_for
-from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan
 
 _ROUNDS = 8
@@ -75,7 +74,7 @@ class Search:
         found = Candidates(scans, urls, reader_for(self.scanner.storage))
         path = quantity_path(trees, group) if is_radar else ""
         needed = found.of("quantity", f"attr:{path}", "attribute", "what each file holds") if path else []
-        needed += [] if given.get("dim") or given.get("label") or given.get("ragged") else _partial_axes(found, scans)
+        needed += [] if given.get("dim") or given.get("label") else grib_dims(scans, found)
         if found.times and not given.get("label") and given.get("dim") in (None, found.times[0].dim):
             check_calendars(found.times[0], scans)
         failure: CombineError | None = None
@@ -160,18 +159,6 @@ def _with(settings: Mapping[str, Any], steps: Sequence[tuple[Fix, str]]) -> dict
     }
     more = ({name: value for name, value in fix.items() if name not in ("dim", "label")} for fix, _ in steps)
     return joined([own, *more])
-
-
-def _partial_axes(found: Candidates, scans: Sequence[Scan]) -> list[Candidate]:
-    """The levels or members of which the files have different ones."""
-    arrays = scans[0].arrays.items()
-    names = {one.dims[0] for path, one in arrays if is_index(path, one) and is_level_or_member(one.attrs)}
-    chosen = []
-    for one in (one for name in sorted(names) for one in found.of(name, None, "dimension", "the files' own")):
-        sets = [set(labels.keys.tolist()) for labels in one.labels]
-        is_reused = sum(map(len, sets)) > len(set.union(*sets))  # unlike heights that are measured anew each time
-        chosen += [one] if is_reused and len(set(map(frozenset, sets))) > 1 else []
-    return chosen
 
 
 def _attributes(tree: Scan) -> dict[str, Any]:

@@ -129,7 +129,9 @@ def _arrays(variables: Mapping[str, _Variable], axes: Axes) -> dict[str, StoredA
     arrays |= grid.coordinates
     for name, variable in variables.items():
         windows = {f"{name}_start": _starts(name, variable, axes, times)} if _has_windows(variable) else {}
-        arrays |= {name: _array(variable, axes, times, [*shared, *windows]), **windows}
+        named = {"coordinates": " ".join([*shared, *windows])}
+        named |= {"ancillary_variables": " ".join(windows)} if windows else {}
+        arrays |= {name: _array(variable, axes, times, named), **windows}
     return arrays
 
 
@@ -146,13 +148,13 @@ def _starts(name: str, variable: _Variable, axes: Axes, times: Sequence[str]) ->
     return inline(times, values.reshape([len(axes[dim]) for dim in times]), attrs | gaps)
 
 
-def _array(variable: _Variable, axes: Axes, times: Sequence[str], coordinates: Sequence[str]) -> StoredArray:
+def _array(variable: _Variable, axes: Axes, times: Sequence[str], named: Mapping[str, str]) -> StoredArray:
     kind, grid, fields = variable.first.kind, variable.first.grid, list(variable.fields.values())
     dims, rank = (*times, *variable.dims), len(times) + len(variable.dims)
     index = [0] * len(fields)
     for dim, labels in zip(("time", "step", *variable.dims), zip(*variable.fields, strict=True), strict=True):
         index = [at * len(axes[dim]) + axes[dim][label] for at, label in zip(index, labels, strict=True)]
-    attrs = {**kind.attrs, **grid.attrs, "coordinates": " ".join(coordinates), "_FillValue": np.float32("nan")}
+    attrs = {**kind.attrs, **grid.attrs, **named, "_FillValue": np.float32("nan")}
     definition = f"{kind.definition} {grid.definition}".strip()
     return chunked(
         (*dims, *grid.dims),

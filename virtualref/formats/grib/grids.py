@@ -33,7 +33,7 @@ class Grid(NamedTuple):
     is_transposed: bool  # whether a field's points are stored column by column
     decoder: Decoder
     coordinates: Mapping[str, StoredArray]
-    definition: str  # tells it from other grids, where it has no coordinates to do that
+    definition: str  # its projection; or its name, where it has no coordinates to tell it from others
     attrs: Mapping[str, str]
 
 
@@ -76,8 +76,8 @@ def _grid(data: bytes, section: bytes) -> Grid:
         found = {name: computed(*stored, "f8", data, decoder, _ATTRS[name]) for name, decoder in decoders.items()}
     name = f"{kind}_{'x'.join(map(str, shape[::-1]))}_{digest.hexdigest()[:6]}"
     attrs = {"GRIB_gridType": kind} | ({"GRIB_projString": projection} if projection else {})
-    decoder = Decoder("grib", {"points": points, **row})
-    return Grid(name, kind, dims, shape, is_transposed, decoder, found, "" if places else f"grid {name}", attrs)
+    decoder, definition = Decoder("grib", {"points": points, **row}), (projection or "") if places else f"grid {name}"
+    return Grid(name, kind, dims, shape, is_transposed, decoder, found, definition, attrs)
 
 
 def _count_points(message: Message) -> int:

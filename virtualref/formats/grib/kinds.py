@@ -9,6 +9,7 @@ import datetime as dt
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 from virtualref.formats.grib.grids import Grid, grid_of
@@ -17,6 +18,7 @@ from virtualref.formats.grib.messages import Field
 from virtualref.formats.grib.names import Kind, kind_of
 
 T = TypeVar("T")
+Span = tuple[int, int]  # a count, and the code of its unit
 # The keys that hold each aspect, with the most bytes that one has.
 _ASPECTS = {
     "nothing": (
@@ -34,7 +36,7 @@ _ASPECTS = {
 _SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}  # stepUnits
 _MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
 _ENSEMBLE_STREAMS = ("enda", "ewda", "elda", "enfo", "waef", "eefo", "enfh", "eefh", "mmsf", "msmm")  # ECMWF's
-_EPOCH = dt.datetime(1970, 1, 1)
+_EPOCH, _SECOND = dt.datetime(1970, 1, 1), dt.timedelta(seconds=1)
 _MOST_ANSWERS = 50_000
 
 
@@ -64,11 +66,11 @@ _answers: dict[tuple[Any, ...], Any] = {}
 def describe(field: Field) -> Described:
     bits = int.from_bytes(field.header)
     masks, (kind, grid) = _kind(field, bits)
-    start, step, unit = _asked(("step", masks, bits & masks.step), field, _steps)
+    start, end = _asked(("step", masks, bits & masks.step), field, _steps)
     number, is_member = _asked(("member", masks, bits & masks.member), field, _member)
     time = _reference_time(field.header)
-    start, step = _in_seconds(time, start, unit), _in_seconds(time, step, unit)
-    return Described(field, kind, grid, (time - _EPOCH) // dt.timedelta(seconds=1), start, step, number, is_member)
+    first, last = ((reduce(_later, spans, time) - time) // _SECOND for spans in (start, end))
+    return Described(field, kind, grid, (time - _EPOCH) // _SECOND, first, last, number, is_member)
 
 
 def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
@@ -111,23 +113,35 @@ def _masks_of(message: Message, offsets: Mapping[str, int], length: int) -> _Mas
     )
 
 
-def _steps(message: Message) -> tuple[int, int, int]:
-    """The start and the end of a field's window, and the code of their unit."""
-    if message.get("edition") == 1 and (own := message.get("unitOfTimeRange")) in (0, 13, 14, 254):
-        message.set("stepUnits", 254 if own == 254 else 0)  # or it would count in whole hours, and fail on less
-    elif message.get("edition") == 2 and message.get("forecastTime") is None:  # as for a satellite's image
-        return 0, 0, 1
-    start, end, unit = (message.get(key) for key in ("startStep", "endStep", "stepUnits"))
-    if start is None or end is None or not (unit in _SECONDS or unit in _MONTHS):
+def _steps(message: Message) -> tuple[list[Span], list[Span]]:
+    """What leads from a field's time to the start of its window, and to the end."""
+    if message.get("edition") == 1:
+        own = message.get("unitOfTimeRange")
+        if own in (0, 13, 14, 254, *_MONTHS):  # or it would count in whole hours, and fail on less
+            message.set("stepUnits", 0 if own in (13, 14) else own)
+    else:
+        lead = message.get("forecastTime"), message.get("indicatorOfUnitOfTimeRange")
+        length = message.get("lengthOfTimeRange"), message.get("indicatorOfUnitForTimeRange")
+        if lead[0] is None:  # as for a satellite's image
+            return [], []
+        if lead[1] in _MONTHS or length[1] in _MONTHS:  # ecCodes' steps give each month 30 days
+            spans = [span for span in (lead, length) if span[0]]
+            return _checked(spans[: bool(lead[0])]), _checked(spans)
+    unit = message.get("stepUnits")
+    return _checked([(message.get("startStep"), unit)]), _checked([(message.get("endStep"), unit)])
+
+
+def _checked(spans: list[Span]) -> list[Span]:
+    if any(count is None or not (unit in _SECONDS or unit in _MONTHS) for count, unit in spans):
         raise ValueError("ecCodes cannot tell the step of one of its fields. Correct the file, or leave it out")
-    return start, end, unit
+    return spans
 
 
 def _member(message: Message) -> tuple[int | None, bool]:
     if message.get("edition") == 2:
         number = message.get("perturbationNumber")
         return number, number is not None
-    if (number := message.get("number")) is None:
+    if (number := message.get("number")) is None or message.get("dataType", str) in ("em", "es"):
         return None, False
     is_labelled = message.get("dataType", str) in ("cf", "pf") or message.get("marsStream", str) in _ENSEMBLE_STREAMS
     return number, bool(number or is_labelled or message.get("totalNumber"))
@@ -147,9 +161,12 @@ def _reference_time(header: bytes) -> dt.datetime:
         raise ValueError(f"one of its fields is of {date}, which is no date. Correct it, as with grib_set") from error
 
 
-def _in_seconds(time: dt.datetime, count: int, unit: int) -> int:
-    if unit in _SECONDS:
-        return count * _SECONDS[unit]
-    year, month = divmod(time.year * 12 + time.month - 1 + count * _MONTHS[unit], 12)
-    later = time.replace(year, month + 1, min(time.day, calendar.monthrange(year, month + 1)[1]))
-    return (later - time) // dt.timedelta(seconds=1)
+def _later(time: dt.datetime, span: Span) -> dt.datetime:
+    count, unit = span
+    try:
+        if unit in _SECONDS:
+            return time + count * _SECONDS[unit] * _SECOND
+        year, month = divmod(time.year * 12 + time.month - 1 + count * _MONTHS[unit], 12)
+        return time.replace(year, month + 1, min(time.day, calendar.monthrange(year, month + 1)[1]))
+    except (OverflowError, ValueError) as error:
+        raise ValueError(f"one of its fields has a step of {count}, which leads to no date. Correct it") from error

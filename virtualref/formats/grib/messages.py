@@ -12,7 +12,9 @@ HEAD_BYTES = 4 << 10  # the first message must begin within these
 _START = re.compile(rb"GRIB...[\x01\x02]", re.DOTALL)
 _SEARCH_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 1 << 24
-_MOST_PADDING = 4 << 10  # of bytes other than zero between two messages. More is worth a notice
+_MOST_PADDING = 512  # between two messages. More is worth a notice
+_LEAST_MESSAGE = 64
+_OTHER_CODES = re.compile(b"BUFR|BUDG|DIAG|TIDE")  # their messages end as GRIB's do
 _PACKING_BYTES = 21  # of section 5 in edition 2: up to the scaling and the width, which follow the values
 _FOLLOWS = {0: (1,), 1: (2, 3), 2: (3,), 3: (4,), 4: (5,), 5: (6,), 6: (7,), 7: (2, 3, 4)}
 
@@ -39,12 +41,14 @@ def find_fields(opened: OpenFile) -> tuple[list[Field], list[str]]:
         headers = Headers(opened)
         headers.keep(0, opened.read(0, HEAD_BYTES))
         read = headers.read
-        if _message(read, _next_start(read, 0, opened.size)[0], opened.size)[1] + HEAD_BYTES < opened.size:
+        if _message(read, _next_start(read, 0, opened.size), opened.size)[1] + HEAD_BYTES < opened.size:
             headers.prefetch(lambda kept, start: _message(kept, start, opened.size))
     fields, at, most = list[Field](), 0, 0
     while True:
-        start, skipped = _next_start(read, at, opened.size)
-        most = max(most, skipped)
+        start = _next_start(read, at, opened.size)
+        most = max(most, start - at)
+        if start - at > _LEAST_MESSAGE and read(start - 4, 4) == END and not _OTHER_CODES.search(read(at, 256)):
+            raise _damaged(at, "it has an end but no beginning")
         if start == opened.size:
             break
         found, at = _message(read, start, opened.size)
@@ -52,22 +56,18 @@ def find_fields(opened: OpenFile) -> tuple[list[Field], list[str]]:
     tail = read(max(at, opened.size - 7), 7)
     if b"GRIB" in tail or tail.endswith((b"G", b"GR", b"GRI")):
         opened.check_size(opened.size + 1)
-    notice = "there are bytes that are no GRIB message, which are passed over. A damaged message may be among them"
+    notice = "bytes that are no GRIB message are passed over. If a download left them blank, fields are missing"
     return fields, [notice] * (most > _MOST_PADDING)
 
 
-def _next_start(read: Read, at: int, size: int) -> tuple[int, int]:
-    """Past any padding or bulletin header; or the file's end. And how many bytes other than zero were passed."""
-    length, skipped = 8, 0
-    while at < size:
-        data = read(at, length)
-        match = _START.search(data)
-        passed = data[: match.start()] if match else data if at + len(data) >= size else data[:-7]
-        at, skipped = at + len(passed), skipped + len(passed) - passed.count(0)
-        if match or not passed:
-            return at if match else size, skipped
-        length = min(length * 16, _SEARCH_BYTES)
-    return size, skipped
+def _next_start(read: Read, at: int, size: int) -> int:
+    """Past any padding or bulletin header; or the file's end."""
+    length = 8
+    while not (match := _START.search(read(at, length))):
+        if at + length >= size:
+            return size
+        at, length = at + length - 7, min(length * 16, _SEARCH_BYTES)
+    return at + match.start()
 
 
 def _message(read: Read, start: int, size: int) -> tuple[list[Field], int]:

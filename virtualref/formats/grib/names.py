@@ -37,6 +37,10 @@ _is_known = re.compile(
 ).fullmatch
 _WORDS = {"constituentType": "species", "aerosolType": "aerosol", "percentileValue": "percentile"}
 _DERIVED = {0: "ensmean", 2: "ensstd", 4: "ensspread"}  # code table 4.7
+# ECMWF's local section says what kind of product a field is, and in edition 1 nothing else does.
+_PRODUCTS = {"em": "ensmean", "es": "ensstd"}
+_is_plain_product = re.compile("an|fc|cf|pf|fg|ia|oi|3v|4v|ob|im|ssd|fcmean|hcmean|unknown|[0-9]+").fullmatch
+_WITH_BOTH_ENDS = range(2, 8)  # of edition 1's code table 5. The others are statistics of several forecasts
 _LIMITS = {0: ("lt", "Lower"), 1: ("gt", "Upper"), 2: ("in", "Lower", "Upper"), 3: ("gt", "Lower"), 4: ("lt", "Upper")}
 _VERTICAL = ("pv", "uuidOfVGrid")
 _SPECTRAL = ("scaledDirections", "scaledFrequencies", "scaledValuesOfWaveDirections", "scaledValuesOfWaveFrequencies")
@@ -64,6 +68,9 @@ def kind_of(message: Message, offsets: Mapping[str, int], header: bytes) -> Kind
     attrs |= {"GRIB_typeOfLevel": level.type, "GRIB_stepType": message.get("stepType", str) or "instant"}
     attrs |= {"GRIB_level": " ".join(f"{value.normalize():f}" for value in level.values)} if level.values else {}
     others = list(_others(message, offsets, header, attrs)) if edition == 2 else []
+    product = message.get("marsType", str) if "marsType" in offsets else None
+    if not (others or product is None or _is_plain_product(product)):
+        others = [_PRODUCTS.get(product, re.sub(r"\W", "_", product))]
     positions = {} if level.position is None else {level.type: level.position}
     positions |= {key: number for key in SPECTRA if (number := message.get(key)) is not None}
     definition = _definition(message, level, base, attrs["long_name"])
@@ -74,7 +81,8 @@ def kind_of(message: Message, offsets: Mapping[str, int], header: bytes) -> Kind
     name = "_".join([*words, *(word for word in others if word not in said)])
     place = level.type if level.position is not None else "_".join(map(spelled, level.values))
     key = "/".join([str(edition), str(message.get("centre")), parameter, level.codes, place, codes, *others])
-    return Kind(f"{name}_field" if name in RESERVED else name, key, positions, attrs, definition, bool(statistic))
+    has_window = bool(statistic) and (edition == 2 or message.get("timeRangeIndicator") in _WITH_BOTH_ENDS)
+    return Kind(f"{name}_field" if name in RESERVED else name, key, positions, attrs, definition, has_window)
 
 
 def _base_name(message: Message) -> str:
@@ -177,4 +185,6 @@ def _definition(message: Message, level: Level, base: str, title: str) -> str:
     is_turned = not (message.get("gridType", str) or "").startswith(("regular_", "reduced_", "sh", "mercator"))
     if is_turned and (base in ("u", "v") or re.search(r"(?i)\b[uv]\b.*component", title)):
         digests["uvRelativeToGrid"] = "1" if (message.get("resolutionAndComponentFlags") or 0) & 8 else "0"
+    if (product := message.get("marsType", str)) in ("fcmean", "hcmean"):  # monthly means, marked as instants
+        digests["marsType"] = product
     return " ".join(f"{key}={text}" for key, text in digests.items())
