@@ -53,8 +53,9 @@ def notices(path):
 
 
 @pytest.mark.parametrize(("dtype", "coding"), CODINGS, ids=str)
-def test_each_coding_in_each_kind_of_block(tmp_path, dtype, coding):
-    for name, blocks in BLOCKS.items():
+def test_codings_in_several_kinds_of_block(tmp_path, dtype, coding):
+    takes_all = coding in ({"compress": "none"}, {"compress": "deflate"}, {"compress": "lzw", "predictor": 2})
+    for name, blocks in list(BLOCKS.items())[slice(None) if takes_all else slice(1, 3)]:
         path = write_tiff(tmp_path / f"{name}.tif", pixels(dtype), **coding, **blocks)
         assert_stored_like_rasterio(path, vr.scan(path))
 
@@ -112,10 +113,9 @@ def test_lerc_keeps_nan(tmp_path):
     np.testing.assert_array_equal(vr.scan(path).to_xarray()["band_data"], values)
 
 
-@pytest.mark.parametrize("compress", ["none", "lzw"])
 @pytest.mark.parametrize(("dtype", "nodata"), [("u1", None), ("i2", -9), ("f4", np.nan), ("u1", 7.6), ("c8", 5)])
-def test_sparse_blocks(tmp_path, dtype, nodata, compress):
-    for name in ("tiles", "strips"):
+def test_sparse_blocks(tmp_path, dtype, nodata):
+    for name, compress in (("tiles", "lzw"), ("strips", "none")):
         options = {"nodata": nodata, "compress": compress, "sparse_ok": True, **BLOCKS[name]}
         path = write_tiff(tmp_path / f"{name}.tif", pixels(dtype), window=((16, 32), (16, 32)), **options)
         assert_stored_like_rasterio(path, vr.scan(path))

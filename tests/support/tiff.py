@@ -68,7 +68,8 @@ def assert_stored_like_rasterio(path, references):
 
 
 def assert_placed_like_rioxarray(path, dataset):
-    expected = by_rioxarray(path)
+    with warnings.catch_warnings(action="ignore"), xr.open_dataset(path, engine="rasterio") as lazy:
+        expected = lazy.copy()
     assert (dataset.rio.crs, dataset.rio.transform()) == (expected.rio.crs, expected.rio.transform())
     assert dataset["band_data"].dims == expected["band_data"].dims
     for name in expected.coords.keys() - ({"x", "y"} if expected.rio.transform().is_identity else set()):
