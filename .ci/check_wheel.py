@@ -37,6 +37,10 @@ with tempfile.TemporaryDirectory() as temporary:
         references.to_json(folder / "a.json", chunks="file", zarr_format=zarr_format)
         assert subprocess.check_output([sys.executable, "-c", STRANGER, folder / "a.json"], text=True).strip() == "45"
 
+    for extra, head in (("grib", b"GRIB\0\0\0\2"), ("tiff", b"II*\0")):
+        (folder / extra).write_bytes(head + bytes(99))
+        assert f"[{extra}] extra" in error_of(lambda name=extra: vr.scan(folder / name))
+
     loopback = {"endpoint_url": "http://127.0.0.1:9", "key": "test", "secret": "test"}
     assert "[s3] extra" in error_of(lambda: vr.scan("s3://bucket/a.h5", storage_options=loopback))
     assert "[http] extra" in error_of(lambda: vr.scan("http://127.0.0.1:9/a.h5"))

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import virtualref as vr
-from tests.support import recipes, stock
+from tests.support import grib, recipes, stock
 from tests.support.files import forecast, write
 from virtualref.cli import main
 
@@ -45,6 +45,8 @@ def test_code_blocks_run(page, scratch):
     namespace = {}
     if page.name in ("recipes.md", "forecasts.md"):
         recipes.write_folders()
+    if page.name == "grib.md":
+        grib.write_feed("gfs")
     for need, language, code in BLOCK.findall(page.read_text()):
         if is_available(need) and language == "python":
             exec(compile(code, page.name, "exec"), namespace)

@@ -1,4 +1,4 @@
-"""One xarray dataset from a growing pile of HDF5/netCDF files, without copying them."""
+"""One xarray dataset from a growing pile of HDF5/netCDF, GRIB or GeoTIFF files, without copying them."""
 
 import importlib
 import logging

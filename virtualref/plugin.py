@@ -2,11 +2,13 @@
 
 from virtualref.formats.describing import Decoder, chunked, computed, contents, inline
 from virtualref.formats.format import Format, OpenFile
-from virtualref.model.meaning import DEFINITION
+from virtualref.model.meaning import CRS, DEFINITION, ROUNDING
 from virtualref.model.stored import Scan, StoredArray
 
 __all__ = [
+    "CRS",
     "DEFINITION",
+    "ROUNDING",
     "Decoder",
     "Format",
     "OpenFile",

@@ -61,7 +61,7 @@ def _seconds(index, paths, out):
     import kerchunk.grib2  # noqa: F401
 
     warnings.simplefilter("ignore")
-    vr.Catalog, xr.backends.list_engines()  # noqa: B018 (all start with the libraries loaded)
+    assert vr.Catalog and xr.backends.list_engines()  # all start with the libraries loaded
     start = time.perf_counter()
     index(paths, out)
     return time.perf_counter() - start
@@ -89,6 +89,7 @@ def small_feed(folder, out, runs):
         "cfgrib": cfgrib_feed,
         "Kerchunk": lambda: xr.open_dataset(str(out / "kerchunk.json"), engine="kerchunk", chunks={}),
     }
+    xr.backends.list_engines()
     yield limited(f"{len(paths)} GRIB files, open", race(openers), "ms", 100, "under 0.1 s")
     expected = np.array([grib.fields(path, places=False)[0].values for path in paths])
 

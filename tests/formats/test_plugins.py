@@ -409,7 +409,7 @@ def test_the_manuals_plugin_works_and_its_reference_is_whole(here):
         Path(f"{day}.rain").write_bytes(b"RAIN" + struct.pack("<3I", day, *grid.shape) + grid.astype("<f4").tobytes())
     assert_same(vr.combine("*.rain", dim="time").to_xarray()["rain"].sel(time="2000-01-02").values, grids[1])
     for name in plugin.__all__:
-        is_called = name not in ("DEFINITION", "OpenFile", "Scan", "StoredArray")
+        is_called = name not in ("CRS", "DEFINITION", "ROUNDING", "OpenFile", "Scan", "StoredArray")
         arguments = f"({', '.join(inspect.signature(getattr(plugin, name)).parameters)})" if is_called else ""
         assert f"`{name}{arguments}`" in MANUAL.replace("*, ", "")
 

@@ -43,7 +43,7 @@ def scan(
     Parameters
     ----------
     path
-        An HDF5, netCDF or ``.npy`` file or a Zarr store, as a path or any fsspec URL.
+        An HDF5, netCDF, GRIB, GeoTIFF or ``.npy`` file, a plug-in's, or a Zarr store, as a path or any fsspec URL.
     group
         Take only this group, with those below it. By default the whole tree is taken.
     drop_variables

@@ -29,7 +29,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="virtualref")
 @click.option("-v", "--verbose", is_flag=True, help="Log what is being done.")
 def main(verbose: bool) -> None:
-    """Make a growing pile of HDF5/netCDF files one xarray dataset, without copying them.
+    """Make a growing pile of HDF5/netCDF, GRIB or GeoTIFF files one xarray dataset, without copying them.
 
     \b
     The cron job is one line:

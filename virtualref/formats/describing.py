@@ -79,7 +79,8 @@ def chunked(
     if not len(index) == len(offset) == len(nbytes):
         raise ValueError(f"there are {len(index)} chunks, but {len(offset)} offsets and {len(nbytes)} sizes")
     table = ChunkTable.build(index, offset, nbytes)
-    if (np.diff(table.index, prepend=-1, append=count) < 1).any() or (table.offset < 0).any():
+    places = np.concatenate([[-1], table.index, [count]])
+    if (places[1:] <= places[:-1]).any() or (table.offset < 0).any():
         raise ValueError(f"its chunks are not at distinct places in a grid of {count}")
     if (table.nbytes < 1).any() or not (filters or (table.nbytes == layout.chunk_nbytes).all()):
         raise ValueError(f"a chunk is empty, or has no codec and yet not {layout.chunk_nbytes} bytes")

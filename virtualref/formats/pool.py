@@ -103,7 +103,7 @@ def _schedule(
     """
     suspects: deque[Sequence[str]] = deque()
     while queue := batches or suspects:
-        is_alone, is_broken = queue is suspects, False
+        is_alone, is_broken, has_started = queue is suspects, False, False
         limit = 1 if is_alone else len(queue) if executor else 2 * processes
         own = int(joins_in and not is_alone)  # how many batches are kept back for this process
         running: dict[Future[_Outcomes], Sequence[str]] = {}
@@ -117,8 +117,12 @@ def _schedule(
                     is_broken = True
                 if own and queue:
                     yield scan(queue.popleft())
+                if own and running and not (queue or has_started or any(future.done() for future in running)):
+                    pool.shutdown(wait=False, kill_workers=True)  # type: ignore[call-arg]
+                    yield from map(scan, running.values())  # which is quicker than waiting for a process to start
+                    break
                 for future in wait(running, 0 if own and queue else None, FIRST_COMPLETED).done:
-                    batch = running.pop(future)
+                    batch, has_started = running.pop(future), True
                     if (error := CancelledError() if future.cancelled() else future.exception()) is None:
                         yield future.result()
                         continue

@@ -32,6 +32,18 @@ def decode(values: np.ndarray, encoding: Encoding, *, use_cftime: bool | None = 
     calendar = calendar_of(encoding) if values.dtype.kind in "iuf" else None
     if calendar is None:
         return _xarray_decode(values, encoding, None)
+    if values.size == 1:  # the files of a feed share their runs and their lead times
+        return _decode_time(values.tobytes(), values.dtype, encoding, use_cftime, unit).reshape(values.shape).copy()
+    return _decode_times(values, encoding, use_cftime, unit)
+
+
+@lru_cache(maxsize=4096)
+def _decode_time(data: bytes, dtype: np.dtype, encoding: Encoding, use_cftime: bool | None, unit: str) -> np.ndarray:
+    return _decode_times(np.frombuffer(data, dtype), encoding, use_cftime, unit)
+
+
+def _decode_times(values: np.ndarray, encoding: Encoding, use_cftime: bool | None, unit: str) -> np.ndarray:
+    calendar = calendar_of(encoding)
     # Given NaN, cftime returns the reference date, and it overflows on a masked integer. So hide missing times.
     known = known_times(values, encoding)
     if values.size and known.all():

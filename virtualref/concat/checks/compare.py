@@ -12,6 +12,7 @@ from virtualref.concat.align import Align
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
+from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable
 from virtualref.errors import ReadError
 from virtualref.formats import fingerprints
@@ -135,10 +136,19 @@ def _same_bytes(path: str, record: FileRecord, other: FileRecord) -> bool:
     if own and known and own.digest == known.digest:
         linked_alike = variable.coordinates == other.schema.variables[path].coordinates
         return linked_alike and record.schema.directions == other.schema.directions
-    if variable.home == "tables" or record.schema is not other.schema:
+    is_alike = record.schema is other.schema or _are_alike(record.schema, other.schema, path)
+    if variable.home == "tables" or not is_alike:
         return False
     same_table = record.tables[path].to_bytes() == other.tables[path].to_bytes()
     return same_table and record.encodings[path] == other.encodings[path]
+
+
+@lru_cache(maxsize=1024)
+def _are_alike(one: Schema, other: Schema, path: str) -> bool:
+    """Whether equal bytes of a variable are equal values, the same way round."""
+    ours, theirs = one.variables[path], other.variables[path]
+    is_plain = ours.layout.dtype.kind in "iuf" and not (ours.layout.dtype.metadata or theirs.layout.dtype.metadata)
+    return is_plain and ours == theirs and (one.directions, one.lacks) == (other.directions, other.lacks)
 
 
 def _show(value: Any, common_type: CommonType) -> str:

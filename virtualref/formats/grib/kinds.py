@@ -13,6 +13,7 @@ from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 from virtualref.formats.grib.grids import Grid, grid_of
+from virtualref.formats.grib.levels import level_of
 from virtualref.formats.grib.library import Message, without_values
 from virtualref.formats.grib.messages import Field
 from virtualref.formats.grib.names import Kind, kind_of
@@ -31,7 +32,8 @@ _ASPECTS = {
     "step": (r"forecastTime|P1|P2", 4),
     "window": (r"lengthOfTimeRange", 4),
     "member": (r"perturbationNumber", 4),
-    "kind": (r"discipline|parameter(Category|Number)|indicatorOfParameter|scale.*FixedSurface|level|.*Level", 4),
+    "parameter": (r"discipline|parameter(Category|Number)|indicatorOfParameter|level|.*Level", 4),
+    "level": (r"scale.*FixedSurface", 4),
 }
 _SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}  # stepUnits
 _MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
@@ -55,6 +57,7 @@ class _Masks(NamedTuple):
     """Of a header as one integer: the bits on which each answer depends."""
 
     kind: int
+    variable: int  # the kind, but for the level of edition 2
     step: int
     member: int
 
@@ -80,9 +83,27 @@ def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
     if len(_answers) > _MOST_ANSWERS:
         _answers.clear()
     with Message(without_values(field)) as message:
-        offsets = message.offsets()
-        masks = _masks_of(message, offsets, len(field.header))
-        found = _answers["kind", masks, bits & masks.kind] = kind_of(message, offsets, field.header), grid_of(field)
+        masks, found = _on_another_level(message, field, bits) or _new_kind(message, field, bits)
+    _answers["kind", masks, bits & masks.kind] = found
+    return masks, found
+
+
+def _on_another_level(message: Message, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]] | None:
+    """Naming a field takes ten times as long as finding its level."""
+    level = level_of(message)
+    for masks in list(_masks[len(field.header)]) if level.is_one_of_many else ():
+        if known := _answers.get(("variable", masks, bits & masks.variable, level.type)):
+            kind, grid = known
+            return masks, (kind._replace(positions={**kind.positions, level.type: level.position}), grid)
+    return None
+
+
+def _new_kind(message: Message, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
+    offsets, level = message.offsets(), level_of(message)
+    masks = _masks_of(message, offsets, len(field.header))
+    found = kind_of(message, offsets, field.header), grid_of(field)
+    if level.is_one_of_many:
+        _answers["variable", masks, bits & masks.variable, level.type] = found
     _masks[len(field.header)][masks] = None
     return masks, found
 
@@ -102,15 +123,12 @@ def _masks_of(message: Message, offsets: Mapping[str, int], length: int) -> _Mas
         held = [(at, end) for key, at, end in spans if re.fullmatch(pattern, key) and end <= min(at + most, length)]
         return sum((1 << 8 * (end - at)) - 1 << 8 * (length - end) for at, end in held)
 
-    nothing, step, window, member, kind = map(bits_of, _ASPECTS)
+    nothing, step, window, member, parameter, level = map(bits_of, _ASPECTS)
     statistics = message.array("typeOfStatisticalProcessing", int) if message.get("edition") == 2 else None
     is_named_by_window = statistics is not None and (len(statistics) > 1 or statistics[0] in (2, 3))
     rest = (1 << 8 * length) - 1 & ~nothing
-    return _Masks(
-        rest & ~(step | member | (0 if is_named_by_window else window)),
-        rest & ~(kind | member),
-        rest & ~(kind | step | window),
-    )
+    kind, anything = rest & ~(step | member | (0 if is_named_by_window else window)), rest & ~(parameter | level)
+    return _Masks(kind, kind & ~level, anything & ~member, anything & ~(step | window))
 
 
 def _steps(message: Message) -> tuple[list[Span], list[Span]]:

@@ -33,6 +33,11 @@ class Level(NamedTuple):
     values: tuple[Decimal, ...]  # otherwise none, one, or the two bounds of a layer, in the file's units
 
     @property
+    def is_one_of_many(self) -> bool:
+        """Whether its position has no say in a field's name. Some parameters are defined for the first model level."""
+        return self.position is not None and self.position > 1
+
+    @property
     def suffix(self) -> str:
         """
         >>> Level("depthBelowLandLayer", "106.106", None, (Decimal(0), Decimal("0.10"))).suffix

@@ -22,7 +22,7 @@ _COLUMNS = ("atmosphere", "atmosphereSingleLayer", "entireAtmosphere")
 _SAYS = {"accum": "^(acpcp|cp|lsp|ncpcp|sf|tp)$", "max": "^mx|^max|max$", "min": "^mn|^min|min$"}
 _STATISTICS = ("avg", "accum", "max", "min", "diff", "rms", "sd", "cov", "diffinv", "ratio")  # code table 4.10
 _EXTREMES = (2, 3)  # ecCodes names some of these by their window, as in mx2t6
-_ANY_WINDOW = 7  # by which it names none
+_ANY_WINDOW, _ANY_LEVEL = 7, 54321  # by which it names none
 _PLAIN_PROCESSES = (0, 1, 2, 4, 5, 8, 10, 11, 12, 13, 14, 16, 17, 255)  # of table 4.3: not an error, a bias or the like
 SPECTRA = ("directionNumber", "frequencyNumber")
 RESERVED = frozenset(["time", "step", "valid_time", "number", "latitude", "longitude", "x", "y", "values", *DIMENSIONS])
@@ -61,6 +61,8 @@ def kind_of(message: Message, offsets: Mapping[str, int], header: bytes) -> Kind
     """It changes `message`. `offsets` are those of its keys."""
     edition, level = message.get("edition"), level_of(message)
     statistic, codes = _statistic(message)
+    if edition == 2 and level.is_one_of_many:
+        message.set("scaledValueOfFirstFixedSurface", _ANY_LEVEL)
     numbers = ("discipline", "parameterCategory", "parameterNumber") if edition == 2 else ("table2Version",)
     parameter = "_".join(str(message.get(key)) for key in (*numbers, *["indicatorOfParameter"] * (edition == 1)))
     base = _base_name(message)
@@ -132,7 +134,7 @@ def _says_level(message: Message, base: str, level: Level) -> bool:
         key = "bottomLevel" if len(level.values) == 2 else "level" if level.values else ""
         return bool(key) and _is_renamed(message, base, key, 211)
     if level.values:
-        return _is_renamed(message, base, "scaledValueOfFirstFixedSurface", 54321)
+        return _is_renamed(message, base, "scaledValueOfFirstFixedSurface", _ANY_LEVEL)
     return _is_renamed(message, base, "typeOfFirstFixedSurface", 104)
 
 
