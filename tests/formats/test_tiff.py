@@ -161,9 +161,9 @@ def test_scale_offset_name_and_units(tmp_path):
 def test_what_differs_by_band_is_a_coordinate(tmp_path):
     bands = {"scales": [1, 2, 3], "offsets": [0, 0, 5], "descriptions": ["r", "g", "b"], "units": ["m", "K", "m"]}
     found = vr.scan(write_tiff(tmp_path / "a.tif", bands=bands)).isel(band=2).to_xarray()["band_data"]
-    np.testing.assert_array_equal(found, pixels()[2])
-    assert [found[f"band_{name}"].item() for name in ("scale", "offset", "name", "units")] == [3, 5, "b", "m"]
-    assert "units" not in found.attrs
+    np.testing.assert_array_equal(found, pixels()[2] * 3 + 5)
+    assert [found[f"band_{name}"].item() for name in ("name", "units")] == ["b", "m"]
+    assert not found.attrs.keys() & {"units", "long_name"}
 
 
 def test_metadata_that_gdal_does_not_act_on_changes_no_value(tmp_path):
@@ -223,10 +223,35 @@ def test_further_pages_are_groups(tmp_path):
 
 
 def test_sidecars_that_gdal_would_heed_are_told_of(tmp_path):
-    path = write_tiff(tmp_path / "a.tif", profile="baseline", tfw=True, nodata=7)
+    path = write_tiff(tmp_path / "a.tif", profile="baseline", tfw=True)
     assert "x" not in vr.scan(path).to_xarray().coords
     told = notices(path)
     assert ".tfw file beside it is not read" in told and ".aux.xml file beside it is not read" in told
+
+
+@pytest.mark.parametrize("band", ["<NoDataValue>7</NoDataValue>", "<Scale>2</Scale>"])
+def test_a_sidecar_that_changes_the_values_is_refused(tmp_path, band):
+    path = write_tiff(tmp_path / "a.tif")
+    Path(f"{path}.aux.xml").write_text(f'<PAMDataset><PAMRasterBand band="1">{band}</PAMRasterBand></PAMDataset>')
+    with pytest.raises(vr.ScanError, match=r"a\.tif\.aux\.xml beside it gives it another"):
+        vr.scan(path)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i4", "f4"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"interleave": "band", "nodata": 7},
+        {"compress": "lzw", "endianness": "big", "nodata": 7},
+        {"sparse_ok": True, "window": ((0, 16), (0, 16)), **TILED},
+        {"sparse_ok": True, "window": ((0, 16), (0, 16)), "nodata": 7, **TILED},
+    ],
+)
+def test_each_band_has_its_own_scale(tmp_path, dtype, options):
+    bands = {"scales": [0.1, 2, 1], "offsets": [0, 5, -1.5]}
+    path = write_tiff(tmp_path / "a.tif", pixels(dtype), bands=bands, **options)
+    np.testing.assert_array_equal(vr.scan(path).to_xarray()["band_data"], by_rioxarray(path)["band_data"], strict=True)
 
 
 @pytest.mark.parametrize("driver", ["GTiff", "COG"])

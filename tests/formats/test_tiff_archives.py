@@ -153,8 +153,7 @@ def tied(shift):
         ({}, {"transform": None}, "not georeferenced"),
         ({"transform": Affine(9, 1, 0, 1, 9, 0)}, {"transform": Affine(9, 2, 0, 2, 9, 0)}, "by the transform"),
         (tied(0), tied(1), "ground control points"),
-        ({"bands": {"scales": [2, 2, 2]}}, {"bands": {"scales": [1, 2, 3]}}, "band_scale"),
-        ({"bands": {"scales": [3, 2, 1]}}, {"bands": {"scales": [1, 2, 3]}}, "band_scale"),
+        ({"bands": {"units": ["m", "m", "s"]}}, {"bands": {"units": ["m", "ft", "s"]}}, "units by band"),
         ({"bands": {"descriptions": [*"rgb"]}}, {"bands": {"descriptions": [*"bgr"]}}, "band_name"),
     ],
 )
@@ -206,3 +205,20 @@ def test_two_years_of_a_public_map():
     found = vr.combine(paths, workers=1, **vr.suggest(paths, workers=1).settings).to_xarray()
     assert found["time"].dt.year.values.tolist() == [2019, 2020]
     np.testing.assert_array_equal(found["band_data"][1], by_rioxarray(paths[1])["band_data"])
+
+
+def test_a_mosaic_with_a_gap_is_told_of_and_tiles_that_overlap_are_not_stacked(tmp_path):
+    apart = write_tiles(tmp_path / "apart", pixels(), [(0, 9), (9, 18)], [(0, 9), (18, 27)])
+    assert "'x' is uneven" in " ".join(vr.suggest(apart, workers=1).notices)
+    overlapping = write_tiles(tmp_path / "overlapping", pixels(), [(0, 10), (9, 18)], [(0, 10), (9, 18)])
+    with pytest.raises(vr.CombineError, match="on_conflict"):
+        vr.suggest(overlapping, workers=1)
+
+
+def test_shifted_scenes_are_offered_the_axes_of_their_raster(tmp_path):
+    places = {"a_20240101.tif": UTM, "a_20240102.tif": UTM * Affine.translation(3, 0)}
+    paths = [write_tiff(tmp_path / name, transform=transform) for name, transform in places.items()]
+    with pytest.raises(vr.CombineError, match=r"--dim time,y,x.*--label time=name:%Y%m%d"):
+        vr.combine(paths, **BY_DATE)
+    found = vr.combine(paths, dim=["time", "y", "x"], label={"time": "name:%Y%m%d"}).to_xarray()
+    np.testing.assert_array_equal(found["band_data"][1, :, ::-1, 3:], pixels())

@@ -64,7 +64,10 @@ def by_rioxarray(path):
 def assert_stored_like_rasterio(path, references):
     found = references.to_xarray(mask_and_scale=False)["band_data"].values
     with opened(path) as source:
-        np.testing.assert_array_equal(found, source.read(), strict=True)
+        is_unpacked = len({*source.scales}) > 1
+        np.testing.assert_array_equal(
+            found, by_rioxarray(path).band_data if is_unpacked else source.read(), strict=True
+        )
 
 
 def assert_placed_like_rioxarray(path, dataset):

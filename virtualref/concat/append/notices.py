@@ -18,7 +18,7 @@ from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
 from virtualref.errors import count, listed, redact
 from virtualref.model.dimensions import is_index
-from virtualref.model.meaning import differing_attrs, shown_attr
+from virtualref.model.meaning import ROUNDING, differing_attrs, shown_attr
 from virtualref.model.stored import Scan, is_named, join_path, split_path
 from virtualref.model.units import is_same_unit
 
@@ -40,6 +40,7 @@ def find_notices(
     if records:
         files = np.array(sorted(after.find(record.url for record in records).values()), np.int64)
         kinds += [list(_variables(after, files)), list(_attributes(after, records)), list(_repeats(after, files))]
+        kinds.append(list(_uneven_pixels(after)))
         kinds.append([f"{remark}, in {_files(urls)}" for remark, urls in remarks.items()])
     for lines in (lines for lines in kinds if len(lines) > _MOST_LINES):
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more like that"]
@@ -122,6 +123,19 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
 def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:
     """Whether a setting makes use of each file's own value, or the variable is not shown."""
     return join_path(settings.group or "", f"{path}/{name}") in used or is_named(path, settings.drop_variables)
+
+
+def _uneven_pixels(table: FileTable) -> Iterator[str]:
+    """Tools that work a transform out from a mosaic's coordinates take their spacing for even."""
+    rasters = [at for at, dim in enumerate(table.settings.dims) if ROUNDING in table.template.labels.get(dim, ())]
+    axes = Placement.of(table).axes if rasters else ()
+    for at in rasters:
+        steps = np.diff(axes[at].keys)
+        if len(steps) and steps.max() > 1.001 * steps.min():
+            yield (
+                f"{table.settings.dims[at]!r} is uneven, with steps from {steps.min():g} to {steps.max():g}: tiles are "
+                "absent, or do not line up. Each pixel has its coordinate, but no transform describes the mosaic"
+            )
 
 
 def _repeats(table: FileTable, files: np.ndarray) -> Iterator[str]:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +15,13 @@ from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.conventions import is_level_or_member
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
-from virtualref.concat.refusals import Difference, Mismatch, leave_out, passing, separately
+from virtualref.concat.refusals import Difference, Mismatch, leave_out, separately, spelled
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError
 from virtualref.model.dimensions import is_index
+from virtualref.model.meaning import ROUNDING
 from virtualref.model.stored import split_path
 from virtualref.read.reader import Reader
 
@@ -102,14 +104,19 @@ def misfits(
 
 
 def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Difference:
-    """With the advice to combine along a coordinate of levels or members, where that is what differs."""
+    """With the advice to combine along a coordinate of levels, members or pixels, where that is what differs."""
     path, dims = difference.name, table.settings.dims
     variable, fixes = schema.variables.get(path), {*difference.fix, *difference.last_resort}
     if not (variable and is_index(path, variable) and fixes & {"ragged", "expand"}):
         return difference
-    if not is_level_or_member(table.template.variables[path].attrs) or "index" in table.settings.rules:
+    pinned = table.template.variables
+    pixels = [name for name in schema.variables if ROUNDING in pinned[name].attrs]
+    more = pixels if path in pixels else [path] * is_level_or_member(pinned[path].attrs)
+    if not more or "index" in table.settings.rules:
         return difference
-    along = passing("dim", *dims, split_path(path)[1])
+    settings: dict[str, Any] = {"dim": [*dims, *(split_path(name)[1] for name in more)]}
+    rules = {dim: str(rule) for dim, rule in zip(dims, table.settings.rules, strict=True) if rule}
+    along = spelled(settings | ({"label": rules} if rules and "function" not in rules.values() else {}))
     return difference._replace(
         better=f"To place each value by its label, start a new catalog with {along}. Otherwise: "
     )

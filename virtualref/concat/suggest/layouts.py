@@ -37,8 +37,17 @@ class Layout(NamedTuple):
 def layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidate] = ()) -> Iterator[Layout]:
     """The likeliest first. `needed` are dimensions that each must have."""
     for layout in _layouts(scans, found, needed):
-        dims = [one.dim for one in layout.dims]
-        yield layout._replace(dims=[*layout.dims, *(one for one in found.map_axes if one.dim not in dims)])
+        kept = [one for one in layout.dims if not _names_the_tile(one, found.map_axes)]
+        axes = [one for one in found.map_axes if one.dim not in [other.dim for other in kept]]
+        yield layout._replace(dims=[*kept, *axes], is_final=layout.is_final or len(kept) < len(layout.dims))
+
+
+def _names_the_tile(part: Candidate, map_axes: Sequence[Candidate]) -> bool:
+    """Whether a part of the name only says where each file lies. Along it, tiles that overlap would be kept apart."""
+    if not map_axes or part.origin != "name" or part.is_dates or not part.labels:
+        return False
+    places = [tuple(axis.labels[file].keys[0] for axis in map_axes) for file in range(len(part.labels))]
+    return len({*zip(places, (labels.keys[0] for labels in part.labels), strict=True)}) == len({*places})
 
 
 def _layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidate]) -> Iterator[Layout]:

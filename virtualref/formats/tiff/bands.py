@@ -19,27 +19,39 @@ _ACTED_ON = (*PACKING, *MEANING, "_Encoding", "bounds", "calendar", "coordinates
 
 
 def band_attrs(directory: Directory, profile: Profile) -> dict[str, Any]:
-    """CF has one scale, offset and unit for a variable. Where the bands differ in them, they are coordinates."""
+    """CF has one name, unit and scale for a variable. Where the bands differ, see `band_coordinates` and `scaling`."""
     attrs: dict[str, Any] = {f"tag_{key}" if key in _ACTED_ON else key: text for key, text in profile.tags.items()}
-    if any(profile.names):
-        attrs["long_name"] = profile.names[0] if len(set(profile.names)) == 1 else list(profile.names)
+    if len(set(profile.names)) == 1 and profile.names[0]:
+        attrs["long_name"] = profile.names[0]
     if len(set(profile.units)) == 1 and profile.units[0]:
         attrs["units"] = profile.units[0]
-    if not _is_scaled_by_band(profile) and (profile.scales[0], profile.offsets[0]) != (1, 0):
+    attrs[DEFINITION] = f"units by band: {profile.units}" if len(set(profile.units)) > 1 else "one unit for all bands"
+    if _is_scaled_by_band(profile):
+        return attrs | {"_FillValue": _scaled_dtype(profile).type("nan")}
+    if (profile.scales[0], profile.offsets[0]) != (1, 0):
         attrs |= {"scale_factor": np.float64(profile.scales[0]), "add_offset": np.float64(profile.offsets[0])}
     if (nodata := _nodata(directory, profile)) is not None:
         attrs["_FillValue"] = nodata
-    scaling = (
-        "band_scale and band_offset yet to be applied" if _is_scaled_by_band(profile) else "one scale for all bands"
-    )
-    return attrs | {DEFINITION: scaling + ", units by band" * (len(set(profile.units)) > 1)}
+    return attrs
+
+
+def scaling(directory: Directory, profile: Profile) -> dict[str, Any]:
+    """The settings with which the decoder unpacks bands that each have their own scale; else none."""
+    if not _is_scaled_by_band(profile):
+        return {}
+    nodata = _nodata(directory, profile)
+    numbers = {"scales": list(map(repr, profile.scales)), "offsets": list(map(repr, profile.offsets))}
+    return {"dtype": _scaled_dtype(profile).str, "nodata": "" if nodata is None else nodata.tobytes().hex(), **numbers}
+
+
+def _scaled_dtype(profile: Profile) -> np.dtype:
+    """As in rioxarray."""
+    return np.result_type(profile.dtype, np.float32).newbyteorder("<")
 
 
 def band_coordinates(dim: str, profile: Profile) -> dict[str, StoredArray]:
     """As coordinates they follow a selection of bands, and files are compared in them."""
     found: dict[str, Any] = {dim: np.arange(1, profile.bands + 1, dtype=np.int64)}
-    if _is_scaled_by_band(profile):
-        found |= {f"{dim}_scale": profile.scales, f"{dim}_offset": profile.offsets}
     for name, texts in (("name", profile.names), ("units", profile.units)):
         if len(set(texts)) > 1:
             found[f"{dim}_{name}"] = texts

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from virtualref.formats.describing import Decoder, chunked
+from virtualref.formats.tiff.bands import scaling
 from virtualref.formats.tiff.directory import Directory, damaged
 from virtualref.formats.tiff.gdal import Profile
 from virtualref.formats.tiff.tags import CODING, GRAY, JPEG, OLD_JPEG, PALETTE, SHORT, STREAMS, YCBCR, Tag
@@ -68,11 +69,29 @@ def why_indivisible(directory: Directory) -> str:
     return "it gives a wrong size for its block" if is_guessed else ""
 
 
-def as_one_chunk(dims: Sequence[str], grid: Grid, profile: Profile, size: int, attrs: Attrs) -> StoredArray:
+def why_unscalable(directory: Directory, profile: Profile) -> str:
+    """Empty unless the bands have scales of their own, which a decoder could not match with a block."""
+    if not (settings := scaling(directory, profile)):
+        return ""
+    if Grid.of(directory).chunks[0] == 1:
+        return "its bands have their own scales, and are not interleaved by pixel"
+    return (
+        "" if settings["nodata"] or directory.blocks()[1].all() else "it is sparse, and its bands have their own scales"
+    )
+
+
+def _with_scaling(decoder: Decoder, dtype: np.dtype, settings: Mapping[str, Any]) -> tuple[Decoder, np.dtype]:
+    if not settings:
+        return decoder, dtype
+    return Decoder("tiff", {**decoder.settings, "scaling": settings}), np.dtype(settings["dtype"])
+
+
+def as_one_chunk(dims: Sequence[str], directory: Directory, profile: Profile, size: int, attrs: Attrs) -> StoredArray:
     """The whole file, of `size` bytes."""
-    shape, dtype = (profile.bands, *grid.shape[1:]), profile.dtype.newbyteorder("<")
-    _check_size(shape, dtype)
+    shape, dtype = (profile.bands, *Grid.of(directory).shape[1:]), profile.dtype.newbyteorder("<")
     decoder = Decoder("tiff", {"kind": "file", "shape": list(shape), "dtype": dtype.str})
+    decoder, dtype = _with_scaling(decoder, dtype, scaling(directory, profile))
+    _check_size(shape, dtype)
     return chunked(dims, shape, dtype, offset=0, nbytes=size, codecs=decoder, attrs=attrs)
 
 
@@ -83,10 +102,12 @@ def as_chunks(dims: Sequence[str], directory: Directory, profile: Profile, attrs
     codecs: Sequence[Mapping[str, Any]] | Decoder
     if stored is not None and compression == "none":
         grid, offset, nbytes = _without_short_strips(grid, offset, nbytes, stored.itemsize)
-    if stored is not None and _is_stock(directory, grid, nbytes, stored):
+    scales = scaling(directory, profile)
+    if stored is not None and not scales and _is_stock(directory, grid, nbytes, stored):
         dtype, codecs = stored, _STOCK[compression]
     else:
-        dtype, codecs = profile.dtype.newbyteorder("<"), _decoder(directory, grid, stored, profile.dtype)
+        decoder = _decoder(directory, grid, stored, profile.dtype)
+        codecs, dtype = _with_scaling(decoder, profile.dtype.newbyteorder("<"), scales)
     if codecs:
         _check_size(grid.chunks, dtype)
     index = np.flatnonzero(nbytes)  # a sparse file gives no size to a block that it leaves out
@@ -100,7 +121,7 @@ def as_chunks(dims: Sequence[str], directory: Directory, profile: Profile, attrs
         index=index,
         codecs=codecs,
         order=(1, 2, 0) if grid.chunks[0] > 1 and not isinstance(codecs, Decoder) else None,
-        fill=profile.blank if len(index) < grid.blocks else 0,
+        fill=0 if len(index) == grid.blocks else np.nan if scales else profile.blank,
         attrs=attrs,
     )
 

@@ -13,10 +13,23 @@ from virtualref.read.plugins import import_extra
 _GEOREFERENCED = {Tag.PIXEL_SCALE: (2, 2, 0), Tag.TIE_POINTS: (0, 0, 0, 1, 1, 0)}  # or rasterio would warn
 
 
-def decode(chunk: memoryview, *, kind: str, **settings: Any) -> np.ndarray:
+def decode(chunk: memoryview, *, kind: str, scaling: Mapping[str, Any] | None = None, **settings: Any) -> np.ndarray:
     """An image's chunk as (bands, rows, columns), whichever way it is interleaved."""
     values = _DECODERS[kind](chunk, **settings)
+    values = _scaled(values, **scaling) if scaling else values
     return values.astype(values.dtype.newbyteorder("<"), copy=False)
+
+
+def _scaled(
+    values: np.ndarray, *, dtype: str, nodata: str, scales: Sequence[str], offsets: Sequence[str]
+) -> np.ndarray:
+    """All bands of a chunk, in rioxarray's arithmetic. `nodata` is the bytes of a value, in hex."""
+    scaled = values.astype(dtype)
+    if nodata:
+        scaled[values == np.frombuffer(bytes.fromhex(nodata), values.dtype.newbyteorder("="))] = np.nan
+    for band, scale, offset in zip(scaled, scales, offsets, strict=True):
+        band[...] = band * float(scale) + float(offset)
+    return scaled
 
 
 def _samples(

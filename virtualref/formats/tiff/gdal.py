@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +68,13 @@ def _profile_of_pixel(file: bytes) -> Profile:
 
 def profile_of_file(file: bytes) -> Profile:
     with opening(file) as source:
+        return _profile(source)
+
+
+def profile_with_sidecars(path: str) -> Profile:
+    """Of a local file, as GDAL opens it."""
+    rasterio = import_extra("rasterio", "tiff")
+    with warnings.catch_warnings(action="ignore"), rasterio.open(Path(path), driver="GTiff") as source:
         return _profile(source)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from virtualref.formats.describing import contents
 from virtualref.formats.format import OpenFile
 from virtualref.formats.tiff.bands import band_attrs, band_coordinates, nodata_notices
-from virtualref.formats.tiff.blocks import Grid, as_chunks, as_one_chunk, why_indivisible
+from virtualref.formats.tiff.blocks import Grid, as_chunks, as_one_chunk, why_indivisible, why_unscalable
 from virtualref.formats.tiff.directory import Directory, damaged, read_directories
 from virtualref.formats.tiff.gdal import Profile, profile_of_file, profile_of_tags
 from virtualref.formats.tiff.georeference import grid_mapping, map_coordinates
-from virtualref.formats.tiff.sidecars import sidecar_notices
+from virtualref.formats.tiff.sidecars import check_sidecars
 from virtualref.formats.tiff.tags import MASK, OVERVIEW, Tag
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.read.plugins import import_extra
@@ -35,13 +35,15 @@ def scan(opened: OpenFile) -> Scan:
             arrays |= {f"page_{number}/{name}": array for name, array in _later_page(page, number).items()}
         except ValueError as error:
             skipped[f"page_{number}"] = str(error).partition(". ")[0]
-    notices = [*sidecar_notices(opened, has_transform=profile.transform is not None), *nodata_notices(profile)]
+    notices = [*check_sidecars(opened, profile), *nodata_notices(profile)]
     if whole:
         notices.append(f"any read decodes the whole file, since {whole}. {_REWRITE}")
     if pages:
         notices.append("it has several images, and those after the first are in the groups page_2, page_3 and so on")
     if any(one.integer(Tag.SUBFILE_TYPE, 0) & MASK for one in others):
         notices.append("its internal mask is not applied, so the pixels under it have their stored values")
+    if {1, 2} & {*first.integers(Tag.EXTRA_SAMPLES).tolist()}:
+        notices.append("its alpha band is a band like the others, and masks nothing")
     identity = _identity([first, *pages]) + opened.size.to_bytes(8) * bool(whole)
     return contents(arrays, skipped=skipped, notices=notices, identity=identity)
 
@@ -56,14 +58,15 @@ def _first_profile(opened: OpenFile, directory: Directory) -> tuple[Profile, str
     """And why its file is one chunk, if it is."""
     reason = why_indivisible(directory)
     try:
-        return profile_of_file(opened.read(0, opened.size)) if reason else profile_of_tags(directory), reason
+        profile = profile_of_file(opened.read(0, opened.size)) if reason else profile_of_tags(directory)
     except ValueError as error:
         raise ValueError(f"{error}. Replace the file, or install a rasterio whose GDAL reads it") from error
+    return profile, reason or why_unscalable(directory, profile)
 
 
 def _later_page(directory: Directory, number: int) -> dict[str, StoredArray]:
     """Its dimensions have names of their own, since a group must agree with the root on those that they share."""
-    if reason := why_indivisible(directory):
+    if reason := why_indivisible(directory) or why_unscalable(directory, profile_of_tags(directory)):
         raise ValueError(reason)
     return _arrays(directory, profile_of_tags(directory), f"_{number}", 0)
 
@@ -79,7 +82,7 @@ def _arrays(directory: Directory, profile: Profile, suffix: str, whole_size: int
     named = " ".join(name for name in coordinates if name not in dims)
     attrs = band_attrs(directory, profile) | {"grid_mapping": "spatial_ref", "coordinates": named}
     if whole_size:
-        return {"band_data": as_one_chunk(dims, grid, profile, whole_size, attrs), **coordinates}
+        return {"band_data": as_one_chunk(dims, directory, profile, whole_size, attrs), **coordinates}
     return {"band_data": as_chunks(dims, directory, profile, attrs), **coordinates}
 
 
