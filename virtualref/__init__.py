@@ -15,7 +15,7 @@ from virtualref.errors import (
 )
 
 if TYPE_CHECKING:
-    from virtualref import codec, compat, ml, plugin
+    from virtualref import codec, compat, ml
     from virtualref.api import Catalog, References, combine, diff, load, scan, suggest
 
 __all__ = [
@@ -34,7 +34,6 @@ __all__ = [
     "diff",
     "load",
     "ml",
-    "plugin",
     "scan",
     "suggest",
 ]
@@ -44,7 +43,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command's help and xarray's search for engines stay quick."""
-    if name in ("codec", "compat", "ml", "plugin"):
+    if name in ("codec", "compat", "ml"):
         return importlib.import_module(f"virtualref.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("virtualref")

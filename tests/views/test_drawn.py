@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from hypothesis import settings
 
 import virtualref as vr
 from tests.life import routes
@@ -14,7 +15,7 @@ from tests.support import forecasts
 from tests.support.forecasts import HOUR, START
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
-SEEDS = range(24)
+SEEDS = range(settings().max_examples * 3 // 10)
 
 
 def opened(archive, rng):

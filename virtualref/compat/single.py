@@ -123,10 +123,13 @@ class _OpenFile(Storage):
     def stamp(self, url: str) -> Stamp:
         return self._stamp if url == self._url else super().stamp(url)
 
-    def open(self, url: str, head: int | None = None) -> tuple[BinaryIO, Stamp]:
+    def open(self, url: str) -> tuple[BinaryIO, Stamp]:
         if url != self._url:
             return super().open(url)
         return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), self._stamp)), self._stamp
+
+    def open_sparingly(self, url: str, head: int) -> tuple[BinaryIO, Stamp]:
+        return self.open(url)
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
         if url != self._url:

@@ -11,6 +11,7 @@ from virtualref.errors import ScanError, explain
 from virtualref.formats.annotate import annotate
 from virtualref.formats.collector import collector_paused
 from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
+from virtualref.formats.grib.messages import HEAD_BYTES
 from virtualref.formats.preparation import Preparation
 from virtualref.formats.prepare import prepare
 from virtualref.formats.registry import formats
@@ -27,9 +28,8 @@ _COMPRESSED = {
     b"\x28\xb5\x2f\xfd": ("zstd", "unzstd"),
     b"PK\x03\x04": ("zip", "unzip"),
 }
-_HEAD_BYTES = 4 << 10
 # Such files have their headers between their values, so a remote one is opened with no more than its first bytes.
-_has_scattered_headers = re.compile(r"(?i)gri?b[12]?(?![a-z])").search
+_is_named_as_grib = re.compile(r"(?i)gri?b[12]?(?![a-z])").search
 
 
 def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
@@ -93,7 +93,8 @@ def narrow(scan: Scan, group: str) -> Scan:
 def open_source(url: str, storage: Storage, scope: Scope, names: Mapping[str, str] | None = None) -> Iterator[OpenFile]:
     with nullcontext() if urls.is_local(url) else collector_paused():
         try:
-            file, stamp = storage.open(url, _HEAD_BYTES if _has_scattered_headers(urls.file_name(url)) else None)
+            is_grib = _is_named_as_grib(urls.file_name(url))
+            file, stamp = storage.open_sparingly(url, HEAD_BYTES) if is_grib else storage.open(url)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file, stamp = None, storage.stamp(url)
         with file or nullcontext():

@@ -102,13 +102,17 @@ class Storage:
         buffers, stamp = self.transport(url).read_ranges(url, ranges)
         return (buffers, stamp) if _is_usable(url, stamp) else self._hashed(url, stamp, ranges)
 
-    def open(self, url: str, head: int | None = None) -> tuple[BinaryIO, Stamp]:
-        """A seekable file and its stamp. Of a remote one, no more than `head` bytes are fetched until it is read."""
-        if head and urls.is_remote(url) and not urls.is_chained(url):
+    def open_sparingly(self, url: str, head: int) -> tuple[BinaryIO, Stamp]:
+        """As `open`, but of a remote file no more than `head` bytes are fetched until it is read."""
+        if urls.is_remote(url) and not urls.is_chained(url):
             with suppress(IsADirectoryError, FileNotFoundError):
                 (first,), stamp = self.transport(url).read_ranges(url, [(0, head)])
                 if stamp.token and stamp.size > 0 and len(first) == min(head, stamp.size):
                     return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), stamp, head=first)), stamp
+        return self.open(url)
+
+    def open(self, url: str) -> tuple[BinaryIO, Stamp]:
+        """A seekable file and its stamp."""
         file, stamp = self.transport(url).open(url)
         if _is_usable(url, stamp):
             return file, stamp
