@@ -178,6 +178,16 @@ def test_exports_refer_to_the_messages(tmp_path, zarr_format):
     check(vr.load(tmp_path / "a.json").to_xarray(), paths)
 
 
+def test_a_feed_on_s3(tmp_path, s3, bucket):
+    import s3fs
+
+    paths = write_feed(tmp_path / "gfs", values=lambda seed: noise(seed, (20, 30)))
+    sidecar(paths[0], "noaa")
+    sidecar(paths[1], "wrong")
+    s3fs.S3FileSystem(**s3).put(str(tmp_path / "gfs"), f"{bucket}/gfs", recursive=True)
+    check(vr.combine(f"{bucket}/gfs/**/*", dim=DIMS, storage_options=s3).to_xarray(), paths)
+
+
 def sidecar(path, kind):
     starts = np.cumsum([0, *(len(part) + 4 for part in Path(path).read_bytes().split(b"7777")[:-2])]).tolist()
     starts = [at + 999 for at in [*starts[::2], 10**15]] if kind == "wrong" else starts

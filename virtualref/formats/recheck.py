@@ -13,6 +13,7 @@ from virtualref.formats.scan import open_source, recognise, scan_file
 from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.plugins import check_plugin
+from virtualref.read.unpack import compression_of
 from virtualref.storage import Storage
 
 DigestOf = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
@@ -57,9 +58,11 @@ class Recheck:
     def _confirm(self, source: Source, digest: str) -> Stamp | None:
         try:
             with open_source(source.url, self.storage, Scope()) as opened:
-                kind, unpacked, _ = recognise(opened)
-                scan, now = with_roles(kind.scan(unpacked)), Source(source.url, opened.stamp)
-                reader = unpacked.reader()
+                kind, _, recorded = recognise(opened)
+                if compression_of(recorded):  # references count in the bytes as they are stored
+                    return None
+                scan, now = with_roles(kind.scan(opened)), Source(source.url, opened.stamp)
+                reader = opened.reader()
                 holds = confirms(digest, scan, partial(reader.read_stored, now))
                 holds = holds and still_hold(source, now, scan.arrays.values(), reader)
                 return opened.stamp if holds and not opened.has_changed() else None

@@ -41,9 +41,9 @@ class Scanner:
         """Of each source. A file that the table knows is scanned for the group that it has there."""
         known, names = table.find(sources), table.names()
         options = table.settings.scan_options._replace(names=names)
-        # A scan that was made apart from the table may call an array otherwise than the table has come to.
+        # A file that was scanned by itself may call an array otherwise than the table has come to.
         sources = {
-            url: one.source.stamp if isinstance(one, Scan) and _is_misnamed(one, names) else one
+            url: one.source.stamp if type(one) is Scan and _is_misnamed(one, names) else one
             for url, one in sources.items()
         }
         batches: dict[Scope, list[str]] = {options.scope: []}  # even for no file, so that wrong options always show
@@ -51,8 +51,8 @@ class Scanner:
             scope, kept = options.scope, self._outcomes.get(url)
             if url in known:
                 scope = scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
-            is_current = isinstance(kept, Scan) and not _is_misnamed(kept, names)
-            if not (is_current and (kept.source.stamp, kept.source.scope) == (sources[url], scope)):  # type: ignore[union-attr]
+            is_known = isinstance(kept, Scan) and (kept.source.stamp, kept.source.scope) == (sources[url], scope)
+            if not is_known or _is_misnamed(kept, names):
                 batches.setdefault(scope, []).append(url)
         scan = partial(scan_files, workers=self.workers, executor=self.executor, progress=self.progress)
         for scope, batch in batches.items():
@@ -60,11 +60,9 @@ class Scanner:
         return {url: source if isinstance(source, Scan) else self._outcomes[url] for url, source in sources.items()}
 
 
-def _is_misnamed(scan: Scan, names: Mapping[str, str]) -> bool:
-    arrays = scan.arrays.values() if names else ()
-    return any(
-        names.get(key, name) != name for one in arrays for key in one.keys for name in split_path(one.dataset)[1:]
-    )
+def _is_misnamed(scan: Outcome | None, names: Mapping[str, str]) -> bool:
+    arrays = scan.arrays.values() if names and isinstance(scan, Scan) else ()
+    return any(names[key] != split_path(one.dataset)[1] for one in arrays for key in one.keys if key in names)
 
 
 def append(
