@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import uuid
@@ -16,6 +17,12 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=1000)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """The libraries are loaded by now, and the collector need not go through their objects again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from virtualref.formats.format import Format
 from virtualref.formats.grib.dataset import scan
-from virtualref.formats.grib.decode import decode
+from virtualref.formats.grib.decoding import decode
 from virtualref.formats.grib.messages import recognises
 
 FORMAT = Format("grib", "GRIB", recognises, scan, version=1, decode=decode, unpacks=True)

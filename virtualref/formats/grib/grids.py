@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.formats.describing import Decoder, computed, inline
-from virtualref.formats.grib.decode import coordinates
+from virtualref.formats.grib.decoding import coordinates
 from virtualref.formats.grib.library import Message, without_values
 from virtualref.formats.grib.messages import Field
 from virtualref.model.stored import StoredArray
