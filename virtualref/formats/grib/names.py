@@ -94,7 +94,7 @@ def _base_name(message: Message) -> str:
 
 
 def _attributes(message: Message) -> dict[str, Any]:
-    keys = {"long_name": "name", "units": "units", "standard_name": "cfName", "GRIB_shortName": "shortName"}
+    keys = {"long_name": "name", "units": "units", "standard_name": "cfName"}
     attrs = {name: text for name, key in keys.items() if (text := message.get(key, str)) not in (None, "unknown", "~")}
     return {"long_name": "", **attrs, "GRIB_paramId": message.get("paramId")}
 
