@@ -78,8 +78,8 @@ def _covered(imported: Imported, dim: str, length: int) -> dict[int, Ints]:
                 np.stack([places, start, np.minimum(start + part.stored.layout.chunks[axis], end)], 1)[changes]
             )
     found: dict[int, set[int]] = defaultdict(set)
-    for place, start, stop in np.unique(np.concatenate(spans), axis=0).tolist():
-        found[place].update(range(start, stop))
+    for place, first, stop in np.unique(np.concatenate(spans), axis=0).tolist():
+        found[place].update(range(first, stop))
     return _with_unowned({place: np.array(sorted(positions)) for place, positions in found.items()}, length)
 
 

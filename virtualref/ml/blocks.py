@@ -104,7 +104,7 @@ class Blocks:
         With time last, a single date would otherwise cost a cache line for each pixel.
         """
         order = np.argsort([axis is None or self._size[axis] > 1 for axis in axes], kind="stable")
-        return np.asarray(values.transpose(order), order="C").transpose(order.argsort())
+        return np.asarray(values.transpose(*order), order="C").transpose(*order.argsort())
 
     def _cut(self, block: _Block, start: list[int]) -> dict[str, Any]:
         """Copies, which the caller may change, and which keep no block alive."""

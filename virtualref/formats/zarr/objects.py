@@ -58,4 +58,4 @@ def _chunk_values(data: Buffer, layout: Layout) -> np.ndarray:
         raise ValueError(f"a chunk does not hold {count} strings")
     if layout.order is None or codec == "json2":
         return items.reshape(layout.chunks)
-    return items.reshape([layout.chunks[axis] for axis in layout.order]).transpose(np.argsort(layout.order))
+    return items.reshape([layout.chunks[axis] for axis in layout.order]).transpose(*np.argsort(layout.order))
