@@ -43,7 +43,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that the command's help and xarray's search for engines stay quick."""
-    if name in ("codec", "compat", "ml"):
+    if name in ("codec", "compat", "ml", "server"):
         return importlib.import_module(f"virtualref.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("virtualref")

@@ -256,14 +256,8 @@ class Catalog:
         since
             The label to look from, or a duration that counts back from the newest. By default it looks at all.
         """
-        from virtualref.views.status import Releases
-
         catalog = self._with(storage_options, catalog_options)
-        _, table = catalog._store.open()
-        releases = Releases(CombinedContent(catalog._data, table).viewed)
-        return releases.status(
-            every, max_age, since, lambda files: table.urls(upkeep.gone_files(table, files, catalog._data))
-        )
+        return CombinedContent(catalog._data, catalog._store.open()[1]).status(every, max_age, since)
 
     def drop(
         self,

@@ -1,14 +1,15 @@
 """What `References` hold: one file, imported references, combined files, or a view. Nothing else tells those apart."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from virtualref.api.summary import Summary
 from virtualref.catalog.store import OWN_KEYS
 from virtualref.catalog.table import PackedTable
+from virtualref.catalog.upkeep import gone_files
 from virtualref.concat.append.convert import to_scans
 from virtualref.concat.assemble import Assembly
 from virtualref.concat.settings import CombineOptions, Settings, parse_names
@@ -29,6 +30,9 @@ from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.views.readable import Readable
 from virtualref.views.view import View, Viewed, with_listed_coordinates
+
+if TYPE_CHECKING:
+    from virtualref.views.status import Status
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +200,16 @@ class CombinedContent(Content):
 
     def summary(self) -> Summary:
         return Summary.of_table(self.files, self.root)
+
+    def status(
+        self, every: Any = None, max_age: Any = None, since: Any = None, variables: Container[str] | None = None
+    ) -> "Status":
+        """See `Catalog.status`. Only these `variables` can be lacking, by default all."""
+        from virtualref.views.status import Releases
+
+        releases, table = Releases(self.viewed), self.files
+        releases.fields = [one for one in releases.fields if variables is None or one.path in variables]
+        return releases.status(every, max_age, since, lambda files: table.urls(gone_files(table, files, self.storage)))
 
     def table(self) -> PackedTable:
         return self.files

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from virtualref.cli import building, upkeep, writing
+from virtualref.cli import building, serving, upkeep, writing
 from virtualref.cli.output import say
 from virtualref.errors import UsageError, VirtualRefError
 
@@ -42,5 +42,5 @@ def main(verbose: bool) -> None:
     logging.getLogger("virtualref").setLevel(logging.INFO if verbose else logging.WARNING)
 
 
-for _command in (*building.COMMANDS, *upkeep.COMMANDS, *writing.COMMANDS):
+for _command in (*building.COMMANDS, *upkeep.COMMANDS, *writing.COMMANDS, *serving.COMMANDS):
     main.add_command(_command)

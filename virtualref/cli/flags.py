@@ -114,10 +114,12 @@ storage = _keyed(
     "--storage-option", "storage_options", help="Passed to fsspec. PROTOCOL.KEY=VALUE is for one protocol."
 )
 _OWN_OPTIONS = "Passed to fsspec for the catalog, in place of the storage options."
-catalog = together(click.argument("catalog"), storage, _keyed("--catalog-option", "catalog_options", help=_OWN_OPTIONS))
-loading = together(
-    catalog,
-    version,
+access = together(storage, _keyed("--catalog-option", "catalog_options", help=_OWN_OPTIONS))
+catalog = together(click.argument("catalog"), access)
+chunk_lengths = click.option(
+    "--chunks", multiple=True, metavar="DIM=LENGTH", callback=lengths, help="-1 is the whole dimension."
+)
+reaching = together(
     click.option(
         "--allow",
         multiple=True,
@@ -129,6 +131,7 @@ loading = together(
         "--remap", multiple=True, metavar="OLD=NEW", callback=_prefixes, help="Reach the data under another prefix."
     ),
 )
+loading = together(catalog, version, reaching)
 scanning = together(
     name_list("--drop-variables", "--drop-variable", "drop_variables", help="Variables to leave out."),
     click.option("--group", help="Take only this group; by default the whole tree."),

@@ -114,9 +114,7 @@ def export(catalog: str, out: str, view: views.ViewFlags, **loading: Any) -> Non
 @flags.loading
 @click.argument("out")
 @views.viewing
-@click.option(
-    "--chunks", multiple=True, metavar="DIM=LENGTH", callback=flags.lengths, help="-1 is the whole dimension."
-)
+@flags.chunk_lengths
 @click.option("--shards", multiple=True, metavar="DIM=LENGTH", callback=flags.lengths, help="A multiple of the chunks.")
 @click.option("--compressor", default="zstd", show_default=True, help="Its name, or none.")
 @click.option("--max-memory", default="1GB", show_default=True, metavar="SIZE", help="The most memory to use.")

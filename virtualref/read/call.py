@@ -32,15 +32,15 @@ _REMEMBERED_BATCHES = 64
 class Call:
     """The state of one call: its thread limit, and the plans that its pieces share."""
 
-    def __init__(self, fetcher: Fetcher, cache: ChunkCache, threads: int | None, requests: int) -> None:
-        self._fetcher, self._cache, self._requests = fetcher, cache, requests
+    def __init__(self, fetcher: Fetcher, cache: ChunkCache, threads: int | None, requests: int, isolated: bool) -> None:
+        self._fetcher, self._cache, self._requests, self._isolated = fetcher, cache, requests, isolated
         self._threads, self._started = threads or default_threads(), time.monotonic()
         self._decoding: AbstractContextManager[object] | None = None
         self._plans: dict[object, list[Batch]] = {}
         self._unarranged: list[tuple[np.ndarray, list[Key], np.ndarray]] = []  # values, their order and their place
 
     def run(self, tasks: Iterable[Task]) -> None:
-        run_tasks(tasks, self._threads, self._requests)
+        run_tasks(tasks, self._threads, self._requests, self._isolated)
 
     def array_tasks(self, array: VirtualArray, selection: Selection, out: np.ndarray) -> Iterator[Task]:
         for piece in array.pieces.at(array.pieces.under(selection)):
@@ -161,7 +161,7 @@ def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Select
         order.append(axis)
     fixed = [axis for axis in range(len(start)) if axis not in order]
     view, order = out[(*into, *[np.newaxis] * len(fixed), ...)], order + fixed
-    return tuple(local), view if order == sorted(order) else view.transpose(np.argsort(order, kind="stable"))
+    return tuple(local), view if order == sorted(order) else view.transpose(*np.argsort(order, kind="stable"))
 
 
 @lru_cache(maxsize=1024)

@@ -47,6 +47,8 @@ class Reader:
         How many threads decode at once; by default one for each core.
     requests
         How many batches are fetched at once from remote storage.
+    isolated
+        Whether each read starts threads of its own, so that a slow one holds up no other.
     """
 
     def __init__(
@@ -57,12 +59,13 @@ class Reader:
         cache: ChunkCache = SHARED_CACHE,
         threads: int | None = None,
         requests: int = CONCURRENT_REQUESTS,
+        isolated: bool = False,
     ) -> None:
         self._fetcher = Fetcher(storage, recheck)
-        self.cache, self.threads, self.requests = cache, threads, requests
+        self.cache, self.threads, self.requests, self.isolated = cache, threads, requests, isolated
 
     def tuned(self, **settings: Any) -> "Reader":
-        """A reader of the same storage with another `cache`, `threads` or `requests`."""
+        """A reader of the same storage with another `cache`, `threads`, `requests` or `isolated`."""
         reader = object.__new__(Reader)
         reader.__dict__.update(self.__dict__, **settings)
         return reader
@@ -145,4 +148,4 @@ class Reader:
         return outputs
 
     def _call(self) -> Call:
-        return Call(self._fetcher, self.cache, self.threads, self.requests)
+        return Call(self._fetcher, self.cache, self.threads, self.requests, self.isolated)

@@ -27,16 +27,20 @@ def default_threads() -> int:
     return max(whole_number("VIRTUALREF_THREADS", 1 if hasattr(worker_state, "execution_state") else cpu_count()), 1)
 
 
-@cache
-def _pool(weight: Weight, size: int) -> ThreadPoolExecutor:
+def _new_pool(weight: Weight, size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix=f"virtualref-{weight}")
 
 
+_pool = cache(_new_pool)
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run_tasks(tasks: Iterable[Task], threads: int, requests: int = CONCURRENT_REQUESTS) -> None:
-    """Run all tasks, taking only a bounded number ahead. After a failure, none is left running."""
+def run_tasks(tasks: Iterable[Task], threads: int, requests: int = CONCURRENT_REQUESTS, isolated: bool = False) -> None:
+    """Run all tasks, taking only a bounded number ahead. After a failure, none is left running.
+
+    An `isolated` run has threads of its own, which end with it.
+    """
+    pool = cache(_new_pool) if isolated else _pool
     running: deque[Future[None]] = deque()
     waiting: Task | None = None  # kept back so that a read of one task needs no other thread
 
@@ -44,7 +48,7 @@ def run_tasks(tasks: Iterable[Task], threads: int, requests: int = CONCURRENT_RE
         size = requests if weight == "remote" else threads
         while len(running) >= 4 * size:
             running.popleft().result()
-        running.append(_pool(weight, size).submit(call))
+        running.append(pool(weight, size).submit(call))
 
     try:
         for weight, call in tasks:

@@ -7,7 +7,7 @@ import numpy as np
 
 from virtualref.errors import ExportError
 from virtualref.model.cf import decode
-from virtualref.model.layout import PACKING, Encoding
+from virtualref.model.layout import MASKS, PACKING, Encoding
 from virtualref.model.meaning import VALID
 from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
@@ -43,7 +43,8 @@ class Presented:
         """`packing` are those of its attributes."""
         if (dtype := _unpacked_dtype(source.dtype, packing)) is None:
             return cls(source, source, Encoding())
-        attrs = {name: value for name, value in source.attrs.items() if name not in (*packing, *VALID)}
+        outdated = (*packing, *VALID) if packing.keys() - MASKS else packing
+        attrs = {name: value for name, value in source.attrs.items() if name not in outdated}
         return cls(source, replace(source, dtype=dtype, attrs=attrs), Encoding.from_attrs(packing))
 
     def elements(self, values: np.ndarray) -> np.ndarray:

@@ -83,9 +83,10 @@ class Status:
         }
 
     def __repr__(self) -> str:
-        return redact("\n".join([*([self.picture.text(), ""] if self.picture else []), *self._findings()]))
+        return redact("\n".join([*([self.picture.text(), ""] if self.picture else []), *self.findings()]))
 
-    def _findings(self) -> list[str]:
+    def findings(self, *, public: bool = False) -> list[str]:
+        """In sentences. The `public` ones name no file."""
         if self.newest is None:
             return ["Not well: there is no release."]
         hours = None if self.age is None else self.age.total_seconds() / 3600
@@ -95,12 +96,15 @@ class Status:
             rhythm = f", at one every {spell(self.every)}" * (self.every is not None)
             lines.append(f"Missing{rhythm}: {in_short(self.missing)}.")
         if len(self.incomplete) > _MOST_LINES:
-            lines.append(f"Incomplete: {len(self.incomplete) - _MOST_LINES} earlier ones, which --json lists.")
+            where = "" if public else ", which --json lists"
+            lines.append(f"Incomplete: {len(self.incomplete) - _MOST_LINES} earlier ones{where}.")
         for label, lacks in list(self.incomplete.items())[-_MOST_LINES:]:
             parts = [f"{path} at {' and '.join(places)}" if places else path for path, places in lacks.items()]
             more = f"; and {count(len(parts) - 4, 'more variable')}" * (len(parts) > 4)
             lines.append(f"Incomplete: {spell(label)} lacks {'; '.join(parts[:4])}{more}.")
-        if self.gone:
+        if self.gone and public:
+            lines.append(f"Gone: {count(len(self.gone), 'file')}, whose values cannot be read.")
+        elif self.gone:
             lines.append(f"Gone: {in_short(self.gone, 4)}. Restore, relocate, or drop --missing.")
         return [*lines, "All is well." if self.ok else "Not well."]
 

@@ -3,10 +3,9 @@
 import asyncio
 import math
 import uuid
-import weakref
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import zarr
@@ -17,18 +16,14 @@ from zarr.buffer import default_buffer_prototype
 from virtualref.errors import ExportError
 from virtualref.model.grid import ChunkGrid
 from virtualref.model.stored import join_path
-from virtualref.model.virtual import VirtualArray
-from virtualref.read import ChunkCache, Reader
-from virtualref.read.cache import SHARED_CACHE
-from virtualref.views.hierarchy import METADATA, Presented, check_presentable, documents, present
+from virtualref.read import Reader
+from virtualref.views.chunked import Chunked, find_chunk, for_sweeps, locate
+from virtualref.views.hierarchy import METADATA, check_presentable, documents, present
 from virtualref.views.readable import Readable
 from virtualref.views.rechunk import file_grids, parse_lengths, regular_grid
-from virtualref.zarr_spec.elements import chunk_bytes, zarr_dtype
+from virtualref.zarr_spec.elements import zarr_dtype
 from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import array_v3, encode
-
-_CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as multiples of the engine's
-_CACHES: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDictionary()
 
 
 def to_store(readable: Readable, *, chunks: Mapping[str, int] | Literal["file"] | None) -> Store:
@@ -41,22 +36,6 @@ def to_store(readable: Readable, *, chunks: Mapping[str, int] | Literal["file"] 
         grids = {path: ChunkGrid(array.shape, regular_grid(array, lengths)) for path, array in arrays.items()}
     check_presentable(readable.root, readable.reader)
     return VirtualStore(readable, grids)
-
-
-class _Chunked(NamedTuple):
-    """One array, cut into the store's chunks."""
-
-    presented: Presented
-    grid: ChunkGrid
-
-    def holds(self, position: Sequence[int]) -> bool:
-        """Whether `position` is that of a chunk, or the first numbers of one."""
-        inside = all(number < count for number, count in zip(position, self.grid.counts, strict=False))
-        return inside and len(position) <= len(self.grid.counts) and all(self.grid.counts)
-
-    def read(self, reader: Reader, position: Sequence[int]) -> memoryview:
-        (values,) = reader.read_many([(self.presented.source, self.grid.box(position))])
-        return chunk_bytes(self.presented.elements(values), self.grid.chunk_shape(position))
 
 
 class VirtualStore(Store):
@@ -72,7 +51,7 @@ class VirtualStore(Store):
     def __init__(self, readable: Readable, grids: Mapping[str, ChunkGrid], token: str | None = None) -> None:
         super().__init__(read_only=True)
         self._readable, self._grids, self._token = readable, grids, token or uuid.uuid4().hex
-        self._arrays = {path: _Chunked(presented, grids[path]) for path, presented in present(readable.root).items()}
+        self._arrays = {path: Chunked(presented, grids[path]) for path, presented in present(readable.root).items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return VirtualStore, (self._readable, self._grids, self._token)
@@ -97,26 +76,12 @@ class VirtualStore(Store):
 
     @cached_property
     def _reader(self) -> Reader:
-        """With a cache that is large enough for a sweep. Unpickled copies of the store share theirs."""
-        wanted = max((_sweep_bytes(item.presented.source, item.grid) for item in self._arrays.values()), default=0)
-        sizes = [factor * SHARED_CACHE.max_bytes for factor in _CACHE_GROWTH]
-        size = next((size for size in sizes if size >= wanted), sizes[-1])
-        return self._readable.reader.tuned(cache=_CACHES.setdefault(size, ChunkCache(size)))
-
-    def _locate(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
-        """The array and the position that a chunk's key, or the first parts of one, names."""
-        path, marker, rest = key.rpartition("/c")
-        array, position = self._arrays.get(path), V3_KEYS.position(marker[1:] + rest)
-        return (array, position) if array and position is not None and array.holds(position) else None
-
-    def _chunk(self, key: str) -> tuple[_Chunked, tuple[int, ...]] | None:
-        found = self._locate(key)
-        return found if found and len(found[1]) == len(found[0].grid.counts) else None
+        return for_sweeps(self._readable.reader, self._arrays.values())
 
     def get_sync(
         self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        if chunk := self._chunk(key):
+        if chunk := find_chunk(self._arrays, key):
             data = chunk[0].read(self._reader, chunk[1])
         elif key in self._metadata:
             data = memoryview(self._metadata[key])
@@ -135,10 +100,10 @@ class VirtualStore(Store):
         return await asyncio.gather(*(self.get(key, prototype, byte_range) for key, byte_range in key_ranges))
 
     async def exists(self, key: str) -> bool:
-        return self._chunk(key) is not None or key in self._metadata
+        return find_chunk(self._arrays, key) is not None or key in self._metadata
 
     async def getsize(self, key: str) -> int:
-        if (chunk := self._chunk(key)) and not chunk[0].presented.array.dtype.hasobject:
+        if (chunk := find_chunk(self._arrays, key)) and not chunk[0].presented.array.dtype.hasobject:
             return math.prod(chunk[0].grid.chunk_shape(chunk[1])) * zarr_dtype(chunk[0].presented.array).itemsize
         return await super().getsize(key)
 
@@ -169,7 +134,7 @@ class VirtualStore(Store):
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         folder = prefix.strip("/")
         names: Iterable[str]
-        if found := self._locate(folder):
+        if found := locate(self._arrays, folder):
             below = found[0].grid.counts[len(found[1]) :]
             names = map(str, range(below[0] if below else 0))
         elif folder in self._arrays:
@@ -195,23 +160,6 @@ def _cut(data: memoryview, request: ByteRequest | None) -> memoryview:
         case SuffixByteRequest():
             return data[max(len(data) - request.suffix, 0) :]
     raise TypeError(f"Unexpected byte_range, got {request!r}")
-
-
-def _sweep_bytes(array: VirtualArray, grid: ChunkGrid) -> int:
-    """About how many decoded bytes a sweep in C order must keep, so as to decode no stored chunk twice.
-
-    It comes back to stored chunks along the first axis on which it cuts them, after all the later axes.
-    """
-    lengths = [length if isinstance(length, int) else max(length) for length in grid.lengths]
-    most = 0
-    for piece in array.pieces.at(np.unique([0, len(array.pieces) - 1])) if len(array.pieces) else ():
-        layout, size, cut = piece.stored.layout, 1, False
-        for length, stored, end in zip(lengths, piece.chunks, array.shape, strict=False):
-            size *= math.ceil((end if cut else length) / stored) * stored
-            cut |= length < end and length % stored > 0
-        if cut and layout.filters:
-            most = max(most, 2 * size * layout.dtype.itemsize)  # concurrent requests reach into the next slab
-    return most
 
 
 def _check_rectilinear(grids: Mapping[str, ChunkGrid]) -> None:

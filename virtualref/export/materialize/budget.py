@@ -44,7 +44,7 @@ class Budget:
     task_chunks: int  # how many a worker compresses in one go
 
 
-def parse_memory(given: object) -> int:
+def parse_memory(given: object, option: str = "max_memory") -> int:
     """Bytes from a number, or from text such as "1GB" or "512 MiB"."""
     size = 0.0
     if isinstance(given, str):
@@ -53,7 +53,7 @@ def parse_memory(given: object) -> int:
     elif isinstance(given, Real) and not isinstance(given, bool):
         size = float(given)
     if not 1 <= size < math.inf:
-        raise UsageError(f"max_memory must be a number of bytes, or a size such as '500MB' or '2GiB', not {given!r}")
+        raise UsageError(f"{option} must be a number of bytes, or a size such as '500MB' or '2GiB', not {given!r}")
     return int(size)
 
 

@@ -42,26 +42,19 @@ class Variable(NamedTuple):
     def of(cls, array: VirtualArray) -> "Variable":
         """Raises ExportError for a type that netCDF lacks."""
         presented = _storable(array)
-        attrs, dtype, characters = dict(presented.array.attrs), presented.array.dtype, 0
-        if dtype.kind == "b":
-            dtype, attrs["dtype"] = np.dtype("i1"), "bool"
-        elif dtype.kind in "mM" and (unit := _TIME_UNITS.get(np.datetime_data(dtype)[0])):
-            since = {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
-            attrs |= since if dtype.kind == "M" else {"units": unit, "dtype": "timedelta64[ns]"}
-            dtype, attrs["_FillValue"] = np.dtype("i8"), NAT
-        elif dtype.kind == "f" and dtype.itemsize == 2:
-            dtype = np.dtype("f4")
-        elif dtype.kind == "U" or (dtype.hasobject and is_text(zarr_dtype(array)) and not stand_in_note(array)):
+        dtype, more = as_numbers(presented.array.dtype)
+        attrs, characters = {**presented.array.attrs, **more}, 0
+        if dtype.kind == "U" or (dtype.hasobject and is_text(zarr_dtype(array)) and not stand_in_note(array)):
             missing = missing_element(array) or attrs.get("_FillValue")
             return cls(Presented(array, array, Encoding()), str, 0, missing, _without_fill(attrs))
-        elif dtype.kind not in "iufS" or (dtype.kind == "f" and dtype.itemsize > 8):
+        if dtype.kind not in "iufS" or (dtype.kind == "f" and dtype.itemsize > 8):
             is_bytes = dtype.hasobject and not stand_in_note(array)
             held = "byte strings that some files lack, or that are not UTF-8" if is_bytes else "sequences or records"
             raise ExportError(
                 f"cannot write {array.name!r} as netCDF: it holds {held if dtype.hasobject else dtype}, which netCDF "
                 f"has no plain type for. Pick the other variables (--variables), or {_WAYS[is_bytes]}."
             )
-        attrs = {**_enum_attrs(dtype), **attrs}
+        attrs = {**enum_attrs(dtype), **attrs}
         stored = np.dtype(dtype.str).newbyteorder("<")
         if stored.kind == "S" and (stored.itemsize > 1 or array.common_type is not None):  # else it has that axis
             characters = stored.itemsize
@@ -75,6 +68,17 @@ class Variable(NamedTuple):
             )
         presented = replace(presented, array=replace(array, dtype=np.dtype(dtype.str)))
         return cls(presented, element, characters, fill, _without_fill(attrs))
+
+
+def as_numbers(dtype: np.dtype) -> tuple[np.dtype, Attrs]:
+    """The type that stands for booleans, times or half floats, and the attributes that say so. Others stay."""
+    if dtype.kind == "b":
+        return np.dtype("i1"), {"dtype": "bool"}
+    if dtype.kind in "mM" and (unit := _TIME_UNITS.get(np.datetime_data(dtype)[0])):
+        since = {"units": f"{unit} since 1970-01-01", "calendar": "proleptic_gregorian"}
+        attrs = since if dtype.kind == "M" else {"units": unit, "dtype": "timedelta64[ns]"}
+        return np.dtype("i8"), {**attrs, "_FillValue": NAT}
+    return np.dtype("f4") if dtype.kind == "f" and dtype.itemsize == 2 else dtype, {}
 
 
 def _storable(array: VirtualArray) -> Presented:
@@ -94,7 +98,7 @@ def _storable(array: VirtualArray) -> Presented:
     )
 
 
-def _enum_attrs(dtype: np.dtype) -> Attrs:
+def enum_attrs(dtype: np.dtype) -> Attrs:
     members = dict(dtype.metadata or ()).get("enum")
     if not members:
         return {}

@@ -1,0 +1,52 @@
+"""Variables in a form that a client reads rightly without knowing xarray's conventions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from virtualref.errors import ExportError, Unsupported
+from virtualref.export.netcdf.types import as_numbers, enum_attrs
+from virtualref.model.cf import calendar_of
+from virtualref.model.layout import PACKING, Encoding
+from virtualref.model.stored import Attrs
+from virtualref.model.virtual import VirtualArray
+from virtualref.read import Reader
+from virtualref.views.hierarchy import Presented
+from virtualref.views.times import check_times
+
+LEFT_OUT = "virtualref_left_out"  # the attribute of a group that says what a route cannot give of it
+
+
+def decoded(array: VirtualArray, reader: Reader) -> Presented:
+    """Unpacked and with NaN for what is missing, as xarray gives it; but times stay numbers. Raises Unsupported."""
+    try:
+        check_times(array, reader)
+    except ExportError:
+        raise Unsupported("clients would misread some of its dates, which are missing or too fine") from None
+    packing = {name: array.attrs[name] for name in PACKING if name in array.attrs}
+    if array.dtype.kind in "biuf" and packing and not (is_wide(array.dtype) and is_time(array.attrs)):
+        presented = Presented.unpacked(array, packing)
+    else:
+        presented = Presented(array, array, Encoding())
+    dtype, more = as_numbers(presented.array.dtype)
+    return as_type(presented, dtype, {**enum_attrs(array.dtype), **presented.array.attrs, **more})
+
+
+def as_type(presented: Presented, dtype: np.dtype, attrs: Attrs) -> Presented:
+    return replace(presented, array=replace(presented.array, dtype=dtype, attrs=attrs))
+
+
+def is_wide(dtype: np.dtype) -> bool:
+    """Whether it has integers that no float equals."""
+    return dtype.kind in "iu" and dtype.itemsize == 8
+
+
+def is_time(attrs: Attrs) -> bool:
+    return calendar_of(Encoding.from_attrs(attrs)) is not None
+
+
+def noting(attrs: Attrs, left_out: Mapping[str, str]) -> Attrs:
+    """`left_out` has the reasons by name."""
+    lines = [f"{name}: {reason}" for name, reason in left_out.items()]
+    return {**attrs, LEFT_OUT: "\n".join(lines)} if lines else attrs

@@ -1,0 +1,174 @@
+"""A group in DAP2's types. Each variable is converted exactly, or left out with a note."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from virtualref.errors import ReadError, Unsupported
+from virtualref.model.cf import decode, join_characters, known_times, odd_attrs
+from virtualref.model.dimensions import coordinates_by_name, is_index
+from virtualref.model.layout import MASKS, Encoding
+from virtualref.model.stored import Attrs, split_path
+from virtualref.model.values import is_text
+from virtualref.model.virtual import Group, VirtualArray
+from virtualref.read import Reader
+from virtualref.read.selection import everything
+from virtualref.server.arrays import decoded, is_time, is_wide, noting
+from virtualref.server.dap.names import identifier, with_identifiers
+from virtualref.server.failures import Refusal
+from virtualref.views.hierarchy import Presented
+from virtualref.zarr_spec.elements import missing_element, stand_in_note, zarr_dtype
+
+Box = tuple[range, ...]
+Read = Callable[[Box], np.ndarray]
+
+# netCDF clients take DAP2's bytes and unsigned types for signed ones, so those are not used.
+TYPES = {"i1": "Int16", "u1": "Int16", "i2": "Int16", "u2": "Int32", "i4": "Int32", "u4": "Float64"}
+TYPES |= {"f4": "Float32", "f8": "Float64"}
+# The netCDF library fetches all variables of up to 4,096 values in one request, which none of them may fail.
+_SMALL_VALUES, _SMALL_PIECES = 1 << 16, 1 << 12
+_UNSEEN_WIDTH = 256  # bytes, for text that is too much to look at
+_INEXACT = "DAP2 has no 64-bit integers, and some of its values have no equal as a float"
+
+
+class Variable(NamedTuple):
+    name: str  # like the names in `dims` and `attrs`, an identifier
+    type: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    attrs: Attrs
+    read: Read  # strings are read as bytes
+    width: int = 0  # the most bytes in a string. The netCDF library cuts it there
+    width_dim: str = ""  # its name for that axis
+
+
+class Dataset(NamedTuple):
+    variables: dict[str, Variable]
+    attrs: Attrs
+    left_out: dict[str, str]
+
+    @classmethod
+    def of(cls, root: Group, path: str, reader: Reader) -> "Dataset":
+        """DAP2 has no groups, so each is a dataset, with the coordinates that it inherits."""
+        group, variables = root.subgroup(path), dict[str, Variable]()
+        left_out = {name: f"it is a group; add /{name} to this URL" for name in group.groups}
+        for name, array in (dict(_inherited(root, group)) | dict(group.arrays)).items():
+            try:
+                if identifier(name) in variables:
+                    raise Unsupported("another variable has its name in DAP2")
+                variables[identifier(name)] = _variable(array, reader)
+            except Unsupported as reason:
+                left_out[name] = str(reason)
+        return cls(variables, with_identifiers(noting(group.attrs, left_out)), left_out)
+
+
+def _inherited(root: Group, group: Group) -> Iterator[tuple[str, VirtualArray]]:
+    arrays = root.all_arrays()
+    if not any(array.not_in_tree for array in group.arrays.values()):
+        for array in group.arrays.values():
+            yield from ((split_path(at)[1], arrays[at]) for at in coordinates_by_name(array.name, arrays) if at)
+
+
+def _variable(source: VirtualArray, reader: Reader) -> Variable:
+    if not all(source.shape):
+        raise Unsupported("it is empty, and netCDF clients cannot read that through DAP2")
+    presented = decoded(source, reader)
+    array, dtype, odd = presented.array, zarr_dtype(presented.array), odd_attrs(presented.array.attrs)
+    attrs = with_identifiers({f"virtualref_{key}" if key in odd else key: one for key, one in array.attrs.items()})
+    name, dims = identifier(split_path(array.name)[1]), tuple(map(identifier, array.dims))
+    read = partial(_read, presented, reader)
+    variable = Variable(name, TYPES.get(dtype.str[1:], ""), dims, array.shape, attrs, read)
+    if variable.type:
+        has_nan = dtype.kind == "f" and not is_index(array.name, array)
+        return variable._replace(attrs={**attrs, "_FillValue": dtype.type(np.nan)}) if has_nan else variable
+    if is_wide(dtype):
+        return _narrowed(variable, array)
+    if (dtype.kind in "SU" or dtype.hasobject) and not stand_in_note(array):
+        return _strings(variable, array)
+    raise Unsupported(f"DAP2 has no type for {'sequences' if dtype.hasobject else array.dtype}")
+
+
+def _read(presented: Presented, reader: Reader, box: Box) -> np.ndarray:
+    return presented.elements(reader.read_many([(presented.source, box)])[0])
+
+
+def _is_constant(array: VirtualArray) -> bool:
+    """Whether the catalog holds all its values itself, so that every process sees the same."""
+    return len(array.pieces) == 1 and array.pieces[0].stored.is_by_value
+
+
+def _is_small(array: VirtualArray) -> bool:
+    return _is_constant(array) or (math.prod(array.shape) <= _SMALL_VALUES and len(array.pieces) <= _SMALL_PIECES)
+
+
+def _narrowed(variable: Variable, array: VirtualArray) -> Variable:
+    """64-bit integers. Those that are too many to look at now are checked as they are read."""
+    encoding = Encoding.from_attrs(variable.attrs) if is_time(variable.attrs) else None
+    attrs: dict[str, Any] = {name: value for name, value in variable.attrs.items() if name not in MASKS}
+    is_coarse = array.time_units is not None and array.time_units.unit in ("s", "ms") and len(array.pieces) > 1
+    with suppress(ReadError):  # the request for those values will say so
+        if _is_small(array) and not is_coarse:
+            values = variable.read(everything(array.shape))
+            if _is_constant(array) and attrs.keys() == variable.attrs.keys() and np.abs(values + 0.0).max() < 2**31 - 1:
+                return variable._replace(type="Int32")
+            if _as_floats(values, encoding) is None:
+                return _as_dates(variable, array, values, encoding)
+
+    def read(box: Box) -> np.ndarray:
+        if (floats := _as_floats(variable.read(box), encoding)) is None:
+            raise Refusal(HTTPStatus.NOT_IMPLEMENTED, f"Cannot give {variable.name}: {_INEXACT}. Read it as Zarr.")
+        return floats
+
+    attrs |= {"_FillValue": np.float64(np.nan)} if attrs.keys() != variable.attrs.keys() else {}
+    return variable._replace(type="Float64", attrs=attrs, read=read)
+
+
+def _as_floats(values: np.ndarray, times: Encoding | None) -> np.ndarray | None:
+    """None unless that is exact."""
+    floats, known = values.astype(np.float64), known_times(values, times) if times else np.True_
+    with np.errstate(invalid="ignore"):
+        differs = (floats.astype(values.dtype) != values) | (floats >= np.iinfo(values.dtype).max)
+    return None if (differs & known).any() else np.where(known, floats, np.nan)
+
+
+def _as_dates(variable: Variable, array: VirtualArray, values: np.ndarray, times: Encoding | None) -> Variable:
+    """Times that are too fine for a float become ISO 8601 text."""
+    if not times or (dates := decode(values, times)).dtype.kind != "M":
+        raise Unsupported(_INEXACT)
+    text = np.asarray(np.datetime_as_string(dates), "S")
+    attrs = {name: value for name, value in variable.attrs.items() if name not in times.attrs}
+    attrs |= {"_Encoding": "utf-8", "virtualref_stand_in": "dates as text, since no float has their nanoseconds"}
+    return variable._replace(type="String", attrs=attrs, read=lambda box: text[np.ix_(*box)], width=text.itemsize)
+
+
+def _strings(variable: Variable, array: VirtualArray) -> Variable:
+    attrs = {name: value for name, value in variable.attrs.items() if name != "_FillValue"}
+    if (missing := missing_element(array) or variable.attrs.get("_FillValue")) is not None:
+        attrs["missing_value"] = missing
+    variable, dtype = variable._replace(type="String", attrs=attrs), zarr_dtype(array)
+    if dtype == "S1" and array.dims and not is_index(array.name, array):  # the client splits them again
+        read, (*dims, dim), (*shape, width) = variable.read, variable.dims, variable.shape
+        joined = variable._replace(dims=tuple(dims), shape=tuple(shape), width=width, width_dim=dim)
+        return joined._replace(read=lambda box: join_characters(read((*box, range(width)))))
+    if dtype.kind == "S":
+        return variable._replace(width=dtype.itemsize)
+
+    def encoded(box: Box) -> np.ndarray:
+        values = variable.read(box)
+        items = [one.encode(errors="surrogateescape") if isinstance(one, str) else one for one in values.flat]
+        return np.array(items, "S").reshape(values.shape)
+
+    def checked(box: Box) -> np.ndarray:
+        if (values := encoded(box)).itemsize > width:
+            cause = f"netCDF clients would cut its strings at {width} bytes"
+            raise Refusal(HTTPStatus.NOT_IMPLEMENTED, f"Cannot give {variable.name}: {cause}. Read it as Zarr.")
+        return values
+
+    width = encoded(everything(array.shape)).itemsize if _is_small(array) else _UNSEEN_WIDTH
+    attrs = {**attrs, "_Encoding": "utf-8"} if dtype.kind == "U" or is_text(dtype) else attrs
+    return variable._replace(attrs=attrs, read=checked, width=width)

@@ -1,0 +1,29 @@
+"""A result that many requests share."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Memo(Generic[T]):
+    """Computes on the first call, while other callers wait. A failure is not kept.
+
+    The result lasts for `seconds`, and for `factor` times as long as it took to compute.
+    """
+
+    def __init__(self, compute: Callable[[], T], seconds: float = math.inf, factor: float = 0) -> None:
+        self._compute, self._seconds, self._factor = compute, seconds, factor
+        self._lock, self._until = threading.Lock(), -math.inf
+
+    def __call__(self) -> T:
+        asked = time.monotonic()
+        with self._lock:
+            if asked >= self._until:
+                start = time.monotonic()
+                self._result = self._compute()
+                self._until = start + self._seconds + self._factor * (time.monotonic() - start)
+            return self._result

@@ -1,0 +1,135 @@
+"""The pages for people. They run no script, and the templates escape every name and attribute."""
+
+import json
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlencode
+
+import jinja2
+import numpy as np
+from starlette.datastructures import QueryParams
+
+from virtualref.api.summary import VariableSummary
+from virtualref.errors import UsageError, VirtualRefError
+from virtualref.model.stored import Attrs, join_path, split_path
+from virtualref.server.dap.names import identifier
+from virtualref.server.failures import as_refusal
+from virtualref.server.quicklook import Field, drawable
+from virtualref.server.versions import OpenVersion
+from virtualref.server.zarr import Hierarchy
+from virtualref.views.hierarchy import METADATA
+from virtualref.views.labels import labels_of, spell
+from virtualref.views.view import Viewed
+from virtualref.zarr_spec.elements import plain
+
+_LISTED_LABELS = 1000  # with more, a position is typed
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("virtualref.server"), autoescape=True, undefined=jinja2.StrictUndefined
+)
+
+
+class _Axis(NamedTuple):
+    dim: str
+    length: int
+    at: int
+    label: str
+    choices: list[str]
+
+
+def _render(template: str, **values: Any) -> bytes:
+    return _templates.get_template(f"{template}.html").render(**values).encode(errors="backslashreplace")
+
+
+def index(names: Iterable[str]) -> bytes:
+    return _render("index", names=names)
+
+
+def listing(hierarchy: Hierarchy, key: str, address: str) -> bytes | None:
+    """A group's members, for Zarr clients that do not read consolidated metadata. None if `key` is no group."""
+    path = key.removesuffix("/")
+    if (group := dict(hierarchy.root.walk()).get(path)) is None:
+        return None
+    names = [METADATA, *(f"{name}/" for name in (*group.arrays, *group.groups))]
+    return _render("listing", url=f"{address}.zarr/{quote(path)}".rstrip("/"), names=names)
+
+
+def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -> bytes:
+    viewed = version.content.viewed
+    field, has_image = Field.chosen(viewed, query), set(drawable(viewed))
+    variables = [
+        {
+            "path": path,
+            "dims": ", ".join(f"{dim}: {size}" for dim, size in zip(array.dims, array.shape, strict=True)),
+            "type": VariableSummary(_as_read(version, path), [], 1).type(),
+            "attrs": _texts(_as_read(version, path).attrs),
+            "has_image": path in has_image,
+        }
+        for path, array in sorted(viewed.arrays.items(), key=lambda item: item[0] not in viewed.view.fields)
+    ]
+    example = field.path if field else next(iter([*viewed.fields, *viewed.arrays]), "")
+    values = {"name": name, "number": version.number, "address": address, "variables": variables, "field": field}
+    values |= {"attrs": _texts(version.root.attrs), "groups": [path for path in version.dap if path]}
+    values |= {"snippets": _snippets(address, example, field), **_status(version), "left_out": _left_out(version)}
+    if field:
+        values["image"] = f"{version.number}.png?{urlencode({'variable': field.path, 'at': field.position}, True)}"
+        values["axes"] = [_axis(viewed, field, axis) for axis in range(len(field.position))]
+    return _render("catalog", **values)
+
+
+def _as_read(version: OpenVersion, path: str) -> Any:
+    served = version.zarr().arrays.get(path)
+    return served.presented.array if served else version.content.viewed.arrays[path]
+
+
+def _texts(attrs: Attrs) -> dict[str, str]:
+    return {name: str(plain(value)) for name, value in attrs.items()}
+
+
+def _status(version: OpenVersion) -> dict[str, Any]:
+    """A failure here takes nothing else from the page."""
+    try:
+        status = version.status()
+    except UsageError:
+        return {"findings": ["There are too many fields to look at each."], "coverage": ""}
+    except VirtualRefError as error:
+        return {"findings": [str(as_refusal(error, "the status"))], "coverage": ""}
+    return {"findings": status.findings(public=True), "coverage": status.picture.html() if status.picture else ""}
+
+
+def _left_out(version: OpenVersion) -> list[tuple[str, str, str]]:
+    found = [("Zarr", path, reason) for path, reason in version.zarr().left_out.items()]
+    for group, dataset in version.dap.items():
+        with suppress(VirtualRefError):
+            reasons = {join_path(group, name): reason for name, reason in dataset().left_out.items()}
+            found += [("OPeNDAP", path, reason) for path, reason in reasons.items() if path not in version.dap]
+    return found
+
+
+def _axis(viewed: Viewed, field: Field, axis: int) -> _Axis:
+    dim, length, at = field.array.dims[axis], field.array.shape[axis], field.position[axis]
+    labels = np.arange(length) if (found := labels_of(viewed, field.path, dim)) is None else found
+    return _Axis(dim, length, at, spell(labels[at]), list(map(spell, labels)) if length <= _LISTED_LABELS else [])
+
+
+def _snippets(address: str, path: str, field: Field | None) -> dict[str, str]:
+    """Each reads the field that is shown, or else names a variable."""
+    group, name = split_path(path)
+    zarr, dap = f"{address}.zarr", _string(f"{address}.dap/{quote(group)}".rstrip("/"))
+    position, in_dap = field.position if field else (), _string(identifier(name))
+    from_one = ", ".join(["1, 1", *(str(at + 1) for at in reversed(position))])  # R and Julia reverse the axes
+    r_part = f", start = c({from_one}), count = c({', '.join(['-1, -1', *'1' * len(position)])})" if field else ""
+    julia_part = f"[:, :{from_one.removeprefix('1, 1')}]" if field else ""
+    python = f"xr.open_zarr({_string(zarr)}{f', group={_string(group)}' * bool(group)})"
+    slab = "".join(f":{at}" for at in position)
+    return {
+        "Python": f"import xarray as xr\nds = {python}\nds[{_string(name)}]{f'[{position}]' * bool(position)}",
+        "R": f"library(ncdf4)\nnc <- nc_open({dap})\nncvar_get(nc, {in_dap}{r_part})",
+        "GDAL": "gdalinfo " + shlex.quote(f'ZARR:"/vsicurl/{zarr}":"/{path}"{slab}'),
+        "Julia": f"using NCDatasets\nds = NCDataset({dap})\nds[{in_dap}]{julia_part}",
+    }
+
+
+def _string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

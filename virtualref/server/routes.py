@@ -1,0 +1,190 @@
+"""Which URL gives what."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from http import HTTPStatus
+from urllib.parse import quote
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from virtualref.errors import UsageError
+from virtualref.read import ChunkCache
+from virtualref.server import pages, quicklook
+from virtualref.server.dap import responses
+from virtualref.server.dap.constraints import parse_constraint
+from virtualref.server.exchange import TEXT, Endpoint, Exchange, Lanes, failure, in_thread
+from virtualref.server.failures import Refusal, malformed
+from virtualref.server.replies import CHANGING, MEMORY_BYTES, PINNED, Body
+from virtualref.server.versions import OpenVersion, Published
+from virtualref.server.zarr import chunk_nbytes
+from virtualref.views.chunked import find_chunk
+
+_JSON, _BINARY, _HTML = "application/json", "application/octet-stream", "text/html; charset=utf-8"
+_PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"
+_CHUNK_KEY = re.compile(r".*/c(/[^/.]*)*", re.DOTALL)
+_ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[0-9]+)?(/[\w.~%@+-]+)*", re.ASCII)
+_RANGED_BYTES, _RANGED_SECONDS = 64 << 20, 5
+_DAP_SERVER = "dods/3.2"
+
+
+class Site:
+    def __init__(self, published: Mapping[str, Published], unpinned: bool, root_path: str, max_reply: int) -> None:
+        self._published, self._unpinned, self._max_reply = published, unpinned, max_reply
+        self._root_path = f"/{root_path.strip('/')}".rstrip("/")
+        if not _ADDRESS.fullmatch(f"http://host{self._root_path}"):
+            raise UsageError(f"root_path must be a plain path, such as /data, not {root_path!r}")
+        self._lanes = {name: Lanes() for name in published}
+        self._ranged = ChunkCache(_RANGED_BYTES)
+
+    def application(self, cors: bool | str | Iterable[str]) -> Starlette:
+        endpoints = {
+            "/": Endpoint(self.index),
+            "/{name}": Endpoint(self.to_page),
+            "/{name}/": Endpoint(self.page),
+            "/{name}/latest.json": Endpoint(self.latest),
+            "/{name}/{version}.zarr{key:path}": Endpoint(self.zarr),
+            "/{name}/{version}.dap{key:path}": Endpoint(self.dap, _dap_error),
+            "/{name}/{version}.png": Endpoint(self.image),
+        }
+        middleware = [Middleware(self._under_root_path)]
+        if cors:
+            given = ["*"] if cors is True else [cors] if isinstance(cors, str) else cors
+            origins, shown = [one.rstrip("/") for one in given], ["Accept-Ranges", "Content-Range", "ETag"]
+            rules = {"allow_methods": ["GET", "HEAD"], "allow_headers": ["*"], "expose_headers": shown}
+            middleware.append(Middleware(CORSMiddleware, allow_origins=origins, **rules))  # type: ignore[arg-type]
+        return Starlette(routes=[Route(*pair, methods=["GET"]) for pair in endpoints.items()], middleware=middleware)
+
+    def _under_root_path(self, inner: ASGIApp) -> ASGIApp:
+        """A proxy may pass the prefix on, or take it off."""
+
+        async def outer(scope: Scope, receive: Receive, send: Send) -> None:
+            if self._root_path and scope["type"] == "http" and scope["path"][1:].split("/")[0] not in self._published:
+                scope = {**scope, "root_path": self._root_path}
+            await inner(scope, receive, send)
+
+        return outer
+
+    def _address(self, exchange: Exchange, version: OpenVersion) -> str:
+        """A version's URL without its ending, as the client reaches it."""
+        request = exchange.request
+        own = {"Proto": request.scope["scheme"], "Host": request.headers.get("Host") or request.url.netloc}
+        own["Prefix"] = self._root_path or quote(request.scope.get("root_path", ""))
+        parts = (request.headers.get(f"X-Forwarded-{name}", value).split(",")[0].strip() for name, value in own.items())
+        if not _ADDRESS.fullmatch(base := "{}://{}{}".format(*parts).rstrip("/")):
+            raise malformed("The Host or an X-Forwarded header makes no URL.")
+        return f"{base}/{quote(request.path_params['name'])}/{version.number}"
+
+    async def _open(self, exchange: Exchange) -> tuple[OpenVersion, Lanes, str]:
+        """The version that a URL names, its catalog's lanes, and how long its replies may be cached."""
+        name, text = exchange.request.path_params["name"], exchange.request.path_params.get("version")
+        if name not in self._published:
+            raise Refusal(HTTPStatus.NOT_FOUND, "There is no catalog of that name.")
+        number = int(text) if text and re.fullmatch("[1-9][0-9]{0,17}", text) else None
+        if text and number is None and not (text == "latest" and self._unpinned):
+            raise Refusal(HTTPStatus.NOT_FOUND, "The URLs of data have a version's number. latest.json gives them.")
+        version = await in_thread(self._lanes[name].lookups, self._published[name].at, number)
+        return version, self._lanes[name], PINNED if number else CHANGING
+
+    async def index(self, exchange: Exchange) -> Response:
+        return exchange.reply(pages.index(self._published), _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
+
+    async def to_page(self, exchange: Exchange) -> Response:
+        await self._open(exchange)
+        return RedirectResponse(f"./{quote(exchange.request.path_params['name'])}/")
+
+    async def page(self, exchange: Exchange) -> Response:
+        (version, lanes, cache), request = await self._open(exchange), exchange.request
+        shown = (request.path_params["name"], version, self._address(exchange, version), request.query_params)
+        page = await in_thread(lanes.small, pages.catalog, *shown)
+        return exchange.reply(page, _HTML, cache, Content_Security_Policy=_PAGE_POLICY)
+
+    async def image(self, exchange: Exchange) -> Response:
+        version, lanes, cache = await self._open(exchange)
+        image = await in_thread(lanes.large, quicklook.image, version, exchange.request.query_params)
+        return exchange.reply(image, "image/png", cache)
+
+    async def latest(self, exchange: Exchange) -> Response:
+        version, _, cache = await self._open(exchange)
+        address = self._address(exchange, version)
+        urls = {"version": version.number, "zarr": f"{address}.zarr", "opendap": f"{address}.dap"}
+        return exchange.reply(json.dumps(urls).encode(), _JSON, cache)
+
+    async def zarr(self, exchange: Exchange) -> Response:
+        """To Zarr, a 404 for a chunk means that it holds fill values. So none ever gets that."""
+        key = exchange.request.path_params["key"]
+        try:
+            return await self._zarr(exchange, key)
+        except Refusal as refusal:
+            if refusal.status == HTTPStatus.NOT_FOUND and _CHUNK_KEY.fullmatch(key):
+                raise malformed(str(refusal)) from None
+            raise
+
+    async def _zarr(self, exchange: Exchange, key: str) -> Response:
+        (version, lanes, cache), request = await self._open(exchange), exchange.request
+        hierarchy, key = await in_thread(lanes.lookups, version.zarr), key.removeprefix("/")
+        if chunk := find_chunk(hierarchy.arrays, key):
+            nbytes = chunk_nbytes(chunk[0])
+
+            def read() -> None:
+                """GDAL asks for a chunk's size, and then for one range after another."""
+                if request.method == "HEAD" or "Range" in request.headers:
+                    recent = (version.commit, key, time.monotonic() // _RANGED_SECONDS)
+                    (data,) = self._ranged.get_all([recent], lambda wanted: [hierarchy.chunk(*chunk) for _ in wanted])
+                else:
+                    data = hierarchy.chunk(*chunk)
+                exchange.body.write(data)
+
+            await in_thread(lanes.reading(nbytes), read)
+            return exchange.reply(b"", _BINARY, cache)
+        if key in hierarchy.metadata:
+            return exchange.reply(hierarchy.metadata[key], _JSON, cache)
+        if (listing := pages.listing(hierarchy, key, self._address(exchange, version))) is not None:
+            return exchange.reply(listing, _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
+        raise Refusal(HTTPStatus.NOT_FOUND, "This version has no such key. zarr.json says what it has.")
+
+    async def dap(self, exchange: Exchange) -> Response:
+        (version, lanes, cache), request = await self._open(exchange), exchange.request
+        group, _, ending = request.path_params["key"].rpartition(".")
+        if ending not in ("dds", "das", "dods"):
+            raise malformed("This is an OPeNDAP (DAP2) dataset, for a netCDF client. Its parts are .dds, .das, .dods.")
+        if (group := group.strip("/")) not in version.dap:
+            raise Refusal(HTTPStatus.NOT_FOUND, "This version has no such group.")
+        dataset, name = await in_thread(lanes.small, version.dap[group]), request.path_params["name"]
+        headers = {"XDODS_Server": _DAP_SERVER, "Content_Description": f"dods_{ending.replace('dods', 'data')}"}
+        if ending == "das":
+            return exchange.reply(await in_thread(lanes.small, responses.das, dataset), TEXT, cache, **headers)
+        projections = parse_constraint(dataset, request.scope["query_string"].decode(errors="replace"))
+        if ending == "dds":
+            return exchange.reply(responses.dds(name, projections), TEXT, cache, **headers)
+        if (nbytes := responses.nbytes(projections)) > self._max_reply:
+            sizes = f"The reply would have {nbytes:,} bytes, and the limit is {self._max_reply:,}"
+            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{sizes}. Ask for it in parts, or read it as Zarr.")
+        if nbytes > MEMORY_BYTES:
+            await exchange.held.enter_async_context(lanes.on_disk)
+        parts = responses.dods(name, projections)
+        while await in_thread(lanes.reading(nbytes), _write_block, parts, exchange.body):
+            if await request.is_disconnected():
+                raise malformed("The client has gone.")
+        return exchange.reply(b"", _BINARY, cache, **headers)
+
+
+def _write_block(parts: Iterator[bytes | memoryview], body: Body) -> bool:
+    """Returns whether there may be more. Between blocks, other requests have their turn."""
+    enough = body.size + responses.BLOCK_BYTES // 2
+    for part in parts:
+        body.write(part)
+        if body.size >= enough:
+            return True
+    return False
+
+
+def _dap_error(refusal: Refusal) -> Response:
+    headers = {"XDODS-Server": _DAP_SERVER, "Content-Description": "dods_error"}
+    return failure(refusal, responses.error(refusal.status, str(refusal)), **headers)

@@ -1,0 +1,134 @@
+"""A version as Zarr v3 for clients in any language: strict JSON, types that all have, and compressed chunks."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numcodecs import Blosc
+
+from virtualref.errors import Unsupported, UsageError
+from virtualref.model.dimensions import is_index
+from virtualref.model.grid import ChunkGrid
+from virtualref.model.stored import join_path
+from virtualref.model.virtual import Group, VirtualArray
+from virtualref.read import Reader
+from virtualref.server.arrays import as_type, decoded, noting
+from virtualref.views.chunked import Chunked, for_sweeps
+from virtualref.views.hierarchy import METADATA, Presented, documents
+from virtualref.views.rechunk import Lengths, regular_grid, whole
+from virtualref.zarr_spec.codecs import Document, serializer
+from virtualref.zarr_spec.elements import missing_element, zarr_dtype
+from virtualref.zarr_spec.metadata import array_v3, fill_v2
+
+MAX_CHUNK_BYTES = 128 << 20
+_GROW_TO, _SPLIT_ABOVE = 2 << 20, 16 << 20  # bytes of a chunk whose shape we choose
+_INLINE_FILES = 256  # in one chunk, of values that the catalog holds itself
+_BLOSC = {"cname": "lz4", "clevel": 5}
+
+
+class Hierarchy:
+    """`metadata` has the documents by key, `arrays` the arrays by path, and `left_out` the reasons by path."""
+
+    def __init__(self, root: Group, reader: Reader, lengths: Lengths) -> None:
+        self.arrays: dict[str, Chunked] = {}
+        self.left_out: dict[str, str] = {}
+        self.root = self._kept(root, "", reader, lengths)
+        self.reader = for_sweeps(reader, self.arrays.values())
+        nodes = documents(self.root, {path: _document(array) for path, array in self.arrays.items()})
+        self.metadata = {join_path(path, METADATA): _strict_json(node) for path, node in nodes.items()}
+
+    def _kept(self, group: Group, path: str, reader: Reader, lengths: Lengths) -> Group:
+        arrays, groups, left_out = {}, {}, {}
+        members: dict[str, Group | VirtualArray] = {**group.arrays, **group.groups}
+        for name, node in members.items():
+            try:
+                _check_name(name)
+                if isinstance(node, Group):
+                    groups[name] = self._kept(node, join_path(path, name), reader, lengths)
+                else:
+                    self.arrays[join_path(path, name)], arrays[name] = _chunked(node, reader, lengths), node
+            except Unsupported as reason:
+                left_out[name] = self.left_out[join_path(path, name)] = str(reason)
+        return Group(arrays, noting(group.attrs, left_out), groups)
+
+    def chunk(self, array: Chunked, position: Sequence[int]) -> bytes:
+        data = np.frombuffer(array.read(self.reader, position), f"V{_typesize(array.presented.array)}")
+        return bytes(Blosc(**_BLOSC, shuffle=Blosc.SHUFFLE).encode(data))
+
+
+def _check_name(name: str) -> None:
+    """Clients put a name into a URL as it is, and would then ask for another key."""
+    if name == METADATA or not name.strip(".") or not name.isprintable() or {*name} & {*"?#%\\"}:
+        raise Unsupported("its name cannot be part of a URL; the catalog's owner can rename it")
+
+
+def _chunked(source: VirtualArray, reader: Reader, lengths: Lengths) -> Chunked:
+    presented = _with_spare_value(decoded(source, reader))
+    if isinstance(missing_element(source), bytes):
+        raise Unsupported("some files lack it, and Zarr has no missing byte string")
+    array = Chunked(presented, ChunkGrid(source.shape, _chunk_shape(presented.array, lengths)))
+    if chunk_nbytes(array) > MAX_CHUNK_BYTES:
+        raise UsageError(
+            f"the chunks {array.grid.lengths} of {source.name!r} would hold {chunk_nbytes(array) >> 20} MiB, and the "
+            f"limit is {MAX_CHUNK_BYTES >> 20} MiB. Pass smaller chunks."
+        )
+    return array
+
+
+def chunk_nbytes(array: Chunked) -> int:
+    return math.prod(array.grid.chunk_shape([0] * len(array.grid.shape))) * array.presented.array.dtype.itemsize
+
+
+def _with_spare_value(presented: Presented) -> Presented:
+    """Zarr must have a `fill_value`, and GDAL masks it. Integers of 8 or 16 bits may use every value, so they widen."""
+    array = presented.array
+    is_full = array.dtype.kind in "iu" and array.dtype.itemsize <= 2 and str(array.attrs.get("dtype")) != "bool"
+    if is_full and not is_index(array.name, array):
+        return as_type(presented, np.dtype(f"{array.dtype.kind}{2 * array.dtype.itemsize}"), array.attrs)
+    return presented
+
+
+def _fill(array: VirtualArray) -> Any:
+    if (declared := fill_v2(array)) is not None or array.dtype.kind not in "iufc":
+        return declared
+    if array.dtype.kind in "fc":
+        return array.dtype.type(np.nan)
+    return np.iinfo(array.dtype).min if array.dtype.kind == "i" else np.iinfo(array.dtype).max
+
+
+def _chunk_shape(array: VirtualArray, lengths: Lengths) -> tuple[int, ...]:
+    """Stored chunks are joined or split to a size that suits a request. They are not joined across files, so that a
+    slow or lost file affects only its own values.
+    """
+    shape, most = list(regular_grid(array, lengths)), list(whole(array))
+    free = [] if is_index(array.name, array) else [at for at, dim in enumerate(array.dims) if dim not in lengths]
+    if len(array.pieces) and array.pieces.axes:
+        usual = np.median(array.pieces.length, axis=0).astype(int)
+        usual[0] *= _INLINE_FILES if array.pieces[0].stored.is_by_value else 1
+        for axis, length in zip(array.pieces.axes, usual.tolist(), strict=True):
+            most[axis] = min(most[axis], max(length, 1))
+    for axis in free:
+        shape[axis] = min(shape[axis], most[axis])
+    for axis in reversed(free):
+        shape[axis] = min(shape[axis] * max(_GROW_TO // (math.prod(shape) * array.dtype.itemsize), 1), most[axis])
+    for axis in free:
+        shape[axis] = math.ceil(shape[axis] / math.ceil(math.prod(shape) * array.dtype.itemsize / _SPLIT_ABOVE))
+    return tuple(shape)
+
+
+def _typesize(array: VirtualArray) -> int:
+    return zarr_dtype(array).itemsize if array.dtype.kind in "iuf" and array.dtype.itemsize <= 8 else 1
+
+
+def _document(chunked: Chunked) -> Document:
+    array = chunked.presented.array
+    blosc = {**_BLOSC, "shuffle": "shuffle", "typesize": _typesize(array), "blocksize": 0}
+    codecs = [serializer(zarr_dtype(array)), {"name": "blosc", "configuration": blosc}]
+    return array_v3(array, chunked.grid.lengths, codecs, fill=_fill(array))
+
+
+def _strict_json(document: Document) -> bytes:
+    """JSON has no NaN and no infinity, and JavaScript refuses a whole document for one. So they become text."""
+    return json.dumps(json.loads(json.dumps(document), parse_constant=str), separators=(",", ":")).encode()
