@@ -34,13 +34,13 @@ def serve(
     from virtualref.server import app, process
 
     options["cors"] = options["cors"] or list(origins)
-    make = partial(app, named := _by_name(catalogs), view=view.of if view else None, **options)
-    make()  # so that what is wrong is said before anything starts
+    make = partial(app, _by_name(catalogs), view=view.of if view else None, **options)
+    versions = {name: one.at().number for name, one in make().state.published.items()}  # or what is wrong is said now
     with process.listen(host, port) as listener:
         base = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        for name in named:
-            say(f"{name}\n  page                   {base}/{quote(name)}/")
-            say(f"  Zarr and OPeNDAP URLs  {base}/{quote(name)}/latest.json")
+        for name, number in versions.items():
+            endings = {"page": "", "newest": "latest.json", "Zarr": f"{number}.zarr", "OPeNDAP": f"{number}.dap"}
+            say("\n".join([name, *(f"  {what:9}{base}/{quote(name)}/{ending}" for what, ending in endings.items())]))
         with suppress(KeyboardInterrupt):
             process.run(make, listener, workers, click.get_current_context().find_root().params["verbose"])
 

@@ -18,17 +18,21 @@ from virtualref.views.times import check_times
 LEFT_OUT = "virtualref_left_out"  # the attribute of a group that says what a route cannot give of it
 
 
+def unpacked(array: VirtualArray) -> Presented:
+    """With NaN for what is missing, as xarray gives it; but times stay numbers."""
+    packing = {name: array.attrs[name] for name in PACKING if name in array.attrs}
+    if array.dtype.kind in "biuf" and packing and not (is_wide(array.dtype) and is_time(array.attrs)):
+        return Presented.unpacked(array, packing)
+    return Presented(array, array, Encoding())
+
+
 def decoded(array: VirtualArray, reader: Reader) -> Presented:
-    """Unpacked and with NaN for what is missing, as xarray gives it; but times stay numbers. Raises Unsupported."""
+    """Unpacked, and in a type that every language has. Raises Unsupported."""
     try:
         check_times(array, reader)
     except ExportError:
         raise Unsupported("clients would misread some of its dates, which are missing or too fine") from None
-    packing = {name: array.attrs[name] for name in PACKING if name in array.attrs}
-    if array.dtype.kind in "biuf" and packing and not (is_wide(array.dtype) and is_time(array.attrs)):
-        presented = Presented.unpacked(array, packing)
-    else:
-        presented = Presented(array, array, Encoding())
+    presented = unpacked(array)
     dtype, more = as_numbers(presented.array.dtype)
     return as_type(presented, dtype, {**enum_attrs(array.dtype), **presented.array.attrs, **more})
 

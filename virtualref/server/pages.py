@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import jinja2
 import numpy as np
@@ -14,11 +14,12 @@ from starlette.datastructures import QueryParams
 from virtualref.api.summary import VariableSummary
 from virtualref.errors import UsageError, VirtualRefError
 from virtualref.model.stored import Attrs, join_path, split_path
+from virtualref.server.arrays import unpacked
 from virtualref.server.dap.names import identifier
 from virtualref.server.failures import as_refusal
 from virtualref.server.quicklook import Field, drawable
 from virtualref.server.versions import OpenVersion
-from virtualref.server.zarr import Hierarchy
+from virtualref.server.zarr import Hierarchy, for_gdal
 from virtualref.views.hierarchy import METADATA
 from virtualref.views.labels import labels_of, spell
 from virtualref.views.view import Viewed
@@ -46,13 +47,15 @@ def index(names: Iterable[str]) -> bytes:
     return _render("index", names=names)
 
 
-def listing(hierarchy: Hierarchy, key: str, address: str) -> bytes | None:
+def listing(hierarchy: Hierarchy, key: str, address: str, is_gdal: bool) -> bytes | None:
     """A group's members, for Zarr clients that do not read consolidated metadata. None if `key` is no group."""
     path = key.removesuffix("/")
     if (group := dict(hierarchy.root.walk()).get(path)) is None:
         return None
     names = [METADATA, *(f"{name}/" for name in (*group.arrays, *group.groups))]
-    return _render("listing", url=f"{address}.zarr/{quote(path)}".rstrip("/"), names=names)
+    links = [quote(name) if {*name} & {*"&<>'\":"} else name for name in names]  # they do not unquote a link
+    links = list(map(for_gdal, links)) if is_gdal else links
+    return _render("listing", path=urlsplit(f"{address}.zarr/{path}").path.rstrip("/"), links=links)
 
 
 def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -> bytes:
@@ -62,8 +65,8 @@ def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -
         {
             "path": path,
             "dims": ", ".join(f"{dim}: {size}" for dim, size in zip(array.dims, array.shape, strict=True)),
-            "type": VariableSummary(_as_read(version, path), [], 1).type(),
-            "attrs": _texts(_as_read(version, path).attrs),
+            "type": VariableSummary(unpacked(array).array, [], 1).type(),
+            "attrs": _texts(unpacked(array).array.attrs),
             "has_image": path in has_image,
         }
         for path, array in sorted(viewed.arrays.items(), key=lambda item: item[0] not in viewed.view.fields)
@@ -76,11 +79,6 @@ def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -
         values["image"] = f"{version.number}.png?{urlencode({'variable': field.path, 'at': field.position}, True)}"
         values["axes"] = [_axis(viewed, field, axis) for axis in range(len(field.position))]
     return _render("catalog", **values)
-
-
-def _as_read(version: OpenVersion, path: str) -> Any:
-    served = version.zarr().arrays.get(path)
-    return served.presented.array if served else version.content.viewed.arrays[path]
 
 
 def _texts(attrs: Attrs) -> dict[str, str]:
@@ -124,9 +122,9 @@ def _snippets(address: str, path: str, field: Field | None) -> dict[str, str]:
     python = f"xr.open_zarr({_string(zarr)}{f', group={_string(group)}' * bool(group)})"
     slab = "".join(f":{at}" for at in position)
     return {
-        "Python": f"import xarray as xr\nds = {python}\nds[{_string(name)}]{f'[{position}]' * bool(position)}",
+        "Python": f"import xarray as xr\nds = {python}\nds[{_string(name)}]{str(list(position)) * bool(position)}",
         "R": f"library(ncdf4)\nnc <- nc_open({dap})\nncvar_get(nc, {in_dap}{r_part})",
-        "GDAL": "gdalinfo " + shlex.quote(f'ZARR:"/vsicurl/{zarr}":"/{path}"{slab}'),
+        "GDAL": "gdalinfo " + shlex.quote(f'ZARR:"/vsicurl/{zarr}":"/{for_gdal(path)}"{slab}'),
         "Julia": f"using NCDatasets\nds = NCDataset({dap})\nds[{in_dap}]{julia_part}",
     }
 

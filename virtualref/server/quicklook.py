@@ -8,10 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from starlette.datastructures import QueryParams
 
-from virtualref.model.cf import decode
-from virtualref.model.layout import PACKING, Encoding
 from virtualref.model.virtual import VirtualArray
-from virtualref.server.arrays import is_time
+from virtualref.server.arrays import is_time, unpacked
 from virtualref.server.failures import malformed
 from virtualref.server.versions import OpenVersion
 from virtualref.views.labels import labels_of
@@ -75,9 +73,8 @@ def image(version: OpenVersion, query: QueryParams) -> bytes:
     spans = [range(length)[max(length - _MOST_CELLS, 0) // 2 :][:_MOST_CELLS] for length in array.shape[-2:]]
     stride = math.ceil(max(map(len, spans)) / _SIZE)
     stored = version.reader.read(array, [*field.position, *(slice(one.start, one.stop, stride) for one in spans)])
-    packing = Encoding.from_attrs({name: array.attrs[name] for name in PACKING if name in array.attrs})
     rows, columns = (_direction(labels_of(viewed, field.path, dim)) for dim in array.dims[-2:])
-    return _drawn(decode(stored, packing).astype(float)[:: -rows or 1, :: columns or 1])
+    return _drawn(unpacked(array).elements(stored).astype(float)[:: -rows or 1, :: columns or 1])
 
 
 def _direction(labels: np.ndarray | None) -> int:

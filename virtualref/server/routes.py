@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from http import HTTPStatus
 from urllib.parse import quote
@@ -15,12 +14,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from virtualref.errors import UsageError
-from virtualref.read import ChunkCache
 from virtualref.server import pages, quicklook
 from virtualref.server.dap import responses
 from virtualref.server.dap.constraints import parse_constraint
 from virtualref.server.exchange import TEXT, Endpoint, Exchange, Lanes, failure, in_thread
-from virtualref.server.failures import Refusal, malformed
+from virtualref.server.failures import Refusal, as_refusal, malformed
 from virtualref.server.replies import CHANGING, MEMORY_BYTES, PINNED, Body
 from virtualref.server.versions import OpenVersion, Published
 from virtualref.server.zarr import chunk_nbytes
@@ -30,7 +28,7 @@ _JSON, _BINARY, _HTML = "application/json", "application/octet-stream", "text/ht
 _PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"
 _CHUNK_KEY = re.compile(r".*/c(/[^/.]*)*", re.DOTALL)
 _ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[0-9]+)?(/[\w.~%@+-]+)*", re.ASCII)
-_RANGED_BYTES, _RANGED_SECONDS = 64 << 20, 5
+_GDAL = re.compile(r"\b(GDAL|QGIS)/")
 _DAP_SERVER = "dods/3.2"
 
 
@@ -41,7 +39,6 @@ class Site:
         if not _ADDRESS.fullmatch(f"http://host{self._root_path}"):
             raise UsageError(f"root_path must be a plain path, such as /data, not {root_path!r}")
         self._lanes = {name: Lanes() for name in published}
-        self._ranged = ChunkCache(_RANGED_BYTES)
 
     def application(self, cors: bool | str | Iterable[str]) -> Starlette:
         endpoints = {
@@ -59,7 +56,10 @@ class Site:
             origins, shown = [one.rstrip("/") for one in given], ["Accept-Ranges", "Content-Range", "ETag"]
             rules = {"allow_methods": ["GET", "HEAD"], "allow_headers": ["*"], "expose_headers": shown}
             middleware.append(Middleware(CORSMiddleware, allow_origins=origins, **rules))  # type: ignore[arg-type]
-        return Starlette(routes=[Route(*pair, methods=["GET"]) for pair in endpoints.items()], middleware=middleware)
+        routes = [Route(*pair, methods=["GET"]) for pair in endpoints.items()]
+        application = Starlette(routes=routes, middleware=middleware)
+        application.state.published = self._published
+        return application
 
     def _under_root_path(self, inner: ASGIApp) -> ASGIApp:
         """A proxy may pass the prefix on, or take it off."""
@@ -117,35 +117,32 @@ class Site:
         return exchange.reply(json.dumps(urls).encode(), _JSON, cache)
 
     async def zarr(self, exchange: Exchange) -> Response:
-        """To Zarr, a 404 for a chunk means that it holds fill values. So none ever gets that."""
-        key = exchange.request.path_params["key"]
-        try:
-            return await self._zarr(exchange, key)
-        except Refusal as refusal:
-            if refusal.status == HTTPStatus.NOT_FOUND and _CHUNK_KEY.fullmatch(key):
-                raise malformed(str(refusal)) from None
-            raise
+        """To Zarr, a 404 for a chunk means that it holds fill values. So none ever gets that.
 
-    async def _zarr(self, exchange: Exchange, key: str) -> Response:
-        (version, lanes, cache), request = await self._open(exchange), exchange.request
+        GDAL takes every error status so. It gets a 200 with the message, which it then fails to decompress.
+        """
+        request, key = exchange.request, exchange.request.path_params["key"]
+        is_gdal = bool(_GDAL.search(request.headers.get("User-Agent", "")))
+        try:
+            return await self._zarr(exchange, key, is_gdal)
+        except Exception as error:
+            if not _CHUNK_KEY.fullmatch(key):
+                raise
+            refusal = as_refusal(error, request.scope["path"])
+        if is_gdal:
+            raise Refusal(HTTPStatus.OK, str(refusal))
+        raise malformed(str(refusal)) if refusal.status == HTTPStatus.NOT_FOUND else refusal
+
+    async def _zarr(self, exchange: Exchange, key: str, is_gdal: bool) -> Response:
+        version, lanes, cache = await self._open(exchange)
         hierarchy, key = await in_thread(lanes.lookups, version.zarr), key.removeprefix("/")
         if chunk := find_chunk(hierarchy.arrays, key):
-            nbytes = chunk_nbytes(chunk[0])
-
-            def read() -> None:
-                """GDAL asks for a chunk's size, and then for one range after another."""
-                if request.method == "HEAD" or "Range" in request.headers:
-                    recent = (version.commit, key, time.monotonic() // _RANGED_SECONDS)
-                    (data,) = self._ranged.get_all([recent], lambda wanted: [hierarchy.chunk(*chunk) for _ in wanted])
-                else:
-                    data = hierarchy.chunk(*chunk)
-                exchange.body.write(data)
-
-            await in_thread(lanes.reading(nbytes), read)
+            await in_thread(lanes.reading(chunk_nbytes(chunk[0])), lambda: exchange.body.write(hierarchy.chunk(*chunk)))
             return exchange.reply(b"", _BINARY, cache)
         if key in hierarchy.metadata:
-            return exchange.reply(hierarchy.metadata[key], _JSON, cache)
-        if (listing := pages.listing(hierarchy, key, self._address(exchange, version))) is not None:
+            document = (hierarchy.gdal_metadata if is_gdal else hierarchy.metadata)[key]
+            return exchange.reply(document, _JSON, cache, Vary="User-Agent")
+        if (listing := pages.listing(hierarchy, key, self._address(exchange, version), is_gdal)) is not None:
             return exchange.reply(listing, _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
         raise Refusal(HTTPStatus.NOT_FOUND, "This version has no such key. zarr.json says what it has.")
 

@@ -27,8 +27,8 @@ _REQUESTS = 16  # that one read makes to remote sources at once
 class OpenVersion:
     """One version as it is served. What only one route needs is made when that is first asked for."""
 
-    def __init__(self, number: int, commit: str, whole: References, view: MakeView | None, chunks: Lengths) -> None:
-        self.number, self.commit = number, commit
+    def __init__(self, number: int, whole: References, view: MakeView | None, chunks: Lengths) -> None:
+        self.number = number
         self.content = (view(whole) if view else whole)._content
         self.root = self.content.readable.root
         self.reader = self.content.reader.tuned(isolated=True, requests=_REQUESTS)
@@ -55,7 +55,7 @@ class Published:
         memo = self._commits.get(number) or Memo(partial(self._commit, number), FRESH_SECONDS)
         key = number, memo()
         with self._lock:
-            opened = self._open.pop(key, None) or Memo(partial(self._opened, *key))
+            opened = self._open.pop(key, None) or Memo(partial(self._opened, number))
             self._open[key], self._commits[number] = opened, memo
             if len(self._open) > _OPEN_VERSIONS:
                 self._commits.pop(self._open.popitem(last=False)[0][0], None)
@@ -69,8 +69,8 @@ class Published:
             raise Refusal(HTTPStatus.GONE, f"Version {number} has been expired. Open the one that latest.json names.")
         return version.commit
 
-    def _opened(self, number: int, commit: str) -> OpenVersion:
-        return OpenVersion(number, commit, self._catalog.load(number, **self._loading), self._view, self._chunks)
+    def _opened(self, number: int) -> OpenVersion:
+        return OpenVersion(number, self._catalog.load(number, **self._loading), self._view, self._chunks)
 
 
 def publish(

@@ -29,7 +29,7 @@ _BLOSC = {"cname": "lz4", "clevel": 5}
 
 
 class Hierarchy:
-    """`metadata` has the documents by key, `arrays` the arrays by path, and `left_out` the reasons by path."""
+    """`metadata` and `gdal_metadata` have documents by key, `arrays` arrays by path, and `left_out` reasons."""
 
     def __init__(self, root: Group, reader: Reader, lengths: Lengths) -> None:
         self.arrays: dict[str, Chunked] = {}
@@ -38,6 +38,9 @@ class Hierarchy:
         self.reader = for_sweeps(reader, self.arrays.values())
         nodes = documents(self.root, {path: _document(array) for path, array in self.arrays.items()})
         self.metadata = {join_path(path, METADATA): _strict_json(node) for path, node in nodes.items()}
+        listed = nodes[""]["consolidated_metadata"]
+        respelled = {**listed, "metadata": {for_gdal(path): node for path, node in listed["metadata"].items()}}
+        self.gdal_metadata = self.metadata | {METADATA: _strict_json({**nodes[""], "consolidated_metadata": respelled})}
 
     def _kept(self, group: Group, path: str, reader: Reader, lengths: Lengths) -> Group:
         arrays, groups, left_out = {}, {}, {}
@@ -56,6 +59,11 @@ class Hierarchy:
     def chunk(self, array: Chunked, position: Sequence[int]) -> bytes:
         data = np.frombuffer(array.read(self.reader, position), f"V{_typesize(array.presented.array)}")
         return bytes(Blosc(**_BLOSC, shuffle=Blosc.SHUFFLE).encode(data))
+
+
+def for_gdal(path: str) -> str:
+    """GDAL cannot ask for a chunk with a space in its key, and takes that chunk for fill values."""
+    return path.replace(" ", "%20")
 
 
 def _check_name(name: str) -> None:

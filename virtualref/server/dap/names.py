@@ -1,19 +1,25 @@
 """Users' names as DAP2's identifiers."""
 
 import re
+import zlib
 
 from virtualref.model.stored import Attrs
 
+_LONGEST = 250
 _NAMING = ("coordinates", "bounds", "climatology", "grid_mapping", "ancillary_variables")  # these list variables
 
 
 def escaped(name: str) -> str:
+    """The netCDF library also wants it short, and to begin with a letter, a digit or an underscore.
+
+    >>> escaped("wind.speed 10m"), escaped("%")
+    ('wind%2Espeed%2010m', '_%25')
     """
-    >>> escaped("wind.speed 10m")
-    'wind%2Espeed%2010m'
-    """
-    spelled = name.encode(errors="backslashreplace")
-    return re.sub(rb"[^\w-]", lambda found: b"%%%02X" % found[0][0], spelled).decode() or "_"
+    data = name.encode(errors="backslashreplace")
+    spelled = re.sub(rb"[^\w-]", lambda found: b"%%%02X" % found[0][0], data).decode()
+    if len(spelled) > _LONGEST:
+        spelled = f"{spelled[: _LONGEST // 2].replace('%', '')}_{zlib.crc32(data):08x}"
+    return spelled if re.match(r"\w", spelled) else f"_{spelled}"
 
 
 def identifier(name: str) -> str:

@@ -31,16 +31,15 @@ def dds(name: str, projections: Sequence[Projection]) -> bytes:
 def das(dataset: Dataset) -> bytes:
     lines = ["Attributes {"]
     for variable in dataset.variables.values():
-        width = {"strlen": variable.width} | ({"dimName": variable.width_dim} if variable.width_dim else {})
-        inner = _container("DODS", width) if variable.width else []
-        lines += _container(variable.name, variable.attrs, inner)
+        width = {"DODS.strlen": variable.width, "DODS.dimName": variable.width_dim}
+        lines += _container(variable.name, {**variable.attrs, **{key: one for key, one in width.items() if one}})
     return "\n".join([*lines, *_container("NC_GLOBAL", dataset.attrs), "}\n"]).encode(errors="backslashreplace")
 
 
-def _container(name: str, attrs: Attrs, inner: Sequence[str] = ()) -> list[str]:
+def _container(name: str, attrs: Attrs) -> list[str]:
     typed = ((key, *_typed(value)) for key, value in as_attributes(attrs).items())
     lines = [f"    {kind} {key} {', '.join(items)};" for key, kind, items in typed]
-    return [f"    {line}" for line in (f"{name} {{", *lines, *inner, "}")]
+    return [f"    {line}" for line in (f"{name} {{", *lines, "}")]
 
 
 def _typed(value: Any) -> tuple[str, list[str]]:
