@@ -46,4 +46,6 @@ with tempfile.TemporaryDirectory() as temporary:
     assert "[http] extra" in error_of(lambda: vr.scan("http://127.0.0.1:9/a.h5"))
     assert "[icechunk] extra" in error_of(lambda: references.to_icechunk(folder / "a.icechunk"))
     assert "[dask] extra" in error_of(lambda: references.to_xarray(chunks={}))
+    assert "[serve] extra" in error_of(lambda: vr.server.app({"a": folder / "a.vref"}))
+    assert files("virtualref.server").joinpath("templates", "catalog.html").is_file()
 print("The wheel works.")

@@ -5,7 +5,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-SUITES = ("reading", "indexing", "scale", "remote", "training", "materializing", "views", "grib")
+SUITES = ("reading", "indexing", "scale", "remote", "training", "materializing", "views", "grib", "serving")
 
 
 def number(value):

@@ -87,6 +87,7 @@ class Life:
         self.world = world = draw_world(self.rng, format)
         self.has_dates = world.label not in ("index", "since")
         self.feed_rng = random.Random(f"feed {seed}")  # for what looks at it as a feed, and changes no history
+        self.server_rng = random.Random(f"server {seed}")
         self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
         self.ticks = itertools.count(1)
         self.data, self.disk, self.contents = folder / "data0", {}, {}  # the last two by path
@@ -479,10 +480,11 @@ class Life:
         route = routes.engine if route in routes.STOCK and self.url is not str else route
         expected = {self.path_of(name, model): variable for name, variable in expected.items()}
         if expected and not stale and self.rng.random() < 0.25:
-            self.check_view(references, self.rng.choice(list(expected)).rpartition("/")[0], model)
+            self.check_view(references, self.rng.choice(list(expected)).rpartition("/")[0], model, version)
         if expected and self.has_dates and version is None and self.feed_rng.random() < 0.25:
             self.check_feed(references, stale)
         groups = {path.rpartition("/")[0] for path in expected}
+        route = self.or_served(route, version) if expected and not stale else route
         self.log.append(f"  check by {route.__name__}")
         try:
             datasets = route(references, groups, self.folder)
@@ -504,16 +506,21 @@ class Life:
         for path, variable in expected.items():
             self.compare(path, found[path], variable, model, stale)
 
-    def check_view(self, references, group, model):
+    def or_served(self, route, version, steps=()):
+        if self.server_rng.random() > 0.08:
+            return route
+        return routes.served(self.server_rng.choice(routes.CLIENTS), self.catalog, version or len(self.versions), steps)
+
+    def check_view(self, references, group, model, version):
         """Against the same selections of the whole, which `check` holds to the model."""
         whole = references.to_xarray(group=group).load()
         coverage = references.coverage()
         for name in model.fields() if self.world.format != "hdf5" else ():
             held = coverage[self.path_of(name, model)].transpose(*model.dims)
             np.testing.assert_array_equal(held, model.coverage(name), f"coverage of {name}")
-        view, expected = references, whole
+        view, expected, steps = references, whole, []
         for _ in range(2):
-            step = routes.view_step(self.rng, expected)
+            steps.append(step := routes.view_step(self.rng, expected))
             self.log.append(f"  view {step} of {group!r}")
             try:
                 view, expected = step(view), step(expected)
@@ -521,6 +528,7 @@ class Life:
                 assert self.world.has_groups and re.search("the group|the dataset|no position", str(error))
                 return
         route = self.rng.choice([routes.engine, *(one for one in routes.VIEW_ROUTES if one not in routes.STOCK)])
+        route = self.or_served(route, version, steps) if all(expected.sizes.values()) and not version else route
         self.log.append(f"  read by {route.__name__}")
         try:
             found = route(view, [group], self.folder)[group]

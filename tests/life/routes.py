@@ -2,13 +2,14 @@
 
 import importlib.util
 import pickle
+from functools import partial, reduce
 from operator import itemgetter, methodcaller
 
 import numpy as np
 import xarray as xr
 
 import virtualref as vr
-from tests.support import stock
+from tests.support import serving, stock
 
 
 def engine(references, groups, folder, **keywords):
@@ -80,6 +81,20 @@ def icechunk(references, groups, folder):
     return _zarr(repository.readonly_session("main").store, groups)
 
 
+def served(client, catalog, version, steps):
+    """A route that passes over its references: the server opens that version itself, and makes the view of it."""
+
+    def route(references, groups, folder):
+        ending = {serving.by_zarr: "zarr", serving.by_opendap: "dap"}[client]
+        view = partial(reduce, lambda view, step: step(view), steps)
+        with serving.serving(catalog, view=view) as url:
+            return {group: client(f"{url}/{version}.{ending}", group) for group in groups}
+
+    route.__name__ = client.__name__
+    return route
+
+
+CLIENTS = [serving.by_zarr, serving.by_opendap]
 EXPORTS = [kerchunk, imported, *[icechunk] * bool(importlib.util.find_spec("icechunk"))]  # these may refuse
 STOCK = [kerchunk, icechunk]  # these are set up for files on a disk
 VIEW_ROUTES = [dask, dask_by_file, pickled, store, copy, netcdf, *EXPORTS]

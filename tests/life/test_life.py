@@ -38,6 +38,7 @@ def test_lives(tmp_path, batch):
     tally = live(tmp_path, range(batch, LIVES, BATCHES))
     assert 0 < tally["refused"] < tally["accepted"] / 3, tally
     assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped", "rescanned", "view")), tally
+    assert all(tally[client.__name__] for client in routes.CLIENTS), tally
     assert tally["status"] and tally["series"], tally
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
 

@@ -1,0 +1,186 @@
+"""Real clients read a drifted archive with gaps as xarray reads its files, or fail."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import aiohttp
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import small
+from tests.support.command import run
+from tests.support.drifts import DRIFTS, expected_dataset
+from tests.support.files import CORPUS, concatenated, needs_corpus, release_file
+from tests.support.serving import by_opendap, by_zarr, get, latest, running, serving
+from virtualref.server import versions
+
+NAMES = ("t2m", "wind", "count", "total", "ratio", "wet")
+needs_gdal = pytest.mark.skipif(not shutil.which("gdalmdiminfo"), reason="GDAL is absent: conda-forge has libgdal-core")
+needs_zarrita = pytest.mark.skipif(
+    not (shutil.which("node") and Path(os.environ.get("NODE_PATH", ""), "zarrita").is_dir()),
+    reason="zarrita is absent: npm install it, and set NODE_PATH to its node_modules",
+)
+
+
+def gdal(url, *arguments):
+    """It looks for absent coordinates even on other hosts, so our server stands in as the proxy to those."""
+    proxy = {"http_proxy": "/".join(url.split("/")[:3]), "no_proxy": "127.0.0.1"}
+    return subprocess.run(arguments, capture_output=True, text=True, env=os.environ | proxy)
+
+
+def by_gdal(url, name, store=None):
+    """With NaN for nodata. None if it fails."""
+    done = gdal(url, "gdalmdiminfo", "-detailed", "-array", f"/{name}", store or f'ZARR:"/vsicurl/{url}"')
+    if done.returncode or "Decompression" in done.stderr:
+        return None
+    found = json.loads(done.stdout)
+    values = np.array(found["values"], float)
+    return np.where(values == float(found.get("nodata_value", "nan")), np.nan, values)
+
+
+def by_zarrita(url, *names):
+    script, line = Path(__file__).with_name("read_zarr.mjs"), ["node", "--input-type=module", "-", url, *names]
+    return json.loads(subprocess.check_output(line, input=script.read_bytes(), cwd=os.environ["NODE_PATH"]))
+
+
+@pytest.mark.parametrize("consolidated", [True, False])
+def test_xarray_through_zarr(site, consolidated):
+    xr.testing.assert_identical(by_zarr(site.zarr, consolidated=consolidated), site.expected)
+
+
+def test_the_netcdf_library_through_opendap(site):
+    xr.testing.assert_identical(by_opendap(site.opendap), site.expected)
+
+
+@pytest.mark.parametrize("key", [np.s_[::2, 1::2, ::3, 1:6:4], np.s_[1, ::-1, 4, [0, 3]], np.s_[::9, 3, 1:3, ::5]])
+def test_strides(site, key):
+    with netCDF4.Dataset(f"{site.opendap}#noprefetch") as remote:
+        for name in ("t2m", "wind", "count"):
+            np.testing.assert_array_equal(remote[name][key].data, site.expected[name][key])
+
+
+def test_a_constraint_may_leave_out_the_last_axes(site):
+    data = get(f"{site.opendap}.dods?count%5B1:2:3%5D%5B2%5D").body.partition(b"Data:\n")[2]
+    np.testing.assert_array_equal(np.frombuffer(data, ">i4"), [60, 60, *site.expected["count"][1::2, 2].values.flat])
+
+
+@needs_gdal
+def test_gdal(site):
+    for name in NAMES:
+        np.testing.assert_allclose(by_gdal(site.zarr, name), site.expected[name], 1e-15, err_msg=name)
+
+
+@needs_gdal
+def test_gdal_reads_a_name_with_a_space(here):
+    paths = [small.write(f"{day}.nc", [day], {"wind speed": ("time", [day + 0.5])}) for day in (1, 2)]
+    vr.Catalog("a.vref").append(paths, dim="time")
+    with serving("a.vref") as url:
+        assert by_gdal(f"{url}/1.zarr", "wind%20speed").tolist() == [1.5, 2.5]
+        assert by_zarr(f"{url}/1.zarr")["wind speed"].values.tolist() == [1.5, 2.5]
+
+
+@needs_gdal
+def test_gdal_reads_an_export_with_http_urls(here, http):
+    vr.Catalog("a.vref").append(paths := [release_file(here, number) for number in range(2)])
+    run("export", "a.vref", "a.json", "--chunks", "native", "--remap", f"{here}={http.url}")
+    assert str(here) not in Path("a.json").read_text()
+    np.testing.assert_array_equal(by_gdal(http.url, "t2m", "a.json"), concatenated(paths)["t2m"])
+
+
+@needs_zarrita
+def test_zarrita(site):
+    for name, values in by_zarrita(site.zarr, *NAMES, "step").items():
+        np.testing.assert_array_equal(np.array(values, float), site.expected[name].values.ravel(), name)
+
+
+def zarr_fails(urls, lose):
+    store = xr.open_dataset(urls["zarr"], engine="zarr")
+    lose()
+    with pytest.raises(aiohttp.ClientResponseError):
+        store["t2m"].load()
+
+
+def netcdf_fails(urls, lose):
+    with netCDF4.Dataset(f"{urls['opendap']}#noprefetch") as remote:
+        lose()
+        with pytest.raises((RuntimeError, IndexError, OSError)):
+            remote["t2m"][:]
+
+
+def gdal_fails(urls, lose):
+
+    assert by_gdal(urls["zarr"], "t2m") is not None
+    lose()
+    assert by_gdal(urls["zarr"], "t2m") is None
+    chunk = get(f"{urls['zarr']}/t2m/c/1/0/0/0", User_Agent="GDAL/3.13.3")
+    assert (chunk.status, chunk.headers["Cache-Control"]) == (200, "no-store") and chunk.body.isascii()
+
+
+def zarrita_fails(urls, lose):
+    lose()
+    assert re.search("500|410", by_zarrita(urls["zarr"], "t2m")["t2m"])
+
+
+@pytest.mark.parametrize("loss", ["deleted", "rewritten", "expired"])
+@pytest.mark.parametrize(
+    "client",
+    [
+        zarr_fails,
+        netcdf_fails,
+        pytest.param(gdal_fails, marks=needs_gdal),
+        pytest.param(zarrita_fails, marks=needs_zarrita),
+    ],
+)
+def test_no_client_takes_a_failure_for_fill(archive, client, loss, monkeypatch):
+    monkeypatch.setattr(versions, "FRESH_SECONDS", 0)
+
+    def expire():
+        archive.catalog.drop(keep_last=2)
+        archive.catalog.expire(older_than=0)
+
+    losses = {
+        "deleted": lambda: os.unlink(archive.paths[1]),
+        "rewritten": lambda: shutil.copy(archive.paths[0], archive.paths[1]),
+        "expired": expire,
+    }
+    with serving(archive.catalog) as url:
+        client(latest(url), losses[loss])
+
+
+def test_a_reply_that_is_too_large_fails_in_the_netcdf_library(archive):
+    with serving(archive.catalog, max_reply="1kB") as url, netCDF4.Dataset(f"{url}/1.dap#noprefetch") as remote:
+        np.testing.assert_array_equal(remote["t2m"][1], archive.expected["t2m"][1])
+        with pytest.raises((RuntimeError, IndexError, OSError)):
+            remote["t2m"][:]
+
+
+def test_every_drift(tmp_path):
+    accepted = {name: drift for name, drift in DRIFTS.items() if not drift.refusal}
+    catalogs, expected = {}, {}
+    for number, drift in enumerate(accepted.values()):
+        paths = drift.write(tmp_path / str(number))
+        (catalog := vr.Catalog(tmp_path / f"{number}.vref")).append(paths, **drift.settings)
+        catalogs[str(number)], expected[str(number)] = catalog, expected_dataset(paths, ragged=bool(drift.settings))
+    with running(vr.server.app(catalogs)) as url:
+        for name, dataset in expected.items():
+            xr.testing.assert_equal(by_zarr(f"{url}/{name}/1.zarr"), dataset)
+            xr.testing.assert_equal(by_opendap(f"{url}/{name}/1.dap"), dataset)
+
+
+@needs_corpus
+@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
+@pytest.mark.parametrize("name", ["cmip5-hadgem2-tas-monthly", "daily-jan-feb"])
+def test_a_public_series(tmp_path, name):
+    paths = sorted((CORPUS / "series" / name).iterdir())
+    vr.Catalog(tmp_path / "a.vref").append(paths, dim="time")
+    expected = concatenated(paths, "time")
+    with serving(tmp_path / "a.vref") as url:
+        xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), expected)
+        xr.testing.assert_equal(by_opendap(f"{url}/1.dap"), expected)

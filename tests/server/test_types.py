@@ -1,0 +1,187 @@
+"""Each type, name and attribute arrives exactly by both routes, or is visibly left out."""
+
+import json
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import small
+from tests.support.files import concatenated
+from tests.support.serving import by_opendap, by_zarr, get, serving
+from virtualref.server.dap import dataset as dap
+from virtualref.server.dap import responses
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def served(paths, **settings):
+    vr.Catalog("a.vref").append(paths, **{"dim": "time", **settings})
+    return serving("a.vref")
+
+
+def two_files(data, **options):
+    return [small.write(f"{day}.nc", [day], data, **options) for day in (1, 2)]
+
+
+def test_the_ends_of_every_type():
+    data = {
+        kind: np.array([np.iinfo(kind).min, 0, np.iinfo(kind).max], kind)
+        for kind in ["i1", "u1", "i2", "u2", "i4", "u4"]
+    }
+    data |= {kind: np.array([np.finfo(kind).tiny, np.nan, -np.inf], kind) for kind in ("f4", "f8")}
+    data |= {"i8": np.array([-(2**53), 0, 2**62]), "bool": np.array([True, False, True])}
+    paths = two_files({name: (("time", "x"), values[None]) for name, values in data.items()} | {"one": 2.5})
+    with served(paths, identical=["one"]) as url:
+        for found in (by_zarr(f"{url}/1.zarr"), by_opendap(f"{url}/1.dap")):
+            xr.testing.assert_identical(found, concatenated(paths, "time"))
+        nodes = json.loads(get(f"{url}/1.zarr/zarr.json").body)["consolidated_metadata"]["metadata"]
+    assert all(nodes[name]["fill_value"] not in data[name].tolist() for name in ("i1", "u1", "i2", "u2", "bool"))
+
+
+def test_clients_need_not_unpack():
+    packing = {"scale_factor": np.float32(0.1), "add_offset": np.float32(3), "valid_max": np.int16(99)}
+    data = {
+        "packed": (("time", "x"), np.int16([[1, -9, -8]]), {**packing, "_FillValue": -9, "missing_value": -8}),
+        "unsigned": (("time", "x"), np.int8([[-1, 0, 1]]), {"_Unsigned": "true"}),
+        "masked": (("time", "x"), np.int16([[0, 1, 2]]), {"_FillValue": 0, "valid_max": np.int16(5)}),
+    }
+    with served(paths := two_files(data)) as url, pytest.warns(xr.SerializationWarning):
+        expected = concatenated(paths, "time")
+        for found in (by_zarr(f"{url}/1.zarr", decode_cf=False), by_opendap(f"{url}/1.dap", decode_cf=False)):
+            for name in data:
+                np.testing.assert_array_equal(found[name], expected[name])
+            assert found["packed"].attrs.keys() <= {"_FillValue"} and found["masked"].attrs["valid_max"] == 5
+
+
+def test_what_dap2_lacks_is_left_out_visibly():
+    for release in (1, 2):
+        odd = {"id": [2**53 + 1], "z": [1j], "record": np.zeros(1, "i4,f8"), "none": np.zeros((1, 0))}
+        small.write_hdf5(f"{release}.h5", release, fine=[2**53], half=np.float16([0.1]), **odd, **{"g/v": [release]})
+    with served("*.h5", dim="release") as url:
+        found, whole = by_opendap(f"{url}/1.dap"), by_zarr(f"{url}/1.zarr")
+        assert by_opendap(f"{url}/1.dap", "g")["v"].values.tolist() == [[1], [2]]
+        assert "DAP2 has no 64-bit integers" in get(f"{url}/").body.decode()
+    assert found.keys() == {"fine", "half"} and found["half"][0, 0] == np.float16(0.1) == whole["half"][0, 0]
+    assert {line.split(":")[0] for line in found.attrs["virtualref_left_out"].splitlines()} == {*odd, "g"}
+    assert whole["id"].values.tolist() == [[2**53 + 1]] * 2 and whole["z"][0, 0] == 1j
+
+
+def test_what_is_too_much_to_look_at_is_checked_as_it_is_read(monkeypatch):
+    monkeypatch.setattr(dap, "_SMALL_VALUES", 1)
+    data = {"id": np.array([[7, 2**53 + 1]]), "text": np.array([["short", "x" * 257]], object)}
+    with served(two_files({name: (("time", "x"), values) for name, values in data.items()})) as url:
+        with netCDF4.Dataset(f"{url}/1.dap#noprefetch") as remote:
+            assert remote["id"][:, 0].tolist() == [7, 7] and remote["text"][:, :1].tolist() == [["short"]] * 2
+        for name in data:
+            refused = get(f"{url}/1.dap.dods?{name}")
+            assert refused.status == 501 and b"Read it as Zarr" in refused.body
+
+
+def test_text():
+    data = {"long": ("time", np.array(["é" * 99], object)), "chars": ("time", np.array([b"ab"])), "one": "x"}
+    paths = [*two_files(data), small.write("3.nc", [3], {name: data[name] for name in ("chars", "one")})]
+    with served(paths, identical=["one"]) as url:
+        for found in (by_zarr(f"{url}/1.zarr"), by_opendap(f"{url}/1.dap")):
+            assert found["long"].values[:2].tolist() == ["é" * 99] * 2 and found["long"].isnull()[2]
+            assert found["chars"].values.tolist() == [b"ab"] * 3 and found["one"] == "x"
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_times_in_drifting_units_with_a_gap(calendar):
+    def times(number, units):
+        return {"v": ("time", [1.0]), "seen": ("time", [number], {"units": units, "calendar": calendar})}
+
+    paths = [
+        small.write("1.nc", [1], times(1500, "milliseconds since 2020-01-01"), calendar=calendar),
+        small.write(
+            "2.nc", [50], times(3, "hours since 1999-01-01"), units="hours since 2020-01-01", calendar=calendar
+        ),
+        small.write("3.nc", [3], calendar=calendar),
+    ]
+    with served(paths) as url:
+        expected = vr.load("a.vref").to_xarray()
+        for found in (by_zarr(f"{url}/1.zarr"), by_opendap(f"{url}/1.dap")):
+            if calendar == "360_day":
+                assert found.attrs["virtualref_left_out"].startswith("seen: ")
+            xr.testing.assert_equal(found, expected if calendar == "standard" else expected.drop_vars("seen"))
+
+
+def test_times_that_no_float_equals_are_text():
+    ticks = [1_700_000_000_000_000_001, 1_800_000_000_000_000_003]
+    paths = [small.write(f"{tick}.nc", [tick], [1], units="nanoseconds since 1970-01-01") for tick in ticks]
+    with served(paths) as url:
+        assert by_opendap(f"{url}/1.dap")["time"].values.astype("M8[ns]").view("i8").tolist() == ticks
+        assert by_zarr(f"{url}/1.zarr")["time"].values.view("i8").tolist() == ticks
+
+
+def test_a_group_has_the_coordinates_above_it():
+    for path in two_files({"v": ("time", [0.0])}, coords={"x": [10.0, 20.0]}):
+        xr.Dataset({"w": (("time", "x"), [[1.0, 2.0]])}).to_netcdf(path, mode="a", group="a b/c.d")
+    with served("*.nc") as url:
+        found = by_opendap(f"{url}/1.dap", "a%20b/c.d")
+        assert found["w"].sel(x=20).values.tolist() == [2, 2] and found["time"].dt.day.values.tolist() == [2, 3]
+        np.testing.assert_array_equal(by_zarr(f"{url}/1.zarr", "a b/c.d")["w"], found["w"])
+
+
+NAMES = {
+    "a b": "a%20b",
+    "a.b[0],c&d": "a%2Eb%5B0%5D%2Cc%26d",
+    "é": "_%C3%A9",
+    "Grid": "Grid",
+    "2t": "2t",
+    "x};y": "x%7D%3By",
+    "rain_global": "rain_global_",
+    "DODS": "_DODS",
+    "50%41?": "50%2541%3F",
+}
+
+
+def test_names():
+    data = {name: ("time", [float(number)], {name: name}) for number, name in enumerate([*NAMES, "é" * 99])}
+    paths = two_files(data, coords={"z.0": 2.0})
+    with served(paths, identical=["z.0"]) as url:
+        found, whole = by_opendap(f"{url}/1.dap"), by_zarr(f"{url}/1.zarr")
+    for number, (name, spelled) in enumerate(NAMES.items()):
+        assert found[spelled].values.tolist() == [number] * 2 and list(found[spelled].attrs.values()) == [name]
+    assert len(found) == len(data) == len(whole) + 1 and "z%2E0" in found.coords
+    assert whole.attrs["virtualref_left_out"].startswith("50%41?: ") and whole["a.b[0],c&d"][0] == 1
+
+
+def test_attributes():
+    text = 'a "quote", a \\n, a \\"; }\nData:\n# é <b>\\'
+    attrs = {
+        "text": text,
+        "f4": np.float32(0.1),
+        "f8": 1 / 3,
+        "tiny": 5e-324,
+        "list": [1.5, 2],
+        "u4": np.uint32(2**32 - 1),
+    }
+    attrs |= {"i8": 2**40, "byte": np.uint8(200), "empty": ""}
+    paths = two_files({"v": ("time", [0.0], attrs)}, attrs=attrs | {"nan": np.nan, "inf": -np.inf, "id": 2**53 + 1})
+    with h5py.File(paths[0], "a") as file:
+        file.attrs["nul"] = np.bytes_(b"a\0b")
+    with served(paths) as url:
+        found, whole = by_opendap(f"{url}/1.dap"), by_zarr(f"{url}/1.zarr")
+        json.loads(get(f"{url}/1.zarr/zarr.json").body, parse_constant=pytest.fail)
+    for one in (found, found["v"], whole, whole["v"]):
+        np.testing.assert_equal({name: one.attrs[name] for name in attrs}, attrs)
+    np.testing.assert_equal([found.attrs[name] for name in ("nan", "inf", "id")], [np.nan, -np.inf, str(2**53 + 1)])
+    assert [whole.attrs[name] for name in ("nan", "inf", "id")] == ["NaN", "-Infinity", 2**53 + 1]
+
+
+def test_a_reply_of_many_blocks(monkeypatch):
+    """It is long enough to wait on the disk, and its last file fails it before anything is sent."""
+    monkeypatch.setattr(responses, "BLOCK_BYTES", 1 << 20)
+    values = np.arange(2 * 7 * 300 * 200, dtype="f8").reshape(2, 7, 300, 200)
+    paths = [small.write(f"{day}.nc", [day], {"v": (("time", *"zyx"), values[[day]])}) for day in (0, 1)]
+    with served(paths) as url:
+        np.testing.assert_array_equal(by_opendap(f"{url}/1.dap")["v"], values)
+        np.testing.assert_array_equal(by_zarr(f"{url}/1.zarr")["v"], values)
+        assert get(f"{url}/1.dap.dods?v", Range="bytes=-5000000").body == values.astype(">f8").tobytes()[-5000000:]
+        small.write(paths[1], [5])
+        assert get(f"{url}/1.dap.dods?v").status == 500
