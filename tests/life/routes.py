@@ -82,16 +82,25 @@ def icechunk(references, groups, folder):
 
 
 def served(client, catalog, version, steps):
-    """A route that passes over its references: the server opens that version itself, and makes the view of it."""
+    """A route on which the server opens that version itself, and makes the view of it."""
 
     def route(references, groups, folder):
         ending = {serving.by_zarr: "zarr", serving.by_opendap: "dap"}[client]
         view = partial(reduce, lambda view, step: step(view), steps)
         with serving.serving(catalog, view=view) as url:
-            return {group: client(f"{url}/{version}.{ending}", group) for group in groups}
+            found = {group: client(f"{url}/{version}.{ending}", group) for group in groups}
+        return {group: _without_inherited(dataset, references, group) for group, dataset in found.items()}
 
     route.__name__ = client.__name__
     return route
+
+
+def _without_inherited(dataset, references, group):
+    """OPeNDAP gives a group the coordinates above it."""
+    inherited = dataset.variables.keys() - references.root.subgroup(group).arrays.keys()
+    for name in inherited:
+        assert dataset.variables[name].equals(references.to_xarray().variables[name])
+    return dataset.drop_vars(inherited)
 
 
 CLIENTS = [serving.by_zarr, serving.by_opendap]
