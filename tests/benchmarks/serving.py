@@ -43,7 +43,7 @@ def xpublish_serving(paths, chunks):
         while True:
             assert process.is_alive()
             try:
-                get(f"http://127.0.0.1:{port}/zarr/.zmetadata")
+                get(f"http://127.0.0.1:{port}/zarr/zarr.json")
                 break
             except ConnectionError:
                 time.sleep(0.5)
@@ -61,7 +61,7 @@ def one_client(name, paths, out):
             openers = {
                 "ours": lambda: xr.open_dataset(f"{url}/1.zarr", engine="zarr"),
                 "ours through OPeNDAP": lambda: xr.open_dataset(f"{url}/1.dap", engine="netcdf4"),
-                "xpublish": lambda: xr.open_dataset(peer, engine="zarr", zarr_format=2, consolidated=True),
+                "xpublish": lambda: xr.open_dataset(peer, engine="zarr", consolidated=True),
             }
             contestants = {who: (opener, lambda dataset: dataset["t2m"].values) for who, opener in openers.items()}
             figures = race(contestants, expected=peers.h5py_loop(paths, "t2m", np.s_[:, :, :]), budget_ms=15_000)
