@@ -85,10 +85,13 @@ def served(client, catalog, version, steps):
     """A route on which the server opens that version itself, and makes the view of it."""
 
     def route(references, groups, folder):
-        ending = {serving.by_zarr: "zarr", serving.by_opendap: "dap"}[client]
+        is_zarr = client is serving.by_zarr and not any(
+            one.not_in_tree for one in references.root.all_arrays().values()
+        )
+        read, ending = (client, "zarr") if is_zarr else (serving.by_opendap, "dap")
         view = partial(reduce, lambda view, step: step(view), steps)
         with serving.serving(catalog, view=view) as url:
-            found = {group: client(f"{url}/{version}.{ending}", group) for group in groups}
+            found = {group: read(f"{url}/{version}.{ending}", group) for group in groups}
         return {group: _without_inherited(dataset, references, group) for group, dataset in found.items()}
 
     route.__name__ = client.__name__
@@ -96,10 +99,10 @@ def served(client, catalog, version, steps):
 
 
 def _without_inherited(dataset, references, group):
-    """OPeNDAP gives a group the coordinates above it."""
+    """OPeNDAP gives a group the coordinates that it has from others."""
     inherited = dataset.variables.keys() - references.root.subgroup(group).arrays.keys()
     for name in inherited:
-        assert dataset.variables[name].equals(references.to_xarray().variables[name])
+        assert dataset.variables[name].equals(references.to_xarray(group="geo" * (name == "x")).variables[name])
     return dataset.drop_vars(inherited)
 
 

@@ -12,9 +12,10 @@ import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
+from rasterio.transform import Affine
 
 import virtualref as vr
-from tests.support import small
+from tests.support import small, tiff
 from tests.support.command import run
 from tests.support.drifts import DRIFTS, expected_dataset
 from tests.support.files import CORPUS, concatenated, needs_corpus, release_file
@@ -84,6 +85,19 @@ def test_gdal_reads_a_name_with_a_space(here):
     with serving("a.vref") as url:
         assert by_gdal(f"{url}/1.zarr", "wind%20speed").tolist() == [1.5, 2.5]
         assert by_zarr(f"{url}/1.zarr")["wind speed"].values.tolist() == [1.5, 2.5]
+
+
+@needs_gdal
+@pytest.mark.parametrize("code", [32633, 4326])
+def test_gdal_places_a_stack_of_scenes(here, code):
+    place = Affine(0.5, 0, 10, 0, -0.5, 50)
+    paths = [tiff.write_tiff(f"{day}.tif", crs=f"EPSG:{code}", transform=place) for day in (1, 2)]
+    vr.Catalog("a.vref").append(paths, label="index")
+    with serving("a.vref") as url:
+        found = json.loads(gdal(url, "gdalinfo", "-json", f'ZARR:"/vsicurl/{url}/1.zarr":/band_data:1:0').stdout)
+    own = json.loads(gdal(url, "gdalinfo", "-json", paths[1]).stdout)
+    assert found["stac"]["proj:epsg"] == code and found["geoTransform"] == list(place.to_gdal())
+    assert found["wgs84Extent"] == own["wgs84Extent"]
 
 
 @needs_gdal

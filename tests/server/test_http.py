@@ -50,6 +50,14 @@ def test_a_catalog_that_is_gone_and_then_built_anew(archive, eager):
         xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), archive.expected.isel(release=[0]))
 
 
+def test_a_view_that_no_longer_fits(archive, eager):
+    with serving(archive.catalog, view=lambda references: references.sel(release="2024-01-01T00")) as url:
+        archive.catalog.drop(keep_last=2)
+        failed = get(f"{url}/latest.json")
+        assert failed.status == 500 and b"view or chunks do not fit" in failed.body
+        xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), archive.expected.isel(release=0))
+
+
 def test_more_versions_than_stay_open(here):
     catalog = vr.Catalog("a.vref")
     for day in range(12):

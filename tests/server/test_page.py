@@ -81,8 +81,8 @@ def test_the_quick_look(site):
     assert not gap[:500, :, 3].any() and cells[..., 3].all()
 
 
-def snippets(url):
-    found = re.findall(r">(\w+)</th><td><pre>(.*?)</pre>", get(f"{url}/?variable=t2m&at=2&at=1").body.decode(), re.S)
+def snippets(url, query="variable=t2m&at=2&at=1"):
+    found = re.findall(r">(\w+)</th><td><pre>(.*?)</pre>", get(f"{url}/?{query}").body.decode(), re.S)
     return {language: html.unescape(code) for language, code in found}
 
 
@@ -93,6 +93,14 @@ def test_the_lines_to_paste(site):
     np.testing.assert_array_equal(eval(last, names), site.expected["t2m"][2, 1])
     assert found["R"].endswith('ncvar_get(nc, "t2m", start = c(1, 1, 2, 3), count = c(-1, -1, 1, 1))')
     assert found["Julia"].endswith(f'NCDataset("{site.opendap}")\nds["t2m"][:, :, 2, 3]')
+
+
+def test_no_line_for_a_route_that_lacks_the_variable(here):
+    data = {"a%20b": (("time", "x"), [[1.0]]), "t2m": (("time", "x"), [[2**53 + 1]])}
+    vr.Catalog("a.vref").append(small.write("a.nc", [0], data), dim="time")
+    with serving("a.vref") as url:
+        assert list(snippets(url, "variable=a%2520b")) == ["R", "Julia"]
+        assert list(snippets(url, "variable=t2m")) == ["Python", "GDAL"]
 
 
 @needs_gdal

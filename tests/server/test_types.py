@@ -14,6 +14,7 @@ from tests.support.files import concatenated
 from tests.support.serving import by_opendap, by_zarr, get, serving
 from virtualref.server.dap import dataset as dap
 from virtualref.server.dap import responses
+from virtualref.server.dap.names import in_netcdf
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -73,6 +74,7 @@ def test_what_dap2_lacks_is_left_out_visibly():
 def test_what_is_too_much_to_look_at_is_checked_as_it_is_read(monkeypatch):
     monkeypatch.setattr(dap, "_SMALL_VALUES", 1)
     data = {"id": np.array([[7, 2**53 + 1]]), "text": np.array([["short", "x" * 257]], object)}
+    data["path"] = np.array([[b"a", b"C:\\new"]])
     with served(two_files({name: (("time", "x"), values) for name, values in data.items()})) as url:
         with netCDF4.Dataset(f"{url}/1.dap#noprefetch") as remote:
             assert remote["id"][:, 0].tolist() == [7, 7] and remote["text"][:, :1].tolist() == [["short"]] * 2
@@ -88,6 +90,16 @@ def test_text():
         for found in (by_zarr(f"{url}/1.zarr"), by_opendap(f"{url}/1.dap")):
             assert found["long"].values[:2].tolist() == ["é" * 99] * 2 and found["long"].isnull()[2]
             assert found["chars"].values.tolist() == [b"ab"] * 3 and found["one"] == "x"
+
+
+def test_text_that_netcdf_clients_would_alter():
+    data = {"path": np.array(["C:\\new"], object), "nul": np.array([b"a\0b"]), "fine": np.array([b'"a"\n'])}
+    paths = two_files({name: ("time", values) for name, values in data.items()})
+    with served(paths) as url:
+        found = by_opendap(f"{url}/1.dap")
+        xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), concatenated(paths, "time"))
+    assert list(found) == ["fine"] and found["fine"][0] == b'"a"\n'
+    assert found.attrs["virtualref_left_out"].count("backslash") == 2
 
 
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
@@ -112,19 +124,37 @@ def test_times_in_drifting_units_with_a_gap(calendar):
 
 def test_times_that_no_float_equals_are_text():
     ticks = [1_700_000_000_000_000_001, 1_800_000_000_000_000_003]
-    paths = [small.write(f"{tick}.nc", [tick], [1], units="nanoseconds since 1970-01-01") for tick in ticks]
-    with served(paths) as url:
+    for tick in ticks:
+        time = ("time", [tick], {"units": "nanoseconds since 1970-01-01", "bounds": "ends"})
+        small.write(f"{tick}.nc", None, {"v": ("time", [1]), "ends": (("time", "n"), [[0, 2**60]])}, {"time": time})
+    with served("*.nc") as url:
+        np.testing.assert_array_equal(by_opendap(f"{url}/1.dap")["ends"], np.array([[0, 2**60]] * 2, "M8[ns]"))
         assert by_opendap(f"{url}/1.dap")["time"].values.astype("M8[ns]").view("i8").tolist() == ticks
         assert by_zarr(f"{url}/1.zarr")["time"].values.view("i8").tolist() == ticks
 
 
 def test_a_group_has_the_coordinates_above_it():
     for path in two_files({"v": ("time", [0.0])}, coords={"x": [10.0, 20.0]}):
-        xr.Dataset({"w": (("time", "x"), [[1.0, 2.0]])}).to_netcdf(path, mode="a", group="a b/c.d")
+        with small.editing(path) as file:
+            file.createVariable("a b/c.d/w", "f8", ("time", "x"))[:] = [[1, 2]]
     with served("*.nc") as url:
         found = by_opendap(f"{url}/1.dap", "a%20b/c.d")
         assert found["w"].sel(x=20).values.tolist() == [2, 2] and found["time"].dt.day.values.tolist() == [2, 3]
         np.testing.assert_array_equal(by_zarr(f"{url}/1.zarr", "a b/c.d")["w"], found["w"])
+
+
+@pytest.mark.parametrize("second", [[10.0, 20.0], [20.0, 10.0]])
+def test_a_group_s_own_dimension_gets_no_other_s_labels(second):
+    for day, labels in enumerate([[10.0, 20.0], second]):
+        with small.editing(small.write(f"{day}.nc", [day], coords={"x": labels})) as file:
+            file.createGroup("g?").createDimension("x", 2)
+            file.createGroup("g").createDimension("x", 2)
+            file.createVariable("g/w", "f8", ("time", "x"))[:] = [[1, 2]]
+    with served("*.nc") as url:
+        assert "x" not in by_opendap(f"{url}/1.dap", "g").coords
+        assert "add /g%3F to" in by_opendap(f"{url}/1.dap").attrs["virtualref_left_out"]
+        group = by_zarr(f"{url}/1.zarr", "g")
+    assert ("w" in group) == (second[0] == 10) != ("virtualref_left_out" in group.attrs)
 
 
 NAMES = {
@@ -136,6 +166,7 @@ NAMES = {
     "x};y": "x%7D%3By",
     "rain_global": "rain_global_",
     "DODS": "_DODS",
+    'it\'s "a"*~!': 'it\'s%20"a"*~!',
     "50%41?": "50%2541%3F",
 }
 
@@ -146,9 +177,16 @@ def test_names():
     with served(paths, identical=["z.0"]) as url:
         found, whole = by_opendap(f"{url}/1.dap"), by_zarr(f"{url}/1.zarr")
     for number, (name, spelled) in enumerate(NAMES.items()):
+        assert in_netcdf(name) == spelled
         assert found[spelled].values.tolist() == [number] * 2 and list(found[spelled].attrs.values()) == [name]
     assert len(found) == len(data) == len(whole) + 1 and "z%2E0" in found.coords
     assert whole.attrs["virtualref_left_out"].startswith("50%41?: ") and whole["a.b[0],c&d"][0] == 1
+
+
+def test_a_name_that_is_kept_wins_over_one_that_is_changed():
+    with served(two_files({"t_global_": ("time", [1.0]), "t_global": ("time", [2.0])})) as url:
+        found = by_opendap(f"{url}/1.dap")
+    assert found["t_global_"][0] == 1 and found.attrs["virtualref_left_out"].startswith("t_global: another")
 
 
 def test_attributes():

@@ -217,7 +217,8 @@ class Assembly:
         chunks = tuple(_chunk_length(first, dim) for dim in dims)
         edges = {axis: self._edges(path, supply, column, dims[axis], shape[axis]) for column, axis in enumerate(axes)}
         time_units = common_type.time_units if common_type else _time_units(types)
-        extras = (common_type, gaps, first.role, time_units, self._not_in_tree(path, supply))
+        own = {dim: first.coordinate(dim) for dim in dims if len({one.coordinate(dim) for one in variables}) == 1}
+        extras = (common_type, gaps, first.role, time_units, self._not_in_tree(path, supply), own)
         return VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, edges, *extras)
 
     @cached_property

@@ -35,6 +35,7 @@ class VirtualArray:
     role: str = "data"
     time_units: TimeUnits | None = None  # of times whose range is known without reading them
     not_in_tree: str = ""  # why it would be mislabelled in a DataTree, where groups inherit coordinates by name
+    coordinates: Mapping[str, str] = field(default_factory=dict)  # by dimension, its path in all combined files
 
     @classmethod
     def whole(cls, name: str, source: Source, stored: StoredArray) -> "VirtualArray":

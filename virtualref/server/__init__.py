@@ -1,6 +1,6 @@
 """Catalogs over HTTP, as Zarr, through OPeNDAP and as pages. `app` makes the ASGI application."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +58,7 @@ def app(
     from virtualref.server.routes import Site
     from virtualref.server.versions import publish
 
-    loading = {"allow": allow, "remap": remap}
+    loading = {"allow": list(allow) if isinstance(allow, Iterator) else allow, "remap": remap}
     access = {"storage_options": storage_options, "catalog_options": catalog_options}
     published = publish(catalogs, view, chunks, loading, access)
     return Site(published, unpinned, root_path, parse_memory(max_reply, "max_reply")).application(cors)

@@ -10,12 +10,20 @@ from virtualref.export.netcdf.types import as_numbers, enum_attrs
 from virtualref.model.cf import calendar_of
 from virtualref.model.layout import PACKING, Encoding
 from virtualref.model.stored import Attrs
-from virtualref.model.virtual import VirtualArray
+from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.views.hierarchy import Presented
-from virtualref.views.times import check_times
+from virtualref.views.times import check_times, time_encodings
 
 LEFT_OUT = "virtualref_left_out"  # the attribute of a group that says what a route cannot give of it
+
+
+def with_own_units(group: Group) -> Group:
+    """Time bounds take their units from their coordinate, which a route may convert or leave out."""
+    arrays = dict(group.arrays)
+    for name, encoding in time_encodings(arrays).items():
+        arrays[name] = replace(arrays[name], attrs={**(encoding.attrs if encoding else {}), **arrays[name].attrs})
+    return replace(group, arrays=arrays, groups={name: with_own_units(one) for name, one in group.groups.items()})
 
 
 def unpacked(array: VirtualArray) -> Presented:

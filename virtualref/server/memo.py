@@ -19,11 +19,16 @@ class Memo(Generic[T]):
         self._compute, self._seconds, self._factor = compute, seconds, factor
         self._lock, self._until = threading.Lock(), -math.inf
 
+    @property
+    def fresh(self) -> T | None:
+        """The result, if that needs no waiting."""
+        return self._result if time.monotonic() < self._until else None
+
     def __call__(self) -> T:
         asked = time.monotonic()
         with self._lock:
             if asked >= self._until:
                 start = time.monotonic()
-                self._result = self._compute()
+                self._result: T = self._compute()
                 self._until = start + self._seconds + self._factor * (time.monotonic() - start)
             return self._result

@@ -1,7 +1,5 @@
 """The pages for people. They run no script, and the templates escape every name and attribute."""
 
-import json
-import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,13 +11,14 @@ from starlette.datastructures import QueryParams
 
 from virtualref.api.summary import VariableSummary
 from virtualref.errors import UsageError, VirtualRefError
-from virtualref.model.stored import Attrs, join_path, split_path
+from virtualref.model.stored import Attrs, join_path
+from virtualref.server import gdal
 from virtualref.server.arrays import unpacked
-from virtualref.server.dap.names import identifier
 from virtualref.server.failures import as_refusal
 from virtualref.server.quicklook import Field, drawable
+from virtualref.server.snippets import snippets
 from virtualref.server.versions import OpenVersion
-from virtualref.server.zarr import Hierarchy, for_gdal
+from virtualref.server.zarr import Hierarchy
 from virtualref.views.hierarchy import METADATA
 from virtualref.views.labels import labels_of, spell
 from virtualref.views.view import Viewed
@@ -54,7 +53,7 @@ def listing(hierarchy: Hierarchy, key: str, address: str, is_gdal: bool) -> byte
         return None
     names = [METADATA, *(f"{name}/" for name in (*group.arrays, *group.groups))]
     links = [quote(name) if {*name} & {*"&<>'\":"} else name for name in names]  # they do not unquote a link
-    links = list(map(for_gdal, links)) if is_gdal else links
+    links = list(map(gdal.spelled, links)) if is_gdal else links
     return _render("listing", path=urlsplit(f"{address}.zarr/{path}").path.rstrip("/"), links=links)
 
 
@@ -74,7 +73,10 @@ def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -
     example = field.path if field else next(iter([*viewed.fields, *viewed.arrays]), "")
     values = {"name": name, "number": version.number, "address": address, "variables": variables, "field": field}
     values |= {"attrs": _texts(version.root.attrs), "groups": [path for path in version.dap if path]}
-    values |= {"snippets": _snippets(address, example, field), **_status(version), "left_out": _left_out(version)}
+    values |= {"left_out": (left_out := _left_out(version)), **_status(version)}
+    routes = {"Zarr"} if example in version.zarr().arrays else set()
+    routes |= {"OPeNDAP"} - {route for route, path, _ in left_out if path == example}
+    values["snippets"] = snippets(address, example, field.position if field else None, routes)
     if field:
         values["image"] = f"{version.number}.png?{urlencode({'variable': field.path, 'at': field.position}, True)}"
         values["axes"] = [_axis(viewed, field, axis) for axis in range(len(field.position))]
@@ -109,25 +111,3 @@ def _axis(viewed: Viewed, field: Field, axis: int) -> _Axis:
     dim, length, at = field.array.dims[axis], field.array.shape[axis], field.position[axis]
     labels = np.arange(length) if (found := labels_of(viewed, field.path, dim)) is None else found
     return _Axis(dim, length, at, spell(labels[at]), list(map(spell, labels)) if length <= _LISTED_LABELS else [])
-
-
-def _snippets(address: str, path: str, field: Field | None) -> dict[str, str]:
-    """Each reads the field that is shown, or else names a variable."""
-    group, name = split_path(path)
-    zarr, dap = f"{address}.zarr", _string(f"{address}.dap/{quote(group)}".rstrip("/"))
-    position, in_dap = field.position if field else (), _string(identifier(name))
-    from_one = ", ".join(["1, 1", *(str(at + 1) for at in reversed(position))])  # R and Julia reverse the axes
-    r_part = f", start = c({from_one}), count = c({', '.join(['-1, -1', *'1' * len(position)])})" if field else ""
-    julia_part = f"[:, :{from_one.removeprefix('1, 1')}]" if field else ""
-    python = f"xr.open_zarr({_string(zarr)}{f', group={_string(group)}' * bool(group)})"
-    slab = "".join(f":{at}" for at in position)
-    return {
-        "Python": f"import xarray as xr\nds = {python}\nds[{_string(name)}]{str(list(position)) * bool(position)}",
-        "R": f"library(ncdf4)\nnc <- nc_open({dap})\nncvar_get(nc, {in_dap}{r_part})",
-        "GDAL": "gdalinfo " + shlex.quote(f'ZARR:"/vsicurl/{zarr}":"/{for_gdal(path)}"{slab}'),
-        "Julia": f"using NCDatasets\nds = NCDataset({dap})\nds[{in_dap}]{julia_part}",
-    }
-
-
-def _string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

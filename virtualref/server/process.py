@@ -1,7 +1,9 @@
 """Running the application under uvicorn, in one process or several."""
 
 import socket
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from virtualref.errors import UsageError, explain
@@ -22,6 +24,11 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _quietly(make: Callable[[], Any]) -> Any:
+    warnings.filterwarnings("ignore", "variable '' has multiple fill values")  # which xarray says at every read
+    return make()
+
+
 def run(make: Callable[[], Any], listener: socket.socket, workers: int, verbose: bool) -> None:
     """Until a signal. Each worker calls `make` for its application, so with several it must be picklable."""
     import uvicorn
@@ -35,7 +42,7 @@ def run(make: Callable[[], Any], listener: socket.socket, workers: int, verbose:
         "root": {"handlers": ["stderr"]},
     }
     config = uvicorn.Config(
-        make,
+        partial(_quietly, make),
         factory=True,
         workers=workers,
         log_config=logging,

@@ -14,7 +14,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from virtualref.errors import UsageError
-from virtualref.server import pages, quicklook
+from virtualref.server import gdal, pages, quicklook
 from virtualref.server.dap import responses
 from virtualref.server.dap.constraints import parse_constraint
 from virtualref.server.exchange import TEXT, Endpoint, Exchange, Lanes, failure, in_thread
@@ -28,7 +28,6 @@ _JSON, _BINARY, _HTML = "application/json", "application/octet-stream", "text/ht
 _PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"
 _CHUNK_KEY = re.compile(r".*/c(/[^/.]*)*", re.DOTALL)
 _ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[0-9]+)?(/[\w.~%@+-]+)*", re.ASCII)
-_GDAL = re.compile(r"\b(GDAL|QGIS)/")
 _DAP_SERVER = "dods/3.2"
 
 
@@ -122,7 +121,7 @@ class Site:
         GDAL takes every error status so. It gets a 200 with the message, which it then fails to decompress.
         """
         request, key = exchange.request, exchange.request.path_params["key"]
-        is_gdal = bool(_GDAL.search(request.headers.get("User-Agent", "")))
+        is_gdal = gdal.is_agent(request.headers.get("User-Agent", ""))
         try:
             return await self._zarr(exchange, key, is_gdal)
         except Exception as error:
@@ -135,7 +134,7 @@ class Site:
 
     async def _zarr(self, exchange: Exchange, key: str, is_gdal: bool) -> Response:
         version, lanes, cache = await self._open(exchange)
-        hierarchy, key = await in_thread(lanes.lookups, version.zarr), key.removeprefix("/")
+        hierarchy, key = version.zarr.fresh or await in_thread(lanes.small, version.zarr), key.removeprefix("/")
         if chunk := find_chunk(hierarchy.arrays, key):
             await in_thread(lanes.reading(chunk_nbytes(chunk[0])), lambda: exchange.body.write(hierarchy.chunk(*chunk)))
             return exchange.reply(b"", _BINARY, cache)
@@ -153,7 +152,8 @@ class Site:
             raise malformed("This is an OPeNDAP (DAP2) dataset, for a netCDF client. Its parts are .dds, .das, .dods.")
         if (group := group.strip("/")) not in version.dap:
             raise Refusal(HTTPStatus.NOT_FOUND, "This version has no such group.")
-        dataset, name = await in_thread(lanes.small, version.dap[group]), request.path_params["name"]
+        dataset = version.dap[group].fresh or await in_thread(lanes.small, version.dap[group])
+        name = request.path_params["name"]
         headers = {"XDODS_Server": _DAP_SERVER, "Content_Description": f"dods_{ending.replace('dods', 'data')}"}
         if ending == "das":
             return exchange.reply(await in_thread(lanes.small, responses.das, dataset), TEXT, cache, **headers)

@@ -11,6 +11,7 @@ from virtualref.api import Catalog, References
 from virtualref.api.content import CombinedContent
 from virtualref.errors import UsageError
 from virtualref.model.virtual import Group
+from virtualref.server.arrays import with_own_units
 from virtualref.server.dap.dataset import Dataset
 from virtualref.server.failures import Refusal
 from virtualref.server.memo import Memo
@@ -30,7 +31,7 @@ class OpenVersion:
     def __init__(self, number: int, whole: References, view: MakeView | None, chunks: Lengths) -> None:
         self.number = number
         self.content = (view(whole) if view else whole)._content
-        self.root = self.content.readable.root
+        self.root = with_own_units(self.content.readable.root)
         self.reader = self.content.reader.tuned(isolated=True, requests=_REQUESTS)
         self.zarr = Memo(partial(Hierarchy, self.root, self.reader, chunks))
         self.dap = {path: Memo(partial(Dataset.of, self.root, path, self.reader)) for path, _ in self.root.walk()}

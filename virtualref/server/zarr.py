@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from virtualref.model.grid import ChunkGrid
 from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
+from virtualref.server import gdal
 from virtualref.server.arrays import as_type, decoded, noting
 from virtualref.views.chunked import Chunked, for_sweeps
 from virtualref.views.hierarchy import METADATA, Presented, documents
@@ -37,10 +38,7 @@ class Hierarchy:
         self.root = self._kept(root, "", reader, lengths)
         self.reader = for_sweeps(reader, self.arrays.values())
         nodes = documents(self.root, {path: _document(array) for path, array in self.arrays.items()})
-        self.metadata = {join_path(path, METADATA): _strict_json(node) for path, node in nodes.items()}
-        listed = nodes[""]["consolidated_metadata"]
-        respelled = {**listed, "metadata": {for_gdal(path): node for path, node in listed["metadata"].items()}}
-        self.gdal_metadata = self.metadata | {METADATA: _strict_json({**nodes[""], "consolidated_metadata": respelled})}
+        self.metadata, self.gdal_metadata = _by_key(nodes), _by_key(gdal.documents(nodes))
 
     def _kept(self, group: Group, path: str, reader: Reader, lengths: Lengths) -> Group:
         arrays, groups, left_out = {}, {}, {}
@@ -61,11 +59,6 @@ class Hierarchy:
         return bytes(Blosc(**_BLOSC, shuffle=Blosc.SHUFFLE).encode(data))
 
 
-def for_gdal(path: str) -> str:
-    """GDAL cannot ask for a chunk with a space in its key, and takes that chunk for fill values."""
-    return path.replace(" ", "%20")
-
-
 def _check_name(name: str) -> None:
     """Clients put a name into a URL as it is, and would then ask for another key."""
     if name == METADATA or not name.strip(".") or not name.isprintable() or {*name} & {*"?#%\\"}:
@@ -74,6 +67,8 @@ def _check_name(name: str) -> None:
 
 def _chunked(source: VirtualArray, reader: Reader, lengths: Lengths) -> Chunked:
     presented = _with_spare_value(decoded(source, reader))
+    if source.not_in_tree:
+        raise Unsupported("Zarr would label a dimension of its own with the coordinate of that name in a group above")
     if isinstance(missing_element(source), bytes):
         raise Unsupported("some files lack it, and Zarr has no missing byte string")
     array = Chunked(presented, ChunkGrid(source.shape, _chunk_shape(presented.array, lengths)))
@@ -135,6 +130,10 @@ def _document(chunked: Chunked) -> Document:
     blosc = {**_BLOSC, "shuffle": "shuffle", "typesize": _typesize(array), "blocksize": 0}
     codecs = [serializer(zarr_dtype(array)), {"name": "blosc", "configuration": blosc}]
     return array_v3(array, chunked.grid.lengths, codecs, fill=_fill(array))
+
+
+def _by_key(nodes: Mapping[str, Document]) -> dict[str, bytes]:
+    return {join_path(path, METADATA): _strict_json(node) for path, node in nodes.items()}
 
 
 def _strict_json(document: Document) -> bytes:

@@ -1,17 +1,19 @@
 """A group in DAP2's types. Each variable is converted exactly, or left out with a note."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
 from virtualref.errors import ReadError, Unsupported
 from virtualref.model.cf import decode, join_characters, known_times, odd_attrs
-from virtualref.model.dimensions import coordinates_by_name, is_index
+from virtualref.model.dimensions import is_index
 from virtualref.model.layout import MASKS, Encoding
 from virtualref.model.stored import Attrs, split_path
 from virtualref.model.values import is_text
@@ -54,12 +56,14 @@ class Dataset(NamedTuple):
 
     @classmethod
     def of(cls, root: Group, path: str, reader: Reader) -> "Dataset":
-        """DAP2 has no groups, so each is a dataset, with the coordinates that it inherits."""
+        """DAP2 has no groups, so each is a dataset, with the coordinates that it has from others."""
         group, variables = root.subgroup(path), dict[str, Variable]()
-        left_out = {name: f"it is a group; add /{name} to this URL" for name in group.groups}
-        for name, array in (dict(_inherited(root, group)) | dict(group.arrays)).items():
+        left_out = {name: f"it is a group; add /{quote(name)} to this URL" for name in group.groups}
+        arrays = dict(_inherited(root, group)) | dict(group.arrays)
+        owners = {identifier(name): name for name in sorted(arrays, key=len)}  # the longer has gained no underscore
+        for name, array in arrays.items():
             try:
-                if identifier(name) in variables:
+                if owners[identifier(name)] != name:
                     raise Unsupported("another variable has its name in DAP2")
                 variables[identifier(name)] = _variable(array, reader)
             except Unsupported as reason:
@@ -68,10 +72,15 @@ class Dataset(NamedTuple):
 
 
 def _inherited(root: Group, group: Group) -> Iterator[tuple[str, VirtualArray]]:
-    arrays = root.all_arrays()
-    if not any(array.not_in_tree for array in group.arrays.values()):
-        for array in group.arrays.values():
-            yield from ((split_path(at)[1], arrays[at]) for at in coordinates_by_name(array.name, arrays) if at)
+    """Of each dimension for which all the group's variables have one and the same."""
+    arrays, found = root.all_arrays(), defaultdict[str, set[tuple[str, int]]](set)
+    for array in group.arrays.values():
+        for dim, length in zip(array.dims, array.shape, strict=True):
+            found[dim].add((array.coordinates.get(dim, ""), length))
+    for dim, ((path, length), *others) in found.items():
+        one = arrays.get(path)
+        if one and not others and is_index(path, one) and (one.dims, one.shape) == ((dim,), (length,)):
+            yield dim, one
 
 
 def _variable(source: VirtualArray, reader: Reader) -> Variable:
@@ -121,10 +130,10 @@ def _narrowed(variable: Variable, array: VirtualArray) -> Variable:
 
     def read(box: Box) -> np.ndarray:
         if (floats := _as_floats(variable.read(box), encoding)) is None:
-            raise Refusal(HTTPStatus.NOT_IMPLEMENTED, f"Cannot give {variable.name}: {_INEXACT}. Read it as Zarr.")
+            raise _inexact(variable, _INEXACT)
         return floats
 
-    attrs |= {"_FillValue": np.float64(np.nan)} if attrs.keys() != variable.attrs.keys() else {}
+    attrs |= {} if is_index(array.name, array) else {"_FillValue": np.float64(np.nan)}
     return variable._replace(type="Float64", attrs=attrs, read=read)
 
 
@@ -147,28 +156,45 @@ def _as_dates(variable: Variable, array: VirtualArray, values: np.ndarray, times
 
 
 def _strings(variable: Variable, array: VirtualArray) -> Variable:
-    attrs = {name: value for name, value in variable.attrs.items() if name != "_FillValue"}
+    """Like 64-bit integers, they are looked at now if they are few, and otherwise as they are read."""
+    dtype, attrs = zarr_dtype(array), {name: one for name, one in variable.attrs.items() if name != "_FillValue"}
     if (missing := missing_element(array) or variable.attrs.get("_FillValue")) is not None:
         attrs["missing_value"] = missing
-    variable, dtype = variable._replace(type="String", attrs=attrs), zarr_dtype(array)
+    attrs |= {"_Encoding": "utf-8"} if dtype.kind == "U" or is_text(dtype) else {}
+    text = variable._replace(type="String", attrs=attrs, read=partial(_encoded, variable.read), width=dtype.itemsize)
     if dtype == "S1" and array.dims and not is_index(array.name, array):  # the client splits them again
-        read, (*dims, dim), (*shape, width) = variable.read, variable.dims, variable.shape
-        joined = variable._replace(dims=tuple(dims), shape=tuple(shape), width=width, width_dim=dim)
-        return joined._replace(read=lambda box: join_characters(read((*box, range(width)))))
-    if dtype.kind == "S":
-        return variable._replace(width=dtype.itemsize)
+        (*dims, dim), (*shape, length) = variable.dims, variable.shape
+        text = text._replace(dims=tuple(dims), shape=tuple(shape), width=length, width_dim=dim)
+        text = text._replace(read=lambda box: join_characters(variable.read((*box, range(length)))))
+    text = text._replace(width=_UNSEEN_WIDTH) if dtype.hasobject else text
+    # All processes must find one width. So where that depends on the values, a failure to read them is an error.
+    with nullcontext() if dtype.hasobject else suppress(ReadError):
+        if _is_small(array):
+            values = text.read(everything(text.shape))
+            text = text._replace(width=values.itemsize) if dtype.hasobject else text
+            if fault := _fault(values, text.width):
+                raise Unsupported(fault)
 
-    def encoded(box: Box) -> np.ndarray:
-        values = variable.read(box)
-        items = [one.encode(errors="surrogateescape") if isinstance(one, str) else one for one in values.flat]
-        return np.array(items, "S").reshape(values.shape)
-
-    def checked(box: Box) -> np.ndarray:
-        if (values := encoded(box)).itemsize > width:
-            cause = f"netCDF clients would cut its strings at {width} bytes"
-            raise Refusal(HTTPStatus.NOT_IMPLEMENTED, f"Cannot give {variable.name}: {cause}. Read it as Zarr.")
+    def read(box: Box) -> np.ndarray:
+        if fault := _fault(values := text.read(box), text.width):
+            raise _inexact(text, fault)
         return values
 
-    width = encoded(everything(array.shape)).itemsize if _is_small(array) else _UNSEEN_WIDTH
-    attrs = {**attrs, "_Encoding": "utf-8"} if dtype.kind == "U" or is_text(dtype) else attrs
-    return variable._replace(attrs=attrs, read=checked, width=width)
+    return text._replace(read=read)
+
+
+def _encoded(read: Read, box: Box) -> np.ndarray:
+    values = read(box)
+    items = [one.encode(errors="surrogateescape") if isinstance(one, str) else one for one in values.flat]
+    return np.array(items, "S").reshape(values.shape)
+
+
+def _fault(strings: np.ndarray, width: int) -> str:
+    if strings.itemsize > width:
+        return f"netCDF clients would cut its strings at {width} bytes"
+    is_altered = any(b"\\" in one or b"\0" in one for one in strings.ravel().tolist())
+    return "netCDF clients would alter its strings, which have a backslash or a NUL" if is_altered else ""
+
+
+def _inexact(variable: Variable, cause: str) -> Refusal:
+    return Refusal(HTTPStatus.NOT_IMPLEMENTED, f"Cannot give {variable.name}: {cause}. Read it as Zarr.")

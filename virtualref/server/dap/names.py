@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from urllib.parse import unquote
 
 from virtualref.model.stored import Attrs
 
@@ -25,6 +26,11 @@ def escaped(name: str) -> str:
 def identifier(name: str) -> str:
     """Of a variable or a dimension. Clients take the attributes of "DODS..." and "...global" for the dataset's."""
     return "_" * name.startswith("DODS") + escaped(name) + "_" * name.lower().endswith("global")
+
+
+def in_netcdf(name: str) -> str:
+    """A variable's name as the netCDF library shows it, which decodes a few escapes."""
+    return re.sub("%(21|22|27|2A|7E)", lambda found: unquote(found[0]), identifier(name))
 
 
 def with_identifiers(attrs: Attrs) -> Attrs:
