@@ -1,5 +1,6 @@
 """The command that serves catalogs."""
 
+import os
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
@@ -31,6 +32,8 @@ def serve(
     catalogs: tuple[str, ...], host: str, port: int, workers: int, origins: Any, view: views.ViewFlags, **options: Any
 ) -> None:
     """Serve each CATALOG as Zarr, through OPeNDAP and as a page. It is read-only, and has no accounts."""
+    # Arrow's own allocator keeps memory for every thread that has used it. It reads this when it is imported.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     from virtualref.server import app, process
 
     options["cors"] = options["cors"] or list(origins)

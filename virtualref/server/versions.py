@@ -1,5 +1,6 @@
 """The versions of a served catalog: finding the latest, and keeping a few open."""
 
+import gc
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -58,8 +59,10 @@ class Published:
         with self._lock:
             opened = self._open.pop(key, None) or Memo(partial(self._opened, number))
             self._open[key], self._commits[number] = opened, memo
-            if len(self._open) > _OPEN_VERSIONS:
+            if is_full := len(self._open) > _OPEN_VERSIONS:
                 self._commits.pop(self._open.popitem(last=False)[0][0], None)
+        if is_full:
+            gc.collect()  # a version is a few large objects in cycles, which the collector would seldom look for
         return opened()
 
     def _commit(self, number: int) -> str:
