@@ -58,6 +58,13 @@ def test_a_view_that_no_longer_fits(archive, eager):
         xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), archive.expected.isel(release=0))
 
 
+def test_a_catalog_from_which_all_was_dropped(archive):
+    archive.catalog.drop(sources=archive.paths)
+    with serving(archive.catalog) as url:
+        assert not by_zarr(f"{url}/2.zarr").variables and not by_opendap(f"{url}/2.dap").variables
+        assert b"there is no release" in get(f"{url}/").body
+
+
 def test_more_versions_than_stay_open(here):
     catalog = vr.Catalog("a.vref")
     for day in range(12):

@@ -26,7 +26,6 @@ from virtualref.views.chunked import find_chunk
 
 _JSON, _BINARY, _HTML = "application/json", "application/octet-stream", "text/html; charset=utf-8"
 _PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"
-_CHUNK_KEY = re.compile(r".*/c(/[^/.]*)*", re.DOTALL)
 _ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[0-9]+)?(/[\w.~%@+-]+)*", re.ASCII)
 _DAP_SERVER = "dods/3.2"
 
@@ -125,7 +124,7 @@ class Site:
         try:
             return await self._zarr(exchange, key, is_gdal)
         except Exception as error:
-            if not _CHUNK_KEY.fullmatch(key):
+            if "c" not in (parts := key.split("/")) or "." in parts[-1]:  # it is no chunk's key
                 raise
             refusal = as_refusal(error, request.scope["path"])
         if is_gdal:
