@@ -60,15 +60,16 @@ def listing(hierarchy: Hierarchy, key: str, address: str, is_gdal: bool) -> byte
 def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -> bytes:
     viewed = version.content.viewed
     field, has_image = Field.chosen(viewed, query), set(drawable(viewed))
+    arrays = {path: unpacked(array).array for path, array in viewed.arrays.items()}
     variables = [
         {
             "path": path,
             "dims": ", ".join(f"{dim}: {size}" for dim, size in zip(array.dims, array.shape, strict=True)),
-            "type": VariableSummary(unpacked(array).array, [], 1).type(),
-            "attrs": _texts(unpacked(array).array.attrs),
+            "type": VariableSummary(array, [], 1).type(),
+            "attrs": _texts(array.attrs),
             "has_image": path in has_image,
         }
-        for path, array in sorted(viewed.arrays.items(), key=lambda item: item[0] not in viewed.view.fields)
+        for path, array in sorted(arrays.items(), key=lambda item: item[0] not in viewed.view.fields)
     ]
     example = field.path if field else next(iter([*viewed.fields, *viewed.arrays]), "")
     values = {"name": name, "number": version.number, "address": address, "variables": variables, "field": field}
