@@ -70,6 +70,22 @@ def odd_attrs(attrs: Mapping[str, Any]) -> list[str]:
     return [name for name in names if not isinstance(attrs.get(name, ""), str)]
 
 
+def with_odd_attrs_renamed(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    odd = odd_attrs(attrs)
+    return {f"virtualref_{name}" if name in odd else name: value for name, value in attrs.items()}
+
+
+def is_wide(dtype: np.dtype) -> bool:
+    """Whether it has integers that no float equals."""
+    return dtype.kind in "iu" and dtype.itemsize == 8
+
+
+def rounded(integers: np.ndarray, floats: np.ndarray) -> np.ndarray:
+    """Where the floats that were made of some integers do not equal them."""
+    with np.errstate(invalid="ignore"):
+        return (floats.astype(integers.dtype) != integers) | (floats >= np.iinfo(integers.dtype).max)
+
+
 def join_characters(characters: np.ndarray) -> np.ndarray:
     """A char array as the strings along its last axis."""
     width = characters.shape[-1]
@@ -196,8 +212,7 @@ class CommonType(NamedTuple):
 
     def can_lose(self, decoded: np.dtype) -> bool:
         """Whether some values of a decoded type have no equal in this one."""
-        is_wide = decoded.kind in "iu" and decoded.itemsize == 8
-        return (is_wide and self.dtype.kind in "fc") or (decoded.kind == "S" and is_text(self.dtype))
+        return (is_wide(decoded) and self.dtype.kind in "fc") or (decoded.kind == "S" and is_text(self.dtype))
 
     def convert(self, values: np.ndarray, encoding: Encoding) -> np.ndarray:
         """Decode one file's stored values to this type. Raises ValueError if a value would change."""
@@ -210,12 +225,8 @@ class CommonType(NamedTuple):
             except UnicodeDecodeError as error:
                 raise LossError(f"its value {error.object!r} is not UTF-8 text") from None
         converted = decoded.astype(self.dtype, copy=False)
-        if self.can_lose(decoded.dtype):
-            with np.errstate(invalid="ignore"):
-                real = converted.real
-                lost = (real.astype(decoded.dtype) != decoded) | (real >= np.iinfo(decoded.dtype).max)
-            if lost.any():
-                raise LossError(f"its 64-bit integer {decoded[lost].flat[0]} has no equal in {self.dtype}")
+        if self.can_lose(decoded.dtype) and (lost := rounded(decoded, converted.real)).any():
+            raise LossError(f"its 64-bit integer {decoded[lost].flat[0]} has no equal in {self.dtype}")
         return converted
 
 

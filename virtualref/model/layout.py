@@ -37,6 +37,10 @@ def has_time_units(attrs: Mapping[str, Any]) -> bool:
     return isinstance(attrs.get("units"), str) and "since" in attrs["units"]
 
 
+def packing_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: attrs[name] for name in PACKING if name in attrs}
+
+
 class Filter(NamedTuple):
     """One step of a pipeline: an HDF5 filter id with its integers, or a numcodecs id with its settings as JSON."""
 

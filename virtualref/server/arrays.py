@@ -7,8 +7,8 @@ import numpy as np
 
 from virtualref.errors import ExportError, Unsupported
 from virtualref.export.netcdf.types import as_numbers, enum_attrs
-from virtualref.model.cf import calendar_of
-from virtualref.model.layout import PACKING, Encoding
+from virtualref.model.cf import calendar_of, is_wide
+from virtualref.model.layout import Encoding, packing_of
 from virtualref.model.stored import Attrs
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
@@ -28,7 +28,7 @@ def with_own_units(group: Group) -> Group:
 
 def unpacked(array: VirtualArray) -> Presented:
     """With NaN for what is missing, as xarray gives it; but times stay numbers."""
-    packing = {name: array.attrs[name] for name in PACKING if name in array.attrs}
+    packing = packing_of(array.attrs)
     if array.dtype.kind in "biuf" and packing and not (is_wide(array.dtype) and is_time(array.attrs)):
         return Presented.unpacked(array, packing)
     return Presented(array, array, Encoding())
@@ -47,11 +47,6 @@ def decoded(array: VirtualArray, reader: Reader) -> Presented:
 
 def as_type(presented: Presented, dtype: np.dtype, attrs: Attrs) -> Presented:
     return replace(presented, array=replace(presented.array, dtype=dtype, attrs=attrs))
-
-
-def is_wide(dtype: np.dtype) -> bool:
-    """Whether it has integers that no float equals."""
-    return dtype.kind in "iu" and dtype.itemsize == 8
 
 
 def is_time(attrs: Attrs) -> bool:

@@ -21,7 +21,7 @@ from virtualref.views.hierarchy import METADATA, Presented, documents
 from virtualref.views.rechunk import Lengths, regular_grid, whole
 from virtualref.zarr_spec.codecs import Document, serializer
 from virtualref.zarr_spec.elements import missing_element, zarr_dtype
-from virtualref.zarr_spec.metadata import array_v3, fill_v2
+from virtualref.zarr_spec.metadata import array_v3, encode, fill_v2
 
 MAX_CHUNK_BYTES = 128 << 20
 _GROW_TO, _SPLIT_ABOVE = 2 << 20, 16 << 20  # bytes of a chunk whose shape we choose
@@ -138,4 +138,4 @@ def _by_key(nodes: Mapping[str, Document]) -> dict[str, bytes]:
 
 def _strict_json(document: Document) -> bytes:
     """JSON has no NaN and no infinity, and JavaScript refuses a whole document for one. So they become text."""
-    return json.dumps(json.loads(json.dumps(document), parse_constant=str), separators=(",", ":")).encode()
+    return encode(json.loads(encode(document), parse_constant=str))

@@ -31,8 +31,7 @@ class Chunked(NamedTuple):
         return inside and len(position) <= len(self.grid.counts) and all(self.grid.counts)
 
     def read(self, reader: Reader, position: Sequence[int]) -> memoryview:
-        (values,) = reader.read_many([(self.presented.source, self.grid.box(position))])
-        return chunk_bytes(self.presented.elements(values), self.grid.chunk_shape(position))
+        return chunk_bytes(self.presented.read(reader, self.grid.box(position)), self.grid.chunk_shape(position))
 
 
 Located = tuple[Chunked, tuple[int, ...]]

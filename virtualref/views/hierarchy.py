@@ -7,11 +7,12 @@ import numpy as np
 
 from virtualref.errors import ExportError
 from virtualref.model.cf import decode
-from virtualref.model.layout import MASKS, PACKING, Encoding
+from virtualref.model.layout import MASKS, Encoding, packing_of
 from virtualref.model.meaning import VALID
 from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
+from virtualref.read.selection import Selection
 from virtualref.views.times import check_times
 from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.elements import missing_element, plain, to_elements
@@ -30,7 +31,7 @@ class Presented:
 
     @classmethod
     def of(cls, source: VirtualArray) -> "Presented":
-        packing = {name: source.attrs[name] for name in PACKING if name in source.attrs}
+        packing = packing_of(source.attrs)
         if source.dtype.kind in "iuf" and packing.keys() & {"scale_factor", "add_offset"}:
             # xarray unpacks in the type of the scale factor, and JSON has no float32. So such values go unpacked.
             dtype = _unpacked_dtype(source.dtype, packing)
@@ -46,6 +47,9 @@ class Presented:
         outdated = (*packing, *VALID) if packing.keys() - MASKS else packing
         attrs = {name: value for name, value in source.attrs.items() if name not in outdated}
         return cls(source, replace(source, dtype=dtype, attrs=attrs), Encoding.from_attrs(packing))
+
+    def read(self, reader: Reader, selection: Selection) -> np.ndarray:
+        return self.elements(reader.read_many([(self.source, selection)])[0])
 
     def elements(self, values: np.ndarray) -> np.ndarray:
         """Values read from `source`, as Zarr holds them."""

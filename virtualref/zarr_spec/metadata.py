@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from zarr.dtype import parse_dtype
 
-from virtualref.model.cf import odd_attrs
+from virtualref.model.cf import with_odd_attrs_renamed
 from virtualref.model.stored import Attrs
 from virtualref.model.values import dumps, is_text
 from virtualref.model.virtual import VirtualArray
@@ -124,8 +124,7 @@ def _leaves(dtype: np.dtype, prefix: str = "") -> list[tuple[str, np.dtype]]:
 
 
 def _attrs(array: VirtualArray) -> dict[str, Any]:
-    odd = odd_attrs(array.attrs)
-    attrs = {f"virtualref_{name}" if name in odd else name: value for name, value in array.attrs.items()}
+    attrs = with_odd_attrs_renamed(array.attrs)
     if array.dtype.hasobject and (missing := missing_element(array)) is not None:
         attrs["_FillValue"] = missing
     fill = np.asarray(attrs.get("_FillValue"))

@@ -184,7 +184,7 @@ def _write(
         return
     presented, reader = sharding.presented, reader.tuned(cache=ChunkCache(0))
     for box in tiles(everything(sharding.shape), sharding.chunks):  # text and single values, which have no filters
-        values = presented.elements(reader.read_many([(presented.source, box)])[0])
+        values = presented.read(reader, box)
         if dataset.ndim > values.ndim:
             values = values.reshape(-1).view("S1")
         dataset[tuple(map(as_key, box))] = values.astype(object) if values.dtype.kind == "U" else values

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.errors import ExportError
-from virtualref.model.layout import PACKING, Encoding
+from virtualref.model.layout import Encoding, packing_of
 from virtualref.model.stored import Attrs
 from virtualref.model.times import NAT
 from virtualref.model.values import is_text
@@ -83,7 +83,7 @@ def as_numbers(dtype: np.dtype) -> tuple[np.dtype, Attrs]:
 
 def _storable(array: VirtualArray) -> Presented:
     """Numbers go decoded where netCDF has no such type for their packing or their fill as the files have."""
-    packing = {name: array.attrs[name] for name in PACKING if name in array.attrs}
+    packing = packing_of(array.attrs)
     if not packing or array.dtype.kind not in "biuf":
         return Presented(array, array, Encoding())
     types = {array.dtype, *(np.asarray(value).dtype for value in packing.values())}

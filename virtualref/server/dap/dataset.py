@@ -12,7 +12,7 @@ from urllib.parse import quote
 import numpy as np
 
 from virtualref.errors import ReadError, Unsupported
-from virtualref.model.cf import decode, join_characters, known_times, odd_attrs
+from virtualref.model.cf import decode, is_wide, join_characters, known_times, rounded, with_odd_attrs_renamed
 from virtualref.model.dimensions import is_index
 from virtualref.model.layout import MASKS, Encoding
 from virtualref.model.stored import Attrs, split_path
@@ -20,11 +20,11 @@ from virtualref.model.values import is_text
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.read.selection import everything
-from virtualref.server.arrays import decoded, is_time, is_wide, noting
+from virtualref.server.arrays import decoded, is_time, noting
 from virtualref.server.dap.names import identifier, with_identifiers
 from virtualref.server.failures import Refusal
-from virtualref.views.hierarchy import Presented
 from virtualref.zarr_spec.elements import missing_element, stand_in_note, zarr_dtype
+from virtualref.zarr_spec.metadata import STAND_IN
 
 Box = tuple[range, ...]
 Read = Callable[[Box], np.ndarray]
@@ -87,10 +87,10 @@ def _variable(source: VirtualArray, reader: Reader) -> Variable:
     if not all(source.shape):
         raise Unsupported("it is empty, and netCDF clients cannot read that through DAP2")
     presented = decoded(source, reader)
-    array, dtype, odd = presented.array, zarr_dtype(presented.array), odd_attrs(presented.array.attrs)
-    attrs = with_identifiers({f"virtualref_{key}" if key in odd else key: one for key, one in array.attrs.items()})
+    array, dtype = presented.array, zarr_dtype(presented.array)
+    attrs = with_identifiers(with_odd_attrs_renamed(array.attrs))
     name, dims = identifier(split_path(array.name)[1]), tuple(map(identifier, array.dims))
-    read = partial(_read, presented, reader)
+    read = partial(presented.read, reader)
     variable = Variable(name, TYPES.get(dtype.str[1:], ""), dims, array.shape, attrs, read)
     if variable.type:
         has_nan = dtype.kind == "f" and not is_index(array.name, array)
@@ -100,10 +100,6 @@ def _variable(source: VirtualArray, reader: Reader) -> Variable:
     if (dtype.kind in "SU" or dtype.hasobject) and not stand_in_note(array):
         return _strings(variable, array)
     raise Unsupported(f"DAP2 has no type for {'sequences' if dtype.hasobject else array.dtype}")
-
-
-def _read(presented: Presented, reader: Reader, box: Box) -> np.ndarray:
-    return presented.elements(reader.read_many([(presented.source, box)])[0])
 
 
 def _is_constant(array: VirtualArray) -> bool:
@@ -140,9 +136,7 @@ def _narrowed(variable: Variable, array: VirtualArray) -> Variable:
 def _as_floats(values: np.ndarray, times: Encoding | None) -> np.ndarray | None:
     """None unless that is exact."""
     floats, known = values.astype(np.float64), known_times(values, times) if times else np.True_
-    with np.errstate(invalid="ignore"):
-        differs = (floats.astype(values.dtype) != values) | (floats >= np.iinfo(values.dtype).max)
-    return None if (differs & known).any() else np.where(known, floats, np.nan)
+    return None if (rounded(values, floats) & known).any() else np.where(known, floats, np.nan)
 
 
 def _as_dates(variable: Variable, array: VirtualArray, values: np.ndarray, times: Encoding | None) -> Variable:
@@ -151,7 +145,7 @@ def _as_dates(variable: Variable, array: VirtualArray, values: np.ndarray, times
         raise Unsupported(_INEXACT)
     text = np.asarray(np.datetime_as_string(dates), "S")
     attrs = {name: value for name, value in variable.attrs.items() if name not in times.attrs}
-    attrs |= {"_Encoding": "utf-8", "virtualref_stand_in": "dates as text, since no float has their nanoseconds"}
+    attrs |= {"_Encoding": "utf-8", STAND_IN: "dates as text, since no float has their nanoseconds"}
     return variable._replace(type="String", attrs=attrs, read=lambda box: text[np.ix_(*box)], width=text.itemsize)
 
 

@@ -1,6 +1,5 @@
 """What DAP2 sends: the structure (DDS), the attributes (DAS), the values in XDR, and errors."""
 
-import itertools
 import math
 import struct
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.export.materialize.blocks import tiles
 from virtualref.export.netcdf.types import as_attributes
 from virtualref.model.grid import trailing_box
 from virtualref.model.stored import Attrs
@@ -81,8 +81,8 @@ def dods(name: str, projections: Sequence[Projection]) -> Iterator[bytes | memor
         if shape:  # an array of numbers has its count twice
             yield struct.pack(">I", math.prod(shape)) * (1 if is_string else 2)
         block = trailing_box(shape, BLOCK_BYTES // (_itemsize(variable) + _STRING_BYTES * is_string))
-        for corner in itertools.product(*(range(0, end, step) for end, step in zip(shape, block, strict=True))):
-            values = variable.read(tuple(own[at : at + n] for own, at, n in zip(box, corner, block, strict=True)))
+        for part in tiles(box, block):
+            values = variable.read(part)
             if is_string:
                 yield b"".join(struct.pack(">I", len(one)) + one + bytes(-len(one) % 4) for one in values.flat)
             else:
