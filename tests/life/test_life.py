@@ -72,7 +72,7 @@ def test_lives_on_a_server(tmp_path, http, kind):
     assert tally["accepted"] > 10, tally
 
 
-def only_at_the_first_position(piece, selection, out, locate=call._locate):
+def only_at_the_first_position(piece, selection, out, locate=call.locate):
     return locate(next(piece.unrolled()), selection, out)
 
 
@@ -103,7 +103,7 @@ def own(variable, dim):
 
 
 FAULTS = {
-    "expand does not repeat": [(call, "_locate", only_at_the_first_position)],
+    "expand does not repeat": [(call, "locate", only_at_the_first_position)],
     "an equal scan is a move": [(moves, "_pairs", by_scan_alone), (PackedTable, "matching", any_lookalike)],
     "growing is rewriting": [(history, "_keeps_its_labels", lambda *arguments: False)],
     "a static variable may be overwritten": [(recheck, "still_hold", lambda *arguments: True)],

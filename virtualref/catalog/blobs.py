@@ -93,14 +93,18 @@ class Bundles(Mapping[str, ChunkTable]):
 
     def __getitem__(self, path: str) -> ChunkTable:
         bundle = self.by_home[self.schema.variables[path].home]
-        start, stop = struct.unpack_from("<2Q", bundle, 8 * positions(self.schema)[path][1])
-        return ChunkTable.from_bytes(memoryview(bundle)[start:stop])
+        return ChunkTable.from_bytes(table_in(bundle, positions(self.schema)[path][1]))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.schema.variables)
 
     def __len__(self) -> int:
         return len(self.schema.variables)
+
+
+def table_in(bundle: bytes, slot: int) -> bytes:
+    start, stop = struct.unpack_from("<2Q", bundle, 8 * slot)
+    return bundle[start:stop]
 
 
 def dump_bundle(record: FileRecord, home: Home) -> bytes:

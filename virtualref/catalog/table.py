@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from virtualref.catalog import format1
-from virtualref.catalog.blobs import Bundles, dump_schema, dump_template, load_schema, load_template, positions
+from virtualref.catalog.blobs import (
+    Bundles,
+    dump_schema,
+    dump_template,
+    load_schema,
+    load_template,
+    positions,
+    table_in,
+)
 from virtualref.catalog.columns import from_bits, from_lists, load_cells, url_from_bytes, url_to_bytes
 from virtualref.catalog.packs import Pack
 from virtualref.catalog.segments import MemorySegment
@@ -19,9 +27,10 @@ from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import Boxes, FileTable
 from virtualref.concat.template import Template
-from virtualref.model.chunks import Ints, grouped
+from virtualref.model.chunks import Ints, Spans, grouped
 from virtualref.model.grid import ranges
 from virtualref.model.layout import Encoding
+from virtualref.model.pieces import Stack
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 
@@ -173,6 +182,15 @@ class PackedTable(FileTable):
             encoding = Encoding(lines[positions(schema)[path][0]])
             yield source, schema, stored_array(schema, path, tuple(lengths), encoding, bundles[path])
 
+    def stack(self, files: Ints, path: str, chunks: Ints) -> Stack:
+        line, slot = positions(self.schema(self.schemas[files[0]]))[path]
+        urls, sizes, tokens, bundles = self._values(files, ("url", "size", "token"), tables=True)
+        spans = Spans.of([table_in(bundle, slot) for bundle in bundles], chunks)
+        codes, lines = self._encoding_lines
+        keys: dict[str, int] = {}
+        own = np.array([keys.setdefault(lines[code][line], len(keys)) for code in codes[files].tolist()])
+        return Stack(list(map(url_from_bytes, urls)), list(zip(sizes, tokens, strict=True)), spans, own, list(keys))
+
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
         files, records = np.array(files, np.int64), []
         rows = zip(self._files(files, tables), self._rows(files, self._cell_columns), strict=True)
@@ -201,15 +219,23 @@ class PackedTable(FileTable):
 
     def _rows(self, files: Ints, names: Sequence[str], tables: bool = False) -> list[tuple[Any, ...]]:
         """For each file some of its columns, and last its bundle of `tables` or None."""
+        return list(zip(*self._values(files, names, tables), strict=True))
+
+    def _values(self, files: Ints, names: Sequence[str], tables: bool = False) -> list[list[Any]]:
+        """The same by column."""
         order = np.argsort(self._current[files], kind="stable")
-        wanted, rows, start = self._current[files][order], list[Any](), 0
+        wanted, columns, start = self._current[files][order], [list[Any]() for _ in range(len(names) + 1)], 0
         for segment in self.segments:
             slots = wanted[slice(*wanted.searchsorted((start, start + len(segment))))] - start
             if len(slots):
-                bundles = segment.tables(slots) if tables else [None] * len(slots)
-                rows += zip(*map(_python_values, segment.rows(slots, names).columns), bundles, strict=True)
+                for column, values in zip(columns, segment.rows(slots, names).columns, strict=False):
+                    column += _python_values(values)
+                columns[-1] += segment.tables(slots) if tables else [None] * len(slots)
             start += len(segment)
-        return [rows[at] for at in np.argsort(order).tolist()]
+        if (order[1:] > order[:-1]).all():
+            return columns
+        back = np.argsort(order).tolist()
+        return [[column[at] for at in back] for column in columns]
 
     # Other tables
 

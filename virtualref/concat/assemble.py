@@ -16,10 +16,10 @@ from virtualref.concat.placement import Placement, Windows, joined
 from virtualref.concat.schema import Variable
 from virtualref.concat.table import FileTable, distinct, first_of_each
 from virtualref.model.cf import DecodedType
-from virtualref.model.chunks import Ints
+from virtualref.model.chunks import Ints, numbered
 from virtualref.model.grid import chunk_edges
 from virtualref.model.meaning import BY_POSITION, without
-from virtualref.model.pieces import Piece, Pieces
+from virtualref.model.pieces import Piece, Pieces, Stack
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray, join_path, split_path
 from virtualref.model.times import UNSEEN, TimeUnits
@@ -50,6 +50,12 @@ class _FileArrays:
         for number in distinct(schemas).tolist():
             by_schema[number] = self.table.schema(number).variables[self.path].sizes[self.dims[axis]]
         return by_schema[schemas]
+
+    def kinds(self, numbers: Ints) -> Ints:
+        return numbered([self.table.schemas[numbers], *self.table.lengths[numbers].T])
+
+    def stack(self, numbers: Ints, positions: Ints) -> Stack:
+        return self.table.stack(numbers, self.path, positions)
 
 
 class _Supply(NamedTuple):

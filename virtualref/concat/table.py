@@ -12,6 +12,7 @@ from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
+from virtualref.model.pieces import Stack
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray, split_path
 
@@ -79,6 +80,9 @@ class FileTable(Protocol):
 
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
         """One variable of each file, which is quicker to get than their records."""
+
+    def stack(self, files: Ints, path: str, chunks: Ints) -> Stack:
+        """Some chunks of a variable whose home is "tables", in files of one schema. No object is made for a file."""
 
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
         """Without `tables`, they lack the chunk tables that are loaded on demand."""

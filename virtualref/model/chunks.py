@@ -2,6 +2,7 @@
 
 import json
 import struct
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, cast
@@ -30,6 +31,32 @@ class Location(NamedTuple):
 
     source: Source  # with the stamp that is expected of it
     within: StoreObject | None = None
+
+
+class Spans(NamedTuple):
+    """Where the same chunks lie in each of several arrays."""
+
+    is_plain: np.ndarray  # by array: whether those chunks are written, in its own file, with all filters applied
+    offset: Ints  # (arrays, chunks), as is `nbytes`. They hold only where `is_plain`
+    nbytes: Ints
+
+    @classmethod
+    def of(cls, tables: Sequence[bytes], positions: Ints) -> "Spans":
+        """From the bytes of `ChunkTable`s. Those with the same header are parsed as one block."""
+        spans = cls(np.zeros(len(tables), bool), *np.zeros((2, len(tables), len(positions)), np.int64))
+        by_header = defaultdict(list)
+        for number, table in enumerate(tables):
+            by_header[table[: _HEADER.size]].append(number)
+        for header, members in by_header.items():
+            rows, inline_size, objects_size, skipped, gap, size, masks, places = _HEADER.unpack(header)
+            if size and rows > positions.max() and not (inline_size or objects_size or skipped or masks or places):
+                data = b"".join([tables[number] for number in members])
+                block = np.frombuffer(data, np.uint8).reshape(len(members), -1)[:, _HEADER.size :]
+                nbytes = block[:, rows * gap :].view(f"<i{size}").astype(np.int64)
+                offset = _offsets(block[:, : rows * gap].view(f"<i{gap}") if gap else None, nbytes)
+                spans.is_plain[members] = True
+                spans.offset[members], spans.nbytes[members] = offset[:, positions], nbytes[:, positions]
+        return spans
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -158,7 +185,7 @@ class ChunkTable:
         skipped, gaps, nbytes, masks, places = columns
         nbytes = np.zeros(rows, np.int64) if nbytes is None else nbytes
         index = np.arange(rows) if skipped is None else np.arange(rows) + skipped.cumsum()
-        offset = (nbytes if gaps is None else gaps + nbytes).cumsum() - nbytes
+        offset = _offsets(gaps, nbytes)
         keys = json.loads(bytes(data[at : at + objects_size])) if objects_size else ()
         inline = bytes(data[at + objects_size : at + objects_size + inline_size])
         places = None if places is None else places + IN_SOURCE
@@ -172,6 +199,24 @@ def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return zip(distinct.tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def numbered(columns: Sequence[np.ndarray]) -> Ints:
+    """A number for each row of some integer columns, equal where the rows are. They count from 0, in sorted order.
+
+    >>> numbered([np.array([7, 3, 7, 7]), np.array([1, 1, 0, 1])]).tolist()
+    [2, 0, 1, 2]
+    """
+    numbers = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        if (column != column[:1]).any():
+            distinct, inverse = np.unique(column, return_inverse=True)
+            numbers = np.unique(numbers * len(distinct) + inverse, return_inverse=True)[1] if numbers.any() else inverse
+    return numbers
+
+
+def _offsets(gaps: np.ndarray | None, nbytes: Ints) -> Ints:
+    return (nbytes if gaps is None else gaps + nbytes).cumsum(axis=-1) - nbytes
 
 
 def _unpickled(data: bytes) -> ChunkTable:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from virtualref.model.axis_map import AxisMap
-from virtualref.model.chunks import Ints
+from virtualref.model.chunks import Ints, Spans, numbered
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
 
-_FETCH_SIZE = 512  # pieces made into Python objects at a time
+FETCH_SIZE = 512  # pieces whose chunk tables are in memory at a time
 
 
 class Piece(NamedTuple):
@@ -59,6 +59,16 @@ class Piece(NamedTuple):
         yield from (self._replace(axis_map=once, origin=origin) for origin in itertools.product(*spans))
 
 
+class Stack(NamedTuple):
+    """Some chunks of several arrays of one kind, as columns with a row for each array."""
+
+    urls: Sequence[str]
+    stamps: Sequence[tuple[int, str]]  # the size and the token
+    spans: Spans
+    codes: Ints  # a position in `encodings`
+    encodings: Sequence[str]  # as `Encoding.key`
+
+
 class PieceStore(Protocol):
     """Gives a file's whole array by number, with its axes aligned. A catalog reads the chunk tables only now."""
 
@@ -69,6 +79,12 @@ class PieceStore(Protocol):
 
     def lengths(self, numbers: Ints, axis: int) -> Ints:
         """Of some arrays, along an axis that files are not combined along. No chunk table is read."""
+
+    def kinds(self, numbers: Ints) -> Ints:
+        """Equal only for arrays that differ in nothing but their file, chunk table and encoding."""
+
+    def stack(self, numbers: Ints, positions: Ints) -> Stack | None:
+        """The chunks at some grid positions of arrays of one kind, if the store has them as columns."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +102,12 @@ class LoadedPieces:
 
     def lengths(self, numbers: Ints, axis: int) -> Ints:
         return np.array([piece.shape[axis] for piece in self.pieces], np.int64)[numbers]
+
+    def kinds(self, numbers: Ints) -> Ints:
+        return numbers
+
+    def stack(self, numbers: Ints, positions: Ints) -> None:
+        return None
 
 
 class Through(NamedTuple):
@@ -163,9 +185,14 @@ class Pieces:
             rows = near if isinstance(rows, slice) else rows[near]
         return np.arange(len(self)) if isinstance(rows, slice) else rows
 
+    def kinds(self, rows: Ints) -> Ints:
+        """Numbers from 0, equal only for pieces that take the same window of arrays of one kind."""
+        windows = (self.start, self.step, self.length, *([self.through.fixed] if self.through else []))
+        return numbered([self.store.kinds(self.number[rows]), *(one for part in windows for one in part[rows].T)])
+
     def at(self, rows: Ints) -> Iterator[Piece]:
-        for first in range(0, len(rows), _FETCH_SIZE):
-            some = rows[first : first + _FETCH_SIZE]
+        for first in range(0, len(rows), FETCH_SIZE):
+            some = rows[first : first + FETCH_SIZE]
             columns = (column[some].tolist() for column in (self.start, self.step, self.length, self.origin))
             wholes = self.store.fetch(self.number[some])
             maps = self.through.applied(wholes, some) if self.through else (whole.axis_map for whole in wholes)

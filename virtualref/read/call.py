@@ -5,27 +5,28 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from virtualref.model.cf import CommonType, join_characters
-from virtualref.model.grid import strides
-from virtualref.model.pieces import Piece
+from virtualref.model.chunks import Ints
+from virtualref.model.pieces import FETCH_SIZE, Piece
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
+from virtualref.read import stacks
 from virtualref.read.cache import ChunkCache
 from virtualref.read.chunks import Job, failure
 from virtualref.read.filters import is_planar
+from virtualref.read.locate import in_stored_order, inside, locate
 from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
-from virtualref.read.selection import Index, Key, Selection, as_array, as_key, between, parse_index, shifted, take
+from virtualref.read.selection import Key, Selection, as_array, as_key, between, parse_index, take
 from virtualref.read.sources import Fetcher
-from virtualref.read.threads import Task, Weight, default_threads, run_tasks
+from virtualref.read.threads import Task, default_threads, local_weight, run_tasks
 from virtualref.storage import urls
 
-_HEAVY_CHUNK_BYTES = 16 << 10  # below this, handing the GIL back and forth costs more than a second core gives
 _REMEMBERED_BATCHES = 64
 
 
@@ -38,14 +39,27 @@ class Call:
         self._decoding: AbstractContextManager[object] | None = None
         self._plans: dict[object, list[Batch]] = {}
         self._unarranged: list[tuple[np.ndarray, list[Key], np.ndarray]] = []  # values, their order and their place
+        self._stackers: list[stacks.Stacker] = []
 
     def run(self, tasks: Iterable[Task]) -> None:
         run_tasks(tasks, self._threads, self._requests, self._isolated)
 
     def array_tasks(self, array: VirtualArray, selection: Selection, out: np.ndarray) -> Iterator[Task]:
-        for piece in array.pieces.at(array.pieces.under(selection)):
+        rows = array.pieces.under(selection)
+        if len(rows) < stacks.FEWEST or not array.pieces.axes:
+            yield from self._piece_tasks(array, rows, selection, out)
+            return
+        stacker = stacks.Stacker(array, selection, out, self._fetcher, bool(self._cache.max_bytes))
+        self._stackers.append(stacker)
+        for first in range(0, len(rows), FETCH_SIZE):
+            tasks, single = stacker.split(rows[first : first + FETCH_SIZE])
+            yield from tasks
+            yield from self._piece_tasks(array, single, selection, out)
+
+    def _piece_tasks(self, array: VirtualArray, rows: Ints, selection: Selection, out: np.ndarray) -> Iterator[Task]:
+        for piece in array.pieces.at(rows):
             part = self._unlisted(piece, selection, out) if piece.axis_map.picks else (piece, selection, out)
-            if (located := _locate(*part)) is None:
+            if (located := locate(*part)) is None:
                 continue
             if piece.characters:
                 self._read_strings(array, piece.source, piece.stored, *located)
@@ -54,17 +68,16 @@ class Call:
 
     def _unlisted(self, piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Piece, Selection, np.ndarray]:
         """A piece's lists of positions as a selection of its stored array. That ascends, so `finish` may reorder it."""
-        boxes = zip(selection, piece.origin, piece.shape, strict=True)
-        inside = tuple(between(indices, origin, origin + length) for indices, origin, length in boxes)
-        wanted = [indices[part] for indices, part in zip(selection, inside, strict=True)]
-        order: list[Key] = [slice(None)] * len(inside)
+        parts, own = inside(piece, selection)
+        wanted = list(own)
+        order: list[Key] = [slice(None)] * len(parts)
         axis_map, origin = piece.axis_map._replace(picks=()), list(piece.origin)
         for axis in piece.axis_map.listed_axes:
             stored, positions = axis_map.axes[axis], np.array(piece.axis_map.positions(axis))
             length = piece.stored.shape[stored]
             wanted[axis], order[axis] = parse_index(positions[as_array(wanted[axis]) - origin[axis]], length)
             axis_map, origin[axis] = axis_map.window(axis, -axis_map.start[stored], 1, length), 0
-        out = out[inside]
+        out = out[parts]
         if not all(isinstance(key, slice) for key in order):
             self._unarranged.append((values := np.empty(tuple(map(len, wanted)), out.dtype), order, out))
             out = values
@@ -72,6 +85,9 @@ class Call:
 
     def finish(self) -> None:
         """After all tasks have run."""
+        for one in self._stackers:
+            if one.handed_back:
+                self.run(self._piece_tasks(one.array, np.sort(np.concatenate(one.handed_back)), one.selection, one.out))
         while self._unarranged:
             values, order, out = self._unarranged.pop()
             out[...] = take(values, order)
@@ -92,19 +108,13 @@ class Call:
             return
         if stored.extent is not None:
             _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, common_type)
-            inside = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
-            key: Any = (..., *inside)
-            selection, out = tuple(part[keep] for part, keep in zip(selection, inside, strict=True)), out[key]
+            written = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
+            key: Any = (..., *written)
+            selection, out = tuple(part[keep] for part, keep in zip(selection, written, strict=True)), out[key]
             if not out.size:
                 return
-        if layout.order is not None:
-            last = range(-len(selection), 0)
-            selection = tuple(selection[axis] for axis in layout.order)
-            out = np.moveaxis(out, [last[axis] for axis in layout.order], last)
-        shape, unfiltered = stored.extent or stored.shape, not (layout.filters or layout.file_type)
-        geometry = _geometry(shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered)
-        weight: Weight = "heavy" if layout.chunk_nbytes >= _HEAVY_CHUNK_BYTES else "light"
-        costs, decoding = LOCAL, _UNLIMITED
+        geometry, selection, out = in_stored_order(stored, selection, out)
+        weight, costs, decoding = local_weight(layout.chunk_nbytes), LOCAL, _UNLIMITED
         if _is_remote(source, stored):
             self._decoding = self._decoding or threading.Semaphore(self._threads)
             weight, costs, decoding = "remote", REMOTE, self._decoding
@@ -135,43 +145,6 @@ class Call:
 
 
 _UNLIMITED: AbstractContextManager[object] = nullcontext()
-
-
-def _locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Selection, np.ndarray] | None:
-    """The selection within a piece's stored array, and the view of `out` that it fills, both in stored order.
-
-    The axes along which the piece repeats its values come first in the view.
-    """
-    _, axes, steps, start, _ = piece.axis_map
-    local: list[Index] = [range(at, at + 1) for at in start]
-    into: list[Any] = []
-    order = []
-    for indices, origin, length, axis, step in zip(selection, piece.origin, piece.shape, axes, steps, strict=True):
-        positions = between(indices, origin, origin + length)
-        if positions.start == positions.stop:
-            return None
-        if not step and positions.stop - positions.start == 1:
-            into.append(positions.start)
-            continue
-        if step:
-            local[axis] = shifted(indices[positions], start[axis] - origin * step, step)
-        if step < 0:
-            positions = slice(positions.stop - 1, positions.start - 1 if positions.start else None, -1)
-        into.append(positions)
-        order.append(axis)
-    fixed = [axis for axis in range(len(start)) if axis not in order]
-    view, order = out[(*into, *[np.newaxis] * len(fixed), ...)], order + fixed
-    return tuple(local), view if order == sorted(order) else view.transpose(*np.argsort(order, kind="stable"))
-
-
-@lru_cache(maxsize=1024)
-def _geometry(
-    shape: tuple[int, ...], chunks: tuple[int, ...], order: tuple[int, ...] | None, itemsize: int, unfiltered: bool
-) -> Geometry:
-    steps = strides([-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)])
-    axes = order or range(len(shape))
-    shape, chunks, steps = (tuple(values[axis] for axis in axes) for values in (shape, chunks, steps))
-    return Geometry(shape, chunks, steps, itemsize, unfiltered)
 
 
 def _is_remote(source: Source, stored: StoredArray) -> bool:

@@ -146,7 +146,7 @@ class Job:
             return self._deliver(tile, ())
         if table.nbytes[row] != layout.chunk_nbytes:
             raise ValueError(f"a chunk has {table.nbytes[row]} bytes, not {layout.chunk_nbytes}")
-        size = math.prod(tile.shape) * layout.dtype.itemsize // len(runs)
+        size = tile.nbytes(layout.dtype.itemsize) // len(runs)
         ranges = [(start, start + size) for start in (runs + table.offset[row]).tolist()]
         rows = np.full(len(ranges), row)
         return self._deliver(tile, self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap))

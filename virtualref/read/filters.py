@@ -1,10 +1,10 @@
 """Undoing filter pipelines. To add a filter, add a row to `DECODERS`; others go through HDF5 or numcodecs."""
 
-import zlib
 from collections.abc import Callable, Sequence
 
 import deflate
 import numpy as np
+from zlib_ng import zlib_ng
 
 from virtualref.model.layout import DEFLATE, FLETCHER32, SHUFFLE, Filter, Layout
 from virtualref.read.numcodecs_filters import undo_codec
@@ -12,7 +12,7 @@ from virtualref.read.plugins import undo_own
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.codecs import OWN_DECODER
 
-_TINY_BYTES = 1024  # up to here zlib is quicker than libdeflate, which takes longer to start
+_TINY_BYTES = 1024  # up to here zlib-ng is quicker than libdeflate, which takes longer to start
 
 # A decoder takes some chunks, its filter, and the most bytes that one chunk may decode to.
 # It raises ValueError for a damaged chunk.
@@ -23,11 +23,11 @@ def _inflate(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[Buf
     try:
         if limit > _TINY_BYTES or max(map(len, chunks), default=0) > 2 * _TINY_BYTES:
             return [deflate.zlib_decompress(chunk, limit) for chunk in chunks]
-        # zlib takes no limit, but so few bytes cannot grow past 2 MB, and a chunk that is too large is not kept.
-        inflated = [data for chunk in chunks if len(data := zlib.decompress(chunk, 15, limit + 1)) <= limit]
+        # zlib-ng takes no limit, but so few bytes cannot grow past 2 MB, and a chunk that is too large is not kept.
+        inflated = [data for chunk in chunks if len(data := zlib_ng.decompress(chunk, 15, limit + 1)) <= limit]
         if len(inflated) == len(chunks):
             return inflated
-    except (deflate.DeflateError, zlib.error):
+    except (deflate.DeflateError, zlib_ng.error):  # type: ignore[misc]
         pass
     raise ValueError("a chunk's gzip stream is damaged, or holds more than the chunk's size")
 

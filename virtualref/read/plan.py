@@ -48,6 +48,16 @@ class Tile(NamedTuple):
     whole: bool  # whether the selection takes all that these chunks hold
     runs: Ints | None = None  # for part of one unfiltered chunk: byte offsets of equal runs that make the block
 
+    def nbytes(self, itemsize: int) -> int:
+        return math.prod(self.shape) * itemsize
+
+    def stacked(self, count: int) -> "Tile":
+        """The same tile of `count` arrays, along a new first axis. Runs make one block, as before."""
+        chunks = np.tile(self.chunks, count) if self.runs is None else self.chunks
+        return self._replace(
+            chunks=chunks, grid=(count, *self.grid), shape=(count, *self.shape), within=(slice(None), *self.within)
+        )
+
 
 class Batch(NamedTuple):
     """Tiles that are fetched together."""
@@ -71,7 +81,7 @@ def plan_batches(geometry: Geometry, selection: Selection, costs: Costs) -> Iter
     tiles: list[Tile] = []
     size = 0
     for tile in _plan_tiles(geometry, selection, costs):
-        tile_size = math.prod(tile.shape) * geometry.itemsize
+        tile_size = tile.nbytes(geometry.itemsize)
         if tiles and (size + tile_size > costs.batch_bytes or tile.runs is not None):
             yield _batch(tiles)
             tiles, size = [], 0
@@ -173,3 +183,25 @@ def merge_ranges(ranges: Iterable[Range], max_gap: int) -> tuple[list[Range], li
             merged[-1] = (first, last := stop)
         places[number] = (len(merged) - 1, start - first, stop - first)
     return merged, places
+
+
+def merge_each(
+    starts: Ints, stops: Ints, max_gap: int
+) -> tuple[list[tuple[list[Range], int]], Iterator[Iterable[Range]]]:
+    """`merge_ranges` for each row of two matrices.
+
+    Returns for each row its merged ranges and their total size; and where its given ones lie once those are joined.
+    """
+    order = np.argsort(starts, axis=1, kind="stable")
+    low, high = np.take_along_axis(starts, order, 1), np.maximum.accumulate(np.take_along_axis(stops, order, 1), axis=1)
+    skipped = low.copy()
+    skipped[:, 1:] -= high[:, :-1]
+    begins = skipped > max_gap
+    begins[:, 0] = True
+    left_out = (skipped * begins).cumsum(axis=1)
+    ranges = list(zip(low[begins].tolist(), high[np.roll(begins, -1, axis=1)].tolist(), strict=True))
+    edges = itertools.pairwise([0, *begins.sum(axis=1).cumsum().tolist()])
+    merged = list(zip((ranges[a:b] for a, b in edges), (high[:, -1] - left_out[:, -1]).tolist(), strict=True))
+    shift = np.empty_like(left_out)
+    np.put_along_axis(shift, order, left_out, 1)
+    return merged, map(zip, (starts - shift).tolist(), (stops - shift).tolist())

@@ -2,16 +2,31 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.model.chunks import Ints
+from virtualref.model.chunks import Ints, grouped, numbered
+from virtualref.model.grid import chunk_edges, ranges
 from virtualref.model.pieces import Piece
 from virtualref.model.virtual import VirtualArray
-from virtualref.read.selection import Index, Selection, check_indices, simplify
+from virtualref.read.plan import SMALL_CHUNK_BYTES
+from virtualref.read.selection import (
+    Index,
+    Selection,
+    as_array,
+    as_key,
+    between,
+    check_indices,
+    parse_index,
+    positions_of,
+    simplify,
+    take,
+)
 
 ReadMany = Callable[[Iterable[tuple[VirtualArray, Selection]]], list[np.ndarray]]
-_ROUND_BYTES = 32 << 20  # the most that is read before the points are picked from it
+_ROUND_BYTES = 32 << 20  # about the most that is read before the points are picked from it
 _CELL_ELEMENTS = 1 << 16  # bounds the box around some points in an array that is not cut into chunks
 
 
@@ -20,75 +35,135 @@ def read_points(read_many: ReadMany, array: VirtualArray, key: Sequence[np.ndarr
     shape = np.broadcast_shapes(*(part.shape for part in key))
     if not math.prod(shape):
         return np.empty(shape, array.dtype)
-    pointwise = _pointwise_axes(key, shape)
-    outer = [axis for axis in range(len(key)) if axis not in pointwise]
-    distinct = {axis: np.unique(key[axis], return_inverse=True) for axis in outer}
-    selection: list[Index] = [simplify(distinct[axis][0]) if axis in outer else range(0) for axis in range(len(key))]
-    arrangement = [distinct[axis][1].reshape(key[axis].shape) for axis in outer]
-    if not pointwise:
-        return np.asarray(read_many([(array, tuple(selection))])[0][tuple(arrangement)])
+    key = [part.reshape((1,) * (len(shape) - part.ndim) + part.shape) for part in key]
+    pointwise = _pointwise_axes(key, len(shape))
+    # The first combined axis is the only one along which a box's indices need not be neighbours in the result.
+    outer = sorted(set(range(len(key))) - set(pointwise), key=lambda axis: (axis not in array.pieces.axes[:1], axis))
+    parsed = {axis: parse_index(key[axis].reshape(-1), array.shape[axis]) for axis in outer}
+    points = dict(zip(pointwise, np.broadcast_arrays(*(key[axis] for axis in pointwise)), strict=True))
+    selection = tuple(parsed[axis][0] if axis in parsed else np.unique(points[axis]) for axis in range(len(key)))
+    if pointwise:
+        found = _Points(array, {axis: at.reshape(-1) for axis, at in points.items()}, outer).read(read_many, selection)
+    else:
+        found = read_many([(array, selection)])[0].transpose(outer)[np.newaxis]
+    found = take(found, [slice(None), *(parsed[axis][1] for axis in outer)])
+    # Each axis of the result belongs to the points, or to one of the outer axes.
+    owners = [*points.values()][:1] + [key[axis] for axis in outer]
+    axes = [axis for owner in owners for axis, length in enumerate(owner.shape) if length > 1]
+    return found.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes).tolist()).reshape(shape)
 
-    broadcast = np.broadcast_arrays(*(key[axis] for axis in pointwise))
-    points = np.stack([part.reshape(-1) for part in broadcast], axis=1)
-    found = np.empty((len(points), *(len(selection[axis]) for axis in outer)), array.dtype)
-    for groups in _rounds(array, points, pointwise, selection):
-        blocks = read_many((array, box) for _, box, _ in groups)
-        for (members, _, picks), block in zip(groups, blocks, strict=True):
-            found[members] = block.transpose(pointwise + outer)[picks]
-    return found[(np.arange(len(points)).reshape(broadcast[0].shape), *arrangement)]
 
-
-def _pointwise_axes(key: Sequence[Ints], shape: tuple[int, ...]) -> list[int]:
+def _pointwise_axes(key: Sequence[Ints], rank: int) -> list[int]:
     """The axes whose indices vary together with another's. The rest make an outer product."""
-    varies = np.array([[length > 1 for length in (1,) * (len(shape) - part.ndim) + part.shape] for part in key], bool)
-    varies = varies.reshape(len(key), len(shape))
+    varies = np.array([part.shape for part in key]).reshape(len(key), rank) > 1
     return np.flatnonzero((varies & (varies.sum(axis=0) > 1)).any(axis=1)).tolist()
 
 
-_Group = tuple[Ints, Selection, tuple[Ints, ...]]  # some points, the selection around them, and their places in it
+class _Box(NamedTuple):
+    members: Ints  # some points
+    selection: Selection  # around them
+    picks: tuple[Ints, ...]  # their places in it, along the pointwise axes
 
 
-def _rounds(array: VirtualArray, points: Ints, axes: list[int], selection: list[Index]) -> Iterator[list[_Group]]:
-    for axis, column in zip(axes, points.T, strict=True):
-        selection = [*selection[:axis], np.unique(column), *selection[axis + 1 :]]
-    cells = _cells(array, points, axes, selection)
-    order = np.argsort(cells, kind="stable")
-    groups: list[_Group] = []
-    size = 0
-    for members in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
-        box, picks = list(selection), []
-        for axis, column in zip(axes, points[members].T, strict=True):
-            indices, places = np.unique(column, return_inverse=True)
-            box[axis] = simplify(indices)
+@dataclass(frozen=True)
+class _Points:
+    array: VirtualArray
+    at: dict[int, Ints]  # by pointwise axis, the index of each point
+    outer: list[int]  # the other axes
+
+    def read(self, read_many: ReadMany, selection: Selection) -> np.ndarray:
+        """By point, and then along the outer axes. `selection` has all the indices that occur."""
+        count = len(next(iter(self.at.values())))
+        found = np.empty((count, *(len(selection[axis]) for axis in self.outer)), self.array.dtype)
+        parts = self._by_layout(np.arange(count), selection)
+        for boxes in self._rounds(box for part in parts for box in self._boxes(*part)):
+            for box, block in zip(boxes, read_many((self.array, box.selection) for box in boxes), strict=True):
+                own = (positions_of(selection[axis], as_array(box.selection[axis])) for axis in self.outer)
+                places = [as_key(simplify(positions)) for positions in own]
+                is_listed = bool(places) and not isinstance(places[0], slice)
+                key: Any = (box.members[:, np.newaxis] if is_listed else box.members, *places)
+                found[key] = block.transpose([*self.at, *self.outer])[box.picks]
+        return found
+
+    def _rounds(self, boxes: Iterable[_Box]) -> Iterator[list[_Box]]:
+        taken, size = [], 0
+        for box in boxes:
+            taken.append(box)
+            if (size := size + self._nbytes(box.selection)) > _ROUND_BYTES:
+                yield taken
+                taken, size = [], 0
+        yield taken
+
+    def _nbytes(self, selection: Selection) -> int:
+        return math.prod(map(len, selection)) * self.array.dtype.itemsize
+
+    def _grids(self, rows: Ints) -> Ints:
+        """For each piece and pointwise axis: where a chunk begins, counted from the piece's origin, and its length."""
+        _, firsts, kind = np.unique(self.array.pieces.kinds(rows), return_index=True, return_inverse=True)
+        side = max(int(_CELL_ELEMENTS ** (1 / len(self.at))), 1)
+        grids = [[_grid_along(piece, axis, side) for axis in self.at] for piece in self.array.pieces.at(rows[firsts])]
+        return np.array(grids, np.int64).reshape(len(firsts), len(self.at), 2)[kind]
+
+    def _by_layout(self, members: Ints, selection: Selection) -> Iterator[tuple[Ints, Selection]]:
+        """Cut along the first combined axis, so that the chunks of one file are not cut by those of another."""
+        pieces = self.array.pieces
+        if not pieces.axes:
+            yield members, selection
+            return
+        rows, axis = pieces.under(selection), pieces.axes[0]
+        indices, origin = selection[axis], pieces.origin[rows, 0]
+        first, stop = positions_of(indices, origin), positions_of(indices, origin + pieces.length[rows, 0])
+        (owner, offset), layouts = ranges(stop - first), np.zeros(len(indices), np.int64)
+        layouts[first[owner] + offset] = numbered(list(self._grids(rows).reshape(-1, 2 * len(self.at)).T))[owner]
+        for _, positions in grouped(layouts):
+            own = simplify(as_array(indices)[positions])
+            yield members[np.isin(self.at[axis], own)] if axis in self.at else members, _with(selection, axis, own)
+
+    def _boxes(self, members: Ints, selection: Selection) -> Iterator[_Box]:
+        rows = self.array.pieces.under(selection)
+        grids = self._grids(rows)
+        chunks = [self._chunks(axis, members, rows, *grids[:, column].T) for column, axis in enumerate(self.at)]
+        cells = numbered(chunks)
+        # Where small chunks are nearly all wanted, it is quicker to open each file once and to decode them all.
+        is_small = math.prod(self.array.chunks) * self.array.dtype.itemsize <= SMALL_CHUNK_BYTES
+        is_dense = 2 * (int(cells.max()) + 1) >= math.prod(len(np.unique(along)) for along in chunks)
+        is_narrow = math.prod(len(selection[axis]) for axis in self.at) <= _CELL_ELEMENTS
+        for _, some in grouped(0 * cells if is_small and is_dense and is_narrow else cells):
+            yield from self._bounded(self._around(members[some], selection))
+
+    def _chunks(self, axis: int, members: Ints, rows: Ints, anchor: Ints, chunk: Ints) -> Ints:
+        """For each point a number, which two have in common only if they share a chunk along the axis in each piece."""
+        pieces, at = self.array.pieces, self.at[axis][members]
+        if axis not in pieces.axes:
+            grids = np.unique(np.column_stack([anchor, chunk]), axis=0).tolist()
+            return numbered([0 * at, *((at - corner) // length for corner, length in grids)])
+        origin, length = (column[rows, pieces.axes.index(axis)] for column in (pieces.origin, pieces.length))
+        return chunk_edges(self.array.shape[axis], origin, length, origin + anchor, chunk).searchsorted(at, "right")
+
+    def _around(self, members: Ints, selection: Selection) -> _Box:
+        picks = []
+        for axis, at in self.at.items():
+            indices, places = np.unique(at[members], return_inverse=True)
+            selection = _with(selection, axis, simplify(indices))
             picks.append(places)
-        groups.append((members, tuple(box), tuple(picks)))
-        size += math.prod(map(len, box)) * array.dtype.itemsize
-        if size > _ROUND_BYTES:
-            yield groups
-            groups, size = [], 0
-    yield groups
+        return _Box(members, selection, tuple(picks))
+
+    def _bounded(self, box: _Box) -> Iterator[_Box]:
+        """Halved between the chunks of the outer axes, until it fits in a round."""
+        for axis in self.outer if self._nbytes(box.selection) > _ROUND_BYTES else ():
+            indices, starts = box.selection[axis], self.array.grid.starts(axis)
+            if len(starts := starts[between(starts, indices[0] + 1, indices[-1] + 1)]):
+                middle = between(indices, 0, int(starts[len(starts) // 2])).stop
+                for half in (indices[:middle], indices[middle:]):
+                    yield from self._bounded(box._replace(selection=_with(box.selection, axis, half)))
+                return
+        yield box
 
 
-def _cells(array: VirtualArray, points: Ints, axes: list[int], selection: list[Index]) -> Ints:
-    """Number the points so that those with one number share a chunk in every piece."""
-    side = max(int(_CELL_ELEMENTS ** (1 / len(axes))), 1)
-    grids: list[set[tuple[int, int, int, int]]] = [set() for _ in axes]
-    for piece in array.pieces.at(array.pieces.under(selection)):
-        for grid, axis in zip(grids, axes, strict=True):
-            grid.add(_grid_along(piece, axis, side))
-    columns = []
-    for grid, axis, column in zip(grids, axes, points.T, strict=True):
-        indices = np.asarray(selection[axis])
-        edges = np.zeros(len(indices) + 1, bool)
-        for origin, length, corner, chunk in grid:
-            first, last = indices.searchsorted((origin, origin + length))
-            edges[[first, last]] = True
-            edges[first + 1 : last] |= np.diff((indices[first:last] - corner) // chunk) > 0
-        columns.append(edges.cumsum()[indices.searchsorted(column)])
-    return np.unique(np.stack(columns, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
+def _with(selection: Selection, axis: int, indices: Index) -> Selection:
+    return (*selection[:axis], indices, *selection[axis + 1 :])
 
 
-def _grid_along(piece: Piece, axis: int, side: int) -> tuple[int, int, int, int]:
-    """A piece's origin and length, where one of its chunks starts, and their length."""
+def _grid_along(piece: Piece, axis: int, side: int) -> tuple[int, int]:
     chunk = min(piece.chunks[axis], side) if piece.stored.layout.contiguous else piece.chunks[axis]
-    return piece.origin[axis], piece.shape[axis], piece.anchors[axis], chunk
+    return (piece.anchors[axis] - piece.origin[axis]) % chunk, chunk

@@ -69,6 +69,17 @@ def between(indices: Index, start: int, stop: int) -> slice:
     return slice(*indices.searchsorted((start, stop)).tolist())
 
 
+def positions_of(indices: Index, wanted: Ints) -> Ints:
+    """How many of the indices lie below each of `wanted`."""
+    if isinstance(indices, range):
+        return np.clip(-((indices.start - wanted) // indices.step), 0, len(indices))
+    return indices.searchsorted(wanted)
+
+
+def values_at(indices: Index, positions: Ints) -> Ints:
+    return indices.start + positions * indices.step if isinstance(indices, range) else indices[positions]
+
+
 def shifted(indices: Index, by: int, step: int = 1) -> Index:
     """`indices * step + by`, in ascending order."""
     indices = indices[::-1] if step < 0 else indices

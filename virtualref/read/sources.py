@@ -6,7 +6,7 @@ still what was recorded. A Zarr store has no one stamp to return, so `stores` wa
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Protocol
 
@@ -14,9 +14,10 @@ import numpy as np
 
 from virtualref.errors import ScanError, StaleSourceError, redact
 from virtualref.model.chunks import ChunkTable, Ints, Location
+from virtualref.model.pieces import Stack
 from virtualref.model.source import Source, Stamp
 from virtualref.read.cache import SHARED_CACHE
-from virtualref.read.plan import merge_ranges
+from virtualref.read.plan import merge_each, merge_ranges
 from virtualref.read.plugins import check_plugin
 from virtualref.read.stores import STORE, StoreWatch
 from virtualref.read.unpack import compression_of, unpack
@@ -87,6 +88,19 @@ class Fetcher:
         if table.sources(source) == (source,) and not any(place for place, _ in located) and not self._watch_of(source):
             self.check(source, stamp)  # unwritten or inline, but only for as long as the file is unchanged
         return buffers
+
+    def fetch_unchanged(self, stack: Stack, files: Ints, starts: Ints, stops: Ints, gap: int) -> tuple[Ints, Buffers]:
+        """Takes a row of ranges for each file. Returns the local files that have their stamp, and their bytes."""
+        merged, places = merge_each(starts, stops, gap)
+        fetched, buffers = [], Buffers()
+        for file, (ranges, total), own in zip(files.tolist(), merged, places, strict=True):
+            if stack.urls[file].startswith("/"):
+                with suppress(OSError):
+                    parts, found = self._storage.read_ranges(stack.urls[file], ranges)
+                    if len(data := b"".join(parts)) == total and (found.size, found.token) == stack.stamps[file]:
+                        fetched.append(file)
+                        buffers += [data[start:stop] for start, stop in own]
+        return np.array(fetched, np.int64), buffers
 
     def _read_unpacked(self, source: Source, stamp: Stamp, ranges: list[Range]) -> Buffers:
         def load(wanted: list[int]) -> Buffers:
@@ -165,6 +179,11 @@ def _naming(url: str) -> Iterator[None]:
     except OSError as error:
         error.filename = redact(url)
         raise
+
+
+def is_plain_file(source: Source) -> bool:
+    """Whether a source is local, its ranges are those of its own bytes, and its stamp tells all."""
+    return source.url.startswith("/") and source.format != STORE and not compression_of(source.format)
 
 
 def stale(source: Source, how: str) -> StaleSourceError:

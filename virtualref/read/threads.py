@@ -15,6 +15,11 @@ from virtualref.storage.access import CONCURRENT_REQUESTS
 # libdeflate and numpy, and remote ones waiting.
 Weight = Literal["light", "heavy", "remote"]
 Task = tuple[Weight, Callable[[], None]]
+_HEAVY_CHUNK_BYTES = 16 << 10  # below this, handing the GIL back and forth costs more than a second core gives
+
+
+def local_weight(chunk_nbytes: int) -> Weight:
+    return "heavy" if chunk_nbytes >= _HEAVY_CHUNK_BYTES else "light"
 
 
 def cpu_count() -> int:

@@ -72,6 +72,34 @@ class _Lazy(indexing.LazilyIndexedArray):
     def __deepcopy__(self, memo: Any) -> "_Lazy":
         return _Lazy(self.array, self.key)
 
+    def _vindex_get(self, indexer: indexing.VectorizedIndexer) -> "_LazyPoints":
+        return _LazyPoints(self.array, self.key)._vindex_get(indexer)
+
+    def transpose(self, order: Any) -> "_LazyPoints":
+        return _LazyPoints(self.array, self.key).transpose(order)
+
+
+class _LazyPoints(indexing.LazilyVectorizedIndexedArray):
+    """A lazy vectorised selection. xarray's own spells out the indices of every element, also along sliced axes."""
+
+    __slots__ = ()
+
+    def _updated_key(self, new_key: Any) -> indexing.VectorizedIndexer:
+        shape = self.shape
+        if isinstance(new_key, indexing.VectorizedIndexer):
+            new = indexing._arrayize_vectorized_indexer(new_key, shape).tuple
+        else:
+            new = indexing._outer_to_vectorized_indexer(new_key, shape).tuple
+        if not new:
+            return super()._updated_key(new_key)
+        # An array of indices that is only broadcast along an axis stays so.
+        first = np.zeros((1,) * np.ndim(new[0]), np.intp)
+
+        def taken(old: np.ndarray) -> np.ndarray:
+            return old[tuple(at if own == end else first for at, own, end in zip(new, old.shape, shape, strict=True))]
+
+        return indexing.VectorizedIndexer(tuple(map(taken, self.key.tuple)))
+
 
 def _rebuilt(make: Callable[..., _Values], arguments: tuple[Any, ...], key: indexing.ExplicitIndexer) -> _Lazy:
     return _Lazy(make(*arguments), key)
