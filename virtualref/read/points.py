@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from virtualref.read.selection import (
     Selection,
     as_array,
     as_key,
-    between,
     check_indices,
     parse_index,
     positions_of,
@@ -98,11 +98,11 @@ class _Points:
         return math.prod(map(len, selection)) * self.array.dtype.itemsize
 
     def _grids(self, rows: Ints) -> Ints:
-        """For each piece and pointwise axis: where a chunk begins, counted from the piece's origin, and its length."""
+        """For each piece and axis: where a chunk begins, counted from the piece's origin, and its length."""
         _, firsts, kind = np.unique(self.array.pieces.kinds(rows), return_index=True, return_inverse=True)
-        side = max(int(_CELL_ELEMENTS ** (1 / len(self.at))), 1)
-        grids = [[_grid_along(piece, axis, side) for axis in self.at] for piece in self.array.pieces.at(rows[firsts])]
-        return np.array(grids, np.int64).reshape(len(firsts), len(self.at), 2)[kind]
+        side, axes = max(int(_CELL_ELEMENTS ** (1 / len(self.at))), 1), range(len(self.array.shape))
+        grids = [[_grid_along(piece, axis, side) for axis in axes] for piece in self.array.pieces.at(rows[firsts])]
+        return np.array(grids, np.int64).reshape(len(firsts), len(axes), 2)[kind]
 
     def _by_layout(self, members: Ints, selection: Selection) -> Iterator[tuple[Ints, Selection]]:
         """Cut along the first combined axis, so that the chunks of one file are not cut by those of another."""
@@ -114,29 +114,29 @@ class _Points:
         indices, origin = selection[axis], pieces.origin[rows, 0]
         first, stop = positions_of(indices, origin), positions_of(indices, origin + pieces.length[rows, 0])
         (owner, offset), layouts = ranges(stop - first), np.zeros(len(indices), np.int64)
-        layouts[first[owner] + offset] = numbered(list(self._grids(rows).reshape(-1, 2 * len(self.at)).T))[owner]
+        layouts[first[owner] + offset] = numbered(list(self._grids(rows).reshape(-1, 2 * len(selection)).T))[owner]
         for _, positions in grouped(layouts):
             own = simplify(as_array(indices)[positions])
             yield members[np.isin(self.at[axis], own)] if axis in self.at else members, _with(selection, axis, own)
 
     def _boxes(self, members: Ints, selection: Selection) -> Iterator[_Box]:
         rows = self.array.pieces.under(selection)
-        grids = self._grids(rows)
-        chunks = [self._chunks(axis, members, rows, *grids[:, column].T) for column, axis in enumerate(self.at)]
-        cells = numbered(chunks)
+        numbers = partial(self._chunk_numbers, rows, self._grids(rows))
+        chunks = [numbers(axis, at[members]) for axis, at in self.at.items()]
+        cells, outer = numbered(chunks), {axis: numbers(axis, as_array(selection[axis])) for axis in self.outer}
         # Where small chunks are nearly all wanted, it is quicker to open each file once and to decode them all.
         is_small = math.prod(self.array.chunks) * self.array.dtype.itemsize <= SMALL_CHUNK_BYTES
         is_dense = 2 * (int(cells.max()) + 1) >= math.prod(len(np.unique(along)) for along in chunks)
         is_narrow = math.prod(len(selection[axis]) for axis in self.at) <= _CELL_ELEMENTS
         for _, some in grouped(0 * cells if is_small and is_dense and is_narrow else cells):
-            yield from self._bounded(self._around(members[some], selection))
+            yield from self._bounded(self._around(members[some], selection), outer)
 
-    def _chunks(self, axis: int, members: Ints, rows: Ints, anchor: Ints, chunk: Ints) -> Ints:
-        """For each point a number, which two have in common only if they share a chunk along the axis in each piece."""
-        pieces, at = self.array.pieces, self.at[axis][members]
+    def _chunk_numbers(self, rows: Ints, grids: Ints, axis: int, at: Ints) -> Ints:
+        """For some indices along an axis. Two have the same number only if they share a chunk in each of the pieces."""
+        pieces, (anchor, chunk) = self.array.pieces, grids[:, axis].T
         if axis not in pieces.axes:
-            grids = np.unique(np.column_stack([anchor, chunk]), axis=0).tolist()
-            return numbered([0 * at, *((at - corner) // length for corner, length in grids)])
+            firsts = np.unique(numbered([anchor, chunk]), return_index=True)[1]
+            return numbered([0 * at, *((at - anchor[row]) // chunk[row] for row in firsts)])
         origin, length = (column[rows, pieces.axes.index(axis)] for column in (pieces.origin, pieces.length))
         return chunk_edges(self.array.shape[axis], origin, length, origin + anchor, chunk).searchsorted(at, "right")
 
@@ -148,14 +148,14 @@ class _Points:
             picks.append(places)
         return _Box(members, selection, tuple(picks))
 
-    def _bounded(self, box: _Box) -> Iterator[_Box]:
-        """Halved between the chunks of the outer axes, until it fits in a round."""
-        for axis in self.outer if self._nbytes(box.selection) > _ROUND_BYTES else ():
-            indices, starts = box.selection[axis], self.array.grid.starts(axis)
-            if len(starts := starts[between(starts, indices[0] + 1, indices[-1] + 1)]):
-                middle = between(indices, 0, int(starts[len(starts) // 2])).stop
-                for half in (indices[:middle], indices[middle:]):
-                    yield from self._bounded(box._replace(selection=_with(box.selection, axis, half)))
+    def _bounded(self, box: _Box, chunks: dict[int, Ints]) -> Iterator[_Box]:
+        """Halved until it fits in a round. By outer axis, `chunks` has the number of each index's chunk."""
+        for axis, numbers in chunks.items() if self._nbytes(box.selection) > _ROUND_BYTES else ():
+            if len(edges := np.flatnonzero(np.diff(numbers)) + 1):
+                middle = int(edges[len(edges) // 2])
+                for half in (slice(middle), slice(middle, None)):
+                    selection = _with(box.selection, axis, box.selection[axis][half])
+                    yield from self._bounded(box._replace(selection=selection), {**chunks, axis: numbers[half]})
                 return
         yield box
 
