@@ -1,4 +1,4 @@
-"""Vectorised indexing, as outer selections that each lie within one chunk along the pointwise axes."""
+"""Vectorised indexing, as outer selections that touch only the chunks that hold a point."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -123,13 +123,13 @@ class _Points:
         rows = self.array.pieces.under(selection)
         numbers = partial(self._chunk_numbers, rows, self._grids(rows))
         chunks = [numbers(axis, at[members]) for axis, at in self.at.items()]
-        cells, outer = numbered(chunks), {axis: numbers(axis, as_array(selection[axis])) for axis in self.outer}
-        # Where small chunks are nearly all wanted, it is quicker to open each file once and to decode them all.
+        outer = {axis: numbers(axis, as_array(selection[axis])) for axis in self.outer}
+        # A box for each small chunk would open each file as many times.
         is_small = math.prod(self.array.chunks) * self.array.dtype.itemsize <= SMALL_CHUNK_BYTES
-        is_dense = 2 * (int(cells.max()) + 1) >= math.prod(len(np.unique(along)) for along in chunks)
         is_narrow = math.prod(len(selection[axis]) for axis in self.at) <= _CELL_ELEMENTS
-        for _, some in grouped(0 * cells if is_small and is_dense and is_narrow else cells):
-            yield from self._bounded(self._around(members[some], selection), outer)
+        apart = (members[some] for _, some in grouped(numbered(chunks)))
+        for some in _products(members, chunks) if is_small and is_narrow else apart:
+            yield from self._bounded(self._around(some, selection), outer)
 
     def _chunk_numbers(self, rows: Ints, grids: Ints, axis: int, at: Ints) -> Ints:
         """For some indices along an axis. Two have the same number only if they share a chunk in each of the pieces."""
@@ -158,6 +158,15 @@ class _Points:
                     yield from self._bounded(box._replace(selection=selection), {**chunks, axis: numbers[half]})
                 return
         yield box
+
+
+def _products(members: Ints, chunks: Sequence[Ints]) -> Iterator[Ints]:
+    """Points in groups, such that the box around each group touches only chunks that hold one of its points."""
+    if numbered(chunks).max() + 1 == math.prod(len(np.unique(along)) for along in chunks):
+        yield members
+        return
+    for _, some in grouped(chunks[0]):
+        yield from _products(members[some], [along[some] for along in chunks[1:]])
 
 
 def _with(selection: Selection, axis: int, indices: Index) -> Selection:
