@@ -2,10 +2,14 @@
 
 import itertools
 import os
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import netCDF4
 import numpy as np
+
+import virtualref as vr
+from virtualref.catalog.store import Update
 
 DIMS = ("release", "step", "lat", "lon")
 BY_NAME = "name:fc_%Y%m%d%H"
@@ -52,3 +56,28 @@ def links(paths, folder, count):
     for name, path in zip(names, itertools.cycle(paths)):
         os.symlink(path, name)
     return names
+
+
+def catalog_of_links(path, names, distinct):
+    """What appending the `links` to some `distinct` files gives, but only one link to each file is scanned.
+
+    The others get a copy of its record, with their own URL and label. They are committed 100,000 at a time.
+    """
+    catalog = vr.Catalog(path)
+    catalog.append(names[:distinct], label=BY_NAME)
+    originals = catalog._store.open()[1].records(range(distinct))
+
+    def copy(number):
+        record, hours = originals[number % distinct], number - number % distinct
+        (own,) = record.labels
+        step = np.array([hours], "m8[h]").astype(f"m8[{own.type.time_units.unit}]").astype(np.int64)
+        labels = own._replace(keys=own.keys + hours * 3_600_000_000_000, raw=own.raw + step)
+        return replace(record, id=number, source=replace(record.source, url=names[number]), labels=(labels,))
+
+    for first in range(distinct, len(names), 100_000):
+        records = [copy(number) for number in range(first, min(first + 100_000, len(names)))]
+        added = {"added": [record.url for record in records]}
+        catalog._store.transact(
+            lambda table, new=(records, added): (Update(table.extended(new[0]), "append", new[1]), 0)
+        )
+    return catalog

@@ -56,8 +56,8 @@ def to_lists(parts: Sequence[Any], kind: pa.DataType) -> pa.Array:
 
 def from_lists(column: pa.Array) -> tuple[Ints, np.ndarray]:
     """Where each list starts, with the end last; and all their items."""
-    offsets = column.offsets.to_numpy().astype(np.int64)
-    return offsets - offsets[0], column.flatten().to_numpy(zero_copy_only=False)
+    offsets = column.offsets.to_numpy()
+    return offsets - offsets[0] if offsets[0] else offsets, column.flatten().to_numpy(zero_copy_only=False)
 
 
 def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:

@@ -21,10 +21,11 @@ from virtualref.model.chunks import Ints
 from virtualref.storage import Storage, urls
 
 PACKS = "packs"
-_LEDGER_GROUP_ROWS = 4096
+GROUP_ROWS = 4096  # of a ledger
 _TABLE_GROUP_BYTES = 256 << 10
 _CACHED_GROUPS = 16
 _DICTIONARIES = ["encodings", "boxes"]  # the columns whose values repeat
+_COUNTING = ("keys_", "raws_")  # the lists whose values mostly rise in even steps, as the ids do
 
 
 class PackObject(NamedTuple):
@@ -120,7 +121,7 @@ class PackWriter:
         return PackInfo(
             len(segment),
             segment.table_bytes,
-            self.write("ledger", ledger, range(_LEDGER_GROUP_ROWS, len(ledger), _LEDGER_GROUP_ROWS)),
+            self.write("ledger", ledger, range(GROUP_ROWS, len(ledger), GROUP_ROWS)),
             self.write("tables", pa.table({"id": ledger["id"], "tables": tables}), breaks.tolist()),
             self.write("blobs", blobs) if segment.blobs else None,
         )
@@ -129,7 +130,9 @@ class PackWriter:
         """`breaks` are the rows at which new row groups start."""
         sink = io.BytesIO()
         options = {"compression": "zstd", "write_statistics": False, "store_schema": False, "write_page_checksum": True}
-        with pq.ParquetWriter(sink, table.schema, use_dictionary=_DICTIONARIES, **options) as writer:
+        counting = ["id", *(f"{name}.list.element" for name in table.column_names if name.startswith(_COUNTING))]
+        options |= {"use_dictionary": _DICTIONARIES, "column_encoding": dict.fromkeys(counting, "DELTA_BINARY_PACKED")}
+        with pq.ParquetWriter(sink, table.schema, **options) as writer:
             for start, stop in zip([0, *breaks], [*breaks, len(table)], strict=True):
                 writer.write_table(_own_dictionaries(table.slice(start, stop - start)), max(stop - start, 1))
         data = sink.getvalue()

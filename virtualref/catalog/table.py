@@ -1,8 +1,8 @@
 """A file table as segments, which a catalog stores as packs."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from virtualref.catalog.blobs import (
     table_in,
 )
 from virtualref.catalog.columns import from_bits, from_lists, load_cells, url_from_bytes, url_to_bytes
-from virtualref.catalog.packs import Pack
+from virtualref.catalog.packs import GROUP_ROWS, Pack
 from virtualref.catalog.segments import MemorySegment
 from virtualref.concat.labels import MAX_LABELS, Labels, key_dtype
 from virtualref.concat.records import FileRecord, State, stored_array
@@ -36,6 +36,7 @@ from virtualref.model.stored import StoredArray
 
 _MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows
 _LARGEST_MERGE = 256 << 20  # bytes of chunk tables
+_MOST_MERGED_ROWS = 1 << 18  # so that the append that has to merge takes little more memory than the others
 _FILE_COLUMNS = ("url", "size", "token", "digest", "fingerprints", "form", "encodings", "common", "values")
 
 
@@ -86,19 +87,30 @@ class PackedTable(FileTable):
     @cached_property
     def _current(self) -> Ints:
         """By file, its row."""
-        return _newest_rows(self._core["id"].to_numpy())
+        return self._ids if self._is_in_order else _newest_rows(self._ids)
 
     @cached_property
-    def _column(self) -> Callable[[str], pa.Array]:
-        """Gives one column by file."""
-        is_in_order = len(self._current) == len(self._core) and (self._current[1:] > self._current[:-1]).all()
+    def _ids(self) -> Ints:
+        """By row, its file."""
+        return self._core["id"].to_numpy()
 
-        def column(name: str) -> pa.Array:
+    @cached_property
+    def _is_in_order(self) -> bool:
+        """Whether each file has one row, whose number is its id."""
+        ids = self._ids
+        return not len(ids) or bool(ids[0] == 0 and ids[-1] == len(ids) - 1 and (ids[1:] > ids[:-1]).all())
+
+    @cached_property
+    def _columns(self) -> dict[str, pa.Array]:
+        return {}
+
+    def _column(self, name: str) -> pa.Array:
+        """By file."""
+        if name not in self._columns:
             table = self._core if name in self._core.column_names else self._all_rows([name])
-            values = table.select([name]).unify_dictionaries()[name].combine_chunks()
-            return values if is_in_order else values.take(self._current)
-
-        return cache(column)
+            values = _whole(table.select([name]).unify_dictionaries()[name])
+            self._columns[name] = values if self._is_in_order else values.take(self._current)
+        return self._columns[name]
 
     @cached_property
     def states(self) -> np.ndarray:
@@ -114,17 +126,20 @@ class PackedTable(FileTable):
 
     @cached_property
     def lengths(self) -> Ints:
-        def counts(name: str) -> list[Ints]:
-            return [np.diff(self._column(f"{name}_{k}").offsets.to_numpy()) for k in range(len(self.settings.dims))]
-
-        return np.add(counts("keys"), counts("texts"), dtype=np.int64).T
+        lengths = np.empty((len(self.settings.dims), len(self)), np.int64)
+        for axis, along in enumerate(lengths):
+            ends = self._column(f"keys_{axis}").offsets.to_numpy()
+            if not np.subtract(ends[1:], ends[:-1], out=along).all():
+                along += np.diff(self._column(f"texts_{axis}").offsets.to_numpy())
+        return lengths.T
 
     def boxes(self) -> Boxes:
         (offsets, priority), column = from_lists(self._column("ranks")), self._column("boxes")
         file, number = ranges(np.diff(offsets))
-        stop, codes, texts = self.lengths[file], column.indices.to_numpy(), column.dictionary.to_pylist()
-        start, absent, absences = np.zeros_like(stop), np.zeros_like(file), {frozenset[str](): 0}
-        for code, files in grouped(codes) if any(texts) else ():
+        texts, absences = column.dictionary.to_pylist(), {frozenset[str](): 0}
+        stop = self.lengths[file] if any(texts) else self.lengths
+        start, absent = np.zeros(stop.shape, np.int64), np.zeros(len(file), np.int64)
+        for code, files in grouped(column.indices.to_numpy()) if any(texts) else ():
             rows = offsets[files, None] + np.arange(offsets[files[0] + 1] - offsets[files[0]])
             cells = load_cells(texts[code], [MAX_LABELS] * stop.shape[1], priority[rows[0]])
             for axis, at in enumerate(np.indices(cells.priority.shape).reshape(stop.shape[1], -1)):
@@ -152,27 +167,57 @@ class PackedTable(FileTable):
         return set(map(Encoding, keys))
 
     def urls(self, files: Ints | None = None) -> list[str]:
-        column = self._column("url")
-        return list(map(url_from_bytes, (column if files is None else column.take(files)).to_pylist()))
+        return list(map(url_from_bytes, self._some("url", np.arange(len(self)) if files is None else files)))
 
     def digests(self, files: Ints) -> list[str]:
-        return list(self._column("digest").take(files).to_pylist())
+        return self._some("digest", files)
 
-    def matching(self, field: Literal["url", "token", "digest"], values: Iterable[str]) -> Ints:
+    def stamps(self, files: Ints) -> list[Stamp]:
+        return list(map(Stamp, self._some("size", files), self._some("token", files)))
+
+    def has_stamps(self, files: Ints, stamps: Sequence[Stamp]) -> list[bool]:
+        found = zip(stamps, self._some("size", files), self._some("token", files), strict=True)
+        return [stamp.token == token and stamp.size == size for stamp, size, token in found]
+
+    def _some(self, name: str, files: Ints) -> list[Any]:
+        """One column of some files. For a few of many, only their row groups are decoded."""
+        if len(files) * GROUP_ROWS < len(self):
+            return self._values(files, [name])[0]
+        return _python_values(self._all_rows([name])[name].take(self._current[files]))
+
+    def matching(self, field: Literal["url", "token", "digest"], values: Sequence[str]) -> tuple[Ints, Ints]:
         import pyarrow.compute as pc  # slow to import, and only appends need it
 
-        column = self._column(field)
-        wanted = pa.array(map(url_to_bytes, values) if field == "url" else values, column.type)
-        return np.flatnonzero(pc.is_in(column, value_set=wanted).to_numpy(zero_copy_only=False))
+        if not values:
+            return np.empty(0, np.int64), np.empty(0, np.int64)
+        column = self._all_rows([field])[field]
+        wanted = pa.array(list(map(url_to_bytes, values)) if field == "url" else values, column.type)
+        if len(wanted) == 1:  # which takes no hash of each row
+            rows = np.flatnonzero(pc.equal(column, wanted[0]).to_numpy())
+            at = np.zeros_like(rows)
+        else:
+            found = pc.index_in(column, value_set=wanted)
+            rows, at = np.flatnonzero(found.is_valid().to_numpy()), found.drop_null().to_numpy()
+        files = self._ids[rows]
+        order = np.flatnonzero(self._current[files] == rows)
+        order = order[np.argsort(files[order], kind="stable")]
+        return files[order], at[order]
+
+    def starting_with(self, prefix: str) -> np.ndarray:
+        import pyarrow.compute as pc
+
+        return pc.starts_with(self._all_rows(["url"])["url"], url_to_bytes(prefix)).to_numpy()[self._current]
 
     # Some rows
 
     @cached_property
-    def url(self) -> Callable[[int], str]:
-        return cache(lambda file: url_from_bytes(self._rows(np.array([file]), ["url"])[0][0]))
+    def _urls(self) -> dict[int, str]:
+        return {}
 
-    def stamps(self, files: Ints) -> list[Stamp]:
-        return [Stamp(size, token) for size, token, _ in self._rows(files, ["size", "token"])]
+    def url(self, file: int) -> str:
+        if file not in self._urls:
+            self._urls[file] = url_from_bytes(self._values(np.array([file]), ["url"])[0][0])
+        return self._urls[file]
 
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
         homes = {self.schema(number).variables[path].home for number in set(self.schemas[files].tolist())}
@@ -254,7 +299,7 @@ class PackedTable(FileTable):
         rows, size = len(self.segments[-1]), self.segments[-1].table_bytes
         while kept and len(self.segments[kept - 1]) < _MERGE_RATIO * max(rows, 1):
             rows, size = rows + len(self.segments[kept - 1]), size + self.segments[kept - 1].table_bytes
-            if size > _LARGEST_MERGE:
+            if size > _LARGEST_MERGE or rows > _MOST_MERGED_ROWS:
                 break
             kept -= 1
         if kept == len(self.segments) - 1:
@@ -276,6 +321,11 @@ def _newest_rows(ids: Ints) -> Ints:
     last = np.full(ids.max(initial=-1) + 1, -1)
     np.maximum.at(last, ids, np.arange(len(ids)))
     return last[last >= 0]
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` copies even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _python_values(column: pa.ChunkedArray) -> list[Any]:

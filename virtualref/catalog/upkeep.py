@@ -31,6 +31,7 @@ from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage, urls
+from virtualref.storage.globs import literal_start
 
 _BATCH = 256
 _MOST_STAMPS = 100  # that an append asks for, only to notice that files are gone
@@ -146,11 +147,14 @@ def missing_files(table: FileTable, storage: Storage) -> Ints:
 
 def gone_notices(table: FileTable, result: AppendResult, patterns: Sequence[str], storage: Storage) -> list[str]:
     """Of active files that an append did not meet: those that its `patterns` should have given, and local ones."""
+    if len(result.unchanged) == len(table):
+        return []
     met = [*result.unchanged, *result.waiting, *(url for many in result.changes().values() for url in many)]
-    files = np.setdiff1d(table.active, table.matching("url", met), assume_unique=True)
-    unmet = table.urls(files if patterns else files[:_MOST_STAMPS])
-    named = (url for url in unmet if any(urls.is_under(url, one) or _matches(url, one) for one in patterns))
-    suspects = dict.fromkeys([*islice(named, _MOST_STAMPS), *filter(urls.is_local, unmet[:_MOST_STAMPS])])
+    files = table.active_but(table.matching("url", met)[0])
+    starts = {"" if urls.is_http(one) or urls.is_chained(one) else literal_start(one) for one in patterns}
+    near = files[np.any([table.starting_with(start) for start in starts], axis=0)[files]] if starts else files[:0]
+    named = (url for url in table.urls(near) if any(urls.is_under(url, one) or _matches(url, one) for one in patterns))
+    suspects = dict.fromkeys([*islice(named, _MOST_STAMPS), *filter(urls.is_local, table.urls(files[:_MOST_STAMPS]))])
     gone = [url for url, stamp in storage.stamps(suspects).items() if isinstance(stamp, _GONE)]
     how_many = f"{'at least ' * (len(suspects) >= _MOST_STAMPS)}{count(len(gone), 'held file')}"
     way_out = "Restore, relocate, or drop with missing=True (drop --missing)"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.concat.labels import key_dtype
-from virtualref.concat.table import FileTable
+from virtualref.concat.table import FileTable, distinct
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
 from virtualref.model.meaning import ROUNDING
@@ -31,11 +31,16 @@ class Axis(NamedTuple):
     def of(cls, table: FileTable, axis: int, file: Ints, start: Ints, stop: Ints) -> "Axis":
         """Of the labels in some ranges of some files. Raises ValueError if they have no common order."""
         lengths = table.lengths[:, axis]
-        offsets = np.concatenate([[0], lengths.cumsum()])
-        opened, closed = (np.bincount(offsets[file] + at, minlength=offsets[-1] + 1) for at in (start, stop))
-        items = np.flatnonzero((opened - closed).cumsum())
-        file = np.repeat(np.arange(len(lengths)), lengths)[items]
-        within = items - offsets[file]
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        if offsets[-1] == len(lengths):  # each file has one label, as is usual
+            items = file = distinct(file)
+            within = np.zeros(len(file), np.int64)
+        else:
+            opened, closed = (np.bincount(offsets[file] + at, minlength=offsets[-1] + 1) for at in (start, stop))
+            items = np.flatnonzero((opened - closed).cumsum())
+            file = np.repeat(np.arange(len(lengths)), lengths)[items]
+            within = items - offsets[file]
         types = {number: schema.label_types[axis] for number, schema in table.active_schemas.items()}
         common = common_label_type(list(types.values()))
         keys = _keys(table, axis, file, within, types, common) if common else (file << _INDEX_BITS) + within
@@ -57,8 +62,8 @@ def without_rounding(keys: np.ndarray, attrs: Attrs) -> np.ndarray:
     """Of the keys that are one label by their coordinate's `ROUNDING`, each becomes the first."""
     if keys.dtype.kind != "f" or not isinstance(rounding := attrs.get(ROUNDING), float) or not len(keys):
         return keys
-    distinct, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    begins = np.diff(distinct, prepend=-np.inf) > rounding
+    ordered, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    begins = np.diff(ordered, prepend=-np.inf) > rounding
     return keys[np.minimum.reduceat(first, np.flatnonzero(begins))][begins.cumsum() - 1][inverse]
 
 

@@ -1,6 +1,6 @@
 """Everything that is known of a set of combined files. The dataset is a pure function of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol, Self, TypeVar
 
@@ -52,8 +52,7 @@ class FileTable(Protocol):
     @property
     def lengths(self) -> Ints: ...  # by file and combine dimension
 
-    @property
-    def url(self) -> Callable[[int], str]: ...  # of one file, without reading those of all
+    def url(self, file: int) -> str: ...
 
     def schema(self, number: int) -> Schema: ...
 
@@ -71,12 +70,18 @@ class FileTable(Protocol):
     def urls(self, files: Ints | None = None) -> list[str]:
         """Of some files, or of all."""
 
-    def matching(self, field: Literal["url", "token", "digest"], values: Iterable[str]) -> Ints:
-        """The files whose source has one of these values."""
+    def matching(self, field: Literal["url", "token", "digest"], values: Sequence[str]) -> tuple[Ints, Ints]:
+        """The files whose source has one of these values, ascending; and for each, the position of its value."""
+
+    def starting_with(self, prefix: str) -> np.ndarray:
+        """By file, whether its URL does."""
 
     def digests(self, files: Ints) -> list[str]: ...
 
     def stamps(self, files: Ints) -> list[Stamp]: ...
+
+    def has_stamps(self, files: Ints, stamps: Sequence[Stamp]) -> list[bool]:
+        """For each file, whether that is the stamp that it was recorded with."""
 
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
         """One variable of each file, which is quicker to get than their records."""
@@ -108,9 +113,20 @@ class FileTable(Protocol):
         """By number, in order of arrival."""
         return {number: self.schema(number) for number in self.first_files(self.active)}
 
+    @cached_property
+    def all_schemas(self) -> dict[int, Schema]:
+        """Those of the files that are not active too."""
+        return {number: self.schema(number) for number in self.first_files(np.arange(len(self)))}
+
+    def active_but(self, files: Sequence[int] | Ints) -> Ints:
+        """The active files that are not among these, some of which may be yet to come."""
+        is_other, files = self.states == State.ACTIVE, np.asarray(files, np.int64)
+        is_other[files[(files >= 0) & (files < len(self))]] = False
+        return np.flatnonzero(is_other)
+
     def names(self) -> dict[str, str]:
         """For each of its arrays' `keys`, the name under which the first file that had it was scanned."""
-        schemas = map(self.schema, reversed(self.first_files(np.arange(len(self)))))
+        schemas = reversed(self.all_schemas.values())
         variables = (variable for schema in schemas for variable in schema.variables.values())
         return {key: split_path(variable.dataset)[1] for variable in variables for key in variable.keys}
 
@@ -124,8 +140,8 @@ class FileTable(Protocol):
 
     def find(self, many: Iterable[str]) -> dict[str, int]:
         """The files at those URLs that are known."""
-        files = self.matching("url", many)
-        return dict(zip(self.urls(files), files.tolist(), strict=True))
+        files, at = self.matching("url", many := list(many))
+        return dict(zip(map(many.__getitem__, at.tolist()), files.tolist(), strict=True))
 
 
 Table = TypeVar("Table", bound=FileTable)
@@ -134,10 +150,12 @@ Table = TypeVar("Table", bound=FileTable)
 def first_of_each(files: Ints, by_file: np.ndarray) -> Ints:
     """Of some files, the first that has each value of an array by file."""
     values = by_file[files]
-    changes = np.flatnonzero(values != np.append(values[:1] - 1, values[:-1]))  # np.diff(prepend=) is far slower
+    is_change = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_change[1:])
+    changes = np.flatnonzero(is_change)
     return files[changes[np.sort(np.unique(values[changes], return_index=True)[1])]]
 
 
 def distinct(numbers: np.ndarray) -> Ints:
     """`np.unique` for small non-negative integers, without the sort."""
-    return np.flatnonzero(np.bincount(numbers))
+    return numbers if (numbers[1:] > numbers[:-1]).all() else np.flatnonzero(np.bincount(numbers))

@@ -1,7 +1,7 @@
 """From what a user names (globs, folders, files) to the URLs of sources."""
 
-import re
 from contextlib import suppress
+from functools import cache
 from typing import cast
 
 from virtualref.model.source import Stamp
@@ -42,11 +42,13 @@ def find_sources(named: list[str], storage: Storage) -> list[Listing]:
         except OSError as error:
             found.append({name: error})
             continue
-        if not name.lower().endswith(COMPANIONS):
-            listed = {url: stamp for url, stamp in listed.items() if not url.lower().endswith(COMPANIONS)}
+        for url in [] if name.lower().endswith(COMPANIONS) else [u for u in listed if u.lower().endswith(COMPANIONS)]:
+            del listed[url]
         # A folder may be a Zarr store, and an empty object may mark a folder.
         looked_up = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
-        stamps = {url: stamp for url, stamp in cast(Listing, listed | looked_up).items() if not _is_folder(url, stamp)}
+        stamps = looked_up if len(looked_up) == len(listed) else cast(Listing, listed | looked_up)
+        for url in [url for url, stamp in looked_up.items() if type(stamp) is not Stamp and _is_folder(url, stamp)]:
+            del stamps[url]
         found.append(_outermost(stamps) if "**" in name else stamps)
     return found
 
@@ -65,11 +67,12 @@ def deeper_glob(name: str, storage: Storage) -> str:
 
 def _outermost(found: Listing) -> Listing:
     """Without what lies within another source, as the parts of a Zarr store do."""
-    return {
-        url: stamp
-        for url, stamp in found.items()
-        if not any(url[: slash.start()] in found for slash in re.finditer("/", url))
-    }
+
+    @cache
+    def is_inner(folder: str) -> bool:
+        return bool(folder) and (folder in found or is_inner(folder.rpartition("/")[0]))
+
+    return {url: stamp for url, stamp in found.items() if not is_inner(url.rpartition("/")[0])}
 
 
 def _is_folder(url: str, stamp: Stamp | OSError) -> bool:
@@ -77,8 +80,9 @@ def _is_folder(url: str, stamp: Stamp | OSError) -> bool:
 
 
 def _folder(url: str, storage: Storage) -> dict[str, Stamp | None]:
+    endings = SIDECARS + COMPANIONS
     return {
         urls.join(url, key): stamp
         for key, stamp in storage.list(url).items()
-        if not (key.startswith((".", "README")) or key.lower().endswith(SIDECARS + COMPANIONS) or key in STORE_METADATA)
+        if not (key.startswith((".", "README")) or key.lower().endswith(endings) or key in STORE_METADATA)
     }

@@ -83,6 +83,8 @@ def ranges(counts: Ints) -> tuple[Ints, Ints]:
     >>> [column.tolist() for column in ranges(np.array([2, 0, 1]))]
     [[0, 0, 2], [0, 1, 0]]
     """
+    if (counts == 1).all():
+        return np.arange(len(counts)), np.zeros(len(counts), np.int64)
     owner = np.repeat(np.arange(len(counts)), counts)
     return owner, np.arange(len(owner)) - (counts.cumsum() - counts)[owner]
 

@@ -52,7 +52,7 @@ class Storage:
     def stamp(self, url: str) -> Stamp:
         """The stamp of a file, or of all that is in a Zarr store. Any other directory is an IsADirectoryError."""
         try:
-            return self.stamp_of_file(url)
+            return _LOCAL.stamp(url) if url[:1] == "/" else self.stamp_of_file(url)
         except IsADirectoryError:
             for name in STORE_METADATA:
                 with suppress(FileNotFoundError):
@@ -134,14 +134,14 @@ class Storage:
 
     def glob(self, pattern: str) -> dict[str, Stamp | None]:
         """The matching URLs in sorted order, with their stamps as `list` gives them."""
-        return dict(sorted(self.transport(pattern).glob(pattern).items()))
+        return _in_order(self.transport(pattern).glob(pattern))
 
     def list(self, url: str, *, recursive: bool = False) -> dict[str, Stamp | None]:
         """The keys in a directory, in sorted order, with their stamps; None marks a directory.
 
         Only a recursive listing asks for the tokens that the storage does not list.
         """
-        found = dict(sorted(self.transport(url).list(url, recursive=recursive).items()))
+        found = _in_order(self.transport(url).list(url, recursive=recursive))
         lacking = {urls.join(url, key): key for key, stamp in found.items() if recursive and stamp and not stamp.token}
         for located, stamp in self.each(self.stamp_of_file, lacking).items():
             if isinstance(stamp, FileNotFoundError):
@@ -173,6 +173,11 @@ class Storage:
     def delete(self, url: str) -> None:
         with suppress(FileNotFoundError):
             self.transport(url).delete(url)
+
+
+def _in_order(found: dict[str, T]) -> dict[str, T]:
+    keys = sorted(found)
+    return found if keys == list(found) else {key: found[key] for key in keys}
 
 
 def _is_usable(url: str, stamp: Stamp) -> bool:

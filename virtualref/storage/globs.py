@@ -1,8 +1,8 @@
 """Globs, matched folder by folder. Those of fsspec and of Python take a folder that they cannot list for empty."""
 
+import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from glob import has_magic
 
 from virtualref.errors import explain, redact
@@ -35,6 +35,10 @@ def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str) -> 
         except ListingError as error:
             advice = ". If it holds no sources, narrow the glob so that it passes that folder by" if folder else ""
             raise ListingError(f"{error}{advice}") from error.__cause__
+        if decode is str and "/" not in "".join(entries):  # a folder may hold a million files: match them in one go
+            names = sorted(fnmatch.filter(entries, parts[-1])) if len(parts) - 1 in states else []
+            found |= {folder + name: entries[name] for name in names if name[0] != "." or parts[-1][0] == "."}
+            entries = {name: None for name in entries if entries[name] is None} if min(states) < len(parts) - 1 else {}
         for key, stamp in entries.items():
             path, reached = folder, states
             for name in key.split("/"):
@@ -57,7 +61,7 @@ def _step(parts: Sequence[str], states: set[int], name: str, decoded: str) -> se
             continue
         if parts[state] == "**":
             after.append(state)
-        elif fnmatchcase(name, parts[state]) or (decoded != name and fnmatchcase(decoded, parts[state])):
+        elif any(fnmatch.fnmatchcase(spelled, parts[state]) for spelled in {name, decoded}):
             after.append(state + 1)
     return _past_stars(parts, after) if after else set()
 

@@ -18,11 +18,11 @@ _LARGEST_READ = 1 << 30  # Linux returns at most 2 GiB from one call
 
 
 def _stamp(status: os.stat_result) -> Stamp:
+    if stat.S_ISREG(status.st_mode):
+        return Stamp(status.st_size, str(status.st_mtime_ns), status.st_mtime)
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, "it is a directory")
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError(errno.EINVAL, "it is not a regular file")
-    return Stamp(status.st_size, str(status.st_mtime_ns), status.st_mtime)
+    raise OSError(errno.EINVAL, "it is not a regular file")
 
 
 def _pread(descriptor: int, start: int, stop: int) -> bytes:
@@ -70,7 +70,7 @@ class LocalTransport:
         while not os.path.isdir(root):
             root = os.path.dirname(root)
         root = root.rstrip("/") + "/"
-        found = globs.expand(pattern[len(root) :], lambda folder, prefix, is_deep: _names(root + folder))
+        found = globs.expand(pattern[len(root) :], lambda folder, prefix, is_deep: _names(root + folder, is_deep))
         return {root + path: stamp for path, stamp in found.items()}
 
     def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
@@ -117,15 +117,15 @@ class LocalTransport:
         os.unlink(url)
 
 
-def _names(folder: str) -> dict[str, Stamp | None]:
-    """Without stamps, which would cost a call for each name."""
+def _names(folder: str, is_deep: bool) -> dict[str, Stamp | None]:
+    """Without stamps, which would cost a call for each name. So does following a link, which only `**` needs."""
     with globs.listing(folder), os.scandir(folder) as entries:
-        return {entry.name: None if _may_be_folder(entry) else UNKNOWN for entry in entries}
+        return {entry.name: None if _may_be_folder(entry, is_deep) else UNKNOWN for entry in entries}
 
 
-def _may_be_folder(entry: os.DirEntry[str]) -> bool:
+def _may_be_folder(entry: os.DirEntry[str], follows_links: bool) -> bool:
     try:
-        return entry.is_dir()
+        return (not follows_links and entry.is_symlink()) or entry.is_dir()
     except OSError:  # a link that cannot be followed. It fails again if the glob needs it
         return True
 

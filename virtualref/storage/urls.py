@@ -4,6 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterable, Mapping
+from glob import has_magic
 from urllib.parse import quote, unquote, unquote_to_bytes
 
 from virtualref.errors import USER_INFO, UsageError, redact
@@ -31,7 +32,7 @@ HOSTS = ("ftp", "sftp", "ssh", "smb")  # fsspec makes a filesystem for each host
 
 def protocol(url: str) -> str:
     """The first protocol in `url`; "file" for a plain path."""
-    match = _SCHEME.match(url)
+    match = url[:1] != "/" and _SCHEME.match(url)
     return match[1].lower() if match else "file"
 
 
@@ -105,6 +106,8 @@ def split_pattern(url: str) -> tuple[str, str, str]:
 
 def wildcards(url: str) -> set[str]:
     """Those that are in the paths of `url`. On HTTP, "[" is taken for a part of an IPv6 address or of a name."""
+    if not has_magic(url):
+        return set()
     marks = ((link, "*" if is_http(link) else "*?[") for link in links(url))
     return {mark for link, some in marks for mark in some if mark in _split_query(link)[0]}
 
@@ -126,7 +129,7 @@ def normalize(url: PathLike) -> str:
     text = os.fspath(url)
     scheme = protocol(text)
     if scheme in ("file", "local"):
-        return _absolute(os.path.expanduser(re.sub(r"(?i)^(file|local)://", "", text)))
+        return _absolute(text if text[:1] == "/" else os.path.expanduser(re.sub(r"(?i)^(file|local)://", "", text)))
     if match := _USER_INFO.search(text):
         raise UsageError(
             f"{text.replace(match[0], '***@')} holds a password or a token, which references would store. "

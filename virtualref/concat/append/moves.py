@@ -46,7 +46,7 @@ def find_moves(
     if not len(ids):
         return {}
     names = {urls.file_name(record.url) for record in records}
-    stamped = set(table.matching("token", {record.source.stamp.token for record in records}).tolist())
+    stamped = set(table.matching("token", [record.source.stamp.token for record in records])[0].tolist())
     known = {
         url: number
         for url, number in zip(table.urls(ids), ids.tolist(), strict=True)
@@ -103,18 +103,20 @@ def overwritten(record: FileRecord) -> FileRecord:
 
 def _lookalikes(table: FileTable, records: Sequence[FileRecord]) -> Ints:
     """The files that may have the scan and the labels of one of the `records`, found without a look at each."""
+    schemas, found = table.all_schemas, []
+    for dtype in {record.labels[0].keys.dtype for record in records}:
+        numbers = [number for number, schema in schemas.items() if key_dtype(schema.label_types[0]) == dtype]
+        some = np.flatnonzero(np.isin(table.schemas, numbers))
+        keys = table.labels(0, some, np.zeros(len(some), np.int64), dtype)
+        firsts = {record.labels[0].keys[0] for record in records if record.labels[0].keys.dtype == dtype}
+        found.append(some[[key in firsts for key in keys] if dtype.hasobject else np.isin(keys, list(firsts))])
+    if not len(ids := np.sort(np.concatenate(found))):
+        return ids
     sources = [record.source for record in records]
     digests = {source.digest[:end] for source in sources for end in (DIGEST_LENGTH, 2 * DIGEST_LENGTH, None)}
     ways = {(source.format, source.scope) for source in sources}
-    schemas = {number: table.schema(number) for number in table.first_files(np.arange(len(table)))}
     otherwise = [number for number, schema in schemas.items() if ways != {(schema.format, schema.scope)}]
-    ids = np.union1d(table.matching("digest", digests), np.flatnonzero(np.isin(table.schemas, otherwise)))
-    firsts, found = {record.labels[0].keys[0] for record in records}, []
-    for dtype in {record.labels[0].keys.dtype for record in records}:
-        numbers = [number for number, schema in schemas.items() if key_dtype(schema.label_types[0]) == dtype]
-        some = ids[np.isin(table.schemas[ids], numbers)]
-        found.append(some[[key in firsts for key in table.labels(0, some, 0 * some, dtype).tolist()]])
-    return np.sort(np.concatenate(found))
+    return ids[np.isin(ids, table.matching("digest", list(digests))[0]) | np.isin(table.schemas[ids], otherwise)]
 
 
 def _pairs(olds: Sequence[FileRecord], news: Sequence[FileRecord]) -> Iterator[tuple[_Clue, FileRecord, FileRecord]]:

@@ -17,6 +17,7 @@ from virtualref.concat.refusals import SUGGEST
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table
 from virtualref.errors import CombineError, ScanError, check_choice, redact
+from virtualref.formats.collector import collector_paused
 from virtualref.formats.pool import Outcome, Progress, scan_files
 from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Scope, Stamp
@@ -79,7 +80,8 @@ def append(
     """The table with whatever can go in. If it is to be `storable`, URLs that hold a secret cannot."""
     check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
     storage, reader = scanner.storage, reader_for(scanner.storage)
-    sources, result = resolve(found, table, storage, on_conflict, force)
+    with collector_paused():  # which would go through all the stamps again and again
+        sources, result = resolve(found, table, storage, on_conflict, force)
     stamps = {url: source_stamp(source) for url, source in sources.items()}
 
     def is_young(url: str, stamp: Stamp) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -30,6 +31,9 @@ def resolve(
     """By URL, each new or changed file's scan, or its stamp if it needs one; and what became of the others."""
     sources, result, settings = dict[str, Stamp | Scan](), AppendResult(), table.settings
     for name, item in found:
+        if isinstance(item, Stamp) and name not in sources:
+            sources[name] = item
+            continue
         try:
             if isinstance(item, VirtualRefError):
                 raise item
@@ -42,12 +46,13 @@ def resolve(
             sources.pop(name, None)
             result.rejected[name] = error
     sources = as_first_spelled(sources, table, storage)
-    known = table.find(sources)
+    scans = {url: one for url, one in sources.items() if isinstance(one, Scan)}
+    known = table.find(scans)
     recorded = dict(zip(known, table.stamps(np.array(list(known.values()), np.int64)), strict=True))
 
     # References may describe an older version of a file, or other parts of it. Such ones must not replace a record.
     may_displace = on_conflict == "replace" and len(table) > 0
-    scans = {url: one for url, one in sources.items() if isinstance(one, Scan) and (url in known or may_displace)}
+    scans = {url: one for url, one in scans.items() if url in known or may_displace}
     now = storage.stamps(url for url, scan in scans.items() if scan.source.stamp != recorded.get(url))
     for url, scan in scans.items():
         stamp = now.get(url, scan.source.stamp)
@@ -64,10 +69,18 @@ def resolve(
         if is_outdated or (url in known and not vouches_for_stamp(scan.source)):
             sources[url] = stamp if isinstance(stamp, Stamp) else recorded.get(url, scan.source.stamp)
 
-    for url in [url for url, source in sources.items() if recorded.get(url) == source_stamp(source) and not force]:
-        result.unchanged.append(url)
-        del sources[url]
-    return sources, result
+    is_unchanged = np.zeros(len(sources), bool) if force else _have_recorded_stamps(sources, table)
+    if adding := known.keys() - recorded.keys():
+        is_unchanged &= [url not in adding for url in sources]
+    result.unchanged.extend(compress(sources, is_unchanged.tolist()))
+    return dict(compress(sources.items(), (~is_unchanged).tolist())), result
+
+
+def _have_recorded_stamps(sources: Mapping[str, Stamp | Scan], table: FileTable) -> np.ndarray:
+    (files, at), stamps = table.matching("url", list(sources)), list(map(source_stamp, sources.values()))
+    found = np.zeros(len(sources), bool)
+    found[at] = table.has_stamps(files, [stamps[position] for position in at.tolist()])
+    return found
 
 
 def source_stamp(source: Stamp | Scan) -> Stamp:

@@ -12,8 +12,7 @@ def as_first_spelled(sources: dict[str, Stamp | Scan], table: FileTable, storage
     A URL that leaves its host or account to the options may stand for one that names it. The globs of version 0.1 gave
     such URLs. The stamp must bear that out.
     """
-    remote = (url for url, one in sources.items() if isinstance(one, Stamp) and not url.startswith("/"))
-    doubtful = list(filter(urls.has_spellings, remote))
+    doubtful = [url for url in sources if url[0] != "/" and isinstance(sources[url], Stamp) and urls.has_spellings(url)]
     known = table.find(doubtful) if doubtful else {}
     if not (new := [url for url in doubtful if url not in known]):
         return sources

@@ -6,8 +6,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from virtualref.concat.align import Align
 from virtualref.concat.checks.losses import Loss, find_losses
 from virtualref.concat.checks.structure import Structure, Url, check_label_types
@@ -30,7 +28,7 @@ Refusals = dict[str, CombineError]  # by URL
 
 def _other_schemas(table: FileTable, records: Sequence[FileRecord]) -> Iterator[tuple[Schema, Url]]:
     """Those of the active files that are not among the `records`, each with the URL of one such file."""
-    others = table.active[~np.isin(table.active, [record.id for record in records])]
+    others = table.active_but([record.id for record in records])
     return ((table.schema(number), partial(table.url, file)) for number, file in table.first_files(others).items())
 
 
