@@ -312,6 +312,17 @@ def test_attributes_keep_value_and_type_through_a_catalog(path, tmp_path):
     assert (found["reference"], found["null"].shape, found["latin1"]) == ("/", (0,), "\ufffdC")
 
 
+def test_neighbours_that_differ_only_in_their_fill(path):
+    fills = [1, 1, 2, None, 2, -0.0, 0.0, np.nan, np.nan]
+    with h5py.File(path, "w") as file:
+        for number, fill in enumerate(fills):
+            for dtype in ("f4", "f4", ">f4"):
+                file.create_dataset(f"x{len(file):02}", (4,), dtype, chunks=(2,), fillvalue=fill)[:2] = number
+    with h5py.File(path) as file:
+        for name, values in vr.scan(path).to_xarray(decode_cf=False).items():
+            assert values.values.astype("f4").tobytes() == file[name][...].astype("f4").tobytes()
+
+
 def test_the_storage_fill_does_not_mask(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("x", (4,), "i2", chunks=(2,), fillvalue=5)[:2] = [5, 6]

@@ -1,6 +1,7 @@
 """After any history of its files, under any settings, a catalog equals a plain xarray model of it."""
 
 from collections import Counter
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,22 +14,40 @@ from tests.life import routes
 from tests.life.life import Life
 from tests.support.servers import ftp_server
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append import describe, history, moves, presence
+from virtualref.concat.append import describe, history, moves, presence, spool
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.schema import Variable
 from virtualref.formats import recheck
-from virtualref.read import call
+from virtualref.read import call, stacks
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
 thorough = pytest.mark.skipif(LIVES < 100, reason="it runs with --hypothesis-profile=thorough")
 
 
+@contextmanager
+def as_if_large(tally):
+    """A few files take the paths that are meant for very many."""
+
+    def counted(name, function):
+        return lambda *arguments: tally.update([name]) or function(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stacks, "FEWEST", 1)
+        patch.setattr(spool, "MEMORY_BYTES", 0)
+        patch.setattr("virtualref.catalog.table.GROUP_ROWS", 1)
+        patch.setattr("virtualref.catalog.table._MOST_MERGED_ROWS", 3)
+        patch.setattr(stacks._Job, "_place", counted("stacked", stacks._Job._place))
+        patch.setattr(spool.Spool, "_written", counted("spooled", spool.Spool._written))
+        yield
+
+
 def live(folder, seeds, format=None):
     tally = Counter()
-    for seed in seeds:
+    for number, seed in enumerate(seeds):
         life = Life(folder / str(seed), seed, format=format)
-        life.live(STEPS)
+        with nullcontext() if number % 2 else as_if_large(tally):
+            life.live(STEPS)
         tally += life.tally
     return tally
 
@@ -39,7 +58,7 @@ def test_lives(tmp_path, batch):
     assert 0 < tally["refused"] < tally["accepted"] / 3, tally
     assert all(tally[outcome] for outcome in ("added", "replaced", "moved", "skipped", "rescanned", "view")), tally
     assert all(tally[client.__name__] for client in routes.CLIENTS), tally
-    assert tally["status"] and tally["series"], tally
+    assert all(tally[name] for name in ("status", "series", "stacked", "spooled")), tally
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
 
 
@@ -86,7 +105,7 @@ def by_scan_alone(olds, news):
 
 
 def any_lookalike(table, name, values, matching=PackedTable.matching):
-    return np.arange(len(table)) if name == "token" else matching(table, name, values)
+    return (np.arange(len(table)),) * 2 if name == "token" else matching(table, name, values)
 
 
 def without_dropped_coordinates(*arguments, describe_form=describe._schema):

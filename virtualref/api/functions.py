@@ -250,7 +250,7 @@ def diff(
     inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
     empty, scanner = PackedTable(inputs.settings(settings)), Scanner(inputs.storage, workers, executor)
     found, result = resolve(inputs.find(empty.settings, must_match=True), empty, inputs.storage)
-    outcomes = result.rejected | scanner.scans(found, empty)
+    outcomes = result.rejected | dict(scanner.scans(found, empty))
     scans = {url: outcome for url, outcome in outcomes.items() if isinstance(outcome, Scan)}
     refused = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
     if not scans:

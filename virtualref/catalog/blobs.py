@@ -11,11 +11,10 @@ from itertools import accumulate
 from typing import Any
 
 from virtualref.catalog import format1
-from virtualref.concat.records import FileRecord
+from virtualref.concat.records import FileRecord, PackedTables
 from virtualref.concat.schema import Home, Schema, Variable
 from virtualref.concat.template import Pinned, Template
 from virtualref.model.cf import DecodedType
-from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
@@ -85,15 +84,14 @@ def load_template(data: bytes) -> Template:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Bundles(Mapping[str, ChunkTable]):
+class Bundles(PackedTables):
     """The chunk tables of one file by path, each parsed when it is asked for."""
 
     schema: Schema
     by_home: Mapping[Home, Any]  # bytes, or None where they were not loaded
 
-    def __getitem__(self, path: str) -> ChunkTable:
-        bundle = self.by_home[self.schema.variables[path].home]
-        return ChunkTable.from_bytes(table_in(bundle, positions(self.schema)[path][1]))
+    def bytes_of(self, path: str) -> bytes:
+        return table_in(self.by_home[self.schema.variables[path].home], positions(self.schema)[path][1])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.schema.variables)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow as pa
 from virtualref.catalog import format1
 from virtualref.catalog.blobs import (
     Bundles,
+    dump_bundle,
     dump_schema,
     dump_template,
     load_schema,
@@ -23,7 +24,7 @@ from virtualref.catalog.packs import GROUP_ROWS, Pack
 from virtualref.catalog.segments import MemorySegment
 from virtualref.concat.labels import MAX_LABELS, Labels, key_dtype
 from virtualref.concat.records import FileRecord, State, stored_array
-from virtualref.concat.schema import Schema
+from virtualref.concat.schema import Home, Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import Boxes, FileTable
 from virtualref.concat.template import Template
@@ -67,6 +68,15 @@ class PackedTable(FileTable):
 
     def shared(self, schema: Schema) -> Schema:
         return load_schema(dump_schema(schema))
+
+    @cached_property
+    def _commons(self) -> dict[bytes, bytes]:
+        return {}
+
+    def packed(self, record: FileRecord) -> FileRecord:
+        bundles = {home: dump_bundle(record, home) for home in get_args(Home)}
+        bundles["common"] = self._commons.setdefault(bundles["common"], bundles["common"])
+        return replace(record, tables=Bundles(record.schema, bundles))
 
     # Whole columns
 

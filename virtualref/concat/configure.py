@@ -130,18 +130,22 @@ def _renewed(
             f"cannot change the settings for {listed(record.schema.variables)}, which came from references that hold "
             "all their values and name no file to scan again. Append those to a new catalog, with the new settings."
         )
-    outcomes = scanner.scans({record.url: record.source.stamp for record in old}, table)
-    _raise_any({url: _unscannable(one) for url, one in outcomes.items() if isinstance(one, ScanError)})
-    scans, same = [], set()
-    for record, scan in zip(old, outcomes.values(), strict=True):
-        assert isinstance(scan, Scan)
-        is_touched = scan.source.stamp != record.source.stamp  # which under "replace" makes it a correction
-        if not is_touched or (on_conflict != "replace" and is_unchanged(record, scan.source, reader)):
-            same.add(record.id)
-        scans.append(
-            _with_labels(scan, record, table, keeps_all=record.id in same and not change.may_relabel(record.schema))
-        )
-    records, refused = to_records(scans, table, reader)
+    outcomes, same = scanner.scans({record.url: record.source.stamp for record in old}, table), set()
+    unscannable = {}
+
+    def scans() -> Iterator[Scan]:
+        for record, (url, scan) in zip(old, outcomes, strict=True):
+            if isinstance(scan, ScanError):
+                unscannable[url] = _unscannable(scan)
+                continue
+            is_touched = scan.source.stamp != record.source.stamp  # which under "replace" makes it a correction
+            if not is_touched or (on_conflict != "replace" and is_unchanged(record, scan.source, reader)):
+                same.add(record.id)
+            keeps_all = record.id in same and not change.may_relabel(record.schema)
+            yield _with_labels(scan, record, table, keeps_all=keeps_all)
+
+    records, refused = to_records(scans(), table, reader)
+    _raise_any(unscannable)
     _raise_any(refused | emptying(table, records))
     align, carried, candidates = Align(table.settings, table.template), [], []
     for before, record in zip(old, records, strict=True):

@@ -1,5 +1,6 @@
 """What is kept of one file: a scan becomes a `FileRecord`, and that is a row of the file table."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -41,6 +42,18 @@ def origin_of(scan: Scan) -> Template | None:
     return scan.origin if isinstance(scan, LabelledScan) else None
 
 
+class PackedTables(Mapping[str, ChunkTable]):
+    """Chunk tables that are held as their bytes."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def bytes_of(self, path: str) -> bytes: ...
+
+    def __getitem__(self, path: str) -> ChunkTable:
+        return ChunkTable.from_bytes(self.bytes_of(path))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class FileRecord:
     source: Source
@@ -66,6 +79,9 @@ class FileRecord:
     def stored(self, path: str) -> StoredArray:
         """One array of the file, without its attributes."""
         return stored_array(self.schema, path, self.lengths, self.encodings[path], self.tables[path])
+
+    def table_bytes(self, path: str) -> bytes:
+        return self.tables.bytes_of(path) if isinstance(self.tables, PackedTables) else self.tables[path].to_bytes()
 
     def values_of(self, path: str) -> np.ndarray | None:
         """The decoded values of a variable, if the file has it and they are inline."""

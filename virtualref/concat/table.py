@@ -59,6 +59,9 @@ class FileTable(Protocol):
     def shared(self, schema: Schema) -> Schema:
         """The one object that stands for all schemas equal to this."""
 
+    def packed(self, record: FileRecord) -> FileRecord:
+        """With its chunk tables as the bytes that would be stored, which take far less memory."""
+
     def boxes(self) -> Boxes: ...
 
     def labels(self, axis: int, files: Ints, positions: Ints, dtype: np.dtype, *, raw: bool = False) -> np.ndarray:

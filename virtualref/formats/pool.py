@@ -18,6 +18,7 @@ from concurrent.futures import (
 )
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from typing import Any
 
 from virtualref.errors import ScanError, UsageError
 from virtualref.formats.collector import collector_paused
@@ -36,7 +37,13 @@ _FILES_PER_PROCESS = 100  # with fewer, starting a process costs more than it sa
 _LARGEST_BATCH = 32
 
 
-def scan_files(
+def scan_files(many: Sequence[str], storage: Storage, options: ScanOptions, **how: Any) -> dict[str, Outcome]:
+    """All the outcomes of `scanning`, in the order given."""
+    outcomes = dict(scanning(many, storage, options, **how))
+    return {url: outcomes[url] for url in many}
+
+
+def scanning(
     many: Sequence[str],
     storage: Storage,
     options: ScanOptions,
@@ -44,8 +51,8 @@ def scan_files(
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
-) -> dict[str, Outcome]:
-    """Each file's scan, or the reason why it has none. One bad file does not affect the others."""
+) -> Iterator[tuple[str, Outcome]]:
+    """Each file's scan, or the reason why it has none, as it is ready. One bad file does not affect the others."""
     if workers is not None and (executor is not None or workers < 1):
         raise UsageError("pass either workers, as 1 or more, or executor")
     joins_in = workers is None and executor is None  # a caller who asks for processes wants this one safe from crashes
@@ -58,12 +65,11 @@ def scan_files(
     else:
         batches = _batches(many, 32 if executor else 4 * workers if joins_in else workers)
         results = _schedule(scan, deque(batches), executor, max(workers - joins_in, 1), joins_in)
-    outcomes: _Outcomes = {}
+    done = 0
     for result in results:
-        outcomes.update(result)
+        yield from result.items()
         if progress is not None:
-            progress(len(outcomes), len(many))
-    return {url: outcomes[url] for url in many}
+            progress(done := done + len(result), len(many))
 
 
 def _scan_batch(batch: Sequence[str], storage: Storage, options: ScanOptions) -> _Outcomes:
@@ -104,13 +110,15 @@ def _schedule(
     suspects: deque[Sequence[str]] = deque()
     while queue := batches or suspects:
         is_alone, is_broken, has_started = queue is suspects, False, False
-        limit = 1 if is_alone else len(queue) if executor else 2 * processes
-        own = int(joins_in and not is_alone)  # how many batches are kept back for this process
+        limit = 1 if is_alone else len(queue) if executor else 6 * processes
+        own = int(joins_in and not is_alone)  # then some batches are kept back, so that all end together
         running: dict[Future[_Outcomes], Sequence[str]] = {}
         with nullcontext(executor) if executor else _pool(min(processes, limit, len(queue))) as pool:
             while running or (queue and not is_broken):
                 try:
-                    while len(running) < limit and len(queue) > own and not is_broken:
+                    while len(running) < limit and not is_broken:
+                        if len(queue) <= own * max(len(running) // processes, 1):
+                            break
                         running[pool.submit(_scan_anew, scan, queue[0], uuid.uuid4().hex)] = queue[0]
                         queue.popleft()
                 except BrokenExecutor:

@@ -17,6 +17,7 @@ Ints = NDArray[np.int64]
 
 IN_SOURCE, INLINE = -1, -2  # values of `ChunkTable.place` that are not positions in `objects`
 _HEADER = struct.Struct("<QQI5B")  # rows, bytes of inline data, bytes of objects, and each column's width
+_INTEGERS = {width: np.dtype(f"<i{width}") for width in (1, 2, 4, 8)}
 
 
 class StoreObject(NamedTuple):
@@ -92,12 +93,12 @@ class ChunkTable:
         inline: bytes = b"",
     ) -> "ChunkTable":
         """A table from columns in any row order."""
-        order = np.argsort(np.asarray(index, np.int64), kind="stable")
+        order = np.asarray(index, np.int64).argsort(kind="stable")
 
         def column(values: ArrayLike) -> Ints:
             return np.asarray(values, np.int64)[order]
 
-        masks = column(filter_mask) if filter_mask is not None and np.any(filter_mask) else None
+        masks = column(filter_mask) if filter_mask is not None and np.count_nonzero(filter_mask) else None
         places = None if place is None else column(place)
         return cls(column(index), column(offset), column(nbytes), masks, places, objects, inline)
 
@@ -113,7 +114,9 @@ class ChunkTable:
     @property
     def is_inline(self) -> bool:
         """Whether the table itself holds the bytes of all its chunks."""
-        return self.place is not None and len(self) > 0 and not np.count_nonzero(self.place - INLINE)
+        if self.place is None or len(self.place) < 2:
+            return self.place is not None and self.place.tolist() == [INLINE]
+        return not np.count_nonzero(self.place - INLINE)
 
     def find(self, positions: Ints) -> Ints:
         """The row of each grid position, or -1 where that chunk was never written."""
@@ -162,9 +165,11 @@ class ChunkTable:
         return _unpickled, (self.to_bytes(),)
 
     def _serialise(self) -> bytes:
-        skipped, gaps = self.index.copy(), self.offset.copy()
-        skipped[1:] -= self.index[:-1] + 1
-        gaps[1:] -= self.offset[:-1] + self.nbytes[:-1]
+        skipped, gaps = self.index, self.offset
+        if len(self) > 1:
+            skipped, gaps = skipped.copy(), gaps.copy()
+            skipped[1:] -= self.index[:-1] + 1
+            gaps[1:] -= self.offset[:-1] + self.nbytes[:-1]
         places = None if self.place is None else self.place - IN_SOURCE
         columns = [_narrow(column) for column in (skipped, gaps, self.nbytes, self.filter_mask, places)]
         keys = [[item.key, item.size] for item in self.objects if isinstance(item, StoreObject)]
@@ -180,7 +185,7 @@ class ChunkTable:
         at = _HEADER.size
         columns: list[Ints | None] = []
         for width in widths:
-            columns.append(np.frombuffer(data, f"<i{width}", rows, at).astype(np.int64) if width else None)
+            columns.append(np.frombuffer(data, _INTEGERS[width], rows, at).astype(np.int64) if width else None)
             at += rows * width
         skipped, gaps, nbytes, masks, places = columns
         nbytes = np.zeros(rows, np.int64) if nbytes is None else nbytes
@@ -229,6 +234,6 @@ def _narrow(column: Ints | None) -> tuple[int, bytes]:
     """A column in the narrowest signed type that holds it; width 0 stands for all zeros."""
     if column is None or not np.count_nonzero(column):
         return 0, b""
-    largest = int(abs(column[0]) if len(column) == 1 else np.abs(column).max())
-    width = next(width for width in (1, 2, 4, 8) if largest < 1 << (8 * width - 1))
-    return width, column.astype(f"<i{width}").tobytes()
+    largest = abs(column.item()) if len(column) == 1 else int(np.abs(column).max())
+    width = 1 if largest < 1 << 7 else 2 if largest < 1 << 15 else 4 if largest < 1 << 31 else 8
+    return width, column.astype(_INTEGERS[width]).tobytes()

@@ -1,6 +1,7 @@
 """From scans to the records that they would have in a file table, and back."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -8,12 +9,15 @@ import numpy as np
 
 from virtualref.concat.append.describe import describe, describe_empty
 from virtualref.concat.append.phony import PhonyNames
+from virtualref.concat.append.sharing import Sharing
+from virtualref.concat.append.spool import Spool
 from virtualref.concat.attributes import with_meaning
 from virtualref.concat.labelling import NoDimension, find_labels, is_empty
 from virtualref.concat.labels import Labels
 from virtualref.concat.records import FileRecord, LabelledScan, origin_of
 from virtualref.concat.refusals import Mismatch
 from virtualref.concat.table import FileTable
+from virtualref.concat.template import Template
 from virtualref.errors import CombineError, UsageError, VirtualRefError
 from virtualref.model.dimensions import is_phony
 from virtualref.model.stored import Scan, StoredArray, split_path
@@ -23,25 +27,16 @@ T = TypeVar("T")
 
 
 def to_records(
-    scans: Sequence[Scan], table: FileTable, reader: Reader
+    scans: Iterable[Scan], table: FileTable, reader: Reader
 ) -> tuple[list[FileRecord], dict[str, VirtualRefError]]:
-    """In the order given; and by URL, the errors of the files that cannot be labelled or described."""
-    settings, names, errors = table.settings, PhonyNames(table.template), dict[str, VirtualRefError]()
+    """In the order given; and by URL, the errors of the files that cannot be labelled or described.
 
-    def each(step: Callable[[Scan], T], some: Iterable[Scan]) -> dict[Scan, T]:
-        done = {}
-        for scan in some:
-            url = scan.source.url
-            try:
-                done[scan] = step(scan)
-            except UsageError:
-                raise
-            except VirtualRefError as error:
-                errors[url] = error
-            except Exception as error:  # odd attributes can make xarray raise anything
-                errors[url] = CombineError(f"cannot combine {url}: {error!r}. Correct the file, or leave it out.")
-                errors[url].__cause__ = error
-        return done
+    It keeps no scan in memory for longer than it must.
+    """
+    settings, names, errors = table.settings, PhonyNames(table.template), dict[str, VirtualRefError]()
+    records, sharing, waiting = dict[str, FileRecord | None](), Sharing(), Spool[Scan]()
+    labels: dict[str, tuple[tuple[Labels, ...], Template | None]] = {}  # of those that wait, with their origins
+    first = table.url(int(table.active[0])) if len(table.active) else ""  # of the files that have labels
 
     def find(scan: Scan) -> tuple[Labels, ...]:
         given = scan.labels if isinstance(scan, LabelledScan) else {}
@@ -50,16 +45,41 @@ def to_records(
             return ()
         return tuple(given.get(dim) or find_labels(scan, dim, settings, reader) for dim in settings.dims)
 
-    labels = each(find, scans)
-    empty = {scan: describe_empty(scan, table) for scan, found in labels.items() if not found}
-    labels = {scan: found for scan, found in labels.items() if found}
+    def add(scan: Scan, found: tuple[Labels, ...]) -> None:
+        with _noting(scan.source.url, errors):
+            record = describe(names.matched(scan), found, table, reader) if found else describe_empty(scan, table)
+            records[record.url] = sharing(table.packed(record))
+
+    for scan in scans:
+        url = scan.source.url
+        with _noting(url, errors):
+            found = find(scan)
+        if url in errors:
+            continue
+        records[url], first = None, first or (url if found else "")
+        if found and any(is_phony(dim) for array in scan.arrays.values() for dim in array.dims):
+            waiting[url], labels[url] = scan, (found, origin_of(scan))
+        else:
+            add(scan, found)
+    for url in by_label(labels, lambda url: labels[url][0], lambda url: labels[url][1]):
+        add(waiting[url], labels[url][0])  # the first fixes the names of nameless dimensions
     for url, error in errors.items():
-        if isinstance(error, NoDimension) and error.renaming and (labels or len(table.active)):
-            other = table.url(int(table.active[0])) if len(table.active) else next(iter(labels)).source.url
-            errors[url] = Mismatch.of(error.renaming._replace(other=other))
-    ordered = by_label(labels, labels.__getitem__, origin_of)  # the first fixes the names of nameless dimensions
-    records = each(lambda scan: describe(names.matched(scan), labels[scan], table, reader), ordered) | empty
-    return [records[scan] for scan in scans if scan in records], errors
+        if isinstance(error, NoDimension) and error.renaming and first:
+            errors[url] = Mismatch.of(error.renaming._replace(other=first))
+    return list(filter(None, records.values())), errors
+
+
+@contextmanager
+def _noting(url: str, errors: dict[str, VirtualRefError]) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except VirtualRefError as error:
+        errors[url] = error
+    except Exception as error:  # odd attributes can make xarray raise anything
+        errors[url] = CombineError(f"cannot combine {url}: {error!r}. Correct the file, or leave it out.")
+        errors[url].__cause__ = error
 
 
 def by_label(files: Collection[T], labels: Callable[[T], Sequence[Labels]], origin: Callable[[T], object]) -> list[T]:

@@ -1,7 +1,7 @@
 """What an append accepted, but a person should know."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -19,7 +19,7 @@ from virtualref.concat.table import FileTable
 from virtualref.errors import count, listed, redact
 from virtualref.model.dimensions import is_index
 from virtualref.model.meaning import ROUNDING, differing_attrs, shown_attr
-from virtualref.model.stored import Scan, is_named, join_path, split_path
+from virtualref.model.stored import is_named, join_path, split_path
 from virtualref.model.units import is_same_unit
 
 _MOST_LINES = 8  # of each kind
@@ -27,21 +27,21 @@ _LOOKED_BACK = 256  # how many of the last files a coordinate is compared with, 
 
 
 def find_notices(
-    after: FileTable, scans: Sequence[Scan], records: Sequence[FileRecord], result: AppendResult
+    after: FileTable, remarks: Mapping[str, Sequence[str]], records: Sequence[FileRecord], result: AppendResult
 ) -> list[str]:
-    """`scans` and `records` are those of one append, which has made `after`."""
+    """The `records`, and by URL the `remarks` of their scans, are those of one append, which has made `after`."""
     taken = {*result.added, *result.replaced}
     empty = [record.url for record in records if record.schema.is_empty and record.url not in result.unchanged]
-    records, remarks = [record for record in records if record.url in taken], defaultdict(list)
-    for scan in (scan for scan in scans if scan.source.url in taken):
-        for remark in scan.remarks:
-            remarks[remark].append(scan.source.url)
+    records, remarked = [record for record in records if record.url in taken], defaultdict(list)
+    for url in filter(taken.__contains__, remarks):
+        for remark in remarks[url]:
+            remarked[remark].append(url)
     kinds = [[f"{_files(empty)}: no records, so skipped until changed"] if empty else []]
     if records:
         files = np.array(sorted(after.find(record.url for record in records).values()), np.int64)
         kinds += [list(_variables(after, files)), list(_attributes(after, records)), list(_repeats(after, files))]
         kinds.append(list(_uneven_pixels(after)))
-        kinds.append([f"{remark}, in {_files(urls)}" for remark, urls in remarks.items()])
+        kinds.append([f"{remark}, in {_files(urls)}" for remark, urls in remarked.items()])
     for lines in (lines for lines in kinds if len(lines) > _MOST_LINES):
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more like that"]
     return [redact(line) for lines in kinds for line in lines]
@@ -106,7 +106,7 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
         pairs = [(path, one.attrs, shown.variables[path].attrs) for path, one in own.variables.items()]
         pairs += [(path, attrs, shown.groups[path]) for path, attrs in own.groups.items() if path]
         pairs += [(dim, attrs, shown.labels[dim]) for dim, attrs in own.labels.items()]
-        for path, attrs, first in pairs:
+        for path, attrs, first in (pair for pair in pairs if pair[1] is not pair[2]):
             if names := [name for name in differing_attrs(attrs, first) if not _is_kept(path, name, used, settings)]:
                 urls[path].append(record.url)
                 examples[path] = {name: (attrs.get(name), first.get(name)) for name in names} | examples[path]

@@ -2,23 +2,25 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 from virtualref.concat.append.convert import to_records
 from virtualref.concat.append.moves import find_moves
 from virtualref.concat.append.notices import find_notices
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.sources import Found, emptying, resolve, source_stamp
+from virtualref.concat.append.spool import Spool
 from virtualref.concat.append.update import add_records
 from virtualref.concat.refusals import SUGGEST
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table
 from virtualref.errors import CombineError, ScanError, check_choice, redact
 from virtualref.formats.collector import collector_paused
-from virtualref.formats.pool import Outcome, Progress, scan_files
+from virtualref.formats.pool import Outcome, Progress, scanning
 from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, is_named, split_path
@@ -36,10 +38,10 @@ class Scanner:
     workers: int | None = None
     executor: Executor | None = None
     progress: Progress | None = None
-    _outcomes: dict[str, Outcome] = field(default_factory=dict)
+    _outcomes: Spool[Outcome] = field(default_factory=Spool)
 
-    def scans(self, sources: Mapping[str, Stamp | Scan], table: FileTable) -> dict[str, Outcome]:
-        """Of each source. A file that the table knows is scanned for the group that it has there."""
+    def scans(self, sources: Mapping[str, Stamp | Scan], table: FileTable) -> Iterator[tuple[str, Outcome]]:
+        """Of each source in turn. A file that the table knows is scanned for the group that it has there."""
         known, names = table.find(sources), table.names()
         options = table.settings.scan_options._replace(names=names)
         # A file that was scanned by itself may call an array otherwise than the table has come to.
@@ -55,10 +57,19 @@ class Scanner:
             is_known = isinstance(kept, Scan) and (kept.source.stamp, kept.source.scope) == (sources[url], scope)
             if not is_known or _is_misnamed(kept, names):
                 batches.setdefault(scope, []).append(url)
-        scan = partial(scan_files, workers=self.workers, executor=self.executor, progress=self.progress)
-        for scope, batch in batches.items():
-            self._outcomes.update(scan(batch, self.storage, options._replace(scope=scope)))
-        return {url: source if isinstance(source, Scan) else self._outcomes[url] for url, source in sources.items()}
+        scan = partial(scanning, workers=self.workers, executor=self.executor, progress=self.progress)
+        arrivals = chain(
+            *(scan(batch, self.storage, options._replace(scope=scope)) for scope, batch in batches.items())
+        )
+        awaited = set(chain(*batches.values()))
+        for url, source in sources.items():  # the caller works on each while the workers scan the next
+            outcome: Outcome | None = source if isinstance(source, Scan) else None
+            while url in awaited:
+                arrived, outcome = next(arrivals)
+                self._outcomes[arrived] = outcome
+                awaited.remove(arrived)
+            yield url, outcome or self._outcomes[url]
+        next(arrivals, None)  # which reports the last progress, and ends the workers
 
 
 def _is_misnamed(scan: Outcome | None, names: Mapping[str, str]) -> bool:
@@ -88,7 +99,7 @@ def append(
         is_timed = min_age > 0 and isinstance(sources[url], Stamp)
         return is_timed and stamp.modified is not None and time.time() - stamp.modified < min_age
 
-    wanted, scans = {}, []
+    wanted, remarks = {}, {}
     for url, source in sources.items():
         if storable and urls.holds_secret(url):
             result.rejected[url] = ScanError(f"{url} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
@@ -101,22 +112,25 @@ def append(
             result.waiting.append(url)
         else:
             wanted[url] = source
-    for url, outcome in scanner.scans(wanted, table).items():
-        if isinstance(outcome, ScanError):
-            result.rejected[url] = outcome
-        elif outcome.source.stamp != stamps[url] and is_young(url, outcome.source.stamp):
-            result.waiting.append(url)
-        else:
-            scans.append(outcome)
 
-    records, unfit = to_records(scans, table, reader)
+    def scans() -> Iterator[Scan]:
+        for url, outcome in scanner.scans(wanted, table):
+            if isinstance(outcome, ScanError):
+                result.rejected[url] = outcome
+            elif outcome.source.stamp != stamps[url] and is_young(url, outcome.source.stamp):
+                result.waiting.append(url)
+            else:
+                remarks.update({url: outcome.remarks} if outcome.remarks else {})
+                yield outcome
+
+    records, unfit = to_records(scans(), table, reader)
     unfit |= {} if force else emptying(table, records)
     records = [record for record in records if record.url not in unfit]
     after, done = add_records(table, records, find_moves(table, records, stamps, storage), on_conflict, force, reader)
     if done.added:
         warn_of_unknown_names(after)
     if with_notices:
-        done.notices.extend(find_notices(after, scans, records, done))
+        done.notices.extend(find_notices(after, remarks, records, done))
     order = {url: number for number, url in enumerate(sources)}
     refusals = sorted((result.rejected | unfit | done.rejected).items(), key=lambda item: order.get(item[0], -1))
     rejected = {redact(url) if storable else url: error for url, error in refusals}

@@ -139,8 +139,7 @@ def _same_bytes(path: str, record: FileRecord, other: FileRecord) -> bool:
     is_alike = record.schema is other.schema or _are_alike(record.schema, other.schema, path)
     if variable.home == "tables" or not is_alike:
         return False
-    same_table = record.tables[path].to_bytes() == other.tables[path].to_bytes()
-    return same_table and record.encodings[path] == other.encodings[path]
+    return record.table_bytes(path) == other.table_bytes(path) and record.encodings[path] == other.encodings[path]
 
 
 @lru_cache(maxsize=1024)

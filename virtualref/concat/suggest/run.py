@@ -98,7 +98,7 @@ class Search:
     def _scans(self, settings: Mapping[str, Any]) -> tuple[list[Scan], dict[str, VirtualRefError]]:
         table = self.new_table({**settings, "on_unsupported": "skip"})
         sources, result = resolve(self.find(table.settings), table, self.scanner.storage)
-        outcomes = result.rejected | self.scanner.scans(sources, table)
+        outcomes = result.rejected | dict(self.scanner.scans(sources, table))
         errors = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
         scans = [outcome for outcome in outcomes.values() if isinstance(outcome, Scan)]
         for error in errors.values():

@@ -52,6 +52,7 @@ class DatasetScanner:
         self._unnamed: list[tuple[str, h5t.TypeID]] = []
         self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
         self._room = MAX_INLINE_BYTES
+        self._last_fill: tuple[h5p.PropDCID, np.dtype, bytes] | None = None
 
     def scan(self, variable: Variable, dimensions: Sequence[Dimension]) -> StoredArray:
         """Raises Unsupported for a dataset that cannot be represented."""
@@ -77,7 +78,7 @@ class DatasetScanner:
             tuple(max(length, 1) for length in chunks),
             dtype.base,
             tuple(_with_width(step, dataset) for step in read_filters(properties)),
-            _storage_fill(dataset, properties, dtype),
+            self._fill(dataset, properties, dtype),
             file_type=variable.type.to_convert,
             contiguous=kind != h5d.CHUNKED,
         )
@@ -88,6 +89,13 @@ class DatasetScanner:
             raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
         padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
         return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates, **padded)  # type: ignore[arg-type]
+
+    def _fill(self, dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dtype) -> bytes:
+        """Neighbours mostly have the same properties, and comparing those is far quicker than reading a fill."""
+        last = self._last_fill
+        if last is None or last[1] is not dtype or not properties.equal(last[0]):
+            last = self._last_fill = properties, dtype, _storage_fill(dataset, properties, dtype)
+        return last[2]
 
     def _named(self, dtype: np.dtype, dataset: h5d.DatasetID) -> np.dtype:
         """As in netCDF, an enum has the name of the first type in the file that equals it, or one that is made up."""
@@ -156,7 +164,7 @@ class DatasetScanner:
         rank = len(variable.unlimited)  # an array type's axes follow these, and are never cut
         listed, *columns = zip(*found, strict=True)
         corners = np.fromiter(chain.from_iterable(listed), np.int64, len(found) * rank).reshape(-1, rank)
-        masks, offsets, sizes = np.array(columns, np.int64)
+        masks, offsets, sizes = (np.fromiter(column, np.int64, len(found)) for column in columns)
         chunks, grid = layout.chunks[:rank], layout.grid(extent)[:rank]
         positions = corners // chunks
         if sum(variable.unlimited) == 1 and not variable.unlimited[0]:
@@ -168,7 +176,7 @@ class DatasetScanner:
             are_whole = at_edge.any() and (sizes[at_edge] == layout.chunk_nbytes).all()
             if are_whole and quirks.leaves_edges_unfiltered(properties):
                 masks[at_edge] = (1 << len(layout.filters)) - 1
-        inside = (positions < grid).all(axis=1)
+        inside = slice(None) if (is_inside := positions < grid).all() else is_inside.all(axis=1)
         index = np.ravel_multi_index(tuple(positions[inside].T), grid)
         return ChunkTable.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from h5py import h5a, h5d, h5r, h5s
+from h5py import h5d, h5r, h5s
 
 from virtualref.formats.hdf5.attributes import read_array, read_attributes
 from virtualref.formats.hdf5.types import Type, type_of
@@ -35,6 +35,7 @@ class Variable:
     def of(cls, path: str, dataset: h5d.DatasetID) -> "Variable":
         attrs, hidden = read_attributes(dataset)
         is_scale = "CLASS" in hidden or (isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE")
+        has_title = is_scale and ("NAME" in hidden or "NAME" in attrs)
         if is_scale:
             attrs = {name: value for name, value in attrs.items() if name not in ("CLASS", "NAME")}
         space = dataset.get_space()
@@ -47,14 +48,13 @@ class Variable:
         shape = (0,) if shape is None else shape + kind.dtype.shape if isinstance(kind, Type) else shape
         group, name = split_path(path)
         shown = join_path(group, name.removeprefix(_NON_COORDINATE))
-        is_placeholder = is_scale and _title(dataset).startswith(_PLACEHOLDER)
+        is_placeholder = has_title and _title(dataset).startswith(_PLACEHOLDER)
         is_scale = is_scale and bool(unlimited)
         return cls(path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale, is_placeholder)
 
 
 def _title(scale: h5d.DatasetID) -> bytes:
-    titles = read_array(scale, b"NAME").flat if h5a.exists(scale, b"NAME") else ()
-    return next((title for title in titles if isinstance(title, bytes)), b"")
+    return next((title for title in read_array(scale, b"NAME").flat if isinstance(title, bytes)), b"")
 
 
 @dataclass(slots=True, eq=False)
