@@ -1,18 +1,17 @@
 """A GRIB feed beside cfgrib and Kerchunk, and one run of a large model."""
 
 import json
-import multiprocessing
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import cfgrib  # noqa: F401 (so that each first call starts with it loaded)
 import numpy as np
 import xarray as xr
+from kerchunk.combine import MultiZarrToZarr
+from kerchunk.grib2 import scan_grib
 
 import virtualref as vr
-from tests.benchmarks.materializing import limited
-from tests.benchmarks.measure import peak_megabytes, race, row, scratch
+from tests.benchmarks.measure import first_call, limited, peak_megabytes, race, row, scratch
 from tests.support import grib
 
 STEPS, ONLY_T2M = range(0, 73, 3), {"filter_by_keys": {"cfVarName": "t2m"}}
@@ -48,29 +47,9 @@ def by_cfgrib(paths, out):
 
 def by_kerchunk(paths, out):
     """It scans every message, but joins only those of one variable."""
-    from kerchunk.combine import MultiZarrToZarr
-    from kerchunk.grib2 import scan_grib
-
     messages = [one for path in paths for one in scan_grib(path) if "t2m/.zarray" in one["refs"]]
     joined = MultiZarrToZarr(messages, concat_dims=["time", "step"], identical_dims=["latitude", "longitude"])
     (out / "kerchunk.json").write_text(json.dumps(joined.translate()))
-
-
-def _seconds(index, paths, out):
-    import cfgrib  # noqa: F401
-    import kerchunk.grib2  # noqa: F401
-
-    warnings.simplefilter("ignore")
-    assert vr.Catalog and xr.backends.list_engines()  # all start with the libraries loaded
-    start = time.perf_counter()
-    index(paths, out)
-    return time.perf_counter() - start
-
-
-def first_call(index, paths, out):
-    """In a new process, since we remember what ecCodes has said."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_seconds, index, paths, out).result()
 
 
 def small_feed(folder, out, runs):

@@ -8,18 +8,22 @@ import xarray as xr
 
 import virtualref as vr
 from tests.benchmarks import peers, workloads
-from tests.benchmarks.measure import race, row, scratch
+from tests.benchmarks.measure import first_call, race, row, scratch
 
 
 def size(path):
     return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()) / 1e3
 
 
+def build(paths, out):
+    vr.Catalog(out).append(paths)
+
+
 def run(folder, quick):
     *paths, extra = workloads.many(folder, 301)
     paths = paths[:30] if quick else paths
     builders = {
-        "ours": lambda out: vr.Catalog(out).append(paths),
+        "ours": lambda out: build(paths, out),
         "Icechunk": lambda out: peers.icechunk_build(paths, out),
         "Kerchunk": lambda out: peers.kerchunk_build(paths, out),
     }
@@ -53,6 +57,11 @@ def run(folder, quick):
         check(paths)
         built = dict(latest)
         yield row("many, scan + combine + save", figures, at_least={"best": 10})
+        turns = [("ours", build), ("Icechunk", peers.icechunk_build), ("ours", build)] * 3
+        seconds = [(name, first_call(index, paths, new(name))) for name, index in turns]
+        check(paths)
+        figures = dict(sorted(seconds, reverse=True))  # each one's best
+        yield row("many, the same as the first call of a process", figures, unit="s", at_least={"Icechunk": 15})
         opening = {name: (lambda name=name: built[name], opener) for name, opener in openers.items()}
         figures = race({**opening, "open_mfdataset": lambda: peers.open_mfdataset(paths)}, repeats=15)
         yield row("many, open", figures, at_least={"Icechunk": 4})

@@ -20,7 +20,7 @@ import xarray as xr
 import zarr
 
 import virtualref as vr
-from tests.benchmarks.measure import row
+from tests.benchmarks.measure import limited, row
 from tests.benchmarks.workloads import big
 
 CHUNK, SHARD, NPY_LIMIT_MB = 128, 512, 128
@@ -127,18 +127,6 @@ def measure(contestants, source, out, check, repeats):
     return {
         name: {**min(found, key=lambda run: run["seconds"]), "peak": max(run["peak"] for run in found)}
         for name, found in runs.items()
-    }
-
-
-def limited(job, figures, unit, most, target):
-    peers = {name: value for name, value in figures.items() if name != "ours"}
-    return {
-        "job": job,
-        "ours": figures["ours"],
-        "unit": unit,
-        "peers": peers,
-        "target": target,
-        "met": figures["ours"] <= most,
     }
 
 

@@ -1,15 +1,20 @@
 """Timing, peak memory, and the rows of the report."""
 
 import gc
+import multiprocessing
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import xarray as xr
 
+import virtualref as vr
 from virtualref.read.cache import SHARED_CACHE
 
 
@@ -48,6 +53,35 @@ def row(job, figures, *, unit="ms", at_least):
     target = ", ".join(f"{times:g}x {name} (is {ratios[name]:.2f}x)" for name, times in at_least.items())
     met = all(ratios[name] >= times for name, times in at_least.items())
     return {"job": job, "ours": figures["ours"], "unit": unit, "peers": peers, "target": target, "met": met}
+
+
+def limited(job, figures, unit, most, target):
+    peers = {name: value for name, value in figures.items() if name != "ours"}
+    met = figures["ours"] <= most
+    return {"job": job, "ours": figures["ours"], "unit": unit, "peers": peers, "target": target, "met": met}
+
+
+def first_call(function, *arguments):
+    """Seconds for a call in a new process, which has loaded the function's module, ours and xarray's engines."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_seconds, function, arguments).result()
+
+
+def _seconds(function, arguments):
+    warnings.simplefilter("ignore")
+    assert vr.Catalog and xr.backends.list_engines()
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+@contextmanager
+def without_cache():
+    size, SHARED_CACHE.max_bytes = SHARED_CACHE.max_bytes, 0
+    try:
+        yield
+    finally:
+        SHARED_CACHE.max_bytes = size
 
 
 def peak_megabytes(before, code):

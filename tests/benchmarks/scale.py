@@ -1,13 +1,16 @@
-"""Catalogs of up to 100,000 files of 100 chunks each: links to a few files, labelled by name."""
+"""Catalogs of up to a million files of 100 chunks each: links to a few files, labelled by name."""
 
+import glob
 import itertools
+import os
+import time
 
 import numpy as np
 import xarray as xr
 
 import virtualref as vr
 from tests.benchmarks import peers, workloads
-from tests.benchmarks.measure import peak_megabytes, race, scratch, timed
+from tests.benchmarks.measure import first_call, limited, peak_megabytes, race, scratch, timed
 
 REPEATS = 9
 
@@ -25,7 +28,7 @@ def bounded(job, figure, baseline, name, times):
 
 
 def opener(catalog):
-    return lambda: xr.open_dataset(catalog, engine="virtualref")
+    return lambda: open_catalog(catalog)
 
 
 def suggesting(path, out, count):
@@ -40,15 +43,82 @@ def suggesting(path, out, count):
     return row | {"target": f"{row['target']}, and under 30 s", "met": row["met"] and milliseconds < 30_000}
 
 
+def first_append(catalog, pattern, count):
+    code = f"vr.Catalog({str(catalog)!r}).append(sorted(glob.glob({pattern!r}))[:{count}], label={workloads.BY_NAME!r})"
+    start = time.perf_counter()
+    _, peak = peak_megabytes("import glob, virtualref as vr", code)
+    row = limited(f"{count:,} files, first append: memory", {"ours": peak}, "MB", 1000, "under 1 GB")
+    return row | {"notes": f"it takes {time.perf_counter() - start:.0f} s"}
+
+
+def nothing_new(catalog, pattern, count):
+    def run():
+        assert len(vr.Catalog(catalog).append(pattern).unchanged) >= count
+
+    def stamps():
+        return {
+            path: (found.st_size, found.st_mtime_ns) for path in sorted(glob.glob(pattern)) for found in [os.stat(path)]
+        }
+
+    vr.Catalog(catalog).append(pattern)
+    figures = race({"ours": run, "stamps": stamps}, repeats=REPEATS, budget_ms=20_000)
+    return bounded(f"{count:,} files, a run with nothing new", figures["ours"], figures["stamps"], "glob and stat", 1.5)
+
+
+def memory(catalog, link, count, most):
+    code = (
+        f"virtualref.Catalog({str(catalog)!r}).append({link!r}); xarray.open_dataset({str(catalog)!r}).t2m[500].load()"
+    )
+    job = f"{count:,} files, memory of a process that appends, opens and reads"
+    return limited(
+        job, {"ours": peak_megabytes("import virtualref, xarray", code)[1]}, "MB", most, f"under {most:,} MB"
+    )
+
+
+def open_catalog(catalog):
+    return xr.open_dataset(catalog, engine="virtualref")
+
+
+def append_to(catalog, link):
+    assert vr.Catalog(catalog).append(link).added == [link]
+
+
+def a_million(files, out, count):
+    links = workloads.links(files, out, count + REPEATS + 2)
+    made, appended = workloads.catalog_of_links(out / "few.vref", links[:50], len(files)), vr.Catalog(out / "real.vref")
+    appended.append(links[:50], label=workloads.BY_NAME)
+    xr.testing.assert_identical(open_catalog(made.url), open_catalog(appended.url))
+    catalog, following = (
+        workloads.catalog_of_links(out / "all.vref", links[:count], len(files)).url,
+        iter(links[count:]),
+    )
+    jobs = {"open": opener(catalog), "append one file": lambda: append_to(catalog, next(following))}
+    figures = race(jobs, repeats=REPEATS)
+    firsts = [first_call(open_catalog, catalog), first_call(append_to, catalog, next(following))]
+    for job, first, most in zip(jobs, firsts, (300, 500), strict=True):
+        found = {"ours": figures[job], "as the first call of a process": 1000 * first}
+        yield limited(f"{count:,} files, {job}", found, "ms", most, f"under {most} ms")
+    yield memory(catalog, next(following), count, 1000)
+    expected = peers.h5py_loop(files, "t2m", np.s_[:, :, :])
+    np.testing.assert_array_equal(open_catalog(catalog)["t2m"][count - len(files) : count], expected)
+
+
 def run(folder, quick):
     files = workloads.archive(folder / "scale", 4, shape=(1, 10, 40, 50), chunks=(1, 2, 10, 10), variables=["t2m"])
+    yield from growing(files, folder, quick)
+    with scratch(folder) as out:
+        yield from a_million(files, out, 2_000 if quick else 1_000_000)
+
+
+def growing(files, folder, quick):
     counts = (100, 1_000) if quick else (1_000, 10_000, 100_000)
     with scratch(folder) as out:
         yield suggesting(files[0], out, counts[1])
         links = workloads.links(files, out, counts[-1] + REPEATS + 1)
         catalogs = {count: out / f"{count}.vref" for count in counts}
-        for count, catalog in catalogs.items():
-            vr.Catalog(catalog).append(links[:count], label=workloads.BY_NAME)
+        for count in counts[:-1]:
+            vr.Catalog(catalogs[count]).append(links[:count], label=workloads.BY_NAME)
+        yield first_append(catalogs[counts[-1]], f"{out}/fc_*.nc", counts[-1])
 
         singly = vr.Catalog(out / "singly.vref")
         for link in links[: counts[0]]:
@@ -79,10 +149,5 @@ def run(folder, quick):
         for (job, figures), count in itertools.product(jobs.items(), counts[1:]):
             yield bounded(f"{count:,} files, {job}", figures[count], figures[counts[0]], f"at {counts[0]:,}", 5)
 
-        largest = str(catalogs[counts[-1]])
-        code = (
-            f"virtualref.Catalog({largest!r}).append({links[-1]!r}); xarray.open_dataset({largest!r}).t2m[500].load()"
-        )
-        peak = peak_megabytes("import virtualref, xarray", code)[1]
-        job = f"{counts[-1]:,} files, memory of a process that appends, opens and reads"
-        yield {"job": job, "ours": peak, "unit": "MB", "peers": {}, "target": "under 500 MB", "met": peak < 500}
+        yield memory(catalogs[counts[-1]], links[-1], counts[-1], 500)
+        yield nothing_new(catalogs[counts[-1]], f"{out}/fc_*.nc", counts[-1])

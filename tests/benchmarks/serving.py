@@ -17,8 +17,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.benchmarks import peers, workloads
-from tests.benchmarks.materializing import limited
-from tests.benchmarks.measure import race, row, scratch
+from tests.benchmarks.measure import limited, race, row, scratch
 from tests.support.servers import free_port
 from tests.support.serving import command, get
 

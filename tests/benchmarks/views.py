@@ -9,8 +9,8 @@ import xarray as xr
 
 import virtualref as vr
 from tests.benchmarks import workloads
-from tests.benchmarks.materializing import column, limited, measure
-from tests.benchmarks.measure import race, row, scratch
+from tests.benchmarks.materializing import column, measure
+from tests.benchmarks.measure import limited, race, row, scratch
 from tests.benchmarks.scale import bounded
 
 LEADS, COPY_LIMIT_MB = 40, 128
