@@ -13,7 +13,6 @@ from click.testing import CliRunner
 
 import virtualref as vr
 from tests.support import grib, recipes, stock
-from tests.support.files import forecast, write
 from virtualref.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -27,11 +26,9 @@ def is_available(need):
 
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
-    """The folders that the manual speaks of."""
-    for number in range(8):
-        name = f"{'archive' if number < 6 else 'incoming'}/fc_202401{number // 4 + 1:02}{number % 4 * 6:02}.nc"
-        write(forecast(number), tmp_path / name, chunks=(1, 2, 3, 4) if number < 3 else (1, 4, 5, 3))
+    """The folders that the manual speaks of, as its first block writes them."""
     monkeypatch.chdir(tmp_path)
+    exec(BLOCK.findall((ROOT / "docs/getting-started.md").read_text())[0][2], {})
 
 
 def run_commands(text):

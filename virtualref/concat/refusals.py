@@ -139,4 +139,4 @@ def for_all(error: object, urls: Sequence[str]) -> str:
     folder *= all(url.startswith(folder) for url in urls[:_MOST_FILES])
     names = ", ".join(url.removeprefix(folder) for url in urls[1:_MOST_FILES])
     more = f"{count(len(urls) - 1, 'more file')}: {names}{', ...' * (len(urls) > _MOST_FILES)}"
-    return f"{error} The same holds for {more}" if len(urls) > 1 else str(error)
+    return f"{str(error).removesuffix('.')}. The same holds for {more}" if len(urls) > 1 else str(error)
