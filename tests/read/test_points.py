@@ -50,6 +50,15 @@ def test_selections_and_transpositions_one_after_another(archive, data):
         xr.testing.assert_equal(pickle.loads(pickle.dumps(ours)), expected)
 
 
+@pytest.mark.parametrize("is_pointwise", [True, False])
+def test_single_elements_of_a_lazy_selection(archive, is_pointwise):
+    key = {dim: xr.Variable("station" if is_pointwise else dim, [3, 0, 2]) for dim in ("lat", "lon")} | {"step": 1}
+    ours, expected = (one.variable.isel(key).T for one in (archive[0].to_xarray()["t2m"], archive[1]))
+    for index in np.ndindex(expected.shape):
+        for spelled in (index, tuple(np.subtract(index, expected.shape))):
+            xr.testing.assert_equal(ours[spelled], expected[spelled])
+
+
 @pytest.mark.parametrize("dims", [("lat", "lon"), ("release", "step"), ("release", "lat", "lon")])
 @pytest.mark.parametrize("round_bytes", [1, 1 << 20])
 def test_each_chunk_is_decoded_once(archive, monkeypatch, dims, round_bytes):

@@ -84,6 +84,12 @@ class _LazyPoints(indexing.LazilyVectorizedIndexedArray):
 
     __slots__ = ()
 
+    def __getitem__(self, indexer: indexing.ExplicitIndexer) -> Any:
+        if not all(isinstance(at, int | np.integer) for at in indexer.tuple):
+            return super().__getitem__(indexer)
+        spelled_out = np.broadcast_arrays(*self.key.tuple)
+        return _Lazy(self.array, indexing.BasicIndexer(tuple(indices[indexer.tuple] for indices in spelled_out)))
+
     def _updated_key(self, new_key: Any) -> indexing.VectorizedIndexer:
         shape = self.shape
         if isinstance(new_key, indexing.VectorizedIndexer):
