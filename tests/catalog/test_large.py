@@ -1,6 +1,7 @@
 """What an append does differently when it has very many files."""
 
 import gc
+import multiprocessing
 import tempfile
 import weakref
 
@@ -12,7 +13,7 @@ import virtualref as vr
 from tests.catalog.helpers import assert_holds, correction, snapshot
 from tests.support.files import forecast, write
 from virtualref.catalog import table
-from virtualref.concat.append import spool
+from virtualref.concat.append import convert, spool
 from virtualref.formats import pool
 
 
@@ -66,6 +67,37 @@ def test_a_full_temporary_folder_changes_nothing(catalog, arrive, monkeypatch):
     with pytest.raises(vr.ScanError, match=r"temporary file.*TMPDIR"):
         catalog.append(paths, on_error="skip")
     assert snapshot(catalog.url) == before
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_kept_error_keeps_no_temporary_file(catalog, arrive, data, no_room, monkeypatch, on_error):
+    opened, make = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: opened.append(make(**options)) or opened[-1])
+    arrive(0, 1)
+    (data / "junk.nc").write_text("junk")
+    try:
+        errors = list(catalog.append(data, on_error=on_error).rejected.values())
+    except vr.ScanError as error:
+        errors = [error]
+    assert len(errors) == 1 and opened and all(file.closed for file in opened)
+
+
+def test_an_interruption_between_two_scans_ends_the_workers(catalog, arrive, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    before = set(multiprocessing.active_children())
+    monkeypatch.setattr(convert, "describe", interrupt)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        catalog.append(arrive(*range(8)), workers=2)
+    assert kept.traceback and set(multiprocessing.active_children()) <= before
+
+
+def test_a_link_that_cannot_be_followed_is_rejected_alone(catalog, arrive, data):
+    paths = arrive(0, 1)
+    (data / "loop.nc").symlink_to("loop.nc")
+    result = catalog.append(data, on_error="skip")
+    assert (result.added, list(result.rejected)) == (paths, [str(data / "loop.nc")])
 
 
 def test_attributes_that_only_compare_equal_stay_each_files_own(catalog, data):

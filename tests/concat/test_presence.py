@@ -194,7 +194,10 @@ def test_four_large_tiles_take_little_memory(step):
         ys, xs = np.arange(side)[::step] + side * row, np.arange(side) + side * column
         tile(f"{row}{column}.nc", ys, xs, dict.fromkeys(grid, 2 * row + column), (900, 900))
     code = "virtualref.Catalog('c.vref').append('*.nc', dim=['y', 'x']); xarray.open_dataset('c.vref')"
-    assert peak_megabytes("import virtualref, xarray", code)[1] < 300
+    before, after = peak_megabytes(
+        "import virtualref, xarray; virtualref.Catalog, xarray.backends.list_engines()", code
+    )
+    assert after - before < 80
     corners = xr.open_dataset("c.vref", engine="virtualref")["u"][side - 1 : side + 1, side - 1 : side + 1]
     assert corners.values.tolist() == [[0, 1], [2, 3]]
 

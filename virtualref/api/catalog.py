@@ -151,7 +151,8 @@ class Catalog:
             worthwhile = (result.changes() or (has_settings and not result.rejected)) and not dry_run
             return Update(table, "append", result.changes()) if worthwhile else None, result
 
-        version, result = catalog._store.transact(change)
+        with scanner:
+            version, result = catalog._store.transact(change)
         for error in result.rejected.values():
             logger.info("rejected: %s", error)
         for notice in result.notices:
@@ -192,7 +193,8 @@ class Catalog:
             is_new = table.settings != head.settings and not dry_run
             return Update(table, "configure", {"rescanned": scanned} if scanned else {}) if is_new else None
 
-        return replace(catalog._update(change), files=scanned)
+        with scanner:
+            return replace(catalog._update(change), files=scanned)
 
     def load(
         self,

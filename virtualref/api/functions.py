@@ -229,9 +229,8 @@ def suggest(
     def new_table(some: Any) -> PackedTable:
         return PackedTable(inputs.settings(some))
 
-    chosen, reasons, notices, tried = Search(find, new_table, files, Scanner(inputs.storage, workers, executor)).run(
-        given
-    )
+    with Scanner(inputs.storage, workers, executor) as scanner:
+        chosen, reasons, notices, tried = Search(find, new_table, files, scanner).run(given)
     return Suggestion(chosen, command_for(inputs.names, chosen), reasons, notices, len(tried) + len(passed_over), tried)
 
 
@@ -248,15 +247,17 @@ def diff(
     Takes the arguments of `combine`. Without `dim`, it tries "release", else the files' time dimension.
     """
     inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
-    empty, scanner = PackedTable(inputs.settings(settings)), Scanner(inputs.storage, workers, executor)
+    empty = PackedTable(inputs.settings(settings))
     found, result = resolve(inputs.find(empty.settings, must_match=True), empty, inputs.storage)
-    outcomes = result.rejected | dict(scanner.scans(found, empty))
+    with Scanner(inputs.storage, workers, executor) as scanner:
+        outcomes = result.rejected | dict(scanner.scans(found, empty))
     scans = {url: outcome for url, outcome in outcomes.items() if isinstance(outcome, Scan)}
     refused = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
     if not scans:
         raise next(iter(refused.values()), UsageError("there is nothing to compare: the list of sources is empty"))
     matched = list(map(PhonyNames(Template()).matched, scans.values()))
     chosen = Settings.first(guess_settings(matched[0], settings))
-    refused |= append(PackedTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected
+    with Scanner(inputs.storage, workers, executor) as scanner:
+        refused |= append(PackedTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected
     changes = list(changes_between(matched, chosen.dims, reader_for(inputs.storage)))
     return Drift(list(scans), chosen.dim, changes, {url: str(why) for url, why in refused.items()})

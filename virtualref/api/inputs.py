@@ -119,9 +119,10 @@ class Inputs:
         """A table, or a new one, with all the sources. Raises the first refusal."""
         if table is None and not self._items:
             raise UsageError("there is nothing to combine: the list of sources is empty")
-        scanner, is_new = Scanner(self.storage, workers, executor), table is None
-        table, _ = self.start(table, given, scanner, on_conflict)
-        table, result = append(table, self.find(table.settings, must_match=True), scanner, on_conflict)
+        is_new = table is None
+        with Scanner(self.storage, workers, executor) as scanner:
+            table, _ = self.start(table, given, scanner, on_conflict)
+            table, result = append(table, self.find(table.settings, must_match=True), scanner, on_conflict)
         for error in result.rejected.values():
             raise error
         if is_new and result.skipped and not len(table.active):
@@ -161,7 +162,8 @@ class Inputs:
             content = self._open(name, item)
             if (table := content.table()) is not None:
                 _check_labels_carry_over(name, table.settings, settings)
-                content = CombinedContent(content.storage, _prepared(name, table, settings, Scanner(content.storage)))
+                with Scanner(content.storage) as scanner:
+                    content = CombinedContent(content.storage, _prepared(name, table, settings, scanner))
             return list(content.scans(settings))
         except VirtualRefError as error:
             return error

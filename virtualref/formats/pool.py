@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import (
     FIRST_COMPLETED,
     BrokenExecutor,
@@ -51,7 +51,7 @@ def scanning(
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
-) -> Iterator[tuple[str, Outcome]]:
+) -> Generator[tuple[str, Outcome]]:
     """Each file's scan, or the reason why it has none, as it is ready. One bad file does not affect the others."""
     if workers is not None and (executor is not None or workers < 1):
         raise UsageError("pass either workers, as 1 or more, or executor")

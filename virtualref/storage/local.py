@@ -80,6 +80,8 @@ class LocalTransport:
                 if recursive and entry.is_dir():
                     below = self.list(entry.path, recursive=True)
                     found.update({f"{entry.name}/{key}": stamp for key, stamp in below.items()})
+                elif not recursive and _may_be_folder(entry, follows_links=True):
+                    found[entry.name] = None
                 else:
                     with suppress(FileNotFoundError):  # deleted since it was listed
                         found[entry.name] = _stamp(entry.stat()) if entry.is_file() else None

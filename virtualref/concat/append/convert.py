@@ -1,7 +1,7 @@
 """From scans to the records that they would have in a file table, and back."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ def to_records(
     It keeps no scan in memory for longer than it must.
     """
     settings, names, errors = table.settings, PhonyNames(table.template), dict[str, VirtualRefError]()
-    records, sharing, waiting = dict[str, FileRecord | None](), Sharing(), Spool[Scan]()
+    records, sharing = dict[str, FileRecord | None](), Sharing()
     labels: dict[str, tuple[tuple[Labels, ...], Template | None]] = {}  # of those that wait, with their origins
     first = table.url(int(table.active[0])) if len(table.active) else ""  # of the files that have labels
 
@@ -50,19 +50,21 @@ def to_records(
             record = describe(names.matched(scan), found, table, reader) if found else describe_empty(scan, table)
             records[record.url] = sharing(table.packed(record))
 
-    for scan in scans:
-        url = scan.source.url
-        with _noting(url, errors):
-            found = find(scan)
-        if url in errors:
-            continue
-        records[url], first = None, first or (url if found else "")
-        if found and any(is_phony(dim) for array in scan.arrays.values() for dim in array.dims):
-            waiting[url], labels[url] = scan, (found, origin_of(scan))
-        else:
-            add(scan, found)
-    for url in by_label(labels, lambda url: labels[url][0], lambda url: labels[url][1]):
-        add(waiting[url], labels[url][0])  # the first fixes the names of nameless dimensions
+    with ExitStack() as resources:
+        waiting = Spool[Scan](resources)
+        for scan in scans:
+            url = scan.source.url
+            with _noting(url, errors):
+                found = find(scan)
+            if url in errors:
+                continue
+            records[url], first = None, first or (url if found else "")
+            if found and any(is_phony(dim) for array in scan.arrays.values() for dim in array.dims):
+                waiting[url], labels[url] = scan, (found, origin_of(scan))
+            else:
+                add(scan, found)
+        for url in by_label(labels, lambda url: labels[url][0], lambda url: labels[url][1]):
+            add(waiting[url], labels[url][0])  # the first fixes the names of nameless dimensions
     for url, error in errors.items():
         if isinstance(error, NoDimension) and error.renaming and first:
             errors[url] = Mismatch.of(error.renaming._replace(other=first))

@@ -4,9 +4,11 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import Self
 
 from virtualref.concat.append.convert import to_records
 from virtualref.concat.append.moves import find_moves
@@ -30,7 +32,7 @@ from virtualref.storage.access import Storage
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Scanner:
     """Scans the files of one call. It keeps the scans, for a writer who loses a race and has to start again."""
 
@@ -38,7 +40,17 @@ class Scanner:
     workers: int | None = None
     executor: Executor | None = None
     progress: Progress | None = None
-    _outcomes: Spool[Outcome] = field(default_factory=Spool)
+
+    def __post_init__(self) -> None:
+        self._resources = ExitStack()
+        self._outcomes = Spool[Outcome](self._resources)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Ends the workers and frees the temporary file, though an error may keep this object alive."""
+        self._resources.close()
 
     def scans(self, sources: Mapping[str, Stamp | Scan], table: FileTable) -> Iterator[tuple[str, Outcome]]:
         """Of each source in turn. A file that the table knows is scanned for the group that it has there."""
@@ -58,9 +70,8 @@ class Scanner:
             if not is_known or _is_misnamed(kept, names):
                 batches.setdefault(scope, []).append(url)
         scan = partial(scanning, workers=self.workers, executor=self.executor, progress=self.progress)
-        arrivals = chain(
-            *(scan(batch, self.storage, options._replace(scope=scope)) for scope, batch in batches.items())
-        )
+        runs = (scan(batch, self.storage, options._replace(scope=scope)) for scope, batch in batches.items())
+        arrivals = chain(*(self._resources.enter_context(closing(run)) for run in runs))
         awaited = set(chain(*batches.values()))
         for url, source in sources.items():  # the caller works on each while the workers scan the next
             outcome: Outcome | None = source if isinstance(source, Scan) else None

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-import weakref
+from contextlib import ExitStack
 from functools import cached_property
 from typing import IO, Generic, TypeVar
 
@@ -17,17 +17,16 @@ _ARRAY_BYTES, _CHUNK_BYTES = 2500, 28  # about what each takes as objects
 
 
 class Spool(Generic[T]):
-    """Values by URL. Past `MEMORY_BYTES`, the scans among them go to a temporary file, which has no name."""
+    """Values by URL. Past `MEMORY_BYTES`, the scans among them go to a nameless file, until `resources` closes."""
 
-    def __init__(self) -> None:
+    def __init__(self, resources: ExitStack) -> None:
+        self._resources = resources
         self._entries: dict[str, T | range] = {}
         self._room, self._end = MEMORY_BYTES, 0
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
+        return self._resources.enter_context(tempfile.TemporaryFile(buffering=0))
 
     def get(self, url: str) -> T | None:
         return self[url] if url in self._entries else None
@@ -51,8 +50,8 @@ class Spool(Generic[T]):
                 self._end += self._file.write(data[self._end - start :])
         except OSError as error:
             raise ScanError(
-                f"cannot keep the scans in a temporary file: {explain(error)}. Nothing was changed. Set TMPDIR to a "
-                "folder with more room, or take fewer files at a time."
+                f"cannot keep the scans in a temporary file in {tempfile.tempdir or 'any folder'}: {explain(error)}. "
+                "Nothing was changed. Set TMPDIR to a folder with room, or take fewer files at a time."
             ) from error
         return range(start, self._end)
 
