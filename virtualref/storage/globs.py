@@ -8,20 +8,20 @@ from glob import has_magic
 from virtualref.errors import explain, redact
 from virtualref.model.source import Stamp
 
-# Takes a folder's relative path, how the wanted names in it begin, and whether all below it is wanted. Gives keys
+# Takes a folder's path, how the wanted names in it begin, and whether all below it is wanted. Gives keys
 # with their stamps, and None for the folders that are left to list. It may give more than is wanted.
 Lister = Callable[[str, str, bool], Mapping[str, Stamp | None]]
 
 
-def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str) -> dict[str, Stamp | None]:
-    """The relative paths that match. Only folders that could hold a match are listed.
+def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str, root: str = "") -> dict[str, Stamp | None]:
+    """The paths below `root` that match, each beginning with it. Only folders that could hold a match are listed.
 
     A name matches as it is listed, or as `decode` spells it. As in a shell, a wildcard does not match hidden names.
     """
     parts = [part for part in pattern.split("/") if part]
     parts += ["*"] if parts[-1:] == ["**"] else []
     found: dict[str, Stamp | None] = {}
-    pending = [("", _past_stars(parts, [0]))]
+    pending = [(root, _past_stars(parts, [0]))]
     while pending:
         folder, states = pending.pop()  # a state is the number of the part that is to match next
         wanted = [parts[state] for state in states if state < len(parts)]
@@ -33,8 +33,8 @@ def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str) -> 
         except (FileNotFoundError, NotADirectoryError):
             continue
         except ListingError as error:
-            advice = ". If it holds no sources, narrow the glob so that it passes that folder by" if folder else ""
-            raise ListingError(f"{error}{advice}") from error.__cause__
+            advice = ". If it holds no sources, narrow the glob so that it passes that folder by"
+            raise ListingError(f"{error}{'' if folder == root else advice}") from error.__cause__
         if decode is str and "/" not in "".join(entries):  # a folder may hold a million files: match them in one go
             names = sorted(fnmatch.filter(entries, parts[-1])) if len(parts) - 1 in states else []
             found |= {folder + name: entries[name] for name in names if name[0] != "." or parts[-1][0] == "."}

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import BinaryIO
 
 from virtualref.model.source import Stamp
@@ -70,13 +71,12 @@ class LocalTransport:
         while not os.path.isdir(root):
             root = os.path.dirname(root)
         root = root.rstrip("/") + "/"
-        found = globs.expand(pattern[len(root) :], lambda folder, prefix, is_deep: _names(root + folder, is_deep))
-        return {root + path: stamp for path, stamp in found.items()}
+        return globs.expand(pattern[len(root) :], lambda folder, prefix, is_deep: _names(folder, is_deep), root=root)
 
     def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
         found: dict[str, Stamp | None] = {}
         with globs.listing(url), os.scandir(url) as entries:
-            for entry in entries:
+            for entry in sorted(entries, key=attrgetter("name")):  # cheaper than sorting the result
                 if recursive and entry.is_dir():
                     below = self.list(entry.path, recursive=True)
                     found.update({f"{entry.name}/{key}": stamp for key, stamp in below.items()})
