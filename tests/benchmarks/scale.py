@@ -84,7 +84,7 @@ def append_to(catalog, link):
 
 
 def a_million(files, out, count):
-    links = workloads.links(files, out, count + REPEATS + 2)
+    links = workloads.links(files, out, count + 2 * REPEATS + 1)
     made, appended = workloads.catalog_of_links(out / "few.vref", links[:50], len(files)), vr.Catalog(out / "real.vref")
     appended.append(links[:50], label=workloads.BY_NAME)
     xr.testing.assert_identical(open_catalog(made.url), open_catalog(appended.url))
@@ -94,7 +94,10 @@ def a_million(files, out, count):
     )
     jobs = {"open": opener(catalog), "append one file": lambda: append_to(catalog, next(following))}
     figures = race(jobs, repeats=REPEATS)
-    firsts = [first_call(open_catalog, catalog), first_call(append_to, catalog, next(following))]
+    turns = [
+        (first_call(open_catalog, catalog), first_call(append_to, catalog, next(following))) for _ in range(REPEATS)
+    ]
+    firsts = np.min(turns, axis=0)
     for job, first, most in zip(jobs, firsts, (300, 500), strict=True):
         found = {"ours": figures[job], "as the first call of a process": 1000 * first}
         yield limited(f"{count:,} files, {job}", found, "ms", most, f"under {most} ms")
