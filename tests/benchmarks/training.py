@@ -10,6 +10,7 @@ import xarray as xr
 import xbatcher
 
 import virtualref as vr
+from tests.benchmarks.measure import scratch
 from tests.support.samples import BANDS, combine_samples, write_samples
 from virtualref.read.chunks import decode_chunks
 
@@ -74,9 +75,13 @@ def _row(job, ours, unit, target, met, **peers):
 
 
 def run(folder: Path, quick: bool) -> list[dict]:
-    count = 40 if quick else 200
-    paths = write_samples(folder / "samples", [DATES] * count, side=SIDE, depth=DEPTH, bands=BANDS)
-    refs = combine_samples(paths)
+    with scratch(folder) as out:
+        dates = [DATES] * (40 if quick else 200)
+        return _rows(write_samples(out / "samples", dates, side=SIDE, depth=DEPTH, bands=BANDS), quick)
+
+
+def _rows(paths, quick):
+    refs, count = combine_samples(paths), len(paths)
 
     def fresh():
         return vr.ml.Windows(refs, size=SIZE, variables=CHOSEN)
