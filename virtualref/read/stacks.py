@@ -31,6 +31,7 @@ from virtualref.read.sources import Fetcher, is_plain_file
 from virtualref.read.threads import Task, local_weight
 
 FEWEST = 8  # with fewer pieces, making a stack costs more than it saves
+_LARGEST_BYTES = 128 << 10  # with more of each file, the extra copies of a stack can cost more than it saves
 _UNCACHED_BYTES = 64 << 10  # a stack decodes this much of a file sooner than a piece finds its chunks in the cache
 _RANGE_BYTES = 64  # what Python spends on a byte range
 
@@ -82,15 +83,16 @@ class Stacker:
         tile, *others = itertools.islice(tiles, 2)
         nbytes, ranges = tile.nbytes(geometry.itemsize), len(tile.chunks if tile.runs is None else tile.runs)
         is_for_cache = self.has_cache and layout.filters and not tile.whole and nbytes > _UNCACHED_BYTES
-        count = TILE_BYTES // max(nbytes, view.nbytes, _RANGE_BYTES * ranges)
-        if others or is_for_cache or count < 2 or not (stack := pieces.store.stack(pieces.number[rows], tile.chunks)):
+        size = max(nbytes, view.nbytes, _RANGE_BYTES * ranges)
+        is_worth_it = not (others or is_for_cache) and size <= _LARGEST_BYTES
+        if not is_worth_it or not (stack := pieces.store.stack(pieces.number[rows], tile.chunks)):
             return []
         shape = [self.out.shape[axis] - box.shape[axis] + 1 for axis in pieces.axes]
         strides = [self.out.strides[axis] for axis in pieces.axes]
         movable = np.lib.stride_tricks.as_strided(view, (*shape, *view.shape), (*strides, *view.strides))
         stored = (stack, piece.source.format, layout, geometry.chunks, tile)
         job = _Job(*stored, corners, movable, self.array.common_type, self.fetcher)
-        parts = np.array_split(np.arange(len(rows)), -(-len(rows) // count))
+        parts = np.array_split(np.arange(len(rows)), -(-len(rows) // (TILE_BYTES // size)))
         return [(local_weight(layout.chunk_nbytes), partial(self._run, job, rows, files)) for files in parts]
 
     def _run(self, job: "_Job", rows: Ints, files: Ints) -> None:
