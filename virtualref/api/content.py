@@ -207,9 +207,13 @@ class CombinedContent(Content):
         """See `Catalog.status`. Only these `variables` can be lacking, by default all."""
         from virtualref.views.status import Releases
 
-        releases, table = Releases(self.viewed), self.files
+        def gone(dim: str, position: int) -> list[str]:
+            held = self._assembled[0].placement.files_from(self.dims().index(dim), position)
+            return self.files.urls(gone_files(self.files, held, self.storage))
+
+        releases = Releases(self.viewed)
         releases.fields = [one for one in releases.fields if variables is None or one.path in variables]
-        return releases.status(every, max_age, since, lambda files: table.urls(gone_files(table, files, self.storage)))
+        return releases.status(every, max_age, since, gone)
 
     def table(self) -> PackedTable:
         return self.files

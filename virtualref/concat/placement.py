@@ -72,6 +72,11 @@ class Placement:
         """How many intervals those axes have."""
         return [len(self.edges[axis]) - 1 for axis in along]
 
+    def files_from(self, axis: int, position: int) -> Ints:
+        """Return the files that hold a label at or after a position on one axis, whether or not they supply it."""
+        ends = self.edges[axis][self.interval[:, axis] + 1]
+        return distinct(self.boxes.file[ends > position])
+
     def best(self, rows: Ints, along: Sequence[int], preferences: Sequence[np.ndarray]) -> Ints:
         """Of the `rows` at each place, the first that is highest in some values by block, of which the last decide."""
         places = self.places(along, rows)

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from virtualref.errors import ReadError, UsageError, count, redact
-from virtualref.model.chunks import Ints
 from virtualref.views.completeness import Fields, fields_by_release
 from virtualref.views.labels import (
     DAY,
@@ -122,8 +121,8 @@ class Releases:
         self.dates, self.viewed = Dates.of(self.labels), viewed
         self.fields = list(fields_by_release(viewed, self.dim, self.dates))
 
-    def status(self, every: Any, max_age: Any, since: Any, gone: Callable[[Ints], list[str]]) -> Status:
-        """`gone` takes the numbers of files, and gives the URLs of those that no longer exist."""
+    def status(self, every: Any, max_age: Any, since: Any, gone: Callable[[str, int], list[str]]) -> Status:
+        """`gone` takes a dimension and a position on it, and gives the lost files that hold a label from there on."""
         limit = None if max_age is None else self._duration("max_age", max_age)
         if not len(self.labels):
             return Status(False, None, None, False, None, [], {}, [])
@@ -131,7 +130,7 @@ class Releases:
         spacing, missing = self.missing(every, first)
         missing = [label for label in missing if start is None or label >= start]
         late = first == len(self.labels) or (age is not None and limit is not None and age.value > limit)
-        incomplete, lost = self._incomplete(first), gone(self._files_from(first))
+        incomplete, lost = self._incomplete(first), gone(self.dim, first)
         ok, newest = not (late or missing or incomplete or lost), as_labels(self.labels[-1:])[0]
         return Status(ok, newest, age, late, spacing, missing, incomplete, lost, self.picture(missing, first))
 
@@ -194,16 +193,6 @@ class Releases:
             for row in rows.tolist():
                 found.setdefault(row, {})[fields.path] = _places(fields, row, labels)
         return dict(zip(as_labels(self.labels[sorted(found)]), map(found.__getitem__, sorted(found)), strict=True))
-
-    def _files_from(self, first: int) -> Ints:
-        numbers = [np.empty(0, np.int64)]
-        for array in self.viewed.arrays.values():
-            if self.dim in array.dims and array.dims.index(self.dim) in array.pieces.axes:
-                box = [
-                    range(first * (dim == self.dim), size) for dim, size in zip(array.dims, array.shape, strict=True)
-                ]
-                numbers.append(array.pieces.number[array.pieces.under(box)])
-        return np.unique(np.concatenate(numbers))
 
     def _duration(self, option: str, value: Any) -> int:
         seconds = f"{value}s" if isinstance(value, Real) and not isinstance(value, np.timedelta64) else value
