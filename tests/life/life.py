@@ -86,8 +86,6 @@ class Life:
         self.folder, self.rng, self.tally, self.log = folder, random.Random(seed), Counter(), []
         self.world = world = draw_world(self.rng, format)
         self.has_dates = world.label not in ("index", "since")
-        self.feed_rng = random.Random(f"feed {seed}")  # for what looks at it as a feed, and changes no history
-        self.server_rng = random.Random(f"server {seed}")
         self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
         self.ticks = itertools.count(1)
         self.data, self.disk, self.contents = folder / "data0", {}, {}  # the last two by path
@@ -375,7 +373,7 @@ class Life:
             "sources": (list(map(self.url, paths)), lambda cell, file: file.path in paths),
             "missing": (True, lambda cell, file: file.path in gone),
         }[criterion]
-        if criterion == "before" and self.has_dates and self.feed_rng.random() < 0.5:
+        if criterion == "before" and self.has_dates and self.rng.random() < 0.5:
             criterion, value = "older_than", pd.Timestamp.now("UTC").tz_localize(None) - label + pd.Timedelta("12h")
         self.log.append(f"  drop {criterion}={value}")
         change = self.catalog.drop(**{criterion: value})
@@ -474,13 +472,14 @@ class Life:
 
     def check(self, version=None):
         """By a drawn route and selection. Where a held file is stale, a part may be refused but never be wrong."""
+        self.reseed_checks()
         model = self.versions[version - 1] if version else self.model
         expected, references, stale = model.dataset(), self.catalog.load(version), self.stale(model=model)
-        route = routes.engine if stale or not expected else self.rng.choice(routes.ROUTES)
+        route = routes.engine if stale or not expected else self.check_rng.choice(routes.ROUTES)
         route = routes.engine if route in routes.STOCK and self.url is not str else route
         expected = {self.path_of(name, model): variable for name, variable in expected.items()}
-        if expected and not stale and self.rng.random() < 0.25:
-            self.check_view(references, self.rng.choice(list(expected)).rpartition("/")[0], model, version)
+        if expected and not stale and self.check_rng.random() < 0.25:
+            self.check_view(references, self.check_rng.choice(list(expected)).rpartition("/")[0], model, version)
         if expected and self.has_dates and version is None and self.feed_rng.random() < 0.25:
             self.check_feed(references, stale)
         groups = {path.rpartition("/")[0] for path in expected}
@@ -506,6 +505,17 @@ class Life:
         for path, variable in expected.items():
             self.compare(path, found[path], variable, model, stale)
 
+    def reseed_checks(self):
+        """Give each check its own generators.
+
+        How many draws a check takes depends on what the installed libraries can export. They must change neither the
+        history, which `rng` alone draws, nor a later check.
+        """
+        seed = self.rng.random()
+        self.check_rng = random.Random(f"check {seed}")
+        self.feed_rng = random.Random(f"feed {seed}")
+        self.server_rng = random.Random(f"server {seed}")
+
     def or_served(self, route, version, steps=()):
         if self.server_rng.random() > 0.08:
             return route
@@ -520,14 +530,14 @@ class Life:
             np.testing.assert_array_equal(held, model.coverage(name), f"coverage of {name}")
         view, expected, steps = references, whole, []
         for _ in range(2):
-            steps.append(step := routes.view_step(self.rng, expected))
+            steps.append(step := routes.view_step(self.check_rng, expected))
             self.log.append(f"  view {step} of {group!r}")
             try:
                 view, expected = step(view), step(expected)
             except vr.VirtualRefError as error:  # another group has that dimension too, unlike this one
                 assert self.world.has_groups and re.search("the group|the dataset|no position", str(error))
                 return
-        route = self.rng.choice([routes.engine, *(one for one in routes.VIEW_ROUTES if one not in routes.STOCK)])
+        route = self.check_rng.choice([routes.engine, *(one for one in routes.VIEW_ROUTES if one not in routes.STOCK)])
         route = self.or_served(route, version, steps) if all(expected.sizes.values()) and not version else route
         self.log.append(f"  read by {route.__name__}")
         try:
@@ -566,7 +576,7 @@ class Life:
         )
         assert ours.shape == expected.shape, path
         if not stale:
-            key = routes.selection(self.rng, ours.sizes) if self.rng.random() < 0.3 and not ours.chunks else {}
+            key = routes.selection(self.check_rng, ours.sizes) if self.check_rng.random() < 0.3 and not ours.chunks else {}
             return np.testing.assert_array_equal(ours.isel(key).values, expected.isel(key).values, f"{path} {key}")
         lost = {cell[0] for cell, stack in model.stacks.items() if any(model.files[n] in stale for n in stack)}
         for at, label in enumerate(model.labels()) if "time" in dims else [(None, None)]:

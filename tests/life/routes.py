@@ -70,7 +70,10 @@ def imported(references, groups, folder):
 
 
 def icechunk(references, groups, folder):
-    """Each export goes into the same repository."""
+    """Each export goes into the same repository. Where Icechunk is not installed, Kerchunk stands in for it."""
+    if not importlib.util.find_spec("icechunk"):
+        return kerchunk(references, groups, folder)
+
     import icechunk
 
     references.to_icechunk(folder / "repository")
@@ -107,7 +110,7 @@ def _without_inherited(dataset, references, group):
 
 
 CLIENTS = [serving.by_zarr, serving.by_opendap]
-EXPORTS = [kerchunk, imported, *[icechunk] * bool(importlib.util.find_spec("icechunk"))]  # these may refuse
+EXPORTS = [kerchunk, imported, icechunk]  # these may refuse
 STOCK = [kerchunk, icechunk]  # these are set up for files on a disk
 VIEW_ROUTES = [dask, dask_by_file, pickled, store, copy, netcdf, *EXPORTS]
 ROUTES = [engine, engine, engine, engine, combined_again, *VIEW_ROUTES]
