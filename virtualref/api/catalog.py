@@ -320,8 +320,6 @@ class Catalog:
     ) -> upkeep.Change:
         """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
         catalog, old, new = self._with(storage_options, catalog_options), urls.normalize(old), urls.normalize(new)
-        if urls.holds_secret(new):
-            raise UsageError(f"{new} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
         return catalog._update(lambda table: upkeep.relocating(table, old, new, catalog._data))
 
     def expire(

@@ -32,6 +32,7 @@ from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage, urls
 from virtualref.storage.globs import literal_start
+from virtualref.storage.secrets import find_secrets
 
 _BATCH = 256
 _MOST_STAMPS = 100  # that an append asks for, only to notice that files are gone
@@ -186,6 +187,8 @@ def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Upda
         return None
     records = table.records(ids)
     moved = [urls.remap(record.url, {old: new}) for record in records]
+    for shown in find_secrets(moved, storage).values():
+        raise UsageError(f"{shown} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
     displaced = _displaced(table, dict(zip(moved, records, strict=True)))
     stamps, reader = storage.stamps(moved), reader_for(storage)
     for number, (record, url) in enumerate(zip(records, moved, strict=True)):

@@ -28,6 +28,7 @@ from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, is_named, split_path
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
+from virtualref.storage.secrets import find_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -111,9 +112,11 @@ def append(
         return is_timed and stamp.modified is not None and time.time() - stamp.modified < min_age
 
     wanted, remarks = {}, {}
+    secrets = find_secrets(sources, storage) if storable else {}
     for url, source in sources.items():
-        if storable and urls.holds_secret(url):
-            result.rejected[url] = ScanError(f"{url} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
+        if url in secrets:
+            cause = f"{secrets[url]} holds a secret, which no catalog stores"
+            result.rejected[url] = ScanError(f"{cause}. {urls.SECRET_ADVICE}")
         elif min_age > 0 and isinstance(source, Stamp) and source.modified is None:
             result.rejected[url] = ScanError(
                 f"cannot tell whether {url} is older than min_age: its storage gives no modification time. "
@@ -144,7 +147,7 @@ def append(
         done.notices.extend(find_notices(after, remarks, records, done))
     order = {url: number for number, url in enumerate(sources)}
     refusals = sorted((result.rejected | unfit | done.rejected).items(), key=lambda item: order.get(item[0], -1))
-    rejected = {redact(url) if storable else url: error for url, error in refusals}
+    rejected = {secrets.get(url, redact(url)) if storable else url: error for url, error in refusals}
     for error in rejected.values():
         if isinstance(error, CombineError) and not isinstance(error, ScanError) and SUGGEST not in str(error):
             error.args = (f"{error}{SUGGEST}",)
