@@ -576,7 +576,11 @@ class Life:
         )
         assert ours.shape == expected.shape, path
         if not stale:
-            key = routes.selection(self.check_rng, ours.sizes) if self.check_rng.random() < 0.3 and not ours.chunks else {}
+            key = (
+                routes.selection(self.check_rng, ours.sizes)
+                if self.check_rng.random() < 0.3 and not ours.chunks
+                else {}
+            )
             return np.testing.assert_array_equal(ours.isel(key).values, expected.isel(key).values, f"{path} {key}")
         lost = {cell[0] for cell, stack in model.stacks.items() if any(model.files[n] in stale for n in stack)}
         for at, label in enumerate(model.labels()) if "time" in dims else [(None, None)]:

@@ -217,7 +217,7 @@ def test_a_wrong_argument_is_named(options):
 def test_a_held_file_is_gone_though_another_supplies_all_its_labels():
     """A file in which nothing is written yet supplies no value, but `verify` and `drop` count it as held."""
     small.write("0.nc", [0], {"v": ("time", [1.0])})
-    with netCDF4.Dataset(small.write("1.nc", [0]), "a") as file:
+    with netCDF4.Dataset(small.write("1.nc", [0], {}), "a") as file:
         file.createVariable("v", "f8", ("time",), fill_value=np.nan, chunksizes=(1,))
     catalog = catalog_of(["0.nc", "1.nc"], dim="time")
     os.unlink("1.nc")
