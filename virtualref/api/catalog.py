@@ -138,7 +138,7 @@ class Catalog:
             start, rescans = inputs.start(head, settings, scanner, on_conflict)
             found = inputs.find(start.settings, must_match=head is None)
             options = {"force": force, "storable": True, "with_notices": True}
-            table, result = append(start, found, scanner, on_conflict, min_age=age, **options)
+            table, result = append(start, found, scanner, on_conflict, min_age=age, mentions=inputs.mentions, **options)
             for error in result.rejected.values() if on_error == "raise" else ():
                 raise error
             # New settings are not kept from a run that brought only refusals: they may be the cause.

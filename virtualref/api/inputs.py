@@ -15,6 +15,7 @@ from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.append.sources import Found
 from virtualref.concat.configure import Rescans, configure
+from virtualref.concat.mentions import Mention
 from virtualref.concat.refusals import spelled
 from virtualref.concat.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
@@ -53,6 +54,7 @@ class Inputs:
         self.storage = storage or (self._contents[0].storage if self._contents else Storage())
         self._opened: dict[str, Content] = {}  # the references that were opened for their settings
         self.patterns: list[str] = []  # the globs and folders among the sources, once they have been listed
+        self.mentions: list[Mention] = []  # one for each source, once it has been listed
 
     @property
     def names(self) -> list[str]:
@@ -63,17 +65,26 @@ class Inputs:
         """What is there now, in the order given. With `must_match`, a glob that matches nothing is an error."""
         listings = iter(find_sources([item for _, item in self._items if isinstance(item, str)], self.storage))
         self.patterns = []
+        self.mentions.clear()
         for name, item in self._items:
             if not isinstance(item, str):
-                yield name, self._scans(name, item, settings)
+                scans = self._scans(name, item, settings)
+                self.mentions.append(Mention(_urls_in(scans), is_pattern=False))
+                yield name, scans
                 continue
-            if item not in (listing := next(listings)):
+            listing = next(listings)
+            is_pattern = item not in listing
+            if is_pattern:
                 self.patterns.append(item)
+            mentioned = list(listing)
+            self.mentions.append(Mention(mentioned, is_pattern))
             if not listing and (must_match or not self.storage.is_pattern(item)):
                 self._tell_of_nothing(item, must_match)
             for url, stamp in listing.items():
                 if names_references(url):
-                    yield url, self._scans(url, url, settings)
+                    scans = self._scans(url, url, settings)
+                    mentioned += _urls_in(scans)
+                    yield url, scans
                 elif isinstance(stamp, OSError):
                     yield url, ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
                 else:
@@ -122,7 +133,8 @@ class Inputs:
         is_new = table is None
         with Scanner(self.storage, workers, executor) as scanner:
             table, _ = self.start(table, given, scanner, on_conflict)
-            table, result = append(table, self.find(table.settings, must_match=True), scanner, on_conflict)
+            found = self.find(table.settings, must_match=True)
+            table, result = append(table, found, scanner, on_conflict, mentions=self.mentions)
         for error in result.rejected.values():
             raise error
         if is_new and result.skipped and not len(table.active):
@@ -167,6 +179,10 @@ class Inputs:
             return list(content.scans(settings))
         except VirtualRefError as error:
             return error
+
+
+def _urls_in(scans: list[Scan] | VirtualRefError) -> list[str]:
+    return [] if isinstance(scans, VirtualRefError) else [scan.source.url for scan in scans]
 
 
 def _item(source: Any) -> _Item:

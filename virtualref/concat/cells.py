@@ -13,6 +13,11 @@ REMOVED = np.iinfo(np.int32).min  # the priority of cells that were dropped, or 
 MAX_BOXES = 1 << 25  # of one file
 
 
+def is_live(priority: np.ndarray) -> np.ndarray:
+    """Tell, for each priority, whether its box is part of the dataset."""
+    return priority != REMOVED
+
+
 class Cells(NamedTuple):
     """A file's cells as a grid of boxes, within each of which all cells are alike. Most files are one box.
 

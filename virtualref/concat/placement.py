@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.concat.axes import NOWHERE, Axis
-from virtualref.concat.cells import MAX_BOXES, REMOVED
+from virtualref.concat.cells import MAX_BOXES, is_live
 from virtualref.concat.records import State
 from virtualref.concat.table import Boxes, FileTable, distinct
 from virtualref.model.chunks import Ints
@@ -44,8 +44,9 @@ class Placement:
         """Raises ValueError if the labels have no common order, or cut a file into too many blocks."""
         boxes = table.boxes()
         # The state is asked too: only active files' URLs are checked when a foreign catalog is opened.
-        if not (is_live := (boxes.priority != REMOVED) & (table.states == State.ACTIVE)[boxes.file]).all():
-            boxes = _taken(boxes, is_live)
+        live = is_live(boxes.priority) & (table.states == State.ACTIVE)[boxes.file]
+        if not live.all():
+            boxes = _taken(boxes, live)
         spans = list(zip(boxes.start.T, boxes.stop.T, strict=True))
         axes = tuple(Axis.of(table, number, boxes.file, *span) for number, span in enumerate(spans))
         cuts = [_Cut.of(axis, boxes.file, *span) for axis, span in zip(axes, spans, strict=True)]

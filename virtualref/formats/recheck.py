@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
-from virtualref.errors import MissingFilterError, ReadError, ScanError, explain
-from virtualref.formats.annotate import with_roles
+from virtualref.errors import MissingFilterError, ReadError, ScanError
 from virtualref.formats.fingerprints import still_hold
 from virtualref.formats.format import ScanOptions
-from virtualref.formats.imported import IMPORTED, confirms
-from virtualref.formats.scan import open_source, recognise, scan_file
-from virtualref.model.source import Scope, Source, Stamp
+from virtualref.formats.imported import IMPORTED
+from virtualref.formats.recheck_imported import confirm_imported
+from virtualref.formats.scan import scan_file
+from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.plugins import check_plugin
-from virtualref.read.unpack import compression_of
 from virtualref.storage import Storage
 
 DigestOf = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
@@ -42,7 +40,7 @@ class Recheck:
     def __call__(self, source: Source) -> Stamp | None:
         if source.format == IMPORTED:
             digest = source.digest or (self.digests and self.digests(source.url))
-            return self._confirm(source, digest) if digest else None
+            return confirm_imported(source, digest, self.storage) if digest else None
         check_readable(source)
         scan = scan_file(source.url, self.storage, ScanOptions(source.scope, "skip"))
         if not scan.source.is_scan_of(source):
@@ -54,17 +52,3 @@ class Recheck:
         except ReadError as error:
             raise ScanError(str(error)) from error
         return scan.source.stamp if holds else None
-
-    def _confirm(self, source: Source, digest: str) -> Stamp | None:
-        try:
-            with open_source(source.url, self.storage, Scope()) as opened:
-                kind, _, recorded = recognise(opened)
-                if compression_of(recorded):  # references count in the bytes as they are stored
-                    return None
-                scan, now = with_roles(kind.scan(opened)), Source(source.url, opened.stamp)
-                reader = opened.reader()
-                holds = confirms(digest, scan, partial(reader.read_stored, now))
-                holds = holds and still_hold(source, now, scan.arrays.values(), reader)
-                return opened.stamp if holds and not opened.has_changed() else None
-        except (OSError, ValueError, ReadError) as error:
-            raise ScanError(f"cannot scan {source.url}: {explain(error)}") from error

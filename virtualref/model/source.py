@@ -31,6 +31,7 @@ class Source:
     digest: str = ""  # of all that the scan recorded; equal for a copy or after a `touch`
     scope: Scope = field(default_factory=Scope)
     fingerprints: str = ""  # of the values that it shares with other files; see `formats/fingerprints.py`
+    checksum: str = ""  # of all its bytes, or "" where that was not cheap; see `formats/checksums.py`
 
     def is_scan_of(self, recorded: "Source") -> bool:
         """Whether this new scan has all that a recorded one had. Format 1 recorded only a digest's first parts."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.result import AppendResult
-from virtualref.concat.cells import REMOVED
+from virtualref.concat.cells import is_live
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
@@ -162,8 +162,8 @@ def _repeats_of(path: str, records: Sequence[FileRecord], new: set[int]) -> Iter
         if values is None:
             continue
         axis = next(axis for axis, size in enumerate(record.lengths) if size == len(values))
-        is_live = np.moveaxis(cells.priority != REMOVED, axis, 0).reshape(len(cells.edges[axis]) - 1, -1).any(axis=1)
-        for value in values[np.repeat(is_live, np.diff(cells.edges[axis]))]:
+        live = np.moveaxis(is_live(cells.priority), axis, 0).reshape(len(cells.edges[axis]) - 1, -1).any(axis=1)
+        for value in values[np.repeat(live, np.diff(cells.edges[axis]))]:
             if (other := seen.get(value)) and {record.id, other.id} & new:
                 also = f" and in {other.url}" if other is not record else ""
                 yield f"the coordinate {path!r} has repeated values: {value} is in {record.url}{also}"

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.sources import Found, emptying, resolve, source_stamp
 from virtualref.concat.append.spool import Spool
 from virtualref.concat.append.update import add_records
+from virtualref.concat.mentions import Mention
 from virtualref.concat.refusals import SUGGEST
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table
@@ -95,6 +96,7 @@ def append(
     scanner: Scanner,
     on_conflict: OnConflict = "error",
     *,
+    mentions: Sequence[Mention] = (),
     min_age: float = 0,
     force: bool = False,
     storable: bool = False,

@@ -8,7 +8,7 @@ import numpy as np
 
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.spellings import as_first_spelled
-from virtualref.concat.cells import REMOVED
+from virtualref.concat.cells import is_live
 from virtualref.concat.records import FileRecord, LabelledScan, State
 from virtualref.concat.settings import OnConflict, Settings
 from virtualref.concat.table import FileTable
@@ -177,9 +177,9 @@ def _has_cells_of(kept: Scan, other: Scan) -> bool:
     labels, cells = (other.labels, other.cells) if isinstance(other, LabelledScan) else ({}, None)
     if not all(np.array_equal(kept.labels[dim].keys, labels[dim].keys) for dim in kept.labels.keys() & labels.keys()):
         return False
-    if kept.cells is None or (kept.cells.priority != REMOVED).all():
+    if kept.cells is None or is_live(kept.cells.priority).all():
         return True
     if cells is None or list(labels) != list(kept.labels):
         return False
-    lost = kept.cells.cut(cells.edges).priority == REMOVED
-    return bool((cells.cut(kept.cells.edges).priority[lost] == REMOVED).all())
+    lost = ~is_live(kept.cells.cut(cells.edges).priority)
+    return not is_live(cells.cut(kept.cells.edges).priority[lost]).any()
