@@ -14,6 +14,7 @@ from virtualref.storage import Storage
 
 STORED = Path(__file__).with_name("stored")
 PREFIX = "memory://archive"  # so that the catalog names no machine's path
+COPIED = "promoted"  # the kind that is also stored as a copy
 PACKED = {"dtype": "i2", "scale_factor": 0.125, "add_offset": 10.0, "_FillValue": -999}
 FILES = {  # name: releases, seed, and how it is written
     "a.nc": (0, 0, {"chunks": (1, 1, 2, 3)}),
@@ -50,6 +51,8 @@ def make_kind(folder, name):
     catalog = vr.Catalog(folder / "catalog.vref")
     catalog.append(sources[:-1], **kind.settings)
     catalog.append(sources[-1])
+    if name == COPIED:
+        catalog.load().materialize(folder / "copy.zarr")
 
 
 if __name__ == "__main__":

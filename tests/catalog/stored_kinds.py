@@ -1,8 +1,9 @@
-"""Small archives of each kind that a stored catalog must go on holding, with xarray's reading of them.
+"""Small archives of each kind that a stored catalog must go on holding, with an oracle's reading of them.
 
 Each kind makes file `number` as a tree of datasets. The stored catalogs hold files 0 to 2.
 """
 
+import datetime as dt
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +12,32 @@ from pathlib import Path
 import h5py
 import numpy as np
 import xarray as xr
+from rasterio.transform import Affine
 
+from tests.support import grib, tiff
 from tests.support.files import START
+
+LAMBERT = {
+    "gridDefinitionTemplateNumber": 30,
+    "Nx": 3,
+    "Ny": 2,
+    "latitudeOfFirstGridPointInDegrees": 40.0,
+    "longitudeOfFirstGridPointInDegrees": 260.0,
+    "LaDInDegrees": 38.5,
+    "LoVInDegrees": 262.5,
+    "Latin1InDegrees": 38.5,
+    "Latin2InDegrees": 38.5,
+    "DxInMetres": 3000,
+    "DyInMetres": 3000,
+    "jScansPositively": 1,
+}
+PREPARATION = {
+    "dim_names": {"gain": ["channel"]},
+    "rename": {"2t": "v"},
+    "isel": {"expver": 1},
+    "set_attrs": {"v": {"units": "degC"}},
+    "promote": {"elevation": "angle"},
+}
 
 
 def field(number, *shape):
@@ -56,10 +81,83 @@ def widths(number):
     return {"/": xr.Dataset({"v": ("level", field(number, 1))}, {"level": level})}
 
 
+def unprepared(number):
+    """Make a file that needs each of the settings in `PREPARATION`."""
+    data = {"2t": (("time", "expver", "y"), field(number, 1, 2, 3), {"units": "C"}), "gain": ("n", [1.0, 2.0])}
+    return {"/": xr.Dataset(data, step(number).coords, {"angle": 0.5 + number})}
+
+
+def promoted(number):
+    """Make a file that packs `v`, types `count` and counts `seen` in a way of its own."""
+    dataset = step(number)
+    dataset["v"].encoding = {"dtype": "i2", "scale_factor": 0.5 ** (number + 1), "_FillValue": -999}
+    dataset["count"] = ("time", np.array([number], "i2" if number else "i1"))
+    dataset["seen"] = (("time", "y"), [[1, 2, 3]], {"units": f"hours since 2024-01-0{number + 1}"})
+    return {"/": dataset}
+
+
+def fields(number):
+    """Make the values of a GRIB field or of a tile, of which one is missing."""
+    values = field(number, 2, 3)
+    values[1, 1] = np.nan
+    return {"/": xr.Dataset({"v": (("y", "x"), values)})}
+
+
+def write_regular_grib(tree, path):
+    run = grib.RUN + dt.timedelta(days=int(path.stem))
+    grib.write(path, grib.message(tree["/"]["v"].values, grib.T2M, run=run))
+
+
+def write_projected_grib(tree, path):
+    run = grib.RUN + dt.timedelta(days=int(path.stem))
+    grib.write(path, grib.message(tree["/"]["v"].values.ravel(), LAMBERT, grib.T2M, run=run))
+
+
+def write_tile(tree, path):
+    """Write one tile of a mosaic that is two tiles wide."""
+    row, column = divmod(int(path.stem), 2)
+    transform = tiff.UTM * Affine.translation(3 * column, 2 * row)
+    tiff.write_tiff(path, tree["/"]["v"].values[np.newaxis], transform=transform, compress="deflate")
+
+
+def read_netcdf(path, group):
+    return xr.load_dataset(path, group=group, engine="netcdf4")
+
+
+def read_zarr(path, group):
+    return xr.load_dataset(path, group=group, engine="zarr", consolidated=False)
+
+
+def read_prepared(path, group):
+    dataset = read_netcdf(path, group).rename({"2t": "v", "n": "channel"}).isel(expver=1)
+    dataset["v"].attrs["units"] = "degC"
+    return dataset.assign(elevation=("time", [dataset.attrs["angle"]]))
+
+
+def read_regular_grib(path, group):
+    [message] = grib.fields(path)
+    coords = {"time": [message.time], "latitude": message.latitudes[:, 0], "longitude": message.longitudes[0]}
+    return xr.Dataset({"t2m": (("time", "latitude", "longitude"), [message.values])}, coords)
+
+
+def read_projected_grib(path, group):
+    [message] = grib.fields(path)
+    places = {"latitude": (("y", "x"), message.latitudes), "longitude": (("y", "x"), message.longitudes)}
+    return xr.Dataset({"t2m": (("time", "y", "x"), [message.values])}, {"time": [message.time], **places})
+
+
+def read_tile(path, group):
+    return tiff.by_rioxarray(path).drop_vars("spatial_ref")
+
+
 def write_netcdf(tree, path):
     for group, dataset in tree.items():
         encoding = {"v": {"zlib": True}} if "v" in dataset else {}
         dataset.to_netcdf(path, mode="w" if group == "/" else "a", group=group, encoding=encoding)
+
+
+def write_as_encoded(tree, path):
+    tree["/"].to_netcdf(path)
 
 
 def write_zarr(tree, path):
@@ -97,6 +195,9 @@ class Kind:
     join: Callable  # from one group of each file to that of the dataset
     write: Callable = write_netcdf
     suffix: str = ".nc"
+    read: Callable = read_netcdf  # the oracle, for one group of one file
+    first_format: int = 1  # the first catalog format in which the kind was stored
+    is_described: bool = True  # whether the oracle gives all variables and attributes, and not only values and places
 
     def save(self, folder, number):
         path = Path(folder, f"{number}{self.suffix}")
@@ -105,21 +206,23 @@ class Kind:
         return path
 
     def expected(self, folder):
-        engine = {"engine": "zarr", "consolidated": False} if self.suffix == ".zarr" else {"engine": "netcdf4"}
         paths = sorted(Path(folder).iterdir())
         with warnings.catch_warnings(action="ignore"):
-            return {
-                group: self.join([xr.load_dataset(path, group=group, **engine) for path in paths])
-                for group in self.make(0)
-            }
+            return {group: self.join([self.read(path, group) for path in paths]) for group in self.make(0)}
 
 
 def join_plain(parts):
     return along("release", data_vars="all")(parts).assign_coords(release=np.arange(len(parts)))
 
 
+def join_tiles(parts):
+    return xr.merge(parts, join="outer", compat="no_conflicts").sortby(["y", "x"])
+
+
 def kinds_of(format_version):
-    return [name for name in KINDS if format_version == 1 or name != "float_labels"]
+    """List the kinds that are stored in a format. Only format 1 could hold 0.1 as two labels."""
+    names = [name for name, kind in KINDS.items() if kind.first_format <= format_version]
+    return [name for name in names if format_version == 1 or name != "float_labels"]
 
 
 KINDS = {
@@ -134,6 +237,31 @@ KINDS = {
     "calendar": Kind(noleap, {"dim": "time"}, along("time")),
     "float_labels": Kind(widths, {"dim": "level"}, lambda parts: along("level")(parts).sortby("level")),
     "plain_hdf5": Kind(lambda number: {"/": step(number, 2)}, {}, join_plain, write_hdf5, ".h5"),
-    "zarr": Kind(lambda number: {"/": step(number, 2)}, {"dim": "time"}, along("time"), write_zarr, ".zarr"),
+    "zarr": Kind(lambda number: {"/": step(number, 2)}, {"dim": "time"}, along("time"), write_zarr, ".zarr", read_zarr),
     "imported": Kind(lambda number: {"/": step(number, 2)}, {"dim": "time"}, along("time")),
+    "prepared": Kind(unprepared, {"dim": "time", **PREPARATION}, along("time"), read=read_prepared, first_format=2),
+    "promoted": Kind(promoted, {"dim": "time"}, along("time"), write_as_encoded, first_format=2),
+    "regular_grib": Kind(
+        fields,
+        {"dim": "time"},
+        along("time"),
+        write_regular_grib,
+        ".grib2",
+        read_regular_grib,
+        first_format=2,
+        is_described=False,
+    ),
+    "projected_grib": Kind(
+        fields,
+        {"dim": "time"},
+        along("time"),
+        write_projected_grib,
+        ".grib2",
+        read_projected_grib,
+        first_format=2,
+        is_described=False,
+    ),
+    "mosaic": Kind(
+        fields, {"dim": ["y", "x"]}, join_tiles, write_tile, ".tif", read_tile, first_format=2, is_described=False
+    ),
 }
