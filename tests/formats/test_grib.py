@@ -235,3 +235,23 @@ MONTHLY = window(0, 1, 0) | {"indicatorOfUnitForTimeRange": 3, "lengthOfTimeRang
 def test_units_of_steps(tmp_path, keys, sample, step):
     ds = vr.scan(write(tmp_path / "a", message(noise(0), keys, sample=sample))).to_xarray()
     assert ds["step"] == np.timedelta64(int(step[:-1]), step[-1])
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+def test_a_repeated_message_counts_once(tmp_path, edition):
+    if edition == 1:
+        fields = [message(noise(step), sample="regular_ll_sfc_grib1", step=step) for step in (0, 6)]
+    else:
+        fields = [message(noise(level), T, pressure(level), step=12) for level in (850, 500)]
+        fields += [message(noise(start), TP, window(start, 12)) for start in (0, 6)]
+    once = write(tmp_path / "once", *fields)
+    thrice = write(tmp_path / "thrice", *fields, *fields, *fields)
+    expected, ours = (xr.open_datatree(vr.scan(path), engine="virtualref") for path in (once, thrice))
+    xr.testing.assert_identical(ours, expected)
+    check(thrice, once)
+
+
+def test_a_message_with_the_same_headers_and_other_values_is_kept(tmp_path):
+    path = write(tmp_path / "a", message(noise(1), T2M), message(noise(1)[::-1], T2M))
+    assert xr.open_datatree(vr.scan(path), engine="virtualref").groups == ("/", "/repeat_1")
+    check(path)

@@ -16,6 +16,7 @@ from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.library import eccodes
 from virtualref.formats.grib.messages import find_fields
 from virtualref.formats.grib.names import SPECTRA
+from virtualref.formats.grib.repeats import without_repeats
 from virtualref.model.meaning import DEFINITION
 from virtualref.model.stored import Scan, StoredArray, join_path
 
@@ -54,7 +55,7 @@ class _Variable:
 def scan(opened: OpenFile) -> Scan:
     eccodes()  # so that a missing extra is named first
     found, notices = find_fields(opened)
-    fields = list(map(describe, found))
+    fields = without_repeats(list(map(describe, found)), opened)
     groups = _grouped(fields, opened.names)
     axes = _axes([variable for variables in groups.values() for variable in variables.values()])
     arrays = {

@@ -24,6 +24,7 @@ _STATISTICS = ("avg", "accum", "max", "min", "diff", "rms", "sd", "cov", "diffin
 _EXTREMES = (2, 3)  # ecCodes names some of these by their window, as in mx2t6
 _ANY_WINDOW, _ANY_LEVEL = 7, 54321  # by which it names none
 _PLAIN_PROCESSES = (0, 1, 2, 4, 5, 8, 10, 11, 12, 13, 14, 16, 17, 255)  # of table 4.3: not an error, a bias or the like
+_NCEP = 7  # in the table of centres
 SPECTRA = ("directionNumber", "frequencyNumber")
 RESERVED = frozenset(["time", "step", "valid_time", "number", "latitude", "longitude", "x", "y", "values", *DIMENSIONS])
 
@@ -55,6 +56,7 @@ class Kind(NamedTuple):
     attrs: Mapping[str, Any]
     definition: str  # what else its values depend on
     has_window: bool
+    has_buckets: bool  # whether it is an accumulation of NCEP, which sends a total and a bucket for each step
 
 
 def kind_of(message: Message, offsets: Mapping[str, int], header: bytes) -> Kind:
@@ -84,7 +86,9 @@ def kind_of(message: Message, offsets: Mapping[str, int], header: bytes) -> Kind
     place = level.type if level.position is not None else "_".join(map(spelled, level.values))
     key = "/".join([str(edition), str(message.get("centre")), parameter, level.codes, place, codes, *others])
     has_window = bool(statistic) and (edition == 2 or message.get("timeRangeIndicator") in _WITH_BOTH_ENDS)
-    return Kind(f"{name}_field" if name in RESERVED else name, key, positions, attrs, definition, has_window)
+    has_buckets = statistic == "accum" and message.get("centre") == _NCEP
+    name = f"{name}_field" if name in RESERVED else name
+    return Kind(name, key, positions, attrs, definition, has_window, has_buckets)
 
 
 def _base_name(message: Message) -> str:
