@@ -10,7 +10,7 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t
 
 import virtualref as vr
-from tests.support.small import values
+from tests.support.small import values, write_hdf5
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -37,18 +37,79 @@ def test_a_live_swmr_file_goes_in_once_it_is_closed(http):
 
 
 @pytest.mark.parametrize("options", ["libver='latest'", "libver='latest', userblock_size=1024", "libver='v108'", ""])
-def test_the_file_of_a_killed_writer_is_refused_where_h5py_refuses_it(options):
+def test_the_file_of_a_killed_writer_is_refused(options):
     writer(options, "os._exit(9)").communicate()
+    with pytest.raises(vr.ScanError, match=r"a\.h5.*open for writing.*h5clear"):
+        vr.scan("a.h5")
     if "latest" in options:
         with pytest.raises(OSError, match="h5clear"):
             h5py.File("a.h5")
-        with pytest.raises(vr.ScanError, match="h5clear"):
-            vr.scan("a.h5")
         with pytest.raises(vr.ReadError, match="h5clear"):
             vr.codec.HDF5File("v").decode(Path("a.h5").read_bytes())
     else:
-        with h5py.File("a.h5") as file:
-            assert values(vr.scan("a.h5")) == file["v"][:].tolist()
+        with h5py.File("a.h5", "r+") as file:  # closing it clears the mark, as h5clear does
+            expected = file["v"][:].tolist()
+        assert values(vr.scan("a.h5")) == expected
+
+
+def test_the_netcdf_file_of_a_killed_writer_is_refused():
+    code = """import netCDF4, os
+file = netCDF4.Dataset("a.nc", "w"); file.createDimension("x", 4)
+file.createVariable("v", "f8", ("x",))[:2] = 7; file.sync(); os._exit(9)"""
+    subprocess.run([sys.executable, "-c", code], check=False)
+    with pytest.raises(vr.ScanError, match=r"a\.nc.*open for writing"):
+        vr.scan("a.nc")
+
+
+@pytest.mark.parametrize(
+    ("then", "is_whole"),
+    [
+        ("", True),
+        ("file.create_dataset('w', (4,), 'f8')[0] = 1; file.flush()", False),
+        ("file['w'] = [1.0] * 100_000", False),
+    ],
+    ids=["every chunk", "an unchunked dataset", "bytes after the last flush"],
+)
+def test_a_marked_file_of_the_earliest_format_must_be_seen_to_be_whole(then, is_whole):
+    writer("", f"v[2:] = 8; file.flush()\n{then}\nos._exit(9)").communicate()
+    if is_whole:
+        assert values(vr.scan("a.h5")) == [7, 7, 8, 8]
+    else:
+        with pytest.raises(vr.ScanError, match="open for writing"):
+            vr.scan("a.h5")
+
+
+def test_a_dangling_external_link_is_refused_or_reported():
+    write_hdf5("0.h5", 0, v=[1.0], w=[0.0])
+    write_hdf5("1.h5", 1, v=h5py.ExternalLink("late.dat", "v"), w=[0.0])
+    catalog = vr.Catalog("c.vref")
+    for sources in ("*.h5", [vr.scan("1.h5")]):
+        with pytest.raises(vr.CombineError, match=r"'v'.*1\.h5.*external link to late\.dat.*on_unsupported"):
+            catalog.append(sources)
+    assert list(vr.combine("*.h5", drop_variables=["v"]).to_xarray()) == ["w"]
+    with pytest.raises(vr.CombineError, match="external link"):
+        vr.suggest("*.h5")
+    notices = catalog.append("*.h5", on_unsupported="skip").notices
+    assert any("1.h5 is left out, since it is an external link" in notice for notice in notices)
+    write_hdf5("late.dat", 1, v=[2.0])
+    assert list(catalog.load().skipped) == list(vr.combine("*.h5", on_unsupported="skip").skipped) == ["v"]
+    with pytest.raises(vr.ScanError, match="external link"):
+        catalog.configure(on_unsupported="raise")
+
+
+@pytest.mark.parametrize("name", ["scale_factor", "units", "comment"])
+def test_an_attribute_that_h5py_cannot_read(name):
+    with h5py.File(write_hdf5("a.h5", 0, v=[1.0], w=[2.0]), "a") as file:
+        h5py.h5a.create(file["v"].id, name.encode(), h5t.UNIX_D32LE, h5s.create(h5s.SCALAR)).close()
+    catalog = vr.Catalog("c.vref")
+    if name == "comment":
+        (notice,) = catalog.append("a.h5").notices
+        assert "'comment' of 'v' is left out" in notice and values(catalog) == [[1]]
+    else:
+        with pytest.raises(vr.ScanError, match=rf"a\.h5.*'v'.*attribute '{name}'.*drop_variables"):
+            catalog.append("a.h5")
+        catalog.append("a.h5", drop_variables=["v"])
+        assert list(catalog.load().to_xarray()) == ["w"]
 
 
 def write_n_bit(fields):

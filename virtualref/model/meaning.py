@@ -38,6 +38,12 @@ VALID = ("valid_range", "valid_min", "valid_max")  # in the units of the stored 
 TRANSFORM = "GeoTransform"
 BY_POSITION = (TRANSFORM, "gcps", "rpcs")  # of a grid mapping: they place each pixel by its row and its column
 PER_FILE = (*VALID, *BY_POSITION)  # each holds for its own file, so it is shown only while all files agree
+QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive")  # they say which quantity the values are
+# Every attribute that decodes a variable's values, says what they mean, or ties it to another variable.
+ACTED_ON = (
+    *(*PACKING, "_Encoding", "dtype", "units", "calendar", *VALID),
+    *(*MEANING, *QUANTITY_ATTRS, "coordinates", "bounds", "climatology"),
+)
 
 
 def meaning_in(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,14 +12,14 @@ from virtualref.concat.append.presence import find_cells
 from virtualref.concat.cells import Cells
 from virtualref.concat.labels import Labels
 from virtualref.concat.records import FileRecord, State, origin_of
-from virtualref.concat.refusals import leave_out, passing, unchecked
+from virtualref.concat.refusals import leave_out, passing, spelled, unchecked
 from virtualref.concat.schema import Home, Schema, Variable
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError, VirtualRefError
 from virtualref.formats import fingerprints
-from virtualref.formats.format import MAX_INLINE_BYTES
+from virtualref.formats.format import MAX_INLINE_BYTES, Skipped
 from virtualref.model.cf import DecodedType, calendar_of, decode, fitting_time_units
 from virtualref.model.dimensions import is_index, with_coordinates
 from virtualref.model.layout import Encoding
@@ -35,6 +35,7 @@ _LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
 
 def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: Reader) -> FileRecord:
     settings, origin = table.settings, origin_of(scan)
+    _check_links(scan, settings)
     inherited = {  # what the scanned group takes from those above it is compared too
         path: array
         for path, array in scan.hidden.items()
@@ -59,6 +60,19 @@ def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: R
         template=Template.of_file(scan, schema, dict(zip(settings.dims, labels, strict=True)), origin),
         origin=origin,
     )
+
+
+def _check_links(scan: Scan, settings: Settings) -> None:
+    """Refuse a dangling link. Its target may come later, and the variable would go on reading as missing."""
+    if settings.on_unsupported == "skip":
+        return
+    for path, reason in scan.skipped.items():
+        if isinstance(reason, Skipped) and not is_named(path, settings.drop_variables):
+            raise CombineError(
+                f"cannot combine {path!r} of {scan.source.url}: {reason}. Links into other files are not followed, "
+                f"even once they lead somewhere. Copy the dataset into the file, or pass {leave_out(path)}, or "
+                f"{spelled({'on_unsupported': 'skip'})} for all such datasets."
+            )
 
 
 def describe_empty(scan: Scan, table: FileTable) -> FileRecord:

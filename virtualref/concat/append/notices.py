@@ -41,6 +41,7 @@ def find_notices(
         files = np.array(sorted(after.find(record.url for record in records).values()), np.int64)
         kinds += [list(_variables(after, files)), list(_attributes(after, records)), list(_repeats(after, files))]
         kinds.append(list(_uneven_pixels(after)))
+        kinds.append(list(_left_out(after, records)))
         kinds.append([f"{remark}, in {_files(urls)}" for remark, urls in remarked.items()])
     for lines in (lines for lines in kinds if len(lines) > _MOST_LINES):
         lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more like that"]
@@ -49,6 +50,17 @@ def find_notices(
 
 def _files(urls: Sequence[str]) -> str:
     return urls[0] + f" and {count(len(urls) - 1, 'other file')}" * (len(urls) > 1)
+
+
+def _left_out(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str]:
+    """Name the datasets that new files have but that cannot be represented."""
+    urls: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for record in records:
+        for path, reason in record.schema.skipped.items():
+            if not is_named(path, table.settings.drop_variables):
+                urls[path, reason].append(record.url)
+    for (path, reason), affected in urls.items():
+        yield f"{path!r} of {_files(affected)} is left out, since {reason}"
 
 
 def _variables(table: FileTable, files: np.ndarray) -> Iterator[str]:

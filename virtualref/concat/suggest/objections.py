@@ -10,7 +10,6 @@ from virtualref.concat.settings import Settings
 from virtualref.concat.suggest.candidates import Candidate
 from virtualref.concat.suggest.layouts import Layout, data_of
 from virtualref.errors import CombineError, listed
-from virtualref.formats.format import Skipped
 from virtualref.model.dimensions import is_index, is_phony
 from virtualref.model.stored import Scan
 from virtualref.model.times import GREGORIAN
@@ -19,8 +18,10 @@ NO_SETTINGS = "no settings combine these files with nothing lost."
 
 
 def check_supported(scans: Sequence[Scan], given: Mapping[str, Any]) -> None:
-    for scan in scans if given.get("on_unsupported") != "skip" else ():
-        if lost := [path for path, reason in scan.skipped.items() if not isinstance(reason, Skipped)]:
+    if given.get("on_unsupported") == "skip":
+        return
+    for scan in scans:
+        if lost := list(scan.skipped):
             raise CombineError(
                 f"{NO_SETTINGS} {lost[0]!r} of {scan.source.url} cannot be "
                 f"represented, since {scan.skipped[lost[0]]}. Pass {leave_out(*lost)}, or "

@@ -28,6 +28,7 @@ _OF_A_SCALE = {b"CLASS", b"NAME"}  # a netCDF dimension always has these, so the
 class Attributes(NamedTuple):
     shown: dict[str, Any]
     hidden: frozenset[str]  # the bookkeeping attributes that are present; `read_array` reads one
+    unreadable: dict[str, str]  # by name, why h5py cannot read it
 
 
 def read_attributes(owner: Any) -> Attributes:
@@ -38,6 +39,7 @@ def read_attributes(owner: Any) -> Attributes:
         _BOOKKEEPING | _OF_A_SCALE if b"_Netcdf4Dimid" in present and b"CLASS" in present else _BOOKKEEPING
     )
     shown = {}
+    unreadable = {}
     for _, name in sorted(names):
         if name not in hidden:
             text = name.decode(errors="backslashreplace")
@@ -45,7 +47,8 @@ def read_attributes(owner: Any) -> Attributes:
                 shown[text] = _value(text, read_array(owner, name), owner)
             except (TypeError, ValueError, OSError, KeyError, RuntimeError) as error:
                 logger.warning("attribute %r is left out, since h5py cannot read it: %s", text, error)
-    return Attributes(shown, frozenset(name.decode() for name in hidden))
+                unreadable[text] = str(error)
+    return Attributes(shown, frozenset(name.decode() for name in hidden), unreadable)
 
 
 def read_array(owner: Any, name: bytes) -> np.ndarray:

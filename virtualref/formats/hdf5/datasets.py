@@ -18,6 +18,7 @@ from virtualref.formats.hdf5.heap import detach
 from virtualref.formats.netcdf import default_fill
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import SHUFFLE, Filter, Layout
+from virtualref.model.meaning import ACTED_ON
 from virtualref.model.stored import MAX_RANK, StoredArray
 from virtualref.model.values import is_text
 from virtualref.read.hdf5_filters import check_available
@@ -32,6 +33,13 @@ def check_self_contained(properties: h5p.PropDCID) -> None:
         raise Unsupported("it is a virtual dataset, whose values lie in other datasets")
     if properties.get_external_count():
         raise Unsupported("it uses external storage, so its values lie in another file")
+
+
+def _check_attributes(variable: Variable) -> None:
+    """Raise Unsupported if an attribute that cannot be read would decode the values or say what they mean."""
+    for name, cause in variable.unreadable.items():
+        if name in ACTED_ON:
+            raise Unsupported(f"its values depend on its attribute {name!r}, which h5py cannot read ({cause})")
 
 
 def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
@@ -58,6 +66,7 @@ class DatasetScanner:
         """Raises Unsupported for a dataset that cannot be represented."""
         dataset, properties = variable.dataset, variable.dataset.get_create_plist()
         check_self_contained(properties)
+        _check_attributes(variable)
         if isinstance(variable.type, Exception):
             raise Unsupported(f"numpy has no such type ({variable.type})")
         dtype = self._named(variable.type.dtype, dataset)

@@ -30,10 +30,11 @@ class Variable:
     hidden: frozenset[str]
     is_scale: bool
     is_placeholder: bool
+    unreadable: dict[str, str]  # for each attribute that h5py cannot read, why
 
     @classmethod
     def of(cls, path: str, dataset: h5d.DatasetID) -> "Variable":
-        attrs, hidden = read_attributes(dataset)
+        attrs, hidden, unreadable = read_attributes(dataset)
         is_scale = "CLASS" in hidden or (isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE")
         has_title = is_scale and ("NAME" in hidden or "NAME" in attrs)
         if is_scale:
@@ -50,7 +51,7 @@ class Variable:
         shown = join_path(group, name.removeprefix(_NON_COORDINATE))
         is_placeholder = has_title and _title(dataset).startswith(_PLACEHOLDER)
         is_scale = is_scale and bool(unlimited)
-        return cls(path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale, is_placeholder)
+        return cls(path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale, is_placeholder, unreadable)
 
 
 def _title(scale: h5d.DatasetID) -> bytes:

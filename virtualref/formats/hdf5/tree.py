@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from h5py import h5, h5d, h5f, h5fd, h5g, h5l, h5o, h5p, h5t
 
 from virtualref.formats.format import MAX_NESTING
-from virtualref.formats.hdf5.superblock import check_closed
+from virtualref.formats.hdf5.superblock import check_openable
 from virtualref.model.stored import join_path
 
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, TypeError, IndexError, OverflowError, MemoryError, NotImplementedError)
@@ -35,7 +35,7 @@ class Tree:
 @contextmanager
 def open_file(file: BinaryIO) -> Iterator[h5g.GroupID]:
     """The root group. Through a file object, HDF5 takes no lock and shares no state with other opens."""
-    check_closed(file)
+    check_openable(file)
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_fileobj_driver(h5fd.fileobj_driver, file)
     access.set_fclose_degree(h5f.CLOSE_STRONG)
