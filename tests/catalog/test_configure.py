@@ -105,9 +105,9 @@ def test_files_that_would_come_to_conflict():
 def test_other_times_move_a_file_with_its_drops():
     catalog = started([write("0.nc", [0, 1]), write("1.nc", [0, 1], [5, 6], units="days since 2021-01-01")])
     catalog.drop(labels="2020-01-01")
-    refused(catalog, "time=2020-01-02", set_attrs={"time": {"units": UNITS}})
+    refused(catalog, "time=2020-01-02", set_attrs={"time": {"units": UNITS, "replaced_units": "*"}})
     catalog.drop(sources="1.nc")
-    catalog.configure(set_attrs={"time": {"units": "hours since 2000-01-01"}})
+    catalog.configure(set_attrs={"time": {"units": "hours since 2000-01-01", "replaced_units": "*"}})
     assert catalog.load().to_xarray()["v"].to_series().to_dict() == {pd.Timestamp("2000-01-01T01"): 1}
 
 

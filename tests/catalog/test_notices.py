@@ -50,10 +50,8 @@ def test_attributes_that_are_not_the_ones_shown():
     assert not [line for line in notices(radar(4, 4, long_name="a"), promote={"gain": "what/gain"}) if "'gain'" in line]
 
 
-def test_units_that_set_attrs_hides():
-    assert notices(file(0, "v", units="kelvin"), set_attrs={"v": {"units": "K"}}) == []
-    (notice,) = notices(file(1, "v", units="degC"))
-    assert "'degC'" in notice and "1v.nc" in notice
+def test_another_spelling_of_a_unit_is_not_worth_a_notice():
+    assert notices([file(0, "v", units="K"), file(1, "v", units="kelvin")]) == []
 
 
 @pytest.mark.parametrize("sources", ["*.nc", ".", "1v.nc"])

@@ -1,5 +1,8 @@
 """An attribute that misleads is a wrong value."""
 
+import ast
+import re
+
 import netCDF4
 import numpy as np
 import pytest
@@ -7,6 +10,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support.small import editing, values, write
+from virtualref.model.cf import DecodedType
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 FLAGS = {"flag_values": np.int8([0, 1]), "flag_meanings": "good bad"}
@@ -116,3 +120,117 @@ def test_the_labels_range_is_not_the_first_files():
         with editing(write(f"{day}.nc", [day])) as file:
             file["time"].valid_max = day
     assert "valid_max" not in vr.combine("*.nc", dim="time").to_xarray()["time"].attrs
+
+
+def described(day, **attrs):
+    return write(f"{day}.nc", [day], {"v": ("time", [float(day)], attrs)})
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("units", "K", "Kelvin"),
+        ("units", "degC", "degrees Celsius"),
+        ("units", "m s-1", "m/s"),
+        ("units", "m s**-1", "metres per second"),
+        ("units", "kg m-2 s-1", "kg/(m^2 s)"),
+        ("units", "W m-2", "W·m⁻²"),
+        ("units", "hPa", "mbar"),
+        ("units", "kg kg-1", "kg/kg"),
+        ("cell_methods", "time: mean", "time:  Mean (interval: 1 hour comment: (nested) text)"),
+        ("cell_methods", "lat: lon: mean time: point", "time: point lon: mean lat: mean"),
+        ("positive", "down", "Down"),
+        ("standard_name", "air_temperature", " air_temperature "),
+    ],
+)
+def test_two_spellings_need_no_setting(name, first, second):
+    paths = [described(0, **{name: first}), described(1, **{name: second})]
+    assert vr.suggest(paths).settings == {"dim": "time"}
+    xr.testing.assert_identical(
+        vr.combine(paths, dim="time").to_xarray(), xr.concat(map(xr.load_dataset, paths), "time")
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("K", "degC"),
+        ("kg kg-1", "1"),
+        ("kg kg-1", "mol mol-1"),
+        ("mm", "Mm"),
+        ("s", "S"),
+        ("mbar", "Mbar"),
+        ("ms-1", "m s-1"),
+        ("W/m2 K", "W m-2 K"),
+        ("10³ m", "103 m"),
+        ("%", "1"),
+    ],
+)
+def test_units_differ_unless_they_are_known_to_be_one(first, second):
+    with pytest.raises(vr.CombineError, match="has units"):
+        vr.combine([described(0, units=first), described(1, units=second)], dim="time")
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second"),
+    [
+        ("cell_methods", "time: mean", "time: maximum"),
+        ("cell_methods", "time: mean", "area: mean"),
+        ("cell_methods", "area: mean", "area: mean where land"),
+        ("cell_methods", "time: maximum area: mean", "area: mean time: maximum"),
+        ("cell_methods", "mean", "sum"),
+        ("positive", "up", "down"),
+        ("standard_name", "air_temperature", "air_temperature standard_error"),
+    ],
+)
+@pytest.mark.parametrize("path", ["v", "time"])
+def test_another_quantity_is_refused_and_the_remedy_shows_neither(path, name, first, second):
+    for day, text in enumerate([first, second]):
+        with editing(described(day)) as file:
+            file[path].setncattr(name, text)
+    catalog = vr.Catalog("c.vref")
+    catalog.append("0.nc", dim="time")
+    with pytest.raises(vr.CombineError, match=rf"has {name} '{second}' in .*1\.nc but '{first}' in .*0\.nc") as caught:
+        catalog.append("1.nc")
+    catalog.append("1.nc", set_attrs=ast.literal_eval(re.search(r"set_attrs=({.*?}+) ", str(caught.value))[1]))
+    assert values(catalog) == [0, 1] and name not in catalog.load().to_xarray()[path].attrs
+
+
+@pytest.mark.parametrize("name", ["cell_methods", "positive", "standard_name"])
+def test_a_quantity_is_shown_only_while_all_files_state_it(name):
+    catalog = vr.Catalog("c.vref")
+    catalog.append([described(0, **{name: "a"}), described(1), described(2, **{name: "a"})], dim="time")
+    for references in (catalog.load(), vr.combine(catalog)):
+        assert references.to_xarray()["v"].attrs == {}
+    catalog.drop(keep_last=1)
+    assert catalog.load().to_xarray()["v"].attrs == {name: "a"}
+
+
+@pytest.fixture
+def as_format_2(monkeypatch):
+    """Append as format 2 did, whose records end before the quantity and the originals."""
+
+    def append(sources, **settings):
+        whole = DecodedType.to_json
+        with monkeypatch.context() as patch:
+            patch.setattr(DecodedType, "to_json", lambda decoded: whole(decoded)[:6])
+            vr.Catalog("c.vref").append(sources, dim="time", **settings)
+        return vr.Catalog("c.vref")
+
+    return append
+
+
+def test_records_without_a_quantity_have_the_first_files(as_format_2):
+    catalog = as_format_2(described(0, cell_methods="time: mean"))
+    with pytest.raises(vr.CombineError, match="cell_methods"):
+        catalog.append(described(1, cell_methods="time: maximum"))
+    catalog.append(described(2, cell_methods="time: mean"))
+    assert catalog.load().to_xarray()["v"].attrs == {"cell_methods": "time: mean"}
+
+
+def test_units_that_an_earlier_suggest_set_hide_no_change(as_format_2):
+    catalog = as_format_2([described(0, units="K"), described(1, units="kelvin")], set_attrs={"v": {"units": "K"}})
+    with pytest.raises(vr.CombineError, match=r"'degC'.*replaced_units"):
+        catalog.append(described(2, units="degC"))
+    catalog.append(described(3, units="degK"))
+    assert values(catalog) == [0, 1, 3]

@@ -70,8 +70,10 @@ CASES = {
         [{"days": [0], "data": {name: along(2.0)}} for name in "ab"],
     ),
     "rounding": Case("rounding", "tolerance", [{**GRID[0], "coords": {"y": [0, 1 + e]}} for e in (0.0, 3e-7)]),
-    "a unit's spelling": Case(
-        "another spelling", "set_attrs", each("w", along(1, units="m/s"), along(1, units="m s-1"))
+    "a cell method": Case(
+        "has cell_methods",
+        "set_attrs drop_variables",
+        each("w", along(1, cell_methods="time: mean"), along(1, cell_methods="time: maximum")),
     ),
     "a renamed dimension": Case(
         "same names", "rename drop_variables", each("w", *((("time", d), [[1, 2]]) for d in "xy"))
@@ -309,7 +311,7 @@ def test_all_that_differs_is_named_at_once():
 
     paths = [file(0, [1.0, 2], 1, "K", 1), file(1, [1.0, 2 + 1e-9], 2, "kelvin", 2)]
     settings = all_of(refusal(paths))
-    assert settings == {"set_attrs": {"w": {"units": "K"}}, "ragged": ["k"], "expand": ["n"], "tolerance": 1e-8}
+    assert settings == {"ragged": ["k"], "expand": ["n"], "tolerance": 1e-8}
     ours = vr.combine(paths, dim="time", **settings).to_xarray()
     assert (ours["n"].values.tolist(), ours["y"].values.tolist(), ours["w"].units) == ([1, 2], [1, 2], "K")
     message = refusal([paths[0], file(1, [1.0, 2], 2, "degC", 1)])

@@ -205,7 +205,7 @@ LAYOUTS = {  # how to write the files, and the settings that they need
                 f"{n}.nc", {"time": at([n])}, ["time"], w=("time", [n], {"units": ["K", "degK", "Kelvin"][n]})
             )
         ),
-        {"dim": "time", "set_attrs": {"w": {"units": "K"}}},
+        {"dim": "time"},
     ),
     "a renamed time": (
         each(lambda n, dim=["time", "valid_time", "valid_time"]: save(f"{n}.nc", {dim[n]: at([n])}, [dim[n]])),
@@ -393,13 +393,25 @@ def test_real_radar(pattern, group):
 
 
 @needs_corpus
+@pytest.mark.parametrize(("name", "value"), [("undetect", 254.0), ("quantity", np.bytes_("VRADH"))])
+def test_the_suggested_radar_settings_hide_no_change(name, value):
+    for number, path in enumerate(in_corpus("sets/odim-sweeps")[:2]):
+        Path(f"{number}.h5").write_bytes(path.read_bytes())
+    settings = vr.suggest("*.h5").settings
+    with h5py.File("1.h5", "a") as file:
+        file["dataset1/data1/what"].attrs[name] = value
+    with pytest.raises(vr.CombineError, match=r"odim_undetect 254|holds VRADH"):
+        vr.combine("*.h5" if name == "undetect" else "1.h5", **settings)
+
+
+@needs_corpus
 def test_radar_of_several_quantities():
     for number, path in enumerate(in_corpus("sets/odim-sweeps")[:2]):
         Path(f"{number}.h5").write_bytes(path.read_bytes())
     settings = vr.suggest("*.h5").settings
     with h5py.File("1.h5", "a") as file:
         file["dataset1/data1/what"].attrs["quantity"] = np.bytes_("ZDR")
-    with pytest.raises(vr.CombineError, match="'ZDR'"):
+    with pytest.raises(vr.CombineError, match="ZDR"):
         vr.combine("*.h5", **settings)
     plan = vr.suggest("*.h5", group="dataset1/data1")
     assert vr.combine("*.h5", **plan.settings).to_xarray()["quantity"].values.tolist() == ["DBZH", "ZDR"]

@@ -12,7 +12,8 @@ import numpy as np
 
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.layout import MASKS, Encoding, has_time_units
-from virtualref.model.meaning import MEANING, VALID, is_same, meaning_in
+from virtualref.model.meaning import MEANING, ORIGINALS, VALID, is_same, meaning_in, without
+from virtualref.model.quantity import QUANTITY_ATTRS, quantity_in, says_the_same
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.times import NAT
 from virtualref.model.values import attrs_from_json
@@ -26,9 +27,35 @@ def meaning_of(decoded: DecodedType, pinned: Attrs) -> dict[str, Any]:
     return meaning_in(pinned) if decoded.meaning is None else attrs_from_json(json.loads(decoded.meaning or "{}"))
 
 
+def quantity_of(decoded: DecodedType, pinned: Attrs) -> dict[str, str]:
+    """Return a file's standard name, cell methods and `positive`; or the first file's, where none were recorded."""
+    return quantity_in(pinned) if decoded.quantity is None else json.loads(decoded.quantity or "{}")
+
+
+def _with_shared_quantity(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
+    """Return the attributes with only those of `QUANTITY_ATTRS` that all files state."""
+    attrs = dict(pinned)
+    first = quantity_in(pinned)
+    quantities = [quantity_of(decoded, pinned) for decoded in dict.fromkeys(types)]
+    if all(quantity == first for quantity in quantities):
+        return attrs
+    for name in QUANTITY_ATTRS:
+        if not all(name in quantity for quantity in quantities):
+            attrs.pop(name, None)
+        elif name not in first or not says_the_same(name, first[name], quantities[0][name]):
+            attrs[name] = quantities[0][name]
+    return attrs
+
+
 def with_meaning(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
-    """The first file's attributes, with the units, flags and projection of `types` where none of them has its."""
-    attrs, first = dict(pinned), meaning_in(pinned)
+    """Return the first file's attributes, with what `types` say of the values' meaning wherever that differs.
+
+    They include `ORIGINALS`, so that a file which goes on into another table is compared there as it is here.
+    """
+    attrs = without((ORIGINALS,), _with_shared_quantity(pinned, types))
+    if types[0].originals:
+        attrs[ORIGINALS] = types[0].originals
+    first = meaning_in(pinned)
     meanings = [meaning_of(decoded, pinned) for decoded in dict.fromkeys(types)]
     if not any(own.keys() == first.keys() and all(is_same(own[n], first[n]) for n in own) for own in meanings):
         attrs = {name: value for name, value in attrs.items() if name not in MEANING} | next(filter(None, meanings), {})
@@ -54,7 +81,9 @@ def present(
 
     `types` are those of the files that supply it, and `others` those of files that have it and agree.
     """
-    attrs, outdated, common_type = with_meaning(pinned, [*types, *others]), set(Encoding.from_attrs(pinned).attrs), None
+    attrs = with_meaning(pinned, [*types, *others])
+    outdated = {ORIGINALS, *Encoding.from_attrs(pinned).attrs}
+    common_type = None
     if described := next((decoded for decoded in (*types, *others) if decoded.units), None):
         outdated -= {"units", "calendar"} if described.calendar else {"units"}
     encoding: dict[str, Any] = {}

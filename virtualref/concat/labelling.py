@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.concat.checks.originals import attrs_with_originals
 from virtualref.concat.labels import MAX_LABELS, Labels, from_times, from_value, in_utc, parse_text, show, to_keys
 from virtualref.concat.refusals import NEW_CATALOG, Difference, labelling, leave_out, spelled
 from virtualref.concat.settings import LabelRule, Settings
@@ -285,7 +286,7 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
             return from_times(values, DURATION if values.dtype.kind == "m" else "proleptic_gregorian")
         calendar = calendar_of(encoding) if raw.dtype.kind in "iuf" else None
         time_units = TimeUnits.fitting(values, calendar) if calendar else None
-        decoded = DecodedType.of(raw.dtype, encoding, array.attrs, time_units)
+        decoded = DecodedType.of(raw.dtype, encoding, attrs_with_originals(scan.source, array, reader), time_units)
         keys = to_keys(values) if time_units is None else time_units.finest.ticks(values)
     except (ValueError, OverflowError, TypeError, AttributeError) as error:
         raise CombineError(

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from virtualref.concat.flags import as_flags
+from virtualref.concat.schema import Schema
 from virtualref.concat.settings import LISTS, Settings
 from virtualref.errors import CombineError, VirtualRefError, count, listed
+from virtualref.model.stored import split_path
 
 NEW_CATALOG = "Another dim, label or group needs a new catalog."
 NEW_GRID = "If that is a new grid, start a second catalog for its files."
@@ -103,6 +105,12 @@ def spelled(settings: Fix) -> str:
 
 def passing(option: str, *names: str) -> str:
     return spelled({option: list(names)})
+
+
+def setting_attrs(schema: Schema, path: str, attrs: Mapping[str, Any]) -> str:
+    """Spell the `set_attrs` that gives these attributes to one variable, and not to its namesakes in other groups."""
+    has_namesake = any(split_path(other)[1] == path != other for other in schema.variables)
+    return spelled({"set_attrs": {f"/{path}" if has_namesake else path: dict(attrs)}})
 
 
 def labelling(settings: Settings, dim: str, rule: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from virtualref.errors import MissingFilterError, ReadError
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
+from virtualref.formats.prepared import PreparedArray
 from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Role, Scan, StoredArray, join_path, split_path
@@ -29,7 +30,28 @@ def annotate(scan: Scan, opened: OpenFile) -> Scan:
                 return None
             raise ValueError(f"{path!r} is unreadable, as {error.__cause__}. Replace the file") from error
 
-    return replace(scan, arrays={**arrays, **inlined(arrays, read)})
+    arrays = {**arrays, **inlined(arrays, read)}
+    return replace(scan, arrays=arrays | _with_positions_inlined(arrays, scan.source, opened, reader))
+
+
+def _with_positions_inlined(
+    arrays: Mapping[str, StoredArray], source: Source, opened: OpenFile, reader: Reader
+) -> dict[str, StoredArray]:
+    """Return the arrays that `isel` has cut, with the values of its dropped coordinates, while the file is open."""
+    cut = {path: array for path, array in arrays.items() if isinstance(array, PreparedArray) and array.selected_by}
+    dropped = {path: coordinate for array in cut.values() for path, coordinate in array.selected_by.items()}
+
+    def read(path: str) -> np.ndarray | None:
+        try:
+            return _read(dropped[path], source, opened, reader)
+        except ReadError:  # it is an error only if the coordinate is compared
+            return None
+
+    dropped |= inlined(dropped, read)
+    return {
+        path: replace(array, selected_by={name: dropped[name] for name in array.selected_by})
+        for path, array in cut.items()
+    }
 
 
 def inlined(arrays: Mapping[str, StoredArray], read: Callable[[str], np.ndarray | None]) -> dict[str, StoredArray]:

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -12,10 +12,11 @@ import numpy as np
 from virtualref.errors import PreparationError, count, listed
 from virtualref.formats.annotate import with_roles
 from virtualref.formats.preparation import VALID_TIME, Preparation, attribute_path
+from virtualref.formats.prepared import GUARDED_ATTRS, as_prepared, replaced_texts, waiver_of
 from virtualref.model.dimensions import coordinates_by_name, in_scope, is_index, with_coordinates
 from virtualref.model.layout import Encoding, has_time_units
+from virtualref.model.meaning import ODIM_UNITS, QUANTITY, without
 from virtualref.model.stored import Attrs, Scan, StoredArray, ancestors, join_path, split_path
-from virtualref.model.units import is_same_unit
 from virtualref.model.values import TEXT
 
 # CF's attributes that name variables. In the last two, a word that ends in a colon is a key and not a name.
@@ -49,6 +50,10 @@ def _with_new_keys(cell_methods: str, names: Mapping[str, str]) -> str:
     'time: mean (comment: t: all) area: sum'
     """
     return re.sub(r"\(.*?\)|[^\s:]+(?=:)", lambda match: names.get(match[0], match[0]), cell_methods)
+
+
+def _merged(entries: Sequence[Attrs]) -> dict[str, Any]:
+    return {name: value for entry in entries for name, value in entry.items()}
 
 
 class _File:
@@ -165,11 +170,31 @@ class _File:
                 self.arrays[path] = replace(self.arrays[path], dims=dims, fixed=tuple(fixed))
                 is_text = array.layout.dtype == "S1" and not any(dims[:-1])
                 gone |= {path: ""} if array.role == "coordinate" and (is_text or not any(dims)) else {}
+        self._keep_positions({path: roles[path] for path in gone}, roles)
         for path, array in self.arrays.items() if gone else ():
             inherited = roles[path].layout.encoding.attrs if roles[path].bounds_of in gone else {}
             self.arrays[path] = replace(array, attrs=self._following(path, {**inherited, **array.attrs}, gone))
         self.groups = {path: self._following(join_path(path, "_"), attrs, gone) for path, attrs in self.groups.items()}
         self.arrays = {path: array for path, array in self.arrays.items() if path not in gone}
+
+    def _keep_positions(self, dropped: Mapping[str, StoredArray], whole: Mapping[str, StoredArray]) -> None:
+        """Give each array the `dropped` coordinates that say where it is taken. `whole` are the arrays before that."""
+        for path, array in self.arrays.items():
+            if not array.fixed or path in dropped:
+                continue
+            taken_dims = {whole[path].dims[axis] for axis, _ in array.fixed}
+            selected_by = {}
+            for other, coordinate in dropped.items():
+                fixed = self.arrays[other].fixed
+                is_in_scope = other in (array.coordinates or ()) or split_path(other)[0] in ancestors(path)
+                if not is_in_scope or not {coordinate.dims[axis] for axis, _ in fixed} <= taken_dims:
+                    continue
+                if not has_time_units(coordinate.attrs):
+                    selected_by[other] = replace(coordinate, dims=self.arrays[other].dims, fixed=fixed)
+                elif is_index(other, coordinate) and coordinate.shape[0] > 1:
+                    selected_by[other] = coordinate
+            if selected_by:
+                self.arrays[path] = as_prepared(array, selected_by=selected_by)
 
     def _with_roles(self) -> Mapping[str, StoredArray]:
         return with_roles(Scan(self.arrays, self.groups)).arrays
@@ -181,25 +206,43 @@ class _File:
         return 0 in sizes
 
     def set_attrs(self, setting: Mapping[str, Attrs], paths: Container[str]) -> None:
-        def changed(path: str, attrs: Attrs, entries: list[Attrs]) -> Attrs:
-            given = {name: value for entry in entries for name, value in entry.items()}
-            own = {name: self.attribute("set_attrs", at) for name, one in given.items() if (at := attribute_path(one))}
-            old, new = attrs.get("units"), given.get("units")
-            if isinstance(old, str) and isinstance(new, str) and old.strip() and not is_same_unit(old, new):
-                self.remarks.append(f"set_attrs makes the units of {path!r} {own.get('units', new)!r}, from {old!r}")
-            return {name: value for name, value in {**attrs, **given, **own}.items() if value is not None}
-
-        arrays, groups = dict(self.arrays), dict(self.groups)  # so that each value is read from the file as it was
+        arrays = dict(self.arrays)  # so that each value is read from the file as it was
+        groups = dict(self.groups)
         for path, array in self.arrays.items():
             if path in paths and (entries := self._entries(path, setting)):
-                attrs = changed(path, array.attrs, entries)
-                is_recoded = array.is_recoded or Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)
-                arrays[path] = replace(array, attrs=attrs, is_recoded=is_recoded)
+                arrays[path] = self._with_attrs(path, array, _merged(entries))
         for path, attrs in self.groups.items():
             shown = [setting[key] for key in ("", "/") if key in setting and path == self._group]
             if path in paths and (entries := shown + (self._entries(path, setting) if path else [])):
-                groups[path] = changed(path, attrs, entries)
-        self.arrays, self.groups = arrays, groups
+                groups[path] = self._changed(attrs, _merged(entries))
+        self.arrays = arrays
+        self.groups = groups
+
+    def _changed(self, attrs: Attrs, given: Attrs) -> Attrs:
+        changed = dict(attrs)
+        for name, value in given.items():
+            source = attribute_path(value)
+            changed[name] = self.attribute("set_attrs", source) if source else value
+        return {name: value for name, value in changed.items() if value is not None}
+
+    def _with_attrs(self, path: str, array: StoredArray, given: Attrs) -> StoredArray:
+        constants = {name: value for name, value in given.items() if not attribute_path(value)}
+        replaced = replaced_texts(array.attrs, constants)
+        attrs = self._changed(array.attrs, without([waiver_of(name) for name in GUARDED_ATTRS], given))
+        if "units" in replaced:
+            old, new = replaced["units"]
+            if old != new:
+                self.remarks.append(f"set_attrs makes the units of {path!r} {new!r}, from {old!r}")
+            self._check_radar_units(path, str(attrs.get(QUANTITY)), new)
+        is_recoded = array.is_recoded or Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)
+        array = replace(array, attrs=attrs, is_recoded=is_recoded)
+        return as_prepared(array, replaced=replaced) if replaced else array
+
+    def _check_radar_units(self, path: str, quantity: str, units: str) -> None:
+        """Refuse the units that `suggest` gives for one radar quantity, where the file holds another."""
+        if quantity in ODIM_UNITS and units in ODIM_UNITS.values() and units != ODIM_UNITS[quantity]:
+            cause = f"{path!r} holds {quantity}, which is in {ODIM_UNITS[quantity]!r} and not in {units!r}"
+            raise self._refusal("set_attrs", cause)
 
     def promote(self, setting: Mapping[str, str], dim_names: Mapping[str, list[str]]) -> None:
         for name, source in setting.items():

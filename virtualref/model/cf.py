@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from virtualref.model.layout import MASKS, Encoding
-from virtualref.model.meaning import meaning_in
+from virtualref.model.meaning import ORIGINALS, meaning_in
+from virtualref.model.quantity import quantity_in
 from virtualref.model.times import DURATION, GREGORIAN, NAT, TimeUnits, canonical_calendar
 from virtualref.model.values import TEXT, attrs_to_json, dtype_from_json, dtype_to_json, dumps, is_text, native
 
@@ -140,14 +141,22 @@ class DecodedType(NamedTuple):
     units: str | None = None  # of values that are not decoded as times
     calendar: str | None = None  # likewise
     meaning: str | None = ""  # its flags and its projection, as JSON attributes. None in format 1, which kept none
+    quantity: str | None = None  # its standard name, cell methods and `positive`, as JSON. None in formats 1 and 2
+    originals: str = ""  # what `set_attrs` and `isel` hide of it, as JSON; see `concat/checks/originals.py`
 
     @classmethod
     def of(cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], time_units: TimeUnits | None) -> Self:
         """`time_units` count the values exactly, if they are times. Raises ValueError for a senseless encoding."""
-        stored, meaning = native(dtype), meaning_in(attrs)
-        text = dumps(attrs_to_json(meaning)) if meaning else ""
+        stored = native(dtype)
+        meaning = meaning_in(attrs)
+        quantity = quantity_in(attrs)
+        texts = (
+            dumps(attrs_to_json(meaning)) if meaning else "",
+            dumps(quantity) if quantity else "",
+            str(attrs.get(ORIGINALS, "")),
+        )
         if time_units is not None:
-            return cls(stored, np.dtype(np.int64), time_units, meaning=text)
+            return cls(stored, np.dtype(np.int64), time_units, None, None, *texts)
         own = {"units": attrs.get("units"), **encoding.attrs}
         if not isinstance(own.get("calendar", ""), str):
             raise ValueError(f"its calendar is {own['calendar']}, and must be a name")
@@ -156,7 +165,7 @@ class DecodedType(NamedTuple):
         decoded = _decoded_dtype(stored, encoding) if encoding and not stored.hasobject else stored
         units = str(own["units"]).strip() if own["units"] is not None else ""
         calendar = own.get("calendar") and canonical_calendar(own["calendar"])
-        return cls(stored, decoded, None, units or None, calendar, text)
+        return cls(stored, decoded, None, units or None, calendar, *texts)
 
     @property
     def family(self) -> str:
@@ -173,7 +182,8 @@ class DecodedType(NamedTuple):
         return f"{self.family} ({self.stored})" if self.family in ("numbers", "strings") else self.family
 
     def to_json(self) -> list[Any]:
-        return [dtype_to_json(self.stored), dtype_to_json(self.dtype), *self[2:]]
+        dtypes = [dtype_to_json(self.stored), dtype_to_json(self.dtype)]
+        return [*dtypes, self.time_units, self.units, self.calendar, self.meaning, self.quantity, self.originals]
 
     @classmethod
     def from_json(cls, document: Sequence[Any]) -> "DecodedType":

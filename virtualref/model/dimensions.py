@@ -29,13 +29,18 @@ def in_scope(path: str, name: str) -> Iterator[str]:
     return (join_path(group, name) for group in ancestors(path))
 
 
-def grid_mappings(path: str, attrs: Attrs) -> Iterator[str]:
-    """The paths that a variable's grid mapping may have, the likeliest first. CF allows a name or a path."""
-    name = attrs["grid_mapping"].partition(":")[0].strip() if isinstance(attrs.get("grid_mapping"), str) else ""
+def resolve_name(path: str, name: str) -> Iterator[str]:
+    """Yield the paths that a name in an attribute may stand for, the likeliest first. CF allows a name or a path."""
     if "/" in name:
         yield posixpath.normpath(posixpath.join("/", split_path(path)[0], name)).lstrip("/")
     elif name:
         yield from in_scope(path, name)
+
+
+def grid_mappings(path: str, attrs: Attrs) -> Iterator[str]:
+    """Yield the paths that a variable's grid mapping may have, the likeliest first."""
+    name = attrs["grid_mapping"].partition(":")[0].strip() if isinstance(attrs.get("grid_mapping"), str) else ""
+    return resolve_name(path, name)
 
 
 def coordinates_by_name(path: str, arrays: Mapping[str, Shaped]) -> tuple[str, ...]:

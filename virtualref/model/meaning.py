@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.layout import PACKING, has_time_units
+from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
 from virtualref.model.values import differ
 
 FLAGS = ("flag_meanings", "flag_values", "flag_masks")
@@ -28,17 +29,25 @@ DESCRIPTIONS = (
     *("horizontal_datum_name", "geoid_name", "geopotential_datum_name"),
 )
 QUANTITY = "odim_quantity"  # in ODIM, where each dataset is named "data", this says what it holds
+UNDETECT = "odim_undetect"  # the stored number that means "no echo", where that is not masked
+ODIM_UNITS = {
+    **dict.fromkeys(("DBZH", "DBZV"), "dBZ"),
+    **dict.fromkeys(("VRAD", "VRADH", "VRADV", "WRAD", "WRADH", "WRADV"), "m s-1"),
+    "ZDR": "dB",
+    "RATE": "mm h-1",
+    "ACRR": "mm",
+}
 # Text in which a format says what else a variable's values depend on. Files that differ in it are not combined.
 DEFINITION = "virtualref_definition"
 CRS = "virtualref_crs"  # a format's one spelling of a projection. Where both files have it, it overrules DESCRIPTIONS
-MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY, DEFINITION, CRS)
+MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY, UNDETECT, DEFINITION, CRS)
 ROUNDING = "virtualref_rounding"  # of a coordinate that a format computes: labels that lie closer are one label
 ENUM = "enum members"  # not an attribute, but compared like one
 VALID = ("valid_range", "valid_min", "valid_max")  # in the units of the stored values, before any unpacking
 TRANSFORM = "GeoTransform"
 BY_POSITION = (TRANSFORM, "gcps", "rpcs")  # of a grid mapping: they place each pixel by its row and its column
 PER_FILE = (*VALID, *BY_POSITION)  # each holds for its own file, so it is shown only while all files agree
-QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive")  # they say which quantity the values are
+ORIGINALS = "virtualref_originals"  # carries `DecodedType.originals` among a scan's attributes, and is never shown
 # Every attribute that decodes a variable's values, says what they mean, or ties it to another variable.
 ACTED_ON = (
     *(*PACKING, "_Encoding", "dtype", "units", "calendar", *VALID),
@@ -64,7 +73,11 @@ def enum_members(dtype: np.dtype) -> list[str]:
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
     """The names at which two meanings contradict each other. As with units, to say nothing contradicts nothing."""
-    for names in (FLAGS if _flags(one) != _flags(other) else (), (ENUM,), (QUANTITY,), (DEFINITION,), PARAMETERS):
+    for name in QUANTITY_ATTRS:
+        if name in one and name in other and not says_the_same(name, one[name], other[name]):
+            yield name
+    flags = FLAGS if _flags(one) != _flags(other) else ()
+    for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,), (DEFINITION,), PARAMETERS):
         if _has_any(one, names) and _has_any(other, names):
             for name in names:
                 default = 0 if name in _ZERO_BY_DEFAULT else None
@@ -87,7 +100,7 @@ def differing_attrs(own: Mapping[str, Any], other: Mapping[str, Any], *, with_ra
     if own is other:
         return []
     names = [name for name in {**own, **other} if not _is_plainly_equal(own.get(name), other.get(name))]
-    passed_over = (*PACKING, *(() if with_ranges else PER_FILE), "_Encoding", "dtype", "_ChunkSizes")
+    passed_over = (*PACKING, *(() if with_ranges else PER_FILE), "_Encoding", "dtype", "_ChunkSizes", ORIGINALS)
     passed_over += ("units", "calendar") if has_time_units(own) or has_time_units(other) or "dtype" in own else ()
     return [name for name in names if name not in passed_over and not is_same(own.get(name), other.get(name))]
 

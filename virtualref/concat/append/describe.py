@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.concat.align import Align
+from virtualref.concat.append.inherited import inherited_arrays
 from virtualref.concat.append.presence import find_cells
 from virtualref.concat.cells import Cells
+from virtualref.concat.checks.originals import attrs_with_originals, check_against_history
 from virtualref.concat.labels import Labels
 from virtualref.concat.records import FileRecord, State, origin_of
 from virtualref.concat.refusals import leave_out, passing, spelled, unchecked
@@ -36,14 +38,12 @@ _LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
 def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: Reader) -> FileRecord:
     settings, origin = table.settings, origin_of(scan)
     _check_links(scan, settings)
-    inherited = {  # what the scanned group takes from those above it is compared too
-        path: array
-        for path, array in scan.hidden.items()
-        if array.role == "inherited" and split_path(path)[1] not in settings.dims
-    }
+    inherited = inherited_arrays(scan, settings)
     scan = replace(scan, arrays={**scan.arrays, **inherited}) if inherited else scan
     schema, arrays = _schema(scan, labels, settings, reader)
     schema = table.shared(schema)
+    if settings.steps:
+        check_against_history(schema, scan.source.url, table)
     own_dims = {dim for dim, lacks in zip(settings.dims, schema.lacks, strict=True) if not lacks}
     fields = {
         path: array
@@ -139,7 +139,8 @@ def _variable(
     if max(array.shape, default=0) > _LONGEST_SPARSE or math.prod(array.grid) > _MOST_SPARSE_CHUNKS:
         SparseError.check(array)  # which would exhaust the memory of whoever lists the dataset's chunks
     dtype = np.dtype(f"S{max(array.shape[-1], 1)}") if characters else layout.dtype
-    decoded = DecodedType.of(dtype, layout.encoding, array.attrs, _time_units(source, array, reader))
+    attrs = attrs_with_originals(source, array, reader, settings)
+    decoded = DecodedType.of(dtype, layout.encoding, attrs, _time_units(source, array, reader))
     is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_BYTES)
     home = _home(path, array, settings) if is_small else "tables"
     stored = (array.dataset, array.dims, array.shape, replace(layout, encoding=Encoding()), array.role, array.bounds_of)

@@ -17,9 +17,11 @@ from virtualref.concat.refusals import spelled
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
 from virtualref.errors import count, listed, redact
+from virtualref.formats.prepared import GUARDED_ATTRS
 from virtualref.model.dimensions import is_index
 from virtualref.model.meaning import ROUNDING, differing_attrs, shown_attr
-from virtualref.model.stored import is_named, join_path, split_path
+from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
+from virtualref.model.stored import Attrs, is_named, join_path, split_path
 from virtualref.model.units import is_same_unit
 
 _MOST_LINES = 8  # of each kind
@@ -66,7 +68,10 @@ def _left_out(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str]:
 def _variables(table: FileTable, files: np.ndarray) -> Iterator[str]:
     """Each label of the new files is held against the one before it."""
     align = Align(table.settings, table.template)
-    paths = {number: frozenset(align.along(schema)) for number, schema in table.active_schemas.items()}
+    paths = {
+        number: frozenset(path for path in align.along(schema) if schema.variables[path].role != "inherited")
+        for number, schema in table.active_schemas.items()
+    }
     if len(set(paths.values())) < 2:
         return
     placement, dim = Placement.of(table), table.settings.dims[0]
@@ -119,7 +124,8 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
         pairs += [(path, attrs, shown.groups[path]) for path, attrs in own.groups.items() if path]
         pairs += [(dim, attrs, shown.labels[dim]) for dim, attrs in own.labels.items()]
         for path, attrs, first in (pair for pair in pairs if pair[1] is not pair[2]):
-            if names := [name for name in differing_attrs(attrs, first) if not _is_kept(path, name, used, settings)]:
+            names = [name for name in differing_attrs(attrs, first) if not _is_kept(path, name, used, settings)]
+            if names := [name for name in names if not _is_compared(name, attrs, first)]:
                 urls[path].append(record.url)
                 examples[path] = {name: (attrs.get(name), first.get(name)) for name in names} | examples[path]
     alike: dict[frozenset[str], list[str]] = defaultdict(list)
@@ -130,6 +136,15 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
         line = f"{listed(paths, 3)}: the attribute {name!r} is {shown_attr(value)} in {_files(urls[paths[0]])}"
         also = f". Others that differ: {listed(name for name, _ in others)}" * bool(others)
         yield f"{line}, but {'none' if first is None else shown_attr(first)} is shown{also}"
+
+
+def _is_compared(name: str, attrs: Attrs, first: Attrs) -> bool:
+    """Say whether a difference in an attribute has been found harmless, or the attribute is not shown for it."""
+    if name not in attrs or name not in first:
+        return name in QUANTITY_ATTRS
+    if name == "cell_methods" and "(" in f"{attrs[name]}{first[name]}":  # the comment that is shown is one file's
+        return False
+    return name in GUARDED_ATTRS and says_the_same(name, str(attrs[name]), str(first[name]))
 
 
 def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:

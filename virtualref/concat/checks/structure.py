@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from virtualref.concat.align import Align
-from virtualref.concat.attributes import meaning_of
+from virtualref.concat.attributes import meaning_of, quantity_of
 from virtualref.concat.axes import common_label_type
+from virtualref.concat.checks.originals import hidden_differences, originals_by_path
 from virtualref.concat.refusals import (
     NEW_CATALOG,
     Difference,
@@ -16,6 +17,7 @@ from virtualref.concat.refusals import (
     leave_out,
     passing,
     separately,
+    setting_attrs,
     spelled,
     unchecked,
 )
@@ -25,6 +27,7 @@ from virtualref.errors import CombineError
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.dimensions import grid_mappings, in_scope, is_phony
 from virtualref.model.meaning import ENUM, differences, enum_members, is_same, shown_attr
+from virtualref.model.quantity import QUANTITY_ATTRS
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.units import is_same_unit
 
@@ -43,20 +46,7 @@ def check_label_types(settings: Settings, schema: Schema, url: str, other: Schem
             bounds = [name for name, variable in schema.variables.items() if variable.bounds_of == path]
             way_out = _without_labels(settings, dim, [path, other_path, *bounds] if path and other_path else [])
             facts = (dim, url, f"has {_labels(own)}", other_url(), _labels(known))
-            difference = Difference(*facts, f"{str(error).capitalize()}. {way_out}")
-            raise Mismatch.of(_respelled(difference, schema, path, own, known)) from None
-
-
-def _respelled(
-    difference: Difference, schema: Schema, path: str, own: DecodedType | None, known: DecodedType | None
-) -> Difference:
-    """With the better way out, if the units are one and the same."""
-    if not (path and own and known and own.units and known.units) or own.units == known.units:
-        return difference
-    has_namesake = any(split_path(other)[1] == path != other for other in schema.variables)
-    fix = {"set_attrs": {f"/{path}" if has_namesake else path: {"units": known.units}}}
-    way_out = f"That is another spelling of the same unit: pass {spelled(fix)}."
-    return difference._replace(way_out=way_out, fix=fix) if is_same_unit(own.units, known.units) else difference
+            raise Mismatch.of(Difference(*facts, f"{str(error).capitalize()}. {way_out}")) from None
 
 
 def _labels(decoded: DecodedType | None) -> str:
@@ -96,6 +86,7 @@ class Structure:
         self._groups: dict[str, Url] = {}
         self._coordinates: dict[tuple[str, str], tuple[set[str], Url]] = {}  # of a group's or a variable's dimension
         self._meanings: dict[str, dict[str, _Meaning]] = defaultdict(dict)
+        self._originals: dict[str, dict[str, Url]] = defaultdict(dict)
 
     def add(self, schema: Schema, url: Url) -> None:
         if schema in self._schemas:
@@ -113,6 +104,8 @@ class Structure:
             self._coordinates.setdefault(key, (paths, url))
         for path, meaning in self._meanings_in(schema, url):
             self._meanings[path].setdefault(repr(meaning[:2]), meaning)
+        for path, originals in self._originals_in(schema).items():
+            self._originals[path].setdefault(originals, url)
 
     def differences(self, schema: Schema, url: str) -> tuple[list[Difference], set[str]]:
         """How a file of this schema differs from those that were added; and the variables that defy a comparison."""
@@ -122,10 +115,25 @@ class Structure:
         shapes = list(self._in_shapes(schema, checked, url))
         found = [*shapes, *self._in_sizes(schema, checked, url), *self._in_coordinates(schema, url)]
         for path, meaning in self._meanings_in(schema, lambda: url):
+            if repr(meaning[:2]) in self._meanings[path]:
+                continue
             found += [
                 one for seen in self._meanings[path].values() for one in self._in_meaning(schema, path, meaning, seen)
             ][:1]
+        found += self._in_originals(schema, url)
         return found, {one.name for one in shapes}
+
+    def _originals_in(self, schema: Schema) -> dict[str, str]:
+        originals = originals_by_path(schema)
+        compared = {*self._checked(schema), *schema.label_variables} if originals else set()
+        return {path: text for path, text in originals.items() if path in compared}
+
+    def _in_originals(self, schema: Schema, url: str) -> Iterator[Difference]:
+        for path in self._originals_in(schema):
+            for known, other in self._originals[path].items():
+                if difference := next(hidden_differences(schema, path, url, known, other(), self._settings), None):
+                    yield difference
+                    break
 
     def _in_shapes(self, schema: Schema, paths: list[str], url: str) -> Iterator[Difference]:
         for group in schema.groups:
@@ -169,9 +177,9 @@ class Structure:
             return found._replace(way_out=f"{str(error).capitalize()}. {found.way_out}")
         for aspect in ("calendar", "units"):
             own, expected = getattr(new, aspect), getattr(known, aspect)
-            if own and expected and own != expected:
-                found = self._meaning_else(schema, path, url, f"has {aspect} {own!r}", other, repr(expected))
-                return _respelled(found, schema, path, new, known) if aspect == "units" else found
+            is_respelled = aspect == "units" and own and expected and is_same_unit(own, expected)
+            if own and expected and own != expected and not is_respelled:
+                return self._meaning_else(schema, path, url, f"has {aspect} {own!r}", other, repr(expected))
         return None
 
     def _checked(self, schema: Schema) -> list[str]:
@@ -253,6 +261,7 @@ class Structure:
         types |= {dim: (decoded, template.labels[dim]) for dim, decoded in labels if decoded}
         meanings = {path: meaning_of(decoded, pinned) for path, (decoded, pinned) in types.items()}
         for path, own in meanings.items():
+            own |= quantity_of(*types[path])
             own |= {ENUM: members} if (members := enum_members(types[path][0].stored)) else {}
             mapping = next((meanings[other] for other in grid_mappings(path, own) if other in meanings), {})
             if own:
@@ -264,7 +273,19 @@ class Structure:
         names += ["grid_mapping"] if renamed and any(differences(new.projection, old.projection)) else []
         for name in names:
             found, expected = (shown_attr(meaning.own.get(name), 200) for meaning in (new, old))
-            yield self._meaning_else(schema, path, new.url(), f"has {name} {found}", old.url(), expected)
+            difference = self._meaning_else(schema, path, new.url(), f"has {name} {found}", old.url(), expected)
+            if name in QUANTITY_ATTRS:
+                difference = self._with_removal(difference, schema, name)
+            yield difference
+
+    def _with_removal(self, difference: Difference, schema: Schema, name: str) -> Difference:
+        """Add the remedy of showing no such attribute. To set one file's would hide any later change."""
+        path = difference.name
+        if path not in schema.variables:  # a combine dimension
+            path = schema.label_variables[self._settings.dims.index(path)] or path
+        removal = setting_attrs(schema, path, {name: None})
+        way_out = f"If they mean the same, pass {removal} to show no {name}. Otherwise: {difference.way_out}"
+        return difference._replace(way_out=way_out)
 
 
 def _dropping(path: str, *facts: str) -> Difference:

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from virtualref.concat.refusals import Fix
-from virtualref.model.meaning import QUANTITY, is_same
+from virtualref.model.meaning import ODIM_UNITS, QUANTITY, UNDETECT, is_same
 from virtualref.model.stored import Scan, ancestors, join_path, split_path
 
 _AXES = dict.fromkeys(("SCAN", "PVOL"), ("azimuth", "range")) | dict.fromkeys(("IMAGE", "COMP", "CVOL"), ("y", "x"))
 _FROM_WHAT = {"scale_factor": "gain", "add_offset": "offset", "_FillValue": "nodata"}
-_UNITS = dict.fromkeys(("DBZH", "DBZV"), "dBZ") | {"ZDR": "dB", "RATE": "mm h-1", "ACRR": "mm"}
-_UNITS |= dict.fromkeys(("VRAD", "VRADH", "VRADV", "WRAD", "WRADH", "WRADV"), "m s-1")
 # Where nothing was detected, these have the lowest value of their scale, which is true. In a velocity it would not be.
 _AMOUNTS = ("DBZH", "DBZV", "DBZ", "TH", "TV", "RATE", "ACRR")
 
@@ -78,8 +76,9 @@ def _attrs(trees: Sequence[Scan], dataset: str, *, is_mixed: bool) -> Mapping[st
     quantity, undetect = _what(trees, dataset, "quantity"), _what(trees, dataset, "undetect")
     quantities, marks = _values(trees, quantity), _values(trees, undetect)
     is_lowest = all(str(one) in _AMOUNTS for one in quantities) and all(is_same(mark, 0) for mark in marks)
-    paths |= {"missing_value": "" if is_lowest else undetect, QUANTITY: "" if is_mixed else quantity}
+    paths[UNDETECT if is_lowest else "missing_value"] = undetect  # so that a file with another is refused
+    paths[QUANTITY] = "" if is_mixed else quantity
     attrs = {name: f"attr:{path}" for name, path in paths.items() if path}
-    return attrs | (
-        {"units": _UNITS[str(quantities[0])]} if len(quantities) == 1 and str(quantities[0]) in _UNITS else {}
-    )
+    if len(quantities) == 1 and str(quantities[0]) in ODIM_UNITS:
+        attrs["units"] = ODIM_UNITS[str(quantities[0])]
+    return attrs

@@ -36,7 +36,6 @@ _REASONS = {
     "ragged": "the files differ in length along {}, and shorter ones are padded",
     "expand": "the files differ in {}, and each keeps its own",
     "tolerance": "the values of {} differ by rounding. Any static float may now differ that much from the first",
-    "set_attrs": "the units of {} are spelled in several ways",
     "rename": "the dimensions of {} have several names",
     "dim_names": "only some files name the axes of {}",
     "isel": "in some files {} have a needless dimension of length 1",
