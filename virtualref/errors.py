@@ -17,6 +17,15 @@ _SECRET_NAME = re.compile(
 )
 # A "key" may be an API's, or an object's. It is taken for the latter if it is a file name, a date or a short word.
 _OBJECT_KEY = re.compile(r"(.*\.[A-Za-z]\w{0,6}|[\dT:_/-]{,19}|\w{,5})")
+_PARAMETER_START = re.compile("[?&]")
+# By server, the parameters such as "code=abc" that it was found to need, and then by their length.
+_learnt_secrets: dict[str, dict[int, set[str]]] = {}
+
+
+def remember_secrets(origin: str, parameters: Iterable[str]) -> None:
+    """Have `redact` blank these parts of a query from now on, in any text that names the server `origin`."""
+    for parameter in parameters:
+        _learnt_secrets.setdefault(origin, {}).setdefault(len(parameter), set()).add(parameter)
 
 
 def redact(text: str) -> str:
@@ -25,15 +34,38 @@ def redact(text: str) -> str:
     >>> redact("https://me:pw@example.org/get?key=a.nc&sig=abc")
     'https://***@example.org/get?key=a.nc&sig=***'
     """
+    for origin, by_length in list(_learnt_secrets.items()):
+        if origin in text:
+            text = _redact_learnt(text, by_length)
+    return redact_recognised(text)
+
+
+def redact_recognised(text: str) -> str:
+    """Blank only the secrets that are known by their name or their form, as every process would."""
     text = _JWT.sub("***", USER_INFO.sub("***@", text))
     return _QUERY.sub(lambda query: _PARAMETER.sub(_redact_parameter, query[0]), text)
+
+
+def _redact_learnt(text: str, by_length: dict[int, set[str]]) -> str:
+    parts = []
+    copied = 0
+    for mark in _PARAMETER_START.finditer(text):
+        for length in sorted(by_length, reverse=True):
+            start = mark.end()
+            stop = start + length
+            if start < copied or text[start:stop] not in by_length[length] or text[stop : stop + 1].isalnum():
+                continue
+            name, equals, value = text[start:stop].partition("=")
+            parts += [text[copied:start], f"{name}=***" if equals and value.strip("=") else "***"]
+            copied = stop
+    return "".join([*parts, text[copied:]])
 
 
 def _redact_parameter(match: re.Match[str]) -> str:
     value = match[2].rstrip(".,:)]")  # as a sentence goes on
     name, decoded = unquote(match[1]), unquote(value)
     is_secret = _SECRET_NAME.search(name) or (name.lower().endswith("key") and not _OBJECT_KEY.fullmatch(decoded))
-    if is_secret or redact(decoded) != decoded:  # the value may be another URL
+    if is_secret or redact_recognised(decoded) != decoded:  # the value may be another URL
         return f"{match[1]}=***{match[2][len(value) :]}"
     return match[0]
 

@@ -19,7 +19,7 @@ import virtualref as vr
 from tests.benchmarks import peers, workloads
 from tests.benchmarks.measure import limited, race, row, scratch
 from tests.support.servers import free_port
-from tests.support.serving import command, get
+from tests.support.serving import address, command, get
 
 CLIENTS = 64
 
@@ -55,11 +55,12 @@ def one_client(name, paths, out):
     """xpublish gets the chunks that we chose, which suit it far better than the files' own."""
     vr.Catalog(out / f"{name}.vref").append(paths)
     with command(out / f"{name}.vref") as (_, url):
-        ours = xr.open_dataset(f"{url}/1.zarr", engine="zarr")
+        data = address(url)
+        ours = xr.open_dataset(f"{data}.zarr", engine="zarr")
         with xpublish_serving(paths, ours["t2m"].encoding["preferred_chunks"]) as peer:
             openers = {
-                "ours": lambda: xr.open_dataset(f"{url}/1.zarr", engine="zarr"),
-                "ours through OPeNDAP": lambda: xr.open_dataset(f"{url}/1.dap", engine="netcdf4"),
+                "ours": lambda: xr.open_dataset(f"{data}.zarr", engine="zarr"),
+                "ours through OPeNDAP": lambda: xr.open_dataset(f"{data}.dap", engine="netcdf4"),
                 "xpublish": lambda: xr.open_dataset(peer, engine="zarr", consolidated=True),
             }
             contestants = {who: (opener, lambda dataset: dataset["t2m"].values) for who, opener in openers.items()}
@@ -79,8 +80,8 @@ def _append_earlier(catalog, paths, pause):
 async def _client(session, url, expected, until, seen, tally):
     """It finds its releases by their labels, and reads each by both routes."""
 
-    async def fetch(address):
-        async with session.get(address) as reply:
+    async def fetch(target):
+        async with session.get(target) as reply:
             tally["requests"] += 1
             tally["errors"] += reply.status != 200
             return await reply.read()
@@ -131,14 +132,14 @@ def large_crowd(paths, out):
 
     async def read_all(url):
         async def read(session, at):
-            async with session.get(f"{url}/1.dap.dods?t2m[{at}]", raise_for_status=True) as reply:
+            async with session.get(f"{url}.dods?t2m[{at}]", raise_for_status=True) as reply:
                 return sum([len(part) async for part in reply.content.iter_any()])
 
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
             return await asyncio.gather(*(read(session, at % len(paths)) for at in range(CLIENTS)))
 
     with command(out / "big.vref") as (process, url):
-        sizes = asyncio.run(read_all(url))
+        sizes = asyncio.run(read_all(f"{address(url)}.dap"))
         with open(f"/proc/{process.pid}/status") as status:
             peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
     job = f"big, {CLIENTS} clients read {sum(sizes) / 1e9:.1f} GB through OPeNDAP: the server's memory"

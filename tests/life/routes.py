@@ -94,7 +94,7 @@ def served(client, catalog, version, steps):
         read, ending = (client, "zarr") if is_zarr else (serving.by_opendap, "dap")
         view = partial(reduce, lambda view, step: step(view), steps)
         with serving.serving(catalog, view=view) as url:
-            found = {group: read(f"{url}/{version}.{ending}", group) for group in groups}
+            found = {group: read(f"{serving.address(url, version)}.{ending}", group) for group in groups}
         return {group: _without_inherited(dataset, references, group) for group, dataset in found.items()}
 
     route.__name__ = client.__name__

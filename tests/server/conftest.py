@@ -7,6 +7,7 @@ import virtualref as vr
 from tests.support.drifts import PACKED, expected_dataset
 from tests.support.files import forecast, write
 from tests.support.serving import latest, serving
+from virtualref.server import versions
 
 ENCODINGS = [
     {"chunks": (1, 2, 3, 4)},
@@ -35,6 +36,12 @@ def write_archive(folder):
     catalog = vr.Catalog(folder / "data.vref")
     catalog.append(paths)
     return SimpleNamespace(catalog=catalog, paths=paths, expected=expected_dataset(paths))
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """The server asks the catalog at every request."""
+    monkeypatch.setattr(versions, "FRESH_SECONDS", 0)
 
 
 @pytest.fixture

@@ -19,8 +19,7 @@ from tests.support import small, tiff
 from tests.support.command import run
 from tests.support.drifts import DRIFTS, expected_dataset
 from tests.support.files import CORPUS, concatenated, needs_corpus, release_file
-from tests.support.serving import by_opendap, by_zarr, get, latest, running, serving
-from virtualref.server import versions
+from tests.support.serving import address, by_opendap, by_zarr, get, latest, running, serving
 
 NAMES = ("t2m", "wind", "count", "total", "ratio", "wet")
 needs_gdal = pytest.mark.skipif(not shutil.which("gdalmdiminfo"), reason="GDAL is absent: conda-forge has libgdal-core")
@@ -79,12 +78,45 @@ def test_gdal(site):
 
 
 @needs_gdal
+@pytest.mark.parametrize("kind", ["i4", "u4", "i8", "u8"])
+def test_gdal_masks_no_large_integer(here, kind):
+    ends = np.array([[np.iinfo(kind).min, np.iinfo(kind).max]], kind)
+    catalog = vr.Catalog("a.vref")
+    catalog.append(small.write("0.nc", [0], {"v": (("time", "x"), ends)}), dim="time")
+    with serving(catalog) as url:
+        store = latest(url)["zarr"]
+        np.testing.assert_allclose(by_gdal(store, "v"), ends.astype(float), 1e-15)
+        fill = json.loads(get(f"{store}/v/zarr.json").body)["fill_value"]
+        assert gdal_nodata(store, "v") == fill
+
+        catalog.append(small.write("1.nc", [1], {"v": (("time", "x"), np.array([[1, fill]], kind))}))
+        store = latest(url, 2)["zarr"]
+        assert by_gdal(store, "v") is None
+        assert by_zarr(store)["v"].values.tolist() == [*ends.tolist(), [1, fill]]
+        assert get(f"{store}/v/c/1/0").headers["Cache-Control"] == "no-store"
+
+
+def gdal_nodata(url, name):
+    return json.loads(gdal(url, "gdalmdiminfo", "-array", f"/{name}", f'ZARR:"/vsicurl/{url}"').stdout)["nodata_value"]
+
+
+@needs_gdal
+def test_gdal_masks_no_label(here):
+    coords = {"band": np.arange(256, dtype="u1"), "few": np.uint8([0, 255])}
+    vr.Catalog("a.vref").append(small.write("0.nc", [0], coords=coords), dim="time")
+    with serving("a.vref") as url:
+        for name, labels in coords.items():
+            np.testing.assert_array_equal(by_gdal(latest(url)["zarr"], name), labels)
+        assert by_zarr(latest(url)["zarr"])["few"].dtype == "u1"
+
+
+@needs_gdal
 def test_gdal_reads_a_name_with_a_space(here):
     paths = [small.write(f"{day}.nc", [day], {"wind speed": ("time", [day + 0.5])}) for day in (1, 2)]
     vr.Catalog("a.vref").append(paths, dim="time")
     with serving("a.vref") as url:
-        assert by_gdal(f"{url}/1.zarr", "wind%20speed").tolist() == [1.5, 2.5]
-        assert by_zarr(f"{url}/1.zarr")["wind speed"].values.tolist() == [1.5, 2.5]
+        assert by_gdal(f"{address(url)}.zarr", "wind%20speed").tolist() == [1.5, 2.5]
+        assert by_zarr(f"{address(url)}.zarr")["wind speed"].values.tolist() == [1.5, 2.5]
 
 
 @needs_gdal
@@ -94,7 +126,7 @@ def test_gdal_places_a_stack_of_scenes(here, code):
     paths = [tiff.write_tiff(f"{day}.tif", crs=f"EPSG:{code}", transform=place) for day in (1, 2)]
     vr.Catalog("a.vref").append(paths, label="index")
     with serving("a.vref") as url:
-        found = json.loads(gdal(url, "gdalinfo", "-json", f'ZARR:"/vsicurl/{url}/1.zarr":/band_data:1:0').stdout)
+        found = json.loads(gdal(url, "gdalinfo", "-json", f'ZARR:"/vsicurl/{address(url)}.zarr":/band_data:1:0').stdout)
     own = json.loads(gdal(url, "gdalinfo", "-json", paths[1]).stdout)
     assert found["stac"]["proj:epsg"] == code and found["geoTransform"] == list(place.to_gdal())
     assert found["wgs84Extent"] == own["wgs84Extent"]
@@ -142,7 +174,7 @@ def zarrita_fails(urls, lose):
     assert re.search("500|410", by_zarrita(urls["zarr"], "t2m")["t2m"])
 
 
-@pytest.mark.parametrize("loss", ["deleted", "rewritten", "expired"])
+@pytest.mark.parametrize("loss", ["deleted", "rewritten", "expired", "built anew"])
 @pytest.mark.parametrize(
     "client",
     [
@@ -152,14 +184,17 @@ def zarrita_fails(urls, lose):
         pytest.param(zarrita_fails, marks=needs_zarrita),
     ],
 )
-def test_no_client_takes_a_failure_for_fill(archive, client, loss, monkeypatch):
-    monkeypatch.setattr(versions, "FRESH_SECONDS", 0)
-
+def test_no_client_takes_a_failure_for_fill(archive, client, loss, eager):
     def expire():
         archive.catalog.drop(keep_last=2)
         archive.catalog.expire(older_than=0)
 
+    def build_anew():
+        shutil.rmtree(archive.catalog.url)
+        archive.catalog.append(archive.paths[1:])
+
     losses = {
+        "built anew": build_anew,
         "deleted": lambda: os.unlink(archive.paths[1]),
         "rewritten": lambda: shutil.copy(archive.paths[0], archive.paths[1]),
         "expired": expire,
@@ -169,7 +204,7 @@ def test_no_client_takes_a_failure_for_fill(archive, client, loss, monkeypatch):
 
 
 def test_a_reply_that_is_too_large_fails_in_the_netcdf_library(archive):
-    with serving(archive.catalog, max_reply="1kB") as url, netCDF4.Dataset(f"{url}/1.dap#noprefetch") as remote:
+    with serving(archive.catalog, max_reply="1kB") as url, netCDF4.Dataset(f"{address(url)}.dap#noprefetch") as remote:
         np.testing.assert_array_equal(remote["t2m"][1], archive.expected["t2m"][1])
         with pytest.raises((RuntimeError, IndexError, OSError)):
             remote["t2m"][:]
@@ -184,8 +219,8 @@ def test_every_drift(tmp_path):
         catalogs[str(number)], expected[str(number)] = catalog, expected_dataset(paths, ragged=bool(drift.settings))
     with running(vr.server.app(catalogs)) as url:
         for name, dataset in expected.items():
-            xr.testing.assert_equal(by_zarr(f"{url}/{name}/1.zarr"), dataset)
-            xr.testing.assert_equal(by_opendap(f"{url}/{name}/1.dap"), dataset)
+            xr.testing.assert_equal(by_zarr(address(f"{url}/{name}") + ".zarr"), dataset)
+            xr.testing.assert_equal(by_opendap(address(f"{url}/{name}") + ".dap"), dataset)
 
 
 @needs_corpus
@@ -196,5 +231,5 @@ def test_a_public_series(tmp_path, name):
     vr.Catalog(tmp_path / "a.vref").append(paths, dim="time")
     expected = concatenated(paths, "time")
     with serving(tmp_path / "a.vref") as url:
-        xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), expected)
-        xr.testing.assert_equal(by_opendap(f"{url}/1.dap"), expected)
+        xr.testing.assert_equal(by_zarr(f"{address(url)}.zarr"), expected)
+        xr.testing.assert_equal(by_opendap(f"{address(url)}.dap"), expected)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,52 +15,20 @@ import virtualref as vr
 from tests.support import forecasts, small
 from tests.support.command import run
 from tests.support.files import release_file
-from tests.support.serving import by_opendap, by_zarr, command, get, latest, running, serving
-from virtualref.server import versions
+from tests.support.serving import address, by_opendap, by_zarr, command, get, latest, running, serving
 
-CHUNK = "1.zarr/t2m/c/1/0/0/0"
-
-
-@pytest.fixture
-def eager(monkeypatch):
-    """The server asks the catalog at every request."""
-    monkeypatch.setattr(versions, "FRESH_SECONDS", 0)
+CHUNK = "V.zarr/t2m/c/1/0/0/0"
 
 
-def test_a_url_keeps_its_version(archive, eager):
-    with serving(archive.catalog, unpinned=True) as url:
-        assert latest(url) == {"version": 1, "zarr": f"{url}/1.zarr", "opendap": f"{url}/1.dap"}
-        archive.catalog.drop(keep_last=2)
-        assert latest(url)["version"] == 2
-        for version, kept in [(1, slice(None)), (2, slice(2, None)), ("latest", slice(2, None))]:
-            xr.testing.assert_equal(by_zarr(f"{url}/{version}.zarr"), archive.expected.isel(release=kept))
-            xr.testing.assert_equal(by_opendap(f"{url}/{version}.dap"), archive.expected.isel(release=kept))
-        assert get(f"{url}/latest.zarr/t2m/c/0/0/0/0").headers["Cache-Control"] == "no-cache"
-        assert get(f"{url}/latest.zarr/t2m/c/3/0/0/0").status == 400
-        archive.catalog.expire(older_than=0)
-        assert {get(f"{url}/{path}").status for path in (CHUNK, "1.zarr/zarr.json", "1.dap.dds", "1.png")} == {410}
-
-
-def test_a_catalog_that_is_gone_and_then_built_anew(archive, eager):
-    with serving(archive.catalog) as url:
-        shutil.rmtree(archive.catalog.url)
-        assert {get(f"{url}/{path}").status for path in (CHUNK, "latest.json", "")} == {500}
-        archive.catalog.append(archive.paths[0])
-        xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), archive.expected.isel(release=[0]))
-
-
-def test_a_view_that_no_longer_fits(archive, eager):
-    with serving(archive.catalog, view=lambda references: references.sel(release="2024-01-01T00")) as url:
-        archive.catalog.drop(keep_last=2)
-        failed = get(f"{url}/latest.json")
-        assert failed.status == 500 and b"view or chunks do not fit" in failed.body
-        xr.testing.assert_equal(by_zarr(f"{url}/1.zarr"), archive.expected.isel(release=0))
+def within(url, path):
+    """The URL of a path in a catalog, where a first V stands for the tagged name of version 1."""
+    return address(url) + path[1:] if path.startswith("V") else f"{url}/{path}"
 
 
 def test_a_catalog_from_which_all_was_dropped(archive):
     archive.catalog.drop(sources=archive.paths)
     with serving(archive.catalog) as url:
-        assert not by_zarr(f"{url}/2.zarr").variables and not by_opendap(f"{url}/2.dap").variables
+        assert not by_zarr(f"{address(url, 2)}.zarr").variables and not by_opendap(f"{address(url, 2)}.dap").variables
         assert b"there is no release" in get(f"{url}/").body
 
 
@@ -71,7 +38,7 @@ def test_more_versions_than_stay_open(here):
         catalog.append(small.write(f"{day}.nc", [-day]), dim="time")
     with serving(catalog) as url:
         for version in [*range(1, 13), 1, 12]:
-            assert by_opendap(f"{url}/{version}.dap")["v"].values.tolist() == list(range(1 - version, 1))
+            assert by_opendap(f"{address(url, version)}.dap")["v"].values.tolist() == list(range(1 - version, 1))
 
 
 def test_the_command_with_workers_and_a_view(here):
@@ -114,7 +81,7 @@ def test_a_port_in_use(site):
 def test_chunks(here):
     def chunks(**options):
         with serving("a.vref", **options) as url:
-            grid = json.loads(get(f"{url}/1.zarr/v/zarr.json").body)["chunk_grid"]
+            grid = json.loads(get(f"{address(url)}.zarr/v/zarr.json").body)["chunk_grid"]
         return grid["configuration"]["chunk_shape"]
 
     for day in range(3):
@@ -130,9 +97,9 @@ def test_chunks(here):
         chunks(chunks={"z": -1, "x": -1, "y": -1})
 
 
-@pytest.mark.parametrize("path", [CHUNK, "1.zarr/zarr.json", "1.dap.dods?t2m", "1.dap.das", "1.png", "latest.json"])
+@pytest.mark.parametrize("path", [CHUNK, "V.zarr/zarr.json", "V.dap.dods?t2m", "V.dap.das", "V.png", "latest.json"])
 def test_head_ranges_and_etags(site, path):
-    whole, head = get(url := f"{site.url}/{path}"), get(url, "HEAD")
+    whole, head = get(url := within(site.url, path)), get(url, "HEAD")
     tag, size = whole.headers["ETag"], len(whole.body)
     assert (head.status, head.body, head.headers["ETag"], head.headers["Content-Length"]) == (200, b"", tag, str(size))
     assert whole.headers["Cache-Control"] == ("no-cache" if "latest" in path else "max-age=3600, immutable")
@@ -153,49 +120,57 @@ def test_head_ranges_and_etags(site, path):
 
 REFUSED = {
     400: [
-        *(f"1.zarr/{key}" for key in ("t2m/c/4/0/0/0", "t2m/c/0", "t2m/c/-1/0/0/0", "t2m/c/01/0/0/0", "rain/c/0")),
-        *(f"{version}.zarr/t2m/c/0/0/0/0" for version in (2, 0, "latest", "9" * 99)),
-        *(f"1.dap.dods?t2m{slab}" for slab in ("[4]", "[1:0]", "[0:0:1]", "[-1]", "[0", "[]", "[0:1:2:3]", "[0]" * 5)),
-        *(f"1.dap.dds?{query}" for query in ("rain", "t2m,,lat", "t2m&lat>1", "mean(t2m)", "t2m[0],t2m[1]", "%ff%00")),
-        *(f"1.png?{query}" for query in ("variable=lat", "at=0", "at=0&at=9", "at=0&at=x", f"at=0&at={'9' * 5000}")),
-        *("1.dap", "1.dap.ascii", "?variable=rain"),
+        *(f"V.zarr/{key}" for key in ("t2m/c/4/0/0/0", "t2m/c/0", "t2m/c/-1/0/0/0", "t2m/c/01/0/0/0", "rain/c/0")),
+        *(f"{version}.zarr/t2m/c/0/0/0/0" for version in (0, "latest", "1-abc", "9" * 99)),
+        *(f"V.dap.dods?t2m{slab}" for slab in ("[4]", "[1:0]", "[0:0:1]", "[-1]", "[0", "[]", "[0:1:2:3]", "[0]" * 5)),
+        *(f"V.dap.dds?{query}" for query in ("rain", "t2m,,lat", "t2m&lat>1", "mean(t2m)", "t2m[0],t2m[1]", "%ff%00")),
+        *(f"V.png?{query}" for query in ("variable=lat", "at=0", "at=0&at=9", "at=0&at=x", f"at=0&at={'9' * 5000}")),
+        *("V.dap", "V.dap.ascii", "?variable=rain"),
     ],
     404: [
-        *("1.zarr/.zmetadata", "1.zarr/rain/zarr.json", "2.zarr/zarr.json", "latest.zarr/zarr.json", "latest.dap.dds"),
         *(
-            "1.dap/g.dds",
+            "V.zarr/.zmetadata",
+            "V.zarr/rain/zarr.json",
+            "2.json",
+            "one.json",
+            "latest.zarr/zarr.json",
+            "latest.dap.dds",
+        ),
+        *(
+            "V.dap/g.dds",
             "versions/1.json",
-            "1.zarr/../latest",
-            "1.zarr/%2e%2e/%2e%2e/secret_0.nc",
+            "V.zarr/../latest",
+            "V.zarr/%2e%2e/%2e%2e/secret_0.nc",
             "../other/latest.json",
         ),
     ],
-    414: ["1.dap.dods?" + "t2m," * 9000],
+    410: ["1.zarr/zarr.json", "1.zarr/t2m/c/0/0/0/0", "1.dap.dds", "1.png", f"2-{'0' * 16}.zarr/zarr.json"],
+    414: ["V.dap.dods?" + "t2m," * 9000],
 }
 
 
 @pytest.mark.parametrize("status", REFUSED)
 def test_refusals(site, status):
-    found = {path: get(f"{site.url}/{path}") for path in REFUSED[status]}
+    found = {path: get(within(site.url, path)) for path in REFUSED[status]}
     assert {path: reply.status for path, reply in found.items()} == dict.fromkeys(found, status)
 
 
 def test_it_is_read_only(site):
-    assert {get(f"{site.url}/{CHUNK}", method).status for method in ("PUT", "POST", "DELETE", "PATCH")} == {405}
+    assert {get(within(site.url, CHUNK), method).status for method in ("PUT", "POST", "DELETE", "PATCH")} == {405}
 
 
 def test_a_failure_names_its_file_only_in_the_log(archive, tmp_path, caplog, eager):
     with serving(archive.catalog) as url:
         os.unlink(archive.paths[1])
-        for path in (CHUNK, "1.dap.dods?t2m", "1.png?at=1&at=0"):
-            reply = get(f"{url}/{path}", If_None_Match="*")
+        for path in (CHUNK, "V.dap.dods?t2m", "V.png?at=1&at=0"):
+            reply = get(within(url, path), If_None_Match="*")
             assert (reply.status, reply.headers["Cache-Control"]) == (500, "no-store")
             incident = reply.body.decode().partition("incident ")[2][:8]
             assert archive.paths[1] in next(line for line in caplog.messages if incident in line)
             assert b"secret" not in reply.body and tmp_path.name.encode() not in reply.body
         page = get(f"{url}/").body.decode()
         assert "Gone: 1 file" in page and "secret" not in page and tmp_path.name not in page
-        assert get(f"{url}/1.zarr/t2m/c/0/0/0/0").status == 200
+        assert get(f"{address(url)}.zarr/t2m/c/0/0/0/0").status == 200
 
 
 def test_a_catalog_on_s3(here, s3, bucket):
@@ -204,9 +179,9 @@ def test_a_catalog_on_s3(here, s3, bucket):
     s3fs.S3FileSystem(**s3).put(path := release_file(here, 0), f"{bucket}/a.nc")
     vr.Catalog(f"{bucket}/a.vref", storage_options=s3).append(f"{bucket}/a.nc")
     with serving(f"{bucket}/a.vref", storage_options=s3) as url:
-        xr.testing.assert_identical(by_zarr(f"{url}/1.zarr"), xr.load_dataset(path))
+        xr.testing.assert_identical(by_zarr(f"{address(url)}.zarr"), xr.load_dataset(path))
         s3fs.S3FileSystem(**s3).rm(f"{bucket}/a.nc")
-        failed, page = get(f"{url}/1.dap.dods"), get(f"{url}/")
+        failed, page = get(f"{address(url)}.dap.dods"), get(f"{url}/")
     assert (failed.status, page.status) == (500, 200)
     assert not [word for word in (bucket[5:], s3["key"], s3["secret"]) if word.encode() in failed.body + page.body]
 
@@ -225,11 +200,11 @@ def test_slow_reads_hold_up_no_other(tmp_path, http):
     http.fault = hang
     with serving(tmp_path / "a.vref") as url, ThreadPoolExecutor(48) as pool:
         try:
-            asked = ["1.dap.dods?t2m[0:11]"] * 3 + ["1.zarr/t2m/c/0/0/0/0"] * 45
-            slow = [pool.submit(get, f"{url}/{path}") for path in asked]
+            asked = ["V.dap.dods?t2m[0:11]"] * 3 + ["V.zarr/t2m/c/0/0/0/0"] * 45
+            slow = [pool.submit(get, within(url, path)) for path in asked]
             assert all(stuck.acquire(timeout=30) for _ in range(60))
-            for path in ("latest.json", "1.zarr/zarr.json", "1.zarr/t2m/c/13/0/0/0", "1.dap.dods?t2m[12:13]"):
-                assert get(f"{url}/{path}").status == 200
+            for path in ("latest.json", "V.zarr/zarr.json", "V.zarr/t2m/c/13/0/0/0", "V.dap.dods?t2m[12:13]"):
+                assert get(within(url, path)).status == 200
             assert not any(future.done() for future in slow)
         finally:
             go_on.set()
@@ -237,15 +212,15 @@ def test_slow_reads_hold_up_no_other(tmp_path, http):
 
 
 def test_cors(site):
-    assert "Access-Control-Allow-Origin" not in get(f"{site.url}/{CHUNK}", Origin="https://a.example").headers
+    assert "Access-Control-Allow-Origin" not in get(within(site.url, CHUNK), Origin="https://a.example").headers
     for cors, allowed in [(True, "*"), ("https://a.example/", "https://a.example"), (["https://b.example"], None)]:
         with serving(site.catalog, cors=cors) as url:
             for path in (CHUNK, "9.dap.dds"):
                 assert (
-                    get(f"{url}/{path}", Origin="https://a.example").headers["Access-Control-Allow-Origin"] == allowed
+                    get(within(url, path), Origin="https://a.example").headers["Access-Control-Allow-Origin"] == allowed
                 )
             asking = {"Access_Control_Request_Method": "GET", "Access_Control_Request_Headers": "range"}
-            assert get(f"{url}/{CHUNK}", "OPTIONS", Origin="https://a.example", **asking).status == (
+            assert get(within(url, CHUNK), "OPTIONS", Origin="https://a.example", **asking).status == (
                 200 if allowed else 400
             )
 
@@ -254,18 +229,19 @@ def test_behind_a_proxy(site):
     def zarr_url(url, **headers):
         return json.loads(get(f"{url}/latest.json", **headers).body)["zarr"]
 
+    store = site.zarr.rpartition("/")[2]
     public = {"X_Forwarded_Host": "example.org:8443, inner", "X_Forwarded_Proto": "https"}
-    assert zarr_url(site.url, **public, X_Forwarded_Prefix="/a/") == "https://example.org:8443/a/data/1.zarr"
+    assert zarr_url(site.url, **public, X_Forwarded_Prefix="/a/") == f"https://example.org:8443/a/data/{store}"
     assert get(f"{site.url}/latest.json", X_Forwarded_Host='a"$(b)').status == 400
     assert get(site.url).headers["Location"] == "./data/"
-    with serving(site.catalog, root_path="data/") as url:
-        assert zarr_url(url, Host="example.org") == "http://example.org/data/data/1.zarr"
-    with serving(site.catalog, root_path="/pre/fix") as url:
+    with serving(site.catalog, root_path="data/", chunks={"lat": 2}) as url:
+        assert zarr_url(url, Host="example.org") == f"http://example.org/data/data/{store}"
+    with serving(site.catalog, root_path="/pre/fix", chunks={"lat": 2}) as url:
         inside = url.replace("/data", "/pre/fix/data")
-        assert zarr_url(url) == zarr_url(inside) == f"{inside}/1.zarr"
-    with running(Starlette(routes=[Mount("/in", vr.server.app({"é 1": site.catalog}))])) as url:
-        assert zarr_url(f"{url}/in/%C3%A9%201") == f"{url}/in/%C3%A9%201/1.zarr"
-        xr.testing.assert_equal(by_zarr(f"{url}/in/%C3%A9%201/1.zarr"), site.expected)
+        assert zarr_url(url) == zarr_url(inside) == f"{inside}/{store}"
+    with running(Starlette(routes=[Mount("/in", vr.server.app({"é 1": site.catalog}, chunks={"lat": 2}))])) as url:
+        assert zarr_url(f"{url}/in/%C3%A9%201") == f"{url}/in/%C3%A9%201/{store}"
+        xr.testing.assert_equal(by_zarr(f"{url}/in/%C3%A9%201/{store}"), site.expected)
 
 
 def test_wrong_arguments(site):

@@ -13,7 +13,7 @@ from PIL import Image
 import virtualref as vr
 from tests.server.test_clients import gdal, needs_gdal
 from tests.support import small
-from tests.support.serving import get, serving
+from tests.support.serving import address, get, serving
 
 HOSTILE = "x\"><img src=y onerror=\"document.title='run'\"><script>document.title='run'<\\script>{{ 1 }}"
 QUIET = "gpu quic background-networking component-update sync"
@@ -53,7 +53,7 @@ def test_choosing_a_field(browser, site):
     browser.find_element("link text", "wind").click()
     find(browser, "input[value=wind] ~ label select option[value='2']").click()
     find(browser, "button").click()
-    image = find(browser, "img[src='1.png?variable=wind&at=2&at=0']")
+    image = find(browser, "img[src^='1-'][src$='.png?variable=wind&at=2&at=0']")
     assert "wind in K, release = 2024-01-01T12:00:00, step = 0" in find(browser, "figcaption").text
     assert browser.execute_script("return arguments[0].decode().then(() => arguments[0].naturalWidth)", image) == 640
     assert loaded(browser) == [image.get_property("src")]
@@ -74,10 +74,10 @@ def test_names_and_attributes_stay_text(browser, here):
 
 def test_the_quick_look(site):
     """Its colours brighten with the values, and its rows go from the highest latitude down."""
-    pixels = np.array(Image.open(io.BytesIO(get(f"{site.url}/1.png?variable=t2m&at=2&at=1").body)))
+    pixels = np.array(Image.open(io.BytesIO(get(f"{address(site.url)}.png?variable=t2m&at=2&at=1").body)))
     cells, field = pixels[53:533:107, 53::107].astype(int), site.expected["t2m"].values[2, 1, ::-1]
     assert (np.diff(cells[..., 1].ravel()[field.ravel().argsort()]) >= 0).all() and np.ptp(cells[..., 1]) > 200
-    gap = np.array(Image.open(io.BytesIO(get(f"{site.url}/1.png?variable=wind&at=1&at=0").body)))
+    gap = np.array(Image.open(io.BytesIO(get(f"{address(site.url)}.png?variable=wind&at=1&at=0").body)))
     assert not gap[:500, :, 3].any() and cells[..., 3].all()
 
 

@@ -71,6 +71,11 @@ def latest(url, version=None):
     return found
 
 
+def address(url, version=1):
+    """The URL of a version's data, without its ending."""
+    return json.loads(get(f"{url}/{version}.json").body)["zarr"].removesuffix(".zarr")
+
+
 def by_zarr(url, group="", **keywords):
     with warnings.catch_warnings(action="ignore"):
         return xr.load_dataset(url, engine="zarr", group=group or None, **keywords)

@@ -39,12 +39,12 @@ def serve(
     options["cors"] = options["cors"] or list(origins)
     make = partial(app, _by_name(catalogs), view=view.of if view else None, **options)
     application = make()  # so that what is wrong is said now
-    versions = {name: one.at().number for name, one in application.state.published.items()}
+    stems = {name: catalog.latest().stem for name, catalog in application.state.published.items()}
     verbose = click.get_current_context().find_root().params["verbose"]
     with process.listen(host, port) as listener:
         base = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        for name, number in versions.items():
-            endings = {"page": "", "newest": "latest.json", "Zarr": f"{number}.zarr", "OPeNDAP": f"{number}.dap"}
+        for name, stem in stems.items():
+            endings = {"page": "", "newest": "latest.json", "Zarr": f"{stem}.zarr", "OPeNDAP": f"{stem}.dap"}
             say("\n".join([name, *(f"  {what:9}{base}/{quote(name)}/{ending}" for what, ending in endings.items())]))
         with suppress(KeyboardInterrupt):
             process.run(make if workers > 1 else lambda: application, listener, workers, verbose)

@@ -34,12 +34,16 @@ def unpacked(array: VirtualArray) -> Presented:
     return Presented(array, array, Encoding())
 
 
-def decoded(array: VirtualArray, reader: Reader) -> Presented:
-    """Unpacked, and in a type that every language has. Raises Unsupported."""
+def check_dates(array: VirtualArray, reader: Reader) -> None:
+    """Raise Unsupported if clients would misread the array's dates. This may read it."""
     try:
         check_times(array, reader)
     except ExportError:
         raise Unsupported("clients would misread some of its dates, which are missing or too fine") from None
+
+
+def decoded(array: VirtualArray) -> Presented:
+    """Return the array unpacked, and in a type that every language has."""
     presented = unpacked(array)
     dtype, more = as_numbers(presented.array.dtype)
     return as_type(presented, dtype, {**enum_attrs(array.dtype), **presented.array.attrs, **more})
@@ -47,6 +51,11 @@ def decoded(array: VirtualArray, reader: Reader) -> Presented:
 
 def as_type(presented: Presented, dtype: np.dtype, attrs: Attrs) -> Presented:
     return replace(presented, array=replace(presented.array, dtype=dtype, attrs=attrs))
+
+
+def is_constant(array: VirtualArray) -> bool:
+    """Tell whether the catalog holds all the array's values itself, so that every process sees the same."""
+    return len(array.pieces) == 1 and array.pieces[0].stored.is_by_value
 
 
 def is_time(attrs: Attrs) -> bool:

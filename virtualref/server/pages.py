@@ -60,7 +60,7 @@ def listing(hierarchy: Hierarchy, key: str, address: str, is_gdal: bool) -> byte
 def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -> bytes:
     viewed = version.content.viewed
     field, has_image = Field.chosen(viewed, query), set(drawable(viewed))
-    arrays = {path: unpacked(array).array for path, array in viewed.arrays.items()}
+    arrays = {path: unpacked(array).array for path, array in version.root.all_arrays().items()}
     variables = [
         {
             "path": path,
@@ -79,7 +79,8 @@ def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -
     routes |= {"OPeNDAP"} - {route for route, path, _ in left_out if path == example}
     values["snippets"] = snippets(address, example, field.position if field else None, routes)
     if field:
-        values["image"] = f"{version.number}.png?{urlencode({'variable': field.path, 'at': field.position}, True)}"
+        values["image"] = f"{version.stem}.png?{urlencode({'variable': field.path, 'at': field.position}, True)}"
+        values["units"] = arrays[field.path].attrs.get("units")
         values["axes"] = [_axis(viewed, field, axis) for axis in range(len(field.position))]
     return _render("catalog", **values)
 

@@ -16,9 +16,10 @@ MEMORY_BYTES = 4 << 20  # a longer body waits in a temporary file
 _SLICE_BYTES = 1 << 20
 _RANGE = re.compile(r"(?i:bytes)=([0-9]{0,18})-([0-9]{0,18})")
 
-# A version's bytes still depend on the server's flags, so they are not kept for long. Without "public", shared caches
-# keep nothing that a proxy asked a password for.
-PINNED, CHANGING = "max-age=3600, immutable", "no-cache"
+# A tagged URL never gives other values, but its version may be withdrawn, so its replies are not kept for long.
+# Without "public", shared caches keep nothing that a proxy asked a password for.
+PINNED = "max-age=3600, immutable"
+CHANGING = "no-cache"
 
 
 class Body:

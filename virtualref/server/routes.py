@@ -20,6 +20,7 @@ from virtualref.server.dap.constraints import parse_constraint
 from virtualref.server.exchange import TEXT, Endpoint, Exchange, Lanes, failure, in_thread
 from virtualref.server.failures import Refusal, as_refusal, malformed
 from virtualref.server.replies import CHANGING, MEMORY_BYTES, PINNED, Body
+from virtualref.server.tags import TAG_LENGTH
 from virtualref.server.versions import OpenVersion, Published
 from virtualref.server.zarr import chunk_nbytes
 from virtualref.views.chunked import find_chunk
@@ -28,6 +29,8 @@ _JSON, _BINARY, _HTML = "application/json", "application/octet-stream", "text/ht
 _PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"
 _ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[0-9]+)?(/[\w.~%@+-]+)*", re.ASCII)
 _DAP_SERVER = "dods/3.2"
+_NUMBER = re.compile("[1-9][0-9]{0,17}")
+_STEM = re.compile(f"({_NUMBER.pattern})-([0-9a-f]{{{TAG_LENGTH}}})")
 
 
 class Site:
@@ -43,7 +46,7 @@ class Site:
             "/": Endpoint(self.index),
             "/{name}": Endpoint(self.to_page),
             "/{name}/": Endpoint(self.page),
-            "/{name}/latest.json": Endpoint(self.latest),
+            "/{name}/{version}.json": Endpoint(self.links),
             "/{name}/{version}.zarr{key:path}": Endpoint(self.zarr),
             "/{name}/{version}.dap{key:path}": Endpoint(self.dap, _dap_error),
             "/{name}/{version}.png": Endpoint(self.image),
@@ -77,42 +80,65 @@ class Site:
         parts = (request.headers.get(f"X-Forwarded-{name}", value).split(",")[0].strip() for name, value in own.items())
         if not _ADDRESS.fullmatch(base := "{}://{}{}".format(*parts).rstrip("/")):
             raise malformed("The Host or an X-Forwarded header makes no URL.")
-        return f"{base}/{quote(request.path_params['name'])}/{version.number}"
+        return f"{base}/{quote(request.path_params['name'])}/{version.stem}"
 
-    async def _open(self, exchange: Exchange) -> tuple[OpenVersion, Lanes, str]:
-        """The version that a URL names, its catalog's lanes, and how long its replies may be cached."""
-        name, text = exchange.request.path_params["name"], exchange.request.path_params.get("version")
+    def _catalog(self, exchange: Exchange) -> tuple[Published, Lanes]:
+        """Return the catalog that a URL names, and its lanes."""
+        name = exchange.request.path_params["name"]
         if name not in self._published:
             raise Refusal(HTTPStatus.NOT_FOUND, "There is no catalog of that name.")
-        number = int(text) if text and re.fullmatch("[1-9][0-9]{0,17}", text) else None
-        if text and number is None and not (text == "latest" and self._unpinned):
-            raise Refusal(HTTPStatus.NOT_FOUND, "The URLs of data have a version's number. latest.json gives them.")
-        version = await in_thread(self._lanes[name].lookups, self._published[name].at, number)
-        return version, self._lanes[name], PINNED if number else CHANGING
+        return self._published[name], self._lanes[name]
+
+    async def _open_latest(self, exchange: Exchange) -> tuple[OpenVersion, Lanes]:
+        catalog, lanes = self._catalog(exchange)
+        return await in_thread(lanes.lookups, catalog.latest), lanes
+
+    async def _open(self, exchange: Exchange) -> tuple[OpenVersion, Lanes, str]:
+        """Return the version that a data URL names, its catalog's lanes, and how long its replies may be cached."""
+        catalog, lanes = self._catalog(exchange)
+        stem = exchange.request.path_params["version"]
+        if match := _STEM.fullmatch(stem):
+            return await in_thread(lanes.lookups, catalog.tagged, int(match[1]), match[2]), lanes, PINNED
+        if stem == "latest" and self._unpinned:
+            return await in_thread(lanes.lookups, catalog.latest), lanes, CHANGING
+        if _NUMBER.fullmatch(stem):
+            # A redirect would not do: clients follow it anew for each chunk, and so could mix two datasets.
+            message = f"A number alone could come to mean other values. {stem}.json gives the URLs of version {stem}."
+            raise Refusal(HTTPStatus.GONE, message)
+        raise Refusal(HTTPStatus.NOT_FOUND, "The URLs of data name a version. latest.json gives them.")
 
     async def index(self, exchange: Exchange) -> Response:
         return exchange.reply(pages.index(self._published), _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
 
     async def to_page(self, exchange: Exchange) -> Response:
-        await self._open(exchange)
+        await self._open_latest(exchange)
         return RedirectResponse(f"./{quote(exchange.request.path_params['name'])}/")
 
     async def page(self, exchange: Exchange) -> Response:
-        (version, lanes, cache), request = await self._open(exchange), exchange.request
+        request = exchange.request
+        version, lanes = await self._open_latest(exchange)
         shown = (request.path_params["name"], version, self._address(exchange, version), request.query_params)
         page = await in_thread(lanes.small, pages.catalog, *shown)
-        return exchange.reply(page, _HTML, cache, Content_Security_Policy=_PAGE_POLICY)
+        return exchange.reply(page, _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
 
     async def image(self, exchange: Exchange) -> Response:
         version, lanes, cache = await self._open(exchange)
         image = await in_thread(lanes.large, quicklook.image, version, exchange.request.query_params)
         return exchange.reply(image, "image/png", cache)
 
-    async def latest(self, exchange: Exchange) -> Response:
-        version, _, cache = await self._open(exchange)
+    async def links(self, exchange: Exchange) -> Response:
+        """Give the data URLs of the latest version, or of the one with some number."""
+        catalog, lanes = self._catalog(exchange)
+        wanted = exchange.request.path_params["version"]
+        if wanted == "latest":
+            version = await in_thread(lanes.lookups, catalog.latest)
+        elif _NUMBER.fullmatch(wanted):
+            version = await in_thread(lanes.lookups, catalog.numbered, int(wanted))
+        else:
+            raise Refusal(HTTPStatus.NOT_FOUND, "Ask for latest.json, or for a version by its number, as in 12.json.")
         address = self._address(exchange, version)
         urls = {"version": version.number, "zarr": f"{address}.zarr", "opendap": f"{address}.dap"}
-        return exchange.reply(json.dumps(urls).encode(), _JSON, cache)
+        return exchange.reply(json.dumps(urls).encode(), _JSON, CHANGING)
 
     async def zarr(self, exchange: Exchange) -> Response:
         """To Zarr, a 404 for a chunk means that it holds fill values. So none ever gets that.
@@ -135,8 +161,13 @@ class Site:
         version, lanes, cache = await self._open(exchange)
         hierarchy, key = version.zarr.fresh or await in_thread(lanes.small, version.zarr), key.removeprefix("/")
         if chunk := find_chunk(hierarchy.arrays, key):
-            await in_thread(lanes.reading(chunk_nbytes(chunk[0])), lambda: exchange.body.write(hierarchy.chunk(*chunk)))
-            return exchange.reply(b"", _BINARY, cache)
+            array, position = chunk
+            lane = lanes.reading(chunk_nbytes(array))
+            holds_fill = await in_thread(lane, hierarchy.write_chunk, array, position, exchange.body.write)
+            if holds_fill and is_gdal:
+                message = "GDAL would take a value in this chunk for nodata. Read it through OPeNDAP, or with xarray."
+                raise Refusal(HTTPStatus.NOT_IMPLEMENTED, message)
+            return exchange.reply(b"", _BINARY, "no-store" if holds_fill else cache)  # no cache may pass it on to GDAL
         if key in hierarchy.metadata:
             document = (hierarchy.gdal_metadata if is_gdal else hierarchy.metadata)[key]
             return exchange.reply(document, _JSON, cache, Vary="User-Agent")
@@ -145,7 +176,8 @@ class Site:
         raise Refusal(HTTPStatus.NOT_FOUND, "This version has no such key. zarr.json says what it has.")
 
     async def dap(self, exchange: Exchange) -> Response:
-        (version, lanes, cache), request = await self._open(exchange), exchange.request
+        request = exchange.request
+        version, lanes, cache = await self._open(exchange)
         group, _, ending = request.path_params["key"].rpartition(".")
         if ending not in ("dds", "das", "dods"):
             raise malformed("This is an OPeNDAP (DAP2) dataset, for a netCDF client. Its parts are .dds, .das, .dods.")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.server import gdal
-from virtualref.server.arrays import as_type, decoded, noting
+from virtualref.server.arrays import as_type, check_dates, decoded, is_constant, noting
 from virtualref.views.chunked import Chunked, for_sweeps
 from virtualref.views.hierarchy import METADATA, Presented, documents
 from virtualref.views.rechunk import Lengths, regular_grid, whole
@@ -27,6 +27,9 @@ MAX_CHUNK_BYTES = 128 << 20
 _GROW_TO, _SPLIT_ABOVE = 2 << 20, 16 << 20  # bytes of a chunk whose shape we choose
 _INLINE_FILES = 256  # in one chunk, of values that the catalog holds itself
 _BLOSC = {"cname": "lz4", "clevel": 5}
+# An integer array's fill value is the first bytes of this, negated if its type has a sign. Data often have the ends of
+# a type's range, and seldom this. GDAL reads no fill value above 2**63 - 1.
+_UNUSUAL = 0x7EDC_BA98_0000_0000
 
 
 class Hierarchy:
@@ -49,14 +52,31 @@ class Hierarchy:
                 if isinstance(node, Group):
                     groups[name] = self._kept(node, join_path(path, name), reader, lengths)
                 else:
-                    self.arrays[join_path(path, name)], arrays[name] = _chunked(node, reader, lengths), node
+                    check_dates(node, reader)
+                    self.arrays[join_path(path, name)] = _chunked(node, lengths)
+                    arrays[name] = node
             except Unsupported as reason:
                 left_out[name] = self.left_out[join_path(path, name)] = str(reason)
         return Group(arrays, noting(group.attrs, left_out), groups)
 
-    def chunk(self, array: Chunked, position: Sequence[int]) -> bytes:
-        data = np.frombuffer(array.read(self.reader, position), f"V{_typesize(array.presented.array)}")
-        return bytes(Blosc(**_BLOSC, shuffle=Blosc.SHUFFLE).encode(data))
+    def write_chunk(self, array: Chunked, position: Sequence[int], write: Callable[[bytes], None]) -> bool:
+        """Write a compressed chunk, and return whether a value in it equals the fill value without being missing."""
+        served = array.presented.array
+        data = array.read(self.reader, position)
+        elements = np.frombuffer(data, f"V{_typesize(served)}")
+        write(bytes(Blosc(**_BLOSC, shuffle=Blosc.SHUFFLE).encode(elements)))
+        if served.dtype.kind not in "iu" or fill_v2(served) is not None:
+            return False
+        return bool((np.frombuffer(data, zarr_dtype(served)) == _fill(served)).any())
+
+
+def array_metadata(array: VirtualArray, lengths: Lengths) -> bytes:
+    """Return the type, the chunks and the codecs that an array is served with, as JSON. No source is read."""
+    try:
+        document = _document(_chunked(array, lengths))
+    except (Unsupported, UsageError):  # OPeNDAP may still serve it
+        return b""
+    return _strict_json({name: value for name, value in document.items() if name != "attributes"})
 
 
 def _check_name(name: str) -> None:
@@ -65,8 +85,8 @@ def _check_name(name: str) -> None:
         raise Unsupported("its name cannot be part of a URL; the catalog's owner can rename it")
 
 
-def _chunked(source: VirtualArray, reader: Reader, lengths: Lengths) -> Chunked:
-    presented = _with_spare_value(decoded(source, reader))
+def _chunked(source: VirtualArray, lengths: Lengths) -> Chunked:
+    presented = _with_spare_value(decoded(source))
     if source.not_in_tree:
         raise Unsupported("Zarr would label a dimension of its own with the coordinate of that name in a group above")
     if isinstance(missing_element(source), bytes):
@@ -87,10 +107,13 @@ def chunk_nbytes(array: Chunked) -> int:
 def _with_spare_value(presented: Presented) -> Presented:
     """Zarr must have a `fill_value`, and GDAL masks it. Integers of 8 or 16 bits may use every value, so they widen."""
     array = presented.array
-    is_full = array.dtype.kind in "iu" and array.dtype.itemsize <= 2 and str(array.attrs.get("dtype")) != "bool"
-    if is_full and not is_index(array.name, array):
-        return as_type(presented, np.dtype(f"{array.dtype.kind}{2 * array.dtype.itemsize}"), array.attrs)
-    return presented
+    if array.dtype.kind not in "iu" or array.dtype.itemsize > 2 or str(array.attrs.get("dtype")) == "bool":
+        return presented
+    if is_index(array.name, array) and is_constant(presented.source) and not presented.packing:
+        labels = presented.source.pieces[0].stored.values()
+        if _fill(array) not in labels:
+            return presented
+    return as_type(presented, np.dtype(f"{array.dtype.kind}{2 * array.dtype.itemsize}"), array.attrs)
 
 
 def _fill(array: VirtualArray) -> Any:
@@ -98,7 +121,8 @@ def _fill(array: VirtualArray) -> Any:
         return declared
     if array.dtype.kind in "fc":
         return array.dtype.type(np.nan)
-    return np.iinfo(array.dtype).min if array.dtype.kind == "i" else np.iinfo(array.dtype).max
+    magnitude = _UNUSUAL >> (64 - 8 * array.dtype.itemsize)
+    return -magnitude if array.dtype.kind == "i" else magnitude
 
 
 def _chunk_shape(array: VirtualArray, lengths: Lengths) -> tuple[int, ...]:

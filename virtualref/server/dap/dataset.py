@@ -20,7 +20,7 @@ from virtualref.model.values import is_text
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.read.selection import everything
-from virtualref.server.arrays import decoded, is_time, noting
+from virtualref.server.arrays import check_dates, decoded, is_constant, is_time, noting
 from virtualref.server.dap.names import identifier, with_identifiers
 from virtualref.server.failures import Refusal
 from virtualref.zarr_spec.elements import missing_element, stand_in_note, zarr_dtype
@@ -36,6 +36,7 @@ TYPES |= {"f4": "Float32", "f8": "Float64"}
 _SMALL_VALUES, _SMALL_PIECES = 1 << 16, 1 << 12
 _UNSEEN_WIDTH = 256  # bytes, for text that is too much to look at
 _INEXACT = "DAP2 has no 64-bit integers, and some of its values have no equal as a float"
+_NA_IN_R = -(2**31)  # R's integers have no such number: those bits mean a missing value
 
 
 class Variable(NamedTuple):
@@ -86,12 +87,15 @@ def _inherited(root: Group, group: Group) -> Iterator[tuple[str, VirtualArray]]:
 def _variable(source: VirtualArray, reader: Reader) -> Variable:
     if not all(source.shape):
         raise Unsupported("it is empty, and netCDF clients cannot read that through DAP2")
-    presented = decoded(source, reader)
+    check_dates(source, reader)
+    presented = decoded(source)
     array, dtype = presented.array, zarr_dtype(presented.array)
     attrs = with_identifiers(with_odd_attrs_renamed(array.attrs))
     name, dims = identifier(split_path(array.name)[1]), tuple(map(identifier, array.dims))
     read = partial(presented.read, reader)
     variable = Variable(name, TYPES.get(dtype.str[1:], ""), dims, array.shape, attrs, read)
+    if dtype.str[1:] == "i4":
+        return _safe_for_r(variable, array)
     if variable.type:
         has_nan = dtype.kind == "f" and not is_index(array.name, array)
         return variable._replace(attrs={**attrs, "_FillValue": dtype.type(np.nan)}) if has_nan else variable
@@ -102,13 +106,23 @@ def _variable(source: VirtualArray, reader: Reader) -> Variable:
     raise Unsupported(f"DAP2 has no type for {'sequences' if dtype.hasobject else array.dtype}")
 
 
-def _is_constant(array: VirtualArray) -> bool:
-    """Whether the catalog holds all its values itself, so that every process sees the same."""
-    return len(array.pieces) == 1 and array.pieces[0].stored.is_by_value
-
-
 def _is_small(array: VirtualArray) -> bool:
-    return _is_constant(array) or (math.prod(array.shape) <= _SMALL_VALUES and len(array.pieces) <= _SMALL_PIECES)
+    return is_constant(array) or (math.prod(array.shape) <= _SMALL_VALUES and len(array.pieces) <= _SMALL_PIECES)
+
+
+def _safe_for_r(variable: Variable, array: VirtualArray) -> Variable:
+    """Give 32-bit integers as floats if R would take one for missing. Many values are checked as they are read."""
+    with suppress(ReadError):  # the request for those values will say so
+        if _is_small(array) and (variable.read(everything(array.shape)) == _NA_IN_R).any():
+            return variable._replace(type="Float64")
+
+    def read(box: Box) -> np.ndarray:
+        values = variable.read(box)
+        if (values == _NA_IN_R).any():
+            raise _inexact(variable, f"it has the value {_NA_IN_R}, which R would take for a missing one")
+        return values
+
+    return variable._replace(read=read)
 
 
 def _narrowed(variable: Variable, array: VirtualArray) -> Variable:
@@ -119,7 +133,7 @@ def _narrowed(variable: Variable, array: VirtualArray) -> Variable:
     with suppress(ReadError):  # the request for those values will say so
         if _is_small(array) and not is_coarse:
             values = variable.read(everything(array.shape))
-            if _is_constant(array) and attrs.keys() == variable.attrs.keys() and np.abs(values + 0.0).max() < 2**31 - 1:
+            if is_constant(array) and attrs.keys() == variable.attrs.keys() and np.abs(values + 0.0).max() < 2**31 - 1:
                 return variable._replace(type="Int32")
             if _as_floats(values, encoding) is None:
                 return _as_dates(variable, array, values, encoding)
