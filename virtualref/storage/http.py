@@ -1,13 +1,14 @@
 """HTTP, by RFC 9110 and by what servers really do."""
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
 
 from virtualref.model.source import Stamp
 from virtualref.storage import globs, urls
-from virtualref.storage.pages import page_entries
+from virtualref.storage.pages import NoListingError, page_entries
 from virtualref.storage.ranged import UNSAID, RangedTransport, read_span
 from virtualref.storage.remote import Entries, wrong_options
 from virtualref.storage.retries import FinalError, attempt_async
@@ -15,6 +16,17 @@ from virtualref.storage.stamps import stamp_of
 from virtualref.storage.transport import Range
 
 _ONLY_GET = (400, 403, 404, 405, 501)  # what servers, and signed URLs, that allow only GET answer to HEAD
+_CREDENTIALS = ("auth", "cookie_jar", "cookies", "headers", "params")  # the options of aiohttp that may hold some
+_PROBED_BYTES = 64 << 10  # enough to find the form on a login page
+_LISTING_ADVICE = "If the server wants a login, pass it in storage_options. Otherwise name each file"
+
+
+class Probe(NamedTuple):
+    """The start of a reply."""
+
+    status: int
+    body: bytes
+    led_to: str  # the URL that redirects ended at, or "" if there were none
 
 
 class HttpTransport(RangedTransport):
@@ -54,6 +66,19 @@ class HttpTransport(RangedTransport):
         with globs.listing(url):
             return self.run(urls.join(url, ""), partial(attempt_async, _entries))
 
+    @property
+    def has_credentials(self) -> bool:
+        """Whether the options have anything that could let a client in."""
+        options = {**self.options.get("client_kwargs", {}), **self.options}
+        return any(name in options for name in _CREDENTIALS)
+
+    def probe(self, url: str, *, anonymous: bool, without: Container[str]) -> Probe:
+        """Ask for the start of `url` as a new client would. A failure of the server itself is an OSError.
+
+        The `params` of the options that are named in `without` are not sent, and if `anonymous`, no credentials are.
+        """
+        return self.run(url, partial(attempt_async, _probe), anonymous, without)
+
 
 async def _entries(fs: Any, url: str) -> Entries:
     async with await _request(fs, "GET", url, {"Cache-Control": "no-cache"}) as response:
@@ -61,17 +86,58 @@ async def _entries(fs: Any, url: str) -> Entries:
         if response.status != 200 or "html" not in response.headers.get("Content-Type", "html"):
             answer = f"{response.content_type} and the status {response.status}"
             raise FinalError(f"the server answers with {answer}, not a page of links. Name each file")
-        found = page_entries(await response.text(errors="replace"), str(response.url))
-        if not found and response.history and response.url.path != response.history[0].url.path:
-            raise FinalError(f"the server leads to {response.url.with_query(None)} instead, as for logging in")
-        return found
+        if "next" in response.links:
+            raise FinalError("its listing goes on over several pages. Name each file")
+        asked = str(response.history[0].url) if response.history else None
+        try:
+            return page_entries(await response.text(errors="replace"), str(response.url), asked)
+        except NoListingError as error:
+            raise FinalError(f"{error}. {_LISTING_ADVICE}") from None
+
+
+async def _probe(fs: Any, url: str, anonymous: bool, without: Container[str]) -> Probe:
+    """Use a session of its own, since the usual one may hold a cookie that a secret has earned."""
+    left_out = _CREDENTIALS if anonymous else ()
+    client = {name: value for name, value in fs.client_kwargs.items() if name not in left_out}
+    if "connector" in client:
+        client["connector_owner"] = False
+    options = {name: value for name, value in fs.kwargs.items() if name not in left_out}
+    options["params"] = [(name, value) for name, value in _pairs(options.get("params")) if name not in without]
+    options["raise_for_status"] = False
+    headers = {"Range": f"bytes=0-{_PROBED_BYTES - 1}", "Cache-Control": "no-cache"}
+    async with (
+        await fs.get_client(loop=fs.loop, **client) as session,
+        await _send(session, "GET", fs.encode_url(url), headers, options) as response,
+    ):
+        if response.status >= 500 or response.status in (407, 408, 429):
+            response.raise_for_status()
+        body = b""
+        while len(body) < _PROBED_BYTES and (part := await response.content.read(_PROBED_BYTES - len(body))):
+            body += part
+        if 300 <= response.status < 400:  # the options say not to follow it
+            return Probe(response.status, body, response.headers.get("Location", ""))
+        return Probe(response.status, body, str(response.url) if response.history else "")
+
+
+def _pairs(params: Any) -> list[tuple[str, Any]]:
+    """Return the names and values of `params`, in any form that aiohttp takes."""
+    if isinstance(params, str):
+        return parse_qsl(params, keep_blank_values=True)
+    return list(params.items() if isinstance(params, Mapping) else params or ())
 
 
 async def _request(fs: Any, method: str, path: str, headers: Mapping[str, str], **more: Any) -> Any:
-    options = {"allow_redirects": True, **fs.kwargs, **more}
-    options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity", **headers}
     try:
-        return await (await fs.set_session()).request(method, fs.encode_url(path), **options)
+        session = await fs.set_session()
+    except TypeError as error:
+        raise wrong_options("http", error) from error
+    return await _send(session, method, fs.encode_url(path), headers, {**fs.kwargs, **more})
+
+
+async def _send(session: Any, method: str, url: Any, headers: Mapping[str, str], options: Mapping[str, Any]) -> Any:
+    all_headers = {**options.get("headers", {}), "Accept-Encoding": "identity", **headers}
+    try:
+        return await session.request(method, url, **{"allow_redirects": True, **options, "headers": all_headers})
     except TypeError as error:
         raise wrong_options("http", error) from error
 
