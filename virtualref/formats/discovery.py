@@ -1,5 +1,6 @@
 """From what a user names (globs, folders, files) to the URLs of sources."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import cast
@@ -7,6 +8,7 @@ from typing import cast
 from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.access import STORE_METADATA
+from virtualref.storage.secrets import learn_secrets
 
 # In a folder, everything is taken for data except hidden files and these.
 SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
@@ -50,7 +52,18 @@ def find_sources(named: list[str], storage: Storage) -> list[Listing]:
         for url in [url for url, stamp in looked_up.items() if type(stamp) is not Stamp and _is_folder(url, stamp)]:
             del stamps[url]
         found.append(_outermost(stamps) if "**" in name else stamps)
+    learn_secrets(_answered_urls(named, found), storage)
     return found
+
+
+def _answered_urls(named: list[str], listings: list[Listing]) -> Iterator[str]:
+    """Yield those URLs with a query for which a server has just answered: the files first, and then the other names."""
+    queried = [(name, listing) for name, listing in zip(named, listings, strict=True) if "?" in name]
+    for _, listing in queried:
+        yield from (url for url, stamp in listing.items() if isinstance(stamp, Stamp))
+    for name, listing in queried:
+        if not listing or isinstance(listing.get(name), FileNotFoundError):
+            yield name
 
 
 def deeper_glob(name: str, storage: Storage) -> str:

@@ -25,7 +25,8 @@ CACHES = ("simplecache", "filecache", "blockcache", "cached")
 TEMPORARY = re.compile(r"\.[0-9a-f]{32}\.tmp")  # the name of what a killed writer leaves
 SECRET_ADVICE = (
     'Give the URL without it, and pass it in storage_options, as {"http": {"params": {"NAME": "SECRET"}}} or among '
-    'the "headers". For an object that is signed by itself, use its store\'s own URL and credentials.'
+    'the "headers"; for a URL with https, write "https" there, so that it is never sent in clear. For an object that '
+    "is signed by itself, use its store's own URL and credentials."
 )
 HOSTS = ("ftp", "sftp", "ssh", "smb")  # fsspec makes a filesystem for each host, and leaves that out of the path
 
@@ -139,8 +140,13 @@ def normalize(url: PathLike) -> str:
     if is_chained(text):
         *head, last = links(text)
         return "::".join([*head, f"{'file://' if is_local(last) else ''}{normalize(last)}"])
-    path = text.split("://", 1)[1]
+    path = _without_fragment(text).split("://", 1)[1]
     return f"{_SYNONYMS.get(scheme, scheme)}://{path.lstrip('/') if scheme == 'memory' else path}".removesuffix("/")
+
+
+def _without_fragment(link: str) -> str:
+    """On HTTP a fragment is never sent, so it names no other file. It may hold a token, which no server could show."""
+    return link.partition("#")[0] if "#" in link and is_http(link) else link
 
 
 def _absolute(path: str) -> str:
@@ -217,7 +223,7 @@ def has_spellings(url: str) -> bool:
 def canonical(url: str, on: str | None = None) -> str:
     """The same text for all spellings of a URL, to compare them by. With `on`, as if that were its `server`."""
     *outer, last = links(url)
-    path, query = _split_query(last)
+    path, query = _split_query(_without_fragment(last))
     if is_http(last):
         path = "/".join(quote(unquote_to_bytes(os.fsencode(part)), safe="") for part in path.split("/"))
     elif protocol(last) in (*AZURE, *HOSTS):

@@ -1,20 +1,20 @@
 """Which URLs an export may refer to: those that its reader takes for the same bytes, and that hold no secret."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
-from virtualref.errors import ExportError
-from virtualref.storage import urls
+from virtualref.errors import ExportError, ScanError
+from virtualref.storage import Storage, urls
+from virtualref.storage.secrets import find_secrets
 
 _WITHOUT_REFERENCES = "use to_store, or copy the data with materialize"
 
 
-def check_locations(many: Iterable[str]) -> None:
+def check_locations(many: Collection[str], storage: Storage) -> None:
+    """Raise ExportError unless an export may refer to all these URLs. `storage` is that of the data."""
+    remote = [urls.without_caches(url) for url in many if not url.startswith("/")]
+    _check_no_secret(remote, storage)
     servers: dict[str, str] = {}
-    for url in many:
-        if url.startswith("/"):
-            continue
-        if urls.holds_secret(url := urls.without_caches(url)):
-            raise ExportError(f"cannot export: {url} holds a secret, which no export stores. {urls.SECRET_ADVICE}")
+    for url in remote:
         if urls.is_chained(url):
             raise ExportError(
                 f"cannot export: {url} lies within another file, and neither fsspec's references nor Icechunk follow "
@@ -30,3 +30,12 @@ def check_locations(many: Iterable[str]) -> None:
                 f"cannot export: {url} and {other} are on two servers, and fsspec would read both from one. "
                 f"Export each server's files by themselves, {_WITHOUT_REFERENCES}."
             )
+
+
+def _check_no_secret(remote: list[str], storage: Storage) -> None:
+    try:
+        secrets = find_secrets(remote, storage)
+    except ScanError as error:
+        raise ExportError(f"cannot export: {error}") from error
+    for shown in secrets.values():
+        raise ExportError(f"cannot export: {shown} holds a secret, which no export stores. {urls.SECRET_ADVICE}")
