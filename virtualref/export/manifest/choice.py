@@ -70,7 +70,7 @@ def plan_export(
     zarr_format = 2 if zarr_format != 3 and len(plans) == len(arrays) else 3
     if zarr_format == 3:
         plans = {path: _choose(array, readable, chunks, 3, is_grid_free=True) for path, array in arrays.items()}
-    check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources))
+    check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources), readable.storage)
     export = Export(zarr_format, groups, plans)
     if readable.tell:
         readable.tell(export.readers(in_icechunk=in_icechunk))
