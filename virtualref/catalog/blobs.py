@@ -19,48 +19,94 @@ from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
 
+_SCHEMA_VERSION = 2  # the catalog format that last changed what a schema holds
+
 
 def dump_schema(schema: Schema) -> bytes:
-    document = {"version": 2, **vars(schema)}
-    document["variables"] = {path: _variable_to_json(variable) for path, variable in schema.variables.items()}
-    document["label_kinds"] = [decoded and decoded.to_json() for decoded in document.pop("label_types")]
+    """Encode a schema. The keys are the stored format, so they are spelled out and never taken from a field's name."""
+    scope = schema.scope
+    document = {
+        "version": _SCHEMA_VERSION,
+        "format": schema.format,
+        "scope": [scope.group, scope.dropped, scope.preparation],
+        "variables": {path: _variable_to_json(variable) for path, variable in schema.variables.items()},
+        "groups": schema.groups,
+        "skipped": schema.skipped,
+        "directions": schema.directions,
+        "label_variables": schema.label_variables,
+        "lacks": schema.lacks,
+        "group": schema.group,
+        "knows_dropped": schema.knows_dropped,
+        "widens_labels": schema.widens_labels,
+        "label_kinds": [decoded and decoded.to_json() for decoded in schema.label_types],
+    }
     return dumps(document).encode()
 
 
 @lru_cache(maxsize=1024)
 def load_schema(data: bytes) -> Schema:
     document = json.loads(data)
-    document = document if document.pop("version", None) else format1.upgrade_schema(document)
-    parsed: dict[str, Any] = {
-        "scope": Scope(document["scope"][0], tuple(document["scope"][1]), *document["scope"][2:]),
-        "variables": {path: _variable_from_json(variable) for path, variable in document["variables"].items()},
-        "label_types": tuple(decoded and DecodedType.from_json(decoded) for decoded in document.pop("label_kinds")),
-    }
-    return Schema(**_with_tuples(document) | parsed)
+    if "version" not in document:
+        document = format1.upgrade_schema(document)
+    group, dropped, *preparation = document["scope"]
+    return Schema(
+        format=document["format"],
+        scope=Scope(group=group, dropped=tuple(dropped), preparation=preparation[0] if preparation else ""),
+        variables={path: _variable_from_json(variable) for path, variable in document["variables"].items()},
+        groups=tuple(document["groups"]),
+        skipped=document["skipped"],
+        directions=document["directions"],
+        label_types=tuple(kind and DecodedType.from_json(kind) for kind in document["label_kinds"]),
+        label_variables=tuple(document["label_variables"]),
+        lacks=tuple(document["lacks"]),
+        group=document["group"],
+        knows_dropped=document["knows_dropped"],
+        widens_labels=document["widens_labels"],
+    )
 
 
 def _variable_to_json(variable: Variable) -> dict[str, Any]:
-    document = variable._asdict()
-    document |= {"layout": variable.layout.storage_to_json(), "padding": base64.b64encode(variable.padding).decode()}
-    document["kind"] = document.pop("type").to_json()
-    return {name: value for name, value in document.items() if name != "keys" or value}
-
-
-def _variable_from_json(document: dict[str, Any]) -> Variable:
-    parsed: dict[str, Any] = {
-        "layout": Layout.storage_from_json(document["layout"]),
-        "padding": base64.b64decode(document["padding"]),
-        "type": DecodedType.from_json(document.pop("kind")),
-        "fixed": tuple(map(tuple, document.get("fixed", ()))),
-        "is_recoded": document.get("is_recoded", False),
-        "keys": tuple(document.get("keys", ())),
-        "own_lengths": tuple(map(tuple, document["own_lengths"])),
+    return {
+        "dataset": variable.dataset,
+        "dims": variable.dims,
+        "shape": variable.shape,
+        "layout": variable.layout.storage_to_json(),
+        "role": variable.role,
+        "bounds_of": variable.bounds_of,
+        "extent": variable.extent,
+        "padding": base64.b64encode(variable.padding).decode(),
+        "coordinates": variable.coordinates,
+        "omits_fill": variable.omits_fill,
+        "fixed": variable.fixed,
+        "is_recoded": variable.is_recoded,
+        **({"keys": variable.keys} if variable.keys else {}),
+        "characters": variable.characters,
+        "home": variable.home,
+        "own_lengths": variable.own_lengths,
+        "kind": variable.type.to_json(),
     }
-    return Variable(**_with_tuples(document) | parsed)
 
 
-def _with_tuples(document: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in document.items()}
+def _variable_from_json(document: Mapping[str, Any]) -> Variable:
+    return Variable(
+        dataset=document["dataset"],
+        dims=tuple(document["dims"]),
+        shape=tuple(document["shape"]),
+        layout=Layout.storage_from_json(document["layout"]),
+        role=document["role"],
+        bounds_of=document["bounds_of"],
+        extent=None if document["extent"] is None else tuple(document["extent"]),
+        padding=base64.b64decode(document["padding"]),
+        coordinates=tuple(document["coordinates"]),
+        omits_fill=document["omits_fill"],
+        fixed=tuple(map(tuple, document.get("fixed", ()))),
+        is_recoded=document.get("is_recoded", False),
+        keys=tuple(document.get("keys", ())),
+        type=DecodedType.from_json(document["kind"]),
+        characters=document["characters"],
+        home=document["home"],
+        own_lengths=tuple(map(tuple, document["own_lengths"])),
+    )
 
 
 def dump_template(template: Template) -> bytes:

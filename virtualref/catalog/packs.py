@@ -33,6 +33,13 @@ class PackObject(NamedTuple):
     size: int
     crc32: int
 
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "PackObject":
+        return cls(name=document["name"], size=document["size"], crc32=document["crc32"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "size": self.size, "crc32": self.crc32}
+
 
 Contents = Mapping[PackObject, bytes]
 
@@ -52,11 +59,22 @@ class PackInfo(NamedTuple):
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "PackInfo":
-        parts = {part: document[part] and PackObject(**document[part]) for part in ("ledger", "tables", "blobs")}
-        return cls(document["rows"], document["table_bytes"], **parts)
+        return cls(
+            rows=document["rows"],
+            table_bytes=document["table_bytes"],
+            ledger=PackObject.from_json(document["ledger"]),
+            tables=PackObject.from_json(document["tables"]),
+            blobs=document["blobs"] and PackObject.from_json(document["blobs"]),
+        )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: part._asdict() if isinstance(part, PackObject) else part for name, part in self._asdict().items()}
+        return {
+            "rows": self.rows,
+            "table_bytes": self.table_bytes,
+            "ledger": self.ledger.to_json(),
+            "tables": self.tables.to_json(),
+            "blobs": self.blobs and self.blobs.to_json(),
+        }
 
 
 def damaged(url: str, cause: str) -> CatalogError:

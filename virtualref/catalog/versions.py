@@ -7,7 +7,7 @@ import time
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from virtualref.catalog.packs import PackInfo, PackObject, damaged, unreachable
@@ -44,12 +44,21 @@ class Version:
         return Version(self.version, self.commit, self.time, self.operation, self.counts, self.files, expired=True)
 
     def to_bytes(self) -> bytes:
-        document = {item.name: getattr(self, item.name) for item in fields(self)}
-        document |= {
+        document = {
+            "format_version": FORMAT_VERSION,
+            "version": self.version,
+            "commit": self.commit,
+            "time": self.time,
+            "operation": self.operation,
+            "counts": self.counts,
+            "files": self.files,
+            "files_pack": self.files_pack and self.files_pack.to_json(),
+            "settings": self.settings,
+            "template": self.template,
             "packs": [pack.to_json() for pack in self.packs],
-            "files_pack": self.files_pack and self.files_pack._asdict(),
+            "expired": self.expired,
         }
-        return _with_checksum({"format_version": FORMAT_VERSION, **document})
+        return _with_checksum(document)
 
     @classmethod
     def from_bytes(cls, data: bytes, url: str, number: int) -> "Version":
@@ -61,9 +70,19 @@ class Version:
                     "Upgrade virtualref."
                 )
             document = _verified(document)
-            del document["format_version"]
-            document["packs"] = tuple(map(PackInfo.from_json, document["packs"]))
-            version = cls(**{**document, "files_pack": document["files_pack"] and PackObject(**document["files_pack"])})
+            version = cls(
+                version=document["version"],
+                commit=document["commit"],
+                time=document["time"],
+                operation=document["operation"],
+                counts=document["counts"],
+                files=document["files"],
+                files_pack=document["files_pack"] and PackObject.from_json(document["files_pack"]),
+                settings=document["settings"],
+                template=document["template"],
+                packs=tuple(map(PackInfo.from_json, document["packs"])),
+                expired=document["expired"],
+            )
         except (ValueError, KeyError, TypeError) as error:
             raise damaged(url, f"it is not a valid version file ({explain(error)})") from error
         if version.version != number:

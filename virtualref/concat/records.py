@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -102,12 +101,27 @@ class FileRecord:
 def stored_array(
     schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding, table: ChunkTable
 ) -> StoredArray:
-    dataset, dims, shape, layout, *rest = _in_file(schema, path, lengths, encoding)
-    return StoredArray(dataset, dims, shape, layout, table, {}, *rest)
+    variable = _in_file(schema, path, lengths, encoding)
+    return StoredArray(
+        dataset=variable.dataset,
+        dims=variable.dims,
+        shape=variable.shape,
+        layout=variable.layout,
+        table=table,
+        role=variable.role,
+        bounds_of=variable.bounds_of,
+        extent=variable.extent,
+        padding=variable.padding,
+        coordinates=variable.coordinates,
+        omits_fill=variable.omits_fill,
+        fixed=variable.fixed,
+        is_recoded=variable.is_recoded,
+        keys=variable.keys,
+    )
 
 
 @lru_cache(maxsize=4096)
-def _in_file(schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding) -> tuple[Any, ...]:
-    """The fields that a variable shares with `StoredArray`."""
+def _in_file(schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding) -> Variable:
+    """Return a variable of a schema with the lengths and the encoding that it has in one file."""
     variable = schema.variables[path].sized(lengths)
-    return variable._replace(layout=replace(variable.layout, encoding=encoding))[: Variable._fields.index("type")]
+    return variable._replace(layout=replace(variable.layout, encoding=encoding))

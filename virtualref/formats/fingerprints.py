@@ -54,12 +54,16 @@ def header_of(dims: tuple[str, ...], shape: tuple[int, ...], layout: Layout, fix
 
 def to_text(fingerprints: Mapping[str, Fingerprint]) -> str:
     """As `Source.fingerprints` holds them, by the variable's path."""
-    return dumps(fingerprints) if fingerprints else ""
+    document = {path: [item.dataset, item.header, item.digest] for path, item in fingerprints.items()}
+    return dumps(document) if document else ""
 
 
 @lru_cache(maxsize=256)
 def from_text(text: str) -> Mapping[str, Fingerprint]:
-    return {path: Fingerprint(*fields) for path, fields in json.loads(text or "{}").items()}
+    return {
+        path: Fingerprint(dataset=dataset, header=header, digest=digest)
+        for path, (dataset, header, digest) in json.loads(text or "{}").items()
+    }
 
 
 def still_hold(recorded: Source, now: Source, arrays: Iterable[StoredArray], reader: Reader) -> bool:
