@@ -13,6 +13,7 @@ from virtualref.catalog.versions import FORMAT_VERSION
 from virtualref.storage import Storage
 
 STORED = Path(__file__).with_name("stored")
+RELEASED_FORMATS = (1, 2)  # add a format, and store its catalogs, when it is released
 PREFIX = "memory://archive"  # so that the catalog names no machine's path
 COPIED = "promoted"  # the kind that is also stored as a copy
 PACKED = {"dtype": "i2", "scale_factor": 0.125, "add_offset": 10.0, "_FillValue": -999}

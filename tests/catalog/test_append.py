@@ -224,8 +224,7 @@ def test_force_restores_a_dropped_file_that_has_moved(catalog, arrive, data, tmp
 def test_a_copy_and_a_different_file_are_no_moves(catalog, arrive, data):
     (path,) = arrive(0)
     catalog.append(path)
-    with pytest.raises(vr.CombineError, match="already holds"):
-        catalog.append(shutil.copy(path, data / "copy.nc"))
+    assert catalog.append(shutil.copy(path, data / "copy.nc")).changes() == {"added": [str(data / "copy.nc")]}
     os.remove(path)
     with pytest.raises(vr.CombineError, match="already holds"):
         catalog.append(correction(data / "other.nc", 0))

@@ -120,9 +120,10 @@ def test_several_dims(catalog, data):
     xr.testing.assert_equal(catalog.load().to_xarray().load(), whole.isel(release=[1, 2], member=[0]))
 
 
-def test_a_superseded_file_does_not_come_back_with_a_drop(catalog, arrive, data):
+def test_a_superseded_file_does_not_come_back_with_a_drop_of_its_label(catalog, arrive, data):
     catalog.append(arrive(0, 1))
     catalog.append(correction(data / "fixed.nc", 0), on_conflict="replace")
+    catalog.drop(labels="2024-01-01")
     catalog.drop(sources=data / "fixed.nc")
     assert catalog.append(data, on_conflict="replace").changes() == {}
     assert releases(catalog.load()) == [1]

@@ -12,9 +12,9 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.catalog.make_stored import PREFIX, STORED, make
+from tests.catalog.make_stored import PREFIX, RELEASED_FORMATS, STORED, make
 from tests.support.files import concatenated, forecast, write
-from virtualref.catalog.versions import FORMAT_VERSION
+from tests.support.small import editing, touch
 from virtualref.storage import Storage
 
 VERSIONS = {  # the files of each version, and the releases left of them
@@ -25,7 +25,7 @@ VERSIONS = {  # the files of each version, and the releases left of them
 }
 
 
-@pytest.fixture(params=[*(f"format{number}" for number in range(1, FORMAT_VERSION + 1)), "written now"])
+@pytest.fixture(params=[*(f"format{number}" for number in RELEASED_FORMATS), "written now"])
 def folder(request, tmp_path):
     if request.param == "written now":
         make(tmp_path / "copy")
@@ -61,6 +61,47 @@ def test_it_can_be_carried_on(folder):
     assert catalog.verify(deep=True)
     whole = xr.concat([expected(folder, 5), concatenated([new])], "release")
     xr.testing.assert_identical(catalog.load().to_xarray().load(), whole)
+
+
+@pytest.fixture(params=RELEASED_FORMATS)
+def released(request, tmp_path):
+    """A catalog that recorded no hashes, and its archive. It has dropped a.nc, and b_v2.nc has replaced b.nc."""
+    folder = shutil.copytree(STORED / f"format{request.param}", tmp_path / "copy")
+    catalog = vr.Catalog(folder / "forecasts.vref")
+    catalog.relocate(PREFIX, folder / "archive")
+    return catalog, folder / "archive"
+
+
+def test_an_old_drop_outlasts_a_touch_and_then_goes_by_its_values(released):
+    catalog, archive = released
+    for path in archive.iterdir():
+        touch(path)
+    catalog.append(archive, on_conflict="replace")
+    xr.testing.assert_identical(catalog.load().to_xarray().load(), expected(archive.parent, 5))
+    touch(write(forecast(0, shape=(2, 3, 4), seed=9), archive / "a.nc"))
+    assert catalog.append(archive).added == [str(archive / "a.nc")]
+
+
+@pytest.mark.parametrize("remedy", ["force", "drop"])
+def test_a_file_that_changes_under_an_old_drop_is_refused_until_the_user_says(released, remedy):
+    catalog, archive = released
+    with editing(archive / "a.nc") as file:
+        file.history = "checked"
+    with pytest.raises(vr.CombineError, match=r"cannot tell whether .*a\.nc.*--force.*drop --sources"):
+        catalog.append(archive)
+    if remedy == "force":
+        catalog.append(archive / "a.nc", force=True)
+    else:
+        catalog.drop(sources=archive / "a.nc")
+    assert not catalog.append(archive).changes()
+    assert catalog.load().to_xarray().sizes["release"] == (4 if remedy == "force" else 3)
+
+
+def test_a_file_that_lost_in_an_old_catalog_steps_in(released):
+    catalog, archive = released
+    (archive / "b_v2.nc").unlink()
+    assert catalog.drop(missing=True).restored == [str(archive / "b.nc")]
+    xr.testing.assert_identical(catalog.load().to_xarray().load(), expected(archive.parent, 3).isel(release=[1, 2, 4]))
 
 
 # What follows is a reader written from the specification, with no part of virtualref.
@@ -138,6 +179,6 @@ def test_the_specification_suffices(folder):
             source = (folder / "archive" / row["url"].decode().removeprefix(f"{PREFIX}/")).read_bytes()
             np.testing.assert_array_equal(read_variable(row, form, bundles, "lat", source), oracle["lat"])
             cells = zip(row["keys_0"], priorities(row), read_variable(row, form, bundles, "t2m", source), strict=True)
-            fields |= {key: field for key, rank, field in cells if rank != -(2**31)}
+            fields |= {key: field for key, rank, field in cells if rank >= -(2**31) + 7}
         np.testing.assert_array_equal(np.array(sorted(fields), "M8[ns]"), oracle["release"])
         np.testing.assert_array_equal([fields[key] for key in sorted(fields)], oracle["t2m"])

@@ -2,25 +2,15 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import virtualref as vr
-from tests.support.small import values, write
+from tests.support.small import deliver, touch, values, write
+from virtualref.formats import checksums
 
 pytestmark = pytest.mark.usefixtures("here")
-
-
-def deliver(path, days, data=None, *rest, stamp=None, **options):
-    Path(path).parent.mkdir(exist_ok=True)
-    write(path, days, data, *rest, **options)
-    deliver.tick += 1
-    os.utime(path, (stamp or deliver.tick, stamp or deliver.tick))
-
-
-deliver.tick = 1000
 
 
 def bare(path, value, **options):
@@ -64,16 +54,102 @@ def test_a_moved_folder_keeps_the_order_of_arrival(catalog, stamp):
     assert values(catalog) == [2, 0, 1]
 
 
-def test_a_plain_copy_of_files_without_labels_is_new_and_says_so(catalog, caplog):
-    for number in range(2):
+def test_a_plain_copy_of_files_without_labels_is_known_by_its_checksums(catalog):
+    for number in (1, 0):
         bare(f"old/{number}.nc", number)
-    catalog.append("old", dim="obs")
+        catalog.append("old", dim="obs")
     shutil.copytree("old", "new", copy_function=shutil.copy)
     shutil.rmtree("old")
-    assert len(catalog.append("new", dry_run=True).added) == 2
-    assert "relocate" in caplog.text
+    assert (len(catalog.append("new").moved), values(catalog)) == (2, [1, 0])
+
+
+def large(path, value):
+    """Write a file that is too large for a checksum."""
+    size = checksums.CHEAP_BYTES // 8
+    return write(path, [0], {"v": (("time", "x"), np.full((1, size), float(value)))})
+
+
+def first_value(references):
+    return references.to_xarray()["v"][0, 0].item()
+
+
+@pytest.mark.parametrize(("stamp", "is_proof"), [(5.25, True), (5, False)])
+def test_without_a_checksum_only_a_precise_stamp_shows_a_move(catalog, stamp, is_proof):
+    catalog.append(touch(large("a.nc", 1), stamp), dim="time")
+    os.rename("a.nc", "b.nc")
+    result = catalog.append("b.nc", on_error="skip")
+    assert bool(result.moved) == is_proof
+    for error in result.rejected.values():
+        assert "no longer exists. If it has moved, use relocate" in str(error)
+        catalog.relocate("a.nc", "b.nc")
+    assert first_value(catalog.load()) == 1
+
+
+def test_without_a_checksum_a_touched_file_is_stale_until_it_is_appended(catalog):
+    catalog.append(large("a.nc", 1), dim="time")
+    touch("a.nc")
+    with pytest.raises(vr.StaleSourceError, match=r"a\.nc.*no checksum.*Append it again"):
+        first_value(catalog.load())
+    catalog.append("a.nc")
+    assert first_value(catalog.load()) == 1
+    with pytest.raises(vr.StaleSourceError):
+        first_value(catalog.load(1))
+
+
+def test_remap_is_the_users_word_for_the_file_that_is_there_at_first(catalog):
+    os.mkdir("old")
+    catalog.append(large("old/a.nc", 1), dim="time")
+    shutil.copytree("old", "new", copy_function=shutil.copy)
+    references = catalog.load(remap={"old": "new"})
+    assert first_value(references) == 1
+    again = vr.Catalog("again.vref")
+    again.append(references)
+    assert first_value(again.load()) == 1
+    touch(large("new/a.nc", 2))
+    for stale in (references, again.load()):
+        with pytest.raises(vr.StaleSourceError):
+            first_value(stale)
+
+
+@pytest.mark.parametrize("stamp", [None, 5], ids=["own stamps", "one stamp"])
+def test_remap_and_relocate_refuse_other_values_under_the_same_scan(catalog, stamp):
+    catalog.append(deliver("control/a.nc", [0], [1], stamp=stamp), dim="time")
+    deliver("other/a.nc", [0], [2], stamp=stamp)
+    with pytest.raises(vr.StaleSourceError, match=r"other/a\.nc.*checksum differs"):
+        values(catalog.load(remap={"control": "other"}))
+    with pytest.raises(vr.CatalogError, match=r"other/a\.nc.*checksum differs"):
+        catalog.relocate("control", "other")
+
+
+def test_a_move_to_a_server_is_known_though_its_scan_fetches_only_a_part(catalog, http):
+    for day in range(2):
+        deliver(f"old/{day}.nc", [day], {"v": (("time", "x"), np.full((1, 200_000), float(day)))})
+    catalog.append("old", dim="time")
+    catalog.drop(sources="old/0.nc")
+    os.rename("old", "new")
+    assert len(catalog.append([f"{http.url}/new/{day}.nc" for day in range(2)]).moved) == 2
+    touch("new/1.nc")
+    assert first_value(catalog.load()) == 1
+
+
+def test_relocate_to_copies_that_an_append_has_taken_already(catalog):
+    for day in range(2):
+        deliver(f"old/{day}.nc", [day])
+    catalog.append("old", dim="time")
+    shutil.copytree("old", "new")
+    assert len(catalog.append("new").added) == 2
     catalog.relocate("old", "new")
-    assert (catalog.append("new").changes(), values(catalog)) == ({}, [0, 1])
+    shutil.rmtree("old")
+    assert (values(catalog), catalog.verify().checked) == ([0, 1], 2)
+
+
+def test_a_deep_verify_sees_other_values_under_the_same_stamp(catalog):
+    catalog.append(deliver("a.nc", [0], [1], stamp=5), dim="time")
+    deliver("a.nc", [0], [2], stamp=5)
+    (problem,) = catalog.verify(deep=True).problems.values()
+    assert "checksum differs" in str(problem) and "--force" in str(problem)
+    assert catalog.append("a.nc", force=True).replaced
+    assert catalog.verify(deep=True) and values(catalog) == [2]
 
 
 def test_a_copied_folder_is_recognised_after_a_variable_was_dropped(catalog):
@@ -121,14 +197,14 @@ def with_grid(path, day, lat):
     deliver(path, [day], {"v": ("time", [lat])}, {"lat": (("y", "x"), np.full((100, 100), lat))})
 
 
-def test_a_moved_file_passes_every_check(catalog):
+def test_a_file_in_the_place_of_a_lost_one_passes_every_check(catalog):
     for day in range(2):
         with_grid(f"old/{day}.nc", day, 1.0)
     catalog.append("old", dim="time")
     os.unlink("old/0.nc")
     with_grid("new/0.nc", 0, 5.0)
     with pytest.raises(vr.CombineError, match="'lat'"):
-        catalog.append("new")
+        catalog.append("new", on_conflict="replace")
 
 
 @pytest.mark.parametrize("imported", [False, True])
@@ -137,7 +213,6 @@ def test_a_rewritten_static_variable_misleads_nobody(catalog, day, imported):
     for number in range(3):
         with_grid(f"{number}.nc", number, 1.0)
     catalog.append([vr.scan(f"{n}.nc").to_dict() for n in range(3)] if imported else "*.nc", dim="time")
-    with_grid(f"{day}.nc", day, 1.0)
     assert catalog.verify()
     with_grid(f"{day}.nc", day, 5.0)
     assert catalog.append("*.nc", on_error="skip").rejected

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import shutil
 import traceback
 from pathlib import Path
@@ -185,3 +186,15 @@ def test_secrets_in_urls_are_refused_and_not_repeated(http, arrive, catalog, dat
     reader = vr.Catalog(f"{http.url}/forecasts.vref?sig={secret}")
     assert reader.info()["version"] == 1
     assert secret not in repr([result, caught.value, reader, reader.info()]) + stored_text(catalog.url)
+
+
+def test_a_page_that_lacks_a_held_file_is_no_listing(catalog, http, arrive, data):
+    arrive(0, 1)
+    http.indexes = True
+    pattern = f"{http.url}/data/*.nc"
+    catalog.append(pattern)
+    os.rename(data / "fc_000.nc", data / "gone")
+    assert "1 held file is gone" in catalog.append(pattern).notices[0]
+    http.distort = lambda status, headers, body: (status, headers, body.replace(b'href="fc_001.nc"', b'href="a.txt"'))
+    with pytest.raises(vr.ScanError, match=r"does not link to \S*fc_001\.nc.*no listing"):
+        catalog.append(pattern)

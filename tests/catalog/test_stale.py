@@ -28,7 +28,7 @@ def opening(request, catalog, arrive):
 
 
 @pytest.mark.parametrize("how", ["touch", "copy"])
-def test_a_new_stamp_on_the_same_file_costs_one_scan(opening, originals, monkeypatch, how):
+def test_a_new_stamp_on_the_same_file_costs_one_check(opening, originals, monkeypatch, how):
     (dataset, paths), scans, original = opening, [], recheck.Recheck.__call__
     monkeypatch.setattr(recheck.Recheck, "__call__", lambda self, source: scans.append(1) or original(self, source))
     if how == "copy":
@@ -72,7 +72,10 @@ def test_new_bytes_under_the_same_table_are_not_served_from_the_cache(catalog, d
     with h5py.File(path, "r+") as file:
         file["t2m"][0, 0, 0, 0] = -1
     age(path, HOUR)
-    assert point.values == -1
+    with pytest.raises(vr.StaleSourceError, match="checksum differs"):
+        point.load()
+    catalog.append(path)
+    assert catalog.load().to_xarray()["t2m"][0, 0, 0, 0] == -1
 
 
 def test_a_chunk_written_since_the_scan_is_not_read_as_the_fill(tmp_path):
@@ -85,7 +88,7 @@ def test_a_chunk_written_since_the_scan_is_not_read_as_the_fill(tmp_path):
         dataset.load()
 
 
-def test_an_old_version_pins_files_and_not_their_bytes(catalog, arrive):
+def test_an_old_version_refuses_a_file_that_was_rewritten(catalog, arrive):
     paths = arrive(0, 1)
     catalog.append(paths)
     correction(paths[1], 1)

@@ -7,9 +7,8 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.catalog.make_stored import COPIED, PREFIX, STORED
+from tests.catalog.make_stored import COPIED, PREFIX, RELEASED_FORMATS, STORED
 from tests.catalog.stored_kinds import KINDS, kinds_of
-from virtualref.catalog.versions import FORMAT_VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
 
@@ -42,7 +41,7 @@ def touch(folder, time):
         os.utime(path, (time, time))
 
 
-@pytest.mark.parametrize(("number", "name"), [(n, name) for n in range(1, FORMAT_VERSION + 1) for name in kinds_of(n)])
+@pytest.mark.parametrize(("number", "name"), [(n, name) for n in RELEASED_FORMATS for name in kinds_of(n)])
 def test_it_opens_and_goes_on(tmp_path, number, name):
     folder = shutil.copytree(STORED / f"format{number}" / "kinds" / name, tmp_path / name)
     kind, catalog, archive = KINDS[name], vr.Catalog(folder / "catalog.vref"), folder / "archive"
@@ -59,7 +58,7 @@ def test_it_opens_and_goes_on(tmp_path, number, name):
     assert_whole(catalog.load(relocated), kind, before)
 
 
-@pytest.mark.parametrize("number", range(2, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("number", RELEASED_FORMATS[1:])
 def test_a_stored_copy_opens_and_takes_an_update(tmp_path, number):
     folder = shutil.copytree(STORED / f"format{number}" / "kinds" / COPIED, tmp_path / COPIED)
     kind = KINDS[COPIED]

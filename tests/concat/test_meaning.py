@@ -46,6 +46,7 @@ def test_a_change_of_meaning_is_refused_until_the_old_files_are_gone(make, first
         catalog.append(make(2, first | change))
     catalog.drop(keep_last=1)
     catalog.append("2.nc")
+    catalog.drop(keep_last=1)
     for references in (catalog.load(), vr.combine(catalog)):
         np.testing.assert_array_equal(
             references.to_xarray()["v" if make is flagged else "crs"].attrs[name], change[name]
@@ -234,3 +235,27 @@ def test_units_that_an_earlier_suggest_set_hide_no_change(as_format_2):
         catalog.append(described(2, units="degC"))
     catalog.append(described(3, units="degK"))
     assert values(catalog) == [0, 1, 3]
+
+
+def test_records_without_originals_are_mended_as_before(as_format_2):
+    catalog = as_format_2(described(0, units="degC"), set_attrs={"v": {"units": "K"}})
+    with pytest.raises(vr.CombineError, match=r"'degF'.*'degC'"):
+        catalog.append(described(1, units="degF"))
+    catalog.append(described(2, units="degC"))
+    assert values(catalog) == [0, 2]
+
+
+def test_records_without_originals_are_compared_by_their_position(as_format_2):
+    for day, levels in enumerate([[850, 500], [500, 850]]):
+        write(f"{day}.nc", [day], {"v": (("time", "level"), [levels])}, {"level": levels})
+    with pytest.raises(vr.CombineError, match="level=500"):
+        as_format_2("0.nc", isel={"level": 0}).append("1.nc")
+
+
+def test_labels_may_spell_their_unit_in_two_ways():
+    for depth, units in enumerate(["m", "metres", "km"]):
+        write(f"{depth}.nc", None, {"v": ("z", [1.0])}, {"z": ("z", [depth], {"units": units})})
+    references = vr.combine(["0.nc", "1.nc"], dim="z")
+    assert values(references, "z") == [0, 1] and references.to_xarray()["z"].units == "m"
+    with pytest.raises(vr.CombineError, match="units differ"):
+        references.append("2.nc")

@@ -90,8 +90,9 @@ def test_every_kind_of_source(kind):
     else:
         make = {"scans": vr.scan, "imports": lambda path: vr.scan(path).to_dict()}
         ours = vr.combine(map(make.get(kind, lambda path: vr.combine(path, dim="time")), paths), dim="time", **SETTINGS)
-    for path in paths:
-        os.utime(path, (5, 5))
+    if kind != "imports":  # Kerchunk references have no checksums
+        for path in paths:
+            os.utime(path, (5, 5))
     xr.testing.assert_equal(ours.to_xarray(), expected(paths))
 
 
@@ -381,9 +382,10 @@ def test_files_that_share_an_equal_variable_merge(on_conflict):
     assert values(catalog, "s") == [2]
 
 
-def test_a_file_with_nothing_of_its_own_still_conflicts():
+def test_a_file_with_nothing_of_its_own_conflicts_unless_it_is_equal():
+    assert values(vr.combine([part("a"), write("s.nc", [0], {"s": ("time", [1.0])})], dim="time"), "s") == [1]
     with pytest.raises(vr.CombineError, match="already holds"):
-        vr.combine([part("a"), write("s.nc", [0], {"s": ("time", [1.0])})], dim="time")
+        vr.combine([part("a"), write("s.nc", [0], {"s": ("time", [2.0])})], dim="time")
 
 
 def test_an_empty_file_is_skipped_until_it_changes():

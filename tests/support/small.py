@@ -1,6 +1,9 @@
 """Files of a few values, for tests that state the right result outright. They go into the working directory."""
 
 import contextlib
+import itertools
+import os
+from pathlib import Path
 
 import h5py
 import netCDF4
@@ -36,3 +39,19 @@ def values(source, name="v", **keywords):
     references = source.load() if hasattr(source, "load") else source
     found = references.to_xarray(**keywords)[name].values
     return np.where(found == found, found, None).tolist()
+
+
+_TICKS = itertools.count(1000)
+
+
+def deliver(path, days, data=None, *rest, stamp=None, **options):
+    """Write a file that was modified after all earlier ones, or at `stamp`. Either is in whole seconds."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    write(path, days, data, *rest, **options)
+    return touch(path, stamp)
+
+
+def touch(path, stamp=None):
+    stamp = stamp or next(_TICKS)
+    os.utime(path, (stamp, stamp))
+    return os.path.abspath(path)

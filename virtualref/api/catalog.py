@@ -17,12 +17,15 @@ from virtualref.api.references import References
 from virtualref.api.summary import Summary
 from virtualref.api.trust import Access
 from virtualref.catalog import expiry, upkeep
+from virtualref.catalog.relocation import relocating
 from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.result import AppendResult
-from virtualref.concat.append.run import Scanner, append
+from virtualref.concat.append.run import append
+from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.configure import Rescans, configure
-from virtualref.concat.drop import without_files, without_labels
+from virtualref.concat.drop import without_labels
+from virtualref.concat.dropping import drop_files, drop_labels, forget_files, retire
 from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
@@ -139,15 +142,15 @@ class Catalog:
             found = inputs.find(start.settings, must_match=head is None)
             options = {"force": force, "storable": True, "with_notices": True}
             table, result = append(start, found, scanner, on_conflict, min_age=age, mentions=inputs.mentions, **options)
-            for error in result.rejected.values() if on_error == "raise" else ():
-                raise error
+            upkeep.check_unmet(table, result, inputs.patterns, catalog._data)
+            if result.rejected and on_error == "raise":
+                raise next(iter(result.rejected.values()))
             # New settings are not kept from a run that brought only refusals: they may be the cause.
             has_settings = head is not None and head.settings != start.settings
             if has_settings and (result.changes() or not result.rejected):
                 result = _with_new_settings(result, rescans)
             elif not result.changes():
                 table = head or table
-            result.notices.extend(upkeep.gone_notices(table, result, inputs.patterns, catalog._data))
             worthwhile = (result.changes() or (has_settings and not result.rejected)) and not dry_run
             return Update(table, "append", result.changes()) if worthwhile else None, result
 
@@ -231,7 +234,7 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> upkeep.Verification:
-        """Check that every source is still as recorded; with `deep`, also decode every chunk."""
+        """Check that every source is still as recorded; with `deep`, also check its checksum and decode every chunk."""
         catalog = self._with(storage_options, catalog_options)
         version, table = catalog._store.open()
         for item in version.objects:
@@ -273,12 +276,16 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> upkeep.Change:
-        """Take releases out, by exactly one criterion. No source is deleted, and none comes back unless forced.
+        """Take releases out, by exactly one criterion. No source is deleted.
+
+        What `keep_last`, `before` and `older_than` take stays out, whatever becomes of its files. What `labels` and
+        `sources` take stays out for as long as its values are the same, so these two read the values to hash them.
+        A file that had lost a conflict to one that `sources` or `missing` takes gets its place.
 
         Parameters
         ----------
         keep_last
-            Keep only this many of the highest labels of the first combine dimension.
+            Keep only this many of the highest labels of the first combine dimension at which something is written.
         labels
             These labels of the first combine dimension, or a dict of labels by dimension.
         sources
@@ -286,9 +293,10 @@ class Catalog:
         before
             The labels below this one, which itself stays.
         missing
-            The files that no longer exist. Refused if that is all of them.
+            The files that no longer exist. They come in again if they return. Refused if that is all of them.
         older_than
             The labels that lie further in the past than this, such as ``"30d"``, of the first dimension with dates.
+            The newest at which something is written stays, however old it is.
         """
         if sum(one is not None for one in (keep_last, labels, sources, before, missing or None, older_than)) != 1:
             raise UsageError("drop takes exactly one of keep_last, labels, sources, before, missing and older_than")
@@ -302,11 +310,16 @@ class Catalog:
         patterns = [urls.normalize(source) for source in named]
 
         def change(table: PackedTable) -> Update | None:
-            if sources is None and not missing:
+            storage = catalog._data
+            if missing:
+                dropped = forget_files(table, upkeep.missing_files(table, storage), storage)
+            elif sources is not None:
+                dropped = drop_files(table, upkeep.named_files(table, patterns), storage)
+            else:
                 records = without_labels(table, labels=labels, before=before, keep_last=keep_last, age=age)
-                return upkeep.dropping(table, records, catalog._data)
-            ids = upkeep.missing_files(table, catalog._data) if missing else upkeep.named_files(table, patterns)
-            return upkeep.dropping(table, without_files(table, ids), catalog._data)
+                dropped = retire(table, records, storage) if labels is None else drop_labels(table, records, storage)
+            files = {"dropped": dropped.files} | ({"restored": dropped.restored} if dropped.restored else {})
+            return None if dropped.table is table else Update(dropped.table, "drop", files)
 
         return catalog._update(change)
 
@@ -320,7 +333,7 @@ class Catalog:
     ) -> upkeep.Change:
         """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
         catalog, old, new = self._with(storage_options, catalog_options), urls.normalize(old), urls.normalize(new)
-        return catalog._update(lambda table: upkeep.relocating(table, old, new, catalog._data))
+        return catalog._update(lambda table: relocating(table, old, new, catalog._data))
 
     def expire(
         self, *, older_than: Duration = "30d", storage_options: Options = None, catalog_options: Options = None
@@ -330,15 +343,16 @@ class Catalog:
         return expiry.expire(store, parse_duration("older_than", older_than))
 
     def _update(self, change: Callable[[PackedTable], Update | None]) -> upkeep.Change:
-        def attempt(head: PackedTable | None) -> tuple[Update | None, list[str]]:
+        def attempt(head: PackedTable | None) -> tuple[Update | None, dict[str, list[str]]]:
             if head is None:
                 raise self._store.absent()
             update = change(head)
-            return update, [url for many in update.files.values() for url in many] if update else []
+            return update, dict(update.files) if update else {}
 
         version, files = self._store.transact(attempt)
         assert version is not None
-        return upkeep.Change(version, files)
+        restored = files.pop("restored", [])
+        return upkeep.Change(version, [url for many in files.values() for url in many], restored)
 
     def _summary(self, version: int | None = None) -> tuple[int, Summary]:
         found, table = self._store.open(version)

@@ -115,6 +115,7 @@ def dump_template(template: Template) -> bytes:
         "groups": {path: attrs_to_json(attrs) for path, attrs in template.groups.items()},
         "directions": template.directions,
         "labels": {dim: attrs_to_json(attrs) for dim, attrs in template.labels.items()},
+        "is_current": template.is_current,
     }
     return dumps(document).encode()
 
@@ -126,6 +127,7 @@ def load_template(data: bytes) -> Template:
         {path: attrs_from_json(attrs) for path, attrs in document["groups"].items()},
         document["directions"],
         {dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
+        document.get("is_current", False),
     )
 
 

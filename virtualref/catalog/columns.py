@@ -2,15 +2,20 @@
 
 import json
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from virtualref.concat.cells import Cells
+from virtualref.concat.cells import Cells, Region
+from virtualref.concat.records import Decision
 from virtualref.model.chunks import Ints
 from virtualref.model.values import dumps
+
+REMAPPED = "is_remapped"  # a column that only a table in memory has
 
 
 def url_to_bytes(url: str) -> bytes:
@@ -46,6 +51,23 @@ def load_cells(boxes: str, lengths: Sequence[int], priorities: ArrayLike) -> Cel
     priority = np.array(priorities, np.int32).reshape([len(along) - 1 for along in edges])
     numbers = np.arange(priority.size).reshape(priority.shape)
     return Cells(edges, priority, {path: np.isin(numbers, some) for path, some in document["absent"].items()})
+
+
+def dump_decisions(decisions: Sequence[Decision]) -> str:
+    """Encode decisions as runs that share their variables, which are then named once."""
+    runs = []
+    for variables, run in groupby(decisions, key=attrgetter("variables")):
+        parts = [[item.region.start, item.region.stop, item.digest, item.priority] for item in run]
+        runs.append({"variables": variables, "parts": parts})
+    return dumps(runs) if runs else ""
+
+
+def load_decisions(text: str) -> tuple[Decision, ...]:
+    return tuple(
+        Decision(Region(tuple(start), tuple(stop)), tuple(run["variables"]), digest, priority)
+        for run in json.loads(text or "[]")
+        for start, stop, digest, priority in run["parts"]
+    )
 
 
 def to_lists(parts: Sequence[Any], kind: pa.DataType) -> pa.Array:

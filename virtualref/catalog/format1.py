@@ -34,13 +34,16 @@ def upgrade_schema(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_ledger(ledger: pa.Table, names: Sequence[str] | None) -> pa.Table:
-    """The columns of these names, or all. Whoever asks for `boxes` asks for the ranks and the labels too."""
+    """Add the columns that format 2 brought, as far as they are among `names`. None stands for all names.
+
+    Whoever asks for `boxes` asks for the ranks and the labels too.
+    """
     missing = set(("fingerprints", "boxes") if names is None else names) - set(ledger.column_names)
     if "fingerprints" in missing:  # null stands for "see `fingerprints`", which needs blobs of other packs
         ledger = ledger.append_column("fingerprints", pa.nulls(len(ledger), pa.string()))
     if "boxes" in missing:
         ledger = _with_boxes(ledger)
-    return ledger.select(names) if missing and names else ledger
+    return ledger
 
 
 def _with_boxes(ledger: pa.Table) -> pa.Table:

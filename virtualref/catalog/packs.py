@@ -7,18 +7,21 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from virtualref.catalog.columns import url_from_bytes, url_to_bytes, with_column
-from virtualref.catalog.format1 import upgrade_ledger
+from virtualref.catalog import format1, format2
+from virtualref.catalog.columns import REMAPPED, url_from_bytes, url_to_bytes, with_column
 from virtualref.catalog.segments import MemorySegment, take_rows
 from virtualref.errors import CatalogError, explain
 from virtualref.model.chunks import Ints
+from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
+from virtualref.storage.evidence import is_precise, unproven
 
 PACKS = "packs"
 GROUP_ROWS = 4096  # of a ledger
@@ -132,7 +135,8 @@ class PackWriter:
         self.written: list[PackObject] = []
 
     def write_segment(self, segment: MemorySegment) -> PackInfo:
-        ledger, tables = segment.ledger, pa.array(segment.chunk_tables, pa.large_binary())
+        ledger = segment.ledger.drop_columns(REMAPPED)
+        tables = pa.array(segment.chunk_tables, pa.large_binary())
         sizes = np.cumsum([len(table or b"") for table in segment.chunk_tables], dtype=np.int64)
         breaks = np.flatnonzero(np.diff(sizes // _TABLE_GROUP_BYTES)) + 1
         blobs = pa.table({"blob": pa.array(segment.blobs, pa.large_binary())})
@@ -173,6 +177,22 @@ def _own_dictionaries(table: pa.Table) -> pa.Table:
 
 def _open(data: bytes, **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(pa.BufferReader(data), **options)
+
+
+def _remapped(ledger: pa.Table, prefixes: Mapping[str, str]) -> pa.Table:
+    """Give the rows their new URLs. A stamp in whole seconds does not show that the file there is the same."""
+    old_urls = [url_from_bytes(url) for url in ledger["url"].to_pylist()]
+    new_urls = [urls.remap(url, prefixes) for url in old_urls]
+    is_remapped = [old != new for old, new in zip(old_urls, new_urls, strict=True)]
+    ledger = with_column(ledger, "url", pa.array(map(url_to_bytes, new_urls), pa.binary()))
+    if "token" in ledger.column_names:
+        tokens = ledger["token"].to_pylist()
+        for row in compress(range(len(ledger)), is_remapped):
+            stamp = Stamp(0, tokens[row])
+            if not is_precise(old_urls[row], stamp):
+                tokens[row] = unproven(stamp).token
+        ledger = with_column(ledger, "token", pa.array(tokens, pa.string()))
+    return ledger.append_column(REMAPPED, pa.array(is_remapped, pa.bool_()))
 
 
 class _Groups:
@@ -238,20 +258,34 @@ class Pack:
         return groups
 
     def columns(self, names: Sequence[str] | None) -> pa.Table:
+        key = tuple(names or ())
         with self._reading(self.info.ledger):
-            if (key := tuple(names or ())) not in self._decoded:
-                self._decoded[key] = self._presented(self._ledger.read(names and list(names), use_threads=False), names)
+            if key not in self._decoded:
+                stored = self._ledger.read(names and self._to_read(names), use_threads=False)
+                self._decoded[key] = self._presented(stored, names)
             return self._decoded[key]
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
         with self._reading(self.info.ledger):
-            return self._presented(self._ledger_groups.rows(slots, names), names)
+            return self._presented(self._ledger_groups.rows(slots, self._to_read(names)), names)
+
+    def _to_read(self, names: Sequence[str]) -> list[str]:
+        """Return the stored columns from which these are made. There is always one, to give the number of rows."""
+        needed = ["url"] if self._remap and ("token" in names or REMAPPED in names) else []
+        return [name for name in dict.fromkeys([*names, *needed]) if name in self._stored_names] or ["id"]
+
+    @cached_property
+    def _stored_names(self) -> set[str]:
+        return set(self._ledger.schema_arrow.names)
 
     def _presented(self, table: pa.Table, names: Sequence[str] | None) -> pa.Table:
+        """Turn stored columns, of whichever format, into those of these names. None stands for all names."""
+        table = format2.upgrade_ledger(format1.upgrade_ledger(table, names), names)
         if self._remap and "url" in table.column_names:
-            moved = [url_to_bytes(urls.remap(url_from_bytes(url), self._remap)) for url in table["url"].to_pylist()]
-            table = with_column(table, "url", pa.array(moved, pa.binary()))
-        return upgrade_ledger(table, names)
+            table = _remapped(table, self._remap)
+        elif names is None or REMAPPED in names:
+            table = table.append_column(REMAPPED, pa.array(np.zeros(len(table), bool)))
+        return table if names is None or table.column_names == list(names) else table.select(names)
 
     def tables(self, slots: Ints) -> list[bytes | None]:
         if not len(slots):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from virtualref.catalog.blobs import dump_bundle, dump_schema
-from virtualref.catalog.columns import dump_boxes, to_bits, to_lists, url_to_bytes
+from virtualref.catalog.columns import REMAPPED, dump_boxes, dump_decisions, to_bits, to_lists, url_to_bytes
 from virtualref.concat.records import FileRecord, State
 from virtualref.model.chunks import Ints
 
@@ -25,10 +25,19 @@ class MemorySegment:
     @classmethod
     def of_records(cls, records: Sequence[FileRecord], axes: int, known: Sequence[bytes], extra: bytes) -> Self:
         """`known` are the blobs of earlier segments, and `extra` is one more to keep."""
-        numbers, dump = {blob: number for number, blob in enumerate(known)}, cache(dump_schema)
-        schemas = [numbers.setdefault(dump(record.schema), len(numbers)) for record in records]
-        commons = [numbers.setdefault(dump_bundle(record, "common"), len(numbers)) for record in records]
-        numbers.setdefault(extra, len(numbers))
+        blobs = list(known)
+        numbers = {blob: number for number, blob in enumerate(known)}
+
+        def number_of(blob: bytes) -> int:
+            if blob not in numbers:
+                numbers[blob] = len(blobs)
+                blobs.append(blob)
+            return numbers[blob]
+
+        dump = cache(dump_schema)
+        schemas = [number_of(dump(record.schema)) for record in records]
+        commons = [number_of(dump_bundle(record, "common")) for record in records]
+        number_of(extra)
         sources = [record.source for record in records]
         columns = {
             "id": pa.array([record.id for record in records], pa.int64()),
@@ -50,8 +59,12 @@ class MemorySegment:
             columns[f"raws_{axis}"] = to_lists([to_bits(record.labels[axis].raw) for record in records], pa.int64())
         columns["fingerprints"] = pa.array([source.fingerprints for source in sources], pa.string())
         columns["boxes"] = pa.array([dump_boxes(record.cells) for record in records], pa.string()).dictionary_encode()
+        columns["checksum"] = pa.array([source.checksum for source in sources], pa.string())
+        columns["modified"] = pa.array([record.modified for record in records], pa.float64())
+        columns["decisions"] = pa.array([dump_decisions(record.decisions) for record in records], pa.string())
+        columns[REMAPPED] = pa.array([source.is_remapped for source in sources], pa.bool_())
         tables = [dump_bundle(record, "tables") if record.state == State.ACTIVE else None for record in records]
-        return cls(pa.table(columns), tables, list(numbers)[len(known) :])
+        return cls(pa.table(columns), tables, blobs[len(known) :])
 
     @property
     def table_bytes(self) -> int:

@@ -1,9 +1,10 @@
 """A file table as segments, which a catalog stores as packs."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -19,14 +20,22 @@ from virtualref.catalog.blobs import (
     positions,
     table_in,
 )
-from virtualref.catalog.columns import from_bits, from_lists, load_cells, url_from_bytes, url_to_bytes
+from virtualref.catalog.columns import (
+    REMAPPED,
+    from_bits,
+    from_lists,
+    load_cells,
+    load_decisions,
+    url_from_bytes,
+    url_to_bytes,
+)
 from virtualref.catalog.packs import GROUP_ROWS, Pack
 from virtualref.catalog.segments import MemorySegment
 from virtualref.concat.labels import MAX_LABELS, Labels, key_dtype
 from virtualref.concat.records import FileRecord, State, stored_array
 from virtualref.concat.schema import Home, Schema
 from virtualref.concat.settings import Settings
-from virtualref.concat.table import Boxes, FileTable
+from virtualref.concat.table import Boxes, FileTable, SourceField
 from virtualref.concat.template import Template
 from virtualref.model.chunks import Ints, Spans, grouped
 from virtualref.model.grid import ranges
@@ -34,11 +43,13 @@ from virtualref.model.layout import Encoding
 from virtualref.model.pieces import Stack
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
+from virtualref.storage.evidence import time_in_token
 
 _MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows
 _LARGEST_MERGE = 256 << 20  # bytes of chunk tables
 _MOST_MERGED_ROWS = 1 << 18  # so that the append that has to merge takes little more memory than the others
-_FILE_COLUMNS = ("url", "size", "token", "digest", "fingerprints", "form", "encodings", "common", "values")
+_SOURCE_COLUMNS = ("url", "size", "token", "digest", "fingerprints", "checksum", REMAPPED)
+_FILE_COLUMNS = (*_SOURCE_COLUMNS, "form", "encodings", "common", "values")
 
 
 Segment = MemorySegment | Pack
@@ -179,9 +190,6 @@ class PackedTable(FileTable):
     def urls(self, files: Ints | None = None) -> list[str]:
         return list(map(url_from_bytes, self._some("url", np.arange(len(self)) if files is None else files)))
 
-    def digests(self, files: Ints) -> list[str]:
-        return self._some("digest", files)
-
     def stamps(self, files: Ints) -> list[Stamp]:
         return list(map(Stamp, self._some("size", files), self._some("token", files)))
 
@@ -195,7 +203,7 @@ class PackedTable(FileTable):
             return self._values(files, [name])[0]
         return _python_values(self._all_rows([name])[name].take(self._current[files]))
 
-    def matching(self, field: Literal["url", "token", "digest"], values: Sequence[str]) -> tuple[Ints, Ints]:
+    def matching(self, field: SourceField, values: Sequence[str]) -> tuple[Ints, Ints]:
         import pyarrow.compute as pc  # slow to import, and only appends need it
 
         if not values:
@@ -248,8 +256,9 @@ class PackedTable(FileTable):
 
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
         files, records = np.array(files, np.int64), []
-        rows = zip(self._files(files, tables), self._rows(files, self._cell_columns), strict=True)
-        for (source, lines, bundles), (file, state, ranks, boxes, *lists, _) in rows:
+        rows = self._rows(files, ["modified", "decisions", *self._cell_columns])
+        for (source, lines, bundles), row in zip(self._files(files, tables), rows, strict=True):
+            modified, decisions, file, state, ranks, boxes, *lists, _ = row
             schema, encodings, labels = bundles.schema, list(map(Encoding, lines)), []
             for axis, (decoded, path) in enumerate(zip(schema.label_types, schema.label_variables, strict=True)):
                 numbers, texts, raws = lists[3 * axis : 3 * axis + 3]
@@ -258,17 +267,40 @@ class PackedTable(FileTable):
                 labels.append(Labels(keys, decoded, raw, encodings[len(schema.variables) + axis], variable=path))
             cells = load_cells(boxes, [len(found.keys) for found in labels], ranks)
             by_path = dict(zip(schema.variables, encodings, strict=False))
-            records.append(FileRecord(source, schema, by_path, bundles, tuple(labels), cells, file, State(state)))
+            if math.isnan(modified):  # earlier formats have it only where it is the stamp's token
+                modified = time_in_token(source.url, source.stamp.token)
+            record = FileRecord(
+                source=source,
+                schema=schema,
+                encodings=by_path,
+                tables=bundles,
+                labels=tuple(labels),
+                cells=cells,
+                id=file,
+                state=State(state),
+                modified=modified,
+                decisions=load_decisions(decisions),
+            )
+            records.append(record)
         return records
 
     def _files(self, files: Ints, tables: bool) -> Iterator[tuple[Source, list[str], Bundles]]:
         """Each file's source, the lines of its encodings, and its chunk tables."""
         rows = self._rows(files, _FILE_COLUMNS, tables)
-        for url, size, token, digest, fingerprints, number, encodings, *rest in rows:
+        for url, size, token, digest, fingerprints, checksum, is_remapped, number, encodings, *rest in rows:
             if fingerprints is None:
                 fingerprints = format1.fingerprints(self._blobs[number], encodings)
             schema = self.schema(number)
-            source = Source(url_from_bytes(url), Stamp(size, token), schema.format, digest, schema.scope, fingerprints)
+            source = Source(
+                url=url_from_bytes(url),
+                stamp=Stamp(size, token),
+                format=schema.format,
+                digest=digest,
+                scope=schema.scope,
+                fingerprints=fingerprints,
+                checksum=checksum,
+                is_remapped=is_remapped,
+            )
             bundles = Bundles(schema, {"common": self._blobs[rest[0]], "values": rest[1], "tables": rest[2]})
             yield source, encodings.split("\n"), bundles
 
@@ -297,6 +329,8 @@ class PackedTable(FileTable):
     def extended(self, records: Sequence[FileRecord], template: Template | None = None) -> Self:
         """Call `compacted` before keeping the result."""
         pinned = dump_template(template or self.template)
+        if not records and self.template_blob is not None and self._blobs[self.template_blob] == pinned:
+            return self
         segment = MemorySegment.of_records(records, len(self.settings.dims), self._blobs, pinned)
         segments = (*self.segments, segment) if len(segment) or segment.blobs else self.segments
         return replace(self, segments=segments, template_blob=[*self._blobs, *segment.blobs].index(pinned))
@@ -314,16 +348,24 @@ class PackedTable(FileTable):
             kept -= 1
         if kept == len(self.segments) - 1:
             return self
-        return replace(self, segments=(*self.segments[:kept], _merged(self.segments[kept:])))
+        first_blob = sum(len(segment.blobs) for segment in self.segments[:kept])
+        merged = _merged(self.segments[kept:], first_blob, self.template_blob)
+        return replace(self, segments=(*self.segments[:kept], merged))
 
 
-def _merged(segments: Sequence[Segment]) -> MemorySegment:
-    """One segment with the newest row of each id."""
+def _merged(segments: Sequence[Segment], first_blob: int, template_blob: int | None) -> MemorySegment:
+    """Make one segment of the last ones, with the newest row of each id.
+
+    Blobs keep their numbers, but those that nothing names any more are emptied, or each old template would stay.
+    """
     ledger = pa.concat_tables([segment.columns(None) for segment in segments]).unify_dictionaries()
     tables = [table for segment in segments for table in segment.tables(np.arange(len(segment)))]
     newest = _newest_rows(ledger["id"].to_numpy())
-    blobs = [blob for segment in segments for blob in segment.blobs]
-    return MemorySegment(ledger.take(newest).combine_chunks(), [tables[row] for row in newest.tolist()], blobs)
+    ledger = ledger.take(newest).combine_chunks()
+    named = {template_blob, *np.union1d(ledger["form"].to_numpy(), ledger["common"].to_numpy()).tolist()}
+    numbered = enumerate((blob for segment in segments for blob in segment.blobs), first_blob)
+    blobs = [blob if number in named else b"" for number, blob in numbered]
+    return MemorySegment(ledger, [tables[row] for row in newest.tolist()], blobs)
 
 
 def _newest_rows(ids: Ints) -> Ints:

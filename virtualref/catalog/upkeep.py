@@ -1,23 +1,19 @@
-"""Checking a catalog against its sources, and changing which sources it has or where they are."""
+"""Checking a catalog against its sources, and finding those that are named or gone."""
 
 import fnmatch
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
 
-from virtualref.catalog.store import Update
-from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.result import AppendResult
-from virtualref.concat.checks.losses import find_losses
-from virtualref.concat.records import FileRecord, State
-from virtualref.concat.refusals import leave_out
 from virtualref.concat.table import FileTable
 from virtualref.errors import (
     CatalogError,
-    CombineError,
     ReadError,
+    ScanError,
+    StaleSourceError,
     UsageError,
     VirtualRefError,
     count,
@@ -26,13 +22,13 @@ from virtualref.errors import (
     redact,
 )
 from virtualref.formats.pool import Progress
-from virtualref.formats.recheck import check_readable, reader_for
+from virtualref.formats.recheck import check_readable, has_checksum, reader_for
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage, urls
+from virtualref.storage.evidence import unmarked
 from virtualref.storage.globs import literal_start
-from virtualref.storage.secrets import find_secrets
 
 _BATCH = 256
 _MOST_STAMPS = 100  # that an append asks for, only to notice that files are gone
@@ -41,10 +37,21 @@ _GONE = (FileNotFoundError, IsADirectoryError)  # a deleted Zarr store may leave
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """The result of `configure`, `drop` or `relocate`: the version afterwards, and the URLs of the files affected."""
+    """The result of `configure`, `drop` or `relocate`.
+
+    Attributes
+    ----------
+    version
+        The catalog's version afterwards.
+    files
+        The URLs of the files affected.
+    restored
+        The URLs of the files that had lost a conflict to a dropped one, and have now taken its place.
+    """
 
     version: int
     files: list[str]
+    restored: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +65,8 @@ class Verification:
     problems
         By URL, the error that reading that source gives.
     restamped
-        Sources with a new stamp but an unchanged scan. They can be read, each at the price of a scan until
-        they are appended again.
+        Sources with a new stamp but the same checksum. They can be read, each at the price of reading all of it
+        until it is appended again.
     """
 
     checked: int
@@ -82,10 +89,13 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
         stamps = storage.stamps(record.url for record in records)
         for done, record in enumerate(records, first + 1):
             try:
-                if _current_stamp(record.source, stamps[record.url], reader) != record.source.stamp:
+                stamp = _current_stamp(record.source, stamps[record.url], reader)
+                if stamp != unmarked(record.source.stamp):
                     result.restamped.append(record.url)
                 for path in record.schema.variables if deep else ():
                     reader.check_stored(path, record.source, record.stored(path))
+                if deep and stamp == record.source.stamp:
+                    _check_bytes(record.source, storage)
             except ReadError as error:
                 result.problems[record.url] = error
             if progress is not None:
@@ -93,14 +103,35 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
     return result
 
 
-def _current_stamp(source: Source, found: Stamp | OSError, reader: Reader) -> Stamp:
-    """Raises ReadError if the source cannot be read as recorded."""
-    if isinstance(found, OSError):
+def _current_stamp(source: Source, stamp: Stamp | OSError, reader: Reader) -> Stamp:
+    """Raise ReadError if a source, for which the storage has given `stamp`, cannot be read as recorded."""
+    try:
+        if isinstance(stamp, OSError):
+            raise stamp
+        check_readable(source)
+        return reader.current_stamp(source, stamp)
+    except OSError as error:
+        raise unreadable(source.url, error) from error
+
+
+def _check_bytes(source: Source, storage: Storage) -> None:
+    """Raise ReadError if a file has other bytes under its recorded stamp."""
+    try:
+        is_same = not source.checksum or has_checksum(source, storage, source.stamp)
+    except OSError as error:
+        raise unreadable(source.url, error) from error
+    if not is_same:
+        raise StaleSourceError(
+            f"{source.url} has changed since it was scanned, though its size and time have not: its checksum differs. "
+            "Restore the old file, or append it with force=True (--force) to take its new contents."
+        )
+
+
+def unreadable(url: str, error: OSError) -> ReadError:
+    way_out = "Check storage_options and the storage"
+    if isinstance(error, _GONE):
         way_out = "Restore it, relocate it, or drop it with missing=True"
-        way_out = way_out if isinstance(found, _GONE) else "Check storage_options and the storage"
-        raise ReadError(f"cannot read {source.url}: {explain(found)}. {way_out}.")
-    check_readable(source)
-    return reader.current_stamp(source, found)
+    return ReadError(f"cannot read {url}: {explain(error)}. {way_out}.")
 
 
 def named_files(table: FileTable, patterns: Sequence[str]) -> Ints:
@@ -146,78 +177,42 @@ def missing_files(table: FileTable, storage: Storage) -> Ints:
     return gone
 
 
-def gone_notices(table: FileTable, result: AppendResult, patterns: Sequence[str], storage: Storage) -> list[str]:
-    """Of active files that an append did not meet: those that its `patterns` should have given, and local ones."""
+def check_unmet(table: FileTable, result: AppendResult, patterns: Sequence[str], storage: Storage) -> None:
+    """Look at active files that an append did not meet: those that its `patterns` should have given, and local ones.
+
+    The result gains a notice of those that are gone. If a web page lacked one that is still there, the page was no
+    listing, and its glob is rejected.
+    """
     if len(result.unchanged) == len(table):
-        return []
-    met = [*result.unchanged, *result.waiting, *(url for many in result.changes().values() for url in many)]
+        return
+    met = [*result.unchanged, *result.waiting, *result.rejected]
+    met += [url for many in result.changes().values() for url in many]
     files = table.active_but(table.matching("url", met)[0])
     starts = {"" if urls.is_http(one) or urls.is_chained(one) else literal_start(one) for one in patterns}
     near = files[np.any([table.starting_with(start) for start in starts], axis=0)[files]] if starts else files[:0]
-    named = (url for url in table.urls(near) if any(urls.is_under(url, one) or _matches(url, one) for one in patterns))
+    newest_first = table.urls(near)[::-1]  # the old ones may be gone for good reason, and would use up the requests
+    named = (url for url in newest_first if any(urls.is_under(url, one) or _matches(url, one) for one in patterns))
     suspects = dict.fromkeys([*islice(named, _MOST_STAMPS), *filter(urls.is_local, table.urls(files[:_MOST_STAMPS]))])
-    gone = [url for url, stamp in storage.stamps(suspects).items() if isinstance(stamp, _GONE)]
-    how_many = f"{'at least ' * (len(suspects) >= _MOST_STAMPS)}{count(len(gone), 'held file')}"
-    way_out = "Restore, relocate, or drop with missing=True (drop --missing)"
-    return (
-        [redact(f"{how_many} {'is' if len(gone) == 1 else 'are'} gone: {listed(gone, 3)}. {way_out}")] if gone else []
-    )
-
-
-def dropping(table: PackedTable, records: Sequence[FileRecord], storage: Storage) -> Update | None:
-    if not records:
-        return None
-    rest = table.extended(records)
-    for loss in find_losses(table, rest, (), reader_for(storage)):
-        raise CombineError(
-            f"nothing was dropped: {loss.path!r} would have gaps, and so become {loss.dtype}, but in {loss.url} "
-            f"{loss.cause}. Drop whole releases, or first append with {leave_out(loss.path)}."
+    stamps = storage.stamps(sorted(suspects))
+    gone = [url for url, stamp in stamps.items() if isinstance(stamp, _GONE)]
+    if gone:
+        how_many = count(len(gone), "held file")
+        if len(suspects) >= _MOST_STAMPS:
+            how_many = f"at least {how_many}"
+        way_out = "Restore, relocate, or drop with missing=True (drop --missing)"
+        result.notices.append(
+            redact(f"{how_many} {'is' if len(gone) == 1 else 'are'} gone: {listed(gone, 3)}. {way_out}")
         )
-    return Update(rest, "drop", {"dropped": [record.url for record in records]})
+    unlisted = [url for url, stamp in stamps.items() if not isinstance(stamp, _GONE) and "/." not in url]
+    for pattern in patterns:
+        lacking = [url for url in unlisted if _matches(url, pattern)]
+        if lacking and urls.is_http(urls.without_caches(pattern)):
+            result.rejected.setdefault(redact(pattern), _no_listing(pattern, lacking[0]))
 
 
-def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Update | None:
-    """Give the files under `old` their URLs under `new`, and the stamps that they have there."""
-    known = table.urls()
-    ids = np.array([number for number, url in enumerate(known) if _lies_under(url, old)], np.int64)
-    if not len(ids):
-        example = f" Its sources are like {table.source_urls()[0]}." if known else ""
-        raise CatalogError(f"no source lies under {old}, so nothing was relocated.{example}")
-    if old == new:
-        return None
-    records = table.records(ids)
-    moved = [urls.remap(record.url, {old: new}) for record in records]
-    for shown in find_secrets(moved, storage).values():
-        raise UsageError(f"{shown} holds a secret, which no catalog stores. {urls.SECRET_ADVICE}")
-    displaced = _displaced(table, dict(zip(moved, records, strict=True)))
-    stamps, reader = storage.stamps(moved), reader_for(storage)
-    for number, (record, url) in enumerate(zip(records, moved, strict=True)):
-        source = replace(record.source, url=url)
-        try:
-            source = replace(source, stamp=_current_stamp(source, stamps[url], reader))
-        except ReadError as error:
-            if record.state == State.ACTIVE:
-                raise CatalogError(f"nothing was relocated: {error}") from error
-        records[number] = replace(record, source=source)
-    return Update(table.extended(records + displaced), "relocate", {"moved": moved})
-
-
-def _lies_under(url: str, prefix: str) -> bool:
-    """It, or the file that it wraps."""
-    return urls.is_under(url, prefix) or (urls.is_chained(url) and urls.remap(url, {prefix: "/"}) != url)
-
-
-def _displaced(table: FileTable, arriving: Mapping[str, FileRecord]) -> list[FileRecord]:
-    """Rows that have one of the new URLs but hold nothing, as skipped copies do. They get the old URL in exchange."""
-    leaving = {record.id for record in arriving.values()}
-    ids = [number for number in table.find(arriving).values() if number not in leaving]
-    displaced = []
-    for record in table.records(ids, tables=False):
-        own, old = record.source, arriving[record.url].source
-        if record.state == State.ACTIVE or old.url in arriving:
-            raise CatalogError(
-                f"cannot relocate {old.url} to {own.url}, which the catalog holds already. Nothing was relocated. "
-                "Drop one of them, or name a narrower prefix."
-            )
-        displaced.append(replace(record, source=replace(own, url=old.url, stamp=old.stamp)))
-    return displaced
+def _no_listing(pattern: str, url: str) -> ScanError:
+    return ScanError(
+        f"cannot list {pattern}: the server's page does not link to {url}, which the catalog holds and the server does "
+        "not say is gone. So the page is no listing, such as one for logging in, and new files may be missing. Check "
+        "the URL and storage_options. If the server always hides that file, name it among the sources too."
+    )

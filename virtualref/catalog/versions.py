@@ -15,7 +15,7 @@ from virtualref.errors import CatalogError, explain
 from virtualref.storage import Storage, urls
 from virtualref.storage.transport import NotAtomicError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSIONS, HINT = "versions", "latest"
 _CREATE_ATTEMPTS = 4
 

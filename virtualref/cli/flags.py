@@ -154,6 +154,13 @@ combining = together(
     name_list("--identical", help="Variables to take from the first file unchecked."),
     name_list("--ragged", help="Dimensions whose length may differ between files."),
     click.option("--tolerance", type=float, help="By how much static float variables may differ."),
+    click.option(
+        "--prefer",
+        multiple=True,
+        metavar="RULE",
+        callback=lambda ctx, param, values: list(values) or None,
+        help="Which of two files wins a label: not:GLOB or highest:PATTERN. Repeat it for rules to try in order.",
+    ),
     scanning,
     _keyed_setting("--dim-names", "NAME=DIM,DIM", "Name the axes of a dataset.", lambda text: text.split(",")),
     _keyed_setting("--rename", "OLD=NEW", "Rename a variable or a dimension."),

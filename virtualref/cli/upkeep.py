@@ -52,7 +52,7 @@ def _commit_text(commit: "Commit") -> str:
 
 @click.command()
 @flags.catalog
-@click.option("--deep", is_flag=True, help="Also decode every chunk.")
+@click.option("--deep", is_flag=True, help="Also check each checksum, and decode every chunk.")
 @flags.as_json
 def verify(catalog: str, deep: bool, as_json: bool, **access: Any) -> None:
     """Check that every source is still as recorded. Exits with 1 if one is not."""
@@ -84,7 +84,7 @@ def status(catalog: str, every: Any, max_age: Any, since: Any, as_json: bool, **
 
 @click.command()
 @flags.catalog
-@click.option("--keep-last", type=int, metavar="N", help="Keep only the N highest labels.")
+@click.option("--keep-last", type=int, metavar="N", help="Keep only the N highest labels that have data.")
 @click.option("--labels", "--label", "labels", multiple=True, metavar="[DIM=]LABEL", help="Drop this label.")
 @click.option("--sources", "--source", "sources", multiple=True, metavar="URL", help="Drop this file, folder or glob.")
 @click.option("--before", metavar="LABEL", help="Drop the labels below this one.")
@@ -114,7 +114,9 @@ def relocate(catalog: str, old: str, new: str, as_json: bool, **access: Any) -> 
 
 
 def _report_change(change: "Change", verb: str, as_json: bool) -> None:
-    report(change, lambda: f"Version {change.version}: {count(len(change.files), 'file')} {verb}.", as_json=as_json)
+    lines = [f"restored {url}" for url in change.restored]
+    lines.append(f"Version {change.version}: {count(len(change.files), 'file')} {verb}.")
+    report(change, lambda: "\n".join(lines), as_json=as_json)
 
 
 @click.command()

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.concat.labels import key_dtype
+from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable, distinct
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
 from virtualref.model.meaning import ROUNDING
 from virtualref.model.stored import Attrs
+from virtualref.model.units import is_same_unit
 
 _INDEX_BITS = 32  # an "index" key is the file's id, shifted by this, plus the position in the file
 NOWHERE = -2  # the position of a label that its file no longer supplies. It is next to no other
@@ -28,8 +30,10 @@ class Axis(NamedTuple):
     offsets: Ints  # by file, where its labels begin in `positions`; and then their end
 
     @classmethod
-    def of(cls, table: FileTable, axis: int, file: Ints, start: Ints, stop: Ints) -> "Axis":
-        """Of the labels in some ranges of some files. Raises ValueError if they have no common order."""
+    def of(
+        cls, table: FileTable, schemas: Mapping[int, Schema], axis: int, file: Ints, start: Ints, stop: Ints
+    ) -> "Axis":
+        """Sort the labels in some ranges of files that have these `schemas`. Raise ValueError if they have no order."""
         lengths = table.lengths[:, axis]
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
@@ -41,7 +45,7 @@ class Axis(NamedTuple):
             items = np.flatnonzero((opened - closed).cumsum())
             file = np.repeat(np.arange(len(lengths)), lengths)[items]
             within = items - offsets[file]
-        types = {number: schema.label_types[axis] for number, schema in table.active_schemas.items()}
+        types = {number: schema.label_types[axis] for number, schema in schemas.items()}
         common = common_label_type(list(types.values()))
         keys = _keys(table, axis, file, within, types, common) if common else (file << _INDEX_BITS) + within
         widths = {number: own.dtype.itemsize for number, own in types.items() if own and own.dtype.kind == "f"}
@@ -74,7 +78,8 @@ def common_label_type(types: Sequence[DecodedType | None]) -> DecodedType | None
         return None
     if len(known) < len(types):
         raise ValueError("only some of the files have labels")
-    if len({(decoded.units, decoded.calendar) for decoded in known if decoded.units}) > 1:
+    stated = [(decoded.units, decoded.calendar) for decoded in known if decoded.units]
+    if any(calendar != stated[0][1] or not is_same_unit(units, stated[0][0]) for units, calendar in stated):
         raise ValueError("the units differ")
     (dtype, time_units), described = CommonType.common(known), max(known, key=lambda own: bool(own.units))
     return DecodedType(dtype, dtype, time_units, described.units, described.calendar)

@@ -1,7 +1,8 @@
 """What one file supplies at each of its cells. A cell is a combination of labels, one for each combine dimension."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
+from enum import IntEnum
+from itertools import compress, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,35 @@ from numpy.typing import ArrayLike
 
 from virtualref.model.chunks import Ints
 
-REMOVED = np.iinfo(np.int32).min  # the priority of cells that were dropped, or that other files have taken over
 MAX_BOXES = 1 << 25  # of one file
+
+
+class Removal(IntEnum):
+    """Why a box is not part of the dataset. These numbers are stored in place of a priority."""
+
+    UNKNOWN = -(2**31)  # catalog formats 1 and 2 recorded no reason
+    RETIRED = -(2**31) + 1  # by `before`, `older_than` or `keep_last`
+    LABEL_DROPPED = -(2**31) + 2
+    FILE_DROPPED = -(2**31) + 3
+    BEATEN = -(2**31) + 4  # other files have won all that it holds
+    FORGOTTEN = -(2**31) + 5  # its file was missing or empty
+    VACATED = -(2**31) + 6  # it was beaten, and the winner has just left. This one is never stored
+
+
+REMOVED = int(Removal.UNKNOWN)
+HIGHEST_REMOVAL = int(max(Removal))
 
 
 def is_live(priority: np.ndarray) -> np.ndarray:
     """Tell, for each priority, whether its box is part of the dataset."""
-    return priority != REMOVED
+    return priority > HIGHEST_REMOVAL
+
+
+class Region(NamedTuple):
+    """A rectangular part of a file's cells, as positions in the file along each combine dimension."""
+
+    start: tuple[int, ...]
+    stop: tuple[int, ...]  # exclusive
 
 
 class Cells(NamedTuple):
@@ -49,6 +72,32 @@ class Cells(NamedTuple):
         """A copy with more edges."""
         edges = [np.union1d(own, np.array(new, np.int64)) for own, new in zip(self.edges, more, strict=True)]
         return self.like([along[:-1] for along in edges], edges)
+
+    def boxes_in(self, start: Sequence[int], stop: Sequence[int]) -> tuple[slice, ...]:
+        """Select the boxes between two corners, which must lie on edges of the grid."""
+        bounds = zip(self.edges, start, stop, strict=True)
+        return tuple(slice(*edges.searchsorted((low, high)).tolist()) for edges, low, high in bounds)
+
+    def cut_around(self, regions: Iterable[Region]) -> "Cells":
+        """Return a copy that has edges wherever one of the regions begins or ends."""
+        corners = np.array([corner for region in regions for corner in region], np.int64)
+        return self.cut(corners.reshape(-1, len(self.edges)).T)
+
+    def painted(self, priorities: Mapping[Region, int]) -> "Cells":
+        """Return a copy in which some regions have another priority."""
+        cells = self.cut_around(priorities)
+        for region, priority in priorities.items():
+            cells.priority[cells.boxes_in(*region)] = priority
+        return cells
+
+    def regions(self) -> list[Region]:
+        """Return the boxes in C order."""
+        spans = product(*(pairwise(edges.tolist()) for edges in self.edges))
+        return [Region(*zip(*box, strict=True)) for box in spans]
+
+    def as_lists(self) -> list[list[int]]:
+        """Return the edges and the priorities in a form that can be compared."""
+        return [array.ravel().tolist() for array in (*self.edges, self.priority)]
 
     def joined(self) -> "Cells":
         """Without the edges that separate nothing."""

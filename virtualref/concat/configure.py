@@ -1,7 +1,7 @@
 """Giving a file table other settings. Drops and corrections stand, and nothing changes unless every file fits."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,33 +9,42 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.convert import to_records
-from virtualref.concat.append.history import candidate, is_unchanged
-from virtualref.concat.append.run import Scanner, warn_of_unknown_names
+from virtualref.concat.append.identity import has_same_bytes
+from virtualref.concat.append.rescan import with_recorded_labels
+from virtualref.concat.append.returning import new_names
+from virtualref.concat.append.run import warn_of_unknown_names
+from virtualref.concat.append.scanner import Scanner
+from virtualref.concat.append.shown_attributes import refresh_attributes
 from virtualref.concat.append.sources import emptying
-from virtualref.concat.cells import REMOVED
+from virtualref.concat.append.stepping_in import apply_preferences, step_in
+from virtualref.concat.append.update import Candidates
+from virtualref.concat.cells import is_live
 from virtualref.concat.checks.compare import Comparer
 from virtualref.concat.checks.fit import lossy, misfits, place, unlike_labels
 from virtualref.concat.checks.losses import find_losses
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.conflicts import check_no_new_conflict, settle
+from virtualref.concat.decisions import Decider
 from virtualref.concat.placement import Placement
-from virtualref.concat.records import FileRecord, LabelledScan, State
+from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import by_cause, for_all
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import LISTS, OnConflict
 from virtualref.concat.table import FileTable, Table, first_of_each
 from virtualref.concat.template import Template
+from virtualref.concat.winners import ConflictPolicy
 from virtualref.errors import CombineError, PreparationError, ScanError, VirtualRefError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.formats.recheck import reader_for
 from virtualref.model.chunks import Ints
 from virtualref.model.stored import Scan, is_named, split_path
 from virtualref.read import Reader
+from virtualref.storage.evidence import unmarked
 
 
 class Rescans(NamedTuple):
     urls: list[str]  # of the files that were scanned again
-    changed: list[str]  # those of them that have a new stamp, and were taken as an append would take them
+    changed: list[str]  # those of them that have a new stamp, or have taken labels from another file
 
 
 def configure(
@@ -48,10 +57,22 @@ def configure(
     numbers = [number for number, schema in before.active_schemas.items() if change.needs_scan(schema)]
     files = before.active[np.isin(before.schemas[before.active], numbers)]
     old = before.records(files, tables=False)
-    table, changed = _renewed(table, old, change, scanner, on_conflict, reader) if old else (table, [])
+    table, renewed, vacating = _renewed(table, old, change, scanner, on_conflict) if old else (table, {}, [])
     _check(before, table, table.active if change.is_stricter() else np.intersect1d(files, table.active), files, reader)
+    scanned = [record.url for record in old]
+    changed = [one.url for one in old if unmarked(one.source.stamp) != unmarked(renewed[one.id].source.stamp)]
+    if table.settings.prefer and table.settings.prefer != before.settings.prefer:
+        reconsidered = apply_preferences(table, scanner.storage)
+        table = reconsidered.table
+        renewed |= reconsidered.records
+        changed += [*reconsidered.result.added, *reconsidered.result.replaced]
+    restored = step_in(table, vacating, scanner.storage)
+    renewed |= restored.records
+    changed += [*restored.result.added, *restored.result.replaced]
+    table = refresh_attributes(before, restored.table, renewed, scanner.storage)
     warn_of_unknown_names(table)
-    return table, Rescans([record.url for record in old], changed)
+    scanned += [record.url for record in renewed.values()]
+    return table, Rescans(list(dict.fromkeys(scanned)), list(dict.fromkeys(changed)))
 
 
 class _Change:
@@ -122,9 +143,11 @@ class _Change:
 
 
 def _renewed(
-    table: Table, old: Sequence[FileRecord], change: _Change, scanner: Scanner, on_conflict: OnConflict, reader: Reader
-) -> tuple[Table, list[str]]:
-    """With new records for those files; and the URLs of the ones that have a new stamp."""
+    table: Table, old: Sequence[FileRecord], change: _Change, scanner: Scanner, on_conflict: OnConflict
+) -> tuple[Table, dict[int, FileRecord], list[FileRecord]]:
+    """Scan those files again. Return the table, their new records, and the old ones of files that have lost fields."""
+    returning = Candidates(table, scanner.storage, ConflictPolicy(on_conflict))
+    reader = returning.reader
     for record in (record for record in old if record.url.startswith("data:")):
         raise CombineError(
             f"cannot change the settings for {listed(record.schema.variables)}, which came from references that hold "
@@ -138,34 +161,36 @@ def _renewed(
             if isinstance(scan, ScanError):
                 unscannable[url] = _unscannable(scan)
                 continue
-            is_touched = scan.source.stamp != record.source.stamp  # which under "replace" makes it a correction
-            if not is_touched or (on_conflict != "replace" and is_unchanged(record, scan.source, reader)):
+            if has_same_bytes(record.source, scan.source, scanner.storage):
                 same.add(record.id)
             keeps_all = record.id in same and not change.may_relabel(record.schema)
-            yield _with_labels(scan, record, table, keeps_all=keeps_all)
+            yield with_recorded_labels(scan, record, table, keeps_all=keeps_all)
 
     records, refused = to_records(scans(), table, reader)
     _raise_any(unscannable)
     _raise_any(refused | emptying(table, records))
-    align, carried, candidates = Align(table.settings, table.template), [], []
+    carried = []
+    candidates = []
+    vacating = []
     for before, record in zip(old, records, strict=True):
         new = replace(record, id=before.id)
         if before.id in same:
-            carried.append(_with_history(new, before))
+            carried.append(_with_history(new, before, returning.decider))
         else:
-            candidates.append(candidate(before, new, align, on_conflict, False, reader, is_renewed=True))
+            candidates.append(returning.of(before, new))
+            if returning.vacates(before, new.url):
+                vacating.append(before)
     renewed = sorted([*carried, *(one.record for one in candidates)], key=lambda record: record.id)
     template = _template(table, old, [record for record in renewed if record.state == State.ACTIVE])
     _raise_any(unlike_labels(table, renewed))
     if isinstance(placed := place(table.extended([], template), renewed), dict):
         raise next(iter(placed.values()))
-    settled = settle(
-        *placed, candidates, on_conflict, partial(Comparer, *placed, reader, Align(table.settings, template))
-    )
+    comparer = partial(Comparer, *placed, reader, Align(table.settings, template))
+    settled = settle(*placed, candidates, returning.policy, comparer)
     _raise_any(settled.rejected)
-    final = {record.id: record for record in carried} | settled.records
-    restamped = [new.url for new, before in zip(records, old, strict=True) if new.source.stamp != before.source.stamp]
-    return table.extended([final[file] for file in sorted(final)], template), restamped
+    final = {record.id: record for record in [*carried, *returning.hashed(settled)]}
+    by_id = {record.id: record for record in renewed}
+    return table.extended([final[file] for file in sorted(final)], template), by_id, vacating
 
 
 def _unscannable(error: ScanError) -> ScanError:
@@ -184,24 +209,11 @@ def _raise_any(errors: Mapping[str, VirtualRefError]) -> None:
         raise error
 
 
-def _with_labels(scan: Scan, old: FileRecord, table: FileTable, *, keeps_all: bool) -> Scan:
-    """Labels that come from a URL stay as they are: it may have changed, and a function is not stored."""
-    settings = table.settings
-    labels = {
-        dim: own._replace(attrs=table.template.labels[dim])
-        for dim, rule, own in zip(settings.dims, settings.rules, old.labels, strict=True)
-        if keeps_all or (rule and rule.kind in ("name", "regex", "function") and not _has_several(scan, dim))
-    }
-    return LabelledScan(**{one.name: getattr(scan, one.name) for one in fields(scan)}, labels=labels)
-
-
-def _has_several(scan: Scan, dim: str) -> bool:
-    return any(one.shape[one.dims.index(dim)] != 1 for one in scan.arrays.values() if dim in one.dims)
-
-
-def _with_history(new: FileRecord, old: FileRecord) -> FileRecord:
-    """The same file keeps its priorities by position, whatever its labels have become."""
-    if new.schema.is_empty or (new.lengths != old.lengths and (old.cells.priority != REMOVED).all()):
+def _with_history(new: FileRecord, old: FileRecord, decider: Decider) -> FileRecord:
+    """Give the same file its priorities by position, whatever its labels have become, and hash its decisions anew."""
+    source = replace(new.source, checksum=new.source.checksum or old.source.checksum)
+    new = replace(new, source=source, modified=old.modified)
+    if new.schema.is_empty or (new.lengths != old.lengths and is_live(old.cells.priority).all()):
         return new
     if new.lengths != old.lengths:
         raise CombineError(
@@ -209,7 +221,14 @@ def _with_history(new: FileRecord, old: FileRecord) -> FileRecord:
             f"{old.lengths}, so its drops and corrections cannot stand. Drop it, or start a new catalog."
         )
     cells = new.cells.cut(old.cells.edges)
-    return new.with_cells(cells._replace(priority=old.cells.cut(cells.edges).priority), State.SUPERSEDED)
+    new = new.with_cells(cells._replace(priority=old.cells.cut(cells.edges).priority), State.SUPERSEDED)
+    names = new_names(old.schema, new.schema)
+    losses = [
+        decision._replace(variables=tuple(sorted(names.get(path, path) for path in decision.variables)))
+        for decision in old.decisions
+        if decision.priority is not None
+    ]
+    return decider.completed(new, losses)
 
 
 def _template(table: FileTable, old: Sequence[FileRecord], records: Sequence[FileRecord]) -> Template:
@@ -223,7 +242,7 @@ def _template(table: FileTable, old: Sequence[FileRecord], records: Sequence[Fil
         template = template.extended(kept.get(file) or _lying_as(before, by_id[file], schemas[file]))
     for own in [*kept.values(), *(record.template for record in records)]:
         template = template.agreeing_with(own)
-    return template
+    return replace(template, is_current=before.is_current)
 
 
 def _part_of(template: Template, schema: Schema) -> Template:

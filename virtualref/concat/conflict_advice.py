@@ -33,17 +33,39 @@ def place_of(table: FileTable, placement: Placement, row: int) -> str:
 
 
 def held_by_another(
-    table: FileTable, placement: Placement, row: int, holder: int, shared: Sequence[str], why_apart: str, own: Template
+    table: FileTable,
+    placement: Placement,
+    rows: tuple[int, int],
+    *,
+    shared: Sequence[str],
+    difference: str,
+    are_complementary: bool,
+    is_tie: bool,
+    template: Template,
 ) -> CombineError:
-    """`why_apart` is given where the files would merge if what they share were equal. `own` is the new one's."""
-    new, old = table.records(placement.boxes.file[[row, holder]], tables=False)
+    """Make the refusal of a file whose values differ from those that another holds at the same label.
+
+    Parameters
+    ----------
+    rows
+        The blocks of the new file and of the one that holds the label.
+    shared, difference
+        The data variables that both have, and how the two differ.
+    are_complementary
+        Whether each also has a variable of its own.
+    is_tie
+        Whether on_conflict="replace" was given, and nothing shows which file is the later.
+    template
+        That of the new file.
+    """
+    row = rows[0]
+    new, old = table.records(placement.boxes.file[list(rows)], tables=False)
     label, settings = place_of(table, placement, row), table.settings
     what = f"{listed(shared, 3)} at {label}" if shared else label
-    if keeping := _telling_apart(settings, new, old, _ancillary(own)):
+    if keeping := _telling_apart(settings, new, old, _ancillary(template)):
         way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}"
-    elif why_apart:
-        way_out = f"They would merge if that were equal, but {why_apart}. Combine them separately, or pass "
-        way_out += f"{leave_out(*shared)}."
+    elif are_complementary:
+        way_out = f"They would merge if that were equal. Combine them separately, or pass {leave_out(*shared)}."
     else:
         by_order = f", or {labelling(settings, settings.dims[0], 'index')} for the order given"
         way_out = f"To keep both, pass a label= that tells them apart{by_order * (len(settings.dims) == 1)}. "
@@ -51,9 +73,18 @@ def held_by_another(
             flags = ["--dim", f"{','.join(settings.dims)},step", "--label", rf"step=regex:{re.escape(lead[1])}(\d+)"]
             way_out += f"For the lead time in the name, that is {shlex.join(flags)}. "
         way_out += NEW_CATALOG
+    if is_tie:
+        choice = (
+            'on_conflict="replace" cannot tell which is the later, as their modification times do not differ. Say so '
+            "with prefer= (--prefer), or name the two files in their order."
+        )
+    else:
+        choice = (
+            'If one is a correction, on_conflict="replace" takes the later and on_conflict="skip" keeps the old values '
+            "(--on-conflict), or prefer= (--prefer) chooses by their URLs."
+        )
     return Conflict(
-        f"cannot combine {new.url}: it has {what}, which {old.url} already holds. {way_out} If one is a correction, "
-        'on_conflict="replace" discards the old values and on_conflict="skip" the new (--on-conflict).'
+        f"cannot combine {new.url}: it has {what}, which {old.url} already holds, and {difference}. {way_out} {choice}"
     )
 
 

@@ -1,4 +1,4 @@
-"""Taking files or labels out of a file table. It remembers them, so that they do not come back."""
+"""Choosing the labels that a drop takes out, and marking them in the files' records."""
 
 import datetime as dt
 import math
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from virtualref.concat.align import Align
 from virtualref.concat.axes import Axis
-from virtualref.concat.cells import REMOVED
+from virtualref.concat.cells import Removal, is_live
 from virtualref.concat.labels import in_utc, show
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
@@ -22,35 +23,63 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def without_files(table: FileTable, files: Ints) -> list[FileRecord]:
-    return [record.dropped() for record in table.records(files, tables=False) if record.state == State.ACTIVE]
-
-
 def without_labels(
     table: FileTable, *, labels: Any = None, before: Any = None, keep_last: int | None = None, age: float | None = None
 ) -> list[FileRecord]:
-    """The records that change. One criterion is given. It is for the first dimension, unless `labels` names others.
+    """Return the records that change when labels are dropped by one criterion.
 
-    `age` is in seconds, and for the first dimension that has dates.
+    It is for the first dimension, unless `labels` names others. `age` is in seconds, and for the first dimension that
+    has dates. Files that are out of the dataset at those labels are marked too, or they would step in later.
     """
     if not len(table.active) or (isinstance(labels, Mapping) and not labels):
         return []
-    placement, dims = Placement.of(table), table.settings.dims
+    dims = table.settings.dims
+    placement = _with_removed_boxes(table)
     axes = placement.axes
     chosen = [np.ones(len(axis.keys), bool) for axis in axes]
     if keep_last is not None:
-        chosen[0][-keep_last:] = False
-    elif before is not None or age is not None:
-        at, before = (0, before) if age is None else (_first_with_dates(axes, dims), _time_ago(age))
-        chosen[at][_find(before, axes[at], dims[at], _index(axes[at]))[0] :] = False
-    for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)] * (labels is not None):
-        if dim not in dims:
-            raise UsageError(f"labels names {dim!r}, but the files are combined along {list(dims)}")
-        axis = axes[dims.index(dim)]
-        chosen[dims.index(dim)] = np.isin(np.arange(len(axis.keys)), list(_positions(values, axis, dim)))
+        with_data = _with_data(table, placement, 0)
+        chosen[0][with_data[-keep_last] if keep_last <= len(with_data) else 0 :] = False
+    elif before is not None:
+        chosen[0][_find(before, axes[0], dims[0], _index(axes[0]))[0] :] = False
+    elif age is not None:
+        at = _first_with_dates(axes, dims)
+        first_young = _find(_time_ago(age), axes[at], dims[at], _index(axes[at]))[0]
+        chosen[at][min(first_young, _with_data(table, placement, at)[-1]) :] = False
+    else:
+        for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)]:
+            if dim not in dims:
+                raise UsageError(f"labels names {dim!r}, but the files are combined along {list(dims)}")
+            axis = axes[dims.index(dim)]
+            chosen[dims.index(dim)] = np.isin(np.arange(len(axis.keys)), list(_positions(values, axis, dim)))
+    reason = Removal.RETIRED if labels is None else Removal.LABEL_DROPPED
     parts = zip(chosen, placement.edges, placement.interval.T, strict=True)
     is_hit = np.all([np.logical_or.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts], axis=0)
-    return [_without(record, axes, chosen) for record in table.records(distinct(placement.boxes.file[is_hit]))]
+    files = distinct(placement.boxes.file[is_hit & (placement.boxes.priority != reason)])
+    return [_without(record, axes, chosen, reason) for record in table.records(files)]
+
+
+def _with_removed_boxes(table: FileTable) -> Placement:
+    """Place the boxes that could come back too. Under label="index" they have no position that a user could name."""
+    priority = table.boxes().priority
+    could_return = ~is_live(priority) & (priority != Removal.RETIRED)
+    has_labels = all(all(schema.label_types) for schema in table.active_schemas.values())
+    return Placement.of(table, could_return if has_labels and could_return.any() else None)
+
+
+def _with_data(table: FileTable, placement: Placement, axis: int) -> Ints:
+    """Return the positions on one axis at which some field is written. If there is none, all in the dataset count."""
+    boxes = placement.boxes
+    align = Align(table.settings, table.template)
+    is_written = np.zeros((table.schemas.max() + 1, len(boxes.absences)), bool)
+    for number, schema in table.active_schemas.items():
+        is_written[number] = [bool(align.defining(schema) - absent) for absent in boxes.absences]
+    live = is_live(boxes.priority)
+    has_data = live & is_written[table.schemas[boxes.file], boxes.absent]
+    edges = placement.edges[axis]
+    counts = np.zeros(len(edges) - 1, bool)
+    counts[placement.interval[has_data if has_data.any() else live, axis]] = True
+    return np.flatnonzero(np.repeat(counts, np.diff(edges)))
 
 
 def _first_with_dates(axes: Sequence[Axis], dims: Sequence[str]) -> int:
@@ -68,11 +97,12 @@ def _time_ago(seconds: float) -> str:
     return (now - min(dt.timedelta(seconds=seconds), now - dt.datetime(1678, 1, 1))).isoformat()
 
 
-def _without(record: FileRecord, axes: Sequence[Axis], chosen: Sequence[np.ndarray]) -> FileRecord:
+def _without(record: FileRecord, axes: Sequence[Axis], chosen: Sequence[np.ndarray], reason: Removal) -> FileRecord:
     positions = [axis.positions[slice(*axis.offsets[record.id : record.id + 2])] for axis in axes]
-    masks = [mask[np.maximum(own, 0)] for mask, own in zip(chosen, positions, strict=True)]
+    masks = [mask[np.maximum(own, 0)] & (own >= 0) for mask, own in zip(chosen, positions, strict=True)]
     cells = record.cells.cut(np.flatnonzero(np.diff(mask)) + 1 for mask in masks)
-    cells.priority[np.ix_(*(mask[edges[:-1]] for mask, edges in zip(masks, cells.edges, strict=True)))] = REMOVED
+    boxes = np.ix_(*(mask[edges[:-1]] for mask, edges in zip(masks, cells.edges, strict=True)))
+    cells.priority[boxes] = np.where(cells.priority[boxes] == Removal.RETIRED, Removal.RETIRED, reason)
     return record.with_cells(cells, State.DROPPED)
 
 

@@ -25,6 +25,8 @@ def _flag(name: str) -> str:
 def _texts(name: str, value: Any) -> Iterator[str]:
     if name == "set_attrs":
         yield from (f"{path}:{key}={_attribute(key, one)}" for path in value for key, one in value[path].items())
+    elif name == "prefer" and isinstance(value, list | tuple):  # a comma in a rule is text
+        yield from value
     elif isinstance(value, Mapping):
         yield from (f"{key}={text}" for key, one in value.items() for text in _texts(name, one))
     elif value is not None and value not in ([], ()):

@@ -1,14 +1,16 @@
 """Where the files' cells lie in the dataset. The work follows the files, not the product of their labels."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.axes import NOWHERE, Axis
-from virtualref.concat.cells import MAX_BOXES, is_live
+from virtualref.concat.axes import NOWHERE, Axis, common_label_type
+from virtualref.concat.cells import MAX_BOXES, Region, is_live
 from virtualref.concat.records import State
+from virtualref.concat.schema import Schema
 from virtualref.concat.table import Boxes, FileTable, distinct
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ranges
@@ -40,15 +42,22 @@ class Placement:
     step: Ints
 
     @classmethod
-    def of(cls, table: FileTable) -> "Placement":
-        """Raises ValueError if the labels have no common order, or cut a file into too many blocks."""
+    def of(cls, table: FileTable, removed: np.ndarray | None = None) -> "Placement":
+        """Place the boxes that are in the dataset, and those `removed` ones that a mask over `table.boxes()` selects.
+
+        Raises ValueError if the labels have no common order, or cut a file into too many blocks.
+        """
         boxes = table.boxes()
         # The state is asked too: only active files' URLs are checked when a foreign catalog is opened.
         live = is_live(boxes.priority) & (table.states == State.ACTIVE)[boxes.file]
+        schemas = table.active_schemas
+        if removed is not None:
+            schemas = _with_comparable_schemas(table, distinct(boxes.file[removed]))
+            live |= removed & np.isin(table.schemas[boxes.file], list(schemas))
         if not live.all():
             boxes = _taken(boxes, live)
         spans = list(zip(boxes.start.T, boxes.stop.T, strict=True))
-        axes = tuple(Axis.of(table, number, boxes.file, *span) for number, span in enumerate(spans))
+        axes = tuple(Axis.of(table, schemas, number, boxes.file, *span) for number, span in enumerate(spans))
         cuts = [_Cut.of(axis, boxes.file, *span) for axis, span in zip(axes, spans, strict=True)]
         counts = np.prod([cut.parts for cut in cuts], axis=0, dtype=float)
         parts = [cut.first for cut in cuts]
@@ -86,6 +95,18 @@ class Placement:
         order = np.lexsort((*(-values[rows].astype(np.int64) for values in preferences), places))
         return rows[order[np.diff(places[order], prepend=-1) > 0]]
 
+    def region(self, row: int) -> Region:
+        """Return the cells of its file that a block covers."""
+        start = []
+        stop = []
+        for edges, interval, corner, step in zip(
+            self.edges, self.interval[row].tolist(), self.start[row].tolist(), self.step[row].tolist(), strict=True
+        ):
+            length = int(edges[interval + 1] - edges[interval])
+            start.append(min(corner, corner + step * (length - 1)))
+            stop.append(start[-1] + length)
+        return Region(tuple(start), tuple(stop))
+
     def windows(self, rows: Ints, along: Sequence[int]) -> Windows:
         """Some blocks, along some of the axes."""
         start, step, length, origin = np.empty((4, len(along), len(rows)), np.int64)
@@ -94,6 +115,20 @@ class Placement:
             start[column], step[column] = self.start[:, axis][rows], self.step[:, axis][rows]
             length[column], origin[column] = np.diff(edges)[interval], edges[interval]
         return Windows(self.boxes.file[rows], start.T, step.T, length.T, origin.T)
+
+
+def _with_comparable_schemas(table: FileTable, files: Ints) -> dict[int, Schema]:
+    """Return the active schemas, and those of some other files as far as their labels can be ordered among these."""
+    schemas = dict(table.active_schemas)
+    for number in table.first_files(files):
+        schema = table.schema(number)
+        if schema.is_empty:
+            continue
+        with suppress(ValueError):
+            for types in zip(*{known.label_types for known in (*schemas.values(), schema)}, strict=True):
+                common_label_type(types)
+            schemas[number] = schema
+    return schemas
 
 
 class _Cut(NamedTuple):

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.cells import REMOVED, Cells
+from virtualref.concat.cells import Cells, Region, Removal, is_live
 from virtualref.concat.labels import Labels
 from virtualref.concat.schema import Schema, Variable
 from virtualref.concat.template import Template
@@ -20,12 +21,21 @@ from virtualref.model.stored import Scan, StoredArray
 
 
 class State(IntEnum):
-    """What was decided about a file. It is reconsidered only on a new stamp, or by force."""
+    """Whether a file is part of the dataset, and if not, what took out the last of its cells."""
 
     ACTIVE = 0
     SUPERSEDED = 1
     SKIPPED = 2
     DROPPED = 3
+
+
+class Decision(NamedTuple):
+    """The values that a drop by name or a lost conflict was about. It stands for as long as they are the same."""
+
+    region: Region
+    variables: tuple[str, ...]  # their paths
+    digest: str  # of their values; see `concat/hashing.py`
+    priority: int | None = None  # that the region had when it lost a conflict
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -63,6 +73,8 @@ class FileRecord:
     cells: Cells
     id: int = -1  # counts files in their order of arrival. A later record with the same id takes this one's place
     state: State = State.ACTIVE
+    modified: float | None = None  # when it was written, in seconds since 1970. A touch or a move does not change that
+    decisions: tuple[Decision, ...] = ()  # where two overlap, the later one holds
     # Only while the file is being appended:
     template: Template = Template()  # noqa: RUF009 (what it would fix, if it were the first file)
     origin: Template | None = None  # as for `LabelledScan`
@@ -91,11 +103,12 @@ class FileRecord:
 
     def with_cells(self, cells: Cells, idle: State) -> "FileRecord":
         """`idle` is its state if they are all removed."""
-        return replace(self, cells=cells.joined(), state=idle if (cells.priority == REMOVED).all() else self.state)
+        return replace(self, cells=cells.joined(), state=self.state if is_live(cells.priority).any() else idle)
 
-    def dropped(self) -> "FileRecord":
-        cells = self.cells._replace(priority=np.full_like(self.cells.priority, REMOVED))
-        return self.with_cells(cells, State.DROPPED)
+    def dropped(self, reason: Removal = Removal.FORGOTTEN) -> "FileRecord":
+        """Return the record with all that it has in the dataset removed for this reason."""
+        priority = np.where(is_live(self.cells.priority), np.int32(reason), self.cells.priority)
+        return self.with_cells(self.cells._replace(priority=priority), State.DROPPED)
 
 
 def stored_array(

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypedDict
 
 import cloudpickle
 
+from virtualref.concat.prefer import check_rule
 from virtualref.errors import CombineError, UsageError, check_choice
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.preparation import STEPS, VALID_TIME, Preparation
@@ -76,6 +77,7 @@ class CombineOptions(TypedDict, total=False):
     set_attrs: Mapping[str, Mapping[str, Any]] | None
     promote: Mapping[str, str] | None
     tolerance: float | None
+    prefer: Names
 
 
 def parse_names(names: Names) -> tuple[str, ...]:
@@ -90,7 +92,7 @@ def parse_group(group: str | None) -> str:
 class Settings(Mapping[str, Any]):
     """The settings, by attribute or, as the keywords that would give them, by key.
 
-    `tolerance` and those that prepare files are listed only where they are set.
+    `tolerance`, `prefer` and those that prepare files are listed only where they are set.
     """
 
     dims: tuple[str, ...] = ("release",)
@@ -102,6 +104,7 @@ class Settings(Mapping[str, Any]):
     group: str | None = None
     on_unsupported: Literal["raise", "skip"] = "raise"
     tolerance: float = 0
+    prefer: tuple[str, ...] = ()  # the rules, in the order in which they are tried
     steps: Preparation = field(default_factory=Preparation)  # `dim_names`, `rename`, `isel`, `set_attrs` and `promote`
     functions: Mapping[str, Callable[[str], Any]] = field(default_factory=dict, compare=False, repr=False)
 
@@ -141,7 +144,17 @@ class Settings(Mapping[str, Any]):
         merged["set_attrs"] |= {name: own | added["set_attrs"].get(name, {}) for name, own in self.set_attrs.items()}
         merged |= {name: [*self[name], *parse_names(given.get(name))] for name in LISTS}
         merged["tolerance"] = max(self.tolerance, _parse_tolerance(given.get("tolerance")))
+        merged["prefer"] = self._extended_rules(parse_names(given.get("prefer")))
         return self.replaced({**given, **merged, "on_unsupported": given.get("on_unsupported") or self.on_unsupported})
+
+    def _extended_rules(self, given: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the rules of `prefer` after an append. Their order matters, so it may only add to their end."""
+        if any(stored != rule for stored, rule in zip(self.prefer, given, strict=False)):
+            raise CombineError(
+                f"prefer={list(given)} does not begin like the stored prefer={list(self.prefer)}, and an append only "
+                "adds to the settings. Leave it out, or change it with `virtualref configure`."
+            )
+        return max(self.prefer, given, key=len)
 
     def replaced(self, given: Mapping[str, Any]) -> "Settings":
         """With each that is given in place of ours; None unsets one. Raises CombineError for one that is fixed."""
@@ -164,6 +177,9 @@ class Settings(Mapping[str, Any]):
             if clash := set(names) & (needed if name == "drop_variables" else set(self.dims)):
                 raise UsageError(f"{name} cannot name {min(clash)!r}, which files are combined along")
         changes |= {"tolerance": _parse_tolerance(given.get("tolerance")), "steps": Preparation.of(given)}
+        changes["prefer"] = parse_names(given.get("prefer"))
+        for preference in changes["prefer"]:
+            check_rule(preference)
         changes["functions"] = {**self.functions, **{dim: rule for dim, rule in rules.items() if callable(rule)}}
         settings = replace(self, on_unsupported=on_unsupported, **changes)
         settings._check_dims()
@@ -247,10 +263,11 @@ class Settings(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in CombineOptions.__annotations__:
             raise KeyError(name)
-        return list(getattr(self, name)) if name in LISTS else getattr(self, name)
+        return list(getattr(self, name)) if name in (*LISTS, "prefer") else getattr(self, name)
 
     def __iter__(self) -> Any:
-        return (name for name in CombineOptions.__annotations__ if name not in (*STEPS, "tolerance") or self[name])
+        optional = (*STEPS, "tolerance", "prefer")
+        return (name for name in CombineOptions.__annotations__ if name not in optional or self[name])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -16,6 +16,8 @@ from virtualref.model.pieces import Stack
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray, split_path
 
+SourceField = Literal["url", "token", "digest", "checksum"]
+
 
 class Boxes(NamedTuple):
     """The boxes of all files' `Cells`, as columns. They are in order of file, and then in C order."""
@@ -73,13 +75,11 @@ class FileTable(Protocol):
     def urls(self, files: Ints | None = None) -> list[str]:
         """Of some files, or of all."""
 
-    def matching(self, field: Literal["url", "token", "digest"], values: Sequence[str]) -> tuple[Ints, Ints]:
+    def matching(self, field: SourceField, values: Sequence[str]) -> tuple[Ints, Ints]:
         """The files whose source has one of these values, ascending; and for each, the position of its value."""
 
     def starting_with(self, prefix: str) -> np.ndarray:
         """By file, whether its URL does."""
-
-    def digests(self, files: Ints) -> list[str]: ...
 
     def stamps(self, files: Ints) -> list[Stamp]: ...
 

@@ -1,4 +1,4 @@
-"""What the first file fixes for good: attributes, axis order and axis direction."""
+"""What the first file fixes: axis order and axis direction for good, and attributes while it is in the dataset."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +23,7 @@ class Template:
     groups: Mapping[str, Attrs] = field(default_factory=dict)
     directions: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, Attrs] = field(default_factory=dict)  # the attributes of each combine dimension
+    is_current: bool = False  # whether all attributes are known to be those of the first files that are still active
 
     @classmethod
     def of_file(cls, scan: Scan, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None") -> "Template":
@@ -43,8 +44,13 @@ class Template:
 
     def extended(self, file: "Template") -> "Template":
         """With whatever one more file is the first to have."""
-        names = ("variables", "groups", "directions", "labels")
-        return Template(*(_first_wins(getattr(self, name), getattr(file, name)) for name in names))
+        return replace(
+            self,
+            variables=_first_wins(self.variables, file.variables),
+            groups=_first_wins(self.groups, file.groups),
+            directions=_first_wins(self.directions, file.directions),
+            labels=_first_wins(self.labels, file.labels),
+        )
 
     def agreeing_with(self, file: "Template") -> "Template":
         """Without the attributes that hold for the first file, but not for this one."""

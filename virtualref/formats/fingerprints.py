@@ -1,7 +1,7 @@
 """Hashes of the values that a file shares with other files.
 
-A scan says where values lie, and so does not notice when they are overwritten in place. For a file's own data that
-is harmless. A shared variable, such as a large latitude field, is shown for all files, and labels this file's data.
+A shared variable, such as a large latitude field, must be equal in all files. Equal hashes spare an append the
+comparison by value. They are also checked where a file is known only by its scan, as under `remap`.
 """
 
 import hashlib

@@ -44,6 +44,7 @@ class OpenFile:
     # The name that the catalog has for each of its arrays' `keys`. An array with such a key must get that name again.
     names: Mapping[str, str] = field(default_factory=dict)
     unpacked_size: int | None = None  # where `file` has the unpacked bytes of one that is compressed whole
+    checksum: str = ""  # and then that of the bytes as they are stored
 
     @property
     def size(self) -> int:

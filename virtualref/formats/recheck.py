@@ -1,9 +1,10 @@
 """Deciding whether a source with a new stamp is still the file that was scanned, or imported."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from virtualref.errors import MissingFilterError, ReadError, ScanError
+from virtualref.formats.checksums import fetch_checksum
 from virtualref.formats.fingerprints import still_hold
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED
@@ -12,13 +13,15 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.plugins import check_plugin
+from virtualref.read.stores import STORE
 from virtualref.storage import Storage
+from virtualref.storage.evidence import is_precise, is_too_recent, unmarked, unproven
 
 DigestOf = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
 
 
 def reader_for(storage: Storage, digests: DigestOf | None = None) -> Reader:
-    """A reader that, on meeting a new stamp, scans that file again to see if its table still holds."""
+    """Make a reader that goes on after a new stamp if the file can be shown to be the same."""
     return Reader(storage, recheck=Recheck(storage, digests))
 
 
@@ -30,25 +33,62 @@ def check_readable(source: Source) -> None:
         raise ReadError(f"cannot read {source.url}: {error}.") from error
 
 
+def has_checksum(source: Source, storage: Storage, stamp: Stamp) -> bool:
+    """Tell whether the file at a source's URL, which has `stamp` now, has its checksum. Raise OSError."""
+    if not source.checksum or stamp.size != source.stamp.size:
+        return False
+    return fetch_checksum(source.url, storage, stamp, is_store=source.format == STORE) == source.checksum
+
+
+def vouched_for(source: Source, reader: Reader) -> Source:
+    """Return a source with the stamp of the file at its URL, which the user says is the same file.
+
+    That is checked by the size and the checksum, or else by the scan. Raises ReadError or OSError.
+    """
+    is_proved = not source.checksum and is_precise(source.url, source.stamp)
+    doubted = replace(source, stamp=source.stamp if is_proved else unproven(source.stamp), is_remapped=True)
+    stamp = reader.current_stamp(doubted)
+    is_recent = bool(source.checksum) and is_too_recent(source.url, stamp)
+    return replace(source, stamp=unproven(stamp) if is_recent else stamp, is_remapped=False)
+
+
 @dataclass(frozen=True)
 class Recheck:
-    """Gives a source's present stamp if all that was recorded of it still holds, and else None."""
+    """Gives a source's present stamp if it is still the file that was recorded, and otherwise None.
+
+    An equal scan does not show that, because other values can lie at the same offsets. It suffices only on the user's
+    word, and for loaded Kerchunk references, which record no values but only where those lie.
+    """
 
     storage: Storage
     digests: DigestOf | None = None
 
     def __call__(self, source: Source) -> Stamp | None:
-        if source.format == IMPORTED:
-            digest = source.digest or (self.digests and self.digests(source.url))
+        if source.format == IMPORTED and self.digests is not None:
+            digest = source.digest or self.digests(source.url)
             return confirm_imported(source, digest, self.storage) if digest else None
+        stamp = self.storage.stamp(source.url)
+        if stamp.size != source.stamp.size:
+            return None
+        if source.checksum:
+            return stamp if has_checksum(source, self.storage, stamp) else None
+        if source.is_remapped:
+            return self._by_scan(source)
+        return stamp if stamp == unmarked(source.stamp) else None
+
+    def _by_scan(self, source: Source) -> Stamp | None:
+        """Return the present stamp if the file's scan, and the values that it shares with others, are as recorded."""
+        if source.format == IMPORTED:
+            return confirm_imported(source, source.digest, self.storage) if source.digest else None
         check_readable(source)
         scan = scan_file(source.url, self.storage, ScanOptions(source.scope, "skip"))
         if not scan.source.is_scan_of(source):
             return None
+        now = replace(scan.source, stamp=unmarked(scan.source.stamp))
         arrays = [array for part in (scan, scan.outer) if part for array in part.arrays.values()]
         try:
             reader = Reader(self.storage, cache=ChunkCache(0), threads=1, requests=1)  # it may run in a reading thread
-            holds = still_hold(source, scan.source, [*arrays, *scan.hidden.values()], reader)
+            holds = still_hold(source, now, [*arrays, *scan.hidden.values()], reader)
         except ReadError as error:
             raise ScanError(str(error)) from error
-        return scan.source.stamp if holds else None
+        return now.stamp if holds else None

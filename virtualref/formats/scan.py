@@ -3,12 +3,14 @@
 import hashlib
 import io
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from virtualref.errors import ScanError, explain
 from virtualref.formats.annotate import annotate
+from virtualref.formats.checksums import cheap_checksum, checksum_of_parts
 from virtualref.formats.collector import collector_paused
 from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
 from virtualref.formats.grib.messages import HEAD_BYTES
@@ -20,6 +22,7 @@ from virtualref.model.source import Scope, Source
 from virtualref.model.stored import DIGEST_LENGTH, Scan, StoredArray, is_named, split_path
 from virtualref.read.unpack import OPENERS, compression_of, unpack
 from virtualref.storage import Storage, urls
+from virtualref.storage.evidence import SETTLING_SECONDS, is_too_recent, unproven
 
 _COMPRESSED = {
     b"\x1f\x8b": ("gzip", "gunzip"),
@@ -33,9 +36,29 @@ _is_named_as_grib = re.compile(r"(?i)gri?b[12]?(?![a-z])").search
 
 
 def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
-    """Index one file or store. Raises ScanError if it is unreadable, or changes meanwhile."""
+    """Index one file or store. Raises ScanError if it is unreadable, or changes meanwhile.
+
+    A stamp in whole seconds that is as recent as the scan proves nothing, since the file may be written again within
+    that second. Readers then go by its checksum. A file that has none is scanned again once the second has passed.
+    """
+    scan, is_recent = _scan_once(url, storage, options)
+    source = scan.source
+    if not is_recent:
+        return scan
+    if source.checksum:
+        return replace(scan, source=replace(source, stamp=unproven(source.stamp)))
+    time.sleep(SETTLING_SECONDS)
+    scan, is_recent = _scan_once(url, storage, options)
+    if is_recent and scan.source.stamp != source.stamp:
+        raise ScanError(f"cannot scan {url}: it changed during the scan. Try again once it is complete")
+    return scan
+
+
+def _scan_once(url: str, storage: Storage, options: ScanOptions) -> tuple[Scan, bool]:
+    """Return the scan, and whether the file's stamp was too recent to prove anything when the scan began."""
     try:
         with open_source(url, storage, options.scope, options.names) as stored:
+            is_recent = is_too_recent(url, stored.stamp)
             kind, opened, recorded = recognise(stored)
             source = Source(url, opened.stamp, recorded, scope=options.scope)
             try:
@@ -47,6 +70,7 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
                 if scan.identity:  # which need not cover the coordinates that have just been read
                     read = (array.table.inline for array in scan.arrays.values() if array.dataset in referred)
                     scan = replace(scan, identity=b"".join([scan.identity, *sorted(read)]))
+                checksum = opened.checksum or cheap_checksum(stored)
             finally:
                 if stored.has_changed():  # which also explains any error
                     raise ValueError("it changed during the scan. Try again once it is complete")
@@ -65,7 +89,7 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
     digest = _digest(scan, options.scope)
     if compression := compression_of(recorded):  # a file that is packed or unpacked in place is read in another way
         digest = hashlib.sha256(f"{digest}+{compression}".encode()).hexdigest()[:DIGEST_LENGTH]
-    return replace(scan, source=replace(source, digest=digest))
+    return replace(scan, source=replace(source, digest=digest, checksum=checksum)), is_recent
 
 
 def _check_within(scan: Scan, opened: OpenFile) -> None:
@@ -140,7 +164,8 @@ def _unpacked(opened: OpenFile, compression: str) -> tuple[Format, OpenFile, str
 
     head = holding(unpack(opened.read(0, 1 << 20), compression, first=64 << 10))  # bzip2's blocks have up to 900 kB
     for kind in (kind for kind in formats() if kind.unpacks and kind.recognises(head)):
-        whole = holding(unpack(opened.read(0, opened.size), compression))
+        packed = opened.read(0, opened.size)
+        whole = replace(holding(unpack(packed, compression)), checksum=checksum_of_parts([packed]))
         return kind, whole, f"{kind.name}/{kind.version}+{compression}"
     return None
 

@@ -32,9 +32,13 @@ class Source:
     scope: Scope = field(default_factory=Scope)
     fingerprints: str = ""  # of the values that it shares with other files; see `formats/fingerprints.py`
     checksum: str = ""  # of all its bytes, or "" where that was not cheap; see `formats/checksums.py`
+    is_remapped: bool = False  # whether the user has said that the file at `url` is the one that was scanned elsewhere
 
     def is_scan_of(self, recorded: "Source") -> bool:
-        """Whether this new scan has all that a recorded one had. Format 1 recorded only a digest's first parts."""
+        """Tell whether this new scan has all that a recorded one had.
+
+        Format 1 recorded only the first parts of a digest, and its files must still be found under `remap`.
+        """
         return bool(recorded.digest) and self.digest.startswith(recorded.digest)
 
 

@@ -59,6 +59,7 @@ class Job:
     def run(self, batch: Batch) -> None:
         try:
             changes: list[Source] = []
+            self.fetcher.forget_provisional(self.source, self.started)
             while True:
                 try:
                     return self._read(batch, self.fetcher.stamp(self.source))
@@ -111,7 +112,7 @@ class Job:
         decoding = (layout.filters, layout.chunk_nbytes, self.planar)
         spans = list(zip(table.offset[rows].tolist(), table.nbytes[rows].tolist(), strict=True))  # may share a start
         if table.place is None:
-            owner = (self.source.url, stamp.size, stamp.token, decoding)
+            owner = (self.source.url, stamp.size, stamp.token, self.source.checksum, decoding)
             return self.cache.get_all([(owner, at) for at in spans], lambda some: self._load(rows[some], stamp))
         located = [(place, members) for place, members in table.locate(self.source, rows) if place]
         unfetched = {place: self.fetcher.expected(place, self.source, stamp) for place, _ in located}

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -61,6 +62,7 @@ class Reader:
         requests: int = CONCURRENT_REQUESTS,
         isolated: bool = False,
     ) -> None:
+        self.storage = storage
         self._fetcher = Fetcher(storage, recheck)
         self.cache, self.threads, self.requests, self.isolated = cache, threads, requests, isolated
 
@@ -80,6 +82,7 @@ class Reader:
 
     def current_stamp(self, source: Source, found: Stamp | None = None) -> Stamp:
         """The stamp that a source has now, or was `found` with. Raises StaleSourceError if it changed, or OSError."""
+        self._fetcher.forget_provisional(source, time.monotonic())
         with suppress(Restamped):
             self._fetcher.check(source, self._fetcher.stamp(source), found)
         return self._fetcher.stamp(source)

@@ -5,8 +5,10 @@ still what was recorded. A Zarr store has no one stamp to return, so `stores` wa
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
@@ -22,10 +24,11 @@ from virtualref.read.plugins import check_plugin
 from virtualref.read.stores import STORE, StoreWatch
 from virtualref.read.unpack import compression_of, unpack
 from virtualref.storage import Storage, urls
+from virtualref.storage.evidence import is_too_recent
 from virtualref.storage.transport import Buffer, Range
 
 Buffers = list[Buffer]
-# Scans a source again. Returns its present stamp if all that was recorded of it is unchanged, else None.
+# Returns a source's present stamp if it is still the file that was recorded, and otherwise None.
 Rescan = Callable[[Source], Stamp | None]
 
 
@@ -45,6 +48,7 @@ class Fetcher:
     def __init__(self, storage: Ranges, recheck: Rescan | None) -> None:
         self._storage, self._recheck = storage, recheck
         self._restamped: dict[Source, Stamp] = {}
+        self._provisional: dict[Source, float] = {}  # when a source was checked under a stamp that was too recent
         self._locks: dict[Source, threading.Lock] = {}
         # A scan reads through something else, and makes sure itself that its store does not change meanwhile.
         self._watch = StoreWatch(storage, self._compare) if isinstance(storage, Storage) else None
@@ -55,6 +59,12 @@ class Fetcher:
     def stamp(self, source: Source) -> Stamp:
         """The stamp under which the source's table is known to hold."""
         return self._restamped.get(source, source.stamp) if self._restamped else source.stamp
+
+    def forget_provisional(self, source: Source, started: float) -> None:
+        """Have a source checked again for a read that `started` after a check under a stamp that proved nothing."""
+        if self._provisional and self._provisional.get(source, started) < started:
+            self._provisional.pop(source, None)
+            self._restamped.pop(source, None)
 
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten_since: float | None) -> None:
         """Before an array is read. `unwritten_since` is when the read began, if it takes some chunks for unwritten."""
@@ -110,7 +120,7 @@ class Fetcher:
             (data,) = self._read(source.url, [(0, stamp.size)], 0, partial(self._compare, source, stamp))
             return [unpack(data, compression_of(source.format))]
 
-        (whole,) = SHARED_CACHE.get_all([(source.url, stamp, "unpacked")], load)
+        (whole,) = SHARED_CACHE.get_all([(source.url, stamp, source.checksum, "unpacked")], load)
         return [memoryview(whole)[start:stop] for start, stop in ranges]
 
     def expected(self, place: Location, source: Source, stamp: Stamp) -> Stamp:
@@ -160,16 +170,35 @@ class Fetcher:
     def _compare(self, source: Source, expected: Stamp, found: Stamp) -> None:
         if found == expected:
             return
-        with self._locks.setdefault(source, threading.Lock()):  # one thread scans; the others use its answer
+        with self._locks.setdefault(source, threading.Lock()):  # one thread checks; the others use its answer
             if self.stamp(source) != found:
-                try:
-                    stamp = self._recheck(source) if self._recheck else None
-                except ScanError as error:
-                    raise stale(source, f"it can no longer be scanned: {error}") from error
-                if stamp is None:
-                    raise stale(source, "its chunks, coordinates, attributes or shared values differ")
-                self._restamped[source] = stamp
+                self._restamp(source, found)
         raise Restamped(source, expected, found)
+
+    def _restamp(self, source: Source, found: Stamp) -> None:
+        """Note the present stamp of a source if it is the same file, and otherwise raise StaleSourceError."""
+        is_provisional = bool(source.checksum) and is_too_recent(source.url, found)
+        # The user's word was for the file that was there at first, and not for one that has taken its place since.
+        recorded = replace(source, is_remapped=False) if source in self._restamped else source
+        try:
+            stamp = self._recheck(recorded) if self._recheck else None
+        except ScanError as error:
+            raise stale(source, f"it can no longer be scanned: {error}") from error
+        if stamp is None:
+            raise stale(source, _how_it_differs(recorded, found))
+        self._restamped[source] = stamp
+        if is_provisional:
+            self._provisional[source] = time.monotonic()
+
+
+def _how_it_differs(source: Source, found: Stamp) -> str:
+    if found.size != source.stamp.size:
+        return f"it had {source.stamp.size} bytes and has {found.size}"
+    if source.checksum:
+        return "its checksum differs"
+    if source.is_remapped or not source.digest:
+        return "its chunks, coordinates, attributes or shared values differ"
+    return "it has another modification time or ETag, and no checksum that could show it to be the same"
 
 
 @contextmanager

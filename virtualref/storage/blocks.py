@@ -22,10 +22,22 @@ class BlockFile(io.RawIOBase):
         stamp: Stamp,
         first: Buffer | None = None,
         head: Buffer = b"",
+        *,
+        is_copied: bool = False,
     ) -> None:
-        """`first` is the first block, and `head` any part of it from the start."""
+        """`first` is the first block, and `head` any part of it from the start.
+
+        `is_copied` says that `fetch` reads from a whole copy on the local disk.
+        """
+        self._is_copied = is_copied
         self._fetch, self.stamp, self._position, self._head = fetch, stamp, 0, head
         self._blocks: OrderedDict[int, Buffer] = OrderedDict() if first is None else OrderedDict({0: first})
+
+    @property
+    def is_fetched_whole(self) -> bool:
+        """Whether all of it can be read without another request."""
+        size = self.stamp.size
+        return self._is_copied or len(self._head) >= size or len(self._blocks) * BLOCK_SIZE >= size
 
     def readable(self) -> bool:
         return True

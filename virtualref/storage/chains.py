@@ -23,6 +23,7 @@ from virtualref.errors import explain
 from virtualref.model.source import Stamp
 from virtualref.storage import urls
 from virtualref.storage.blocks import BlockFile
+from virtualref.storage.evidence import is_too_recent
 from virtualref.storage.local import LocalTransport
 from virtualref.storage.options import options_for
 from virtualref.storage.remote import Entries, RemoteTransport
@@ -63,13 +64,18 @@ class CacheTransport:
         if not (self._keeps and ranges):
             return self._wrapped.read_ranges(_inner(url), ranges)
         stamp = self.stamp(url)
+        if is_too_recent(url, stamp):  # a copy that was made now could go out of date under the same stamp
+            return self._wrapped.read_ranges(_inner(url), ranges)
         return self._read_copy(_inner(url), stamp, ranges)
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
         if not self._keeps:
             return self._wrapped.open(_inner(url))
         stamp = self.stamp(url)
-        return cast(BinaryIO, BlockFile(partial(self._read_copy, _inner(url), stamp), stamp)), stamp
+        if is_too_recent(url, stamp):
+            return self._wrapped.open(_inner(url))
+        file = BlockFile(partial(self._read_copy, _inner(url), stamp), stamp, is_copied=True)
+        return cast(BinaryIO, file), stamp
 
     def _read_copy(self, url: str, stamp: Stamp, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
         root = _temporary_folder() if self._folder == "TMP" else urls.normalize(self._folder)

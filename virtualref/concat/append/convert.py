@@ -22,6 +22,7 @@ from virtualref.errors import CombineError, UsageError, VirtualRefError
 from virtualref.model.dimensions import is_phony
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read.reader import Reader
+from virtualref.storage.evidence import time_in_token
 
 T = TypeVar("T")
 
@@ -48,7 +49,9 @@ def to_records(
     def add(scan: Scan, found: tuple[Labels, ...]) -> None:
         with _noting(scan.source.url, errors):
             record = describe(names.matched(scan), found, table, reader) if found else describe_empty(scan, table)
-            records[record.url] = sharing(table.packed(record))
+            stamp = scan.source.stamp
+            modified = time_in_token(record.url, stamp.token) if stamp.modified is None else stamp.modified
+            records[record.url] = sharing(table.packed(replace(record, modified=modified)))
 
     with ExitStack() as resources:
         waiting = Spool[Scan](resources)

@@ -43,7 +43,7 @@ def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: R
     schema, arrays = _schema(scan, labels, settings, reader)
     schema = table.shared(schema)
     if settings.steps:
-        check_against_history(schema, scan.source.url, table)
+        check_against_history(schema, scan.source.url, table, reader)
     own_dims = {dim for dim, lacks in zip(settings.dims, schema.lacks, strict=True) if not lacks}
     fields = {
         path: array

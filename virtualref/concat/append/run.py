@@ -3,91 +3,35 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import Self
 
 from virtualref.concat.append.convert import to_records
-from virtualref.concat.append.moves import find_moves
+from virtualref.concat.append.founding import add_founding
+from virtualref.concat.append.identity import find_moves
 from virtualref.concat.append.notices import find_notices
 from virtualref.concat.append.result import AppendResult
+from virtualref.concat.append.scanner import Scanner
+from virtualref.concat.append.shown_attributes import refresh_attributes
 from virtualref.concat.append.sources import Found, emptying, resolve, source_stamp
-from virtualref.concat.append.spool import Spool
-from virtualref.concat.append.update import add_records
+from virtualref.concat.append.stepping_in import step_in
+from virtualref.concat.append.update import Added, add_records
 from virtualref.concat.mentions import Mention
 from virtualref.concat.refusals import SUGGEST
 from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table
-from virtualref.errors import CombineError, ScanError, check_choice, redact
+from virtualref.concat.winners import ConflictPolicy
+from virtualref.errors import CombineError, ReadError, ScanError, check_choice, count, listed, redact
 from virtualref.formats.collector import collector_paused
-from virtualref.formats.pool import Outcome, Progress, scanning
-from virtualref.formats.recheck import reader_for
-from virtualref.model.source import Scope, Stamp
-from virtualref.model.stored import Scan, is_named, split_path
+from virtualref.formats.recheck import reader_for, vouched_for
+from virtualref.model.source import Stamp
+from virtualref.model.stored import Scan, is_named
+from virtualref.read import Reader
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.storage.secrets import find_secrets
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(eq=False)
-class Scanner:
-    """Scans the files of one call. It keeps the scans, for a writer who loses a race and has to start again."""
-
-    storage: Storage
-    workers: int | None = None
-    executor: Executor | None = None
-    progress: Progress | None = None
-
-    def __post_init__(self) -> None:
-        self._resources = ExitStack()
-        self._outcomes = Spool[Outcome](self._resources)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        """Ends the workers and frees the temporary file, though an error may keep this object alive."""
-        self._resources.close()
-
-    def scans(self, sources: Mapping[str, Stamp | Scan], table: FileTable) -> Iterator[tuple[str, Outcome]]:
-        """Of each source in turn. A file that the table knows is scanned for the group that it has there."""
-        known, names = table.find(sources), table.names()
-        options = table.settings.scan_options._replace(names=names)
-        # A file that was scanned by itself may call an array otherwise than the table has come to.
-        sources = {
-            url: one.source.stamp if type(one) is Scan and _is_misnamed(one, names) else one
-            for url, one in sources.items()
-        }
-        batches: dict[Scope, list[str]] = {options.scope: []}  # even for no file, so that wrong options always show
-        for url in (url for url, source in sources.items() if isinstance(source, Stamp)):
-            scope, kept = options.scope, self._outcomes.get(url)
-            if url in known:
-                scope = scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
-            is_known = isinstance(kept, Scan) and (kept.source.stamp, kept.source.scope) == (sources[url], scope)
-            if not is_known or _is_misnamed(kept, names):
-                batches.setdefault(scope, []).append(url)
-        scan = partial(scanning, workers=self.workers, executor=self.executor, progress=self.progress)
-        runs = (scan(batch, self.storage, options._replace(scope=scope)) for scope, batch in batches.items())
-        arrivals = chain(*(self._resources.enter_context(closing(run)) for run in runs))
-        awaited = set(chain(*batches.values()))
-        for url, source in sources.items():  # the caller works on each while the workers scan the next
-            outcome: Outcome | None = source if isinstance(source, Scan) else None
-            while url in awaited:
-                arrived, outcome = next(arrivals)
-                self._outcomes[arrived] = outcome
-                awaited.remove(arrived)
-            yield url, outcome or self._outcomes[url]
-        next(arrivals, None)  # which reports the last progress, and ends the workers
-
-
-def _is_misnamed(scan: Outcome | None, names: Mapping[str, str]) -> bool:
-    arrays = scan.arrays.values() if names and isinstance(scan, Scan) else ()
-    return any(names[key] != split_path(one.dataset)[1] for one in arrays for key in one.keys if key in names)
 
 
 def append(
@@ -102,7 +46,10 @@ def append(
     storable: bool = False,
     with_notices: bool = False,
 ) -> tuple[Table, AppendResult]:
-    """The table with whatever can go in. If it is to be `storable`, URLs that hold a secret cannot."""
+    """Return the table with whatever can go in.
+
+    If it is to be `storable`, URLs that hold a secret cannot, and it is founded by the most files that agree.
+    """
     check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
     storage, reader = scanner.storage, reader_for(scanner.storage)
     with collector_paused():  # which would go through all the stamps again and again
@@ -127,7 +74,7 @@ def append(
         elif is_young(url, stamps[url]):
             result.waiting.append(url)
         else:
-            wanted[url] = source
+            wanted[url] = _at_its_new_place(source, reader) if storable else source
 
     def scans() -> Iterator[Scan]:
         for url, outcome in scanner.scans(wanted, table):
@@ -142,7 +89,12 @@ def append(
     records, unfit = to_records(scans(), table, reader)
     unfit |= {} if force else emptying(table, records)
     records = [record for record in records if record.url not in unfit]
-    after, done = add_records(table, records, find_moves(table, records, stamps, storage), on_conflict, force, reader)
+    policy = ConflictPolicy(on_conflict, mentions)
+    add = partial(add_records, moves=find_moves(table, records, storage), policy=policy, storage=storage, force=force)
+    added = add_founding(table, records, add) if storable and not len(table.active) else add(table, records)
+    after, done = _completed(table, added, storage)
+    stepped_in = {*done.added, *done.replaced}
+    unchanged = [url for url in result.unchanged if url not in stepped_in] if stepped_in else result.unchanged
     if done.added:
         warn_of_unknown_names(after)
     if with_notices:
@@ -153,7 +105,51 @@ def append(
     for error in rejected.values():
         if isinstance(error, CombineError) and not isinstance(error, ScanError) and SUGGEST not in str(error):
             error.args = (f"{error}{SUGGEST}",)
-    return after, replace(done, unchanged=result.unchanged + done.unchanged, waiting=result.waiting, rejected=rejected)
+    return after, replace(done, unchanged=unchanged + done.unchanged, waiting=result.waiting, rejected=rejected)
+
+
+def _at_its_new_place(source: Stamp | Scan, reader: Reader) -> Stamp | Scan:
+    """Give remapped references the stamp that their file has now, since a catalog does not store the user's word."""
+    if isinstance(source, Stamp) or not source.source.is_remapped:
+        return source
+    try:
+        return replace(source, source=vouched_for(source.source, reader))
+    except (OSError, ReadError):
+        return source
+
+
+def _completed(before: FileTable, added: Added[Table], storage: Storage) -> tuple[Table, AppendResult]:
+    """Let beaten files take the labels that the added ones have left, and bring the attributes up to date."""
+    result = added.result
+    if not added.records:
+        return added.table, result
+    restored = step_in(added.table, added.vacating, storage)
+    if stepped_in := [*restored.result.added, *restored.result.replaced]:
+        result = _with_restored(result, restored.result)
+        result.notices.append(redact(f"{listed(stepped_in, 3)} took back the labels that a correction no longer has"))
+    if added.outdated:
+        result.notices.append(redact(_about_outdated(added.outdated)))
+    return refresh_attributes(before, restored.table, added.records | restored.records, storage), result
+
+
+def _with_restored(result: AppendResult, restored: AppendResult) -> AppendResult:
+    """Move the files that have stepped in to the lists of those that have changed."""
+    stepped_in = {*restored.added, *restored.replaced} - {*result.added, *result.replaced, *result.moved}
+    return replace(
+        result,
+        added=result.added + [url for url in restored.added if url in stepped_in],
+        replaced=result.replaced + [url for url in restored.replaced if url in stepped_in],
+        unchanged=[url for url in result.unchanged if url not in stepped_in],
+        skipped=[url for url in result.skipped if url not in stepped_in],
+    )
+
+
+def _about_outdated(winners: Mapping[str, str]) -> str:
+    (url, winner), *others = winners.items()
+    line = f"{url} lost to {winner}, which is the later"
+    if others:
+        line += f", and {count(len(others), 'other file')} lost likewise"
+    return f"{line}. To take it all the same, append it by itself with --force --on-conflict replace"
 
 
 def warn_of_unknown_names(table: FileTable) -> None:

@@ -19,13 +19,18 @@ class Sharing:
 
     def __call__(self, record: FileRecord) -> FileRecord:
         own = record.template
-        parts = (self._each(name, getattr(own, name)) for name in ("variables", "groups", "directions", "labels"))
+        template = Template(
+            variables=self._each("variables", own.variables),
+            groups=self._each("groups", own.groups),
+            directions=self._each("directions", own.directions),
+            labels=self._each("labels", own.labels),
+        )
         labels = tuple(
             found._replace(type=self._one((axis, "type"), found.type), attrs=self._one((axis, "attrs"), found.attrs))
             for axis, found in enumerate(record.labels)
         )
         encodings, cells = self._one("encodings", record.encodings), self._one("cells", record.cells)
-        return replace(record, encodings=encodings, labels=labels, cells=cells, template=Template(*parts))
+        return replace(record, encodings=encodings, labels=labels, cells=cells, template=template)
 
     def _one(self, place: Hashable, value: T) -> T:
         data = pickle.dumps(value)

@@ -2,75 +2,178 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Generic
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.convert import by_label
-from virtualref.concat.append.history import candidate
-from virtualref.concat.append.moves import overwritten, possible_moves
+from virtualref.concat.append.identity import overwritten, possible_moves
 from virtualref.concat.append.result import AppendResult
+from virtualref.concat.append.returning import Change, Returning
+from virtualref.concat.cells import Removal, is_live
 from virtualref.concat.checks.compare import Comparer
-from virtualref.concat.checks.fit import Refusals, losses, misfits, place, template_with, unlike_labels
+from virtualref.concat.checks.fit import losses, misfits, place, template_with, unlike_labels
 from virtualref.concat.checks.values import SharedValues
-from virtualref.concat.conflicts import settle
+from virtualref.concat.claims import Candidate
+from virtualref.concat.conflicts import Settlement, settle
+from virtualref.concat.decisions import Decider, forgotten
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
-from virtualref.concat.settings import OnConflict
 from virtualref.concat.table import FileTable, Table
+from virtualref.concat.winners import ConflictPolicy
+from virtualref.errors import VirtualRefError
+from virtualref.formats.recheck import reader_for
 from virtualref.read.reader import Reader
+from virtualref.storage import Storage
+from virtualref.storage.evidence import unmarked
+
+Rejections = dict[str, VirtualRefError]  # by URL
+
+
+@dataclass
+class Added(Generic[Table]):
+    """What adding records gave."""
+
+    table: Table
+    result: AppendResult
+    records: dict[int, FileRecord] = field(default_factory=dict)  # those that went in, by id
+    vacating: list[FileRecord] = field(default_factory=list)  # the old records of files that may now win less
+    unfit: set[str] = field(default_factory=set)  # the URLs that were rejected for differing from other files
+    outdated: dict[str, str] = field(default_factory=dict)  # the URLs that lost under "replace", with the winners
+
+
+@dataclass
+class Candidates:
+    """Makes the candidates of one update, and compares each returning file with its old record only once."""
+
+    table: FileTable
+    storage: Storage
+    policy: ConflictPolicy
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        self.reader = reader_for(self.storage)
+        self.decider = Decider(self.table, self.reader)
+        self._made: dict[tuple[str, int], tuple[Candidate, bool]] = {}
+        self._emptied: set[int] = set()
+
+    def of(self, old: FileRecord | None, new: FileRecord) -> Candidate:
+        """Return a record with all that it keeps of its old one. Raise a VirtualRefError if that cannot be decided."""
+        if old is None:
+            return Candidate.of_new_file(new)
+        if (new.url, old.id) not in self._made:
+            self._made[new.url, old.id] = self._returning(old, new)
+        return self._made[new.url, old.id][0]
+
+    def vacates(self, old: FileRecord, url: str) -> bool:
+        """Tell whether a file that has come again at `url` may leave a label to one that it had beaten."""
+        return old.state == State.ACTIVE and self._made[url, old.id][1]
+
+    def _returning(self, old: FileRecord, new: FileRecord) -> tuple[Candidate, bool]:
+        if old.schema.is_empty:
+            return Candidate.of_new_file(new), False
+        if new.schema.is_empty:  # it may be in the middle of a rewrite, after which its drops must still stand
+            priority = old.cells.priority
+            has_history = old.decisions or (~is_live(priority) & (priority != Removal.FORGOTTEN)).any()
+            self._emptied.add(old.id)
+            return Candidate.of_new_file(forgotten(old) if has_history and not self.force else new), True
+        returning = Returning(old, new, self.decider, self.storage)
+        candidate = returning.candidate(force=self.force, reopen=self.force and self.policy.on_conflict == "replace")
+        may_be_less_preferred = returning.change == Change.MOVED and bool(self.table.settings.prefer)
+        return candidate, returning.has_lost_fields or may_be_less_preferred
+
+    def hashed(self, settled: Settlement) -> list[FileRecord]:
+        """Return the settled records in the order of their ids, with hashes of the values that they have lost."""
+        records = settled.records
+        return [
+            self.decider.completed(records[file], settled.losses.get(file, ()), can_read=file not in self._emptied)
+            for file in sorted(records)
+        ]
 
 
 def add_records(
     table: Table,
     records: Sequence[FileRecord],
     moves: Mapping[str, int],
-    on_conflict: OnConflict,
-    force: bool,
-    reader: Reader,
-) -> tuple[Table, AppendResult]:
-    """The records have distinct URLs. One that is known, or is among the `moves`, takes the place of its old record."""
-    rows, movers = table.find(record.url for record in records), set(moves.values())
+    policy: ConflictPolicy,
+    storage: Storage,
+    *,
+    force: bool = False,
+) -> Added[Table]:
+    """Add records of distinct URLs. One that is known, or is among the `moves`, takes the place of its old record."""
+    rows = table.find(record.url for record in records)
+    movers = set(moves.values())
     earlier = {record.id: record for record in table.records([*rows.values(), *movers], tables=False)}
     targets = {url: file for url, file in rows.items() if file in movers}  # the other files can be overwritten
-    align, unfit, losers = Align(table.settings, table.template), Refusals(), Refusals()
+    candidates = Candidates(table, storage, policy, force)
+    reader = candidates.reader
+    undecided = Rejections()
+    unfit = Rejections()
+    losers = Rejections()
     # Each refusal changes what the others must agree with, so go round until none is refused.
-    while pending := [record for record in records if record.url not in unfit and record.url not in losers]:
+    while pending := [one for one in records if not (one.url in undecided or one.url in unfit or one.url in losers)]:
         moving = possible_moves({one.url: moves[one.url] for one in pending if one.url in moves}, targets)
-        leaving, fresh = set(moving.values()), itertools.count(len(table))
+        leaving = set(moving.values())
         known = {url: file for url, file in rows.items() if file not in leaving} | moving
-        lost = [overwritten(earlier[rows[url]]) for url in moving if url in rows and url not in targets]
-        base, candidates = table.extended(lost) if lost else table, {}
-        empty = [record for record in pending if record.schema.is_empty]
-        filled = [record for record in pending if not record.schema.is_empty]
-        for record in [*by_label(filled, attrgetter("labels"), attrgetter("origin")), *empty]:
-            new = replace(record, id=known[record.url] if record.url in known else next(fresh))
-            candidates[new.url] = candidate(earlier.get(new.id), new, align, on_conflict, force, reader)
-        given, ordered = [candidates[record.url] for record in pending], [one.record for one in candidates.values()]
+        ousted = [earlier[rows[url]] for url in moving if url in rows and url not in targets]
+        base = table.extended([overwritten(record) for record in ousted]) if ousted else table
+        by_url = {}
+        for new in _with_ids(pending, known, len(table)):
+            try:
+                by_url[new.url] = candidates.of(earlier.get(new.id), new)
+            except VirtualRefError as error:
+                undecided[new.url] = error
+        if len(by_url) < len(pending):
+            continue
+        given = [by_url[record.url] for record in pending]
+        ordered = [candidate.record for candidate in by_url.values()]
 
-        placed = unlike_labels(base, [one.record for one in given]) or place(base, ordered)
+        placed = unlike_labels(base, [candidate.record for candidate in given]) or place(base, ordered)
         if isinstance(placed, dict):
             unfit |= placed
             continue
-        settled = settle(*placed, given, on_conflict, partial(_comparer, *placed, ordered, reader))
+        settled = settle(*placed, given, policy, partial(_comparer, *placed, ordered, reader))
         if settled.rejected:
             losers |= settled.rejected
             continue
         active = [new for record in ordered if (new := settled.records[record.id]).state == State.ACTIVE]
-        after = base.extended([settled.records[file] for file in sorted(settled.records)], template_with(base, active))
+        template = template_with(base, active)
+        unhashed = [settled.records[file] for file in sorted(settled.records)]
+        after = base.extended(unhashed, template)
         placement = Placement.of(after) if settled.is_contested else placed[1]
         shared = SharedValues(after, placement, [record.id for record in active], reader)
-        if found := misfits(after, active, shared) or losses(table, after, active or ordered, reader):
-            unfit, losers = unfit | found, {}  # the file that one of the losers lost to may be out now
+        if refused := misfits(after, active, shared) or losses(table, after, active or ordered, reader):
+            unfit |= refused
+            losers = {}  # the file that one of the losers lost to may be out now
             continue
 
-        result = AppendResult(rejected={**unfit, **losers})
-        for new in (settled.records[one.record.id] for one in given):
-            _list_for(result, earlier.get(new.id), new, new.id in settled.displacing, force).append(new.url)
-        return after, result
-    return table, AppendResult(rejected={**unfit, **losers})
+        hashed = candidates.hashed(settled)
+        if hashed != unhashed:
+            after = base.extended(hashed, template)
+        added = Added(after, AppendResult(rejected=undecided | unfit | losers), vacating=ousted, unfit=set(unfit))
+        for url, candidate in zip((record.url for record in pending), given, strict=True):
+            new = added.records[candidate.record.id] = settled.records[candidate.record.id]
+            old = earlier.get(new.id)
+            _list_for(added.result, old, new, new.id in settled.displacing, force).append(url)
+            if old is not None and candidates.vacates(old, url):
+                added.vacating.append(old)
+            if new.id in settled.outdated:
+                added.outdated[url] = after.url(settled.outdated[new.id])
+        return added
+    return Added(table, AppendResult(rejected=undecided | unfit | losers), unfit=set(unfit))
+
+
+def _with_ids(records: Sequence[FileRecord], known: Mapping[str, int], first: int) -> list[FileRecord]:
+    """Give the records their known ids, and to the others new ones from `first` on, in the order of their labels."""
+    fresh = itertools.count(first)
+    empty = [record for record in records if record.schema.is_empty]
+    filled = [record for record in records if not record.schema.is_empty]
+    return [
+        replace(record, id=known[record.url] if record.url in known else next(fresh))
+        for record in [*by_label(filled, attrgetter("labels"), attrgetter("origin")), *empty]
+    ]
 
 
 def _comparer(trial: FileTable, placement: Placement, records: Sequence[FileRecord], reader: Reader) -> Comparer:
@@ -79,16 +182,22 @@ def _comparer(trial: FileTable, placement: Placement, records: Sequence[FileReco
 
 
 def _list_for(result: AppendResult, old: FileRecord | None, new: FileRecord, displaces: bool, force: bool) -> list[str]:
-    def cells(record: FileRecord) -> list[Any]:
-        return [array.tolist() for array in (*record.cells.edges, record.cells.priority)]
-
-    def essence(record: FileRecord) -> tuple[object, ...]:
-        return record.source, record.schema, cells(record), [labels.keys.tolist() for labels in record.labels]
-
-    if old and old.url != new.url and (not force or cells(old) == cells(new)):
+    """Return the list of the result in which a file belongs."""
+    if old and old.url != new.url and (_live_cells(old) == _live_cells(new) or not force):
         return result.moved
-    if old and force and essence(old) == essence(new):
+    if old and _essence(old) == _essence(new) and not displaces:
         return result.unchanged
     if new.state != State.ACTIVE:
         return result.skipped
     return result.replaced if displaces or (old and old.state == State.ACTIVE) else result.added
+
+
+def _live_cells(record: FileRecord) -> object:
+    """Return a value that is equal for two records of a file if they have the same cells in the dataset."""
+    return record.cells._replace(priority=is_live(record.cells.priority), absent={}).joined().as_lists()
+
+
+def _essence(record: FileRecord) -> object:
+    """Return all of a record that makes a new version if it changes. That a stamp has been proved does not."""
+    source = replace(record.source, stamp=unmarked(record.source.stamp))
+    return source, record.schema, record.cells.as_lists(), [labels.keys.tolist() for labels in record.labels]

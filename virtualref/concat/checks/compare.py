@@ -49,6 +49,12 @@ class Comparer:
         variables = self.record(row).schema.variables
         return {path for path, one in variables.items() if one.role == "data" and is_named(path, self._expand)}
 
+    def accompanying(self, row: int) -> set[str]:
+        """Return what a block has along all combine dimensions beside its data, such as coordinates and bounds."""
+        schema = self.record(row).schema
+        along = self._align.along(schema)
+        return {path for path in along if len(along[path]) == len(self._dims)} - self._align.defining(schema)
+
     def compare(self, path: str, record: FileRecord, row: int, peer: int, tolerance: float = 0) -> Inequality | None:
         """In the part that two blocks both have. `record` is that of the first. Raises ReadError or SparseError."""
         placement, other = self._placement, self.record(peer)
@@ -74,6 +80,11 @@ class Comparer:
         try:
             found = self.compare(path, self.record(row), row, peer)
         except (ReadError, ValueError) as error:
+            if isinstance(error.__cause__, FileNotFoundError):
+                return (
+                    "the two cannot be compared, as one no longer exists. If it has moved, use relocate, and otherwise "
+                    "drop it with missing=True (drop --missing)"
+                )
             return f"{path!r} cannot be compared, as {str(error).removesuffix('.')}"
         return f"{path!r} {found.found} in one but {found.expected} in the other" if found else ""
 

@@ -6,7 +6,9 @@ under "selected_by", each dropped coordinate's value at the position, or for dat
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,15 +16,20 @@ from virtualref.concat.refusals import Difference, Mismatch, passing, separately
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
+from virtualref.errors import ReadError, ScanError
 from virtualref.formats.prepared import PreparedArray, waived_texts, waiver_of
+from virtualref.formats.scan import scan_file
 from virtualref.model.cf import DecodedType, decode, join_characters
 from virtualref.model.meaning import ORIGINALS, is_same
 from virtualref.model.quantity import says_the_same
 from virtualref.model.source import Source
-from virtualref.model.stored import Attrs, StoredArray, is_named
+from virtualref.model.stored import Attrs, Scan, StoredArray, is_named
 from virtualref.model.units import is_same_unit
 from virtualref.model.values import dumps, value_from_json, value_to_json
 from virtualref.read import Reader
+from virtualref.storage import Storage
+
+_rescans: WeakKeyDictionary[Reader, dict[str, Scan | None]] = WeakKeyDictionary()  # by URL, for one append
 
 
 def attrs_with_originals(source: Source, array: StoredArray, reader: Reader, settings: Settings | None = None) -> Attrs:
@@ -122,18 +129,18 @@ def _shown(position: list[Any]) -> str:
     return f"{value_from_json(position[0])!s} {position[1]}".strip()
 
 
-def check_against_history(schema: Schema, url: str, table: FileTable) -> None:
+def check_against_history(schema: Schema, url: str, table: FileTable, reader: Reader) -> None:
     """Raise Mismatch if a setting hides a change that a comparison of the active files' records would not show.
 
     `set_attrs` was given for what the files said then. So a text that it replaces must be that of every file that the
-    table has held. Records of catalog formats 1 and 2 lack the originals, and are taken to have said what they show.
+    table has held. Records of catalog formats 1 and 2 lack the originals, and one of their files is scanned for them.
     """
     for path, originals in originals_by_path(schema).items():
         document = json.loads(originals)
         is_replacing = any(old != new for old, new in document.get("replaced", {}).values())
         earlier = _recorded_replacements(path, table) if is_replacing else []
         if is_replacing or "selected_by" in document:
-            earlier += _unrecorded(path, table)
+            earlier += _rescanned(path, table, reader)
         for known, file in earlier:
             if known != originals:
                 for difference in hidden_differences(schema, path, url, known, table.url(file), table.settings):
@@ -151,13 +158,36 @@ def _recorded_replacements(path: str, table: FileTable) -> list[tuple[str, int]]
     return replacements
 
 
-def _unrecorded(path: str, table: FileTable) -> list[tuple[str, int]]:
-    """Return the units of a variable as its originals, unless the record of any active file has the real ones."""
+def _rescanned(path: str, table: FileTable, reader: Reader) -> list[tuple[str, int]]:
+    """Return a variable's originals in one active file, unless the record of any such file has them."""
     types = {number: _types(schema).get(path) for number, schema in table.active_schemas.items()}
     holders = {number: decoded for number, decoded in types.items() if decoded}
     if not holders or any(decoded.quantity is not None for decoded in holders.values()):
         return []
     files = table.active[np.isin(table.schemas[table.active], list(holders))]
+    for file in (int(files[0]), int(files[-1])):  # the first may have been deleted
+        scan = _scan_again(file, table, reader)
+        if scan is not None and path in scan.arrays:
+            with suppress(ReadError):
+                attrs = attrs_with_originals(scan.source, scan.arrays[path], reader, table.settings)
+                return [(attrs.get(ORIGINALS, ""), file)]
     units = next(iter(holders.values())).units  # with nothing to show that they were replaced
     replaced: Mapping[str, Any] = {"units": [units, units]} if units else {}
     return [(dumps({"replaced": replaced}), int(files[0]))]
+
+
+def _scan_again(file: int, table: FileTable, reader: Reader) -> Scan | None:
+    """Scan a file under the table's settings. Return None if it is no longer the file that was recorded."""
+    if not isinstance(reader.storage, Storage):
+        return None
+    url = table.url(file)
+    scans = _rescans.setdefault(reader, {})
+    if url not in scans:
+        scans[url] = None
+        options = table.settings.scan_options
+        scope = options.scope._replace(group=table.group_of(table.schema(table.schemas[file])))
+        (record,) = table.records([file], tables=False)
+        with suppress(ScanError, ReadError, OSError):
+            reader.current_stamp(record.source)
+            scans[url] = scan_file(url, reader.storage, options._replace(scope=scope, on_unsupported="skip"))
+    return scans[url]

@@ -1,0 +1,88 @@
+"""Letting a file that lost a conflict take its labels once the winner has left them, or `prefer` has changed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from virtualref.concat.align import Align
+from virtualref.concat.append.rescan import rescan
+from virtualref.concat.append.update import Added, add_records
+from virtualref.concat.cells import Region, Removal, is_live
+from virtualref.concat.decisions import to_look_at_again
+from virtualref.concat.overlaps import find_overlaps
+from virtualref.concat.placement import Placement
+from virtualref.concat.records import FileRecord, State
+from virtualref.concat.table import FileTable, Table
+from virtualref.concat.winners import ConflictPolicy
+from virtualref.storage import Storage
+
+Regions = dict[int, list[Region]]  # by file
+
+
+def step_in(table: Table, vacating: Sequence[FileRecord], storage: Storage) -> Added[Table]:
+    """Reconsider the files that were beaten wherever these records, which the table no longer has, were in force."""
+    regions: Regions = {}
+    if vacating and _beaten_boxes(table).any():
+        ghosts = [replace(old.dropped(), id=file) for file, old in enumerate(vacating, len(table))]
+        trial = table.extended(ghosts)
+        boxes = trial.boxes()
+        is_ghost = (boxes.file >= len(table)) & (boxes.priority == Removal.FORGOTTEN)
+        is_beaten = _beaten_boxes(trial) & (boxes.file < len(table))
+        placement = Placement.of(trial, is_ghost | is_beaten)
+        regions = _beaten_beside(placement, placement.boxes.file >= len(table))
+    return _reconsider(table, regions, storage)
+
+
+def apply_preferences(table: Table, storage: Storage) -> Added[Table]:
+    """Decide all conflicts again by the table's `prefer`. Those on which it is silent stand."""
+    placement = Placement.of(table, _beaten_boxes(table))
+    regions = _beaten_beside(placement, is_live(placement.boxes.priority))
+    above: dict[int, set[str]] = defaultdict(set)
+    blocks = find_overlaps(table, Align(table.settings, table.template), Placement.of(table), table.active)
+    for block in sorted(blocks, key=lambda block: -block.priority):
+        if block.holds & above[block.place]:  # it has lost some variables, and supplies others
+            regions.setdefault(block.file, [])
+        above[block.place] |= block.holds
+    return _reconsider(table, regions, storage)
+
+
+def _beaten_boxes(table: FileTable) -> np.ndarray:
+    """Select the boxes that lost a conflict. Earlier formats show that only for a file that lost all of its boxes."""
+    boxes = table.boxes()
+    has_lost_all = np.isin(table.states, (State.SUPERSEDED, State.SKIPPED))[boxes.file]
+    return (boxes.priority == Removal.BEATEN) | ((boxes.priority == Removal.UNKNOWN) & has_lost_all)
+
+
+def _beaten_beside(placement: Placement, is_winner: np.ndarray) -> Regions:
+    """Return the removed blocks that lie at the same place as one of the selected blocks."""
+    places = placement.places(range(len(placement.axes)))
+    is_loser = ~is_live(placement.boxes.priority) & ~is_winner & np.isin(places, places[is_winner])
+    regions: Regions = defaultdict(list)
+    for row in np.flatnonzero(is_loser).tolist():
+        regions[int(placement.boxes.file[row])].append(placement.region(row))
+    return dict(regions)
+
+
+def _reconsider(table: Table, regions: Regions, storage: Storage) -> Added[Table]:
+    """Let files claim these regions again. One that cannot now is left to the next append, which says why."""
+    losers = table.records(sorted(regions))
+    fresh = rescan(table, losers, storage)
+    claiming = [
+        replace(record, cells=record.cells.painted(dict.fromkeys(regions[record.id], Removal.VACATED)))
+        for record in losers
+        if record.id in fresh
+    ]
+    trial = table.extended(claiming) if claiming else table
+    added = add_records(trial, list(fresh.values()), {}, ConflictPolicy("skip"), storage)
+    failed = [to_look_at_again(_as_beaten(old, regions[old.id])) for old in losers if old.id not in added.records]
+    taken = [old for old in losers if old.id in added.records]
+    risen = {old.url for old in taken if old.cells.as_lists() != added.records[old.id].cells.as_lists()}
+    for urls in (added.result.added, added.result.replaced):
+        urls[:] = [url for url in urls if url in risen]
+    return replace(added, table=added.table.extended(failed)) if failed else added
+
+
+def _as_beaten(record: FileRecord, regions: Sequence[Region]) -> FileRecord:
+    return replace(record, cells=record.cells.painted(dict.fromkeys(regions, Removal.BEATEN)).joined())

@@ -1,0 +1,48 @@
+"""What a file claims when it comes to a table, before its conflicts are settled."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from virtualref.concat.records import FileRecord
+from virtualref.errors import CombineError
+
+
+class Standing(Enum):
+    """Where a box of a file stands among the other files before its conflicts are settled."""
+
+    OPEN = auto()  # nowhere yet
+    KEPT = auto()  # at the priority that it had
+    BEATEN = auto()  # beneath all others, as it has lost with these values before
+    RESTORED = auto()  # at the priority that it had before it lost to a file that has now left
+
+
+class Claim(NamedTuple):
+    standing: Standing = Standing.OPEN
+    settled: frozenset[str] = frozenset()  # the variables over which a conflict is no news
+    changed: frozenset[str] = frozenset()  # those of them that it had lost, and whose values are now others
+    is_unhashed: bool = False  # whether nothing can show that any values with which it has lost are still the same
+
+
+class Candidate(NamedTuple):
+    """A file's new record, before its conflicts are settled."""
+
+    record: FileRecord
+    claims: Sequence[Claim]  # by box of its cells
+    has_new_bytes: bool = True
+    is_held: bool = False  # whether the boxes that it keeps count as being in the dataset already
+    held_since: float | None = None  # and then, when those were written
+
+    @classmethod
+    def of_new_file(cls, record: FileRecord) -> "Candidate":
+        return cls(record, [Claim()] * record.cells.priority.size)
+
+
+def unknown_values(url: str) -> CombineError:
+    """Make the refusal of a changed file that has lost or been dropped with values of which there is no hash."""
+    return CombineError(
+        f"cannot tell whether {url} still has the values that were dropped or replaced: it has changed, and the "
+        "catalog has no hash of them that applies. To take all that it has now, append it with force=True (--force), "
+        "and then repeat any drop or correction that should stand. To keep all of it out, drop it by name "
+        "(drop --sources)."
+    )

@@ -1,0 +1,65 @@
+"""The rules of the setting `prefer`, which say from two files' URLs which of them wins a conflict."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from virtualref.errors import UsageError
+from virtualref.storage import urls
+
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
+
+
+def check_rule(rule: str) -> None:
+    """Raise UsageError unless the text is a rule."""
+    kind, _, argument = str(rule).partition(":")
+    if not isinstance(rule, str) or kind not in ("not", "highest") or not argument:
+        raise UsageError(
+            f"prefer={rule!r} is no rule. Give 'not:GLOB', as in 'not:*_preliminary*', or 'highest:PATTERN', as in "
+            r"'highest:/v(\d+)/'."
+        )
+    try:
+        groups = re.compile(argument).groups if kind == "highest" else 1
+    except re.error as error:
+        raise UsageError(f"prefer={rule!r} is not a valid regular expression: {error}") from error
+    if groups != 1:
+        raise UsageError(f"prefer={rule!r} must have exactly one group in parentheses, around what is compared")
+
+
+def is_preferred(rules: Sequence[str], url: str, other: str) -> bool | None:
+    r"""Tell whether `url` wins over `other` by the first rule that tells them apart. Return None if none does.
+
+    >>> rules = ["not:*_preliminary*", r"highest:/v(\d+)/"]
+    >>> is_preferred(rules, "/v10/a.nc", "/v9/a.nc"), is_preferred(rules, "/v10/a_preliminary.nc", "/v9/a.nc")
+    (True, False)
+    >>> is_preferred(rules, "/v9/a.nc", "/latest/a.nc") is None
+    True
+    """
+    for rule in rules:
+        kind, _, argument = rule.partition(":")
+        if kind == "not":
+            is_avoided = _matches(url, argument)
+            verdict = None if is_avoided == _matches(other, argument) else not is_avoided
+        else:
+            verdict = _has_higher_group(argument, url, other)
+        if verdict is not None:
+            return verdict
+    return None
+
+
+def _matches(url: str, glob: str) -> bool:
+    """Tell whether a glob matches all of a URL, or the name of its file. A star also matches slashes."""
+    plain = url if urls.is_local(url) else urls.decoded(url, urls.without_query(url))
+    return any(fnmatch.fnmatchcase(text, glob) for text in (url, plain, urls.file_name(url)))
+
+
+def _has_higher_group(pattern: str, url: str, other: str) -> bool | None:
+    """Compare the groups of the matches in order, so that a version in a shared parent folder hides no later one."""
+    for ours, theirs in zip(re.findall(pattern, url), re.findall(pattern, other), strict=False):
+        if _NUMBER.fullmatch(ours) and _NUMBER.fullmatch(theirs):
+            ours = Decimal(ours)
+            theirs = Decimal(theirs)
+        if ours != theirs:
+            return bool(ours > theirs)
+    return None

@@ -1,0 +1,174 @@
+"""Deciding between the files that share a variable at one place, and putting them in order."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from virtualref.concat.checks.compare import Comparer
+from virtualref.concat.claims import Candidate, Claim, Standing, unknown_values
+from virtualref.concat.conflict_advice import held_by_another
+from virtualref.concat.corrections import lost_fields
+from virtualref.concat.overlaps import Block, why_unequal
+from virtualref.concat.placement import Placement
+from virtualref.concat.prefer import is_preferred
+from virtualref.concat.table import FileTable
+from virtualref.concat.winners import ConflictPolicy, Contender
+from virtualref.errors import CombineError
+
+
+class Verdict(Enum):
+    WINS = auto()
+    LOSES = auto()
+    EQUALS = auto()
+
+
+@dataclass
+class Judge:
+    """Decides between a candidate's block and the blocks that have their priority at the same place."""
+
+    table: FileTable
+    placement: Placement
+    candidates: dict[int, Candidate]
+    policy: ConflictPolicy
+    comparer: Callable[[], Comparer]
+    placed: dict[int, list[Block]] = field(default_factory=lambda: defaultdict(list))  # by place
+    displacing: set[int] = field(default_factory=set)  # the candidates that took a variable from a known file
+    outdated: dict[int, int] = field(default_factory=dict)  # those that lost under "replace", each with the winner
+
+    def claim(self, block: Block) -> Claim:
+        return self.candidates[block.file].claims[block.box]
+
+    def verdicts(self, block: Block) -> list[tuple[Block, Verdict]]:
+        """Decide against each block that shares a variable with this one. Raise CombineError for a conflict."""
+        verdicts: list[tuple[Block, Verdict]] = []
+        equals = set()  # blocks of one priority agree, so being equal to one is being equal to its like
+        for other in self.placed[block.place]:
+            if other is block or not block.holds & other.holds:
+                continue
+            kind = (other.priority, other.holds, self.table.schemas[other.file])
+            verdict = Verdict.EQUALS if kind in equals else self._decide(block, other)
+            if verdict == Verdict.EQUALS:
+                equals.add(kind)
+            verdicts.append((other, verdict))
+        return verdicts
+
+    def _decide(self, block: Block, other: Block) -> Verdict:
+        candidate = self.candidates[block.file]
+        claim = self.claim(block)
+        if self._have_one_origin(block, other):  # they were combined before, and keep their order
+            given = self.placement.boxes.priority
+            return _by_priority(given[block.row], given[other.row])
+        have_merged = claim.standing == Standing.KEPT and block.priority == other.priority
+        shared = block.holds & other.holds
+        settled = claim.settled - claim.changed if other.priority > block.priority else claim.settled
+        is_settled = not have_merged and bool(shared & settled)
+        has_news = not shared <= settled
+        if have_merged and not (candidate.has_new_bytes or has_news):
+            return Verdict.EQUALS
+        are_complementary = bool(block.holds - other.holds and other.holds - block.holds)
+        cause = ""
+        if have_merged or (are_complementary and not is_settled):
+            cause = why_unequal(block, other, self.comparer(), with_coordinates=not are_complementary)
+            if not cause:
+                return Verdict.EQUALS
+        rules = self.table.settings.prefer
+        wins = is_preferred(rules, candidate.record.url, self.table.url(other.file)) if rules else None
+        # A block has one priority for all its variables, so an order that stands for one of them stands for all.
+        if wins is None and is_settled and not (has_news and self.policy.on_conflict == "error"):
+            return self._as_before(block, other)
+        if wins is None:
+            wins = self.policy.wins(self._newcomer(block), self._holder(other))
+            if wins is False and self.policy.on_conflict == "replace":
+                self.outdated[block.file] = other.file
+        if wins is None:
+            difference = cause or why_unequal(block, other, self.comparer(), with_coordinates=True)
+            if not difference:
+                return Verdict.EQUALS
+            raise self._refusal(block, other, difference, are_complementary)
+        if wins and not (claim.standing == Standing.KEPT and block.priority > other.priority):
+            self._check_replacement(block, other)
+        return Verdict.WINS if wins else Verdict.LOSES
+
+    def _have_one_origin(self, block: Block, other: Block) -> bool:
+        origin = self.candidates[block.file].record.origin
+        return (
+            origin is not None and other.file in self.candidates and self.candidates[other.file].record.origin is origin
+        )
+
+    def _as_before(self, block: Block, other: Block) -> Verdict:
+        claim = self.claim(block)
+        if claim.standing != Standing.BEATEN and block.priority > other.priority:
+            return Verdict.WINS
+        if claim.is_unhashed and self.placement.boxes.priority[other.row] > block.priority and self._was_there(other):
+            raise unknown_values(self.table.url(block.file))
+        return Verdict.LOSES
+
+    def _was_there(self, block: Block) -> bool:
+        """Tell whether a block had all its variables at its place before this update."""
+        if block.file not in self.candidates:
+            return True
+        return self.claim(block).standing == Standing.KEPT and block.holds <= self.claim(block).settled
+
+    def _newcomer(self, block: Block) -> Contender:
+        record = self.candidates[block.file].record
+        return Contender(record.url, record.modified, is_held=False)
+
+    def _holder(self, block: Block) -> Contender:
+        candidate = self.candidates.get(block.file)
+        if candidate is None:
+            is_timed = self.policy.on_conflict == "replace"
+            modified = self.comparer().record(block.row).modified if is_timed else None
+            return Contender(self.table.url(block.file), modified, is_held=True)
+        if candidate.is_held and self.claim(block).standing != Standing.OPEN:
+            return Contender(candidate.record.url, candidate.held_since, is_held=True)
+        return self._newcomer(block)
+
+    def _check_replacement(self, block: Block, other: Block) -> None:
+        new = self.comparer().record(block.row)
+        old = self.comparer().record(other.row)
+        if error := lost_fields(new, old, block.holds & other.holds, self.table.settings):
+            raise error
+        if other.file not in self.candidates:
+            self.displacing.add(block.file)
+
+    def _refusal(self, block: Block, holder: Block, difference: str, are_complementary: bool) -> CombineError:
+        return held_by_another(
+            self.table,
+            self.placement,
+            (block.row, holder.row),
+            shared=sorted((block.holds & holder.holds) - {""}),
+            difference=difference,
+            are_complementary=are_complementary,
+            is_tie=self.policy.on_conflict == "replace",
+            template=self.candidates[block.file].record.template,
+        )
+
+    def place(self, block: Block, verdicts: Sequence[tuple[Block, Verdict]]) -> None:
+        """Give a block a priority beneath all that beat it and, as far as that allows, above all that it beats."""
+        placed = self.placed[block.place]
+        others = [other.priority for other in placed if other is not block]
+        if block not in placed:
+            placed.append(block)
+        ceiling = min((other.priority for other, verdict in verdicts if verdict == Verdict.LOSES), default=math.inf)
+        floor = max((other.priority for other, verdict in verdicts if verdict == Verdict.WINS), default=-math.inf)
+        wishes = sorted((other.priority for other, verdict in verdicts if verdict == Verdict.EQUALS), reverse=True)
+        if self.claim(block).standing in (Standing.KEPT, Standing.RESTORED) or not others:
+            wishes.append(block.priority)
+        fitting = [priority for priority in wishes if floor < priority < ceiling]
+        if fitting:
+            block.priority = fitting[0]
+        elif floor == -math.inf:
+            block.priority = min(others) - 1
+        elif ceiling == math.inf:
+            block.priority = max(others) + 1
+        else:
+            below = max((priority for priority in others if priority < ceiling), default=ceiling - 2)
+            block.priority = (below + ceiling) / 2
+
+
+def _by_priority(ours: int, theirs: int) -> Verdict:
+    if ours == theirs:
+        return Verdict.EQUALS
+    return Verdict.WINS if ours > theirs else Verdict.LOSES

@@ -1,0 +1,71 @@
+"""Checksums of all the bytes of a file, which show that a file with another stamp or URL is still the same file."""
+
+import io
+from collections.abc import Iterable, Iterator
+
+import xxhash
+
+from virtualref.formats.format import OpenFile
+from virtualref.model.source import Stamp
+from virtualref.storage import Storage, urls
+from virtualref.storage.blocks import BlockFile
+from virtualref.storage.stamps import changed, store_stamp
+from virtualref.storage.transport import Buffer
+
+CHEAP_BYTES = 8 << 20  # a local file or Zarr store of up to this size always gets a checksum
+_PART_BYTES = 256 << 10  # of a local file: it is hashed while it is still in the processor's cache
+_FETCH_BYTES = 32 << 20
+
+
+def checksum_of_parts(parts: Iterable[Buffer]) -> str:
+    digest = xxhash.xxh3_64()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()
+
+
+def is_cheap(url: str, stamp: Stamp) -> bool:
+    """Tell whether a file is worth reading whole for its checksum alone."""
+    return stamp.size <= CHEAP_BYTES and not urls.is_remote(url)
+
+
+def cheap_checksum(opened: OpenFile) -> str:
+    """Return the checksum of a file that has just been scanned, or "" if that would take another request or long."""
+    is_small_and_near = is_cheap(opened.url, opened.stamp)
+    if opened.file is None:
+        return _checksum_of_store(opened.url, opened.storage, opened.stamp) if is_small_and_near else ""
+    is_in_memory = isinstance(opened.file, io.BytesIO)
+    is_fetched = isinstance(opened.file, BlockFile) and opened.file.is_fetched_whole
+    if not (is_small_and_near or is_in_memory or is_fetched):
+        return ""
+    return checksum_of_parts(opened.read(start, _PART_BYTES) for start in range(0, opened.size, _PART_BYTES))
+
+
+def fetch_checksum(url: str, storage: Storage, stamp: Stamp, *, is_store: bool) -> str:
+    """Read all of a file or a Zarr store, and return its checksum. Raise OSError unless it keeps `stamp` meanwhile."""
+    if is_store:
+        return _checksum_of_store(url, storage, stamp)
+    return checksum_of_parts(_fetch_parts(url, storage, stamp))
+
+
+def _fetch_parts(url: str, storage: Storage, stamp: Stamp) -> Iterator[Buffer]:
+    for start in range(0, stamp.size, _FETCH_BYTES):
+        (part,), now = storage.read_ranges(url, [(start, min(start + _FETCH_BYTES, stamp.size))])
+        if now != stamp:
+            raise changed(stamp, now)
+        yield part
+
+
+def _checksum_of_store(url: str, storage: Storage, stamp: Stamp) -> str:
+    """Hash the key, the size and the bytes of each object, in the order of the keys."""
+    listing = storage.list(url, recursive=True)
+    if store_stamp(listing) != stamp:
+        raise changed(stamp, store_stamp(listing))
+
+    def parts() -> Iterator[Buffer]:
+        for key, listed in listing.items():
+            if listed is not None:
+                yield ascii((key, listed.size)).encode()
+                yield from _fetch_parts(urls.join(url, key), storage, listed)
+
+    return checksum_of_parts(parts())
