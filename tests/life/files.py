@@ -35,6 +35,7 @@ class Contents:
     days: tuple[int, ...]
     member: int = 0
     seed: int = 0
+    reprocessed: tuple[int, ...] = ()  # each time that a day is in here, it has got other values
     variables: str = "uv"
     levels: tuple[int, ...] = (0, 1)
     orbit: int = 0  # a single value
@@ -59,8 +60,8 @@ def time_of(day):
 
 def field(contents, name, *shape):
     """A day's values depend on the day alone, so that a file can grow without changing them."""
-    draws = (np.random.default_rng([contents.seed, day, ord(name)]).integers(0, 999, shape) for day in contents.days)
-    return np.stack(list(draws)) / 8
+    seeds = ([contents.seed, contents.reprocessed.count(day), day, ord(name)] for day in contents.days)
+    return np.stack([np.random.default_rng(seed).integers(0, 999, shape) for seed in seeds]) / 8
 
 
 def write(world, contents, path, tick):

@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 
 import virtualref as vr
-from tests.life import feed, rasters, routes
+from tests.life import rasters, routes
+from tests.life.checks import Checks
 from tests.life.files import Contents, World, time_of, write, write_empty
-from tests.life.model import File, Model, Refused
+from tests.life.history import PREFER, Model, Undecided
+from tests.life.model import File, Refused
 
 LABELS = {
     "default": None,
@@ -75,26 +76,29 @@ def draw_world(rng, format=None):
     return World(format, label, steps, has_times, has_members, has_groups, rng.choice([0, 0, 0.5, 1]))
 
 
-class Life:
+class Life(Checks):
     """`tally` counts what happened, so that a test can see that the checks had something to check.
 
     The model knows files by their paths. The catalog knows them by `url`, which may lead through a server.
     """
 
-    def __init__(self, folder, seed, url=str, storage_options=None, format=None):
+    def __init__(self, folder, seed, url=str, storage_options=None, format=None, has_checksums=True):
+        """Without checksums, its files stand for large ones, and their stamps have a fraction of a second."""
         self.url, self.storage_options = url, storage_options
         self.folder, self.rng, self.tally, self.log = folder, random.Random(seed), Counter(), []
         self.world = world = draw_world(self.rng, format)
         self.has_dates = world.label not in ("index", "since")
         self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
-        self.ticks = itertools.count(1)
+        self.ticks = itertools.count(10_000 if has_checksums else 10_000.5)
+        self.early_ticks = itertools.count(next(self.ticks) - 1, -1)  # of files that were a long time on their way
+        self.folders = itertools.count(1)
         self.data, self.disk, self.contents = folder / "data0", {}, {}  # the last two by path
         self.versions = []  # the model at each, or None once expired
         self.drifts = set(self.rng.sample(["reversed", "transposed", "scale", "epoch", "variables", "stranger"], 2))
         self.drifts |= {"reversed"} if world.has_groups else {"stranger"} if world.format == "hdf5" else set()
         self.drifts |= {"unwritten"} if world.format in ("netcdf", "grib") and self.rng.random() < 0.4 else set()
         self.label = {"time": LABELS[world.label], **({"member": r"regex:_m(\d)"} if world.has_members else {})}
-        self.model = Model(list(self.label), world.label == "index", {})
+        self.model = Model(list(self.label), world.label == "index", {}, has_checksums=has_checksums)
         settings = self.more_settings(self.rng.randrange(4))
         may_narrow = world.has_groups and world.label not in ("var", "text", "since")
         settings |= {"group": "g"} if may_narrow and self.rng.random() < 0.25 else {}
@@ -103,12 +107,32 @@ class Life:
             self.preparing = {name: PREPARING[name] for name in self.rng.sample(list(PREPARING), 3)}
         self.drifts |= set(self.preparing) if not format else set()
         self.preparing = rasters.FORMATS[format].preparing if format else self.preparing
+        if format != "grib" and self.rng.random() < 0.3:
+            self.preparing = self.preparing | {"prefer": [None, [PREFER]]}
         settings |= {name: value for name, values in self.preparing.items() if (value := self.rng.choice(values))}
         first = self.save(self.new_path(contents := Contents((4,))), self.drifted(contents))
         assert self.append([first], "error", dim=list(self.label), **settings)
 
-    def live(self, count):
+    def live(self, count, steps=None):
+        """Take some steps. Return whether the life can go on."""
+        steps = [getattr(self, name) for name in steps] if steps else self.usual_steps()
+        try:
+            for _ in range(count):
+                step = self.rng.choice(steps if self.disk else [self.deliver])
+                self.log.append(step.__name__)
+                self.tally[step.__name__] += 1
+                step()
+        except Undecided:
+            self.tally["undecided"] += 1
+            return False
+        except BaseException as error:
+            error.add_note("\n".join(map(str, [self.world, *self.log])))
+            raise
+        return True
+
+    def usual_steps(self):
         steps = [self.deliver] * 5 + [self.rewrite, self.grow, self.drop, self.correct, self.add_settings] * 2
+        steps += [self.contest] * 5 + [self.reprocess, self.outage] + [self.deliver_series] * 2
         steps += [self.configure] * 3 + [self.begin_empty] * (
             self.world.format == "netcdf" and self.world.steps != "none"
         )
@@ -124,15 +148,7 @@ class Life:
             self.force,
             self.look_back,
         ]
-        try:
-            for _ in range(count):
-                step = self.rng.choice(steps if self.disk else [self.deliver])
-                self.log.append(step.__name__)
-                self.tally[step.__name__] += 1
-                step()
-        except BaseException as error:
-            error.add_note("\n".join(map(str, [self.world, *self.log])))
-            raise
+        return steps
 
     # Files
 
@@ -180,14 +196,14 @@ class Life:
         day = time_of(contents.days[0]).astype("M8[D]")
         return str(self.data / f"{day}_m{contents.member}_{self.rng.randrange(10**6)}.nc")
 
-    def save(self, path, contents):
+    def save(self, path, contents, *, is_late=False):
         if self.world.format in rasters.FORMATS:
             contents = rasters.FORMATS[self.world.format].possible(contents)
-        dataset = write(self.world, contents, path, tick := next(self.ticks))
+        dataset = write(self.world, contents, path, tick := next(self.early_ticks if is_late else self.ticks))
         self.log.append(f"  {Path(path).name}: {contents}")
         is_supported = not contents.unsupported or "group" in self.model.settings  # the odd dataset is in the root
         traits = (contents.days, contents.member, is_supported, contents.unwritten, contents.gain)
-        self.disk[path] = File(path, tick, dataset, *traits)
+        self.disk[path] = File(path, tick, Path(path).read_bytes(), dataset, *traits)
         self.contents[path] = contents
         return path
 
@@ -220,6 +236,67 @@ class Life:
         many = [self.new_contents() for _ in range(self.rng.choice([1, 1, 2, 3]))]
         self.arrive([self.save(self.new_path(contents), contents) for contents in many])
 
+    def deliver_series(self):
+        """Files that are alike but for their packing, so that a reader takes them as a stack. One is then touched."""
+        taken = [day for contents in self.contents.values() for day in contents.days]
+        first = replace(self.new_contents(), unwritten=())
+        series = [
+            replace(first, days=(max(taken, default=0) + 1 + at,), scale=scale)
+            for at, scale in enumerate([0.125, 0.0625, 0.125])
+        ]
+        paths = [self.save(self.new_path(contents), contents) for contents in series if contents.days[0] < 28]
+        if paths and self.arrive(paths):
+            self.touch(paths[0])
+
+    def contest(self):
+        """A file is dropped or corrected, and then something happens to it or to its correction."""
+        path = self.any_path()
+        how = self.rng.choice(["correct", "correct", "correct", "sources", "labels", "before", "keep_last"])
+        if how == "correct":
+            old = self.contents[path]
+            days = old.days[self.rng.randrange(len(old.days)) :]
+            variables = self.rng.choice([old.variables, "u"]) if "u" in old.variables else old.variables
+            fix = replace(old, days=days, variables=variables, seed=self.rng.choice([old.seed, 1000, 1001, 1002]))
+            fix = replace(fix, unwritten=tuple(one for one in old.unwritten if one[0] in variables and one[1] in days))
+            correction = self.save(self.new_path(fix), fix, is_late=self.rng.random() < 0.2)
+            is_accepted = self.arrive([correction], self.rng.choice(["replace", "replace", "replace", None]))
+            if is_accepted and self.rng.random() < 0.4:
+                return self.rng.choice([self.withdraw, self.outage, self.rewrite, self.rename])(correction)
+        else:
+            self.drop(how, path if how == "sources" else None)
+        return self.rng.choice([self.touch, self.repack, self.reprocess, self.reprocess, self.grow, self.rename])(path)
+
+    def withdraw(self, path):
+        if self.rng.random() < 0.5:
+            return self.drop("sources", path)
+        self.remove(path)
+        return self.drop("missing")
+
+    def repack(self, path):
+        """The same values are stored in another way."""
+        old = self.contents[path]
+        contents = replace(old, compressed=not old.compressed, epoch=3 - old.epoch)
+        if self.world.format != "hdf5":
+            contents = replace(contents, transposed=not old.transposed, reversed="y" * ("y" not in old.reversed))
+        self.change(path, replace(contents, scale=None if old.scale or self.world.format == "hdf5" else 0.125))
+
+    def reprocess(self, path=None):
+        """One day of a file gets other values."""
+        path = path or self.any_path()
+        old = self.contents[path]
+        self.change(path, replace(old, reprocessed=(*old.reprocessed, self.rng.choice(old.days))))
+
+    def outage(self, path=None):
+        """A file is away while the missing ones are dropped, and comes back."""
+        path = path or self.any_path()
+        file = self.disk[path]
+        self.remove(path)
+        self.drop("missing")
+        Path(path).write_bytes(file.data)
+        os.utime(path, (file.stamp, file.stamp))
+        self.disk[path] = file
+        self.arrive([path])
+
     def correct(self):
         """Other values under another name, with the very same scan unless compressed. The old file may be gone."""
         old = self.any_path()
@@ -231,8 +308,8 @@ class Life:
         self.arrive([self.save(self.new_path(contents), contents)], "replace")
         self.drop("missing")
 
-    def rewrite(self):
-        path, kind = self.any_path(), self.rng.choice(["values", "drift", "labels"])
+    def rewrite(self, path=None):
+        path, kind = path or self.any_path(), self.rng.choice(["values", "drift", "labels"])
         old = self.contents[path]
         contents = self.drifted(old) if kind == "drift" else replace(old, seed=old.seed + 1)
         if kind == "labels" and self.world.label not in ("name", "regex", "function"):
@@ -248,8 +325,8 @@ class Life:
         contents = replace(old := self.contents[path], seed=old.seed + 1, mask=old.mask + 1)
         self.change(path, contents, self.rng.choice(["replace", "replace", None]))
 
-    def grow(self):
-        path = self.any_path()
+    def grow(self, path=None):
+        path = path or self.any_path()
         days = self.contents[path].days
         if self.world.steps == "several":
             self.change(path, replace(self.contents[path], days=(*days, max(days) + 1)))
@@ -274,17 +351,17 @@ class Life:
             self.disk[path], self.contents[path] = old
             self.check()
 
-    def touch(self):
-        path, stamp = self.any_path(), next(self.ticks)
+    def touch(self, path=None):
+        path, stamp = path or self.any_path(), next(self.ticks)
         old, self.disk[path] = self.disk[path], replace(self.disk[path], stamp=stamp)
         os.utime(path, (stamp, stamp))
-        self.check()
+        self.check(route=routes.engine if self.rng.random() < 0.5 else None)
         if not self.append([path]):
             os.utime(path, (old.stamp, old.stamp))
             self.disk[path] = old
 
-    def rename(self):
-        old = self.any_path()
+    def rename(self, old=None):
+        old = old or self.any_path()
         self.arrive([self.carry(old, self.new_path(self.contents[old]), keep_stamp=True)])
 
     def rotate(self):
@@ -306,11 +383,13 @@ class Life:
 
     def move_folder(self):
         self.drop("missing")
-        old, self.data = self.data, self.folder / f"data{next(self.ticks)}"
-        how = self.rng.choice(["move", "relocate", *["copy"] * (not (self.model.by_index and self.world.has_times))])
+        old, self.data = self.data, self.folder / f"data{next(self.folders)}"
+        how = self.rng.choice(["move", "relocate", "copy"])
         for path in list(self.disk):
             self.carry(path, str(self.data / Path(path).name), keep_stamp=how == "move")
-        if how == "relocate" and not any(file.path.startswith(f"{old}/") for file in self.stale(self.data)):
+        if how == "relocate" and not any(
+            file.path.startswith(f"{old}/") for file in self.stale(self.data, on_word=True)
+        ):
             version = self.catalog.relocate(self.url(old), self.url(self.data)).version
             moved = ((file, file.path.replace(f"{old}/", f"{self.data}/")) for file in self.model.files)
             self.model = self.model.copy()
@@ -342,7 +421,9 @@ class Life:
         settings, model = dict([self.rng.choice(choices)]), self.model.copy()
         self.log.append(f"  configure {settings}")
         if not self.stale(rewritten=True):
-            self.attempt(model, lambda: model.configure(settings), lambda: self.catalog.configure(**settings))
+            self.attempt(
+                model, lambda: model.configure(settings, self.disk), lambda: self.catalog.configure(**settings)
+            )
 
     def begin_empty(self):
         """A file is first seen before it has any records."""
@@ -362,23 +443,33 @@ class Life:
         gone = [path for path in held if path not in self.disk]
         if not labels or (criterion == "missing" and not gone) or path not in (None, *held):
             return
-        at, path = self.rng.randrange(len(labels)), path or self.rng.choice(held)
-        label = at if self.model.by_index else self.label_of(labels[at])
-        paths = gone if criterion == "missing" else [path]
+        with_data = self.model.labels_with_data()
+        first = self.rng.choice(with_data if criterion == "keep_last" else labels)
+        label = labels.index(first) if self.model.by_index else self.label_of(first)
+        paths = gone if criterion == "missing" else [path or self.rng.choice(held)]
         criterion = "sources" if criterion == "missing" and gone == held else criterion  # else it suspects an outage
-        value, is_dropped = {
-            "keep_last": (len(labels) - at, lambda cell, file: cell[0] < labels[at]),
-            "before": (label, lambda cell, file: cell[0] < labels[at]),
-            "labels": ([label], lambda cell, file: cell[0] == labels[at]),
-            "sources": (list(map(self.url, paths)), lambda cell, file: file.path in paths),
-            "missing": (True, lambda cell, file: file.path in gone),
+        value = {
+            "keep_last": sum(one >= first for one in with_data),
+            "before": label,
+            "labels": [label],
+            "sources": list(map(self.url, paths)),
+            "missing": True,
         }[criterion]
         if criterion == "before" and self.has_dates and self.rng.random() < 0.5:
             criterion, value = "older_than", pd.Timestamp.now("UTC").tz_localize(None) - label + pd.Timedelta("12h")
+            first = min(first, with_data[-1])
         self.log.append(f"  drop {criterion}={value}")
-        change = self.catalog.drop(**{criterion: value})
         self.model = self.model.copy()
-        self.model.drop(is_dropped)
+        if criterion == "missing":
+            self.model.drop_missing(self.disk)
+        elif criterion == "sources":
+            self.model.drop_files(paths, self.disk)
+        elif criterion == "labels":
+            self.model.drop_labels("label", lambda one: one == first, self.disk)
+        else:
+            self.model.drop_labels("retention", lambda one: one < first, self.disk)
+        change = self.catalog.drop(**{criterion: value})
+        self.tally["restored"] += len(change.restored)
         self.commit(change.version)
 
     def look_back(self):
@@ -394,16 +485,18 @@ class Life:
         if not self.versions[version - 1]:
             with pytest.raises(vr.CatalogError, match="expired"):
                 self.catalog.load(version)
-        elif not self.stale(model=self.versions[version - 1], rewritten=True):
+        else:
             self.check(version)
 
     # Appending and checking
 
     def arrive(self, paths, on_conflict=None):
-        if not self.append(paths, on_conflict):
-            for path in paths:
-                self.remove(path)
-            self.drop("missing")
+        if self.append(paths, on_conflict):
+            return True
+        for path in paths:
+            self.remove(path)
+        self.drop("missing")
+        return False
 
     def append(self, paths, on_conflict=None, *, force=False, dim=None, **settings):
         """Whether it was accepted. Either way, the model must agree."""
@@ -411,12 +504,18 @@ class Life:
         self.log.append(f"  append {[Path(path).name for path in paths]} {on_conflict} {force=} {settings}")
         model = self.model.copy()
         for name, value in settings.items():
-            model.settings[name] = [*model.settings.get(name, ()), *value] if isinstance(value, list) else value
+            model.settings[name] = [*(model.settings.get(name) or ()), *value] if isinstance(value, list) else value
         options = {"dim": dim, "label": self.label, "on_conflict": on_conflict, "force": force, **settings}
+        how = self.rng.choice(["all", "paths", "scans", "glob"])
+        is_one_folder = self.url is str and all(Path(path).parent == self.data for path in self.disk)
+        how = "all" if how == "glob" and (force or not is_one_folder) else how
+        paths = sorted(paths) if how == "glob" else paths
+        self.log.append(f"  as {how}")
+        files = [self.disk[path] for path in paths]
         return self.attempt(
             model,
-            lambda: model.append([self.disk[path] for path in paths], self.disk, on_conflict, force),
-            lambda: self.catalog.append(self.as_sources(paths, model, force), **options),
+            lambda: model.append(files, self.disk, on_conflict, force, is_glob=how == "glob"),
+            lambda: self.catalog.append(self.as_sources(paths, how, model, force), **options),
         )
 
     def attempt(self, model, in_model, in_catalog):
@@ -435,8 +534,7 @@ class Life:
             assert fault or model.may_refuse or self.stale() or loses_levels, "a needless refusal"
             assert re.search(r"\d\.nc", str(error))
             assert len(self.catalog.history()) == len(self.versions)
-            if str(fault) in ("values", "lengths") or not self.stale(rewritten=True):
-                self.check()
+            self.check()
             return False
         assert not fault, f"accepted, though there is no right dataset: {fault}"
         self.tally["accepted"] += 1
@@ -445,9 +543,10 @@ class Life:
         self.commit(result.version)
         return True
 
-    def as_sources(self, paths, model, force):
-        """As a cron job names them, with all known files; or by themselves, as paths or as scans."""
-        how = self.rng.choice(["all", "paths", "scans"])
+    def as_sources(self, paths, how, model, force):
+        """As a cron job names them, by a glob or with all known files; or by themselves, as paths or as scans."""
+        if how == "glob":
+            return str(self.data / "*.nc")
         if how == "scans":
             options = {"on_unsupported": model.settings.get("on_unsupported") or "raise"}
             return [vr.scan(self.url(path), storage_options=self.storage_options, **options) for path in paths]
@@ -456,138 +555,8 @@ class Life:
 
     def commit(self, version):
         assert version - len(self.versions) in (0, 1)
+        is_new = version > len(self.versions)
         self.versions[version - 1 :] = [self.model]
+        if is_new:
+            self.check_attributes()
         self.check()
-
-    def stale(self, folder=None, model=None, *, rewritten=False):
-        """The held files that are not on the disk, perhaps in another folder, as they were when appended."""
-        model = model or self.model
-        files = [model.files[number] for number in model.held()]
-        now = [self.disk.get(str(folder / Path(file.path).name) if folder else file.path) for file in files]
-        return [
-            old
-            for old, new in zip(files, now, strict=True)
-            if (new.dataset is not old.dataset if new else not rewritten)
-        ]
-
-    def check(self, version=None):
-        """By a drawn route and selection. Where a held file is stale, a part may be refused but never be wrong."""
-        self.reseed_checks()
-        model = self.versions[version - 1] if version else self.model
-        expected, references, stale = model.dataset(), self.catalog.load(version), self.stale(model=model)
-        route = routes.engine if stale or not expected else self.check_rng.choice(routes.ROUTES)
-        route = routes.engine if route in routes.STOCK and self.url is not str else route
-        expected = {self.path_of(name, model): variable for name, variable in expected.items()}
-        if expected and not stale and self.check_rng.random() < 0.25:
-            self.check_view(references, self.check_rng.choice(list(expected)).rpartition("/")[0], model, version)
-        if expected and self.has_dates and version is None and self.feed_rng.random() < 0.25:
-            self.check_feed(references, stale)
-        groups = {path.rpartition("/")[0] for path in expected}
-        route = self.or_served(route, version) if expected and not stale else route
-        self.log.append(f"  check by {route.__name__}")
-        try:
-            datasets = route(references, groups, self.folder)
-        except vr.ExportError:
-            assert route in routes.EXPORTS
-            route, datasets = routes.engine, routes.engine(references, groups, self.folder)
-        self.tally[route.__name__] += 1
-        labels = {} if model.by_index else {"time": [self.label_of(day) for day in model.labels()]}
-        labels |= {"member": model.labels(1)} if self.world.has_members else {}
-        found = {}
-        for group, dataset in datasets.items():
-            for dim in labels.keys() & dataset.dims:
-                np.testing.assert_array_equal(dataset[dim].values, labels[dim])
-            found |= {
-                f"{group}/{name}".lstrip("/"): dataset.variables[name] for name in dataset.variables.keys() - labels
-            }
-        assert found.keys() - rasters.CONSTANTS == expected.keys()
-        assert expected or not references.to_xarray().variables
-        for path, variable in expected.items():
-            self.compare(path, found[path], variable, model, stale)
-
-    def reseed_checks(self):
-        """Give each check its own generators.
-
-        How many draws a check takes depends on what the installed libraries can export. They must change neither the
-        history, which `rng` alone draws, nor a later check.
-        """
-        seed = self.rng.random()
-        self.check_rng = random.Random(f"check {seed}")
-        self.feed_rng = random.Random(f"feed {seed}")
-        self.server_rng = random.Random(f"server {seed}")
-
-    def or_served(self, route, version, steps=()):
-        if self.server_rng.random() > 0.08:
-            return route
-        return routes.served(self.server_rng.choice(routes.CLIENTS), self.catalog, version or len(self.versions), steps)
-
-    def check_view(self, references, group, model, version):
-        """Against the same selections of the whole, which `check` holds to the model."""
-        whole = references.to_xarray(group=group).load()
-        coverage = references.coverage()
-        for name in model.fields() if self.world.format != "hdf5" else ():
-            held = coverage[self.path_of(name, model)].transpose(*model.dims)
-            np.testing.assert_array_equal(held, model.coverage(name), f"coverage of {name}")
-        view, expected, steps = references, whole, []
-        for _ in range(2):
-            steps.append(step := routes.view_step(self.check_rng, expected))
-            self.log.append(f"  view {step} of {group!r}")
-            try:
-                view, expected = step(view), step(expected)
-            except vr.VirtualRefError as error:  # another group has that dimension too, unlike this one
-                assert self.world.has_groups and re.search("the group|the dataset|no position", str(error))
-                return
-        route = self.check_rng.choice([routes.engine, *(one for one in routes.VIEW_ROUTES if one not in routes.STOCK)])
-        route = self.or_served(route, version, steps) if all(expected.sizes.values()) and not version else route
-        self.log.append(f"  read by {route.__name__}")
-        try:
-            found = route(view, [group], self.folder)[group]
-        except vr.ExportError:
-            assert route in routes.EXPORTS
-            return
-        self.tally["view"] += 1
-        xr.testing.assert_equal(found.load(), expected)
-
-    def check_feed(self, references, stale):
-        """Its status against the model, and a forecast series against the whole."""
-        held = [self.model.files[number].path for number in self.model.held()]
-        gone = [self.url(path) for path in held if path not in self.disk]
-        feed.check_status(self.catalog.status(every="1d"), self.model.labels(), gone)
-        self.tally["status"] += 1
-        has_leads = self.world.format not in ("hdf5", "grib")  # GRIB's own valid times show that `level` is none
-        if stale or not has_leads or not (fields := self.model.fields()):
-            return
-        name = self.feed_rng.choice(fields)
-        if series := feed.draw_series(self.feed_rng, references.to_xarray().load(), name):
-            make, expected = series
-            route = self.feed_rng.choice([routes.engine, routes.dask_by_file, routes.pickled, routes.netcdf])
-            self.log.append(f"  a series of {name} along {expected.dims}, by {route.__name__}")
-            xr.testing.assert_equal(route(make(references), [""], self.folder)[""][name].variable.load(), expected)
-            self.tally["series"] += 1
-
-    def path_of(self, name, model):
-        name = "geo/x" if name == "x" and self.world.has_groups else name
-        return name.removeprefix("g/") if model.settings.get("group") else name
-
-    def compare(self, path, ours, expected, model, stale):
-        dims = [dim.rpartition("/")[2] for dim in expected.dims]
-        expected = xr.Variable(ours.dims if self.world.format == "hdf5" else dims, expected.values).transpose(
-            *ours.dims
-        )
-        assert ours.shape == expected.shape, path
-        if not stale:
-            key = (
-                routes.selection(self.check_rng, ours.sizes)
-                if self.check_rng.random() < 0.3 and not ours.chunks
-                else {}
-            )
-            return np.testing.assert_array_equal(ours.isel(key).values, expected.isel(key).values, f"{path} {key}")
-        lost = {cell[0] for cell, stack in model.stacks.items() if any(model.files[n] in stale for n in stack)}
-        for at, label in enumerate(model.labels()) if "time" in dims else [(None, None)]:
-            key = {} if at is None else {"time": at}
-            try:
-                np.testing.assert_array_equal(ours.isel(key).values, expected.isel(key).values, f"{path} {key}")
-            except vr.ReadError:
-                self.tally["unreadable"] += 1
-                assert at is None or label in lost
-        return None

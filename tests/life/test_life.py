@@ -5,7 +5,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -13,12 +12,12 @@ import virtualref as vr
 from tests.life import routes
 from tests.life.life import Life
 from tests.support.servers import ftp_server
-from virtualref.catalog.table import PackedTable
-from virtualref.concat.append import describe, history, moves, presence, spool
+from virtualref.concat.append import describe, identity, presence, returning, spool, stepping_in, update
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.schema import Variable
-from virtualref.formats import recheck
+from virtualref.formats import checksums, recheck
 from virtualref.read import call, stacks
+from virtualref.read.sources import Fetcher
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
@@ -42,12 +41,16 @@ def as_if_large(tally):
         yield
 
 
-def live(folder, seeds, format=None):
+def live(folder, seeds, format=None, steps=None):
+    """Every other life takes the paths for very many files, and every third has files too large for a checksum."""
     tally = Counter()
     for number, seed in enumerate(seeds):
-        life = Life(folder / str(seed), seed, format=format)
-        with nullcontext() if number % 2 else as_if_large(tally):
-            life.live(STEPS)
+        has_checksums = number % 3 != 1 or format == "grib"  # one that is compressed whole always has one
+        with nullcontext() if number % 2 else as_if_large(tally), pytest.MonkeyPatch.context() as patch:
+            if not has_checksums:
+                patch.setattr(checksums, "CHEAP_BYTES", 0)
+            life = Life(folder / str(seed), seed, format=format, has_checksums=has_checksums)
+            life.live(STEPS, steps)
         tally += life.tally
     return tally
 
@@ -84,9 +87,8 @@ def test_lives_on_a_server(tmp_path, http, kind):
         tally = Counter()
         for seed in range(LIVES // 20):
             life = Life(tmp_path / str(seed), f"{kind} {seed}", url, options)
-            life.live(STEPS // 2)
-            life.move_folder()
-            life.live(STEPS // 2)
+            if life.live(STEPS // 2) and life.live(1, ["move_folder"]):
+                life.live(STEPS // 2)
             tally += life.tally
     assert tally["accepted"] > 10, tally
 
@@ -95,17 +97,18 @@ def only_at_the_first_position(piece, selection, out, locate=call.locate):
     return locate(next(piece.unrolled()), selection, out)
 
 
-def by_scan_alone(olds, news):
-    return (
-        (moves._Clue(True, 0), old, new)
-        for old in olds
-        for new in news
-        if str(old.labels[0].keys) == str(new.labels[0].keys)
-    )
+def has_same_scan(old, new, storage):
+    return old.stamp.size == new.stamp.size and old.digest == new.digest
 
 
-def any_lookalike(table, name, values, matching=PackedTable.matching):
-    return (np.arange(len(table)),) * 2 if name == "token" else matching(table, name, values)
+def with_the_neighbours_packing(fetcher, stack, files, *rest, fetch=Fetcher.fetch_unchanged):
+    fetched, buffers = fetch(fetcher, stack, files, *rest)
+    stack.codes[fetched] = stack.codes[files[: len(fetched)]]
+    return fetched, buffers
+
+
+def keeping(change, **rules):
+    return [(returning, "KEEPS", returning.KEEPS | {change: returning.KEEPS[change]._replace(**rules)})]
 
 
 def without_dropped_coordinates(*arguments, describe_form=describe._schema):
@@ -123,9 +126,16 @@ def own(variable, dim):
 
 FAULTS = {
     "expand does not repeat": [(call, "locate", only_at_the_first_position)],
-    "an equal scan is a move": [(moves, "_pairs", by_scan_alone), (PackedTable, "matching", any_lookalike)],
-    "growing is rewriting": [(history, "_keeps_its_labels", lambda *arguments: False)],
-    "a static variable may be overwritten": [(recheck, "still_hold", lambda *arguments: True)],
+    "an equal scan is the same file": [(module, "has_same_bytes", has_same_scan) for module in (identity, returning)],
+    "a read goes on whatever the checksum": [(recheck, "has_checksum", lambda *arguments: True)],
+    "a rewrite undoes retention": keeping(returning.Change.REWRITTEN, retention=False),
+    "a rewrite undoes drops and corrections": keeping(returning.Change.REWRITTEN, decisions=returning.Rule.NEVER),
+    "new values stay dropped": keeping(returning.Change.REWRITTEN, decisions=returning.Rule.ALWAYS),
+    "no loser steps in": [(stepping_in, "_beaten_beside", lambda *arguments: {})],
+    "the last of a glob wins": [(update.ConflictPolicy, "_is_later", lambda *arguments: True)],
+    "after a file is handed back, a stack shifts its packing": [
+        (Fetcher, "fetch_unchanged", with_the_neighbours_packing)
+    ],
     "a group's own dimension is the root's": coordinate(lambda variable, dim: own(variable, dim) or dim),
     "a sibling's coordinate is none": coordinate(lambda variable, dim: own(variable, dim).replace("geo/", "")),
     "a dropped coordinate is none": [(describe, "_schema", without_dropped_coordinates)],

@@ -1,0 +1,350 @@
+"""How appends, drops and settings change a catalog, as docs/cron.md describes it. It imports nothing of virtualref."""
+
+import copy
+import itertools
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.life.model import Refused, Supply, agreed
+
+PREFER = r"highest:_(\d+)\.nc"
+
+
+class Undecided(Exception):
+    """The manual allows more than one outcome, so the life ends here."""
+
+
+class Out(NamedTuple):
+    """Why a file is not in the dataset at a cell, or has lost some variables there."""
+
+    reason: str  # "retention", "label", "file" or "conflict"
+    values: dict | None  # what it was about, by name; None if the file could not be read
+    settings: str  # under which those were taken
+    rank: float = 0
+
+
+class Claim(NamedTuple):
+    standing: str = "open"  # or "kept", "beaten" or "restored"
+    settled: frozenset = frozenset()  # the variables that it had there before
+    changed: frozenset = frozenset()  # those of them that it had lost, and that now have other values
+
+
+class Run(NamedTuple):
+    """What one append says of conflicts."""
+
+    on_conflict: str
+    order: list  # the files in the list that the caller wrote, or nothing for a glob
+    written: dict  # by file, when its values were written. Those that the catalog held already are left out
+    rewritten: set  # the files that have other bytes
+
+
+@dataclass
+class Model(Supply):
+    has_checksums: bool = True
+    out: dict[tuple, Out] = field(default_factory=dict)  # by file and cell
+    modified: dict[int, float] = field(default_factory=dict)
+    forgotten: set[int] = field(default_factory=set)
+    never_won: set[tuple] = field(default_factory=set)  # a file and a cell at which it lost when it came
+
+    def copy(self):
+        names = ("settings", "files", "descends", "out", "modified", "forgotten", "never_won")
+        changing = {name: copy.copy(getattr(self, name)) for name in names}
+        return replace(
+            self, ranks={cell: dict(ranks) for cell, ranks in self.ranks.items()}, may_refuse=False, **changing
+        )
+
+    def is_same_file(self, old, new):
+        """Whether a catalog has evidence of that. Where it has no checksums, stamps have fractions of a second."""
+        return new is not None and old.data == new.data and (self.has_checksums or old.stamp == new.stamp)
+
+    # Appending
+
+    def append(self, files, disk, on_conflict, force=False, *, is_glob=False):
+        known = {file.path: number for number, file in enumerate(self.files)}
+        moves = {}
+        for file in files:
+            is_at_home = file.path in known and self.is_same_file(self.files[known[file.path]], file)
+            if not is_at_home and (number := self._moved(file, disk, moves.values())) is not None:
+                moves[file.path] = number
+        vacated = set()
+        for number in {known[path] for path in moves if path in known} - set(moves.values()):
+            vacated |= self._take_out(number)
+            self.files[number] = replace(self.files[number], path="")  # it was overwritten
+        known = {path: number for path, number in known.items() if number not in moves.values()} | moves
+        fresh = [file for file in files if file.path not in known]
+        for file in fresh if self.by_index else sorted(fresh, key=lambda file: (min(file.days), file.member)):
+            known[file.path] = len(self.files)
+            self.files.append(file)
+        run = Run(on_conflict, [] if is_glob else [known[file.path] for file in files], {}, set())
+        claims = {}
+        for file in files:
+            number = known[file.path]
+            old = self.files[number]
+            if file in fresh:
+                claims[number] = dict.fromkeys(self.cells(number), Claim())
+                self.modified[number] = run.written[number] = file.stamp
+            elif force or number in self.forgotten or (old.path, old.stamp) != (file.path, file.stamp):
+                before = {cell for cell in self.cells(number) if number in self.ranks.get(cell, ())}
+                claims[number] = self._renew(number, file, run, force)
+                vacated |= before
+        for number, cells in claims.items():
+            if not self._is_supported(number):
+                raise Refused("unsupported")
+            for cell, claim in cells.items():
+                self._place(number, cell, claim, run)
+        for cell in {cell for cells in claims.values() for cell in cells}:
+            self._record(cell, disk)
+            self._check_merged(cell, claims)
+        self._step_in(vacated, disk)
+
+    def _is_supported(self, number):
+        return self.files[number].is_supported or self.settings.get("on_unsupported") == "skip"
+
+    def _moved(self, file, disk, taken):
+        """The known file with the same bytes that has left its place; of several, one with the same name."""
+        left = [
+            number
+            for number, old in enumerate(self.files)
+            if old.path and number not in taken and self.is_same_file(old, file)
+            if not self.is_same_file(old, disk.get(old.path))
+        ]
+        return min(left, key=lambda number: Path(self.files[number].path).name != Path(file.path).name, default=None)
+
+    def _renew(self, number, file, run, force):
+        """Give a known file its new contents, and return what it claims at each cell."""
+        old = self.files[number]
+        had = {cell: frozenset(self._holds(number, cell)) for cell in self.cells(number)}
+        self.files[number] = file
+        self.forgotten.discard(number)
+        has = {cell: frozenset(self._holds(number, cell)) for cell in self.cells(number)}
+        same_day = [old.days[at] == file.days[at] for at in range(min(len(old.days), len(file.days)))]
+        shared = [cell for cell in had if cell in has and (not self.by_index or same_day[cell[0][1]])]
+        for cell in had.keys() - shared:
+            self.ranks.get(cell, {}).pop(number, None)
+            self.out.pop((number, cell), None)
+        is_same = self.is_same_file(old, file)
+        has_grown = len(shared) == len(had) and had != has and all(had[cell] <= has[cell] for cell in had)
+        if not is_same:
+            run.rewritten.add(number)
+        if force or not (is_same or has_grown):
+            run.written[number] = self.modified[number] if is_same else file.stamp
+        outs = {cell: self.out.pop((number, cell)) for cell in shared if (number, cell) in self.out}
+        stands = {cell: not force and (is_same or self._stands(number, cell, out)) for cell, out in outs.items()}
+        if not all(stands[cell] for cell, out in outs.items() if out.reason == "file"):
+            stands |= {cell: False for cell, out in outs.items() if out.reason == "file"}
+        claims = dict.fromkeys(has, Claim())
+        for cell in shared:
+            out = outs.get(cell)
+            is_filled_in = out and out.reason != "retention" and has[cell] and not had[cell] and not is_same
+            if out and stands[cell] and not is_filled_in:
+                self.out[number, cell] = out
+            if number in self.ranks.get(cell, ()):
+                changed = frozenset(out.values if out and not stands[cell] and not force else ())
+                claims[cell] = Claim() if force and run.on_conflict == "replace" else Claim("kept", had[cell], changed)
+            elif (number, cell) in self.out and out.reason == "conflict":
+                claims[cell] = Claim("beaten", has[cell] if is_same else had[cell])
+            elif (number, cell) in self.out:
+                del claims[cell]
+        for cell in (cell for cell, claim in claims.items() if claim.standing == "open"):
+            self.ranks.get(cell, {}).pop(number, None)
+        if not is_same:
+            self.modified[number] = file.stamp
+        return claims
+
+    def _stands(self, number, cell, out):
+        if out.reason == "retention":
+            return True
+        if out.values is None or out.settings != str(self.settings):
+            raise Undecided
+        now = {name: self._value(number, name, cell) for name in out.values if name in self.part(number)}
+        return now.keys() == out.values.keys() and all(_are_equal(now[name], out.values[name]) for name in now)
+
+    # Conflicts
+
+    def _place(self, number, cell, claim, run):
+        """Rank a file beneath those that beat it at a cell, and above those that it beats."""
+        ranks = self.ranks.setdefault(cell, {})
+        rank = self.out[number, cell].rank if claim.standing == "restored" else ranks.get(number)
+        rivals = [n for n in ranks if n != number and self._holds(n, cell) & self._holds(number, cell)]
+        verdicts = {other: self._verdict(number, other, cell, claim, rank, run) for other in rivals}
+        ceiling = min((ranks[other] for other in rivals if verdicts[other] == "loses"), default=float("inf"))
+        floor = max((ranks[other] for other in rivals if verdicts[other] == "wins"), default=-float("inf"))
+        wishes = sorted((ranks[other] for other in rivals if verdicts[other] == "equals"), reverse=True)
+        others = [ranks[other] for other in ranks if other != number]
+        taken = others + [out.rank for (_, at), out in self.out.items() if at == cell]
+        if fitting := [one for one in [*wishes, rank] if one is not None and floor < one < ceiling]:
+            ranks[number] = fitting[0]
+        elif not others or (ceiling == float("inf") and floor > -float("inf")):
+            ranks[number] = max(taken, default=0) + 1
+        elif floor == -float("inf"):
+            ranks[number] = min(taken) - 1
+        else:
+            ranks[number] = (ceiling + max((one for one in others if one < ceiling), default=ceiling - 2)) / 2
+        if claim.standing == "open" and others and "wins" not in verdicts.values():
+            self.never_won.add((number, cell))
+
+    def _verdict(self, number, other, cell, claim, rank, run):
+        ours = self._holds(number, cell)
+        theirs = self._holds(other, cell)
+        other_rank = self.ranks[cell][other]
+        have_merged = claim.standing == "kept" and rank == other_rank
+        settled = claim.settled - claim.changed if claim.changed and other_rank > rank else claim.settled
+        is_settled = not have_merged and ours & theirs & settled
+        has_news = ours & theirs - settled
+        if have_merged and not (number in run.rewritten or has_news):
+            return "equals"
+        is_worth_comparing = have_merged or (ours - theirs and theirs - ours and not is_settled)
+        if is_worth_comparing and self._agree(number, other, cell):
+            return "equals"
+        if self.settings.get("prefer") and _version(self.files[number]) != _version(self.files[other]):
+            return "wins" if _version(self.files[number]) > _version(self.files[other]) else "loses"
+        if is_settled and not (has_news and run.on_conflict == "error"):
+            return "wins" if claim.standing != "beaten" and rank > other_rank else "loses"
+        if run.on_conflict != "error":
+            return "wins" if run.on_conflict == "replace" and self._is_later(number, other, cell, run) else "loses"
+        if self._agree(number, other, cell):
+            return "equals"
+        raise Refused("conflict")
+
+    def _is_later(self, number, other, cell, run):
+        is_held = other not in run.written
+        if is_held and other in run.rewritten:
+            raise Undecided  # it has grown in this very run, so some of its cells are held and others are new
+        if run.order:
+            return is_held or run.order.index(number) > run.order.index(other)
+        return self.modified[number] >= self.modified[other]
+
+    def _agree(self, one, other, cell):
+        shared = self._holds(one, cell) & self._holds(other, cell) - {""}
+        expanded = {name for name in self._full(one) & self._full(other) if self.is_named(name, "expand")}
+        return all(_are_equal(*(self._value(n, name, cell) for n in (one, other))) for name in shared | expanded)
+
+    def _record(self, cell, disk):
+        """Note what each file has lost at a cell, and take out those that have lost all."""
+        ranks = self.ranks.get(cell, {})
+        above = {n: [other for other in ranks if ranks[other] > ranks[n] and self._holds(other, cell)] for n in ranks}
+        for number, winners in above.items():
+            lost = self._holds(number, cell) & set().union(*(self._holds(other, cell) for other in winners))
+            known = self.out.get((number, cell))
+            if lost and not (known and known.values is not None and known.values.keys() == lost - {""}):
+                self.out[number, cell] = self._out("conflict", number, cell, lost, disk)._replace(rank=ranks[number])
+            if lost == self._holds(number, cell) != set() and self._data(number) <= set().union(
+                *map(self._data, winners)
+            ):
+                del ranks[number]
+
+    def _out(self, reason, number, cell, names, disk):
+        file = self.files[number]
+        values = {name: self._value(number, name, cell) for name in names - {""}}
+        return Out(reason, values if self.is_same_file(file, disk.get(file.path)) else None, str(self.settings))
+
+    def _check_merged(self, cell, new):
+        for one, other in itertools.combinations([n for n in self.ranks.get(cell, ()) if self._holds(n, cell)], 2):
+            if {one, other} & set(new) and not self._holds(one, cell) & self._holds(other, cell):
+                for name in self._full(one) & self._full(other) - self._absent(one, cell) - self._absent(other, cell):
+                    agreed([self._value(number, name, cell) for number in (one, other)], ragged=True)
+
+    def _step_in(self, cells, disk):
+        """The files that were beaten at these cells claim them again, if they are still there."""
+        before = self.copy()
+        for cell in cells:
+            beaten = [n for (n, at), out in self.out.items() if at == cell and out.reason == "conflict"]
+            beaten = sorted(n for n in beaten if self.is_same_file(self.files[n], disk.get(self.files[n].path)))
+            held = set(self.ranks.get(cell, ()))
+            for number in beaten:
+                claim = Claim("kept" if number in held else "restored", frozenset(self._holds(number, cell)))
+                self._place(number, cell, claim, Run("skip", [], {}, set()))
+            contenders = set(self.ranks.get(cell, ()))
+            self._record(cell, disk)
+            stepped_in = set(self.ranks.get(cell, ())) - held
+            is_in_doubt = len(contenders) > 1 and any((number, cell) in self.never_won for number in contenders)
+            if stepped_in and is_in_doubt and not self.settings.get("prefer"):
+                raise Undecided
+            if not all(map(self._is_supported, stepped_in)):
+                raise Undecided
+        if self.ranks != before.ranks:
+            before.dataset()
+            try:
+                for cell in cells:
+                    self._check_merged(cell, self.held())
+                self.dataset()
+            except Refused:  # it stays out, and the next append that names it is refused
+                raise Undecided from None
+
+    # Dropping
+
+    def drop_labels(self, reason, is_dropped, disk):
+        """`is_dropped` takes a label of the first dimension."""
+        for number, file in enumerate(self.files):
+            for cell in (cell for cell in self.cells(number) if file.path and is_dropped(cell[0])):
+                if not self.by_index or number in self.ranks.get(cell, ()):
+                    self._drop(reason, number, cell, disk)
+
+    def drop_files(self, paths, disk):
+        vacated = set()
+        for number in (number for number, file in enumerate(self.files) if file.path in paths):
+            for cell in self.cells(number):
+                vacated |= {cell} if number in self.ranks.get(cell, ()) else set()
+                self._drop("file", number, cell, disk)
+        self._step_in(vacated, disk)
+
+    def drop_missing(self, disk):
+        gone = [number for number in self.held() if self.files[number].path not in disk]
+        self.forgotten.update(gone)
+        self._step_in(set().union(*map(self._take_out, gone)), disk)
+
+    def _drop(self, reason, number, cell, disk):
+        self.ranks.get(cell, {}).pop(number, None)
+        order = ["conflict", "file", "label", "retention"]
+        known = self.out.get((number, cell))
+        if known is None or order.index(known.reason) < order.index(reason):
+            written = self._holds(number, cell)
+            static = {name for name in self.part(number) if self.along(number, name) != self.dims}
+            static = {name for name in static if not self.is_named(name, "identical")}
+            self.out[number, cell] = self._out(reason, number, cell, written and written | static, disk)
+
+    def _take_out(self, number):
+        cells = {cell for cell, ranks in self.ranks.items() if ranks.pop(number, None) is not None}
+        for cell in cells:
+            self.out.pop((number, cell), None)
+        return cells
+
+    def labels_with_data(self):
+        labels = {cell[0] for cell, ranks in self.ranks.items() if any(self._holds(n, cell) for n in ranks)}
+        return sorted(labels) or self.labels()
+
+    # Settings
+
+    def configure(self, settings, disk):
+        """Files that come to share a variable must agree in it."""
+        settled = {(one, other) for cell, one, other in self._sharing() if self._differ_in_rank(cell, one, other)}
+        is_newly_preferred = settings.get("prefer") and not self.settings.get("prefer")
+        self.settings |= settings
+        if not all(map(self._is_supported, self.held())):
+            raise Refused("unsupported")
+        for cell, one, other in self._sharing():
+            if (one, other) not in settled and not self._agree(one, other, cell):
+                self.may_refuse = True
+                if not any((number, cell) in self.out for number in (one, other)):
+                    raise Refused("conflict")
+        if is_newly_preferred:
+            self._step_in([cell for cell, ranks in self.ranks.items() if ranks], disk)
+
+    def _differ_in_rank(self, cell, one, other):
+        return self.ranks[cell][one] != self.ranks[cell][other]
+
+    def _sharing(self):
+        pairs = (
+            (cell, *pair) for cell, ranks in self.ranks.items() for pair in itertools.combinations(sorted(ranks), 2)
+        )
+        return [(cell, one, other) for cell, one, other in pairs if self._holds(one, cell) & self._holds(other, cell)]
+
+
+def _version(file):
+    return int(re.search(PREFER.removeprefix("highest:"), file.path)[1])
+
+
+def _are_equal(one, other):
+    return set(one.dims) == set(other.dims) and one.transpose(*other.dims).equals(other)
