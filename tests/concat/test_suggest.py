@@ -262,11 +262,11 @@ def large(n, steps):
 
 
 CHOICES = {
-    "on_conflict": lambda: [write(f"fc_2020010{name}.nc", [int(name[0])]) for name in ("1", "2", "2_v2")],
+    "on_conflict": lambda: [write(f"fc_2020010{name}.nc", [int(name[0])], [len(name)]) for name in ("1", "2", "2_v2")],
     "already holds": lambda: [
-        write(f"{name}.nc", days) for name, days in zip("abc", ([0, 1], [2, 3], [3, 4]), strict=True)
+        write(f"{name}.nc", days, [1, 2]) for name, days in zip("abc", ([0, 1], [2, 3], [3, 4]), strict=True)
     ],
-    "d02.* already holds": each(lambda d, n: write(f"wrfout_d0{d}_{n}.nc", [n]), (1, 2), range(2)),
+    "d02.* already holds": each(lambda d, n: write(f"wrfout_d0{d}_{n}.nc", [n], [d]), (1, 2), range(2)),
     "has units": lambda: [write(f"{n}.nc", [n], {"v": ("time", [1], {"units": "mK"[n]})}) for n in range(2)],
     "second catalog": each(lambda n: save(f"a2020010{n + 1}.nc", {"time": at([n]), "x": [n, n + 1]}, ["time"])),
     "repeats its 400 values 24 times": each(lambda n: large(n, 24)),
@@ -281,6 +281,15 @@ def test_where_something_would_be_lost_it_gives_the_choices(cause):
     CHOICES[cause]()
     with pytest.raises(vr.CombineError, match=rf"(?s)(?=.*\w\.nc).*{cause}"):
         vr.suggest("*.nc")
+
+
+@pytest.mark.parametrize("shared", [1, 2])
+def test_files_that_repeat_the_next_ones_first_records_are_one_series(shared):
+    for number in range(3):
+        write(f"his_{number}.nc", 4 * number + np.arange(4 + shared))
+    settings = vr.suggest("*.nc").settings
+    assert settings == {"dim": "time"}
+    assert vr.combine("*.nc", **settings).to_xarray()["v"].values.tolist() == list(range(12 + shared))
 
 
 def test_a_large_variable_is_expanded_where_that_repeats_nothing():

@@ -58,6 +58,8 @@ def _layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidat
         hard, soft = _clashes(scans, [time, *needed], found.identities)
         is_own = time.origin in ("dimension", "variable") and (time.varies or not time.is_single)
         chosen = [_separating(pairs, time, found, len(scans)) for pairs in [hard] + [hard | soft] * bool(soft)]
+        if is_own and chosen[0] and _may_repeat_records(hard, time, chosen[0]):
+            yield Layout([time, *needed])  # which holds if the records that two files share are equal
         for layout in filter(None, chosen):
             if any(one.is_doubtful for one in layout.dims[1:]):  # as an orbit's number is, where the time is a day
                 finer = (one for one in times if one.origin == "attribute" and _is_within(one, time))
@@ -70,6 +72,14 @@ def _layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidat
     if unsettled:
         yield unsettled
     yield from _without_times(scans, found)
+
+
+def _may_repeat_records(pairs: Pairs, time: Candidate, separating: Layout) -> bool:
+    """Tell whether files overlap only in part, as ROMS's do at their ends, and only their names set them apart."""
+    by_name = all(candidate.origin == "name" for candidate in separating.dims if candidate.labels is not time.labels)
+    lengths = [len(labels.keys) for labels in time.labels]
+    in_part = all(shared < min(lengths[a], lengths[b]) for (a, b), shared in _overlaps(pairs, time).items())
+    return bool(pairs) and by_name and in_part
 
 
 def data_of(scan: Scan, dims: Sequence[str] = ()) -> frozenset[str]:
