@@ -11,7 +11,7 @@ from virtualref.catalog.packs import unreachable
 from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.table import PackedTable
 from virtualref.catalog.versions import Version
-from virtualref.errors import CatalogError
+from virtualref.errors import CatalogError, redact
 from virtualref.storage import urls
 
 ORPHAN_GRACE = 24 * 3600
@@ -61,9 +61,16 @@ def newest_first(store: CatalogStore) -> Iterator[Version]:
 
 def history(store: CatalogStore) -> list[Commit]:
     return [
-        Commit(v.version, datetime.fromisoformat(v.time), v.operation, dict(v.counts), store.files(v), v.expired)
+        Commit(
+            v.version, datetime.fromisoformat(v.time), v.operation, dict(v.counts), _shown_files(store, v), v.expired
+        )
         for v in reversed(list(newest_first(store)))
     ]
+
+
+def _shown_files(store: CatalogStore, version: Version) -> dict[str, list[str]]:
+    """Return the URLs that a version touched. An older catalog may hold a secret that has become known since."""
+    return {kind: [redact(url) if "://" in url else url for url in many] for kind, many in store.files(version).items()}
 
 
 def expire(store: CatalogStore, older_than: float) -> Expiry:

@@ -1,8 +1,8 @@
 """What an append reports."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
-from virtualref.errors import VirtualRefError
+from virtualref.errors import VirtualRefError, redact
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +40,11 @@ class AppendResult:
     waiting: list[str] = field(default_factory=list)
     rejected: dict[str, VirtualRefError] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        # An older catalog may hold a secret that has become known since.
+        values = ", ".join(f"{item.name}={getattr(self, item.name)!r}" for item in fields(self))
+        return redact(f"AppendResult({values})")
 
     def changes(self) -> dict[str, list[str]]:
         """The lists that make a new version."""
