@@ -67,6 +67,11 @@ def inlined(arrays: Mapping[str, StoredArray], read: Callable[[str], np.ndarray 
 def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray | None:
     """Most coordinates are one plain run of bytes, which takes less time to read than to plan for."""
     layout, table = array.layout, array.table
+    if array.fixed and array.nbytes <= SMALL_BYTES and not table.is_inline:
+        whole = _read(replace(array, fixed=()), source, opened, reader)
+        assert whole is not None
+        positions = dict(array.fixed)
+        return whole[(*(positions.get(axis, slice(None)) for axis in range(whole.ndim)), ...)]
     if array.fixed or table.is_inline:
         return reader.read_kept(source, array) if array.fixed else None
     is_plain = not (layout.filters or layout.file_type or layout.order or array.extent) and table.place is None
