@@ -1,4 +1,4 @@
-"""Views by name, position and label. xarray itself says which positions an indexer means."""
+"""Views by name, position and label. xarray says which positions an indexer means, but that a longitude wraps."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,6 +15,7 @@ from virtualref.model.meaning import BY_POSITION, TRANSFORM, without
 from virtualref.model.stored import ancestors, is_named, join_path, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import coordinate_of, in_short, length_of, values_of
+from virtualref.views.longitude import is_longitude, wrapped_positions
 from virtualref.views.take import Key, take
 from virtualref.views.view import View, Viewed, groups_of
 
@@ -84,7 +85,7 @@ def sel(viewed: Viewed, indexers: Mapping[str, Any], *, drop: bool = False, **se
                 keys[group][dim] = _by_position(dim, length, indexer)
                 continue
             if (path := _labels_for(viewed, group, name, dim, length)) not in found:
-                found[path] = _by_label(name, dim, values_of(viewed.arrays[path], viewed.reader), indexer, search)
+                found[path] = _by_label(viewed, path, dim, indexer, search)
             keys[group][dim] = found[path]
     return taking(viewed, keys, drop=drop)
 
@@ -170,18 +171,33 @@ def _by_position(dim: str, length: int, indexer: Any) -> Key:
         except (TypeError, ValueError) as error:
             raise SelectionError(failure(error)) from None
         return key if len(key) > 1 else range(key.start, key.start + len(key))
-    return _positions(dim, lambda: xr.Variable(dim, np.arange(length))[_plain(dim, indexer)], failure)
+    return _positions(lambda: xr.Variable(dim, np.arange(length))[_plain(dim, indexer)].values, failure)
 
 
-def _by_label(name: str, dim: str, labels: np.ndarray, indexer: Any, search: Mapping[str, Any]) -> Key:
+def _by_label(viewed: Viewed, path: str, dim: str, indexer: Any, search: Mapping[str, Any]) -> Key:
+    """Return the positions along `dim` that an indexer means, by the labels of the coordinate at `path`."""
+    name = split_path(path)[1]
+    labels = values_of(viewed.arrays[path], viewed.reader)
+
     def failure(error: Exception) -> str:
         if isinstance(error, KeyError) or (search.get("method") is None and not isinstance(indexer, slice)):
             return f"{name!r} has no label {indexer!r}. It has {in_short(labels)}."
         return f"cannot select {indexer!r} along {name!r} ({error}). It has {in_short(labels)}."
 
-    positions = xr.DataArray(np.arange(len(labels)), {name: (dim, labels)}, [dim])
-    positions = positions if name == dim else positions.set_xindex(name)
-    return _positions(dim, lambda: positions.sel({name: _plain(dim, indexer)}, **search).variable, failure)
+    def select(among: np.ndarray, wanted: Any) -> np.ndarray:
+        positions = xr.DataArray(np.arange(len(among)), {name: (dim, among)}, [dim])
+        positions = positions if name == dim else positions.set_xindex(name)
+        return positions.sel({name: wanted}, **search).values
+
+    def find() -> np.ndarray:
+        wanted = _plain(dim, indexer)
+        wrapped = None
+        if is_longitude(path, viewed.arrays[path].attrs):
+            is_exact = all(option is None for option in search.values())
+            wrapped = wrapped_positions(labels, wanted, select, is_exact=is_exact)
+        return select(labels, wanted) if wrapped is None else wrapped
+
+    return _positions(find, failure)
 
 
 def _plain(dim: str, indexer: Any) -> Any:
@@ -195,9 +211,9 @@ def _plain(dim: str, indexer: Any) -> Any:
     return indexer
 
 
-def _positions(dim: str, find: Callable[[], xr.Variable], failure: Callable[[Exception], str]) -> Key:
+def _positions(find: Callable[[], np.ndarray], failure: Callable[[Exception], str]) -> Key:
     try:
-        return as_key(find().values)
+        return as_key(find())
     except UsageError:
         raise
     except _FAILURES as error:

@@ -1,0 +1,165 @@
+"""Selecting by longitude, where labels that are 360 degrees apart are one meridian.
+
+Each function gives positions, or None where xarray's own selection is right or is the error to show.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from virtualref.model.chunks import Ints
+from virtualref.model.stored import Attrs, split_path
+
+TURN = 360.0
+Select = Callable[[np.ndarray, Any], Ints]  # xarray's selection: the positions of an indexer among some labels
+
+_is_eastward = re.compile(r"(?i)degrees?[_ ]?(east|e)").fullmatch  # the spellings that CF lists, and with a space
+_is_degrees = re.compile(r"(?i)deg(rees?)?|°").fullmatch
+_is_usual_name = re.compile(r"(?i)(\w*_|[rxg])?(lon|long|longitude)s?(_\w*|\d+)?").fullmatch
+
+
+def is_longitude(path: str, attrs: Attrs) -> bool:
+    """Tell whether a coordinate's attributes show that it is a longitude in degrees. A name alone does not."""
+    units = str(attrs.get("units", "")).strip()
+    if str(attrs.get("standard_name")) in ("longitude", "grid_longitude") and (not units or _is_degrees(units)):
+        return True
+    return bool(_is_eastward(units) or (_is_degrees(units) and _is_usual_name(split_path(path)[1])))
+
+
+def wrapped_positions(labels: np.ndarray, indexer: Any, select: Select, *, is_exact: bool) -> Ints | None:
+    """Return the positions of a scalar, a list or a slice of longitudes. Without `is_exact`, `select` has a method."""
+    if labels.dtype.kind not in "iuf" or not len(labels) or not np.isfinite(labels).all():
+        return None
+    if isinstance(indexer, slice):
+        return _slice_positions(labels, indexer) if is_exact else None
+    wanted = np.asarray(indexer)
+    if wanted.dtype.kind not in "iuf" or wanted.ndim > 1 or not wanted.size or not np.isfinite(wanted).all():
+        return None
+    wanted = _as_own_labels(labels, wanted.astype(float))
+    if is_exact:
+        return select(labels, wanted)
+    return _inexact_positions(labels, wanted, select)
+
+
+def _rounding(labels: np.ndarray) -> float:
+    """Return by how many degrees a label may differ from the same meridian a turn away."""
+    return max(float(np.spacing(labels.dtype.type(TURN))), 1e-9) if labels.dtype.kind == "f" else 1e-9
+
+
+def _as_stored(labels: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Round longitudes to the precision of the labels, as xarray does before it looks for them."""
+    return wanted.astype(labels.dtype).astype(float) if labels.dtype.kind == "f" else wanted
+
+
+def _as_own_labels(labels: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Replace each longitude that is not a label with the label that is whole turns away from it, if there is one."""
+    ordered = labels[np.argsort(labels.astype(float) % TURN)].astype(float)
+    after = np.searchsorted(ordered % TURN, wanted % TURN)
+    is_settled = np.isin(_as_stored(labels, wanted), ordered)
+    for neighbour in (ordered[after - 1], ordered[after % len(ordered)]):
+        turns = np.round((neighbour - wanted) / TURN)
+        is_same = ~is_settled & (turns != 0) & (np.abs(wanted + turns * TURN - neighbour) <= _rounding(labels))
+        wanted = np.where(is_same, neighbour, wanted)
+        is_settled |= is_same
+    return wanted
+
+
+def _unwrapped(labels: np.ndarray) -> np.ndarray | None:
+    """Return the labels so that they only rise or only fall, with 350, 0, 10 as 350, 360, 370; None if they cannot."""
+    for line in (labels.astype(float), np.unwrap(labels.astype(float), period=TURN)):
+        steps = np.diff(line)
+        if (steps > 0).all() or (steps < 0).all():
+            return line
+    return None
+
+
+def _near_grid(line: np.ndarray, wanted: Any) -> np.ndarray:
+    """Move the longitudes that lie outside a grid by whole turns, to within half a turn of its middle."""
+    low = line.min()
+    high = line.max()
+    turns = np.round((wanted - (low + high) / 2) / TURN)
+    return np.where((wanted < low) | (wanted > high), wanted - turns * TURN, wanted)
+
+
+def _inexact_positions(labels: np.ndarray, wanted: np.ndarray, select: Select) -> Ints | None:
+    line = _unwrapped(labels)
+    if line is None:
+        return None
+    is_monotonic = (line == labels).all()
+    if is_monotonic and ((line.min() <= wanted) & (wanted <= line.max())).all():
+        return select(labels, wanted)
+    wanted = _near_grid(line, _as_stored(labels, wanted))
+    positions = np.arange(len(line))
+    seam = TURN - np.ptp(line)
+    if len(line) > 1 and seam <= np.abs(np.diff(line)).max() + 2 * _rounding(labels):
+        # The grid goes round the world, so each of its ends is followed by the other.
+        turn = np.copysign(TURN, line[-1] - line[0])
+        copies = np.concatenate([line - turn, line, line + turn])
+        is_kept = (copies < line.min() - _rounding(labels)) | (copies > line.max() + _rounding(labels))
+        is_kept[len(line) : 2 * len(line)] = True
+        line = copies[is_kept]
+        positions = np.tile(positions, 3)[is_kept]
+    return np.asarray(positions[select(line, wanted)])
+
+
+def _slice_positions(labels: np.ndarray, indexer: slice) -> Ints | None:
+    line = _unwrapped(labels)
+    step = 1 if indexer.step is None else indexer.step
+    ends = [np.asarray(end) for end in (indexer.start, indexer.stop) if end is not None]
+    is_numeric = all(end.dtype.kind in "iuf" and not end.ndim and np.isfinite(end) for end in ends)
+    if line is None or not ends or not is_numeric or not isinstance(step, int | np.integer) or not step:
+        return None
+    is_monotonic = bool((line == labels).all())
+
+    # From here on the slice runs through rising labels.
+    positions = np.arange(len(line))[:: np.sign(step)]
+    sign = np.sign(step) * (-1 if line[-1] < line[0] else 1)
+    line = sign * line[positions]
+    start, stop = (None if end is None else sign * float(end) for end in (indexer.start, indexer.stop))
+    if (arc := _arc(line, start, stop)) is None:
+        return None
+    taken = _along_arc(line, *arc, _rounding(labels))
+    low = -np.inf if start is None else start - _rounding(labels)
+    high = np.inf if stop is None else stop + _rounding(labels)
+    if is_monotonic and np.array_equal(np.sort(taken), np.flatnonzero((line >= low) & (line <= high))):
+        return None
+    return positions[taken[:: abs(step)]]
+
+
+def _arc(line: np.ndarray, start: float | None, stop: float | None) -> tuple[float, float] | None:
+    """Return a slice's ends in rising order, for rising labels. None if it seems to be written backwards."""
+    if start is None:
+        return (line[0], _open_end(line, stop)) if stop is not None else None
+    if stop is None:
+        return _open_end(line, start), line[-1]
+    if start <= stop:
+        return start, stop
+    width = (stop - start) % TURN
+    is_in_order = _near_grid(line, start) <= _near_grid(line, stop)
+    return (start, start + width) if is_in_order or width <= TURN / 2 else None
+
+
+def _open_end(line: np.ndarray, end: float) -> float:
+    """Move the only end of a slice into the grid, if it lies there on the globe. Otherwise it is a plain bound."""
+    moved = float(_near_grid(line, end))
+    return moved if line[0] < moved < line[-1] else end
+
+
+def _along_arc(line: np.ndarray, start: float, stop: float, rounding: float) -> Ints:
+    """Return the positions of the rising labels that lie from `start` to `stop`, in that order."""
+    is_direct = (line >= start) & (line <= stop)
+    distance = (line - start + rounding) % TURN - rounding
+    is_taken = is_direct | ((start <= stop) & (distance <= stop - start + rounding))
+
+    # A grid may have a meridian twice, as 0 and 360. It is taken once, unless the slice names both.
+    is_repeat = line >= line[0] + TURN - rounding
+    for repeat in np.flatnonzero(is_repeat & is_taken).tolist():
+        for twin in np.flatnonzero(is_taken & (np.abs(line[repeat] - TURN - line) <= rounding)).tolist():
+            if not is_direct[repeat]:
+                is_taken[repeat] = False
+            elif not is_direct[twin]:
+                is_taken[twin] = False
+    taken = np.flatnonzero(is_taken)
+    return taken[np.argsort(distance[taken], kind="stable")]
