@@ -46,9 +46,14 @@ def draw_series(random, whole, name):
     return make, whole[name].variable.isel(key).transpose(dim, ...)
 
 
-def check_status(status, days, gone):
-    """`status` was asked for a release every day."""
+def check_status(status, days, gone, stale=None, rewritten=()):
+    """`status` was asked for a release every day.
+
+    `stale` has the URLs of all held files that may no longer be readable, and `rewritten` those that surely are not.
+    """
     assert status.newest == time_of(days[-1])
     assert status.missing == [time_of(day) for day in range(days[0], days[-1]) if day not in days]
     assert sorted(status.gone) == sorted(gone)
-    assert status.ok == (not (status.missing or gone or status.incomplete))
+    assert set(rewritten) - set(gone) <= set(status.changed)
+    assert stale is None or set(status.changed) <= set(stale) - set(gone)
+    assert status.ok == (not (status.missing or gone or status.changed or status.incomplete))

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.support import forecasts
+from tests.support import forecasts, small
 from tests.support.command import run
 from tests.support.forecasts import HOUR, START, field, write_fields, write_runs
 from tests.support.small import editing
@@ -172,6 +172,47 @@ def test_valid_times_that_are_not_run_plus_lead_are_refused_and_the_advice_works
     best = whole.forecast(lead="valid_time").best()
     assert_cells(best, BEST)
     assert best.to_xarray()["valid_time"][0] == START + HOUR
+
+
+def with_valid_times(wrong=None, **encoding):
+    """Three runs, each of which counts its valid times from its own start. One of those may be an hour late."""
+    for start in (0, 6, 12):
+        file = xr.concat([forecasts.dataset(start, LEADS, ("t",), member) for member in (0, 1)], "member")
+        late = xr.DataArray([[(start, lead, m) == wrong for lead in LEADS] for m in (0, 1)], dims=["member", "step"])
+        file = file.drop_vars("place").assign_coords(
+            valid_time=file.release + file.step + late * np.timedelta64(1, "h")
+        )
+        units = {"units": f"hours since {START + start * HOUR}"}
+        file = file.isel(step=slice(None, None, -1 if start == 6 else 1))
+        file.to_netcdf(f"{start}.nc", encoding={"valid_time": units | encoding})
+    return vr.combine("*.nc", workers=1).forecast()
+
+
+@pytest.mark.parametrize("encoding", [{}, {"dtype": "f8", "units": "days since 1900-1-1"}, {"dtype": "f4"}])
+@pytest.mark.parametrize("member", [0, 1])
+def test_a_valid_time_within_the_series_is_compared(encoding, member):
+    assert with_valid_times(**encoding).best().to_xarray().sizes["valid_time"] == 8
+    forecast = with_valid_times((6, 3, member), **encoding)
+    for make in (forecast.best, lambda: forecast.at_lead("3h"), lambda: forecast.valid_at("2024-01-01T09")):
+        with pytest.raises(UsageError, match=r"is 2024-01-01T(10:00|09:59).* in .*/6\.nc.* make 2024-01-01T09:00:00"):
+            make()
+    assert_cells(with_valid_times(**encoding).at_lead("6h").isel(member=0), [(0, 6), (6, 6), (12, 6)])
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+@pytest.mark.parametrize("role", ["coords", "data"])
+def test_the_valid_time_of_each_file_of_one_lead_time_is_compared(calendar, role):
+    def best(wrong):
+        for day, lead in itertools.product(range(4), (0, 1)):
+            attrs = {"units": f"days since 2020-01-0{day + 1}", "calendar": calendar}
+            parts = {"data": {"v": ("time", [1.0])}, "coords": {"step": ((), lead, {"units": "days"})}}
+            parts[role]["valid_time"] = ("time", [lead + ((day, lead) == wrong)], attrs)
+            small.write(f"{day}-{lead}.nc", [day], calendar=calendar, **parts)
+        return vr.combine("*.nc", dim=["time", "step"], expand="valid_time", workers=1).forecast().best()
+
+    assert best(None).to_xarray()["valid_time"].dt.day.values.tolist() == [1, 2, 3, 4, 5]
+    with pytest.raises(UsageError, match=r"is 2020-01-04T00:00:00 in .*/2-0\.nc"):
+        best((2, 0))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from xml.etree import ElementTree
 
@@ -78,6 +79,7 @@ def test_a_monitor_gets_json(damaged):
             "2024-01-01T18:00:00": {"t": ["step=6h..9h"], "u": ["step=6h..9h"]},
         },
         "gone": [],
+        "changed": [],
     }
 
 
@@ -115,7 +117,6 @@ def test_the_picture_has_the_same_cells_and_names_stay_text():
         pytest.param({run: SHORT if run % 12 else LONG for run in range(0, 48, 6)}, id="short cycles"),
         pytest.param({run: SHORT if run % 12 else LONG for run in range(0, 24, 6)}, id="their first day"),
         pytest.param({run: SHORT if run % 72 else LONG for run in range(0, 264, 24)}, id="extended range"),
-        pytest.param({run: {"t": SHORT} if run > 12 else SHORT for run in range(0, 60, 6)}, id="discontinued"),
         pytest.param({run: {"t": SHORT} if run < 18 else SHORT for run in range(0, 36, 6)}, id="new"),
         pytest.param({run: {"t": LONG, "u": SHORT} for run in (0, 6)}, id="unlike variables"),
         pytest.param({0: LONG}, id="one run"),
@@ -138,6 +139,76 @@ def test_what_is_no_fault(runs):
 def test_a_fault_among_short_cycles(changed, lacks):
     runs = {run: SHORT if run % 12 else LONG for run in range(0, 54, 6)} | changed
     assert status_of(runs).incomplete == {at(*changed)[0]: lacks}
+
+
+@pytest.mark.parametrize("hours", [1, 6, 24])
+@pytest.mark.parametrize("cut", [{"t": LONG}, SHORT], ids=["a variable", "lead times"])
+def test_a_feed_that_stays_cut_short_is_unwell_until_since_passes_its_whole_runs(hours, cut):
+    catalog = catalog_of(write_runs({number * hours: LONG for number in range(4)}), ragged="step")
+    for number in range(4, 21):
+        catalog.append(write_runs({number * hours: cut}), workers=1)
+        assert not catalog.status().ok, number
+    since = re.search(r"--since (\S+)\)", str(catalog.status()))[1]
+    assert pd.Timestamp(since) == at(4 * hours)[0]
+    assert run("status", "c.vref", "--since", since).stdout.endswith("All is well.\n")
+    assert not catalog.status(since=at(3 * hours)[0]).ok
+    assert catalog.load().forecast().latest().to_xarray()["release"] == at(20 * hours)[0]
+
+
+def test_since_does_not_excuse_a_newest_run_that_is_short():
+    assert not status_of({0: LONG, 24: LONG, 48: LONG, 72: SHORT}, since="0h").ok
+
+
+def test_a_long_outage_of_a_field_is_not_taken_for_a_weekly_one():
+    runs = {24 * day: SHORT if 3 <= day < 10 else LONG for day in range(11)}
+    assert list(status_of(runs).incomplete) == at(*range(72, 240, 24))
+
+
+def test_levels_that_are_cut_unevenly_stay_lacking():
+    for day, length in enumerate([9, 9, 1, 2, 3, 4, 5, 6]):
+        small.write(f"{day}.nc", [day], {"v": (("time", "z"), np.ones((1, length)))}, {"z": np.arange(length)})
+    assert not catalog_of("*.nc", dim="time", ragged="z").status().ok
+
+
+def test_losing_every_other_release_does_not_become_the_rhythm():
+    days = [0, 1, 2, 3, *range(5, 20, 2)]
+    catalog = catalog_of([small.write(f"{day}.nc", [day]) for day in days], dim="time")
+    assert [label.day - 1 for label in catalog.status().missing] == list(range(4, 19, 2))
+    assert catalog.status(since="2020-01-06").ok
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda path: os.truncate(path, 0), id="emptied"),
+        pytest.param(lambda path: os.truncate(path, 2000), id="cut"),
+        pytest.param(lambda path: small.write(path, [1], {"v": ("time", [7], {"units": "K"})}), id="rewritten"),
+    ],
+)
+def test_a_file_that_has_changed_is_named(damage):
+    catalog = catalog_of([small.write(f"{day}.nc", [day]) for day in range(3)], dim="time")
+    damage("1.nc")
+    os.utime("2.nc", (1e9, 1e9))
+    status = catalog.status()
+    assert not status.ok and not status.gone
+    assert status.changed == list(catalog.verify().problems) == [os.path.abspath("1.nc")]
+    assert json.loads(run("status", "c.vref", "--json", code=1).stdout)["changed"] == status.changed
+    assert f"Changed: {status.changed[0]}" in str(status)
+    assert "Changed: 1 file, whose values cannot be read." in status.findings(public=True)
+    assert catalog.status(since="0d").ok
+    small.write("1.nc", [1])
+    catalog.append("*.nc", workers=1)
+    assert catalog.status().ok
+
+
+def test_since_still_sees_the_file_that_static_variables_are_read_from():
+    height = (("y", "x"), np.ones((200, 200)))
+    paths = [small.write(f"{day}.nc", [day], {"v": ("time", [1.0]), "height": height}) for day in range(3)]
+    catalog = catalog_of(paths, dim="time")
+    os.remove("1.nc")
+    assert catalog.status(since="0d").ok
+    os.truncate("0.nc", 0)
+    assert catalog.status(since="0d").changed == [os.path.abspath("0.nc")]
 
 
 def test_a_new_variable_is_soon_expected():

@@ -1,15 +1,19 @@
 """What `References` hold: one file, imported references, combined files, or a view. Nothing else tells those apart."""
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from virtualref.api.columns import tables_and_encodings
+from virtualref.api.held_files import gone_and_changed, static_files
 from virtualref.api.summary import Summary
 from virtualref.catalog.store import OWN_KEYS
 from virtualref.catalog.table import PackedTable
-from virtualref.catalog.upkeep import gone_files
 from virtualref.concat.append.convert import to_scans
 from virtualref.concat.assemble import Assembly
 from virtualref.concat.settings import CombineOptions, Settings, parse_names
@@ -29,9 +33,10 @@ from virtualref.read import Reader
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.views.readable import Readable
-from virtualref.views.view import View, Viewed, with_listed_coordinates
+from virtualref.views.view import View, Viewed, Written, with_listed_coordinates
 
 if TYPE_CHECKING:
+    from virtualref.api.sparse import SparseFiles
     from virtualref.views.status import Status
 
 
@@ -76,6 +81,11 @@ class Content(ABC):
         """Gives an array by path in another process, where that is cheaper than each dask task carrying its part."""
         return None
 
+    @cached_property
+    def identity(self) -> str:
+        """Return a text that no content with other values has."""
+        return uuid.uuid4().hex
+
     def dims(self) -> tuple[str, ...]:
         """Those along which it goes from file to file."""
         return ()
@@ -84,11 +94,23 @@ class Content(ABC):
         """One of its arrays, with a piece for each file. It is the very same array if it is so already."""
         return array
 
-    def written(self, array: VirtualArray) -> VirtualArray:
-        """One of its arrays, with pieces only where its files have written it."""
-        from virtualref.views.coverage import written_chunks
+    def written(self, array: VirtualArray) -> Written:
+        """Cut one of its arrays down to the fields that its files have written."""
+        from virtualref.views.written import cut_to_written, sparse_pieces
 
-        return written_chunks(array)
+        dims = self._field_dims(array)
+        return cut_to_written(array, dims, sparse_pieces(array, dims))
+
+    def _field_dims(self, array: VirtualArray) -> list[str]:
+        """Return all the dimensions that tell one of an array's fields from another."""
+        combined = [dim for dim in self.dims() if dim in array.dims]
+        return [*combined, *self._stacking_dims.get(array.name, ())]
+
+    @cached_property
+    def _stacking_dims(self) -> dict[str, list[str]]:
+        from virtualref.views.dimensions import stacking_dims
+
+        return stacking_dims(self.viewed.arrays, self.dims())
 
     @cached_property
     def reader(self) -> Reader:
@@ -102,7 +124,8 @@ class Content(ABC):
     def viewed(self) -> Viewed:
         table, arrays = self.table(), self.root.all_arrays()
         view = View.whole(self.root, self.dims(), () if table is None else table.settings.expanded)
-        return Viewed(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])))
+        tables = None if table is None else partial(tables_and_encodings, table)
+        return Viewed(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])), tables)
 
     def viewing(self, view: View) -> "Content":
         """`view` was made from `viewed`."""
@@ -185,11 +208,27 @@ class CombinedContent(Content):
     def root(self) -> Group:
         return self._assembled[1]
 
+    @cached_property
+    def identity(self) -> str:
+        """Return a catalog's commit, so that all who open one version share their dask tasks."""
+        return getattr(self.reopen, "commit", "") or super().identity
+
     def dims(self) -> tuple[str, ...]:
         return self.files.settings.dims
 
-    def written(self, array: VirtualArray) -> VirtualArray:
-        return self._assembled[0].written(array)
+    def written(self, array: VirtualArray) -> Written:
+        from virtualref.views.written import cut_to_written
+
+        recorded = self._assembled[0].written(array)
+        dims = self._field_dims(array)
+        return cut_to_written(recorded, dims, self._sparse_files.pieces(recorded, dims))
+
+    @cached_property
+    def _sparse_files(self) -> "SparseFiles":
+        from virtualref.api.sparse import SparseFiles
+
+        data = [path for path, array in self.viewed.arrays.items() if array.role == "data"]
+        return SparseFiles(self.files, {path: self._stacking_dims[path] for path in data})
 
     def urls(self) -> list[str]:
         own = [urls.join(self.catalog, name) for name in OWN_KEYS if self.catalog]
@@ -207,13 +246,13 @@ class CombinedContent(Content):
         """See `Catalog.status`. Only these `variables` can be lacking, by default all."""
         from virtualref.views.status import Releases
 
-        def gone(dim: str, position: int) -> list[str]:
-            held = self._assembled[0].placement.files_from(self.dims().index(dim), position)
-            return self.files.urls(gone_files(self.files, held, self.storage))
+        def lost_files(dim: str, position: int) -> tuple[list[str], list[str]]:
+            files = self._assembled[0].placement.files_from(self.dims().index(dim), position)
+            if position:
+                files = np.union1d(files, static_files(self.files, self.root.all_arrays().values(), dim))
+            return gone_and_changed(self.files, files, self.storage, self.reader)
 
-        releases = Releases(self.viewed)
-        releases.fields = [one for one in releases.fields if variables is None or one.path in variables]
-        return releases.status(every, max_age, since, gone)
+        return Releases(self.viewed, variables).status(every, max_age, since, lost_files)
 
     def table(self) -> PackedTable:
         return self.files
@@ -274,7 +313,7 @@ class ViewContent(Content):
 
     @cached_property
     def viewed(self) -> Viewed:
-        return Viewed(self.root, self.view, self.reader, self.whole.viewed.written)
+        return Viewed(self.root, self.view, self.reader, self.whole.viewed.written, self.whole.viewed.tables)
 
     def viewing(self, view: View) -> Content:
         return replace(self, view=view)

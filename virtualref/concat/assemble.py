@@ -94,7 +94,7 @@ class Assembly:
         return Group.from_paths(arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups})
 
     def written(self, array: VirtualArray) -> VirtualArray:
-        """One of the group's arrays, without the pieces at which its file has written nothing."""
+        """Return one of the group's arrays without the cells at which its files' records say that it is absent."""
         boxes, dims, pieces = self.placement.boxes, self.settings.dims, array.pieces
         has_it = np.array([array.name not in absent for absent in boxes.absences])
         if has_it.all() or len(pieces.axes) < len(dims):

@@ -3,14 +3,11 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from virtualref.concat.append.presence import has_holes
 from virtualref.errors import UsageError
-from virtualref.model.pieces import Pieces
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import labels_along
 from virtualref.views.take import spans
@@ -27,28 +24,6 @@ def coverage(viewed: Viewed) -> xr.Dataset:
     masks = {path: (along[path], np.array(covered(viewed.present(path), along[path]))) for path in shown}
     indexed = {path.rpartition("/")[2] for path, own in viewed.dims.items() if own == (path.rpartition("/")[2],)}
     return xr.Dataset(masks, {dim: labels_along(viewed, dim) for dim in dims if dim in indexed})
-
-
-def written_chunks(array: VirtualArray) -> VirtualArray:
-    """An array whose pieces are whole stored arrays, with a piece for each chunk where the others read as missing."""
-    pieces = list(array.pieces)
-    if not array.shape or not any(has_holes(piece.stored) for piece in pieces):
-        return array
-    origins, lengths = [], []
-    for piece in pieces:
-        stored, corners, chunk = piece.stored, np.zeros((1, len(piece.shape)), np.int64), piece.shape
-        if has_holes(stored):
-            chunk = stored.layout.chunks
-            corners = (
-                np.transpose(np.unravel_index(stored.table.index, stored.grid)) * chunk
-                if len(stored.table)
-                else corners[:0]
-            )
-        origins.append(corners + piece.origin)
-        lengths.append(np.minimum(chunk, (stored.extent or piece.shape) - corners))
-    origin, length = np.concatenate(origins), np.concatenate(lengths)
-    columns = (np.zeros(len(origin), np.int64), np.zeros_like(origin), np.ones_like(origin), length, origin)
-    return replace(array, pieces=Pieces(array.pieces.store, tuple(range(len(array.shape))), *columns), has_gaps=True)
 
 
 def covered(array: VirtualArray, dims: Sequence[str]) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 from virtualref.concat.labels import from_times
 from virtualref.errors import SelectionError, UsageError
 from virtualref.formats.preparation import VALID_TIME
+from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.source import NO_SOURCE
@@ -19,11 +20,16 @@ from virtualref.model.times import DURATION, NAT
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.completeness import field_dims, fields_by_release, is_partial
 from virtualref.views.coverage import covered
-from virtualref.views.labels import Dates, in_short, parse_duration, spell, values_of
+from virtualref.views.dimensions import is_level_or_member_dim
+from virtualref.views.held_dates import read_ticks
+from virtualref.views.labels import Dates, in_short, is_dates, parse_duration, spell
 from virtualref.views.runs import Runs
 from virtualref.views.select import as_key, taking
 from virtualref.views.take import Key, take, take_points, transpose
 from virtualref.views.view import Change, Recipe, View, Viewed
+
+_SERIES = "/series"  # a name that no dimension of a file can have
+_ROUNDING = 10**6  # in nanoseconds: by so much a date may be off because it is stored as a float
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,9 @@ class Forecasts:
         is_fit = dates.ticks != NAT
         if complete:
             is_fit &= (self._held > 0).any(axis=1)
-            for fields in fields_by_release(self.viewed, dim, dates, [self.runs.lead_dim]):
+            # No run is in view, so that a field which has stopped coming does not hold back the latest for ever.
+            more = [self.runs.lead_dim, *self._ragged_levels]
+            for fields in fields_by_release(self.viewed, self.viewed.fields, dim, dates, len(is_fit), more):
                 is_fit &= ~fields.is_incomplete
         if not is_fit.any():
             way_out = f"For the newest, pass complete=False (--isel {dim}=-1). Or pick fewer variables." * complete
@@ -70,12 +78,23 @@ class Forecasts:
         return self._series(*self._fullest(is_wanted), VALID_TIME)
 
     @cached_property
+    def _ragged_levels(self) -> list[str]:
+        """Return the dimensions of levels along which some run has less than another."""
+        viewed = self.viewed
+        return [
+            dim
+            for path in self.runs.fields
+            for dim in viewed.dims[path]
+            if is_level_or_member_dim(viewed.arrays, path, dim) and is_partial(viewed, path, dim)
+        ]
+
+    @cached_property
     def _held(self) -> np.ndarray:
         """By run and lead time, how many fields there are."""
         viewed, runs = self.viewed, self.runs
         both, held = (runs.run_dim, runs.lead_dim), np.zeros(runs.leads.shape, np.int32)
         for path in runs.fields:
-            others = [dim for dim in field_dims(viewed, path, runs.run_dim) if dim != runs.lead_dim]
+            others = [dim for dim in field_dims(viewed, path, runs.run_dim, self._ragged_levels) if dim not in both]
             others = [dim for dim in others if dim in viewed.view.dims or is_partial(viewed, path, dim)]
             mask = covered(viewed.present(path), (*both, *others))
             held += mask.sum(axis=tuple(range(2, mask.ndim)), dtype=np.int32) if others else mask
@@ -103,7 +122,7 @@ class Forecasts:
         if dim == VALID_TIME and any(VALID_TIME in dims for dims in viewed.dims.values()) and runs.lead_dim != dim:
             raise UsageError(f"{VALID_TIME!r} is a dimension already. Give it another name with the setting rename.")
         for array in own.values():
-            self._check_valid_time(array, run, np.broadcast_to(lead, run.shape))
+            self._check_valid_time(array, run, lead)
         for path, array in viewed.arrays.items():
             if path not in own:
                 changes[path], dims[path] = self._changes(array, run, lead, dim)
@@ -150,20 +169,31 @@ class Forecasts:
         named = (dim, *(dims[axis] for axis in rest))
         return [*changes, partial(transpose, order=[dims.index(along[-1]), *rest], dims=named)], named
 
-    def _check_valid_time(self, array: VirtualArray, run: Ints, lead: Ints) -> None:
-        """The files' own valid times give way to the run plus the lead time. The first and the last are compared."""
-        runs = self.runs
-        for at in (0, -1) if array.name not in runs.paths and array.role == "coordinate" else ():
-            cell, one = {runs.run_dim: int(run[at]), runs.lead_dim: int(lead[at])}, array
-            for dim in reversed(array.dims):
-                one = take(one, one.dims.index(dim), cell.get(dim, 0))
-            own, ours = Dates.of(values_of(one, self.viewed.reader).reshape(1)), self._valid[run[at], lead[at]]
-            if own and own.ticks[0] not in (NAT, ours):
-                raise UsageError(
-                    f"{array.name!r} is {spell(own.dates(own.ticks)[0])} in {one.pieces.first_url()}, but its run and "
-                    f"its lead time make {spell(runs.starts.dates([ours])[0])}. Pass another run= or lead= "
-                    f"(--run, --lead), such as lead={VALID_TIME!r}."
-                )
+    def _check_valid_time(self, array: VirtualArray, run: Ints, lead: int | Ints) -> None:
+        """Raise unless the files' own valid time is the run plus the lead time, at every cell of a series."""
+        starts = self.runs.starts
+        if array.name in self.runs.paths or not is_dates(array):
+            return
+        changes, dims = self._changes(array, run, lead, _SERIES)
+        for change in changes:
+            array = change(array)
+        if _SERIES not in dims:  # it is the same for all runs
+            array = transpose(array, [NEW, *range(len(dims))], (_SERIES, *dims))
+        stated = read_ticks(self.viewed, array, starts.units)
+        computed = self._valid[run, lead].reshape(-1, *[1] * (stated.ndim - 1))
+        stated, computed = np.broadcast_arrays(stated, computed)
+        differs = (stated != NAT) & (np.abs(stated - computed) > _ROUNDING // starts.tick)
+        if not differs.any():
+            return
+        place = np.unravel_index(differs.argmax(), differs.shape)
+        for axis in reversed(range(len(place))):
+            array = take(array, axis, min(int(place[axis]), array.shape[axis] - 1))
+        in_file, expected = map(spell, starts.dates([stated[place], computed[place]]))
+        raise UsageError(
+            f"{array.name!r} is {in_file} in {array.pieces.first_url()}, but its run and its lead time make "
+            f"{expected}. Correct the file, or pass another run= or lead= (--run, --lead), such as "
+            f"lead={VALID_TIME!r}."
+        )
 
     def _duration(self, option: str, value: Any) -> int:
         if (duration := parse_duration(value)) is None:

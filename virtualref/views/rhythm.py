@@ -9,6 +9,9 @@ from virtualref.errors import UsageError
 from virtualref.model.grid import ranges
 
 MAX_MISSING = 1_000_000
+JITTER = 0.125  # by this share, steps may differ and still be even. Months do so by a little less
+SHORTEST_GAP = 1.5  # in steps
+_STEADY_STEPS = 3  # so many even steps in a row make a rhythm
 
 
 def usual_spacing(keys: np.ndarray) -> Any:
@@ -18,6 +21,27 @@ def usual_spacing(keys: np.ndarray) -> Any:
     steps = np.sort(np.diff(keys))
     values, counts = np.unique(steps, return_counts=True)
     return (values[counts.argmax()] if 4 * counts.max() >= len(steps) else steps[(len(steps) - 1) // 2]).item()
+
+
+def expected_spacing(keys: np.ndarray, first: int = 0) -> Any:
+    """Return the usual step of ascending keys, or a shorter one that the keys from the `first` on began with.
+
+    A feed that has lost every other release for long enough has the longer step more often, but still lacks them.
+
+    >>> keys = np.array([0, 6, 12, 18, 30, 42, 54, 66])
+    >>> usual_spacing(keys), expected_spacing(keys), expected_spacing(keys, first=3)
+    (12, 6, 12)
+    """
+    usual = usual_spacing(keys)
+    steps = np.diff(keys[first:])
+    if len(steps) < _STEADY_STEPS:
+        return usual
+    runs = np.lib.stride_tricks.sliding_window_view(steps, _STEADY_STEPS)
+    is_steady = np.ptp(runs, axis=1) <= JITTER * runs.min(axis=1)
+    if not is_steady.any():
+        return usual
+    opening = np.sort(runs[is_steady.argmax()])[_STEADY_STEPS // 2].item()
+    return opening if usual >= SHORTEST_GAP * opening else usual
 
 
 def missing_keys(keys: np.ndarray, every: Any) -> np.ndarray:
@@ -44,7 +68,7 @@ def missing_months(dates: list[Any]) -> list[Any] | None:
     days = [date.day for date in dates]
     if len(dates) < 2 or not np.diff(months).all() or max(days) - min(days) > 3:
         return None
-    lacking = missing_keys(months, usual_spacing(months))
+    lacking = missing_keys(months, expected_spacing(months))
     return [
         _in_month(dates[at - 1], int(month), max(days))
         for at, month in zip(months.searchsorted(lacking), lacking, strict=True)

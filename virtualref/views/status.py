@@ -1,7 +1,7 @@
-"""A feed's health: what is missing, incomplete, late or gone."""
+"""A feed's health: what is missing, incomplete, late, gone or changed."""
 
 import datetime as dt
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from numbers import Real
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from virtualref.errors import ReadError, UsageError, count, redact
+from virtualref.errors import UsageError, VirtualRefError, count, redact
 from virtualref.views.completeness import Fields, fields_by_release
 from virtualref.views.labels import (
     DAY,
@@ -24,10 +24,13 @@ from virtualref.views.labels import (
     spell_range,
 )
 from virtualref.views.picture import Picture
-from virtualref.views.rhythm import missing_keys, missing_months, usual_spacing
+from virtualref.views.rhythm import expected_spacing, missing_keys, missing_months
 from virtualref.views.view import Viewed
 
 _MOST_LINES, _MOST_PLACES = 10, 8
+# For a dimension and a position on it, it gives the URLs of the files that the labels from there on are read from:
+# those that are gone, and those that have changed.
+LostFiles = Callable[[str, int], tuple[list[str], list[str]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +40,7 @@ class Status:
     Attributes
     ----------
     ok
-        Whether there is a release, and nothing is late, missing, incomplete or gone.
+        Whether there is a release, and nothing is late, missing, incomplete, gone or changed.
     newest
         The highest label, or None if there is none.
     age
@@ -52,6 +55,8 @@ class Status:
         By label, the variables that a release lacks, each with where: a list that is empty if it lacks all of it.
     gone
         The URLs of held files that no longer exist.
+    changed
+        The URLs of held files that have changed since they were appended, and so cannot be read.
     """
 
     ok: bool
@@ -62,7 +67,9 @@ class Status:
     missing: list[Any]
     incomplete: dict[Any, dict[str, list[str]]]
     gone: list[str]
+    changed: list[str] = field(default_factory=list)
     picture: Picture | None = field(default=None, compare=False)
+    stopped_from: Any = field(default=None, compare=False)  # the `since` that accepts fields which have stopped coming
 
     def __bool__(self) -> bool:
         return self.ok
@@ -79,6 +86,7 @@ class Status:
             "missing": list(map(_plain, self.missing)),
             "incomplete": {spell(label): lacks for label, lacks in self.incomplete.items()},
             "gone": list(map(redact, self.gone)),
+            "changed": list(map(redact, self.changed)),
         }
 
     def __repr__(self) -> str:
@@ -101,10 +109,19 @@ class Status:
             parts = [f"{path} at {' and '.join(places)}" if places else path for path, places in lacks.items()]
             more = f"; and {count(len(parts) - 4, 'more variable')}" * (len(parts) > 4)
             lines.append(f"Incomplete: {spell(label)} lacks {'; '.join(parts[:4])}{more}.")
+        if self.stopped_from is not None and not public:
+            label = spell(self.stopped_from)
+            lines.append(f"Some fields have stopped coming. If that is meant, pass since={label!r} (--since {label}).")
+        elif (self.missing or self.incomplete) and not public:
+            lines.append("To stop looking at earlier releases, pass since= (--since).")
         if self.gone and public:
             lines.append(f"Gone: {count(len(self.gone), 'file')}, whose values cannot be read.")
         elif self.gone:
             lines.append(f"Gone: {in_short(self.gone, 4)}. Restore, relocate, or drop --missing.")
+        if self.changed and public:
+            lines.append(f"Changed: {count(len(self.changed), 'file')}, whose values cannot be read.")
+        elif self.changed:
+            lines.append(f"Changed: {in_short(self.changed, 4)}. Append again, restore, or drop --sources.")
         return [*lines, "All is well." if self.ok else "Not well."]
 
 
@@ -115,27 +132,47 @@ def _plain(label: Any) -> Any:
 class Releases:
     """The labels along the first of a dataset's combine dimensions that has dates, or else along the first."""
 
-    def __init__(self, viewed: Viewed) -> None:
-        found = [(dim, labels_along(viewed, dim)) for dim in viewed.view.dims]
-        self.dim, self.labels = next((one for one in found if Dates.of(one[1])), found[0])
-        self.dates, self.viewed = Dates.of(self.labels), viewed
-        self.fields = list(fields_by_release(viewed, self.dim, self.dates))
+    def __init__(self, viewed: Viewed, variables: Container[str] | None = None) -> None:
+        """Only the `variables` can be lacking; by default all."""
+        axes = [(dim, labels_along(viewed, dim)) for dim in viewed.view.dims]
+        self.dim, self.labels = next((axis for axis in axes if Dates.of(axis[1])), axes[0])
+        self.dates = Dates.of(self.labels)
+        self.viewed = viewed
+        self._paths = [path for path in viewed.fields if variables is None or path in variables]
 
-    def status(self, every: Any, max_age: Any, since: Any, gone: Callable[[str, int], list[str]]) -> Status:
-        """`gone` takes a dimension and a position on it, and gives the lost files that hold a label from there on."""
+    def status(self, every: Any, max_age: Any, since: Any, lost_files: LostFiles) -> Status:
         limit = None if max_age is None else self._duration("max_age", max_age)
         if not len(self.labels):
             return Status(False, None, None, False, None, [], {}, [])
-        (first, start), age = self._first(since), self._age(limit is not None)
+        first, start = self._first(since)
+        age = self._age(limit is not None)
+        late = first == len(self.labels) or (age is not None and limit is not None and age.value > limit)
         spacing, missing = self.missing(every, first)
         missing = [label for label in missing if start is None or label >= start]
-        late = first == len(self.labels) or (age is not None and limit is not None and age.value > limit)
-        incomplete, lost = self._incomplete(first), gone(self.dim, first)
-        ok, newest = not (late or missing or incomplete or lost), as_labels(self.labels[-1:])[0]
-        return Status(ok, newest, age, late, spacing, missing, incomplete, lost, self.picture(missing, first))
+        fields = self.fields(first)
+        incomplete = self._incomplete(fields, first)
+        gone, changed = lost_files(self.dim, first)
+        stops = [variable.stopped_from for variable in fields if variable.stopped_from is not None]
+        return Status(
+            ok=not (late or missing or incomplete or gone or changed),
+            newest=as_labels(self.labels[-1:])[0],
+            age=age,
+            late=late,
+            every=spacing,
+            missing=missing,
+            incomplete=incomplete,
+            gone=gone,
+            changed=changed,
+            picture=self.picture(fields, missing, first),
+            stopped_from=as_labels(self.labels[[max(stops)]])[0] if stops else None,
+        )
 
-    def picture(self, missing: Sequence[Any], first: int = 0) -> Picture:
-        return Picture.of(self.viewed, self.dim, self.labels, self.fields, missing, first)
+    def fields(self, first: int = 0) -> list[Fields]:
+        """Return what each release holds and lacks, where those from the `first` on are in view."""
+        return list(fields_by_release(self.viewed, self._paths, self.dim, self.dates, first))
+
+    def picture(self, fields: Sequence[Fields], missing: Sequence[Any], first: int = 0) -> Picture:
+        return Picture.of(self.viewed, self.dim, self.labels, fields, missing, first)
 
     def missing(self, every: Any, first: int = 0) -> tuple[Any, list[Any]]:
         """The spacing, and what it lacks from the label before the `first` on."""
@@ -151,7 +188,7 @@ class Releases:
             step = self._duration("every", every) // tick if dates or kind == "m" else self._number("every", every)
             if step <= 0:
                 raise UsageError(f"every must be more than 0, not {every!r}")
-        elif (step := usual_spacing(keys)) is None:
+        elif (step := expected_spacing(keys, first)) is None:
             return None, []
         keys = keys[max(first - 1, 0) :]
         if (
@@ -185,9 +222,9 @@ class Releases:
             raise UsageError(f"max_age needs labels that are real dates, and {self._holding()}{calendar} Leave it out.")
         return None
 
-    def _incomplete(self, first: int) -> dict[Any, dict[str, list[str]]]:
+    def _incomplete(self, variables: Sequence[Fields], first: int) -> dict[Any, dict[str, list[str]]]:
         found: dict[int, dict[str, list[str]]] = {}
-        for fields in self.fields:
+        for fields in variables:
             rows = first + np.flatnonzero(fields.is_incomplete[first:])
             labels = [labels_of(self.viewed, fields.path, dim) for dim in fields.dims] if len(rows) else []
             for row in rows.tolist():
@@ -228,7 +265,7 @@ def _places(fields: Fields, row: int, labels: Sequence[np.ndarray | None]) -> li
 
 def picture_of(viewed: Viewed) -> str:
     """As HTML. Empty for what has no releases, or too many cells."""
-    with suppress(UsageError, ReadError):
+    with suppress(VirtualRefError):
         if viewed.view.dims and len((releases := Releases(viewed)).labels):
-            return releases.picture(releases.missing(None)[1]).html()
+            return releases.picture(releases.fields(), releases.missing(None)[1]).html()
     return ""

@@ -25,15 +25,15 @@ def take(array: VirtualArray, axis: int, key: Key) -> VirtualArray:
     elif axis not in pieces.axes and _lengths(array, axis).min(initial=array.shape[axis]) == array.shape[axis]:
         pieces = _with_key(pieces, axis, key)
     elif isinstance(key, range):
-        pieces = _strided(_with_column(array, pieces, axis), axis, key)
+        pieces = _strided(with_column(array, pieces, axis), axis, key)
     else:
-        pieces = _gathered(_with_column(array, pieces, axis), {axis: key})
+        pieces = _gathered(with_column(array, pieces, axis), {axis: key})
     return _resized(array, pieces, axis, len(key), _edges(array, {axis: key}))
 
 
 def take_points(array: VirtualArray, outer: int, inner: int, keys: tuple[Ints, Ints]) -> VirtualArray:
     """Pairs of positions along two axes. The points lie along `inner`, and `outer` goes."""
-    pieces = _with_column(array, _with_column(array, _through(array), outer), inner)
+    pieces = with_column(array, with_column(array, _through(array), outer), inner)
     by_axis = {outer: keys[0], inner: keys[1]}
     return _without_axis(
         _resized(array, _gathered(pieces, by_axis), inner, len(keys[0]), _edges(array, by_axis)), outer
@@ -97,7 +97,8 @@ def _with_key(pieces: Pieces, axis: int, key: range | Ints) -> Pieces:
     return replace(pieces, through=pieces.through._replace(keys={**keys, own: new}))
 
 
-def _with_column(array: VirtualArray, pieces: Pieces, axis: int) -> Pieces:
+def with_column(array: VirtualArray, pieces: Pieces, axis: int) -> Pieces:
+    """Give the pieces of an array a column for one more axis, so that they can be cut along it."""
     if axis in pieces.axes:
         return pieces
     zeros, columns = np.zeros(len(pieces), np.int64), (pieces.start, pieces.step, pieces.length, pieces.origin)

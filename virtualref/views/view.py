@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
+
 from virtualref.model.axis_map import NEW
+from virtualref.model.chunks import Ints
 from virtualref.model.layout import has_time_units
 from virtualref.model.stored import Attrs, ancestors, is_named, join_path, split_path
 from virtualref.model.virtual import Group, VirtualArray
@@ -13,6 +16,15 @@ from virtualref.read import Reader
 from virtualref.views.take import is_covered, transpose
 
 Change = Callable[[VirtualArray], VirtualArray]  # it must be picklable
+# For some files and a path, it gives the bytes of each file's chunk table and the key of each file's encoding.
+Tables = Callable[[Ints, str], tuple[np.ndarray, np.ndarray]]
+
+
+class Written(NamedTuple):
+    """An array with pieces only where its files have written it. The pieces cannot be read."""
+
+    array: VirtualArray
+    sparse_dims: tuple[str, ...]  # along which some file has written only a part of it
 
 
 class Recipe(NamedTuple):
@@ -68,7 +80,8 @@ class Viewed:
     root: Group
     view: View
     reader: Reader
-    written: Callable[[str], VirtualArray]  # the whole's array, with pieces only where its files have written it
+    written: Callable[[str], Written]  # by path, of the whole
+    tables: Tables | None = None  # where files are combined
     _present: dict[str, VirtualArray] = field(default_factory=dict)
 
     @cached_property
@@ -87,8 +100,12 @@ class Viewed:
     def present(self, path: str) -> VirtualArray:
         """An array whose pieces are where it has values. They cannot be read."""
         if path not in self._present:
-            self._present[path] = self.view.array(self.written, path)
+            self._present[path] = self.view.array(lambda _: self.written(path).array, path)
         return self._present[path]
+
+    def sparse_dims(self, path: str) -> tuple[str, ...]:
+        """Return the dimensions along which some file has written only some of a variable's fields."""
+        return () if self.view.recipes[path].made else self.written(path).sparse_dims
 
     def changed(self, changes: Mapping[str, Iterable[Change]], dims: Mapping[str, tuple[str, ...]]) -> View:
         """Only the arrays in `changes`, which then have those `dims`, characters and all."""

@@ -18,11 +18,23 @@ from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Scan, StoredArray
 
+# What netCDF puts where nothing was written, unless the variable has a _FillValue. Those of bytes are ordinary values.
+_NETCDF_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+
 
 def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
     """`arrays` are the variables of the scan that can be absent, and `lengths` are the file's along `dims`."""
     cells, url = _given_cells(scan, dims, lengths), scan.source.url
-    layers = {path: _written(url, array, dims, lengths) for path, array in arrays.items() if has_holes(array)}
+    layers = {path: written_cells(url, array, dims, lengths) for path, array in arrays.items() if has_holes(array)}
     if not layers:
         return cells
     grids = [one.edges for one in (cells, *layers.values())]
@@ -44,12 +56,41 @@ def _given_cells(scan: Scan, dims: Sequence[str], lengths: Sequence[int]) -> Cel
 
 
 def has_holes(array: StoredArray) -> bool:
-    """Whether some of it was never written, and all of that reads as missing."""
+    """Tell whether some of an array was never written, and all of that reads as missing."""
     layout = array.layout
-    fills = [layout.fill] * (len(array.table) < math.prod(array.grid)) + [array.padding] * (array.extent is not None)
-    if not fills or array.omits_fill or layout.dtype.kind not in "iufc":
-        return False
-    return all(_is_missing(fill or bytes(layout.dtype.itemsize), layout.dtype, layout.encoding) for fill in fills)
+    fills = _unwritten_values(array)
+    return bool(fills) and all(_is_missing(fill, layout.dtype, layout.encoding) for fill in fills)
+
+
+def has_unwritten_fields(array: StoredArray) -> bool:
+    """Tell whether some of an array was never written, and none of that stands for a value.
+
+    Beyond `has_holes`, this counts netCDF's default fill, which xarray shows as a number though it is no forecast.
+    """
+    layout = array.layout
+    fills = _unwritten_values(array)
+    return bool(fills) and all(
+        is_netcdf_default(fill, layout.dtype) or _is_missing(fill, layout.dtype, layout.encoding) for fill in fills
+    )
+
+
+def is_netcdf_default(element: bytes | None, dtype: np.dtype) -> bool:
+    """Tell whether one stored element is netCDF's default fill for its type."""
+    default = _NETCDF_FILLS.get(dtype.str[1:])
+    return default is not None and element == np.array(default, dtype).tobytes()
+
+
+def _unwritten_values(array: StoredArray) -> list[bytes]:
+    """Return the elements that stand in for the parts of an array of numbers that were never written."""
+    layout = array.layout
+    if array.omits_fill or layout.dtype.kind not in "iufc":
+        return []
+    fills = []
+    if len(array.table) < math.prod(array.grid):
+        fills.append(layout.fill)
+    if array.extent is not None:
+        fills.append(array.padding)
+    return [fill or bytes(layout.dtype.itemsize) for fill in fills]
 
 
 @lru_cache(maxsize=256)
@@ -59,8 +100,8 @@ def _is_missing(element: bytes, dtype: np.dtype, encoding: Encoding) -> bool:
     return value is None or bool(value != value)
 
 
-def _written(url: str, array: StoredArray, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
-    """The cells of a file that had only this variable: REMOVED where it has no chunk."""
+def written_cells(url: str, array: StoredArray, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
+    """Return the cells of a file that had only this variable: REMOVED where it has no chunk."""
     table, edges, boxes = array.table, [], []
     for axis, position in array.fixed if len(table) else ():
         along = np.unravel_index(table.index, array.grid)[axis]

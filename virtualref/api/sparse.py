@@ -1,0 +1,99 @@
+"""Finding the files of a table that have not written all their fields.
+
+A file's record says at which combine labels it has a variable. Along the dimensions within a file, only its chunk
+table tells. Those are read only for variables whose schema allows a hole, and files that are alike share the work.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from virtualref.api.columns import chunk_patterns
+from virtualref.catalog.table import PackedTable
+from virtualref.concat.append.presence import has_unwritten_fields, is_netcdf_default
+from virtualref.concat.schema import Variable
+from virtualref.concat.table import distinct, first_of_each
+from virtualref.model.chunks import Ints, grouped, numbered
+from virtualref.model.layout import Encoding
+from virtualref.model.stored import StoredArray
+from virtualref.model.virtual import VirtualArray
+from virtualref.views.written import Sparse, written_boxes
+
+
+class SparseFiles:
+    """Looks up the sparse files of a table's data variables. `stacking_dims` has those of each, by path."""
+
+    def __init__(self, table: PackedTable, stacking_dims: Mapping[str, Sequence[str]]) -> None:
+        self._table = table
+        self._stacking_dims = stacking_dims
+        self._patterns: dict[str, Ints] = {}
+
+    def pieces(self, array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
+        """Yield the pieces of an array that lack some fields along `dims`."""
+        if not self._schemas_to_look_at(array.name):
+            return
+        pieces = array.pieces
+        patterns = self._patterns_of(array.name)[pieces.number]
+        candidates = np.flatnonzero(patterns >= 0)
+        kinds = numbered([patterns[candidates], pieces.store.kinds(pieces.number[candidates])])
+        for _, members in grouped(kinds):
+            rows = candidates[members]
+            (whole,) = pieces.store.fetch(pieces.number[rows[:1]])
+            if len(whole.stored.table) == math.prod(whole.stored.grid) and whole.stored.extent is None:
+                continue
+            if (boxes := written_boxes(whole, array, dims)) is not None:
+                is_sparse = self._fill_means_absent(whole.stored, array.name, pieces.number[rows])
+                yield Sparse(rows[is_sparse], boxes)
+
+    def _fill_means_absent(self, stored: StoredArray, path: str, files: Ints) -> np.ndarray:
+        """Tell for each file, whose array is like `stored` but for its encoding, whether its holes are no values."""
+
+        def means_absent(encoding: Encoding) -> bool:
+            return has_unwritten_fields(replace(stored, layout=replace(stored.layout, encoding=encoding)))
+
+        table = self._table
+        answers = set(map(means_absent, table.encodings(first_of_each(files, table.variants), path)))
+        if len(answers) == 1:
+            return np.full(len(files), answers.pop())
+        result = np.empty(len(files), bool)
+        for _, members in grouped(table.variants[files]):
+            (encoding,) = table.encodings(files[members[:1]], path)
+            result[members] = means_absent(encoding)
+        return result
+
+    def _patterns_of(self, path: str) -> Ints:
+        """Return the numbers of `chunk_patterns`. Whoever asks for a second variable is likely to ask for all."""
+        if path not in self._patterns:
+            others = self._candidates if self._patterns else []
+            paths = [other for other in dict.fromkeys([path, *others]) if other not in self._patterns]
+            schemas = [number for other in paths for number in self._schemas_to_look_at(other)]
+            active = self._table.active
+            files = active[np.isin(self._table.schemas[active], distinct(np.array(schemas)))]
+            self._patterns |= chunk_patterns(self._table, files, paths)
+        return self._patterns[path]
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        return [path for path in self._stacking_dims if self._schemas_to_look_at(path)]
+
+    def _schemas_to_look_at(self, path: str) -> list[int]:
+        if (dims := self._stacking_dims.get(path)) is None:
+            return []
+        return [
+            number
+            for number, schema in self._table.active_schemas.items()
+            if path in schema.variables and _may_hide_holes(schema.variables[path], dims)
+        ]
+
+
+def _may_hide_holes(variable: Variable, dims: Sequence[str]) -> bool:
+    """Tell whether a variable can lack fields that its file's record does not show. `dims` are its stacking ones."""
+    layout = variable.layout
+    if variable.omits_fill or layout.dtype.kind not in "iufc":
+        return False
+    axes = zip(variable.dims, layout.chunks, variable.shape, strict=True)
+    is_split = any(chunk < length for dim, chunk, length in axes if dim in dims)
+    return is_split or variable.extent is not None or is_netcdf_default(layout.fill, layout.dtype)

@@ -1,0 +1,113 @@
+"""Cutting an array's pieces down to the fields that their files have written. Only chunk tables are looked at."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from virtualref.concat.append.presence import has_unwritten_fields, written_cells
+from virtualref.concat.cells import is_live
+from virtualref.concat.labels import MAX_LABELS
+from virtualref.model.axis_map import NEW
+from virtualref.model.chunks import Ints, grouped
+from virtualref.model.pieces import Piece, Pieces
+from virtualref.model.virtual import VirtualArray
+from virtualref.views.take import with_column
+from virtualref.views.view import Written
+
+
+class Boxes(NamedTuple):
+    """The written parts of a file's array. Both columns have a row for each part, and a value for each dimension."""
+
+    start: Ints
+    stop: Ints
+
+
+class Sparse(NamedTuple):
+    """Some rows of an array's pieces, whose files have all written the same part of it."""
+
+    rows: Ints
+    boxes: Boxes
+
+
+def written_boxes(whole: Piece, array: VirtualArray, dims: Sequence[str]) -> Boxes | None:
+    """Return where one file's `whole` array has a chunk, along some dimensions; or None if it has one everywhere."""
+    axes = [array.dims.index(dim) for dim in dims]
+    if not len(whole.stored.table):
+        nowhere = np.empty((0, len(dims)), np.int64)
+        return Boxes(nowhere, nowhere)
+    lengths = [whole.shape[axis] for axis in axes]
+    cells = written_cells(whole.source.url, whole.stored, dims, lengths)
+    is_written = is_live(cells.priority)
+    if is_written.all():
+        return None
+    start = np.argwhere(is_written)
+    stop = start + 1
+    for column, (axis, edges) in enumerate(zip(axes, cells.edges, strict=True)):
+        low = edges[start[:, column]]
+        high = edges[stop[:, column]]
+        if whole.axis_map.axes[axis] == NEW:  # the same values stand for each of the file's labels
+            high = np.full_like(high, MAX_LABELS)
+        is_flipped = whole.axis_map.steps[axis] < 0
+        start[:, column] = lengths[column] - high if is_flipped else low
+        stop[:, column] = lengths[column] - low if is_flipped else high
+    return Boxes(start, stop)
+
+
+def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
+    """Yield the pieces that lack some fields, of an array whose few chunk tables are in memory."""
+    for number, rows in grouped(array.pieces.number):
+        (whole,) = array.pieces.store.fetch(np.array([number]))
+        if has_unwritten_fields(whole.stored) and (boxes := written_boxes(whole, array, dims)) is not None:
+            yield Sparse(rows, boxes)
+
+
+def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[Sparse]) -> Written:
+    """Replace each sparse piece with its written parts, which are given along `dims`."""
+    sparse = list(sparse)
+    if not sparse:
+        return Written(array, ())
+    axes = [array.dims.index(dim) for dim in dims]
+    pieces = array.pieces
+    for axis in axes:
+        pieces = with_column(array, pieces, axis)
+    columns = [pieces.axes.index(axis) for axis in axes]
+
+    is_whole = np.ones(len(pieces), bool)
+    is_cut = np.zeros(len(dims), bool)
+    parts = []
+    for rows, boxes in sparse:
+        is_whole[rows] = False
+        part, parents = _overlaps(pieces, rows, columns, boxes)
+        is_cut |= (part.length != pieces.length[parents]).any(axis=0)[columns]
+        parts.append(part)
+    pieces = _concatenated([pieces.rows(np.flatnonzero(is_whole)), *parts])
+    cut_dims = tuple(dim for dim, cut in zip(dims, is_cut, strict=True) if cut)
+    return Written(replace(array, pieces=pieces, has_gaps=True), cut_dims)
+
+
+def _overlaps(pieces: Pieces, rows: Ints, columns: Sequence[int], boxes: Boxes) -> tuple[Pieces, Ints]:
+    """Return the part of each of some pieces that lies in each box, and the row that each part came from."""
+    parents = np.repeat(rows, len(boxes.start))
+    box = np.tile(np.arange(len(boxes.start)), len(rows))
+    parts = pieces.rows(parents)
+    for number, column in enumerate(columns):
+        start = parts.start[:, column]
+        step = parts.step[:, column]
+        low = boxes.start[box, number]
+        high = boxes.stop[box, number]
+        # A piece runs through its file forwards or backwards. Count its elements before the box, and to the box's end.
+        before = np.maximum(np.where(step > 0, low - start, start + 1 - high), 0)
+        through = np.minimum(np.where(step > 0, high - start, start + 1 - low), parts.length[:, column])
+        parts.start[:, column] += before * step
+        parts.origin[:, column] += before
+        parts.length[:, column] = through - before
+    kept = np.flatnonzero((parts.length > 0).all(axis=1))
+    return parts.rows(kept), parents[kept]
+
+
+def _concatenated(parts: Sequence[Pieces]) -> Pieces:
+    names = ("number", "start", "step", "length", "origin")
+    columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    return Pieces(parts[0].store, parts[0].axes, **columns, through=None)
