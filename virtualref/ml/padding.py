@@ -43,11 +43,7 @@ def _spans(field: Field, size: Mapping[str, int]) -> Spans:
 def holds_data(gaps: Sequence[Spans], size: Mapping[str, int], starts: Sequence[Ints]) -> NDArray[np.bool_]:
     """For each combination of ascending `starts`. An axis on which that does not depend has length 1."""
     shape = [len(along) if any(dim in spans for spans in gaps) else 1 for dim, along in zip(size, starts, strict=True)]
-    if math.prod(shape) > MAX_POSITIONS:
-        raise UsageError(
-            f"windows start at {math.prod(shape)} positions along the padded dimensions, and the limit is "
-            f"{MAX_POSITIONS}. Pass a longer `stride`, or fewer distinct `origins`."
-        )
+    check_positions(shape)
     mask = np.full(shape, not gaps)
     for spans in gaps:
         count = len(next(iter(spans.values()))[0])
@@ -58,6 +54,15 @@ def holds_data(gaps: Sequence[Spans], size: Mapping[str, int], starts: Sequence[
         for key in zip(*keys, strict=True):
             mask[key] = True
     return mask
+
+
+def check_positions(shape: Sequence[int]) -> None:
+    """Raise if a mask of that shape, which tells the windows that are kept, would be too large."""
+    if math.prod(shape) > MAX_POSITIONS:
+        raise UsageError(
+            f"windows start at {math.prod(shape)} positions along the dimensions with padding or gaps, and the limit "
+            f"is {MAX_POSITIONS}. Pass a longer `stride`, or fewer distinct `origins`."
+        )
 
 
 def _touching(starts: Ints, length: int, low: Ints, high: Ints) -> list[slice]:

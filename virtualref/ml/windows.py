@@ -15,8 +15,9 @@ from virtualref.ml.batches import Batches
 from virtualref.ml.blocks import Blocks, Budget
 from virtualref.ml.cells import cell_edges
 from virtualref.ml.fields import Field, choose_variables, open_field, parse_size
+from virtualref.ml.gaps import Gaps, find_gaps, spans_no_gap
 from virtualref.ml.origins import Columns, Origins, parse_starts, read_columns
-from virtualref.ml.padding import gap_spans, holds_data
+from virtualref.ml.padding import check_positions, gap_spans, holds_data
 from virtualref.ml.positions import Grid, Listed, Positions
 from virtualref.model.chunks import Ints
 
@@ -24,7 +25,8 @@ from virtualref.model.chunks import Ints
 class Windows:
     """Equal boxes of a dataset, each a dict of decoded numpy arrays. It is picklable, and safe across a fork.
 
-    Windows that lie wholly in padding are left out, as are those that would reach past the dataset's end.
+    Windows that lie wholly in padding are left out, as are those that would reach past the dataset's end, or
+    across a gap in an evenly spaced series.
 
     Parameters
     ----------
@@ -40,6 +42,8 @@ class Windows:
         In place of `stride`: a table with a row for each window. Columns named after the dimensions in `size` hold
         the integer positions where it starts; the others are returned with it. A pandas DataFrame, a pyarrow
         table, a dict of columns, or the path of a parquet file.
+    span_gaps
+        Whether to keep the windows that span a gap in an evenly spaced series, such as an outage of a daily one.
     max_memory
         For decoded data in each process, in bytes or as text. More lets a batch draw on more stored chunks.
     """
@@ -52,6 +56,7 @@ class Windows:
         variables: str | Sequence[str] | None = None,
         stride: Mapping[str, int] | None = None,
         origins: Origins | None = None,
+        span_gaps: bool = False,
         max_memory: int | str = "256MB",
     ) -> None:
         if not isinstance(refs, References):
@@ -64,14 +69,19 @@ class Windows:
         self.variables = tuple(choose_variables(refs, variables, list(size)))
         self.size, lengths = parse_size(self._fields, size)
         edges = cell_edges(self._fields, self.size, lengths, self._budget.blocks)
+        cut_dims = [dim for dim in self.size if size[dim] > 1]  # one that is given as -1 is wanted whole
+        gaps = [] if span_gaps or not cut_dims else find_gaps(refs._content.viewed, self._fields, self.size, cut_dims)
         self._labels: Columns = {}
         if origins is None:
-            self._positions = self._grid({} if stride is None else stride, lengths, edges)
+            self._positions = self._grid({} if stride is None else stride, lengths, edges, gaps)
         else:
-            self._positions, self._labels = self._listed(read_columns(origins, refs._readable.storage), lengths, edges)
+            columns = read_columns(origins, refs._readable.storage)
+            self._positions, self._labels = self._listed(columns, lengths, edges, gaps)
         self._count = int(self._positions.counts.sum())
 
-    def _grid(self, stride: Mapping[str, int], lengths: Mapping[str, int], edges: list[Ints]) -> Positions:
+    def _grid(
+        self, stride: Mapping[str, int], lengths: Mapping[str, int], edges: list[Ints], gaps: list[Gaps]
+    ) -> Positions:
         if not isinstance(stride, Mapping) or not stride.keys() <= self.size.keys():
             raise UsageError(
                 f"`stride` is {stride!r}. Pass steps for some of the dimensions in `size`, {[*self.size]}."
@@ -81,9 +91,20 @@ class Windows:
         starts = [np.arange(0, lengths[dim] - n + 1, stride.get(dim, n)) for dim, n in self.size.items()]
         if math.prod(map(len, starts)) >= 1 << 62:
             raise UsageError("there would be 2**62 windows or more. Pass a longer `stride`.")
-        return Grid(starts, holds_data(gap_spans(self._fields, self.size), self.size, starts), edges)
+        mask = holds_data(gap_spans(self._fields, self.size), self.size, starts)
+        gappy = {dim for coordinate in gaps for dim in coordinate.dims}
+        check_positions(
+            [
+                len(along) if dim in gappy else length
+                for dim, along, length in zip(self.size, starts, mask.shape, strict=True)
+            ]
+        )
+        is_clear = spans_no_gap(gaps, dict(zip(self.size, np.ix_(*starts), strict=True)))
+        return Grid(starts, mask & is_clear, edges)
 
-    def _listed(self, columns: Columns, lengths: Mapping[str, int], edges: list[Ints]) -> tuple[Positions, Columns]:
+    def _listed(
+        self, columns: Columns, lengths: Mapping[str, int], edges: list[Ints], gaps: list[Gaps]
+    ) -> tuple[Positions, Columns]:
         starts = parse_starts(columns, self.size, lengths)
         labels = {name: column for name, column in columns.items() if name not in self.size}
         if taken := [name for name in labels if name in self.variables]:
@@ -97,6 +118,7 @@ class Windows:
         distinct, places = zip(*(np.unique(column, return_inverse=True) for column in starts.T), strict=True)
         mask = holds_data(gap_spans(self._fields, self.size), self.size, distinct)
         kept = mask[tuple(place * (length > 1) for place, length in zip(places, mask.shape, strict=True))]
+        kept = kept & spans_no_gap(gaps, dict(zip(self.size, starts.T, strict=True)))
         return Listed(starts[kept], edges), {name: column[kept] for name, column in labels.items() if name not in whole}
 
     @cached_property

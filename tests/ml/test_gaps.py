@@ -1,0 +1,90 @@
+"""Windows span no gap in an evenly spaced series."""
+
+import itertools
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support import small
+
+pytestmark = pytest.mark.usefixtures("here")
+OUTAGE = [0, 1, 2, 3, 14, 15, 16, 17]
+MONTHS = [0, 31, 60, 91, 152, 182, 213]
+
+
+def series(days, **options):
+    return vr.combine([small.write(f"{at}.nc", [day], **options) for at, day in enumerate(days)], dim="time", workers=1)
+
+
+def starts(references, size, **options):
+    options = options if "origins" in options else {"stride": dict.fromkeys(size, 1), **options}
+    windows = vr.ml.Windows(references, size=size, **options)
+    assert sorted(itertools.chain(*windows.batches(3))) == list(range(len(windows)))
+    return [tuple(windows.origin(number).values()) for number in range(len(windows))]
+
+
+@pytest.mark.parametrize(
+    ("days", "calendar", "kept"),
+    [
+        (OUTAGE, "standard", [0, 1, 4, 5]),
+        (OUTAGE, "noleap", [0, 1, 4, 5]),
+        ([0, 1, 2, 4, 5, 6], "standard", [0, 3]),
+        ([0.01, 0.99, 2.02, 3, 5.5, 6.52, 7.5], "standard", [0, 1, 4]),
+        (MONTHS, "standard", [0, 1, 4]),
+        ([15, 45, 75, 135, 165, 195], "360_day", [0, 3]),
+        ([0, 31, 60, 91, 121], "standard", [0, 1, 2]),
+        ([0, 3, 5, 11, 12, 19, 29], "standard", [0, 1, 2, 3, 4]),
+        ([0, 2, 5, 7, 10, 12], "standard", [0, 1, 2, 3]),
+        ([0, 1, 2, 10], "standard", [0]),
+    ],
+)
+def test_which_windows_of_three_are_kept(days, calendar, kept):
+    assert starts(series(days, calendar=calendar), {"time": 3}) == [(start,) for start in kept]
+
+
+def test_the_option_a_stride_origins_and_views():
+    whole = series(OUTAGE)
+    assert len(starts(whole, {"time": 3}, span_gaps=True)) == 6
+    assert len(starts(whole, {"time": 1})) == 8 and len(starts(whole, {"time": -1})) == 1
+    assert starts(whole, {"time": 3}, stride={"time": 2}) == [(0,), (4,)]
+    assert starts(whole, {"time": 5}) == starts(whole, {"time": 3}, origins={"time": [2]}) == []
+    assert starts(whole.isel(time=slice(6, None, -1)), {"time": 3}) == [(0,), (3,), (4,)]
+    labelled = vr.ml.Windows(whole, size={"time": 2}, origins={"time": [5, 3, 0], "crop": [7, 8, 9]})
+    assert [(item["v"].tolist(), item["crop"]) for item in labelled] == [([15, 16], 7), ([0, 1], 9)]
+
+
+def test_a_gap_within_one_file():
+    assert starts(vr.scan(small.write("all.nc", OUTAGE)), {"time": 4}) == [(0,), (4,)]
+
+
+def test_each_combine_dimension_that_is_a_series_has_its_gaps():
+    for day, step in itertools.product([0, 1, 2, 5], [0, 3, 9, 12]):
+        data = {"v": (("time", "member"), np.ones((1, 4)))}
+        small.write(f"{day}-{step}.nc", [day], data, {"step": step, "member": [1, 2, 3, 9]})
+    whole = vr.combine("*.nc", dim=["time", "step", "member"], workers=1)
+    windows = vr.ml.Windows(whole, size={"time": 2, "step": 2, "member": 2}, stride={"time": 1, "step": 1})
+    origins = {tuple(map(windows.origin(at).get, ("time", "step", "member"))) for at in range(len(windows))}
+    assert origins == set(itertools.product([0, 1], [0, 2], [0, 2]))
+
+
+@pytest.mark.parametrize("calendar", ["standard", "360_day"])
+def test_each_sample_has_its_own_times(calendar):
+    for sample, days in enumerate([[0, 1, 2, 3, 9, 10], [20, 21, 25], [0, 2.4, 3, 9.5, 20], [0, 1, 2, 3, 4, 5]]):
+        small.write(f"{sample}.nc", days, attrs={"sample": sample}, calendar=calendar)
+    whole = vr.combine("*.nc", dim="sample", ragged="time", expand="time", workers=1)
+    kept = {0: [0, 1, 2, 4], 1: [0, 2], 2: [0, 1, 2, 3, 4], 3: [0, 1, 2, 3, 4]}
+    expected = [(sample, start) for sample, times in kept.items() for start in times]
+    assert starts(whole, {"sample": 1, "time": 2}) == expected
+    table = dict(zip(("sample", "time"), np.indices((4, 5)).reshape(2, -1), strict=True))
+    assert starts(whole, {"sample": 1, "time": 2}, origins=table) == expected
+    assert starts(whole, {"time": 2}) == [(0,), (2,), (4,)]
+
+
+def test_dates_beside_labels_that_only_count_the_files():
+    for day in OUTAGE:
+        xr.Dataset({"v": day}, {"date": np.datetime64("2020-01-01") + np.timedelta64(day, "D")}).to_netcdf(
+            f"{day:02}.nc"
+        )
+    assert starts(vr.combine("*.nc", label="index", workers=1), {"release": 4}) == [(0,), (4,)]
