@@ -50,12 +50,14 @@ class VirtualRefBackend(BackendEntrypoint):
 class _Opened:
     def __init__(self, target: Any, options: Mapping[str, Any]) -> None:
         from virtualref.api.functions import load_or_scan
+        from virtualref.views.xarray import name_tasks_after
 
         if unknown := set(options) - {"group", *_DECODING, *_LOADING}:
             raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")
         self._target, self.group = target, options.get("group")
         self._references = load_or_scan(target, **{name: options[name] for name in _LOADING if name in options})
         self._decoding = {name: options[name] for name in _DECODING if name in options}
+        name_tasks_after(self._references._content.identity)
 
     def nodes(self) -> dict[str, Any]:
         return dict(self._references.root.subgroup(self.group).walk())

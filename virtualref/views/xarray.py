@@ -1,5 +1,6 @@
 """A group as a lazy xarray dataset. xarray's backend API, and so its private parts, are used only here."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -193,6 +194,20 @@ def _variable(array: VirtualArray, data: Any) -> xr.Variable:
     if is_text(array.dtype) and len(array.pieces) == 1 and not array.common_type and "_FillValue" not in attrs:
         encoding["dtype"] = str  # makes xarray load it as fixed-width text, as from a netCDF file
     return xr.Variable(array.dims, data, attrs, encoding)
+
+
+def name_tasks_after(identity: str) -> None:
+    """Make the `xarray.open_*` call that is under way name dask's tasks after `identity` too.
+
+    xarray names them after its own arguments, and a URL comes to mean other values when its catalog gains a version.
+    dask takes tasks of one name for the same, so it would mix the versions. The backend API has no say in the names.
+    But xarray hashes the keywords for the backend only after the backend has returned, so one is added to those.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__") != "xarray.backends.api":
+        frame = frame.f_back
+    if frame is not None and isinstance(keywords := frame.f_locals.get("kwargs"), dict):
+        keywords["virtualref_identity"] = identity
 
 
 def chunk_by_block(dataset: xr.Dataset, chunked: xr.Dataset) -> xr.Dataset:
