@@ -20,12 +20,27 @@ _is_degrees = re.compile(r"(?i)deg(rees?)?|°").fullmatch
 _is_usual_name = re.compile(r"(?i)(\w*_|[rxg])?(lon|long|longitude)s?(_\w*|\d+)?").fullmatch
 
 
-def is_longitude(path: str, attrs: Attrs) -> bool:
-    """Tell whether a coordinate's attributes show that it is a longitude in degrees. A name alone does not."""
+def is_longitude(path: str, attrs: Attrs, labels: np.ndarray) -> bool:
+    """Tell whether a coordinate is a longitude in degrees. Its name alone does not show that."""
     units = str(attrs.get("units", "")).strip()
-    if str(attrs.get("standard_name")) in ("longitude", "grid_longitude") and (not units or _is_degrees(units)):
-        return True
-    return bool(_is_eastward(units) or (_is_degrees(units) and _is_usual_name(split_path(path)[1])))
+    has_standard_name = str(attrs.get("standard_name")) in ("longitude", "grid_longitude")
+    has_usual_name = bool(_is_usual_name(split_path(path)[1]))
+    if units:
+        return bool(_is_eastward(units) or (_is_degrees(units) and (has_standard_name or has_usual_name)))
+    return has_standard_name or (has_usual_name and _is_one_turn(labels))
+
+
+def _is_one_turn(labels: np.ndarray) -> bool:
+    """Tell whether labels reach to within a step of 360 from their lowest, and no further."""
+    if labels.dtype.kind not in "iuf" or len(labels) < 2:
+        return False
+    line = np.sort(labels.astype(float))
+    return bool(np.ptp(line) <= TURN + _rounding(labels)) and _goes_round(line, _rounding(labels))
+
+
+def _goes_round(line: np.ndarray, rounding: float) -> bool:
+    """Tell whether ordered longitudes leave no wider a space at their seam than between two of them."""
+    return len(line) > 1 and bool(TURN - np.ptp(line) <= np.abs(np.diff(line)).max() + 2 * rounding)
 
 
 def wrapped_positions(labels: np.ndarray, indexer: Any, select: Select, *, is_exact: bool) -> Ints | None:
@@ -92,9 +107,8 @@ def _inexact_positions(labels: np.ndarray, wanted: np.ndarray, select: Select) -
         return select(labels, wanted)
     wanted = _near_grid(line, _as_stored(labels, wanted))
     positions = np.arange(len(line))
-    seam = TURN - np.ptp(line)
-    if len(line) > 1 and seam <= np.abs(np.diff(line)).max() + 2 * _rounding(labels):
-        # The grid goes round the world, so each of its ends is followed by the other.
+    if _goes_round(line, _rounding(labels)):
+        # Each end of the grid is followed by the other.
         turn = np.copysign(TURN, line[-1] - line[0])
         copies = np.concatenate([line - turn, line, line + turn])
         is_kept = (copies < line.min() - _rounding(labels)) | (copies > line.max() + _rounding(labels))

@@ -192,7 +192,7 @@ def _by_label(viewed: Viewed, path: str, dim: str, indexer: Any, search: Mapping
     def find() -> np.ndarray:
         wanted = _plain(dim, indexer)
         wrapped = None
-        if is_longitude(path, viewed.arrays[path].attrs):
+        if is_longitude(path, viewed.arrays[path].attrs, labels):
             is_exact = all(option is None for option in search.values())
             wrapped = wrapped_positions(labels, wanted, select, is_exact=is_exact)
         return select(labels, wanted) if wrapped is None else wrapped
