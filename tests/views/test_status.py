@@ -276,6 +276,8 @@ def test_age_and_retention_go_by_the_clock(dims):
     run("drop", "c.vref", "--older-than", "2d")
     assert xr.open_dataset("c.vref").indexes["release"].tolist() == [now - 26 * HOUR, now - 2 * HOUR]
     catalog.drop(older_than=pd.Timedelta("1h"))
+    assert catalog.status().newest == now - 2 * HOUR
+    catalog.drop(sources="*.nc")
     assert not catalog.status().ok and catalog.status().newest is None
 
 
