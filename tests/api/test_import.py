@@ -126,7 +126,7 @@ def test_stuck_references_take_files_with_new_chunks(tmp_path, files, threshold)
     assert_same(stock.open_dataset(references.to_dict()), concatenated(files + new))
 
 
-def test_the_old_files_are_not_read_and_count_as_known(tmp_path, files, http):
+def test_the_old_files_are_scanned_once_and_count_as_known(tmp_path, files, http):
     references = combined(files)
     inline = combined(files, inline_threshold=500)["refs"]
     references["refs"] |= {key: value for key, value in inline.items() if key.split("/")[0] in STATIC}
@@ -135,6 +135,7 @@ def test_the_old_files_are_not_read_and_count_as_known(tmp_path, files, http):
     old, new = ([path.replace(str(tmp_path), http.url) for path in paths] for paths in (files, added))
     catalog = vr.Catalog(tmp_path / "forecasts.vref")
     assert catalog.append([tmp_path / "combined.json", *new], dim="release").added == old + new
+    http.requests.clear()
     assert catalog.append(old + new).unchanged == old + new
     assert catalog.append(tmp_path / "combined.json").unchanged == old
     assert {method for method, path, _ in http.requests if any(url.endswith(path) for url in old)} == {"HEAD"}
@@ -379,11 +380,14 @@ def test_a_file_replaced_before_the_first_read_is_stale(tmp_path):
 def test_a_missing_file_fails_only_its_own_reads_until_it_is_back(tmp_path, files, keep):
     document, expected = combined(files), concatenated(files)
     os.rename(files[1], tmp_path / "away")
-    dataset = keep(document).to_xarray()
+    references = keep(document)
+    dataset = references.to_xarray()
     np.testing.assert_array_equal(dataset["t2m"][2], expected["t2m"][2])
     with pytest.raises(vr.ReadError, match=r"fc_001\.nc: it does not exist"):
         dataset["t2m"][1].load()
     os.rename(tmp_path / "away", files[1])
+    if keep is not vr.load:  # a table has never seen that file, so it must be appended
+        dataset = references.append(files[1]).to_xarray()
     assert_same(dataset, expected)
 
 

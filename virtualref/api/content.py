@@ -21,11 +21,12 @@ from virtualref.errors import UsageError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
+from virtualref.kerchunk.check import check_held_values, checking_reader
 from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.prepare import prepared_scans
 from virtualref.kerchunk.rescan import Rescanner
 from virtualref.kerchunk.slabs import varying_dims
-from virtualref.kerchunk.split import Digests, by_file
+from virtualref.kerchunk.split import by_file
 from virtualref.model.source import Scope
 from virtualref.model.stored import Scan, join_path, split_path
 from virtualref.model.virtual import Group, VirtualArray
@@ -164,8 +165,9 @@ class FileContent(Content):
 class ImportedContent(Content):
     imported: Imported
 
-    @property
+    @cached_property
     def root(self) -> Group:
+        check_held_values(self.imported, self.storage, self.reader)
         return self.imported.root
 
     def urls(self) -> list[str]:
@@ -191,7 +193,7 @@ class ImportedContent(Content):
 
     @cached_property
     def reader(self) -> Reader:
-        return reader_for(self.storage, Digests(self.imported, reader_for(self.storage)))
+        return checking_reader(self.imported, self.storage)
 
 
 @dataclass(frozen=True, eq=False)

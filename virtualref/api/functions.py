@@ -141,7 +141,9 @@ def load(
     storage_options: Options = None,
     catalog_options: Options = None,
 ) -> References:
-    """Open a catalog, or Kerchunk references, without scanning the data files.
+    """Open a catalog, or Kerchunk references.
+
+    A file that may have changed since Kerchunk references were written is scanned when it is first read.
 
     Parameters
     ----------

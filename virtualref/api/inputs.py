@@ -2,16 +2,18 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
-from virtualref.api.content import CombinedContent, Content
+from virtualref.api.content import CombinedContent, Content, ImportedContent
 from virtualref.api.loading import import_dict, load_content
 from virtualref.api.trust import Access
 from virtualref.catalog.table import PackedTable
+from virtualref.concat.append.imported_records import imported_files
+from virtualref.concat.append.imports import Import
 from virtualref.concat.append.run import Scanner, append
 from virtualref.concat.append.sources import Found
 from virtualref.concat.configure import Rescans, configure
@@ -20,7 +22,10 @@ from virtualref.concat.refusals import spelled
 from virtualref.concat.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
 from virtualref.formats.discovery import deeper_glob, find_sources, names_references
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.pool import Outcome, scan_files
 from virtualref.formats.preparation import STEPS
+from virtualref.formats.scan import narrow
 from virtualref.model.stored import Scan
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
@@ -55,6 +60,8 @@ class Inputs:
         self._opened: dict[str, Content] = {}  # the references that were opened for their settings
         self.patterns: list[str] = []  # the globs and folders among the sources, once they have been listed
         self.mentions: list[Mention] = []  # one for each source, once it has been listed
+        self._scanner = Scanner(self.storage)  # says how to scan the files that Kerchunk references name
+        self._table: PackedTable | None = None  # that the sources are to be added to
 
     @property
     def names(self) -> list[str]:
@@ -68,9 +75,9 @@ class Inputs:
         self.mentions.clear()
         for name, item in self._items:
             if not isinstance(item, str):
-                scans = self._scans(name, item, settings)
-                self.mentions.append(Mention(_urls_in(scans), is_pattern=False))
-                yield name, scans
+                files = self._files_of(name, item, settings)
+                self.mentions.append(Mention(_urls_in(files), is_pattern=False))
+                yield from files
                 continue
             listing = next(listings)
             is_pattern = item not in listing
@@ -82,9 +89,9 @@ class Inputs:
                 self._tell_of_nothing(item, must_match)
             for url, stamp in listing.items():
                 if names_references(url):
-                    scans = self._scans(url, url, settings)
-                    mentioned += _urls_in(scans)
-                    yield url, scans
+                    files = self._files_of(url, url, settings)
+                    mentioned += _urls_in(files)
+                    yield from files
                 elif isinstance(stamp, OSError):
                     yield url, ScanError(f"cannot scan {url}: {explain(stamp)}. Check the path and storage_options.")
                 else:
@@ -148,8 +155,13 @@ class Inputs:
     ) -> tuple[PackedTable, Rescans]:
         """The table to append to, under the settings that the call has `given`."""
         if table is None:
-            return PackedTable(self.settings(given)), Rescans([], [])
-        return configure(table, replace(table, settings=table.settings.updated(given)), scanner, on_conflict)
+            table, rescans = PackedTable(self.settings(given)), Rescans([], [])
+        else:
+            wanted = replace(table, settings=table.settings.updated(given))
+            table, rescans = configure(table, wanted, scanner, on_conflict)
+        self._scanner = scanner
+        self._table = table
+        return table, rescans
 
     def _open(self, name: str, item: _Item) -> Content:
         if isinstance(item, Content) or name in self._opened:
@@ -169,20 +181,56 @@ class Inputs:
                 return [self._opened.setdefault(name, self._open(name, item))]
         return []
 
-    def _scans(self, name: str, item: _Item, settings: Settings) -> list[Scan] | VirtualRefError:
+    def _files_of(self, name: str, item: _Item, settings: Settings) -> list[Found]:
+        """Return the scans of the files of some references. A file that is refused is listed by its own URL."""
         try:
             content = self._open(name, item)
             if (table := content.table()) is not None:
                 _check_labels_carry_over(name, table.settings, settings)
                 with Scanner(content.storage) as scanner:
                     content = CombinedContent(content.storage, _prepared(name, table, settings, scanner))
-            return list(content.scans(settings))
+            if not isinstance(content, ImportedContent):
+                return [(name, list(content.scans(settings)))]
+            outcomes = self._imported_files(content, settings)
         except VirtualRefError as error:
-            return error
+            return [(name, error)]
+        refused = [(url, outcome) for url, outcome in outcomes.items() if not isinstance(outcome, Scan)]
+        return [(name, [outcome for outcome in outcomes.values() if isinstance(outcome, Scan)]), *refused]
+
+    def _imported_files(self, content: ImportedContent, settings: Settings) -> dict[str, Scan | VirtualRefError]:
+        """Return by URL what to record of each file of some Kerchunk references, or why it is refused."""
+        outcomes = self._scan_imported(content, content.scans(settings), settings)
+        group = settings.group
+        fits = any(isinstance(outcome, Scan) for outcome in outcomes.values())
+        if fits or not group or group not in content.imported.groups:
+            return outcomes
+        # References of one group do not name it. These may be of that group, with a subgroup of the same name.
+        parts = [replace(part, group=group) for part in content.scans(replace(settings, group=None))]
+        as_group = self._scan_imported(content, parts, settings)
+        return as_group if any(isinstance(outcome, Scan) for outcome in as_group.values()) else outcomes
+
+    def _scan_imported(
+        self, content: ImportedContent, parts: Iterable[Scan], settings: Settings
+    ) -> dict[str, Scan | VirtualRefError]:
+        """Scan the files that Kerchunk references name, but for those that the table has a scan of already."""
+        imported = content.imported
+        storage = content.storage
+        by_url = {part.source.url: narrow(part, settings.group or "") for part in parts}
+        ages = dict(zip((source.url for source in imported.sources), imported.ages, strict=False))
+        table = self._table or PackedTable(settings)
+        scanned = table.find(by_url).keys() - imported_files(table, list(by_url)).keys()
+        wanted = {url: part for url, part in by_url.items() if url in ages and url not in scanned}
+
+        def scan(many: Sequence[str], options: ScanOptions) -> Mapping[str, Outcome]:
+            how = self._scanner
+            return scan_files(many, storage, options, workers=how.workers, executor=how.executor, progress=how.progress)
+
+        options = settings.scan_options._replace(names=table.names())
+        return by_url | Import(imported.origin, settings.dims, options, storage, scan).scans(wanted, ages)
 
 
-def _urls_in(scans: list[Scan] | VirtualRefError) -> list[str]:
-    return [] if isinstance(scans, VirtualRefError) else [scan.source.url for scan in scans]
+def _urls_in(files: Sequence[Found]) -> list[str]:
+    return [scan.source.url for _, scans in files if isinstance(scans, Sequence) for scan in scans]
 
 
 def _item(source: Any) -> _Item:

@@ -13,6 +13,7 @@ from virtualref.compat.selectors import Input, raw_source
 from virtualref.concat.settings import parse_names
 from virtualref.errors import CombineError, ScanError, UsageError
 from virtualref.export.destinations import write_references
+from virtualref.kerchunk.check import checked, trusted
 from virtualref.kerchunk.documents import flatten
 from virtualref.kerchunk.files import read_references
 from virtualref.kerchunk.imported import Imported
@@ -169,13 +170,13 @@ class MultiZarrToZarr:
             found = Stored(given) if isinstance(given, Mapping) else read_references(origin, self._targets)
             if found is None:
                 raise ScanError(f"{origin} is not Kerchunk references. Pass a data file to SingleHdf5ToZarr first.")
-            if found.folder:
-                imported = importer().from_stored(found, self._targets)
-                if preprocess is None:
-                    return imported
+            # The result will be newer than the files, so nobody could tell later that an input was out of date.
+            imported = checked(importer().from_stored(found, self._targets), self._data)
+            if preprocess is None:
+                return imported
             refs = flatten(self._references(imported).to_dict() if found.folder else found.document)
-        changed = preprocess and preprocess(refs)
-        return importer().from_document(changed if isinstance(changed, Mapping) else refs)
+        changed = preprocess(refs)
+        return trusted(importer().from_document(changed if isinstance(changed, Mapping) else refs))
 
     def _references(self, imported: Imported) -> References:
         return References(ImportedContent(self._data, imported))

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from virtualref.errors import CombineError
-from virtualref.kerchunk.imported import Imported, Part, with_leading
+from virtualref.formats.imported import with_leading
+from virtualref.kerchunk.imported import Imported, Part
 from virtualref.model.stored import StoredArray, is_named, split_path
 from virtualref.read import Reader
 

@@ -1,4 +1,4 @@
-"""The digest of an imported file: what the references say of it, so that a later scan can confirm it.
+"""The digest of a file that was imported without a scan: what the references say of it, for a later scan to confirm.
 
 Two scans are compared whole. References tell less: they may leave out variables, hold small chunks themselves, add
 axes of length 1, and lose the attributes' types. So this digest is a list of fingerprints, one for each array.
@@ -6,8 +6,9 @@ axes of length 1, and lose the attributes' types. So this digest is a list of fi
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +16,11 @@ import numpy as np
 
 from virtualref.model.cf import calendar_of, decode
 from virtualref.model.chunks import INLINE
-from virtualref.model.layout import FILTER_NAMES, MASKS, Encoding
-from virtualref.model.source import Source
+from virtualref.model.layout import FILTER_NAMES, MASKS, Encoding, Layout
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 
-IMPORTED = "imported"  # the `Source.format` of a file that was never scanned
+IMPORTED = "imported"  # the `Source.format` of a file that is recorded as some references present it
 # Each fingerprint comes with a number. 0 or more: compare where the chunks of at least that size lie.
 # -1: compare all values. -1 - n: compare the first n.
 _BY_VALUE = -1
@@ -28,9 +28,9 @@ _CHECKSUM_BYTES = 4
 _SAME_FILTER = {"bz2": "bzip2"}
 
 
-def vouches_for_stamp(source: Source) -> bool:
-    """Whether what is recorded of a source was seen under its stamp. An import stamps files that it does not read."""
-    return source.format != IMPORTED
+def is_digest_of_scan(digest: str) -> bool:
+    """Tell whether an imported file has been scanned. Its digest is then that of the scan, and no list."""
+    return bool(digest) and not digest.startswith("[")
 
 
 def fingerprint(scan: Scan) -> str:
@@ -76,18 +76,19 @@ def confirms(digest: str, scan: Scan, read: Callable[[StoredArray], np.ndarray])
 def least_size(array: StoredArray) -> int | None:
     """The size of the smallest chunk that lies in the file. Any smaller ones may have been inlined."""
     table = array.table
-    sizes = _sizes(array) if table.place is None else _sizes(array)[table.place != INLINE]
+    sizes = (
+        sizes_without_checksums(array) if table.place is None else sizes_without_checksums(array)[table.place != INLINE]
+    )
     return max(int(sizes.min()), 0) if len(sizes) else None
 
 
 def storage_fingerprint(array: StoredArray, least: int) -> str:
     """Of where the chunks of at least `least` bytes lie, and of how they are stored."""
-    table, layout, sizes = array.table, array.layout, _sizes(array)
+    table, layout, sizes = array.table, array.layout, sizes_without_checksums(array)
     rows = sizes >= least if table.place is None else (sizes >= least) & (table.place != INLINE)
     masks = np.zeros_like(sizes) if table.filter_mask is None else table.filter_mask
-    names = [FILTER_NAMES.get(step.id) or _SAME_FILTER.get(str(step.id), str(step.id)) for step in layout.filters]
     axes = [pair for pair in zip(array.extent or array.shape, layout.chunks, strict=True) if pair != (1, 1)]
-    storage = [layout.dtype.str, axes, [name for name in names if name != "fletcher32"], layout.order is None]
+    storage = [layout.dtype.str, axes, filter_names(layout), layout.order is None]
     return _hash(dumps(storage), *(column[rows].tobytes() for column in (table.index, table.offset, sizes, masks)))
 
 
@@ -95,8 +96,27 @@ def means_the_same(imported: StoredArray, scanned: StoredArray) -> bool:
     return _meaning(imported) in _meanings(scanned)
 
 
-def _sizes(array: StoredArray) -> np.ndarray:
-    """Without the checksum at the end of each chunk, which Kerchunk leaves out."""
+def filter_names(layout: Layout) -> list[str]:
+    """Name the filters alike whether HDF5 or numcodecs describes them. Kerchunk leaves a checksum out."""
+    names = [FILTER_NAMES.get(step.id) or _SAME_FILTER.get(str(step.id), str(step.id)) for step in layout.filters]
+    return [name for name in names if name != "fletcher32"]
+
+
+def with_leading(stored: StoredArray, dims: Sequence[str]) -> StoredArray:
+    """Put axes of length 1 in front, which moves no chunk in the grid. The elements must be of fixed size."""
+    ones, layout = (1,) * len(dims), stored.layout
+    order = layout.order and (*range(len(dims)), *(axis + len(dims) for axis in layout.order))
+    return replace(
+        stored,
+        dims=(*dims, *stored.dims),
+        shape=ones + stored.shape,
+        extent=stored.extent and ones + stored.extent,
+        layout=replace(layout, chunks=ones + layout.chunks, order=order),
+    )
+
+
+def sizes_without_checksums(array: StoredArray) -> np.ndarray:
+    """Return the size of each chunk without the checksum at its end, which Kerchunk leaves out."""
     filters = array.layout.filters
     return array.table.nbytes - _CHECKSUM_BYTES * (bool(filters) and str(filters[-1]) == "fletcher32")
 

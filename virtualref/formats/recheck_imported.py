@@ -5,8 +5,9 @@ from functools import partial
 from virtualref.errors import ReadError, ScanError, explain
 from virtualref.formats.annotate import with_roles
 from virtualref.formats.fingerprints import still_hold
-from virtualref.formats.imported import confirms
-from virtualref.formats.scan import open_source, recognise
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.imported import confirms, is_digest_of_scan
+from virtualref.formats.scan import open_source, recognise, scan_file
 from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read.unpack import compression_of
 from virtualref.storage import Storage
@@ -14,6 +15,10 @@ from virtualref.storage import Storage
 
 def confirm_imported(source: Source, digest: str, storage: Storage) -> Stamp | None:
     """Return the file's present stamp if its scan bears out the references with this digest, and otherwise None."""
+    if is_digest_of_scan(digest):
+        stamp = storage.stamp(source.url)
+        is_same = scan_file(source.url, storage, ScanOptions(source.scope, "skip")).source.digest == digest
+        return stamp if is_same else None
     try:
         with open_source(source.url, storage, Scope()) as opened:
             kind, _, recorded = recognise(opened)

@@ -1,1 +1,1 @@
-"""Kerchunk references, taken in without scanning the files that they point to."""
+"""Loading Kerchunk references, and telling which part of them belongs to each file."""

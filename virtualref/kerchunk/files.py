@@ -34,15 +34,22 @@ def read_references(url: str, storage: Storage) -> Stored | None:
 def _read(url: str, storage: Storage) -> Stored | None:
     name = urls.file_name(url).lower()
     if name.endswith(tuple(COMPRESSIONS)):
-        return Stored(parse_json(storage.read(url), name))
+        return _read_json(url, storage)
     if not name.endswith(_DATA):
         with suppress(FileNotFoundError, NotADirectoryError), naming(".zmetadata"):
-            document = json.loads(storage.read(urls.join(url, ".zmetadata")))
-            return Stored(document, url) if isinstance(document, dict) and "record_size" in document else None
+            metadata = urls.join(url, ".zmetadata")
+            written = storage.stamp(metadata).modified
+            document = json.loads(storage.read(metadata))
+            return Stored(document, url, written) if isinstance(document, dict) and "record_size" in document else None
     try:
         (head,), _ = storage.read_ranges(url, [(0, _HEAD_BYTES)])
     except (FileNotFoundError, IsADirectoryError):
         storage.stamp(url)  # only a Zarr store has one
         return None
     is_json = bytes(head).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
-    return Stored(parse_json(storage.read(url), name)) if is_json else None
+    return _read_json(url, storage) if is_json else None
+
+
+def _read_json(url: str, storage: Storage) -> Stored:
+    written = storage.stamp(url).modified  # taken first, so that references which are replaced do not look newer
+    return Stored(parse_json(storage.read(url), urls.file_name(url)), written=written)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from virtualref.formats.comparison.verdicts import Age
 from virtualref.formats.imported import IMPORTED
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, Ints
@@ -18,6 +19,7 @@ from virtualref.model.virtual import Group, VirtualArray
 
 ABSENT = Stamp(0, "absent")  # of a file that could not be reached at import
 INLINE_URL = "data://virtualref:inline,"  # how the URL begins that stands for a file whose chunks are all inlined
+_UNCHECKED = "unchecked:"  # how the token begins of a file that must be checked before it is read
 
 
 class Part(NamedTuple):
@@ -37,6 +39,8 @@ class Imported:
     sources: tuple[Source, ...]
     # The arrays that have no single grid or layout. Their entry in `arrays` only describes them.
     irregular: Mapping[str, tuple[Part, ...]] = field(default_factory=dict)
+    ages: tuple[Age, ...] = ()  # of the `sources`. Empty once the references have been checked against them all
+    read_from: Mapping[str, set[int]] = field(default_factory=dict)  # by array: the files it was read from on loading
 
     def parts(self, path: str) -> tuple[Part, ...]:
         array = self.arrays[path]
@@ -84,6 +88,16 @@ class Imported:
         return source, replace(stored, table=in_one_source(stored.table))
 
 
+def unchecked(source: Source) -> Source:
+    """Return a source with a stamp that no file has, so that the reader asks about it before it reads."""
+    return replace(source, stamp=replace(source.stamp, token=_UNCHECKED + source.stamp.token))
+
+
+def seen_stamp(source: Source) -> Stamp:
+    """Return the stamp that a file had when the references were loaded."""
+    return replace(source.stamp, token=source.stamp.token.removeprefix(_UNCHECKED))
+
+
 def places_of(table: ChunkTable) -> Ints:
     """The positions in `Imported.sources` that a table refers to."""
     return np.empty(0, np.int64) if table.place is None else np.unique(table.place[table.place >= 0])
@@ -104,16 +118,3 @@ def in_one_source(table: ChunkTable) -> ChunkTable:
     offset = table.offset.copy()
     offset[is_inline] = lengths.cumsum() - lengths
     return replace(table, offset=offset, place=np.where(is_inline, INLINE, IN_SOURCE), inline=inline)
-
-
-def with_leading(stored: StoredArray, dims: Sequence[str]) -> StoredArray:
-    """With axes of length 1 in front, which moves no chunk in the grid. The elements must be of fixed size."""
-    ones, layout = (1,) * len(dims), stored.layout
-    order = layout.order and (*range(len(dims)), *(axis + len(dims) for axis in layout.order))
-    return replace(
-        stored,
-        dims=(*dims, *stored.dims),
-        shape=ones + stored.shape,
-        extent=stored.extent and ones + stored.extent,
-        layout=replace(layout, chunks=ones + layout.chunks, order=order),
-    )

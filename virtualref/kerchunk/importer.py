@@ -9,9 +9,11 @@ import numpy as np
 
 from virtualref.errors import ReadError, ScanError, Unsupported, explain
 from virtualref.formats.annotate import inlined, with_roles
+from virtualref.formats.comparison.verdicts import age_of
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
+from virtualref.kerchunk.check import with_doubts
 from virtualref.kerchunk.columns import WHOLE, Grid, Numbering, parse_range
 from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, naming
 from virtualref.kerchunk.imported import ABSENT, Imported
@@ -43,6 +45,7 @@ class Stored(NamedTuple):
 
     document: Any  # the JSON data; of parquet references, that of `.zmetadata`
     folder: str = ""  # of parquet references
+    written: float | None = None  # their modification time, where their storage gives one
 
 
 class Importer:
@@ -52,22 +55,26 @@ class Importer:
         self._origin, self._locate, self._storage = origin, locate, storage
         self._numbering: Numbering = {}
 
-    def from_document(self, document: Any) -> Imported:
-        """JSON data of version 0 or 1."""
+    def from_document(self, document: Any, written: float | None = None) -> Imported:
+        """Import JSON data of version 0 or 1, which was `written` at that time if that is known."""
         with importing(self._origin):
             tree = parse_tree(flatten(document), self._fetch)
-            return self._finish(tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering))
+            return self._finish(
+                tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering), written
+            )
 
     def from_stored(self, stored: Stored, storage: Storage) -> Imported:
-        metadata, folder = stored
+        metadata, folder, written = stored
         if not folder:
-            return self.from_document(metadata)
+            return self.from_document(metadata, written)
         with importing(self._origin):
             size, documents = metadata["record_size"], metadata.get("metadata")
             if type(size) is not int or size < 1 or not isinstance(documents, Mapping):
                 raise Malformed("'.zmetadata' needs a positive 'record_size' and a mapping as 'metadata'")
             tree = parse_tree(documents, self._fetch)
-            return self._finish(tree, lambda grid: columns.from_parquet(grid, folder, size, storage, self._numbering))
+            return self._finish(
+                tree, lambda grid: columns.from_parquet(grid, folder, size, storage, self._numbering), written
+            )
 
     def _fetch(self, value: Any) -> bytes:
         if not isinstance(value, list | tuple):
@@ -79,7 +86,7 @@ class Importer:
     def _read(self, url: str, offset: int, length: int) -> bytes:
         return bytes(self._storage.read_ranges(url, [(offset, offset + length)])[0][0])
 
-    def _finish(self, tree: Tree, read_table: Callable[[Grid], ChunkTable]) -> Imported:
+    def _finish(self, tree: Tree, read_table: Callable[[Grid], ChunkTable], written: float | None) -> Imported:
         tables = {path: read_table(Grid(path, item.grid, item.metadata.keys)) for path, item in tree.arrays.items()}
         located = [self._locate(url) for url in self._numbering]  # all are vetted before any is touched
         stamps = self._storage.stamps(dict.fromkeys(located))
@@ -95,7 +102,9 @@ class Importer:
         irregular = {path: cut(arrays[path], item) for path, item in tree.arrays.items() if item.runs}
         arrays |= {path: replace(arrays[path], table=ChunkTable.build()) for path in irregular}
         imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
-        return _inlining_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
+        imported = _inlining_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
+        ages = tuple(age_of(source.url, source.stamp, written) for source in sources)
+        return with_doubts(replace(imported, ages=ages))
 
     def _stored(
         self, path: str, dims: tuple[str, ...], item: Described, table: ChunkTable, sources: tuple[Source, ...]
@@ -150,4 +159,5 @@ def _inlining_coordinates(imported: Imported, reader: Reader) -> Imported:
                 return None
             raise Malformed(f"the data that {path!r} holds is unreadable, as {error.__cause__}") from error
 
-    return imported.with_arrays(inlined(imported.arrays, read))
+    arrays = inlined(imported.arrays, read)
+    return replace(imported.with_arrays(arrays), read_from={path: imported.places(path) for path in arrays})

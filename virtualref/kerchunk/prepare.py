@@ -1,4 +1,4 @@
-"""Imported references under the settings that prepare files. No file is scanned for them."""
+"""Imported references under the settings that prepare files."""
 
 from dataclasses import replace
 

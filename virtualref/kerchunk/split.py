@@ -17,7 +17,7 @@ from virtualref.formats.annotate import SMALL_BYTES
 from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.formats.imported import IMPORTED, fingerprint
 from virtualref.kerchunk.attributes import as_scanned
-from virtualref.kerchunk.imported import INLINE_URL, Imported, in_one_source, places_of
+from virtualref.kerchunk.imported import INLINE_URL, Imported, places_of, seen_stamp
 from virtualref.kerchunk.slabs import Slab, find_slabs, varying_dims
 from virtualref.kerchunk.slicing import Slicer
 from virtualref.model.dimensions import is_index
@@ -40,7 +40,8 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Labell
     for slab, part in files:
         source = _inline_source(imported, part) if slab.place is None else imported.sources[slab.place]
         arrays = {path: as_scanned(array) for path, array in part.arrays.items()}
-        scan = LabelledScan(arrays, imported.groups, source=replace(source, digest=fingerprint(part)), group=group)
+        source = replace(source, stamp=seen_stamp(source), digest=fingerprint(part))
+        scan = LabelledScan(arrays, imported.groups, source=source, group=group)
         labels = {}
         for dim, rule in zip(settings.dims, settings.rules, strict=True) if len(files) > 1 else ():
             has_labels = any(split_path(path)[1] == dim for path in arrays)
@@ -52,37 +53,6 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Labell
                 labels[dim] = find_labels(scan, dim, Settings((dim,), (LabelRule(f"var:{dim}"),)), reader)
         scans.append(replace(scan, labels=labels))
     return scans
-
-
-class Digests:
-    """The digest of each file of some references, worked out when the first one has a new stamp."""
-
-    def __init__(self, imported: Imported, reader: Reader) -> None:
-        self._imported, self._reader = imported, reader
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Digests, (self._imported, self._reader)
-
-    @cached_property
-    def _files(self) -> dict[str, Scan]:
-        imported = self._imported
-        # The references' own data says nothing of the files, and need not follow their bounds.
-        kept = [path for path, array in imported.arrays.items() if array.is_by_value or imported.places(path)]
-        found: dict[str, Scan] = {}
-        for path in kept:  # for the files that supply only static variables
-            if len(places := imported.places(path)) == 1 and path not in imported.irregular:
-                array, url = imported.arrays[path], imported.sources[places.pop()].url
-                earlier = found[url].arrays if url in found else {}
-                found[url] = Scan({**earlier, path: replace(array, table=in_one_source(array.table))}, {})
-        try:
-            files = list(_Splitter(imported.only(kept), varying_dims(imported), self._reader, complete=False).files())
-        except CombineError:
-            return {}
-        return found | {imported.sources[slab.place].url: own for slab, own in files if slab.place is not None}
-
-    def __call__(self, url: str) -> str:
-        """Empty where the references do not tell what belongs to that file."""
-        return fingerprint(self._files[url]) if url in self._files else ""
 
 
 def by_file(imported: Imported, array: VirtualArray, reader: Reader) -> VirtualArray:

@@ -9,8 +9,9 @@ import numpy as np
 
 from virtualref.errors import ScanError
 from virtualref.formats.format import ScanOptions
+from virtualref.formats.imported import with_leading
 from virtualref.formats.pool import scan_files
-from virtualref.kerchunk.imported import Imported, Part, places_of, with_leading
+from virtualref.kerchunk.imported import Imported, Part, places_of
 from virtualref.model.cf import calendar_of
 from virtualref.model.chunks import INLINE, ChunkTable
 from virtualref.model.stored import Scan, StoredArray

@@ -6,6 +6,8 @@ from itertools import compress
 
 import numpy as np
 
+from virtualref.concat.append.imported_records import has_imports, imported_files, renewals
+from virtualref.concat.append.imports import CheckedImport, ReferencesMismatch
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.spellings import as_first_spelled
 from virtualref.concat.cells import is_live
@@ -14,7 +16,7 @@ from virtualref.concat.settings import OnConflict, Settings
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError, ScanError, VirtualRefError
-from virtualref.formats.imported import vouches_for_stamp
+from virtualref.formats.imported import IMPORTED
 from virtualref.formats.scan import narrow
 from virtualref.model.chunks import IN_SOURCE
 from virtualref.model.source import Stamp
@@ -28,11 +30,78 @@ Found = tuple[str, Stamp | Sequence[Scan] | VirtualRefError]
 def resolve(
     found: Iterable[Found], table: FileTable, storage: Storage, on_conflict: OnConflict = "error", force: bool = False
 ) -> tuple[dict[str, Stamp | Scan], AppendResult]:
-    """By URL, each new or changed file's scan, or its stamp if it needs one; and what became of the others."""
-    sources, result, settings = dict[str, Stamp | Scan](), AppendResult(), table.settings
+    """Return by URL each new or changed file's scan, or its stamp if it needs one; and what became of the others."""
+    result = AppendResult()
+    sources = as_first_spelled(_one_for_each_file(found, table.settings, storage, result), table, storage)
+    scans = {url: scan for url, scan in sources.items() if isinstance(scan, Scan)}
+    known = table.find(scans)
+    recorded = dict(zip(known, table.stamps(np.array(list(known.values()), np.int64)), strict=True))
+    imported = imported_files(table, list(known))
+    differing = set()  # the files whose record must be replaced even if it has their stamp
+
+    group = table.settings.group
+    for url, scan in list(scans.items()):
+        if group and scan.group != group and (force or url not in known):
+            result.rejected[url] = CombineError(
+                f"cannot add references of the group '/{scan.group}' of {url} to a dataset of the group '/{group}'. "
+                "Pass the file itself, or combine the groups separately."
+            )
+            del sources[url], scans[url]
+
+    # References may describe an older version of a file, or other parts of it. Such ones must not replace a record.
+    may_displace = on_conflict == "replace" and len(table) > 0
+    scans = {url: scan for url, scan in scans.items() if url in known or may_displace}
+    now = storage.stamps(url for url, scan in scans.items() if scan.source.stamp != recorded.get(url))
+    for url, scan in scans.items():
+        stamp = now.get(url, scan.source.stamp)
+        try:
+            if url in known and not force and _adds_to_record(table, known[url], scan):
+                differing.add(url)
+            if url not in known and isinstance(stamp, FileNotFoundError):
+                raise ScanError(f"cannot add {url} with on_conflict='replace': it no longer exists. Leave it out.")
+        except (CombineError, ScanError) as error:
+            result.rejected[url] = error
+            del sources[url]
+            continue
+        is_checked = isinstance(scan, CheckedImport)
+        is_unchecked = scan.source.format == IMPORTED and not is_checked
+        is_outdated = not is_checked and stamp != scan.source.stamp and (url in known or isinstance(stamp, Stamp))
+        if is_outdated or (url in known and is_unchecked):
+            sources[url] = stamp if isinstance(stamp, Stamp) else recorded.get(url, scan.source.stamp)
+        elif url in imported and table.records([imported[url]], tables=False)[0].source.digest != scan.source.digest:
+            differing.add(url)
+
+    if not force:
+        stamps = (
+            {url: stamp for url, stamp in sources.items() if isinstance(stamp, Stamp)} if has_imports(table) else {}
+        )
+        for url, renewal in renewals(stamps, table, storage).items():
+            if isinstance(renewal, VirtualRefError):
+                result.rejected[url] = renewal
+                del sources[url]
+            else:
+                sources[url] = renewal
+                differing.add(url)
+
+    is_unchanged = np.zeros(len(sources), bool) if force else _have_recorded_stamps(sources, table)
+    if differing:
+        is_unchanged &= np.array([url not in differing for url in sources], bool)
+    result.unchanged.extend(compress(sources, is_unchanged.tolist()))
+    return dict(compress(sources.items(), (~is_unchanged).tolist())), result
+
+
+def _one_for_each_file(
+    found: Iterable[Found], settings: Settings, storage: Storage, result: AppendResult
+) -> dict[str, Stamp | Scan]:
+    """Merge the mentions of each file, and put what cannot be taken among the result's rejections."""
+    sources: dict[str, Stamp | Scan] = {}
+    mismatches = {}
     for name, item in found:
         if isinstance(item, Stamp) and name not in sources:
             sources[name] = item
+            continue
+        if isinstance(item, ReferencesMismatch):
+            mismatches[name] = item
             continue
         try:
             if isinstance(item, VirtualRefError):
@@ -45,35 +114,8 @@ def resolve(
         except VirtualRefError as error:
             sources.pop(name, None)
             result.rejected[name] = error
-    sources = as_first_spelled(sources, table, storage)
-    scans = {url: one for url, one in sources.items() if isinstance(one, Scan)}
-    known = table.find(scans)
-    recorded = dict(zip(known, table.stamps(np.array(list(known.values()), np.int64)), strict=True))
-
-    # References may describe an older version of a file, or other parts of it. Such ones must not replace a record.
-    may_displace = on_conflict == "replace" and len(table) > 0
-    scans = {url: one for url, one in scans.items() if url in known or may_displace}
-    now = storage.stamps(url for url, scan in scans.items() if scan.source.stamp != recorded.get(url))
-    for url, scan in scans.items():
-        stamp = now.get(url, scan.source.stamp)
-        try:
-            if url in known and not force and _adds_to_record(table, known[url], scan):
-                del recorded[url]
-            if url not in known and isinstance(stamp, FileNotFoundError):
-                raise ScanError(f"cannot add {url} with on_conflict='replace': it no longer exists. Leave it out.")
-        except (CombineError, ScanError) as error:
-            result.rejected[url] = error
-            del sources[url]
-            continue
-        is_outdated = stamp != scan.source.stamp and (url in known or isinstance(stamp, Stamp))
-        if is_outdated or (url in known and not vouches_for_stamp(scan.source)):
-            sources[url] = stamp if isinstance(stamp, Stamp) else recorded.get(url, scan.source.stamp)
-
-    is_unchanged = np.zeros(len(sources), bool) if force else _have_recorded_stamps(sources, table)
-    if adding := known.keys() - recorded.keys():
-        is_unchanged &= [url not in adding for url in sources]
-    result.unchanged.extend(compress(sources, is_unchanged.tolist()))
-    return dict(compress(sources.items(), (~is_unchanged).tolist())), result
+    result.rejected.update({url: error for url, error in mismatches.items() if url not in sources})
+    return sources
 
 
 def _have_recorded_stamps(sources: Mapping[str, Stamp | Scan], table: FileTable) -> np.ndarray:
@@ -88,21 +130,47 @@ def source_stamp(source: Stamp | Scan) -> Stamp:
 
 
 def emptying(table: FileTable, records: Sequence[FileRecord]) -> dict[str, CombineError]:
-    """Refuses a known file that comes in another format with none of its variables, as when references renamed them."""
-    known, refused = table.find(record.url for record in records), {}
-    for record in (record for record in records if record.url in known):
-        schema, scanned = table.schema(table.schemas[known[record.url]]), record.schema.variables
-        data = [path for path, variable in schema.variables.items() if variable.role == "data"]
-        datasets = {variable.dataset for variable in scanned.values()}
-        is_kept = any(path in scanned or is_named(path, table.settings.drop_variables) for path in data)
-        is_kept = is_kept or any(schema.variables[path].dataset in datasets for path in data)  # under a new name
-        if data and not is_kept and schema.format != record.schema.format:
+    """Refuse each known file that comes in another format without its variables, as when references renamed them."""
+    known = table.find(record.url for record in records)
+    refused = {}
+    for record in records:
+        if record.url not in known:
+            continue
+        schema = table.schema(table.schemas[known[record.url]])
+        if schema.format != record.schema.format and (lost := _lost_variables(table, known[record.url], record)):
             refused[record.url] = CombineError(
-                f"cannot combine {record.url}: it had {data[:5]} ({schema.format}), but a scan finds "
-                f"{list(scanned)[:5]}. If it was imported from references of one group, add them to a new catalog with "
-                "that group= (--group). force=True (--force) takes the scan, and loses the earlier variables."
+                f"cannot combine {record.url}: it had {lost[:5]} ({schema.format}), but a scan finds "
+                f"{list(record.schema.variables)[:5]}. If references gave it other names, or were of one group, append "
+                "new references, or start a new catalog with rename= (--rename) or group= (--group). force=True "
+                "(--force) takes the scan, and loses the earlier variables."
             )
     return refused
+
+
+def _lost_variables(table: FileTable, file: int, new: FileRecord) -> list[str]:
+    """Return the data variables that a file's new record must have and lacks.
+
+    Of an imported file that is each one, with the packing that the references gave it. Of any other it is at least one.
+    """
+    (old,) = table.records([file])
+    scanned = new.schema.variables
+    is_prepared_anew = old.source.scope.preparation != new.source.scope.preparation
+    renamed = {variable.dataset for variable in scanned.values()}
+    is_imported = old.schema.format == IMPORTED and old.state == State.ACTIVE
+    data = [path for path, variable in old.schema.variables.items() if variable.role == "data"]
+
+    def is_kept(path: str) -> bool:
+        variable = old.schema.variables[path]
+        if is_named(path, (*table.settings.drop_variables, *table.settings.dims)):
+            return True
+        if path in scanned:
+            return not (is_imported and variable.is_recoded) or scanned[path].is_recoded or is_prepared_anew
+        if is_imported:
+            return not len(old.tables[path]) or (is_prepared_anew and variable.dataset in renamed)
+        return variable.dataset in renamed
+
+    lost = [path for path in data if not is_kept(path)]
+    return lost if is_imported or lost == data else []
 
 
 def _narrowed(scans: Sequence[Scan], group: str) -> Mapping[str, Stamp | Scan]:
@@ -118,7 +186,11 @@ def _narrowed(scans: Sequence[Scan], group: str) -> Mapping[str, Stamp | Scan]:
 def _one_of(url: str, earlier: Stamp | Scan, later: Stamp | Scan, settings: Settings, storage: Storage) -> Stamp | Scan:
     """Of two mentions of one file, the one that has all of the other. Raises CombineError if neither has."""
     _check_same_group(url, *(one.group if isinstance(one, Scan) else settings.group or "" for one in (earlier, later)))
-    if isinstance(earlier, Stamp) or isinstance(later, Stamp):  # the file itself has all that any scan of it has
+    if isinstance(earlier, Stamp) or isinstance(later, Stamp):
+        # The file itself has all that any scan of it has, but not the labels and the names that references gave it.
+        for mention in (earlier, later):
+            if isinstance(mention, CheckedImport) and mention.is_whole:
+                return mention
         return later if isinstance(later, Stamp) else earlier
     if earlier.source.stamp != later.source.stamp:
         return earlier if storage.stamps([url])[url] == earlier.source.stamp else later
