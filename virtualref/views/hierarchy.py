@@ -13,7 +13,9 @@ from virtualref.model.stored import join_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.read.selection import Selection
+from virtualref.views.text import check_filled_bytes, check_missing_text
 from virtualref.views.times import check_times
+from virtualref.views.trees import check_tree
 from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.elements import missing_element, plain, to_elements
 from virtualref.zarr_spec.metadata import group_v3
@@ -58,6 +60,8 @@ class Presented:
 
 def check_presentable(root: Group, reader: Reader) -> None:
     """Raise ExportError for a name or a value that xarray would not read back from Zarr."""
+    check_tree(root)
+    check_filled_bytes(root, reader)
     for path, group in root.walk():
         for name in (*group.arrays, *group.groups):
             if name == METADATA or not name.strip(".") or "\\" in name:
@@ -67,6 +71,7 @@ def check_presentable(root: Group, reader: Reader) -> None:
                 )
     for array in root.all_arrays().values():
         check_times(array, reader)
+        check_missing_text(array, reader)
         if isinstance(missing_element(array), bytes):
             raise ExportError(
                 f"cannot present {array.name!r} as Zarr: some files lack it or have less of it, and xarray cannot read "

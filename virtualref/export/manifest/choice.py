@@ -13,7 +13,9 @@ from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
+from virtualref.views.text import check_filled_bytes, check_missing_text
 from virtualref.views.times import check_times
+from virtualref.views.trees import check_tree
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import OWN_DECODER, WHOLE_FILE
 
@@ -64,11 +66,14 @@ def plan_export(
     for path in (*groups, *arrays):
         if split_path(path)[1] in _RESERVED or "\\" in path:
             raise ExportError(f"cannot export {path!r}: Zarr has no such name. Leave it out with drop_variables.")
+    check_tree(readable.root)
     for array in arrays.values():
         check_times(array, readable.reader)
+        check_missing_text(array, readable.reader)
     plans = {} if zarr_format == 3 else _plans_in_v2(readable, chunks, None if zarr_format is None else instead)
     zarr_format = 2 if zarr_format != 3 and len(plans) == len(arrays) else 3
     if zarr_format == 3:
+        check_filled_bytes(readable.root, readable.reader)
         plans = {path: _choose(array, readable, chunks, 3, is_grid_free=True) for path, array in arrays.items()}
     check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources), readable.storage)
     export = Export(zarr_format, groups, plans)
