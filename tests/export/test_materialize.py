@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 import tracemalloc
 import warnings
 
@@ -159,10 +160,9 @@ def test_only_shards_whose_sources_changed_are_written_again(paths, out, tmp_pat
 
 def test_a_file_rewritten_with_the_same_layout_is_noticed(tmp_path, out):
     paths = [release_file(tmp_path, n, chunks=None) for n in range(4)]
-    references = vr.combine(paths)
-    references.materialize(out, **LAYOUT)
+    vr.combine(paths).materialize(out, **LAYOUT)
     release_file(tmp_path, 2, chunks=None, seed=1)
-    assert rerun(references, out) == t2m(1)
+    assert rerun(vr.combine(paths), out) == t2m(1)
     assert rerun(vr.combine(paths), out) == set()
 
 
@@ -236,20 +236,63 @@ def test_a_killed_run_is_resumed(tmp_path, out, update):
     killed = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "in", out, repr(layout)], check=False)
     assert killed.returncode == -signal.SIGKILL
     assert_unfinished(out)
-    survivors = {key for key in files(out) if key.startswith("t2m/c/") and not key.endswith(".tmp")}
+    shards = {key for key in files(out) if key.startswith("t2m/c/") and not key.endswith(".tmp")}
+    survivors = {key for key in shards if (out / key).stat().st_size}
     written = {key for key in rerun(vr.combine(paths), out, **layout) if key.startswith("t2m/")}
     assert survivors and written and not survivors & written
     assert len(survivors | written) == 64
 
 
-def test_a_run_that_was_overtaken_does_not_declare_the_copy_whole(paths, out):
-    def overtake(done, total):
-        if done == total:
+def test_a_second_run_is_kept_out_of_a_local_copy(paths, out):
+    def start_another(done, total):
+        with pytest.raises(vr.ExportError, match="another run"):
             vr.combine(paths).materialize(out, **LAYOUT)
 
+    assert vr.combine(paths[:2]).materialize(out, **LAYOUT, progress=start_another).written == 6
+    xr.testing.assert_identical(xr.open_zarr(out).load(), concatenated(paths[:2]))
+
+
+@pytest.mark.parametrize("moment", [1, 6], ids=["midway", "at the end"])
+def test_a_run_that_was_overtaken_writes_no_more(paths, tmp_path, moment):
+    url = f"memory://{tmp_path.name}/copy.zarr"  # which has no locks
+
+    def overtake(done, total):
+        if done == moment:
+            vr.combine(paths[1:]).materialize(url, **LAYOUT)
+
     with pytest.raises(vr.ExportError, match="another run"):
-        vr.combine(paths[:2]).materialize(out, **LAYOUT, progress=overtake)
+        vr.combine(paths[:2]).materialize(url, **LAYOUT, progress=overtake)
+    xr.testing.assert_identical(xr.open_zarr(url).load(), concatenated(paths[1:]))
+
+
+def interrupt(done, total):
+    raise KeyboardInterrupt
+
+
+def test_a_reader_gets_no_fill_values_during_an_update(paths, out):
+    vr.combine(paths[:3]).materialize(out, **LAYOUT)
+    opened_earlier = xr.open_zarr(out, chunks=None)["t2m"]
+    with pytest.raises(KeyboardInterrupt):
+        vr.combine(paths).materialize(out, **LAYOUT, progress=interrupt)
+    xr.testing.assert_equal(opened_earlier[:2], concatenated(paths[:2])["t2m"])
+    with pytest.raises(ValueError):
+        opened_earlier[2].load()
+
+
+def test_small_shards_of_a_run_that_a_power_cut_ended_are_written_again(paths, out, monkeypatch):
+    def fail_at_the_end(done, total):
+        if done == total:
+            raise KeyboardInterrupt
+
+    references = vr.combine(paths)
+    with pytest.raises(KeyboardInterrupt):
+        references.materialize(out, **LAYOUT, progress=fail_at_the_end)
+    shard = out / "t2m/c/0/0/0/0"
+    shard.write_bytes(bytes(shard.stat().st_size))  # its size reached the disk, and its contents did not
+    monkeypatch.setattr("virtualref.export.materialize.disk.boot_time", lambda: time.time() + 1)
+    assert references.materialize(out, **LAYOUT).kept == 0
     xr.testing.assert_identical(xr.open_zarr(out).load(), concatenated(paths))
+    assert references.materialize(out, **LAYOUT).written == 0
 
 
 def foreign_store(references, out):

@@ -258,6 +258,7 @@ class References:
         compressor: Any = "zstd",
         max_memory: int | str = "1GB",
         progress: Progress | None = None,
+        allow_loss: bool = False,
         storage_options: Options = None,
     ) -> "Materialized":
         """Write a real Zarr v3 copy. Run again, it writes only the shards that are missing or out of date.
@@ -272,11 +273,29 @@ class References:
             The most memory to use, in bytes or as text. It is refused at once if the chunks cannot fit.
         progress
             Called with how many shards are done, and of how many.
+        allow_loss
+            Delete values from an earlier copy even if their sources can no longer be read, or are of another dataset.
+
+        Raises
+        ------
+        ExportError
+            If the path holds anything but a copy, or the update could lose values. The copy is then left as it was.
         """
         from virtualref.export.materialize import materialize
 
         url, storage = self._output(path, storage_options)
-        return materialize(self._readable, url, storage, chunks, shards, compressor, max_memory, progress)
+        return materialize(
+            self._readable,
+            url,
+            storage,
+            chunks=chunks,
+            shards=shards,
+            compressor=compressor,
+            max_memory=max_memory,
+            progress=progress,
+            known_urls=self._content.urls(),
+            allow_loss=allow_loss,
+        )
 
     def to_netcdf(
         self,
@@ -286,6 +305,7 @@ class References:
         complevel: int = 4,
         max_memory: int | str = "1GB",
         progress: Progress | None = None,
+        allow_loss: bool = False,
         storage_options: Options = None,
     ) -> None:
         """Write a real netCDF4 copy, which appears whole or not at all.
@@ -300,10 +320,23 @@ class References:
             As for `materialize`.
         progress
             Called with how many chunks are done, and of how many.
+        allow_loss
+            Replace a data file at `path` even if it may hold the only copy of some values.
         """
         from virtualref.export.netcdf import to_netcdf
 
-        to_netcdf(self._readable, *self._output(path, storage_options), chunks, complevel, max_memory, progress)
+        url, storage = self._output(path, storage_options)
+        to_netcdf(
+            self._readable,
+            url,
+            storage,
+            chunks=chunks,
+            complevel=complevel,
+            max_memory=max_memory,
+            progress=progress,
+            known_urls=self._content.urls(),
+            allow_loss=allow_loss,
+        )
 
     def _output(self, path: urls.PathLike, storage_options: Options) -> tuple[str, Storage]:
         """Where an export is written, and by default with the options of the data. It must be no source's place."""

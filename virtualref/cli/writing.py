@@ -35,6 +35,9 @@ exporting = flags.together(
     click.option("--zarr-format", type=click.IntRange(2, 3), help="Pin the Zarr format."),
     click.option("--record-size", type=click.IntRange(1), help="References in each parquet file."),
 )
+allowing_loss = click.option(
+    "--allow-loss", is_flag=True, help="Delete values from an earlier copy even if their sources cannot be read."
+)
 
 
 def _kind(out: str, given: str | None) -> str | None:
@@ -48,8 +51,8 @@ def _export(references: "vr.References", out: str, storage_options: Any, kind: s
         raise UsageError(f"the name {out} does not say what to write. {way_out}")
     if kind == "netcdf":
         return _copy(references, out, storage_options, **options)
-    if options.keys() & {"complevel", "max_memory"}:
-        raise UsageError("--complevel and --max-memory are for netCDF, and references hold no data")
+    if options.keys() & {"complevel", "max_memory", "allow_loss"}:
+        raise UsageError("--allow-loss, --complevel and --max-memory are for netCDF, and references hold no data")
     readers: list[str] = []
     references = vr.References(references._content, readers.append)
     if kind != "json" and options.pop("zarr_format", None) not in (None, 2 if kind == "parquet" else 3):
@@ -62,7 +65,7 @@ def _export(references: "vr.References", out: str, storage_options: Any, kind: s
         click.echo(ujson.dumps(references.to_dict(**options), escape_forward_slashes=False))
         return None
     getattr(references, f"to_{kind}")(out, storage_options=storage_options, **options)
-    return say(f"Wrote {out}. {readers[-1]}")
+    return say(" ".join([f"Wrote {out}.", *readers]))
 
 
 def _copy(references: "vr.References", out: str, storage_options: Any, chunks: str, **options: Any) -> None:
@@ -100,11 +103,14 @@ def scan(file: str, out: str | None, output: str | None, on_unsupported: Any, **
 @exporting
 @click.option("--complevel", type=click.IntRange(0, 9), help="Of deflate in netCDF; 0 is none.  [default: 4]")
 @click.option("--max-memory", metavar="SIZE", help="The most memory to use for netCDF.  [default: 1GB]")
-def export(catalog: str, out: str, view: views.ViewFlags, **loading: Any) -> None:
+@allowing_loss
+def export(catalog: str, out: str, view: views.ViewFlags, allow_loss: bool, **loading: Any) -> None:
     """Write CATALOG as Kerchunk JSON, Kerchunk parquet, an Icechunk repository or a netCDF copy."""
     given = {
         name: loading.pop(name) for name in ("kind", "chunks", "zarr_format", "record_size", "complevel", "max_memory")
     }
+    if allow_loss:
+        given["allow_loss"] = True
     _export(
         view.of(vr.load(catalog, **loading)), out, loading["catalog_options"] or loading["storage_options"], **given
     )
@@ -118,6 +124,7 @@ def export(catalog: str, out: str, view: views.ViewFlags, **loading: Any) -> Non
 @click.option("--shards", multiple=True, metavar="DIM=LENGTH", callback=flags.lengths, help="A multiple of the chunks.")
 @click.option("--compressor", default="zstd", show_default=True, help="Its name, or none.")
 @click.option("--max-memory", default="1GB", show_default=True, metavar="SIZE", help="The most memory to use.")
+@allowing_loss
 @flags.as_json
 def materialize(
     catalog: str,
@@ -126,6 +133,7 @@ def materialize(
     shards: Any,
     compressor: str,
     max_memory: str,
+    allow_loss: bool,
     view: views.ViewFlags,
     as_json: bool,
     **loading: Any,
@@ -134,7 +142,7 @@ def materialize(
     layout = {"chunks": chunks, "shards": shards, "compressor": None if compressor.lower() == "none" else compressor}
     with progress_bar("shard") as progress:
         references = view.of(vr.load(catalog, **loading))
-        result = references.materialize(out, max_memory=max_memory, progress=progress, **layout)
+        result = references.materialize(out, max_memory=max_memory, progress=progress, allow_loss=allow_loss, **layout)
     report(result, lambda: f"Wrote {count(result.written, 'shard')} to {out}, and kept {result.kept}.", as_json=as_json)
 
 

@@ -25,12 +25,19 @@ def check_apart(url: str, protected: Iterable[str]) -> None:
             )
 
 
+def data_format_at(url: str, storage: Storage) -> str | None:
+    """Return the title of the format of the data file at `url`, or None if there is no such file."""
+    with suppress(FileNotFoundError), open_source(url, storage, Scope()) as opened:
+        if opened.stamp.size:
+            return next((kind.title for kind in formats() if kind.recognises(opened)), None)
+    return None
+
+
 def write_references(url: str, storage: Storage, references: Mapping[str, Any]) -> None:
     """Never over a data file, which a command would replace if its arguments were swapped."""
     try:
-        with suppress(FileNotFoundError), open_source(url, storage, Scope()) as opened:
-            for kind in (kind for kind in formats() if opened.stamp.size and kind.recognises(opened)):
-                raise ExportError(f"cannot write {url}: it is a data file ({kind.title}). Choose another path.")
+        if title := data_format_at(url, storage):
+            raise ExportError(f"cannot write {url}: it is a data file ({title}). Choose another path.")
         storage.write(url, ujson.dumps(references, escape_forward_slashes=False).encode())
     except OSError as error:
         raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error

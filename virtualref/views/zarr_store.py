@@ -3,6 +3,7 @@
 import asyncio
 import math
 import uuid
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal
@@ -38,18 +39,56 @@ def to_store(readable: Readable, *, chunks: Mapping[str, int] | Literal["file"] 
     return VirtualStore(readable, grids)
 
 
-class VirtualStore(Store):
-    """A virtual dataset as Zarr v3, uncompressed and with consolidated metadata. `References.to_store` makes it.
-
-    Every chunk exists, so a failure to read one is an error and never a fill value.
-    """
+class ReadOnlyStore(Store):
+    """A store that cannot be written, and that answers asynchronous requests with `get_sync` in a thread."""
 
     supports_writes = False
     supports_deletes = False
     supports_listing = True
 
-    def __init__(self, readable: Readable, grids: Mapping[str, ChunkGrid], token: str | None = None) -> None:
+    def __init__(self) -> None:
         super().__init__(read_only=True)
+
+    @abstractmethod
+    def get_sync(
+        self, key: str, *, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None: ...
+
+    async def get(
+        self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        return await asyncio.to_thread(self.get_sync, key, prototype=prototype, byte_range=byte_range)
+
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> list[Buffer | None]:
+        return await asyncio.gather(*(self.get(key, prototype, byte_range) for key, byte_range in key_ranges))
+
+    def with_read_only(self, read_only: bool = False) -> Store:
+        if not read_only:
+            self._check_writable()
+        return self
+
+    def set_sync(self, key: str, value: Buffer | None = None) -> None:
+        self._check_writable()
+
+    async def set(self, key: str, value: Buffer | None = None) -> None:
+        self._check_writable()
+
+    delete_sync, delete, set_if_not_exists = set_sync, set, set
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+
+class VirtualStore(ReadOnlyStore):
+    """A virtual dataset as Zarr v3, uncompressed and with consolidated metadata. `References.to_store` makes it.
+
+    Every chunk exists, so a failure to read one is an error and never a fill value.
+    """
+
+    def __init__(self, readable: Readable, grids: Mapping[str, ChunkGrid], token: str | None = None) -> None:
+        super().__init__()
         self._readable, self._grids, self._token = readable, grids, token or uuid.uuid4().hex
         self._arrays = {path: Chunked(presented, grids[path]) for path, presented in present(readable.root).items()}
 
@@ -87,17 +126,7 @@ class VirtualStore(Store):
             data = memoryview(self._metadata[key])
         else:
             return None
-        return (prototype or default_buffer_prototype()).buffer.from_bytes(_cut(data, byte_range))  # type: ignore[arg-type]
-
-    async def get(
-        self, key: str, prototype: BufferPrototype | None = None, byte_range: ByteRequest | None = None
-    ) -> Buffer | None:
-        return await asyncio.to_thread(self.get_sync, key, prototype=prototype, byte_range=byte_range)
-
-    async def get_partial_values(
-        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
-    ) -> list[Buffer | None]:
-        return await asyncio.gather(*(self.get(key, prototype, byte_range) for key, byte_range in key_ranges))
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(data[span_of(byte_range, len(data))])  # type: ignore[arg-type]
 
     async def exists(self, key: str) -> bool:
         return find_chunk(self._arrays, key) is not None or key in self._metadata
@@ -106,19 +135,6 @@ class VirtualStore(Store):
         if (chunk := find_chunk(self._arrays, key)) and not chunk[0].presented.array.dtype.hasobject:
             return math.prod(chunk[0].grid.chunk_shape(chunk[1])) * zarr_dtype(chunk[0].presented.array).itemsize
         return await super().getsize(key)
-
-    def with_read_only(self, read_only: bool = False) -> Store:
-        if not read_only:
-            self._check_writable()
-        return self
-
-    def set_sync(self, key: str, value: Buffer | None = None) -> None:
-        self._check_writable()
-
-    async def set(self, key: str, value: Buffer | None = None) -> None:
-        self._check_writable()
-
-    delete_sync, delete, set_if_not_exists = set_sync, set, set
 
     def _keys(self, prefix: str) -> Iterator[str]:
         yield from (key for key in self._metadata if key.startswith(prefix))
@@ -145,20 +161,18 @@ class VirtualStore(Store):
         for name in names:
             yield name
 
-    def list(self) -> AsyncIterator[str]:
-        return self.list_prefix("")
 
-
-def _cut(data: memoryview, request: ByteRequest | None) -> memoryview:
+def span_of(request: ByteRequest | None, size: int) -> slice:
+    """Return the bytes that a request asks for, of an object of `size` bytes."""
     match request:
         case None:
-            return data
+            return slice(0, size)
         case RangeByteRequest():
-            return data[request.start : request.end]
+            return slice(request.start, request.end)
         case OffsetByteRequest():
-            return data[request.offset :]
+            return slice(request.offset, size)
         case SuffixByteRequest():
-            return data[max(len(data) - request.suffix, 0) :]
+            return slice(max(size - request.suffix, 0), size)
     raise TypeError(f"Unexpected byte_range, got {request!r}")
 
 

@@ -1,70 +1,144 @@
 """The record, beside each array of a copy, of what its shards are made of.
 
-It is written *before* the shards, once those that it no longer describes are gone. Shards appear whole. So any shard
-that exists is what the ledger says, wherever a run was killed, and nothing needs recording as shards are finished.
+It is written *before* the shards, once those that it no longer describes are emptied or gone. Shards appear whole. So
+any shard that is not empty is what the ledger says, wherever a run was killed, and nothing needs recording as shards
+are finished.
 """
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from virtualref.export.materialize.parts import Origin, Part
 from virtualref.export.materialize.sharding import Shape, Sharding
 from virtualref.export.materialize.survey import Survey
 from virtualref.model.values import dumps
+from virtualref.zarr_spec.metadata import encode
 
 LEDGER = ".virtualref.json"  # inside the array's folder, where zarr never lists and so never warns of it
-_FORMAT = 1
+FORMAT = 2  # for format 1, see `ledger1.py`
+
+Slabs = Mapping[Shape, tuple[Part, ...]]  # a slab that has no pieces has no entry
 
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
+    """What the shards of one array are made of."""
+
     path: str  # of the array in the copy
     form: str  # a hash of how values become a shard's bytes
     shape: Shape
-    slabs: Mapping[str, str]  # the fingerprints of `Survey`. A slab with no pieces has none
+    axes: tuple[int, ...]  # those along which the files are combined
+    slabs: Slabs
+    metadata: str  # the text of the array's `zarr.json`, which an unfinished copy lacks
 
     @classmethod
     def of(cls, path: str, sharding: Sharding, survey: Survey) -> "Ledger":
-        document, presented = sharding.document, sharding.presented
-        form = [document[key] for key in ("data_type", "chunk_grid", "codecs")]
-        digest = hashlib.sha256(dumps([_FORMAT, form, presented.packing.key, presented.source.pieces.axes]).encode())
-        slabs = {_name(slab): f"{fingerprint:x}" for slab, fingerprint in sorted(survey.fingerprints.items())}
-        return cls(path, digest.hexdigest()[:24], sharding.shape, slabs)
+        axes = sharding.presented.source.pieces.axes
+        metadata = encode(sharding.document).decode()
+        return cls(path, form_of(sharding, FORMAT), sharding.shape, axes, sorted_slabs(survey), metadata)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Ledger | None":
-        """None for anything but a ledger."""
-        try:
-            document = json.loads(data)
-            return cls(document["path"], document["form"], tuple(map(int, document["shape"])), dict(document["slabs"]))
-        except (ValueError, KeyError, TypeError):
-            return None
+    def from_json(cls, document: Mapping[str, Any]) -> "Ledger":
+        """Raise ValueError, LookupError or TypeError unless the document is a ledger of this format."""
+        if document["format"] != FORMAT:
+            raise ValueError(f"it has the format {document['format']}")
+        shape = tuple(map(int, document["shape"]))
+        axes = tuple(map(int, document["axes"]))
+        return cls(document["path"], document["form"], shape, axes, slabs_from_json(document), document["metadata"])
 
     def to_bytes(self) -> bytes:
-        return dumps({"path": self.path, "form": self.form, "shape": self.shape, "slabs": self.slabs}).encode()
+        document = {"format": FORMAT, "path": self.path, "form": self.form, "shape": self.shape, "axes": self.axes}
+        return dumps({**document, **slabs_to_json(self.slabs), "metadata": self.metadata}).encode()
 
-    def unchanged_since(self, old: "Ledger | None", sharding: Sharding) -> np.ndarray:
-        """For each shard, whether both ledgers give it the same bytes."""
-        if old is None or old.form != self.form:
+    def origins(self) -> Iterator[Origin]:
+        """Yield the sources of each part, and so some of them several times."""
+        for parts in self.slabs.values():
+            for part in parts:
+                yield from part.origins
+
+    def shards_still_right(self, new: "Ledger", sharding: Sharding) -> np.ndarray:
+        """Tell for each shard of the new ledger whether this one gives it the same bytes."""
+        if self.form != new.form:
             return np.zeros(sharding.counts, bool)
-        same, axes = np.ones(sharding.counts, bool), sharding.presented.source.pieces.axes
-        for axis, (before, now) in enumerate(zip(old.shape, self.shape, strict=True)):
-            if before != now:
-                same[(slice(None),) * axis + (slice(min(before, now) // sharding.shards[axis], None),)] = False
-        for slab in np.ndindex(*(sharding.counts[axis] for axis in axes)):
-            if old.slabs.get(_name(slab)) != self.slabs.get(_name(slab)):
-                same[slab_key(slab, sharding)] = False
-        return same
+
+        def is_same(slab: Shape) -> bool:
+            old_parts = self.slabs.get(slab, ())
+            new_parts = new.slabs.get(slab, ())
+            return len(old_parts) == len(new_parts) and all(map(Part.has_values_of, old_parts, new_parts))
+
+        return shards_in_same_slabs(self.shape, sharding, is_same)
+
+
+def form_of(sharding: Sharding, ledger_format: int) -> str:
+    """Hash how the values of an array become the bytes of its shards."""
+    presented = sharding.presented
+    storage = [sharding.document[key] for key in ("data_type", "chunk_grid", "codecs")]
+    facts = [ledger_format, storage, presented.packing.key, presented.source.pieces.axes]
+    return hashlib.sha256(dumps(facts).encode()).hexdigest()[:24]
+
+
+def shards_in_same_slabs(old_shape: Shape, sharding: Sharding, is_same: Callable[[Shape], bool]) -> np.ndarray:
+    """Tell for each shard whether its slab is the same, and the array's end has not moved through it."""
+    same = np.ones(sharding.counts, bool)
+    for axis, (before, now) in enumerate(zip(old_shape, sharding.shape, strict=True)):
+        if before != now:
+            first_changed = min(before, now) // sharding.shards[axis]
+            np.moveaxis(same, axis, 0)[first_changed:] = False
+    for slab in np.ndindex(*(sharding.counts[axis] for axis in sharding.presented.source.pieces.axes)):
+        if not is_same(slab):
+            same[slab_key(slab, sharding)] = False
+    return same
 
 
 def slab_key(slab: Shape, sharding: Sharding) -> tuple[int | slice, ...]:
-    """Selects a slab's shards from the grid of all."""
+    """Return the index that selects a slab's shards from the grid of all."""
     numbers = dict(zip(sharding.presented.source.pieces.axes, slab, strict=True))
     return tuple(numbers.get(axis, slice(None)) for axis in range(len(sharding.shape)))
 
 
-def _name(slab: Shape) -> str:
-    return ",".join(map(str, slab))
+def sorted_slabs(survey: Survey) -> Slabs:
+    """Put the parts in an order that does not depend on the order in which the files came."""
+    return {slab: tuple(sorted(parts)) for slab, parts in sorted(survey.parts.items())}
+
+
+def slabs_to_json(slabs: Slabs) -> dict[str, Any]:
+    """Spell slabs as a list of their sources, and a list of parts that refer to those by number."""
+    numbers: dict[Origin, int] = {}
+    rows = []
+    for slab, parts in slabs.items():
+        for part in parts:
+            sources = [numbers.setdefault(origin, len(numbers)) for origin in part.origins]
+            rows.append([slab, part.start, part.stop, part.digest, sources, part.is_inline])
+    origins = [
+        [origin.url, origin.size, origin.token, origin.checksum, origin.format, origin.token_when_read]
+        for origin in numbers
+    ]
+    return {"sources": origins, "parts": rows}
+
+
+def slabs_from_json(document: Mapping[str, Any]) -> Slabs:
+    """Read what `slabs_to_json` has written."""
+    origins = [
+        Origin(url=url, size=size, token=token, checksum=checksum, format=name, token_when_read=when_read)
+        for url, size, token, checksum, name, when_read in document["sources"]
+    ]
+    slabs: dict[Shape, list[Part]] = {}
+    for slab, start, stop, digest, sources, is_inline in document["parts"]:
+        part_origins = tuple(origins[number] for number in sources)
+        part = Part(start=tuple(start), stop=tuple(stop), digest=digest, origins=part_origins, is_inline=is_inline)
+        slabs.setdefault(tuple(slab), []).append(part)
+    return {slab: tuple(parts) for slab, parts in slabs.items()}
+
+
+def parse_json(data: bytes | None) -> Mapping[str, Any]:
+    """Return the fields of a JSON object, and none for any other data."""
+    try:
+        document = json.loads(data or b"")
+    except ValueError:
+        return {}
+    return document if isinstance(document, dict) else {}

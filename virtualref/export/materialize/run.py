@@ -1,22 +1,26 @@
 """One run: plan everything and refuse what cannot be done, and only then change the copy."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from virtualref.errors import ExportError, UsageError, explain
+from virtualref.errors import ExportError, ReadError, UsageError, explain
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.ledger import Ledger, slab_key
+from virtualref.export.materialize.losses import ALLOW_LOSS, Replacement
+from virtualref.export.materialize.parts import slabs_under
+from virtualref.export.materialize.removals import check_removals
 from virtualref.export.materialize.sharding import Shape, Sharding
-from virtualref.export.materialize.survey import Survey, slabs, survey
+from virtualref.export.materialize.sources import Sources
+from virtualref.export.materialize.survey import survey
 from virtualref.export.materialize.writer import ShardWriter
 from virtualref.formats.pool import Progress
-from virtualref.model.source import Stamp
+from virtualref.model.dimensions import is_index
 from virtualref.read import ChunkCache
 from virtualref.storage import Storage, urls
 from virtualref.views.hierarchy import check_presentable, documents, present
@@ -41,30 +45,47 @@ class _Work:
     sharding: Sharding
     ledger: Ledger
     wanted: np.ndarray  # for each shard, whether it is to be written
-    outdated: list[Shape]  # existing shards to remove
+    outdated: list[Shape]  # existing shards that are to be written again
+    surplus: list[Shape]  # existing shards that lie past the array's end
     budget: Budget | None  # None if there is nothing to write
+
+    @property
+    def holds_labels(self) -> bool:
+        return is_index(self.ledger.path, self.sharding.presented.array)
 
 
 def materialize(
     readable: Readable,
     url: str,
     storage: Storage,
+    *,
     chunks: Mapping[str, int] | None,
     shards: Mapping[str, int] | None,
     compressor: Any,
     max_memory: int | str,
     progress: Progress | None,
+    known_urls: Collection[str],
+    allow_loss: bool,
 ) -> Materialized:
+    """Write a copy or bring it up to date. `known_urls` has those of the files that left the dataset too."""
     if urls.is_http(url):
         raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local folder or an object store.")
-    asked = parse_lengths("chunks", chunks, readable.root), parse_lengths("shards", shards, readable.root)
-    limit, codec = parse_memory(max_memory), parse_compressor(compressor)
+    chunk_lengths = parse_lengths("chunks", chunks, readable.root)
+    shard_lengths = parse_lengths("shards", shards, readable.root)
+    limit = parse_memory(max_memory)
+    codec = parse_compressor(compressor)
     check_presentable(readable.root, readable.reader)
-    arrays = {path: Sharding.of(presented, *asked, codec) for path, presented in present(readable.root).items()}
+    arrays = {
+        path: Sharding.of(presented, chunk_lengths, shard_lengths, codec)
+        for path, presented in present(readable.root).items()
+    }
     try:
-        destination, stamps = Destination(url, storage, arrays), dict[str, Stamp]()
-        surveys = {path: survey(sharding, readable.storage, stamps) for path, sharding in arrays.items()}
-        works = {path: _plan(path, arrays[path], found, destination, limit) for path, found in surveys.items()}
+        destination = Destination(url, storage, arrays)
+        works = _plan(readable, arrays, destination, limit)
+        if not allow_loss:
+            slabs = {path: work.ledger.slabs for path, work in works.items()}
+            removals = {path: [*work.outdated, *work.surplus] for path, work in works.items()}
+            check_removals(destination, removals, Replacement(url, readable, known_urls, slabs, limit))
         return _carry_out(readable, destination, works, progress or (lambda done, total: None))
     except OSError as error:
         raise ExportError(
@@ -73,18 +94,67 @@ def materialize(
         ) from error
 
 
-def _plan(path: str, sharding: Sharding, found: Survey, destination: Destination, limit: int) -> _Work:
-    ledger = Ledger.of(path, sharding, found)
-    unchanged = ledger.unchanged_since(destination.ledgers.get(path), sharding)
-    wanted, outdated = np.ones(sharding.counts, bool), []
-    for position, size in destination.shards.get(path, {}).items():
-        inside = len(position) == wanted.ndim and all(at < n for at, n in zip(position, wanted.shape, strict=True))
-        if inside and size and unchanged[position]:  # a power cut can leave a small file empty
+def _plan(readable: Readable, arrays: Mapping[str, Sharding], destination: Destination, limit: int) -> dict[str, _Work]:
+    """Find what is to be done for each array, and meet any bad source while the copy is still as it was."""
+    sources = Sources(readable, destination.origins())
+    works = {path: _plan_array(path, sharding, sources, destination, limit) for path, sharding in arrays.items()}
+    if destination.is_whole or _deletes_values(destination, works):
+        _check_readable(readable, destination.url, works)
+    return works
+
+
+def _plan_array(path: str, sharding: Sharding, sources: Sources, destination: Destination, limit: int) -> _Work:
+    surveyed = survey(sharding, sources)
+    ledger = Ledger.of(path, sharding, surveyed)
+    old = destination.ledgers.get(path)
+    if old is None:
+        is_right = np.zeros(sharding.counts, bool)
+    elif isinstance(old, Ledger):
+        is_right = old.shards_still_right(ledger, sharding)
+    else:
+        is_right = old.shards_still_right(sharding, sources.answers)
+    wanted = np.ones(sharding.counts, bool)
+    outdated = []
+    surplus = []
+    for position, stamp in destination.shards.get(path, {}).items():
+        if len(position) != wanted.ndim or any(at >= n for at, n in zip(position, wanted.shape, strict=True)):
+            surplus.append(position)
+        elif is_right[position] and destination.is_intact(stamp, sharding.shard_nbytes):
             wanted[position] = False
         else:
             outdated.append(position)
-    budget = plan(sharding, found, limit, remote=not urls.is_local(destination.url)) if wanted.any() else None
-    return _Work(sharding, ledger, wanted, outdated, budget)
+    budget = plan(sharding, surveyed, limit, remote=not urls.is_local(destination.url)) if wanted.any() else None
+    return _Work(sharding, ledger, wanted, outdated, surplus, budget)
+
+
+def _deletes_values(destination: Destination, works: Mapping[str, _Work]) -> bool:
+    """Tell whether a run would remove any shard that is not empty."""
+    for path, shards in destination.shards.items():
+        removed = [*works[path].outdated, *works[path].surplus] if path in works else shards
+        if any(shards[position].size for position in removed):
+            return True
+    return False
+
+
+def _check_readable(readable: Readable, url: str, works: Mapping[str, _Work]) -> None:
+    """Decode the sources of all that is to be written. Leaving the copy as it was is worth reading them twice."""
+    reader = readable.reader.tuned(cache=ChunkCache(0))
+    for work in works.values():
+        if work.budget is None:
+            continue
+        array = work.sharding.presented.source
+        for piece in array.pieces:
+            keys = (slab_key(slab, work.sharding) for slab, _, _ in slabs_under(piece, work.sharding))
+            if not all(piece.shape) or not any(work.wanted[key].any() for key in keys):
+                continue
+            try:
+                reader.read(array, piece.origin)
+                reader.check_stored(array.name, piece.source, piece.stored)
+            except ReadError as error:
+                raise type(error)(
+                    f"{error} The update of {url} needs it, so nothing was changed. If the file is lost, drop it, and "
+                    f"then choose another path to keep its values in this copy, or pass {ALLOW_LOSS} to delete them."
+                ) from error
 
 
 def _carry_out(
@@ -95,41 +165,38 @@ def _carry_out(
     changed = {
         path: work
         for path, work in works.items()
-        if work.budget or work.outdated or work.ledger != destination.ledgers.get(path)
+        if work.budget or work.surplus or work.ledger != destination.ledgers.get(path)
     }
     removed = destination.ledgers.keys() - works.keys()
     total = sum(int(work.wanted.sum()) for work in works.values())
-    written = nbytes = 0
+    written = 0
+    nbytes = 0
 
-    def done(size: int) -> None:
+    def count_shard(size: int) -> None:
         nonlocal written, nbytes
-        written, nbytes = written + 1, nbytes + size
+        written += 1
+        nbytes += size
         progress(written, total)
 
     if changed or removed or not destination.holds(metadata):
-        if destination.is_whole:
-            _check_readable(readable, changed)
-        groups = [path for path, _ in readable.root.walk()]
-        destination.mark_unfinished(groups, changed)
-        destination.remove_arrays(removed, keeping=groups)
-        for path, work in changed.items():
-            destination.remove_shards(path, work.outdated)
-            destination.write_ledger(work.ledger)
-        for path, work in changed.items():
-            if work.budget:
-                opener = partial(destination.writing_shard, path, nbytes=work.sharding.shard_nbytes)
-                ShardWriter(work.sharding, work.budget, readable.reader, opener).write(work.wanted, done)
-        destination.check_no_rival()
-        destination.finish(metadata)
+        with destination.taking_over():
+            _clear(destination, [path for path, _ in readable.root.walk()], changed, removed)
+            # The labels come first, so that the next run can tell what a killed one has left.
+            for path, work in sorted(changed.items(), key=lambda item: not item[1].holds_labels):
+                if work.budget:
+                    opener = partial(destination.writing_shard, path, nbytes=work.sharding.shard_nbytes)
+                    ShardWriter(work.sharding, work.budget, readable.reader, opener).write(work.wanted, count_shard)
+            destination.finish(metadata)
     return Materialized(written, sum(work.wanted.size for work in works.values()) - total, nbytes)
 
 
-def _check_readable(readable: Readable, works: Mapping[str, _Work]) -> None:
-    """Meet a source that is gone, stale or damaged while the copy is still whole. That is worth reading twice."""
-    reader = readable.reader.tuned(cache=ChunkCache(0))
-    for work in works.values():
-        array, sharding = work.sharding.presented.source, work.sharding
-        for piece in array.pieces if work.budget else ():
-            if all(piece.shape) and any(work.wanted[slab_key(at, sharding)].any() for at, _ in slabs(piece, sharding)):
-                reader.read(array, piece.origin)
-                reader.check_stored(array.name, piece.source, piece.stored)
+def _clear(destination: Destination, groups: list[str], changed: Mapping[str, _Work], removed: Collection[str]) -> None:
+    """Mark the copy as unfinished, take out all that is out of date, and then write the new ledgers."""
+    destination.mark_unfinished(groups, changed)
+    destination.remove_arrays(removed, keeping=groups)
+    for path, work in changed.items():
+        destination.remove_shards(path, work.surplus)
+        destination.empty_shards(path, work.outdated)
+    destination.sync()
+    for work in changed.values():
+        destination.write_ledger(work.ledger)

@@ -4,7 +4,7 @@ import math
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,14 +20,17 @@ from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.materialize.blocks import tiles
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
 from virtualref.export.materialize.compressors import Compress, Compressor
+from virtualref.export.materialize.ledger import sorted_slabs
+from virtualref.export.materialize.losses import Replacement
 from virtualref.export.materialize.sharding import Shape, Sharding, element_bytes
+from virtualref.export.materialize.sources import Sources
 from virtualref.export.materialize.survey import survey
 from virtualref.export.materialize.writer import ShardWriter, Write
+from virtualref.export.netcdf.ledger import append_ledger, check_replaceable
 from virtualref.export.netcdf.types import Variable, as_attributes
 from virtualref.formats.pool import Progress
 from virtualref.model.dimensions import is_index
 from virtualref.model.grid import trailing_box
-from virtualref.model.source import Stamp
 from virtualref.model.stored import ancestors, split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import ChunkCache, Reader
@@ -35,7 +38,9 @@ from virtualref.read.selection import as_key, everything
 from virtualref.storage import Storage, urls
 from virtualref.views.readable import Readable
 from virtualref.views.rechunk import Lengths, parse_lengths, regular_grid, whole
+from virtualref.views.text import check_missing_text
 from virtualref.views.times import check_times
+from virtualref.views.trees import check_tree
 
 _SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 16 << 10, 4 << 20
 _LONGEST_NAME = 255  # in bytes
@@ -61,27 +66,38 @@ def to_netcdf(
     readable: Readable,
     url: str,
     storage: Storage,
+    *,
     chunks: Mapping[str, int] | None,
     complevel: int,
     max_memory: int | str,
     progress: Progress | None,
+    known_urls: Collection[str],
+    allow_loss: bool,
 ) -> None:
+    """Write a netCDF copy. `known_urls` has those of the files that left the dataset too."""
     if urls.is_http(url):
         raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local file or an object store.")
     if not (is_integer(complevel) and 0 <= complevel <= 9):
         raise UsageError(f"complevel must be a whole number from 0 to 9, not {complevel!r}")
     root, limit, lengths = readable.root, parse_memory(max_memory), parse_lengths("chunks", chunks, readable.root)
     _check_names(root)
-    variables, shardings, budgets, stamps = {}, {}, {}, dict[str, Stamp]()
+    check_tree(root)
+    sources = Sources(readable)
+    variables = {}
+    shardings = {}
+    budgets = {}
+    slabs = {}
     for path, array in root.all_arrays().items():
         check_times(array, readable.reader)
+        check_missing_text(array, readable.reader)
         variable = variables[path] = Variable.of(array)
         settings = {"level": complevel, "typesize": 1 if variable.dtype is str else variable.dtype.itemsize}
         grid, compressor = _chunks(array, lengths, limit), _Deflate("deflate" * bool(complevel), settings)
         sharding = shardings[path] = Sharding(variable.presented, grid, grid, False, compressor)
+        surveyed = survey(sharding, sources)
+        slabs[path] = sorted_slabs(surveyed)
         if array.shape and all(array.shape) and variable.dtype is not str:
-            found = survey(sharding, readable.storage, stamps)
-            budgets[path] = plan(sharding, found, limit, remote=False, reserved=_HDF5_BYTES)
+            budgets[path] = plan(sharding, surveyed, limit, remote=False, reserved=_HDF5_BYTES)
     total, done = sum(math.prod(one.counts) for one in shardings.values()), 0
 
     def count(_: int) -> None:
@@ -91,12 +107,15 @@ def to_netcdf(
             progress(done, total)
 
     try:
+        if not allow_loss:
+            check_replaceable(Replacement(url, readable, known_urls, slabs, limit), storage)
         with _local_file(url, storage) as name:
             with h5netcdf.File(name, "w") as file:
                 _define(file, root, variables, shardings)
             with h5py.File(name, "r+", rdcc_nbytes=0) as file:
                 for path, sharding in shardings.items():
                     _write(_dataset(file, path), sharding, budgets.get(path), readable.reader, count)
+            append_ledger(name, slabs)
     except (OSError, RuntimeError) as error:
         raise ExportError(
             f"cannot write {url}: {explain(error)}. Check the path, the free space and storage_options."

@@ -1,0 +1,284 @@
+"""No run deletes values from a copy unless their sources can still be read."""
+
+import os
+import shutil
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+import virtualref as vr
+from tests.support.command import run
+from virtualref.export.netcdf.ledger import read_ledger
+from virtualref.storage import Storage
+
+pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
+
+
+def series(path, times, **variables):
+    Path(path).parent.mkdir(exist_ok=True)
+    data = {name: ("time", values) for name, values in variables.items()}
+    xr.Dataset(data, {"time": times}).to_netcdf(path)
+    return path
+
+
+class Copy:
+    """A Zarr or a netCDF copy of a catalog of the files 0.nc to 2.nc, which hold `v` = 10 + time."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+        self.catalog = vr.Catalog("c.vref")
+        self.catalog.append([series(f"in/{time}.nc", [time], v=[10.0 + time]) for time in range(3)], dim="time")
+        self.update()
+
+    def update(self, references=None, **options):
+        references = self.catalog.load() if references is None else references
+        write = references.materialize if self.path.suffix == ".zarr" else references.to_netcdf
+        return write(self.path, **options)
+
+    def values(self, name="v"):
+        dataset = xr.load_dataset(self.path, engine="zarr" if self.path.suffix == ".zarr" else "netcdf4")
+        return dataset[name].to_series().dropna().to_dict()
+
+    def contents(self):
+        return {path: path.read_bytes() for path in (self.path, *self.path.rglob("*")) if path.is_file()}
+
+    def assert_refused(self, match, references=None, error=vr.ExportError, **options):
+        before = self.contents()
+        with pytest.raises(error, match=match):
+            self.update(references, **options)
+        assert self.contents() == before
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["copy.zarr", "copy.nc"])
+def copy(request):
+    return Copy(request.param)
+
+
+@pytest.fixture
+def zarr_copy():
+    return Copy("copy.zarr")
+
+
+def test_a_dropped_file_leaves_the_copy_while_it_can_be_read(copy):
+    copy.catalog.drop(keep_last=2)
+    copy.update()
+    os.remove("in/0.nc")
+    copy.catalog.append(series("in/3.nc", [3], v=[13.0]))
+    copy.update()
+    assert copy.values() == {1: 11, 2: 12, 3: 13}
+
+
+@pytest.mark.parametrize("time", [0, 2])
+def test_a_deleted_file_stays_in_the_copy_until_the_loss_is_allowed(copy, time):
+    os.remove(f"in/{time}.nc")
+    copy.catalog.drop(missing=True)
+    copy.assert_refused(rf"'v'.*time={time}.*in/{time}\.nc.*does not exist.*allow_loss=True")
+    copy.update(allow_loss=True)
+    assert copy.values() == {other: 10 + other for other in range(3) if other != time}
+
+
+def test_restoring_the_file_is_a_remedy(copy):
+    copy.catalog.drop(keep_last=2)
+    os.rename("in/0.nc", "away")
+    copy.assert_refused(r"0\.nc")
+    os.rename("away", "in/0.nc")
+    copy.update()
+    assert copy.values() == {1: 11, 2: 12}
+
+
+def test_a_dropped_file_that_was_overwritten_is_no_source(copy):
+    copy.catalog.drop(keep_last=2)
+    series("in/0.nc", [0], v=[-1.0])
+    copy.assert_refused(r"0\.nc, which has changed")
+
+
+def test_the_command_takes_the_option(copy):
+    os.remove("in/0.nc")
+    copy.catalog.drop(missing=True)
+    run("materialize" if copy.path.suffix == ".zarr" else "export", "c.vref", copy.path, "--allow-loss")
+    assert copy.values() == {1: 11, 2: 12}
+
+
+def test_a_correction_needs_the_superseded_file(copy):
+    copy.catalog.append(series("in/1_v2.nc", [1], v=[-11.0]), on_conflict="replace")
+    os.rename("in/1.nc", "away")
+    copy.assert_refused(r"time=1.*in/1\.nc")
+    os.rename("away", "in/1.nc")
+    copy.update()
+    assert copy.values() == {0: 10, 1: -11, 2: 12}
+
+
+@pytest.mark.parametrize(("times", "values"), [([2], [-1.0]), ([2, 3], [12.0, 13.0]), ([2, 3], [-1.0, -2.0])])
+def test_a_rewritten_file_replaces_its_own_values(copy, times, values):
+    copy.catalog.append(series("in/2.nc", times, v=values), on_conflict="replace")
+    copy.catalog.append(series("in/early.nc", [-1], v=[9.0]))
+    copy.update()
+    assert copy.values() == {-1: 9, 0: 10, 1: 11, **dict(zip(times, values, strict=True))}
+
+
+@pytest.mark.parametrize("rewritten", [{"times": [5], "v": [15.0]}, {"times": [2], "w": [1.0]}], ids=str)
+def test_a_rewritten_file_does_not_take_away_what_it_no_longer_has(copy, rewritten):
+    series("in/2.nc", **rewritten)
+    copy.assert_refused(r"'v'.*time=2.*2\.nc, which has changed", vr.combine("in/*.nc", dim="time"))
+
+
+def test_a_file_that_is_reused_for_each_time_does_not_take_away_the_last(copy):
+    xr.Dataset({"v": ("x", [1.0])}, {"time": 1}).to_netcdf("latest.nc")
+    copy.path = Path(f"other{copy.path.suffix}")
+    copy.update(vr.scan("latest.nc"))
+    xr.Dataset({"v": ("x", [2.0])}, {"time": 2}).to_netcdf("latest.nc")
+    copy.assert_refused("'time'", vr.scan("latest.nc"))
+
+
+def test_a_file_that_was_dropped_after_a_move_is_found_by_its_checksum(copy):
+    os.rename("in", "moved")
+    copy.catalog.relocate("in", "moved")
+    copy.catalog.drop(keep_last=2)
+    copy.update()
+    assert copy.values() == {1: 11, 2: 12}
+
+
+def test_another_file_with_the_same_stamp_is_no_source(copy):
+    copy.catalog.drop(keep_last=2)
+    modified = os.stat("in/0.nc").st_mtime_ns
+    os.utime(series("in/0.nc", [0], v=[-1.0]), ns=(modified, modified))
+    copy.assert_refused(r"0\.nc, which has changed")
+
+
+@pytest.mark.parametrize("name", ["copy.zarr", "copy.nc"])
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_relocated_files_are_no_loss(monkeypatch, name, has_checksums):
+    if not has_checksums:
+        monkeypatch.setattr("virtualref.formats.checksums.CHEAP_BYTES", 0)
+    copy = Copy(name)
+    shutil.copytree("in", "moved", copy_function=shutil.copy)
+    shutil.rmtree("in")
+    copy.catalog.relocate("in", "moved")
+    copy.catalog.append(series("moved/early.nc", [-1], v=[9.0]))
+    copy.update()
+    assert copy.values() == {-1: 9, 0: 10, 1: 11, 2: 12}
+    copy.catalog.drop(keep_last=1)
+    copy.update()
+    assert copy.values() == {2: 12}
+
+
+@pytest.mark.parametrize("values", [[1.5], ["text"]], ids=["in the file", "held in the references"])
+def test_a_variable_is_not_removed_with_its_only_file(copy, values):
+    copy.catalog.append(series("in/extra.nc", [1], w=values))
+    copy.update()
+    os.remove("in/extra.nc")
+    copy.catalog.drop(missing=True)
+    copy.assert_refused(r"'w'.*extra\.nc")
+
+
+def test_missing_values_are_no_loss(copy):
+    copy.catalog.append(series("in/extra.nc", [1], w=[np.nan]))
+    copy.update()
+    os.remove("in/extra.nc")
+    copy.catalog.drop(missing=True)
+    copy.update()
+    assert copy.values() == {0: 10, 1: 11, 2: 12}
+
+
+def test_a_narrower_view_keeps_what_is_gone(copy):
+    os.remove("in/2.nc")
+    copy.assert_refused(r"2\.nc", copy.catalog.load().isel(time=slice(2)))
+
+
+def test_a_variable_in_a_group_is_found_under_the_roots_labels(copy):
+    def write(time, value):
+        xr.Dataset(coords={"time": [time]}).to_netcdf(f"g{time}.nc")
+        with netCDF4.Dataset(f"g{time}.nc", "a") as file:
+            file.createGroup("g").createVariable("v", "f4", ("time",))[:] = value
+
+    write(1, 1)
+    copy.path = Path(f"other{copy.path.suffix}")
+    copy.update(vr.combine("g?.nc", dim="time"))
+    write(0, 0)
+    write(1, 2)
+    copy.update(vr.combine("g?.nc", dim="time"))
+    os.remove("g0.nc")
+    copy.assert_refused(r"'g/v'.*time=0", vr.combine("g?.nc", dim="time"))
+
+
+@pytest.mark.parametrize("options", [{"chunks": {"time": 2}}, {"shards": {"time": 2}}, {"compressor": None}], ids=str)
+def test_another_layout_needs_all_sources(zarr_copy, options):
+    os.remove("in/1.nc")
+    zarr_copy.assert_refused(r"1\.nc.*allow_loss=True", error=vr.ReadError, **options)
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_back_fill_does_not_shift_away_what_is_gone(zarr_copy, is_finished):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    os.remove("in/1.nc")
+    zarr_copy.catalog.append(series("in/3.nc", [3], v=[13.0]))
+    if not is_finished:
+        with pytest.raises(KeyboardInterrupt):
+            zarr_copy.update(progress=interrupt)
+    before = zarr_copy.catalog.load()
+    zarr_copy.catalog.append(series("in/early.nc", [-1], v=[9.0]))
+    zarr_copy.assert_refused(r"1\.nc", error=vr.ReadError)
+    zarr_copy.catalog.drop(missing=True)
+    zarr_copy.assert_refused(r"time=1.*1\.nc")
+    zarr_copy.update(before)
+    assert zarr_copy.values() == {0: 10, 1: 11, 2: 12, 3: 13}
+
+
+def test_a_changed_source_is_reported_and_its_values_are_kept(zarr_copy):
+    series("in/1.nc", [1, 7], v=[-1.0, -2.0])
+    zarr_copy.assert_refused(r"1\.nc has changed", error=vr.StaleSourceError)
+
+
+def test_the_copy_of_another_dataset_is_foreign(zarr_copy):
+    other = vr.scan(series("other.nc", [0], v=[5.0]))
+    zarr_copy.assert_refused(r"0\.nc, which is no source of this dataset", other)
+    zarr_copy.update(other, allow_loss=True)
+    assert zarr_copy.values() == {0: 5}
+
+
+def test_a_netcdf_file_that_is_no_mere_copy_is_not_replaced():
+    copy = Copy("copy.nc")
+    with netCDF4.Dataset("copy.nc", "a") as file:
+        file["v"][1] = 99
+    copy.assert_refused(r"time=1.*nothing says from which file")
+    copy.path = Path(series("mine.nc", [0], mine=[1.0]))
+    copy.assert_refused("'mine'")
+    copy.path = Path(series("part.nc", [1], v=[11.0]))
+    copy.update()
+    assert copy.values() == {0: 10, 1: 11, 2: 12}
+
+
+def test_no_query_is_recorded(copy, http):
+    signed = [f"{http.url}/in/{time}.nc?pass=sesame" for time in range(3)]
+    copy.update(vr.combine(signed, dim="time"))
+    recorded = b"".join(copy.contents().values())
+    if copy.path.suffix == ".nc":
+        recorded = str(read_ledger(os.path.abspath(copy.path), Storage(), len(recorded))).encode()
+    assert f"{http.url}/in/0.nc".encode() in recorded and b"sesame" not in recorded
+    copy.update(vr.combine(signed, dim="time").isel(time=[2]))
+    assert copy.values() == {2: 12}
+
+
+def test_a_copy_on_s3(zarr_copy, s3, bucket):
+    def update():
+        zarr_copy.catalog.load().materialize(f"{bucket}/copy.zarr", shards={"time": 2}, storage_options=s3)
+        return xr.open_zarr(f"{bucket}/copy.zarr", storage_options=s3)["v"].values.tolist()
+
+    assert update() == [10, 11, 12]
+    os.rename("in", "moved")
+    zarr_copy.catalog.relocate("in", "moved")
+    assert update() == [10, 11, 12]
+    os.remove("moved/0.nc")
+    zarr_copy.catalog.drop(missing=True)
+    with pytest.raises(vr.ExportError, match=r"time=0.*moved/0\.nc"):
+        update()

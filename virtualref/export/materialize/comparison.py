@@ -1,0 +1,170 @@
+"""Looking for the values of an earlier copy, under their labels, in the dataset that is to replace it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from virtualref.export.materialize.blocks import Box, tiles
+from virtualref.export.materialize.ledger import Slabs
+from virtualref.export.materialize.parts import Part
+from virtualref.model.chunks import Ints
+from virtualref.model.grid import trailing_box
+from virtualref.model.stored import ancestors, split_path
+from virtualref.model.virtual import Group
+from virtualref.read import ChunkCache, Reader
+from virtualref.views.xarray import open_group
+
+Groups = Callable[[str], xr.Dataset]  # opens a group lazily, by its path. One that does not exist is empty
+_BYTES_PER_ELEMENT = 64  # for both values, the copies that decoding makes of them, and the masks
+
+
+class Loss(NamedTuple):
+    """A value that only the earlier copy has."""
+
+    part: Part
+    place: str  # its labels, in words
+
+
+def groups_of(root: Group, reader: Reader) -> Groups:
+    """Return the function that opens the groups of a virtual dataset."""
+    nodes = dict(root.walk())
+    reader = reader.tuned(cache=ChunkCache(0))
+
+    @cache
+    def open_one(path: str) -> xr.Dataset:
+        return open_group(nodes[path], reader, None) if path in nodes else xr.Dataset()
+
+    return open_one
+
+
+class Comparison:
+    """Compares one variable of an earlier copy with that of the dataset.
+
+    A value survives if the dataset has an equal one under the same labels. It also counts as surviving if its own
+    file now supplies that place, since a file that was rewritten and appended again is meant to replace its values.
+    """
+
+    def __init__(self, path: str, old: Groups, new: Groups, new_slabs: Slabs, max_memory: int) -> None:
+        group, name = split_path(path)
+        self._old = old(group).variables[name]
+        self._is_label = name in old(group).coords and not self._old.dims
+        self._max_elements = max(max_memory // _BYTES_PER_ELEMENT, 1)
+        self._labels = [_find_labels(old, path, str(dim), length) for dim, length in self._old.sizes.items()]
+        self._new = new(group).variables.get(name)
+        if self._new is not None and set(self._new.dims) != set(self._old.dims):
+            self._new = None
+        self._positions: list[Ints] = []  # for each old axis and position, the new position or -1
+        for (dim, length), labels in zip(self._old.sizes.items(), self._labels, strict=True):
+            new_length = 0 if self._new is None else self._new.sizes[dim]
+            new_labels = _find_labels(new, path, str(dim), new_length)
+            self._positions.append(_match(labels, length, new_labels, new_length))
+        self._new_parts = defaultdict(list)
+        for parts in new_slabs.values():
+            for part in parts:
+                for origin in part.origins:
+                    self._new_parts[origin.url].append(part)
+
+    def find_loss(self, parts: Sequence[Part]) -> Loss | None:
+        """Return the first value in some neighbouring parts of the copy that does not survive."""
+        for box in self._blocks(parts):
+            positions = [axis[span.start : span.stop] for axis, span in zip(self._positions, box, strict=True)]
+            at_risk = np.zeros([len(span) for span in box], bool)
+            for part in parts:
+                at_risk |= _inside(part, box) & ~self._is_rewritten(part, positions)
+            if not at_risk.any():
+                continue
+            values = self._old[tuple(slice(span.start, span.stop) for span in box)].values
+            lost = at_risk & ~pd.isnull(values) & ~self._is_in_dataset(values, positions)
+            if lost.any():
+                cell = np.unravel_index(np.argmax(lost), lost.shape)
+                holder = next(part for part in parts if _inside(part, box)[cell])
+                return Loss(holder, self._describe([span[at] for span, at in zip(box, cell, strict=True)]))
+        return None
+
+    def _blocks(self, parts: Sequence[Part]) -> Iterator[Box]:
+        """Cut the box around some parts into blocks of whole chunks that fit in memory."""
+        box = tuple(
+            range(min(part.start[axis] for part in parts), min(max(part.stop[axis] for part in parts), length))
+            for axis, length in enumerate(self._old.shape)
+        )
+        preferred = self._old.encoding.get("preferred_chunks", {})
+        chunks = [int(np.max(preferred.get(dim, 1))) for dim in self._old.dims]
+        if math.prod(chunks) > self._max_elements:
+            return tiles(box, trailing_box(chunks, self._max_elements))
+        counts = [max(-(-len(span) // chunk), 1) for span, chunk in zip(box, chunks, strict=True)]
+        in_block = trailing_box(counts, self._max_elements // math.prod(chunks))
+        return tiles(box, [count * chunk for count, chunk in zip(in_block, chunks, strict=True)])
+
+    def _is_rewritten(self, part: Part, positions: Sequence[Ints]) -> np.ndarray:
+        """Tell at which of some new positions the files of an old part supply the dataset."""
+        supplied = np.zeros([len(along) for along in positions], bool)
+        old_urls = {origin.url for origin in part.origins}
+        if self._new is None or self._is_label or not old_urls or "" in old_urls:
+            return supplied
+        axes = self._new.get_axis_num(self._old.dims)
+        for new_part in self._new_parts.get(min(old_urls), ()):
+            masks = [
+                (new_part.start[axis] <= along) & (along < new_part.stop[axis])
+                for axis, along in zip(axes, positions, strict=True)
+            ]
+            if all(mask.any() for mask in masks) and old_urls <= {origin.url for origin in new_part.origins}:
+                supplied[np.ix_(*masks)] = True
+        return supplied
+
+    def _is_in_dataset(self, values: np.ndarray, positions: Sequence[Ints]) -> np.ndarray:
+        """Tell for each of some old values whether the dataset has an equal one at its new position."""
+        is_equal = np.zeros(values.shape, bool)
+        masks = [along >= 0 for along in positions]
+        if self._new is None or not all(mask.any() for mask in masks):
+            return is_equal
+        key = {dim: along[mask] for dim, along, mask in zip(self._old.dims, positions, masks, strict=True)}
+        new_values = self._new.isel(key).load().transpose(*self._old.dims).values
+        shared = np.ix_(*masks)
+        try:
+            is_equal[shared] = values[shared] == new_values
+        except (TypeError, ValueError):  # types that cannot be compared, such as dates of two calendars
+            return is_equal
+        return is_equal
+
+    def _describe(self, cell: Sequence[int]) -> str:
+        places = []
+        for dim, labels, position in zip(self._old.dims, self._labels, cell, strict=True):
+            places.append(f"{dim}[{position}]" if labels is None else f"{dim}={labels[position]}")
+        return ", ".join(places)
+
+
+def _find_labels(groups: Groups, path: str, dim: str, length: int) -> pd.Index | None:
+    """Return the labels of a variable's dimension, from its own group or the nearest one above it."""
+    for group in ancestors(path):
+        coordinate = groups(group).variables.get(dim)
+        if coordinate is not None and dict(coordinate.sizes) == {dim: length}:
+            return coordinate.to_index()
+    return None
+
+
+def _match(old: pd.Index | None, old_length: int, new: pd.Index | None, new_length: int) -> Ints:
+    """Return for each old position the new one that has its label, or -1. Without labels, the positions must do."""
+    if old is not None and new is not None and new.is_unique:
+        return new.get_indexer(old)
+    positions = np.arange(old_length)
+    is_same = positions < new_length
+    if old is not None and new is not None:
+        shared = min(old_length, new_length)
+        is_same[:shared] = old[:shared].astype(object) == new[:shared].astype(object)
+    elif old is not None or new is not None:
+        is_same[:] = False
+    return np.where(is_same, positions, -1)
+
+
+def _inside(part: Part, box: Box) -> np.ndarray:
+    """Tell which cells of a box lie in a part. The part may have a further axis, of characters."""
+    mask = np.zeros([len(span) for span in box], bool)
+    axes = zip(box, part.start, part.stop, strict=False)
+    mask[tuple(slice(max(start - span.start, 0), max(stop - span.start, 0)) for span, start, stop in axes)] = True
+    return mask

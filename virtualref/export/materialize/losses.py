@@ -1,0 +1,172 @@
+"""The rule that no run deletes values from a copy unless their sources can still be read."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from virtualref.errors import ExportError, ReadError, explain
+from virtualref.export.materialize.comparison import Comparison, Groups, Loss, groups_of
+from virtualref.export.materialize.ledger import Slabs
+from virtualref.export.materialize.parts import HIDDEN_QUERY, Origin, Part, recorded_url
+from virtualref.export.materialize.sharding import Shape
+from virtualref.export.stamps import ask_sources
+from virtualref.formats.recheck import reader_for
+from virtualref.model.source import Source, Stamp
+from virtualref.model.stored import split_path
+from virtualref.storage import urls
+from virtualref.storage.evidence import unproven
+from virtualref.views.readable import Readable
+
+ALLOW_LOSS = "allow_loss=True (--allow-loss)"
+_MOST_NAMESAKES = 8  # files that are tried for one that has moved. Where more share a name, it is no hint
+_UNNAMED = Origin(url="", size=0, token="", checksum="", format="")
+
+# By array, the parts that a run would remove from a copy, in groups that lie close together.
+Removed = Mapping[str, Sequence[Sequence[Part]]]
+
+
+def unnamed_part(start: Shape, stop: Shape) -> Part:
+    """Describe a box of a copy that does not say where its values came from."""
+    return Part(start, stop, digest="", origins=(_UNNAMED,), is_inline=False)
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """A dataset that is about to take the place of the copy at `url`."""
+
+    url: str
+    readable: Readable
+    known_urls: Collection[str]  # of all the files that it knows, also those that were dropped or are out of view
+    slabs: Mapping[str, Slabs]  # by array
+    max_memory: int
+
+    def shares_a_source(self, origins: Iterable[Origin]) -> bool:
+        """Tell whether the dataset knows any of a copy's sources, by its URL or by its checksum."""
+        return any(origin.url in self._known or origin.checksum in self._checksums for origin in origins)
+
+    def check_no_loss(self, removed: Removed, old: Groups, *, is_foreign: bool = False, if_unnamed: str = "") -> None:
+        """Raise ExportError if a removed value is neither in a source that can be read, nor in the dataset.
+
+        Parameters
+        ----------
+        old
+            Opens the groups of the copy.
+        is_foreign
+            Whether the copy is of another dataset. It then does not matter that its sources can be read.
+        if_unnamed
+            A further remedy, for values of which the copy does not name the source.
+        """
+        origins = {origin for groups in removed.values() for parts in groups for origin in _origins_in(parts)}
+        if is_foreign:
+            causes = dict.fromkeys(origins, "is no source of this dataset, nor is any other source of the copy")
+        else:
+            causes = self._find_unreadable(origins)
+        new = groups_of(self.readable.root, self.readable.reader)
+        for path in sorted(removed, key=self._is_coordinate):  # a data variable makes the clearer message
+            at_risk = [[part for part in parts if causes.keys() & part.origins] for parts in removed[path]]
+            loss = self._find_loss(path, [parts for parts in at_risk if parts], old, new)
+            if loss is not None:
+                origin = next(origin for origin in loss.part.origins if origin in causes)
+                cause = _explain(origin, causes[origin], is_foreign, if_unnamed)
+                raise self._refusal(path, loss.place, cause)
+
+    def _is_coordinate(self, path: str) -> bool:
+        group, name = split_path(path)
+        node = dict(self.readable.root.walk()).get(group)
+        return node is not None and name in node.arrays and node.arrays[name].role != "data"
+
+    def _find_loss(self, path: str, at_risk: Sequence[Sequence[Part]], old: Groups, new: Groups) -> Loss | None:
+        if not at_risk:
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):  # of decoding, which are for those who read the values
+                comparison = Comparison(path, old, new, self.slabs.get(path, {}), self.max_memory)
+                return next(filter(None, map(comparison.find_loss, at_risk)), None)
+        except (ReadError, LookupError, ValueError, OverflowError, RuntimeError):
+            return Loss(at_risk[0][0], place="")  # what cannot be read is not shown to survive
+
+    def _refusal(self, path: str, place: str, cause: str) -> ExportError:
+        example = f", such as that at {place}" if place else ""
+        return ExportError(
+            f"cannot write {self.url}: that would delete values of {path!r} from it{example}. {cause} "
+            f"Nothing was changed. To keep them, choose another path. To delete them, pass {ALLOW_LOSS}."
+        )
+
+    @cached_property
+    def _known(self) -> dict[str, str]:
+        """Map each URL of the dataset, as a ledger spells it, to the real one."""
+        return {recorded_url(url): url for url in self.known_urls}
+
+    @cached_property
+    def _checksums(self) -> set[str]:
+        groups = (parts for slabs in self.slabs.values() for parts in slabs.values())
+        return {origin.checksum for parts in groups for origin in _origins_in(parts) if origin.checksum}
+
+    @cached_property
+    def _hosts(self) -> set[str]:
+        return {urls.origin(url) for url in self.known_urls if urls.is_remote(url)}
+
+    @cached_property
+    def _urls_by_name(self) -> dict[str, list[str]]:
+        by_name = defaultdict(list)
+        for url in self.known_urls:
+            by_name[urls.file_name(url)].append(url)
+        return by_name
+
+    def _find_unreadable(self, origins: Collection[Origin]) -> dict[Origin, str]:
+        """Say for each source that cannot be read why that is."""
+        causes = self._ask(origins, self._where_it_was)
+        still_lost = self._ask(causes, self._where_it_may_have_moved)
+        return {origin: causes[origin] for origin in still_lost}
+
+    def _ask(self, origins: Collection[Origin], places: Callable[[Origin], list[Source]]) -> dict[Origin, str]:
+        """Return the sources that are in none of their places, each with the reason."""
+        storage = self.readable.storage
+        candidates = {origin: places(origin) for origin in origins}
+        sources = (source for sources in candidates.values() for source in sources)
+        answers = ask_sources(sources, reader_for(storage), storage)
+        causes = {}
+        for origin, sources_of_origin in candidates.items():
+            outcomes = [answers[source] for source in sources_of_origin]
+            if any(isinstance(outcome, Stamp) for outcome in outcomes):
+                continue
+            if not outcomes:
+                causes[origin] = "this dataset gives no way to reach"
+            elif isinstance(outcomes[0], OSError):
+                causes[origin] = f"cannot be read ({explain(outcomes[0])})"
+            else:
+                causes[origin] = "has changed since"
+        return causes
+
+    def _where_it_was(self, origin: Origin) -> list[Source]:
+        """Return the source as recorded. A ledger cannot send the dataset's credentials to a host of its own choice."""
+        url = self._known.get(origin.url)
+        if url is None:
+            url = origin.url
+            if not url or HIDDEN_QUERY in url or (urls.is_remote(url) and urls.origin(url) not in self._hosts):
+                return []
+        stamp = Stamp(origin.size, origin.token_when_read or origin.token)
+        if origin.checksum and not urls.is_remote(url):
+            stamp = unproven(stamp)  # another file may have been given the same time, and the checksum is cheap
+        return [Source(url, stamp, origin.format, checksum=origin.checksum)]
+
+    def _where_it_may_have_moved(self, origin: Origin) -> list[Source]:
+        """Return the dataset's files of the same name. They get no token, so that only the checksum can match."""
+        if not origin.checksum:
+            return []
+        namesakes = self._urls_by_name.get(urls.file_name(origin.url), [])[:_MOST_NAMESAKES]
+        return [Source(url, Stamp(origin.size, ""), origin.format, checksum=origin.checksum) for url in namesakes]
+
+
+def _origins_in(parts: Iterable[Part]) -> Iterable[Origin]:
+    return (origin for part in parts for origin in part.origins)
+
+
+def _explain(origin: Origin, cause: str, is_foreign: bool, if_unnamed: str) -> str:
+    if not origin.url:
+        return f"The dataset lacks them, and nothing says from which file they came.{if_unnamed}"
+    if is_foreign:
+        return f"They came from {origin.url}, which {cause}."
+    return f"They came from {origin.url}, which {cause}, so they may exist nowhere else."

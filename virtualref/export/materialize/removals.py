@@ -1,0 +1,51 @@
+"""Which values an update would take out of a Zarr copy, and whether it may."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from virtualref.export.materialize.destination import Destination
+from virtualref.export.materialize.earlier import open_earlier
+from virtualref.export.materialize.ledger import Ledger, parse_json
+from virtualref.export.materialize.losses import Replacement, unnamed_part
+from virtualref.export.materialize.parts import Part
+from virtualref.export.materialize.sharding import Shape
+
+_RECORD_THE_SOURCES = (
+    " If an earlier release made the copy, first run materialize on the version of the catalog that it was made of"
+    " (--version), which records its sources."
+)
+
+
+def check_removals(
+    destination: Destination, removals: Mapping[str, Collection[Shape]], replacement: Replacement
+) -> None:
+    """Raise ExportError if removing some shards of each array, and all shards of any other, could lose values."""
+    removed = {}
+    for path, shards in destination.shards.items():
+        positions = [position for position in removals.get(path, shards) if shards[position].size]
+        if positions:
+            removed[path] = _parts_in(destination, path, positions)
+    if not removed:
+        return
+    names_its_sources = all(isinstance(ledger, Ledger) for ledger in destination.ledgers.values())
+    replacement.check_no_loss(
+        removed,
+        open_earlier(destination),
+        is_foreign=not replacement.shares_a_source(destination.origins()),
+        if_unnamed="" if names_its_sources else _RECORD_THE_SOURCES,
+    )
+
+
+def _parts_in(destination: Destination, path: str, positions: Sequence[Shape]) -> list[Sequence[Part]]:
+    """Return the parts that some shards of an array are made of."""
+    ledger = destination.ledgers[path]
+    if isinstance(ledger, Ledger):
+        slabs = {tuple(position[axis] for axis in ledger.axes) for position in positions}
+        return [ledger.slabs.get(slab, ()) for slab in sorted(slabs)]
+    metadata = parse_json(destination.array_metadata(path))
+    lengths = metadata["chunk_grid"]["configuration"]["chunk_shape"] if metadata else ledger.shape
+    parts: list[Sequence[Part]] = []
+    for position in positions:
+        start = tuple(number * length for number, length in zip(position, lengths, strict=True))
+        stop = tuple(first + length for first, length in zip(start, lengths, strict=True))
+        parts.append([unnamed_part(start, stop)])
+    return parts
