@@ -113,12 +113,13 @@ def test_the_error_for_a_missing_container_has_the_cure(tmp_path):
     paths = [release_file(tmp_path / "data" / str(n), n) for n in range(2)]
     repository = icechunk.Repository.create(icechunk.in_memory_storage())
     session = repository.writable_session("main")
-    with pytest.raises(vr.ExportError, match=re.escape(f"file://{tmp_path}/data/")) as caught:
+    prefix = f"file:///{tmp_path.parts[1]}/"
+    with pytest.raises(vr.ExportError, match=re.escape(f"container for {prefix}.")) as caught:
         vr.combine(paths).to_icechunk(session)
     assert not session.has_uncommitted_changes
     config = repository.config
     exec(str(caught.value).splitlines()[-1].strip(), {"config": config, "icechunk": icechunk})
-    access = {f"file://{tmp_path}/data/": icechunk.credentials.LocalFileSystemAccess}
+    access = {prefix: icechunk.credentials.LocalFileSystemAccess}
     repository = repository.reopen(config=config, authorize_virtual_chunk_access=access)
     commit(vr.combine(paths), repository)
     xr.testing.assert_identical(read(repository), concatenated(paths))
@@ -138,7 +139,7 @@ def test_exporting_again_leaves_no_old_chunk(tmp_path):
 
 
 @needs_icechunk
-def test_a_repository_grows_with_new_containers(tmp_path):
+def test_a_repository_grows(tmp_path):
     paths, url = [release_file(tmp_path / name, n) for n, name in enumerate("ab")], str(tmp_path / "repo")
     to_repository(vr.combine(paths[:1])._readable, url, Storage())
     snapshot = to_repository(vr.combine(paths)._readable, url, Storage())
@@ -147,6 +148,97 @@ def test_a_repository_grows_with_new_containers(tmp_path):
     xr.testing.assert_identical(read(repository), concatenated(paths))
     with pytest.raises(vr.ExportError, match="new or empty folder"):
         to_repository(vr.combine(paths)._readable, str(tmp_path / "a"), Storage())
+
+
+def containers(path):
+    return set(icechunk.Repository.fetch_config(icechunk.local_filesystem_storage(str(path))).virtual_chunk_containers)
+
+
+def local_repository(path):
+    return reopened(icechunk.local_filesystem_storage(str(path)), icechunk.credentials.LocalFileSystemAccess)
+
+
+@needs_icechunk
+@pytest.mark.parametrize("place", ["disk", "http", "s3"])
+def test_the_containers_stay_when_a_new_day_month_and_year_begin(tmp_path, request, place):
+    options = request.getfixturevalue("s3") if place == "s3" else None
+    root = request.getfixturevalue("http").url if place == "http" else tmp_path
+    root = request.getfixturevalue("bucket") if place == "s3" else root
+    catalog = vr.Catalog(tmp_path / "c.vref", storage_options=options)
+    seen = []
+    for release, folder in enumerate(["2024/11/29", "2024/11/30", "2024/12/01", "2025/01/01"]):
+        path = release_file(tmp_path / "data" / folder, release)
+        if place == "s3":
+            Storage(options).write(f"{root}/data/{folder}/{os.path.basename(path)}", Storage().read(path))
+        catalog.append(f"{root}/data/{folder}/{os.path.basename(path)}")
+        catalog.load().to_icechunk(tmp_path / "repo")
+        seen.append(containers(tmp_path / "repo"))
+    assert catalog.info()["dims"]["release"] == 4
+    assert len(seen[0]) == 1 and seen == [seen[0]] * 4
+
+
+@needs_icechunk
+def test_a_repository_keeps_the_narrow_container_that_it_has(tmp_path):
+    paths = [release_file(tmp_path / name, release) for release, name in enumerate("aab")]
+    config = repository_for(tmp_path / "a").config
+    icechunk.Repository.create(icechunk.local_filesystem_storage(str(tmp_path / "repo")), config).save_config()
+    vr.combine(paths[:2]).to_icechunk(tmp_path / "repo")
+    assert containers(tmp_path / "repo") == {f"file://{tmp_path}/a/"}
+    vr.combine(paths).to_icechunk(tmp_path / "repo")
+    xr.testing.assert_identical(read(local_repository(tmp_path / "repo")), concatenated(paths))
+
+
+@needs_icechunk
+def test_only_something_new_makes_a_commit(tmp_path):
+    paths = [release_file(tmp_path, release) for release in range(3)]
+
+    def commits_after(references):
+        references.to_icechunk(tmp_path / "repo")
+        return len(list(local_repository(tmp_path / "repo").ancestry(branch="main"))) - 1
+
+    assert commits_after(vr.combine(paths[:2])) == 1
+    assert commits_after(vr.combine(paths[1::-1])) == 1
+    assert commits_after(vr.combine(paths)) == 2
+    assert commits_after(vr.combine(paths, set_attrs={"t2m": {"comment": "new"}})) == 3
+    assert commits_after(vr.combine(paths)) == 4
+    os.utime(paths[0], (0, os.stat(paths[0]).st_mtime + 10))
+    assert commits_after(vr.combine(paths)) == 5
+    xr.testing.assert_identical(read(local_repository(tmp_path / "repo")), concatenated(paths))
+
+
+@needs_icechunk
+def test_inlined_values_outlive_their_file_in_the_earlier_snapshot(tmp_path):
+    paths = [write(forecast(n).assign(note=("release", [f"run {n}"])), tmp_path / f"{n}.nc") for n in range(2)]
+    first = to_repository(vr.combine(paths)._readable, str(tmp_path / "repo"), Storage())
+    os.remove(paths[0])
+    vr.combine(paths[1:]).to_icechunk(tmp_path / "repo")
+    store = local_repository(tmp_path / "repo").readonly_session(snapshot_id=first).store
+    assert xr.open_zarr(store, consolidated=False, chunks=None)["note"].values.tolist() == ["run 0", "run 1"]
+
+
+@needs_icechunk
+@pytest.mark.parametrize(("message", "stays"), [("Export 1 arrays from virtualref", False), ("Add my own", True)])
+def test_an_unmarked_array_leaves_only_if_an_export_wrote_it(tmp_path, message, stays):
+    repository = icechunk.Repository.create(icechunk.local_filesystem_storage(str(tmp_path / "repo")))
+    session = repository.writable_session("main")
+    xr.Dataset({"old": ("n", [1, 2])}).to_zarr(session.store, consolidated=False)
+    session.commit(message)
+    vr.scan(release_file(tmp_path, 0)).to_icechunk(tmp_path / "repo")
+    assert ("old" in read(local_repository(tmp_path / "repo"))) == stays
+
+
+@needs_icechunk
+@pytest.mark.parametrize("place", ["disk", "http"])
+def test_an_older_file_in_a_sources_place_is_not_read(tmp_path, http, place):
+    path = release_file(tmp_path / "data", 0, chunks=None)
+    vr.scan(path if place == "disk" else f"{http.url}/data/fc_000.nc").to_icechunk(tmp_path / "repo")
+    access = icechunk.credentials.LocalFileSystemAccess if place == "disk" else icechunk.credentials.HttpAccess
+    repository = reopened(icechunk.local_filesystem_storage(str(tmp_path / "repo")), access)
+    xr.testing.assert_identical(read(repository), concatenated([path]))
+    release_file(tmp_path / "data", 0, chunks=None, seed=1)
+    os.utime(path, (1e9, 1e9))
+    with pytest.raises(icechunk.IcechunkError, match="checksum"):
+        read(repository)
 
 
 @needs_icechunk

@@ -1,8 +1,10 @@
 """References as the virtual chunks of an Icechunk repository."""
 
 import asyncio
+import hashlib
 import json
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -10,11 +12,12 @@ import numpy as np
 from zarr.buffer import default_buffer_prototype
 from zarr.buffer.cpu import Buffer
 
-from virtualref.errors import ExportError, UsageError, explain
+from virtualref.errors import ExportError, UsageError, explain, listed
+from virtualref.export.icechunk_checksums import Checksums
 from virtualref.export.icechunk_places import (
-    Checksums,
     container_call,
     container_store,
+    containers_for,
     import_icechunk,
     location_of,
     missing_containers,
@@ -30,6 +33,8 @@ from virtualref.zarr_spec.keys import V3_KEYS
 
 _CHUNKS_AT_ONCE = 50_000
 _MARK = "virtualref"  # a field in the metadata of each node that an export wrote. Zarr lets readers pass over it
+_DIGEST = "virtualref_export"  # in the metadata of a commit: a hash of all that it exported
+_OWN_MESSAGE = re.compile(r"Export \d+ arrays from virtualref")
 
 
 def to_icechunk(readable: Readable, session: Any, *, chunks: ExportChunks = "auto") -> None:
@@ -53,7 +58,10 @@ def to_icechunk(readable: Readable, session: Any, *, chunks: ExportChunks = "aut
 
 
 def to_repository(readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto") -> str:
-    """Commit to the main branch of a local or S3 repository, which is made if need be. Gives the snapshot's id."""
+    """Commit to the main branch of a local or S3 repository, which is made if need be. Return the snapshot's id.
+
+    If the branch's last commit was this very export, none is made.
+    """
     icechunk = import_icechunk()
     export = plan_export(readable, chunks, 3, in_icechunk=True)
     missing_containers(export, icechunk.RepositoryConfig.default())  # refuses before anything is made
@@ -67,9 +75,10 @@ def to_repository(readable: Readable, url: str, storage: Storage, *, chunks: Exp
                 config.set_virtual_chunk_container(icechunk.VirtualChunkContainer(prefix, store))
             repository = repository.reopen(config=config)
             repository.save_config()
-        session = repository.writable_session("main")
-        _write(export, checksums, session)
-        return str(session.commit(f"Export {len(export.plans)} arrays from virtualref"))
+        snapshot = _commit(export, checksums, repository)
+        if readable.tell and (prefixes := containers_for(export, config)):
+            readable.tell(f"Readers must authorize {listed(prefixes)}.")
+        return snapshot
     except UsageError:
         raise
     except (icechunk.IcechunkError, icechunk.ConflictError, OSError, ValueError) as error:
@@ -79,16 +88,50 @@ def to_repository(readable: Readable, url: str, storage: Storage, *, chunks: Exp
         ) from error
 
 
+def _commit(export: Export, checksums: Checksums, repository: Any) -> str:
+    session = repository.writable_session("main")
+    last = repository.lookup_snapshot(session.snapshot_id)
+    digest = _digest(export, checksums)
+    if last.metadata.get(_DIGEST) == digest:
+        return str(last.id)
+    # Release 0.1 did not mark its nodes. But where it alone has made commits, they can be nobody else's.
+    commits = (commit for commit in repository.ancestry(snapshot_id=last.id) if commit.parent_id is not None)
+    is_all_ours = _DIGEST not in last.metadata and all(_OWN_MESSAGE.fullmatch(commit.message) for commit in commits)
+    _write(export, checksums, session, is_all_ours=is_all_ours)
+    return str(session.commit(f"Export {len(export.plans)} arrays from virtualref", metadata={_DIGEST: digest}))
+
+
+def _digest(export: Export, checksums: Checksums) -> str:
+    """Hash all that an export writes, in whichever order its files came."""
+    hashes = [_hash(key.encode(), metadata.encode(document)) for key, document in export.documents()]
+    for path, plan in export.plans.items():
+        for chunks in plan.chunks(None):
+            if isinstance(chunks, Inlined):
+                contents = [chunks.data]
+            else:
+                file = json.dumps([location_of(chunks.url), checksums.of(chunks)], default=str)
+                contents = [file.encode(), chunks.offset.tobytes(), chunks.nbytes.tobytes()]
+            hashes.append(_hash(path.encode(), chunks.cells.tobytes(), *contents))
+    return _hash(*sorted(hashes)).hex()
+
+
+def _hash(*fields: bytes) -> bytes:
+    digest = hashlib.sha256()
+    for field in fields:
+        digest.update(len(field).to_bytes(8) + field)
+    return digest.digest()
+
+
 def _cause(error: Exception) -> str:
     return explain(error).strip().splitlines()[0]
 
 
-def _write(export: Export, checksums: Checksums, session: Any) -> None:
+def _write(export: Export, checksums: Checksums, session: Any, *, is_all_ours: bool = False) -> None:
     documents = {key: _accepted(key, document) for key, document in export.documents()}
 
     async def write() -> None:
         store = session.store
-        await _clear(store, "", export)
+        await _clear(store, "", export, is_all_ours)
         for key, document in documents.items():
             await store.set(key, Buffer.from_bytes(metadata.encode(document)))
         for path, plan in export.plans.items():
@@ -98,16 +141,17 @@ def _write(export: Export, checksums: Checksums, session: Any) -> None:
         pool.submit(asyncio.run, write()).result()
 
 
-async def _clear(store: Any, path: str, export: Export) -> bool:
+async def _clear(store: Any, path: str, export: Export, is_all_ours: bool) -> bool:
     """Delete the arrays that are to be written, and the nodes that left the dataset. Says whether `path` is gone."""
     data = await store.get(join_path(path, "zarr.json"), default_buffer_prototype())
     if data is None:
         return True
     node = json.loads(data.to_bytes())
-    is_array, has_left = node["node_type"] == "array", _MARK in node and path not in export.groups
+    is_array = node["node_type"] == "array"
+    has_left = (is_all_ours or _MARK in node) and path not in export.groups
     if not is_array:
         children = [name async for name in store.list_dir(path) if name != "zarr.json"]
-        has_left &= all([await _clear(store, join_path(path, name), export) for name in children])
+        has_left &= all([await _clear(store, join_path(path, name), export, is_all_ours) for name in children])
     if is_gone := has_left or path in export.plans or (is_array and path in export.groups):
         await store.delete_dir(path)
     return is_gone

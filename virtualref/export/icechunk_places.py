@@ -1,21 +1,12 @@
-"""Where files are, and which version of each, in Icechunk's terms."""
+"""Where files are, in Icechunk's terms."""
 
-import math
-from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
-from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
-from virtualref.errors import ExportError, UsageError, explain
+from virtualref.errors import ExportError, UsageError
 from virtualref.export.manifest.choice import Export
-from virtualref.export.manifest.freshness import check_fresh
-from virtualref.export.manifest.plan import Ranges
-from virtualref.model.source import Source, Stamp
 from virtualref.storage import Storage, urls
-from virtualref.storage.stamps import HASHED, store_stamp
-from virtualref.views.readable import Readable
 
 if TYPE_CHECKING:
     from virtualref.storage.s3 import S3Transport
@@ -34,73 +25,6 @@ def import_icechunk() -> ModuleType:
     return icechunk
 
 
-class Checksums:
-    """What makes Icechunk refuse a chunk once its file has changed: the ETag on S3, and elsewhere the time.
-
-    Icechunk sends If-Match without the quotes that HTTP requires, and reads GCS through the XML API, whose ETags are
-    not those that gcsfs gives. A catalog has neither a remote file's time nor the stamps of a store's objects. So
-    those are asked for now, and count only if the source is unchanged.
-    """
-
-    def __init__(self, export: Export, readable: Readable) -> None:
-        self._stamps, self._readable = check_fresh(export, readable.reader), readable
-        self._listing = lru_cache(maxsize=16)(self._list)
-        has_objects = {source: flag for plan in export.plans.values() for source, flag in plan.sources.items()}
-        timed = [source for source in self._stamps if _protocol(source.url) not in ("file", "s3")]
-        asked = [source for source in self._stamps if has_objects[source] and _protocol(source.url) == "s3"] + timed
-        now = readable.storage.stamps({source.url for source in asked})
-        self._stamps |= {source: self._confirmed(source, now[source.url]) for source in asked}
-
-    def of(self, chunks: Ranges) -> dict[str, Any]:
-        """As keywords of VirtualChunkSpec."""
-        stamp = self._listing(chunks.source).get(chunks.key) if chunks.key else self._stamps[chunks.source]
-        return _checksum(chunks.url, stamp) if stamp and stamp.size and stamp.token else {}
-
-    def _confirmed(self, source: Source, now: Stamp | OSError) -> Stamp:
-        try:
-            if isinstance(now, OSError):
-                raise now
-            if now not in (source.stamp, self._stamps[source]) and now != self._readable.reader.current_stamp(source):
-                raise OSError("it keeps changing")
-            return now
-        except OSError as error:
-            raise _unstamped(source, error) from error
-
-    def _list(self, source: Source) -> Mapping[str, Stamp | None]:
-        try:
-            listing = self._readable.storage.list(source.url, recursive=True)
-        except FileNotFoundError:  # the reader may be elsewhere
-            return {}
-        except OSError as error:
-            raise _unstamped(source, error) from error
-        self._confirmed(source, store_stamp(listing))
-        return listing
-
-
-def _unstamped(source: Source, error: OSError) -> ExportError:
-    return ExportError(
-        f"cannot export to Icechunk: it needs the present stamp of {source.url}, but {explain(error)}. "
-        "Check storage_options, try again later, or use to_json."
-    )
-
-
-def _protocol(url: str) -> str:
-    return urls.protocol(urls.without_caches(url))
-
-
-def _checksum(url: str, stamp: Stamp) -> dict[str, Any]:
-    """Icechunk keeps whole seconds and refuses a file modified after them, so a time is rounded up."""
-    if urls.is_local(url):
-        seconds = -(-int(stamp.token) // 10**9)
-    elif urls.protocol(url) == "s3":
-        return {"etag_checksum": stamp.token}
-    elif stamp.modified is not None:
-        seconds = math.ceil(stamp.modified)
-    else:  # Icechunk takes one pair of quotes off
-        return {} if stamp.token.startswith(HASHED) else {"etag_checksum": f'""{stamp.token}""'}
-    return {"last_updated_at_checksum": datetime.fromtimestamp(seconds, UTC)}
-
-
 def location_of(url: str) -> str:
     """A location is a URL in the strict sense, whose path is percent-encoded."""
     if urls.is_local(url := urls.without_caches(url)):
@@ -114,25 +38,40 @@ def location_of(url: str) -> str:
     return url if urls.is_http(url) else origin + quote(url.removeprefix(origin))
 
 
-def missing_containers(export: Export, config: Any) -> list[str]:
-    """The prefixes to add: for each disk, bucket or host, the deepest folder that holds all its files."""
-    known = tuple(prefix for prefix in config.virtual_chunk_containers or () if "%" not in prefix)
-    folders: dict[str, set[str]] = {}
+def containers_for(export: Export, config: Any) -> list[str]:
+    """Return the prefixes of the containers through which the export is read, also those that `config` lacks.
+
+    Readers must authorize each prefix by name, so a new one shuts them out. Any folder may gain a sibling, as a year
+    does. So a new container is a whole bucket or host, or a top-level folder of the disk.
+    """
+    # Icechunk takes the longest prefix that matches, and matches none that has an escape.
+    known = sorted((prefix for prefix in config.virtual_chunk_containers or () if "%" not in prefix), key=len)
     sources = (item for plan in export.plans.values() for item in plan.sources.items())
-    for location in {location_of(source.url) + "/" * has_objects for source, has_objects in sources}:
-        if not location.startswith(known):
-            top = "/".join(location.split("/")[: 4 if location.startswith("file:") else 3])
-            folders.setdefault(top, set()).add(location.rpartition("/")[0])
-    return sorted(map(_common_folder, folders.values()))
+    prefixes = set()
+    for source, has_objects in dict.fromkeys(sources):
+        location = location_of(source.url) + ("/" if has_objects else "")
+        matching = [prefix for prefix in known if location.startswith(prefix)]
+        prefixes.add(matching[-1] if matching else top_of(location))
+    return sorted(prefixes)
 
 
-def _common_folder(folders: Iterable[str]) -> str:
-    shared = []
-    for parts in zip(*(folder.split("/") for folder in folders), strict=False):
-        if len(set(parts)) > 1 or "%" in parts[0]:  # Icechunk matches no location to a prefix with an escape
-            break
-        shared.append(parts[0])
-    return "/".join(shared) + "/"
+def missing_containers(export: Export, config: Any) -> list[str]:
+    """Return the prefixes of the containers that must be added to `config`."""
+    return [
+        prefix for prefix in containers_for(export, config) if prefix not in (config.virtual_chunk_containers or ())
+    ]
+
+
+def top_of(location: str) -> str:
+    """Return the prefix of a location's bucket, host or top-level folder.
+
+    >>> top_of("file:///data/2024/01/a.nc"), top_of("s3://weather/2024/a.nc"), top_of("file:///a.nc")
+    ('file:///data/', 's3://weather/', 'file:///')
+    """
+    if not location.startswith("file:"):
+        return f"{urls.origin(location)}/"
+    folder, slash, _ = location.removeprefix("file:///").partition("/")
+    return f"file:///{folder}/" if slash and "%" not in folder else "file:///"
 
 
 def container_call(prefix: str) -> str:

@@ -13,7 +13,7 @@ from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS
 
 def to_dict(readable: Readable, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
     export = plan_export(readable, chunks, zarr_format, instead="Pass zarr_format=3, or leave it out.")
-    check_fresh(export, readable.reader)
+    check_fresh(export, readable)
     refs: dict[str, Any] = {key: metadata.encode(document).decode() for key, document in export.documents()}
     for path, plan in export.plans.items():
         for some in plan.chunks(None):

@@ -65,7 +65,7 @@ def to_parquet(
                 f"cannot export {path!r} as parquet: its {math.prod(plan.grid.counts)} chunks would take more than "
                 f"{MAX_RECORDS} files. Pass a larger record_size, or use to_json, which lists only written chunks."
             )
-    check_fresh(export, readable.reader)
+    check_fresh(export, readable)
     index = {"metadata": dict(export.documents()), "record_size": int(record_size), "zarr_consolidated_format": 1}
     try:
         with replacing(storage, url, _replaced(url, storage), last=_INDEX) as folder:

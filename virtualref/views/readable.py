@@ -17,4 +17,5 @@ class Readable(NamedTuple):
     storage: Storage  # of the data
     # Gives an array's pieces as scans of their files have them; or the very same array, if they are so already.
     scanned: Callable[[VirtualArray], VirtualArray]
-    tell: Callable[[str], None] | None = None  # hears who can read an export
+    tell: Callable[[str], None] | None = None  # hears, sentence by sentence, who can read an export
+    remap: tuple[tuple[str, str], ...] = ()  # each old prefix with the new one that the sources' URLs now have
