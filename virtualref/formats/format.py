@@ -25,7 +25,10 @@ class ScanOptions(NamedTuple):
 
 
 class Skipped(str):
-    """The reason for leaving out something that has no values. It is reported, but is never an error."""
+    """The reason for leaving out something that has no values, such as a dangling link.
+
+    A scan only lists it. Combining refuses the file, unless `drop_variables` or `on_unsupported="skip"` leaves it out.
+    """
 
 
 @dataclass(frozen=True, slots=True)

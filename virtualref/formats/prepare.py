@@ -11,6 +11,7 @@ import numpy as np
 
 from virtualref.errors import PreparationError, count, listed
 from virtualref.formats.annotate import with_roles
+from virtualref.formats.odim import most_local
 from virtualref.formats.preparation import VALID_TIME, Preparation, attribute_path
 from virtualref.formats.prepared import GUARDED_ATTRS, as_prepared, replaced_texts, waiver_of
 from virtualref.model.dimensions import coordinates_by_name, in_scope, is_index, with_coordinates
@@ -39,7 +40,8 @@ def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
             file.make_valid_time(dim)
         file.set_attrs(attrs, file.arrays.keys() - had)
     file.link_coordinates()
-    asked = {path: found for path in preparation["asked"] if (found := file.find_attribute(path)) is not None}
+    asked = {path: file.find_attribute(file.common_path("label", path)) for path in preparation["asked"]}
+    asked = {path: value for path, value in asked.items() if value is not None}
     contents: dict[str, Any] = {"arrays": file.arrays, "groups": file.groups, "skipped": file.skipped}
     return replace(scan, asked=asked, remarks=tuple(file.remarks), **contents)
 
@@ -218,17 +220,18 @@ class _File:
         self.arrays = arrays
         self.groups = groups
 
-    def _changed(self, attrs: Attrs, given: Attrs) -> Attrs:
+    def _changed(self, attrs: Attrs, given: Attrs, dataset: str = "") -> Attrs:
         changed = dict(attrs)
         for name, value in given.items():
             source = attribute_path(value)
+            source = most_local(self.groups, dataset, source) or source
             changed[name] = self.attribute("set_attrs", source) if source else value
         return {name: value for name, value in changed.items() if value is not None}
 
     def _with_attrs(self, path: str, array: StoredArray, given: Attrs) -> StoredArray:
         constants = {name: value for name, value in given.items() if not attribute_path(value)}
         replaced = replaced_texts(array.attrs, constants)
-        attrs = self._changed(array.attrs, without([waiver_of(name) for name in GUARDED_ATTRS], given))
+        attrs = self._changed(array.attrs, without([waiver_of(name) for name in GUARDED_ATTRS], given), array.dataset)
         if "units" in replaced:
             old, new = replaced["units"]
             if old != new:
@@ -251,7 +254,7 @@ class _File:
                 continue
             if path in self.arrays or path in self.groups:
                 raise self._refusal("promote", f"it has something named {path!r} already", "Choose another name")
-            values = np.asarray(self.attribute("promote", source))
+            values = np.asarray(self.attribute("promote", self.common_path("promote", source)))
             values = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
             values = values.astype(TEXT) if values.dtype.kind == "U" else values
             nameless = [f"{split_path(path)[1]}_dim_{axis}" for axis in range(values.ndim)]
@@ -286,6 +289,16 @@ class _File:
                 else:
                     links.append("" if was_declined and array.dataset not in self._named else found)
             self.arrays[path] = replace(array, coordinates=tuple(links))
+
+    def common_path(self, setting: str, path: str) -> str:
+        """Return where to read an attribute that stands for the whole file. In ODIM, a more local one overrules it."""
+        prefix = f"{self._group}/".lstrip("/")
+        datasets = [array.dataset for name, array in self.arrays.items() if name.startswith(prefix)]
+        paths = sorted({most_local(self.groups, dataset, path) for dataset in datasets} - {""})
+        if len({str(self.find_attribute(local)) for local in paths}) > 1:
+            cause = f"{path!r} does not hold for all of its datasets, as {listed(paths)} differ"
+            raise self._refusal(setting, cause, "Give one of those paths")
+        return paths[0] if paths else path
 
     def find_attribute(self, path: str) -> Any:
         """A bare name is looked for in the group that is taken, and then in those above it. None if it is absent."""

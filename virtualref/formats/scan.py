@@ -14,6 +14,7 @@ from virtualref.formats.checksums import cheap_checksum, checksum_of_parts
 from virtualref.formats.collector import collector_paused
 from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
 from virtualref.formats.grib.messages import HEAD_BYTES
+from virtualref.formats.lateral import lateral_arrays, paths_named_in, prepare_lateral
 from virtualref.formats.preparation import Preparation
 from virtualref.formats.prepare import prepare
 from virtualref.formats.registry import formats
@@ -66,7 +67,9 @@ def _scan_once(url: str, storage: Storage, options: ScanOptions) -> tuple[Scan, 
                 if kind.version:
                     _check_within(scan, opened)
                 referred = {path for path, array in scan.arrays.items() if not array.table.is_inline}
-                scan = annotate(prepare(scan, Preparation(scope.preparation), scope.group), opened)
+                preparation = Preparation(scope.preparation)
+                scan = prepare_lateral(scan, preparation, scope.group)
+                scan = annotate(prepare(scan, preparation, scope.group), opened)
                 if scan.identity:  # which need not cover the coordinates that have just been read
                     read = (array.table.inline for array in scan.arrays.values() if array.dataset in referred)
                     scan = replace(scan, identity=b"".join([scan.identity, *sorted(read)]))
@@ -100,7 +103,8 @@ def _check_within(scan: Scan, opened: OpenFile) -> None:
 def _digest(scan: Scan, scope: Scope) -> str:
     if scan.identity:
         return hashlib.sha256(scan.identity + ascii(tuple(scope)).encode()).hexdigest()[:DIGEST_LENGTH]
-    parts: tuple[Scan | None, ...] = (scan, scan.outer, Scan(scan.hidden, {}) if scan.hidden else None)
+    hidden = {path: array for path, array in scan.hidden.items() if array.role != "lateral"}
+    parts: tuple[Scan | None, ...] = (scan, scan.outer, Scan(hidden, {}) if hidden else None)
     parts += (Scan({}, {"": scan.asked}) if scan.asked else None,)
     return "".join(part.digest() for part in parts if part)
 
@@ -213,4 +217,6 @@ def _cut(scan: Scan, scope: Scope) -> Scan:
     above = {path: array for path, array in everything.items() if split_path(path)[0] in ancestors}
     outer = Scan(above, ancestors) if prefix else None
     hidden = {names[path]: moved(path) for path in cut_away}
+    elsewhere = {path: array for path, array in everything.items() if path not in names and path not in above}
+    hidden |= lateral_arrays(paths_named_in(scope.group, everything), {**elsewhere, **scan.hidden})
     return replace(scan, arrays=inner, groups=groups, skipped=skipped, group=scope.group, outer=outer, hidden=hidden)

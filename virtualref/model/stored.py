@@ -17,7 +17,8 @@ DIGEST_LENGTH = 24
 MAX_RANK = 32
 Attrs = Mapping[str, Any]
 # "inherited" is a coordinate or a grid mapping from outside the scanned group. It is compared, but is not shown.
-Role = Literal["data", "coordinate", "bounds", "mapping", "inherited"]
+# "lateral" is one in a group that is neither above nor below. Only `Scan.hidden` has it, and no digest covers it.
+Role = Literal["data", "coordinate", "bounds", "mapping", "inherited", "lateral"]
 
 
 def split_path(path: str) -> tuple[str, str]:

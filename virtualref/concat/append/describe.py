@@ -108,7 +108,7 @@ def _schema(
             variable = _variable(source, path, array, path in characters, settings, reader)
         variables[path] = variable.without_lengths(lengths)
     for path, array in {**scan.hidden, **scan.arrays}.items():
-        if is_index(path, array) and array.dims[0] not in settings.dims:
+        if is_index(path, array) and array.dims[0] not in settings.dims and array.role != "lateral":
             odd = _explaining(source, path, array) if path in arrays else suppress(Exception)  # if dropped, no matter
             with odd:
                 directions[path] = _direction(source, array, reader)

@@ -1,10 +1,11 @@
-"""What a scanned group takes from the groups above it. That is compared between files, but is not shown."""
+"""What a scanned group takes from the groups outside it. That is compared between files, but is not shown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import combinations
 
 from virtualref.concat.settings import Settings
-from virtualref.model.dimensions import is_index, is_phony, resolve_name
+from virtualref.model.dimensions import grid_mappings, is_phony, resolve_name
 from virtualref.model.stored import Scan, StoredArray, is_named, join_path, split_path
 
 
@@ -17,41 +18,71 @@ def inherited_arrays(scan: Scan, settings: Settings) -> dict[str, StoredArray]:
     }
     if scan.outer is None:
         return inherited
-    above = scan.outer.arrays
-    shown_paths = {array.dataset: path for path, array in scan.hidden.items()}
-    for path in dict.fromkeys(_auxiliary_coordinates(scan, scan.outer, settings)):
-        array = above[path]
-        if array.dataset in shown_paths or is_named(path, settings.drop_variables):
+    lateral = {path.lstrip("/"): array for path, array in scan.hidden.items() if array.role == "lateral"}
+    handled = {array.dataset for array in scan.hidden.values() if array.role != "lateral"}
+    for path, array in _static_arrays(scan, {**scan.outer.arrays, **lateral}, settings):
+        if array.dataset in handled or is_named(path, settings.drop_variables):
             continue
+        handled.add(array.dataset)
         name = split_path(path)[1]
         is_taken = any(name in paths for paths in (scan.arrays, scan.hidden, scan.groups, inherited))
-        datasets = [above[index].dataset if index in above else "" for index in array.coordinates or ()]
-        coordinates = tuple(shown_paths.get(dataset, "") for dataset in datasets)
-        inherited[f"/{path}" if is_taken else name] = replace(array, role="inherited", coordinates=coordinates)
+        inherited[f"/{path}" if is_taken else name] = replace(array, role="inherited")
     return inherited
 
 
-def _auxiliary_coordinates(scan: Scan, outer: Scan, settings: Settings) -> Iterator[str]:
-    """Yield the paths of the static variables above the group that its `coordinates` attributes name."""
+def _static_arrays(
+    scan: Scan, outside: Mapping[str, StoredArray], settings: Settings
+) -> Iterator[tuple[str, StoredArray]]:
+    """Yield, with their paths, the static arrays outside the group that its variables name."""
     inner = {join_path(scan.group, path) for path in scan.arrays}
-    for path, array in scan.arrays.items():
-        names = array.attrs.get("coordinates")
-        if not isinstance(names, str):
-            continue
-        sizes = set(zip(array.kept_dims, array.kept_shape, strict=True))
-        for name in names.split():
-            places = resolve_name(join_path(scan.group, path), name)
-            nearest = next((place for place in places if place in inner or place in outer.arrays), None)
+    # An attribute goes on naming a lateral array by its path in the file, even if `rename` has given it another.
+    paths = {array.dataset: path for path, array in outside.items() if array.role == "lateral"}
+    paths |= {path: path for path in (*outside, *inner)}
+    for path, variable in scan.arrays.items():
+        for places in _references(join_path(scan.group, path), variable):
+            nearest = next((paths[place] for place in places if place in paths), None)
             if nearest is None or nearest in inner:
                 continue
-            coordinate = outer.arrays[nearest]
-            fits = set(zip(coordinate.kept_dims, coordinate.kept_shape, strict=True)) <= sizes
-            if fits and _is_static(nearest, coordinate, settings):
-                yield nearest
+            readings = [_along(outside[nearest], variable, axes) for axes in _fitting_axes(outside[nearest], variable)]
+            if readings and all(_is_static(nearest, reading, settings) for reading in readings):
+                yield nearest, readings[-1]
+
+
+def _references(path: str, variable: StoredArray) -> Iterator[Iterator[str]]:
+    """Yield the paths that a variable's grid mapping may have, and then those of each auxiliary coordinate."""
+    yield grid_mappings(path, variable.attrs)
+    names = variable.attrs.get("coordinates")
+    if isinstance(names, str):
+        for name in names.split():
+            yield resolve_name(path, name)
+
+
+def _fitting_axes(coordinate: StoredArray, variable: StoredArray) -> Iterator[list[int]]:
+    """Yield each list of the variable's axes that the coordinate may lie along. Nameless ones go by their lengths."""
+    wanted = list(zip(coordinate.kept_dims, coordinate.kept_shape, strict=True))
+    sizes = list(zip(variable.dims, variable.shape, strict=True))
+    if all(size in sizes for size in wanted) and not any(map(is_phony, coordinate.dims)):
+        yield [sizes.index(size) for size in wanted]
+    elif all(map(is_phony, coordinate.kept_dims)):
+        kept = [axis for axis, dim in enumerate(variable.dims) if dim]
+        for axes in combinations(kept, len(wanted)):
+            if tuple(variable.shape[axis] for axis in axes) == coordinate.kept_shape:
+                yield list(axes)
+
+
+def _along(coordinate: StoredArray, variable: StoredArray, axes: list[int]) -> StoredArray:
+    """Give a coordinate these axes of a variable, so that it is reversed or transposed whenever the variable is."""
+    dims = list(coordinate.dims)
+    indexes = [""] * len(dims)
+    kept = [axis for axis, dim in enumerate(dims) if dim]
+    for axis, variable_axis in zip(kept, axes, strict=True):
+        dims[axis] = variable.dims[variable_axis]
+        indexes[axis] = variable.coordinates[variable_axis] if variable.coordinates else ""
+    return replace(coordinate, dims=tuple(dims), coordinates=tuple(indexes))
 
 
 def _is_static(path: str, array: StoredArray, settings: Settings) -> bool:
     """Say whether all files must share an auxiliary coordinate. Times and labels are each file's own."""
     labels = {*settings.dims, *(name for rule in settings.rules if rule for name in rule.names)}
-    varies = any(dim in settings.dims or is_phony(dim) for dim in array.dims) or array.layout.encoding.is_time
-    return not (varies or is_index(path, array) or is_named(path, tuple(labels)))
+    varies = any(dim in settings.dims for dim in array.dims) or array.layout.encoding.is_time
+    return not (varies or is_named(path, tuple(labels)))

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from virtualref.concat.refusals import Fix
+from virtualref.formats.odim import has_odim_header, most_local, what_groups
 from virtualref.model.meaning import ODIM_UNITS, QUANTITY, UNDETECT, is_same
-from virtualref.model.stored import Scan, ancestors, join_path, split_path
+from virtualref.model.stored import Scan, join_path, split_path
 
 _AXES = dict.fromkeys(("SCAN", "PVOL"), ("azimuth", "range")) | dict.fromkeys(("IMAGE", "COMP", "CVOL"), ("y", "x"))
 _FROM_WHAT = {"scale_factor": "gain", "add_offset": "offset", "_FillValue": "nodata"}
@@ -14,14 +15,17 @@ _AMOUNTS = ("DBZH", "DBZV", "DBZ", "TH", "TV", "RATE", "ACRR")
 
 
 def is_odim(scan: Scan) -> bool:
-    has_what = {"object", "date", "time"} <= scan.groups.get("what", {}).keys()
-    return has_what and any(split_path(path)[1] == "data" for path in scan.arrays)
+    return has_odim_header(scan.groups) and any(split_path(path)[1] == "data" for path in scan.arrays)
 
 
 def quantity_path(trees: Sequence[Scan], group: str) -> str:
     """Where each file says what it holds, if each has one dataset and they hold different things. Else ""."""
-    paths = [_what(trees, path, "quantity") for path in _datasets(trees, group) if "quality" not in path]
-    return paths[0] if len(paths) == 1 and len(_values(trees, paths[0])) > 1 else ""
+    datasets = [path for path in _datasets(trees, group) if "quality" not in path]
+    if len(datasets) != 1:
+        return ""
+    path = _what(trees, datasets[0], "quantity")
+    is_in_all = all(most_local(scan.groups, datasets[0], path) == path for scan in trees)
+    return path if is_in_all and len(_values(trees, path)) > 1 else ""
 
 
 def odim_settings(trees: Sequence[Scan], group: str) -> Iterator[tuple[Fix, str]]:
@@ -57,24 +61,29 @@ def _datasets(trees: Sequence[Scan], group: str) -> list[str]:
 
 
 def _what(trees: Sequence[Scan], dataset: str, name: str) -> str:
-    """The path of the nearest such attribute, if that is the same in all files. A quality field inherits none."""
-    groups = [join_path(group, "what") for group in ancestors(dataset)][: 1 if "quality" in dataset else -1]
+    """Return the most local path at which any file has this attribute of a dataset, or ""."""
+    groups = what_groups(dataset)
     having = [scan for scan in trees if dataset in scan.arrays]
     found = [next((at for at in groups if name in scan.groups.get(at, ())), "") for scan in having]
-    nearest = min(filter(None, found), key=groups.index, default="")  # a file that lacks it is then refused
+    nearest = min(filter(None, found), key=groups.index, default="")
     return nearest and f"{nearest}/{name}"
 
 
-def _values(trees: Sequence[Scan], path: str) -> list[Any]:
-    group, name = split_path(path)
-    values = [scan.groups[group][name] for scan in trees if path and name in scan.groups.get(group, ())]
+def _values(trees: Sequence[Scan], path: str, dataset: str = "") -> list[Any]:
+    """List the distinct values of an attribute. For a `dataset`, each file's most local one counts."""
+    values = []
+    for scan in trees:
+        group, name = split_path(most_local(scan.groups, dataset, path) or path)
+        if name in scan.groups.get(group, ()):
+            values.append(scan.groups[group][name])
     return list({str(value): value for value in values}.values())
 
 
 def _attrs(trees: Sequence[Scan], dataset: str, *, is_mixed: bool) -> Mapping[str, str]:
     paths = {name: _what(trees, dataset, key) for name, key in _FROM_WHAT.items()}
     quantity, undetect = _what(trees, dataset, "quantity"), _what(trees, dataset, "undetect")
-    quantities, marks = _values(trees, quantity), _values(trees, undetect)
+    quantities = _values(trees, quantity, dataset)
+    marks = _values(trees, undetect, dataset)
     is_lowest = all(str(one) in _AMOUNTS for one in quantities) and all(is_same(mark, 0) for mark in marks)
     paths[UNDETECT if is_lowest else "missing_value"] = undetect  # so that a file with another is refused
     paths[QUANTITY] = "" if is_mixed else quantity

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from virtualref.errors import Unsupported
 from virtualref.formats.format import Format, OpenFile, Skipped
@@ -10,6 +11,7 @@ from virtualref.formats.hdf5.datasets import DatasetScanner
 from virtualref.formats.hdf5.dimensions import Variable, name_dimensions
 from virtualref.formats.hdf5.superblock import check_finished, find_superblock
 from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, walk
+from virtualref.formats.lateral import paths_named_in
 from virtualref.model.stored import Scan
 from virtualref.storage import urls
 
@@ -39,13 +41,19 @@ def _scan(opened: OpenFile) -> Scan:
                         unreadable[variable.name] = variable.unreadable
                     except Unsupported as reason:
                         skipped[variable.name] = str(reason)
+            lateral = {}
+            lateral_paths = paths_named_in(opened.group, arrays) - arrays.keys()
+            for variable, axes in named:
+                if variable.name in lateral_paths:
+                    with suppress(Unsupported):
+                        lateral[variable.name] = scanner.scan(variable, axes)
     except HDF5_ERRORS as error:
         raise ValueError(
             f"HDF5 cannot read it ({error}). If it is still being written, try again later; otherwise replace it"
         ) from error
     check_finished(opened.file, arrays.values(), is_netcdf=is_netcdf)
     group_attrs = {path: attributes.shown for path, attributes in groups.items()}
-    return Scan(arrays, group_attrs, skipped, remarks=tuple(_remarks(unreadable)))
+    return Scan(arrays, group_attrs, skipped, hidden=lateral, remarks=tuple(_remarks(unreadable)))
 
 
 def _remarks(unreadable: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
