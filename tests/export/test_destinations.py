@@ -1,6 +1,7 @@
 """No export overwrites a source, or destroys the earlier export when it fails."""
 
 import errno
+import importlib.util
 import os
 from pathlib import Path
 
@@ -11,13 +12,12 @@ import xarray as xr
 
 import virtualref as vr
 from tests.catalog.helpers import snapshot
-from tests.life import routes
 from tests.support import stock
 from tests.support.small import write
 from virtualref.storage import Storage
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
-needs_icechunk = pytest.mark.skipif(routes.icechunk not in routes.EXPORTS, reason="Icechunk needs Python 3.12")
+needs_icechunk = pytest.mark.skipif(not importlib.util.find_spec("icechunk"), reason="Icechunk needs Python 3.12")
 
 
 @pytest.mark.parametrize("export", ["to_json", "to_parquet", "materialize", "to_icechunk"])
