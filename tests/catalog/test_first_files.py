@@ -100,3 +100,19 @@ def test_a_rolling_window_does_not_pile_up_old_attributes(catalog):
         catalog.drop(keep_last=2)
     _, table = catalog._store.open()
     assert sum(b"history" in blob for segment in table.segments for blob in segment.blobs) <= len(table.segments)
+
+
+@pytest.mark.parametrize("how", ["retention", "replaced", "rewritten"])
+def test_no_file_comes_to_lie_beyond_the_tolerance(catalog, how):
+    for number, height in enumerate([2.0, 1.25, 2.75]):
+        day(number, height=height)
+    catalog.append("*.nc", dim="time", tolerance=1)
+    leave = {
+        "retention": lambda: catalog.drop(keep_last=2),
+        "replaced": lambda: LEAVING["replaced"](catalog),
+        "rewritten": lambda: catalog.append(day(0, height=1.5)),
+    }[how]
+    with pytest.raises(vr.CombineError, match=r"'height'.*2v\.nc.*tolerance"):
+        leave()
+    catalog.configure(tolerance=2)
+    assert leave().version == 3

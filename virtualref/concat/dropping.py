@@ -12,6 +12,7 @@ from virtualref.concat.append.shown_attributes import refresh_attributes
 from virtualref.concat.append.stepping_in import step_in
 from virtualref.concat.cells import Removal
 from virtualref.concat.checks.losses import find_losses
+from virtualref.concat.checks.tolerance import outside_tolerance
 from virtualref.concat.decisions import Decider, forgotten, with_decisions
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import leave_out
@@ -110,7 +111,10 @@ def _finished(
     if not records:
         return Dropped(table, [], [])
     restored = step_in(table.extended(records), vacating, storage)
-    for loss in find_losses(table, restored.table, list(restored.records), reader_for(storage)):
+    reader = reader_for(storage)
+    if error := outside_tolerance(table, restored.table, (), reader):
+        raise CombineError(f"nothing was dropped: {error}")
+    for loss in find_losses(table, restored.table, list(restored.records), reader):
         raise CombineError(
             f"nothing was dropped: {loss.path!r} would have gaps, and so become {loss.dtype}, but in {loss.url} "
             f"{loss.cause}. Drop whole releases, or first append with {leave_out(loss.path)}."

@@ -15,6 +15,7 @@ from virtualref.concat.append.returning import Change, Returning
 from virtualref.concat.cells import Removal, is_live
 from virtualref.concat.checks.compare import Comparer
 from virtualref.concat.checks.fit import losses, misfits, place, template_with, unlike_labels
+from virtualref.concat.checks.tolerance import outside_tolerance
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.claims import Candidate
 from virtualref.concat.conflicts import Settlement, settle
@@ -23,7 +24,7 @@ from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable, Table
 from virtualref.concat.winners import ConflictPolicy
-from virtualref.errors import VirtualRefError
+from virtualref.errors import CombineError, VirtualRefError
 from virtualref.formats.recheck import reader_for
 from virtualref.read.reader import Reader
 from virtualref.storage import Storage
@@ -147,6 +148,12 @@ def add_records(
         if refused := misfits(after, active, shared) or losses(table, after, active or ordered, reader):
             unfit |= refused
             losers = {}  # the file that one of the losers lost to may be out now
+            continue
+
+        rewritten = {item.record.id for item in given if item.has_new_bytes and item.record.id in earlier}
+        if error := outside_tolerance(table, after, rewritten, reader):
+            culprits = [item.record.url for item in given if item.record.id in rewritten | settled.displacing]
+            undecided |= {url: CombineError(f"cannot take {url}: {error}") for url in culprits or by_url}
             continue
 
         hashed = candidates.hashed(settled)
