@@ -167,11 +167,17 @@ def test_a_cookie_that_the_secret_has_earned_hides_nothing(site):
     assert "holds a secret" in told(vr.scan(url).to_dict)
 
 
-def test_few_requests_for_many_files(site):
+def test_each_file_with_a_query_costs_one_request(site):
     site.guard = lambda query, request: None
-    many = [f"{site.url}/a.nc?v={number}" for number in range(1000)]
+    many = [f"{site.url}/a.nc?v={number}" for number in range(20)]
     assert not secrets.find_secrets([*many, f"{site.url}/b.nc", "/local?a=1"], Storage())
-    assert len(site.asked) == 4
+    assert len(site.asked) == 20
+
+
+def test_one_guarded_file_within_a_series_is_found(site):
+    site.guard = lambda query, request: (401, {}, b"") if "day_7" in request.path and not query else None
+    many = [f"{site.url}/day_{number}.nc?code={SECRET}" for number in range(50)]
+    assert list(secrets.find_secrets(many, Storage())) == many
 
 
 def test_one_guarded_file_shows_the_secret_of_all(site):

@@ -14,7 +14,6 @@ from virtualref.errors import ScanError, explain, redact, remember_secrets
 from virtualref.storage import queries, urls
 from virtualref.storage.access import Storage
 
-_ASKED_PER_SERIES = 4  # of files whose URLs differ only in their numbers
 _NUMBERED_WORD = re.compile(r"[A-Za-z]*[0-9][A-Za-z0-9]*")
 
 
@@ -37,13 +36,12 @@ def find_secrets(many: Iterable[str], storage: Storage) -> dict[str, str]:
 
 
 def _ask_servers(all_series: list[list[str]], storage: Storage) -> dict[str, set[str]]:
-    """Return the names of the parameters that each link needs, where it needs some. A few links speak for a series."""
-    asked = [link for series in all_series for link in _spread(series)]
-    answers = storage.each(partial(queries.find_needed, storage), asked)
+    """Return the names of the parameters that each link needs, or that another of its series does."""
+    answers = storage.each(partial(queries.find_needed, storage), chain.from_iterable(all_series))
     needed_names: dict[str, set[str]] = {}
     proven = set()
     for series in all_series:
-        needs = [answer for link in _spread(series) if isinstance(answer := answers[link], queries.Needed)]
+        needs = [answer for link in series if isinstance(answer := answers[link], queries.Needed)]
         if names := {name for need in needs for name in need.names}:
             needed_names |= dict.fromkeys(series, names)
             proven |= _remember(series, needs)
@@ -89,13 +87,6 @@ def _series_key(link: str) -> Hashable:
     """Return what the files of one series have in common. A server may guard each folder and each series otherwise."""
     path = urls.without_query(link).removeprefix(urls.origin(link))
     return _server_key(link), _NUMBERED_WORD.sub("0", path)
-
-
-def _spread(links: list[str]) -> list[str]:
-    """Return the links to ask about: the first, the last, and some at even steps between them."""
-    if len(links) <= _ASKED_PER_SERIES:
-        return links
-    return [links[step * (len(links) - 1) // (_ASKED_PER_SERIES - 1)] for step in range(_ASKED_PER_SERIES)]
 
 
 def _remember(links: list[str], needs: list[queries.Needed]) -> set[queries.Parameter]:
