@@ -20,6 +20,7 @@ from virtualref.model.cf import CommonType
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import is_phony
 from virtualref.model.pieces import Pieces
+from virtualref.model.units import canonical_unit
 from virtualref.model.values import array_to_bytes
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
@@ -60,7 +61,7 @@ class ValueHasher:
         key = [np.array(at) for at in positions] + [np.arange(length) for length in array.shape[len(positions) :]]
         shape = tuple(map(len, key))
         decoded = record.schema.variables[path].type
-        digest = xxhash.xxh3_64(ascii((shape, decoded.units)).encode())
+        digest = xxhash.xxh3_64(ascii((shape, canonical_unit(decoded.units or ""))).encode())
         try:
             SparseError.check(record.stored(path))
             for block in blocks(shape):

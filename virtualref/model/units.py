@@ -61,8 +61,13 @@ def is_same_unit(one: str, other: str) -> bool:
     """
     if one.split() == other.split():
         return True
-    factors = _factors(one)
-    return factors is not None and factors == _factors(other)
+    return canonical_unit(one) == canonical_unit(other)
+
+
+def canonical_unit(text: str) -> str:
+    """Return a text that is the same for all known spellings of one unit. It is for comparing, and not to be shown."""
+    factors = _factors(text)
+    return " ".join(text.split()) if factors is None else ascii(sorted(factors.items()))
 
 
 @lru_cache(maxsize=1024)
