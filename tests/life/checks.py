@@ -123,7 +123,8 @@ class Checks:
         """Its status against the model, and a forecast series against the whole."""
         held = [self.model.files[number].path for number in self.model.held()]
         gone = [self.url(path) for path in held if path not in self.disk]
-        feed.check_status(self.catalog.status(every="1d"), self.model.labels(), gone)
+        unlike = [self.url(file.path) for file in stale]
+        feed.check_status(self.catalog.status(every="1d"), self.model.labels(), gone, unlike, unlike)
         self.tally["status"] += 1
         has_leads = self.world.format not in ("hdf5", "grib")  # GRIB's own valid times show that `level` is none
         if stale or not has_leads or not (fields := self.model.fields()):

@@ -52,6 +52,8 @@ class Contents:
     versions: int = 0  # the length of `expver`
     rounding: float = 0  # of `mask`
     gain: float = 1  # an attribute of `v`
+    units: str = "K"  # of `u` and `v` in netCDF, like the next
+    method: str = "mean"
 
 
 def time_of(day):
@@ -151,7 +153,8 @@ def _write_netcdf(world, contents, path):
         packing = {"dtype": "i2", "scale_factor": contents.scale} if contents.scale else {}
         for name in contents.variables:
             values = field(contents, name, 4, 3, 2)[:, : len(contents.levels)]
-            add(file, name, ("time", "level", "y", "x"), values, gain=contents.gain, **packing)
+            attrs = {"gain": contents.gain, "units": contents.units, "cell_methods": f"area: {contents.method}"}
+            add(file, name, ("time", "level", "y", "x"), values, **attrs, **packing)
         if not world.has_groups:
             return add(file, "x", ("x",), [1, 2])
         add(file.createGroup("geo"), "x", ("x",), [1, 2])  # the coordinate of the root's dimension

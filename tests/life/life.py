@@ -178,6 +178,8 @@ class Life(Checks):
             renamed=has("rename"),
             versions=rng.randrange(1, 3) * has("isel"),
             rounding=rng.choice([-1, 1]) / 256 * (has("tolerance") and self.is_likely("tolerance")),
+            units=rng.choice(["K", "kelvin"]),
+            method="maximum" if self.world.format.startswith("netcdf") and rng.random() < 0.02 else "mean",
             gain=1.0 + (has("set_attrs") or has("promote")) * (rng.random() < 0.5),
         )
 
@@ -202,7 +204,7 @@ class Life(Checks):
         dataset = write(self.world, contents, path, tick := next(self.early_ticks if is_late else self.ticks))
         self.log.append(f"  {Path(path).name}: {contents}")
         is_supported = not contents.unsupported or "group" in self.model.settings  # the odd dataset is in the root
-        traits = (contents.days, contents.member, is_supported, contents.unwritten, contents.gain)
+        traits = (contents.days, contents.member, is_supported, contents.unwritten, contents.gain, contents.method)
         self.disk[path] = File(path, tick, Path(path).read_bytes(), dataset, *traits)
         self.contents[path] = contents
         return path
@@ -275,7 +277,7 @@ class Life(Checks):
     def repack(self, path):
         """The same values are stored in another way."""
         old = self.contents[path]
-        contents = replace(old, compressed=not old.compressed, epoch=3 - old.epoch)
+        contents = replace(old, compressed=not old.compressed, epoch=3 - old.epoch, units="degK")
         if self.world.format != "hdf5":
             contents = replace(contents, transposed=not old.transposed, reversed="y" * ("y" not in old.reversed))
         self.change(path, replace(contents, scale=None if old.scale or self.world.format == "hdf5" else 0.125))
@@ -468,6 +470,12 @@ class Life(Checks):
             self.model.drop_labels("label", lambda one: one == first, self.disk)
         else:
             self.model.drop_labels("retention", lambda one: one < first, self.disk)
+        try:
+            self.model.dataset()
+        except Refused:  # the first file has left, and two others are too far apart
+            with pytest.raises(vr.CombineError, match="tolerance"):
+                self.catalog.drop(**{criterion: value})
+            raise Undecided from None
         change = self.catalog.drop(**{criterion: value})
         self.tally["restored"] += len(change.restored)
         self.commit(change.version)

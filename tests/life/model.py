@@ -24,6 +24,7 @@ class File:
     is_supported: bool
     unwritten: tuple[tuple[str, int], ...]
     gain: float
+    method: str
 
 
 @dataclass
@@ -144,6 +145,9 @@ class Supply:
                     self.may_refuse = True
                 else:
                     raise Refused("lengths")
+        for name in ("u", "u2", "v"):
+            if len({self.files[number].method for number, part in parts.items() if name in part}) > 1:
+                raise Refused("meaning")
         labels = {dim: self.labels(axis) for axis, dim in enumerate(self.dims)}
         names = dict.fromkeys(name for part in parts.values() for name in part)
         return {name: self._joined(name, parts, labels, sizes) for name in names}
