@@ -198,3 +198,18 @@ def test_a_page_that_lacks_a_held_file_is_no_listing(catalog, http, arrive, data
     http.distort = lambda status, headers, body: (status, headers, body.replace(b'href="fc_001.nc"', b'href="a.txt"'))
     with pytest.raises(vr.ScanError, match=r"does not link to \S*fc_001\.nc.*no listing"):
         catalog.append(pattern)
+
+
+@pytest.mark.parametrize("command", ["verify", "status"])
+def test_a_remote_catalog_gets_no_headers_sent_to_another_server(catalog, http, arrive, tmp_path, command):
+    arrive(0)
+    with FileServer(tmp_path) as other:
+        catalog.append(f"{other.url}/data/fc_000.nc")
+        url = f"{http.url}/{os.path.relpath(catalog.url, tmp_path)}"
+        assert getattr(vr.Catalog(url), command)().ok
+        check = getattr(vr.Catalog(url, storage_options={"http": {"headers": {"X-Key": "mine"}}}), command)
+        other.requests.clear()
+        with pytest.raises(vr.CatalogError, match="--allow"):
+            check()
+        assert not other.requests
+        assert check(allow=other.url).ok

@@ -15,7 +15,7 @@ from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import open_catalog
 from virtualref.api.references import References
 from virtualref.api.summary import Summary
-from virtualref.api.trust import Access
+from virtualref.api.trust import Access, names_a_server
 from virtualref.catalog import expiry, upkeep
 from virtualref.catalog.relocation import relocating
 from virtualref.catalog.store import CatalogStore, Update
@@ -230,13 +230,18 @@ class Catalog:
         self,
         *,
         deep: bool = False,
+        allow: Iterable[urls.PathLike] | None = None,
         progress: Progress | None = None,
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> upkeep.Verification:
-        """Check that every source is still as recorded; with `deep`, also check its checksum and decode every chunk."""
+        """Check that every source is still as recorded; with `deep`, also check its checksum and decode every chunk.
+
+        `allow` names the servers, other than a remote catalog's own, to which `storage_options` may be sent.
+        """
         catalog = self._with(storage_options, catalog_options)
         version, table = catalog._store.open()
+        catalog._check_servers(table, allow)
         for item in version.objects:
             catalog._store.packs.read_all([item])
         return upkeep.verify(table, catalog._data, deep=deep, progress=progress)
@@ -247,10 +252,13 @@ class Catalog:
         every: Any = None,
         max_age: Duration | None = None,
         since: Any = None,
+        allow: Iterable[urls.PathLike] | None = None,
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> "Status":
-        """Whether the feed is well: no release is late, missing or incomplete, and no file is gone. No file is opened.
+        """Whether the feed is well: no release is late, missing or incomplete, and no file is gone or has changed.
+
+        Only a file with a new stamp is opened.
 
         Parameters
         ----------
@@ -260,9 +268,19 @@ class Catalog:
             The longest that the newest label may lie in the past.
         since
             The label to look from, or a duration that counts back from the newest. By default it looks at all.
+        allow
+            The servers, other than a remote catalog's own, to which `storage_options` may be sent.
         """
         catalog = self._with(storage_options, catalog_options)
-        return CombinedContent(catalog._data, catalog._store.open()[1]).status(every, max_age, since)
+        _, table = catalog._store.open()
+        catalog._check_servers(table, allow)
+        return CombinedContent(catalog._data, table).status(every, max_age, since)
+
+    def _check_servers(self, table: PackedTable, allow: Iterable[urls.PathLike] | None) -> None:
+        """Keep a remote catalog, which may be a stranger's, from having headers or passwords sent to any server."""
+        access = Access.of(self.url, allow, None)
+        if access.prefixes is not None and self._data.options:
+            access.check(url for url in table.urls(table.active) if names_a_server(url))
 
     def drop(
         self,

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from virtualref.api.columns import tables_and_encodings
 from virtualref.api.held_files import gone_and_changed, static_files
 from virtualref.api.summary import Summary
+from virtualref.catalog.raw_tables import tables_and_encodings
 from virtualref.catalog.store import OWN_KEYS
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.convert import to_scans

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from virtualref.catalog.upkeep import _GONE
+from virtualref.catalog.upkeep import GONE
 from virtualref.concat.table import FileTable, distinct
 from virtualref.errors import CatalogError, ReadError, explain
 from virtualref.model.chunks import Ints
@@ -39,7 +39,7 @@ def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Re
     existing: dict[int, Stamp] = {}
     for file, url in zip(files.tolist(), urls, strict=True):
         stamp = stamps[url]
-        if isinstance(stamp, _GONE):
+        if isinstance(stamp, GONE):
             gone.append(url)
         elif isinstance(stamp, OSError):
             raise _cannot_tell(url, stamp)
@@ -54,7 +54,7 @@ def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Re
             reader.current_stamp(record.source, existing[record.id])
         except ReadError:
             changed.append(record.url)
-        except _GONE:
+        except GONE:
             gone.append(record.url)
         except OSError as error:
             raise _cannot_tell(record.url, error) from error

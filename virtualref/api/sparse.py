@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.api.columns import chunk_patterns
+from virtualref.catalog.raw_tables import chunk_patterns
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.presence import has_unwritten_fields, is_netcdf_default
 from virtualref.concat.schema import Variable

@@ -41,3 +41,8 @@ class Access(NamedTuple):
         located = urls.remap(urls.normalize(url), self.remap)
         self.check([located])
         return located
+
+
+def names_a_server(url: str) -> bool:
+    """Tell whether a URL chooses the host that gets the storage options. For an object store, the options do."""
+    return urls.protocol(urls.links(url)[-1]) in ("http", "https", *urls.HOSTS)

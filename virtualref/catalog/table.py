@@ -1,7 +1,7 @@
 """A file table as segments, which a catalog stores as packs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, get_args
@@ -187,6 +187,15 @@ class PackedTable(FileTable):
             keys |= {lines[code][line] for code in codes[files[members]].tolist()}
         return set(map(Encoding, keys))
 
+    def encoding_keys(self, files: Ints, path: str) -> np.ndarray:
+        """Return the key of a variable's encoding in each of some files."""
+        keys = np.empty(len(files), object)
+        codes, lines = self._encoding_lines
+        for number, members in grouped(self.schemas[files]):
+            line = positions(self.schema(number))[path][0]
+            keys[members] = [lines[code][line] for code in codes[files[members]].tolist()]
+        return keys
+
     def urls(self, files: Ints | None = None) -> list[str]:
         return list(map(url_from_bytes, self._some("url", np.arange(len(self)) if files is None else files)))
 
@@ -253,6 +262,15 @@ class PackedTable(FileTable):
         keys: dict[str, int] = {}
         own = np.array([keys.setdefault(lines[code][line], len(keys)) for code in codes[files].tolist()])
         return Stack(list(map(url_from_bytes, urls)), list(zip(sizes, tokens, strict=True)), spans, own, list(keys))
+
+    def bundles(self, files: Ints, homes: Collection[Home]) -> dict[Home, list[bytes]]:
+        """Return, for each of these homes, the bundle of each file. No object is made for a file."""
+        in_ledger = sorted(home for home in homes if home != "tables")
+        *columns, tables = self._values(files, in_ledger or ["id"], tables="tables" in homes)
+        bundles: dict[Home, list[Any]] = {**dict(zip(in_ledger, columns, strict=False)), "tables": tables}
+        if "common" in homes:
+            bundles["common"] = [self._blobs[number] for number in bundles["common"]]
+        return bundles
 
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
         files, records = np.array(files, np.int64), []

@@ -32,7 +32,7 @@ from virtualref.storage.globs import literal_start
 
 _BATCH = 256
 _MOST_STAMPS = 100  # that an append asks for, only to notice that files are gone
-_GONE = (FileNotFoundError, IsADirectoryError)  # a deleted Zarr store may leave its folders behind
+GONE = (FileNotFoundError, IsADirectoryError)  # a deleted Zarr store may leave its folders behind
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +129,7 @@ def _check_bytes(source: Source, storage: Storage) -> None:
 
 def unreadable(url: str, error: OSError) -> ReadError:
     way_out = "Check storage_options and the storage"
-    if isinstance(error, _GONE):
+    if isinstance(error, GONE):
         way_out = "Restore it, relocate it, or drop it with missing=True"
     return ReadError(f"cannot read {url}: {explain(error)}. {way_out}.")
 
@@ -154,20 +154,16 @@ def _matches(url: str, pattern: str) -> bool:
     )
 
 
-def gone_files(table: FileTable, files: Ints, storage: Storage) -> Ints:
-    """Those of the `files` that no longer exist."""
-    stamps = storage.stamps(table.urls(files))
+def missing_files(table: FileTable, storage: Storage) -> Ints:
+    """Return the active files that no longer exist. Raise CatalogError if that cannot be told, or is all of them."""
+    stamps = storage.stamps(table.urls(table.active))
     for url, stamp in stamps.items():
-        if isinstance(stamp, OSError) and not isinstance(stamp, _GONE):
+        if isinstance(stamp, OSError) and not isinstance(stamp, GONE):
             raise CatalogError(
                 f"cannot tell whether {url} exists: {explain(stamp)}. Nothing was changed. "
                 "Check storage_options, or try again later."
             )
-    return files[np.array([isinstance(stamp, _GONE) for stamp in stamps.values()], bool)]
-
-
-def missing_files(table: FileTable, storage: Storage) -> Ints:
-    gone = gone_files(table, table.active, storage)
+    gone = table.active[np.array([isinstance(stamp, GONE) for stamp in stamps.values()], bool)]
     if 0 < len(gone) == len(table.active):
         raise CatalogError(
             f"all {len(gone)} sources are missing, {table.url(int(gone[0]))} among them, which looks like an outage "
@@ -194,7 +190,7 @@ def check_unmet(table: FileTable, result: AppendResult, patterns: Sequence[str],
     named = (url for url in newest_first if any(urls.is_under(url, one) or _matches(url, one) for one in patterns))
     suspects = dict.fromkeys([*islice(named, _MOST_STAMPS), *filter(urls.is_local, table.urls(files[:_MOST_STAMPS]))])
     stamps = storage.stamps(sorted(suspects))
-    gone = [url for url, stamp in stamps.items() if isinstance(stamp, _GONE)]
+    gone = [url for url, stamp in stamps.items() if isinstance(stamp, GONE)]
     if gone:
         how_many = count(len(gone), "held file")
         if len(suspects) >= _MOST_STAMPS:
@@ -203,7 +199,7 @@ def check_unmet(table: FileTable, result: AppendResult, patterns: Sequence[str],
         result.notices.append(
             redact(f"{how_many} {'is' if len(gone) == 1 else 'are'} gone: {listed(gone, 3)}. {way_out}")
         )
-    unlisted = [url for url, stamp in stamps.items() if not isinstance(stamp, _GONE) and "/." not in url]
+    unlisted = [url for url, stamp in stamps.items() if not isinstance(stamp, GONE) and "/." not in url]
     for pattern in patterns:
         lacking = [url for url in unlisted if _matches(url, pattern)]
         if lacking and urls.is_http(urls.without_caches(pattern)):

@@ -119,14 +119,15 @@ catalog = together(click.argument("catalog"), access)
 chunk_lengths = click.option(
     "--chunks", multiple=True, metavar="DIM=LENGTH", callback=lengths, help="-1 is the whole dimension."
 )
+allow = click.option(
+    "--allow",
+    multiple=True,
+    metavar="PREFIX",
+    callback=lambda ctx, param, values: list(values) or None,
+    help="Where remote references may point, besides their own bucket or host.",
+)
 reaching = together(
-    click.option(
-        "--allow",
-        multiple=True,
-        metavar="PREFIX",
-        callback=lambda ctx, param, values: list(values) or None,
-        help="Where remote references may point, besides their own bucket or host.",
-    ),
+    allow,
     click.option(
         "--remap", multiple=True, metavar="OLD=NEW", callback=_prefixes, help="Reach the data under another prefix."
     ),

@@ -53,11 +53,12 @@ def _commit_text(commit: "Commit") -> str:
 @click.command()
 @flags.catalog
 @click.option("--deep", is_flag=True, help="Also check each checksum, and decode every chunk.")
+@flags.allow
 @flags.as_json
-def verify(catalog: str, deep: bool, as_json: bool, **access: Any) -> None:
+def verify(catalog: str, deep: bool, allow: Any, as_json: bool, **access: Any) -> None:
     """Check that every source is still as recorded. Exits with 1 if one is not."""
     with progress_bar("file") as progress:
-        result = vr.Catalog(catalog, **access).verify(deep=deep, progress=progress)
+        result = vr.Catalog(catalog, **access).verify(deep=deep, allow=allow, progress=progress)
     lines = [
         *map(str, result.problems.values()),
         *(f"{url} has a new stamp; append it again" for url in result.restamped),
@@ -73,10 +74,14 @@ def verify(catalog: str, deep: bool, as_json: bool, **access: Any) -> None:
 @click.option("--every", metavar="SPACING", help="Of the releases, such as 6h; by default the usual one.")
 @click.option("--max-age", metavar="DURATION", help="The longest that the newest label may lie in the past.")
 @click.option("--since", metavar="LABEL|DURATION", help="Look only from this label on, or so far back from the newest.")
+@flags.allow
 @flags.as_json
-def status(catalog: str, every: Any, max_age: Any, since: Any, as_json: bool, **access: Any) -> None:
-    """Show the recent releases against their fields. Exits with 1 if one is late, missing, incomplete or gone."""
-    result = vr.Catalog(catalog, **access).status(every=every, max_age=max_age, since=since)
+def status(catalog: str, every: Any, max_age: Any, since: Any, allow: Any, as_json: bool, **access: Any) -> None:
+    """Show the recent releases against their fields.
+
+    Exits with 1 if one is late, missing or incomplete, or if a file is gone or has changed.
+    """
+    result = vr.Catalog(catalog, **access).status(every=every, max_age=max_age, since=since, allow=allow)
     report(result.to_dict(), lambda: str(result), as_json=as_json)
     if not result.ok:
         raise click.exceptions.Exit(1)

@@ -237,3 +237,9 @@ def _narrow(column: Ints | None) -> tuple[int, bytes]:
     largest = abs(column.item()) if len(column) == 1 else int(np.abs(column).max())
     width = 1 if largest < 1 << 7 else 2 if largest < 1 << 15 else 4 if largest < 1 << 31 else 8
     return width, column.astype(_INTEGERS[width]).tobytes()
+
+
+def written_pattern(data: bytes) -> bytes:
+    """Return the parts of a chunk table's bytes that say which chunks are written: their count, and the gaps."""
+    rows, _, _, width, *_ = _HEADER.unpack_from(data)
+    return data[:8] + data[_HEADER.size : _HEADER.size + rows * width]

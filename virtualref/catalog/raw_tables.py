@@ -7,7 +7,7 @@ import numpy as np
 from virtualref.catalog.blobs import positions, table_in
 from virtualref.catalog.packs import GROUP_ROWS
 from virtualref.catalog.table import PackedTable
-from virtualref.model.chunks import _HEADER, Ints, grouped
+from virtualref.model.chunks import Ints, grouped, written_pattern
 
 
 def chunk_patterns(table: PackedTable, files: Ints, paths: Sequence[str]) -> dict[str, Ints]:
@@ -19,21 +19,18 @@ def chunk_patterns(table: PackedTable, files: Ints, paths: Sequence[str]) -> dic
     numbers: dict[bytes, int] = {}
     for batch in _batches(files):
         for members, path, tables in _chunk_tables(table, batch, paths):
-            patterns[path][batch[members]] = [numbers.setdefault(_pattern(data), len(numbers)) for data in tables]
+            patterns[path][batch[members]] = [
+                numbers.setdefault(written_pattern(data), len(numbers)) for data in tables
+            ]
     return patterns
 
 
 def tables_and_encodings(table: PackedTable, files: Ints, path: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the bytes of a variable's chunk table in each file, and the key of its encoding there."""
     tables = np.empty(len(files), object)
-    keys = np.empty(len(files), object)
     for members, _, some in _chunk_tables(table, files, [path]):
         tables[members] = np.array(some, object)
-    codes, lines = table._encoding_lines
-    for number, members in grouped(table.schemas[files]):
-        line = positions(table.schema(number))[path][0]
-        keys[members] = [lines[code][line] for code in codes[files[members]].tolist()]
-    return tables, keys
+    return tables, table.encoding_keys(files, path)
 
 
 def _batches(files: Ints) -> Iterator[Ints]:
@@ -44,19 +41,9 @@ def _chunk_tables(table: PackedTable, files: Ints, paths: Sequence[str]) -> Iter
     """Yield, for each schema and variable, the positions of its files among `files`, its path and its chunk tables."""
     groups = [(table.schema(number), members) for number, members in grouped(table.schemas[files])]
     homes = {schema.variables[path].home for schema, _ in groups for path in paths if path in schema.variables}
-    in_ledger = sorted(homes - {"tables"})
-    *columns, tables = table._values(files, in_ledger or ["id"], tables="tables" in homes)
-    bundles = {**dict(zip(in_ledger, columns, strict=False)), "tables": tables}
-    if "common" in homes:
-        bundles["common"] = [table._blobs[number] for number in bundles["common"]]
+    bundles = table.bundles(files, homes)
     for schema, members in groups:
         for path in schema.variables.keys() & paths:
             by_file = bundles[schema.variables[path].home]
             slot = positions(schema)[path][1]
             yield members, path, [table_in(by_file[member], slot) for member in members.tolist()]
-
-
-def _pattern(data: bytes) -> bytes:
-    """Return the parts of a chunk table's bytes that say which chunks are written: their count, and the gaps."""
-    rows, _, _, width, *_ = _HEADER.unpack_from(data)
-    return data[:8] + data[_HEADER.size : _HEADER.size + rows * width]
