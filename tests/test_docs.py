@@ -16,7 +16,7 @@ from tests.support import grib, recipes, stock
 from virtualref.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\s*)?^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -62,7 +62,7 @@ def test_examples_run(example, tmp_path):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    assert page.name == "README.md" or page.relative_to(ROOT).as_posix() in PAGES[0].read_text()
 
 
 def test_the_reference_has_every_name_and_flag():
