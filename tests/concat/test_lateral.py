@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
+import xarray as xr
 
 import virtualref as vr
 from tests.support.small import editing, values, write
@@ -32,6 +34,16 @@ def grouped(day, lat=(50, 51), *, y=(0, 1), spelling="/geo/lat", parallel=30.0):
     return f"{day}.nc"
 
 
+def as_zarr(path):
+    store = path.replace(".nc", ".zarr")
+    with netCDF4.Dataset(path) as file:
+        groups = ["/", *file.groups]
+    for group in groups:
+        with xr.open_dataset(path, group=group, decode_cf=False) as dataset:
+            dataset.to_zarr(store, group=group, mode="a", consolidated=False)
+    return store
+
+
 @pytest.mark.parametrize("spelling", ["/geo/lat", "../geo/lat"])
 def test_a_static_coordinate_must_be_equal(spelling):
     catalog = vr.Catalog("c.vref")
@@ -51,6 +63,8 @@ def test_a_static_coordinate_must_be_equal(spelling):
     [
         vr.scan,
         lambda path: vr.scan(path, group="data"),
+        lambda path: vr.scan(path).to_dict(),
+        as_zarr,
         lambda path: vr.combine([path], **SETTINGS),
     ],
 )

@@ -16,6 +16,7 @@ from virtualref.errors import CombineError
 from virtualref.formats.annotate import SMALL_BYTES
 from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.formats.imported import IMPORTED, fingerprint
+from virtualref.formats.lateral import paths_named_in
 from virtualref.kerchunk.attributes import as_scanned
 from virtualref.kerchunk.imported import INLINE_URL, Imported, places_of, seen_stamp
 from virtualref.kerchunk.slabs import Slab, find_slabs, varying_dims
@@ -34,7 +35,9 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Labell
     group = ""
     if settings.group and settings.group not in imported.groups:  # an export of one group has lost its name
         group, settings = settings.group, replace(settings, group=None)
-    imported = imported.only([path for path, one in imported.arrays.items() if _is_wanted(path, one, settings)])
+    named = paths_named_in(settings.group or "", imported.arrays)
+    wanted = [path for path, array in imported.arrays.items() if _is_wanted(path, array, settings, named)]
+    imported = imported.only(wanted)
     files = list(_Splitter(imported, settings.dims, reader).files())
     scans = []
     for slab, part in files:
@@ -169,15 +172,15 @@ def _lengths(imported: Imported, dims: Sequence[str]) -> dict[str, int]:
     return lengths
 
 
-def _is_wanted(path: str, array: StoredArray, settings: Settings) -> bool:
-    """Whether an array is in the group, or above it, where labels may be; and is not dropped.
+def _is_wanted(path: str, array: StoredArray, settings: Settings, named: set[str]) -> bool:
+    """Whether an array is in the group, or above it, where labels may be, or is `named` by it; and is not dropped.
 
     A dropped coordinate still says which way round a file lies.
     """
     parent, group = (f"{name}/".lstrip("/") for name in (split_path(path)[0], settings.group or ""))
     dropped = any(is_named(name, settings.drop_variables) for name in (path, path.removeprefix(group)))
     orients = is_index(path, array) and array.is_by_value and array.dims[0] not in settings.dims
-    return (parent.startswith(group) or group.startswith(parent)) and (orients or not dropped)
+    return (parent.startswith(group) or group.startswith(parent) or path in named) and (orients or not dropped)
 
 
 def _is_scattered(slab: Slab, dim: str) -> bool:

@@ -3,10 +3,12 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from virtualref.errors import Unsupported
 from virtualref.formats import npy
 from virtualref.formats.format import MAX_INLINE_BYTES, Format, OpenFile
+from virtualref.formats.lateral import paths_named_in
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.formats.zarr.tables import chunk_table
 from virtualref.formats.zarr.tree import Node, damaged, read_nodes, read_objects
@@ -22,6 +24,7 @@ def _scan(opened: OpenFile) -> Scan:
     arrays: dict[str, StoredArray] = {}
     skipped: dict[str, str] = {}
     lengths: dict[str, dict[str, int]] = defaultdict(dict)  # of each group's dimensions
+    unwanted: dict[str, Node] = {}
     for node in read_nodes(opened):
         path = node.path or npy.NAME  # a store that is one bare array is named like a .npy file's
         try:
@@ -31,9 +34,17 @@ def _scan(opened: OpenFile) -> Scan:
                 metadata = _array_metadata(node)
                 dims = _dims(node, metadata, lengths[split_path(path)[0]])
                 arrays[path] = _stored_array(opened, node, path, dims, metadata)
+            else:
+                unwanted[path] = node
         except Unsupported as reason:
             skipped[path] = str(reason)
-    return Scan(arrays, groups, skipped)
+    lateral = {}
+    for path in sorted(paths_named_in(opened.group, arrays) & unwanted.keys()):
+        with suppress(Unsupported):
+            metadata = _array_metadata(unwanted[path])
+            dims = _dims(unwanted[path], metadata, {})
+            lateral[path] = _stored_array(opened, unwanted[path], path, dims, metadata)
+    return Scan(arrays, groups, skipped, hidden=lateral)
 
 
 def _group_attrs(node: Node) -> Mapping[str, object]:
