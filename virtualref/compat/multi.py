@@ -19,6 +19,7 @@ from virtualref.kerchunk.files import read_references
 from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.importer import Importer, Stored, importing
 from virtualref.kerchunk.slabs import varying_dims
+from virtualref.model.stamped_refs import StampedRefs, stamps_in
 from virtualref.model.stored import is_named
 from virtualref.storage import Options, Storage, urls
 
@@ -122,10 +123,12 @@ class MultiZarrToZarr:
     def translate(self, filename: urls.PathLike | None = None, storage_options: Options = None) -> Any:
         """The combined references, which are also written as JSON if there is a `filename`."""
         combined = self._combined()
-        refs = inlined(combined.to_dict()["refs"], self.inline, self._data)
+        exported = combined.to_dict()
+        refs = inlined(exported["refs"], self.inline, self._data)
         if self.postprocess is not None:
             changed = self.postprocess(refs)
             refs = as_json(refs if changed is None else changed)
+        refs = StampedRefs(refs, stamps_in(exported))
         document = {"version": 1, "refs": refs}
         if filename is not None:
             write_references(*combined._output(filename, storage_options or {}), document)

@@ -18,6 +18,7 @@ from virtualref.errors import UsageError, check_choice, redact
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope, Stamp
+from virtualref.model.stamped_refs import StampedRefs, stamps_in
 from virtualref.storage import Options, Storage, urls
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
@@ -75,7 +76,8 @@ class SingleHdf5ToZarr:
         references = References(FileContent(self._storage, scan_file(self._url, self._storage, options)))
         for path, reason in references.skipped.items() if self.error == "warn" else ():
             warnings.warn(f"{path!r} of {redact(self._url)} is left out, since {reason}", stacklevel=2)
-        refs = inlined(references.to_dict(zarr_format=2)["refs"], self.inline, self._storage)
+        exported = references.to_dict(zarr_format=2)
+        refs = inlined(exported["refs"], self.inline, self._storage)
         by_codec = [
             key.removesuffix("/.zarray") for key in refs if key.endswith("/.zarray") and WHOLE_FILE in refs[key]
         ]
@@ -84,7 +86,8 @@ class SingleHdf5ToZarr:
                 f"unsupported_inline_threshold cannot be honoured: {by_codec[0]!r} of {self._url} is read through "
                 "the whole-file codec, and is not inlined. Leave the option out."
             )
-        result = deliver(_under(self._group, refs), self.out)
+        stamps = {} if isinstance(self._storage, _OpenFile) else stamps_in(exported)  # an open file has no real stamp
+        result = deliver(StampedRefs(_under(self._group, refs), stamps), self.out)
         return result["refs"] if self.spec == 0 and isinstance(result, dict) else result
 
     def close(self) -> None:

@@ -26,15 +26,15 @@ _OTHER_FILES = 4  # how many more files are scanned, to learn whether they all d
 _NO_ROWS = np.empty(0, np.int64)
 
 
-def with_doubts(imported: Imported) -> Imported:
+def with_doubts(imported: Imported, *, check_packing: bool) -> Imported:
     """Give each file that must be checked a stamp that it cannot have, so that its first read calls `FileCheck`.
 
-    That is each file that is not known to be older than the references. It is also each file of a packed array that
-    spans several, because Kerchunk gives such an array the scale and the offset of its first file.
+    That is each file that is not known to be older than the references. With `check_packing` it is also each file of a
+    packed array that spans several, because Kerchunk gives such an array the scale and the offset of its first file.
     """
     doubted = {place for place, age in enumerate(imported.ages) if age != Age.OLDER}
     for path, array in imported.arrays.items():
-        if array.layout.encoding.has(*decoding.SCALING) and path not in imported.irregular:
+        if check_packing and array.layout.encoding.has(*decoding.SCALING) and path not in imported.irregular:
             places = imported.places(path)
             doubted |= places if len(places) > 1 else set()
     sources = [unchecked(source) if place in doubted else source for place, source in enumerate(imported.sources)]

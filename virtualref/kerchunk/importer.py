@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.errors import ReadError, ScanError, Unsupported, explain
 from virtualref.formats.annotate import inlined, with_roles
-from virtualref.formats.comparison.verdicts import age_of
+from virtualref.formats.comparison.verdicts import Age, age_of
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
@@ -22,6 +22,7 @@ from virtualref.kerchunk.tree import Tree, parse_tree
 from virtualref.kerchunk.whole_files import with_byte_ranges
 from virtualref.model.chunks import INLINE, ChunkTable
 from virtualref.model.source import Source, Stamp
+from virtualref.model.stamped_refs import stamps_in
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
@@ -54,10 +55,12 @@ class Importer:
     def __init__(self, origin: str, locate: Locate, storage: Storage) -> None:
         self._origin, self._locate, self._storage = origin, locate, storage
         self._numbering: Numbering = {}
+        self._exported: Mapping[str, Stamp] = {}  # by URL, the stamps that an export of our own has found
 
     def from_document(self, document: Any, written: float | None = None) -> Imported:
         """Import JSON data of version 0 or 1, which was `written` at that time if that is known."""
         with importing(self._origin):
+            self._exported = stamps_in(document)
             tree = parse_tree(flatten(document), self._fetch)
             return self._finish(
                 tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering), written
@@ -103,8 +106,13 @@ class Importer:
         arrays |= {path: replace(arrays[path], table=ChunkTable.build()) for path in irregular}
         imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
         imported = _inlining_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
-        ages = tuple(age_of(source.url, source.stamp, written) for source in sources)
-        return with_doubts(replace(imported, ages=ages))
+        ages = tuple(self._age_of(source, written) for source in sources)
+        return with_doubts(replace(imported, ages=ages), check_packing=not self._exported)
+
+    def _age_of(self, source: Source, written: float | None) -> Age:
+        if source.url not in self._exported:
+            return age_of(source.url, source.stamp, written)
+        return Age.OLDER if source.stamp == self._exported[source.url] else Age.NEWER
 
     def _stored(
         self, path: str, dims: tuple[str, ...], item: Described, table: ChunkTable, sources: tuple[Source, ...]
