@@ -314,3 +314,13 @@ def test_compat_refuses_an_input_that_is_out_of_date():
         file["a"].attrs["scale_factor"] = 3.0
     with pytest.raises(vr.StaleSourceError, match=r"1\.nc.*scale_factor"):
         MultiZarrToZarr(inputs, concat_dims="time").translate()
+
+
+def test_a_dict_of_our_own_keeps_what_the_settings_gave_until_a_file_changes():
+    paths = [day(number, name=f"2031010{number + 1}.nc") for number in range(2)]
+    references = vr.combine(paths, dim="time", label="name:%Y%m%d", set_attrs={"a": {"units": "C"}})
+    exported = references.to_dict()
+    xr.testing.assert_equal(vr.load(exported).to_xarray(), references.to_xarray())
+    day(1, name=paths[1], order="ba")
+    with pytest.raises(vr.StaleSourceError, match=r"20310102\.nc is newer"):
+        vr.load(exported).to_xarray().load()

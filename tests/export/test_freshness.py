@@ -83,3 +83,17 @@ def test_a_mirror_that_differs_is_refused(tmp_path, catalog, http):
     release_file(tmp_path / "mirror", 1, seed=1)
     with pytest.raises(vr.StaleSourceError, match=r"mirror/fc_001\.nc"):
         catalog.load(remap={tmp_path / "data": f"{http.url}/mirror"}).to_dict()
+
+
+def test_a_file_is_also_checked_where_it_was_before_remapping(tmp_path, catalog, http):
+    http.fault = lambda method, path: 404
+    change(tmp_path)
+    with pytest.raises(vr.StaleSourceError, match=r"data/fc_001\.nc"):
+        catalog.load(remap={tmp_path: http.url})[["t2m"]].to_dict()
+
+
+def test_loaded_references_can_be_remapped_for_the_reader(tmp_path, paths, http):
+    http.fault = lambda method, path: 401
+    exported = vr.load(vr.combine(paths).to_dict(), remap={tmp_path: http.url}).to_dict()
+    http.fault = lambda method, path: None
+    xr.testing.assert_identical(stock.open_dataset(exported, options=OVER_HTTP), concatenated(paths))

@@ -59,7 +59,7 @@ class Checks:
         try:
             datasets = route(references, groups, self.folder)
         except vr.ExportError:
-            assert route in routes.EXPORTS
+            assert routes.may_refuse(route, references)
             route, datasets = routes.engine, routes.engine(references, groups, self.folder)
         self.tally[route.__name__] += 1
         labels = {} if model.by_index else {"time": [self.label_of(day) for day in model.labels()]}
@@ -114,7 +114,7 @@ class Checks:
         try:
             found = route(view, [group], self.folder)[group]
         except vr.ExportError:
-            assert route in routes.EXPORTS
+            assert routes.may_refuse(route, view)
             return
         self.tally["view"] += 1
         xr.testing.assert_equal(found.load(), expected)

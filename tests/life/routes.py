@@ -48,14 +48,14 @@ def store(references, groups, folder):
 
 
 def copy(references, groups, folder):
-    """Each run brings the same copy up to date."""
-    references.materialize(folder / "copy.zarr", chunks=_chunks(references))
+    """Each run brings the same copy up to date, to whichever version or view, and after files were deleted."""
+    references.materialize(folder / "copy.zarr", chunks=_chunks(references), allow_loss=True)
     return _zarr(folder / "copy.zarr", groups)
 
 
 def netcdf(references, groups, folder):
     """The netCDF C library reads it."""
-    references.to_netcdf(folder / "copy.netcdf")
+    references.to_netcdf(folder / "copy.netcdf", allow_loss=True)
     return {group: xr.load_dataset(folder / "copy.netcdf", engine="netcdf4", group=group or None) for group in groups}
 
 
@@ -114,6 +114,12 @@ EXPORTS = [kerchunk, imported, icechunk]  # these may refuse
 STOCK = [kerchunk, icechunk]  # these are set up for files on a disk
 VIEW_ROUTES = [dask, dask_by_file, pickled, store, copy, netcdf, *EXPORTS]
 ROUTES = [engine, engine, engine, engine, combined_again, *VIEW_ROUTES]
+
+
+def may_refuse(route, references):
+    """Tell whether a route may raise ExportError. No copy mirrors a tree that the engine refuses."""
+    is_refused_tree = any(array.not_in_tree for array in references.root.all_arrays().values())
+    return route in EXPORTS or (route in (store, copy, netcdf) and is_refused_tree)
 
 
 def selection(random, sizes):

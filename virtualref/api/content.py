@@ -3,7 +3,7 @@
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False)
 class Content(ABC):
     storage: Storage  # of the data
+    remap: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)  # pairs of an old prefix and a new one
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -119,7 +120,8 @@ class Content(ABC):
 
     @cached_property
     def readable(self) -> Readable:
-        return Readable(self.root, self.reader, self.storage, Rescanner(self.storage, self.reader, self.by_file))
+        scanned = Rescanner(self.storage, self.reader, self.by_file)
+        return Readable(self.root, self.reader, self.storage, scanned, remap=self.remap)
 
     @cached_property
     def viewed(self) -> Viewed:
@@ -130,7 +132,7 @@ class Content(ABC):
 
     def viewing(self, view: View) -> "Content":
         """`view` was made from `viewed`."""
-        return ViewContent(self.storage, self, view)
+        return ViewContent(self.storage, self, view, remap=self.remap)
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,11 +65,15 @@ def load_content(
     _check_no_version(url, version)
     if found is None:
         return FileContent(data, scan_file(url, data, ScanOptions()))
-    return ImportedContent(data, Importer(url, access.locate, data).from_stored(found, own))
+    return ImportedContent(
+        data, Importer(url, access.locate, data).from_stored(found, own), remap=tuple(access.remap.items())
+    )
 
 
 def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> Content:
-    return ImportedContent(data, Importer(access.origin, access.locate, data).from_document(document))
+    return ImportedContent(
+        data, Importer(access.origin, access.locate, data).from_document(document), remap=tuple(access.remap.items())
+    )
 
 
 def _check_no_version(name: object, version: int | None) -> None:
@@ -82,7 +86,7 @@ def open_catalog(store: CatalogStore, number: int | None, access: Access, data: 
     if access.prefixes is not None:
         access.check(table.urls(table.active))
     pinned = _Pinned(store.url, version.version, version.commit, tuple(access.remap.items()), store)
-    return CombinedContent(data, table, store.url, pinned)
+    return CombinedContent(data, table, store.url, pinned, remap=pinned.remap)
 
 
 @dataclass(frozen=True)

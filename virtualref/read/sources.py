@@ -89,12 +89,19 @@ class Fetcher:
             return self._read(source.url, ranges, gap, partial(self._compare, source, stamp))
         buffers: Buffers = [b""] * len(ranges)
         located, numbers = table.locate(source, rows), np.arange(len(ranges))
+        restamped = None
         for place, members in located:
             own = [ranges[number] for number in numbers[members]]
             inline = (memoryview(table.inline)[start:stop] for start, stop in own)
-            fetched = self._fetch(place, self.expected(place, source, stamp), own, gap) if place else inline
+            try:
+                fetched = self._fetch(place, self.expected(place, source, stamp), own, gap) if place else inline
+            except Restamped as error:  # the other files are checked too, so that the read starts again only once
+                restamped = error
+                continue
             for number, buffer in zip(numbers[members], fetched, strict=True):
                 buffers[number] = buffer
+        if restamped is not None:
+            raise restamped
         if table.sources(source) == (source,) and not any(place for place, _ in located) and not self._watch_of(source):
             self.check(source, stamp)  # unwritten or inline, but only for as long as the file is unchanged
         return buffers
