@@ -187,12 +187,19 @@ def test_a_missing_file_is_forgotten_and_not_banned(catalog, label):
     assert not catalog.append("*.nc").changes()
 
 
-def test_decisions_outlast_new_settings(catalog):
-    expected = decided(catalog, "correction")
-    catalog.configure(rename={"v": "w"}, set_attrs={"w": {"units": "K"}})
-    add_attribute("month.nc")
+@pytest.mark.parametrize("is_touched", [False, True])
+@pytest.mark.parametrize("decision", DECISIONS)
+def test_decisions_go_by_the_same_values_under_new_settings(catalog, decision, is_touched):
+    expected = decided(catalog, decision)
+    catalog.configure(rename={"v": "w"}, set_attrs={"w": {"add_offset": 100.0}})
+    for change in [touch, add_attribute] if is_touched else [add_attribute]:
+        change("month.nc")
+        cron(catalog)
+        assert values(catalog, "w") == [value + 100 for value in expected]
+    catalog.configure(set_attrs=None)
+    deliver("month.nc", [0, 1, 2], [0, 11, 2])
     cron(catalog)
-    assert values(catalog, "w") == expected
+    assert values(catalog, "w") == [0, 11, 2, 9]
 
 
 def test_a_zarr_store_is_known_by_its_contents(here):

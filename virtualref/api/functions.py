@@ -13,7 +13,8 @@ from virtualref.api.loading import load_content
 from virtualref.api.references import References
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.phony import PhonyNames
-from virtualref.concat.append.run import Scanner, append
+from virtualref.concat.append.run import append
+from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.append.sources import Found, resolve
 from virtualref.concat.diff import Drift, changes_between, guess_settings
 from virtualref.concat.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names

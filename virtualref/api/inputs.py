@@ -14,7 +14,8 @@ from virtualref.api.trust import Access
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.imported_records import imported_files
 from virtualref.concat.append.imports import Import
-from virtualref.concat.append.run import Scanner, append
+from virtualref.concat.append.run import append
+from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.append.sources import Found
 from virtualref.concat.configure import Rescans, configure
 from virtualref.concat.mentions import Mention
@@ -120,6 +121,8 @@ class Inputs:
             rules |= {dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule}
             dims, functions = parse_names(settings.dims + other.dims), {**other.functions, **settings.functions}
             added = {name: other[name] for name in (*LISTS, "tolerance", *(STEPS if len(steps) == 1 else ()))}
+            if other.prefer and not settings.prefer:
+                added["prefer"] = other.prefer
             if other.on_unsupported == "skip" and not given.get("on_unsupported"):
                 added["on_unsupported"] = "skip"
             settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions)

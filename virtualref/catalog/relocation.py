@@ -8,8 +8,8 @@ import numpy as np
 from virtualref.catalog.store import Update
 from virtualref.catalog.table import PackedTable
 from virtualref.catalog.upkeep import unreadable
+from virtualref.concat.append.decisions import to_look_at_again
 from virtualref.concat.append.identity import overwritten
-from virtualref.concat.decisions import to_look_at_again
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable
 from virtualref.errors import CatalogError, ReadError, UsageError

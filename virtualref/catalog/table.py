@@ -353,6 +353,9 @@ class PackedTable(FileTable):
         segments = (*self.segments, segment) if len(segment) or segment.blobs else self.segments
         return replace(self, segments=segments, template_blob=[*self._blobs, *segment.blobs].index(pinned))
 
+    def with_settings(self, settings: Settings) -> Self:
+        return replace(self, settings=settings)
+
     def compacted(self) -> Self:
         """Merge the last segments so that sizes fall geometrically: few segments, and each row rewritten rarely."""
         kept = len(self.segments) - 1

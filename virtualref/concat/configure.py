@@ -9,6 +9,7 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.convert import to_records
+from virtualref.concat.append.decisions import Decider
 from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.append.rescan import with_recorded_labels
 from virtualref.concat.append.returning import new_names
@@ -24,7 +25,6 @@ from virtualref.concat.checks.fit import lossy, misfits, place, unlike_labels
 from virtualref.concat.checks.losses import find_losses
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.conflicts import check_no_new_conflict, settle
-from virtualref.concat.decisions import Decider
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import by_cause, for_all

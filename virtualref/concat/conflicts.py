@@ -17,10 +17,9 @@ from virtualref.concat.cells import Region, Removal
 from virtualref.concat.checks.compare import Comparer
 from virtualref.concat.claims import Candidate, Standing
 from virtualref.concat.conflict_advice import place_of
-from virtualref.concat.hashing import UNREAD
 from virtualref.concat.overlaps import Block, find_overlaps, why_unequal
 from virtualref.concat.placement import Placement
-from virtualref.concat.records import Decision, FileRecord, State
+from virtualref.concat.records import UNREAD, Decision, FileRecord, State
 from virtualref.concat.table import FileTable
 from virtualref.concat.verdicts import Judge
 from virtualref.concat.winners import ConflictPolicy

@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from virtualref.concat.append.decisions import Decider, forgotten, with_decisions
 from virtualref.concat.append.rescan import rescan
 from virtualref.concat.append.returning import Returning
 from virtualref.concat.append.shown_attributes import refresh_attributes
@@ -13,7 +14,6 @@ from virtualref.concat.append.stepping_in import step_in
 from virtualref.concat.cells import Removal
 from virtualref.concat.checks.losses import find_losses
 from virtualref.concat.checks.tolerance import outside_tolerance
-from virtualref.concat.decisions import Decider, forgotten, with_decisions
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.refusals import leave_out
 from virtualref.concat.table import FileTable, Table
@@ -44,7 +44,7 @@ def drop_labels(table: Table, records: Sequence[FileRecord], storage: Storage) -
     changed = _changed(records, storage)
     unreadable = [record for record in records if record.id in changed or table.states[record.id] != State.ACTIVE]
     present = rescan(table, unreadable, storage, changed_too=True)
-    decider = Decider(table, reader_for(storage))
+    decider = Decider(table, storage)
     hashed = [_hashed(decider, table, record, present.get(record.id)) for record in records]
     return _finished(table, hashed, _active_urls(table, records), [], storage)
 
@@ -56,7 +56,7 @@ def drop_files(table: Table, files: Ints, storage: Storage) -> Dropped[Table]:
     records = [record for record in known if record.id in changed or _without_file(record) is not record]
     unreadable = [record for record in records if record.id in changed or record.state != State.ACTIVE]
     present = rescan(table, unreadable, storage, changed_too=True)
-    decider = Decider(table, reader_for(storage))
+    decider = Decider(table, storage)
     dropped = []
     for old in records:
         new = present.get(old.id)

@@ -19,6 +19,8 @@ from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
 from virtualref.model.stored import Scan, StoredArray
 
+UNREAD = ""  # the digest of values that could not be fetched, as when their file was gone or had changed already
+
 
 class State(IntEnum):
     """Whether a file is part of the dataset, and if not, what took out the last of its cells."""
@@ -34,7 +36,7 @@ class Decision(NamedTuple):
 
     region: Region
     variables: tuple[str, ...]  # their paths
-    digest: str  # of their values; see `concat/hashing.py`
+    digest: str  # of their values; see `append/hashing.py`
     priority: int | None = None  # that the region had when it lost a conflict
 
 

@@ -98,6 +98,9 @@ class FileTable(Protocol):
     def extended(self, records: Sequence[FileRecord], template: Template | None = None) -> Self:
         """With these records added, or in place of those of the same ids."""
 
+    def with_settings(self, settings: Settings) -> Self:
+        """Return the same records under other settings, unchecked."""
+
     def __len__(self) -> int:
         return len(self.states)
 

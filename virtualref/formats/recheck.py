@@ -1,6 +1,5 @@
 """Deciding whether a source with a new stamp is still the file that was scanned, or imported."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from virtualref.errors import MissingFilterError, ReadError, ScanError
@@ -17,12 +16,10 @@ from virtualref.read.stores import STORE
 from virtualref.storage import Storage
 from virtualref.storage.evidence import is_precise, is_too_recent, unmarked, unproven
 
-DigestOf = Callable[[str], str]  # by URL, for imported sources whose digests are worked out only when needed
 
-
-def reader_for(storage: Storage, digests: DigestOf | None = None) -> Reader:
+def reader_for(storage: Storage) -> Reader:
     """Make a reader that goes on after a new stamp if the file can be shown to be the same."""
-    return Reader(storage, recheck=Recheck(storage, digests))
+    return Reader(storage, recheck=Recheck(storage))
 
 
 def check_readable(source: Source) -> None:
@@ -57,16 +54,12 @@ class Recheck:
     """Gives a source's present stamp if it is still the file that was recorded, and otherwise None.
 
     An equal scan does not show that, because other values can lie at the same offsets. It suffices only on the user's
-    word, and for loaded Kerchunk references, which record no values but only where those lie.
+    word.
     """
 
     storage: Storage
-    digests: DigestOf | None = None
 
     def __call__(self, source: Source) -> Stamp | None:
-        if source.format == IMPORTED and self.digests is not None:
-            digest = source.digest or self.digests(source.url)
-            return confirm_imported(source, digest, self.storage) if digest else None
         stamp = self.storage.stamp(source.url)
         if stamp.size != source.stamp.size:
             return None

@@ -9,6 +9,7 @@ from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.records import FileRecord, LabelledScan
 from virtualref.concat.table import FileTable
 from virtualref.errors import ReadError
+from virtualref.formats.imported import IMPORTED
 from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Stamp
 from virtualref.model.stored import Scan
@@ -19,9 +20,12 @@ from virtualref.storage import Storage
 def rescan(
     table: FileTable, records: Sequence[FileRecord], storage: Storage, *, changed_too: bool = False
 ) -> dict[int, FileRecord]:
-    """Return by id a new record of each of these files that can be scanned, and is still the same file."""
+    """Return by id a new record of each of these files that can be scanned, and is still the same file.
+
+    Files that came as Kerchunk references are left out, since a scan lacks the names and labels that those gave.
+    """
     reader = reader_for(storage)
-    stamps = storage.stamps(record.url for record in records if record.url)
+    stamps = storage.stamps(record.url for record in records if record.url and record.source.format != IMPORTED)
     by_url = {}
     wanted: dict[str, Stamp] = {}
     for record in records:

@@ -6,17 +6,22 @@ The file is classified by what has become of it, and `KEEPS` says the rest. docs
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from enum import Enum
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from virtualref.concat.append.decisions import (
+    UNDECIDED,
+    Decider,
+    decision_grid,
+    label_positions,
+    without_other_coordinates,
+)
 from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.cells import HIGHEST_REMOVAL, Cells, Region, Removal, is_live
 from virtualref.concat.claims import Candidate, Claim, Standing, unknown_values
-from virtualref.concat.decisions import UNDECIDED, Decider, decision_grid, label_positions, without_other_coordinates
-from virtualref.concat.hashing import UNREAD
-from virtualref.concat.records import Decision, FileRecord, State
+from virtualref.concat.records import UNREAD, Decision, FileRecord, State
 from virtualref.concat.schema import Schema
 from virtualref.errors import ScanError
 from virtualref.model.chunks import Ints
@@ -126,6 +131,8 @@ class Returning:
         cells = self._cells._replace(priority=np.reshape(np.array(priorities, np.int32), self._cells.priority.shape))
         idle = State.DROPPED if self._old.state == State.ACTIVE else self._old.state
         standing = [decision for decision, is_standing in zip(self._old.decisions, stands, strict=True) if is_standing]
+        if self._old.source.scope != self._new.source.scope:  # they are hashed anew, under the new record's settings
+            standing = []
         record = replace(
             self._new,
             cells=cells,
@@ -187,24 +194,27 @@ class Returning:
         return stands
 
     def _stands(self, decision: Decision, rule: Rule) -> bool:
-        old = self._old.source
-        new = self._new.source
-        is_comparable = old.scope == new.scope
-        if decision.digest != UNREAD:
-            digest = self._decider.digest_of(decision, self._new, self._positions)
+        """Tell whether the values of a decision are the same. Raise a VirtualRefError if nothing can tell."""
+        if decision.digest != UNREAD and self._comparable is not None:
+            digest = self._decider.digest_of(decision, self._comparable, self._positions)
             if digest == UNREAD:
                 raise ScanError(
-                    f"cannot read {new.url} to compare it with the values that were dropped or replaced. "
+                    f"cannot read {self._new.url} to compare it with the values that were dropped or replaced. "
                     "Try again once it is complete and within reach."
                 )
-            if digest == decision.digest or is_comparable:
-                return digest == decision.digest
+            return digest == decision.digest
         if rule == Rule.UNLESS_CHANGED:
             return True
-        has_other_scan = is_comparable and old.digest != new.digest
-        if decision.digest == UNREAD and (old.checksum or old.stamp.size != new.stamp.size or has_other_scan):
+        old = self._old.source
+        new = self._new.source
+        has_other_bytes = old.checksum or old.stamp.size != new.stamp.size
+        if decision.digest == UNREAD and (has_other_bytes or (old.scope == new.scope and old.digest != new.digest)):
             return False  # the file that the decision was about could not be read, and this is another
         raise unknown_values(new.url)
+
+    @cached_property
+    def _comparable(self) -> FileRecord | None:
+        return self._decider.prepared_like(self._old, self._new)
 
 
 def new_names(old: Schema, new: Schema) -> dict[str, str]:

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.concat.align import Align
+from virtualref.concat.append.decisions import to_look_at_again
 from virtualref.concat.append.rescan import rescan
 from virtualref.concat.append.update import Added, add_records
 from virtualref.concat.cells import Region, Removal, is_live
-from virtualref.concat.decisions import to_look_at_again
 from virtualref.concat.overlaps import find_overlaps
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State

@@ -9,6 +9,7 @@ from typing import Generic
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.convert import by_label
+from virtualref.concat.append.decisions import Decider, forgotten
 from virtualref.concat.append.identity import overwritten, possible_moves
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.returning import Change, Returning
@@ -19,7 +20,6 @@ from virtualref.concat.checks.tolerance import outside_tolerance
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.claims import Candidate
 from virtualref.concat.conflicts import Settlement, settle
-from virtualref.concat.decisions import Decider, forgotten
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable, Table
@@ -56,7 +56,7 @@ class Candidates:
 
     def __post_init__(self) -> None:
         self.reader = reader_for(self.storage)
-        self.decider = Decider(self.table, self.reader)
+        self.decider = Decider(self.table, self.storage)
         self._made: dict[tuple[str, int], tuple[Candidate, bool]] = {}
         self._emptied: set[int] = set()
 

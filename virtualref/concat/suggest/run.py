@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from virtualref.concat.append.run import Scanner, append
+from virtualref.concat.append.run import append
+from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.append.sources import Found, resolve
 from virtualref.concat.conflict_advice import Conflict
 from virtualref.concat.labels import show

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from virtualref.concat.align import Align
-from virtualref.concat.records import FileRecord
+from virtualref.concat.records import UNREAD, FileRecord
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
 from virtualref.errors import MissingFilterError, ReadError, StaleSourceError
@@ -26,7 +26,6 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 from virtualref.read.selection import as_array, blocks
 
-UNREAD = ""  # the digest of values that could not be fetched, as when their file was gone or had changed already
 _DAMAGED = b"damaged"  # stands for values that were fetched, but do not decode
 _LARGEST_EXACT_FLOAT = 1 << 53
 

@@ -8,16 +8,22 @@ from itertools import product
 import numpy as np
 
 from virtualref.concat.align import Align
+from virtualref.concat.append.describe import describe
+from virtualref.concat.append.hashing import ValueHasher
 from virtualref.concat.cells import Cells, Region, Removal
-from virtualref.concat.hashing import UNREAD, ValueHasher
-from virtualref.concat.records import Decision, FileRecord
+from virtualref.concat.records import UNREAD, Decision, FileRecord
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable
+from virtualref.errors import VirtualRefError
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.preparation import Preparation
+from virtualref.formats.recheck import reader_for
+from virtualref.formats.scan import scan_file
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import is_index
 from virtualref.model.meaning import ROUNDING
-from virtualref.read import Reader
-from virtualref.storage.evidence import unproven
+from virtualref.storage import Storage
+from virtualref.storage.evidence import unmarked, unproven
 
 MOST_PARTS = 1024  # into which one region is cut. A larger one is a single decision, which falls if any value changes
 UNDECIDED = -1
@@ -59,9 +65,28 @@ def without_other_coordinates(positions: list[Ints], old: FileRecord, new: FileR
 class Decider:
     """Hashes what a record's drops and lost conflicts are about, and later compares a file with those hashes."""
 
-    def __init__(self, table: FileTable, reader: Reader) -> None:
+    def __init__(self, table: FileTable, storage: Storage) -> None:
         self.align = Align(table.settings, table.template)
-        self._hasher = ValueHasher(table.settings, reader)
+        self._table = table
+        self._storage = storage
+        self._reader = reader_for(storage)
+        self._hasher = ValueHasher(table.settings, self._reader)
+
+    def prepared_like(self, old: FileRecord, new: FileRecord) -> FileRecord | None:
+        """Return a file's new record as the settings of its old one would have made it, or None if that fails.
+
+        A record's hashes are of values that were prepared by its own settings, which may have changed since.
+        """
+        if old.source.scope == new.source.scope:
+            return new
+        settings = replace(self._table.settings, drop_variables=(), on_unsupported="skip", steps=Preparation())
+        options = ScanOptions(old.source.scope, "skip", self._table.names())
+        try:
+            scan = scan_file(new.url, self._storage, options)
+            record = describe(scan, new.labels, self._table.with_settings(settings), self._reader)
+        except VirtualRefError:
+            return None
+        return record if unmarked(record.source.stamp) == unmarked(new.source.stamp) else None
 
     def digest_of(self, decision: Decision, record: FileRecord, positions: Sequence[Ints]) -> str | None:
         """Hash a decision's values in a later record, whose `positions` are known. Return None if labels are gone."""
@@ -86,8 +111,8 @@ class Decider:
         removed = list(self._removed(record))
         if not (losses or removed or record.decisions):
             return record
-        present = present or record
-        positions = label_positions(record, present)
+        readable = record if present is None else self.prepared_like(record, present)
+        positions = label_positions(record, present or record)
         wanted = [*losses, *removed]  # a drop is about more than a conflict that was lost there before
         cells, numbers = decision_grid(record.cells.cut_around(item.region for item in wanted), record.decisions)
         decisions = list(record.decisions)
@@ -97,7 +122,7 @@ class Decider:
                 if all(old and old.variables == item.variables and old.digest != UNREAD for old in known):
                     continue
                 decision = item._replace(region=part)
-                digest = (can_read and self.digest_of(decision, present, positions)) or UNREAD
+                digest = (self.digest_of(decision, readable, positions) if readable and can_read else None) or UNREAD
                 if digest != UNREAD or None in known:
                     decisions.append(decision._replace(digest=digest))
         return with_decisions(record, decisions)
