@@ -74,13 +74,15 @@ def test_a_change_on_s3_is_noticed(bucket, s3, change, row):
         variable[row].load()
 
 
-def test_a_cached_chunk_gives_way_to_new_values_of_the_same_size(tmp_path):
+def test_a_cached_chunk_hides_no_new_values_of_the_same_size(tmp_path):
     array = zarr.create_array(tmp_path / "a.zarr", data=VALUES, compressors=zarr.codecs.Crc32cCodec())
     os.utime(tmp_path / "a.zarr/c/0/0", (1e9, 1e9))
     variable = vr.scan(tmp_path / "a.zarr").to_xarray(cache=False)["data"]
     assert variable[0, 0].item() == 1
     array[0, 0] = 11
-    assert variable[0, 0].item() == 11
+    with pytest.raises(vr.StaleSourceError, match="checksum differs"):
+        variable[0, 0].item()
+    assert vr.scan(tmp_path / "a.zarr").to_xarray()["data"][0, 0].item() == 11
 
 
 def test_a_copy_is_still_read_and_a_lost_store_is_not(tmp_path):

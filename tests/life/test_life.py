@@ -44,9 +44,12 @@ def as_if_large(tally):
 def live(folder, seeds, format=None, steps=None):
     """Every other life takes the paths for very many files, and every third has files too large for a checksum."""
     tally = Counter()
-    for number, seed in enumerate(seeds):
-        has_checksums = number % 3 != 1 or format == "grib"  # one that is compressed whole always has one
-        with nullcontext() if number % 2 else as_if_large(tally), pytest.MonkeyPatch.context() as patch:
+    for seed in seeds:
+        has_checksums = seed % 3 != 1 or format == "grib"  # one that is compressed whole always has one
+        with (
+            nullcontext() if (seed + seed // BATCHES) % 2 else as_if_large(tally),
+            pytest.MonkeyPatch.context() as patch,
+        ):
             if not has_checksums:
                 patch.setattr(checksums, "CHEAP_BYTES", 0)
             life = Life(folder / str(seed), seed, format=format, has_checksums=has_checksums)
@@ -144,8 +147,12 @@ FAULTS = {
 }
 
 
-@thorough
-@pytest.mark.parametrize("fault", FAULTS)
+IN_EVERY_RUN = ("after a file is handed back, a stack shifts its packing", "a rewrite undoes drops and corrections")
+
+
+@pytest.mark.parametrize(
+    "fault", [pytest.param(name, marks=() if name in IN_EVERY_RUN else thorough) for name in FAULTS]
+)
 def test_the_lives_of_an_ordinary_run_notice(tmp_path, monkeypatch, fault):
     for patch in FAULTS[fault]:
         monkeypatch.setattr(*patch)
