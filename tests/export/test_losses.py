@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import netCDF4
@@ -98,6 +99,103 @@ def test_a_dropped_file_that_was_overwritten_is_no_source(copy):
     copy.catalog.drop(keep_last=2)
     series("in/0.nc", [0], v=[-1.0])
     copy.assert_refused(r"0\.nc, which has changed")
+
+
+def last_two(copy):
+    return copy.catalog.load().isel(time=slice(-2, None))
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+@pytest.mark.parametrize("first", [13.0, -1.0], ids=["grown", "grown and corrected"])
+def test_a_window_moves_through_a_growing_file(copy, monkeypatch, has_checksums, first):
+    if not has_checksums:
+        monkeypatch.setattr("virtualref.formats.checksums.CHEAP_BYTES", 0)
+    copy.catalog.append(series("in/3.nc", [3, 4], v=[13.0, 14.0]))
+    copy.update(last_two(copy))
+    copy.catalog.append(series("in/3.nc", [3, 4, 5], v=[first, 14.0, 15.0]), on_conflict="replace")
+    copy.update(last_two(copy))
+    assert copy.values() == {4: 14, 5: 15}
+
+
+def test_retention_moves_through_a_growing_file(copy):
+    copy.catalog.append(series("in/2.nc", [2, 3, 4], v=[12.0, 13.0, 14.0]))
+    copy.catalog.drop(keep_last=2)
+    copy.update()
+    assert copy.values() == {3: 13, 4: 14}
+
+
+def test_the_last_record_follows_a_growing_file(copy):
+    copy.path = Path(f"other{copy.path.suffix}")
+    copy.update(vr.scan("in/2.nc").isel(time=-1))
+    copy.update(vr.scan(series("in/2.nc", [2, 3], v=[12.0, 13.0])).isel(time=-1))
+    assert xr.load_dataset(copy.path)["v"].item() == 13
+    copy.assert_refused("2.nc, which has changed", vr.scan(series("in/2.nc", [4], v=[14.0])).isel(time=-1))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda: series("in/0.nc", [-1], v=[10.0]),
+        lambda: series("in/0.nc", [0], v=[np.nan]),
+        lambda: series("in/0.nc", [0], w=[10.0]),
+        lambda: Path("in/0.nc").write_bytes(b""),
+        lambda: os.truncate("in/0.nc", 1000),
+    ],
+    ids=["other label", "missing value", "other variable", "empty", "truncated"],
+)
+def test_a_changed_file_that_lacks_the_values_is_no_source(copy, spoil):
+    spoil()
+    with suppress(vr.ScanError):
+        copy.catalog.append("in/0.nc", on_conflict="replace")
+    copy.assert_refused(r"'v'.*time=0.*0\.nc, which has changed", copy.catalog.load().sel(time=[1, 2]))
+
+
+@pytest.mark.parametrize("name", ["copy.zarr", "copy.nc"])
+@pytest.mark.parametrize("label", [None, "index", r"regex:(\d)\.nc", lambda url: int(url[-4])])
+def test_a_dropped_file_without_a_checksum_may_be_touched(monkeypatch, name, label):
+    def write(run, value):
+        xr.Dataset({"v": ("x", [value, 5.0])}, attrs={"run": run}).to_netcdf(f"{run}.nc")
+
+    def update():
+        references = vr.Catalog("c.vref").load()
+        (references.materialize if name == "copy.zarr" else references.to_netcdf)(name)
+
+    monkeypatch.setattr("virtualref.formats.checksums.CHEAP_BYTES", 0)
+    for number in range(3):
+        write(number, 10.0 + number)
+    catalog = vr.Catalog("c.vref")
+    catalog.append("?.nc", dim="run", label=label)
+    update()
+    catalog.drop(keep_last=1)
+    write(1, -1.0)
+    with pytest.raises(vr.ExportError, match=r"1\.nc, which has changed"):
+        update()
+    write(1, 11.0)
+    os.utime("0.nc", (1e9, 1e9))
+    update()
+    assert xr.load_dataset(name)["v"].values.tolist() == [[12, 5]]
+
+
+def test_the_best_forecast_follows_runs_that_are_being_filled_in(copy):
+    def write(run, steps):
+        start = np.datetime64("2024-01-01", "ns") + np.timedelta64(run, "h")
+        coords = {"time": [start], "step": np.array(steps, "m8[h]").astype("m8[ns]"), "x": [1, 2]}
+        values = [[[100.0 * run + step, -1.0] for step in steps]]
+        xr.Dataset({"v": (("time", "step", "x"), values)}, coords).to_netcdf(f"run{run}.nc")
+
+    def best():
+        return vr.combine("run?.nc", dim=["time", "step"]).forecast().best()
+
+    copy.path = Path(f"other{copy.path.suffix}")
+    write(0, [0, 1, 2, 3])
+    write(1, [0, 1])
+    copy.update(best())
+    write(2, [0])
+    write(1, [0, 2, 3])
+    copy.assert_refused(r"'v'.*02:00.*run1\.nc, which has changed", best())
+    write(1, [0, 1, 2, 3])
+    copy.update(best())
+    assert xr.load_dataset(copy.path, decode_timedelta=True)["v"].sel(x=1).values.tolist() == [0, 100, 200, 102, 103]
 
 
 def test_the_command_takes_the_option(copy):

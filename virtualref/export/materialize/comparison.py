@@ -21,6 +21,8 @@ from virtualref.read import ChunkCache, Reader
 from virtualref.views.xarray import open_group
 
 Groups = Callable[[str], xr.Dataset]  # opens a group lazily, by its path. One that does not exist is empty
+# Tells for each of a copy's values, in a box within a part, whether it is known to exist elsewhere.
+Survives = Callable[[Part, Box, np.ndarray], np.ndarray]
 _BYTES_PER_ELEMENT = 64  # for both values, the copies that decoding makes of them, and the masks
 
 
@@ -55,14 +57,14 @@ class Comparison:
         self._old = old(group).variables[name]
         self._is_label = name in old(group).coords and not self._old.dims
         self._max_elements = max(max_memory // _BYTES_PER_ELEMENT, 1)
-        self._labels = [_find_labels(old, path, str(dim), length) for dim, length in self._old.sizes.items()]
+        self._labels = [find_labels(old, path, str(dim), length) for dim, length in self._old.sizes.items()]
         self._new = new(group).variables.get(name)
         if self._new is not None and set(self._new.dims) != set(self._old.dims):
             self._new = None
         self._positions: list[Ints] = []  # for each old axis and position, the new position or -1
         for (dim, length), labels in zip(self._old.sizes.items(), self._labels, strict=True):
             new_length = 0 if self._new is None else self._new.sizes[dim]
-            new_labels = _find_labels(new, path, str(dim), new_length)
+            new_labels = find_labels(new, path, str(dim), new_length)
             self._positions.append(_match(labels, length, new_labels, new_length))
         self._new_parts = defaultdict(list)
         for parts in new_slabs.values():
@@ -70,8 +72,8 @@ class Comparison:
                 for origin in part.origins:
                     self._new_parts[origin.url].append(part)
 
-    def find_loss(self, parts: Sequence[Part]) -> Loss | None:
-        """Return the first value in some neighbouring parts of the copy that does not survive."""
+    def find_loss(self, parts: Sequence[Part], survives_elsewhere: Survives) -> Loss | None:
+        """Return the first value in some neighbouring parts of the copy that survives neither here nor elsewhere."""
         for box in self._blocks(parts):
             positions = [axis[span.start : span.stop] for axis, span in zip(self._positions, box, strict=True)]
             at_risk = np.zeros([len(span) for span in box], bool)
@@ -80,7 +82,12 @@ class Comparison:
             if not at_risk.any():
                 continue
             values = self._old[tuple(slice(span.start, span.stop) for span in box)].values
-            lost = at_risk & ~pd.isnull(values) & ~self._is_in_dataset(values, positions)
+            lost = np.asarray(at_risk & ~pd.isnull(values) & ~self._is_in_dataset(values, positions))
+            for part in parts:
+                cells = _cells_of(part, box)
+                if lost[cells].any():
+                    shared = tuple(span[cut] for span, cut in zip(box, cells, strict=True))
+                    lost[cells] &= ~survives_elsewhere(part, shared, np.asarray(values[cells]))
             if lost.any():
                 cell = np.unravel_index(np.argmax(lost), lost.shape)
                 holder = next(part for part in parts if _inside(part, box)[cell])
@@ -126,10 +133,7 @@ class Comparison:
         key = {dim: along[mask] for dim, along, mask in zip(self._old.dims, positions, masks, strict=True)}
         new_values = self._new.isel(key).load().transpose(*self._old.dims).values
         shared = np.ix_(*masks)
-        try:
-            is_equal[shared] = values[shared] == new_values
-        except (TypeError, ValueError):  # types that cannot be compared, such as dates of two calendars
-            return is_equal
+        is_equal[shared] = are_equal(values[shared], new_values)
         return is_equal
 
     def _describe(self, cell: Sequence[int]) -> str:
@@ -139,7 +143,15 @@ class Comparison:
         return ", ".join(places)
 
 
-def _find_labels(groups: Groups, path: str, dim: str, length: int) -> pd.Index | None:
+def are_equal(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Compare two arrays of one shape, value by value."""
+    try:
+        return np.asarray(old == new)
+    except (TypeError, ValueError):  # types that cannot be compared, such as dates of two calendars
+        return np.zeros(old.shape, bool)
+
+
+def find_labels(groups: Groups, path: str, dim: str, length: int) -> pd.Index | None:
     """Return the labels of a variable's dimension, from its own group or the nearest one above it."""
     for group in ancestors(path):
         coordinate = groups(group).variables.get(dim)
@@ -163,8 +175,13 @@ def _match(old: pd.Index | None, old_length: int, new: pd.Index | None, new_leng
 
 
 def _inside(part: Part, box: Box) -> np.ndarray:
-    """Tell which cells of a box lie in a part. The part may have a further axis, of characters."""
+    """Tell which cells of a box lie in a part."""
     mask = np.zeros([len(span) for span in box], bool)
-    axes = zip(box, part.start, part.stop, strict=False)
-    mask[tuple(slice(max(start - span.start, 0), max(stop - span.start, 0)) for span, start, stop in axes)] = True
+    mask[_cells_of(part, box)] = True
     return mask
+
+
+def _cells_of(part: Part, box: Box) -> tuple[slice, ...]:
+    """Return the index of a part's cells within a box. The part may have a further axis, of characters."""
+    axes = zip(box, part.start, part.stop, strict=False)
+    return tuple(slice(max(start - span.start, 0), max(stop - span.start, 0)) for span, start, stop in axes)

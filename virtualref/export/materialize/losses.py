@@ -1,5 +1,6 @@
 """The rule that no run deletes values from a copy unless their sources can still be read."""
 
+import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from virtualref.errors import ExportError, ReadError, explain
+from virtualref.export.materialize.changed_files import ChangedFiles, FileSearch, OpenPresentFile
 from virtualref.export.materialize.comparison import Comparison, Groups, Loss, groups_of
 from virtualref.export.materialize.ledger import Slabs
 from virtualref.export.materialize.parts import HIDDEN_QUERY, Origin, Part, recorded_url
@@ -21,6 +23,7 @@ from virtualref.views.readable import Readable
 
 ALLOW_LOSS = "allow_loss=True (--allow-loss)"
 _MOST_NAMESAKES = 8  # files that are tried for one that has moved. Where more share a name, it is no hint
+_CHANGED = "has changed since and cannot be shown to have them still"
 _UNNAMED = Origin(url="", size=0, token="", checksum="", format="")
 
 # By array, the parts that a run would remove from a copy, in groups that lie close together.
@@ -39,6 +42,7 @@ class Replacement:
     url: str
     readable: Readable
     known_urls: Collection[str]  # of all the files that it knows, also those that were dropped or are out of view
+    open_present_file: OpenPresentFile
     slabs: Mapping[str, Slabs]  # by array
     max_memory: int
 
@@ -64,9 +68,11 @@ class Replacement:
         else:
             causes = self._find_unreadable(origins)
         new = groups_of(self.readable.root, self.readable.reader)
+        changed = {origin: self._where_it_was(origin)[0].url for origin, cause in causes.items() if cause == _CHANGED}
+        files = ChangedFiles(changed, self.open_present_file, reader_for(self.readable.storage))
         for path in sorted(removed, key=self._is_coordinate):  # a data variable makes the clearer message
             at_risk = [[part for part in parts if causes.keys() & part.origins] for parts in removed[path]]
-            loss = self._find_loss(path, [parts for parts in at_risk if parts], old, new)
+            loss = self._find_loss(path, [parts for parts in at_risk if parts], old, new, files)
             if loss is not None:
                 origin = next(origin for origin in loss.part.origins if origin in causes)
                 cause = _explain(origin, causes[origin], is_foreign, if_unnamed)
@@ -77,14 +83,18 @@ class Replacement:
         node = dict(self.readable.root.walk()).get(group)
         return node is not None and name in node.arrays and node.arrays[name].role != "data"
 
-    def _find_loss(self, path: str, at_risk: Sequence[Sequence[Part]], old: Groups, new: Groups) -> Loss | None:
+    def _find_loss(
+        self, path: str, at_risk: Sequence[Sequence[Part]], old: Groups, new: Groups, files: ChangedFiles
+    ) -> Loss | None:
         if not at_risk:
             return None
         try:
             with warnings.catch_warnings(action="ignore"):  # of decoding, which are for those who read the values
                 comparison = Comparison(path, old, new, self.slabs.get(path, {}), self.max_memory)
-                return next(filter(None, map(comparison.find_loss, at_risk)), None)
-        except (ReadError, LookupError, ValueError, OverflowError, RuntimeError):
+                search = FileSearch(path, old, files, itertools.chain.from_iterable(at_risk))
+                losses = (comparison.find_loss(parts, search.survives) for parts in at_risk)
+                return next(filter(None, losses), None)
+        except (ReadError, LookupError, TypeError, ValueError, OverflowError, RuntimeError):
             return Loss(at_risk[0][0], place="")  # what cannot be read is not shown to survive
 
     def _refusal(self, path: str, place: str, cause: str) -> ExportError:
@@ -137,7 +147,7 @@ class Replacement:
             elif isinstance(outcomes[0], OSError):
                 causes[origin] = f"cannot be read ({explain(outcomes[0])})"
             else:
-                causes[origin] = "has changed since"
+                causes[origin] = _CHANGED
         return causes
 
     def _where_it_was(self, origin: Origin) -> list[Source]:

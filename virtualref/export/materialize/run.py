@@ -9,6 +9,7 @@ import numpy as np
 
 from virtualref.errors import ExportError, ReadError, UsageError, explain
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
+from virtualref.export.materialize.changed_files import OpenPresentFile
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.ledger import Ledger, slab_key
@@ -65,6 +66,7 @@ def materialize(
     max_memory: int | str,
     progress: Progress | None,
     known_urls: Collection[str],
+    open_present_file: OpenPresentFile,
     allow_loss: bool,
 ) -> Materialized:
     """Write a copy or bring it up to date. `known_urls` has those of the files that left the dataset too."""
@@ -85,7 +87,9 @@ def materialize(
         if not allow_loss:
             slabs = {path: work.ledger.slabs for path, work in works.items()}
             removals = {path: [*work.outdated, *work.surplus] for path, work in works.items()}
-            check_removals(destination, removals, Replacement(url, readable, known_urls, slabs, limit))
+            check_removals(
+                destination, removals, Replacement(url, readable, known_urls, open_present_file, slabs, limit)
+            )
         return _carry_out(readable, destination, works, progress or (lambda done, total: None))
     except OSError as error:
         raise ExportError(

@@ -19,6 +19,7 @@ from numcodecs import Shuffle
 from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.materialize.blocks import tiles
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
+from virtualref.export.materialize.changed_files import OpenPresentFile
 from virtualref.export.materialize.compressors import Compress, Compressor
 from virtualref.export.materialize.ledger import sorted_slabs
 from virtualref.export.materialize.losses import Replacement
@@ -72,6 +73,7 @@ def to_netcdf(
     max_memory: int | str,
     progress: Progress | None,
     known_urls: Collection[str],
+    open_present_file: OpenPresentFile,
     allow_loss: bool,
 ) -> None:
     """Write a netCDF copy. `known_urls` has those of the files that left the dataset too."""
@@ -108,7 +110,7 @@ def to_netcdf(
 
     try:
         if not allow_loss:
-            check_replaceable(Replacement(url, readable, known_urls, slabs, limit), storage)
+            check_replaceable(Replacement(url, readable, known_urls, open_present_file, slabs, limit), storage)
         with _local_file(url, storage) as name:
             with h5netcdf.File(name, "w") as file:
                 _define(file, root, variables, shardings)

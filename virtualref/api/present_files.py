@@ -1,0 +1,63 @@
+"""Opening what a source holds now, with the names and the labels that its dataset would give it."""
+
+from virtualref.api.content import CombinedContent, Content, FileContent, ViewContent
+from virtualref.api.inputs import Inputs
+from virtualref.catalog.table import PackedTable
+from virtualref.errors import UsageError
+from virtualref.export.materialize.changed_files import PresentFile
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.scan import scan_file
+from virtualref.model.source import Scope, Source
+from virtualref.model.virtual import Group
+
+
+def open_present_file(content: Content, url: str) -> PresentFile:
+    """Scan the file at a URL as a source of a dataset. Raise VirtualRefError if that fails."""
+    if isinstance(content, ViewContent):
+        content = content.whole
+    if isinstance(content, CombinedContent):
+        return _open_as_one_of(content, url)
+    recorded = content.scan.source if isinstance(content, FileContent) else None
+    scope = Scope() if recorded is None else recorded.scope
+    scan = scan_file(url, content.storage, ScanOptions(scope, "skip"))
+    return PresentFile(Group.of_scan(scan), is_appended=recorded is not None and _is_same_file(recorded, scan.source))
+
+
+def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
+    """Combine one file by itself under a dataset's settings, so that no drop and no other file hides any of it."""
+    table = content.files
+    settings = table.settings
+    options = settings.scan_options._replace(names=table.names())
+    scan = scan_file(url, content.storage, options)
+    inputs = Inputs([_Scanned(FileContent(content.storage, scan))], content.storage)
+    try:
+        alone = inputs.combined(PackedTable(settings), {}, "error", 1, None)
+    except UsageError:  # its labels come from a function, which a catalog does not store
+        return PresentFile(Group.of_scan(scan), is_appended=False)
+    records = table.records(list(table.find([url]).values()), tables=False)
+    is_appended = any(_is_same_file(record.source, scan.source) for record in records)
+    numbered_dims = {
+        dim
+        for schema in table.active_schemas.values()
+        for dim, label_type in zip(settings.dims, schema.label_types, strict=True)
+        if label_type is None
+    }
+    return PresentFile(alone.root, is_appended, frozenset(numbered_dims))
+
+
+def _is_same_file(recorded: Source, present: Source) -> bool:
+    if recorded.url != present.url:
+        return False
+    if recorded.checksum and present.checksum:
+        return recorded.checksum == present.checksum
+    return recorded.stamp == present.stamp
+
+
+class _Scanned:
+    """A file that has been scanned already, in the form in which `Inputs` takes it."""
+
+    def __init__(self, content: FileContent) -> None:
+        self._content = content
+
+    def _as_content(self) -> Content:
+        return self._content
