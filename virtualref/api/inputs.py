@@ -229,7 +229,7 @@ class Inputs:
             return scan_files(many, storage, options, workers=how.workers, executor=how.executor, progress=how.progress)
 
         options = settings.scan_options._replace(names=table.names())
-        return by_url | Import(imported.origin, settings.dims, options, storage, scan).scans(wanted, ages)
+        return by_url | Import(imported.origin, settings, options, storage, scan).scans(wanted, ages)
 
 
 def _urls_in(files: Sequence[Found]) -> list[str]:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
 from virtualref.api import References, combine, load
 from virtualref.api.content import ImportedContent
 from virtualref.compat.output import Refs, as_json, deliver, inlined, is_parquet
 from virtualref.compat.reshape import with_coordinates, with_variable_name
-from virtualref.compat.selectors import Input, raw_source
+from virtualref.compat.selectors import Input, lacks_units, raw_source
 from virtualref.concat.settings import parse_names
 from virtualref.errors import CombineError, ScanError, UsageError
 from virtualref.export.destinations import write_references
@@ -20,7 +22,7 @@ from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.importer import Importer, Stored, importing
 from virtualref.kerchunk.slabs import varying_dims
 from virtualref.model.stamped_refs import StampedRefs, stamps_in
-from virtualref.model.stored import is_named
+from virtualref.model.stored import StoredArray, is_named
 from virtualref.storage import Options, Storage, urls
 
 Given = urls.PathLike | Mapping[str, Any]
@@ -139,9 +141,9 @@ class MultiZarrToZarr:
     def _combined(self) -> References:
         inputs = list(self._inputs())
         self._check_raw_labels(inputs)
-        parts = [self._reshaped(one) for one in inputs]
-        if self._original is not None:
-            parts.insert(0, self._import(self._original, "original_refs", None))
+        parts = [] if self._original is None else [self._import(self._original, "original_refs", None)]
+        by_dim = {dim: self._coordinates(dim, inputs, parts) for dim in self._dims}
+        parts += [self._reshaped(one, {dim: by_dim[dim][one.index] for dim in self._dims}) for one in inputs]
         dims = parse_names([*self._dims, *(dim for part in parts for dim in varying_dims(part))])
         paths = {path for part in parts for path in part.arrays}
         identical = [
@@ -202,8 +204,26 @@ class MultiZarrToZarr:
                 where = " but ".join(f"{units!r} in {origin}" for units, origin in list(found.items())[:2])
                 raise CombineError(f"cannot take {dim!r} from {path!r}, which is in {where}. Pass 'cf:{path}'.")
 
-    def _reshaped(self, one: Input) -> Imported:
-        coordinates = {dim: one.coordinate(self.coo_map[dim], dim, self.coo_dtypes.get(dim)) for dim in self._dims}
+    def _coordinates(self, dim: str, inputs: Sequence[Input], originals: Sequence[Imported]) -> list[StoredArray]:
+        """Return each input's labels along a dimension. Raise CombineError if their units are in doubt."""
+        selector = self.coo_map[dim]
+        dtype = self.coo_dtypes.get(dim)
+        references = [one.imported for one in inputs]
+        if dtype is None or np.dtype(dtype).kind != "M":  # a cast has replaced the units of the original references
+            references = [*originals, *references]
+        coordinates = [one.coordinate(selector, dim, dtype, references[0]) for one in inputs]
+        units = sorted({str(array.attrs["units"]) for array in coordinates if "units" in array.attrs})
+        if len(units) > 1 and lacks_units(selector, dim) and self._gives_numbers(inputs[0], dim):
+            raise CombineError(
+                f"cannot tell whether the numbers that coo_map gives for {dim!r} are in {units[0]!r} or {units[1]!r}, "
+                f"since the inputs differ. Pass 'cf:{dim}' for each input's own times, or a list of dates."
+            )
+        return coordinates
+
+    def _gives_numbers(self, one: Input, dim: str) -> bool:
+        return np.ravel(one.select(self.coo_map[dim], dim)).dtype.kind in "iuf"
+
+    def _reshaped(self, one: Input, coordinates: Mapping[str, StoredArray]) -> Imported:
         reader = one.references._readable.reader
         imported = with_coordinates(one.imported, coordinates, tuple(self.identical_dims), reader)
         if (selector := self.coo_map.get("var", "VARNAME")) == "VARNAME":

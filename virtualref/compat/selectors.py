@@ -72,10 +72,13 @@ class Input:
             return self.values(argument)
         return self.index if selector == "INDEX" else selector
 
-    def coordinate(self, selector: Any, dim: str, dtype: Any) -> StoredArray:
-        """The variable that this input's labels are read from."""
+    def coordinate(self, selector: Any, dim: str, dtype: Any, first: Imported) -> StoredArray:
+        """Return the variable that this input's labels are read from.
+
+        As in Kerchunk, numbers that come from none of its variables count in the units of the `first` references.
+        """
         values, (kind, path) = np.ravel(self.select(selector, dim)), _parse(selector)
-        own = self.imported.arrays.get(dim)
+        own = (first if is_given(selector) else self.imported).arrays.get(dim)
         attrs = {name: value for name, value in (own.attrs if own else {}).items() if name not in PACKING}
         if kind == "cf" or (kind == "data" and path == dim):
             attrs |= self.array(path).layout.encoding.attrs
@@ -87,6 +90,17 @@ class Input:
             ) from error
         stored = StoredArray.by_value(path if kind in ("data", "cf") else dim, (dim,), values, attrs=typed)
         return replace(stored, role="coordinate", layout=replace(stored.layout, encoding=Encoding.from_attrs(typed)))
+
+
+def is_given(selector: Any) -> bool:
+    """Tell whether a selector's values are the caller's own, and not taken from an input's contents."""
+    return not callable(selector) and _parse(selector)[0] not in ("attr", "vattr", "data", "cf")
+
+
+def lacks_units(selector: Any, dim: str) -> bool:
+    """Tell whether a selector may take numbers from an input without saying which units they are in."""
+    kind, path = _parse(selector)
+    return not is_given(selector) and kind != "cf" and (kind, path) != ("data", dim)
 
 
 def raw_source(selector: Any, dim: str) -> str | None:

@@ -19,6 +19,7 @@ from virtualref.model.cf import DecodedType, calendar_of, decode, join_character
 from virtualref.model.dimensions import is_index, is_phony
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.times import DURATION, NAT, TimeUnits
+from virtualref.model.values import TEXT
 from virtualref.read import Reader, SparseError
 from virtualref.storage import urls
 
@@ -280,6 +281,8 @@ def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: 
         SparseError.check(array, MAX_INLINE_BYTES)
         raw = reader.read_kept(scan.source, array)
         raw = (join_characters(raw) if is_characters else raw).reshape(-1)
+        if raw.dtype.kind == "U":  # text of a fixed width, as Zarr and Kerchunk store it
+            raw = np.array(raw.tolist(), TEXT)
         encoding = array.layout.encoding
         values = decode(raw, encoding)
         if values.dtype.kind in "mM" and not encoding:  # stored as numpy's own times, as Zarr can

@@ -10,7 +10,14 @@ from virtualref.errors import ReadError, ScanError, StaleSourceError
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.chunks import ReferencedArray
 from virtualref.formats.comparison.file import Comparison, Difference, Kind
-from virtualref.formats.comparison.verdicts import IF_EDITED, Age, disagreement, has_unknown_format, is_tolerated
+from virtualref.formats.comparison.verdicts import (
+    IF_EDITED,
+    IF_OTHER_TIMES,
+    Age,
+    disagreement,
+    has_unknown_format,
+    is_tolerated,
+)
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
@@ -105,24 +112,24 @@ class FileCheck:
             if not has_unknown_format(source.url, self._storage):
                 raise
             if age == Age.NEWER:
-                raise self._stale(source, "virtualref cannot scan its format", age, may_be_edit=True) from None
+                raise self._stale(source, "virtualref cannot scan its format", age, IF_EDITED) from None
             return stamp
         except ReadError as error:
-            raise self._stale(source, str(error.__cause__ or error), age, may_be_edit=False) from error
+            raise self._stale(source, str(error.__cause__ or error), age) from error
         for difference in comparison.differences:
             if not self._is_harmless(difference, place, age):
-                may_be_edit = self._is_harmless(difference, place, Age.OLDER)
-                raise self._stale(source, difference.text, age, may_be_edit=may_be_edit)
+                raise self._stale(source, difference.text, age, self._advice(difference, place))
         if age == Age.NEWER and (path := self._unlike_shared_array(place, comparison)):
-            raise self._stale(
-                source, f"{path!r} is shown for all the files, but differs between them", age, may_be_edit=True
-            )
+            raise self._stale(source, f"{path!r} is shown for all the files, but differs between them", age, IF_EDITED)
         return stamp
 
-    def _stale(self, source: Source, cause: str, age: Age, *, may_be_edit: bool) -> StaleSourceError:
-        remedy = "Pass the data files to vr.combine or Catalog.append (virtualref append)."
-        if may_be_edit:
-            remedy += f" {IF_EDITED}"
+    def _advice(self, difference: Difference, place: int) -> str:
+        if difference.contradicts_times:
+            return IF_OTHER_TIMES
+        return IF_EDITED if self._is_harmless(difference, place, Age.OLDER) else ""
+
+    def _stale(self, source: Source, cause: str, age: Age, advice: str = "") -> StaleSourceError:
+        remedy = f"Pass the data files to vr.combine or Catalog.append (virtualref append). {advice}".strip()
         return StaleSourceError(f"{disagreement(source.url, self._imported.origin, cause, age)} {remedy}")
 
     @cached_property

@@ -1,18 +1,23 @@
-"""Cutting an array's pieces down to the fields that their files have written. Only chunk tables are looked at."""
+"""Cutting an array's pieces down to the fields that their files have written. No file is read."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.append.presence import has_unwritten_fields, written_cells
+from virtualref.concat.append.presence import has_unwritten_fields, is_netcdf_default, written_cells
 from virtualref.concat.cells import is_live
 from virtualref.concat.labels import MAX_LABELS
 from virtualref.model.axis_map import NEW
-from virtualref.model.chunks import Ints, grouped
+from virtualref.model.chunks import INLINE, Ints, grouped
 from virtualref.model.pieces import Piece, Pieces
+from virtualref.model.source import NO_SOURCE
+from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
+from virtualref.read import Reader
+from virtualref.storage import Storage
 from virtualref.views.take import with_column
 from virtualref.views.view import Written
 
@@ -59,8 +64,43 @@ def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
     """Yield the pieces that lack some fields, of an array whose few chunk tables are in memory."""
     for number, rows in grouped(array.pieces.number):
         (whole,) = array.pieces.store.fetch(np.array([number]))
+        whole = whole._replace(stored=_without_default_fill(whole.stored))
         if has_unwritten_fields(whole.stored) and (boxes := written_boxes(whole, array, dims)) is not None:
             yield Sparse(rows, boxes)
+
+
+def _without_default_fill(stored: StoredArray) -> StoredArray:
+    """Take out the inlined chunks that hold only netCDF's default fill.
+
+    An export spells out such unwritten chunks, because Zarr v2 would have that value masked if it were the fill.
+    """
+    table = stored.table
+    has_other_holes = len(table) < math.prod(stored.grid) and not has_unwritten_fields(stored)
+    if table.place is None or stored.layout.dtype.kind not in "iuf" or has_other_holes:
+        return stored
+    reader = Reader(Storage())
+    fill = None
+    fills: dict[bytes, bytes | None] = {}  # by the stored bytes of a chunk
+    is_written = np.ones(len(table), bool)
+    for row in np.flatnonzero(table.place == INLINE).tolist():
+        chunk = bytes(table.inline[table.offset[row] : table.offset[row] + table.nbytes[row]])
+        if chunk not in fills:
+            fills[chunk] = _default_fill_in(stored, row, reader)
+        if fills[chunk] is not None:
+            fill = fills[chunk]
+            is_written[row] = False
+    if fill is None:
+        return stored
+    return replace(stored, table=table.take(np.flatnonzero(is_written)), layout=replace(stored.layout, fill=fill))
+
+
+def _default_fill_in(stored: StoredArray, row: int, reader: Reader) -> bytes | None:
+    """Return netCDF's default fill as it is stored, if an inlined chunk holds nothing else."""
+    table = replace(stored.table.take(np.array([row])), index=np.zeros(1, np.int64))
+    chunk = replace(stored, shape=stored.layout.chunks, table=table, extent=None, fixed=())
+    values = reader.read_stored(NO_SOURCE, chunk).astype(stored.layout.dtype).ravel()
+    element = values[:1].tobytes()
+    return element if is_netcdf_default(element, values.dtype) and (values == values[0]).all() else None
 
 
 def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[Sparse]) -> Written:

@@ -1,10 +1,12 @@
-"""What becomes of a record of the format "imported" when an append names its file."""
+"""What becomes of a record that came from references when an append names its file, at its old URL or a new one."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.append.imports import CheckedImport, Import, ReferencesMismatch
 from virtualref.concat.attributes import with_meaning
 from virtualref.concat.labels import Labels
@@ -16,14 +18,25 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, is_digest_of_scan
 from virtualref.formats.pool import Outcome, scan_files
 from virtualref.formats.scan import scan_file
+from virtualref.model.chunks import Ints
 from virtualref.model.layout import PACKING
-from virtualref.model.source import Stamp
+from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, StoredArray, split_path
-from virtualref.storage import Storage
+from virtualref.storage import Storage, urls
 
 Renewal = Stamp | Scan | VirtualRefError  # a stamp asks for a plain scan
 
 _REMEDY = "Append it with force=True (--force) to take the file as it is."
+
+
+def presenting_schemas(table: FileTable) -> list[int]:
+    """Return the active schemas that a plain scan would not give: the imported ones, and those that leave out more."""
+    dropped = set(table.settings.scan_options.scope.dropped)
+    return [
+        number
+        for number, schema in table.active_schemas.items()
+        if schema.format == IMPORTED or any(path.startswith("/") for path in set(schema.scope.dropped) - dropped)
+    ]
 
 
 def has_imports(table: FileTable) -> bool:
@@ -42,6 +55,73 @@ def imported_files(table: FileTable, urls: Sequence[str]) -> dict[str, int]:
 
 
 def renewals(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
+    """Return what to record of those of some files whose plain scan would lose what references made of them."""
+    active = table.active
+    presented = active[np.isin(table.schemas[active], presenting_schemas(table))]
+    known = table.find(stamps)
+    arrived = {url: stamp for url, stamp in stamps.items() if url not in known}
+    unnamed = np.setdiff1d(presented, list(known.values()))
+    return {
+        **_touched_subsets(stamps, known, presented, table, storage),
+        **_renewed_imports(stamps, table, storage),
+        **_moved(arrived, unnamed, table, storage),
+    }
+
+
+def _touched_subsets(
+    stamps: Mapping[str, Stamp], known: Mapping[str, int], presented: Ints, table: FileTable, storage: Storage
+) -> dict[str, Scan]:
+    """Scan each file that has a new stamp without the variables that its references left out, if it is the same."""
+    files = np.array(list(known.values()), np.int64)
+    has_stamp = np.array(table.has_stamps(files, [stamps[url] for url in known]), bool)
+    is_touched = ~has_stamp & np.isin(files, presented)
+    scans = {}
+    for record in table.records(files[is_touched], tables=False):
+        if record.source.format != IMPORTED and (scan := _restamped(record, table, storage)):
+            scans[record.url] = scan
+    return scans
+
+
+def _moved(arrived: Mapping[str, Stamp], files: Ints, table: FileTable, storage: Storage) -> dict[str, Scan]:
+    """Return each file at a new URL that is one of the table's `files`, as its record presents it."""
+    if not arrived or not len(files):
+        return {}
+    sizes = {stamp.size for stamp in arrived.values()}
+    files = files[[stamp.size in sizes for stamp in table.stamps(files)]]
+    scopes: dict[int, set[Scope]] = defaultdict(set)  # by size
+    for file, stamp in zip(files.tolist(), table.stamps(files), strict=True):
+        scopes[stamp.size].add(table.schema(table.schemas[file]).scope)
+
+    moved = {}
+    taken: set[int] = set()
+    for url, stamp in arrived.items():
+        for scope in scopes[stamp.size]:
+            scan = _scan_in_scope(url, scope, table, storage)
+            if scan is None:
+                continue
+            alike = np.intersect1d(table.matching("digest", [scan.source.digest])[0], files)
+            if record := _record_that_left(scan, alike, taken, table, storage):
+                taken.add(record.id)
+                moved[url] = _as_recorded(scan, record, table)
+                break
+    return moved
+
+
+def _record_that_left(
+    scan: Scan, files: Ints, taken: Collection[int], table: FileTable, storage: Storage
+) -> FileRecord | None:
+    """Return the one of some files that has a scan's bytes and is gone from its URL. One of its name comes first."""
+    name = urls.file_name(scan.source.url)
+    records = sorted(table.records(files, tables=False), key=lambda record: urls.file_name(record.url) != name)
+    for record in records:
+        if record.id in taken or not has_same_bytes(record.source, scan.source, storage):
+            continue
+        if isinstance(storage.stamps([record.url])[record.url], FileNotFoundError):
+            return table.records([record.id])[0]
+    return None
+
+
+def _renewed_imports(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
     """Scan those of some files that were imported without a scan or have a new stamp, and return what to record."""
     files = imported_files(table, list(stamps))
     if not files:
@@ -68,13 +148,42 @@ def renewals(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) ->
 
 def _restamped(record: FileRecord, table: FileTable, storage: Storage) -> Scan | None:
     """Return a file with all that references added to it, if its scan is still the one that they were checked by."""
+    scan = _scan_in_scope(record.url, record.source.scope, table, storage)
+    if scan is None or scan.source.digest != record.source.digest:
+        return None
+    return _as_recorded(scan, record, table)
+
+
+def _scan_in_scope(url: str, scope: Scope, table: FileTable, storage: Storage) -> Scan | None:
     try:
-        source = scan_file(record.url, storage, ScanOptions(record.source.scope, "skip", table.names())).source
+        return scan_file(url, storage, ScanOptions(scope, "skip", table.names()))
     except ScanError:
         return None
-    if source.digest != record.source.digest:
-        return None
-    return replace(_as_imported(record, table), source=replace(source, format=IMPORTED), is_whole=True)
+
+
+def _as_recorded(scan: Scan, record: FileRecord, table: FileTable) -> Scan:
+    """Give a new scan of a record's file, under that record's scope, the names and the labels that it had."""
+    if record.source.format != IMPORTED:
+        return _with_shown_attributes(scan, record, table)
+    imported = _as_imported(record, table)
+    labels = dict(imported.labels)
+    for dim, rule in zip(table.settings.dims, table.settings.rules, strict=True):
+        if scan.source.url != record.url and rule and rule.kind in ("name", "regex", "function"):
+            labels.pop(dim, None)  # the new URL gives it
+    return replace(imported, source=replace(scan.source, format=IMPORTED), labels=labels, is_whole=True)
+
+
+def _with_shown_attributes(scan: Scan, record: FileRecord, table: FileTable) -> Scan:
+    """Give the first file the dataset's attributes, which are its own with those that references added."""
+    if record.id != table.active[0]:
+        return scan
+    template = table.template
+    arrays = dict(scan.arrays)
+    for path in arrays.keys() & template.variables.keys():
+        added = {name: value for name, value in template.variables[path].attrs.items() if name not in PACKING}
+        arrays[path] = replace(arrays[path], attrs={**added, **arrays[path].attrs})
+    groups = {path: {**attrs, **template.groups.get(path, {})} for path, attrs in scan.groups.items()}
+    return replace(scan, arrays=arrays, groups=groups)
 
 
 def _scanned(parts: Mapping[str, Scan], table: FileTable, storage: Storage) -> dict[str, Scan | VirtualRefError]:
@@ -82,9 +191,7 @@ def _scanned(parts: Mapping[str, Scan], table: FileTable, storage: Storage) -> d
         return scan_files(urls, storage, options, workers=1)
 
     options = table.settings.scan_options._replace(names=table.names())
-    references = Import(
-        "the references that it was imported from", table.settings.dims, options, storage, scan, _REMEDY
-    )
+    references = Import("the references that it was imported from", table.settings, options, storage, scan, _REMEDY)
     return references.scans(parts, dict.fromkeys(parts, Age.UNKNOWN))
 
 

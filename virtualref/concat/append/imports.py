@@ -9,12 +9,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
 from virtualref.concat.records import LabelledScan
+from virtualref.concat.settings import Settings
 from virtualref.errors import ReadError, ScanError, VirtualRefError
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.chunks import ReferencedArray
 from virtualref.formats.comparison.file import Comparison, Difference, Kind
-from virtualref.formats.comparison.verdicts import IF_EDITED, Age, disagreement, has_unknown_format, is_tolerated
+from virtualref.formats.comparison.verdicts import (
+    IF_EDITED,
+    IF_OTHER_TIMES,
+    Age,
+    disagreement,
+    has_unknown_format,
+    is_tolerated,
+)
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, fingerprint, with_leading
 from virtualref.formats.pool import Outcome
@@ -45,7 +55,7 @@ class Import:
     """One set of references on its way into a table."""
 
     origin: str  # for messages
-    dims: tuple[str, ...]  # those that files are combined along
+    settings: Settings  # of the table
     options: ScanOptions
     storage: Storage
     scan_files: ScanFiles
@@ -64,13 +74,12 @@ class Import:
             except VirtualRefError as error:
                 outcomes[url] = error
 
-        archive = _Archive(parts, comparisons, self.dims)
+        archive = _Archive(parts, comparisons, self.settings)
         with_fewer: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for url, comparison in comparisons.items():
             edits = archive.edits(url)
             if refuted := [edit for edit in edits if not archive.is_deliberate(edit, ages[url])]:
-                may_be_edits = all(archive.is_deliberate(edit, Age.OLDER) for edit in refuted)
-                mismatch = self._mismatch(url, refuted[0].text, ages[url], may_be_edits)
+                mismatch = self._mismatch(url, refuted[0].text, ages[url], archive.advice(refuted))
                 mismatch.is_certain = any(edit.kind == Kind.MOVED for edit in refuted)
                 outcomes[url] = mismatch
             elif edits or not archive.is_only_described(url):
@@ -83,6 +92,11 @@ class Import:
         for left_out, urls in with_fewer.items():
             for url, scan in self.scan_files(urls, self._dropping(left_out)).items():
                 outcomes[url] = scan if isinstance(scan, ScanError) else archive.with_added_attributes(url, scan)
+        for path in archive.counters():
+            for url, outcome in outcomes.items():
+                if isinstance(outcome, Scan):
+                    arrays = {other: array for other, array in outcome.arrays.items() if other != path}
+                    outcomes[url] = replace(outcome, arrays=arrays)
         return {url: outcomes[url] for url in parts}
 
     def _compare(self, part: Scan, scan: Scan, age: Age) -> Comparison:
@@ -104,10 +118,10 @@ class Import:
             raise ReferencesMismatch(f"{cause} Make the references again. {IF_EDITED}")
         return CheckedImport(**_fields_of(part))
 
-    def _mismatch(self, url: str, cause: str, age: Age, may_be_edit: bool = False) -> ReferencesMismatch:
+    def _mismatch(self, url: str, cause: str, age: Age, advice: str = "") -> ReferencesMismatch:
         if group := self.options.scope.group:
             cause = f"in its group {group!r}, {cause}. They may be of another group"
-        remedy = f"{self.remedy} {IF_EDITED}" if may_be_edit else self.remedy
+        remedy = f"{self.remedy} {advice}".strip()
         return ReferencesMismatch(f"{disagreement(url, self.origin, cause, age)} {remedy}")
 
     def _unsupported(self, scan: Scan) -> list[str]:
@@ -127,10 +141,11 @@ class _Archive:
     Only what no file has can be an edit.
     """
 
-    def __init__(self, parts: Mapping[str, Scan], comparisons: Mapping[str, Comparison], dims: Sequence[str]) -> None:
+    def __init__(self, parts: Mapping[str, Scan], comparisons: Mapping[str, Comparison], settings: Settings) -> None:
         self._parts = parts
         self._comparisons = comparisons
-        self._dims = set(dims)
+        self._dims = set(settings.dims)
+        self._rules = dict(zip(settings.dims, settings.rules, strict=True))
         self._static = {
             path for part in parts.values() for path, array in part.arrays.items() if self._is_static(array)
         }
@@ -181,7 +196,44 @@ class _Archive:
         if edit.kind == Kind.DECODING and self._repeats[edit] < self._files_with[edit.path]:
             return False  # the files differ from each other, and one attribute cannot be right for them all
         is_label = edit.kind == Kind.VALUES and edit.path in self._dims
-        return is_tolerated(edit, age) or (is_label and self._repeats[edit] > 1)
+        if is_label and self._repeats[edit] > 1:
+            return True  # files that all have the same label must have been given others on purpose
+        if edit.contradicts_times and not self._is_relabelled(edit.path):
+            return False
+        return is_tolerated(edit, age)
+
+    def _is_relabelled(self, path: str) -> bool:
+        """Tell whether an array is a coordinate that the user's `label` replaces with something else."""
+        name = split_path(path)[1]
+        rule = self._rules.get(name)
+        if not rule or rule.kind in ("index", "since"):
+            return False
+        return rule.kind != "var" or split_path(rule.argument)[1] != name
+
+    def advice(self, refuted: Sequence[Difference]) -> str:
+        """Say what else can be done about some edits that do not count."""
+        if any(edit.contradicts_times for edit in refuted):
+            return IF_OTHER_TIMES
+        return IF_EDITED if all(self.is_deliberate(edit, Age.OLDER) for edit in refuted) else ""
+
+    def counters(self) -> list[str]:
+        """Return the coordinates that only count the files, as Kerchunk's "INDEX" does, where label="index" does too.
+
+        No file has them, so later files would have no value there.
+        """
+        indexed = [dim for dim, rule in self._rules.items() if rule == "index"]
+        return [dim for dim in indexed if self._is_counter(dim)]
+
+    def _is_counter(self, path: str) -> bool:
+        arrays = [part.arrays[path] for part in self._parts.values() if path in part.arrays]
+        if not arrays or any(comparison.namesake(path) for comparison in self._comparisons.values()):
+            return False
+        if not all(array.is_by_value and array.layout.dtype.kind in "iu" for array in arrays):
+            return False
+        if any("units" in array.attrs for array in arrays):
+            return False
+        values = np.unique(np.concatenate([array.values().ravel() for array in arrays]))
+        return np.array_equal(values, np.arange(len(values)))
 
     def _written(self, url: str) -> dict[str, StoredArray]:
         """Return the references' arrays without those that they have only because other files have them."""

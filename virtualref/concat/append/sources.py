@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from virtualref.concat.append.imported_records import has_imports, imported_files, renewals
+from virtualref.concat.append.imported_records import imported_files, presenting_schemas, renewals
 from virtualref.concat.append.imports import CheckedImport, ReferencesMismatch
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.spellings import as_first_spelled
@@ -71,10 +71,8 @@ def resolve(
         elif url in imported and table.records([imported[url]], tables=False)[0].source.digest != scan.source.digest:
             differing.add(url)
 
-    if not force:
-        stamps = (
-            {url: stamp for url, stamp in sources.items() if isinstance(stamp, Stamp)} if has_imports(table) else {}
-        )
+    if not force and presenting_schemas(table):
+        stamps = {url: stamp for url, stamp in sources.items() if isinstance(stamp, Stamp)}
         for url, renewal in renewals(stamps, table, storage).items():
             if isinstance(renewal, VirtualRefError):
                 result.rejected[url] = renewal

@@ -8,7 +8,7 @@ import numpy as np
 
 from virtualref.formats.imported import filter_names
 from virtualref.formats.netcdf import default_fill
-from virtualref.model.cf import decode
+from virtualref.model.cf import calendar_of, decode
 from virtualref.model.layout import MASKS, Encoding, Layout, has_time_units
 from virtualref.model.meaning import differences
 from virtualref.model.stored import Attrs, StoredArray
@@ -53,8 +53,8 @@ def meaning_differences(referenced: StoredArray, dataset: StoredArray) -> Iterat
     """
     ours = {**referenced.attrs, **referenced.layout.encoding.attrs}
     theirs = {**dataset.attrs, **dataset.layout.encoding.attrs}
-    are_times = has_time_units(ours) or has_time_units(theirs)
-    for name in (*SCALING, *(TIMES if are_times else ())):
+    has_times = has_time_units(ours) or has_time_units(theirs)
+    for name in (*SCALING, *(TIMES if has_times else ())):
         in_references = _unless_default(name, ours.get(name))
         in_file = _unless_default(name, theirs.get(name))
         if in_references != in_file:
@@ -63,7 +63,7 @@ def meaning_differences(referenced: StoredArray, dataset: StoredArray) -> Iterat
         yield MASK, _masks(ours) or None, _masks(theirs) or None
 
     units = [plain_value(attrs.get("units")) for attrs in (ours, theirs)]
-    if not are_times and all(units) and units[0] != units[1] and not is_same_unit(str(units[0]), str(units[1])):
+    if not has_times and all(units) and units[0] != units[1] and not is_same_unit(str(units[0]), str(units[1])):
         yield "units", units[0], units[1]
     for name in differences(ours, theirs):
         yield name, plain_value(ours.get(name)), plain_value(theirs.get(name))
@@ -92,6 +92,15 @@ def have_same_meaning(values: np.ndarray, encoding: Encoding, others: np.ndarray
         return are_equal(values, others)
     with suppress(ValueError, OverflowError, TypeError):
         return are_equal(decode(values, encoding), decode(others, other_encoding))
+    return False
+
+
+def are_times(values: np.ndarray, encoding: Encoding) -> bool:
+    """Tell whether stored values decode to times, of which at least one is not missing."""
+    with suppress(ValueError, OverflowError, TypeError):
+        if values.dtype.kind in "iuf" and calendar_of(encoding) is not None:
+            times = decode(values, encoding).ravel()
+            return times.dtype.kind in "mMO" and any(time is not None and time == time for time in times)
     return False
 
 

@@ -47,6 +47,7 @@ class Difference(NamedTuple):
     text: str  # a clause for a message
     aspect: str = ""  # of a difference in decoding: an attribute's name, or `decoding.STORAGE`
     in_file: Any = None  # what the file has instead, in a form that can be compared with other files'
+    contradicts_times: bool = False  # whether the file has times of its own there, and the references give others
 
 
 class Positions(NamedTuple):
@@ -92,8 +93,10 @@ class Comparison:
         candidates = (join_path(group, name) for group in ancestors(path))
         return next((candidate for candidate in candidates if candidate in self.scan.arrays), None)
 
-    def _note(self, kind: Kind, path: str, text: str, aspect: str = "", in_file: Any = None) -> None:
-        self.differences.append(Difference(kind, path, f"{path!r} {text}", aspect, in_file))
+    def _note(
+        self, kind: Kind, path: str, text: str, aspect: str = "", in_file: Any = None, *, of_times: bool = False
+    ) -> None:
+        self.differences.append(Difference(kind, path, f"{path!r} {text}", aspect, in_file, of_times))
 
     # Byte ranges
 
@@ -179,7 +182,9 @@ class Comparison:
 
     def _note_decoding(self, path: str, aspect: str, in_references: Any, in_file: Any) -> None:
         text = f"has the {aspect} {_shown(in_file)} in the file but {_shown(in_references)} in the references"
-        self._note(Kind.DECODING, path, text, aspect, in_file)
+        encoding = self.scan.arrays[self.datasets[path]].layout.encoding
+        of_times = aspect in decoding.TIMES and decoding.are_times(np.zeros(1), encoding.without(PACKING))
+        self._note(Kind.DECODING, path, text, aspect, in_file, of_times=of_times)
 
     def _cover(
         self,
@@ -308,7 +313,8 @@ class Comparison:
             is_rounded = stored.role != "data" and decoding.differ_by_rounding(values, file_values)
             if not is_rounded:
                 in_file = hash((str(file_values.tolist()), dataset.layout.encoding))
-                self._note(Kind.VALUES, array.path, "has other values in the file", in_file=in_file)
+                of_times = decoding.are_times(file_values, dataset.layout.encoding)
+                self._note(Kind.VALUES, array.path, "has other values in the file", in_file=in_file, of_times=of_times)
                 return
         for name, in_references, in_file in differences:
             self._note_decoding(array.path, name, in_references, in_file)

@@ -74,3 +74,10 @@ def disagreement(url: str, origin: str, cause: str, age: Age) -> str:
 
 # The remedy where a difference may be the author's own edit, which only the references' age can show.
 IF_EDITED = "If the references are right as they are, write them to a file again, so that they are newer, and use that."
+
+# The remedy where references contradict a file's times. Their age shows nothing there: Kerchunk gives all files the
+# time units of the first, and of those that then have the same time it keeps only the last.
+IF_OTHER_TIMES = (
+    "Name all the data files, since the references may have lost some. "
+    "If the files' own times are wrong, correct them with label= (--label) or set_attrs=."
+)
