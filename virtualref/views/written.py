@@ -78,12 +78,15 @@ def _without_default_fill(stored: StoredArray) -> StoredArray:
     has_other_holes = len(table) < math.prod(stored.grid) and not has_unwritten_fields(stored)
     if table.place is None or stored.layout.dtype.kind not in "iuf" or has_other_holes:
         return stored
+    dtype = stored.layout.dtype
     reader = Reader(Storage())
     fill = None
     fills: dict[bytes, bytes | None] = {}  # by the stored bytes of a chunk
     is_written = np.ones(len(table), bool)
     for row in np.flatnonzero(table.place == INLINE).tolist():
         chunk = bytes(table.inline[table.offset[row] : table.offset[row] + table.nbytes[row]])
+        if not stored.layout.filters and not is_netcdf_default(chunk[: dtype.itemsize], dtype):
+            continue  # which saves decoding it
         if chunk not in fills:
             fills[chunk] = _default_fill_in(stored, row, reader)
         if fills[chunk] is not None:
