@@ -87,7 +87,7 @@ def test_a_file_that_changes_under_an_old_drop_is_refused_until_the_user_says(re
     catalog, archive = released
     with editing(archive / "a.nc") as file:
         file.history = "checked"
-    with pytest.raises(vr.CombineError, match=r"cannot tell whether .*a\.nc.*--force.*drop --sources"):
+    with pytest.raises(vr.CombineError, match=r"cannot tell whether .*a\.nc.*drop --sources.*--force"):
         catalog.append(archive)
     if remedy == "force":
         catalog.append(archive / "a.nc", force=True)

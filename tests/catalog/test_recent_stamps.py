@@ -1,6 +1,7 @@
 """A stamp in whole seconds that is as recent as the scan proves nothing."""
 
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from tests.support.servers import ftp_server
 from tests.support.small import deliver, touch, values
 from virtualref.formats import checksums, scan
 from virtualref.model.source import Stamp
-from virtualref.storage import evidence
+from virtualref.storage import chains, evidence
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -20,10 +21,10 @@ def soon():
     return int(time.time()) + 600
 
 
-@pytest.fixture(params=["disk", "ftp", "cached ftp"])
+@pytest.fixture(params=["disk", "ftp"])
 def url(request, here):
     with ftp_server(here) as root:
-        yield {"disk": str(here), "ftp": root, "cached ftp": f"simplecache::{root}"}[request.param] + "/a.nc"
+        yield {"disk": str(here), "ftp": root}[request.param] + "/a.nc"
 
 
 def test_a_second_write_within_the_second_is_seen(url):
@@ -48,6 +49,14 @@ def test_a_second_write_within_the_second_is_seen(url):
         read(references)
     assert catalog.append(url).replaced == [url]
     assert read(catalog.load()) == 2
+
+
+def test_a_cache_copies_a_file_after_its_second(here, monkeypatch):
+    second = soon()
+    deliver("a.nc", [0], [1], stamp=second)
+    monkeypatch.setattr(chains, "time", SimpleNamespace(sleep=lambda seconds: deliver("a.nc", [0], [2], stamp=second)))
+    with ftp_server(here) as root:
+        assert values(vr.scan(f"simplecache::{root}/a.nc")) == [2]
 
 
 def test_the_next_version_stores_the_stamp_once_it_has_been_proved(monkeypatch):

@@ -89,6 +89,74 @@ def test_it_outlasts_a_run_that_meets_the_file_empty(catalog, decision):
     assert values(catalog) == expected
 
 
+@pytest.mark.parametrize("decision", DECISIONS)
+@pytest.mark.parametrize("lacking", ["labels", "variable"])
+def test_it_outlasts_a_run_that_meets_half_of_the_file(catalog, decision, lacking):
+    def month(days=(0, 1, 2), names="uv"):
+        data = {"u": ("time", np.float64(days)), "v": ("time", np.float64([0, -999, 2])[: len(days)])}
+        deliver("month.nc", list(days), {name: data[name] for name in names})
+        cron(catalog)
+
+    deliver("later.nc", [9])
+    month()
+    decide, expected = DECISIONS[decision]
+    decide(catalog)
+    month(days=[0]) if lacking == "labels" else month(names="u")
+    month()
+    assert values(catalog) == expected
+
+
+def test_it_is_about_the_values_that_a_waiting_file_has_then(catalog):
+    deliver("month.nc", [0, 1, 2], [0, -999, 2])
+    cron(catalog)
+    with editing("month.nc") as file:
+        file.history = "checked"
+    deliver("fix.nc", [1], [1])
+    assert catalog.append("*.nc", on_conflict="replace", min_age="5m").waiting
+    cron(catalog)
+    assert values(catalog) == [0, 1, 2]
+
+
+def test_a_file_whose_one_label_becomes_a_dimension_keeps_it(catalog):
+    day = ((), 0, {"units": "days since 2020-01-01"})
+    for name, value in (("feed.nc", -999.0), ("fix.nc", 1.0)):
+        deliver(name, None, {"v": ("x", [value])}, {"time": day})
+        cron(catalog)
+    deliver("feed.nc", [0, 1], {"v": (("time", "x"), [[-999.0], [2]])})
+    cron(catalog)
+    assert values(catalog) == [[1], [2]]
+
+
+def test_a_long_correction_outlasts_a_file_that_rolls_on(catalog):
+    days = np.arange(1500)
+    deliver("rolling.nc", days, np.full(1500, -999))
+    deliver("fix.nc", days)
+    cron(catalog)
+    deliver("rolling.nc", days + 1, [*np.full(1499, -999), 1500])
+    cron(catalog)
+    assert values(catalog) == list(range(1501))
+
+
+def test_a_field_that_comes_at_a_dropped_label_is_told_of(catalog):
+    decided(catalog, "label")
+    deliver("month.nc", [0, 1, 2], {"v": ("time", [0.0, -999, 2]), "u": ("time", [1.0, 1, 1])})
+    assert any("gained fields at dropped labels" in notice for notice in cron(catalog).notices)
+    assert values(catalog) == [0, 2, 9]
+
+
+def test_retention_covers_what_a_file_gains_or_regains_at_its_labels(catalog):
+    def run(name, days, steps):
+        deliver(name, days, {"v": (("time", "step"), np.ones((len(days), steps)))}, {"step": np.arange(steps)})
+        catalog.append("*.nc", dim=["time", "step"])
+
+    run("old.nc", [0, 1], 1)
+    run("new.nc", [2], 1)
+    catalog.drop(keep_last=1)
+    run("old.nc", [0], 2)
+    run("old.nc", [0, 1, 3], 2)
+    assert values(catalog) == [[1, None], [1, 1]]
+
+
 def test_each_label_has_its_own_decision(catalog):
     deliver("month.nc", [0, 1, 2], [0, -999, -999])
     deliver("fix.nc", [1, 2], [1, 2])

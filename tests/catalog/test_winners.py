@@ -60,12 +60,16 @@ def test_the_callers_order_comes_before_the_times(catalog, calls):
     assert winner(catalog) == 2
 
 
-def test_a_tie_is_refused_unless_the_values_are_equal(catalog):
-    for name, value in (("a.nc", 1), ("b.nc", 1), ("c.nc", 2)):
-        deliver(name, [0], [value], stamp=5)
-    result = catalog.append("*.nc", on_conflict="replace", on_error="skip")
-    (error,) = result.rejected.values()
-    assert len(result.added) == 2 and "cannot tell which is the later" in str(error)
+def test_a_tie_is_refused_by_every_run_unless_the_values_are_equal(catalog):
+    for name, day, value in (("a.nc", 0, 1), ("b.nc", 0, 1), ("c.nc", 1, 1), ("d.nc", 1, 2)):
+        deliver(name, [day], [value], stamp=5)
+    for _ in range(2):
+        result = catalog.append("*.nc", on_conflict="replace", on_error="skip")
+        assert list(map(os.path.basename, result.rejected)) == ["c.nc", "d.nc"]
+        assert all("cannot tell which is the later" in str(error) for error in result.rejected.values())
+        assert values(catalog) == [1, 9]
+    catalog.append(["d.nc", "c.nc"], on_conflict="replace")
+    assert values(catalog) == [1, 1, 9]
 
 
 @pytest.mark.parametrize("on_conflict", ["error", "skip", "replace"])
@@ -104,9 +108,12 @@ def test_a_new_rule_decides_old_conflicts_again(catalog):
     assert values(catalog) == [1, 1, 9]
 
 
-def test_a_file_that_is_renamed_is_ranked_by_its_new_name(catalog):
+@pytest.mark.parametrize("is_relocated", [False, True])
+def test_a_file_that_is_renamed_is_ranked_by_its_new_name(catalog, is_relocated):
     catalog.append([deliver("v1/a.nc", [0], [1]), deliver("v2/a.nc", [0], [2])], prefer=HIGHEST)
     os.rename("v2", "v0")
+    if is_relocated:
+        catalog.relocate("v2", "v0")
     catalog.append("v*/*.nc")
     assert winner(catalog) == 1
 

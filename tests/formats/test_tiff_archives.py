@@ -117,6 +117,8 @@ def test_scenes_with_extents_of_their_own(tmp_path):
 
 def test_suggest_leaves_the_choice_among_tiles_that_overlap(tmp_path):
     paths = write_tiles(tmp_path, pixels(), [(0, 17), (16, 37)], [(0, 33), (32, 41)])
+    assert vr.suggest(paths, workers=1).settings == {"dim": ["y", "x"]}  # their edges are equal
+    write_tiles(tmp_path, pixels() + 1, [(0, 17)], [(0, 33)])
     with pytest.raises(vr.CombineError, match=r"--dim y,x.*on_conflict"):
         vr.suggest(paths, workers=1)
 
@@ -211,6 +213,7 @@ def test_a_mosaic_with_a_gap_is_told_of_and_tiles_that_overlap_are_not_stacked(t
     apart = write_tiles(tmp_path / "apart", pixels(), [(0, 9), (9, 18)], [(0, 9), (18, 27)])
     assert "'x' is uneven" in " ".join(vr.suggest(apart, workers=1).notices)
     overlapping = write_tiles(tmp_path / "overlapping", pixels(), [(0, 10), (9, 18)], [(0, 10), (9, 18)])
+    write_tiles(tmp_path / "overlapping", pixels() + 1, [(0, 10)], [(0, 10)])
     with pytest.raises(vr.CombineError, match="on_conflict"):
         vr.suggest(overlapping, workers=1)
 

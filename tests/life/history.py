@@ -123,9 +123,12 @@ class Model(Supply):
         shared = [cell for cell in had if cell in has and (not self.by_index or same_day[cell[0][1]])]
         for cell in had.keys() - shared:
             self.ranks.get(cell, {}).pop(number, None)
-            self.out.pop((number, cell), None)
+            if self.by_index:  # otherwise what was decided there holds again if the cell comes back
+                self.out.pop((number, cell), None)
+        shared += [cell for cell in has if cell not in had and (number, cell) in self.out]
+        had = dict.fromkeys(shared, frozenset()) | had
         is_same = self.is_same_file(old, file)
-        has_grown = len(shared) == len(had) and had != has and all(had[cell] <= has[cell] for cell in had)
+        has_grown = set(shared) == set(had) and had != has and all(had[cell] <= has[cell] for cell in had)
         if not is_same:
             run.rewritten.add(number)
         if force or not (is_same or has_grown):
@@ -137,6 +140,8 @@ class Model(Supply):
         claims = dict.fromkeys(has, Claim())
         for cell in shared:
             out = outs.get(cell)
+            if out and stands[cell]:
+                had[cell] |= set(out.values or ())
             is_filled_in = out and out.reason != "retention" and has[cell] and not had[cell] and not is_same
             if out and stands[cell] and not is_filled_in:
                 self.out[number, cell] = out
@@ -147,6 +152,12 @@ class Model(Supply):
                 claims[cell] = Claim("beaten", has[cell] if is_same else had[cell])
             elif (number, cell) in self.out:
                 del claims[cell]
+        retired = [cell[0] for (n, cell), out in self.out.items() if n == number and out.reason == "retention"]
+        for cell in [cell for cell in claims if retired and cell[0] <= max(retired) and not (force or self.by_index)]:
+            self.out[number, cell] = Out("retention", None, "")
+            del claims[cell]
+        if force:
+            self.out = {key: out for key, out in self.out.items() if key[0] != number}
         for cell in (cell for cell, claim in claims.items() if claim.standing == "open"):
             self.ranks.get(cell, {}).pop(number, None)
         if not is_same:
@@ -158,8 +169,8 @@ class Model(Supply):
             return True
         if out.values is None or out.settings != str(self.settings):
             raise Undecided
-        now = {name: self._value(number, name, cell) for name in out.values if name in self.part(number)}
-        return now.keys() == out.values.keys() and all(_are_equal(now[name], out.values[name]) for name in now)
+        written = out.values.keys() & self.part(number).keys() - self._absent(number, cell)
+        return all(_are_equal(self._value(number, name, cell), out.values[name]) for name in written)
 
     # Conflicts
 
@@ -251,6 +262,7 @@ class Model(Supply):
         before = self.copy()
         for cell in cells:
             beaten = [n for (n, at), out in self.out.items() if at == cell and out.reason == "conflict"]
+            beaten = [n for n in beaten if cell in self.cells(n)]
             beaten = sorted(n for n in beaten if self.is_same_file(self.files[n], disk.get(self.files[n].path)))
             held = set(self.ranks.get(cell, ()))
             for number in beaten:

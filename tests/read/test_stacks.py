@@ -160,7 +160,7 @@ def to_folder(path):
     ("harm", "error", "cause"),
     [
         (rewrite, vr.StaleSourceError, "has changed since it was scanned"),
-        (truncate, vr.StaleSourceError, "can no longer be scanned"),
+        (truncate, vr.StaleSourceError, "bytes and has"),
         (os.unlink, vr.ReadError, "does not exist"),
         (to_folder, vr.ReadError, "directory"),
         (lambda path: damage_chunk(path, "t2m", (0, 0, 0, 0)), vr.ReadError, "gzip stream is damaged"),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from virtualref.concat.cells import Cells, Region
-from virtualref.concat.records import Decision
+from virtualref.concat.records import Decision, Dormant, FileRecord
 from virtualref.model.chunks import Ints
 from virtualref.model.values import dumps
 
@@ -53,21 +54,44 @@ def load_cells(boxes: str, lengths: Sequence[int], priorities: ArrayLike) -> Cel
     return Cells(edges, priority, {path: np.isin(numbers, some) for path, some in document["absent"].items()})
 
 
-def dump_decisions(decisions: Sequence[Decision]) -> str:
-    """Encode decisions as runs that share their variables, which are then named once."""
+def dump_decisions(record: FileRecord) -> str:
+    """Encode a record's decisions, as runs that share their variables, with its dormant ones and its retired labels."""
+    if not (record.decisions or record.dormant or record.retired):
+        return ""
     runs = []
-    for variables, run in groupby(decisions, key=attrgetter("variables")):
-        parts = [[item.region.start, item.region.stop, item.digest, item.priority] for item in run]
+    for variables, run in groupby(record.decisions, key=attrgetter("variables")):
+        parts = [[item.region.start, item.region.stop, _joined(item.digests), item.priority] for item in run]
         runs.append({"variables": variables, "parts": parts})
-    return dumps(runs) if runs else ""
+    dormant = [
+        [keys, reason, decision.variables, _joined(decision.digests), decision.priority]
+        for keys, reason, decision in record.dormant
+    ]
+    return dumps({"runs": runs, "dormant": dormant, "retired": record.retired})
 
 
-def load_decisions(text: str) -> tuple[Decision, ...]:
-    return tuple(
-        Decision(Region(tuple(start), tuple(stop)), tuple(run["variables"]), digest, priority)
-        for run in json.loads(text or "[]")
-        for start, stop, digest, priority in run["parts"]
+def with_loaded_decisions(record: FileRecord, text: str) -> FileRecord:
+    if not text:
+        return record
+    document = json.loads(text)
+    decisions = tuple(
+        Decision(Region(tuple(start), tuple(stop)), tuple(run["variables"]), _split(digests), priority)
+        for run in document["runs"]
+        for start, stop, digests, priority in run["parts"]
     )
+    dormant = tuple(
+        Dormant(tuple(keys), reason, Decision(Region((), ()), tuple(variables), _split(digests), priority))
+        for keys, reason, variables, digests, priority in document["dormant"]
+    )
+    retired = tuple((axis, key) for axis, key in document["retired"])
+    return replace(record, decisions=decisions, dormant=dormant, retired=retired)
+
+
+def _joined(digests: tuple[str, ...] | None) -> str | None:
+    return None if digests is None else " ".join(digests)
+
+
+def _split(text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else tuple(text.split())
 
 
 def to_lists(parts: Sequence[Any], kind: pa.DataType) -> pa.Array:

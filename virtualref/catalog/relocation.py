@@ -10,6 +10,8 @@ from virtualref.catalog.table import PackedTable
 from virtualref.catalog.upkeep import unreadable
 from virtualref.concat.append.decisions import to_look_at_again
 from virtualref.concat.append.identity import overwritten
+from virtualref.concat.append.shown_attributes import refresh_attributes
+from virtualref.concat.append.stepping_in import apply_preferences
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable
 from virtualref.errors import CatalogError, ReadError, UsageError
@@ -56,7 +58,11 @@ def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Upda
         moved = replace(record, source=source)
         is_marked = record.source.stamp != unmarked(record.source.stamp)
         records.append(to_look_at_again(moved) if is_marked else moved)
-    return Update(table.extended(records), "relocate", {"moved": list(arriving)})
+    after = table.extended(records)
+    if table.settings.prefer:  # whose rules go by the URLs
+        reconsidered = apply_preferences(after, storage)
+        after = refresh_attributes(table, reconsidered.table, reconsidered.records, storage)
+    return Update(after, "relocate", {"moved": list(arriving)})
 
 
 def _checked(source: Source, reader: Reader, storage: Storage) -> Source | ReadError:

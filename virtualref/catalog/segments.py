@@ -61,7 +61,7 @@ class MemorySegment:
         columns["boxes"] = pa.array([dump_boxes(record.cells) for record in records], pa.string()).dictionary_encode()
         columns["checksum"] = pa.array([source.checksum for source in sources], pa.string())
         columns["modified"] = pa.array([record.modified for record in records], pa.float64())
-        columns["decisions"] = pa.array([dump_decisions(record.decisions) for record in records], pa.string())
+        columns["decisions"] = pa.array([dump_decisions(record) for record in records], pa.string())
         columns[REMAPPED] = pa.array([source.is_remapped for source in sources], pa.bool_())
         tables = [dump_bundle(record, "tables") if record.state == State.ACTIVE else None for record in records]
         return cls(pa.table(columns), tables, blobs[len(known) :])

@@ -25,9 +25,9 @@ from virtualref.catalog.columns import (
     from_bits,
     from_lists,
     load_cells,
-    load_decisions,
     url_from_bytes,
     url_to_bytes,
+    with_loaded_decisions,
 )
 from virtualref.catalog.packs import GROUP_ROWS, Pack
 from virtualref.catalog.segments import MemorySegment
@@ -297,9 +297,8 @@ class PackedTable(FileTable):
                 id=file,
                 state=State(state),
                 modified=modified,
-                decisions=load_decisions(decisions),
             )
-            records.append(record)
+            records.append(with_loaded_decisions(record, decisions))
         return records
 
     def _files(self, files: Ints, tables: bool) -> Iterator[tuple[Source, list[str], Bundles]]:

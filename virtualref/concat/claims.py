@@ -32,6 +32,7 @@ class Candidate(NamedTuple):
     has_new_bytes: bool = True
     is_held: bool = False  # whether the boxes that it keeps count as being in the dataset already
     held_since: float | None = None  # and then, when those were written
+    withholds_fields: bool = False  # whether it has gained a field at a label that stays dropped by name
 
     @classmethod
     def of_new_file(cls, record: FileRecord) -> "Candidate":
@@ -42,7 +43,7 @@ def unknown_values(url: str) -> CombineError:
     """Make the refusal of a changed file that has lost or been dropped with values of which there is no hash."""
     return CombineError(
         f"cannot tell whether {url} still has the values that were dropped or replaced: it has changed, and the "
-        "catalog has no hash of them that applies. To take all that it has now, append it with force=True (--force), "
-        "and then repeat any drop or correction that should stand. To keep all of it out, drop it by name "
-        "(drop --sources)."
+        "catalog has no hash of them. To keep all of it out, drop it by name (drop --sources). To take all that it has "
+        'now, append it with force=True and on_conflict="replace" (--force --on-conflict replace). Then repeat any '
+        "drop that should stand, and append any correction that should with those same two options."
     )

@@ -11,8 +11,8 @@ from virtualref.concat.align import Align
 from virtualref.concat.append.convert import to_records
 from virtualref.concat.append.decisions import Decider
 from virtualref.concat.append.identity import has_same_bytes
+from virtualref.concat.append.past import new_names
 from virtualref.concat.append.rescan import with_recorded_labels
-from virtualref.concat.append.returning import new_names
 from virtualref.concat.append.run import warn_of_unknown_names
 from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.append.shown_attributes import refresh_attributes
@@ -213,6 +213,8 @@ def _with_history(new: FileRecord, old: FileRecord, decider: Decider) -> FileRec
     """Give the same file its priorities by position, whatever its labels have become, and hash its decisions anew."""
     source = replace(new.source, checksum=new.source.checksum or old.source.checksum)
     new = replace(new, source=source, modified=old.modified)
+    if all(np.array_equal(now.keys, before.keys) for now, before in zip(new.labels, old.labels, strict=True)):
+        new = replace(new, retired=old.retired)
     if new.schema.is_empty or (new.lengths != old.lengths and is_live(old.cells.priority).all()):
         return new
     if new.lengths != old.lengths:
@@ -224,7 +226,7 @@ def _with_history(new: FileRecord, old: FileRecord, decider: Decider) -> FileRec
     new = new.with_cells(cells._replace(priority=old.cells.cut(cells.edges).priority), State.SUPERSEDED)
     names = new_names(old.schema, new.schema)
     losses = [
-        decision._replace(variables=tuple(sorted(names.get(path, path) for path in decision.variables)))
+        decision._replace(variables=tuple(sorted(names.get(path, path) for path in decision.variables)), digests=None)
         for decision in old.decisions
         if decision.priority is not None
     ]

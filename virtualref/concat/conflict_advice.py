@@ -75,8 +75,8 @@ def held_by_another(
         way_out += NEW_CATALOG
     if is_tie:
         choice = (
-            'on_conflict="replace" cannot tell which is the later, as their modification times do not differ. Say so '
-            "with prefer= (--prefer), or name the two files in their order."
+            'on_conflict="replace" cannot tell which is the later, as their modification times do not differ, so '
+            "neither is taken. Say which with prefer= (--prefer), or name the two files in their order."
         )
     else:
         choice = (

@@ -19,7 +19,7 @@ from virtualref.concat.claims import Candidate, Standing
 from virtualref.concat.conflict_advice import place_of
 from virtualref.concat.overlaps import Block, find_overlaps, why_unequal
 from virtualref.concat.placement import Placement
-from virtualref.concat.records import UNREAD, Decision, FileRecord, State
+from virtualref.concat.records import Decision, FileRecord, State
 from virtualref.concat.table import FileTable
 from virtualref.concat.verdicts import Judge
 from virtualref.concat.winners import ConflictPolicy
@@ -63,6 +63,7 @@ def settle(
             continue
         for block, verdict in verdicts:
             judge.place(block, verdict)
+    result.rejected |= judge.tied
     loser = State.SUPERSEDED if policy.on_conflict == "replace" else State.SKIPPED
     _record(table, placement, list(judge.placed.values()), result, loser)
     return result
@@ -80,7 +81,7 @@ def _record(
             region = placement.region(block.row)
             changes[block.file][region] = Removal.BEATEN if is_beaten else priority
             if lost:
-                result.losses[block.file].append(Decision(region, tuple(sorted(lost - {""})), UNREAD, priority))
+                result.losses[block.file].append(Decision(region, tuple(sorted(lost - {""})), priority=priority))
     known = table.records([file for file in changes if file not in result.records])
     for record in [*(result.records[file] for file in changes if file in result.records), *known]:
         idle = loser if record.id in result.records else State.SUPERSEDED

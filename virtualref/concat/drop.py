@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ def without_labels(
     placement = _with_removed_boxes(table)
     axes = placement.axes
     chosen = [np.ones(len(axis.keys), bool) for axis in axes]
+    at = 0  # the dimension that retention goes by
     if keep_last is not None:
         with_data = _with_data(table, placement, 0)
         chosen[0][with_data[-keep_last] if keep_last <= len(with_data) else 0 :] = False
@@ -56,7 +58,19 @@ def without_labels(
     parts = zip(chosen, placement.edges, placement.interval.T, strict=True)
     is_hit = np.all([np.logical_or.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts], axis=0)
     files = distinct(placement.boxes.file[is_hit & (placement.boxes.priority != reason)])
-    return [_without(record, axes, chosen, reason) for record in table.records(files)]
+    records = [_without(record, axes, chosen, reason) for record in table.records(files)]
+    if labels is None and axes[at].type is not None:
+        return [_with_last_retired(record, at, axes[at], chosen[at]) for record in records]
+    return records
+
+
+def _with_last_retired(record: FileRecord, number: int, axis: Axis, is_chosen: np.ndarray) -> FileRecord:
+    """Note the highest label that retention takes from a file. Whatever the file gains up to there stays out too."""
+    positions = axis.positions[slice(*axis.offsets[record.id : record.id + 2])]
+    taken = record.labels[number].keys[(positions >= 0) & is_chosen[np.maximum(positions, 0)]].tolist()
+    retired = dict(record.retired)
+    retired[number] = max([*taken, retired.get(number, taken[0])])
+    return replace(record, retired=tuple(sorted(retired.items())))
 
 
 def _with_removed_boxes(table: FileTable) -> Placement:

@@ -41,11 +41,8 @@ def retire(table: Table, records: Sequence[FileRecord], storage: Storage) -> Dro
 
 def drop_labels(table: Table, records: Sequence[FileRecord], storage: Storage) -> Dropped[Table]:
     """Store records from which labels were dropped by name, with hashes of the values that their files have there."""
-    changed = _changed(records, storage)
-    unreadable = [record for record in records if record.id in changed or table.states[record.id] != State.ACTIVE]
-    present = rescan(table, unreadable, storage, changed_too=True)
     decider = Decider(table, storage)
-    hashed = [_hashed(decider, table, record, present.get(record.id)) for record in records]
+    hashed = [decider.completed(record, has_tables=table.states[record.id] == State.ACTIVE) for record in records]
     return _finished(table, hashed, _active_urls(table, records), [], storage)
 
 
@@ -62,9 +59,10 @@ def drop_files(table: Table, files: Ints, storage: Storage) -> Dropped[Table]:
         new = present.get(old.id)
         if old.id in changed and new is not None:
             kept = Returning(old, new, decider, storage).regions_with(_OUTLAST_THE_FILE)
-            dropped.append(decider.completed(_without_file(replace(new, cells=new.cells.painted(kept))), present=new))
+            new = replace(new, cells=new.cells.painted(kept), retired=old.retired)
+            dropped.append(decider.completed(_without_file(new)))
         elif (record := _without_file(old)) is not old:
-            dropped.append(_hashed(decider, table, record, new))
+            dropped.append(decider.completed(record, has_tables=old.state == State.ACTIVE, present=new))
     vacating = [record for record in records if record.state == State.ACTIVE]
     return _finished(table, dropped, [record.url for record in dropped], vacating, storage)
 
@@ -92,12 +90,6 @@ def _without_file(record: FileRecord) -> FileRecord:
     if (priority == cells.priority).all() and record.state != State.ACTIVE:
         return record
     return record.with_cells(cells._replace(priority=priority), State.DROPPED)
-
-
-def _hashed(decider: Decider, table: FileTable, record: FileRecord, present: FileRecord | None) -> FileRecord:
-    """Hash what was dropped. A file that was out of the dataset has chunk tables only if it was scanned again."""
-    has_tables = present is not None or table.states[record.id] == State.ACTIVE
-    return decider.completed(record, present=present, can_read=has_tables)
 
 
 def _active_urls(table: FileTable, records: Sequence[FileRecord]) -> list[str]:

@@ -19,8 +19,6 @@ from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
 from virtualref.model.stored import Scan, StoredArray
 
-UNREAD = ""  # the digest of values that could not be fetched, as when their file was gone or had changed already
-
 
 class State(IntEnum):
     """Whether a file is part of the dataset, and if not, what took out the last of its cells."""
@@ -31,13 +29,24 @@ class State(IntEnum):
     DROPPED = 3
 
 
+Key = int | float | str  # one label, as in `Labels.keys`
+
+
 class Decision(NamedTuple):
     """The values that a drop by name or a lost conflict was about. It stands for as long as they are the same."""
 
     region: Region
     variables: tuple[str, ...]  # their paths
-    digest: str  # of their values; see `append/hashing.py`
+    digests: tuple[str, ...] | None = None  # one for each; None if the file could not be read. See `append/hashing.py`
     priority: int | None = None  # that the region had when it lost a conflict
+
+
+class Dormant(NamedTuple):
+    """A decision about a cell that the file no longer has, as in the middle of a download. The cell may come back."""
+
+    keys: tuple[Key, ...]  # its label along each combine dimension
+    reason: int  # a `Removal`
+    decision: Decision  # whose region means nothing
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -77,6 +86,8 @@ class FileRecord:
     state: State = State.ACTIVE
     modified: float | None = None  # when it was written, in seconds since 1970. A touch or a move does not change that
     decisions: tuple[Decision, ...] = ()  # where two overlap, the later one holds
+    dormant: tuple[Dormant, ...] = ()
+    retired: tuple[tuple[int, Key], ...] = ()  # for some combine dimensions, the highest label that retention took
     # Only while the file is being appended:
     template: Template = Template()  # noqa: RUF009 (what it would fix, if it were the first file)
     origin: Template | None = None  # as for `LabelledScan`

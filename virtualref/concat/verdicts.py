@@ -36,6 +36,7 @@ class Judge:
     placed: dict[int, list[Block]] = field(default_factory=lambda: defaultdict(list))  # by place
     displacing: set[int] = field(default_factory=set)  # the candidates that took a variable from a known file
     outdated: dict[int, int] = field(default_factory=dict)  # those that lost under "replace", each with the winner
+    tied: dict[str, CombineError] = field(default_factory=dict)  # by URL, new files that a later one has tied with
 
     def claim(self, block: Block) -> Claim:
         return self.candidates[block.file].claims[block.box]
@@ -86,7 +87,10 @@ class Judge:
             difference = cause or why_unequal(block, other, self.comparer(), with_coordinates=True)
             if not difference:
                 return Verdict.EQUALS
-            raise self._refusal(block, other, difference, are_complementary)
+            refusal = self._refusal(block, other, difference, are_complementary)
+            if self.policy.on_conflict == "replace":  # were the other one taken, this one would beat it in the next run
+                self.tied[self.table.url(other.file)] = refusal
+            raise refusal
         if wins and not (claim.standing == Standing.KEPT and block.priority > other.priority):
             self._check_replacement(block, other)
         return Verdict.WINS if wins else Verdict.LOSES

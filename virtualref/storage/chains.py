@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
@@ -23,7 +24,7 @@ from virtualref.errors import explain
 from virtualref.model.source import Stamp
 from virtualref.storage import urls
 from virtualref.storage.blocks import BlockFile
-from virtualref.storage.evidence import is_too_recent
+from virtualref.storage.evidence import SETTLING_SECONDS, is_too_recent
 from virtualref.storage.local import LocalTransport
 from virtualref.storage.options import options_for
 from virtualref.storage.remote import Entries, RemoteTransport
@@ -64,16 +65,12 @@ class CacheTransport:
         if not (self._keeps and ranges):
             return self._wrapped.read_ranges(_inner(url), ranges)
         stamp = self.stamp(url)
-        if is_too_recent(url, stamp):  # a copy that was made now could go out of date under the same stamp
-            return self._wrapped.read_ranges(_inner(url), ranges)
         return self._read_copy(_inner(url), stamp, ranges)
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
         if not self._keeps:
             return self._wrapped.open(_inner(url))
         stamp = self.stamp(url)
-        if is_too_recent(url, stamp):
-            return self._wrapped.open(_inner(url))
         file = BlockFile(partial(self._read_copy, _inner(url), stamp), stamp, is_copied=True)
         return cast(BinaryIO, file), stamp
 
@@ -90,6 +87,8 @@ class CacheTransport:
             return self._wrapped.read_ranges(url, ranges)
 
     def _copy(self, url: str, stamp: Stamp, path: str) -> None:
+        if is_too_recent(url, stamp):  # a copy that was made now could go out of date under the same stamp
+            time.sleep(SETTLING_SECONDS)
         with _DISK.writing(path) as file:
             for start in range(0, stamp.size, _COPY_BYTES):
                 (data,), found = self._wrapped.read_ranges(url, [(start, start + _COPY_BYTES)])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from virtualref.concat.align import Align
 from virtualref.concat.append.describe import describe
 from virtualref.concat.append.hashing import ValueHasher
+from virtualref.concat.append.rescan import rescan
 from virtualref.concat.cells import Cells, Region, Removal
-from virtualref.concat.records import UNREAD, Decision, FileRecord
+from virtualref.concat.records import Decision, FileRecord
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable
 from virtualref.errors import VirtualRefError
@@ -25,7 +27,7 @@ from virtualref.model.meaning import ROUNDING
 from virtualref.storage import Storage
 from virtualref.storage.evidence import unmarked, unproven
 
-MOST_PARTS = 1024  # into which one region is cut. A larger one is a single decision, which falls if any value changes
+MOST_PARTS = 16_384  # into which one region is cut. A larger one is a single decision, which falls if any value changes
 UNDECIDED = -1
 DROPS = (Removal.LABEL_DROPPED, Removal.FILE_DROPPED, Removal.UNKNOWN)
 _UNCONDITIONAL = (Removal.RETIRED, Removal.FORGOTTEN)  # what becomes of these does not depend on their values
@@ -88,44 +90,55 @@ class Decider:
             return None
         return record if unmarked(record.source.stamp) == unmarked(new.source.stamp) else None
 
-    def digest_of(self, decision: Decision, record: FileRecord, positions: Sequence[Ints]) -> str | None:
-        """Hash a decision's values in a later record, whose `positions` are known. Return None if labels are gone."""
-        wanted = [at[start:stop] for at, start, stop in zip(positions, *decision.region, strict=True)]
-        if any((at < 0).any() for at in wanted):
-            return None
-        return self._hasher.digest(record, wanted, decision.variables)
+    def digests(self, record: FileRecord, positions: Sequence[Ints], paths: Sequence[str]) -> dict[str, str] | None:
+        """Hash those of some variables that a file has written at some cells. Return None if it cannot be read."""
+        absent = record.cells.like(positions, record.cells.edges).absent if record.cells.absent else {}
+        digests = {}
+        for path in paths:
+            if path in record.schema.variables and not (path in absent and absent[path].all()):
+                if (digest := self._hasher.digest(record, path, positions)) is None:
+                    return None
+                digests[path] = digest
+        return digests
 
     def completed(
         self,
         record: FileRecord,
         losses: Sequence[Decision] = (),
         *,
+        has_tables: bool = True,
         present: FileRecord | None = None,
-        can_read: bool = True,
     ) -> FileRecord:
         """Return the record with a decision for each of its `losses`, which lack their digests, and each of its drops.
 
-        Values are read through the `present` record of the file, where its own is out of date or has no chunk tables.
-        Without `can_read`, there is no such record, and the new decisions say that their values were not read.
+        A decision is about the values that the file has now. So if it has changed since it was appended, or its record
+        has no chunk tables, they are read through a new scan, unless the `present` one is given.
         """
-        removed = list(self._removed(record))
-        if not (losses or removed or record.decisions):
+        wanted = [*losses, *self._removed(record)]  # a drop is about more than a conflict that was lost there before
+        if not (wanted or record.decisions):
             return record
-        readable = record if present is None else self.prepared_like(record, present)
-        positions = label_positions(record, present or record)
-        wanted = [*losses, *removed]  # a drop is about more than a conflict that was lost there before
         cells, numbers = decision_grid(record.cells.cut_around(item.region for item in wanted), record.decisions)
+        hash_part = _PartHasher(self, record, has_tables, present)
         decisions = list(record.decisions)
         for item in wanted:
             for part in self._parts(item.region):
-                known = {record.decisions[n] if n >= 0 else None for n in np.unique(numbers[_under(cells, part)])}
-                if all(old and old.variables == item.variables and old.digest != UNREAD for old in known):
+                under = set(numbers[_under(cells, part)].ravel().tolist())
+                known = [record.decisions[number] for number in under - {UNDECIDED}]
+                is_covered = UNDECIDED not in under
+                if is_covered and all(_has_hashed(old, item.variables) for old in known):
                     continue
-                decision = item._replace(region=part)
-                digest = (self.digest_of(decision, readable, positions) if readable and can_read else None) or UNREAD
-                if digest != UNREAD or None in known:
-                    decisions.append(decision._replace(digest=digest))
+                digests = hash_part(part, item.variables)
+                if digests is not None:
+                    # A variable that the file lacks for now keeps its digest, since it may come back as it was.
+                    earlier = by_variable(known[0]) if known and known[0].region == part else {}
+                    digests = dict(sorted((earlier | digests).items()))
+                    decisions.append(Decision(part, tuple(digests), tuple(digests.values()), item.priority))
+                elif not is_covered:
+                    decisions.append(item._replace(region=part))
         return with_decisions(record, decisions)
+
+    def rescanned(self, record: FileRecord) -> FileRecord | None:
+        return rescan(self._table, [record], self._storage, changed_too=True).get(record.id)
 
     def _removed(self, record: FileRecord) -> Iterator[Decision]:
         """Yield each dropped box with the variables that the drop is about, and those that lost in other references."""
@@ -139,7 +152,7 @@ class Decider:
             if priority in reasons:
                 written = fields - absent
                 is_about_all = priority != Removal.BEATEN and (written or not fields)
-                yield Decision(region, tuple(sorted(written | describing if is_about_all else written)), UNREAD)
+                yield Decision(region, tuple(sorted(written | describing if is_about_all else written)))
 
     def _describing(self, schema: Schema) -> set[str]:
         """Return the coordinates and the static variables, since a file may have been dropped for a wrong one."""
@@ -162,6 +175,47 @@ class Decider:
             else:
                 spans.append([(at, at + 1) for at in range(start, stop)])
         return (Region(*zip(*box, strict=True)) for box in product(*spans))
+
+
+class _PartHasher:
+    """Hashes parts of one file by its own record, or by a new scan once that record has proved out of date."""
+
+    def __init__(self, decider: Decider, record: FileRecord, has_tables: bool, present: FileRecord | None) -> None:
+        self._decider = decider
+        self._record = record
+        self._present = present
+        self._may_use_record = has_tables and present is None
+
+    def __call__(self, region: Region, paths: Sequence[str]) -> dict[str, str] | None:
+        if self._may_use_record:
+            digests = self._decider.digests(self._record, list(map(np.arange, *region)), paths)
+            if digests is not None:
+                return digests
+            self._may_use_record = False
+        if self._rescanned is None:
+            return None
+        readable, positions = self._rescanned
+        wanted = positions_in(region, positions)
+        return None if any((at < 0).any() for at in wanted) else self._decider.digests(readable, wanted, paths)
+
+    @cached_property
+    def _rescanned(self) -> tuple[FileRecord, list[Ints]] | None:
+        present = self._present or self._decider.rescanned(self._record)
+        readable = present and self._decider.prepared_like(self._record, present)
+        return readable and (readable, label_positions(self._record, readable))
+
+
+def by_variable(decision: Decision) -> dict[str, str]:
+    return {} if decision.digests is None else dict(zip(decision.variables, decision.digests, strict=True))
+
+
+def positions_in(region: Region, positions: Sequence[Ints]) -> list[Ints]:
+    """Return where the labels of a region lie in another record, given where all its record's labels do."""
+    return [at[start:stop] for at, start, stop in zip(positions, *region, strict=True)]
+
+
+def _has_hashed(decision: Decision, variables: Sequence[str]) -> bool:
+    return decision.digests is not None and set(variables) <= set(decision.variables)
 
 
 def _under(cells: Cells, region: Region) -> tuple[slice, ...]:

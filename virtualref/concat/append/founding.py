@@ -60,5 +60,6 @@ def _in_two_steps(
         result=result,
         records=first.records | second.records,
         unfit=first.unfit | second.unfit,
+        withheld=first.withheld + second.withheld,
         outdated=first.outdated | second.outdated,
     )

@@ -4,6 +4,7 @@ A digest depends on the decoded values and their units. It does not depend on ch
 a type, the order or the direction of the axes, or any other attribute.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -12,7 +13,7 @@ import numpy as np
 import xxhash
 
 from virtualref.concat.align import Align
-from virtualref.concat.records import UNREAD, FileRecord
+from virtualref.concat.records import FileRecord
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
 from virtualref.errors import MissingFilterError, ReadError, StaleSourceError
@@ -26,10 +27,12 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 from virtualref.read.selection import as_array, blocks
 
-_DAMAGED = b"damaged"  # stands for values that were fetched, but do not decode
+_DAMAGED = "damaged"  # stands for values that were fetched, but do not decode
+_DIGITS = 8  # a digest is only ever compared with that of the same field, and a catalog may hold millions
 _LARGEST_EXACT_FLOAT = 1 << 53
+_WINDOW_ELEMENTS = 1 << 18  # that are read at once, to hash neighbouring cells one by one
 
-Positions = tuple[tuple[int, ...], ...]  # in a file, along each combine dimension
+Positions = tuple[tuple[int, ...], ...]  # in a file, along each combine dimension that a variable has
 
 
 class ValueHasher:
@@ -37,42 +40,52 @@ class ValueHasher:
         self._settings = settings
         self._reader = reader
         # A variable that lies along only some of the combine dimensions is the same for many cells.
-        self._of_variable = lru_cache(maxsize=4096)(self._hash_variable)
+        self._digest = lru_cache(maxsize=4096)(self._hash_variable)
         self._array = lru_cache(maxsize=256)(self._canonical_array)
+        self._window = lru_cache(maxsize=32)(self._read_window)
 
-    def digest(self, record: FileRecord, positions: Sequence[Ints], variables: Sequence[str]) -> str:
-        """Return the digest of some variables at some cells of a file, or `UNREAD`."""
-        digest = xxhash.xxh3_64()
-        for path in variables:
-            if path not in record.schema.variables:
-                digest.update(b"absent")
-                continue
-            dims = record.schema.variables[path].value_dims
-            along = zip(self._settings.dims, positions, strict=True)
-            hashed = self._of_variable(record, path, tuple(tuple(at.tolist()) for dim, at in along if dim in dims))
-            if hashed is None:
-                return UNREAD
-            digest.update(hashed)
-        return digest.hexdigest()
+    def digest(self, record: FileRecord, path: str, positions: Sequence[Ints]) -> str | None:
+        """Return the digest of a variable at some cells of a file, or None if its values cannot be fetched."""
+        dims = record.schema.variables[path].value_dims
+        along = zip(self._settings.dims, positions, strict=True)
+        return self._digest(record, path, tuple(tuple(at.tolist()) for dim, at in along if dim in dims))
 
-    def _hash_variable(self, record: FileRecord, path: str, positions: Positions) -> bytes | None:
+    def _hash_variable(self, record: FileRecord, path: str, positions: Positions) -> str | None:
         array = self._array(record, path)
-        key = [np.array(at) for at in positions] + [np.arange(length) for length in array.shape[len(positions) :]]
-        shape = tuple(map(len, key))
-        decoded = record.schema.variables[path].type
-        digest = xxhash.xxh3_64(ascii((shape, canonical_unit(decoded.units or ""))).encode())
+        # The combine dimensions are not in the shape, since a file with one label may have it as a scalar.
+        header = (array.shape[len(positions) :], canonical_unit(record.schema.variables[path].type.units or ""))
+        digest = xxhash.xxh3_64(ascii(header).encode())
         try:
-            SparseError.check(record.stored(path))
-            for block in blocks(shape):
-                values = self._reader.read(array, [at[as_array(part)] for at, part in zip(key, block, strict=True)])
+            for values in self._values(record, path, positions):
                 if array.common_type and (time_units := array.common_type.time_units):
                     values = time_units.finest.convert(values, time_units)
-                for part in _canonical_bytes(values):
+                for part in _canonical_bytes(values.ravel()):
                     digest.update(part)
         except (ReadError, ValueError) as error:
             is_out_of_reach = isinstance(error.__cause__, OSError | MissingFilterError)
             return None if is_out_of_reach or isinstance(error, StaleSourceError) else _DAMAGED
-        return digest.digest()
+        return digest.hexdigest()[:_DIGITS]
+
+    def _values(self, record: FileRecord, path: str, positions: Positions) -> Iterator[np.ndarray]:
+        """Yield a variable's values at some cells, in blocks of bounded size."""
+        array = self._array(record, path)
+        rest = array.shape[len(positions) :]
+        if positions and all(len(at) == 1 for at in positions):
+            first, *others = (at[0] for at in positions)
+            length = min(array.chunks[0], _WINDOW_ELEMENTS // max(math.prod(rest), 1))  # it needs no other chunk
+            if length > 1:
+                start = first - first % length
+                yield self._window(record, path, start, start + length, tuple(others))[first - start, ...]
+                return
+        SparseError.check(record.stored(path))
+        key = [np.array(at) for at in positions] + [np.arange(length) for length in rest]
+        for block in blocks(tuple(map(len, key))):
+            yield self._reader.read(array, [at[as_array(part)] for at, part in zip(key, block, strict=True)])
+
+    def _read_window(self, record: FileRecord, path: str, start: int, stop: int, others: tuple[int, ...]) -> np.ndarray:
+        array = self._array(record, path)
+        key = [slice(start, stop), *others]
+        return self._reader.read(array, key + [slice(None)] * (len(array.shape) - len(key)))
 
     def _canonical_array(self, record: FileRecord, path: str) -> VirtualArray:
         """Return one variable of a file: the combine dimensions first, the others by name, and each one ascending."""

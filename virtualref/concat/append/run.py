@@ -127,6 +127,9 @@ def _completed(before: FileTable, added: Added[Table], storage: Storage) -> tupl
     if stepped_in := [*restored.result.added, *restored.result.replaced]:
         result = _with_restored(result, restored.result)
         result.notices.append(redact(f"{listed(stepped_in, 3)} took back the labels that a correction no longer has"))
+    if added.withheld:
+        line = f"{listed(added.withheld, 3)} gained fields at dropped labels, which stay out as their other values do"
+        result.notices.append(redact(f"{line}. To take them, append with --force"))
     if added.outdated:
         result.notices.append(redact(_about_outdated(added.outdated)))
     return refresh_attributes(before, restored.table, added.records | restored.records, storage), result

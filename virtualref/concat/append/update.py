@@ -19,6 +19,7 @@ from virtualref.concat.checks.fit import losses, misfits, place, template_with, 
 from virtualref.concat.checks.tolerance import outside_tolerance
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.claims import Candidate
+from virtualref.concat.conflict_advice import Conflict
 from virtualref.concat.conflicts import Settlement, settle
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
@@ -31,6 +32,7 @@ from virtualref.storage import Storage
 from virtualref.storage.evidence import unmarked
 
 Rejections = dict[str, VirtualRefError]  # by URL
+_FORCE_AGAIN = "Keep force=True (--force) with it, or the file is not looked at again."
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Added(Generic[Table]):
     vacating: list[FileRecord] = field(default_factory=list)  # the old records of files that may now win less
     unfit: set[str] = field(default_factory=set)  # the URLs that were rejected for differing from other files
     outdated: dict[str, str] = field(default_factory=dict)  # the URLs that lost under "replace", with the winners
+    withheld: list[str] = field(default_factory=list)  # the URLs of files that have gained a field at a dropped label
 
 
 @dataclass
@@ -77,7 +80,8 @@ class Candidates:
             return Candidate.of_new_file(new), False
         if new.schema.is_empty:  # it may be in the middle of a rewrite, after which its drops must still stand
             priority = old.cells.priority
-            has_history = old.decisions or (~is_live(priority) & (priority != Removal.FORGOTTEN)).any()
+            has_removals = (~is_live(priority) & (priority != Removal.FORGOTTEN)).any()
+            has_history = has_removals or old.decisions or old.dormant or old.retired
             self._emptied.add(old.id)
             return Candidate.of_new_file(forgotten(old) if has_history and not self.force else new), True
         returning = Returning(old, new, self.decider, self.storage)
@@ -89,7 +93,7 @@ class Candidates:
         """Return the settled records in the order of their ids, with hashes of the values that they have lost."""
         records = settled.records
         return [
-            self.decider.completed(records[file], settled.losses.get(file, ()), can_read=file not in self._emptied)
+            self.decider.completed(records[file], settled.losses.get(file, ()), has_tables=file not in self._emptied)
             for file in sorted(records)
         ]
 
@@ -137,7 +141,8 @@ def add_records(
             continue
         settled = settle(*placed, given, policy, partial(_comparer, *placed, ordered, reader))
         if settled.rejected:
-            losers |= settled.rejected
+            for url, error in settled.rejected.items():
+                losers[url] = Conflict(f"{error} {_FORCE_AGAIN}") if force and url in rows else error
             continue
         active = [new for record in ordered if (new := settled.records[record.id]).state == State.ACTIVE]
         template = template_with(base, active)
@@ -166,6 +171,8 @@ def add_records(
             _list_for(added.result, old, new, new.id in settled.displacing, force).append(url)
             if old is not None and candidates.vacates(old, url):
                 added.vacating.append(old)
+            if candidate.withholds_fields:
+                added.withheld.append(url)
             if new.id in settled.outdated:
                 added.outdated[url] = after.url(settled.outdated[new.id])
         return added
