@@ -202,7 +202,9 @@ class _PartHasher:
     def _rescanned(self) -> tuple[FileRecord, list[Ints]] | None:
         present = self._present or self._decider.rescanned(self._record)
         readable = present and self._decider.prepared_like(self._record, present)
-        return readable and (readable, label_positions(self._record, readable))
+        if readable is None:
+            return None
+        return readable, label_positions(self._record, readable)
 
 
 def by_variable(decision: Decision) -> dict[str, str]:

@@ -141,8 +141,8 @@ def add_records(
             continue
         settled = settle(*placed, given, policy, partial(_comparer, *placed, ordered, reader))
         if settled.rejected:
-            for url, error in settled.rejected.items():
-                losers[url] = Conflict(f"{error} {_FORCE_AGAIN}") if force and url in rows else error
+            for url, conflict in settled.rejected.items():
+                losers[url] = Conflict(f"{conflict} {_FORCE_AGAIN}") if force and url in rows else conflict
             continue
         active = [new for record in ordered if (new := settled.records[record.id]).state == State.ACTIVE]
         template = template_with(base, active)
@@ -156,9 +156,9 @@ def add_records(
             continue
 
         rewritten = {item.record.id for item in given if item.has_new_bytes and item.record.id in earlier}
-        if error := outside_tolerance(table, after, rewritten, reader):
+        if too_far := outside_tolerance(table, after, rewritten, reader):
             culprits = [item.record.url for item in given if item.record.id in rewritten | settled.displacing]
-            undecided |= {url: CombineError(f"cannot take {url}: {error}") for url in culprits or by_url}
+            undecided |= {url: CombineError(f"cannot take {url}: {too_far}") for url in culprits or by_url}
             continue
 
         hashed = candidates.hashed(settled)
