@@ -117,6 +117,15 @@ def test_a_touched_or_moved_file_stays_as_its_references_present_it(name, event,
     assert catalog.append(paths).unchanged == paths
 
 
+def test_an_attribute_that_references_added_outlasts_a_touch():
+    paths = [day(number) for number in range(2)]
+    in_catalog(saved(edited(kerchunked(paths), "a", comment="mine")["refs"]))
+    os.utime(paths[0], (2e9, 2e9))
+    catalog = vr.Catalog("c.vref")
+    catalog.append(paths)
+    assert catalog.load().to_xarray().a.comment == "mine"
+
+
 @pytest.mark.parametrize("compression", [None, "zlib"])
 def test_an_export_has_no_forecast_where_its_files_have_netcdfs_default_fill(compression):
     for run, written in enumerate([4, 2]):

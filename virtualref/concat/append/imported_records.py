@@ -164,26 +164,13 @@ def _scan_in_scope(url: str, scope: Scope, table: FileTable, storage: Storage) -
 def _as_recorded(scan: Scan, record: FileRecord, table: FileTable) -> Scan:
     """Give a new scan of a record's file, under that record's scope, the names and the labels that it had."""
     if record.source.format != IMPORTED:
-        return _with_shown_attributes(scan, record, table)
+        return scan
     imported = _as_imported(record, table)
     labels = dict(imported.labels)
     for dim, rule in zip(table.settings.dims, table.settings.rules, strict=True):
         if scan.source.url != record.url and rule and rule.kind in ("name", "regex", "function"):
             labels.pop(dim, None)  # the new URL gives it
     return replace(imported, source=replace(scan.source, format=IMPORTED), labels=labels, is_whole=True)
-
-
-def _with_shown_attributes(scan: Scan, record: FileRecord, table: FileTable) -> Scan:
-    """Give the first file the dataset's attributes, which are its own with those that references added."""
-    if record.id != table.active[0]:
-        return scan
-    template = table.template
-    arrays = dict(scan.arrays)
-    for path in arrays.keys() & template.variables.keys():
-        added = {name: value for name, value in template.variables[path].attrs.items() if name not in PACKING}
-        arrays[path] = replace(arrays[path], attrs={**added, **arrays[path].attrs})
-    groups = {path: {**attrs, **template.groups.get(path, {})} for path, attrs in scan.groups.items()}
-    return replace(scan, arrays=arrays, groups=groups)
 
 
 def _scanned(parts: Mapping[str, Scan], table: FileTable, storage: Storage) -> dict[str, Scan | VirtualRefError]:

@@ -20,7 +20,10 @@ Owner = tuple[str, str]  # "variable", "group" or "label", and its path
 def refresh_attributes(before: FileTable, after: Table, scanned: Mapping[int, FileRecord], storage: Storage) -> Table:
     """Return the table with the attributes of its present first files, of which some may have just been `scanned`."""
     was = _first_files(before) if before.template.is_current else {}
-    outdated = {owner: file for owner, file in _first_files(after).items() if file in scanned or was.get(owner) != file}
+    changed = set(scanned)
+    if before.settings == after.settings:
+        changed -= _merely_touched(before, scanned, set(was.values()))
+    outdated = {owner: file for owner, file in _first_files(after).items() if file in changed or was.get(owner) != file}
     if not outdated:
         return after
     unscanned = sorted(set(outdated.values()) - scanned.keys())
@@ -40,6 +43,19 @@ def refresh_attributes(before: FileTable, after: Table, scanned: Mapping[int, Fi
             labels[path] = _taking_over(labels[path], theirs.labels[path])
     is_current = all(file in records for file in unscanned)  # if not, the next change tries again
     return after.extended([], Template(variables, groups, template.directions, labels, is_current))
+
+
+def _merely_touched(before: FileTable, scanned: Mapping[int, FileRecord], files: set[int]) -> set[int]:
+    """Return those of some files that have the same scan under a new stamp or URL.
+
+    Their attributes stand, and with them those that imported references had added.
+    """
+    touched = set()
+    for old in before.records(sorted(files & scanned.keys()), tables=False):
+        was, now = old.source, scanned[old.id].source
+        if was.digest == now.digest and (was.url, was.stamp) != (now.url, now.stamp):
+            touched.add(old.id)
+    return touched
 
 
 def _first_files(table: FileTable) -> dict[Owner, int]:
