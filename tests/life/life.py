@@ -268,6 +268,13 @@ class Life(Checks):
             self.drop(how, path if how == "sources" else None)
         return self.rng.choice([self.touch, self.repack, self.reprocess, self.reprocess, self.grow, self.rename])(path)
 
+    def deliver_late(self):
+        """A glob finds other values for a file's labels, which were written before all that it has found so far."""
+        contents = replace(self.contents[self.any_path()], seed=self.rng.randrange(1000, 2000))
+        path = self.save(self.new_path(contents), contents, is_late=True)
+        if not self.append([path], "replace", how="glob"):
+            self.remove(path)
+
     def withdraw(self, path):
         if self.rng.random() < 0.5:
             return self.drop("sources", path)
@@ -506,7 +513,7 @@ class Life(Checks):
         self.drop("missing")
         return False
 
-    def append(self, paths, on_conflict=None, *, force=False, dim=None, **settings):
+    def append(self, paths, on_conflict=None, *, force=False, dim=None, how=None, **settings):
         """Whether it was accepted. Either way, the model must agree."""
         on_conflict = on_conflict or self.rng.choice(["error", "skip", "replace", "replace"])
         self.log.append(f"  append {[Path(path).name for path in paths]} {on_conflict} {force=} {settings}")
@@ -514,7 +521,7 @@ class Life(Checks):
         for name, value in settings.items():
             model.settings[name] = [*(model.settings.get(name) or ()), *value] if isinstance(value, list) else value
         options = {"dim": dim, "label": self.label, "on_conflict": on_conflict, "force": force, **settings}
-        how = self.rng.choice(["all", "paths", "scans", "glob"])
+        how = how or self.rng.choice(["all", "paths", "scans", "glob"])
         is_one_folder = self.url is str and all(Path(path).parent == self.data for path in self.disk)
         how = "all" if how == "glob" and (force or not is_one_folder) else how
         paths = sorted(paths) if how == "glob" else paths

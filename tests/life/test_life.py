@@ -68,6 +68,15 @@ def test_lives(tmp_path, batch):
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
 
 
+def live_in_contest(folder, lives=LIVES):
+    return live(folder, range(1000, 1000 + lives // 10), steps=["deliver", "deliver_late", "contest", "contest"])
+
+
+def test_lives_in_which_files_contest_their_labels(tmp_path):
+    tally = live_in_contest(tmp_path)
+    assert all(tally[outcome] for outcome in ("added", "replaced", "skipped", "deliver_late")), tally
+
+
 @pytest.mark.parametrize(("format", "share"), [("grib", 7), ("tiff", 13)])
 def test_lives_in_other_formats(tmp_path, format, share):
     tally = live(tmp_path, range(LIVES // share), format)
@@ -147,7 +156,13 @@ FAULTS = {
 }
 
 
-IN_EVERY_RUN = ("after a file is handed back, a stack shifts its packing", "a rewrite undoes drops and corrections")
+def live_as_in_an_ordinary_run(folder):
+    count = settings.get_profile("quick").max_examples
+    live_in_contest(folder, count)
+    live(folder, range(count))
+
+
+IN_EVERY_RUN = ("after a file is handed back, a stack shifts its packing", "the last of a glob wins")
 
 
 @pytest.mark.parametrize(
@@ -156,6 +171,5 @@ IN_EVERY_RUN = ("after a file is handed back, a stack shifts its packing", "a re
 def test_the_lives_of_an_ordinary_run_notice(tmp_path, monkeypatch, fault):
     for patch in FAULTS[fault]:
         monkeypatch.setattr(*patch)
-    with pytest.raises((AssertionError, vr.VirtualRefError)) as caught:
-        live(tmp_path, range(settings.get_profile("quick").max_examples))
-    print(fault, "seed", len(list(tmp_path.iterdir())) - 1, str(caught.value).strip()[:60])
+    with pytest.raises((AssertionError, vr.VirtualRefError)):
+        live_as_in_an_ordinary_run(tmp_path)
