@@ -110,6 +110,8 @@ class References:
     ) -> "References":
         """A view by label, as `xarray.Dataset.sel`: a scalar, a slice or a list for each dimension.
 
+        Unlike in xarray, a longitude wraps, so -10 finds 350.
+
         Examples
         --------
         >>> for run in (1, 2):
