@@ -63,8 +63,9 @@ def append(
     report(result, lambda: _append_text(result, options["dry_run"]), as_json=as_json)
     for notice in result.notices if not as_json else ():
         say(f"Notice: {notice}.")
-    for urls in by_cause(result.rejected):
-        say(f"Rejected: {for_all(result.rejected[urls[0]], urls)}", err=True)
+    messages = [for_all(result.rejected[urls[0]], urls) for urls in by_cause(result.rejected)]
+    for message in dict.fromkeys(messages):  # two files that refuse each other share one
+        say(f"Rejected: {message}", err=True)
     if result.rejected:
         raise click.exceptions.Exit(1)
 
