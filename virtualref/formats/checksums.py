@@ -1,7 +1,7 @@
 """Checksums of all the bytes of a file, which show that a file with another stamp or URL is still the same file."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import xxhash
 
@@ -33,7 +33,9 @@ def cheap_checksum(opened: OpenFile) -> str:
     """Return the checksum of a file that has just been scanned, or "" if that would take another request or long."""
     is_small_and_near = is_cheap(opened.url, opened.stamp)
     if opened.file is None:
-        return _checksum_of_store(opened.url, opened.storage, opened.stamp) if is_small_and_near else ""
+        if not is_small_and_near:
+            return ""
+        return _checksum_of_store(opened.url, opened.storage, opened.stamp, opened.listing())
     is_in_memory = isinstance(opened.file, io.BytesIO)
     is_fetched = isinstance(opened.file, BlockFile) and opened.file.is_fetched_whole
     if not (is_small_and_near or is_in_memory or is_fetched):
@@ -44,7 +46,7 @@ def cheap_checksum(opened: OpenFile) -> str:
 def fetch_checksum(url: str, storage: Storage, stamp: Stamp, *, is_store: bool) -> str:
     """Read all of a file or a Zarr store, and return its checksum. Raise OSError unless it keeps `stamp` meanwhile."""
     if is_store:
-        return _checksum_of_store(url, storage, stamp)
+        return _checksum_of_store(url, storage, stamp, storage.list(url, recursive=True))
     return checksum_of_parts(_fetch_parts(url, storage, stamp))
 
 
@@ -56,9 +58,8 @@ def _fetch_parts(url: str, storage: Storage, stamp: Stamp) -> Iterator[Buffer]:
         yield part
 
 
-def _checksum_of_store(url: str, storage: Storage, stamp: Stamp) -> str:
+def _checksum_of_store(url: str, storage: Storage, stamp: Stamp, listing: Mapping[str, Stamp | None]) -> str:
     """Hash the key, the size and the bytes of each object, in the order of the keys."""
-    listing = storage.list(url, recursive=True)
     if store_stamp(listing) != stamp:
         raise changed(stamp, store_stamp(listing))
 

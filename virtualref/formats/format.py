@@ -48,6 +48,13 @@ class OpenFile:
     names: Mapping[str, str] = field(default_factory=dict)
     unpacked_size: int | None = None  # where `file` has the unpacked bytes of one that is compressed whole
     checksum: str = ""  # and then that of the bytes as they are stored
+    _listing: dict[str, Stamp | None] = field(default_factory=dict, repr=False)
+
+    def listing(self) -> Mapping[str, Stamp | None]:
+        """Return all that is in a directory, which is listed only once."""
+        if not self._listing:
+            self._listing.update(self.storage.list(self.url, recursive=True))
+        return self._listing
 
     @property
     def size(self) -> int:

@@ -39,8 +39,7 @@ def read_objects(opened: OpenFile, keys: list[str]) -> Iterator[bytes]:
 
 def read_nodes(opened: OpenFile) -> list[Node]:
     """Parents first. As for zarr, a folder without metadata is no group, and hides all that is in it."""
-    listing = opened.storage.list(opened.url, recursive=True)
-    sizes = {key: stamp.size for key, stamp in listing.items() if stamp is not None}
+    sizes = {key: stamp.size for key, stamp in opened.listing().items() if stamp is not None}
     version = 3 if "zarr.json" in sizes else 2
     if version == 2 and not {".zgroup", ".zarray"} & sizes.keys():
         raise ValueError(
