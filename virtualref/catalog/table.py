@@ -72,7 +72,9 @@ class PackedTable(FileTable):
 
     @cached_property
     def template(self) -> Template:
-        return Template() if self.template_blob is None else load_template(self._blobs[self.template_blob])
+        if self.template_blob is None:
+            return Template(is_current=True)
+        return load_template(self._blobs[self.template_blob])
 
     def schema(self, number: int) -> Schema:
         return load_schema(self._blobs[number])
