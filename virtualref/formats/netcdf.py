@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 _FLOAT_FILL = 9.969209968386869e36
-_DEFAULT_FILLS = {
+DEFAULT_FILLS = {
     "i1": -127,
     "u1": 255,
     "i2": -32767,
@@ -31,6 +31,6 @@ def attribute_numbers(values: np.ndarray) -> Any:
 
 def default_fill(dtype: np.dtype) -> np.ndarray:
     fill = np.zeros((), dtype)
-    if dtype.str[1:] in _DEFAULT_FILLS:
-        fill[()] = _DEFAULT_FILLS[dtype.str[1:]]
+    if dtype.str[1:] in DEFAULT_FILLS:
+        fill[()] = DEFAULT_FILLS[dtype.str[1:]]
     return fill

@@ -13,22 +13,14 @@ import numpy as np
 from virtualref.concat.cells import MAX_BOXES, REMOVED, Cells
 from virtualref.concat.records import LabelledScan
 from virtualref.errors import CombineError
+from virtualref.formats.netcdf import DEFAULT_FILLS
 from virtualref.model.cf import decode
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Scan, StoredArray
 
 # What netCDF puts where nothing was written, unless the variable has a _FillValue. Those of bytes are ordinary values.
-_NETCDF_FILLS = {
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "i8": -9223372036854775806,
-    "u8": 18446744073709551614,
-    "f4": 9.969209968386869e36,
-    "f8": 9.969209968386869e36,
-}
+_NETCDF_FILLS = {kind: fill for kind, fill in DEFAULT_FILLS.items() if kind not in ("i1", "u1")}
 
 
 def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
