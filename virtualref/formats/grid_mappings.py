@@ -1,0 +1,42 @@
+"""The attributes of a CF grid mapping, for the formats that state a CRS in another way."""
+
+import warnings
+from collections.abc import Mapping
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+
+@lru_cache(maxsize=256)
+def grid_mapping_attributes(crs: str) -> Mapping[str, Any]:
+    """Return the attributes that rioxarray's `write_crs` gives a grid mapping, without `GeoTransform`.
+
+    `crs` is WKT, which `crs_wkt` and `spatial_ref` repeat as it is, or PROJ text, for which they get WKT 2.
+    Where CF has no parameters for a CRS, the result has only those two. Raises ValueError for other text.
+    """
+    import pyproj
+
+    try:
+        parsed = pyproj.CRS.from_user_input(crs)
+    except pyproj.exceptions.CRSError as error:
+        raise ValueError(f"PROJ cannot read its CRS ({error}). Correct the file, or upgrade pyproj") from error
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # pyproj warns of what CF cannot say, which the WKT keeps
+            parameters = parsed.to_cf()
+    except KeyError:  # a method lacks one of the parameters that CF gives it
+        parameters = {}
+    wkt = crs if pyproj.crs.is_wkt(crs) else parsed.to_wkt()
+    attributes = {name: _as_attribute(value) for name, value in parameters.items()}
+    return MappingProxyType({**attributes, "crs_wkt": wkt, "spatial_ref": wkt})
+
+
+def _as_attribute(value: Any) -> Any:
+    """Give numbers the types that they have when they are read from a netCDF file."""
+    if isinstance(value, str):
+        return value
+    numbers = np.array(value, np.float64)
+    numbers.setflags(write=False)
+    return numbers[()]
