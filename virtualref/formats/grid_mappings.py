@@ -1,12 +1,13 @@
 """The attributes of a CF grid mapping, for the formats that state a CRS in another way."""
 
-import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+
+from virtualref.model.crs import cf_parameters
 
 
 @lru_cache(maxsize=256)
@@ -22,14 +23,8 @@ def grid_mapping_attributes(crs: str) -> Mapping[str, Any]:
         parsed = pyproj.CRS.from_user_input(crs)
     except pyproj.exceptions.CRSError as error:
         raise ValueError(f"PROJ cannot read its CRS ({error}). Correct the file, or upgrade pyproj") from error
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # pyproj warns of what CF cannot say, which the WKT keeps
-            parameters = parsed.to_cf()
-    except KeyError:  # a method lacks one of the parameters that CF gives it
-        parameters = {}
     wkt = crs if pyproj.crs.is_wkt(crs) else parsed.to_wkt()
-    attributes = {name: _as_attribute(value) for name, value in parameters.items()}
+    attributes = {name: _as_attribute(value) for name, value in cf_parameters(crs).items()}
     return MappingProxyType({**attributes, "crs_wkt": wkt, "spatial_ref": wkt})
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.model.crs import cf_parameters, is_readable_crs, is_same_crs
 from virtualref.model.layout import PACKING, has_time_units
 from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
 from virtualref.model.values import differ
@@ -22,12 +23,12 @@ PARAMETERS = (
     *("straight_vertical_longitude_from_pole", "sweep_angle_axis", "towgs84"),
 )
 _ZERO_BY_DEFAULT = ("false_easting", "false_northing", "longitude_of_prime_meridian", "north_pole_grid_longitude")
+_FIGURE = ("earth_radius", "semi_major_axis", "semi_minor_axis", "inverse_flattening")
 # Other ways to state a projection, CF's and those of GDAL, ESRI and PROJ. Producers add and omit them freely.
-DESCRIPTIONS = (
-    *("crs_wkt", "spatial_ref", "esri_pe_string", "epsg_code", "EPSG_code", "epsg"),
-    *("proj4", "proj4_params", "proj4_string", "proj4string", "proj4text"),
-    *("horizontal_datum_name", "geoid_name", "geopotential_datum_name"),
-)
+_WHOLE_CRS = ("crs_wkt", "spatial_ref", "esri_pe_string", "epsg_code", "EPSG_code", "epsg")
+_PROJ_TEXTS = ("proj4", "proj4_params", "proj4_string", "proj4string", "proj4text")  # these may leave out the datum
+_DATUM_NAMES = ("horizontal_datum_name", "geoid_name", "geopotential_datum_name")
+DESCRIPTIONS = (*_WHOLE_CRS, *_PROJ_TEXTS, *_DATUM_NAMES)
 QUANTITY = "odim_quantity"  # in ODIM, where each dataset is named "data", this says what it holds
 UNDETECT = "odim_undetect"  # the stored number that means "no echo", where that is not masked
 ODIM_UNITS = {
@@ -40,6 +41,7 @@ ODIM_UNITS = {
 # Text in which a format says what else a variable's values depend on. Files that differ in it are not combined.
 DEFINITION = "virtualref_definition"
 CRS = "virtualref_crs"  # a format's one spelling of a projection. Where both files have it, it overrules DESCRIPTIONS
+_PROJECTION = (*PARAMETERS, *DESCRIPTIONS, CRS)
 MEANING = (*FLAGS, *PARAMETERS, *DESCRIPTIONS, "grid_mapping", QUANTITY, UNDETECT, DEFINITION, CRS)
 ROUNDING = "virtualref_rounding"  # of a coordinate that a format computes: labels that lie closer are one label
 ENUM = "enum members"  # not an attribute, but compared like one
@@ -77,19 +79,100 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[st
         if name in one and name in other and not says_the_same(name, one[name], other[name]):
             yield name
     flags = FLAGS if _flags(one) != _flags(other) else ()
-    for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,), (DEFINITION,), PARAMETERS):
+    for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,), (DEFINITION,)):
         if _has_any(one, names) and _has_any(other, names):
-            for name in names:
-                default = 0 if name in _ZERO_BY_DEFAULT else None
-                if not is_same(one.get(name, default), other.get(name, default)):
-                    yield name
-    shared = [name for name in DESCRIPTIONS if name in one and name in other]
-    shared = [CRS] if CRS in one and CRS in other else shared
-    yield from (name for name in shared if not is_same(one[name], other[name]))
-    projection = (*PARAMETERS, *DESCRIPTIONS)
-    is_comparable = shared or (_has_any(one, PARAMETERS) and _has_any(other, PARAMETERS))
-    if not is_comparable and _has_any(other, projection):
-        yield from (name for name in projection if name in one)
+            yield from (name for name in names if not is_same(one.get(name), other.get(name)))
+    if _has_any(one, _PROJECTION) and _has_any(other, _PROJECTION):
+        yield from _projection_differences(one, other)
+
+
+def _projection_differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """Return the names at which two grid mappings differ, unless they are two spellings of one CRS."""
+    has_parameters = _has_any(one, PARAMETERS) and _has_any(other, PARAMETERS)
+    parameters = _differing_parameters(one, other) if has_parameters else []
+    shared = [CRS] if CRS in one and CRS in other else [name for name in DESCRIPTIONS if name in one and name in other]
+    descriptions = [name for name in shared if not _is_same_description(name, one[name], other[name])]
+    is_whole_crs_shared = any(name in shared for name in (CRS, *_WHOLE_CRS))
+    own_crs = _crs_text(one)
+    other_crs = _crs_text(other)
+    if own_crs and other_crs and (parameters or descriptions or not is_whole_crs_shared):
+        if is_same_crs(own_crs, other_crs):
+            if _restates(one, own_crs) and _restates(other, other_crs):
+                return [name for name in descriptions if name not in _DATUM_NAMES]
+        elif not is_whole_crs_shared and is_readable_crs(own_crs) and is_readable_crs(other_crs):
+            descriptions += [name for name in _WHOLE_CRS if name in one]
+    if shared or has_parameters:
+        return [*parameters, *descriptions]
+    if _are_same_in_other_terms(one, other) or _are_same_in_other_terms(other, one):
+        return []
+    return [name for name in _PROJECTION if name in one]
+
+
+def _is_same_description(name: str, one: Any, other: Any) -> bool:
+    if is_same(one, other):
+        return True
+    return name in (*_WHOLE_CRS, *_PROJ_TEXTS) and is_same_crs(_as_text(one), _as_text(other))
+
+
+def _as_text(value: Any) -> str:
+    return " ".join(map(str, np.ravel(value)))
+
+
+def _crs_text(attrs: Mapping[str, Any], names: tuple[str, ...] = _WHOLE_CRS) -> str:
+    return next((_as_text(attrs[name]) for name in names if name in attrs), "")
+
+
+def _restates(attrs: Mapping[str, Any], crs: str) -> bool:
+    """Tell whether a grid mapping's parameters and names of datums, if it has any, only repeat a CRS."""
+    implied = cf_parameters(crs)
+    stated = [name for name in (*PARAMETERS, *_DATUM_NAMES) if name in attrs]
+    return all(is_same(attrs[name], implied.get(name)) for name in stated)
+
+
+def _are_same_in_other_terms(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Tell whether the first grid mapping's text for its CRS says just what the second says in another way."""
+    own_crs = _crs_text(one, (*_WHOLE_CRS, *_PROJ_TEXTS))
+    other_crs = _crs_text(other, (*_WHOLE_CRS, *_PROJ_TEXTS))
+    if other_crs:
+        return is_same_crs(own_crs, other_crs)
+    implied = cf_parameters(own_crs)
+    return "grid_mapping_name" in implied and not _differing_parameters(implied, other)
+
+
+def _differing_parameters(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    names = [name for name in PARAMETERS if not _is_same_parameter(name, one.get(name), other.get(name))]
+    figure = _figure_of_earth(one)
+    if figure and figure == _figure_of_earth(other):
+        return [name for name in names if name not in _FIGURE]
+    return names
+
+
+def _is_same_parameter(name: str, one: Any, other: Any) -> bool:
+    values = [0 if value is None and name in _ZERO_BY_DEFAULT else value for value in (one, other)]
+    if is_same(*values):
+        return True
+    first, second = (np.ravel(value) for value in values)
+    if first.dtype.kind not in "iuf" or second.dtype.kind not in "iuf":
+        return False
+    if name == "standard_parallel":  # a cone is the same whichever of its parallels comes first
+        return is_same(np.unique(first), np.unique(second))
+    return "longitude" in name and first.size == second.size == 1 and bool(abs(abs(first - second) - 360) < 1e-9)
+
+
+def _figure_of_earth(attrs: Mapping[str, Any]) -> list[float] | None:
+    """Return the two semi-axes to the millimetre, or None unless the parameters give them in one consistent way."""
+    try:
+        stated = {name: float(np.ravel(attrs[name])[0]) for name in _FIGURE if name in attrs}
+    except (IndexError, TypeError, ValueError):
+        return None
+    majors = [stated[name] for name in ("earth_radius", "semi_major_axis") if name in stated]
+    minors = [stated[name] for name in ("earth_radius", "semi_minor_axis") if name in stated]
+    if majors and "inverse_flattening" in stated:
+        flattening = 1 / stated["inverse_flattening"] if stated["inverse_flattening"] else 0
+        minors.append(majors[0] * (1 - flattening))
+    if not (majors and minors) or np.ptp(majors) > 1e-3 or np.ptp(minors) > 1e-3:
+        return None
+    return [round(majors[0], 3), round(minors[0], 3)]
 
 
 def differing_attrs(own: Mapping[str, Any], other: Mapping[str, Any], *, with_ranges: bool = False) -> list[str]:
