@@ -140,6 +140,9 @@ def _field(handle, places):
     where = [arranged(eccodes.codes_get_array(handle, key)) if places else None for key in ("latitudes", "longitudes")]
     time = np.datetime64(dt.datetime.strptime(f"{get('dataDate')}{get('dataTime'):04}", "%Y%m%d%H%M"), "ns")
     step = np.timedelta64(get("endStep"), {0: "m", 1: "h", 13: "s"}[get("stepUnits")])
+    if get("edition") == 2 and get("yearOfEndOfOverallTimeInterval"):  # NDFD's steps contradict these dates
+        end = dt.datetime.strptime(f"{get('validityDate')}{get('validityTime'):04}", "%Y%m%d%H%M")
+        step = np.datetime64(end, "ns") - time
     labels = (get("cfVarName", str), time, step, get("level", float), get("number"))
     eccodes.codes_release(handle)
     return Field(*labels, np.where(values == _MISSING, np.nan, values).astype("f4"), *where)

@@ -8,11 +8,12 @@ from functools import partial
 from itertools import chain
 from typing import Self
 
+from virtualref.concat.append.naming import Naming
 from virtualref.concat.append.spool import Spool
 from virtualref.concat.table import FileTable
-from virtualref.formats.pool import Outcome, Progress, scanning
+from virtualref.formats.pool import Outcome, Progress, scan_files, scanning
 from virtualref.model.source import Scope, Stamp
-from virtualref.model.stored import Scan, split_path
+from virtualref.model.stored import Scan
 from virtualref.storage.access import Storage
 
 
@@ -38,20 +39,21 @@ class Scanner:
 
     def scans(self, sources: Mapping[str, Stamp | Scan], table: FileTable) -> Iterator[tuple[str, Outcome]]:
         """Of each source in turn. A file that the table knows is scanned for the group that it has there."""
-        known, names = table.find(sources), table.names()
-        options = table.settings.scan_options._replace(names=names)
-        # A file that was scanned by itself may call an array otherwise than the table has come to.
-        sources = {
-            url: one.source.stamp if type(one) is Scan and _is_misnamed(one, names) else one
-            for url, one in sources.items()
-        }
+        known = table.find(sources)
+        options = table.settings.scan_options._replace(names=table.names())
+        naming = Naming(table, self.storage)
+
+        def scope_of(url: str) -> Scope:
+            if url not in known:
+                return options.scope
+            return options.scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
+
         batches: dict[Scope, list[str]] = {options.scope: []}  # even for no file, so that wrong options always show
         for url in (url for url, source in sources.items() if isinstance(source, Stamp)):
-            scope, kept = options.scope, self._outcomes.get(url)
-            if url in known:
-                scope = scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
+            scope = scope_of(url)
+            kept = self._outcomes.get(url)
             is_known = isinstance(kept, Scan) and (kept.source.stamp, kept.source.scope) == (sources[url], scope)
-            if not is_known or _is_misnamed(kept, names):
+            if not is_known:
                 batches.setdefault(scope, []).append(url)
         scan = partial(scanning, workers=self.workers, executor=self.executor, progress=self.progress)
         runs = (scan(batch, self.storage, options._replace(scope=scope)) for scope, batch in batches.items())
@@ -63,10 +65,12 @@ class Scanner:
                 arrived, outcome = next(arrivals)
                 self._outcomes[arrived] = outcome
                 awaited.remove(arrived)
-            yield url, outcome or self._outcomes[url]
+            outcome = outcome or self._outcomes[url]
+            # The scan knew nothing of the files before it in this call; or of the table, if the caller made it.
+            if type(outcome) is Scan and not naming.agrees_with(outcome):
+                again = options._replace(scope=scope_of(url), names=naming.stored)
+                outcome = self._outcomes[url] = scan_files([url], self.storage, again, workers=1)[url]
+            if isinstance(outcome, Scan):
+                naming.add(outcome)
+            yield url, outcome
         next(arrivals, None)  # which reports the last progress, and ends the workers
-
-
-def _is_misnamed(scan: Outcome | None, names: Mapping[str, str]) -> bool:
-    arrays = scan.arrays.values() if names and isinstance(scan, Scan) else ()
-    return any(names[key] != split_path(one.dataset)[1] for one in arrays for key in one.keys if key in names)

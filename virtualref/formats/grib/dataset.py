@@ -15,14 +15,18 @@ from virtualref.formats.grib.kinds import Described, describe
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.library import eccodes
 from virtualref.formats.grib.messages import find_fields
-from virtualref.formats.grib.names import SPECTRA
+from virtualref.formats.grib.names import SPECTRA, Kind
+from virtualref.formats.grib.naming import Names
 from virtualref.formats.grib.repeats import without_repeats
-from virtualref.model.meaning import DEFINITION
+from virtualref.formats.grib.times import YEAR_OF_CLIMATOLOGIES
+from virtualref.formats.grib.vectors import GRID_NAMES
+from virtualref.model.meaning import DEFINITION, without
 from virtualref.model.stored import Scan, StoredArray, join_path
 
 Axes = Mapping[str, Mapping[float, int]]  # by dimension, the position of each label
 MAX_REPEATS = 100
 _NO_TIME = np.iinfo(np.int64).min
+_NO_YEAR = f"The year {YEAR_OF_CLIMATOLOGIES} stands for a climatology, which has none"
 _TIMES = {"units": "seconds since 1970-01-01T00:00:00", "calendar": "proleptic_gregorian"}
 _ATTRS: dict[str, Mapping[str, Any]] = {
     "time": {**_TIMES, "standard_name": "forecast_reference_time", "long_name": "initial time of forecast"},
@@ -38,6 +42,7 @@ _ATTRS: dict[str, Mapping[str, Any]] = {
 class _Variable:
     first: Described
     dims: tuple[str, ...]  # other than time, step and those of the grid
+    attrs: Mapping[str, Any]
     fields: dict[tuple[float, ...], Described] = field(default_factory=dict)  # by its labels: time, step and the rest
     starts: dict[tuple[int, int], int] = field(default_factory=dict)  # of the windows, by time and step
 
@@ -56,7 +61,8 @@ def scan(opened: OpenFile) -> Scan:
     eccodes()  # so that a missing extra is named first
     found, notices = find_fields(opened)
     fields = without_repeats(list(map(describe, found)), opened)
-    groups = _grouped(fields, opened.names)
+    names = Names(opened.names)
+    groups = _grouped(fields, names)
     axes = _axes([variable for variables in groups.values() for variable in variables.values()])
     arrays = {
         join_path(group, name): array
@@ -71,21 +77,25 @@ def scan(opened: OpenFile) -> Scan:
     )
 
 
-def _grouped(fields: Sequence[Described], names: Mapping[str, str]) -> dict[str, dict[str, _Variable]]:
+def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _Variable]]:
     """By group and name. Each of several grids has a group, and below that lie fields whose place was taken."""
     has_grids = len({one.grid.name for one in fields}) > 1
-    ensembles = {one.kind.key for one in fields if one.is_member}
+    # Of two kinds with one name, the plainer keeps it, whatever their order in the file.
+    keys = sorted({one.kind.key for one in fields}, key=lambda key: (key.codes.count("/"), key))
+    by_key = {key: names.assign(key) for key in keys}
+    ensembles = {by_key[one.kind.key] for one in fields if one.is_member}
     groups: dict[str, dict[str, _Variable]] = defaultdict(dict)
     # Of two windows with one end, the longer comes first. That keeps NCEP's totals together, and so its buckets.
     longest = {(one.kind.key, one.time, one.step): one.start for one in sorted(fields, key=lambda one: -one.start)}
     for one in sorted(fields, key=lambda one: one.start - longest[one.kind.key, one.time, one.step]):
-        name, home = names.get(one.kind.key, one.kind.name), one.grid.name * has_grids
-        member: dict[str, float] = {} if one.number is None or one.kind.key not in ensembles else {"number": one.number}
+        name = by_key[one.kind.key]
+        home = one.grid.name if has_grids else ""
+        member: dict[str, float] = {} if one.number is None or name not in ensembles else {"number": one.number}
         labels = {**member, **one.kind.positions}
         for repeat in range(MAX_REPEATS + 1):
             variables = groups[join_path(home, f"repeat_{repeat}" * bool(repeat))]
             if name not in variables:
-                variables[name] = _Variable(one, tuple(labels))
+                variables[name] = _Variable(one, tuple(labels), _attrs_of(one.kind, name, names))
             if variables[name].takes(one, labels):
                 break
         else:
@@ -94,6 +104,16 @@ def _grouped(fields: Sequence[Described], names: Mapping[str, str]) -> dict[str,
                 "in nothing that virtualref knows. Split the file, as with grib_copy"
             )
     return groups
+
+
+def _attrs_of(kind: Kind, name: str, names: Names) -> Mapping[str, Any]:
+    """Return a variable's attributes, without one that would contradict what its catalog has for the same fields.
+
+    Catalog format 2 has a wind along the grid as `eastward_wind`, and would refuse a file that calls it `x_wind`.
+    """
+    if name in names.from_format_2 and kind.attrs.get("standard_name") in GRID_NAMES.values():
+        return without(("standard_name",), kind.attrs)
+    return kind.attrs
 
 
 def _notices(groups: Mapping[str, Mapping[str, _Variable]]) -> Iterator[str]:
@@ -119,8 +139,10 @@ def _arrays(variables: Mapping[str, _Variable], axes: Axes) -> dict[str, StoredA
     grid, times = next(iter(variables.values())).first.grid, [dim for dim in ("time", "step") if len(axes[dim]) > 1]
     shape = [len(axes[dim]) for dim in times]
     runs, steps = (np.array(list(axes[dim]), np.int64) for dim in ("time", "step"))
+    lacks_year = runs[0].astype("M8[s]").astype("M8[Y]") == np.datetime64(str(YEAR_OF_CLIMATOLOGIES))
+    run_attrs = {**_ATTRS["time"], "comment": _NO_YEAR} if lacks_year else _ATTRS["time"]
     arrays = {
-        "time": inline(["time"] * (len(runs) > 1), runs.squeeze(), _ATTRS["time"]),
+        "time": inline(["time"] * (len(runs) > 1), runs.squeeze(), run_attrs),
         "step": inline(["step"] * (len(steps) > 1), steps.squeeze(), _ATTRS["step"]),
         "valid_time": inline(times, (runs[:, None] + steps).reshape(shape), _ATTRS["valid_time"]),
     }
@@ -155,7 +177,7 @@ def _array(variable: _Variable, axes: Axes, times: Sequence[str], named: Mapping
     index = [0] * len(fields)
     for dim, labels in zip(("time", "step", *variable.dims), zip(*variable.fields, strict=True), strict=True):
         index = [at * len(axes[dim]) + axes[dim][label] for at, label in zip(index, labels, strict=True)]
-    attrs = {**kind.attrs, **grid.attrs, **named, "_FillValue": np.float32("nan")}
+    attrs = {**variable.attrs, **grid.attrs, **named, "_FillValue": np.float32("nan")}
     definition = f"{kind.definition} {grid.definition}".strip()
     return chunked(
         (*dims, *grid.dims),
@@ -169,5 +191,5 @@ def _array(variable: _Variable, axes: Axes, times: Sequence[str], named: Mapping
         order=(*range(rank), rank + 1, rank) if grid.is_transposed else None,
         fill=np.nan,
         attrs=attrs | ({DEFINITION: definition} if definition else {}),
-        keys=(one.kind.key for one in fields),
+        keys=map(str, {one.kind.key for one in fields}),
     )

@@ -4,41 +4,22 @@ ecCodes also says which bytes of a header hold its times and its member. Two hea
 bytes are of one kind. Those that are equal but for the parameter, the level and the member have one step.
 """
 
-import calendar
-import datetime as dt
-import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from functools import reduce
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from virtualref.formats.grib.grids import Grid, grid_of
-from virtualref.formats.grib.levels import level_of
+from virtualref.formats.grib.levels import Level, level_of
 from virtualref.formats.grib.library import Message, without_values
 from virtualref.formats.grib.messages import Field
 from virtualref.formats.grib.names import Kind, kind_of
+from virtualref.formats.grib.roles import Part, Role, split_header
+from virtualref.formats.grib.statistics import Statistic, statistic_of
+from virtualref.formats.grib.times import steps_of, times_of
 
 T = TypeVar("T")
-Span = tuple[int, int]  # a count, and the code of its unit
-# The keys that hold each aspect, with the most bytes that one has.
-_ASPECTS = {
-    "nothing": (
-        r"year|yearOfCentury|centuryOfReferenceTimeOfData|month|day|hour|minute|second|.*OfEndOfOverallTimeInterval"
-        r"|.*AfterDataCutoff|numberOfMissingInStatisticalProcess|numberIncludedInAverage|numberMissingFrom.*"
-        r"|local(Creation|Validity)Date.*|verifyingMonth|forecastMonth|indexing(Date|Time)|legBase(Date|Time)"
-        r"|referenceDate|.*OfModelVersion",
-        4,
-    ),
-    "step": (r"forecastTime|P1|P2", 4),
-    "window": (r"lengthOfTimeRange", 4),
-    "member": (r"perturbationNumber", 4),
-    "parameter": (r"discipline|parameter(Category|Number)|indicatorOfParameter|level|.*Level", 4),
-    "level": (r"scale.*FixedSurface", 4),
-}
-_SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}  # stepUnits
-_MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
+_LENGTH_KEYS = ("lengthOfTimeRange", "P2", "numberIncludedInAverage", "numberMissingFromAveragesOrAccumulations")
 _ENSEMBLE_STREAMS = ("enda", "ewda", "elda", "enfo", "waef", "eefo", "enfh", "eefh", "mmsf", "msmm")  # ECMWF's
-_EPOCH, _SECOND = dt.datetime(1970, 1, 1), dt.timedelta(seconds=1)
 _MOST_ANSWERS = 50_000
 
 
@@ -54,12 +35,13 @@ class Described(NamedTuple):
 
 
 class _Masks(NamedTuple):
-    """Of a header as one integer: the bits on which each answer depends."""
+    """The bits on which each answer depends, of a header that is taken as one integer."""
 
     kind: int
     variable: int  # the kind, but for the level of edition 2
     step: int
     member: int
+    end_offset: int | None  # of the date at which the window ends
 
 
 _masks: dict[int, dict[_Masks, None]] = defaultdict(dict)  # by the length of the header
@@ -69,11 +51,9 @@ _answers: dict[tuple[Any, ...], Any] = {}
 def describe(field: Field) -> Described:
     bits = int.from_bytes(field.header)
     masks, (kind, grid) = _kind(field, bits)
-    start, end = _asked(("step", masks, bits & masks.step), field, _steps)
+    steps = _asked(("step", masks, bits & masks.step), field, steps_of)
     number, is_member = _asked(("member", masks, bits & masks.member), field, _member)
-    time = _reference_time(field.header)
-    first, last = ((reduce(_later, spans, time) - time) // _SECOND for spans in (start, end))
-    return Described(field, kind, grid, (time - _EPOCH) // _SECOND, first, last, number, is_member)
+    return Described(field, kind, grid, *times_of(field.header, steps, masks.end_offset), number, is_member)
 
 
 def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
@@ -83,29 +63,35 @@ def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
     if len(_answers) > _MOST_ANSWERS:
         _answers.clear()
     with Message(without_values(field)) as message:
-        masks, found = _on_another_level(message, field, bits) or _new_kind(message, field, bits)
-    _answers["kind", masks, bits & masks.kind] = found
-    return masks, found
+        level = level_of(message)
+        masks, answer = _on_another_level(level, field, bits) or _new_kind(message, level, field, bits)
+    _answers["kind", masks, bits & masks.kind] = answer
+    return masks, answer
 
 
-def _on_another_level(message: Message, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]] | None:
-    """Naming a field takes ten times as long as finding its level."""
-    level = level_of(message)
-    for masks in list(_masks[len(field.header)]) if level.is_one_of_many else ():
+def _on_another_level(level: Level, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]] | None:
+    """Reuse the answer for another level, since naming a field takes ten times as long as finding its level."""
+    if not level.is_one_of_many:
+        return None
+    for masks in list(_masks[len(field.header)]):
         if known := _answers.get(("variable", masks, bits & masks.variable, level.type)):
             kind, grid = known
             return masks, (kind._replace(positions={**kind.positions, level.type: level.position}), grid)
     return None
 
 
-def _new_kind(message: Message, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
-    offsets, level = message.offsets(), level_of(message)
-    masks = _masks_of(message, offsets, len(field.header))
-    found = kind_of(message, offsets, field.header), grid_of(field)
+def _new_kind(message: Message, level: Level, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
+    offsets = message.offsets()
+    parts = split_header(field.header, offsets)
+    statistic = statistic_of(message)
+    # In edition 1, ecCodes works this date out from other keys.
+    end_offset = offsets.get("yearOfEndOfOverallTimeInterval") if field.header[7] == 2 else None
+    masks = _masks_of(parts, statistic, len(field.header), end_offset)
+    answer = kind_of(message, parts, level, statistic), grid_of(field)
     if level.is_one_of_many:
-        _answers["variable", masks, bits & masks.variable, level.type] = found
+        _answers["variable", masks, bits & masks.variable, level.type] = answer
     _masks[len(field.header)][masks] = None
-    return masks, found
+    return masks, answer
 
 
 def _asked(key: tuple[Any, ...], field: Field, ask: Callable[[Message], T]) -> T:
@@ -115,44 +101,26 @@ def _asked(key: tuple[Any, ...], field: Field, ask: Callable[[Message], T]) -> T
     return answer
 
 
-def _masks_of(message: Message, offsets: Mapping[str, int], length: int) -> _Masks:
-    spans = [(key, at, end) for (key, at), end in zip(offsets.items(), list(offsets.values())[1:], strict=False)]
-
-    def bits_of(aspect: str) -> int:
-        pattern, most = _ASPECTS[aspect]
-        held = [(at, end) for key, at, end in spans if re.fullmatch(pattern, key) and end <= min(at + most, length)]
-        return sum((1 << 8 * (end - at)) - 1 << 8 * (length - end) for at, end in held)
-
-    nothing, step, window, member, parameter, level = map(bits_of, _ASPECTS)
-    statistics = message.array("typeOfStatisticalProcessing", int) if message.get("edition") == 2 else None
-    is_named_by_window = statistics is not None and (len(statistics) > 1 or statistics[0] in (2, 3))
-    rest = (1 << 8 * length) - 1 & ~nothing
-    kind, anything = rest & ~(step | member | (0 if is_named_by_window else window)), rest & ~(parameter | level)
-    return _Masks(kind, kind & ~level, anything & ~member, anything & ~(step | window))
-
-
-def _steps(message: Message) -> tuple[list[Span], list[Span]]:
-    """What leads from a field's time to the start of its window, and to the end."""
-    if message.get("edition") == 1:
-        own = message.get("unitOfTimeRange")
-        if own in (0, 13, 14, 254, *_MONTHS):  # or it would count in whole hours, and fail on less
-            message.set("stepUnits", 0 if own in (13, 14) else own)
-    else:
-        lead = message.get("forecastTime"), message.get("indicatorOfUnitOfTimeRange")
-        length = message.get("lengthOfTimeRange"), message.get("indicatorOfUnitForTimeRange")
-        if lead[0] is None:  # as for a satellite's image
-            return [], []
-        if lead[1] in _MONTHS or length[1] in _MONTHS:  # ecCodes' steps give each month 30 days
-            spans = [span for span in (lead, length) if span[0]]
-            return _checked(spans[: bool(lead[0])]), _checked(spans)
-    unit = message.get("stepUnits")
-    return _checked([(message.get("startStep"), unit)]), _checked([(message.get("endStep"), unit)])
-
-
-def _checked(spans: list[Span]) -> list[Span]:
-    if any(count is None or not (unit in _SECONDS or unit in _MONTHS) for count, unit in spans):
-        raise ValueError("ecCodes cannot tell the step of one of its fields. Correct the file, or leave it out")
-    return spans
+def _masks_of(parts: Sequence[Part], statistic: Statistic, length: int, end_offset: int | None) -> _Masks:
+    bits: dict[Role, int] = defaultdict(int)
+    window_length = 0
+    for part in parts:
+        ones = (1 << 8 * (part.stop - part.start)) - 1
+        held = ones << 8 * (length - part.stop)
+        bits[part.role] |= held
+        if statistic.needs_length and part.key in _LENGTH_KEYS:
+            window_length |= held
+    steady = (1 << 8 * length) - 1 & ~bits[Role.INCIDENTAL]
+    times = bits[Role.STEP] | bits[Role.WINDOW]
+    kind = steady & ~(times | bits[Role.MEMBER]) | window_length
+    of_any_variable = steady & ~(bits[Role.PARAMETER] | bits[Role.LEVEL])
+    return _Masks(
+        kind=kind,
+        variable=kind & ~bits[Role.LEVEL],
+        step=of_any_variable & ~bits[Role.MEMBER],
+        member=of_any_variable & ~times,
+        end_offset=end_offset,
+    )
 
 
 def _member(message: Message) -> tuple[int | None, bool]:
@@ -163,28 +131,3 @@ def _member(message: Message) -> tuple[int | None, bool]:
         return None, False
     is_labelled = message.get("dataType", str) in ("cf", "pf") or message.get("marsStream", str) in _ENSEMBLE_STREAMS
     return number, bool(number or is_labelled or message.get("totalNumber"))
-
-
-def _reference_time(header: bytes) -> dt.datetime:
-    """To the minute, as ecCodes' dataDate and dataTime have it."""
-    if header[7] == 1:
-        year, rest = (header[32] - 1) * 100 + header[20], header[21:25]
-    else:
-        year, rest = int.from_bytes(header[28:30]), header[30:34]
-    month, day, hour, minute = rest
-    try:
-        return dt.datetime(year, month, day, hour, minute)
-    except ValueError as error:
-        date = f"{year}-{month:02}-{day:02} {hour:02}:{minute:02}"
-        raise ValueError(f"one of its fields is of {date}, which is no date. Correct it, as with grib_set") from error
-
-
-def _later(time: dt.datetime, span: Span) -> dt.datetime:
-    count, unit = span
-    try:
-        if unit in _SECONDS:
-            return time + count * _SECONDS[unit] * _SECOND
-        year, month = divmod(time.year * 12 + time.month - 1 + count * _MONTHS[unit], 12)
-        return time.replace(year, month + 1, min(time.day, calendar.monthrange(year, month + 1)[1]))
-    except (OverflowError, ValueError) as error:
-        raise ValueError(f"one of its fields has a step of {count}, which leads to no date. Correct it") from error

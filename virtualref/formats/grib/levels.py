@@ -22,7 +22,8 @@ DIMENSIONS = {
         for name in ("hybridLayer", "generalVerticalLayer", "soilLayer", "snowLayer", "seaIceLayer")
     },
 }
-_WITHOUT_VALUE = ("surface", "meanSea")  # some centres write 1 for them, and some 0
+_WITHOUT_VALUE = ("surface", "meanSea")
+_FILLERS = (0, 1, 65535, 2147483647)  # what centres write as their value
 _NO_SURFACE, _NO_VALUE = 255, 2147483647
 
 
@@ -31,6 +32,7 @@ class Level(NamedTuple):
     codes: str  # the file's
     position: float | None  # along the dimension that is named like its type, if that is one
     values: tuple[Decimal, ...]  # otherwise none, one, or the two bounds of a layer, in the file's units
+    stray_value: Decimal | None = None  # of a kind of level that has none, unless it is one of the usual fillers
 
     @property
     def is_one_of_many(self) -> bool:
@@ -78,4 +80,6 @@ def level_of(message: Message) -> Level:
         is_layer = len(values) == 2  # ecCodes knows whether that kind is numbered by its top or by its bottom
         return Level(word, text, message.get("level", float) if is_layer else float(values[0]), ())
     word = f"level{text.removesuffix('.255').replace('.', '_')}" if word == "unknown" else word
-    return Level(word, text, None, tuple(values) if any(values) and word not in _WITHOUT_VALUE else ())
+    if word in _WITHOUT_VALUE:
+        return Level(word, text, None, (), values[0].normalize() if values[0] not in _FILLERS else None)
+    return Level(word, text, None, tuple(values) if any(values) else ())

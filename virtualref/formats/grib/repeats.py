@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.decoding import decode
 from virtualref.formats.grib.kinds import Described
+from virtualref.formats.grib.naming import Key
 
 
 def without_repeats(fields: Sequence[Described], opened: OpenFile) -> list[Described]:
@@ -40,7 +41,7 @@ def _description(field: Described) -> tuple[object, ...]:
     return kind.key, kind.definition, field.grid.name, labels, field.field.packing
 
 
-def _window_end(field: Described) -> tuple[str, int, int]:
+def _window_end(field: Described) -> tuple[Key, int, int]:
     return field.kind.key, field.time, field.step
 
 

@@ -1,0 +1,153 @@
+"""What a field's product definition and local section say beyond its parameter, level, times and member."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from virtualref.formats.grib.levels import scaled, spelled
+from virtualref.formats.grib.library import Message
+from virtualref.formats.grib.roles import Part, Role
+
+NUMBERED = {"constituentType": "species", "aerosolType": "aerosol", "percentileValue": "percentile"}
+_DERIVED = {0: "ensmean", 2: "ensstd", 4: "ensspread"}  # code table 4.7
+_LIMITS = {0: ("lt", "Lower"), 1: ("gt", "Upper"), 2: ("in", "Lower", "Upper"), 3: ("gt", "Lower"), 4: ("lt", "Upper")}
+NEGATIVE, POSITIVE = 2, 3  # perturbations, in code table 4.6 and in NCEP's extension of edition 1
+
+# Code table 4.3.
+_OF_ONE_SERIES = (None, 0, 1, 2, 4, 14, 255)  # analyses, forecasts and nowcasts
+_PROBABILITY = 5
+_FORECAST_ERROR, _ANALYSIS_ERROR = 6, 7
+_UNNAMED_PROCESSES = {
+    _PROBABILITY: "probability forecast",
+    8: "observation",
+    10: "probability-weighted",
+    11: "bias-corrected",
+    12: "post-processed",
+    13: "post-processed",
+    16: "retrieval",
+    17: "regression",
+}
+
+# ECMWF's local section says what kind of product a field is, and in edition 1 nothing else does.
+_TYPE_WORDS = {"em": "ensmean", "es": "ensstd"}
+_TYPES_OF_ONE_SERIES = ("an", "fc", "cf", "pf", "fg", "ia", "oi", "3v", "4v", "unknown", "0")
+MONTHLY_TYPES = ("fcmean", "hcmean")
+_is_unnamed_type = re.compile("ob|im|ssd|[0-9]+").fullmatch
+_TYPES_THAT_TEMPLATES_SAY = ("em", "es", "ep")
+# The streams of a model's own output, for the atmosphere and for waves. Others have monthly means, say.
+_STREAMS_OF_ONE_SERIES = (
+    *("oper", "scda", "dcda", "lwda", "enda", "elda", "enfo", "eefo", "enfh", "eefh", "mmsf", "seas", "unknown", "0"),
+    *("wave", "scwv", "dcwv", "lwwv", "ewda", "ewla", "waef", "weef", "enwh", "weeh", "wasf"),
+)
+
+_NCEP_MEMBERS = {1: "control", NEGATIVE: "negative_member", POSITIVE: "member"}
+_NCEP_WHOLE_FIELD = {"productIdentifier": b"\1", "spatialSmoothingOfProduct": b"\xff"}
+
+
+@dataclass
+class Product:
+    words: list[str] = field(default_factory=list)  # for the name
+    qualifiers: list[str] = field(default_factory=list)  # what else tells it from other fields of that name
+    attrs: dict[str, Any] = field(default_factory=dict)
+    is_probability: bool = False
+
+
+def digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:6]
+
+
+def product_of(message: Message, parts: Sequence[Part]) -> Product:
+    """Account for each part that counts: in a word where there is one for it, and otherwise in a digest."""
+    # In a local section, zeros stand for keys that are not in use.
+    counted = [part for part in parts if part.role is Role.PRODUCT and (any(part.data) or not part.is_local)]
+    product = Product()
+    product.attrs = {f"GRIB_{part.key}": value for part in counted if (value := message.get(part.key)) is not None}
+    template = {part.key: part.data for part in counted if not part.is_local}
+    local = {part.key: part.data for part in counted if part.is_local}
+    if message.get("edition") == 2:
+        _add_process(message, product, template)
+        _add_words(message, product, template)
+        _add_rest(product, template)
+    keys = {part.key for part in parts}
+    if "marsType" in keys or "thisMarsType" in keys:
+        _add_mars_labels(message, product, "mars" if "marsType" in keys else "thisMars")
+    _add_ncep_member(product, local)
+    _add_rest(product, local)
+    if "typeOfEnsembleForecast" in keys and message.get("typeOfEnsembleForecast") == NEGATIVE:
+        product.words.append("negative")  # it has the number of its positive twin
+    for part in parts:
+        if part.role is Role.QUALIFIER and (data := part.data.rstrip(b"\0")):
+            product.qualifiers.append(f"{part.key}={data.hex()}")
+    return product
+
+
+def _add_process(message: Message, product: Product, template: dict[str, bytes]) -> None:
+    process = message.get("typeOfGeneratingProcess")
+    if process in _OF_ONE_SERIES or (process == _PROBABILITY and "probabilityType" in template):
+        return
+    if process in _UNNAMED_PROCESSES:
+        product.qualifiers.append(_UNNAMED_PROCESSES[process])
+        product.attrs["GRIB_typeOfGeneratingProcess"] = process
+    elif process in (_FORECAST_ERROR, _ANALYSIS_ERROR):
+        product.words.append("error")
+        if process == _FORECAST_ERROR:
+            product.qualifiers.append("of a forecast")
+    else:
+        product.words.append(f"process{process}")
+
+
+def _add_words(message: Message, product: Product, template: dict[str, bytes]) -> None:
+    """Add the words for a species, a percentile, an ensemble product and a threshold, and remove their keys."""
+    for key, word in NUMBERED.items():
+        if template.pop(key, None):
+            product.words.append(f"{word}{message.get(key)}")
+    if template.pop("derivedForecast", None):
+        code = message.get("derivedForecast")
+        product.words.append(_DERIVED.get(code, f"derived{code}"))
+    if "probabilityType" not in template:
+        return
+    product.is_probability = True
+    if (kind := message.get("probabilityType")) in _LIMITS:
+        word, *sides = _LIMITS[kind]
+        limits = [spelled(scaled(message, f"{side}Limit") or Decimal(0)) for side in sides]
+        product.words.append("_".join([f"prob_{word}", *limits]))
+        for key in [key for key in template if key.endswith(("LowerLimit", "UpperLimit", "probabilityType"))]:
+            del template[key]
+    elif (category := message.get("forecastProbabilityNumber")) is not None:
+        template["forecastProbabilityNumber"] = category.to_bytes(max(1, (category.bit_length() + 7) // 8))
+
+
+def _add_rest(product: Product, rest: dict[str, bytes]) -> None:
+    if rest:
+        product.words.append(digest(rest.values()))
+        product.qualifiers.extend(rest)  # since other keys can hold the same bytes
+
+
+def _add_mars_labels(message: Message, product: Product, prefix: str) -> None:
+    stream = message.get(f"{prefix}Stream", str)
+    if stream not in _STREAMS_OF_ONE_SERIES:
+        product.qualifiers.append(f"stream {stream}")
+        product.attrs["GRIB_marsStream"] = stream
+    kind = message.get(f"{prefix}Type", str)
+    if kind in (*_TYPES_OF_ONE_SERIES, *MONTHLY_TYPES) or (product.words and kind in _TYPES_THAT_TEMPLATES_SAY):
+        return
+    if product.words or _is_unnamed_type(kind):
+        product.qualifiers.append(f"type {kind}")
+        product.attrs["GRIB_marsType"] = kind
+    else:
+        product.words.append(_TYPE_WORDS.get(kind, re.sub(r"\W", "_", kind)))
+
+
+def _add_ncep_member(product: Product, local: dict[str, bytes]) -> None:
+    """Add a word for a member in NCEP's extension of edition 1, which ecCodes gives no number, and remove its keys."""
+    word = _NCEP_MEMBERS.get(int.from_bytes(local.get("type", b"")))
+    if word is None:
+        return
+    del local["type"]
+    product.words.append(f"{word}{int.from_bytes(local.pop('identificationNumber', b''))}")
+    for key, usual in _NCEP_WHOLE_FIELD.items():
+        if local.get(key) == usual:
+            del local[key]

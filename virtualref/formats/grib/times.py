@@ -1,0 +1,132 @@
+"""When a field is: its run, and the two ends of its window."""
+
+import calendar
+import datetime as dt
+from functools import reduce
+from typing import NamedTuple
+
+from virtualref.formats.grib.library import Message
+
+Span = tuple[int, int]  # a count, and the code of its unit
+SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}  # stepUnits
+MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
+# For a climatology that has no year. It is a leap year, is before all records, and numpy has it in nanoseconds.
+YEAR_OF_CLIMATOLOGIES = 1680
+_MINUTES_CODE, _SECONDS_CODE = 0, 13
+_UNITS_OF_EDITION_1 = {13: 14, 14: 15, 254: _SECONDS_CODE}  # where its code table 4 differs
+_BEFORE_THE_RUN, _AROUND_THE_RUN = 6, 7  # means, in edition 1's code table 5. ecCodes gives them no steps
+_MISSING = 255
+_EPOCH = dt.datetime(1970, 1, 1)
+_SECOND = dt.timedelta(seconds=1)
+_MINUTE = dt.timedelta(minutes=1)
+_NEARLY_A_MONTH = dt.timedelta(days=27)
+
+
+class Steps(NamedTuple):
+    """What leads from a field's run to the start of its window, and to the end."""
+
+    start: list[Span]
+    end: list[Span]
+
+
+def steps_of(message: Message) -> Steps:
+    steps = _steps_in_edition_1(message) if message.get("edition") == 1 else _steps_in_edition_2(message)
+    for count, unit in (*steps.start, *steps.end):
+        if count is None or not (unit in SECONDS or unit in MONTHS):
+            raise ValueError("ecCodes cannot tell the step of one of its fields. Correct the file, or leave it out")
+    return steps
+
+
+def unit_in_edition_1(message: Message) -> int:
+    """Return the unit of a field's P1 and P2, by the code that it has in a `Span`."""
+    unit: int = message.get("unitOfTimeRange")
+    return _UNITS_OF_EDITION_1.get(unit, unit)
+
+
+def _steps_in_edition_1(message: Message) -> Steps:
+    unit = unit_in_edition_1(message)
+    indicator = message.get("timeRangeIndicator")
+    if indicator in (_BEFORE_THE_RUN, _AROUND_THE_RUN):
+        end = -message.get("P2") if indicator == _BEFORE_THE_RUN else message.get("P2")
+        return Steps([(-message.get("P1"), unit)], [(end, unit)])
+    # ecCodes would count in whole hours, and fail on less.
+    if unit in MONTHS or unit == _SECONDS_CODE:
+        message.set("stepUnits", unit)
+    elif SECONDS.get(unit, 0) % 3600:
+        message.set("stepUnits", _MINUTES_CODE)
+    unit = message.get("stepUnits")
+    return Steps([(message.get("startStep"), unit)], [(message.get("endStep"), unit)])
+
+
+def _steps_in_edition_2(message: Message) -> Steps:
+    lead = (message.get("forecastTime"), message.get("indicatorOfUnitOfTimeRange"))
+    if lead[0] is None or message.get("is_localtime"):  # such a field is valid at its reference time, as an image is
+        return Steps([], [])
+    to_start = [lead] if lead[0] else []
+    lengths = message.array("lengthOfTimeRange", int)
+    units = message.array("indicatorOfUnitForTimeRange", int)
+    if lengths is None or units is None or not lengths.size:
+        return Steps(to_start, to_start)
+    length = (int(lengths[0]), int(units[0]))  # the outermost range comes first
+    return Steps(to_start, [*to_start, length] if length[0] else to_start)
+
+
+def times_of(header: bytes, steps: Steps, end_offset: int | None) -> tuple[int, int, int]:
+    """Return a field's run in seconds since 1970, and the start and the end of its window in seconds from the run.
+
+    `end_offset` is where the header states the end as a date, if it does. That overrules the steps.
+    """
+    run = _reference_time(header)
+    start = reduce(_later, steps.start, run)
+    end = reduce(_later, steps.end, run)
+    stated = None if end_offset is None else _stated_end(header[end_offset : end_offset + 7])
+    if stated is not None and abs(stated - end) >= _MINUTE and not _is_left_over(stated, run, start, steps):
+        if stated == start:  # NDFD's forecast time is that of the end
+            start -= end - start
+        end = stated
+    return (run - _EPOCH) // _SECOND, (start - run) // _SECOND, (end - run) // _SECOND
+
+
+def _is_left_over(end: dt.datetime, run: dt.datetime, start: dt.datetime, steps: Steps) -> bool:
+    """Tell whether a stated end cannot be this window's, but is the run's date or that of a message that was copied."""
+    lasts_months = any(unit in MONTHS for _, unit in steps.end[len(steps.start) :])
+    earliest = start + _NEARLY_A_MONTH if lasts_months else start
+    return end < earliest or abs(end - run) < _MINUTE
+
+
+def _stated_end(date: bytes) -> dt.datetime | None:
+    month, day, hour, minute, second = date[2:]
+    try:
+        return dt.datetime(int.from_bytes(date[:2]), month, day, hour, minute, second)
+    except ValueError:
+        return None
+
+
+def _reference_time(header: bytes) -> dt.datetime:
+    """Return the run to the minute, as ecCodes' dataDate and dataTime have it."""
+    if header[7] == 2:
+        year = int.from_bytes(header[28:30])
+        month, day, hour, minute = header[30:34]
+    else:
+        year = (header[32] - 1) * 100 + header[20]
+        month, day, hour, minute = header[21:25]
+        if header[20] == _MISSING:
+            year = YEAR_OF_CLIMATOLOGIES
+            day = 1 if day == _MISSING else day  # that of a month
+    try:
+        return dt.datetime(year, month, day, hour, minute)
+    except ValueError as error:
+        date = f"{year}-{month:02}-{day:02} {hour:02}:{minute:02}"
+        raise ValueError(f"one of its fields is of {date}, which is no date. Correct it, as with grib_set") from error
+
+
+def _later(time: dt.datetime, span: Span) -> dt.datetime:
+    """Add a span. Months follow the calendar, whereas ecCodes' steps give each 30 days."""
+    count, unit = span
+    try:
+        if unit in SECONDS:
+            return time + count * SECONDS[unit] * _SECOND
+        year, month = divmod(time.year * 12 + time.month - 1 + count * MONTHS[unit], 12)
+        return time.replace(year, month + 1, min(time.day, calendar.monthrange(year, month + 1)[1]))
+    except (OverflowError, ValueError) as error:
+        raise ValueError(f"one of its fields has a step of {count}, which leads to no date. Correct it") from error
