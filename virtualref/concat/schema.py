@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from virtualref.model.cf import DecodedType
@@ -92,3 +93,19 @@ class Schema:
     def is_empty(self) -> bool:
         """Whether it stands for a file with no records, of which nothing else is kept."""
         return not self.groups
+
+    def subject_of(self, path: str) -> str:
+        """Return the variable that must be written at a cell for another to say anything there; mostly that itself.
+
+        A GRIB file knows the start of a window only where it has the field.
+        """
+        return self._window_owners.get(path, path)
+
+    @cached_property
+    def _window_owners(self) -> dict[str, str]:
+        starts = {f"{variable.dataset}_start": path for path, variable in self.variables.items() if variable.keys}
+        return {
+            path: starts[variable.dataset]
+            for path, variable in self.variables.items()
+            if variable.dataset in starts and not variable.keys
+        }

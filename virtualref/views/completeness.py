@@ -1,5 +1,6 @@
 """Which fields each release should have, going by its peers. A field is a variable at one lead time and member."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from virtualref.views.take import spans
 from virtualref.views.view import Viewed
 
 _UNTIL_STOPPED = 3, 4  # releases in a row without a field: where it had been in few, and otherwise
+_FURTHER_GROUP = re.compile(r"(?<![^/])repeat_\d+/(?=[^/]+$)")
 _MOST_OTHERS = 1000  # labels of dimensions that are neither lead times nor members: more are a grid
 
 
@@ -80,6 +82,15 @@ def field_dims(viewed: Viewed, path: str, dim: str, more: Sequence[str] = ()) ->
             dims.append(other)
             other_labels *= length
     return tuple(dims)
+
+
+def without_further_fields(paths: Sequence[str]) -> list[str]:
+    """Leave out the groups that have a GRIB variable's further fields, such as a second window of rain.
+
+    Those come and go with the lead time, so that a run is no less complete where it has none.
+    """
+    named = set(paths)
+    return [path for path in paths if (first := _FURTHER_GROUP.sub("", path)) == path or first not in named]
 
 
 def is_partial(viewed: Viewed, path: str, dim: str) -> bool:

@@ -31,8 +31,7 @@ class Naming:
         is_misnamed = any(text in self.stored for text, _ in new)
         keys = [(key, name) for text, name in new if (key := Key.parse(text))]
         for key, name in keys:
-            if not self._names.knows(key):
-                self._inspect_rivals(key, name)
+            self._inspect_rivals(key, name)
         return not is_misnamed and all(self._names.name_of(key) == name for key, name in keys)
 
     def add(self, scan: Scan) -> None:
@@ -50,8 +49,9 @@ class Naming:
 
         Their keys leave out some of what tells fields apart, so only their files can show it.
         """
+        parameter = parameter_of(key.codes)
         for other, (parameters, file) in self._unproven.items():
-            is_rival = other in (name, key.name) or parameter_of(key.codes) in parameters
+            is_rival = other in (name, key.name) or parameter in parameters
             if is_rival and other not in self._names.taken and file not in self._inspected:
                 self._inspected.add(file)
                 self._inspect(file)

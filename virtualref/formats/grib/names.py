@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from virtualref.formats.grib.levels import DIMENSIONS, Level, spelled
 from virtualref.formats.grib.library import Message, eccodes
 from virtualref.formats.grib.naming import Key
-from virtualref.formats.grib.products import MONTHLY_TYPES, NUMBERED, POSITIVE, Product, digest, product_of
+from virtualref.formats.grib.products import MONTHLY_TYPES, NUMBERED, Product, digest, product_of
 from virtualref.formats.grib.roles import Part
 from virtualref.formats.grib.statistics import Statistic
 from virtualref.formats.grib.vectors import is_along_the_grid, wind_definition, with_grid_names
@@ -99,8 +99,6 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
     codes = [str(edition), str(centre), parameter, level.codes, place, statistic.codes, *product.words]
     if qualifiers:
         codes.append(digest([repr(qualifiers).encode()]))
-    if message.get("typeOfEnsembleForecast") == POSITIVE:
-        codes.append("positive")  # in catalog format 2, the codes without this may stand for its negative twin
     is_local = not base and max(numbers) >= _FIRST_LOCAL_CODE[edition]  # so it means something else at each centre
     meaning = repr([name, title.casefold(), qualifiers, centre if is_local else None])
     key = Key("/".join(codes), _tables(message), name, hashlib.sha256(meaning.encode()).hexdigest()[:12])

@@ -56,10 +56,6 @@ class Names:
         self._tables.add((key.codes, key.tables))
         self.taken.add(name)
 
-    def knows(self, key: Key) -> bool:
-        """Tell whether a key is stored; in catalog format 2, as its codes with the field's own name."""
-        return key in self._by_key or self._bare_codes.get(key.codes) == key.name
-
     def name_of(self, key: Key) -> str:
         if key in self._by_key:
             return self._by_key[key]

@@ -14,7 +14,7 @@ from virtualref.formats.grib.roles import Part, Role
 NUMBERED = {"constituentType": "species", "aerosolType": "aerosol", "percentileValue": "percentile"}
 _DERIVED = {0: "ensmean", 2: "ensstd", 4: "ensspread"}  # code table 4.7
 _LIMITS = {0: ("lt", "Lower"), 1: ("gt", "Upper"), 2: ("in", "Lower", "Upper"), 3: ("gt", "Lower"), 4: ("lt", "Upper")}
-NEGATIVE, POSITIVE = 2, 3  # perturbations, in code table 4.6 and in NCEP's extension of edition 1
+_NEGATIVE, _POSITIVE = 2, 3  # perturbations, in code table 4.6 and in NCEP's extension of edition 1
 
 # Code table 4.3.
 _OF_ONE_SERIES = (None, 0, 1, 2, 4, 14, 255)  # analyses, forecasts and nowcasts
@@ -43,7 +43,7 @@ _STREAMS_OF_ONE_SERIES = (
     *("wave", "scwv", "dcwv", "lwwv", "ewda", "ewla", "waef", "weef", "enwh", "weeh", "wasf"),
 )
 
-_NCEP_MEMBERS = {1: "control", NEGATIVE: "negative_member", POSITIVE: "member"}
+_NCEP_MEMBERS = {1: "control", _NEGATIVE: "negative_member", _POSITIVE: "member"}
 _NCEP_WHOLE_FIELD = {"productIdentifier": b"\1", "spatialSmoothingOfProduct": b"\xff"}
 
 
@@ -76,7 +76,7 @@ def product_of(message: Message, parts: Sequence[Part]) -> Product:
         _add_mars_labels(message, product, "mars" if "marsType" in keys else "thisMars")
     _add_ncep_member(product, local)
     _add_rest(product, local)
-    if "typeOfEnsembleForecast" in keys and message.get("typeOfEnsembleForecast") == NEGATIVE:
+    if "typeOfEnsembleForecast" in keys and message.get("typeOfEnsembleForecast") == _NEGATIVE:
         product.words.append("negative")  # it has the number of its positive twin
     for part in parts:
         if part.role is Role.QUALIFIER and (data := part.data.rstrip(b"\0")):
