@@ -101,6 +101,10 @@ class Schema:
         """
         return self._window_owners.get(path, path)
 
+    def window_starts(self, paths: frozenset[str]) -> frozenset[str]:
+        """Return the coordinates that have the starts of the windows of some variables."""
+        return frozenset(start for start, owner in self._window_owners.items() if owner in paths)
+
     @cached_property
     def _window_owners(self) -> dict[str, str]:
         starts = {f"{variable.dataset}_start": path for path, variable in self.variables.items() if variable.keys}
