@@ -227,6 +227,7 @@ ALIKE = {
         field(T2M, member(1), numberOfForecastsInEnsemble=size, typeOfEnsembleForecast=kind)
         for size, kind in ((20, 3), (30, 6))
     ],
+    "components": lambda: [old_field(localDefinitionNumber=25, componentIndex=n, marsStream="enda") for n in (1, 2)],
     "ERA5 and ERA5T": lambda: [old_field(experimentVersionNumber=text) for text in ("0001", "0005")],
     "a short run": lambda: [old_field(marsType="an"), old_field(marsType="fc", marsStream="scda")],
     "a new local definition": lambda: [old_field(), old_field(localDefinitionNumber=36, lengthOf4DvarWindow=12)],
@@ -280,7 +281,8 @@ def test_harmless_changes_do_not_split_a_feed(tmp_path, pair):
     paths = write_days(tmp_path, *ALIKE[pair]())
     (name,) = vr.scan(paths[0]).to_xarray().data_vars
     assert not re.search("_[0-9a-f]{6}$", name)
-    assert series(vr.combine(paths, dim=["time", "step"])) == {name: [1, 2]}
+    dims = ["time", "step", "number"] if pair == "components" else ["time", "step"]
+    assert series(vr.combine(paths, dim=dims)) == {name: [1, 2]}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from virtualref.model.stored import Scan, StoredArray, join_path
 Axes = Mapping[str, Mapping[float, int]]  # by dimension, the position of each label
 MAX_REPEATS = 100
 _NO_TIME = np.iinfo(np.int64).min
-_NO_YEAR = f"The year {YEAR_OF_CLIMATOLOGIES} stands for a climatology, which has none"
 _TIMES = {"units": "seconds since 1970-01-01T00:00:00", "calendar": "proleptic_gregorian"}
 _ATTRS: dict[str, Mapping[str, Any]] = {
     "time": {**_TIMES, "standard_name": "forecast_reference_time", "long_name": "initial time of forecast"},
@@ -139,16 +139,14 @@ def _arrays(variables: Mapping[str, _Variable], axes: Axes) -> dict[str, StoredA
     grid, times = next(iter(variables.values())).first.grid, [dim for dim in ("time", "step") if len(axes[dim]) > 1]
     shape = [len(axes[dim]) for dim in times]
     runs, steps = (np.array(list(axes[dim]), np.int64) for dim in ("time", "step"))
-    lacks_year = runs[0].astype("M8[s]").astype("M8[Y]") == np.datetime64(str(YEAR_OF_CLIMATOLOGIES))
-    run_attrs = {**_ATTRS["time"], "comment": _NO_YEAR} if lacks_year else _ATTRS["time"]
     arrays = {
-        "time": inline(["time"] * (len(runs) > 1), runs.squeeze(), run_attrs),
-        "step": inline(["step"] * (len(steps) > 1), steps.squeeze(), _ATTRS["step"]),
+        "time": _coordinate("time", tuple(axes["time"])),
+        "step": _coordinate("step", tuple(axes["step"])),
         "valid_time": inline(times, (runs[:, None] + steps).reshape(shape), _ATTRS["valid_time"]),
     }
     shared = [name for name in (*arrays, *grid.coordinates) if name not in (*times, *grid.dims)]
     for dim in dict.fromkeys(dim for variable in variables.values() for dim in variable.dims):
-        arrays[dim] = inline([dim], np.array(list(axes[dim]), float if dim in DIMENSIONS else np.int64), _ATTRS[dim])
+        arrays[dim] = _coordinate(dim, tuple(axes[dim]))
     arrays |= grid.coordinates
     for name, variable in variables.items():
         windows = {f"{name}_start": _starts(name, variable, axes, times)} if _has_windows(variable) else {}
@@ -156,6 +154,17 @@ def _arrays(variables: Mapping[str, _Variable], axes: Axes) -> dict[str, StoredA
         named |= {"ancillary_variables": " ".join(windows)} if windows else {}
         arrays |= {name: _array(variable, axes, times, named), **windows}
     return arrays
+
+
+@lru_cache(maxsize=1024)  # the files of a feed share most of them
+def _coordinate(dim: str, labels: tuple[float, ...]) -> StoredArray:
+    values = np.array(labels, float if dim in DIMENSIONS else np.int64)
+    attrs = dict(_ATTRS[dim])
+    if dim == "time" and values[0].astype("M8[s]").item().year == YEAR_OF_CLIMATOLOGIES:
+        attrs["comment"] = f"The year {YEAR_OF_CLIMATOLOGIES} stands for a climatology, which has none"
+    if dim in ("time", "step") and len(labels) == 1:
+        return inline([], values[0], attrs)
+    return inline([dim], values, attrs)
 
 
 def _has_windows(variable: _Variable) -> bool:

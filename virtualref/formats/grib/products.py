@@ -43,6 +43,7 @@ _STREAMS_OF_ONE_SERIES = (
     *("wave", "scwv", "dcwv", "lwwv", "ewda", "ewla", "waef", "weef", "enwh", "weeh", "wasf"),
 )
 
+_NUMBERS_IN_EDITION_1 = ("iterationNumber", "componentIndex")  # in some local sections, these are the label `number`
 _NCEP_MEMBERS = {1: "control", _NEGATIVE: "negative_member", _POSITIVE: "member"}
 _NCEP_WHOLE_FIELD = {"productIdentifier": b"\1", "spatialSmoothingOfProduct": b"\xff"}
 
@@ -75,6 +76,9 @@ def product_of(message: Message, parts: Sequence[Part]) -> Product:
     if "marsType" in keys or "thisMarsType" in keys:
         _add_mars_labels(message, product, "mars" if "marsType" in keys else "thisMars")
     _add_ncep_member(product, local)
+    for key in _NUMBERS_IN_EDITION_1:
+        if key in local and message.get("edition") == 1 and message.get("number") == message.get(key):
+            del local[key]
     _add_rest(product, local)
     if "typeOfEnsembleForecast" in keys and message.get("typeOfEnsembleForecast") == _NEGATIVE:
         product.words.append("negative")  # it has the number of its positive twin
