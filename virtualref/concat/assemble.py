@@ -12,13 +12,14 @@ from virtualref.concat.align import Align
 from virtualref.concat.attributes import present, without_inherited_units
 from virtualref.concat.conventions import is_horizontal
 from virtualref.concat.labels import MAX_LABELS
+from virtualref.concat.pixels import PIXEL_SIZE
 from virtualref.concat.placement import Placement, Windows, joined
 from virtualref.concat.schema import Variable
 from virtualref.concat.table import FileTable, distinct, first_of_each
 from virtualref.model.cf import DecodedType
 from virtualref.model.chunks import Ints, numbered
 from virtualref.model.grid import chunk_edges
-from virtualref.model.meaning import BY_POSITION, without
+from virtualref.model.meaning import BY_POSITION, TRANSFORM, without
 from virtualref.model.pieces import Piece, Pieces, Stack
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray, join_path, split_path
@@ -214,7 +215,8 @@ class Assembly:
         types = [variable.type for variable in variables]
         others = [self.schemas[n].variables[path].type for n in holders if not self.align.is_unchecked(schema, path)]
         pinned = self.template.variables[path].attrs
-        pinned = without(BY_POSITION, pinned) if first.role == "mapping" and self._is_mosaic else pinned
+        if first.role == "mapping" and self._is_mosaic:
+            pinned = without(BY_POSITION, pinned) | self._transform()
         dtype, attrs, common_type = present(types, encodings, pinned, gaps or not alike, gaps, others)
         if common_type is None and first.characters:
             dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
@@ -231,6 +233,23 @@ class Assembly:
     def _is_mosaic(self) -> bool:
         """Its rows and columns are then in the order of their labels, which need not be any file's."""
         return any(is_horizontal(dim, self.template.labels.get(dim, {})) for dim in self.settings.dims)
+
+    def _transform(self) -> dict[str, str]:
+        """Return the transform, as an attribute, of a raster that has too few rows or columns for x and y to give it.
+
+        Any other has none, so that it can be reversed or thinned in xarray and still be placed rightly.
+        """
+        axes = {
+            str(self.template.labels[dim].get("axis")): axis
+            for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)
+            if axis.pixel_size
+        }
+        if axes.keys() != {"X", "Y"} or all(len(axis.keys) > 1 for axis in axes.values()):
+            return {}
+        x = axes["X"]
+        y = axes["Y"]
+        terms = (x.keys[0] - x.pixel_size / 2, x.pixel_size, 0, y.keys[0] - y.pixel_size / 2, 0, y.pixel_size)
+        return {TRANSFORM: " ".join(str(float(term)) for term in terms)}
 
     def _not_in_tree(self, path: str, supply: _Supply) -> str:
         for number in supply.schemas if "/" in path else ():
@@ -269,12 +288,13 @@ class Assembly:
         types = [decoded for schema in self.schemas.values() if (decoded := schema.label_types[number])]
         encodings = self.table.encodings(first_of_each(self.table.active, self.table.variants), dim)
         is_text = types[0].family == "strings"
-        dtype, attrs, common_type = present(types, encodings, self.template.labels[dim], is_text, False)
+        pinned = without((PIXEL_SIZE,), self.template.labels[dim])
+        dtype, attrs, common_type = present(types, encodings, pinned, is_text or axis.holders is None, False)
         if is_text:
             values = np.char.encode(axis.keys) if dtype.kind == "S" else axis.keys.astype(dtype)
-        elif common_type is None:
+        elif common_type is None and axis.holders:
             values = self.table.labels(number, *axis.holders, dtype, raw=True)
-        elif time_units := common_type.time_units:
+        elif common_type and (time_units := common_type.time_units):
             values = time_units.convert(axis.keys, time_units.finest)
         else:
             values = axis.keys.astype(dtype)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.concat.labels import key_dtype
+from virtualref.concat.pixels import is_raster, stated_rounding
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable, distinct
+from virtualref.concat.tiles import common_step, pixel_numbers, read_tiles, rounding_among
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
-from virtualref.model.meaning import ROUNDING
 from virtualref.model.stored import Attrs
 from virtualref.model.units import is_same_unit
 
@@ -24,10 +25,12 @@ class Axis(NamedTuple):
 
     keys: np.ndarray  # ascending
     type: DecodedType | None  # what the keys are, as for `Labels`
-    holders: tuple[Ints, Ints]  # for each key, a file that has it and its position in that file
+    holders: tuple[Ints, Ints] | None  # for each key, a file that has it and its position there; None if one has none
     widths: tuple[int, ...]  # of the floats among the files' labels, descending
     positions: Ints  # of each label of each file, end to end
     offsets: Ints  # by file, where its labels begin in `positions`; and then their end
+    rounding: float = 0  # labels that lie no further apart are one label
+    pixel_size: float = 0  # of a raster whose tiles agree in it
 
     @classmethod
     def of(
@@ -50,21 +53,49 @@ class Axis(NamedTuple):
         keys = _keys(table, axis, file, within, types, common) if common else (file << _INDEX_BITS) + within
         widths = {number: own.dtype.itemsize for number, own in types.items() if own and own.dtype.kind == "f"}
         descending = tuple(sorted(set(widths.values()), reverse=True))
+        rounding, pixel_size = _spacing(table, axis, file)
+        if rounding and len(descending) > 1:  # or a narrow label would equal several wide ones
+            is_widest = np.isin(table.schemas[file], [number for number in widths if widths[number] == descending[0]])
+            keys[is_widest] = _merged(keys[is_widest], rounding)
         for width in descending[1:]:
             _widen(keys, table, table.schemas[file], widths, width)
-        keys = without_rounding(keys, table.template.labels.get(table.settings.dims[axis], {}))
+        keys = _merged(keys, rounding)
         positions = np.full(offsets[-1], NOWHERE)
         if (keys[1:] > keys[:-1]).all():
             positions[items] = np.arange(len(keys))
         else:
             keys, first, positions[items] = np.unique(keys, return_index=True, return_inverse=True)
             file, within = file[first], within[first]
-        return cls(keys, common, (file, within), descending, positions, offsets)
+        return cls(keys, common, (file, within), descending, positions, offsets, rounding, pixel_size)._without_gaps()
+
+    def _without_gaps(self) -> "Axis":
+        """Add the pixels of a raster that lie between its tiles, so that one transform places all of it."""
+        numbers = pixel_numbers(self.keys, self.pixel_size) if self.pixel_size else None
+        if numbers is None or numbers[-1] < len(numbers):
+            return self
+        keys = np.interp(np.arange(numbers[-1] + 1), numbers, self.keys)
+        positions = np.where(self.positions == NOWHERE, NOWHERE, numbers[np.maximum(self.positions, 0)])
+        return self._replace(keys=keys, holders=None, positions=positions)
+
+
+def _spacing(table: FileTable, axis: int, files: Ints) -> tuple[float, float]:
+    """Return `Axis.rounding` and `Axis.pixel_size` for some files, which may repeat."""
+    dim = table.settings.dims[axis]
+    attrs = table.template.labels.get(dim, {})
+    if dim not in table.template.pixel_dims:
+        return stated_rounding(attrs), 0
+    tiles = dict.fromkeys(read_tiles(table, axis, distinct(files)).values())
+    has_a_transform = is_raster(attrs) and all(tile.dtype.kind == "f" for tile in tiles)
+    return rounding_among(tiles, attrs), common_step(tiles) if has_a_transform else 0
 
 
 def without_rounding(keys: np.ndarray, attrs: Attrs) -> np.ndarray:
-    """Of the keys that are one label by their coordinate's `ROUNDING`, each becomes the first."""
-    if keys.dtype.kind != "f" or not isinstance(rounding := attrs.get(ROUNDING), float) or not len(keys):
+    """Replace the keys that are one label, by what their format says of its rounding, with the first of them."""
+    return _merged(keys, stated_rounding(attrs))
+
+
+def _merged(keys: np.ndarray, rounding: float) -> np.ndarray:
+    if keys.dtype.kind != "f" or not rounding or not len(keys):
         return keys
     ordered, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
     begins = np.diff(ordered, prepend=-np.inf) > rounding

@@ -164,6 +164,9 @@ def _number(value: Any, axis: Axis) -> Any:
         value = int(value) if value.lstrip("-").isdigit() else float(value)
     if not isinstance(value, Real) or isinstance(value, np.timedelta64) or math.isnan(value):
         raise ValueError("it is not a number")
+    if axis.rounding:
+        nearest = axis.keys[np.abs(axis.keys - value).argmin()]
+        return nearest if abs(nearest - value) <= axis.rounding else value
     # A float32 label is shown, and so typed, as 0.1, but its key is that number as float32 has it.
     spellings = [float(np.array(value, f"f{width}")) for width in axis.widths]
     return next((key for key in spellings if key in axis.keys), spellings[0]) if spellings else value

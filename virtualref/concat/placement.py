@@ -9,6 +9,7 @@ import numpy as np
 
 from virtualref.concat.axes import NOWHERE, Axis, common_label_type
 from virtualref.concat.cells import MAX_BOXES, Region, is_live
+from virtualref.concat.lining_up import find_clashes
 from virtualref.concat.records import State
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import Boxes, FileTable, distinct
@@ -45,7 +46,8 @@ class Placement:
     def of(cls, table: FileTable, removed: np.ndarray | None = None) -> "Placement":
         """Place the boxes that are in the dataset, and those `removed` ones that a mask over `table.boxes()` selects.
 
-        Raises ValueError if the labels have no common order, or cut a file into too many blocks.
+        A removed box is left out if its file could not be among the others. Raises ValueError if the labels have no
+        common order, or cut a file into too many blocks.
         """
         boxes = table.boxes()
         # The state is asked too: only active files' URLs are checked when a foreign catalog is opened.
@@ -53,7 +55,9 @@ class Placement:
         schemas = table.active_schemas
         if removed is not None:
             schemas = _with_comparable_schemas(table, distinct(boxes.file[removed]))
-            live |= removed & np.isin(table.schemas[boxes.file], list(schemas))
+            removed = removed & np.isin(table.schemas[boxes.file], list(schemas))
+            strays = find_clashes(table, table.active, np.setdiff1d(boxes.file[removed], table.active))
+            live |= removed & ~np.isin(boxes.file, list(strays))
         if not live.all():
             boxes = _taken(boxes, live)
         spans = list(zip(boxes.start.T, boxes.stop.T, strict=True))

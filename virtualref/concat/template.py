@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from virtualref.concat.labels import Labels
+from virtualref.concat.pixels import find_pixel_dims, with_pixel_size
 from virtualref.concat.schema import Schema
 from virtualref.model.dimensions import is_phony
 from virtualref.model.meaning import PER_FILE, is_same
@@ -36,10 +37,11 @@ class Template:
                 dims = dims if any(map(is_phony, dims)) else origin.order(path, dims)
                 pinned[path] = Pinned(dims, origin.variables[path].attrs)
             directions = {path: origin.directions.get(path, own) for path, own in directions.items()}
-        label_attrs = {}
+        label_attrs: dict[str, Attrs] = {}
         for dim, found in labels.items():
             foreign = () if split_path(found.variable)[1] == dim else ("bounds", "coordinates")
-            label_attrs[dim] = {name: value for name, value in found.attrs.items() if name not in foreign}
+            attrs = {name: value for name, value in found.attrs.items() if name not in foreign}
+            label_attrs[dim] = with_pixel_size(attrs, (array.attrs for array in scan.arrays.values()))
         return cls(pinned, scan.groups, directions, label_attrs)
 
     def extended(self, file: "Template") -> "Template":
@@ -63,6 +65,12 @@ class Template:
         if not (variables or labels):
             return self
         return replace(self, variables={**self.variables, **variables}, labels={**self.labels, **labels})
+
+    @cached_property
+    def pixel_dims(self) -> list[str]:
+        """The combine dimensions that are the rows or the columns of a mosaic."""
+        attrs = {split_path(path)[1]: pinned.attrs for path, pinned in self.variables.items()} | dict(self.labels)
+        return find_pixel_dims(self.labels, attrs, [pinned.dims for pinned in self.variables.values()])
 
     @cached_property
     def _with_per_file_attrs(self) -> set[str]:

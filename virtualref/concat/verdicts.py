@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 from virtualref.concat.checks.compare import Comparer
 from virtualref.concat.claims import Candidate, Claim, Standing, unknown_values
@@ -103,11 +104,20 @@ class Judge:
 
     def _as_before(self, block: Block, other: Block) -> Verdict:
         claim = self.claim(block)
+        if self._is_restored(block) and self._is_restored(other):
+            return Verdict.WINS if self._former_rank(block) > self._former_rank(other) else Verdict.LOSES
         if claim.standing != Standing.BEATEN and block.priority > other.priority:
             return Verdict.WINS
         if claim.is_unhashed and self.placement.boxes.priority[other.row] > block.priority and self._was_there(other):
             raise unknown_values(self.table.url(block.file))
         return Verdict.LOSES
+
+    def _is_restored(self, block: Block) -> bool:
+        return block.file in self.candidates and self.claim(block).standing == Standing.RESTORED
+
+    def _former_rank(self, block: Block) -> tuple[int, float]:
+        """Order the blocks that step back in. Two have one priority if they agree, or have never met."""
+        return int(self.placement.boxes.priority[block.row]), self.candidates[block.file].record.modified or 0
 
     def _was_there(self, block: Block) -> bool:
         """Tell whether a block had all its variables at its place before this update."""
@@ -164,12 +174,27 @@ class Judge:
         if fitting:
             block.priority = fitting[0]
         elif floor == -math.inf:
-            block.priority = min(others) - 1
+            block.priority = min(min(others) - 1, self._last_in_line(block))
         elif ceiling == math.inf:
             block.priority = max(others) + 1
         else:
             below = max((priority for priority in others if priority < ceiling), default=ceiling - 2)
             block.priority = (below + ceiling) / 2
+
+    def _last_in_line(self, block: Block) -> float:
+        """Return the highest priority for a new loser that puts it behind the files that were skipped before it came.
+
+        Those are out of the dataset, and so it does not meet them.
+        """
+        if self.policy.on_conflict != "skip" or self.claim(block).standing != Standing.OPEN:
+            return math.inf
+        return -self._arrivals[block.file]
+
+    @cached_property
+    def _arrivals(self) -> dict[int, int]:
+        """For each candidate, how many files have come up to it."""
+        first = len(self.table) - len(self.candidates) + 1
+        return {file: count for count, file in enumerate(self.candidates, first)}
 
 
 def _by_priority(ours: int, theirs: int) -> Verdict:

@@ -11,15 +11,18 @@ from virtualref.concat.align import Align
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.cells import is_live
 from virtualref.concat.labels import show
+from virtualref.concat.lining_up import checked_axes
+from virtualref.concat.pixels import PIXEL_SIZE
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
 from virtualref.concat.refusals import spelled
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
+from virtualref.concat.tiles import MOST_DRIFT, common_step, read_tiles
 from virtualref.errors import count, listed, redact
 from virtualref.formats.prepared import GUARDED_ATTRS
 from virtualref.model.dimensions import is_index
-from virtualref.model.meaning import ROUNDING, differing_attrs, shown_attr
+from virtualref.model.meaning import differing_attrs, shown_attr
 from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
 from virtualref.model.stored import Attrs, is_named, join_path, split_path
 from virtualref.model.units import is_same_unit
@@ -140,6 +143,8 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
 
 def _is_compared(name: str, attrs: Attrs, first: Attrs) -> bool:
     """Say whether a difference in an attribute has been found harmless, or the attribute is not shown for it."""
+    if name == PIXEL_SIZE:
+        return True
     if name not in attrs or name not in first:
         return name in QUANTITY_ATTRS
     if name == "cell_methods" and "(" in f"{attrs[name]}{first[name]}":  # the comment that is shown is one file's
@@ -153,12 +158,15 @@ def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:
 
 
 def _uneven_pixels(table: FileTable) -> Iterator[str]:
-    """Tools that work a transform out from a mosaic's coordinates take their spacing for even."""
-    rasters = [at for at, dim in enumerate(table.settings.dims) if ROUNDING in table.template.labels.get(dim, ())]
-    axes = Placement.of(table).axes if rasters else ()
-    for at in rasters:
+    """Tell of a gap in stored coordinates, as tools that work a transform out from them take their spacing for even."""
+    mosaic_axes = checked_axes(table)
+    axes = Placement.of(table).axes if mosaic_axes else ()
+    for at in mosaic_axes:
+        step = common_step(set(read_tiles(table, at, table.active).values()))
+        if not step:
+            continue
         steps = np.diff(axes[at].keys)
-        if len(steps) and steps.max() > 1.001 * steps.min():
+        if len(steps) and np.abs(steps / step - 1).max() > 2 * MOST_DRIFT:
             yield (
                 f"{table.settings.dims[at]!r} is uneven, with steps from {steps.min():g} to {steps.max():g}: tiles are "
                 "absent, or do not line up. Each pixel has its coordinate, but no transform describes the mosaic"

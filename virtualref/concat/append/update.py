@@ -24,6 +24,7 @@ from virtualref.concat.conflicts import Settlement, settle
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable, Table
+from virtualref.concat.template import Template
 from virtualref.concat.winners import ConflictPolicy
 from virtualref.errors import CombineError, VirtualRefError
 from virtualref.formats.recheck import reader_for
@@ -89,11 +90,17 @@ class Candidates:
         may_be_less_preferred = returning.change == Change.MOVED and bool(self.table.settings.prefer)
         return candidate, returning.has_lost_fields or may_be_less_preferred
 
-    def hashed(self, settled: Settlement) -> list[FileRecord]:
-        """Return the settled records in the order of their ids, with hashes of the values that they have lost."""
+    def hashed(self, settled: Settlement, template: Template | None = None) -> list[FileRecord]:
+        """Return the settled records in the order of their ids, with hashes of the values that they have lost.
+
+        The `template` that they lead to tells which dimensions are pixels. A table that has no file yet cannot.
+        """
         records = settled.records
+        decider = (
+            self.decider if self.table.template.labels else Decider(self.table.extended([], template), self.storage)
+        )
         return [
-            self.decider.completed(records[file], settled.losses.get(file, ()), has_tables=file not in self._emptied)
+            decider.completed(records[file], settled.losses.get(file, ()), has_tables=file not in self._emptied)
             for file in sorted(records)
         ]
 
@@ -161,7 +168,7 @@ def add_records(
             undecided |= {url: CombineError(f"cannot take {url}: {too_far}") for url in culprits or by_url}
             continue
 
-        hashed = candidates.hashed(settled)
+        hashed = candidates.hashed(settled, template)
         if hashed != unhashed:
             after = base.extended(hashed, template)
         added = Added(after, AppendResult(rejected=undecided | unfit | losers), vacating=ousted, unfit=set(unfit))

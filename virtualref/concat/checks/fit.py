@@ -8,6 +8,7 @@ from typing import Any
 
 from virtualref.concat.align import Align
 from virtualref.concat.checks.losses import Loss, find_losses
+from virtualref.concat.checks.mosaics import stray_tiles, would_line_up
 from virtualref.concat.checks.structure import Structure, Url, check_label_types
 from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.conventions import is_level_or_member
@@ -48,10 +49,21 @@ def unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
 
 
 def place(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, Placement] | Refusals:
-    """As if there were no conflict. If the labels then have no order, the first file to make it so is refused."""
+    """Place the records as if there were no conflict.
+
+    Tiles that do not line up are refused. So is the first file that leaves the labels without an order.
+    """
+    # The template says which labels are one, and a table that has no file yet has none.
+    firsts = {record.schema: record for record in reversed(records) if record.state == State.ACTIVE}
+    template = template_with(table, sorted(firsts.values(), key=attrgetter("id")))
+    with_all = table.extended(records, template)
+    if strays := {difference.url: difference for difference in stray_tiles(table, with_all, records)}:
+        # Another projection, say, is the cause of other pixels.
+        unlike = misfits(with_all, [record for record in records if record.url in strays], None)
+        return {url: unlike.get(url) or Mismatch.of(difference) for url, difference in strays.items()}
 
     def attempt(count: int) -> tuple[FileTable, Placement] | ValueError:
-        trial = table.extended(records[:count])
+        trial = with_all if count == len(records) else table.extended(records[:count], template)
         try:
             return trial, Placement.of(trial)
         except ValueError as error:
@@ -111,6 +123,8 @@ def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Diffe
     pixels = [name for name in schema.variables if ROUNDING in pinned[name].attrs]
     more = pixels if path in pixels else [path] * is_level_or_member(pinned[path].attrs)
     if not more or "index" in table.settings.rules:
+        return difference
+    if path in pixels and not would_line_up(table, (difference.url, difference.other), pixels):
         return difference
     settings: dict[str, Any] = {"dim": [*dims, *(split_path(name)[1] for name in more)]}
     rules = {dim: str(rule) for dim, rule in zip(dims, table.settings.rules, strict=True) if rule}

@@ -113,10 +113,11 @@ class SharedValues:
         failure, settings = None, self._table.settings
         last = unchecked(path) if self._align.may_go_unchecked(record.schema, path) else leave_out(path)
         is_static = len(self._align.along(record.schema)[path]) < len(settings.dims)
+        tolerance = max(settings.tolerance, self._rounding_of(path, record.schema)) if is_static else 0
         for peer in peers:
             other = self._comparer.record(peer).url
             try:
-                found = self._comparer.compare(path, record, row, peer, settings.tolerance * is_static)
+                found = self._comparer.compare(path, record, row, peer, tolerance)
                 return found and self._difference(path, record, other, found, is_static)
             except (ReadError, SparseError) as error:
                 if isinstance(error.__cause__, LossError):
@@ -129,6 +130,13 @@ class SharedValues:
         raise CombineError(
             f"cannot combine {record.url}: {path!r} must be compared with the other files, but {cause}. Or pass {last}."
         ) from failure
+
+    def _rounding_of(self, path: str, schema: Schema) -> float:
+        """Return by how much the bounds of a mosaic's pixels may differ, as their labels may; 0 for other variables."""
+        parent = schema.variables[path].bounds_of
+        if not parent or parent not in schema.label_variables:
+            return 0
+        return self._placement.axes[schema.label_variables.index(parent)].rounding
 
     def _difference(self, path: str, record: FileRecord, other: str, found: Inequality, is_static: bool) -> Difference:
         schema, facts = record.schema, (path, record.url, found.found, other, found.expected)
@@ -150,6 +158,13 @@ class SharedValues:
             way_out = separately(unchecked(path) if may_go_unchecked else f"{leave_out(path)} and the data unchecked")
             last = {"identical" if may_go_unchecked else "drop_variables": [path]}
             return Difference(*facts, way_out, last_resort=last, is_grid=is_grid)
+        pixel_dims = self._table.template.pixel_dims
+        if pixel_dims and not set(pixel_dims) & set(variable.dims):
+            way_out = (
+                f"It describes its tile as a whole, and a mosaic has no place for that. Pass {leave_out(path)}. Or, "
+                f"if each pixel is to have its tile's value, pass {passing('expand', path)}."
+            )
+            return Difference(*facts, way_out, last_resort={"drop_variables": [path]})
         way_out = f"{f'{NEW_GRID} Or pass' if is_grid else 'Pass'} {passing('expand', path)} to keep each file's own"
         ragged = ". It lies along a ragged dimension, so it cannot be taken unchecked from one file."
         way_out += f", or {unchecked(path)}." if may_go_unchecked else ragged
