@@ -11,6 +11,8 @@ from virtualref.errors import UsageError
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import labels_along
 from virtualref.views.take import spans
+from virtualref.views.tile_mask import lazy_mask
+from virtualref.views.tiles import Tiling
 from virtualref.views.view import Viewed
 
 MAX_CELLS = 1 << 28
@@ -21,9 +23,19 @@ def coverage(viewed: Viewed) -> xr.Dataset:
     data = [path for path, one in viewed.arrays.items() if one.role == "data" and path not in viewed.view.coordinates]
     along = {path: [dim for dim in viewed.dims[path] if dim in dims] for path in data}
     shown = [path for path in data if path in viewed.view.fields or along[path]]
-    masks = {path: (along[path], np.array(covered(viewed.present(path), along[path]))) for path in shown}
+    tiling = Tiling.of(viewed, shown)
+    masks = {path: _mask(viewed, tiling, path, along[path]) for path in shown}
     indexed = {path.rpartition("/")[2] for path, own in viewed.dims.items() if own == (path.rpartition("/")[2],)}
     return xr.Dataset(masks, {dim: labels_along(viewed, dim) for dim in dims if dim in indexed})
+
+
+def _mask(viewed: Viewed, tiling: Tiling, path: str, dims: Sequence[str]) -> xr.Variable:
+    """Return one variable's coverage. In a mosaic, that of a pixel is looked up only when it is read."""
+    by_tile = np.array(covered(tiling.corners.present(path), dims))
+    if tiling.edges.keys().isdisjoint(dims):
+        return xr.Variable(dims, by_tile)
+    tiles_at = [tiling.tiles_at(dim, length) for dim, length in zip(dims, by_tile.shape, strict=True)]
+    return xr.Variable(dims, lazy_mask(by_tile, tiles_at))
 
 
 def covered(array: VirtualArray, dims: Sequence[str]) -> np.ndarray:

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.views.completeness import Fields
-from virtualref.views.labels import as_labels, labels_of, spell, spell_range
+from virtualref.views.labels import as_labels, labels_of, length_of, spell, spell_range
 from virtualref.views.view import Viewed
 
-_ROWS, _CELLS, _WIDTH = 12, 24, 100
+ROWS = 12
+CELLS = 24  # of one column
+_WIDTH = 100  # in characters
 _LEGEND = {"#": ("held", "#228833"), "x": ("lacking", "#ee6677"), ".": ("not expected", "#dddddd")}
 _CHARACTER, _LINE = 8, 16  # in pixels
 
@@ -41,20 +43,25 @@ class Picture(NamedTuple):
     def of(
         cls, viewed: Viewed, dim: str, labels: np.ndarray, fields: Sequence[Fields], missing: Sequence[Any], first: int
     ) -> "Picture":
-        first = max(first, len(labels) - _ROWS)
+        first = max(first, len(labels) - ROWS)
         rows = [*zip(as_labels(labels[first:]), range(first, len(labels)), strict=True)]
         if missing:
-            rows = sorted([*rows, *((label, -1) for label in missing[-_ROWS // 2 :])])[-_ROWS:]
+            rows = sorted([*rows, *((label, -1) for label in missing[-ROWS // 2 :])])[-ROWS:]
         columns: dict[object, Column] = {}
         for one in fields:
             strips = tuple(_strip(one, at) for _, at in rows)
             if (key := (span := _span(viewed, one), strips)) not in columns:
                 columns[key] = Column([], span, strips)
             columns[key].names.append(one.path)
-        ordered = sorted(columns.values(), key=lambda column: -"".join(column.strips).count("x"))
+        return cls.fitting(dim, [spell(label) for label, _ in rows], list(columns.values()))
+
+    @classmethod
+    def fitting(cls, dim: str, rows: list[str], columns: Sequence[Column]) -> "Picture":
+        """Make a picture of as many columns as there is room for, with those that lack the most first."""
+        ordered = sorted(columns, key=lambda column: -"".join(column.strips).count("x"))
         fitting = max(int(np.searchsorted(np.cumsum([column.width for column in ordered]), _WIDTH, "right")), 1)
         left_out = sum(len(column.names) for column in ordered[fitting:])
-        return cls(dim, [spell(label) for label, _ in rows], ordered[:fitting], left_out)
+        return cls(dim, rows, ordered[:fitting], left_out)
 
     def _lines(self) -> list[str]:
         """Two of headings, and one for each row."""
@@ -92,7 +99,7 @@ class Picture(NamedTuple):
 def _strip(fields: Fields, at: int) -> str:
     """A cell that stands for several fields lacks them if it lacks any. A missing release is at -1."""
     present, lacking = fields.present[at].ravel(), fields.lacking[at].ravel()
-    starts = np.unique(np.arange(_CELLS) * len(present) // _CELLS)[: len(present)]
+    starts = np.unique(np.arange(CELLS) * len(present) // CELLS)[: len(present)]
     if at < 0 or not len(starts):
         return "x" * len(starts)
     has, lacks = (np.logical_or.reduceat(mask, starts) for mask in (present, lacking))
@@ -100,6 +107,6 @@ def _strip(fields: Fields, at: int) -> str:
 
 
 def _span(viewed: Viewed, fields: Fields) -> str:
-    if len(fields.dims) != 1 or not (length := fields.present.shape[1]):
+    if len(fields.dims) != 1 or not (length := length_of(viewed, fields.path, fields.dims[0])):
         return ", ".join(fields.dims)
     return spell_range(fields.dims[0], labels_of(viewed, fields.path, fields.dims[0]), 0, length - 1)

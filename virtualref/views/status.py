@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 
 from virtualref.errors import UsageError, VirtualRefError, count, redact
 from virtualref.views.completeness import Fields, fields_by_release
+from virtualref.views.footprint import Footprint
 from virtualref.views.labels import (
     DAY,
     Dates,
@@ -25,6 +27,7 @@ from virtualref.views.labels import (
 )
 from virtualref.views.picture import Picture
 from virtualref.views.rhythm import expected_spacing, missing_keys, missing_months
+from virtualref.views.tiles import Tiling, pixel_dims
 from virtualref.views.view import Viewed
 
 _MOST_LINES, _MOST_PLACES = 10, 8
@@ -70,6 +73,7 @@ class Status:
     changed: list[str] = field(default_factory=list)
     picture: Picture | None = field(default=None, compare=False)
     stopped_from: Any = field(default=None, compare=False)  # the `since` that accepts fields which have stopped coming
+    footprint: str = field(default="", compare=False)  # a sentence about a mosaic that has no releases
 
     def __bool__(self) -> bool:
         return self.ok
@@ -98,7 +102,7 @@ class Status:
             return ["Not well: there is no release."]
         hours = None if self.age is None else self.age.total_seconds() / 3600
         age = "" if hours is None else f", {abs(hours):.1f}h {'ago' if hours >= 0 else 'from now'}"
-        lines = [f"{'Late: the newest' if self.late else 'The newest'} is {spell(self.newest)}{age}."]
+        lines = [self.footprint or f"{'Late: the newest' if self.late else 'The newest'} is {spell(self.newest)}{age}."]
         if self.missing:
             rhythm = f", at one every {spell(self.every)}" * (self.every is not None)
             lines.append(f"Missing{rhythm}: {in_short(self.missing)}.")
@@ -130,11 +134,17 @@ def _plain(label: Any) -> Any:
 
 
 class Releases:
-    """The labels along the first of a dataset's combine dimensions that has dates, or else along the first."""
+    """The labels along the first of a dataset's combine dimensions that has dates, or else along the first.
+
+    The rows and the columns of a mosaic are no releases. Where there is no other dimension, none can be missing.
+    """
 
     def __init__(self, viewed: Viewed, variables: Container[str] | None = None) -> None:
         """Only the `variables` can be lacking; by default all."""
-        axes = [(dim, labels_along(viewed, dim)) for dim in viewed.view.dims]
+        mosaic_dims = pixel_dims(viewed)
+        other_dims = [dim for dim in viewed.view.dims if dim not in mosaic_dims]
+        self._is_one_mosaic = not other_dims
+        axes = [(dim, labels_along(viewed, dim)) for dim in other_dims or mosaic_dims]
         self.dim, self.labels = next((axis for axis in axes if Dates.of(axis[1])), axes[0])
         self.dates = Dates.of(self.labels)
         self.viewed = viewed
@@ -147,6 +157,8 @@ class Releases:
         first, start = self._first(since)
         age = self._age(limit is not None)
         late = first == len(self.labels) or (age is not None and limit is not None and age.value > limit)
+        if self._is_one_mosaic:
+            return self._status_of_mosaic(*lost_files(self.dim, first))
         spacing, missing = self.missing(every, first)
         missing = [label for label in missing if start is None or label >= start]
         fields = self.fields(first)
@@ -167,12 +179,41 @@ class Releases:
             stopped_from=as_labels(self.labels[[max(stops)]])[0] if stops else None,
         )
 
+    def _status_of_mosaic(self, gone: list[str], changed: list[str]) -> Status:
+        """Nothing says where a mosaic should have tiles, so only its files can be at fault."""
+        footprint = Footprint.of(self.viewed, self._paths)
+        return Status(
+            ok=not (gone or changed),
+            newest=as_labels(self.labels[-1:])[0],
+            age=None,
+            late=False,
+            every=None,
+            missing=[],
+            incomplete={},
+            gone=gone,
+            changed=changed,
+            picture=footprint.picture(),
+            footprint=footprint.sentence(),
+        )
+
+    @cached_property
+    def _tiling(self) -> Tiling:
+        return Tiling.of(self.viewed, self._paths)
+
     def fields(self, first: int = 0) -> list[Fields]:
-        """Return what each release holds and lacks, where those from the `first` on are in view."""
-        return list(fields_by_release(self.viewed, self._paths, self.dim, self.dates, first))
+        """Return what each release holds and lacks, where those from the `first` on are in view.
+
+        In a mosaic, the pixels that lie in the same tiles in all releases are one field.
+        """
+        return list(fields_by_release(self._tiling.corners, self._paths, self.dim, self.dates, first))
 
     def picture(self, fields: Sequence[Fields], missing: Sequence[Any], first: int = 0) -> Picture:
         return Picture.of(self.viewed, self.dim, self.labels, fields, missing, first)
+
+    def whole_picture(self) -> Picture | None:
+        if self._is_one_mosaic:
+            return Footprint.of(self.viewed, self._paths).picture()
+        return self.picture(self.fields(), self.missing(None)[1])
 
     def missing(self, every: Any, first: int = 0) -> tuple[Any, list[Any]]:
         """The spacing, and what it lacks from the label before the `first` on."""
@@ -228,7 +269,7 @@ class Releases:
             rows = first + np.flatnonzero(fields.is_incomplete[first:])
             labels = [labels_of(self.viewed, fields.path, dim) for dim in fields.dims] if len(rows) else []
             for row in rows.tolist():
-                found.setdefault(row, {})[fields.path] = _places(fields, row, labels)
+                found.setdefault(row, {})[fields.path] = _places(fields, row, labels, self._tiling)
         return dict(zip(as_labels(self.labels[sorted(found)]), map(found.__getitem__, sorted(found)), strict=True))
 
     def _duration(self, option: str, value: Any) -> int:
@@ -250,14 +291,21 @@ class Releases:
         return f"{self.dim!r} holds {in_short(self.labels, 4)}."
 
 
-def _places(fields: Fields, row: int, labels: Sequence[np.ndarray | None]) -> list[str]:
+def _places(fields: Fields, row: int, labels: Sequence[np.ndarray | None], tiling: Tiling) -> list[str]:
     """Where a release lacks a variable, in ranges along the last dimension; or nothing, if it has none of it."""
+
+    def spelled(axis: int, first: int, last: int) -> str:
+        dim = fields.dims[axis]
+        return spell_range(dim, labels[axis], *tiling.pixels(dim, first, last))
+
+    if not fields.present[row].any():
+        return []
     places: list[str] = []
-    for outer in np.argwhere(fields.lacking[row].any(axis=-1)).tolist() if fields.present[row].any() else ():
-        head = [spell_range(dim, along, at, at) for dim, along, at in zip(fields.dims, labels, outer, strict=False)]
+    for outer in np.argwhere(fields.lacking[row].any(axis=-1)).tolist():
+        head = [spelled(axis, at, at) for axis, at in enumerate(outer)]
         edges = np.flatnonzero(np.diff(fields.lacking[row][tuple(outer)], prepend=False, append=False))
         for start, stop in edges.reshape(-1, 2).tolist():
-            places.append(", ".join([*head, spell_range(fields.dims[-1], labels[-1], start, stop - 1)]))
+            places.append(", ".join([*head, spelled(-1, start, stop - 1)]))
         if len(places) > _MOST_PLACES:
             return [*places[:_MOST_PLACES], "more"]
     return places
@@ -267,5 +315,6 @@ def picture_of(viewed: Viewed) -> str:
     """As HTML. Empty for what has no releases, or too many cells."""
     with suppress(VirtualRefError):
         if viewed.view.dims and len((releases := Releases(viewed)).labels):
-            return releases.picture(releases.fields(), releases.missing(None)[1]).html()
+            picture = releases.whole_picture()
+            return picture.html() if picture else ""
     return ""
