@@ -153,14 +153,14 @@ def test_a_zarr_store_leaves_out_chunks_that_it_has():
     xr.testing.assert_equal(vr.combine([old, "b.zarr"], dim="time", on_conflict="replace").to_xarray(), new)
 
 
-def tile(path, ys, xs, written, chunks):
+def tile(path, ys, xs, written, chunks, dims=("y", "x")):
     """`written` has the value of some chunks, by variable and position in the grid."""
     with netCDF4.Dataset(path, "w") as file:
-        for dim, labels in (("y", ys), ("x", xs)):
+        for dim, labels in zip(dims, (ys, xs), strict=True):
             file.createDimension(dim, len(labels))
             file.createVariable(dim, "f8", (dim,))[:] = labels
         for name in "uv":
-            file.createVariable(name, "f4", ("y", "x"), fill_value=np.nan, chunksizes=chunks, zlib=True)
+            file.createVariable(name, "f4", dims, fill_value=np.nan, chunksizes=chunks, zlib=True)
         for (name, *corner), value in written.items():
             file[name][tuple(slice(at * n, (at + 1) * n) for at, n in zip(corner, chunks, strict=True))] = value
     return str(path)
@@ -170,20 +170,22 @@ def tile(path, ys, xs, written, chunks):
 @settings(max_examples=settings().max_examples // 2)
 def test_tiles_with_holes_equal_combine_first(tmp_path_factory, data, on_conflict):
     folder, paths = tmp_path_factory.mktemp("tiles"), []
+    dims = ["level", "sample"]  # along which labels may interleave, as those of a map may not
     runs = st.builds(lambda *at: list(range(9)[slice(*at)]), st.integers(2, 5), st.none(), st.sampled_from([1, -1, 2]))
     for number in range(data.draw(st.integers(2, 4))):
         ys, xs, chunks = data.draw(runs), data.draw(runs), data.draw(st.sampled_from([(1, 2), (2, 1), (2, 2)]))
         grid = list(itertools.product("uv", range(-(-len(ys) // chunks[0])), range(-(-len(xs) // chunks[1]))))
         some = data.draw(st.lists(st.sampled_from(grid), min_size=1, unique=True))
-        paths.append(tile(folder / f"{number}.nc", ys, xs, {at: 100 * number + grid.index(at) for at in some}, chunks))
+        written = {at: 100 * number + grid.index(at) for at in some}
+        paths.append(tile(folder / f"{number}.nc", ys, xs, written, chunks, dims))
     expected, *others = map(xr.load_dataset, paths if on_conflict == "skip" else paths[::-1])
     for other in others:
         expected = expected.combine_first(other)
-    expected, catalog = expected.sortby(["y", "x"]), vr.Catalog(folder / "catalog")
+    expected, catalog = expected.sortby(dims), vr.Catalog(folder / "catalog")
     for path in paths:
-        catalog.append(path, dim=["y", "x"], on_conflict=on_conflict)
+        catalog.append(path, dim=dims, on_conflict=on_conflict)
     xr.testing.assert_equal(catalog.load().to_xarray(), expected)
-    xr.testing.assert_equal(vr.combine(paths, dim=["y", "x"], on_conflict=on_conflict).to_xarray(), expected)
+    xr.testing.assert_equal(vr.combine(paths, dim=dims, on_conflict=on_conflict).to_xarray(), expected)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")

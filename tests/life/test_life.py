@@ -11,6 +11,7 @@ from hypothesis import settings
 import virtualref as vr
 from tests.life import routes
 from tests.life.life import Life
+from tests.life.mosaics import MosaicLife
 from tests.support.servers import ftp_server
 from virtualref.concat.append import describe, identity, presence, returning, spool, stepping_in, update
 from virtualref.concat.append.phony import PhonyNames
@@ -82,6 +83,14 @@ def test_lives_in_other_formats(tmp_path, format, share):
     tally = live(tmp_path, range(LIVES // share), format)
     assert 0 < tally["refused"] < tally["accepted"] / 3, tally
     assert all(tally[outcome] for outcome in ("added", "replaced", "view", "status")), tally
+
+
+def test_lives_of_mosaics(tmp_path):
+    tally = Counter()
+    for seed in range(LIVES // 6):
+        format = "nc" if seed % 3 == 2 else "tif"
+        tally += MosaicLife(tmp_path / str(seed), seed, format).live(STEPS)
+    assert all(tally[outcome] for outcome in ("added", "replaced", "restored", "stray", "gap", "status")), tally
 
 
 @pytest.mark.parametrize("kind", ["http", "cache", "ftp", "mixed"])
