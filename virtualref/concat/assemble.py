@@ -114,8 +114,10 @@ class Assembly:
         sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
         order = np.unique(sizes, return_inverse=True)[1]
         placement, boxes, is_full = self.placement, self.placement.boxes, len(along) == len(self.settings.dims)
-        has_it = np.array([path not in absent for absent in boxes.absences])
-        key = (tuple(numbers), tuple(along), order.tobytes(), is_full and has_it.tobytes())
+        subject = self.schemas[numbers[0]].subject_of(path)
+        has_it = np.array([subject not in absent for absent in boxes.absences])
+        may_be_absent = is_full or subject != path
+        key = (tuple(numbers), tuple(along), order.tobytes(), may_be_absent and has_it.tobytes())
         if key not in self._supplies:
             by_schema = np.full(max(self.schemas) + 1, -1)
             by_schema[numbers] = order
@@ -123,7 +125,7 @@ class Assembly:
             rows = np.flatnonzero(size >= 0)
             # Where a variable is absent its file reads as missing values, and so will do if no other has it.
             preferences = [size, boxes.priority] if is_full else [size]
-            preferences += [self._has_data, has_it[boxes.absent]] if is_full and len(has_it) > 1 else []
+            preferences += [self._has_data, has_it[boxes.absent]] if may_be_absent and len(has_it) > 1 else []
             best = placement.best(rows, along, preferences)
             complete = len(best) == math.prod(placement.shape(along))
             self._supplies[key] = self._supplied_by(joined(placement.windows(best, along)), complete, best)

@@ -65,10 +65,12 @@ class SharedValues:
                         yield found
 
     def _presence(self, schema: Schema, row: int, along: Along) -> tuple[frozenset[str], frozenset[str]]:
-        """The variables that a block lacks, and those that make it a rival. Both count only along all dimensions."""
-        if len(along) < len(self._table.settings.dims):
-            return frozenset(), frozenset()
+        """The variables that a block lacks, and those that make it a rival. Data count only along all dimensions."""
         absent = self._placement.boxes.absences[self._placement.boxes.absent[row]]
+        unknown = schema.window_starts(absent)
+        if len(along) < len(self._table.settings.dims):
+            return unknown, frozenset()
+        absent |= unknown
         holds = self._defining(schema) - absent
         return absent if holds else frozenset(schema.variables), holds  # without data, its coordinates may be unwritten
 
