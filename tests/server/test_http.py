@@ -118,6 +118,44 @@ def test_head_ranges_and_etags(site, path):
     assert get(url, If_None_Match=f'"old", W/{tag}').status == 304
 
 
+def test_preconditions_in_their_order(site):
+    url = within(site.url, CHUNK)
+    whole = get(url)
+    tag = whole.headers["ETag"]
+    date = "Sun, 06 Nov 1994 08:49:37 GMT"
+    cases = [
+        (200, {"If_Match": f'"a,b", {tag}'}),
+        (200, {"If_Match": "*"}),
+        (412, {"If_Match": f"W/{tag}"}),
+        (412, {"If_Match": '"old"', "If_None_Match": tag}),
+        (412, {"If_Match": '"old"', "Range": "bytes=999999-"}),
+        (304, {"If_Match": tag, "If_None_Match": "*"}),
+        (304, {"If_None_Match": tag, "Range": "bytes=999999-"}),
+        (200, {"If_None_Match": '"a,*,b"'}),
+        (200, {"If_Unmodified_Since": date, "If_Modified_Since": date}),
+        (200, {"If_Range": date, "Range": "bytes=0-1"}),
+        (200, {"If_Range": f"W/{tag}", "Range": "bytes=0-1"}),
+    ]
+    for status, headers in cases:
+        for method in ("GET", "HEAD"):
+            assert get(url, method, **headers).status == status, (method, headers)
+    unchanged = get(url, If_None_Match=tag).headers
+    assert (unchanged["ETag"], unchanged["Cache-Control"]) == (tag, whole.headers["Cache-Control"])
+
+
+def test_unusual_ranges(site):
+    url = within(site.url, CHUNK)
+    whole = get(url).body
+    head = get(url, "HEAD", Range="bytes=0-1")
+    assert (head.status, head.headers["Content-Length"], head.headers["Content-Range"]) == (200, str(len(whole)), None)
+    huge = "9" * 5000
+    for asked, part in {f"3-{huge}": whole[3:], f"-{huge}": whole, "0-1, ": whole[:2]}.items():
+        reply = get(url, Range=f"BYTES={asked}")
+        assert (reply.status, reply.body) == (206, part)
+    assert [get(url, Range=f"bytes={asked}").status for asked in (f"{huge}-", "-0")] == [416, 416]
+    assert get(url, Range="items=0-1").body == whole
+
+
 REFUSED = {
     400: [
         *(f"V.zarr/{key}" for key in ("t2m/c/4/0/0/0", "t2m/c/0", "t2m/c/-1/0/0/0", "t2m/c/01/0/0/0", "rain/c/0")),

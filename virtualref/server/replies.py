@@ -1,6 +1,5 @@
 """Replies that are complete before their first byte is sent, so that a failure can still be an error."""
 
-import re
 from collections.abc import Iterator
 from http import HTTPStatus
 from tempfile import SpooledTemporaryFile
@@ -9,12 +8,12 @@ import deflate
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from virtualref.server.failures import Refusal
+from virtualref.server.conditions import check_if_match, is_not_modified, requested_range
 from virtualref.storage.transport import Buffer
 
 MEMORY_BYTES = 4 << 20  # a longer body waits in a temporary file
 _SLICE_BYTES = 1 << 20
-_RANGE = re.compile(r"(?i:bytes)=([0-9]{0,18})-([0-9]{0,18})")
+_KEPT_IF_NOT_MODIFIED = ("Cache-Control", "ETag", "Vary")
 
 # A tagged URL never gives other values, but its version may be withdrawn, so its replies are not kept for long.
 # Without "public", shared caches keep nothing that a proxy asked a password for.
@@ -35,12 +34,14 @@ class Body:
         self._file.close()
 
     def reply(self, request: Request, headers: dict[str, str]) -> Response:
-        """All of it, the range that was asked for, or that the client has it already."""
-        tag = f'"{self.size:x}-{self._checksum:08x}"'
-        headers = {**headers, "ETag": tag, "Accept-Ranges": "bytes"}
-        if {tag, "*"} & {one.strip().removeprefix("W/") for one in request.headers.get("If-None-Match", "").split(",")}:
-            return Response(None, HTTPStatus.NOT_MODIFIED, headers)
-        span = self._span(request.headers.get("Range", "")) if request.headers.get("If-Range", tag) == tag else None
+        """Return the whole body, the range that was asked for, or word that the client has it already."""
+        etag = f'"{self.size:x}-{self._checksum:08x}"'
+        headers = {**headers, "ETag": etag, "Accept-Ranges": "bytes"}
+        check_if_match(request, etag)
+        if is_not_modified(request, etag):
+            kept = {name: value for name, value in headers.items() if name in _KEPT_IF_NOT_MODIFIED}
+            return Response(None, HTTPStatus.NOT_MODIFIED, kept)
+        span = requested_range(request, etag, self.size)
         if span:
             headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{self.size}"
         status, span = (HTTPStatus.PARTIAL_CONTENT, span) if span else (HTTPStatus.OK, range(self.size))
@@ -54,14 +55,3 @@ class Body:
 
     def _slices(self, length: int) -> Iterator[bytes]:
         return (self._file.read(min(left, _SLICE_BYTES)) for left in range(length, 0, -_SLICE_BYTES))
-
-    def _span(self, header: str) -> range | None:
-        """HTTP lets a server pass over a header that has several ranges, or that it does not understand."""
-        if not (match := _RANGE.fullmatch(header)) or not any(match.groups()):
-            return None
-        first, last = match.groups()
-        start = int(first) if first else max(self.size - int(last), 0)
-        if span := range(start, min(int(last) + 1, self.size) if first and last else self.size):
-            return span
-        size = {"Content-Range": f"bytes */{self.size}"}
-        raise Refusal(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, f"The reply has {self.size} bytes.", size)
