@@ -1,6 +1,8 @@
 """netCDF copies, read back by the netCDF C library."""
 
 import os
+import subprocess
+import sys
 import tracemalloc
 
 import h5py
@@ -112,6 +114,63 @@ def test_names_that_netcdf_lacks(name, advice):
     with pytest.raises(vr.ExportError, match=f"the setting {advice}"):
         copied(vr.scan(path))
     assert copied(vr.combine(path, **{advice: {name: "v"} if advice == "rename" else "#g"}))["v"].item() == 1
+
+
+def test_names_are_composed_as_the_library_looks_them_up():
+    name = "e\u0301"
+    data = {
+        name: (("time", f"x{name}"), [[1.0]], {name: 2, "coordinates": f"c{name}"}),
+        f"c{name}": (f"x{name}", [3.0]),
+    }
+    xr.Dataset(data, attrs={"_Format": "mine"}).to_netcdf("a.h5", engine="h5netcdf", group=f"g{name}")
+    for _ in range(2):  # the second run replaces the copy
+        vr.scan("a.h5").to_netcdf("copy.netcdf")
+    group = xr.load_dataset("copy.netcdf", engine="netcdf4", group="gé")
+    assert group["é"].dims == ("time", "xé")
+    assert group["é"].attrs == {"é": 2}
+    assert group["é"].coords["cé"].values.tolist() == [3]
+    assert group.attrs == {"_Format_": "mine"}
+
+
+def test_two_names_that_the_library_takes_for_one():
+    with h5py.File(small.write_hdf5("a.h5", 1), "a") as file:
+        file.update({"e\u0301": [1], "é": [2]})
+    with pytest.raises(vr.ExportError, match=r"for one name.*rename"):
+        vr.scan("a.h5").to_netcdf("copy.netcdf")
+    assert copied(vr.combine("a.h5", rename={"é": "other"}))["é"].values.tolist() == [[1]]
+
+
+def test_what_a_killed_copy_left_is_cleared_up_but_not_what_a_running_one_has(here):
+    references = vr.scan(small.write("a.nc", [0, 1]))
+    code = "import os, virtualref as vr; vr.scan('a.nc').to_netcdf('out/copy.nc', progress=lambda *_: os._exit(9))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 9
+    assert len(os.listdir("out")) == 1
+    references.to_netcdf("out/copy.nc", progress=lambda *_: references.to_netcdf("out/copy.nc"))
+    assert os.listdir("out") == ["copy.nc"]
+    xr.testing.assert_identical(xr.load_dataset("out/copy.nc"), xr.load_dataset("a.nc"))
+
+
+FULL_DISK = """
+import os, resource, signal, virtualref as vr
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+references = vr.scan("a.nc")
+references.to_netcdf("whole.nc")
+size = os.path.getsize("whole.nc")
+for room in [size - 1, *range(size - 1000, 0, -size // 15), 0]:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    try:
+        references.to_netcdf("out/copy.nc")
+    except vr.ExportError as error:
+        assert "too large" in str(error), error
+    assert not os.listdir("out")
+"""
+
+
+def test_a_full_disk_is_an_error_wherever_it_strikes():
+    values = np.random.default_rng(0).random((2, 2000))
+    small.write("a.nc", [0, 1], {"v": (("time", "x"), values), "name": ("time", ["a", "b"])})
+    done = subprocess.run([sys.executable, "-B", "-c", FULL_DISK], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_gaps_stay_missing():

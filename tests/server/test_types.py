@@ -58,7 +58,34 @@ def test_clients_need_not_unpack():
         ):
             for name in data:
                 np.testing.assert_array_equal(found[name], expected[name])
-            assert found["packed"].attrs.keys() <= {"_FillValue"} and found["masked"].attrs["valid_max"] == 5
+            assert found["packed"].attrs.keys() <= {"_FillValue", "valid_max"}
+            assert found["packed"].attrs["valid_max"] == pytest.approx(12.9)
+            assert found["masked"].attrs["valid_max"] == 5
+
+
+@pytest.mark.parametrize("with_gap", [False, True])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_default_fill_is_masked_for_netcdf_clients_and_a_number_for_xarray(dtype, with_gap):
+    paths = [small.write("1.nc", [1, 2], {"w": ("time", [1, 2])})]
+    with small.editing(paths[0]) as file:
+        file.createVariable("v", dtype, ("time",))[0] = 7
+    if with_gap:
+        paths.append(small.write("3.nc", [3], {"w": ("time", [3])}))
+    with served(paths) as url:
+        vr.Catalog("a.vref").load().to_netcdf("copy.netcdf")
+        for route in (f"{address(url)}.dap", "copy.netcdf"):
+            with netCDF4.Dataset(route) as file:
+                assert file["v"][:].tolist() == ([7, None, None] if with_gap else [7, None])
+            np.testing.assert_array_equal(by_opendap(route)["v"][:2], xr.load_dataset(paths[0])["v"])
+
+
+def test_attributes_name_variables_and_dimensions_as_they_are_served():
+    attrs = {"cell_measures": "area: cell.area", "cell_methods": "x.1: mean", "geometry": "POINT (1.5 2)"}
+    data = {"v": (("time", "x.1"), [[1.0]], attrs), "cell.area": ("x.1", [2.0])}
+    with served(two_files(data)) as url, netCDF4.Dataset(f"{address(url)}.dap") as file:
+        assert file[file["v"].cell_measures.split()[1]][:].tolist() == [2]
+        assert file["v"].cell_methods == f"{file['v'].dimensions[1]}: mean"
+        assert file["v"].geometry == attrs["geometry"]
 
 
 def test_what_dap2_lacks_is_left_out_visibly():

@@ -6,16 +6,20 @@ Most attributes are the first file's, for good. Those that say what values mean 
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.layout import MASKS, Encoding, has_time_units
-from virtualref.model.meaning import MEANING, ORIGINALS, VALID, is_same, meaning_in, without
+from virtualref.model.meaning import FLAGS, MEANING, ORIGINALS, VALID, is_same, meaning_in, without
 from virtualref.model.quantity import QUANTITY_ATTRS, quantity_in, says_the_same
 from virtualref.model.stored import Attrs, join_path, split_path
-from virtualref.model.times import NAT
+from virtualref.model.time_bounds import counted_in
+from virtualref.model.times import NAT, TimeUnits
+from virtualref.model.value_attrs import RANGES, is_in_stored_numbers, with_values_unpacked
 from virtualref.model.values import attrs_from_json
 from virtualref.model.virtual import VirtualArray
 
@@ -92,7 +96,7 @@ def present(
     else:
         common_type = CommonType.common(types, gaps=gaps)
         if any(own.has(*_RESCALING) for own in encodings):
-            outdated |= set(VALID)  # they bound the stored numbers, which are not the ones shown
+            attrs = _with_decoded_values(attrs, types, encodings, common_type)
         if common_type.time_units is not None:
             masked = gaps or any(own.has(*MASKS) for own in encodings)
             encoding = common_type.time_units.attrs | ({"_FillValue": np.int64(NAT)} if masked else {})
@@ -100,19 +104,70 @@ def present(
     return types[0].stored if common_type is None else common_type.dtype, attrs, common_type
 
 
+def _with_decoded_values(
+    attrs: Attrs, types: Sequence[DecodedType], encodings: set[Encoding], common_type: CommonType
+) -> dict[str, Any]:
+    """Unpack the attributes that are values of a variable. Leave them out if the encodings disagree on them."""
+    attrs = without(VALID, attrs)  # with one file's packing, they would mask values that another file has
+    if common_type.time_units is not None:
+        return without(RANGES, attrs)
+    names = {name for name, value in attrs.items() if is_in_stored_numbers(name, value)}
+    if not names:
+        return attrs
+    stored_types = sorted({decoded.stored for decoded in types}, key=str)
+    pairs = product(sorted(encodings, key=attrgetter("key")), stored_types)
+    results = (with_values_unpacked(attrs, encoding.attrs, stored, common_type.dtype) for encoding, stored in pairs)
+    first = next(results)
+    if all(is_same(first.get(name), other.get(name)) for other in results for name in names):
+        return first
+    return without({*names, *FLAGS} if names.intersection(FLAGS) else names, attrs)
+
+
 def without_inherited_units(arrays: dict[str, VirtualArray], pinned: Mapping[str, Any]) -> dict[str, VirtualArray]:
     """Time bounds that had no units of their own get none, as long as their coordinate's are right for them."""
     for path, array in list(arrays.items()):
+        if array.common_type is not None and array.time_units is not None:
+            array = arrays[path] = _without_raw_bounds(path, array, arrays)
         name = array.attrs.get("bounds")
         bounds = arrays.get(join_path(split_path(path)[0], name)) if isinstance(name, str) else None
         if bounds is None or bounds.name not in pinned or not has_time_units(array.attrs):
             continue
+        if units := _shared_units(array, bounds):
+            array = arrays[path] = counted_in(units, array)
+            bounds = arrays[bounds.name] = counted_in(units, bounds)
         if _same(array.attrs, bounds.attrs, ("units", "calendar")):
             added = {"units", "calendar"} - set(pinned[bounds.name].attrs)
             arrays[bounds.name] = replace(bounds, attrs={k: v for k, v in bounds.attrs.items() if k not in added})
         elif "calendar" in array.attrs and "calendar" not in bounds.attrs:  # it must not inherit another calendar
             arrays[bounds.name] = replace(bounds, attrs={**bounds.attrs, "calendar": "standard"})
     return arrays
+
+
+def _without_raw_bounds(path: str, time: VirtualArray, arrays: Mapping[str, VirtualArray]) -> VirtualArray:
+    """Unlink a time that has new units from bounds that still count in each file's own, and do not say so.
+
+    xarray leaves such numbers as they are in a climatology and in the bounds of a duration. A CF client would apply
+    the new units to them.
+    """
+    misleading = []
+    for attribute in ("bounds", "climatology"):
+        bounds = arrays.get(join_path(split_path(path)[0], str(time.attrs.get(attribute))))
+        if bounds is not None and "units" not in bounds.attrs:
+            misleading.append(attribute)
+    return replace(time, attrs=without(misleading, time.attrs))
+
+
+def _shared_units(coordinate: VirtualArray, bounds: VirtualArray) -> TimeUnits | None:
+    """Return units for a time and its bounds, if decoding the files' values has given them different ones."""
+    is_decoded = coordinate.common_type is not None or bounds.common_type is not None
+    if not is_decoded or _same(coordinate.attrs, bounds.attrs, ("units", "calendar")):
+        return None
+    if coordinate.time_units is None or bounds.time_units is None:
+        return None
+    try:
+        return TimeUnits.common([coordinate.time_units, bounds.time_units])
+    except ValueError:  # the files give them different calendars
+        return None
 
 
 def _same(one: Attrs, other: Attrs, names: Iterable[str]) -> bool:

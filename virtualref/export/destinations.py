@@ -1,8 +1,8 @@
 """Where an export may write: never over a source, nor into one."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
 
 import ujson
 
@@ -10,7 +10,7 @@ from virtualref.errors import ExportError, explain
 from virtualref.formats.registry import formats
 from virtualref.formats.scan import open_source
 from virtualref.model.source import Scope
-from virtualref.storage import Storage, urls
+from virtualref.storage import Storage, local, urls
 
 
 def check_apart(url: str, protected: Iterable[str]) -> None:
@@ -33,11 +33,23 @@ def data_format_at(url: str, storage: Storage) -> str | None:
     return None
 
 
+@contextmanager
+def replacing_file(url: str, storage: Storage) -> Iterator[BinaryIO]:
+    """Give a file that takes the place of `url` whole, after clearing up what a killed export to `url` has left."""
+    if urls.is_local(url):
+        local.clear_leftovers(url)
+    with storage.writing(url) as file:
+        if urls.is_local(url):
+            local.hold(file)
+        yield file
+
+
 def write_references(url: str, storage: Storage, references: Mapping[str, Any]) -> None:
     """Never over a data file, which a command would replace if its arguments were swapped."""
     try:
         if title := data_format_at(url, storage):
             raise ExportError(f"cannot write {url}: it is a data file ({title}). Choose another path.")
-        storage.write(url, ujson.dumps(references, escape_forward_slashes=False).encode())
+        with replacing_file(url, storage) as file:
+            file.write(ujson.dumps(references, escape_forward_slashes=False).encode())
     except OSError as error:
         raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error

@@ -1,26 +1,60 @@
-"""Where ODIM_H5, the weather radars' format, says what a dataset holds and how it is packed.
+"""What ODIM_H5, the weather radars' format, says of a dataset in the groups of attributes beside it and above it.
 
-A sweep's `what` group speaks for all of its datasets, and a dataset's own `what` group takes precedence over it.
+A `what` or `where` group speaks for all datasets below its parent, and a more local one takes precedence over it.
 """
 
+import re
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
 
 from virtualref.model.stored import Attrs, ancestors, join_path, split_path
 
-_DESCRIBING = ("gain", "offset", "nodata", "undetect", "quantity")
+Groups = Mapping[str, Attrs]
+
+# The attributes of `what` that describe a dataset. The others, such as `date`, are the whole file's.
+_DESCRIBING = ("gain", "offset", "nodata", "undetect", "quantity", "product", "prodpar")
+CORNERS = tuple(f"{corner}_{axis}" for corner in ("LL", "UL", "UR", "LR") for axis in ("lon", "lat"))
+AREA = ("projdef", "xscale", "yscale", *CORNERS)  # the attributes of `where` that place an image or a composite
+_REFLECTIVITIES = ("DBZH", "DBZV", "DBZ", "TH", "TV")
+_RAIN = ("RATE", "ACRR")
+
+# Version 2.4 took up SI units. These are the attributes and the quantities that it changed, with the old and new unit.
+_CHANGED_UNITS = {
+    **dict.fromkeys(("where/rstart", "how/minrange", "how/maxrange", "how/radhoriz", "HGHT"), ("km", "m")),
+    **dict.fromkeys(("how/melting_layer_top_A", "how/melting_layer_bottom_A"), ("km", "m")),
+    **dict.fromkeys(("how/nomTXpower", "how/peakpwr", "how/avgpwr", "how/TXpower"), ("kW", "dBm")),
+    "how/gasattn": ("dB km-1", "dB m-1"),
+    "how/pulsewidth": ("us", "s"),
+    "how/RXbandwidth": ("MHz", "Hz"),
+    "MESH": ("cm", "mm"),
+}
+_FIRST_IN_SI = (2, 4)
 
 
-def has_odim_header(groups: Mapping[str, Attrs]) -> bool:
+def has_odim_header(groups: Groups) -> bool:
+    """Tell whether a file's groups have the attributes that every ODIM file has."""
     return {"object", "date", "time"} <= groups.get("what", {}).keys()
 
 
-def what_groups(dataset: str) -> list[str]:
-    """List the groups that may describe a dataset, the most local first. A quality field inherits nothing."""
-    groups = [join_path(group, "what") for group in ancestors(dataset) if group]
-    return groups[:1] if "quality" in dataset else groups
+def is_dataset(groups: Groups, path: str) -> bool:
+    """Tell whether the array at `path` is a dataset or a quality field of an ODIM file."""
+    return split_path(path)[1] == "data" and has_odim_header(groups)
 
 
-def most_local(groups: Mapping[str, Attrs], dataset: str, path: str) -> str:
+@lru_cache(maxsize=4096)
+def levels(dataset: str, kind: str) -> tuple[str, ...]:
+    """List the groups of one kind that may speak for a dataset, the most local first.
+
+    A quality field lies where its data do, but holds something else. So it inherits no `what`.
+    """
+    groups = tuple(join_path(group, kind) for group in ancestors(dataset))
+    return groups[:1] if kind == "what" and "quality" in dataset else groups
+
+
+def most_local(groups: Groups, dataset: str, path: str) -> str:
     """Return the path of the attribute that holds for a dataset, given its path at any level.
 
     Return "" if the file has it at no level, or if `path` is not one of ODIM's for this dataset.
@@ -30,9 +64,62 @@ def most_local(groups: Mapping[str, Attrs], dataset: str, path: str) -> str:
     'dataset1/data1/what/gain'
     """
     owner, name = split_path(path.lstrip("/"))
-    if name not in _DESCRIBING or split_path(dataset)[1] != "data" or not has_odim_header(groups):
+    kind = split_path(owner)[1]
+    is_inherited = kind == "where" or (kind == "what" and name in _DESCRIBING)
+    if not is_inherited or owner not in levels(dataset, kind) or not is_dataset(groups, dataset):
         return ""
-    levels = what_groups(dataset)
-    if owner not in levels:
+    level = level_with(groups, dataset, kind, name)
+    return level and f"{level}/{name}"
+
+
+def level_with(groups: Groups, dataset: str, kind: str, name: str) -> str:
+    """Return the most local `what` or `where` group of a dataset that has an attribute, or ""."""
+    for level in levels(dataset, kind):
+        if name in groups.get(level, ()):
+            return level
+    return ""
+
+
+def value_for(groups: Groups, dataset: str, kind: str, name: str, default: Any = None) -> Any:
+    """Return the attribute of a `what` or `where` group that holds for a dataset."""
+    level = level_with(groups, dataset, kind, name)
+    return groups[level][name] if level else default
+
+
+def undetect_is_a_value(groups: Groups, dataset: str, dtype: np.dtype) -> bool:
+    """Tell whether a dataset's `undetect` unpacks to a number that is true where nothing was detected.
+
+    That is no rain, or the lowest reflectivity or quality that the dataset can hold. Otherwise it is only a flag.
+    """
+    quantity = str(value_for(groups, dataset, "what", "quantity"))
+    undetect = value_for(groups, dataset, "what", "undetect")
+    gain = value_for(groups, dataset, "what", "gain", 1)
+    offset = value_for(groups, dataset, "what", "offset", 0)
+    if not all(isinstance(number, int | float | np.number) for number in (undetect, gain, offset)):
+        return False
+    if "quality" in dataset:
+        return bool(undetect == 0)
+    if quantity in _RAIN:
+        return bool(undetect * gain + offset == 0)
+    return quantity in _REFLECTIVITIES and dtype.kind in "iu" and bool(undetect == np.iinfo(dtype).min and gain > 0)
+
+
+def changed_units(name: str) -> tuple[str, ...]:
+    """Return the units before and since version 2.4 of a quantity or an attribute's path, if they differ."""
+    return _CHANGED_UNITS.get("/".join(name.split("/")[-2:]), ())
+
+
+def is_change_of_version(unit: str, other: str) -> bool:
+    """Tell whether two units are those that one thing has before and since version 2.4."""
+    return (unit, other) in _CHANGED_UNITS.values() or (other, unit) in _CHANGED_UNITS.values()
+
+
+def unit_in(groups: Groups, name: str) -> str:
+    """Return a file's unit for a quantity or an attribute, if that depends on its version. Otherwise return ""."""
+    units = changed_units(name)
+    if not units or not has_odim_header(groups):
         return ""
-    return next((f"{level}/{name}" for level in levels if name in groups.get(level, ())), "")
+    stated = f"{groups.get('', {}).get('Conventions')} {groups['what'].get('version')}"
+    version = re.search(r"(?:ODIM_H5/V|H5rad )([0-9]+)[_.]([0-9]+)", stated)
+    is_si = version is not None and (int(version[1]), int(version[2])) >= _FIRST_IN_SI
+    return units[1] if is_si else units[0]

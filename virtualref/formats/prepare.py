@@ -1,9 +1,8 @@
 """A file's scan as a `Preparation` changes it. It is xarray's `preprocess`, but nothing is read."""
 
-import posixpath
-import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,18 +10,16 @@ import numpy as np
 
 from virtualref.errors import PreparationError, count, listed
 from virtualref.formats.annotate import with_roles
-from virtualref.formats.odim import most_local
+from virtualref.formats.odim import has_odim_header, is_dataset, most_local
+from virtualref.formats.odim_preparation import prepared_attribute, prepared_dataset
 from virtualref.formats.preparation import VALID_TIME, Preparation, attribute_path
 from virtualref.formats.prepared import GUARDED_ATTRS, as_prepared, replaced_texts, waiver_of
-from virtualref.model.dimensions import coordinates_by_name, in_scope, is_index, with_coordinates
+from virtualref.model.dimensions import coordinates_by_name, is_index, resolve_name, with_coordinates
 from virtualref.model.layout import Encoding, has_time_units
+from virtualref.model.linking import with_names_replaced
 from virtualref.model.meaning import ODIM_UNITS, QUANTITY, without
 from virtualref.model.stored import Attrs, Scan, StoredArray, ancestors, join_path, split_path
 from virtualref.model.values import TEXT
-
-# CF's attributes that name variables. In the last two, a word that ends in a colon is a key and not a name.
-_NAMING = ("coordinates", "bounds", "climatology", "ancillary_variables", "grid_mapping")
-_KEYED = ("cell_measures", "formula_terms")
 
 
 def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
@@ -39,6 +36,7 @@ def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
         for dim in preparation["leads"]:
             file.make_valid_time(dim)
         file.set_attrs(attrs, file.arrays.keys() - had)
+        file.apply_odim(attrs, preparation.attribute_paths())
     file.link_coordinates()
     asked = {path: file.find_attribute(file.common_path("label", path)) for path in preparation["asked"]}
     asked = {path: value for path, value in asked.items() if value is not None}
@@ -46,12 +44,12 @@ def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
     return replace(scan, asked=asked, remarks=tuple(file.remarks), **contents)
 
 
-def _with_new_keys(cell_methods: str, names: Mapping[str, str]) -> str:
-    """
-    >>> _with_new_keys("t: mean (comment: t: all) area: sum", {"t": "time"})
-    'time: mean (comment: t: all) area: sum'
-    """
-    return re.sub(r"\(.*?\)|[^\s:]+(?=:)", lambda match: names.get(match[0], match[0]), cell_methods)
+def _new_reference(names: Mapping[str, str], owner: str, reference: str) -> str:
+    """Return what takes the place of a name or a path in an attribute of `owner`. `names` has the new ones by path."""
+    for path in resolve_name(owner, reference):
+        if path in names:
+            return names[path] and reference.removesuffix(split_path(reference)[1]) + names[path]
+    return reference
 
 
 def _merged(entries: Sequence[Attrs]) -> dict[str, Any]:
@@ -68,6 +66,7 @@ class _File:
         self._were_indexes = {one.dataset: one.dims for path, one in self.arrays.items() if is_index(path, one)}
         self._stored_dims = {array.dataset: array.dims for array in self.arrays.values()}
         self._named: set[str] = set()  # the datasets whose axes `dim_names` has named
+        self._promoted: dict[str, str] = {}  # by the path of each variable that `promote` has made, its attribute's
 
     def _refusal(self, setting: str, cause: str, way_out: str = "Correct the setting") -> PreparationError:
         return PreparationError(
@@ -105,59 +104,61 @@ class _File:
             found = found or (self._entries(coordinate, names) if split_path(coordinate)[1] == dim else [])
             return str(found[-1]) if found else dim
 
-        olds: dict[tuple[str, str], str] = {}
-        for path, array in self.arrays.items() if names else ():
-            dims = tuple(map(new_dim, [path] * len(array.dims), array.dims, array.coordinates or ()))
-            for old, new in zip(array.dims, dims, strict=True):
-                if (other := olds.setdefault((split_path(path)[0], new), old)) != old:
-                    raise self._refusal("rename", f"it has both the dimensions {other!r} and {old!r}")
-            attrs, own = dict(array.attrs), {**names, **dict(zip(array.dims, dims, strict=True))}
-            if isinstance(attrs.get("cell_methods"), str):
-                attrs["cell_methods"] = _with_new_keys(attrs["cell_methods"], own)
-            self.arrays[path] = replace(array, dims=dims, attrs=attrs)
-        paths = [*self.arrays, *self.skipped]
-        self._move({path: new for path in paths for new in self._entries(path, names)[-1:]})
-
-    def _move(self, names: Mapping[str, str]) -> None:
-        """Give variables, by path, other names in their groups. What refers to them follows."""
         if not names:
             return
+        olds: dict[tuple[str, str], str] = {}
+        new_dims = {}
+        for path, array in self.arrays.items():
+            group = split_path(path)[0]
+            dims = tuple(map(new_dim, [path] * len(array.dims), array.dims, array.coordinates or ()))
+            for old, new in zip(array.dims, dims, strict=True):
+                if (other := olds.setdefault((group, new), old)) != old:
+                    raise self._refusal("rename", f"it has both the dimensions {other!r} and {old!r}")
+                new_dims[join_path(group, old)] = new
+            self.arrays[path] = replace(array, dims=dims)
+        paths = [*self.arrays, *self.skipped]
+        new_variables = {path: new for path in paths for new in self._entries(path, names)[-1:]}
+        # An axis in an attribute may also be a scalar coordinate, or a dimension that no variable has. But in cell
+        # methods, "area" is a word of CF's own.
+        others = {path: new for path, new in {**names, **new_variables}.items() if split_path(path)[1] != "area"}
+        self._follow(new_variables, others | new_dims)
+        self._move(new_variables)
+
+    def _move(self, names: Mapping[str, str]) -> None:
+        """Give variables, by path, other names in their groups."""
         moved = {path: join_path(split_path(path)[0], name) for path, name in names.items()}
         olds = {path: path for path in self.groups}
         for path in (*self.arrays, *self.skipped):
             if (other := olds.setdefault(moved.get(path, path), path)) != path:
                 raise self._refusal("rename", f"it has both {other!r} and {path!r}")
-        self.groups = {path: self._following(join_path(path, "_"), one, names) for path, one in self.groups.items()}
         self.skipped = {moved.get(path, path): reason for path, reason in self.skipped.items()}
-        self.arrays = {
-            moved.get(path, path): replace(
-                array,
-                attrs=self._following(path, array.attrs, names),
-                coordinates=tuple(moved.get(found, found) for found in array.coordinates or ()),
-            )
-            for path, array in self.arrays.items()
-        }
+        arrays = {}
+        for path, array in self.arrays.items():
+            coordinates = tuple(moved.get(coordinate, coordinate) for coordinate in array.coordinates or ())
+            arrays[moved.get(path, path)] = replace(array, coordinates=coordinates)
+        self.arrays = arrays
 
-    def _following(self, path: str, attrs: Attrs, names: Mapping[str, str]) -> Attrs:
-        """With the new names in the attributes that list variables. An empty one is left out."""
+    def _follow(self, variables: Mapping[str, str], dims: Mapping[str, str]) -> None:
+        """Put new names, which are given by path, into the attributes that name variables or dimensions.
 
-        def renamed(word: str, attribute: str) -> str:
-            old = word.removesuffix(":") if attribute not in _KEYED else word
-            places = [posixpath.normpath(f"/{split_path(path)[0]}/{old}" if old[:1] != "/" else old).lstrip("/")]
-            found = next((one for one in (places if "/" in old else in_scope(path, old)) if one in self.arrays), "")
-            if found not in names:
-                return word
-            return names[found] and old.removesuffix(split_path(old)[1]) + names[found] + word[len(old) :]
+        An empty name is for something that is gone. A name in an attribute means the nearest thing that has it.
+        """
+        if not (variables or dims):
+            return
+        all_variables = {path: split_path(path)[1] for path in self.arrays} | dict(variables)
 
-        changed = dict(attrs)
-        for attribute in (name for name in (*_NAMING, *_KEYED) if isinstance(attrs.get(name), str)):
-            if (words := [renamed(word, attribute) for word in attrs[attribute].split()]) != attrs[attribute].split():
-                changed[attribute] = " ".join(filter(None, words))
-        return {name: value for name, value in changed.items() if value is attrs[name] or value}
+        def following(path: str, attrs: Attrs) -> Attrs:
+            variable = partial(_new_reference, all_variables, path)
+            return with_names_replaced(attrs, variable=variable, dimension=partial(_new_reference, dims, path))
+
+        self.groups = {path: following(join_path(path, "_"), attrs) for path, attrs in self.groups.items()}
+        self.arrays = {path: replace(array, attrs=following(path, array.attrs)) for path, array in self.arrays.items()}
 
     def select(self, positions: Mapping[str, int]) -> None:
         """As `isel(drop=True)`, which drops each coordinate that it leaves with no dimension."""
-        roles, gone = self._with_roles() if positions else {}, dict[str, str]()
+        roles = self._with_roles() if positions else {}
+        gone: dict[str, str] = {}
+        gone_dims: dict[str, str] = {}
         for path, array in roles.items():
             fixed = []
             for axis, (dim, length) in enumerate(zip(array.dims, array.shape, strict=True)):
@@ -167,16 +168,17 @@ class _File:
                             "isel", f"{dim!r} has length {length} in {path!r}, so it has no position {at}"
                         )
                     fixed.append((axis, at % length))
+                    gone_dims[join_path(split_path(path)[0], dim)] = ""
             if fixed:
                 dims = tuple("" if axis in dict(fixed) else dim for axis, dim in enumerate(array.dims))
                 self.arrays[path] = replace(self.arrays[path], dims=dims, fixed=tuple(fixed))
                 is_text = array.layout.dtype == "S1" and not any(dims[:-1])
                 gone |= {path: ""} if array.role == "coordinate" and (is_text or not any(dims)) else {}
         self._keep_positions({path: roles[path] for path in gone}, roles)
-        for path, array in self.arrays.items() if gone else ():
-            inherited = roles[path].layout.encoding.attrs if roles[path].bounds_of in gone else {}
-            self.arrays[path] = replace(array, attrs=self._following(path, {**inherited, **array.attrs}, gone))
-        self.groups = {path: self._following(join_path(path, "_"), attrs, gone) for path, attrs in self.groups.items()}
+        for path, array in roles.items():
+            if array.bounds_of in gone:
+                self.arrays[path] = replace(self.arrays[path], attrs={**array.layout.encoding.attrs, **array.attrs})
+        self._follow(gone, gone_dims)
         self.arrays = {path: array for path, array in self.arrays.items() if path not in gone}
 
     def _keep_positions(self, dropped: Mapping[str, StoredArray], whole: Mapping[str, StoredArray]) -> None:
@@ -213,12 +215,27 @@ class _File:
         for path, array in self.arrays.items():
             if path in paths and (entries := self._entries(path, setting)):
                 arrays[path] = self._with_attrs(path, array, _merged(entries))
+        for path in self.arrays:
+            if arrays[path] is not self.arrays[path]:
+                arrays |= self._bounds_following(path, arrays)
         for path, attrs in self.groups.items():
             shown = [setting[key] for key in ("", "/") if key in setting and path == self._group]
             if path in paths and (entries := shown + (self._entries(path, setting) if path else [])):
                 groups[path] = self._changed(attrs, _merged(entries))
         self.arrays = arrays
         self.groups = groups
+
+    def _bounds_following(self, path: str, changed: Mapping[str, StoredArray]) -> dict[str, StoredArray]:
+        """Return the bounds of a time whose units or calendar have `changed`, if they repeat the old ones."""
+        old = self.arrays[path].attrs
+        new = changed[path].attrs
+        bounds_path = join_path(split_path(path)[0], str(new.get("bounds")))
+        if bounds_path not in changed or not has_time_units(new):
+            return {}
+        bounds = changed[bounds_path]
+        repeated = [name for name in ("units", "calendar") if name in old and str(bounds.attrs.get(name)) == old[name]]
+        given = {name: new.get(name) for name in repeated if new.get(name) != old[name]}
+        return {bounds_path: self._with_attrs(bounds_path, bounds, given)} if given else {}
 
     def _changed(self, attrs: Attrs, given: Attrs, dataset: str = "") -> Attrs:
         changed = dict(attrs)
@@ -263,11 +280,25 @@ class _File:
                 raise self._refusal("promote", f"its {source!r} is {values.dtype} of shape {values.shape}, for {dims}")
             self.arrays[path] = StoredArray.by_value(path, dims, values, coordinates=("",) * len(dims))
             self._named.add(path)
+            self._promoted[path] = source
+
+    def apply_odim(self, set_attrs: Mapping[str, Attrs], read: Collection[str]) -> None:
+        """Apply the rules of ODIM_H5 to a file of that format. Settings read the attributes at the paths `read`."""
+        if not has_odim_header(self.groups):
+            return
+        for path, array in self.arrays.items():
+            given = _merged(self._entries(path, set_attrs))
+            if path in self._promoted:
+                self.arrays[path] = prepared_attribute(self.groups, array, self._promoted[path], given)
+            elif is_dataset(self.groups, array.dataset):
+                self.arrays[path] = prepared_dataset(self.groups, array, given, read)
 
     def make_valid_time(self, dim: str) -> None:
         """The labels along `dim` will be lead times, so the times that it has go on as a coordinate."""
         times = [path for path, one in self.arrays.items() if split_path(path)[1] == dim and has_time_units(one.attrs)]
-        self._move({at: VALID_TIME for at in times if join_path(split_path(at)[0], VALID_TIME) not in self.arrays})
+        names = {at: VALID_TIME for at in times if join_path(split_path(at)[0], VALID_TIME) not in self.arrays}
+        self._follow(names, {})
+        self._move(names)
         for path, array in self._with_roles().items():
             named = str(array.attrs.get("coordinates", "")).split()
             found = self.arrays.get(valid := join_path(split_path(path)[0], VALID_TIME))

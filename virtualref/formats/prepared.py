@@ -21,6 +21,10 @@ class PreparedArray(StoredArray):
     replaced: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     # By path, the coordinates that `isel` has dropped. Dates are whole, and the others are fixed at the position.
     selected_by: Mapping[str, StoredArray] = field(default_factory=dict)
+    # In ODIM_H5: its unit, if that depends on the file's version and `set_attrs` has not converted it.
+    odim_unit: str = ""
+    # And by path, the attributes that say which area it covers, unless a setting shows each file's own.
+    odim_area: Attrs = field(default_factory=dict)
 
 
 def as_prepared(array: StoredArray, **changes: Any) -> PreparedArray:

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import glob
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -53,15 +54,10 @@ class LocalTransport:
         """Raises BlockingIOError while a writer holds the lock that the HDF5 library takes."""
         stamp = self.stamp(url)
         file = open(url, "rb")  # noqa: SIM115
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            fcntl.flock(file, fcntl.LOCK_UN)  # held any longer, it would make the writer's next open fail
-        except BlockingIOError:
+        if _is_locked(file):
             file.close()
             cause = "it is locked by a program that is writing it. Try again once that has finished"
-            raise BlockingIOError(errno.EAGAIN, cause) from None
-        except OSError:  # many cluster filesystems have no locks
-            pass
+            raise BlockingIOError(errno.EAGAIN, cause)
         return file, stamp
 
     def glob(self, pattern: str) -> dict[str, Stamp | None]:
@@ -91,9 +87,9 @@ class LocalTransport:
     def writing(self, url: str, *, exclusive: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
         folder = os.path.dirname(url)
         _make_folder(folder, durable=durable)
-        temporary = urls.temporary(folder)
+        temporary = urls.temporary(folder, os.path.basename(url))
         try:
-            with open(temporary, "xb") as file:
+            with open(temporary, "x+b") as file:
                 yield file
                 file.flush()
                 if durable:
@@ -117,6 +113,34 @@ class LocalTransport:
 
     def delete(self, url: str) -> None:
         os.unlink(url)
+
+
+def hold(file: BinaryIO) -> None:
+    """Mark a temporary file as in use, so that `clear_leftovers` spares it. The mark ends with the process."""
+    with suppress(OSError):  # many cluster filesystems have no locks
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def clear_leftovers(path: str) -> None:
+    """Delete the temporary files that killed writers of `path` have left, as far as that is permitted."""
+    folder, name = os.path.split(path)
+    for leftover in glob.glob(f"{urls.temporary_prefix(name)}*.tmp", root_dir=folder):
+        if urls.TEMPORARY.fullmatch(leftover):
+            with suppress(OSError), open(os.path.join(folder, leftover), "rb") as file:
+                if not _is_locked(file):
+                    os.unlink(file.name)
+
+
+def _is_locked(file: BinaryIO) -> bool:
+    """Tell whether a writer holds the lock on a file."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_UN)  # held any longer, it would make the writer's next open fail
+    except BlockingIOError:
+        return True
+    except OSError:  # many cluster filesystems have no locks
+        pass
+    return False
 
 
 def _names(folder: str, is_deep: bool) -> dict[str, Stamp | None]:

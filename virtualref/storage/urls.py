@@ -3,6 +3,7 @@
 import os
 import re
 import uuid
+import zlib
 from collections.abc import Iterable, Mapping
 from glob import has_magic
 from urllib.parse import quote, unquote, unquote_to_bytes
@@ -170,8 +171,14 @@ def join(url: str, key: str) -> str:
     return f"{url.removesuffix('/')}/{key}"
 
 
-def temporary(folder: str) -> str:
-    return join(folder, f".{uuid.uuid4().hex}.tmp")
+def temporary(folder: str, target: str = "") -> str:
+    """Return a new name in a folder, for a file that will be given the name `target`."""
+    return join(folder, f"{temporary_prefix(target)}{uuid.uuid4().hex[:24]}.tmp")
+
+
+def temporary_prefix(target: str) -> str:
+    """Return how the temporary files for one name begin, so that those of a killed writer can be found."""
+    return f".{zlib.crc32(target.encode(errors='backslashreplace')):08x}"
 
 
 def file_name(url: str) -> str:

@@ -12,20 +12,24 @@ from virtualref.concat.labels import from_times
 from virtualref.errors import SelectionError, UsageError
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.axis_map import NEW
+from virtualref.model.cf import calendar_of, fitting_time_units
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
-from virtualref.model.times import DURATION, NAT
+from virtualref.model.time_bounds import counted_in
+from virtualref.model.times import DURATION, NAT, TimeUnits
+from virtualref.model.value_attrs import RANGES
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.completeness import field_dims, fields_by_release, is_partial
 from virtualref.views.coverage import covered
 from virtualref.views.dimensions import is_level_or_member_dim
 from virtualref.views.held_dates import read_ticks
-from virtualref.views.labels import Dates, in_short, is_dates, parse_duration, spell
+from virtualref.views.labels import Dates, in_short, is_dates, parse_duration, spell, values_of
 from virtualref.views.runs import Runs
 from virtualref.views.select import as_key, taking
 from virtualref.views.take import Key, take, take_points, transpose
+from virtualref.views.times import time_encodings
 from virtualref.views.view import Change, Recipe, View, Viewed
 
 _SERIES = "/series"  # a name that no dimension of a file can have
@@ -53,8 +57,9 @@ class Forecasts:
         return taking(self.viewed, {group: {dim: newest} for group in self.viewed.view.groups})
 
     def at_lead(self, lead: Any) -> View:
-        is_wanted = (self._held > 0) & (self.runs.leads * self.runs.starts.tick == self._duration("lead", lead))
-        if not is_wanted.any():
+        ticks, remainder = divmod(self._duration("lead", lead), self.runs.starts.tick)
+        is_wanted = (self._held > 0) & (self.runs.leads == ticks)
+        if remainder or not is_wanted.any():
             raise SelectionError(f"no run has the lead time {lead!r}. They have {self._all_leads()}.")
         run, at = self._fullest(is_wanted)
         return self._series(run, int(at[0]) if self.runs.share_leads and (at == at[0]).all() else at, VALID_TIME)
@@ -72,7 +77,7 @@ class Forecasts:
     def best(self, min_lead: Any) -> View:
         is_wanted = self._held > 0
         if min_lead is not None:
-            is_wanted &= self.runs.leads * self.runs.starts.tick >= self._duration("min_lead", min_lead)
+            is_wanted &= self.runs.leads > (self._duration("min_lead", min_lead) - 1) // self.runs.starts.tick
         if not is_wanted.any():
             raise SelectionError(f"no run has a lead time of {min_lead!r} or more. They have {self._all_leads()}.")
         return self._series(*self._fullest(is_wanted), VALID_TIME)
@@ -126,17 +131,22 @@ class Forecasts:
         for path, array in viewed.arrays.items():
             if path not in own:
                 changes[path], dims[path] = self._changes(array, run, lead, dim)
-        view = viewed.changed(changes, dims)
-        times, made = runs.starts.units.times(valid), {}
+        times = runs.starts.units.times(valid)
+        made = {}
         for group in dict.fromkeys(split_path(path)[0] for path in dims if dim in dims[path]):
             path = join_path(group, VALID_TIME)
             attrs = own[path].attrs if path in own else {"standard_name": "time"}
             made[path] = _times(path, dim, times if dim == VALID_TIME else times[:1], runs.starts.units.calendar, attrs)
+            bounds = join_path(group, str(attrs.get("bounds")))
+            if bounds in changes and (units := self._units_with_bounds(made[path], own[path], bounds)):
+                made[path] = counted_in(units, made[path])
+                changes[bounds].append(partial(counted_in, units))
             if dim != VALID_TIME:
                 made[path] = take(made[path], 0, 0)
             if runs.made_lead and (path := join_path(group, runs.made_lead)):
-                leads = (runs.leads[run, lead] * runs.starts.tick).view("m8[ns]")
+                leads = self._as_nanoseconds(runs.leads[run, lead])
                 made[path] = _times(path, dim, leads, DURATION, {"standard_name": "forecast_period"})
+        view = viewed.changed(changes, dims)
         return replace(
             view,
             recipes={**view.recipes, **{path: Recipe(made=array) for path, array in made.items()}},
@@ -144,6 +154,32 @@ class Forecasts:
             fields=view.fields - made.keys(),
             coordinates=view.coordinates | made.keys() | runs.paths,
         )
+
+    def _units_with_bounds(self, made: VirtualArray, stated: VirtualArray, path: str) -> TimeUnits | None:
+        """Return units that count both a series' valid times and the bounds at `path` of the files' own, if any do."""
+        bounds = self.viewed.arrays[path]
+        name = split_path(path)[1]
+        encoding = time_encodings({VALID_TIME: stated, name: bounds}).get(name)
+        if encoding is None or made.time_units is None:
+            return None
+        try:
+            units = bounds.time_units
+            if units is None:
+                values = self.viewed.reader.read(bounds, [slice(None)] * len(bounds.shape))
+                units = fitting_time_units([values], encoding, str(calendar_of(encoding)))
+            return TimeUnits.common([made.time_units, units])
+        except ValueError:  # they differ in their calendar, so they keep their own units
+            return None
+
+    def _as_nanoseconds(self, leads: Ints) -> np.ndarray:
+        """Return lead times as the durations that xarray has, which end at 292 years."""
+        try:
+            return TimeUnits(DURATION).convert(leads, TimeUnits(DURATION, self.runs.starts.units.unit)).view("m8[ns]")
+        except ValueError:
+            raise UsageError(
+                "some valid times are more than 292 years from their runs, and xarray has no such duration. First "
+                f"select fewer along {self.runs.lead_dim!r}, with isel (--isel)."
+            ) from None
 
     def _changes(
         self, array: VirtualArray, run: Ints, lead: int | Ints, dim: str
@@ -182,13 +218,15 @@ class Forecasts:
         stated = read_ticks(self.viewed, array, starts.units)
         computed = self._valid[run, lead].reshape(-1, *[1] * (stated.ndim - 1))
         stated, computed = np.broadcast_arrays(stated, computed)
-        differs = (stated != NAT) & (np.abs(stated - computed) > _ROUNDING // starts.tick)
+        rounding = _ROUNDING // starts.tick
+        differs = (stated != NAT) & ((stated > computed + rounding) | (stated < computed - rounding))
         if not differs.any():
             return
         place = np.unravel_index(differs.argmax(), differs.shape)
         for axis in reversed(range(len(place))):
             array = take(array, axis, min(int(place[axis]), array.shape[axis] - 1))
-        in_file, expected = map(spell, starts.dates([stated[place], computed[place]]))
+        in_file = spell(values_of(array, self.viewed.reader)[()])  # which may lie beyond the range of the ticks
+        expected = spell(starts.dates([computed[place]])[0])
         raise UsageError(
             f"{array.name!r} is {in_file} in {array.pieces.first_url()}, but its run and its lead time make "
             f"{expected}. Correct the file, or pass another run= or lead= (--run, --lead), such as "
@@ -203,7 +241,7 @@ class Forecasts:
         return duration
 
     def _all_leads(self) -> str:
-        return in_short((np.unique(self.runs.leads[self._held > 0]) * self.runs.starts.tick).view("m8[ns]"))
+        return in_short(np.unique(self.runs.leads[self._held > 0]).view(f"m8[{self.runs.starts.units.unit}]"))
 
     def _all_runs(self) -> str:
         return in_short(self.runs.starts.dates(self.runs.starts.ticks))
@@ -212,7 +250,7 @@ class Forecasts:
 def _times(path: str, dim: str, times: np.ndarray, calendar: str, attrs: Attrs) -> VirtualArray:
     labels = from_times(times, calendar)
     assert labels.raw is not None and labels.type is not None
-    outdated: Iterable[str] = {*Encoding.from_attrs(attrs).attrs, "coordinates"}
+    outdated: Iterable[str] = {*Encoding.from_attrs(attrs).attrs, *RANGES, "climatology", "coordinates"}
     kept = {name: value for name, value in attrs.items() if name not in outdated}
     stored = StoredArray.by_value(path, (dim,), labels.raw, attrs=kept | labels.encoding.attrs, role="coordinate")
     return replace(VirtualArray.whole(path, NO_SOURCE, stored), time_units=labels.type.time_units)

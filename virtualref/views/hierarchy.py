@@ -7,9 +7,10 @@ import numpy as np
 
 from virtualref.errors import ExportError
 from virtualref.model.cf import decode
-from virtualref.model.layout import MASKS, Encoding, packing_of
-from virtualref.model.meaning import VALID
+from virtualref.model.layout import Encoding, packing_of
+from virtualref.model.meaning import without
 from virtualref.model.stored import join_path
+from virtualref.model.value_attrs import with_values_unpacked
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.read.selection import Selection
@@ -46,8 +47,7 @@ class Presented:
         """`packing` are those of its attributes."""
         if (dtype := _unpacked_dtype(source.dtype, packing)) is None:
             return cls(source, source, Encoding())
-        outdated = (*packing, *VALID) if packing.keys() - MASKS else packing
-        attrs = {name: value for name, value in source.attrs.items() if name not in outdated}
+        attrs = with_values_unpacked(without(packing, source.attrs), packing, source.dtype, dtype)
         return cls(source, replace(source, dtype=dtype, attrs=attrs), Encoding.from_attrs(packing))
 
     def read(self, reader: Reader, selection: Selection) -> np.ndarray:

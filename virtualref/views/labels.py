@@ -157,7 +157,8 @@ def spell(label: Any) -> str:
     ('36h', '90min', '2024-01-31T06:00:00')
     """
     if isinstance(label, dt.timedelta | np.timedelta64) and not pd.isna(label):
-        length = pd.Timedelta(label).as_unit("ns").value
+        duration = pd.Timedelta(label)
+        length = int(duration.asm8.view(np.int64)) * NANOSECONDS[duration.unit]
         unit, size = next(item for item in (_UNITS | NANOSECONDS).items() if item[0] != "d" and not length % item[1])
         return f"{length // size}{unit}"
     label = pd.Timestamp(label) if isinstance(label, np.datetime64) else label

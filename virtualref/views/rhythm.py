@@ -14,11 +14,17 @@ SHORTEST_GAP = 1.5  # in steps
 _STEADY_STEPS = 3  # so many even steps in a row make a rhythm
 
 
+def _steps(keys: np.ndarray) -> np.ndarray:
+    """Return the steps between ascending keys. One that would overflow is given as the longest that does not."""
+    steps = np.diff(keys)
+    return np.where(steps < 0, np.iinfo(np.int64).max, steps) if keys.dtype.kind == "i" else steps
+
+
 def usual_spacing(keys: np.ndarray) -> Any:
     """Of ascending keys: the commonest step, or the middle one where they jitter. None for fewer than two."""
     if len(keys) < 2:
         return None
-    steps = np.sort(np.diff(keys))
+    steps = np.sort(_steps(keys))
     values, counts = np.unique(steps, return_counts=True)
     return (values[counts.argmax()] if 4 * counts.max() >= len(steps) else steps[(len(steps) - 1) // 2]).item()
 
@@ -33,7 +39,7 @@ def expected_spacing(keys: np.ndarray, first: int = 0) -> Any:
     (12, 6, 12)
     """
     usual = usual_spacing(keys)
-    steps = np.diff(keys[first:])
+    steps = _steps(keys[first:])
     if len(steps) < _STEADY_STEPS:
         return usual
     runs = np.lib.stride_tricks.sliding_window_view(steps, _STEADY_STEPS)
@@ -50,15 +56,18 @@ def missing_keys(keys: np.ndarray, every: Any) -> np.ndarray:
     >>> missing_keys(np.array([0, 3, 12, 18]), 6), missing_keys(np.array([1, 59, 182, 240]), 60)
     (array([6]), array([119]))
     """
-    if (keys[-1] - keys[0]) / every > MAX_MISSING + len(keys):
+    last = keys[-1].item()  # a Python number, since dates may be further apart than 64-bit nanoseconds count
+    if (last - keys[0].item()) / every > MAX_MISSING + len(keys):
         raise UsageError(f"more than {MAX_MISSING} labels would be missing. Pass a longer every= (--every), or since=.")
     phases, counts = np.unique(keys % every, return_counts=True)
     if keys.dtype.kind == "i" and 3 * counts.max() >= 2 * len(keys):  # most are on the dot, and the rest are extra
-        first = keys[0] + (phases[counts.argmax()] - keys[0]) % every
-        grid = first + every * np.arange((keys[-1] - first) // every + 1)
+        first = int(keys[0]) + (int(phases[counts.argmax()]) - int(keys[0])) % every
+        grid = first + every * np.arange((last - first) // every + 1)
         after = keys.searchsorted(grid)
-        return grid[np.minimum(keys[after] - grid, np.abs(grid - keys[after - 1])) > every / 4]
-    gap, number = ranges(np.maximum(np.round(np.diff(keys) / every).astype(np.int64) - 1, 0))
+        is_near_next = keys[after] <= grid + every // 4
+        is_near_previous = (after > 0) & (keys[after - 1] >= grid - every // 4)
+        return grid[~(is_near_next | is_near_previous)]
+    gap, number = ranges(np.maximum(np.round(_steps(keys) / every).astype(np.int64) - 1, 0))
     return keys[gap] + (number + 1) * every
 
 

@@ -11,9 +11,9 @@ from virtualref.errors import SelectionError, UsageError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.chunks import Ints
 from virtualref.model.stored import split_path
-from virtualref.model.times import NAT
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import Dates, in_short, is_dates, is_durations, unit_of, values_of
+from virtualref.views.leads import from_durations, from_valid_times
 from virtualref.views.view import Viewed
 
 
@@ -43,11 +43,9 @@ def find_runs(viewed: Viewed, run: str | None, lead: str | None, lead_unit: str 
     values, array = _one_of(viewed, lead_paths), viewed.arrays[lead_paths[0]]
     values = values.T if array.dims[0] == lead_dim else values
     if valid := Dates.of(values):
-        leads = np.where(
-            valid.ticks == NAT, NAT, starts.units.convert(valid.ticks, valid.units) - starts.ticks[:, None]
-        )
+        starts, leads = from_valid_times(starts, valid)
     else:
-        leads = _in_ticks(values, _unit(array, lead_unit), starts.tick)
+        starts, leads = from_durations(starts, values, _unit(array, lead_unit), array.name)
     leads = np.broadcast_to(leads, (len(starts.ticks), leads.shape[-1]))
     _check_lengths(viewed, dict(zip((run_dim, lead_dim), leads.shape, strict=True)))
     fields = [path for path in viewed.fields if {run_dim, lead_dim} <= {*viewed.dims[path]}]
@@ -159,19 +157,6 @@ def _one_of(viewed: Viewed, paths: Sequence[str]) -> np.ndarray:
         if not is_alike or len(units) > 1 or not ((own == first) | ((own != own) & (first != first))).all():
             raise UsageError(f"{paths[0]!r} and {path!r} differ. First pick the variables of one group (--variables).")
     return first
-
-
-def _in_ticks(durations: np.ndarray, unit: int, tick: int) -> Ints:
-    """`unit` and `tick` are in nanoseconds."""
-    if durations.dtype.kind == "m":
-        counted = durations.astype("m8[ns]").view(np.int64)
-    elif durations.dtype.kind == "f":  # to the precision that they have: a third of an hour is 20 minutes
-        exact = np.nan_to_num(durations).astype(float) * unit
-        grain = 10 ** np.clip(np.ceil(np.log10(np.abs(exact) * np.finfo(durations.dtype).eps + 1)), 0, 9).astype(int)
-        counted = np.where(np.isnan(durations), NAT, np.round(exact / grain).astype(np.int64) * grain)
-    else:
-        counted = durations.astype(np.int64) * unit
-    return np.where(counted == NAT, NAT, counted // tick)
 
 
 def _check_lengths(viewed: Viewed, lengths: dict[str, int]) -> None:

@@ -1,7 +1,8 @@
 """Files must also agree in what `set_attrs` and `isel` hide of them.
 
 `DecodedType.originals` records that as JSON: under "replaced", each attribute's own text and the one that is set; and
-under "selected_by", each dropped coordinate's value at the position, or for dates their direction.
+under "selected_by", each dropped coordinate's value at the position, or for dates their direction. For
+"odim_unit" and "odim_area", see `PreparedArray`.
 """
 
 import json
@@ -12,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from virtualref.concat.checks.odim import odim_differences
 from virtualref.concat.refusals import Difference, Mismatch, passing, separately, setting_attrs
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
@@ -25,7 +27,7 @@ from virtualref.model.quantity import says_the_same
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Scan, StoredArray, is_named
 from virtualref.model.units import is_same_unit
-from virtualref.model.values import dumps, value_from_json, value_to_json
+from virtualref.model.values import attrs_to_json, dumps, value_from_json, value_to_json
 from virtualref.read import Reader
 from virtualref.storage import Storage
 
@@ -39,6 +41,10 @@ def attrs_with_originals(source: Source, array: StoredArray, reader: Reader, set
     originals: dict[str, Any] = {}
     if array.replaced:
         originals["replaced"] = array.replaced
+    if array.odim_unit:
+        originals["odim_unit"] = array.odim_unit
+    if array.odim_area:
+        originals["odim_area"] = attrs_to_json(array.odim_area)
     for path, coordinate in array.selected_by.items():
         if settings is not None and not _is_dropped(path, settings):
             originals.setdefault("selected_by", {})[path] = _position(source, coordinate, reader)
@@ -84,6 +90,7 @@ def hidden_differences(
     """Yield how the originals of a file's variable differ from those that are `known` of the file `other`."""
     new = json.loads(_types(schema)[path].originals or "{}")
     old = json.loads(known or "{}")
+    yield from odim_differences(path, url, new, other, old)
     for name, texts in new.get("replaced", {}).items():
         old_texts = old.get("replaced", {}).get(name)
         if old_texts and old_texts[1] == texts[1] and not says_the_same(name, texts[0], old_texts[0]):
@@ -139,7 +146,7 @@ def check_against_history(schema: Schema, url: str, table: FileTable, reader: Re
         document = json.loads(originals)
         is_replacing = any(old != new for old, new in document.get("replaced", {}).values())
         earlier = _recorded_replacements(path, table) if is_replacing else []
-        if is_replacing or "selected_by" in document:
+        if is_replacing or document.keys() - {"replaced"}:
             earlier += _rescanned(path, table, reader)
         for known, file in earlier:
             if known != originals:

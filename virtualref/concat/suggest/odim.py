@@ -4,55 +4,97 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from virtualref.concat.refusals import Fix
-from virtualref.formats.odim import has_odim_header, most_local, what_groups
-from virtualref.model.meaning import ODIM_UNITS, QUANTITY, UNDETECT, is_same
+from virtualref.formats.odim import AREA, changed_units, is_dataset, levels, most_local, undetect_is_a_value, value_for
+from virtualref.model.meaning import ODIM_UNITS, QUANTITY, UNDETECT
 from virtualref.model.stored import Scan, join_path, split_path
 
 _AXES = dict.fromkeys(("SCAN", "PVOL"), ("azimuth", "range")) | dict.fromkeys(("IMAGE", "COMP", "CVOL"), ("y", "x"))
 _FROM_WHAT = {"scale_factor": "gain", "add_offset": "offset", "_FillValue": "nodata"}
-# Where nothing was detected, these have the lowest value of their scale, which is true. In a velocity it would not be.
-_AMOUNTS = ("DBZH", "DBZV", "DBZ", "TH", "TV", "RATE", "ACRR")
+# These place the data. Each file shows its own even if all agree, so that a later file cannot differ unseen.
+_PLACING = (
+    *("elangle", "rscale", "rstart", "lat", "lon", "height", *AREA, "prodpar"),
+    *("startaz", "stopaz", "startel", "stopel", "az_angle", "minheight", "maxheight", "interval"),
+    *("start_lon", "start_lat", "stop_lon", "stop_lat"),
+)
+# These do not: the ray that was radiated first, and lengths that the shape shows. Any other counts where files differ.
+_HARMLESS = ("a1gate", "nbins", "xsize", "ysize", "levels")
+_VARIABLE_NAMES = {
+    "elangle": "angle",
+    "lat": "radar_lat",
+    "lon": "radar_lon",
+    "height": "radar_height",
+    "range": "radar_range",  # a dimension has this name
+}
 
 
 def is_odim(scan: Scan) -> bool:
-    return has_odim_header(scan.groups) and any(split_path(path)[1] == "data" for path in scan.arrays)
+    """Tell whether a scan of a whole file is of an ODIM file with some dataset."""
+    return any(is_dataset(scan.groups, path) for path in scan.arrays)
 
 
 def quantity_path(trees: Sequence[Scan], group: str) -> str:
-    """Where each file says what it holds, if each has one dataset and they hold different things. Else ""."""
+    """Return where each file says what it holds, if each has one dataset and they hold different things. Else ""."""
     datasets = [path for path in _datasets(trees, group) if "quality" not in path]
     if len(datasets) != 1:
         return ""
-    path = _what(trees, datasets[0], "quantity")
+    path = _nearest_path(trees, datasets[0], "what", "quantity")
     is_in_all = all(most_local(scan.groups, datasets[0], path) == path for scan in trees)
-    return path if is_in_all and len(_values(trees, path)) > 1 else ""
+    return path if is_in_all and len(_values(trees, datasets[0], "what", "quantity")) > 1 else ""
 
 
 def odim_settings(trees: Sequence[Scan], group: str) -> Iterator[tuple[Fix, str]]:
-    """Each with its reason. `trees` are scans of whole files, of which `group` will be taken."""
+    """Yield settings, each with its reason. `trees` are scans of whole files, of which `group` will be taken."""
     datasets = _datasets(trees, group)
     kinds = {_AXES.get(str(scan.groups["what"]["object"])) for scan in trees}
     ranks = {len(scan.arrays[path].dims) for scan in trees for path in datasets if path in scan.arrays}
     if len(kinds) == 1 and (axes := kinds.pop()) and ranks == {2}:
         yield {"dim_names": {"data": list(axes)}}, "ODIM does not name its axes"
-    attrs = {
-        path: found for path in datasets if (found := _attrs(trees, path, is_mixed=bool(quantity_path(trees, group))))
-    }
-    reason = "each file's own gain, offset and nodata give physical units. undetect is masked too, but for reflectivity"
-    yield {"set_attrs": attrs}, f"{reason} and rain, where it is the lowest value"
-    sweeps, promote = list(dict.fromkeys(path.partition("/")[0] for path in datasets)), {}
-    for sweep in sweeps:
-        having = [scan for scan in trees if sweep in scan.groups]
-        keys = {"angle": "elangle", "rscale": "rscale", "rstart": "rstart"}
-        keys |= {"nrays": "nrays"} if len(_values(having, f"{sweep}/where/nrays")) > 1 else {}
-        for name, key in keys.items():
-            if all(key in scan.groups.get(f"{sweep}/where", ()) for scan in having):
-                promote[join_path(sweep if len(sweeps) > 1 else "", name)] = f"{sweep}/where/{key}"
-    rays = ". The sweeps differ in nrays, so an azimuth's number is no one bearing" * ("nrays" in str(promote))
-    yield {"promote": promote}, f"each sweep keeps its own elevation angle, and the start and length of its bins{rays}"
-    site = [key for key in ("lat", "lon", "height") if all(key in scan.groups.get("where", ()) for scan in trees)]
-    if any(len(_values(trees, f"where/{key}")) > 1 for key in site):
-        yield {"promote": {f"radar_{key}": f"where/{key}" for key in site}}, "the files are from several places"
+
+    is_mixed = bool(quantity_path(trees, group))
+    attrs = {path: _attrs(trees, path, is_mixed=is_mixed) for path in datasets}
+    reason = (
+        "each file's own gain, offset and nodata give physical units. undetect is masked too, unless it unpacks to "
+        "no rain or to the lowest reflectivity"
+    )
+    yield {"set_attrs": {path: given for path, given in attrs.items() if given}}, reason
+
+    promote = _placing_attributes(trees, [path for path in datasets if "quality" not in path])
+    reason = "each file keeps what places its data: its site and sweep, or its area"
+    if any(path.endswith("/nrays") for path in promote.values()):
+        reason += ". The sweeps differ in nrays, so an azimuth's number is no one bearing"
+    yield {"promote": promote}, reason
+
+    units = {split_path(name)[1]: {"units": changed_units(at)[1]} for name, at in promote.items() if changed_units(at)}
+    yield {"set_attrs": units}, "ODIM changed this unit in version 2.4, so the values of older files are converted"
+
+
+def _placing_attributes(trees: Sequence[Scan], datasets: Sequence[str]) -> dict[str, str]:
+    """Return the setting `promote` for the attributes that say where the values of some datasets lie."""
+    names = dict.fromkeys([("what", "product"), ("what", "prodpar")])
+    for dataset in datasets:
+        groups = levels(dataset, "where")
+        names |= {("where", name): None for scan in trees for at in groups for name in scan.groups.get(at, ())}
+    sweeps = {dataset.partition("/")[0] for dataset in datasets}
+    promote = {}
+    for kind, name in names:
+        paths = {dataset: _nearest_path(trees, dataset, kind, name) for dataset in datasets}
+        paths = {dataset: path for dataset, path in paths.items() if _is_worth_showing(trees, dataset, kind, name)}
+        is_at_one_level = len({path.count("/") for path in paths.values()}) == 1
+        needs_groups = len(sweeps) > 1 or len(set(paths.values())) > 1
+        for dataset, path in paths.items():
+            if not is_at_one_level:  # so one of them overrules another, and only a dataset's own path is unambiguous
+                path = f"{levels(dataset, kind)[0]}/{name}"
+            group = split_path(split_path(path)[0])[0] if needs_groups else ""
+            promote[join_path(group, _VARIABLE_NAMES.get(name, name))] = path
+    return promote
+
+
+def _is_worth_showing(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> bool:
+    if name in _HARMLESS:
+        return False
+    having = [scan for scan in trees if dataset in scan.arrays]
+    is_in_all = all(value_for(scan.groups, dataset, kind, name) is not None for scan in having)
+    return (name in _PLACING and is_in_all) or len(_values(trees, dataset, kind, name)) > 1
 
 
 def _datasets(trees: Sequence[Scan], group: str) -> list[str]:
@@ -60,34 +102,35 @@ def _datasets(trees: Sequence[Scan], group: str) -> list[str]:
     return [path for path in paths if path.startswith(f"{group}/".lstrip("/"))]
 
 
-def _what(trees: Sequence[Scan], dataset: str, name: str) -> str:
+def _nearest_path(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> str:
     """Return the most local path at which any file has this attribute of a dataset, or ""."""
-    groups = what_groups(dataset)
     having = [scan for scan in trees if dataset in scan.arrays]
-    found = [next((at for at in groups if name in scan.groups.get(at, ())), "") for scan in having]
-    nearest = min(filter(None, found), key=groups.index, default="")
-    return nearest and f"{nearest}/{name}"
+    for group in levels(dataset, kind):
+        if any(name in scan.groups.get(group, ()) for scan in having):
+            return f"{group}/{name}"
+    return ""
 
 
-def _values(trees: Sequence[Scan], path: str, dataset: str = "") -> list[Any]:
-    """List the distinct values of an attribute. For a `dataset`, each file's most local one counts."""
-    values = []
-    for scan in trees:
-        group, name = split_path(most_local(scan.groups, dataset, path) or path)
-        if name in scan.groups.get(group, ()):
-            values.append(scan.groups[group][name])
-    return list({str(value): value for value in values}.values())
+def _values(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> list[Any]:
+    """List the distinct values that the files have for an attribute of a dataset."""
+    values = (value_for(scan.groups, dataset, kind, name) for scan in trees if dataset in scan.arrays)
+    return list({str(value): value for value in values if value is not None}.values())
 
 
 def _attrs(trees: Sequence[Scan], dataset: str, *, is_mixed: bool) -> Mapping[str, str]:
-    paths = {name: _what(trees, dataset, key) for name, key in _FROM_WHAT.items()}
-    quantity, undetect = _what(trees, dataset, "quantity"), _what(trees, dataset, "undetect")
-    quantities = _values(trees, quantity, dataset)
-    marks = _values(trees, undetect, dataset)
-    is_lowest = all(str(one) in _AMOUNTS for one in quantities) and all(is_same(mark, 0) for mark in marks)
-    paths[UNDETECT if is_lowest else "missing_value"] = undetect  # so that a file with another is refused
-    paths[QUANTITY] = "" if is_mixed else quantity
+    paths = {name: _nearest_path(trees, dataset, "what", key) for name, key in _FROM_WHAT.items()}
+    having = [scan for scan in trees if dataset in scan.arrays]
+    are_values = [undetect_is_a_value(scan.groups, dataset, scan.arrays[dataset].layout.dtype) for scan in having]
+    if not any(are_values):
+        paths["missing_value"] = _nearest_path(trees, dataset, "what", "undetect")
+    elif len(_values(trees, dataset, "what", "undetect")) == 1:
+        paths[UNDETECT] = _nearest_path(trees, dataset, "what", "undetect")
+    if not is_mixed:
+        paths[QUANTITY] = _nearest_path(trees, dataset, "what", "quantity")
     attrs = {name: f"attr:{path}" for name, path in paths.items() if path}
-    if len(quantities) == 1 and str(quantities[0]) in ODIM_UNITS:
-        attrs["units"] = ODIM_UNITS[str(quantities[0])]
+    quantities = [str(quantity) for quantity in _values(trees, dataset, "what", "quantity")]
+    if len(quantities) == 1 and quantities[0] in ODIM_UNITS:
+        attrs["units"] = ODIM_UNITS[quantities[0]]
+    elif len(quantities) == 1 and changed_units(quantities[0]):
+        attrs["units"] = changed_units(quantities[0])[1]
     return attrs

@@ -5,9 +5,11 @@ record off when another program changes the file, and the file is then no longer
 """
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Mapping
+from typing import BinaryIO
 
 from virtualref.errors import ExportError, ScanError
 from virtualref.export.destinations import data_format_at
@@ -26,11 +28,11 @@ _SIGNATURE = f"virtualref sources {FORMAT}".encode()
 _FOOTER = struct.Struct(f"<Q{len(_SIGNATURE)}s")  # the length of the record before it, and the signature
 
 
-def append_ledger(name: str, slabs: Mapping[str, Slabs]) -> None:
-    """Add the record to a finished local file."""
+def append_ledger(file: BinaryIO, slabs: Mapping[str, Slabs]) -> None:
+    """Add the record to a finished file."""
     record = zlib.compress(dumps({path: slabs_to_json(parts) for path, parts in slabs.items()}).encode())
-    with open(name, "ab") as file:
-        file.write(record + _FOOTER.pack(len(record), _SIGNATURE))
+    file.seek(0, os.SEEK_END)
+    file.write(record + _FOOTER.pack(len(record), _SIGNATURE))
 
 
 def check_replaceable(replacement: Replacement, storage: Storage) -> None:

@@ -1,9 +1,6 @@
 """h5netcdf lays out the file. The values go in as chunks that are read and compressed as those of a Zarr copy are."""
 
 import math
-import re
-import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +14,7 @@ import numpy as np
 from numcodecs import Shuffle
 
 from virtualref.errors import ExportError, UsageError, explain, is_integer
+from virtualref.export.destinations import replacing_file
 from virtualref.export.materialize.blocks import tiles
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
 from virtualref.export.materialize.changed_files import OpenPresentFile
@@ -28,6 +26,8 @@ from virtualref.export.materialize.sources import Sources
 from virtualref.export.materialize.survey import survey
 from virtualref.export.materialize.writer import ShardWriter, Write
 from virtualref.export.netcdf.ledger import append_ledger, check_replaceable
+from virtualref.export.netcdf.names import NON_COORDINATE, check_names, spelled, with_spelled_names
+from virtualref.export.netcdf.output import GuardedFile
 from virtualref.export.netcdf.types import Variable, as_attributes
 from virtualref.formats.pool import Progress
 from virtualref.model.dimensions import is_index
@@ -44,9 +44,7 @@ from virtualref.views.times import check_times
 from virtualref.views.trees import check_tree
 
 _SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 16 << 10, 4 << 20
-_LONGEST_NAME = 255  # in bytes
 _HDF5_BYTES = 4 << 20  # what the library keeps for its index of the chunks
-_is_name = re.compile(r"[\w\x80-\U0010ffff]([^/\x00-\x1f\x7f]*[^/\x00-\x20\x7f])?").fullmatch  # as netCDF requires
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +80,7 @@ def to_netcdf(
     if not (is_integer(complevel) and 0 <= complevel <= 9):
         raise UsageError(f"complevel must be a whole number from 0 to 9, not {complevel!r}")
     root, limit, lengths = readable.root, parse_memory(max_memory), parse_lengths("chunks", chunks, readable.root)
-    _check_names(root)
+    check_names(root)
     check_tree(root)
     sources = Sources(readable)
     variables = {}
@@ -102,8 +100,9 @@ def to_netcdf(
             budgets[path] = plan(sharding, surveyed, limit, remote=False, reserved=_HDF5_BYTES)
     total, done = sum(math.prod(one.counts) for one in shardings.values()), 0
 
-    def count(_: int) -> None:
+    def count(output: GuardedFile, _: int) -> None:
         nonlocal done
+        output.check()
         done += 1
         if progress:
             progress(done, total)
@@ -111,34 +110,19 @@ def to_netcdf(
     try:
         if not allow_loss:
             check_replaceable(Replacement(url, readable, known_urls, open_present_file, slabs, limit), storage)
-        with _local_file(url, storage) as name:
-            with h5netcdf.File(name, "w") as file:
+        with replacing_file(url, storage) as destination:
+            output = GuardedFile(destination.fileno())
+            with h5netcdf.File(output, "w") as file:
                 _define(file, root, variables, shardings)
-            with h5py.File(name, "r+", rdcc_nbytes=0) as file:
+            with h5py.File(output, "r+", rdcc_nbytes=0) as file:
                 for path, sharding in shardings.items():
-                    _write(_dataset(file, path), sharding, budgets.get(path), readable.reader, count)
-            append_ledger(name, slabs)
+                    _write(_dataset(file, path), sharding, budgets.get(path), readable.reader, partial(count, output))
+            output.check()
+            append_ledger(destination, slabs)
     except (OSError, RuntimeError) as error:
         raise ExportError(
             f"cannot write {url}: {explain(error)}. Check the path, the free space and storage_options."
         ) from error
-
-
-def _check_names(root: Group) -> None:
-    for path, group in root.walk():
-        dims = [dim for array in group.arrays.values() for dim in array.dims]
-        attrs = [*group.attrs, *(name for array in group.arrays.values() for name in array.attrs)]
-        for name in (*group.arrays, *group.groups, *dims):
-            if not _is_name(name) or len(name.encode(errors="replace")) > _LONGEST_NAME:
-                way = "Take it by itself with the setting group" if name in group.groups else "Use the setting rename"
-                raise ExportError(
-                    f"netCDF cannot hold anything named {name!r}, as in the group '/{path}'. {way}, or pick the other "
-                    "variables (--variables)."
-                )
-        for name in (
-            name for name in attrs if not 0 < len(name.encode(errors="replace")) <= _LONGEST_NAME or "/" in name
-        ):
-            raise ExportError(f"netCDF cannot hold an attribute named {name!r}. Remove it with the setting set_attrs.")
 
 
 def _chunks(array: VirtualArray, lengths: Lengths, max_memory: int) -> Shape:
@@ -151,23 +135,11 @@ def _chunks(array: VirtualArray, lengths: Lengths, max_memory: int) -> Shape:
     return trailing_box(grid, max(min(max_memory // 64, _LARGEST_CHUNK_BYTES) // itemsize, 1))
 
 
-@contextmanager
-def _local_file(url: str, storage: Storage) -> Iterator[str]:
-    """The name of a file that takes the place of `url` whole, if the block ends without an error."""
-    with storage.writing(url) as out:
-        if urls.is_local(url):
-            yield out.name
-            return
-        with tempfile.NamedTemporaryFile(suffix=".nc") as local:
-            yield local.name
-            shutil.copyfileobj(local, out)
-
-
 def _define(file: Any, root: Group, variables: Mapping[str, Variable], shardings: Mapping[str, Sharding]) -> None:
     sizes: dict[tuple[str, str], int] = {}
     for path, group in root.walk():
-        node = file.create_group(path) if path else file
-        node.attrs.update(as_attributes(group.attrs))
+        node = file.create_group(spelled(path)) if path else file
+        node.attrs.update(with_spelled_names(as_attributes(group.attrs)))
         axes = {}
         for name, array in group.arrays.items():
             width = variables[array.name].characters
@@ -178,7 +150,8 @@ def _define(file: Any, root: Group, variables: Mapping[str, Variable], shardings
             above = next((sizes[at, dim] for at in ancestors(path) if (at, dim) in sizes), None)
             is_own = dim in group.arrays or any(array.not_in_tree for array in group.arrays.values())
             if is_own or above != length:
-                node.dimensions[dim], sizes[path, dim] = length or None, length
+                node.dimensions[spelled(dim)] = length or None
+                sizes[path, dim] = length
         for name, array in sorted(group.arrays.items(), key=lambda item: item[0] not in item[1].dims):
             variable, sharding, options = variables[array.name], shardings[array.name], dict[str, Any]()
             if array.shape and all(array.shape) and variable.dtype is not str:
@@ -186,14 +159,15 @@ def _define(file: Any, root: Group, variables: Mapping[str, Variable], shardings
                 if level := sharding.compressor.settings["level"]:
                     options |= {"compression": "gzip", "compression_opts": level, "shuffle": True}
             dtype = h5py.string_dtype() if variable.dtype is str else variable.dtype
-            dims = tuple(dim for dim, _ in axes[name])
-            node.create_variable(name, dims, dtype, fillvalue=variable.fill, **options).attrs.update(variable.attrs)
+            dims = tuple(spelled(dim) for dim, _ in axes[name])
+            created = node.create_variable(spelled(name), dims, dtype, fillvalue=variable.fill, **options)
+            created.attrs.update(with_spelled_names(variable.attrs))
 
 
 def _dataset(file: h5py.File, path: str) -> h5py.Dataset:
     """A variable that has the name of a dimension, and is not its coordinate, is stored under a prefix."""
-    group, name = split_path(path)
-    return file[f"/{group}"].get(f"_nc4_non_coord_{name}") or file[path]
+    group, name = split_path(spelled(path))
+    return file[f"/{group}"].get(NON_COORDINATE + name) or file[f"/{group}"][name]
 
 
 def _write(

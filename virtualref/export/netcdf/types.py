@@ -21,10 +21,16 @@ _RESERVED = (
     "DIMENSION_LIST",
     "NAME",
     "REFERENCE_LIST",
+    "_ARRAY_DIMENSIONS",
+    "_Codecs",
+    "_Format",
+    "_IsNetcdf4",
     "_NCProperties",
     "_Netcdf4Coordinates",
     "_Netcdf4Dimid",
+    "_SuperblockVersion",
     "_nc3_strict",
+    "_nczarr_attr",
 )
 _WAYS = "copy it with materialize", "read it with to_xarray()"
 _TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
@@ -58,8 +64,9 @@ class Variable(NamedTuple):
         stored = np.dtype(dtype.str).newbyteorder("<")
         if stored.kind == "S" and (stored.itemsize > 1 or array.common_type is not None):  # else it has that axis
             characters = stored.itemsize
-        is_decoded = stored.kind == "f" and (array.common_type is not None or bool(presented.packing))
-        given = attrs.get("_FillValue", np.nan if is_decoded else missing_element(array))
+        if stored.kind == "f" and (array.common_type is not None or presented.packing):
+            attrs = {**nan_as_missing(array, stored), **attrs}
+        given = attrs.get("_FillValue", None if stored.kind == "f" else missing_element(array))
         fill = _fill(given, element := np.dtype("S1") if characters else stored)
         if given is not None and fill is None and np.asarray(given).dtype.kind == "S" == stored.kind:
             raise ExportError(
@@ -79,6 +86,16 @@ def as_numbers(dtype: np.dtype) -> tuple[np.dtype, Attrs]:
         attrs = since if dtype.kind == "M" else {"units": unit, "dtype": "timedelta64[ns]"}
         return np.dtype("i8"), {**attrs, "_FillValue": NAT}
     return np.dtype("f4") if dtype.kind == "f" and dtype.itemsize == 2 else dtype, {}
+
+
+def nan_as_missing(source: VirtualArray, dtype: np.dtype) -> Attrs:
+    """Return the attribute that tells netCDF clients that NaN is missing, for an array that they get as floats.
+
+    Without a `_FillValue`, they also take netCDF's default fill for missing. Any `_FillValue` would unmask that, so
+    `missing_value` stands in for it wherever one of the files may lack it.
+    """
+    may_have_default_fill = source.dtype.kind == "f" and "_FillValue" not in source.attrs
+    return {"missing_value" if may_have_default_fill else "_FillValue": dtype.type(np.nan)}
 
 
 def _storable(array: VirtualArray) -> Presented:

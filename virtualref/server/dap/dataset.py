@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import nullcontext, suppress
 from functools import partial
 from http import HTTPStatus
@@ -12,6 +12,7 @@ from urllib.parse import quote
 import numpy as np
 
 from virtualref.errors import ReadError, Unsupported
+from virtualref.export.netcdf.types import nan_as_missing
 from virtualref.model.cf import decode, is_wide, join_characters, known_times, rounded, with_odd_attrs_renamed
 from virtualref.model.dimensions import is_index
 from virtualref.model.layout import MASKS, Encoding
@@ -62,14 +63,15 @@ class Dataset(NamedTuple):
         left_out = {name: f"it is a group; add /{quote(name)} to this URL" for name in group.groups}
         arrays = dict(_inherited(root, group)) | dict(group.arrays)
         owners = {identifier(name): name for name in sorted(arrays, key=len)}  # the longer has gained no underscore
+        known = {*arrays, *(dim for array in arrays.values() for dim in array.dims)}
         for name, array in arrays.items():
             try:
                 if owners[identifier(name)] != name:
                     raise Unsupported("another variable has its name in DAP2")
-                variables[identifier(name)] = _variable(array, reader)
+                variables[identifier(name)] = _variable(array, reader, known)
             except Unsupported as reason:
                 left_out[name] = str(reason)
-        return cls(variables, with_identifiers(noting(group.attrs, left_out)), left_out)
+        return cls(variables, with_identifiers(noting(group.attrs, left_out), known), left_out)
 
 
 def _inherited(root: Group, group: Group) -> Iterator[tuple[str, VirtualArray]]:
@@ -84,13 +86,14 @@ def _inherited(root: Group, group: Group) -> Iterator[tuple[str, VirtualArray]]:
             yield dim, one
 
 
-def _variable(source: VirtualArray, reader: Reader) -> Variable:
+def _variable(source: VirtualArray, reader: Reader, known: Container[str]) -> Variable:
+    """Convert an array. `known` has the names of the dataset's variables and dimensions."""
     if not all(source.shape):
         raise Unsupported("it is empty, and netCDF clients cannot read that through DAP2")
     check_dates(source, reader)
     presented = decoded(source)
     array, dtype = presented.array, zarr_dtype(presented.array)
-    attrs = with_identifiers(with_odd_attrs_renamed(array.attrs))
+    attrs = with_identifiers(with_odd_attrs_renamed(array.attrs), known)
     name, dims = identifier(split_path(array.name)[1]), tuple(map(identifier, array.dims))
     read = partial(presented.read, reader)
     variable = Variable(name, TYPES.get(dtype.str[1:], ""), dims, array.shape, attrs, read)
@@ -98,7 +101,7 @@ def _variable(source: VirtualArray, reader: Reader) -> Variable:
         return _safe_for_r(variable, array)
     if variable.type:
         has_nan = dtype.kind == "f" and not is_index(array.name, array)
-        return variable._replace(attrs={**attrs, "_FillValue": dtype.type(np.nan)}) if has_nan else variable
+        return variable._replace(attrs={**attrs, **nan_as_missing(source, dtype)}) if has_nan else variable
     if is_wide(dtype):
         return _narrowed(variable, array)
     if (dtype.kind in "SU" or dtype.hasobject) and not stand_in_note(array):

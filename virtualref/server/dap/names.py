@@ -2,12 +2,13 @@
 
 import re
 import zlib
+from collections.abc import Container
 from urllib.parse import unquote
 
+from virtualref.model.linking import with_names_replaced
 from virtualref.model.stored import Attrs
 
 _LONGEST = 250
-_NAMING = ("coordinates", "bounds", "climatology", "grid_mapping", "ancillary_variables")  # these list variables
 
 
 def escaped(name: str) -> str:
@@ -33,11 +34,11 @@ def in_netcdf(name: str) -> str:
     return re.sub("%(21|22|27|2A|7E)", lambda found: unquote(found[0]), identifier(name))
 
 
-def with_identifiers(attrs: Attrs) -> Attrs:
-    """Also in the values that name variables."""
-    return {
-        escaped(name): re.sub(r"[^\s:]+", lambda word: identifier(word[0]), value)
-        if name in _NAMING and isinstance(value, str)
-        else value
-        for name, value in attrs.items()
-    }
+def with_identifiers(attrs: Attrs, known: Container[str]) -> Attrs:
+    """Return attributes with identifiers for their names, and for the `known` names that their values refer to."""
+
+    def replaced(name: str) -> str:
+        return identifier(name) if name in known else name
+
+    linked = with_names_replaced(attrs, variable=replaced, dimension=replaced)
+    return {escaped(name): value for name, value in linked.items()}

@@ -1,0 +1,80 @@
+"""The attributes that are values of their own variable, and so have to be unpacked with it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from virtualref.model.meaning import FLAGS, VALID, without
+
+RANGES = (*VALID, "actual_range")
+VALUE_ATTRS = (*RANGES, "flag_values", "flag_masks")
+_OPPOSITES = {"valid_min": "valid_max", "valid_max": "valid_min"}
+
+
+def with_values_unpacked(
+    attrs: Mapping[str, Any], packing: Mapping[str, Any], stored: np.dtype, unpacked: np.dtype
+) -> dict[str, Any]:
+    """Return a variable's attributes as they are once its values are unpacked from one type to another.
+
+    An attribute that cannot be unpacked with certainty is left out, since a client would apply it to other numbers.
+
+    >>> with_values_unpacked({"flag_values": np.int8([1, -56])}, {"_Unsigned": "true"}, np.dtype("i1"), np.dtype("u1"))
+    {'flag_values': array([  1, 200], dtype=uint8)}
+    """
+    counted = _counted_type(stored, packing)
+    is_scaled = bool(np.any(packing.get("scale_factor", 1) != 1) or np.any(packing.get("add_offset", 0) != 0))
+    if counted == stored and not is_scaled:
+        return dict(attrs)
+    is_reversing = bool(np.any(np.less(packing.get("scale_factor", 1), 0)))
+    result = without(VALUE_ATTRS, attrs)
+    for name in attrs.keys() & VALUE_ATTRS:
+        values = np.asarray(attrs[name])
+        if not is_in_stored_numbers(name, values) or (values.dtype.kind == "U" and name in FLAGS and not is_scaled):
+            result[name] = attrs[name]
+            continue
+        numbers = _as_counted(values, stored, counted)
+        if numbers is None or (is_scaled and name == "flag_masks"):
+            continue
+        if is_scaled:
+            numbers = _scaled(numbers, packing, unpacked)
+        if is_reversing and name in RANGES:
+            result[_OPPOSITES.get(name, name)] = np.flip(numbers)[()]
+        else:
+            result[name] = numbers[()]
+    if attrs.keys() & FLAGS != result.keys() & FLAGS:  # the flags mean something only together
+        result = without(FLAGS, result)
+    return {name: result[name] for name in [*attrs, *result] if name in result}
+
+
+def is_in_stored_numbers(name: str, value: Any) -> bool:
+    """Tell whether an attribute may be in its variable's stored numbers. CF wants `actual_range` unpacked."""
+    return name in VALUE_ATTRS and (name != "actual_range" or np.asarray(value).dtype.kind in "iu")
+
+
+def _counted_type(stored: np.dtype, packing: Mapping[str, Any]) -> np.dtype:
+    """Return the type that stored numbers are meant in. Under `_Unsigned` it has the other sign."""
+    kind = {"true": "u", "false": "i"}.get(str(packing.get("_Unsigned")))
+    return np.dtype(f"{kind}{stored.itemsize}") if kind and stored.kind in "iu" else stored
+
+
+def _as_counted(values: np.ndarray, stored: np.dtype, counted: np.dtype) -> np.ndarray | None:
+    """Return an attribute's numbers in the type that the stored ones are meant in, or None if they are no such numbers.
+
+    Some producers give the range of packed integers as floats, and then some mean it packed and others unpacked.
+    """
+    if stored.kind == "f":
+        return values if values.dtype == stored else None
+    if values.dtype.kind not in "iu" or stored.kind not in "iu":
+        return None
+    numbers = values.astype(counted)
+    fits = (numbers == values) | (values.astype(stored) == values)
+    return numbers if fits.all() else None
+
+
+def _scaled(numbers: np.ndarray, packing: Mapping[str, Any], unpacked: np.dtype) -> np.ndarray:
+    """Scale numbers in the steps that xarray takes, so that a limit is rounded as the values at that limit are."""
+    scaled = numbers.astype(unpacked)
+    scaled *= np.ravel(packing.get("scale_factor", 1))[0]
+    scaled += np.ravel(packing.get("add_offset", 0))[0]
+    return scaled
