@@ -233,9 +233,12 @@ class _File:
         if bounds_path not in changed or not has_time_units(new):
             return {}
         bounds = changed[bounds_path]
-        repeated = [name for name in ("units", "calendar") if name in old and str(bounds.attrs.get(name)) == old[name]]
-        given = {name: new.get(name) for name in repeated if new.get(name) != old[name]}
-        return {bounds_path: self._with_attrs(bounds_path, bounds, given)} if given else {}
+        attrs = dict(bounds.attrs)
+        for name in ("units", "calendar"):
+            if name in attrs and name in new and str(attrs[name]) == str(old.get(name)):
+                attrs[name] = new[name]
+        is_recoded = bounds.is_recoded or Encoding.from_attrs(attrs) != Encoding.from_attrs(bounds.attrs)
+        return {bounds_path: replace(bounds, attrs=attrs, is_recoded=is_recoded)}
 
     def _changed(self, attrs: Attrs, given: Attrs, dataset: str = "") -> Attrs:
         changed = dict(attrs)
