@@ -62,4 +62,6 @@ def test_status_finds_a_gap_in_a_series_of_more_than_292_years():
     days = np.delete(np.arange(0, 150_000, 1000), 140)
     catalog = vr.Catalog("c.vref")
     catalog.append(write("a.nc", days, units="days since 1700-01-01"), dim="time")
-    assert [date.to_datetime64() for date in catalog.status().missing] == [np.datetime64("1700-01-01") + np.timedelta64(140_000, "D")]
+    assert [date.to_datetime64() for date in catalog.status().missing] == [
+        np.datetime64("1700-01-01") + np.timedelta64(140_000, "D")
+    ]
