@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from virtualref.concat.conventions import is_horizontal
 from virtualref.errors import SelectionError, UsageError, listed
-from virtualref.model.meaning import BY_POSITION, TRANSFORM, without
-from virtualref.model.stored import ancestors, is_named, join_path, split_path
+from virtualref.model.meaning import BY_POSITION, without
+from virtualref.model.stored import Attrs, ancestors, is_named, join_path, split_path
 from virtualref.model.virtual import VirtualArray
+from virtualref.views.georeference import placing_view
 from virtualref.views.labels import coordinate_of, in_short, length_of, values_of
 from virtualref.views.longitude import is_longitude, wrapped_positions
 from virtualref.views.take import Key, take
@@ -100,24 +100,13 @@ def taking(viewed: Viewed, keys: Keys, *, drop: bool = False) -> View:
         if not (drop and path in viewed.view.coordinates and 0 < len(scalars) == len(viewed.dims[path])):
             changes[path] = [partial(take, axis=axis, key=key) for axis, key in reversed(taken.items())]
             dims[path] = tuple(dim for axis, dim in enumerate(array.dims) if axis not in scalars)
-            if array.attrs.keys() & BY_POSITION and (outdated := _outdated(viewed, split_path(path)[0], own)):
-                changes[path].append(partial(_without_attrs, outdated))
+            if (placing := placing_view(viewed, path, keys)) is not None:
+                changes[path].append(partial(_placed_by, placing))
     return viewed.changed(changes, dims)
 
 
-def _outdated(viewed: Viewed, group: str, keys: Mapping[str, Key]) -> set[str]:
-    """What would misplace the selected pixels. Where there are x and y, only a transform's steps are heeded."""
-    found = set[str]()
-    for dim, key in keys.items():
-        coordinate = viewed.arrays.get(coordinate_of(viewed, group, dim))
-        if is_horizontal(dim, coordinate.attrs if coordinate else {}):
-            keeps_steps = coordinate is not None and isinstance(key, range) and key.step == 1
-            found |= {*BY_POSITION} - ({TRANSFORM} if keeps_steps else set())
-    return found
-
-
-def _without_attrs(names: set[str], array: VirtualArray) -> VirtualArray:
-    return replace(array, attrs=without(names, array.attrs))
+def _placed_by(placing: Attrs, array: VirtualArray) -> VirtualArray:
+    return replace(array, attrs={**without(BY_POSITION, array.attrs), **placing})
 
 
 def as_key(positions: np.ndarray) -> Key:

@@ -1,0 +1,90 @@
+"""Giving a view of an image the transform, the control points and the RPCs of its own part."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from virtualref.model.dimensions import grid_mappings
+from virtualref.model.georeference import ALL, UPRIGHT, Transform, placing_part
+from virtualref.model.meaning import BY_POSITION, DEFINITION, TRANSFORM, without
+from virtualref.model.stored import split_path
+from virtualref.views.labels import coordinate_of, length_of, values_of
+from virtualref.views.take import Key
+from virtualref.views.view import Viewed
+
+_NAMES = {
+    "X": re.compile(r"(?i)(nav_|grid_|r|x)?lon(g|gitude)?|xc?(_\d+)?|easting|projection_x_coordinate"),
+    "Y": re.compile(r"(?i)(nav_|grid_|r|x)?lat(itude)?|yc?(_\d+)?|northing|projection_y_coordinate"),
+}
+
+
+def placing_view(viewed: Viewed, path: str, keys: Mapping[str, Mapping[str, Key]]) -> dict[str, Any] | None:
+    """Return the attributes that place the part which `keys` take, by group and dimension, of a grid mapping's image.
+
+    None says that the array at `path` is no such grid mapping, or that its attributes hold as they are.
+    """
+    attrs = viewed.arrays[path].attrs
+    if not (attrs.keys() & BY_POSITION or str(attrs.get(DEFINITION)) == UPRIGHT):
+        return None
+    image = _image_of(viewed, path)
+    group = split_path(image)[0]
+    dims = _map_dims(viewed, image)
+    taken = {axis: keys[group][dim] for axis, dim in dims.items() if dim in keys.get(group, ())}
+    if not taken:
+        return None
+    rows, columns = (_as_range(taken.get(axis, ALL)) for axis in "YX")
+    if rows is None or columns is None:  # no transform describes uneven steps
+        return {}
+
+    height = len(rows[: length_of(viewed, image, dims["Y"])]) if "Y" in dims else 1
+    width = len(columns[: length_of(viewed, image, dims["X"])]) if "X" in dims else 1
+    is_line = 1 in (height, width)  # readers cannot work out its transform from its coordinates
+    transform = Transform.in_attrs(attrs)
+    if transform is not None or is_line:
+        x, y = (_centres(viewed, group, dims.get(axis, "")) for axis in "XY")
+        if transform is None or (transform.is_upright and not transform.has_centres(x, y)):
+            transform = Transform.of_centres(x, y) if is_line else None
+        # GDAL turns a netCDF copy north-up where its y ascends, and would then apply such a transform upside down.
+        elif transform.is_upright and transform.y_by_row * rows.step > 0 and len(x) and len(y) and not is_line:
+            transform = None
+    whole = {name: attrs[name] for name in BY_POSITION if name in attrs}
+    whole = without([TRANSFORM], whole) | ({TRANSFORM: transform.to_text()} if transform else {})
+    return placing_part(whole, rows, columns)
+
+
+def _image_of(viewed: Viewed, mapping: str) -> str:
+    """Return the variable with the most dimensions among those that name a grid mapping, or else lie beside it."""
+    users = [path for path, array in viewed.arrays.items() if mapping in grid_mappings(path, array.attrs)]
+    beside = [path for path in viewed.arrays if split_path(path)[0] == split_path(mapping)[0]]
+    return max(users or beside, key=lambda path: len(viewed.dims[path]))
+
+
+def _map_dims(viewed: Viewed, image: str) -> dict[str, str]:
+    """Return by axis, "X" or "Y", the dimensions of an image that its columns and its rows lie along."""
+    dims = {}
+    for dim in viewed.dims[image]:
+        coordinate = viewed.arrays.get(coordinate_of(viewed, split_path(image)[0], dim))
+        attrs = coordinate.attrs if coordinate else {}
+        for axis, names in _NAMES.items():
+            if str(attrs.get("axis")) == axis or any(map(names.fullmatch, (dim, str(attrs.get("standard_name"))))):
+                dims[axis] = dim
+    if len(dims) == len(_NAMES) or viewed.view.recipes[image].made:
+        return dims
+    # Where nothing names them, they are the last two of the whole image, as for GDAL.
+    last = dict(zip("XY", reversed(viewed.written(image).array.dims), strict=False))
+    return {axis: dim for axis, dim in last.items() if dim in viewed.dims[image] and dim not in dims.values()} | dims
+
+
+def _centres(viewed: Viewed, group: str, dim: str) -> np.ndarray:
+    """Return the labels of a dimension, or none unless it has numbers."""
+    path = coordinate_of(viewed, group, dim) if dim else ""
+    values = values_of(viewed.arrays[path], viewed.reader) if path else np.empty(0)
+    return values.astype(np.float64) if values.dtype.kind in "iuf" else np.empty(0)
+
+
+def _as_range(key: Key) -> range | None:
+    if isinstance(key, int):
+        return range(key, key + 1)
+    return key if isinstance(key, range) else None
