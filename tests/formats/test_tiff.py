@@ -16,6 +16,7 @@ from tests.support import stock
 from tests.support.files import CORPUS, needs_corpus
 from tests.support.tiff import (
     TILED,
+    assert_like_rioxarray,
     assert_placed_like_rioxarray,
     assert_stored_like_rasterio,
     by_rioxarray,
@@ -137,14 +138,6 @@ def test_nodata_masks_what_gdal_masks(tmp_path, dtype, text, value):
     np.testing.assert_array_equal(vr.scan(path).to_xarray()["band_data"], expected)
 
 
-def test_a_rounded_limit_as_nodata_is_told_of(tmp_path):
-    lowest = np.finfo("f4").min
-    tifffile.imwrite(path := tmp_path / "a.tif", np.array([[lowest]]), extratags=[(42113, "s", 0, "-3.40282e+38")])
-    assert "-3.4028235e+38 is not masked" in notices(path)
-    corrected = vr.combine([path], dim="n", label="index", set_attrs={"band_data": {"_FillValue": float(lowest)}})
-    assert corrected.to_xarray()["band_data"].isnull().all()
-
-
 def test_a_64_bit_nodata_is_not_rounded(tmp_path):
     tifffile.imwrite(path := tmp_path / "a.tif", np.ones((2, 2), "u8"), extratags=[(42113, "s", 0, str(2**64 - 2))])
     assert vr.scan(path).to_xarray(mask_and_scale=False)["band_data"].attrs["_FillValue"] == 2**64 - 2
@@ -189,6 +182,35 @@ def test_georeferencing(tmp_path, options):
     assert_placed_like_rioxarray(path, vr.scan(path).to_xarray())
 
 
+@pytest.mark.parametrize("crs", ["EPSG:32633", "EPSG:4326", "EPSG:3413", "EPSG:3857", "EPSG:32633+5715"])
+def test_the_grid_mapping_has_the_attributes_of_rioxarrays(tmp_path, crs):
+    path = write_tiff(tmp_path / "a.tif", crs=crs)
+    found = vr.scan(path).to_xarray()["spatial_ref"].attrs
+    expected = by_rioxarray(path)["spatial_ref"].attrs
+    assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_heights_and_depths_do_not_stack(tmp_path, version):
+    heights, more_heights, depths = (
+        write_tiff(tmp_path / f"{number}.tif", crs=f"EPSG:32633+{code}", geotiff_version=version)
+        for number, code in enumerate((5714, 5714, 5715))
+    )
+    stack = vr.combine([heights, more_heights], dim="n", label="index").to_xarray()
+    assert stack.rio.crs == by_rioxarray(heights).rio.crs
+    with pytest.raises(vr.CombineError, match=r"2\.tif"):
+        vr.combine([heights, depths], dim="n", label="index")
+
+
+@pytest.mark.parametrize(("dtype", "code"), [("f4", 3), ("i2", 1), ("u2", 2)])
+def test_the_old_tag_for_the_type(tmp_path, dtype, code):
+    values = (pixels("f4", (37, 41)) - 50 * (dtype != "u2")).astype(dtype)
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, values.view(f"u{values.itemsize}"), rowsperstrip=16, extratags=[(32996, "H", 1, code)])
+    np.testing.assert_array_equal(vr.scan(path).to_xarray()["band_data"][0], values, strict=True)
+    assert_stored_like_rasterio(path, vr.scan(path))
+
+
 def test_without_a_transform_there_is_no_x_or_y(tmp_path):
     gcps = [GroundControlPoint(row, column, 9 + column, 50 - row) for row, column in ((0, 0), (0, 9), (9, 0))]
     plain = vr.scan(write_tiff(tmp_path / "a.tif", crs=None, transform=None)).to_xarray()
@@ -205,7 +227,6 @@ def test_overviews_and_masks_are_no_images(tmp_path):
     references = vr.scan(path)
     assert_stored_like_rasterio(path, references)
     assert xr.open_datatree(references, engine="virtualref").groups == ("/",)
-    assert "mask is not applied" in notices(path)
 
 
 def test_further_pages_are_groups(tmp_path):
@@ -220,21 +241,6 @@ def test_further_pages_are_groups(tmp_path):
     with pytest.raises(vr.ScanError, match=r"'page_3' cannot be represented, since GDAL converts its colours"):
         vr.scan(path)
     np.testing.assert_array_equal(vr.scan(path, on_unsupported="skip").to_xarray()["band_data"][0], pages[0])
-
-
-def test_sidecars_that_gdal_would_heed_are_told_of(tmp_path):
-    path = write_tiff(tmp_path / "a.tif", profile="baseline", tfw=True)
-    assert "x" not in vr.scan(path).to_xarray().coords
-    told = notices(path)
-    assert ".tfw file beside it is not read" in told and ".aux.xml file beside it is not read" in told
-
-
-@pytest.mark.parametrize("band", ["<NoDataValue>7</NoDataValue>", "<Scale>2</Scale>"])
-def test_a_sidecar_that_changes_the_values_is_refused(tmp_path, band):
-    path = write_tiff(tmp_path / "a.tif")
-    Path(f"{path}.aux.xml").write_text(f'<PAMDataset><PAMRasterBand band="1">{band}</PAMRasterBand></PAMDataset>')
-    with pytest.raises(vr.ScanError, match=r"a\.tif\.aux\.xml beside it gives it another"):
-        vr.scan(path)
 
 
 @pytest.mark.parametrize("dtype", ["u2", "i4", "f4"])
@@ -318,4 +324,4 @@ def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
 def test_a_public_file(path):
     references = vr.scan(path)
     assert_stored_like_rasterio(path, references)
-    assert_placed_like_rioxarray(path, references.to_xarray())
+    assert_like_rioxarray(path, references.to_xarray())

@@ -8,6 +8,7 @@ import numpy as np
 import rasterio
 import rioxarray  # noqa: F401  (gives `.rio`)
 import xarray as xr
+from rasterio.enums import MaskFlags
 from rasterio.transform import Affine
 
 UTM = Affine(30, 0, 500_000, 0, -30, 4_000_000)
@@ -62,12 +63,23 @@ def by_rioxarray(path):
 
 
 def assert_stored_like_rasterio(path, references):
+    """The stored numbers are rasterio's, unless CF cannot say how to mask or scale them."""
     found = references.to_xarray(mask_and_scale=False)["band_data"].values
     with opened(path) as source:
-        is_unpacked = len({*source.scales}) > 1
-        np.testing.assert_array_equal(
-            found, by_rioxarray(path).band_data if is_unpacked else source.read(), strict=True
-        )
+        is_unpacked = len({*source.scales}) > 1 or MaskFlags.per_dataset in source.mask_flag_enums[0]
+        expected = by_rioxarray(path).band_data if is_unpacked else source.read()
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def assert_like_rioxarray(path, dataset):
+    """Values, coordinates, CRS and transform. rioxarray scales in single precision, and xarray in double."""
+    expected = by_rioxarray(path)["band_data"].values
+    found = dataset["band_data"].values
+    if "scale_factor" in dataset["band_data"].encoding:
+        np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
+    else:
+        np.testing.assert_array_equal(found, expected)
+    assert_placed_like_rioxarray(path, dataset)
 
 
 def assert_placed_like_rioxarray(path, dataset):

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from virtualref.catalog.upkeep import GONE
+from virtualref.concat.append.sidecars import recorded_sidecars
 from virtualref.concat.table import FileTable, distinct
-from virtualref.errors import CatalogError, ReadError, explain
+from virtualref.errors import CatalogError, ReadError, StaleSourceError, explain
+from virtualref.formats.sidecars import sidecar_problems
 from virtualref.model.chunks import Ints
 from virtualref.model.pieces import LoadedPieces
 from virtualref.model.source import Stamp
@@ -31,7 +33,7 @@ def static_files(table: FileTable, arrays: Iterable[VirtualArray], dim: str) -> 
 def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Reader) -> tuple[list[str], list[str]]:
     """Return the URLs of the files that no longer exist, and of those that can no longer be read as recorded.
 
-    Only a file with a new stamp is opened.
+    Only a file with a new stamp, or with other sidecars, is opened.
     """
     urls = table.urls(files)
     stamps = storage.stamps(urls)
@@ -58,6 +60,11 @@ def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Re
             gone.append(record.url)
         except OSError as error:
             raise _cannot_tell(record.url, error) from error
+    for url, problem in sidecar_problems(recorded_sidecars(table, ids), storage).items():
+        if not isinstance(problem, StaleSourceError):
+            raise CatalogError(str(problem)) from problem
+        if url not in changed and url not in gone:
+            changed.append(url)
     return gone, changed
 
 

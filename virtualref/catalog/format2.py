@@ -8,6 +8,7 @@ _ADDED_COLUMNS = {  # in the order of a ledger, each with its type and the value
     "checksum": (pa.string(), ""),
     "modified": (pa.float64(), None),
     "decisions": (pa.string(), ""),
+    "sidecars": (pa.string(), ""),
 }
 
 

@@ -62,6 +62,7 @@ class MemorySegment:
         columns["checksum"] = pa.array([source.checksum for source in sources], pa.string())
         columns["modified"] = pa.array([record.modified for record in records], pa.float64())
         columns["decisions"] = pa.array([dump_decisions(record) for record in records], pa.string())
+        columns["sidecars"] = pa.array([source.sidecars for source in sources], pa.string())
         columns[REMAPPED] = pa.array([source.is_remapped for source in sources], pa.bool_())
         tables = [dump_bundle(record, "tables") if record.state == State.ACTIVE else None for record in records]
         return cls(pa.table(columns), tables, blobs[len(known) :])

@@ -48,7 +48,7 @@ from virtualref.storage.evidence import time_in_token
 _MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows
 _LARGEST_MERGE = 256 << 20  # bytes of chunk tables
 _MOST_MERGED_ROWS = 1 << 18  # so that the append that has to merge takes little more memory than the others
-_SOURCE_COLUMNS = ("url", "size", "token", "digest", "fingerprints", "checksum", REMAPPED)
+_SOURCE_COLUMNS = ("url", "size", "token", "digest", "fingerprints", "checksum", REMAPPED, "sidecars")
 _FILE_COLUMNS = (*_SOURCE_COLUMNS, "form", "encodings", "common", "values")
 
 
@@ -208,6 +208,9 @@ class PackedTable(FileTable):
         found = zip(stamps, self._some("size", files), self._some("token", files), strict=True)
         return [stamp.token == token and stamp.size == size for stamp, size, token in found]
 
+    def sidecars(self, files: Ints) -> list[str]:
+        return self._some("sidecars", files)
+
     def _some(self, name: str, files: Ints) -> list[Any]:
         """One column of some files. For a few of many, only their row groups are decoded."""
         if len(files) * GROUP_ROWS < len(self):
@@ -258,12 +261,13 @@ class PackedTable(FileTable):
 
     def stack(self, files: Ints, path: str, chunks: Ints) -> Stack:
         line, slot = positions(self.schema(self.schemas[files[0]]))[path]
-        urls, sizes, tokens, bundles = self._values(files, ("url", "size", "token"), tables=True)
+        urls, sizes, tokens, sidecars, bundles = self._values(files, ("url", "size", "token", "sidecars"), tables=True)
         spans = Spans.of([table_in(bundle, slot) for bundle in bundles], chunks)
         codes, lines = self._encoding_lines
         keys: dict[str, int] = {}
         own = np.array([keys.setdefault(lines[code][line], len(keys)) for code in codes[files].tolist()])
-        return Stack(list(map(url_from_bytes, urls)), list(zip(sizes, tokens, strict=True)), spans, own, list(keys))
+        stamps = list(zip(sizes, tokens, strict=True))
+        return Stack(list(map(url_from_bytes, urls)), stamps, spans, own, list(keys), sidecars)
 
     def bundles(self, files: Ints, homes: Collection[Home]) -> dict[Home, list[bytes]]:
         """Return, for each of these homes, the bundle of each file. No object is made for a file."""
@@ -306,7 +310,7 @@ class PackedTable(FileTable):
     def _files(self, files: Ints, tables: bool) -> Iterator[tuple[Source, list[str], Bundles]]:
         """Each file's source, the lines of its encodings, and its chunk tables."""
         rows = self._rows(files, _FILE_COLUMNS, tables)
-        for url, size, token, digest, fingerprints, checksum, is_remapped, number, encodings, *rest in rows:
+        for url, size, token, digest, fingerprints, checksum, is_remapped, sidecars, number, encodings, *rest in rows:
             if fingerprints is None:
                 fingerprints = format1.fingerprints(self._blobs[number], encodings)
             schema = self.schema(number)
@@ -319,6 +323,7 @@ class PackedTable(FileTable):
                 fingerprints=fingerprints,
                 checksum=checksum,
                 is_remapped=is_remapped,
+                sidecars=sidecars,
             )
             bundles = Bundles(schema, {"common": self._blobs[rest[0]], "values": rest[1], "tables": rest[2]})
             yield source, encodings.split("\n"), bundles

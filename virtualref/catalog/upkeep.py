@@ -23,7 +23,9 @@ from virtualref.errors import (
 )
 from virtualref.formats.pool import Progress
 from virtualref.formats.recheck import check_readable, has_checksum, reader_for
+from virtualref.formats.sidecars import sidecar_problems
 from virtualref.model.chunks import Ints
+from virtualref.model.sidecars import is_tiff_format
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage, urls
@@ -87,9 +89,13 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
     for first in range(0, len(table.active), _BATCH):
         records = table.records(table.active[first : first + _BATCH])
         stamps = storage.stamps(record.url for record in records)
+        tiffs = [record.source for record in records if is_tiff_format(record.source.format)]
+        outdated = sidecar_problems({source.url: source.sidecars for source in tiffs}, storage)
         for done, record in enumerate(records, first + 1):
             try:
                 stamp = _current_stamp(record.source, stamps[record.url], reader)
+                if record.url in outdated:
+                    raise outdated[record.url]
                 if stamp != unmarked(record.source.stamp):
                     result.restamped.append(record.url)
                 for path in record.schema.variables if deep else ():

@@ -1,7 +1,9 @@
 """From what a user names (globs, folders, files) to the URLs of sources."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import cast
 
@@ -13,13 +15,18 @@ from virtualref.storage.secrets import learn_secrets
 # In a folder, everything is taken for data except hidden files and these.
 SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
 # A glob takes all that it matches, but for what lies beside GRIB files and TIFFs and is named after them.
-COMPANIONS = (".idx", ".index", ".aux", ".aux.xml", ".msk", ".ovr", ".prj", ".rpb", ".tfw", ".tifw", ".tiffw", ".wld")
+COMPANIONS = (
+    *(".idx", ".index", ".aux", ".aux.xml", ".msk", ".ovr", ".prj", ".rpb", ".rpc", "_rpc.txt", ".rrd", ".tab"),
+    *(".tfw", ".tif.xml", ".tiff.xml", ".tifw", ".tiffw", ".wld"),
+)
+_TIFF_EXTENSION = re.compile(r"(?i)\**\.tiff?\*?$")
 
 _REFERENCES = (".json", ".json.gz", ".json.zst", ".json.zstd", ".parq", ".parquet", ".vref")
 
 _LOOKED_AT = 8
 
 Listing = dict[str, Stamp | OSError]
+Listed = dict[str, Stamp | None]  # by URL, as the storage lists it
 
 
 def names_references(url: str) -> bool:
@@ -27,11 +34,12 @@ def names_references(url: str) -> bool:
     return url.lower().endswith(_REFERENCES)
 
 
-def find_sources(named: list[str], storage: Storage) -> list[Listing]:
+def find_sources(named: list[str], storage: Storage, neighbours: dict[str, Listed] | None = None) -> list[Listing]:
     """For each normalised name, its sources in order, each with its stamp or the reason why it has none.
 
     A glob or a folder may have none, and stands for itself if it cannot be listed.
-    On an object store their stamps come from the listing.
+    On an object store their stamps come from the listing. For each remote glob or folder whose listing also shows
+    the sidecars of its TIFFs, `neighbours` gains that whole listing.
     """
     plain = storage.stamps(name for name in named if not storage.is_pattern(name))
     found: list[Listing] = []
@@ -40,10 +48,12 @@ def find_sources(named: list[str], storage: Storage) -> list[Listing]:
             found.append({name: plain[name]})
             continue
         try:
-            listed = _folder(name, storage) if name in plain else storage.glob(name)
+            listed, whole = _folder(name, storage) if name in plain else _glob(name, storage)
         except OSError as error:
             found.append({name: error})
             continue
+        if neighbours is not None and any(_TIFF_EXTENSION.search(urls.file_name(url)) for url in whole):
+            neighbours[name] = whole
         for url in [] if name.lower().endswith(COMPANIONS) else [u for u in listed if u.lower().endswith(COMPANIONS)]:
             del listed[url]
         # A folder may be a Zarr store, and an empty object may mark a folder.
@@ -72,7 +82,7 @@ def deeper_glob(name: str, storage: Storage) -> str:
     if "**" in name or storage.is_pattern(folder):
         return ""
     with suppress(OSError):
-        doubtful = [url for url, stamp in _folder(folder, storage).items() if not (stamp and stamp.size)]
+        doubtful = [url for url, stamp in _folder(folder, storage)[0].items() if not (stamp and stamp.size)]
         if any(_is_folder(*item) for item in storage.stamps(doubtful[:_LOOKED_AT]).items()):
             return f"{folder}/**/{last}"
     return ""
@@ -92,10 +102,35 @@ def _is_folder(url: str, stamp: Stamp | OSError) -> bool:
     return isinstance(stamp, IsADirectoryError) and not names_references(url)
 
 
-def _folder(url: str, storage: Storage) -> dict[str, Stamp | None]:
+def _folder(url: str, storage: Storage) -> tuple[Listed, Listed]:
+    """Return what in a folder may be data; and if it is remote, all that is in it."""
     endings = SIDECARS + COMPANIONS
-    return {
+    entries = storage.list(url)
+    data = {
         urls.join(url, key): stamp
-        for key, stamp in storage.list(url).items()
+        for key, stamp in entries.items()
         if not (key.startswith((".", "README")) or key.lower().endswith(endings) or key in STORE_METADATA)
     }
+    if not urls.is_remote(url):
+        return data, {}
+    return data, {urls.join(url, key): stamp for key, stamp in entries.items()}
+
+
+def _glob(pattern: str, storage: Storage) -> tuple[Listed, Listed]:
+    """Return what a glob matches; and where the same requests show them, that with the sidecars of remote TIFFs."""
+    if not urls.is_remote(pattern):
+        return storage.glob(pattern), {}
+    head, rest, tail = urls.split_pattern(pattern)
+    last = rest.rpartition("/")[2]
+    if _TIFF_EXTENSION.search(last):
+        whole = storage.glob(head + _TIFF_EXTENSION.sub("*", rest) + tail)
+        return {url: stamp for url, stamp in whole.items() if _is_named_like(url, last)}, whole
+    whole = storage.glob(pattern)
+    takes_any_extension = last.endswith("*") and "." not in last
+    return dict(whole), whole if takes_any_extension else {}
+
+
+def _is_named_like(url: str, pattern: str) -> bool:
+    """As in `Storage.glob`, a name on HTTP matches with its escapes or without."""
+    name = urls.file_name(url)
+    return fnmatchcase(name, pattern) or fnmatchcase(name, urls.decoded(url, pattern))

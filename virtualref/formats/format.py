@@ -22,6 +22,7 @@ class ScanOptions(NamedTuple):
     scope: Scope = Scope()
     on_unsupported: Literal["raise", "skip"] = "raise"
     names: Mapping[str, str] = {}
+    sidecar_spellings: frozenset[str] | None = None  # where an append has listings; see `storage/sidecars.py`
 
 
 class Skipped(str):
@@ -48,6 +49,7 @@ class OpenFile:
     names: Mapping[str, str] = field(default_factory=dict)
     unpacked_size: int | None = None  # where `file` has the unpacked bytes of one that is compressed whole
     checksum: str = ""  # and then that of the bytes as they are stored
+    sidecar_spellings: frozenset[str] | None = None  # as in `ScanOptions`
     _listing: dict[str, Stamp | None] = field(default_factory=dict, repr=False)
 
     def listing(self) -> Mapping[str, Stamp | None]:

@@ -1,6 +1,6 @@
 """Deciding whether a source with a new stamp is still the file that was scanned, or imported."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from virtualref.errors import MissingFilterError, ReadError, ScanError
 from virtualref.formats.checksums import fetch_checksum
@@ -9,6 +9,7 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.recheck_imported import confirm_imported
 from virtualref.formats.scan import scan_file
+from virtualref.formats.sidecars import SidecarWatch
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.plugins import check_plugin
@@ -49,15 +50,12 @@ def vouched_for(source: Source, reader: Reader) -> Source:
     return replace(source, stamp=unproven(stamp) if is_recent else stamp, is_remapped=False)
 
 
-@dataclass(frozen=True)
-class Recheck:
+class Recheck(SidecarWatch):
     """Gives a source's present stamp if it is still the file that was recorded, and otherwise None.
 
     An equal scan does not show that, because other values can lie at the same offsets. It suffices only on the user's
     word.
     """
-
-    storage: Storage
 
     def __call__(self, source: Source) -> Stamp | None:
         stamp = self.storage.stamp(source.url)

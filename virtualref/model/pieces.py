@@ -67,6 +67,7 @@ class Stack(NamedTuple):
     spans: Spans
     codes: Ints  # a position in `encodings`
     encodings: Sequence[str]  # as `Encoding.key`
+    sidecars: Sequence[str]  # as `Source.sidecars`
 
 
 class PieceStore(Protocol):

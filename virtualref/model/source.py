@@ -33,6 +33,7 @@ class Source:
     fingerprints: str = ""  # of the values that it shares with other files; see `formats/fingerprints.py`
     checksum: str = ""  # of all its bytes, or "" where that was not cheap; see `formats/checksums.py`
     is_remapped: bool = False  # whether the user has said that the file at `url` is the one that was scanned elsewhere
+    sidecars: str = ""  # what was beside a TIFF, or "" where no scan has looked; see `model/sidecars.py`
 
     def is_scan_of(self, recorded: "Source") -> bool:
         """Tell whether this new scan has all that a recorded one had.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -40,13 +40,24 @@ class Ranges(Protocol):
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]: ...
 
 
+@runtime_checkable
+class SidecarCheck(Protocol):
+    """A `Rescan` that also knows whether the files beside a source still say what they said."""
+
+    def check_sidecars(self, source: Source) -> None: ...
+
+    def has_same_sidecars(self, url: str, sidecars: str) -> bool: ...
+
+
 class Restamped(Exception):
     """A source has a new stamp but the same table, so the read starts again. It carries the source and both stamps."""
 
 
 class Fetcher:
     def __init__(self, storage: Ranges, recheck: Rescan | None) -> None:
-        self._storage, self._recheck = storage, recheck
+        self._storage = storage
+        self._recheck = recheck
+        self._sidecars = recheck if isinstance(recheck, SidecarCheck) else None
         self._restamped: dict[Source, Stamp] = {}
         self._provisional: dict[Source, float] = {}  # when a source was checked under a stamp that was too recent
         self._locks: dict[Source, threading.Lock] = {}
@@ -69,14 +80,24 @@ class Fetcher:
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten_since: float | None) -> None:
         """Before an array is read. `unwritten_since` is when the read began, if it takes some chunks for unwritten."""
         check_plugin(source.format)
+        self._check_sidecars(source)
         if watch := self._watch_of(source):
             watch.check_array(source, stamp, dataset, listed_since=unwritten_since)
+
+    def _check_sidecars(self, source: Source) -> None:
+        """Raise StaleSourceError if the files beside a source now give it other values."""
+        if source.sidecars and self._sidecars:
+            self._sidecars.check_sidecars(source)
+
+    def _has_its_sidecars(self, url: str, sidecars: str) -> bool:
+        return not (sidecars and self._sidecars) or self._sidecars.has_same_sidecars(url, sidecars)
 
     def _watch_of(self, source: Source) -> StoreWatch | None:
         return self._watch if source.format == STORE else None
 
     def check(self, source: Source, stamp: Stamp, found: Stamp | None = None) -> None:
-        """Make sure that the source still has `stamp`, without reading from it."""
+        """Make sure that the source still has `stamp` and its sidecars, without reading from it."""
+        self._check_sidecars(source)
         self._compare(source, stamp, found or self._storage.stamp(source.url))
 
     def fetch(
@@ -103,7 +124,8 @@ class Fetcher:
         if restamped is not None:
             raise restamped
         if table.sources(source) == (source,) and not any(place for place, _ in located) and not self._watch_of(source):
-            self.check(source, stamp)  # unwritten or inline, but only for as long as the file is unchanged
+            # Its chunks are unwritten or inline, but only for as long as the file is unchanged.
+            self._compare(source, stamp, self._storage.stamp(source.url))
         return buffers
 
     def fetch_unchanged(self, stack: Stack, files: Ints, starts: Ints, stops: Ints, gap: int) -> tuple[Ints, Buffers]:
@@ -113,6 +135,8 @@ class Fetcher:
         for file, (ranges, total), own in zip(files.tolist(), merged, places, strict=True):
             if stack.urls[file].startswith("/"):
                 with suppress(OSError):
+                    if not self._has_its_sidecars(stack.urls[file], stack.sidecars[file]):
+                        continue
                     parts, found = self._storage.read_ranges(stack.urls[file], ranges)
                     if len(data := b"".join(parts)) == total and (found.size, found.token) == stack.stamps[file]:
                         fetched.append(file)

@@ -125,6 +125,8 @@ def as_os_error() -> Iterator[None]:
         elif isinstance(error, OSError) and is_safe:
             raise
         kind = next((kind for kind in _FINAL if isinstance(error, kind) and issubclass(kind, OSError)), FinalError)
+        if reply and reply.status in (401, 403):
+            kind = PermissionError
         raise kind(cause) from (error if is_safe else None)
 
 

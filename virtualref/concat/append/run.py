@@ -13,6 +13,7 @@ from virtualref.concat.append.notices import find_notices
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.append.shown_attributes import refresh_attributes
+from virtualref.concat.append.sidecars import with_other_sidecars
 from virtualref.concat.append.sources import Found, emptying, resolve, source_stamp
 from virtualref.concat.append.stepping_in import step_in
 from virtualref.concat.append.update import Added, add_records
@@ -30,6 +31,7 @@ from virtualref.read import Reader
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.storage.secrets import find_secrets
+from virtualref.storage.sidecars import SidecarFinder
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,8 @@ def append(
     storage, reader = scanner.storage, reader_for(scanner.storage)
     with collector_paused():  # which would go through all the stamps again and again
         sources, result = resolve(found, table, storage, on_conflict, force)
+        finder = SidecarFinder(storage, (mention.neighbours for mention in mentions))
+        sources |= with_other_sidecars(table, result, finder, storage)
     stamps = {url: source_stamp(source) for url, source in sources.items()}
 
     def is_young(url: str, stamp: Stamp) -> bool:

@@ -5,4 +5,4 @@ from virtualref.formats.tiff.decoding import decode
 from virtualref.formats.tiff.directory import is_tiff
 from virtualref.formats.tiff.pages import scan
 
-FORMAT = Format("tiff", "GeoTIFF", is_tiff, scan, version=1, decode=decode)
+FORMAT = Format("tiff", "GeoTIFF", is_tiff, scan, version=2, decode=decode)

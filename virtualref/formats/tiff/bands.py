@@ -1,82 +1,115 @@
-"""What an image's numbers stand for: nodata, scales, units and names."""
+"""What an image's numbers stand for: masks, scales, units and names."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from virtualref.formats.describing import inline
 from virtualref.formats.tiff.directory import Directory
-from virtualref.formats.tiff.gdal import Profile
+from virtualref.formats.tiff.gdal import Mask, Profile
+from virtualref.formats.tiff.masking import masks_other_values
 from virtualref.formats.tiff.tags import Tag
 from virtualref.model.layout import PACKING
 from virtualref.model.meaning import DEFINITION, MEANING
-from virtualref.model.stored import StoredArray
+from virtualref.model.stored import Attrs, StoredArray
 
 # A file that was made from netCDF has such items. GDAL does not act on them, but xarray or rioxarray would.
 _ACTED_ON = (*PACKING, *MEANING, "_Encoding", "bounds", "calendar", "coordinates", "dtype", "nodata", "units")
+_LARGEST_EXACT = 1 << 53  # a float holds no larger integer exactly
 
 
-def band_attrs(directory: Directory, profile: Profile) -> dict[str, Any]:
-    """CF has one name, unit and scale for a variable. Where the bands differ, see `band_coordinates` and `scaling`."""
+class Unpacking(NamedTuple):
+    """How stored numbers become rioxarray's values: by CF's attributes, and by a decoder where those do not suffice."""
+
+    attrs: Attrs
+    scaling: dict[str, Any]  # the keywords of `masking.unpacked`, if the decoder must give floats
+    inexact_nodata: str = ""  # in hex, a `_FillValue` for which GDAL masks other values too
+
+
+def unpacking_of(directory: Directory, profile: Profile) -> Unpacking:
+    """CF has one scale and one nodata for a variable, and no mask. Raise ValueError for a nodata that is unknown."""
+    nodata = [_nodata(directory, profile, band) for band in range(profile.bands)]
+    texts = ["" if value is None else value.tobytes().hex() for value in nodata]
+    masks = [
+        Mask.NONE if mask in (Mask.NODATA, Mask.ALL_BANDS) and not _can_match(mask, text, texts) else mask
+        for mask, text in zip(profile.masks, texts, strict=True)
+    ]
+    is_masked_alike = len(set(texts)) == 1 and set(masks) <= {Mask.NONE, Mask.NODATA}
+    is_scaled_alike = len(set(map(repr, zip(profile.scales, profile.offsets, strict=True)))) == 1
+    attrs: dict[str, Any] = {}
+    if is_scaled_alike and (profile.scales[0], profile.offsets[0]) != (1, 0):
+        attrs = {"scale_factor": np.float64(profile.scales[0]), "add_offset": np.float64(profile.offsets[0])}
+
+    if is_masked_alike and is_scaled_alike:
+        if profile.is_unsigned:
+            attrs["_Unsigned"] = "true"
+        if nodata[0] is None:
+            return Unpacking(attrs, {})
+        return Unpacking(attrs | {"_FillValue": nodata[0]}, {}, texts[0] if masks_other_values(nodata[0]) else "")
+
+    dtype = np.result_type(profile.dtype, np.float32).newbyteorder("<")  # as in rioxarray
+    scaling: dict[str, Any] = {
+        "dtype": dtype.str,
+        "nodata": texts[0] if is_masked_alike else texts,
+        "scales": ["1"] * profile.bands if is_scaled_alike else list(map(repr, profile.scales)),
+        "offsets": ["0"] * profile.bands if is_scaled_alike else list(map(repr, profile.offsets)),
+    }
+    if not is_masked_alike:
+        scaling["masks"] = [mask.value for mask in masks]
+    if profile.is_unsigned:
+        scaling["unsigned"] = True
+    return Unpacking(attrs | {"_FillValue": dtype.type("nan")}, scaling)
+
+
+def _can_match(mask: Mask, text: str, texts: list[str]) -> bool:
+    """Tell whether the type holds all the values that a mask looks for."""
+    return all(texts) if mask == Mask.ALL_BANDS else bool(text)
+
+
+def _nodata(directory: Directory, profile: Profile, band: int) -> np.number | None:
+    """Return a band's nodata as a value of the image's type, if GDAL masks by it."""
+    dtype = profile.dtype
+    nodata = profile.nodata[band]
+    mask = profile.masks[band]
+    if mask not in (Mask.NODATA, Mask.ALL_BANDS):
+        return None
+    if dtype.kind not in "iu":
+        with np.errstate(over="ignore"):
+            return None if nodata is None else np.array(nodata).astype(dtype)[()]
+    with suppress(KeyError, ValueError, OverflowError):  # rasterio gives a float, which rounds 64-bit integers
+        exact = int(directory.fields[Tag.NODATA].data.rstrip(b"\0"))
+        if nodata is None or float(exact) == nodata:
+            return dtype.type(exact)
+    if nodata is None or not np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max + 0.0:
+        return None
+    if abs(nodata) > _LARGEST_EXACT and nodata != np.iinfo(dtype).min:
+        raise ValueError(
+            f"its nodata, about {nodata:.7g}, is not in its own tag, and rasterio rounds it. Write it there with "
+            "gdal_translate -of COG"
+        )
+    return np.array(nodata).astype(dtype)[()]
+
+
+def band_attrs(profile: Profile) -> dict[str, Any]:
+    """CF has one name and one unit for a variable. Where the bands differ, see `band_coordinates`."""
     attrs: dict[str, Any] = {f"tag_{key}" if key in _ACTED_ON else key: text for key, text in profile.tags.items()}
     if len(set(profile.names)) == 1 and profile.names[0]:
         attrs["long_name"] = profile.names[0]
     if len(set(profile.units)) == 1 and profile.units[0]:
         attrs["units"] = profile.units[0]
     attrs[DEFINITION] = f"units by band: {profile.units}" if len(set(profile.units)) > 1 else "one unit for all bands"
-    if _is_scaled_by_band(profile):
-        return attrs | {"_FillValue": _scaled_dtype(profile).type("nan")}
-    if (profile.scales[0], profile.offsets[0]) != (1, 0):
-        attrs |= {"scale_factor": np.float64(profile.scales[0]), "add_offset": np.float64(profile.offsets[0])}
-    if (nodata := _nodata(directory, profile)) is not None:
-        attrs["_FillValue"] = nodata
     return attrs
 
 
-def scaling(directory: Directory, profile: Profile) -> dict[str, Any]:
-    """The settings with which the decoder unpacks bands that each have their own scale; else none."""
-    if not _is_scaled_by_band(profile):
-        return {}
-    nodata = _nodata(directory, profile)
-    numbers = {"scales": list(map(repr, profile.scales)), "offsets": list(map(repr, profile.offsets))}
-    return {"dtype": _scaled_dtype(profile).str, "nodata": "" if nodata is None else nodata.tobytes().hex(), **numbers}
+def band_coordinates(dim: str, profile: Profile, vertical: str) -> dict[str, StoredArray]:
+    """As coordinates they follow a selection of bands, and files are compared in them.
 
-
-def _scaled_dtype(profile: Profile) -> np.dtype:
-    """As in rioxarray."""
-    return np.result_type(profile.dtype, np.float32).newbyteorder("<")
-
-
-def band_coordinates(dim: str, profile: Profile) -> dict[str, StoredArray]:
-    """As coordinates they follow a selection of bands, and files are compared in them."""
-    found: dict[str, Any] = {dim: np.arange(1, profile.bands + 1, dtype=np.int64)}
+    `vertical` spells a vertical CRS that the grid mapping lacks, as rioxarray's does.
+    """
+    attrs = {DEFINITION: f"values that count {vertical}"} if vertical else {}
+    coordinates = {dim: inline([dim], np.arange(1, profile.bands + 1, dtype=np.int64), attrs)}
     for name, texts in (("name", profile.names), ("units", profile.units)):
         if len(set(texts)) > 1:
-            found[f"{dim}_{name}"] = texts
-    return {name: inline([dim], values) for name, values in found.items()}
-
-
-def _is_scaled_by_band(profile: Profile) -> bool:
-    return len({*zip(profile.scales, profile.offsets, strict=True)}) > 1
-
-
-def _nodata(directory: Directory, profile: Profile) -> Any:
-    """As a value of the image's type, if GDAL masks any."""
-    dtype, nodata = profile.dtype, profile.nodata
-    if dtype.kind in "iu":
-        with suppress(KeyError, ValueError, OverflowError):  # rasterio gives a float, which rounds 64-bit integers
-            return dtype.type(int(directory.fields[Tag.NODATA].data.rstrip(b"\0")))
-    if nodata is None or not profile.is_masked:
-        return None
-    fits = dtype.kind not in "iu" or np.iinfo(dtype).min <= nodata <= np.iinfo(dtype).max
-    return np.array(nodata).astype(dtype)[()] if fits else None
-
-
-def nodata_notices(profile: Profile) -> Iterator[str]:
-    """GDAL masks floats that are nearly nodata. That matters where a writer printed the limit with too few digits."""
-    if profile.dtype == np.float32 and profile.nodata:
-        limit = np.copysign(np.finfo(np.float32).max, np.float32(np.sign(profile.nodata)))
-        if profile.nodata in np.array([f"{limit:.5e}", f"{limit:.6e}"], np.float32).tolist():
-            yield f"its nodata is {profile.nodata:.7g}, so {limit!s} is not masked. If it should be, use set_attrs"
+            coordinates[f"{dim}_{name}"] = inline([dim], texts)
+    return coordinates

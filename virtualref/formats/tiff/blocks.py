@@ -1,5 +1,6 @@
 """An image's tiles or strips as the chunks of an array of (band, y, x)."""
 
+import base64
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -7,13 +8,23 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from virtualref.formats.describing import Decoder, chunked
-from virtualref.formats.tiff.bands import scaling
-from virtualref.formats.tiff.directory import Directory, damaged
-from virtualref.formats.tiff.gdal import Profile
+from virtualref.formats.tiff.bands import Unpacking
+from virtualref.formats.tiff.directory import SIGNATURE_BYTES, Directory, damaged
+from virtualref.formats.tiff.gdal import Mask, Profile
+from virtualref.formats.tiff.masking import unpacked
+from virtualref.formats.tiff.stored_masks import paired_blocks
 from virtualref.formats.tiff.tags import CODING, GRAY, JPEG, OLD_JPEG, PALETTE, SHORT, STREAMS, YCBCR, Tag
-from virtualref.model.stored import Attrs, StoredArray
+from virtualref.model.stored import StoredArray
 
+_DIMS = ("band", "y", "x")
 _LONGEST_SIDE = 1 << 24
+_MOST_BANDS_FOR_GDAL = 4096  # in one read. rasterio's time for that grows with the square of their number
+_UNCHECKED_BLOCK = 1 << 20  # a block that declares no more costs little, and fails only the reads that need it
+# No stream decodes to more than so many times its size.
+_HIGHEST_RATIOS = {"none": 4, "packbits": 256, "deflate": 1100, "lzw": 4096, "lzma": 1 << 14, "zstd": 1 << 16}
+# LERC and WebP have no such bound. They pass these two only for an image that is constant, in huge blocks.
+_UNCHECKED_PICTURE = 64 << 20
+_HIGHEST_PICTURE_RATIO = 1 << 15
 _LARGEST_CHUNK = 4 << 30
 _PLAIN_CHUNK = 4 << 20  # what the rows of an uncompressed image are gathered into
 _KINDS = {1: "u", 2: "i", 3: "f", 4: "u", 6: "c"}  # by SAMPLE_FORMAT
@@ -69,61 +80,112 @@ def why_indivisible(directory: Directory) -> str:
     return "it gives a wrong size for its block" if is_guessed else ""
 
 
-def why_unscalable(directory: Directory, profile: Profile) -> str:
-    """Empty unless the bands have scales of their own, which a decoder could not match with a block."""
-    if not (settings := scaling(directory, profile)):
-        return ""
-    if Grid.of(directory).chunks[0] == 1:
-        return "its bands have their own scales, and are not interleaved by pixel"
-    return (
-        "" if settings["nodata"] or directory.blocks()[1].all() else "it is sparse, and its bands have their own scales"
-    )
+def check_blocks(directory: Directory) -> None:
+    """Refuse an image whose blocks cannot hold what its tags declare, before anything of that size is allocated."""
+    grid = Grid.of(directory)
+    offset, nbytes = directory.blocks()
+    compression = directory.integer(Tag.COMPRESSION)
+    bits = directory.integer(Tag.BITS)
+    if not 0 < bits <= 128:
+        raise damaged(f"its samples have {bits} bits")
+    if len(offset) < grid.blocks and compression != OLD_JPEG:
+        raise damaged(f"it lists {len(offset)} of the {grid.blocks} blocks of an image of the shape {grid.shape}")
+    depth, rows, columns = grid.chunks
+    declared = depth * (rows if grid.is_tiled or rows < grid.shape[1] else grid.last_rows) * columns * bits // 8
+    largest = int(nbytes.max(initial=0))
+    is_guessed = grid.blocks == 1 and STREAMS.get(compression) == "none"  # libtiff then works the size out
+    if compression in STREAMS:
+        most = max(_UNCHECKED_BLOCK, largest * _HIGHEST_RATIOS[STREAMS[compression]])
+    else:
+        most = max(_UNCHECKED_PICTURE, largest * _HIGHEST_PICTURE_RATIO)
+    if declared > most and largest and not is_guessed:
+        raise damaged(f"its blocks have up to {largest} bytes, which cannot hold the {declared} that it declares")
 
 
-def _with_scaling(decoder: Decoder, dtype: np.dtype, settings: Mapping[str, Any]) -> tuple[Decoder, np.dtype]:
-    if not settings:
-        return decoder, dtype
-    return Decoder("tiff", {**decoder.settings, "scaling": settings}), np.dtype(settings["dtype"])
+def _check_bands(bands: int) -> None:
+    if bands > _MOST_BANDS_FOR_GDAL:
+        raise ValueError(
+            f"GDAL must decode {bands} of its bands at once, and the limit is {_MOST_BANDS_FOR_GDAL}. Replace the file "
+            "if it is damaged, and otherwise rewrite it with gdal_translate -co COMPRESS=DEFLATE"
+        )
 
 
-def as_one_chunk(dims: Sequence[str], directory: Directory, profile: Profile, size: int, attrs: Attrs) -> StoredArray:
-    """The whole file, of `size` bytes."""
-    shape, dtype = (profile.bands, *Grid.of(directory).shape[1:]), profile.dtype.newbyteorder("<")
-    decoder = Decoder("tiff", {"kind": "file", "shape": list(shape), "dtype": dtype.str})
-    decoder, dtype = _with_scaling(decoder, dtype, scaling(directory, profile))
+def as_one_chunk(
+    directory: Directory, profile: Profile, unpacking: Unpacking, size: int, mask_file: bytes
+) -> StoredArray:
+    """Describe the whole file, of `size` bytes, as one chunk."""
+    shape = (profile.bands, *Grid.of(directory).shape[1:])
+    settings: dict[str, Any] = {"kind": "file", "shape": list(shape), "dtype": profile.dtype.newbyteorder("<").str}
+    if Mask.STORED in profile.masks:
+        settings["masked"] = True
+    if mask_file:
+        settings["mask_file"] = base64.b64encode(mask_file).decode()
+    decoder, dtype = _with_unpacking(settings, profile, unpacking)
     _check_size(shape, dtype)
-    return chunked(dims, shape, dtype, offset=0, nbytes=size, codecs=decoder, attrs=attrs)
+    _check_bands(profile.bands)
+    if STREAMS.get(directory.integer(Tag.COMPRESSION)) == "none" and directory.blocks()[1].all():
+        least = math.prod(Grid.of(directory).shape) * directory.integer(Tag.BITS) // 8
+        if least > max(_UNCHECKED_BLOCK, 4 * size):  # YCbCr may store little more than a third of its samples
+            raise damaged(f"its {size} bytes cannot hold an image of the shape {shape}")
+    return chunked(_DIMS, shape, dtype, offset=0, nbytes=size, codecs=decoder, attrs=unpacking.attrs)
 
 
-def as_chunks(dims: Sequence[str], directory: Directory, profile: Profile, attrs: Attrs) -> StoredArray:
-    grid, stored = Grid.of(directory), _stored_dtype(directory, profile)
+def as_chunks(
+    directory: Directory, profile: Profile, unpacking: Unpacking, mask: Directory | None = None
+) -> StoredArray:
+    """Describe each block as a chunk. With a `mask` that is interleaved with them, a chunk has a tile of each."""
+    grid = Grid.of(directory)
+    stored = _stored_dtype(directory, profile.dtype)
     offset, nbytes = (column[: grid.blocks] for column in directory.blocks())
+    if not offset[nbytes > 0].all():
+        raise damaged("one of its blocks lies in its header")
     compression = STREAMS.get(directory.integer(Tag.COMPRESSION), "")
-    codecs: Sequence[Mapping[str, Any]] | Decoder
     if stored is not None and compression == "none":
         grid, offset, nbytes = _without_short_strips(grid, offset, nbytes, stored.itemsize)
-    scales = scaling(directory, profile)
-    if stored is not None and not scales and _is_stock(directory, grid, nbytes, stored):
-        dtype, codecs = stored, _STOCK[compression]
+    settings = _decoding(directory, grid, profile.dtype)
+    fill = profile.blank[0]
+    if mask is not None:
+        offset, nbytes = (column[: grid.blocks] for column in paired_blocks(directory, mask))
+        settings = {"kind": "masked", "image": settings, "mask": _decoding(mask, Grid.of(mask), np.dtype("u1"))}
+        fill = np.nan
+    elif unpacking.scaling and not nbytes.all():
+        blank = np.array(profile.blank, profile.dtype).reshape(-1, 1, 1)
+        fill = np.nan
+        if not np.isnan(unpacked(blank, **unpacking.scaling)).all():
+            settings["blank"] = blank.tobytes().hex()
+            offset = np.where(nbytes > 0, offset, 0)
+            nbytes = np.where(nbytes > 0, nbytes, SIGNATURE_BYTES)
+
+    codecs: Sequence[Mapping[str, Any]] | Decoder
+    needs_decoder = unpacking.scaling or unpacking.inexact_nodata
+    if stored is not None and not needs_decoder and _is_stock(directory, grid, nbytes, stored):
+        dtype = stored
+        codecs = _STOCK[compression]
     else:
-        decoder = _decoder(directory, grid, stored, profile.dtype)
-        codecs, dtype = _with_scaling(decoder, profile.dtype.newbyteorder("<"), scales)
+        codecs, dtype = _with_unpacking(settings, profile, unpacking)
     if codecs:
         _check_size(grid.chunks, dtype)
     index = np.flatnonzero(nbytes)  # a sparse file gives no size to a block that it leaves out
-    if not offset[index].all():
-        raise damaged("one of its blocks lies in its header")
     return chunked(
-        *(dims, grid.shape, dtype),
+        *(_DIMS, grid.shape, dtype),
         offset=offset[index],
         nbytes=nbytes[index],
         chunks=grid.chunks,
         index=index,
         codecs=codecs,
         order=(1, 2, 0) if grid.chunks[0] > 1 and not isinstance(codecs, Decoder) else None,
-        fill=0 if len(index) == grid.blocks else np.nan if scales else profile.blank,
-        attrs=attrs,
+        fill=0 if len(index) == grid.blocks else fill,
+        attrs=unpacking.attrs,
     )
+
+
+def _with_unpacking(settings: Mapping[str, Any], profile: Profile, unpacking: Unpacking) -> tuple[Decoder, np.dtype]:
+    """Return a decoder that also masks and scales as far as CF's attributes cannot, and the type that it gives."""
+    if unpacking.scaling:
+        return Decoder("tiff", {**settings, "scaling": unpacking.scaling}), np.dtype(unpacking.scaling["dtype"])
+    if unpacking.inexact_nodata:
+        settings = {**settings, "nodata": unpacking.inexact_nodata}
+    return Decoder("tiff", settings), profile.dtype.newbyteorder("<")
 
 
 def _check_size(chunks: Sequence[int], dtype: np.dtype) -> None:
@@ -137,9 +199,9 @@ def _predictor(directory: Directory) -> int:
     return directory.integer(Tag.PREDICTOR) if is_heeded else 1
 
 
-def _stored_dtype(directory: Directory, profile: Profile) -> np.dtype | None:
+def _stored_dtype(directory: Directory, dtype: np.dtype) -> np.dtype | None:
     """None unless a block is a stream of bytes that holds the very numbers that GDAL gives."""
-    dtype, kind = profile.dtype, _KINDS.get(directory.integer(Tag.SAMPLE_FORMAT))
+    kind = _KINDS.get(directory.integer(Tag.SAMPLE_FORMAT))
     is_same = (kind, directory.integer(Tag.BITS)) == (dtype.kind, 8 * dtype.itemsize)
     predictors = {"c": (1,), "f": (1, 2, 3)}.get(dtype.kind, (1, 2))
     is_stream = directory.integer(Tag.COMPRESSION) in STREAMS and _predictor(directory) in predictors
@@ -171,15 +233,17 @@ def _is_stock(directory: Directory, grid: Grid, nbytes: np.ndarray, dtype: np.dt
     return compression in _STOCK and _predictor(directory) == 1 and (grid.is_tiled or grid.last_rows == grid.chunks[1])
 
 
-def _decoder(directory: Directory, grid: Grid, stored: np.dtype | None, dtype: np.dtype) -> Decoder:
+def _decoding(directory: Directory, grid: Grid, dtype: np.dtype) -> dict[str, Any]:
+    """Return the settings with which `decode` gives a block's samples, which GDAL reads as `dtype`."""
     depth, rows, columns = grid.chunks
     size = {"shape": [rows, columns, depth], "last": rows if grid.is_tiled else grid.last_rows}
+    stored = _stored_dtype(directory, dtype)
     if stored is not None:
         coding = {"compression": STREAMS[directory.integer(Tag.COMPRESSION)], "predictor": _predictor(directory)}
-        return Decoder("tiff", {"kind": "samples", "dtype": stored.str, **size, **coding})
+        return {"kind": "samples", "dtype": stored.str, **size, **coding}
+    _check_bands(depth)
     tags = {str(tag): [type, data.hex()] for tag, (type, data) in sorted(_coding(directory, depth).fields.items())}
-    coded = {"dtype": dtype.newbyteorder("<").str, "order": directory.order, "tags": tags}
-    return Decoder("tiff", {"kind": "block", **size, **coded})
+    return {"kind": "block", **size, "dtype": dtype.newbyteorder("<").str, "order": directory.order, "tags": tags}
 
 
 def _coding(directory: Directory, depth: int) -> Directory:

@@ -28,9 +28,18 @@ def canonical(wkt: str) -> str:
         *(f"unit={_number(values[0])}" for _, values in of("UNIT", "LENGTHUNIT", "ANGLEUNIT")),
         *(f"shift={'/'.join(map(_number, shift.split(',')))}" for shift in shifts),
         *["westing"] * any("WEST" in map(str.upper, values) for _, values in of("AXIS")),
+        *["depths"] * any("DOWN" in map(str.upper, values) for _, values in of("AXIS")),
         *sorted(_extension(wkt)),
     ]
     return " ".join(words)
+
+
+def vertical_part(wkt: str) -> str:
+    """Return the datum, the unit and the direction of a compound CRS's vertical part, or nothing if it has none."""
+    start = re.search(r"\bVERT(_CS|CRS)\[", wkt)
+    if start is None:
+        return ""
+    return canonical(wkt[start.start() :]).removeprefix("geographic ")
 
 
 def _extension(wkt: str) -> set[str]:

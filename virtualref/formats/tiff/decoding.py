@@ -1,35 +1,57 @@
 """Decoding what Zarr's stock codecs cannot. The keywords of each function are stored in catalogs."""
 
+import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from virtualref.formats.tiff.directory import Directory, Field, one_block_file
-from virtualref.formats.tiff.gdal import opening
-from virtualref.formats.tiff.tags import DOUBLE, JPEG, STREAMS, Tag
+from virtualref.formats.tiff.directory import SIGNATURE_BYTES, SIGNATURES, Directory, Field, one_block_file
+from virtualref.formats.tiff.gdal import IMAGE, opening
+from virtualref.formats.tiff.masking import from_hex, unpacked, with_exact_nodata
+from virtualref.formats.tiff.tags import DOUBLE, FRAME_BYTES, JPEG, STREAMS, Tag
 from virtualref.read.plugins import import_extra
 
 _GEOREFERENCED = {Tag.PIXEL_SCALE: (2, 2, 0), Tag.TIE_POINTS: (0, 0, 0, 1, 1, 0)}  # or rasterio would warn
 
 
-def decode(chunk: memoryview, *, kind: str, scaling: Mapping[str, Any] | None = None, **settings: Any) -> np.ndarray:
-    """An image's chunk as (bands, rows, columns), whichever way it is interleaved."""
-    values = _DECODERS[kind](chunk, **settings)
-    values = _scaled(values, **scaling) if scaling else values
+def decode(
+    chunk: memoryview,
+    *,
+    kind: str,
+    scaling: Mapping[str, Any] | None = None,
+    nodata: str = "",
+    blank: str = "",
+    **settings: Any,
+) -> np.ndarray:
+    """Return an image's chunk as (bands, rows, columns), whichever way it is interleaved.
+
+    The values that GDAL masks for `nodata` become that value. A block that was never written refers to the file's
+    signature, where the bands differ in what it reads as, and then has the pixel `blank`. Both are bytes in hex.
+    """
+    if blank and len(chunk) == SIGNATURE_BYTES and bytes(chunk) in SIGNATURES:
+        rows, columns, samples = settings["shape"]
+        pixel = np.frombuffer(bytes.fromhex(blank), np.dtype(settings["dtype"]).newbyteorder("="))
+        values = np.broadcast_to(pixel.reshape(-1, 1, 1), (samples, rows, columns))
+    else:
+        values = _DECODERS[kind](chunk, **settings)
+    if scaling:
+        values = unpacked(values, **scaling)
+    if nodata:
+        values = with_exact_nodata(values, from_hex(nodata, values.dtype))
     return values.astype(values.dtype.newbyteorder("<"), copy=False)
 
 
-def _scaled(
-    values: np.ndarray, *, dtype: str, nodata: str, scales: Sequence[str], offsets: Sequence[str]
-) -> np.ndarray:
-    """All bands of a chunk, in rioxarray's arithmetic. `nodata` is the bytes of a value, in hex."""
-    scaled = values.astype(dtype)
-    if nodata:
-        scaled[values == np.frombuffer(bytes.fromhex(nodata), values.dtype.newbyteorder("="))] = np.nan
-    for band, scale, offset in zip(scaled, scales, offsets, strict=True):
-        band[...] = band * float(scale) + float(offset)
-    return scaled
+def _with_mask(chunk: memoryview, *, image: Mapping[str, Any], mask: Mapping[str, Any]) -> np.ndarray:
+    """Decode a COG's tile and the tile of its mask, which each follow their size, to a masked array."""
+    image_end = FRAME_BYTES + int.from_bytes(chunk[:FRAME_BYTES], "little")
+    mask_start = image_end + 2 * FRAME_BYTES
+    mask_size = int.from_bytes(chunk[mask_start - FRAME_BYTES : mask_start], "little")
+    if mask_start + mask_size != len(chunk):
+        raise ValueError("the sizes before a tile and its mask are not those that the file lists")
+    values = decode(chunk[FRAME_BYTES:image_end], **image)
+    is_masked = decode(chunk[mask_start:], **mask) == 0
+    return np.ma.masked_array(values, np.broadcast_to(is_masked, values.shape))
 
 
 def _samples(
@@ -80,10 +102,18 @@ def _block(
         return read(last)
 
 
-def _file(chunk: memoryview, *, shape: Sequence[int], dtype: str) -> np.ndarray:
-    """The first image of a whole file."""
-    with opening(bytes(chunk)) as source:
-        return _read(source, tuple(shape), dtype)
+def _file(
+    chunk: memoryview, *, shape: Sequence[int], dtype: str, masked: bool = False, mask_file: str = ""
+) -> np.ndarray:
+    """Decode the first image of a whole file. It is `masked` by its own mask, or by a `.msk` file in base 64."""
+    sidecars = {f"{IMAGE}.msk": base64.b64decode(mask_file)} if mask_file else {}
+    with opening(bytes(chunk), sidecars=sidecars, GDAL_DISABLE_READDIR_ON_OPEN="NO") as source:
+        values = _read(source, tuple(shape), dtype)
+        if not masked:
+            return values
+        if all(band_flags[:1] and band_flags[0].name == "all_valid" for band_flags in source.mask_flag_enums):
+            raise ValueError("GDAL cannot read its mask")
+        return np.ma.masked_array(values, source.read_masks() == 0)
 
 
 def _plane(chunk: memoryview, *, shape: Sequence[int]) -> np.ndarray:
@@ -102,4 +132,4 @@ def _padded(values: np.ndarray, rows: int) -> np.ndarray:
     return values if values.shape[1] == rows else np.pad(values, ((0, 0), (0, rows - values.shape[1]), (0, 0)))
 
 
-_DECODERS: dict[str, Any] = {"samples": _samples, "block": _block, "file": _file, "plane": _plane}
+_DECODERS: dict[str, Any] = {"samples": _samples, "block": _block, "masked": _with_mask, "file": _file, "plane": _plane}

@@ -9,9 +9,13 @@ import numpy as np
 from virtualref.formats.format import OpenFile
 from virtualref.formats.tiff.tags import CODING, DESCRIPTIVE, FIELD_TYPES, LONG, LONG8, PLACING, Tag
 
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+SIGNATURE_BYTES = 4
 _WANTED = frozenset((*Tag, *DESCRIPTIVE))
 _MOST_FIELDS, _MOST_DIRECTORIES = 4096, 1 << 16
+_MOST_SUBDIRECTORIES = 64
 _LARGEST_FIELD = 256 << 20
+_HEADER_BYTES = 16  # of a BigTIFF
 
 
 class Field(NamedTuple):
@@ -61,32 +65,53 @@ def damaged(cause: str) -> ValueError:
 
 
 def is_tiff(opened: OpenFile) -> bool:
-    return opened.read(0, 4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+    return opened.read(0, SIGNATURE_BYTES) in SIGNATURES
 
 
 def read_directories(opened: OpenFile) -> Iterator[Directory]:
-    """In the order of their chain. Raises ValueError if the file ends before any of them does."""
-    head = _read(opened, 0, 8)
-    order, is_big = "<" if head[:2] == b"II" else ">", b"+" in head[2:4]
-    count, pointer = (struct.Struct(order + code) for code in ("QQ" if is_big else "HI"))
-    entry = struct.Struct(order + ("HHQ8s" if is_big else "HHI4s"))
-    (at,), seen = pointer.unpack(_read(opened, pointer.size, pointer.size)), set[int]()
+    """Yield the directories in the order of their chain. Raise ValueError if the file ends before any of them does."""
+    _, _, pointer, _ = _structures(opened)
+    (at,) = pointer.unpack(_read(opened, pointer.size, pointer.size))
+    seen: set[int] = set()
     while at and at not in seen:
         seen.add(at)
-        (length,) = count.unpack(_read(opened, at, count.size))
-        if length > _MOST_FIELDS or len(seen) > _MOST_DIRECTORIES:
-            raise damaged(f"its directory number {len(seen)} has {length} fields")
-        body = _read(opened, at + count.size, length * entry.size + pointer.size)
-        fields: dict[int, Field] = {}
-        for tag, type, values, place in entry.iter_unpack(body[: -pointer.size]):
-            if tag in (*CODING, *PLACING, Tag.PLANAR) and type not in FIELD_TYPES:
-                raise damaged(f"its tag {tag} has the unknown type {type}")
-            if tag in _WANTED and type in FIELD_TYPES and tag not in fields:  # of two, libtiff takes the first
-                size = values * np.dtype(FIELD_TYPES[type]).itemsize
-                data = place[:size] if size <= len(place) else _read(opened, pointer.unpack(place)[0], size)
-                fields[tag] = Field(type, data)
-        yield Directory(order, fields)
-        (at,) = pointer.unpack(body[-pointer.size :])
+        if len(seen) > _MOST_DIRECTORIES:
+            raise damaged(f"it has more than {_MOST_DIRECTORIES} directories")
+        directory, at = _read_directory(opened, at)
+        yield directory
+
+
+def read_subdirectories(opened: OpenFile, parent: Directory) -> list[Directory]:
+    """Return the directories that hang from another one. They hold its overviews or its mask."""
+    places = parent.integers(Tag.SUBDIRECTORIES)[:_MOST_SUBDIRECTORIES].tolist()
+    return [_read_directory(opened, at)[0] for at in places if at]
+
+
+def _structures(opened: OpenFile) -> tuple[str, struct.Struct, struct.Struct, struct.Struct]:
+    """Return a file's byte order, and how it stores the length of a directory, an offset and a field."""
+    head = _read(opened, 0, 8)
+    order = "<" if head[:2] == b"II" else ">"
+    codes = ("Q", "Q", "HHQ8s") if b"+" in head[2:4] else ("H", "I", "HHI4s")
+    count, pointer, entry = (struct.Struct(order + code) for code in codes)
+    return order, count, pointer, entry
+
+
+def _read_directory(opened: OpenFile, at: int) -> tuple[Directory, int]:
+    """Return the directory at an offset, and the offset of the next."""
+    order, count, pointer, entry = _structures(opened)
+    (length,) = count.unpack(_read(opened, at, count.size))
+    if length > _MOST_FIELDS:
+        raise damaged(f"its directory at byte {at} has {length} fields")
+    body = _read(opened, at + count.size, length * entry.size + pointer.size)
+    fields: dict[int, Field] = {}
+    for tag, type, values, place in entry.iter_unpack(body[: -pointer.size]):
+        if tag in (*CODING, *PLACING, Tag.PLANAR) and type not in FIELD_TYPES:
+            raise damaged(f"its tag {tag} has the unknown type {type}")
+        if tag in _WANTED and type in FIELD_TYPES and tag not in fields:  # of two, libtiff takes the first
+            size = values * np.dtype(FIELD_TYPES[type]).itemsize
+            data = place[:size] if size <= len(place) else _read(opened, pointer.unpack(place)[0], size)
+            fields[tag] = Field(type, data)
+    return Directory(order, fields), pointer.unpack(body[-pointer.size :])[0]
 
 
 def _read(opened: OpenFile, start: int, size: int) -> bytes:
@@ -97,12 +122,26 @@ def _read(opened: OpenFile, start: int, size: int) -> bytes:
 
 
 def one_block_file(directory: Directory, width: int, height: int, block: bytes) -> bytes:
-    """A BigTIFF of a single strip. With an empty `block` it is sparse."""
-    order, header_size = directory.order, 16
+    """Return a BigTIFF of a single strip. With an empty `block` it is sparse."""
     sizes = {Tag.WIDTH: width, Tag.HEIGHT: height, Tag.STRIP_ROWS: height}
-    strip = {Tag.STRIP_OFFSETS: header_size * bool(block), Tag.STRIP_SIZES: len(block)}
-    entries, heap, at = [], [block], header_size + len(block)
-    for tag, field in sorted(directory.setting(sizes).setting(strip, LONG8).fields.items()):
+    strip = {Tag.STRIP_OFFSETS: _HEADER_BYTES if block else 0, Tag.STRIP_SIZES: len(block)}
+    return _big_tiff(directory.setting(sizes).setting(strip, LONG8), block)
+
+
+def unwritten_file(directory: Directory) -> bytes:
+    """Return a BigTIFF with the tags of an image, and none of its blocks."""
+    lists = (Tag.STRIP_OFFSETS, Tag.STRIP_SIZES, Tag.TILE_OFFSETS, Tag.TILE_SIZES)
+    zeros = {tag: np.zeros(directory.fields[tag].length) for tag in lists if tag in directory.fields}
+    kept = {*directory.fields} - {Tag.SUBFILE_TYPE, Tag.SUBDIRECTORIES}
+    return _big_tiff(directory.only(kept).setting(zeros), b"")
+
+
+def _big_tiff(directory: Directory, block: bytes) -> bytes:
+    order = directory.order
+    entries = []
+    heap = [block]
+    at = _HEADER_BYTES + len(block)
+    for tag, field in sorted(directory.fields.items()):
         place = field.data
         if len(place) > 8:
             heap.append(field.data)

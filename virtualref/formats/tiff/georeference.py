@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from virtualref.formats.describing import Decoder, computed, inline
-from virtualref.formats.tiff.crs import canonical
+from virtualref.formats.grid_mappings import grid_mapping_attributes
 from virtualref.formats.tiff.gdal import Profile
+from virtualref.model.georeference import UPRIGHT
 from virtualref.model.meaning import CRS, DEFINITION, ROUNDING, TRANSFORM
 from virtualref.model.stored import StoredArray
+from virtualref.read.plugins import import_extra
 
 
 def map_coordinates(dims: tuple[str, str], shape: tuple[int, int], profile: Profile) -> dict[str, StoredArray]:
@@ -39,15 +41,25 @@ def _axis(dim: str, axis: str, first: float, step: float, length: int) -> Stored
 
 
 def grid_mapping(profile: Profile) -> StoredArray:
-    """With the attributes that rioxarray reads."""
-    attrs: dict[str, Any] = dict.fromkeys(("crs_wkt", "spatial_ref"), profile.wkt) if profile.wkt else {}
+    """Return the grid mapping, with the attributes that rioxarray gives it."""
+    attrs: dict[str, Any] = dict(grid_mapping_attributes(profile.wkt)) if profile.wkt else {CRS: "none"}
     if profile.transform:
         attrs[TRANSFORM] = " ".join(map(str, profile.transform))
     if profile.gcps:
         attrs["gcps"] = json.dumps({"type": "FeatureCollection", "features": list(map(_feature, profile.gcps))})
     if profile.rpcs:
         attrs["rpcs"] = json.dumps(profile.rpcs)
-    return inline([], np.int64(0), attrs | {CRS: canonical(profile.wkt), DEFINITION: _placement(profile)})
+    return inline([], np.int64(0), attrs | {DEFINITION: _placement(profile)})
+
+
+def vertical_part(wkt: str) -> str:
+    """Spell the datum, the direction and the unit of a compound CRS's vertical part. Nothing gives nothing."""
+    if not wkt:
+        return ""
+    vertical = import_extra("pyproj", "tiff").CRS.from_wkt(wkt).sub_crs_list[-1]
+    axis = vertical.axis_info[0]
+    datum = (vertical.source_crs or vertical).datum
+    return f"{axis.direction} from {datum.name}, in units of {axis.unit_conversion_factor:.9g} m"
 
 
 def _feature(point: dict[str, Any]) -> dict[str, Any]:
@@ -59,7 +71,7 @@ def _feature(point: dict[str, Any]) -> dict[str, Any]:
 def _placement(profile: Profile) -> str:
     """What files must share for their pixels to coincide, where no x and y show it."""
     if profile.transform:
-        return "placed by x and y" if _is_upright(profile) else f"placed by the transform {profile.transform}"
+        return UPRIGHT if _is_upright(profile) else f"placed by the transform {profile.transform}"
     if profile.gcps or profile.rpcs:
         digest = hashlib.sha256(json.dumps([profile.gcps, profile.rpcs], sort_keys=True).encode()).hexdigest()
         return f"placed by {'ground control points' if profile.gcps else 'RPCs'} with the hash {digest[:16]}"

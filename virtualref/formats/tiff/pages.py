@@ -2,24 +2,41 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
+from virtualref.errors import ReadError
+from virtualref.formats.checksums import CHEAP_BYTES, is_cheap
 from virtualref.formats.describing import contents
 from virtualref.formats.format import OpenFile
-from virtualref.formats.tiff.bands import band_attrs, band_coordinates, nodata_notices
-from virtualref.formats.tiff.blocks import Grid, as_chunks, as_one_chunk, why_indivisible, why_unscalable
-from virtualref.formats.tiff.directory import Directory, damaged, read_directories
-from virtualref.formats.tiff.gdal import Profile, profile_of_file, profile_of_tags
-from virtualref.formats.tiff.georeference import grid_mapping, map_coordinates
-from virtualref.formats.tiff.sidecars import check_sidecars
+from virtualref.formats.tiff.bands import Unpacking, band_attrs, band_coordinates, unpacking_of
+from virtualref.formats.tiff.blocks import Grid, as_chunks, as_one_chunk, check_blocks, why_indivisible
+from virtualref.formats.tiff.directory import Directory, damaged, read_directories, read_subdirectories
+from virtualref.formats.tiff.gdal import (
+    Mask,
+    Profile,
+    hidden_vertical_crs,
+    masked_bands,
+    profile_of_file,
+    profile_of_tags,
+    profile_with_sidecars,
+)
+from virtualref.formats.tiff.georeference import grid_mapping, map_coordinates, vertical_part
+from virtualref.formats.tiff.masking import from_hex, with_exact_nodata
+from virtualref.formats.tiff.sidecars import Fetched, fetch_sidecars
+from virtualref.formats.tiff.stored_masks import find_mask, is_interleaved
 from virtualref.formats.tiff.tags import MASK, OVERVIEW, Tag
+from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.read.plugins import import_extra
+from virtualref.storage import urls
+from virtualref.zarr_spec.codecs import OWN_DECODER
 
 _REWRITE = "Rewrite it, as with gdal_translate -of COG"
 
 
 def scan(opened: OpenFile) -> Scan:
-    for module in ("rasterio", "imagecodecs"):
+    for module in ("rasterio", "imagecodecs", "pyproj"):
         import_extra(module, "tiff")
     directories = list(read_directories(opened))
     if not directories:
@@ -27,25 +44,40 @@ def scan(opened: OpenFile) -> Scan:
     for directory in directories:
         _check_complete(opened, directory)
     first, *others = directories
-    profile, whole = _first_profile(opened, first)
-    arrays, skipped = _arrays(first, profile, "", opened.size if whole else 0), {}
-    pages = [one for one in others if not one.integer(Tag.SUBFILE_TYPE, 0) & (OVERVIEW | MASK)]
+    check_blocks(first)
+    own, mask = _own_profile(opened, first, others)
+    fetched = fetch_sidecars(opened, own)
+    profile = _with_sidecars(opened, first, own, fetched)
+    sidecars = fetched.record(own, profile)
+
+    unpacking = unpacking_of(first, profile)
+    reason = why_indivisible(first) or _why_not_by_block(opened, first, profile, unpacking, mask)
+    if reason and repr(profile.nodata) != repr(own.nodata) and not first.blocks()[1].all():
+        raise ValueError(f"it is sparse, a sidecar gives its nodata, and {reason}. {_REWRITE}")
+    if reason:
+        mask_file = fetched.mask if mask is None and Mask.STORED in profile.masks else b""
+        pixels = as_one_chunk(first, profile, unpacking, opened.size, mask_file)
+    else:
+        pixels = _by_block(opened, first, profile, unpacking, mask)
+    arrays = _arrays(first, profile, pixels, "")
+
+    skipped = {}
+    pages = [other for other in others if not other.integer(Tag.SUBFILE_TYPE, 0) & (OVERVIEW | MASK)]
     for number, page in enumerate(pages, 2):
         try:
-            arrays |= {f"page_{number}/{name}": array for name, array in _later_page(page, number).items()}
+            arrays |= {f"page_{number}/{name}": array for name, array in _later_page(opened, page, number).items()}
         except ValueError as error:
             skipped[f"page_{number}"] = str(error).partition(". ")[0]
-    notices = [*check_sidecars(opened, profile), *nodata_notices(profile)]
-    if whole:
-        notices.append(f"any read decodes the whole file, since {whole}. {_REWRITE}")
+    notices = []
+    if reason:
+        notices.append(f"any read decodes the whole file, since {reason}. {_REWRITE}")
     if pages:
         notices.append("it has several images, and those after the first are in the groups page_2, page_3 and so on")
-    if any(one.integer(Tag.SUBFILE_TYPE, 0) & MASK for one in others):
-        notices.append("its internal mask is not applied, so the pixels under it have their stored values")
-    if {1, 2} & {*first.integers(Tag.EXTRA_SAMPLES).tolist()}:
-        notices.append("its alpha band is a band like the others, and masks nothing")
-    identity = _identity([first, *pages]) + opened.size.to_bytes(8) * bool(whole)
-    return contents(arrays, skipped=skipped, notices=notices, identity=identity)
+    identity = _identity([first, *pages]) + sidecars.effect.encode()
+    if reason and mask is None:
+        identity += opened.size.to_bytes(8)
+    described = contents(arrays, skipped=skipped, notices=notices, identity=identity)
+    return replace(described, source=replace(NO_SOURCE, sidecars=sidecars.to_text()))
 
 
 def _check_complete(opened: OpenFile, directory: Directory) -> None:
@@ -54,41 +86,94 @@ def _check_complete(opened: OpenFile, directory: Directory) -> None:
     opened.check_size(int((offset[:count] + nbytes[:count]).max(initial=0)))
 
 
-def _first_profile(opened: OpenFile, directory: Directory) -> tuple[Profile, str]:
-    """And why its file is one chunk, if it is."""
-    reason = why_indivisible(directory)
+def _own_profile(opened: OpenFile, image: Directory, others: Sequence[Directory]) -> tuple[Profile, Directory | None]:
+    """Return what GDAL says of the first image without its sidecars, and the directory of any mask in the file."""
     try:
-        profile = profile_of_file(opened.read(0, opened.size)) if reason else profile_of_tags(directory)
+        profile = profile_of_file(opened.read(0, opened.size)) if why_indivisible(image) else profile_of_tags(image)
     except ValueError as error:
         raise ValueError(f"{error}. Replace the file, or install a rasterio whose GDAL reads it") from error
-    return profile, reason or why_unscalable(directory, profile)
+    mask = find_mask(image, [*read_subdirectories(opened, image), *others], profile.bands)
+    if mask is None:
+        return profile, None
+    _check_complete(opened, mask)
+    check_blocks(mask)
+    return profile._replace(masks=(Mask.STORED,) * profile.bands), mask
 
 
-def _later_page(directory: Directory, number: int) -> dict[str, StoredArray]:
+def _with_sidecars(opened: OpenFile, image: Directory, own: Profile, fetched: Fetched) -> Profile:
+    if not fetched.contents:
+        return own
+    file = opened.read(0, opened.size) if why_indivisible(image) else image
+    try:
+        profile = profile_with_sidecars(file, own, urls.file_name(opened.url), fetched.contents)
+        is_stored = masked_bands(fetched.mask, own.bands) if fetched.mask else [False] * own.bands
+    except ValueError as error:
+        names = " and ".join(fetched.contents)
+        raise ValueError(f"with {names} beside it, {error}. Correct that sidecar, or remove it") from error
+    if Mask.STORED in own.masks:  # the TIFF's own mask comes before all else
+        return profile._replace(masks=own.masks)
+    masks = (Mask.STORED if stored else mask for stored, mask in zip(is_stored, profile.masks, strict=True))
+    return profile._replace(masks=tuple(masks))
+
+
+def _why_not_by_block(
+    opened: OpenFile, image: Directory, profile: Profile, unpacking: Unpacking, mask: Directory | None = None
+) -> str:
+    """Return why a block's bytes do not suffice to mask and scale it, or nothing if they do."""
+    if mask is not None and (why_indivisible(mask) or not is_interleaved(opened, image, mask)):
+        return "its mask lies apart from its blocks"
+    if mask is None and Mask.STORED in profile.masks:
+        return "its mask is in a .msk file"
+    if unpacking.scaling and Grid.of(image).chunks[0] < profile.bands:
+        return "its bands are masked or scaled together, or each in its own way, and are not interleaved by pixel"
+    return ""
+
+
+def _by_block(
+    opened: OpenFile, image: Directory, profile: Profile, unpacking: Unpacking, mask: Directory | None = None
+) -> StoredArray:
+    """Describe an image's blocks. They keep Zarr's stock codecs if it is cheap to show that no value is near nodata."""
+    if unpacking.inexact_nodata and is_cheap(opened.url, opened.stamp):
+        plain = as_chunks(image, profile, unpacking._replace(inexact_nodata=""))
+        is_stock = all(step.id != OWN_DECODER for step in plain.layout.filters)
+        if is_stock and plain.nbytes <= CHEAP_BYTES:
+            with suppress(ReadError):  # a damaged block fails only the reads that need it
+                values = opened.reader().read_stored(Source(opened.url, opened.stamp), plain)
+                if with_exact_nodata(values, from_hex(unpacking.inexact_nodata, values.dtype)) is values:
+                    return plain
+    return as_chunks(image, profile, unpacking, mask)
+
+
+def _later_page(opened: OpenFile, image: Directory, number: int) -> dict[str, StoredArray]:
     """Its dimensions have names of their own, since a group must agree with the root on those that they share."""
-    if reason := why_indivisible(directory) or why_unscalable(directory, profile_of_tags(directory)):
+    check_blocks(image)
+    if reason := why_indivisible(image):
         raise ValueError(reason)
-    return _arrays(directory, profile_of_tags(directory), f"_{number}", 0)
+    profile = profile_of_tags(image)
+    unpacking = unpacking_of(image, profile)
+    if reason := _why_not_by_block(opened, image, profile, unpacking):
+        raise ValueError(reason)
+    return _arrays(image, profile, _by_block(opened, image, profile, unpacking), f"_{number}")
 
 
-def _arrays(directory: Directory, profile: Profile, suffix: str, whole_size: int) -> dict[str, StoredArray]:
-    """`whole_size` is that of a file that must be one chunk."""
-    grid, dims = Grid.of(directory), (f"band{suffix}", f"y{suffix}", f"x{suffix}")
+def _arrays(image: Directory, profile: Profile, pixels: StoredArray, suffix: str) -> dict[str, StoredArray]:
+    """Return an image's pixels with their attributes, and its coordinates."""
+    band, y, x = dims = tuple(dim + suffix for dim in pixels.dims)
+    _, height, width = pixels.shape
     coordinates = {
-        **band_coordinates(dims[0], profile),
-        **map_coordinates(dims[1:], grid.shape[1:], profile),
+        **band_coordinates(band, profile, vertical_part(hidden_vertical_crs(image, profile))),
+        **map_coordinates((y, x), (height, width), profile),
         "spatial_ref": grid_mapping(profile),
     }
     named = " ".join(name for name in coordinates if name not in dims)
-    attrs = band_attrs(directory, profile) | {"grid_mapping": "spatial_ref", "coordinates": named}
-    if whole_size:
-        return {"band_data": as_one_chunk(dims, directory, profile, whole_size, attrs), **coordinates}
-    return {"band_data": as_chunks(dims, directory, profile, attrs), **coordinates}
+    attrs = {**band_attrs(profile), **pixels.attrs, "grid_mapping": "spatial_ref", "coordinates": named}
+    return {"band_data": replace(pixels, dims=dims, attrs=attrs), **coordinates}
 
 
 def _identity(pages: Sequence[Directory]) -> bytes:
     digest = hashlib.sha256()
     for page in pages:
         for tag, field in page.fields.items():
-            digest.update(f"{page.order}{tag} {field.type} {len(field.data)} ".encode() + field.data)
+            if tag != Tag.SUBDIRECTORIES:
+                digest.update(f"{page.order}{tag} {field.type} {len(field.data)} ".encode() + field.data)
     return digest.digest()

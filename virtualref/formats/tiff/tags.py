@@ -24,10 +24,13 @@ class Tag(IntEnum):
     TILE_HEIGHT = 323
     TILE_OFFSETS = 324
     TILE_SIZES = 325
+    SUBDIRECTORIES = 330
     EXTRA_SAMPLES = 338
     SAMPLE_FORMAT = 339
     JPEG_TABLES = 347
     SUBSAMPLING = 530
+    OLD_ALPHA = 32995  # Matteing, which libtiff takes for EXTRA_SAMPLES
+    OLD_SAMPLE_FORMAT = 32996  # DataType, which it takes for SAMPLE_FORMAT
     PIXEL_SCALE = 33550
     IRAS_MATRIX = 33920
     TIE_POINTS = 33922
@@ -46,12 +49,12 @@ DESCRIPTIVE = (269, 270, 280, 281, 282, 283, 296, 305, 306, 315, 316, 33432)
 # What a decoder must know of a block, beside its size.
 CODING = (
     *(Tag.BITS, Tag.COMPRESSION, Tag.PHOTOMETRIC, Tag.SAMPLES, Tag.T4_OPTIONS, Tag.T6_OPTIONS, Tag.PREDICTOR),
-    *(Tag.EXTRA_SAMPLES, Tag.SAMPLE_FORMAT, Tag.JPEG_TABLES, Tag.SUBSAMPLING, Tag.LERC),
+    *(Tag.EXTRA_SAMPLES, Tag.SAMPLE_FORMAT, Tag.JPEG_TABLES, Tag.SUBSAMPLING, Tag.LERC, Tag.OLD_SAMPLE_FORMAT),
 )
 # Where the blocks are, and how large.
 PLACING = (
     *(Tag.WIDTH, Tag.HEIGHT, Tag.STRIP_OFFSETS, Tag.STRIP_ROWS, Tag.STRIP_SIZES),
-    *(Tag.TILE_WIDTH, Tag.TILE_HEIGHT, Tag.TILE_OFFSETS, Tag.TILE_SIZES),
+    *(Tag.TILE_WIDTH, Tag.TILE_HEIGHT, Tag.TILE_OFFSETS, Tag.TILE_SIZES, Tag.SUBDIRECTORIES),
 )
 
 SHORT, LONG, DOUBLE, LONG8 = 3, 4, 12, 16
@@ -59,6 +62,7 @@ SHORT, LONG, DOUBLE, LONG8 = 3, 4, 12, 16
 FIELD_TYPES = dict(enumerate(["u1", "S1", "u2", "u4", "V8", "i1", "u1", "i2", "i4", "V8", "f4", "f8", "u4"], 1))
 FIELD_TYPES |= {16: "u8", 17: "i8", 18: "u8"}  # BigTIFF's
 
+FRAME_BYTES = 4  # a COG has so many before each tile, which give its size, and as many after it
 OVERVIEW, MASK = 1, 4  # bits of SUBFILE_TYPE
 GRAY, RGB, PALETTE, YCBCR = 1, 2, 3, 6  # values of PHOTOMETRIC
 OLD_JPEG, JPEG = 6, 7

@@ -1,0 +1,214 @@
+"""The files beside a TIFF that GDAL heeds, against rioxarray: at a scan, and when they come, change or go later."""
+
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+
+import virtualref as vr
+from tests.support.tiff import TILED, UTM, assert_like_rioxarray, by_rioxarray, opened, pixels, write_tiff
+
+pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
+BY_DATE = {"dim": "time", "label": "name:%Y%m%d", "workers": 1}
+UNPLACED = {"crs": None, "transform": None}
+ESRI_WKT = rasterio.CRS.from_epsg(32634).to_wkt(version="WKT1_ESRI")
+STATISTICS = '<Metadata><MDI key="STATISTICS_MEAN">5</MDI></Metadata>'
+TAB = """!table
+!version 300
+Definition Table
+  File "a.tif"
+  Type "RASTER"
+  (100,900) (0,0) Label "1",
+  (510,900) (41,0) Label "2",
+  (100,530) (0,37) Label "3"
+  CoordSys Earth Projection 8, 104, "m", 15, 0, 0.9996, 500000, 0
+  Units "m"
+"""
+
+
+def band(content, number=1):
+    return f'<PAMRasterBand band="{number}">{content}</PAMRasterBand>'
+
+
+def write_aux(path, content):
+    Path(f"{path}.aux.xml").write_text(f"<PAMDataset>{content}</PAMDataset>")
+
+
+def world(left=15):
+    return f"30\n0\n0\n-30\n{left}\n-15\n"
+
+
+def scenes(folder, count=2, **options):
+    values = [pixels(shape=(1, 5, 6), seed=day) for day in range(count)]
+    return [write_tiff(folder / f"202401{day + 1:02}.tif", values[day], **options) for day in range(count)]
+
+
+def assert_stack(catalog, paths):
+    expected = [by_rioxarray(path)["band_data"] for path in paths]
+    np.testing.assert_array_equal(catalog.load().to_xarray()["band_data"], expected)
+
+
+@pytest.mark.parametrize(
+    "options", [{"nodata": 8}, {"sparse_ok": True, "window": ((0, 16), (0, 16)), **TILED}], ids=str
+)
+@pytest.mark.parametrize(
+    "content",
+    [
+        "<SRS>EPSG:4326</SRS><GeoTransform>1, 0.5, 0, 9, 0, -0.5</GeoTransform>",
+        f'<Metadata domain="xml:ESRI" format="xml"><GeodataXform><SpatialReference><WKT>{ESRI_WKT}</WKT>'
+        "</SpatialReference></GeodataXform></Metadata>",
+        "".join(band("<NoDataValue>7</NoDataValue><Scale>0.5</Scale>", number) for number in (1, 2, 3)),
+        band("<NoDataValue>7</NoDataValue><Offset>3</Offset>", 2),
+        '<Metadata><MDI key="NODATA_VALUES">7 7 7</MDI></Metadata>',
+        "<no XML",
+    ],
+    ids=["place", "ArcGIS", "all bands", "one band", "together", "damaged"],
+)
+def test_an_aux_xml(tmp_path, content, options):
+    path = write_tiff(tmp_path / "a.tif", pixels(high=4) + 6, **options)
+    write_aux(path, content)
+    assert_like_rioxarray(path, vr.scan(path).to_xarray())
+
+
+def test_an_erdas_aux_file(tmp_path):
+    path = write_tiff(tmp_path / "a.tif", **UNPLACED)
+    write_tiff(tmp_path / "a.aux", driver="HFA", aux="yes", dependent_file="a.tif", nodata=7)
+    dataset = vr.scan(path).to_xarray()
+    assert dataset.rio.transform() == UTM
+    assert_like_rioxarray(path, dataset)
+
+
+@pytest.mark.parametrize(
+    ("name", "sidecar"),
+    [
+        *(("a.tif", f"a.{suffix}") for suffix in ("tfw", "TFW", "Tfw", "tifw", "wld", "tab")),
+        *[("a.b.tiff", "a.b.tiffw"), ("Å a.gtif", "Å a.gfw"), ("a.TIF", "A.tfw"), ("a", "a.wld")],
+    ],
+)
+def test_a_world_file(tmp_path, name, sidecar):
+    path = write_tiff(tmp_path / name, **UNPLACED)
+    (tmp_path / sidecar).write_text(TAB if sidecar.endswith("tab") else world())
+    dataset = vr.scan(path).to_xarray()
+    assert "x" in dataset.coords
+    assert_like_rioxarray(path, dataset)
+
+
+def test_scenes_that_world_files_put_apart_do_not_stack(tmp_path):
+    for number, path in enumerate(scenes(tmp_path, **UNPLACED)):
+        Path(path).with_suffix(".tfw").write_text(world(9000 * number))
+    with pytest.raises(vr.CombineError, match="'x'"):
+        vr.combine(tmp_path, **BY_DATE)
+
+
+def test_a_mask_that_is_no_tiff_is_refused(tmp_path):
+    path = write_tiff(tmp_path / "a.tif")
+    Path(f"{path}.msk").write_text('<VRTDataset><MDI key="INTERNAL_MASK_FLAGS_1">2</MDI></VRTDataset>')
+    with pytest.raises(vr.ScanError, match=r"a\.tif\.msk beside it is not a TIFF"):
+        vr.scan(path)
+
+
+def test_sidecars_in_an_archive(tmp_path):
+    path = write_tiff(tmp_path / "a.tif", profile="baseline", tfw=True)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for file in tmp_path.glob("a.*"):
+            archive.write(file, file.name)
+    assert_like_rioxarray(path, vr.scan(f"zip://a.tif::{tmp_path}/all.zip").to_xarray())
+
+
+@pytest.mark.parametrize("count", [2, 9], ids=["few files", "many files"])
+def test_a_sidecar_that_comes_changes_and_goes(tmp_path, count):
+    paths = scenes(tmp_path / "in", count)
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(tmp_path / "in", **BY_DATE)
+    for scale in ("2", "0.25", None):
+        if scale:
+            write_aux(paths[1], band(f"<Scale>{scale}</Scale>"))
+        else:
+            Path(f"{paths[1]}.aux.xml").unlink()
+        with pytest.raises(vr.StaleSourceError, match=r"20240102\.tif\.aux\.xml' beside it"):
+            catalog.load().to_xarray().load()
+        assert list(catalog.verify().problems) == [paths[1]]
+        assert list(catalog.status().changed) == [paths[1]]
+        assert catalog.append(tmp_path / "in").replaced == [paths[1]]
+        assert_stack(catalog, paths)
+        assert catalog.verify().ok
+        assert len(catalog.append(tmp_path / "in").unchanged) == count
+
+
+def test_statistics_and_copies_make_nothing_stale(tmp_path):
+    paths = scenes(tmp_path / "in", **UNPLACED)
+    for path in paths:
+        Path(path).with_suffix(".tfw").write_text(world())
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(tmp_path / "in", **BY_DATE)
+    write_aux(paths[0], band(STATISTICS))
+    assert_stack(catalog, paths)
+    assert catalog.verify().ok
+
+    shutil.copytree(tmp_path / "in", tmp_path / "copy")
+    (tmp_path / "copy" / "20240102.tfw").write_text(world(45))
+    with pytest.raises(vr.CatalogError, match=r"20240102\.tfw' beside it"):
+        catalog.relocate(tmp_path / "in", tmp_path / "copy")
+    (tmp_path / "copy" / "20240102.tfw").write_text(world())
+    catalog.relocate(tmp_path / "in", tmp_path / "copy")
+    assert_stack(catalog, paths)
+
+
+def test_a_tile_follows_its_world_file(tmp_path):
+    paths = scenes(tmp_path / "in", **UNPLACED)
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    for lefts in ((15, 195), (15, -165)):
+        for path, left in zip(paths, lefts, strict=True):
+            Path(path).with_suffix(".tfw").write_text(world(left))
+        assert not catalog.append(tmp_path / "in", dim=["y", "x"]).rejected
+        mosaic = catalog.load().to_xarray()["band_data"]
+        assert mosaic.shape == (1, 5, 12)
+        for tile in map(by_rioxarray, paths):
+            np.testing.assert_array_equal(mosaic.sel(x=tile.x, y=tile.y), tile["band_data"])
+
+
+def test_a_mask_that_is_written_again(tmp_path):
+    (path,) = scenes(tmp_path / "in", 1)
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    for least in (30, 60):
+        with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), opened(path, "r+") as target:
+            target.write_mask(target.read(1) > least)
+        catalog.append(tmp_path / "in", **BY_DATE)
+        assert_stack(catalog, [path])
+
+
+@pytest.mark.parametrize("kind", ["named", "glob"])
+def test_sidecars_over_http(tmp_path, http, kind):
+    http.indexes = True
+    paths = scenes(tmp_path / "in")
+    sources = [f"{http.url}/in/{Path(path).name}" for path in paths] if kind == "named" else f"{http.url}/in/*.tif"
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(sources, **BY_DATE)
+    write_aux(paths[1], band("<Scale>2</Scale>"))
+    assert len(catalog.verify().problems) == 1
+    assert len(catalog.append(sources).replaced) == 1
+    assert_stack(catalog, paths)
+    Path(f"{paths[1]}.aux.xml").unlink()
+    with pytest.raises(vr.StaleSourceError, match="beside it"):
+        catalog.load().to_xarray().load()
+
+
+def test_sidecars_in_a_bucket(tmp_path, s3, bucket):
+    import s3fs
+
+    paths = scenes(tmp_path / "in", **UNPLACED)
+    for path in paths:
+        Path(path).with_suffix(".TFW").write_text(world())
+    files = s3fs.S3FileSystem(**s3)
+    files.put(f"{tmp_path}/in/", f"{bucket}/", recursive=True)
+    assert_like_rioxarray(paths[0], vr.scan(f"{bucket}/20240101.tif", storage_options=s3).to_xarray())
+    catalog = vr.Catalog(tmp_path / "c.vref", storage_options=s3)
+    catalog.append(f"{bucket}/*.tif", **BY_DATE)
+    assert len(catalog.append(f"{bucket}/*.tif").unchanged) == 2
+    write_aux(paths[1], band("<Scale>2</Scale>"))
+    files.put(f"{paths[1]}.aux.xml", f"{bucket}/")
+    assert len(catalog.append(f"{bucket}/*.tif").replaced) == 1
+    assert_stack(catalog, paths)

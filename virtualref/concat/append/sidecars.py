@@ -1,0 +1,52 @@
+"""Finding the known TIFFs that have kept their stamps, but whose sidecars have come, changed or gone."""
+
+from typing import Protocol, cast
+
+import numpy as np
+
+from virtualref.concat.append.result import AppendResult
+from virtualref.concat.table import FileTable
+from virtualref.errors import ScanError
+from virtualref.formats.sidecars import cannot_tell, changed_sidecars
+from virtualref.model.chunks import Ints
+from virtualref.model.sidecars import is_tiff_format
+from virtualref.model.source import Stamp
+from virtualref.storage import Storage
+from virtualref.storage.sidecars import SidecarFinder
+
+
+class _HasSidecars(Protocol):
+    def sidecars(self, files: Ints) -> list[str]: ...
+
+
+def recorded_sidecars(table: FileTable, files: Ints) -> dict[str, str]:
+    """Return by URL the `Source.sidecars` of those of the files that can have any."""
+    tiffs = files[np.isin(table.schemas[files], _tiff_schemas(table))]
+    if not len(tiffs):
+        return {}
+    return dict(zip(table.urls(tiffs), cast(_HasSidecars, table).sidecars(tiffs), strict=True))
+
+
+def with_other_sidecars(
+    table: FileTable, result: AppendResult, finder: SidecarFinder, storage: Storage
+) -> dict[str, Stamp]:
+    """Take the files that need a new scan for their sidecars out of `result.unchanged`, and return their stamps."""
+    if not result.unchanged or not _tiff_schemas(table):
+        return {}
+    files, _ = table.matching("url", result.unchanged)
+    changed = changed_sidecars(recorded_sidecars(table, files), finder)
+    result.unchanged[:] = [url for url in result.unchanged if url not in changed]
+    stamps = {}
+    for url, stamp in storage.stamps(changed).items():
+        sidecars = changed[url]
+        if isinstance(sidecars, OSError):
+            result.rejected[url] = ScanError(cannot_tell(url, sidecars))
+        elif isinstance(stamp, OSError):
+            result.rejected[url] = ScanError(cannot_tell(url, stamp))
+        else:
+            stamps[url] = stamp
+    return stamps
+
+
+def _tiff_schemas(table: FileTable) -> list[int]:
+    return [number for number, schema in table.all_schemas.items() if is_tiff_format(schema.format)]

@@ -1,0 +1,165 @@
+"""Finding the sidecars of TIFFs with few requests.
+
+A listing that is at hand answers for all its files. Otherwise a local folder is listed unless it is large, an object
+store is asked for the keys that begin like the TIFF's, and elsewhere each name is asked for.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from glob import has_magic
+from itertools import islice
+from urllib.parse import quote
+
+from virtualref.model.sidecars import SIDECAR_ENDINGS, Sidecars, sidecar_names, stem_of
+from virtualref.model.source import Stamp
+from virtualref.storage import urls
+from virtualref.storage.access import Storage
+
+Listing = Mapping[str, Stamp | None]  # by URL, as `Storage.glob` gives it
+Stamps = dict[str, Stamp]  # of one TIFF's sidecars, by name
+_Folder = dict[str, tuple[str, Stamp | None]]  # each name that could be a sidecar's, and its stamp, by lower case
+
+_OBJECT_STORES = ("s3", "gs", *urls.AZURE)
+_ALWAYS_LISTED = 1000  # in a larger folder GDAL, too, asks for each name
+_ENTRIES_PER_FILE = 100  # listing so many local entries costs about as much as asking for one TIFF's sidecars
+_STEM = "/"  # stands for a TIFF's stem in a spelling. No file's name has it
+
+
+def sibling(url: str, name: str) -> str:
+    """Return the URL of another file in the same folder. On HTTP it keeps the query, which may let the client in."""
+    if url.startswith("/"):
+        return url[: url.rfind("/") + 1] + name
+    own, *outer = urls.links(urls.without_caches(url))
+    path = urls.without_query(own)
+    folder = path[: path.rfind("/") + 1]
+    if urls.is_http(own):
+        return folder + quote(name, errors="surrogateescape") + own[len(path) :]
+    return "::".join([folder + name, *outer])
+
+
+def ask_for_sidecars(url: str, names: Iterable[str], storage: Storage) -> Stamps:
+    """Return the stamps of those of the named siblings that exist. Raise OSError if the storage does not say."""
+    if url.startswith("/"):
+        folder = sibling(url, "")
+        names = [name for name in names if os.access(folder + name, os.F_OK)]  # far quicker than a failing stat
+    located = {sibling(url, name): name for name in names if urls.protocol(url) != "data"}
+    stamps = {}
+    for sidecar, outcome in storage.each(storage.stamp_of_file, located).items():
+        if isinstance(outcome, Stamp):
+            stamps[located[sidecar]] = outcome
+        elif not _means_absence(outcome):
+            raise outcome
+    return stamps
+
+
+def _means_absence(error: OSError) -> bool:
+    """A bucket that may not be listed, and a URL that is signed for one object, give 403 for whatever is absent."""
+    return isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError)
+
+
+class SidecarFinder:
+    """Finds sidecars for one call, during which it lists no folder twice. It starts from the `listings` at hand."""
+
+    def __init__(self, storage: Storage, listings: Iterable[Listing] = ()) -> None:
+        self._storage = storage
+        self._listed: dict[str, _Folder] = {}  # by the URL of each remote file whose siblings are known
+        self._local: dict[str, _Folder] = {}  # by path
+        for listing in listings:
+            self._note(listing)
+
+    def find(self, recorded: Mapping[str, Sidecars]) -> dict[str, Stamps | OSError]:
+        """Return the sidecars that each TIFF has now. Those that it had are asked for even if no listing shows them."""
+        self._list_local_folders(recorded)
+        found: dict[str, Stamps | OSError] = {}
+        doubtful = []
+        for url, sidecars in recorded.items():
+            if self._folder_of(url) == {} and not sidecars.stamps:
+                found[url] = {}
+            else:
+                doubtful.append(url)
+        return found | self._storage.each(lambda url: self._find_one(url, recorded[url]), doubtful)
+
+    def is_cheap(self, url: str) -> bool:
+        """Tell whether looking for more kinds of sidecar takes no more requests."""
+        return url in self._listed or not urls.is_remote(url) or _is_listed_by_prefix(url)
+
+    def spellings(self, many: Collection[str]) -> frozenset[str] | None:
+        """Return in short what the listings show beside some files, for `names_as_listed`. None if they do not tell."""
+        if not all(urls.file_name(url).lower().endswith((".tif", ".tiff")) for url in many):
+            return None
+        self._list_local_folders(many)
+        spellings = set()
+        for url in many:
+            folder = self._folder_of(url)
+            if folder is None:
+                return None
+            stem = stem_of(urls.file_name(url))
+            for name in _listed_sidecars(url, folder, is_placed=False):
+                spellings.add(_STEM + name.removeprefix(stem) if name.startswith(stem) else name)
+        return frozenset(spellings)
+
+    def _find_one(self, url: str, recorded: Sidecars) -> Stamps:
+        folder = self._folder_of(url)
+        if folder is None and _is_listed_by_prefix(url):
+            folder = self._list_by_prefix(url)
+        if folder is None:
+            listed = dict[str, Stamp | None].fromkeys(sidecar_names(urls.file_name(url), is_placed=recorded.is_placed))
+        else:
+            listed = _listed_sidecars(url, folder, is_placed=recorded.is_placed)
+        stamps = {name: stamp for name, stamp in listed.items() if stamp is not None and stamp.token}
+        unknown = [name for name in {**listed, **recorded.stamps} if name not in stamps]
+        return stamps | ask_for_sidecars(url, unknown, self._storage)
+
+    def _folder_of(self, url: str) -> _Folder | None:
+        return self._local.get(sibling(url, "")) if url.startswith("/") else self._listed.get(url)
+
+    def _note(self, listing: Listing) -> None:
+        folders: dict[str, _Folder] = {}
+        for url, stamp in listing.items():
+            folder = self._listed[url] = folders.setdefault(sibling(url, ""), {})
+            name = urls.file_name(url)
+            if name.lower().endswith(SIDECAR_ENDINGS):
+                folder[name.lower()] = (name, stamp)
+
+    def _list_by_prefix(self, url: str) -> _Folder | None:
+        """Return None if the bucket may not be listed."""
+        try:
+            listing = self._storage.glob(sibling(url, stem_of(urls.file_name(url)) + "*"))
+        except OSError:
+            return None
+        self._note(listing)
+        return self._listed.get(url)
+
+    def _list_local_folders(self, many: Iterable[str]) -> None:
+        counts = Counter(sibling(url, "") for url in many if url.startswith("/"))
+        for path in counts.keys() - self._local.keys():
+            limit = max(_ALWAYS_LISTED, _ENTRIES_PER_FILE * counts[path])
+            try:
+                with os.scandir(path) as entries:
+                    names = [entry.name for entry in islice(entries, limit + 1)]
+            except OSError:  # its files may be readable all the same
+                continue
+            if len(names) <= limit:
+                self._local[path] = {
+                    name.lower(): (name, None) for name in names if name.lower().endswith(SIDECAR_ENDINGS)
+                }
+
+
+def names_as_listed(url: str, spellings: Iterable[str], *, is_placed: bool) -> list[str]:
+    """Return the only names that a TIFF's sidecars can have, given the `SidecarFinder.spellings` of its append."""
+    name = urls.file_name(url)
+    heeded = {sidecar.lower() for sidecar in sidecar_names(name, is_placed=is_placed)}
+    names = (spelling.replace(_STEM, stem_of(name)) for spelling in spellings)
+    return sorted(name for name in names if name.lower() in heeded)
+
+
+def _listed_sidecars(url: str, folder: _Folder, *, is_placed: bool) -> dict[str, Stamp | None]:
+    if not folder:
+        return {}
+    names = map(str.lower, sidecar_names(urls.file_name(url), is_placed=is_placed))
+    return dict(folder[name] for name in names if name in folder)
+
+
+def _is_listed_by_prefix(url: str) -> bool:
+    return urls.protocol(url) in _OBJECT_STORES and not has_magic(url)
