@@ -9,9 +9,7 @@ import numpy as np
 from virtualref.model.meaning import BY_POSITION, TRANSFORM, without
 
 ALL = range(1 << 62)  # every row, or every column
-UPRIGHT = (
-    "placed by x and y"  # the DEFINITION of a TIFF's grid mapping, if its transform is not rotated
-)
+UPRIGHT = "placed by x and y"  # the DEFINITION of a TIFF's grid mapping, if its transform is not rotated
 _TOLERANCE = 0.01  # of a pixel
 
 
