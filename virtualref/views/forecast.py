@@ -21,7 +21,7 @@ from virtualref.model.time_bounds import counted_in
 from virtualref.model.times import DURATION, NAT, TimeUnits
 from virtualref.model.value_attrs import RANGES
 from virtualref.model.virtual import VirtualArray
-from virtualref.views.completeness import field_dims, fields_by_release, is_partial
+from virtualref.views.completeness import field_dims, fields_by_release, is_partial, without_further_fields
 from virtualref.views.coverage import covered
 from virtualref.views.dimensions import is_level_or_member_dim
 from virtualref.views.held_dates import read_ticks
@@ -98,7 +98,7 @@ class Forecasts:
         """By run and lead time, how many fields there are."""
         viewed, runs = self.viewed, self.runs
         both, held = (runs.run_dim, runs.lead_dim), np.zeros(runs.leads.shape, np.int32)
-        for path in runs.fields:
+        for path in without_further_fields(runs.fields):
             others = [dim for dim in field_dims(viewed, path, runs.run_dim, self._ragged_levels) if dim not in both]
             others = [dim for dim in others if dim in viewed.view.dims or is_partial(viewed, path, dim)]
             mask = covered(viewed.present(path), (*both, *others))
