@@ -283,6 +283,19 @@ def test_data_over_http(tmp_path, http, left_out):
 
 
 @needs_icechunk
+def test_a_file_whose_changes_icechunk_could_not_see_is_refused(tmp_path, http):
+    hidden = ("ETag", "Last-Modified")
+    http.distort = lambda status, headers, body: (status, {k: v for k, v in headers.items() if k not in hidden}, body)
+    path = release_file(tmp_path / "data", 0)
+    references = vr.combine(f"{http.url}/data/fc_000.nc")
+    with pytest.raises(vr.ExportError, match=r"fc_000\.nc no modification time.*materialize"):
+        references.to_icechunk(tmp_path / "repo")
+    assert not (tmp_path / "repo").exists()
+    references.materialize(tmp_path / "copy.zarr")
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "copy.zarr", consolidated=False), concatenated([path]))
+
+
+@needs_icechunk
 def test_a_profile_and_requester_pays_reach_icechunk(tmp_path, s3, bucket, monkeypatch):
     Storage(s3).write(f"{bucket}/a.nc", Storage().read(release_file(tmp_path, 0)))
     with S3Proxy(s3) as proxy:

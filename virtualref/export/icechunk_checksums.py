@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import zarr
@@ -22,8 +23,7 @@ from virtualref.views.readable import Readable
 
 Checksum = dict[str, Any]  # as keywords of VirtualChunkSpec
 _UNREADABLE: Checksum = {"etag_checksum": "absent"}  # for what was not there to be stamped. No file has this ETag
-_QUOTED = '""{}""'  # Icechunk takes one pair of quotes off, and HTTP needs the other
-_SPELLINGS = (_QUOTED, "{}")
+_SPELLINGS = ('""{}""', "{}")  # of an ETag. Icechunk takes one pair of quotes off, and HTTP needs the other
 
 
 class Checksums:
@@ -43,35 +43,47 @@ class Checksums:
         timeless = [source for source, stamp in self._stamps.items() if stamp.modified is None and _is_timed(source)]
         present = readable.storage.stamps({source.url for source in timeless})
         self._stamps |= {source: self._confirmed(source, present[source.url]) for source in timeless}
-        for plan in export.plans.values():
-            for source, has_objects in plan.sources.items():
-                if source not in self._stamps and not has_objects:
-                    _checksum_of_absent(source)  # so that a refusal comes before anything is written
+        # Each file gets its checksum now, so that a refusal comes before anything is written.
+        files = {source for plan in export.plans.values() for source, is_store in plan.sources.items() if not is_store}
+        self._of_files = {source: self._of_file(source) for source in sorted(files, key=attrgetter("url"))}
 
     def of(self, chunks: Ranges) -> Checksum:
-        if chunks.source not in self._stamps:
-            return _UNREADABLE if chunks.key else _checksum_of_absent(chunks.source)
-        stamp = self._listing(chunks.source).get(chunks.key) if chunks.key else self._stamps[chunks.source]
-        if stamp is None or not stamp.size:
+        if not chunks.key:
+            return self._of_files[chunks.source]
+        stamp = self._listing(chunks.source).get(chunks.key) if chunks.source in self._stamps else None
+        return _UNREADABLE if stamp is None else self._from_stamp(chunks.source, chunks.url, stamp)
+
+    def _of_file(self, source: Source) -> Checksum:
+        if source not in self._stamps:
+            return _checksum_of_absent(source)
+        return self._from_stamp(source, urls.without_caches(source.url), self._stamps[source])
+
+    def _from_stamp(self, source: Source, url: str, stamp: Stamp) -> Checksum:
+        """Return the checksum of a source, or of one object of it, that lies at `url` and has this stamp."""
+        if not stamp.size:
             return _UNREADABLE
-        if urls.protocol(chunks.url) == "s3":
+        if urls.protocol(url) == "s3":
             return {"etag_checksum": stamp.token}
-        tag = self._tag(chunks, stamp)
-        if tag is not None and (spelling := self._spelling(chunks.url, tag)) is not None:
+        tag = self._tag(source, url, stamp)
+        if tag is not None and (spelling := self._spelling(url, tag)) is not None:
             return {"etag_checksum": spelling.format(tag)}
-        if urls.is_local(chunks.url):
+        if urls.is_local(url):
             return _not_after_nanoseconds(stamp.token)
         if stamp.modified is not None:
             return _not_after(math.ceil(stamp.modified))
-        return {} if tag is None else {"etag_checksum": _QUOTED.format(tag)}
+        raise ExportError(
+            f"cannot export to Icechunk: the server gives {url} no modification time, and no ETag that Icechunk can "
+            "check. So readers would get wrong values once the file changes. Copy the data with materialize, or move "
+            "the files to storage that has times or ETags."
+        )
 
-    def _tag(self, chunks: Ranges, stamp: Stamp) -> str | None:
+    def _tag(self, source: Source, url: str, stamp: Stamp) -> str | None:
         """Return the ETag that Icechunk should find for a file that has this stamp, if it has one."""
-        if urls.is_local(chunks.url):
+        if urls.is_local(url):
             try:
-                inode = os.stat(chunks.url).st_ino
+                inode = os.stat(url).st_ino
             except OSError as error:
-                raise _unstamped(chunks.source, error) from error
+                raise _unstamped(source, error) from error
             return f"{inode:x}-{int(stamp.token) // 1000:x}-{stamp.size:x}"  # as its library, object_store, makes it
         is_tagged = stamp.token and stamp.token != str(stamp.modified) and not stamp.token.startswith(HASHED)
         return stamp.token if is_tagged else None
