@@ -3,11 +3,12 @@
 from virtualref.api.content import CombinedContent, Content, FileContent, ViewContent
 from virtualref.api.inputs import Inputs
 from virtualref.catalog.table import PackedTable
+from virtualref.concat.append.identity import has_same_bytes
 from virtualref.errors import UsageError
 from virtualref.export.materialize.changed_files import PresentFile
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
-from virtualref.model.source import Scope, Source
+from virtualref.model.source import Scope
 from virtualref.model.virtual import Group
 
 
@@ -20,7 +21,9 @@ def open_present_file(content: Content, url: str) -> PresentFile:
     recorded = content.scan.source if isinstance(content, FileContent) else None
     scope = Scope() if recorded is None else recorded.scope
     scan = scan_file(url, content.storage, ScanOptions(scope, "skip"))
-    return PresentFile(Group.of_scan(scan), is_appended=recorded is not None and _is_same_file(recorded, scan.source))
+    if recorded is None or recorded.url != url:
+        return PresentFile(Group.of_scan(scan), is_appended=False)
+    return PresentFile(Group.of_scan(scan), is_appended=has_same_bytes(recorded, scan.source, content.storage))
 
 
 def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
@@ -35,7 +38,7 @@ def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
     except UsageError:  # its labels come from a function, which a catalog does not store
         return PresentFile(Group.of_scan(scan), is_appended=False)
     records = table.records(list(table.find([url]).values()), tables=False)
-    is_appended = any(_is_same_file(record.source, scan.source) for record in records)
+    is_appended = any(has_same_bytes(record.source, scan.source, content.storage) for record in records)
     numbered_dims = {
         dim
         for schema in table.active_schemas.values()
@@ -43,14 +46,6 @@ def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
         if label_type is None
     }
     return PresentFile(alone.root, is_appended, frozenset(numbered_dims))
-
-
-def _is_same_file(recorded: Source, present: Source) -> bool:
-    if recorded.url != present.url:
-        return False
-    if recorded.checksum and present.checksum:
-        return recorded.checksum == present.checksum
-    return recorded.stamp == present.stamp
 
 
 class _Scanned:

@@ -19,16 +19,17 @@ def paths_named_in(group: str, arrays: Mapping[str, StoredArray]) -> set[str]:
     paths: set[str] = set()
     for path, array in arrays.items():
         if path.startswith(f"{group}/"):
-            paths.update(_named_paths(path, array.attrs))
+            paths.update(*named_places(path, array.attrs))
     return paths
 
 
-def _named_paths(path: str, attrs: Attrs) -> Iterator[str]:
-    yield from grid_mappings(path, attrs)
+def named_places(path: str, attrs: Attrs) -> Iterator[Iterator[str]]:
+    """Yield the paths that a variable's grid mapping may have, and then those of each auxiliary coordinate."""
+    yield grid_mappings(path, attrs)
     names = attrs.get("coordinates")
     if isinstance(names, str):
         for name in names.split():
-            yield from resolve_name(path, name)
+            yield resolve_name(path, name)
 
 
 def prepare_lateral(scan: Scan, preparation: Preparation, group: str) -> Scan:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import combinations
 
 from virtualref.concat.settings import Settings
-from virtualref.model.dimensions import grid_mappings, is_phony, resolve_name
+from virtualref.formats.lateral import named_places
+from virtualref.model.dimensions import is_phony
 from virtualref.model.stored import Scan, StoredArray, is_named, join_path, split_path
 
 
@@ -39,22 +40,13 @@ def _static_arrays(
     paths = {array.dataset: path for path, array in outside.items() if array.role == "lateral"}
     paths |= {path: path for path in (*outside, *inner)}
     for path, variable in scan.arrays.items():
-        for places in _references(join_path(scan.group, path), variable):
+        for places in named_places(join_path(scan.group, path), variable.attrs):
             nearest = next((paths[place] for place in places if place in paths), None)
             if nearest is None or nearest in inner:
                 continue
             readings = [_along(outside[nearest], variable, axes) for axes in _fitting_axes(outside[nearest], variable)]
             if readings and all(_is_static(nearest, reading, settings) for reading in readings):
                 yield nearest, readings[-1]
-
-
-def _references(path: str, variable: StoredArray) -> Iterator[Iterator[str]]:
-    """Yield the paths that a variable's grid mapping may have, and then those of each auxiliary coordinate."""
-    yield grid_mappings(path, variable.attrs)
-    names = variable.attrs.get("coordinates")
-    if isinstance(names, str):
-        for name in names.split():
-            yield resolve_name(path, name)
 
 
 def _fitting_axes(coordinate: StoredArray, variable: StoredArray) -> Iterator[list[int]]:
