@@ -40,6 +40,7 @@ SAME_VALUES = {
     "touch": touch,
     "attribute": add_attribute,
     "packed": lambda path: deliver(path, [0, 1, 2], [0, -999, 2], encoding=PACKED),
+    "units added": lambda path: deliver(path, [0, 1, 2], {"v": ("time", [0.0, -999, 2], {"units": "K"})}),
     "descending": lambda path: deliver(path, [2, 1, 0], [2, -999, 0]),
     "other time units": lambda path: deliver(path, [0, 24, 48], [0, -999, 2], units="hours since 2020-01-01"),
 }

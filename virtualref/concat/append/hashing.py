@@ -1,7 +1,7 @@
 """Hashing the values that a drop by name or a lost conflict is about.
 
-A digest depends on the decoded values and their units. It does not depend on chunks, compression, packing, the width of
-a type, the order or the direction of the axes, or any other attribute.
+A digest has a hash of the decoded values, and one of their units if they have any. It does not depend on chunks,
+compression, packing, the width of a type, the order or the direction of the axes, or any other attribute.
 """
 
 import math
@@ -35,6 +35,13 @@ _WINDOW_ELEMENTS = 1 << 18  # that are read at once, to hash neighbouring cells 
 Positions = tuple[tuple[int, ...], ...]  # in a file, along each combine dimension that a variable has
 
 
+def are_of_same_values(digest: str, other: str) -> bool:
+    """Compare two digests. As between files, to state no units contradicts none."""
+    values, _, units = digest.partition("/")
+    other_values, _, other_units = other.partition("/")
+    return values == other_values and (units == other_units or not (units and other_units))
+
+
 class ValueHasher:
     def __init__(self, settings: Settings, reader: Reader) -> None:
         self._settings = settings
@@ -53,8 +60,7 @@ class ValueHasher:
     def _hash_variable(self, record: FileRecord, path: str, positions: Positions) -> str | None:
         array = self._array(record, path)
         # The combine dimensions are not in the shape, since a file with one label may have it as a scalar.
-        header = (array.shape[len(positions) :], canonical_unit(record.schema.variables[path].type.units or ""))
-        digest = xxhash.xxh3_64(ascii(header).encode())
+        digest = xxhash.xxh3_64(ascii(array.shape[len(positions) :]).encode())
         try:
             for values in self._values(record, path, positions):
                 if array.common_type and (time_units := array.common_type.time_units):
@@ -64,7 +70,10 @@ class ValueHasher:
         except (ReadError, ValueError) as error:
             is_out_of_reach = isinstance(error.__cause__, OSError | MissingFilterError)
             return None if is_out_of_reach or isinstance(error, StaleSourceError) else _DAMAGED
-        return digest.hexdigest()[:_DIGITS]
+        of_values = digest.hexdigest()[:_DIGITS]
+        if units := record.schema.variables[path].type.units:
+            return f"{of_values}/{xxhash.xxh32_hexdigest(ascii(canonical_unit(units)).encode())}"
+        return of_values
 
     def _values(self, record: FileRecord, path: str, positions: Positions) -> Iterator[np.ndarray]:
         """Yield a variable's values at some cells, in blocks of bounded size."""

@@ -18,6 +18,7 @@ from virtualref.concat.append.decisions import (
     Decider,
     by_variable,
 )
+from virtualref.concat.append.hashing import are_of_same_values
 from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.append.past import OldBox, Past, at_new_place
 from virtualref.concat.cells import HIGHEST_REMOVAL, Region, Removal, is_live
@@ -183,7 +184,9 @@ class Returning:
                     f"cannot read {self._new.url} to compare it with the values that were dropped or replaced. "
                     "Try again once it is complete and within reach."
                 )
-            return digests.items() <= by_variable(decision).items()
+            hashed = by_variable(decision)
+            same = {path for path, digest in digests.items() if are_of_same_values(digest, hashed[path])}
+            return same == digests.keys()
         if rule == Rule.UNLESS_CHANGED:
             return True
         old = self._old.source
