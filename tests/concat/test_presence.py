@@ -126,9 +126,8 @@ def test_a_file_that_is_filled_in_keeps_its_corrections_and_drops(on_conflict):
         ({"u": {0: 1}, "v": {0: np.nan}}, {}),
         ({"v": {1: 1}}, {"chunk": 2}),
         ({"u": {0: 1}}, {"format": "NETCDF3_CLASSIC"}),
-        ({"u": {0: 1}}, {"fill": None}),
     ],
-    ids=["stored NaN", "part of a chunk", "netCDF3", "a fill that is a number"],
+    ids=["stored NaN", "part of a chunk", "netCDF3"],
 )
 def test_what_counts_as_written(written, options):
     paths = [declare("a.nc", [0], {"v": {0: 5}}), declare("b.nc", [0, 1], written, **options)]
@@ -136,6 +135,13 @@ def test_what_counts_as_written(written, options):
         vr.combine(paths, dim="time")
     replaced = vr.combine(paths, dim="time", on_conflict="replace").to_xarray()
     xr.testing.assert_equal(replaced, xr.load_dataset("b.nc"))
+
+
+def test_netcdfs_default_fill_replaces_no_value():
+    paths = [declare("a.nc", [0], {"v": {0: 5}}, fill=None), declare("b.nc", [0, 1], {"u": {0: 1}}, fill=None)]
+    merged = vr.combine(paths, dim="time", on_conflict="replace")
+    assert values(merged, "v") == [5, float(xr.load_dataset("b.nc")["v"][1])]
+    assert values(merged, "u")[0] == 1
 
 
 def test_the_export_of_a_partial_correction_is_read_but_not_split():

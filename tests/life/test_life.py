@@ -151,7 +151,7 @@ FAULTS = {
     "a group's own dimension is the root's": coordinate(lambda variable, dim: own(variable, dim) or dim),
     "a sibling's coordinate is none": coordinate(lambda variable, dim: own(variable, dim).replace("geo/", "")),
     "a dropped coordinate is none": [(describe, "_schema", without_dropped_coordinates)],
-    "unwritten fields count as written": [(presence, "has_holes", lambda array: False)],
+    "unwritten fields count as written": [(presence, "has_unwritten_fields", lambda array: False)],
     "phony dimensions go by name": [(PhonyNames, "matched", lambda self, scan: scan)],
 }
 

@@ -1,6 +1,7 @@
 """At which of its cells a file has each variable.
 
-A variable is absent where none of its chunks were written, and the fill that stands in for them means "missing".
+A variable is absent where none of its chunks were written, and the fill that stands in for them means "missing". So
+does netCDF's default fill, though xarray shows it as a number.
 """
 
 import math
@@ -26,7 +27,8 @@ _NETCDF_FILLS = {kind: fill for kind, fill in DEFAULT_FILLS.items() if kind not 
 def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
     """`arrays` are the variables of the scan that can be absent, and `lengths` are the file's along `dims`."""
     cells, url = _given_cells(scan, dims, lengths), scan.source.url
-    layers = {path: written_cells(url, array, dims, lengths) for path, array in arrays.items() if has_holes(array)}
+    sparse = {path: array for path, array in arrays.items() if has_unwritten_fields(array)}
+    layers = {path: written_cells(url, array, dims, lengths) for path, array in sparse.items()}
     if not layers:
         return cells
     grids = [one.edges for one in (cells, *layers.values())]
@@ -47,18 +49,8 @@ def _given_cells(scan: Scan, dims: Sequence[str], lengths: Sequence[int]) -> Cel
     return Cells(tuple(map(edges.get, dims, cells.edges)), priority, {})
 
 
-def has_holes(array: StoredArray) -> bool:
-    """Tell whether some of an array was never written, and all of that reads as missing."""
-    layout = array.layout
-    fills = _unwritten_values(array)
-    return bool(fills) and all(_is_missing(fill, layout.dtype, layout.encoding) for fill in fills)
-
-
 def has_unwritten_fields(array: StoredArray) -> bool:
-    """Tell whether some of an array was never written, and none of that stands for a value.
-
-    Beyond `has_holes`, this counts netCDF's default fill, which xarray shows as a number though it is no forecast.
-    """
+    """Tell whether some of an array was never written, and none of that stands for a value."""
     layout = array.layout
     fills = _unwritten_values(array)
     return bool(fills) and all(
