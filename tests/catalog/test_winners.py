@@ -161,6 +161,28 @@ def test_a_loser_that_is_away_steps_in_when_it_returns(catalog):
     assert values(catalog) == [0, 1, 9]
 
 
+@pytest.mark.parametrize("returns_as", ["first.nc", "moved.nc"])
+def test_a_runner_up_that_is_away_takes_the_label_from_the_file_that_stood_in(catalog, returns_as):
+    for name, value in (("month.nc", -999), ("first.nc", 1), ("second.nc", 2)):
+        deliver(name, [0], [value])
+        catalog.append("*.nc", on_conflict="replace")
+    os.rename("first.nc", "away")
+    assert catalog.drop(sources="second.nc").restored == [os.path.abspath("month.nc")]
+    os.rename("away", returns_as)
+    catalog.append("*.nc", on_conflict="replace")
+    assert winner(catalog) == 1
+
+
+def test_a_file_that_was_away_stays_behind_the_runner_up(catalog):
+    for name, value, stamp in (("month.nc", -999, 3), ("first.nc", 1, 2), ("second.nc", 2, 1)):
+        catalog.append(deliver(name, [0], [value], stamp=stamp), on_conflict="replace")
+    os.rename("month.nc", "away")
+    catalog.drop(sources="second.nc")
+    os.rename("away", "month.nc")
+    catalog.append("*.nc", on_conflict="replace")
+    assert winner(catalog) == 1
+
+
 def test_a_loser_that_no_longer_fits_is_refused_by_the_next_append(catalog):
     def in_units(name, day, units):
         return deliver(name, [day], {"v": ("time", [1.0], {"units": units})})

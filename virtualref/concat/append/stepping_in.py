@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.concat.align import Align
-from virtualref.concat.append.decisions import to_look_at_again
+from virtualref.concat.append.decisions import to_look_at_again, with_decisions
 from virtualref.concat.append.rescan import rescan
 from virtualref.concat.append.update import Added, add_records
 from virtualref.concat.cells import Region, Removal, is_live
@@ -32,7 +32,41 @@ def step_in(table: Table, vacating: Sequence[FileRecord], storage: Storage) -> A
         is_beaten = _beaten_boxes(trial) & (boxes.file < len(table))
         placement = Placement.of(trial, is_ghost | is_beaten)
         regions = _beaten_beside(placement, placement.boxes.file >= len(table))
-    return _reconsider(table, regions, storage)
+    added = _reconsider(table, regions, storage)
+    if away := [file for file in regions if file not in added.records]:
+        return replace(added, table=_with_claims_reopened(added.table, away))
+    return added
+
+
+def _with_claims_reopened(table: Table, away: Sequence[int]) -> Table:
+    """Forget the losses of files that could not step in, wherever a file that ranked below them has done so.
+
+    Such a file never lost to the one that has its place now. So it is in a new conflict with that one when it returns.
+    """
+    placement = Placement.of(table, _beaten_boxes(table) & np.isin(table.boxes().file, away))
+    boxes = placement.boxes
+    places = placement.places(range(len(placement.axes)))
+    is_beaten = ~is_live(boxes.priority)
+    lowest: dict[int, float] = defaultdict(lambda: np.inf)  # by place, the priority of the last file that is in force
+    for row in np.flatnonzero(~is_beaten & np.isin(places, places[is_beaten])).tolist():
+        lowest[places[row]] = min(lowest[places[row]], boxes.priority[row])
+    records = {record.id: record for record in table.records(away)}
+    passed: Regions = defaultdict(list)
+    for row in np.flatnonzero(is_beaten).tolist():
+        file = int(boxes.file[row])
+        if _former_priority(records[file], placement.region(row)) > lowest[places[row]]:
+            passed[file].append(placement.region(row))
+    reopened = [_painted(records[file], passed[file], Removal.FORGOTTEN) for file in sorted(passed)]
+    return table.extended([with_decisions(record, record.decisions) for record in reopened])
+
+
+def _former_priority(record: FileRecord, region: Region) -> float:
+    """Return the priority that a region of a file had when it lost its conflict. It is the lowest if none is known."""
+    for decision in reversed(record.decisions):
+        bounds = zip(*decision.region, region.start, strict=True)
+        if decision.priority is not None and all(low <= at < high for low, high, at in bounds):
+            return decision.priority
+    return -np.inf
 
 
 def apply_preferences(table: Table, storage: Storage) -> Added[Table]:
@@ -76,7 +110,8 @@ def _reconsider(table: Table, regions: Regions, storage: Storage) -> Added[Table
     ]
     trial = table.extended(claiming) if claiming else table
     added = add_records(trial, list(fresh.values()), {}, ConflictPolicy("skip"), storage)
-    failed = [to_look_at_again(_as_beaten(old, regions[old.id])) for old in losers if old.id not in added.records]
+    away = [old for old in losers if old.id not in added.records]
+    failed = [to_look_at_again(_painted(old, regions[old.id], Removal.BEATEN)) for old in away]
     taken = [old for old in losers if old.id in added.records]
     risen = {old.url for old in taken if old.cells.as_lists() != added.records[old.id].cells.as_lists()}
     for urls in (added.result.added, added.result.replaced):
@@ -84,5 +119,5 @@ def _reconsider(table: Table, regions: Regions, storage: Storage) -> Added[Table
     return replace(added, table=added.table.extended(failed)) if failed else added
 
 
-def _as_beaten(record: FileRecord, regions: Sequence[Region]) -> FileRecord:
-    return replace(record, cells=record.cells.painted(dict.fromkeys(regions, Removal.BEATEN)).joined())
+def _painted(record: FileRecord, regions: Sequence[Region], reason: Removal) -> FileRecord:
+    return replace(record, cells=record.cells.painted(dict.fromkeys(regions, reason)).joined())
