@@ -23,7 +23,6 @@ from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import is_index
-from virtualref.model.meaning import ROUNDING
 from virtualref.storage import Storage
 from virtualref.storage.evidence import unmarked, unproven
 
@@ -169,7 +168,7 @@ class Decider:
         """Cut a region into its cells, as far as that gives at most `MOST_PARTS`. Pixels stay together."""
         spans: list[list[tuple[int, int]]] = []
         for dim, start, stop in zip(self.align.settings.dims, *region, strict=True):
-            is_pixels = ROUNDING in self.align.template.labels.get(dim, {})
+            is_pixels = dim in self.align.template.pixel_dims
             if is_pixels or math.prod(map(len, spans)) * (stop - start) > MOST_PARTS:
                 spans.append([(start, stop)])
             else:
