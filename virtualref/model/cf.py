@@ -182,13 +182,21 @@ class DecodedType(NamedTuple):
         return f"{self.family} ({self.stored})" if self.family in ("numbers", "strings") else self.family
 
     def to_json(self) -> list[Any]:
+        """Return the stored form. Its order is the catalog format's, whatever that of the fields becomes."""
         dtypes = [dtype_to_json(self.stored), dtype_to_json(self.dtype)]
-        return [*dtypes, self.time_units, self.units, self.calendar, self.meaning, self.quantity, self.originals]
+        times = self.time_units
+        clock = None if times is None else [times.calendar, times.unit, times.epoch, times.cftime]
+        return [*dtypes, clock, self.units, self.calendar, self.meaning, self.quantity, self.originals]
 
     @classmethod
     def from_json(cls, document: Sequence[Any]) -> "DecodedType":
-        stored, decoded, time_units, *rest = document
-        return cls(dtype_from_json(stored), dtype_from_json(decoded), time_units and TimeUnits(*time_units), *rest)
+        """Read what `to_json` gives. The lists of earlier formats are shorter."""
+        stored, decoded, clock, *texts = document
+        time_units = None
+        if clock is not None:
+            time_units = TimeUnits(**dict(zip(("calendar", "unit", "epoch", "cftime"), clock, strict=False)))
+        named = dict(zip(("units", "calendar", "meaning", "quantity", "originals"), texts, strict=False))
+        return cls(stored=dtype_from_json(stored), dtype=dtype_from_json(decoded), time_units=time_units, **named)
 
 
 class CommonType(NamedTuple):
