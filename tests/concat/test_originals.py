@@ -69,6 +69,17 @@ def test_files_that_are_all_mislabelled_alike_are_mended():
     assert values(catalog) == [0, 1, 2]
 
 
+def test_to_remove_the_units_hides_no_change_of_them():
+    settings = {"dim": "time", "set_attrs": {"v": {"units": None}}}
+    paths = [measured(0, units="K"), measured(1, units="kelvin"), measured(2)]
+    assert "units" not in vr.combine(paths, **settings).to_xarray()["v"].attrs
+    paths.append(measured(3, units="degC"))
+    with pytest.raises(vr.CombineError, match=r"degC") as error:
+        vr.combine(paths, **settings)
+    settings["set_attrs"]["v"] |= advised_attrs(error)["v"]
+    assert values(vr.combine(paths, **settings)) == [0, 1, 2, 3]
+
+
 def test_set_attrs_hides_no_change_of_all_files_at_once():
     catalog = vr.Catalog("c.vref")
     catalog.append(measured(0, units="kelvin"), **KELVIN)

@@ -254,7 +254,7 @@ class _File:
         attrs = self._changed(array.attrs, without([waiver_of(name) for name in GUARDED_ATTRS], given), array.dataset)
         if "units" in replaced:
             old, new = replaced["units"]
-            if old != new:
+            if new and old != new:
                 self.remarks.append(f"set_attrs makes the units of {path!r} {new!r}, from {old!r}")
             self._check_radar_units(path, str(attrs.get(QUANTITY)), new)
         is_recoded = array.is_recoded or Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.model.layout import has_time_units
 from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
 from virtualref.model.stored import Attrs, StoredArray
 
@@ -49,10 +50,11 @@ def replaced_texts(attrs: Attrs, constants: Attrs) -> dict[str, tuple[str, str]]
     """Pair a file's own texts with the `constants` that replace them. One that is absent or waived counts as equal."""
     pairs = {}
     for name in GUARDED_ATTRS:
-        if constants.get(name) is None:
-            continue
-        new = str(constants[name])
         old = str(attrs.get(name, "")).strip()
+        loses_units = name == "units" and name in constants and bool(old) and not has_time_units(attrs)
+        if constants.get(name) is None and not loses_units:
+            continue
+        new = "" if constants[name] is None else str(constants[name])
         harmless = [new, *waived_texts(name, constants)]
         is_harmless = not old or ANY_TEXT in harmless or any(says_the_same(name, old, text) for text in harmless)
         pairs[name] = (new if is_harmless else old, new)

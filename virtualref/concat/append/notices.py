@@ -146,7 +146,7 @@ def _is_compared(name: str, attrs: Attrs, first: Attrs) -> bool:
     if name == PIXEL_SIZE:
         return True
     if name not in attrs or name not in first:
-        return name in QUANTITY_ATTRS
+        return name in QUANTITY_ATTRS or (name == "units" and name in attrs)  # any file's units are shown
     if name == "cell_methods" and "(" in f"{attrs[name]}{first[name]}":  # the comment that is shown is one file's
         return False
     return name in GUARDED_ATTRS and says_the_same(name, str(attrs[name]), str(first[name]))

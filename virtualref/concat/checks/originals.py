@@ -117,6 +117,8 @@ def _way_to_waive(schema: Schema, path: str, name: str, shown: str, texts: list[
     wrong = [*waived, *(text for text in texts if not says_the_same(name, text, shown))]
     setting = setting_attrs(schema, path, {waiver_of(name): wrong[0] if len(wrong) == 1 else wrong})
     remedy = f"give `virtualref configure` {setting} with the rest of set_attrs" if waived else f"add {setting}"
+    if not shown:
+        return f"set_attrs would hide that. Combine these files separately. Only if both mean one unit, {remedy}."
     return (
         f"set_attrs would show {shown!r} for both, and converts no values. Combine these files separately. "
         f"Only if {shown!r} is true of both files' values, {remedy}."
