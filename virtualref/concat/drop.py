@@ -46,8 +46,13 @@ def without_labels(
         chosen[0][_find(before, axes[0], dims[0], _index(axes[0]))[0] :] = False
     elif age is not None:
         at = _first_with_dates(axes, dims)
-        first_young = _find(_time_ago(age), axes[at], dims[at], _index(axes[at]))[0]
-        chosen[at][min(first_young, _with_data(table, placement, at)[-1]) :] = False
+        index = _index(axes[at])
+        first_young = _find(_time_ago(age), axes[at], dims[at], index)[0]
+        first_ahead = _find(_time_ago(0), axes[at], dims[at], index)[0]
+        with_data = _with_data(table, placement, at)
+        # A stray label in the future does not stand in for the newest release.
+        newest = with_data[with_data < first_ahead].max(initial=0)
+        chosen[at][min(first_young, newest) :] = False
     else:
         for dim, values in labels.items() if isinstance(labels, Mapping) else [(dims[0], labels)]:
             if dim not in dims:
