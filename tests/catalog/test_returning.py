@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import time
 from pathlib import Path
 
 import netCDF4
@@ -105,6 +107,65 @@ def test_it_outlasts_a_run_that_meets_half_of_the_file(catalog, decision, lackin
     month(days=[0]) if lacking == "labels" else month(names="u")
     month()
     assert values(catalog) == expected
+
+
+@pytest.mark.parametrize("decision", DECISIONS)
+def test_a_copy_shares_it_and_keeps_it_once_the_original_is_gone(catalog, decision):
+    expected = decided(catalog, decision)
+    touch("month.nc", 1000.5)  # a fraction of a second, by which a copy without a checksum is known
+    cron(catalog)
+    shutil.copy2("month.nc", "backup.nc")
+    result = cron(catalog)
+    assert values(catalog) == expected
+    assert any("stay out" in notice for notice in result.notices) == (decision == "file")
+    os.unlink("month.nc")
+    catalog.drop(missing=True)
+    add_attribute("backup.nc")
+    cron(catalog)
+    assert values(catalog) == expected
+
+
+def test_a_copy_that_is_named_by_itself_is_a_new_file(catalog):
+    decided(catalog, "correction")
+    catalog.append(shutil.copy2("month.nc", "again.nc"), on_conflict="replace")
+    assert values(catalog) == [0, -999, 2, 9]
+
+
+@pytest.mark.parametrize(("last", "expected"), [("fix.nc", [3, 4]), ("month.nc", [5, -999])])
+def test_new_values_of_one_variable_do_not_bring_back_anothers(catalog, last, expected):
+    def both(name, u, v):
+        deliver(name, [0], {"u": ("time", [u]), "v": ("time", [v])})
+
+    both("month.nc", 1.0, -999.0)
+    both("fix.nc", 3.0, 4.0)
+    cron(catalog)
+    both("month.nc", 5.0, -999.0)
+    with pytest.raises(vr.CombineError, match=r"month\.nc.*'v' is still the one that .*fix\.nc has replaced"):
+        cron(catalog)
+    catalog.append([*{"month.nc", "fix.nc"} - {last}, last], force=True, on_conflict="replace")
+    cron(catalog)
+    assert values(catalog, "u") + values(catalog, "v") == expected
+
+
+def test_a_variable_that_the_correction_left_alone_holds_back_no_new_values(catalog):
+    for name, v in (("month.nc", -999.0), ("fix.nc", 4.0), ("month.nc", 6.0)):
+        deliver(name, [0], {"u": ("time", [1.0]), "v": ("time", [v])})
+        cron(catalog)
+    assert values(catalog) == [6]
+
+
+def test_a_stray_label_in_the_future_does_not_empty_a_stalled_feed(catalog):
+    deliver("month.nc", [0, 1, 2])
+    deliver("typo.nc", [70_000])
+    cron(catalog)
+    catalog.drop(older_than="1d")
+    assert values(catalog) == [2, 70_000]
+
+
+def test_a_file_from_the_future_does_not_wait_for_ever(catalog):
+    deliver("month.nc", [0], stamp=time.time() + 30 * 86400)
+    with pytest.raises(vr.ScanError, match=r"month\.nc.*future.*touch"):
+        catalog.append("*.nc", dim="time", min_age="5m")
 
 
 def test_it_is_about_the_values_that_a_waiting_file_has_then(catalog):

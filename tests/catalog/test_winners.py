@@ -1,5 +1,6 @@
 """Which of two files has a label, and who takes it when that one leaves."""
 
+import itertools
 import json
 import os
 
@@ -85,6 +86,21 @@ def test_a_rule_decides_in_any_order_and_losers_step_in_by_it(catalog, order, on
     deliver("v10/a.nc", [0], [10])
     catalog.append("v*/*.nc")
     assert winner(catalog) == 10
+
+
+@pytest.mark.parametrize("held", [("u", "v", "uv"), ("u", "uv", "v"), ("v", "uw", "vw", "uv")], ids="-".join)
+def test_each_variable_comes_from_its_highest_version_in_any_order_of_arrival(here, held):
+    paths = [
+        deliver(f"v{number}/a.nc", [0], {name: ("time", [float(number)]) for name in names})
+        for number, names in enumerate(held)
+    ]
+    for number, order in enumerate(itertools.permutations(paths)):
+        catalog = vr.Catalog(f"{number}.vref")
+        catalog.append(order[:-1], dim="time", prefer=HIGHEST)
+        catalog.append(order[-1])
+        shown = catalog.load().to_xarray()
+        for name in set("".join(held)):
+            assert shown[name].item() == max(at for at, names in enumerate(held) if name in names), order
 
 
 def test_rules_are_tried_in_order_and_then_on_conflict(catalog):

@@ -137,6 +137,34 @@ def test_what_counts_as_written(written, options):
     xr.testing.assert_equal(replaced, xr.load_dataset("b.nc"))
 
 
+def runs(path, written, *, days=(0, 1), steps=(0, 6, 12), fill=np.nan):
+    """A file of several runs whose steps are no combine dimension. Each written field has the number of its file."""
+    with netCDF4.Dataset(f"{path}.nc", "w") as file:
+        for dim, labels in {"time": days, "step": steps, "y": [0, 1], "x": [0, 1]}.items():
+            file.createDimension(dim, len(labels))
+            file.createVariable(dim, "i4", (dim,))[:] = labels
+        file["time"].units = UNITS
+        file.createVariable("v", "f4", ("time", "step", "y", "x"), fill_value=fill, chunksizes=(1, 1, 1, 2))
+        for day, step, *rows in written:
+            file["v"][(days.index(day), steps.index(step), *rows)] = path
+    return f"{path}.nc"
+
+
+@pytest.mark.parametrize("fill", [np.nan, None])
+@pytest.mark.parametrize("order", [{}, {"days": (1, 0)}, {"steps": (12, 6, 0)}], ids=["alike", "days", "steps"])
+def test_a_correction_takes_away_no_field_for_which_it_has_nothing(order, fill):
+    held = [(0, 0), (0, 6), (0, 12), (1, 0), (1, 6)]
+    paths = [runs(1, held, fill=fill), runs(2, [*held[:-1], (1, 12)], fill=fill, **order)]
+    with pytest.raises(vr.CombineError, match=r"1\.nc by that of .*2\.nc, which lacks it at step=6.*--dim time,step"):
+        vr.combine(paths, dim="time", on_conflict="replace")
+    merged = vr.combine(paths, dim=["time", "step"], on_conflict="replace").to_xarray()
+    assert merged["v"][..., 0, 0].values.tolist() == [[2, 2, 2], [2, 1, 2]]
+
+    only_one_row_of_each = runs(2, [(day, step, 0) for day, step in held], fill=fill, **order)
+    replaced = vr.combine([paths[0], only_one_row_of_each], dim="time", on_conflict="replace").to_xarray()
+    xr.testing.assert_equal(replaced, xr.load_dataset("2.nc").sortby("time"))
+
+
 def test_netcdfs_default_fill_replaces_no_value():
     paths = [declare("a.nc", [0], {"v": {0: 5}}, fill=None), declare("b.nc", [0, 1], {"u": {0: 1}}, fill=None)]
     merged = vr.combine(paths, dim="time", on_conflict="replace")

@@ -29,6 +29,7 @@ class Claim(NamedTuple):
     standing: str = "open"  # or "kept", "beaten" or "restored"
     settled: frozenset = frozenset()  # the variables that it had there before
     changed: frozenset = frozenset()  # those of them that it had lost, and that now have other values
+    unchanged: frozenset = frozenset()  # the variables that it had lost and still has, where others have changed
 
 
 class Run(NamedTuple):
@@ -74,6 +75,7 @@ class Model(Supply):
             self.files[number] = replace(self.files[number], path="")  # it was overwritten
         known = {path: number for path, number in known.items() if number not in moves.values()} | moves
         fresh = [file for file in files if file.path not in known]
+        originals = {file.path: self._original(file) for file in fresh if is_glob and not force}
         for file in fresh if self.by_index else sorted(fresh, key=lambda file: (min(file.days), file.member)):
             known[file.path] = len(self.files)
             self.files.append(file)
@@ -82,7 +84,9 @@ class Model(Supply):
         for file in files:
             number = known[file.path]
             old = self.files[number]
-            if file in fresh:
+            if originals.get(file.path) is not None:
+                claims[number] = self._as_copy(number, originals[file.path], file, run)
+            elif file in fresh:
                 claims[number] = dict.fromkeys(self.cells(number), Claim())
                 self.modified[number] = run.written[number] = file.stamp
             elif force or number in self.forgotten or (old.path, old.stamp) != (file.path, file.stamp):
@@ -111,6 +115,26 @@ class Model(Supply):
             if not self.is_same_file(old, disk.get(old.path))
         ]
         return min(left, key=lambda number: Path(self.files[number].path).name != Path(file.path).name, default=None)
+
+    def _original(self, file):
+        """The known file with the same bytes whose drops and lost conflicts a copy shares."""
+        alike = [number for number, old in enumerate(self.files) if old.path and self.is_same_file(old, file)]
+        with_history = {number for number, _ in self.out}
+        if with_history.isdisjoint(alike):
+            return None
+        if len(alike) > 1 or self.by_index:
+            raise Undecided
+        return alike[0]
+
+    def _as_copy(self, number, original, file, run):
+        """Let a copy come as if its original had moved, and return what it claims at each cell."""
+        self.files[number] = self.files[original]
+        self.modified[number] = self.modified[original]
+        self.out |= {(number, cell): out for (other, cell), out in self.out.items() if other == original}
+        for ranks in self.ranks.values():
+            if original in ranks:
+                ranks[number] = ranks[original]
+        return self._renew(number, file, run, force=False)
 
     def _renew(self, number, file, run, force):
         """Give a known file its new contents, and return what it claims at each cell."""
@@ -142,12 +166,16 @@ class Model(Supply):
             out = outs.get(cell)
             if out and stands[cell]:
                 had[cell] |= set(out.values or ())
+            has_fallen = out and out.reason == "conflict" and not stands[cell] and not force
+            unchanged = self._unchanged(number, cell, out) if has_fallen else frozenset()
+            claims[cell] = Claim(unchanged=unchanged)
             is_filled_in = out and out.reason != "retention" and has[cell] and not had[cell] and not is_same
             if out and stands[cell] and not is_filled_in:
                 self.out[number, cell] = out
             if number in self.ranks.get(cell, ()):
                 changed = frozenset(out.values if out and not stands[cell] and not force else ())
-                claims[cell] = Claim() if force and run.on_conflict == "replace" else Claim("kept", had[cell], changed)
+                kept = Claim("kept", had[cell], changed, unchanged)
+                claims[cell] = Claim() if force and run.on_conflict == "replace" else kept
             elif (number, cell) in self.out and out.reason == "conflict":
                 claims[cell] = Claim("beaten", has[cell] if is_same else had[cell])
             elif (number, cell) in self.out:
@@ -169,8 +197,14 @@ class Model(Supply):
             return True
         if out.values is None or out.settings != str(self.settings):
             raise Undecided
-        written = out.values.keys() & self.part(number).keys() - self._absent(number, cell)
-        return all(_are_equal(self._value(number, name, cell), out.values[name]) for name in written)
+        return self._unchanged(number, cell, out) == self._still_written(number, cell, out)
+
+    def _still_written(self, number, cell, out):
+        return out.values.keys() & self.part(number).keys() - self._absent(number, cell)
+
+    def _unchanged(self, number, cell, out):
+        written = self._still_written(number, cell, out)
+        return frozenset(name for name in written if _are_equal(self._value(number, name, cell), out.values[name]))
 
     # Conflicts
 
@@ -180,6 +214,7 @@ class Model(Supply):
         rank = self.out[number, cell].rank if claim.standing == "restored" else ranks.get(number)
         rivals = [n for n in ranks if n != number and self._holds(n, cell) & self._holds(number, cell)]
         verdicts = {other: self._verdict(number, other, cell, claim, rank, run) for other in rivals}
+        self._lift_winners(number, cell, verdicts)
         ceiling = min((ranks[other] for other in rivals if verdicts[other] == "loses"), default=float("inf"))
         floor = max((ranks[other] for other in rivals if verdicts[other] == "wins"), default=-float("inf"))
         wishes = sorted((ranks[other] for other in rivals if verdicts[other] == "equals"), reverse=True)
@@ -195,6 +230,18 @@ class Model(Supply):
             ranks[number] = (ceiling + max((one for one in others if one < ceiling), default=ceiling - 2)) / 2
         if claim.standing == "open" and others and "wins" not in verdicts.values():
             self.never_won.add((number, cell))
+
+    def _lift_winners(self, number, cell, verdicts):
+        """Files that share no variable are in no order, so those that beat a file can go above those that it beats."""
+        ranks = self.ranks[cell]
+        beaten = {other for other, verdict in verdicts.items() if verdict == "wins"}
+        winners = {other for other, verdict in verdicts.items() if verdict == "loses"}
+        if not any(ranks[low] >= ranks[high] for low in beaten for high in winners):
+            return
+        low, high, *others = [*beaten, *winners, *ranks.keys() - {number, *beaten, *winners}]
+        if others or self._holds(low, cell) & self._holds(high, cell):
+            raise Undecided
+        ranks[high] = ranks[low] + 2
 
     def _verdict(self, number, other, cell, claim, rank, run):
         ours = self._holds(number, cell)
@@ -213,8 +260,13 @@ class Model(Supply):
             return "wins" if _version(self.files[number]) > _version(self.files[other]) else "loses"
         if is_settled and not (has_news and run.on_conflict == "error"):
             return "wins" if claim.standing != "beaten" and rank > other_rank else "loses"
+        if run.on_conflict == "replace" and self._is_later(number, other, cell, run):
+            for name in claim.unchanged & ours & theirs:
+                if not _are_equal(self._value(number, name, cell), self._value(other, name, cell)):
+                    raise Refused("it would undo a correction")
+            return "wins"
         if run.on_conflict != "error":
-            return "wins" if run.on_conflict == "replace" and self._is_later(number, other, cell, run) else "loses"
+            return "loses"
         if self._agree(number, other, cell):
             return "equals"
         raise Refused("conflict")

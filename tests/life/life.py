@@ -266,7 +266,8 @@ class Life(Checks):
                 return self.rng.choice([self.withdraw, self.outage, self.rewrite, self.rename])(correction)
         else:
             self.drop(how, path if how == "sources" else None)
-        return self.rng.choice([self.touch, self.repack, self.reprocess, self.reprocess, self.grow, self.rename])(path)
+        events = [self.touch, self.repack, self.reprocess, self.reprocess, self.grow, self.rename, self.copy]
+        return self.rng.choice(events)(path)
 
     def deliver_late(self):
         """A glob finds other values for a file's labels, which were written before all that it has found so far."""
@@ -386,8 +387,8 @@ class Life(Checks):
             old, new = self.rng.sample(list(self.disk), 2)
             self.arrive([self.carry(old, new, keep_stamp=True)])
 
-    def copy(self):
-        old = self.any_path()
+    def copy(self, path=None):
+        old = path or self.any_path()
         self.arrive([self.carry(old, self.new_path(self.contents[old]), keep_stamp=False, keep_old=True)])
 
     def move_folder(self):

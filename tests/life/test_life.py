@@ -152,6 +152,7 @@ FAULTS = {
     "a rewrite undoes retention": keeping(returning.Change.REWRITTEN, retention=False),
     "a rewrite undoes drops and corrections": keeping(returning.Change.REWRITTEN, decisions=returning.Rule.NEVER),
     "new values stay dropped": keeping(returning.Change.REWRITTEN, decisions=returning.Rule.ALWAYS),
+    "a copy undoes drops and corrections": keeping(returning.Change.COPIED, decisions=returning.Rule.NEVER),
     "no loser steps in": [(stepping_in, "_beaten_beside", lambda *arguments: {})],
     "the last of a glob wins": [(update.ConflictPolicy, "_is_later", lambda *arguments: True)],
     "after a file is handed back, a stack shifts its packing": [

@@ -21,6 +21,7 @@ class Claim(NamedTuple):
     standing: Standing = Standing.OPEN
     settled: frozenset[str] = frozenset()  # the variables over which a conflict is no news
     changed: frozenset[str] = frozenset()  # those of them that it had lost, and whose values are now others
+    unchanged: frozenset[str] = frozenset()  # the variables that it had lost and still has, where others have changed
     is_unhashed: bool = False  # whether nothing can show that any values with which it has lost are still the same
 
 
@@ -46,4 +47,13 @@ def unknown_values(url: str) -> CombineError:
         "catalog has no hash of them. To keep all of it out, drop it by name (drop --sources). To take all that it has "
         'now, append it with force=True and on_conflict="replace" (--force --on-conflict replace). Then repeat any '
         "drop that should stand, and append any correction that should with those same two options."
+    )
+
+
+def partly_changed(url: str, winner: str, path: str, place: str) -> CombineError:
+    """Make the refusal of a file that has changed only some of the variables with which it had lost at a place."""
+    return CombineError(
+        f"cannot take {url}: it has new values at {place}, but its {path!r} is still the one that {winner} has "
+        'replaced. To say which file should have that label, append both with force=True and on_conflict="replace" '
+        "(--force --on-conflict replace), and name that one last. Then repeat any drop of theirs that should stand."
     )

@@ -114,6 +114,13 @@ class FileRecord:
         stored = self.stored(path)
         return decode(stored.values(), stored.layout.encoding) if stored.is_by_value else None
 
+    @property
+    def has_history(self) -> bool:
+        """Whether any of it was dropped, or has lost a conflict."""
+        priority = self.cells.priority
+        has_removals = (~is_live(priority) & (priority != Removal.FORGOTTEN)).any()
+        return bool(has_removals or self.decisions or self.dormant or self.retired)
+
     def with_cells(self, cells: Cells, idle: State) -> "FileRecord":
         """`idle` is its state if they are all removed."""
         return replace(self, cells=cells.joined(), state=self.state if is_live(cells.priority).any() else idle)

@@ -8,9 +8,9 @@ from enum import Enum, auto
 from functools import cached_property
 
 from virtualref.concat.checks.compare import Comparer
-from virtualref.concat.claims import Candidate, Claim, Standing, unknown_values
-from virtualref.concat.conflict_advice import held_by_another
-from virtualref.concat.corrections import lost_fields
+from virtualref.concat.claims import Candidate, Claim, Standing, partly_changed, unknown_values
+from virtualref.concat.conflict_advice import held_by_another, place_of
+from virtualref.concat.corrections import Side, check_no_field_lost
 from virtualref.concat.overlaps import Block, why_unequal
 from virtualref.concat.placement import Placement
 from virtualref.concat.prefer import is_preferred
@@ -84,6 +84,8 @@ class Judge:
             wins = self.policy.wins(self._newcomer(block), self._holder(other))
             if wins is False and self.policy.on_conflict == "replace":
                 self.outdated[block.file] = other.file
+            if wins:
+                self._check_no_loser_returns(block, other)
         if wins is None:
             difference = cause or why_unequal(block, other, self.comparer(), with_coordinates=True)
             if not difference:
@@ -139,11 +141,17 @@ class Judge:
             return Contender(candidate.record.url, candidate.held_since, is_held=True)
         return self._newcomer(block)
 
+    def _check_no_loser_returns(self, block: Block, other: Block) -> None:
+        """Raise CombineError if a block's new values would bring back others with which it has lost."""
+        for path in sorted(self.claim(block).unchanged & block.holds & other.holds):
+            if self.comparer().why_unequal(path, block.row, other.row):
+                place = place_of(self.table, self.placement, block.row)
+                raise partly_changed(self.table.url(block.file), self.table.url(other.file), path, place)
+
     def _check_replacement(self, block: Block, other: Block) -> None:
-        new = self.comparer().record(block.row)
-        old = self.comparer().record(other.row)
-        if error := lost_fields(new, old, block.holds & other.holds, self.table.settings):
-            raise error
+        new = Side(self.comparer().record(block.row), block.row)
+        old = Side(self.comparer().record(other.row), other.row)
+        check_no_field_lost(new, old, block.holds & other.holds, self.placement, self.table.settings)
         if other.file not in self.candidates:
             self.displacing.add(block.file)
 
@@ -162,6 +170,7 @@ class Judge:
     def place(self, block: Block, verdicts: Sequence[tuple[Block, Verdict]]) -> None:
         """Give a block a priority beneath all that beat it and, as far as that allows, above all that it beats."""
         placed = self.placed[block.place]
+        _make_room(block, verdicts, placed)
         others = [other.priority for other in placed if other is not block]
         if block not in placed:
             placed.append(block)
@@ -195,6 +204,27 @@ class Judge:
         """For each candidate, how many files have come up to it."""
         first = len(self.table) - len(self.candidates) + 1
         return {file: count for count, file in enumerate(self.candidates, first)}
+
+
+def _make_room(block: Block, verdicts: Sequence[tuple[Block, Verdict]], placed: Sequence[Block]) -> None:
+    """Lift the blocks that beat this one above all that it beats. Files that share no variable are in no order yet.
+
+    Whatever must stay above a lifted block, or level with it, is lifted as far. If that includes one that this block
+    beats, no order fits all the verdicts, and nothing is lifted.
+    """
+    beaten = [other for other, verdict in verdicts if verdict == Verdict.WINS]
+    lifted = [other for other, verdict in verdicts if verdict == Verdict.LOSES]
+    if not beaten or not lifted:
+        return
+    shortfall = max(other.priority for other in beaten) - min(other.priority for other in lifted)
+    if shortfall < 0:
+        return
+    for lower in lifted:  # which grows meanwhile
+        others = (other for other in placed if other is not block and other not in lifted)
+        lifted += [other for other in others if other.holds & lower.holds and other.priority >= lower.priority]
+    if not any(other in lifted for other in beaten):
+        for other in lifted:
+            other.priority += shortfall + 2
 
 
 def _by_priority(ours: int, theirs: int) -> Verdict:

@@ -28,11 +28,15 @@ class ConflictPolicy:
             return self._is_later(newcomer, holder)
         return False if self.on_conflict == "skip" else None
 
+    def is_named(self, url: str) -> bool:
+        """Tell whether the caller has named a file by itself, and not by a glob or a folder."""
+        position = self._positions.get(url)
+        return position is not None and not self.mentions[position].is_pattern
+
     def _is_later(self, newcomer: Contender, holder: Contender) -> bool | None:
         ours = self._positions.get(newcomer.url)
         theirs = self._positions.get(holder.url)
-        is_named = ours is not None and not self.mentions[ours].is_pattern
-        if is_named and holder.is_held:  # whoever names a file asks for it now, which is later than any earlier call
+        if self.is_named(newcomer.url) and holder.is_held:  # it is asked for now, which is later than any earlier call
             return True
         if ours is not None and theirs is not None and ours != theirs:
             return ours > theirs

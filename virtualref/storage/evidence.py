@@ -58,6 +58,11 @@ def is_too_recent(url: str, stamp: Stamp) -> bool:
     return not (is_served and _is_finer_than_seconds(stamp.token, int(stamp.modified)))
 
 
+def is_in_future(stamp: Stamp) -> bool:
+    """Tell whether a file's time lies further ahead than any server's clock or time zone explains."""
+    return stamp.modified is not None and stamp.modified - time.time() > _CLOCK_ERROR_SECONDS
+
+
 def _is_finer_than_seconds(etag: str, seconds: int) -> bool:
     """Tell whether an ETag has a hash, or a time with a fraction of a second, as those of Apache and of buckets do."""
     in_finer_units = [seconds * 10**digits for digits in (3, 6, 9)]

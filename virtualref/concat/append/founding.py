@@ -60,6 +60,7 @@ def _in_two_steps(
         result=result,
         records=first.records | second.records,
         unfit=first.unfit | second.unfit,
+        kept_out=first.kept_out + second.kept_out,
         withheld=first.withheld + second.withheld,
         outdated=first.outdated | second.outdated,
     )

@@ -1,4 +1,4 @@
-"""Knowing a file by its contents: whether two scans are of the same bytes, and which known files have moved.
+"""Knowing a file by its contents: whether two scans are of the same bytes, and which files were moved or copied.
 
 A name proves nothing, and nor does an equal scan, since other values can lie at the same offsets.
 """
@@ -6,6 +6,7 @@ A name proves nothing, and nor does an equal scan, since other values can lie at
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,31 +38,45 @@ def has_same_bytes(old: Source, new: Source, storage: Storage) -> bool:
     return unmarked(old.stamp) == stamp and (old.url == new.url or is_precise(new.url, stamp))
 
 
-def find_moves(table: FileTable, records: Sequence[FileRecord], storage: Storage) -> dict[str, int]:
-    """Return, by new URL, the id of each known file that has the same bytes and labels, and has left its old URL."""
+class Origins(NamedTuple):
+    """The known files that some files at other URLs have the bytes and the labels of. Both are by the new URL."""
+
+    moves: Mapping[str, int] = {}  # the id of a file that has left its old URL
+    copies: Mapping[str, FileRecord] = {}  # a file that is still there, and whose drops or lost conflicts a copy shares
+
+
+def find_origins(table: FileTable, records: Sequence[FileRecord], storage: Storage) -> Origins:
+    """Find which of some new records are of known files that have moved, and which are copies of known files."""
     arrived = {record.url: record.source for record in records}
-    lookalikes = table.records(_lookalikes(table, records), tables=False)
+    lookalikes = [old for old in table.records(_lookalikes(table, records), tables=False) if old.url]
     returned = [old for old in lookalikes if old.url in arrived]
     stayed = {old.url for old in returned if has_same_bytes(old.source, arrived[old.url], storage)}
-    elsewhere = [old for old in lookalikes if old.url and old.url not in stayed]
-    has_left = _have_left([old for old in elsewhere if old.url not in arrived], storage)
-    waiting: dict[Hashable, list[FileRecord]] = defaultdict(list)
-    for old in elsewhere:
-        if old.url in arrived or has_left[old.url]:
-            for key in _keys(old):
-                waiting[key].append(old)
+    has_left = _have_left([old for old in lookalikes if old.url not in arrived], storage)
+    has_left |= {old.url: old.url not in stayed for old in returned}
+    by_key: dict[Hashable, list[FileRecord]] = defaultdict(list)
+    for old in lookalikes:
+        for key in _keys(old):
+            by_key[key].append(old)
+
+    def is_same_file(old: FileRecord, new: FileRecord) -> bool:
+        return table.group_of(old.schema) == new.schema.group and has_same_bytes(old.source, new.source, storage)
+
     moves: dict[str, int] = {}
     taken: set[int] = set()
+    copies = {}
     for new in records:
-        if not waiting or new.url in stayed:
+        if not by_key or new.url in stayed:
             continue
-        for old in _candidates(new, waiting):
-            is_same_group = table.group_of(old.schema) == new.schema.group
-            if old.id not in taken and is_same_group and has_same_bytes(old.source, new.source, storage):
-                moves[new.url] = old.id
-                taken.add(old.id)
-                break
-    return moves
+        alike = list({old.id: old for key in _keys(new) for old in by_key.get(key, ())}.values())
+        movers = (old for old in alike if has_left[old.url] and old.id not in taken)
+        if mover := next((old for old in movers if is_same_file(old, new)), None):
+            moves[new.url] = mover.id
+            taken.add(mover.id)
+        elif any(old.has_history for old in alike):
+            originals = [old for old in alike if is_same_file(old, new)]
+            if originals and all(old.has_history for old in originals):  # a twin that is in the dataset vouches for it
+                copies[new.url] = originals[0]
+    return Origins(moves, copies)
 
 
 def possible_moves(moves: Mapping[str, int], rows: Mapping[str, int]) -> dict[str, int]:
@@ -138,8 +153,3 @@ def _keys(record: FileRecord) -> Iterator[Hashable]:
     for name in (urls.file_name(source.url), None):
         for sign in filter(None, (source.checksum, unmarked(source.stamp).token, source.digest)):
             yield labels, name, sign
-
-
-def _candidates(new: FileRecord, waiting: Mapping[Hashable, list[FileRecord]]) -> Iterator[FileRecord]:
-    for key in _keys(new):
-        yield from waiting.get(key, ())

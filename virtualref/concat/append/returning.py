@@ -23,9 +23,8 @@ from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.append.past import OldBox, Past, at_new_place
 from virtualref.concat.cells import HIGHEST_REMOVAL, Region, Removal, is_live
 from virtualref.concat.claims import Candidate, Claim, Standing, unknown_values
-from virtualref.concat.records import Decision, FileRecord, State
+from virtualref.concat.records import FileRecord, State
 from virtualref.errors import ScanError
-from virtualref.model.chunks import Ints
 from virtualref.storage import Storage
 
 
@@ -33,6 +32,7 @@ class Change(Enum):
     NEW = "new"
     TOUCHED = "touched"  # it has the same bytes, at the same URL
     MOVED = "moved"  # it has the same bytes, at another URL
+    COPIED = "copied"  # it has the same bytes as a file that is still at its own URL
     GROWN = "grown"  # it has all the labels and fields that it had, and more
     REWRITTEN = "rewritten"  # anything else, which includes a new stamp on a file that has no checksum
 
@@ -54,13 +54,14 @@ KEEPS = {
     Change.NEW: Keeps(retention=False, decisions=Rule.NEVER, time=False),
     Change.TOUCHED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
     Change.MOVED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
+    Change.COPIED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
     Change.GROWN: Keeps(retention=True, decisions=Rule.UNLESS_CHANGED, time=False),
     Change.REWRITTEN: Keeps(retention=True, decisions=Rule.IF_SAME, time=False),
 }
 
 
 class Returning:
-    """A file's new record beside its old one."""
+    """A file's new record beside its old one, or a copy's record beside that of its original."""
 
     def __init__(self, old: FileRecord, new: FileRecord, decider: Decider, storage: Storage) -> None:
         self._old = old
@@ -71,7 +72,10 @@ class Returning:
         self._has = [declared - absent for absent in past.cells.lacking()]
         pairs = list(zip(past.boxes, self._has, strict=True))
         self.has_lost_fields = past.has_lost_labels or any(box.had - has for box, has in pairs)
-        if has_same_bytes(old.source, new.source, storage):
+        self._unchanged: dict[int, frozenset[str]] = {}  # by decision that falls, its variables that are the same
+        if old.id != new.id:
+            self.change = Change.COPIED
+        elif has_same_bytes(old.source, new.source, storage):
             self.change = Change.TOUCHED if old.url == new.url else Change.MOVED
         elif not self.has_lost_fields and any(box.priority is None or has - box.had for box, has in pairs):
             self.change = Change.GROWN
@@ -137,16 +141,19 @@ class Returning:
         is_decided = box.decision != UNDECIDED
         is_standing = stands[box.decision] if is_decided else keeps.decisions != Rule.NEVER
         settled = box.had | self._decided(box)
+        unchanged = self._unchanged.get(box.decision, frozenset())
         if box.priority > HIGHEST_REMOVAL:
             is_same = is_standing or keeps.decisions == Rule.NEVER  # force alone reopens no box that is in the dataset
             changed = frozenset() if is_same else self._decided(box)
             is_unhashed = not is_decided and keeps.decisions == Rule.IF_SAME
-            return box.priority, Claim(Standing.KEPT, settled if is_same else box.had, changed, is_unhashed)
+            return box.priority, Claim(Standing.KEPT, settled if is_same else box.had, changed, unchanged, is_unhashed)
         if not is_decided and keeps.decisions == Rule.IF_SAME:
             raise unknown_values(self._new.url)
         if keeps.decisions == Rule.ALWAYS:  # other settings may show more of the same bytes
             settled = has
-        if not is_standing or (has and not settled):  # a drop of a label that was unwritten is about no values
+        if not is_standing:  # nothing says for which of its variables a label was dropped, so it comes back whole
+            return None, Claim() if box.priority in DROPS else Claim(unchanged=unchanged)
+        if has and not settled:  # a drop of a label that was unwritten is about no values
             return None, Claim()
         if box.priority == Removal.VACATED and is_decided:
             priority = self._past.decisions[box.decision][0].priority
@@ -168,14 +175,15 @@ class Returning:
             return [rule == Rule.ALWAYS] * len(decisions)
         boxes = self._past.boxes
         used = {box.decision for box in boxes}
-        stands = [number in used and self._stands(*item, rule) for number, item in enumerate(decisions)]
+        stands = [number in used and self._stands(number, rule) for number in range(len(decisions))]
         of_whole_file = {box.decision for box in boxes if box.priority == Removal.FILE_DROPPED} - {UNDECIDED}
         if not all(stands[number] for number in of_whole_file):
             stands = [is_standing and number not in of_whole_file for number, is_standing in enumerate(stands)]
         return stands
 
-    def _stands(self, decision: Decision, positions: Sequence[Ints], rule: Rule) -> bool:
+    def _stands(self, number: int, rule: Rule) -> bool:
         """Tell whether the variables of a decision that the file still has are the same. Raise if nothing can tell."""
+        decision, positions = self._past.decisions[number]
         has_its_labels = not any((at < 0).any() for at in positions)
         if decision.digests is not None and has_its_labels and self._comparable is not None:
             digests = self._decider.digests(self._comparable, positions, decision.variables)
@@ -186,6 +194,8 @@ class Returning:
                 )
             hashed = by_variable(decision)
             same = {path for path, digest in digests.items() if are_of_same_values(digest, hashed[path])}
+            if same != digests.keys():
+                self._unchanged[number] = frozenset(self._past.names.get(path, path) for path in same)
             return same == digests.keys()
         if rule == Rule.UNLESS_CHANGED:
             return True

@@ -8,7 +8,7 @@ from functools import partial
 
 from virtualref.concat.append.convert import to_records
 from virtualref.concat.append.founding import add_founding
-from virtualref.concat.append.identity import find_moves
+from virtualref.concat.append.identity import find_origins
 from virtualref.concat.append.notices import find_notices
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.scanner import Scanner
@@ -30,6 +30,7 @@ from virtualref.model.stored import Scan, is_named
 from virtualref.read import Reader
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
+from virtualref.storage.evidence import is_in_future
 from virtualref.storage.secrets import find_secrets
 from virtualref.storage.sidecars import SidecarFinder
 
@@ -75,6 +76,11 @@ def append(
                 f"cannot tell whether {url} is older than min_age: its storage gives no modification time. "
                 "Have the producer publish only finished files, and leave min_age (--min-age) out."
             )
+        elif is_young(url, stamps[url]) and is_in_future(stamps[url]):
+            result.rejected[url] = ScanError(
+                f"cannot tell whether {url} is older than min_age: its modification time lies more than a day in the "
+                "future. Correct that, as with touch, or append it once without min_age (--min-age)."
+            )
         elif is_young(url, stamps[url]):
             result.waiting.append(url)
         else:
@@ -94,7 +100,8 @@ def append(
     unfit |= {} if force else emptying(table, records)
     records = [record for record in records if record.url not in unfit]
     policy = ConflictPolicy(on_conflict, mentions)
-    add = partial(add_records, moves=find_moves(table, records, storage), policy=policy, storage=storage, force=force)
+    origins = find_origins(table, records, storage)
+    add = partial(add_records, origins=origins, policy=policy, storage=storage, force=force)
     added = add_founding(table, records, add) if storable and not len(table.active) else add(table, records)
     after, done = _completed(table, added, storage)
     stepped_in = {*done.added, *done.replaced}
@@ -131,6 +138,9 @@ def _completed(before: FileTable, added: Added[Table], storage: Storage) -> tupl
     if stepped_in := [*restored.result.added, *restored.result.replaced]:
         result = _with_restored(result, restored.result)
         result.notices.append(redact(f"{listed(stepped_in, 3)} took back the labels that a correction no longer has"))
+    if added.kept_out:
+        line = f"the values of {listed(added.kept_out, 3)} were dropped or replaced before, and so stay out"
+        result.notices.append(redact(f"{line}. To take them, append with --force"))
     if added.withheld:
         line = f"{listed(added.withheld, 3)} gained fields at dropped labels, which stay out as their other values do"
         result.notices.append(redact(f"{line}. To take them, append with --force"))

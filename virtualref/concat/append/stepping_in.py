@@ -8,6 +8,7 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.decisions import to_look_at_again, with_decisions
+from virtualref.concat.append.identity import Origins
 from virtualref.concat.append.rescan import rescan
 from virtualref.concat.append.update import Added, add_records
 from virtualref.concat.cells import Region, Removal, is_live
@@ -109,7 +110,7 @@ def _reconsider(table: Table, regions: Regions, storage: Storage) -> Added[Table
         if record.id in fresh
     ]
     trial = table.extended(claiming) if claiming else table
-    added = add_records(trial, list(fresh.values()), {}, ConflictPolicy("skip"), storage)
+    added = add_records(trial, list(fresh.values()), Origins(), ConflictPolicy("skip"), storage)
     away = [old for old in losers if old.id not in added.records]
     failed = [to_look_at_again(_painted(old, regions[old.id], Removal.BEATEN)) for old in away]
     taken = [old for old in losers if old.id in added.records]

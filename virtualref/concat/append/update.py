@@ -7,10 +7,12 @@ from functools import partial
 from operator import attrgetter
 from typing import Generic
 
+import numpy as np
+
 from virtualref.concat.align import Align
 from virtualref.concat.append.convert import by_label
-from virtualref.concat.append.decisions import Decider, forgotten
-from virtualref.concat.append.identity import overwritten, possible_moves
+from virtualref.concat.append.decisions import DROPS, Decider, forgotten
+from virtualref.concat.append.identity import Origins, overwritten, possible_moves
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.returning import Change, Returning
 from virtualref.concat.cells import Removal, is_live
@@ -46,6 +48,7 @@ class Added(Generic[Table]):
     vacating: list[FileRecord] = field(default_factory=list)  # the old records of files that may now win less
     unfit: set[str] = field(default_factory=set)  # the URLs that were rejected for differing from other files
     outdated: dict[str, str] = field(default_factory=dict)  # the URLs that lost under "replace", with the winners
+    kept_out: list[str] = field(default_factory=list)  # the URLs of files that stay out as they have the same values
     withheld: list[str] = field(default_factory=list)  # the URLs of files that have gained a field at a dropped label
 
 
@@ -70,7 +73,8 @@ class Candidates:
             return Candidate.of_new_file(new)
         if (new.url, old.id) not in self._made:
             self._made[new.url, old.id] = self._returning(old, new)
-        return self._made[new.url, old.id][0]
+        candidate = self._made[new.url, old.id][0]
+        return candidate._replace(record=replace(candidate.record, id=new.id))  # a copy's changes if others are refused
 
     def vacates(self, old: FileRecord, url: str) -> bool:
         """Tell whether a file that has come again at `url` may leave a label to one that it had beaten."""
@@ -80,11 +84,8 @@ class Candidates:
         if old.schema.is_empty:
             return Candidate.of_new_file(new), False
         if new.schema.is_empty:  # it may be in the middle of a rewrite, after which its drops must still stand
-            priority = old.cells.priority
-            has_removals = (~is_live(priority) & (priority != Removal.FORGOTTEN)).any()
-            has_history = has_removals or old.decisions or old.dormant or old.retired
             self._emptied.add(old.id)
-            return Candidate.of_new_file(forgotten(old) if has_history and not self.force else new), True
+            return Candidate.of_new_file(forgotten(old) if old.has_history and not self.force else new), True
         returning = Returning(old, new, self.decider, self.storage)
         candidate = returning.candidate(force=self.force, reopen=self.force and self.policy.on_conflict == "replace")
         may_be_less_preferred = returning.change == Change.MOVED and bool(self.table.settings.prefer)
@@ -108,14 +109,17 @@ class Candidates:
 def add_records(
     table: Table,
     records: Sequence[FileRecord],
-    moves: Mapping[str, int],
+    origins: Origins,
     policy: ConflictPolicy,
     storage: Storage,
     *,
     force: bool = False,
 ) -> Added[Table]:
-    """Add records of distinct URLs. One that is known, or is among the `moves`, takes the place of its old record."""
+    """Add records of distinct URLs. One that is known, or has moved, takes the place of its old record."""
     rows = table.find(record.url for record in records)
+    moves = origins.moves
+    # Whoever names a copy by itself, or forces it, asks for it whatever has become of its original.
+    copies = {url: old for url, old in origins.copies.items() if not (url in rows or force or policy.is_named(url))}
     movers = set(moves.values())
     earlier = {record.id: record for record in table.records([*rows.values(), *movers], tables=False)}
     targets = {url: file for url, file in rows.items() if file in movers}  # the other files can be overwritten
@@ -134,7 +138,7 @@ def add_records(
         by_url = {}
         for new in _with_ids(pending, known, len(table)):
             try:
-                by_url[new.url] = candidates.of(earlier.get(new.id), new)
+                by_url[new.url] = candidates.of(earlier.get(new.id) or copies.get(new.url), new)
             except VirtualRefError as error:
                 undecided[new.url] = error
         if len(by_url) < len(pending):
@@ -178,6 +182,8 @@ def add_records(
             _list_for(added.result, old, new, new.id in settled.displacing, force).append(url)
             if old is not None and candidates.vacates(old, url):
                 added.vacating.append(old)
+            if _is_kept_out(old, new, is_copy=url in copies):
+                added.kept_out.append(url)
             if candidate.withholds_fields:
                 added.withheld.append(url)
             if new.id in settled.outdated:
@@ -211,6 +217,14 @@ def _list_for(result: AppendResult, old: FileRecord | None, new: FileRecord, dis
     if new.state != State.ACTIVE:
         return result.skipped
     return result.replaced if displaces or (old and old.state == State.ACTIVE) else result.added
+
+
+def _is_kept_out(old: FileRecord | None, new: FileRecord, *, is_copy: bool) -> bool:
+    """Tell whether a user may have expected a file that stays out to come in, as it was delivered again."""
+    if new.state == State.ACTIVE or (old and unmarked(old.source.stamp) == unmarked(new.source.stamp)):
+        return False
+    reasons = (*DROPS, Removal.BEATEN) if is_copy else DROPS
+    return bool(old or is_copy) and bool(np.isin(new.cells.priority, reasons).any())
 
 
 def _live_cells(record: FileRecord) -> object:
