@@ -211,3 +211,14 @@ def test_equal_numbers_for_other_bounds_are_a_conflict(here):
         deliver(name, [0], [1], {"start": ("time", [start])})
     with pytest.raises(vr.CombineError, match="already holds, and 'start' is"):
         vr.combine("*.nc", dim="time")
+
+
+@pytest.mark.parametrize(
+    ("lower", "higher"),
+    [("1.9", "1.10"), ("1.9.0", "1.10.0"), ("1.9", "1.9.1"), ("v9", "v10"), ("2r9", "02r10"), ("07A", "07B")],
+)
+def test_versions_are_compared_part_by_part(catalog, lower, higher):
+    newer = deliver(f"in/{higher}/a.nc", [0], [2])
+    older = deliver(f"in/{lower}/a.nc", [0], [1])
+    catalog.append([newer, older], prefer="highest:/in/([^/]+)/", on_conflict="replace")
+    assert winner(catalog) == 2

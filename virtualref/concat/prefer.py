@@ -3,12 +3,12 @@
 import fnmatch
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 from virtualref.errors import UsageError
 from virtualref.storage import urls
 
-_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
+_NUMBER = re.compile(r"([0-9]+)")
+_TRAILING_ZEROS = re.compile(r"(?<=[0-9])(\.0+)+$")
 
 
 def check_rule(rule: str) -> None:
@@ -57,9 +57,18 @@ def _matches(url: str, glob: str) -> bool:
 def _has_higher_group(pattern: str, url: str, other: str) -> bool | None:
     """Compare the groups of the matches in order, so that a version in a shared parent folder hides no later one."""
     for ours, theirs in zip(re.findall(pattern, url), re.findall(pattern, other), strict=False):
-        if _NUMBER.fullmatch(ours) and _NUMBER.fullmatch(theirs):
-            ours = Decimal(ours)
-            theirs = Decimal(theirs)
-        if ours != theirs:
-            return bool(ours > theirs)
+        our_version = _parse_version(ours)
+        their_version = _parse_version(theirs)
+        if our_version != their_version:
+            return our_version > their_version
     return None
+
+
+def _parse_version(text: str) -> list[str | int]:
+    """Split a version into its whole numbers and the text around them, so that it compares part by part.
+
+    >>> _parse_version("v1.10") > _parse_version("v1.9"), _parse_version("2.0") == _parse_version("02")
+    (True, True)
+    """
+    parts = _NUMBER.split(_TRAILING_ZEROS.sub("", text))
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]
