@@ -1,20 +1,44 @@
 """Comparing the attributes that say which quantity a variable holds: its standard name, statistic and direction."""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
-from virtualref.model.units import is_same_unit
+from virtualref.model.units import canonical_unit, is_same_unit
 
 QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive")
 _COMMUTING_METHODS = ("mean", "sum", "maximum", "minimum")  # each gives the same over its axes in any order
 _CELL_METHOD = re.compile(r"((?:[^\s:]+\s*:\s*)+)(.*?)(?=[^\s:]+\s*:|$)")
+_INTERVAL = re.compile(r"(?i)\binterval\s*:")  # what opens the part of a comment that CF standardises
+_COMMENT = re.compile(r"(?i)\bcomment\s*:")
+_MEASURE = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)[\s-]*(.*)")
+_MULTIPLES = {
+    canonical_unit(unit): (factor, canonical_unit(base))
+    for unit, factor, base in [
+        ("min", 60, "s"),
+        ("h", 3600, "s"),
+        ("d", 86400, "s"),
+        ("week", 7 * 86400, "s"),
+        ("weeks", 7 * 86400, "s"),
+        ("months", 1, "month"),
+        ("year", 12, "month"),
+        ("years", 12, "month"),
+        ("yr", 12, "month"),
+        ("km", 1000, "m"),
+    ]
+}
+
+Interval = tuple[Fraction, str] | str  # a number of some unit, or the text if it is not that
 
 
 def quantity_in(attrs: Mapping[str, Any]) -> dict[str, str]:
     """Return those of `QUANTITY_ATTRS` that a variable has, without the comments that may differ in every file."""
     texts = {name: _without_comments(str(attrs[name])) for name in QUANTITY_ATTRS if name in attrs}
+    if "cell_methods" in texts:
+        texts["cell_methods"] = _with_only_intervals(str(attrs["cell_methods"]))
     return {name: text for name, text in texts.items() if text}
 
 
@@ -25,14 +49,24 @@ def says_the_same(name: str, text: str, other: str) -> bool:
     True
     >>> says_the_same("cell_methods", "time: maximum area: mean", "area: mean time: maximum")
     False
+    >>> says_the_same("cell_methods", "time: sum (interval: 1 hour)", "time: sum (interval: 6 hours)")
+    False
     """
     if text == other:
         return True
     if name == "units":
         return is_same_unit(text, other)
     if name == "cell_methods":
-        return _parse_cell_methods(text) == _parse_cell_methods(other)
+        return _parse_cell_methods(text) == _parse_cell_methods(other) and _intervals_agree(text, other)
     return text.casefold().split() == other.casefold().split()
+
+
+def with_shared_intervals(cell_methods: str, others: Iterable[str]) -> str:
+    """Return cell methods as they are if all the `others` state their intervals too, and else without comments."""
+    intervals = _parse_intervals(cell_methods).items()
+    if all(intervals <= _parse_intervals(other).items() for other in others):
+        return cell_methods
+    return _without_comments(cell_methods)
 
 
 @lru_cache(maxsize=4096)
@@ -60,3 +94,77 @@ def _parse_cell_methods(text: str) -> object:
         else:
             steps.append((axes, method))
     return points, steps
+
+
+def _intervals_agree(text: str, other: str) -> bool:
+    """Tell whether two cell methods have equal intervals wherever both state one."""
+    ours = _parse_intervals(text)
+    theirs = _parse_intervals(other)
+    return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
+
+
+@lru_cache(maxsize=4096)
+def _with_only_intervals(cell_methods: str) -> str:
+    """Remove the free comments from cell methods.
+
+    >>> _with_only_intervals("time: sum (interval: 1 h comment: by (two) gauges) area: mean (weighted)")
+    'time: sum (interval: 1 h) area: mean'
+    """
+    parts = []
+    for words, comment in _split_at_comments(cell_methods):
+        parts.append(words)
+        if intervals := _intervals_in(comment):
+            parts.append("(" + " ".join(f"interval: {interval}" for interval in intervals) + ")")
+    return " ".join(" ".join(parts).split())
+
+
+def _split_at_comments(text: str) -> list[tuple[str, str]]:
+    """Return each stretch of text outside parentheses, with what the parentheses after it hold."""
+    pairs = []
+    depth = 0
+    start = 0
+    opening = 0
+    for position, character in enumerate(text):
+        if character == "(":
+            if not depth:
+                opening = position
+            depth += 1
+        elif character == ")" and depth:
+            depth -= 1
+            if not depth:
+                pairs.append((text[start:opening], _without_comments(text[opening + 1 : position])))
+                start = position + 1
+    return [*pairs, (text[start:], "")]
+
+
+def _intervals_in(comment: str) -> list[str]:
+    """Return the intervals that a comment opens with, each as a value with its unit."""
+    free_text, *intervals = _INTERVAL.split(_COMMENT.split(comment)[0])
+    return [] if free_text.strip() else [interval.strip(" ,;") for interval in intervals]
+
+
+@lru_cache(maxsize=4096)
+def _parse_intervals(cell_methods: str) -> dict[tuple[str, str], list[Interval]]:
+    """Return the stated intervals by axis and method. CF gives one for each of a method's axes, or one for all."""
+    stated: dict[tuple[str, str], list[Interval]] = defaultdict(list)
+    for words, comment in _split_at_comments(cell_methods):
+        intervals = [_parse_interval(text) for text in _intervals_in(comment)]
+        if not intervals:
+            continue
+        methods = _CELL_METHOD.findall(" ".join(words.split()))
+        names, method = methods[-1] if methods else ("", words)
+        axes = names.replace(":", " ").split() or [""]
+        for number, axis in enumerate(axes):
+            of_axis = [intervals[number]] if len(intervals) == len(axes) else intervals
+            stated[axis, method.strip().casefold()] += of_axis
+    return dict(stated)
+
+
+def _parse_interval(text: str) -> Interval:
+    """Return an interval in a form that is the same for all known spellings of it."""
+    measure = _MEASURE.fullmatch(text)
+    if measure is None:
+        return text.casefold()
+    unit = canonical_unit(measure[2])
+    factor, base = _MULTIPLES.get(unit, (1, unit))
+    return Fraction(measure[1]) * factor, base
