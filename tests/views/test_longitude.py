@@ -1,5 +1,7 @@
 """A longitude wraps in `sel`."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -7,6 +9,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import small
 from tests.support.command import run
+from virtualref.errors import UsageError
 
 pytestmark = pytest.mark.usefixtures("here")
 EAST = np.arange(0.0, 360, 30)
@@ -67,7 +70,10 @@ def test_nearest_is_the_nearest_on_the_circle(name):
         ("east", slice(-130, -60), {}, [240, 270, 300]),
         ("east", slice(-70, None), {}, [300, 330]),
         ("east", slice(-180, 180), {}, np.roll(EAST, 6).tolist()),
-        ("east", slice(120, -30), {}, EAST[4:].tolist()),
+        ("east", slice(None, -30), {}, EAST.tolist()),
+        ("east", slice(-30, None), {}, [330]),
+        ("descending", slice(-70, None), {}, EAST[9::-1].tolist()),
+        ("descending", slice(300, 30, -1), {}, [300, 330, 0, 30]),
         ("centred", slice(150, 210), {}, [150, -180, -150]),
         ("centred", slice(150, -150), {}, [150, -180, -150]),
         ("descending", slice(30, -30), {}, [30, 0, 330]),
@@ -76,6 +82,9 @@ def test_nearest_is_the_nearest_on_the_circle(name):
         ("over the seam", slice(-15, 5), {}, [350, 0]),
         ("regional", slice(-100, -80), {}, [260, 270, 280]),
         ("regional", slice(None, -115), {}, [230, 240]),
+        ("regional", slice(None, -50), {}, GRIDS["regional"].tolist()),
+        ("regional", slice(-140, None), {}, GRIDS["regional"].tolist()),
+        ("regional", slice(-50, None), {}, []),
     ],
 )
 def test_labels_a_turn_apart_are_one_meridian(name, indexer, options, labels):
@@ -88,6 +97,8 @@ def test_labels_a_turn_apart_are_one_meridian(name, indexer, options, labels):
         ("east", slice(20, 100)),
         ("east", slice(0, 360)),
         ("east", slice(None, 360)),
+        ("east", slice(None, 400)),
+        ("east", slice(-180, None)),
         ("east", slice(-1000, 1000)),
         ("east", slice(100, 20)),
         ("east", slice(None)),
@@ -97,12 +108,32 @@ def test_labels_a_turn_apart_are_one_meridian(name, indexer, options, labels):
         ("centred", slice(-180, 180)),
         ("descending", slice(100, 20)),
         ("rolled", slice(210, 90)),
+        ("descending", slice(20, 100)),
+        ("regional", slice(0, None)),
         ("regional", slice(0, 250)),
         ("regional", slice(10, 20)),
     ],
 )
 def test_what_xarray_answers_rightly_stays(name, indexer):
     assert selected(grid(name), indexer) == xr.load_dataset("0.nc").sel(lon=indexer)["lon"].values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "indexer", "between", "other_way"),
+    [
+        ("east", slice(40, -40), [330, 0, 30], EAST[2:11].tolist()),
+        ("descending", slice(-40, 40), [30, 0, 330], EAST[10:1:-1].tolist()),
+        ("descending", slice(40, 320), EAST[10:1:-1].tolist(), [30, 0, 330]),
+        ("descending", slice(0, 360), EAST[::-1].tolist(), [0]),
+        ("centred", slice(180, -180), (EAST - 180).tolist(), [-180]),
+    ],
+)
+def test_a_backward_slice_is_refused_with_both_ways_to_write_it(name, indexer, between, other_way):
+    references = grid(name)
+    with pytest.raises(UsageError, match="either way round") as caught:
+        references.sel(lon=indexer)
+    advised = [slice(*map(float, ends)) for ends in re.findall(r"slice\((.*?), (.*?)\)", str(caught.value))]
+    assert [selected(references, indexer) for indexer in advised] == [between, other_way]
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

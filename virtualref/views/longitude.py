@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.errors import UsageError
 from virtualref.model.chunks import Ints
 from virtualref.model.stored import Attrs, split_path
 
@@ -130,10 +131,20 @@ def _slice_positions(labels: np.ndarray, indexer: slice) -> Ints | None:
     # From here on the slice runs through rising labels.
     positions = np.arange(len(line))[:: np.sign(step)]
     sign = np.sign(step) * (-1 if line[-1] < line[0] else 1)
-    line = sign * line[positions]
-    start, stop = (None if end is None else sign * float(end) for end in (indexer.start, indexer.stop))
-    if (arc := _arc(line, start, stop)) is None:
+    start = None if indexer.start is None else sign * float(indexer.start)
+    stop = None if indexer.stop is None else sign * float(indexer.stop)
+    if start is None:
+        arc = (sign * line[positions[0]], sign * _open_end(line, labels, float(indexer.stop)))
+    elif stop is None:
+        arc = (sign * _open_end(line, labels, float(indexer.start)), sign * line[positions[-1]])
+    elif start <= stop:
+        arc = (start, stop)
+    elif sign > 0 and TURN / 2 <= start - stop < TURN:  # eastwards over the seam, as from 350 to 10
+        arc = (start, stop + TURN)
+    else:
+        _check_backward_slice(line, labels, indexer, sign)
         return None
+    line = sign * line[positions]
     taken = _along_arc(line, *arc, _rounding(labels))
     low = -np.inf if start is None else start - _rounding(labels)
     high = np.inf if stop is None else stop + _rounding(labels)
@@ -142,23 +153,39 @@ def _slice_positions(labels: np.ndarray, indexer: slice) -> Ints | None:
     return positions[taken[:: abs(step)]]
 
 
-def _arc(line: np.ndarray, start: float | None, stop: float | None) -> tuple[float, float] | None:
-    """Return a slice's ends in rising order, for rising labels. None if it seems to be written backwards."""
-    if start is None:
-        return (line[0], _open_end(line, stop)) if stop is not None else None
-    if stop is None:
-        return _open_end(line, start), line[-1]
-    if start <= stop:
-        return start, stop
-    width = (stop - start) % TURN
-    is_in_order = _near_grid(line, start) <= _near_grid(line, stop)
-    return (start, start + width) if is_in_order or width <= TURN / 2 else None
+def _check_backward_slice(line: np.ndarray, labels: np.ndarray, indexer: slice, sign: int) -> None:
+    """Raise UsageError if a slice against the grid's direction may mean either of two ways round the globe.
+
+    `sign` is 1 if slices run eastwards, and -1 if they run westwards.
+    """
+    start = float(indexer.start)
+    stop = float(indexer.stop)
+    if not (line == labels).all() and np.isin([start, stop], labels).all():
+        return  # xarray takes what lies between the two labels
+    width = (sign * (stop - start)) % TURN
+    is_in_order = sign * _near_grid(line, start) <= sign * _near_grid(line, stop)
+    if is_in_order or width <= TURN / 2:
+        direction = "eastwards" if sign > 0 else "westwards"
+        other_stop = start + sign * width
+        raise UsageError(
+            f"the longitudes from {start:.10g} to {stop:.10g} may mean either way round the globe, since a slice runs "
+            f"{direction} on this grid. For those between the two numbers, write slice({stop:.10g}, {start:.10g}) "
+            f"({stop:.10g}..{start:.10g} after --sel). For the other way round, write "
+            f"slice({start:.10g}, {other_stop:.10g})."
+        )
 
 
-def _open_end(line: np.ndarray, end: float) -> float:
-    """Move the only end of a slice into the grid, if it lies there on the globe. Otherwise it is a plain bound."""
+def _open_end(line: np.ndarray, labels: np.ndarray, end: float) -> float:
+    """Move the only end of a slice by whole turns to where it lies on the grid, unless it is a plain bound.
+
+    It is moved if it then lies within the grid, or if it counts longitudes otherwise than the grid does.
+    """
+    if not -TURN / 2 < end < TURN:
+        return end
     moved = float(_near_grid(line, end))
-    return moved if line[0] < moved < line[-1] else end
+    is_western = end < 0 and labels.max() > TURN / 2
+    is_past_half = end > TURN / 2 and labels.min() < 0
+    return moved if is_western or is_past_half or line.min() < moved < line.max() else end
 
 
 def _along_arc(line: np.ndarray, start: float, stop: float, rounding: float) -> Ints:
