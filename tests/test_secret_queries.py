@@ -128,6 +128,61 @@ def test_a_query_that_names_the_file(site, without_file):
     assert secrets.find_secrets([url], Storage()) == {url: f"{site.url}/get?file=a.nc&code=***"}
 
 
+def answering(name, value, if_absent, if_wrong):
+    def guard(query, request):
+        if query.get(name) == value:
+            return None
+        return (if_wrong if name in query else if_absent), {}, b"No."
+
+    return guard
+
+
+@pytest.mark.parametrize(
+    ("value", "if_absent", "if_wrong"),
+    [
+        (SECRET, 400, 403),
+        (SECRET, 400, 400),
+        (SECRET, 422, 422),
+        (SECRET, 402, 404),
+        (SECRET, 404, 403),
+        (SECRET, 404, 400),
+        ("x7", 499, 498),
+        ("x7", 400, 401),
+    ],
+)
+def test_other_statuses_show_a_secret_too(site, value, if_absent, if_wrong):
+    site.guard = answering("code", value, if_absent, if_wrong)
+    url = f"{site.url}/a.nc?code={value}"
+    for call in (lambda: vr.Catalog("c.vref").append(url, dim="time"), vr.scan(url).to_dict):
+        forget()
+        assert "a.nc?code=*** holds a secret" in told(call)
+    assert_not_written()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "if_absent", "if_wrong"),
+    [
+        ("file", "a.nc", 400, 400),
+        ("file", "a.nc", 422, 403),
+        ("file", "a.nc", 400, 501),
+        ("day", "2024-01-31", 400, 400),
+        ("accept", "netcdf4", 406, 400),
+        ("id", "8f3a9c21-77d0", 400, 404),
+    ],
+)
+def test_a_parameter_that_chooses_the_data_is_stored(site, name, value, if_absent, if_wrong):
+    site.guard = answering(name, value, if_absent, if_wrong)
+    catalog = vr.Catalog("c.vref")
+    catalog.append(f"{site.url}/a.nc?{name}={value}", dim="time")
+    assert values(catalog) == [0] and f"{name}={value}" in str(catalog.load().to_dict())
+
+
+def test_two_secrets_of_which_either_will_do_beside_a_file_name(site):
+    site.guard = lambda query, request: None if SECRET in request.path and "file" in query else (400, {}, b"")
+    url = f"{site.url}/get?file=a.nc&a={SECRET}&b={SECRET}"
+    assert secrets.find_secrets([url], Storage()) == {url: f"{site.url}/get?file=a.nc&a=***&b=***"}
+
+
 def test_a_landing_page_without_the_download_switch(site):
     site.guard = lambda query, request: None if query.get("dl") == "1" else (200, {}, b"<html>A fine file</html>")
     assert not secrets.find_secrets([f"{site.url}/a.nc?dl=1"], Storage())

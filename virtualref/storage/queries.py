@@ -14,8 +14,15 @@ from virtualref.storage.access import Storage
 if TYPE_CHECKING:
     from virtualref.storage.http import HttpTransport, Probe
 
-_PLAIN_VALUE = re.compile(r"\w{0,5}|.*\.[A-Za-z]\w{0,6}")  # a short word or a file's name
-_WRONG_VALUE = "0"
+_EXTENSION = r"\.[A-Za-z]\w{0,6}"
+_FILE_NAME = re.compile(rf".*{_EXTENSION}")
+_DATE = r"(19|20)\d\d([-/]?[01]\d([-/]?[0-3]\d([T _]?[0-2]\d(:?[0-5]\d){0,2}Z?)?)?)?"
+_PLAIN_VALUE = re.compile(rf"\w{{0,5}}|-?\d{{1,3}}(\.\d{{1,6}})?|{_DATE}")  # a short word, a small number or a date
+# Those of parameters that choose the data, and have a value from a list that a server may check.
+_PLAIN_NAME = re.compile(r"(?i)accept|(out(put)?_?)?format|var(iable)?s?|dataset|product|model|level|version|download")
+_REPLACEABLE = re.compile(rf"%[0-9A-Fa-f]{{2}}|{_EXTENSION}$|(?P<character>[0-9A-Za-z])")
+_NOT_FOUND = (404, 410)
+_BAD_REQUEST = (400, 405, 406, 415, 416, 422)
 _HEAD_BYTES = 512  # every format that is read has a NUL among them, and no message has
 
 
@@ -31,9 +38,27 @@ class Parameter(NamedTuple):
         return name if equals and value.strip("=") else ""  # a bare Base64 value may end in "="
 
     @property
+    def value(self) -> str:
+        return self.text.removeprefix(f"{self.name}=")
+
+    @property
+    def names_a_file(self) -> bool:
+        return bool(_FILE_NAME.fullmatch(unquote(self.value)))
+
+    @property
     def is_plain(self) -> bool:
-        """Whether its value is of a kind that no secret is."""
-        return bool(_PLAIN_VALUE.fullmatch(unquote(self.text.removeprefix(f"{self.name}="))))
+        """Whether it is of a kind that no secret is."""
+        has_plain_value = self.names_a_file or _PLAIN_VALUE.fullmatch(unquote(self.value))
+        return bool(has_plain_value or _PLAIN_NAME.fullmatch(self.name))
+
+    def with_wrong_value(self) -> "Parameter":
+        """Give it another value of the same form, so that a server looks that up and does not reject it unread.
+
+        >>> Parameter("file=2024%2Fa7.nc").with_wrong_value().text, Parameter("dl=1").with_wrong_value().text
+        ('file=1111%2F11.nc', 'dl=0')
+        """
+        wrong = _REPLACEABLE.sub(lambda match: "1" if match["character"] else match[0], self.value)
+        return self.with_value("0" if wrong == self.value else wrong)
 
     def with_value(self, value: str) -> "Parameter":
         return Parameter(f"{self.name}={value}" if self.name else value)
@@ -47,10 +72,12 @@ class Needed(NamedTuple):
 
 
 class _Answer(Enum):
-    DENIED = auto()  # 401, 403 or a login page
-    MESSAGE = auto()  # a page or other text in place of the file, under a status that says all is well
     FILE = auto()
-    ABSENT = auto()  # another status from 400 on, as where the parameter says which file is wanted
+    NOT_FOUND = auto()  # as where the parameter says which file is wanted
+    BAD_REQUEST = auto()  # which a server says of a wrong argument and of a wrong key alike
+    MESSAGE = auto()  # a page or other text in place of the file, under a status that says all is well
+    DENIED = auto()  # 401, 403 or a login page
+    REFUSED = auto()  # any other status from 400 on, such as 402, or the 498 and 499 of ArcGIS
 
 
 def parameters(url: str) -> list[Parameter]:
@@ -82,7 +109,7 @@ def find_needed(storage: Storage, url: str) -> Needed:
     failures = []
     for name in names:
         try:
-            if _is_needed(name, query, ask):
+            if _are_needed({name}, query, ask):
                 needed.add(name)
         except OSError as error:
             failures.append(error)
@@ -90,27 +117,41 @@ def find_needed(storage: Storage, url: str) -> Needed:
         raise failures[0]
     if not needed and len(names) > 1:
         # Each of two secrets may do alone. A failure says nothing new here: every part has had its answer.
+        suspects = {parameter.name for parameter in query if not parameter.is_plain}
         with suppress(OSError):
-            if ask(()) is _Answer.DENIED:
-                needed = {parameter.name for parameter in query if not parameter.is_plain} or set(names)
+            if ask(()) is _Answer.DENIED or (len(suspects) > 1 and _are_needed(suspects, query, ask)):
+                needed = suspects or set(names)
     with suppress(OSError):
-        return Needed(frozenset(needed), is_proven=bool(needed) and ask(query) is not _Answer.DENIED)
+        is_proven = bool(needed) and ask(query) not in (_Answer.DENIED, _Answer.REFUSED)
+        return Needed(frozenset(needed), is_proven)
     return Needed(frozenset(needed))
 
 
 _Ask = Callable[[tuple[Parameter, ...]], _Answer]
 
 
-def _is_needed(name: str, query: tuple[Parameter, ...], ask: _Ask) -> bool:
-    with suppress(OSError):
-        answer = ask(tuple(parameter for parameter in query if parameter.name != name))
-        if answer is not _Answer.MESSAGE:
-            return answer is _Answer.DENIED
-    # A script may crash, or show its help, for lack of an argument. A wrong value then tells a file from a key.
-    answer = ask(tuple(part.with_value(_WRONG_VALUE) if part.name == name else part for part in query))
-    if answer is _Answer.MESSAGE:
-        return not all(parameter.is_plain for parameter in query if parameter.name == name)
-    return answer is _Answer.DENIED
+def _are_needed(names: Container[str], query: tuple[Parameter, ...], ask: _Ask) -> bool:
+    """Tell whether some parameters let a client in. They do unless the answers or their form show otherwise."""
+    tested = [parameter for parameter in query if parameter.name in names]
+    are_plain = all(parameter.is_plain for parameter in tested)
+    if_absent = None
+    with suppress(OSError):  # a script may crash for lack of an argument
+        if_absent = ask(tuple(parameter for parameter in query if parameter not in tested))
+    if if_absent in (_Answer.FILE, _Answer.DENIED):
+        return if_absent is _Answer.DENIED
+
+    # A wrong value tells a file from a key.
+    try:
+        if_wrong = ask(tuple(part.with_wrong_value() if part in tested else part for part in query))
+    except OSError:
+        if if_absent is None or not are_plain:
+            raise
+        return False
+    if if_wrong is _Answer.FILE:
+        return False
+    if if_absent is _Answer.REFUSED or if_wrong in (_Answer.DENIED, _Answer.REFUSED):
+        return not all(parameter.names_a_file for parameter in tested)  # a bucket denies a file that it lacks
+    return if_wrong is not _Answer.NOT_FOUND and not are_plain
 
 
 def _asker(transport: "HttpTransport", url: str) -> _Ask:
@@ -148,6 +189,10 @@ def _classify(reply: "Probe") -> _Answer:
         return _Answer.FILE
     if reply.led_to and pages.is_login_url(reply.led_to):
         return _Answer.DENIED
+    if reply.status in _NOT_FOUND:
+        return _Answer.NOT_FOUND
+    if reply.status in _BAD_REQUEST:
+        return _Answer.BAD_REQUEST
     if reply.status >= 400:
-        return _Answer.ABSENT
+        return _Answer.REFUSED
     return _Answer.DENIED if pages.asks_for_password(reply.body.decode(errors="replace")) else _Answer.MESSAGE
