@@ -242,6 +242,40 @@ def test_an_older_file_in_a_sources_place_is_not_read(tmp_path, http, place):
 
 
 @needs_icechunk
+@pytest.mark.parametrize("is_remapped", [False, True])
+def test_an_export_while_a_file_is_absent_lets_no_other_pass_for_it(tmp_path, is_remapped):
+    paths = [release_file(tmp_path / "data", number, chunks=None) for number in range(2)]
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(paths)
+    remap = {tmp_path / "data": tmp_path / "link"} if is_remapped else None
+    os.symlink(tmp_path / "data", tmp_path / "link")
+    repository = repository_for(tmp_path)
+    os.rename(paths[1], tmp_path / "away")
+    commit(catalog.load(remap=remap), repository)
+    os.utime(release_file(tmp_path / "data", 1, chunks=None, seed=9), (1e9, 1e9))
+    with pytest.raises(icechunk.IcechunkError, match="checksum"):
+        read(repository)
+    os.rename(tmp_path / "away", paths[1])
+    commit(catalog.load(remap=remap), repository)
+    xr.testing.assert_identical(read(repository), concatenated(paths))
+
+
+@needs_icechunk
+def test_files_that_only_the_reader_has_need_remap(tmp_path):
+    path = release_file(tmp_path / "data", 0)
+    expected = concatenated([path])
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(path)
+    repository = repository_for(tmp_path)
+    os.rename(tmp_path / "data", tmp_path / "away")
+    with pytest.raises(vr.ExportError, match=r"none of the files is there.*fc_000\.nc.*--remap"):
+        commit(catalog.load(), repository)
+    commit(catalog.load(remap={tmp_path / "data": tmp_path / "theirs"}), repository)
+    os.rename(tmp_path / "away", tmp_path / "theirs")
+    xr.testing.assert_identical(read(repository), expected)
+
+
+@needs_icechunk
 def test_data_and_repository_on_s3(tmp_path, s3, bucket):
     path, storage = release_file(tmp_path, 0), Storage(s3)
     storage.write(f"{bucket}/data/a+b c.nc", storage.read(path))

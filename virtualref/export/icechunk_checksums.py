@@ -10,7 +10,7 @@ from typing import Any
 
 import zarr
 
-from virtualref.errors import ExportError, explain
+from virtualref.errors import ExportError, explain, listed
 from virtualref.export.icechunk_places import container_store, import_icechunk, location_of, top_of
 from virtualref.export.manifest.choice import Export
 from virtualref.export.manifest.freshness import check_fresh
@@ -45,7 +45,11 @@ class Checksums:
         self._stamps |= {source: self._confirmed(source, present[source.url]) for source in timeless}
         # Each file gets its checksum now, so that a refusal comes before anything is written.
         files = {source for plan in export.plans.values() for source, is_store in plan.sources.items() if not is_store}
+        self._absent = self._find_absent(files)
         self._of_files = {source: self._of_file(source) for source in sorted(files, key=attrgetter("url"))}
+        if self._absent and readable.tell:
+            absent = listed(sorted({source.url for source in self._absent}))
+            readable.tell(f"Readers get an error for {absent}, until an export finds each in its place again.")
 
     def of(self, chunks: Ranges) -> Checksum:
         if not chunks.key:
@@ -53,7 +57,33 @@ class Checksums:
         stamp = self._listing(chunks.source).get(chunks.key) if chunks.source in self._stamps else None
         return _UNREADABLE if stamp is None else self._from_stamp(chunks.source, chunks.url, stamp)
 
+    def _find_absent(self, files: set[Source]) -> set[Source]:
+        """Return the local files that should be here and are not. Raise ExportError if that is all the files.
+
+        A folder that `remap` names may exist only for the reader, unless some file is found in it here.
+        """
+        local = [source for source in files if urls.is_local(urls.without_caches(source.url))]
+        missing = [source for source in local if source not in self._stamps]
+        if not missing:
+            return set()
+        folders_here = {None, *(self._remapped_folder(source) for source in local if source in self._stamps)}
+        absent = {source for source in missing if self._remapped_folder(source) in folders_here}
+        if absent == files:
+            raise ExportError(
+                f"cannot export to Icechunk: none of the files is there, such as {min(file.url for file in absent)}, "
+                "so readers could not tell whether one has changed. Nothing was written. Restore the files, or export "
+                "where they are. If only readers have them, name their folder with remap (--remap OLD=NEW)."
+            )
+        return absent
+
+    def _remapped_folder(self, source: Source) -> str | None:
+        """Return the folder in which the user has said that readers find a source, or None if there is none."""
+        folders = (new for _, new in self._readable.remap if urls.is_under(source.url, new))
+        return max(folders, key=len, default="" if source.is_remapped else None)
+
     def _of_file(self, source: Source) -> Checksum:
+        if source in self._absent:
+            return _UNREADABLE  # its time alone would let any older file pass for it
         if source not in self._stamps:
             return _checksum_of_absent(source)
         return self._from_stamp(source, urls.without_caches(source.url), self._stamps[source])
@@ -134,7 +164,7 @@ def _not_after_nanoseconds(token: str) -> Checksum:
 
 
 def _checksum_of_absent(source: Source) -> Checksum:
-    """Return what the file must have when it is back, or where the reader is, if the recorded stamp tells that."""
+    """Return what the file must have where the reader is, or when it is back on S3, if its recorded stamp tells."""
     url = urls.without_caches(source.url)
     token = unmarked(source.stamp).token
     if urls.protocol(url) == "s3":
