@@ -2,6 +2,7 @@
 
 import itertools
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -88,3 +89,43 @@ def test_dates_beside_labels_that_only_count_the_files():
             f"{day:02}.nc"
         )
     assert starts(vr.combine("*.nc", label="index", workers=1), {"release": 4}) == [(0,), (4,)]
+
+
+def write_run(day, steps, fill_value):
+    """Write a run of three steps, with a chunk for each, of which only some are written."""
+    with netCDF4.Dataset(f"{day}.nc", "w") as file:
+        for dim, labels in {"time": [day], "step": [0, 6, 12], "x": [0, 1]}.items():
+            file.createDimension(dim, len(labels))
+            file.createVariable(dim, "f8", (dim,))[:] = labels
+        variable = file.createVariable("v", "f4", ("time", "step", "x"), fill_value=fill_value, chunksizes=(1, 1, 2))
+        for step in steps:
+            variable[0, step] = day
+
+
+@pytest.mark.parametrize("dim", ["time", ["time", "step"]], ids=str)
+@pytest.mark.parametrize("fill_value", [None, np.nan])
+def test_a_field_that_was_never_written_is_a_gap(dim, fill_value):
+    for day, steps in enumerate([[0, 1, 2], [0, 1, 2], [], [0, 1, 2], [0, 2]]):
+        write_run(day, steps, fill_value)
+    whole = vr.combine("*.nc", dim=dim, workers=1)
+    size = {"time": 2, "step": 1}
+    assert starts(whole, size) == [(0, 0), (0, 1), (0, 2), (3, 0), (3, 2)]
+    assert len(starts(whole, size, span_gaps=True)) == 12
+    assert starts(whole, size, origins={"time": [3, 3, 1], "step": [1, 2, 0]}) == [(3, 2)]
+    assert starts(whole.sel(step=6), {"time": 1}) == [(0,), (1,), (3,)]
+    assert starts(vr.scan("4.nc"), {"step": 1}) == [(0,), (2,)]
+
+    # With all its steps, the last run has NaN for one, or else the default fill.
+    assert starts(whole, {"time": 2}) == ([(0,)] if fill_value is None else [(0,), (3,)])
+    assert len(starts(whole, {"time": -1})) == (0 if fill_value is None else 1)
+
+
+def test_a_label_without_a_file_is_a_gap_for_that_variable_alone():
+    for day in range(5):
+        small.write(f"t{day}.nc", [day], {"t": ("time", [1.0])})
+        if day != 2:
+            small.write(f"u{day}.nc", [day], {"u": ("time", [2.0])})
+    whole = vr.combine("*.nc", dim="time", workers=1)
+    assert starts(whole, {"time": 2}) == [(0,), (3,)]
+    assert starts(whole, {"time": 1}) == [(0,), (1,), (3,), (4,)]
+    assert len(starts(whole, {"time": 2}, variables=["t"])) == len(starts(whole, {"time": 2}, span_gaps=True)) == 4

@@ -25,9 +25,9 @@ _is_id_name = re.compile(r"(?i)(\w*_)?(sample|station|site|id|index|band|channel
 
 
 class Gaps(NamedTuple):
-    """The places at which a window would span a gap of one coordinate."""
+    """The places at which a window would span a gap of one coordinate or variable."""
 
-    dims: tuple[str, ...]  # those of the coordinate that windows are cut along
+    dims: tuple[str, ...]  # those of its dimensions that windows are cut along
     is_spanned: Mask  # by where a window starts along each of them
 
 
@@ -52,7 +52,7 @@ def find_gaps(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, int], 
         is_spanned = np.moveaxis(is_gap, -1, axis)
         for number, other in enumerate(own_dims):
             length = size.get(other, labels.shape[number])
-            is_spanned = _any_within(is_spanned, number, length - 1 if other == dim else length)
+            is_spanned = any_within(is_spanned, number, length - 1 if other == dim else length)
         whole = tuple(number for number, other in enumerate(own_dims) if other not in size)
         all_gaps.append(Gaps(tuple(other for other in own_dims if other in size), is_spanned.squeeze(whole)))
     return all_gaps
@@ -107,7 +107,9 @@ def _as_numbers(labels: np.ndarray) -> np.ndarray:
     else:
         return labels.astype(float)
     is_known = ticks != NAT
-    return np.where(is_known, ticks - ticks[is_known].min(initial=np.iinfo(np.int64).max), np.nan)
+    from_lowest = ticks - ticks[is_known].min(initial=np.iinfo(np.int64).max)
+    # Without a sign, the differences hold even for dates that are more than 292 years apart.
+    return np.where(is_known, from_lowest.view(np.uint64), np.nan)
 
 
 def _is_gap(steps: np.ndarray) -> Mask:
@@ -149,7 +151,7 @@ def _are_whole(ratios: np.ndarray) -> Mask:
     return np.asarray(~(np.abs(ratios - nearest) > JITTER * nearest).any(axis=1, keepdims=True))
 
 
-def _any_within(mask: Mask, axis: int, length: int) -> Mask:
+def any_within(mask: Mask, axis: int, length: int) -> Mask:
     """Tell, for each run of `length` positions along an axis, whether any of them is true."""
     counts = np.insert(np.moveaxis(mask, axis, 0).cumsum(axis=0), 0, 0, axis=0)
     return np.moveaxis(counts[length:] > counts[:-length], 0, axis)

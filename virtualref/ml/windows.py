@@ -11,6 +11,7 @@ import numpy as np
 from virtualref.api import References
 from virtualref.errors import UsageError, is_integer
 from virtualref.export.materialize.budget import parse_memory
+from virtualref.ml.absences import find_absences
 from virtualref.ml.batches import Batches
 from virtualref.ml.blocks import Blocks, Budget
 from virtualref.ml.cells import cell_edges
@@ -25,8 +26,8 @@ from virtualref.model.chunks import Ints
 class Windows:
     """Equal boxes of a dataset, each a dict of decoded numpy arrays. It is picklable, and safe across a fork.
 
-    Windows that lie wholly in padding are left out, as are those that would reach past the dataset's end, or
-    across a gap in an evenly spaced series.
+    Windows that lie wholly in padding are left out, as are those that would reach past the dataset's end, across
+    a gap in an evenly spaced series, or to a label at which one of the variables has no file or was never written.
 
     Parameters
     ----------
@@ -43,7 +44,7 @@ class Windows:
         the integer positions where it starts; the others are returned with it. A pandas DataFrame, a pyarrow
         table, a dict of columns, or the path of a parquet file.
     span_gaps
-        Whether to keep the windows that span a gap in an evenly spaced series, such as an outage of a daily one.
+        Whether to keep the windows that span a gap, such as an outage of a daily series or a field never written.
     max_memory
         For decoded data in each process, in bytes or as text. More lets a batch draw on more stored chunks.
     """
@@ -69,8 +70,7 @@ class Windows:
         self.variables = tuple(choose_variables(refs, variables, list(size)))
         self.size, lengths = parse_size(self._fields, size)
         edges = cell_edges(self._fields, self.size, lengths, self._budget.blocks)
-        cut_dims = [dim for dim in self.size if size[dim] > 1]  # one that is given as -1 is wanted whole
-        gaps = [] if span_gaps or not cut_dims else find_gaps(refs._content.viewed, self._fields, self.size, cut_dims)
+        gaps = [] if span_gaps else self._find_gaps(size)
         self._labels: Columns = {}
         if origins is None:
             self._positions = self._grid({} if stride is None else stride, lengths, edges, gaps)
@@ -78,6 +78,13 @@ class Windows:
             columns = read_columns(origins, refs._readable.storage)
             self._positions, self._labels = self._listed(columns, lengths, edges, gaps)
         self._count = int(self._positions.counts.sum())
+
+    def _find_gaps(self, size: Mapping[str, int]) -> list[Gaps]:
+        """Return the gaps for windows of the `size` that was given, in which a dimension that is -1 is wanted whole."""
+        viewed = self._refs._content.viewed
+        cut = {dim: length for dim, length in self.size.items() if size[dim] != -1}
+        long_dims = [dim for dim, length in cut.items() if length > 1]
+        return [*find_gaps(viewed, self._fields, self.size, long_dims), *find_absences(viewed, self._fields, cut)]
 
     def _grid(
         self, stride: Mapping[str, int], lengths: Mapping[str, int], edges: list[Ints], gaps: list[Gaps]
