@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -266,6 +267,108 @@ def test_relocated_files_are_no_loss(monkeypatch, name, has_checksums):
     copy.catalog.drop(keep_last=1)
     copy.update()
     assert copy.values() == {2: 12}
+
+
+@pytest.mark.parametrize("name", ["copy.zarr", "copy.nc"])
+@pytest.mark.parametrize("how", ["moved", "renamed", "copied"])
+def test_a_file_without_a_checksum_may_move_before_it_is_dropped(monkeypatch, name, how):
+    monkeypatch.setattr("virtualref.formats.checksums.CHEAP_BYTES", 0)
+    copy = Copy(name)
+    if how == "copied":
+        shutil.copytree("in", "moved", copy_function=shutil.copy)
+        shutil.rmtree("in")
+        copy.catalog.relocate("in", "moved")
+    else:
+        os.rename("in", "moved")
+        if how == "renamed":
+            os.rename("moved/0.nc", "moved/first.nc")
+        copy.catalog.append("moved/*.nc")
+    copy.catalog.drop(keep_last=2)
+    dropped = "moved/first.nc" if how == "renamed" else "moved/0.nc"
+    os.rename(dropped, "away")
+    series(dropped, [0], v=[-1.0])
+    copy.assert_refused(r"'v'.*time=0.*in/0\.nc")
+    os.rename("away", dropped)
+    copy.update()
+    assert copy.values() == {1: 11, 2: 12}
+
+
+def write_run(steps, value, dtype="f4", scale_factor=None, **options):
+    """Write a run of three steps, of which only some have been written."""
+    with netCDF4.Dataset("run.nc", "w") as file:
+        for dim, labels in {"time": [0], "step": [0, 6, 12], "x": [0, 1]}.items():
+            file.createDimension(dim, len(labels))
+            file.createVariable(dim, "f8", (dim,))[:] = labels
+        variable = file.createVariable("v", dtype, ("time", "step", "x"), **options)
+        if scale_factor:
+            variable.scale_factor = scale_factor
+        variable[0, :steps] = value
+
+
+@pytest.mark.parametrize(
+    ("dim", "options"),
+    [
+        ("time", {"fill_value": np.nan, "chunksizes": (1, 1, 2)}),
+        (["time", "step"], {"fill_value": np.nan, "chunksizes": (1, 1, 2)}),
+        (["time", "step"], {"chunksizes": (1, 1, 2)}),
+        ("time", {"fill_value": -999, "contiguous": True}),
+        ("time", {"dtype": "i2", "scale_factor": 0.5}),
+    ],
+    ids=str,
+)
+def test_what_a_restarted_run_has_not_written_is_no_correction(copy, dim, options):
+    def written(steps, value):
+        write_run(steps, value, **options)
+        return vr.combine("run.nc", dim=dim)
+
+    copy.path = Path(f"other{copy.path.suffix}")
+    copy.update(written(3, 1))
+    restarted = written(1, 2)
+    copy.assert_refused(r"'v'.*step=6.*run\.nc, which has changed", restarted)
+    copy.assert_refused(r"'v'.*step=6.*run\.nc, which has changed", restarted.isel(step=[0]))
+    copy.update(written(3, 2))
+    assert set(copy.values().values()) == {2}
+
+
+@pytest.mark.parametrize("drop", [False, True])
+def test_the_next_record_is_no_correction_of_the_last(copy, drop):
+    def last(time, value):
+        copy.catalog.append(series("in/2.nc", [time], v=[value]))
+        return copy.catalog.load().isel(time=-1, drop=drop)
+
+    copy.path = Path(f"other{copy.path.suffix}")
+    copy.update(last(2, 12.0))
+    copy.assert_refused(r"'v'.*2\.nc, which has changed", last(3, 13.0))
+    copy.update(last(2, -12.0), allow_loss=drop)
+    assert xr.load_dataset(copy.path)["v"].item() == -12
+
+
+def test_a_rewritten_file_corrects_records_and_text_but_not_with_nothing(zarr_copy):
+    def written(number, text):
+        with h5py.File("table.h5", "w") as file:
+            file["rows"] = np.array([(number, 0.5)], [("count", "i4"), ("share", "f8")])
+            file["note"] = np.array([text], h5py.string_dtype())
+        return vr.scan("table.h5")
+
+    zarr_copy.path = Path("other.zarr")
+    zarr_copy.update(written(1, "first"))
+    zarr_copy.assert_refused("'note'", written(2, ""))
+    zarr_copy.update(written(2, "second"))
+    copied = xr.load_dataset(zarr_copy.path, engine="zarr")
+    assert copied["rows"].values.tolist() == [(2, 0.5)] and copied["note"].values.tolist() == ["second"]
+
+
+def test_records_of_other_dates_are_no_correction(copy):
+    def records(day, value):
+        dates = ("record", [np.datetime64(f"2024-01-0{day}", "ns")])
+        xr.Dataset({"v": ("record", [value])}, {"date": dates}).to_netcdf("records.nc")
+        return vr.scan("records.nc")
+
+    copy.path = Path(f"other{copy.path.suffix}")
+    copy.update(records(1, 1.0))
+    copy.assert_refused(r"'v'.*records\.nc, which has changed", records(2, 2.0))
+    copy.update(records(1, -1.0))
+    assert copy.values() == {0: -1}
 
 
 @pytest.mark.parametrize("values", [[1.5], ["text"]], ids=["in the file", "held in the references"])

@@ -45,7 +45,7 @@ def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
         for dim, label_type in zip(settings.dims, schema.label_types, strict=True)
         if label_type is None
     }
-    return PresentFile(alone.root, is_appended, frozenset(numbered_dims))
+    return PresentFile(alone.root, is_appended, frozenset(numbered_dims), frozenset(settings.dims))
 
 
 class _Scanned:

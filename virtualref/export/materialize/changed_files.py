@@ -1,6 +1,6 @@
-"""Looking for the values of an earlier copy in the files that they came from, where those have changed since."""
+"""Looking for the values of an earlier copy in the files that they came from, where those have changed or moved."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,13 +8,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from virtualref.concat.append.presence import is_netcdf_default
 from virtualref.errors import VirtualRefError
 from virtualref.export.materialize.blocks import Box
-from virtualref.export.materialize.comparison import Groups, are_equal, find_labels, groups_of
+from virtualref.export.materialize.comparison import (
+    Groups,
+    are_equal,
+    are_missing,
+    find_labels,
+    find_other_labels,
+    groups_of,
+    holds_dates,
+)
 from virtualref.export.materialize.parts import Origin, Part
 from virtualref.export.materialize.sharding import Shape
+from virtualref.formats.netcdf import DEFAULT_FILLS
+from virtualref.model.cf import decode
+from virtualref.model.layout import Encoding
 from virtualref.model.stored import ancestors, split_path
-from virtualref.model.virtual import Group
+from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 
 _OPEN_FILES = 256  # whose scans are kept from one variable to the next
@@ -26,23 +38,44 @@ class PresentFile(NamedTuple):
     root: Group
     is_appended: bool  # whether the dataset has recorded the file as it is now
     numbered_dims: frozenset[str] = frozenset()  # their labels count the dataset's files, and say nothing of this one
+    combined_dims: frozenset[str] = frozenset()
 
 
 OpenPresentFile = Callable[[str], PresentFile]  # takes a URL, and raises VirtualRefError if that cannot be scanned
 
 
 class ChangedFiles:
-    """The sources of a copy that are still there but have changed, each with its URL. They are scanned on demand."""
+    """The files that may hold the values of a copy's sources now. They are scanned on demand.
 
-    def __init__(self, urls: Mapping[Origin, str], open_file: OpenPresentFile, reader: Reader) -> None:
+    `urls` has the URL of each source that is still there but has changed. `new_places` gives those to which a source
+    may have moved.
+    """
+
+    def __init__(
+        self,
+        urls: Mapping[Origin, str],
+        new_places: Callable[[Origin], Iterable[str]],
+        open_file: OpenPresentFile,
+        reader: Reader,
+    ) -> None:
         self._urls = urls
+        self._new_places = new_places
         self._open_file = open_file
         self._reader = reader
         self._open_once = lru_cache(_OPEN_FILES)(self._open)
 
     def open(self, origin: Origin) -> tuple[PresentFile, Groups] | None:
-        """Return what a source holds now, or None if it is not among these or cannot be scanned."""
+        """Return what a changed source holds now, or None if it is not among these or cannot be scanned."""
         return self._open_once(self._urls[origin]) if origin in self._urls else None
+
+    def open_candidates(self, origin: Origin) -> Iterator[tuple[PresentFile, Groups]]:
+        """Yield the source if it has changed, and then the files that it may have become. Those correct nothing."""
+        if opened := self.open(origin):
+            yield opened
+        for url in self._new_places(origin):
+            if url != self._urls.get(origin) and (opened := self._open_once(url)):
+                file, groups = opened
+                yield file._replace(is_appended=False), groups
 
     def _open(self, url: str) -> tuple[PresentFile, Groups] | None:
         try:
@@ -53,7 +86,7 @@ class ChangedFiles:
 
 
 class FileSearch:
-    """Looks for the values of one variable of a copy in the changed files that `parts` came from.
+    """Looks for the values of one variable of a copy in the files that `parts` came from.
 
     A value survives if its file has an equal one under the same labels. If the file was appended again, any value
     there will do, since that is its correction. The labels are those of the file's dimensions. A view keeps them as
@@ -74,12 +107,43 @@ class FileSearch:
 
     def survives(self, part: Part, box: Box, values: np.ndarray) -> np.ndarray:
         """Tell for each of the copy's values in a box within a part whether the part's files still have it."""
-        survives = np.zeros(values.shape, bool)
+        survives = are_missing(values)
         for origin in part.origins:
-            if (opened := self._files.open(origin)) is not None:
-                file, groups = opened
+            for file, groups in self._files.open_candidates(origin):
                 survives |= self._is_in_file(origin, file, groups, box, values)
+                if survives.all():
+                    return survives
         return survives
+
+    def can_correct(self, part: Part, new_values: np.ndarray) -> np.ndarray:
+        """Tell which of the values that a part's rewritten files supply now can be corrections.
+
+        What a file has not written cannot. Nor can any, if the copy has dropped the label that says which they were.
+        """
+        can_correct = ~are_missing(new_values)
+        for file, groups in filter(None, map(self._files.open, part.origins)):
+            can_correct &= self._is_written(file, new_values)
+            if self._lacks_a_label(file, groups):
+                can_correct[:] = False
+        return can_correct
+
+    def _is_written(self, file: PresentFile, values: np.ndarray) -> np.ndarray:
+        """Tell which of a file's decoded values are neither missing nor netCDF's default fill."""
+        is_written = ~are_missing(values)
+        if values.dtype.kind in "OSTU":  # the default fill of text is the empty string
+            return is_written & ~are_equal(values, np.full(values.shape, b"" if values.dtype.kind == "S" else ""))
+        array = file.root.all_arrays().get(self._path)
+        if array is not None and values.dtype.kind in "iuf" and (fill := _decoded_default_fill(array)) is not None:
+            is_written = is_written & (values != fill)
+        return is_written
+
+    def _lacks_a_label(self, file: PresentFile, groups: Groups) -> bool:
+        """Tell whether a view has taken one of a file's dates or combine labels, and has dropped its coordinate."""
+        group, name = split_path(self._path)
+        variables = groups(group).variables
+        dims = map(str, variables[name].dims) if name in variables else ()
+        dropped = [dim for dim in dims if dim not in self._dims and self._find_coordinate(dim) is None]
+        return any(dim in file.combined_dims or (dim in variables and holds_dates(variables[dim])) for dim in dropped)
 
     def _is_in_file(
         self, origin: Origin, file: PresentFile, groups: Groups, box: Box, values: np.ndarray
@@ -103,7 +167,7 @@ class FileSearch:
             elif dim in spans:
                 start = self._starts[origin][self._dims.index(dim)]
                 positions = xr.Variable([dim], np.array(spans[dim]) - start)
-                may_correct &= labels is None and wanted is None
+                may_correct &= labels is None and wanted is None and not self._has_dates_along(dim)
             elif length == 1:
                 positions = xr.Variable([], 0)
                 may_correct = False
@@ -114,7 +178,11 @@ class FileSearch:
         if not has_place.any():
             return nothing
         present = variable.isel(key).load().set_dims(sizes).values
-        return has_place & (~pd.isnull(present) if may_correct else are_equal(values, present))
+        return has_place & (are_equal(values, present) | (may_correct & self._is_written(file, present)))
+
+    def _has_dates_along(self, dim: Hashable) -> bool:
+        """Tell whether dates of the copy label a dimension, though they are not its own coordinate."""
+        return any(dim in labels.dims for _, _, labels in find_other_labels(self._old, self._path))
 
     def _find_coordinate(self, name: str) -> xr.Variable | None:
         """Return the copy's labels for one of a file's dimensions, from the variable's group or the nearest above."""
@@ -123,6 +191,17 @@ class FileSearch:
             if coordinate is not None and set(coordinate.dims) <= set(self._dims):
                 return coordinate
         return None
+
+
+def _decoded_default_fill(array: VirtualArray) -> np.ndarray | None:
+    """Return the number that xarray shows where netCDF has put its default fill in one file's array, if it can have."""
+    default = DEFAULT_FILLS.get(array.dtype.str[1:])
+    if default is None or array.dtype.kind not in "iuf" or "_FillValue" in array.attrs:
+        return None
+    stored = np.array([default], array.dtype)
+    if not is_netcdf_default(stored.tobytes(), array.dtype):
+        return None
+    return np.asarray(decode(stored, Encoding.from_attrs(array.attrs))[0])
 
 
 def _find_positions(labels: pd.Index, coordinate: xr.Variable, spans: Mapping[Hashable, range]) -> xr.Variable:

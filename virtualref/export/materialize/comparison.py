@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,6 @@ from virtualref.read import ChunkCache, Reader
 from virtualref.views.xarray import open_group
 
 Groups = Callable[[str], xr.Dataset]  # opens a group lazily, by its path. One that does not exist is empty
-# Tells for each of a copy's values, in a box within a part, whether it is known to exist elsewhere.
-Survives = Callable[[Part, Box, np.ndarray], np.ndarray]
 _BYTES_PER_ELEMENT = 64  # for both values, the copies that decoding makes of them, and the masks
 
 
@@ -31,6 +29,16 @@ class Loss(NamedTuple):
 
     part: Part
     place: str  # its labels, in words
+
+
+class Files(Protocol):
+    """What the files that a copy's values came from can tell."""
+
+    def survives(self, part: Part, box: Box, values: np.ndarray) -> np.ndarray:
+        """Tell for each of the copy's values, in a box within a part, whether it is known to exist elsewhere."""
+
+    def can_correct(self, part: Part, new_values: np.ndarray) -> np.ndarray:
+        """Tell which of the values that a part's files supply now can be corrections."""
 
 
 def groups_of(root: Group, reader: Reader) -> Groups:
@@ -49,7 +57,7 @@ class Comparison:
     """Compares one variable of an earlier copy with that of the dataset.
 
     A value survives if the dataset has an equal one under the same labels. It also counts as surviving if its own
-    file now supplies that place, since a file that was rewritten and appended again is meant to replace its values.
+    file now supplies a value there, since a file that was rewritten and appended again is meant to replace its values.
     """
 
     def __init__(self, path: str, old: Groups, new: Groups, new_slabs: Slabs, max_memory: int) -> None:
@@ -66,28 +74,31 @@ class Comparison:
             new_length = 0 if self._new is None else self._new.sizes[dim]
             new_labels = find_labels(new, path, str(dim), new_length)
             self._positions.append(_match(labels, length, new_labels, new_length))
+        self._other_labels = [
+            (labels, new(holder).variables.get(other)) for holder, other, labels in find_other_labels(old, path)
+        ]
         self._new_parts = defaultdict(list)
         for parts in new_slabs.values():
             for part in parts:
                 for origin in part.origins:
                     self._new_parts[origin.url].append(part)
 
-    def find_loss(self, parts: Sequence[Part], survives_elsewhere: Survives) -> Loss | None:
+    def find_loss(self, parts: Sequence[Part], files: Files) -> Loss | None:
         """Return the first value in some neighbouring parts of the copy that survives neither here nor elsewhere."""
         for box in self._blocks(parts):
             positions = [axis[span.start : span.stop] for axis, span in zip(self._positions, box, strict=True)]
-            at_risk = np.zeros([len(span) for span in box], bool)
-            for part in parts:
-                at_risk |= _inside(part, box) & ~self._is_rewritten(part, positions)
-            if not at_risk.any():
-                continue
             values = self._old[tuple(slice(span.start, span.stop) for span in box)].values
-            lost = np.asarray(at_risk & ~pd.isnull(values) & ~self._is_in_dataset(values, positions))
+            lost = np.zeros(values.shape, bool)
+            for part in parts:
+                lost[_cells_of(part, box)] = True
+            lost &= ~are_missing(values)
+            if lost.any():
+                lost &= ~self._is_in_dataset(parts, box, values, positions, files)
             for part in parts:
                 cells = _cells_of(part, box)
                 if lost[cells].any():
                     shared = tuple(span[cut] for span, cut in zip(box, cells, strict=True))
-                    lost[cells] &= ~survives_elsewhere(part, shared, np.asarray(values[cells]))
+                    lost[cells] &= ~files.survives(part, shared, np.asarray(values[cells]))
             if lost.any():
                 cell = np.unravel_index(np.argmax(lost), lost.shape)
                 holder = next(part for part in parts if _inside(part, box)[cell])
@@ -124,23 +135,74 @@ class Comparison:
                 supplied[np.ix_(*masks)] = True
         return supplied
 
-    def _is_in_dataset(self, values: np.ndarray, positions: Sequence[Ints]) -> np.ndarray:
-        """Tell for each of some old values whether the dataset has an equal one at its new position."""
-        is_equal = np.zeros(values.shape, bool)
+    def _is_in_dataset(
+        self, parts: Sequence[Part], box: Box, values: np.ndarray, positions: Sequence[Ints], files: Files
+    ) -> np.ndarray:
+        """Tell for each old value in a box whether the dataset has an equal one, or its correction, at its position."""
+        survives = np.zeros(values.shape, bool)
         masks = [along >= 0 for along in positions]
         if self._new is None or not all(mask.any() for mask in masks):
-            return is_equal
+            return survives
         key = {dim: along[mask] for dim, along, mask in zip(self._old.dims, positions, masks, strict=True)}
         new_values = self._new.isel(key).load().transpose(*self._old.dims).values
         shared = np.ix_(*masks)
-        is_equal[shared] = are_equal(values[shared], new_values)
-        return is_equal
+        is_kept = are_equal(values[shared], new_values)
+        if not is_kept.all():
+            is_corrected = np.zeros(is_kept.shape, bool)
+            for part in parts:
+                is_rewritten = (_inside(part, box) & self._is_rewritten(part, positions))[shared] & ~is_kept
+                if is_rewritten.any():
+                    is_corrected[is_rewritten] = files.can_correct(part, new_values[is_rewritten])
+            if is_corrected.any():
+                is_kept = is_kept | (is_corrected & self._has_same_labels(box, masks, key))
+        survives[shared] = is_kept
+        return survives
+
+    def _has_same_labels(self, box: Box, masks: Sequence[np.ndarray], new_key: Mapping[Hashable, Ints]) -> np.ndarray:
+        """Tell where the labels that are no dimension's own are as they were, for the cells of a box that are kept."""
+        axes = zip(self._old.dims, box, masks, strict=True)
+        old_key = {dim: span.start + np.flatnonzero(mask) for dim, span, mask in axes}
+        sizes = {dim: len(along) for dim, along in old_key.items()}
+        is_same = np.ones(list(sizes.values()), bool)
+        for old_labels, new_labels in self._other_labels:
+            if new_labels is None or set(new_labels.dims) != set(old_labels.dims):
+                return np.zeros_like(is_same)
+            before = old_labels.isel(old_key, missing_dims="ignore").load()
+            now = new_labels.isel(new_key, missing_dims="ignore").load().transpose(*before.dims)
+            is_equal = are_equal(before.values, now.values) | are_missing(before.values)
+            is_same &= xr.Variable(before.dims, is_equal).set_dims(sizes).values
+        return is_same
 
     def _describe(self, cell: Sequence[int]) -> str:
         places = []
         for dim, labels, position in zip(self._old.dims, self._labels, cell, strict=True):
             places.append(f"{dim}[{position}]" if labels is None else f"{dim}={labels[position]}")
         return ", ".join(places)
+
+
+def find_other_labels(groups: Groups, path: str) -> Iterator[tuple[str, Hashable, xr.Variable]]:
+    """Yield the group, the name and the values of what labels a variable beside its dimensions' own coordinates.
+
+    A scalar coordinate does, as what is left of a dimension that a view selects from. So do dates.
+    """
+    own_group, own_name = split_path(path)
+    sizes = groups(own_group).variables[own_name].sizes
+    for group in ancestors(path):
+        for name, coordinate in groups(group).coords.variables.items():
+            is_other = name != own_name and name not in sizes
+            fits = coordinate.sizes.items() <= sizes.items()
+            if is_other and fits and (not coordinate.dims or holds_dates(coordinate)):
+                yield group, name, coordinate
+
+
+def holds_dates(variable: xr.Variable) -> bool:
+    """Tell whether xarray has decoded a variable to dates, of any calendar."""
+    return variable.dtype.kind == "M" or " since " in str(variable.encoding.get("units"))
+
+
+def are_missing(values: np.ndarray) -> np.ndarray:
+    """Tell which values are NaN, NaT or None. No record is."""
+    return np.zeros(values.shape, bool) if values.dtype.kind == "V" else np.array(pd.isnull(values))
 
 
 def are_equal(old: np.ndarray, new: np.ndarray) -> np.ndarray:

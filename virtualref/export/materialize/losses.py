@@ -2,7 +2,6 @@
 
 import itertools
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from virtualref.errors import ExportError, ReadError, explain
 from virtualref.export.materialize.changed_files import ChangedFiles, FileSearch, OpenPresentFile
 from virtualref.export.materialize.comparison import Comparison, Groups, Loss, groups_of
 from virtualref.export.materialize.ledger import Slabs
+from virtualref.export.materialize.moved_files import MovedFiles
 from virtualref.export.materialize.parts import HIDDEN_QUERY, Origin, Part, recorded_url
 from virtualref.export.materialize.sharding import Shape
 from virtualref.export.stamps import ask_sources
@@ -18,11 +18,10 @@ from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import split_path
 from virtualref.storage import urls
-from virtualref.storage.evidence import unproven
+from virtualref.storage.evidence import is_precise, unproven
 from virtualref.views.readable import Readable
 
 ALLOW_LOSS = "allow_loss=True (--allow-loss)"
-_MOST_NAMESAKES = 8  # files that are tried for one that has moved. Where more share a name, it is no hint
 _CHANGED = "has changed since and cannot be shown to have them still"
 _UNNAMED = Origin(url="", size=0, token="", checksum="", format="")
 
@@ -47,8 +46,8 @@ class Replacement:
     max_memory: int
 
     def shares_a_source(self, origins: Iterable[Origin]) -> bool:
-        """Tell whether the dataset knows any of a copy's sources, by its URL or by its checksum."""
-        return any(origin.url in self._known or origin.checksum in self._checksums for origin in origins)
+        """Tell whether the dataset knows any of a copy's sources, by its URL, its checksum or its precise stamp."""
+        return any(origin.url in self._known or _identity(origin) in self._identities for origin in origins)
 
     def check_no_loss(self, removed: Removed, old: Groups, *, is_foreign: bool = False, if_unnamed: str = "") -> None:
         """Raise ExportError if a removed value is neither in a source that can be read, nor in the dataset.
@@ -58,7 +57,7 @@ class Replacement:
         old
             Opens the groups of the copy.
         is_foreign
-            Whether the copy is of another dataset. It then does not matter that its sources can be read.
+            Whether the copy seems to be of another dataset. Its values must then be found in this dataset's files.
         if_unnamed
             A further remedy, for values of which the copy does not name the source.
         """
@@ -66,10 +65,12 @@ class Replacement:
         if is_foreign:
             causes = dict.fromkeys(origins, "is no source of this dataset, nor is any other source of the copy")
         else:
-            causes = self._find_unreadable(origins)
+            causes = self._ask(origins, self._where_it_was)
+        causes = {origin: causes[origin] for origin in self._ask(causes, self._where_it_may_have_moved)}
         new = groups_of(self.readable.root, self.readable.reader)
         changed = {origin: self._where_it_was(origin)[0].url for origin, cause in causes.items() if cause == _CHANGED}
-        files = ChangedFiles(changed, self.open_present_file, reader_for(self.readable.storage))
+        reader = reader_for(self.readable.storage)
+        files = ChangedFiles(changed, self._moved.candidates, self.open_present_file, reader)
         for path in sorted(removed, key=self._is_coordinate):  # a data variable makes the clearer message
             at_risk = [[part for part in parts if causes.keys() & part.origins] for parts in removed[path]]
             loss = self._find_loss(path, [parts for parts in at_risk if parts], old, new, files)
@@ -92,7 +93,7 @@ class Replacement:
             with warnings.catch_warnings(action="ignore"):  # of decoding, which are for those who read the values
                 comparison = Comparison(path, old, new, self.slabs.get(path, {}), self.max_memory)
                 search = FileSearch(path, old, files, itertools.chain.from_iterable(at_risk))
-                losses = (comparison.find_loss(parts, search.survives) for parts in at_risk)
+                losses = (comparison.find_loss(parts, search) for parts in at_risk)
                 return next(filter(None, losses), None)
         except (ReadError, LookupError, TypeError, ValueError, OverflowError, RuntimeError):
             return Loss(at_risk[0][0], place="")  # what cannot be read is not shown to survive
@@ -110,26 +111,21 @@ class Replacement:
         return {recorded_url(url): url for url in self.known_urls}
 
     @cached_property
-    def _checksums(self) -> set[str]:
-        groups = (parts for slabs in self.slabs.values() for parts in slabs.values())
-        return {origin.checksum for parts in groups for origin in _origins_in(parts) if origin.checksum}
+    def _shown(self) -> set[Origin]:
+        """Return the sources whose values the dataset shows."""
+        return {origin for slabs in self.slabs.values() for parts in slabs.values() for origin in _origins_in(parts)}
+
+    @cached_property
+    def _identities(self) -> set[str | Stamp]:
+        return set(filter(None, map(_identity, self._shown)))
 
     @cached_property
     def _hosts(self) -> set[str]:
         return {urls.origin(url) for url in self.known_urls if urls.is_remote(url)}
 
     @cached_property
-    def _urls_by_name(self) -> dict[str, list[str]]:
-        by_name = defaultdict(list)
-        for url in self.known_urls:
-            by_name[urls.file_name(url)].append(url)
-        return by_name
-
-    def _find_unreadable(self, origins: Collection[Origin]) -> dict[Origin, str]:
-        """Say for each source that cannot be read why that is."""
-        causes = self._ask(origins, self._where_it_was)
-        still_lost = self._ask(causes, self._where_it_may_have_moved)
-        return {origin: causes[origin] for origin in still_lost}
+    def _moved(self) -> MovedFiles:
+        return MovedFiles(self.known_urls, {origin.url for origin in self._shown}, self.readable.storage)
 
     def _ask(self, origins: Collection[Origin], places: Callable[[Origin], list[Source]]) -> dict[Origin, str]:
         """Return the sources that are in none of their places, each with the reason."""
@@ -163,11 +159,17 @@ class Replacement:
         return [Source(url, stamp, origin.format, checksum=origin.checksum)]
 
     def _where_it_may_have_moved(self, origin: Origin) -> list[Source]:
-        """Return the dataset's files of the same name. They get no token, so that only the checksum can match."""
-        if not origin.checksum:
+        """Return the dataset's files of the same name, such that only a checksum or a precise stamp can match."""
+        if _identity(origin) is None:
             return []
-        namesakes = self._urls_by_name.get(urls.file_name(origin.url), [])[:_MOST_NAMESAKES]
-        return [Source(url, Stamp(origin.size, ""), origin.format, checksum=origin.checksum) for url in namesakes]
+        stamp = Stamp(origin.size, "" if origin.checksum else origin.token_when_read or origin.token)
+        return [Source(url, stamp, origin.format, checksum=origin.checksum) for url in self._moved.namesakes(origin)]
+
+
+def _identity(origin: Origin) -> str | Stamp | None:
+    """Return what shows a file under any other URL to be this source: its checksum, or else a precise stamp."""
+    stamp = Stamp(origin.size, origin.token_when_read or origin.token)
+    return origin.checksum or (stamp if is_precise(origin.url, stamp) else None)
 
 
 def _origins_in(parts: Iterable[Part]) -> Iterable[Origin]:
