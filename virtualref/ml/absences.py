@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from virtualref.concat.append.presence import has_holes
 from virtualref.concat.conventions import is_horizontal
 from virtualref.ml.fields import Field
 from virtualref.ml.gaps import Gaps, Mask, any_within
+from virtualref.model.layout import Layout
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.coverage import covered
 from virtualref.views.dimensions import index_of
@@ -66,7 +66,14 @@ def _is_unmasked(array: VirtualArray, dims: Sequence[str]) -> Mask:
     axes = [array.dims.index(dim) for dim in dims]
     is_unmasked = np.zeros([array.shape[axis] for axis in axes], bool)
     for piece in array.pieces:
-        if not has_holes(piece.stored):
+        if not _masks_its_fill(piece.stored.layout):
             box = tuple(slice(piece.origin[axis], piece.origin[axis] + piece.shape[axis]) for axis in axes)
             is_unmasked[box] = True
     return is_unmasked
+
+
+def _masks_its_fill(layout: Layout) -> bool:
+    """Tell whether what a file has not written of an array reads as NaN."""
+    if layout.encoding.has("_FillValue"):
+        return True
+    return layout.dtype.kind == "f" and bool(np.isnan(np.frombuffer(layout.fill or b"", layout.dtype)).any())
