@@ -130,7 +130,7 @@ def _slice_positions(labels: np.ndarray, indexer: slice) -> Ints | None:
 
     # From here on the slice runs through rising labels.
     positions = np.arange(len(line))[:: np.sign(step)]
-    sign = np.sign(step) * (-1 if line[-1] < line[0] else 1)
+    sign = int(np.sign(step)) * (-1 if line[-1] < line[0] else 1)
     start = None if indexer.start is None else sign * float(indexer.start)
     stop = None if indexer.stop is None else sign * float(indexer.stop)
     if start is None:
