@@ -66,13 +66,13 @@ def test_one_file_has_kerchunks_byte_ranges(files, threshold):
 
 
 def test_open_files_are_read_and_not_their_urls(files):
-    expected = ours(files[:1], 75)[0]
+    expected = ours(files[:1], 75)[0]["refs"]
     with open(files[0], "rb") as plain, fsspec.open(files[0]) as wrapped, h5py.File(files[0]) as h5:
         for given, url in ((plain, None), (wrapped, files[0]), (h5, files[0])):
-            assert SingleHdf5ToZarr(given, url, inline_threshold=75).translate() == expected
+            assert SingleHdf5ToZarr(given, url, inline_threshold=75).translate()["refs"] == expected
         plain.seek(0)
         copy = io.BytesIO(plain.read())
-    found = SingleHdf5ToZarr(copy, "memory://not/here.nc", inline_threshold=75).translate()
+    found = SingleHdf5ToZarr(copy, "memory://not/here.nc", inline_threshold=75).translate()["refs"]
     assert json.loads(json.dumps(found).replace("memory://not/here.nc", files[0])) == expected
     with pytest.raises(UsageError, match="url="):
         SingleHdf5ToZarr(copy)

@@ -84,7 +84,7 @@ def unscanned(references):
 
 
 ROUTES = {"load": vr.load, "catalog": in_catalog}
-AGES = {"older": lambda references: saved(references, -5), "dict": lambda references: references}
+AGES = {"older": lambda references: saved(references, -5), "newer": saved, "dict": lambda references: references}
 CHANGES = {
     "order": {"order": "ba"},
     "label": {"label": 7, "value": 9},
@@ -100,8 +100,9 @@ CHANGES = {
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_file_that_changed_before_the_import_gives_its_values_or_is_refused(change, age, route, count):
     paths = [day(number) for number in range(count)]
-    references = AGES[age](kerchunked(paths))
+    references = kerchunked(paths)
     day(count - 1, **CHANGES[change])
+    references = AGES[age](references)
     if route == "catalog" and count == 2 and change in ("packing", "time units"):
         xr.testing.assert_equal(in_catalog(references).to_xarray(), oracle(paths).sortby("time"))
         return
@@ -134,18 +135,19 @@ def test_a_file_that_comes_with_an_old_time_is_checked():
         vr.load(references).to_xarray().load()
 
 
-@pytest.mark.parametrize(("seconds", "is_scanned"), [(0, True), (5, False)])
-def test_only_a_file_that_is_read_and_may_be_newer_is_scanned(tmp_path, http, seconds, is_scanned):
-    paths = [day(number) for number in range(3)]
-    saved(json.loads(json.dumps(kerchunked(paths)).replace(str(tmp_path), http.url)))
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_only_a_file_that_is_read_and_is_not_vouched_for_is_scanned(tmp_path, http, is_ours):
+    paths = [day(number) for number in range(5)]
     for path in paths:
-        os.utime(path, (1e9 + 0.7,) * 2)  # the server gives whole seconds
-    os.utime("refs.json", (1e9 + 0.2 + seconds,) * 2)
+        os.utime(path, (1e9, 1e9))
+    served = [path.replace(str(tmp_path), http.url) for path in paths]
+    references = vr.combine(served, dim="time").to_dict() if is_ours else kerchunked(paths)
+    saved(json.loads(json.dumps(references).replace(str(tmp_path), http.url)))
     dataset = vr.load(f"{http.url}/refs.json").to_xarray()
+    http.requests.clear()
     assert dataset.a[1, 0] == 2
-    fetched = [path for method, path, _ in http.requests if method == "GET" and path.endswith(".nc")]
-    assert {os.path.basename(path) for path in fetched} == {"1.nc"}
-    assert (len(fetched) > 1) == is_scanned
+    fetched = [os.path.basename(path) for method, path, _ in http.requests if method == "GET"]
+    assert fetched == ["1.nc"] * (1 if is_ours else 2)
 
 
 def test_an_inlined_value_of_a_changed_file_is_not_shown():
@@ -169,7 +171,7 @@ def test_a_large_shared_coordinate_that_was_overwritten_is_noticed(changed):
     references = saved(vr.combine([write(0, 1.0), write(1, 1.0)], dim="time").to_dict(), -5)
     assert vr.load(references).to_xarray().load().lat[0, 0] == 1
     write(changed, 5.0)
-    with pytest.raises(vr.StaleSourceError, match="'lat' is shown for all"):
+    with pytest.raises(vr.StaleSourceError, match=rf"{changed}\.nc has changed.*'lat'"):
         vr.load(references).to_xarray().load()
 
 
@@ -186,14 +188,13 @@ def test_a_format_that_cannot_be_scanned_is_believed_unless_it_is_newer(route):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_an_edit_needs_references_that_are_newer_than_the_files(route):
+def test_an_edit_that_contradicts_the_files_is_made_with_set_attrs(route):
     paths = [day(number, scale_factor=2.0) for number in range(2)]
-    references = edited(kerchunked(paths), "a", scale_factor=10.0, comment="rescaled")
-    with pytest.raises(vr.VirtualRefError, match=r"scale_factor 2\.0 in the file.*write them to a file"):
+    references = saved(edited(kerchunked(paths), "a", scale_factor=10.0))
+    with pytest.raises(vr.VirtualRefError, match=r"scale_factor 2\.0 in the file.*set_attrs="):
         ROUTES[route](references).to_xarray().load()
-    dataset = ROUTES[route](saved(references)).to_xarray()
-    assert dataset.a[:, 0].values.tolist() == [10, 20]
-    assert dataset.a.comment == "rescaled"
+    vr.combine(paths, dim="time", set_attrs={"a": {"scale_factor": 10.0}}).to_json("mended.json")
+    assert ROUTES[route]("mended.json").to_xarray().a[:, 0].values.tolist() == [10, 20]
 
 
 def test_kerchunks_one_packing_for_all_files_is_refused_or_mended():
@@ -322,5 +323,5 @@ def test_a_dict_of_our_own_keeps_what_the_settings_gave_until_a_file_changes():
     exported = references.to_dict()
     xr.testing.assert_equal(vr.load(exported).to_xarray(), references.to_xarray())
     day(1, name=paths[1], order="ba")
-    with pytest.raises(vr.StaleSourceError, match=r"20310102\.nc is newer"):
+    with pytest.raises(vr.StaleSourceError, match=r"20310102\.nc has changed"):
         vr.load(exported).to_xarray().load()

@@ -21,7 +21,7 @@ from virtualref.errors import UsageError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
-from virtualref.kerchunk.check import check_held_values, checking_reader
+from virtualref.kerchunk.check import FileCheck
 from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.prepare import prepared_scans
 from virtualref.kerchunk.rescan import Rescanner
@@ -169,7 +169,7 @@ class ImportedContent(Content):
 
     @cached_property
     def root(self) -> Group:
-        check_held_values(self.imported, self.storage, self.reader)
+        self._check.on_opening()
         return self.imported.root
 
     def urls(self) -> list[str]:
@@ -195,7 +195,11 @@ class ImportedContent(Content):
 
     @cached_property
     def reader(self) -> Reader:
-        return checking_reader(self.imported, self.storage)
+        return self._check.reader()
+
+    @cached_property
+    def _check(self) -> FileCheck:
+        return FileCheck(self.imported, self.storage)
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,7 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import Outcome, scan_files
 from virtualref.formats.preparation import STEPS
 from virtualref.formats.scan import narrow
+from virtualref.kerchunk.check import present_ages
 from virtualref.model.stored import Scan
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
@@ -219,7 +220,7 @@ class Inputs:
         imported = content.imported
         storage = content.storage
         by_url = {part.source.url: narrow(part, settings.group or "") for part in parts}
-        ages = dict(zip((source.url for source in imported.sources), imported.ages, strict=False))
+        ages = present_ages(imported, storage)
         table = self._table or PackedTable(settings)
         scanned = table.find(by_url).keys() - imported_files(table, list(by_url)).keys()
         wanted = {url: part for url, part in by_url.items() if url in ages and url not in scanned}

@@ -17,11 +17,11 @@ from virtualref.errors import CombineError, ScanError, UsageError
 from virtualref.export.destinations import write_references
 from virtualref.kerchunk.check import checked, trusted
 from virtualref.kerchunk.documents import flatten
+from virtualref.kerchunk.evidence import document_of, evidence_in
 from virtualref.kerchunk.files import read_references
 from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.importer import Importer, Stored, importing
 from virtualref.kerchunk.slabs import varying_dims
-from virtualref.model.stamped_refs import StampedRefs, stamps_in
 from virtualref.model.stored import StoredArray, is_named
 from virtualref.storage import Options, Storage, urls
 
@@ -130,13 +130,12 @@ class MultiZarrToZarr:
         if self.postprocess is not None:
             changed = self.postprocess(refs)
             refs = as_json(refs if changed is None else changed)
-        refs = StampedRefs(refs, stamps_in(exported))
-        document = {"version": 1, "refs": refs}
+        document = document_of(refs, evidence_in(exported))
         if filename is not None:
             write_references(*combined._output(filename, storage_options or {}), document)
         if self._original is not None and self.out is None and (amended := self._amend(document)) is not None:
             return amended
-        return deliver(refs, self.out)
+        return deliver(document, self.out)
 
     def _combined(self) -> References:
         inputs = list(self._inputs())
@@ -175,7 +174,7 @@ class MultiZarrToZarr:
             found = Stored(given) if isinstance(given, Mapping) else read_references(origin, self._targets)
             if found is None:
                 raise ScanError(f"{origin} is not Kerchunk references. Pass a data file to SingleHdf5ToZarr first.")
-            # The result will be newer than the files, so nobody could tell later that an input was out of date.
+            # The result will vouch for the files, so nobody could tell later that an input was out of date.
             imported = checked(importer().from_stored(found, self._targets), self._data)
             if preprocess is None:
                 return imported

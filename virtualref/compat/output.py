@@ -54,12 +54,13 @@ def is_parquet(references: object) -> bool:
     return isinstance(references, Mapping) and hasattr(references, "flush") and hasattr(references, "root")
 
 
-def deliver(refs: Refs, out: MutableMapping[str, Any] | None) -> Any:
+def deliver(document: Refs, out: MutableMapping[str, Any] | None) -> Any:
     """Fill `out`, and give what `translate` returns."""
+    refs = document["refs"]
     if out is None or isinstance(out, dict):
         if out is not None:
             out.update(refs)
-        return {"version": 1, "refs": refs}
+        return document
     if is_parquet(out) and "zarr.json" in refs:
         raise UsageError("these files need a rectilinear grid, which parquet references cannot hold. Leave out `out`.")
     for key in sorted(refs, key=lambda key: not key.endswith(_METADATA)):  # a lazy mapper needs the metadata first

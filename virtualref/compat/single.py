@@ -17,8 +17,8 @@ from virtualref.concat.settings import parse_group
 from virtualref.errors import UsageError, check_choice, redact
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
+from virtualref.kerchunk.evidence import document_of, evidence_in
 from virtualref.model.source import Scope, Stamp
-from virtualref.model.stamped_refs import StampedRefs, stamps_in
 from virtualref.storage import Options, Storage, urls
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
@@ -86,8 +86,7 @@ class SingleHdf5ToZarr:
                 f"unsupported_inline_threshold cannot be honoured: {by_codec[0]!r} of {self._url} is read through "
                 "the whole-file codec, and is not inlined. Leave the option out."
             )
-        stamps = {} if isinstance(self._storage, _OpenFile) else stamps_in(exported)  # an open file has no real stamp
-        result = deliver(StampedRefs(_under(self._group, refs), stamps), self.out)
+        result = deliver(document_of(_under(self._group, refs), evidence_in(exported)), self.out)
         return result["refs"] if self.spec == 0 and isinstance(result, dict) else result
 
     def close(self) -> None:

@@ -3,11 +3,10 @@
 import base64
 from typing import Any
 
-from virtualref.export.manifest.choice import plan_export
+from virtualref.export.manifest.choice import Export, plan_export
 from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Ranges
-from virtualref.model.stamped_refs import StampedRefs
-from virtualref.storage.evidence import is_too_recent
+from virtualref.kerchunk.evidence import document_of, write_evidence
 from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS
@@ -15,8 +14,7 @@ from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS
 
 def to_dict(readable: Readable, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
     export = plan_export(readable, chunks, zarr_format, instead="Pass zarr_format=3, or leave it out.")
-    present = check_fresh(export, readable)
-    stamps = {source.url: stamp for source, stamp in present.items() if not is_too_recent(source.url, stamp)}
+    evidence = checked_evidence(export, readable)
     refs: dict[str, Any] = {key: metadata.encode(document).decode() for key, document in export.documents()}
     for path, plan in export.plans.items():
         for some in plan.chunks(None):
@@ -26,4 +24,11 @@ def to_dict(readable: Readable, *, chunks: ExportChunks = "auto", zarr_format: Z
                 refs.update({key: [url, offset, nbytes] for key, offset, nbytes in ranges})
             else:
                 refs.update(dict.fromkeys(keys, "base64:" + base64.b64encode(some.data).decode()))
-    return {"version": 1, "refs": StampedRefs(refs, stamps)}
+    return document_of(refs, evidence)
+
+
+def checked_evidence(export: Export, readable: Readable) -> str:
+    """Check that the sources of an export have not changed, and return the evidence of what they are."""
+    present = check_fresh(export, readable)
+    sources = [source for plan in export.plans.values() for source in plan.sources]
+    return write_evidence({source: present.get(source) for source in sources}, readable.storage)

@@ -16,9 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from virtualref.errors import ExportError, UsageError, explain, is_integer
+from virtualref.export.kerchunk import checked_evidence
 from virtualref.export.manifest.choice import plan_export
-from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Plan, Ranges
+from virtualref.kerchunk.evidence import KEY
 from virtualref.model.grid import strides
 from virtualref.storage import Storage, urls
 from virtualref.storage.folders import replacing
@@ -65,8 +66,10 @@ def to_parquet(
                 f"cannot export {path!r} as parquet: its {math.prod(plan.grid.counts)} chunks would take more than "
                 f"{MAX_RECORDS} files. Pass a larger record_size, or use to_json, which lists only written chunks."
             )
-    check_fresh(export, readable)
+    evidence = checked_evidence(export, readable)
     index = {"metadata": dict(export.documents()), "record_size": int(record_size), "zarr_consolidated_format": 1}
+    if evidence:
+        index[KEY] = evidence
     try:
         with replacing(storage, url, _replaced(url, storage), last=_INDEX) as folder:
             for path, plan in export.plans.items():

@@ -31,7 +31,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Imported:
-    """References that another program wrote. The places in their chunk tables are positions in `sources`."""
+    """Kerchunk references. The places in their chunk tables are positions in `sources`."""
 
     origin: str  # for messages
     arrays: Mapping[str, StoredArray]
@@ -40,6 +40,7 @@ class Imported:
     # The arrays that have no single grid or layout. Their entry in `arrays` only describes them.
     irregular: Mapping[str, tuple[Part, ...]] = field(default_factory=dict)
     ages: tuple[Age, ...] = ()  # of the `sources`. Empty once the references have been checked against them all
+    recorded: Mapping[int, Source] = field(default_factory=dict)  # by place: the file that an export of ours was of
     read_from: Mapping[str, set[int]] = field(default_factory=dict)  # by array: the files it was read from on loading
 
     def parts(self, path: str) -> tuple[Part, ...]:

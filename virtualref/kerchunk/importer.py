@@ -13,19 +13,19 @@ from virtualref.formats.comparison.verdicts import Age, age_of
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
-from virtualref.kerchunk.check import with_doubts
 from virtualref.kerchunk.columns import WHOLE, Grid, Numbering, parse_range
 from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, naming
-from virtualref.kerchunk.imported import ABSENT, Imported
+from virtualref.kerchunk.evidence import evidence_in, parse_evidence
+from virtualref.kerchunk.imported import ABSENT, Imported, unchecked
 from virtualref.kerchunk.metadata import Described, cut
 from virtualref.kerchunk.tree import Tree, parse_tree
 from virtualref.kerchunk.whole_files import with_byte_ranges
 from virtualref.model.chunks import INLINE, ChunkTable
 from virtualref.model.source import Source, Stamp
-from virtualref.model.stamped_refs import stamps_in
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
+from virtualref.storage.evidence import is_precise, unproven
 
 Locate = Callable[[str], str]  # from a URL in the references to the one to read. Raises if that is not allowed
 
@@ -55,12 +55,12 @@ class Importer:
     def __init__(self, origin: str, locate: Locate, storage: Storage) -> None:
         self._origin, self._locate, self._storage = origin, locate, storage
         self._numbering: Numbering = {}
-        self._exported: Mapping[str, Stamp] = {}  # by URL, the stamps that an export of our own has found
+        self._recorded: Mapping[str, Source] = {}  # by URL, what an export of our own has recorded of its files
 
     def from_document(self, document: Any, written: float | None = None) -> Imported:
         """Import JSON data of version 0 or 1, which was `written` at that time if that is known."""
         with importing(self._origin):
-            self._exported = stamps_in(document)
+            self._recorded = parse_evidence(evidence_in(document))
             tree = parse_tree(flatten(document), self._fetch)
             return self._finish(
                 tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering), written
@@ -74,6 +74,7 @@ class Importer:
             size, documents = metadata["record_size"], metadata.get("metadata")
             if type(size) is not int or size < 1 or not isinstance(documents, Mapping):
                 raise Malformed("'.zmetadata' needs a positive 'record_size' and a mapping as 'metadata'")
+            self._recorded = parse_evidence(evidence_in(metadata))
             tree = parse_tree(documents, self._fetch)
             return self._finish(
                 tree, lambda grid: columns.from_parquet(grid, folder, size, storage, self._numbering), written
@@ -106,13 +107,26 @@ class Importer:
         arrays |= {path: replace(arrays[path], table=ChunkTable.build()) for path in irregular}
         imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
         imported = _inlining_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
-        ages = tuple(self._age_of(source, written) for source in sources)
-        return with_doubts(replace(imported, ages=ages), check_packing=not self._exported)
+        return self._with_doubts(imported, dict(zip(self._numbering, places.tolist(), strict=True)), tree, written)
 
-    def _age_of(self, source: Source, written: float | None) -> Age:
-        if source.url not in self._exported:
-            return age_of(source.url, source.stamp, written)
-        return Age.OLDER if source.stamp == self._exported[source.url] else Age.NEWER
+    def _with_doubts(
+        self, imported: Imported, places: Mapping[str, int], tree: Tree, written: float | None
+    ) -> Imported:
+        """Mark each file to be checked at its first read, unless it has the stamp that an export of ours recorded."""
+        recorded = {}
+        for url in places.keys() & self._recorded.keys():
+            recorded[places[url]] = _at(self._recorded[url], imported.sources[places[url]].url)
+        is_bare_export = tree.is_by_virtualref and not self._recorded
+        sources = []
+        ages = []
+        for place, source in enumerate(imported.sources):
+            if place in recorded and recorded[place].stamp == source.stamp:
+                sources.append(source)
+                ages.append(Age.VOUCHED)
+            else:
+                sources.append(unchecked(source))
+                ages.append(age_of(source.url, source.stamp, written, is_bare_export=is_bare_export))
+        return replace(imported, sources=tuple(sources), ages=tuple(ages), recorded=recorded)
 
     def _stored(
         self, path: str, dims: tuple[str, ...], item: Described, table: ChunkTable, sources: tuple[Source, ...]
@@ -128,6 +142,14 @@ class Importer:
             for index, place, at, size in np.stack([table.index, table.place, table.offset, table.nbytes], 1).tolist()
         )
         return StoredArray.by_value(path, dims, decode_objects(metadata, chunks), attrs=metadata.attrs)
+
+
+def _at(recorded: Source, url: str) -> Source:
+    """Return the record of a file that is now read from `url`. Files in two places may well share a coarse stamp."""
+    if url == recorded.url:
+        return recorded
+    stamp = recorded.stamp if is_precise(recorded.url, recorded.stamp) else unproven(recorded.stamp)
+    return replace(recorded, url=url, stamp=stamp)
 
 
 def _placed(table: ChunkTable, places: np.ndarray, sizes: np.ndarray) -> ChunkTable:

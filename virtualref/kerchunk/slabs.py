@@ -51,7 +51,7 @@ def _tell_apart(corners: Ints, places: Ints) -> bool:
 
 def find_slabs(imported: Imported, lengths: Mapping[str, int]) -> list[Slab]:
     """In the order of the dataset. Together they cover every position along each dimension in `lengths`."""
-    covered = {dim: _covered(imported, dim, length) for dim, length in lengths.items()}
+    covered = {dim: covered_positions(imported, dim, length) for dim, length in lengths.items()}
     used = {place for path in imported.arrays for place in imported.places(path)}
     owners = [place for place in sorted(used) if all(place in found for found in covered.values())]
     if len(imported.sources) == 1 and (owners or math.prod(lengths.values()) == 1):
@@ -64,7 +64,7 @@ def find_slabs(imported: Imported, lengths: Mapping[str, int]) -> list[Slab]:
     return sorted(slabs, key=lambda slab: [positions[0] for positions in slab.positions.values()])
 
 
-def _covered(imported: Imported, dim: str, length: int) -> dict[int, Ints]:
+def covered_positions(imported: Imported, dim: str, length: int) -> dict[int, Ints]:
     """For each file, the positions along `dim` that its chunks cover."""
     spans = [np.empty((0, 3), np.int64)]
     for path, array in imported.arrays.items():

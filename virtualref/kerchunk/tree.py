@@ -11,12 +11,19 @@ from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.parse import group_attrs
 
 _METADATA = frozenset({".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json"})
+# Only virtualref writes an array's metadata with exactly these keys in this order, in Zarr v2 and in v3.
+_V2_KEYS = ("zarr_format", "shape", "chunks", "dtype", "fill_value", "order", "filters", "compressor")
+_V3_KEYS = (
+    *("zarr_format", "node_type", "shape", "data_type", "chunk_grid"),
+    *("chunk_key_encoding", "fill_value", "codecs", "attributes", "dimension_names"),
+)
 
 
 class Tree(NamedTuple):
     groups: dict[str, Attrs]  # parents first
     arrays: dict[str, Described]
     chunks: dict[str, dict[str, Any]]  # for each array, its references by the rest of their keys
+    is_by_virtualref: bool = False  # whether virtualref wrote the metadata of all its arrays
 
 
 def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> Tree:
@@ -46,7 +53,14 @@ def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> Tree:
     for folder, names in by_folder.items():
         if folder not in tree.groups or any(name[:1].isdigit() for name in names):  # Zarr lets a group hold other files
             _add_chunks(tree, folder, names)
-    return tree._replace(groups=dict(sorted(tree.groups.items(), key=lambda item: item[0].split("/"))))
+    groups = dict(sorted(tree.groups.items(), key=lambda item: item[0].split("/")))
+    return tree._replace(
+        groups=groups, is_by_virtualref=all(_is_by_virtualref(documents[path]) for path in tree.arrays)
+    )
+
+
+def _is_by_virtualref(documents: Mapping[str, Document]) -> bool:
+    return tuple(documents.get(".zarray", ())) == _V2_KEYS or tuple(documents.get("zarr.json", ())) == _V3_KEYS
 
 
 def _document(value: Any, fetch: Callable[[Any], bytes]) -> Document:

@@ -3,17 +3,18 @@
 import itertools
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from virtualref.errors import StaleSourceError
 from virtualref.model.cf import CommonType, join_characters
 from virtualref.model.chunks import Ints
 from virtualref.model.pieces import FETCH_SIZE, Piece
-from virtualref.model.source import Source
+from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import stacks
@@ -23,17 +24,28 @@ from virtualref.read.filters import is_planar
 from virtualref.read.locate import in_stored_order, inside, locate
 from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
 from virtualref.read.selection import Key, Selection, as_array, as_key, between, parse_index, take
-from virtualref.read.sources import Fetcher
+from virtualref.read.sources import Fetcher, Restamped
 from virtualref.read.threads import Task, default_threads, local_weight, run_tasks
 from virtualref.storage import urls
 
 _REMEMBERED_BATCHES = 64
+# Checks the sources that a selection comes from, and returns those that it has just confirmed, with their stamps.
+Precheck = Callable[[StoredArray, Selection], Iterable[tuple[Source, Stamp]]]
 
 
 class Call:
     """The state of one call: its thread limit, and the plans that its pieces share."""
 
-    def __init__(self, fetcher: Fetcher, cache: ChunkCache, threads: int | None, requests: int, isolated: bool) -> None:
+    def __init__(
+        self,
+        fetcher: Fetcher,
+        cache: ChunkCache,
+        threads: int | None,
+        requests: int,
+        isolated: bool,
+        precheck: Precheck | None,
+    ) -> None:
+        self._precheck = precheck
         self._fetcher, self._cache, self._requests, self._isolated = fetcher, cache, requests, isolated
         self._threads, self._started = threads or default_threads(), time.monotonic()
         self._decoding: AbstractContextManager[object] | None = None
@@ -103,6 +115,8 @@ class Call:
     ) -> Iterator[Task]:
         """`out` may have more axes in front, along which the values are repeated."""
         layout = stored.layout
+        if self._precheck is not None:
+            self._check_sources(name, source, self._precheck, stored, selection)
         if stored.is_by_value:
             _deliver(name, source, stored, take(stored.values(), [*map(as_key, selection)]), out, common_type)
             return
@@ -122,6 +136,17 @@ class Call:
         job = Job(name, source, stored, geometry, is_planar(layout), out, common_type, costs, *shared)
         for batch in self._batches(geometry, selection, costs):
             yield weight, partial(job.run, batch)
+
+    def _check_sources(
+        self, name: str, source: Source, precheck: Precheck, stored: StoredArray, selection: Selection
+    ) -> None:
+        """Have the fetcher learn the stamps of all the sources first, so that no bytes are fetched twice."""
+        try:
+            for confirmed, stamp in precheck(stored, selection):
+                with suppress(Restamped):
+                    self._fetcher.check(confirmed, self._fetcher.stamp(confirmed), stamp)
+        except (OSError, StaleSourceError) as error:
+            raise failure(name, source.url, error) from error
 
     def _batches(self, geometry: Geometry, selection: Selection, costs: Costs) -> Iterable[Batch]:
         """Files of one layout mostly have the same plan, and making it costs more than a small file's read."""

@@ -14,7 +14,7 @@ from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
-from virtualref.read.call import Call
+from virtualref.read.call import Call, Precheck
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
 from virtualref.read.sources import Fetcher, Ranges, Rescan, Restamped
@@ -42,6 +42,8 @@ class Reader:
         Where the sources are.
     recheck
         Decides whether a source with a new stamp can still be read. Without it, none can.
+    precheck
+        Checks the sources of a selection before it is read, where its chunk table does not show them all.
     cache
         Keeps decoded chunks that a read used only in part.
     threads
@@ -57,6 +59,7 @@ class Reader:
         storage: Ranges,
         *,
         recheck: Rescan | None = None,
+        precheck: Precheck | None = None,
         cache: ChunkCache = SHARED_CACHE,
         threads: int | None = None,
         requests: int = CONCURRENT_REQUESTS,
@@ -64,6 +67,7 @@ class Reader:
     ) -> None:
         self.storage = storage
         self._fetcher = Fetcher(storage, recheck)
+        self._precheck = precheck
         self.cache, self.threads, self.requests, self.isolated = cache, threads, requests, isolated
 
     def tuned(self, **settings: Any) -> "Reader":
@@ -151,4 +155,4 @@ class Reader:
         return outputs
 
     def _call(self) -> Call:
-        return Call(self._fetcher, self.cache, self.threads, self.requests, self.isolated)
+        return Call(self._fetcher, self.cache, self.threads, self.requests, self.isolated, self._precheck)

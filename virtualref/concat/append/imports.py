@@ -16,10 +16,11 @@ from virtualref.concat.settings import Settings
 from virtualref.errors import ReadError, ScanError, VirtualRefError
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.chunks import ReferencedArray
-from virtualref.formats.comparison.file import Comparison, Difference, Kind
+from virtualref.formats.comparison.file import CHUNKS, Comparison, Difference, Kind
 from virtualref.formats.comparison.verdicts import (
     IF_EDITED,
     IF_OTHER_TIMES,
+    IF_UNCHANGED,
     Age,
     disagreement,
     has_unknown_format,
@@ -79,8 +80,8 @@ class Import:
         for url, comparison in comparisons.items():
             edits = archive.edits(url)
             if refuted := [edit for edit in edits if not archive.is_deliberate(edit, ages[url])]:
-                mismatch = self._mismatch(url, refuted[0].text, ages[url], archive.advice(refuted))
-                mismatch.is_certain = any(edit.kind == Kind.MOVED for edit in refuted)
+                mismatch = self._mismatch(url, refuted[0].text, ages[url], archive.advice(refuted, ages[url]))
+                mismatch.is_certain = any(edit.kind == Kind.MOVED and edit.aspect != CHUNKS for edit in refuted)
                 outcomes[url] = mismatch
             elif edits or not archive.is_only_described(url):
                 outcomes[url] = archive.presented(url, edits)
@@ -113,9 +114,10 @@ class Import:
             return part
         if not has_unknown_format(url, self.storage):
             raise error
-        if age == Age.NEWER:
+        if age.needs_confirming:
             cause = disagreement(url, self.origin, "virtualref cannot scan its format", age)
-            raise ReferencesMismatch(f"{cause} Make the references again. {IF_EDITED}")
+            advice = IF_UNCHANGED if age == Age.NEWER else ""
+            raise ReferencesMismatch(f"{cause} Make the references again. {advice}".strip())
         return CheckedImport(**_fields_of(part))
 
     def _mismatch(self, url: str, cause: str, age: Age, advice: str = "") -> ReferencesMismatch:
@@ -198,9 +200,9 @@ class _Archive:
         is_label = edit.kind == Kind.VALUES and edit.path in self._dims
         if is_label and self._repeats[edit] > 1:
             return True  # files that all have the same label must have been given others on purpose
-        if edit.contradicts_times and not self._is_relabelled(edit.path):
-            return False
-        return is_tolerated(edit, age)
+        if (is_label or edit.contradicts_times) and self._is_relabelled(edit.path):
+            return not age.needs_confirming
+        return not edit.contradicts_times and is_tolerated(edit, age)
 
     def _is_relabelled(self, path: str) -> bool:
         """Tell whether an array is a coordinate that the user's `label` replaces with something else."""
@@ -210,11 +212,13 @@ class _Archive:
             return False
         return rule.kind != "var" or split_path(rule.argument)[1] != name
 
-    def advice(self, refuted: Sequence[Difference]) -> str:
+    def advice(self, refuted: Sequence[Difference], age: Age) -> str:
         """Say what else can be done about some edits that do not count."""
         if any(edit.contradicts_times for edit in refuted):
             return IF_OTHER_TIMES
-        return IF_EDITED if all(self.is_deliberate(edit, Age.OLDER) for edit in refuted) else ""
+        if age == Age.NEWER and all(self.is_deliberate(edit, Age.UNKNOWN) for edit in refuted):
+            return IF_UNCHANGED
+        return IF_EDITED if all(self.is_deliberate(edit, Age.VOUCHED) for edit in refuted) else ""
 
     def counters(self) -> list[str]:
         """Return the coordinates that only count the files, as Kerchunk's "INDEX" does, where label="index" does too.

@@ -53,6 +53,8 @@ def meaning_differences(referenced: StoredArray, dataset: StoredArray) -> Iterat
     """
     ours = {**referenced.attrs, **referenced.layout.encoding.attrs}
     theirs = {**dataset.attrs, **dataset.layout.encoding.attrs}
+    if ours.keys() == theirs.keys() and all(_is_same(value, theirs[name]) for name, value in ours.items()):
+        return  # as for most files, and far quicker to tell
     has_times = has_time_units(ours) or has_time_units(theirs)
     for name in (*SCALING, *(TIMES if has_times else ())):
         in_references = _unless_default(name, ours.get(name))
@@ -67,6 +69,10 @@ def meaning_differences(referenced: StoredArray, dataset: StoredArray) -> Iterat
         yield "units", units[0], units[1]
     for name in differences(ours, theirs):
         yield name, plain_value(ours.get(name)), plain_value(theirs.get(name))
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    return plain_value(value) == plain_value(other)
 
 
 def _unless_default(name: str, value: Any) -> Any:
@@ -97,6 +103,8 @@ def have_same_meaning(values: np.ndarray, encoding: Encoding, others: np.ndarray
 
 def are_times(values: np.ndarray, encoding: Encoding) -> bool:
     """Tell whether stored values decode to times, of which at least one is not missing."""
+    if values.dtype.kind == "M":
+        return not np.isnat(values).all()
     with suppress(ValueError, OverflowError, TypeError):
         if values.dtype.kind in "iuf" and calendar_of(encoding) is not None:
             times = decode(values, encoding).ravel()

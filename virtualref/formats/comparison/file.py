@@ -19,6 +19,7 @@ from virtualref.formats.comparison.chunks import (
     locate,
     matching_axes,
 )
+from virtualref.formats.comparison.labels import places_that_spell
 from virtualref.formats.imported import filter_names, sizes_without_checksums
 from virtualref.model.cf import decode
 from virtualref.model.chunks import IN_SOURCE, INLINE, Ints
@@ -31,6 +32,8 @@ from virtualref.storage import Storage
 from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 NAME = "name"  # the aspect of a difference that renaming would explain
+SWAP = "swap"  # the same, where the file has another dataset under the new name
+CHUNKS = "chunks"  # the aspect of a difference that leaving chunks out would explain
 _TITLES = ("standard_name", "long_name")  # they stay when an array is renamed
 
 
@@ -48,6 +51,8 @@ class Difference(NamedTuple):
     aspect: str = ""  # of a difference in decoding: an attribute's name, or `decoding.STORAGE`
     in_file: Any = None  # what the file has instead, in a form that can be compared with other files'
     contradicts_times: bool = False  # whether the file has times of its own there, and the references give others
+    only_adds: bool = False  # whether the file says nothing there: it lacks the attribute, or its numbers are no times
+    spelled_in: frozenset[str] = frozenset()  # what else of the file has the references' date; see `labels.py`
 
 
 class Positions(NamedTuple):
@@ -76,7 +81,7 @@ class Comparison:
         self.differences: list[Difference] = []
         self._storage = storage
         self._reader = reader
-        self._paths = {array.path for array in arrays}
+        self._referenced = {array.path: array.stored for array in arrays}
         self._positions: dict[str, Positions] = {}
         self._group = ""  # of the file, where the references describe only that one and do not say so
         unlocated = [array for array in arrays if not self._compare_ranges(array)]
@@ -93,10 +98,8 @@ class Comparison:
         candidates = (join_path(group, name) for group in ancestors(path))
         return next((candidate for candidate in candidates if candidate in self.scan.arrays), None)
 
-    def _note(
-        self, kind: Kind, path: str, text: str, aspect: str = "", in_file: Any = None, *, of_times: bool = False
-    ) -> None:
-        self.differences.append(Difference(kind, path, f"{path!r} {text}", aspect, in_file, of_times))
+    def _note(self, kind: Kind, path: str, text: str, aspect: str = "", **details: Any) -> None:
+        self.differences.append(Difference(kind, path, f"{path!r} {text}", aspect, **details))
 
     # Byte ranges
 
@@ -112,9 +115,9 @@ class Comparison:
         for path in dict.fromkeys([*namesakes, *self.scan.arrays]):
             dataset = self.scan.arrays[path]
             if self._has_foreign_codec(array, dataset):
-                if containing_rows(array, dataset) is not None:
+                if (rows := containing_rows(array, dataset)) is not None:
                     self.partial.add(array.path)
-                    self._cover_from_start(array, dataset)
+                    self._cover_messages(array, dataset, rows)
                     return True
             elif location := locate(array, dataset):
                 self._check_name(array, path, namesakes)
@@ -122,20 +125,34 @@ class Comparison:
                 return True
         if any(self.scan.arrays[path].table.is_inline for path in namesakes):
             return False
-        may_be_unscanned = self.scan.skipped or _is_of_a_plugin(self.scan) or self._has_inline_lookalike(array)
+        may_be_unscanned = self.scan.skipped or is_of_a_plugin(self.scan) or self._has_inline_lookalike(array)
         kind = Kind.DOUBT if may_be_unscanned and not (namesakes or self.scan.group) else Kind.MOVED
         self._note(kind, array.path, "is not where they say, or not in that shape")
         return True
 
     def _has_foreign_codec(self, array: ReferencedArray, dataset: StoredArray) -> bool:
         """Tell whether another program's codec decodes a format such as GRIB, in a way that no scan describes."""
-        return _is_of_a_plugin(self.scan) and filter_names(array.stored.layout) != filter_names(dataset.layout)
+        return is_of_a_plugin(self.scan) and filter_names(array.stored.layout) != filter_names(dataset.layout)
+
+    def _cover_messages(self, array: ReferencedArray, dataset: StoredArray, rows: Ints) -> None:
+        """Note the positions of an array whose chunks are whole messages of a dataset, in some of its `rows`.
+
+        Programs stack messages along different dimensions, so only a name shows that two of those are the same.
+        """
+        file_corners = chunk_corners(dataset, rows)
+        for axis, file_axis in enumerate(matching_axes(array.stored, dataset)):
+            dim = array.stored.dims[axis]
+            if array.stored.layout.chunks[axis] == 1:
+                file_axis = next((at for at, name in enumerate(dataset.dims) if name.startswith(dim)), None)
+            starts = array.corners[:, axis]
+            file_starts = np.zeros_like(starts) if file_axis is None else file_corners[:, file_axis]
+            self._cover(array, axis, dataset, file_axis, starts, file_starts)
 
     def _has_inline_lookalike(self, array: ReferencedArray) -> bool:
         """Tell whether the array may be a small dataset under another name. A scan keeps no byte ranges of those."""
         size = len(array.rows) * math.prod(array.stored.layout.chunks)
         return any(
-            dataset.table.is_inline and math.prod(dataset.shape) == size and path not in self._paths
+            dataset.table.is_inline and math.prod(dataset.shape) == size and path not in self._referenced
             for path, dataset in self.scan.arrays.items()
         )
 
@@ -150,7 +167,9 @@ class Comparison:
         text = f"lies where the file has {path!r}"
         if self.scan.group and split_path(path)[0] != split_path(array.path)[0]:
             self._note(Kind.MOVED, array.path, text)
-        elif array.path in self.scan.arrays or not all(are_equal):
+        elif array.path in self.scan.arrays:
+            self._note(Kind.MOVED, array.path, text, aspect=SWAP)
+        elif not all(are_equal):
             self._note(Kind.MOVED, array.path, text, aspect=NAME)
         elif not are_equal:
             self._note(Kind.DOUBT, array.path, text)
@@ -184,7 +203,9 @@ class Comparison:
         text = f"has the {aspect} {_shown(in_file)} in the file but {_shown(in_references)} in the references"
         encoding = self.scan.arrays[self.datasets[path]].layout.encoding
         of_times = aspect in decoding.TIMES and decoding.are_times(np.zeros(1), encoding.without(PACKING))
-        self._note(Kind.DECODING, path, text, aspect, in_file, of_times=of_times)
+        gives_times = aspect in decoding.TIMES and not of_times and self._referenced[path].layout.encoding.is_time
+        only_adds = (in_file is None and not of_times) or gives_times
+        self._note(Kind.DECODING, path, text, aspect, in_file=in_file, contradicts_times=of_times, only_adds=only_adds)
 
     def _cover(
         self,
@@ -236,7 +257,7 @@ class Comparison:
         rows = stored.table.find(np.ravel_multi_index([column[is_wanted] for column in columns], stored.grid))
         if (rows < 0).any():
             self.partial.add(array.path)
-            self._note(Kind.DOUBT, array.path, "has chunks in the file that the references lack")
+            self._note(Kind.MOVED, array.path, "has chunks in the file that the references lack", CHUNKS)
         if stored.table.place is not None:
             is_inline = (rows >= 0) & (stored.table.place[rows] == INLINE)
             if not self._have_same_bytes(stored, rows[is_inline], dataset, others[is_wanted][is_inline]):
@@ -283,15 +304,14 @@ class Comparison:
         if lacks_chunks or not _has_shape_of(stored, dataset):
             self.partial.add(array.path)
         if lacks_chunks and not dataset.table.is_inline:
-            self._note(Kind.DOUBT, array.path, "has chunks in the file that the references lack")
+            self._note(Kind.MOVED, array.path, "has chunks in the file that the references lack", CHUNKS)
         if (rows < 0).all():
             return
 
         values = self._read_referenced(array, keys[0], rows)
         is_written = _for_each_element(rows >= 0, keys[0], stored.layout.chunks)
-        whole = VirtualArray.whole(path, self.scan.source, replace(dataset, fixed=()))
         file_axes = [axis for axis in matching_axes(stored, dataset) if axis is not None]
-        file_values = np.moveaxis(self._reader.read(whole, keys[1]), file_axes, list(range(len(file_axes))))
+        file_values = np.moveaxis(self._read(path, dataset, keys[1]), file_axes, list(range(len(file_axes))))
         self._compare_stored_values(array, values[is_written], dataset, file_values.reshape(values.shape)[is_written])
 
     def _counterpart(self, array: ReferencedArray) -> str | None:
@@ -312,12 +332,31 @@ class Comparison:
         elif not decoding.are_equal(values, file_values):
             is_rounded = stored.role != "data" and decoding.differ_by_rounding(values, file_values)
             if not is_rounded:
-                in_file = hash((str(file_values.tolist()), dataset.layout.encoding))
-                of_times = decoding.are_times(file_values, dataset.layout.encoding)
-                self._note(Kind.VALUES, array.path, "has other values in the file", in_file=in_file, of_times=of_times)
+                self._note_other_values(array, values, dataset, file_values)
                 return
         for name, in_references, in_file in differences:
             self._note_decoding(array.path, name, in_references, in_file)
+
+    def _note_other_values(
+        self, array: ReferencedArray, values: np.ndarray, dataset: StoredArray, file_values: np.ndarray
+    ) -> None:
+        if file_values.dtype.names and values.dtype != file_values.dtype:
+            self._note(Kind.DOUBT, array.path, "holds the file's records in another form")
+            return
+        encoding = array.stored.layout.encoding
+        file_has_times = decoding.are_times(file_values, dataset.layout.encoding)
+        references_have_times = decoding.are_times(values, encoding)
+        attrs = self.scan.groups.get(self._group, {})
+        spelled_in = places_that_spell(values, encoding, self.scan.source.url, attrs) if references_have_times else ()
+        self._note(
+            Kind.VALUES,
+            array.path,
+            "has other values in the file",
+            in_file=hash((str(file_values.tolist()), dataset.layout.encoding)),
+            contradicts_times=file_has_times,
+            only_adds=references_have_times and not file_has_times,
+            spelled_in=frozenset(spelled_in),
+        )
 
     def _keys(self, array: ReferencedArray, dataset: StoredArray) -> tuple[list[Ints], list[Ints]] | None:
         """Return the positions at which the array and the dataset should be equal, or None if nothing tells."""
@@ -338,11 +377,16 @@ class Comparison:
 
     def _read_referenced(self, array: ReferencedArray, key: Sequence[Ints], rows: Ints) -> np.ndarray:
         """Read some values as the references give them, from the chunks in `rows`."""
-        stored = replace(array.stored, fixed=())
+        stored = array.stored
         if stored.table.place is not None and not stored.is_by_value:
             table = stored.table.take(np.unique(rows[rows >= 0]))
             stored = replace(stored, table=replace(table, place=np.where(table.place == INLINE, INLINE, IN_SOURCE)))
-        return self._reader.read(VirtualArray.whole(array.path, self.scan.source, stored), key)
+        return self._read(array.path, stored, key)
+
+    def _read(self, path: str, stored: StoredArray, key: Sequence[Ints]) -> np.ndarray:
+        if stored.is_by_value and key:  # as coordinates are, and to plan a read would take longer than the rest
+            return stored.values()[np.ix_(*key)]
+        return self._reader.read(VirtualArray.whole(path, self.scan.source, replace(stored, fixed=())), key)
 
     def _compare_with_attribute(self, array: ReferencedArray) -> None:
         """Compare a label with the global attribute of its name, from which Kerchunk's `coo_map` often takes it."""
@@ -381,7 +425,7 @@ def _for_each_element(by_chunk: np.ndarray, key: Sequence[Ints], chunks: Sequenc
     return np.asarray(by_chunk[np.ix_(*cells)])
 
 
-def _is_of_a_plugin(scan: Scan) -> bool:
+def is_of_a_plugin(scan: Scan) -> bool:
     return "/" in scan.source.format
 
 

@@ -4,7 +4,7 @@ import os
 from enum import Enum
 
 from virtualref.errors import ScanError
-from virtualref.formats.comparison.file import NAME, Difference, Kind
+from virtualref.formats.comparison.file import CHUNKS, NAME, SWAP, Difference, Kind
 from virtualref.formats.scan import open_source, recognise
 from virtualref.model.source import Scope, Stamp
 from virtualref.storage import Storage
@@ -13,20 +13,29 @@ from virtualref.storage import Storage
 class Age(Enum):
     """How a file stands to the references that name it."""
 
-    OLDER = "older"  # so they describe it as it is, and whatever differs was put there on purpose or by combining
+    VOUCHED = "vouched"  # virtualref exported them from this very file, so whatever differs was put there on purpose
     UNKNOWN = "unknown"  # so they hold unless a scan contradicts them
-    NEWER = "newer"  # so they hold only if a scan confirms them
+    NEWER = "newer"  # by its modification time, so they hold only if a scan confirms them
+    CHANGED = "changed"  # as the evidence in an export shows, with the same consequence
+
+    @property
+    def needs_confirming(self) -> bool:
+        return self in (Age.NEWER, Age.CHANGED)
 
 
-def age_of(url: str, stamp: Stamp, written: float | None) -> Age:
-    """Compare a file's modification time with the time at which the references were `written`, if that is known."""
+def age_of(url: str, stamp: Stamp, written: float | None, *, is_bare_export: bool) -> Age:
+    """Compare a file's modification time with the time at which the references were `written`, if that is known.
+
+    An older file proves nothing, since references get a new time when they are copied. Only where they are a
+    `bare_export`, one of virtualref's own without evidence, is that time all that can tell an edit from a change.
+    """
     if written is None or stamp.modified is None:
         return Age.UNKNOWN
     if stamp.modified > _latest(written):
         return Age.NEWER
-    if _latest(stamp.modified) >= written or _was_put_in_place_since(url, written):
-        return Age.UNKNOWN
-    return Age.OLDER
+    if is_bare_export and _latest(stamp.modified) < written and not _was_put_in_place_since(url, written):
+        return Age.VOUCHED
+    return Age.UNKNOWN
 
 
 def _latest(time: float) -> float:
@@ -45,11 +54,10 @@ def _was_put_in_place_since(url: str, written: float) -> bool:
 def is_tolerated(difference: Difference, age: Age) -> bool:
     """Tell whether references still count where they differ from a file in a way that combining does not explain."""
     if difference.kind == Kind.MOVED:
-        return age == Age.OLDER and difference.aspect == NAME
+        return age == Age.VOUCHED and difference.aspect in (NAME, SWAP, CHUNKS)
     if difference.kind == Kind.DOUBT:
-        return age != Age.NEWER
-    only_adds = difference.kind == Kind.DECODING and difference.in_file is None
-    return age == Age.OLDER or (age == Age.UNKNOWN and only_adds)
+        return not age.needs_confirming
+    return age == Age.VOUCHED or (age == Age.UNKNOWN and difference.only_adds)
 
 
 def has_unknown_format(url: str, storage: Storage) -> bool:
@@ -67,13 +75,18 @@ def has_unknown_format(url: str, storage: Storage) -> bool:
 
 def disagreement(url: str, origin: str, cause: str, age: Age) -> str:
     """Say how a file differs from the references that name it."""
+    if age == Age.CHANGED:
+        return f"{url} has changed since the export of {origin}: {cause}."
     if age == Age.NEWER:
         return f"{url} is newer than {origin}, and a scan does not show that it is unchanged: {cause}."
     return f"{url} does not match {origin}: {cause}."
 
 
-# The remedy where a difference may be the author's own edit, which only the references' age can show.
-IF_EDITED = "If the references are right as they are, write them to a file again, so that they are newer, and use that."
+# The remedy where a scan can neither confirm nor refute the references, and only their age speaks against them.
+IF_UNCHANGED = "If the file has only been copied or touched, touch the references too, so that they are the newer."
+
+# The remedy where a difference may be the author's own edit, which cannot be told from a change of the file.
+IF_EDITED = "If the references differ on purpose, make the same change there with set_attrs=, rename= or label=."
 
 # The remedy where references contradict a file's times. Their age shows nothing there: Kerchunk gives all files the
 # time units of the first, and of those that then have the same time it keeps only the last.

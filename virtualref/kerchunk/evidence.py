@@ -1,0 +1,109 @@
+"""What virtualref's own references record of their files, which shows later whether those are still the same.
+
+The evidence is JSON text under the key "virtualref", beside "refs" or, in parquet, beside "metadata". Other programs
+pass over that key, and Kerchunk drops it when it combines references. It is text and not an object, so that a
+streaming reader cannot take its members for references.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from virtualref.errors import ReadError, ScanError
+from virtualref.formats.checksums import fetch_checksum, is_cheap
+from virtualref.formats.imported import IMPORTED
+from virtualref.formats.recheck import Recheck
+from virtualref.kerchunk.documents import naming
+from virtualref.model.source import Scope, Source, Stamp
+from virtualref.read.stores import STORE
+from virtualref.storage import Storage, urls
+from virtualref.storage.evidence import is_too_recent, unproven
+
+KEY = "virtualref"
+
+
+class RefsWithEvidence(dict[str, Any]):
+    """The mapping from keys to references. It keeps its evidence when a program takes it out of the document."""
+
+    def __init__(self, refs: Mapping[str, Any], evidence: str) -> None:
+        super().__init__(refs)
+        self.evidence = evidence
+
+
+def document_of(refs: Mapping[str, Any], evidence: str) -> dict[str, Any]:
+    """Return references of version 1, with their evidence if they have any."""
+    if not evidence:
+        return {"version": 1, "refs": refs}
+    return {"version": 1, "refs": RefsWithEvidence(refs, evidence), KEY: evidence}
+
+
+def evidence_in(document: Any) -> str:
+    """Return the evidence in references of either version, or in the index of parquet references. It may be empty."""
+    if not isinstance(document, dict):
+        return ""
+    refs = document.get("refs", document)
+    if isinstance(refs, RefsWithEvidence):
+        return refs.evidence
+    is_version_0 = refs is document and "record_size" not in document
+    return "" if is_version_0 else document.get(KEY, "")
+
+
+def write_evidence(stamps: Mapping[Source, Stamp | None], storage: Storage) -> str:
+    """Return the evidence for the sources of an export, given the present stamp of each one that could be reached."""
+    files = {}
+    for source, stamp in stamps.items():
+        if source.format == STORE or (source.format == IMPORTED and stamp is None):
+            continue  # references name the objects in a store, and nothing is known of an imported file that is absent
+        files[urls.without_caches(source.url)] = _entry(source, stamp or source.stamp, storage)
+    return json.dumps({"files": dict(sorted(files.items()))}, separators=(",", ":")) if files else ""
+
+
+def _entry(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
+    checksum = source.checksum
+    if not checksum and source.format == IMPORTED and is_cheap(source.url, stamp):
+        with suppress(OSError):
+            checksum = fetch_checksum(source.url, storage, stamp, is_store=False)
+    if is_too_recent(source.url, stamp):
+        stamp = unproven(stamp)
+    entry: dict[str, Any] = {"size": stamp.size, "stamp": stamp.token}
+    if checksum:
+        entry["checksum"] = checksum
+    elif source.format != IMPORTED:
+        entry["scan"] = [source.format, source.digest, source.fingerprints, *source.scope]
+    return entry
+
+
+def parse_evidence(evidence: str) -> dict[str, Source]:
+    """Return each file as it was at the export, by its URL in the references. Raise Malformed."""
+    if not evidence:
+        return {}
+    with naming(KEY):
+        return {url: _parse_entry(url, entry) for url, entry in json.loads(evidence)["files"].items()}
+
+
+def _parse_entry(url: str, entry: Mapping[str, Any]) -> Source:
+    stamp = Stamp(int(entry["size"]), str(entry["stamp"]))
+    if "scan" not in entry:
+        return Source(url, stamp, checksum=str(entry.get("checksum", "")))
+    file_format, digest, fingerprints, group, dropped, preparation = entry["scan"]
+    scope = Scope(str(group), tuple(map(str, dropped)), str(preparation))
+    return Source(url, stamp, str(file_format), str(digest), scope, str(fingerprints))
+
+
+def is_same_file(recorded: Source, stamp: Stamp, storage: Storage) -> bool | None:
+    """Tell whether a file that now has `stamp` is the one that was exported, or return None if nothing shows it.
+
+    The test is that of a catalog's `remap`: the size, and the checksum or else the scan.
+    """
+    if stamp == recorded.stamp:
+        return True
+    if stamp.size != recorded.stamp.size:
+        return False
+    if not (recorded.checksum or recorded.digest):
+        return None
+    try:
+        return Recheck(storage)(replace(recorded, is_remapped=True)) is not None
+    except (ScanError, ReadError, OSError):
+        return None
