@@ -46,6 +46,20 @@ def test_another_interval_is_refused_also_after_a_file_that_states_none(first, s
     assert values(catalog) == [0, 1, 2]
 
 
+def test_an_interval_is_shown_only_while_all_files_state_it():
+    def shown():
+        return catalog.load().to_xarray()["v"].cell_methods.strip()
+
+    catalog = vr.Catalog("c.vref")
+    catalog.append([summed(0, "(interval: 1 hour)"), summed(1, "")], dim="time")
+    assert shown() == "time: sum"
+    catalog.drop(keep_last=1)
+    catalog.append(summed(2, "(interval: 6 hours)"))
+    assert shown() == "time: sum"
+    catalog.drop(keep_last=1)
+    assert shown() == "time: sum (interval: 6 hours)"
+
+
 def test_each_axis_has_its_own_interval():
     first = summed(0, "(interval: 1 km interval: 2 km)", "x: y:")
     assert values(vr.combine([first, summed(1, "(interval: 2000 m interval: 1 km)", "y: x:")], dim="time")) == [0, 1]

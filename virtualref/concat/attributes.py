@@ -15,7 +15,7 @@ import numpy as np
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.layout import MASKS, Encoding, has_time_units
 from virtualref.model.meaning import FLAGS, MEANING, ORIGINALS, VALID, is_same, meaning_in, without
-from virtualref.model.quantity import QUANTITY_ATTRS, quantity_in, says_the_same
+from virtualref.model.quantity import QUANTITY_ATTRS, quantity_in, says_the_same, with_shared_intervals
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.time_bounds import counted_in
 from virtualref.model.times import NAT, TimeUnits
@@ -48,6 +48,9 @@ def _with_shared_quantity(pinned: Attrs, types: Sequence[DecodedType]) -> dict[s
             attrs.pop(name, None)
         elif name not in first or not says_the_same(name, first[name], quantities[0][name]):
             attrs[name] = quantities[0][name]
+    if "cell_methods" in attrs:
+        stated = [quantity["cell_methods"] for quantity in quantities]
+        attrs["cell_methods"] = with_shared_intervals(str(attrs["cell_methods"]), stated)
     return attrs
 
 
