@@ -1,5 +1,6 @@
 """The files beside a TIFF that GDAL heeds, against rioxarray: at a scan, and when they come, change or go later."""
 
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -155,6 +156,16 @@ def test_statistics_and_copies_make_nothing_stale(tmp_path):
     (tmp_path / "copy" / "20240102.tfw").write_text(world())
     catalog.relocate(tmp_path / "in", tmp_path / "copy")
     assert_stack(catalog, paths)
+
+
+def test_an_open_dataset_of_many_files_notices_a_new_sidecar(tmp_path):
+    paths = scenes(tmp_path / "in", 20)
+    os.utime(tmp_path / "in", (1, 1))  # a reader remembers the listing only of a folder that is at rest
+    references = vr.combine(tmp_path / "in", **BY_DATE)
+    references.to_xarray().load()
+    write_aux(paths[-1], band("<Scale>2</Scale>"))
+    with pytest.raises(vr.StaleSourceError, match=r"20240120\.tif"):
+        references.to_xarray().load()
 
 
 def test_a_tile_follows_its_world_file(tmp_path):

@@ -4,7 +4,7 @@ Their stamps decide where they are as recorded. Otherwise a new scan does, so th
 a copy of a world file, make nothing stale.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from virtualref.errors import ReadError, ScanError, StaleSourceError, explain, listed
@@ -13,7 +13,7 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.sidecars import Sidecars, parse_sidecars, sidecar_names
 from virtualref.model.source import Source
 from virtualref.storage import Storage, urls
-from virtualref.storage.sidecars import SidecarFinder, Stamps, ask_for_sidecars
+from virtualref.storage.sidecars import LocalFolders, SidecarFinder, Stamps, ask_for_sidecars
 
 
 def changed_sidecars(recorded: Mapping[str, str], finder: SidecarFinder) -> dict[str, Stamps | OSError]:
@@ -68,6 +68,7 @@ class SidecarWatch:
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
+        self._folders = LocalFolders()
         self._accepted: dict[tuple[str, str], Stamps] = {}  # by URL and record, the last stamps that passed
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,5 +98,9 @@ class SidecarWatch:
         return self._look(url, recorded) == self._accepted.get((url, sidecars), recorded.stamps)
 
     def _look(self, url: str, recorded: Sidecars) -> Stamps:
-        names = {*sidecar_names(urls.file_name(url), is_placed=recorded.is_placed), *recorded.stamps}
-        return ask_for_sidecars(url, names, self.storage)
+        names: Collection[str]
+        if url.startswith("/"):
+            names = self._folders.candidates(url, is_placed=recorded.is_placed)
+        else:
+            names = sidecar_names(urls.file_name(url), is_placed=recorded.is_placed)
+        return ask_for_sidecars(url, [*names, *recorded.stamps], self.storage)

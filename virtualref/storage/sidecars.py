@@ -5,6 +5,7 @@ store is asked for the keys that begin like the TIFF's, and elsewhere each name 
 """
 
 import os
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from glob import has_magic
@@ -15,6 +16,7 @@ from virtualref.model.sidecars import SIDECAR_ENDINGS, Sidecars, sidecar_names, 
 from virtualref.model.source import Stamp
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
+from virtualref.storage.evidence import SETTLING_SECONDS
 
 Listing = Mapping[str, Stamp | None]  # by URL, as `Storage.glob` gives it
 Stamps = dict[str, Stamp]  # of one TIFF's sidecars, by name
@@ -23,6 +25,7 @@ _Folder = dict[str, tuple[str, Stamp | None]]  # each name that could be a sidec
 _OBJECT_STORES = ("s3", "gs", *urls.AZURE)
 _ALWAYS_LISTED = 1000  # in a larger folder GDAL, too, asks for each name
 _ENTRIES_PER_FILE = 100  # listing so many local entries costs about as much as asking for one TIFF's sidecars
+_FEWEST_VISITS = 16
 _STEM = "/"  # stands for a TIFF's stem in a spelling. No file's name has it
 
 
@@ -43,6 +46,8 @@ def ask_for_sidecars(url: str, names: Iterable[str], storage: Storage) -> Stamps
     if url.startswith("/"):
         folder = sibling(url, "")
         names = [name for name in names if os.access(folder + name, os.F_OK)]  # far quicker than a failing stat
+        if not names:
+            return {}
     located = {sibling(url, name): name for name in names if urls.protocol(url) != "data"}
     stamps = {}
     for sidecar, outcome in storage.each(storage.stamp_of_file, located).items():
@@ -134,16 +139,58 @@ class SidecarFinder:
     def _list_local_folders(self, many: Iterable[str]) -> None:
         counts = Counter(sibling(url, "") for url in many if url.startswith("/"))
         for path in counts.keys() - self._local.keys():
-            limit = max(_ALWAYS_LISTED, _ENTRIES_PER_FILE * counts[path])
-            try:
-                with os.scandir(path) as entries:
-                    names = [entry.name for entry in islice(entries, limit + 1)]
-            except OSError:  # its files may be readable all the same
-                continue
-            if len(names) <= limit:
-                self._local[path] = {
-                    name.lower(): (name, None) for name in names if name.lower().endswith(SIDECAR_ENDINGS)
-                }
+            folder = _list_locally(path, max(_ALWAYS_LISTED, _ENTRIES_PER_FILE * counts[path]))
+            if folder is not None:
+                self._local[path] = folder
+
+
+class LocalFolders:
+    """Remembers which local folders hold possible sidecars, for a reader that comes to many of their files.
+
+    A listing stands for as long as its folder keeps its modification time. Several threads may use this at once.
+    """
+
+    def __init__(self) -> None:
+        self._visits: Counter[str] = Counter()
+        self._listings: dict[str, tuple[int, _Folder]] = {}  # each with the folder's time before it was listed
+
+    def candidates(self, path: str, *, is_placed: bool) -> Collection[str]:
+        """Return the names that the sidecars of a local TIFF can have now. Raise OSError."""
+        parent, _, name = path.rpartition("/")
+        folder = self._listing(f"{parent}/")
+        if folder is None:
+            return sidecar_names(name, is_placed=is_placed)
+        return _listed_sidecars(path, folder, is_placed=is_placed)
+
+    def _listing(self, path: str) -> _Folder | None:
+        if path in self._listings:
+            modified, listed = self._listings[path]
+            if os.stat(path).st_mtime_ns == modified:
+                return listed
+            self._listings.pop(path, None)
+            self._visits[path] = 0
+        self._visits[path] = visits = self._visits[path] + 1
+        if visits < _FEWEST_VISITS or visits.bit_count() > 1:  # a large folder is tried again as the visits double
+            return None
+        status = os.stat(path)
+        if time.time() - status.st_mtime < SETTLING_SECONDS:  # it could change again and keep this time
+            return None
+        folder = _list_locally(path, _ENTRIES_PER_FILE * visits)
+        if folder is not None:
+            self._listings[path] = (status.st_mtime_ns, folder)
+        return folder
+
+
+def _list_locally(path: str, limit: int) -> _Folder | None:
+    """Return None if a folder has more entries than the limit, or cannot be listed. Its files may still be readable."""
+    try:
+        with os.scandir(path) as entries:
+            names = [entry.name for entry in islice(entries, limit + 1)]
+    except OSError:
+        return None
+    if len(names) > limit:
+        return None
+    return {name.lower(): (name, None) for name in names if name.lower().endswith(SIDECAR_ENDINGS)}
 
 
 def names_as_listed(url: str, spellings: Iterable[str], *, is_placed: bool) -> list[str]:
