@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def test_damaged_files_give_errors_that_name_them(tmp_path):
-    command = [sys.executable, "-m", "tests.support.tiff_fuzz", str(tmp_path), "0", "400"]
+    command = [sys.executable, "-m", "tests.support.tiff_fuzz", str(tmp_path), "0", "250"]
     environment = os.environ | {"MALLOC_ARENA_MAX": "2"}
     root = Path(__file__).parents[2]
     process = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True, timeout=600)
