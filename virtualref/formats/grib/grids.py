@@ -1,7 +1,8 @@
 """A field's grid, as dimensions and coordinates."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,20 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.formats.describing import Decoder, computed, inline
-from virtualref.formats.grib.decoding import coordinates
-from virtualref.formats.grib.library import Message, without_values
+from virtualref.formats.grib.grid_sizes import grid_message, size_of_grid
+from virtualref.formats.grib.library import Message
 from virtualref.formats.grib.messages import Field
+from virtualref.formats.grib.places import check_unstretched, coordinates, is_column_major, is_listed, listed
+from virtualref.formats.grib.projections import Map, has_map, map_of
+from virtualref.formats.grid_mappings import grid_mapping_attributes
 from virtualref.model.stored import StoredArray
 
-MAX_POINTS = 1 << 28
+GRID_MAPPING = "spatial_ref"  # rioxarray's name, which it finds even for a variable that does not name it
 _ATTRS = {
     "latitude": {"units": "degrees_north", "standard_name": "latitude", "long_name": "latitude"},
     "longitude": {"units": "degrees_east", "standard_name": "longitude", "long_name": "longitude"},
 }
-_WITHOUT_PLACES = ("sh", "unstructured_grid")  # the places of the latter are in another file
-# Sections that say nothing, so that files on one grid hold the same bytes for their coordinates.
-_ANY_SECTION_1 = (21).to_bytes(4) + bytes([1, 0, 255, 0, 0, 4, 0, 0, 7, 208, 1, 1, 0, 0, 0, 0, 0])
-_ANY_SECTION_4 = (34).to_bytes(4) + b"\4" + bytes(12) + b"\1" + bytes(4) + b"\1" + bytes(5) + b"\xff" * 6
+_PROJECTED_ATTRS = {
+    "x": {"units": "m", "standard_name": "projection_x_coordinate", "long_name": "x coordinate of projection"},
+    "y": {"units": "m", "standard_name": "projection_y_coordinate", "long_name": "y coordinate of projection"},
+}
+_ROTATED_ATTRS = {
+    "x": {"units": "degrees", "standard_name": "grid_longitude", "long_name": "longitude in rotated pole grid"},
+    "y": {"units": "degrees", "standard_name": "grid_latitude", "long_name": "latitude in rotated pole grid"},
+}
 
 
 class Grid(NamedTuple):
@@ -33,63 +41,131 @@ class Grid(NamedTuple):
     is_transposed: bool  # whether a field's points are stored column by column
     decoder: Decoder
     coordinates: Mapping[str, StoredArray]
-    definition: str  # its projection; or its name, where it has no coordinates to tell it from others
+    definition: str  # its projection; or its name, where ecCodes has no places to tell it from others
     attrs: Mapping[str, str]
+    message: bytes  # which has this grid, and nothing else
+    section: bytes  # the part of that message which defines it
 
 
 def grid_of(field: Field) -> Grid:
-    header = field.header
-    if header[7] == 2:
-        header = b"GRIB\0\0\0\2" + bytes(8) + _ANY_SECTION_1 + field.grid + _ANY_SECTION_4
-    else:  # the centre and its number for the grid count where there is no section for it
-        product = bytes([0, 0, 28, 1, header[12], 0, 255 if field.grid else header[14], header[15], 11, 1, 0, 0])
-        header = header[:8] + product + bytes([1, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 21, 0, 0, 0]) + field.grid
-    return _grid(without_values(field._replace(header=header)), field.grid)
+    """Return a field's grid. Raises ValueError if that is damaged."""
+    return _grid(grid_message(field.header, field.grid), field.grid)
+
+
+def group_names(grids: Iterable[Grid]) -> dict[str, str]:
+    """Return the group for each of a file's grids, by the grid's name. A single grid lies in the root.
+
+    Catalogs hold these names, which hash ecCodes' places. That is too slow to do for every file, and it does not tell
+    apart two maps that differ only in their direction, so those go by their own names.
+    """
+    distinct = {grid.name: grid for grid in grids}
+    if len(distinct) < 2:
+        return dict.fromkeys(distinct, "")
+    groups = {name: _name_by_places(grid.message, grid.section) for name, grid in distinct.items()}
+    counts = Counter(groups.values())
+    return {name: group if counts[group] == 1 else name for name, group in groups.items()}
 
 
 @lru_cache(maxsize=64)
 def _grid(data: bytes, section: bytes) -> Grid:
+    grid = _without_coordinates(data, section)
     with Message(data) as message:
-        kind, points = message.get("gridType", str) or "unknown", _count_points(message)
-        columns, rows = message.get("Nx") or 0, message.get("Ny") or 0
-        is_transposed, alternates = bool(message.get("jPointsAreConsecutive")), message.get("alternativeRowScanning")
-        projection = message.get("projString", str) if kind.startswith(("lambert", "polar_", "mercator")) else None
-    if not 0 < points <= MAX_POINTS:
-        raise ValueError(f"a grid ({kind}) has {points} points, and the limit is {MAX_POINTS}. Replace the file")
-    is_rectangle = columns * rows == points
-    is_transposed &= is_rectangle
-    dims: tuple[str, ...] = ("y", "x") if is_rectangle else ("values",)
-    shape = (rows, columns) if is_rectangle else (points,)
-    row = {"row": rows if is_transposed else columns} if is_rectangle and alternates else {}
-    places = {}
-    with suppress(ValueError):
-        places = {} if kind in _WITHOUT_PLACES else {name: coordinates(data, f"{name}s", points) for name in _ATTRS}
-    digest = hashlib.sha256(repr((shape, is_transposed, row)).encode())
-    for part in places.values() if places else [section or data]:
-        digest.update(part)
-    shaped = {name: one.reshape(shape[::-1]).T if is_transposed else one.reshape(shape) for name, one in places.items()}
-    if kind.startswith("regular_") and (axes := _as_axes(shaped)):
-        dims, found = tuple(axes), {name: inline([name], values, _ATTRS[name]) for name, values in axes.items()}
+        is_listed_by_eccodes = is_listed(message)
+        has_projection = grid.type.startswith(("lambert", "polar_", "mercator"))
+        projection = (message.get("projString", str) or "") if has_projection else ""
+        grid_map = _map_if_valid(message) if has_map(message) and len(grid.dims) == 2 else None
+    grid = _with_map(grid, grid_map) if grid_map else _with_places(grid)
+    if not (grid.coordinates and is_listed_by_eccodes):
+        name = _name(grid, [section or data])
+        return grid._replace(name=name, definition=f"grid {name}")
+    if grid_map:
+        name = _name(grid, [grid_map.crs.encode(), grid_map.x, grid_map.y])
     else:
-        stored = (dims[::-1], shape[::-1]) if is_transposed else (dims, shape)
-        decoders = {name: Decoder("grib", {"points": points, "coordinate": f"{name}s"}) for name in places}
-        found = {name: computed(*stored, "f8", data, decoder, _ATTRS[name]) for name, decoder in decoders.items()}
-    name = f"{kind}_{'x'.join(map(str, shape[::-1]))}_{digest.hexdigest()[:6]}"
-    attrs = {"GRIB_gridType": kind} | ({"GRIB_projString": projection} if projection else {})
-    decoder, definition = Decoder("grib", {"points": points, **row}), (projection or "") if places else f"grid {name}"
-    return Grid(name, kind, dims, shape, is_transposed, decoder, found, definition, attrs)
+        name = _name(grid, [coordinates(data, f"{key}s", size_of_grid(data).points) for key in _ATTRS])
+    return grid._replace(name=name, definition=projection)
 
 
-def _count_points(message: Message) -> int:
-    if message.get("edition") == 1 and (wave := message.get("J")):
-        return int((wave + 1) * (wave + 2))  # ecCodes decodes only a triangular truncation
-    return int(message.get("numberOfDataPoints") or 0)
+def _without_coordinates(data: bytes, section: bytes) -> Grid:
+    points = size_of_grid(data).points
+    with Message(data) as message:
+        grid_type = message.get("gridType", str) or "unknown"
+        columns = message.get("Nx") or 0
+        rows = message.get("Ny") or 0
+        is_rectangle = columns * rows == points
+        is_transposed = is_rectangle and is_column_major(message)
+        settings = {"points": points}
+        if is_rectangle and message.get("alternativeRowScanning"):
+            settings["row"] = rows if is_transposed else columns
+    dims = ("y", "x") if is_rectangle else ("values",)
+    shape = (rows, columns) if is_rectangle else (points,)
+    attrs = {"GRIB_gridType": grid_type}
+    return Grid("", grid_type, dims, shape, is_transposed, Decoder("grib", settings), {}, "", attrs, data, section)
 
 
-def _as_axes(places: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Empty unless each row has one latitude and each column one longitude."""
-    if not places or places["latitude"].ndim != 2:
-        return {}
-    latitude, longitude = places["latitude"], places["longitude"]
-    is_product = (latitude == latitude[:, :1]).all() and (longitude == longitude[:1]).all()
-    return {"latitude": latitude[:, 0].copy(), "longitude": longitude[0].copy()} if is_product else {}
+def _map_if_valid(message: Message) -> Map | None:
+    """Return None for parameters that place no grid, or put all its columns or rows at one place."""
+    with suppress(ValueError):
+        check_unstretched(message)
+        grid_map = map_of(message)
+        if np.diff(grid_map.x).all() and np.diff(grid_map.y).all():
+            return grid_map
+    return None
+
+
+def _with_map(grid: Grid, grid_map: Map) -> Grid:
+    attrs = _ROTATED_ATTRS if grid_map.is_rotated else _PROJECTED_ATTRS
+    # Through x the grid mapping is a coordinate even of a catalog whose first file's variables do not list it.
+    arrays = {
+        "x": inline(["x"], grid_map.x, {**attrs["x"], "axis": "X", "coordinates": GRID_MAPPING}),
+        "y": inline(["y"], grid_map.y, {**attrs["y"], "axis": "Y"}),
+        **_computed_places(grid),
+        GRID_MAPPING: inline([], np.int64(0), {**grid_mapping_attributes(grid_map.crs), **grid_map.parameters}),
+    }
+    mapping = {"GRIB_projString": grid_map.crs, "grid_mapping": GRID_MAPPING}
+    return grid._replace(coordinates=arrays, attrs={**grid.attrs, **mapping})
+
+
+def _with_places(grid: Grid) -> Grid:
+    """Add the latitudes and longitudes, if they are known. Those of a regular grid become its dimensions."""
+    points = grid.decoder.settings["points"]
+    try:
+        latitude, longitude = (coordinates(grid.message, f"{name}s", points) for name in _ATTRS)
+    except ValueError:
+        return grid
+    if grid.type.startswith("regular_") and len(grid.dims) == 2:
+        latitude = latitude.reshape(grid.shape, order="F" if grid.is_transposed else "C")
+        longitude = longitude.reshape(grid.shape, order="F" if grid.is_transposed else "C")
+        if (latitude == latitude[:, :1]).all() and (longitude == longitude[:1]).all():
+            axes = {"latitude": latitude[:, 0].copy(), "longitude": longitude[0].copy()}
+            arrays = {name: inline([name], values, _ATTRS[name]) for name, values in axes.items()}
+            return grid._replace(dims=tuple(axes), coordinates=arrays)
+    return grid._replace(coordinates=_computed_places(grid))
+
+
+def _computed_places(grid: Grid) -> dict[str, StoredArray]:
+    """Return latitudes and longitudes that are worked out when they are read."""
+    dims = grid.dims[::-1] if grid.is_transposed else grid.dims
+    shape = grid.shape[::-1] if grid.is_transposed else grid.shape
+    arrays = {}
+    for name, attrs in _ATTRS.items():
+        decoder = Decoder("grib", {"points": grid.decoder.settings["points"], "coordinate": f"{name}s"})
+        arrays[name] = computed(dims, shape, "f8", grid.message, decoder, attrs)
+    return arrays
+
+
+@lru_cache(maxsize=64)
+def _name_by_places(data: bytes, section: bytes) -> str:
+    grid = _without_coordinates(data, section)
+    with Message(data) as message:
+        places = [listed(message, f"{name}s", grid.decoder.settings["points"]) for name in _ATTRS]
+    known = [values for values in places if values is not None]
+    return _name(grid, known if len(known) == len(places) else [section or data])
+
+
+def _name(grid: Grid, parts: Iterable[bytes | np.ndarray]) -> str:
+    """Name a grid by its type, its shape, and a hash of the order of its points and of `parts`."""
+    alternation = {name: value for name, value in grid.decoder.settings.items() if name == "row"}
+    digest = hashlib.sha256(repr((grid.shape, grid.is_transposed, alternation)).encode())
+    for part in parts:
+        digest.update(memoryview(part))
+    return f"{grid.type}_{'x'.join(map(str, grid.shape[::-1]))}_{digest.hexdigest()[:6]}"

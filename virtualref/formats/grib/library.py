@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from virtualref.formats.grib.messages import END, Field
+from virtualref.formats.grib.messages import END, Field, sections_1
 from virtualref.read.plugins import import_extra
 
 _SPHERICAL = (50, 60, 70, 80)  # edition 1's kinds of grid that hold spherical harmonics
@@ -25,6 +25,21 @@ class Message:
             self._handle = self._library.codes_new_from_message(data)
         except self._library.CodesInternalError as error:
             raise _failure(error) from error
+        if not self._is_whole(data):
+            self._library.codes_release(self._handle)
+            raise _failure("a section is damaged, or has a template that it does not know")
+
+    def _is_whole(self, data: bytes) -> bool:
+        """Tell whether ecCodes found the sections where they are.
+
+        Where a template is unknown or longer than its section, it stops or reads on from the wrong place, and gives no
+        error.
+        """
+        if not self._library.codes_is_defined(self._handle, "7777"):
+            return False
+        if data[7] == 1:
+            return bool(self.get("offsetSection4") == sections_1(lambda at, size: data[at : at + size], 0).data_start)
+        return bool(self.get("offsetSection8") == len(data) - len(END))
 
     def __enter__(self) -> Self:
         return self
@@ -68,8 +83,13 @@ class Message:
         return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
-def _failure(error: BaseException) -> ValueError:
+def _failure(error: BaseException | str) -> ValueError:
     return ValueError(f"ecCodes cannot read a message: {error}. Replace the file, or upgrade ecCodes")
+
+
+def gaussian_latitudes(parallels: int) -> np.ndarray:
+    """Return, from the north, those of the grid that has so many parallels between a pole and the equator."""
+    return np.array(list(eccodes().codes_get_gaussian_latitudes(parallels)))
 
 
 def without_values(field: Field) -> bytes:

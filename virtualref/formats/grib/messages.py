@@ -1,22 +1,26 @@
 """Where a file's fields lie, from the lengths of their sections. The layout is that of WMO's Manual on Codes, FM 92."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.headers import Headers, Read
 
 END = b"7777"
+ALL_MISSING_1 = b"\xff\xff"  # the binary scale factor of a field without values, in ECMWF's edition 1
 HEAD_BYTES = 4 << 10  # the first message must begin within these
 _START = re.compile(rb"GRIB...[\x01\x02]", re.DOTALL)
 _SEARCH_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 1 << 24
 _MOST_PADDING = 512  # between two messages. More is worth a notice
+_PADDING = b"\0\3\n\r "  # with the bytes that end a bulletin
 _LEAST_MESSAGE = 64
+_RECTANGLES_1 = (0, 1, 3, 4, 5, 8, 10, 14, 20, 24, 30, 34, 90)  # edition 1's grids that begin with their two lengths
 _OTHER_CODES = re.compile(b"BUFR|BUDG|DIAG|TIDE")  # their messages end as GRIB's do
 _PACKING_BYTES = 21  # of section 5 in edition 2: up to the scaling and the width, which follow the values
 _FOLLOWS = {0: (1,), 1: (2, 3), 2: (3,), 3: (4,), 4: (5,), 5: (6,), 6: (7,), 7: (2, 3, 4)}
+_LEAST_LENGTHS = {1: 21, 2: 5, 3: 14, 4: 11, 5: 11, 6: 6, 7: 5}
 
 
 class Field(NamedTuple):
@@ -29,13 +33,25 @@ class Field(NamedTuple):
     packing: bytes
 
 
+class Sections1(NamedTuple):
+    """Where the sections of a message of edition 1 lie. The grid's and the bitmap's may be empty."""
+
+    product: bytes
+    grid: bytes
+    bitmap_start: int
+    data_start: int
+    data_stop: int
+    stop: int
+    packing: bytes  # the head of the section with the values
+
+
 def recognises(opened: OpenFile) -> bool:
     head = opened.read(0, HEAD_BYTES)
     return not head.startswith(b"\x89HDF") and _START.search(head) is not None
 
 
 def find_fields(opened: OpenFile) -> tuple[list[Field], list[str]]:
-    """With notices. Raises ValueError for a file that is cut short or damaged."""
+    """Return a file's fields, and notices. Raises ValueError for a file that is cut short or damaged."""
     read: Read = opened.read
     if opened.is_remote:
         headers = Headers(opened)
@@ -43,21 +59,42 @@ def find_fields(opened: OpenFile) -> tuple[list[Field], list[str]]:
         read = headers.read
         if _message(read, _next_start(read, 0, opened.size), opened.size)[1] + HEAD_BYTES < opened.size:
             headers.prefetch(lambda kept, start: _message(kept, start, opened.size))
-    fields, at, most = list[Field](), 0, 0
+    fields: list[Field] = []
+    at = 0
+    widest_gap = 0
     while True:
         start = _next_start(read, at, opened.size)
-        most = max(most, start - at)
-        if start - at > _LEAST_MESSAGE and read(start - 4, 4) == END and not _OTHER_CODES.search(read(at, 256)):
-            raise _damaged(at, "it has an end but no beginning")
+        widest_gap = max(widest_gap, start - at)
         if start == opened.size:
             break
+        if _is_rest_of_message(read, at, start):
+            raise _damaged(at, "it has an end but no beginning")
         found, at = _message(read, start, opened.size)
         fields += found
     tail = read(max(at, opened.size - 7), 7)
     if b"GRIB" in tail or tail.endswith((b"G", b"GR", b"GRI")):
         opened.check_size(opened.size + 1)
     notice = "bytes that are no GRIB message are passed over. If a download left them blank, fields are missing"
-    return fields, [notice] * (most > _MOST_PADDING)
+    return fields, [notice] if widest_gap > _MOST_PADDING else []
+
+
+def find_remains(opened: OpenFile, end: int) -> dict[str, str]:
+    """Return a name and a reason for leaving out what follows the `end` of the last message, if that is part of one."""
+    if not _is_rest_of_message(opened.read, end, opened.size):
+        return {}
+    reason = (
+        f"the bytes from {end} on are a message with an end but no beginning. Either it is damaged, and the file must "
+        "be replaced, or it remains of a longer file that this one was written over"
+    )
+    return {"trailing_bytes": reason}
+
+
+def _is_rest_of_message(read: Read, start: int, stop: int) -> bool:
+    """Tell whether some bytes between messages end as a message does, but for padding."""
+    if stop - start <= _LEAST_MESSAGE:
+        return False
+    length = min(stop - start, _MOST_PADDING)
+    return read(stop - length, length).rstrip(_PADDING).endswith(END) and not _OTHER_CODES.search(read(start, 256))
 
 
 def _next_start(read: Read, at: int, size: int) -> int:
@@ -87,10 +124,11 @@ def _message(read: Read, start: int, size: int) -> tuple[list[Field], int]:
     if not _START.match(head):
         raise _damaged(start, "it has no beginning")
     if head[7] == 1:
-        fields = [_field_1(take, start, head)]
+        fields = [_field_1(take, start)]
         stop = fields[0].stop
     else:
-        take((stop := start + int.from_bytes(head[8:])), 0)
+        stop = start + int.from_bytes(head[8:])
+        take(stop, 0)
         fields = list(_fields_2(take, start, stop, head))
     if take(stop - 4, 4) != END:
         raise _damaged(start, "it does not end where it says, as when a download was cut short")
@@ -107,7 +145,7 @@ def sections(read: Read, start: int, stop: int) -> Iterator[tuple[int, int, int]
     while at + len(END) < stop:
         before, head = number, read(at, 5)
         length, number = int.from_bytes(head[:4]), head[4]
-        if number not in _FOLLOWS[before] or not 5 <= length <= stop - at:
+        if number not in _FOLLOWS[before] or not _LEAST_LENGTHS[number] <= length <= stop - at:
             raise _damaged(start, f"a section {number} of {length} bytes follows section {before}")
         yield number, at, length
         at += length
@@ -117,32 +155,75 @@ def sections(read: Read, start: int, stop: int) -> Iterator[tuple[int, int, int]
 
 def _fields_2(read: Read, start: int, stop: int, head: bytes) -> Iterator[Field]:
     latest = {2: b""}
+    bitmap_bits = 0  # of the longest bitmap so far, since a field may use an earlier one
     for number, at, length in sections(read, start, stop):
         if number <= 5:
             latest[number] = read(at, min(length, _PACKING_BYTES) if number == 5 else length)
-        elif number == 7:
+        elif number == 6:
+            bitmap_bits = max(bitmap_bits, 8 * (length - 6))
+            if latest[5][5:9] != latest[3][6:10]:
+                _check_count(read, start, latest, at, bitmap_bits)
+        else:
             header = b"".join([b"GRIB\0\0", head[6:8], bytes(8), latest[1], latest[2], latest[3], latest[4]])
             end = stop if at + length + len(END) == stop else at + length
             yield Field(start, end, header, latest[3], latest[5])
 
 
-def _field_1(read: Read, start: int, head: bytes) -> Field:
+def _check_count(read: Read, start: int, latest: Mapping[int, bytes], bitmap_start: int, bitmap_bits: int) -> None:
+    """Refuse a field whose number of values is not that of its grid's points, unless a bitmap explains it."""
+    points = int.from_bytes(latest[3][6:10])
+    count = int.from_bytes(latest[5][5:9])
+    if count < points <= bitmap_bits or count == points - 1:  # spherical harmonics may keep their first value apart
+        return
+    if count > points or read(bitmap_start + 5, 1) in (b"\0", b"\xff"):
+        raise _damaged(start, f"it has {count} values for {points} points")
+
+
+def sections_1(read: Read, start: int) -> Sections1:
+    """Find the sections of the message of edition 1 at `start`."""
+
     def length_at(at: int, least: int) -> int:
         if (length := int.from_bytes(read(at, 3))) < least:
             raise _damaged(start, f"a section has {length} bytes")
         return length
 
-    product = bytearray(read(start + 8, length_at(start + 8, 28)))
-    at, has_grid, has_bitmap = start + 8 + len(product), product[7] & 0x80, product[7] & 0x40
-    grid = read(at, length_at(at, 6)) if has_grid else b""
-    at += len(grid)
-    at += length_at(at, 6) if has_bitmap else 0
-    total, packing = int.from_bytes(head[4:7]), read(at, 11)
+    product = read(start + 8, length_at(start + 8, 28))
+    grid_start = start + 8 + len(product)
+    grid = read(grid_start, length_at(grid_start, 6)) if product[7] & 0x80 else b""
+    bitmap_start = grid_start + len(grid)
+    data_start = bitmap_start + (length_at(bitmap_start, 6) if product[7] & 0x40 else 0)
+    packing = read(data_start, 11)
+    total = int.from_bytes(read(start + 4, 3))
+    length = int.from_bytes(packing[:3])
     # ECMWF's way past 8 MB: the total counts in 120 bytes, and the values' length says by how much that is too many.
-    if total & 0x800000 and (excess := int.from_bytes(packing[:3])) < 120:
-        total = (total & 0x7FFFFF) * 120 - excess + 4
-    if start + total < at + 11 + len(END):
-        raise _damaged(start, "it has no values")
-    packing += product[26:28]
-    product[7], product[26:28] = has_grid, bytes(2)  # the decimal scale belongs to the packing
-    return Field(start, start + total, b"GRIB\0\0\0\1" + product + grid, grid, packing)
+    if total & 0x800000 and length < 120:
+        total = (total & 0x7FFFFF) * 120 - length + 4
+        length = start + total - len(END) - data_start
+    if not 11 <= length <= start + total - len(END) - data_start:
+        raise _damaged(start, f"it has no room for values of {length} bytes")
+    return Sections1(product, grid, bitmap_start, data_start, data_start + length, start + total, packing)
+
+
+def _field_1(read: Read, start: int) -> Field:
+    parts = sections_1(read, start)
+    _check_count_1(start, parts)
+    product = bytearray(parts.product)
+    product[7] &= 0x80
+    product[26:28] = bytes(2)  # the decimal scale belongs to the packing
+    header = b"GRIB\0\0\0\1" + product + parts.grid
+    return Field(start, parts.stop, header, parts.grid, parts.packing + parts.product[26:28])
+
+
+def _check_count_1(start: int, parts: Sections1) -> None:
+    """Refuse a field that has too few bits for the points of its grid. Edition 1 does not state their number."""
+    grid = parts.grid
+    if not grid or grid[5] not in _RECTANGLES_1 or b"\xff\xff" in (grid[6:8], grid[8:10]):
+        return
+    points = int.from_bytes(grid[6:8]) * int.from_bytes(grid[8:10])
+    if parts.data_start > parts.bitmap_start:
+        is_enough = points <= 8 * (parts.data_start - parts.bitmap_start)
+    else:
+        is_simple = not parts.packing[3] & 0x40 and parts.packing[4:6] != ALL_MISSING_1
+        is_enough = not is_simple or points * parts.packing[10] <= 8 * (parts.data_stop - parts.data_start)
+    if not is_enough:
+        raise _damaged(start, f"it is too short for the {points} points of its grid")

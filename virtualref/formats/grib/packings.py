@@ -1,0 +1,247 @@
+"""Checking that the sizes of a packed field of edition 2 agree, before ecCodes decodes it.
+
+ecCodes trusts them: it aborts the process, reads and writes past its buffers, or allocates what a damaged number asks
+for. The positions are the octets of WMO's templates 5.N, counted from 0.
+"""
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from virtualref.formats.grib.bits import MOST_BITS, Tables, count_ones, require
+from virtualref.formats.grib.grid_sizes import GridSize
+
+FLOAT_BITS = {1: 32, 2: 64}  # by code table 5.7
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_SAMPLES = {0: 1, 2: 3, 6: 4}  # in a pixel, by the colour type
+_JPEG_START = b"\xff\x4f\xff\x51"  # of a code stream, and of the segment that gives its size
+
+
+@dataclass(frozen=True, slots=True)
+class _Field:
+    packing: bytes  # section 5
+    data: memoryview  # section 7 without its head
+    count: int  # of the values that are stored
+    grid: GridSize
+
+    @property
+    def width(self) -> int:
+        """The bits of a packed number, in most templates."""
+        return self.packing[19]
+
+    def numbers(self, layout: str, start: int) -> tuple[int, ...]:
+        return struct.unpack_from(f">{layout}", self.packing, start)
+
+
+def check_packing(grid: GridSize, packing: memoryview, bitmap: memoryview, data: memoryview) -> None:
+    """Raise ValueError unless a field's sections 5, 6 and 7 hold a value or a gap for each point of its grid."""
+    template = int.from_bytes(packing[9:11])
+    if template not in _TEMPLATES:
+        raise ValueError(f"a field has the packing 5.{template}, which ecCodes cannot decode")
+    length, check = _TEMPLATES[template]
+    require(len(packing) >= length, f"{len(packing)} bytes for the packing 5.{template}")
+    count = int.from_bytes(packing[5:9])
+    present = grid.points if bitmap[5] else count_ones(bitmap[6:], grid.points)
+    if template != 50:  # in which producers differ on whether the first coefficient counts
+        # Some producers count the gaps too.
+        require(count in (present, grid.points), f"{count} values for {present} points")
+    if count or template in (200, 50001, 50002):
+        check(_Field(bytes(packing), data[5:], count, grid))
+
+
+def _check_simple(field: _Field) -> None:
+    Tables(field.data).skip(field.count, field.width)
+
+
+def _check_matrix(field: _Field) -> None:
+    has_bitmaps, count, *_, first_count, _, second_count = field.numbers("BIHHBBBB", 20)
+    require(not has_bitmaps and count <= field.count, "a matrix at each point, which virtualref cannot read")
+    require(len(field.packing) >= 35 + 4 * (first_count + second_count), "too few coefficients")
+    _check_simple(field)
+
+
+def _check_complex(field: _Field) -> None:
+    groups, least_width, width_bits, least_length, increment, last_length, length_bits = field.numbers("IBBIBIB", 31)
+    if not groups:  # a constant field
+        require(not field.width or len(field.data) <= 16, f"no groups, but {len(field.data)} bytes of values")
+        return
+    require(groups <= field.count, f"{field.count} values in {groups} groups")
+    require(field.packing[22] <= 2, f"{field.packing[22]} kinds of missing value")
+    tables = Tables(field.data)
+    if field.packing[10] == 3:  # spatial differencing begins with the first values and the least difference
+        order, octets = field.numbers("BB", 47)
+        require(order <= 2, f"differences of order {order}")
+        tables.skip(order + 1 if order else 0, 8 * octets)
+    tables.skip(groups, field.width)
+    widths = tables.read(groups, width_bits) + least_width
+    require(length_bits <= 32, f"lengths of {length_bits} bits")
+    lengths = tables.read(groups, length_bits) * increment + least_length
+    lengths[-1] = last_length
+    tables.skip_groups(lengths, widths, field.count)
+
+
+def _check_floats(field: _Field) -> None:
+    Tables(field.data).skip(field.count, _float_bits(field.packing[11]))
+
+
+def _float_bits(precision: int) -> int:
+    require(precision in FLOAT_BITS, f"floats of precision {precision}")
+    return FLOAT_BITS[precision]
+
+
+def _check_jpeg(field: _Field) -> None:
+    """The segment SIZ is in annex A.5.1 of ITU-T T.800."""
+    if not field.width:
+        return
+    head = bytes(field.data[:1024])
+    start = head.find(_JPEG_START)
+    require(0 <= start <= len(head) - 45, "no JPEG 2000 code stream")
+    right, bottom, left, top, tile_width, tile_height, _, _, *samples = struct.unpack_from(">8IH3B", head, start + 8)
+    width = right - left
+    height = bottom - top
+    require(width > 0 and width * height == field.count, f"{field.count} values in an image of {width} by {height}")
+    components, depth, *spacing = samples
+    require(components == 1 and depth < 32 and spacing == [1, 1], "an image that is not one of unsigned numbers")
+    tiles = -(-width // max(tile_width, 1)) * -(-height // max(tile_height, 1))
+    require(14 * tiles <= len(field.data), f"{tiles} tiles in {len(field.data)} bytes")  # each has so long a head
+
+
+def _check_png(field: _Field) -> None:
+    if not field.width:
+        return
+    data = field.data
+    require(len(data) >= 33 and data[:8] == _PNG_SIGNATURE, "no PNG image")
+    width, height, depth, colour = struct.unpack_from(">IIBB", data, 16)
+    require(width * height == field.count, f"{field.count} values in an image of {width} by {height}")
+    bits = depth * _PNG_SAMPLES.get(colour, 0)
+    is_decodable = bits == (field.width + 7) // 8 * 8 and (depth == 8 or not colour)
+    require(is_decodable, f"numbers of {field.width} bits in pixels of {bits}, which ecCodes cannot decode")
+    end = len(_PNG_SIGNATURE)
+    name = b""
+    while name != b"IEND" and end + 12 <= len(data):
+        length, name = struct.unpack_from(">I4s", data, end)
+        end += length + 12
+    require(name == b"IEND" and end == len(data), "a PNG image that does not end where its section does")
+
+
+def _check_ccsds(field: _Field) -> None:
+    block, interval = field.numbers("BH", 22)
+    is_valid = field.width <= 32 and block > 0 and block % 2 == 0 and 0 < interval <= 4096
+    require(is_valid or not field.width, f"numbers of {field.width} bits in {interval} blocks of {block}")
+
+
+def _check_run_lengths(field: _Field) -> None:
+    """A number up to the highest level is a value. Those above are the digits of its repeats, lowest first."""
+    width, highest, levels = field.numbers("BHH", 11)
+    require(len(field.packing) >= 17 + 2 * levels, f"{levels} levels in {len(field.packing)} bytes")
+    require(0 < width < 31, f"numbers of {width} bits")
+    numbers = Tables(field.data).read(8 * len(field.data) // width, width)
+    if not (highest and numbers.size):  # all values are missing
+        return
+    base = (1 << width) - 1 - highest
+    require(base > 0 and highest <= levels and numbers[0] <= highest, f"{highest} of {levels} levels in {width} bits")
+    is_value = numbers <= highest
+    positions = np.arange(numbers.size)
+    places = (positions - np.maximum.accumulate(np.where(is_value, positions, 0)) - 1)[~is_value]
+    with np.errstate(over="ignore", invalid="ignore"):
+        repeats = (numbers[~is_value] - highest - 1) * float(base) ** places
+    total = np.count_nonzero(is_value) + repeats.sum()
+    require(total == field.count, f"{field.count} values in runs that hold {total:.0f}")
+
+
+def _check_spectral_simple(field: _Field) -> None:
+    require(field.grid.truncation is not None, "coefficients for a grid of points")
+    require(field.count <= field.grid.points, f"{field.count} values for {field.grid.points} coefficients")
+    Tables(field.data).skip(field.grid.points - 1, field.width)
+
+
+def _check_spectral_complex(field: _Field) -> None:
+    limits = field.numbers("3H", 24)
+    check_harmonics(field.grid, field.data, limits, _float_bits(field.packing[34]), field.width)
+
+
+def check_harmonics(grid: GridSize, data: memoryview, limits: tuple[int, ...], float_bits: int, width: int) -> None:
+    """Check spherical harmonics of which those up to some `limits` are floats, and the rest are packed."""
+    wave = limits[0]
+    is_valid = grid.truncation is not None and len(set(limits)) == 1 and wave <= grid.truncation
+    require(is_valid, f"the waves up to {limits} unpacked, in a truncation of {grid.truncation}")
+    floats = (wave + 1) * (wave + 2)
+    tables = Tables(data)
+    tables.skip(floats, float_bits)
+    tables.skip(grid.points - floats, width)
+
+
+def _check_spectral_floats(field: _Field) -> None:
+    require(field.grid.truncation is not None, "coefficients for a grid of points")
+    Tables(field.data).skip(field.grid.points, _float_bits(field.packing[28]))
+
+
+def _check_bifourier(field: _Field) -> None:
+    shape, _, _, *limits, floats, precision = field.numbers("BBIHHIB", 20)
+    is_valid = shape in (77, 88, 99) and max(*limits, floats) <= field.count
+    require(is_valid, f"{floats} of {field.count} coefficients unpacked, up to the waves {limits}")
+    tables = Tables(field.data)
+    floats = max(floats, min(2 * limits[0] * limits[1], field.count))  # which some files leave at zero
+    tables.skip(floats, _float_bits(precision))
+    tables.skip(field.count - floats, field.width)
+
+
+def _check_second_order(field: _Field) -> None:
+    """Check ECMWF's templates 50001 and 50002. The latter has one more byte, of flags, before the order."""
+    has_flags = field.numbers("H", 9)[0] == 50002
+    require(field.width or has_flags, "a constant in second-order packing, which ecCodes cannot decode")
+    order_at = 32 if has_flags else 31
+    require(len(field.packing) > order_at, f"{len(field.packing)} bytes for its packing")
+    first_bits, groups, _, width_bits, length_bits = field.numbers("BIIBB", 20)
+    order = field.packing[order_at]
+    skip_first_values(Tables(memoryview(field.packing)[order_at + 1 :]), order)
+    if has_flags and field.packing[31] & 0x80:
+        check_rows_fill(field.grid)
+    check_groups(Tables(field.data), field.count - order, groups, (width_bits, length_bits, first_bits))
+
+
+def skip_first_values(tables: Tables, order: int) -> None:
+    """Pass over the values with which spatial differencing begins in second-order packing, and over their width."""
+    require(order <= 3, f"differences of order {order}")
+    if order:
+        width = int(tables.read(1, 8)[0])
+        require(0 < width < MOST_BITS, f"first values of {width} bits")
+        tables.skip(order + 1, width)
+
+
+def check_groups(tables: Tables, count: int, groups: int, bits: tuple[int, int, int]) -> None:
+    """Check second-order packing's tables of widths, lengths and least values, which have so many `bits` each."""
+    require(groups <= count, f"{count} values in {groups} groups")
+    widths = tables.read(groups, bits[0])
+    lengths = tables.read(groups, bits[1])
+    tables.skip(groups, bits[2])
+    tables.skip_groups(lengths, widths, count)
+
+
+def check_rows_fill(grid: GridSize) -> None:
+    """Check a grid for a packing that goes row by row."""
+    require(grid.runs.sum() == grid.points, "a packing by rows, and no rows that hold its points")
+
+
+# By template, the least length of section 5 and the check.
+_TEMPLATES: dict[int, tuple[int, Callable[[_Field], None]]] = {
+    0: (21, _check_simple),
+    1: (35, _check_matrix),
+    2: (47, _check_complex),
+    3: (49, _check_complex),
+    4: (12, _check_floats),
+    40: (23, _check_jpeg),
+    41: (21, _check_png),
+    42: (25, _check_ccsds),
+    50: (24, _check_spectral_simple),
+    51: (35, _check_spectral_complex),
+    53: (35, _check_bifourier),
+    61: (24, _check_simple),
+    200: (17, _check_run_lengths),
+    40000: (23, _check_jpeg),
+    50000: (29, _check_spectral_floats),
+    50001: (20, _check_second_order),
+    50002: (33, _check_second_order),
+}
