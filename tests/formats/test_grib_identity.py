@@ -336,6 +336,13 @@ def test_a_window_ends_where_its_message_says(tmp_path, make, hours):
     assert tuple((ends - np.datetime64(grib.RUN)) / np.timedelta64(1, "h")) == hours
 
 
+def test_an_unknown_product_template_is_refused(tmp_path):
+    sections = grib.sections_of(data := field(T2M, step=6))
+    sections[4] = sections[4][:7] + (250).to_bytes(2) + sections[4][9:]
+    with pytest.raises(vr.ScanError, match=r"a\.grib.*(product template 250|ecCodes cannot read)"):
+        vr.scan(write(tmp_path / "a.grib", grib.assembled(data, sections.values())))
+
+
 def test_a_climatology_without_a_year(tmp_path):
     no_year = {"centuryOfReferenceTimeOfData": 255, "yearOfCentury": 255}
     days = [old_field(**no_year, month=month, day=day) for month, day in ((2, 29), (4, 255))]

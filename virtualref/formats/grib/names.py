@@ -64,6 +64,11 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
         message.set("scaledValueOfFirstFixedSurface", _ANY_LEVEL)
     keys = ("discipline", "parameterCategory", "parameterNumber") if edition == 2 else _PARAMETER_IN_EDITION_1
     numbers = [message.get(key) for key in keys]
+    if None in numbers:  # nor would its level or its step be known
+        raise ValueError(
+            f"one of its fields has the product template {message.get('productDefinitionTemplateNumber')}, which "
+            "ecCodes does not know. Give ecCodes the centre's definitions, or copy the other fields, as with grib_copy"
+        )
     parameter = "_".join(map(str, numbers))
     base = _base_name(message)
     attrs = _attributes(message) if base else {"long_name": f"GRIB {edition} parameter {parameter}"}
