@@ -12,10 +12,11 @@ import numpy as np
 from virtualref.errors import listed
 from virtualref.formats.describing import chunked, contents, inline
 from virtualref.formats.format import OpenFile
+from virtualref.formats.grib.grids import group_names
 from virtualref.formats.grib.kinds import Described, describe
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.library import eccodes
-from virtualref.formats.grib.messages import find_fields
+from virtualref.formats.grib.messages import find_fields, find_remains
 from virtualref.formats.grib.names import SPECTRA, Kind
 from virtualref.formats.grib.naming import Names
 from virtualref.formats.grib.repeats import without_repeats
@@ -72,14 +73,19 @@ def scan(opened: OpenFile) -> Scan:
     identity = hashlib.sha256()
     for one in found:
         identity.update(b"%d %d %b%b" % (one.start, one.stop, one.header, one.packing))
+    remains = find_remains(opened, found[-1].stop)
     return contents(
-        arrays, {"Conventions": "CF-1.7"}, notices=[*notices, *_notices(groups)], identity=identity.digest()
+        arrays,
+        {"Conventions": "CF-1.7"},
+        skipped={join_path(group, name): reason for group in groups for name, reason in remains.items()},
+        notices=[*notices, *_notices(groups)],
+        identity=identity.digest(),
     )
 
 
 def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _Variable]]:
     """By group and name. Each of several grids has a group, and below that lie fields whose place was taken."""
-    has_grids = len({one.grid.name for one in fields}) > 1
+    homes = group_names(one.grid for one in fields)
     # Of two kinds with one name, the plainer keeps it, whatever their order in the file.
     keys = sorted({one.kind.key for one in fields}, key=lambda key: (key.codes.count("/"), key))
     by_key = {key: names.assign(key) for key in keys}
@@ -89,7 +95,7 @@ def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _
     longest = {(one.kind.key, one.time, one.step): one.start for one in sorted(fields, key=lambda one: -one.start)}
     for one in sorted(fields, key=lambda one: one.start - longest[one.kind.key, one.time, one.step]):
         name = by_key[one.kind.key]
-        home = one.grid.name if has_grids else ""
+        home = homes[one.grid.name]
         member: dict[str, float] = {} if one.number is None or name not in ensembles else {"number": one.number}
         labels = {**member, **one.kind.positions}
         for repeat in range(MAX_REPEATS + 1):

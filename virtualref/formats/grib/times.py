@@ -19,6 +19,7 @@ _MISSING = 255
 _EPOCH = dt.datetime(1970, 1, 1)
 _SECOND = dt.timedelta(seconds=1)
 _MINUTE = dt.timedelta(minutes=1)
+_LONGEST_STEP = dt.timedelta(microseconds=2**63 // 1000)  # 292 years, which is all that nanoseconds count
 _NEARLY_A_MONTH = dt.timedelta(days=27)
 
 
@@ -84,6 +85,9 @@ def times_of(header: bytes, steps: Steps, end_offset: int | None) -> tuple[int, 
         if stated == start:  # NDFD's forecast time is that of the end
             start -= end - start
         end = stated
+    if abs(end - run) > _LONGEST_STEP:
+        days = (end - run).days
+        raise ValueError(f"one of its fields has a step of {days} days, which xarray cannot hold. Correct it")
     return (run - _EPOCH) // _SECOND, (start - run) // _SECOND, (end - run) // _SECOND
 
 
