@@ -15,6 +15,7 @@ from virtualref.formats.pool import Outcome, Progress, scan_files, scanning
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
 from virtualref.storage.access import Storage
+from virtualref.storage.sidecars import SidecarFinder
 
 
 @dataclass(eq=False)
@@ -37,10 +38,14 @@ class Scanner:
         """Ends the workers and frees the temporary file, though an error may keep this object alive."""
         self._resources.close()
 
-    def scans(self, sources: Mapping[str, Stamp | Scan], table: FileTable) -> Iterator[tuple[str, Outcome]]:
+    def scans(
+        self, sources: Mapping[str, Stamp | Scan], table: FileTable, finder: SidecarFinder | None = None
+    ) -> Iterator[tuple[str, Outcome]]:
         """Of each source in turn. A file that the table knows is scanned for the group that it has there."""
         known = table.find(sources)
         options = table.settings.scan_options._replace(names=table.names())
+        if finder is not None:  # its listings spare the scan of a TIFF the search for sidecars
+            options = options._replace(sidecar_spellings=finder.spellings(sources))
         naming = Naming(table, self.storage)
 
         def scope_of(url: str) -> Scope:
