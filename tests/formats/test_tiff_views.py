@@ -1,5 +1,7 @@
 """A part of an image lies where its pixels do."""
 
+import json
+
 import numpy as np
 import pytest
 import rasterio
@@ -68,8 +70,8 @@ def test_control_points_and_rpcs_follow_a_view(tmp_path):
     one, by_longitude, by_latitude = np.eye(3, 20).tolist()
     rpcs = RPC(0, 1, 50, 1, one, by_latitude, 18, 20, 9, 1, one, by_longitude, 20, 22)
     whole = vr.scan(write_tiff(tmp_path / "a.tif", pixels(), transform=None, gcps=gcps, rpcs=rpcs))
-    before = whole.to_xarray().rio
-    after = whole.isel(y=slice(4, None, 3), x=slice(30, None, -2)).to_xarray().rio
-    for transformer, name in ((GCPTransformer, "get_gcps"), (RPCTransformer, "get_rpcs")):
-        with transformer(getattr(before, name)()) as old, transformer(getattr(after, name)()) as new:
+    part = whole.isel(y=slice(4, None, 3), x=slice(30, None, -2)).to_xarray()
+    moved_rpcs = RPC(**json.loads(part["spatial_ref"].attrs["rpcs"]))
+    for transformer, before, after in ((GCPTransformer, gcps, part.rio.get_gcps()), (RPCTransformer, rpcs, moved_rpcs)):
+        with transformer(before) as old, transformer(after) as new:
             np.testing.assert_allclose(new.xy([0, 2], [0, 5]), old.xy([4, 10], [30, 20]))
