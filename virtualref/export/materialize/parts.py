@@ -18,11 +18,15 @@ from virtualref.model.cf import CommonType
 from virtualref.model.chunks import StoreObject
 from virtualref.model.layout import MASKS, Encoding
 from virtualref.model.pieces import Piece
+from virtualref.model.stored import StoredArray
 from virtualref.model.values import dtype_to_json, dumps, native
 from virtualref.storage import urls
+from virtualref.zarr_spec.codecs import OWN_DECODER
 
 HIDDEN_QUERY = "?***"  # in a recorded URL, this and a hash stand for the query
 _DIGEST_LENGTH = 24
+# Raise it when a format comes to work out other values from the same bytes, so that copies write those again.
+_REVISION_OF_COMPUTED = 2
 
 
 class Origin(NamedTuple):
@@ -123,11 +127,18 @@ def _digest_of_contents(piece: Piece, common_type: CommonType | None) -> str:
         "objects": [[item.key, item.size] for item in table.objects if isinstance(item, StoreObject)],
         "chunks": len(table),
     }
+    if is_computed(stored):
+        facts["revision"] = _REVISION_OF_COMPUTED
     digest = hashlib.sha256(dumps(facts).encode())
     for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
         digest.update(b"-" if column is None else b"+" + column.astype("<i8", copy=False).tobytes())
     digest.update(table.inline)
     return digest.hexdigest()
+
+
+def is_computed(stored: StoredArray) -> bool:
+    """Tell whether a format works out an array from a few bytes that the references hold, as GRIB does latitudes."""
+    return stored.table.is_inline and any(step.id == OWN_DECODER for step in stored.layout.filters)
 
 
 def _describe_decoding(common_type: CommonType | None, dtype: np.dtype, encoding: Encoding) -> dict[str, Any] | None:

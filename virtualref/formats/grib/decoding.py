@@ -51,7 +51,7 @@ def _grid_size(header: bytes, grid: bytes, points: int) -> GridSize:
 
 
 def _checked_field_1(chunk: memoryview, points: int) -> bytes:
-    parts = sections_1(_reader(chunk), 0)
+    parts = sections_1(_reader(chunk), 0, bytes(chunk[:16]))
     require(parts.stop == len(chunk), f"{len(chunk)} bytes, not {parts.stop}")
     header = b"GRIB\0\0\0\1" + parts.product[:7] + bytes([parts.product[7] & 0x80])
     size = _grid_size(header, parts.grid, points)

@@ -38,7 +38,8 @@ class Message:
         if not self._library.codes_is_defined(self._handle, "7777"):
             return False
         if data[7] == 1:
-            return bool(self.get("offsetSection4") == sections_1(lambda at, size: data[at : at + size], 0).data_start)
+            parts = sections_1(lambda at, size: data[at : at + size], 0, data[:16])
+            return bool(self.get("offsetSection4") == parts.data_start)
         return bool(self.get("offsetSection8") == len(data) - len(END))
 
     def __enter__(self) -> Self:

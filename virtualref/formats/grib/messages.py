@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from virtualref.formats.format import OpenFile
@@ -67,7 +68,7 @@ def find_fields(opened: OpenFile) -> tuple[list[Field], list[str]]:
         widest_gap = max(widest_gap, start - at)
         if start == opened.size:
             break
-        if _is_rest_of_message(read, at, start):
+        if start > at and _is_rest_of_message(read, at, start):
             raise _damaged(at, "it has an end but no beginning")
         found, at = _message(read, start, opened.size)
         fields += found
@@ -118,13 +119,13 @@ def _message(read: Read, start: int, size: int) -> tuple[list[Field], int]:
             )
         if length > _MAX_HEADER_BYTES:
             raise _damaged(start, f"a header has {length} bytes")
-        return read(at, length)
+        return read(at, length) if length else b""
 
     head = take(start, 16)
     if not _START.match(head):
         raise _damaged(start, "it has no beginning")
     if head[7] == 1:
-        fields = [_field_1(take, start)]
+        fields = [_field_1(take, start, head)]
         stop = fields[0].stop
     else:
         stop = start + int.from_bytes(head[8:])
@@ -179,21 +180,21 @@ def _check_count(read: Read, start: int, latest: Mapping[int, bytes], bitmap_sta
         raise _damaged(start, f"it has {count} values for {points} points")
 
 
-def sections_1(read: Read, start: int) -> Sections1:
-    """Find the sections of the message of edition 1 at `start`."""
+def sections_1(read: Read, start: int, head: bytes) -> Sections1:
+    """Find the sections of the message of edition 1 at `start`, whose first 16 bytes are `head`."""
 
-    def length_at(at: int, least: int) -> int:
-        if (length := int.from_bytes(read(at, 3))) < least:
+    def length_of(stated: bytes, least: int) -> int:
+        if (length := int.from_bytes(stated)) < least:
             raise _damaged(start, f"a section has {length} bytes")
         return length
 
-    product = read(start + 8, length_at(start + 8, 28))
+    product = read(start + 8, length_of(head[8:11], 28))
     grid_start = start + 8 + len(product)
-    grid = read(grid_start, length_at(grid_start, 6)) if product[7] & 0x80 else b""
+    grid = read(grid_start, length_of(read(grid_start, 3), 6)) if product[7] & 0x80 else b""
     bitmap_start = grid_start + len(grid)
-    data_start = bitmap_start + (length_at(bitmap_start, 6) if product[7] & 0x40 else 0)
+    data_start = bitmap_start + (length_of(read(bitmap_start, 3), 6) if product[7] & 0x40 else 0)
     packing = read(data_start, 11)
-    total = int.from_bytes(read(start + 4, 3))
+    total = int.from_bytes(head[4:7])
     length = int.from_bytes(packing[:3])
     # ECMWF's way past 8 MB: the total counts in 120 bytes, and the values' length says by how much that is too many.
     if total & 0x800000 and length < 120:
@@ -204,22 +205,19 @@ def sections_1(read: Read, start: int) -> Sections1:
     return Sections1(product, grid, bitmap_start, data_start, data_start + length, start + total, packing)
 
 
-def _field_1(read: Read, start: int) -> Field:
-    parts = sections_1(read, start)
+def _field_1(read: Read, start: int, head: bytes) -> Field:
+    parts = sections_1(read, start, head)
     _check_count_1(start, parts)
     product = bytearray(parts.product)
     product[7] &= 0x80
-    product[26:28] = bytes(2)  # the decimal scale belongs to the packing
+    product[26:28] = b"\0\0"  # the decimal scale belongs to the packing
     header = b"GRIB\0\0\0\1" + product + parts.grid
     return Field(start, parts.stop, header, parts.grid, parts.packing + parts.product[26:28])
 
 
 def _check_count_1(start: int, parts: Sections1) -> None:
     """Refuse a field that has too few bits for the points of its grid. Edition 1 does not state their number."""
-    grid = parts.grid
-    if not grid or grid[5] not in _RECTANGLES_1 or b"\xff\xff" in (grid[6:8], grid[8:10]):
-        return
-    points = int.from_bytes(grid[6:8]) * int.from_bytes(grid[8:10])
+    points = _points_in_rectangle(parts.grid[5:10])
     if parts.data_start > parts.bitmap_start:
         is_enough = points <= 8 * (parts.data_start - parts.bitmap_start)
     else:
@@ -227,3 +225,13 @@ def _check_count_1(start: int, parts: Sections1) -> None:
         is_enough = not is_simple or points * parts.packing[10] <= 8 * (parts.data_stop - parts.data_start)
     if not is_enough:
         raise _damaged(start, f"it is too short for the {points} points of its grid")
+
+
+@lru_cache(maxsize=64)
+def _points_in_rectangle(start_of_grid: bytes) -> int:
+    """Return the number of points from a grid's type and its two lengths, or 0 if it is no rectangle."""
+    columns = start_of_grid[1:3]
+    rows = start_of_grid[3:5]
+    if not rows or start_of_grid[0] not in _RECTANGLES_1 or b"\xff\xff" in (columns, rows):
+        return 0
+    return int.from_bytes(columns) * int.from_bytes(rows)
