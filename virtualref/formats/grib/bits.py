@@ -34,9 +34,15 @@ class Tables:
         table = bytes(self.skip(count, width))
         if not width:
             return np.zeros(count, np.int64)
-        words = np.ndarray(len(table) + 1, ">i8", table + bytes(8), strides=1)  # one that begins at each byte
-        starts = np.arange(0, count * width, width)
-        return (words[starts >> 3] >> (64 - width - (starts & 7))) & ((1 << width) - 1)
+        # Eight numbers fill `width` bytes. So every eighth begins at the same bit of a byte, and one shift serves all.
+        padded = table + bytes(width + 8)
+        numbers = np.empty(((count + 7) // 8, 8), np.int64)
+        for place in range(8):
+            start, bit = divmod(place * width, 8)
+            words = np.ndarray(len(numbers), ">i8", padded, offset=start, strides=width)
+            np.right_shift(words, 64 - width - bit, out=numbers[:, place])
+        numbers &= (1 << width) - 1
+        return numbers.ravel()[:count]
 
     def skip_groups(self, lengths: np.ndarray, widths: np.ndarray, count: int) -> None:
         """Pass over `count` values in groups, of which each has a width of its own."""
