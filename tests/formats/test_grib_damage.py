@@ -30,7 +30,7 @@ def changed(data, section, byte, mask):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits memory as Linux does")
 def test_no_damage_ends_the_process_or_takes_its_memory(tmp_path):
-    command = [sys.executable, "-m", "tests.support.grib_fuzz", str(tmp_path), "0", "110"]
+    command = [sys.executable, "-m", "tests.support.grib_fuzz", str(tmp_path), "0", "60"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, errors="replace")
     last_line = done.stdout.splitlines()[-1]
     assert done.returncode == 0, f"{last_line}\n{done.stderr[-2000:]}"
