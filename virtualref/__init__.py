@@ -5,6 +5,7 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from virtualref.errors import (
+    AmbiguityError,
     CatalogError,
     CombineError,
     ExportError,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from virtualref.api import Catalog, References, combine, diff, load, scan, suggest
 
 __all__ = [
+    "AmbiguityError",
     "Catalog",
     "CatalogError",
     "CombineError",

@@ -108,6 +108,18 @@ class CombineError(VirtualRefError):
     """Files differ in a way that cannot be reconciled exactly."""
 
 
+class AmbiguityError(CombineError):
+    """Files can be labelled in several ways, and nothing in them shows which is right.
+
+    Attributes
+    ----------
+    suggestions
+        What `suggest` would return for each reading.
+    """
+
+    suggestions: Sequence[Any] = ()
+
+
 class PreparationError(CombineError, ScanError):
     """A setting cannot be applied to a file, which shows when that is scanned."""
 

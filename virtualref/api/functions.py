@@ -20,8 +20,10 @@ from virtualref.concat.diff import Drift, changes_between, guess_settings
 from virtualref.concat.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names
 from virtualref.concat.suggest.run import Search
 from virtualref.concat.suggest.sample import sample
-from virtualref.concat.suggest.suggestion import Suggestion, command_for
+from virtualref.concat.suggest.suggestion import Suggestion, command_for, only_one
+from virtualref.concat.suggest.trial import Files
 from virtualref.concat.template import Template
+from virtualref.concat.winners import ConflictPolicy
 from virtualref.errors import UsageError, check_choice
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
@@ -197,6 +199,7 @@ def load_or_scan(target: Any, **options: Any) -> References:
 def suggest(
     sources: Sources,
     *,
+    on_conflict: OnConflict = "error",
     workers: int | None = None,
     executor: Executor | None = None,
     storage_options: Options = None,
@@ -211,6 +214,8 @@ def suggest(
     ------
     CombineError
         With the choices, if the files are no series or need `identical`, `drop_variables` or `on_conflict`.
+    AmbiguityError
+        If the files can be labelled in several ways. Its `suggestions` has the result for each.
 
     Examples
     --------
@@ -219,6 +224,7 @@ def suggest(
     >>> print(vr.suggest("obs_*.nc").command)
     virtualref append archive.vref 'obs_*.nc' --dim time --label name:%Y%m%d --ragged x
     """
+    check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
     inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
     given: Any = {name: value for name, value in settings.items() if value is not None}
     listing = dict(inputs.find(inputs.settings(given), must_match=True))
@@ -233,8 +239,15 @@ def suggest(
         return PackedTable(inputs.settings(some))
 
     with Scanner(inputs.storage, workers, executor) as scanner:
-        chosen, reasons, notices, tried = Search(find, new_table, files, scanner).run(given)
-    return Suggestion(chosen, command_for(inputs.names, chosen), reasons, notices, len(tried) + len(passed_over), tried)
+        policy = ConflictPolicy(on_conflict, inputs.mentions)
+        outcomes = Search(Files(find, new_table, files, scanner, policy), given).run()
+    suggestions = []
+    for chosen, reasons, notices, tried in outcomes:
+        if on_conflict != "error":
+            chosen["on_conflict"] = on_conflict
+        command = command_for(inputs.names, chosen)
+        suggestions.append(Suggestion(chosen, command, reasons, notices, len(tried) + len(passed_over), tried))
+    return only_one(suggestions)
 
 
 def diff(

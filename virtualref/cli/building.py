@@ -9,12 +9,19 @@ import click
 import virtualref as vr
 from virtualref.cli import flags
 from virtualref.cli.output import progress_bar, report, say
-from virtualref.errors import UsageError, count
+from virtualref.errors import AmbiguityError, UsageError, count
 
 if TYPE_CHECKING:
     from virtualref.concat.append.result import AppendResult
 
 _LISTED = 10
+_on_conflict = click.option(
+    "--on-conflict",
+    type=click.Choice(["error", "skip", "replace"]),
+    default="error",
+    show_default=True,
+    help="What to do with a label that another file holds.",
+)
 
 
 def _settings(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
@@ -31,13 +38,7 @@ def _settings(ctx: click.Context, param: click.Parameter, values: Sequence[str])
 @flags.catalog
 @click.argument("sources", nargs=-1, required=True)
 @flags.combining
-@click.option(
-    "--on-conflict",
-    type=click.Choice(["error", "skip", "replace"]),
-    default="error",
-    show_default=True,
-    help="What to do with a label that another file holds.",
-)
+@_on_conflict
 @click.option(
     "--on-error",
     type=click.Choice(["raise", "skip"]),
@@ -117,15 +118,22 @@ def _as_line(settings: Mapping[str, Any]) -> str:
 @click.command()
 @click.argument("files", nargs=-1, required=True)
 @flags.combining
+@_on_conflict
 @flags.storage
 @flags.as_json
 def suggest(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_json: bool, **options: Any) -> None:
     """Find and try the settings under which FILES combine with nothing lost, and print the append line.
 
-    Settings that are given are kept. Exits with 1, and names the choices, if there are no such settings.
+    Settings that are given are kept. Exits with 1, and names the choices, if there are no such settings, or
+    if the files can be labelled in several ways.
     """
     with flags.scan_pool(workers, scheduler) as pool:
-        plan = vr.suggest(list(files), **pool, **options)
+        try:
+            plan = vr.suggest(list(files), **pool, **options)
+        except AmbiguityError as error:
+            if as_json:
+                report({"suggestions": [each.to_dict() for each in error.suggestions]}, str, as_json=True)
+            raise
     report(plan.to_dict(), lambda: str(plan), as_json=as_json)
 
 

@@ -1,15 +1,13 @@
 """The refusal of a file whose label another one holds. It looks for what would tell the two apart."""
 
-import re
-import shlex
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from virtualref.concat.conventions import is_lead_name, is_member_name, is_reference_time
+from virtualref.concat.conventions import is_horizontal, is_lead_name, is_member_name, is_reference_time
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
-from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out, passing, spelled
+from virtualref.concat.refusals import NEW_CATALOG, labelling, leave_out, spelled
 from virtualref.concat.schema import Variable
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
@@ -18,8 +16,6 @@ from virtualref.errors import CombineError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import split_path
-
-_LEAD_IN_NAME = re.compile(r"(?i)([._-](?:f|fhr?|lead|step))[0-9]+[^/]*$")
 
 
 class Conflict(CombineError):
@@ -67,12 +63,10 @@ def held_by_another(
     elif are_complementary:
         way_out = f"They would merge if that were equal. Combine them separately, or pass {leave_out(*shared)}."
     else:
-        by_order = f", or {labelling(settings, settings.dims[0], 'index')} for the order given"
-        way_out = f"To keep both, pass a label= that tells them apart{by_order * (len(settings.dims) == 1)}. "
-        if (lead := _LEAD_IN_NAME.search(new.url)) and "step" not in settings.dims:
-            flags = ["--dim", f"{','.join(settings.dims)},step", "--label", rf"step=regex:{re.escape(lead[1])}(\d+)"]
-            way_out += f"For the lead time in the name, that is {shlex.join(flags)}. "
-        way_out += NEW_CATALOG
+        way_out = "To keep both, pass a label= that tells them apart"
+        if len(settings.dims) == 1:
+            way_out += f", or {labelling(settings, settings.dims[0], 'index')} for the order given"
+        way_out += f". {NEW_CATALOG}"
     if is_tie:
         choice = (
             'on_conflict="replace" cannot tell which is the later, as their modification times do not differ, so '
@@ -95,25 +89,32 @@ def _ancillary(template: Template) -> set[str]:
 
 
 def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord, passed_over: Container[str]) -> str:
+    """Spell the dimensions or the label that would keep two files apart, or return "" if none is in sight."""
     dim = settings.dims[0]
-    apart = {path: one for path, one in _apart(new, old) if split_path(path)[1] not in passed_over}
-    times = {path: one for path, one in apart.items() if one.type.family == "times" and one.dims in ((), (dim,))}
-    more = [split_path(path)[1] for path in apart if path not in times and apart[path].type.family != "times"]
-    more += [one.dims[0] for path, one in apart.items() if is_index(path, one)]
-    if more := [
-        name for name in dict.fromkeys(sorted(more, key=lambda n: not is_lead_name(n))) if name not in settings.dims
-    ]:
-        return f"{passing('dim', *settings.dims, more[0])}, since they differ along {more[0]!r}"
+    apart = {path: variable for path, variable in _apart(new, old) if split_path(path)[1] not in passed_over}
+    times = {path: each for path, each in apart.items() if each.type.family == "times" and each.dims in ((), (dim,))}
     rules: dict[str, Any] = {name: str(rule) for name, rule in zip(settings.dims, settings.rules, strict=True) if rule}
+    further = [split_path(path)[1] for path, variable in apart.items() if variable.type.family != "times"]
+    further += [variable.dims[0] for path, variable in apart.items() if is_index(path, variable)]
+    further = [name for name in further if name not in settings.dims]
+    if any(is_reference_time(path, {}) for path in times):  # the files meet at a valid time, which includes the lead
+        further = [name for name in further if not is_lead_name(name)]
+    if further:
+        name = min(further, key=lambda name: not is_lead_name(name))
+        labels = {"label": rules} if rules and "function" not in rules.values() else {}
+        return f"{spelled({'dim': [*settings.dims, name], **labels})}, since they differ along {name!r}"
     has_times = all(decoded and decoded.family == "times" for decoded in new.schema.label_types[:1])
-    for path, variable in times.items() if has_times and not (settings.leads or "step" in settings.dims) else ():
-        if path == VALID_TIME and new.lengths[0] == 1:
-            lead = {"dim": [*settings.dims, "step"], "label": {**rules, "step": f"since:{dim}"}}
-            return f"{spelled(lead)}, since they differ in {path!r}"
-        if not variable.dims and not rules.get(dim) and (new.lengths[0] > 1 or is_reference_time(path, {})):
-            dims = [split_path(path)[1], "step", *settings.dims[1:]]
-            runs = {"dim": dims, "label": {**rules, "step": f"since:{path}"}, "rename": {dim: "step"}}
-            return f"{spelled(runs)}, which makes lead times from {path!r} of its {dim!r}"
+    if has_times and not (settings.leads or "step" in settings.dims):
+        for path, variable in times.items():
+            if path == VALID_TIME and new.lengths[0] == 1:
+                lead = {"dim": [*settings.dims, "step"], "label": {**rules, "step": f"since:{dim}"}}
+                return f"{spelled(lead)}, since they differ in {path!r}"
+            if not variable.dims and not rules.get(dim) and (new.lengths[0] > 1 or is_reference_time(path, {})):
+                name = split_path(path)[1]
+                step = next(free for free in ("step", "lead", "lead_2") if free not in new.schema.variables)
+                dims = [name, step, *settings.dims[1:]]
+                runs = {"dim": dims, "label": {**rules, step: f"since:{path}"}, "rename": {dim: step}}
+                return f"{spelled(runs)}, which makes lead times from {path!r} of its {dim!r}"
     usable = [path for path, variable in times.items() if variable.dims or new.lengths[0] == 1]
     return f"{labelling(settings, dim, f'var:{usable[0]}')}, in which they differ" if usable else ""
 
@@ -129,5 +130,8 @@ def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, Variable]]:
         ours, theirs = (record.values_of(path) for record in (new, old))
         if ours is None or theirs is None or not (is_many or ours.size == theirs.size == 1):
             continue
+        is_grid = is_horizontal(path, {}) and ours.dtype.kind in "iuf" and ours.size and theirs.size
+        if is_grid and ours.min() <= theirs.max() and theirs.min() <= ours.max():
+            continue  # along it, the cells of the two grids would alternate
         if not set(ours.flat) & set(theirs.flat) and (ours == ours).all():
             yield path, variable

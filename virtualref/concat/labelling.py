@@ -4,7 +4,8 @@ import datetime as dt
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -257,18 +258,50 @@ def _single(url: str, origin: str, value: Any) -> Labels:
 
 
 def _date_in_name(url: str, rule: str, spelling: str) -> dt.datetime:
-    """strptime only matches whole strings, so first find where the pattern stands in the name."""
-    parts = re.split("%(.)", spelling)
-    if unknown := set(parts[1::2]) - set(_DIRECTIVES):
-        raise UsageError(f"label={rule!r} uses %{min(unknown)}; it may use {' '.join('%' + d for d in _DIRECTIVES)}")
-    pattern = "".join(_DIRECTIVES[part] if i % 2 else re.escape(part) for i, part in enumerate(parts))
-    text = url if "/" in spelling else urls.file_name(url)
-    # A date that stands apart from other digits is preferred to part of a longer number.
-    for guarded in (rf"(?<!\d){pattern}(?!\d)", rf"(?<!\d){pattern}", pattern):
-        for match in re.finditer(guarded, text):
+    match = find_date(url if "/" in spelling else urls.file_name(url), spelling)
+    if match is None:
+        raise _no_label(url, rule, "its name holds no date of that pattern")
+    return match.date
+
+
+class DateMatch(NamedTuple):
+    date: dt.datetime
+    start: int  # of its first field, in the text
+
+
+def find_date(text: str, spelling: str) -> DateMatch | None:
+    """Find the first date in a text that fits a pattern of strptime's, in which * is any text without a slash.
+
+    >>> find_date("LC08_20180311_20180320_T1/B4.TIF", "%Y%m%d_*/")
+    DateMatch(date=datetime.datetime(2018, 3, 11, 0, 0), start=5)
+    """
+    searches, fields = _compile_date(spelling)
+    for search in searches:
+        for match in search.finditer(text):
             with suppress(ValueError):
-                return dt.datetime.strptime(match[0], spelling)
-    raise _no_label(url, rule, "its name holds no date of that pattern")
+                return DateMatch(dt.datetime.strptime(" ".join(match.groups()), fields), match.start(1))
+    return None
+
+
+@lru_cache(maxsize=256)
+def _compile_date(spelling: str) -> tuple[list[re.Pattern[str]], str]:
+    """Return the expressions that find the fields of a date, and the format of those fields with spaces between."""
+    pattern = ""
+    fields = []
+    for token in re.findall("%.|.", spelling, re.DOTALL):
+        if token == "*":
+            pattern += "[^/]*"
+        elif len(token) == 1 or token == "%%":
+            pattern += re.escape(token[0])
+        elif token[1] in _DIRECTIVES:
+            pattern += f"({_DIRECTIVES[token[1]]})"
+            fields.append(token)
+        else:
+            known = " ".join(f"%{directive}" for directive in _DIRECTIVES)
+            raise UsageError(f"label={'name:' + spelling!r} uses {token}; it may use {known}")
+    # A date that stands apart from other digits is preferred to part of a longer number.
+    guarded = (rf"(?<!\d){pattern}(?!\d)", rf"(?<!\d){pattern}", pattern)
+    return list(map(re.compile, guarded)), " ".join(fields)
 
 
 def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: Reader) -> Labels:

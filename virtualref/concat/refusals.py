@@ -114,7 +114,12 @@ def setting_attrs(schema: Schema, path: str, attrs: Mapping[str, Any]) -> str:
 
 
 def labelling(settings: Settings, dim: str, rule: str) -> str:
-    return spelled({"label": rule if len(settings.dims) == 1 else {dim: rule}})
+    """Spell another label for one dimension. The labels of the other dimensions stay."""
+    if len(settings.dims) == 1:
+        return spelled({"label": rule})
+    rules = zip(settings.dims, settings.rules, strict=True)
+    kept = {name: str(other) for name, other in rules if other not in (None, "function")}
+    return spelled({"label": {**kept, dim: rule}})
 
 
 def leave_out(*paths: str) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from virtualref.concat.conventions import is_level_or_member
-from virtualref.concat.suggest.candidates import Candidate, Candidates
+from virtualref.concat.suggest.candidates import Candidates
+from virtualref.concat.suggest.guess import DimensionGuess
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan
 
 
-def grib_dims(scans: Sequence[Scan], found: Candidates) -> list[Candidate]:
+def grib_dims(scans: Sequence[Scan], found: Candidates) -> list[DimensionGuess]:
     """Beside the run: the step of forecasts, and the members and levels of which the files have different ones."""
     if not all(scan.source.format.startswith("grib/") for scan in scans):
         return []

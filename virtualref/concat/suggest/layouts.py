@@ -3,205 +3,266 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.concat.conventions import is_lead_name
-from virtualref.concat.suggest.candidates import Candidate, Candidates
+from virtualref.concat.suggest.audit import Objection, find_objection
+from virtualref.concat.suggest.candidates import Candidates
+from virtualref.concat.suggest.clashes import Pairs, count_shared, data_of, find_clashes, still_meeting
+from virtualref.concat.suggest.guess import DAY, DimensionGuess, is_start_of
+from virtualref.concat.suggest.plan import DimensionPlan
 from virtualref.formats.preparation import VALID_TIME
-from virtualref.model.stored import Scan
 
-Pairs = set[tuple[int, int]]  # of files, by number
 _MOST_DIMS = 5
-_DAY = 86_400 * 10**9  # in the ticks of labels
 
 
-class Layout(NamedTuple):
-    dims: list[Candidate]
-    rename: dict[str, str] = {}  # noqa: RUF012
-    is_final: bool = False  # whether it leaves files in conflict, and no other layout may stand in for it
-    expand: Sequence[str] = ()
+@dataclass
+class Planner:
+    """Makes the plans that pass the audit, and keeps the objections to the others."""
 
-    def settings(self) -> dict[str, Any]:
-        dims, rules = [one.dim for one in self.dims], {one.dim: one.rule for one in self.dims if one.rule}
-        found = {"dim": dims, "label": rules} if len(dims) > 1 else {"dim": dims[0], "label": rules.get(dims[0])}
-        return {
-            name: value
-            for name, value in {**found, "rename": self.rename, "expand": list(self.expand)}.items()
-            if value
-        }
+    candidates: Candidates
+    needed: Sequence[DimensionGuess] = ()  # dimensions that each plan with a time must have
+    given_dims: Sequence[str] = ()  # the caller's, which may be as empty as they like
+    objections: list[Objection] = field(default_factory=list)
+
+    def plans(self) -> Iterator[DimensionPlan]:
+        """Yield the plans, the likeliest first."""
+        unsettled = None
+        times = self._times()
+        for time in times:
+            is_settled = False
+            for plan in self.plans_along(time):
+                is_settled = True
+                yield plan
+            if is_settled:
+                continue
+            plain = self._on_the_map(DimensionPlan([time, *self.needed], is_final=True))
+            if unsettled is None and self._passes(plain):
+                unsettled = plain
+            if _is_the_files_own(time):
+                break
+        if unsettled:
+            self._note_other_dates(unsettled.dims[0])
+            yield unsettled  # to be refused, with the choices, unless the files agree where they meet
+        yield from map(self._on_the_map, self._without_times())
+
+    def _times(self) -> list[DimensionGuess]:
+        times = [time for time in self.candidates.times if not time.is_doubtful]
+        map_axes = self.candidates.map_axes
+        if map_axes and not find_clashes(self.candidates.scans, map_axes).hard:
+            # Four digits in a tile's name may be its place.
+            return [time for time in times if time.origin != "name" or str(time.rule).count("%") > 1]
+        return times
+
+    def plans_along(self, time: DimensionGuess, *, trusts_names: bool = False) -> Iterator[DimensionPlan]:
+        """Yield the plans that begin with one time. With `trusts_names`, any part of the names may be a dimension."""
+        hard, soft = find_clashes(self.candidates.scans, [time, *self.needed], self.candidates.identities)
+        plan = self._separating(hard, time, trusts_names=trusts_names)
+        if plan and _is_the_files_own(time) and _may_repeat_records(hard, time, plan):
+            yield self._on_the_map(DimensionPlan([time, *self.needed]))  # which holds if the shared records are equal
+        if plan is None or any(guess.is_doubtful for guess in plan.dims[1:]):
+            yield from self._finer(time, hard)
+        if plan:
+            yield plan
+        if soft and (plan := self._separating(hard | soft, time, trusts_names=trusts_names)):
+            yield plan
+
+    def _passes(self, plan: DimensionPlan) -> bool:
+        return self._objection(plan) is None
+
+    def _objection(self, plan: DimensionPlan) -> Objection | None:
+        objection = find_objection(plan, self.candidates)
+        if objection is None or (self.given_dims and objection.dim is not plan.time):
+            return None
+        self.objections.append(objection)
+        return objection
+
+    def _finer(self, day: DimensionGuess, pairs: Pairs) -> Iterator[DimensionPlan]:
+        """Yield plans by the start of each file, where its own time is only the day, as for Sentinel-5P's orbits."""
+        if not (pairs and day.is_single and day.is_instants and day.is_stored):
+            return
+        for start in self._times():
+            if not start.is_stored and start.is_instants and _refines(start, day) and not still_meeting(pairs, start):
+                expand = [day.labels[0].variable] if day.labels[0].variable else []
+                plan = self._on_the_map(DimensionPlan([start, *self.needed], expand=expand))
+                if self._passes(plan):
+                    yield plan
+
+    def _note_other_dates(self, time: DimensionGuess) -> None:
+        """Record why the dates in the names that would tell all the files apart are not used."""
+        for date in self.candidates.times:
+            if date.origin == "name" and date is not time and not find_clashes(self.candidates.scans, [date]).hard:
+                plan = DimensionPlan([date])
+                if self._passes(plan):
+                    self.objections.append(Objection(date, "the files' own times do not bear that date out", plan))
+
+    def _separating(self, pairs: Pairs, time: DimensionGuess | None, *, trusts_names: bool) -> DimensionPlan | None:
+        """Return a plan that tells all those pairs apart and passes the audit, or None if there is none."""
+        choices = self._choices(time, pairs, trusts_names=trusts_names)
+        plan = DimensionPlan([time] if time else [])
+        if time and (run := self._run_of(time, pairs)):
+            plan = as_forecasts(run, time, self.candidates)
+            pairs = still_meeting(pairs, run)
+            choices = [guess for guess in choices if not guess.is_since and guess.dim not in (run.dim, time.dim)]
+        while (extra := _telling_apart(pairs, choices)) is not None:
+            dims = _named([*plan.dims, *extra], self.candidates)
+            whole = self._on_the_map(replace(plan, dims=[*dims, *(self.needed if time else ())]))
+            objection = self._objection(whole)
+            if objection is None:
+                return whole
+            if objection.dim is whole.time:
+                return None
+            choices = [guess for guess in choices if guess.labels is not objection.dim.labels]
+        return None
+
+    def _choices(self, time: DimensionGuess | None, pairs: Pairs, *, trusts_names: bool) -> list[DimensionGuess]:
+        """List the dimensions that could be added to a time, the surest first."""
+        if not pairs:
+            return []
+        files = len(self.candidates.scans)
+        all_clash = files > 2 and len(set(itertools.chain(*pairs))) == files
+        others = [guess for guess in self.candidates.others if trusts_names or all_clash or not guess.is_doubtful]
+        others = [guess for guess in others if guess.rule or not time or guess.dim != time.dim]
+        leads = []
+        if time and time.is_single and time.is_dates and time.dim != VALID_TIME:
+            for valid in self.candidates.times:
+                if valid.dim == VALID_TIME:
+                    leads.append(_since(valid, time, self.candidates, f"{VALID_TIME!r} less {time.dim!r}"))
+        stored = [guess for guess in others if guess.is_stored]
+        return [*stored, *leads, *(guess for guess in others if not guess.is_stored)]
+
+    def _run_of(self, time: DimensionGuess, pairs: Pairs) -> DimensionGuess | None:
+        """Return the starts of the forecasts whose valid times overlap, if that is what the files are."""
+        if not pairs or time.rule or not time.is_dates or time.is_reference:
+            return None
+        others = self.candidates.others
+        members = [guess for guess in others if not (guess.is_doubtful or guess.is_lead or guess.is_in_date)]
+        within_members = reduce(still_meeting, members, pairs)
+        for run in self.candidates.times:
+            if run.dim in (time.dim, VALID_TIME) or not (run.is_single and run.is_dates):
+                continue
+            if any(is_start_of(run, time, lead) for lead in self.candidates.leads) and run.varies:
+                return run
+            if still_meeting(within_members, run) == within_members:
+                continue
+            if run.is_reference or _look_like_forecasts(run, time, within_members):
+                return run
+        return None
+
+    def _on_the_map(self, plan: DimensionPlan) -> DimensionPlan:
+        """Add the axes of a mosaic, in place of any part of the name that only says where each tile lies."""
+        map_axes = self.candidates.map_axes
+        kept = [guess for guess in plan.dims if not _names_the_tile(guess, map_axes)]
+        axes = [axis for axis in map_axes if axis.dim not in [guess.dim for guess in kept]]
+        return replace(plan, dims=[*kept, *axes], is_final=plan.is_final or len(kept) < len(plan.dims))
+
+    def _without_times(self) -> Iterator[DimensionPlan]:
+        candidates = self.candidates
+        scans = candidates.scans
+        release = candidates.free("release")
+        hard = find_clashes(scans, []).hard
+        if hard and (plan := self._separating(hard, None, trusts_names=False)):
+            if not any(guess.is_doubtful for guess in plan.dims):
+                yield plan
+            elif len(plan.dims) == 1:
+                yield DimensionPlan([replace(plan.dims[0], dim=release)])
+        if candidates.map_axes:  # tiles that overlap are to be refused, with the choices
+            yield DimensionPlan(candidates.map_axes, is_final=True)
+        if hard:
+            for part in (*candidates.in_names(is_long=True), *candidates.in_names(is_long=False)):
+                if not still_meeting(hard, part):
+                    yield DimensionPlan([replace(part, dim=release)])
+        elif len(scans) > 1:  # each has its own variables, and any dimension will do
+            for dim in dict.fromkeys(dim for array in scans[0].arrays.values() for dim in array.dims):
+                if candidates.share(dim) >= 0.5:
+                    yield from (
+                        DimensionPlan([axis]) for axis in candidates.of(dim, None, "dimension", "the files' own")
+                    )
+        if frozenset.intersection(*map(data_of, scans)):
+            yield DimensionPlan(
+                [DimensionGuess(release, "index", "name", "the files' order, as no label was found", [])]
+            )
 
 
-def layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidate] = ()) -> Iterator[Layout]:
-    """The likeliest first. `needed` are dimensions that each must have."""
-    for layout in _layouts(scans, found, needed):
-        kept = [one for one in layout.dims if not _names_the_tile(one, found.map_axes)]
-        axes = [one for one in found.map_axes if one.dim not in [other.dim for other in kept]]
-        yield layout._replace(dims=[*kept, *axes], is_final=layout.is_final or len(kept) < len(layout.dims))
+def as_forecasts(run: DimensionGuess, time: DimensionGuess, candidates: Candidates) -> DimensionPlan:
+    """Return the plan that turns valid times into lead times."""
+    lead = _since(time, run, candidates, f"the times less {run.dim!r}")
+    return DimensionPlan([run, lead], {time.dim: lead.dim})
 
 
-def _names_the_tile(part: Candidate, map_axes: Sequence[Candidate]) -> bool:
-    """Whether a part of the name only says where each file lies. Along it, tiles that overlap would be kept apart."""
+def _since(valid: DimensionGuess, run: DimensionGuess, candidates: Candidates, what: str) -> DimensionGuess:
+    return replace(valid, dim=candidates.free("step", "lead"), rule=f"since:{run.dim}", what=what)
+
+
+def _is_the_files_own(time: DimensionGuess) -> bool:
+    return time.origin in ("dimension", "variable") and (time.varies or not time.is_single)
+
+
+def _names_the_tile(part: DimensionGuess, map_axes: Sequence[DimensionGuess]) -> bool:
+    """Tell whether a part of the name only says where each file lies. It would keep tiles that overlap apart."""
     if not map_axes or part.origin != "name" or part.is_dates or not part.labels:
         return False
-    places = [tuple(axis.labels[file].keys[0] for axis in map_axes) for file in range(len(part.labels))]
-    return len({*zip(places, (labels.keys[0] for labels in part.labels), strict=True)}) == len({*places})
+    places = list(zip(*(axis.firsts.tolist() for axis in map_axes), strict=True))
+    return len(set(zip(places, part.firsts.tolist(), strict=True))) == len(set(places))
 
 
-def _layouts(scans: Sequence[Scan], found: Candidates, needed: Sequence[Candidate]) -> Iterator[Layout]:
-    unsettled, times = None, [one for one in found.times if not one.is_doubtful]
-    if found.map_axes and not _clashes(scans, found.map_axes)[0]:  # four digits in a tile's name may be its place
-        times = [one for one in times if one.origin != "name" or str(one.rule).count("%") > 1]
-    for time in times:
-        hard, soft = _clashes(scans, [time, *needed], found.identities)
-        is_own = time.origin in ("dimension", "variable") and (time.varies or not time.is_single)
-        chosen = [_separating(pairs, time, found, len(scans)) for pairs in [hard] + [hard | soft] * bool(soft)]
-        if is_own and chosen[0] and _may_repeat_records(hard, time, chosen[0]):
-            yield Layout([time, *needed])  # which holds if the records that two files share are equal
-        for layout in filter(None, chosen):
-            if any(one.is_doubtful for one in layout.dims[1:]):  # as an orbit's number is, where the time is a day
-                finer = (one for one in times if one.origin == "attribute" and _is_within(one, time))
-                days = [*filter(None, [time.labels[0].variable])]
-                yield from (Layout([one, *needed], expand=days) for one in finer if not _left(hard, one))
-            yield layout._replace(dims=[*layout.dims, *needed])
-        if not chosen[0] and is_own:
-            yield Layout([time, *needed], is_final=True)  # to be refused, with the choices
-        unsettled = unsettled or (None if chosen[0] else Layout([time, *needed], is_final=True))
-    if unsettled:
-        yield unsettled
-    yield from _without_times(scans, found)
-
-
-def _may_repeat_records(pairs: Pairs, time: Candidate, separating: Layout) -> bool:
+def _may_repeat_records(pairs: Pairs, time: DimensionGuess, separating: DimensionPlan) -> bool:
     """Tell whether files overlap only in part, as ROMS's do at their ends, and only their names set them apart."""
-    by_name = all(candidate.origin == "name" for candidate in separating.dims if candidate.labels is not time.labels)
+    by_name = all(guess.origin == "name" for guess in separating.dims if guess.labels is not time.labels)
     lengths = [len(labels.keys) for labels in time.labels]
-    in_part = all(shared < min(lengths[a], lengths[b]) for (a, b), shared in _overlaps(pairs, time).items())
+    in_part = all(shared < min(lengths[a], lengths[b]) for (a, b), shared in count_shared(pairs, time).items())
     return bool(pairs) and by_name and in_part
 
 
-def data_of(scan: Scan, dims: Sequence[str] = ()) -> frozenset[str]:
-    """The variables that a file is for."""
-    own = {dim for array in scan.arrays.values() for dim in array.dims} & {*dims}
-    return frozenset(path for path, one in scan.arrays.items() if one.role == "data" and own <= {*one.dims})
-
-
-def _is_within(fine: Candidate, day: Candidate) -> bool:
-    if not (day.is_single and day.is_dates):
-        return False
-    leads = (own.keys[0] - start.keys[0] for own, start in zip(fine.labels, day.labels, strict=True))
-    return all(0 <= lead < _DAY for lead in leads)
-
-
-def _clashes(
-    scans: Sequence[Scan], dims: Sequence[Candidate], identities: Sequence[Candidate] = ()
-) -> tuple[Pairs, Pairs]:
-    """The files that meet at a label: those that cannot merge, and those that share a variable but may."""
-    data, hard, soft = [data_of(scan, [one.dim for one in dims]) for scan in scans], Pairs(), Pairs()
-    for a, b in itertools.combinations(range(len(scans)), 2):
-        if any(one.labels[a].keys[0] != one.labels[b].keys[0] for one in identities):
-            hard.add((a, b))
-        elif data[a] & data[b] or data[a] == data[b]:
-            (soft if data[a] - data[b] and data[b] - data[a] else hard).add((a, b))
-    for one in dims:
-        hard, soft = _left(hard, one), _left(soft, one)
-    return hard, soft
-
-
-def _left(pairs: Pairs, candidate: Candidate) -> Pairs:
-    return {pair for pair, shared in _overlaps(pairs, candidate).items() if shared}
-
-
-def _overlaps(pairs: Pairs, candidate: Candidate) -> dict[tuple[int, int], int]:
-    """How many labels each pair has in common."""
-    keys = [set(found.keys.tolist()) for found in candidate.labels]
-    spans = [(min(own), max(own)) for own in keys]
-    return {
-        (a, b): len(keys[a] & keys[b]) if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1] else 0
-        for a, b in pairs
-    }
-
-
-def _separating(pairs: Pairs, time: Candidate | None, found: Candidates, files: int) -> Layout | None:
-    """None if nothing tells all those pairs apart."""
-    layout, all_clash = Layout([time] if time else []), files > 2 and len({*itertools.chain(*pairs)}) == files
-    others, extra = found.others if pairs else [], list[Candidate]()
-    members = [one for one in others if not (one.is_doubtful or is_lead_name(one.dim) or one.dim == found.free("step"))]
-    within_members = reduce(_left, members, pairs)
-    run = next((one for one in found.times if time and _is_run_of(one, time, within_members)), None)
-    if time and run:
-        layout, pairs = as_forecasts(run, time, found), _left(pairs, run)
-    leads = [
-        one._replace(dim=found.free("step", "lead"), rule=f"since:{time.dim}", what=f"{VALID_TIME!r} less {time.dim!r}")
-        for one in found.times
-        if time and time.is_single and time.is_dates and not run and one.dim == VALID_TIME != time.dim
-    ]
-    own = [one for one in others if one.origin in ("variable", "dimension")]
-    remaining = pairs
-    for one in (*own, *leads, *(one for one in others if one.origin not in ("variable", "dimension"))):
-        is_used = one.dim in [other.dim for other in (*layout.dims, *extra)] and not one.rule
-        if not is_used and (all_clash or not one.is_doubtful) and (left := _left(remaining, one)) != remaining:
-            extra, remaining = [*_without_needless(extra, one, pairs), one], left
-    return (
-        _named(layout._replace(dims=[*layout.dims, *extra]), found)
-        if not remaining and len(extra) < _MOST_DIMS
-        else None
-    )
-
-
-def as_forecasts(run: Candidate, time: Candidate, found: Candidates) -> Layout:
-    lead = found.free("step", "lead")
-    since = time._replace(dim=lead, rule=f"since:{run.dim}", what=f"the times less {run.dim!r}")
-    return Layout([run, since], {time.dim: lead})
-
-
-def _without_needless(earlier: list[Candidate], new: Candidate, pairs: Pairs) -> list[Candidate]:
-    """Of those from one place: a variant's label, say, has its realization in it."""
-    return [one for one in earlier if one.origin != new.origin or not _left(pairs, new) <= _left(pairs, one)]
-
-
-def _named(layout: Layout, found: Candidates) -> Layout:
-    dims: list[Candidate] = []
-    for one in layout.dims:
-        names = ["member", "part", *(f"part_{n}" for n in range(2, 9))]
-        free = (name for name in names if name not in {*(other.dim for other in dims), *found.taken})
-        dims.append(one if one.dim and one.dim not in [other.dim for other in dims] else one._replace(dim=next(free)))
-    return layout._replace(dims=dims)
-
-
-def _is_run_of(run: Candidate, time: Candidate, pairs: Pairs) -> bool:
-    """Whether the files are forecasts from those times: they overlap by much, and have the same lead times."""
-    is_possible = run.dim not in (time.dim, VALID_TIME) and time.rule is None and not time.is_reference
-    if not (is_possible and run.is_single and run.is_dates and time.is_dates) or _left(pairs, run) == pairs:
-        return False
-    if run.is_reference:
+def _refines(start: DimensionGuess, day: DimensionGuess) -> bool:
+    """Tell whether some dates lie within the files' days, or are said to be their starts and have their order."""
+    offsets = start.firsts - day.firsts
+    if ((offsets >= 0) & (offsets < DAY)).all():
         return True
-    leads = [own.keys - start.keys[0] for own, start in zip(time.labels, run.labels, strict=True)]
-    counts = Counter(np.concatenate(leads).tolist())
-    is_regular = min(counts) >= 0 and sum(count for count in counts.values() if count > 1) >= counts.total() / 2
-    shorter = {pair: min(len(time.labels[file].keys) for file in pair) for pair in pairs}
-    is_much = any(
-        shared >= max(shorter[pair] / 4, min(shorter[pair], 2)) for pair, shared in _overlaps(pairs, time).items()
-    )
-    return is_much and (is_regular or (time.is_single and min(counts) >= 0 and len(counts) > 1))
+    days_by_start = day.firsts[np.argsort(start.firsts)]
+    return not start.is_vague and day.varies and bool((np.diff(days_by_start) >= 0).all())
 
 
-def _without_times(scans: Sequence[Scan], found: Candidates) -> Iterator[Layout]:
-    hard, _ = _clashes(scans, [])
-    if hard and (layout := _separating(hard, None, found, len(scans))):
-        if not any(one.is_doubtful for one in layout.dims):
-            yield layout
-        elif len(layout.dims) == 1:
-            yield Layout([layout.dims[0]._replace(dim=found.free("release"))])
-    if found.map_axes:  # tiles that overlap are to be refused, with the choices
-        yield Layout(found.map_axes, is_final=True)
-    for one in itertools.chain(found.in_names(is_long=True), found.in_names(is_long=False)) if hard else ():
-        if not _left(hard, one):
-            yield Layout([one._replace(dim=found.free("release"))])
-    dims = dict.fromkeys(dim for array in scans[0].arrays.values() for dim in array.dims if found.share(dim) >= 0.5)
-    for dim in dims if not hard and len(scans) > 1 else ():  # each has its own variables, and any dimension will do
-        yield from (Layout([one]) for one in found.of(dim, None, "dimension", "the files' own"))
-    if frozenset.intersection(*map(data_of, scans)):
-        yield Layout([Candidate(found.free("release"), "index", "name", "the files' order, as no label was found", [])])
+def _look_like_forecasts(run: DimensionGuess, time: DimensionGuess, pairs: Pairs) -> bool:
+    """Tell whether files overlap by much, and have the same lead times. A spin-up may come before the run."""
+    leads = np.concatenate([labels.keys - start for labels, start in zip(time.labels, run.firsts, strict=True)])
+    if (leads > 0).sum() <= (leads < 0).sum():
+        return False
+    counts = Counter(leads.tolist())
+    is_regular = sum(count for count in counts.values() if count > 1) >= len(leads) / 2
+    is_much = False
+    for pair, shared in count_shared(pairs, time).items():
+        shorter = min(len(time.labels[file].keys) for file in pair)
+        is_much = is_much or shared >= max(shorter / 4, min(shorter, 2))
+    return is_much and (is_regular or (time.is_single and leads.min() >= 0 and len(counts) > 1))
+
+
+def _telling_apart(pairs: Pairs, choices: Sequence[DimensionGuess]) -> list[DimensionGuess] | None:
+    """Take dimensions in turn until none of the pairs meets. Return None if they do not suffice."""
+    chosen: list[DimensionGuess] = []
+    remaining = pairs
+    for guess in choices:
+        is_used = guess.rule is None and guess.dim in [other.dim for other in chosen]
+        left = still_meeting(remaining, guess) if remaining and not is_used else remaining
+        if left != remaining:
+            # One from the same place may now be needless: a variant's label, say, has its realization in it.
+            by_itself = still_meeting(pairs, guess)
+            chosen = [old for old in chosen if old.origin != guess.origin or not by_itself <= still_meeting(pairs, old)]
+            chosen.append(guess)
+            remaining = left
+    return None if remaining or len(chosen) >= _MOST_DIMS else chosen
+
+
+def _named(dims: Sequence[DimensionGuess], candidates: Candidates) -> list[DimensionGuess]:
+    """Give a name to each dimension that has none, or has that of an earlier one."""
+    named: list[DimensionGuess] = []
+    for guess in dims:
+        used = {other.dim for other in named}
+        if guess.dim and guess.dim not in used:
+            named.append(guess)
+            continue
+        names = ["member", "part", *(f"part_{number}" for number in range(2, 9))]
+        named.append(replace(guess, dim=next(name for name in names if name not in used | candidates.taken)))
+    return named

@@ -7,14 +7,16 @@ from typing import Any
 
 from virtualref.concat.refusals import Difference, leave_out, passing, spelled
 from virtualref.concat.settings import Settings
-from virtualref.concat.suggest.candidates import Candidate
-from virtualref.concat.suggest.layouts import Layout, data_of
+from virtualref.concat.suggest.clashes import data_of
+from virtualref.concat.suggest.guess import DimensionGuess
+from virtualref.concat.suggest.plan import DimensionPlan
 from virtualref.errors import CombineError, listed
 from virtualref.model.dimensions import is_index, is_phony
-from virtualref.model.stored import Scan
+from virtualref.model.stored import Scan, StoredArray
 from virtualref.model.times import GREGORIAN
 
 NO_SETTINGS = "no settings combine these files with nothing lost."
+_LEAST_WASTE = 100_000  # bytes of repeated text for each file
 
 
 def check_supported(scans: Sequence[Scan], given: Mapping[str, Any]) -> None:
@@ -39,22 +41,22 @@ def no_series(scans: Sequence[Scan]) -> CombineError:
     )
 
 
-def check_series(scans: Sequence[Scan], layout: Layout) -> None:
+def check_series(scans: Sequence[Scan], plan: DimensionPlan) -> None:
     """Each file must be tied to the others by a variable's name or dimensions, or by a label."""
-    labels = layout.dims[0].labels if layout.dims else []
+    labels = plan.dims[0].labels if plan.dims else []
     ties = [
         {*data_of(scan), *(dims for path in data_of(scan) if not any(map(is_phony, dims := scan.arrays[path].dims)))}
         | {("label", key) for found in labels[number : number + 1] for key in found.keys[[0, -1]].tolist()}
         for number, scan in enumerate(scans)
     ]
-    reached, ties = ties[0], [own for own in ties[1:] if layout.dims]
+    reached, ties = ties[0], [own for own in ties[1:] if plan.dims]
     while near := [own for own in ties if own & reached]:
         reached, ties = reached.union(*near), [own for own in ties if not own & reached]
     if ties:
         raise no_series(scans)
 
 
-def check_calendars(time: Candidate, scans: Sequence[Scan]) -> None:
+def check_calendars(time: DimensionGuess, scans: Sequence[Scan]) -> None:
     by_calendar = defaultdict(list)
     for scan, found in zip(scans, time.labels, strict=True):
         if found.type and found.type.time_units:
@@ -79,20 +81,34 @@ def is_new_grid(difference: Difference, scans: Sequence[Scan]) -> bool:
 
 
 def check_repeats(fixes: Sequence[Difference], settings: Settings, scans: Sequence[Scan]) -> None:
-    """`expand` shows a file's variable at each of that file's labels."""
+    """Refuse to `expand` a large variable, which would then be shown at each of its file's many labels."""
     by_url = {scan.source.url: scan for scan in scans}
-    for one in (one for one in fixes if "expand" in one.fix and one.url in by_url):
-        arrays = by_url[one.url].arrays
-        sizes = {dim: size for array in arrays.values() for dim, size in zip(array.dims, array.shape, strict=True)}
-        if (array := arrays.get(one.name)) is None:
+    for difference in fixes:
+        arrays = by_url[difference.url].arrays if difference.url in by_url else {}
+        name = difference.name
+        if "expand" not in difference.fix or name not in arrays:
             continue
-        own = {settings.rename.get(dim, dim): size for dim, size in sizes.items() if dim not in array.dims}
-        times, shape = math.prod(own.get(dim, 1) for dim in settings.dims), array.kept_shape
-        shape = shape[:-1] if array.layout.dtype == "S1" else shape
-        if times >= 3 and math.prod(shape) >= (100 if sum(size > 2 for size in shape) > 1 else 10_000):
+        array = arrays[name]
+        sizes = {dim: size for other in arrays.values() for dim, size in zip(other.dims, other.shape, strict=True)}
+        lacked = {settings.rename.get(dim, dim): size for dim, size in sizes.items() if dim not in array.dims}
+        times = math.prod(lacked.get(dim, 1) for dim in settings.dims)
+        amount = _large_amount(array, times, file_nbytes=sum(other.nbytes for other in arrays.values()))
+        if times >= 3 and amount:
             raise CombineError(
-                f"{one.name!r} {one.found} in {one.url} but {one.expected} in {one.other}. If that is a new grid, or "
-                f"other files of the same kind, start a second catalog for them. {passing('expand', one.name)} keeps "
-                f"each file's own, but repeats its {math.prod(shape)} values {times} times for each file. "
-                f"{passing('identical', one.name)} takes the first file's unchecked, and loses the others."
+                f"{name!r} {difference.found} in {difference.url} but {difference.expected} in {difference.other}. "
+                "If that is a new grid, or other files of the same kind, start a second catalog for them. "
+                f"{passing('expand', name)} keeps each file's own, but repeats its {amount} {times} times for each "
+                f"file. {passing('identical', name)} takes the first file's unchecked, and loses the others. "
+                f"Or pass {leave_out(name)}."
             )
+
+
+def _large_amount(array: StoredArray, times: int, file_nbytes: int) -> str:
+    """Say how much an array holds if that is too much to repeat so often, and otherwise return ""."""
+    shape = array.kept_shape[:-1] if array.layout.dtype == "S1" else array.kept_shape
+    is_field = sum(size > 2 for size in shape) > 1
+    if math.prod(shape) >= (100 if is_field else 10_000):
+        return f"{math.prod(shape)} values"
+    if array.layout.dtype.kind in "SU" and array.nbytes * times > max(10 * file_nbytes, _LEAST_WASTE):
+        return f"{array.nbytes} bytes"
+    return ""

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from virtualref.concat.flags import as_flags
+from virtualref.concat.refusals import spelled
 from virtualref.concat.suggest.sample import METHOD
-from virtualref.errors import count, redact
+from virtualref.errors import AmbiguityError, count, redact
+
+_LOSSY = ("identical", "drop_variables", "on_unsupported", "prefer", "on_conflict")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +48,34 @@ class Suggestion:
 
     def __repr__(self) -> str:
         some = f"a sample of {len(self.tried)} of the {self.files} files ({METHOD})"
-        lines = [f"Tried on {some if len(self.tried) < self.files else count(self.files, 'file')}, with nothing lost."]
+        tried = some if len(self.tried) < self.files else count(self.files, "file")
+        lossy = [name for name in _LOSSY if self.settings.get(name) not in (None, "raise", [])]
+        exception = f" but what is left out by {' and '.join(lossy)}" if lossy else ""
+        lines = [f"Tried on {tried}, with nothing lost{exception}."]
         lines += [*(f"  {reason}." for reason in self.reasons), *(f"Notice: {notice}." for notice in self.notices)]
         if "%" in self.command:
             lines.append(
                 "The catalog remembers the settings, so a crontab needs none of them. There, % is written \\%."
             )
         return redact("\n".join([*lines, "", self.command]))
+
+
+def only_one(suggestions: Sequence[Suggestion]) -> Suggestion:
+    """Return the one reading of some files. If there are several, raise an AmbiguityError that has them all."""
+    if len(suggestions) == 1:
+        return suggestions[0]
+    lines = [
+        f"{suggestions[0].tried[0]} and the files like it can be labelled in {len(suggestions)} ways, and nothing in "
+        "them shows which is right. Choose one."
+    ]
+    for number, suggestion in enumerate(suggestions, 1):
+        placing = {name: value for name, value in suggestion.settings.items() if name in ("dim", "label")}
+        lines += ["", f"{number}. Pass {spelled(placing)}:"]
+        lines += [f"  {reason}." for reason in suggestion.reasons]
+        lines.append(f"  {suggestion.command}")
+    error = AmbiguityError("\n".join(lines))
+    error.suggestions = list(suggestions)
+    raise error
 
 
 def command_for(sources: Sequence[str], settings: dict[str, Any]) -> str:
