@@ -33,7 +33,8 @@ class Access(NamedTuple):
                 folder = url.rpartition("/")[0]
                 raise CatalogError(
                     f"{self.origin} points to {url}, which is outside {list(self.prefixes or ())}. If you trust these "
-                    f"references, pass allow=[{folder!r}] (--allow). A URL with '..' in it is never allowed."
+                    f"references, pass allow=[{folder!r}] (--allow) when you load them. To use them as a "
+                    "source, pass what `virtualref.load` then returns. A URL with '..' in it is never allowed."
                 )
 
     def locate(self, url: str) -> str:

@@ -27,7 +27,7 @@ class Objection(NamedTuple):
 
 def find_objection(plan: DimensionPlan, candidates: Candidates) -> Objection | None:
     """Return the first way in which the labels of a plan would mislead, if there is one."""
-    checks = (_replaced_runs, _leads_added_twice, _contradicted_dates, _processing_dates, _false_axes)
+    checks = (_replaced_runs, _leads_added_twice, _contradicted_dates, _false_axes)
     return next((objection for check in checks for objection in check(plan, candidates)), None)
 
 
@@ -95,13 +95,6 @@ def _contradicted_dates(plan: DimensionPlan, candidates: Candidates) -> Iterator
     yield Objection(time, f"{time.what} is {label} for {url}, whose own time is {stated}", plan)
 
 
-def _processing_dates(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objection]:
-    """Object to a date that follows another in the name, unless it is a run from which the files' own times count."""
-    time = plan.time
-    if time and time.is_doubtful and not any(guess.is_since for guess in plan.dims):
-        yield Objection(time, "that date in the name may be when the file was made, and not the time of its data", plan)
-
-
 def _false_axes(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objection]:
     """Object to a dimension from the names that repeats another, or along which most places have no file."""
     for axis in plan.dims:
@@ -113,6 +106,8 @@ def _false_axes(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objecti
         for other in others:
             if _repeats(labels, _keys(other, plan)):
                 yield Objection(axis, f"{example} would repeat {other.dim!r}", plan)
+        if axis.is_lead and all(guess.is_single or not guess.is_dates for guess in others):
+            continue  # most runs of a feed may be much shorter than the longest
         fill = _fill(axis, [_keys(other, plan) for other in others], candidates)
         if fill < _LEAST_FILL:
             yield Objection(axis, f"{example} would leave {1 - fill:.0%} of the dataset empty", plan)

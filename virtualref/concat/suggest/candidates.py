@@ -103,7 +103,9 @@ class Candidates:
         in_attributes = self._dates_in_attributes({path: attrs[path] for path in attrs if path not in self._tags})
         guesses = [*self._time_dimensions(), *self._time_variables(), *self._of_variable("release")]
         guesses += [self._with_rival(guess, in_names) for guess in in_attributes]
-        guesses += [*in_names, *self._dates_in_attributes(self._tags)]
+        guesses += in_names
+        in_tags = self._dates_in_attributes(self._tags)
+        guesses += [replace(guess, role="tag") for guess in in_tags if guess.varies and not guess.is_vague]
         distinct: dict[tuple[str, str | None], DimensionGuess] = {}
         for guess in guesses:
             distinct.setdefault((guess.dim, guess.rule), guess)
@@ -213,26 +215,34 @@ class Candidates:
         return NameDates(self.urls, guess)
 
     def _dates_in_names(self) -> list[DimensionGuess]:
-        if not self._name_dates.dates:
-            return [self._settled(date) for date in self._name_dates.guesses(has_lead=False, has_member=False)]
-        roles = {part.role for part in self._parts if not self._dates_around(part)}
-        has_lead = "step" in roles or any(map(is_lead_name, self.taken))
-        has_member = "member" in roles or any(map(is_member_name, self.taken))
-        dates = [self._settled(date) for date in self._name_dates.guesses(has_lead=has_lead, has_member=has_member)]
-        if len(dates) > 1 and has_lead:  # where a name has a run, a lead time and their sum, the run comes first
+        dates = [self._settled(date) for date in self._name_dates.guesses(self._has_role)]
+        if len(dates) > 1 and self._has_role(
+            "step"
+        ):  # where a name has a run, a lead time and their sum, the run comes first
             valid = [
                 date for date in dates if any(is_start_of(run, date, lead) for run in dates for lead in self.leads)
             ]
             dates.sort(key=lambda date: date in valid)
         return dates
 
+    def _has_role(self, role: str) -> bool:
+        """Tell whether the files show a "step" or a "member" beyond doubt, in a variable or in their names."""
+        if any(map(is_lead_name if role == "step" else is_member_name, self.taken)):
+            return True
+        sure = [part for part in self._parts if not (part.other_role or self._dates_around(part))]
+        return any(part.role == role for part in sure)
+
     def _settled(self, date: DimensionGuess) -> DimensionGuess:
-        """Choose between two readings of a name if a GeoTIFF's DateTime tag has one of them for every file."""
-        texts = _as_texts(self._tags) if date.rivals else {}
+        """Choose between two readings of one date if a GeoTIFF's DateTime tag has one of them for every file.
+
+        It cannot choose between two dates, since it may be the time of processing.
+        """
+        is_one_date = date.rivals and not any(rival.is_doubtful for rival in date.rivals)
+        texts = _as_texts(self._tags) if is_one_date else {}
         tags = [path for path in texts if path.endswith("/TIFFTAG_DATETIME")]
         for tag in (tag for path in tags for tag in self._date_in_attribute(path, texts)):
             exact = [reading for reading in (date, *date.rivals) if np.array_equal(reading.firsts, tag.firsts)]
-            if len(exact) == 1 and exact[0].what != "the second date in the name":
+            if len(exact) == 1:
                 return replace(exact[0], rivals=())
         return date
 
@@ -280,7 +290,7 @@ class Candidates:
 
     def _dates_around(self, part: names.Part) -> list[DimensionGuess]:
         """Return the dates in the name that share some of their text with a part."""
-        dates = self._name_dates.dates
+        dates = [date for date in self._name_dates.dates if not date.is_only_a_year]
         return [date.guess for date in dates if part.end < date.place.start and date.reading.end < part.start]
 
     def in_names(self, *, is_long: bool) -> list[DimensionGuess]:
@@ -297,6 +307,9 @@ class Candidates:
                     is_doubtful=not (part.role or part.is_reused),
                     is_in_date=any(determines(date, guess) for date in self._dates_around(part)),
                 )
+                if part.other_role and not self._has_role(part.other_role):
+                    rival = replace(described, dim=self.free(part.other_role), role=part.other_role)
+                    described = replace(described, rivals=(rival,))
                 guesses.append(described)
         return sorted(guesses, key=lambda guess: (guess.is_in_date, not guess.role))
 

@@ -10,6 +10,7 @@ from virtualref.storage import urls
 _DEEPEST_FOLDER = 6  # how many levels above a file a date that all the files share may be
 _YEAR = re.compile(r"(?<![0-9])(?=18[5-9][0-9]|19[0-9]{2}|2[0-2][0-9]{2})")
 _NO_DATE_FOLLOWS = re.compile(r"(?i)(?<![a-z])(v|ver|version|orbit_?)$")
+_WORD_BEFORE = re.compile("(?<![A-Za-z0-9])([A-Za-z]+|[A-Za-z]{2,}[-_=])$")
 _DATE_AND_TIME = re.compile("[0-9]{8}T[0-9]{6}")
 _YEAR_LAST = re.compile(r"(?<![0-9])[0-3][0-9]([-_.]?)[0-3][0-9]\1(?:19|20)[0-9]{2}(?![0-9])")
 _CYCLE = r"(?:/[a-z_]+)+\.t(?=[0-9]{2}z)"  # as in NCEP's hrrr.20240101/conus/hrrr.t06z
@@ -61,9 +62,9 @@ def _date_at(text: str, start: int) -> Iterator[NameDate]:
             if match and match.start == start:
                 readings.append(Reading(f"name:{spelling}", pattern, len(rest) - length))
                 break
-    word = re.findall(r"([A-Za-z]*)[-_=]?$", before)[0]
+    word = _WORD_BEFORE.search(before)
     if readings:
-        yield NameDate(readings[::-1], rest.count("/"), len(rest), word)
+        yield NameDate(readings[::-1], rest.count("/"), len(rest), word[0].rstrip("-_=") if word else "")
 
 
 def _in_context(pattern: str, before: str, after: str) -> Iterator[str]:

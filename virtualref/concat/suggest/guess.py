@@ -29,9 +29,9 @@ class DimensionGuess:
     labels: list[Labels]  # by file
     is_doubtful: bool = False  # whether it may only tell a correction apart, or when the file was made
     is_vague: bool = False  # whether it is a date of which nothing says what it is the date of
-    role: str = ""  # what a part of the name seems to be, such as "step"
+    role: str = ""  # what a part of the name seems to be, such as "step". It is "tag" for an attribute of the data
     is_in_date: bool = False  # whether it is a part of the name that is also read as a part of a date
-    rivals: tuple["DimensionGuess", ...] = ()  # other readings of the files' time, which fit as well
+    rivals: tuple["DimensionGuess", ...] = ()  # other readings of the files, which fit as well
 
     @cached_property
     def varies(self) -> bool:

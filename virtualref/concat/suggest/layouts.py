@@ -1,7 +1,7 @@
 """Choosing the dimensions and labels under which no two files have one variable at one place."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -10,7 +10,7 @@ import numpy as np
 
 from virtualref.concat.suggest.audit import Objection, find_objection
 from virtualref.concat.suggest.candidates import Candidates
-from virtualref.concat.suggest.clashes import Pairs, count_shared, data_of, find_clashes, still_meeting
+from virtualref.concat.suggest.clashes import Clashes, Pairs, count_shared, data_of, find_clashes, still_meeting
 from virtualref.concat.suggest.guess import DAY, DimensionGuess, is_start_of
 from virtualref.concat.suggest.plan import DimensionPlan
 from virtualref.formats.preparation import VALID_TIME
@@ -38,30 +38,33 @@ class Planner:
                 yield plan
             if is_settled:
                 continue
-            plain = self._on_the_map(DimensionPlan([time, *self.needed], is_final=True))
-            if unsettled is None and self._passes(plain):
-                unsettled = plain
+            unsettled = unsettled or self._unsettled(time)
             if _is_the_files_own(time):
                 break
         if unsettled:
-            self._note_other_dates(unsettled.dims[0])
             yield unsettled  # to be refused, with the choices, unless the files agree where they meet
         yield from map(self._on_the_map, self._without_times())
+
+    def _unsettled(self, time: DimensionGuess) -> DimensionPlan | None:
+        """Return the plan that leaves the fewest files in conflict, or else the time by itself, if it is the files'."""
+        hard = self._clashes(time).hard
+        return self._separating(hard, time, is_final=True) or self._separating(set(), time, is_final=True)
 
     def _times(self) -> list[DimensionGuess]:
         times = [time for time in self.candidates.times if not time.is_doubtful]
         map_axes = self.candidates.map_axes
         if map_axes and not find_clashes(self.candidates.scans, map_axes).hard:
-            # Four digits in a tile's name may be its place.
+            # Four digits in a tile's name may be its place, and each tile of a map may have a date of its own.
+            times = [time for time in times if time.role != "tag"]
             return [time for time in times if time.origin != "name" or str(time.rule).count("%") > 1]
         return times
 
     def plans_along(self, time: DimensionGuess, *, trusts_names: bool = False) -> Iterator[DimensionPlan]:
         """Yield the plans that begin with one time. With `trusts_names`, any part of the names may be a dimension."""
-        hard, soft = find_clashes(self.candidates.scans, [time, *self.needed], self.candidates.identities)
+        hard, soft = self._clashes(time)
         plan = self._separating(hard, time, trusts_names=trusts_names)
         if plan and _is_the_files_own(time) and _may_repeat_records(hard, time, plan):
-            yield self._on_the_map(DimensionPlan([time, *self.needed]))  # which holds if the shared records are equal
+            yield self._on_the_map(DimensionPlan([time, *self.needed], needs_equal_records=True))
         if plan is None or any(guess.is_doubtful for guess in plan.dims[1:]):
             yield from self._finer(time, hard)
         if plan:
@@ -69,8 +72,8 @@ class Planner:
         if soft and (plan := self._separating(hard | soft, time, trusts_names=trusts_names)):
             yield plan
 
-    def _passes(self, plan: DimensionPlan) -> bool:
-        return self._objection(plan) is None
+    def _clashes(self, time: DimensionGuess) -> Clashes:
+        return find_clashes(self.candidates.scans, [time, *self.needed], self.candidates.identities)
 
     def _objection(self, plan: DimensionPlan) -> Objection | None:
         objection = find_objection(plan, self.candidates)
@@ -87,35 +90,37 @@ class Planner:
             if not start.is_stored and start.is_instants and _refines(start, day) and not still_meeting(pairs, start):
                 expand = [day.labels[0].variable] if day.labels[0].variable else []
                 plan = self._on_the_map(DimensionPlan([start, *self.needed], expand=expand))
-                if self._passes(plan):
+                if self._objection(plan) is None:
                     yield plan
 
-    def _note_other_dates(self, time: DimensionGuess) -> None:
-        """Record why the dates in the names that would tell all the files apart are not used."""
-        for date in self.candidates.times:
-            if date.origin == "name" and date is not time and not find_clashes(self.candidates.scans, [date]).hard:
-                plan = DimensionPlan([date])
-                if self._passes(plan):
-                    self.objections.append(Objection(date, "the files' own times do not bear that date out", plan))
+    def _separating(
+        self, pairs: Pairs, time: DimensionGuess | None, *, trusts_names: bool = False, is_final: bool = False
+    ) -> DimensionPlan | None:
+        """Return a plan that tells all those pairs apart and passes the audit, or None if there is none.
 
-    def _separating(self, pairs: Pairs, time: DimensionGuess | None, *, trusts_names: bool) -> DimensionPlan | None:
-        """Return a plan that tells all those pairs apart and passes the audit, or None if there is none."""
+        One that `is_final` tells apart as many as it can, so that settling its conflicts loses no more than it must.
+        """
         choices = self._choices(time, pairs, trusts_names=trusts_names)
+        if is_final:
+            choices = [guess for guess in choices if not guess.is_doubtful]
         plan = DimensionPlan([time] if time else [])
         if time and (run := self._run_of(time, pairs)):
             plan = as_forecasts(run, time, self.candidates)
             pairs = still_meeting(pairs, run)
             choices = [guess for guess in choices if not guess.is_since and guess.dim not in (run.dim, time.dim)]
-        while (extra := _telling_apart(pairs, choices)) is not None:
-            dims = _named([*plan.dims, *extra], self.candidates)
-            whole = self._on_the_map(replace(plan, dims=[*dims, *(self.needed if time else ())]))
+        while True:
+            extra, remaining = _telling_apart(pairs, choices)
+            if (remaining or len(extra) >= _MOST_DIMS) and not is_final:
+                return None
+            dims = [*_named([*plan.dims, *extra], self.candidates), *(self.needed if time else ())]
+            whole = self._on_the_map(replace(plan, dims=dims, is_final=is_final))
             objection = self._objection(whole)
             if objection is None:
                 return whole
-            if objection.dim is whole.time:
+            fewer = [guess for guess in choices if guess.labels is not objection.dim.labels]
+            if len(fewer) == len(choices):
                 return None
-            choices = [guess for guess in choices if guess.labels is not objection.dim.labels]
-        return None
+            choices = fewer
 
     def _choices(self, time: DimensionGuess | None, pairs: Pairs, *, trusts_names: bool) -> list[DimensionGuess]:
         """List the dimensions that could be added to a time, the surest first."""
@@ -140,6 +145,7 @@ class Planner:
         others = self.candidates.others
         members = [guess for guess in others if not (guess.is_doubtful or guess.is_lead or guess.is_in_date)]
         within_members = reduce(still_meeting, members, pairs)
+        runs = []
         for run in self.candidates.times:
             if run.dim in (time.dim, VALID_TIME) or not (run.is_single and run.is_dates):
                 continue
@@ -147,9 +153,11 @@ class Planner:
                 return run
             if still_meeting(within_members, run) == within_members:
                 continue
-            if run.is_reference or _look_like_forecasts(run, time, within_members):
+            if run.is_reference:
                 return run
-        return None
+            if _look_like_forecasts(run, time, within_members):
+                runs.append(run)
+        return min(runs, key=lambda run: len(still_meeting(within_members, run)), default=None)
 
     def _on_the_map(self, plan: DimensionPlan) -> DimensionPlan:
         """Add the axes of a mosaic, in place of any part of the name that only says where each tile lies."""
@@ -163,7 +171,7 @@ class Planner:
         scans = candidates.scans
         release = candidates.free("release")
         hard = find_clashes(scans, []).hard
-        if hard and (plan := self._separating(hard, None, trusts_names=False)):
+        if hard and (plan := self._separating(hard, None)):
             if not any(guess.is_doubtful for guess in plan.dims):
                 yield plan
             elif len(plan.dims) == 1:
@@ -227,7 +235,10 @@ def _refines(start: DimensionGuess, day: DimensionGuess) -> bool:
 
 def _look_like_forecasts(run: DimensionGuess, time: DimensionGuess, pairs: Pairs) -> bool:
     """Tell whether files overlap by much, and have the same lead times. A spin-up may come before the run."""
-    leads = np.concatenate([labels.keys - start for labels, start in zip(time.labels, run.firsts, strict=True)])
+    by_run = defaultdict(list)
+    for labels, start in zip(time.labels, run.firsts.tolist(), strict=True):
+        by_run[start].append(labels.keys - start)
+    leads = np.concatenate([np.unique(np.concatenate(arrays)) for arrays in by_run.values()])
     if (leads > 0).sum() <= (leads < 0).sum():
         return False
     counts = Counter(leads.tolist())
@@ -239,8 +250,8 @@ def _look_like_forecasts(run: DimensionGuess, time: DimensionGuess, pairs: Pairs
     return is_much and (is_regular or (time.is_single and leads.min() >= 0 and len(counts) > 1))
 
 
-def _telling_apart(pairs: Pairs, choices: Sequence[DimensionGuess]) -> list[DimensionGuess] | None:
-    """Take dimensions in turn until none of the pairs meets. Return None if they do not suffice."""
+def _telling_apart(pairs: Pairs, choices: Sequence[DimensionGuess]) -> tuple[list[DimensionGuess], Pairs]:
+    """Take dimensions in turn until none of the pairs meets. Return them, and the pairs that still do."""
     chosen: list[DimensionGuess] = []
     remaining = pairs
     for guess in choices:
@@ -252,7 +263,7 @@ def _telling_apart(pairs: Pairs, choices: Sequence[DimensionGuess]) -> list[Dime
             chosen = [old for old in chosen if old.origin != guess.origin or not by_itself <= still_meeting(pairs, old)]
             chosen.append(guess)
             remaining = left
-    return None if remaining or len(chosen) >= _MOST_DIMS else chosen
+    return chosen, remaining
 
 
 def _named(dims: Sequence[DimensionGuess], candidates: Candidates) -> list[DimensionGuess]:

@@ -18,10 +18,9 @@ from virtualref.storage import urls
 
 Guesser = Callable[[str], DimensionGuess | None]  # tries a rule on all the files
 _is_processing_word = re.compile("(?i)c|p|proc|processed|created|generated").fullmatch
-_is_valid_word = re.compile("(?i)d|f|v|vt|fc|for|date|valid").fullmatch
+_is_valid_word = re.compile("(?i)d|e|f|t|v|vt|fc|to|end|for|date|time|valid|target").fullmatch
 _has_month_word = re.compile("(?i)month|(?<![a-z])[a-z]?mon(?![a-z])").search
-_has_member_word = re.compile("(?i)(?<![a-z])(ens|ensemble|eps|members?)(?![a-z])").search
-_BARE_LAST_FIELD = re.compile(r"[-_.]%([HMj])$")
+_BARE_LAST_FIELD = re.compile(r"[-_.](%H|%M|%j|%H%M%S)$")
 _LAST_HOUR = 23
 _MOST_MEMBERS = 100
 
@@ -54,13 +53,13 @@ class NameDates:
                     yield DatedName(place, reading, guess)
                     break
 
-    def guesses(self, *, has_lead: bool, has_member: bool) -> list[DimensionGuess]:
-        """Return a guess for each date, the likeliest first. The files may show a lead time or a member elsewhere."""
+    def guesses(self, has_role: Callable[[str], bool]) -> list[DimensionGuess]:
+        """Return a guess for each date, the likeliest first. `has_role` tells what the files show elsewhere."""
         ranked = []
         for date in self.dates:
             is_doubtful = self._may_be_of_processing(date)
             rivals = [*self._earlier_dates(date), *self._as_days(date)]
-            rivals += self._without_last_field(date, has_lead=has_lead, has_member=has_member)
+            rivals += self._without_last_field(date, has_role)
             guess = replace(date.guess, is_doubtful=is_doubtful, rivals=tuple(rivals))
             distinct = len(set(guess.firsts.tolist()))
             ranked.append(((is_doubtful, -distinct, guess.precision, date.place.depth > 0), guess))
@@ -87,7 +86,7 @@ class NameDates:
         """Return the dates that follow one in the name but precede it in time, so that they are not of its making."""
         following = [other for other in self._neighbours(date) if other.place.start < date.place.start]
         earlier = [other for other in following if _is_later(date, other) and not other.is_only_a_year]
-        return [replace(other.guess, what="the second date in the name") for other in earlier[:1]]
+        return [replace(other.guess, what="the second date in the name", is_doubtful=True) for other in earlier[:1]]
 
     def _as_days(self, date: DatedName) -> list[DimensionGuess]:
         """Return the reading of 200610 as 10 June 2020, unless something shows that it is October 2006."""
@@ -103,7 +102,7 @@ class NameDates:
         days = self._guess(date.reading.rule.replace("%Y%m", "%y%m%d"))
         return [replace(days, what="the date in the name, with a year of two digits")] if days else []
 
-    def _without_last_field(self, date: DatedName, *, has_lead: bool, has_member: bool) -> list[DimensionGuess]:
+    def _without_last_field(self, date: DatedName, has_role: Callable[[str], bool]) -> list[DimensionGuess]:
         """Return the reading of 20240101_01 as a day and a lead time, a member or a version, if it may be."""
         field = _BARE_LAST_FIELD.search(date.reading.pattern)
         shorter = date.place.readings[date.place.readings.index(date.reading) + 1 :]
@@ -111,10 +110,13 @@ class NameDates:
         if not (field and shorter and date.guess.is_instants) or re.match("(?i)z|[-_]?utc", following):
             return []
         dates = date.guess.firsts.view("M8[ns]").astype("M8[us]").tolist()
-        numbers = {int(moment.strftime(f"%{field[1]}")) for moment in dates}
-        may_be_a_lead = names.has_forecast_word(self._name) and not has_lead
-        may_be_a_member = _has_member_word(self._name) and not has_member
-        is_in_doubt = may_be_a_lead or may_be_a_member or _is_odd_for_a_clock(numbers, field[1], date.reading.pattern)
+        numbers = {int(moment.strftime(field[1])) for moment in dates}
+        if field[1] == "%H%M%S":  # as Landsat's path and row would be read
+            is_in_doubt = date.guess.varies and len(numbers) == 1 and min(numbers) % 100 not in (0, 59)
+        else:
+            may_be_a_lead = bool(names.has_forecast_word(self._name)) and not has_role("step")
+            may_be_a_member = bool(names.has_member_word(self._name)) and not has_role("member")
+            is_in_doubt = may_be_a_lead or may_be_a_member or _are_odd_for_a_clock(numbers, date.reading.pattern)
         rival = self._guess(shorter[0].rule) if is_in_doubt and numbers != {0} else None
         return [replace(rival, what="the date in the name, without the number after it")] if rival else []
 
@@ -136,13 +138,13 @@ def _is_later(date: DatedName, other: DatedName) -> bool:
     return bool((date.guess.firsts >= other.guess.firsts).all() and len(disagreeing(date.guess, other.guess)))
 
 
-def _is_odd_for_a_clock(numbers: set[int], field: str, pattern: str) -> bool:
+def _are_odd_for_a_clock(numbers: set[int], pattern: str) -> bool:
     """Tell whether the hours, minutes or days of the year that names have look as much like a count of something."""
     counts_from_one = numbers == set(range(1, len(numbers) + 1))
     are_thirds = all(number % 3 == 0 for number in numbers)
-    if field == "j":
+    if pattern.endswith("%j"):
         return counts_from_one and len(numbers) <= _MOST_MEMBERS
-    if field == "H":
+    if pattern.endswith("%H"):
         return (counts_from_one and len(numbers) < _LAST_HOUR) or (len(numbers) == 1 and not are_thirds)
     if all(number % 5 == 0 for number in numbers):
         return False

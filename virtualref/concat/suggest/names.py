@@ -10,6 +10,7 @@ from typing import NamedTuple
 from virtualref.storage import urls
 
 has_forecast_word = re.compile("(?i)(?<![a-z])(fc|fcst|forecasts?|pred|prediction)(?![a-z])").search
+has_member_word = re.compile("(?i)(?<![a-z])(ens|ensemble|eps|members?)(?![a-z])").search
 _VARIANT = r"r[0-9]+i[0-9]+p[0-9]+(?:f[0-9]+)?"
 _NUMBER = "[0-9]+"
 _WORD = "[^/_.]+"
@@ -21,7 +22,8 @@ _ROLES = {  # what the letters before a number say that it is
     "tile": "tile|patch",
 }
 _is_band = re.compile("(?i)(b|band|ch|channel)[0-9]{1,2}a?").fullmatch
-_ends_in_date = re.compile(r"(?<![0-9])[0-9]{4}-?[0-9]{2}-?[0-9]{2}([-_.T]?[0-9]{2}|[-_.T]?[0-9]{4})?[-_.]$").search
+_ends_in_date = re.compile(r"(?<![0-9])[0-9]{4}-?[0-9]{2}-?[0-9]{2}(?P<hour>[-_.T]?([0-9]{2}){1,2})?[-_.]$").search
+_ends_in_a_code = re.compile("[0-9][A-Fa-f]-$").search  # a hexadecimal one, as Sentinel-1's data take is
 _NO_LABEL = re.compile(
     r"(?i)(v|ver|version|rev|revision|c|corr\w*|fix\w*|copy|new|old|final|bak|redo|rerun|tmp)[0-9]*|d0[1-9]"
 )
@@ -32,6 +34,7 @@ class Part(NamedTuple):
 
     rule: str
     role: str  # the dimension that it seems to be, or ""
+    other_role: str  # one that fits it as well, or ""
     is_reused: bool  # whether each of its values is in many names
     is_long: bool  # as a date or a serial number is
     start: int  # in the first URL, counted back from its end
@@ -59,9 +62,11 @@ def parts(many: Sequence[str]) -> Iterator[Part]:
             is_mixed = len({value.isdigit() for value in values}) > 1
             if len(values) < 2 or is_mixed or any(map(_NO_LABEL.fullmatch, (letters, letters + match[0], *values))):
                 continue
+            role, other_role = _roles(match, letters, kind, values)
             yield Part(
                 rule=f"regex:{pattern}",
-                role=_role(match, letters, kind, values),
+                role=role,
+                other_role=other_role,
                 is_reused=min(values.values()) >= max(2, max(values.values()) / 4),
                 is_long=bool(re.search("[0-9]{6}", match[0])),
                 start=len(relative) - match.start(),
@@ -69,13 +74,37 @@ def parts(many: Sequence[str]) -> Iterator[Part]:
             )
 
 
-def _role(match: re.Match[str], letters: str, kind: str, values: Counter[str]) -> str:
-    """Say what a part of a name seems to be, from the text around it and from the values that it has in all names."""
+def _roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) -> tuple[str, str]:
+    """Say what a part of a name seems to be, and what else it could as well be. Either may be ""."""
+    before = match.string[: match.start()]
+    if kind != _NUMBER or len(match[0]) > 3:
+        return _marked_role(match, letters, kind), ""
+    numbers = {int(value) for value in values}
+    are_thirds = all(number % 3 == 0 for number in numbers)
+    if letters.lower() == "p" and are_thirds and 0 in numbers:  # Canada's lead times, and not perturbed members
+        return "step", ""
+    role = _marked_role(match, letters, kind)
+    date = _ends_in_date(before)
+    if role or not date:
+        return role, ""
+    name = urls.file_name(match.string)
+    is_forecast = has_forecast_word(name)
+    if are_thirds and (0 in numbers or is_forecast):
+        return "step", ""
+    if has_member_word(name):
+        return "", ""
+    if is_forecast:
+        return "step", "member"
+    return "", "step" if date["hour"] and 0 in numbers else ""
+
+
+def _marked_role(match: re.Match[str], letters: str, kind: str) -> str:
+    """Say what the letters around a part of a name mark it as."""
     before = match.string[: match.start()]
     following = match.string[match.end() :]
     if kind == _WORD and _is_band(match[0]):
         return "channel"
-    if not match[0][-1].isdigit():
+    if not match[0][-1].isdigit() or _ends_in_a_code(before):
         return ""
     for role, words in _ROLES.items():
         if re.fullmatch(words, letters, re.IGNORECASE):
@@ -84,15 +113,7 @@ def _role(match: re.Match[str], letters: str, kind: str, values: Counter[str]) -
         return "member"
     if letters == "t" and following.startswith("z"):
         return "cycle"
-    if re.match("(?i)h(?![a-z])", following):
-        return "step"
-    if kind == _NUMBER and len(match[0]) <= 3 and _ends_in_date(before):
-        numbers = {int(value) for value in values}
-        are_thirds = all(number % 3 == 0 for number in numbers)
-        is_forecast = has_forecast_word(urls.file_name(match.string))
-        if (are_thirds and 0 in numbers) or (is_forecast and (are_thirds or 0 in numbers)):
-            return "step"
-    return ""
+    return "step" if re.match("(?i)h(?![a-z])", following) else ""
 
 
 def _values(many: Sequence[str], pattern: str) -> Counter[str]:

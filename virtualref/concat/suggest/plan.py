@@ -13,6 +13,7 @@ class DimensionPlan:
     rename: Mapping[str, str] = field(default_factory=dict)
     expand: Sequence[str] = ()
     is_final: bool = False  # whether it leaves files in conflict, and no other plan may stand in for it
+    needs_equal_records: bool = False  # whether it holds only if the records that two files share are equal
 
     @property
     def time(self) -> DimensionGuess | None:

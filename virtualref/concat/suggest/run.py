@@ -23,8 +23,6 @@ from virtualref.errors import CombineError, PreparationError, UsageError, Virtua
 from virtualref.formats.recheck import reader_for
 from virtualref.model.stored import Scan
 
-_MOST_OBJECTIONS = 2
-
 
 class Search:
     """The search for the settings of some files. It scans them when it is made."""
@@ -56,10 +54,13 @@ class Search:
             check_calendars(times[0], self._candidates.scans)
         failure: CombineError | None = None
         for plan in _agreeing(self._planner.plans(), self._given, times):
+            if plan.needs_equal_records and self._files.policy.on_conflict != "error":
+                continue  # it would hold whatever the records are, and the next plan keeps them all
             try:
                 return [self._attempt(plan), *self._other_readings(plan)]
             except CombineError as error:
-                failure = failure or error
+                if not (plan.needs_equal_records and isinstance(error, Conflict)):
+                    failure = failure or error
                 is_sure = plan.time is not None and plan.time.origin in ("dimension", "variable")
                 if plan.is_final or (is_sure and not isinstance(error, Conflict)):
                     break
@@ -68,7 +69,7 @@ class Search:
         raise CombineError("\n".join(lines))
 
     def _other_readings(self, plan: DimensionPlan) -> Iterator[Outcome]:
-        """Yield the outcome of each rival to a plan's dates that also takes all the files."""
+        """Yield the outcome of each rival to a plan's dimensions that also takes all the files."""
         if plan.time is None or any(guess.is_since for guess in plan.dims):
             return
         for rival in plan.time.rivals:
@@ -77,6 +78,12 @@ class Search:
                 with suppress(CombineError):
                     yield self._attempt(other)
                     break
+        if plan.time.origin != "name" or self._given.get("dim"):
+            return
+        for part in plan.dims[1:]:
+            for rival in part.rivals:
+                with suppress(CombineError):
+                    yield self._attempt(replace(plan, dims=[rival if dim is part else dim for dim in plan.dims]))
 
     def _attempt(self, plan: DimensionPlan) -> Outcome:
         scans = self._candidates.scans
@@ -197,13 +204,12 @@ def _about_runs(plan: DimensionPlan, candidates: Candidates) -> list[str]:
 
 
 def _about_declined(objections: Sequence[Objection]) -> list[str]:
-    """Describe the first plans that would have taken all the files, for a user who knows more than the files show."""
-    lines = []
+    """Describe the first plan that would have kept the files apart, for a user who knows more than they show."""
     for objection in objections:
         if objection.plan and not objection.plan.is_final:
             settings = spelled(objection.plan.settings())
-            lines.append(f"Another plan is not suggested: {objection.cause}. To have it all the same, pass {settings}.")
-    return list(dict.fromkeys(lines))[:_MOST_OBJECTIONS]
+            return [f"Another plan is not suggested: {objection.cause}. To have it all the same, pass {settings}."]
+    return []
 
 
 def _about_unreadable(errors: Mapping[str, VirtualRefError]) -> list[str]:
