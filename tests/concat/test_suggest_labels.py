@@ -146,7 +146,9 @@ FORECASTS = {  # each file has its valid time as its value
 def test_a_lead_time_is_added_once(name):
     for run_and_lead in RUNS_AND_LEADS:
         FORECASTS[name](*run_and_lead)
-    forecast = suggested().forecast(lead_unit="h")
+    references = suggested()
+    has_bare_numbers = "valid_time" not in references.to_xarray()
+    forecast = references.forecast(lead_unit="h" if has_bare_numbers else None)
     best = forecast.best().to_xarray()
     assert dates(best["valid_time"]) == [at(hours) for hours in (0, 6, 12, 18)]
     assert best["v"].values.reshape(4, 2)[:, 0].tolist() == [0, 6, 12, 18]

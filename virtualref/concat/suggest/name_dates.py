@@ -57,7 +57,7 @@ class NameDates:
         """Return a guess for each date, the likeliest first. `has_role` tells what the files show elsewhere."""
         ranked = []
         for date in self.dates:
-            is_doubtful = self._may_be_of_processing(date)
+            is_doubtful = self._may_be_of_processing(date) or self._may_be_no_day(date)
             rivals = [*self._earlier_dates(date), *self._as_days(date)]
             rivals += self._without_last_field(date, has_role)
             guess = replace(date.guess, is_doubtful=is_doubtful, rivals=tuple(rivals))
@@ -81,6 +81,13 @@ class NameDates:
         # A folder may be named for the day on which its files were made or fetched.
         deeper = [other for other in self.dates if other.place.depth < date.place.depth]
         return any(_is_later(date, other) for other in deeper)
+
+    def _may_be_no_day(self, date: DatedName) -> bool:
+        """Tell whether the 014 in 2018/014 may be Landsat's path and no day of the year, as other dates show."""
+        if not (re.search("%Y.+%j", date.reading.pattern) and date.guess.is_instants):
+            return False
+        others = [other for other in self.dates if other is not date and other.guess.is_instants]
+        return bool(others) and all(len(disagreeing(date.guess, other.guess)) for other in others)
 
     def _earlier_dates(self, date: DatedName) -> list[DimensionGuess]:
         """Return the dates that follow one in the name but precede it in time, so that they are not of its making."""
