@@ -13,6 +13,7 @@ from virtualref.concat.suggest.candidates import Candidates
 from virtualref.concat.suggest.guess import DimensionGuess, disagreeing, is_start_of, lead_times
 from virtualref.concat.suggest.plan import DimensionPlan
 from virtualref.formats.preparation import VALID_TIME
+from virtualref.model.chunks import Ints
 
 _LEAST_FILL = 0.5
 
@@ -86,7 +87,7 @@ def _contradicted_dates(plan: DimensionPlan, candidates: Candidates) -> Iterator
     witnesses = [guess for guess in candidates.times if guess.is_instants and guess.varies and not guess.is_vague]
     if not time.is_vague:  # an attribute that says what it is may stand beside a time variable, but not for it
         witnesses = [guess for guess in witnesses if guess.is_stored and guess.dim == time.dim]
-    shifts = [0, *(leads for guess in plan.dims if guess.is_lead for leads in lead_times(guess))]
+    shifts: list[Ints | int] = [0, *(leads for guess in plan.dims if guess.is_lead for leads in lead_times(guess))]
     if not witnesses or any(not len(disagreeing(time, witness, shift)) for witness in witnesses for shift in shifts):
         return
     file = int(disagreeing(time, witnesses[0])[0])

@@ -61,7 +61,7 @@ def try_plan(
 ) -> Outcome:
     """Return the settings under which a plan takes all the files. Raise CombineError if there are none."""
     chosen = plan.settings()
-    placing = {name: chosen[name] for name in ("dim", "label") if name in chosen}
+    placing: dict[str, Any] = {name: chosen[name] for name in ("dim", "label") if name in chosen}
     settings = with_fixes({**given, **placing}, [*(fix for fix, _ in steps), chosen])
     causes: dict[str, list[str]] = defaultdict(list)
     for _ in range(_ROUNDS):
