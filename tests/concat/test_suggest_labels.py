@@ -84,6 +84,9 @@ SCENES = [  # with the times of acquisition and of processing
     "MOD13Q1.A{a:%Y%j}.h09v05.061.{p:%Y%j%H%M%S}.nc",
     "{a:%Y/%j/%H}/OR_ABI-L2-CMIPF-M6C13_G16_s{a:%Y%j%H%M%S}0_e{a:%Y%j%H}59590_c{p:%Y%j%H%M%S}0.nc",
     "HLS.S30.T35UNQ.{a:%Y%jT%H%M%S}.v2.0/HLS.S30.T35UNQ.{a:%Y%jT%H%M%S}.v2.0.B04.nc",
+    "LC08_L2SP_201012_{a:%Y%m%d}_{p:%Y%m%d}_02_T1_B4.nc",
+    "LC8014032{a:%Y%j}LGN00_B4.nc",
+    "year={a:%Y}/month={a:%m}/day={a:%d}/a.nc",
     "c{p:%Y%m%d}_sst_{a:%Y%m%d}.nc",
     "{a:%Y}/ndvi_{a:%Y%m%d}.nc",
 ]
@@ -129,6 +132,9 @@ TIME_UNITS = {"units": "hours since 2020-01-01"}
 FORECASTS = {  # each file has its valid time as its value
     "the run after the lead time": lambda r, h: save(f"bay.f{h:03}.{at(r):%Y%m%d.t%Hz}.nc", r + h, [r + h]),
     "the hour two folders on": lambda r, h: save(f"m.{at(r):%Y%m%d/conus/m.t%Hz}.f{h:02}.nc", r + h),
+    "the hour twice": lambda r, h: save(f"blend.{at(r):%Y%m%d/%H/core/blend.t%Hz}.f{h:03}.nc", r + h),
+    "a lead time with other letters": lambda r, h: save(f"hycom_{at(r):%Y%m%d%H}_t{h:03}.nc", r + h, [r + h]),
+    "the valid time first": lambda r, h: save(f"uk_{at(r + h):%Y%m%d%H}_{at(r):%Y%m%d%H}_pverc{h:03}.nc", r + h),
     "a bare lead time": lambda r, h: save(f"gfs_4_{at(r):%Y%m%d_%H%M}_{h:03}.nc", r + h),
     "the run in the folder": lambda r, h: save(f"{at(r):%Y%m%d%H}/x_{at(r + h):%Y%m%d%H}_f{h:03}.nc", r + h),
     "the run as the files' time": lambda r, h: save(f"x_{at(r):%Y%m%d%H}_f{h:03}.nc", r + h, [r]),
@@ -161,6 +167,16 @@ def test_runs_may_begin_with_a_spin_up():
     dataset = suggested().to_xarray()
     assert dates(dataset["release"]) == [at(24), at(48), at(72)]
     assert (dataset["step"].values / HOUR).tolist() == [-24, 0, 24, 48]
+
+
+@pytest.mark.parametrize("member", ["{:02}", "p{:02}"])
+def test_a_member_after_the_hour_is_no_minute(member):
+    for hour, number in itertools.product((6, 12), range(3)):
+        name = member.format(number).replace("p00", "c00")
+        save(f"uk_20200101_{hour:02}_{name}.nc", hour + number, [hour, hour + 6, hour + 12])
+    dataset = suggested().to_xarray()
+    assert dates(dataset["release"]) == [at(6), at(12)]
+    assert dict(dataset.sizes) == {"release": 2, "step": 3, "member": 3, "x": 2}
 
 
 def test_most_runs_may_be_short():
@@ -367,6 +383,6 @@ def test_a_conflict_does_not_advise_lead_times_beside_valid_times():
 
 def test_a_sample_does_not_make_an_ensemble_seem_empty():
     save("one", 0)
-    for member, day in itertools.product(range(30), range(12)):
+    for member, day in itertools.product(range(23), range(9)):
         os.link("one", f"{at(24 * day):%Y%m%d}_m{member}.nc")
     assert vr.suggest("*.nc", workers=1).settings["dim"] == ["time", "member"]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Candidates:
         self.urls = urls
         self._reader = reader
         self._first = scans[0]
+        self._tags = data_attributes(self._first)
         arrays = [item for scan in scans for item in scan.arrays.items()]
         self.taken = {name for path, array in arrays for name in (split_path(path)[1], *array.dims)}
 
@@ -99,10 +100,7 @@ class Candidates:
     def times(self) -> list[DimensionGuess]:
         """List all that could be the files' time, the likeliest first."""
         in_names = self._dates_in_names()
-        attrs = {**self._first.groups[""], **self._first.asked}
-        in_attributes = self._dates_in_attributes({path: attrs[path] for path in attrs if path not in self._tags})
-        guesses = [*self._time_dimensions(), *self._time_variables(), *self._of_variable("release")]
-        guesses += [self._with_rival(guess, in_names) for guess in in_attributes]
+        guesses = [self._with_rival(guess, in_names) for guess in self._stated_times]
         guesses += in_names
         in_tags = self._dates_in_attributes(self._tags)
         guesses += [replace(guess, role="tag") for guess in in_tags if guess.varies and not guess.is_vague]
@@ -110,6 +108,13 @@ class Candidates:
         for guess in guesses:
             distinct.setdefault((guess.dim, guess.rule), guess)
         return sorted(distinct.values(), key=lambda guess: guess.may_be_a_constant)
+
+    @cached_property
+    def _stated_times(self) -> list[DimensionGuess]:
+        """List the times in variables and in the attributes of groups."""
+        attrs = {**self._first.groups[""], **self._first.asked}
+        in_attributes = self._dates_in_attributes({path: attrs[path] for path in attrs if path not in self._tags})
+        return [*self._time_dimensions(), *self._time_variables(), *self._of_variable("release"), *in_attributes]
 
     def _time_dimensions(self) -> Iterator[DimensionGuess]:
         indexes = []
@@ -168,11 +173,6 @@ class Candidates:
                     return dim
         return self.free("time", "release")
 
-    @cached_property
-    def _tags(self) -> dict[str, object]:
-        """Return the attributes of the first file's data by path, if it has one array, as a GeoTIFF does."""
-        return data_attributes(self._first)
-
     def _dates_in_attributes(self, attrs: Mapping[str, object]) -> list[DimensionGuess]:
         texts = _as_texts(attrs)
         paths = sorted(texts, key=lambda path: (path.count("/"), not re.search("(?i)start|begin|init|run|ref", path)))
@@ -214,15 +214,16 @@ class Candidates:
 
         return NameDates(self.urls, guess)
 
+    @cached_property
+    def _name_readings(self) -> list[DimensionGuess]:
+        return [self._settled(date) for date in self._name_dates.guesses(self._has_role)]
+
     def _dates_in_names(self) -> list[DimensionGuess]:
-        dates = [self._settled(date) for date in self._name_dates.guesses(self._has_role)]
-        if len(dates) > 1 and self._has_role(
-            "step"
-        ):  # where a name has a run, a lead time and their sum, the run comes first
-            valid = [
-                date for date in dates if any(is_start_of(run, date, lead) for run in dates for lead in self.leads)
-            ]
-            dates.sort(key=lambda date: date in valid)
+        dates = self._name_readings
+        for run, valid in permutations(dates, 2):
+            if any(is_start_of(run, valid, lead) for lead in self.leads):  # which settles what each of them is
+                rest = [date for date in dates if date is not run and date is not valid]
+                return [replace(run, is_doubtful=False, rivals=()), replace(valid, rivals=()), *rest]
         return dates
 
     def _has_role(self, role: str) -> bool:
@@ -297,21 +298,26 @@ class Candidates:
         """List the parts of the names. Those that say what they are come first, and those of a date last."""
         guesses = []
         for part in self._parts:
-            if part.is_long != is_long:
-                continue
-            for guess in self.of(self.free(part.role or "member"), part.rule, "name", "a part of the name"):
-                described = replace(
-                    guess,
-                    dim=guess.dim if part.role else "",
-                    role=part.role,
-                    is_doubtful=not (part.role or part.is_reused),
-                    is_in_date=any(determines(date, guess) for date in self._dates_around(part)),
-                )
-                if part.other_role and not self._has_role(part.other_role):
-                    rival = replace(described, dim=self.free(part.other_role), role=part.other_role)
-                    described = replace(described, rivals=(rival,))
-                guesses.append(described)
+            if part.is_long == is_long:
+                labelled = self.of(self.free("member"), part.rule, "name", "a part of the name")
+                guesses += [self._described(guess, part) for guess in labelled]
         return sorted(guesses, key=lambda guess: (guess.is_in_date, not guess.role))
+
+    def _described(self, guess: DimensionGuess, part: names.Part) -> DimensionGuess:
+        """Give the guess for a part of the name its role, and the name of a dimension for that."""
+        is_in_date = any(determines(date, guess) for date in self._dates_around(part))
+        is_lead = not (is_in_date or part.is_long) and self._lies_between_dates(guess)
+        role = "step" if is_lead else part.role
+        is_doubtful = not (role or part.is_reused)
+        guess = replace(guess, dim=role and self.free(role), role=role, is_doubtful=is_doubtful, is_in_date=is_in_date)
+        if is_lead or not part.other_role or self._has_role(part.other_role):
+            return guess
+        return replace(guess, rivals=(replace(guess, dim=self.free(part.other_role), role=part.other_role),))
+
+    def _lies_between_dates(self, number: DimensionGuess) -> bool:
+        """Tell whether a number in the name is the time from one of each file's dates to another."""
+        dates = [*self._stated_times, *(reading for date in self._name_readings for reading in (date, *date.rivals))]
+        return any(is_start_of(start, time, number) for start, time in permutations(dates, 2))
 
 
 def data_attributes(scan: Scan) -> dict[str, object]:

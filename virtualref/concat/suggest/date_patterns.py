@@ -13,8 +13,12 @@ _NO_DATE_FOLLOWS = re.compile(r"(?i)(?<![a-z])(v|ver|version|orbit_?)$")
 _WORD_BEFORE = re.compile("(?<![A-Za-z0-9])([A-Za-z]+|[A-Za-z]{2,}[-_=])$")
 _DATE_AND_TIME = re.compile("[0-9]{8}T[0-9]{6}")
 _YEAR_LAST = re.compile(r"(?<![0-9])[0-3][0-9]([-_.]?)[0-3][0-9]\1(?:19|20)[0-9]{2}(?![0-9])")
-_CYCLE = r"(?:/[a-z_]+)+\.t(?=[0-9]{2}z)"  # as in NCEP's hrrr.20240101/conus/hrrr.t06z
-_MORE_FIELDS = re.compile(rf"(|[-_/:.Tt]|[._/][tT]|-S|{_CYCLE})([0-9]{{2,}})(?![0-9])")
+_LANDSAT_PATH_FOLLOWS = re.compile("L[COTEM][0-9]{2}_L[12][A-Z]{2}_$")
+_LANDSAT_SCENE_ID = re.compile("L[COTEM][0-9]{7}([0-9]{7})([A-Z]{3})[0-9]{2}")  # with its day and its ground station
+_SEPARATORS = "|[-_/:.Tt]|[._/][tT]|-S|/(?:month|day|hour)=|/M(?=[0-9]{2}/D)|/D"
+_MORE_FIELDS = re.compile(rf"({_SEPARATORS})([0-9]{{2,}})(?![0-9])")
+# An hour that is marked as one may come later, as in NCEP's hrrr.20240101/conus/hrrr.t06z.
+_MARKED_HOUR = re.compile(r"((?:(?![0-9]{6}).)*?)(?<![0-9])[0-9]{2}(z|Z|UTC|utc)(?![a-z])")
 _DAY_OF_YEAR = re.compile(r"([-_./]|[-_.]?(?:d|doy|DOY))[0-9]{3}(?![0-9])")
 _MONTH_RANGE = re.compile("[0-9]{6}[-_](?:18|19|2[0-2])[0-9]{2}(?:0[1-9]|1[0-2])(?![0-9])")
 _FIELDS = ("%m", "%d", "%H", "%M", "%S")
@@ -47,12 +51,15 @@ def dates_in(url: str, unshared: int) -> Iterator[NameDate]:
         yield from _date_at(url, match.start())
     for match in _YEAR.finditer(name):
         yield from _date_at(name, match.start())
+    if scene := _LANDSAT_SCENE_ID.search(name):
+        reading = Reading(f"name:%Y%j{scene[2]}", "%Y%j", len(name) - scene.end(1))
+        yield NameDate([reading], 0, len(name) - scene.start(1), "")
 
 
 def _date_at(text: str, start: int) -> Iterator[NameDate]:
     before = text[:start]
     rest = text[start:]
-    if _NO_DATE_FOLLOWS.search(before) and not _DATE_AND_TIME.match(rest):
+    if _LANDSAT_PATH_FOLLOWS.search(before) or (_NO_DATE_FOLLOWS.search(before) and not _DATE_AND_TIME.match(rest)):
         return
     readings = []
     for pattern, length in _date_patterns(rest):
@@ -107,11 +114,13 @@ def _date_patterns(text: str) -> Iterator[tuple[str, int]]:
     while match := _MORE_FIELDS.match(text, position):
         count, has_tenths = divmod(len(match[2]), 2)
         if count > len(fields) or (has_tenths and (count, len(fields)) != (3, 3)):
-            return
+            break
         pattern += match[1] + "".join(fields[:count]) + ("%f" if has_tenths else "")
         del fields[:count]
         position = match.end()
         yield pattern, position
+    if fields[:1] == ["%H"] and (hour := _MARKED_HOUR.match(text, position)):
+        yield f"{pattern}{re.sub('[^/]+', '*', hour[1])}%H{hour[2]}", hour.end()
 
 
 def rules_with_the_year_last(many: Sequence[str]) -> list[str]:

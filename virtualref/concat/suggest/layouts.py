@@ -146,9 +146,11 @@ class Planner:
         members = [guess for guess in others if not (guess.is_doubtful or guess.is_lead or guess.is_in_date)]
         within_members = reduce(still_meeting, members, pairs)
         runs = []
-        for run in self.candidates.times:
-            if run.dim in (time.dim, VALID_TIME) or not (run.is_single and run.is_dates):
+        for date in self.candidates.times:
+            if date.dim in (time.dim, VALID_TIME) or not (date.is_single and date.is_dates):
                 continue
+            # Of two readings of a name, the right one gives all runs the same lead times.
+            run = min((date, *date.rivals), key=lambda reading: len(np.unique(_leads_by_run(reading, time))))
             if any(is_start_of(run, time, lead) for lead in self.candidates.leads) and run.varies:
                 return run
             if still_meeting(within_members, run) == within_members:
@@ -233,12 +235,17 @@ def _refines(start: DimensionGuess, day: DimensionGuess) -> bool:
     return not start.is_vague and day.varies and bool((np.diff(days_by_start) >= 0).all())
 
 
-def _look_like_forecasts(run: DimensionGuess, time: DimensionGuess, pairs: Pairs) -> bool:
-    """Tell whether files overlap by much, and have the same lead times. A spin-up may come before the run."""
+def _leads_by_run(run: DimensionGuess, time: DimensionGuess) -> np.ndarray:
+    """Return the distinct lead times of each run, end to end."""
     by_run = defaultdict(list)
     for labels, start in zip(time.labels, run.firsts.tolist(), strict=True):
         by_run[start].append(labels.keys - start)
-    leads = np.concatenate([np.unique(np.concatenate(arrays)) for arrays in by_run.values()])
+    return np.concatenate([np.unique(np.concatenate(arrays)) for arrays in by_run.values()])
+
+
+def _look_like_forecasts(run: DimensionGuess, time: DimensionGuess, pairs: Pairs) -> bool:
+    """Tell whether files overlap by much, and have the same lead times. A spin-up may come before the run."""
+    leads = _leads_by_run(run, time)
     if (leads > 0).sum() <= (leads < 0).sum():
         return False
     counts = Counter(leads.tolist())

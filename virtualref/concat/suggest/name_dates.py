@@ -155,4 +155,4 @@ def _are_odd_for_a_clock(numbers: set[int], pattern: str) -> bool:
         return (counts_from_one and len(numbers) < _LAST_HOUR) or (len(numbers) == 1 and not are_thirds)
     if all(number % 5 == 0 for number in numbers):
         return False
-    return "%d%H" in pattern or (are_thirds and 0 in numbers)
+    return "%Y%m%d" in pattern or (are_thirds and 0 in numbers)

@@ -60,7 +60,8 @@ def parts(many: Sequence[str]) -> Iterator[Part]:
             pattern = _finding(many[0], span, before if kind == _NUMBER else before[-1:], kind)
             values = _values(many, pattern) if pattern else Counter[str]()
             is_mixed = len({value.isdigit() for value in values}) > 1
-            if len(values) < 2 or is_mixed or any(map(_NO_LABEL.fullmatch, (letters, letters + match[0], *values))):
+            is_no_label = any(map(_NO_LABEL.fullmatch, (letters, letters + match[0], *values)))
+            if len(values) < 2 or is_mixed or (is_no_label and not _are_members(values)):
                 continue
             role, other_role = _roles(match, letters, kind, values)
             yield Part(
@@ -72,6 +73,11 @@ def parts(many: Sequence[str]) -> Iterator[Part]:
                 start=len(relative) - match.start(),
                 end=len(relative) - match.end(),
             )
+
+
+def _are_members(values: Counter[str]) -> bool:
+    """Tell whether words are a control and perturbed members, such as c00 and p01. That c marks no correction."""
+    return all(re.fullmatch("c0+|p[0-9]+", value) for value in values)
 
 
 def _roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) -> tuple[str, str]:
@@ -89,13 +95,14 @@ def _roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) 
         return role, ""
     name = urls.file_name(match.string)
     is_forecast = has_forecast_word(name)
-    if are_thirds and (0 in numbers or is_forecast):
+    if are_thirds and (0 in numbers or is_forecast or date["hour"]):
         return "step", ""
     if has_member_word(name):
         return "", ""
     if is_forecast:
         return "step", "member"
-    return "", "step" if date["hour"] and 0 in numbers else ""
+    may_be_a_lead = are_thirds or (date["hour"] and 0 in numbers)
+    return "", "step" if may_be_a_lead else ""
 
 
 def _marked_role(match: re.Match[str], letters: str, kind: str) -> str:
