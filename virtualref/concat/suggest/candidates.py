@@ -315,9 +315,10 @@ class Candidates:
         return replace(guess, rivals=(replace(guess, dim=self.free(part.other_role), role=part.other_role),))
 
     def _lies_between_dates(self, number: DimensionGuess) -> bool:
-        """Tell whether a number in the name is the time from one of each file's dates to another."""
+        """Tell whether a number in the name is the time from what may be each file's run to another of its dates."""
         dates = [*self._stated_times, *(reading for date in self._name_readings for reading in (date, *date.rivals))]
-        return any(is_start_of(start, time, number) for start, time in permutations(dates, 2))
+        starts = [date for date in dates if date.is_reference or not date.is_stored]
+        return any(is_start_of(start, time, number) for start in starts for time in dates)
 
 
 def data_attributes(scan: Scan) -> dict[str, object]:
