@@ -274,3 +274,12 @@ def test_status_names_the_tile_that_a_date_lacks(tmp_path):
     catalog.append(tmp_path / "tiles", **BY_DATE)
     ((label, lacks),) = catalog.status().incomplete.items()
     assert (label.day, lacks) == (2, {"band_data": ["y=9.0..15.0, x=1.0..7.0"]})
+
+
+@pytest.mark.parametrize("format", ["tif", "nc"])
+@pytest.mark.parametrize("shared", [0, 1], ids=["side by side", "with a shared edge"])
+def test_suggest_knows_tiles_that_differ_by_rounding(tmp_path, format, shared):
+    for row, column in itertools.product((0, 5), (0, 5)):
+        values = image(11, 11)[row : row + 5 + shared, column : column + 5 + shared]
+        write_tile(tmp_path / f"r{row}c{column}.{format}", values, DEGREES, row, column, error=row * column * 1e-5)
+    assert vr.suggest(tmp_path, workers=1).settings == {"dim": ["y", "x"]}

@@ -13,7 +13,6 @@ from virtualref.concat.table import FileTable, distinct
 from virtualref.concat.tiles import common_step, pixel_numbers, read_tiles, rounding_among
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
-from virtualref.model.stored import Attrs
 from virtualref.model.units import is_same_unit
 
 _INDEX_BITS = 32  # an "index" key is the file's id, shifted by this, plus the position in the file
@@ -56,10 +55,10 @@ class Axis(NamedTuple):
         rounding, pixel_size = _spacing(table, axis, file)
         if rounding and len(descending) > 1:  # or a narrow label would equal several wide ones
             is_widest = np.isin(table.schemas[file], [number for number in widths if widths[number] == descending[0]])
-            keys[is_widest] = _merged(keys[is_widest], rounding)
+            keys[is_widest] = without_rounding(keys[is_widest], rounding)
         for width in descending[1:]:
             _widen(keys, table, table.schemas[file], widths, width)
-        keys = _merged(keys, rounding)
+        keys = without_rounding(keys, rounding)
         positions = np.full(offsets[-1], NOWHERE)
         if (keys[1:] > keys[:-1]).all():
             positions[items] = np.arange(len(keys))
@@ -89,12 +88,8 @@ def _spacing(table: FileTable, axis: int, files: Ints) -> tuple[float, float]:
     return rounding_among(tiles, attrs), common_step(tiles) if has_a_transform else 0
 
 
-def without_rounding(keys: np.ndarray, attrs: Attrs) -> np.ndarray:
-    """Replace the keys that are one label, by what their format says of its rounding, with the first of them."""
-    return _merged(keys, stated_rounding(attrs))
-
-
-def _merged(keys: np.ndarray, rounding: float) -> np.ndarray:
+def without_rounding(keys: np.ndarray, rounding: float) -> np.ndarray:
+    """Replace the keys that lie no further apart than `rounding` with the first of them."""
     if keys.dtype.kind != "f" or not rounding or not len(keys):
         return keys
     ordered, first, inverse = np.unique(keys, return_index=True, return_inverse=True)

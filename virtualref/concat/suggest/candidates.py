@@ -19,6 +19,7 @@ from virtualref.concat.settings import LabelRule, Settings
 from virtualref.concat.suggest import names
 from virtualref.concat.suggest.guess import DimensionGuess, Origin, determines, disagreeing, is_start_of
 from virtualref.concat.suggest.name_dates import NameDates
+from virtualref.concat.tiles import MOST_DRIFT, Tile, are_numbers, common_step, rounding_among
 from virtualref.errors import VirtualRefError
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.dimensions import is_index
@@ -68,7 +69,7 @@ class Candidates:
             labels = [find_labels(scan, dim, settings, self._reader) for scan in self.scans]
             families = {each.type and each.type.family for each in labels}
             if len(families) == 1 and None not in families:
-                return [DimensionGuess(dim, rule, origin, what, _without_rounding(labels))]
+                return [DimensionGuess(dim, rule, origin, what, _without_rounding(dim, labels))]
         return []
 
     def _of_variable(self, name: str) -> list[DimensionGuess]:
@@ -256,7 +257,7 @@ class Candidates:
         known += [name for _, name, array in scalars if array.layout.encoding.has("units")]  # durations
         guesses = [guess for name in known for guess in self._of_variable(name)]
         indexes = [guess for _, name, array in plain if is_index(name, array) for guess in self._of_dimension(name)]
-        guesses += [guess for guess in indexes if _are_tiles(guess.labels) or _share_a_raster(guess.labels)]
+        guesses += [guess for guess in indexes if _are_tiles(guess.labels) or _share_a_raster(guess)]
         kinds = (is_lead_name, is_member_name, is_origin_name, _is_a_part)
         attrs = [name for name in self._first.groups[""] if any(is_kind(name) for is_kind in kinds)]
         attrs.sort(key=lambda name: (not is_lead_name(name), not name.endswith(("_id", "_label"))))
@@ -276,7 +277,7 @@ class Candidates:
     @cached_property
     def map_axes(self) -> list[DimensionGuess]:
         """List those of the `others` along which images lie in different parts of one raster."""
-        return [guess for guess in self.others if guess.origin == "dimension" and _share_a_raster(guess.labels)]
+        return [guess for guess in self.others if guess.origin == "dimension" and _share_a_raster(guess)]
 
     @cached_property
     def identities(self) -> list[DimensionGuess]:
@@ -341,11 +342,21 @@ def _as_texts(attrs: Mapping[str, object]) -> dict[str, str]:
     return {path: str(attrs[path]).strip() for path in usable if not set(path) & set(":+")}
 
 
-def _without_rounding(labels: list[Labels]) -> list[Labels]:
+def _as_tiles(dim: str, labels: Sequence[Labels]) -> list[Tile]:
+    """Return each file's labels as a tile, or nothing unless they are places along a side of a map."""
+    types = [each.type for each in labels if each.type and are_numbers(each.type)]
+    is_a_side = any(len(each.keys) > 1 for each in labels) or ROUNDING in labels[0].attrs
+    if not (is_a_side and is_horizontal(dim, labels[0].attrs) and len(types) == len(labels)):
+        return []
+    return [Tile.of(each.keys, kind.dtype, each.attrs) for each, kind in zip(labels, types, strict=True)]
+
+
+def _without_rounding(dim: str, labels: list[Labels]) -> list[Labels]:
     """Give labels the keys that a catalog would give them."""
-    if ROUNDING not in labels[0].attrs:
+    rounding = rounding_among(_as_tiles(dim, labels), labels[0].attrs)
+    if not rounding:
         return labels
-    keys = without_rounding(np.concatenate([each.keys for each in labels]), labels[0].attrs)
+    keys = without_rounding(np.concatenate([each.keys for each in labels]), rounding)
     parts = np.split(keys, np.cumsum([len(each.keys) for each in labels])[:-1])
     return [each._replace(keys=part) for each, part in zip(labels, parts, strict=True)]
 
@@ -359,15 +370,18 @@ def _formats(text: str) -> Iterator[str]:
                 yield spelling
 
 
-def _share_a_raster(labels: Sequence[Labels]) -> bool:
+def _share_a_raster(guess: DimensionGuess) -> bool:
     """Tell whether images, which may overlap, have pixels of one size that lie a whole number of pixels apart."""
-    if not all(ROUNDING in each.attrs for each in labels):
+    tiles = _as_tiles(guess.dim, guess.labels)
+    step = common_step(tiles)
+    if not step:
         return False
-    steps = [abs(each.keys[-1] - each.keys[0]) / (len(each.keys) - 1) for each in labels if len(each.keys) > 1]
-    if not (steps and np.allclose(steps, steps[0], 1e-6, 0)):
-        return False
-    places = (np.array([each.keys[0] for each in labels]) - labels[0].keys[0]) / steps[0]
-    return np.allclose(places, places.round(), rtol=0, atol=1e-4)
+    if ROUNDING not in guess.labels[0].attrs:  # stored coordinates that mostly overlap are those of a changed grid
+        spans = sorted({(tile.low, tile.high + step) for tile in tiles})
+        if any(high - following > (high - low) / 4 for (low, high), (following, _) in pairwise(spans)):
+            return False
+    places = (np.array([tile.low for tile in tiles]) - tiles[0].low) / step
+    return np.allclose(places, places.round(), rtol=0, atol=MOST_DRIFT)
 
 
 def _are_tiles(labels: Sequence[Labels]) -> bool:
