@@ -30,7 +30,7 @@ class Tile:
     day: int
     row: int  # of its southernmost pixels, on the grid
     column: int
-    values: np.ndarray  # south first
+    values: np.ndarray  # south first, and NaN where it is masked
 
     def pixels(self):
         """Return its values by day, row and column."""
@@ -67,7 +67,7 @@ class Model:
         for pixel, value in tile.pixels().items():
             stack = self.stacks.setdefault(pixel, [])
             is_open = stack and self.is_avoided(stack[0]) == self.is_avoided(tile)
-            if on_conflict == "error" and is_open and stack[0].pixels()[pixel] != value:
+            if on_conflict == "error" and is_open and not np.array_equal(stack[0].pixels()[pixel], value, True):
                 raise Conflict
             stack.insert(0 if on_conflict == "replace" else len(stack), tile)
             stack.sort(key=self.is_avoided)
@@ -76,6 +76,10 @@ class Model:
         self.prefers = True
         for stack in self.stacks.values():
             stack.sort(key=self.is_avoided)
+
+    def exchange(self, old, new):
+        for stack in self.stacks.values():
+            stack[:] = [new if tile is old else tile for tile in stack]
 
     def drop(self, is_dropped):
         kept = {pixel: [t for t in stack if not is_dropped(pixel, t)] for pixel, stack in self.stacks.items()}
@@ -117,7 +121,7 @@ class MosaicLife:
 
     def live(self, count):
         steps = [self.deliver] * 4 + [self.withdraw] * 3 + [self.drop_labels, self.touch, self.move]
-        steps += [self.configure, self.deliver_stray, self.look_at_status]
+        steps += [self.configure, self.deliver_stray, self.add_sidecar, self.look_at_status]
         try:
             self.deliver(self.rng.randint(2, 5), self.rng.choice(["skip", "replace", "replace"]))
             for _ in range(count):
@@ -146,6 +150,8 @@ class MosaicLife:
         values = self.new_values(height, width)
         if self.image is not None:
             values = self.image[row : row + height, column : column + width]
+        elif self.format == "tif" and self.rng.random() < 0.25:
+            values = np.where(values % 3, values, np.nan)
         return Tile(self.new_path(day, is_preliminary=self.rng.random() < 0.4), day, row, column, values)
 
     def write(self, tile, grid=None):
@@ -230,10 +236,30 @@ class MosaicLife:
     def move(self):
         old = self.rng.choice(self.model.tiles())
         new = replace(old, path=self.new_path(old.day, is_preliminary="_preliminary" in old.path))
-        os.rename(old.path, new.path)
+        for ending in "", ".aux.xml":
+            if os.path.exists(old.path + ending):
+                os.rename(old.path + ending, new.path + ending)
         assert self.catalog.append(new.path, workers=1).moved == [new.path]
-        for stack in self.model.stacks.values():
-            stack[:] = [new if tile is old else tile for tile in stack]
+        self.model.exchange(old, new)
+        self.check()
+
+    def add_sidecar(self):
+        """A tile that wins all its pixels gets a sidecar, which makes one of its values nodata."""
+        whole = [
+            tile
+            for tile in self.model.winners()
+            if all(self.model.stacks.get(pixel, [None])[0] is tile for pixel in tile.pixels())
+            if not np.isnan(tile.values).any()
+        ]
+        if not whole or self.format != "tif" or self.image is not None:
+            return
+        old = self.rng.choice(whole)
+        nodata = old.values[0, 0]
+        band = f'<PAMRasterBand band="1"><NoDataValue>{nodata}</NoDataValue></PAMRasterBand>'
+        Path(f"{old.path}.aux.xml").write_text(f"<PAMDataset>{band}</PAMDataset>")
+        assert self.catalog.append(old.path, workers=1).replaced == [old.path]
+        self.model.exchange(old, replace(old, values=np.where(old.values == nodata, np.nan, old.values)))
+        self.tally["sidecar"] += 1
         self.check()
 
     def configure(self):
@@ -249,9 +275,10 @@ class MosaicLife:
     # Checks
 
     def look_at_status(self):
-        values = self.model.pasted(self.format == "tif")[-1]
+        days, rows, columns, _ = self.model.pasted(self.format == "tif")
+        is_held = [pixel in self.model.stacks for pixel in itertools.product(days, rows, columns)]
         coverage = self.catalog.load().coverage()["band_data"]
-        np.testing.assert_array_equal(coverage.values.reshape(values.shape), ~np.isnan(values))
+        np.testing.assert_array_equal(coverage.values.ravel(), is_held)
         status = self.catalog.status()
         assert status.ok or (self.has_dates and (status.missing or status.incomplete))
         self.tally["status"] += 1
@@ -269,4 +296,4 @@ class MosaicLife:
             np.testing.assert_array_equal(found["time"], list(map(time_of, days)))
         if self.format == "tif":
             mosaics.assert_placed(found, self.grid, rows[0], columns[0])
-        self.tally["gap"] += bool(np.isnan(values).all(axis=(0, 1)).any() or (np.diff(columns) > 1).any())
+        self.tally["gap"] += len({pixel[2] for pixel in self.model.stacks}) <= columns[-1] - columns[0]

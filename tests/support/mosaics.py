@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import rasterio
 import xarray as xr
 from rasterio.transform import Affine
 
@@ -23,7 +24,10 @@ class Grid:
 
 
 def write_tile(path, values, grid, row=0, column=0, *, error=0, descending="y", **options):
-    """Write `values`, whose first row is the southernmost. They lie off the grid by `error` pixels."""
+    """Write `values`, whose first row is the southernmost. They lie off the grid by `error` pixels.
+
+    A GeoTIFF holds NaN as a mask.
+    """
     height, width = values.shape
     north = -1 if "y" in descending else 1
     east = -1 if "x" in descending else 1
@@ -32,7 +36,11 @@ def write_tile(path, values, grid, row=0, column=0, *, error=0, descending="y", 
     stored = values[::north, ::east]
     if str(path).endswith(".tif"):
         transform = Affine(east * grid.step, 0, first_x, 0, north * grid.step, first_y)
-        return write_tiff(path, stored[np.newaxis], transform=transform, **options)
+        write_tiff(path, np.nan_to_num(stored, nan=1).astype("i2")[np.newaxis], transform=transform, **options)
+        if np.isnan(stored).any():
+            with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.open(path, "r+") as file:
+                file.write_mask(~np.isnan(stored))
+        return str(path)
     y = first_y + north * grid.step * (np.arange(height) + 0.5)
     x = first_x + east * grid.step * (np.arange(width) + 0.5)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
