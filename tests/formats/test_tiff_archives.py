@@ -14,7 +14,6 @@ import virtualref as vr
 from tests.support import stock
 from tests.support.files import CORPUS, needs_corpus
 from tests.support.tiff import TILED, UTM, assert_transform_fits, by_rioxarray, pixels, write_tiff, write_tiles
-from virtualref.formats.tiff.crs import canonical
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
 BY_DATE = {"dim": "time", "label": "name:%Y%m%d", "workers": 1}
@@ -140,7 +139,7 @@ def test_the_transform_of_a_mosaic_of_one_tile(tmp_path):
 )
 def test_a_change_of_crs_is_refused(tmp_path, settings):
     paths = scenes(tmp_path, [("u2", {}), ("u2", {"crs": "EPSG:32634"})])
-    with pytest.raises(vr.CombineError, match=r"(?s)spatial_ref.*central_meridian=21.*20240102.*central_meridian=15"):
+    with pytest.raises(vr.CombineError, match=r"(?s)spatial_ref.*central_meridian 21.*20240102.*but 15"):
         vr.combine(paths, **BY_DATE | settings)
 
 
@@ -173,12 +172,12 @@ def test_a_crs_that_is_spelled_otherwise_is_the_same(tmp_path):
     assert vr.combine(paths, **BY_DATE).to_xarray().rio.crs == CRS.from_wkt(wkt)
 
 
-def test_canonical_spellings_tell_each_crs_from_the_others():
-    codes = (4326, 4269, 4258, 4283, 7844, 4807, 3857, 3395, 32633, 32733, 25833, 3413, 3031, 2263, 32118, 5513, 5514)
-    assert len({canonical(CRS.from_epsg(code).to_wkt()) for code in codes}) == len(codes)
-    utm, own = CRS.from_epsg(32633), CRS.from_proj4("+proj=tmerc +lon_0=15 +k=0.9996 +x_0=500000 +datum=WGS84")
+def test_a_projection_by_its_parameters_is_that_of_its_code(tmp_path):
+    utm = CRS.from_epsg(32633)
+    by_parameters = CRS.from_proj4("+proj=tmerc +lon_0=15 +k=0.9996 +x_0=500000 +datum=WGS84")
     from_esri = CRS.from_wkt(utm.to_wkt(version="WKT1_ESRI"))
-    assert len({canonical(crs.to_wkt()) for crs in (utm, own, from_esri)}) == 1
+    paths = scenes(tmp_path, [("u2", {"crs": crs}) for crs in (utm, by_parameters, from_esri)])
+    assert vr.combine(paths, **BY_DATE).to_xarray().rio.crs == utm
 
 
 def exported(references, how, folder):

@@ -83,6 +83,9 @@ class FileTable(Protocol):
 
     def stamps(self, files: Ints) -> list[Stamp]: ...
 
+    def sidecars(self, files: Ints) -> list[str]:
+        """Return the `Source.sidecars` of some files."""
+
     def has_stamps(self, files: Ints, stamps: Sequence[Stamp]) -> list[bool]:
         """For each file, whether that is the stamp that it was recorded with."""
 

@@ -1,7 +1,5 @@
 """Finding the known TIFFs that have kept their stamps, but whose sidecars have come, changed or gone."""
 
-from typing import Protocol, cast
-
 import numpy as np
 
 from virtualref.concat.append.result import AppendResult
@@ -15,16 +13,12 @@ from virtualref.storage import Storage
 from virtualref.storage.sidecars import SidecarFinder
 
 
-class _HasSidecars(Protocol):
-    def sidecars(self, files: Ints) -> list[str]: ...
-
-
 def recorded_sidecars(table: FileTable, files: Ints) -> dict[str, str]:
     """Return by URL the `Source.sidecars` of those of the files that can have any."""
     tiffs = files[np.isin(table.schemas[files], _tiff_schemas(table))]
     if not len(tiffs):
         return {}
-    return dict(zip(table.urls(tiffs), cast(_HasSidecars, table).sidecars(tiffs), strict=True))
+    return dict(zip(table.urls(tiffs), table.sidecars(tiffs), strict=True))
 
 
 def with_other_sidecars(
