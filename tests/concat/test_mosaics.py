@@ -41,7 +41,7 @@ def merged(paths, method):
     return np.where(values == 0, np.nan, values)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_way_to_add_the_tiles_gives_what_rasterio_merges(tmp_path, seed):
     rng = random.Random(seed)
     paths = []

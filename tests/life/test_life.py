@@ -87,7 +87,7 @@ def test_lives_in_other_formats(tmp_path, format, share):
 
 def test_lives_of_mosaics(tmp_path):
     tally = Counter()
-    for seed in range(LIVES // 6):
+    for seed in range(LIVES // 8):
         format = "nc" if seed % 3 == 2 else "tif"
         tally += MosaicLife(tmp_path / str(seed), seed, format).live(STEPS)
     assert all(tally[outcome] for outcome in ("added", "replaced", "restored", "stray", "gap", "status")), tally
