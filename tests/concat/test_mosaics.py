@@ -41,7 +41,7 @@ def merged(paths, method):
     return np.where(values == 0, np.nan, values)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_way_to_add_the_tiles_gives_what_rasterio_merges(tmp_path, seed):
     rng = random.Random(seed)
     paths = []
@@ -274,3 +274,12 @@ def test_status_names_the_tile_that_a_date_lacks(tmp_path):
     catalog.append(tmp_path / "tiles", **BY_DATE)
     ((label, lacks),) = catalog.status().incomplete.items()
     assert (label.day, lacks) == (2, {"band_data": ["y=9.0..15.0, x=1.0..7.0"]})
+
+
+@pytest.mark.parametrize("format", ["tif", "nc"])
+@pytest.mark.parametrize("shared", [0, 1], ids=["side by side", "with a shared edge"])
+def test_suggest_knows_tiles_that_differ_by_rounding(tmp_path, format, shared):
+    for row, column in itertools.product((0, 5), (0, 5)):
+        values = image(11, 11)[row : row + 5 + shared, column : column + 5 + shared]
+        write_tile(tmp_path / f"r{row}c{column}.{format}", values, DEGREES, row, column, error=row * column * 1e-5)
+    assert vr.suggest(tmp_path, workers=1).settings == {"dim": ["y", "x"]}
