@@ -181,6 +181,19 @@ def test_a_tile_follows_its_world_file(tmp_path):
             np.testing.assert_array_equal(mosaic.sel(x=tile.x, y=tile.y), tile["band_data"])
 
 
+def test_a_dropped_scene_comes_back_when_a_sidecar_corrects_its_values(tmp_path):
+    paths = scenes(tmp_path / "in")
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(tmp_path / "in", **BY_DATE)
+    catalog.drop(sources=[paths[1]])
+    write_aux(paths[1], band(STATISTICS))
+    catalog.append(tmp_path / "in")
+    assert_stack(catalog, paths[:1])
+    write_aux(paths[1], band("<Scale>2</Scale>"))
+    catalog.append(tmp_path / "in")
+    assert_stack(catalog, paths)
+
+
 def test_a_mask_that_is_written_again(tmp_path):
     (path,) = scenes(tmp_path / "in", 1)
     catalog = vr.Catalog(tmp_path / "c.vref")

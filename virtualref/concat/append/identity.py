@@ -16,14 +16,15 @@ from virtualref.concat.table import FileTable
 from virtualref.errors import ReadError, StaleSourceError
 from virtualref.formats.recheck import has_checksum, reader_for
 from virtualref.model.chunks import Ints
+from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Source
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_precise, unmarked, unproven
 
 
 def has_same_bytes(old: Source, new: Source, storage: Storage) -> bool:
-    """Tell whether there is evidence that a new scan is of the very bytes that an old one was."""
-    if old.stamp.size != new.stamp.size:
+    """Tell whether there is evidence that a new scan is of the very bytes that an old one was, under like sidecars."""
+    if old.stamp.size != new.stamp.size or parse_sidecars(old.sidecars).effect != parse_sidecars(new.sidecars).effect:
         return False
     if old.checksum and new.checksum:
         return old.checksum == new.checksum
