@@ -220,6 +220,16 @@ def test_sidecars_over_http(tmp_path, http, kind):
         catalog.load().to_xarray().load()
 
 
+def test_a_listing_answers_for_the_sidecars_of_known_files(tmp_path, http):
+    http.indexes = True
+    scenes(tmp_path / "in")
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(f"{http.url}/in/*.tif", **BY_DATE)
+    http.requests.clear()
+    assert len(catalog.append(f"{http.url}/in/*.tif").unchanged) == 2
+    assert all(path.endswith(("/", ".tif")) for _, path, _ in http.requests)
+
+
 def test_sidecars_in_a_bucket(tmp_path, s3, bucket):
     import s3fs
 

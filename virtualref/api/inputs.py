@@ -22,7 +22,7 @@ from virtualref.concat.mentions import Mention
 from virtualref.concat.refusals import spelled
 from virtualref.concat.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
-from virtualref.formats.discovery import deeper_glob, find_sources, names_references
+from virtualref.formats.discovery import Listed, deeper_glob, find_sources, names_references
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import Outcome, scan_files
 from virtualref.formats.preparation import STEPS
@@ -72,7 +72,9 @@ class Inputs:
 
     def find(self, settings: Settings, *, must_match: bool) -> Iterator[Found]:
         """What is there now, in the order given. With `must_match`, a glob that matches nothing is an error."""
-        listings = iter(find_sources([item for _, item in self._items if isinstance(item, str)], self.storage))
+        neighbours: dict[str, Listed] = {}
+        named = [item for _, item in self._items if isinstance(item, str)]
+        listings = iter(find_sources(named, self.storage, neighbours))
         self.patterns = []
         self.mentions.clear()
         for name, item in self._items:
@@ -86,7 +88,7 @@ class Inputs:
             if is_pattern:
                 self.patterns.append(item)
             mentioned = list(listing)
-            self.mentions.append(Mention(mentioned, is_pattern))
+            self.mentions.append(Mention(mentioned, is_pattern, neighbours.get(item, {})))
             if not listing and (must_match or not self.storage.is_pattern(item)):
                 self._tell_of_nothing(item, must_match)
             for url, stamp in listing.items():
