@@ -139,6 +139,18 @@ def test_a_sidecar_that_comes_changes_and_goes(tmp_path, count):
         assert len(catalog.append(tmp_path / "in").unchanged) == count
 
 
+def test_a_world_file_in_any_letter_case_in_a_large_folder(tmp_path):
+    paths = scenes(tmp_path / "in", 11, **UNPLACED)
+    for path in paths:
+        Path(path).with_suffix(".Tfw").write_text(world())
+    for number in range(1000):
+        (tmp_path / "in" / f"{number}.log").touch()
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(tmp_path / "in", **BY_DATE)
+    assert catalog.load().to_xarray()["x"][0] == 15
+    assert len(catalog.append(tmp_path / "in").unchanged) == len(paths)
+
+
 def test_statistics_and_copies_make_nothing_stale(tmp_path):
     paths = scenes(tmp_path / "in", **UNPLACED)
     for path in paths:

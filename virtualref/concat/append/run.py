@@ -87,7 +87,7 @@ def append(
             wanted[url] = _at_its_new_place(source, reader) if storable else source
 
     def scans() -> Iterator[Scan]:
-        for url, outcome in scanner.scans(wanted, table):
+        for url, outcome in scanner.scans(wanted, table, finder):
             if isinstance(outcome, ScanError):
                 result.rejected[url] = outcome
             elif outcome.source.stamp != stamps[url] and is_young(url, outcome.source.stamp):
