@@ -51,6 +51,13 @@ def test_a_view_of_a_view_of_a_rotated_stack(tmp_path, names):
     assert_placed(dataset["band_data"].values[np.newaxis], transform, ROTATED)
 
 
+def test_the_copy_of_an_image_that_is_stored_south_up(tmp_path):
+    transform = Affine(30, 0, 900, 0, 30, 900)
+    vr.scan(write_tiff(tmp_path / "a.tif", NUMBERS, transform=transform)).to_netcdf(tmp_path / "copy.nc")
+    with rasterio.open(f"netcdf:{tmp_path}/copy.nc:band_data") as copy:
+        assert_placed(copy.read(1), copy.transform, transform)
+
+
 def test_a_row_that_a_setting_takes(tmp_path):
     path = write_tiff(tmp_path / "a.tif", NUMBERS)
     dataset = vr.combine([path], dim="n", label="index", isel={"y": 5}).to_xarray()

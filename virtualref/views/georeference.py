@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from virtualref.model.dimensions import grid_mappings
 from virtualref.model.georeference import ALL, UPRIGHT, Transform, placing_part
 from virtualref.model.meaning import BY_POSITION, DEFINITION, TRANSFORM, without
 from virtualref.model.stored import split_path
+from virtualref.model.virtual import Group, VirtualArray
 from virtualref.views.labels import coordinate_of, length_of, values_of
 from virtualref.views.take import Key
 from virtualref.views.view import Viewed
@@ -52,6 +54,17 @@ def placing_view(viewed: Viewed, path: str, keys: Mapping[str, Mapping[str, Key]
     whole = {name: attrs[name] for name in BY_POSITION if name in attrs}
     whole = without([TRANSFORM], whole) | ({TRANSFORM: transform.to_text()} if transform else {})
     return placing_part(whole, rows, columns)
+
+
+def without_south_up_transform(array: VirtualArray, root: Group) -> VirtualArray:
+    """Return a grid mapping for a netCDF copy. GDAL turns that north-up, but would leave its transform as it is."""
+    transform = Transform.in_attrs(array.attrs)
+    if transform is None or not transform.is_upright or transform.y_by_row < 0:
+        return array
+    images = [image for path, image in root.all_arrays().items() if array.name in grid_mappings(path, image.attrs)]
+    if any(len(image.shape) < 2 or min(image.shape[-2:]) < 2 for image in images):  # its coordinates do not suffice
+        return array
+    return replace(array, attrs=without([TRANSFORM], array.attrs))
 
 
 def _image_of(viewed: Viewed, mapping: str) -> str:

@@ -37,6 +37,7 @@ from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import as_key, everything
 from virtualref.storage import Storage, urls
+from virtualref.views.georeference import without_south_up_transform
 from virtualref.views.readable import Readable
 from virtualref.views.rechunk import Lengths, parse_lengths, regular_grid, whole
 from virtualref.views.text import check_missing_text
@@ -90,7 +91,7 @@ def to_netcdf(
     for path, array in root.all_arrays().items():
         check_times(array, readable.reader)
         check_missing_text(array, readable.reader)
-        variable = variables[path] = Variable.of(array)
+        variable = variables[path] = Variable.of(without_south_up_transform(array, root))
         settings = {"level": complevel, "typesize": 1 if variable.dtype is str else variable.dtype.itemsize}
         grid, compressor = _chunks(array, lengths, limit), _Deflate("deflate" * bool(complevel), settings)
         sharding = shardings[path] = Sharding(variable.presented, grid, grid, False, compressor)
