@@ -79,8 +79,11 @@ def _check_is_run(viewed: Viewed, path: str, lead: str) -> None:
     along = {at: array for at, array in viewed.arrays.items() if dim in array.dims and is_dates(array)}
     starts = [at for at, array in along.items() if is_reference_time(at, array.attrs)]
     named = tuple(str(array.attrs.get("standard_name")) for array in (run, viewed.arrays[lead]))
-    if starts or named == ("time", "forecast_period"):
-        cause = f"there is also {starts[0]!r}" if starts else "its standard_name is 'time'"
+    is_named_valid = split_path(path)[1] == VALID_TIME
+    if starts or is_named_valid or named == ("time", "forecast_period"):
+        cause = "its name says so" if is_named_valid else "its standard_name is 'time'"
+        if starts:
+            cause = f"there is also {starts[0]!r}"
         raise SelectionError(
             f"{path!r} seems to hold valid times and not runs, since {cause}. Combine the files along their runs, as "
             f"`virtualref suggest` does, or name the run with run= (--run), which may be {split_path(path)[1]!r}."
