@@ -36,8 +36,10 @@ def shown(references):
     return values.reshape(values.shape[-2:])
 
 
-def merged(paths, method):
+def merged(paths, method, *, with_gaps=False):
     values = rasterio.merge.merge(paths, method=method, nodata=0)[0][0, ::-1]
+    if not with_gaps:
+        values = values[np.ix_(values.any(axis=1), values.any(axis=0))]
     return np.where(values == 0, np.nan, values)
 
 
@@ -190,7 +192,7 @@ def test_a_pixel_size_with_too_few_digits_still_lines_up(tmp_path):
     for degrees in 0, 1, 170:
         write_tile(tmp_path / f"{degrees}.tif", image(2, 120), Grid(degrees, 0, 0.008333333))
     mosaic = vr.combine(tmp_path, **MOSAIC).to_xarray()
-    assert mosaic.sizes["x"] == 171 * 120
+    assert mosaic.sizes["x"] == 3 * 120
     np.testing.assert_array_equal(mosaic["band_data"].sel(x=slice(170, 171))[0], image(2, 120))
 
 
@@ -213,13 +215,17 @@ def test_scenes_that_do_not_line_up_are_not_advised_to_be_a_mosaic(tmp_path):
     assert "--dim time,y,x" not in str(refusal.value)
 
 
-def test_a_gap_is_placed_rightly_in_a_geotiff_that_rioxarray_writes(tmp_path):
+def test_a_mosaic_with_a_gap_is_placed_rightly_once_it_is_reindexed(tmp_path):
     paths = [write_tile(tmp_path / f"{n}.tif", image(3, 4, n), DEGREES, 7 * n, 9 * n) for n in range(2)]
     mosaic = vr.combine(paths, **MOSAIC).to_xarray()
+    assert mosaic.sizes == {"band": 1, "y": 6, "x": 8}
+    for dim in "yx":
+        even = np.arange(mosaic[dim][0], mosaic[dim][-1] + 0.05, 0.1)
+        mosaic = mosaic.reindex({dim: even}, method="nearest", tolerance=0.001)
     mosaic["band_data"].sortby("y", ascending=False).rio.to_raster(tmp_path / "whole.tif")
     with rasterio.open(tmp_path / "whole.tif") as whole:
         np.testing.assert_allclose(whole.bounds, (10, 50, 11.3, 51))
-        np.testing.assert_array_equal(whole.read(1)[::-1], merged(paths, "last"))
+        np.testing.assert_array_equal(whole.read(1)[::-1], merged(paths, "last", with_gaps=True))
 
 
 def test_what_describes_a_whole_tile_is_not_advised_for_every_pixel(tmp_path):
@@ -235,8 +241,8 @@ def test_what_describes_a_whole_tile_is_not_advised_for_every_pixel(tmp_path):
 
 @pytest.mark.parametrize("settings", [MOSAIC, BY_DATE], ids=["alone", "by date"])
 def test_looking_at_a_mosaic_takes_no_memory_for_its_pixels(tmp_path, settings):
-    for number, (row, column) in enumerate([(0, 0), (0, 19_990), (19_990, 0)]):
-        write_tile(tmp_path / f"tiles/20240101_{number}.tif", image(10, 10), METRES, row, column)
+    write_tile(tmp_path / "tiles/20240101_0.tif", image(10, 20_000), METRES, 0, 0)
+    write_tile(tmp_path / "tiles/20240101_1.tif", image(19_990, 10), METRES, 10, 0)
     catalog = vr.Catalog(tmp_path / "tiles.vref")
     catalog.append(tmp_path / "tiles", **settings)
     catalog.status()  # which imports what it needs
@@ -250,8 +256,8 @@ def test_looking_at_a_mosaic_takes_no_memory_for_its_pixels(tmp_path, settings):
         tracemalloc.stop()
     assert peak < 20e6
     assert status.ok and "<svg" in page and coverage.shape == (20_000, 20_000)
-    edges = [9, 10, 19_989, 19_990]
-    assert coverage[edges, edges].values.astype(int).tolist() == [[1, 0, 0, 1], [0] * 4, [0] * 4, [1, 0, 0, 0]]
+    edges = [9, 10, 19_999]
+    assert coverage[edges, edges].values.astype(int).tolist() == [[1, 1, 1], [1, 0, 0], [1, 0, 0]]
 
 
 def test_the_status_of_a_mosaic_is_a_map_of_its_tiles(tmp_path):

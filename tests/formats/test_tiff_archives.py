@@ -208,9 +208,9 @@ def test_two_years_of_a_public_map():
     np.testing.assert_array_equal(found["band_data"][1], by_rioxarray(paths[1])["band_data"])
 
 
-def test_a_mosaic_with_a_gap_is_suggested_and_tiles_that_overlap_are_not_stacked(tmp_path):
+def test_a_mosaic_with_a_gap_is_told_of_and_tiles_that_overlap_are_not_stacked(tmp_path):
     apart = write_tiles(tmp_path / "apart", pixels(), [(0, 9), (9, 18)], [(0, 9), (18, 27)])
-    assert_transform_fits(vr.combine(apart, workers=1, **vr.suggest(apart, workers=1).settings).to_xarray())
+    assert "'x' is uneven" in " ".join(vr.suggest(apart, workers=1).notices)
     overlapping = write_tiles(tmp_path / "overlapping", pixels(), [(0, 10), (9, 18)], [(0, 10), (9, 18)])
     write_tiles(tmp_path / "overlapping", pixels() + 1, [(0, 10)], [(0, 10)])
     with pytest.raises(vr.CombineError, match="on_conflict"):

@@ -85,12 +85,9 @@ class Model:
         kept = {pixel: [t for t in stack if not is_dropped(pixel, t)] for pixel, stack in self.stacks.items()}
         self.stacks = {pixel: stack for pixel, stack in kept.items() if stack}
 
-    def pasted(self, fills_gaps):
+    def pasted(self):
         """Return the days, rows and columns of the mosaic, and its values."""
         days, rows, columns = (sorted(set(along)) for along in zip(*self.stacks, strict=True))
-        if fills_gaps:
-            rows = list(range(rows[0], rows[-1] + 1))
-            columns = list(range(columns[0], columns[-1] + 1))
         values = np.full((len(days), len(rows), len(columns)), np.nan)
         for (day, row, column), (tile, *_) in self.stacks.items():
             at = (days.index(day), rows.index(row), columns.index(column))
@@ -221,7 +218,7 @@ class MosaicLife:
             return
         dropped = self.rng.choice(held)
         self.log.append(f"  {dim} {dropped}")
-        position = self.model.pasted(self.format == "tif")[axis].index(dropped)
+        position = self.model.pasted()[axis].index(dropped)
         self.catalog.drop(labels={dim: self.catalog.load().to_xarray()[dim].values[position]})
         self.model.drop(lambda pixel, _: pixel[axis] == dropped)
         self.check()
@@ -275,7 +272,7 @@ class MosaicLife:
     # Checks
 
     def look_at_status(self):
-        days, rows, columns, _ = self.model.pasted(self.format == "tif")
+        days, rows, columns, _ = self.model.pasted()
         is_held = [pixel in self.model.stacks for pixel in itertools.product(days, rows, columns)]
         coverage = self.catalog.load().coverage()["band_data"]
         np.testing.assert_array_equal(coverage.values.ravel(), is_held)
@@ -284,7 +281,7 @@ class MosaicLife:
         self.tally["status"] += 1
 
     def check(self):
-        days, rows, columns, values = self.model.pasted(self.format == "tif")
+        days, rows, columns, values = self.model.pasted()
         references = self.catalog.load()
         route = self.rng.choice([routes.engine] * 12 + [routes.dask_by_file, routes.combined_again, routes.netcdf])
         self.log.append(f"  check by {route.__name__}")
@@ -294,6 +291,7 @@ class MosaicLife:
         xr.testing.assert_allclose(xr.Dataset(coords=found[["y", "x"]].indexes), expected, 0, self.grid.step / 1000)
         if self.has_dates:
             np.testing.assert_array_equal(found["time"], list(map(time_of, days)))
-        if self.format == "tif":
+        has_gap = any(len(along) <= along[-1] - along[0] for along in (rows, columns))
+        if self.format == "tif" and not has_gap:
             mosaics.assert_placed(found, self.grid, rows[0], columns[0])
-        self.tally["gap"] += len({pixel[2] for pixel in self.model.stacks}) <= columns[-1] - columns[0]
+        self.tally["gap"] += has_gap

@@ -244,7 +244,7 @@ class Assembly:
         axes = {
             str(self.template.labels[dim].get("axis")): axis
             for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)
-            if axis.pixel_size
+            if axis.pixel_size and (np.diff(axis.keys) < 1.5 * axis.pixel_size).all()  # it has no gap
         }
         if axes.keys() != {"X", "Y"} or all(len(axis.keys) > 1 for axis in axes.values()):
             return {}
@@ -291,12 +291,12 @@ class Assembly:
         encodings = self.table.encodings(first_of_each(self.table.active, self.table.variants), dim)
         is_text = types[0].family == "strings"
         pinned = without((PIXEL_SIZE,), self.template.labels[dim])
-        dtype, attrs, common_type = present(types, encodings, pinned, is_text or axis.holders is None, False)
+        dtype, attrs, common_type = present(types, encodings, pinned, is_text, False)
         if is_text:
             values = np.char.encode(axis.keys) if dtype.kind == "S" else axis.keys.astype(dtype)
-        elif common_type is None and axis.holders:
+        elif common_type is None:
             values = self.table.labels(number, *axis.holders, dtype, raw=True)
-        elif common_type and (time_units := common_type.time_units):
+        elif time_units := common_type.time_units:
             values = time_units.convert(axis.keys, time_units.finest)
         else:
             values = axis.keys.astype(dtype)

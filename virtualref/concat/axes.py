@@ -10,7 +10,7 @@ from virtualref.concat.labels import key_dtype
 from virtualref.concat.pixels import is_raster, stated_rounding
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable, distinct
-from virtualref.concat.tiles import common_step, pixel_numbers, read_tiles, rounding_among
+from virtualref.concat.tiles import common_step, read_tiles, rounding_among
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
 from virtualref.model.units import is_same_unit
@@ -24,7 +24,7 @@ class Axis(NamedTuple):
 
     keys: np.ndarray  # ascending
     type: DecodedType | None  # what the keys are, as for `Labels`
-    holders: tuple[Ints, Ints] | None  # for each key, a file that has it and its position there; None if one has none
+    holders: tuple[Ints, Ints]  # for each key, a file that has it and its position there
     widths: tuple[int, ...]  # of the floats among the files' labels, descending
     positions: Ints  # of each label of each file, end to end
     offsets: Ints  # by file, where its labels begin in `positions`; and then their end
@@ -65,16 +65,7 @@ class Axis(NamedTuple):
         else:
             keys, first, positions[items] = np.unique(keys, return_index=True, return_inverse=True)
             file, within = file[first], within[first]
-        return cls(keys, common, (file, within), descending, positions, offsets, rounding, pixel_size)._without_gaps()
-
-    def _without_gaps(self) -> "Axis":
-        """Add the pixels of a raster that lie between its tiles, so that one transform places all of it."""
-        numbers = pixel_numbers(self.keys, self.pixel_size) if self.pixel_size else None
-        if numbers is None or numbers[-1] < len(numbers):
-            return self
-        keys = np.interp(np.arange(numbers[-1] + 1), numbers, self.keys)
-        positions = np.where(self.positions == NOWHERE, NOWHERE, numbers[np.maximum(self.positions, 0)])
-        return self._replace(keys=keys, holders=None, positions=positions)
+        return cls(keys, common, (file, within), descending, positions, offsets, rounding, pixel_size)
 
 
 def _spacing(table: FileTable, axis: int, files: Ints) -> tuple[float, float]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.labels import MAX_LABELS
 from virtualref.concat.pixels import is_raster
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
@@ -22,7 +21,6 @@ _LONGEST_USUAL_STEP = 1.5  # times the median. A longer one is a hole in its til
 class Cause(Enum):
     RESOLUTION = auto()
     SHIFT = auto()
-    DISTANCE = auto()  # the raster would be too long
 
 
 class Clash(NamedTuple):
@@ -135,8 +133,6 @@ def _off_the_raster(tile: Tile, other: Tile, rounding: float) -> Cause | None:
     step = other.step or tile.step
     if not step:
         return None
-    if (max(tile.high, other.high) - min(tile.low, other.low)) / step >= MAX_LABELS:
-        return Cause.DISTANCE
     first = (tile.low - other.low) / step
     last = (tile.high - other.low) / step
     gap = max(tile.low - other.high, other.low - tile.high, 0) / step

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.concat.labels import MAX_LABELS, key_dtype
+from virtualref.concat.labels import key_dtype
 from virtualref.concat.pixels import PIXEL_SIZE, stated_rounding
 from virtualref.concat.table import FileTable
 from virtualref.model.cf import DecodedType
@@ -107,16 +107,3 @@ def common_step(tiles: Collection[Tile]) -> float:
         return 0
     step = max(measured, key=lambda tile: len(tile.keys)).step
     return step if all(abs(tile.step - step) <= 2 * ROUNDING_SHARE * step for tile in measured) else 0
-
-
-def pixel_numbers(keys: np.ndarray, step: float) -> Ints | None:
-    """Count the pixels from the first of some ascending labels to each. Return None unless they lie on one raster.
-
-    >>> pixel_numbers(np.array([15.0, 45.0, 135.0]), 30), pixel_numbers(np.array([15.0, 60.0]), 30)
-    (array([0, 1, 4]), None)
-    """
-    distances = np.diff(keys) / step
-    whole = np.maximum(distances.round(), 1)
-    if whole.sum() >= MAX_LABELS or (np.abs(distances - whole) > 2 * MOST_DRIFT).any():
-        return None
-    return np.concatenate([[0], whole.cumsum()]).astype(np.int64)

@@ -158,7 +158,7 @@ def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:
 
 
 def _uneven_pixels(table: FileTable) -> Iterator[str]:
-    """Tell of a gap in stored coordinates, as tools that work a transform out from them take their spacing for even."""
+    """Tell of a gap in a mosaic's coordinates, as tools that work out a transform take their spacing for even."""
     mosaic_axes = checked_axes(table)
     axes = Placement.of(table).axes if mosaic_axes else ()
     for at in mosaic_axes:
@@ -169,7 +169,7 @@ def _uneven_pixels(table: FileTable) -> Iterator[str]:
         if len(steps) and np.abs(steps / step - 1).max() > 2 * MOST_DRIFT:
             yield (
                 f"{table.settings.dims[at]!r} is uneven, with steps from {steps.min():g} to {steps.max():g}: tiles are "
-                "absent, or do not line up. Each pixel has its coordinate, but no transform describes the mosaic"
+                "absent. Each pixel has its coordinate, but no transform describes the mosaic until you reindex it"
             )
 
 

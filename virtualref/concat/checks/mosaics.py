@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from virtualref.concat.labels import MAX_LABELS
 from virtualref.concat.lining_up import Cause, Clash, checked_axes, find_clashes, why_apart
 from virtualref.concat.pixels import is_raster
 from virtualref.concat.records import FileRecord, State
@@ -36,14 +35,11 @@ def _still_in_place(before: FileTable, records: dict[int, FileRecord]) -> set[in
 
 def _difference(table: FileTable, record: FileRecord, clash: Clash) -> Difference:
     dim = table.settings.dims[clash.axis]
-    if clash.cause == Cause.DISTANCE:
-        way_out = f"A mosaic of both would be more than {MAX_LABELS} pixels long. Combine these files separately."
-    else:
-        problem = "Their pixels differ in size" if clash.cause == Cause.RESOLUTION else "Their pixels do not line up"
-        way_out = (
-            f"{problem}, and nothing is resampled. Give the files of each grid a catalog of their own. Or resample "
-            f"this file to the other's grid, and put the result in its place{_warp_command(table, record, clash)}."
-        )
+    problem = "Their pixels differ in size" if clash.cause == Cause.RESOLUTION else "Their pixels do not line up"
+    way_out = (
+        f"{problem}, and nothing is resampled. Give the files of each grid a catalog of their own. Or resample "
+        f"this file to the other's grid, and put the result in its place{_warp_command(table, record, clash)}."
+    )
     found = f"has {_centres(clash.tile)}"
     return Difference(dim, record.url, found, table.url(clash.other_file), _centres(clash.other), way_out, is_grid=True)
 
