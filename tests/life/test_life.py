@@ -13,7 +13,8 @@ from tests.life import routes
 from tests.life.life import Life
 from tests.life.mosaics import MosaicLife
 from tests.support.servers import ftp_server
-from virtualref.concat.append import describe, identity, presence, returning, spool, stepping_in, update
+from virtualref.concat import presence
+from virtualref.concat.append import describe, identity, returning, spool, stepping_in, update
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.schema import Variable
 from virtualref.formats import checksums, recheck

@@ -13,7 +13,7 @@ import numpy as np
 
 from virtualref.catalog.raw_tables import chunk_patterns
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append.presence import has_unwritten_fields, is_netcdf_default
+from virtualref.concat.presence import has_unwritten_fields, is_netcdf_default
 from virtualref.concat.schema import Variable
 from virtualref.concat.table import distinct, first_of_each
 from virtualref.model.chunks import Ints, grouped, numbered

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.append.presence import has_unwritten_fields, written_cells
 from virtualref.concat.cells import Cells, is_live
 from virtualref.concat.conventions import is_horizontal
 from virtualref.concat.placement import Placement
+from virtualref.concat.presence import has_unwritten_fields, written_cells
 from virtualref.concat.records import FileRecord
 from virtualref.concat.refusals import passing
 from virtualref.concat.settings import Settings

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.append.presence import has_unwritten_fields, is_netcdf_default, written_cells
 from virtualref.concat.cells import is_live
 from virtualref.concat.labels import MAX_LABELS
+from virtualref.concat.presence import has_unwritten_fields, is_netcdf_default, written_cells
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import INLINE, Ints, grouped
 from virtualref.model.pieces import Piece, Pieces

@@ -9,10 +9,10 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.inherited import inherited_arrays
-from virtualref.concat.append.presence import find_cells
 from virtualref.concat.cells import Cells
 from virtualref.concat.checks.originals import attrs_with_originals, check_against_history
 from virtualref.concat.labels import Labels
+from virtualref.concat.presence import find_cells
 from virtualref.concat.records import FileRecord, State, origin_of
 from virtualref.concat.refusals import leave_out, passing, spelled, unchecked
 from virtualref.concat.schema import Home, Schema, Variable

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from virtualref.concat.append.presence import is_netcdf_default
+from virtualref.concat.presence import is_netcdf_default
 from virtualref.errors import VirtualRefError
 from virtualref.export.materialize.blocks import Box
 from virtualref.export.materialize.comparison import (
