@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import virtualref as vr
 from tests.support import grib, grib_grids
@@ -83,6 +84,13 @@ def test_a_damaged_header_keeps_only_its_own_file_out(section, byte, mask):
     result = catalog.append("*.grib", dim="step", on_error="skip", workers=1)
     assert [Path(url).name for url in result.rejected] == ["bad.grib"]
     np.testing.assert_array_equal(catalog.load().to_xarray()["t2m"], [noise(0)])
+
+
+@pytest.mark.parametrize("latitude", [90.0, -551.0])
+def test_a_grid_outside_its_projection_does_not_end_the_scan_of_several_grids(latitude):
+    outside = grib_grids.on_grid("mercator", latitudeOfFirstGridPointInDegrees=latitude)
+    tree = xr.open_datatree(vr.scan(write("a.grib", outside, message(noise(0), T2M))), engine="virtualref")
+    assert ["latitude" in group.coords for _, group in sorted(tree.children.items())] == [False, True]
 
 
 @pytest.mark.parametrize("padding", [b"", bytes(30)], ids=["", "padded"])

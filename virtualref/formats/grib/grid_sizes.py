@@ -10,6 +10,7 @@ from virtualref.formats.grib.messages import Field
 
 MAX_POINTS = 1 << 28
 _MOST_GAUSSIAN_ROWS = 20_000  # of the whole globe. Working out their latitudes takes the square of this
+_MISSING = -1e100  # as ecCodes gives it
 _FEW_POINTS = 1 << 21
 _FIRST_LOCAL_TEMPLATE = 32768
 # Sections that say nothing, so that files on one grid hold the same bytes for their coordinates.
@@ -43,6 +44,7 @@ def grid_message(header: bytes, grid: bytes) -> bytes:
 def size_of_grid(data: bytes) -> GridSize:
     """Return the size of the grid of a message without values. Raises ValueError if it contradicts itself."""
     with Message(data) as message:
+        _check_longitudes(message)
         _check_gaussian(message)
         truncation = _truncation(message)
         if truncation is not None and message.get("edition") == 1:
@@ -77,6 +79,13 @@ def _truncation(message: Message) -> int | None:
     return limits[0]
 
 
+def _check_longitudes(message: Message) -> None:
+    """ecCodes takes whole turns off a longitude one by one, which for a damaged unit of angle never ends."""
+    for end in ("First", "Last"):
+        longitude = message.get(f"longitudeOf{end}GridPointInDegrees", float) or 0
+        _require(abs(longitude) < 10_000 or longitude == _MISSING, f"a longitude of {longitude:g}")
+
+
 def _check_gaussian(message: Message) -> None:
     if (parallels := message.get("numberOfParallelsBetweenAPoleAndTheEquator")) is not None:
         rows = message.get("Nj")
@@ -107,8 +116,10 @@ def _check_bifourier(message: Message, points: int) -> None:
 def _runs(message: Message, points: int) -> np.ndarray:
     if message.get("PLPresent") and (lengths := message.array("pl", int)) is not None:
         total = int(lengths.sum())
+        is_gaussian = message.get("numberOfParallelsBetweenAPoleAndTheEquator") is not None
+        _require(lengths.all() or not is_gaussian, "a Gaussian latitude without points")
         # A part of a Gaussian grid lists the lengths of whole circles.
-        is_part = message.get("numberOfParallelsBetweenAPoleAndTheEquator") and points < total <= MAX_POINTS
+        is_part = is_gaussian and points < total <= MAX_POINTS
         _require(total == points or is_part, f"{points} points in rows that hold {total}")
         return lengths
     columns = message.get("Nx")

@@ -156,10 +156,13 @@ def _computed_places(grid: Grid) -> dict[str, StoredArray]:
 @lru_cache(maxsize=64)
 def _name_by_places(data: bytes, section: bytes) -> str:
     grid = _without_coordinates(data, section)
-    with Message(data) as message:
-        places = [listed(message, f"{name}s", grid.decoder.settings["points"]) for name in _ATTRS]
-    known = [values for values in places if values is not None]
-    return _name(grid, known if len(known) == len(places) else [section or data])
+    with suppress(ValueError), Message(data) as message:
+        if has_map(message):
+            map_of(message)  # ecCodes frees memory twice where it fails on a projection's parameters
+        latitudes, longitudes = (listed(message, f"{name}s", grid.decoder.settings["points"]) for name in _ATTRS)
+        if latitudes is not None and longitudes is not None:
+            return _name(grid, [latitudes, longitudes])
+    return _name(grid, [section or data])
 
 
 def _name(grid: Grid, parts: Iterable[bytes | np.ndarray]) -> str:

@@ -103,9 +103,13 @@ def _earth(message: Message) -> str:
 
 
 def _semi_axes(message: Message) -> tuple[float, float]:
-    if message.get("earthIsOblate"):
-        return _radius(message, "earthMajorAxisInMetres"), _radius(message, "earthMinorAxisInMetres")
-    return _radius(message, "radius"), _radius(message, "radius")
+    if not message.get("earthIsOblate"):
+        return _radius(message, "radius"), _radius(message, "radius")
+    major = _radius(message, "earthMajorAxisInMetres")
+    minor = _radius(message, "earthMinorAxisInMetres")
+    if not 0.9 * major < minor <= major:
+        raise ValueError("its grid's Earth has the shape of no planet")
+    return major, minor
 
 
 def _radius(message: Message, key: str) -> float:
@@ -161,6 +165,8 @@ def _polar_stereographic(message: Message) -> Map:
 
 def _mercator(message: Message) -> Map:
     """The template has no central meridian. Greenwich serves, unless x would then pass the edge of the map."""
+    if abs(_number(message, "latitudeOfFirstGridPointInDegrees")) >= 90:
+        raise ValueError("its Mercator grid begins at a pole")
     grid_map = _mercator_round(message, 0)
     edge, _ = _transformer(grid_map.crs).transform(180, 0)
     if np.abs(grid_map.x).max() <= edge:
