@@ -10,6 +10,7 @@ from virtualref.formats.grib.messages import Field
 
 MAX_POINTS = 1 << 28
 _MOST_GAUSSIAN_ROWS = 20_000  # of the whole globe. Working out their latitudes takes the square of this
+_FEW_GAUSSIAN_ROWS = 2_000
 _MISSING = -1e100  # as ecCodes gives it
 _FEW_POINTS = 1 << 21
 _FIRST_LOCAL_TEMPLATE = 32768
@@ -87,15 +88,17 @@ def _check_longitudes(message: Message) -> None:
 
 
 def _check_gaussian(message: Message) -> None:
-    if (parallels := message.get("numberOfParallelsBetweenAPoleAndTheEquator")) is not None:
-        rows = message.get("Nj")
-        _require(0 < rows <= 2 * parallels <= _MOST_GAUSSIAN_ROWS, f"{rows} of {2 * parallels} Gaussian latitudes")
-        for end in ("First", "Last"):
-            latitude = message.get(f"latitudeOf{end}GridPointInDegrees", float)
-            _require(latitude is not None and abs(latitude) <= 90, f"a latitude of {latitude}")
-        if not message.get("PLPresent"):  # ecCodes searches its table for the first row, and runs off the end
-            first = message.get("latitudeOfFirstGridPointInDegrees", float)
-            _require(abs(first) < gaussian_latitudes(parallels)[0] + 1e-3, f"a Gaussian latitude of {first}")
+    parallels = message.get("numberOfParallelsBetweenAPoleAndTheEquator")
+    if parallels is None:
+        return
+    rows = message.get("Nj")
+    first, last = (message.get(f"latitudeOf{end}GridPointInDegrees", float) or 0 for end in ("First", "Last"))
+    found = f"{rows} of {2 * parallels} Gaussian latitudes, from {first:g} to {last:g}"
+    _require(0 < rows <= 2 * parallels <= _MOST_GAUSSIAN_ROWS and max(abs(first), abs(last)) <= 90, found)
+    if 2 * parallels > _FEW_GAUSSIAN_ROWS:
+        _require(abs(first - last) * parallels / 90 < rows + 1, found)
+    if not message.get("PLPresent"):  # ecCodes searches its table for the first row, and runs off the end
+        _require(abs(first) < gaussian_latitudes(parallels)[0] + 1e-3, found)
 
 
 def _check_bifourier(message: Message, points: int) -> None:
