@@ -10,6 +10,8 @@ from virtualref.formats.grib.messages import Field
 
 MAX_POINTS = 1 << 28
 _MOST_GAUSSIAN_ROWS = 20_000  # of the whole globe. Working out their latitudes takes the square of this
+_FEW_GAUSSIAN_ROWS = 2_000
+_MISSING = -1e100  # as ecCodes gives it
 _FEW_POINTS = 1 << 21
 _FIRST_LOCAL_TEMPLATE = 32768
 # Sections that say nothing, so that files on one grid hold the same bytes for their coordinates.
@@ -43,6 +45,7 @@ def grid_message(header: bytes, grid: bytes) -> bytes:
 def size_of_grid(data: bytes) -> GridSize:
     """Return the size of the grid of a message without values. Raises ValueError if it contradicts itself."""
     with Message(data) as message:
+        _check_longitudes(message)
         _check_gaussian(message)
         truncation = _truncation(message)
         if truncation is not None and message.get("edition") == 1:
@@ -77,16 +80,25 @@ def _truncation(message: Message) -> int | None:
     return limits[0]
 
 
+def _check_longitudes(message: Message) -> None:
+    """ecCodes takes whole turns off a longitude one by one, which for a damaged unit of angle never ends."""
+    for end in ("First", "Last"):
+        longitude = message.get(f"longitudeOf{end}GridPointInDegrees", float) or 0
+        _require(abs(longitude) < 10_000 or longitude == _MISSING, f"a longitude of {longitude:g}")
+
+
 def _check_gaussian(message: Message) -> None:
-    if (parallels := message.get("numberOfParallelsBetweenAPoleAndTheEquator")) is not None:
-        rows = message.get("Nj")
-        _require(0 < rows <= 2 * parallels <= _MOST_GAUSSIAN_ROWS, f"{rows} of {2 * parallels} Gaussian latitudes")
-        for end in ("First", "Last"):
-            latitude = message.get(f"latitudeOf{end}GridPointInDegrees", float)
-            _require(latitude is not None and abs(latitude) <= 90, f"a latitude of {latitude}")
-        if not message.get("PLPresent"):  # ecCodes searches its table for the first row, and runs off the end
-            first = message.get("latitudeOfFirstGridPointInDegrees", float)
-            _require(abs(first) < gaussian_latitudes(parallels)[0] + 1e-3, f"a Gaussian latitude of {first}")
+    parallels = message.get("numberOfParallelsBetweenAPoleAndTheEquator")
+    if parallels is None:
+        return
+    rows = message.get("Nj")
+    first, last = (message.get(f"latitudeOf{end}GridPointInDegrees", float) or 0 for end in ("First", "Last"))
+    found = f"{rows} of {2 * parallels} Gaussian latitudes, from {first:g} to {last:g}"
+    _require(0 < rows <= 2 * parallels <= _MOST_GAUSSIAN_ROWS and max(abs(first), abs(last)) <= 90, found)
+    if 2 * parallels > _FEW_GAUSSIAN_ROWS:
+        _require(abs(first - last) * parallels / 90 < rows + 1, found)
+    if not message.get("PLPresent"):  # ecCodes searches its table for the first row, and runs off the end
+        _require(abs(first) < gaussian_latitudes(parallels)[0] + 1e-3, found)
 
 
 def _check_bifourier(message: Message, points: int) -> None:
@@ -107,8 +119,10 @@ def _check_bifourier(message: Message, points: int) -> None:
 def _runs(message: Message, points: int) -> np.ndarray:
     if message.get("PLPresent") and (lengths := message.array("pl", int)) is not None:
         total = int(lengths.sum())
+        is_gaussian = message.get("numberOfParallelsBetweenAPoleAndTheEquator") is not None
+        _require(lengths.all() or not is_gaussian, "a Gaussian latitude without points")
         # A part of a Gaussian grid lists the lengths of whole circles.
-        is_part = message.get("numberOfParallelsBetweenAPoleAndTheEquator") and points < total <= MAX_POINTS
+        is_part = is_gaussian and points < total <= MAX_POINTS
         _require(total == points or is_part, f"{points} points in rows that hold {total}")
         return lengths
     columns = message.get("Nx")
