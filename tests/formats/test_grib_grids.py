@@ -233,3 +233,12 @@ def test_a_cropped_copy_keeps_its_place():
     with xr.open_dataset("crop.nc") as crop:
         assert crop[whole.name].rio.crs == whole.rio.crs
         assert crop[whole.name].rio.bounds() == pytest.approx(whole[1:3, 1:4].rio.bounds())
+
+
+def test_a_copy_without_x_and_y_and_with_misplaced_latitudes_is_replaced():
+    references = vr.scan(grib.write("a.grib", on_grid("lambert", mode=0)))
+    right = references.to_xarray()
+    earlier = right.drop_vars(["x", "y", "spatial_ref"]).assign_coords(latitude=right.latitude.variable + 1)
+    earlier.drop_encoding().to_netcdf("copy.nc")
+    references.to_netcdf("copy.nc")
+    np.testing.assert_array_equal(xr.load_dataset("copy.nc").latitude, right.latitude)

@@ -231,7 +231,7 @@ def _match(old: pd.Index | None, old_length: int, new: pd.Index | None, new_leng
     if old is not None and new is not None:
         shared = min(old_length, new_length)
         is_same[:shared] = old[:shared].astype(object) == new[:shared].astype(object)
-    elif old is not None or new is not None:
+    elif old is not None or (new is not None and new_length != old_length):  # a whole axis may gain labels
         is_same[:] = False
     return np.where(is_same, positions, -1)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.export.materialize.ledger import form_of, shards_in_same_slabs
-from virtualref.export.materialize.parts import is_raw, slabs_under
+from virtualref.export.materialize.parts import is_computed, is_raw, slabs_under
 from virtualref.export.materialize.sharding import Shape, Sharding
 from virtualref.export.stamps import Answer
 from virtualref.model.axis_map import NEW
@@ -99,6 +99,8 @@ def _hash_contents(piece: Piece, common_type: CommonType | None) -> str:
     for column in (table.index, table.offset, table.nbytes, table.filter_mask, table.place):
         digest.update(b"|" if column is None else column.tobytes())
     digest.update(table.inline)
+    if is_computed(stored):  # copies of that time may have misplaced a GRIB grid, so they must not match
+        digest.update(b"revised")
     return digest.hexdigest()
 
 

@@ -11,12 +11,13 @@ from virtualref.export.materialize.changed_files import ChangedFiles, FileSearch
 from virtualref.export.materialize.comparison import Comparison, Groups, Loss, groups_of
 from virtualref.export.materialize.ledger import Slabs
 from virtualref.export.materialize.moved_files import MovedFiles
-from virtualref.export.materialize.parts import HIDDEN_QUERY, Origin, Part, recorded_url
+from virtualref.export.materialize.parts import HIDDEN_QUERY, Origin, Part, is_computed, recorded_url
 from virtualref.export.materialize.sharding import Shape
 from virtualref.export.stamps import ask_sources
 from virtualref.formats.recheck import reader_for
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import split_path
+from virtualref.model.virtual import VirtualArray
 from virtualref.storage import urls
 from virtualref.storage.evidence import is_precise, unproven
 from virtualref.views.readable import Readable
@@ -72,6 +73,8 @@ class Replacement:
         reader = reader_for(self.readable.storage)
         files = ChangedFiles(changed, self._moved.candidates, self.open_present_file, reader)
         for path in sorted(removed, key=self._is_coordinate):  # a data variable makes the clearer message
+            if self._is_computed(path):
+                continue
             at_risk = [[part for part in parts if causes.keys() & part.origins] for parts in removed[path]]
             loss = self._find_loss(path, [parts for parts in at_risk if parts], old, new, files)
             if loss is not None:
@@ -79,10 +82,21 @@ class Replacement:
                 cause = _explain(origin, causes[origin], is_foreign, if_unnamed)
                 raise self._refusal(path, loss.place, cause)
 
-    def _is_coordinate(self, path: str) -> bool:
+    def _array(self, path: str) -> VirtualArray | None:
         group, name = split_path(path)
         node = dict(self.readable.root.walk()).get(group)
-        return node is not None and name in node.arrays and node.arrays[name].role != "data"
+        return None if node is None else node.arrays.get(name)
+
+    def _is_coordinate(self, path: str) -> bool:
+        array = self._array(path)
+        return array is not None and array.role != "data"
+
+    def _is_computed(self, path: str) -> bool:
+        """Tell whether a format works out a static coordinate, so that other values in a copy are only outdated."""
+        array = self._array(path)
+        if array is None or array.role == "data" or array.pieces.axes or len(array.pieces) != 1:
+            return False
+        return is_computed(array.pieces[0].stored)
 
     def _find_loss(
         self, path: str, at_risk: Sequence[Sequence[Part]], old: Groups, new: Groups, files: ChangedFiles
