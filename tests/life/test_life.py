@@ -79,7 +79,7 @@ def test_lives_in_which_files_contest_their_labels(tmp_path):
     assert all(tally[outcome] for outcome in ("added", "replaced", "skipped", "deliver_late")), tally
 
 
-@pytest.mark.parametrize(("format", "share"), [("grib", 7), ("tiff", 13)])
+@pytest.mark.parametrize(("format", "share"), [("grib", 7), ("tiff", 10)])
 def test_lives_in_other_formats(tmp_path, format, share):
     tally = live(tmp_path, range(LIVES // share), format)
     assert 0 < tally["refused"] < tally["accepted"] / 3, tally
