@@ -15,9 +15,9 @@ from virtualref.model.stored import Attrs, ancestors, join_path, split_path
 Groups = Mapping[str, Attrs]
 
 # The attributes of `what` that describe a dataset. The others, such as `date`, are the whole file's.
-_DESCRIBING = ("gain", "offset", "nodata", "undetect", "quantity", "product", "prodpar")
-CORNERS = tuple(f"{corner}_{axis}" for corner in ("LL", "UL", "UR", "LR") for axis in ("lon", "lat"))
-AREA = ("projdef", "xscale", "yscale", *CORNERS)  # the attributes of `where` that place an image or a composite
+_OF_THE_VALUES = ("gain", "offset", "nodata", "undetect", "quantity")
+DESCRIBING = (*_OF_THE_VALUES, "product", "prodpar")
+CF_PACKING = {"scale_factor": "gain", "add_offset": "offset", "_FillValue": "nodata"}  # CF's names, with ODIM's
 _REFLECTIVITIES = ("DBZH", "DBZV", "DBZ", "TH", "TV")
 _RAIN = ("RATE", "ACRR")
 
@@ -65,11 +65,26 @@ def most_local(groups: Groups, dataset: str, path: str) -> str:
     """
     owner, name = split_path(path.lstrip("/"))
     kind = split_path(owner)[1]
-    is_inherited = kind == "where" or (kind == "what" and name in _DESCRIBING)
+    is_inherited = kind == "where" or (kind == "what" and name in DESCRIBING)
     if not is_inherited or owner not in levels(dataset, kind) or not is_dataset(groups, dataset):
         return ""
     level = level_with(groups, dataset, kind, name)
     return level and f"{level}/{name}"
+
+
+def path_for(groups: Groups, dataset: str, path: str) -> str:
+    """Return where `set_attrs` reads an attribute for an array, or "" if it has none to read.
+
+    One entry may name several datasets. The packing and the quantity of one never hold for another, which has its own.
+    """
+    if local := most_local(groups, dataset, path):
+        return local
+    owner, name = split_path(path.lstrip("/"))
+    is_of_a_dataset = name in _OF_THE_VALUES and split_path(owner)[1] == "what" and owner in groups
+    if is_of_a_dataset and is_dataset(groups, dataset) and owner not in levels(dataset, "what"):
+        level = level_with(groups, dataset, "what", name)
+        return level and f"{level}/{name}"
+    return path
 
 
 def level_with(groups: Groups, dataset: str, kind: str, name: str) -> str:

@@ -1,20 +1,36 @@
 """What preparing an ODIM_H5 file does beyond its settings, so that they mean the same for every file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from virtualref.formats.odim import AREA, Groups, level_with, most_local, undetect_is_a_value, unit_in, value_for
+from virtualref.formats.odim import (
+    CF_PACKING,
+    Groups,
+    has_odim_header,
+    is_dataset,
+    most_local,
+    path_for,
+    undetect_is_a_value,
+    unit_in,
+    value_for,
+)
+from virtualref.formats.odim_description import attribute_paths, describe_dataset
 from virtualref.formats.preparation import attribute_path
 from virtualref.formats.prepared import as_prepared
+from virtualref.model.dimensions import is_phony
 from virtualref.model.layout import Encoding
-from virtualref.model.stored import Attrs, StoredArray
+from virtualref.model.meaning import QUANTITY, UNDETECT
+from virtualref.model.stored import Attrs, Scan, StoredArray, split_path
 from virtualref.model.units import is_same_unit
 
 _SCALING = {"scale_factor": 1.0, "add_offset": 0.0}  # with the values that change nothing
+# By CF's name, the attributes that it can take from each file. They are then applied, or compared as a meaning.
+_TAKES = {name: (own,) for name, own in CF_PACKING.items()} | {QUANTITY: ("quantity",), UNDETECT: ("undetect",)}
+_TAKES |= dict.fromkeys(("_FillValue", "missing_value"), ("nodata", "undetect"))
 # Units that measure the same thing, each with its power of ten.
 _SCALES = (
     {"km": 3, "m": 0, "cm": -2, "mm": -3},
@@ -24,14 +40,47 @@ _SCALES = (
 )
 
 
-def prepared_dataset(groups: Groups, array: StoredArray, given: Attrs, read: Collection[str]) -> StoredArray:
-    """Finish a dataset to which `set_attrs` has applied the attributes `given`.
+def with_descriptions(scan: Scan) -> Scan:
+    """Give the datasets of a file that no setting prepares what they are compared by, if it is an ODIM file."""
+    if not has_odim_header(scan.groups):
+        return scan
+    arrays = dict(scan.arrays)
+    for path, array in scan.arrays.items():
+        if is_dataset(scan.groups, array.dataset):
+            arrays[path] = described(scan.groups, prepared_dataset(scan.groups, array, {}), array.dims, {}, ())
+    return replace(scan, arrays=arrays)
 
-    `read` has the paths of the attributes that settings read from each file.
+
+def described(
+    groups: Groups, array: StoredArray, stored_dims: Sequence[str], given: Attrs, shown: Collection[str]
+) -> StoredArray:
+    """Give a dataset its description, without what settings apply or show of each file's own.
+
+    `given` are its attributes from `set_attrs`, and `shown` the paths of those that are promoted or are labels.
     """
+    if not all(map(is_phony, stored_dims)):  # a copy of combined files, whose groups are those of the first one
+        return array
+    taken = {most_local(groups, array.dataset, path) or path.lstrip("/") for path in shown}
+    for name, own_names in _TAKES.items():
+        path = path_for(groups, array.dataset, attribute_path(given.get(name))).lstrip("/")
+        if split_path(path)[1] in own_names:
+            taken.add(path)
+    if _masks_undetect(given):
+        taken.add(most_local(groups, array.dataset, f"{split_path(array.dataset)[0]}/what/undetect"))
+    description = describe_dataset(groups, array.dataset)
+    left = {path: value for path, value in description.items() if not taken.issuperset(attribute_paths(path))}
+    return as_prepared(array, odim_description=left)
+
+
+def _masks_undetect(given: Attrs) -> bool:
+    """Tell whether `undetect` is masked where it is no value, under a dataset's attributes from `set_attrs`."""
+    return "missing_value" not in given and any(attribute_path(given.get(name)) for name in _SCALING)
+
+
+def prepared_dataset(groups: Groups, array: StoredArray, given: Attrs) -> StoredArray:
+    """Finish a dataset to which `set_attrs` has applied the attributes `given`."""
     attrs = dict(array.attrs)
-    is_unpacked = any(attribute_path(given.get(name)) for name in _SCALING)
-    if is_unpacked and "missing_value" not in given:
+    if _masks_undetect(given):
         attrs |= _masking_undetect(groups, array)
     unit = unit_in(groups, str(value_for(groups, array.dataset, "what", "quantity")))
     power = _power_to_given_unit(unit, given)
@@ -39,7 +88,7 @@ def prepared_dataset(groups: Groups, array: StoredArray, given: Attrs, read: Col
         attrs |= {name: _shifted(attrs.get(name, neutral), power)[()] for name, neutral in _SCALING.items()}
     is_recoded = array.is_recoded or Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)
     array = replace(array, attrs=attrs, is_recoded=is_recoded)
-    return as_prepared(array, odim_unit=unit if power is None else "", odim_area=_area(groups, array.dataset, read))
+    return as_prepared(array, odim_unit=unit if power is None else "")
 
 
 def prepared_attribute(groups: Groups, array: StoredArray, path: str, given: Attrs) -> StoredArray:
@@ -78,13 +127,3 @@ def _shifted(numbers: Any, power: int) -> np.ndarray:
     """Multiply by a power of ten in decimal, so that 0.05 km is 50 m and not a rounding error more."""
     shifted = [float(Decimal(str(number)).scaleb(power)) for number in np.ravel(numbers)]
     return np.reshape(shifted, np.shape(numbers))
-
-
-def _area(groups: Groups, dataset: str, read: Collection[str]) -> dict[str, Any]:
-    """Return the attributes that place an image or a composite, by path, but for those that each file shows anyway."""
-    area = {}
-    for name in AREA:
-        level = level_with(groups, dataset, "where", name)
-        if level and not any(most_local(groups, dataset, path) == f"{level}/{name}" for path in read):
-            area[f"{level}/{name}"] = groups[level][name]
-    return area

@@ -78,6 +78,16 @@ def attribute_path(value: Any) -> str:
     return value[len(FROM_ATTRIBUTE) :] if isinstance(value, str) and value.startswith(FROM_ATTRIBUTE) else ""
 
 
+def entries_for(path: str, group: str, setting: Mapping[str, Any]) -> list[Any]:
+    """Return the entries that name a path: by its bare name, from the `group` that is taken, or from the root.
+
+    The last one counts.
+    """
+    within = path.removeprefix(f"{group}/") if group else path
+    keys = dict.fromkeys([split_path(path)[1], within, f"/{within}", path, f"/{path}"])
+    return [setting[key] for key in keys if key in setting]
+
+
 def _is_given(value: Any) -> bool:
     return value is not None and not (isinstance(value, list | tuple) and not value)
 

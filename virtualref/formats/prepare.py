@@ -10,9 +10,9 @@ import numpy as np
 
 from virtualref.errors import PreparationError, count, listed
 from virtualref.formats.annotate import with_roles
-from virtualref.formats.odim import has_odim_header, is_dataset, most_local
-from virtualref.formats.odim_preparation import prepared_attribute, prepared_dataset
-from virtualref.formats.preparation import VALID_TIME, Preparation, attribute_path
+from virtualref.formats.odim import has_odim_header, is_dataset, most_local, path_for
+from virtualref.formats.odim_preparation import described, prepared_attribute, prepared_dataset, with_descriptions
+from virtualref.formats.preparation import VALID_TIME, Preparation, attribute_path, entries_for
 from virtualref.formats.prepared import GUARDED_ATTRS, as_prepared, replaced_texts, waiver_of
 from virtualref.model.dimensions import coordinates_by_name, is_index, resolve_name, with_coordinates
 from virtualref.model.layout import Encoding, has_time_units
@@ -25,7 +25,7 @@ from virtualref.model.values import TEXT
 def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
     """`scan` is of the whole tree, and `group` is the one that will be taken. Raises PreparationError."""
     if not preparation:
-        return scan
+        return with_descriptions(scan)
     file = _File(scan, group)
     file.name_axes(dim_names := preparation["dim_names"])
     file.rename(preparation["rename"])
@@ -36,7 +36,7 @@ def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
         for dim in preparation["leads"]:
             file.make_valid_time(dim)
         file.set_attrs(attrs, file.arrays.keys() - had)
-        file.apply_odim(attrs, preparation.attribute_paths())
+        file.apply_odim(attrs, preparation["asked"])
     file.link_coordinates()
     asked = {path: file.find_attribute(file.common_path("label", path)) for path in preparation["asked"]}
     asked = {path: value for path, value in asked.items() if value is not None}
@@ -75,10 +75,7 @@ class _File:
         )
 
     def _entries(self, path: str, setting: Mapping[str, Any]) -> list[Any]:
-        """Those that name a path: by its bare name, from the group that is taken, or from the root. The last counts."""
-        within = path.removeprefix(f"{self._group}/") if self._group else path
-        keys = dict.fromkeys([split_path(path)[1], within, f"/{within}", path, f"/{path}"])
-        return [setting[key] for key in keys if key in setting]
+        return entries_for(path, self._group, setting)
 
     def name_axes(self, dim_names: Mapping[str, list[str]]) -> None:
         for path, array in self.arrays.items():
@@ -243,9 +240,10 @@ class _File:
     def _changed(self, attrs: Attrs, given: Attrs, dataset: str = "") -> Attrs:
         changed = dict(attrs)
         for name, value in given.items():
-            source = attribute_path(value)
-            source = most_local(self.groups, dataset, source) or source
-            changed[name] = self.attribute("set_attrs", source) if source else value
+            if not attribute_path(value):
+                changed[name] = value
+            elif source := path_for(self.groups, dataset, attribute_path(value)):
+                changed[name] = self.attribute("set_attrs", source)
         return {name: value for name, value in changed.items() if value is not None}
 
     def _with_attrs(self, path: str, array: StoredArray, given: Attrs) -> StoredArray:
@@ -285,16 +283,18 @@ class _File:
             self._named.add(path)
             self._promoted[path] = source
 
-    def apply_odim(self, set_attrs: Mapping[str, Attrs], read: Collection[str]) -> None:
-        """Apply the rules of ODIM_H5 to a file of that format. Settings read the attributes at the paths `read`."""
+    def apply_odim(self, set_attrs: Mapping[str, Attrs], asked: Collection[str]) -> None:
+        """Apply the rules of ODIM_H5 to a file of that format. Labels are read from the attributes that are `asked`."""
         if not has_odim_header(self.groups):
             return
+        shown = [*asked, *self._promoted.values()]
         for path, array in self.arrays.items():
             given = _merged(self._entries(path, set_attrs))
             if path in self._promoted:
                 self.arrays[path] = prepared_attribute(self.groups, array, self._promoted[path], given)
             elif is_dataset(self.groups, array.dataset):
-                self.arrays[path] = prepared_dataset(self.groups, array, given, read)
+                array = prepared_dataset(self.groups, array, given)
+                self.arrays[path] = described(self.groups, array, self._stored_dims[array.dataset], given, shown)
 
     def make_valid_time(self, dim: str) -> None:
         """The labels along `dim` will be lead times, so the times that it has go on as a coordinate."""

@@ -24,8 +24,9 @@ class PreparedArray(StoredArray):
     selected_by: Mapping[str, StoredArray] = field(default_factory=dict)
     # In ODIM_H5: its unit, if that depends on the file's version and `set_attrs` has not converted it.
     odim_unit: str = ""
-    # And by path, the attributes that say which area it covers, unless a setting shows each file's own.
-    odim_area: Attrs = field(default_factory=dict)
+    # And by path, the attributes that say what it holds, how it is packed and where it lies, but for those of which a
+    # setting applies or shows each file's own.
+    odim_description: Attrs = field(default_factory=dict)
 
 
 def as_prepared(array: StoredArray, **changes: Any) -> PreparedArray:

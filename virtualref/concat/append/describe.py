@@ -42,8 +42,7 @@ def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: R
     scan = replace(scan, arrays={**scan.arrays, **inherited}) if inherited else scan
     schema, arrays = _schema(scan, labels, settings, reader)
     schema = table.shared(schema)
-    if settings.steps:
-        check_against_history(schema, scan.source.url, table, reader)
+    check_against_history(schema, scan.source.url, table, reader)
     own_dims = {dim for dim, lacks in zip(settings.dims, schema.lacks, strict=True) if not lacks}
     fields = {
         path: array

@@ -2,7 +2,7 @@
 
 `DecodedType.originals` records that as JSON: under "replaced", each attribute's own text and the one that is set; and
 under "selected_by", each dropped coordinate's value at the position, or for dates their direction. For
-"odim_unit" and "odim_area", see `PreparedArray`.
+"odim_unit" and "odim" (the description), see `PreparedArray`.
 """
 
 import json
@@ -43,8 +43,8 @@ def attrs_with_originals(source: Source, array: StoredArray, reader: Reader, set
         originals["replaced"] = array.replaced
     if array.odim_unit:
         originals["odim_unit"] = array.odim_unit
-    if array.odim_area:
-        originals["odim_area"] = attrs_to_json(array.odim_area)
+    if array.odim_description:
+        originals["odim"] = attrs_to_json(array.odim_description)
     for path, coordinate in array.selected_by.items():
         if settings is not None and not _is_dropped(path, settings):
             originals.setdefault("selected_by", {})[path] = _position(source, coordinate, reader)
@@ -90,7 +90,7 @@ def hidden_differences(
     """Yield how the originals of a file's variable differ from those that are `known` of the file `other`."""
     new = json.loads(_types(schema)[path].originals or "{}")
     old = json.loads(known or "{}")
-    yield from odim_differences(path, url, new, other, old)
+    yield from odim_differences(path, url, new, other, old, settings)
     for name, texts in new.get("replaced", {}).items():
         old_texts = old.get("replaced", {}).get(name)
         if old_texts and old_texts[1] == texts[1] and not says_the_same(name, texts[0], old_texts[0]):

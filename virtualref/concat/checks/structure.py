@@ -7,6 +7,7 @@ from typing import NamedTuple
 from virtualref.concat.align import Align
 from virtualref.concat.attributes import meaning_of, quantity_of
 from virtualref.concat.axes import common_label_type
+from virtualref.concat.checks.odim import raw_newcomer
 from virtualref.concat.checks.originals import hidden_differences, originals_by_path
 from virtualref.concat.refusals import (
     NEW_CATALOG,
@@ -129,7 +130,9 @@ class Structure:
         return {path: text for path, text in originals.items() if path in compared}
 
     def _in_originals(self, schema: Schema, url: str) -> Iterator[Difference]:
-        for path in self._originals_in(schema):
+        for path, originals in self._originals_in(schema).items():
+            if self._groups and not self._shapes.get(path):
+                yield from raw_newcomer(path, url, originals, next(iter(self._groups.values()))(), self._settings)
             for known, other in self._originals[path].items():
                 if difference := next(hidden_differences(schema, path, url, known, other(), self._settings), None):
                     yield difference

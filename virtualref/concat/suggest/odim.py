@@ -4,27 +4,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from virtualref.concat.refusals import Fix
-from virtualref.formats.odim import AREA, changed_units, is_dataset, levels, most_local, undetect_is_a_value, value_for
+from virtualref.formats.odim import (
+    CF_PACKING,
+    changed_units,
+    is_dataset,
+    levels,
+    most_local,
+    undetect_is_a_value,
+    value_for,
+)
+from virtualref.formats.odim_description import HARMLESS, variable_name
 from virtualref.model.meaning import ODIM_UNITS, QUANTITY, UNDETECT
 from virtualref.model.stored import Scan, join_path, split_path
 
 _AXES = dict.fromkeys(("SCAN", "PVOL"), ("azimuth", "range")) | dict.fromkeys(("IMAGE", "COMP", "CVOL"), ("y", "x"))
-_FROM_WHAT = {"scale_factor": "gain", "add_offset": "offset", "_FillValue": "nodata"}
-# These place the data. Each file shows its own even if all agree, so that a later file cannot differ unseen.
+_CORNERS = tuple(f"{corner}_{axis}" for corner in ("LL", "UL", "UR", "LR") for axis in ("lon", "lat"))
+# These place the data. Each file shows its own even if all agree, so that a later file may differ. Any other
+# attribute is shown where the files differ in it.
 _PLACING = (
-    *("elangle", "rscale", "rstart", "lat", "lon", "height", *AREA, "prodpar"),
+    *("elangle", "rscale", "rstart", "lat", "lon", "height", "projdef", "xscale", "yscale", *_CORNERS, "prodpar"),
     *("startaz", "stopaz", "startel", "stopel", "az_angle", "minheight", "maxheight", "interval"),
     *("start_lon", "start_lat", "stop_lon", "stop_lat"),
 )
-# These do not: the ray that was radiated first, and lengths that the shape shows. Any other counts where files differ.
-_HARMLESS = ("a1gate", "nbins", "xsize", "ysize", "levels")
-_VARIABLE_NAMES = {
-    "elangle": "angle",
-    "lat": "radar_lat",
-    "lon": "radar_lon",
-    "height": "radar_height",
-    "range": "radar_range",  # a dimension has this name
-}
 
 
 def is_odim(scan: Scan) -> bool:
@@ -58,6 +59,10 @@ def odim_settings(trees: Sequence[Scan], group: str) -> Iterator[tuple[Fix, str]
     )
     yield {"set_attrs": {path: given for path, given in attrs.items() if given}}, reason
 
+    if f"{group}/data" not in datasets:
+        reason = "a sweep or a quantity that first appears in a later file is unpacked too"
+        yield {"set_attrs": _for_later_datasets(trees, datasets)}, reason
+
     promote = _placing_attributes(trees, [path for path in datasets if "quality" not in path])
     reason = "each file keeps what places its data: its site and sweep, or its area"
     if any(path.endswith("/nrays") for path in promote.values()):
@@ -66,6 +71,17 @@ def odim_settings(trees: Sequence[Scan], group: str) -> Iterator[tuple[Fix, str]
 
     units = {split_path(name)[1]: {"units": changed_units(at)[1]} for name, at in promote.items() if changed_units(at)}
     yield {"set_attrs": units}, "ODIM changed this unit in version 2.4, so the values of older files are converted"
+
+
+def _for_later_datasets(trees: Sequence[Scan], datasets: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Return the entry of `set_attrs` that unpacks any dataset, as far as all of these have the attributes."""
+    measured = [(scan, path) for scan in trees for path in datasets if path in scan.arrays and "quality" not in path]
+    attrs = {
+        name: f"attr:what/{own}"
+        for name, own in CF_PACKING.items()
+        if all(value_for(scan.groups, path, "what", own) is not None for scan, path in measured)
+    }
+    return {"data": attrs} if attrs else {}
 
 
 def _placing_attributes(trees: Sequence[Scan], datasets: Sequence[str]) -> dict[str, str]:
@@ -85,12 +101,12 @@ def _placing_attributes(trees: Sequence[Scan], datasets: Sequence[str]) -> dict[
             if not is_at_one_level:  # so one of them overrules another, and only a dataset's own path is unambiguous
                 path = f"{levels(dataset, kind)[0]}/{name}"
             group = split_path(split_path(path)[0])[0] if needs_groups else ""
-            promote[join_path(group, _VARIABLE_NAMES.get(name, name))] = path
+            promote[join_path(group, variable_name(name))] = path
     return promote
 
 
 def _is_worth_showing(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> bool:
-    if name in _HARMLESS:
+    if name in HARMLESS:
         return False
     having = [scan for scan in trees if dataset in scan.arrays]
     is_in_all = all(value_for(scan.groups, dataset, kind, name) is not None for scan in having)
@@ -118,7 +134,7 @@ def _values(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> list[A
 
 
 def _attrs(trees: Sequence[Scan], dataset: str, *, is_mixed: bool) -> Mapping[str, str]:
-    paths = {name: _nearest_path(trees, dataset, "what", key) for name, key in _FROM_WHAT.items()}
+    paths = {name: _nearest_path(trees, dataset, "what", key) for name, key in CF_PACKING.items()}
     having = [scan for scan in trees if dataset in scan.arrays]
     are_values = [undetect_is_a_value(scan.groups, dataset, scan.arrays[dataset].layout.dtype) for scan in having]
     if not any(are_values):

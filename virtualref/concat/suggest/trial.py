@@ -29,6 +29,8 @@ _REASONS = {
     "tolerance": "the values of {} differ by rounding. Any static float may now differ that much from the first",
     "rename": "the dimensions of {} have several names",
     "dim_names": "only some files name the axes of {}",
+    "promote": "the files differ in attributes that describe {}, and each label shows its own",
+    "set_attrs": "each file's own attributes say what the numbers of {} stand for",
     "isel": "in some files {} have a needless dimension of length 1",
 }
 

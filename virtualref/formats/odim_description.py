@@ -1,0 +1,138 @@
+"""What two ODIM_H5 datasets must have in common to be one variable: what they hold, their packing and their place.
+
+All that a dataset's `what` and `where` groups say counts, but for what is listed here as harmless.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from virtualref.formats.odim import DESCRIBING, Groups, level_with, levels, unit_in
+from virtualref.model.meaning import is_same
+from virtualref.model.stored import split_path
+
+ACCUMULATION = "accumulation"  # not an attribute, but the time from a dataset's start to its end
+_WINDOW = ("startdate", "starttime", "enddate", "endtime")
+# The ray that was radiated first, lengths that the shape shows, and the times, which are each file's own.
+HARMLESS = ("a1gate", "nbins", "xsize", "ysize", "levels", *_WINDOW)
+_DEFAULTS = {"gain": 1.0, "offset": 0.0}
+PACKING = (*_DEFAULTS, "nodata", "undetect")
+
+# Values that are closer than this, in degrees, are the same. An antenna's angles jitter, and places are rounded.
+_ANTENNA_ANGLES = ("elangle", "astart", "az_angle", "startaz", "stopaz", "startel", "stopel")
+_ANTENNA_JITTER = 0.05
+_PLACE_ROUNDING = 1e-5  # about a metre
+_SINGLE_OBJECTS = {"PVOL": "SCAN", "COMP": "IMAGE"}  # the datasets of each pair have the same geometry
+_VARIABLE_NAMES = {
+    "elangle": "angle",
+    "lat": "radar_lat",
+    "lon": "radar_lon",
+    "height": "radar_height",
+    "range": "radar_range",  # a dimension has this name
+}
+
+
+def describe_dataset(groups: Groups, dataset: str) -> dict[str, Any]:
+    """Return the attributes that hold for a dataset and tell it from others, by path."""
+    paths = {"object": "what/object"}
+    for kind in ("where", "what"):
+        for level in reversed(levels(dataset, kind)):
+            for name in groups.get(level, ()):
+                is_about_the_file = level == "what" and name not in DESCRIBING
+                if name not in HARMLESS and not is_about_the_file:
+                    paths[name] = f"{level}/{name}"
+    if level := level_with(groups, dataset, "how", "astart"):
+        paths["astart"] = f"{level}/astart"
+    own_how = levels(dataset, "how")[0]
+    if "quality" in dataset and "task" in groups.get(own_how, ()):  # this is what says what a quality field holds
+        paths["task"] = f"{own_how}/task"
+    if "lat" not in paths and "source" in groups["what"]:  # nothing else says which radar it is
+        paths["source"] = "what/source"
+
+    description = {path: _comparable_value(groups, path) for path in paths.values()}
+    by_name = {name: str(description[path]) for name, path in paths.items()}
+    if by_name.get("quantity") == "ACRR" or by_name.get("product") == "RR":
+        description |= _accumulation(groups, dataset)
+    return description
+
+
+def _comparable_value(groups: Groups, path: str) -> Any:
+    """Return an attribute in a form that like files share, so that their records can be shared too."""
+    group, name = split_path(path)
+    value = groups[group][name]
+    if name == "source":
+        return ",".join(re.findall(r"\b(?:WIGOS|WMO|RAD|NOD|ORG):[^,;]+", str(value)))
+    if not _is_number(value):
+        return value
+    if name in _ANTENNA_ANGLES:
+        return round(float(value), 2)
+    if name == "rstart":
+        return round(float(value) * (1000 if unit_in(groups, path) == "km" else 1), 2)
+    return value
+
+
+def _accumulation(groups: Groups, dataset: str) -> dict[str, str]:
+    """Return how long a dataset accumulates, to the minute, since the scans that it is made of are seconds off."""
+    level = level_with(groups, dataset, "what", "starttime")
+    window = groups.get(level, {}) if level else {}
+    try:
+        start = datetime.strptime(f"{window['startdate']}{window['starttime']:0>6}", "%Y%m%d%H%M%S")
+        end = datetime.strptime(f"{window['enddate']}{window['endtime']:0>6}", "%Y%m%d%H%M%S")
+    except (KeyError, TypeError, ValueError):
+        return {}
+    return {f"{level}/{ACCUMULATION}": f"{round((end - start).total_seconds() / 60)} minutes"}
+
+
+def attribute_paths(path: str) -> list[str]:
+    """Return the paths of the attributes that an entry of a description is made of."""
+    level, name = split_path(path)
+    return [f"{level}/{part}" for part in _WINDOW] if name == ACCUMULATION else [path]
+
+
+def variable_name(attribute: str) -> str:
+    """Return the name under which to promote an attribute."""
+    return _VARIABLE_NAMES.get(attribute, attribute)
+
+
+def differing_names(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    """Return the names at which two descriptions, which are given by name, contradict each other.
+
+    To say nothing contradicts nothing, except of the packing, where it means that the numbers stand for themselves.
+    """
+    names = []
+    for name in {**one, **other}:
+        value = one.get(name, _DEFAULTS.get(name))
+        other_value = other.get(name, _DEFAULTS.get(name))
+        is_compared = name in PACKING or (name in one and name in other)
+        if is_compared and not _is_same_value(name, value, other_value):
+            names.append(name)
+    return names
+
+
+def _is_same_value(name: str, value: Any, other: Any) -> bool:
+    if is_same(value, other):
+        return True
+    if name == "projdef":
+        return sorted(str(value).split()) == sorted(str(other).split())
+    if name == "object":
+        return _SINGLE_OBJECTS.get(str(value), value) == _SINGLE_OBJECTS.get(str(other), other)
+    if name == "source":  # a producer may add identifiers
+        identifiers = _identifiers(value)
+        return all(identifiers.get(kind, text) == text for kind, text in _identifiers(other).items())
+    if not (_is_number(value) and _is_number(other)):
+        return False
+    distance = abs(float(value) - float(other))
+    if name in _ANTENNA_ANGLES:
+        return round(distance, 2) <= _ANTENNA_JITTER
+    return name.endswith(("lat", "lon")) and distance < _PLACE_ROUNDING
+
+
+def _identifiers(source: str) -> dict[str, str]:
+    return dict(re.findall(r"(\w+):([^,]+)", source))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating)
