@@ -129,3 +129,44 @@ def test_a_label_without_a_file_is_a_gap_for_that_variable_alone():
     assert starts(whole, {"time": 2}) == [(0,), (3,)]
     assert starts(whole, {"time": 1}) == [(0,), (1,), (3,), (4,)]
     assert len(starts(whole, {"time": 2}, variables=["t"])) == len(starts(whole, {"time": 2}, span_gaps=True)) == 4
+
+
+def write_tile(day, west, parts):
+    """Write a tile of 4 by 4 pixels that has no `_FillValue`. Only some `parts` of its four chunks are written."""
+    with netCDF4.Dataset(f"{day}_{west}.nc", "w") as file:
+        for dim, labels in {"time": [day], "lat": [3, 2, 1, 0], "lon": range(west, west + 4)}.items():
+            file.createDimension(dim, len(labels))
+            file.createVariable(dim, "f8", (dim,))[:] = list(labels)
+        variable = file.createVariable("v", "f4", ("time", "lat", "lon"), chunksizes=(1, 2, 2))
+        for row, column in parts:
+            variable[0, row : row + 2, column : column + 2] = day
+
+
+@pytest.mark.parametrize(
+    "choose",
+    [
+        lambda: vr.combine("*.nc", dim=["time", "lat", "lon"], workers=1),
+        lambda: vr.combine("*.nc", dim=["time", "lat", "lon"], workers=1).isel(lat=[3, 0, 1], lon=slice(None, 0, -2)),
+        lambda: vr.combine("*_4.nc", dim="time", workers=1),
+        lambda: vr.combine("*_4.nc", dim="time", workers=1).isel(time=2),
+        lambda: vr.scan("2_4.nc"),
+    ],
+    ids=["mosaic", "view", "series", "date", "file"],
+)
+def test_no_window_has_the_default_fill_of_an_unwritten_tile(choose):
+    whole = list(itertools.product((0, 2), (0, 2)))
+    for day, parts in enumerate([whole, [], whole[1:], whole[1:]]):
+        write_tile(day, 0, whole)
+        write_tile(day, 4, parts)
+    references = choose()
+    values = references.to_xarray()["v"].load()
+    for size in ({"time": 1, "lat": 2, "lon": 2}, {"time": 1}, {"lat": 1, "lon": 3}):
+        size = {dim: length for dim, length in size.items() if dim in values.dims}
+        if not size:
+            continue
+        every = starts(references, size, span_gaps=True)
+        boxes = [{dim: slice(at, at + size[dim]) for dim, at in zip(size, start, strict=True)} for start in every]
+        expected = [start for start, box in zip(every, boxes, strict=True) if values[box].max() < 1e30]
+        assert len(expected) < len(every)
+        assert starts(references, size) == expected
+        assert starts(references, size, origins=dict(zip(size, np.transpose(every), strict=True))) == expected

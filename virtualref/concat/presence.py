@@ -54,7 +54,7 @@ def has_unwritten_fields(array: StoredArray) -> bool:
     layout = array.layout
     fills = _unwritten_values(array)
     return bool(fills) and all(
-        is_netcdf_default(fill, layout.dtype) or _is_missing(fill, layout.dtype, layout.encoding) for fill in fills
+        is_netcdf_default(fill, layout.dtype) or is_missing(fill, layout.dtype, layout.encoding) for fill in fills
     )
 
 
@@ -78,7 +78,8 @@ def _unwritten_values(array: StoredArray) -> list[bytes]:
 
 
 @lru_cache(maxsize=256)
-def _is_missing(element: bytes, dtype: np.dtype, encoding: Encoding) -> bool:
+def is_missing(element: bytes, dtype: np.dtype, encoding: Encoding) -> bool:
+    """Tell whether one stored element is decoded as a missing value."""
     with warnings.catch_warnings(action="ignore"):
         value = decode(np.frombuffer(element, dtype), encoding)[0]
     return value is None or bool(value != value)

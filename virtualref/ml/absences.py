@@ -1,14 +1,14 @@
-"""Which windows would reach a label at which a variable has no file, or a field that was never written."""
+"""Which windows would reach a label at which a variable has no file, or values that were never written."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from virtualref.concat.conventions import is_horizontal
+from virtualref.ml.default_fills import default_fill_boxes
 from virtualref.ml.fields import Field
 from virtualref.ml.gaps import Gaps, Mask, any_within
-from virtualref.model.layout import Layout
-from virtualref.model.virtual import VirtualArray
+from virtualref.ml.padding import holds_data
 from virtualref.views.coverage import covered
 from virtualref.views.dimensions import index_of
 from virtualref.views.view import Viewed
@@ -16,8 +16,11 @@ from virtualref.views.view import Viewed
 
 def find_absences(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, int]) -> list[Gaps]:
     """Return the gaps in each data variable. `size` has only the dimensions that windows do not take whole."""
-    all_gaps = []
+    all_gaps: list[Gaps] = []
     for field in fields:
+        if field.array.role != "data" or field.name.lstrip("/") in viewed.view.coordinates:
+            continue
+        all_gaps += _default_fill_gaps(viewed, field, size)
         for dims, is_absent in _absent_labels(viewed, field, size):
             if not is_absent.any():
                 continue
@@ -31,8 +34,6 @@ def find_absences(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, in
 def _absent_labels(viewed: Viewed, field: Field, size: Mapping[str, int]) -> Iterator[tuple[list[str], Mask]]:
     """Yield masks of the labels that no window of a variable may reach, each with its dimensions, all in `size`."""
     path = field.name.lstrip("/")
-    if field.array.role != "data" or path in viewed.view.coordinates:
-        return
     present = viewed.present(path)
     if not present.has_gaps:
         return
@@ -51,29 +52,28 @@ def _absent_labels(viewed: Viewed, field: Field, size: Mapping[str, int]) -> Ite
     whole = tuple(axis for axis, dim in enumerate(dims) if dim not in size)
     if cut:
         yield cut, is_unwritten.any(axis=whole) & ~is_written.any(axis=whole)
-    if whole or not cut:
-        # A whole dimension is taken as it is, with NaN for what it lacks. But a default fill would pass for a value.
-        yield cut, (is_unwritten & _is_unmasked(field.array, dims)).any(axis=whole)
+
+
+def _default_fill_gaps(viewed: Viewed, field: Field, size: Mapping[str, int]) -> Iterator[Gaps]:
+    """Yield the windows that would hold netCDF's default fill, which would pass for a value."""
+    boxes = default_fill_boxes(viewed, field.array)
+    if not len(boxes.start):
+        return
+    spans = {}
+    for axis, dim in enumerate(field.dims):
+        low = boxes.start[:, axis]
+        high = boxes.stop[:, axis]
+        if dim in size and (high - low < field.array.shape[axis]).any():
+            spans[dim] = (low, high)
+    if not spans:
+        yield Gaps((), np.ones((), bool))
+        return
+    # The boxes that a window touches change only where it enters or leaves one.
+    edges = [np.unique(np.r_[0, np.maximum(low - size[dim] + 1, 0), high]) for dim, (low, high) in spans.items()]
+    is_touching = holds_data([spans], {dim: size[dim] for dim in spans}, edges)
+    yield Gaps(tuple(spans), is_touching, edges)
 
 
 def _is_horizontal_dim(viewed: Viewed, path: str, dim: str) -> bool:
     coordinate = index_of(viewed.arrays, path, dim)
     return is_horizontal(dim, {} if coordinate is None else coordinate.attrs)
-
-
-def _is_unmasked(array: VirtualArray, dims: Sequence[str]) -> Mask:
-    """Tell, along some dimensions, where a file supplies an array in which nothing unwritten reads as missing."""
-    axes = [array.dims.index(dim) for dim in dims]
-    is_unmasked = np.zeros([array.shape[axis] for axis in axes], bool)
-    for piece in array.pieces:
-        if not _masks_its_fill(piece.stored.layout):
-            box = tuple(slice(piece.origin[axis], piece.origin[axis] + piece.shape[axis]) for axis in axes)
-            is_unmasked[box] = True
-    return is_unmasked
-
-
-def _masks_its_fill(layout: Layout) -> bool:
-    """Tell whether what a file has not written of an array reads as NaN."""
-    if layout.encoding.has("_FillValue"):
-        return True
-    return layout.dtype.kind == "f" and bool(np.isnan(np.frombuffer(layout.fill or b"", layout.dtype)).any())

@@ -29,6 +29,7 @@ class Gaps(NamedTuple):
 
     dims: tuple[str, ...]  # those of its dimensions that windows are cut along
     is_spanned: Mask  # by where a window starts along each of them
+    edges: Sequence[Ints] = ()  # if given, by dimension: the start from which on each position of `is_spanned` holds
 
 
 def find_gaps(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, int], dims: Sequence[str]) -> list[Gaps]:
@@ -61,8 +62,11 @@ def find_gaps(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, int], 
 def spans_no_gap(all_gaps: Sequence[Gaps], starts: Mapping[str, Ints]) -> Mask:
     """Tell which windows span no gap. Their `starts`, by dimension, are broadcast against each other."""
     is_clear = np.ones((), bool)
-    for dims, is_spanned in all_gaps:
-        is_clear = is_clear & ~is_spanned[tuple(starts[dim] for dim in dims)]
+    for dims, is_spanned, edges in all_gaps:
+        key = [starts[dim] for dim in dims]
+        if edges:
+            key = [along.searchsorted(start, "right") - 1 for along, start in zip(edges, key, strict=True)]
+        is_clear = is_clear & ~is_spanned[tuple(key)]
     return is_clear
 
 

@@ -64,12 +64,12 @@ def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
     """Yield the pieces that lack some fields, of an array whose few chunk tables are in memory."""
     for number, rows in grouped(array.pieces.number):
         (whole,) = array.pieces.store.fetch(np.array([number]))
-        whole = whole._replace(stored=_without_default_fill(whole.stored))
+        whole = whole._replace(stored=without_default_fill(whole.stored))
         if has_unwritten_fields(whole.stored) and (boxes := written_boxes(whole, array, dims)) is not None:
             yield Sparse(rows, boxes)
 
 
-def _without_default_fill(stored: StoredArray) -> StoredArray:
+def without_default_fill(stored: StoredArray) -> StoredArray:
     """Take out the inlined chunks that hold only netCDF's default fill.
 
     An export spells out such unwritten chunks, because Zarr v2 would have that value masked if it were the fill.

@@ -1,0 +1,106 @@
+"""Where an array would give netCDF's default fill as a number, since its files have not written those chunks."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from virtualref.concat.presence import is_missing, is_netcdf_default
+from virtualref.ml.gaps import Mask
+from virtualref.model.axis_map import NEW
+from virtualref.model.chunks import Ints, grouped, numbered, written_pattern
+from virtualref.model.layout import Layout
+from virtualref.model.pieces import LoadedPieces, Piece
+from virtualref.model.stored import StoredArray
+from virtualref.model.virtual import VirtualArray
+from virtualref.views.take import spans
+from virtualref.views.view import Viewed
+from virtualref.views.written import Boxes, without_default_fill
+
+
+def default_fill_boxes(viewed: Viewed, array: VirtualArray) -> Boxes:
+    """Return the boxes of an array that read as the default fill. No file is read."""
+    rank = len(array.shape)
+    starts = [np.empty((0, rank), np.int64)]
+    stops = [np.empty((0, rank), np.int64)]
+    origins = None
+    for rows in _alike_pieces(viewed, array):
+        boxes = _boxes_in(array.pieces[rows[0]])
+        if boxes is None:
+            continue
+        if origins is None:
+            origins = np.column_stack([spans(array, axis)[0] for axis in range(rank)])
+        corners = origins[rows, np.newaxis]
+        starts.append((corners + boxes.start).reshape(-1, rank))
+        stops.append((corners + boxes.stop).reshape(-1, rank))
+    return Boxes(np.concatenate(starts), np.concatenate(stops))
+
+
+def _alike_pieces(viewed: Viewed, array: VirtualArray) -> Iterator[Ints]:
+    """Yield the rows of pieces that have one shape, one encoding and the same chunks, if they may have that fill."""
+    pieces = array.pieces
+    if not (len(pieces) and array.shape):
+        return
+    if viewed.tables is None or isinstance(pieces.store, LoadedPieces):
+        yield from np.arange(len(pieces))[:, np.newaxis]
+        return
+    for _, rows in grouped(pieces.store.kinds(pieces.number)):
+        stored = pieces[rows[0]].stored
+        if not any(is_netcdf_default(fill, stored.layout.dtype) for fill in (stored.layout.fill, stored.padding)):
+            continue
+        files, file_of_row = np.unique(pieces.number[rows], return_inverse=True)
+        tables, encodings = viewed.tables(files, array.name)
+        numbers: dict[tuple[bytes, str], int] = {}
+        keys = zip(map(written_pattern, tables), encodings, strict=True)
+        patterns = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        for _, members in grouped(numbered([patterns[file_of_row], pieces.kinds(rows)])):
+            yield rows[members]
+
+
+def _boxes_in(piece: Piece) -> Boxes | None:
+    """Return the boxes of a piece that read as the default fill, counted from its origin; or None if it has none."""
+    stored = without_default_fill(piece.stored)
+    is_fill = _unwritten_chunks(stored)
+    if is_fill is None:
+        return None
+
+    def chunks_at(axis: int, positions: Ints) -> Ints:
+        """Return the chunk at each position along a stored axis. The padding comes after the last one."""
+        is_padding = positions >= (stored.extent or stored.shape)[axis]
+        return np.where(is_padding, stored.grid[axis], positions // stored.layout.chunks[axis])
+
+    # Cut each axis of the piece into runs that lie in one chunk. A stored axis that it lacks has a single position.
+    axis_map = piece.axis_map
+    key = [chunks_at(axis, np.array(start)) for axis, start in enumerate(axis_map.start)]
+    edges = []
+    for axis, (stored_axis, length) in enumerate(zip(axis_map.axes, axis_map.shape, strict=True)):
+        if stored_axis == NEW:
+            edges.append(np.array([0, length]))
+            continue
+        chunks = chunks_at(stored_axis, np.array(axis_map.positions(axis), np.int64))
+        firsts = np.flatnonzero(np.diff(chunks, prepend=-1))
+        edges.append(np.append(firsts, length))
+        key[stored_axis] = chunks[firsts].reshape([-1 if other == axis else 1 for other in range(len(piece.shape))])
+    runs = np.nonzero(np.broadcast_to(is_fill[tuple(key)], [len(along) - 1 for along in edges]))
+    start = np.column_stack([along[run] for along, run in zip(edges, runs, strict=True)])
+    stop = np.column_stack([along[run + 1] for along, run in zip(edges, runs, strict=True)])
+    return Boxes(start, stop)
+
+
+def _unwritten_chunks(stored: StoredArray) -> Mask | None:
+    """Tell which chunks read as the default fill, with one more along each axis for the padding; or None if none do."""
+    grid = stored.grid
+    has_holes = len(stored.table) < math.prod(grid) and not stored.omits_fill
+    holes_show = has_holes and _shows_as_number(stored.layout.fill, stored.layout)
+    padding_shows = stored.extent is not None and _shows_as_number(stored.padding, stored.layout)
+    if not (holes_show or padding_shows):
+        return None
+    is_fill = np.full(grid, holes_show)
+    is_fill.reshape(-1)[stored.table.index] = False
+    return np.pad(is_fill, (0, 1), constant_values=padding_shows) if grid else is_fill
+
+
+def _shows_as_number(element: bytes | None, layout: Layout) -> bool:
+    if element is None or not is_netcdf_default(element, layout.dtype):
+        return False
+    return not is_missing(element, layout.dtype, layout.encoding)
