@@ -12,6 +12,7 @@ from tests.support import stock
 from tests.support.files import concatenated, forecast, release_file, write
 from virtualref.errors import UsageError
 from virtualref.export import parquet
+from virtualref.storage import local
 
 
 @pytest.fixture
@@ -132,3 +133,19 @@ def test_on_s3(paths, s3, bucket):
     vr.combine(paths[:2]).to_parquet(f"{bucket}/refs.parq", storage_options=s3, record_size=10)
     found = xr.load_dataset(f"{bucket}/refs.parq", engine="kerchunk", storage_options={"target_options": s3})
     xr.testing.assert_identical(found, concatenated(paths[:2]))
+
+
+def test_what_a_killed_export_left_is_cleared_up_but_not_what_a_running_one_has(tmp_path, paths):
+    out = tmp_path / "refs.parq"
+    killed = out / f".{'a' * 32}.tmp"
+    (killed / "lat").mkdir(parents=True)
+    (killed / "t2m").mkdir()
+    (killed / "t2m" / "refs.0.parq").write_bytes(b"PAR1")
+    with local.temporary_folder(str(out)) as running:
+        record = out / running / "refs.0.parq"
+        record.write_bytes(b"PAR1")
+        vr.combine(paths).to_parquet(out)
+        assert record.exists() and not killed.exists()
+    vr.combine(paths).to_parquet(out)
+    assert not list(out.glob("*.tmp"))
+    xr.testing.assert_identical(stock.open_dataset(out), concatenated(paths))

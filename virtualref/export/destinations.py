@@ -1,5 +1,6 @@
 """Where an export may write: never over a source, nor into one."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
@@ -37,7 +38,7 @@ def data_format_at(url: str, storage: Storage) -> str | None:
 def replacing_file(url: str, storage: Storage) -> Iterator[BinaryIO]:
     """Give a file that takes the place of `url` whole, after clearing up what a killed export to `url` has left."""
     if urls.is_local(url):
-        local.clear_leftovers(url)
+        local.clear_leftovers(*os.path.split(url))
     with storage.writing(url) as file:
         if urls.is_local(url):
             local.hold(file)

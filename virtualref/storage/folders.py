@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from virtualref.storage import urls
+from virtualref.storage import local, urls
 from virtualref.storage.access import Storage
 
 
@@ -21,13 +21,16 @@ def replacing(storage: Storage, url: str, keys: Collection[str], *, last: str) -
 @contextmanager
 def _renaming(storage: Storage, url: str, keys: Collection[str], last: str) -> Iterator[str]:
     """On a disk, the finished files only have to be renamed, which takes no space."""
-    new, is_new = urls.temporary(url), not os.path.lexists(url)
-    try:
-        yield new
-        _mirror(storage, new, url, keys, last, os.renames)
-    except BaseException:
-        shutil.rmtree(url if is_new else new, ignore_errors=True)
-        raise
+    is_new = not os.path.lexists(url)
+    local.clear_leftovers(url)
+    finished = [key for key in keys if not urls.TEMPORARY.match(key)]  # any others are a running writer's
+    with local.temporary_folder(url) as new:
+        try:
+            yield new
+            _mirror(storage, new, url, finished, last, os.renames)
+        except BaseException:
+            shutil.rmtree(url if is_new else new, ignore_errors=True)
+            raise
 
 
 @contextmanager

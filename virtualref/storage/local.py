@@ -4,6 +4,7 @@ import errno
 import fcntl
 import glob
 import os
+import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -115,23 +116,50 @@ class LocalTransport:
         os.unlink(url)
 
 
-def hold(file: BinaryIO) -> None:
-    """Mark a temporary file as in use, so that `clear_leftovers` spares it. The mark ends with the process."""
+def hold(file: BinaryIO | int) -> None:
+    """Mark a temporary file or folder as in use, so that `clear_leftovers` spares it, for as long as it is open."""
     with suppress(OSError):  # many cluster filesystems have no locks
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
-def clear_leftovers(path: str) -> None:
-    """Delete the temporary files that killed writers of `path` have left, as far as that is permitted."""
-    folder, name = os.path.split(path)
-    for leftover in glob.glob(f"{urls.temporary_prefix(name)}*.tmp", root_dir=folder):
-        if urls.TEMPORARY.fullmatch(leftover):
-            with suppress(OSError), open(os.path.join(folder, leftover), "rb") as file:
-                if not _is_locked(file):
-                    os.unlink(file.name)
+@contextmanager
+def _opened(path: str) -> Iterator[int]:
+    """Give a descriptor of a file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
-def _is_locked(file: BinaryIO) -> bool:
+@contextmanager
+def temporary_folder(parent: str) -> Iterator[str]:
+    """Make a hidden folder that `clear_leftovers` spares until the block ends."""
+    folder = urls.temporary(parent)
+    _make_folder(folder, durable=True)
+    with _opened(folder) as descriptor:
+        hold(descriptor)
+        yield folder
+
+
+def clear_leftovers(folder: str, target: str | None = None) -> None:
+    """Delete the temporary files and folders that killed writers have left in a folder, as far as that is permitted.
+
+    Given the name of a `target`, delete only those that were to become it.
+    """
+    prefix = "." if target is None else urls.temporary_prefix(target)
+    for name in filter(urls.TEMPORARY.fullmatch, glob.glob(f"{prefix}*.tmp", root_dir=folder)):
+        leftover = os.path.join(folder, name)
+        with suppress(OSError), _opened(leftover) as descriptor:
+            if _is_locked(descriptor):
+                continue
+            if os.path.isdir(leftover):
+                shutil.rmtree(leftover)
+            else:
+                os.unlink(leftover)
+
+
+def _is_locked(file: BinaryIO | int) -> bool:
     """Tell whether a writer holds the lock on a file."""
     try:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
