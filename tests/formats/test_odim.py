@@ -1,10 +1,13 @@
-"""In ODIM_H5, the most local `what` group describes a dataset."""
+"""In ODIM_H5, the most local groups describe a dataset, and files are combined only where those agree."""
+
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
 import virtualref as vr
+from virtualref.concat.refusals import joined, spelled
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 RAW = np.array([[0, 10, 20], [30, 254, 255]], "u1")
@@ -167,3 +170,149 @@ def test_datasets_of_one_sweep_that_lie_apart():
             file["dataset1/data2/data"] = RAW
     combined = vr.combine(paths, **vr.suggest(paths).settings)
     assert [combined.to_xarray(group=f"dataset1/data{n}")["rscale"][0] for n in (1, 2)] == [500, 250]
+
+
+PLAIN = {"dim": "time", "label": "name:%Y%m%d%H%M"}
+SITE = {"lat": 50.0, "lon": 5.0, "height": 100.0}
+SWEEP = {"elangle": 0.5, "rscale": 500.0, "rstart": 0.0, "a1gate": 7}
+HOUR = {"startdate": "20231231", "starttime": "230000", "enddate": "20240101", "endtime": "000000"}
+PRODUCT = {"product": "RR", "prodpar": 1000.0, **HOUR}
+GROUPS = {"where": SITE, "dataset1_where": SWEEP, "dataset1_what": PRODUCT, "dataset1_data1_what": WHAT}
+
+
+def dated(minute, version="2_2", **changes):
+    """Write a file whose name has its time. Each keyword has the attributes of a group that differ from the usual."""
+    groups = {path: GROUPS.get(path, {}) | changes.get(path, {}) for path in GROUPS | changes}
+    return str(Path(radar(minute, version, **groups)).rename(f"2024010100{minute:02}.h5"))
+
+
+def with_advice(catalog, path):
+    """Append a file that is refused at first, with the settings that the refusal gives."""
+    with pytest.raises(vr.CombineError) as refusal:
+        catalog.append(path)
+    error = refusal.value
+    fix = joined(difference.fix for difference in error.differences)
+    assert fix and spelled(fix) in str(error)
+    assert catalog.append(path, **fix).added
+    return catalog.load()
+
+
+@pytest.mark.parametrize("settings", [PLAIN, PLAIN | {"group": GROUP}, BY_HAND], ids=["none", "group", "by hand"])
+@pytest.mark.parametrize(
+    ("group", "attribute", "value", "variable"),
+    [
+        ("dataset1_data1_what", "quantity", "WRADH", "quantity"),
+        ("dataset1_what", "product", "MAX", "product"),
+        ("dataset1_what", "prodpar", 2000.0, "prodpar"),
+        ("dataset1_what", "starttime", "235500", "starttime"),
+        ("dataset1_where", "elangle", 0.7, "angle"),
+        ("dataset1_where", "rscale", 250.0, "rscale"),
+        ("where", "lat", 50.5, "radar_lat"),
+    ],
+)
+def test_another_field_is_refused_until_the_difference_is_shown(settings, group, attribute, value, variable):
+    catalog = vr.Catalog("c.vref")
+    catalog.append(dated(0), **settings)
+    references = with_advice(catalog, dated(5, **{group: {attribute: value}}))
+    owner = None if "group" in settings else "/".join(group.split("_")[:-1]) or None
+    assert references.to_xarray(group=owner)[variable].values.tolist() == [GROUPS[group][attribute], value]
+
+
+@pytest.mark.parametrize("group", [None, GROUP])
+@pytest.mark.parametrize("local", [{"gain": 2.0}, {"offset": 1.0}, {"nodata": 254.0}, {"undetect": 10.0}], ids=str)
+def test_another_packing_is_refused_until_it_is_applied(group, local):
+    catalog = vr.Catalog("c.vref")
+    catalog.append(dated(0), **PLAIN, group=group)
+    references = with_advice(catalog, dated(5, dataset1_data1_what=local))
+    values = references.to_xarray(group=None if group else GROUP)["data"]
+    np.testing.assert_array_equal(values, [decoded(), decoded(**local)])
+
+
+def test_another_start_of_the_range_is_shown_in_metres():
+    catalog = vr.Catalog("c.vref")
+    catalog.append(dated(0, dataset1_where={"rstart": 0.5}), **BY_HAND)
+    references = with_advice(catalog, dated(5, "2_4", dataset1_where={"rstart": 0.5}))
+    assert references.to_xarray()["rstart"].values.tolist() == [500, 0.5]
+
+
+def test_neither_a_fixed_scale_nor_a_copied_attribute_hides_a_difference():
+    catalog = vr.Catalog("c.vref")
+    attrs = {"data": {"scale_factor": 0.5, "elevation": "attr:dataset1/where/elangle"}}
+    catalog.append(dated(0), **PLAIN, group=GROUP, set_attrs=attrs)
+    with pytest.raises(vr.CombineError, match=r"gain 2\.0.*configure"):
+        catalog.append(dated(5, dataset1_data1_what={"gain": 2.0}))
+    with pytest.raises(vr.CombineError, match=r"elangle 1\.5"):
+        catalog.append(dated(10, dataset1_where={"elangle": 1.5}))
+
+
+def test_a_file_that_states_no_packing_does_not_go_with_one_that_does():
+    radar(0)
+    radar(5, dataset1_data1_what={"quantity": "VRADH"})
+    with pytest.raises(vr.CombineError, match="gain unset"):
+        vr.combine("*.h5", dim="time", label="index")
+
+
+def test_like_files_need_no_settings():
+    dated(0, what={"source": "NOD:abc"}, dataset1_where={"rstart": 0.25})
+    jitter = {"elangle": 0.48, "a1gate": 200, "rstart": 250.0}
+    later = {"starttime": "230507", "endtime": "000458"}
+    dated(5, "2_4", what={"object": "PVOL"}, dataset1_where=jitter, dataset1_what=later, how={"rpm": 2.0})
+    np.testing.assert_array_equal(vr.combine("*.h5", **PLAIN).to_xarray(group=GROUP)["data"], [RAW, RAW])
+
+
+def test_scans_are_compared_as_their_files_are():
+    scans = [vr.scan(dated(0)), vr.scan(dated(5, dataset1_where={"rscale": 250.0}))]
+    with pytest.raises(vr.CombineError, match=r"rscale 250"):
+        vr.combine(scans, **PLAIN)
+    with pytest.raises(vr.CombineError, match=r"rscale 250"):
+        vr.combine([vr.combine([scan], **PLAIN) for scan in scans], **PLAIN)
+
+
+def test_without_a_site_the_source_tells_radars_apart():
+    sources = ["NOD:abc,CMT:one", "WMO:1,NOD:abc,CMT:two", "NOD:xyz"]
+    paths = [radar(minute, what={"source": source}) for minute, source in enumerate(sources)]
+    combined = vr.combine(paths[:2], **BY_HAND)
+    with pytest.raises(vr.CombineError, match=r"NOD:xyz.*--promote source=what/source"):
+        combined.append(paths[2])
+
+
+def test_suggest_shows_the_windows_of_accumulations_that_differ():
+    paths = [dated(0), dated(5, dataset1_what={"starttime": "235500"})]
+    dataset = suggested(paths).load().to_xarray()
+    assert dataset["starttime"].values.tolist() == ["230000", "235500"]
+
+
+def with_dataset(path, group, what):
+    with h5py.File(path, "a") as file:
+        file[f"{group}/data"] = RAW
+        file.create_group(f"{group}/what").attrs.update(what)
+    return path
+
+
+def test_a_sweep_that_appears_later_is_unpacked_or_refused():
+    first = dated(0)
+    later = with_dataset(dated(5), "dataset2/data1", WHAT | {"gain": 2.0})
+    by_hand = vr.Catalog("hand.vref")
+    by_hand.append(first, **PLAIN, set_attrs={f"{GROUP}/data": BY_HAND["set_attrs"]["data"]})
+    plan = vr.suggest(first)
+    for references in (with_advice(by_hand, later), vr.combine([first, later], **plan.settings)):
+        np.testing.assert_array_equal(references.to_xarray(group="dataset2/data1")["data"][1], decoded(gain=2.0))
+
+    counts = {f"{GROUP}/data": BY_HAND["set_attrs"]["data"], "dataset2/data1/data": {"scale_factor": None}}
+    raw = vr.combine([first, later], **PLAIN, set_attrs=counts)
+    np.testing.assert_array_equal(raw.to_xarray(group="dataset2/data1")["data"][1], RAW)
+
+
+def test_a_quality_field_does_not_take_the_packing_of_its_data():
+    path = with_dataset(with_dataset(dated(0), f"{GROUP}/quality1", {"gain": 0.25}), f"{GROUP}/quality2", {})
+    references = vr.combine(path, **BY_HAND)
+    np.testing.assert_array_equal(references.to_xarray(group="quality1")["data"][0], RAW * 0.25)
+    np.testing.assert_array_equal(references.to_xarray(group="quality2")["data"][0], RAW)
+
+
+def test_copies_of_unpacked_files_are_not_taken_for_radar_files():
+    for minute, gain in ((0, 0.5), (5, 2.0)):
+        path = dated(minute, dataset1_data1_what={"gain": gain})
+        vr.combine(path, **vr.suggest(path).settings).to_netcdf(f"{minute}.nc")
+    values = vr.combine("*.nc", dim="time").to_xarray(group=GROUP)["data"]
+    np.testing.assert_array_equal(values, [decoded(), decoded(gain=2.0)])

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from virtualref.formats.odim import (
-    CF_PACKING,
     Groups,
     has_odim_header,
     is_dataset,
@@ -29,8 +28,14 @@ from virtualref.model.units import is_same_unit
 
 _SCALING = {"scale_factor": 1.0, "add_offset": 0.0}  # with the values that change nothing
 # By CF's name, the attributes that it can take from each file. They are then applied, or compared as a meaning.
-_TAKES = {name: (own,) for name, own in CF_PACKING.items()} | {QUANTITY: ("quantity",), UNDETECT: ("undetect",)}
-_TAKES |= dict.fromkeys(("_FillValue", "missing_value"), ("nodata", "undetect"))
+_TAKES = {
+    "scale_factor": ("gain",),
+    "add_offset": ("offset",),
+    "_FillValue": ("nodata", "undetect"),
+    "missing_value": ("nodata", "undetect"),
+    QUANTITY: ("quantity",),
+    UNDETECT: ("undetect",),
+}
 # Units that measure the same thing, each with its power of ten.
 _SCALES = (
     {"km": 3, "m": 0, "cm": -2, "mm": -3},
@@ -46,19 +51,30 @@ def with_descriptions(scan: Scan) -> Scan:
         return scan
     arrays = dict(scan.arrays)
     for path, array in scan.arrays.items():
-        if is_dataset(scan.groups, array.dataset):
-            arrays[path] = described(scan.groups, prepared_dataset(scan.groups, array, {}), array.dims, {}, ())
+        if is_dataset(scan.groups, array.dataset) and _is_as_written(array.dims):
+            description = describe_dataset(scan.groups, array.dataset)
+            arrays[path] = as_prepared(array, odim_unit=_unit_of(scan.groups, array), odim_description=description)
     return replace(scan, arrays=arrays)
 
 
-def described(
+def _is_as_written(stored_dims: Sequence[str]) -> bool:
+    """Tell a radar's dataset, whose axes have no names, from a copy of several, which has the first one's groups."""
+    return all(map(is_phony, stored_dims))
+
+
+def _unit_of(groups: Groups, array: StoredArray) -> str:
+    """Return the unit of a dataset's quantity, if that depends on the file's version. Otherwise return ""."""
+    return unit_in(groups, str(value_for(groups, array.dataset, "what", "quantity")))
+
+
+def with_description(
     groups: Groups, array: StoredArray, stored_dims: Sequence[str], given: Attrs, shown: Collection[str]
 ) -> StoredArray:
     """Give a dataset its description, without what settings apply or show of each file's own.
 
     `given` are its attributes from `set_attrs`, and `shown` the paths of those that are promoted or are labels.
     """
-    if not all(map(is_phony, stored_dims)):  # a copy of combined files, whose groups are those of the first one
+    if not _is_as_written(stored_dims):
         return array
     taken = {most_local(groups, array.dataset, path) or path.lstrip("/") for path in shown}
     for name, own_names in _TAKES.items():
@@ -82,7 +98,7 @@ def prepared_dataset(groups: Groups, array: StoredArray, given: Attrs) -> Stored
     attrs = dict(array.attrs)
     if _masks_undetect(given):
         attrs |= _masking_undetect(groups, array)
-    unit = unit_in(groups, str(value_for(groups, array.dataset, "what", "quantity")))
+    unit = _unit_of(groups, array)
     power = _power_to_given_unit(unit, given)
     if power:
         attrs |= {name: _shifted(attrs.get(name, neutral), power)[()] for name, neutral in _SCALING.items()}

@@ -11,7 +11,12 @@ import numpy as np
 from virtualref.errors import PreparationError, count, listed
 from virtualref.formats.annotate import with_roles
 from virtualref.formats.odim import has_odim_header, is_dataset, most_local, path_for
-from virtualref.formats.odim_preparation import described, prepared_attribute, prepared_dataset, with_descriptions
+from virtualref.formats.odim_preparation import (
+    prepared_attribute,
+    prepared_dataset,
+    with_description,
+    with_descriptions,
+)
 from virtualref.formats.preparation import VALID_TIME, Preparation, attribute_path, entries_for
 from virtualref.formats.prepared import GUARDED_ATTRS, as_prepared, replaced_texts, waiver_of
 from virtualref.model.dimensions import coordinates_by_name, is_index, resolve_name, with_coordinates
@@ -294,7 +299,8 @@ class _File:
                 self.arrays[path] = prepared_attribute(self.groups, array, self._promoted[path], given)
             elif is_dataset(self.groups, array.dataset):
                 array = prepared_dataset(self.groups, array, given)
-                self.arrays[path] = described(self.groups, array, self._stored_dims[array.dataset], given, shown)
+                stored_dims = self._stored_dims[array.dataset]
+                self.arrays[path] = with_description(self.groups, array, stored_dims, given, shown)
 
     def make_valid_time(self, dim: str) -> None:
         """The labels along `dim` will be lead times, so the times that it has go on as a coordinate."""

@@ -144,6 +144,7 @@ def check_against_history(schema: Schema, url: str, table: FileTable, reader: Re
     `set_attrs` was given for what the files said then. So a text that it replaces must be that of every file that the
     table has held. Records of catalog formats 1 and 2 lack the originals, and one of their files is scanned for them.
     """
+    differences: dict[str, Difference] = {}
     for path, originals in originals_by_path(schema).items():
         document = json.loads(originals)
         is_replacing = any(old != new for old, new in document.get("replaced", {}).values())
@@ -153,7 +154,9 @@ def check_against_history(schema: Schema, url: str, table: FileTable, reader: Re
         for known, file in earlier:
             if known != originals:
                 for difference in hidden_differences(schema, path, url, known, table.url(file), table.settings):
-                    raise Mismatch.of(difference)
+                    differences.setdefault(path, difference)
+    if differences:
+        raise Mismatch.of(*differences.values())
 
 
 def _recorded_replacements(path: str, table: FileTable) -> list[tuple[str, int]]:
