@@ -1,6 +1,8 @@
 """The files beside a TIFF that GDAL heeds, against rioxarray: at a scan, and when they come, change or go later."""
 
 import os
+import pickle
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -218,11 +220,7 @@ def test_a_mask_that_is_written_again(tmp_path):
 
 @pytest.mark.parametrize("kind", ["named", "glob"])
 def test_sidecars_over_http(tmp_path, http, kind):
-    http.indexes = True
-    paths = scenes(tmp_path / "in")
-    sources = [f"{http.url}/in/{Path(path).name}" for path in paths] if kind == "named" else f"{http.url}/in/*.tif"
-    catalog = vr.Catalog(tmp_path / "c.vref")
-    catalog.append(sources, **BY_DATE)
+    catalog, paths, sources = served(tmp_path, http, kind)
     write_aux(paths[1], band("<Scale>2</Scale>"))
     assert len(catalog.verify().problems) == 1
     assert len(catalog.append(sources).replaced) == 1
@@ -258,3 +256,123 @@ def test_sidecars_in_a_bucket(tmp_path, s3, bucket):
     files.put(f"{paths[1]}.aux.xml", f"{bucket}/")
     assert len(catalog.append(f"{bucket}/*.tif").replaced) == 1
     assert_stack(catalog, paths)
+    write_aux(paths[0], band("<Scale>2</Scale>"))
+    files.put(f"{paths[0]}.aux.xml", f"{bucket}/")
+    with pytest.raises(vr.StaleSourceError, match=r"20240101\.tif\.aux\.xml' beside it"):
+        catalog.load().to_xarray().load()
+
+
+def served(tmp_path, http, kind, count=2):
+    """Make a catalog of scenes on a web server, and return it with their paths and the sources that were appended."""
+    http.indexes = kind == "glob"
+    paths = scenes(tmp_path / "in", count)
+    sources = [f"{http.url}/in/{Path(path).name}" for path in paths] if kind == "named" else f"{http.url}/in/*.tif"
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(sources, **BY_DATE)
+    return catalog, paths, sources
+
+
+@pytest.mark.parametrize("kind", ["named", "glob"])
+def test_a_remote_read_sees_a_new_sidecar(tmp_path, http, kind):
+    catalog, paths, _ = served(tmp_path, http, kind, 8)
+    write_aux(paths[0], band(STATISTICS))
+    assert_stack(catalog, paths)
+    write_aux(paths[-1], band("<Scale>2</Scale>"))
+    with pytest.raises(vr.StaleSourceError, match=r"20240108\.tif\.aux\.xml' beside it"):
+        catalog.load().to_xarray().load()
+
+
+@pytest.mark.parametrize(("kind", "extra"), [("named", 8 * 7), ("glob", 3 * 7 + 1)])
+def test_a_remote_read_looks_once_a_minute(tmp_path, http, monkeypatch, kind, extra):
+    catalog, paths, _ = served(tmp_path, http, kind, 8)
+    references = catalog.load()
+    http.requests.clear()
+    for _ in range(2):
+        references.to_xarray().load()
+    assert len([path for _, path, _ in http.requests if not path.endswith(".tif")]) == extra
+    write_aux(paths[-1], band("<Scale>2</Scale>"))
+    monkeypatch.setattr("virtualref.formats.sidecars.REMEMBERED_SECONDS", 0)
+    with pytest.raises(vr.StaleSourceError, match="beside it"):
+        references.to_xarray().load()
+
+
+def test_the_copies_of_a_dataset_in_one_process_look_once(tmp_path, http):
+    catalog, _, _ = served(tmp_path, http, "named", 1)
+    pickled = pickle.dumps(catalog.load().to_xarray())
+    http.requests.clear()
+    for _ in range(3):
+        pickle.loads(pickled).load()
+    assert len([path for _, path, _ in http.requests if path.endswith(".aux.xml")]) == 1
+
+
+@pytest.mark.parametrize("export", ["to_json", "to_parquet", "to_icechunk", "materialize", "to_netcdf"])
+@pytest.mark.parametrize("is_remote", [False, True], ids=["local", "remote"])
+def test_an_export_sees_a_sidecar_that_came_after_a_read(tmp_path, http, export, is_remote):
+    if export == "to_icechunk":
+        pytest.importorskip("icechunk")
+    paths = scenes(tmp_path / "in")
+    http.indexes = True
+    references = vr.combine(f"{http.url if is_remote else tmp_path}/in/*.tif", **BY_DATE)
+    references.to_xarray().load()
+    write_aux(paths[1], band("<Scale>2</Scale>"))
+    with pytest.raises(vr.StaleSourceError, match="beside it"):
+        getattr(references, export)(tmp_path / "out")
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("export", "name"), [("to_json", "out.json"), ("to_parquet", "out.parquet")])
+def test_loaded_references_see_a_sidecar_that_came_after_their_export(tmp_path, export, name, count):
+    paths = scenes(tmp_path / "in", count)
+    getattr(vr.combine(paths, **BY_DATE), export)(tmp_path / name)
+    write_aux(paths[-1], band(STATISTICS))
+    expected = [by_rioxarray(path)["band_data"] for path in paths]
+    np.testing.assert_array_equal(vr.load(tmp_path / name).to_xarray()["band_data"], expected)
+    write_aux(paths[-1], band("<Scale>2</Scale>"))
+    with pytest.raises(vr.StaleSourceError, match="beside it"):
+        vr.load(tmp_path / name).to_xarray().load()
+
+
+@pytest.mark.parametrize(
+    ("kind", "indexes", "ending"),
+    [("glob", True, ".xml"), ("named", True, ".xml"), ("named", False, "/20240102.tif.aux.xml")],
+    ids=["the append's listing", "the server's listing", "404 for what is absent"],
+)
+def test_a_forbidden_sidecar_that_is_known_to_exist_is_an_error(tmp_path, http, kind, indexes, ending):
+    catalog, paths, sources = served(tmp_path, http, kind)
+    http.indexes = indexes
+    http.fault = lambda method, path: 403 if path.endswith(ending) else None
+    write_aux(paths[1], band("<Scale>2</Scale>"))
+    message = r"20240102\.tif\.aux\.xml beside it exists, and must be made readable"
+    with pytest.raises(vr.ReadError, match=message):
+        catalog.load().to_xarray().load()
+    for target in (catalog, vr.Catalog(tmp_path / "new.vref")):
+        rejected = target.append(sources, on_error="skip", **BY_DATE).rejected
+        assert list(rejected) == [f"{http.url}/in/20240102.tif"]
+        assert re.search(message, str(*rejected.values()))
+    http.fault = lambda method, path: None
+    catalog.append(sources)
+    assert_stack(catalog, paths)
+
+
+@pytest.mark.parametrize("forbids", ["whatever is absent", "all XML"])
+def test_a_refusal_that_shows_nothing_counts_as_absence(tmp_path, http, forbids):
+    if forbids == "all XML":
+        http.fault = lambda method, path: 403 if path.endswith(".xml") else None
+    else:
+        http.fault = lambda method, path: None if (tmp_path / path).is_file() else 403
+    catalog, paths, _ = served(tmp_path, http, "named")
+    assert_stack(catalog, paths)
+
+
+@pytest.mark.parametrize("content", ["<Scale>2</Scale>", STATISTICS], ids=["a scale", "statistics"])
+@pytest.mark.parametrize("is_remote", [False, True], ids=["local", "remote"])
+def test_a_beaten_tile_steps_in_with_the_sidecar_that_it_has_gained(tmp_path, http, content, is_remote):
+    paths = scenes(tmp_path / "in")
+    loser, winner = [path.replace(str(tmp_path), http.url) if is_remote else path for path in paths]
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append([loser, winner], dim=["y", "x"], on_conflict="replace")
+    write_aux(paths[0], band(content))
+    assert catalog.drop(sources=[winner]).restored == [loser]
+    mosaic = catalog.load().to_xarray()["band_data"]
+    tile = by_rioxarray(paths[0])["band_data"]
+    np.testing.assert_array_equal(mosaic.sel(y=tile.y), tile)

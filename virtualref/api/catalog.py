@@ -20,6 +20,7 @@ from virtualref.catalog import expiry, upkeep
 from virtualref.catalog.relocation import relocating
 from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.table import PackedTable
+from virtualref.concat.append.early_tiffs import early_tiffs
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.run import append
 from virtualref.concat.append.scanner import Scanner
@@ -147,11 +148,13 @@ class Catalog:
                 raise next(iter(result.rejected.values()))
             # New settings are not kept from a run that brought only refusals: they may be the cause.
             has_settings = head is not None and head.settings != start.settings
-            if has_settings and (result.changes() or not result.rejected):
+            # A scan that has only confirmed an early record is kept too, or each append would repeat it.
+            has_news = bool(result.changes()) or len(early_tiffs(table)) < len(early_tiffs(start))
+            if has_settings and (has_news or not result.rejected):
                 result = _with_new_settings(result, rescans)
-            elif not result.changes():
+            elif not has_news:
                 table = head or table
-            worthwhile = (result.changes() or (has_settings and not result.rejected)) and not dry_run
+            worthwhile = (has_news or (has_settings and not result.rejected)) and not dry_run
             return Update(table, "append", result.changes()) if worthwhile else None, result
 
         with scanner:

@@ -1,6 +1,7 @@
 """Which of a table's files are gone or have changed, for `status`."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Re
     changed = []
     for record in table.records(ids[~is_unchanged], tables=False):
         try:
-            reader.current_stamp(record.source, existing[record.id])
+            reader.current_stamp(replace(record.source, sidecars=""), existing[record.id])  # those come below
         except ReadError:
             changed.append(record.url)
         except GONE:

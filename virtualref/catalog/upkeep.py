@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 
+from virtualref.concat.append.early_tiffs import check_early_tiff
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.table import FileTable
 from virtualref.errors import (
@@ -24,6 +25,7 @@ from virtualref.errors import (
 from virtualref.formats.pool import Progress
 from virtualref.formats.recheck import check_readable, has_checksum, reader_for
 from virtualref.formats.sidecars import sidecar_problems
+from virtualref.model.bands import FIRST_TIFF_FORMAT
 from virtualref.model.chunks import Ints
 from virtualref.model.sidecars import is_tiff_format
 from virtualref.model.source import Source, Stamp
@@ -85,7 +87,7 @@ class Verification:
 
 def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress | None) -> Verification:
     result = Verification(len(table.active), {}, [])
-    reader = reader_for(storage).tuned(cache=ChunkCache(0))
+    reader = reader_for(storage, with_sidecars=False).tuned(cache=ChunkCache(0))  # those are checked by batch
     for first in range(0, len(table.active), _BATCH):
         records = table.records(table.active[first : first + _BATCH])
         stamps = storage.stamps(record.url for record in records)
@@ -102,6 +104,8 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
                     reader.check_stored(path, record.source, record.stored(path))
                 if deep and stamp == record.source.stamp:
                     _check_bytes(record.source, storage)
+                if deep and record.source.format == FIRST_TIFF_FORMAT:
+                    check_early_tiff(record, table, storage, reader)
             except ReadError as error:
                 result.problems[record.url] = error
             if progress is not None:

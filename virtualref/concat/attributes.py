@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.model.bands import NAME, WILDCARD, is_image, listing_of_names, name_pattern
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.layout import MASKS, Encoding, has_time_units
 from virtualref.model.meaning import FLAGS, MEANING, ORIGINALS, VALID, is_same, meaning_in, without
@@ -54,12 +55,32 @@ def _with_shared_quantity(pinned: Attrs, types: Sequence[DecodedType]) -> dict[s
     return attrs
 
 
+def name_patterns(pinned: Attrs, types: Iterable[DecodedType]) -> list[str | None]:
+    """Return the distinct names of an image in its files. None stands for those that are not known."""
+    assumed = name_pattern(pinned) if NAME in pinned else None
+    return list(dict.fromkeys(assumed if decoded.name is None else decoded.name for decoded in types))
+
+
+def _with_shared_name(pinned: Attrs, types: Sequence[DecodedType]) -> Attrs:
+    """Return an image's attributes with a name that holds for all its files, or that says that they differ.
+
+    The template has a name only while all files have had that very one.
+    """
+    patterns = name_patterns(pinned, types) if is_image(pinned) else []
+    known = [pattern for pattern in patterns if pattern is not None]
+    if len(known) > 1:
+        return {**pinned, NAME: listing_of_names(known)}
+    if known == patterns and any(known) and WILDCARD not in known[0]:
+        return {**pinned, NAME: known[0]}
+    return pinned
+
+
 def with_meaning(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
     """Return the first file's attributes, with what `types` say of the values' meaning wherever that differs.
 
     They include `ORIGINALS`, so that a file which goes on into another table is compared there as it is here.
     """
-    attrs = without((ORIGINALS,), _with_shared_quantity(pinned, types))
+    attrs = without((ORIGINALS,), _with_shared_quantity(_with_shared_name(pinned, types), types))
     if types[0].originals:
         attrs[ORIGINALS] = types[0].originals
     first = meaning_in(pinned)

@@ -10,6 +10,7 @@ from virtualref.concat.records import FileRecord, State
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
+from virtualref.model.bands import FIRST_TIFF_FORMAT, PLAIN_KEY, PLAIN_NAME
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.pieces import Stack
@@ -137,7 +138,10 @@ class FileTable(Protocol):
         """For each of its arrays' `keys`, the name under which the first file that had it was scanned."""
         schemas = reversed(self.all_schemas.values())
         variables = (variable for schema in schemas for variable in schema.variables.values())
-        return {key: split_path(variable.dataset)[1] for variable in variables for key in variable.keys}
+        names = {key: split_path(variable.dataset)[1] for variable in variables for key in variable.keys}
+        if any(schema.format == FIRST_TIFF_FORMAT for schema in self.all_schemas.values()):
+            names[PLAIN_KEY] = PLAIN_NAME
+        return names
 
     def group_of(self, schema: Schema) -> str:
         """The group of its file that a schema describes. References that were added may have brought their own."""

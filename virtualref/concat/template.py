@@ -8,6 +8,7 @@ from typing import NamedTuple
 from virtualref.concat.labels import Labels
 from virtualref.concat.pixels import find_pixel_dims, with_pixel_size
 from virtualref.concat.schema import Schema
+from virtualref.model.bands import NAME, is_image
 from virtualref.model.dimensions import is_phony
 from virtualref.model.meaning import PER_FILE, is_same
 from virtualref.model.stored import Attrs, Scan, split_path
@@ -74,7 +75,7 @@ class Template:
 
     @cached_property
     def _with_per_file_attrs(self) -> set[str]:
-        return {path for path, pinned in self.variables.items() if pinned.attrs.keys() & PER_FILE}
+        return {path for path, pinned in self.variables.items() if per_file_attrs(pinned.attrs)}
 
     def order(self, path: str, dims: Sequence[str]) -> tuple[str, ...]:
         """`dims` in the order of the first file, behind any that it lacked."""
@@ -82,9 +83,14 @@ class Template:
         return tuple(sorted(dims, key=lambda dim: first.index(dim) if dim in first else -1))
 
 
+def per_file_attrs(attrs: Attrs) -> list[str]:
+    """Return the names of those attributes that are shown only while all files agree in them."""
+    return [name for name in ((*PER_FILE, NAME) if is_image(attrs) else PER_FILE) if name in attrs]
+
+
 def _agreed(pinned: Attrs, other: Attrs) -> Attrs | None:
     """None if nothing is to be left out."""
-    disputed = [name for name in PER_FILE if name in pinned and not is_same(pinned[name], other.get(name))]
+    disputed = [name for name in per_file_attrs(pinned) if not is_same(pinned[name], other.get(name))]
     return {name: value for name, value in pinned.items() if name not in disputed} if disputed else None
 
 

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from virtualref.errors import ReadError
+from virtualref.formats.sidecars import sidecar_problems
+from virtualref.model.bands import FIRST_TIFF_FORMAT
 from virtualref.model.source import Source, Stamp
 from virtualref.read import Reader
 from virtualref.storage import Storage, urls
@@ -13,7 +15,11 @@ Answer = Stamp | OSError | ReadError
 
 
 def ask_sources(sources: Iterable[Source], reader: Reader, storage: Storage) -> dict[Source, Answer]:
-    """Return each source's answer, in the order given. Remote sources are asked concurrently."""
+    """Return each source's answer, in the order given. Remote sources are asked concurrently.
+
+    A TIFF has changed if its sidecars have.
+    """
+    reader.forget_sidecars()
     answers: dict[Source, Answer] = {source: source.stamp for source in sources}
     by_url = defaultdict(list)
     for source in answers:
@@ -28,4 +34,13 @@ def ask_sources(sources: Iterable[Source], reader: Reader, storage: Storage) -> 
 
     storage.each(ask, [url for url in by_url if not urls.is_remote(url)])
     storage.each(ask, [url for url in by_url if urls.is_remote(url)])
-    return answers
+
+    # A reader checks only the sidecars of a TIFF whose scan has looked for them.
+    early = [source for source, answer in answers.items() if _is_early_tiff(source) and isinstance(answer, Stamp)]
+    problems = sidecar_problems({source.url: "" for source in early}, storage)
+    return answers | {source: problems[source.url] for source in early if source.url in problems}
+
+
+def _is_early_tiff(source: Source) -> bool:
+    """A copy's own record of a source has no digest, and says nothing of sidecars."""
+    return source.format == FIRST_TIFF_FORMAT and bool(source.digest)

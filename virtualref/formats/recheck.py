@@ -1,6 +1,6 @@
 """Deciding whether a source with a new stamp is still the file that was scanned, or imported."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from virtualref.errors import MissingFilterError, ReadError, ScanError
 from virtualref.formats.checksums import fetch_checksum
@@ -10,6 +10,7 @@ from virtualref.formats.imported import IMPORTED
 from virtualref.formats.recheck_imported import confirm_imported
 from virtualref.formats.scan import scan_file
 from virtualref.formats.sidecars import SidecarWatch
+from virtualref.model.bands import FIRST_TIFF_FORMAT
 from virtualref.model.source import Source, Stamp
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.plugins import check_plugin
@@ -18,9 +19,9 @@ from virtualref.storage import Storage
 from virtualref.storage.evidence import is_precise, is_too_recent, unmarked, unproven
 
 
-def reader_for(storage: Storage) -> Reader:
+def reader_for(storage: Storage, *, with_sidecars: bool = True) -> Reader:
     """Make a reader that goes on after a new stamp if the file can be shown to be the same."""
-    return Reader(storage, recheck=Recheck(storage))
+    return Reader(storage, recheck=Recheck(storage), sidecars=SidecarWatch(storage) if with_sidecars else None)
 
 
 def check_readable(source: Source) -> None:
@@ -50,12 +51,15 @@ def vouched_for(source: Source, reader: Reader) -> Source:
     return replace(source, stamp=unproven(stamp) if is_recent else stamp, is_remapped=False)
 
 
-class Recheck(SidecarWatch):
+@dataclass(frozen=True)
+class Recheck:
     """Gives a source's present stamp if it is still the file that was recorded, and otherwise None.
 
     An equal scan does not show that, because other values can lie at the same offsets. It suffices only on the user's
     word.
     """
+
+    storage: Storage
 
     def __call__(self, source: Source) -> Stamp | None:
         stamp = self.storage.stamp(source.url)
@@ -72,7 +76,10 @@ class Recheck(SidecarWatch):
         if source.format == IMPORTED:
             return confirm_imported(source, source.digest, self.storage) if source.digest else None
         check_readable(source)
-        scan = scan_file(source.url, self.storage, ScanOptions(source.scope, "skip"))
+        options = ScanOptions(source.scope, "skip")
+        if source.format == FIRST_TIFF_FORMAT:  # which looked for no sidecars
+            options = options._replace(sidecar_spellings=frozenset())
+        scan = scan_file(source.url, self.storage, options)
         if not scan.source.is_scan_of(source):
             return None
         now = replace(scan.source, stamp=unmarked(scan.source.stamp))

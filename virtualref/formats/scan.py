@@ -12,6 +12,7 @@ from virtualref.errors import ScanError, explain
 from virtualref.formats.annotate import annotate
 from virtualref.formats.checksums import cheap_checksum, checksum_of_parts
 from virtualref.formats.collector import collector_paused
+from virtualref.formats.fixed_parts import prepare_tiff
 from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
 from virtualref.formats.grib.messages import HEAD_BYTES
 from virtualref.formats.lateral import lateral_arrays, paths_named_in, prepare_lateral
@@ -19,8 +20,6 @@ from virtualref.formats.preparation import Preparation
 from virtualref.formats.prepare import prepare
 from virtualref.formats.registry import formats
 from virtualref.model.dimensions import grid_mappings, with_coordinates
-from virtualref.model.georeference import ALL, placing_part
-from virtualref.model.meaning import BY_POSITION
 from virtualref.model.sidecars import is_tiff_format
 from virtualref.model.source import Scope, Source
 from virtualref.model.stored import DIGEST_LENGTH, Scan, StoredArray, is_named, split_path
@@ -74,7 +73,8 @@ def _scan_once(url: str, storage: Storage, options: ScanOptions) -> tuple[Scan, 
                 referred = {path for path, array in scan.arrays.items() if not array.table.is_inline}
                 preparation = Preparation(scope.preparation)
                 scan = prepare_lateral(scan, preparation, scope.group)
-                scan = annotate(_placing_fixed_parts(prepare(scan, preparation, scope.group)), opened)
+                apply_settings = prepare_tiff if is_tiff_format(recorded) else prepare
+                scan = annotate(apply_settings(scan, preparation, scope.group), opened)
                 if scan.identity:  # which need not cover the coordinates that have just been read
                     read = (array.table.inline for array in scan.arrays.values() if array.dataset in referred)
                     scan = replace(scan, identity=b"".join([scan.identity, *sorted(read)]))
@@ -98,23 +98,6 @@ def _scan_once(url: str, storage: Storage, options: ScanOptions) -> tuple[Scan, 
     if compression := compression_of(recorded):  # a file that is packed or unpacked in place is read in another way
         digest = hashlib.sha256(f"{digest}+{compression}".encode()).hexdigest()[:DIGEST_LENGTH]
     return replace(scan, source=replace(source, digest=digest, checksum=checksum)), is_recent
-
-
-def _placing_fixed_parts(scan: Scan) -> Scan:
-    """Move each transform to the row or the column that the setting `isel` takes. Those are an image's last axes."""
-    if not is_tiff_format(scan.source.format):  # only in a TIFF are the rows known to be in the order of the transform
-        return scan
-    placed = {}
-    for path, image in scan.arrays.items():
-        fixed = {axis - len(image.shape): range(at, at + 1) for axis, at in image.fixed}
-        if len(image.shape) < 2 or not fixed.keys() & {-2, -1}:
-            continue
-        for name in grid_mappings(path, image.attrs):
-            mapping = scan.arrays.get(name)
-            if mapping is not None and mapping.attrs.keys() & BY_POSITION:
-                attrs = placing_part(mapping.attrs, fixed.get(-2, ALL), fixed.get(-1, ALL))
-                placed[name] = replace(mapping, attrs=attrs)
-    return replace(scan, arrays={**scan.arrays, **placed}) if placed else scan
 
 
 def _check_within(scan: Scan, opened: OpenFile) -> None:

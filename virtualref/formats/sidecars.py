@@ -4,7 +4,11 @@ Their stamps decide where they are as recorded. Otherwise a new scan does, so th
 a copy of a world file, make nothing stale.
 """
 
+import os
+import threading
+import time
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from virtualref.errors import ReadError, ScanError, StaleSourceError, explain, listed
@@ -13,12 +17,16 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.sidecars import Sidecars, parse_sidecars, sidecar_names
 from virtualref.model.source import Source
 from virtualref.storage import Storage, urls
-from virtualref.storage.sidecars import LocalFolders, SidecarFinder, Stamps, ask_for_sidecars
+from virtualref.storage.sidecars import LocalFolders, SidecarFinder, Stamps
+
+REMEMBERED_SECONDS = 60.0  # for how long a reader goes by what it has found beside a remote file
+_Key = tuple[str, str]  # a URL and its `Source.sidecars`
 
 
 def changed_sidecars(recorded: Mapping[str, str], finder: SidecarFinder) -> dict[str, Stamps | OSError]:
     """Return the sidecars of each TIFF that has others than its `Source.sidecars` say, or why that cannot be told."""
-    parsed = {url: parse_sidecars(text) for url, text in recorded.items()}
+    # A page of links may leave sidecars out. Reads rely on it to save requests, but this asks for each name.
+    parsed = {url: parse_sidecars(text)._replace(is_listed=False) for url, text in recorded.items()}
     for url, text in recorded.items():
         if not text and not finder.is_cheap(url):
             parsed[url] = Sidecars({}, is_placed=True)
@@ -59,48 +67,92 @@ def _staleness(url: str, recorded: Sidecars, stamps: Stamps, storage: Storage) -
     )
 
 
-class SidecarWatch:
-    """Checks sidecars for a reader.
+class _RemoteLooks:
+    """The listings and the checks of remote TIFFs that one process has made since a moment."""
 
-    It looks beside a local file at each read. Of a remote file it asks once, and only for the sidecars that its values
-    depend on, since looking for new ones would multiply the requests of every read.
-    """
+    def __init__(self, storage: Storage) -> None:
+        self.finder = SidecarFinder(storage)
+        self.passed: set[_Key] = set()
+        self.locks: dict[_Key, threading.Lock] = {}
+        self._process = os.getpid()
+        self._since = time.monotonic()
+
+    def is_current(self) -> bool:
+        return time.monotonic() - self._since < REMEMBERED_SECONDS and self._process == os.getpid()
+
+
+class SidecarWatch:
+    """Checks sidecars for a reader: beside a local file at each read, and beside a remote one once a minute."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
+        self._token = os.urandom(16)
         self._folders = LocalFolders()
-        self._accepted: dict[tuple[str, str], Stamps] = {}  # by URL and record, the last stamps that passed
+        self._looks = _RemoteLooks(storage)
+        self._accepted: dict[_Key, Stamps] = {}  # the last stamps that passed, where they are not those recorded
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.storage,)
+        return _unpickled_watch, (self._token, self.storage)
+
+    def forget(self) -> None:
+        """Have each remote file looked at again."""
+        self._looks = _RemoteLooks(self.storage)
+
+    def needs_requests(self, source: Source) -> bool:
+        """Tell whether a check of a source would have to wait for remote storage."""
+        return urls.is_remote(source.url) and (source.url, source.sidecars) not in self._current_looks().passed
 
     def check_sidecars(self, source: Source) -> None:
         """Raise StaleSourceError if a source's sidecars no longer say what was recorded, or OSError."""
-        key = (source.url, source.sidecars)
         recorded = parse_sidecars(source.sidecars)
         if not urls.is_remote(source.url):
-            stamps = self._look(source.url, recorded)
-        elif recorded.effect and key not in self._accepted:
-            stamps = ask_for_sidecars(source.url, recorded.stamps, self.storage)
-        else:
+            self._judge(source, self._look_locally(source.url, recorded))
             return
-        if stamps != self._accepted.get(key, recorded.stamps):
-            if error := _staleness(source.url, recorded, stamps, self.storage):
-                self.storage.stamp(source.url)  # if the TIFF itself is gone, that is the error to raise
-                raise error
-            self._accepted[key] = stamps
-        elif urls.is_remote(source.url):
-            self._accepted[key] = stamps
+        key = (source.url, source.sidecars)
+        looks = self._current_looks()
+        with looks.locks.setdefault(key, threading.Lock()):  # one thread looks, and the others use its answer
+            if key not in looks.passed:
+                self._judge(source, looks.finder.find_one(source.url, recorded))
+                looks.passed.add(key)
 
     def has_same_sidecars(self, url: str, sidecars: str) -> bool:
         """Tell whether a local file's sidecars have stamps that are known to be right. Raise OSError."""
         recorded = parse_sidecars(sidecars)
-        return self._look(url, recorded) == self._accepted.get((url, sidecars), recorded.stamps)
+        return self._look_locally(url, recorded) == self._accepted.get((url, sidecars), recorded.stamps)
 
-    def _look(self, url: str, recorded: Sidecars) -> Stamps:
+    def _current_looks(self) -> _RemoteLooks:
+        if not self._looks.is_current():
+            self.forget()
+        return self._looks
+
+    def _judge(self, source: Source, stamps: Stamps) -> None:
+        key = (source.url, source.sidecars)
+        recorded = parse_sidecars(source.sidecars)
+        if stamps == self._accepted.get(key, recorded.stamps):
+            return
+        if error := _staleness(source.url, recorded, stamps, self.storage):
+            self.forget()  # the listing must not outlast the user's restoring the sidecars
+            self.storage.stamp(source.url)  # if the TIFF itself is gone, that is the error to raise
+            raise error
+        self._accepted[key] = stamps
+
+    def _look_locally(self, url: str, recorded: Sidecars) -> Stamps:
         names: Collection[str]
         if url.startswith("/"):
             names = self._folders.candidates(url, is_placed=recorded.is_placed)
         else:
             names = sidecar_names(urls.file_name(url), is_placed=recorded.is_placed)
-        return ask_for_sidecars(url, [*names, *recorded.stamps], self.storage)
+        return self._looks.finder.ask(url, [*names, *recorded.stamps])
+
+
+def _unpickled_watch(token: bytes, storage: Storage) -> SidecarWatch:
+    """Return one watch for all copies in a process, or each task of a dask worker would look again."""
+    watches = _watches_with(token)
+    if not watches:
+        watches.append(SidecarWatch(storage))
+    return watches[0]
+
+
+@lru_cache(maxsize=16)
+def _watches_with(token: bytes) -> list[SidecarWatch]:
+    return []

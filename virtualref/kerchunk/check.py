@@ -15,6 +15,7 @@ from virtualref.formats.comparison.verdicts import (
     has_unknown_format,
     is_tolerated,
 )
+from virtualref.formats.sidecars import SidecarWatch
 from virtualref.kerchunk.evidence import is_same_file
 from virtualref.kerchunk.findings import Examiner, Findings
 from virtualref.kerchunk.imported import ABSENT, Imported, seen_stamp
@@ -73,7 +74,8 @@ class FileCheck:
 
     def reader(self) -> Reader:
         """Make a reader that checks each file before it shows a value of it."""
-        return Reader(self._storage, recheck=self.present_stamp, precheck=self.before_read)
+        sidecars = SidecarWatch(self._storage)
+        return Reader(self._storage, recheck=self.present_stamp, precheck=self.before_read, sidecars=sidecars)
 
     def on_opening(self) -> None:
         """Check what is shown without a read. Raise StaleSourceError.

@@ -16,6 +16,7 @@ from virtualref.formats.checksums import fetch_checksum, is_cheap
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.recheck import Recheck
 from virtualref.kerchunk.documents import naming
+from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read.stores import STORE
 from virtualref.storage import Storage, urls
@@ -68,6 +69,8 @@ def _entry(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
     if is_too_recent(source.url, stamp):
         stamp = unproven(stamp)
     entry: dict[str, Any] = {"size": stamp.size, "stamp": stamp.token}
+    if source.sidecars:
+        entry["sidecars"] = source.sidecars
     if checksum:
         entry["checksum"] = checksum
     elif source.format != IMPORTED:
@@ -85,11 +88,13 @@ def parse_evidence(evidence: str) -> dict[str, Source]:
 
 def _parse_entry(url: str, entry: Mapping[str, Any]) -> Source:
     stamp = Stamp(int(entry["size"]), str(entry["stamp"]))
+    sidecars = str(entry.get("sidecars", ""))
+    parse_sidecars(sidecars)  # so that a damaged entry fails now, and not at a read
     if "scan" not in entry:
-        return Source(url, stamp, checksum=str(entry.get("checksum", "")))
+        return Source(url, stamp, checksum=str(entry.get("checksum", "")), sidecars=sidecars)
     file_format, digest, fingerprints, group, dropped, preparation = entry["scan"]
     scope = Scope(str(group), tuple(map(str, dropped)), str(preparation))
-    return Source(url, stamp, str(file_format), str(digest), scope, str(fingerprints))
+    return Source(url, stamp, str(file_format), str(digest), scope, str(fingerprints), sidecars=sidecars)
 
 
 def is_same_file(recorded: Source, stamp: Stamp, storage: Storage) -> bool | None:

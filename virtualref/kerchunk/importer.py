@@ -120,6 +120,8 @@ class Importer:
         sources = []
         ages = []
         for place, source in enumerate(imported.sources):
+            if place in recorded:
+                source = replace(source, sidecars=recorded[place].sidecars)
             if place in recorded and recorded[place].stamp == source.stamp:
                 sources.append(source)
                 ages.append(Age.VOUCHED)

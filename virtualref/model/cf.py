@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from virtualref.model.bands import name_pattern
 from virtualref.model.layout import MASKS, Encoding
 from virtualref.model.meaning import ORIGINALS, meaning_in
 from virtualref.model.quantity import quantity_in
@@ -143,6 +144,7 @@ class DecodedType(NamedTuple):
     meaning: str | None = ""  # its flags and its projection, as JSON attributes. None in format 1, which kept none
     quantity: str | None = None  # its standard name, cell methods and `positive`, as JSON. None in formats 1 and 2
     originals: str = ""  # what `set_attrs` and `isel` hide of it, as JSON; see `concat/checks/originals.py`
+    name: str | None = None  # of a TIFF's image, its `name_pattern`. None for other variables, and in formats 1 and 2
 
     @classmethod
     def of(cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], time_units: TimeUnits | None) -> Self:
@@ -154,6 +156,7 @@ class DecodedType(NamedTuple):
             dumps(attrs_to_json(meaning)) if meaning else "",
             dumps(quantity) if quantity else "",
             str(attrs.get(ORIGINALS, "")),
+            name_pattern(attrs),
         )
         if time_units is not None:
             return cls(stored, np.dtype(np.int64), time_units, None, None, *texts)
@@ -186,7 +189,8 @@ class DecodedType(NamedTuple):
         dtypes = [dtype_to_json(self.stored), dtype_to_json(self.dtype)]
         times = self.time_units
         clock = None if times is None else [times.calendar, times.unit, times.epoch, times.cftime]
-        return [*dtypes, clock, self.units, self.calendar, self.meaning, self.quantity, self.originals]
+        document = [*dtypes, clock, self.units, self.calendar, self.meaning, self.quantity, self.originals]
+        return document if self.name is None else [*document, self.name]
 
     @classmethod
     def from_json(cls, document: Sequence[Any]) -> "DecodedType":
@@ -195,7 +199,7 @@ class DecodedType(NamedTuple):
         time_units = None
         if clock is not None:
             time_units = TimeUnits(**dict(zip(("calendar", "unit", "epoch", "cftime"), clock, strict=False)))
-        named = dict(zip(("units", "calendar", "meaning", "quantity", "originals"), texts, strict=False))
+        named = dict(zip(("units", "calendar", "meaning", "quantity", "originals", "name"), texts, strict=False))
         return cls(stored=dtype_from_json(stored), dtype=dtype_from_json(decoded), time_units=time_units, **named)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from virtualref.model.units import canonical_unit, is_same_unit
 
-QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive")
+QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive", "tag_units")  # for the last, see `model/bands.py`
 _COMMUTING_METHODS = ("mean", "sum", "maximum", "minimum")  # each gives the same over its axes in any order
 _CELL_METHOD = re.compile(r"((?:[^\s:]+\s*:\s*)+)(.*?)(?=[^\s:]+\s*:|$)")
 _INTERVAL = re.compile(r"(?i)\binterval\s*:")  # what opens the part of a comment that CF standardises
@@ -54,7 +54,7 @@ def says_the_same(name: str, text: str, other: str) -> bool:
     """
     if text == other:
         return True
-    if name == "units":
+    if name in ("units", "tag_units"):
         return is_same_unit(text, other)
     if name == "cell_methods":
         return _parse_cell_methods(text) == _parse_cell_methods(other) and _intervals_agree(text, other)

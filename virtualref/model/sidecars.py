@@ -18,11 +18,13 @@ class Sidecars(NamedTuple):
     stamps: Mapping[str, Stamp]  # by name
     is_placed: bool  # whether the TIFF has a CRS and a transform of its own, so that fewer kinds of sidecar count
     effect: str = ""  # a hash of what they change in its values, their meaning or their place. Empty if nothing
+    is_listed: bool = False  # whether they were found in the listing of a remote folder, which later looks may trust
 
     def to_text(self) -> str:
         """Return the text for `Source.sidecars`."""
         files = {name: [stamp.size, stamp.token] for name, stamp in sorted(self.stamps.items())}
-        return dumps({"files": files, "placed": self.is_placed, "effect": self.effect})
+        document = {"files": files, "placed": self.is_placed, "effect": self.effect}
+        return dumps(document | {"listed": True} if self.is_listed else document)
 
 
 @lru_cache(maxsize=256)
@@ -32,7 +34,7 @@ def parse_sidecars(text: str) -> Sidecars:
         return Sidecars({}, is_placed=False)
     document = json.loads(text)
     stamps = {name: Stamp(size, token) for name, (size, token) in document["files"].items()}
-    return Sidecars(stamps, document["placed"], document["effect"])
+    return Sidecars(stamps, document["placed"], document["effect"], document.get("listed", False))
 
 
 def is_tiff_format(source_format: str) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,9 @@ class Job:
         written = rows[rows >= 0]
         since = self.started if len(written) < len(rows) else None
         self.fetcher.check_array(self.source, stamp, self.stored.dataset, unwritten_since=since)
+        self.fetcher.with_sidecars_checked(self.source, partial(self._read_rows, batch, rows, written, stamp))
+
+    def _read_rows(self, batch: Batch, rows: Ints, written: Ints, stamp: Stamp) -> None:
         if batch.tiles[0].runs is not None:
             return self._read_runs(batch.tiles[0], batch.tiles[0].runs, int(rows[0]), stamp)
         decoded = self._chunks(written, stamp, keep=self._is_worth_keeping(batch, stamp))

@@ -17,7 +17,7 @@ from virtualref.read.cache import SHARED_CACHE, ChunkCache
 from virtualref.read.call import Call, Precheck
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
-from virtualref.read.sources import Fetcher, Ranges, Rescan, Restamped
+from virtualref.read.sources import Fetcher, Ranges, Rescan, Restamped, SidecarCheck
 from virtualref.read.threads import Task
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
@@ -44,6 +44,8 @@ class Reader:
         Decides whether a source with a new stamp can still be read. Without it, none can.
     precheck
         Checks the sources of a selection before it is read, where its chunk table does not show them all.
+    sidecars
+        Checks the files beside a TIFF.
     cache
         Keeps decoded chunks that a read used only in part.
     threads
@@ -60,13 +62,14 @@ class Reader:
         *,
         recheck: Rescan | None = None,
         precheck: Precheck | None = None,
+        sidecars: SidecarCheck | None = None,
         cache: ChunkCache = SHARED_CACHE,
         threads: int | None = None,
         requests: int = CONCURRENT_REQUESTS,
         isolated: bool = False,
     ) -> None:
         self.storage = storage
-        self._fetcher = Fetcher(storage, recheck)
+        self._fetcher = Fetcher(storage, recheck, sidecars)
         self._precheck = precheck
         self.cache, self.threads, self.requests, self.isolated = cache, threads, requests, isolated
 
@@ -90,6 +93,10 @@ class Reader:
         with suppress(Restamped):
             self._fetcher.check(source, self._fetcher.stamp(source), found)
         return self._fetcher.stamp(source)
+
+    def forget_sidecars(self) -> None:
+        """Have the next check of each remote TIFF look beside it again, however recently that was done."""
+        self._fetcher.forget_sidecars()
 
     def read_points(self, array: VirtualArray, key: Sequence[np.ndarray]) -> np.ndarray:
         """Vectorised indexing: an integer array for each axis, broadcast against each other."""

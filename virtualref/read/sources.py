@@ -7,10 +7,11 @@ still what was recorded. A Zarr store has no one stamp to return, so `stores` wa
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_too_recent
 from virtualref.storage.transport import Buffer, Range
 
+T = TypeVar("T")
 Buffers = list[Buffer]
 # Returns a source's present stamp if it is still the file that was recorded, and otherwise None.
 Rescan = Callable[[Source], Stamp | None]
@@ -40,9 +42,12 @@ class Ranges(Protocol):
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]: ...
 
 
-@runtime_checkable
 class SidecarCheck(Protocol):
-    """A `Rescan` that also knows whether the files beside a source still say what they said."""
+    """Knows whether the files beside a source still say what they said."""
+
+    def needs_requests(self, source: Source) -> bool: ...
+
+    def forget(self) -> None: ...
 
     def check_sidecars(self, source: Source) -> None: ...
 
@@ -54,10 +59,10 @@ class Restamped(Exception):
 
 
 class Fetcher:
-    def __init__(self, storage: Ranges, recheck: Rescan | None) -> None:
+    def __init__(self, storage: Ranges, recheck: Rescan | None, sidecars: SidecarCheck | None = None) -> None:
         self._storage = storage
         self._recheck = recheck
-        self._sidecars = recheck if isinstance(recheck, SidecarCheck) else None
+        self._sidecars = sidecars
         self._restamped: dict[Source, Stamp] = {}
         self._provisional: dict[Source, float] = {}  # when a source was checked under a stamp that was too recent
         self._locks: dict[Source, threading.Lock] = {}
@@ -65,7 +70,7 @@ class Fetcher:
         self._watch = StoreWatch(storage, self._compare) if isinstance(storage, Storage) else None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Fetcher, (self._storage, self._recheck)
+        return Fetcher, (self._storage, self._recheck, self._sidecars)
 
     def stamp(self, source: Source) -> Stamp:
         """The stamp under which the source's table is known to hold."""
@@ -80,9 +85,26 @@ class Fetcher:
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten_since: float | None) -> None:
         """Before an array is read. `unwritten_since` is when the read began, if it takes some chunks for unwritten."""
         check_plugin(source.format)
-        self._check_sidecars(source)
         if watch := self._watch_of(source):
             watch.check_array(source, stamp, dataset, listed_since=unwritten_since)
+
+    def with_sidecars_checked(self, source: Source, read: Callable[[], T]) -> T:
+        """Run a read, and raise StaleSourceError if the files beside its source now give that other values.
+
+        Remote ones are looked for while the read goes on.
+        """
+        if not (source.sidecars and self._sidecars and self._sidecars.needs_requests(source)):
+            self._check_sidecars(source)
+            return read()
+        with ThreadPoolExecutor(1) as pool:
+            check = pool.submit(self._check_sidecars, source)
+            result = read()
+            check.result()
+        return result
+
+    def forget_sidecars(self) -> None:
+        if self._sidecars:
+            self._sidecars.forget()
 
     def _check_sidecars(self, source: Source) -> None:
         """Raise StaleSourceError if the files beside a source now give it other values."""
@@ -97,8 +119,8 @@ class Fetcher:
 
     def check(self, source: Source, stamp: Stamp, found: Stamp | None = None) -> None:
         """Make sure that the source still has `stamp` and its sidecars, without reading from it."""
-        self._check_sidecars(source)
-        self._compare(source, stamp, found or self._storage.stamp(source.url))
+        present = self.with_sidecars_checked(source, lambda: found or self._storage.stamp(source.url))
+        self._compare(source, stamp, present)
 
     def fetch(
         self, source: Source, stamp: Stamp, table: ChunkTable, rows: Ints, ranges: list[Range], gap: int
@@ -182,7 +204,7 @@ class Fetcher:
         url = urls.join(source.url, within.key) if within else source.url
         with _naming(url):
             try:
-                return self._read(url, ranges, gap, check)
+                return self.with_sidecars_checked(source, partial(self._read, url, ranges, gap, check))
             except FileNotFoundError:
                 if watch:
                     watch.check_all(source, stamp)

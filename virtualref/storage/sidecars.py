@@ -1,10 +1,12 @@
 """Finding the sidecars of TIFFs with few requests.
 
 A listing that is at hand answers for all its files. Otherwise a local folder is listed unless it is large, an object
-store is asked for the keys that begin like the TIFF's, and elsewhere each name is asked for.
+store is asked for the keys that begin like the TIFF's, and elsewhere each name is asked for. For a reader, a server's
+folder is listed if many of its TIFFs are read, and their append went by its listing.
 """
 
 import os
+import threading
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -12,6 +14,7 @@ from glob import has_magic
 from itertools import islice
 from urllib.parse import quote
 
+from virtualref.errors import explain
 from virtualref.model.sidecars import SIDECAR_ENDINGS, Sidecars, sidecar_names, stem_of
 from virtualref.model.source import Stamp
 from virtualref.storage import urls
@@ -26,6 +29,9 @@ _OBJECT_STORES = ("s3", "gs", *urls.AZURE)
 _ALWAYS_LISTED = 1000  # in a larger folder GDAL, too, asks for each name
 _ENTRIES_PER_FILE = 100  # listing so many local entries costs about as much as asking for one TIFF's sidecars
 _FEWEST_VISITS = 16
+_FEWEST_REMOTE_VISITS = 4  # for fewer files, asking for each name costs less than a long page of links
+_ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
+_NO_SUCH_NAME = "virtualref-absent-"  # before a sidecar's name, it makes one that no file has
 _STEM = "/"  # stands for a TIFF's stem in a spelling. No file's name has it
 
 
@@ -41,28 +47,6 @@ def sibling(url: str, name: str) -> str:
     return "::".join([folder + name, *outer])
 
 
-def ask_for_sidecars(url: str, names: Iterable[str], storage: Storage) -> Stamps:
-    """Return the stamps of those of the named siblings that exist. Raise OSError if the storage does not say."""
-    if url.startswith("/"):
-        folder = sibling(url, "")
-        names = [name for name in names if os.access(folder + name, os.F_OK)]  # far quicker than a failing stat
-        if not names:
-            return {}
-    located = {sibling(url, name): name for name in names if urls.protocol(url) != "data"}
-    stamps = {}
-    for sidecar, outcome in storage.each(storage.stamp_of_file, located).items():
-        if isinstance(outcome, Stamp):
-            stamps[located[sidecar]] = outcome
-        elif not _means_absence(outcome):
-            raise outcome
-    return stamps
-
-
-def _means_absence(error: OSError) -> bool:
-    """A bucket that may not be listed, and a URL that is signed for one object, give 403 for whatever is absent."""
-    return isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError)
-
-
 class SidecarFinder:
     """Finds sidecars for one call, during which it lists no folder twice. It starts from the `listings` at hand."""
 
@@ -70,6 +54,10 @@ class SidecarFinder:
         self._storage = storage
         self._listed: dict[str, _Folder] = {}  # by the URL of each remote file whose siblings are known
         self._local: dict[str, _Folder] = {}  # by path
+        self._served: dict[str, _Folder] = {}  # by URL, all names in a folder that was asked for. Empty if that failed
+        self._forbidden: set[str] = set()  # the folders of object stores that may not be listed
+        self._visits: Counter[str] = Counter()
+        self._locks: dict[str, threading.Lock] = {}
         for listing in listings:
             self._note(listing)
 
@@ -83,7 +71,7 @@ class SidecarFinder:
                 found[url] = {}
             else:
                 doubtful.append(url)
-        return found | self._storage.each(lambda url: self._find_one(url, recorded[url]), doubtful)
+        return found | self._storage.each(lambda url: self.find_one(url, recorded[url]), doubtful)
 
     def is_cheap(self, url: str) -> bool:
         """Tell whether looking for more kinds of sidecar takes no more requests."""
@@ -104,34 +92,109 @@ class SidecarFinder:
                 spellings.add(_STEM + name.removeprefix(stem) if name.startswith(stem) else name)
         return frozenset(spellings)
 
-    def _find_one(self, url: str, recorded: Sidecars) -> Stamps:
+    def find_one(self, url: str, recorded: Sidecars) -> Stamps:
+        """Return the sidecars that one TIFF has now, or raise OSError. Several threads may call this at once."""
         folder = self._folder_of(url)
         if folder is None and _is_listed_by_prefix(url):
             folder = self._list_by_prefix(url)
+        elif folder is None and recorded.is_listed and self._is_often_visited(url):
+            folder = self._list_served(url)
         if folder is None:
             listed = dict[str, Stamp | None].fromkeys(sidecar_names(urls.file_name(url), is_placed=recorded.is_placed))
         else:
             listed = _listed_sidecars(url, folder, is_placed=recorded.is_placed)
         stamps = {name: stamp for name, stamp in listed.items() if stamp is not None and stamp.token}
         unknown = [name for name in {**listed, **recorded.stamps} if name not in stamps]
-        return stamps | ask_for_sidecars(url, unknown, self._storage)
+        return stamps | self.ask(url, unknown)
+
+    def ask(self, url: str, names: Iterable[str]) -> Stamps:
+        """Return the stamps of those of the named siblings that exist. Raise OSError if the storage does not say."""
+        if url.startswith("/"):
+            folder = sibling(url, "")
+            names = [name for name in names if os.access(folder + name, os.F_OK)]  # far quicker than a failing stat
+            if not names:
+                return {}
+        outcomes = self._outcomes(url, names)
+        refusals = {}
+        for name, outcome in outcomes.items():
+            if isinstance(outcome, PermissionError):
+                refusals[name] = outcome
+            elif isinstance(outcome, OSError) and not isinstance(outcome, _ABSENT):
+                raise outcome
+        if refusals:
+            tells_absence = any(isinstance(outcome, FileNotFoundError) for outcome in outcomes.values())
+            self._check_refusals(url, refusals, may_tell_absence=tells_absence or len(refusals) == 1)
+        return {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Stamp)}
+
+    def _outcomes(self, url: str, names: Iterable[str]) -> dict[str, Stamp | OSError]:
+        located = {sibling(url, name): name for name in names if urls.protocol(url) != "data"}
+        return {located[sidecar]: outcome for sidecar, outcome in self._storage.each(self._stamp, located).items()}
+
+    def _stamp(self, url: str) -> Stamp:
+        """On HTTP it asks for a byte, since a refusal of HEAD proves nothing and would take a second request."""
+        if urls.is_http(url):
+            return self._storage.read_ranges(url, [(0, 1)])[1]
+        return self._storage.stamp_of_file(url)
+
+    def _check_refusals(self, url: str, refusals: Mapping[str, PermissionError], *, may_tell_absence: bool) -> None:
+        """Raise PermissionError if anything shows that a sidecar which may not be read exists.
+
+        A bucket that may not be listed, and a URL that is signed for one object, give 403 for whatever is absent. A
+        server may also refuse all names that end alike.
+        """
+        folder = self._folder_of(url)
+        if folder is None:
+            folder = self._list_by_prefix(url) if _is_listed_by_prefix(url) else self._list_served(url)
+        existing = [name for name in refusals if folder and folder.get(name.lower(), ("", None))[0] == name]
+        if not existing and may_tell_absence:
+            answers = self._outcomes(url, (_NO_SUCH_NAME + name for name in refusals))
+            existing = [name for name in refusals if isinstance(answers[_NO_SUCH_NAME + name], FileNotFoundError)]
+        if existing:
+            cause = explain(refusals[existing[0]])
+            raise PermissionError(f"{existing[0]} beside it exists, and must be made readable or removed: {cause}")
+
+    def _is_often_visited(self, url: str) -> bool:
+        folder = sibling(url, "")
+        self._visits[folder] += 1
+        return self._visits[folder] >= _FEWEST_REMOTE_VISITS
+
+    def _list_served(self, url: str) -> _Folder | None:
+        """List a remote TIFF's folder, once for all its files. Return None unless that shows the TIFF itself."""
+        location = sibling(url, "")
+        with self._locks.setdefault(location, threading.Lock()):
+            if location not in self._served:
+                try:
+                    entries = self._storage.list(location)
+                except OSError:
+                    entries = {}
+                stamps = {urls.decoded(url, key): stamp for key, stamp in entries.items()}
+                self._served[location] = {name.lower(): (name, stamp) for name, stamp in stamps.items()}
+        folder = self._served[location]
+        return folder if urls.file_name(url).lower() in folder else None
 
     def _folder_of(self, url: str) -> _Folder | None:
         return self._local.get(sibling(url, "")) if url.startswith("/") else self._listed.get(url)
 
     def _note(self, listing: Listing) -> None:
         folders: dict[str, _Folder] = {}
+        listed = {}
         for url, stamp in listing.items():
-            folder = self._listed[url] = folders.setdefault(sibling(url, ""), {})
+            folder = listed[url] = folders.setdefault(sibling(url, ""), {})
             name = urls.file_name(url)
             if name.lower().endswith(SIDECAR_ENDINGS):
                 folder[name.lower()] = (name, stamp)
+        self._listed.update(listed)  # at the end, so that no other thread finds a folder half filled
 
     def _list_by_prefix(self, url: str) -> _Folder | None:
         """Return None if the bucket may not be listed."""
+        location = sibling(url, "")
+        if location in self._forbidden:
+            return None
         try:
             listing = self._storage.glob(sibling(url, stem_of(urls.file_name(url)) + "*"))
-        except OSError:
+        except OSError as error:
+            if isinstance(error.__cause__, PermissionError):
+                self._forbidden.add(location)
             return None
         self._note(listing)
         return self._listed.get(url)

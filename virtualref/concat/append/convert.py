@@ -19,6 +19,7 @@ from virtualref.concat.refusals import Mismatch
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
 from virtualref.errors import CombineError, UsageError, VirtualRefError
+from virtualref.model.bands import NAME
 from virtualref.model.dimensions import is_phony
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read.reader import Reader
@@ -109,10 +110,12 @@ def to_scans(table: FileTable) -> Iterator[LabelledScan]:
     template, dims = table.template, table.settings.dims
     for record in table.records(table.active):
         schema = record.schema
-        arrays = {
-            path: replace(record.stored(path), attrs=with_meaning(template.variables[path].attrs, [variable.type]))
-            for path, variable in schema.variables.items()
-        }
+        arrays = {}
+        for path, variable in schema.variables.items():
+            attrs = with_meaning(template.variables[path].attrs, [variable.type])
+            if variable.type.name:  # a name with a date is not shown, but the other table must know of it
+                attrs.setdefault(NAME, variable.type.name)
+            arrays[path] = replace(record.stored(path), attrs=attrs)
         groups = {path: template.groups.get(path, {}) for path in schema.groups}
         # Of a coordinate that was dropped, only the direction is known, and only that is needed.
         hidden = {

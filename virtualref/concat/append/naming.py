@@ -11,6 +11,8 @@ from virtualref.errors import ScanError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.grib.naming import Key, Names, parameter_of
 from virtualref.formats.scan import scan_file
+from virtualref.model.bands import PLAIN_KEY, is_image
+from virtualref.model.sidecars import is_tiff_format
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.storage.access import Storage
 
@@ -27,6 +29,8 @@ class Naming:
 
     def agrees_with(self, scan: Scan) -> bool:
         """Tell whether each array of a scan has the name that a scan would give it now."""
+        if PLAIN_KEY in self.stored and is_tiff_format(scan.source.format):
+            return all(PLAIN_KEY in array.keys for array in scan.arrays.values() if is_image(array.attrs))
         new = [(text, name) for text, name in _keys_and_names(scan) if self.stored.get(text) != name]
         is_misnamed = any(text in self.stored for text, _ in new)
         keys = [(key, name) for text, name in new if (key := Key.parse(text))]

@@ -9,6 +9,7 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.result import AppendResult
+from virtualref.concat.attributes import name_patterns
 from virtualref.concat.cells import is_live
 from virtualref.concat.labels import show
 from virtualref.concat.lining_up import checked_axes
@@ -21,6 +22,7 @@ from virtualref.concat.table import FileTable
 from virtualref.concat.tiles import MOST_DRIFT, common_step, read_tiles
 from virtualref.errors import count, listed, redact
 from virtualref.formats.prepared import GUARDED_ATTRS
+from virtualref.model.bands import NAME, is_image, listing_of_names
 from virtualref.model.dimensions import is_index
 from virtualref.model.meaning import differing_attrs, shown_attr
 from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
@@ -45,6 +47,7 @@ def find_notices(
     if records:
         files = np.array(sorted(after.find(record.url for record in records).values()), np.int64)
         kinds += [list(_variables(after, files)), list(_attributes(after, records)), list(_repeats(after, files))]
+        kinds.append(list(_mixed_names(after, records)))
         kinds.append(list(_uneven_pixels(after)))
         kinds.append(list(_left_out(after, records)))
         kinds.append([f"{remark}, in {_files(urls)}" for remark, urls in remarked.items()])
@@ -143,7 +146,7 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
 
 def _is_compared(name: str, attrs: Attrs, first: Attrs) -> bool:
     """Say whether a difference in an attribute has been found harmless, or the attribute is not shown for it."""
-    if name == PIXEL_SIZE:
+    if name == PIXEL_SIZE or (name == NAME and is_image(attrs)):
         return True
     if name not in attrs or name not in first:
         return name in QUANTITY_ATTRS or (name == "units" and name in attrs)  # any file's units are shown
@@ -155,6 +158,26 @@ def _is_compared(name: str, attrs: Attrs, first: Attrs) -> bool:
 def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:
     """Whether a setting makes use of each file's own value, or the variable is not shown."""
     return join_path(settings.group or "", f"{path}/{name}") in used or is_named(path, settings.drop_variables)
+
+
+def _mixed_names(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str]:
+    """Tell of new TIFFs whose band has another name than the first file's, in more than a date."""
+    for path, pinned in table.template.variables.items():
+        if not is_image(pinned.attrs) or is_named(path, table.settings.drop_variables):
+            continue
+        firsts = sorted(table.first_files(table.active).items(), key=lambda item: item[1])
+        schemas = (table.schema(number) for number, _ in firsts)
+        types = (schema.variables[path].type for schema in schemas if path in schema.variables)
+        patterns = name_patterns(pinned.attrs, types)
+        known = [pattern for pattern in patterns if pattern is not None]
+        if len(known) < 2:
+            continue
+        holders = [record for record in records if path in record.schema.variables]
+        if others := [record.url for record in holders if record.schema.variables[path].type.name != known[0]]:
+            yield (
+                f"the name of {path!r} {listing_of_names(known)}. It has another than the first in {_files(others)}. "
+                "If they hold another quantity, drop them, and otherwise give all one long_name with set_attrs"
+            )
 
 
 def _uneven_pixels(table: FileTable) -> Iterator[str]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 
+import numpy as np
+
 from virtualref.concat.append.convert import to_records
 from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.append.scanner import Scanner
@@ -18,13 +20,19 @@ from virtualref.storage import Storage
 
 
 def rescan(
-    table: FileTable, records: Sequence[FileRecord], storage: Storage, *, changed_too: bool = False
+    table: FileTable,
+    records: Sequence[FileRecord],
+    storage: Storage,
+    *,
+    changed_too: bool = False,
+    with_new_sidecars: bool = False,
 ) -> dict[int, FileRecord]:
     """Return by id a new record of each of these files that can be scanned, and is still the same file.
 
     Files that came as Kerchunk references are left out, since a scan lacks the names and labels that those gave.
+    `with_new_sidecars`, a TIFF counts as the same whatever its sidecars say, unless they have moved it.
     """
-    reader = reader_for(storage)
+    reader = reader_for(storage, with_sidecars=not with_new_sidecars)
     stamps = storage.stamps(record.url for record in records if record.url and record.source.format != IMPORTED)
     by_url = {}
     wanted: dict[str, Stamp] = {}
@@ -43,12 +51,25 @@ def rescan(
 
     with Scanner(storage) as scanner:
         fresh, _ = to_records(scans(scanner), table, reader)
+
+    def is_wanted(old: FileRecord, new: FileRecord) -> bool:
+        if changed_too or has_same_bytes(old.source, new.source, storage):
+            return True
+        if not (with_new_sidecars and new.source.sidecars and _have_same_labels(old, new)):
+            return False
+        # The digest covers the sidecars' effect, so it is left out too.
+        as_recorded = replace(new.source, sidecars=old.source.sidecars, digest=old.source.digest)
+        return has_same_bytes(old.source, as_recorded, storage)
+
     return {
         by_url[record.url].id: replace(record, id=by_url[record.url].id)
         for record in fresh
-        if not record.schema.is_empty
-        and (changed_too or has_same_bytes(by_url[record.url].source, record.source, storage))
+        if not record.schema.is_empty and is_wanted(by_url[record.url], record)
     }
+
+
+def _have_same_labels(old: FileRecord, new: FileRecord) -> bool:
+    return all(np.array_equal(was.keys, now.keys) for was, now in zip(old.labels, new.labels, strict=True))
 
 
 def _is_unchanged(record: FileRecord, stamp: Stamp, reader: Reader) -> bool:

@@ -20,7 +20,7 @@ class AppendResult:
     moved
         Known files under a new URL.
     unchanged
-        Known files. Without `force`, they were not opened.
+        Known files. Without `force`, they were not opened, but for the TIFFs that an earlier release had scanned.
     skipped
         Files whose labels other files keep, and files with no records.
     waiting

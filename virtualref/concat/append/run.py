@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 
 from virtualref.concat.append.convert import to_records
+from virtualref.concat.append.early_tiffs import advise_dropping, early_notices
 from virtualref.concat.append.founding import add_founding
 from virtualref.concat.append.identity import find_origins
 from virtualref.concat.append.notices import find_notices
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.append.shown_attributes import refresh_attributes
-from virtualref.concat.append.sidecars import with_other_sidecars
+from virtualref.concat.append.sidecars import outdated_tiffs
 from virtualref.concat.append.sources import Found, emptying, resolve, source_stamp
 from virtualref.concat.append.stepping_in import step_in
 from virtualref.concat.append.update import Added, add_records
@@ -58,7 +59,7 @@ def append(
     with collector_paused():  # which would go through all the stamps again and again
         sources, result = resolve(found, table, storage, on_conflict, force)
         finder = SidecarFinder(storage, (mention.neighbours for mention in mentions))
-        sources |= with_other_sidecars(table, result, finder, storage)
+        sources |= outdated_tiffs(table, result, finder, storage)
     stamps = {url: source_stamp(source) for url, source in sources.items()}
 
     def is_young(url: str, stamp: Stamp) -> bool:
@@ -110,9 +111,11 @@ def append(
         warn_of_unknown_names(after)
     if with_notices:
         done.notices.extend(find_notices(after, remarks, records, done))
+        done.notices.extend(map(redact, early_notices(table, after, records, done)))
     order = {url: number for number, url in enumerate(sources)}
     refusals = sorted((result.rejected | unfit | done.rejected).items(), key=lambda item: order.get(item[0], -1))
     rejected = {secrets.get(url, redact(url)) if storable else url: error for url, error in refusals}
+    advise_dropping(table, rejected)
     for error in rejected.values():
         if isinstance(error, CombineError) and not isinstance(error, ScanError) and SUGGEST not in str(error):
             error.args = (f"{error}{SUGGEST}",)

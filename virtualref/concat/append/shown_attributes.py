@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from virtualref.concat.append.rescan import rescan
 from virtualref.concat.records import FileRecord
 from virtualref.concat.table import FileTable, Table
-from virtualref.concat.template import Pinned, Template
-from virtualref.model.meaning import PER_FILE, ROUNDING, is_same
+from virtualref.concat.template import Pinned, Template, per_file_attrs
+from virtualref.model.meaning import ROUNDING, is_same
 from virtualref.model.stored import Attrs
 from virtualref.storage import Storage
 
@@ -70,9 +70,10 @@ def _first_files(table: FileTable) -> dict[Owner, int]:
 
 def _taking_over(shown: Attrs, attrs: Attrs) -> Attrs:
     """Return another file's attributes, less those that hold for it alone, and with the rounding of the labels kept."""
+    per_file = per_file_attrs(attrs)
     agreed = {
         name: value
         for name, value in attrs.items()
-        if name != ROUNDING and (name not in PER_FILE or is_same(value, shown.get(name)))
+        if name != ROUNDING and (name not in per_file or is_same(value, shown.get(name)))
     }
     return agreed | {ROUNDING: shown[ROUNDING]} if ROUNDING in shown else agreed

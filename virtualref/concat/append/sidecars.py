@@ -1,7 +1,8 @@
-"""Finding the known TIFFs that have kept their stamps, but whose sidecars have come, changed or gone."""
+"""Finding the known TIFFs that have kept their stamps, but need a new scan all the same."""
 
 import numpy as np
 
+from virtualref.concat.append.early_tiffs import early_tiffs
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.table import FileTable
 from virtualref.errors import ScanError
@@ -21,14 +22,17 @@ def recorded_sidecars(table: FileTable, files: Ints) -> dict[str, str]:
     return dict(zip(table.urls(tiffs), table.sidecars(tiffs), strict=True))
 
 
-def with_other_sidecars(
-    table: FileTable, result: AppendResult, finder: SidecarFinder, storage: Storage
-) -> dict[str, Stamp]:
-    """Take the files that need a new scan for their sidecars out of `result.unchanged`, and return their stamps."""
+def outdated_tiffs(table: FileTable, result: AppendResult, finder: SidecarFinder, storage: Storage) -> dict[str, Stamp]:
+    """Take the files that need a new scan out of `result.unchanged`, and return their stamps.
+
+    Those are the ones whose sidecars have come, changed or gone, and the `early_tiffs`.
+    """
     if not result.unchanged or not _tiff_schemas(table):
         return {}
     files, _ = table.matching("url", result.unchanged)
-    changed = changed_sidecars(recorded_sidecars(table, files), finder)
+    is_early = np.isin(files, early_tiffs(table))
+    changed = changed_sidecars(recorded_sidecars(table, files[~is_early]), finder)
+    changed |= {url: {} for url in table.urls(files[is_early])}
     result.unchanged[:] = [url for url in result.unchanged if url not in changed]
     stamps = {}
     for url, stamp in storage.stamps(changed).items():

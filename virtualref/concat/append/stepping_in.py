@@ -103,7 +103,7 @@ def _beaten_beside(placement: Placement, is_winner: np.ndarray) -> Regions:
 def _reconsider(table: Table, regions: Regions, storage: Storage) -> Added[Table]:
     """Let files claim these regions again. One that cannot now is left to the next append, which says why."""
     losers = table.records(sorted(regions))
-    fresh = rescan(table, losers, storage)
+    fresh = rescan(table, losers, storage, with_new_sidecars=True)
     claiming = [
         replace(record, cells=record.cells.painted(dict.fromkeys(regions[record.id], Removal.VACATED)))
         for record in losers

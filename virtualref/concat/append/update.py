@@ -12,6 +12,7 @@ import numpy as np
 from virtualref.concat.align import Align
 from virtualref.concat.append.convert import by_label
 from virtualref.concat.append.decisions import DROPS, Decider, forgotten
+from virtualref.concat.append.early_tiffs import is_confirmed
 from virtualref.concat.append.identity import Origins, overwritten, possible_moves
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.returning import Change, Returning
@@ -213,6 +214,8 @@ def _list_for(result: AppendResult, old: FileRecord | None, new: FileRecord, dis
     if old and old.url != new.url and (_live_cells(old) == _live_cells(new) or not force):
         return result.moved
     if old and _essence(old) == _essence(new) and not displaces:
+        return result.unchanged
+    if old and is_confirmed(old, new) and _live_cells(old) == _live_cells(new) and not displaces:
         return result.unchanged
     if new.state != State.ACTIVE:
         return result.skipped

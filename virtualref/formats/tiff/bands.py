@@ -4,14 +4,17 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from virtualref.formats.describing import inline
 from virtualref.formats.tiff.directory import Directory
 from virtualref.formats.tiff.gdal import Mask, Profile
 from virtualref.formats.tiff.masking import masks_other_values
+from virtualref.formats.tiff.netcdf_items import unused_items
 from virtualref.formats.tiff.tags import Tag
+from virtualref.model.bands import NAME, definition_of, unit_attrs
 from virtualref.model.layout import PACKING
-from virtualref.model.meaning import DEFINITION, MEANING
+from virtualref.model.meaning import DEFINITION, MEANING, without
 from virtualref.model.stored import Attrs, StoredArray
 
 # A file that was made from netCDF has such items. GDAL does not act on them, but xarray or rioxarray would.
@@ -62,6 +65,23 @@ def unpacking_of(directory: Directory, profile: Profile) -> Unpacking:
     return Unpacking(attrs | {"_FillValue": dtype.type("nan")}, scaling)
 
 
+def rounded_nodata(unpacking: Unpacking) -> np.integer | None:
+    """Return an integer nodata that xarray, which compares floats, cannot tell from its neighbours."""
+    nodata = unpacking.attrs.get("_FillValue")
+    if not isinstance(nodata, np.integer):
+        return None
+    meant = nodata.view(f"u{nodata.itemsize}") if "_Unsigned" in unpacking.attrs else nodata
+    return meant if abs(int(meant)) >= _LARGEST_EXACT else None
+
+
+def masking_exactly(unpacking: Unpacking) -> Unpacking:
+    """Have the decoder mask a `rounded_nodata`, and give floats."""
+    scaling = {"dtype": "<f8", "nodata": unpacking.attrs["_FillValue"].tobytes().hex(), "scales": [], "offsets": []}
+    if "_Unsigned" in unpacking.attrs:
+        scaling["unsigned"] = True
+    return Unpacking(without(("_Unsigned",), unpacking.attrs) | {"_FillValue": np.float64("nan")}, scaling)
+
+
 def _can_match(mask: Mask, text: str, texts: list[str]) -> bool:
     """Tell whether the type holds all the values that a mask looks for."""
     return all(texts) if mask == Mask.ALL_BANDS else bool(text)
@@ -91,15 +111,28 @@ def _nodata(directory: Directory, profile: Profile, band: int) -> np.number | No
     return np.array(nodata).astype(dtype)[()]
 
 
-def band_attrs(profile: Profile) -> dict[str, Any]:
-    """CF has one name and one unit for a variable. Where the bands differ, see `band_coordinates`."""
-    attrs: dict[str, Any] = {f"tag_{key}" if key in _ACTED_ON else key: text for key, text in profile.tags.items()}
+def band_attrs(profile: Profile, *, is_plain: bool) -> dict[str, Any]:
+    """CF has one name and one unit for a variable. Where the bands differ, see `band_coordinates`.
+
+    An image `is_plain` if it must agree with those that version 1 of the format has scanned.
+    """
+    items = unused_items(profile.tags, profile.variable, profile.dimension)
+    attrs: dict[str, Any] = {f"tag_{key}" if key in _ACTED_ON else key: text for key, text in items.items()}
+    attrs.pop("tag_units", None)  # it is the unit, or a band's own overrules it
     if len(set(profile.names)) == 1 and profile.names[0]:
-        attrs["long_name"] = profile.names[0]
+        attrs[NAME] = profile.names[0]
     if len(set(profile.units)) == 1 and profile.units[0]:
         attrs["units"] = profile.units[0]
-    attrs[DEFINITION] = f"units by band: {profile.units}" if len(set(profile.units)) > 1 else "one unit for all bands"
+    if len(set(profile.unit_items)) == 1 and profile.unit_items[0]:
+        attrs |= unit_attrs(profile.unit_items[0])
+        if is_plain:  # the records of version 1 can be compared only by this
+            attrs["tag_units"] = profile.unit_items[0]
+    attrs[DEFINITION] = definition_of(profile.units if is_plain else _units(profile))
     return attrs
+
+
+def _units(profile: Profile) -> tuple[str, ...]:
+    return profile.units if any(profile.units) else profile.unit_items
 
 
 def band_coordinates(dim: str, profile: Profile, vertical: str) -> dict[str, StoredArray]:
@@ -107,9 +140,15 @@ def band_coordinates(dim: str, profile: Profile, vertical: str) -> dict[str, Sto
 
     `vertical` spells a vertical CRS that the grid mapping lacks, as rioxarray's does.
     """
-    attrs = {DEFINITION: f"values that count {vertical}"} if vertical else {}
-    coordinates = {dim: inline([dim], np.arange(1, profile.bands + 1, dtype=np.int64), attrs)}
-    for name, texts in (("name", profile.names), ("units", profile.units)):
+    labels: ArrayLike = np.arange(1, profile.bands + 1, dtype=np.int64)
+    attrs = {}
+    if profile.dimension:
+        labels = profile.dimension.labels
+        attrs = without(set(_ACTED_ON) - {"units", "calendar"}, profile.dimension.attrs)
+    if vertical:
+        attrs[DEFINITION] = f"values that count {vertical}"
+    coordinates = {dim: inline([dim], labels, attrs)}
+    for name, texts in (("name", profile.names), ("units", _units(profile))):
         if len(set(texts)) > 1:
             coordinates[f"{dim}_{name}"] = inline([dim], texts)
     return coordinates

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.formats.tiff.directory import Directory, one_block_file, unwritten_file
+from virtualref.formats.tiff.netcdf_items import Dimension, band_dimension, variable_name
 from virtualref.formats.tiff.tags import PLACING, Tag
 from virtualref.read.plugins import import_extra
 
@@ -38,12 +39,15 @@ class Profile(NamedTuple):
     offsets: tuple[float, ...]
     names: tuple[str, ...]
     units: tuple[str, ...]
+    unit_items: tuple[str, ...]  # by band, the unit in its metadata. All are empty if any band has a unit of its own
     is_unsigned: bool  # whether the item _Unsigned says that its signed integers are not, which rioxarray heeds
     tags: dict[str, str]
     wkt: str
     transform: tuple[float, ...] | None  # in GDAL's order
     gcps: list[dict[str, Any]]
     rpcs: dict[str, Any]
+    variable: str  # the name that it had in a netCDF file, or nothing
+    dimension: Dimension | None  # what its bands stood for there
     blank: tuple[Any, ...] = ()  # by band, what a block that was never written reads as
 
     @property
@@ -150,6 +154,9 @@ def _profile(source: Any) -> Profile:
     masks = tuple(_mask({flag.name for flag in flags}) for flags in source.mask_flag_enums)
     tags = source.tags()
     of_first_band = source.tags(1)
+    dimension = band_dimension(tags | of_first_band, source.count)
+    variable = variable_name(tags | of_first_band, dimension)
+    units = tuple(unit or "" for unit in source.units)
     return Profile(
         dtype=dtype,
         masks=masks,
@@ -157,14 +164,35 @@ def _profile(source: Any) -> Profile:
         scales=source.scales,
         offsets=source.offsets,
         names=tuple(name or "" for name in source.descriptions),
-        units=tuple(unit or "" for unit in source.units),
+        units=units,
+        unit_items=("",) * source.count if any(units) else _unit_items(source),
         is_unsigned=dtype.kind == "i" and (tags | of_first_band).get("_Unsigned") == "true",
-        tags=tags | of_first_band if source.count == 1 else tags,
+        tags=tags | _shared_items(source) if source.count == 1 or variable else tags,
         wkt=crs.to_wkt() if crs else "",
         transform=None if source.transform.is_identity else source.transform.to_gdal(),
         gcps=[point.asdict() for point in gcps],
         rpcs=_rpcs(source),
+        variable=variable,
+        dimension=dimension,
     )
+
+
+def _shared_items(source: Any) -> dict[str, str]:
+    """Return the items that all bands have alike, as those of one netCDF variable have its attributes."""
+    first, *others = (source.tags(band) for band in source.indexes)
+    return {key: text for key, text in first.items() if all(other.get(key) == text for other in others)}
+
+
+def _unit_items(source: Any) -> tuple[str, ...]:
+    """Return the unit that each band's metadata gives, or else the image's."""
+    of_image = _unit_in(source.tags())
+    return tuple(_unit_in(source.tags(band)) or of_image for band in source.indexes)
+
+
+def _unit_in(items: Mapping[str, str]) -> str:
+    """Return the item "units" or "unit". GDAL ignores the letter case of their names."""
+    by_lower_case = {key.lower(): text.strip() for key, text in items.items()}
+    return by_lower_case.get("units") or by_lower_case.get("unit", "")
 
 
 def _mask(flags: set[str]) -> Mask:

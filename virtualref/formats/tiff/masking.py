@@ -67,7 +67,7 @@ def unpacked(
     """Return all bands of a chunk as floats, in rioxarray's arithmetic. The keywords are stored in catalogs.
 
     `nodata` has the bytes of a value in hex, for all bands or for each. `masks` has a `Mask` for each band, and by
-    default any nodata masks. For `Mask.STORED`, `values` is a masked array.
+    default any nodata masks. For `Mask.STORED`, `values` is a masked array. Without `scales`, none is scaled.
     """
     texts = [nodata] * len(values) if isinstance(nodata, str) else nodata
     rules = masks or [Mask.NODATA if text else Mask.NONE for text in texts]
@@ -87,7 +87,7 @@ def unpacked(
             band[stored[-1] == 0] = missing
         elif rule == Mask.STORED:
             band[np.ma.getmaskarray(values)[number]] = missing
-    for band, scale, offset in zip(result, map(float, scales), map(float, offsets), strict=True):
+    for band, scale, offset in zip(result, map(float, scales), map(float, offsets), strict=False):
         if (scale, offset) != (1, 0):
             band[...] = band * scale + offset
     return result

@@ -1,15 +1,23 @@
 """A TIFF's full-resolution images as datasets: the first at the root, and each further one in a group."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from virtualref.errors import ReadError
 from virtualref.formats.checksums import CHEAP_BYTES, is_cheap
 from virtualref.formats.describing import contents
 from virtualref.formats.format import OpenFile
-from virtualref.formats.tiff.bands import Unpacking, band_attrs, band_coordinates, unpacking_of
+from virtualref.formats.tiff.bands import (
+    Unpacking,
+    band_attrs,
+    band_coordinates,
+    masking_exactly,
+    rounded_nodata,
+    unpacking_of,
+)
 from virtualref.formats.tiff.blocks import Grid, as_chunks, as_one_chunk, check_blocks, why_indivisible
 from virtualref.formats.tiff.directory import Directory, damaged, read_directories, read_subdirectories
 from virtualref.formats.tiff.gdal import (
@@ -26,8 +34,11 @@ from virtualref.formats.tiff.masking import from_hex, with_exact_nodata
 from virtualref.formats.tiff.sidecars import Fetched, fetch_sidecars
 from virtualref.formats.tiff.stored_masks import find_mask, is_interleaved
 from virtualref.formats.tiff.tags import MASK, OVERVIEW, Tag
+from virtualref.model.bands import PLAIN_KEY, PLAIN_NAME
 from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.stored import Scan, StoredArray
+from virtualref.model.virtual import VirtualArray
+from virtualref.read import SparseError
 from virtualref.read.plugins import import_extra
 from virtualref.storage import urls
 from virtualref.zarr_spec.codecs import OWN_DECODER
@@ -56,10 +67,11 @@ def scan(opened: OpenFile) -> Scan:
         raise ValueError(f"it is sparse, a sidecar gives its nodata, and {reason}. {_REWRITE}")
     if reason:
         mask_file = fetched.mask if mask is None and Mask.STORED in profile.masks else b""
-        pixels = as_one_chunk(first, profile, unpacking, opened.size, mask_file)
+        describe = partial(as_one_chunk, first, profile, size=opened.size, mask_file=mask_file)
     else:
-        pixels = _by_block(opened, first, profile, unpacking, mask)
-    arrays = _arrays(first, profile, pixels, "")
+        describe = partial(_by_block, opened, first, profile, mask=mask)
+    pixels = _exactly_masked(opened, describe, unpacking)
+    arrays = _arrays(first, profile, pixels, "", is_plain=PLAIN_KEY in opened.names)
 
     skipped = {}
     pages = [other for other in others if not other.integer(Tag.SUBFILE_TYPE, 0) & (OVERVIEW | MASK)]
@@ -144,6 +156,22 @@ def _by_block(
     return as_chunks(image, profile, unpacking, mask)
 
 
+def _exactly_masked(
+    opened: OpenFile, describe: Callable[[Unpacking], StoredArray], unpacking: Unpacking
+) -> StoredArray:
+    """Describe an image. Its 64-bit integers stay exact, unless xarray would take some of them for its nodata."""
+    pixels = describe(unpacking)
+    nodata = rounded_nodata(unpacking)
+    if nodata is None:
+        return pixels
+    with suppress(ReadError, SparseError):
+        stored = opened.reader().read_piece(VirtualArray.whole("", Source(opened.url, opened.stamp), pixels))
+        blocks = (block.astype(nodata.dtype) for block in stored)
+        if not any(((block != nodata) & (block.astype(float) == float(nodata))).any() for block in blocks):
+            return pixels
+    return describe(masking_exactly(unpacking))
+
+
 def _later_page(opened: OpenFile, image: Directory, number: int) -> dict[str, StoredArray]:
     """Its dimensions have names of their own, since a group must agree with the root on those that they share."""
     check_blocks(image)
@@ -153,11 +181,19 @@ def _later_page(opened: OpenFile, image: Directory, number: int) -> dict[str, St
     unpacking = unpacking_of(image, profile)
     if reason := _why_not_by_block(opened, image, profile, unpacking):
         raise ValueError(reason)
-    return _arrays(image, profile, _by_block(opened, image, profile, unpacking), f"_{number}")
+    pixels = _exactly_masked(opened, partial(_by_block, opened, image, profile), unpacking)
+    return _arrays(image, profile, pixels, f"_{number}", is_plain=PLAIN_KEY in opened.names)
 
 
-def _arrays(image: Directory, profile: Profile, pixels: StoredArray, suffix: str) -> dict[str, StoredArray]:
-    """Return an image's pixels with their attributes, and its coordinates."""
+def _arrays(
+    image: Directory, profile: Profile, pixels: StoredArray, suffix: str, *, is_plain: bool
+) -> dict[str, StoredArray]:
+    """Return an image's pixels with their attributes, and its coordinates. For `is_plain`, see `PLAIN_KEY`."""
+    if is_plain:
+        profile = profile._replace(variable="", dimension=None)
+        pixels = replace(pixels, keys=(PLAIN_KEY,))
+    if profile.dimension:
+        pixels = replace(pixels, dims=(profile.dimension.name, *pixels.dims[1:]))
     band, y, x = dims = tuple(dim + suffix for dim in pixels.dims)
     _, height, width = pixels.shape
     coordinates = {
@@ -166,8 +202,9 @@ def _arrays(image: Directory, profile: Profile, pixels: StoredArray, suffix: str
         "spatial_ref": grid_mapping(profile),
     }
     named = " ".join(name for name in coordinates if name not in dims)
-    attrs = {**band_attrs(profile), **pixels.attrs, "grid_mapping": "spatial_ref", "coordinates": named}
-    return {"band_data": replace(pixels, dims=dims, attrs=attrs), **coordinates}
+    attrs = band_attrs(profile, is_plain=is_plain)
+    attrs |= {**pixels.attrs, "grid_mapping": "spatial_ref", "coordinates": named}
+    return {profile.variable or PLAIN_NAME: replace(pixels, dims=dims, attrs=attrs), **coordinates}
 
 
 def _identity(pages: Sequence[Directory]) -> bytes:

@@ -11,8 +11,9 @@ from virtualref.formats.tiff.gdal import Profile
 from virtualref.model.crs import is_same_crs
 from virtualref.model.sidecars import Sidecars
 from virtualref.model.source import Stamp
+from virtualref.storage import urls
 from virtualref.storage.evidence import is_too_recent, unproven
-from virtualref.storage.sidecars import SidecarFinder, ask_for_sidecars, names_as_listed, sibling
+from virtualref.storage.sidecars import SidecarFinder, names_as_listed, sibling
 
 _LARGEST = 64 << 20
 _LARGEST_MASK = 4 << 20  # the references hold its bytes
@@ -25,6 +26,7 @@ class Fetched(NamedTuple):
     stamps: Mapping[str, Stamp]
     contents: Mapping[str, bytes]  # without those that are empty or of another kind, such as a server's error page
     is_placed: bool
+    is_listed: bool
 
     @property
     def mask(self) -> bytes:
@@ -38,9 +40,9 @@ class Fetched(NamedTuple):
         if is_same_crs(own.wkt, heeded.wkt):
             changes.pop("wkt", None)
         if not changes:
-            return Sidecars(self.stamps, self.is_placed)
+            return Sidecars(self.stamps, self.is_placed, is_listed=self.is_listed)
         digest = hashlib.sha256(ascii(changes).encode() + self.mask)
-        return Sidecars(self.stamps, self.is_placed, digest.hexdigest()[:24])
+        return Sidecars(self.stamps, self.is_placed, digest.hexdigest()[:24], self.is_listed)
 
 
 def fetch_sidecars(opened: OpenFile, own: Profile) -> Fetched:
@@ -55,7 +57,7 @@ def fetch_sidecars(opened: OpenFile, own: Profile) -> Fetched:
             if _is_for_gdal(name, data):
                 contents[name] = data
         stamps[name] = unproven(stamp) if is_too_recent(url, stamp) else stamp
-    return Fetched(stamps, contents, is_placed)
+    return Fetched(stamps, contents, is_placed, opened.sidecar_spellings is not None and urls.is_remote(opened.url))
 
 
 def _find(opened: OpenFile, is_placed: bool) -> Mapping[str, Stamp]:
@@ -63,7 +65,7 @@ def _find(opened: OpenFile, is_placed: bool) -> Mapping[str, Stamp]:
     try:
         if opened.sidecar_spellings is not None:
             names = names_as_listed(url, opened.sidecar_spellings, is_placed=is_placed)
-            return ask_for_sidecars(url, names, opened.storage)
+            return SidecarFinder(opened.storage).ask(url, names)
         stamps = SidecarFinder(opened.storage).find({url: Sidecars({}, is_placed)})[url]
         if isinstance(stamps, OSError):
             raise stamps
