@@ -12,7 +12,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support import grib
-from tests.support.grib_grids import COLUMNS, GRIDS, ROWS, on_grid, sample
+from tests.support.grib_grids import COLUMNS, GRIDS, ROWS, first_point, on_grid, sample
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore:Use `@` matmul")]
 EDITIONS = [(name, edition) for name in GRIDS for edition in (1, 2) if GRIDS[name]["template"][edition - 1]]
@@ -144,11 +144,21 @@ def test_mercator_whose_corners_are_not_in_the_order_of_its_values():
     assert_same_places(by_value(field, "longitude", "latitude"), in_gdal())
 
 
-def test_an_angle_of_rotation_turns_a_grid_about_its_own_pole():
-    turned = read(on_grid("rotated", angleOfRotation=20.0))
-    assert_mapping_gives_places(turned)
-    shifted = read(on_grid("rotated", longitudeOfFirstGridPointInDegrees=17, longitudeOfLastGridPointInDegrees=21))
-    assert_same_places(by_value(turned, "longitude", "latitude"), by_value(shifted, "longitude", "latitude"))
+def test_mercator_whose_last_point_overrules_its_orientation():
+    upright = read(on_grid("mercator_date_line"))
+    corner = {f"{name}OfLastGridPointInDegrees": upright[name][-1, -1].item() for name in ("latitude", "longitude")}
+    xr.testing.assert_allclose(
+        read(on_grid("mercator_date_line", orientationOfTheGridInDegrees=200.0, **corner)), upright
+    )
+
+
+@pytest.mark.parametrize("name", ["polar", "polar_south"])
+@pytest.mark.parametrize("key", ["LaDInDegrees", "projectionCentreFlag"])
+def test_a_polar_grid_shows_its_pole_where_flag_and_parallel_disagree(name, key):
+    other = GRIDS["polar_south" if name == "polar" else "polar"]
+    field = read(on_grid(name, **{key: other.get(key, other["2:LaDInDegrees"])}))
+    read(on_grid(name))
+    assert_same_places(by_value(field, "longitude", "latitude"), in_gdal())
 
 
 @pytest.mark.parametrize("kind", ["rotated_gg_pl", "reduced_rotated_gg_pl_32"])
@@ -197,15 +207,56 @@ def test_what_is_not_on_the_earth_has_no_place():
     assert field.latitude[0, 0].isnull() and field.longitude[1, 2] == pytest.approx(9.5)
 
 
-@pytest.mark.parametrize(
-    "keys",
-    [{"shapeOfTheEarth": 1, **stated("RadiusOfSphericalEarth", 0)}, {"Latin2InDegrees": -30.0}],
-    ids=str,
-)
-def test_a_grid_that_cannot_be_placed_has_values_and_no_coordinates(keys):
-    field = read(on_grid("lambert", **keys))
+UNPLACEABLE = {
+    "no Earth": ("lambert", {"shapeOfTheEarth": 1, **stated("RadiusOfSphericalEarth", 0)}),
+    "no cone": ("lambert", {"Latin2InDegrees": -30.0}),
+    "odd rows offset": ("rotated", {"mode": 64 + 8}),
+    "even rows offset": ("lambert", {"mode": 64 + 4}),
+    "columns offset": ("azimuthal", {"mode": 64 + 2}),
+    "an angle": ("rotated", {"angleOfRotation": 20.0}),
+    "an angle in edition 1": ("rotated", {"edition": 1, "angleOfRotationInDegrees": 20.0}),
+    "an angle as an integer": ("rotated", {"angleOfRotation": struct.unpack(">f", microdegrees(20))[0]}),
+    "oblique": ("mercator", {"orientationOfTheGridInDegrees": 30.0}),
+    "either pole": ("polar", {"projectionCentreFlag": 128, **first_point(0, 340)}),
+}
+
+
+@pytest.mark.parametrize(("name", "keys"), UNPLACEABLE.values(), ids=UNPLACEABLE)
+def test_a_grid_that_cannot_be_placed_has_values_and_no_coordinates(name, keys):
+    field = read(on_grid(name, **keys))
     assert not {"x", "y", "latitude", "spatial_ref"} & set(field.coords)
     np.testing.assert_array_equal(field.values.ravel(), np.arange(20))
+    placed = grib.write("b.grib", on_grid(name, edition=keys.get("edition", 2), step=6))
+    with pytest.raises(vr.CombineError, match="separately"):
+        vr.combine([placed, "a.grib"], dim="step")
+
+
+def test_a_staggered_regular_grid_has_no_coordinates():
+    assert "latitude" not in read(grib.message(grib.noise(0), scanningMode=2)).coords
+
+
+def test_edition_1_has_no_staggering():
+    xr.testing.assert_equal(read(on_grid("lambert", edition=1, mode=64 + 8)), read(on_grid("lambert", edition=1)))
+
+
+@pytest.mark.parametrize("name", ["lambert", "rotated"])
+@pytest.mark.parametrize("part", [{"y": slice(1, 2)}, {"x": [2]}, {"x": slice(2, 3), "y": slice(1, 2)}], ids=str)
+def test_a_view_of_one_row_or_column_has_its_transform(name, part):
+    whole = read(on_grid(name))
+    view = vr.scan("a.grib").isel(part)
+    view.to_netcdf("part.nc")
+    first = (whole.x.isel(part, missing_dims="ignore").item(0), whole.y.isel(part, missing_dims="ignore").item(0))
+    for dataset in (view.to_xarray(), xr.load_dataset("part.nc")):
+        transform = dataset[whole.name].rio.transform()
+        assert transform * (0.5, 0.5) == pytest.approx(first)
+        assert (transform.a, transform.e) == pytest.approx(whole.rio.resolution())
+
+
+def test_a_grid_of_one_row_has_its_transform():
+    expected = read(on_grid("lambert", mode=0)).rio.transform()
+    message = on_grid("lambert", mode=0, values=np.arange(COLUMNS), Ny=1)
+    (field,) = vr.scan(grib.write("a.grib", message)).to_xarray().data_vars.values()
+    assert field.rio.transform().almost_equals(expected)
 
 
 def test_the_same_first_point_in_another_direction_is_another_grid():

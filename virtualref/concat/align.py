@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from virtualref.concat.grib_maps import MapRoles, map_roles
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
 from virtualref.concat.template import Template
@@ -18,6 +19,7 @@ class Align:
     def __init__(self, settings: Settings, template: Template) -> None:
         self.settings, self.template = settings, template
         self._along: dict[Schema, dict[str, tuple[str, ...]]] = {}
+        self._map_roles: dict[Schema, MapRoles] = {}
         self._axis_maps: dict[tuple[Schema, str, tuple[str, ...], tuple[int, ...]], AxisMap] = {}
 
     def along(self, schema: Schema) -> dict[str, tuple[str, ...]]:
@@ -28,9 +30,14 @@ class Align:
                     dim for dim in self.settings.dims if dim in variable.value_dims or self._gains(schema, path, dim)
                 )
                 for path, variable in schema.variables.items()
-                if not is_named(path, self.settings.drop_variables)
+                if not is_named(path, self.settings.drop_variables) and path not in self.map_roles(schema).left_out
             }
         return self._along[schema]
+
+    def map_roles(self, schema: Schema) -> MapRoles:
+        if schema not in self._map_roles:
+            self._map_roles[schema] = map_roles(schema, self.settings)
+        return self._map_roles[schema]
 
     def _gains(self, schema: Schema, path: str, dim: str, *, as_parent: bool = False) -> bool:
         variable, number = schema.variables[path], self.settings.dims.index(dim)
@@ -51,10 +58,10 @@ class Align:
         return schema.lacks[number] and varies
 
     def is_unchecked(self, schema: Schema, path: str) -> bool:
-        """Whether `identical` covers a variable that does not vary along every combine dimension."""
+        """Whether `identical`, or the comparison of another, covers a variable that lacks a combine dimension."""
         names = (path, schema.variables[path].bounds_of)
         named = any(is_named(name, self.settings.identical) for name in names)
-        return named and self.may_go_unchecked(schema, path)
+        return (named or path in self.map_roles(schema).implied) and self.may_go_unchecked(schema, path)
 
     def may_go_unchecked(self, schema: Schema, path: str) -> bool:
         """Along a ragged dimension, one file's coordinate says nothing of where another's values lie."""

@@ -11,6 +11,7 @@ import numpy as np
 from virtualref.concat.align import Align
 from virtualref.concat.attributes import present, without_inherited_units
 from virtualref.concat.conventions import is_horizontal
+from virtualref.concat.grib_maps import without_unfounded_maps
 from virtualref.concat.labels import MAX_LABELS
 from virtualref.concat.pixels import PIXEL_SIZE
 from virtualref.concat.placement import Placement, Windows, joined
@@ -90,6 +91,7 @@ class Assembly:
         sizes, self._blocks = self._sizes(supplies), {path: supply.blocks for path, supply in supplies.items()}
         arrays = {path: self._array(path, one, holders[path], sizes) for path, one in supplies.items() if one.schemas}
         arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
+        arrays = without_unfounded_maps(arrays, self.schemas.values(), self.settings)
         groups = {""}.union(*(schema.groups for schema in self.schemas.values()))
         arrays = without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
         return Group.from_paths(arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups})

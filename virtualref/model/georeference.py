@@ -9,7 +9,7 @@ import numpy as np
 from virtualref.model.meaning import BY_POSITION, TRANSFORM, without
 
 ALL = range(1 << 62)  # every row, or every column
-UPRIGHT = "placed by x and y"  # the DEFINITION of a TIFF's grid mapping, if its transform is not rotated
+UPRIGHT = "placed by x and y"  # the DEFINITION of a format's grid mapping, if its transform is not rotated
 _TOLERANCE = 0.01  # of a pixel
 
 
@@ -39,8 +39,13 @@ class Transform(NamedTuple):
             return None
         width = float(x[-1] - x[0]) / (len(x) - 1)
         height = float(y[-1] - y[0]) / (len(y) - 1)
-        transform = cls(float(x[0]) - width / 2, width, 0.0, float(y[0]) - height / 2, 0.0, height)
+        transform = cls.from_first_centre(x[0], y[0], width, height)
         return transform if transform.has_centres(x, y) else None
+
+    @classmethod
+    def from_first_centre(cls, x: float, y: float, width: float, height: float) -> Self:
+        """Return the upright transform whose first pixel lies at a place. The width and the height have signs."""
+        return cls(float(x) - width / 2, width, 0.0, float(y) - height / 2, 0.0, height)
 
     @property
     def is_upright(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.crs import cf_parameters, is_readable_crs, is_same_crs
+from virtualref.model.grid_definitions import is_same_definition
 from virtualref.model.layout import PACKING, has_time_units
 from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
 from virtualref.model.values import differ
@@ -79,9 +80,13 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[st
         if name in one and name in other and not says_the_same(name, one[name], other[name]):
             yield name
     flags = FLAGS if _flags(one) != _flags(other) else ()
-    for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,), (DEFINITION,)):
+    for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,)):
         if _has_any(one, names) and _has_any(other, names):
             yield from (name for name in names if not is_same(one.get(name), other.get(name)))
+    if DEFINITION in one and DEFINITION in other:
+        definitions = (one[DEFINITION], other[DEFINITION])
+        if not (is_same(*definitions) or is_same_definition(*map(str, definitions))):
+            yield DEFINITION
     if _has_any(one, _PROJECTION) and _has_any(other, _PROJECTION):
         yield from _projection_differences(one, other)
 

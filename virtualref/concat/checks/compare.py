@@ -1,7 +1,7 @@
 """Comparing one variable of two files, where they lie at the same labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.concat.align import Align
+from virtualref.concat.checks.places import SharedPlaces
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
@@ -38,6 +39,7 @@ class Comparer:
     def __init__(self, table: FileTable, placement: Placement, reader: Reader, align: Align) -> None:
         self._dims, self._placement, self._reader, self._align = table.settings.dims, placement, reader, align
         self._expand = table.settings.expand
+        self._places = SharedPlaces(align, lambda path, record: reader.read(self._own_array(path, record)))
         self._record = lru_cache(maxsize=256)(lambda file: table.records([file])[0])
 
     def record(self, row: int) -> FileRecord:
@@ -64,7 +66,7 @@ class Comparer:
             == (other.lengths[axis], placement.start[peer, axis], placement.step[peer, axis])
             for axis in along
         )
-        if lies_alike and _same_bytes(path, record, other):
+        if lies_alike and (_same_bytes(path, record, other) or self._places.agree(path, record, other)):
             return None
         dims = self._align.dims(other.schema, path)
         pieces = [self._piece(*side, path, dims, along) for side in ((record, row), (other, peer))]
@@ -88,6 +90,19 @@ class Comparer:
             return f"{path!r} cannot be compared, as {str(error).removesuffix('.')}"
         return f"{path!r} {found.found} in one but {found.expected} in the other" if found else ""
 
+    def blocks_of(self, path: str, record: FileRecord) -> Iterator[np.ndarray]:
+        """Yield the values of a file's variable in parts that are comfortable in memory."""
+        array = self._own_array(path, record)
+        for block in blocks(array.shape):
+            yield from self._reader.read_many([(array, block)])
+
+    def _own_array(self, path: str, record: FileRecord) -> VirtualArray:
+        """Return all of a file's variable, turned as it would be shown."""
+        variable = record.schema.variables[path]
+        dims = self._align.template.order(path, variable.value_dims)
+        piece = self._align.piece(record.source, record.schema, record.stored(path), path, dims)
+        return _as_array(path, dims, piece, CommonType.common([variable.type]))
+
     def _piece(self, record: FileRecord, row: int, path: str, dims: tuple[str, ...], along: Along) -> Piece:
         """A file's variable within one of its blocks."""
         piece = self._align.piece(record.source, record.schema, record.stored(path), path, dims)
@@ -98,11 +113,9 @@ class Comparer:
     def _inequality(
         self, path: str, dims: tuple[str, ...], pieces: Sequence[Piece], types: Sequence[DecodedType], tolerance: float
     ) -> Inequality | None:
-        (new, old), common_type, arrays = pieces, CommonType.common(types), []
-        for piece in pieces:
-            SparseError.check(piece.stored)
-            array = VirtualArray(path, dims, piece.shape, common_type.dtype, {}, Pieces.of([piece]), piece.chunks)
-            arrays.append(replace(array, common_type=common_type))
+        new, old = pieces
+        common_type = CommonType.common(types)
+        arrays = [_as_array(path, dims, piece, common_type) for piece in pieces]
         varies = np.logical_or(new.axis_map.steps, old.axis_map.steps)
         shape = np.where(varies, np.minimum(new.shape, old.shape), 1).tolist()
         first, worst, low, high = None, 0.0, math.inf, -math.inf
@@ -129,6 +142,12 @@ class Comparer:
         if first is None or not _is_rounding(worst, low, high, max(shape, default=1), is_index(path, arrays[0])):
             return first
         return first._replace(tolerance=float(f"1e{math.ceil(math.log10(2 * worst))}"))
+
+
+def _as_array(path: str, dims: tuple[str, ...], piece: Piece, common_type: CommonType) -> VirtualArray:
+    SparseError.check(piece.stored)
+    array = VirtualArray(path, dims, piece.shape, common_type.dtype, {}, Pieces.of([piece]), piece.chunks)
+    return replace(array, common_type=common_type)
 
 
 def _is_rounding(worst: float, low: float, high: float, length: int, is_axis: bool) -> bool:

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from virtualref.concat.checks.odim import odim_differences
+from virtualref.concat.grib_maps import is_map_axis
 from virtualref.concat.refusals import Difference, Mismatch, passing, separately, setting_attrs
 from virtualref.concat.schema import Schema
 from virtualref.concat.settings import Settings
@@ -46,7 +47,7 @@ def attrs_with_originals(source: Source, array: StoredArray, reader: Reader, set
     if array.odim_area:
         originals["odim_area"] = attrs_to_json(array.odim_area)
     for path, coordinate in array.selected_by.items():
-        if settings is not None and not _is_dropped(path, settings):
+        if settings is not None and not _is_dropped(path, settings) and not is_map_axis(source, coordinate):
             originals.setdefault("selected_by", {})[path] = _position(source, coordinate, reader)
     return {**array.attrs, ORIGINALS: dumps(originals)} if originals else array.attrs
 

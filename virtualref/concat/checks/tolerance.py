@@ -30,6 +30,6 @@ def outside_tolerance(
             return CombineError(
                 f"the dataset would show {difference.name!r} from {difference.other}, where it {difference.expected}, "
                 f"but it {difference.found} in {difference.url}. That is beyond tolerance={after.settings.tolerance}. "
-                f"First raise it, as with `virtualref configure --tolerance {2 * after.settings.tolerance}`."
+                f"First change the settings, with `virtualref configure`. {difference.way_out}"
             )
     return None

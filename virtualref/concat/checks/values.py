@@ -1,14 +1,18 @@
 """What several files have at the same labels must be equal."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 
 import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.checks.compare import Along, Comparer, Inequality
+from virtualref.concat.checks.scales import harmless_tolerance
 from virtualref.concat.conventions import is_horizontal
+from virtualref.concat.grib_maps import grib_grids
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
 from virtualref.concat.refusals import NEW_GRID, Difference, leave_out, passing, separately, spelled, unchecked
@@ -57,6 +61,7 @@ class SharedValues:
                 self._find_blocks(along)
             blocks = self._blocks[along].get(record.id, {})
             is_checked = blocks and path not in passed_over and not self._align.is_unchecked(schema, path)
+            is_checked = is_checked and path not in self._align.map_roles(schema).implied  # also where it is ragged
             for place, row in blocks.items() if is_checked else ():
                 absent, holds = self._presence(schema, row, along)
                 for (_, _, rivalry), peers in self._peers[path, place].items() if path not in absent else ():
@@ -120,6 +125,8 @@ class SharedValues:
             other = self._comparer.record(peer).url
             try:
                 found = self._comparer.compare(path, record, row, peer, tolerance)
+                if found and found.tolerance and found.tolerance > self._widest_tolerance:
+                    found = found._replace(tolerance=0)
                 return found and self._difference(path, record, other, found, is_static)
             except (ReadError, SparseError) as error:
                 if isinstance(error.__cause__, LossError):
@@ -132,6 +139,26 @@ class SharedValues:
         raise CombineError(
             f"cannot combine {record.url}: {path!r} must be compared with the other files, but {cause}. Or pass {last}."
         ) from failure
+
+    @cached_property
+    def _widest_tolerance(self) -> float:
+        """The tolerance above which some static float could change unseen, to judge by the first file that has it."""
+        widest: dict[str, float] = {}
+        for number, file in self._table.first_files(self._table.active).items():
+            for path in self._static_floats(self._table.schema(number)):
+                if path not in widest:
+                    with suppress(ReadError, SparseError):  # a later file may have it too
+                        (record,) = self._table.records([file])
+                        values = self._comparer.blocks_of(path, record)
+                        widest[path] = harmless_tolerance(path, record.schema.variables[path], values)
+        return min(widest.values(), default=math.inf)
+
+    def _static_floats(self, schema: Schema) -> Iterator[str]:
+        for path, along in self._align.along(schema).items():
+            variable = schema.variables[path]
+            is_float = variable.type.dtype.kind == "f" and variable.role != "mapping"
+            if is_float and len(along) < len(self._table.settings.dims) and not self._align.is_unchecked(schema, path):
+                yield path
 
     def _rounding_of(self, path: str, schema: Schema) -> float:
         """Return by how much the bounds of a mosaic's pixels may differ, as their labels may; 0 for other variables."""
@@ -156,6 +183,7 @@ class SharedValues:
         is_field = len(variable.value_dims) > 1 and not all(schema.lacks)  # else it may be each granule's own
         is_grid = is_horizontal(path, self._table.template.variables[path].attrs)
         is_grid = is_grid and (is_index(path, variable) or is_field)
+        is_grid = is_grid or any(path in grid.places for grid in grib_grids(schema))
         if variable.role == "inherited":  # it is not shown, so each file's own cannot be kept
             way_out = separately(unchecked(path) if may_go_unchecked else f"{leave_out(path)} and the data unchecked")
             last = {"identical" if may_go_unchecked else "drop_variables": [path]}

@@ -13,9 +13,12 @@ from virtualref.formats.describing import Decoder, computed, inline
 from virtualref.formats.grib.grid_sizes import grid_message, size_of_grid
 from virtualref.formats.grib.library import Message
 from virtualref.formats.grib.messages import Field
-from virtualref.formats.grib.places import check_unstretched, coordinates, is_column_major, is_listed, listed
-from virtualref.formats.grib.projections import Map, has_map, map_of
+from virtualref.formats.grib.places import check_placeable, coordinates, is_column_major, is_listed, listed
+from virtualref.formats.grib.projections import Map, has_map, map_of, steps_of
 from virtualref.formats.grid_mappings import grid_mapping_attributes
+from virtualref.model.georeference import UPRIGHT, Transform
+from virtualref.model.grid_definitions import PLACED
+from virtualref.model.meaning import DEFINITION, TRANSFORM
 from virtualref.model.stored import StoredArray
 
 GRID_MAPPING = "spatial_ref"  # rioxarray's name, which it finds even for a variable that does not name it
@@ -41,7 +44,7 @@ class Grid(NamedTuple):
     is_transposed: bool  # whether a field's points are stored column by column
     decoder: Decoder
     coordinates: Mapping[str, StoredArray]
-    definition: str  # its projection; or its name, where ecCodes has no places to tell it from others
+    definition: str  # see model/grid_definitions.py
     attrs: Mapping[str, str]
     message: bytes  # which has this grid, and nothing else
     section: bytes  # the part of that message which defines it
@@ -74,15 +77,18 @@ def _grid(data: bytes, section: bytes) -> Grid:
         has_projection = grid.type.startswith(("lambert", "polar_", "mercator"))
         projection = (message.get("projString", str) or "") if has_projection else ""
         grid_map = _map_if_valid(message) if has_map(message) and len(grid.dims) == 2 else None
-    grid = _with_map(grid, grid_map) if grid_map else _with_places(grid)
+        steps = steps_of(message) if grid_map else None
+    grid = _with_map(grid, grid_map, steps) if grid_map else _with_places(grid)
+    if grid_map and projection:  # files that differ in it are never combined, so it holds for them all
+        grid = grid._replace(attrs={**grid.attrs, "GRIB_projString": grid_map.crs})
     if not (grid.coordinates and is_listed_by_eccodes):
         name = _name(grid, [section or data])
-        return grid._replace(name=name, definition=f"grid {name}")
+        return grid._replace(name=name, definition=f"grid {name} {PLACED}" if grid_map else f"grid {name}")
     if grid_map:
         name = _name(grid, [grid_map.crs.encode(), grid_map.x, grid_map.y])
     else:
         name = _name(grid, [coordinates(data, f"{key}s", size_of_grid(data).points) for key in _ATTRS])
-    return grid._replace(name=name, definition=projection)
+    return grid._replace(name=name, definition=projection or (PLACED if grid_map else ""))
 
 
 def _without_coordinates(data: bytes, section: bytes) -> Grid:
@@ -105,24 +111,26 @@ def _without_coordinates(data: bytes, section: bytes) -> Grid:
 def _map_if_valid(message: Message) -> Map | None:
     """Return None for parameters that place no grid, or put all its columns or rows at one place."""
     with suppress(ValueError):
-        check_unstretched(message)
+        check_placeable(message)
         grid_map = map_of(message)
         if np.diff(grid_map.x).all() and np.diff(grid_map.y).all():
             return grid_map
     return None
 
 
-def _with_map(grid: Grid, grid_map: Map) -> Grid:
+def _with_map(grid: Grid, grid_map: Map, steps: tuple[float, float] | None) -> Grid:
     attrs = _ROTATED_ATTRS if grid_map.is_rotated else _PROJECTED_ATTRS
+    mapping = {**grid_mapping_attributes(grid_map.crs), **grid_map.parameters, DEFINITION: UPRIGHT}
+    if steps and 1 in grid.shape:  # readers cannot work out its transform from its coordinates
+        mapping[TRANSFORM] = Transform.from_first_centre(grid_map.x[0], grid_map.y[0], *steps).to_text()
     # Through x the grid mapping is a coordinate even of a catalog whose first file's variables do not list it.
     arrays = {
         "x": inline(["x"], grid_map.x, {**attrs["x"], "axis": "X", "coordinates": GRID_MAPPING}),
         "y": inline(["y"], grid_map.y, {**attrs["y"], "axis": "Y"}),
         **_computed_places(grid),
-        GRID_MAPPING: inline([], np.int64(0), {**grid_mapping_attributes(grid_map.crs), **grid_map.parameters}),
+        GRID_MAPPING: inline([], np.int64(0), mapping),
     }
-    mapping = {"GRIB_projString": grid_map.crs, "grid_mapping": GRID_MAPPING}
-    return grid._replace(coordinates=arrays, attrs={**grid.attrs, **mapping})
+    return grid._replace(coordinates=arrays, attrs={**grid.attrs, "grid_mapping": GRID_MAPPING})
 
 
 def _with_places(grid: Grid) -> Grid:

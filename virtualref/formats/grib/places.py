@@ -4,6 +4,7 @@ ecCodes' lists are not always in that order. On most projections it counts east 
 the scanning mode says, and it leaves some rotated grids unrotated.
 """
 
+import math
 from functools import lru_cache
 from typing import Literal
 
@@ -11,10 +12,11 @@ import numpy as np
 
 from virtualref.formats.grib.grid_sizes import size_of_grid
 from virtualref.formats.grib.library import Message
-from virtualref.formats.grib.projections import Map, has_map, map_of, rotated_crs, to_geographic
+from virtualref.formats.grib.projections import Map, has_map, map_of, rotated_crs, to_geographic, unplaceable
 
 _WITHOUT_PLACES = ("sh", "unstructured_grid")  # the places of the latter are in another file
 _NOT_LISTED = ("transverse_mercator", "varres_rotated_ll", "ncep_32769")
+_STAGGERING = 0x0E  # bits 5 to 7 of flag table 3.4, which edition 1 lacks
 _AGREEMENT = 2e-5  # in degrees. ecCodes works out rotated places in 32 bits
 
 
@@ -24,17 +26,24 @@ def coordinates(data: bytes, key: str, points: int) -> np.ndarray:
     if (stated := size_of_grid(data).points) != points:
         raise ValueError(f"a grid has {stated} points, not {points}")
     with Message(data) as message:
-        check_unstretched(message)
-        if has_map(message) and message.get("Nx") * message.get("Ny") != points:
-            raise ValueError("its grid's rows are staggered")
+        check_placeable(message)
         values = _on_map(message, key) if has_map(message) else _off_map(message, key, points)
     values.setflags(write=False)
     return values
 
 
-def check_unstretched(message: Message) -> None:
+def check_placeable(message: Message) -> None:
+    """Raise ValueError for a grid that ecCodes misplaces, and whose places no other reading settles."""
     if message.get("stretchingFactor", float) not in (None, 1):
-        raise ValueError("its grid is stretched, and ecCodes would place it as if it were not")
+        raise unplaceable("is stretched, and ecCodes would place it as if it were not")
+    is_offset = message.get("edition") == 2 and (message.get("scanningMode") or 0) & _STAGGERING
+    if is_offset or (has_map(message) and message.get("Nx") * message.get("Ny") != message.get("numberOfDataPoints")):
+        raise unplaceable("is staggered, and ecCodes would place it as if it were not")
+    # ecCodes turns the grid about the Earth's axis, GDAL about the displaced one, and wgrib2 about its origin. The
+    # last two take edition 2's angle for an integer, which ecCodes then gives as a tiny float.
+    angle = message.get("angleOfRotationInDegrees", float) or 0
+    if not math.isfinite(angle) or angle % 360:
+        raise unplaceable("has an angle of rotation, which each program reads in another way")
 
 
 def is_listed(message: Message) -> bool:

@@ -18,7 +18,14 @@ _NAMED_EARTHS = {4: "+ellps=GRS80", 5: "+datum=WGS84", 9: "+datum=OSGB36"}  # by
 _ANY_EARTH = "+R=6371229"  # for a rotated grid that states none, since its places do not depend on it
 _ROTATED_TEMPLATES = (1, 3, 5, 41, 43)
 _SIGN_BIT = 2**31 / 1e6  # in degrees
+_NO_ANGLE = (None, 0, 2**31 - 1)  # the last is how ecCodes gives a missing one
 _FARTHEST = 1e9  # in metres from a projection's origin
+_STEP_KEYS = (
+    ("DxInMetres", "DyInMetres"),
+    ("DiInMetres", "DjInMetres"),
+    ("xDirectionGridLengthInMetres", "yDirectionGridLengthInMetres"),
+    ("iDirectionIncrementInDegrees", "jDirectionIncrementInDegrees"),
+)
 
 
 class Map(NamedTuple):
@@ -56,7 +63,26 @@ def to_geographic(crs: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, n
 def rotated_crs(message: Message) -> str:
     latitude = _number(message, "latitudeOfSouthernPoleInDegrees")
     longitude = _longitude(message, "longitudeOfSouthernPoleInDegrees")
-    return _round_south_pole(message, latitude, longitude, _number(message, "angleOfRotationInDegrees"))
+    return _round_south_pole(message, latitude, longitude)
+
+
+def steps_of(message: Message) -> tuple[float, float] | None:
+    """Return the signed steps of x and of y, where a message states them."""
+    along_x, along_y = _directions(message)
+    for x_key, y_key in _STEP_KEYS:
+        dx = message.get(x_key, float) or 0
+        dy = message.get(y_key, float) or 0
+        if 0 < dx < _FARTHEST and 0 < dy < _FARTHEST:
+            return dx * along_x, dy * along_y
+    return None
+
+
+def unplaceable(reason: str) -> ValueError:
+    """Return the error for a grid that gets no coordinates. Only a catalog of format 2 asks for them all the same."""
+    return ValueError(
+        f"its grid {reason}. Append the files to a new catalog, which will have no latitude and longitude, or leave "
+        "those out with `virtualref configure --drop-variables latitude,longitude`"
+    )
 
 
 @lru_cache(maxsize=64)
@@ -155,9 +181,28 @@ def _conic(message: Message, method: str) -> Map:
 
 
 def _polar_stereographic(message: Message) -> Map:
-    """Edition 1 has only the flag for the south pole. In edition 2, some files have only the parallel's sign."""
+    """Take the pole from the flag. Where edition 2's parallel contradicts that, the grid itself must show which holds.
+
+    wgrib2 then goes by the flag, and ecCodes and GDAL go by the parallel.
+    """
+    sign = -1 if message.get("projectionCentreFlag") & 0x80 else 1
+    if message.get("edition") == 1 or sign * _number(message, "LaDInDegrees") >= 0:
+        return _round_pole(message, sign)
+    plausible = [_round_pole(message, sign) for sign in (1, -1) if _lies_round_pole(message, sign)]
+    if len(plausible) != 1:
+        raise unplaceable("has the flag of one pole and a parallel of the other, and could lie round either")
+    return plausible[0]
+
+
+def _lies_round_pole(message: Message, sign: int) -> bool:
+    """Tell whether a polar grid's centre is in the hemisphere of a pole, if that is the pole of its projection."""
+    grid_map = _round_pole(message, sign)
+    _, latitude = to_geographic(grid_map.crs, grid_map.x.mean(keepdims=True), grid_map.y.mean(keepdims=True))
+    return bool(0 < sign * latitude[0] <= 90)
+
+
+def _round_pole(message: Message, sign: int) -> Map:
     parallel = _number(message, "LaDInDegrees")
-    sign = -1 if parallel < 0 or message.get("projectionCentreFlag") & 0x80 else 1
     meridian = _longitude(message, "orientationOfTheGridInDegrees")
     crs = _crs(message, "stere", lat_0=sign * 90, lat_ts=sign * abs(parallel), lon_0=meridian)
     return _from_first_point(message, crs)._replace(parameters={"latitude_of_projection_origin": np.float64(sign * 90)})
@@ -169,17 +214,35 @@ def _mercator(message: Message) -> Map:
         raise ValueError("its Mercator grid begins at a pole")
     grid_map = _mercator_round(message, 0)
     edge, _ = _transformer(grid_map.crs).transform(180, 0)
-    if np.abs(grid_map.x).max() <= edge:
-        return grid_map
-    return _mercator_round(message, round(math.remainder(180 * grid_map.x.mean() / edge, 360)))
+    if np.abs(grid_map.x).max() > edge:
+        grid_map = _mercator_round(message, round(math.remainder(180 * grid_map.x.mean() / edge, 360)))
+    if not _is_upright(message, grid_map):
+        raise unplaceable("is turned against the equator, in a sense that WMO's tables do not give")
+    return grid_map
 
 
 def _mercator_round(message: Message, meridian: int) -> Map:
     crs = _crs(message, "merc", lat_ts=_number(message, "LaDInDegrees"), lon_0=meridian)
     grid_map = _from_first_point(message, crs, "DiInMetres", "DjInMetres")
-    last = [message.get(f"{name}OfLastGridPointInDegrees", float) for name in ("longitude", "latitude")]
-    last_x, last_y = _transformer(crs).transform(*last)
+    last_x, last_y = _last_point(message, crs)
     return Map(crs, _within_corners(grid_map.x, last_x), _within_corners(grid_map.y, last_y))
+
+
+def _last_point(message: Message, crs: str) -> tuple[float, float]:
+    last = [message.get(f"{name}OfLastGridPointInDegrees", float) for name in ("longitude", "latitude")]
+    return _transformer(crs).transform(*last)
+
+
+def _is_upright(message: Message, grid_map: Map) -> bool:
+    """Tell whether a Mercator grid's rows run east: it has no orientation, or its last point overrules that."""
+    if message.get("orientationOfTheGrid") in _NO_ANGLE:
+        return True
+    if min(len(grid_map.x), len(grid_map.y)) < 2:
+        return False
+    x, y = _last_point(message, grid_map.crs)
+    half_x = abs(grid_map.x[1] - grid_map.x[0]) / 2
+    half_y = abs(grid_map.y[1] - grid_map.y[0]) / 2
+    return bool(abs(grid_map.x[-1] - x) < half_x and abs(grid_map.y[-1] - y) < half_y)
 
 
 def _within_corners(axis: np.ndarray, last: float) -> np.ndarray:
@@ -246,15 +309,15 @@ def _space_view(message: Message) -> Map:
     return Map(crs, np.round(first_x + x, 4), np.round(first_y + y, 4))
 
 
-def _round_south_pole(message: Message, latitude: float, longitude: float, angle: float) -> str:
-    """Return the CRS whose south pole is at a place, and which is then turned about its own axis."""
+def _round_south_pole(message: Message, latitude: float, longitude: float) -> str:
+    """Return the CRS whose south pole is at a place."""
     if abs(latitude) > 90:
         raise ValueError("its grid's pole is not on the Earth")
     try:
         earth = _earth(message)
     except ValueError:
         earth = _ANY_EARTH
-    pole = f"+o_lat_p={0.0 - latitude!r} +o_lon_p={0.0 - angle!r} +lon_0={longitude!r}"
+    pole = f"+o_lat_p={0.0 - latitude!r} +o_lon_p=0.0 +lon_0={longitude!r}"
     return f"+proj=ob_tran +o_proj=longlat {pole} {earth}"
 
 
@@ -313,7 +376,7 @@ def _ncep_rotated(message: Message) -> Map:
     longitude = _longitude(message, "longitudeOfLastGridPointInDegrees")
     if latitude < 0:
         raise ValueError("its grid's centre is not in the north")
-    crs = _round_south_pole(message, round(latitude - 90, 9), longitude, 0)
+    crs = _round_south_pole(message, round(latitude - 90, 9), longitude)
     first_x, first_y = _first_point(message, crs)
     last = [message.get(f"{name}OfGridPoints") / 1e6 for name in ("longitude", "latitude")]
     last_x, last_y = _transformer(crs).transform(*last)
