@@ -162,9 +162,22 @@ def test_format_2_gains_no_map_of_files_that_may_lie_elsewhere(stored, setting):
         np.testing.assert_allclose(dataset.latitude[:, 0, 0], [40, 40, 40, 41, 42])
 
 
+def test_a_grid_without_coordinates_does_not_take_those_of_another():
+    paths = []
+    for day, mode in enumerate([0, 8]):
+        run = grib.RUN + dt.timedelta(days=day)
+        message = grib.message(np.ones(6114), sample="reduced_gg_pl_32_grib2", run=run, scanningMode=mode)
+        paths.append(grib.write(f"{day}.grib", message))
+    with pytest.raises(vr.CombineError, match=r"'latitude'.*unknown for the grid in \S*1\.grib"):
+        vr.combine(paths, dim="time")
+    assert vr.combine(paths, dim="time", drop_variables=PLACES).to_xarray().sizes["time"] == 2
+
+
 def test_a_position_may_be_taken_from_grids_that_differ_by_rounding():
     paths = [day_file(0, "lambert"), day_file(1, "lambert", **first_point(40.0001, 250.0001))]
     dataset = vr.combine(paths, dim="time", isel={"x": 1}).to_xarray()
     xr.testing.assert_equal(dataset.latitude.variable, vr.scan(paths[0]).to_xarray().latitude[:, 1].variable)
     with pytest.raises(vr.CombineError, match="latitude"):
         vr.combine([paths[0], day_file(2, "lambert", mode=192)], dim="time", isel={"x": 1})
+    with pytest.raises(vr.CombineError, match="latitude"):
+        vr.combine([paths[0], "2.grib"], dim="time", isel={"x": 1, "y": 1})

@@ -25,6 +25,7 @@ _MAPPING = "spatial_ref"
 class GribGrid(NamedTuple):
     """The coordinates that a file has for one grid, by their paths after any `rename`."""
 
+    group: str
     places: tuple[str, ...]  # the latitudes, and then the longitudes
     axes: tuple[str, ...]
     mapping: tuple[str, ...]
@@ -52,6 +53,7 @@ def grib_grids(schema: Schema) -> list[GribGrid]:
             paths[group][split_path(variable.dataset)[1]] = path
     return [
         GribGrid(
+            group=group,
             places=_present(_PLACES, by_name),
             axes=_present(_AXES, by_name),
             mapping=_present([_MAPPING], by_name),

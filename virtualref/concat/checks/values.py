@@ -51,7 +51,8 @@ class SharedValues:
         """One for each variable that differs. What is done about a coordinate is done about its bounds too."""
         found = {one.name: one for one in self._differences(record, passed_over)}
         parents = {path for path, one in found.items() if "expand" in one.fix}
-        return [one for path, one in found.items() if record.schema.variables[path].bounds_of not in parents]
+        in_values = [one for path, one in found.items() if record.schema.variables[path].bounds_of not in parents]
+        return [*in_values, *self._in_unplaced_grids(record)]
 
     def _differences(self, record: FileRecord, passed_over: Container[str]) -> Iterator[Difference]:
         schema = record.schema
@@ -68,6 +69,33 @@ class SharedValues:
                     # on_conflict has chosen between rivals' data. Both supply some, so their coordinates must agree.
                     if not rivalry & holds and (found := self._compare(path, record, row, peers)):
                         yield found
+
+    def _in_unplaced_grids(self, record: FileRecord) -> Iterator[Difference]:
+        """Keep a GRIB grid that has no coordinates from being shown at another's."""
+        for grid in grib_grids(record.schema):
+            if not grid.places and grid.group in self._placed_grids:
+                paths, other = self._placed_grids[grid.group]
+                facts = (paths[0], record.url, "is unknown for the grid", other, "is known")
+                dropping = {"drop_variables": list(paths)}
+                yield Difference(*facts, separately(leave_out(*paths)), last_resort=dropping, is_grid=True)
+
+    @cached_property
+    def _placed_grids(self) -> dict[str, tuple[tuple[str, ...], str]]:
+        """By group, the paths of a GRIB grid's static places, and the URL of a file that has them.
+
+        Grids with x and y are left out, since their variables' definitions show that they have places.
+        """
+        placed = {}
+        for number, file in self._table.first_files(self._table.active).items():
+            schema = self._table.schema(number)
+            for grid in grib_grids(schema):
+                shown = tuple(path for path in grid.places if self._align.along(schema).get(path) == ())
+                if shown and not grid.axes and grid.group not in placed:
+                    (record,) = self._table.records([file])
+                    with suppress(ReadError):  # catalog format 2 has places for grids that get none now
+                        next(self._comparer.blocks_of(shown[0], record))
+                        placed[grid.group] = (shown, record.url)
+        return placed
 
     def _presence(self, schema: Schema, row: int, along: Along) -> tuple[frozenset[str], frozenset[str]]:
         """The variables that a block lacks, and those that make it a rival. Data count only along all dimensions."""
