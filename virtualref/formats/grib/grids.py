@@ -79,7 +79,7 @@ def _grid(data: bytes, section: bytes) -> Grid:
         grid_map = _map_if_valid(message) if has_map(message) and len(grid.dims) == 2 else None
         steps = steps_of(message) if grid_map else None
     grid = _with_map(grid, grid_map, steps) if grid_map else _with_places(grid)
-    if grid_map and projection:  # files that differ in it are never combined, so it holds for them all
+    if grid_map and projection:  # files of another projection are never combined with it
         grid = grid._replace(attrs={**grid.attrs, "GRIB_projString": grid_map.crs})
     if not (grid.coordinates and is_listed_by_eccodes):
         name = _name(grid, [section or data])
