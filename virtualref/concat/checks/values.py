@@ -1,14 +1,18 @@
 """What several files have at the same labels must be equal."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 
 import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.checks.compare import Along, Comparer, Inequality
+from virtualref.concat.checks.scales import harmless_tolerance
 from virtualref.concat.conventions import is_horizontal
+from virtualref.concat.grib_maps import grib_grids
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
 from virtualref.concat.refusals import NEW_GRID, Difference, leave_out, passing, separately, spelled, unchecked
@@ -47,7 +51,8 @@ class SharedValues:
         """One for each variable that differs. What is done about a coordinate is done about its bounds too."""
         found = {one.name: one for one in self._differences(record, passed_over)}
         parents = {path for path, one in found.items() if "expand" in one.fix}
-        return [one for path, one in found.items() if record.schema.variables[path].bounds_of not in parents]
+        in_values = [one for path, one in found.items() if record.schema.variables[path].bounds_of not in parents]
+        return [*in_values, *self._in_unplaced_grids(record)]
 
     def _differences(self, record: FileRecord, passed_over: Container[str]) -> Iterator[Difference]:
         schema = record.schema
@@ -57,12 +62,40 @@ class SharedValues:
                 self._find_blocks(along)
             blocks = self._blocks[along].get(record.id, {})
             is_checked = blocks and path not in passed_over and not self._align.is_unchecked(schema, path)
+            is_checked = is_checked and path not in self._align.map_roles(schema).implied  # also where it is ragged
             for place, row in blocks.items() if is_checked else ():
                 absent, holds = self._presence(schema, row, along)
                 for (_, _, rivalry), peers in self._peers[path, place].items() if path not in absent else ():
                     # on_conflict has chosen between rivals' data. Both supply some, so their coordinates must agree.
                     if not rivalry & holds and (found := self._compare(path, record, row, peers)):
                         yield found
+
+    def _in_unplaced_grids(self, record: FileRecord) -> Iterator[Difference]:
+        """Keep a GRIB grid that has no coordinates from being shown at another's."""
+        for grid in grib_grids(record.schema):
+            if not grid.places and grid.group in self._placed_grids:
+                paths, other = self._placed_grids[grid.group]
+                facts = (paths[0], record.url, "is unknown for the grid", other, "is known")
+                dropping = {"drop_variables": list(paths)}
+                yield Difference(*facts, separately(leave_out(*paths)), last_resort=dropping, is_grid=True)
+
+    @cached_property
+    def _placed_grids(self) -> dict[str, tuple[tuple[str, ...], str]]:
+        """By group, the paths of a GRIB grid's static places, and the URL of a file that has them.
+
+        Grids with x and y are left out, since their variables' definitions show that they have places.
+        """
+        placed = {}
+        for number, file in self._table.first_files(self._table.active).items():
+            schema = self._table.schema(number)
+            for grid in grib_grids(schema):
+                shown = tuple(path for path in grid.places if self._align.along(schema).get(path) == ())
+                if shown and not grid.axes and grid.group not in placed:
+                    (record,) = self._table.records([file])
+                    with suppress(ReadError):  # catalog format 2 has places for grids that get none now
+                        next(self._comparer.blocks_of(shown[0], record))
+                        placed[grid.group] = (shown, record.url)
+        return placed
 
     def _presence(self, schema: Schema, row: int, along: Along) -> tuple[frozenset[str], frozenset[str]]:
         """The variables that a block lacks, and those that make it a rival. Data count only along all dimensions."""
@@ -120,6 +153,8 @@ class SharedValues:
             other = self._comparer.record(peer).url
             try:
                 found = self._comparer.compare(path, record, row, peer, tolerance)
+                if found and found.tolerance and found.tolerance > self._widest_tolerance:
+                    found = found._replace(tolerance=0)
                 return found and self._difference(path, record, other, found, is_static)
             except (ReadError, SparseError) as error:
                 if isinstance(error.__cause__, LossError):
@@ -132,6 +167,26 @@ class SharedValues:
         raise CombineError(
             f"cannot combine {record.url}: {path!r} must be compared with the other files, but {cause}. Or pass {last}."
         ) from failure
+
+    @cached_property
+    def _widest_tolerance(self) -> float:
+        """The tolerance above which some static float could change unseen, to judge by the first file that has it."""
+        widest: dict[str, float] = {}
+        for number, file in self._table.first_files(self._table.active).items():
+            for path in self._static_floats(self._table.schema(number)):
+                if path not in widest:
+                    with suppress(ReadError, SparseError):  # a later file may have it too
+                        (record,) = self._table.records([file])
+                        values = self._comparer.blocks_of(path, record)
+                        widest[path] = harmless_tolerance(path, record.schema.variables[path], values)
+        return min(widest.values(), default=math.inf)
+
+    def _static_floats(self, schema: Schema) -> Iterator[str]:
+        for path, along in self._align.along(schema).items():
+            variable = schema.variables[path]
+            is_float = variable.type.dtype.kind == "f" and variable.role != "mapping"
+            if is_float and len(along) < len(self._table.settings.dims) and not self._align.is_unchecked(schema, path):
+                yield path
 
     def _rounding_of(self, path: str, schema: Schema) -> float:
         """Return by how much the bounds of a mosaic's pixels may differ, as their labels may; 0 for other variables."""
@@ -156,6 +211,7 @@ class SharedValues:
         is_field = len(variable.value_dims) > 1 and not all(schema.lacks)  # else it may be each granule's own
         is_grid = is_horizontal(path, self._table.template.variables[path].attrs)
         is_grid = is_grid and (is_index(path, variable) or is_field)
+        is_grid = is_grid or any(path in grid.places for grid in grib_grids(schema))
         if variable.role == "inherited":  # it is not shown, so each file's own cannot be kept
             way_out = separately(unchecked(path) if may_go_unchecked else f"{leave_out(path)} and the data unchecked")
             last = {"identical" if may_go_unchecked else "drop_variables": [path]}
