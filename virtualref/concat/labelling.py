@@ -3,14 +3,13 @@
 import datetime as dt
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from virtualref.concat.checks.originals import attrs_with_originals
 from virtualref.concat.labels import MAX_LABELS, Labels, from_times, from_value, in_utc, parse_text, show, to_keys
+from virtualref.concat.name_patterns import find_in_url
 from virtualref.concat.refusals import NEW_CATALOG, Difference, labelling, leave_out, spelled
 from virtualref.concat.settings import LabelRule, Settings
 from virtualref.errors import CombineError, UsageError, listed
@@ -22,11 +21,6 @@ from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.times import DURATION, NAT, TimeUnits
 from virtualref.model.values import TEXT
 from virtualref.read import Reader, SparseError
-from virtualref.storage import urls
-
-_DIRECTIVES = {"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "z": r"(?:Z|[+-]\d\d:?\d\d)", "%": "%"}
-_DIRECTIVES |= dict.fromkeys("ymdHIMSUW", r"\d\d") | dict.fromkeys("abp", "[A-Za-z]{2,3}")
-_DIRECTIVES |= dict.fromkeys("AB", "[A-Za-z]+")
 
 
 class NoDimension(CombineError):
@@ -168,7 +162,13 @@ def _by_rule(scan: Scan, dim: str, rule: LabelRule, settings: Settings, reader: 
         return _single(url, "the date in its name", _date_in_name(url, rule, argument))
     if (match := re.search(argument, url)) is None or match[1] is None:
         raise _no_label(url, rule, "the pattern does not match its URL")
-    return _single(url, "the matched text", match[1])
+    if not rule.unit:
+        return _single(url, "the matched text", match[1])
+    try:
+        duration = dt.timedelta(**{rule.unit: float(match[1])})
+    except (ValueError, OverflowError) as error:
+        raise _no_label(url, rule, f"{match[1]!r} is no number of {rule.unit}") from error
+    return _single(url, "the matched text", duration)
 
 
 def _from_attributes(scan: Scan, rule: LabelRule) -> Labels:
@@ -257,51 +257,11 @@ def _single(url: str, origin: str, value: Any) -> Labels:
         ) from error
 
 
-def _date_in_name(url: str, rule: str, spelling: str) -> dt.datetime:
-    match = find_date(url if "/" in spelling else urls.file_name(url), spelling)
+def _date_in_name(url: str, rule: str, spelling: str) -> dt.datetime | dt.timedelta:
+    match = find_in_url(url, spelling)
     if match is None:
         raise _no_label(url, rule, "its name holds no date of that pattern")
-    return match.date
-
-
-class DateMatch(NamedTuple):
-    date: dt.datetime
-    start: int  # of its first field, in the text
-
-
-def find_date(text: str, spelling: str) -> DateMatch | None:
-    """Find the first date in a text that fits a pattern of strptime's, in which * is any text without a slash.
-
-    >>> find_date("LC08_20180311_20180320_T1/B4.TIF", "%Y%m%d_*/")
-    DateMatch(date=datetime.datetime(2018, 3, 11, 0, 0), start=5)
-    """
-    searches, fields = _compile_date(spelling)
-    for search in searches:
-        for match in search.finditer(text):
-            with suppress(ValueError):
-                return DateMatch(dt.datetime.strptime(" ".join(match.groups()), fields), match.start(1))
-    return None
-
-
-@lru_cache(maxsize=256)
-def _compile_date(spelling: str) -> tuple[list[re.Pattern[str]], str]:
-    """Return the expressions that find the fields of a date, and the format of those fields with spaces between."""
-    pattern = ""
-    fields = []
-    for token in re.findall("%.|.", spelling, re.DOTALL):
-        if token == "*":
-            pattern += "[^/]*"
-        elif len(token) == 1 or token == "%%":
-            pattern += re.escape(token[0])
-        elif token[1] in _DIRECTIVES:
-            pattern += f"({_DIRECTIVES[token[1]]})"
-            fields.append(token)
-        else:
-            known = " ".join(f"%{directive}" for directive in _DIRECTIVES)
-            raise UsageError(f"label={'name:' + spelling!r} uses {token}; it may use {known}")
-    # A date that stands apart from other digits is preferred to part of a longer number.
-    guarded = (rf"(?<!\d){pattern}(?!\d)", rf"(?<!\d){pattern}", pattern)
-    return list(map(re.compile, guarded)), " ".join(fields)
+    return match.label
 
 
 def _from_variable(scan: Scan, dim: str, path: str, array: StoredArray, reader: Reader) -> Labels:

@@ -24,7 +24,11 @@ OnConflict = Literal["error", "skip", "replace"]
 LISTS = ("expand", "identical", "ragged", "drop_variables")
 FIXED = ("dim", "label", "group")
 _KINDS = ("var", "attr", "since", "name", "regex")
-_LABEL_FORMS = '"var:NAME[:FORMAT]", "attr:PATH[:FORMAT]", "since:NAME", "name:PATTERN", "regex:PATTERN" and "index"'
+_DURATION_UNITS = ("minutes", "hours", "days")  # each is a "regex" whose match counts that unit
+_LABEL_FORMS = (
+    '"var:NAME[:FORMAT]", "attr:PATH[:FORMAT]", "since:NAME", "name:PATTERN", "regex:PATTERN", "minutes:PATTERN", '
+    '"hours:PATTERN", "days:PATTERN" and "index"'
+)
 
 
 class LabelRule(str):
@@ -36,7 +40,9 @@ class LabelRule(str):
     """
 
     def __init__(self, text: object) -> None:
-        self.kind, _, self.argument = self.partition(":")
+        prefix, _, self.argument = self.partition(":")
+        self.unit = prefix if prefix in _DURATION_UNITS else ""
+        self.kind = "regex" if self.unit else prefix
         if self not in ("index", "function") and not (self.kind in _KINDS and self.argument):
             raise UsageError(f"label={text!r} is no function, and none of {_LABEL_FORMS}")
         try:

@@ -129,7 +129,10 @@ def _lead_paths(viewed: Viewed, name: str | None, run_dim: str, *, has_unit: boo
     raise SelectionError(f"lead={name!r} is no coordinate of durations{held}. {_what_there_is(viewed)} {_UNIT_ADVICE}")
 
 
-_UNIT_ADVICE = "For lead times that are bare numbers, pass lead= and lead_unit=, such as 'h' (--lead, --lead-unit)."
+_UNIT_ADVICE = (
+    "For lead times that are bare numbers, pass lead= and lead_unit= (--lead, --lead-unit). Nothing here shows whether "
+    "they count 'd', 'h', 'min' or 's', so see what the files' names or their producer say."
+)
 
 
 def _only(viewed: Viewed, option: str, kind: str, paths: Sequence[str]) -> list[str]:

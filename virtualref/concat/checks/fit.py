@@ -51,7 +51,8 @@ def unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
 def place(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, Placement] | Refusals:
     """Place the records as if there were no conflict.
 
-    Tiles that do not line up are refused. So is the first file that leaves the labels without an order.
+    Tiles that do not line up are refused, and files in another projection. So is the first file that leaves the labels
+    without an order.
     """
     # The template says which labels are one, and a table that has no file yet has none.
     firsts = {record.schema: record for record in reversed(records) if record.state == State.ACTIVE}
@@ -61,6 +62,8 @@ def place(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, P
         # Another projection, say, is the cause of other pixels.
         unlike = misfits(with_all, [record for record in records if record.url in strays], None)
         return {url: unlike.get(url) or Mismatch.of(difference) for url, difference in strays.items()}
+    if elsewhere := _in_other_projections(with_all, records):
+        return elsewhere
 
     def attempt(count: int) -> tuple[FileTable, Placement] | ValueError:
         trial = with_all if count == len(records) else table.extended(records[:count], template)
@@ -74,6 +77,25 @@ def place(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, P
     url = records[bisect_left(range(1, len(records)), True, key=lambda n: isinstance(attempt(n), ValueError))].url
     way_out = "Correct the file, or combine it separately."
     return {url: CombineError(f"cannot place {url} among the other files' labels: {placed}. {way_out}")}
+
+
+def _in_other_projections(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
+    """Refuse the files whose coordinates mean other places, before they can be taken for corrections."""
+    mappings = {
+        (path, variable.type.meaning)
+        for schema in table.active_schemas.values()
+        for path, variable in schema.variables.items()
+        if variable.role == "mapping"
+    }
+    if len(mappings) < 2:
+        return {}
+    unlike = misfits(table, [record for record in records if record.state == State.ACTIVE], None)
+    paths = {path for path, _ in mappings}
+    return {
+        url: error
+        for url, error in unlike.items()
+        if any(difference.name in paths for difference in getattr(error, "differences", ()))
+    }
 
 
 def template_with(table: FileTable, records: Sequence[FileRecord]) -> Template:
@@ -121,6 +143,8 @@ def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Diffe
         return difference
     pinned = table.template.variables
     pixels = [name for name in schema.variables if ROUNDING in pinned[name].attrs]
+    if table.template.pixel_dims and difference.is_grid:  # the other side of a mosaic, which may be stored
+        pixels = [path]
     more = pixels if path in pixels else [path] * is_level_or_member(pinned[path].attrs)
     if not more or "index" in table.settings.rules:
         return difference

@@ -199,10 +199,12 @@ class Structure:
         if path not in schema.variables:
             return Difference(path, url, found, other, expected, _without_labels(self._settings, path, [path]))
         is_static = not self._align.along(schema)[path] and self._align.may_go_unchecked(schema, path)
+        if schema.variables[path].role == "mapping":  # without it, the values of two places would lie at one
+            way_out = "The files are in different projections. Combine these files separately."
+            return Difference(path, url, found, other, expected, way_out, is_grid=True)
         dropping = leave_out(path) + " and the data unchecked" * (schema.variables[path].role != "data")
         way_out = separately(*[f"{unchecked(path)} if they mean the same"] * is_static, dropping)
-        is_grid = schema.variables[path].role == "mapping"
-        return _dropping(path, url, found, other, expected)._replace(way_out=way_out, is_grid=is_grid)
+        return _dropping(path, url, found, other, expected)._replace(way_out=way_out)
 
     def _in_sizes(self, schema: Schema, paths: list[str], url: str) -> Iterator[Difference]:
         sizes, passed_over = dict(self._sizes), {*self._settings.dims, *self._settings.ragged}

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.checks.compare import Along, Comparer, Inequality
 from virtualref.concat.conventions import is_horizontal
+from virtualref.concat.pixels import find_pixel_dims
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord
 from virtualref.concat.refusals import NEW_GRID, Difference, leave_out, passing, separately, spelled, unchecked
@@ -143,6 +144,10 @@ class SharedValues:
     def _difference(self, path: str, record: FileRecord, other: str, found: Inequality, is_static: bool) -> Difference:
         schema, facts = record.schema, (path, record.url, found.found, other, found.expected)
         variable, may_go_unchecked = schema.variables[path], self._align.may_go_unchecked(schema, path)
+        attrs = self._table.template.variables[path].attrs
+        if not is_static and is_horizontal(path, attrs) and variable.value_dims:
+            way_out = "The two files have one label, but lie at different places. Combine them separately."
+            return Difference(*facts, way_out, is_grid=True)
         if not is_static:
             apart = passing("dim", *self._table.settings.dims, split_path(path)[1])
             way_out = "Both files have it for the same label. "
@@ -154,20 +159,33 @@ class SharedValues:
             way_out = f"That is rounding: pass {spelled(fix)} to show the first file's. It holds for all static floats."
             return Difference(*facts, way_out, fix)
         is_field = len(variable.value_dims) > 1 and not all(schema.lacks)  # else it may be each granule's own
-        is_grid = is_horizontal(path, self._table.template.variables[path].attrs)
-        is_grid = is_grid and (is_index(path, variable) or is_field)
+        is_grid = is_horizontal(path, attrs) and (is_index(path, variable) or is_field)
+        if variable.role == "inherited" and is_grid:
+            return Difference(*facts, "The grids differ. Combine these files separately.", is_grid=True)
         if variable.role == "inherited":  # it is not shown, so each file's own cannot be kept
             way_out = separately(unchecked(path) if may_go_unchecked else f"{leave_out(path)} and the data unchecked")
             last = {"identical" if may_go_unchecked else "drop_variables": [path]}
-            return Difference(*facts, way_out, last_resort=last, is_grid=is_grid)
+            return Difference(*facts, way_out, last_resort=last)
         pixel_dims = self._table.template.pixel_dims
-        if pixel_dims and not set(pixel_dims) & set(variable.dims):
+        if pixel_dims and not self._map_dims.intersection(variable.dims):
             way_out = (
                 f"It describes its tile as a whole, and a mosaic has no place for that. Pass {leave_out(path)}. Or, "
                 f"if each pixel is to have its tile's value, pass {passing('expand', path)}."
             )
             return Difference(*facts, way_out, last_resort={"drop_variables": [path]})
-        way_out = f"{f'{NEW_GRID} Or pass' if is_grid else 'Pass'} {passing('expand', path)} to keep each file's own"
+        keeping = f"{passing('expand', path)} to keep each file's own"
+        if is_grid:  # under the first file's coordinates, or under none, the other's values would lie at wrong places
+            way_out = f"The grids differ. {NEW_GRID} Or pass {keeping}."
+            return Difference(*facts, way_out, {"expand": [path]}, is_grid=True)
+        way_out = f"Pass {keeping}"
         ragged = ". It lies along a ragged dimension, so it cannot be taken unchecked from one file."
         way_out += f", or {unchecked(path)}." if may_go_unchecked else ragged
-        return Difference(*facts, way_out, {"expand": [path]}, is_grid=is_grid)
+        return Difference(*facts, way_out, {"expand": [path]})
+
+    @cached_property
+    def _map_dims(self) -> set[str]:
+        """Return the rows and the columns of the files' maps, whether or not they are combine dimensions."""
+        template = self._table.template
+        attrs = {split_path(path)[1]: pinned.attrs for path, pinned in template.variables.items()}
+        shapes = [pinned.dims for pinned in template.variables.values()]
+        return {*template.pixel_dims, *find_pixel_dims({dim for dims in shapes for dim in dims}, attrs, shapes)}

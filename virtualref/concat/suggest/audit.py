@@ -9,13 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.concat.labels import show
+from virtualref.concat.name_patterns import find_in_url
+from virtualref.concat.settings import LabelRule
 from virtualref.concat.suggest.candidates import Candidates
 from virtualref.concat.suggest.guess import DimensionGuess, disagreeing, is_start_of, lead_times
 from virtualref.concat.suggest.plan import DimensionPlan
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.chunks import Ints
 
-_LEAST_FILL = 0.5
+LEAST_FILL = 0.5
 
 
 class Objection(NamedTuple):
@@ -100,17 +102,17 @@ def _false_axes(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objecti
     """Object to a dimension from the names that repeats another, or along which most places have no file."""
     for axis in plan.dims:
         others = [guess for guess in plan.dims if guess is not axis]
-        if not (others and str(axis.rule).startswith("regex:")):
+        if not (others and axis.labels and axis.origin == "name" and not axis.is_dates):
             continue
         labels = axis.firsts.tolist()
-        example = f"{axis.dim!r}, a part of the name such as {labels[0]!r},"
+        example = f"{axis.dim!r}, a part of the name such as {show(labels[0], axis.labels[0].type)},"
         for other in others:
             if _repeats(labels, _keys(other, plan)):
                 yield Objection(axis, f"{example} would repeat {other.dim!r}", plan)
-        if axis.is_lead and all(guess.is_single or not guess.is_dates for guess in others):
+        if axis.is_lead and axis.role != "span" and all(guess.is_single or not guess.is_dates for guess in others):
             continue  # most runs of a feed may be much shorter than the longest
         fill = _fill(axis, [_keys(other, plan) for other in others], candidates)
-        if fill < _LEAST_FILL:
+        if fill < LEAST_FILL:
             yield Objection(axis, f"{example} would leave {1 - fill:.0%} of the dataset empty", plan)
 
 
@@ -136,14 +138,21 @@ def _fill(axis: DimensionGuess, others: Sequence[list[np.ndarray]], candidates: 
         by_label[label].append(file)
     places = _count_places(others, range(len(axis.labels)))
     # Files that were not scanned fill places too.
-    pattern = re.compile(str(axis.rule).removeprefix("regex:"))
-    texts = {url: match[1] for url in candidates.urls if (match := pattern.search(url))}
+    texts = _texts_by_url(LabelRule(axis.rule), candidates.urls)
     totals = Counter(texts.values())
     filled = 0.0
     for files in by_label.values():
         total = totals[texts.get(candidates.scans[files[0]].source.url, "")]
         filled += min(places, _count_places(others, files) * max(total / len(files), 1))
     return filled / (places * len(by_label))
+
+
+def _texts_by_url(rule: LabelRule, urls: Sequence[str]) -> dict[str, str]:
+    """Return what a rule finds in each of some URLs, as text."""
+    if rule.kind == "name":
+        return {url: str(match.label) for url in urls if (match := find_in_url(url, rule.argument))}
+    pattern = re.compile(rule.argument)
+    return {url: found[1] for url in urls if (found := pattern.search(url))}
 
 
 def _count_places(dims: Sequence[list[np.ndarray]], files: Sequence[int]) -> int:

@@ -17,7 +17,8 @@ from virtualref.concat.labelling import find_labels
 from virtualref.concat.labels import Labels, parse_text
 from virtualref.concat.settings import LabelRule, Settings
 from virtualref.concat.suggest import names
-from virtualref.concat.suggest.guess import DimensionGuess, Origin, determines, disagreeing, is_start_of
+from virtualref.concat.suggest.date_completion import completed
+from virtualref.concat.suggest.guess import DimensionGuess, Origin, disagreeing, is_function_of, is_start_of
 from virtualref.concat.suggest.name_dates import NameDates
 from virtualref.concat.tiles import MOST_DRIFT, Tile, are_numbers, common_step, rounding_among
 from virtualref.errors import VirtualRefError
@@ -207,13 +208,26 @@ class Candidates:
                 return guess
         return replace(guess, rivals=(dates[0],))
 
+    def _by_name(self, rule: str) -> DimensionGuess | None:
+        guesses = self.of(self._dim_for_dates, rule, "name", "the date in the name")
+        return replace(guesses[0], is_vague=True) if guesses else None
+
     @cached_property
     def _name_dates(self) -> NameDates:
-        def guess(rule: str) -> DimensionGuess | None:
-            guesses = self.of(self._dim_for_dates, rule, "name", "the date in the name")
-            return replace(guesses[0], is_vague=True) if guesses else None
+        return NameDates(self.urls, self._by_name, self.places)
 
-        return NameDates(self.urls, guess)
+    def spans(self, time: DimensionGuess) -> list[DimensionGuess]:
+        """List the times from a date in the name to a later one there."""
+        return [replace(span, dim=self.free(span.role), is_vague=False) for span in self._name_dates.spans(time)]
+
+    def completed(self, time: DimensionGuess, parts: Sequence[DimensionGuess]) -> DimensionGuess:
+        """Complete a date in the name with those of some parts of the name that fit as its next fields."""
+        date = next((date for date in self._name_dates.dates if date.reading.rule == time.rule), None)
+        if date is None:
+            return time
+        by_rule = {guess.rule: guess for guess in parts}
+        labelled = {part: by_rule[part.rule] for part in self.parts if part.rule in by_rule}
+        return completed(date._replace(guess=time), labelled, self.urls[0], self._by_name)
 
     @cached_property
     def _name_readings(self) -> list[DimensionGuess]:
@@ -231,33 +245,43 @@ class Candidates:
         """Tell whether the files show a "step" or a "member" beyond doubt, in a variable or in their names."""
         if any(map(is_lead_name if role == "step" else is_member_name, self.taken)):
             return True
-        sure = [part for part in self._parts if not (part.other_role or self._dates_around(part))]
+        sure = [part for part in self.parts if not (part.other_role or self._dates_around(part))]
         return any(part.role == role for part in sure)
 
     def _settled(self, date: DimensionGuess) -> DimensionGuess:
-        """Choose between two readings of one date if a GeoTIFF's DateTime tag has one of them for every file.
+        """Choose between two readings of one date if a GeoTIFF's tag has one of them for every file.
 
-        It cannot choose between two dates, since it may be the time of processing.
+        That cannot choose between two dates, since the tag may have the time of processing.
         """
         is_one_date = date.rivals and not any(rival.is_doubtful for rival in date.rivals)
         texts = _as_texts(self._tags) if is_one_date else {}
-        tags = [path for path in texts if path.endswith("/TIFFTAG_DATETIME")]
-        for tag in (tag for path in tags for tag in self._date_in_attribute(path, texts)):
-            exact = [reading for reading in (date, *date.rivals) if np.array_equal(reading.firsts, tag.firsts)]
-            if len(exact) == 1:
-                return replace(exact[0], rivals=())
+        paths = [path for path in texts if _is_about_time(split_path(path)[1])]
+        readings = [reading for reading in (date, *date.rivals) if reading.is_instants]
+        for tag in (tag for path in paths for tag in self._date_in_attribute(path, texts) if tag.is_instants):
+            exact = [reading for reading in readings if np.array_equal(reading.firsts, tag.firsts)]
+            close = [reading for reading in readings if not len(disagreeing(reading, tag))]
+            if len(exact or close) == 1:
+                return replace((exact or close)[0], rivals=())
         return date
+
+    @cached_property
+    def _plain_arrays(self) -> list[_Array]:
+        return [item for item in self._arrays if not item.array.layout.encoding.is_time and item.array.table.is_inline]
+
+    @cached_property
+    def _indexes(self) -> list[DimensionGuess]:
+        """List the files' own dimensions, but for those of times."""
+        indexes = [name for _, name, array in self._plain_arrays if is_index(name, array)]
+        return [guess for name in indexes for guess in self._of_dimension(name)]
 
     @cached_property
     def others(self) -> list[DimensionGuess]:
         """List all else in which files of one time may differ, the surest first."""
-        plain = [item for item in self._arrays if not item.array.layout.encoding.is_time and item.array.table.is_inline]
-        scalars = list(filter(_is_scalar, plain))
+        scalars = list(filter(_is_scalar, self._plain_arrays))
         known = [name for _, name, _ in scalars if is_lead_name(name) or is_member_name(name)]
         known += [name for _, name, array in scalars if array.layout.encoding.has("units")]  # durations
         guesses = [guess for name in known for guess in self._of_variable(name)]
-        indexes = [guess for _, name, array in plain if is_index(name, array) for guess in self._of_dimension(name)]
-        guesses += [guess for guess in indexes if _are_tiles(guess.labels) or _share_a_raster(guess)]
+        guesses += [guess for guess in self._indexes if guess in self.map_axes or _are_tiles(guess.labels)]
         kinds = (is_lead_name, is_member_name, is_origin_name, _is_a_part)
         attrs = [name for name in self._first.groups[""] if any(is_kind(name) for is_kind in kinds)]
         attrs.sort(key=lambda name: (not is_lead_name(name), not name.endswith(("_id", "_label"))))
@@ -276,8 +300,21 @@ class Candidates:
 
     @cached_property
     def map_axes(self) -> list[DimensionGuess]:
-        """List those of the `others` along which images lie in different parts of one raster."""
-        return [guess for guess in self.others if guess.origin == "dimension" and _share_a_raster(guess)]
+        """List the dimensions along which images lie in different parts of one raster."""
+        return [guess for guess in self._indexes if guess.varies and _share_a_raster(guess)]
+
+    @cached_property
+    def map_sides(self) -> list[DimensionGuess]:
+        """List the dimensions that are the rows or the columns of a map, in the order in which the data have them."""
+        data = [array for array in self._first.arrays.values() if array.role == "data"]
+        order = [dim for array in sorted(data, key=lambda array: -array.nbytes) for dim in array.dims]
+        sides = [guess for guess in self._indexes if _as_tiles(guess.dim, guess.labels)]
+        return sorted(sides, key=lambda guess: order.index(guess.dim) if guess.dim in order else len(order))
+
+    @cached_property
+    def places(self) -> list[tuple[object, ...]]:
+        """Return where each file begins along the `map_axes`."""
+        return [tuple(axis.firsts[file] for axis in self.map_axes) for file in range(len(self.scans))]
 
     @cached_property
     def identities(self) -> list[DimensionGuess]:
@@ -287,7 +324,8 @@ class Candidates:
         return [guess for guess in self.others if guess.origin != "name" and guess.dim in whose | scalars]
 
     @cached_property
-    def _parts(self) -> list[names.Part]:
+    def parts(self) -> list[names.Part]:
+        """List the parts in which the names differ."""
         return list(names.parts(self.urls))
 
     def _dates_around(self, part: names.Part) -> list[DimensionGuess]:
@@ -298,7 +336,7 @@ class Candidates:
     def in_names(self, *, is_long: bool) -> list[DimensionGuess]:
         """List the parts of the names. Those that say what they are come first, and those of a date last."""
         guesses = []
-        for part in self._parts:
+        for part in self.parts:
             if part.is_long == is_long:
                 labelled = self.of(self.free("member"), part.rule, "name", "a part of the name")
                 guesses += [self._described(guess, part) for guess in labelled]
@@ -306,10 +344,11 @@ class Candidates:
 
     def _described(self, guess: DimensionGuess, part: names.Part) -> DimensionGuess:
         """Give the guess for a part of the name its role, and the name of a dimension for that."""
-        is_in_date = any(determines(date, guess) for date in self._dates_around(part))
+        values = guess.firsts.tolist()
+        is_in_date = any(is_function_of(values, date.firsts.tolist()) for date in self._dates_around(part))
         is_lead = not (is_in_date or part.is_long) and self._lies_between_dates(guess)
         role = "step" if is_lead else part.role
-        is_doubtful = not (role or part.is_reused)
+        is_doubtful = not (role or part.is_reused or names.are_different_words(part.texts))
         guess = replace(guess, dim=role and self.free(role), role=role, is_doubtful=is_doubtful, is_in_date=is_in_date)
         if is_lead or not part.other_role or self._has_role(part.other_role):
             return guess

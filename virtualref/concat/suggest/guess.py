@@ -1,6 +1,8 @@
 """One dimension that files could be combined along, and how the times of two such compare."""
 
+import datetime as dt
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -56,6 +58,11 @@ class DimensionGuess:
     def firsts(self) -> np.ndarray:
         """Return each file's first label."""
         return np.array([labels.keys[0] for labels in self.labels])
+
+    @cached_property
+    def moments(self) -> list[dt.datetime]:
+        """Return each file's first label as a date, if the labels are instants."""
+        return list(self.firsts.view("M8[ns]").astype("M8[us]").tolist())
 
     @property
     def is_stored(self) -> bool:
@@ -130,7 +137,7 @@ def disagreeing(dates: DimensionGuess, witness: DimensionGuess, shift: Ints | in
     return np.flatnonzero((shifted <= earliest - tolerance) | (shifted >= latest + tolerance))
 
 
-def determines(one: DimensionGuess, other: DimensionGuess) -> bool:
-    """Tell whether files that share their first label of one dimension also share that of the other."""
-    keys = one.firsts.tolist()
-    return len(set(zip(keys, other.firsts.tolist(), strict=True))) == len(set(keys))
+def is_function_of(values: Iterable[object], keys: Iterable[object]) -> bool:
+    """Tell whether the files that share a key also share their value."""
+    pairs = set(zip(keys, values, strict=True))
+    return len(pairs) == len({key for key, _ in pairs})

@@ -1,6 +1,7 @@
 """Choosing the dimensions and labels under which no two files have one variable at one place."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,14 +9,16 @@ from functools import reduce
 
 import numpy as np
 
-from virtualref.concat.suggest.audit import Objection, find_objection
+from virtualref.concat.suggest.audit import LEAST_FILL, Objection, find_objection
 from virtualref.concat.suggest.candidates import Candidates
 from virtualref.concat.suggest.clashes import Clashes, Pairs, count_shared, data_of, find_clashes, still_meeting
-from virtualref.concat.suggest.guess import DAY, DimensionGuess, is_start_of
+from virtualref.concat.suggest.guess import DAY, DimensionGuess, is_function_of, is_start_of
+from virtualref.concat.suggest.mosaics import date_tiles
 from virtualref.concat.suggest.plan import DimensionPlan
 from virtualref.formats.preparation import VALID_TIME
 
 _MOST_DIMS = 5
+_is_about_a_run = re.compile("(?i)simulation|init|run|cycle|analysis|reference").search
 
 
 @dataclass
@@ -26,12 +29,17 @@ class Planner:
     needed: Sequence[DimensionGuess] = ()  # dimensions that each plan with a time must have
     given_dims: Sequence[str] = ()  # the caller's, which may be as empty as they like
     objections: list[Objection] = field(default_factory=list)
+    dated_tiles: DimensionPlan | None = None  # the plan with the dates of a mosaic's tiles, if that is mostly empty
+    _clashes_by_time: dict[DimensionGuess, Clashes] = field(default_factory=dict)
 
     def plans(self) -> Iterator[DimensionPlan]:
         """Yield the plans, the likeliest first."""
         unsettled = None
         times = self._times()
-        for time in times:
+        for time in map(self._completed, times):
+            if self._is_one_map(time):
+                self.dated_tiles = self.dated_tiles or next(self.plans_along(time), None)
+                continue
             is_settled = False
             for plan in self.plans_along(time):
                 is_settled = True
@@ -43,7 +51,33 @@ class Planner:
                 break
         if unsettled:
             yield unsettled  # to be refused, with the choices, unless the files agree where they meet
-        yield from map(self._on_the_map, self._without_times())
+        yield from self.plans_without_times()
+
+    def plans_without_times(self) -> Iterator[DimensionPlan]:
+        """Yield the plans that have no time."""
+        return map(self._on_the_map, self._without_times())
+
+    def _completed(self, time: DimensionGuess) -> DimensionGuess:
+        """Complete a date in the name with the parts of the name that would otherwise have to be members."""
+        if time.origin != "name":
+            return time
+        others = self.candidates.others
+        pairs = reduce(still_meeting, (guess for guess in others if guess.origin != "name"), self._clashes(time).hard)
+        parts = [guess for guess in others if guess.origin == "name" and still_meeting(pairs, guess) != pairs]
+        return self.candidates.completed(time, parts) if parts else time
+
+    def _is_one_map(self, time: DimensionGuess) -> bool:
+        """Tell whether the files are the tiles of one map, and have so many dates that those make no axis."""
+        tiles = None if self.given_dims else date_tiles(time, self.candidates)
+        return tiles is not None and tiles.has_one_date_each and tiles.fill < LEAST_FILL
+
+    def with_part(self, plan: DimensionPlan, part: DimensionGuess) -> DimensionPlan:
+        """Add a part of the name to the dimensions of a plan."""
+        return self._on_the_map(replace(plan, dims=_named([*plan.dims, part], self.candidates)))
+
+    def plans_by_all_of_the_name(self, time: DimensionGuess) -> Iterator[DimensionPlan]:
+        """Yield the plans in which any part of the names may keep files apart, though it may mark a correction."""
+        return replace(self, objections=[]).plans_along(time, trusts_names=True)
 
     def _unsettled(self, time: DimensionGuess) -> DimensionPlan | None:
         """Return the plan that leaves the fewest files in conflict, or else the time by itself, if it is the files'."""
@@ -73,7 +107,10 @@ class Planner:
             yield plan
 
     def _clashes(self, time: DimensionGuess) -> Clashes:
-        return find_clashes(self.candidates.scans, [time, *self.needed], self.candidates.identities)
+        if time not in self._clashes_by_time:
+            dims = [time, *self.needed]
+            self._clashes_by_time[time] = find_clashes(self.candidates.scans, dims, self.candidates.identities)
+        return self._clashes_by_time[time]
 
     def _objection(self, plan: DimensionPlan) -> Objection | None:
         objection = find_objection(plan, self.candidates)
@@ -136,37 +173,47 @@ class Planner:
                 if valid.dim == VALID_TIME:
                     leads.append(_since(valid, time, self.candidates, f"{VALID_TIME!r} less {time.dim!r}"))
         stored = [guess for guess in others if guess.is_stored]
-        return [*stored, *leads, *(guess for guess in others if not guess.is_stored)]
+        marked = [guess for guess in others if not guess.is_stored and _says_what_it_is(guess)]
+        spans = [span for span in self.candidates.spans(time) if trusts_names or not span.is_doubtful] if time else []
+        return [*stored, *leads, *marked, *spans, *(guess for guess in others if guess not in (*stored, *marked))]
 
     def _run_of(self, time: DimensionGuess, pairs: Pairs) -> DimensionGuess | None:
         """Return the starts of the forecasts whose valid times overlap, if that is what the files are."""
-        if not pairs or time.rule or not time.is_dates or time.is_reference:
+        if not pairs or (time.rule and time.origin != "auxiliary") or not time.is_dates or time.is_reference:
             return None
         others = self.candidates.others
         members = [guess for guess in others if not (guess.is_doubtful or guess.is_lead or guess.is_in_date)]
-        within_members = reduce(still_meeting, members, pairs)
+        meeting: dict[DimensionGuess, Pairs] = {}  # by run, the pairs that share it and their member
         runs = []
         for date in self.candidates.times:
+            if time.rule and date.dim == time.dim and not date.is_stored:  # named after an axis that seemed undated
+                date = replace(date, dim=self.candidates.free("release"), rivals=())
             if date.dim in (time.dim, VALID_TIME) or not (date.is_single and date.is_dates):
                 continue
             # Of two readings of a name, the right one gives all runs the same lead times.
             run = min((date, *date.rivals), key=lambda reading: len(np.unique(_leads_by_run(reading, time))))
             if any(is_start_of(run, time, lead) for lead in self.candidates.leads) and run.varies:
                 return run
-            if still_meeting(within_members, run) == within_members:
+            within_members = reduce(still_meeting, (part for part in members if not _names_the_run(part, run)), pairs)
+            meeting[run] = still_meeting(within_members, run)
+            if meeting[run] == within_members:
                 continue
             if run.is_reference:
                 return run
             if _look_like_forecasts(run, time, within_members):
                 runs.append(run)
-        return min(runs, key=lambda run: len(still_meeting(within_members, run)), default=None)
+        return min(runs, key=lambda run: len(meeting[run]), default=None)
 
     def _on_the_map(self, plan: DimensionPlan) -> DimensionPlan:
         """Add the axes of a mosaic, in place of any part of the name that only says where each tile lies."""
         map_axes = self.candidates.map_axes
-        kept = [guess for guess in plan.dims if not _names_the_tile(guess, map_axes)]
-        axes = [axis for axis in map_axes if axis.dim not in [guess.dim for guess in kept]]
-        return replace(plan, dims=[*kept, *axes], is_final=plan.is_final or len(kept) < len(plan.dims))
+        sides = self.candidates.map_sides
+        axes = [side for side in sides if side in map_axes or side in plan.dims]
+        if axes and len(sides) == 2:  # so that the tiles of one row can be joined by those of the next
+            axes = [side for side in sides if side in axes or not side.varies]
+        kept = [guess for guess in plan.dims if guess not in axes and not _names_the_tile(guess, self.candidates)]
+        is_final = plan.is_final or any(guess not in (*kept, *axes) for guess in plan.dims)
+        return replace(plan, dims=[*kept, *axes], is_final=is_final)
 
     def _without_times(self) -> Iterator[DimensionPlan]:
         candidates = self.candidates
@@ -199,23 +246,41 @@ class Planner:
 def as_forecasts(run: DimensionGuess, time: DimensionGuess, candidates: Candidates) -> DimensionPlan:
     """Return the plan that turns valid times into lead times."""
     lead = _since(time, run, candidates, f"the times less {run.dim!r}")
-    return DimensionPlan([run, lead], {time.dim: lead.dim})
+    if time.rule is None:
+        return DimensionPlan([run, lead], {time.dim: lead.dim})
+    # The times are in a variable of another name, as WRF's are in XTIME. Text gives no lead times.
+    arrays = candidates.scans[0].arrays
+    for guess in (time, *candidates.times):
+        path = guess.labels[0].variable
+        if guess.dim == time.dim and path in arrays and arrays[path].dims and arrays[path].layout.encoding.is_time:
+            return DimensionPlan([run, lead], {time.dim: lead.dim, path: VALID_TIME})
+    return DimensionPlan([time, run])
 
 
 def _since(valid: DimensionGuess, run: DimensionGuess, candidates: Candidates, what: str) -> DimensionGuess:
     return replace(valid, dim=candidates.free("step", "lead"), rule=f"since:{run.dim}", what=what)
 
 
+def _says_what_it_is(guess: DimensionGuess) -> bool:
+    return guess.origin != "name" or (bool(guess.role) and not guess.is_in_date)
+
+
 def _is_the_files_own(time: DimensionGuess) -> bool:
     return time.origin in ("dimension", "variable") and (time.varies or not time.is_single)
 
 
-def _names_the_tile(part: DimensionGuess, map_axes: Sequence[DimensionGuess]) -> bool:
+def _names_the_tile(part: DimensionGuess, candidates: Candidates) -> bool:
     """Tell whether a part of the name only says where each file lies. It would keep tiles that overlap apart."""
-    if not map_axes or part.origin != "name" or part.is_dates or not part.labels:
+    if not candidates.map_axes or part.origin != "name" or part.is_dates or not part.labels:
         return False
-    places = list(zip(*(axis.firsts.tolist() for axis in map_axes), strict=True))
-    return len(set(zip(places, part.firsts.tolist(), strict=True))) == len(set(places))
+    return is_function_of(part.firsts.tolist(), candidates.places)
+
+
+def _names_the_run(part: DimensionGuess, run: DimensionGuess) -> bool:
+    """Tell whether a part of the name, such as a folder, only numbers the starts that the files say they ran from."""
+    is_a_start = run.is_reference or (run.origin == "attribute" and _is_about_a_run(str(run.rule)))
+    is_unmarked = part.origin == "name" and not part.role
+    return bool(is_a_start) and is_unmarked and is_function_of(part.firsts.tolist(), run.firsts.tolist())
 
 
 def _may_repeat_records(pairs: Pairs, time: DimensionGuess, separating: DimensionPlan) -> bool:

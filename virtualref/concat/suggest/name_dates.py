@@ -1,70 +1,102 @@
-"""What the dates in the files' names are the dates of, and where they can be read in two ways.
+"""What the dates in the files' names are the dates of.
 
 Landsat, Sentinel, MODIS, VIIRS and GOES all put the start of the acquisition first in a product's name. The dates that
 follow are those of its end or of its processing.
 """
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
-
-import numpy as np
 
 from virtualref.concat.suggest import names
-from virtualref.concat.suggest.date_patterns import NameDate, Reading, dates_in, rules_with_the_year_last
-from virtualref.concat.suggest.guess import DimensionGuess, disagreeing
+from virtualref.concat.suggest.date_patterns import dates_in, in_context
+from virtualref.concat.suggest.date_rivals import DatedName, Guesser, Rivals, offsets_in
+from virtualref.concat.suggest.guess import DimensionGuess, disagreeing, is_function_of
 from virtualref.storage import urls
 
-Guesser = Callable[[str], DimensionGuess | None]  # tries a rule on all the files
 _is_processing_word = re.compile("(?i)c|p|proc|processed|created|generated").fullmatch
 _is_valid_word = re.compile("(?i)d|e|f|t|v|vt|fc|to|end|for|date|time|valid|target").fullmatch
-_has_month_word = re.compile("(?i)month|(?<![a-z])[a-z]?mon(?![a-z])").search
-_BARE_LAST_FIELD = re.compile(r"[-_.](%H|%M|%j|%H%M%S)$")
-_LAST_HOUR = 23
-_MOST_MEMBERS = 100
-
-
-class DatedName(NamedTuple):
-    """A date that all the names have."""
-
-    place: NameDate
-    reading: Reading
-    guess: DimensionGuess
-
-    @property
-    def is_only_a_year(self) -> bool:
-        return self.reading.pattern == "%Y"
 
 
 class NameDates:
-    """The dates in some names. `many` are the URLs of all files, and `guess` labels those that were scanned."""
+    """The dates in some names.
 
-    def __init__(self, many: Sequence[str], guess: Guesser) -> None:
+    `many` are the URLs of all files. `guess` labels those that were scanned, and `places` says where each of those
+    lies on a map.
+    """
+
+    def __init__(self, many: Sequence[str], guess: Guesser, places: Sequence[object]) -> None:
         self._urls = many
-        self._name = urls.file_name(many[0])
         self._guess = guess
-        self.dates = list(self._read_all())
-
-    def _read_all(self) -> Iterator[DatedName]:
-        for place in dates_in(self._urls[0], len(names.unshared_part(self._urls))):
+        self._places = places
+        self.dates: list[DatedName] = []
+        for place in dates_in(many[0], len(names.unshared_part(many))):
+            # Of two dates that share text, the one that begins first counts, unless both are in the usual order.
+            around = [date for date in self.dates if date.reading.end < place.start and not date.is_only_a_year]
+            if any(place.is_unusual or date.place.is_unusual for date in around):
+                continue
             for reading in place.readings:
-                if guess := self._guess(reading.rule):
-                    yield DatedName(place, reading, guess)
+                dates = guess(reading.rule)
+                if dates and self._is_plausible(date := DatedName(place, reading, dates)):
+                    self.dates.append(date)
                     break
+
+    def _is_plausible(self, date: DatedName) -> bool:
+        """Tell whether the other names bear out a reading that the first one could have by chance."""
+        pattern = date.reading.pattern
+        if not pattern.startswith("%"):  # it is the end of a longer number
+            return date.guess.varies and date.guess.is_instants
+        if pattern.endswith(("%z", "%-z")):  # a zone has a summer time at most, and an end or a lead time has more
+            offsets = offsets_in(self._urls, date.reading)
+            return len(offsets) <= 2 or all(":" in offset for offset in offsets)
+        if not (date.guess.is_instants and re.search("%b|%B|%-m", pattern)):
+            return True
+        days = [(moment.month, moment.day) for moment in date.guess.moments]
+        is_a_tile = len(set(days)) > 1 and len(set(self._places)) > 1 and is_function_of(days, self._places)
+        if "%-m" in pattern and is_a_tile and len(set(self._places)) < len(days):
+            return False
+        return "%-d" in pattern or len(set(days)) > 1
 
     def guesses(self, has_role: Callable[[str], bool]) -> list[DimensionGuess]:
         """Return a guess for each date, the likeliest first. `has_role` tells what the files show elsewhere."""
         ranked = []
+        other_readings = Rivals(self._urls, self._guess, self.dates, has_role)
         for date in self.dates:
             is_doubtful = self._may_be_of_processing(date) or self._may_be_no_day(date)
-            rivals = [*self._earlier_dates(date), *self._as_days(date)]
-            rivals += self._without_last_field(date, has_role)
-            guess = replace(date.guess, is_doubtful=is_doubtful, rivals=tuple(rivals))
+            rivals = [*self._earlier_dates(date), *other_readings.of(date)]
+            guess = replace(date.guess, what=date.what, is_doubtful=is_doubtful, rivals=tuple(rivals))
             distinct = len(set(guess.firsts.tolist()))
             ranked.append(((is_doubtful, -distinct, guess.precision, date.place.depth > 0), guess))
         ranked.sort(key=lambda pair: pair[0])
-        return [*self._with_the_year_last(), *(guess for _, guess in ranked)]
+        return [guess for _, guess in ranked]
+
+    def spans(self, time: DimensionGuess) -> Iterator[DimensionGuess]:
+        """Yield the time from one date to each that follows it in the name, where one start has several ends.
+
+        That is so in forecasts and in pairs of scenes. It is doubtful where the ends may be dates of reprocessing.
+        """
+        for start in (date for date in self.dates if date.reading.rule == time.rule and date.has_a_day):
+            for end in self._neighbours(start):
+                is_an_end = end.place.start <= start.reading.end and end.has_a_day
+                is_in_order = _is_never_before(end, start) or _is_never_before(start, end)
+                if is_an_end and is_in_order and not is_function_of(end.guess.moments, start.guess.moments):
+                    yield from self._span(start, end)
+
+    def _span(self, start: DatedName, end: DatedName) -> Iterator[DimensionGuess]:
+        url = self._urls[0]
+        between = url[len(url) - start.reading.end : len(url) - end.place.start]
+        pattern = start.reading.pattern + re.sub("[0-9%]+", "*", between) + end.reading.pattern
+        is_forward = _is_never_before(end, start)
+        is_a_lead = is_forward and (between.endswith("+") or bool(names.has_forecast_word(urls.file_name(url))))
+        is_a_pair = is_forward and _are_regular(start.guess, end.guess)
+        is_sure = (is_a_lead or is_a_pair) and not _is_processing_word(end.place.word)
+        for spelling in in_context(pattern, url[: len(url) - start.place.start], url[len(url) - end.reading.end :]):
+            span = self._guess(f"name:{spelling}")
+            if span and (span.firsts == end.guess.firsts - start.guess.firsts).all():
+                what = "the time between the two dates in the name"
+                yield replace(span, what=what, role="step" if is_a_lead else "span", is_doubtful=not is_sure)
+                return
 
     def _neighbours(self, date: DatedName) -> list[DatedName]:
         """Return the other dates in the same file's or folder's name."""
@@ -93,66 +125,34 @@ class NameDates:
         """Return the dates that follow one in the name but precede it in time, so that they are not of its making."""
         following = [other for other in self._neighbours(date) if other.place.start < date.place.start]
         earlier = [other for other in following if _is_later(date, other) and not other.is_only_a_year]
+        if date.reading.pattern == "%Y%m":  # six digits may be any number, and only a month's own days bear them out
+            days = [other for other in following if other.has_a_day and not _is_processing_word(other.place.word)]
+            earlier += [other for other in days if not _is_soon_after(other.guess, date.guess)]
         return [replace(other.guess, what="the second date in the name", is_doubtful=True) for other in earlier[:1]]
-
-    def _as_days(self, date: DatedName) -> list[DimensionGuess]:
-        """Return the reading of 200610 as 10 June 2020, unless something shows that it is October 2006."""
-        if date.reading.pattern != "%Y%m" or not date.guess.is_instants or _has_month_word(self._name):
-            return []
-        months = set(date.guess.firsts.view("M8[ns]").astype("M8[M]").astype(int).tolist())
-        decembers = [month for month in months if month % 12 == 11]
-        if any(month + 1 in months or months >= set(range(month - 11, month)) for month in decembers):
-            return []
-        years = [other.guess for other in self.dates if other is not date and other.guess.is_instants]
-        if any(not len(disagreeing(date.guess, year)) for year in years):
-            return []
-        days = self._guess(date.reading.rule.replace("%Y%m", "%y%m%d"))
-        return [replace(days, what="the date in the name, with a year of two digits")] if days else []
-
-    def _without_last_field(self, date: DatedName, has_role: Callable[[str], bool]) -> list[DimensionGuess]:
-        """Return the reading of 20240101_01 as a day and a lead time, a member or a version, if it may be."""
-        field = _BARE_LAST_FIELD.search(date.reading.pattern)
-        shorter = date.place.readings[date.place.readings.index(date.reading) + 1 :]
-        following = self._urls[0][len(self._urls[0]) - date.reading.end :]
-        if not (field and shorter and date.guess.is_instants) or re.match("(?i)z|[-_]?utc", following):
-            return []
-        dates = date.guess.firsts.view("M8[ns]").astype("M8[us]").tolist()
-        numbers = {int(moment.strftime(field[1])) for moment in dates}
-        if field[1] == "%H%M%S":  # as Landsat's path and row would be read
-            is_in_doubt = date.guess.varies and len(numbers) == 1 and min(numbers) % 100 not in (0, 59)
-        else:
-            may_be_a_lead = bool(names.has_forecast_word(self._name)) and not has_role("step")
-            may_be_a_member = bool(names.has_member_word(self._name)) and not has_role("member")
-            is_in_doubt = may_be_a_lead or may_be_a_member or _are_odd_for_a_clock(numbers, date.reading.pattern)
-        rival = self._guess(shorter[0].rule) if is_in_doubt and numbers != {0} else None
-        return [replace(rival, what="the date in the name, without the number after it")] if rival else []
-
-    def _with_the_year_last(self) -> list[DimensionGuess]:
-        guesses = []
-        for rule in rules_with_the_year_last(self._urls):
-            first = "day" if rule.startswith("name:%d") else "month"
-            if guess := self._guess(rule):
-                guesses.append(replace(guess, what=f"the date in the name, with the {first} first"))
-        if len(guesses) == 2 and not np.array_equal(guesses[0].firsts, guesses[1].firsts):
-            return [replace(guesses[0], rivals=(guesses[1],))]
-        return guesses[:1]
 
 
 def _is_later(date: DatedName, other: DatedName) -> bool:
     """Tell whether a date is never before another, which varies, and is clearly after it in some file."""
-    if not (other.guess.varies and date.guess.is_instants and other.guess.is_instants):
-        return False
-    return bool((date.guess.firsts >= other.guess.firsts).all() and len(disagreeing(date.guess, other.guess)))
+    return other.guess.varies and _is_never_before(date, other) and bool(len(disagreeing(date.guess, other.guess)))
 
 
-def _are_odd_for_a_clock(numbers: set[int], pattern: str) -> bool:
-    """Tell whether the hours, minutes or days of the year that names have look as much like a count of something."""
-    counts_from_one = numbers == set(range(1, len(numbers) + 1))
-    are_thirds = all(number % 3 == 0 for number in numbers)
-    if pattern.endswith("%j"):
-        return counts_from_one and len(numbers) <= _MOST_MEMBERS
-    if pattern.endswith("%H"):
-        return (counts_from_one and len(numbers) < _LAST_HOUR) or (len(numbers) == 1 and not are_thirds)
-    if all(number % 5 == 0 for number in numbers):
+def _is_never_before(date: DatedName, other: DatedName) -> bool:
+    return date.guess.is_instants and other.guess.is_instants and bool((date.guess.firsts >= other.guess.firsts).all())
+
+
+def _is_soon_after(days: DimensionGuess, months: DimensionGuess) -> bool:
+    """Tell whether each day lies within a year from the start of its file's month."""
+    if not (days.is_instants and months.is_instants):
         return False
-    return "%Y%m%d" in pattern or (are_thirds and 0 in numbers)
+    return all(0 <= (day - month).days <= 366 for day, month in zip(days.moments, months.moments, strict=True))
+
+
+def _are_regular(starts: DimensionGuess, ends: DimensionGuess) -> bool:
+    """Tell whether most files share their start with one of another length, and their length with another start."""
+    lengths = defaultdict(set)
+    for start, length in zip(starts.firsts.tolist(), (ends.firsts - starts.firsts).tolist(), strict=True):
+        lengths[start].add(length)
+    counts = Counter(length for some in lengths.values() for length in some)
+    sharing_a_start = sum(len(some) for some in lengths.values() if len(some) > 1)
+    sharing_a_length = sum(count for count in counts.values() if count > 1)
+    return min(sharing_a_start, sharing_a_length) > counts.total() / 2

@@ -3,10 +3,11 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from virtualref.concat.name_patterns import ZONES
 from virtualref.storage import urls
 
 has_forecast_word = re.compile("(?i)(?<![a-z])(fc|fcst|forecasts?|pred|prediction)(?![a-z])").search
@@ -14,6 +15,7 @@ has_member_word = re.compile("(?i)(?<![a-z])(ens|ensemble|eps|members?)(?![a-z])
 _VARIANT = r"r[0-9]+i[0-9]+p[0-9]+(?:f[0-9]+)?"
 _NUMBER = "[0-9]+"
 _WORD = "[^/_.]+"
+_PIECE = "[^-/_.]+"  # of a word with hyphens
 _fields = re.compile("[/_.]").findall
 _ROLES = {  # what the letters before a number say that it is
     "step": "f|[a-z]*(sfc|prs|nat|subh)f|fh|fhr|fc|ft|lead|leadtime|step|pt|tau|\\+",
@@ -21,12 +23,37 @@ _ROLES = {  # what the letters before a number say that it is
     "level": "l|lev|level|lvl|z",
     "tile": "tile|patch",
 }
-_is_band = re.compile("(?i)(b|band|ch|channel)[0-9]{1,2}a?").fullmatch
+_PERIODS = {  # the same for the parts of a year or a month, each with its highest number
+    "week": ("w|wk|week", 53),
+    "quarter": ("q|quarter", 4),
+    "dekad": ("dk|dek|dekad", 36),
+    "pentad": ("pentad", 73),
+}
+_UNITS = {"minutes": "(?i)min(ute)?s?", "days": "(?i)d|days?"}  # that a lead time may be followed by
+_is_band = re.compile("(?i)(b|band|ch|channel|m[0-9]c)(0?[1-9]|[1-9][0-9])a?|vv|vh|hh|hv").fullmatch
 _ends_in_date = re.compile(r"(?<![0-9])[0-9]{4}-?[0-9]{2}-?[0-9]{2}(?P<hour>[-_.T]?([0-9]{2}){1,2})?[-_.]$").search
 _ends_in_a_code = re.compile("[0-9][A-Fa-f]-$").search  # a hexadecimal one, as Sentinel-1's data take is
-_NO_LABEL = re.compile(
+_is_no_label = re.compile(
     r"(?i)(v|ver|version|rev|revision|c|corr\w*|fix\w*|copy|new|old|final|bak|redo|rerun|tmp)[0-9]*|d0[1-9]"
+).fullmatch
+# What may change in the names of one series.
+_HARMLESS_MARKS = (
+    # Satellites that carry one kind of instrument.
+    "s[1-6][a-dp]|l[cotem]?0?[1-9]|m[oyc]d(?=[0-9])|v(np|j[0-9])(?=[0-9])|[ls]30|noaa|s?npp|metop[abc]?|terra|aqua",
+    # Versions and states of processing. The numbers after a single letter are judged as numbers.
+    "(v|ver|version|rev)[0-9]+[a-z]?|[fghjnrt][0-9]+|l1(tp|gt|gs)|l2s[pr]",
+    "n?rt|nrti|offl|rpro|n[rt]|my|myint|stable|provisional|early|late|final|prelim(inary)?|interim|repro[a-z]*",
+    "corr[a-z]*|fix(ed)?|copy|new|old|redo|rerun|archive|recent|latest|current|incoming",
+    # Times.
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?",
+    "(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?|djf|mam|jja|son|spring|summer|autumn|fall|winter",
+    "[ap]m|" + "|".join(ZONES).lower(),
 )
+_HARMLESS = re.compile(f"(?<![a-z])({'|'.join(_HARMLESS_MARKS)})(?![a-z]|(?<=[0-9])[0-9])")
+is_harmless_number = re.compile(  # of a satellite, a processing baseline, a relative orbit or Landsat's tier
+    "(?i)s[1-6]|l[cotem]?0?[1-9]|[ls]30|g1[6-9]|h0[89]|[fn][0-9]{2}|j0[0-9]|(noaa|msg)[0-9]+|n[0-9]{4}|r[0-9]{3}|t[12]"
+).fullmatch
+_CODE = re.compile("(?<![a-z0-9])(?=[a-f]*[0-9])[0-9a-f]{4,}(?![a-z0-9])")  # a hexadecimal one
 
 
 class Part(NamedTuple):
@@ -39,6 +66,9 @@ class Part(NamedTuple):
     is_long: bool  # as a date or a serial number is
     start: int  # in the first URL, counted back from its end
     end: int
+    texts: frozenset[str]  # in all the names
+    prefix: str  # the letters just before a number
+    suffix: str  # and those just after it
 
 
 def unshared_part(many: Sequence[str]) -> str:
@@ -52,27 +82,64 @@ def parts(many: Sequence[str]) -> Iterator[Part]:
     """Yield the numbers and the words in which the names differ, but for marks of a version or of a model's domain."""
     relative = unshared_part(many)
     shift = len(many[0]) - len(relative)
-    for kind in (_VARIANT, _NUMBER, _WORD):
+    spans = set()
+    for kind in (_VARIANT, _NUMBER, _PIECE, _WORD):
         for match in re.finditer(kind, relative):
+            if match.span() in spans or (kind == _PIECE and not _is_hyphenated(match)):
+                continue
             before = re.findall(r"[^\W\d_]*[^\w]?_?$", relative[: match.start()])[0]
             letters = before.strip("_-.=/") if kind == _NUMBER else match[0].rstrip(string.digits)
             span = (match.start() + shift, match.end() + shift)
             pattern = _finding(many[0], span, before if kind == _NUMBER else before[-1:], kind)
             values = _values(many, pattern) if pattern else Counter[str]()
             is_mixed = len({value.isdigit() for value in values}) > 1
-            is_no_label = any(map(_NO_LABEL.fullmatch, (letters, letters + match[0], *values)))
-            if len(values) < 2 or is_mixed or (is_no_label and not _are_members(values)):
+            is_a_mark = any(map(_is_no_label, (letters, letters + match[0], *values)))
+            if len(values) < 2 or is_mixed or (is_a_mark and not _are_members(values)):
                 continue
+            spans.add(match.span())
             role, other_role = _roles(match, letters, kind, values)
+            suffix = re.findall("^[A-Za-z]*", relative[match.end() :])[0]
+            units = [unit for unit, spellings in _UNITS.items() if role == "step" and re.fullmatch(spellings, suffix)]
             yield Part(
-                rule=f"regex:{pattern}",
+                rule=f"{units[0] if units else 'regex'}:{pattern}",
                 role=role,
                 other_role=other_role,
                 is_reused=min(values.values()) >= max(2, max(values.values()) / 4),
                 is_long=bool(re.search("[0-9]{6}", match[0])),
                 start=len(relative) - match.start(),
                 end=len(relative) - match.end(),
+                texts=frozenset(values),
+                prefix=re.findall("[A-Za-z]*$", relative[: match.start()])[0],
+                suffix=suffix,
             )
+
+
+def words_in(text: str) -> frozenset[str]:
+    """Return the bands and the words in a part of a name, but for those that may change within one series.
+
+    >>> sorted(words_in("S2B_T33UUP_20200101_B04_v2"))
+    ['b04', 't', 'uup']
+    """
+    bands = [piece for piece in re.split("[^a-z0-9]", text.lower()) if _is_band(piece)]
+    rest = " ".join(piece for piece in re.split("[^a-z0-9]", text.lower()) if piece not in bands)
+    words = re.findall("[a-z]+", _HARMLESS.sub(" ", _CODE.sub(" ", rest)))
+    return frozenset([*words, *(re.sub("^m[0-9]", "", band) for band in bands)])
+
+
+def is_band_word(word: str) -> bool:
+    """Tell whether one of the `words_in` a name is a band or a polarisation."""
+    return bool(_is_band(word)) or not word.isalpha()
+
+
+def are_different_words(texts: Collection[str]) -> bool:
+    """Tell whether each of some texts has words of its own, as the names of quantities have."""
+    kinds = {frozenset(word for word in words_in(text) if len(word) >= 3) for text in texts}
+    return len(kinds) == len(texts) and all(kinds)
+
+
+def _is_hyphenated(piece: re.Match[str]) -> bool:
+    """Tell whether a piece of a name begins with a letter, and has a hyphen beside it."""
+    return piece[0][0].isalpha() and "-" in piece.string[max(piece.start() - 1, 0) : piece.end() + 1]
 
 
 def _are_members(values: Counter[str]) -> bool:
@@ -86,6 +153,9 @@ def _roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) 
     if kind != _NUMBER or len(match[0]) > 3:
         return _marked_role(match, letters, kind), ""
     numbers = {int(value) for value in values}
+    for period, (words, last) in _PERIODS.items():
+        if re.fullmatch(words, letters, re.IGNORECASE) and max(numbers) <= last:
+            return period, ""
     are_thirds = all(number % 3 == 0 for number in numbers)
     if letters.lower() == "p" and are_thirds and 0 in numbers:  # Canada's lead times, and not perturbed members
         return "step", ""
@@ -109,7 +179,7 @@ def _marked_role(match: re.Match[str], letters: str, kind: str) -> str:
     """Say what the letters around a part of a name mark it as."""
     before = match.string[: match.start()]
     following = match.string[match.end() :]
-    if kind == _WORD and _is_band(match[0]):
+    if kind in (_WORD, _PIECE) and _is_band(match[0]):
         return "channel"
     if not match[0][-1].isdigit() or _ends_in_a_code(before):
         return ""
@@ -140,7 +210,8 @@ def _finding(url: str, span: tuple[int, int], before: str, kind: str) -> str:
     separator = url[span[0] - len(before) - 1] if before[:1].isalpha() else ""
     rest = url[span[1] :]
     head = re.escape((separator if not separator.isdigit() else "") + before) + f"({kind})"
-    choices = [head + re.sub(rf"{_WORD}|\.", lambda match: r"\." if match[0] == "." else _WORD, rest) + "$"]
+    field = _PIECE if kind == _PIECE else _WORD
+    choices = [head + re.sub(rf"{field}|\.", lambda match: r"\." if match[0] == "." else field, rest) + "$"]
     if len(before) > 1 or before.isalpha() or kind == _VARIANT:
         choices.insert(0, head + "[^/]*" + "/[^/]*" * rest.count("/") + "$")
     for pattern in choices:

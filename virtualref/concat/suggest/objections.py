@@ -7,9 +7,13 @@ from typing import Any
 
 from virtualref.concat.refusals import Difference, leave_out, passing, spelled
 from virtualref.concat.settings import Settings
+from virtualref.concat.suggest.audit import LEAST_FILL
+from virtualref.concat.suggest.candidates import Candidates
 from virtualref.concat.suggest.clashes import data_of
 from virtualref.concat.suggest.guess import DimensionGuess
+from virtualref.concat.suggest.mosaics import date_tiles
 from virtualref.concat.suggest.plan import DimensionPlan
+from virtualref.concat.suggest.series import Mixture
 from virtualref.errors import CombineError, listed
 from virtualref.model.dimensions import is_index, is_phony
 from virtualref.model.stored import Scan, StoredArray
@@ -54,6 +58,30 @@ def check_series(scans: Sequence[Scan], plan: DimensionPlan) -> None:
         reached, ties = reached.union(*near), [own for own in ties if not own & reached]
     if ties:
         raise no_series(scans)
+
+
+def several_series(mixture: Mixture, together: DimensionPlan, apart: DimensionPlan | None) -> CombineError:
+    """Refuse files whose names show several series, which have too few times in common to share an axis."""
+    lines = [
+        f"{mixture.urls[0]} and {mixture.urls[1]} seem to be of different series, as their names differ in more than "
+        "a date. Give each band, quantity or other kind of file a glob and a catalog of its own."
+    ]
+    if apart:
+        lines.append(f"To keep them apart in one dataset, which is mostly empty, pass {spelled(apart.settings())}.")
+    if not mixture.is_sure:
+        lines.append(f"If they are one series after all, pass {spelled(together.settings())}.")
+    return CombineError(" ".join(lines))
+
+
+def check_dated_tiles(plan: DimensionPlan, candidates: Candidates) -> None:
+    """Refuse a time axis for tiles that have few dates in common."""
+    tiles = date_tiles(plan.time, candidates) if plan.time else None
+    if tiles and tiles.fill < LEAST_FILL:
+        raise CombineError(
+            f"{candidates.urls[0]} and the other tiles have few dates in common, so a mosaic for each date would be "
+            f"{1 - tiles.fill:.0%} empty. Give each tile a glob and a catalog of its own. To have that mosaic all the "
+            f"same, which loses nothing, pass {spelled(plan.settings())}."
+        )
 
 
 def check_calendars(time: DimensionGuess, scans: Sequence[Scan]) -> None:

@@ -1,23 +1,34 @@
 """One search: scan, find what the files need prepared, and try the plans in turn."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 from virtualref.concat.append.sources import resolve
 from virtualref.concat.conflict_advice import Conflict
 from virtualref.concat.refusals import by_cause, for_all, spelled
 from virtualref.concat.settings import parse_names
-from virtualref.concat.suggest.audit import Objection
+from virtualref.concat.suggest.audit import Objection, find_objection
 from virtualref.concat.suggest.candidates import Candidates, data_attributes
 from virtualref.concat.suggest.grib import grib_dims
 from virtualref.concat.suggest.guess import DimensionGuess
 from virtualref.concat.suggest.layouts import Planner, as_forecasts
-from virtualref.concat.suggest.objections import NO_SETTINGS, check_calendars, check_series, check_supported, no_series
+from virtualref.concat.suggest.mosaics import date_tiles
+from virtualref.concat.suggest.objections import (
+    NO_SETTINGS,
+    check_calendars,
+    check_dated_tiles,
+    check_series,
+    check_supported,
+    no_series,
+    several_series,
+)
 from virtualref.concat.suggest.odim import is_odim, odim_settings, quantity_path
 from virtualref.concat.suggest.plan import DimensionPlan
 from virtualref.concat.suggest.renames import renamed_time, renamed_variables
+from virtualref.concat.suggest.series import find_mixture
 from virtualref.concat.suggest.trial import Files, Outcome, Step, try_plan, with_fixes
 from virtualref.errors import CombineError, PreparationError, UsageError, VirtualRefError
 from virtualref.formats.recheck import reader_for
@@ -45,6 +56,8 @@ class Search:
             needed += self._candidates.of("quantity", f"attr:{path}", "attribute", "what each file holds")
         if not (given.get("dim") or given.get("label")):
             needed += grib_dims(scans, self._candidates)
+        # ODIM and GRIB say what they hold, whatever their names are.
+        self._may_be_mixed = not (is_radar or all(scan.source.format.startswith("grib/") for scan in scans))
         self._planner = Planner(self._candidates, needed, parse_names(given.get("dim")))
 
     def run(self) -> list[Outcome]:
@@ -53,37 +66,88 @@ class Search:
         if times and not self._given.get("label") and self._given.get("dim") in (None, times[0].dim):
             check_calendars(times[0], self._candidates.scans)
         failure: CombineError | None = None
+        failed: DimensionPlan | None = None
         for plan in _agreeing(self._planner.plans(), self._given, times):
             if plan.needs_equal_records and self._files.policy.on_conflict != "error":
                 continue  # it would hold whatever the records are, and the next plan keeps them all
             try:
-                return [self._attempt(plan), *self._other_readings(plan)]
+                outcome = self._attempt(plan)
             except CombineError as error:
-                if not (plan.needs_equal_records and isinstance(error, Conflict)):
-                    failure = failure or error
+                if not (plan.needs_equal_records and isinstance(error, Conflict)) and failure is None:
+                    failure = error
+                    failed = plan
                 is_sure = plan.time is not None and plan.time.origin in ("dimension", "variable")
                 if plan.is_final or (is_sure and not isinstance(error, Conflict)):
                     break
+            else:
+                return self._readings(plan, outcome)
         cause = str(failure or no_series(self._candidates.scans))
-        lines = [f"{NO_SETTINGS} {cause[:1].upper()}{cause[1:]}", *_about_declined(self._planner.objections)]
-        raise CombineError("\n".join(lines))
+        objections: Iterable[Objection] = self._planner.objections
+        if failed and isinstance(failure, Conflict):
+            objections = chain(objections, self._ways_to_keep_all(failed))
+        raise CombineError("\n".join([f"{NO_SETTINGS} {cause[:1].upper()}{cause[1:]}", *_about_declined(objections)]))
 
-    def _other_readings(self, plan: DimensionPlan) -> Iterator[Outcome]:
-        """Yield the outcome of each rival to a plan's dimensions that also takes all the files."""
+    def _ways_to_keep_all(self, failed: DimensionPlan) -> Iterator[Objection]:
+        """Yield the plans that were passed over, and that would settle the conflicts of another with nothing lost."""
+        if dated := self._planner.dated_tiles:
+            yield Objection(dated.dims[0], "each tile has one date, so a time axis would be mostly empty", dated)
+        if failed.time is None or not failed.time.labels:
+            return
+        for time in (*failed.time.rivals, failed.time):
+            for plan, _ in self._first_that_works(self._planner.plans_by_all_of_the_name(time)):
+                yield Objection(plan.dims[-1], "what tells these files apart may only mark a correction", plan)
+
+    def _readings(self, plan: DimensionPlan, outcome: Outcome) -> list[Outcome]:
+        """Return the outcomes of a plan that takes all the files, and of the others that fit them as well."""
+        if others := list(self._other_readings(plan)):
+            outcomes = []
+            for reading, result in [(plan, outcome), *others]:
+                try:
+                    outcomes += self._as_series(reading, result)
+                except CombineError as error:  # which must not leave another reading to be chosen by default
+                    outcomes.append(result._replace(reasons=[*result.reasons, _first_sentence(error)]))
+            return outcomes
+        return self._as_series(plan, outcome)
+
+    def _as_series(self, plan: DimensionPlan, outcome: Outcome) -> list[Outcome]:
+        """Return the outcome of a plan, or of one that keeps apart the series that the names show, or both."""
+        if self._given.get("dim"):
+            return [outcome]
+        check_dated_tiles(plan, self._candidates)
+        mixture = find_mixture(plan, self._candidates) if self._may_be_mixed else None
+        if mixture is None:
+            return [outcome]
+        apart = self._planner.with_part(plan, mixture.part) if mixture.part else None
+        if apart is None or find_objection(apart, self._candidates):
+            raise several_series(mixture, plan, apart)
+        outcomes = self._as_series(apart, self._attempt(apart))
+        if mixture.is_sure:
+            return outcomes
+        reason = f"{' and '.join(mixture.urls)} are taken for one series, though their names differ in more than a date"
+        return [*outcomes, outcome._replace(reasons=[*outcome.reasons, reason])]
+
+    def _first_that_works(self, plans: Iterable[DimensionPlan]) -> Iterator[tuple[DimensionPlan, Outcome]]:
+        for plan in plans:
+            with suppress(CombineError):
+                yield plan, self._attempt(plan)
+                return
+
+    def _other_readings(self, plan: DimensionPlan) -> Iterator[tuple[DimensionPlan, Outcome]]:
+        """Yield each rival to a plan's dimensions that also takes all the files, with its outcome."""
         if plan.time is None or any(guess.is_since for guess in plan.dims):
             return
+        tiles = date_tiles(plan.time, self._candidates)
+        if tiles and tiles.has_one_date_each and not self._given.get("dim"):
+            yield from self._first_that_works(islice(self._planner.plans_without_times(), 1))
         for rival in plan.time.rivals:
             plans = self._planner.plans_along(rival, trusts_names=True)
-            for other in _with_given_dims(plans, self._given) if self._given.get("dim") else plans:
-                with suppress(CombineError):
-                    yield self._attempt(other)
-                    break
+            yield from self._first_that_works(_with_given_dims(plans, self._given) if self._given.get("dim") else plans)
         if plan.time.origin != "name" or self._given.get("dim"):
             return
         for part in plan.dims[1:]:
             for rival in part.rivals:
-                with suppress(CombineError):
-                    yield self._attempt(replace(plan, dims=[rival if dim is part else dim for dim in plan.dims]))
+                dims = [rival if dim is part else dim for dim in plan.dims]
+                yield from self._first_that_works([replace(plan, dims=dims)])
 
     def _attempt(self, plan: DimensionPlan) -> Outcome:
         scans = self._candidates.scans
@@ -94,6 +158,9 @@ class Search:
             steps += renamed_variables(scans, [(labels.keys.min(), labels.keys.max()) for labels in plan.time.labels])
         outcome = try_plan(self._files, plan, self._given, steps, scans, self._unreadable)
         notices = [*_about_unreadable(self._unreadable), *_about_runs(plan, self._candidates), *outcome.notices]
+        if plan.time is None and (dated := self._planner.dated_tiles):
+            settings = spelled(dated.settings())
+            notices.append(f"each tile has one date, which this map leaves out. For a map per date, pass {settings}")
         return outcome._replace(notices=notices)
 
     def _prepared_scans(self, trees: Sequence[Scan]) -> list[Scan]:
@@ -122,6 +189,10 @@ class Search:
         if not scans:
             raise UsageError("there is nothing to look at: the list of sources is empty")
         return scans, errors
+
+
+def _first_sentence(error: CombineError) -> str:
+    return str(error).partition(". ")[0]
 
 
 def _attributes(tree: Scan) -> dict[str, Any]:
@@ -203,7 +274,7 @@ def _about_runs(plan: DimensionPlan, candidates: Candidates) -> list[str]:
     return []
 
 
-def _about_declined(objections: Sequence[Objection]) -> list[str]:
+def _about_declined(objections: Iterable[Objection]) -> list[str]:
     """Describe the first plan that would have kept the files apart, for a user who knows more than they show."""
     for objection in objections:
         if objection.plan and not objection.plan.is_final:
