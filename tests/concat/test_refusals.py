@@ -94,9 +94,9 @@ CASES = {
         "is 2 in", "expand identical", [{"days": [0, 1], "data": {"n": 1}}, {"days": [2, 3, 4], "data": {"n": 2}}]
     ),
     "a static integer beside a float": Case("differs between", "identical", each("n", 2**53 + 1, 0.5)),
-    "a grid": Case("is 5.0 at y", "expand identical", GRID[:2]),
+    "a grid": Case("is 5.0 at y", "expand", GRID[:2]),
     "a length": Case("has length 3", "ragged", GRID[::2]),
-    "a ragged grid": Case("ragged dimension", "expand", GRID[1:], {"ragged": ["y"]}),
+    "a ragged grid": Case("The grids differ", "expand", GRID[1:], {"ragged": ["y"]}),
     "a coordinate of one label": Case(
         "for the same label",
         "drop_variables",

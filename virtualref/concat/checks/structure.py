@@ -8,6 +8,7 @@ from virtualref.concat.align import Align
 from virtualref.concat.attributes import meaning_of, quantity_of
 from virtualref.concat.axes import common_label_type
 from virtualref.concat.checks.originals import hidden_differences, originals_by_path
+from virtualref.concat.conventions import is_horizontal
 from virtualref.concat.refusals import (
     NEW_CATALOG,
     Difference,
@@ -162,7 +163,7 @@ class Structure:
                     return found._replace(way_out=way_out, last_resort=fix)
                 verb = "takes its only position" if "isel" in fix else "gives them the same names"
                 return found._replace(way_out=f"Pass {spelled(fix)}, which {verb}. Or pass {leave_out(path)}.", fix=fix)
-            return found
+            return _other_grid(*found[:5], "The grids differ.") if self._is_a_place(schema, path) else found
         if shape.along != known.along:
             own, expected = (f"has dimensions {one.along + one.others}" for one in (shape, known))
             return Difference(path, url, own, other, expected, f"Pass {passing('expand', path)}.", {"expand": [path]})
@@ -199,12 +200,21 @@ class Structure:
         if path not in schema.variables:
             return Difference(path, url, found, other, expected, _without_labels(self._settings, path, [path]))
         is_static = not self._align.along(schema)[path] and self._align.may_go_unchecked(schema, path)
-        if schema.variables[path].role == "mapping":  # without it, the values of two places would lie at one
-            way_out = "The files are in different projections. Combine these files separately."
-            return Difference(path, url, found, other, expected, way_out, is_grid=True)
+        taking = [f"{unchecked(path)} if they mean the same"] if is_static else []
+        if schema.variables[path].role == "mapping":
+            cause = "The files are in different projections, or lie differently in one."
+            return _other_grid(path, url, found, other, expected, cause)
+        if self._is_a_place(schema, path):
+            difference = _other_grid(path, url, found, other, expected, "The grids differ.")
+            return difference._replace(way_out=separately(*taking)) if taking else difference
         dropping = leave_out(path) + " and the data unchecked" * (schema.variables[path].role != "data")
-        way_out = separately(*[f"{unchecked(path)} if they mean the same"] * is_static, dropping)
-        return _dropping(path, url, found, other, expected)._replace(way_out=way_out)
+        return _dropping(path, url, found, other, expected)._replace(way_out=separately(*taking, dropping))
+
+    def _is_a_place(self, schema: Schema, path: str) -> bool:
+        """Tell whether a variable says where on a map the values lie."""
+        variable = schema.variables[path]
+        is_a_coordinate = variable.role != "data" and bool(variable.value_dims)
+        return is_a_coordinate and is_horizontal(path, self._align.template.variables[path].attrs)
 
     def _in_sizes(self, schema: Schema, paths: list[str], url: str) -> Iterator[Difference]:
         sizes, passed_over = dict(self._sizes), {*self._settings.dims, *self._settings.ragged}
@@ -294,6 +304,11 @@ def _dropping(path: str, *facts: str) -> Difference:
     """For a variable that no setting can keep."""
     url, found, other, expected = facts
     return Difference(path, url, found, other, expected, separately(leave_out(path)), {}, {"drop_variables": [path]})
+
+
+def _other_grid(path: str, url: str, found: str, other: str, expected: str, cause: str) -> Difference:
+    """Describe a variable that cannot be left out, since the values of two places would then lie at one."""
+    return Difference(path, url, found, other, expected, f"{cause} Combine these files separately.", is_grid=True)
 
 
 def _matching_dims(schema: Schema, path: str, old: Variable, combined: tuple[str, ...]) -> Fix:

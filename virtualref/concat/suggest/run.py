@@ -93,9 +93,11 @@ class Search:
             yield Objection(dated.dims[0], "each tile has one date, so a time axis would be mostly empty", dated)
         if failed.time is None or not failed.time.labels:
             return
-        for time in (*failed.time.rivals, failed.time):
+        causes = dict.fromkeys(failed.time.rivals, "the names can be read in another way, which is less usual")
+        causes[failed.time] = "what tells these files apart may only mark a correction"
+        for time, cause in causes.items():
             for plan, _ in self._first_that_works(self._planner.plans_by_all_of_the_name(time)):
-                yield Objection(plan.dims[-1], "what tells these files apart may only mark a correction", plan)
+                yield Objection(time, cause, plan)
 
     def _readings(self, plan: DimensionPlan, outcome: Outcome) -> list[Outcome]:
         """Return the outcomes of a plan that takes all the files, and of the others that fit them as well."""
