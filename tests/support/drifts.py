@@ -129,7 +129,7 @@ DRIFTS = {
         edit_before=lambda dataset: dataset.isel(step=slice(3)), refusal=("'step'", "3", "4", "ragged")
     ),
     "grid shifted": Drift(
-        edit_after=lambda d: d.assign_coords(lon=d.lon + 0.125), refusal=("'lon'", "0.0", "0.125", "identical")
+        edit_after=lambda d: d.assign_coords(lon=d.lon + 0.125), refusal=("'lon'", "0.0", "0.125", "expand")
     ),
     "grid reordered": Drift(
         edit_after=lambda dataset: dataset.roll(lon=2, roll_coords=True), refusal=("'lon'", "1.0", "expand")

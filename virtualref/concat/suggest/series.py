@@ -52,7 +52,7 @@ def _series(plan: DimensionPlan, candidates: Candidates) -> list[object]:
     return list(zip(map(data_of, candidates.scans), *shown, strict=True))
 
 
-def _by_words(time: DimensionGuess, series: Sequence[object], candidates: Candidates) -> Iterator[list[bool]]:
+def _by_words(time: DimensionGuess, series: Sequence[object], candidates: Candidates) -> Iterator[Sequence[object]]:
     """Yield for each telling word which names have it."""
     shared_slashes = candidates.urls[0].count("/") - names.unshared_part(candidates.urls).count("/")
     words = [_words_of(scan.source.url, shared_slashes) for scan in candidates.scans]
@@ -85,7 +85,7 @@ def _words_of(url: str, shared_slashes: int) -> frozenset[str]:
 
 def _by_numbers(
     plan: DimensionPlan, parts: Sequence[DimensionGuess], series: Sequence[object], candidates: Candidates
-) -> Iterator[list[object]]:
+) -> Iterator[Sequence[object]]:
     """Yield the values of each number that takes turns along the time, and follows no calendar or clock."""
     time = plan.dims[0]
     if not time.is_instants or plan.is_final:  # where files conflict, a number may be that of a correction
