@@ -9,6 +9,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.concat.test_suggest_labels import ALL, at, dates, held, refusal, save, save_all, spelled_ways, suggested
+from virtualref.model.meaning import ROUNDING
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 
@@ -208,6 +209,15 @@ def test_a_mostly_empty_mosaic_for_each_date_must_be_asked_for():
     assert held(suggested(**spelled_ways(message)[0][0]).to_xarray()) == [1, 2, 3, 5, 6, 7]
 
 
+def test_bands_of_scenes_that_each_lie_elsewhere_stay_apart():
+    for day, band in enumerate(["B04", "B08", "B04"]):
+        coords = {"lat": [0.0, 1.0], "lon": day + np.arange(20.0)}
+        scene = xr.Dataset({"v": (("lat", "lon"), np.full((2, 20), day + 1.0))}, coords)
+        scene["lon"].attrs[ROUNDING] = 1e-6  # as a GeoTIFF's has, whose scenes may overlap
+        scene.to_netcdf(f"2020010{day + 1}_{band}.nc")
+    assert held(suggested().to_xarray().sel(channel="B04")) == [1, 3]
+
+
 def test_a_row_of_tiles_takes_the_next_row():
     for column in range(2):
         save_tile(f"N0E{column}.nc", column, 0, column)
@@ -216,6 +226,17 @@ def test_a_row_of_tiles_takes_the_next_row():
     save_tile("N1E0.nc", 2, 1, 0)
     catalog.append(ALL, workers=1)
     np.testing.assert_array_equal(catalog.load().to_xarray()["v"][::2, ::2], [[0, 1], [2, np.nan]])
+
+
+def test_a_conflict_between_tiles_advises_both_sides_of_the_map():
+    for column in range(2):
+        save_tile(f"{column}_20200101.nc", column, 0, column)
+    with pytest.raises(vr.CombineError) as caught:
+        vr.combine(ALL, dim="time", label="name:%Y%m%d", workers=1)
+    assert "on_conflict" not in str(caught.value)
+    ((settings, _),) = spelled_ways(str(caught.value))
+    assert settings["dim"] == ["time", "lat", "lon"]
+    assert vr.combine(ALL, workers=1, **settings).to_xarray()["v"].values[0, 0].tolist() == [0, 0, 1, 1]
 
 
 def test_no_way_out_misplaces_a_tile_of_another_grid():

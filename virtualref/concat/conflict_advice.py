@@ -138,7 +138,8 @@ def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord, passed_
     if further:
         name = min(further, key=lambda name: not is_lead_name(name))
         labels = {"label": rules} if rules and "function" not in rules.values() else {}
-        return f"{spelled({'dim': [*settings.dims, name], **labels})}, since they differ along {name!r}"
+        dims = list(dict.fromkeys([*settings.dims, *_with_the_other_side(name, new)]))
+        return f"{spelled({'dim': dims, **labels})}, since they differ along {name!r}"
     has_times = all(decoded and decoded.family == "times" for decoded in new.schema.label_types[:1])
     if has_times and not (settings.leads or "step" in settings.dims):
         for path, variable in times.items():
@@ -153,6 +154,17 @@ def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord, passed_
                 return f"{spelled(runs)}, which makes lead times from {path!r} of its {dim!r}"
     usable = [path for path, variable in times.items() if variable.dims or new.lengths[0] == 1]
     return f"{labelling(settings, dim, f'var:{usable[0]}')}, in which they differ" if usable else ""
+
+
+def _with_the_other_side(name: str, record: FileRecord) -> list[str]:
+    """Return both sides of a map for one of them, so that the next row of tiles fits too, or else just the name."""
+    variables = record.schema.variables
+    indexes = {split_path(path)[1] for path, variable in variables.items() if is_index(path, variable)}
+    for variable in variables.values():
+        sides = [dim for dim in variable.dims if dim in indexes and is_horizontal(dim, {})]
+        if len(sides) == 2 and name in sides:
+            return sides
+    return [name]
 
 
 def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, Variable]]:

@@ -46,7 +46,7 @@ def _complete(
     if not (is_apart and date.guess.is_instants):
         return None
     for field in _next_fields(date, part):
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             pairs = zip(date.guess.moments, labels.firsts.tolist(), strict=True)
             expected = [_with_field(moment, field, value) for moment, value in pairs]
             for reading in _readings(date, part, field, url):

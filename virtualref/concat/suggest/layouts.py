@@ -72,8 +72,10 @@ class Planner:
         return tiles is not None and tiles.has_one_date_each and tiles.fill < LEAST_FILL
 
     def with_part(self, plan: DimensionPlan, part: DimensionGuess) -> DimensionPlan:
-        """Add a part of the name to the dimensions of a plan."""
-        return self._on_the_map(replace(plan, dims=_named([*plan.dims, part], self.candidates)))
+        """Add a part of the name to the dimensions of a plan, before those of a map."""
+        sides = [guess for guess in plan.dims if guess in self.candidates.map_sides]
+        others = [guess for guess in plan.dims if guess not in sides]
+        return replace(plan, dims=_named([*others, part, *sides], self.candidates))
 
     def plans_by_all_of_the_name(self, time: DimensionGuess) -> Iterator[DimensionPlan]:
         """Yield the plans in which any part of the names may keep files apart, though it may mark a correction."""
