@@ -134,7 +134,13 @@ MODEL_LEVEL = T | surface(105, 1) | {"PVPresent": 1}
         (noise(0), T2M, {}, grib.grid(4, 5, west=1), "longitude"),
         (noise(0), MODEL_LEVEL, {"pv": [0.0, 1.0, 0.0, 0.5]}, {"pv": [0.0, 2.0, 0.0, 0.5]}, "pv="),
         (noise(0, 496), T2M, POLAR, POLAR | {"orientationOfTheGridInDegrees": 20}, "lon_0.*separately"),
-        (noise(0, 496), U | pressure(500), POLAR, POLAR | {"resolutionAndComponentFlags": 8}, "x_wind"),
+        (
+            noise(0, 496),
+            U | pressure(500),
+            POLAR,
+            POLAR | {"resolutionAndComponentFlags": 8},
+            "uvRelativeToGrid.*separately",
+        ),
         (noise(0, 496), grib.parameter(2, 27), POLAR, POLAR | {"resolutionAndComponentFlags": 8}, "uvRelativeToGrid"),
     ],
 )

@@ -75,11 +75,13 @@ def enum_members(dtype: np.dtype) -> list[str]:
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
     """The names at which two meanings contradict each other. As with units, to say nothing contradicts nothing."""
+    if DEFINITION in one and DEFINITION in other and not is_same(one[DEFINITION], other[DEFINITION]):
+        yield DEFINITION  # first, since no setting reconciles it
     for name in QUANTITY_ATTRS:
         if name in one and name in other and not says_the_same(name, one[name], other[name]):
             yield name
     flags = FLAGS if _flags(one) != _flags(other) else ()
-    for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,), (DEFINITION,)):
+    for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,)):
         if _has_any(one, names) and _has_any(other, names):
             yield from (name for name in names if not is_same(one.get(name), other.get(name)))
     if _has_any(one, _PROJECTION) and _has_any(other, _PROJECTION):

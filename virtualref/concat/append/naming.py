@@ -1,108 +1,210 @@
 """Keeping one name for one thing over all the files of a table, where a format's names come from tables that change."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from virtualref.concat.append.grib_format_2 import Fault, Format2
+from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
-from virtualref.errors import ScanError
-from virtualref.formats.format import ScanOptions
-from virtualref.formats.grib.naming import Key, Names, parameter_of
-from virtualref.formats.scan import scan_file
-from virtualref.model.stored import Scan, StoredArray, split_path
+from virtualref.errors import ScanError, count
+from virtualref.formats.grib.keys import DROPPED, Key, Split, parse_key, repeat_and_name, variable_at
+from virtualref.formats.grib.levels import DIMENSIONS
+from virtualref.formats.grib.makers import CENTRE, traits_of
+from virtualref.formats.grib.names import SPECTRA
+from virtualref.formats.grib.naming import Names
+from virtualref.model.chunks import Ints
+from virtualref.model.stored import Scan, split_path
 from virtualref.storage.access import Storage
+
+NamedKeys = frozenset[tuple[str, str]]  # each key of a scan's arrays, with the name of its array
+_LABELS_OF_FIELDS = frozenset(["time", "step", "valid_time", "number", *SPECTRA, *DIMENSIONS])
 
 
 class Naming:
-    """The name for each key of a table's arrays, and of the scans that have been added since."""
+    """The keys of a table's arrays, and of the scans that have been added since.
 
-    def __init__(self, table: FileTable, storage: Storage) -> None:
+    `rescanned` are the table's files that this call scans again, so that their fields can get other names.
+    """
+
+    def __init__(self, table: FileTable, storage: Storage, rescanned: Collection[int]) -> None:
         self._table = table
-        self._storage = storage
-        self.stored = table.names()
+        self._rescanned = np.array(list(rescanned), np.int64)
+        self._has_labelled_makers = _has_labelled_makers(table.settings)
+        self._format_2 = Format2(table, storage, self._rescanned, self._has_labelled_makers)
+        self._recorded = table.names()
+        self._added: dict[str, str] = {}
+        self._settled: set[NamedKeys] = set()  # those that are known to agree, and have been added
+        self._faults: dict[str, Fault] = {}
+        self._gather()
+
+    def _gather(self) -> None:
+        """Put together the keys of the table, those that its files of format 2 have shown, and those of this call."""
+        earlier = self._format_2
+        faults = {name: fault for name in list(earlier.sightings) if (fault := earlier.fault_of(name))}
+        self._faults = {name: fault for name, fault in faults.items() if len(self._staying(name))}
+        mended = {name for name, fault in faults.items() if fault.is_misnamed and name not in self._faults}
+        shown = [key for name in list(earlier.sightings) if name not in mended for key in earlier.keys_of(name)]
+        shown += earlier.dropped_keys()
+        self.stored = {text: name for text, name in self._recorded.items() if self._holds(text, name, mended)}
+        self.stored |= {str(key): repeat_and_name(key.home)[1] for key in shown}
+        self.stored |= {text: name for text, name in self._added.items() if self._holds(text, name, mended)}
         self._names = Names(self.stored)
-        self._inspected: set[int] = set()
+        self._dropped = {text for text in self.stored if _is_dropped(parse_key(text))}
+        self._settled.clear()
 
-    def agrees_with(self, scan: Scan) -> bool:
+    def _holds(self, text: str, name: str, mended: Collection[str]) -> bool:
+        """Tell whether a key is still in force. One that only leaves a field out ends when `drop_variables` does."""
+        key = parse_key(text)
+        if key is None:
+            return name not in mended
+        if _is_dropped(key):
+            return key.home in (variable_at(*repeat_and_name(path)) for path in self._table.settings.drop_variables)
+        return repeat_and_name(key.home)[1] not in mended
+
+    def agrees_with(self, keys: NamedKeys) -> bool:
         """Tell whether each array of a scan has the name that a scan would give it now."""
-        new = [(text, name) for text, name in _keys_and_names(scan) if self.stored.get(text) != name]
-        is_misnamed = any(text in self.stored for text, _ in new)
-        keys = [(key, name) for text, name in new if (key := Key.parse(text))]
-        for key, name in keys:
-            self._inspect_rivals(key, name)
-        return not is_misnamed and all(self._names.name_of(key) == name for key, name in keys)
+        if keys in self._settled:
+            return True
+        fields = _field_keys(keys)
+        self._look_for(fields)
+        for key in fields:
+            self._split_off_centre(self._names.with_home(key))
+        if any(self.stored.get(text, name) != name for text, name in keys if not parse_key(text)):
+            return False
+        splits = set(_splits(keys))
+        if any(split not in self._names.splits[split.home] for split in splits):
+            return False
+        for key in fields:
+            if self._names.with_home(key) != key:
+                return False
+            # The scan must have known each split that may apply. A key lacks the date of a reforecast's model.
+            traits = traits_of(key.maker)
+            for split in self._names.splits[key.home]:
+                if split not in splits and traits.get(split.trait, split.value) == split.value:
+                    return False
+        return True
 
-    def add(self, scan: Scan) -> None:
-        for text, name in _keys_and_names(scan):
-            self._add(text, name)
+    def _look_for(self, keys: Sequence[Key]) -> None:
+        if not self._format_2:
+            return
+        has_read = False
+        for key in keys:
+            if str(key) not in self._recorded or self._format_2.is_rescanned:
+                is_known = self._names.known_home(self._names.with_home(key)) is not None
+                has_read |= self._format_2.look_for(key, is_known=is_known)
+        if has_read:
+            self._gather()
+
+    def _split_off_centre(self, key: Key) -> None:
+        """Give a second centre's fields a variable of their own, unless a label tells the files of the two apart."""
+        if self._has_labelled_makers or self._format_2.has_stem(key):
+            return
+        source = self._names.variable_of(key.home, key.maker)
+        makers = [maker for maker in self._names.makers[key.home] if self._names.variable_of(key.home, maker) == source]
+        centre = traits_of(key.maker)[CENTRE]
+        if makers and not any(traits_of(maker).get(CENTRE) == centre for maker in makers):
+            split = self._names.split_off(key.home, source, CENTRE, centre)
+            self._add(str(split), repeat_and_name(split.target)[1])
+
+    def refusal(self, url: str, keys: NamedKeys) -> ScanError | None:
+        """Return the error for a scan that shows a variable of the table to be wrong, unless this call mends that."""
+        if keys in self._settled:
+            return None
+        names = {repeat_and_name(key.home)[1] for key in _field_keys(keys)}
+        for name in sorted(names & self._faults.keys()):
+            cause = f"the release that wrote the catalog's earlier files of {name!r} {self._faults[name].cause}"
+            return self._needs_force(url, cause, self._staying(name))
+        for split in _splits(keys):
+            if str(split) not in self.stored and len(files := self._files_under(split)):
+                cause = (
+                    f"it has two fields of {split.source!r} for one place that differ in {split.trait!r}, and the "
+                    "catalog has earlier files of both kinds under that name"
+                )
+                return self._needs_force(url, cause, files)
+        return None
+
+    def _needs_force(self, url: str, cause: str, files: Ints) -> ScanError:
+        return ScanError(
+            f"cannot add {url}: {cause}. To mend the catalog, append all its files together with this one, with "
+            "force=True (--force), and then repeat any drops. Or append them to a new catalog. That concerns "
+            f"{count(len(files), 'file')}, such as {self._table.url(int(files[0]))}; first drop any that are gone."
+        )
+
+    def _staying(self, name: str) -> Ints:
+        """Return the files that have a variable, and that this call does not scan again."""
+        numbers = [
+            number
+            for number, schema in self._table.active_schemas.items()
+            if any(split_path(variable.dataset)[1] == name for variable in schema.variables.values())
+        ]
+        return self._staying_of(numbers)
+
+    def _files_under(self, split: Split) -> Ints:
+        """Return the files whose fields a new split would move, and that this call does not scan again."""
+        numbers = []
+        for number, schema in self._table.active_schemas.items():
+            keys = (parse_key(text) for variable in schema.variables.values() for text in variable.keys)
+            makers = (key.maker for key in keys if isinstance(key, Key) and key.home == split.home)
+            moved = (maker for maker in makers if traits_of(maker).get(split.trait) == split.value)
+            if any(self._names.variable_of(split.home, maker) == split.source for maker in moved):
+                numbers.append(number)
+        return self._staying_of(numbers)
+
+    def _staying_of(self, schemas: Sequence[int]) -> Ints:
+        files = self._table.active_but(self._rescanned)
+        return files[np.isin(self._table.schemas[files], schemas)]
+
+    def add(self, keys: NamedKeys) -> None:
+        if keys not in self._settled:
+            for text, name in keys:
+                self._add(text, name)
+            self._settled.add(keys)
 
     def _add(self, text: str, name: str) -> None:
-        if text not in self.stored:
-            self.stored[text] = name
-            if key := Key.parse(text):
-                self._names.add(key, name)
+        if text in self.stored:
+            return
+        self.stored[text] = self._added[text] = name
+        if key := parse_key(text):
+            self._names.add(key)
+            if isinstance(key, Split):
+                self._settled.clear()
 
-    def _inspect_rivals(self, key: Key, name: str) -> None:
-        """Find out what the variables of catalog format 2 are that a new kind of GRIB field might belong to.
+    def with_dropped_keys(self, scan: Scan) -> Scan:
+        """Give one of a scan's arrays the keys that leave fields out under a name which they had in format 2.
 
-        Their keys leave out some of what tells fields apart, so only their files can show it.
+        A dropped variable has no array to store them, and the files that show them may go.
         """
-        parameter = parameter_of(key.codes)
-        for other, (parameters, file) in self._unproven.items():
-            is_rival = other in (name, key.name) or parameter in parameters
-            if is_rival and other not in self._names.taken and file not in self._inspected:
-                self._inspected.add(file)
-                self._inspect(file)
-
-    @cached_property
-    def _unproven(self) -> dict[str, tuple[set[str], int]]:
-        """Return for each GRIB variable that has only keys of catalog format 2 its parameters, and its newest file."""
-        table = self._table
-        parameters: dict[str, set[str]] = defaultdict(set)
-        newest: dict[str, int] = {}
-        for number, schema in table.active_schemas.items():
-            if not schema.format.startswith("grib/"):
-                continue
-            for variable in schema.variables.values():
-                name = split_path(variable.dataset)[1]
-                if variable.keys and name not in self._names.taken:
-                    parameters[name].update(map(parameter_of, variable.keys))
-                    newest[name] = max(newest.get(name, 0), self._newest_files[number])
-        return {name: (parameters[name], file) for name, file in newest.items()}
-
-    @cached_property
-    def _newest_files(self) -> dict[int, int]:
-        """Return the last active file of each schema."""
-        files = self._table.active[::-1]
-        schemas, first = np.unique(self._table.schemas[files], return_index=True)
-        return dict(zip(schemas.tolist(), files[first].tolist(), strict=True))
-
-    def _inspect(self, file: int) -> None:
-        """Give each variable of a file the key of its first field, unless the file is gone or has changed."""
-        (record,) = self._table.records([file])
-        try:
-            scan = scan_file(record.url, self._storage, ScanOptions(record.source.scope, "skip"))
-        except ScanError:
-            return
-        if not scan.source.is_scan_of(record.source):
-            return
-        keys_by_place = {place: array.keys for array in scan.arrays.values() if array.keys for place in _places(array)}
-        for path in sorted(record.schema.variables, key=len):  # a variable comes before its further fields
-            variable = record.schema.variables[path]
-            name = split_path(variable.dataset)[1]
-            if variable.keys and name not in self._names.taken:
-                first_place = min(_places(record.stored(path)), default=(0, 0))
-                for text in keys_by_place.get(first_place, ()):
-                    self._add(text, name)
+        if not self._dropped:
+            return scan
+        for path, array in scan.arrays.items():
+            if array.keys:
+                carrier = replace(array, keys=tuple(sorted({*array.keys, *self._dropped})))
+                return replace(scan, arrays={**scan.arrays, path: carrier})
+        return scan
 
 
-def _keys_and_names(scan: Scan) -> Iterator[tuple[str, str]]:
-    for array in scan.arrays.values():
-        for text in array.keys:
-            yield text, split_path(array.dataset)[1]
+def named_keys(scan: Scan) -> NamedKeys:
+    return frozenset((text, split_path(array.dataset)[1]) for array in scan.arrays.values() for text in array.keys)
 
 
-def _places(array: StoredArray) -> Iterator[tuple[int, int]]:
-    return zip(array.table.offset.tolist(), array.table.nbytes.tolist(), strict=True)
+def _field_keys(keys: NamedKeys) -> list[Key]:
+    parsed = {parse_key(text) for text, _ in keys}
+    return sorted(key for key in parsed if isinstance(key, Key) and not _is_dropped(key))
+
+
+def _is_dropped(key: Key | Split | None) -> bool:
+    return isinstance(key, Key) and key.maker == DROPPED
+
+
+def _splits(keys: NamedKeys) -> Iterator[Split]:
+    return (key for text, _ in keys if isinstance(key := parse_key(text), Split))
+
+
+def _has_labelled_makers(settings: Settings) -> bool:
+    """Tell whether a dimension has labels of the user's own, such as the centre or the member in a file's name."""
+    return any(
+        dim not in _LABELS_OF_FIELDS and rule is not None and rule.kind not in ("var", "since")
+        for dim, rule in zip(settings.dims, settings.rules, strict=True)
+    )

@@ -87,7 +87,7 @@ def append(
             wanted[url] = _at_its_new_place(source, reader) if storable else source
 
     def scans() -> Iterator[Scan]:
-        for url, outcome in scanner.scans(wanted, table, finder):
+        for url, outcome in scanner.scans(wanted, table, finder, renames=True):
             if isinstance(outcome, ScanError):
                 result.rejected[url] = outcome
             elif outcome.source.stamp != stamps[url] and is_young(url, outcome.source.stamp):
@@ -98,7 +98,7 @@ def append(
 
     records, unfit = to_records(scans(), table, reader)
     unfit |= {} if force else emptying(table, records)
-    records = [record for record in records if record.url not in unfit]
+    records = [record for record in records if record.url not in unfit and record.url not in result.rejected]
     policy = ConflictPolicy(on_conflict, mentions)
     origins = find_origins(table, records, storage)
     add = partial(add_records, origins=origins, policy=policy, storage=storage, force=force)

@@ -8,9 +8,10 @@ from functools import partial
 from itertools import chain
 from typing import Self
 
-from virtualref.concat.append.naming import Naming
+from virtualref.concat.append.naming import NamedKeys, Naming, named_keys
 from virtualref.concat.append.spool import Spool
 from virtualref.concat.table import FileTable
+from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import Outcome, Progress, scan_files, scanning
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
@@ -39,19 +40,49 @@ class Scanner:
         self._resources.close()
 
     def scans(
-        self, sources: Mapping[str, Stamp | Scan], table: FileTable, finder: SidecarFinder | None = None
+        self,
+        sources: Mapping[str, Stamp | Scan],
+        table: FileTable,
+        finder: SidecarFinder | None = None,
+        *,
+        renames: bool = False,
     ) -> Iterator[tuple[str, Outcome]]:
-        """Of each source in turn. A file that the table knows is scanned for the group that it has there."""
+        """Of each source in turn. A file that the table knows is scanned for the group that it has there.
+
+        With `renames`, a source comes a second time at the end if a later one has shown that it needs other names.
+        """
         known = table.find(sources)
-        options = table.settings.scan_options._replace(names=table.names())
+        naming = Naming(table, self.storage, known.values())
+        options = table.settings.scan_options._replace(names=dict(naming.stored))
         if finder is not None:  # its listings spare the scan of a TIFF the search for sidecars
             options = options._replace(sidecar_spellings=finder.spellings(sources))
-        naming = Naming(table, self.storage)
+        yielded_keys: dict[str, NamedKeys] = {}
+        distinct_keys: dict[NamedKeys, NamedKeys] = {}  # most files share theirs
 
         def scope_of(url: str) -> Scope:
             if url not in known:
                 return options.scope
             return options.scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
+
+        def named(url: str, scan: Scan) -> Outcome:
+            """Return a scan whose names agree with the table's, and with those of the files before it in this call."""
+            keys = named_keys(scan)
+            if type(scan) is Scan and not naming.agrees_with(keys):
+                again = scan_files([url], self.storage, options_for(url), workers=1)[url]
+                self._outcomes[url] = again
+                if not isinstance(again, Scan):
+                    return again
+                scan = again
+                keys = named_keys(scan)
+            if refusal := naming.refusal(url, keys):
+                return refusal
+            naming.add(keys)
+            if keys and type(scan) is Scan:
+                yielded_keys[url] = distinct_keys.setdefault(keys, keys)
+            return naming.with_dropped_keys(scan)
+
+        def options_for(url: str) -> ScanOptions:
+            return options._replace(scope=scope_of(url), names=naming.stored)
 
         batches: dict[Scope, list[str]] = {options.scope: []}  # even for no file, so that wrong options always show
         for url in (url for url, source in sources.items() if isinstance(source, Stamp)):
@@ -71,11 +102,13 @@ class Scanner:
                 self._outcomes[arrived] = outcome
                 awaited.remove(arrived)
             outcome = outcome or self._outcomes[url]
-            # The scan knew nothing of the files before it in this call; or of the table, if the caller made it.
-            if type(outcome) is Scan and not naming.agrees_with(outcome):
-                again = options._replace(scope=scope_of(url), names=naming.stored)
-                outcome = self._outcomes[url] = scan_files([url], self.storage, again, workers=1)[url]
             if isinstance(outcome, Scan):
-                naming.add(outcome)
+                outcome = named(url, outcome)
             yield url, outcome
         next(arrivals, None)  # which reports the last progress, and ends the workers
+        if not renames:
+            return
+        for url, keys in list(yielded_keys.items()):
+            if not naming.agrees_with(keys):
+                outcome = self._outcomes[url] = scan_files([url], self.storage, options_for(url), workers=1)[url]
+                yield url, named(url, outcome) if isinstance(outcome, Scan) else outcome

@@ -13,6 +13,7 @@ from virtualref.errors import listed
 from virtualref.formats.describing import chunked, contents, inline
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.grids import group_names
+from virtualref.formats.grib.keys import Key, Split, repeat_and_name, variable_at
 from virtualref.formats.grib.kinds import Described, describe
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.library import eccodes
@@ -21,9 +22,10 @@ from virtualref.formats.grib.names import SPECTRA, Kind
 from virtualref.formats.grib.naming import Names
 from virtualref.formats.grib.repeats import without_repeats
 from virtualref.formats.grib.times import YEAR_OF_CLIMATOLOGIES
+from virtualref.formats.grib.twins import Named, name_fields
 from virtualref.formats.grib.vectors import GRID_NAMES
 from virtualref.model.meaning import DEFINITION, without
-from virtualref.model.stored import Scan, StoredArray, join_path
+from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 
 Axes = Mapping[str, Mapping[float, int]]  # by dimension, the position of each label
 MAX_REPEATS = 100
@@ -46,6 +48,7 @@ class _Variable:
     attrs: Mapping[str, Any]
     fields: dict[tuple[float, ...], Described] = field(default_factory=dict)  # by its labels: time, step and the rest
     starts: dict[tuple[int, int], int] = field(default_factory=dict)  # of the windows, by time and step
+    keys: set[Key | Split] = field(default_factory=set)
 
     def takes(self, one: Described, labels: Mapping[str, float]) -> bool:
         """Adds a field, unless its place is taken or it would be mislabelled here."""
@@ -78,31 +81,29 @@ def scan(opened: OpenFile) -> Scan:
         arrays,
         {"Conventions": "CF-1.7"},
         skipped={join_path(group, name): reason for group in groups for name, reason in remains.items()},
-        notices=[*notices, *_notices(groups)],
+        notices=[*notices, *_notices(groups, fields)],
         identity=identity.digest(),
     )
 
 
 def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _Variable]]:
     """By group and name. Each of several grids has a group, and below that lie fields whose place was taken."""
-    homes = group_names(one.grid for one in fields)
-    # Of two kinds with one name, the plainer keeps it, whatever their order in the file.
-    keys = sorted({one.kind.key for one in fields}, key=lambda key: (key.codes.count("/"), key))
-    by_key = {key: names.assign(key) for key in keys}
-    ensembles = {by_key[one.kind.key] for one in fields if one.is_member}
+    grid_groups = group_names(one.grid for one in fields)
+    by_origin = name_fields(fields, names)
+    named = [(one, by_origin[one.kind.key, one.maker]) for one in fields]
+    ensembles = {repeat_and_name(path)[1] for one, (_, path) in named if one.is_member}
     groups: dict[str, dict[str, _Variable]] = defaultdict(dict)
-    # Of two windows with one end, the longer comes first. That keeps NCEP's totals together, and so its buckets.
-    longest = {(one.kind.key, one.time, one.step): one.start for one in sorted(fields, key=lambda one: -one.start)}
-    for one in sorted(fields, key=lambda one: one.start - longest[one.kind.key, one.time, one.step]):
-        name = by_key[one.kind.key]
-        home = homes[one.grid.name]
+    for one, (key, path) in _in_order_of_precedence(named, names):
+        first_repeat, name = repeat_and_name(path)
         member: dict[str, float] = {} if one.number is None or name not in ensembles else {"number": one.number}
         labels = {**member, **one.kind.positions}
-        for repeat in range(MAX_REPEATS + 1):
-            variables = groups[join_path(home, f"repeat_{repeat}" * bool(repeat))]
+        for repeat in range(first_repeat, MAX_REPEATS + 1):
+            group, _ = split_path(join_path(grid_groups[one.grid.name], variable_at(repeat, name)))
+            variables = groups[group]
             if name not in variables:
                 variables[name] = _Variable(one, tuple(labels), _attrs_of(one.kind, name, names))
             if variables[name].takes(one, labels):
+                variables[name].keys.update([key, *names.splits.get(key.home, ())])
                 break
         else:
             raise ValueError(
@@ -110,6 +111,26 @@ def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _
                 "in nothing that virtualref knows. Split the file, as with grib_copy"
             )
     return groups
+
+
+def _in_order_of_precedence(named: Sequence[tuple[Described, Named]], names: Names) -> list[tuple[Described, Named]]:
+    """Order the fields of each variable by their headers, so that their order in the file decides nothing.
+
+    Of two windows with one end, the longer comes first. That keeps NCEP's totals together, and so its buckets.
+    """
+    longest: dict[tuple[str, int, int], int] = {}
+    places: dict[str, int] = {}
+    for one, (_, path) in named:
+        end = (path, one.time, one.step)
+        longest[end] = min(one.start, longest.get(end, one.start))
+        places.setdefault(path, len(places))
+
+    def precedence(item: tuple[Described, Named]) -> tuple[int, int, bytes]:
+        one, (_, path) = item
+        header = b"" if path in names.from_format_2 else one.field.header  # that format went by the file's order
+        return one.start - longest[path, one.time, one.step], places[path], header
+
+    return sorted(named, key=precedence)
 
 
 def _attrs_of(kind: Kind, name: str, names: Names) -> Mapping[str, Any]:
@@ -122,8 +143,13 @@ def _attrs_of(kind: Kind, name: str, names: Names) -> Mapping[str, Any]:
     return kind.attrs
 
 
-def _notices(groups: Mapping[str, Mapping[str, _Variable]]) -> Iterator[str]:
-    if "" not in groups:
+def _notices(groups: Mapping[str, Mapping[str, _Variable]], fields: Sequence[Described]) -> Iterator[str]:
+    if names := sorted({one.kind.key.name for one in fields if one.is_contradictory}):
+        yield (
+            f"windows of {listed(names, 6)} have a stated length that does not lead from their stated start to their "
+            "stated end. Those two are shown"
+        )
+    if len({one.grid.name for one in fields}) > 1:
         yield f"there are several grids, and each is a group: {listed(path for path in groups if '/' not in path)}"
     for path, variables in groups.items():
         if path.rpartition("/")[2].startswith("repeat_"):
@@ -206,5 +232,5 @@ def _array(variable: _Variable, axes: Axes, times: Sequence[str], named: Mapping
         order=(*range(rank), rank + 1, rank) if grid.is_transposed else None,
         fill=np.nan,
         attrs=attrs | ({DEFINITION: definition} if definition else {}),
-        keys=map(str, {one.kind.key for one in fields}),
+        keys=map(str, variable.keys),
     )

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 from virtualref.formats.grib.grids import Grid, grid_of
 from virtualref.formats.grib.levels import Level, level_of
 from virtualref.formats.grib.library import Message, without_values
+from virtualref.formats.grib.makers import with_version
 from virtualref.formats.grib.messages import Field
 from virtualref.formats.grib.names import Kind, kind_of
 from virtualref.formats.grib.roles import Part, Role, split_header
 from virtualref.formats.grib.statistics import Statistic, statistic_of
-from virtualref.formats.grib.times import steps_of, times_of
+from virtualref.formats.grib.times import steps_by_lengths, steps_of, times_of
 
 T = TypeVar("T")
 _LENGTH_KEYS = ("lengthOfTimeRange", "P2", "numberIncludedInAverage", "numberMissingFromAveragesOrAccumulations")
@@ -30,8 +31,10 @@ class Described(NamedTuple):
     time: int  # in seconds since 1970
     start: int  # of its window, and `step` the end, in seconds from `time`
     step: int
+    is_contradictory: bool  # whether the window's stated length is not the time between its stated ends
     number: int | None
     is_member: bool  # ECMWF's edition 1 gives the number 0 to forecasts that are of no ensemble, too
+    maker: str
 
 
 class _Masks(NamedTuple):
@@ -53,7 +56,21 @@ def describe(field: Field) -> Described:
     masks, (kind, grid) = _kind(field, bits)
     steps = _asked(("step", masks, bits & masks.step), field, steps_of)
     number, is_member = _asked(("member", masks, bits & masks.member), field, _member)
-    return Described(field, kind, grid, *times_of(field.header, steps, masks.end_offset), number, is_member)
+    times = times_of(field.header, steps, masks.end_offset)
+    maker = with_version(kind.key.maker, kind.versions, field.header) if kind.versions else kind.key.maker
+    return Described(field, kind, grid, *times, number, is_member, maker)
+
+
+def has_other_times_in_format_2(described: Described) -> bool:
+    """Tell whether catalog format 2, which went by ecCodes' steps, gave a field another run or another step."""
+    field = described.field
+    if field.header[7] == 1:
+        return False
+    bits = int.from_bytes(field.header)
+    masks, _ = _kind(field, bits)
+    steps = _asked(("steps by lengths", masks, bits & masks.step), field, steps_by_lengths)
+    earlier = times_of(field.header, steps, None)
+    return (earlier.run, earlier.end) != (described.time, described.step)
 
 
 def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
@@ -110,7 +127,7 @@ def _masks_of(parts: Sequence[Part], statistic: Statistic, length: int, end_offs
         bits[part.role] |= held
         if statistic.needs_length and part.key in _LENGTH_KEYS:
             window_length |= held
-    steady = (1 << 8 * length) - 1 & ~bits[Role.INCIDENTAL]
+    steady = (1 << 8 * length) - 1 & ~(bits[Role.INCIDENTAL] | bits[Role.VERSION])
     times = bits[Role.STEP] | bits[Role.WINDOW]
     kind = steady & ~(times | bits[Role.MEMBER]) | window_length
     of_any_variable = steady & ~(bits[Role.PARAMETER] | bits[Role.LEVEL])

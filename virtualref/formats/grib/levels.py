@@ -40,6 +40,11 @@ class Level(NamedTuple):
         return self.position is not None and self.position > 1
 
     @property
+    def is_local(self) -> bool:
+        """Whether its type is a number that ecCodes has no word for, and so may differ from centre to centre."""
+        return self.type.removeprefix("level")[:1].isdigit()
+
+    @property
     def suffix(self) -> str:
         """
         >>> Level("depthBelowLandLayer", "106.106", None, (Decimal(0), Decimal("0.10"))).suffix

@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from virtualref.formats.grib.keys import NO_LOCAL_BYTES, Key
 from virtualref.formats.grib.levels import DIMENSIONS, Level, spelled
 from virtualref.formats.grib.library import Message, eccodes
-from virtualref.formats.grib.naming import Key
-from virtualref.formats.grib.products import MONTHLY_TYPES, NUMBERED, Product, digest, product_of
-from virtualref.formats.grib.roles import Part
+from virtualref.formats.grib.makers import maker_of
+from virtualref.formats.grib.products import FIRST_LOCAL_CODE, MONTHLY_TYPES, NUMBERED, Product, digest, product_of
+from virtualref.formats.grib.roles import Part, Role
 from virtualref.formats.grib.statistics import Statistic
 from virtualref.formats.grib.vectors import is_along_the_grid, wind_definition, with_grid_names
 
@@ -33,7 +34,7 @@ _NCEP, _ECMWF = 7, 98  # in the table of centres
 _OCEAN = 10  # in the table of disciplines
 _ECMWF_WAVES = 140  # a table of parameters in edition 1
 _PARAMETER_IN_EDITION_1 = ("table2Version", "indicatorOfParameter")
-_FIRST_LOCAL_CODE = {1: 128, 2: 192}  # by edition
+_FIRST_LOCAL_CODE = {1: 128, 2: FIRST_LOCAL_CODE}  # by edition
 SPECTRA = ("directionNumber", "frequencyNumber")
 _RESERVED = frozenset(
     ["time", "step", "valid_time", "number", "latitude", "longitude", "x", "y", "values", "spatial_ref", *DIMENSIONS]
@@ -51,6 +52,7 @@ class Kind(NamedTuple):
     definition: str  # what else its values depend on
     has_window: bool
     has_buckets: bool  # whether it is an accumulation of NCEP, which sends a total and a bucket for each step
+    versions: tuple[Part, ...]  # where its headers have the date of the model
 
 
 def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: Statistic) -> Kind:
@@ -58,6 +60,7 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
     edition = message.get("edition")
     centre = message.get("centre")
     product = product_of(message, parts)
+    maker = maker_of(message, parts)
     if edition == 2 and statistic.word and not statistic.needs_length:
         message.set("lengthOfTimeRange", _ANY_WINDOW)
     if edition == 2 and level.is_one_of_many:
@@ -70,6 +73,8 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
             "ecCodes does not know. Give ecCodes the centre's definitions, or copy the other fields, as with grib_copy"
         )
     parameter = "_".join(map(str, numbers))
+    if edition == 2:
+        _respell_level(message, level)
     base = _base_name(message)
     attrs = _attributes(message) if base else {"long_name": f"GRIB {edition} parameter {parameter}"}
     attrs |= {"GRIB_typeOfLevel": level.type, "GRIB_stepType": message.get("stepType", str) or "instant"}
@@ -86,6 +91,8 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
         words.append(level.suffix)
     if statistic.word and not _says_statistic(message, base, statistic):
         words.append(statistic.word)
+    if product.mean and not statistic.word:
+        words.append(product.mean)
     if edition == 1 and _is_ambiguous_in_edition_1(message, title, statistic):
         qualifiers.append(f"time range {statistic.codes}")
     said = [f"{word}{message.get(key)}" for key, word in NUMBERED.items() if _is_renamed(message, base, key, 254)]
@@ -104,14 +111,32 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
     codes = [str(edition), str(centre), parameter, level.codes, place, statistic.codes, *product.words]
     if qualifiers:
         codes.append(digest([repr(qualifiers).encode()]))
-    is_local = not base and max(numbers) >= _FIRST_LOCAL_CODE[edition]  # so it means something else at each centre
-    meaning = repr([name, title.casefold(), qualifiers, centre if is_local else None])
-    key = Key("/".join(codes), _tables(message), name, hashlib.sha256(meaning.encode()).hexdigest()[:12])
+    is_local_parameter = not base and max(numbers) >= _FIRST_LOCAL_CODE[edition]
+    is_local = is_local_parameter or level.is_local or product.has_local_codes  # and so another thing at each centre
+    plain_words = [product.spellings.get(word, word) for word in words]
+    described = repr([plain_words, title.casefold(), qualifiers, centre if is_local else None])
+    meaning = hashlib.sha256(described.encode()).hexdigest()[:12]
+    local = digest([repr(product.local_bytes).encode()]) if product.local_bytes else NO_LOCAL_BYTES
+    key = Key("/".join(codes), _tables(message), name, meaning, local, maker)
 
     positions = {} if level.position is None else {level.type: level.position}
     positions |= {dim: number for dim in SPECTRA if (number := message.get(dim)) is not None}
     has_buckets = statistic.word == "accum" and centre == _NCEP
-    return Kind(key, positions, attrs, definition, statistic.has_window, has_buckets)
+    versions = tuple(part for part in parts if part.role is Role.VERSION)
+    return Kind(key, positions, attrs, definition, statistic.has_window, has_buckets, versions)
+
+
+def _respell_level(message: Message, level: Level) -> None:
+    """Write a level with as few decimals as it needs, since ecCodes knows t2m at 2 m but not at 200 cm."""
+    if len(level.values) != 1:
+        return
+    (value,) = level.values
+    decimals = max(0, -int(value.normalize().as_tuple().exponent))
+    if value <= 0 or value.as_tuple().exponent == -decimals or value > _ANY_LEVEL:
+        return
+    if not _is_renamed(message, _base_name(message), "scaledValueOfFirstFixedSurface", _ANY_LEVEL):
+        message.set("scaleFactorOfFirstFixedSurface", decimals)
+        message.set("scaledValueOfFirstFixedSurface", int(value.scaleb(decimals)))
 
 
 def _base_name(message: Message) -> str:

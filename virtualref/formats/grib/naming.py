@@ -1,4 +1,4 @@
-"""Which name a field gets beside the fields that a catalog or a file has already.
+"""Which variable a field gets beside the fields that a catalog or a file has already.
 
 A field's own name is not enough. ecCodes' tables rename parameters, and give some the same name. So a catalog stores a
 key for each kind of field, and a later field gets a name in use only if its key shows that it is the same thing.
@@ -6,72 +6,77 @@ key for each kind of field, and a later field gets a name in use only if its key
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
 
-_PREFIX = "grib"
-
-
-class Key(NamedTuple):
-    codes: str  # all that counts in the field's header, from its edition, its centre and its parameter on
-    tables: str  # a digest of the versions of ecCodes and of the tables, which between them give codes a name
-    name: str  # the field's own
-    meaning: str  # a digest of that name, of ecCodes' description, and of what counts but is in neither
-
-    def __str__(self) -> str:
-        return " ".join([_PREFIX, *self])
-
-    @classmethod
-    def parse(cls, text: str) -> "Key | None":
-        """Return None for the key of another format, and for one of catalog format 2, which is only the codes."""
-        prefix, *parts = text.split(" ")
-        return cls(*parts) if prefix == _PREFIX and len(parts) == len(cls._fields) else None
-
-
-def parameter_of(codes: str) -> str:
-    """Return the part of a key's codes that has the edition, the centre and the parameter."""
-    return "/".join(codes.split("/")[:3])
+from virtualref.formats.grib.keys import ANY_LOCAL_BYTES, Key, Split, parse_key, repeat_and_name
+from virtualref.formats.grib.makers import traits_of, word_for
+from virtualref.formats.grib.products import digest
 
 
 class Names:
-    """The names that are in use, by the keys of their fields."""
+    """The variables that are in use, by the keys of their fields."""
 
     def __init__(self, stored: Mapping[str, str]) -> None:
-        self._by_key: dict[Key, str] = {}
+        self._by_kind: dict[tuple[str, ...], str] = {}
         self._by_meaning: dict[tuple[str, str], str] = {}
-        self._by_codes: dict[str, set[str]] = defaultdict(set)
-        self._tables: set[tuple[str, str]] = set()  # each pair of codes and tables that has been named
+        self._by_codes: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._tables: set[tuple[str, str, str]] = set()  # with each codes and local bytes that they have named
         self._bare_codes: dict[str, str] = {}
+        self.makers: dict[str, set[str]] = defaultdict(set)  # by home
+        self.splits: dict[str, list[Split]] = defaultdict(list)  # by home, in order
         self.taken: set[str] = set()  # the names whose meaning is known
         for text, name in stored.items():
-            if key := Key.parse(text):
-                self.add(key, name)
+            if key := parse_key(text):
+                self.add(key)
             else:
                 self._bare_codes[text] = name
         self.from_format_2 = frozenset(self._bare_codes.values())
 
-    def add(self, key: Key, name: str) -> None:
-        self._by_key.setdefault(key, name)
-        self._by_meaning.setdefault((key.name, key.meaning), name)
-        self._by_codes[key.codes].add(name)
-        self._tables.add((key.codes, key.tables))
-        self.taken.add(name)
+    def add(self, key: Key | Split) -> None:
+        if isinstance(key, Split):
+            self.splits[key.home] = sorted({*self.splits[key.home], key})
+            self.taken.add(repeat_and_name(key.target)[1])
+            return
+        self._by_kind.setdefault(key.kind, key.home)
+        self._by_meaning.setdefault((key.meaning, key.local), key.home)
+        self._by_codes[key.codes, key.local].add(key.home)
+        self._tables.add((key.codes, key.local, key.tables))
+        self.makers[key.home].add(key.maker)
+        self.taken.add(repeat_and_name(key.home)[1])
 
-    def name_of(self, key: Key) -> str:
-        if key in self._by_key:
-            return self._by_key[key]
+    def with_home(self, key: Key) -> Key:
+        """Return a key with the home that its fields get now."""
+        if (key.meaning, ANY_LOCAL_BYTES) in self._by_meaning:
+            key = key._replace(local=ANY_LOCAL_BYTES)
+        return key._replace(home=self.known_home(key) or self._new_home(key))
+
+    def known_home(self, key: Key) -> str | None:
+        if home := self._by_kind.get(key.kind):
+            return home
         # Other tables may have renamed these codes. If the same tables give them a second name, they tell two apart.
-        names = self._by_codes.get(key.codes, ())
-        if len(names) == 1 and (key.codes, key.tables) not in self._tables:
-            return next(iter(names))
-        if name := self._by_meaning.get((key.name, key.meaning)):  # as after a change of edition
-            return name
+        homes = self._by_codes.get((key.codes, key.local), ())
+        if len(homes) == 1 and (key.codes, key.local, key.tables) not in self._tables:
+            return next(iter(homes))
+        return self._by_meaning.get((key.meaning, key.local))  # as after a change of edition
+
+    def _new_home(self, key: Key) -> str:
         for name in (self._bare_codes.get(key.codes), key.name):
             if name and name not in self.taken:
                 return name
-        return f"{key.name}_{key.meaning[:6]}"
+        return f"{key.name}_{digest([key.meaning.encode(), key.local.encode()])}"
 
-    def assign(self, key: Key) -> str:
-        """Return the name for a key, which is in use from then on."""
-        if key not in self._by_key:
-            self.add(key, self.name_of(key))
-        return self._by_key[key]
+    def variable_of(self, home: str, maker: str) -> str:
+        """Follow the splits that apply to a maker's fields."""
+        variable = home
+        for split in self.splits.get(home, ()):
+            if split.source == variable and traits_of(maker).get(split.trait) == split.value:
+                variable = split.target
+        return variable
+
+    def split_off(self, home: str, source: str, trait: str, value: str) -> Split:
+        """Give a variable of their own to those fields of a variable whose maker has a certain trait."""
+        target = f"{source}_{word_for(trait, value)}"
+        while repeat_and_name(target)[1] in self.taken:
+            target += "_"
+        split = Split(home, len(self.splits[home]), source, trait, value, target)
+        self.add(split)
+        return split

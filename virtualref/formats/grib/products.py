@@ -20,16 +20,14 @@ _NEGATIVE, _POSITIVE = 2, 3  # perturbations, in code table 4.6 and in NCEP's ex
 _OF_ONE_SERIES = (None, 0, 1, 2, 4, 14, 255)  # analyses, forecasts and nowcasts
 _PROBABILITY = 5
 _FORECAST_ERROR, _ANALYSIS_ERROR = 6, 7
-_UNNAMED_PROCESSES = {
-    _PROBABILITY: "probability forecast",
-    8: "observation",
-    10: "probability-weighted",
-    11: "bias-corrected",
-    12: "post-processed",
-    13: "post-processed",
-    16: "retrieval",
-    17: "regression",
-}
+_PROCESS_WORDS = {10: "weighted", 11: "biascorrected", 12: "postprocessed", 13: "postprocessed", 17: "regression"}
+# Whole feeds are of these, and have the usual names.
+_UNNAMED_PROCESSES = {_PROBABILITY: "probability forecast", 8: "observation", 16: "retrieval"}
+
+FIRST_LOCAL_CODE = 192  # in the code tables of edition 2 that have one octet
+_FIRST_LOCAL_SPECIES = 32768
+_AEROSOLS = range(60000, 63000)  # the WMO's own, amid the local numbers of code tables 4.230 and 4.233
+_FIRST_LOCAL_TEMPLATE = 32768
 
 # ECMWF's local section says what kind of product a field is, and in edition 1 nothing else does.
 _TYPE_WORDS = {"em": "ensmean", "es": "ensstd"}
@@ -42,8 +40,13 @@ _STREAMS_OF_ONE_SERIES = (
     *("oper", "scda", "dcda", "lwda", "enda", "elda", "enfo", "eefo", "enfh", "eefh", "mmsf", "seas", "unknown", "0"),
     *("wave", "scwv", "dcwv", "lwwv", "ewda", "ewla", "waef", "weef", "enwh", "weeh", "wasf"),
 )
+_STREAMS_OF_MEANS = (
+    *("moda", "mnth", "edmo", "edmm", "mdfa", "msmm", "mmsa", "msda", "smma", "clmn"),
+    *("wamd", "wamo", "ewmo", "ewmm", "swmm"),
+)
 
 _NUMBERS_IN_EDITION_1 = ("iterationNumber", "componentIndex")  # in some local sections, these are the label `number`
+_is_padding = re.compile("(?i).*padding.*|.*local.*(Number|Length)").fullmatch  # or what heads bytes without keys
 _NCEP_MEMBERS = {1: "control", _NEGATIVE: "negative_member", _POSITIVE: "member"}
 _NCEP_WHOLE_FIELD = {"productIdentifier": b"\1", "spatialSmoothingOfProduct": b"\xff"}
 
@@ -54,6 +57,10 @@ class Product:
     qualifiers: list[str] = field(default_factory=list)  # what else tells it from other fields of that name
     attrs: dict[str, Any] = field(default_factory=dict)
     is_probability: bool = False
+    mean: str = ""  # the word for a mean over time that only the local section tells of
+    has_local_codes: bool = False  # which mean something else at each centre
+    local_bytes: list[bytes] = field(default_factory=list)  # those that count, and that ecCodes has no keys for
+    spellings: dict[str, str] = field(default_factory=dict)  # for a word, the one that all spellings of it share
 
 
 def digest(parts: Iterable[bytes]) -> str:
@@ -71,7 +78,8 @@ def product_of(message: Message, parts: Sequence[Part]) -> Product:
     if message.get("edition") == 2:
         _add_process(message, product, template)
         _add_words(message, product, template)
-        _add_rest(product, template)
+        _add_rest(product, template, _in_lowest_terms(message, template))
+        product.has_local_codes = _has_local_codes(message)
     keys = {part.key for part in parts}
     if "marsType" in keys or "thisMarsType" in keys:
         _add_mars_labels(message, product, "mars" if "marsType" in keys else "thisMars")
@@ -79,13 +87,27 @@ def product_of(message: Message, parts: Sequence[Part]) -> Product:
     for key in _NUMBERS_IN_EDITION_1:
         if key in local and message.get("edition") == 1 and message.get("number") == message.get(key):
             del local[key]
-    _add_rest(product, local)
+    _add_rest(product, local, local)
     if "typeOfEnsembleForecast" in keys and message.get("typeOfEnsembleForecast") == _NEGATIVE:
         product.words.append("negative")  # it has the number of its positive twin
     for part in parts:
-        if part.role is Role.QUALIFIER and (data := part.data.rstrip(b"\0")):
+        if part.role is not Role.QUALIFIER or not (data := part.data.rstrip(b"\0")):
+            continue
+        if part.is_local and _is_padding(part.key):
+            product.local_bytes.append(data)
+        else:
             product.qualifiers.append(f"{part.key}={data.hex()}")
     return product
+
+
+def _has_local_codes(message: Message) -> bool:
+    keys = ("typeOfGeneratingProcess", "derivedForecast", "typeOfStatisticalProcessing", "statisticalProcess")
+    if any(FIRST_LOCAL_CODE <= (message.get(key) or 0) < 255 for key in (*keys, "probabilityType")):
+        return True
+    species = message.get("constituentType") or message.get("aerosolType") or 0
+    if species >= _FIRST_LOCAL_SPECIES and species not in _AEROSOLS:
+        return True
+    return bool(message.get("productDefinitionTemplateNumber") >= _FIRST_LOCAL_TEMPLATE)
 
 
 def _add_process(message: Message, product: Product, template: dict[str, bytes]) -> None:
@@ -94,6 +116,9 @@ def _add_process(message: Message, product: Product, template: dict[str, bytes])
         return
     if process in _UNNAMED_PROCESSES:
         product.qualifiers.append(_UNNAMED_PROCESSES[process])
+        product.attrs["GRIB_typeOfGeneratingProcess"] = process
+    elif process in _PROCESS_WORDS:
+        product.words.append(_PROCESS_WORDS[process])
         product.attrs["GRIB_typeOfGeneratingProcess"] = process
     elif process in (_FORECAST_ERROR, _ANALYSIS_ERROR):
         product.words.append("error")
@@ -124,9 +149,22 @@ def _add_words(message: Message, product: Product, template: dict[str, bytes]) -
         template["forecastProbabilityNumber"] = category.to_bytes(max(1, (category.bit_length() + 7) // 8))
 
 
-def _add_rest(product: Product, rest: dict[str, bytes]) -> None:
+def _in_lowest_terms(message: Message, template: dict[str, bytes]) -> dict[str, bytes]:
+    """Return the keys with each scaled number in one spelling, so that 550 nm equals 0.55 micrometres."""
+    lowest = dict(template)
+    for key in template:
+        subject = key.removeprefix("scaledValueOf")
+        if f"scaleFactorOf{subject}" in template and (number := scaled(message, subject)):
+            lowest[key] = spelled(number).encode()
+            lowest[f"scaleFactorOf{subject}"] = b" "
+    return lowest
+
+
+def _add_rest(product: Product, rest: dict[str, bytes], in_lowest_terms: dict[str, bytes]) -> None:
     if rest:
-        product.words.append(digest(rest.values()))
+        word = digest(rest.values())
+        product.words.append(word)
+        product.spellings[word] = digest(in_lowest_terms.values())
         product.qualifiers.extend(rest)  # since other keys can hold the same bytes
 
 
@@ -136,13 +174,22 @@ def _add_mars_labels(message: Message, product: Product, prefix: str) -> None:
         product.qualifiers.append(f"stream {stream}")
         product.attrs["GRIB_marsStream"] = stream
     kind = message.get(f"{prefix}Type", str)
-    if kind in (*_TYPES_OF_ONE_SERIES, *MONTHLY_TYPES) or (product.words and kind in _TYPES_THAT_TEMPLATES_SAY):
+    if not product.words:
+        product.mean = _word_for_a_mean(stream, kind)
+    if kind in _TYPES_OF_ONE_SERIES or (product.words and kind in _TYPES_THAT_TEMPLATES_SAY):
         return
-    if product.words or _is_unnamed_type(kind):
+    if product.words or kind in MONTHLY_TYPES or _is_unnamed_type(kind):
         product.qualifiers.append(f"type {kind}")
         product.attrs["GRIB_marsType"] = kind
     else:
         product.words.append(_TYPE_WORDS.get(kind, re.sub(r"\W", "_", kind)))
+
+
+def _word_for_a_mean(stream: str, kind: str) -> str:
+    if stream not in _STREAMS_OF_MEANS:
+        return kind if kind in MONTHLY_TYPES else ""
+    # The monthly means of seasonal forecasts have both such a stream and such a type, and the usual names.
+    return stream if kind in _TYPES_OF_ONE_SERIES else ""
 
 
 def _add_ncep_member(product: Product, local: dict[str, bytes]) -> None:

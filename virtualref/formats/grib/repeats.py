@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.decoding import decode
+from virtualref.formats.grib.keys import Key
 from virtualref.formats.grib.kinds import Described
-from virtualref.formats.grib.naming import Key
 
 
 def without_repeats(fields: Sequence[Described], opened: OpenFile) -> list[Described]:
@@ -38,7 +38,7 @@ def without_repeats(fields: Sequence[Described], opened: OpenFile) -> list[Descr
 def _description(field: Described) -> tuple[object, ...]:
     kind = field.kind
     labels = (field.time, field.start, field.step, field.number, *kind.positions.items())
-    return kind.key, kind.definition, field.grid.name, labels, field.field.packing
+    return kind.key, field.maker, kind.definition, field.grid.name, labels, field.field.packing
 
 
 def _window_end(field: Described) -> tuple[Key, int, int]:

@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 class Role(Enum):
     INCIDENTAL = auto()  # a date or a count that changes from field to field, and on which no name depends
+    VERSION = auto()  # the date of a reforecast's model, which changes as often but tells two makers apart
     STEP = auto()
     WINDOW = auto()
     MEMBER = auto()
     PARAMETER = auto()
     LEVEL = auto()
-    HARMLESS = auto()  # who made the field, with which version, and how it is laid out
+    HARMLESS = auto()  # how the field is laid out
+    MAKER = auto()  # who made it, and with which version. It counts only where two makers meet
     INTERPRETED = auto()  # other modules read it, and put it into the name, a label or the definition
     QUALIFIER = auto()  # it counts, but ordinary fields have it too, so it does not show in a name by itself
     PRODUCT = auto()  # it counts, and shows in the name. That is the role of every key that is not listed
@@ -38,18 +40,19 @@ _CALENDAR = "(year|month|day|hour|minute|second|century)"
 _KEYS = {
     Role.INCIDENTAL: (
         f"{_CALENDAR}(OfCentury|OfReferenceTimeOfData|OfEndOfOverallTimeInterval|OfAnalysis|OfReference|OfForecast.*)?",
-        ".*AfterDataCutoff|.*OfModelVersion|wallClockInitialTimeOfExecution.*",
+        ".*AfterDataCutoff|wallClockInitialTimeOfExecution.*",
         "numberOfMissingInStatisticalProcess|numberIncludedInAverage|numberMissingFromAveragesOrAccumulations",
         "numberOf(Forecasts|TimeIncrementsOfForecasts)UsedInLocalTime",
         # The rest are of local sections, or describe the members of a cluster.
         "local(Creation|Validity|Decode)Date.*|verifyingMonth|forecastMonth|indexing(Date|Time)|leg(Base.*|Number)",
-        "referenceDate|climateDate(From|To)|base(Date|Time)EPS|dateOfForecastRun|coordinate1(Start|End)",
+        "climateDate(From|To)|base(Date|Time)EPS|dateOfForecastRun|coordinate1(Start|End)",
         "(date|typeOf|countOf).*Fields?Used|offsetTo.*|offsetTimeIncrementInHours|anoffset.*|isFillup",
         "numberOf(Forcasts|Analysis)|forecastSteps|analysisOffsets|(Date|Hour|Minute|Time_Range_.*)_E[234]|CLNOMA",
         "N[HL]|numberOfCluster(High|Low)Resolution|(operational|control)ForecastCluster|ensembleForecastNumbers",
         "numberOf(Forecasts|Members)In(The)?(Cluster|Tube)|(numberOfR|r)epresentativeMember|climatologicalRegime",
         "scale.*Of(StandardDeviation|DistanceFromEnsembleMean)|(Total|Local)_Number_Members.*",
     ),
+    Role.VERSION: (".*OfModelVersion|referenceDate",),
     Role.STEP: ("forecastTime|P1|P2",),
     Role.WINDOW: ("lengthOfTimeRange",),
     Role.MEMBER: ("perturbationNumber|number|clusterNumber|tubeNumber",),
@@ -62,7 +65,9 @@ _KEYS = {
         "localFlag|INGRIB|INBITS|FMULT[EM]",
         # The versions of tables.
         "tablesVersion|localTablesVersion",
-        # The maker, the model and its version. An analysis and a forecast are one series, and so are ERA5 and ERA5T.
+    ),
+    Role.MAKER: (
+        # The centre, the model and its version. An analysis and a forecast are one series, and so are ERA5 and ERA5T.
         "centre|subCentre|backgroundProcess|(g|observationG)eneratingProcessIdentifier|inputProcessIdentifier",
         "productionStatusOfProcessedData|typeOfProcessedData|significanceOfReferenceTime",
         r"(thisM|m)arsClass\d?|(thisE|e)xperimentVersionNumber\d?|marsExperimentOffset|mars(Model|Domain)",

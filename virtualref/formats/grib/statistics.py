@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 from virtualref.formats.grib.library import Message
-from virtualref.formats.grib.times import SECONDS, unit_in_edition_1
+from virtualref.formats.grib.times import ALONG_ONE_FORECAST, SECONDS, unit_in_edition_1
 
 _WORDS = ("avg", "accum", "max", "min", "diff", "rms", "sd", "cov", "diffinv", "ratio")  # code table 4.10
 _EXTREMES = (2, 3)  # ecCodes names some of these by their window, as in mx2t6
 _WITH_BOTH_ENDS = range(2, 8)  # of edition 1's code table 5. The others are statistics of several forecasts
 _OF_SEVERAL_RUNS = ("avgd", "avgfc", "avgua", "avgia")  # in edition 1, P2 is then the time from one run to the next
-_ALONG_ONE_FORECAST = (2, 255)  # of code table 4.11; and missing, which producers leave for the same
 _NO_INCREMENT = (0, 2147483647, 4294967295)
 _HOUR = 3600
 _MONTH = 2_629_800  # in seconds, on average
@@ -67,7 +66,7 @@ def _increments(message: Message) -> list[str]:
     """Describe the times that each range takes, where those are not all the time steps of one forecast."""
     sampling = []
     for position, kind in enumerate(_integers(message, "typeOfTimeIncrement")):
-        if kind not in _ALONG_ONE_FORECAST:
+        if kind not in ALONG_ONE_FORECAST:
             sampling.append(f"range {position} has increments of type {kind}")
     for position, (count, unit) in enumerate(_spans(message, "timeIncrement", "indicatorOfUnitForTimeIncrement")):
         is_time_step = count * SECONDS.get(unit, _HOUR) < _HOUR  # the model's, which changes with its version

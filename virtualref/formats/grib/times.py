@@ -16,6 +16,8 @@ _MINUTES_CODE, _SECONDS_CODE = 0, 13
 _UNITS_OF_EDITION_1 = {13: 14, 14: 15, 254: _SECONDS_CODE}  # where its code table 4 differs
 _BEFORE_THE_RUN, _AROUND_THE_RUN = 6, 7  # means, in edition 1's code table 5. ecCodes gives them no steps
 _MISSING = 255
+_VERIFYING_TIME = 2  # in code table 1.2
+ALONG_ONE_FORECAST = (2, 255)  # of code table 4.11; and missing, which producers leave for the same
 _EPOCH = dt.datetime(1970, 1, 1)
 _SECOND = dt.timedelta(seconds=1)
 _MINUTE = dt.timedelta(minutes=1)
@@ -28,6 +30,15 @@ class Steps(NamedTuple):
 
     start: list[Span]
     end: list[Span]
+    is_from_valid_time: bool = False  # whether the header's date is not the run, but the time that the end leads to
+    is_one_range: bool = False  # whether the window is one stretch of one forecast, whose length must be the stated one
+
+
+class Times(NamedTuple):
+    run: int  # in seconds since 1970
+    start: int  # of the window, in seconds from the run, like its end
+    end: int
+    is_contradictory: bool
 
 
 def steps_of(message: Message) -> Steps:
@@ -64,31 +75,48 @@ def _steps_in_edition_2(message: Message) -> Steps:
     if lead[0] is None or message.get("is_localtime"):  # such a field is valid at its reference time, as an image is
         return Steps([], [])
     to_start = [lead] if lead[0] else []
+    is_from_valid_time = message.get("significanceOfReferenceTime") == _VERIFYING_TIME
     lengths = message.array("lengthOfTimeRange", int)
     units = message.array("indicatorOfUnitForTimeRange", int)
     if lengths is None or units is None or not lengths.size:
-        return Steps(to_start, to_start)
+        return Steps(to_start, to_start, is_from_valid_time)
     length = (int(lengths[0]), int(units[0]))  # the outermost range comes first
-    return Steps(to_start, [*to_start, length] if length[0] else to_start)
+    is_one_range = lengths.size == 1 and message.get("typeOfTimeIncrement") in ALONG_ONE_FORECAST
+    return Steps(to_start, [*to_start, length] if length[0] else to_start, is_from_valid_time, is_one_range)
 
 
-def times_of(header: bytes, steps: Steps, end_offset: int | None) -> tuple[int, int, int]:
-    """Return a field's run in seconds since 1970, and the start and the end of its window in seconds from the run.
+def steps_by_lengths(message: Message) -> Steps:
+    """Return the steps of edition 2 as ecCodes has them, which heeds no stated date, but with calendar months."""
+    steps = _steps_in_edition_2(message)
+    end = message.get("endStep")
+    if message.get("forecastTime") is None or end is None or any(unit in MONTHS for _, unit in steps.end):
+        return Steps(steps.start, steps.end)
+    return Steps(steps.start, [(end, message.get("stepUnits"))])
+
+
+def times_of(header: bytes, steps: Steps, end_offset: int | None) -> Times:
+    """Return a field's run, and the start and the end of its window.
 
     `end_offset` is where the header states the end as a date, if it does. That overrules the steps.
     """
     run = _reference_time(header)
+    stated = None if end_offset is None else _stated_end(header[end_offset : end_offset + 7])
+    # A stated end that the steps lead to shows that the date is the run after all.
+    if steps.is_from_valid_time and stated != reduce(_later, steps.end, run):
+        run = reduce(_earlier, reversed(steps.end), run)
     start = reduce(_later, steps.start, run)
     end = reduce(_later, steps.end, run)
-    stated = None if end_offset is None else _stated_end(header[end_offset : end_offset + 7])
+    is_contradictory = False
     if stated is not None and abs(stated - end) >= _MINUTE and not _is_left_over(stated, run, start, steps):
         if stated == start:  # NDFD's forecast time is that of the end
-            start -= end - start
+            start = reduce(_earlier, steps.end[len(steps.start) :], stated)
+        else:
+            is_contradictory = steps.is_one_range
         end = stated
     if abs(end - run) > _LONGEST_STEP:
         days = (end - run).days
         raise ValueError(f"one of its fields has a step of {days} days, which xarray cannot hold. Correct it")
-    return (run - _EPOCH) // _SECOND, (start - run) // _SECOND, (end - run) // _SECOND
+    return Times((run - _EPOCH) // _SECOND, (start - run) // _SECOND, (end - run) // _SECOND, is_contradictory)
 
 
 def _is_left_over(end: dt.datetime, run: dt.datetime, start: dt.datetime, steps: Steps) -> bool:
@@ -122,6 +150,11 @@ def _reference_time(header: bytes) -> dt.datetime:
     except ValueError as error:
         date = f"{year}-{month:02}-{day:02} {hour:02}:{minute:02}"
         raise ValueError(f"one of its fields is of {date}, which is no date. Correct it, as with grib_set") from error
+
+
+def _earlier(time: dt.datetime, span: Span) -> dt.datetime:
+    count, unit = span
+    return _later(time, (-count, unit))
 
 
 def _later(time: dt.datetime, span: Span) -> dt.datetime:
