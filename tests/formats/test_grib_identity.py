@@ -209,6 +209,8 @@ DIFFERENT = {
     "inner ranges": lambda: [mean_of_means(744, 24), mean_of_means(744, 6)],
     "a day and a month": lambda: [old_field(**MONTHLY, P2=6, numberIncludedInAverage=count) for count in (4, 124)],
     "a stream of means": lambda: [old_field(marsStream=stream) for stream in ("moda", "oper")],
+    "a type of means": lambda: [old_field(marsType=kind) for kind in ("fcmean", "fc")],
+    "two centres": lambda: [field(T2M, centre=centre) for centre in (7, 54)],
     "the ground and sea level": lambda: [field(parameter(7, 6), surface(code)) for code in (101, 1)],
     "local parameters": lambda: [field(parameter(1, 253), surface(1), centre=centre) for centre in (7, 34)],
     "stress along the grid": lambda: [old_field(**STRESS, **ROTATED, **flags) for flags in (ALONG, {})],
@@ -227,6 +229,7 @@ ALIKE = {
         field(T2M, member(1), numberOfForecastsInEnsemble=size, typeOfEnsembleForecast=kind)
         for size, kind in ((20, 3), (30, 6))
     ],
+    "2 m in centimetres": lambda: [field(T, surface(103, 200), scaleFactorOfFirstFixedSurface=2), field(T2M)],
     "components": lambda: [old_field(localDefinitionNumber=25, componentIndex=n, marsStream="enda") for n in (1, 2)],
     "ERA5 and ERA5T": lambda: [old_field(experimentVersionNumber=text) for text in ("0001", "0005")],
     "a short run": lambda: [old_field(marsType="an"), old_field(marsType="fc", marsStream="scda")],
@@ -270,10 +273,10 @@ def test_later_appends_keep_them_apart(tmp_path, pair):
 
 
 def test_the_plainer_of_two_fields_keeps_their_name(tmp_path):
-    corrected, plain = DIFFERENT["a correction of bias"]()
-    ds = vr.scan(write(tmp_path / "a.grib", corrected, plain)).to_xarray()
+    observed = field(T2M, typeOfGeneratingProcess=8)
+    ds = vr.scan(write(tmp_path / "a.grib", observed, field(T2M))).to_xarray()
     (other,) = set(ds.data_vars) - {"t2m"}
-    assert re.fullmatch("t2m_[0-9a-f]{6}", other) and ds[other].GRIB_typeOfGeneratingProcess == 11
+    assert re.fullmatch("t2m_[0-9a-f]{6}", other) and ds[other].GRIB_typeOfGeneratingProcess == 8
 
 
 @pytest.mark.parametrize("pair", ALIKE)
@@ -292,6 +295,9 @@ def test_harmless_changes_do_not_split_a_feed(tmp_path, pair):
         ("twin members", ["t2m_negative", "t2m"]),
         ("a layer", ["u10_heightAboveGroundLayer_10_900", "u10"]),
         ("extremes", ["t2m_max", "t2m_min"]),
+        ("a correction of bias", ["t2m_biascorrected", "t2m"]),
+        ("a stream of means", ["t2m_moda", "t2m"]),
+        ("a type of means", ["t2m_fcmean", "t2m"]),
     ],
 )
 def test_names_say_the_difference(tmp_path, pair, names):
@@ -334,6 +340,34 @@ def test_a_window_ends_where_its_message_says(tmp_path, make, hours):
     (variable,) = ds.data_vars.values()
     ends = [ds[variable.ancillary_variables].values, ds["valid_time"].values]
     assert tuple((ends - np.datetime64(grib.RUN)) / np.timedelta64(1, "h")) == hours
+
+
+def test_a_window_whose_length_contradicts_its_ends_shows_those(tmp_path):
+    path = write(tmp_path / "a.grib", field(TP, window(6, 12), ending(2024, 1, 3, 0)))
+    result = vr.Catalog(tmp_path / "a.vref").append(path, dim="time")
+    assert "windows of 'tp' have a stated length" in " ".join(result.notices)
+    ds = vr.scan(path).to_xarray()
+    assert ds["tp_start"] == np.datetime64("2024-01-01T06") and ds["valid_time"] == np.datetime64("2024-01-03")
+
+
+@pytest.mark.parametrize(
+    ("make", "run"),
+    [
+        (lambda: field(T2M, step=6), "2023-12-31T18"),
+        (lambda: field(TP, window(3, 6), ending(2024, 1, 1, 0)), "2023-12-31T18"),
+        (lambda: field(TP, window(3, 6)), "2024-01-01T00"),  # its stated end shows that the date is the run
+    ],
+)
+def test_a_date_that_is_the_verifying_time_is_not_the_run(tmp_path, make, run):
+    ds = vr.scan(write(tmp_path / "a.grib", changed(make(), significanceOfReferenceTime=2))).to_xarray()
+    assert ds["time"] == np.datetime64(run) and ds["valid_time"] == np.datetime64(run) + np.timedelta64(6, "h")
+
+
+def test_one_wavelength_in_two_spellings(tmp_path):
+    optical = parameter(20, 102) | {"productDefinitionTemplateNumber": 48}
+    spellings = [(9, 550), (8, 55), (8, 67)]
+    made = [field(optical, scaleFactorOfFirstWavelength=at, scaledValueOfFirstWavelength=n) for at, n in spellings]
+    assert sorted(series(vr.combine(write_days(tmp_path, *made), dim="time")).values()) == [[1, 2], [3]]
 
 
 def test_an_unknown_product_template_is_refused(tmp_path):

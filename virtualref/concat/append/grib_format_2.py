@@ -37,7 +37,6 @@ from virtualref.model.stored import split_path
 from virtualref.storage.access import Storage
 
 _NEWEST_FILES = 48  # how many are searched for a kind of field, beside as many that are spread over the rest
-_MOST_TRIES = 3  # to find a file that is still there
 _NEGATIVE = "_negative"
 
 
@@ -66,6 +65,8 @@ class Format2:
         self._has_labelled_makers = has_labelled_makers
         self._rescanned = rescanned
         self._inspected: set[int] = set()
+        self._sampled: set[str] = set()
+        self._doubted: set[str] = set()  # the variables in which a difference counts though no name shows it
         self._dropped: set[Key] = set()
         self.sightings: dict[str, list[Sighting]] = defaultdict(list)  # by the variable's name
         self._stems: dict[str, set[str]] = defaultdict(set)  # the names of the variables that have each
@@ -99,42 +100,57 @@ class Format2:
         return files[np.isin(self._table.schemas[files], list(self._schemas[name]))]
 
     def look_for(self, key: Key, *, is_known: bool) -> bool:
-        """Inspect the variables that a field might belong to. Return whether that has read a file."""
-        before = len(self._inspected)
+        """Inspect the variables that a field might belong to. Return whether that has shown anything new."""
+        before = (len(self._inspected), len(self._doubted))
         relatives = sorted(self._stems.get(stem_of(key.codes), ()))
         namesakes = sorted({key.name, repeat_and_name(key.home)[1]} & self._schemas.keys())
         for name in (*relatives, *namesakes):
-            if not self.sightings[name]:
-                self._inspect_newest(name)
+            self._inspect_sample(name)
         if not is_known and self._dropped_name(key):
             for schema, file in self._table.first_files(self._table.active[::-1]).items():
                 if schema in self._all_schemas and not self._has_seen(key, relatives):
                     self._inspect(file)
         for name in relatives:
             is_thorough = self._needs_thorough_search(name)
-            if not is_thorough and (is_known or self._has_seen(key, relatives)):
-                continue
-            for file in self._candidates(name):
-                self._inspect(file)
-                if not is_thorough and self._has_seen(key, relatives):
-                    break
-        return len(self._inspected) > before
+            if is_thorough or not (is_known or self._has_seen(key, relatives)):
+                for file in self._candidates(name):
+                    self._inspect(file)
+                    if not is_thorough and self._has_seen(key, relatives):
+                        break
+            if self._is_all_rescanned(name) or self._has_returned(key, name):
+                self._doubted.add(name)
+        return (len(self._inspected), len(self._doubted)) != before
 
-    def _inspect_newest(self, name: str) -> None:
-        for file in self._files_of(name)[:_MOST_TRIES].tolist():
-            self._inspect(file)
-            if self.sightings[name]:
-                return
+    def look_at_all(self) -> None:
+        for name in self._schemas:
+            self._inspect_sample(name)
+
+    def _inspect_sample(self, name: str) -> None:
+        """Inspect the two newest files of a variable, and its oldest."""
+        if name not in self._sampled:
+            self._sampled.add(name)
+            files = self._files_of(name).tolist()
+            for file in (*files[:2], files[-1]):
+                self._inspect(file)
 
     def _needs_thorough_search(self, name: str) -> bool:
         """Tell whether a variable may have depended on the order of messages, or can be mended by this call."""
         if any(seen.repeat for seen in self.sightings[name]):
             return True
+        return self._is_all_rescanned(name)
+
+    def _is_all_rescanned(self, name: str) -> bool:
         return self.is_rescanned and bool(np.isin(self._files_of(name), self._rescanned).all())
+
+    def _has_returned(self, key: Key, name: str) -> bool:
+        """Tell whether a variable has had a kind of field, but not in its newest file."""
+        sightings = self.sightings[name]
+        files = {seen.file for seen in sightings if _is_same_thing(seen.key, key)}
+        return bool(files) and max(seen.file for seen in sightings) not in files
 
     def _has_seen(self, key: Key, names: Sequence[str]) -> bool:
         keys = [*self._dropped, *(seen.key for name in names for seen in self.sightings[name])]
-        return any((other.meaning, other.local) == (key.meaning, key.local) for other in keys)
+        return any(_is_same_thing(other, key) for other in keys)
 
     def _candidates(self, name: str) -> Iterator[int]:
         """Yield the files of a variable that most likely have between them all that it holds."""
@@ -226,7 +242,9 @@ class Format2:
             by_repeat[seen.repeat].append(seen)
         if any(len(numbers) > 1 for numbers in repeats.values()):
             return Fault("has told two kinds of field apart only by their order in each file", is_misnamed=True)
-        if not self._has_labelled_makers and any(map(_are_several_things, by_repeat.values())):
+        is_doubted = name in self._doubted
+        is_merged = any(_are_several_things(held, is_doubted) for held in by_repeat.values())
+        if is_merged and not self._has_labelled_makers:
             return Fault("has put different kinds of field under that name", is_misnamed=True)
         if any(seen.has_other_times for seen in sightings):
             return Fault("has given it other runs or steps than its messages state", is_misnamed=False)
@@ -266,17 +284,25 @@ def _variables_by_place(record: FileRecord) -> dict[tuple[int, int], tuple[int, 
     return variables
 
 
+def _is_same_thing(key: Key, other: Key) -> bool:
+    return (key.meaning, key.local) == (other.meaning, other.local)
+
+
 def _likeness(name: str, other: str) -> tuple[bool, float]:
     """Rate two names as a field's earlier and present one. Mostly the present one has gained words, or other digits."""
     return f"{other}_".startswith(f"{name}_"), SequenceMatcher(None, name, other).ratio()
 
 
-def _are_several_things(sightings: Sequence[Sighting]) -> bool:
-    """Tell whether fields must not share a variable. Members of both signs may, if their numbers tell them apart."""
+def _are_several_things(sightings: Sequence[Sighting], is_doubted: bool) -> bool:
+    """Tell whether fields must not share a variable. Members of both signs may, if their numbers tell them apart.
+
+    What no name shows may have changed with a model's upgrade, so it counts only where there is doubt of that.
+    """
     names = Names({})
     numbers: dict[str, set[int | None]] = defaultdict(set)
     for seen in sightings:
-        key = names.with_home(seen.key)
+        key = seen.key if is_doubted else seen.key._replace(meaning=seen.key.name, local=ANY_LOCAL_BYTES)
+        key = names.with_home(key)
         names.add(key)
         numbers[key.home] |= seen.numbers
     if len({home.removesuffix(_NEGATIVE) for home in numbers}) > 1:

@@ -36,7 +36,10 @@ class Naming:
         self._recorded = table.names()
         self._added: dict[str, str] = {}
         self._settled: set[NamedKeys] = set()  # those that are known to agree, and have been added
+        self._mended: set[str] = set()  # the variables whose fields get their names anew
         self._faults: dict[str, Fault] = {}
+        if repeat_and_name(f"{table.settings.group}/")[0]:  # a scan that does not know the variables may lack the group
+            self._format_2.look_at_all()
         self._gather()
 
     def _gather(self) -> None:
@@ -49,7 +52,10 @@ class Naming:
         shown += earlier.dropped_keys()
         self.stored = {text: name for text, name in self._recorded.items() if self._holds(text, name, mended)}
         self.stored |= {str(key): repeat_and_name(key.home)[1] for key in shown}
-        self.stored |= {text: name for text, name in self._added.items() if self._holds(text, name, mended)}
+        newly_mended = mended - self._mended
+        self._mended |= mended
+        self._added = {text: name for text, name in self._added.items() if self._holds(text, name, newly_mended)}
+        self.stored |= self._added
         self._names = Names(self.stored)
         self._dropped = {text for text in self.stored if _is_dropped(parse_key(text))}
         self._settled.clear()
@@ -89,12 +95,12 @@ class Naming:
     def _look_for(self, keys: Sequence[Key]) -> None:
         if not self._format_2:
             return
-        has_read = False
+        has_news = False
         for key in keys:
             if str(key) not in self._recorded or self._format_2.is_rescanned:
                 is_known = self._names.known_home(self._names.with_home(key)) is not None
-                has_read |= self._format_2.look_for(key, is_known=is_known)
-        if has_read:
+                has_news |= self._format_2.look_for(key, is_known=is_known)
+        if has_news:
             self._gather()
 
     def _split_off_centre(self, key: Key) -> None:
@@ -104,7 +110,7 @@ class Naming:
         source = self._names.variable_of(key.home, key.maker)
         makers = [maker for maker in self._names.makers[key.home] if self._names.variable_of(key.home, maker) == source]
         centre = traits_of(key.maker)[CENTRE]
-        if makers and not any(traits_of(maker).get(CENTRE) == centre for maker in makers):
+        if makers and not any(traits_of(maker)[CENTRE] == centre for maker in makers):
             split = self._names.split_off(key.home, source, CENTRE, centre)
             self._add(str(split), repeat_and_name(split.target)[1])
 
@@ -163,9 +169,10 @@ class Naming:
             self._settled.add(keys)
 
     def _add(self, text: str, name: str) -> None:
+        self._added.setdefault(text, name)
         if text in self.stored:
             return
-        self.stored[text] = self._added[text] = name
+        self.stored[text] = name
         if key := parse_key(text):
             self._names.add(key)
             if isinstance(key, Split):

@@ -109,6 +109,8 @@ class Scanner:
         if not renames:
             return
         for url, keys in list(yielded_keys.items()):
-            if not naming.agrees_with(keys):
+            if naming.agrees_with(keys):
+                naming.add(keys)
+            else:
                 outcome = self._outcomes[url] = scan_files([url], self.storage, options_for(url), workers=1)[url]
                 yield url, named(url, outcome) if isinstance(outcome, Scan) else outcome

@@ -7,7 +7,7 @@ key for each kind of field, and a later field gets a name in use only if its key
 from collections import defaultdict
 from collections.abc import Mapping
 
-from virtualref.formats.grib.keys import ANY_LOCAL_BYTES, Key, Split, parse_key, repeat_and_name
+from virtualref.formats.grib.keys import ANY_LOCAL_BYTES, DROPPED, Key, Split, parse_key, repeat_and_name
 from virtualref.formats.grib.makers import traits_of, word_for
 from virtualref.formats.grib.products import digest
 
@@ -23,6 +23,7 @@ class Names:
         self._bare_codes: dict[str, str] = {}
         self.makers: dict[str, set[str]] = defaultdict(set)  # by home
         self.splits: dict[str, list[Split]] = defaultdict(list)  # by home, in order
+        self.dropped: set[str] = set()  # the homes that the settings leave out, with all their makers
         self.taken: set[str] = set()  # the names whose meaning is known
         for text, name in stored.items():
             if key := parse_key(text):
@@ -40,7 +41,10 @@ class Names:
         self._by_meaning.setdefault((key.meaning, key.local), key.home)
         self._by_codes[key.codes, key.local].add(key.home)
         self._tables.add((key.codes, key.local, key.tables))
-        self.makers[key.home].add(key.maker)
+        if key.maker == DROPPED:
+            self.dropped.add(key.home)
+        else:
+            self.makers[key.home].add(key.maker)
         self.taken.add(repeat_and_name(key.home)[1])
 
     def with_home(self, key: Key) -> Key:

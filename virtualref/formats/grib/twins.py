@@ -31,7 +31,7 @@ def name_fields(fields: Sequence[Described], names: Names) -> dict[Origin, Named
         names.add(key)
         by_home[key.home][origin] = by_origin[origin]
     for home, origins in by_home.items():
-        if len(origins) > 1:
+        if len(origins) > 1 and home not in names.dropped:
             _split_twins(home, origins, names, known_makers.get(home, frozenset()))
     return {origin: Named(key, names.variable_of(key.home, origin[1])) for origin, key in keys.items()}
 
