@@ -144,7 +144,7 @@ def test_each_thing_keeps_one_variable_over_appends_drops_and_corrections(tmp_pa
     for turn in range(10):
         if len(model) > 1 and (turn == 3 or chance.random() < 0.2):
             day = min(model)
-            vr.Catalog(store).drop(sel={"time": f"2024-01-{day:02}"})
+            vr.Catalog(store).drop(sources=tmp_path / f"{day}.grib")
             del model[day]
         else:
             is_correction = bool(model) and chance.random() < 0.25

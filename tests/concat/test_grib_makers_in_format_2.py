@@ -70,7 +70,7 @@ def test_each_series_goes_on_and_a_dropped_one_stays_out(tmp_path, catalog):
     assert [expected[name][2] for name in ("t2m", "u10", "repeat_1/u10", "repeat_1/v10")] == [[1, 2], 3, 4, 6]
     catalog.append(write(tmp_path / "3.grib2", *sound(3)[::-1]))
     shutil.rmtree(tmp_path / "archive")
-    catalog.drop(sel={"time": slice(None, "2024-01-02")})
+    catalog.drop(before="2024-01-03")
     catalog.append(write(tmp_path / "4.grib2", *sound(4)))
     catalog.append(write(tmp_path / "5.grib2", sound(5)[3], sound(5)[5]))
     alone = {"repeat_1/u10": {5: 4}, "repeat_1/v10": {5: 6}}

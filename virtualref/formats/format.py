@@ -69,10 +69,11 @@ class OpenFile:
 
     def read(self, start: int, size: int) -> bytes:
         """Up to `size` bytes of the file; none from a directory. A remote file is fetched in blocks."""
-        if self.file is None or start >= self.size:
+        remaining = self.size - start
+        if self.file is None or remaining <= 0:
             return b""
         self.file.seek(start)
-        return self.file.read(min(size, self.size - start))
+        return self.file.read(min(size, remaining))
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         """For each start and stop just those bytes, as far as the file goes. Remote ones are fetched at once."""

@@ -191,7 +191,7 @@ def differing_attrs(own: Mapping[str, Any], other: Mapping[str, Any], *, with_ra
 
 
 def _is_plainly_equal(one: Any, other: Any) -> bool:
-    return isinstance(one, str | np.number) and type(one) is type(other) and bool(one == other)
+    return isinstance(one, str | int | np.number) and type(one) is type(other) and bool(one == other)
 
 
 def shown_attr(value: Any, most: int = 60) -> str:

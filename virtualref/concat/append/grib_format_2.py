@@ -266,7 +266,7 @@ class Format2:
             by_kind[seen.key.kind][seen.maker] = seen
         for by_maker in by_kind.values():
             home = variable_at(min(seen.repeat for seen in by_maker.values()), name)
-            yield from (seen.key._replace(home=home) for seen in by_maker.values())
+            yield from (seen.key.at(home) for seen in by_maker.values())
             yield from _splits(home, {maker: variable_at(seen.repeat, name) for maker, seen in by_maker.items()})
 
     def dropped_keys(self) -> list[Key]:

@@ -49,10 +49,11 @@ class Scanner:
     ) -> Iterator[tuple[str, Outcome]]:
         """Of each source in turn. A file that the table knows is scanned for the group that it has there.
 
-        With `renames`, a source comes a second time at the end if a later one has shown that it needs other names.
+        With `renames`, the fields of the table's files may get other names, and a source comes a second time at the end
+        if a later one has shown that it needs them.
         """
         known = table.find(sources)
-        naming = Naming(table, self.storage, known.values())
+        naming = Naming(table, self.storage, known.values() if renames else ())
         options = table.settings.scan_options._replace(names=dict(naming.stored))
         if finder is not None:  # its listings spare the scan of a TIFF the search for sidecars
             options = options._replace(sidecar_spellings=finder.spellings(sources))

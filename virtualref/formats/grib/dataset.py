@@ -13,7 +13,7 @@ from virtualref.errors import listed
 from virtualref.formats.describing import chunked, contents, inline
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.grids import group_names
-from virtualref.formats.grib.keys import Key, Split, repeat_and_name, variable_at
+from virtualref.formats.grib.keys import Key, Split, repeat_and_name, repeat_group
 from virtualref.formats.grib.kinds import Described, describe
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.library import eccodes
@@ -22,13 +22,14 @@ from virtualref.formats.grib.names import SPECTRA, Kind
 from virtualref.formats.grib.naming import Names
 from virtualref.formats.grib.repeats import without_repeats
 from virtualref.formats.grib.times import YEAR_OF_CLIMATOLOGIES
-from virtualref.formats.grib.twins import Named, name_fields
+from virtualref.formats.grib.twins import Keyed, name_fields
 from virtualref.formats.grib.vectors import GRID_NAMES
 from virtualref.model.meaning import DEFINITION, without
-from virtualref.model.stored import Scan, StoredArray, join_path, split_path
+from virtualref.model.stored import Scan, StoredArray, join_path
 
 Axes = Mapping[str, Mapping[float, int]]  # by dimension, the position of each label
 MAX_REPEATS = 100
+_MISSING = np.float32("nan")  # one object, which is quick to compare with itself
 _NO_TIME = np.iinfo(np.int64).min
 _TIMES = {"units": "seconds since 1970-01-01T00:00:00", "calendar": "proleptic_gregorian"}
 _ATTRS: dict[str, Mapping[str, Any]] = {
@@ -46,14 +47,15 @@ class _Variable:
     first: Described
     dims: tuple[str, ...]  # other than time, step and those of the grid
     attrs: Mapping[str, Any]
+    keys: set[Key | Split]
     fields: dict[tuple[float, ...], Described] = field(default_factory=dict)  # by its labels: time, step and the rest
     starts: dict[tuple[int, int], int] = field(default_factory=dict)  # of the windows, by time and step
-    keys: set[Key | Split] = field(default_factory=set)
 
     def takes(self, one: Described, labels: Mapping[str, float]) -> bool:
         """Adds a field, unless its place is taken or it would be mislabelled here."""
-        own, other, place = self.first.kind, one.kind, (one.time, one.step, *labels.values())
-        is_alike = (own.attrs.get("units"), own.definition) == (other.attrs.get("units"), other.definition)
+        kind = self.first.kind
+        place = (one.time, one.step, *labels.values())
+        is_alike = kind.definition == one.kind.definition and kind.attrs.get("units") == one.kind.attrs.get("units")
         is_free = tuple(labels) == self.dims and place not in self.fields
         if not (is_alike and is_free and self.starts.setdefault((one.time, one.step), one.start) == one.start):
             return False
@@ -89,48 +91,47 @@ def scan(opened: OpenFile) -> Scan:
 def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _Variable]]:
     """By group and name. Each of several grids has a group, and below that lie fields whose place was taken."""
     grid_groups = group_names(one.grid for one in fields)
-    by_origin = name_fields(fields, names)
-    named = [(one, by_origin[one.kind.key, one.maker]) for one in fields]
-    ensembles = {repeat_and_name(path)[1] for one, (_, path) in named if one.is_member}
     groups: dict[str, dict[str, _Variable]] = defaultdict(dict)
-    for one, (key, path) in _in_order_of_precedence(named, names):
+    for path, named in name_fields(fields, names).items():
         first_repeat, name = repeat_and_name(path)
-        member: dict[str, float] = {} if one.number is None or name not in ensembles else {"number": one.number}
-        labels = {**member, **one.kind.positions}
-        for repeat in range(first_repeat, MAX_REPEATS + 1):
-            group, _ = split_path(join_path(grid_groups[one.grid.name], variable_at(repeat, name)))
-            variables = groups[group]
-            if name not in variables:
-                variables[name] = _Variable(one, tuple(labels), _attrs_of(one.kind, name, names))
-            if variables[name].takes(one, labels):
-                variables[name].keys.update([key, *names.splits.get(key.home, ())])
-                break
-        else:
-            raise ValueError(
-                f"more than {MAX_REPEATS} of its fields are {name!r} at one time, step, level and member, and differ "
-                "in nothing that virtualref knows. Split the file, as with grib_copy"
-            )
+        is_ensemble = any(one.is_member for one, _ in named)
+        # Catalog format 2 went by the order of the file.
+        for one, key in _in_order_of_precedence(named, keeps_order=name in names.from_format_2):
+            member: dict[str, float] = {"number": one.number} if is_ensemble and one.number is not None else {}
+            labels = {**member, **one.kind.positions}
+            for repeat in range(first_repeat, MAX_REPEATS + 1):
+                variables = groups[_group(grid_groups[one.grid.name], repeat)]
+                if name not in variables:
+                    splits = names.splits.get(key.home, ())
+                    variables[name] = _Variable(one, tuple(labels), _attrs_of(one.kind, name, names), set(splits))
+                if variables[name].takes(one, labels):
+                    variables[name].keys.add(key)
+                    break
+            else:
+                raise ValueError(
+                    f"more than {MAX_REPEATS} of its fields are {name!r} at one time, step, level and member, and "
+                    "differ in nothing that virtualref knows. Split the file, as with grib_copy"
+                )
     return groups
 
 
-def _in_order_of_precedence(named: Sequence[tuple[Described, Named]], names: Names) -> list[tuple[Described, Named]]:
-    """Order the fields of each variable by their headers, so that their order in the file decides nothing.
+def _group(grid_group: str, repeat: int) -> str:
+    return join_path(grid_group, repeat_group(repeat)) if repeat else grid_group
+
+
+def _in_order_of_precedence(named: Sequence[Keyed], *, keeps_order: bool) -> Sequence[Keyed]:
+    """Order the fields of a variable by their headers, so that their order in the file decides nothing.
 
     Of two windows with one end, the longer comes first. That keeps NCEP's totals together, and so its buckets.
     """
-    longest: dict[tuple[str, int, int], int] = {}
-    places: dict[str, int] = {}
-    for one, (_, path) in named:
-        end = (path, one.time, one.step)
-        longest[end] = min(one.start, longest.get(end, one.start))
-        places.setdefault(path, len(places))
-
-    def precedence(item: tuple[Described, Named]) -> tuple[int, int, bytes]:
-        one, (_, path) = item
-        header = b"" if path in names.from_format_2 else one.field.header  # that format went by the file's order
-        return one.start - longest[path, one.time, one.step], places[path], header
-
-    return sorted(named, key=precedence)
+    if not keeps_order:
+        named = sorted(named, key=lambda item: item[0].field.header)
+    if all(one.start == one.step for one, _ in named):
+        return named
+    longest: dict[tuple[int, int], int] = {}
+    for one, _ in named:
+        longest[one.time, one.step] = min(one.start, longest.get((one.time, one.step), one.start))
+    return sorted(named, key=lambda item: item[0].start - longest[item[0].time, item[0].step])
 
 
 def _attrs_of(kind: Kind, name: str, names: Names) -> Mapping[str, Any]:
@@ -218,7 +219,7 @@ def _array(variable: _Variable, axes: Axes, times: Sequence[str], named: Mapping
     index = [0] * len(fields)
     for dim, labels in zip(("time", "step", *variable.dims), zip(*variable.fields, strict=True), strict=True):
         index = [at * len(axes[dim]) + axes[dim][label] for at, label in zip(index, labels, strict=True)]
-    attrs = {**variable.attrs, **grid.attrs, **named, "_FillValue": np.float32("nan")}
+    attrs = {**variable.attrs, **grid.attrs, **named, "_FillValue": _MISSING}
     definition = f"{kind.definition} {grid.definition}".strip()
     return chunked(
         (*dims, *grid.dims),

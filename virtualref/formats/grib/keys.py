@@ -29,6 +29,9 @@ class Key(NamedTuple):
     def kind(self) -> tuple[str, ...]:
         return self.codes, self.tables, self.name, self.meaning, self.local
 
+    def at(self, home: str) -> "Key":
+        return Key(*self[:-1], home)
+
 
 class Split(NamedTuple):
     """The rule that the fields of one maker are not a variable's, but have a variable of their own."""
@@ -60,10 +63,15 @@ def stem_of(codes: str) -> str:
     return "/".join(codes.split("/")[:6])
 
 
+def repeat_group(repeat: int) -> str:
+    return f"{_REPEAT}{repeat}"
+
+
 def variable_at(repeat: int, name: str) -> str:
-    return f"{_REPEAT}{repeat}/{name}" if repeat else name
+    return f"{repeat_group(repeat)}/{name}" if repeat else name
 
 
+@lru_cache(maxsize=1 << 14)
 def repeat_and_name(path: str) -> tuple[int, str]:
     """
     >>> repeat_and_name("regular_ll_4x5/repeat_2/tp"), repeat_and_name("tp")

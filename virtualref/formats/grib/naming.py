@@ -51,7 +51,7 @@ class Names:
         """Return a key with the home that its fields get now."""
         if (key.meaning, ANY_LOCAL_BYTES) in self._by_meaning:
             key = key._replace(local=ANY_LOCAL_BYTES)
-        return key._replace(home=self.known_home(key) or self._new_home(key))
+        return key.at(self.known_home(key) or self._new_home(key))
 
     def known_home(self, key: Key) -> str | None:
         if home := self._by_kind.get(key.kind):

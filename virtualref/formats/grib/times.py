@@ -2,7 +2,7 @@
 
 import calendar
 import datetime as dt
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from virtualref.formats.grib.library import Message
@@ -28,8 +28,8 @@ _NEARLY_A_MONTH = dt.timedelta(days=27)
 class Steps(NamedTuple):
     """What leads from a field's run to the start of its window, and to the end."""
 
-    start: list[Span]
-    end: list[Span]
+    start: tuple[Span, ...]
+    end: tuple[Span, ...]
     is_from_valid_time: bool = False  # whether the header's date is not the run, but the time that the end leads to
     is_one_range: bool = False  # whether the window is one stretch of one forecast, whose length must be the stated one
 
@@ -60,21 +60,21 @@ def _steps_in_edition_1(message: Message) -> Steps:
     indicator = message.get("timeRangeIndicator")
     if indicator in (_BEFORE_THE_RUN, _AROUND_THE_RUN):
         end = -message.get("P2") if indicator == _BEFORE_THE_RUN else message.get("P2")
-        return Steps([(-message.get("P1"), unit)], [(end, unit)])
+        return Steps(((-message.get("P1"), unit),), ((end, unit),))
     # ecCodes would count in whole hours, and fail on less.
     if unit in MONTHS or unit == _SECONDS_CODE:
         message.set("stepUnits", unit)
     elif SECONDS.get(unit, 0) % 3600:
         message.set("stepUnits", _MINUTES_CODE)
     unit = message.get("stepUnits")
-    return Steps([(message.get("startStep"), unit)], [(message.get("endStep"), unit)])
+    return Steps(((message.get("startStep"), unit),), ((message.get("endStep"), unit),))
 
 
 def _steps_in_edition_2(message: Message) -> Steps:
     lead = (message.get("forecastTime"), message.get("indicatorOfUnitOfTimeRange"))
     if lead[0] is None or message.get("is_localtime"):  # such a field is valid at its reference time, as an image is
-        return Steps([], [])
-    to_start = [lead] if lead[0] else []
+        return Steps((), ())
+    to_start = (lead,) if lead[0] else ()
     is_from_valid_time = message.get("significanceOfReferenceTime") == _VERIFYING_TIME
     lengths = message.array("lengthOfTimeRange", int)
     units = message.array("indicatorOfUnitForTimeRange", int)
@@ -82,7 +82,7 @@ def _steps_in_edition_2(message: Message) -> Steps:
         return Steps(to_start, to_start, is_from_valid_time)
     length = (int(lengths[0]), int(units[0]))  # the outermost range comes first
     is_one_range = lengths.size == 1 and message.get("typeOfTimeIncrement") in ALONG_ONE_FORECAST
-    return Steps(to_start, [*to_start, length] if length[0] else to_start, is_from_valid_time, is_one_range)
+    return Steps(to_start, (*to_start, length) if length[0] else to_start, is_from_valid_time, is_one_range)
 
 
 def steps_by_lengths(message: Message) -> Steps:
@@ -91,7 +91,7 @@ def steps_by_lengths(message: Message) -> Steps:
     end = message.get("endStep")
     if message.get("forecastTime") is None or end is None or any(unit in MONTHS for _, unit in steps.end):
         return Steps(steps.start, steps.end)
-    return Steps(steps.start, [(end, message.get("stepUnits"))])
+    return Steps(steps.start, ((end, message.get("stepUnits")),))
 
 
 def times_of(header: bytes, steps: Steps, end_offset: int | None) -> Times:
@@ -99,8 +99,14 @@ def times_of(header: bytes, steps: Steps, end_offset: int | None) -> Times:
 
     `end_offset` is where the header states the end as a date, if it does. That overrules the steps.
     """
-    run = _reference_time(header)
-    stated = None if end_offset is None else _stated_end(header[end_offset : end_offset + 7])
+    stated_end = b"" if end_offset is None else header[end_offset : end_offset + 7]
+    return _times(_reference_date(header), steps, stated_end)
+
+
+@lru_cache(maxsize=4096)  # most fields of a file share them
+def _times(reference_date: tuple[int, ...], steps: Steps, stated_end: bytes) -> Times:
+    run = _reference_time(*reference_date)
+    stated = _stated_end(stated_end) if stated_end else None
     # A stated end that the steps lead to shows that the date is the run after all.
     if steps.is_from_valid_time and stated != reduce(_later, steps.end, run):
         run = reduce(_earlier, reversed(steps.end), run)
@@ -134,7 +140,7 @@ def _stated_end(date: bytes) -> dt.datetime | None:
         return None
 
 
-def _reference_time(header: bytes) -> dt.datetime:
+def _reference_date(header: bytes) -> tuple[int, ...]:
     """Return the run to the minute, as ecCodes' dataDate and dataTime have it."""
     if header[7] == 2:
         year = int.from_bytes(header[28:30])
@@ -145,6 +151,10 @@ def _reference_time(header: bytes) -> dt.datetime:
         if header[20] == _MISSING:
             year = YEAR_OF_CLIMATOLOGIES
             day = 1 if day == _MISSING else day  # that of a month
+    return year, month, day, hour, minute
+
+
+def _reference_time(year: int, month: int, day: int, hour: int, minute: int) -> dt.datetime:
     try:
         return dt.datetime(year, month, day, hour, minute)
     except ValueError as error:

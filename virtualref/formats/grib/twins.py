@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import NamedTuple
 
 from virtualref.formats.grib.keys import NO_LOCAL_BYTES, Key
 from virtualref.formats.grib.kinds import Described
@@ -11,15 +10,11 @@ from virtualref.formats.grib.makers import CENTRE, first_difference, traits_of, 
 from virtualref.formats.grib.naming import Names
 
 Origin = tuple[Key, str]  # a field's own key, and its maker in full
+Keyed = tuple[Described, Key]  # a field, and its key with a home
 
 
-class Named(NamedTuple):
-    key: Key  # with its home
-    variable: str
-
-
-def name_fields(fields: Sequence[Described], names: Names) -> dict[Origin, Named]:
-    """Give each field a variable, whatever their order in the file. `names` gains their keys and any new splits."""
+def name_fields(fields: Sequence[Described], names: Names) -> dict[str, list[Keyed]]:
+    """Return the fields of each variable. `names` gains their keys, and the splits that they call for."""
     by_origin: dict[Origin, list[Described]] = defaultdict(list)
     for field in fields:
         by_origin[field.kind.key, field.maker].append(field)
@@ -33,7 +28,11 @@ def name_fields(fields: Sequence[Described], names: Names) -> dict[Origin, Named
     for home, origins in by_home.items():
         if len(origins) > 1 and home not in names.dropped:
             _split_twins(home, origins, names, known_makers.get(home, frozenset()))
-    return {origin: Named(key, names.variable_of(key.home, origin[1])) for origin, key in keys.items()}
+    variables: dict[str, list[Keyed]] = defaultdict(list)
+    for origin, held in by_origin.items():
+        key = keys[origin]
+        variables[names.variable_of(key.home, origin[1])] += [(field, key) for field in held]
+    return variables
 
 
 def _plainest_first(origin: Origin) -> tuple[int, bool, Origin]:
