@@ -1,6 +1,6 @@
 """A catalog of format 2 goes on with its feed, however it has GRIB fields that now get other names.
 
-The release that wrote format 2 made the stored catalog, of `write_stored(PREFIX)` with SETTINGS.
+The release that wrote format 2 made the stored catalog, of `write_stored("memory://archive")` with SETTINGS.
 """
 
 import shutil
@@ -11,11 +11,11 @@ import pytest
 
 import virtualref as vr
 from tests.concat.test_grib_makers import constant, values_by_day
+from tests.concat.test_grib_names_in_format_2 import copy_of
 from tests.formats.test_grib_identity import ending, on_day, with_local_section
 from tests.support.grib import T2M, TP, U, V, member, parameter, surface, window, write
 
 STORED = Path(__file__).with_name("stored_grib_makers")
-PREFIX = "memory://archive"
 SETTINGS = {"dim": ["time", "step"], "drop_variables": ["t2m_96a296"]}
 U10, V10 = U | surface(103, 10), V | surface(103, 10)
 PRESSURE, CAPE, SNOW = (parameter(*codes) | surface(1) for codes in ((3, 0), (7, 6), (1, 11)))
@@ -59,10 +59,7 @@ def write_stored(prefix):
 
 @pytest.fixture
 def catalog(tmp_path):
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    catalog = vr.Catalog(tmp_path / "catalog.vref")
-    catalog.relocate(PREFIX, tmp_path / "archive")
-    return catalog
+    return copy_of(STORED, tmp_path)
 
 
 def test_each_series_goes_on_and_a_dropped_one_stays_out(tmp_path, catalog):

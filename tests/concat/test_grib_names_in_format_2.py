@@ -33,12 +33,16 @@ def feed(day):
     return messages(day, [WIND, (T, pressure(500)), *(stored for stored, _ in FIELDS)])
 
 
+def copy_of(stored, folder):
+    shutil.copytree(stored, folder, dirs_exist_ok=True)
+    catalog = vr.Catalog(folder / "catalog.vref")
+    catalog.relocate(PREFIX, folder / "archive")
+    return catalog
+
+
 @pytest.fixture
 def catalog(tmp_path):
-    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    catalog = vr.Catalog(tmp_path / "catalog.vref")
-    catalog.relocate(PREFIX, tmp_path / "archive")
-    return catalog
+    return copy_of(STORED, tmp_path)
 
 
 def test_the_same_fields_join_and_others_do_not(tmp_path, catalog):

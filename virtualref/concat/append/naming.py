@@ -69,8 +69,11 @@ class Naming:
             return key.home in (variable_at(*repeat_and_name(path)) for path in self._table.settings.drop_variables)
         return repeat_and_name(key.home)[1] not in mended
 
-    def agrees_with(self, keys: NamedKeys) -> bool:
+    def agrees_with(self, scan: Scan) -> bool:
         """Tell whether each array of a scan has the name that a scan would give it now."""
+        return self.agrees_with_keys(named_keys(scan))
+
+    def agrees_with_keys(self, keys: NamedKeys) -> bool:
         if keys in self._settled:
             return True
         fields = _field_keys(keys)

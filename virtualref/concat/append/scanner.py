@@ -11,7 +11,6 @@ from typing import Self
 from virtualref.concat.append.naming import NamedKeys, Naming, named_keys
 from virtualref.concat.append.spool import Spool
 from virtualref.concat.table import FileTable
-from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import Outcome, Progress, scan_files, scanning
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
@@ -67,14 +66,12 @@ class Scanner:
 
         def named(url: str, scan: Scan) -> Outcome:
             """Return a scan whose names agree with the table's, and with those of the files before it in this call."""
-            keys = named_keys(scan)
-            if type(scan) is Scan and not naming.agrees_with(keys):
-                again = scan_files([url], self.storage, options_for(url), workers=1)[url]
-                self._outcomes[url] = again
+            if type(scan) is Scan and not naming.agrees_with(scan):
+                again = scanned_again(url)
                 if not isinstance(again, Scan):
                     return again
                 scan = again
-                keys = named_keys(scan)
+            keys = named_keys(scan)
             if refusal := naming.refusal(url, keys):
                 return refusal
             naming.add(keys)
@@ -82,8 +79,10 @@ class Scanner:
                 yielded_keys[url] = distinct_keys.setdefault(keys, keys)
             return naming.with_dropped_keys(scan)
 
-        def options_for(url: str) -> ScanOptions:
-            return options._replace(scope=scope_of(url), names=naming.stored)
+        def scanned_again(url: str) -> Outcome:
+            with_all_names = options._replace(scope=scope_of(url), names=naming.stored)
+            outcome = self._outcomes[url] = scan_files([url], self.storage, with_all_names, workers=1)[url]
+            return outcome
 
         batches: dict[Scope, list[str]] = {options.scope: []}  # even for no file, so that wrong options always show
         for url in (url for url, source in sources.items() if isinstance(source, Stamp)):
@@ -110,8 +109,8 @@ class Scanner:
         if not renames:
             return
         for url, keys in list(yielded_keys.items()):
-            if naming.agrees_with(keys):
+            if naming.agrees_with_keys(keys):
                 naming.add(keys)
             else:
-                outcome = self._outcomes[url] = scan_files([url], self.storage, options_for(url), workers=1)[url]
+                outcome = scanned_again(url)
                 yield url, named(url, outcome) if isinstance(outcome, Scan) else outcome

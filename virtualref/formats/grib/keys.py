@@ -1,5 +1,6 @@
 """What a catalog stores with a GRIB variable, so that later fields of the same kind find it."""
 
+import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -78,5 +79,5 @@ def repeat_and_name(path: str) -> tuple[int, str]:
     ((2, 'tp'), (0, 'tp'))
     """
     *groups, name = path.split("/")
-    number = groups[-1].removeprefix(_REPEAT) if groups else ""
-    return int(number) if number.isdigit() else 0, name
+    repeat = re.fullmatch(f"{_REPEAT}([0-9]+)", groups[-1]) if groups else None
+    return int(repeat[1]) if repeat else 0, name
