@@ -76,6 +76,10 @@ def enum_members(dtype: np.dtype) -> list[str]:
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[str]:
     """The names at which two meanings contradict each other. As with units, to say nothing contradicts nothing."""
+    if DEFINITION in one and DEFINITION in other:  # first, since no setting reconciles it
+        definitions = (one[DEFINITION], other[DEFINITION])
+        if not (is_same(*definitions) or is_same_definition(*map(str, definitions))):
+            yield DEFINITION
     for name in QUANTITY_ATTRS:
         if name in one and name in other and not says_the_same(name, one[name], other[name]):
             yield name
@@ -83,10 +87,6 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[st
     for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,)):
         if _has_any(one, names) and _has_any(other, names):
             yield from (name for name in names if not is_same(one.get(name), other.get(name)))
-    if DEFINITION in one and DEFINITION in other:
-        definitions = (one[DEFINITION], other[DEFINITION])
-        if not (is_same(*definitions) or is_same_definition(*map(str, definitions))):
-            yield DEFINITION
     if _has_any(one, _PROJECTION) and _has_any(other, _PROJECTION):
         yield from _projection_differences(one, other)
 
@@ -194,7 +194,7 @@ def differing_attrs(own: Mapping[str, Any], other: Mapping[str, Any], *, with_ra
 
 
 def _is_plainly_equal(one: Any, other: Any) -> bool:
-    return isinstance(one, str | np.number) and type(one) is type(other) and bool(one == other)
+    return isinstance(one, str | int | np.number) and type(one) is type(other) and bool(one == other)
 
 
 def shown_attr(value: Any, most: int = 60) -> str:
