@@ -1,5 +1,6 @@
 """Files written by the netCDF library, against xarray's netcdf4 engine."""
 
+import h5py
 import netCDF4
 import numpy as np
 import pytest
@@ -99,6 +100,16 @@ def test_variables_shorter_than_their_unlimited_dimension(tmp_path, fill):
         file.createVariable("never", "i4", ("time",))
         file.createVariable("text", str, ("time",))[0] = "a"
     assert_identical(tmp_path / "source.nc")
+
+
+@pytest.mark.parametrize("as_stored", [np.bytes_, str], ids=["fixed length", "variable length"])
+def test_a_dimension_without_a_coordinate_is_no_variable(tmp_path, as_stored):
+    path = tmp_path / "source.nc"
+    xr.Dataset({"v": (("y", "x"), np.ones((2, 3)))}, {"y": [5, 6]}).to_netcdf(path, engine="netcdf4")
+    expected = opened(path)
+    with h5py.File(path, "r+") as file:
+        file["x"].attrs["NAME"] = as_stored(file["x"].attrs["NAME"].decode())
+    xr.testing.assert_identical(vr.scan(path).to_xarray(), expected)
 
 
 def test_names_in_groups(tmp_path):

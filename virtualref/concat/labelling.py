@@ -32,19 +32,23 @@ class NoDimension(CombineError):
 def find_labels(scan: Scan, dim: str, settings: Settings, reader: Reader) -> Labels:
     """Raises CombineError unless the file has one distinct label for each of its positions along `dim`."""
     url, rule = scan.source.url, settings.rules[settings.dims.index(dim)]
-    length, by_order = _length(scan, dim), f"{labelling(settings, dim, 'index')} for the order given"
+    length = _length(scan, dim)
     labels = _by_rule(scan, dim, rule, settings, reader) if rule else _by_default(scan, dim, length, settings, reader)
     if labels is None:
         return Labels(np.arange(1 if length is None else length), None)
     if len(labels.keys) != (length or 1):
         raise CombineError(
             f"cannot place {url}: its label gives {len(labels.keys)} value(s), but its length along {dim!r} is "
-            f'{length or 1}. Label it by a variable along {dim!r} ("var:NAME"), or pass {by_order}. {NEW_CATALOG}'
+            f'{length or 1}. Label it by a variable along {dim!r} ("var:NAME"), or {_by_order(settings, dim)}'
         )
-    _check_distinct(url, dim, labels, f"Correct the file, or pass {by_order}. {NEW_CATALOG}")
+    _check_distinct(url, dim, labels, settings)
     if labels.variable:
         _check_one_coordinate(scan, dim, reader)
     return labels
+
+
+def _by_order(settings: Settings, dim: str) -> str:
+    return f"pass {labelling(settings, dim, 'index')} for the order given. {NEW_CATALOG}"
 
 
 def _check_one_coordinate(scan: Scan, dim: str, reader: Reader) -> None:
@@ -312,15 +316,18 @@ def _parse_strings(url: str, labels: Labels) -> Labels:
     return converted._replace(variable=labels.variable)
 
 
-def _check_distinct(url: str, dim: str, labels: Labels, way_out: str) -> None:
-    keys, is_time = labels.keys, labels.type is not None and labels.type.time_units is not None
+def _check_distinct(url: str, dim: str, labels: Labels, settings: Settings) -> None:
+    if cause := _why_not_distinct(dim, labels):
+        raise CombineError(f"cannot place {url}: {cause}. Correct the file, or {_by_order(settings, dim)}")
+
+
+def _why_not_distinct(dim: str, labels: Labels) -> str:
+    keys = labels.keys
+    is_time = labels.type is not None and labels.type.time_units is not None
     if (keys == NAT).any() if is_time else (keys != keys).any():
-        raise CombineError(
-            f"cannot place {url}: one of its {dim!r} labels is missing ({'NaT' if is_time else 'NaN'}). {way_out}"
-        )
+        return f"one of its {dim!r} labels is missing ({'NaT' if is_time else 'NaN'})"
     if len(keys) > 1:
         distinct, counts = np.unique(keys, return_counts=True)
         if counts.max() > 1:
-            raise CombineError(
-                f"cannot place {url}: it has {dim}={show(distinct[counts.argmax()], labels.type)} twice. {way_out}"
-            )
+            return f"it has {dim}={show(distinct[counts.argmax()], labels.type)} twice"
+    return ""

@@ -101,7 +101,8 @@ def with_roles(scan: Scan) -> Scan:
     for path, array in scan.arrays.items():
         parent = parents.get(path, "") if parents.get(path) != path else ""
         attrs = {**_inherited(scan.arrays, parent, path), **array.attrs}
-        layout = replace(array.layout, encoding=Encoding.from_attrs(attrs))
+        encoding = Encoding.from_attrs(attrs)
+        layout = array.layout if encoding == array.layout.encoding else replace(array.layout, encoding=encoding)
         role: Role = "bounds" if parent else roles.get(path, "data")
         arrays[path] = replace(array, layout=layout, role=role, bounds_of=parent)
     return replace(scan, arrays=arrays)

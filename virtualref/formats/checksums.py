@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import xxhash
 
@@ -40,7 +41,15 @@ def cheap_checksum(opened: OpenFile) -> str:
     is_fetched = isinstance(opened.file, BlockFile) and opened.file.is_fetched_whole
     if not (is_small_and_near or is_in_memory or is_fetched):
         return ""
-    return checksum_of_parts(opened.read(start, _PART_BYTES) for start in range(0, opened.size, _PART_BYTES))
+    return checksum_of_parts(_read_parts(opened.file, opened.size))
+
+
+def _read_parts(file: Any, size: int) -> Iterator[Buffer]:
+    """Yield the bytes of an open file. All the parts share one buffer, which is quicker than a new one for each."""
+    buffer = memoryview(bytearray(min(size, _PART_BYTES)))
+    file.seek(0)
+    while length := file.readinto(buffer):
+        yield buffer[:length]
 
 
 def fetch_checksum(url: str, storage: Storage, stamp: Stamp, *, is_store: bool) -> str:

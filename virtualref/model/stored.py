@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from virtualref.model.chunks import ChunkTable
-from virtualref.model.layout import Layout
+from virtualref.model.layout import Encoding, Layout
 from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.values import array_to_bytes, attrs_to_json, dumps, objects_from_bytes
 
@@ -73,17 +73,14 @@ class StoredArray:
     @classmethod
     def by_value(cls, dataset: str, dims: tuple[str, ...], values: np.ndarray, **fields: Any) -> "StoredArray":
         """An array that carries its own values, as one inline chunk."""
-        layout = Layout(tuple(max(length, 1) for length in values.shape), values.dtype, contiguous=True)
-        table = ChunkTable.inlining(array_to_bytes(values)) if values.size else ChunkTable.build()
-        return cls(dataset, dims, values.shape, layout, table, **fields)
+        return cls(dataset, dims, values.shape, *_as_one_chunk(values, Encoding()), **fields)
 
     def inlining(self, values: np.ndarray) -> "StoredArray":
         """This array with `values`, which lack its fixed axes, in place of references to its file."""
-        inline = self.by_value(self.dataset, self.kept_dims, values)
-        layout = replace(inline.layout, encoding=self.layout.encoding)
-        axes: dict[str, Any] = {"dims": inline.dims, "shape": inline.shape, "fixed": ()}
+        layout, table = _as_one_chunk(values, self.layout.encoding)
+        axes: dict[str, Any] = {"dims": self.kept_dims, "shape": values.shape, "fixed": ()}
         axes["coordinates"] = self.coordinates and self._kept(self.coordinates)
-        return replace(self, layout=layout, table=inline.table, extent=None, padding=b"", **axes)
+        return replace(self, layout=layout, table=table, extent=None, padding=b"", **axes)
 
     @property
     def kept_dims(self) -> tuple[str, ...]:
@@ -125,6 +122,13 @@ class StoredArray:
     def unwritten_nbytes(self) -> int:
         """About how much of the array is only declared. A tiny file can declare more than could ever be read."""
         return self.nbytes - len(self.table) * self.layout.chunk_nbytes
+
+
+def _as_one_chunk(values: np.ndarray, encoding: Encoding) -> tuple[Layout, ChunkTable]:
+    """Return the layout and the table of an array that carries its own values."""
+    chunks = tuple(max(length, 1) for length in values.shape)
+    table = ChunkTable.inlining(array_to_bytes(values)) if values.size else ChunkTable.build()
+    return Layout(chunks, values.dtype, encoding=encoding, contiguous=True), table
 
 
 @dataclass(frozen=True, slots=True, eq=False)

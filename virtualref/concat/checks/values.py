@@ -146,8 +146,9 @@ class SharedValues:
                     peers[:] = sorted({min([*peers, row]), max([*peers, row])})  # rows are in order of file
 
     def _compare(self, path: str, record: FileRecord, row: int, peers: Sequence[int]) -> Difference | None:
-        failure, settings = None, self._table.settings
-        last = unchecked(path) if self._align.may_go_unchecked(record.schema, path) else leave_out(path)
+        failure = None
+        settings = self._table.settings
+        last_resort = unchecked if self._align.may_go_unchecked(record.schema, path) else leave_out
         is_static = len(self._align.along(record.schema)[path]) < len(settings.dims)
         tolerance = max(settings.tolerance, self._rounding_of(path, record.schema)) if is_static else 0
         for peer in peers:
@@ -161,12 +162,13 @@ class SharedValues:
                 if isinstance(error.__cause__, LossError):
                     raise CombineError(
                         f"cannot combine {path!r}: it differs between {record.url} and {other}, as "
-                        f"{error.__cause__}. {separately(last)}"
+                        f"{error.__cause__}. {separately(last_resort(path))}"
                     ) from None
                 failure = failure or error
         cause = str(failure).removesuffix(".")
         raise CombineError(
-            f"cannot combine {record.url}: {path!r} must be compared with the other files, but {cause}. Or pass {last}."
+            f"cannot combine {record.url}: {path!r} must be compared with the other files, but {cause}. "
+            f"Or pass {last_resort(path)}."
         ) from failure
 
     @cached_property

@@ -29,18 +29,24 @@ class Attributes(NamedTuple):
     shown: dict[str, Any]
     hidden: frozenset[str]  # the bookkeeping attributes that are present; `read_array` reads one
     unreadable: dict[str, str]  # by name, why h5py cannot read it
+    title_bytes: int  # the stored size of the attribute NAME, or 0
 
 
 def read_attributes(owner: Any) -> Attributes:
-    names: list[tuple[int, bytes]] = []
-    h5a.iterate(owner, lambda name, info: names.append((info.corder, name)), info=True, order=h5.ITER_NATIVE)
-    present = {name for _, name in names}
+    found: list[tuple[int, bytes, int]] = []
+
+    def note(name: bytes, info: Any) -> None:
+        found.append((info.corder, name, info.data_size))
+
+    h5a.iterate(owner, note, info=True, order=h5.ITER_NATIVE)
+    sizes = {name: size for _, name, size in sorted(found)}
+    present = sizes.keys()
     hidden = present & (
         _BOOKKEEPING | _OF_A_SCALE if b"_Netcdf4Dimid" in present and b"CLASS" in present else _BOOKKEEPING
     )
     shown = {}
     unreadable = {}
-    for _, name in sorted(names):
+    for name in present:
         if name not in hidden:
             text = name.decode(errors="backslashreplace")
             try:
@@ -48,7 +54,7 @@ def read_attributes(owner: Any) -> Attributes:
             except (TypeError, ValueError, OSError, KeyError, RuntimeError) as error:
                 logger.warning("attribute %r is left out, since h5py cannot read it: %s", text, error)
                 unreadable[text] = str(error)
-    return Attributes(shown, frozenset(name.decode() for name in hidden), unreadable)
+    return Attributes(shown, frozenset(name.decode() for name in hidden), unreadable, sizes.get(b"NAME", 0))
 
 
 def read_array(owner: Any, name: bytes) -> np.ndarray:

@@ -15,6 +15,7 @@ from virtualref.model.dimensions import in_scope
 from virtualref.model.stored import join_path, split_path
 
 _PLACEHOLDER = b"This is a netCDF dimension but not a netCDF variable"
+_POINTER_BYTES = (12, 16)  # what a string of variable length takes in an attribute, with addresses of 4 or 8 bytes
 _NON_COORDINATE = "_nc4_non_coord_"  # prefixes a variable that has a dimension's name but is not its coordinate
 
 
@@ -34,7 +35,7 @@ class Variable:
 
     @classmethod
     def of(cls, path: str, dataset: h5d.DatasetID) -> "Variable":
-        attrs, hidden, unreadable = read_attributes(dataset)
+        attrs, hidden, unreadable, title_bytes = read_attributes(dataset)
         is_scale = "CLASS" in hidden or (isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE")
         has_title = is_scale and ("NAME" in hidden or "NAME" in attrs)
         if is_scale:
@@ -49,13 +50,17 @@ class Variable:
         shape = (0,) if shape is None else shape + kind.dtype.shape if isinstance(kind, Type) else shape
         group, name = split_path(path)
         shown = join_path(group, name.removeprefix(_NON_COORDINATE))
-        is_placeholder = has_title and _title(dataset).startswith(_PLACEHOLDER)
+        is_placeholder = has_title and _says_placeholder(dataset, title_bytes)
         is_scale = is_scale and bool(unlimited)
         return cls(path, shown, dataset, kind, shape, unlimited, attrs, hidden, is_scale, is_placeholder, unreadable)
 
 
-def _title(scale: h5d.DatasetID) -> bytes:
-    return next((title for title in read_array(scale, b"NAME").flat if isinstance(title, bytes)), b"")
+def _says_placeholder(scale: h5d.DatasetID, title_bytes: int) -> bool:
+    """Tell whether a scale's title marks it as no variable. Most titles are too short for that, and are not read."""
+    if title_bytes < len(_PLACEHOLDER) and title_bytes not in _POINTER_BYTES:
+        return False
+    title = next((title for title in read_array(scale, b"NAME").flat if isinstance(title, bytes)), b"")
+    return title.startswith(_PLACEHOLDER)
 
 
 @dataclass(slots=True, eq=False)
