@@ -1,18 +1,25 @@
 """Opening what a source holds now, with the names and the labels that its dataset would give it."""
 
+from functools import partial
+
 from virtualref.api.content import CombinedContent, Content, FileContent, ViewContent
 from virtualref.api.inputs import Inputs
 from virtualref.catalog.table import PackedTable
 from virtualref.concat.append.identity import has_same_bytes
 from virtualref.errors import UsageError
-from virtualref.export.materialize.changed_files import PresentFile
+from virtualref.export.materialize.changed_files import KnownFiles, PresentFile
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope
 from virtualref.model.virtual import Group
 
 
-def open_present_file(content: Content, url: str) -> PresentFile:
+def known_files(content: Content) -> KnownFiles:
+    """Return what a copy needs to find out whether a dataset's files still have its values."""
+    return KnownFiles(content.urls(), partial(_open_present_file, content))
+
+
+def _open_present_file(content: Content, url: str) -> PresentFile:
     """Scan the file at a URL as a source of a dataset. Raise VirtualRefError if that fails."""
     if isinstance(content, ViewContent):
         content = content.whole

@@ -5,7 +5,6 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
@@ -284,7 +283,7 @@ class References:
         ExportError
             If the path holds anything but a copy, or the update could lose values. The copy is then left as it was.
         """
-        from virtualref.api.present_files import open_present_file
+        from virtualref.api.present_files import known_files
         from virtualref.export.materialize import materialize
 
         url, storage = self._output(path, storage_options)
@@ -297,8 +296,7 @@ class References:
             compressor=compressor,
             max_memory=max_memory,
             progress=progress,
-            known_urls=self._content.urls(),
-            open_present_file=partial(open_present_file, self._content),
+            known=known_files(self._content),
             allow_loss=allow_loss,
         )
 
@@ -328,7 +326,7 @@ class References:
         allow_loss
             Replace a data file at `path` even if it may hold the only copy of some values.
         """
-        from virtualref.api.present_files import open_present_file
+        from virtualref.api.present_files import known_files
         from virtualref.export.netcdf import to_netcdf
 
         url, storage = self._output(path, storage_options)
@@ -340,8 +338,7 @@ class References:
             complevel=complevel,
             max_memory=max_memory,
             progress=progress,
-            known_urls=self._content.urls(),
-            open_present_file=partial(open_present_file, self._content),
+            known=known_files(self._content),
             allow_loss=allow_loss,
         )
 

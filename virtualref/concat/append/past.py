@@ -132,7 +132,14 @@ class Past:
         return tuple(item for item in dormant if not self._was_retired(item.keys))[-MOST_DORMANT:]
 
     def _was_retired(self, keys: tuple[Key, ...]) -> bool:
-        return any(type(keys[axis]) is type(last) and keys[axis] <= last for axis, last in self._old.retired)  # type: ignore[operator]
+        return any(_is_up_to(keys[axis], last) for axis, last in self._old.retired)
+
+
+def _is_up_to(key: Key, last: Key) -> bool:
+    """Tell whether a label is of the same kind as another, and no later."""
+    if isinstance(key, str) or isinstance(last, str):
+        return isinstance(key, str) and isinstance(last, str) and key <= last
+    return type(key) is type(last) and key <= last
 
 
 def new_names(old: Schema, new: Schema) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Looking for the values of an earlier copy in the files that they came from, where those have changed or moved."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,6 +42,13 @@ class PresentFile(NamedTuple):
 
 
 OpenPresentFile = Callable[[str], PresentFile]  # takes a URL, and raises VirtualRefError if that cannot be scanned
+
+
+class KnownFiles(NamedTuple):
+    """All the files that a dataset knows, also those that were dropped or are out of view."""
+
+    urls: Collection[str]
+    open: OpenPresentFile
 
 
 class ChangedFiles:

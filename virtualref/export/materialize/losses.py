@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from virtualref.errors import ExportError, ReadError, explain
-from virtualref.export.materialize.changed_files import ChangedFiles, FileSearch, OpenPresentFile
+from virtualref.export.materialize.changed_files import ChangedFiles, FileSearch, KnownFiles
 from virtualref.export.materialize.comparison import Comparison, Groups, Loss, groups_of
 from virtualref.export.materialize.ledger import Slabs
 from virtualref.export.materialize.moved_files import MovedFiles
@@ -41,8 +41,7 @@ class Replacement:
 
     url: str
     readable: Readable
-    known_urls: Collection[str]  # of all the files that it knows, also those that were dropped or are out of view
-    open_present_file: OpenPresentFile
+    known: KnownFiles
     slabs: Mapping[str, Slabs]  # by array
     max_memory: int
 
@@ -71,7 +70,7 @@ class Replacement:
         new = groups_of(self.readable.root, self.readable.reader)
         changed = {origin: self._where_it_was(origin)[0].url for origin, cause in causes.items() if cause == _CHANGED}
         reader = reader_for(self.readable.storage)
-        files = ChangedFiles(changed, self._moved.candidates, self.open_present_file, reader)
+        files = ChangedFiles(changed, self._moved.candidates, self.known.open, reader)
         for path in sorted(removed, key=self._is_coordinate):  # a data variable makes the clearer message
             if self._is_computed(path):
                 continue
@@ -122,7 +121,7 @@ class Replacement:
     @cached_property
     def _known(self) -> dict[str, str]:
         """Map each URL of the dataset, as a ledger spells it, to the real one."""
-        return {recorded_url(url): url for url in self.known_urls}
+        return {recorded_url(url): url for url in self.known.urls}
 
     @cached_property
     def _shown(self) -> set[Origin]:
@@ -135,11 +134,11 @@ class Replacement:
 
     @cached_property
     def _hosts(self) -> set[str]:
-        return {urls.origin(url) for url in self.known_urls if urls.is_remote(url)}
+        return {urls.origin(url) for url in self.known.urls if urls.is_remote(url)}
 
     @cached_property
     def _moved(self) -> MovedFiles:
-        return MovedFiles(self.known_urls, {origin.url for origin in self._shown}, self.readable.storage)
+        return MovedFiles(self.known.urls, {origin.url for origin in self._shown}, self.readable.storage)
 
     def _ask(self, origins: Collection[Origin], places: Callable[[Origin], list[Source]]) -> dict[Origin, str]:
         """Return the sources that are in none of their places, each with the reason."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.errors import ExportError, ReadError, UsageError, explain
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
-from virtualref.export.materialize.changed_files import OpenPresentFile
+from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.ledger import Ledger, slab_key
@@ -65,11 +65,10 @@ def materialize(
     compressor: Any,
     max_memory: int | str,
     progress: Progress | None,
-    known_urls: Collection[str],
-    open_present_file: OpenPresentFile,
+    known: KnownFiles,
     allow_loss: bool,
 ) -> Materialized:
-    """Write a copy or bring it up to date. `known_urls` has those of the files that left the dataset too."""
+    """Write a copy or bring it up to date."""
     if urls.is_http(url):
         raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local folder or an object store.")
     chunk_lengths = parse_lengths("chunks", chunks, readable.root)
@@ -87,9 +86,7 @@ def materialize(
         if not allow_loss:
             slabs = {path: work.ledger.slabs for path, work in works.items()}
             removals = {path: [*work.outdated, *work.surplus] for path, work in works.items()}
-            check_removals(
-                destination, removals, Replacement(url, readable, known_urls, open_present_file, slabs, limit)
-            )
+            check_removals(destination, removals, Replacement(url, readable, known, slabs, limit))
         return _carry_out(readable, destination, works, progress or (lambda done, total: None))
     except OSError as error:
         raise ExportError(

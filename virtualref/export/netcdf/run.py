@@ -1,7 +1,7 @@
 """h5netcdf lays out the file. The values go in as chunks that are read and compressed as those of a Zarr copy are."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +17,7 @@ from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.destinations import replacing_file
 from virtualref.export.materialize.blocks import tiles
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
-from virtualref.export.materialize.changed_files import OpenPresentFile
+from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import Compress, Compressor
 from virtualref.export.materialize.ledger import sorted_slabs
 from virtualref.export.materialize.losses import Replacement
@@ -71,11 +71,10 @@ def to_netcdf(
     complevel: int,
     max_memory: int | str,
     progress: Progress | None,
-    known_urls: Collection[str],
-    open_present_file: OpenPresentFile,
+    known: KnownFiles,
     allow_loss: bool,
 ) -> None:
-    """Write a netCDF copy. `known_urls` has those of the files that left the dataset too."""
+    """Write a netCDF copy."""
     if urls.is_http(url):
         raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local file or an object store.")
     if not (is_integer(complevel) and 0 <= complevel <= 9):
@@ -110,7 +109,7 @@ def to_netcdf(
 
     try:
         if not allow_loss:
-            check_replaceable(Replacement(url, readable, known_urls, open_present_file, slabs, limit), storage)
+            check_replaceable(Replacement(url, readable, known, slabs, limit), storage)
         with replacing_file(url, storage) as destination:
             output = GuardedFile(destination.fileno())
             with h5netcdf.File(output, "w") as file:
