@@ -22,7 +22,7 @@ AS_IN_EDITION_1 = {"shapeOfTheEarth": 0}
 
 def day_file(day, name, **keys):
     values = np.arange(ROWS * COLUMNS) + day
-    keys = {"values": values, "paramId": 130, "typeOfLevel": "isobaricInhPa", "level": 10} | keys
+    keys = {"values": values, "paramId": 130, "typeOfLevel": "isobaricInhPa", "level": 10, "centre": 7} | keys
     return grib.write(f"{day}.grib", on_grid(name, run=grib.RUN + dt.timedelta(days=day), **keys))
 
 
@@ -75,7 +75,7 @@ def test_a_regular_grid_in_two_editions():
     for day, (sample, west, north) in enumerate(
         [("regular_ll_sfc_grib1", -100, 60.062), ("regular_ll_sfc_grib2", 260, 60.0625)]
     ):
-        keys = grib.grid(ROWS, COLUMNS, north=north, west=west) | {"paramId": 167}
+        keys = grib.grid(ROWS, COLUMNS, north=north, west=west) | {"centre": 7, "paramId": 167}
         message = grib.message(grib.noise(day), keys, sample=sample, run=grib.RUN + dt.timedelta(days=day))
         paths.append(grib.write(f"{day}.grib", message))
     dataset = vr.combine(paths, dim="time").to_xarray()
