@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.concat.cells import Cells, is_live
-from virtualref.concat.conventions import is_horizontal
 from virtualref.concat.placement import Placement
 from virtualref.concat.presence import has_unwritten_fields, written_cells
 from virtualref.concat.records import FileRecord
 from virtualref.concat.refusals import passing
 from virtualref.concat.settings import Settings
+from virtualref.concat.stacking import stacking_dims
 from virtualref.errors import CombineError
 from virtualref.model.chunks import Ints
 
@@ -26,8 +26,9 @@ class Side(NamedTuple):
 def check_no_field_lost(new: Side, old: Side, paths: Iterable[str], placement: Placement, settings: Settings) -> None:
     """Raise CombineError if the winner of a place has not written a level, a step or a member that the loser has."""
     for path in sorted(path for path in paths if path):
-        dims = _stacking_dims(new.record, old.record, path, settings)
-        if not dims or not (old.record.schema.variables[path].keys or has_unwritten_fields(new.record.stored(path))):
+        replaced = old.record.schema.variables[path]
+        dims = [dim for dim in stacking_dims(new.record.schema.variables[path], settings) if dim in replaced.dims]
+        if not dims or not (replaced.keys or has_unwritten_fields(new.record.stored(path))):
             continue
         if place := _first_lost_field(new, old, path, dims, placement, settings):
             raise CombineError(
@@ -36,27 +37,6 @@ def check_no_field_lost(new: Side, old: Side, paths: Iterable[str], placement: P
                 f"{passing('dim', *settings.dims, *dims)}, a correction replaces only the fields that it has. Or drop "
                 "the old file first, which loses the others."
             )
-
-
-def _stacking_dims(new: FileRecord, old: FileRecord, path: str, settings: Settings) -> list[str]:
-    """Return the dimensions within the files along which a variable is a stack of fields.
-
-    The others span one field, of which a writer may leave out the tiles that have no values. By convention they are
-    the last two, but a grid is not stored with a chunk for each of its rows unless its name says what it is.
-    """
-    variable = new.schema.variables[path]
-    is_fields = bool(variable.keys)  # as in GRIB, where each chunk is one field
-    inner = [dim for dim in variable.value_dims if dim not in settings.dims and variable.dims.count(dim) == 1]
-    dims = []
-    for dim in inner:
-        axis = variable.dims.index(dim)
-        chunk = variable.layout.chunks[axis]
-        has_own_chunks = chunk == 1 and bool(variable.coordinate(dim))
-        is_split = chunk < variable.shape[axis] or (is_fields and has_own_chunks)
-        may_be_grid = is_horizontal(dim, {}) or (dim in inner[-2:] and not has_own_chunks)
-        if is_split and not may_be_grid and dim in old.schema.variables[path].dims:
-            dims.append(dim)
-    return dims
 
 
 def _first_lost_field(

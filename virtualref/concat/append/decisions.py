@@ -10,7 +10,8 @@ import numpy as np
 
 from virtualref.concat.align import Align
 from virtualref.concat.append.describe import describe
-from virtualref.concat.append.hashing import ValueHasher
+from virtualref.concat.append.hashing import Likeness, ValueHasher, compare_digests
+from virtualref.concat.append.matching import label_positions
 from virtualref.concat.append.rescan import rescan
 from virtualref.concat.cells import Cells, Region, Removal
 from virtualref.concat.records import Decision, FileRecord
@@ -22,7 +23,6 @@ from virtualref.formats.preparation import Preparation
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
 from virtualref.model.chunks import Ints
-from virtualref.model.dimensions import is_index
 from virtualref.storage import Storage
 from virtualref.storage.evidence import unmarked, unproven
 
@@ -39,28 +39,6 @@ def decision_grid(cells: Cells, decisions: Sequence[Decision]) -> tuple[Cells, I
     for number, decision in enumerate(decisions):
         numbers[cells.boxes_in(*decision.region)] = number
     return cells, numbers
-
-
-def label_positions(old: FileRecord, new: FileRecord) -> list[Ints]:
-    """Return, along each combine dimension, the position in the new record of each label of the old one, or -1."""
-    result = []
-    for before, now in zip(old.labels, new.labels, strict=True):
-        positions = {key: at for at, key in enumerate(now.keys.tolist())}
-        result.append(np.array([positions.get(key, -1) for key in before.keys.tolist()]))
-    return result
-
-
-def without_other_coordinates(positions: list[Ints], old: FileRecord, new: FileRecord, dims: Sequence[str]) -> None:
-    """Under label="index", a position is the same label only where the file's own coordinate is still the same."""
-    for path, variable in new.schema.variables.items():
-        if not (is_index(path, variable) and variable.dims[0] in dims):
-            continue
-        before = old.values_of(path)
-        now = new.values_of(path)
-        if before is not None and now is not None:
-            count = min(len(before), len(now))
-            is_missing = (before[:count] != before[:count]) & (now[:count] != now[:count])
-            positions[dims.index(variable.dims[0])][:count][(before[:count] != now[:count]) & ~is_missing] = -1
 
 
 class Decider:
@@ -128,9 +106,9 @@ class Decider:
                     continue
                 digests = hash_part(part, item.variables)
                 if digests is not None:
-                    # A variable that the file lacks for now keeps its digest, since it may come back as it was.
-                    earlier = by_variable(known[0]) if known and known[0].region == part else {}
-                    digests = dict(sorted((earlier | digests).items()))
+                    if known and known[0].region == part:
+                        digests = _with_what_is_lacking(digests, by_variable(known[0]))
+                    digests = dict(sorted(digests.items()))
                     decisions.append(Decision(part, tuple(digests), tuple(digests.values()), item.priority))
                 elif not is_covered:
                     decisions.append(item._replace(region=part))
@@ -203,11 +181,20 @@ class _PartHasher:
         readable = present and self._decider.prepared_like(self._record, present)
         if readable is None:
             return None
-        return readable, label_positions(self._record, readable)
+        return readable, label_positions(self._record, readable, self._decider.align)
 
 
 def by_variable(decision: Decision) -> dict[str, str]:
     return {} if decision.digests is None else dict(zip(decision.variables, decision.digests, strict=True))
+
+
+def _with_what_is_lacking(digests: dict[str, str], earlier: dict[str, str]) -> dict[str, str]:
+    """Keep the digests of the variables that a file lacks for now, in whole or in part, since they may come back."""
+    merged = earlier | digests
+    for path in digests.keys() & earlier.keys():
+        if compare_digests(digests[path], earlier[path]) == Likeness.FEWER_FIELDS:
+            merged[path] = earlier[path]
+    return merged
 
 
 def positions_in(region: Region, positions: Sequence[Ints]) -> list[Ints]:

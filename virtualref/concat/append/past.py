@@ -7,13 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.concat.align import Align
-from virtualref.concat.append.decisions import (
-    UNDECIDED,
-    decision_grid,
-    label_positions,
-    positions_in,
-    without_other_coordinates,
-)
+from virtualref.concat.append.decisions import UNDECIDED, decision_grid, positions_in
+from virtualref.concat.append.matching import label_positions, without_other_coordinates
 from virtualref.concat.cells import HIGHEST_REMOVAL, Cells, Region, Removal
 from virtualref.concat.records import Decision, Dormant, FileRecord, Key
 from virtualref.concat.schema import Schema
@@ -48,7 +43,7 @@ class Past:
     def __init__(self, old: FileRecord, new: FileRecord, align: Align) -> None:
         self._old = old
         self._new = new
-        self._positions = label_positions(old, new)
+        self._positions = label_positions(old, new, align)
         without_other_coordinates(self._positions, old, new, align.settings.dims)
         self.has_lost_labels = any((at < 0).any() for at in self._positions)
         self.names = new_names(old.schema, new.schema)

@@ -18,7 +18,7 @@ from virtualref.concat.append.decisions import (
     Decider,
     by_variable,
 )
-from virtualref.concat.append.hashing import are_of_same_values
+from virtualref.concat.append.hashing import Likeness, compare_digests
 from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.append.past import OldBox, Past, at_new_place
 from virtualref.concat.cells import HIGHEST_REMOVAL, Region, Removal, is_live
@@ -73,6 +73,7 @@ class Returning:
         pairs = list(zip(past.boxes, self._has, strict=True))
         self.has_lost_fields = past.has_lost_labels or any(box.had - has for box, has in pairs)
         self._unchanged: dict[int, frozenset[str]] = {}  # by decision that falls, its variables that are the same
+        self._with_more_fields: set[int] = set()  # the decisions that stand, though a variable has gained a level
         if old.id != new.id:
             self.change = Change.COPIED
         elif has_same_bytes(old.source, new.source, storage):
@@ -100,7 +101,8 @@ class Returning:
                 priorities[at] = priority
             claims.append(Claim() if reopen else claim)
             if priority in DROPS and keeps.decisions != Rule.ALWAYS:
-                withholds_fields |= bool(has - box.had - self._decided(box))
+                has_more_variables = bool(has - box.had - self._decided(box))
+                withholds_fields |= has_more_variables or box.decision in self._with_more_fields
         return Candidate(
             self._record(priorities, keeps, stands),
             claims,
@@ -192,11 +194,7 @@ class Returning:
                     f"cannot read {self._new.url} to compare it with the values that were dropped or replaced. "
                     "Try again once it is complete and within reach."
                 )
-            hashed = by_variable(decision)
-            same = {path for path, digest in digests.items() if are_of_same_values(digest, hashed[path])}
-            if same != digests.keys():
-                self._unchanged[number] = frozenset(self._past.names.get(path, path) for path in same)
-            return same == digests.keys()
+            return self._compare(number, digests)
         if rule == Rule.UNLESS_CHANGED:
             return True
         old = self._old.source
@@ -205,6 +203,30 @@ class Returning:
         if decision.digests is None and (has_other_bytes or (old.scope == new.scope and old.digest != new.digest)):
             return False  # the file that the decision was about could not be read, and this is another
         raise unknown_values(new.url)
+
+    def _compare(self, number: int, digests: dict[str, str]) -> bool:
+        """Tell whether the new digests leave a decision standing, and note what they show beyond that."""
+        earlier = by_variable(self._past.decisions[number][0])
+        likeness = {path: compare_digests(digest, earlier[path]) for path, digest in digests.items()}
+        same = {path for path in digests if likeness[path] != Likeness.DIFFERENT or self._is_within_tolerance(path)}
+        if same != digests.keys():
+            self._unchanged[number] = frozenset(self._past.names.get(path, path) for path in same)
+            return False
+        if Likeness.MORE_FIELDS in likeness.values():
+            self._with_more_fields.add(number)
+        return True
+
+    def _is_within_tolerance(self, path: str) -> bool:
+        """Tell whether a static variable that the records hold differs by no more than the setting `tolerance`."""
+        align = self._decider.align
+        tolerance = align.settings.tolerance
+        if not tolerance or self._comparable is None or align.along(self._comparable.schema).get(path):
+            return False
+        before = self._old.values_of(path)
+        now = self._comparable.values_of(path)
+        if before is None or now is None or before.shape != now.shape or {before.dtype.kind, now.dtype.kind} != {"f"}:
+            return False
+        return np.allclose(before, now, rtol=0, atol=tolerance, equal_nan=True)
 
     @cached_property
     def _comparable(self) -> FileRecord | None:

@@ -183,10 +183,10 @@ def add_records(
             _list_for(added.result, old, new, new.id in settled.displacing, force).append(url)
             if old is not None and candidates.vacates(old, url):
                 added.vacating.append(old)
-            if _is_kept_out(old, new, is_copy=url in copies):
-                added.kept_out.append(url)
             if candidate.withholds_fields:
                 added.withheld.append(url)
+            elif _is_kept_out(old, new, is_copy=url in copies):
+                added.kept_out.append(url)
             if new.id in settled.outdated:
                 added.outdated[url] = after.url(settled.outdated[new.id])
         return added
