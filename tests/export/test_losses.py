@@ -12,7 +12,9 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support import grib
 from tests.support.command import run
+from tests.support.tiff import write_tiff
 from virtualref.export.netcdf.ledger import read_ledger
 from virtualref.storage import Storage
 
@@ -483,3 +485,32 @@ def test_a_copy_on_s3(zarr_copy, s3, bucket):
     zarr_copy.catalog.drop(missing=True)
     with pytest.raises(vr.ExportError, match=r"time=0.*moved/0\.nc"):
         update()
+
+
+OVERWRITTEN = {
+    "centre": (
+        {"dim": ["time", "step"]},
+        lambda value, **keys: grib.write("a", grib.message(np.full((2, 2), value), grib.T2M, keys)),
+        {"centre": 54},
+    ),
+    "crs": (
+        {"dim": ["y", "x"]},
+        lambda value, **options: write_tiff("a", np.full((1, 2, 2), value, "i2"), **options),
+        {"crs": "EPSG:32634"},
+    ),
+}
+
+
+@pytest.mark.parametrize("method", ["materialize", "to_netcdf"])
+@pytest.mark.parametrize("case", OVERWRITTEN)
+def test_another_field_under_the_same_labels_is_no_correction(case, method):
+    settings, write, otherwise = OVERWRITTEN[case]
+    catalog = vr.Catalog("c.vref")
+    for value in (1, 2):  # the second is a correction
+        catalog.append(write(value), force=True, **settings)
+        getattr(catalog.load(), method)("copy")
+    catalog.append(write(3, **otherwise), force=True)
+    with pytest.raises(vr.ExportError, match="would delete values"):
+        getattr(catalog.load(), method)("copy")
+    copy = xr.load_dataset("copy", engine="zarr" if method == "materialize" else "netcdf4")
+    assert (copy["t2m" if case == "centre" else "band_data"] == 2).all()

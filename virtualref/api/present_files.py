@@ -1,5 +1,6 @@
 """Opening what a source holds now, with the names and the labels that its dataset would give it."""
 
+from dataclasses import replace
 from functools import partial
 
 from virtualref.api.content import CombinedContent, Content, FileContent, ViewContent
@@ -39,7 +40,9 @@ def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
     settings = table.settings
     options = settings.scan_options._replace(names=table.names())
     scan = scan_file(url, content.storage, options)
-    inputs = Inputs([_Scanned(FileContent(content.storage, scan))], content.storage)
+    # Its arrays have the dataset's names. With their keys, they would be named anew, as if it were the only file.
+    named = replace(scan, arrays={path: replace(array, keys=()) for path, array in scan.arrays.items()})
+    inputs = Inputs([_Scanned(FileContent(content.storage, named))], content.storage)
     try:
         alone = inputs.combined(PackedTable(settings), {}, "error", 1, None)
     except UsageError:  # its labels come from a function, which a catalog does not store

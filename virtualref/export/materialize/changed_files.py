@@ -19,6 +19,7 @@ from virtualref.export.materialize.comparison import (
     find_other_labels,
     groups_of,
     holds_dates,
+    is_in_another_crs,
 )
 from virtualref.export.materialize.parts import Origin, Part
 from virtualref.export.materialize.sharding import Shape
@@ -162,7 +163,7 @@ class FileSearch:
             return nothing
         spans = dict(zip(self._dims, box, strict=True))
         sizes = dict(zip(self._dims, values.shape, strict=True))
-        may_correct = file.is_appended and not self._is_label
+        may_correct = file.is_appended and not (self._is_label or is_in_another_crs(self._old, groups, self._path))
         has_place = np.ones(values.shape, bool)
         key = {}
         for dim, length in variable.sizes.items():

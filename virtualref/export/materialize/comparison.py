@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,9 @@ from virtualref.export.materialize.blocks import Box, tiles
 from virtualref.export.materialize.ledger import Slabs
 from virtualref.export.materialize.parts import Part
 from virtualref.model.chunks import Ints
+from virtualref.model.dimensions import grid_mappings
 from virtualref.model.grid import trailing_box
+from virtualref.model.meaning import differences
 from virtualref.model.stored import ancestors, split_path
 from virtualref.model.virtual import Group
 from virtualref.read import ChunkCache, Reader
@@ -63,7 +65,8 @@ class Comparison:
     def __init__(self, path: str, old: Groups, new: Groups, new_slabs: Slabs, max_memory: int) -> None:
         group, name = split_path(path)
         self._old = old(group).variables[name]
-        self._is_label = name in old(group).coords and not self._old.dims
+        is_label = name in old(group).coords and not self._old.dims
+        self._may_be_corrected = not (is_label or is_in_another_crs(old, new, path))
         self._max_elements = max(max_memory // _BYTES_PER_ELEMENT, 1)
         self._labels = [find_labels(old, path, str(dim), length) for dim, length in self._old.sizes.items()]
         self._new = new(group).variables.get(name)
@@ -123,7 +126,7 @@ class Comparison:
         """Tell at which of some new positions the files of an old part supply the dataset."""
         supplied = np.zeros([len(along) for along in positions], bool)
         old_urls = {origin.url for origin in part.origins}
-        if self._new is None or self._is_label or not old_urls or "" in old_urls:
+        if self._new is None or not self._may_be_corrected or not old_urls or "" in old_urls:
             return supplied
         axes = self._new.get_axis_num(self._old.dims)
         for new_part in self._new_parts.get(min(old_urls), ()):
@@ -193,6 +196,22 @@ def find_other_labels(groups: Groups, path: str) -> Iterator[tuple[str, Hashable
             fits = coordinate.sizes.items() <= sizes.items()
             if is_other and fits and (not coordinate.dims or holds_dates(coordinate)):
                 yield group, name, coordinate
+
+
+def is_in_another_crs(old: Groups, new: Groups, path: str) -> bool:
+    """Tell whether a variable's grid mapping has changed, so that equal labels are no longer the same places."""
+    return any(differences(_grid_mapping_attrs(old, path), _grid_mapping_attrs(new, path)))
+
+
+def _grid_mapping_attrs(groups: Groups, path: str) -> Mapping[str, Any]:
+    group, name = split_path(path)
+    variable = groups(group).variables.get(name)
+    if variable is None:
+        return {}
+    for group, name in map(split_path, grid_mappings(path, variable.encoding | variable.attrs)):
+        if name in groups(group).variables:
+            return groups(group).variables[name].attrs
+    return {}
 
 
 def holds_dates(variable: xr.Variable) -> bool:
