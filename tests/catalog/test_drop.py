@@ -10,6 +10,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.catalog.helpers import assert_holds, correction, releases
+from tests.support import grib
 from tests.support.files import START, concatenated, forecast, release_file, write
 from virtualref.errors import UsageError
 
@@ -158,3 +159,27 @@ def test_a_file_out_of_reach_is_not_missing(http, catalog, arrive):
     http.fault = lambda method, path: 500 if "001" in path else None
     with pytest.raises(vr.CatalogError, match="cannot tell"):
         catalog.drop(missing=True)
+
+
+def test_dropping_a_level_does_not_take_a_surface_field_with_it(catalog, tmp_path):
+    def on_level(hpa):
+        return grib.message(grib.noise(hpa), grib.T, grib.pressure(hpa))
+
+    grib.write(tmp_path / "a.grib2", on_level(850), on_level(700), grib.message(grib.noise(0), grib.T2M))
+    grib.write(tmp_path / "b.grib2", on_level(500), on_level(300))
+    catalog.append(tmp_path / "*.grib2", dim=["time", "step", "isobaricInhPa"])
+    catalog.drop(labels={"isobaricInhPa": [700, 300]})
+    with pytest.raises(UsageError, match=r"'t2m' does not lie along 'isobaricInhPa'.*a\.grib2"):
+        catalog.drop(labels={"isobaricInhPa": 850})
+    np.testing.assert_array_equal(catalog.load().to_xarray()["t2m"].squeeze(), grib.noise(0))
+    catalog.drop(sources=tmp_path / "a.grib2")
+    assert catalog.load().to_xarray()["isobaricInhPa"].values.tolist() == [500]
+
+
+def test_missing_files_are_no_outage_while_a_file_that_they_had_beaten_is_beside_them(catalog, arrive, data):
+    (original,) = arrive(0)
+    catalog.append(original, dim="release")
+    catalog.append(correction(data / "fix.nc", 0), on_conflict="replace")
+    os.remove(data / "fix.nc")
+    assert catalog.drop(missing=True).restored == [original]
+    assert_holds(catalog, [original])

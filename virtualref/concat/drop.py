@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -62,11 +63,46 @@ def without_labels(
     reason = Removal.RETIRED if labels is None else Removal.LABEL_DROPPED
     parts = zip(chosen, placement.edges, placement.interval.T, strict=True)
     is_hit = np.all([np.logical_or.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts], axis=0)
+    if labels is not None:
+        _check_no_bystander_lost(table, placement, chosen, set(labels) if isinstance(labels, Mapping) else {dims[0]})
     files = distinct(placement.boxes.file[is_hit & (placement.boxes.priority != reason)])
     records = [_without(record, axes, chosen, reason) for record in table.records(files)]
     if labels is None and axes[at].type is not None:
         return [_with_last_retired(record, at, axes[at], chosen[at]) for record in records]
     return records
+
+
+def _check_no_bystander_lost(
+    table: FileTable, placement: Placement, chosen: Sequence[np.ndarray], named: set[str]
+) -> None:
+    """Raise UsageError if a drop would take a data variable that does not lie along a dimension which it names.
+
+    Such a variable, as a surface field among levels, is supplied by the cells of its file, and leaves with the last.
+    """
+    dims = table.settings.dims
+    align = Align(table.settings, table.template)
+    boxes = placement.boxes
+    holders: dict[tuple[str, tuple[str, ...]], list[int]] = defaultdict(list)  # the schemas, by path and dimensions
+    for number, schema in table.active_schemas.items():
+        for path, along in align.along(schema).items():
+            if schema.variables[path].role == "data" and along and not named <= set(along):
+                holders[path, along].append(number)
+    parts = list(zip(chosen, placement.edges, placement.interval.T, strict=True))
+    is_touched = np.array([np.logical_or.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts])
+    is_covered = np.array([np.logical_and.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts])
+    for (path, along), numbers in holders.items():
+        is_own = np.isin(dims, along)
+        supplies = is_live(boxes.priority) & np.isin(table.schemas[boxes.file], numbers)
+        leaves = is_touched[is_own].all(axis=0) & is_covered[~is_own].all(axis=0)
+        places = np.unique(placement.interval[:, is_own], axis=0, return_inverse=True)[1].ravel()
+        orphans = np.flatnonzero(supplies & leaves & ~np.isin(places, places[supplies & ~leaves]))
+        if len(orphans):
+            url = table.url(int(boxes.file[orphans[0]]))
+            raise UsageError(
+                f"nothing was dropped: {path!r} does not lie along {min(named - set(along))!r}, but it would leave "
+                f"with the last labels of {url}. To leave those labels out and keep it, select the others with sel. "
+                "To lose it too, drop that file by name (drop --sources)."
+            )
 
 
 def _with_last_retired(record: FileRecord, number: int, axis: Axis, is_chosen: np.ndarray) -> FileRecord:
