@@ -170,3 +170,28 @@ def test_a_dropped_file_whose_grid_moves_within_the_tolerance_stays_out(catalog,
     result = append("b.nc", 1, BAD, 10.0 + shift)
     assert values(catalog) == [[1]]
     assert [Path(url).name for url in result.rejected] == refused
+
+
+def test_a_dropped_file_whose_coordinates_become_narrower_floats_stays_out(catalog):
+    def append(path, day, value, dtype):
+        deliver(path, [day], {"v": (("time", "x"), [[float(value)]])}, {"x": np.array([0.1], dtype)})
+        catalog.append("*.nc", dim="time")
+
+    append("a.nc", 0, 1, "f8")
+    append("b.nc", 1, BAD, "f8")
+    catalog.drop(sources="b.nc")
+    append("b.nc", 1, BAD, "f4")
+    assert values(catalog) == [[1]]
+
+
+@pytest.mark.parametrize("prefer", [r"highest:v(\d)", "not:*unrelated*"])
+def test_a_beaten_tile_that_is_cropped_is_taken_only_if_prefer_decides(catalog, prefer):
+    def append(path, value, width):
+        touch(write_tiff(path, np.full((1, 2, width), value, "i2")))
+        return catalog.append("*.tif", dim=["y", "x"], prefer=prefer, on_conflict="replace", on_error="skip")
+
+    append("v1.tif", BAD, 3)
+    append("v2.tif", 2, 3)
+    result = append("v1.tif", BAD, 2)
+    assert values(catalog, "band_data") == [[[2, 2, 2]] * 2]
+    assert bool(result.rejected) == prefer.startswith("not")

@@ -1,7 +1,7 @@
 """Checking a catalog against its sources, and finding those that are named or gone."""
 
 import fnmatch
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from virtualref.concat.append.early_tiffs import check_early_tiff
 from virtualref.concat.append.result import AppendResult
+from virtualref.concat.records import State
 from virtualref.concat.table import FileTable
 from virtualref.errors import (
     CatalogError,
@@ -24,7 +25,7 @@ from virtualref.errors import (
 )
 from virtualref.formats.pool import Progress
 from virtualref.formats.recheck import check_readable, has_checksum, reader_for
-from virtualref.formats.sidecars import sidecar_problems
+from virtualref.formats.sidecars import check_sidecar_contents, sidecar_problems
 from virtualref.model.bands import FIRST_TIFF_FORMAT
 from virtualref.model.chunks import Ints
 from virtualref.model.sidecars import is_tiff_format
@@ -33,6 +34,7 @@ from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import unmarked
 from virtualref.storage.globs import literal_start
+from virtualref.storage.sidecars import sibling
 
 _BATCH = 256
 _MOST_STAMPS = 100  # that an append asks for, only to notice that files are gone
@@ -104,6 +106,7 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
                     reader.check_stored(path, record.source, record.stored(path))
                 if deep and stamp == record.source.stamp:
                     _check_bytes(record.source, storage)
+                    check_sidecar_contents(record.source, storage)
                 if deep and record.source.format == FIRST_TIFF_FORMAT:
                     check_early_tiff(record, table, storage, reader)
             except ReadError as error:
@@ -174,13 +177,21 @@ def missing_files(table: FileTable, storage: Storage) -> Ints:
                 "Check storage_options, or try again later."
             )
     gone = table.active[np.array([isinstance(stamp, GONE) for stamp in stamps.values()], bool)]
-    if 0 < len(gone) == len(table.active):
+    if 0 < len(gone) == len(table.active) and not _has_loser_beside(table, stamps, storage):
         raise CatalogError(
             f"all {len(gone)} sources are missing, {table.url(int(gone[0]))} among them, which looks like an outage "
             "or a move. Nothing was dropped. Mount the storage, relocate the catalog, or drop them by name with "
             "sources=."
         )
     return gone
+
+
+def _has_loser_beside(table: FileTable, gone: Iterable[str], storage: Storage) -> bool:
+    """Tell whether a file that lost a conflict still exists in the folder of one that is gone, which is no outage."""
+    folders = {sibling(url, "") for url in gone}
+    losers = np.flatnonzero(np.isin(table.states, (State.SUPERSEDED, State.SKIPPED)))
+    beside = (url for url in reversed(table.urls(losers)) if url and sibling(url, "") in folders)
+    return any(isinstance(stamp, Stamp) for stamp in storage.stamps(islice(beside, _MOST_STAMPS)).values())
 
 
 def check_unmet(table: FileTable, result: AppendResult, patterns: Sequence[str], storage: Storage) -> None:

@@ -44,9 +44,10 @@ def unknown_values(url: str) -> CombineError:
     """Make the refusal of a changed file that has lost or been dropped with values of which there is no hash."""
     return CombineError(
         f"cannot tell whether {url} still has the values that were dropped or replaced: it has changed, and the "
-        "catalog has no hash of them. To keep all of it out, drop it by name (drop --sources). To take all that it has "
-        'now, append it with force=True and on_conflict="replace" (--force --on-conflict replace). Then repeat any '
-        "drop that should stand, and append any correction that should with those same two options."
+        "catalog has no hash of just those that it has now. To keep all of it out, drop it by name (drop --sources). "
+        'To take all that it has now, append it with force=True and on_conflict="replace" (--force --on-conflict '
+        "replace). Then repeat any drop that should stand, and append any correction that should with those same two "
+        "options."
     )
 
 

@@ -110,7 +110,8 @@ class Judge:
             return Verdict.WINS if self._former_rank(block) > self._former_rank(other) else Verdict.LOSES
         if claim.standing != Standing.BEATEN and block.priority > other.priority:
             return Verdict.WINS
-        if claim.is_unhashed and self.placement.boxes.priority[other.row] > block.priority and self._was_there(other):
+        had_lost = claim.standing == Standing.BEATEN or self.placement.boxes.priority[other.row] > block.priority
+        if claim.is_unhashed and had_lost and self._was_there(other):
             raise unknown_values(self.table.url(block.file))
         return Verdict.LOSES
 

@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +18,7 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.sidecars import Sidecars, parse_sidecars, sidecar_names
 from virtualref.model.source import Source
 from virtualref.storage import Storage, urls
+from virtualref.storage.evidence import time_in_token
 from virtualref.storage.sidecars import LocalFolders, SidecarFinder, Stamps
 
 REMEMBERED_SECONDS = 60.0  # for how long a reader goes by what it has found beside a remote file
@@ -65,6 +67,32 @@ def _staleness(url: str, recorded: Sidecars, stamps: Stamps, storage: Storage) -
         f"{url} has other values, coordinates or units than when it was scanned, since {listed(names)} beside it "
         "came, changed or went. Append it again to take the new ones, or restore its sidecars."
     )
+
+
+def check_sidecar_contents(source: Source, storage: Storage) -> None:
+    """Raise StaleSourceError if a TIFF's sidecars say something else than was recorded, whatever their stamps."""
+    recorded = parse_sidecars(source.sidecars)
+    if recorded.stamps and _staleness(source.url, recorded, dict(recorded.stamps), storage):
+        raise StaleSourceError(
+            f"{source.url} has other values, coordinates or units than when it was scanned, though "
+            f"{listed(list(recorded.stamps))} beside it kept the same size and time. Restore its sidecars, or append "
+            "it with force=True (--force) to take the new ones."
+        )
+
+
+def with_time_of_sidecars(source: Source) -> Source:
+    """Return a source that counts as modified when its sidecars were, if they are later and change what it holds."""
+    modified = source.stamp.modified
+    if modified is None or not parse_sidecars(source.sidecars).effect:
+        return source
+    return replace(source, stamp=replace(source.stamp, modified=max([modified, *sidecar_times(source)])))
+
+
+def sidecar_times(source: Source) -> list[float]:
+    """Return when the sidecars of a source were modified, as far as their stamps say."""
+    stamps = parse_sidecars(source.sidecars).stamps.values()
+    times = (time_in_token(source.url, stamp.token) for stamp in stamps)
+    return [modified for modified in times if modified is not None]
 
 
 class _RemoteLooks:

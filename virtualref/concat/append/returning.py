@@ -25,6 +25,7 @@ from virtualref.concat.cells import HIGHEST_REMOVAL, Region, Removal, is_live
 from virtualref.concat.claims import Candidate, Claim, Standing, unknown_values
 from virtualref.concat.records import FileRecord, State
 from virtualref.errors import ScanError
+from virtualref.model.units import is_same_unit
 from virtualref.storage import Storage
 
 
@@ -74,6 +75,7 @@ class Returning:
         self.has_lost_fields = past.has_lost_labels or any(box.had - has for box, has in pairs)
         self._unchanged: dict[int, frozenset[str]] = {}  # by decision that falls, its variables that are the same
         self._with_more_fields: set[int] = set()  # the decisions that stand, though a variable has gained a level
+        self._in_doubt: set[int] = set()  # the lost conflicts that cannot be compared, which only `prefer` can settle
         if old.id != new.id:
             self.change = Change.COPIED
         elif has_same_bytes(old.source, new.source, storage):
@@ -99,6 +101,8 @@ class Returning:
             priority, claim = self._keep(box, has, keeps, stands)
             if priority is not None and priorities[at] > HIGHEST_REMOVAL:
                 priorities[at] = priority
+            if box.decision in self._in_doubt:
+                claim = claim._replace(is_unhashed=True)
             claims.append(Claim() if reopen else claim)
             if priority in DROPS and keeps.decisions != Rule.ALWAYS:
                 has_more_variables = bool(has - box.had - self._decided(box))
@@ -202,13 +206,17 @@ class Returning:
         has_other_bytes = old.checksum or old.stamp.size != new.stamp.size
         if decision.digests is None and (has_other_bytes or (old.scope == new.scope and old.digest != new.digest)):
             return False  # the file that the decision was about could not be read, and this is another
-        raise unknown_values(new.url)
+        is_drop = any(box.decision == number and box.priority in DROPS for box in self._past.boxes)
+        if is_drop or not self._decider.align.settings.prefer:
+            raise unknown_values(new.url)
+        self._in_doubt.add(number)
+        return True
 
     def _compare(self, number: int, digests: dict[str, str]) -> bool:
         """Tell whether the new digests leave a decision standing, and note what they show beyond that."""
         earlier = by_variable(self._past.decisions[number][0])
         likeness = {path: compare_digests(digest, earlier[path]) for path, digest in digests.items()}
-        same = {path for path in digests if likeness[path] != Likeness.DIFFERENT or self._is_within_tolerance(path)}
+        same = {path for path in digests if likeness[path] != Likeness.DIFFERENT or self._is_only_rounded(path)}
         if same != digests.keys():
             self._unchanged[number] = frozenset(self._past.names.get(path, path) for path in same)
             return False
@@ -216,17 +224,23 @@ class Returning:
             self._with_more_fields.add(number)
         return True
 
-    def _is_within_tolerance(self, path: str) -> bool:
-        """Tell whether a static variable that the records hold differs by no more than the setting `tolerance`."""
+    def _is_only_rounded(self, path: str) -> bool:
+        """Tell whether static floats that the records hold are equal in the narrower type, or within `tolerance`."""
         align = self._decider.align
-        tolerance = align.settings.tolerance
-        if not tolerance or self._comparable is None or align.along(self._comparable.schema).get(path):
+        if self._comparable is None or align.along(self._comparable.schema).get(path):
             return False
         before = self._old.values_of(path)
         now = self._comparable.values_of(path)
         if before is None or now is None or before.shape != now.shape or {before.dtype.kind, now.dtype.kind} != {"f"}:
             return False
-        return np.allclose(before, now, rtol=0, atol=tolerance, equal_nan=True)
+        old_units = self._old.schema.variables[path].type.units
+        units = self._comparable.schema.variables[path].type.units
+        if old_units and units and not is_same_unit(old_units, units):
+            return False
+        narrower = min(before.dtype, now.dtype, key=lambda dtype: dtype.itemsize)
+        with np.errstate(over="ignore"):
+            rounded = [values.astype(narrower) for values in (before, now)]
+        return np.allclose(rounded[0], rounded[1], rtol=0, atol=align.settings.tolerance, equal_nan=True)
 
     @cached_property
     def _comparable(self) -> FileRecord | None:

@@ -26,6 +26,7 @@ from virtualref.concat.winners import ConflictPolicy
 from virtualref.errors import CombineError, ReadError, ScanError, check_choice, count, listed, redact
 from virtualref.formats.collector import collector_paused
 from virtualref.formats.recheck import reader_for, vouched_for
+from virtualref.formats.sidecars import sidecar_times, with_time_of_sidecars
 from virtualref.model.source import Stamp
 from virtualref.model.stored import Scan, is_named
 from virtualref.read import Reader
@@ -93,9 +94,12 @@ def append(
                 result.rejected[url] = outcome
             elif outcome.source.stamp != stamps[url] and is_young(url, outcome.source.stamp):
                 result.waiting.append(url)
+            elif any(0 <= time.time() - modified < min_age for modified in sidecar_times(outcome.source)):
+                result.waiting.append(url)  # one of them may be half written
             else:
                 remarks.update({url: outcome.remarks} if outcome.remarks else {})
-                yield outcome
+                source = with_time_of_sidecars(outcome.source)
+                yield outcome if source is outcome.source else replace(outcome, source=source)
 
     records, unfit = to_records(scans(), table, reader)
     unfit |= {} if force else emptying(table, records)
