@@ -165,3 +165,15 @@ def test_an_unpacked_range_masks_the_same_values(limits, scale):
     unpacked.to_netcdf("copy.netcdf")
     with netCDF4.Dataset("copy.netcdf") as copy:
         assert copy["v"][:].mask.tolist() == [True, False, False, len(limits) == 2 or "valid_range" in limits]
+
+
+@pytest.mark.parametrize("attribute", ["compress", "instance_dimension", "sample_dimension"])
+def test_positions_along_a_reversed_dimension_are_refused(attribute):
+    def gathered(day, latitudes):
+        coords = {"lat": latitudes, "land": ("land", [0], {attribute: "lat"})}
+        return write(f"{day}.nc", [day], {"v": (("time", "land"), [[10.0]])}, coords)
+
+    alike = [gathered(0, [1.0, 2.0]), gathered(1, [1.0, 2.0])]
+    assert vr.combine(alike, dim="time").to_xarray().sizes["time"] == 2
+    with pytest.raises(vr.CombineError, match=r"'land' of .*2\.nc.*positions along 'lat'"):
+        vr.combine([*alike, gathered(2, [2.0, 1.0])], dim="time")

@@ -108,7 +108,7 @@ class Align:
 
     def is_reversed(self, schema: Schema, path: str, dim: str) -> bool:
         """Whether the coordinate of one of a variable's dimensions runs against the template."""
-        return self._runs_backwards(schema, schema.variables[path].coordinate(dim))
+        return self.runs_backwards(schema, schema.variables[path].coordinate(dim))
 
     def reversed_namesakes(self, schema: Schema, path: str) -> Iterator[tuple[str, str]]:
         """A variable's dimensions that have no coordinate, but the name and length of one that is shown reversed."""
@@ -116,9 +116,10 @@ class Align:
         for other in schema.directions:
             dim = split_path(other)[1]
             is_namesake = other in shown and schema.variables[other].shape == (variable.sizes.get(dim),)
-            if is_namesake and not variable.coordinate(dim) and self._runs_backwards(schema, other):
+            if is_namesake and not variable.coordinate(dim) and self.runs_backwards(schema, other):
                 yield dim, other
 
-    def _runs_backwards(self, schema: Schema, coordinate: str) -> bool:
+    def runs_backwards(self, schema: Schema, coordinate: str) -> bool:
+        """Tell whether a file's coordinate runs against the template."""
         direction = schema.directions.get(coordinate, 0)
         return direction * self.template.directions.get(coordinate, direction) < 0

@@ -28,10 +28,13 @@ from virtualref.concat.settings import Settings
 from virtualref.errors import CombineError
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.dimensions import grid_mappings, in_scope, is_phony
-from virtualref.model.meaning import ENUM, differences, enum_members, is_same, shown_attr
+from virtualref.model.meaning import ENUM, UNDETECT, differences, enum_members, is_same, shown_attr
 from virtualref.model.quantity import QUANTITY_ATTRS
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.units import is_same_unit
+
+# The attributes by which CF says that a variable's values are positions along other dimensions, or counts of them.
+_POSITIONS_ALONG = {"compress", "instance_dimension", "sample_dimension"}
 
 Url = Callable[[], str]  # looking up an old file's URL reads a column, so it waits for an error
 
@@ -259,6 +262,7 @@ class Structure:
                 yield Difference(*facts, separately(leave_out(*users)), last_resort={"drop_variables": users})
                 return
         for path in self._align.along(schema):
+            self._check_positions_hold(schema, path, url)
             for dim, other_path in self._align.reversed_namesakes(schema, path):
                 if other_path not in in_scope(path, dim):
                     group = split_path(path)[0] or split_path(other_path)[0]
@@ -266,6 +270,18 @@ class Structure:
                         f"cannot combine {path!r} of {url}: {other_path!r} runs the other way than in the first file, "
                         f"and the file does not say whether that is the coordinate of its {dim!r}. Combine these "
                         f'files separately, or pass group="{group}" (--group) to take that group alone. {NEW_CATALOG}'
+                    )
+
+    def _check_positions_hold(self, schema: Schema, path: str, url: str) -> None:
+        """Refuse a variable whose values are positions along a dimension that would be shown reversed."""
+        attrs = self._align.template.variables[path].attrs
+        for name in attrs.keys() & _POSITIONS_ALONG:
+            for dim in str(attrs[name]).split():
+                coordinate = next((other for other in in_scope(path, dim) if other in schema.directions), "")
+                if self._align.runs_backwards(schema, coordinate):
+                    raise CombineError(
+                        f"cannot combine {path!r} of {url}: by its attribute {name!r} it counts positions along "
+                        f"{dim!r}, which runs the other way than in the first file. Combine these files separately."
                     )
 
     def _meanings_in(self, schema: Schema, url: Url) -> Iterator[tuple[str, _Meaning]]:
@@ -291,6 +307,10 @@ class Structure:
             difference = self._meaning_else(schema, path, new.url(), f"has {name} {found}", old.url(), expected)
             if name in QUANTITY_ATTRS:
                 difference = self._with_removal(difference, schema, name)
+            elif name == UNDETECT:
+                removal = setting_attrs(schema, path, {name: None})
+                way_out = f"Give `virtualref configure` {removal} with the rest of those settings, to take either."
+                difference = difference._replace(way_out=way_out)
             yield difference
 
     def _with_removal(self, difference: Difference, schema: Schema, name: str) -> Difference:
