@@ -316,3 +316,41 @@ def test_copies_of_unpacked_files_are_not_taken_for_radar_files():
         vr.combine(path, **vr.suggest(path).settings).to_netcdf(f"{minute}.nc")
     values = vr.combine("*.nc", dim="time").to_xarray(group=GROUP)["data"]
     np.testing.assert_array_equal(values, [decoded(), decoded(gain=2.0)])
+
+
+@pytest.mark.parametrize(("version", "units"), [("2_2", None), ("2_4", "m")])
+def test_the_heights_of_a_profile_are_not_taken_for_kilometres(version, units):
+    what = WHAT | {"quantity": "HGHT", "gain": 1.0, "offset": 0.0}
+    heights = np.float32([[200], [400]])
+    catalog = suggested([radar(minute, version, "VP", heights, dataset1_data1_what=what) for minute in (0, 5)])
+    data = catalog.load().to_xarray()["data"]
+    assert (data.values[0].tolist(), data.attrs.get("units")) == (heights.tolist(), units)
+
+
+def test_sweeps_that_begin_at_other_bearings_are_refused_unless_those_are_shown():
+    def sweep_from(minute, bearing):
+        return radar(minute, dataset1_how={"startazA": np.array([bearing, bearing + 180]) % 360})
+
+    catalog = suggested([sweep_from(0, 0.3), sweep_from(5, 359.6)])
+    with pytest.raises(vr.CombineError, match=r"startazA 90.*promote"):
+        catalog.append(sweep_from(10, 90.0))
+    shown = vr.combine("*.h5", **vr.suggest("*.h5", group=GROUP).settings).to_xarray()["startazA"]
+    assert shown.values[:, 0].tolist() == [0.3, 359.6, 90]
+
+
+def test_the_advice_for_a_later_file_with_another_undetect_works():
+    what = WHAT | {"quantity": "DBZH"}
+    catalog = suggested([radar(minute, dataset1_data1_what=what) for minute in (0, 5)])
+    later = radar(10, dataset1_data1_what=what | {"undetect": 10.0})
+    with pytest.raises(vr.CombineError, match=r"configure.*'odim_undetect': None"):
+        catalog.append(later)
+    given = catalog.settings["set_attrs"]
+    catalog.configure(set_attrs={path: attrs | {"odim_undetect": None} for path, attrs in given.items()})
+    catalog.append(later)
+    np.testing.assert_array_equal(catalog.load().to_xarray()["data"][1:, 0, :2], [[-32, -27], [-32, np.nan]])
+
+
+def test_suggest_reads_undetect_only_from_the_files_that_have_it():
+    without = {name: value for name, value in WHAT.items() if name != "undetect"}
+    catalog = suggested([radar(0), radar(5, dataset1_data1_what=without)])
+    np.testing.assert_array_equal(catalog.load().to_xarray()["data"][:, 0, 0], [np.nan, -32])

@@ -137,4 +137,7 @@ def unit_in(groups: Groups, name: str) -> str:
     stated = f"{groups.get('', {}).get('Conventions')} {groups['what'].get('version')}"
     version = re.search(r"(?:ODIM_H5/V|H5rad )([0-9]+)[_.]([0-9]+)", stated)
     is_si = version is not None and (int(version[1]), int(version[2])) >= _FIRST_IN_SI
-    return units[1] if is_si else units[0]
+    if is_si:
+        return units[1]
+    # Profiles have their heights in metres or in kilometres, as their producer chose.
+    return "" if name == "HGHT" and groups["what"]["object"] == "VP" else units[0]

@@ -24,6 +24,8 @@ PACKING = (*_DEFAULTS, "nodata", "undetect")
 # Values that are closer than this, in degrees, are the same. An antenna's angles jitter, and places are rounded.
 _ANTENNA_ANGLES = ("elangle", "astart", "az_angle", "startaz", "stopaz", "startel", "stopel")
 _ANTENNA_JITTER = 0.05
+_RAY_STARTS = "startazA"  # the bearing at which each ray begins. The first stands for them all
+_RAY_STEP = 5  # it is rounded to so many degrees and may be one such step off, as a sweep starts anywhere within a ray
 _PLACE_ROUNDING = 1e-5  # about a metre
 _SINGLE_OBJECTS = {"PVOL": "SCAN", "COMP": "IMAGE"}  # the datasets of each pair have the same geometry
 _VARIABLE_NAMES = {
@@ -44,8 +46,9 @@ def describe_dataset(groups: Groups, dataset: str) -> dict[str, Any]:
                 is_about_the_file = level == "what" and name not in DESCRIBING
                 if name not in HARMLESS and not is_about_the_file:
                     paths[name] = f"{level}/{name}"
-    if level := level_with(groups, dataset, "how", "astart"):
-        paths["astart"] = f"{level}/astart"
+    for name in ("astart", _RAY_STARTS):
+        if level := level_with(groups, dataset, "how", name):
+            paths[name] = f"{level}/{name}"
     own_how = levels(dataset, "how")[0]
     if "quality" in dataset and "task" in groups.get(own_how, ()):  # this is what says what a quality field holds
         paths["task"] = f"{own_how}/task"
@@ -65,6 +68,10 @@ def _comparable_value(groups: Groups, path: str) -> Any:
     value = groups[group][name]
     if name == "source":
         return ",".join(re.findall(r"\b(?:WIGOS|WMO|RAD|NOD|ORG):[^,;]+", str(value)))
+    if name == _RAY_STARTS:
+        first = np.ravel(value)[:1]
+        is_bearing = first.size and first.dtype.kind in "iuf" and np.isfinite(first[0])
+        return round(float(first[0]) / _RAY_STEP) * _RAY_STEP % 360 if is_bearing else ""
     if not _is_number(value):
         return value
     if name in _ANTENNA_ANGLES:
@@ -125,6 +132,8 @@ def _is_same_value(name: str, value: Any, other: Any) -> bool:
     if not (_is_number(value) and _is_number(other)):
         return False
     distance = abs(float(value) - float(other))
+    if name == _RAY_STARTS:
+        return min(distance, 360 - distance) <= _RAY_STEP
     if name in _ANTENNA_ANGLES:
         return round(distance, 2) <= _ANTENNA_JITTER
     return name.endswith(("lat", "lon")) and distance < _PLACE_ROUNDING

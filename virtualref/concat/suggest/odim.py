@@ -11,6 +11,7 @@ from virtualref.formats.odim import (
     levels,
     most_local,
     undetect_is_a_value,
+    unit_in,
     value_for,
 )
 from virtualref.formats.odim_description import HARMLESS, variable_name
@@ -127,6 +128,14 @@ def _nearest_path(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> 
     return ""
 
 
+def _path_in_all(trees: Sequence[Scan], dataset: str, name: str) -> str:
+    """Return where `set_attrs` can read an attribute of a dataset's `what` from every file, or "" if one lacks it."""
+    having = [scan for scan in trees if dataset in scan.arrays]
+    if any(value_for(scan.groups, dataset, "what", name) is None for scan in having):
+        return ""
+    return _nearest_path(trees, dataset, "what", name)
+
+
 def _values(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> list[Any]:
     """List the distinct values that the files have for an attribute of a dataset."""
     values = (value_for(scan.groups, dataset, kind, name) for scan in trees if dataset in scan.arrays)
@@ -134,19 +143,19 @@ def _values(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> list[A
 
 
 def _attrs(trees: Sequence[Scan], dataset: str, *, is_mixed: bool) -> Mapping[str, str]:
-    paths = {name: _nearest_path(trees, dataset, "what", key) for name, key in CF_PACKING.items()}
+    paths = {name: _path_in_all(trees, dataset, key) for name, key in CF_PACKING.items()}
     having = [scan for scan in trees if dataset in scan.arrays]
     are_values = [undetect_is_a_value(scan.groups, dataset, scan.arrays[dataset].layout.dtype) for scan in having]
     if not any(are_values):
-        paths["missing_value"] = _nearest_path(trees, dataset, "what", "undetect")
+        paths["missing_value"] = _path_in_all(trees, dataset, "undetect")
     elif len(_values(trees, dataset, "what", "undetect")) == 1:
-        paths[UNDETECT] = _nearest_path(trees, dataset, "what", "undetect")
+        paths[UNDETECT] = _path_in_all(trees, dataset, "undetect")
     if not is_mixed:
-        paths[QUANTITY] = _nearest_path(trees, dataset, "what", "quantity")
+        paths[QUANTITY] = _path_in_all(trees, dataset, "quantity")
     attrs = {name: f"attr:{path}" for name, path in paths.items() if path}
     quantities = [str(quantity) for quantity in _values(trees, dataset, "what", "quantity")]
     if len(quantities) == 1 and quantities[0] in ODIM_UNITS:
         attrs["units"] = ODIM_UNITS[quantities[0]]
-    elif len(quantities) == 1 and changed_units(quantities[0]):
+    elif len(quantities) == 1 and all(unit_in(scan.groups, quantities[0]) for scan in having):
         attrs["units"] = changed_units(quantities[0])[1]
     return attrs
