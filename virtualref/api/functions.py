@@ -93,8 +93,9 @@ def combine(
     label : str, callable or dict by dimension, optional
         Where a file's position comes from: ``"var:NAME"`` or ``"attr:PATH"``, each perhaps with a format, as in
         ``"attr:what/date+what/time:%Y%m%d%H%M%S"``; ``"since:NAME"`` for lead times;
-        ``"name:fc_%Y%m%d%H"``, ``"regex:run(\\d+)"``, ``"index"`` or a function of the URL. By default it is
-        the variable named like `dim`, else that global attribute, else the index.
+        ``"name:fc_%Y%m%d%H"``, ``"regex:run(\\d+)"``, ``"number:z([0-9.]+)m"``, ``"hours:f(\\d+)"``, ``"index"`` or
+        a function of the URL. By default it is the variable named like `dim`, else that global attribute, else the
+        index.
     expand : list of str, optional
         Variables without `dim` that change from file to file, and so gain it.
     identical : list of str, optional

@@ -149,7 +149,7 @@ combining = together(
         multiple=True,
         callback=_label,
         help="Where a file's position comes from: var:NAME[:FORMAT], attr:PATH[+PATH][:FORMAT], since:NAME, "
-        "name:fc_%Y%m%d%H, regex:PATTERN, hours:PATTERN or index. With several dimensions, DIM=LABEL.",
+        "name:fc_%Y%m%d%H, regex:PATTERN, number:PATTERN, hours:PATTERN or index. With several dimensions, DIM=LABEL.",
     ),
     name_list("--expand", help="Variables that change from file to file, and so gain the dimension."),
     name_list("--identical", help="Variables to take from the first file unchecked."),

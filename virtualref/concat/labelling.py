@@ -169,10 +169,12 @@ def _by_rule(scan: Scan, dim: str, rule: LabelRule, settings: Settings, reader: 
     if not rule.unit:
         return _single(url, "the matched text", match[1])
     try:
-        duration = dt.timedelta(**{rule.unit: float(match[1])})
+        number = float(match[1].replace("p", "."))  # as in 0p25
+        label = number if rule.unit == "number" else dt.timedelta(**{rule.unit: number})
     except (ValueError, OverflowError) as error:
-        raise _no_label(url, rule, f"{match[1]!r} is no number of {rule.unit}") from error
-    return _single(url, "the matched text", duration)
+        wanted = "number" if rule.unit == "number" else f"number of {rule.unit}"
+        raise _no_label(url, rule, f"{match[1]!r} is no {wanted}") from error
+    return _single(url, "the matched text", label)
 
 
 def _from_attributes(scan: Scan, rule: LabelRule) -> Labels:

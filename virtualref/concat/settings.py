@@ -24,10 +24,10 @@ OnConflict = Literal["error", "skip", "replace"]
 LISTS = ("expand", "identical", "ragged", "drop_variables")
 FIXED = ("dim", "label", "group")
 _KINDS = ("var", "attr", "since", "name", "regex")
-_DURATION_UNITS = ("minutes", "hours", "days")  # each is a "regex" whose match counts that unit
+_UNITS = ("number", "minutes", "hours", "days")  # each is a "regex" whose match is a number, or counts that unit
 _LABEL_FORMS = (
-    '"var:NAME[:FORMAT]", "attr:PATH[:FORMAT]", "since:NAME", "name:PATTERN", "regex:PATTERN", "minutes:PATTERN", '
-    '"hours:PATTERN", "days:PATTERN" and "index"'
+    '"var:NAME[:FORMAT]", "attr:PATH[:FORMAT]", "since:NAME", "name:PATTERN", "regex:PATTERN", "number:PATTERN", '
+    '"minutes:PATTERN", "hours:PATTERN", "days:PATTERN" and "index"'
 )
 
 
@@ -41,7 +41,7 @@ class LabelRule(str):
 
     def __init__(self, text: object) -> None:
         prefix, _, self.argument = self.partition(":")
-        self.unit = prefix if prefix in _DURATION_UNITS else ""
+        self.unit = prefix if prefix in _UNITS else ""
         self.kind = "regex" if self.unit else prefix
         if self not in ("index", "function") and not (self.kind in _KINDS and self.argument):
             raise UsageError(f"label={text!r} is no function, and none of {_LABEL_FORMS}")

@@ -74,6 +74,8 @@ def _why_valid(time: DimensionGuess, lead: DimensionGuess, candidates: Candidate
     for start in candidates.times:
         if is_start_of(start, time, lead):
             return f"they are {start.what} plus the lead time"
+    if candidates.name_dates.is_called_valid(time):
+        return "the name calls them so"
     if re.match("(?i)(var|attr):.*valid", str(time.rule)):
         return f"they are {time.what}"
     if len(np.unique(time.firsts - leads)) < len(np.unique(time.firsts)):

@@ -213,16 +213,18 @@ class Candidates:
         return replace(guesses[0], is_vague=True) if guesses else None
 
     @cached_property
-    def _name_dates(self) -> NameDates:
-        return NameDates(self.urls, self._by_name, self.places)
+    def name_dates(self) -> NameDates:
+        """Find the dates in the names."""
+        places = {scan.source.url: place for scan, place in zip(self.scans, self.places, strict=True)}
+        return NameDates(self.urls, self.parts, self._by_name, places)
 
     def spans(self, time: DimensionGuess) -> list[DimensionGuess]:
         """List the times from a date in the name to a later one there."""
-        return [replace(span, dim=self.free(span.role), is_vague=False) for span in self._name_dates.spans(time)]
+        return [replace(span, dim=self.free(span.role), is_vague=False) for span in self.name_dates.spans(time)]
 
     def completed(self, time: DimensionGuess, parts: Sequence[DimensionGuess]) -> DimensionGuess:
         """Complete a date in the name with those of some parts of the name that fit as its next fields."""
-        date = next((date for date in self._name_dates.dates if date.reading.rule == time.rule), None)
+        date = next((date for date in self.name_dates.dates if date.reading.rule == time.rule), None)
         if date is None:
             return time
         by_rule = {guess.rule: guess for guess in parts}
@@ -231,7 +233,7 @@ class Candidates:
 
     @cached_property
     def _name_readings(self) -> list[DimensionGuess]:
-        return [self._settled(date) for date in self._name_dates.guesses(self._has_role)]
+        return [self._settled(date) for date in self.name_dates.guesses(self._has_role)]
 
     def _dates_in_names(self) -> list[DimensionGuess]:
         dates = self._name_readings
@@ -330,8 +332,17 @@ class Candidates:
 
     def _dates_around(self, part: names.Part) -> list[DimensionGuess]:
         """Return the dates in the name that share some of their text with a part."""
-        dates = [date for date in self._name_dates.dates if not date.is_only_a_year]
-        return [date.guess for date in dates if part.end < date.place.start and date.reading.end < part.start]
+        dates = [date for date in self.name_dates.dates if not date.is_only_a_year]
+        return [date.guess for date in dates if date.overlaps(part.start, part.end)]
+
+    def is_of_another_day(self, guess: DimensionGuess, time: DimensionGuess) -> bool:
+        """Tell whether a part of the name is only a piece of a whole date there, beside the one that `time` reads."""
+        days = [date for date in self.name_dates.dates if "%d" in date.reading.pattern and date.guess.varies]
+        if not (guess.is_in_date and any(date.reading.rule == time.rule for date in days)):
+            return False
+        part = next(part for part in self.parts if part.rule == guess.rule)
+        rules = [date.reading.rule for date in days if date.overlaps(part.start, part.end)]
+        return bool(rules) and time.rule not in rules
 
     def in_names(self, *, is_long: bool) -> list[DimensionGuess]:
         """List the parts of the names. Those that say what they are come first, and those of a date last."""

@@ -1,6 +1,7 @@
 """Finding the dates in one URL, and the `name:` rules that would read each of them."""
 
 import re
+import string
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ _MORE_FIELDS = re.compile(rf"({_SEPARATORS})([0-9]{{2,}})(?![0-9])")
 _RECENT_YEAR = "(?:19|20)[0-9]{2}"
 _WHOLE_DATE = re.compile(rf"{_RECENT_YEAR}([-_.]?)(0[1-9]|1[0-2])\1[0-3][0-9]")
 _WHOLE_DAY_OF_YEAR = re.compile(f"[-_]{_RECENT_YEAR}[0-3][0-9]{{2}}(?![0-9])")
-_MEASURE = re.compile("[-_.][0-9]+(?i:k?m|deg|d|days?)(?![0-9A-Za-z])")  # a resolution or the length of a period
+# A resolution or the length of a period.
+_MEASURE = re.compile(r"([-_.][0-9]+|[-_][1-9][0-9]\.[27]?5)(?i:k?m|deg|d|days?)(?![0-9A-Za-z])")
 # An hour that is marked as one may come later, as in NCEP's hrrr.20240101/conus/hrrr.t06z.
 _MARKED_HOUR = re.compile(r"((?:(?![0-9]{6}).)*?)(?<![0-9])[0-9]{2}(z|Z|UTC|utc)(?![a-z])")
 _HALF_OF_DAY = re.compile("([-_. ]?)(?i:am|pm)(?![A-Za-z])")
@@ -57,6 +59,16 @@ _YEAR_LAST = {  # each with its patterns, of which the last is tried first. They
     rf"{MONTH_WORD}([-_. ]?){_RECENT_YEAR}(?![0-9])": ("%B{0}%Y", "%b{0}%Y"),
 }
 _LONG_NUMBER = re.compile("[0-9]{12,}")
+_HALVES = {  # the patterns for each half of a number that is two dates, with their digits
+    "%Y": 4,
+    "%Y%m": 6,
+    "%y%m%d": 6,
+    "%Y%j": 7,
+    "%Y%m%d": 8,
+    "%Y%m%d%H": 10,
+    "%Y%m%d%H%M": 12,
+    "%Y%m%d%H%M%S": 14,
+}
 _ORDERS = {f"{_RECENT_YEAR}[0-9]{{4}}": ("%Y%m%d",), f"[0-9]{{4}}{_RECENT_YEAR}": ("%m%d%Y", "%d%m%Y")}
 
 _Pattern = tuple[str, int]  # with how much of a text it takes
@@ -83,13 +95,31 @@ class NameDate(NamedTuple):
 def dates_in(url: str, unshared: int) -> list[NameDate]:
     """List the dates of a URL from left to right. The files differ in its last `unshared` characters."""
     name = urls.file_name(url)
-    near = len("/".join(url.split("/")[-_DEEPEST_FOLDER:]))
-    in_folders = range(max(len(url) - max(near, unshared), 0), url.rfind("/") + 1)
-    dates = [*_dates_within(url, in_folders), *_dates_within(name, range(len(name)))]
+    dates = [date for text, starts in _stretches(url, unshared) for date in _dates_within(text, starts)]
     if scene := _LANDSAT_SCENE_ID.search(name):
         reading = Reading(f"name:%Y%j{scene[2]}", "%Y%j", len(name) - scene.end(1))
         dates.append(NameDate([reading], 0, len(name) - scene.start(1), ""))
     return sorted((date for date in dates if date.readings), key=lambda date: -date.start)
+
+
+def halves_of_numbers(url: str, unshared: int) -> Iterator[tuple[NameDate, NameDate]]:
+    """Yield the two halves of each number in a URL that could be two dates."""
+    for text, starts in _stretches(url, unshared):
+        for match in _YEAR.finditer(text, starts.start, starts.stop):
+            digits = re.findall("^[0-9]*", text[match.start() :])[0]
+            for pattern, half in _HALVES.items():
+                if len(digits) == 2 * half and _YEAR.match(digits[half:]):
+                    start = _date_at(text, match.start(), [(pattern, half)])
+                    end = _date_at(text, match.start() + half, [(pattern, half)])
+                    yield start, end
+
+
+def _stretches(url: str, unshared: int) -> list[tuple[str, range]]:
+    """Return a URL with where its folders may have a date, and the same for the name of its file."""
+    name = urls.file_name(url)
+    near = len("/".join(url.split("/")[-_DEEPEST_FOLDER:]))
+    in_folders = range(max(len(url) - max(near, unshared), 0), url.rfind("/") + 1)
+    return [(url, in_folders), (name, range(len(name)))]
 
 
 def _dates_within(text: str, starts: range) -> Iterator[NameDate]:
@@ -132,7 +162,7 @@ def in_context(pattern: str, before: str, after: str) -> Iterator[str]:
         tail = after[: after.index("/") + 1]
         tails = [tail.replace("%", "%%")]
         if re.search("[0-9]", tail):
-            tails = [f"{tail[0]}*/", re.sub("[^-_./]+", "*", tail)]
+            tails = [f"{tail[0].lstrip(string.digits)}*/", re.sub("[^-_./]+", "*", tail)]
     word = re.findall(r"[-_.][A-Za-z]+$|$", before)[0]
     separator = re.findall(r"[-_.+]$|$", before)[0]
     for head in dict.fromkeys(["", word, separator, f"*{separator}"]):

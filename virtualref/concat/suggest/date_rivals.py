@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from virtualref.concat.name_patterns import find_in_url
 from virtualref.concat.suggest import names
 from virtualref.concat.suggest.date_patterns import NameDate, Reading
 from virtualref.concat.suggest.guess import DimensionGuess, disagreeing
+from virtualref.concat.suggest.sample import MOST_FILES
 from virtualref.storage import urls
 
 Guesser = Callable[[str], DimensionGuess | None]  # tries a rule on all the files that were scanned
@@ -23,10 +25,14 @@ _WITH_A_SHORT_YEAR = {
     "%Y%m%d": "%y%m%d%H",
     "%Y%m%d%H": "%y%m%d%H%M",
     "%Y%m%d%H%M": "%y%m%d%H%M%S",
+    "%Y%j": "%y%j%H",
+    "%Y%j%H": "%y%j%H%M",
+    "%Y%j%H%M": "%y%j%H%M%S",
 }
 _LAST_HOUR = 23
 _MOST_MEMBERS = 100
 _PENTADS_IN_A_MONTH = 6
+_FEWEST_BUNCHED_MONTHS = 4  # the first days of fewer months are taken for a sample of daily files
 _PERIODS_IN_A_YEAR = (12, 24, 36, 46, 52, 53, 72, 73)  # from months to pentads
 
 
@@ -45,6 +51,10 @@ class DatedName(NamedTuple):
     def has_a_day(self) -> bool:
         return bool(re.search("%-?[dj]", self.reading.pattern))
 
+    def overlaps(self, start: int, end: int) -> bool:
+        """Tell whether the date shares text with a stretch of the URL, which is counted back from its end."""
+        return end < self.place.start and self.reading.end < start
+
     @property
     def what(self) -> str:
         """Describe the labels, with the order of the fields where that could be another."""
@@ -60,6 +70,7 @@ class Rivals:
     """Finds the other readings of each of the `dates`. `has_role` tells what the files show elsewhere."""
 
     urls: Sequence[str]
+    parts: Sequence[names.Part]
     guess: Guesser
     dates: Sequence[DatedName]
     has_role: Callable[[str], bool]
@@ -69,7 +80,7 @@ class Rivals:
         if not date.guess.is_instants:
             return []
         finders = [self._swapped, self._with_a_short_year, self._as_periods, self._as_seasons]
-        finders += [self._without_last_field, self._without_offset]
+        finders += [self._without_last_field, self._without_offset, self._without_a_decimal]
         rivals = (rival for find in finders for rival in find(date))
         return [rival for rival in rivals if not np.array_equal(rival.firsts, date.guess.firsts)]
 
@@ -100,8 +111,11 @@ class Rivals:
         pattern = date.reading.pattern
         if pattern not in _WITH_A_SHORT_YEAR:
             return
+        rule = date.reading.rule.replace(pattern, _WITH_A_SHORT_YEAR[pattern])
         if pattern == "%Y%m":
             is_in_doubt = not (_has_month_word(self._name) or _cross_a_new_year(date.guess))
+        elif pattern == "%Y%j":
+            is_in_doubt = self._is_regular(rule) and not self._is_regular(date.reading.rule)
         elif pattern == "%Y%m%d":  # whose days would be the hours
             is_in_doubt = date.guess.varies and {moment.day for moment in date.guess.moments} <= {6, 12, 18}
         else:  # whose hours would be the minutes
@@ -109,22 +123,50 @@ class Rivals:
             is_in_doubt = any(hours) and all(hour % 5 == 0 for hour in hours)
         others = [other.guess for other in self.dates if other is not date and other.guess.is_instants]
         if is_in_doubt and all(len(disagreeing(date.guess, other)) for other in others):
-            rule = date.reading.rule.replace(pattern, _WITH_A_SHORT_YEAR[pattern])
             yield from self._by_rule(rule, "with a year of two digits")
 
+    def _is_regular(self, rule: str) -> bool:
+        """Tell whether a rule gives the first files three or more dates, at even steps."""
+        dates = set()
+        for url in self.urls[:MOST_FILES]:
+            match = find_in_url(url, rule.removeprefix("name:"))
+            if match is None:
+                return False
+            dates.add(match.dates[0])
+        steps = [later - earlier for earlier, later in pairwise(sorted(dates))]
+        return len(steps) > 1 and len(set(steps)) == 1
+
     def _as_periods(self, date: DatedName) -> Iterator[DimensionGuess]:
-        """Yield the reading of 2020002 as the second week or other period of its year, which is no date."""
-        days = {moment.timetuple().tm_yday for moment in date.guess.moments}
-        if date.reading.pattern != "%Y%j" or max(days) > max(_PERIODS_IN_A_YEAR):
-            return
+        """Yield the readings in which the last digits count weeks, dekads or other periods, and so are no date."""
+        pattern = date.reading.pattern
+        moments = date.guess.moments
+        if pattern == "%Y":  # 2001 to 2036, and then 2101
+            counts = {divmod(moment.year, 100) for moment in moments}
+            if _count_parts_of_years(counts):
+                yield from self._by_rule(date.reading.rule.replace("%Y", "%y%m"), "with a year of two digits")
+                yield from self._as_number(date, "a year of two digits and the number of a period in it")
+        elif pattern == "%Y%j":
+            counts = {(moment.year, moment.timetuple().tm_yday) for moment in moments}
+            if _count_parts_of_years(counts) or self._are_marked_periods(date, {day for _, day in counts}):
+                yield from self._as_number(date, "the year and the number of a week or another period in it")
+            elif _count_parts_of_months({(year, *divmod(day, 10)) for year, day in counts}):
+                yield from self._as_number(date, "the year, the month and the number of a period in it")
+        elif re.fullmatch("%Y[_.]?%m[_.]?%d", pattern):
+            days = {(moment.year, moment.month, moment.day) for moment in moments}
+            if len({day[:2] for day in days}) >= _FEWEST_BUNCHED_MONTHS and _count_parts_of_months(days):
+                yield from self._as_number(date, "the year, the month and the number of a period in it")
+                yield from self._shorter(date, "without the number after it")
+
+    def _are_marked_periods(self, date: DatedName, numbers: set[int]) -> bool:
+        """Tell whether the name says that some numbers, which could count the periods of a year, do so."""
         is_marked = _is_period_mark(date.place.word) or _has_period_word(self._name)
-        years = {moment.year for moment in date.guess.moments}
-        starts_again = len(years) > 1 and max(days) in _PERIODS_IN_A_YEAR and 1 in days
-        if not ((is_marked or starts_again) and any(day + 1 in days for day in days)):
-            return
-        for part in names.parts(self.urls):
+        return bool(is_marked) and max(numbers) <= max(_PERIODS_IN_A_YEAR) and _have_neighbours(numbers)
+
+    def _as_number(self, date: DatedName, what: str) -> Iterator[DimensionGuess]:
+        """Yield the digits of a date as a plain number, if they are one."""
+        for part in self.parts:
             if (part.start, part.end) == (date.place.start, date.reading.end) and (guess := self.guess(part.rule)):
-                yield replace(guess, dim="period", what="the year and the number of a week or another period in it")
+                yield replace(guess, dim="period", what=what)
                 return
 
     def _as_seasons(self, date: DatedName) -> Iterator[DimensionGuess]:
@@ -151,6 +193,14 @@ class Rivals:
         if is_in_doubt:
             yield from self._shorter(date, "without the number after it")
 
+    def _without_a_decimal(self, date: DatedName) -> Iterator[DimensionGuess]:
+        """Yield the reading of 20240101_01.50 as a day and a height, where the numbers are halves or quarters."""
+        for part in self.parts:
+            if part.is_decimal and part.end == date.reading.end and date.reading.pattern.endswith("%H.%M"):
+                shorter = [reading for reading in date.place.readings if reading.end >= part.start]
+                for reading in shorter[:1]:
+                    yield from self._by_rule(reading.rule, "without the number after it")
+
     def _without_offset(self, date: DatedName) -> Iterator[DimensionGuess]:
         """Yield the reading of 0000-0600 as the start and the end of a period, or of +0600 as a lead time."""
         pattern = date.reading.pattern
@@ -171,6 +221,28 @@ def offsets_in(many: Sequence[str], reading: Reading) -> set[str]:
     """Return the texts that a reading, which ends in an offset from UTC, takes for that in some URLs."""
     spelling = reading.rule.removeprefix("name:")
     return {match.texts[-1] for url in many if (match := find_in_url(url, spelling))}
+
+
+def _count_parts_of_years(counts: set[tuple[int, int]]) -> bool:
+    """Tell whether some numbers, each with its year, run from 1 to the number of periods in a year and start again."""
+    years = {year for year, _ in counts}
+    numbers = {number for _, number in counts}
+    return len(years) > 1 and min(numbers) == 1 and max(numbers) in _PERIODS_IN_A_YEAR and _have_neighbours(numbers)
+
+
+def _count_parts_of_months(counts: set[tuple[int, int, int]]) -> bool:
+    """Tell whether some numbers, each with its year and month, run from 1 to a few and start again a month later."""
+    numbers = {number for _, _, number in counts}
+    last = max(numbers)
+    are_months = all(1 <= month <= 12 for _, month, _ in counts)
+    if not (are_months and 1 < last <= _PENTADS_IN_A_MONTH and numbers == set(range(1, last + 1))):
+        return False
+    by_month = {(12 * year + month, number) for year, month, number in counts}
+    return any((month + 1, 1) in by_month for month, number in by_month if number == last)
+
+
+def _have_neighbours(numbers: set[int]) -> bool:
+    return any(number + 1 in numbers for number in numbers)
 
 
 def _cross_a_new_year(dates: DimensionGuess) -> bool:

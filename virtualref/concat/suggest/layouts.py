@@ -64,6 +64,7 @@ class Planner:
         others = self.candidates.others
         pairs = reduce(still_meeting, (guess for guess in others if guess.origin != "name"), self._clashes(time).hard)
         parts = [guess for guess in others if guess.origin == "name" and still_meeting(pairs, guess) != pairs]
+        parts = [part for part in parts if not self.candidates.is_of_another_day(part, time)]
         return self.candidates.completed(time, parts) if parts else time
 
     def _is_one_map(self, time: DimensionGuess) -> bool:
@@ -153,6 +154,8 @@ class Planner:
                 return None
             dims = [*_named([*plan.dims, *extra], self.candidates), *(self.needed if time else ())]
             whole = self._on_the_map(replace(plan, dims=dims, is_final=is_final))
+            if time and self.candidates.name_dates.is_called_valid(time):
+                whole = along_valid_times(whole, self.candidates) or whole
             objection = self._objection(whole)
             if objection is None:
                 return whole
@@ -169,6 +172,8 @@ class Planner:
         all_clash = files > 2 and len(set(itertools.chain(*pairs))) == files
         others = [guess for guess in self.candidates.others if trusts_names or all_clash or not guess.is_doubtful]
         others = [guess for guess in others if guess.rule or not time or guess.dim != time.dim]
+        if time:
+            others = [guess for guess in others if not self.candidates.is_of_another_day(guess, time)]
         leads = []
         if time and time.is_single and time.is_dates and time.dim != VALID_TIME:
             for valid in self.candidates.times:
@@ -257,6 +262,17 @@ def as_forecasts(run: DimensionGuess, time: DimensionGuess, candidates: Candidat
         if guess.dim == time.dim and path in arrays and arrays[path].dims and arrays[path].layout.encoding.is_time:
             return DimensionPlan([run, lead], {time.dim: lead.dim, path: VALID_TIME})
     return DimensionPlan([time, run])
+
+
+def along_valid_times(plan: DimensionPlan, candidates: Candidates) -> DimensionPlan | None:
+    """Return a plan with lead times under the name that keeps its dates from being taken for the runs, if it can be."""
+    time = plan.time
+    if time is None or time.dim == VALID_TIME or {time.dim, VALID_TIME} & candidates.taken:
+        return None
+    if not any(guess.is_lead for guess in plan.dims):
+        return None
+    valid = replace(time, dim=VALID_TIME, what=f"{time.what}, as the valid time")
+    return replace(plan, dims=[valid, *plan.dims[1:]])
 
 
 def _since(valid: DimensionGuess, run: DimensionGuess, candidates: Candidates, what: str) -> DimensionGuess:

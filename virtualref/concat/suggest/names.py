@@ -8,6 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from virtualref.concat.name_patterns import ZONES
+from virtualref.concat.suggest.decimals import DECIMAL, IN_A_NAME, are_decimals
 from virtualref.storage import urls
 
 has_forecast_word = re.compile("(?i)(?<![a-z])(fc|fcst|forecasts?|pred|prediction)(?![a-z])").search
@@ -69,6 +70,7 @@ class Part(NamedTuple):
     texts: frozenset[str]  # in all the names
     prefix: str  # the letters just before a number
     suffix: str  # and those just after it
+    is_decimal: bool  # whether it is a number with a fraction or a sign
 
 
 def unshared_part(many: Sequence[str]) -> str:
@@ -81,37 +83,58 @@ def unshared_part(many: Sequence[str]) -> str:
 def parts(many: Sequence[str]) -> Iterator[Part]:
     """Yield the numbers and the words in which the names differ, but for marks of a version or of a model's domain."""
     relative = unshared_part(many)
-    shift = len(many[0]) - len(relative)
     spans = set()
-    for kind in (_VARIANT, _NUMBER, _PIECE, _WORD):
-        for match in re.finditer(kind, relative):
-            if match.span() in spans or (kind == _PIECE and not _is_hyphenated(match)):
+    in_decimals: set[int] = set()  # the positions of their characters, which no other part may take
+    for kind in (_VARIANT, DECIMAL, _NUMBER, _PIECE, _WORD):
+        for match in re.finditer(IN_A_NAME if kind == DECIMAL else kind, relative):
+            positions = range(*match.span())
+            is_taken = match.span() in spans or not in_decimals.isdisjoint(positions)
+            if is_taken or (kind == _PIECE and not _is_hyphenated(match)):
                 continue
-            before = re.findall(r"[^\W\d_]*[^\w]?_?$", relative[: match.start()])[0]
-            letters = before.strip("_-.=/") if kind == _NUMBER else match[0].rstrip(string.digits)
-            span = (match.start() + shift, match.end() + shift)
-            pattern = _finding(many[0], span, before if kind == _NUMBER else before[-1:], kind)
-            values = _values(many, pattern) if pattern else Counter[str]()
-            is_mixed = len({value.isdigit() for value in values}) > 1
-            is_a_mark = any(map(_is_no_label, (letters, letters + match[0], *values)))
-            if len(values) < 2 or is_mixed or (is_a_mark and not _are_members(values)):
-                continue
-            spans.add(match.span())
-            role, other_role = _roles(match, letters, kind, values)
-            suffix = re.findall("^[A-Za-z]*", relative[match.end() :])[0]
-            units = [unit for unit, spellings in _UNITS.items() if role == "step" and re.fullmatch(spellings, suffix)]
-            yield Part(
-                rule=f"{units[0] if units else 'regex'}:{pattern}",
-                role=role,
-                other_role=other_role,
-                is_reused=min(values.values()) >= max(2, max(values.values()) / 4),
-                is_long=bool(re.search("[0-9]{6}", match[0])),
-                start=len(relative) - match.start(),
-                end=len(relative) - match.end(),
-                texts=frozenset(values),
-                prefix=re.findall("[A-Za-z]*$", relative[: match.start()])[0],
-                suffix=suffix,
-            )
+            if part := _part_at(match, kind, many):
+                spans.add(match.span())
+                if part.is_decimal:
+                    in_decimals.update(positions)
+                yield part
+
+
+def _part_at(match: re.Match[str], kind: str, many: Sequence[str]) -> Part | None:
+    """Describe what all the names have where the unshared part of the first has a match, if that can be a label."""
+    preceding = match.string[: match.start()]
+    following = match.string[match.end() :]
+    is_a_number = kind in (_NUMBER, DECIMAL)
+    before = re.findall(r"[^\W\d_]*[^\w]?_?$", preceding)[0]
+    letters = before.strip("_-.=/") if is_a_number else match[0].rstrip(string.digits)
+    shift = len(many[0]) - len(match.string)
+    span = (match.start() + shift, match.end() + shift)
+    pattern = _finding(many[0], span, before if is_a_number else before[-1:], kind)
+    values = _values(many, pattern) if pattern else Counter[str]()
+    is_a_mark = any(map(_is_no_label, (letters, letters + match[0], *values)))
+    if len(values) < 2 or (is_a_mark and not _are_members(values)):
+        return None
+    role, other_role = _roles(match, letters, kind, values)
+    if kind == DECIMAL:
+        is_counted = any(re.fullmatch(_ROLES[name], letters, re.IGNORECASE) for name in ("step", "member", "tile"))
+        if not are_decimals(values, preceding, following, is_counted=is_counted):
+            return None
+    elif len({value.isdigit() for value in values}) > 1:
+        return None
+    suffix = re.findall("^[A-Za-z]*", following)[0]
+    units = [unit for unit, spellings in _UNITS.items() if role == "step" and re.fullmatch(spellings, suffix)]
+    units.append("number" if kind == DECIMAL else "regex")
+    return Part(
+        rule=f"{units[0]}:{pattern}",
+        role=role,
+        other_role=other_role,
+        is_reused=min(values.values()) >= max(2, max(values.values()) / 4),
+        is_long=bool(re.search("[0-9]{6}", match[0])),
+        start=len(match.string) - match.start(),
+        end=len(following),
+        texts=frozenset(values),
+        prefix=re.findall("[A-Za-z]*$", preceding)[0],
+        suffix=suffix,
+        is_decimal=kind == DECIMAL,
+    )
 
 
 def words_in(text: str) -> frozenset[str]:

@@ -14,7 +14,7 @@ from virtualref.concat.suggest.audit import Objection, find_objection
 from virtualref.concat.suggest.candidates import Candidates, data_attributes
 from virtualref.concat.suggest.grib import grib_dims
 from virtualref.concat.suggest.guess import DimensionGuess
-from virtualref.concat.suggest.layouts import Planner, as_forecasts
+from virtualref.concat.suggest.layouts import Planner, along_valid_times, as_forecasts
 from virtualref.concat.suggest.mosaics import date_tiles
 from virtualref.concat.suggest.objections import (
     NO_SETTINGS,
@@ -95,6 +95,9 @@ class Search:
             return
         causes = dict.fromkeys(failed.time.rivals, "the names can be read in another way, which is less usual")
         causes[failed.time] = "what tells these files apart may only mark a correction"
+        for time in self._candidates.times:
+            if time.origin == failed.time.origin == "name" and not time.is_doubtful:
+                causes.setdefault(time, "the other date in the names may be only that of a copy or a correction")
         for time, cause in causes.items():
             for plan, _ in self._first_that_works(self._planner.plans_by_all_of_the_name(time)):
                 yield Objection(time, cause, plan)
@@ -146,6 +149,8 @@ class Search:
             yield from self._first_that_works(_with_given_dims(plans, self._given) if self._given.get("dim") else plans)
         if plan.time.origin != "name" or self._given.get("dim"):
             return
+        if self._candidates.name_dates.may_be_called_valid() and (valid := along_valid_times(plan, self._candidates)):
+            yield from self._first_that_works([valid])
         for part in plan.dims[1:]:
             for rival in part.rivals:
                 dims = [rival if dim is part else dim for dim in plan.dims]

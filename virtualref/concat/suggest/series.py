@@ -94,7 +94,7 @@ def _by_numbers(
     cycles = [[moment.strftime(fields) for moment in time.moments] for fields in ("%H%M", "%d", "%m%d", "%j")]
     tiles = list(zip(series, candidates.places, strict=True))
     has_valid_times = time.is_stored or any(guess.is_since for guess in plan.dims)
-    numbers = {part.rule: part for part in candidates.parts if min(part.texts).isdigit()}
+    numbers = {part.rule: part for part in candidates.parts if part.is_decimal or min(part.texts).isdigit()}
     for guess in parts:
         if guess.rule not in numbers or (has_valid_times and guess.role in ("step", "cycle")):
             continue
