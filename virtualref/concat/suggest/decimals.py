@@ -10,6 +10,7 @@ IN_A_NAME = re.compile(
     r"[0-9]{1,4}(?:[.p][0-9]{1,4})?"
     r"(?![0-9]|[.p][0-9])"
 )
+has_point_or_minus = re.compile("[0-9][.p][0-9]|[_=/]-[0-9]").search
 _is_year = re.compile("(18[5-9]|19[0-9]|2[0-2][0-9])[0-9]").fullmatch
 _is_clock = re.compile(r"([01][0-9]|2[0-3])\.[0-5][05]").fullmatch
 _starts_with_a_unit = re.compile("(?i)([kcmun]?m|[hk]?pa|mb|deg|[gm]hz|[kc]|h|hr|x|pct)(?![a-z0-9])").match

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from virtualref.concat.name_patterns import ZONES
-from virtualref.concat.suggest.decimals import DECIMAL, IN_A_NAME, are_decimals
+from virtualref.concat.suggest.decimals import DECIMAL, IN_A_NAME, are_decimals, has_point_or_minus
 from virtualref.storage import urls
 
 has_forecast_word = re.compile("(?i)(?<![a-z])(fc|fcst|forecasts?|pred|prediction)(?![a-z])").search
@@ -85,7 +85,9 @@ def parts(many: Sequence[str]) -> Iterator[Part]:
     relative = unshared_part(many)
     spans = set()
     in_decimals: set[int] = set()  # the positions of their characters, which no other part may take
-    for kind in (_VARIANT, DECIMAL, _NUMBER, _PIECE, _WORD):
+    shared = len(many[0]) - len(relative)
+    decimals = [DECIMAL] if any(has_point_or_minus(url, shared) for url in many) else []
+    for kind in (_VARIANT, *decimals, _NUMBER, _PIECE, _WORD):
         for match in re.finditer(IN_A_NAME if kind == DECIMAL else kind, relative):
             positions = range(*match.span())
             is_taken = match.span() in spans or not in_decimals.isdisjoint(positions)
