@@ -3,8 +3,6 @@
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from virtualref.concat.conventions import is_horizontal, is_lead_name, is_member_name, is_reference_time
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
@@ -14,11 +12,10 @@ from virtualref.concat.schema import Variable
 from virtualref.concat.settings import Settings
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
-from virtualref.concat.tiles import Tile, are_numbers, rounding_among
 from virtualref.errors import CombineError, listed
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.dimensions import is_index
-from virtualref.model.stored import is_named, split_path
+from virtualref.model.stored import split_path
 
 
 class Conflict(CombineError):
@@ -61,17 +58,9 @@ def held_by_another(
     template
         That of the new file.
     """
-    row = rows[0]
     new, old = table.records(placement.boxes.file[list(rows)], tables=False)
-    label, settings = place_of(table, placement, row), table.settings
-    what = f"{listed(shared, 3)} at {label}" if shared else label
+    settings = table.settings
     keeping = _telling_apart(settings, new, old, _ancillary(template))
-    if elsewhere := _why_elsewhere(table, new, old):
-        way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}" if keeping else "Give each grid a catalog of its own."
-        return OtherPlace(
-            f"cannot combine {new.url}: it has {what}, which {old.url} already holds, but it lies on another grid, as "
-            f"{elsewhere}. {way_out} If one of them is wrong, leave it out, or drop it from the catalog."
-        )
     if keeping:
         way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}"
     elif are_complementary:
@@ -91,31 +80,33 @@ def held_by_another(
             'If one is a correction, on_conflict="replace" takes the later and on_conflict="skip" keeps the old values '
             "(--on-conflict), or prefer= (--prefer) chooses by their URLs."
         )
-    return Conflict(
-        f"cannot combine {new.url}: it has {what}, which {old.url} already holds, and {difference}. {way_out} {choice}"
+    return Conflict(f"{_already_held(table, placement, rows, shared)}, and {difference}. {way_out} {choice}")
+
+
+def on_another_grid(
+    table: FileTable,
+    placement: Placement,
+    rows: tuple[int, int],
+    *,
+    shared: Sequence[str],
+    difference: str,
+    template: Template,
+) -> OtherPlace:
+    """Make the refusal of a file that lies elsewhere than another of the same label. See `held_by_another`."""
+    new, old = table.records(placement.boxes.file[list(rows)], tables=False)
+    keeping = _telling_apart(table.settings, new, old, _ancillary(template))
+    way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}" if keeping else "Give each grid a catalog of its own."
+    return OtherPlace(
+        f"{_already_held(table, placement, rows, shared)}, but it lies on another grid, as {difference}. {way_out} "
+        "If one of them is wrong, leave it out, or drop it from the catalog."
     )
 
 
-def _why_elsewhere(table: FileTable, new: FileRecord, old: FileRecord) -> str:
-    """Say which coordinate puts the values of two files at different places, or return ""."""
-    settings = table.settings
-    for path, variable in new.schema.variables.items():
-        is_compared = not is_named(path, (*settings.expand, *settings.identical, *settings.drop_variables))
-        is_static = is_index(path, variable) and split_path(path)[1] not in settings.dims
-        attrs = table.template.variables[path].attrs if path in table.template.variables else {}
-        if not (is_compared and is_static and is_horizontal(path, attrs) and are_numbers(variable.type)):
-            continue
-        coordinates = [values for record in (new, old) if (values := record.values_of(path)) is not None]
-        tiles = [Tile.of(values.ravel(), values.dtype, {}) for values in coordinates if values.size]
-        if len(tiles) == 2 and not _are_one_side(tiles[0], tiles[1], settings.tolerance):
-            ours, theirs = (f"{len(tile.keys)} from {tile.low:.12g} to {tile.high:.12g}" for tile in tiles)
-            return f"its labels along {path!r} are {ours}, and the other's {theirs}"
-    return ""
-
-
-def _are_one_side(tile: Tile, other: Tile, tolerance: float) -> bool:
-    rounding = max(rounding_among((tile, other), {}), tolerance)
-    return len(tile.keys) == len(other.keys) and np.allclose(tile.keys, other.keys, 0, rounding, equal_nan=True)
+def _already_held(table: FileTable, placement: Placement, rows: tuple[int, int], shared: Sequence[str]) -> str:
+    url, holder = (table.url(int(placement.boxes.file[row])) for row in rows)
+    label = place_of(table, placement, rows[0])
+    what = f"{listed(shared, 3)} at {label}" if shared else label
+    return f"cannot combine {url}: it has {what}, which {holder} already holds"
 
 
 def _ancillary(template: Template) -> set[str]:

@@ -16,7 +16,8 @@ from virtualref.concat.align import Align
 from virtualref.concat.cells import Region, Removal
 from virtualref.concat.checks.compare import Comparer
 from virtualref.concat.claims import Candidate, Standing
-from virtualref.concat.conflict_advice import place_of
+from virtualref.concat.conflict_advice import on_another_grid, place_of
+from virtualref.concat.other_grids import Grids
 from virtualref.concat.overlaps import Block, find_overlaps, why_unequal
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import Decision, FileRecord, State
@@ -46,9 +47,11 @@ def settle(
 ) -> Settlement:
     """Give priorities to the candidates, in the order given. `table` has them as if there were no conflict."""
     by_id = {candidate.record.id: candidate for candidate in candidates}
-    blocks = list(find_overlaps(table, Align(table.settings, table.template), placement, list(by_id)))
+    align = Align(table.settings, table.template)
+    blocks = list(find_overlaps(table, align, placement, list(by_id)))
     records = {file: replace(item.record, cells=item.record.cells.joined()) for file, item in by_id.items()}
     judge = Judge(table, placement, by_id, policy, cache(comparer))
+    grids = Grids(table, align, judge.comparer)
     result = Settlement(records, bool(blocks), judge.displacing, judge.outdated)
     by_file: dict[int, list[Block]] = defaultdict(list)
     for block in blocks:
@@ -57,6 +60,8 @@ def settle(
             judge.placed[block.place].append(block)
     for file, record in records.items():
         try:
+            for block in by_file[file]:
+                _check_one_grid(block, judge, grids)
             verdicts = [(block, judge.verdicts(block)) for block in by_file[file]]
         except CombineError as error:
             result.rejected[record.url] = error
@@ -67,6 +72,24 @@ def settle(
     loser = State.SUPERSEDED if policy.on_conflict == "replace" else State.SKIPPED
     _record(table, placement, list(judge.placed.values()), result, loser)
     return result
+
+
+def _check_one_grid(block: Block, judge: Judge, grids: Grids) -> None:
+    """Raise CombineError if a block meets one on another grid, since neither is then a correction of the other."""
+    candidate = judge.candidates[block.file]
+    if judge.claim(block).standing != Standing.OPEN and not candidate.has_new_bytes:
+        return  # what was decided about these very bytes stands
+    for other in judge.placed[block.place]:
+        shared = block.holds & other.holds
+        if other is not block and shared and (difference := grids.why_elsewhere(block, other)):
+            raise on_another_grid(
+                judge.table,
+                judge.placement,
+                (block.row, other.row),
+                shared=sorted(shared - {""}),
+                difference=difference,
+                template=candidate.record.template,
+            )
 
 
 def _record(

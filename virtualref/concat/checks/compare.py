@@ -73,6 +73,18 @@ class Comparer:
         types = [one.schema.variables[path].type for one in (record, other)]
         return self._inequality(path, dims, pieces, types, tolerance)
 
+    def paired_values(self, path: str, row: int, peer: int) -> Iterator[list[np.ndarray]]:
+        """Yield the values that two blocks have in the same parts of a variable, a comfortable amount at a time."""
+        records = [self.record(row), self.record(peer)]
+        schema = records[1].schema
+        along = tuple(map(self._dims.index, self._align.along(schema)[path]))
+        dims = self._align.dims(schema, path)
+        pieces = [self._piece(*side, path, dims, along) for side in zip(records, (row, peer), strict=True)]
+        common_type = CommonType.common([record.schema.variables[path].type for record in records])
+        arrays = [_as_array(path, dims, piece, common_type) for piece in pieces]
+        for block in blocks(_common_shape(*pieces)):
+            yield self._reader.read_many([(array, block) for array in arrays])
+
     def why_unequal(self, path: str, row: int, peer: int) -> str:
         """Empty if two blocks have the very same variable, with the same lengths."""
         new, old = (self.record(one).schema.variables[path] for one in (row, peer))
@@ -84,8 +96,8 @@ class Comparer:
         except (ReadError, ValueError) as error:
             if isinstance(error.__cause__, FileNotFoundError):
                 return (
-                    "the two cannot be compared, as one no longer exists. If it has moved, use relocate, and otherwise "
-                    "drop it with missing=True (drop --missing)"
+                    "the two cannot be compared, as one no longer exists. If it has moved, use relocate. If it was "
+                    "deleted, or has changed on the way, drop it with sources= or missing=True (drop --missing)"
                 )
             return f"{path!r} cannot be compared, as {str(error).removesuffix('.')}"
         return f"{path!r} {found.found} in one but {found.expected} in the other" if found else ""
@@ -113,11 +125,9 @@ class Comparer:
     def _inequality(
         self, path: str, dims: tuple[str, ...], pieces: Sequence[Piece], types: Sequence[DecodedType], tolerance: float
     ) -> Inequality | None:
-        new, old = pieces
         common_type = CommonType.common(types)
         arrays = [_as_array(path, dims, piece, common_type) for piece in pieces]
-        varies = np.logical_or(new.axis_map.steps, old.axis_map.steps)
-        shape = np.where(varies, np.minimum(new.shape, old.shape), 1).tolist()
+        shape = _common_shape(*pieces)
         first, worst, low, high = None, 0.0, math.inf, -math.inf
         for block in blocks(shape):
             found, expected = self._reader.read_many([(array, block) for array in arrays])
@@ -142,6 +152,12 @@ class Comparer:
         if first is None or not _is_rounding(worst, low, high, max(shape, default=1), is_index(path, arrays[0])):
             return first
         return first._replace(tolerance=float(f"1e{math.ceil(math.log10(2 * worst))}"))
+
+
+def _common_shape(piece: Piece, other: Piece) -> list[int]:
+    """Return the shape of the part that two pieces both have, less the repeats along axes that neither stores."""
+    varies = np.logical_or(piece.axis_map.steps, other.axis_map.steps)
+    return np.where(varies, np.minimum(piece.shape, other.shape), 1).tolist()
 
 
 def _as_array(path: str, dims: tuple[str, ...], piece: Piece, common_type: CommonType) -> VirtualArray:
