@@ -16,7 +16,7 @@ from rasterio.vrt import WarpedVRT
 
 import virtualref as vr
 from tests.support.mosaics import Grid, assert_placed, write_tile
-from tests.support.tiff import write_tiff
+from tests.support.tiff import TILED, UTM, by_rioxarray, write_tiff
 from virtualref.concat.append.hashing import ValueHasher
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
@@ -289,3 +289,48 @@ def test_suggest_knows_tiles_that_differ_by_rounding(tmp_path, format, shared):
         values = image(11, 11)[row : row + 5 + shared, column : column + 5 + shared]
         write_tile(tmp_path / f"r{row}c{column}.{format}", values, DEGREES, row, column, error=row * column * 1e-5)
     assert vr.suggest(tmp_path, workers=1).settings == {"dim": ["y", "x"]}
+
+
+@pytest.mark.parametrize("settings", [MOSAIC, BY_DATE, {"dim": "time", "label": "name:%Y%m%d", "workers": 1}])
+@pytest.mark.parametrize("rows", [0, 16])
+def test_sparse_blocks_are_nodata_as_stored_ones_are(tmp_path, settings, rows):
+    values = np.zeros((1, 32, 16), "i2")
+    values[:, :rows] = 2
+    options = {"nodata": 0, "sparse_ok": True, **TILED}
+    first = write_tiff(tmp_path / "a_20240101.tif", np.ones_like(values), **options)
+    correction = write_tiff(tmp_path / "b_20240101.tif", values, **options)
+    with pytest.raises(vr.CombineError, match="already holds"):
+        vr.combine([first, correction], **settings)
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append([first, correction], on_conflict="replace", **settings)
+    combined = catalog.load().to_xarray()["band_data"].squeeze().sortby("y")
+    np.testing.assert_array_equal(combined, by_rioxarray(correction)["band_data"][0].sortby("y"))
+    assert catalog.load().coverage()["band_data"].all()
+    assert catalog.status().ok
+
+
+def test_tiles_are_refused_until_their_world_files_come(tmp_path):
+    values = image(2, 4)
+    for name, part in (("left", values[:, :2]), ("right", values[:, 2:])):
+        write_tiff(tmp_path / f"{name}.tif", part[None], crs=None, transform=None)
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    with pytest.raises(vr.CombineError, match=r"left\.tif in a mosaic: it has no coordinate along 'y', 'x'"):
+        catalog.append(tmp_path / "*.tif", **MOSAIC)
+    for name, left in (("left", 0), ("right", 60)):
+        (tmp_path / f"{name}.tfw").write_text(f"30\n0\n0\n-30\n{left}\n0\n")
+    catalog.append(tmp_path / "*.tif", **MOSAIC)
+    np.testing.assert_array_equal(shown(catalog.load()), values[::-1])
+
+
+def test_tiles_with_their_bands_in_another_order_are_matched_by_name(tmp_path):
+    bands = {"red": image(2, 6, seed=1), "nir": image(2, 6, seed=2), "swir": image(2, 6, seed=3)}
+    for left, names in ((0, ["red", "nir", "swir"]), (3, ["swir", "red", "nir"])):
+        values = np.stack([bands[name][:, left : left + 3] for name in names])
+        transform = UTM * Affine.translation(left, 0)
+        write_tiff(tmp_path / f"{left}.tif", values, transform=transform, bands={"descriptions": names})
+    advice = "dim=['y', 'x', 'band'] (--dim y,x,band) and label={'band': 'var:band_name'}"
+    with pytest.raises(vr.CombineError, match=re.escape(advice)):
+        vr.combine(tmp_path, **MOSAIC)
+    mosaic = vr.combine(tmp_path, dim=["y", "x", "band"], label={"band": "var:band_name"}, workers=1).to_xarray()
+    for name, values in bands.items():
+        np.testing.assert_array_equal(mosaic["band_data"].sel(band=name), values[::-1])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import rasterio.shutil
 import xarray as xr
+from rasterio.enums import ColorInterp
 
 import virtualref as vr
 from tests.support.tiff import TILED, assert_like_rioxarray, by_rioxarray, opened, pixels, write_tiff, write_tiles
@@ -173,3 +174,36 @@ def test_the_neighbours_of_a_large_nodata_are_values(tmp_path, dtype, nodata, op
     dataset = vr.scan(tmp_path / "b.tif").to_xarray()
     assert dataset["band_data"].isnull().sum() == 1
     assert_like_rioxarray(tmp_path / "b.tif", dataset)
+
+
+def test_a_unit_of_dates_leaves_the_pixels_numbers(tmp_path):
+    path = scene(tmp_path, 1, bands={"units": ["days since 2000-01-01"]})
+    dataset = vr.scan(path).to_xarray()
+    assert_like_rioxarray(path, dataset)
+    assert dataset["band_data"].attrs["tag_units"] == "days since 2000-01-01"
+
+
+def test_colours_in_another_order_do_not_stack(tmp_path):
+    def coloured(day, *names):
+        return scene(tmp_path, day, count=3, bands={"colorinterp": [ColorInterp[name] for name in names]})
+
+    paths = [coloured(1, "red", "green", "blue"), scene(tmp_path, 2, count=3)]
+    assert vr.combine(paths, **BY_DATE).to_xarray().sizes["time"] == 2
+    paths.append(coloured(3, "blue", "green", "red"))
+    with pytest.raises(vr.CombineError, match=r"virtualref_rgb_bands '3, 2, 1' in \S+20240103\.tif.*set_attrs"):
+        vr.combine(paths, **BY_DATE)
+    waived = vr.combine(paths, set_attrs={"band_data": {"virtualref_rgb_bands": None}}, **BY_DATE)
+    assert_like_rioxarray(paths[2], waived.to_xarray().isel(time=2, drop=True))
+
+
+def test_an_item_for_unpacking_is_shown_only_if_all_files_have_the_same(tmp_path):
+    items = {"scale_factor": "0.1", "Offset": "5"}
+    paths = [scene(tmp_path, 1, tags=items), scene(tmp_path, 2, tags=items | {"scale_factor": "0.01"})]
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    (notice,) = catalog.append(paths, **BY_DATE).notices
+    assert f"is '0.1' in {paths[0]} and varies in 1 other file, but none is shown" in notice
+    attrs = shown(catalog.load())
+    assert "tag_scale_factor" not in attrs
+    assert attrs["Offset"] == "5"
+    scales = vr.combine(paths, promote={"scale": "band_data/tag_scale_factor"}, **BY_DATE).to_xarray()["scale"]
+    assert scales.values.astype(float).tolist() == [0.1, 0.01]

@@ -376,3 +376,20 @@ def test_a_beaten_tile_steps_in_with_the_sidecar_that_it_has_gained(tmp_path, ht
     mosaic = catalog.load().to_xarray()["band_data"]
     tile = by_rioxarray(paths[0])["band_data"]
     np.testing.assert_array_equal(mosaic.sel(y=tile.y), tile)
+
+
+def test_a_tiff_that_has_moved_without_its_sidecar_is_taken_as_the_refusals_say(tmp_path):
+    path = write_tiff(tmp_path / "old" / "20240101.tif")
+    sidecar = Path(f"{path}.aux.xml")
+    sidecar.write_text('<PAMDataset><PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand></PAMDataset>')
+    catalog = vr.Catalog(tmp_path / "c.vref")
+    catalog.append(path, dim="time", label="name:%Y%m%d", workers=1)
+    sidecar.unlink()
+    folder = (tmp_path / "old").rename(tmp_path / "new")
+    with pytest.raises(vr.CombineError, match="has changed on the way, drop it"):
+        catalog.append(folder)
+    with pytest.raises(vr.CatalogError, match=r"before you append it, drop \S+old/20240101\.tif with sources="):
+        catalog.relocate(str(tmp_path / "old"), str(folder))
+    catalog.drop(sources=path)
+    catalog.append(folder)
+    assert_like_rioxarray(folder / "20240101.tif", catalog.load().to_xarray().isel(time=0, drop=True))

@@ -14,7 +14,7 @@ from virtualref.concat.append.shown_attributes import refresh_attributes
 from virtualref.concat.append.stepping_in import apply_preferences
 from virtualref.concat.records import FileRecord, State
 from virtualref.concat.table import FileTable
-from virtualref.errors import CatalogError, ReadError, UsageError
+from virtualref.errors import CatalogError, ReadError, StaleSourceError, UsageError
 from virtualref.formats.checksums import fetch_checksum, is_cheap
 from virtualref.formats.recheck import check_readable, reader_for, vouched_for
 from virtualref.model.source import Source
@@ -45,8 +45,7 @@ def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Upda
         source = checked[url]
         if isinstance(source, Exception):
             if record.state == State.ACTIVE:
-                cause = unreadable(url, source) if isinstance(source, OSError) else source
-                raise CatalogError(f"nothing was relocated: {cause}") from source
+                raise CatalogError(f"nothing was relocated: {_explain(source, record.url, url)}") from source
             source = replace(record.source, url=url)
         occupant = occupants.get(url)
         if occupant is not None and occupant.state == State.ACTIVE:  # an append has taken the copy already
@@ -75,6 +74,18 @@ def _checked(source: Source, reader: Reader, storage: Storage) -> Source | ReadE
     if source.checksum or not is_cheap(source.url, source.stamp):
         return source
     return replace(source, checksum=fetch_checksum(source.url, storage, source.stamp, is_store=source.format == STORE))
+
+
+def _explain(error: Exception, old_url: str, url: str) -> str:
+    """Say why a file cannot be relocated, and what can be done."""
+    if isinstance(error, OSError):
+        return str(unreadable(url, error))
+    if not isinstance(error, StaleSourceError):
+        return str(error)
+    return (
+        f"{error} A file that has both moved and changed is a new one. So before you append it, drop {old_url} with "
+        "sources= (drop --sources)."
+    )
 
 
 def _lies_under(url: str, prefix: str) -> bool:

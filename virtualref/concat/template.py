@@ -8,7 +8,7 @@ from typing import NamedTuple
 from virtualref.concat.labels import Labels
 from virtualref.concat.pixels import find_pixel_dims, with_pixel_size
 from virtualref.concat.schema import Schema
-from virtualref.model.bands import NAME, is_image
+from virtualref.model.bands import is_image, per_image_attrs
 from virtualref.model.dimensions import is_phony
 from virtualref.model.meaning import PER_FILE, is_same
 from virtualref.model.stored import Attrs, Scan, split_path
@@ -85,7 +85,8 @@ class Template:
 
 def per_file_attrs(attrs: Attrs) -> list[str]:
     """Return the names of those attributes that are shown only while all files agree in them."""
-    return [name for name in ((*PER_FILE, NAME) if is_image(attrs) else PER_FILE) if name in attrs]
+    names = [name for name in PER_FILE if name in attrs]
+    return names + per_image_attrs(attrs) if is_image(attrs) else names
 
 
 def _agreed(pinned: Attrs, other: Attrs) -> Attrs | None:

@@ -24,6 +24,8 @@ _DATE = re.compile(rf"(?i)[0-9]{{4,}}(?:[-/:.T ][0-9]+)*|(?<![a-z])(?:{_MONTH})(
 _NUMBER = re.compile(r"[0-9]+")
 _UNLESS_A_CODE = re.compile(r"(?i)(?<![a-z0-9])[0-9]+|[0-9]{3,}")  # spares the short number in a code such as B04
 WILDCARD = "…"
+# Metadata that tells a reader how to unpack the numbers, and that GDAL does not apply.
+_is_packing_item = re.compile(r"(?i)(tag_)?(scale(_factor)?|(add_)?offset|_FillValue|missing_value|nodata)").fullmatch
 
 
 def definition_of(units: Sequence[str]) -> str:
@@ -35,6 +37,11 @@ def is_image(attrs: Mapping[str, Any]) -> bool:
     """Tell whether these are the attributes of a TIFF's pixels."""
     definition = attrs.get(DEFINITION)
     return isinstance(definition, str) and definition.startswith((_ONE_UNIT, _BY_BAND))
+
+
+def per_image_attrs(attrs: Mapping[str, Any]) -> list[str]:
+    """Return the names of an image's attributes that would mislead about the pixels of a file that has others."""
+    return [name for name in attrs if name == NAME or _is_packing_item(name)]
 
 
 def unit_attrs(unit: str) -> dict[str, str]:

@@ -9,7 +9,9 @@ from typing import Any
 
 from virtualref.model.units import canonical_unit, is_same_unit
 
-QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive", "tag_units")  # for the last, see `model/bands.py`
+RGB_BANDS = "virtualref_rgb_bands"  # of a TIFF's image, the numbers of its red, its green and its blue band
+# For "tag_units", see `model/bands.py`.
+QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive", "tag_units", RGB_BANDS)
 _COMMUTING_METHODS = ("mean", "sum", "maximum", "minimum")  # each gives the same over its axes in any order
 _CELL_METHOD = re.compile(r"((?:[^\s:]+\s*:\s*)+)(.*?)(?=[^\s:]+\s*:|$)")
 _INTERVAL = re.compile(r"(?i)\binterval\s*:")  # what opens the part of a comment that CF standardises

@@ -24,7 +24,7 @@ from virtualref.errors import count, listed, redact
 from virtualref.formats.prepared import GUARDED_ATTRS
 from virtualref.model.bands import NAME, is_image, listing_of_names
 from virtualref.model.dimensions import is_index
-from virtualref.model.meaning import differing_attrs, shown_attr
+from virtualref.model.meaning import differing_attrs, is_same, shown_attr
 from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
 from virtualref.model.stored import Attrs, is_named, join_path, split_path
 from virtualref.model.units import is_same_unit
@@ -124,6 +124,7 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
     used = {path.lstrip("/") for path in settings.preparation.attribute_paths()}
     urls: dict[str, list[str]] = defaultdict(list)
     examples: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
+    varying: set[tuple[str, str]] = set()  # the paths and names at which those files differ among themselves too
     for record in records:
         own = record.template
         pairs = [(path, one.attrs, shown.variables[path].attrs) for path, one in own.variables.items()]
@@ -134,12 +135,17 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
             if names := [name for name in names if not _is_compared(name, attrs, first)]:
                 urls[path].append(record.url)
                 examples[path] = {name: (attrs.get(name), first.get(name)) for name in names} | examples[path]
+                varying.update((path, name) for name in names if not is_same(attrs.get(name), examples[path][name][0]))
     alike: dict[frozenset[str], list[str]] = defaultdict(list)
     for path, names_seen in examples.items():
         alike[frozenset(names_seen)].append(path)
     for paths in alike.values():
         (name, (value, first)), *others = sorted(examples[paths[0]].items())
-        line = f"{listed(paths, 3)}: the attribute {name!r} is {shown_attr(value)} in {_files(urls[paths[0]])}"
+        holders = urls[paths[0]]
+        where = _files(holders)
+        if (paths[0], name) in varying:
+            where = f"{holders[0]} and varies in {count(len(holders) - 1, 'other file')}"
+        line = f"{listed(paths, 3)}: the attribute {name!r} is {shown_attr(value)} in {where}"
         also = f". Others that differ: {listed(name for name, _ in others)}" * bool(others)
         yield f"{line}, but {'none' if first is None else shown_attr(first)} is shown{also}"
 

@@ -14,11 +14,11 @@ from virtualref.concat.checks.values import SharedValues
 from virtualref.concat.conventions import is_level_or_member
 from virtualref.concat.placement import Placement
 from virtualref.concat.records import FileRecord, State
-from virtualref.concat.refusals import Difference, Mismatch, leave_out, separately, spelled
+from virtualref.concat.refusals import NEW_CATALOG, Difference, Mismatch, leave_out, separately, spelled
 from virtualref.concat.schema import Schema
 from virtualref.concat.table import FileTable
 from virtualref.concat.template import Template
-from virtualref.errors import CombineError
+from virtualref.errors import CombineError, listed
 from virtualref.model.dimensions import is_index
 from virtualref.model.meaning import ROUNDING
 from virtualref.model.stored import split_path
@@ -34,6 +34,9 @@ def _other_schemas(table: FileTable, records: Sequence[FileRecord]) -> Iterator[
 
 
 def unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
+    """Refuse the files whose labels cannot place them among the others."""
+    if unplaced := _unplaced_tiles(table, records):
+        return unplaced
     seen, refused = dict[object, tuple[Schema, Url]](), {}  # one file for each combination of label types
     for schema, url in _other_schemas(table, records):
         seen.setdefault(schema.label_types, (schema, url))
@@ -45,6 +48,26 @@ def unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
                 seen[record.schema.label_types] = record.schema, partial(str, record.url)
             except CombineError as error:
                 refused[record.url] = error
+    return refused
+
+
+def _unplaced_tiles(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
+    """Refuse the tiles that have no labels along a side of the map. In the order given, they would form a diagonal."""
+    settings = table.settings
+    refused = Refusals()
+    if len(settings.dims) == 1:
+        return refused
+    for record in records:
+        labelling = zip(settings.dims, settings.rules, record.schema.label_types, strict=True)
+        bare = [dim for dim, rule, label_type in labelling if not rule and label_type is None]
+        if not bare or record.state != State.ACTIVE:
+            continue
+        if sides := [dim for dim in bare if dim in record.template.pixel_dims]:
+            refused[record.url] = CombineError(
+                f"cannot place {record.url} in a mosaic: it has no coordinate along {listed(sides)}. Give it one, and "
+                "append it again: a TIFF needs a transform that is not rotated, in itself or in a world file. Or "
+                f"combine the files along other dimensions. {NEW_CATALOG}"
+            )
     return refused
 
 

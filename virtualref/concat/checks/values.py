@@ -224,8 +224,9 @@ class SharedValues:
             way_out = separately(unchecked(path) if may_go_unchecked else f"{leave_out(path)} and the data unchecked")
             last = {"identical" if may_go_unchecked else "drop_variables": [path]}
             return Difference(*facts, way_out, last_resort=last)
-        pixel_dims = self._table.template.pixel_dims
-        if pixel_dims and not self._map_dims.intersection(variable.dims):
+        if self._table.template.pixel_dims and not self._map_dims.intersection(variable.dims):
+            if dim := self._dimension_described(path, schema):
+                return Difference(*facts, self._way_to_align(path, dim))
             way_out = (
                 f"It describes its tile as a whole, and a mosaic has no place for that. Pass {leave_out(path)}. Or, "
                 f"if each pixel is to have its tile's value, pass {passing('expand', path)}."
@@ -239,6 +240,25 @@ class SharedValues:
         ragged = ". It lies along a ragged dimension, so it cannot be taken unchecked from one file."
         way_out += f", or {unchecked(path)}." if may_go_unchecked else ragged
         return Difference(*facts, way_out, {"expand": [path]})
+
+    def _dimension_described(self, path: str, schema: Schema) -> str:
+        """Return the dimension of a file's data, such as that of its bands, whose positions a variable tells apart."""
+        dims = schema.variables[path].value_dims
+        is_of_data = any(dim in schema.variables[data].dims for dim in dims for data in self._defining(schema) - {""})
+        return dims[0] if len(dims) == 1 and is_of_data else ""
+
+    def _way_to_align(self, path: str, dim: str) -> str:
+        """Advise on tiles that differ in what lies along a dimension. To leave the variable out would mix that up."""
+        settings = self._table.settings
+        rules = {name: str(rule) for name, rule in zip(settings.dims, settings.rules, strict=True) if rule}
+        if split_path(path)[1] != dim:
+            rules[dim] = f"var:{path}"
+        aligning = {"dim": [*settings.dims, dim], **({"label": rules} if rules else {})}
+        return (
+            f"The tiles differ in what they have along {dim!r}. To match that by {path!r}, start a new catalog with "
+            f"{spelled(aligning)}. Only if each position along {dim!r} means the same in all tiles, pass "
+            f"{leave_out(path)}."
+        )
 
     @cached_property
     def _map_dims(self) -> set[str]:

@@ -15,6 +15,7 @@ from virtualref.formats.tiff.tags import Tag
 from virtualref.model.bands import NAME, definition_of, unit_attrs
 from virtualref.model.layout import PACKING
 from virtualref.model.meaning import DEFINITION, MEANING, without
+from virtualref.model.quantity import RGB_BANDS
 from virtualref.model.stored import Attrs, StoredArray
 
 # A file that was made from netCDF has such items. GDAL does not act on them, but xarray or rioxarray would.
@@ -122,11 +123,13 @@ def band_attrs(profile: Profile, *, is_plain: bool) -> dict[str, Any]:
     if len(set(profile.names)) == 1 and profile.names[0]:
         attrs[NAME] = profile.names[0]
     if len(set(profile.units)) == 1 and profile.units[0]:
-        attrs["units"] = profile.units[0]
+        attrs |= {"units": profile.units[0]} if is_plain else unit_attrs(profile.units[0])
     if len(set(profile.unit_items)) == 1 and profile.unit_items[0]:
         attrs |= unit_attrs(profile.unit_items[0])
         if is_plain:  # the records of version 1 can be compared only by this
             attrs["tag_units"] = profile.unit_items[0]
+    if profile.rgb_bands:
+        attrs[RGB_BANDS] = ", ".join(map(str, profile.rgb_bands))
     attrs[DEFINITION] = definition_of(profile.units if is_plain else _units(profile))
     return attrs
 

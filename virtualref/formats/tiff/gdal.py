@@ -16,6 +16,7 @@ from virtualref.formats.tiff.tags import PLACING, Tag
 from virtualref.read.plugins import import_extra
 
 IMAGE = "image.tif"  # the name of a TIFF in memory, unless its sidecars need its own
+_PRIMARY_COLOURS = ("red", "green", "blue")
 _VERTICAL_KEYS = (4096, 4098, 4099)  # GeoTIFF's keys for the vertical CRS, its datum and its unit
 
 
@@ -40,6 +41,7 @@ class Profile(NamedTuple):
     names: tuple[str, ...]
     units: tuple[str, ...]
     unit_items: tuple[str, ...]  # by band, the unit in its metadata. All are empty if any band has a unit of its own
+    rgb_bands: tuple[int, ...]  # the numbers of the red, the green and the blue band, if it has all three
     is_unsigned: bool  # whether the item _Unsigned says that its signed integers are not, which rioxarray heeds
     tags: dict[str, str]
     wkt: str
@@ -166,6 +168,7 @@ def _profile(source: Any) -> Profile:
         names=tuple(name or "" for name in source.descriptions),
         units=units,
         unit_items=("",) * source.count if any(units) else _unit_items(source),
+        rgb_bands=_rgb_bands(source),
         is_unsigned=dtype.kind == "i" and (tags | of_first_band).get("_Unsigned") == "true",
         tags=tags | _shared_items(source) if source.count == 1 or variable else tags,
         wkt=crs.to_wkt() if crs else "",
@@ -175,6 +178,13 @@ def _profile(source: Any) -> Profile:
         variable=variable,
         dimension=dimension,
     )
+
+
+def _rgb_bands(source: Any) -> tuple[int, ...]:
+    if source.count < len(_PRIMARY_COLOURS):
+        return ()
+    bands = {colour.name: band for band, colour in enumerate(source.colorinterp, 1)}
+    return tuple(bands[name] for name in _PRIMARY_COLOURS) if bands.keys() >= set(_PRIMARY_COLOURS) else ()
 
 
 def _shared_items(source: Any) -> dict[str, str]:

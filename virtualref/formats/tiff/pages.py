@@ -204,7 +204,9 @@ def _arrays(
     named = " ".join(name for name in coordinates if name not in dims)
     attrs = band_attrs(profile, is_plain=is_plain)
     attrs |= {**pixels.attrs, "grid_mapping": "spatial_ref", "coordinates": named}
-    return {profile.variable or PLAIN_NAME: replace(pixels, dims=dims, attrs=attrs), **coordinates}
+    # A sparse block is how GDAL stores nodata, so it counts as written.
+    pixels = replace(pixels, dims=dims, attrs=attrs, omits_fill=True)
+    return {profile.variable or PLAIN_NAME: pixels, **coordinates}
 
 
 def _identity(pages: Sequence[Directory]) -> bytes:
