@@ -27,9 +27,9 @@ def axes(shift, scale, columns):
     return 50.1 + scale * np.arange(3.0), 350.1 + shift + scale * np.arange(columns)
 
 
-def regular(path, value, *, shift=0, scale=1, columns=4, dtype="f8", step=1):
+def regular(path, value, *, shift=0, scale=1, columns=4, dtype="f8", step=1, names=("lat", "lon")):
     latitude, longitude = (axis.astype(dtype)[::step] for axis in axes(shift, scale, columns))
-    field = xr.DataArray(np.full((3, columns), value), {"lat": latitude, "lon": longitude}, name="v")
+    field = xr.DataArray(np.full((3, columns), value), {names[0]: latitude, names[1]: longitude}, name="v")
     field.to_netcdf(path)
     return str(path)
 
@@ -48,6 +48,13 @@ def moving(path, value, **grid):
     return curvilinear(path, value, leading=("time",), **grid)
 
 
+def unstructured(path, value, *, shift=0, scale=1, columns=4):
+    latitude, longitude = np.meshgrid(*axes(shift, scale, columns))
+    coordinates = {"lat": ("cell", latitude.ravel()), "lon": ("cell", longitude.ravel())}
+    xr.Dataset({"v": ("cell", np.full(latitude.size, value))}, coordinates).to_netcdf(path)
+    return str(path)
+
+
 def grib_field(path, value, *, shift=0, scale=1, columns=4):
     pytest.importorskip("eccodes")
     grib.write(
@@ -63,9 +70,9 @@ def values_in(catalog):
 
 OTHER_GRIDS = [
     (write, grid)
-    for write in (scene, regular, curvilinear, moving, grib_field)
+    for write in (scene, regular, curvilinear, moving, unstructured, grib_field)
     for grid in ({"shift": 2}, {"scale": 0.25}, {"columns": 5})
-] + [(bare_scene, {"columns": 5})]
+] + [(bare_scene, {"columns": 5}), (regular, {"shift": 2, "names": ("y", "x")})]
 
 
 @pytest.mark.parametrize("number", range(len(OTHER_GRIDS)))
@@ -88,6 +95,8 @@ def test_a_file_on_another_grid_neither_wins_nor_loses(tmp_path, number):
         (regular, {"step": -1}),
         (moving, {"shift": 0.05}),
         (moving, {"shift": -360}),
+        (unstructured, {"shift": 0.05}),
+        (regular, {"names": ("latitude", "longitude"), "dtype": "f4"}),
     ],
 )
 def test_a_correction_may_spell_its_grid_otherwise(tmp_path, write, grid):
