@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import virtualref as vr
-from tests.support.tiff import opened, pixels, write_tiff
+from tests.support.tiff import TILED, opened, pixels, write_tiff
 from virtualref.storage import Storage
 
 FOLDER = Path(__file__).with_name("stored") / "format2" / "tiffs"
@@ -40,7 +40,19 @@ def save(folder, kind, day):
     return path
 
 
+def store_sparse_mosaic():
+    """Store a mosaic of two files with one extent. Each has one half, and sparse blocks in the other."""
+    for number, name in enumerate(("north", "south")):
+        values = np.zeros((1, 32, 16), "u1")
+        values[:, 16 * number : 16 * (number + 1)] = number + 1
+        path = FOLDER / "sparse" / "archive" / f"{name}.tif"
+        write_tiff(path, values, nodata=0, sparse_ok=True, **TILED)
+        Storage().write(f"{PREFIX}/sparse/{path.name}", path.read_bytes())
+    vr.Catalog(FOLDER / "sparse" / "catalog.vref").append(f"{PREFIX}/sparse/*.tif", dim=["y", "x"])
+
+
 if __name__ == "__main__":
+    store_sparse_mosaic()
     for kind in KINDS:
         for day in (1, 2):
             path = Path(save(FOLDER / kind / "archive", kind, day))

@@ -103,3 +103,12 @@ def test_the_first_file_s_name_is_no_longer_shown_for_another(tmp_path):
     catalog.append(archive)
     assert catalog.load().to_xarray()["band_data"].attrs["long_name"] == "differs between files: 'NDVI', 'cloud mask'"
     assert catalog.verify(deep=True).ok
+
+
+def test_tiles_that_merged_by_their_sparse_blocks_stay_so_until_one_is_to_win(tmp_path):
+    catalog, archive, paths = stored(tmp_path, "sparse")
+    north, south = (by_rioxarray(path)["band_data"].sortby("y") for path in paths)
+    assert sorted(catalog.append(archive).unchanged) == paths
+    np.testing.assert_array_equal(catalog.load().to_xarray()["band_data"], north.fillna(south))
+    catalog.append(archive, prefer="not:north*")
+    np.testing.assert_array_equal(catalog.load().to_xarray()["band_data"], south)

@@ -22,10 +22,6 @@ class Conflict(CombineError):
     """Two files have one variable at one label."""
 
 
-class OtherPlace(Conflict):
-    """Two files have one label but lie at different places, so that neither can be a correction of the other."""
-
-
 def place_of(table: FileTable, placement: Placement, row: int) -> str:
     """The first labels of a block."""
     corner = zip(table.settings.dims, placement.axes, placement.edges, placement.interval[row], strict=True)
@@ -91,12 +87,12 @@ def on_another_grid(
     shared: Sequence[str],
     difference: str,
     template: Template,
-) -> OtherPlace:
+) -> Conflict:
     """Make the refusal of a file that lies elsewhere than another of the same label. See `held_by_another`."""
     new, old = table.records(placement.boxes.file[list(rows)], tables=False)
     keeping = _telling_apart(table.settings, new, old, _ancillary(template))
     way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}" if keeping else "Give each grid a catalog of its own."
-    return OtherPlace(
+    return Conflict(
         f"{_already_held(table, placement, rows, shared)}, but it lies on another grid, as {difference}. {way_out} "
         "If one of them is wrong, leave it out, or drop it from the catalog."
     )

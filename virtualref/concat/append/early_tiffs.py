@@ -1,10 +1,12 @@
 """The records of TIFFs that version 1 of the format scanned. Only a new scan shows whether their values are right."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from virtualref.concat.append.result import AppendResult
+from virtualref.concat.conflict_advice import Conflict
 from virtualref.concat.records import FileRecord
 from virtualref.concat.table import FileTable
 from virtualref.errors import CombineError, ReadError, ScanError, StaleSourceError, VirtualRefError, count, listed
@@ -40,6 +42,20 @@ def is_confirmed(old: FileRecord, new: FileRecord) -> bool:
     if old.schema.variables.keys() != new.schema.variables.keys() or old.encodings != new.encodings:
         return False
     return all(variable.layout == new.schema.variables[path].layout for path, variable in old.schema.variables.items())
+
+
+def leaving_merged_tiffs(table: FileTable, records: Sequence[FileRecord], result: AppendResult) -> AppendResult:
+    """Return the result with those early TIFFs as unchanged that conflict only now that sparse blocks are nodata.
+
+    Version 1 let other files show through such blocks. That stands until `on_conflict` or `prefer` names a winner.
+    """
+    conflicting = {record.url: record for record in records if isinstance(result.rejected.get(record.url), Conflict)}
+    if not conflicting:
+        return result
+    held = table.records(list(table.find(conflicting).values()), tables=False)
+    merged = [old.url for old in held if old.cells.absent and is_confirmed(old, conflicting[old.url])]
+    rejected = {url: error for url, error in result.rejected.items() if url not in merged}
+    return replace(result, unchanged=[*result.unchanged, *merged], rejected=rejected)
 
 
 def advise_dropping(table: FileTable, rejected: Mapping[str, VirtualRefError]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from virtualref.concat.append.convert import to_records
-from virtualref.concat.append.early_tiffs import advise_dropping, early_notices
+from virtualref.concat.append.early_tiffs import advise_dropping, early_notices, leaving_merged_tiffs
 from virtualref.concat.append.founding import add_founding
 from virtualref.concat.append.identity import find_origins
 from virtualref.concat.append.notices import find_notices
@@ -109,6 +109,8 @@ def append(
     add = partial(add_records, origins=origins, policy=policy, storage=storage, force=force)
     added = add_founding(table, records, add) if storable and not len(table.active) else add(table, records)
     after, done = _completed(table, added, storage)
+    if not force:
+        done = leaving_merged_tiffs(table, records, done)
     stepped_in = {*done.added, *done.replaced}
     unchanged = [url for url in result.unchanged if url not in stepped_in] if stepped_in else result.unchanged
     if done.added:

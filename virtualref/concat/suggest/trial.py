@@ -9,7 +9,7 @@ from virtualref.concat.append.result import AppendResult
 from virtualref.concat.append.run import append
 from virtualref.concat.append.scanner import Scanner
 from virtualref.concat.append.sources import Found
-from virtualref.concat.conflict_advice import Conflict, OtherPlace
+from virtualref.concat.conflict_advice import Conflict
 from virtualref.concat.labels import show
 from virtualref.concat.placement import Placement
 from virtualref.concat.refusals import SUGGEST, Fix, by_cause, for_all, joined, spelled
@@ -74,8 +74,6 @@ def try_plan(
             table, sources, files.scanner, policy.on_conflict, mentions=policy.mentions, with_notices=True
         )
         if not result.rejected:
-            if policy.on_conflict != "error" and (result.skipped or result.replaced):
-                _check_only_corrections(files, sources, settings)
             return _outcome(settings, table, result, [*_about_dims(plan, table), *_about_settings(steps, causes)])
         differences = [each for error in result.rejected.values() for each in getattr(error, "differences", ())]
         fixable = [difference for difference in differences if difference.fix and not is_new_grid(difference, scans)]
@@ -89,13 +87,6 @@ def try_plan(
                 causes[name] += value if name == "ragged" else [difference.name]
         settings = extended
     raise _refusal({url: error for url, error in result.rejected.items() if url in stuck or not stuck}, settings)
-
-
-def _check_only_corrections(files: Files, sources: Sequence[Found], settings: Mapping[str, Any]) -> None:
-    """Raise CombineError if `on_conflict` would choose between files that lie at different places."""
-    _, result = append(files.new_table(settings), sources, files.scanner, "error", mentions=files.policy.mentions)
-    if elsewhere := {url: error for url, error in result.rejected.items() if isinstance(error, OtherPlace)}:
-        raise _refusal(elsewhere, settings)
 
 
 def with_fixes(settings: Mapping[str, Any], fixes: Sequence[Fix]) -> dict[str, Any]:
