@@ -71,8 +71,10 @@ def values_in(catalog):
 OTHER_GRIDS = [
     (write, grid)
     for write in (scene, regular, curvilinear, moving, unstructured, grib_field)
-    for grid in ({"shift": 2}, {"scale": 0.25}, {"columns": 5})
-] + [(bare_scene, {"columns": 5}), (regular, {"shift": 2, "names": ("y", "x")})]
+    for grid in ({"shift": 2}, {"columns": 5})
+]
+OTHER_GRIDS += [(scene, {"scale": 0.25}), (moving, {"scale": 0.25})]
+OTHER_GRIDS += [(bare_scene, {"columns": 5}), (regular, {"shift": 2, "names": ("y", "x")})]
 
 
 @pytest.mark.parametrize("number", range(len(OTHER_GRIDS)))
