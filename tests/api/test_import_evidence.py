@@ -228,3 +228,17 @@ def test_kerchunks_references_to_later_grib_messages_keep_their_levels():
     )
     assert found.sizes["isobaricInhPa"] == 2
     np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_labels_that_an_export_has_in_another_order_keep_their_values(tmp_path):
+    dataset = xr.Dataset({"t": (("time", "level"), [[850.0, 500.0]])}, {"time": [1], "level": [850, 500]})
+    dataset.to_netcdf(tmp_path / "a.nc", encoding={"t": {"chunksizes": (1, 1)}})
+    exported = vr.combine(tmp_path / "a.nc", dim=["time", "level"]).to_dict()
+    xr.testing.assert_equal(vr.combine(exported, dim=["time", "level"]).to_xarray(), dataset.sortby("level"))
+
+
+def test_an_edit_of_an_export_that_only_some_files_need_is_kept(tmp_path):
+    for time, attrs in enumerate([{"missing_value": -999.0}, {}]):
+        xr.Dataset({"t": ("time", [-999.0], attrs)}, {"time": [time]}).to_netcdf(tmp_path / f"{time}.nc")
+    exported = vr.combine(tmp_path / "*.nc", dim="time", set_attrs={"t": {"missing_value": -999.0}}).to_dict()
+    assert vr.combine(exported, dim="time").to_xarray().t.isnull().all()

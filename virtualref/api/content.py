@@ -243,7 +243,7 @@ class CombinedContent(Content):
         return [*self.files.source_urls(), *own]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
-        return to_scans(self.files)
+        return to_scans(self.files, self.storage)
 
     def summary(self) -> Summary:
         return Summary.of_table(self.files, self.root)

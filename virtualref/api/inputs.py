@@ -231,8 +231,10 @@ class Inputs:
             how = self._scanner
             return scan_files(many, storage, options, workers=how.workers, executor=how.executor, progress=how.progress)
 
-        options = settings.scan_options._replace(names=table.names())
-        return by_url | Import(imported.origin, settings, options, storage, scan).scans(wanted, ages)
+        options = settings.scan_options._replace(names=imported.names() or table.names())
+        recorded = frozenset(source.url for source in imported.recorded.values())
+        references = Import(imported.origin, settings, options, storage, scan, recorded=recorded)
+        return by_url | references.scans(wanted, ages)
 
 
 def _urls_in(files: Sequence[Found]) -> list[str]:

@@ -56,6 +56,7 @@ class LabelledScan(Scan):
     labels: Mapping[str, Labels] = field(default_factory=dict)  # by dimension
     cells: Cells | None = None  # with their priorities, along the dimensions of `labels`
     origin: Template | None = None  # of those references. Files that share it keep their order, and do not conflict
+    is_renamed: bool = False  # whether its variables may have other names than under `origin`
 
 
 def origin_of(scan: Scan) -> Template | None:

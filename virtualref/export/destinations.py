@@ -10,20 +10,39 @@ import ujson
 from virtualref.errors import ExportError, explain
 from virtualref.formats.registry import formats
 from virtualref.formats.scan import open_source
+from virtualref.model.sidecars import SIDECAR_ENDINGS, sidecar_names
 from virtualref.model.source import Scope
 from virtualref.storage import Storage, local, urls
+from virtualref.storage.sidecars import sibling
 
 
 def check_apart(url: str, protected: Iterable[str]) -> None:
-    """Raise ExportError if the file or folder `url` is, holds or lies in one of the `protected` ones."""
+    """Raise ExportError if the file or folder `url` is, holds or lies in one of the `protected` ones.
+
+    The name of a sidecar of one is refused too, whether or not that exists.
+    """
+    may_be_sidecar = urls.file_name(url).lower().endswith(SIDECAR_ENDINGS)
     place, server = urls.place(url), urls.server(url)
     for other in protected:
         found, servers = urls.place(other), {server, urls.server(other)} - {""}
-        if len(servers) < 2 and (urls.is_under(place, found) or urls.is_under(found, place)):
+        if len(servers) > 1:
+            continue
+        if urls.is_under(place, found) or urls.is_under(found, place):
             raise ExportError(
                 f"cannot write {url}: that would change {other}, from which this dataset is read. Nothing was changed. "
                 "Choose another path."
             )
+        if may_be_sidecar and place.lower() in _places_of_sidecars(other):
+            raise ExportError(
+                f"cannot write {url}: that is the name of a sidecar of {other}, from which this dataset is read. "
+                "Nothing was changed. Choose another path."
+            )
+
+
+def _places_of_sidecars(url: str) -> set[str]:
+    """Return in lower case each place where GDAL would look for a sidecar, if the file at `url` were a TIFF."""
+    names = sidecar_names(urls.file_name(url), is_placed=False)
+    return {urls.place(sibling(url, name)).lower() for name in names}
 
 
 def data_format_at(url: str, storage: Storage) -> str | None:

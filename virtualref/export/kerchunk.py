@@ -31,4 +31,5 @@ def checked_evidence(export: Export, readable: Readable) -> str:
     """Check that the sources of an export have not changed, and return the evidence of what they are."""
     present = check_fresh(export, readable)
     sources = [source for plan in export.plans.values() for source in plan.sources]
-    return write_evidence({source: present.get(source) for source in sources}, readable.storage)
+    keys = {path: plan.keys for path, plan in export.plans.items()}
+    return write_evidence({source: present.get(source) for source in sources}, keys, readable.storage)

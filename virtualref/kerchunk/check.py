@@ -10,6 +10,7 @@ from virtualref.formats.comparison.verdicts import (
     IF_EDITED,
     IF_OTHER_TIMES,
     IF_UNCHANGED,
+    OTHER_SIDECARS,
     Age,
     disagreement,
     has_unknown_format,
@@ -148,6 +149,8 @@ class FileCheck:
         findings = self._findings(place, stamp, age)
         if findings is None:
             return stamp
+        if age == Age.VOUCHED and findings.needs_sidecars and not self._imported.sources[place].sidecars:
+            raise self._stale(place, OTHER_SIDECARS, age)  # version 0.2 applied none
         self._check_differences(place, age, findings.differences)
         if age == Age.CHANGED:
             self._check_added_labels(place, findings)

@@ -6,13 +6,14 @@ streaming reader cannot take its members for references.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from virtualref.errors import ReadError, ScanError
 from virtualref.formats.checksums import fetch_checksum, is_cheap
+from virtualref.formats.grib.keys import parse_key
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.recheck import Recheck
 from virtualref.kerchunk.documents import naming
@@ -23,6 +24,15 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_too_recent, unproven
 
 KEY = "virtualref"
+
+
+class Evidence(NamedTuple):
+    """What an export has recorded."""
+
+    files: Mapping[str, Source]  # each as it was at the export, by its URL in the references
+    keys: Mapping[
+        str, tuple[str, ...]
+    ]  # by an array's path, the `StoredArray.keys` that say which GRIB fields it holds
 
 
 class RefsWithEvidence(dict[str, Any]):
@@ -51,14 +61,19 @@ def evidence_in(document: Any) -> str:
     return "" if is_version_0 else document.get(KEY, "")
 
 
-def write_evidence(stamps: Mapping[Source, Stamp | None], storage: Storage) -> str:
-    """Return the evidence for the sources of an export, given the present stamp of each one that could be reached."""
+def write_evidence(stamps: Mapping[Source, Stamp | None], keys: Mapping[str, Collection[str]], storage: Storage) -> str:
+    """Return the evidence of an export, given the present stamps of its sources and the keys of its arrays."""
     files = {}
     for source, stamp in stamps.items():
         if source.format == STORE or (source.format == IMPORTED and stamp is None):
             continue  # references name the objects in a store, and nothing is known of an imported file that is absent
         files[urls.without_caches(source.url)] = _entry(source, stamp or source.stamp, storage)
-    return json.dumps({"files": dict(sorted(files.items()))}, separators=(",", ":")) if files else ""
+    if not files:
+        return ""
+    document: dict[str, Any] = {"files": dict(sorted(files.items()))}
+    if any(keys.values()):
+        document["keys"] = {path: sorted(texts) for path, texts in keys.items() if texts}
+    return json.dumps(document, separators=(",", ":"))
 
 
 def _entry(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
@@ -78,12 +93,20 @@ def _entry(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
     return entry
 
 
-def parse_evidence(evidence: str) -> dict[str, Source]:
-    """Return each file as it was at the export, by its URL in the references. Raise Malformed."""
+def parse_evidence(evidence: str) -> Evidence:
+    """Read the text that `write_evidence` gave. Raise Malformed."""
     if not evidence:
-        return {}
+        return Evidence({}, {})
     with naming(KEY):
-        return {url: _parse_entry(url, entry) for url, entry in json.loads(evidence)["files"].items()}
+        document = json.loads(evidence)
+        files = {url: _parse_entry(url, entry) for url, entry in document["files"].items()}
+        keys = {path: tuple(map(_checked_key, texts)) for path, texts in document.get("keys", {}).items()}
+    return Evidence(files, keys)
+
+
+def _checked_key(text: str) -> str:
+    parse_key(text)  # so that a damaged key fails now, and not at a read
+    return text
 
 
 def _parse_entry(url: str, entry: Mapping[str, Any]) -> Source:

@@ -18,6 +18,7 @@ from virtualref.formats.recheck import reader_for
 from virtualref.kerchunk.imported import Imported, Part
 from virtualref.kerchunk.slabs import varying_dims
 from virtualref.model.chunks import Ints, grouped
+from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Stamp
 from virtualref.model.stored import Scan
 from virtualref.read import ChunkCache, Reader
@@ -34,6 +35,7 @@ class Findings(NamedTuple):
     stamp: Stamp  # of the file that was scanned
     differences: list[Difference]
     datasets: Mapping[str, str]  # by an array's path in the references, the dataset that it stands for
+    needs_sidecars: bool  # whether sidecars change its values, their meaning or their place
 
 
 Outcome = Findings | ScanError | ReadError | OSError
@@ -65,7 +67,8 @@ class Examiner:
     def _scan(self, places: list[int]) -> dict[int, Outcome]:
         by_url = {self._imported.sources[place].url: place for place in places}
         outcomes: dict[int, Outcome] = {}
-        for url, scan in scanning(list(by_url), self._storage, ScanOptions(on_unsupported="skip")):
+        options = ScanOptions(on_unsupported="skip", names=self._imported.names())
+        for url, scan in scanning(list(by_url), self._storage, options):
             place = by_url[url]
             try:
                 outcomes[place] = scan if isinstance(scan, ScanError) else self._compare(place, scan)
@@ -111,7 +114,8 @@ class Examiner:
                 origin, stored = self._shared_coordinates[path]
             arrays.append(ReferencedArray(path, stored, rows, origin))
         comparison = Comparison(arrays, scan, self._storage, self._reader)
-        return Findings(unmarked(scan.source.stamp), comparison.differences, comparison.datasets)
+        needs_sidecars = bool(parse_sidecars(scan.source.sidecars).effect)
+        return Findings(unmarked(scan.source.stamp), comparison.differences, comparison.datasets, needs_sidecars)
 
     @cached_property
     def _rows(self) -> dict[tuple[str, int], dict[int, Ints]]:

@@ -14,7 +14,7 @@ from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, Ints
 from virtualref.model.grid import chunk_edges
 from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE, Source, Stamp
-from virtualref.model.stored import Attrs, StoredArray
+from virtualref.model.stored import Attrs, StoredArray, split_path
 from virtualref.model.virtual import Group, VirtualArray
 
 ABSENT = Stamp(0, "absent")  # of a file that could not be reached at import
@@ -54,6 +54,10 @@ class Imported:
 
     def only(self, paths: Sequence[str]) -> "Imported":
         return replace(self, arrays={path: self.arrays[path] for path in paths})
+
+    def names(self) -> dict[str, str]:
+        """Return the `ScanOptions.names` under which the fields of a GRIB file get the names that they have here."""
+        return {key: split_path(path)[1] for path, array in self.arrays.items() for key in array.keys}
 
     def places(self, path: str) -> set[int]:
         """The positions in `sources` of the files that an array's chunks lie in."""

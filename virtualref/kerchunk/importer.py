@@ -15,7 +15,7 @@ from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
 from virtualref.kerchunk.columns import WHOLE, Grid, Numbering, parse_range
 from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, naming
-from virtualref.kerchunk.evidence import evidence_in, parse_evidence
+from virtualref.kerchunk.evidence import Evidence, evidence_in, parse_evidence
 from virtualref.kerchunk.imported import ABSENT, Imported, unchecked
 from virtualref.kerchunk.metadata import Described, cut
 from virtualref.kerchunk.tree import Tree, parse_tree
@@ -55,12 +55,12 @@ class Importer:
     def __init__(self, origin: str, locate: Locate, storage: Storage) -> None:
         self._origin, self._locate, self._storage = origin, locate, storage
         self._numbering: Numbering = {}
-        self._recorded: Mapping[str, Source] = {}  # by URL, what an export of our own has recorded of its files
+        self._evidence = Evidence({}, {})
 
     def from_document(self, document: Any, written: float | None = None) -> Imported:
         """Import JSON data of version 0 or 1, which was `written` at that time if that is known."""
         with importing(self._origin):
-            self._recorded = parse_evidence(evidence_in(document))
+            self._evidence = parse_evidence(evidence_in(document))
             tree = parse_tree(flatten(document), self._fetch)
             return self._finish(
                 tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering), written
@@ -74,7 +74,7 @@ class Importer:
             size, documents = metadata["record_size"], metadata.get("metadata")
             if type(size) is not int or size < 1 or not isinstance(documents, Mapping):
                 raise Malformed("'.zmetadata' needs a positive 'record_size' and a mapping as 'metadata'")
-            self._recorded = parse_evidence(evidence_in(metadata))
+            self._evidence = parse_evidence(evidence_in(metadata))
             tree = parse_tree(documents, self._fetch)
             return self._finish(
                 tree, lambda grid: columns.from_parquet(grid, folder, size, storage, self._numbering), written
@@ -114,9 +114,9 @@ class Importer:
     ) -> Imported:
         """Mark each file to be checked at its first read, unless it has the stamp that an export of ours recorded."""
         recorded = {}
-        for url in places.keys() & self._recorded.keys():
-            recorded[places[url]] = _at(self._recorded[url], imported.sources[places[url]].url)
-        is_bare_export = tree.is_by_virtualref and not self._recorded
+        for url in places.keys() & self._evidence.files.keys():
+            recorded[places[url]] = _at(self._evidence.files[url], imported.sources[places[url]].url)
+        is_bare_export = tree.is_by_virtualref and not self._evidence.files
         sources = []
         ages = []
         for place, source in enumerate(imported.sources):
@@ -135,7 +135,8 @@ class Importer:
     ) -> StoredArray:
         metadata = item.metadata
         if not metadata.layout.dtype.hasobject:
-            return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs)
+            keys = self._evidence.keys.get(path, ())
+            return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs, keys=keys)
         if item.runs:
             raise Unsupported("it holds variable-length strings on a rectilinear grid")
         assert table.place is not None

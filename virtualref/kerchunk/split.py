@@ -21,6 +21,7 @@ from virtualref.kerchunk.attributes import as_scanned
 from virtualref.kerchunk.imported import INLINE_URL, Imported, places_of, seen_stamp
 from virtualref.kerchunk.slabs import Slab, find_slabs, varying_dims
 from virtualref.kerchunk.slicing import Slicer
+from virtualref.model.cf import decode
 from virtualref.model.dimensions import is_index
 from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE, Source, Stamp
@@ -42,7 +43,7 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Labell
     scans = []
     for slab, part in files:
         source = _inline_source(imported, part) if slab.place is None else imported.sources[slab.place]
-        arrays = {path: as_scanned(array) for path, array in part.arrays.items()}
+        arrays = {path: as_scanned(_without_foreign_keys(array)) for path, array in part.arrays.items()}
         source = replace(source, stamp=seen_stamp(source), digest=fingerprint(part))
         scan = LabelledScan(arrays, imported.groups, source=source, group=group)
         labels = {}
@@ -97,7 +98,7 @@ class _Splitter:
 
     def _is_hole(self, slab: Slab, arrays: Mapping[str, StoredArray]) -> bool:
         """Whether a slab is a combination of labels that no file had. It stays free for the file to come."""
-        if any(len(array.table) and set(self._lengths) <= set(array.dims) for array in arrays.values()):
+        if any(set(self._lengths) <= set(array.dims) and _holds_something(array) for array in arrays.values()):
             return False
         return len(self._lengths) > 1 and all(
             np.isin(positions, self._owned[dim]).all() for dim, positions in slab.positions.items()
@@ -151,6 +152,19 @@ class _Splitter:
         dims = list(dict.fromkeys([*self._lengths, *varying_dims(self._imported)]))
         way_out = f"dim={dims}, along which its files follow each other" if set(dims) - set(self._dims) else ""
         return _refusal(self._imported, f"{path!r} {cause}", way_out or leave_out(path), self._dims)
+
+
+def _without_foreign_keys(array: StoredArray) -> StoredArray:
+    """Return a file's share of an array without the keys of its GRIB fields, if only other files have any."""
+    return replace(array, keys=()) if array.keys and not len(array.table) else array
+
+
+def _holds_something(array: StoredArray) -> bool:
+    """Tell whether an array has chunks, other than those of a coordinate that is missing throughout."""
+    if array.role == "data" or not array.is_by_value or array.layout.dtype.kind not in "iuf":
+        return len(array.table) > 0
+    values = decode(array.values(), array.layout.encoding)
+    return bool((values == values).any())
 
 
 def _refusal(imported: Imported, cause: str, way_out: str = "another label=", dims: Sequence[str] = ()) -> CombineError:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from virtualref.concat.append.describe import describe, describe_empty
+from virtualref.concat.append.naming import keys_of_format_2
 from virtualref.concat.append.phony import PhonyNames
 from virtualref.concat.append.sharing import Sharing
 from virtualref.concat.append.spool import Spool
@@ -23,6 +24,7 @@ from virtualref.model.bands import NAME
 from virtualref.model.dimensions import is_phony
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read.reader import Reader
+from virtualref.storage import Storage
 from virtualref.storage.evidence import time_in_token
 
 T = TypeVar("T")
@@ -105,8 +107,9 @@ def _lowest(labels: Labels) -> tuple[bool, Any]:
     return isinstance(key, str), key * 1000 if time_units and time_units.cftime else key
 
 
-def to_scans(table: FileTable) -> Iterator[LabelledScan]:
-    """The active files, ready to go into another table without being read."""
+def to_scans(table: FileTable, storage: Storage) -> Iterator[LabelledScan]:
+    """Yield the active files, ready to go into another table. Only a few GRIB files of format 2 are read for that."""
+    shown_keys = keys_of_format_2(table, storage)
     template, dims = table.template, table.settings.dims
     for record in table.records(table.active):
         schema = record.schema
@@ -115,7 +118,10 @@ def to_scans(table: FileTable) -> Iterator[LabelledScan]:
             attrs = with_meaning(template.variables[path].attrs, [variable.type])
             if variable.type.name:  # a name with a date is not shown, but the other table must know of it
                 attrs.setdefault(NAME, variable.type.name)
-            arrays[path] = replace(record.stored(path), attrs=attrs)
+            keys = variable.keys
+            if shown := shown_keys.get(split_path(variable.dataset)[1]):
+                keys = tuple(sorted(shown.union(keys)))
+            arrays[path] = replace(record.stored(path), attrs=attrs, keys=keys)
         groups = {path: template.groups.get(path, {}) for path in schema.groups}
         # Of a coordinate that was dropped, only the direction is known, and only that is needed.
         hidden = {

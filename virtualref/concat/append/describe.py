@@ -13,7 +13,7 @@ from virtualref.concat.cells import Cells
 from virtualref.concat.checks.originals import attrs_with_originals, check_against_history
 from virtualref.concat.labels import Labels
 from virtualref.concat.presence import find_cells
-from virtualref.concat.records import FileRecord, State, origin_of
+from virtualref.concat.records import FileRecord, LabelledScan, State, origin_of
 from virtualref.concat.refusals import leave_out, passing, spelled, unchecked
 from virtualref.concat.schema import Home, Schema, Variable
 from virtualref.concat.settings import Settings
@@ -56,9 +56,17 @@ def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: R
         {path: array.table for path, array in arrays.items()},
         labels,
         find_cells(scan, fields, settings.dims, [len(found.keys) for found in labels]),
-        template=Template.of_file(scan, schema, dict(zip(settings.dims, labels, strict=True)), origin),
+        template=Template.of_file(scan, schema, dict(zip(settings.dims, labels, strict=True)), _earlier_template(scan)),
         origin=origin,
     )
+
+
+def _earlier_template(scan: Scan) -> Template | None:
+    """Return the template under which a file was combined before, as far as it is about the same variables."""
+    origin = origin_of(scan)
+    if origin is not None and isinstance(scan, LabelledScan) and scan.is_renamed:
+        return replace(origin, variables={})
+    return origin
 
 
 def _check_links(scan: Scan, settings: Settings) -> None:

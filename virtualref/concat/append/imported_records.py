@@ -8,6 +8,7 @@ import numpy as np
 
 from virtualref.concat.append.identity import has_same_bytes
 from virtualref.concat.append.imports import CheckedImport, Import, ReferencesMismatch
+from virtualref.concat.append.sidecars import recorded_sidecars
 from virtualref.concat.attributes import with_meaning
 from virtualref.concat.labels import Labels
 from virtualref.concat.records import FileRecord, State
@@ -18,11 +19,13 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, is_digest_of_scan
 from virtualref.formats.pool import Outcome, scan_files
 from virtualref.formats.scan import scan_file
+from virtualref.formats.sidecars import changed_sidecars
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import PACKING
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.storage import Storage, urls
+from virtualref.storage.sidecars import SidecarFinder
 
 Renewal = Stamp | Scan | VirtualRefError  # a stamp asks for a plain scan
 
@@ -122,12 +125,13 @@ def _record_that_left(
 
 
 def _renewed_imports(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
-    """Scan those of some files that were imported without a scan or have a new stamp, and return what to record."""
+    """Scan those of some files that were imported without a scan, or have a new stamp or other sidecars."""
     files = imported_files(table, list(stamps))
     if not files:
         return {}
     ids = np.array(list(files.values()), np.int64)
     has_stamp = dict(zip(files, table.has_stamps(ids, [stamps[url] for url in files]), strict=True))
+    has_stamp |= dict.fromkeys(changed_sidecars(recorded_sidecars(table, ids), SidecarFinder(storage)), False)
     was_scanned = {record.url: is_digest_of_scan(record.source.digest) for record in table.records(ids, tables=False)}
     records = table.records([file for url, file in files.items() if not (was_scanned[url] and has_stamp[url])])
 

@@ -5,22 +5,24 @@ other names, the file keeps the format "imported", and each array in it is the s
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from virtualref.concat.append.uncombining import before_combining, has_labels_of_scan
 from virtualref.concat.records import LabelledScan
 from virtualref.concat.settings import Settings
 from virtualref.errors import ReadError, ScanError, VirtualRefError
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.chunks import ReferencedArray
-from virtualref.formats.comparison.file import CHUNKS, Comparison, Difference, Kind
+from virtualref.formats.comparison.file import CHUNKS, Comparison, Difference, Kind, is_of_a_plugin
 from virtualref.formats.comparison.verdicts import (
     IF_EDITED,
     IF_OTHER_TIMES,
     IF_UNCHANGED,
+    OTHER_SIDECARS,
     Age,
     disagreement,
     has_unknown_format,
@@ -30,9 +32,12 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, fingerprint, with_leading
 from virtualref.formats.pool import Outcome
 from virtualref.formats.recheck import reader_for
+from virtualref.model.bands import NAME, listing_of_names
 from virtualref.model.layout import MASKS, PACKING, Encoding, has_time_units
+from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Scope
 from virtualref.model.stored import Attrs, Scan, StoredArray, split_path
+from virtualref.read import Reader
 from virtualref.storage import Storage
 
 ScanFiles = Callable[[Sequence[str], ScanOptions], Mapping[str, Outcome]]
@@ -61,6 +66,7 @@ class Import:
     storage: Storage
     scan_files: ScanFiles
     remedy: str = "Pass the data file itself."
+    recorded: frozenset[str] = frozenset()  # the URLs of the files that an export of ours has evidence of
 
     def scans(self, parts: Mapping[str, Scan], ages: Mapping[str, Age]) -> dict[str, Scan | VirtualRefError]:
         """Return what to record of each file, given what the references say of it. All three are by URL."""
@@ -75,24 +81,38 @@ class Import:
             except VirtualRefError as error:
                 outcomes[url] = error
 
-        archive = _Archive(parts, comparisons, self.settings)
+        with_other_sidecars = {
+            url for url in comparisons if _has_other_sidecars(parts[url], comparisons[url], ages[url])
+        }
+        proved = {url for url in self.recorded - with_other_sidecars if ages.get(url) == Age.VOUCHED}
+        archive = _Archive(parts, comparisons, self.settings, reader_for(self.storage), proved)
+
+        def as_described(url: str, scan: Scan) -> Scan:
+            # An attribute that no file has may be one that an earlier sidecar gave.
+            return scan if url in with_other_sidecars else archive.with_added_attributes(url, scan, ages[url])
+
         with_fewer: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for url, comparison in comparisons.items():
             edits = archive.edits(url)
-            if refuted := [edit for edit in edits if not archive.is_deliberate(edit, ages[url])]:
+            adds_something = bool(edits) or not archive.is_only_described(url)
+            if adds_something and url in with_other_sidecars:
+                mismatch = self._mismatch(url, OTHER_SIDECARS, Age.UNKNOWN, IF_EDITED)
+                mismatch.is_certain = True
+                outcomes[url] = mismatch
+            elif refuted := archive.refuted(url, edits, ages[url]):
                 mismatch = self._mismatch(url, refuted[0].text, ages[url], archive.advice(refuted, ages[url]))
                 mismatch.is_certain = any(edit.kind == Kind.MOVED and edit.aspect != CHUNKS for edit in refuted)
                 outcomes[url] = mismatch
-            elif edits or not archive.is_only_described(url):
-                outcomes[url] = archive.presented(url, edits)
+            elif adds_something:
+                outcomes[url] = archive.presented(url, edits, ages[url])
             elif left_out := (*archive.left_out(url), *self._unsupported(comparison.scan)):
                 with_fewer[left_out].append(url)
             else:
-                outcomes[url] = archive.with_added_attributes(url, comparison.scan)
+                outcomes[url] = as_described(url, comparison.scan)
 
         for left_out, urls in with_fewer.items():
             for url, scan in self.scan_files(urls, self._dropping(left_out)).items():
-                outcomes[url] = scan if isinstance(scan, ScanError) else archive.with_added_attributes(url, scan)
+                outcomes[url] = scan if isinstance(scan, ScanError) else as_described(url, scan)
         for path in archive.counters():
             for url, outcome in outcomes.items():
                 if isinstance(outcome, Scan):
@@ -140,10 +160,21 @@ class _Archive:
     """The files of one set of references. Kerchunk gives them all the attributes and the static arrays of one.
 
     So whatever the references have in common with some file came from that file, and each other file keeps its own.
-    Only what no file has can be an edit.
+    Only what no file has can be an edit. But an export of ours decodes each file as it should be, so for the files that
+    are `proved` to be as they were at that export, any other decoding is an edit.
     """
 
-    def __init__(self, parts: Mapping[str, Scan], comparisons: Mapping[str, Comparison], settings: Settings) -> None:
+    def __init__(
+        self,
+        parts: Mapping[str, Scan],
+        comparisons: Mapping[str, Comparison],
+        settings: Settings,
+        reader: Reader,
+        proved: Collection[str],
+    ) -> None:
+        self._settings = settings
+        self._reader = reader
+        self._proved = proved
         self._parts = parts
         self._comparisons = comparisons
         self._dims = set(settings.dims)
@@ -162,6 +193,7 @@ class _Archive:
                 self._files_differing[difference.path, difference.kind, difference.aspect] += 1
                 self._repeats[difference] += 1
             self._note_attributes(parts[url], comparison)
+        self._in_any_file = set(self._files_with)
 
     def _is_static(self, array: StoredArray) -> bool:
         return self._dims.isdisjoint(array.dims)
@@ -181,6 +213,8 @@ class _Archive:
         """Return the differences from a file that combining it with the others does not explain."""
 
         def came_from_another_file(difference: Difference) -> bool:
+            if self._is_proved_edit(url, difference):
+                return False
             is_shared = difference.kind == Kind.VALUES and difference.path in self._static
             differing = self._files_differing[difference.path, difference.kind, difference.aspect]
             is_attribute = difference.kind in (Kind.DECODING, Kind.DOUBT) and bool(difference.aspect)
@@ -192,6 +226,13 @@ class _Archive:
             for difference in comparison.differences
             if difference.path in comparison.partial or not came_from_another_file(difference)
         ]
+
+    def _is_proved_edit(self, url: str, difference: Difference) -> bool:
+        return url in self._proved and difference.kind == Kind.DECODING and not difference.contradicts_times
+
+    def refuted(self, url: str, edits: Sequence[Difference], age: Age) -> list[Difference]:
+        """Return those of a file's edits that may be changes of the file."""
+        return [edit for edit in edits if not (self._is_proved_edit(url, edit) or self.is_deliberate(edit, age))]
 
     def is_deliberate(self, edit: Difference, age: Age) -> bool:
         """Tell whether the references' author made an edit, and the file has not changed instead."""
@@ -247,7 +288,12 @@ class _Archive:
     def is_only_described(self, url: str) -> bool:
         """Tell whether each of the references' arrays is a dataset of the file, with the same name and axes."""
         comparison = self._comparisons[url]
-        for path, array in self._written(url).items():
+        arrays = self._written(url)
+        if is_of_a_plugin(comparison.scan):
+            if not has_labels_of_scan(self._parts[url], comparison.scan, self._settings, self._reader):
+                return False
+            arrays = before_combining(arrays, comparison.scan, self._settings, self._in_any_file)
+        for path, array in arrays.items():
             dataset = comparison.scan.arrays.get(path)
             if dataset is None or path in comparison.partial or array.shape != dataset.shape:
                 return False
@@ -264,42 +310,50 @@ class _Archive:
         paths = self._comparisons[url].scan.arrays.keys() - self._parts[url].arrays.keys() - self._static
         return sorted(path for path in paths if split_path(path)[1] not in self._dims)
 
-    def _with_added(self, path: str, in_references: Attrs, in_file: Attrs) -> dict[str, Any]:
+    def _with_added(self, path: str, in_references: Attrs, in_file: Attrs, age: Age) -> dict[str, Any]:
         """Return a file's attributes with those that only the references have, but for those that decode values."""
         are_times = has_time_units(in_references) or has_time_units(in_file)
         decode = (*PACKING, *(decoding.TIMES if are_times else ()))
         added = {
             name: value
             for name, value in in_references.items()
-            if (path, name) not in self._attributes_of_files and name not in decode
+            if (path, name) not in self._attributes_of_files and name not in decode and not _lists_names(name, value)
         }
+        if age == Age.CHANGED:  # the references may have what the file had before
+            return {**added, **in_file}
         return {**in_file, **added}
 
-    def with_added_attributes(self, url: str, scan: Scan) -> Scan:
+    def with_added_attributes(self, url: str, scan: Scan, age: Age) -> Scan:
         """Return a file's scan with the attributes that the references have and no file has."""
         part = self._parts[url]
         arrays = dict(scan.arrays)
         for path in arrays.keys() & part.arrays.keys():
-            attrs = self._with_added(path, part.arrays[path].attrs, arrays[path].attrs)
+            attrs = self._with_added(path, part.arrays[path].attrs, arrays[path].attrs, age)
             arrays[path] = replace(arrays[path], attrs=attrs)
-        groups = {path: self._with_added(path, part.groups.get(path, {}), attrs) for path, attrs in scan.groups.items()}
+        groups = {
+            path: self._with_added(path, part.groups.get(path, {}), attrs, age) for path, attrs in scan.groups.items()
+        }
         return replace(scan, arrays=arrays, groups=groups)
 
-    def presented(self, url: str, edits: Sequence[Difference]) -> CheckedImport:
+    def presented(self, url: str, edits: Sequence[Difference], age: Age) -> CheckedImport:
         """Return a file as the references present it, with each whole dataset decoded as the file says."""
         part = self._parts[url]
         comparison = self._comparisons[url]
         scan = comparison.scan
         arrays = self._written(url)
-        needs_decoder = "/" in scan.source.format  # a plug-in's arrays can be read only under its own format
+        for path, keys in comparison.keys.items():
+            arrays[path] = replace(arrays[path], keys=keys)
         for path, at in comparison.datasets.items():
             own_edits = [edit for edit in edits if edit.path == path]
             keeps_bytes = any(edit.kind == Kind.VALUES or edit.aspect == decoding.STORAGE for edit in own_edits)
             recodings = [edit for edit in own_edits if edit.kind == Kind.DECODING]
-            if keeps_bytes or needs_decoder or path in comparison.partial:
-                arrays[path] = replace(arrays[path], is_recoded=arrays[path].is_recoded or bool(recodings))
-            else:
-                arrays[path] = self._as_in_file(path, arrays[path], scan.arrays[at], recodings)
+            array = arrays[path]
+            if keeps_bytes or path in comparison.partial:
+                arrays[path] = replace(array, is_recoded=array.is_recoded or bool(recodings))
+                continue
+            arrays[path] = self._as_in_file(path, array, scan.arrays[at], recodings, age)
+            if is_of_a_plugin(scan) and not scan.arrays[at].is_by_value:
+                arrays[path] = _with_chunks_of(array, arrays[path])
         for path in (self._static & scan.arrays.keys()) - arrays.keys():
             arrays[path] = replace(scan.arrays[path], coordinates=None)
 
@@ -310,10 +364,10 @@ class _Archive:
         return CheckedImport(**{**_fields_of(part), "arrays": arrays, "source": source}, is_whole=is_whole)
 
     def _as_in_file(
-        self, path: str, array: StoredArray, dataset: StoredArray, edits: Sequence[Difference]
+        self, path: str, array: StoredArray, dataset: StoredArray, edits: Sequence[Difference], age: Age
     ) -> StoredArray:
         """Return a dataset under the names and with the edits of the references' array that stands for it."""
-        attrs = self._with_added(path, array.attrs, dataset.attrs)
+        attrs = self._with_added(path, array.attrs, dataset.attrs, age)
         encoding = dataset.layout.encoding.attrs
         for edit in edits:
             for name in MASKS if edit.aspect == decoding.MASK else [edit.aspect]:
@@ -337,6 +391,24 @@ class _Archive:
             fixed=array.fixed,
             is_recoded=dataset.is_recoded or bool(edits),
         )
+
+
+def _lists_names(name: str, value: Any) -> bool:
+    """Tell whether an attribute only says that the TIFFs of an export have several names."""
+    return name == NAME and str(value).startswith(listing_of_names([]))
+
+
+def _has_other_sidecars(part: Scan, comparison: Comparison, age: Age) -> bool:
+    """Tell whether a TIFF's sidecars have another effect than at an export of ours. Version 0.2 applied none."""
+    if not (part.source.sidecars or age == Age.VOUCHED):
+        return False
+    return parse_sidecars(part.source.sidecars).effect != parse_sidecars(comparison.scan.source.sidecars).effect
+
+
+def _with_chunks_of(array: StoredArray, dataset: StoredArray) -> StoredArray:
+    """Return a plug-in's dataset with the references' chunks. Its own can be read only under its own format."""
+    layout = replace(array.layout, encoding=dataset.layout.encoding)
+    return replace(dataset, layout=layout, table=array.table, extent=array.extent, padding=array.padding)
 
 
 def _fields_of(scan: Scan) -> dict[str, Any]:

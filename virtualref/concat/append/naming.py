@@ -13,7 +13,8 @@ from virtualref.formats.grib.keys import DROPPED, Key, Split, parse_key, repeat_
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.makers import CENTRE, traits_of
 from virtualref.formats.grib.names import SPECTRA
-from virtualref.formats.grib.naming import Names
+from virtualref.formats.grib.naming import Names, field_keys
+from virtualref.formats.imported import IMPORTED
 from virtualref.model.bands import PLAIN_KEY, is_image
 from virtualref.model.chunks import Ints
 from virtualref.model.sidecars import is_tiff_format
@@ -71,9 +72,29 @@ class Naming:
             return key.home in (variable_at(*repeat_and_name(path)) for path in self._table.settings.drop_variables)
         return repeat_and_name(key.home)[1] not in mended
 
+    def adopt(self, scan: Scan) -> None:
+        """Let the fields of references keep the variables that they have there, as far as those are free."""
+        keys = named_keys(scan)
+        if keys in self._settled:
+            return
+        fields = _field_keys(keys)
+        self._look_for(fields)
+        names = self._names
+        at_home = [key for key in fields if names.with_home(key) == key]
+        unknown = [key for key in fields if names.known_home(names.with_home(key)) is None]
+        new = [key for key in unknown if not names.is_in_use(key.home)]
+        homes = {key.home for key in (*at_home, *new)}
+        for split in sorted(set(_splits(keys))):
+            if split.home in homes and names.has_room_for(split):
+                self._add(str(split), repeat_and_name(split.target)[1])
+        if _has_own_dimension(scan, self._table.settings):  # it tells the centres apart, so they need no split
+            new += at_home
+        for key in new:
+            self._add(str(key), repeat_and_name(key.home)[1])
+
     def agrees_with(self, scan: Scan) -> bool:
         """Tell whether each array of a scan has the name that a scan would give it now."""
-        if PLAIN_KEY in self.stored and is_tiff_format(scan.source.format):
+        if PLAIN_KEY in self.stored and is_tiff_format(scan.source.format) and type(scan) is Scan:
             return all(PLAIN_KEY in array.keys for array in scan.arrays.values() if is_image(array.attrs))
         return self.agrees_with_keys(named_keys(scan))
 
@@ -199,13 +220,23 @@ class Naming:
         return scan
 
 
+def keys_of_format_2(table: FileTable, storage: Storage) -> dict[str, frozenset[str]]:
+    """Return by name the keys that the files show for each GRIB variable which a table has from catalog format 2.
+
+    Each has those of the fields that the settings leave out too, since these have no variable to carry them.
+    """
+    earlier = Format2(table, storage, np.empty(0, np.int64), _has_labelled_makers(table.settings))
+    earlier.look_at_all()
+    dropped = frozenset(map(str, earlier.dropped_keys()))
+    return {name: dropped.union(map(str, earlier.keys_of(name))) for name in list(earlier.sightings)}
+
+
 def named_keys(scan: Scan) -> NamedKeys:
     return frozenset((text, split_path(array.dataset)[1]) for array in scan.arrays.values() for text in array.keys)
 
 
 def _field_keys(keys: NamedKeys) -> list[Key]:
-    parsed = {parse_key(text) for text, _ in keys}
-    return sorted(key for key in parsed if isinstance(key, Key) and not _is_dropped(key))
+    return field_keys(text for text, _ in keys)
 
 
 def _is_dropped(key: Key | Split | None) -> bool:
@@ -214,6 +245,14 @@ def _is_dropped(key: Key | Split | None) -> bool:
 
 def _splits(keys: NamedKeys) -> Iterator[Split]:
     return (key for text, _ in keys if isinstance(key := parse_key(text), Split))
+
+
+def _has_own_dimension(scan: Scan, settings: Settings) -> bool:
+    """Tell whether Kerchunk references give a file a label of their author's own, and not only a new name for one."""
+    if scan.source.format != IMPORTED:
+        return False
+    added = [scan.arrays[dim] for dim in settings.dims if dim in scan.arrays and dim not in _LABELS_OF_FIELDS]
+    return any(coordinate.attrs.keys().isdisjoint(("standard_name", "axis")) for coordinate in added)
 
 
 def _has_labelled_makers(settings: Settings) -> bool:

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Self
 
 from virtualref.concat.append.naming import NamedKeys, Naming, named_keys
+from virtualref.concat.append.renaming import with_other_names
 from virtualref.concat.append.spool import Spool
 from virtualref.concat.table import FileTable
 from virtualref.formats.pool import Outcome, Progress, scan_files, scanning
@@ -66,7 +67,9 @@ class Scanner:
 
         def named(url: str, scan: Scan) -> Outcome:
             """Return a scan whose names agree with the table's, and with those of the files before it in this call."""
-            if type(scan) is Scan and not naming.agrees_with(scan):
+            if scan is sources[url]:
+                naming.adopt(scan)
+            if not naming.agrees_with(scan):
                 again = scanned_again(url)
                 if not isinstance(again, Scan):
                     return again
@@ -75,11 +78,13 @@ class Scanner:
             if refusal := naming.refusal(url, keys):
                 return refusal
             naming.add(keys)
-            if keys and type(scan) is Scan:
+            if keys:
                 yielded_keys[url] = distinct_keys.setdefault(keys, keys)
             return naming.with_dropped_keys(scan)
 
         def scanned_again(url: str) -> Outcome:
+            if isinstance(given := sources[url], Scan):
+                return with_other_names(given, naming.stored, self.storage)
             with_all_names = options._replace(scope=scope_of(url), names=naming.stored)
             outcome = self._outcomes[url] = scan_files([url], self.storage, with_all_names, workers=1)[url]
             return outcome

@@ -6,6 +6,7 @@ from virtualref.concat.append.early_tiffs import early_tiffs
 from virtualref.concat.append.result import AppendResult
 from virtualref.concat.table import FileTable
 from virtualref.errors import ScanError
+from virtualref.formats.imported import IMPORTED
 from virtualref.formats.sidecars import cannot_tell, changed_sidecars
 from virtualref.model.chunks import Ints
 from virtualref.model.sidecars import is_tiff_format
@@ -17,6 +18,9 @@ from virtualref.storage.sidecars import SidecarFinder
 def recorded_sidecars(table: FileTable, files: Ints) -> dict[str, str]:
     """Return by URL the `Source.sidecars` of those of the files that can have any."""
     tiffs = files[np.isin(table.schemas[files], _tiff_schemas(table))]
+    imported = files[np.isin(table.schemas[files], _imported_schemas(table))]
+    if len(imported):  # only the text shows which of them are TIFFs
+        tiffs = np.union1d(tiffs, imported[np.array([bool(text) for text in table.sidecars(imported)])])
     if not len(tiffs):
         return {}
     return dict(zip(table.urls(tiffs), table.sidecars(tiffs), strict=True))
@@ -30,6 +34,7 @@ def outdated_tiffs(table: FileTable, result: AppendResult, finder: SidecarFinder
     if not result.unchanged or not _tiff_schemas(table):
         return {}
     files, _ = table.matching("url", result.unchanged)
+    files = files[np.isin(table.schemas[files], _tiff_schemas(table))]  # `imported_records.py` has seen to the others
     is_early = np.isin(files, early_tiffs(table))
     changed = changed_sidecars(recorded_sidecars(table, files[~is_early]), finder)
     changed |= {url: {} for url in table.urls(files[is_early])}
@@ -48,3 +53,7 @@ def outdated_tiffs(table: FileTable, result: AppendResult, finder: SidecarFinder
 
 def _tiff_schemas(table: FileTable) -> list[int]:
     return [number for number, schema in table.all_schemas.items() if is_tiff_format(schema.format)]
+
+
+def _imported_schemas(table: FileTable) -> list[int]:
+    return [number for number, schema in table.all_schemas.items() if schema.format == IMPORTED]

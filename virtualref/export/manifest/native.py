@@ -57,7 +57,9 @@ class _Native:
     def plan(self) -> Plan:
         grid, patched = NativeGrid(self.array), 0
         sources: dict[Source, bool] = {}
+        keys: set[str] = set()
         for piece in pieces_within(self.array, None):
+            keys.update(piece.stored.keys)
             if self._is_inline(piece):
                 patched += math.prod(piece.shape) * self.array.dtype.itemsize
             else:
@@ -72,7 +74,7 @@ class _Native:
                     f"without a filter), and inlining them passes the limit of {MAX_PATCH_BYTES >> 20} MiB"
                 )
         self.grid = grid.grid()
-        return Plan(self.array, self.grid, self.codecs, self._chunks, sources, self.fill)
+        return Plan(self.array, self.grid, self.codecs, self._chunks, sources, self.fill, frozenset(keys))
 
     def _codecs(self, piece: Piece) -> Codecs:
         layout, axes = piece.stored.layout, piece.axis_map.axes

@@ -52,6 +52,7 @@ class Plan:
     chunks: Callable[[range | None], Chunks]
     sources: Mapping[Source, bool] = field(default_factory=dict)  # those referred to, and whether by keys within
     fill: Any = None  # what absent chunks read as in v3, if not the default
+    keys: frozenset[str] = frozenset()  # the `StoredArray.keys` of all its pieces
 
     def documents(self, zarr_format: int) -> dict[str, Document]:
         codecs = self.codecs

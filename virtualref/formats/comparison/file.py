@@ -20,6 +20,7 @@ from virtualref.formats.comparison.chunks import (
     matching_axes,
 )
 from virtualref.formats.comparison.labels import places_that_spell
+from virtualref.formats.grib.naming import are_among
 from virtualref.formats.imported import filter_names, sizes_without_checksums
 from virtualref.model.cf import decode
 from virtualref.model.chunks import IN_SOURCE, INLINE, Ints
@@ -71,13 +72,17 @@ class Comparison:
     datasets
         By an array's path in the references, the path of the dataset that it stands for.
     partial
-        The arrays that take only a part of their dataset, if the references describe this file alone.
+        The arrays that take only a part of their dataset, or take it in another order, if the references describe this
+        file alone.
+    keys
+        By an array's path in the references, the keys of the dataset that its chunks lie in.
     """
 
     def __init__(self, arrays: Sequence[ReferencedArray], scan: Scan, storage: Storage, reader: Reader) -> None:
         self.scan = scan
         self.datasets: dict[str, str] = {}
         self.partial: set[str] = set()
+        self.keys: dict[str, tuple[str, ...]] = {}
         self.differences: list[Difference] = []
         self._storage = storage
         self._reader = reader
@@ -117,10 +122,12 @@ class Comparison:
             if self._has_foreign_codec(array, dataset):
                 if (rows := containing_rows(array, dataset)) is not None:
                     self.partial.add(array.path)
+                    self._check_keys(array, dataset)
                     self._cover_messages(array, dataset, rows)
                     return True
             elif location := locate(array, dataset):
                 self._check_name(array, path, namesakes)
+                self._check_keys(array, dataset)
                 self._compare_located(array, path, location)
                 return True
         if any(self.scan.arrays[path].table.is_inline for path in namesakes):
@@ -173,6 +180,12 @@ class Comparison:
             self._note(Kind.MOVED, array.path, text, aspect=NAME)
         elif not are_equal:
             self._note(Kind.DOUBT, array.path, text)
+
+    def _check_keys(self, array: ReferencedArray, dataset: StoredArray) -> None:
+        """Check that the GRIB fields at an array's byte ranges are of its kind, which no attribute shows in full."""
+        self.keys[array.path] = dataset.keys
+        if not are_among(dataset.keys, array.stored.keys):
+            self._note(Kind.MOVED, array.path, "lies where the file has another kind or maker of field", aspect=NAME)
 
     def _compare_located(self, array: ReferencedArray, path: str, location: Location) -> None:
         stored = array.stored
@@ -301,7 +314,8 @@ class Comparison:
         self.datasets[array.path] = path
         is_complete = len(dataset.table) == math.prod(dataset.grid)
         lacks_chunks = (rows < 0).any() and (is_complete or (rows >= 0).sum() < len(dataset.table))
-        if lacks_chunks or not _has_shape_of(stored, dataset):
+        is_reordered = any((np.diff(positions) < 0).any() for positions in keys[1])
+        if lacks_chunks or is_reordered or not _has_shape_of(stored, dataset):
             self.partial.add(array.path)
         if lacks_chunks and not dataset.table.is_inline:
             self._note(Kind.MOVED, array.path, "has chunks in the file that the references lack", CHUNKS)

@@ -82,6 +82,9 @@ def disagreement(url: str, origin: str, cause: str, age: Age) -> str:
     return f"{url} does not match {origin}: {cause}."
 
 
+# The cause where a TIFF is as it was at an export, but the files beside it are not.
+OTHER_SIDECARS = "its sidecars give it other values, coordinates or units than it had at the export"
+
 # The remedy where a scan can neither confirm nor refute the references, and only their age speaks against them.
 IF_UNCHANGED = "If the file has only been copied or touched, touch the references too, so that they are the newer."
 

@@ -5,10 +5,11 @@ key for each kind of field, and a later field gets a name in use only if its key
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
-from virtualref.formats.grib.keys import ANY_LOCAL_BYTES, DROPPED, Key, Split, parse_key, repeat_and_name
-from virtualref.formats.grib.makers import traits_of, word_for
+from virtualref.formats.grib.keys import ANY_LOCAL_BYTES, DROPPED, Key, Split, parse_key, repeat_and_name, stem_of
+from virtualref.formats.grib.makers import CENTRE, traits_of, word_for
 from virtualref.formats.grib.products import digest
 
 
@@ -76,6 +77,18 @@ class Names:
                 variable = split.target
         return variable
 
+    def is_in_use(self, variable: str) -> bool:
+        """Tell whether some kind of field, or some maker's fields, have a variable."""
+        if self.makers.get(variable) or variable in self.dropped or repeat_and_name(variable)[1] in self.from_format_2:
+            return True
+        return any(split.target == variable for splits in self.splits.values() for split in splits)
+
+    def has_room_for(self, split: Split) -> bool:
+        """Tell whether a split that was made elsewhere can be added as it is, and would move no known maker."""
+        if split.order != len(self.splits[split.home]) or self.is_in_use(split.target):
+            return False
+        return not any(traits_of(maker).get(split.trait) == split.value for maker in self.makers[split.home])
+
     def split_off(self, home: str, source: str, trait: str, value: str) -> Split:
         """Give a variable of their own to those fields of a variable whose maker has a certain trait."""
         target = f"{source}_{word_for(trait, value)}"
@@ -84,3 +97,25 @@ class Names:
         split = Split(home, len(self.splits[home]), source, trait, value, target)
         self.add(split)
         return split
+
+
+def field_keys(texts: Iterable[str]) -> list[Key]:
+    """Return the keys of the fields that some arrays hold, given their `StoredArray.keys`."""
+    parsed = set(map(parse_key, texts))
+    return sorted(key for key in parsed if isinstance(key, Key) and key.maker != DROPPED)
+
+
+@lru_cache(maxsize=4096)
+def are_among(keys: tuple[str, ...], recorded: tuple[str, ...]) -> bool:
+    """Tell whether an array's fields are of a kind and a centre among a variable's `recorded` keys, if it has any."""
+    if not recorded:
+        return True
+    names = Names(dict.fromkeys(recorded, ""))
+    stems_of_format_2 = {stem_of(text) for text in recorded if not parse_key(text)}
+
+    def identity(key: Key) -> tuple[str, str]:
+        home = names.known_home(names.with_home(key)) or ""
+        return names.variable_of(home, key.maker), traits_of(key.maker)[CENTRE]
+
+    known = set(map(identity, field_keys(recorded)))
+    return all(identity(key) in known or stem_of(key.codes) in stems_of_format_2 for key in field_keys(keys))
