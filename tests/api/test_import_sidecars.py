@@ -74,6 +74,7 @@ def test_a_tiff_that_has_its_label_from_references_is_watched_too(tmp_path):
 
     write_aux(paths[1], HALF)
     assert catalog.status().changed == [paths[1]]
+    assert list(catalog.verify().problems) == [paths[1]]
     assert list(catalog.append(paths, on_error="skip").rejected) == [paths[1]]
     catalog.append(vr.combine(paths[1], **BY_DATE).to_dict())
     assert_like_files(catalog.load(), paths)

@@ -93,7 +93,8 @@ def verify(table: FileTable, storage: Storage, *, deep: bool, progress: Progress
     for first in range(0, len(table.active), _BATCH):
         records = table.records(table.active[first : first + _BATCH])
         stamps = storage.stamps(record.url for record in records)
-        tiffs = [record.source for record in records if is_tiff_format(record.source.format)]
+        sources = [record.source for record in records]
+        tiffs = [source for source in sources if source.sidecars or is_tiff_format(source.format)]  # imported ones too
         outdated = sidecar_problems({source.url: source.sidecars for source in tiffs}, storage)
         for done, record in enumerate(records, first + 1):
             try:
