@@ -28,6 +28,7 @@ from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
 from virtualref.model.stored import Scan, StoredArray, is_named, split_path
 from virtualref.model.times import TimeUnits
+from virtualref.model.units import is_same_unit
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 
@@ -178,7 +179,21 @@ def _direction(source: Source, array: StoredArray, reader: Reader) -> int:
     values = decode(reader.read_stored(source, array), array.layout.encoding)
     if values.dtype == object and not all(values):
         return 0
-    return 1 if (values[1:] > values[:-1]).all() else -1 if (values[1:] < values[:-1]).all() else 0
+    direction = _direction_of(values)
+    if not direction and values.dtype.kind in "iuf" and _is_longitude(array):
+        # Across Greenwich or the date line they jump by a whole turn, as in 358, 359, 0, 1.
+        return _direction_of(np.unwrap(values.astype(float), period=360))
+    return direction
+
+
+def _direction_of(values: np.ndarray) -> int:
+    if (values[1:] > values[:-1]).all():
+        return 1
+    return -1 if (values[1:] < values[:-1]).all() else 0
+
+
+def _is_longitude(array: StoredArray) -> bool:
+    return is_same_unit(str(array.attrs.get("units")), "degrees_east")
 
 
 def _home(path: str, array: StoredArray, settings: Settings) -> Home:
