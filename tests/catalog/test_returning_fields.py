@@ -12,7 +12,7 @@ import virtualref as vr
 from tests.support import grib
 from tests.support.small import UNITS, deliver, touch, values
 from tests.support.tiff import UTM, write_tiff
-from virtualref.concat.append import hashing
+from virtualref.read import selection
 
 pytestmark = pytest.mark.usefixtures("here")
 BAD = -999
@@ -70,7 +70,7 @@ def test_a_file_that_is_downloaded_again_stays_out_after_each_message(catalog, d
 @pytest.mark.parametrize("is_large", [False, True])
 def test_a_level_that_comes_later_brings_no_other_back(catalog, decision, is_large, monkeypatch):
     if is_large:
-        monkeypatch.setattr(hashing, "_WINDOW_ELEMENTS", 1)
+        monkeypatch.setattr(selection, "_BLOCK_ELEMENTS", 4)  # one field
     expected = decided(catalog, decision, [BAD])
     result = deliver_grib(catalog, "2.grib2", run_of(2, [BAD, 7]))
     assert temperatures(catalog) == expected

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -103,10 +104,15 @@ class ValueHasher:
 
     def _hash_variable(self, record: FileRecord, path: str, positions: Positions) -> str | None:
         array = self._array(record, path)
+        # The combine dimensions are not in the hashed shape, since a file with one label may have it as a scalar.
+        inner_shape = array.shape[len(positions) :]
+        shape = (*map(len, positions), *inner_shape)
+        is_one_block = len(list(islice(blocks(shape), 2))) == 1
         try:
-            # The combine dimensions are not in the shape, since a file with one label may have it as a scalar.
-            of_values = _hash(array, array.shape[len(positions) :], self._values(record, path, positions))
-            of_fields = "".join(self._hash_fields(record, path, positions))
+            parts = self._values(record, path, positions)
+            whole = next(parts).reshape(shape) if is_one_block else None
+            of_values = _hash(array, inner_shape, parts if whole is None else [whole])
+            of_fields = "".join(self._hash_fields(record, path, positions, whole))
         except (ReadError, ValueError) as error:
             is_out_of_reach = isinstance(error.__cause__, OSError | MissingFilterError)
             return None if is_out_of_reach or isinstance(error, StaleSourceError) else _DAMAGED
@@ -114,27 +120,25 @@ class ValueHasher:
         of_units = xxhash.xxh32_hexdigest(ascii(canonical_unit(units)).encode()) if units else ""
         return _Digest(of_values, of_units, of_fields).to_text()
 
-    def _hash_fields(self, record: FileRecord, path: str, positions: Positions) -> Iterator[str]:
-        """Yield the hash of each written field of a stack: the hash that a variable with only that field would have."""
+    def _hash_fields(
+        self, record: FileRecord, path: str, positions: Positions, whole: np.ndarray | None
+    ) -> Iterator[str]:
+        """Yield the hash of each written field of a stack: the hash that a variable with only that field would have.
+
+        The fields are read one by one, unless the `whole` of the stack is given.
+        """
         array = self._array(record, path)
         inner_axes = range(len(positions), len(array.dims))
         axes = [axis for axis in inner_axes if array.dims[axis] in self._stacking_dims(record.schema)]
         if not axes or math.prod(array.shape[axis] for axis in axes) > MOST_FIELDS:
             return
         shape = tuple(array.shape[axis] for axis in inner_axes if axis not in axes)
-        is_small = math.prod([*map(len, positions), *array.shape[len(positions) :]]) <= _WINDOW_ELEMENTS
-        if is_small:
-            (values,) = self._values(record, path, positions)
-            values = values.reshape(*map(len, positions), *array.shape[len(positions) :])
+        fields = None if whole is None else np.moveaxis(whole, axes, range(len(axes)))
         for field in np.argwhere(self._written_fields(record, path, positions, axes)).tolist():
-            place = dict(zip(axes, field, strict=True))
-            if is_small:
-                parts: Iterable[np.ndarray] = [
-                    values[*(place.get(axis, slice(None)) for axis in range(values.ndim)), ...]
-                ]
+            if fields is None:
+                yield _hash(array, shape, self._read_blocks(array, positions, dict(zip(axes, field, strict=True))))
             else:
-                parts = self._read_blocks(array, positions, place)
-            yield _hash(array, shape, parts)
+                yield _hash(array, shape, [np.asarray(fields[tuple(field)])])
 
     def _find_stacking_dims(self, schema: Schema) -> set[str]:
         """Return the dimensions along which a file may come to have more fields at a label, or fewer."""
