@@ -30,9 +30,7 @@ class Evidence(NamedTuple):
     """What an export has recorded."""
 
     files: Mapping[str, Source]  # each as it was at the export, by its URL in the references
-    keys: Mapping[
-        str, tuple[str, ...]
-    ]  # by an array's path, the `StoredArray.keys` that say which GRIB fields it holds
+    keys: Mapping[str, tuple[str, ...]]  # by an array's path, the `StoredArray.keys` of its GRIB fields
 
 
 class RefsWithEvidence(dict[str, Any]):
