@@ -14,7 +14,7 @@ from virtualref.formats.describing import chunked, contents, inline
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.grids import group_names
 from virtualref.formats.grib.keys import Key, Split, repeat_and_name, repeat_group
-from virtualref.formats.grib.kinds import Described, describe
+from virtualref.formats.grib.kinds import Described
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.library import eccodes
 from virtualref.formats.grib.messages import find_fields, find_remains
@@ -23,6 +23,7 @@ from virtualref.formats.grib.naming import Names
 from virtualref.formats.grib.repeats import without_repeats
 from virtualref.formats.grib.times import YEAR_OF_CLIMATOLOGIES
 from virtualref.formats.grib.twins import Keyed, name_fields
+from virtualref.formats.grib.unknown import describe_known
 from virtualref.formats.grib.vectors import GRID_NAMES
 from virtualref.model.meaning import DEFINITION, without
 from virtualref.model.stored import Scan, StoredArray, join_path
@@ -66,7 +67,8 @@ class _Variable:
 def scan(opened: OpenFile) -> Scan:
     eccodes()  # so that a missing extra is named first
     found, notices = find_fields(opened)
-    fields = without_repeats(list(map(describe, found)), opened)
+    described, unknown = describe_known(found)
+    fields = without_repeats(described, opened)
     names = Names(opened.names)
     groups = _grouped(fields, names)
     axes = _axes([variable for variables in groups.values() for variable in variables.values()])
@@ -78,11 +80,11 @@ def scan(opened: OpenFile) -> Scan:
     identity = hashlib.sha256()
     for one in found:
         identity.update(b"%d %d %b%b" % (one.start, one.stop, one.header, one.packing))
-    remains = find_remains(opened, found[-1].stop)
+    left_out = unknown | find_remains(opened, found[-1].stop)
     return contents(
         arrays,
         {"Conventions": "CF-1.7"},
-        skipped={join_path(group, name): reason for group in groups for name, reason in remains.items()},
+        skipped={join_path(group, name): reason for group in groups for name, reason in left_out.items()},
         notices=[*notices, *_notices(groups, fields)],
         identity=identity.digest(),
     )

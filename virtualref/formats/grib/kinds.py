@@ -19,7 +19,7 @@ from virtualref.formats.grib.statistics import Statistic, statistic_of
 from virtualref.formats.grib.times import steps_by_lengths, steps_of, times_of
 
 T = TypeVar("T")
-_LENGTH_KEYS = ("lengthOfTimeRange", "P2", "numberIncludedInAverage", "numberMissingFromAveragesOrAccumulations")
+_LENGTH_KEYS = ("lengthOfTimeRange", "P1", "P2", "numberIncludedInAverage", "numberMissingFromAveragesOrAccumulations")
 _ENSEMBLE_STREAMS = ("enda", "ewda", "elda", "enfo", "waef", "eefo", "enfh", "eefh", "mmsf", "msmm")  # ECMWF's
 _MOST_ANSWERS = 50_000
 

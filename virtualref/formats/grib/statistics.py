@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from virtualref.formats.grib.library import Message
-from virtualref.formats.grib.times import ALONG_ONE_FORECAST, SECONDS, unit_in_edition_1
+from virtualref.formats.grib.series import Series, series_of
+from virtualref.formats.grib.times import ALONG_ONE_FORECAST, MONTHS, SECONDS, unit_in_edition_1
 
 _WORDS = ("avg", "accum", "max", "min", "diff", "rms", "sd", "cov", "diffinv", "ratio")  # code table 4.10
 _EXTREMES = (2, 3)  # ecCodes names some of these by their window, as in mx2t6
@@ -11,6 +12,7 @@ _WITH_BOTH_ENDS = range(2, 8)  # of edition 1's code table 5. The others are sta
 _OF_SEVERAL_RUNS = ("avgd", "avgfc", "avgua", "avgia")  # in edition 1, P2 is then the time from one run to the next
 _NO_INCREMENT = (0, 2147483647, 4294967295)
 _HOUR = 3600
+_DAY = 24 * _HOUR
 _MONTH = 2_629_800  # in seconds, on average
 
 
@@ -31,14 +33,29 @@ def _in_edition_1(message: Message) -> Statistic:
     code = message.get("timeRangeIndicator")
     if word == "instant":
         return Statistic()
+    unit = unit_in_edition_1(message)
     if word in _OF_SEVERAL_RUNS:
-        return Statistic(word, str(code), _sampled_runs(message), needs_length=True)
+        return Statistic(word, str(code), _sampled_runs(message, _seconds(message.get("P2"), unit)), needs_length=True)
+    if series := series_of(message, unit):
+        return Statistic(f"stat{code}", str(code), _sampled_series(message, series, unit), needs_length=True)
     return Statistic(f"stat{code}" if word == "unknown" else word, str(code), has_window=code in _WITH_BOTH_ENDS)
 
 
-def _sampled_runs(message: Message) -> tuple[str, ...]:
+def _seconds(count: int, unit: int) -> int:
+    return count * (SECONDS.get(unit) or MONTHS.get(unit, 1) * _MONTH)
+
+
+def _sampled_series(message: Message, series: Series, unit: int) -> tuple[str, ...]:
+    length = _seconds(series.length, unit)
+    is_month = 28 * _DAY <= length <= 31 * _DAY
+    sampling = [*_sampled_runs(message, _seconds(*series.interval)), "of a month" if is_month else f"of {length} s"]
+    if series.is_of_one_time_of_day:
+        sampling.append("at one time of day")
+    return tuple(sampling)
+
+
+def _sampled_runs(message: Message, interval: int) -> tuple[str, ...]:
     """Describe the runs of a mean in edition 1, so that those of January and of February are described alike."""
-    interval = message.get("P2") * SECONDS.get(unit_in_edition_1(message), _MONTH)
     count = message.get("numberIncludedInAverage") + message.get("numberMissingFromAveragesOrAccumulations")
     months = round(count * interval / _MONTH)
     return f"every {interval} s", f"for {months} months" if months else f"for {count * interval} s"

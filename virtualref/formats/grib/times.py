@@ -6,6 +6,7 @@ from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from virtualref.formats.grib.library import Message
+from virtualref.formats.grib.series import series_of
 
 Span = tuple[int, int]  # a count, and the code of its unit
 SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14: 900, 15: 1800, 254: 1}  # stepUnits
@@ -45,7 +46,10 @@ def steps_of(message: Message) -> Steps:
     steps = _steps_in_edition_1(message) if message.get("edition") == 1 else _steps_in_edition_2(message)
     for count, unit in (*steps.start, *steps.end):
         if count is None or not (unit in SECONDS or unit in MONTHS):
-            raise ValueError("ecCodes cannot tell the step of one of its fields. Correct the file, or leave it out")
+            raise ValueError(
+                "one of its fields has a time range indicator or a unit of time that neither ecCodes nor virtualref "
+                "knows, and so has no step. Setting a known one, as with grib_set, would make it readable"
+            )
     return steps
 
 
@@ -61,6 +65,9 @@ def _steps_in_edition_1(message: Message) -> Steps:
     if indicator in (_BEFORE_THE_RUN, _AROUND_THE_RUN):
         end = -message.get("P2") if indicator == _BEFORE_THE_RUN else message.get("P2")
         return Steps(((-message.get("P1"), unit),), ((end, unit),))
+    if series := series_of(message, unit):
+        to_first = ((series.step, unit),)
+        return Steps(to_first, to_first)
     # ecCodes would count in whole hours, and fail on less.
     if unit in MONTHS or unit == _SECONDS_CODE:
         message.set("stepUnits", unit)
