@@ -192,7 +192,50 @@ def mean_of_means(*hours):
     return grib.assembled(data, sections.values())
 
 
+def on_old_level(code, *values, number=11, **keys):
+    level = dict(zip(("topLevel", "bottomLevel") if len(values) == 2 else ("level",), values, strict=True))
+    return of_centre(7, indicatorOfParameter=number, indicatorOfTypeOfLevel=code, **level, **keys)
+
+
+def on_level(code, decimals, *values):
+    keys = {}
+    for which, value in zip(("First", "Second"), values, strict=False):
+        keys[f"typeOf{which}FixedSurface"] = code
+        keys[f"scaleFactorOf{which}FixedSurface"] = decimals
+        keys[f"scaledValueOf{which}FixedSurface"] = value
+    return field(T, keys)
+
+
+def of_ensemble(kind):
+    return old_field(marsStream="enfo", marsType=kind)
+
+
+def converted(data, **keys):
+    return changed(data, edition=2, **keys)
+
+
+def in_both_orientations(*keys):
+    """Make a field along the grid and one along the compass, between which the version of the tables changes too."""
+    return [field(*keys, ROTATED, ALONG, tablesVersion=4), field(*keys, ROTATED, tablesVersion=21)]
+
+
+CURRENT = {"discipline": 10} | parameter(1, 2) | surface(1)
+ECMWF_SOIL = {"paramId": 39, "indicatorOfTypeOfLevel": 112, "topLevel": 0, "bottomLevel": 7}
 DIFFERENT = {
+    "centimetres and metres": lambda: [on_old_level(112, 0, 10), on_level(106, 0, 0, 10)],
+    "hectometres and metres": lambda: [on_old_level(106, 30, 0), on_level(103, 0, 30, 0)],
+    "hectopascals and pascals": lambda: [on_old_level(115, 30), on_level(108, 0, 30)],
+    "the bottom of a precise layer": lambda: [on_old_level(128, 110, bottom) for bottom in (100, 105)],
+    "a current along the grid": lambda: in_both_orientations(CURRENT),
+    "a local parameter along the grid": lambda: in_both_orientations(parameter(2, 253), surface(1)),
+    "one in edition 1": lambda: [on_old_level(1, 0, number=147, **ROTATED, uvRelativeToGrid=n) for n in (0, 1)],
+    "a converted mean and deviation": lambda: [converted(of_ensemble(kind)) for kind in ("em", "es")],
+    "those of a species": lambda: [
+        changed(chemical(40, sample="GRIB2", setLocalDefinition=1), marsType=kind, productDefinitionTemplateNumber=40)
+        for kind in ("em", "es")
+    ],
+    "radar and a forecast": lambda: [field(T2M, typeOfProcessedData=code) for code in (7, 1)],
+    "a probability and a forecast": lambda: [field(T2M, typeOfProcessedData=code) for code in (8, 1)],
     "an area's mean and maximum": lambda: [field(SPATIAL, statisticalProcess=code) for code in (0, 2)],
     "a source": lambda: [chemical(76, sourceSinkChemicalPhysicalProcess=7), chemical(40)],
     "channels": lambda: [old_field(localDefinitionNumber=24, marsType="ssd", channelNumber=n) for n in (5, 9)],
@@ -216,6 +259,17 @@ DIFFERENT = {
     "stress along the grid": lambda: [old_field(**STRESS, **ROTATED, **flags) for flags in (ALONG, {})],
 }
 ALIKE = {
+    "soil in two editions": lambda: [on_old_level(112, 0, 10), on_level(106, 1, 0, 1)],
+    "sigma in two editions": lambda: [on_old_level(107, 9950), on_level(104, 3, 995)],
+    "vorticity in two editions": lambda: [on_old_level(117, 2000), on_level(109, 6, 2)],
+    "theta in two editions": lambda: [on_old_level(114, 145, 175), on_level(107, 0, 330, 300)],
+    "pressures in two precisions": lambda: [on_old_level(101, 90, 100), on_old_level(121, 200, 100)],
+    "converted soil": lambda: [old_field(**ECMWF_SOIL), converted(old_field(**ECMWF_SOIL))],
+    "a converted deviation": lambda: [of_ensemble("es"), converted(of_ensemble("es"))],
+    "a deviation as a spread": lambda: [of_ensemble("es"), converted(of_ensemble("es"), derivedForecast=4)],
+    "machine learning": lambda: [field(T2M, tablesVersion=33, typeOfProcessedData=code) for code in (1, 10)],
+    "a scalar beside turned winds": lambda: in_both_orientations(T2M),
+    "one that only the WMO names": lambda: in_both_orientations({"discipline": 10}, parameter(1, 1), surface(1)),
     "a new model": lambda: [
         field(T2M, generatingProcessIdentifier=n, backgroundProcess=n, tablesVersion=n, localTablesVersion=n % 2)
         for n in (4, 21)
@@ -292,6 +346,8 @@ def test_harmless_changes_do_not_split_a_feed(tmp_path, pair):
     ("pair", "names"),
     [
         ("NCEP's members", ["t_surface_member1", "t_surface_member2"]),
+        ("a converted mean and deviation", ["t2m_ensmean", "t2m_ensstd"]),
+        ("centimetres and metres", ["t_depthBelowLandLayer_0_10"] * 2),
         ("twin members", ["t2m_negative", "t2m"]),
         ("a layer", ["u10_heightAboveGroundLayer_10_900", "u10"]),
         ("extremes", ["t2m_max", "t2m_min"]),
@@ -361,6 +417,38 @@ def test_a_window_whose_length_contradicts_its_ends_shows_those(tmp_path):
 def test_a_date_that_is_the_verifying_time_is_not_the_run(tmp_path, make, run):
     ds = vr.scan(write(tmp_path / "a.grib", changed(make(), significanceOfReferenceTime=2))).to_xarray()
     assert ds["time"] == np.datetime64(run) and ds["valid_time"] == np.datetime64(run) + np.timedelta64(6, "h")
+
+
+def test_the_seconds_of_a_run_count(tmp_path):
+    paths = [write(tmp_path / f"{n}.grib", field(T2M, minute=n // 255, second=n)) for n in (0, 30, 255)]
+    time = vr.combine(paths, dim="time").to_xarray()["time"]
+    assert time.dt.strftime("%M:%S").values.tolist() == ["00:00", "00:30", "01:00"]
+
+
+def derived(code):
+    return {"productDefinitionTemplateNumber": 2, "derivedForecast": code}
+
+
+@pytest.mark.parametrize(
+    ("make", "title", "units"),
+    [
+        (lambda: field(T, derived(0)), "", "K"),
+        (lambda: field(T, derived(0), typeOfGeneratingProcess=5, typeOfProcessedData=8), "", "K"),
+        (lambda: field(T, derived(4)), "Spread: ", "K"),
+        (lambda: field(T, derived(10)), "Variance: ", None),
+        (lambda: field(T, window(0, 6, 10)), "Standardized anomaly: ", None),
+        (lambda: field(T, productDefinitionTemplateNumber=15, statisticalProcess=6), "Standard deviation: ", "K"),
+        (lambda: field(T, typeOfGeneratingProcess=7), "Error: ", "K"),
+        (lambda: field(T, typeOfGeneratingProcess=5), "Probability: ", None),
+        (lambda: old_field(marsType="es", paramId=130), "Standard deviation: ", "K"),
+        (lambda: of_centre(7, timeRangeIndicator=5, P2=6), "Difference: ", "K"),
+    ],
+)
+def test_what_is_derived_from_a_temperature_is_not_called_one(tmp_path, make, title, units):
+    (variable,) = vr.scan(write(tmp_path / "a.grib", make())).to_xarray().data_vars.values()
+    assert variable.long_name == f"{title}Temperature"
+    assert variable.attrs.get("standard_name") == (None if title else "air_temperature")
+    assert variable.attrs.get("units") == units
 
 
 def test_one_wavelength_in_two_spellings(tmp_path):

@@ -12,6 +12,7 @@ from virtualref.concat.align import Align
 from virtualref.concat.attributes import present, without_inherited_units
 from virtualref.concat.conventions import is_horizontal
 from virtualref.concat.grib_maps import without_unfounded_maps
+from virtualref.concat.grib_windows import with_window_starts
 from virtualref.concat.labels import MAX_LABELS
 from virtualref.concat.pixels import PIXEL_SIZE
 from virtualref.concat.placement import Placement, Windows, joined
@@ -94,7 +95,8 @@ class Assembly:
         arrays = without_unfounded_maps(arrays, self.schemas.values(), self.settings)
         groups = {""}.union(*(schema.groups for schema in self.schemas.values()))
         arrays = without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
-        return Group.from_paths(arrays, {path: attrs for path, attrs in self.template.groups.items() if path in groups})
+        group_attrs = {path: attrs for path, attrs in self.template.groups.items() if path in groups}
+        return Group.from_paths(*with_window_starts(arrays, group_attrs, self.schemas.values()))
 
     def written(self, array: VirtualArray) -> VirtualArray:
         """Return one of the group's arrays without the cells at which its files' records say that it is absent."""

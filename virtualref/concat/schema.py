@@ -99,17 +99,20 @@ class Schema:
 
         A GRIB file knows the start of a window only where it has the field.
         """
-        return self._window_owners.get(path, path)
+        return self.window_owners.get(path) or path
 
     def window_starts(self, paths: frozenset[str]) -> frozenset[str]:
         """Return the coordinates that have the starts of the windows of some variables."""
-        return frozenset(start for start, owner in self._window_owners.items() if owner in paths)
+        return frozenset(start for start, owner in self.window_owners.items() if owner in paths)
 
     @cached_property
-    def _window_owners(self) -> dict[str, str]:
-        starts = {f"{variable.dataset}_start": path for path, variable in self.variables.items() if variable.keys}
+    def window_owners(self) -> dict[str, str]:
+        """Return for each coordinate with the starts of GRIB windows its variable, or "" if that has been dropped."""
+        if not self.format.startswith("grib/"):
+            return {}
+        owners = {f"{variable.dataset}_start": path for path, variable in self.variables.items() if variable.keys}
         return {
-            path: starts[variable.dataset]
+            path: owners.get(variable.dataset, "")
             for path, variable in self.variables.items()
-            if variable.dataset in starts and not variable.keys
+            if variable.dataset.endswith("_start") and not variable.keys
         }

@@ -10,6 +10,7 @@ import numpy as np
 
 from virtualref.errors import PreparationError, count, listed
 from virtualref.formats.annotate import with_roles
+from virtualref.formats.grib.keys import usual_names
 from virtualref.formats.odim import has_odim_header, is_dataset, most_local, path_for
 from virtualref.formats.odim_preparation import (
     prepared_attribute,
@@ -120,11 +121,23 @@ class _File:
             self.arrays[path] = replace(array, dims=dims)
         paths = [*self.arrays, *self.skipped]
         new_variables = {path: new for path in paths for new in self._entries(path, names)[-1:]}
+        new_variables = self._joined_starts(new_variables, names) | new_variables
         # An axis in an attribute may also be a scalar coordinate, or a dimension that no variable has. But in cell
         # methods, "area" is a word of CF's own.
         others = {path: new for path, new in {**names, **new_variables}.items() if split_path(path)[1] != "area"}
         self._follow(new_variables, others | new_dims)
         self._move(new_variables)
+
+    def _joined_starts(self, variables: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
+        """Return new names for the starts of the windows of GRIB variables that `rename` joins with their namesakes."""
+        starts = {}
+        for path, name in variables.items():
+            start = f"{path}_start"
+            if start in self.arrays and path in self.arrays and name in usual_names(self.arrays[path].keys):
+                joined = f"{name}_start"
+                entries = self._entries(join_path(split_path(path)[0], joined), names)
+                starts[start] = entries[-1] if entries else joined
+        return starts
 
     def _move(self, names: Mapping[str, str]) -> None:
         """Give variables, by path, other names in their groups."""

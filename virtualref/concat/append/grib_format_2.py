@@ -26,11 +26,12 @@ from virtualref.formats.grib.keys import (
     stem_of,
     variable_at,
 )
-from virtualref.formats.grib.kinds import Described, describe, has_other_times_in_format_2
+from virtualref.formats.grib.kinds import Described, has_other_times_in_format_2
 from virtualref.formats.grib.makers import first_difference, traits_of
 from virtualref.formats.grib.messages import find_fields
 from virtualref.formats.grib.naming import Names
 from virtualref.formats.grib.twins import labels_of
+from virtualref.formats.grib.unknown import describe_known
 from virtualref.formats.scan import open_source, recognise, scan_file
 from virtualref.model.chunks import Ints
 from virtualref.model.stored import split_path
@@ -217,7 +218,7 @@ class Format2:
                     if not scan.source.is_scan_of(source):
                         return []
                 _, opened, _ = recognise(stored)
-                return [describe(field) for field in find_fields(opened)[0]]
+                return describe_known(find_fields(opened)[0])[0]
         except (OSError, ValueError, ScanError):
             return []
 

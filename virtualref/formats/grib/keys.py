@@ -1,12 +1,14 @@
 """What a catalog stores with a GRIB variable, so that later fields of the same kind find it."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 ANY_LOCAL_BYTES = "*"
 NO_LOCAL_BYTES = "-"
 DROPPED = "dropped"  # for the maker, in a key that only leads its fields to a name in `drop_variables`
+ALONG_THE_GRID = "/along"  # ends the codes of any field whose grid has components along its own axes
 _KEY = "grib"
 _SPLIT = "grib-split"
 _REPEAT = "repeat_"
@@ -57,6 +59,17 @@ def parse_key(text: str) -> Key | Split | None:
     if prefix == _SPLIT and len(parts) == len(Split._fields):
         return Split(parts[0], int(parts[1]), *parts[2:])
     return None
+
+
+def usual_names(texts: Iterable[str]) -> set[str]:
+    """Return the names that a variable's fields would have if no other fields had come first, given its keys."""
+    names = set()
+    for key in map(parse_key, texts):
+        if isinstance(key, Key) and key.maker != DROPPED:
+            names |= {key.name, repeat_and_name(key.home)[1]}
+        elif isinstance(key, Split):
+            names.add(repeat_and_name(key.source)[1])
+    return names
 
 
 def stem_of(codes: str) -> str:

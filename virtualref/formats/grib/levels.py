@@ -1,8 +1,10 @@
 """A field's level: a position along a dimension, or a part of its name."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from virtualref.formats.grib.level_units import LAYERS, in_edition_2
 from virtualref.formats.grib.library import Message
 
 _PRESSURE = {"long_name": "pressure", "standard_name": "air_pressure", "positive": "down"}
@@ -33,6 +35,7 @@ class Level(NamedTuple):
     position: float | None  # along the dimension that is named like its type, if that is one
     values: tuple[Decimal, ...]  # otherwise none, one, or the two bounds of a layer, in the file's units
     stray_value: Decimal | None = None  # of a kind of level that has none, unless it is one of the usual fillers
+    standard_suffix: str = ""  # of a level of edition 1, the suffix that it would have in edition 2
 
     @property
     def is_one_of_many(self) -> bool:
@@ -42,7 +45,12 @@ class Level(NamedTuple):
     @property
     def is_local(self) -> bool:
         """Whether its type is a number that ecCodes has no word for, and so may differ from centre to centre."""
-        return self.type.removeprefix("level")[:1].isdigit()
+        return (self.standard_suffix or self.type).removeprefix("level")[:1].isdigit()
+
+    @property
+    def lacks_its_bottom(self) -> bool:
+        """Whether it is a layer of edition 1 that ecCodes does not call one, so that `values` has only its top."""
+        return bool(self.standard_suffix) and int(self.codes) in LAYERS and not self.type.endswith("Layer")
 
     @property
     def suffix(self) -> str:
@@ -50,7 +58,11 @@ class Level(NamedTuple):
         >>> Level("depthBelowLandLayer", "106.106", None, (Decimal(0), Decimal("0.10"))).suffix
         'depthBelowLandLayer_0_0p1'
         """
-        return "_".join([self.type, *map(spelled, self.values)])
+        return _suffix(self.type, self.values)
+
+
+def _suffix(word: str, values: Sequence[Decimal]) -> str:
+    return "_".join([word, *map(spelled, values)]) if any(values) else word
 
 
 def spelled(number: Decimal) -> str:
@@ -87,4 +99,18 @@ def level_of(message: Message) -> Level:
     word = f"level{text.removesuffix('.255').replace('.', '_')}" if word == "unknown" else word
     if word in _WITHOUT_VALUE:
         return Level(word, text, None, (), values[0].normalize() if values[0] not in _FILLERS else None)
-    return Level(word, text, None, tuple(values) if any(values) else ())
+    level = Level(word, text, None, tuple(values) if any(values) else ())
+    if message.get("edition") == 1:
+        return level._replace(standard_suffix=_standard_suffix(message, level))
+    return level
+
+
+def _standard_suffix(message: Message, level: Level) -> str:
+    """Spell a level of edition 1 in the units of edition 2, and with both of a layer's bounds."""
+    code = int(level.codes)
+    keys = ("topLevel", "bottomLevel") if code in LAYERS else ("level",)
+    if converted := in_edition_2(code, [Decimal(message.get(key) or 0) for key in keys]):
+        return _suffix(*converted)
+    if level.is_local and level.values:  # nothing shows that edition 2 would have the same units
+        return f"{level.suffix}_in_edition_1"
+    return level.suffix

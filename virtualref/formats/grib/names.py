@@ -9,14 +9,15 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from virtualref.formats.grib.keys import NO_LOCAL_BYTES, Key
+from virtualref.formats.grib.keys import ALONG_THE_GRID, NO_LOCAL_BYTES, Key
 from virtualref.formats.grib.levels import DIMENSIONS, Level, spelled
 from virtualref.formats.grib.library import Message, eccodes
 from virtualref.formats.grib.makers import maker_of
-from virtualref.formats.grib.products import FIRST_LOCAL_CODE, MONTHLY_TYPES, NUMBERED, Product, digest, product_of
+from virtualref.formats.grib.products import FIRST_LOCAL_CODE, MONTHLY_TYPES, NUMBERED, digest, product_of
+from virtualref.formats.grib.quantities import with_derivations
 from virtualref.formats.grib.roles import Part, Role
 from virtualref.formats.grib.statistics import Statistic
-from virtualref.formats.grib.vectors import is_along_the_grid, wind_definition, with_grid_names
+from virtualref.formats.grib.vectors import as_component, has_components_along_the_grid, wind_definition
 
 # These have their bare names on pressure levels. All others have theirs at the surface.
 _is_upper_air = re.compile(
@@ -28,6 +29,8 @@ _is_of_the_sea = re.compile("(?i)sea|msl|wave|swell|ocean|current|ice|water temp
 # Names that say their statistic, whatever ecCodes' tables do.
 _SAYS = {"accum": "^(acpcp|cp|lsp|ncpcp|sf|tp)$", "max": "^mx|^max|max$", "min": "^mn|^min|min$"}
 _is_extreme = re.compile(r"(?i)maximum|minimum|gust").search
+_is_layer_of_ecmwf_soil = re.compile("(stl|swvl)[1-4]").fullmatch
+_DEPTH_OF_ECMWF_SOIL = 3  # in metres, rounded up
 _ANY_WINDOW, _ANY_LEVEL = 7, 54321  # by which ecCodes names none
 _BETWEEN, _ACCUMULATED = "2", "4"  # of edition 1's code table 5
 _NCEP, _ECMWF = 7, 98  # in the table of centres
@@ -80,7 +83,7 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
     attrs |= {"GRIB_typeOfLevel": level.type, "GRIB_stepType": message.get("stepType", str) or "instant"}
     if level.values:
         attrs["GRIB_level"] = " ".join(f"{value.normalize():f}" for value in level.values)
-    attrs = _with_product(attrs, product)
+    attrs |= product.attrs
     title = attrs["long_name"]
 
     words = [base or f"param_{parameter}"]
@@ -89,8 +92,10 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
         qualifiers += _unsaid_of_level(message, base, title, level)
     else:
         words.append(level.suffix)
+    derivations = product.derivations
     if statistic.word and not _says_statistic(message, base, statistic):
         words.append(statistic.word)
+        derivations = [*statistic.derivations, *derivations]
     if product.mean and not statistic.word:
         words.append(product.mean)
     if edition == 1 and _is_ambiguous_in_edition_1(message, title, statistic):
@@ -102,28 +107,43 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
         name = f"{name}_field"
 
     definition = _definition(message, level, base, title)
-    if is_along_the_grid(message, attrs):
-        attrs = with_grid_names(attrs)
-        if "uvRelativeToGrid" not in definition:
-            qualifiers.append("along the grid")
 
     place = level.type if level.position is not None else "_".join(map(spelled, level.values))
     codes = [str(edition), str(centre), parameter, level.codes, place, statistic.codes, *product.words]
     if qualifiers:
         codes.append(digest([repr(qualifiers).encode()]))
+    if level.lacks_its_bottom:
+        codes.append(level.standard_suffix)
+    # The codes must not depend on ecCodes' tables, and so on whether the field is known to be a component.
+    orientation = ALONG_THE_GRID if has_components_along_the_grid(message) else ""
+    if orientation and (component := as_component(message, base, attrs)):
+        attrs = component
+        if "uvRelativeToGrid" not in definition:
+            qualifiers.append("along the grid")
     is_local_parameter = not base and max(numbers) >= _FIRST_LOCAL_CODE[edition]
     is_local = is_local_parameter or level.is_local or product.has_local_codes  # and so another thing at each centre
-    plain_words = [product.spellings.get(word, word) for word in words]
+    spellings = {**product.spellings, level.suffix: _standard_suffix(level, base)}
+    plain_words = [spellings.get(word, word) for word in words]
     described = repr([plain_words, title.casefold(), qualifiers, centre if is_local else None])
     meaning = hashlib.sha256(described.encode()).hexdigest()[:12]
     local = digest([repr(product.local_bytes).encode()]) if product.local_bytes else NO_LOCAL_BYTES
-    key = Key("/".join(codes), _tables(message), name, meaning, local, maker)
+    key = Key("/".join(codes) + orientation, _tables(message), name, meaning, local, maker)
 
     positions = {} if level.position is None else {level.type: level.position}
     positions |= {dim: number for dim in SPECTRA if (number := message.get(dim)) is not None}
     has_buckets = statistic.word == "accum" and centre == _NCEP
     versions = tuple(part for part in parts if part.role is Role.VERSION)
+    attrs = with_derivations(attrs, derivations)
     return Kind(key, positions, attrs, definition, statistic.has_window, has_buckets, versions)
+
+
+def _standard_suffix(level: Level, base: str) -> str:
+    """Spell a level in the units of edition 2. ecCodes leaves ECMWF's soil in centimetres when it converts a field."""
+    if level.standard_suffix:
+        return level.standard_suffix
+    if _is_layer_of_ecmwf_soil(base) and max(level.values, default=0) > _DEPTH_OF_ECMWF_SOIL:
+        return level._replace(values=tuple(value / 100 for value in level.values)).suffix
+    return level.suffix
 
 
 def _respell_level(message: Message, level: Level) -> None:
@@ -149,16 +169,6 @@ def _attributes(message: Message) -> dict[str, Any]:
     keys = {"long_name": "name", "units": "units", "standard_name": "cfName"}
     attrs = {name: text for name, key in keys.items() if (text := message.get(key, str)) not in (None, "unknown", "~")}
     return {"long_name": "", **attrs, "GRIB_paramId": message.get("paramId")}
-
-
-def _with_product(attrs: dict[str, Any], product: Product) -> dict[str, Any]:
-    attrs = attrs | product.attrs
-    if product.is_probability:
-        attrs["long_name"] = f"Probability: {attrs['long_name']}"
-        attrs.pop("standard_name", None)
-        if attrs.get("units", "%") != "%":  # they are those of the limits. Centres give percent, or fractions
-            attrs["GRIB_units"] = attrs.pop("units")
-    return attrs
 
 
 def _tables(message: Message) -> str:

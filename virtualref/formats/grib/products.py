@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from virtualref.formats.grib import quantities
 from virtualref.formats.grib.levels import scaled, spelled
 from virtualref.formats.grib.library import Message
+from virtualref.formats.grib.quantities import Derivation, derivations_of
 from virtualref.formats.grib.roles import Part, Role
 
 NUMBERED = {"constituentType": "species", "aerosolType": "aerosol", "percentileValue": "percentile"}
@@ -23,6 +25,13 @@ _FORECAST_ERROR, _ANALYSIS_ERROR = 6, 7
 _PROCESS_WORDS = {10: "weighted", 11: "biascorrected", 12: "postprocessed", 13: "postprocessed", 17: "regression"}
 # Whole feeds are of these, and have the usual names.
 _UNNAMED_PROCESSES = {_PROBABILITY: "probability forecast", 8: "observation", 16: "retrieval"}
+# A template with one of these says which product of a probability forecast the field is.
+_KEYS_OF_DISTRIBUTIONS = ("probabilityType", "percentileValue", "quantileValue", "derivedForecast")
+
+# Code table 1.4.
+_DATA_OF_ONE_SERIES = (0, 1, 2, 3, 4, 5, 9, 10, 255)  # analyses and forecasts, also experimental or by machine learning
+_EVENT_PROBABILITY = 8
+_EXPERIMENTAL_AT_NCEP = (7, 192)  # the centre, and its code
 
 FIRST_LOCAL_CODE = 192  # in the code tables of edition 2 that have one octet
 _FIRST_LOCAL_SPECIES = 32768
@@ -34,7 +43,6 @@ _TYPE_WORDS = {"em": "ensmean", "es": "ensstd"}
 _TYPES_OF_ONE_SERIES = ("an", "fc", "cf", "pf", "fg", "ia", "oi", "3v", "4v", "unknown", "0")
 MONTHLY_TYPES = ("fcmean", "hcmean")
 _is_unnamed_type = re.compile("ob|im|ssd|[0-9]+").fullmatch
-_TYPES_THAT_TEMPLATES_SAY = ("em", "es", "ep")
 # The streams of a model's own output, for the atmosphere and for waves. Others have monthly means, say.
 _STREAMS_OF_ONE_SERIES = (
     *("oper", "scda", "dcda", "lwda", "enda", "elda", "enfo", "eefo", "enfh", "eefh", "mmsf", "seas", "unknown", "0"),
@@ -56,7 +64,7 @@ class Product:
     words: list[str] = field(default_factory=list)  # for the name
     qualifiers: list[str] = field(default_factory=list)  # what else tells it from other fields of that name
     attrs: dict[str, Any] = field(default_factory=dict)
-    is_probability: bool = False
+    derivations: list[Derivation] = field(default_factory=list)
     mean: str = ""  # the word for a mean over time that only the local section tells of
     has_local_codes: bool = False  # which mean something else at each centre
     local_bytes: list[bytes] = field(default_factory=list)  # those that count, and that ecCodes has no keys for
@@ -77,9 +85,11 @@ def product_of(message: Message, parts: Sequence[Part]) -> Product:
     local = {part.key: part.data for part in counted if part.is_local}
     if message.get("edition") == 2:
         _add_process(message, product, template)
+        _add_kind_of_data(message, product, template)
+        _add_derivations(message, product, template)
         _add_words(message, product, template)
         _add_rest(product, template, _in_lowest_terms(message, template))
-        product.has_local_codes = _has_local_codes(message)
+        product.has_local_codes = _has_local_codes(message, product)
     keys = {part.key for part in parts}
     if "marsType" in keys or "thisMarsType" in keys:
         _add_mars_labels(message, product, "mars" if "marsType" in keys else "thisMars")
@@ -100,9 +110,11 @@ def product_of(message: Message, parts: Sequence[Part]) -> Product:
     return product
 
 
-def _has_local_codes(message: Message) -> bool:
+def _has_local_codes(message: Message, product: Product) -> bool:
     keys = ("typeOfGeneratingProcess", "derivedForecast", "typeOfStatisticalProcessing", "statisticalProcess")
     if any(FIRST_LOCAL_CODE <= (message.get(key) or 0) < 255 for key in (*keys, "probabilityType")):
+        return True
+    if product.attrs.get("GRIB_typeOfProcessedData", 0) >= FIRST_LOCAL_CODE:
         return True
     species = message.get("constituentType") or message.get("aerosolType") or 0
     if species >= _FIRST_LOCAL_SPECIES and species not in _AEROSOLS:
@@ -128,6 +140,33 @@ def _add_process(message: Message, product: Product, template: dict[str, bytes])
         product.words.append(f"process{process}")
 
 
+def _add_kind_of_data(message: Message, product: Product, template: dict[str, bytes]) -> None:
+    """Tell observations and probabilities from forecasts. Whole feeds are of these, so no word says it."""
+    code = message.get("typeOfProcessedData")
+    if code in _DATA_OF_ONE_SERIES or (message.get("centre"), code) == _EXPERIMENTAL_AT_NCEP:
+        return
+    if code == _EVENT_PROBABILITY and _is_of_a_distribution(template):
+        return
+    product.qualifiers.append(f"processed data {code}")
+    product.attrs["GRIB_typeOfProcessedData"] = code
+
+
+def _is_of_a_distribution(template: dict[str, bytes]) -> bool:
+    return any(key in template for key in _KEYS_OF_DISTRIBUTIONS)
+
+
+def _add_derivations(message: Message, product: Product, template: dict[str, bytes]) -> None:
+    process = message.get("typeOfGeneratingProcess")
+    product.derivations += derivations_of(quantities.OF_PROCESSES, process)
+    if "statisticalProcess" in template:
+        product.derivations += derivations_of(quantities.OF_STATISTICS, message.get("statisticalProcess"))
+    if "derivedForecast" in template:
+        product.derivations += derivations_of(quantities.OF_ENSEMBLES, message.get("derivedForecast"))
+    is_marked = process == _PROBABILITY or product.attrs.get("GRIB_typeOfProcessedData") == _EVENT_PROBABILITY
+    if "probabilityType" in template or (is_marked and not _is_of_a_distribution(template)):
+        product.derivations.append(quantities.PROBABILITY)
+
+
 def _add_words(message: Message, product: Product, template: dict[str, bytes]) -> None:
     """Add the words for a species, a percentile, an ensemble product and a threshold, and remove their keys."""
     for key, word in NUMBERED.items():
@@ -138,7 +177,6 @@ def _add_words(message: Message, product: Product, template: dict[str, bytes]) -
         product.words.append(_DERIVED.get(code, f"derived{code}"))
     if "probabilityType" not in template:
         return
-    product.is_probability = True
     if (kind := message.get("probabilityType")) in _LIMITS:
         word, *sides = _LIMITS[kind]
         limits = [spelled(scaled(message, f"{side}Limit") or Decimal(0)) for side in sides]
@@ -176,13 +214,33 @@ def _add_mars_labels(message: Message, product: Product, prefix: str) -> None:
     kind = message.get(f"{prefix}Type", str)
     if not product.words:
         product.mean = _word_for_a_mean(stream, kind)
-    if kind in _TYPES_OF_ONE_SERIES or (product.words and kind in _TYPES_THAT_TEMPLATES_SAY):
+    if kind in _TYPES_OF_ONE_SERIES or _settle_type_with_template(product, kind):
         return
-    if product.words or kind in MONTHLY_TYPES or _is_unnamed_type(kind):
+    if not product.derivations:
+        product.derivations += derivations_of(quantities.OF_MARS_TYPES, kind)
+    if kind in _TYPE_WORDS and "GRIB_derivedForecast" not in product.attrs:
+        product.words.append(_TYPE_WORDS[kind])
+    elif product.words or kind in MONTHLY_TYPES or _is_unnamed_type(kind):
         product.qualifiers.append(f"type {kind}")
         product.attrs["GRIB_marsType"] = kind
     else:
-        product.words.append(_TYPE_WORDS.get(kind, re.sub(r"\W", "_", kind)))
+        product.words.append(re.sub(r"\W", "_", kind))
+
+
+def _settle_type_with_template(product: Product, kind: str) -> bool:
+    """Make a type mean the same in both editions, and tell whether the template says all that the type does."""
+    if kind == "ep":
+        return "GRIB_probabilityType" in product.attrs
+    word = _DERIVED.get(product.attrs.get("GRIB_derivedForecast", -1))
+    if kind == "es" and word == "ensmean":  # ecCodes leaves this default when it converts a field from edition 1
+        product.words[product.words.index(word)] = "ensstd"
+        product.derivations.append(quantities.DEVIATION)
+        product.attrs["GRIB_marsType"] = kind
+        return True
+    if kind == "es" and word == "ensspread":  # this is how ECMWF writes it in edition 2
+        product.spellings[word] = "ensstd"
+        return True
+    return word is not None and word == _TYPE_WORDS.get(kind)
 
 
 def _word_for_a_mean(stream: str, kind: str) -> str:

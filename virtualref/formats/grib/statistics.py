@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from virtualref.formats.grib.library import Message
+from virtualref.formats.grib.quantities import OF_STATISTICS, OF_STEP_TYPES, Derivation, derivations_of
 from virtualref.formats.grib.series import Series, series_of
 from virtualref.formats.grib.times import ALONG_ONE_FORECAST, MONTHS, SECONDS, unit_in_edition_1
 
@@ -22,10 +23,14 @@ class Statistic(NamedTuple):
     sampling: tuple[str, ...] = ()  # of which times it is, unless those are simply all within its window
     has_window: bool = False
     needs_length: bool = False  # whether any of this depends on the keys that otherwise give only the window's length
+    derivations: tuple[Derivation, ...] = ()
 
 
 def statistic_of(message: Message) -> Statistic:
-    return _in_edition_1(message) if message.get("edition") == 1 else _in_edition_2(message)
+    if message.get("edition") == 2:
+        return _in_edition_2(message)
+    statistic = _in_edition_1(message)
+    return statistic._replace(derivations=tuple(derivations_of(OF_STEP_TYPES, statistic.word)))
 
 
 def _in_edition_1(message: Message) -> Statistic:
@@ -66,6 +71,7 @@ def _in_edition_2(message: Message) -> Statistic:
     if not codes:
         return Statistic()
     word = "_".join(_WORDS[code] if code < len(_WORDS) else f"stat{code}" for code in codes)
+    derivations = tuple(derivations_of(OF_STATISTICS, *reversed(codes)))  # the outermost range comes first
     lengths = _spans(message, "lengthOfTimeRange", "indicatorOfUnitForTimeRange")
     is_local_time = bool(message.get("is_localtime"))  # it has a length, but no one window for all longitudes
     is_extreme = len(codes) == 1 and codes[0] in _EXTREMES
@@ -76,7 +82,7 @@ def _in_edition_2(message: Message) -> Statistic:
     if is_extreme:
         codes += lengths[0]
     needs_length = is_extreme or is_local_time or len(lengths) > 1
-    return Statistic(word, ".".join(map(str, codes)), tuple(sampling), not is_local_time, needs_length)
+    return Statistic(word, ".".join(map(str, codes)), tuple(sampling), not is_local_time, needs_length, derivations)
 
 
 def _increments(message: Message) -> list[str]:

@@ -148,22 +148,25 @@ def _stated_end(date: bytes) -> dt.datetime | None:
 
 
 def _reference_date(header: bytes) -> tuple[int, ...]:
-    """Return the run to the minute, as ecCodes' dataDate and dataTime have it."""
+    """Return the date of the run. ecCodes' dataTime lacks the seconds, which only edition 2 has."""
     if header[7] == 2:
         year = int.from_bytes(header[28:30])
-        month, day, hour, minute = header[30:34]
+        month, day, hour, minute, second = header[30:35]
     else:
+        second = 0
         year = (header[32] - 1) * 100 + header[20]
         month, day, hour, minute = header[21:25]
         if header[20] == _MISSING:
             year = YEAR_OF_CLIMATOLOGIES
             day = 1 if day == _MISSING else day  # that of a month
-    return year, month, day, hour, minute
+    return year, month, day, hour, minute, second
 
 
-def _reference_time(year: int, month: int, day: int, hour: int, minute: int) -> dt.datetime:
+def _reference_time(year: int, month: int, day: int, hour: int, minute: int, second: int) -> dt.datetime:
+    if second >= 60:  # missing, or a leap second
+        second = 0
     try:
-        return dt.datetime(year, month, day, hour, minute)
+        return dt.datetime(year, month, day, hour, minute, second)
     except ValueError as error:
         date = f"{year}-{month:02}-{day:02} {hour:02}:{minute:02}"
         raise ValueError(f"one of its fields is of {date}, which is no date. Correct it, as with grib_set") from error

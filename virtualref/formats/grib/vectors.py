@@ -6,7 +6,11 @@ from typing import Any
 from virtualref.formats.grib.library import Message
 
 _ALONG_THE_GRID = 8  # in the flags for resolution and components
-_is_component = re.compile(r"(?i)\b([uv]|eastward|northward|zonal|meridional|east-west|north-south)\b").search
+_is_component = re.compile(
+    r"(?i)\b([uv]|eastward|northward|zonal|meridional|east-west|north-south|current (east|north))\b"
+    r"|\b([xy]|longitudinal|latitudinal)[- ]([ck]omp|surface stress)"
+).search
+_is_no_name = re.compile("(?i)[0-9]*|missing|unknown|reserved.*").fullmatch  # what ecCodes has for a code without one
 # Grids whose rows run to the east everywhere.
 _has_rows_to_the_east = re.compile("(regular|reduced|stretched|reduced_stretched)_(ll|gg)|(stretched_)?sh").fullmatch
 _NO_ANGLE = (None, 0, 2147483647)
@@ -23,17 +27,33 @@ GRID_NAMES = {
 }
 
 
-def is_along_the_grid(message: Message, attrs: dict[str, Any]) -> bool:
-    """Tell whether a field is a component along an axis of its grid, and that axis is not to the east or the north."""
-    if not _is_component(f"{attrs['long_name']} {attrs.get('standard_name', '').replace('_', ' ')}"):
+def has_components_along_the_grid(message: Message) -> bool:
+    """Tell whether components on a field's grid lie along its axes, and those are not to the east and the north."""
+    if not _has_flag(message):
         return False
     grid = message.get("gridType", str) or ""
-    if _has_rows_to_the_east(grid) or (grid == "mercator" and message.get("orientationOfTheGrid") in _NO_ANGLE):
-        return False
-    return _has_flag(message)
+    if grid == "mercator":
+        return message.get("orientationOfTheGrid") not in _NO_ANGLE
+    return not _has_rows_to_the_east(grid)
 
 
-def with_grid_names(attrs: dict[str, Any]) -> dict[str, Any]:
+def as_component(message: Message, base: str, attrs: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the attributes of a field as a component along the grid, or None if its name shows that it is none.
+
+    `base` is empty if ecCodes does not know the parameter. The WMO's table may still have a name for it.
+    """
+    if base:
+        description = f"{attrs['long_name']} {attrs.get('standard_name', '').replace('_', ' ')}"
+    elif message.get("edition") == 2:
+        description = message.get("parameterName", str) or ""
+    else:
+        description = ""
+    if not base and _is_no_name(description):
+        return {**attrs, "GRIB_uvRelativeToGrid": 1}
+    return _with_grid_names(attrs) if _is_component(description) else None
+
+
+def _with_grid_names(attrs: dict[str, Any]) -> dict[str, Any]:
     """Return the attributes of a component, which ecCodes gives as if it were to the east or the north, corrected."""
     corrected = {**attrs, "long_name": f"{attrs['long_name']} (along the grid)", "GRIB_uvRelativeToGrid": 1}
     standard_name = corrected.pop("standard_name", "")
