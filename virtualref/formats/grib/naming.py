@@ -8,7 +8,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from virtualref.formats.grib.keys import ANY_LOCAL_BYTES, DROPPED, Key, Split, parse_key, repeat_and_name, stem_of
+from virtualref.formats.grib.keys import (
+    ALONG_THE_GRID,
+    ANY_LOCAL_BYTES,
+    DROPPED,
+    Key,
+    Split,
+    parse_key,
+    repeat_and_name,
+    stem_of,
+)
 from virtualref.formats.grib.makers import CENTRE, traits_of, word_for
 from virtualref.formats.grib.products import digest
 
@@ -64,7 +73,7 @@ class Names:
         return self._by_meaning.get((key.meaning, key.local))  # as after a change of edition
 
     def _new_home(self, key: Key) -> str:
-        for name in (self._bare_codes.get(key.codes), key.name):
+        for name in (self._bare_codes.get(key.codes.removesuffix(ALONG_THE_GRID)), key.name):
             if name and name not in self.taken:
                 return name
         return f"{key.name}_{digest([key.meaning.encode(), key.local.encode()])}"
