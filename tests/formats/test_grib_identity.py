@@ -419,10 +419,10 @@ def test_a_date_that_is_the_verifying_time_is_not_the_run(tmp_path, make, run):
     assert ds["time"] == np.datetime64(run) and ds["valid_time"] == np.datetime64(run) + np.timedelta64(6, "h")
 
 
-def test_the_seconds_of_a_run_count(tmp_path):
-    paths = [write(tmp_path / f"{n}.grib", field(T2M, minute=n // 255, second=n)) for n in (0, 30, 255)]
+def test_a_run_is_labelled_to_the_minute_as_by_eccodes(tmp_path):
+    paths = [write(tmp_path / f"{minute}.grib", field(T2M, minute=minute, second=39)) for minute in (0, 2)]
     time = vr.combine(paths, dim="time").to_xarray()["time"]
-    assert time.dt.strftime("%M:%S").values.tolist() == ["00:00", "00:30", "01:00"]
+    assert time.dt.strftime("%M:%S").values.tolist() == ["00:00", "02:00"]
 
 
 def derived(code):

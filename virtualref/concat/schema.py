@@ -108,7 +108,7 @@ class Schema:
     @cached_property
     def window_owners(self) -> dict[str, str]:
         """Return for each coordinate with the starts of GRIB windows its variable, or "" if that has been dropped."""
-        if not self.format.startswith("grib/"):
+        if not any(variable.keys for variable in self.variables.values()):
             return {}
         owners = {f"{variable.dataset}_start": path for path, variable in self.variables.items() if variable.keys}
         return {

@@ -142,29 +142,26 @@ def _is_left_over(end: dt.datetime, run: dt.datetime, start: dt.datetime, steps:
 def _stated_end(date: bytes) -> dt.datetime | None:
     month, day, hour, minute, second = date[2:]
     try:
-        return dt.datetime(int.from_bytes(date[:2]), month, day, hour, minute, second)
+        return dt.datetime(int.from_bytes(date[:2]), month, day, hour, minute)
     except ValueError:
         return None
 
 
 def _reference_date(header: bytes) -> tuple[int, ...]:
-    """Return the date of the run. ecCodes' dataTime lacks the seconds, which only edition 2 has."""
+    """Return the run to the minute, as ecCodes' dataDate and dataTime have it."""
     if header[7] == 2:
         year = int.from_bytes(header[28:30])
-        month, day, hour, minute, second = header[30:35]
+        month, day, hour, minute = header[30:34]
     else:
-        second = 0
         year = (header[32] - 1) * 100 + header[20]
         month, day, hour, minute = header[21:25]
         if header[20] == _MISSING:
             year = YEAR_OF_CLIMATOLOGIES
             day = 1 if day == _MISSING else day  # that of a month
-    return year, month, day, hour, minute, second
+    return year, month, day, hour, minute
 
 
-def _reference_time(year: int, month: int, day: int, hour: int, minute: int, second: int) -> dt.datetime:
-    if second >= 60:  # missing, or a leap second
-        second = 0
+def _reference_time(year: int, month: int, day: int, hour: int, minute: int) -> dt.datetime:
     try:
         return dt.datetime(year, month, day, hour, minute, second)
     except ValueError as error:
