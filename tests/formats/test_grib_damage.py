@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.support import grib, grib_grids
+from tests.support import grib, grib_fuzz, grib_grids
 from tests.support.grib import T2M, message, noise, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -31,7 +31,7 @@ def changed(data, section, byte, mask):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits memory as Linux does")
 def test_no_damage_ends_the_process_or_takes_its_memory(tmp_path):
-    command = [sys.executable, "-m", "tests.support.grib_fuzz", str(tmp_path), "0", "60"]
+    command = [sys.executable, "-m", "tests.support.grib_fuzz", str(tmp_path), "0", "61"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, errors="replace")
     last_line = done.stdout.splitlines()[-1]
     assert done.returncode == 0, f"{last_line}\n{done.stderr[-2000:]}"
@@ -115,3 +115,69 @@ def test_each_stream_of_a_compressed_file_counts(packer):
             vr.scan(write("a.z", first, middle, third))
     with pytest.raises(vr.ScanError, match=r"a\.z.*damaged"):
         vr.scan(write("a.z", first, flipped[1]))
+
+
+def with_total_length(data, length):
+    return data[:4] + length.to_bytes(3) + data[7:]
+
+
+def test_a_length_that_covers_later_messages_loses_none():
+    first, second, third = (message(noise(step), sample="GRIB1", step=step) for step in range(3))
+    with pytest.raises(vr.ScanError, match=rf"a\.grib.*ends after {len(first)} of.*Replace the file"):
+        vr.scan(write("a.grib", with_total_length(first, len(first + second)), second, third))
+    padded = with_total_length(first[:-4] + bytes(200) + b"7777", len(first) + 200)
+    (field,) = vr.scan(write("b.grib", padded, bytes(50), second)).to_xarray().data_vars.values()
+    np.testing.assert_array_equal(field.squeeze(), [noise(0), noise(1)])
+
+
+def test_a_length_in_units_of_120_bytes_is_read_and_checked():
+    def as_large(data, length):
+        units = -(-(length - 4) // 120)
+        at = grib_fuzz.section_starts(data)[-1]
+        return with_total_length(data[:at] + (120 * units - length + 4).to_bytes(3) + data[at + 3 :], 0x800000 | units)
+
+    first, second = (message(noise(step, (20, 30)), sample="GRIB1", step=step) for step in range(2))
+    np.testing.assert_array_equal(values_of(as_large(first, len(first))), noise(0, (20, 30)).ravel())
+    with pytest.raises(vr.ScanError, match=r"a\.grib.*values for 600 points"):
+        vr.scan(write("a.grib", as_large(first, len(first + second)), second))
+
+
+@pytest.mark.parametrize("edition", [1, 2])
+@pytest.mark.parametrize("is_part", [False, True])
+@pytest.mark.parametrize("length", [0, 1, 4, 72])
+def test_a_damaged_length_of_a_row_is_a_scan_error(edition, is_part, length):
+    data = bytearray(grib_grids.reduced("gg", edition, is_part=is_part))
+    data[grib_fuzz.grid_section(data)[-1]] = length
+    if (edition, is_part, length) == (2, True, 4):  # within the rounding of a part's rows, so only the places are lost
+        assert "latitude" not in vr.scan(write("a.grib", data)).to_xarray()
+        return
+    with pytest.raises(vr.ScanError, match=r"a\.grib.*damaged.*Replace the file"):
+        vr.scan(write("a.grib", data))
+
+
+def test_a_section_that_eccodes_reads_up_to_the_end_of_the_message_is_a_scan_error():
+    with_vertical_coordinates = bytearray(grib_grids.reduced("gg", 1))
+    with_vertical_coordinates[grib_fuzz.grid_section(with_vertical_coordinates)[3]] = 8
+    with_longer_local_definition = bytearray(message(noise(0), sample="GRIB1"))
+    with_longer_local_definition[48] = 27
+    for data in (with_vertical_coordinates, with_longer_local_definition):
+        with pytest.raises(vr.ScanError, match=r"a\.grib.*a section is damaged"):
+            vr.scan(write("a.grib", data))
+
+
+@pytest.mark.parametrize("name", ["simple in 1", "simple with gaps in 1"])
+def test_a_grid_that_has_lost_a_column_is_a_scan_error(packed, name):
+    data = bytearray(packed[name])
+    data[grib_fuzz.grid_section(data)[7]] -= 1
+    with pytest.raises(vr.ScanError, match=r"a\.grib.*720 values for 696 points"):
+        vr.scan(write("a.grib", data))
+
+
+def test_reduced_grids_have_the_places_of_eccodes_unless_it_ignores_their_direction():
+    for edition in (1, 2):
+        path = write("a.grib", grib_grids.reduced("gg", edition, is_part=True))
+        np.testing.assert_array_equal(vr.scan(path).to_xarray()["longitude"], grib.fields(path)[0].longitudes)
+    northwards = {"latitudeOfFirstGridPointInDegrees": -59.444, "latitudeOfLastGridPointInDegrees": 59.444}
+    for keys in ({"jScansPositively": 1, **northwards}, {"iScansNegatively": 1}):
+        np.testing.assert_array_equal(values_of(grib_grids.reduced("gg", 2, **keys)), np.arange(40))
+        assert "latitude" not in vr.scan("a.grib").to_xarray()

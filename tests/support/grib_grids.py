@@ -98,6 +98,23 @@ def on_grid(name, *, edition=2, mode=64, values=None, **more):
     return grib.message(values, keys, scanningMode=mode, sample=sample, **more)
 
 
+def reduced(kind, edition, *, is_part=False, **more):
+    """Make a field on four rows of several lengths. `kind` is "gg", "rotated_gg" or "ll"; a part ends at 90 degrees."""
+    lengths = [8, 12, 12, 8]
+    keys = {"Nj": 4, "pl": lengths, "longitudeOfLastGridPointInDegrees": 90.0 if is_part else 330.0}
+    if kind == "ll":
+        north, name = 60.0, "reduced_ll_sfc"
+        keys["jDirectionIncrementInDegrees"] = 40.0
+    else:
+        north, name = 59.444, f"reduced_{kind}_pl_32"
+        keys["N"] = 2
+    keys |= {"latitudeOfFirstGridPointInDegrees": north, "latitudeOfLastGridPointInDegrees": -north}
+    points = sum(length // 4 + 1 for length in lengths) if is_part and kind != "ll" else sum(lengths)
+    if edition == 2:
+        keys["numberOfDataPoints"] = points
+    return grib.message(np.arange(points), keys, sample=f"{name}_grib{edition}", **more)
+
+
 def run_lengths():
     """Make a field of 20 points in the packing of JMA's radars, with the levels 10, 20 and 30."""
     plain = grib.message(grib.noise(0), grib.T2M)

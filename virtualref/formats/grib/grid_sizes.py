@@ -7,11 +7,13 @@ import numpy as np
 
 from virtualref.formats.grib.library import Message, gaussian_latitudes, without_values
 from virtualref.formats.grib.messages import Field
+from virtualref.formats.grib.reduced import is_gaussian, is_part_of_circles, row_lengths
 
 MAX_POINTS = 1 << 28
 _MOST_GAUSSIAN_ROWS = 20_000  # of the whole globe. Working out their latitudes takes the square of this
 _FEW_GAUSSIAN_ROWS = 2_000
 _MISSING = -1e100  # as ecCodes gives it
+_MISSING_COUNT = 2**31 - 1
 _FEW_POINTS = 1 << 21
 _FIRST_LOCAL_TEMPLATE = 32768
 # Sections that say nothing, so that files on one grid hold the same bytes for their coordinates.
@@ -97,8 +99,19 @@ def _check_gaussian(message: Message) -> None:
     _require(0 < rows <= 2 * parallels <= _MOST_GAUSSIAN_ROWS and max(abs(first), abs(last)) <= 90, found)
     if 2 * parallels > _FEW_GAUSSIAN_ROWS:
         _require(abs(first - last) * parallels / 90 < rows + 1, found)
-    if not message.get("PLPresent"):  # ecCodes searches its table for the first row, and runs off the end
+    if message.get("Ni") != _MISSING_COUNT:  # ecCodes searches its table for the first row, and runs off the end
         _require(abs(first) < gaussian_latitudes(parallels)[0] + 1e-3, found)
+    if (lengths := row_lengths(message)) is not None:
+        _check_circles(message, lengths)
+
+
+def _check_circles(message: Message, lengths: np.ndarray) -> None:
+    """Check what ecCodes asserts when it counts or lists the points of a reduced Gaussian grid."""
+    _require(len(lengths) == message.get("Nj"), f"{len(lengths)} lengths for {message.get('Nj')} rows")
+    _require(lengths.min() > 1, f"a circle of latitude of {lengths.min()} points")
+    _require(message.get("angleSubdivisions") != 0, "no unit for its angles")
+    for end in ("First", "Last"):
+        _require(message.get(f"longitudeOf{end}GridPointInDegrees", float) != _MISSING, f"no {end.lower()} longitude")
 
 
 def _check_bifourier(message: Message, points: int) -> None:
@@ -117,12 +130,9 @@ def _check_bifourier(message: Message, points: int) -> None:
 
 
 def _runs(message: Message, points: int) -> np.ndarray:
-    if message.get("PLPresent") and (lengths := message.array("pl", int)) is not None:
+    if (lengths := row_lengths(message)) is not None:
         total = int(lengths.sum())
-        is_gaussian = message.get("numberOfParallelsBetweenAPoleAndTheEquator") is not None
-        _require(lengths.all() or not is_gaussian, "a Gaussian latitude without points")
-        # A part of a Gaussian grid lists the lengths of whole circles.
-        is_part = is_gaussian and points < total <= MAX_POINTS
+        is_part = is_gaussian(message) and points < total <= MAX_POINTS and is_part_of_circles(message, lengths, points)
         _require(total == points or is_part, f"{points} points in rows that hold {total}")
         return lengths
     columns = message.get("Nx")

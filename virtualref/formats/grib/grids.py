@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from virtualref.formats.describing import Decoder, computed, inline
 from virtualref.formats.grib.grid_sizes import grid_message, size_of_grid
 from virtualref.formats.grib.library import Message
-from virtualref.formats.grib.messages import Field
+from virtualref.formats.grib.messages import Field, damaged
 from virtualref.formats.grib.places import check_placeable, coordinates, is_column_major, is_listed, listed
 from virtualref.formats.grib.projections import Map, has_map, map_of, steps_of
 from virtualref.formats.grid_mappings import grid_mapping_attributes
@@ -22,6 +22,7 @@ from virtualref.model.meaning import DEFINITION, TRANSFORM
 from virtualref.model.stored import StoredArray
 
 GRID_MAPPING = "spatial_ref"  # rioxarray's name, which it finds even for a variable that does not name it
+_MOST_PADDING_BITS = 15  # after a bitmap or the values, in edition 1
 _ATTRS = {
     "latitude": {"units": "degrees_north", "standard_name": "latitude", "long_name": "latitude"},
     "longitude": {"units": "degrees_east", "standard_name": "longitude", "long_name": "longitude"},
@@ -53,6 +54,24 @@ class Grid(NamedTuple):
 def grid_of(field: Field) -> Grid:
     """Return a field's grid. Raises ValueError if that is damaged."""
     return _grid(grid_message(field.header, field.grid), field.grid)
+
+
+def check_counts(fields: Sequence[tuple[Field, Grid]]) -> None:
+    """Raise ValueError for a field of edition 1 whose number of values shows that its grid or its length is damaged.
+
+    One that may only have miscounted its padding fails when it is read, provided that another field bears out its grid.
+    """
+    borne_out = set()
+    misfits = []
+    for field, grid in fields:
+        points = grid.decoder.settings["points"]
+        if field.points == points:
+            borne_out.add(grid.name)
+        elif field.points:
+            misfits.append((field, grid.name, points))
+    for field, name, points in misfits:
+        if name not in borne_out or abs(field.points - points) > _MOST_PADDING_BITS:
+            raise damaged(field.start, f"it has {field.points} values for {points} points")
 
 
 def group_names(grids: Iterable[Grid]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The one place that calls ecCodes."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,8 @@ from virtualref.formats.grib.messages import END, Field, sections_1
 from virtualref.read.plugins import import_extra
 
 _SPHERICAL = (50, 60, 70, 80)  # edition 1's kinds of grid that hold spherical harmonics
+_ROOM = bytes(8 << 10)  # more than any template takes, with a list whose length is one byte
+_LARGE_MESSAGE = 1 << 16
 
 
 @cache
@@ -22,7 +24,7 @@ class Message:
     def __init__(self, data: bytes) -> None:
         self._library = eccodes()
         try:
-            self._handle = self._library.codes_new_from_message(data)
+            self._handle = self._library.codes_new_from_message(_with_room(data))
         except self._library.CodesInternalError as error:
             raise _failure(error) from error
         if not self._is_whole(data):
@@ -84,13 +86,24 @@ class Message:
         return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
+def _with_room(data: bytes) -> bytes:
+    """Add zeros to a short message, for ecCodes to run into where a template is longer than its section.
+
+    It crashes if the length of the next section then lies across the end of the bytes that it was given.
+    """
+    return data + _ROOM if len(data) < _LARGE_MESSAGE else data
+
+
 def _failure(error: BaseException | str) -> ValueError:
     return ValueError(f"ecCodes cannot read a message: {error}. Replace the file, or upgrade ecCodes")
 
 
+@lru_cache(maxsize=8)
 def gaussian_latitudes(parallels: int) -> np.ndarray:
     """Return, from the north, those of the grid that has so many parallels between a pole and the equator."""
-    return np.array(list(eccodes().codes_get_gaussian_latitudes(parallels)))
+    latitudes = np.array(list(eccodes().codes_get_gaussian_latitudes(parallels)))
+    latitudes.setflags(write=False)
+    return latitudes
 
 
 def without_values(field: Field) -> bytes:

@@ -18,6 +18,8 @@ _MOST_PADDING = 512  # between two messages. More is worth a notice
 _PADDING = b"\0\3\n\r "  # with the bytes that end a bulletin
 _LEAST_MESSAGE = 64
 _RECTANGLES_1 = (0, 1, 3, 4, 5, 8, 10, 14, 20, 24, 30, 34, 90)  # edition 1's grids that begin with their two lengths
+_NOT_SIMPLE_1 = 0xD0  # the flags for spherical harmonics, for complex packing, and for more flags
+_SIMPLE_HARMONICS = (50).to_bytes(2)  # the number of that packing
 _OTHER_CODES = re.compile(b"BUFR|BUDG|DIAG|TIDE")  # their messages end as GRIB's do
 _PACKING_BYTES = 21  # of section 5 in edition 2: up to the scaling and the width, which follow the values
 _FOLLOWS = {0: (1,), 1: (2, 3), 2: (3,), 3: (4,), 4: (5,), 5: (6,), 6: (7,), 7: (2, 3, 4)}
@@ -32,6 +34,7 @@ class Field(NamedTuple):
     header: bytes  # the message up to its packing, as if it had only this field, no bitmap and no length
     grid: bytes  # the section that defines its grid
     packing: bytes
+    points: int = 0  # that its bitmap or its values are for, in edition 1. It is 0 where only decoding would tell
 
 
 class Sections1(NamedTuple):
@@ -39,6 +42,7 @@ class Sections1(NamedTuple):
 
     product: bytes
     grid: bytes
+    bitmap_head: bytes
     bitmap_start: int
     data_start: int
     data_stop: int
@@ -69,7 +73,7 @@ def find_fields(opened: OpenFile) -> tuple[list[Field], list[str]]:
         if start == opened.size:
             break
         if start > at and _is_rest_of_message(read, at, start):
-            raise _damaged(at, "it has an end but no beginning")
+            raise damaged(at, "it has an end but no beginning")
         found, at = _message(read, start, opened.size)
         fields += found
     tail = read(max(at, opened.size - 7), 7)
@@ -118,12 +122,12 @@ def _message(read: Read, start: int, size: int) -> tuple[list[Field], int]:
                 "If it is still being written, try later"
             )
         if length > _MAX_HEADER_BYTES:
-            raise _damaged(start, f"a header has {length} bytes")
+            raise damaged(start, f"a header has {length} bytes")
         return read(at, length) if length else b""
 
     head = take(start, 16)
     if not _START.match(head):
-        raise _damaged(start, "it has no beginning")
+        raise damaged(start, "it has no beginning")
     if head[7] == 1:
         fields = [_field_1(take, start, head)]
         stop = fields[0].stop
@@ -132,11 +136,11 @@ def _message(read: Read, start: int, size: int) -> tuple[list[Field], int]:
         take(stop, 0)
         fields = list(_fields_2(take, start, stop, head))
     if take(stop - 4, 4) != END:
-        raise _damaged(start, "it does not end where it says, as when a download was cut short")
+        raise damaged(start, "it does not end where it says, as when a download was cut short")
     return fields, stop
 
 
-def _damaged(start: int, cause: str) -> ValueError:
+def damaged(start: int, cause: str) -> ValueError:
     return ValueError(f"its message at byte {start} is damaged: {cause}. Replace the file")
 
 
@@ -147,11 +151,11 @@ def sections(read: Read, start: int, stop: int) -> Iterator[tuple[int, int, int]
         before, head = number, read(at, 5)
         length, number = int.from_bytes(head[:4]), head[4]
         if number not in _FOLLOWS[before] or not _LEAST_LENGTHS[number] <= length <= stop - at:
-            raise _damaged(start, f"a section {number} of {length} bytes follows section {before}")
+            raise damaged(start, f"a section {number} of {length} bytes follows section {before}")
         yield number, at, length
         at += length
     if number != 7:
-        raise _damaged(start, "it has no values")
+        raise damaged(start, "it has no values")
 
 
 def _fields_2(read: Read, start: int, stop: int, head: bytes) -> Iterator[Field]:
@@ -174,10 +178,11 @@ def _check_count(read: Read, start: int, latest: Mapping[int, bytes], bitmap_sta
     """Refuse a field whose number of values is not that of its grid's points, unless a bitmap explains it."""
     points = int.from_bytes(latest[3][6:10])
     count = int.from_bytes(latest[5][5:9])
-    if count < points <= bitmap_bits or count == points - 1:  # spherical harmonics may keep their first value apart
+    keeps_first_apart = latest[5][9:11] == _SIMPLE_HARMONICS and count == points - 1
+    if count < points <= bitmap_bits or keeps_first_apart:
         return
     if count > points or read(bitmap_start + 5, 1) in (b"\0", b"\xff"):
-        raise _damaged(start, f"it has {count} values for {points} points")
+        raise damaged(start, f"it has {count} values for {points} points")
 
 
 def sections_1(read: Read, start: int, head: bytes) -> Sections1:
@@ -185,14 +190,15 @@ def sections_1(read: Read, start: int, head: bytes) -> Sections1:
 
     def length_of(stated: bytes, least: int) -> int:
         if (length := int.from_bytes(stated)) < least:
-            raise _damaged(start, f"a section has {length} bytes")
+            raise damaged(start, f"a section has {length} bytes")
         return length
 
     product = read(start + 8, length_of(head[8:11], 28))
     grid_start = start + 8 + len(product)
     grid = read(grid_start, length_of(read(grid_start, 3), 6)) if product[7] & 0x80 else b""
     bitmap_start = grid_start + len(grid)
-    data_start = bitmap_start + (length_of(read(bitmap_start, 3), 6) if product[7] & 0x40 else 0)
+    bitmap_head = read(bitmap_start, 6) if product[7] & 0x40 else b""
+    data_start = bitmap_start + (length_of(bitmap_head[:3], 6) if bitmap_head else 0)
     packing = read(data_start, 11)
     total = int.from_bytes(head[4:7])
     length = int.from_bytes(packing[:3])
@@ -201,18 +207,37 @@ def sections_1(read: Read, start: int, head: bytes) -> Sections1:
         total = (total & 0x7FFFFF) * 120 - length + 4
         length = start + total - len(END) - data_start
     if not 11 <= length <= start + total - len(END) - data_start:
-        raise _damaged(start, f"it has no room for values of {length} bytes")
-    return Sections1(product, grid, bitmap_start, data_start, data_start + length, start + total, packing)
+        raise damaged(start, f"it has no room for values of {length} bytes")
+    return Sections1(product, grid, bitmap_head, bitmap_start, data_start, data_start + length, start + total, packing)
 
 
 def _field_1(read: Read, start: int, head: bytes) -> Field:
     parts = sections_1(read, start, head)
+    # Padding may follow the values. But after the end's mark there are other messages, which would be lost.
+    if parts.data_stop + 2 * len(END) < parts.stop and read(parts.data_stop, len(END)) == END:
+        raise damaged(start, f"it ends after {parts.data_stop + len(END) - start} of its {parts.stop - start} bytes")
     _check_count_1(start, parts)
     product = bytearray(parts.product)
     product[7] &= 0x80
     product[26:28] = b"\0\0"  # the decimal scale belongs to the packing
     header = b"GRIB\0\0\0\1" + product + parts.grid
-    return Field(start, parts.stop, header, parts.grid, parts.packing + parts.product[26:28])
+    return Field(start, parts.stop, header, parts.grid, parts.packing + parts.product[26:28], _points_stored_1(parts))
+
+
+def _points_stored_1(parts: Sections1) -> int:
+    """Return the length of a field's bitmap, or else its number of values in simple packing, or else 0."""
+    if not parts.grid:  # a grid that its centre predefines may store a pole only once
+        return 0
+    if parts.bitmap_head:
+        is_predefined = any(parts.bitmap_head[4:6])
+        unused_bits = parts.bitmap_head[3]
+        return 0 if is_predefined else 8 * (parts.data_start - parts.bitmap_start - 6) - unused_bits
+    flags = parts.packing[3]
+    width = parts.packing[10]
+    if flags & _NOT_SIMPLE_1 or not width or parts.packing[4:6] == ALL_MISSING_1:
+        return 0
+    unused_bits = flags & 0x0F
+    return (8 * (parts.data_stop - parts.data_start - 11) - unused_bits) // width
 
 
 def _check_count_1(start: int, parts: Sections1) -> None:
@@ -224,7 +249,7 @@ def _check_count_1(start: int, parts: Sections1) -> None:
         is_simple = not parts.packing[3] & 0x40 and parts.packing[4:6] != ALL_MISSING_1
         is_enough = not is_simple or points * parts.packing[10] <= 8 * (parts.data_stop - parts.data_start)
     if not is_enough:
-        raise _damaged(start, f"it is too short for the {points} points of its grid")
+        raise damaged(start, f"it is too short for the {points} points of its grid")
 
 
 @lru_cache(maxsize=64)

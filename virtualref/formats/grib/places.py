@@ -13,10 +13,12 @@ import numpy as np
 from virtualref.formats.grib.grid_sizes import size_of_grid
 from virtualref.formats.grib.library import Message
 from virtualref.formats.grib.projections import Map, has_map, map_of, rotated_crs, to_geographic, unplaceable
+from virtualref.formats.grib.reduced import is_gaussian, runs_past_the_south_pole
 
 _WITHOUT_PLACES = ("sh", "unstructured_grid")  # the places of the latter are in another file
 _NOT_LISTED = ("transverse_mercator", "varres_rotated_ll", "ncep_32769")
 _STAGGERING = 0x0E  # bits 5 to 7 of flag table 3.4, which edition 1 lacks
+_BEYOND_A_POLE = 91  # in degrees, since the rounding of the distance between rows adds up
 _AGREEMENT = 2e-5  # in degrees. ecCodes works out rotated places in 32 bits
 
 
@@ -39,11 +41,18 @@ def check_placeable(message: Message) -> None:
     is_offset = message.get("edition") == 2 and (message.get("scanningMode") or 0) & _STAGGERING
     if is_offset or (has_map(message) and message.get("Nx") * message.get("Ny") != message.get("numberOfDataPoints")):
         raise unplaceable("is staggered, and ecCodes would place it as if it were not")
+    if message.get("PLPresent") and _runs_against_eccodes(message):
+        raise unplaceable("has rows of several lengths, and runs in a direction that ecCodes ignores for those")
     # ecCodes turns the grid about the Earth's axis, GDAL about the displaced one, and wgrib2 about its origin. The
     # last two take edition 2's angle for an integer, which ecCodes then gives as a tiny float.
     angle = message.get("angleOfRotationInDegrees", float) or 0
     if not math.isfinite(angle) or angle % 360:
         raise unplaceable("has an angle of rotation, which each program reads in another way")
+
+
+def _runs_against_eccodes(message: Message) -> bool:
+    first, last = (message.get(f"latitudeOf{end}GridPointInDegrees", float) or 0 for end in ("First", "Last"))
+    return bool(message.get("iScansNegatively")) or (is_gaussian(message) and first < last)
 
 
 def is_listed(message: Message) -> bool:
@@ -53,7 +62,7 @@ def is_listed(message: Message) -> bool:
         return False
     if grid_type == "albers":  # which it takes for Lambert's in edition 1
         return bool(message.get("edition") == 1)
-    return grid_type not in (*_WITHOUT_PLACES, *_NOT_LISTED)
+    return grid_type not in (*_WITHOUT_PLACES, *_NOT_LISTED) and not runs_past_the_south_pole(message)
 
 
 def listed(message: Message, key: str, points: int) -> np.ndarray | None:
@@ -66,12 +75,21 @@ def _off_map(message: Message, key: str, points: int) -> np.ndarray:
     values = listed(message, key, points)
     if values is None:
         raise ValueError(f"ecCodes gives no {key} for its grid")
+    if key == "latitudes" and message.get("PLPresent"):
+        _check_reduced_latitudes(message, values)
     if message.get("gridDefinitionTemplateNumber") == 1:  # rotated, with rows of several lengths
         x, y = (np.asarray(listed(message, name, points), float) for name in ("longitudes", "latitudes"))
         return _unprojected(rotated_crs(message), x, y, key)
     if message.get("gridType", str) == "regular_gg" and message.get("jPointsAreConsecutive"):
         return values.reshape(message.get("Ny"), message.get("Nx")).T.ravel()
     return values
+
+
+def _check_reduced_latitudes(message: Message, latitudes: np.ndarray) -> None:
+    if is_gaussian(message) and latitudes[-1] == 0:  # no Gaussian row lies on the equator
+        raise unplaceable("has more points than lie between its longitudes, and ecCodes would put the rest at 0, 0")
+    if abs(latitudes[-1]) > _BEYOND_A_POLE:
+        raise unplaceable("has a distance between its rows that is missing, or leads past a pole")
 
 
 def _on_map(message: Message, key: str) -> np.ndarray:
