@@ -12,7 +12,7 @@ import numpy as np
 from virtualref.errors import listed
 from virtualref.formats.describing import chunked, contents, inline
 from virtualref.formats.format import OpenFile
-from virtualref.formats.grib.grids import group_names
+from virtualref.formats.grib.grids import check_counts, group_names
 from virtualref.formats.grib.keys import Key, Split, repeat_and_name, repeat_group
 from virtualref.formats.grib.kinds import Described
 from virtualref.formats.grib.levels import DIMENSIONS
@@ -68,6 +68,7 @@ def scan(opened: OpenFile) -> Scan:
     eccodes()  # so that a missing extra is named first
     found, notices = find_fields(opened)
     described, unknown = describe_known(found)
+    check_counts([(known.field, known.grid) for known in described])
     fields = without_repeats(described, opened)
     names = Names(opened.names)
     groups = _grouped(fields, names)

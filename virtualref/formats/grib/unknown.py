@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from virtualref.formats.grib.grids import check_counts, grid_of
+from virtualref.formats.grib.grids import grid_of
 from virtualref.formats.grib.kinds import Described, describe
 from virtualref.formats.grib.messages import Field
 
@@ -22,5 +22,4 @@ def describe_known(fields: Sequence[Field]) -> tuple[list[Described], dict[str, 
             failures.append(error)
     if not described:
         raise failures[0]
-    check_counts([(known.field, known.grid) for known in described])
     return described, {"unknown_fields": str(failures[0])} if failures else {}
