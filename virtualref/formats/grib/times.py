@@ -142,7 +142,7 @@ def _is_left_over(end: dt.datetime, run: dt.datetime, start: dt.datetime, steps:
 def _stated_end(date: bytes) -> dt.datetime | None:
     month, day, hour, minute, second = date[2:]
     try:
-        return dt.datetime(int.from_bytes(date[:2]), month, day, hour, minute)
+        return dt.datetime(int.from_bytes(date[:2]), month, day, hour, minute, second)
     except ValueError:
         return None
 
@@ -163,7 +163,7 @@ def _reference_date(header: bytes) -> tuple[int, ...]:
 
 def _reference_time(year: int, month: int, day: int, hour: int, minute: int) -> dt.datetime:
     try:
-        return dt.datetime(year, month, day, hour, minute, second)
+        return dt.datetime(year, month, day, hour, minute)
     except ValueError as error:
         date = f"{year}-{month:02}-{day:02} {hour:02}:{minute:02}"
         raise ValueError(f"one of its fields is of {date}, which is no date. Correct it, as with grib_set") from error
