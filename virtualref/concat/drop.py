@@ -61,8 +61,7 @@ def without_labels(
             axis = axes[dims.index(dim)]
             chosen[dims.index(dim)] = np.isin(np.arange(len(axis.keys)), list(_positions(values, axis, dim)))
     reason = Removal.RETIRED if labels is None else Removal.LABEL_DROPPED
-    parts = zip(chosen, placement.edges, placement.interval.T, strict=True)
-    is_hit = np.all([np.logical_or.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts], axis=0)
+    is_hit = _by_block(np.logical_or, chosen, placement).all(axis=0)
     if labels is not None:
         _check_no_bystander_lost(table, placement, chosen, set(labels) if isinstance(labels, Mapping) else {dims[0]})
     files = distinct(placement.boxes.file[is_hit & (placement.boxes.priority != reason)])
@@ -70,6 +69,12 @@ def without_labels(
     if labels is None and axes[at].type is not None:
         return [_with_last_retired(record, at, axes[at], chosen[at]) for record in records]
     return records
+
+
+def _by_block(combine: np.ufunc, chosen: Sequence[np.ndarray], placement: Placement) -> np.ndarray:
+    """Tell, by axis and block, whether any of the block's labels is chosen (`logical_or`) or all (`logical_and`)."""
+    axes = zip(chosen, placement.edges, placement.interval.T, strict=True)
+    return np.array([combine.reduceat(mask, edges[:-1])[intervals] for mask, edges, intervals in axes])
 
 
 def _check_no_bystander_lost(
@@ -87,10 +92,14 @@ def _check_no_bystander_lost(
         for path, along in align.along(schema).items():
             if schema.variables[path].role == "data" and along and not named <= set(along):
                 holders[path, along].append(number)
-    parts = list(zip(chosen, placement.edges, placement.interval.T, strict=True))
-    is_touched = np.array([np.logical_or.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts])
-    is_covered = np.array([np.logical_and.reduceat(mask, edges[:-1])[at] for mask, edges, at in parts])
-    for (path, along), numbers in holders.items():
+    if not holders:
+        return
+    examples: dict[tuple[tuple[str, ...], tuple[int, ...]], str] = {}  # one of the variables that share their fate
+    for (path, along), schemas in holders.items():
+        examples.setdefault((along, tuple(schemas)), path)
+    is_touched = _by_block(np.logical_or, chosen, placement)
+    is_covered = _by_block(np.logical_and, chosen, placement)
+    for (along, numbers), path in examples.items():
         is_own = np.isin(dims, along)
         supplies = is_live(boxes.priority) & np.isin(table.schemas[boxes.file], numbers)
         leaves = is_touched[is_own].all(axis=0) & is_covered[~is_own].all(axis=0)

@@ -78,9 +78,11 @@ def compare_digests(digest: str, earlier_digest: str) -> Likeness:
         return Likeness.DIFFERENT
     if now.values == earlier.values:
         return Likeness.SAME
-    if now.count_fields() < earlier.count_fields():
+    fields = now.count_fields()
+    earlier_fields = earlier.count_fields()
+    if fields < earlier_fields:
         return Likeness.FEWER_FIELDS
-    if now.count_fields() > earlier.count_fields():
+    if fields > earlier_fields:
         return Likeness.MORE_FIELDS
     return Likeness.DIFFERENT  # which includes the same fields in another order
 
@@ -153,9 +155,10 @@ class ValueHasher:
         array = self._array(record, path)
         dims = [array.dims[axis] for axis in (*range(len(positions)), *axes)]
         wanted = [np.array(at) for at in positions]
+        align = _ascending(self._settings, record.schema)
         for axis in axes:
             in_file = np.arange(array.shape[axis])
-            is_reversed = _ascending(self._settings, record.schema).is_reversed(record.schema, path, array.dims[axis])
+            is_reversed = align.is_reversed(record.schema, path, array.dims[axis])
             wanted.append(in_file[::-1] if is_reversed else in_file)
         cells = self._written(record, path, tuple(dims))
         return is_live(cells.like(wanted, cells.edges).priority).any(axis=tuple(range(len(positions))))

@@ -60,7 +60,7 @@ class Comparer:
     def compare(self, path: str, record: FileRecord, row: int, peer: int, tolerance: float = 0) -> Inequality | None:
         """In the part that two blocks both have. `record` is that of the first. Raises ReadError or SparseError."""
         placement, other = self._placement, self.record(peer)
-        along = tuple(map(self._dims.index, self._align.along(other.schema)[path]))
+        along = self._along(other.schema, path)
         lies_alike = all(
             (record.lengths[axis], placement.start[row, axis], placement.step[row, axis])
             == (other.lengths[axis], placement.start[peer, axis], placement.step[peer, axis])
@@ -68,18 +68,14 @@ class Comparer:
         )
         if lies_alike and (_same_bytes(path, record, other) or self._places.agree(path, record, other)):
             return None
-        dims = self._align.dims(other.schema, path)
-        pieces = [self._piece(*side, path, dims, along) for side in ((record, row), (other, peer))]
+        dims, pieces = self._pieces(path, record, row, peer)
         types = [one.schema.variables[path].type for one in (record, other)]
         return self._inequality(path, dims, pieces, types, tolerance)
 
     def paired_values(self, path: str, row: int, peer: int) -> Iterator[list[np.ndarray]]:
         """Yield the values that two blocks have in the same parts of a variable, a comfortable amount at a time."""
         records = [self.record(row), self.record(peer)]
-        schema = records[1].schema
-        along = tuple(map(self._dims.index, self._align.along(schema)[path]))
-        dims = self._align.dims(schema, path)
-        pieces = [self._piece(*side, path, dims, along) for side in zip(records, (row, peer), strict=True)]
+        dims, pieces = self._pieces(path, records[0], row, peer)
         common_type = CommonType.common([record.schema.variables[path].type for record in records])
         arrays = [_as_array(path, dims, piece, common_type) for piece in pieces]
         for block in blocks(_common_shape(*pieces)):
@@ -114,6 +110,16 @@ class Comparer:
         dims = self._align.template.order(path, variable.value_dims)
         piece = self._align.piece(record.source, record.schema, record.stored(path), path, dims)
         return _as_array(path, dims, piece, CommonType.common([variable.type]))
+
+    def _along(self, schema: Schema, path: str) -> Along:
+        return tuple(map(self._dims.index, self._align.along(schema)[path]))
+
+    def _pieces(self, path: str, record: FileRecord, row: int, peer: int) -> tuple[tuple[str, ...], list[Piece]]:
+        """Return a variable's dimensions, and its piece in each of two blocks. `record` is that of the first."""
+        other = self.record(peer)
+        dims = self._align.dims(other.schema, path)
+        along = self._along(other.schema, path)
+        return dims, [self._piece(*side, path, dims, along) for side in ((record, row), (other, peer))]
 
     def _piece(self, record: FileRecord, row: int, path: str, dims: tuple[str, ...], along: Along) -> Piece:
         """A file's variable within one of its blocks."""
