@@ -97,7 +97,9 @@ class Life(Checks):
         self.drifts = set(self.rng.sample(["reversed", "transposed", "scale", "epoch", "variables", "stranger"], 2))
         self.drifts |= {"reversed"} if world.has_groups else {"stranger"} if world.format == "hdf5" else set()
         self.drifts |= {"unwritten"} if world.format in ("netcdf", "grib") and self.rng.random() < 0.4 else set()
-        self.label = {"time": LABELS[world.label], **({"member": r"regex:_m(\d)"} if world.has_members else {})}
+        self.label = {"time": LABELS[world.label]}
+        if world.has_members:
+            self.label["member"] = r"number:_m(\d)" if world.steps == "several" else r"regex:_m(\d)"
         self.model = Model(list(self.label), world.label == "index", {}, has_checksums=has_checksums)
         settings = self.more_settings(self.rng.randrange(4))
         may_narrow = world.has_groups and world.label not in ("var", "text", "since")
