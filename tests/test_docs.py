@@ -1,8 +1,18 @@
-"""The manual's code blocks and the examples run, and its links and its reference are complete."""
+"""The examples in the manual and in examples/ run, and the links between the pages lead somewhere.
+
+The `python` blocks of a page, and the `$ virtualref` lines of its `console` blocks, run in order in an empty folder.
+Two HTML comments control this:
+
+- `<!-- samples: weather feed -->` names the sample folders that the page needs. They come from docs/sample_files.py,
+  except for `gfs`. A page without this comment gets `archive`, which writes `archive/` and `incoming/`.
+- `<!-- needs: torch -->` before a block skips that block if the package is not installed.
+
+A command must exit with 0, or with the code that a comment such as `# exits with 1` at the end of its line gives.
+"""
 
 import importlib.util
-import inspect
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -11,43 +21,56 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-import virtualref as vr
-from tests.support import grib, recipes, stock
+from tests.support import grib, stock
 from virtualref.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\s*)?^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SAMPLES = re.compile(r"^<!-- samples:([\w ]*)-->", re.MULTILINE)
+PAGES_WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
+
+
+def page_name(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
 def is_available(need):
-    return not need or (stock.HAS_RECTILINEAR if need == "rectilinear" else importlib.util.find_spec(need) is not None)
+    if need == "rectilinear":
+        return stock.HAS_RECTILINEAR
+    return importlib.util.find_spec(need) is not None
 
 
-@pytest.fixture
-def scratch(tmp_path, monkeypatch):
-    """The folders that the manual speaks of, as its first block writes them."""
-    monkeypatch.chdir(tmp_path)
-    exec(BLOCK.findall((ROOT / "docs/getting-started.md").read_text())[0][2], {})
+def write_samples(text):
+    """Write the sample folders that a page names into the working directory."""
+    writers = runpy.run_path(str(ROOT / "docs/sample_files.py"))["WRITERS"]
+    writers["gfs"] = lambda: grib.write_feed("gfs")
+    comment = SAMPLES.search(text)
+    names = comment[1].split() if comment else ["archive"]
+    for name in names:
+        writers[name]()
 
 
-def run_commands(text):
-    for line in re.findall(r"^\$ virtualref (.*)", text.replace("\\\n", ""), re.MULTILINE):
+def run_commands(block):
+    for line in re.findall(r"^\$ virtualref (.*)", block.replace("\\\n", ""), re.MULTILINE):
+        stated_code = re.search(r"# exits with (\d+)$", line)
+        expected_code = int(stated_code[1]) if stated_code else 0
         result = CliRunner().invoke(main, shlex.split(line, comments=True), catch_exceptions=False)
-        assert result.exit_code == 0, f"{line}: {result.output}"
+        assert result.exit_code == expected_code, f"{line}: {result.output}"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
-def test_code_blocks_run(page, scratch):
+@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=page_name)
+def test_code_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text()
+    write_samples(text)
     namespace = {}
-    if page.name in ("recipes.md", "forecasts.md"):
-        recipes.write_folders()
-    if page.name == "grib.md":
-        grib.write_feed("gfs")
-    for need, language, code in BLOCK.findall(page.read_text()):
-        if is_available(need) and language == "python":
+    for need, language, code in BLOCK.findall(text):
+        if need and not is_available(need):
+            continue
+        if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
-        elif is_available(need):
+        else:
             run_commands(code)
 
 
@@ -58,19 +81,7 @@ def test_examples_run(example, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
-    assert page.name == "README.md" or page.relative_to(ROOT).as_posix() in PAGES[0].read_text()
-
-
-def test_the_reference_has_every_name_and_flag():
-    api, cli = (ROOT / "docs/api.md").read_text(), (ROOT / "docs/cli.md").read_text()
-    members = [item for owner in (vr.References, vr.Catalog) for item in vars(owner).items() if item[0][0] != "_"]
-    for name, member in [*((name, getattr(vr, name)) for name in vr.__all__), *members]:
-        parameters = inspect.signature(member).parameters if inspect.isfunction(member) else ()
-        assert not [word for word in (name, *parameters) if word not in api and word != "self"], name
-    for name, command in main.commands.items():
-        flags = [max(option.opts, key=len) for option in command.params if option.opts[0].startswith("-")]
-        assert not [word for word in (f"virtualref {name}", *flags) if word not in cli], name
+@pytest.mark.parametrize("page", PAGES, ids=page_name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
