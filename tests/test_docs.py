@@ -85,3 +85,10 @@ def test_examples_run(example, tmp_path):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    paths = [page.relative_to(ROOT).as_posix() for page in PAGES]
+    not_linked = [path for path in paths if f"]({path})" not in readme]
+    assert not_linked == ["README.md", "docs/changelog.md"]  # the latter only stands for CHANGELOG.md on the site
