@@ -2,7 +2,7 @@
 
 from virtualref.formats.describing import Decoder, chunked, computed, contents, inline
 from virtualref.formats.format import Format, OpenFile
-from virtualref.model.meaning import CRS, DEFINITION, ROUNDING
+from virtualref.model.semantic_attrs import CRS, DEFINITION, ROUNDING
 from virtualref.model.stored import Scan, StoredArray
 
 __all__ = [

@@ -49,8 +49,8 @@ class VirtualRefBackend(BackendEntrypoint):
 
 class _Opened:
     def __init__(self, target: Any, options: Mapping[str, Any]) -> None:
+        from virtualref.adapters.xarray import name_tasks_after
         from virtualref.api.functions import load_or_scan
-        from virtualref.views.xarray import name_tasks_after
 
         if unknown := set(options) - {"group", *_DECODING, *_LOADING}:
             raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")

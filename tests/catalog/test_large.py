@@ -13,8 +13,9 @@ import virtualref as vr
 from tests.catalog.helpers import assert_holds, correction, snapshot
 from tests.support.files import forecast, write
 from virtualref.catalog import table
-from virtualref.concat.append import convert, spool
 from virtualref.formats import pool
+from virtualref.update.describing import convert
+from virtualref.update.scanning import spool
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support.small import deliver, editing, touch, values, write
-from virtualref.concat.append.returning import KEEPS
 from virtualref.formats import checksums
+from virtualref.update.history.returning import KEEPS
 
 pytestmark = pytest.mark.usefixtures("here")
 PACKED = {"v": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -32000, "zlib": True}}

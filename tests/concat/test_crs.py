@@ -101,7 +101,7 @@ def test_two_systems_are_refused(case):
 def test_pyproj_is_needed_only_where_texts_differ():
     program = f"""
 import sys
-from virtualref.model.meaning import differences
+from virtualref.model.semantic_attrs import differences
 one, other = {{"crs_wkt": {wkt(4326)!r}, "false_easting": 0}}, {{"crs_wkt": {wkt(4326, "WKT2_2019")!r}}}
 assert not list(differences(one, dict(one))) and "pyproj" not in sys.modules
 sys.modules["pyproj"] = None

@@ -17,7 +17,7 @@ from rasterio.vrt import WarpedVRT
 import virtualref as vr
 from tests.support.mosaics import Grid, assert_placed, write_tile
 from tests.support.tiff import TILED, UTM, by_rioxarray, write_tiff
-from virtualref.concat.append.hashing import ValueHasher
+from virtualref.update.history.hashing import ValueHasher
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
 DEGREES = Grid(left=10, bottom=50, step=0.1)

@@ -9,7 +9,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.concat.test_suggest_labels import ALL, at, dates, held, refusal, save, save_all, spelled_ways, suggested
-from virtualref.model.meaning import ROUNDING
+from virtualref.model.semantic_attrs import ROUNDING
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 

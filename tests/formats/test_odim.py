@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import virtualref as vr
-from virtualref.concat.refusals import joined, spelled
+from virtualref.update.rejections import joined, spelled
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 RAW = np.array([[0, 10, 20], [30, 254, 255]], "u1")

@@ -3,7 +3,7 @@ import pytest
 import virtualref as vr
 from tests.support.files import release_file
 from tests.support.servers import S3Proxy
-from virtualref.formats.discovery import find_sources
+from virtualref.sources.discovery import find_sources
 from virtualref.storage import Storage
 
 KEYS = ["b.nc", "a.h5", "plain", ".hidden.nc", "README", "a.md5", "c.nc.part", "deep/d.nc", "store/zarr.json"]

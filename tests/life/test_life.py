@@ -13,13 +13,16 @@ from tests.life import routes
 from tests.life.life import Life
 from tests.life.mosaics import MosaicLife
 from tests.support.servers import ftp_server
-from virtualref.concat import presence
-from virtualref.concat.append import describe, identity, returning, spool, stepping_in, update
-from virtualref.concat.append.phony import PhonyNames
-from virtualref.concat.schema import Variable
 from virtualref.formats import checksums, recheck
-from virtualref.read import call, stacks
+from virtualref.read import call, file_batches
 from virtualref.read.sources import Fetcher
+from virtualref.table import presence
+from virtualref.table.schema import Variable
+from virtualref.update import identity, pipeline, stepping_in
+from virtualref.update.describing import describe
+from virtualref.update.describing.phony import PhonyNames
+from virtualref.update.history import returning
+from virtualref.update.scanning import spool
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
@@ -34,11 +37,11 @@ def as_if_large(tally):
         return lambda *arguments: tally.update([name]) or function(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stacks, "FEWEST", 1)
+        patch.setattr(file_batches, "FEWEST", 1)
         patch.setattr(spool, "MEMORY_BYTES", 0)
         patch.setattr("virtualref.catalog.table.GROUP_ROWS", 1)
         patch.setattr("virtualref.catalog.table._MOST_MERGED_ROWS", 3)
-        patch.setattr(stacks._Job, "_place", counted("stacked", stacks._Job._place))
+        patch.setattr(file_batches._Job, "_place", counted("stacked", file_batches._Job._place))
         patch.setattr(spool.Spool, "_written", counted("spooled", spool.Spool._written))
         yield
 
@@ -155,7 +158,7 @@ FAULTS = {
     "new values stay dropped": keeping(returning.Change.REWRITTEN, decisions=returning.Rule.ALWAYS),
     "a copy undoes drops and corrections": keeping(returning.Change.COPIED, decisions=returning.Rule.NEVER),
     "no loser steps in": [(stepping_in, "_beaten_beside", lambda *arguments: {})],
-    "the last of a glob wins": [(update.ConflictPolicy, "_is_later", lambda *arguments: True)],
+    "the last of a glob wins": [(pipeline.ConflictPolicy, "_is_later", lambda *arguments: True)],
     "after a file is handed back, a stack shifts its packing": [
         (Fetcher, "fetch_unchanged", with_the_neighbours_packing)
     ],

@@ -14,7 +14,7 @@ import virtualref as vr
 from tests.support import drifts
 from tests.support.files import concatenated, forecast, write
 from tests.support.selections import selections
-from virtualref.read import chunks, filters, points, stacks
+from virtualref.read import chunks, file_batches, filters, points
 from virtualref.read.cache import SHARED_CACHE
 
 LAYOUTS = [(1, 2, 3, 4), (2, 3, 2, 5), (1, 2, 3, 4), (2, 4, 5, 1)]
@@ -67,7 +67,7 @@ def test_each_chunk_is_decoded_once(archive, monkeypatch, dims, round_bytes):
         return filters.decode_chunks(stored, *arguments, **keywords)
 
     (references, expected), decoded, generator = archive, Counter(), np.random.default_rng(0)
-    for module in (chunks, stacks):
+    for module in (chunks, file_batches):
         monkeypatch.setattr(module, "decode_chunks", counting)
     monkeypatch.setattr(SHARED_CACHE, "max_bytes", 0)
     monkeypatch.setattr(points, "SMALL_CHUNK_BYTES", 0)

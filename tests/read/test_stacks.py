@@ -18,7 +18,7 @@ from tests.support import drifts
 from tests.support.files import concatenated, forecast, release_file, write
 from tests.support.selections import selections
 from virtualref.model import pieces
-from virtualref.read import call, stacks
+from virtualref.read import call, file_batches
 from virtualref.read.plan import merge_each, merge_ranges
 
 COUNT, CHUNKS = 20, (1, 2, 3, 4)
@@ -27,14 +27,14 @@ COUNT, CHUNKS = 20, (1, 2, 3, 4)
 @pytest.fixture
 def stacked(monkeypatch):
     """The names of the files that stacks have read."""
-    names, read = [], stacks._Job.read
+    names, read = [], file_batches._Job.read
 
     def noting(job, files):
         done = read(job, files)
         names.extend(Path(job.stack.urls[file]).name for file in done)
         return done
 
-    monkeypatch.setattr(stacks._Job, "read", noting)
+    monkeypatch.setattr(file_batches._Job, "read", noting)
     return names
 
 
@@ -84,7 +84,7 @@ def test_any_selection_of_the_dataset_or_of_a_view(archive, data):
     references, expected = archive
     key = data.draw(selections(expected.sizes))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stacks, "FEWEST", 2)
+        patch.setattr(file_batches, "FEWEST", 2)
         for module in (pieces, call):
             patch.setattr(module, "FETCH_SIZE", data.draw(st.sampled_from([7, 512])))
         xr.testing.assert_equal(references.to_xarray()["t2m"].isel(key), expected.isel(key))
@@ -94,7 +94,7 @@ def test_any_selection_of_the_dataset_or_of_a_view(archive, data):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_uneven_lists_of_releases(archive, monkeypatch, seed):
-    monkeypatch.setattr(stacks, "FEWEST", 2)
+    monkeypatch.setattr(file_batches, "FEWEST", 2)
     references, expected = archive
     key = {"release": sorted(random.Random(seed).sample(range(expected.sizes["release"]), 40)), "lon": 1}
     xr.testing.assert_equal(references.to_xarray()["t2m"].isel(key), expected.isel(key))

@@ -20,20 +20,20 @@ from virtualref.catalog import expiry, upkeep
 from virtualref.catalog.relocation import relocating
 from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append.early_tiffs import early_tiffs
-from virtualref.concat.append.result import AppendResult
-from virtualref.concat.append.run import append
-from virtualref.concat.append.scanner import Scanner
-from virtualref.concat.configure import Rescans, configure
-from virtualref.concat.drop import without_labels
-from virtualref.concat.dropping import drop_files, drop_labels, forget_files, retire
-from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
+from virtualref.table.settings import CombineOptions, OnConflict, Settings
+from virtualref.update.append import append
+from virtualref.update.configure import Rescans, configure
+from virtualref.update.drop import drop_files, drop_labels, forget_files, retire
+from virtualref.update.drop_selection import without_labels
+from virtualref.update.legacy.early_tiffs import early_tiffs
+from virtualref.update.result import AppendResult
+from virtualref.update.scanning.scanner import Scanner
 
 if TYPE_CHECKING:
-    from virtualref.views.status import Status
+    from virtualref.forecast.status import Status
 
 logger = logging.getLogger(__name__)
 

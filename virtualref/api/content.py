@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from virtualref.adapters.context import Readable
 from virtualref.api.held_files import gone_and_changed, static_files
 from virtualref.api.summary import Summary
 from virtualref.catalog.raw_tables import tables_and_encodings
 from virtualref.catalog.store import OWN_KEYS
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append.convert import to_scans
-from virtualref.concat.assemble import Assembly
-from virtualref.concat.settings import CombineOptions, Settings, parse_names
 from virtualref.errors import UsageError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
@@ -33,12 +31,14 @@ from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
-from virtualref.views.readable import Readable
+from virtualref.table.assemble import Assembly
+from virtualref.table.settings import CombineOptions, Settings, parse_names
+from virtualref.update.describing.convert import to_scans
 from virtualref.views.view import View, Viewed, Written, with_listed_coordinates
 
 if TYPE_CHECKING:
     from virtualref.api.sparse import SparseFiles
-    from virtualref.views.status import Status
+    from virtualref.forecast.status import Status
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,7 +252,7 @@ class CombinedContent(Content):
         self, every: Any = None, max_age: Any = None, since: Any = None, variables: Container[str] | None = None
     ) -> "Status":
         """See `Catalog.status`. Only these `variables` can be lacking, by default all."""
-        from virtualref.views.status import Releases
+        from virtualref.forecast.status import Releases
 
         def lost_files(dim: str, position: int) -> tuple[list[str], list[str]]:
             files = self._assembled[0].placement.files_from(self.dims().index(dim), position)

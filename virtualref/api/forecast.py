@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
-    from virtualref.views.forecast import Forecasts
+    from virtualref.forecast.series import Forecasts
     from virtualref.views.view import View
 
 R = TypeVar("R")

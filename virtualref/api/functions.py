@@ -6,24 +6,17 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, Literal, Unpack
 
+from virtualref.advice.diff import Drift, changes_between, guess_settings
+from virtualref.advice.suggest.run import Search
+from virtualref.advice.suggest.sample import sample
+from virtualref.advice.suggest.suggestion import Suggestion, command_for, only_one
+from virtualref.advice.suggest.trial import Files
 from virtualref.api.catalog import Catalog
 from virtualref.api.content import FileContent
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import load_content
 from virtualref.api.references import References
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append.phony import PhonyNames
-from virtualref.concat.append.run import append
-from virtualref.concat.append.scanner import Scanner
-from virtualref.concat.append.sources import Found, resolve
-from virtualref.concat.diff import Drift, changes_between, guess_settings
-from virtualref.concat.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names
-from virtualref.concat.suggest.run import Search
-from virtualref.concat.suggest.sample import sample
-from virtualref.concat.suggest.suggestion import Suggestion, command_for, only_one
-from virtualref.concat.suggest.trial import Files
-from virtualref.concat.template import Template
-from virtualref.concat.winners import ConflictPolicy
 from virtualref.errors import UsageError, check_choice
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
@@ -31,6 +24,13 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
 from virtualref.storage import Options, Storage, urls
+from virtualref.table.first_file import Template
+from virtualref.table.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names
+from virtualref.update.append import append
+from virtualref.update.conflicts.winners import ConflictPolicy
+from virtualref.update.describing.phony import PhonyNames
+from virtualref.update.scanning.scanner import Scanner
+from virtualref.update.sources import Found, resolve
 
 
 def scan(

@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.catalog.upkeep import GONE
-from virtualref.concat.append.sidecars import recorded_sidecars
-from virtualref.concat.table import FileTable, distinct
 from virtualref.errors import CatalogError, ReadError, StaleSourceError, explain
 from virtualref.formats.sidecars import sidecar_problems
 from virtualref.model.chunks import Ints
@@ -16,6 +14,8 @@ from virtualref.model.source import Stamp
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import Storage
+from virtualref.table.file_table import FileTable, distinct
+from virtualref.update.sidecars import recorded_sidecars
 
 
 def static_files(table: FileTable, arrays: Iterable[VirtualArray], dim: str) -> Ints:

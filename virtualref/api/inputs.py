@@ -12,25 +12,25 @@ from virtualref.api.content import CombinedContent, Content, ImportedContent
 from virtualref.api.loading import import_dict, load_content
 from virtualref.api.trust import Access
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append.imported_records import imported_files
-from virtualref.concat.append.imports import Import
-from virtualref.concat.append.run import append
-from virtualref.concat.append.scanner import Scanner
-from virtualref.concat.append.sources import Found
-from virtualref.concat.configure import Rescans, configure
-from virtualref.concat.mentions import Mention
-from virtualref.concat.refusals import spelled
-from virtualref.concat.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
-from virtualref.formats.discovery import Listed, deeper_glob, find_sources, names_references
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import Outcome, scan_files
 from virtualref.formats.preparation import STEPS
 from virtualref.formats.scan import narrow
 from virtualref.kerchunk.check import present_ages
 from virtualref.model.stored import Scan
+from virtualref.sources.discovery import Listed, deeper_glob, find_sources, names_references
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
+from virtualref.table.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
+from virtualref.update.append import append
+from virtualref.update.configure import Rescans, configure
+from virtualref.update.conflicts.mentions import Mention
+from virtualref.update.imports.records import imported_files
+from virtualref.update.imports.scans import Import
+from virtualref.update.rejections import spelled
+from virtualref.update.scanning.scanner import Scanner
+from virtualref.update.sources import Found
 
 logger = logging.getLogger(__name__)
 

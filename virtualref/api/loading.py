@@ -8,7 +8,6 @@ from typing import Any
 from virtualref.api.content import CombinedContent, Content, FileContent, ImportedContent
 from virtualref.api.trust import Access
 from virtualref.catalog.store import CatalogStore
-from virtualref.concat.assemble import Assembly
 from virtualref.errors import CatalogError, ScanError, UsageError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
@@ -16,6 +15,7 @@ from virtualref.kerchunk.files import is_named_as_file, read_references
 from virtualref.kerchunk.importer import Importer
 from virtualref.model.virtual import VirtualArray
 from virtualref.storage import Options, Storage, urls
+from virtualref.table.assemble import Assembly
 
 
 def load_content(

@@ -6,13 +6,13 @@ from functools import partial
 from virtualref.api.content import CombinedContent, Content, FileContent, ViewContent
 from virtualref.api.inputs import Inputs
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.append.identity import has_same_bytes
 from virtualref.errors import UsageError
 from virtualref.export.materialize.changed_files import KnownFiles, PresentFile
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope
 from virtualref.model.virtual import Group
+from virtualref.update.identity import has_same_bytes
 
 
 def known_files(content: Content) -> KnownFiles:

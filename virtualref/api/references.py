@@ -8,17 +8,17 @@ from concurrent.futures import Executor
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+from virtualref.adapters.context import ExportChunks, Readable, ZarrFormat
+from virtualref.adapters.rechunk import file_chunks
 from virtualref.api.content import Content
 from virtualref.api.forecast import Forecast
 from virtualref.api.inputs import Inputs, Sources
-from virtualref.concat.settings import CombineOptions, OnConflict, Settings
 from virtualref.errors import UsageError
 from virtualref.export.destinations import check_apart, write_references
 from virtualref.formats.pool import Progress
 from virtualref.model.virtual import Group
 from virtualref.storage import Options, Storage, urls
-from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
-from virtualref.views.rechunk import file_chunks
+from virtualref.table.settings import CombineOptions, OnConflict, Settings
 from virtualref.views.view import View
 
 if TYPE_CHECKING:
@@ -135,8 +135,8 @@ class References:
         lead_unit
             Such as ``"h"``, for lead times that are numbers without units.
         """
-        from virtualref.views.forecast import Forecasts
-        from virtualref.views.runs import find_runs
+        from virtualref.forecast.runs import find_runs
+        from virtualref.forecast.series import Forecasts
 
         viewed = self._content.viewed
         return Forecast(Forecasts(viewed, find_runs(viewed, run, lead, lead_unit)), self._viewing)
@@ -170,13 +170,13 @@ class References:
         dataset = xr.open_dataset(self, engine="virtualref", **keywords)  # type: ignore[arg-type]
         if keywords.get("chunks") is None or self._content.reopener() is not None:
             return dataset
-        from virtualref.views.xarray import chunk_by_block
+        from virtualref.adapters.xarray import chunk_by_block
 
         lazy = xr.open_dataset(self, engine="virtualref", **{**keywords, "chunks": None, "cache": False})  # type: ignore[arg-type]
         return chunk_by_block(lazy, dataset)
 
     def _open_group(self, group: str | None, **decoding: Any) -> "xr.Dataset":
-        from virtualref.views.xarray import open_group
+        from virtualref.adapters.xarray import open_group
 
         return open_group(self.root.subgroup(group), self._content.reader, self._content.reopener(), **decoding)
 
@@ -247,7 +247,7 @@ class References:
             A length by dimension: -1 is the whole dimension, and one left out keeps the first file's stored
             length. ``"file"`` makes each file one chunk.
         """
-        from virtualref.views.zarr_store import to_store
+        from virtualref.adapters.zarr_store import to_store
 
         return to_store(self._readable, chunks=chunks)
 
@@ -357,6 +357,6 @@ class References:
         return self._content.summary().text("virtualref.References", brief=True)
 
     def _repr_html_(self) -> str:
-        from virtualref.views.status import picture_of
+        from virtualref.forecast.status import picture_of
 
         return self._content.summary().html("virtualref.References") + picture_of(self._content.viewed)

@@ -13,13 +13,13 @@ import numpy as np
 
 from virtualref.catalog.raw_tables import chunk_patterns
 from virtualref.catalog.table import PackedTable
-from virtualref.concat.presence import has_unwritten_fields, is_netcdf_default
-from virtualref.concat.schema import Variable
-from virtualref.concat.table import distinct, first_of_each
 from virtualref.model.chunks import Ints, grouped, numbered
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
+from virtualref.table.file_table import distinct, first_of_each
+from virtualref.table.presence import has_unwritten_fields, is_netcdf_default
+from virtualref.table.schema import Variable
 from virtualref.views.written import Sparse, written_boxes
 
 

@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.concat.labels import show
-from virtualref.concat.placement import Placement
-from virtualref.concat.table import FileTable
 from virtualref.errors import count
 from virtualref.kerchunk.imported import places_of
 from virtualref.model.cf import calendar_of
@@ -20,6 +17,9 @@ from virtualref.model.layout import Encoding
 from virtualref.model.pieces import LoadedPieces
 from virtualref.model.times import DURATION, GREGORIAN
 from virtualref.model.virtual import Group, VirtualArray
+from virtualref.table.file_table import FileTable
+from virtualref.table.labels import show
+from virtualref.table.placement import Placement
 from virtualref.views.view import Viewed
 
 _BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50

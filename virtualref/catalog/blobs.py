@@ -11,13 +11,13 @@ from itertools import accumulate
 from typing import Any
 
 from virtualref.catalog import format1
-from virtualref.concat.records import FileRecord, PackedTables
-from virtualref.concat.schema import Home, Schema, Variable
-from virtualref.concat.template import Pinned, Template
 from virtualref.model.cf import DecodedType
 from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
+from virtualref.table.first_file import Pinned, Template
+from virtualref.table.records import FileRecord, PackedTables
+from virtualref.table.schema import Home, Schema, Variable
 
 _SCHEMA_VERSION = 2  # the catalog format that last changed what a schema holds
 

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from virtualref.concat.cells import Cells, Region
-from virtualref.concat.records import Decision, Dormant, FileRecord
 from virtualref.model.chunks import Ints
 from virtualref.model.values import dumps
+from virtualref.table.cells import Cells, Region
+from virtualref.table.records import Decision, Dormant, FileRecord
 
 REMAPPED = "is_remapped"  # a column that only a table in memory has
 

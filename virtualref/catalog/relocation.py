@@ -8,12 +8,6 @@ import numpy as np
 from virtualref.catalog.store import Update
 from virtualref.catalog.table import PackedTable
 from virtualref.catalog.upkeep import unreadable
-from virtualref.concat.append.decisions import to_look_at_again
-from virtualref.concat.append.identity import overwritten
-from virtualref.concat.append.shown_attributes import refresh_attributes
-from virtualref.concat.append.stepping_in import apply_preferences
-from virtualref.concat.records import FileRecord, State
-from virtualref.concat.table import FileTable
 from virtualref.errors import CatalogError, ReadError, StaleSourceError, UsageError
 from virtualref.formats.checksums import fetch_checksum, is_cheap
 from virtualref.formats.recheck import check_readable, reader_for, vouched_for
@@ -23,6 +17,12 @@ from virtualref.read.stores import STORE
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import unmarked
 from virtualref.storage.secrets import find_secrets
+from virtualref.table.file_table import FileTable
+from virtualref.table.records import FileRecord, State
+from virtualref.update.history.decisions import to_look_at_again
+from virtualref.update.identity import overwritten
+from virtualref.update.shown_attributes import refresh_attributes
+from virtualref.update.stepping_in import apply_preferences
 
 
 def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Update | None:

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from virtualref.catalog.blobs import dump_bundle, dump_schema
 from virtualref.catalog.columns import REMAPPED, dump_boxes, dump_decisions, to_bits, to_lists, url_to_bytes
-from virtualref.concat.records import FileRecord, State
 from virtualref.model.chunks import Ints
+from virtualref.table.records import FileRecord, State
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,9 @@ from virtualref.catalog.columns import url_from_bytes, url_to_bytes
 from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
 from virtualref.catalog.table import PackedTable
 from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
-from virtualref.concat.settings import Settings
 from virtualref.errors import CatalogError, UsageError, is_integer, redact
 from virtualref.storage import Storage, urls
+from virtualref.table.settings import Settings
 
 logger = logging.getLogger(__name__)
 

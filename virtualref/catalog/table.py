@@ -31,12 +31,6 @@ from virtualref.catalog.columns import (
 )
 from virtualref.catalog.packs import GROUP_ROWS, Pack
 from virtualref.catalog.segments import MemorySegment
-from virtualref.concat.labels import MAX_LABELS, Labels, key_dtype
-from virtualref.concat.records import FileRecord, State, stored_array
-from virtualref.concat.schema import Home, Schema
-from virtualref.concat.settings import Settings
-from virtualref.concat.table import Boxes, FileTable, SourceField
-from virtualref.concat.template import Template
 from virtualref.model.chunks import Ints, Spans, grouped
 from virtualref.model.grid import ranges
 from virtualref.model.layout import Encoding
@@ -44,6 +38,12 @@ from virtualref.model.pieces import Stack
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.storage.evidence import time_in_token
+from virtualref.table.file_table import Boxes, FileTable, SourceField
+from virtualref.table.first_file import Template
+from virtualref.table.labels import MAX_LABELS, Labels, key_dtype
+from virtualref.table.records import FileRecord, State, stored_array
+from virtualref.table.schema import Home, Schema
+from virtualref.table.settings import Settings
 
 _MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows
 _LARGEST_MERGE = 256 << 20  # bytes of chunk tables

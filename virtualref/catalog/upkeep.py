@@ -7,10 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from virtualref.concat.append.early_tiffs import check_early_tiff
-from virtualref.concat.append.result import AppendResult
-from virtualref.concat.records import State
-from virtualref.concat.table import FileTable
 from virtualref.errors import (
     CatalogError,
     ReadError,
@@ -35,6 +31,10 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import unmarked
 from virtualref.storage.globs import literal_start
 from virtualref.storage.sidecars import sibling
+from virtualref.table.file_table import FileTable
+from virtualref.table.records import State
+from virtualref.update.legacy.early_tiffs import check_early_tiff
+from virtualref.update.result import AppendResult
 
 _BATCH = 256
 _MOST_STAMPS = 100  # that an append asks for, only to notice that files are gone

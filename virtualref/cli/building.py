@@ -12,7 +12,7 @@ from virtualref.cli.output import progress_bar, report, say
 from virtualref.errors import AmbiguityError, UsageError, count
 
 if TYPE_CHECKING:
-    from virtualref.concat.append.result import AppendResult
+    from virtualref.update.result import AppendResult
 
 _LISTED = 10
 _on_conflict = click.option(
@@ -25,7 +25,7 @@ _on_conflict = click.option(
 
 
 def _settings(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
-    from virtualref.concat.settings import FIXED, CombineOptions
+    from virtualref.table.settings import FIXED, CombineOptions
 
     names = [name.strip().lstrip("-").replace("-", "_") for value in values for name in value.split(",")]
     known = [name for name in CombineOptions.__annotations__ if name not in FIXED]
@@ -57,7 +57,7 @@ def append(
 
     SOURCES are files, folders or quoted globs. The settings are remembered, so later runs need none.
     """
-    from virtualref.concat.refusals import by_cause, for_all
+    from virtualref.update.rejections import by_cause, for_all
 
     with flags.scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
         result = vr.Catalog(catalog).append(list(sources), progress=progress, **pool, **options)
@@ -110,7 +110,7 @@ def configure(
 
 
 def _as_line(settings: Mapping[str, Any]) -> str:
-    from virtualref.concat.flags import as_flags
+    from virtualref.update.flags import as_flags
 
     return shlex.join(as_flags({name: value for name, value in settings.items() if value != "raise"}))
 

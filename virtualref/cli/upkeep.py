@@ -22,7 +22,7 @@ def info(
     catalog: str, version: int | None, allow: Any, remap: Any, view: views.ViewFlags, as_json: bool, **access: Any
 ) -> None:
     """Show dimensions, variables, the label range, and each layout with its file count."""
-    from virtualref.formats.discovery import names_references
+    from virtualref.sources.discovery import names_references
 
     if view or (names_references(catalog) and not catalog.endswith(".vref")):
         references = view.of(vr.load(catalog, version=version, allow=allow, remap=remap, **access))

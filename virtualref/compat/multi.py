@@ -12,7 +12,6 @@ from virtualref.api.content import ImportedContent
 from virtualref.compat.output import Refs, as_json, deliver, inlined, is_parquet
 from virtualref.compat.reshape import with_coordinates, with_variable_name
 from virtualref.compat.selectors import Input, lacks_units, raw_source
-from virtualref.concat.settings import parse_names
 from virtualref.errors import CombineError, ScanError, UsageError
 from virtualref.export.destinations import write_references
 from virtualref.kerchunk.check import checked, trusted
@@ -24,6 +23,7 @@ from virtualref.kerchunk.importer import Importer, Stored, importing
 from virtualref.kerchunk.slabs import varying_dims
 from virtualref.model.stored import StoredArray, is_named
 from virtualref.storage import Options, Storage, urls
+from virtualref.table.settings import parse_names
 
 Given = urls.PathLike | Mapping[str, Any]
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from virtualref.api import References
-from virtualref.concat.labels import from_value
 from virtualref.errors import CombineError
 from virtualref.kerchunk.imported import Imported
 from virtualref.model.cf import decode, join_characters
 from virtualref.model.layout import MASKS, PACKING, Encoding
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.values import TEXT
+from virtualref.table.labels import from_value
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,6 @@ import h5py
 from virtualref.api import References
 from virtualref.api.content import FileContent
 from virtualref.compat.output import Refs, deliver, inlined
-from virtualref.concat.settings import parse_group
 from virtualref.errors import UsageError, check_choice, redact
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
@@ -22,6 +21,7 @@ from virtualref.model.source import Scope, Stamp
 from virtualref.storage import Options, Storage, urls
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
+from virtualref.table.settings import parse_group
 from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 

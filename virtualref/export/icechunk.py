@@ -12,6 +12,7 @@ import numpy as np
 from zarr.buffer import default_buffer_prototype
 from zarr.buffer.cpu import Buffer
 
+from virtualref.adapters.context import ExportChunks, Readable
 from virtualref.errors import ExportError, UsageError, explain, listed
 from virtualref.export.icechunk_checksums import Checksums
 from virtualref.export.icechunk_places import (
@@ -27,7 +28,6 @@ from virtualref.export.manifest.choice import Export, plan_export
 from virtualref.export.manifest.plan import Inlined, Plan
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage
-from virtualref.views.readable import ExportChunks, Readable
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.keys import V3_KEYS
 

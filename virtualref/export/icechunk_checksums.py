@@ -10,6 +10,7 @@ from typing import Any
 
 import zarr
 
+from virtualref.adapters.context import Readable
 from virtualref.errors import ExportError, explain, listed
 from virtualref.export.icechunk_places import container_store, import_icechunk, location_of, top_of
 from virtualref.export.manifest.choice import Export
@@ -19,7 +20,6 @@ from virtualref.model.source import Source, Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import unmarked
 from virtualref.storage.stamps import HASHED, store_stamp
-from virtualref.views.readable import Readable
 
 Checksum = dict[str, Any]  # as keywords of VirtualChunkSpec
 _UNREADABLE: Checksum = {"etag_checksum": "absent"}  # for what was not there to be stamped. No file has this ETag

@@ -3,11 +3,11 @@
 import base64
 from typing import Any
 
+from virtualref.adapters.context import ExportChunks, Readable, ZarrFormat
 from virtualref.export.manifest.choice import Export, plan_export
 from virtualref.export.manifest.freshness import check_fresh
 from virtualref.export.manifest.plan import Ranges
 from virtualref.kerchunk.evidence import document_of, write_evidence
-from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.keys import V2_KEYS, V3_KEYS
 

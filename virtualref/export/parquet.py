@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from virtualref.adapters.context import ExportChunks, Readable
 from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.kerchunk import checked_evidence
 from virtualref.export.manifest.choice import plan_export
@@ -23,7 +24,6 @@ from virtualref.kerchunk.evidence import KEY
 from virtualref.model.grid import strides
 from virtualref.storage import Storage, urls
 from virtualref.storage.folders import replacing
-from virtualref.views.readable import ExportChunks, Readable
 from virtualref.zarr_spec import metadata
 
 MAX_RECORDS = 1_000_000  # of one array

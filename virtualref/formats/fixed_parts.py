@@ -7,7 +7,7 @@ from virtualref.formats.prepare import prepare
 from virtualref.model.bands import NAME, is_image, unit_attrs
 from virtualref.model.dimensions import grid_mappings
 from virtualref.model.georeference import ALL, placing_part
-from virtualref.model.meaning import BY_POSITION
+from virtualref.model.semantic_attrs import BY_POSITION
 from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.formats.odim import DESCRIBING, Groups, level_with, levels, unit_in
-from virtualref.model.meaning import is_same
+from virtualref.model.semantic_attrs import is_same
 from virtualref.model.stored import split_path
 
 ACCUMULATION = "accumulation"  # not an attribute, but the time from a dataset's start to its end

@@ -22,7 +22,7 @@ from virtualref.formats.preparation import attribute_path
 from virtualref.formats.prepared import as_prepared
 from virtualref.model.dimensions import is_phony
 from virtualref.model.layout import Encoding
-from virtualref.model.meaning import QUANTITY, UNDETECT
+from virtualref.model.semantic_attrs import QUANTITY, UNDETECT
 from virtualref.model.stored import Attrs, Scan, StoredArray, split_path
 from virtualref.model.units import is_same_unit
 

@@ -23,7 +23,7 @@ from virtualref.formats.prepared import GUARDED_ATTRS, as_prepared, replaced_tex
 from virtualref.model.dimensions import coordinates_by_name, is_index, resolve_name, with_coordinates
 from virtualref.model.layout import Encoding, has_time_units
 from virtualref.model.linking import with_names_replaced
-from virtualref.model.meaning import ODIM_UNITS, QUANTITY, without
+from virtualref.model.semantic_attrs import ODIM_UNITS, QUANTITY, without
 from virtualref.model.stored import Attrs, Scan, StoredArray, ancestors, join_path, split_path
 from virtualref.model.values import TEXT
 

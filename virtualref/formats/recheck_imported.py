@@ -9,7 +9,7 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import confirms, is_digest_of_scan
 from virtualref.formats.scan import open_source, recognise, scan_file
 from virtualref.model.source import Scope, Source, Stamp
-from virtualref.read.unpack import compression_of
+from virtualref.read.decompress import compression_of
 from virtualref.storage import Storage
 
 

@@ -23,7 +23,7 @@ from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.sidecars import is_tiff_format
 from virtualref.model.source import Scope, Source
 from virtualref.model.stored import DIGEST_LENGTH, Scan, StoredArray, is_named, split_path
-from virtualref.read.unpack import OPENERS, compression_of, unpack
+from virtualref.read.decompress import OPENERS, compression_of, unpack
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import SETTLING_SECONDS, is_too_recent, unproven
 

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from virtualref.concat.records import LabelledScan
-from virtualref.concat.settings import Settings
 from virtualref.errors import CombineError
 from virtualref.formats.annotate import inlined, with_roles
 from virtualref.formats.prepare import prepare
@@ -11,6 +9,8 @@ from virtualref.kerchunk.imported import Imported
 from virtualref.kerchunk.split import split
 from virtualref.model.stored import Scan, split_path
 from virtualref.read import Reader
+from virtualref.table.records import LabelledScan
+from virtualref.table.settings import Settings
 
 
 def prepared_scans(imported: Imported, settings: Settings, reader: Reader) -> list[LabelledScan] | list[Scan]:

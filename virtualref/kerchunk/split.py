@@ -8,10 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.concat.labelling import find_labels
-from virtualref.concat.records import LabelledScan
-from virtualref.concat.refusals import leave_out
-from virtualref.concat.settings import LabelRule, Settings
 from virtualref.errors import CombineError
 from virtualref.formats.annotate import SMALL_BYTES
 from virtualref.formats.format import MAX_INLINE_BYTES
@@ -29,6 +25,10 @@ from virtualref.model.stored import Scan, StoredArray, is_named, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import urls
+from virtualref.table.records import LabelledScan
+from virtualref.table.settings import LabelRule, Settings
+from virtualref.update.describing.labelling import find_labels
+from virtualref.update.rejections import leave_out
 
 
 def split(imported: Imported, settings: Settings, reader: Reader) -> list[LabelledScan]:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from virtualref.concat.conventions import is_horizontal
 from virtualref.ml.default_fills import default_fill_boxes
 from virtualref.ml.fields import Field
 from virtualref.ml.gaps import Gaps, Mask, any_within
 from virtualref.ml.padding import holds_data
+from virtualref.model.conventions import is_horizontal
 from virtualref.views.coverage import covered
 from virtualref.views.dimensions import index_of
 from virtualref.views.view import Viewed

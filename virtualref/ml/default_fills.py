@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from virtualref.concat.presence import is_missing, is_netcdf_default
 from virtualref.ml.gaps import Mask
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import Ints, grouped, numbered, written_pattern
@@ -13,6 +12,7 @@ from virtualref.model.layout import Layout
 from virtualref.model.pieces import LoadedPieces, Piece
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
+from virtualref.table.presence import is_missing, is_netcdf_default
 from virtualref.views.take import spans
 from virtualref.views.view import Viewed
 from virtualref.views.written import Boxes, without_default_fill

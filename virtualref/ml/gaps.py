@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from virtualref.concat.conventions import is_lead_name
+from virtualref.forecast.rhythm import JITTER, SHORTEST_GAP
 from virtualref.ml.fields import Field
 from virtualref.model.chunks import Ints
+from virtualref.model.conventions import is_lead_name
 from virtualref.model.dimensions import in_scope
 from virtualref.model.stored import split_path
 from virtualref.model.times import NAT
 from virtualref.views.dimensions import is_level_or_member_dim
 from virtualref.views.labels import Dates, is_dates, is_durations, values_of
-from virtualref.views.rhythm import JITTER, SHORTEST_GAP
 from virtualref.views.view import Viewed
 
 Mask = NDArray[np.bool_]

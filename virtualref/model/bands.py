@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from virtualref.model.layout import has_time_units
-from virtualref.model.meaning import DEFINITION
+from virtualref.model.semantic_attrs import DEFINITION
 
 # Version 1 of the format applied no masks and no sidecars, and passed over the items that GDAL keeps from netCDF.
 FIRST_TIFF_FORMAT = "tiff/1"

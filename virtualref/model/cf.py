@@ -13,8 +13,8 @@ import numpy as np
 
 from virtualref.model.bands import name_pattern
 from virtualref.model.layout import MASKS, Encoding
-from virtualref.model.meaning import ORIGINALS, meaning_in
 from virtualref.model.quantity import quantity_in
+from virtualref.model.semantic_attrs import ORIGINALS, meaning_in
 from virtualref.model.times import DURATION, GREGORIAN, NAT, TimeUnits, canonical_calendar
 from virtualref.model.values import TEXT, attrs_to_json, dtype_from_json, dtype_to_json, dumps, is_text, native
 
@@ -143,7 +143,7 @@ class DecodedType(NamedTuple):
     calendar: str | None = None  # likewise
     meaning: str | None = ""  # its flags and its projection, as JSON attributes. None in format 1, which kept none
     quantity: str | None = None  # its standard name, cell methods and `positive`, as JSON. None in formats 1 and 2
-    originals: str = ""  # what `set_attrs` and `isel` hide of it, as JSON; see `concat/checks/originals.py`
+    originals: str = ""  # what `set_attrs` and `isel` hide of it, as JSON; see `update/checks/originals.py`
     name: str | None = None  # of a TIFF's image, its `name_pattern`. None for other variables, and in formats 1 and 2
 
     @classmethod

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from virtualref.model.meaning import BY_POSITION, TRANSFORM, without
+from virtualref.model.semantic_attrs import BY_POSITION, TRANSFORM, without
 
 ALL = range(1 << 62)  # every row, or every column
 UPRIGHT = "placed by x and y"  # the DEFINITION of a format's grid mapping, if its transform is not rotated

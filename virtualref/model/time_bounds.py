@@ -6,7 +6,7 @@ import numpy as np
 
 from virtualref.model.cf import CommonType
 from virtualref.model.layout import MASKS, Encoding
-from virtualref.model.meaning import without
+from virtualref.model.semantic_attrs import without
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray
 from virtualref.model.times import NAT, TimeUnits

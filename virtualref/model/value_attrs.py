@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.model.meaning import FLAGS, VALID, without
+from virtualref.model.semantic_attrs import FLAGS, VALID, without
 
 RANGES = (*VALID, "actual_range")
 VALUE_ATTRS = (*RANGES, "flag_values", "flag_masks")

@@ -17,7 +17,7 @@ from virtualref.model.pieces import FETCH_SIZE, Piece
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
-from virtualref.read import stacks
+from virtualref.read import file_batches
 from virtualref.read.cache import ChunkCache
 from virtualref.read.chunks import Job, failure
 from virtualref.read.filters import is_planar
@@ -51,17 +51,17 @@ class Call:
         self._decoding: AbstractContextManager[object] | None = None
         self._plans: dict[object, list[Batch]] = {}
         self._unarranged: list[tuple[np.ndarray, list[Key], np.ndarray]] = []  # values, their order and their place
-        self._stackers: list[stacks.Stacker] = []
+        self._stackers: list[file_batches.Stacker] = []
 
     def run(self, tasks: Iterable[Task]) -> None:
         run_tasks(tasks, self._threads, self._requests, self._isolated)
 
     def array_tasks(self, array: VirtualArray, selection: Selection, out: np.ndarray) -> Iterator[Task]:
         rows = array.pieces.under(selection)
-        if len(rows) < stacks.FEWEST or not array.pieces.axes:
+        if len(rows) < file_batches.FEWEST or not array.pieces.axes:
             yield from self._piece_tasks(array, rows, selection, out)
             return
-        stacker = stacks.Stacker(array, selection, out, self._fetcher, bool(self._cache.max_bytes))
+        stacker = file_batches.Stacker(array, selection, out, self._fetcher, bool(self._cache.max_bytes))
         self._stackers.append(stacker)
         for first in range(0, len(rows), FETCH_SIZE):
             tasks, single = stacker.split(rows[first : first + FETCH_SIZE])

@@ -20,10 +20,10 @@ from virtualref.model.chunks import ChunkTable, Ints, Location
 from virtualref.model.pieces import Stack
 from virtualref.model.source import Source, Stamp
 from virtualref.read.cache import SHARED_CACHE
+from virtualref.read.decompress import compression_of, unpack
 from virtualref.read.plan import merge_each, merge_ranges
 from virtualref.read.plugins import check_plugin
 from virtualref.read.stores import STORE, StoreWatch
-from virtualref.read.unpack import compression_of, unpack
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_too_recent
 from virtualref.storage.transport import Buffer, Range

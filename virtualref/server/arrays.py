@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from virtualref.adapters.hierarchy import Presented
+from virtualref.adapters.times import check_times, time_encodings
 from virtualref.errors import ExportError, Unsupported
 from virtualref.export.netcdf.types import as_numbers, enum_attrs
 from virtualref.model.cf import calendar_of, is_wide
@@ -12,8 +14,6 @@ from virtualref.model.layout import Encoding, packing_of
 from virtualref.model.stored import Attrs
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
-from virtualref.views.hierarchy import Presented
-from virtualref.views.times import check_times, time_encodings
 
 LEFT_OUT = "virtualref_left_out"  # the attribute of a group that says what a route cannot give of it
 

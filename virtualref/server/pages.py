@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 from starlette.datastructures import QueryParams
 
+from virtualref.adapters.hierarchy import METADATA
 from virtualref.api.summary import VariableSummary
 from virtualref.errors import UsageError, VirtualRefError
 from virtualref.model.stored import Attrs, join_path
@@ -19,7 +20,6 @@ from virtualref.server.quicklook import Field, drawable
 from virtualref.server.snippets import snippets
 from virtualref.server.versions import OpenVersion
 from virtualref.server.zarr import Hierarchy
-from virtualref.views.hierarchy import METADATA
 from virtualref.views.labels import labels_of, spell
 from virtualref.views.view import Viewed
 from virtualref.zarr_spec.elements import plain

@@ -13,6 +13,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from virtualref.adapters.chunked import find_chunk
 from virtualref.errors import UsageError
 from virtualref.server import gdal, pages, quicklook
 from virtualref.server.dap import responses
@@ -23,7 +24,6 @@ from virtualref.server.replies import CHANGING, MEMORY_BYTES, PINNED, Body
 from virtualref.server.tags import TAG_LENGTH
 from virtualref.server.versions import OpenVersion, Published
 from virtualref.server.zarr import chunk_nbytes
-from virtualref.views.chunked import find_chunk
 
 _JSON, _BINARY, _HTML = "application/json", "application/octet-stream", "text/html; charset=utf-8"
 _PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.adapters.rechunk import Lengths
 from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.values import attrs_to_json
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.server.zarr import array_metadata
-from virtualref.views.rechunk import Lengths
 
 TAG_LENGTH = 16  # hexadecimal digits
 RELEASE = importlib.metadata.version("virtualref")  # another release may decode or convert values otherwise

@@ -8,6 +8,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple, cast
 
+from virtualref.adapters.rechunk import Lengths, parse_lengths
 from virtualref.api import Catalog, References
 from virtualref.api.content import CombinedContent
 from virtualref.errors import UsageError
@@ -20,7 +21,6 @@ from virtualref.server.privacy import folders_of, without_locations
 from virtualref.server.tags import make_tag
 from virtualref.server.zarr import Hierarchy
 from virtualref.storage import urls
-from virtualref.views.rechunk import Lengths, parse_lengths
 
 MakeView = Callable[[References], References]
 FRESH_SECONDS = 0.5  # for so long the catalog is not asked again about a version, or about which is the latest

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 from numcodecs import Blosc
 
+from virtualref.adapters.chunked import Chunked, for_sweeps
+from virtualref.adapters.hierarchy import METADATA, Presented, documents
+from virtualref.adapters.rechunk import Lengths, regular_grid, whole
 from virtualref.errors import Unsupported, UsageError
 from virtualref.model.dimensions import is_index
 from virtualref.model.grid import ChunkGrid
@@ -16,9 +19,6 @@ from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.server import gdal
 from virtualref.server.arrays import as_type, check_dates, decoded, is_constant, noting
-from virtualref.views.chunked import Chunked, for_sweeps
-from virtualref.views.hierarchy import METADATA, Presented, documents
-from virtualref.views.rechunk import Lengths, regular_grid, whole
 from virtualref.zarr_spec.codecs import Document, serializer
 from virtualref.zarr_spec.elements import missing_element, zarr_dtype
 from virtualref.zarr_spec.metadata import array_v3, encode, fill_v2

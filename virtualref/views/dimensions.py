@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from virtualref.concat.conventions import is_horizontal, is_lead_name, is_level_or_member, is_member_name
+from virtualref.model.conventions import is_horizontal, is_lead_name, is_level_or_member, is_member_name
 from virtualref.model.dimensions import in_scope
 from virtualref.model.stored import split_path
 from virtualref.model.virtual import VirtualArray

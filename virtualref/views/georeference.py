@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.model.dimensions import grid_mappings
 from virtualref.model.georeference import ALL, UPRIGHT, Transform, placing_part
-from virtualref.model.meaning import BY_POSITION, DEFINITION, TRANSFORM, without
+from virtualref.model.semantic_attrs import BY_POSITION, DEFINITION, TRANSFORM, without
 from virtualref.model.stored import split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.views.labels import coordinate_of, length_of, values_of

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from virtualref.concat.drop import parse_time
+from virtualref.adapters.xarray import open_group
 from virtualref.errors import SelectionError
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import in_scope
@@ -18,8 +18,8 @@ from virtualref.model.stored import join_path, split_path
 from virtualref.model.times import NANOSECONDS, NAT, TimeUnits, canonical_calendar
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
+from virtualref.update.drop_selection import parse_time
 from virtualref.views.view import Viewed
-from virtualref.views.xarray import open_group
 
 DAY = 86_400 * 10**9
 _UNITS = {"d": DAY, "h": DAY // 24, "min": DAY // 1440, "s": 10**9}

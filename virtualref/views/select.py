@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from virtualref.errors import SelectionError, UsageError, listed
-from virtualref.model.meaning import BY_POSITION, without
+from virtualref.model.semantic_attrs import BY_POSITION, without
 from virtualref.model.stored import Attrs, ancestors, is_named, join_path, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.georeference import placing_view

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.pixels import find_pixel_dims
 from virtualref.model.chunks import Ints
 from virtualref.model.stored import split_path
+from virtualref.table.pixels import find_pixel_dims
 from virtualref.views.select import isel
 from virtualref.views.take import spans
 from virtualref.views.view import Recipe, Viewed, Written

@@ -7,9 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.concat.cells import is_live
-from virtualref.concat.labels import MAX_LABELS
-from virtualref.concat.presence import has_unwritten_fields, is_netcdf_default, written_cells
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import INLINE, Ints, grouped
 from virtualref.model.pieces import Piece, Pieces
@@ -18,6 +15,9 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import Storage
+from virtualref.table.cells import is_live
+from virtualref.table.labels import MAX_LABELS
+from virtualref.table.presence import has_unwritten_fields, is_netcdf_default, written_cells
 from virtualref.views.take import with_column
 from virtualref.views.view import Written
 

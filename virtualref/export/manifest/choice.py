@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
+from virtualref.adapters.context import ExportChunks, Readable, ZarrFormat
+from virtualref.adapters.text import check_filled_bytes, check_missing_text
+from virtualref.adapters.times import check_times
+from virtualref.adapters.trees import check_tree
 from virtualref.errors import ExportError, UsageError, check_choice, listed
 from virtualref.export.manifest.inline import plan_inline
 from virtualref.export.manifest.locations import check_locations
@@ -12,10 +16,6 @@ from virtualref.export.manifest.whole_file import plan_whole_file
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
-from virtualref.views.readable import ExportChunks, Readable, ZarrFormat
-from virtualref.views.text import check_filled_bytes, check_missing_text
-from virtualref.views.times import check_times
-from virtualref.views.trees import check_tree
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import OWN_DECODER, WHOLE_FILE
 

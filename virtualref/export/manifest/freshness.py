@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from virtualref.adapters.context import Readable
 from virtualref.errors import ExportError, ReadError, explain
 from virtualref.export.manifest.choice import Export
 from virtualref.export.stamps import Answer, ask_sources
 from virtualref.model.source import Source, Stamp
 from virtualref.storage import urls
-from virtualref.views.readable import Readable
 
 
 def check_fresh(export: Export, readable: Readable) -> dict[Source, Stamp]:

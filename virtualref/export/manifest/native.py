@@ -16,7 +16,7 @@ from virtualref.model.source import Source
 from virtualref.model.values import native
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
-from virtualref.read.unpack import compression_of
+from virtualref.read.decompress import compression_of
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import ZSTD, Codecs, stored_codecs
 from virtualref.zarr_spec.dtypes import fixed_dtype

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from virtualref.concat.presence import is_netcdf_default
 from virtualref.errors import VirtualRefError
 from virtualref.export.materialize.blocks import Box
 from virtualref.export.materialize.comparison import (
@@ -29,6 +28,7 @@ from virtualref.model.layout import Encoding
 from virtualref.model.stored import ancestors, split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
+from virtualref.table.presence import is_netcdf_default
 
 _OPEN_FILES = 256  # whose scans are kept from one variable to the next
 

@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from virtualref.adapters.xarray import open_group
 from virtualref.export.materialize.blocks import Box, tiles
 from virtualref.export.materialize.ledger import Slabs
 from virtualref.export.materialize.parts import Part
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import grid_mappings
 from virtualref.model.grid import trailing_box
-from virtualref.model.meaning import differences
+from virtualref.model.semantic_attrs import differences
 from virtualref.model.stored import ancestors, split_path
 from virtualref.model.virtual import Group
 from virtualref.read import ChunkCache, Reader
-from virtualref.views.xarray import open_group
 
 Groups = Callable[[str], xr.Dataset]  # opens a group lazily, by its path. One that does not exist is empty
 _BYTES_PER_ELEMENT = 64  # for both values, the copies that decoding makes of them, and the masks

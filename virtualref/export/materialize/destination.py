@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
 
+from virtualref.adapters.hierarchy import METADATA
 from virtualref.errors import ExportError
 from virtualref.export.materialize import disk
 from virtualref.export.materialize.ledger import LEDGER, Ledger, parse_json
@@ -20,7 +21,6 @@ from virtualref.model.stored import ancestors, join_path, split_path
 from virtualref.storage import Storage, urls
 from virtualref.storage.stamps import UNKNOWN
 from virtualref.storage.transport import Buffer
-from virtualref.views.hierarchy import METADATA
 from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import encode, group_v3
 

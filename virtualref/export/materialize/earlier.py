@@ -8,12 +8,12 @@ from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
 from zarr.buffer import default_buffer_prototype
 
+from virtualref.adapters.hierarchy import METADATA
+from virtualref.adapters.zarr_store import ReadOnlyStore, span_of
 from virtualref.export.materialize.comparison import Groups
 from virtualref.export.materialize.destination import Destination
 from virtualref.model.stored import join_path, split_path
 from virtualref.storage import Storage, urls
-from virtualref.views.hierarchy import METADATA
-from virtualref.views.zarr_store import ReadOnlyStore, span_of
 from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import encode, group_v3
 

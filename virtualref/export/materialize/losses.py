@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from virtualref.adapters.context import Readable
 from virtualref.errors import ExportError, ReadError, explain
 from virtualref.export.materialize.changed_files import ChangedFiles, FileSearch, KnownFiles
 from virtualref.export.materialize.comparison import Comparison, Groups, Loss, groups_of
@@ -20,7 +21,6 @@ from virtualref.model.stored import split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.storage import urls
 from virtualref.storage.evidence import is_precise, unproven
-from virtualref.views.readable import Readable
 
 ALLOW_LOSS = "allow_loss=True (--allow-loss)"
 _CHANGED = "has changed since and cannot be shown to have them still"

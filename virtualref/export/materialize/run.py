@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.adapters.context import Readable
+from virtualref.adapters.hierarchy import check_presentable, documents, present
+from virtualref.adapters.rechunk import parse_lengths
 from virtualref.errors import ExportError, ReadError, UsageError, explain
 from virtualref.export.materialize.budget import Budget, parse_memory, plan
 from virtualref.export.materialize.changed_files import KnownFiles
@@ -24,9 +27,6 @@ from virtualref.formats.pool import Progress
 from virtualref.model.dimensions import is_index
 from virtualref.read import ChunkCache
 from virtualref.storage import Storage, urls
-from virtualref.views.hierarchy import check_presentable, documents, present
-from virtualref.views.readable import Readable
-from virtualref.views.rechunk import parse_lengths
 from virtualref.zarr_spec.metadata import encode
 
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
+from virtualref.adapters.hierarchy import Presented
+from virtualref.adapters.rechunk import WHOLE, Lengths, regular_grid, whole
 from virtualref.errors import UsageError
 from virtualref.export.materialize.compressors import Compressor
 from virtualref.model.dimensions import is_index
-from virtualref.views.hierarchy import Presented
-from virtualref.views.rechunk import WHOLE, Lengths, regular_grid, whole
 from virtualref.zarr_spec.codecs import Document, serializer
 from virtualref.zarr_spec.elements import zarr_dtype
 from virtualref.zarr_spec.metadata import array_v3

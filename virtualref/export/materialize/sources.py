@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from virtualref.adapters.context import Readable
 from virtualref.errors import ReadError
 from virtualref.export.materialize.parts import Origin, recorded_url
 from virtualref.export.stamps import Answer, ask_sources
 from virtualref.model.source import Source, Stamp
-from virtualref.views.readable import Readable
 
 
 class Sources:

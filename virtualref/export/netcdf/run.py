@@ -13,6 +13,11 @@ import h5py
 import numpy as np
 from numcodecs import Shuffle
 
+from virtualref.adapters.context import Readable
+from virtualref.adapters.rechunk import Lengths, parse_lengths, regular_grid, whole
+from virtualref.adapters.text import check_missing_text
+from virtualref.adapters.times import check_times
+from virtualref.adapters.trees import check_tree
 from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.destinations import replacing_file
 from virtualref.export.materialize.blocks import tiles
@@ -38,11 +43,6 @@ from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import as_key, everything
 from virtualref.storage import Storage, urls
 from virtualref.views.georeference import without_south_up_transform
-from virtualref.views.readable import Readable
-from virtualref.views.rechunk import Lengths, parse_lengths, regular_grid, whole
-from virtualref.views.text import check_missing_text
-from virtualref.views.times import check_times
-from virtualref.views.trees import check_tree
 
 _SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 16 << 10, 4 << 20
 _HDF5_BYTES = 4 << 20  # what the library keeps for its index of the chunks

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from virtualref.adapters.hierarchy import Presented
 from virtualref.errors import ExportError
 from virtualref.model.layout import Encoding, packing_of
 from virtualref.model.stored import Attrs
 from virtualref.model.times import NAT
 from virtualref.model.values import is_text
 from virtualref.model.virtual import VirtualArray
-from virtualref.views.hierarchy import Presented
 from virtualref.zarr_spec.elements import missing_element, plain, stand_in_note, zarr_dtype
 
 # netCDF keeps its own structure under these names.

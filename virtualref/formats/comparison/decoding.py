@@ -10,7 +10,7 @@ from virtualref.formats.imported import filter_names
 from virtualref.formats.netcdf import default_fill
 from virtualref.model.cf import calendar_of, decode
 from virtualref.model.layout import MASKS, Encoding, Layout, has_time_units
-from virtualref.model.meaning import differences
+from virtualref.model.semantic_attrs import differences
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.units import is_same_unit
 

@@ -25,7 +25,7 @@ from virtualref.formats.grib.times import YEAR_OF_CLIMATOLOGIES
 from virtualref.formats.grib.twins import Keyed, name_fields
 from virtualref.formats.grib.unknown import describe_known
 from virtualref.formats.grib.vectors import GRID_NAMES
-from virtualref.model.meaning import DEFINITION, without
+from virtualref.model.semantic_attrs import DEFINITION, without
 from virtualref.model.stored import Scan, StoredArray, join_path
 
 Axes = Mapping[str, Mapping[float, int]]  # by dimension, the position of each label

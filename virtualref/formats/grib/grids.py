@@ -18,7 +18,7 @@ from virtualref.formats.grib.projections import Map, has_map, map_of, steps_of
 from virtualref.formats.grid_mappings import grid_mapping_attributes
 from virtualref.model.georeference import UPRIGHT, Transform
 from virtualref.model.grid_definitions import PLACED
-from virtualref.model.meaning import DEFINITION, TRANSFORM
+from virtualref.model.semantic_attrs import DEFINITION, TRANSFORM
 from virtualref.model.stored import StoredArray
 
 GRID_MAPPING = "spatial_ref"  # rioxarray's name, which it finds even for a variable that does not name it

@@ -18,7 +18,7 @@ from virtualref.formats.hdf5.heap import detach
 from virtualref.formats.netcdf import default_fill
 from virtualref.model.chunks import ChunkTable
 from virtualref.model.layout import SHUFFLE, Filter, Layout
-from virtualref.model.meaning import ACTED_ON
+from virtualref.model.semantic_attrs import ACTED_ON
 from virtualref.model.stored import MAX_RANK, StoredArray
 from virtualref.model.values import is_text
 from virtualref.read.hdf5_filters import check_available

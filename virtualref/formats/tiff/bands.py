@@ -14,8 +14,8 @@ from virtualref.formats.tiff.netcdf_items import unused_items
 from virtualref.formats.tiff.tags import Tag
 from virtualref.model.bands import NAME, definition_of, unit_attrs
 from virtualref.model.layout import PACKING
-from virtualref.model.meaning import DEFINITION, MEANING, without
 from virtualref.model.quantity import RGB_BANDS
+from virtualref.model.semantic_attrs import DEFINITION, MEANING, without
 from virtualref.model.stored import Attrs, StoredArray
 
 # A file that was made from netCDF has such items. GDAL does not act on them, but xarray or rioxarray would.

@@ -11,7 +11,7 @@ from virtualref.formats.describing import Decoder, computed, inline
 from virtualref.formats.grid_mappings import grid_mapping_attributes
 from virtualref.formats.tiff.gdal import Profile
 from virtualref.model.georeference import UPRIGHT
-from virtualref.model.meaning import CRS, DEFINITION, ROUNDING, TRANSFORM
+from virtualref.model.semantic_attrs import CRS, DEFINITION, ROUNDING, TRANSFORM
 from virtualref.model.stored import StoredArray
 from virtualref.read.plugins import import_extra
 

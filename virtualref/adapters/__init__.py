@@ -1,0 +1,1 @@
+"""Presenting a virtual dataset to xarray and to Zarr."""

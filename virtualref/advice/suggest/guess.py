@@ -1,0 +1,143 @@
+"""One dimension that files could be combined along, and how the times of two such compare."""
+
+import datetime as dt
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from virtualref.model.chunks import Ints
+from virtualref.model.conventions import is_lead_name, is_reference_time
+from virtualref.table.labels import Labels
+
+Origin = Literal["dimension", "auxiliary", "variable", "attribute", "name"]
+MINUTE = 60 * 10**9  # in nanoseconds, which are the ticks of labels
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+_PERIODS = {"Y": 366 * DAY, "M": 31 * DAY, "D": DAY}
+
+
+@dataclass(frozen=True, eq=False)
+class DimensionGuess:
+    """A dimension, with a label rule that works for all the files."""
+
+    dim: str  # "" while any name will do
+    rule: str | None
+    origin: Origin
+    what: str  # completes "its labels are ..."
+    labels: list[Labels]  # by file
+    is_doubtful: bool = False  # whether it may only tell a correction apart, or when the file was made
+    is_vague: bool = False  # whether it is a date of which nothing says what it is the date of
+    role: str = ""  # what a part of the name seems to be, such as "step". It is "tag" for an attribute of the data
+    is_in_date: bool = False  # whether it is a part of the name that is also read as a part of a date
+    rivals: tuple["DimensionGuess", ...] = ()  # other readings of the files, which fit as well
+
+    @cached_property
+    def varies(self) -> bool:
+        first = self.labels[0].keys
+        return not all(np.array_equal(labels.keys, first) for labels in self.labels)
+
+    @cached_property
+    def is_single(self) -> bool:
+        return all(len(labels.keys) == 1 for labels in self.labels)
+
+    @cached_property
+    def is_dates(self) -> bool:
+        return bool(self.labels) and all(labels.type and labels.type.family == "times" for labels in self.labels)
+
+    @cached_property
+    def is_instants(self) -> bool:
+        """Tell whether the labels are dates that count nanoseconds since 1970, and so compare with other such."""
+        units = [labels.type.time_units for labels in self.labels if labels.type]
+        return self.is_dates and not any(unit and unit.cftime for unit in units)
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        """Return each file's first label."""
+        return np.array([labels.keys[0] for labels in self.labels])
+
+    @cached_property
+    def moments(self) -> list[dt.datetime]:
+        """Return each file's first label as a date, if the labels are instants."""
+        return list(self.firsts.view("M8[ns]").astype("M8[us]").tolist())
+
+    @property
+    def is_stored(self) -> bool:
+        """Tell whether the labels are the values of a variable."""
+        return self.origin in ("dimension", "auxiliary", "variable")
+
+    @property
+    def may_be_a_constant(self) -> bool:
+        """Tell whether it may be an epoch, while the real time is elsewhere."""
+        is_axis = self.is_dates and self.origin == "dimension"
+        return self.is_single and not (self.varies or self.is_reference or is_axis)
+
+    @property
+    def is_reference(self) -> bool:
+        """Tell whether the files say that this is the start of a forecast."""
+        return is_reference_time(self.dim if self.rule is None else "", self.labels[0].attrs)
+
+    @property
+    def is_since(self) -> bool:
+        """Tell whether the dimension has lead times that are worked out from `labels`, which are valid times."""
+        return str(self.rule).startswith("since:")
+
+    @property
+    def is_lead(self) -> bool:
+        """Tell whether the labels are lead times."""
+        if not self.labels or self.is_dates:
+            return False
+        return self.role == "step" or bool(is_lead_name(self.dim)) or _is_duration(self.labels[0])
+
+    @cached_property
+    def precision(self) -> int:
+        """Return the length of the period that each of these dates may stand for, such as a day if all are midnight."""
+        if self.is_instants and self.is_single:
+            dates = self.firsts.view("M8[ns]")
+            for unit, length in _PERIODS.items():
+                if (dates.astype(f"M8[{unit}]") == dates).all():
+                    return length
+        return HOUR
+
+
+def _is_duration(labels: Labels) -> bool:
+    return labels.type is not None and labels.type.family == "durations"
+
+
+def lead_times(lead: DimensionGuess) -> list[Ints]:
+    """Return each file's first lead time in nanoseconds: once for each unit that bare numbers may have, hours first."""
+    if _is_duration(lead.labels[0]):
+        return [lead.firsts]
+    numbers = lead.firsts
+    if numbers.dtype.kind not in "iuf":  # text such as "f024"
+        digits = [re.search("[0-9]{1,6}", text) for text in numbers.tolist()]
+        if not all(digits):
+            return []
+        numbers = np.array([int(match[0]) for match in digits if match])
+    units = [unit for unit in (HOUR, MINUTE, DAY) if np.abs(numbers).max() * float(unit) < 2.0**62]
+    return [(numbers * unit).astype(np.int64) for unit in units]
+
+
+def is_start_of(start: DimensionGuess, time: DimensionGuess, lead: DimensionGuess) -> bool:
+    """Tell whether one date plus a lead time gives another in every file. The other is then the valid time."""
+    if not (start.is_instants and start.is_single and time.is_instants):
+        return False
+    return any(leads.any() and (start.firsts + leads == time.firsts).all() for leads in lead_times(lead))
+
+
+def disagreeing(dates: DimensionGuess, witness: DimensionGuess, shift: Ints | int = 0) -> Ints:
+    """Return the files whose date, moved by `shift`, lies outside the times that a `witness` gives them."""
+    tolerance = max(dates.precision, witness.precision)
+    earliest = np.array([labels.keys.min() for labels in witness.labels])
+    latest = np.array([labels.keys.max() for labels in witness.labels])
+    shifted = dates.firsts + shift
+    return np.flatnonzero((shifted <= earliest - tolerance) | (shifted >= latest + tolerance))
+
+
+def is_function_of(values: Iterable[object], keys: Iterable[object]) -> bool:
+    """Tell whether the files that share a key also share their value."""
+    pairs = set(zip(keys, values, strict=True))
+    return len(pairs) == len({key for key, _ in pairs})

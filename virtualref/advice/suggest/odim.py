@@ -1,0 +1,161 @@
+"""Settings for ODIM_H5, the weather radars' format, which keeps in groups of attributes what CF keeps on variables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from virtualref.formats.odim import (
+    CF_PACKING,
+    changed_units,
+    is_dataset,
+    levels,
+    most_local,
+    undetect_is_a_value,
+    unit_in,
+    value_for,
+)
+from virtualref.formats.odim_description import HARMLESS, variable_name
+from virtualref.model.semantic_attrs import ODIM_UNITS, QUANTITY, UNDETECT
+from virtualref.model.stored import Scan, join_path, split_path
+from virtualref.update.rejections import Fix
+
+_AXES = dict.fromkeys(("SCAN", "PVOL"), ("azimuth", "range")) | dict.fromkeys(("IMAGE", "COMP", "CVOL"), ("y", "x"))
+_CORNERS = tuple(f"{corner}_{axis}" for corner in ("LL", "UL", "UR", "LR") for axis in ("lon", "lat"))
+# These place the data. Each file shows its own even if all agree, so that a later file may differ. Any other
+# attribute is shown where the files differ in it.
+_PLACING = (
+    *("elangle", "rscale", "rstart", "lat", "lon", "height", "projdef", "xscale", "yscale", *_CORNERS, "prodpar"),
+    *("startaz", "stopaz", "startel", "stopel", "az_angle", "minheight", "maxheight", "interval"),
+    *("start_lon", "start_lat", "stop_lon", "stop_lat"),
+)
+
+
+def is_odim(scan: Scan) -> bool:
+    """Tell whether a scan of a whole file is of an ODIM file with some dataset."""
+    return any(is_dataset(scan.groups, path) for path in scan.arrays)
+
+
+def quantity_path(trees: Sequence[Scan], group: str) -> str:
+    """Return where each file says what it holds, if each has one dataset and they hold different things. Else ""."""
+    datasets = [path for path in _datasets(trees, group) if "quality" not in path]
+    if len(datasets) != 1:
+        return ""
+    path = _nearest_path(trees, datasets[0], "what", "quantity")
+    is_in_all = all(most_local(scan.groups, datasets[0], path) == path for scan in trees)
+    return path if is_in_all and len(_values(trees, datasets[0], "what", "quantity")) > 1 else ""
+
+
+def odim_settings(trees: Sequence[Scan], group: str) -> Iterator[tuple[Fix, str]]:
+    """Yield settings, each with its reason. `trees` are scans of whole files, of which `group` will be taken."""
+    datasets = _datasets(trees, group)
+    kinds = {_AXES.get(str(scan.groups["what"]["object"])) for scan in trees}
+    ranks = {len(scan.arrays[path].dims) for scan in trees for path in datasets if path in scan.arrays}
+    if len(kinds) == 1 and (axes := kinds.pop()) and ranks == {2}:
+        yield {"dim_names": {"data": list(axes)}}, "ODIM does not name its axes"
+
+    is_mixed = bool(quantity_path(trees, group))
+    attrs = {path: _attrs(trees, path, is_mixed=is_mixed) for path in datasets}
+    reason = (
+        "each file's own gain, offset and nodata give physical units. undetect is masked too, unless it unpacks to "
+        "no rain or to the lowest reflectivity"
+    )
+    yield {"set_attrs": {path: given for path, given in attrs.items() if given}}, reason
+
+    if f"{group}/data" not in datasets:
+        reason = "a sweep or a quantity that first appears in a later file is unpacked too"
+        yield {"set_attrs": _for_later_datasets(trees, datasets)}, reason
+
+    promote = _placing_attributes(trees, [path for path in datasets if "quality" not in path])
+    reason = "each file keeps what places its data: its site and sweep, or its area"
+    if any(path.endswith("/nrays") for path in promote.values()):
+        reason += ". The sweeps differ in nrays, so an azimuth's number is no one bearing"
+    yield {"promote": promote}, reason
+
+    units = {split_path(name)[1]: {"units": changed_units(at)[1]} for name, at in promote.items() if changed_units(at)}
+    yield {"set_attrs": units}, "ODIM changed this unit in version 2.4, so the values of older files are converted"
+
+
+def _for_later_datasets(trees: Sequence[Scan], datasets: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Return the entry of `set_attrs` that unpacks any dataset, as far as all of these have the attributes."""
+    measured = [(scan, path) for scan in trees for path in datasets if path in scan.arrays and "quality" not in path]
+    attrs = {
+        name: f"attr:what/{own}"
+        for name, own in CF_PACKING.items()
+        if all(value_for(scan.groups, path, "what", own) is not None for scan, path in measured)
+    }
+    return {"data": attrs} if attrs else {}
+
+
+def _placing_attributes(trees: Sequence[Scan], datasets: Sequence[str]) -> dict[str, str]:
+    """Return the setting `promote` for the attributes that say where the values of some datasets lie."""
+    names = dict.fromkeys([("what", "product"), ("what", "prodpar")])
+    for dataset in datasets:
+        groups = levels(dataset, "where")
+        names |= {("where", name): None for scan in trees for at in groups for name in scan.groups.get(at, ())}
+    sweeps = {dataset.partition("/")[0] for dataset in datasets}
+    promote = {}
+    for kind, name in names:
+        paths = {dataset: _nearest_path(trees, dataset, kind, name) for dataset in datasets}
+        paths = {dataset: path for dataset, path in paths.items() if _is_worth_showing(trees, dataset, kind, name)}
+        is_at_one_level = len({path.count("/") for path in paths.values()}) == 1
+        needs_groups = len(sweeps) > 1 or len(set(paths.values())) > 1
+        for dataset, path in paths.items():
+            if not is_at_one_level:  # so one of them overrules another, and only a dataset's own path is unambiguous
+                path = f"{levels(dataset, kind)[0]}/{name}"
+            group = split_path(split_path(path)[0])[0] if needs_groups else ""
+            promote[join_path(group, variable_name(name))] = path
+    return promote
+
+
+def _is_worth_showing(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> bool:
+    if name in HARMLESS:
+        return False
+    having = [scan for scan in trees if dataset in scan.arrays]
+    is_in_all = all(value_for(scan.groups, dataset, kind, name) is not None for scan in having)
+    return (name in _PLACING and is_in_all) or len(_values(trees, dataset, kind, name)) > 1
+
+
+def _datasets(trees: Sequence[Scan], group: str) -> list[str]:
+    paths = dict.fromkeys(path for scan in trees for path in scan.arrays if split_path(path)[1] == "data")
+    return [path for path in paths if path.startswith(f"{group}/".lstrip("/"))]
+
+
+def _nearest_path(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> str:
+    """Return the most local path at which any file has this attribute of a dataset, or ""."""
+    having = [scan for scan in trees if dataset in scan.arrays]
+    for group in levels(dataset, kind):
+        if any(name in scan.groups.get(group, ()) for scan in having):
+            return f"{group}/{name}"
+    return ""
+
+
+def _path_in_all(trees: Sequence[Scan], dataset: str, name: str) -> str:
+    """Return where `set_attrs` can read an attribute of a dataset's `what` from every file, or "" if one lacks it."""
+    having = [scan for scan in trees if dataset in scan.arrays]
+    if any(value_for(scan.groups, dataset, "what", name) is None for scan in having):
+        return ""
+    return _nearest_path(trees, dataset, "what", name)
+
+
+def _values(trees: Sequence[Scan], dataset: str, kind: str, name: str) -> list[Any]:
+    """List the distinct values that the files have for an attribute of a dataset."""
+    values = (value_for(scan.groups, dataset, kind, name) for scan in trees if dataset in scan.arrays)
+    return list({str(value): value for value in values if value is not None}.values())
+
+
+def _attrs(trees: Sequence[Scan], dataset: str, *, is_mixed: bool) -> Mapping[str, str]:
+    paths = {name: _path_in_all(trees, dataset, key) for name, key in CF_PACKING.items()}
+    having = [scan for scan in trees if dataset in scan.arrays]
+    are_values = [undetect_is_a_value(scan.groups, dataset, scan.arrays[dataset].layout.dtype) for scan in having]
+    if not any(are_values):
+        paths["missing_value"] = _path_in_all(trees, dataset, "undetect")
+    elif len(_values(trees, dataset, "what", "undetect")) == 1:
+        paths[UNDETECT] = _path_in_all(trees, dataset, "undetect")
+    if not is_mixed:
+        paths[QUANTITY] = _path_in_all(trees, dataset, "quantity")
+    attrs = {name: f"attr:{path}" for name, path in paths.items() if path}
+    quantities = [str(quantity) for quantity in _values(trees, dataset, "what", "quantity")]
+    if len(quantities) == 1 and quantities[0] in ODIM_UNITS:
+        attrs["units"] = ODIM_UNITS[quantities[0]]
+    elif len(quantities) == 1 and all(unit_in(scan.groups, quantities[0]) for scan in having):
+        attrs["units"] = changed_units(quantities[0])[1]
+    return attrs

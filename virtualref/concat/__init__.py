@@ -1,1 +1,0 @@
-"""Placing files by label, and reconciling their differences."""

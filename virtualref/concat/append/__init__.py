@@ -1,1 +1,0 @@
-"""Adding files to a file table. `run` has the steps in order."""

@@ -1,0 +1,1 @@
+"""Series that are made of forecasts, and the health of a feed."""

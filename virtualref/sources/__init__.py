@@ -1,0 +1,1 @@
+"""Finding the files that a glob, a folder or a list names."""

@@ -1,0 +1,1 @@
+"""Turning the scan of a file into its labels and its record."""

@@ -1,0 +1,80 @@
+"""What a scanned group takes from the groups outside it. That is compared between files, but is not shown."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations
+
+from virtualref.formats.lateral import named_places
+from virtualref.model.dimensions import is_phony
+from virtualref.model.stored import Scan, StoredArray, is_named, join_path, split_path
+from virtualref.table.settings import Settings
+
+
+def inherited_arrays(scan: Scan, settings: Settings) -> dict[str, StoredArray]:
+    """Return the coordinates and the grid mappings that the group's variables have outside it."""
+    inherited = {
+        path: array
+        for path, array in scan.hidden.items()
+        if array.role == "inherited" and split_path(path)[1] not in settings.dims
+    }
+    if scan.outer is None:
+        return inherited
+    lateral = {path.lstrip("/"): array for path, array in scan.hidden.items() if array.role == "lateral"}
+    handled = {array.dataset for array in scan.hidden.values() if array.role != "lateral"}
+    for path, array in _static_arrays(scan, {**scan.outer.arrays, **lateral}, settings):
+        if array.dataset in handled or is_named(path, settings.drop_variables):
+            continue
+        handled.add(array.dataset)
+        name = split_path(path)[1]
+        is_taken = any(name in paths for paths in (scan.arrays, scan.hidden, scan.groups, inherited))
+        inherited[f"/{path}" if is_taken else name] = replace(array, role="inherited")
+    return inherited
+
+
+def _static_arrays(
+    scan: Scan, outside: Mapping[str, StoredArray], settings: Settings
+) -> Iterator[tuple[str, StoredArray]]:
+    """Yield, with their paths, the static arrays outside the group that its variables name."""
+    inner = {join_path(scan.group, path) for path in scan.arrays}
+    # An attribute goes on naming a lateral array by its path in the file, even if `rename` has given it another.
+    paths = {array.dataset: path for path, array in outside.items() if array.role == "lateral"}
+    paths |= {path: path for path in (*outside, *inner)}
+    for path, variable in scan.arrays.items():
+        for places in named_places(join_path(scan.group, path), variable.attrs):
+            nearest = next((paths[place] for place in places if place in paths), None)
+            if nearest is None or nearest in inner:
+                continue
+            readings = [_along(outside[nearest], variable, axes) for axes in _fitting_axes(outside[nearest], variable)]
+            if readings and all(_is_static(nearest, reading, settings) for reading in readings):
+                yield nearest, readings[-1]
+
+
+def _fitting_axes(coordinate: StoredArray, variable: StoredArray) -> Iterator[list[int]]:
+    """Yield each list of the variable's axes that the coordinate may lie along. Nameless ones go by their lengths."""
+    wanted = list(zip(coordinate.kept_dims, coordinate.kept_shape, strict=True))
+    sizes = list(zip(variable.dims, variable.shape, strict=True))
+    if all(size in sizes for size in wanted) and not any(map(is_phony, coordinate.dims)):
+        yield [sizes.index(size) for size in wanted]
+    elif all(map(is_phony, coordinate.kept_dims)):
+        kept = [axis for axis, dim in enumerate(variable.dims) if dim]
+        for axes in combinations(kept, len(wanted)):
+            if tuple(variable.shape[axis] for axis in axes) == coordinate.kept_shape:
+                yield list(axes)
+
+
+def _along(coordinate: StoredArray, variable: StoredArray, axes: list[int]) -> StoredArray:
+    """Give a coordinate these axes of a variable, so that it is reversed or transposed whenever the variable is."""
+    dims = list(coordinate.dims)
+    indexes = [""] * len(dims)
+    kept = [axis for axis, dim in enumerate(dims) if dim]
+    for axis, variable_axis in zip(kept, axes, strict=True):
+        dims[axis] = variable.dims[variable_axis]
+        indexes[axis] = variable.coordinates[variable_axis] if variable.coordinates else ""
+    return replace(coordinate, dims=tuple(dims), coordinates=tuple(indexes))
+
+
+def _is_static(path: str, array: StoredArray, settings: Settings) -> bool:
+    """Say whether all files must share an auxiliary coordinate. Times and labels are each file's own."""
+    labels = {*settings.dims, *(name for rule in settings.rules if rule for name in rule.names)}
+    varies = any(dim in settings.dims for dim in array.dims) or array.layout.encoding.is_time
+    return not (varies or is_named(path, tuple(labels)))

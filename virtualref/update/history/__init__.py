@@ -1,0 +1,1 @@
+"""What a file keeps of its drops and its lost conflicts when it is appended again."""

@@ -1,0 +1,1 @@
+"""Appending the files that Kerchunk references name."""
