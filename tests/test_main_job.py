@@ -5,8 +5,8 @@ import numpy as np
 import xarray as xr
 
 import virtualref as vr
-from tests.benchmarks.workloads import BIG, write_release
 from tests.support import stock
+from tests.support.workloads import BIG, write_release
 
 
 def test_releases_whose_chunking_changed(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import virtualref as vr
-from tests.catalog.helpers import upload
+from tests.support.catalogs import upload
 from tests.support.small import editing, values, write
 
 pytestmark = pytest.mark.usefixtures("here")

@@ -14,7 +14,7 @@ import pytest
 
 import virtualref as vr
 from tests.catalog import writers
-from tests.catalog.helpers import DAY, age, releases, snapshot
+from tests.support.catalogs import DAY, age, releases, snapshot
 from tests.support.servers import S3Proxy
 from virtualref.storage import local
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import virtualref as vr
-from tests.catalog.helpers import releases, snapshot
+from tests.support.catalogs import releases, snapshot
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.catalog.helpers import HOUR, age, assert_holds
+from tests.support.catalogs import HOUR, age, assert_holds
 from tests.support.files import forecast, write
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -11,7 +11,7 @@ import s3fs
 
 import virtualref as vr
 from tests.catalog import writers
-from tests.catalog.helpers import DAY, age, assert_holds, correction, releases
+from tests.support.catalogs import DAY, age, assert_holds, correction, releases
 from tests.support.servers import seaweed_server
 from virtualref.formats import pool
 from virtualref.storage import Storage

@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.catalog.helpers import assert_holds, correction, releases, snapshot, upload
+from tests.support.catalogs import assert_holds, correction, releases, snapshot, upload
 from tests.support.files import concatenated
 from tests.support.servers import FileServer, S3Proxy
 from virtualref.errors import UsageError

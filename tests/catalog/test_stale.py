@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.catalog.helpers import HOUR, age, assert_holds, correction, upload
+from tests.support.catalogs import HOUR, age, assert_holds, correction, upload
 from tests.support.files import forecast, opened, write
 from virtualref.formats import recheck
 

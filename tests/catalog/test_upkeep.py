@@ -10,7 +10,7 @@ import h5py
 import pytest
 
 import virtualref as vr
-from tests.catalog.helpers import DAY, HOUR, age, assert_holds, correction, releases, snapshot
+from tests.support.catalogs import DAY, HOUR, age, assert_holds, correction, releases, snapshot
 from tests.support.files import forecast, write
 from virtualref.catalog import expiry, store
 from virtualref.errors import UsageError

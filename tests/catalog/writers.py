@@ -7,7 +7,7 @@ import signal
 import sys
 
 import virtualref as vr
-from tests.catalog.helpers import releases
+from tests.support.catalogs import releases
 
 
 def append(url, sources, options, barrier, results):

@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.catalog.helpers import snapshot
 from tests.support import stock
+from tests.support.catalogs import snapshot
 from tests.support.small import write
 from virtualref.storage import Storage
 
