@@ -22,7 +22,7 @@ from zarr.abc.codec import ArrayBytesCodec
 from virtualref.errors import ReadError, Unsupported, UsageError, explain
 from virtualref.formats.format import OpenFile
 from virtualref.formats.hdf5.datasets import DatasetScanner
-from virtualref.formats.hdf5.dimensions import Dimension, Variable, name_dimensions
+from virtualref.formats.hdf5.dimensions import HDF5Dimension, HDF5Variable, name_dimensions
 from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, resolve, walk
 from virtualref.model.cf import CommonType, decode
 from virtualref.model.layout import Encoding
@@ -149,8 +149,8 @@ class HDF5File(Codec):
             dataset = resolve(root, root, self.dataset.encode())
             if not isinstance(dataset, h5py.h5d.DatasetID):
                 raise ValueError("it has no such dataset")
-            variable = Variable.of(self.dataset.strip("/"), dataset)
-            dimensions = [Dimension("", length) for length in variable.shape]
+            variable = HDF5Variable.of(self.dataset.strip("/"), dataset)
+            dimensions = [HDF5Dimension("", length) for length in variable.shape]
             if any(variable.unlimited) and self._check_fits(variable.shape) != variable.shape:
                 dimensions = _netcdf_dimensions(root, variable) or dimensions
             self._check_fits(tuple(dimension.length for dimension in dimensions))
@@ -290,10 +290,10 @@ class _Bytes:
         return [self._data[start:stop] for start, stop in ranges], self.stamp(url)
 
 
-def _netcdf_dimensions(root: Any, wanted: Variable) -> list[Dimension]:
+def _netcdf_dimensions(root: Any, wanted: HDF5Variable) -> list[HDF5Dimension]:
     """A netCDF variable is as long as the longest along its unlimited dimension, so the others are needed too."""
     tree = walk(root)
-    variables = [Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
+    variables = [HDF5Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
     named = name_dimensions(variables, list(tree.groups), is_netcdf=False)
     return next((dimensions for variable, dimensions in named if variable.dataset == wanted.dataset), [])
 

@@ -17,7 +17,7 @@ from virtualref.formats import checksums, recheck
 from virtualref.read import call, file_batches
 from virtualref.read.sources import Fetcher
 from virtualref.table import presence
-from virtualref.table.schema import Variable
+from virtualref.table.schema import VariableSchema
 from virtualref.update import identity, pipeline, stepping_in
 from virtualref.update.describing import describe
 from virtualref.update.describing.phony import PhonyNames
@@ -41,7 +41,7 @@ def as_if_large(tally):
         patch.setattr(spool, "MEMORY_BYTES", 0)
         patch.setattr("virtualref.catalog.table.GROUP_ROWS", 1)
         patch.setattr("virtualref.catalog.table._MOST_MERGED_ROWS", 3)
-        patch.setattr(file_batches._Job, "_place", counted("stacked", file_batches._Job._place))
+        patch.setattr(file_batches._BatchJob, "_place", counted("stacked", file_batches._BatchJob._place))
         patch.setattr(spool.Spool, "_written", counted("spooled", spool.Spool._written))
         yield
 
@@ -142,7 +142,7 @@ def without_dropped_coordinates(*arguments, describe_form=describe._schema):
 
 
 def coordinate(rule):
-    return [(Variable, "coordinate", lambda variable, dim: rule(variable, dim) if dim in variable.dims else "")]
+    return [(VariableSchema, "coordinate", lambda variable, dim: rule(variable, dim) if dim in variable.dims else "")]
 
 
 def own(variable, dim):
@@ -153,10 +153,10 @@ FAULTS = {
     "expand does not repeat": [(call, "locate", only_at_the_first_position)],
     "an equal scan is the same file": [(module, "has_same_bytes", has_same_scan) for module in (identity, returning)],
     "a read goes on whatever the checksum": [(recheck, "has_checksum", lambda *arguments: True)],
-    "a rewrite undoes retention": keeping(returning.Change.REWRITTEN, retention=False),
-    "a rewrite undoes drops and corrections": keeping(returning.Change.REWRITTEN, decisions=returning.Rule.NEVER),
-    "new values stay dropped": keeping(returning.Change.REWRITTEN, decisions=returning.Rule.ALWAYS),
-    "a copy undoes drops and corrections": keeping(returning.Change.COPIED, decisions=returning.Rule.NEVER),
+    "a rewrite undoes retention": keeping(returning.FileChange.REWRITTEN, retention=False),
+    "a rewrite undoes drops and corrections": keeping(returning.FileChange.REWRITTEN, decisions=returning.Rule.NEVER),
+    "new values stay dropped": keeping(returning.FileChange.REWRITTEN, decisions=returning.Rule.ALWAYS),
+    "a copy undoes drops and corrections": keeping(returning.FileChange.COPIED, decisions=returning.Rule.NEVER),
     "no loser steps in": [(stepping_in, "_beaten_beside", lambda *arguments: {})],
     "the last of a glob wins": [(pipeline.ConflictPolicy, "_is_later", lambda *arguments: True)],
     "after a file is handed back, a stack shifts its packing": [

@@ -27,14 +27,14 @@ COUNT, CHUNKS = 20, (1, 2, 3, 4)
 @pytest.fixture
 def stacked(monkeypatch):
     """The names of the files that stacks have read."""
-    names, read = [], file_batches._Job.read
+    names, read = [], file_batches._BatchJob.read
 
     def noting(job, files):
         done = read(job, files)
         names.extend(Path(job.stack.urls[file]).name for file in done)
         return done
 
-    monkeypatch.setattr(file_batches._Job, "read", noting)
+    monkeypatch.setattr(file_batches._BatchJob, "read", noting)
     return names
 
 

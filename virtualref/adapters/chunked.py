@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.adapters.hierarchy import Presented
+from virtualref.adapters.hierarchy import ZarrArraySpec
 from virtualref.model.grid import ChunkGrid
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import ChunkCache, Reader
@@ -22,7 +22,7 @@ _CACHES: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDiction
 class Chunked(NamedTuple):
     """One array, cut into the store's chunks."""
 
-    presented: Presented
+    presented: ZarrArraySpec
     grid: ChunkGrid
 
     def holds(self, position: Sequence[int]) -> bool:

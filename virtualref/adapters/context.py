@@ -11,7 +11,7 @@ ExportChunks = Literal["auto", "native", "file"]
 ZarrFormat = Literal[2, 3] | None
 
 
-class Readable(NamedTuple):
+class ReadContext(NamedTuple):
     root: Group
     reader: Reader
     storage: Storage  # of the data

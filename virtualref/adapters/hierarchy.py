@@ -25,7 +25,7 @@ METADATA = "zarr.json"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Presented:
+class ZarrArraySpec:
     """An array in the form that xarray decodes from Zarr to the very values that it decodes from the files."""
 
     source: VirtualArray  # to be read
@@ -33,7 +33,7 @@ class Presented:
     packing: Encoding  # what is undone between the two; mostly nothing
 
     @classmethod
-    def of(cls, source: VirtualArray) -> "Presented":
+    def of(cls, source: VirtualArray) -> "ZarrArraySpec":
         packing = packing_of(source.attrs)
         if source.dtype.kind in "iuf" and packing.keys() & {"scale_factor", "add_offset"}:
             # xarray unpacks in the type of the scale factor, and JSON has no float32. So such values go unpacked.
@@ -43,7 +43,7 @@ class Presented:
         return cls(source, source, Encoding())
 
     @classmethod
-    def unpacked(cls, source: VirtualArray, packing: Mapping[str, object]) -> "Presented":
+    def unpacked(cls, source: VirtualArray, packing: Mapping[str, object]) -> "ZarrArraySpec":
         """`packing` are those of its attributes."""
         if (dtype := _unpacked_dtype(source.dtype, packing)) is None:
             return cls(source, source, Encoding())
@@ -79,9 +79,9 @@ def check_presentable(root: Group, reader: Reader) -> None:
             )
 
 
-def present(root: Group) -> dict[str, Presented]:
+def present(root: Group) -> dict[str, ZarrArraySpec]:
     """Every array, by path."""
-    return {path: Presented.of(array) for path, array in root.all_arrays().items()}
+    return {path: ZarrArraySpec.of(array) for path, array in root.all_arrays().items()}
 
 
 def documents(root: Group, arrays: Mapping[str, Document]) -> dict[str, Document]:

@@ -19,7 +19,7 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
 
 
-class Times(NamedTuple):
+class TimeDecoding(NamedTuple):
     """How the values of one array become times. `use_cftime` and `unit` are as in xarray's `CFDatetimeCoder`."""
 
     dtype: np.dtype
@@ -28,7 +28,9 @@ class Times(NamedTuple):
     unit: str
 
     @classmethod
-    def of(cls, array: VirtualArray, encoding: Encoding, use_cftime: bool | None, unit: str, reader: Reader) -> "Times":
+    def of(
+        cls, array: VirtualArray, encoding: Encoding, use_cftime: bool | None, unit: str, reader: Reader
+    ) -> "TimeDecoding":
         """It reads only if the array's range is unknown or the options are unusual, and survives a failure."""
         dtype = np.dtype(f"M8[{unit}]")
         if use_cftime or calendar_of(encoding) not in GREGORIAN:

@@ -12,7 +12,7 @@ from xarray.backends import AbstractDataStore, BackendArray, StoreBackendEntrypo
 from xarray.coders import CFDatetimeCoder
 from xarray.core import indexing
 
-from virtualref.adapters.times import Times, time_encodings
+from virtualref.adapters.times import TimeDecoding, time_encodings
 from virtualref.errors import redact
 from virtualref.model.cf import odd_attrs
 from virtualref.model.layout import Encoding
@@ -26,7 +26,9 @@ _CARRIED_PIECES = 16  # with more, a pickle says how to reopen the catalog and c
 
 
 class _Values(BackendArray):
-    def __init__(self, array: VirtualArray, reader: Reader, reopen: Reopen | None, times: Times | None = None) -> None:
+    def __init__(
+        self, array: VirtualArray, reader: Reader, reopen: Reopen | None, times: TimeDecoding | None = None
+    ) -> None:
         self.array, self.reader, self.reopen, self.times = array, reader, reopen, times
         self.shape, self.dtype = array.shape, times.dtype if times else array.dtype
 
@@ -58,7 +60,7 @@ class _Values(BackendArray):
         return _Values, (self.array.narrowed(selection), self.reader, None, self.times)
 
 
-def _reopened(path: str, reader: Reader, reopen: Reopen, times: Times | None) -> _Values:
+def _reopened(path: str, reader: Reader, reopen: Reopen, times: TimeDecoding | None) -> _Values:
     return _Values(reopen(path), reader, reopen, times)
 
 
@@ -151,7 +153,9 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
         for key in variable.attrs.keys() & {"units", "calendar"} if name in empty else ():
             variable.encoding[key] = variable.attrs.pop(key)
         if coder := coders.get(name):
-            times = Times.of(array, Encoding.from_attrs(variable.encoding), coder.use_cftime, coder.time_unit, reader)
+            times = TimeDecoding.of(
+                array, Encoding.from_attrs(variable.encoding), coder.use_cftime, coder.time_unit, reader
+            )
         values: Any = _Lazy(_Values(array, reader, reopen, times))
         variable.data = values
     for name in odd.keys() & dataset.variables.keys():

@@ -15,7 +15,7 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Sto
 from zarr.buffer import default_buffer_prototype
 
 from virtualref.adapters.chunked import Chunked, find_chunk, for_sweeps, locate
-from virtualref.adapters.context import Readable
+from virtualref.adapters.context import ReadContext
 from virtualref.adapters.hierarchy import METADATA, check_presentable, documents, present
 from virtualref.adapters.rechunk import file_grids, parse_lengths, regular_grid
 from virtualref.errors import ExportError
@@ -27,7 +27,7 @@ from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import array_v3, encode
 
 
-def to_store(readable: Readable, *, chunks: Mapping[str, int] | Literal["file"] | None) -> Store:
+def to_store(readable: ReadContext, *, chunks: Mapping[str, int] | Literal["file"] | None) -> Store:
     arrays = readable.root.all_arrays()
     if isinstance(chunks, str) and chunks == "file":
         grids = file_grids(arrays)
@@ -87,7 +87,7 @@ class VirtualStore(ReadOnlyStore):
     Every chunk exists, so a failure to read one is an error and never a fill value.
     """
 
-    def __init__(self, readable: Readable, grids: Mapping[str, ChunkGrid], token: str | None = None) -> None:
+    def __init__(self, readable: ReadContext, grids: Mapping[str, ChunkGrid], token: str | None = None) -> None:
         super().__init__()
         self._readable, self._grids, self._token = readable, grids, token or uuid.uuid4().hex
         self._arrays = {path: Chunked(presented, grids[path]) for path, presented in present(readable.root).items()}

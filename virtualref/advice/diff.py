@@ -14,7 +14,7 @@ from virtualref.table.settings import CombineOptions
 from virtualref.update.rejections import by_cause, for_all
 
 
-class Change(NamedTuple):
+class FileDifference(NamedTuple):
     """One aspect in which a file differs from the file before it."""
 
     url: str
@@ -46,7 +46,7 @@ class Drift:
 
     files: list[str]
     dim: str | list[str]
-    changes: list[Change]
+    changes: list[FileDifference]
     refused: dict[str, str]
 
     def __bool__(self) -> bool:
@@ -81,7 +81,7 @@ def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
     return {**given, "dim": "time"} if "time" in names else {**given, "label": "index"}
 
 
-def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) -> Iterator[Change]:
+def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) -> Iterator[FileDifference]:
     previous: Mapping[str, dict[str, str]] = {}
     earlier: Mapping[str, Attrs] = {}
     for scan in scans:
@@ -92,13 +92,13 @@ def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) 
             if before is None or after is None:
                 before, after = ({"variable": "absent" if one is None else "present"} for one in (before, after))
             for aspect in (aspect for aspect in after if before.get(aspect, after[aspect]) != after[aspect]):
-                yield Change(scan.source.url, path, aspect, before[aspect], after[aspect])
+                yield FileDifference(scan.source.url, path, aspect, before[aspect], after[aspect])
         attrs = {path: array.attrs for path, array in scan.arrays.items()} | {p: a for p, a in scan.groups.items() if p}
         for path in (path for path in attrs if path in earlier):
             for name in differing_attrs(attrs[path], earlier[path], with_ranges=True):
                 if name != "units" or path not in scan.arrays:  # those are an aspect of the layout
                     values = (shown_attr(one[path].get(name)) for one in (earlier, attrs))
-                    yield Change(scan.source.url, path, name, *values)
+                    yield FileDifference(scan.source.url, path, name, *values)
         previous, earlier = described, attrs
 
 

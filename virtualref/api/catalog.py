@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from virtualref.api.content import CombinedContent, Content
+from virtualref.api.content import CombinedContent, DatasetSource
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import open_catalog
 from virtualref.api.references import References
@@ -175,7 +175,7 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
         **settings: Unpack[CombineOptions],
-    ) -> upkeep.Change:
+    ) -> upkeep.ChangeResult:
         """Replace each setting that is given, as one version. An empty one, or None, is unset.
 
         `dim`, `label` and `group` cannot change. The files that the change can touch are scanned again, and are the
@@ -215,7 +215,7 @@ class Catalog:
         catalog = self._with(storage_options, catalog_options)
         return References(open_catalog(catalog._store, version, Access.of(self.url, allow, remap), catalog._data))
 
-    def _as_content(self) -> Content:
+    def _as_content(self) -> DatasetSource:
         return self.load()._content
 
     def info(
@@ -296,7 +296,7 @@ class Catalog:
         older_than: Duration | None = None,
         storage_options: Options = None,
         catalog_options: Options = None,
-    ) -> upkeep.Change:
+    ) -> upkeep.ChangeResult:
         """Take releases out, by exactly one criterion. No source is deleted.
 
         What `keep_last`, `before` and `older_than` take stays out, whatever becomes of its files. What `labels` and
@@ -351,7 +351,7 @@ class Catalog:
         *,
         storage_options: Options = None,
         catalog_options: Options = None,
-    ) -> upkeep.Change:
+    ) -> upkeep.ChangeResult:
         """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
         catalog, old, new = self._with(storage_options, catalog_options), urls.normalize(old), urls.normalize(new)
         return catalog._update(lambda table: relocating(table, old, new, catalog._data))
@@ -363,7 +363,7 @@ class Catalog:
         store = self._with(storage_options, catalog_options)._store
         return expiry.expire(store, parse_duration("older_than", older_than))
 
-    def _update(self, change: Callable[[PackedTable], Update | None]) -> upkeep.Change:
+    def _update(self, change: Callable[[PackedTable], Update | None]) -> upkeep.ChangeResult:
         def attempt(head: PackedTable | None) -> tuple[Update | None, dict[str, list[str]]]:
             if head is None:
                 raise self._store.absent()
@@ -373,7 +373,7 @@ class Catalog:
         version, files = self._store.transact(attempt)
         assert version is not None
         restored = files.pop("restored", [])
-        return upkeep.Change(version, [url for many in files.values() for url in many], restored)
+        return upkeep.ChangeResult(version, [url for many in files.values() for url in many], restored)
 
     def _summary(self, version: int | None = None) -> tuple[int, Summary]:
         found, table = self._store.open(version)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from virtualref.adapters.context import Readable
+from virtualref.adapters.context import ReadContext
 from virtualref.api.held_files import gone_and_changed, static_files
 from virtualref.api.summary import Summary
 from virtualref.catalog.raw_tables import tables_and_encodings
@@ -34,7 +34,7 @@ from virtualref.storage.access import Storage
 from virtualref.table.assemble import Assembly
 from virtualref.table.settings import CombineOptions, Settings, parse_names
 from virtualref.update.describing.convert import to_scans
-from virtualref.views.view import View, Viewed, Written, with_listed_coordinates
+from virtualref.views.view import View, ViewContext, Written, with_listed_coordinates
 
 if TYPE_CHECKING:
     from virtualref.api.sparse import SparseFiles
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Content(ABC):
+class DatasetSource(ABC):
     storage: Storage  # of the data
     remap: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)  # pairs of an old prefix and a new one
 
@@ -119,24 +119,24 @@ class Content(ABC):
         return reader_for(self.storage)
 
     @cached_property
-    def readable(self) -> Readable:
+    def readable(self) -> ReadContext:
         scanned = Rescanner(self.storage, self.reader, self.by_file)
-        return Readable(self.root, self.reader, self.storage, scanned, remap=self.remap)
+        return ReadContext(self.root, self.reader, self.storage, scanned, remap=self.remap)
 
     @cached_property
-    def viewed(self) -> Viewed:
+    def viewed(self) -> ViewContext:
         table, arrays = self.table(), self.root.all_arrays()
         view = View.whole(self.root, self.dims(), () if table is None else table.settings.expanded)
         tables = None if table is None else partial(tables_and_encodings, table)
-        return Viewed(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])), tables)
+        return ViewContext(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])), tables)
 
-    def viewing(self, view: View) -> "Content":
+    def viewing(self, view: View) -> "DatasetSource":
         """`view` was made from `viewed`."""
         return ViewContent(self.storage, self, view, remap=self.remap)
 
 
 @dataclass(frozen=True, eq=False)
-class FileContent(Content):
+class FileContent(DatasetSource):
     scan: Scan
 
     @cached_property
@@ -164,7 +164,7 @@ class FileContent(Content):
 
 
 @dataclass(frozen=True, eq=False)
-class ImportedContent(Content):
+class ImportedContent(DatasetSource):
     imported: Imported
 
     @cached_property
@@ -203,7 +203,7 @@ class ImportedContent(Content):
 
 
 @dataclass(frozen=True, eq=False)
-class CombinedContent(Content):
+class CombinedContent(DatasetSource):
     files: PackedTable
     catalog: str = ""  # its URL, if they were loaded from one
     reopen: Callable[[str], VirtualArray] | None = None
@@ -279,8 +279,8 @@ class CombinedContent(Content):
 
 
 @dataclass(frozen=True, eq=False)
-class ViewContent(Content):
-    whole: Content  # never a view
+class ViewContent(DatasetSource):
+    whole: DatasetSource  # never a view
     view: View
 
     @cached_property
@@ -316,12 +316,12 @@ class ViewContent(Content):
         return (self.whole if self.whole.storage is self.storage else replace(self.whole, storage=self.storage)).reader
 
     @cached_property
-    def readable(self) -> Readable:
+    def readable(self) -> ReadContext:
         return super().readable._replace(root=with_listed_coordinates(self.root))
 
     @cached_property
-    def viewed(self) -> Viewed:
-        return Viewed(self.root, self.view, self.reader, self.whole.viewed.written, self.whole.viewed.tables)
+    def viewed(self) -> ViewContext:
+        return ViewContext(self.root, self.view, self.reader, self.whole.viewed.written, self.whole.viewed.tables)
 
-    def viewing(self, view: View) -> Content:
+    def viewing(self, view: View) -> DatasetSource:
         return replace(self, view=view)

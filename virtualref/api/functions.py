@@ -10,7 +10,7 @@ from virtualref.advice.diff import Drift, changes_between, guess_settings
 from virtualref.advice.suggest.run import Search
 from virtualref.advice.suggest.sample import sample
 from virtualref.advice.suggest.suggestion import Suggestion, command_for, only_one
-from virtualref.advice.suggest.trial import Files
+from virtualref.advice.suggest.trial import TrialFiles
 from virtualref.api.catalog import Catalog
 from virtualref.api.content import FileContent
 from virtualref.api.inputs import Inputs, Sources
@@ -24,7 +24,7 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
 from virtualref.storage import Options, Storage, urls
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names
 from virtualref.update.append import append
 from virtualref.update.conflicts.winners import ConflictPolicy
@@ -241,7 +241,7 @@ def suggest(
 
     with Scanner(inputs.storage, workers, executor) as scanner:
         policy = ConflictPolicy(on_conflict, inputs.mentions)
-        outcomes = Search(Files(find, new_table, files, scanner, policy), given).run()
+        outcomes = Search(TrialFiles(find, new_table, files, scanner, policy), given).run()
     suggestions = []
     for chosen, reasons, notices, tried in outcomes:
         if on_conflict != "error":
@@ -272,7 +272,7 @@ def diff(
     refused = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
     if not scans:
         raise next(iter(refused.values()), UsageError("there is nothing to compare: the list of sources is empty"))
-    matched = list(map(PhonyNames(Template()).matched, scans.values()))
+    matched = list(map(PhonyNames(FirstFileMetadata()).matched, scans.values()))
     chosen = Settings.first(guess_settings(matched[0], settings))
     with Scanner(inputs.storage, workers, executor) as scanner:
         refused |= append(PackedTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected

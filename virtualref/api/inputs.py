@@ -8,18 +8,18 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
-from virtualref.api.content import CombinedContent, Content, ImportedContent
+from virtualref.api.content import CombinedContent, DatasetSource, ImportedContent
 from virtualref.api.loading import import_dict, load_content
 from virtualref.api.trust import Access
 from virtualref.catalog.table import PackedTable
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
 from virtualref.formats.format import ScanOptions
-from virtualref.formats.pool import Outcome, scan_files
+from virtualref.formats.pool import ScanOutcome, scan_files
 from virtualref.formats.preparation import STEPS
 from virtualref.formats.scan import narrow
 from virtualref.kerchunk.check import present_ages
 from virtualref.model.stored import Scan
-from virtualref.sources.discovery import Listed, deeper_glob, find_sources, names_references
+from virtualref.sources.discovery import ListedStamps, deeper_glob, find_sources, names_references
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.table.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
@@ -39,12 +39,12 @@ logger = logging.getLogger(__name__)
 class HasContent(Protocol):
     """`References`, or a `Catalog`."""
 
-    def _as_content(self) -> Content: ...
+    def _as_content(self) -> DatasetSource: ...
 
 
-_Source = str | os.PathLike[str] | HasContent | Mapping[str, Any]
-Sources = _Source | Iterable[_Source]
-_Item = str | Mapping[str, Any] | Content
+_OneInput = str | os.PathLike[str] | HasContent | Mapping[str, Any]
+Sources = _OneInput | Iterable[_OneInput]
+_Item = str | Mapping[str, Any] | DatasetSource
 
 
 class Inputs:
@@ -57,9 +57,9 @@ class Inputs:
             raise UsageError(f"sources must be a glob, a folder, paths, References or Kerchunk dicts, not {sources!r}")
         self._given = list(sources)
         self._items = [(f"sources[{number}]", _item(source)) for number, source in enumerate(self._given)]
-        self._contents = [item for _, item in self._items if isinstance(item, Content)]
+        self._contents = [item for _, item in self._items if isinstance(item, DatasetSource)]
         self.storage = storage or (self._contents[0].storage if self._contents else Storage())
-        self._opened: dict[str, Content] = {}  # the references that were opened for their settings
+        self._opened: dict[str, DatasetSource] = {}  # the references that were opened for their settings
         self.patterns: list[str] = []  # the globs and folders among the sources, once they have been listed
         self.mentions: list[Mention] = []  # one for each source, once it has been listed
         self._scanner = Scanner(self.storage)  # says how to scan the files that Kerchunk references name
@@ -72,7 +72,7 @@ class Inputs:
 
     def find(self, settings: Settings, *, must_match: bool) -> Iterator[Found]:
         """What is there now, in the order given. With `must_match`, a glob that matches nothing is an error."""
-        neighbours: dict[str, Listed] = {}
+        neighbours: dict[str, ListedStamps] = {}
         named = [item for _, item in self._items if isinstance(item, str)]
         listings = iter(find_sources(named, self.storage, neighbours))
         self.patterns = []
@@ -139,7 +139,7 @@ class Inputs:
         on_conflict: OnConflict,
         workers: int | None,
         executor: Executor | None,
-    ) -> Content:
+    ) -> DatasetSource:
         """A table, or a new one, with all the sources. Raises the first refusal."""
         if table is None and not self._items:
             raise UsageError("there is nothing to combine: the list of sources is empty")
@@ -169,14 +169,14 @@ class Inputs:
         self._table = table
         return table, rescans
 
-    def _open(self, name: str, item: _Item) -> Content:
-        if isinstance(item, Content) or name in self._opened:
-            return item if isinstance(item, Content) else self._opened[name]
+    def _open(self, name: str, item: _Item) -> DatasetSource:
+        if isinstance(item, DatasetSource) or name in self._opened:
+            return item if isinstance(item, DatasetSource) else self._opened[name]
         if isinstance(item, Mapping):
             return import_dict(item, Access(name, None, {}), self.storage)
         return load_content(item, storage_options=self.storage.options)
 
-    def _first_named(self) -> list[Content]:
+    def _first_named(self) -> list[DatasetSource]:
         """The first references that come as a dict or by URL, of those that can be opened."""
         for name, item in self._items:
             with suppress(VirtualRefError, OSError):
@@ -227,7 +227,7 @@ class Inputs:
         scanned = table.find(by_url).keys() - imported_files(table, list(by_url)).keys()
         wanted = {url: part for url, part in by_url.items() if url in ages and url not in scanned}
 
-        def scan(many: Sequence[str], options: ScanOptions) -> Mapping[str, Outcome]:
+        def scan(many: Sequence[str], options: ScanOptions) -> Mapping[str, ScanOutcome]:
             how = self._scanner
             return scan_files(many, storage, options, workers=how.workers, executor=how.executor, progress=how.progress)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from virtualref.api.content import CombinedContent, Content, FileContent, ImportedContent
+from virtualref.api.content import CombinedContent, DatasetSource, FileContent, ImportedContent
 from virtualref.api.trust import Access
 from virtualref.catalog.store import CatalogStore
 from virtualref.errors import CatalogError, ScanError, UsageError
@@ -27,7 +27,7 @@ def load_content(
     storage_options: Options = None,
     catalog_options: Options = None,
     may_scan: bool = False,
-) -> Content:
+) -> DatasetSource:
     """See `load`. With `may_scan`, the target may also be a data file."""
     data = Storage(storage_options)
     if isinstance(target, Mapping):
@@ -70,7 +70,7 @@ def load_content(
     )
 
 
-def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> Content:
+def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> DatasetSource:
     return ImportedContent(
         data, Importer(access.origin, access.locate, data).from_document(document), remap=tuple(access.remap.items())
     )
@@ -81,16 +81,16 @@ def _check_no_version(name: object, version: int | None) -> None:
         raise UsageError(f"version={version} applies to a catalog, and {name} is not one")
 
 
-def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> Content:
+def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> DatasetSource:
     version, table = store.open(number, access.remap)
     if access.prefixes is not None:
         access.check(table.urls(table.active))
-    pinned = _Pinned(store.url, version.version, version.commit, tuple(access.remap.items()), store)
+    pinned = _VersionOpener(store.url, version.version, version.commit, tuple(access.remap.items()), store)
     return CombinedContent(data, table, store.url, pinned, remap=pinned.remap)
 
 
 @dataclass(frozen=True)
-class _Pinned:
+class _VersionOpener:
     """Opens an array of one version in another process, so that a dask graph need not carry its references."""
 
     url: str
@@ -104,7 +104,7 @@ class _Pinned:
 
 
 @lru_cache(maxsize=4)
-def _arrays(pinned: _Pinned) -> dict[str, VirtualArray]:
+def _arrays(pinned: _VersionOpener) -> dict[str, VirtualArray]:
     version, table = pinned.store.open(pinned.version, dict(pinned.remap))
     if version.commit != pinned.commit:
         raise CatalogError(f"{pinned.url} was replaced by another catalog since it was opened. Open it again.")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from virtualref.api.content import CombinedContent, Content, FileContent, ViewContent
+from virtualref.api.content import CombinedContent, DatasetSource, FileContent, ViewContent
 from virtualref.api.inputs import Inputs
 from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError
@@ -15,12 +15,12 @@ from virtualref.model.virtual import Group
 from virtualref.update.identity import has_same_bytes
 
 
-def known_files(content: Content) -> KnownFiles:
+def known_files(content: DatasetSource) -> KnownFiles:
     """Return what a copy needs to find out whether a dataset's files still have its values."""
     return KnownFiles(content.urls(), partial(_open_present_file, content))
 
 
-def _open_present_file(content: Content, url: str) -> PresentFile:
+def _open_present_file(content: DatasetSource, url: str) -> PresentFile:
     """Scan the file at a URL as a source of a dataset. Raise VirtualRefError if that fails."""
     if isinstance(content, ViewContent):
         content = content.whole
@@ -64,5 +64,5 @@ class _Scanned:
     def __init__(self, content: FileContent) -> None:
         self._content = content
 
-    def _as_content(self) -> Content:
+    def _as_content(self) -> DatasetSource:
         return self._content

@@ -8,9 +8,9 @@ from concurrent.futures import Executor
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from virtualref.adapters.context import ExportChunks, Readable, ZarrFormat
+from virtualref.adapters.context import ExportChunks, ReadContext, ZarrFormat
 from virtualref.adapters.rechunk import file_chunks
-from virtualref.api.content import Content
+from virtualref.api.content import DatasetSource
 from virtualref.api.forecast import Forecast
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.errors import UsageError
@@ -35,17 +35,17 @@ class References:
     read a part of another, and can do all that it can but be appended to.
     """
 
-    def __init__(self, content: Content, tell: Callable[[str], None] | None = None) -> None:
+    def __init__(self, content: DatasetSource, tell: Callable[[str], None] | None = None) -> None:
         self._content, self._token, self._tell = content, uuid.uuid4().hex, tell
 
     def __dask_tokenize__(self) -> str:
         return self._token
 
-    def _as_content(self) -> Content:
+    def _as_content(self) -> DatasetSource:
         return self._content
 
     @property
-    def _readable(self) -> Readable:
+    def _readable(self) -> ReadContext:
         return self._content.readable._replace(tell=self._tell)
 
     @property

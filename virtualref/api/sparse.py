@@ -19,7 +19,7 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.table.file_table import distinct, first_of_each
 from virtualref.table.presence import has_unwritten_fields, is_netcdf_default
-from virtualref.table.schema import Variable
+from virtualref.table.schema import VariableSchema
 from virtualref.views.written import Sparse, written_boxes
 
 
@@ -89,7 +89,7 @@ class SparseFiles:
         ]
 
 
-def _may_hide_holes(variable: Variable, dims: Sequence[str]) -> bool:
+def _may_hide_holes(variable: VariableSchema, dims: Sequence[str]) -> bool:
     """Tell whether a variable can lack fields that its file's record does not show. `dims` are its stacking ones."""
     layout = variable.layout
     if variable.omits_fill or layout.dtype.kind not in "iufc":

@@ -20,7 +20,7 @@ from virtualref.model.virtual import Group, VirtualArray
 from virtualref.table.file_table import FileTable
 from virtualref.table.labels import show
 from virtualref.table.placement import Placement
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 _BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50
 _COLOURS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#999999")
@@ -78,7 +78,7 @@ class Summary:
         return cls(len(table.active), variables, labels, json.loads(json.dumps(dict(table.settings), default=_plain)))
 
     @classmethod
-    def of_view(cls, viewed: Viewed, table: FileTable | None) -> "Summary":
+    def of_view(cls, viewed: ViewContext, table: FileTable | None) -> "Summary":
         """`table` is that of the whole."""
         from virtualref.views.labels import labels_along, spell
 

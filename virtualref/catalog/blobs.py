@@ -15,9 +15,9 @@ from virtualref.model.cf import DecodedType
 from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
-from virtualref.table.first_file import Pinned, Template
-from virtualref.table.records import FileRecord, PackedTables
-from virtualref.table.schema import Home, Schema, Variable
+from virtualref.table.first_file import FirstFileMetadata, PinnedVariable
+from virtualref.table.records import EncodedManifests, FileRecord
+from virtualref.table.schema import Schema, StorageClass, VariableSchema
 
 _SCHEMA_VERSION = 2  # the catalog format that last changed what a schema holds
 
@@ -65,7 +65,7 @@ def load_schema(data: bytes) -> Schema:
     )
 
 
-def _variable_to_json(variable: Variable) -> dict[str, Any]:
+def _variable_to_json(variable: VariableSchema) -> dict[str, Any]:
     return {
         "dataset": variable.dataset,
         "dims": variable.dims,
@@ -87,8 +87,8 @@ def _variable_to_json(variable: Variable) -> dict[str, Any]:
     }
 
 
-def _variable_from_json(document: Mapping[str, Any]) -> Variable:
-    return Variable(
+def _variable_from_json(document: Mapping[str, Any]) -> VariableSchema:
+    return VariableSchema(
         dataset=document["dataset"],
         dims=tuple(document["dims"]),
         shape=tuple(document["shape"]),
@@ -109,7 +109,7 @@ def _variable_from_json(document: Mapping[str, Any]) -> Variable:
     )
 
 
-def dump_template(template: Template) -> bytes:
+def dump_template(template: FirstFileMetadata) -> bytes:
     document = {
         "variables": {path: [pinned.dims, attrs_to_json(pinned.attrs)] for path, pinned in template.variables.items()},
         "groups": {path: attrs_to_json(attrs) for path, attrs in template.groups.items()},
@@ -120,10 +120,13 @@ def dump_template(template: Template) -> bytes:
     return dumps(document).encode()
 
 
-def load_template(data: bytes) -> Template:
+def load_template(data: bytes) -> FirstFileMetadata:
     document = json.loads(data)
-    return Template(
-        {path: Pinned(tuple(dims), attrs_from_json(attrs)) for path, (dims, attrs) in document["variables"].items()},
+    return FirstFileMetadata(
+        {
+            path: PinnedVariable(tuple(dims), attrs_from_json(attrs))
+            for path, (dims, attrs) in document["variables"].items()
+        },
         {path: attrs_from_json(attrs) for path, attrs in document["groups"].items()},
         document["directions"],
         {dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
@@ -132,11 +135,11 @@ def load_template(data: bytes) -> Template:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Bundles(PackedTables):
+class Bundles(EncodedManifests):
     """The chunk tables of one file by path, each parsed when it is asked for."""
 
     schema: Schema
-    by_home: Mapping[Home, Any]  # bytes, or None where they were not loaded
+    by_home: Mapping[StorageClass, Any]  # bytes, or None where they were not loaded
 
     def bytes_of(self, path: str) -> bytes:
         return table_in(self.by_home[self.schema.variables[path].home], positions(self.schema)[path][1])
@@ -153,7 +156,7 @@ def table_in(bundle: bytes, slot: int) -> bytes:
     return bundle[start:stop]
 
 
-def dump_bundle(record: FileRecord, home: Home) -> bytes:
+def dump_bundle(record: FileRecord, home: StorageClass) -> bytes:
     """The offset of each chunk table of that home and of the end, then the tables."""
     if isinstance(record.tables, Bundles):
         return bytes(record.tables.by_home[home])
@@ -165,7 +168,7 @@ def dump_bundle(record: FileRecord, home: Home) -> bytes:
 @lru_cache(maxsize=1024)
 def positions(schema: Schema) -> dict[str, tuple[int, int]]:
     """Each variable's line in a file's `encodings`, and its slot in its bundle."""
-    counts, found = Counter[Home](), {}
+    counts, found = Counter[StorageClass](), {}
     for line, (path, variable) in enumerate(schema.variables.items()):
         found[path] = (line, counts[variable.home])
         counts[variable.home] += 1

@@ -195,7 +195,7 @@ def _remapped(ledger: pa.Table, prefixes: Mapping[str, str]) -> pa.Table:
     return ledger.append_column(REMAPPED, pa.array(is_remapped, pa.bool_()))
 
 
-class _Groups:
+class _RowGroupReader:
     """Reads rows by number, a row group at a time, and keeps the last few groups."""
 
     def __init__(self, file: pq.ParquetFile) -> None:
@@ -245,14 +245,14 @@ class Pack:
         return _open(self._data[self.info.ledger], metadata=metadata, read_dictionary=dictionaries)
 
     @cached_property
-    def _ledger_groups(self) -> _Groups:
-        return _Groups(self._ledger)
+    def _ledger_groups(self) -> _RowGroupReader:
+        return _RowGroupReader(self._ledger)
 
     @cached_property
-    def _table_groups(self) -> _Groups:
+    def _table_groups(self) -> _RowGroupReader:
         item = self.info.tables
         file = self._directory.storage.open_immutable(self._directory.url(item), item.size)
-        groups = _Groups(pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False))
+        groups = _RowGroupReader(pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False))
         if groups.starts[-1] != len(self):
             raise ValueError(f"it has {groups.starts[-1]} rows, not {len(self)}")
         return groups

@@ -34,15 +34,15 @@ from virtualref.catalog.segments import MemorySegment
 from virtualref.model.chunks import Ints, Spans, grouped
 from virtualref.model.grid import ranges
 from virtualref.model.layout import Encoding
-from virtualref.model.pieces import Stack
+from virtualref.model.pieces import FileBatch
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.storage.evidence import time_in_token
 from virtualref.table.file_table import Boxes, FileTable, SourceField
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import MAX_LABELS, Labels, key_dtype
 from virtualref.table.records import FileRecord, State, stored_array
-from virtualref.table.schema import Home, Schema
+from virtualref.table.schema import Schema, StorageClass
 from virtualref.table.settings import Settings
 
 _MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows
@@ -71,9 +71,9 @@ class PackedTable(FileTable):
         return [blob for segment in self.segments for blob in segment.blobs]
 
     @cached_property
-    def template(self) -> Template:
+    def template(self) -> FirstFileMetadata:
         if self.template_blob is None:
-            return Template(is_current=True)
+            return FirstFileMetadata(is_current=True)
         return load_template(self._blobs[self.template_blob])
 
     def schema(self, number: int) -> Schema:
@@ -87,7 +87,7 @@ class PackedTable(FileTable):
         return {}
 
     def packed(self, record: FileRecord) -> FileRecord:
-        bundles = {home: dump_bundle(record, home) for home in get_args(Home)}
+        bundles = {home: dump_bundle(record, home) for home in get_args(StorageClass)}
         bundles["common"] = self._commons.setdefault(bundles["common"], bundles["common"])
         return replace(record, tables=Bundles(record.schema, bundles))
 
@@ -259,7 +259,7 @@ class PackedTable(FileTable):
             encoding = Encoding(lines[positions(schema)[path][0]])
             yield source, schema, stored_array(schema, path, tuple(lengths), encoding, bundles[path])
 
-    def stack(self, files: Ints, path: str, chunks: Ints) -> Stack:
+    def stack(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
         line, slot = positions(self.schema(self.schemas[files[0]]))[path]
         urls, sizes, tokens, sidecars, bundles = self._values(files, ("url", "size", "token", "sidecars"), tables=True)
         spans = Spans.of([table_in(bundle, slot) for bundle in bundles], chunks)
@@ -267,13 +267,13 @@ class PackedTable(FileTable):
         keys: dict[str, int] = {}
         own = np.array([keys.setdefault(lines[code][line], len(keys)) for code in codes[files].tolist()])
         stamps = list(zip(sizes, tokens, strict=True))
-        return Stack(list(map(url_from_bytes, urls)), stamps, spans, own, list(keys), sidecars)
+        return FileBatch(list(map(url_from_bytes, urls)), stamps, spans, own, list(keys), sidecars)
 
-    def bundles(self, files: Ints, homes: Collection[Home]) -> dict[Home, list[bytes]]:
+    def bundles(self, files: Ints, homes: Collection[StorageClass]) -> dict[StorageClass, list[bytes]]:
         """Return, for each of these homes, the bundle of each file. No object is made for a file."""
         in_ledger = sorted(home for home in homes if home != "tables")
         *columns, tables = self._values(files, in_ledger or ["id"], tables="tables" in homes)
-        bundles: dict[Home, list[Any]] = {**dict(zip(in_ledger, columns, strict=False)), "tables": tables}
+        bundles: dict[StorageClass, list[Any]] = {**dict(zip(in_ledger, columns, strict=False)), "tables": tables}
         if "common" in homes:
             bundles["common"] = [self._blobs[number] for number in bundles["common"]]
         return bundles
@@ -350,7 +350,7 @@ class PackedTable(FileTable):
 
     # Other tables
 
-    def extended(self, records: Sequence[FileRecord], template: Template | None = None) -> Self:
+    def extended(self, records: Sequence[FileRecord], template: FirstFileMetadata | None = None) -> Self:
         """Call `compacted` before keeping the result."""
         pinned = dump_template(template or self.template)
         if not records and self.template_blob is not None and self._blobs[self.template_blob] == pinned:

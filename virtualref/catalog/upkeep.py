@@ -42,7 +42,7 @@ GONE = (FileNotFoundError, IsADirectoryError)  # a deleted Zarr store may leave 
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ChangeResult:
     """The result of `configure`, `drop` or `relocate`.
 
     Attributes

@@ -11,7 +11,7 @@ from virtualref.errors import count
 
 if TYPE_CHECKING:
     from virtualref.catalog.expiry import Commit
-    from virtualref.catalog.upkeep import Change
+    from virtualref.catalog.upkeep import ChangeResult
 
 
 @click.command()
@@ -118,7 +118,7 @@ def relocate(catalog: str, old: str, new: str, as_json: bool, **access: Any) -> 
     _report_change(vr.Catalog(catalog, **access).relocate(old, new), "relocated", as_json)
 
 
-def _report_change(change: "Change", verb: str, as_json: bool) -> None:
+def _report_change(change: "ChangeResult", verb: str, as_json: bool) -> None:
     lines = [f"restored {url}" for url in change.restored]
     lines.append(f"Version {change.version}: {count(len(change.files), 'file')} {verb}.")
     report(change, lambda: "\n".join(lines), as_json=as_json)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from virtualref.errors import CombineError
 from virtualref.formats.imported import with_leading
-from virtualref.kerchunk.imported import Imported, Part
+from virtualref.kerchunk.imported import ArrayPart, Imported
 from virtualref.model.stored import StoredArray, is_named, split_path
 from virtualref.read import Reader
 
@@ -32,7 +32,7 @@ def with_coordinates(
             arrays[path] = arrays[path].inlining(reader.read(imported.array(path)).reshape(arrays[path].shape))
         if path in imported.irregular:
             irregular[path] = tuple(
-                Part((0,) * len(gained) + origin, with_leading(stored, gained))
+                ArrayPart((0,) * len(gained) + origin, with_leading(stored, gained))
                 for origin, stored in imported.parts(path)
             )
     return replace(imported, arrays=arrays, irregular=irregular)

@@ -110,10 +110,10 @@ def _locate(h5f: Any, url: urls.PathLike | None, options: Options) -> tuple[str,
     name = url or getattr(h5f, "full_name", None) or getattr(h5f, "name", None)
     if not isinstance(name, str | os.PathLike):
         raise UsageError("an open file without a name needs url=, which says what the references point to")
-    return urls.normalize(name), _OpenFile(urls.normalize(name), h5f, options)
+    return urls.normalize(name), _OpenFileStorage(urls.normalize(name), h5f, options)
 
 
-class _OpenFile(Storage):
+class _OpenFileStorage(Storage):
     """Storage in which one URL is the caller's open file. It may have credentials that we lack, or be a local copy."""
 
     def __init__(self, url: str, file: BinaryIO, options: Options) -> None:

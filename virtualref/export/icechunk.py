@@ -12,7 +12,7 @@ import numpy as np
 from zarr.buffer import default_buffer_prototype
 from zarr.buffer.cpu import Buffer
 
-from virtualref.adapters.context import ExportChunks, Readable
+from virtualref.adapters.context import ExportChunks, ReadContext
 from virtualref.errors import ExportError, UsageError, explain, listed
 from virtualref.export.icechunk_checksums import Checksums
 from virtualref.export.icechunk_places import (
@@ -25,7 +25,7 @@ from virtualref.export.icechunk_places import (
     repository_storage,
 )
 from virtualref.export.manifest.choice import Export, plan_export
-from virtualref.export.manifest.plan import Inlined, Plan
+from virtualref.export.manifest.plan import ArrayPlan, Inlined
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage
 from virtualref.zarr_spec import metadata
@@ -37,7 +37,7 @@ _DIGEST = "virtualref_export"  # in the metadata of a commit: a hash of all that
 _OWN_MESSAGE = re.compile(r"Export \d+ arrays from virtualref")
 
 
-def to_icechunk(readable: Readable, session: Any, *, chunks: ExportChunks = "auto") -> None:
+def to_icechunk(readable: ReadContext, session: Any, *, chunks: ExportChunks = "auto") -> None:
     """It replaces an earlier export whole, and leaves other programs' nodes. A refusal comes before any write."""
     icechunk = import_icechunk()
     if not isinstance(session, icechunk.Session | icechunk.session.ForkSession):
@@ -57,7 +57,7 @@ def to_icechunk(readable: Readable, session: Any, *, chunks: ExportChunks = "aut
         raise ExportError(f"cannot export to Icechunk: {_cause(error)}. Discard the session's changes.") from error
 
 
-def to_repository(readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto") -> str:
+def to_repository(readable: ReadContext, url: str, storage: Storage, *, chunks: ExportChunks = "auto") -> str:
     """Commit to the main branch of a local or S3 repository, which is made if need be. Return the snapshot's id.
 
     If the branch's last commit was this very export, none is made.
@@ -157,7 +157,7 @@ async def _clear(store: Any, path: str, export: Export, is_all_ours: bool) -> bo
     return is_gone
 
 
-async def _write_chunks(store: Any, path: str, plan: Plan, checksums: Checksums) -> None:
+async def _write_chunks(store: Any, path: str, plan: ArrayPlan, checksums: Checksums) -> None:
     spec, batch = import_icechunk().VirtualChunkSpec, []
     for some in plan.chunks(None):
         if isinstance(some, Inlined):

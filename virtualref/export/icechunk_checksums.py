@@ -10,12 +10,12 @@ from typing import Any
 
 import zarr
 
-from virtualref.adapters.context import Readable
+from virtualref.adapters.context import ReadContext
 from virtualref.errors import ExportError, explain, listed
 from virtualref.export.icechunk_places import container_store, import_icechunk, location_of, top_of
 from virtualref.export.manifest.choice import Export
 from virtualref.export.manifest.freshness import check_fresh
-from virtualref.export.manifest.plan import Ranges
+from virtualref.export.manifest.plan import ChunkRanges
 from virtualref.model.source import Source, Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import unmarked
@@ -34,7 +34,7 @@ class Checksums:
     gcsfs gives.
     """
 
-    def __init__(self, export: Export, readable: Readable) -> None:
+    def __init__(self, export: Export, readable: ReadContext) -> None:
         self._readable = readable
         self._stamps = check_fresh(export, readable)
         self._listing = lru_cache(maxsize=16)(self._list)
@@ -51,7 +51,7 @@ class Checksums:
             absent = listed(sorted({source.url for source in self._absent}))
             readable.tell(f"Readers get an error for {absent}, until an export finds each in its place again.")
 
-    def of(self, chunks: Ranges) -> Checksum:
+    def of(self, chunks: ChunkRanges) -> Checksum:
         if not chunks.key:
             return self._of_files[chunks.source]
         stamp = self._listing(chunks.source).get(chunks.key) if chunks.source in self._stamps else None

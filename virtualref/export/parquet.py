@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from virtualref.adapters.context import ExportChunks, Readable
+from virtualref.adapters.context import ExportChunks, ReadContext
 from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.kerchunk import checked_evidence
 from virtualref.export.manifest.choice import plan_export
-from virtualref.export.manifest.plan import Plan, Ranges
+from virtualref.export.manifest.plan import ArrayPlan, ChunkRanges
 from virtualref.kerchunk.evidence import KEY
 from virtualref.model.grid import strides
 from virtualref.storage import Storage, urls
@@ -52,7 +52,7 @@ _WRITING: dict[str, Any] = {
 
 
 def to_parquet(
-    readable: Readable, url: str, storage: Storage, *, chunks: ExportChunks = "auto", record_size: int = 100_000
+    readable: ReadContext, url: str, storage: Storage, *, chunks: ExportChunks = "auto", record_size: int = 100_000
 ) -> None:
     """All of it is made in a temporary folder first, so that a failure leaves an earlier export as it was."""
     if not is_integer(record_size) or not 0 < record_size <= MAX_RECORD_SIZE:
@@ -105,7 +105,7 @@ def _is_index(data: bytes) -> bool:
         return False
 
 
-def _records(plan: Plan, record_size: int) -> Iterator[pa.Table]:
+def _records(plan: ArrayPlan, record_size: int) -> Iterator[pa.Table]:
     """Each has `record_size` rows, the last one too, as Kerchunk needs to append to it."""
     stop = -(-math.prod(plan.grid.counts) // record_size) * record_size
     step = max(_ROWS_AT_ONCE // record_size, 1) * record_size
@@ -118,7 +118,9 @@ def _records(plan: Plan, record_size: int) -> Iterator[pa.Table]:
             yield pa.table([paths.take(which[some]), offset[some], size[some], raws.take(which[some])], schema=_SCHEMA)
 
 
-def _rows(plan: Plan, start: int, stop: int) -> tuple[list[str | bytes | None], np.ndarray, np.ndarray, np.ndarray]:
+def _rows(
+    plan: ArrayPlan, start: int, stop: int
+) -> tuple[list[str | bytes | None], np.ndarray, np.ndarray, np.ndarray]:
     """Chunks `start` to `stop`: the distinct URLs and inlined values, which of them each has, offsets and sizes."""
     steps, rows = np.array(strides(plan.grid.counts), np.int64), None
     if len(steps):
@@ -132,7 +134,7 @@ def _rows(plan: Plan, start: int, stop: int) -> tuple[list[str | bytes | None], 
         if not inside.any():
             continue
         value: str | bytes
-        if isinstance(some, Ranges):
+        if isinstance(some, ChunkRanges):
             value = some.url
             offset[numbers[inside]], size[numbers[inside]] = some.offset[inside], some.nbytes[inside]
         else:  # fsspec decodes any value with this prefix

@@ -11,16 +11,16 @@ from virtualref.read import Reader
 from virtualref.storage import Storage, urls
 
 # A source's present stamp; an OSError if it is absent or gives no answer; or a ReadError if it has changed.
-Answer = Stamp | OSError | ReadError
+StampOutcome = Stamp | OSError | ReadError
 
 
-def ask_sources(sources: Iterable[Source], reader: Reader, storage: Storage) -> dict[Source, Answer]:
+def ask_sources(sources: Iterable[Source], reader: Reader, storage: Storage) -> dict[Source, StampOutcome]:
     """Return each source's answer, in the order given. Remote sources are asked concurrently.
 
     A TIFF has changed if its sidecars have.
     """
     reader.forget_sidecars()
-    answers: dict[Source, Answer] = {source: source.stamp for source in sources}
+    answers: dict[Source, StampOutcome] = {source: source.stamp for source in sources}
     by_url = defaultdict(list)
     for source in answers:
         by_url[source.url].append(source)

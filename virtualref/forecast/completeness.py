@@ -13,7 +13,7 @@ from virtualref.model.stored import split_path
 from virtualref.views.coverage import covered
 from virtualref.views.labels import DAY, Dates, coordinate_of, is_durations, length_of
 from virtualref.views.take import spans
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 _UNTIL_STOPPED = 3, 4  # releases in a row without a field: where it had been in few, and otherwise
 _FURTHER_GROUP = re.compile(r"(?<![^/])repeat_\d+/(?=[^/]+$)")
@@ -36,7 +36,7 @@ class Fields(NamedTuple):
 
 
 def fields_by_release(
-    viewed: Viewed, paths: Iterable[str], dim: str, dates: Dates | None, first: int, more: Sequence[str] = ()
+    viewed: ViewContext, paths: Iterable[str], dim: str, dates: Dates | None, first: int, more: Sequence[str] = ()
 ) -> Iterator[Fields]:
     """Yield the fields of those of some variables that lie along `dim`, the dimension of the releases.
 
@@ -64,7 +64,7 @@ def fields_by_release(
         yield Fields(path, dims, present, lacking, None if stopped_from is None else int(order[stopped_from]))
 
 
-def field_dims(viewed: Viewed, path: str, dim: str, more: Sequence[str] = ()) -> tuple[str, ...]:
+def field_dims(viewed: ViewContext, path: str, dim: str, more: Sequence[str] = ()) -> tuple[str, ...]:
     """Return the dimensions of a variable that tell its fields apart, within a release along `dim`."""
     dims = []
     other_labels = 1
@@ -93,13 +93,13 @@ def without_further_fields(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if (first := _FURTHER_GROUP.sub("", path)) == path or first not in named]
 
 
-def is_partial(viewed: Viewed, path: str, dim: str) -> bool:
+def is_partial(viewed: ViewContext, path: str, dim: str) -> bool:
     """Whether some file has less than all of a variable along a dimension."""
     array = viewed.present(path)
     return array.has_gaps and bool((spans(array, array.dims.index(dim))[1] < length_of(viewed, path, dim)).any())
 
 
-def _has_usual_length(viewed: Viewed, path: str, dim: str, ragged: str) -> bool:
+def _has_usual_length(viewed: ViewContext, path: str, dim: str, ragged: str) -> bool:
     """As levels have, so that a shorter release lacks some. Granules differ in length, and that is no fault."""
     if not (viewed.arrays.keys() & in_scope(path, ragged) and is_partial(viewed, path, ragged)):
         return False

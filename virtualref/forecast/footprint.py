@@ -12,16 +12,16 @@ from virtualref.model.chunks import Ints
 from virtualref.views.coverage import covered
 from virtualref.views.labels import labels_along, spell, spell_range
 from virtualref.views.tiles import Tiling
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 
 class Footprint(NamedTuple):
-    viewed: Viewed
+    viewed: ViewContext
     edges: dict[str, Ints]  # as in `Tiling`
     masks: dict[str, np.ndarray]  # by path: whether a tile lies between each two edges of all dimensions
 
     @classmethod
-    def of(cls, viewed: Viewed, paths: Sequence[str]) -> "Footprint":
+    def of(cls, viewed: ViewContext, paths: Sequence[str]) -> "Footprint":
         tiling = Tiling.of(viewed, paths)
         dims = list(tiling.edges)
         fields = [path for path in paths if set(dims) <= set(viewed.dims[path])]

@@ -18,14 +18,14 @@ from virtualref.model.times import GREGORIAN, NAT, TimeUnits
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import Dates, values_of
 from virtualref.views.take import spans
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 # A reference date in an encoding's key, in a form and a range in which numpy and xarray read it alike.
 _REFERENCE = re.compile(r'(?<= since )((?:19|20)\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?)(?=")')
 _EPOCH = "1970-01-01"
 
 
-def read_ticks(viewed: Viewed, array: VirtualArray, units: TimeUnits) -> Ints:
+def read_ticks(viewed: ViewContext, array: VirtualArray, units: TimeUnits) -> Ints:
     """Return an array's dates as ticks of `units`, rounded down. They are NAT where there is no date."""
     pieces = array.pieces
     if viewed.tables is None or isinstance(pieces.store, LoadedPieces) or not len(pieces):

@@ -8,7 +8,7 @@ import numpy as np
 
 from virtualref.forecast.completeness import Fields
 from virtualref.views.labels import as_labels, labels_of, length_of, spell, spell_range
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 ROWS = 12
 CELLS = 24  # of one column
@@ -41,7 +41,13 @@ class Picture(NamedTuple):
 
     @classmethod
     def of(
-        cls, viewed: Viewed, dim: str, labels: np.ndarray, fields: Sequence[Fields], missing: Sequence[Any], first: int
+        cls,
+        viewed: ViewContext,
+        dim: str,
+        labels: np.ndarray,
+        fields: Sequence[Fields],
+        missing: Sequence[Any],
+        first: int,
     ) -> "Picture":
         first = max(first, len(labels) - ROWS)
         rows = [*zip(as_labels(labels[first:]), range(first, len(labels)), strict=True)]
@@ -106,7 +112,7 @@ def _strip(fields: Fields, at: int) -> str:
     return "".join(np.where(lacks, "x", np.where(has, "#", ".")))
 
 
-def _span(viewed: Viewed, fields: Fields) -> str:
+def _span(viewed: ViewContext, fields: Fields) -> str:
     if len(fields.dims) != 1 or not (length := length_of(viewed, fields.path, fields.dims[0])):
         return ", ".join(fields.dims)
     return spell_range(fields.dims[0], labels_of(viewed, fields.path, fields.dims[0]), 0, length - 1)

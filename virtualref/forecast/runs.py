@@ -14,7 +14,7 @@ from virtualref.model.conventions import is_lead_name, is_reference_time
 from virtualref.model.stored import split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import Dates, in_short, is_dates, is_durations, unit_of, values_of
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 
 class Runs(NamedTuple):
@@ -28,7 +28,7 @@ class Runs(NamedTuple):
     fields: list[str]  # the variables along both dimensions
 
 
-def find_runs(viewed: Viewed, run: str | None, lead: str | None, lead_unit: str | None) -> Runs:
+def find_runs(viewed: ViewContext, run: str | None, lead: str | None, lead_unit: str | None) -> Runs:
     """`run` and `lead` name variables, such as the coordinates of dimensions."""
     if lead_unit is not None and not unit_of(lead_unit):
         raise UsageError(f"lead_unit must be 'd', 'h', 'min' or 's', not {lead_unit!r}")
@@ -58,11 +58,11 @@ def find_runs(viewed: Viewed, run: str | None, lead: str | None, lead_unit: str 
     return Runs(run_dim, lead_dim, starts, leads, values.ndim == 1 and not valid, paths, made, fields)
 
 
-def _named(viewed: Viewed, name: str) -> list[str]:
+def _named(viewed: ViewContext, name: str) -> list[str]:
     return [path for path in viewed.arrays if name.strip("/") in (path, split_path(path)[1])]
 
 
-def _run_paths(viewed: Viewed, name: str | None) -> list[str]:
+def _run_paths(viewed: ViewContext, name: str | None) -> list[str]:
     dated = [path for path, dims in viewed.dims.items() if len(dims) == 1 and is_dates(viewed.arrays[path])]
     indexes = [path for path in dated if viewed.dims[path] == (split_path(path)[1],)]
     others = [path for path in dated if split_path(path)[1] != VALID_TIME and viewed.dims[path][0] in viewed.view.dims]
@@ -71,7 +71,7 @@ def _run_paths(viewed: Viewed, name: str | None) -> list[str]:
     return paths if name is not None else _only(viewed, "run", "dates", indexes or others)
 
 
-def _check_is_run(viewed: Viewed, path: str, lead: str) -> None:
+def _check_is_run(viewed: ViewContext, path: str, lead: str) -> None:
     """Files may have been combined along their valid times, and the lead time must not be added to those."""
     run, (dim,) = viewed.arrays[path], viewed.dims[path]
     if is_reference_time(path, run.attrs):
@@ -100,7 +100,7 @@ def _unit(lead: VirtualArray, given: str | None) -> int:
     return unit_of(units) or unit_of(given)
 
 
-def _lead_paths(viewed: Viewed, name: str | None, run_dim: str, *, has_unit: bool) -> list[str]:
+def _lead_paths(viewed: ViewContext, name: str | None, run_dim: str, *, has_unit: bool) -> list[str]:
     """Durations; or numbers in a unit that the caller knows; or the valid times."""
     along = {path: [dim for dim in dims if dim != run_dim] for path, dims in viewed.dims.items()}
     arrays = {path: viewed.arrays[path] for path, dims in along.items() if len(dims) == 1}
@@ -135,7 +135,7 @@ _UNIT_ADVICE = (
 )
 
 
-def _only(viewed: Viewed, option: str, kind: str, paths: Sequence[str]) -> list[str]:
+def _only(viewed: ViewContext, option: str, kind: str, paths: Sequence[str]) -> list[str]:
     names = dict.fromkeys(split_path(path)[1] for path in paths)
     if len(names) > 1:
         raise SelectionError(f"{listed(names)} could each be the {option}. Pass one as {option}= (--{option}).")
@@ -145,7 +145,7 @@ def _only(viewed: Viewed, option: str, kind: str, paths: Sequence[str]) -> list[
     return list(paths)
 
 
-def _what_there_is(viewed: Viewed) -> str:
+def _what_there_is(viewed: ViewContext) -> str:
     def kind(dim: str) -> str:
         arrays = [viewed.arrays[path] for path in _named(viewed, dim)]
         return " (dates)" if any(map(is_dates, arrays)) else " (durations)" if any(map(is_durations, arrays)) else ""
@@ -154,7 +154,7 @@ def _what_there_is(viewed: Viewed) -> str:
     return f"The dimensions are {', '.join(repr(dim) + kind(dim) for dim in dims) or 'none'}."
 
 
-def _one_of(viewed: Viewed, paths: Sequence[str]) -> np.ndarray:
+def _one_of(viewed: ViewContext, paths: Sequence[str]) -> np.ndarray:
     """The values that several groups each have."""
     first, *others = (values_of(viewed.arrays[path], viewed.reader) for path in paths)
     for path, own in zip(paths[1:], others, strict=True):
@@ -165,7 +165,7 @@ def _one_of(viewed: Viewed, paths: Sequence[str]) -> np.ndarray:
     return first
 
 
-def _check_lengths(viewed: Viewed, lengths: dict[str, int]) -> None:
+def _check_lengths(viewed: ViewContext, lengths: dict[str, int]) -> None:
     for path, dims in viewed.dims.items():
         for dim, length in zip(dims, viewed.arrays[path].shape, strict=False):
             if lengths.get(dim, length) != length or (dim in lengths and dims.count(dim) > 1):

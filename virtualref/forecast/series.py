@@ -29,8 +29,8 @@ from virtualref.views.coverage import covered
 from virtualref.views.dimensions import is_level_or_member_dim
 from virtualref.views.labels import Dates, in_short, is_dates, parse_duration, spell, values_of
 from virtualref.views.select import as_key, taking
-from virtualref.views.take import Key, take, take_points, transpose
-from virtualref.views.view import Change, Recipe, View, Viewed
+from virtualref.views.take import AxisIndexer, take, take_points, transpose
+from virtualref.views.view import ArrayTransform, Recipe, View, ViewContext
 
 _SERIES = "/series"  # a name that no dimension of a file can have
 _ROUNDING = 10**6  # in nanoseconds: by so much a date may be off because it is stored as a float
@@ -38,7 +38,7 @@ _ROUNDING = 10**6  # in nanoseconds: by so much a date may be off because it is 
 
 @dataclass(frozen=True, eq=False)
 class Forecasts:
-    viewed: Viewed
+    viewed: ViewContext
     runs: Runs
 
     def latest(self, complete: bool) -> View:
@@ -183,10 +183,10 @@ class Forecasts:
 
     def _changes(
         self, array: VirtualArray, run: Ints, lead: int | Ints, dim: str
-    ) -> tuple[list[Change], tuple[str, ...]]:
+    ) -> tuple[list[ArrayTransform], tuple[str, ...]]:
         """For one array; and its dimensions afterwards."""
-        keys: dict[str, Key] = {self.runs.run_dim: run, self.runs.lead_dim: lead}
-        dims, changes = list(array.dims), list[Change]()
+        keys: dict[str, AxisIndexer] = {self.runs.run_dim: run, self.runs.lead_dim: lead}
+        dims, changes = list(array.dims), list[ArrayTransform]()
         if isinstance(lead, int) and self.runs.lead_dim in dims:
             changes.append(partial(take, axis=dims.index(self.runs.lead_dim), key=lead))
             dims.remove(self.runs.lead_dim)

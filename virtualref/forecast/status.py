@@ -28,7 +28,7 @@ from virtualref.views.labels import (
     spell_range,
 )
 from virtualref.views.tiles import Tiling, pixel_dims
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 _MOST_LINES, _MOST_PLACES = 10, 8
 # For a dimension and a position on it, it gives the URLs of the files that the labels from there on are read from:
@@ -139,7 +139,7 @@ class Releases:
     The rows and the columns of a mosaic are no releases. Where there is no other dimension, none can be missing.
     """
 
-    def __init__(self, viewed: Viewed, variables: Container[str] | None = None) -> None:
+    def __init__(self, viewed: ViewContext, variables: Container[str] | None = None) -> None:
         """Only the `variables` can be lacking; by default all."""
         mosaic_dims = pixel_dims(viewed)
         other_dims = [dim for dim in viewed.view.dims if dim not in mosaic_dims]
@@ -311,7 +311,7 @@ def _places(fields: Fields, row: int, labels: Sequence[np.ndarray | None], tilin
     return places
 
 
-def picture_of(viewed: Viewed) -> str:
+def picture_of(viewed: ViewContext) -> str:
     """As HTML. Empty for what has no releases, or too many cells."""
     with suppress(VirtualRefError):
         if viewed.view.dims and len((releases := Releases(viewed)).labels):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from virtualref.model.chunks import ChunkTable
+from virtualref.model.chunks import ChunkManifest
 from virtualref.model.layout import Filter, Layout
 from virtualref.model.stored import Attrs, Scan, StoredArray, ancestors
 from virtualref.model.values import TEXT, dumps
@@ -78,7 +78,7 @@ def chunked(
     index = np.arange(count) if index is None else np.ravel(index)
     if not len(index) == len(offset) == len(nbytes):
         raise ValueError(f"there are {len(index)} chunks, but {len(offset)} offsets and {len(nbytes)} sizes")
-    table = ChunkTable.build(index, offset, nbytes)
+    table = ChunkManifest.build(index, offset, nbytes)
     places = np.concatenate([[-1], table.index, [count]])
     if (places[1:] <= places[:-1]).any() or (table.offset < 0).any():
         raise ValueError(f"its chunks are not at distinct places in a grid of {count}")
@@ -105,7 +105,7 @@ def computed(
     """An array that `decoder` works out from a few bytes, which the references hold: a map's latitudes, say."""
     lengths = tuple(map(int, shape))
     layout = Layout(lengths, np.dtype(dtype), _filters(decoder))
-    return StoredArray("", tuple(dims), lengths, layout, ChunkTable.inlining(data), dict(attrs or {}))
+    return StoredArray("", tuple(dims), lengths, layout, ChunkManifest.inlining(data), dict(attrs or {}))
 
 
 def contents(

@@ -99,7 +99,7 @@ class OpenFile:
 
     def reader(self) -> Reader:
         """For the scan, which has mostly fetched the blocks of its file already."""
-        return Reader(_Ranges(self), cache=ChunkCache(0), threads=1, requests=1)
+        return Reader(_OpenFileRanges(self), cache=ChunkCache(0), threads=1, requests=1)
 
     def wants(self, path: str) -> bool:
         """Whether the array at `path` is in the group asked for, or in one of its ancestors."""
@@ -112,7 +112,7 @@ class OpenFile:
         return self.storage.stamp(self.url) != self.stamp
 
 
-class _Ranges:
+class _OpenFileRanges:
     def __init__(self, opened: OpenFile) -> None:
         self._opened = opened
 

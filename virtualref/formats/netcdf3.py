@@ -8,7 +8,7 @@ import numpy as np
 
 from virtualref.formats.format import Format, OpenFile
 from virtualref.formats.netcdf import attribute_numbers, attribute_text
-from virtualref.model.chunks import ChunkTable
+from virtualref.model.chunks import ChunkManifest
 from virtualref.model.layout import Layout
 from virtualref.model.stored import MAX_RANK, Scan, StoredArray
 from virtualref.model.values import native
@@ -18,7 +18,7 @@ _TYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 
 
-class _Variable(NamedTuple):
+class _HeaderVariable(NamedTuple):
     name: str
     dims: list[tuple[str, int]]  # length 0 marks the record dimension
     attrs: dict[str, Any]
@@ -82,7 +82,7 @@ class _Header:
             return name, attribute_text(name, data)
         return name, attribute_numbers(np.frombuffer(data, dtype).astype(native(dtype)))
 
-    def variable(self, dims: list[tuple[str, int]]) -> _Variable:
+    def variable(self, dims: list[tuple[str, int]]) -> _HeaderVariable:
         name, rank = self.name(), self.integer()
         if rank > MAX_RANK:
             raise ValueError(f"{name!r} has {rank} dimensions, and the limit is {MAX_RANK}")
@@ -91,7 +91,9 @@ class _Header:
             raise _malformed(f"{name!r} has impossible dimensions")
         attrs, dtype = dict(self.items(_ATTRIBUTES, self.attribute)), self.dtype()
         self.integer()
-        return _Variable(name, [dims[number] for number in numbers], attrs, dtype, self.integer(self._offset_size))
+        return _HeaderVariable(
+            name, [dims[number] for number in numbers], attrs, dtype, self.integer(self._offset_size)
+        )
 
 
 def _recognises(opened: OpenFile) -> bool:
@@ -124,16 +126,16 @@ def _scan(opened: OpenFile) -> Scan:
     return Scan(arrays, {"": attrs})
 
 
-def _stored_array(variable: _Variable, count: int, stride: int) -> StoredArray:
+def _stored_array(variable: _HeaderVariable, count: int, stride: int) -> StoredArray:
     names = tuple(name for name, _ in variable.dims)
     shape = tuple(length or count for _, length in variable.dims)
     if variable.is_record and count:  # each record is a chunk
         layout = Layout((1, *shape[1:]), variable.dtype)
         offsets = variable.begin + (np.arange(count) * stride if count > 1 else np.zeros(1, np.int64))
-        table = ChunkTable.build(np.arange(count), offsets, np.full(count, variable.nbytes))
+        table = ChunkManifest.build(np.arange(count), offsets, np.full(count, variable.nbytes))
     else:
         layout = Layout(tuple(max(length, 1) for length in shape), variable.dtype, contiguous=True)
-        table = ChunkTable.build([0], [variable.begin], [variable.nbytes]) if count else ChunkTable.build()
+        table = ChunkManifest.build([0], [variable.begin], [variable.nbytes]) if count else ChunkManifest.build()
     return StoredArray(variable.name, names, shape, layout, table, variable.attrs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.formats.format import Format, OpenFile
-from virtualref.model.chunks import ChunkTable
+from virtualref.model.chunks import ChunkManifest
 from virtualref.model.layout import Layout
 from virtualref.model.stored import MAX_RANK, Scan, StoredArray
 
@@ -71,7 +71,7 @@ def _scan(opened: OpenFile) -> Scan:
     opened.check_size(start + nbytes)
     order = tuple(reversed(range(len(shape)))) if fortran and len(shape) > 1 else None
     layout = Layout(tuple(max(length, 1) for length in shape), dtype, order=order, contiguous=True)
-    table = ChunkTable.build([0], [start], [nbytes]) if nbytes else ChunkTable.build()
+    table = ChunkManifest.build([0], [start], [nbytes]) if nbytes else ChunkManifest.build()
     return Scan({NAME: StoredArray(NAME, dimension_names(len(shape)), shape, layout, table)}, {"": {}})
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from virtualref.model.stored import Attrs, ancestors, join_path, split_path
 
-Groups = Mapping[str, Attrs]
+AttrsByGroup = Mapping[str, Attrs]
 
 # The attributes of `what` that describe a dataset. The others, such as `date`, are the whole file's.
 _OF_THE_VALUES = ("gain", "offset", "nodata", "undetect", "quantity")
@@ -34,12 +34,12 @@ _CHANGED_UNITS = {
 _FIRST_IN_SI = (2, 4)
 
 
-def has_odim_header(groups: Groups) -> bool:
+def has_odim_header(groups: AttrsByGroup) -> bool:
     """Tell whether a file's groups have the attributes that every ODIM file has."""
     return {"object", "date", "time"} <= groups.get("what", {}).keys()
 
 
-def is_dataset(groups: Groups, path: str) -> bool:
+def is_dataset(groups: AttrsByGroup, path: str) -> bool:
     """Tell whether the array at `path` is a dataset or a quality field of an ODIM file."""
     return split_path(path)[1] == "data" and has_odim_header(groups)
 
@@ -54,7 +54,7 @@ def levels(dataset: str, kind: str) -> tuple[str, ...]:
     return groups[:1] if kind == "what" and "quality" in dataset else groups
 
 
-def most_local(groups: Groups, dataset: str, path: str) -> str:
+def most_local(groups: AttrsByGroup, dataset: str, path: str) -> str:
     """Return the path of the attribute that holds for a dataset, given its path at any level.
 
     Return "" if the file has it at no level, or if `path` is not one of ODIM's for this dataset.
@@ -72,7 +72,7 @@ def most_local(groups: Groups, dataset: str, path: str) -> str:
     return level and f"{level}/{name}"
 
 
-def path_for(groups: Groups, dataset: str, path: str) -> str:
+def path_for(groups: AttrsByGroup, dataset: str, path: str) -> str:
     """Return where `set_attrs` reads an attribute for an array, or "" if it has none to read.
 
     One entry may name several datasets. The packing and the quantity of one never hold for another, which has its own.
@@ -87,7 +87,7 @@ def path_for(groups: Groups, dataset: str, path: str) -> str:
     return path
 
 
-def level_with(groups: Groups, dataset: str, kind: str, name: str) -> str:
+def level_with(groups: AttrsByGroup, dataset: str, kind: str, name: str) -> str:
     """Return the most local `what` or `where` group of a dataset that has an attribute, or ""."""
     for level in levels(dataset, kind):
         if name in groups.get(level, ()):
@@ -95,13 +95,13 @@ def level_with(groups: Groups, dataset: str, kind: str, name: str) -> str:
     return ""
 
 
-def value_for(groups: Groups, dataset: str, kind: str, name: str, default: Any = None) -> Any:
+def value_for(groups: AttrsByGroup, dataset: str, kind: str, name: str, default: Any = None) -> Any:
     """Return the attribute of a `what` or `where` group that holds for a dataset."""
     level = level_with(groups, dataset, kind, name)
     return groups[level][name] if level else default
 
 
-def undetect_is_a_value(groups: Groups, dataset: str, dtype: np.dtype) -> bool:
+def undetect_is_a_value(groups: AttrsByGroup, dataset: str, dtype: np.dtype) -> bool:
     """Tell whether a dataset's `undetect` unpacks to a number that is true where nothing was detected.
 
     That is no rain, or the lowest reflectivity or quality that the dataset can hold. Otherwise it is only a flag.
@@ -129,7 +129,7 @@ def is_change_of_version(unit: str, other: str) -> bool:
     return (unit, other) in _CHANGED_UNITS.values() or (other, unit) in _CHANGED_UNITS.values()
 
 
-def unit_in(groups: Groups, name: str) -> str:
+def unit_in(groups: AttrsByGroup, name: str) -> str:
     """Return a file's unit for a quantity or an attribute, if that depends on its version. Otherwise return ""."""
     units = changed_units(name)
     if not units or not has_odim_header(groups):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.formats.odim import DESCRIBING, Groups, level_with, levels, unit_in
+from virtualref.formats.odim import DESCRIBING, AttrsByGroup, level_with, levels, unit_in
 from virtualref.model.semantic_attrs import is_same
 from virtualref.model.stored import split_path
 
@@ -37,7 +37,7 @@ _VARIABLE_NAMES = {
 }
 
 
-def describe_dataset(groups: Groups, dataset: str) -> dict[str, Any]:
+def describe_dataset(groups: AttrsByGroup, dataset: str) -> dict[str, Any]:
     """Return the attributes that hold for a dataset and tell it from others, by path."""
     paths = {"object": "what/object"}
     for kind in ("where", "what"):
@@ -62,7 +62,7 @@ def describe_dataset(groups: Groups, dataset: str) -> dict[str, Any]:
     return description
 
 
-def _comparable_value(groups: Groups, path: str) -> Any:
+def _comparable_value(groups: AttrsByGroup, path: str) -> Any:
     """Return an attribute in a form that like files share, so that their records can be shared too."""
     group, name = split_path(path)
     value = groups[group][name]
@@ -81,7 +81,7 @@ def _comparable_value(groups: Groups, path: str) -> Any:
     return value
 
 
-def _accumulation(groups: Groups, dataset: str) -> dict[str, str]:
+def _accumulation(groups: AttrsByGroup, dataset: str) -> dict[str, str]:
     """Return how long a dataset accumulates, to the minute, since the scans that it is made of are seconds off."""
     level = level_with(groups, dataset, "what", "starttime")
     window = groups.get(level, {}) if level else {}

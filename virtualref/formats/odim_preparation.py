@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.formats.odim import (
-    Groups,
+    AttrsByGroup,
     has_odim_header,
     is_dataset,
     most_local,
@@ -62,13 +62,13 @@ def _is_as_written(stored_dims: Sequence[str]) -> bool:
     return all(map(is_phony, stored_dims))
 
 
-def _unit_of(groups: Groups, array: StoredArray) -> str:
+def _unit_of(groups: AttrsByGroup, array: StoredArray) -> str:
     """Return the unit of a dataset's quantity, if that depends on the file's version. Otherwise return ""."""
     return unit_in(groups, str(value_for(groups, array.dataset, "what", "quantity")))
 
 
 def with_description(
-    groups: Groups, array: StoredArray, stored_dims: Sequence[str], given: Attrs, shown: Collection[str]
+    groups: AttrsByGroup, array: StoredArray, stored_dims: Sequence[str], given: Attrs, shown: Collection[str]
 ) -> StoredArray:
     """Give a dataset its description, without what settings apply or show of each file's own.
 
@@ -93,7 +93,7 @@ def _masks_undetect(given: Attrs) -> bool:
     return "missing_value" not in given and any(attribute_path(given.get(name)) for name in _SCALING)
 
 
-def prepared_dataset(groups: Groups, array: StoredArray, given: Attrs) -> StoredArray:
+def prepared_dataset(groups: AttrsByGroup, array: StoredArray, given: Attrs) -> StoredArray:
     """Finish a dataset to which `set_attrs` has applied the attributes `given`."""
     attrs = dict(array.attrs)
     if _masks_undetect(given):
@@ -107,7 +107,7 @@ def prepared_dataset(groups: Groups, array: StoredArray, given: Attrs) -> Stored
     return as_prepared(array, odim_unit=unit if power is None else "")
 
 
-def prepared_attribute(groups: Groups, array: StoredArray, path: str, given: Attrs) -> StoredArray:
+def prepared_attribute(groups: AttrsByGroup, array: StoredArray, path: str, given: Attrs) -> StoredArray:
     """Finish the variable that `promote` has made of the attribute at `path`, and that has the attributes `given`."""
     unit = unit_in(groups, path)
     if not unit or array.layout.dtype.kind not in "iuf":
@@ -118,7 +118,7 @@ def prepared_attribute(groups: Groups, array: StoredArray, path: str, given: Att
     return array.inlining(_shifted(array.values(), power)) if power else array
 
 
-def _masking_undetect(groups: Groups, array: StoredArray) -> dict[str, Any]:
+def _masking_undetect(groups: AttrsByGroup, array: StoredArray) -> dict[str, Any]:
     """Return the attribute that masks `undetect`, where gain and offset would make a false measurement of it."""
     undetect = value_for(groups, array.dataset, "what", "undetect")
     if not isinstance(undetect, int | float | np.number) or np.array_equal(undetect, array.attrs.get("_FillValue", ())):

@@ -29,15 +29,15 @@ from virtualref.read.threads import cpu_count
 from virtualref.storage import Storage, urls
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
-Outcome = Scan | ScanError
+ScanOutcome = Scan | ScanError
 Progress = Callable[[int, int], None]  # told how many files are done, and of how many
-_Outcomes = dict[str, Outcome]
+_Outcomes = dict[str, ScanOutcome]
 _ScanBatch = Callable[[Sequence[str]], _Outcomes]
 _FILES_PER_PROCESS = 100  # with fewer, starting a process costs more than it saves
 _LARGEST_BATCH = 32
 
 
-def scan_files(many: Sequence[str], storage: Storage, options: ScanOptions, **how: Any) -> dict[str, Outcome]:
+def scan_files(many: Sequence[str], storage: Storage, options: ScanOptions, **how: Any) -> dict[str, ScanOutcome]:
     """All the outcomes of `scanning`, in the order given."""
     outcomes = dict(scanning(many, storage, options, **how))
     return {url: outcomes[url] for url in many}
@@ -51,7 +51,7 @@ def scanning(
     workers: int | None = None,
     executor: Executor | None = None,
     progress: Progress | None = None,
-) -> Generator[tuple[str, Outcome]]:
+) -> Generator[tuple[str, ScanOutcome]]:
     """Each file's scan, or the reason why it has none, as it is ready. One bad file does not affect the others."""
     if workers is not None and (executor is not None or workers < 1):
         raise UsageError("pass either workers, as 1 or more, or executor")
@@ -73,7 +73,7 @@ def scanning(
 
 
 def _scan_batch(batch: Sequence[str], storage: Storage, options: ScanOptions) -> _Outcomes:
-    def scan(url: str) -> Outcome:
+    def scan(url: str) -> ScanOutcome:
         try:
             return scan_file(url, storage, options)
         except ScanError as error:

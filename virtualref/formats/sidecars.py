@@ -22,7 +22,7 @@ from virtualref.storage.evidence import time_in_token
 from virtualref.storage.sidecars import LocalFolders, SidecarFinder, Stamps
 
 REMEMBERED_SECONDS = 60.0  # for how long a reader goes by what it has found beside a remote file
-_Key = tuple[str, str]  # a URL and its `Source.sidecars`
+_SidecarKey = tuple[str, str]  # a URL and its `Source.sidecars`
 
 
 def changed_sidecars(recorded: Mapping[str, str], finder: SidecarFinder) -> dict[str, Stamps | OSError]:
@@ -100,8 +100,8 @@ class _RemoteLooks:
 
     def __init__(self, storage: Storage) -> None:
         self.finder = SidecarFinder(storage)
-        self.passed: set[_Key] = set()
-        self.locks: dict[_Key, threading.Lock] = {}
+        self.passed: set[_SidecarKey] = set()
+        self.locks: dict[_SidecarKey, threading.Lock] = {}
         self._process = os.getpid()
         self._since = time.monotonic()
 
@@ -117,7 +117,7 @@ class SidecarWatch:
         self._token = os.urandom(16)
         self._folders = LocalFolders()
         self._looks = _RemoteLooks(storage)
-        self._accepted: dict[_Key, Stamps] = {}  # the last stamps that passed, where they are not those recorded
+        self._accepted: dict[_SidecarKey, Stamps] = {}  # the last stamps that passed, where they are not those recorded
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled_watch, (self._token, self.storage)

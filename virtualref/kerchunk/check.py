@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from virtualref.errors import ReadError, ScanError, StaleSourceError
-from virtualref.formats.comparison.file import SWAP, Difference, Kind
+from virtualref.formats.comparison.file import SWAP, Discrepancy, DiscrepancyKind
 from virtualref.formats.comparison.verdicts import (
     IF_EDITED,
     IF_OTHER_TIMES,
@@ -68,7 +68,7 @@ class FileCheck:
         self._examiner = Examiner(imported, storage)
         self._suppliers = Suppliers(imported)
         self._confirmed: dict[int, Stamp] = {}
-        self._is_uniform: dict[Difference, bool] = {}
+        self._is_uniform: dict[Discrepancy, bool] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return FileCheck, (self._imported, self._storage)
@@ -188,7 +188,7 @@ class FileCheck:
         of_times = [difference for difference in differences if difference.contradicts_times]
         self._check_differences(place, self._age(place, stamp), of_times)
 
-    def _check_differences(self, place: int, age: Age, differences: Iterable[Difference]) -> None:
+    def _check_differences(self, place: int, age: Age, differences: Iterable[Discrepancy]) -> None:
         for difference in differences:
             if not self._is_harmless(difference, place, age):
                 raise self._stale(place, difference.text, age, self._advice(difference, place, age))
@@ -207,27 +207,27 @@ class FileCheck:
             if any(_has_other_values(other, path) for other in self._examiner.of_samples(path, place)):
                 raise self._stale(place, f"{path!r} is shown for all the files, but differs between them", age)
 
-    def _is_harmless(self, difference: Difference, place: int, age: Age) -> bool:
+    def _is_harmless(self, difference: Discrepancy, place: int, age: Age) -> bool:
         path = difference.path
         role = self._imported.arrays[path].role
-        if difference.kind == Kind.VALUES and role != "coordinate" and path in self._examiner.shared:
+        if difference.kind == DiscrepancyKind.VALUES and role != "coordinate" and path in self._examiner.shared:
             # Kerchunk's `identical_dims` takes one file's. Those values hold for as long as some file has them.
             return place not in self._imported.read_from.get(path, ()) and not self._differs_in_all(difference, place)
         if age == Age.VOUCHED and difference.aspect == SWAP:
             return self._differs_in_all(difference, place)
         if age == Age.VOUCHED:
-            return is_tolerated(difference, age) and not (difference.kind == Kind.VALUES and role == "data")
-        if difference.kind == Kind.VALUES:
+            return is_tolerated(difference, age) and not (difference.kind == DiscrepancyKind.VALUES and role == "data")
+        if difference.kind == DiscrepancyKind.VALUES:
             is_label = role == "coordinate" and path not in self._examiner.shared
             return is_label and age != Age.CHANGED and self._is_relabelled(difference, place)
-        if difference.kind == Kind.DECODING:
+        if difference.kind == DiscrepancyKind.DECODING:
             # An edit applies to all files, whereas combining gives them all the attributes of one.
             return is_tolerated(difference, age) and self._differs_in_all(difference, place)
         return is_tolerated(difference, age)
 
-    def _differs_in_all(self, difference: Difference, place: int) -> bool:
+    def _differs_in_all(self, difference: Discrepancy, place: int) -> bool:
         """Tell whether no file has what the references say. It takes a scan of each file to be sure of that."""
-        key = Difference(difference.kind, difference.path, "", difference.aspect)
+        key = Discrepancy(difference.kind, difference.path, "", difference.aspect)
         if key not in self._is_uniform:
             self._is_uniform[key] = all(
                 any(_is_like(other, difference) for other in findings.differences)
@@ -235,7 +235,7 @@ class FileCheck:
             )
         return self._is_uniform[key]
 
-    def _is_relabelled(self, difference: Difference, place: int) -> bool:
+    def _is_relabelled(self, difference: Discrepancy, place: int) -> bool:
         """Tell whether the other files show that the references replace each file's labels on purpose."""
         samples = self._examiner.of_samples(difference.path, place)
         others = [other for findings in samples for other in findings.differences if _is_like(other, difference)]
@@ -247,7 +247,7 @@ class FileCheck:
             return True
         return bool(difference.spelled_in.intersection(*(other.spelled_in for other in others)))
 
-    def _advice(self, difference: Difference, place: int, age: Age) -> str:
+    def _advice(self, difference: Discrepancy, place: int, age: Age) -> str:
         if difference.contradicts_times:
             return IF_OTHER_TIMES
         is_by_time = age == Age.NEWER and place not in self._imported.recorded
@@ -260,9 +260,11 @@ class FileCheck:
         return StaleSourceError(f"{disagreement(url, self._imported.origin, cause, age)} {_REMEDY} {advice}".strip())
 
 
-def _is_like(other: Difference, difference: Difference) -> bool:
+def _is_like(other: Discrepancy, difference: Discrepancy) -> bool:
     return (other.kind, other.path, other.aspect) == (difference.kind, difference.path, difference.aspect)
 
 
 def _has_other_values(findings: Findings, path: str) -> bool:
-    return any(difference.kind == Kind.VALUES and difference.path == path for difference in findings.differences)
+    return any(
+        difference.kind == DiscrepancyKind.VALUES and difference.path == path for difference in findings.differences
+    )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from virtualref.errors import is_integer
 from virtualref.kerchunk.documents import Malformed, inline_bytes, naming
-from virtualref.model.chunks import INLINE, ChunkTable, Ints
+from virtualref.model.chunks import INLINE, ChunkManifest, Ints
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage, urls
 from virtualref.zarr_spec.keys import ChunkKeys
@@ -23,7 +23,7 @@ _FILES_AT_ONCE = 64
 Numbering = dict[str, int]  # each URL as the references spell it, numbered as it is met
 
 
-class Grid(NamedTuple):
+class KeyGrid(NamedTuple):
     """How an array's chunks are counted and named."""
 
     path: str
@@ -45,7 +45,7 @@ def parse_range(value: Sequence[Any]) -> tuple[str, int, int]:
     return url, offset, length if offset or length else WHOLE
 
 
-def from_keys(grid: Grid, refs: Mapping[str, Any], numbering: Numbering) -> ChunkTable:
+def from_keys(grid: KeyGrid, refs: Mapping[str, Any], numbering: Numbering) -> ChunkManifest:
     """`refs` are by their keys within the array. The table's places count in `numbering`."""
     index, inline = _parse_keys(grid, list(refs)), bytearray()
     rows: list[int] = []
@@ -62,10 +62,10 @@ def from_keys(grid: Grid, refs: Mapping[str, Any], numbering: Numbering) -> Chun
         with naming(join_path(grid.path, list(refs)[len(rows) // 3])):
             raise
     place, offsets, lengths = np.array(rows, np.int64).reshape(-1, 3).T
-    return ChunkTable.build(index, offsets, lengths, place=place, inline=bytes(inline))
+    return ChunkManifest.build(index, offsets, lengths, place=place, inline=bytes(inline))
 
 
-def _parse_keys(grid: Grid, names: list[str]) -> Ints:
+def _parse_keys(grid: KeyGrid, names: list[str]) -> Ints:
     prefix, separator = grid.keys
     numbers = [r"(?:0|[1-9][0-9]{0,17})"] * len(grid.shape)
     pattern = re.compile(re.escape(separator).join([prefix, *numbers] if prefix else numbers) or "0?")
@@ -84,7 +84,7 @@ def _parse_keys(grid: Grid, names: list[str]) -> Ints:
     return np.asarray(np.ravel_multi_index(tuple(positions.T), grid.shape), np.int64)
 
 
-def from_parquet(grid: Grid, folder: str, record_size: int, storage: Storage, numbering: Numbering) -> ChunkTable:
+def from_parquet(grid: KeyGrid, folder: str, record_size: int, storage: Storage, numbering: Numbering) -> ChunkManifest:
     """fsspec's layout: row r of `refs.<n>.parq` is chunk n * record_size + r, and unwritten chunks may have no file."""
     count, inline = math.prod(grid.shape), bytearray()
     columns = [np.empty((4, 0), np.int64)]
@@ -97,10 +97,10 @@ def from_parquet(grid: Grid, folder: str, record_size: int, storage: Storage, nu
         length[(place != INLINE) & (offset == 0) & (length == 0)] = WHOLE
         columns.append(np.stack([rows + first, place, offset, length]))
     index, place, offset, length = np.concatenate(columns, axis=1)
-    return ChunkTable.build(index, offset, length, place=place, inline=bytes(inline))
+    return ChunkManifest.build(index, offset, length, place=place, inline=bytes(inline))
 
 
-def _parquet_files(grid: Grid, folder: str, count: int, storage: Storage) -> Iterator[tuple[int, str, bytes]]:
+def _parquet_files(grid: KeyGrid, folder: str, count: int, storage: Storage) -> Iterator[tuple[int, str, bytes]]:
     if count > MAX_PARQUET_FILES:
         raise Malformed(f"{grid.path!r} takes {count} parquet files, and the limit is {MAX_PARQUET_FILES}")
     if ".." in grid.path.split("/") or "::" in grid.path:

@@ -11,11 +11,11 @@ import numpy as np
 
 from virtualref.errors import ReadError, ScanError
 from virtualref.formats.comparison.chunks import ReferencedArray
-from virtualref.formats.comparison.file import Comparison, Difference, is_of_a_plugin
+from virtualref.formats.comparison.file import Discrepancy, FileComparison, is_of_a_plugin
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import scanning
 from virtualref.formats.recheck import reader_for
-from virtualref.kerchunk.imported import Imported, Part
+from virtualref.kerchunk.imported import ArrayPart, Imported
 from virtualref.kerchunk.slabs import varying_dims
 from virtualref.model.chunks import Ints, grouped
 from virtualref.model.sidecars import parse_sidecars
@@ -33,12 +33,12 @@ class Findings(NamedTuple):
     """What a scan of one file shows about the references."""
 
     stamp: Stamp  # of the file that was scanned
-    differences: list[Difference]
+    differences: list[Discrepancy]
     datasets: Mapping[str, str]  # by an array's path in the references, the dataset that it stands for
     needs_sidecars: bool  # whether sidecars change its values, their meaning or their place
 
 
-Outcome = Findings | ScanError | ReadError | OSError
+CheckOutcome = Findings | ScanError | ReadError | OSError
 
 
 class Examiner:
@@ -47,7 +47,7 @@ class Examiner:
     def __init__(self, imported: Imported, storage: Storage) -> None:
         self._imported = imported
         self._storage = storage
-        self._outcomes: dict[int, Outcome] = {}
+        self._outcomes: dict[int, CheckOutcome] = {}
 
     def examine(self, places: Iterable[int]) -> None:
         """Scan those of some files that have not been scanned, in several processes if they are many."""
@@ -64,9 +64,9 @@ class Examiner:
         self._outcomes[place] = outcome
         return outcome
 
-    def _scan(self, places: list[int]) -> dict[int, Outcome]:
+    def _scan(self, places: list[int]) -> dict[int, CheckOutcome]:
         by_url = {self._imported.sources[place].url: place for place in places}
-        outcomes: dict[int, Outcome] = {}
+        outcomes: dict[int, CheckOutcome] = {}
         options = ScanOptions(on_unsupported="skip", names=self._imported.names())
         for url, scan in scanning(list(by_url), self._storage, options):
             place = by_url[url]
@@ -113,7 +113,7 @@ class Examiner:
             if not len(rows) and not is_of_a_plugin(scan) and path in self._shared_coordinates:
                 origin, stored = self._shared_coordinates[path]
             arrays.append(ReferencedArray(path, stored, rows, origin))
-        comparison = Comparison(arrays, scan, self._storage, self._reader)
+        comparison = FileComparison(arrays, scan, self._storage, self._reader)
         needs_sidecars = bool(parse_sidecars(scan.source.sidecars).effect)
         return Findings(unmarked(scan.source.stamp), comparison.differences, comparison.datasets, needs_sidecars)
 
@@ -138,14 +138,14 @@ class Examiner:
         return parts
 
     @cached_property
-    def _shared_coordinates(self) -> dict[str, Part]:
+    def _shared_coordinates(self) -> dict[str, ArrayPart]:
         """The large coordinates that lie in one file and are shown for all, with their values read from that file."""
         coordinates = {}
         for path in self.shared - self._imported.irregular.keys():
             array = self._imported.arrays[path]
             if array.role == "coordinate" and len(self._imported.places(path)) == 1:
                 with suppress(ReadError, OSError):  # then the coordinate is never shown either
-                    coordinates[path] = Part((0,) * len(array.shape), array.inlining(self._present_values(path)))
+                    coordinates[path] = ArrayPart((0,) * len(array.shape), array.inlining(self._present_values(path)))
         return coordinates
 
     def _present_values(self, path: str) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from virtualref.formats.comparison.verdicts import Age
 from virtualref.formats.imported import IMPORTED
 from virtualref.model.cf import CommonType
-from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkTable, Ints
+from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkManifest, Ints
 from virtualref.model.grid import chunk_edges
 from virtualref.model.pieces import Piece, Pieces
 from virtualref.model.source import NO_SOURCE, Source, Stamp
@@ -22,7 +22,7 @@ INLINE_URL = "data://virtualref:inline,"  # how the URL begins that stands for a
 _UNCHECKED = "unchecked:"  # how the token begins of a file that must be checked before it is read
 
 
-class Part(NamedTuple):
+class ArrayPart(NamedTuple):
     """A box of an array that has one grid and one layout."""
 
     origin: tuple[int, ...]
@@ -38,14 +38,14 @@ class Imported:
     groups: Mapping[str, Attrs]
     sources: tuple[Source, ...]
     # The arrays that have no single grid or layout. Their entry in `arrays` only describes them.
-    irregular: Mapping[str, tuple[Part, ...]] = field(default_factory=dict)
+    irregular: Mapping[str, tuple[ArrayPart, ...]] = field(default_factory=dict)
     ages: tuple[Age, ...] = ()  # of the `sources`. Empty once the references have been checked against them all
     recorded: Mapping[int, Source] = field(default_factory=dict)  # by place: the file that an export of ours was of
     read_from: Mapping[str, set[int]] = field(default_factory=dict)  # by array: the files it was read from on loading
 
-    def parts(self, path: str) -> tuple[Part, ...]:
+    def parts(self, path: str) -> tuple[ArrayPart, ...]:
         array = self.arrays[path]
-        return self.irregular.get(path) or (Part((0,) * len(array.shape), array),)
+        return self.irregular.get(path) or (ArrayPart((0,) * len(array.shape), array),)
 
     def with_arrays(self, arrays: Mapping[str, StoredArray]) -> "Imported":
         """With these regular arrays added, or in place of those of the same paths."""
@@ -103,12 +103,12 @@ def seen_stamp(source: Source) -> Stamp:
     return replace(source.stamp, token=source.stamp.token.removeprefix(_UNCHECKED))
 
 
-def places_of(table: ChunkTable) -> Ints:
+def places_of(table: ChunkManifest) -> Ints:
     """The positions in `Imported.sources` that a table refers to."""
     return np.empty(0, np.int64) if table.place is None else np.unique(table.place[table.place >= 0])
 
 
-def in_one_source(table: ChunkTable) -> ChunkTable:
+def in_one_source(table: ChunkManifest) -> ChunkManifest:
     """A table that refers to one file at most, as a scan of that file would have it."""
     if table.place is None:
         return table

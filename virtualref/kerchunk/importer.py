@@ -13,14 +13,14 @@ from virtualref.formats.comparison.verdicts import Age, age_of
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
-from virtualref.kerchunk.columns import WHOLE, Grid, Numbering, parse_range
+from virtualref.kerchunk.columns import WHOLE, KeyGrid, Numbering, parse_range
 from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, naming
 from virtualref.kerchunk.evidence import Evidence, evidence_in, parse_evidence
 from virtualref.kerchunk.imported import ABSENT, Imported, unchecked
-from virtualref.kerchunk.metadata import Described, cut
-from virtualref.kerchunk.tree import Tree, parse_tree
+from virtualref.kerchunk.metadata import DescribedArray, cut
+from virtualref.kerchunk.tree import ReferenceTree, parse_tree
 from virtualref.kerchunk.whole_files import with_byte_ranges
-from virtualref.model.chunks import INLINE, ChunkTable
+from virtualref.model.chunks import INLINE, ChunkManifest
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read import ChunkCache, Reader
@@ -90,8 +90,10 @@ class Importer:
     def _read(self, url: str, offset: int, length: int) -> bytes:
         return bytes(self._storage.read_ranges(url, [(offset, offset + length)])[0][0])
 
-    def _finish(self, tree: Tree, read_table: Callable[[Grid], ChunkTable], written: float | None) -> Imported:
-        tables = {path: read_table(Grid(path, item.grid, item.metadata.keys)) for path, item in tree.arrays.items()}
+    def _finish(
+        self, tree: ReferenceTree, read_table: Callable[[KeyGrid], ChunkManifest], written: float | None
+    ) -> Imported:
+        tables = {path: read_table(KeyGrid(path, item.grid, item.metadata.keys)) for path, item in tree.arrays.items()}
         located = [self._locate(url) for url in self._numbering]  # all are vetted before any is touched
         stamps = self._storage.stamps(dict.fromkeys(located))
         sources = tuple(Source(url, s if isinstance(s, Stamp) else ABSENT, IMPORTED) for url, s in stamps.items())
@@ -104,13 +106,13 @@ class Importer:
                 arrays[path] = self._stored(path, dims[path], item, _placed(tables[path], places, sizes), sources)
         arrays = dict(with_roles(Scan(arrays, tree.groups)).arrays)
         irregular = {path: cut(arrays[path], item) for path, item in tree.arrays.items() if item.runs}
-        arrays |= {path: replace(arrays[path], table=ChunkTable.build()) for path in irregular}
+        arrays |= {path: replace(arrays[path], table=ChunkManifest.build()) for path in irregular}
         imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
         imported = _inlining_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
         return self._with_doubts(imported, dict(zip(self._numbering, places.tolist(), strict=True)), tree, written)
 
     def _with_doubts(
-        self, imported: Imported, places: Mapping[str, int], tree: Tree, written: float | None
+        self, imported: Imported, places: Mapping[str, int], tree: ReferenceTree, written: float | None
     ) -> Imported:
         """Mark each file to be checked at its first read, unless it has the stamp that an export of ours recorded."""
         recorded = {}
@@ -131,7 +133,7 @@ class Importer:
         return replace(imported, sources=tuple(sources), ages=tuple(ages), recorded=recorded)
 
     def _stored(
-        self, path: str, dims: tuple[str, ...], item: Described, table: ChunkTable, sources: tuple[Source, ...]
+        self, path: str, dims: tuple[str, ...], item: DescribedArray, table: ChunkManifest, sources: tuple[Source, ...]
     ) -> StoredArray:
         metadata = item.metadata
         if not metadata.layout.dtype.hasobject:
@@ -155,7 +157,7 @@ def _at(recorded: Source, url: str) -> Source:
     return replace(recorded, url=url, stamp=stamp)
 
 
-def _placed(table: ChunkTable, places: np.ndarray, sizes: np.ndarray) -> ChunkTable:
+def _placed(table: ChunkManifest, places: np.ndarray, sizes: np.ndarray) -> ChunkManifest:
     """With places that count in the sources, and each whole file as a range."""
     assert table.place is not None
     place, nbytes = table.place.copy(), table.nbytes.copy()
@@ -164,7 +166,7 @@ def _placed(table: ChunkTable, places: np.ndarray, sizes: np.ndarray) -> ChunkTa
     return replace(table, place=place, nbytes=nbytes)
 
 
-def _name_dimensions(arrays: Mapping[str, Described]) -> dict[str, tuple[str, ...]]:
+def _name_dimensions(arrays: Mapping[str, DescribedArray]) -> dict[str, tuple[str, ...]]:
     """Kerchunk names a dimension in a group by its path, and calls any nameless first axis phony_dim_0."""
     lengths: dict[tuple[str, str], int] = {}
     named = {}

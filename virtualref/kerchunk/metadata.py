@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.errors import Unsupported
-from virtualref.kerchunk.imported import Part
-from virtualref.model.chunks import ChunkTable, grouped
+from virtualref.kerchunk.imported import ArrayPart
+from virtualref.model.chunks import ChunkManifest, grouped
 from virtualref.model.layout import MASKS
 from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.values import native
@@ -29,7 +29,7 @@ class Run(NamedTuple):
     chunk: int
 
 
-class Described(NamedTuple):
+class DescribedArray(NamedTuple):
     metadata: ArrayMetadata
     runs: tuple[list[Run], ...] | None = None  # for each axis, where the grid is not regular
 
@@ -40,17 +40,17 @@ class Described(NamedTuple):
         return tuple(runs[-1].first + runs[-1].many for runs in self.runs)
 
 
-def describe_v2(document: Document, attributes: Document) -> Described:
+def describe_v2(document: Document, attributes: Document) -> DescribedArray:
     metadata = parse_v2_array(document, attributes)
     attrs = dict(metadata.attrs)
     if attributes.get("_FillValue") is not None:  # VirtualiZarr's, whose `fill_value` is HDF5's storage fill
         attrs["_FillValue"] = parse_fill_attribute(attributes["_FillValue"], metadata.layout.dtype)
     elif metadata.layout.dtype.kind == "S" and metadata.fill == b" ":  # what Kerchunk writes where strings have none
         del attrs["_FillValue"]
-    return Described(replace(metadata, attrs=_typed(attrs, metadata.layout.dtype)))
+    return DescribedArray(replace(metadata, attrs=_typed(attrs, metadata.layout.dtype)))
 
 
-def describe_v3(document: Document) -> Described:
+def describe_v3(document: Document) -> DescribedArray:
     runs, (grid, settings) = None, named(document["chunk_grid"])
     if grid == "rectilinear":
         runs = tuple(itertools.starmap(_parse_runs, zip(settings["chunk_shapes"], document["shape"], strict=True)))
@@ -67,7 +67,7 @@ def describe_v3(document: Document) -> Described:
     if runs and math.prod(max(run.chunk for run in axis) for axis in runs) > MAX_CHUNK_BYTES:
         raise Unsupported(f"a chunk has more than {MAX_CHUNK_BYTES} bytes")
     metadata = replace(metadata, attrs=_typed(metadata.attrs, metadata.layout.dtype))
-    return Described(metadata, runs if math.prod(metadata.shape) else None)
+    return DescribedArray(metadata, runs if math.prod(metadata.shape) else None)
 
 
 def _parse_runs(lengths: Any, size: int) -> list[Run]:
@@ -103,7 +103,7 @@ def _typed(attrs: Attrs, dtype: np.dtype) -> dict[str, Any]:
     return typed
 
 
-def cut(stored: StoredArray, described: Described) -> tuple[Part, ...]:
+def cut(stored: StoredArray, described: DescribedArray) -> tuple[ArrayPart, ...]:
     """An array whose table counts in an irregular grid, as boxes that each have a regular one."""
     assert described.runs is not None
     table, counts = stored.table, tuple(map(len, described.runs))
@@ -115,8 +115,8 @@ def cut(stored: StoredArray, described: Described) -> tuple[Part, ...]:
     for number, box in enumerate(itertools.product(*described.runs)):
         rows = members.get(number, np.empty(0, np.int64))
         local = [at[rows] - run.first for at, run in zip(position, box, strict=True)]
-        own: ChunkTable = replace(table.take(rows), index=np.ravel_multi_index(local, [run.many for run in box]))
+        own: ChunkManifest = replace(table.take(rows), index=np.ravel_multi_index(local, [run.many for run in box]))
         shape = tuple(min(run.many * run.chunk, size - run.start) for run, size in zip(box, stored.shape, strict=True))
         layout = replace(stored.layout, chunks=tuple(run.chunk for run in box))
-        parts.append(Part(tuple(run.start for run in box), replace(stored, shape=shape, layout=layout, table=own)))
+        parts.append(ArrayPart(tuple(run.start for run in box), replace(stored, shape=shape, layout=layout, table=own)))
     return tuple(parts)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.kerchunk.imported import Imported, Part, places_of
+from virtualref.kerchunk.imported import ArrayPart, Imported, places_of
 from virtualref.model.chunks import Ints, grouped
 
 
@@ -31,7 +31,7 @@ def varying_dims(imported: Imported) -> tuple[str, ...]:
     return tuple(found)
 
 
-def _corners(parts: Sequence[Part]) -> tuple[Ints, Ints]:
+def _corners(parts: Sequence[ArrayPart]) -> tuple[Ints, Ints]:
     """The first element, and the place, of each chunk that lies in a file."""
     corners, places = [np.empty((0, len(parts[0].origin)), np.int64)], [np.empty(0, np.int64)]
     for origin, stored in parts:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.kerchunk.imported import Part, in_one_source
+from virtualref.kerchunk.imported import ArrayPart, in_one_source
 from virtualref.kerchunk.slabs import Slab
 from virtualref.model.chunks import Ints, grouped
 from virtualref.model.stored import StoredArray
@@ -15,7 +15,7 @@ from virtualref.model.stored import StoredArray
 class Slicer:
     """Cuts an array along `dims`. It raises ValueError, with what the array does, where chunks are in the way."""
 
-    def __init__(self, parts: Sequence[Part], dims: Sequence[str], values: np.ndarray | None) -> None:
+    def __init__(self, parts: Sequence[ArrayPart], dims: Sequence[str], values: np.ndarray | None) -> None:
         """`values` are those of an array that is inline."""
         self._parts, self._dims, self._values = parts, dims, values
         self._axes = [parts[0].stored.dims.index(dim) for dim in dims]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from virtualref.kerchunk.documents import Malformed, naming
-from virtualref.kerchunk.metadata import Described, describe_v2, describe_v3
+from virtualref.kerchunk.metadata import DescribedArray, describe_v2, describe_v3
 from virtualref.model.stored import Attrs, ancestors, join_path, split_path
 from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.parse import group_attrs
@@ -19,14 +19,14 @@ _V3_KEYS = (
 )
 
 
-class Tree(NamedTuple):
+class ReferenceTree(NamedTuple):
     groups: dict[str, Attrs]  # parents first
-    arrays: dict[str, Described]
+    arrays: dict[str, DescribedArray]
     chunks: dict[str, dict[str, Any]]  # for each array, its references by the rest of their keys
     is_by_virtualref: bool = False  # whether virtualref wrote the metadata of all its arrays
 
 
-def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> Tree:
+def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> ReferenceTree:
     """`fetch` gives the data of a reference."""
     by_folder: dict[str, dict[str, Any]] = {}
     documents: dict[str, dict[str, Document]] = {}
@@ -42,7 +42,7 @@ def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> Tree:
     if not documents:
         found = f"{next(iter(refs))!r} is its first key, and " if refs else ""
         raise Malformed(f"these are not Kerchunk references: {found}there is no '.zgroup', '.zarray' or 'zarr.json'")
-    tree = Tree({"": {}}, {}, {})
+    tree = ReferenceTree({"": {}}, {}, {})
     for path, found_here in documents.items():
         _add_node(tree, path, found_here)
     for path in (*tree.groups, *tree.arrays):
@@ -70,7 +70,7 @@ def _document(value: Any, fetch: Callable[[Any], bytes]) -> Document:
     return dict(document)
 
 
-def _add_node(tree: Tree, path: str, documents: Mapping[str, Document]) -> None:
+def _add_node(tree: ReferenceTree, path: str, documents: Mapping[str, Document]) -> None:
     name = next(name for name in ("zarr.json", ".zarray", ".zattrs", ".zgroup") if name in documents)
     document = documents[name]
     with naming(join_path(path, name)):
@@ -86,7 +86,7 @@ def _add_node(tree: Tree, path: str, documents: Mapping[str, Document]) -> None:
             tree.groups[path] = group_attrs(document if name == ".zattrs" else document.get("attributes"))
 
 
-def _add_chunks(tree: Tree, folder: str, refs: Mapping[str, Any]) -> None:
+def _add_chunks(tree: ReferenceTree, folder: str, refs: Mapping[str, Any]) -> None:
     path, rest = folder.lstrip("/"), ""
     while path and path not in tree.arrays:
         path, name = split_path(path)

@@ -11,9 +11,9 @@ from virtualref.errors import ScanError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import with_leading
 from virtualref.formats.pool import scan_files
-from virtualref.kerchunk.imported import Imported, Part, places_of
+from virtualref.kerchunk.imported import ArrayPart, Imported, places_of
 from virtualref.model.cf import calendar_of
-from virtualref.model.chunks import INLINE, ChunkTable
+from virtualref.model.chunks import INLINE, ChunkManifest
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.model.values import native
 from virtualref.storage import Storage
@@ -36,7 +36,7 @@ def with_byte_ranges(imported: Imported, storage: Storage) -> Imported:
     return replace(imported, irregular={**imported.irregular, **irregular})
 
 
-def _chunks(part: Part) -> Iterator[Part]:
+def _chunks(part: ArrayPart) -> Iterator[ArrayPart]:
     """Each chunk as a part of its own."""
     stored, chunks = part.stored, part.stored.layout.chunks
     for index, position in enumerate(np.ndindex(stored.grid)):
@@ -45,10 +45,10 @@ def _chunks(part: Part) -> Iterator[Part]:
         corner = [at * chunk for at, chunk in zip(position, chunks, strict=True)]
         shape = tuple(min(chunk, size - at) for at, chunk, size in zip(corner, chunks, stored.shape, strict=True))
         origin = tuple(at + start for at, start in zip(corner, part.origin, strict=True))
-        yield Part(origin, replace(stored, shape=shape, table=replace(table, index=table.index * 0)))
+        yield ArrayPart(origin, replace(stored, shape=shape, table=replace(table, index=table.index * 0)))
 
 
-def _from_scan(part: Part, scans: Mapping[int, Scan]) -> Part:
+def _from_scan(part: ArrayPart, scans: Mapping[int, Scan]) -> ArrayPart:
     chunk = part.stored
     place = int(chunk.table.place[0]) if chunk.table.place is not None and len(chunk.table) else INLINE
     if place not in scans or (chunk.table.offset[0], chunk.table.nbytes[0]) != (0, scans[place].source.stamp.size):
@@ -62,10 +62,10 @@ def _from_scan(part: Part, scans: Mapping[int, Scan]) -> Part:
     found = found and _padded(found, chunk, settings)
     if found is None:
         return part
-    table: ChunkTable = found.table
+    table: ChunkManifest = found.table
     places = np.full(len(table), place) if table.place is None else np.where(table.place == INLINE, INLINE, place)
     own = {"table": replace(table, place=places), "dims": chunk.dims, "role": chunk.role, "bounds_of": chunk.bounds_of}
-    return Part(part.origin, replace(found, coordinates=None, **own))  # type: ignore[arg-type]
+    return ArrayPart(part.origin, replace(found, coordinates=None, **own))  # type: ignore[arg-type]
 
 
 def _as_stored(found: StoredArray, chunk: StoredArray) -> StoredArray | None:

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from virtualref.ml.default_fills import default_fill_boxes
-from virtualref.ml.fields import Field
-from virtualref.ml.gaps import Gaps, Mask, any_within
+from virtualref.ml.fields import WindowVariable
+from virtualref.ml.gaps import BoolArray, Gaps, any_within
 from virtualref.ml.padding import holds_data
 from virtualref.model.conventions import is_horizontal
 from virtualref.views.coverage import covered
 from virtualref.views.dimensions import index_of
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 
-def find_absences(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, int]) -> list[Gaps]:
+def find_absences(viewed: ViewContext, fields: Sequence[WindowVariable], size: Mapping[str, int]) -> list[Gaps]:
     """Return the gaps in each data variable. `size` has only the dimensions that windows do not take whole."""
     all_gaps: list[Gaps] = []
     for field in fields:
@@ -31,7 +31,9 @@ def find_absences(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, in
     return all_gaps
 
 
-def _absent_labels(viewed: Viewed, field: Field, size: Mapping[str, int]) -> Iterator[tuple[list[str], Mask]]:
+def _absent_labels(
+    viewed: ViewContext, field: WindowVariable, size: Mapping[str, int]
+) -> Iterator[tuple[list[str], BoolArray]]:
     """Yield masks of the labels that no window of a variable may reach, each with its dimensions, all in `size`."""
     path = field.name.lstrip("/")
     present = viewed.present(path)
@@ -54,7 +56,7 @@ def _absent_labels(viewed: Viewed, field: Field, size: Mapping[str, int]) -> Ite
         yield cut, is_unwritten.any(axis=whole) & ~is_written.any(axis=whole)
 
 
-def _default_fill_gaps(viewed: Viewed, field: Field, size: Mapping[str, int]) -> Iterator[Gaps]:
+def _default_fill_gaps(viewed: ViewContext, field: WindowVariable, size: Mapping[str, int]) -> Iterator[Gaps]:
     """Yield the windows that would hold netCDF's default fill, which would pass for a value."""
     boxes = default_fill_boxes(viewed, field.array)
     if not len(boxes.start):
@@ -74,6 +76,6 @@ def _default_fill_gaps(viewed: Viewed, field: Field, size: Mapping[str, int]) ->
     yield Gaps(tuple(spans), is_touching, edges)
 
 
-def _is_horizontal_dim(viewed: Viewed, path: str, dim: str) -> bool:
+def _is_horizontal_dim(viewed: ViewContext, path: str, dim: str) -> bool:
     coordinate = index_of(viewed.arrays, path, dim)
     return is_horizontal(dim, {} if coordinate is None else coordinate.attrs)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from virtualref.errors import UsageError, is_integer
-from virtualref.ml.positions import Positions
+from virtualref.ml.positions import WindowPositions
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ranges
 
@@ -22,7 +22,7 @@ class Batches:
 
     def __init__(
         self,
-        positions: Positions,
+        positions: WindowPositions,
         nbytes: Ints,
         room: int,
         size: int,

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from virtualref.ml.cells import box_bytes
-from virtualref.ml.fields import Field, read_fields
-from virtualref.ml.positions import Positions
+from virtualref.ml.fields import WindowVariable, read_fields
+from virtualref.ml.positions import WindowPositions
 from virtualref.model.chunks import Ints
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import Selection
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class MemoryBudget:
     """How one process's memory is shared out, in bytes."""
 
     blocks: int  # decoded, and waiting for their windows to be drawn
@@ -24,12 +24,12 @@ class Budget:
     chunks: int  # stored chunks that a block used only in part
 
     @classmethod
-    def of(cls, total: int) -> "Budget":
+    def of(cls, total: int) -> "MemoryBudget":
         return cls(total * 5 // 8, total // 4, total // 8)
 
 
 @dataclass(frozen=True, slots=True)
-class _Block:
+class _LoadedBlock:
     """Each variable in the box that some windows cover."""
 
     corner: list[int]
@@ -45,7 +45,12 @@ class Blocks:
     """The most recently used blocks. A forked process starts with none."""
 
     def __init__(
-        self, fields: Sequence[Field], size: Mapping[str, int], positions: Positions, reader: Reader, budget: Budget
+        self,
+        fields: Sequence[WindowVariable],
+        size: Mapping[str, int],
+        positions: WindowPositions,
+        reader: Reader,
+        budget: MemoryBudget,
     ) -> None:
         self._fields, self._positions, self._budget = fields, positions, budget
         self._dims, self._size = list(size), list(size.values())
@@ -77,13 +82,13 @@ class Blocks:
             held += nbytes
         yield blocks[first:]
 
-    def _get(self, blocks: list[int]) -> list[_Block]:
+    def _get(self, blocks: list[int]) -> list[_LoadedBlock]:
         def load(missing: list[int]) -> Any:
             return self._load(np.array(blocks)[missing]) if missing else []
 
         return self._cache.get_all(blocks, load)  # type: ignore[return-value]
 
-    def _load(self, blocks: Ints) -> list[_Block]:
+    def _load(self, blocks: Ints) -> list[_LoadedBlock]:
         low, high = self._positions.bounds(blocks)
         corners = low.tolist()
         requests = [
@@ -94,7 +99,7 @@ class Blocks:
         is_worker = multiprocessing.current_process().daemon  # a DataLoader has one for each core
         values = read_fields(self._reader.tuned(threads=1) if is_worker else self._reader, requests)[::-1]
         return [
-            _Block(corner, [self._arranged(values.pop(), axes) for axes in self._axes], nbytes)
+            _LoadedBlock(corner, [self._arranged(values.pop(), axes) for axes in self._axes], nbytes)
             for corner, nbytes in zip(corners, self.nbytes[blocks].tolist(), strict=True)
         ]
 
@@ -106,7 +111,7 @@ class Blocks:
         order = np.argsort([axis is None or self._size[axis] > 1 for axis in axes], kind="stable")
         return np.asarray(values.transpose(*order), order="C").transpose(*order.argsort())
 
-    def _cut(self, block: _Block, start: list[int]) -> dict[str, Any]:
+    def _cut(self, block: _LoadedBlock, start: list[int]) -> dict[str, Any]:
         """Copies, which the caller may change, and which keep no block alive."""
         box = [slice(at - low, at - low + n) for at, low, n in zip(start, block.corner, self._size, strict=True)]
         return {
@@ -115,6 +120,6 @@ class Blocks:
         }
 
 
-def _selection(field: Field, axes: Sequence[int | None], corner: list[int], end: list[int]) -> Selection:
+def _selection(field: WindowVariable, axes: Sequence[int | None], corner: list[int], end: list[int]) -> Selection:
     pairs = zip(axes, field.array.shape, strict=False)
     return tuple(range(length) if axis is None else range(corner[axis], end[axis]) for axis, length in pairs)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from virtualref.ml.fields import Field
+from virtualref.ml.fields import WindowVariable
 from virtualref.model.chunks import Ints
 
 _SLICED_BYTES = 1 << 20  # of a block of uncompressed data, which can be read in any parts
@@ -13,7 +13,9 @@ _LARGE_CHUNK_BYTES = 4 << 20
 _OVERHEAD = 1 << 10  # what Python spends on one variable of a block
 
 
-def cell_edges(fields: Sequence[Field], size: Mapping[str, int], lengths: Mapping[str, int], limit: int) -> list[Ints]:
+def cell_edges(
+    fields: Sequence[WindowVariable], size: Mapping[str, int], lengths: Mapping[str, int], limit: int
+) -> list[Ints]:
     """Along each dimension, where the cells begin, and then its length.
 
     A cell is a stored chunk, or as many as a window spans. It is smaller only if its block would exceed `limit` bytes.
@@ -30,7 +32,7 @@ def cell_edges(fields: Sequence[Field], size: Mapping[str, int], lengths: Mappin
         edges[axis] = np.union1d(edges[axis], (edges[axis][:-1] + edges[axis][1:]) // 2)
 
 
-def box_bytes(fields: Sequence[Field], dims: Sequence[str], shapes: Ints) -> Ints:
+def box_bytes(fields: Sequence[WindowVariable], dims: Sequence[str], shapes: Ints) -> Ints:
     """The memory that all variables take, once decoded, in boxes with these lengths along `dims`."""
     total = np.full(len(shapes), _OVERHEAD * len(fields))
     for field in fields:
@@ -40,14 +42,14 @@ def box_bytes(fields: Sequence[Field], dims: Sequence[str], shapes: Ints) -> Int
     return total
 
 
-def _is_sliceable(field: Field) -> bool:
+def _is_sliceable(field: WindowVariable) -> bool:
     if not len(field.array.pieces):
         return True
     layout = field.array.pieces[0].stored.layout
     return not layout.filters and (layout.contiguous or layout.chunk_nbytes > _LARGE_CHUNK_BYTES)
 
 
-def _cell_starts(fields: Sequence[Field], dim: str, window: int) -> Ints:
+def _cell_starts(fields: Sequence[WindowVariable], dim: str, window: int) -> Ints:
     """By the variable with the longest chunks, among those with the most dimensions."""
     having = [field for field in fields if dim in field.dims]
     if not having:

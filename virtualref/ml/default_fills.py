@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from virtualref.ml.gaps import Mask
+from virtualref.ml.gaps import BoolArray
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import Ints, grouped, numbered, written_pattern
 from virtualref.model.layout import Layout
@@ -14,11 +14,11 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.table.presence import is_missing, is_netcdf_default
 from virtualref.views.take import spans
-from virtualref.views.view import Viewed
-from virtualref.views.written import Boxes, without_default_fill
+from virtualref.views.view import ViewContext
+from virtualref.views.written import WrittenBoxes, without_default_fill
 
 
-def default_fill_boxes(viewed: Viewed, array: VirtualArray) -> Boxes:
+def default_fill_boxes(viewed: ViewContext, array: VirtualArray) -> WrittenBoxes:
     """Return the boxes of an array that read as the default fill. No file is read."""
     rank = len(array.shape)
     starts = [np.empty((0, rank), np.int64)]
@@ -33,10 +33,10 @@ def default_fill_boxes(viewed: Viewed, array: VirtualArray) -> Boxes:
         corners = origins[rows, np.newaxis]
         starts.append((corners + boxes.start).reshape(-1, rank))
         stops.append((corners + boxes.stop).reshape(-1, rank))
-    return Boxes(np.concatenate(starts), np.concatenate(stops))
+    return WrittenBoxes(np.concatenate(starts), np.concatenate(stops))
 
 
-def _alike_pieces(viewed: Viewed, array: VirtualArray) -> Iterator[Ints]:
+def _alike_pieces(viewed: ViewContext, array: VirtualArray) -> Iterator[Ints]:
     """Yield the rows of pieces that have one shape, one encoding and the same chunks, if they may have that fill."""
     pieces = array.pieces
     if not (len(pieces) and array.shape):
@@ -57,7 +57,7 @@ def _alike_pieces(viewed: Viewed, array: VirtualArray) -> Iterator[Ints]:
             yield rows[members]
 
 
-def _boxes_in(piece: Piece) -> Boxes | None:
+def _boxes_in(piece: Piece) -> WrittenBoxes | None:
     """Return the boxes of a piece that read as the default fill, counted from its origin; or None if it has none."""
     stored = without_default_fill(piece.stored)
     is_fill = _unwritten_chunks(stored)
@@ -84,10 +84,10 @@ def _boxes_in(piece: Piece) -> Boxes | None:
     runs = np.nonzero(np.broadcast_to(is_fill[tuple(key)], [len(along) - 1 for along in edges]))
     start = np.column_stack([along[run] for along, run in zip(edges, runs, strict=True)])
     stop = np.column_stack([along[run + 1] for along, run in zip(edges, runs, strict=True)])
-    return Boxes(start, stop)
+    return WrittenBoxes(start, stop)
 
 
-def _unwritten_chunks(stored: StoredArray) -> Mask | None:
+def _unwritten_chunks(stored: StoredArray) -> BoolArray | None:
     """Tell which chunks read as the default fill, with one more along each axis for the padding; or None if none do."""
     grid = stored.grid
     has_holes = len(stored.table) < math.prod(grid) and not stored.omits_fill

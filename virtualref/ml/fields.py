@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Field(NamedTuple):
+class WindowVariable(NamedTuple):
     name: str  # as the caller spelled it
     array: VirtualArray
     variable: "xr.Variable"  # lazy
@@ -47,7 +47,7 @@ def choose_variables(refs: References, names: str | Sequence[str] | None, dims: 
     return chosen
 
 
-def open_field(refs: References, name: str) -> Field:
+def open_field(refs: References, name: str) -> WindowVariable:
     group, own = split_path(name.lstrip("/"))
     arrays = refs.root.subgroup(group).arrays
     # Bounds take their units from their coordinate. No other variable has a say, or a chance to fail.
@@ -56,10 +56,12 @@ def open_field(refs: References, name: str) -> Field:
     if array.dtype == "S1":  # whether its characters are joined depends on what else has its last dimension
         others = [other for other in others if array.dims[-1:] and array.dims[-1] not in arrays[other].dims]
     variable = refs.to_xarray(group=group or None, drop_variables=others, cache=False).variables[own]
-    return Field(name, array, variable, Encoding.from_attrs(array.attrs) if variable.dtype.kind in "biufc" else None)
+    return WindowVariable(
+        name, array, variable, Encoding.from_attrs(array.attrs) if variable.dtype.kind in "biufc" else None
+    )
 
 
-def parse_size(fields: Sequence[Field], size: Mapping[str, int]) -> tuple[dict[str, int], dict[str, int]]:
+def parse_size(fields: Sequence[WindowVariable], size: Mapping[str, int]) -> tuple[dict[str, int], dict[str, int]]:
     """The window's and the dataset's length along each dimension in `size`, in the variables' order of dimensions."""
     lengths: dict[str, int] = {}
     first: dict[str, str] = {}
@@ -79,7 +81,7 @@ def parse_size(fields: Sequence[Field], size: Mapping[str, int]) -> tuple[dict[s
     return {dim: length if size[dim] == -1 else int(size[dim]) for dim, length in lengths.items()}, lengths
 
 
-def read_fields(reader: Reader, requests: Sequence[tuple[Field, Selection]]) -> list[np.ndarray]:
+def read_fields(reader: Reader, requests: Sequence[tuple[WindowVariable, Selection]]) -> list[np.ndarray]:
     """Decoded values. All the numbers are read in one plan."""
     stored = reader.read_many((field.array, box) for field, box in requests if field.encoding is not None)[::-1]
     return [

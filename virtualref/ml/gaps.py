@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from virtualref.forecast.rhythm import JITTER, SHORTEST_GAP
-from virtualref.ml.fields import Field
+from virtualref.ml.fields import WindowVariable
 from virtualref.model.chunks import Ints
 from virtualref.model.conventions import is_lead_name
 from virtualref.model.dimensions import in_scope
@@ -16,9 +16,9 @@ from virtualref.model.stored import split_path
 from virtualref.model.times import NAT
 from virtualref.views.dimensions import is_level_or_member_dim
 from virtualref.views.labels import Dates, is_dates, is_durations, values_of
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
-Mask = NDArray[np.bool_]
+BoolArray = NDArray[np.bool_]
 
 _is_time_name = re.compile(r"(?i)(\w*_)?(time|date|year|day|hour)s?").fullmatch
 _is_id_name = re.compile(r"(?i)(\w*_)?(sample|station|site|id|index|band|channel)s?").fullmatch
@@ -28,11 +28,13 @@ class Gaps(NamedTuple):
     """The places at which a window would span a gap of one coordinate or variable."""
 
     dims: tuple[str, ...]  # those of its dimensions that windows are cut along
-    is_spanned: Mask  # by where a window starts along each of them
+    is_spanned: BoolArray  # by where a window starts along each of them
     edges: Sequence[Ints] = ()  # if given, by dimension: the start from which on each position of `is_spanned` holds
 
 
-def find_gaps(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, int], dims: Sequence[str]) -> list[Gaps]:
+def find_gaps(
+    viewed: ViewContext, fields: Sequence[WindowVariable], size: Mapping[str, int], dims: Sequence[str]
+) -> list[Gaps]:
     """Return the gaps along some `dims`, for windows of a `size`."""
     series = {
         (path, dim)
@@ -59,7 +61,7 @@ def find_gaps(viewed: Viewed, fields: Sequence[Field], size: Mapping[str, int], 
     return all_gaps
 
 
-def spans_no_gap(all_gaps: Sequence[Gaps], starts: Mapping[str, Ints]) -> Mask:
+def spans_no_gap(all_gaps: Sequence[Gaps], starts: Mapping[str, Ints]) -> BoolArray:
     """Tell which windows span no gap. Their `starts`, by dimension, are broadcast against each other."""
     is_clear = np.ones((), bool)
     for dims, is_spanned, edges in all_gaps:
@@ -70,7 +72,7 @@ def spans_no_gap(all_gaps: Sequence[Gaps], starts: Mapping[str, Ints]) -> Mask:
     return is_clear
 
 
-def _series_along(viewed: Viewed, path: str, dim: str) -> Iterator[str]:
+def _series_along(viewed: ViewContext, path: str, dim: str) -> Iterator[str]:
     """Yield the coordinates that say how far apart the positions along one of a variable's dimensions are."""
     arrays = viewed.arrays
     coordinates = [
@@ -95,7 +97,7 @@ def _series_along(viewed: Viewed, path: str, dim: str) -> Iterator[str]:
         yield from (other for other in named if arrays[other].dtype.kind in "iuf")
 
 
-def _fits(viewed: Viewed, coordinate: str, path: str) -> bool:
+def _fits(viewed: ViewContext, coordinate: str, path: str) -> bool:
     """Tell whether a variable has all the dimensions of a coordinate, at the same lengths."""
     sizes = dict(zip(viewed.dims[path], viewed.arrays[path].shape, strict=False))
     pairs = zip(viewed.dims[coordinate], viewed.arrays[coordinate].shape, strict=False)
@@ -116,7 +118,7 @@ def _as_numbers(labels: np.ndarray) -> np.ndarray:
     return np.where(is_known, from_lowest.view(np.uint64), np.nan)
 
 
-def _is_gap(steps: np.ndarray) -> Mask:
+def _is_gap(steps: np.ndarray) -> BoolArray:
     """Tell which steps are gaps. Each row is a series, such as one sample's dates, with NaN in its padding."""
     is_falling = (steps < 0).any(axis=1, keepdims=True)
     is_ordered = ~(is_falling & (steps > 0).any(axis=1, keepdims=True))
@@ -149,13 +151,13 @@ def _middle(steps: np.ndarray) -> np.ndarray:
     return np.take_along_axis(np.sort(steps, axis=1), np.maximum(counts - 1, 0) // 2, axis=1)
 
 
-def _are_whole(ratios: np.ndarray) -> Mask:
+def _are_whole(ratios: np.ndarray) -> BoolArray:
     """Return a column that tells whether all of each row's known ratios are about whole numbers."""
     nearest = np.round(ratios)
     return np.asarray(~(np.abs(ratios - nearest) > JITTER * nearest).any(axis=1, keepdims=True))
 
 
-def any_within(mask: Mask, axis: int, length: int) -> Mask:
+def any_within(mask: BoolArray, axis: int, length: int) -> BoolArray:
     """Tell, for each run of `length` positions along an axis, whether any of them is true."""
     counts = np.insert(np.moveaxis(mask, axis, 0).cumsum(axis=0), 0, 0, axis=0)
     return np.moveaxis(counts[length:] > counts[:-length], 0, axis)

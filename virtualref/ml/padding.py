@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from virtualref.errors import UsageError
-from virtualref.ml.fields import Field
+from virtualref.ml.fields import WindowVariable
 from virtualref.model.chunks import Ints
 
 MAX_POSITIONS = 1 << 26
 
-Spans = dict[str, tuple[Ints, Ints]]  # by dimension: where each piece starts and stops
+SpansByDim = dict[str, tuple[Ints, Ints]]  # by dimension: where each piece starts and stops
 
 
-def gap_spans(fields: Sequence[Field], size: Mapping[str, int]) -> list[Spans]:
+def gap_spans(fields: Sequence[WindowVariable], size: Mapping[str, int]) -> list[SpansByDim]:
     """The pieces of each variable that decides, along the windows' dimensions that they do not all fill.
 
     A variable without one of those dimensions, such as a label for each sample, does not make a window hold data.
@@ -27,7 +27,7 @@ def gap_spans(fields: Sequence[Field], size: Mapping[str, int]) -> list[Spans]:
     return deciding if all(deciding) else []
 
 
-def _spans(field: Field, size: Mapping[str, int]) -> Spans:
+def _spans(field: WindowVariable, size: Mapping[str, int]) -> SpansByDim:
     array = field.array
     if not array.has_gaps:
         return {}
@@ -40,7 +40,7 @@ def _spans(field: Field, size: Mapping[str, int]) -> Spans:
     }
 
 
-def holds_data(gaps: Sequence[Spans], size: Mapping[str, int], starts: Sequence[Ints]) -> NDArray[np.bool_]:
+def holds_data(gaps: Sequence[SpansByDim], size: Mapping[str, int], starts: Sequence[Ints]) -> NDArray[np.bool_]:
     """For each combination of ascending `starts`. An axis on which that does not depend has length 1."""
     shape = [len(along) if any(dim in spans for spans in gaps) else 1 for dim, along in zip(size, starts, strict=True)]
     check_positions(shape)

@@ -10,7 +10,7 @@ from virtualref.model.chunks import Ints
 from virtualref.model.grid import ranges
 
 
-class Grid:
+class PositionGrid:
     """The combinations of `starts` that `mask` keeps, numbered in C order. Nothing is stored for each window.
 
     `mask` has length 1 along the axes that it does not depend on.
@@ -77,8 +77,8 @@ class Grid:
         return [(cuts[cell], cuts[cell + 1]) for cuts, cell in zip(self._cuts, cells, strict=True)]
 
 
-class Listed:
-    """A window for each row of `starts`. It has the methods of `Grid`."""
+class ListedPositions:
+    """A window for each row of `starts`. It has the methods of `PositionGrid`."""
 
     def __init__(self, starts: Ints, edges: Sequence[Ints]) -> None:
         cells = [along.searchsorted(column, "right") - 1 for along, column in zip(edges, starts.T, strict=True)]
@@ -100,4 +100,4 @@ class Listed:
         return self._low[blocks], self._high[blocks]
 
 
-Positions = Grid | Listed
+WindowPositions = PositionGrid | ListedPositions

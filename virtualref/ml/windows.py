@@ -13,13 +13,13 @@ from virtualref.errors import UsageError, is_integer
 from virtualref.export.materialize.budget import parse_memory
 from virtualref.ml.absences import find_absences
 from virtualref.ml.batches import Batches
-from virtualref.ml.blocks import Blocks, Budget
+from virtualref.ml.blocks import Blocks, MemoryBudget
 from virtualref.ml.cells import cell_edges
-from virtualref.ml.fields import Field, choose_variables, open_field, parse_size
+from virtualref.ml.fields import WindowVariable, choose_variables, open_field, parse_size
 from virtualref.ml.gaps import Gaps, find_gaps, spans_no_gap
 from virtualref.ml.origins import Columns, Origins, parse_starts, read_columns
 from virtualref.ml.padding import check_positions, gap_spans, holds_data
-from virtualref.ml.positions import Grid, Listed, Positions
+from virtualref.ml.positions import ListedPositions, PositionGrid, WindowPositions
 from virtualref.model.chunks import Ints
 
 
@@ -66,7 +66,7 @@ class Windows:
             raise UsageError(f"`size` is {size!r}. Pass a length for at least one dimension, such as {{'time': 1}}.")
         if stride is not None and origins is not None:
             raise UsageError("`stride` and `origins` both say where windows start. Pass only one.")
-        self._refs, self._budget = refs, Budget.of(parse_memory(max_memory))
+        self._refs, self._budget = refs, MemoryBudget.of(parse_memory(max_memory))
         self.variables = tuple(choose_variables(refs, variables, list(size)))
         self.size, lengths = parse_size(self._fields, size)
         edges = cell_edges(self._fields, self.size, lengths, self._budget.blocks)
@@ -88,7 +88,7 @@ class Windows:
 
     def _grid(
         self, stride: Mapping[str, int], lengths: Mapping[str, int], edges: list[Ints], gaps: list[Gaps]
-    ) -> Positions:
+    ) -> WindowPositions:
         if not isinstance(stride, Mapping) or not stride.keys() <= self.size.keys():
             raise UsageError(
                 f"`stride` is {stride!r}. Pass steps for some of the dimensions in `size`, {[*self.size]}."
@@ -107,11 +107,11 @@ class Windows:
             ]
         )
         is_clear = spans_no_gap(gaps, dict(zip(self.size, np.ix_(*starts), strict=True)))
-        return Grid(starts, mask & is_clear, edges)
+        return PositionGrid(starts, mask & is_clear, edges)
 
     def _listed(
         self, columns: Columns, lengths: Mapping[str, int], edges: list[Ints], gaps: list[Gaps]
-    ) -> tuple[Positions, Columns]:
+    ) -> tuple[WindowPositions, Columns]:
         starts = parse_starts(columns, self.size, lengths)
         labels = {name: column for name, column in columns.items() if name not in self.size}
         if taken := [name for name in labels if name in self.variables]:
@@ -126,10 +126,12 @@ class Windows:
         mask = holds_data(gap_spans(self._fields, self.size), self.size, distinct)
         kept = mask[tuple(place * (length > 1) for place, length in zip(places, mask.shape, strict=True))]
         kept = kept & spans_no_gap(gaps, dict(zip(self.size, starts.T, strict=True)))
-        return Listed(starts[kept], edges), {name: column[kept] for name, column in labels.items() if name not in whole}
+        return ListedPositions(starts[kept], edges), {
+            name: column[kept] for name, column in labels.items() if name not in whole
+        }
 
     @cached_property
-    def _fields(self) -> list[Field]:
+    def _fields(self) -> list[WindowVariable]:
         return [open_field(self._refs, name) for name in self.variables]
 
     @cached_property

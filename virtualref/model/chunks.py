@@ -15,7 +15,7 @@ from virtualref.model.values import dumps
 
 Ints = NDArray[np.int64]
 
-IN_SOURCE, INLINE = -1, -2  # values of `ChunkTable.place` that are not positions in `objects`
+IN_SOURCE, INLINE = -1, -2  # values of `ChunkManifest.place` that are not positions in `objects`
 _HEADER = struct.Struct("<QQI5B")  # rows, bytes of inline data, bytes of objects, and each column's width
 _INTEGERS = {width: np.dtype(f"<i{width}") for width in (1, 2, 4, 8)}
 
@@ -43,7 +43,7 @@ class Spans(NamedTuple):
 
     @classmethod
     def of(cls, tables: Sequence[bytes], positions: Ints) -> "Spans":
-        """From the bytes of `ChunkTable`s. Those with the same header are parsed as one block."""
+        """From the bytes of `ChunkManifest`s. Those with the same header are parsed as one block."""
         spans = cls(np.zeros(len(tables), bool), *np.zeros((2, len(tables), len(positions)), np.int64))
         by_header = defaultdict(list)
         for number, table in enumerate(tables):
@@ -61,7 +61,7 @@ class Spans(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class ChunkTable:
+class ChunkManifest:
     """The written chunks of one stored array. A chunk with no row reads as the layout's fill."""
 
     index: Ints  # C-order position in the chunk grid, ascending
@@ -91,7 +91,7 @@ class ChunkTable:
         place: ArrayLike | None = None,
         objects: tuple[StoreObject | Source, ...] = (),
         inline: bytes = b"",
-    ) -> "ChunkTable":
+    ) -> "ChunkManifest":
         """A table from columns in any row order."""
         order = np.asarray(index, np.int64).argsort(kind="stable")
 
@@ -103,7 +103,7 @@ class ChunkTable:
         return cls(column(index), column(offset), column(nbytes), masks, places, objects, inline)
 
     @classmethod
-    def inlining(cls, data: bytes) -> "ChunkTable":
+    def inlining(cls, data: bytes) -> "ChunkManifest":
         """A table whose one chunk is `data` itself."""
         index, offset, nbytes, place = np.array([[0], [0], [len(data)], [INLINE]], np.int64)
         return cls(index, offset, nbytes, None, place, (), data)
@@ -146,7 +146,7 @@ class ChunkTable:
             raise ValueError(f"the key {holder.key!r} leads out of {own.url}")
         return Location(own, holder)
 
-    def take(self, rows: Ints) -> "ChunkTable":
+    def take(self, rows: Ints) -> "ChunkManifest":
         """Just `rows`, which must ascend."""
         masks, places = (None if column is None else column[rows] for column in (self.filter_mask, self.place))
         kept = {"index": self.index[rows], "offset": self.offset[rows], "nbytes": self.nbytes[rows]}
@@ -161,7 +161,7 @@ class ChunkTable:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.objects and isinstance(self.objects[0], Source):
             columns = (self.index, self.offset, self.nbytes, self.filter_mask, self.place)
-            return ChunkTable, (*columns, self.objects, self.inline)
+            return ChunkManifest, (*columns, self.objects, self.inline)
         return _unpickled, (self.to_bytes(),)
 
     def _serialise(self) -> bytes:
@@ -180,7 +180,7 @@ class ChunkTable:
         return b"".join([header, *(data for _, data in columns), objects, self.inline])
 
     @classmethod
-    def from_bytes(cls, data: bytes | memoryview) -> "ChunkTable":
+    def from_bytes(cls, data: bytes | memoryview) -> "ChunkManifest":
         rows, inline_size, objects_size, *widths = _HEADER.unpack_from(data)
         at = _HEADER.size
         columns: list[Ints | None] = []
@@ -224,8 +224,8 @@ def _offsets(gaps: np.ndarray | None, nbytes: Ints) -> Ints:
     return (nbytes if gaps is None else gaps + nbytes).cumsum(axis=-1) - nbytes
 
 
-def _unpickled(data: bytes) -> ChunkTable:
-    table = ChunkTable.from_bytes(data)
+def _unpickled(data: bytes) -> ChunkManifest:
+    table = ChunkManifest.from_bytes(data)
     object.__setattr__(table, "_serialised", data)
     return table
 

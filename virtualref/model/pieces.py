@@ -59,7 +59,7 @@ class Piece(NamedTuple):
         yield from (self._replace(axis_map=once, origin=origin) for origin in itertools.product(*spans))
 
 
-class Stack(NamedTuple):
+class FileBatch(NamedTuple):
     """Some chunks of several arrays of one kind, as columns with a row for each array."""
 
     urls: Sequence[str]
@@ -84,7 +84,7 @@ class PieceStore(Protocol):
     def kinds(self, numbers: Ints) -> Ints:
         """Equal only for arrays that differ in nothing but their file, chunk table and encoding."""
 
-    def stack(self, numbers: Ints, positions: Ints) -> Stack | None:
+    def stack(self, numbers: Ints, positions: Ints) -> FileBatch | None:
         """The chunks at some grid positions of arrays of one kind, if the store has them as columns."""
 
 
@@ -111,7 +111,7 @@ class LoadedPieces:
         return None
 
 
-class Through(NamedTuple):
+class AxisSelection(NamedTuple):
     """How a view's axes run through those of the arrays in a `PieceStore`. It applies before the pieces' windows."""
 
     order: tuple[int, ...]  # for each axis of the view, theirs, as `AxisMap.transposed` takes it
@@ -146,7 +146,7 @@ class Pieces:
     step: Ints
     length: Ints
     origin: Ints
-    through: Through | None = None
+    through: AxisSelection | None = None
 
     @classmethod
     def of(cls, pieces: Sequence[Piece]) -> "Pieces":

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from virtualref.model.chunks import ChunkTable
+from virtualref.model.chunks import ChunkManifest
 from virtualref.model.layout import Encoding, Layout
 from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.values import array_to_bytes, attrs_to_json, dumps, objects_from_bytes
@@ -50,7 +50,7 @@ class StoredArray:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     layout: Layout
-    table: ChunkTable
+    table: ChunkManifest
     attrs: Attrs = field(default_factory=dict)
     role: Role = "data"
     bounds_of: str = ""  # the path of the coordinate, if the role is "bounds"
@@ -124,10 +124,10 @@ class StoredArray:
         return self.nbytes - len(self.table) * self.layout.chunk_nbytes
 
 
-def _as_one_chunk(values: np.ndarray, encoding: Encoding) -> tuple[Layout, ChunkTable]:
+def _as_one_chunk(values: np.ndarray, encoding: Encoding) -> tuple[Layout, ChunkManifest]:
     """Return the layout and the table of an array that carries its own values."""
     chunks = tuple(max(length, 1) for length in values.shape)
-    table = ChunkTable.inlining(array_to_bytes(values)) if values.size else ChunkTable.build()
+    table = ChunkManifest.inlining(array_to_bytes(values)) if values.size else ChunkManifest.build()
     return Layout(chunks, values.dtype, encoding=encoding, contiguous=True), table
 
 

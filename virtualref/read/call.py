@@ -19,11 +19,11 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import file_batches
 from virtualref.read.cache import ChunkCache
-from virtualref.read.chunks import Job, failure
+from virtualref.read.chunks import ChunkJob, failure
 from virtualref.read.filters import is_planar
 from virtualref.read.locate import in_stored_order, inside, locate
 from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
-from virtualref.read.selection import Key, Selection, as_array, as_key, between, parse_index, take
+from virtualref.read.selection import AxisKey, Selection, as_array, as_key, between, parse_index, take
 from virtualref.read.sources import Fetcher, Restamped
 from virtualref.read.threads import Task, default_threads, local_weight, run_tasks
 from virtualref.storage import urls
@@ -50,8 +50,8 @@ class Call:
         self._threads, self._started = threads or default_threads(), time.monotonic()
         self._decoding: AbstractContextManager[object] | None = None
         self._plans: dict[object, list[Batch]] = {}
-        self._unarranged: list[tuple[np.ndarray, list[Key], np.ndarray]] = []  # values, their order and their place
-        self._stackers: list[file_batches.Stacker] = []
+        self._unarranged: list[tuple[np.ndarray, list[AxisKey], np.ndarray]] = []  # values, their order and their place
+        self._stackers: list[file_batches.FileBatcher] = []
 
     def run(self, tasks: Iterable[Task]) -> None:
         run_tasks(tasks, self._threads, self._requests, self._isolated)
@@ -61,7 +61,7 @@ class Call:
         if len(rows) < file_batches.FEWEST or not array.pieces.axes:
             yield from self._piece_tasks(array, rows, selection, out)
             return
-        stacker = file_batches.Stacker(array, selection, out, self._fetcher, bool(self._cache.max_bytes))
+        stacker = file_batches.FileBatcher(array, selection, out, self._fetcher, bool(self._cache.max_bytes))
         self._stackers.append(stacker)
         for first in range(0, len(rows), FETCH_SIZE):
             tasks, single = stacker.split(rows[first : first + FETCH_SIZE])
@@ -82,7 +82,7 @@ class Call:
         """A piece's lists of positions as a selection of its stored array. That ascends, so `finish` may reorder it."""
         parts, own = inside(piece, selection)
         wanted = list(own)
-        order: list[Key] = [slice(None)] * len(parts)
+        order: list[AxisKey] = [slice(None)] * len(parts)
         axis_map, origin = piece.axis_map._replace(picks=()), list(piece.origin)
         for axis in piece.axis_map.listed_axes:
             stored, positions = axis_map.axes[axis], np.array(piece.axis_map.positions(axis))
@@ -133,7 +133,7 @@ class Call:
             self._decoding = self._decoding or threading.Semaphore(self._threads)
             weight, costs, decoding = "remote", REMOTE, self._decoding
         shared = (self._fetcher, self._cache, decoding, self._started)
-        job = Job(name, source, stored, geometry, is_planar(layout), out, common_type, costs, *shared)
+        job = ChunkJob(name, source, stored, geometry, is_planar(layout), out, common_type, costs, *shared)
         for batch in self._batches(geometry, selection, costs):
             yield weight, partial(job.run, batch)
 

@@ -16,7 +16,7 @@ from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
 from virtualref.read.filters import decode_chunks, to_planes
-from virtualref.read.plan import LOCAL, Batch, Costs, Geometry, Tile
+from virtualref.read.plan import LOCAL, Batch, ChunkBlock, Costs, Geometry
 from virtualref.read.scatter import select
 from virtualref.read.sources import Fetcher, Restamped
 from virtualref.storage import urls
@@ -43,7 +43,7 @@ def failure(name: str, url: str, error: Exception) -> ReadError:
 
 
 @dataclass(slots=True)
-class Job:
+class ChunkJob:
     name: str
     source: Source
     stored: StoredArray
@@ -144,7 +144,7 @@ class Job:
             pairs = zip(stored, masks, strict=True)
             return [decode_chunks([chunk], layout, mask, planar=self.planar)[0] for chunk, mask in pairs]
 
-    def _read_runs(self, tile: Tile, runs: Ints, row: int, stamp: Stamp) -> None:
+    def _read_runs(self, tile: ChunkBlock, runs: Ints, row: int, stamp: Stamp) -> None:
         table, layout = self.stored.table, self.stored.layout
         if row < 0:
             self._load(np.empty(0, np.int64), stamp)  # unwritten only as long as the file is unchanged
@@ -156,7 +156,7 @@ class Job:
         rows = np.full(len(ranges), row)
         return self._deliver(tile, self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap))
 
-    def _place(self, tile: Tile) -> np.ndarray:
+    def _place(self, tile: ChunkBlock) -> np.ndarray:
         key: Any = (..., *tile.into)
         return self.out[key]
 
@@ -169,7 +169,7 @@ class Job:
         fill = to_planes(fill, layout) if self.planar else fill
         return [fill if chunk is None else chunk for chunk in chunks]
 
-    def _deliver(self, tile: Tile, chunks: Sequence[Buffer]) -> None:
+    def _deliver(self, tile: ChunkBlock, chunks: Sequence[Buffer]) -> None:
         """Write a tile to the output. With no chunks, it was never written."""
         layout, common_type, shape = self.stored.layout, self.common_type, self.geometry.chunks
         values = select(tile, chunks, shape, layout.dtype, planar=self.planar) if chunks else layout.fill_value

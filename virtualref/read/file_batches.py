@@ -19,11 +19,11 @@ import numpy as np
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import Ints, grouped, numbered
 from virtualref.model.layout import Encoding, Layout
-from virtualref.model.pieces import Piece, Stack
+from virtualref.model.pieces import FileBatch, Piece
 from virtualref.model.virtual import VirtualArray
 from virtualref.read.filters import decode_chunks, is_planar
 from virtualref.read.locate import in_stored_order, inside, locate
-from virtualref.read.plan import LOCAL, TILE_BYTES, Tile, plan_batches
+from virtualref.read.plan import LOCAL, TILE_BYTES, ChunkBlock, plan_batches
 from virtualref.read.plugins import check_plugin
 from virtualref.read.scatter import select
 from virtualref.read.selection import Selection, positions_of, values_at
@@ -37,7 +37,7 @@ _RANGE_BYTES = 64  # what Python spends on a byte range
 
 
 @dataclass(slots=True)
-class Stacker:
+class FileBatcher:
     """Stacks the pieces under one selection."""
 
     array: VirtualArray
@@ -91,11 +91,11 @@ class Stacker:
         strides = [self.out.strides[axis] for axis in pieces.axes]
         movable = np.lib.stride_tricks.as_strided(view, (*shape, *view.shape), (*strides, *view.strides))
         stored = (stack, piece.source.format, layout, geometry.chunks, tile)
-        job = _Job(*stored, corners, movable, self.array.common_type, self.fetcher)
+        job = _BatchJob(*stored, corners, movable, self.array.common_type, self.fetcher)
         parts = np.array_split(np.arange(len(rows)), -(-len(rows) // (TILE_BYTES // size)))
         return [(local_weight(layout.chunk_nbytes), partial(self._run, job, rows, files)) for files in parts]
 
-    def _run(self, job: "_Job", rows: Ints, files: Ints) -> None:
+    def _run(self, job: "_BatchJob", rows: Ints, files: Ints) -> None:
         done = files[:0]
         with suppress(ValueError, OverflowError):
             done = job.read(files)
@@ -110,12 +110,12 @@ def _is_plain(piece: Piece) -> bool:
 
 
 @dataclass(slots=True)
-class _Job:
-    stack: Stack
+class _BatchJob:
+    stack: FileBatch
     format: str
     layout: Layout
     chunks: tuple[int, ...]  # the layout's, with the axes in stored order
-    tile: Tile
+    tile: ChunkBlock
     corners: Ints  # (files, combined axes)
     out: np.ndarray  # indexed with a file's corner, it gives that file's view of the output
     common_type: CommonType | None

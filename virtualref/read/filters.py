@@ -16,7 +16,7 @@ _TINY_BYTES = 1024  # up to here zlib-ng is quicker than libdeflate, which takes
 
 # A decoder takes some chunks, its filter, and the most bytes that one chunk may decode to.
 # It raises ValueError for a damaged chunk.
-Decoder = Callable[[Sequence[Buffer], Filter, int], Sequence[Buffer]]
+FilterDecoder = Callable[[Sequence[Buffer], Filter, int], Sequence[Buffer]]
 
 
 def _inflate(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[Buffer]:
@@ -57,7 +57,7 @@ def _verify_fletcher32(chunks: Sequence[Buffer], step: Filter, limit: int) -> Se
     return [memoryview(chunk)[:-4] for chunk in chunks]
 
 
-DECODERS: dict[int | str, Decoder] = {
+DECODERS: dict[int | str, FilterDecoder] = {
     DEFLATE: _inflate,
     SHUFFLE: _unshuffle,
     FLETCHER32: _verify_fletcher32,
@@ -65,7 +65,7 @@ DECODERS: dict[int | str, Decoder] = {
 }
 
 
-def decoder_of(step: Filter) -> Decoder | None:
+def decoder_of(step: Filter) -> FilterDecoder | None:
     """None for a filter that only HDF5 can undo."""
     return DECODERS.get(step.id, undo_codec if isinstance(step.id, str) else None)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import strides
-from virtualref.read.selection import Index, Key, Selection, as_array, as_key, between, shifted, simplify
+from virtualref.read.selection import AxisKey, Index, Selection, as_array, as_key, between, shifted, simplify
 from virtualref.storage.transport import Range
 
 TILE_BYTES = 1 << 20  # small chunks are decoded together up to this size, which stays in the CPU's cache
@@ -37,13 +37,13 @@ class Geometry(NamedTuple):
     unfiltered: bool  # whether part of a chunk can be read without the rest
 
 
-class Tile(NamedTuple):
+class ChunkBlock(NamedTuple):
     """Chunks that are decoded together and laid side by side in one block."""
 
     chunks: Ints  # grid positions, in C order of `grid`
     grid: tuple[int, ...]
     shape: tuple[int, ...]  # of the block
-    within: tuple[Key, ...]  # the selected elements of the block
+    within: tuple[AxisKey, ...]  # the selected elements of the block
     into: tuple[slice, ...]  # where they go
     whole: bool  # whether the selection takes all that these chunks hold
     runs: Ints | None = None  # for part of one unfiltered chunk: byte offsets of equal runs that make the block
@@ -51,7 +51,7 @@ class Tile(NamedTuple):
     def nbytes(self, itemsize: int) -> int:
         return math.prod(self.shape) * itemsize
 
-    def stacked(self, count: int) -> "Tile":
+    def stacked(self, count: int) -> "ChunkBlock":
         """The same tile of `count` arrays, along a new first axis. Runs make one block, as before."""
         chunks = np.tile(self.chunks, count) if self.runs is None else self.chunks
         return self._replace(
@@ -62,7 +62,7 @@ class Tile(NamedTuple):
 class Batch(NamedTuple):
     """Tiles that are fetched together."""
 
-    tiles: tuple[Tile, ...]
+    tiles: tuple[ChunkBlock, ...]
     chunks: Ints
     whole: bool
 
@@ -78,7 +78,7 @@ class _Stretch(NamedTuple):
 
 def plan_batches(geometry: Geometry, selection: Selection, costs: Costs) -> Iterator[Batch]:
     """Cover a non-empty selection with batches of bounded size."""
-    tiles: list[Tile] = []
+    tiles: list[ChunkBlock] = []
     size = 0
     for tile in _plan_tiles(geometry, selection, costs):
         tile_size = tile.nbytes(geometry.itemsize)
@@ -90,11 +90,11 @@ def plan_batches(geometry: Geometry, selection: Selection, costs: Costs) -> Iter
     yield _batch(tiles)
 
 
-def _batch(tiles: Sequence[Tile]) -> Batch:
+def _batch(tiles: Sequence[ChunkBlock]) -> Batch:
     return Batch(tuple(tiles), np.concatenate([tile.chunks for tile in tiles]), all(tile.whole for tile in tiles))
 
 
-def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Iterator[Tile]:
+def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Iterator[ChunkBlock]:
     chunk_nbytes = math.prod(geometry.chunks) * geometry.itemsize
     in_runs = geometry.unfiltered and chunk_nbytes > 2 * costs.max_gap
     room = TILE_BYTES // max(chunk_nbytes, 64) if chunk_nbytes <= SMALL_CHUNK_BYTES and not in_runs else 1
@@ -115,7 +115,7 @@ def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Itera
         else:
             shape = tuple(len(part.chunks) * chunk for part, chunk in zip(stretches, geometry.chunks, strict=True))
             whole = all(part.whole for part in stretches)
-            yield Tile(positions.reshape(-1), positions.shape, shape, tuple(map(as_key, within)), into, whole)
+            yield ChunkBlock(positions.reshape(-1), positions.shape, shape, tuple(map(as_key, within)), into, whole)
 
 
 def _touched(indices: Index, chunk: int) -> Ints:
@@ -139,7 +139,7 @@ def _stretch(indices: Index, chunks: Ints, chunk: int, length: int) -> _Stretch:
 
 def _plan_runs(
     position: Ints, geometry: Geometry, within: Selection, into: tuple[slice, ...], costs: Costs
-) -> Iterator[Tile]:
+) -> Iterator[ChunkBlock]:
     """Read part of an unfiltered chunk as runs: one for each selected index of its leading axes."""
     chunks, rank = geometry.chunks, len(within)
     steps = [stride * geometry.itemsize for stride in strides(chunks)]
@@ -157,12 +157,12 @@ def _plan_runs(
     runs = np.zeros((), np.int64)
     for axis in range(lead):
         runs = runs[..., None] + as_array(within[axis]) * steps[axis]
-    keys: list[Key] = [slice(None)] * lead
+    keys: list[AxisKey] = [slice(None)] * lead
     if lead < rank:
         runs = runs + int(within[lead][0]) * steps[lead]
         keys += map(as_key, (shifted(within[lead], -int(within[lead][0])), *within[lead + 1 :]))
     shape = (*counts[:lead], *spans[lead : lead + 1], *chunks[lead + 1 :])
-    yield Tile(position, (1,) * rank, shape, tuple(keys), into, True, runs.reshape(-1))
+    yield ChunkBlock(position, (1,) * rank, shape, tuple(keys), into, True, runs.reshape(-1))
 
 
 def merge_ranges(ranges: Iterable[Range], max_gap: int) -> tuple[list[Range], list[tuple[int, int, int]]]:

@@ -59,7 +59,7 @@ def _pointwise_axes(key: Sequence[Ints], rank: int) -> list[int]:
     return np.flatnonzero((varies & (varies.sum(axis=0) > 1)).any(axis=1)).tolist()
 
 
-class _Box(NamedTuple):
+class _PointGroup(NamedTuple):
     members: Ints  # some points
     selection: Selection  # around them
     picks: tuple[Ints, ...]  # their places in it, along the pointwise axes
@@ -85,7 +85,7 @@ class _Points:
                 found[key] = block.transpose([*self.at, *self.outer])[box.picks]
         return found
 
-    def _rounds(self, boxes: Iterable[_Box]) -> Iterator[list[_Box]]:
+    def _rounds(self, boxes: Iterable[_PointGroup]) -> Iterator[list[_PointGroup]]:
         taken, size = [], 0
         for box in boxes:
             taken.append(box)
@@ -119,7 +119,7 @@ class _Points:
             own = simplify(as_array(indices)[positions])
             yield members[np.isin(self.at[axis], own)] if axis in self.at else members, _with(selection, axis, own)
 
-    def _boxes(self, members: Ints, selection: Selection) -> Iterator[_Box]:
+    def _boxes(self, members: Ints, selection: Selection) -> Iterator[_PointGroup]:
         rows = self.array.pieces.under(selection)
         numbers = partial(self._chunk_numbers, rows, self._grids(rows))
         chunks = [numbers(axis, at[members]) for axis, at in self.at.items()]
@@ -140,15 +140,15 @@ class _Points:
         origin, length = (column[rows, pieces.axes.index(axis)] for column in (pieces.origin, pieces.length))
         return chunk_edges(self.array.shape[axis], origin, length, origin + anchor, chunk).searchsorted(at, "right")
 
-    def _around(self, members: Ints, selection: Selection) -> _Box:
+    def _around(self, members: Ints, selection: Selection) -> _PointGroup:
         picks = []
         for axis, at in self.at.items():
             indices, places = np.unique(at[members], return_inverse=True)
             selection = _with(selection, axis, simplify(indices))
             picks.append(places)
-        return _Box(members, selection, tuple(picks))
+        return _PointGroup(members, selection, tuple(picks))
 
-    def _bounded(self, box: _Box, chunks: dict[int, Ints]) -> Iterator[_Box]:
+    def _bounded(self, box: _PointGroup, chunks: dict[int, Ints]) -> Iterator[_PointGroup]:
         """Halved until it fits in a round. By outer axis, `chunks` has the number of each index's chunk."""
         for axis, numbers in chunks.items() if self._nbytes(box.selection) > _ROUND_BYTES else ():
             if len(edges := np.flatnonzero(np.diff(numbers)) + 1):

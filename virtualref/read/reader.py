@@ -17,7 +17,7 @@ from virtualref.read.cache import SHARED_CACHE, ChunkCache
 from virtualref.read.call import Call, Precheck
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
-from virtualref.read.sources import Fetcher, Ranges, Rescan, Restamped, SidecarCheck
+from virtualref.read.sources import Fetcher, RangeReader, Rescan, Restamped, SidecarCheck
 from virtualref.read.threads import Task
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
@@ -58,7 +58,7 @@ class Reader:
 
     def __init__(
         self,
-        storage: Ranges,
+        storage: RangeReader,
         *,
         recheck: Rescan | None = None,
         precheck: Precheck | None = None,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from virtualref.read.plan import Tile
+from virtualref.read.plan import ChunkBlock
 from virtualref.read.selection import take
 from virtualref.storage.transport import Buffer
 
@@ -15,7 +15,7 @@ _MAX_SCRATCH = 32 << 20
 
 
 def select(
-    tile: Tile, chunks: Sequence[Buffer], chunk_shape: tuple[int, ...], dtype: np.dtype, *, planar: bool
+    tile: ChunkBlock, chunks: Sequence[Buffer], chunk_shape: tuple[int, ...], dtype: np.dtype, *, planar: bool
 ) -> np.ndarray:
     """The tile's selected elements. The result is valid until this thread's next call."""
     data = chunks[0] if len(chunks) == 1 else b"".join(chunks)

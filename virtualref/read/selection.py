@@ -12,7 +12,7 @@ from virtualref.model.chunks import Ints
 
 Index = range | Ints
 Selection = tuple[Index, ...]
-Key = slice | Ints  # an `Index` in the form that numpy takes
+AxisKey = slice | Ints  # an `Index` in the form that numpy takes
 _BLOCK_ELEMENTS = 4 << 20
 
 
@@ -92,11 +92,11 @@ def as_array(indices: Index) -> Ints:
     return np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
 
 
-def as_key(indices: Index) -> Key:
+def as_key(indices: Index) -> AxisKey:
     return slice(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
 
 
-def take(array: np.ndarray, keys: Sequence[Key]) -> np.ndarray:
+def take(array: np.ndarray, keys: Sequence[AxisKey]) -> np.ndarray:
     """Outer indexing: each key selects along its own axis."""
     if all(isinstance(key, slice) for key in keys):
         return array[(*keys, ...)]

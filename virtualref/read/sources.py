@@ -16,8 +16,8 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from virtualref.errors import ScanError, StaleSourceError, redact
-from virtualref.model.chunks import ChunkTable, Ints, Location
-from virtualref.model.pieces import Stack
+from virtualref.model.chunks import ChunkManifest, Ints, Location
+from virtualref.model.pieces import FileBatch
 from virtualref.model.source import Source, Stamp
 from virtualref.read.cache import SHARED_CACHE
 from virtualref.read.decompress import compression_of, unpack
@@ -34,7 +34,7 @@ Buffers = list[Buffer]
 Rescan = Callable[[Source], Stamp | None]
 
 
-class Ranges(Protocol):
+class RangeReader(Protocol):
     """The part of `Storage` that reading needs."""
 
     def stamp(self, url: str) -> Stamp: ...
@@ -59,7 +59,7 @@ class Restamped(Exception):
 
 
 class Fetcher:
-    def __init__(self, storage: Ranges, recheck: Rescan | None, sidecars: SidecarCheck | None = None) -> None:
+    def __init__(self, storage: RangeReader, recheck: Rescan | None, sidecars: SidecarCheck | None = None) -> None:
         self._storage = storage
         self._recheck = recheck
         self._sidecars = sidecars
@@ -123,7 +123,7 @@ class Fetcher:
         self._compare(source, stamp, present)
 
     def fetch(
-        self, source: Source, stamp: Stamp, table: ChunkTable, rows: Ints, ranges: list[Range], gap: int
+        self, source: Source, stamp: Stamp, table: ChunkManifest, rows: Ints, ranges: list[Range], gap: int
     ) -> Buffers:
         """A byte range for each of `rows`, from the source as it is under `stamp`."""
         if table.place is None and ranges:
@@ -150,7 +150,9 @@ class Fetcher:
             self._compare(source, stamp, self._storage.stamp(source.url))
         return buffers
 
-    def fetch_unchanged(self, stack: Stack, files: Ints, starts: Ints, stops: Ints, gap: int) -> tuple[Ints, Buffers]:
+    def fetch_unchanged(
+        self, stack: FileBatch, files: Ints, starts: Ints, stops: Ints, gap: int
+    ) -> tuple[Ints, Buffers]:
         """Takes a row of ranges for each file. Returns the local files that have their stamp, and their bytes."""
         merged, places = merge_each(starts, stops, gap)
         fetched, buffers = [], Buffers()

@@ -22,7 +22,7 @@ _ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")
 _LISTINGS = ChunkCache(64 << 20)
 
 
-class _Listing:
+class _StoreListing:
     def __init__(self, objects: Mapping[str, Stamp | None], checked: float) -> None:
         self._hashes = np.sort(np.fromiter(map(hash, objects.items()), np.int64, len(objects)))
         self._documents = {key for key in objects if split_path(key)[1] in (*STORE_METADATA, *_ARRAY_METADATA)}
@@ -77,7 +77,7 @@ class StoreWatch:
         self._compare(source, stamp, store_stamp(objects))
         return objects
 
-    def _listing(self, source: Source, stamp: Stamp) -> tuple[_Listing, bool]:
+    def _listing(self, source: Source, stamp: Stamp) -> tuple[_StoreListing, bool]:
         """And whether it was made just now."""
         made: Any = []
 
@@ -85,7 +85,7 @@ class StoreWatch:
             if missing:
                 start = time.monotonic()
                 objects = self.check_all(source, stamp)
-                made.append(_Listing(objects, start))
+                made.append(_StoreListing(objects, start))
             return made
 
         (listing,) = _LISTINGS.get_all([(source.url, stamp)], load)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.adapters.hierarchy import Presented
+from virtualref.adapters.hierarchy import ZarrArraySpec
 from virtualref.adapters.times import check_times, time_encodings
 from virtualref.errors import ExportError, Unsupported
 from virtualref.export.netcdf.types import as_numbers, enum_attrs
@@ -26,12 +26,12 @@ def with_own_units(group: Group) -> Group:
     return replace(group, arrays=arrays, groups={name: with_own_units(one) for name, one in group.groups.items()})
 
 
-def unpacked(array: VirtualArray) -> Presented:
+def unpacked(array: VirtualArray) -> ZarrArraySpec:
     """With NaN for what is missing, as xarray gives it; but times stay numbers."""
     packing = packing_of(array.attrs)
     if array.dtype.kind in "biuf" and packing and not (is_wide(array.dtype) and is_time(array.attrs)):
-        return Presented.unpacked(array, packing)
-    return Presented(array, array, Encoding())
+        return ZarrArraySpec.unpacked(array, packing)
+    return ZarrArraySpec(array, array, Encoding())
 
 
 def check_dates(array: VirtualArray, reader: Reader) -> None:
@@ -42,14 +42,14 @@ def check_dates(array: VirtualArray, reader: Reader) -> None:
         raise Unsupported("clients would misread some of its dates, which are missing or too fine") from None
 
 
-def decoded(array: VirtualArray) -> Presented:
+def decoded(array: VirtualArray) -> ZarrArraySpec:
     """Return the array unpacked, and in a type that every language has."""
     presented = unpacked(array)
     dtype, more = as_numbers(presented.array.dtype)
     return as_type(presented, dtype, {**enum_attrs(array.dtype), **presented.array.attrs, **more})
 
 
-def as_type(presented: Presented, dtype: np.dtype, attrs: Attrs) -> Presented:
+def as_type(presented: ZarrArraySpec, dtype: np.dtype, attrs: Attrs) -> ZarrArraySpec:
     return replace(presented, array=replace(presented.array, dtype=dtype, attrs=attrs))
 
 

@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from starlette.requests import Request
 
-from virtualref.server.failures import Refusal
+from virtualref.server.failures import ErrorReply
 
 _ENTITY_TAG = re.compile(r'(?:W/)?"[^"]*"')
 _ONE_RANGE = re.compile(r"(?i:bytes)=[ \t,]*([0-9]*)-([0-9]*)[ \t,]*")  # a list may have empty elements
@@ -19,7 +19,7 @@ _ONE_RANGE = re.compile(r"(?i:bytes)=[ \t,]*([0-9]*)-([0-9]*)[ \t,]*")  # a list
 def check_if_match(request: Request, etag: str) -> None:
     """Refuse a request that is only for other replies than the one with this ETag. A weak tag matches nothing."""
     if "If-Match" in request.headers and not _listed_tags(request, "If-Match") & {"*", etag}:
-        raise Refusal(HTTPStatus.PRECONDITION_FAILED, "The reply has another ETag than If-Match asks for.")
+        raise ErrorReply(HTTPStatus.PRECONDITION_FAILED, "The reply has another ETag than If-Match asks for.")
 
 
 def is_not_modified(request: Request, etag: str) -> bool:
@@ -52,7 +52,7 @@ def requested_range(request: Request, etag: str, size: int) -> range | None:
         span = range(_at_most(first, size), _at_most(last, size - 1) + 1)
     if not span:
         headers = {"Content-Range": f"bytes */{size}"}
-        raise Refusal(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, f"The reply has {size} bytes.", headers)
+        raise ErrorReply(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, f"The reply has {size} bytes.", headers)
     return span
 
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from virtualref.server.failures import Refusal, as_refusal
+from virtualref.server.failures import ErrorReply, as_refusal
 from virtualref.server.replies import Body
 
 T = TypeVar("T")
@@ -50,11 +50,11 @@ class Exchange:
         return self.body.reply(self.request, {"Content-Type": kind, "Cache-Control": cache, **_SAFETY, **named})
 
 
-def as_text(refusal: Refusal) -> Response:
+def as_text(refusal: ErrorReply) -> Response:
     return failure(refusal, f"{refusal}\n".encode(errors="backslashreplace"))
 
 
-def failure(refusal: Refusal, body: bytes, **headers: str) -> Response:
+def failure(refusal: ErrorReply, body: bytes, **headers: str) -> Response:
     return Response(body, refusal.status, {"Cache-Control": "no-store", **_SAFETY, **refusal.headers, **headers}, TEXT)
 
 
@@ -62,7 +62,7 @@ class Endpoint:
     """A handler as an ASGI application. `spell` makes the reply for a failure."""
 
     def __init__(
-        self, handle: Callable[[Exchange], Awaitable[Response]], spell: Callable[[Refusal], Response] = as_text
+        self, handle: Callable[[Exchange], Awaitable[Response]], spell: Callable[[ErrorReply], Response] = as_text
     ) -> None:
         self._handle, self._spell = handle, spell
 
@@ -74,7 +74,7 @@ class Endpoint:
         async with AsyncExitStack() as held:
             try:
                 if len(scope["path"]) + len(scope["query_string"]) > MAX_URL_BYTES:
-                    raise Refusal(HTTPStatus.REQUEST_URI_TOO_LONG, f"The limit for a URL is {MAX_URL_BYTES} bytes.")
+                    raise ErrorReply(HTTPStatus.REQUEST_URI_TOO_LONG, f"The limit for a URL is {MAX_URL_BYTES} bytes.")
                 response = await self._handle(Exchange(Request(scope, receive), held))
             except Exception as error:
                 response = self._spell(as_refusal(error, scope["path"]))

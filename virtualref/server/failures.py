@@ -17,7 +17,7 @@ _CAUSES = {
 }
 
 
-class Refusal(Exception):
+class ErrorReply(Exception):
     """An error reply. Anyone may see its message."""
 
     def __init__(self, status: HTTPStatus, message: str, headers: dict[str, str] | None = None) -> None:
@@ -25,15 +25,15 @@ class Refusal(Exception):
         self.status, self.headers = status, headers or {}
 
 
-def malformed(message: str) -> Refusal:
-    return Refusal(HTTPStatus.BAD_REQUEST, message)
+def malformed(message: str) -> ErrorReply:
+    return ErrorReply(HTTPStatus.BAD_REQUEST, message)
 
 
-def as_refusal(error: Exception, path: str) -> Refusal:
-    if isinstance(error, Refusal):
+def as_refusal(error: Exception, path: str) -> ErrorReply:
+    if isinstance(error, ErrorReply):
         return error
     incident, cause = uuid.uuid4().hex[:8], next(text for kind, text in _CAUSES.items() if isinstance(error, kind))
     traceback = None if isinstance(error, VirtualRefError) else error
     logger.error("incident %s, at %r: %s", incident, path, error, exc_info=traceback)
     message = f"{cause}. The server's log has the details and the way out, as incident {incident}."
-    return Refusal(HTTPStatus.INTERNAL_SERVER_ERROR, message)
+    return ErrorReply(HTTPStatus.INTERNAL_SERVER_ERROR, message)

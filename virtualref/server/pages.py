@@ -16,12 +16,12 @@ from virtualref.model.stored import Attrs, join_path
 from virtualref.server import gdal
 from virtualref.server.arrays import unpacked
 from virtualref.server.failures import as_refusal
-from virtualref.server.quicklook import Field, drawable
+from virtualref.server.quicklook import MapSlice, drawable
 from virtualref.server.snippets import snippets
 from virtualref.server.versions import OpenVersion
 from virtualref.server.zarr import Hierarchy
 from virtualref.views.labels import labels_of, spell
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 from virtualref.zarr_spec.elements import plain
 
 _LISTED_LABELS = 1000  # with more, a position is typed
@@ -30,7 +30,7 @@ _templates = jinja2.Environment(
 )
 
 
-class _Axis(NamedTuple):
+class _AxisChoice(NamedTuple):
     dim: str
     length: int
     at: int
@@ -59,7 +59,7 @@ def listing(hierarchy: Hierarchy, key: str, address: str, is_gdal: bool) -> byte
 
 def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -> bytes:
     viewed = version.content.viewed
-    field, has_image = Field.chosen(viewed, query), set(drawable(viewed))
+    field, has_image = MapSlice.chosen(viewed, query), set(drawable(viewed))
     arrays = {path: unpacked(array).array for path, array in version.root.all_arrays().items()}
     variables = [
         {
@@ -109,7 +109,7 @@ def _left_out(version: OpenVersion) -> list[tuple[str, str, str]]:
     return found
 
 
-def _axis(viewed: Viewed, field: Field, axis: int) -> _Axis:
+def _axis(viewed: ViewContext, field: MapSlice, axis: int) -> _AxisChoice:
     dim, length, at = field.array.dims[axis], field.array.shape[axis], field.position[axis]
     labels = np.arange(length) if (found := labels_of(viewed, field.path, dim)) is None else found
-    return _Axis(dim, length, at, spell(labels[at]), list(map(spell, labels)) if length <= _LISTED_LABELS else [])
+    return _AxisChoice(dim, length, at, spell(labels[at]), list(map(spell, labels)) if length <= _LISTED_LABELS else [])

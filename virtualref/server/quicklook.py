@@ -13,14 +13,14 @@ from virtualref.server.arrays import is_time, unpacked
 from virtualref.server.failures import malformed
 from virtualref.server.versions import OpenVersion
 from virtualref.views.labels import labels_of
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 _SIZE, _BAR, _LEGEND = 640, 12, 36  # in pixels
 _MOST_CELLS = 8192  # along each axis. Of a larger field the middle is shown, as all its chunks would have to be read
 _COLOURS = np.array([(40, 20, 90), (50, 100, 160), (40, 165, 140), (150, 210, 80), (250, 235, 60)])  # low to high
 
 
-class Field(NamedTuple):
+class MapSlice(NamedTuple):
     """The last two axes of a variable, at one position along each of the others."""
 
     path: str
@@ -28,7 +28,7 @@ class Field(NamedTuple):
     position: tuple[int, ...]
 
     @classmethod
-    def chosen(cls, viewed: Viewed, query: QueryParams) -> "Field | None":
+    def chosen(cls, viewed: ViewContext, query: QueryParams) -> "MapSlice | None":
         """By ``?variable=PATH&at=0&at=3``. The default is the first variable, in the last file that has it."""
         paths = drawable(viewed)
         if (path := query.get("variable", next(iter(paths), None))) is None:
@@ -49,7 +49,7 @@ class Field(NamedTuple):
         return max(self.array.shape[-2:]) > _MOST_CELLS
 
 
-def drawable(viewed: Viewed) -> list[str]:
+def drawable(viewed: ViewContext) -> list[str]:
     """The fields first."""
     numbers = {path: one for path, one in viewed.arrays.items() if one.dtype.kind in "biuf" and not is_time(one.attrs)}
     paths = [path for path, array in numbers.items() if len(array.shape) >= 2 and all(array.shape)]
@@ -67,7 +67,7 @@ def _newest(present: VirtualArray) -> tuple[int, ...]:
 def image(version: OpenVersion, query: QueryParams) -> bytes:
     """A PNG in which coordinates grow upwards and to the right. What is missing is transparent."""
     viewed = version.content.viewed
-    if (field := Field.chosen(viewed, query)) is None:
+    if (field := MapSlice.chosen(viewed, query)) is None:
         raise malformed("No variable has two dimensions.")
     array = field.array
     spans = [range(length)[max(length - _MOST_CELLS, 0) // 2 :][:_MOST_CELLS] for length in array.shape[-2:]]

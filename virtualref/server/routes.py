@@ -19,7 +19,7 @@ from virtualref.server import gdal, pages, quicklook
 from virtualref.server.dap import responses
 from virtualref.server.dap.constraints import parse_constraint
 from virtualref.server.exchange import TEXT, Endpoint, Exchange, Lanes, failure, in_thread
-from virtualref.server.failures import Refusal, as_refusal, malformed
+from virtualref.server.failures import ErrorReply, as_refusal, malformed
 from virtualref.server.replies import CHANGING, MEMORY_BYTES, PINNED, Body
 from virtualref.server.tags import TAG_LENGTH
 from virtualref.server.versions import OpenVersion, Published
@@ -86,7 +86,7 @@ class Site:
         """Return the catalog that a URL names, and its lanes."""
         name = exchange.request.path_params["name"]
         if name not in self._published:
-            raise Refusal(HTTPStatus.NOT_FOUND, "There is no catalog of that name.")
+            raise ErrorReply(HTTPStatus.NOT_FOUND, "There is no catalog of that name.")
         return self._published[name], self._lanes[name]
 
     async def _open_latest(self, exchange: Exchange) -> tuple[OpenVersion, Lanes]:
@@ -104,8 +104,8 @@ class Site:
         if _NUMBER.fullmatch(stem):
             # A redirect would not do: clients follow it anew for each chunk, and so could mix two datasets.
             message = f"A number alone could come to mean other values. {stem}.json gives the URLs of version {stem}."
-            raise Refusal(HTTPStatus.GONE, message)
-        raise Refusal(HTTPStatus.NOT_FOUND, "The URLs of data name a version. latest.json gives them.")
+            raise ErrorReply(HTTPStatus.GONE, message)
+        raise ErrorReply(HTTPStatus.NOT_FOUND, "The URLs of data name a version. latest.json gives them.")
 
     async def index(self, exchange: Exchange) -> Response:
         return exchange.reply(pages.index(self._published), _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
@@ -135,7 +135,9 @@ class Site:
         elif _NUMBER.fullmatch(wanted):
             version = await in_thread(lanes.lookups, catalog.numbered, int(wanted))
         else:
-            raise Refusal(HTTPStatus.NOT_FOUND, "Ask for latest.json, or for a version by its number, as in 12.json.")
+            raise ErrorReply(
+                HTTPStatus.NOT_FOUND, "Ask for latest.json, or for a version by its number, as in 12.json."
+            )
         address = self._address(exchange, version)
         urls = {"version": version.number, "zarr": f"{address}.zarr", "opendap": f"{address}.dap"}
         return exchange.reply(json.dumps(urls).encode(), _JSON, CHANGING)
@@ -154,7 +156,7 @@ class Site:
                 raise
             refusal = as_refusal(error, request.scope["path"])
         if is_gdal:
-            raise Refusal(HTTPStatus.OK, str(refusal))
+            raise ErrorReply(HTTPStatus.OK, str(refusal))
         raise malformed(str(refusal)) if refusal.status == HTTPStatus.NOT_FOUND else refusal
 
     async def _zarr(self, exchange: Exchange, key: str, is_gdal: bool) -> Response:
@@ -166,14 +168,14 @@ class Site:
             holds_fill = await in_thread(lane, hierarchy.write_chunk, array, position, exchange.body.write)
             if holds_fill and is_gdal:
                 message = "GDAL would take a value in this chunk for nodata. Read it through OPeNDAP, or with xarray."
-                raise Refusal(HTTPStatus.NOT_IMPLEMENTED, message)
+                raise ErrorReply(HTTPStatus.NOT_IMPLEMENTED, message)
             return exchange.reply(b"", _BINARY, "no-store" if holds_fill else cache)  # no cache may pass it on to GDAL
         if key in hierarchy.metadata:
             document = (hierarchy.gdal_metadata if is_gdal else hierarchy.metadata)[key]
             return exchange.reply(document, _JSON, cache, Vary="User-Agent")
         if (listing := pages.listing(hierarchy, key, self._address(exchange, version), is_gdal)) is not None:
             return exchange.reply(listing, _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
-        raise Refusal(HTTPStatus.NOT_FOUND, "This version has no such key. zarr.json says what it has.")
+        raise ErrorReply(HTTPStatus.NOT_FOUND, "This version has no such key. zarr.json says what it has.")
 
     async def dap(self, exchange: Exchange) -> Response:
         request = exchange.request
@@ -182,7 +184,7 @@ class Site:
         if ending not in ("dds", "das", "dods"):
             raise malformed("This is an OPeNDAP (DAP2) dataset, for a netCDF client. Its parts are .dds, .das, .dods.")
         if (group := group.strip("/")) not in version.dap:
-            raise Refusal(HTTPStatus.NOT_FOUND, "This version has no such group.")
+            raise ErrorReply(HTTPStatus.NOT_FOUND, "This version has no such group.")
         dataset = version.dap[group].fresh or await in_thread(lanes.small, version.dap[group])
         name = request.path_params["name"]
         headers = {"XDODS_Server": _DAP_SERVER, "Content_Description": f"dods_{ending.replace('dods', 'data')}"}
@@ -193,7 +195,7 @@ class Site:
             return exchange.reply(responses.dds(name, projections), TEXT, cache, **headers)
         if (nbytes := responses.nbytes(projections)) > self._max_reply:
             sizes = f"The reply would have {nbytes:,} bytes, and the limit is {self._max_reply:,}"
-            raise Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{sizes}. Ask for it in parts, or read it as Zarr.")
+            raise ErrorReply(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{sizes}. Ask for it in parts, or read it as Zarr.")
         if nbytes > MEMORY_BYTES:
             await exchange.held.enter_async_context(lanes.on_disk)
         parts = responses.dods(name, projections)
@@ -213,6 +215,6 @@ def _write_block(parts: Iterator[bytes | memoryview], body: Body) -> bool:
     return False
 
 
-def _dap_error(refusal: Refusal) -> Response:
+def _dap_error(refusal: ErrorReply) -> Response:
     headers = {"XDODS-Server": _DAP_SERVER, "Content-Description": "dods_error"}
     return failure(refusal, responses.error(refusal.status, str(refusal)), **headers)

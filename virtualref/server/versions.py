@@ -15,7 +15,7 @@ from virtualref.errors import UsageError
 from virtualref.model.virtual import Group
 from virtualref.server.arrays import with_own_units
 from virtualref.server.dap.dataset import Dataset
-from virtualref.server.failures import Refusal
+from virtualref.server.failures import ErrorReply
 from virtualref.server.memo import Memo
 from virtualref.server.privacy import folders_of, without_locations
 from virtualref.server.tags import make_tag
@@ -28,7 +28,7 @@ _OPEN_VERSIONS = 8
 _REQUESTS = 16  # that one read makes to remote sources at once
 
 
-class Commit(NamedTuple):
+class CommitId(NamedTuple):
     """One version of one catalog. A catalog that is built anew has the same numbers, but other ids."""
 
     number: int
@@ -39,7 +39,7 @@ class OpenVersion:
     """One version as it is served. What only one route needs is made when that is first asked for."""
 
     def __init__(
-        self, commit: Commit, whole: References, view: MakeView | None, chunks: Lengths, remap: Mapping[str, str]
+        self, commit: CommitId, whole: References, view: MakeView | None, chunks: Lengths, remap: Mapping[str, str]
     ) -> None:
         feed = cast(CombinedContent, whole._content)
         self.number = commit.number
@@ -77,8 +77,8 @@ class Published:
         self._loading = loading
         self._remap = {urls.normalize(old): urls.normalize(new) for old, new in (loading["remap"] or {}).items()}
         self._lock = threading.Lock()
-        self._commits: dict[int, Memo[Commit]] = {}
-        self._open: OrderedDict[Commit, Memo[OpenVersion]] = OrderedDict()
+        self._commits: dict[int, Memo[CommitId]] = {}
+        self._open: OrderedDict[CommitId, Memo[OpenVersion]] = OrderedDict()
         self._latest = Memo(self._read_latest_commit, FRESH_SECONDS)
 
     def latest(self) -> OpenVersion:
@@ -101,19 +101,19 @@ class Published:
                 with self._lock:
                     self._commits.pop(number, None)
                 version = self.numbered(number)
-        except Refusal as refusal:
+        except ErrorReply as refusal:
             if refusal.status != HTTPStatus.NOT_FOUND:
                 raise
         else:
             if version.tag == tag:
                 return version
-        raise Refusal(
+        raise ErrorReply(
             HTTPStatus.GONE,
             "This URL is no longer served: the catalog was built anew, or the server has another view, other chunks "
             "or another release. Open the dataset again, at the URL that latest.json gives.",
         )
 
-    def _open_commit(self, commit: Commit) -> OpenVersion:
+    def _open_commit(self, commit: CommitId) -> OpenVersion:
         with self._lock:
             opened = self._open.pop(commit, None) or Memo(partial(self._load, commit))
             self._open[commit] = opened
@@ -125,23 +125,25 @@ class Published:
             gc.collect()  # a version is a few large objects in cycles, which the collector would seldom look for
         return opened()
 
-    def _read_latest_commit(self) -> Commit:
+    def _read_latest_commit(self) -> CommitId:
         version = self._catalog._store.version()
-        return Commit(version.version, version.commit)
+        return CommitId(version.version, version.commit)
 
-    def _read_commit(self, number: int) -> Commit:
+    def _read_commit(self, number: int) -> CommitId:
         if (version := self._catalog._store.log.read(number)) is None:
             self._catalog._store.version()  # which fails if the catalog itself is out of reach
-            raise Refusal(HTTPStatus.NOT_FOUND, f"There is no version {number}. latest.json names the newest.")
+            raise ErrorReply(HTTPStatus.NOT_FOUND, f"There is no version {number}. latest.json names the newest.")
         if version.expired:
-            raise Refusal(HTTPStatus.GONE, f"Version {number} has been expired. Open the one that latest.json names.")
-        return Commit(number, version.commit)
+            raise ErrorReply(
+                HTTPStatus.GONE, f"Version {number} has been expired. Open the one that latest.json names."
+            )
+        return CommitId(number, version.commit)
 
-    def _load(self, commit: Commit) -> OpenVersion:
+    def _load(self, commit: CommitId) -> OpenVersion:
         whole = self._catalog.load(commit.number, **self._loading)
         if self._read_commit(commit.number) != commit:  # what was loaded may then be the other catalog's
             message = "The catalog has just been built anew. Ask latest.json again."
-            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, message, {"Retry-After": "1"})
+            raise ErrorReply(HTTPStatus.SERVICE_UNAVAILABLE, message, {"Retry-After": "1"})
         return OpenVersion(commit, whole, self._view, self._chunks, self._remap)
 
 

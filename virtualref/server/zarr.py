@@ -9,7 +9,7 @@ import numpy as np
 from numcodecs import Blosc
 
 from virtualref.adapters.chunked import Chunked, for_sweeps
-from virtualref.adapters.hierarchy import METADATA, Presented, documents
+from virtualref.adapters.hierarchy import METADATA, ZarrArraySpec, documents
 from virtualref.adapters.rechunk import Lengths, regular_grid, whole
 from virtualref.errors import Unsupported, UsageError
 from virtualref.model.dimensions import is_index
@@ -104,7 +104,7 @@ def chunk_nbytes(array: Chunked) -> int:
     return math.prod(array.grid.chunk_shape([0] * len(array.grid.shape))) * array.presented.array.dtype.itemsize
 
 
-def _with_spare_value(presented: Presented) -> Presented:
+def _with_spare_value(presented: ZarrArraySpec) -> ZarrArraySpec:
     """Zarr must have a `fill_value`, and GDAL masks it. Integers of 8 or 16 bits may use every value, so they widen."""
     array = presented.array
     if array.dtype.kind not in "iu" or array.dtype.itemsize > 2 or str(array.attrs.get("dtype")) == "bool":

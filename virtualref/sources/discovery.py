@@ -25,8 +25,8 @@ _REFERENCES = (".json", ".json.gz", ".json.zst", ".json.zstd", ".parq", ".parque
 
 _LOOKED_AT = 8
 
-Listing = dict[str, Stamp | OSError]
-Listed = dict[str, Stamp | None]  # by URL, as the storage lists it
+FoundFiles = dict[str, Stamp | OSError]
+ListedStamps = dict[str, Stamp | None]  # by URL, as the storage lists it
 
 
 def names_references(url: str) -> bool:
@@ -34,7 +34,9 @@ def names_references(url: str) -> bool:
     return url.lower().endswith(_REFERENCES)
 
 
-def find_sources(named: list[str], storage: Storage, neighbours: dict[str, Listed] | None = None) -> list[Listing]:
+def find_sources(
+    named: list[str], storage: Storage, neighbours: dict[str, ListedStamps] | None = None
+) -> list[FoundFiles]:
     """For each normalised name, its sources in order, each with its stamp or the reason why it has none.
 
     A glob or a folder may have none, and stands for itself if it cannot be listed.
@@ -42,7 +44,7 @@ def find_sources(named: list[str], storage: Storage, neighbours: dict[str, Liste
     the sidecars of its TIFFs, `neighbours` gains that whole listing.
     """
     plain = storage.stamps(name for name in named if not storage.is_pattern(name))
-    found: list[Listing] = []
+    found: list[FoundFiles] = []
     for name in named:
         if name in plain and not _is_folder(name, plain[name]):
             found.append({name: plain[name]})
@@ -58,7 +60,7 @@ def find_sources(named: list[str], storage: Storage, neighbours: dict[str, Liste
             del listed[url]
         # A folder may be a Zarr store, and an empty object may mark a folder.
         looked_up = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
-        stamps = looked_up if len(looked_up) == len(listed) else cast(Listing, listed | looked_up)
+        stamps = looked_up if len(looked_up) == len(listed) else cast(FoundFiles, listed | looked_up)
         for url in [url for url, stamp in looked_up.items() if type(stamp) is not Stamp and _is_folder(url, stamp)]:
             del stamps[url]
         found.append(_outermost(stamps) if "**" in name else stamps)
@@ -66,7 +68,7 @@ def find_sources(named: list[str], storage: Storage, neighbours: dict[str, Liste
     return found
 
 
-def _answered_urls(named: list[str], listings: list[Listing]) -> Iterator[str]:
+def _answered_urls(named: list[str], listings: list[FoundFiles]) -> Iterator[str]:
     """Yield those URLs with a query for which a server has just answered: the files first, and then the other names."""
     queried = [(name, listing) for name, listing in zip(named, listings, strict=True) if "?" in name]
     for _, listing in queried:
@@ -88,7 +90,7 @@ def deeper_glob(name: str, storage: Storage) -> str:
     return ""
 
 
-def _outermost(found: Listing) -> Listing:
+def _outermost(found: FoundFiles) -> FoundFiles:
     """Without what lies within another source, as the parts of a Zarr store do."""
 
     @cache
@@ -102,7 +104,7 @@ def _is_folder(url: str, stamp: Stamp | OSError) -> bool:
     return isinstance(stamp, IsADirectoryError) and not names_references(url)
 
 
-def _folder(url: str, storage: Storage) -> tuple[Listed, Listed]:
+def _folder(url: str, storage: Storage) -> tuple[ListedStamps, ListedStamps]:
     """Return what in a folder may be data; and if it is remote, all that is in it."""
     endings = SIDECARS + COMPANIONS
     entries = storage.list(url)
@@ -116,7 +118,7 @@ def _folder(url: str, storage: Storage) -> tuple[Listed, Listed]:
     return data, {urls.join(url, key): stamp for key, stamp in entries.items()}
 
 
-def _glob(pattern: str, storage: Storage) -> tuple[Listed, Listed]:
+def _glob(pattern: str, storage: Storage) -> tuple[ListedStamps, ListedStamps]:
     """Return what a glob matches; and where the same requests show them, that with the sidecars of remote TIFFs."""
     if not urls.is_remote(pattern):
         return storage.glob(pattern), {}

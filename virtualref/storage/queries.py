@@ -71,7 +71,7 @@ class Needed(NamedTuple):
     is_proven: bool = False  # whether it lets one in with them. If not, the client may lack something else
 
 
-class _Answer(Enum):
+class _ServerAnswer(Enum):
     FILE = auto()
     NOT_FOUND = auto()  # as where the parameter says which file is wanted
     BAD_REQUEST = auto()  # which a server says of a wrong argument and of a wrong key alike
@@ -119,15 +119,15 @@ def find_needed(storage: Storage, url: str) -> Needed:
         # Each of two secrets may do alone. A failure says nothing new here: every part has had its answer.
         suspects = {parameter.name for parameter in query if not parameter.is_plain}
         with suppress(OSError):
-            if ask(()) is _Answer.DENIED or (len(suspects) > 1 and _are_needed(suspects, query, ask)):
+            if ask(()) is _ServerAnswer.DENIED or (len(suspects) > 1 and _are_needed(suspects, query, ask)):
                 needed = suspects or set(names)
     with suppress(OSError):
-        is_proven = bool(needed) and ask(query) not in (_Answer.DENIED, _Answer.REFUSED)
+        is_proven = bool(needed) and ask(query) not in (_ServerAnswer.DENIED, _ServerAnswer.REFUSED)
         return Needed(frozenset(needed), is_proven)
     return Needed(frozenset(needed))
 
 
-_Ask = Callable[[tuple[Parameter, ...]], _Answer]
+_Ask = Callable[[tuple[Parameter, ...]], _ServerAnswer]
 
 
 def _are_needed(names: Container[str], query: tuple[Parameter, ...], ask: _Ask) -> bool:
@@ -137,8 +137,8 @@ def _are_needed(names: Container[str], query: tuple[Parameter, ...], ask: _Ask) 
     if_absent = None
     with suppress(OSError):  # a script may crash for lack of an argument
         if_absent = ask(tuple(parameter for parameter in query if parameter not in tested))
-    if if_absent in (_Answer.FILE, _Answer.DENIED):
-        return if_absent is _Answer.DENIED
+    if if_absent in (_ServerAnswer.FILE, _ServerAnswer.DENIED):
+        return if_absent is _ServerAnswer.DENIED
 
     # A wrong value tells a file from a key.
     try:
@@ -147,11 +147,11 @@ def _are_needed(names: Container[str], query: tuple[Parameter, ...], ask: _Ask) 
         if if_absent is None or not are_plain:
             raise
         return False
-    if if_wrong is _Answer.FILE:
+    if if_wrong is _ServerAnswer.FILE:
         return False
-    if if_absent is _Answer.REFUSED or if_wrong in (_Answer.DENIED, _Answer.REFUSED):
+    if if_absent is _ServerAnswer.REFUSED or if_wrong in (_ServerAnswer.DENIED, _ServerAnswer.REFUSED):
         return not all(parameter.names_a_file for parameter in tested)  # a bucket denies a file that it lacks
-    return if_wrong is not _Answer.NOT_FOUND and not are_plain
+    return if_wrong is not _ServerAnswer.NOT_FOUND and not are_plain
 
 
 def _asker(transport: "HttpTransport", url: str) -> _Ask:
@@ -169,30 +169,32 @@ def _asker(transport: "HttpTransport", url: str) -> _Ask:
     is_anonymous = False
     if transport.has_credentials:
         with suppress(OSError):
-            is_anonymous = _classify(probe(query, True)) is _Answer.FILE
+            is_anonymous = _classify(probe(query, True)) is _ServerAnswer.FILE
 
-    def ask(asked: tuple[Parameter, ...]) -> _Answer:
+    def ask(asked: tuple[Parameter, ...]) -> _ServerAnswer:
         reply = probe(asked, is_anonymous)
         answer = _classify(reply)
-        if answer is _Answer.MESSAGE and reply.body and reply.body == probe(query, is_anonymous).body:
-            return _Answer.FILE  # one that begins with text
+        if answer is _ServerAnswer.MESSAGE and reply.body and reply.body == probe(query, is_anonymous).body:
+            return _ServerAnswer.FILE  # one that begins with text
         return answer
 
     return ask
 
 
-def _classify(reply: "Probe") -> _Answer:
+def _classify(reply: "Probe") -> _ServerAnswer:
     if reply.status in (401, 403):
-        return _Answer.DENIED
+        return _ServerAnswer.DENIED
     is_text = b"\0" not in reply.body[:_HEAD_BYTES]
     if reply.status < 400 and not is_text:
-        return _Answer.FILE
+        return _ServerAnswer.FILE
     if reply.led_to and pages.is_login_url(reply.led_to):
-        return _Answer.DENIED
+        return _ServerAnswer.DENIED
     if reply.status in _NOT_FOUND:
-        return _Answer.NOT_FOUND
+        return _ServerAnswer.NOT_FOUND
     if reply.status in _BAD_REQUEST:
-        return _Answer.BAD_REQUEST
+        return _ServerAnswer.BAD_REQUEST
     if reply.status >= 400:
-        return _Answer.REFUSED
-    return _Answer.DENIED if pages.asks_for_password(reply.body.decode(errors="replace")) else _Answer.MESSAGE
+        return _ServerAnswer.REFUSED
+    return (
+        _ServerAnswer.DENIED if pages.asks_for_password(reply.body.decode(errors="replace")) else _ServerAnswer.MESSAGE
+    )

@@ -21,7 +21,7 @@ from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.storage.evidence import SETTLING_SECONDS
 
-Listing = Mapping[str, Stamp | None]  # by URL, as `Storage.glob` gives it
+FolderListing = Mapping[str, Stamp | None]  # by URL, as `Storage.glob` gives it
 Stamps = dict[str, Stamp]  # of one TIFF's sidecars, by name
 _Folder = dict[str, tuple[str, Stamp | None]]  # each name that could be a sidecar's, and its stamp, by lower case
 
@@ -50,7 +50,7 @@ def sibling(url: str, name: str) -> str:
 class SidecarFinder:
     """Finds sidecars for one call, during which it lists no folder twice. It starts from the `listings` at hand."""
 
-    def __init__(self, storage: Storage, listings: Iterable[Listing] = ()) -> None:
+    def __init__(self, storage: Storage, listings: Iterable[FolderListing] = ()) -> None:
         self._storage = storage
         self._listed: dict[str, _Folder] = {}  # by the URL of each remote file whose siblings are known
         self._local: dict[str, _Folder] = {}  # by path
@@ -175,7 +175,7 @@ class SidecarFinder:
     def _folder_of(self, url: str) -> _Folder | None:
         return self._local.get(sibling(url, "")) if url.startswith("/") else self._listed.get(url)
 
-    def _note(self, listing: Listing) -> None:
+    def _note(self, listing: FolderListing) -> None:
         folders: dict[str, _Folder] = {}
         listed = {}
         for url, stamp in listing.items():

@@ -7,7 +7,7 @@ from virtualref.model.dimensions import is_index
 from virtualref.model.pieces import Piece
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray, is_named, split_path
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.map_coordinates import MapRoles, map_roles
 from virtualref.table.schema import Schema
 from virtualref.table.settings import Settings
@@ -16,7 +16,7 @@ from virtualref.table.settings import Settings
 class Align:
     """Decides which variables gain the combine dimensions, and how each is transposed or flipped."""
 
-    def __init__(self, settings: Settings, template: Template) -> None:
+    def __init__(self, settings: Settings, template: FirstFileMetadata) -> None:
         self.settings, self.template = settings, template
         self._along: dict[Schema, dict[str, tuple[str, ...]]] = {}
         self._map_roles: dict[Schema, MapRoles] = {}

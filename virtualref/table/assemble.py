@@ -12,7 +12,7 @@ from virtualref.model.cf import DecodedType
 from virtualref.model.chunks import Ints, numbered
 from virtualref.model.conventions import is_horizontal
 from virtualref.model.grid import chunk_edges
-from virtualref.model.pieces import Piece, Pieces, Stack
+from virtualref.model.pieces import FileBatch, Piece, Pieces
 from virtualref.model.semantic_attrs import BY_POSITION, TRANSFORM, without
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import StoredArray, join_path, split_path
@@ -24,8 +24,8 @@ from virtualref.table.file_table import FileTable, distinct, first_of_each
 from virtualref.table.labels import MAX_LABELS
 from virtualref.table.map_coordinates import without_unfounded_maps
 from virtualref.table.pixels import PIXEL_SIZE
-from virtualref.table.placement import Placement, Windows, joined
-from virtualref.table.schema import Variable
+from virtualref.table.placement import PieceBounds, Placement, joined
+from virtualref.table.schema import VariableSchema
 from virtualref.table.window_starts import with_window_starts
 
 
@@ -57,14 +57,14 @@ class _FileArrays:
     def kinds(self, numbers: Ints) -> Ints:
         return numbered([self.table.schemas[numbers], *self.table.lengths[numbers].T])
 
-    def stack(self, numbers: Ints, positions: Ints) -> Stack:
+    def stack(self, numbers: Ints, positions: Ints) -> FileBatch:
         return self.table.stack(numbers, self.path, positions)
 
 
 class _Supply(NamedTuple):
     """Which files supply a variable, and where."""
 
-    windows: Windows
+    windows: PieceBounds
     schemas: dict[int, int]  # theirs, in order of arrival, each with its first file
     variants: Ints  # one of the files for each variant
     complete: bool  # whether every cell has a window
@@ -113,7 +113,7 @@ class Assembly:
         if not along:
             files = np.array([self.first_file[number] for number in self._static_schemas(path, numbers)], np.int64)
             none = np.empty((len(files), 0), np.int64)
-            return self._supplied_by(Windows(files, none, none, none, none), True, files[:0])
+            return self._supplied_by(PieceBounds(files, none, none, none, none), True, files[:0])
         # Where files agree on a variable but are ragged, the largest has all that the others have.
         sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
         order = np.unique(sizes, return_inverse=True)[1]
@@ -144,7 +144,7 @@ class Assembly:
             table[number] = ~(self.align.defining(schema) <= np.array(boxes.absences))
         return table[self.table.schemas[boxes.file], boxes.absent]
 
-    def _supplied_by(self, windows: Windows, complete: bool, blocks: Ints) -> _Supply:
+    def _supplied_by(self, windows: PieceBounds, complete: bool, blocks: Ints) -> _Supply:
         variants = first_of_each(distinct(windows.file), self.table.variants)
         return _Supply(windows, self.table.first_files(variants), variants, complete, blocks)
 
@@ -316,5 +316,5 @@ def _time_units(types: Sequence[DecodedType]) -> TimeUnits | None:
     return TimeUnits.common(all_units) if all_units and is_known else None
 
 
-def _chunk_length(variable: Variable, dim: str) -> int:
+def _chunk_length(variable: VariableSchema, dim: str) -> int:
     return variable.layout.chunks[variable.dims.index(dim)] if dim in variable.dims else 1

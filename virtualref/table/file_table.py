@@ -9,10 +9,10 @@ import numpy as np
 from virtualref.model.bands import FIRST_TIFF_FORMAT, PLAIN_KEY, PLAIN_NAME
 from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
-from virtualref.model.pieces import Stack
+from virtualref.model.pieces import FileBatch
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray, split_path
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.records import FileRecord, State
 from virtualref.table.schema import Schema
 from virtualref.table.settings import Settings
@@ -41,7 +41,7 @@ class FileTable(Protocol):
     settings: Settings
 
     @property
-    def template(self) -> Template: ...
+    def template(self) -> FirstFileMetadata: ...
 
     @property
     def states(self) -> np.ndarray: ...  # by file
@@ -93,13 +93,13 @@ class FileTable(Protocol):
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
         """One variable of each file, which is quicker to get than their records."""
 
-    def stack(self, files: Ints, path: str, chunks: Ints) -> Stack:
+    def stack(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
         """Some chunks of a variable whose home is "tables", in files of one schema. No object is made for a file."""
 
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
         """Without `tables`, they lack the chunk tables that are loaded on demand."""
 
-    def extended(self, records: Sequence[FileRecord], template: Template | None = None) -> Self:
+    def extended(self, records: Sequence[FileRecord], template: FirstFileMetadata | None = None) -> Self:
         """With these records added, or in place of those of the same ids."""
 
     def with_settings(self, settings: Settings) -> Self:

@@ -14,29 +14,33 @@ from virtualref.table.pixels import find_pixel_dims, with_pixel_size
 from virtualref.table.schema import Schema
 
 
-class Pinned(NamedTuple):
+class PinnedVariable(NamedTuple):
     dims: tuple[str, ...]
     attrs: Attrs
 
 
 @dataclass(frozen=True, eq=False)
-class Template:
-    variables: Mapping[str, Pinned] = field(default_factory=dict)
+class FirstFileMetadata:
+    variables: Mapping[str, PinnedVariable] = field(default_factory=dict)
     groups: Mapping[str, Attrs] = field(default_factory=dict)
     directions: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, Attrs] = field(default_factory=dict)  # the attributes of each combine dimension
     is_current: bool = False  # whether all attributes are known to be those of the first files that are still active
 
     @classmethod
-    def of_file(cls, scan: Scan, schema: Schema, labels: Mapping[str, Labels], origin: "Template | None") -> "Template":
+    def of_file(
+        cls, scan: Scan, schema: Schema, labels: Mapping[str, Labels], origin: "FirstFileMetadata | None"
+    ) -> "FirstFileMetadata":
         """A file that was combined before lies as it did under the template of that time, its `origin`."""
-        pinned = {path: Pinned(one.value_dims, scan.arrays[path].attrs) for path, one in schema.variables.items()}
+        pinned = {
+            path: PinnedVariable(one.value_dims, scan.arrays[path].attrs) for path, one in schema.variables.items()
+        }
         directions = dict(schema.directions)
         if origin is not None:
             for path in origin.variables.keys() & pinned.keys():
                 dims = pinned[path].dims  # phony ones have been renamed since
                 dims = dims if any(map(is_phony, dims)) else origin.order(path, dims)
-                pinned[path] = Pinned(dims, origin.variables[path].attrs)
+                pinned[path] = PinnedVariable(dims, origin.variables[path].attrs)
             directions = {path: origin.directions.get(path, own) for path, own in directions.items()}
         label_attrs: dict[str, Attrs] = {}
         for dim, found in labels.items():
@@ -45,7 +49,7 @@ class Template:
             label_attrs[dim] = with_pixel_size(attrs, (array.attrs for array in scan.arrays.values()))
         return cls(pinned, scan.groups, directions, label_attrs)
 
-    def extended(self, file: "Template") -> "Template":
+    def extended(self, file: "FirstFileMetadata") -> "FirstFileMetadata":
         """With whatever one more file is the first to have."""
         return replace(
             self,
@@ -55,7 +59,7 @@ class Template:
             labels=_first_wins(self.labels, file.labels),
         )
 
-    def agreeing_with(self, file: "Template") -> "Template":
+    def agreeing_with(self, file: "FirstFileMetadata") -> "FirstFileMetadata":
         """Without the attributes that hold for the first file, but not for this one."""
         variables = {
             path: self.variables[path]._replace(attrs=kept)

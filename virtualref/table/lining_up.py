@@ -9,7 +9,7 @@ import numpy as np
 from virtualref.model.chunks import Ints
 from virtualref.model.stored import Attrs
 from virtualref.table.file_table import FileTable
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.pixels import is_raster
 from virtualref.table.tiles import MOST_DRIFT, ROUNDING_SHARE, Tile, read_tiles, rounding_among
 
@@ -34,7 +34,7 @@ class Clash(NamedTuple):
 
 
 def find_clashes(
-    table: FileTable, held: Ints, newcomers: Ints, templates: Mapping[int, Template] = {}
+    table: FileTable, held: Ints, newcomers: Ints, templates: Mapping[int, FirstFileMetadata] = {}
 ) -> dict[int, Clash]:
     """Hold each of the `newcomers` in turn against the `held` files and the newcomers that have passed.
 

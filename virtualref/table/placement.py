@@ -17,7 +17,7 @@ from virtualref.table.records import State
 from virtualref.table.schema import Schema
 
 
-class Windows(NamedTuple):
+class PieceBounds(NamedTuple):
     """Boxes of files and where they lie, as the columns of `Pieces`."""
 
     file: Ints
@@ -111,14 +111,14 @@ class Placement:
             stop.append(start[-1] + length)
         return Region(tuple(start), tuple(stop))
 
-    def windows(self, rows: Ints, along: Sequence[int]) -> Windows:
+    def windows(self, rows: Ints, along: Sequence[int]) -> PieceBounds:
         """Some blocks, along some of the axes."""
         start, step, length, origin = np.empty((4, len(along), len(rows)), np.int64)
         for column, axis in enumerate(along):
             interval, edges = self.interval[:, axis][rows], self.edges[axis]
             start[column], step[column] = self.start[:, axis][rows], self.step[:, axis][rows]
             length[column], origin[column] = np.diff(edges)[interval], edges[interval]
-        return Windows(self.boxes.file[rows], start.T, step.T, length.T, origin.T)
+        return PieceBounds(self.boxes.file[rows], start.T, step.T, length.T, origin.T)
 
 
 def _with_comparable_schemas(table: FileTable, files: Ints) -> dict[int, Schema]:
@@ -178,17 +178,17 @@ def _taken(boxes: Boxes, rows: np.ndarray) -> Boxes:
     return Boxes._make([*(column[rows] for column in boxes[:-1]), boxes.absences])
 
 
-def joined(windows: Windows) -> Windows:
+def joined(windows: PieceBounds) -> PieceBounds:
     """With those joined that are neighbours both in their file and in the dataset."""
     if len(distinct(windows.file)) == len(windows.file):
         return windows
     for column in reversed(range(windows.start.shape[1])):
         windows = _joined_along(windows, column)
     order = np.lexsort(windows.origin.T[::-1])
-    return Windows(*(values[order] for values in windows))
+    return PieceBounds(*(values[order] for values in windows))
 
 
-def _joined_along(windows: Windows, column: int) -> Windows:
+def _joined_along(windows: PieceBounds, column: int) -> PieceBounds:
     others = [axis for axis in range(windows.start.shape[1]) if axis != column]
     same = [windows.file, *windows.origin[:, others].T, *windows.length[:, others].T]
     order = np.lexsort((windows.origin[:, column], *same[::-1]))
@@ -199,6 +199,6 @@ def _joined_along(windows: Windows, column: int) -> Windows:
         continues &= np.diff(values[order]) == 0
     step[:-1][continues] = gap[continues]
     firsts = np.flatnonzero(np.concatenate([[True], ~continues]))
-    result = Windows(*(values[order[firsts]] for values in windows))
+    result = PieceBounds(*(values[order[firsts]] for values in windows))
     result.step[:, column], result.length[:, column] = step[firsts], np.add.reduceat(length, firsts)
     return result

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.model.cf import decode
-from virtualref.model.chunks import ChunkTable
+from virtualref.model.chunks import ChunkManifest
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.table.cells import Cells, Region, Removal, is_live
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import Labels
-from virtualref.table.schema import Schema, Variable
+from virtualref.table.schema import Schema, VariableSchema
 
 
 class State(IntEnum):
@@ -29,7 +29,7 @@ class State(IntEnum):
     DROPPED = 3
 
 
-Key = int | float | str  # one label, as in `Labels.keys`
+LabelKey = int | float | str  # one label, as in `Labels.keys`
 
 
 class Decision(NamedTuple):
@@ -44,7 +44,7 @@ class Decision(NamedTuple):
 class Dormant(NamedTuple):
     """A decision about a cell that the file no longer has, as in the middle of a download. The cell may come back."""
 
-    keys: tuple[Key, ...]  # its label along each combine dimension
+    keys: tuple[LabelKey, ...]  # its label along each combine dimension
     reason: int  # a `Removal`
     decision: Decision  # whose region means nothing
 
@@ -55,15 +55,17 @@ class LabelledScan(Scan):
 
     labels: Mapping[str, Labels] = field(default_factory=dict)  # by dimension
     cells: Cells | None = None  # with their priorities, along the dimensions of `labels`
-    origin: Template | None = None  # of those references. Files that share it keep their order, and do not conflict
+    origin: FirstFileMetadata | None = (
+        None  # of those references. Files that share it keep their order, and do not conflict
+    )
     is_renamed: bool = False  # whether its variables may have other names than under `origin`
 
 
-def origin_of(scan: Scan) -> Template | None:
+def origin_of(scan: Scan) -> FirstFileMetadata | None:
     return scan.origin if isinstance(scan, LabelledScan) else None
 
 
-class PackedTables(Mapping[str, ChunkTable]):
+class EncodedManifests(Mapping[str, ChunkManifest]):
     """Chunk tables that are held as their bytes."""
 
     __slots__ = ()
@@ -71,8 +73,8 @@ class PackedTables(Mapping[str, ChunkTable]):
     @abstractmethod
     def bytes_of(self, path: str) -> bytes: ...
 
-    def __getitem__(self, path: str) -> ChunkTable:
-        return ChunkTable.from_bytes(self.bytes_of(path))
+    def __getitem__(self, path: str) -> ChunkManifest:
+        return ChunkManifest.from_bytes(self.bytes_of(path))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,7 +82,7 @@ class FileRecord:
     source: Source
     schema: Schema
     encodings: Mapping[str, Encoding]  # by path
-    tables: Mapping[str, ChunkTable]  # by path. Those whose home is "tables" are kept only while the file is active
+    tables: Mapping[str, ChunkManifest]  # by path. Those whose home is "tables" are kept only while the file is active
     labels: tuple[Labels, ...]  # along each combine dimension
     cells: Cells
     id: int = -1  # counts files in their order of arrival. A later record with the same id takes this one's place
@@ -88,10 +90,10 @@ class FileRecord:
     modified: float | None = None  # when it was written, in seconds since 1970. A touch or a move does not change that
     decisions: tuple[Decision, ...] = ()  # where two overlap, the later one holds
     dormant: tuple[Dormant, ...] = ()
-    retired: tuple[tuple[int, Key], ...] = ()  # for some combine dimensions, the highest label that retention took
+    retired: tuple[tuple[int, LabelKey], ...] = ()  # for some combine dimensions, the highest label that retention took
     # Only while the file is being appended:
-    template: Template = Template()  # noqa: RUF009 (what it would fix, if it were the first file)
-    origin: Template | None = None  # as for `LabelledScan`
+    template: FirstFileMetadata = FirstFileMetadata()  # noqa: RUF009 (what it would fix, if it were the first file)
+    origin: FirstFileMetadata | None = None  # as for `LabelledScan`
 
     @property
     def url(self) -> str:
@@ -106,7 +108,7 @@ class FileRecord:
         return stored_array(self.schema, path, self.lengths, self.encodings[path], self.tables[path])
 
     def table_bytes(self, path: str) -> bytes:
-        return self.tables.bytes_of(path) if isinstance(self.tables, PackedTables) else self.tables[path].to_bytes()
+        return self.tables.bytes_of(path) if isinstance(self.tables, EncodedManifests) else self.tables[path].to_bytes()
 
     def values_of(self, path: str) -> np.ndarray | None:
         """The decoded values of a variable, if the file has it and they are inline."""
@@ -133,7 +135,7 @@ class FileRecord:
 
 
 def stored_array(
-    schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding, table: ChunkTable
+    schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding, table: ChunkManifest
 ) -> StoredArray:
     variable = _in_file(schema, path, lengths, encoding)
     return StoredArray(
@@ -155,7 +157,7 @@ def stored_array(
 
 
 @lru_cache(maxsize=4096)
-def _in_file(schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding) -> Variable:
+def _in_file(schema: Schema, path: str, lengths: tuple[int, ...], encoding: Encoding) -> VariableSchema:
     """Return a variable of a schema with the lengths and the encoding that it has in one file."""
     variable = schema.variables[path].sized(lengths)
     return variable._replace(layout=replace(variable.layout, encoding=encoding))

@@ -12,10 +12,10 @@ from virtualref.model.stored import Role
 
 # Where a variable's chunk table is kept: with those that are loaded on demand, or, for values that opening
 # needs, with the file's own or with those that files have in common.
-Home = Literal["tables", "values", "common"]
+StorageClass = Literal["tables", "values", "common"]
 
 
-class Variable(NamedTuple):
+class VariableSchema(NamedTuple):
     """A stored array without what may differ in every file: its encoding, attributes, chunk table and length."""
 
     dataset: str
@@ -33,7 +33,7 @@ class Variable(NamedTuple):
     keys: tuple[str, ...]
     type: DecodedType
     characters: bool  # whether its last axis holds the characters of strings
-    home: Home
+    home: StorageClass
     # For each axis that is as long as the file is along a combine dimension: the axis, the number of that dimension,
     # and whether one chunk spans it. `shape`, and in that case the chunk shape, have 1 there.
     own_lengths: tuple[tuple[int, int, bool], ...] = ()
@@ -54,7 +54,7 @@ class Variable(NamedTuple):
     def coordinate(self, dim: str) -> str:
         return self.coordinates[self.dims.index(dim)] if dim in self.dims else ""
 
-    def without_lengths(self, lengths: Mapping[str, int]) -> "Variable":
+    def without_lengths(self, lengths: Mapping[str, int]) -> "VariableSchema":
         """The inverse of `sized`, with the lengths by dimension. One that is only partly stored keeps its shape."""
         own = tuple(
             (axis, list(lengths).index(dim), self.layout.chunks[axis] == size)
@@ -63,7 +63,7 @@ class Variable(NamedTuple):
         )
         return self._replace(own_lengths=own).sized([1] * len(lengths)) if own else self
 
-    def sized(self, lengths: Sequence[int]) -> "Variable":
+    def sized(self, lengths: Sequence[int]) -> "VariableSchema":
         """As it is in a file that has these lengths along the combine dimensions."""
         shape, chunks = list(self.shape), list(self.layout.chunks)
         for axis, dim, is_one_chunk in self.own_lengths:
@@ -77,7 +77,7 @@ class Schema:
 
     format: str
     scope: Scope
-    variables: Mapping[str, Variable]
+    variables: Mapping[str, VariableSchema]
     groups: tuple[str, ...]
     skipped: Mapping[str, str]
     directions: Mapping[str, int]  # by path: 1 for a coordinate that ascends, -1 if it descends. Dropped ones too

@@ -1,11 +1,11 @@
 """The dimensions within a file along which a variable is a stack of fields, such as levels, steps and members."""
 
 from virtualref.model.conventions import is_horizontal
-from virtualref.table.schema import Variable
+from virtualref.table.schema import VariableSchema
 from virtualref.table.settings import Settings
 
 
-def stacking_dims(variable: Variable, settings: Settings) -> list[str]:
+def stacking_dims(variable: VariableSchema, settings: Settings) -> list[str]:
     """Return the dimensions, other than the combine dimensions, along which a writer can leave out whole fields.
 
     The others span one field, of which a writer may leave out the tiles that have no values. By convention they are

@@ -17,7 +17,7 @@ from virtualref.storage.evidence import unmarked
 from virtualref.table.align import Align
 from virtualref.table.cells import is_live
 from virtualref.table.file_table import FileTable, Table, first_of_each
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord, State
 from virtualref.table.schema import Schema
@@ -33,7 +33,7 @@ from virtualref.update.describing.convert import to_records
 from virtualref.update.history.decisions import Decider
 from virtualref.update.history.past import new_names
 from virtualref.update.identity import has_same_bytes
-from virtualref.update.pipeline import Candidates
+from virtualref.update.pipeline import CandidateBuilder
 from virtualref.update.rejections import by_cause, for_all
 from virtualref.update.rescan import with_recorded_labels
 from virtualref.update.scanning.scanner import Scanner
@@ -53,7 +53,7 @@ def configure(
     """`table` is `before` with the new settings. Raises CombineError or ScanError."""
     if table.settings == before.settings:
         return table, Rescans([], [])
-    reader, change = reader_for(scanner.storage), _Change(before, table)
+    reader, change = reader_for(scanner.storage), _SettingsChange(before, table)
     numbers = [number for number, schema in before.active_schemas.items() if change.needs_scan(schema)]
     files = before.active[np.isin(before.schemas[before.active], numbers)]
     old = before.records(files, tables=False)
@@ -75,7 +75,7 @@ def configure(
     return table, Rescans(list(dict.fromkeys(scanned)), list(dict.fromkeys(changed)))
 
 
-class _Change:
+class _SettingsChange:
     """Which files the difference between two settings can touch. In doubt, it does."""
 
     def __init__(self, before: FileTable, after: FileTable) -> None:
@@ -143,10 +143,10 @@ class _Change:
 
 
 def _renewed(
-    table: Table, old: Sequence[FileRecord], change: _Change, scanner: Scanner, on_conflict: OnConflict
+    table: Table, old: Sequence[FileRecord], change: _SettingsChange, scanner: Scanner, on_conflict: OnConflict
 ) -> tuple[Table, dict[int, FileRecord], list[FileRecord]]:
     """Scan those files again. Return the table, their new records, and the old ones of files that have lost fields."""
-    returning = Candidates(table, scanner.storage, ConflictPolicy(on_conflict))
+    returning = CandidateBuilder(table, scanner.storage, ConflictPolicy(on_conflict))
     reader = returning.reader
     for record in (record for record in old if record.url.startswith("data:")):
         raise CombineError(
@@ -233,13 +233,13 @@ def _with_history(new: FileRecord, old: FileRecord, decider: Decider) -> FileRec
     return decider.completed(new, losses)
 
 
-def _template(table: FileTable, old: Sequence[FileRecord], records: Sequence[FileRecord]) -> Template:
+def _template(table: FileTable, old: Sequence[FileRecord], records: Sequence[FileRecord]) -> FirstFileMetadata:
     """Each thing has the attributes of the first active file with it. Axes keep their order and their direction."""
     before, by_id = table.template, {record.id: record for record in records}
     others = table.active[~np.isin(table.active, [record.id for record in old])]
     kept = {file: _part_of(before, table.schema(number)) for number, file in table.first_files(others).items()}
     firsts = {record.schema: record.id for record in reversed(records)}.values()
-    schemas, template = {record.id: record.schema for record in old}, Template()
+    schemas, template = {record.id: record.schema for record in old}, FirstFileMetadata()
     for file in sorted([*kept, *firsts]):
         template = template.extended(kept.get(file) or _lying_as(before, by_id[file], schemas[file]))
     for own in [*kept.values(), *(record.template for record in records)]:
@@ -247,13 +247,13 @@ def _template(table: FileTable, old: Sequence[FileRecord], records: Sequence[Fil
     return replace(template, is_current=before.is_current)
 
 
-def _part_of(template: Template, schema: Schema) -> Template:
+def _part_of(template: FirstFileMetadata, schema: Schema) -> FirstFileMetadata:
     wanted = (schema.variables, schema.groups, schema.directions, template.labels)
     parts = zip((template.variables, template.groups, template.directions, template.labels), wanted, strict=True)
-    return Template(*({key: value for key, value in part.items() if key in keys} for part, keys in parts))  # type: ignore[arg-type]
+    return FirstFileMetadata(*({key: value for key, value in part.items() if key in keys} for part, keys in parts))  # type: ignore[arg-type]
 
 
-def _lying_as(before: Template, record: FileRecord, old: Schema) -> Template:
+def _lying_as(before: FirstFileMetadata, record: FileRecord, old: Schema) -> FirstFileMetadata:
     """A file's own template, turned as it was under the old one."""
     paths = {variable.dataset: path for path, variable in old.variables.items()}
     variables, directions = dict(record.template.variables), dict(record.template.directions)

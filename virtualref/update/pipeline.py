@@ -17,7 +17,7 @@ from virtualref.storage.evidence import unmarked
 from virtualref.table.align import Align
 from virtualref.table.cells import Removal, is_live
 from virtualref.table.file_table import FileTable, Table
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord, State
 from virtualref.update.checks.compare import Comparer
@@ -30,7 +30,7 @@ from virtualref.update.conflicts.settle import Settlement, settle
 from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.describing.convert import by_label
 from virtualref.update.history.decisions import DROPS, Decider, forgotten
-from virtualref.update.history.returning import Change, Returning
+from virtualref.update.history.returning import FileChange, Returning
 from virtualref.update.identity import Origins, overwritten, possible_moves
 from virtualref.update.legacy.early_tiffs import is_confirmed
 from virtualref.update.result import AppendResult
@@ -54,7 +54,7 @@ class Added(Generic[Table]):
 
 
 @dataclass
-class Candidates:
+class CandidateBuilder:
     """Makes the candidates of one update, and compares each returning file with its old record only once."""
 
     table: FileTable
@@ -89,10 +89,10 @@ class Candidates:
             return Candidate.of_new_file(forgotten(old) if old.has_history and not self.force else new), True
         returning = Returning(old, new, self.decider, self.storage)
         candidate = returning.candidate(force=self.force, reopen=self.force and self.policy.on_conflict == "replace")
-        may_be_less_preferred = returning.change == Change.MOVED and bool(self.table.settings.prefer)
+        may_be_less_preferred = returning.change == FileChange.MOVED and bool(self.table.settings.prefer)
         return candidate, returning.has_lost_fields or may_be_less_preferred
 
-    def hashed(self, settled: Settlement, template: Template | None = None) -> list[FileRecord]:
+    def hashed(self, settled: Settlement, template: FirstFileMetadata | None = None) -> list[FileRecord]:
         """Return the settled records in the order of their ids, with hashes of the values that they have lost.
 
         The `template` that they lead to tells which dimensions are pixels. A table that has no file yet cannot.
@@ -124,7 +124,7 @@ def add_records(
     movers = set(moves.values())
     earlier = {record.id: record for record in table.records([*rows.values(), *movers], tables=False)}
     targets = {url: file for url, file in rows.items() if file in movers}  # the other files can be overwritten
-    candidates = Candidates(table, storage, policy, force)
+    candidates = CandidateBuilder(table, storage, policy, force)
     reader = candidates.reader
     undecided = Rejections()
     unfit = Rejections()

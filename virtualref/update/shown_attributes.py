@@ -10,7 +10,7 @@ from virtualref.model.semantic_attrs import ROUNDING, is_same
 from virtualref.model.stored import Attrs
 from virtualref.storage import Storage
 from virtualref.table.file_table import FileTable, Table
-from virtualref.table.first_file import Pinned, Template, per_file_attrs
+from virtualref.table.first_file import FirstFileMetadata, PinnedVariable, per_file_attrs
 from virtualref.table.records import FileRecord
 from virtualref.update.rescan import rescan
 
@@ -33,16 +33,16 @@ def refresh_attributes(before: FileTable, after: Table, scanned: Mapping[int, Fi
     groups = dict(template.groups)
     labels = dict(template.labels)
     for (kind, path), file in outdated.items():
-        theirs = records[file].template if file in records else Template()
+        theirs = records[file].template if file in records else FirstFileMetadata()
         if kind == "variable" and path in theirs.variables:
             attrs = _taking_over(variables[path].attrs, theirs.variables[path].attrs)
-            variables[path] = Pinned(variables[path].dims, attrs)
+            variables[path] = PinnedVariable(variables[path].dims, attrs)
         elif kind == "group" and path in theirs.groups:
             groups[path] = theirs.groups[path]
         elif kind == "label" and path in theirs.labels:
             labels[path] = _taking_over(labels[path], theirs.labels[path])
     is_current = all(file in records for file in unscanned)  # if not, the next change tries again
-    return after.extended([], Template(variables, groups, template.directions, labels, is_current))
+    return after.extended([], FirstFileMetadata(variables, groups, template.directions, labels, is_current))
 
 
 def _merely_touched(before: FileTable, scanned: Mapping[int, FileRecord], files: set[int]) -> set[int]:

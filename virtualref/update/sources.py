@@ -15,7 +15,7 @@ from virtualref.model.stored import Scan, is_named
 from virtualref.storage.access import Storage
 from virtualref.table.cells import is_live
 from virtualref.table.file_table import FileTable
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.records import FileRecord, LabelledScan, State
 from virtualref.table.settings import OnConflict, Settings
 from virtualref.update.imports.records import imported_files, presenting_schemas, renewals
@@ -172,7 +172,7 @@ def _lost_variables(table: FileTable, file: int, new: FileRecord) -> list[str]:
 
 
 def _narrowed(scans: Sequence[Scan], group: str) -> Mapping[str, Stamp | Scan]:
-    found, blank = {}, Template()
+    found, blank = {}, FirstFileMetadata()
     for scan in scans:
         part = narrow(scan, group)
         if part is not scan and isinstance(part, LabelledScan) and part.origin:  # whose paths no longer apply

@@ -13,12 +13,12 @@ from virtualref.views.labels import labels_along
 from virtualref.views.take import spans
 from virtualref.views.tile_mask import lazy_mask
 from virtualref.views.tiles import Tiling
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 MAX_CELLS = 1 << 28
 
 
-def coverage(viewed: Viewed) -> xr.Dataset:
+def coverage(viewed: ViewContext) -> xr.Dataset:
     dims = viewed.view.dims
     data = [path for path, one in viewed.arrays.items() if one.role == "data" and path not in viewed.view.coordinates]
     along = {path: [dim for dim in viewed.dims[path] if dim in dims] for path in data}
@@ -29,7 +29,7 @@ def coverage(viewed: Viewed) -> xr.Dataset:
     return xr.Dataset(masks, {dim: labels_along(viewed, dim) for dim in dims if dim in indexed})
 
 
-def _mask(viewed: Viewed, tiling: Tiling, path: str, dims: Sequence[str]) -> xr.Variable:
+def _mask(viewed: ViewContext, tiling: Tiling, path: str, dims: Sequence[str]) -> xr.Variable:
     """Return one variable's coverage. In a mosaic, that of a pixel is looked up only when it is read."""
     by_tile = np.array(covered(tiling.corners.present(path), dims))
     if tiling.edges.keys().isdisjoint(dims):

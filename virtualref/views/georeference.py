@@ -13,8 +13,8 @@ from virtualref.model.semantic_attrs import BY_POSITION, DEFINITION, TRANSFORM, 
 from virtualref.model.stored import split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.views.labels import coordinate_of, length_of, values_of
-from virtualref.views.take import Key
-from virtualref.views.view import Viewed
+from virtualref.views.take import AxisIndexer
+from virtualref.views.view import ViewContext
 
 _NAMES = {
     "X": re.compile(r"(?i)(nav_|grid_|r|x)?lon(g|gitude)?|xc?(_\d+)?|easting|projection_x_coordinate"),
@@ -22,7 +22,9 @@ _NAMES = {
 }
 
 
-def placing_view(viewed: Viewed, path: str, keys: Mapping[str, Mapping[str, Key]]) -> dict[str, Any] | None:
+def placing_view(
+    viewed: ViewContext, path: str, keys: Mapping[str, Mapping[str, AxisIndexer]]
+) -> dict[str, Any] | None:
     """Return the attributes that place the part which `keys` take, by group and dimension, of a grid mapping's image.
 
     None says that the array at `path` is no such grid mapping, or that its attributes hold as they are.
@@ -67,14 +69,14 @@ def without_south_up_transform(array: VirtualArray, root: Group) -> VirtualArray
     return replace(array, attrs=without([TRANSFORM], array.attrs))
 
 
-def _image_of(viewed: Viewed, mapping: str) -> str:
+def _image_of(viewed: ViewContext, mapping: str) -> str:
     """Return the variable with the most dimensions among those that name a grid mapping, or else lie beside it."""
     users = [path for path, array in viewed.arrays.items() if mapping in grid_mappings(path, array.attrs)]
     beside = [path for path in viewed.arrays if split_path(path)[0] == split_path(mapping)[0]]
     return max(users or beside, key=lambda path: len(viewed.dims[path]))
 
 
-def _map_dims(viewed: Viewed, image: str) -> dict[str, str]:
+def _map_dims(viewed: ViewContext, image: str) -> dict[str, str]:
     """Return by axis, "X" or "Y", the dimensions of an image that its columns and its rows lie along."""
     dims = {}
     for dim in viewed.dims[image]:
@@ -90,14 +92,14 @@ def _map_dims(viewed: Viewed, image: str) -> dict[str, str]:
     return {axis: dim for axis, dim in last.items() if dim in viewed.dims[image] and dim not in dims.values()} | dims
 
 
-def _centres(viewed: Viewed, group: str, dim: str) -> np.ndarray:
+def _centres(viewed: ViewContext, group: str, dim: str) -> np.ndarray:
     """Return the labels of a dimension, or none unless it has numbers."""
     path = coordinate_of(viewed, group, dim) if dim else ""
     values = values_of(viewed.arrays[path], viewed.reader) if path else np.empty(0)
     return values.astype(np.float64) if values.dtype.kind in "iuf" else np.empty(0)
 
 
-def _as_range(key: Key) -> range | None:
+def _as_range(key: AxisIndexer) -> range | None:
     if isinstance(key, int):
         return range(key, key + 1)
     return key if isinstance(key, range) else None

@@ -19,7 +19,7 @@ from virtualref.model.times import NANOSECONDS, NAT, TimeUnits, canonical_calend
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.update.drop_selection import parse_time
-from virtualref.views.view import Viewed
+from virtualref.views.view import ViewContext
 
 DAY = 86_400 * 10**9
 _UNITS = {"d": DAY, "h": DAY // 24, "min": DAY // 1440, "s": 10**9}
@@ -32,13 +32,13 @@ def values_of(array: VirtualArray, reader: Reader) -> np.ndarray:
     return open_group(Group({"_": array}, {}, {}), reader, None).variables["_"].values
 
 
-def coordinate_of(viewed: Viewed, group: str, name: str) -> str:
+def coordinate_of(viewed: ViewContext, group: str, name: str) -> str:
     """The path of the 1-D variable of that name in a group, or in the nearest above it. Empty if there is none."""
     found = next((path for path in in_scope(join_path(group, "_"), name) if path in viewed.arrays), "")
     return found if found and len(viewed.dims[found]) == 1 else ""
 
 
-def labels_along(viewed: Viewed, dim: str) -> np.ndarray:
+def labels_along(viewed: ViewContext, dim: str) -> np.ndarray:
     """Those of its first coordinate in any group, or else its positions."""
     users = [path for path, dims in viewed.dims.items() if dim in dims]
     for path in (path for path in users if viewed.dims[path] == (dim,) == (path.rpartition("/")[2],)):
@@ -46,18 +46,18 @@ def labels_along(viewed: Viewed, dim: str) -> np.ndarray:
     return np.arange(length_of(viewed, users[0], dim) if users else 0)
 
 
-def labels_of(viewed: Viewed, path: str, dim: str) -> np.ndarray | None:
+def labels_of(viewed: ViewContext, path: str, dim: str) -> np.ndarray | None:
     """Of one variable's dimension, if it has a coordinate."""
     coordinate, length = coordinate_of(viewed, split_path(path)[0], dim), length_of(viewed, path, dim)
     is_its_own = coordinate and viewed.dims[coordinate] == (dim,) and length_of(viewed, coordinate, dim) == length
     return values_of(viewed.arrays[coordinate], viewed.reader) if is_its_own else None
 
 
-def length_of(viewed: Viewed, path: str, dim: str) -> int:
+def length_of(viewed: ViewContext, path: str, dim: str) -> int:
     return viewed.arrays[path].shape[viewed.dims[path].index(dim)]
 
 
-def labels_named(viewed: Viewed, name: str) -> np.ndarray:
+def labels_named(viewed: ViewContext, name: str) -> np.ndarray:
     """The values of a dimension's coordinate, or of another variable."""
     if not any(name in dims for dims in viewed.dims.values()):
         for path in (path for path in viewed.arrays if path.rpartition("/")[2] == name and len(viewed.dims[path]) <= 1):

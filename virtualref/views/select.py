@@ -16,14 +16,14 @@ from virtualref.model.virtual import VirtualArray
 from virtualref.views.georeference import placing_view
 from virtualref.views.labels import coordinate_of, in_short, length_of, values_of
 from virtualref.views.longitude import is_longitude, wrapped_positions
-from virtualref.views.take import Key, take
-from virtualref.views.view import View, Viewed, groups_of
+from virtualref.views.take import AxisIndexer, take
+from virtualref.views.view import View, ViewContext, groups_of
 
-Keys = Mapping[str, Mapping[str, Key]]  # by group and dimension
+Keys = Mapping[str, Mapping[str, AxisIndexer]]  # by group and dimension
 _FAILURES = (KeyError, IndexError, TypeError, ValueError, NotImplementedError, OverflowError)
 
 
-def pick(viewed: Viewed, names: str | Iterable[str]) -> View:
+def pick(viewed: ViewContext, names: str | Iterable[str]) -> View:
     """Variables, by path or by bare name, or whole groups; with the coordinates along their dimensions."""
     wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     chosen: set[str] = set()
@@ -46,7 +46,7 @@ def pick(viewed: Viewed, names: str | Iterable[str]) -> View:
     return replace(view, groups=tuple(group for group in view.groups if group in groups))
 
 
-def _sharing(viewed: Viewed, path: str, dim: str, length: int) -> Iterator[str]:
+def _sharing(viewed: ViewContext, path: str, dim: str, length: int) -> Iterator[str]:
     """A variable's group, and those above it for which its dimension is theirs too."""
     for group in ancestors(path):
         coordinate = viewed.arrays.get(join_path(group, dim))
@@ -57,17 +57,17 @@ def _sharing(viewed: Viewed, path: str, dim: str, length: int) -> Iterator[str]:
             return
 
 
-def isel(viewed: Viewed, indexers: Mapping[str, Any], *, drop: bool = False) -> View:
-    keys = defaultdict[str, dict[str, Key]](dict)
+def isel(viewed: ViewContext, indexers: Mapping[str, Any], *, drop: bool = False) -> View:
+    keys = defaultdict[str, dict[str, AxisIndexer]](dict)
     for dim, indexer in indexers.items():
         for group, length in _lengths(viewed, dim).items():
             keys[group][dim] = _by_position(dim, length, indexer)
     return taking(viewed, keys, drop=drop)
 
 
-def sel(viewed: Viewed, indexers: Mapping[str, Any], *, drop: bool = False, **search: Any) -> View:
+def sel(viewed: ViewContext, indexers: Mapping[str, Any], *, drop: bool = False, **search: Any) -> View:
     """`search` is xarray's `method` and `tolerance`."""
-    keys = defaultdict[str, dict[str, Key]](dict)
+    keys = defaultdict[str, dict[str, AxisIndexer]](dict)
     for name, indexer in indexers.items():
         paths = [path for path, dims in viewed.dims.items() if split_path(path)[1] == name and len(dims) == 1]
         for path, dims in viewed.dims.items():
@@ -77,7 +77,7 @@ def sel(viewed: Viewed, indexers: Mapping[str, Any], *, drop: bool = False, **se
                     "each but one of those, or select by position with isel (--isel)."
                 )
         is_dim = any(name in dims for dims in viewed.dims.values())
-        dim, found = viewed.dims[paths[0]][0] if paths and not is_dim else name, dict[str, Key]()
+        dim, found = viewed.dims[paths[0]][0] if paths and not is_dim else name, dict[str, AxisIndexer]()
         for group, length in _lengths(viewed, dim).items():
             if dim in keys[group]:
                 raise UsageError(f"two indexers select along {dim!r}. Apply one after the other.")
@@ -90,7 +90,7 @@ def sel(viewed: Viewed, indexers: Mapping[str, Any], *, drop: bool = False, **se
     return taking(viewed, keys, drop=drop)
 
 
-def taking(viewed: Viewed, keys: Keys, *, drop: bool = False) -> View:
+def taking(viewed: ViewContext, keys: Keys, *, drop: bool = False) -> View:
     """With `drop`, a coordinate that is left with no dimension goes."""
     changes, dims = {}, {}
     for path, array in viewed.arrays.items():
@@ -109,7 +109,7 @@ def _placed_by(placing: Attrs, array: VirtualArray) -> VirtualArray:
     return replace(array, attrs={**without(BY_POSITION, array.attrs), **placing})
 
 
-def as_key(positions: np.ndarray) -> Key:
+def as_key(positions: np.ndarray) -> AxisIndexer:
     """
     >>> as_key(np.array([6, 3, 0])), as_key(np.array(2))
     (range(6, -3, -3), 2)
@@ -124,7 +124,7 @@ def as_key(positions: np.ndarray) -> Key:
     return range(first, first + step * len(positions), step) if is_even else positions.astype(np.int64)
 
 
-def _lengths(viewed: Viewed, dim: str) -> dict[str, int]:
+def _lengths(viewed: ViewContext, dim: str) -> dict[str, int]:
     """By each group that has the dimension."""
     users = [path for path, dims in viewed.dims.items() if dim in dims]
     if not users:
@@ -133,7 +133,7 @@ def _lengths(viewed: Viewed, dim: str) -> dict[str, int]:
     return {split_path(path)[0]: length_of(viewed, path, dim) for path in users}
 
 
-def _labels_for(viewed: Viewed, group: str, name: str, dim: str, length: int) -> str:
+def _labels_for(viewed: ViewContext, group: str, name: str, dim: str, length: int) -> str:
     """The path of the coordinate that a group has, or inherits."""
     path = coordinate_of(viewed, group, name)
     own = [array for at, array in viewed.arrays.items() if split_path(at)[0] == group and dim in array.dims]
@@ -150,7 +150,7 @@ def _labels_for(viewed: Viewed, group: str, name: str, dim: str, length: int) ->
     )
 
 
-def _by_position(dim: str, length: int, indexer: Any) -> Key:
+def _by_position(dim: str, length: int, indexer: Any) -> AxisIndexer:
     def failure(error: Exception) -> str:
         return f"{dim!r} has no position {indexer!r} ({error}). Its length is {length}."
 
@@ -163,7 +163,7 @@ def _by_position(dim: str, length: int, indexer: Any) -> Key:
     return _positions(lambda: xr.Variable(dim, np.arange(length))[_plain(dim, indexer)].values, failure)
 
 
-def _by_label(viewed: Viewed, path: str, dim: str, indexer: Any, search: Mapping[str, Any]) -> Key:
+def _by_label(viewed: ViewContext, path: str, dim: str, indexer: Any, search: Mapping[str, Any]) -> AxisIndexer:
     """Return the positions along `dim` that an indexer means, by the labels of the coordinate at `path`."""
     name = split_path(path)[1]
     labels = values_of(viewed.arrays[path], viewed.reader)
@@ -200,7 +200,7 @@ def _plain(dim: str, indexer: Any) -> Any:
     return indexer
 
 
-def _positions(find: Callable[[], np.ndarray], failure: Callable[[Exception], str]) -> Key:
+def _positions(find: Callable[[], np.ndarray], failure: Callable[[Exception], str]) -> AxisIndexer:
     try:
         return as_key(find())
     except UsageError:

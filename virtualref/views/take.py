@@ -9,13 +9,13 @@ import numpy as np
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ranges
-from virtualref.model.pieces import Pieces, Through
+from virtualref.model.pieces import AxisSelection, Pieces
 from virtualref.model.virtual import VirtualArray
 
-Key = int | range | Ints  # positions that are not negative, in any order
+AxisIndexer = int | range | Ints  # positions that are not negative, in any order
 
 
-def take(array: VirtualArray, axis: int, key: Key) -> VirtualArray:
+def take(array: VirtualArray, axis: int, key: AxisIndexer) -> VirtualArray:
     """As numpy indexes one axis."""
     if isinstance(key, int):
         return _without_axis(take(array, axis, range(key, key + 1)), axis)
@@ -71,7 +71,7 @@ def is_covered(array: VirtualArray) -> bool:
 
 def _through(array: VirtualArray) -> Pieces:
     pieces = array.pieces
-    plain = Through(tuple(range(len(array.shape))), {}, (), np.empty((len(pieces), 0), np.int64))
+    plain = AxisSelection(tuple(range(len(array.shape))), {}, (), np.empty((len(pieces), 0), np.int64))
     return pieces if pieces.through else replace(pieces, through=plain)
 
 

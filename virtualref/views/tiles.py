@@ -11,17 +11,17 @@ from virtualref.model.stored import split_path
 from virtualref.table.pixels import find_pixel_dims
 from virtualref.views.select import isel
 from virtualref.views.take import spans
-from virtualref.views.view import Recipe, Viewed, Written
+from virtualref.views.view import Recipe, ViewContext, Written
 
 
 class Tiling(NamedTuple):
     """A dataset whose pixel dimensions are cut wherever a tile begins or ends. Any other dataset has no edges."""
 
     edges: dict[str, Ints]  # by pixel dimension, from 0 to its length
-    corners: Viewed  # the first pixel between each two edges, which stands for all of them
+    corners: ViewContext  # the first pixel between each two edges, which stands for all of them
 
     @classmethod
-    def of(cls, viewed: Viewed, paths: Iterable[str]) -> "Tiling":
+    def of(cls, viewed: ViewContext, paths: Iterable[str]) -> "Tiling":
         """Cut a dataset by the tiles of some of its variables."""
         dims = pixel_dims(viewed)
         if not dims:
@@ -50,18 +50,18 @@ class Tiling(NamedTuple):
         return np.repeat(np.arange(len(widths)), widths)
 
 
-def pixel_dims(viewed: Viewed) -> list[str]:
+def pixel_dims(viewed: ViewContext) -> list[str]:
     """Return the combine dimensions that are the rows or the columns of a mosaic."""
     attrs = {split_path(path)[1]: array.attrs for path, array in viewed.arrays.items()}
     return find_pixel_dims(viewed.view.dims, attrs, list(viewed.dims.values()))
 
 
-def _selected(viewed: Viewed, keys: dict[str, Ints]) -> Viewed:
+def _selected(viewed: ViewContext, keys: dict[str, Ints]) -> ViewContext:
     """Select from a dataset that may be a view, without going back to the whole."""
 
     def written(path: str) -> Written:
         return Written(viewed.present(path), viewed.sparse_dims(path))
 
     as_it_is = replace(viewed.view, recipes=dict.fromkeys(viewed.arrays, Recipe()))
-    view = isel(Viewed(viewed.root, as_it_is, viewed.reader, written), keys)
-    return Viewed(view.group(viewed.root), view, viewed.reader, written)
+    view = isel(ViewContext(viewed.root, as_it_is, viewed.reader, written), keys)
+    return ViewContext(view.group(viewed.root), view, viewed.reader, written)

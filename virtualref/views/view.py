@@ -15,9 +15,9 @@ from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.views.take import is_covered, transpose
 
-Change = Callable[[VirtualArray], VirtualArray]  # it must be picklable
+ArrayTransform = Callable[[VirtualArray], VirtualArray]  # it must be picklable
 # For some files and a path, it gives the bytes of each file's chunk table and the key of each file's encoding.
-Tables = Callable[[Ints, str], tuple[np.ndarray, np.ndarray]]
+ManifestLoader = Callable[[Ints, str], tuple[np.ndarray, np.ndarray]]
 
 
 class Written(NamedTuple):
@@ -28,7 +28,7 @@ class Written(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    changes: tuple[Change, ...] = ()
+    changes: tuple[ArrayTransform, ...] = ()
     made: VirtualArray | None = None  # what they start from, if that is not the whole's array of the same path
 
 
@@ -74,14 +74,14 @@ def _marked(group: Group, path: str, coordinates: frozenset[str]) -> Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Viewed:
+class ViewContext:
     """A dataset or a view of one, with all that it takes to make another view."""
 
     root: Group
     view: View
     reader: Reader
     written: Callable[[str], Written]  # by path, of the whole
-    tables: Tables | None = None  # where files are combined
+    tables: ManifestLoader | None = None  # where files are combined
     _present: dict[str, VirtualArray] = field(default_factory=dict)
 
     @cached_property
@@ -107,7 +107,7 @@ class Viewed:
         """Return the dimensions along which some file has written only some of a variable's fields."""
         return () if self.view.recipes[path].made else self.written(path).sparse_dims
 
-    def changed(self, changes: Mapping[str, Iterable[Change]], dims: Mapping[str, tuple[str, ...]]) -> View:
+    def changed(self, changes: Mapping[str, Iterable[ArrayTransform]], dims: Mapping[str, tuple[str, ...]]) -> View:
         """Only the arrays in `changes`, which then have those `dims`, characters and all."""
         recipes, shown = {}, _shown_dims(dims, self.arrays)
         inherited = self._inherited_units(self.arrays.keys() - changes.keys())

@@ -22,7 +22,7 @@ from virtualref.views.take import with_column
 from virtualref.views.view import Written
 
 
-class Boxes(NamedTuple):
+class WrittenBoxes(NamedTuple):
     """The written parts of a file's array. Both columns have a row for each part, and a value for each dimension."""
 
     start: Ints
@@ -33,15 +33,15 @@ class Sparse(NamedTuple):
     """Some rows of an array's pieces, whose files have all written the same part of it."""
 
     rows: Ints
-    boxes: Boxes
+    boxes: WrittenBoxes
 
 
-def written_boxes(whole: Piece, array: VirtualArray, dims: Sequence[str]) -> Boxes | None:
+def written_boxes(whole: Piece, array: VirtualArray, dims: Sequence[str]) -> WrittenBoxes | None:
     """Return where one file's `whole` array has a chunk, along some dimensions; or None if it has one everywhere."""
     axes = [array.dims.index(dim) for dim in dims]
     if not len(whole.stored.table):
         nowhere = np.empty((0, len(dims)), np.int64)
-        return Boxes(nowhere, nowhere)
+        return WrittenBoxes(nowhere, nowhere)
     lengths = [whole.shape[axis] for axis in axes]
     cells = written_cells(whole.source.url, whole.stored, dims, lengths)
     is_written = is_live(cells.priority)
@@ -57,7 +57,7 @@ def written_boxes(whole: Piece, array: VirtualArray, dims: Sequence[str]) -> Box
         is_flipped = whole.axis_map.steps[axis] < 0
         start[:, column] = lengths[column] - high if is_flipped else low
         stop[:, column] = lengths[column] - low if is_flipped else high
-    return Boxes(start, stop)
+    return WrittenBoxes(start, stop)
 
 
 def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
@@ -130,7 +130,7 @@ def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[Sp
     return Written(replace(array, pieces=pieces, has_gaps=True), cut_dims)
 
 
-def _overlaps(pieces: Pieces, rows: Ints, columns: Sequence[int], boxes: Boxes) -> tuple[Pieces, Ints]:
+def _overlaps(pieces: Pieces, rows: Ints, columns: Sequence[int], boxes: WrittenBoxes) -> tuple[Pieces, Ints]:
     """Return the part of each of some pieces that lies in each box, and the row that each part came from."""
     parents = np.repeat(rows, len(boxes.start))
     box = np.tile(np.arange(len(boxes.start)), len(rows))

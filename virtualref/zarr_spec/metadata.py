@@ -18,7 +18,7 @@ from virtualref.zarr_spec.codecs import COMPRESSORS, Document, serializer, vlen_
 from virtualref.zarr_spec.dtypes import data_type, packed, zarr_type
 from virtualref.zarr_spec.elements import missing_element, plain, stand_in_note, zarr_dtype
 
-Grid = tuple[int | tuple[int, ...], ...]  # as `ChunkGrid.lengths`
+ChunkEdges = tuple[int | tuple[int, ...], ...]  # as `ChunkGrid.lengths`
 STAND_IN = "virtualref_stand_in"  # the attribute that describes a stand-in for a type that Zarr lacks
 
 
@@ -36,7 +36,12 @@ def group_v3(attrs: Attrs) -> Document:
 
 
 def array_v2(
-    array: VirtualArray, grid: Grid, codecs: Sequence[Document] = (), *, dtype: np.dtype | None = None, order: str = "C"
+    array: VirtualArray,
+    grid: ChunkEdges,
+    codecs: Sequence[Document] = (),
+    *,
+    dtype: np.dtype | None = None,
+    order: str = "C",
 ) -> dict[str, Document]:
     """The documents by their names. `codecs` are numcodecs settings in the order applied when writing.
 
@@ -65,7 +70,7 @@ def array_v2(
 
 
 def array_v3(
-    array: VirtualArray, grid: Grid, codecs: Sequence[Document] | None = None, *, fill: Any = None
+    array: VirtualArray, grid: ChunkEdges, codecs: Sequence[Document] | None = None, *, fill: Any = None
 ) -> Document:
     """`codecs` is the whole chain; by default the one that reads `elements.chunk_bytes`.
 
@@ -86,7 +91,7 @@ def array_v3(
     }
 
 
-def chunk_grid(grid: Grid) -> Document:
+def chunk_grid(grid: ChunkEdges) -> Document:
     if all(isinstance(lengths, int) for lengths in grid):
         return {"name": "regular", "configuration": {"chunk_shape": list(grid)}}
     shapes = [lengths if isinstance(lengths, int) else _runs(lengths) for lengths in grid]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.advice.suggest.candidates import Candidates
+from virtualref.advice.suggest.candidates import DimensionGuesser
 from virtualref.advice.suggest.guess import DimensionGuess, disagreeing, is_start_of, lead_times
 from virtualref.advice.suggest.plan import DimensionPlan
 from virtualref.formats.preparation import VALID_TIME
@@ -28,13 +28,13 @@ class Objection(NamedTuple):
     plan: DimensionPlan | None  # what a user who knows better can pass, unless the files show that it is wrong
 
 
-def find_objection(plan: DimensionPlan, candidates: Candidates) -> Objection | None:
+def find_objection(plan: DimensionPlan, candidates: DimensionGuesser) -> Objection | None:
     """Return the first way in which the labels of a plan would mislead, if there is one."""
     checks = (_replaced_runs, _leads_added_twice, _contradicted_dates, _false_axes)
     return next((objection for check in checks for objection in check(plan, candidates)), None)
 
 
-def _replaced_runs(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objection]:
+def _replaced_runs(plan: DimensionPlan, candidates: DimensionGuesser) -> Iterator[Objection]:
     """Object unless a run is labelled by its start."""
     time = plan.time
     if time is None:
@@ -49,7 +49,7 @@ def _replaced_runs(plan: DimensionPlan, candidates: Candidates) -> Iterator[Obje
                 yield Objection(time, f"{time.dim!r} would have only the day of each run, and not its hour", plan)
 
 
-def _leads_added_twice(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objection]:
+def _leads_added_twice(plan: DimensionPlan, candidates: DimensionGuesser) -> Iterator[Objection]:
     """Object to lead times beside valid times, since those would be taken for the runs."""
     time = plan.time
     if time is None or not time.is_instants or time.is_reference or time.dim == VALID_TIME:
@@ -66,7 +66,7 @@ def _leads_added_twice(plan: DimensionPlan, candidates: Candidates) -> Iterator[
             yield Objection(time, cause, None if VALID_TIME in candidates.taken else honest)
 
 
-def _why_valid(time: DimensionGuess, lead: DimensionGuess, candidates: Candidates) -> str:
+def _why_valid(time: DimensionGuess, lead: DimensionGuess, candidates: DimensionGuesser) -> str:
     """Say what shows that dates already include a lead time, or return ""."""
     leads = next(iter(lead_times(lead)), None)
     if leads is None or not leads.any() or any(is_start_of(time, valid, lead) for valid in candidates.times):
@@ -83,7 +83,7 @@ def _why_valid(time: DimensionGuess, lead: DimensionGuess, candidates: Candidate
     return ""
 
 
-def _contradicted_dates(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objection]:
+def _contradicted_dates(plan: DimensionPlan, candidates: DimensionGuesser) -> Iterator[Objection]:
     """Object to dates from a name or an attribute that agree with none of the times which the files state."""
     time = plan.time
     if time is None or time.is_stored or not time.is_instants or any(guess.is_since for guess in plan.dims):
@@ -100,7 +100,7 @@ def _contradicted_dates(plan: DimensionPlan, candidates: Candidates) -> Iterator
     yield Objection(time, f"{time.what} is {label} for {url}, whose own time is {stated}", plan)
 
 
-def _false_axes(plan: DimensionPlan, candidates: Candidates) -> Iterator[Objection]:
+def _false_axes(plan: DimensionPlan, candidates: DimensionGuesser) -> Iterator[Objection]:
     """Object to a dimension from the names that repeats another, or along which most places have no file."""
     for axis in plan.dims:
         others = [guess for guess in plan.dims if guess is not axis]
@@ -133,7 +133,7 @@ def _repeats(labels: Sequence[object], keys: Sequence[np.ndarray]) -> bool:
     return len(set(firsts)) > 1 and len(set(zip(labels, firsts, strict=True))) == len(set(labels))
 
 
-def _fill(axis: DimensionGuess, others: Sequence[list[np.ndarray]], candidates: Candidates) -> float:
+def _fill(axis: DimensionGuess, others: Sequence[list[np.ndarray]], candidates: DimensionGuesser) -> float:
     """Estimate which share of the places along an axis have a file, of those that the other dimensions have."""
     by_label = defaultdict(list)
     for file, label in enumerate(axis.firsts.tolist()):

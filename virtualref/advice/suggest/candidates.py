@@ -13,7 +13,7 @@ import numpy as np
 
 from virtualref.advice.suggest import names
 from virtualref.advice.suggest.date_completion import completed
-from virtualref.advice.suggest.guess import DimensionGuess, Origin, disagreeing, is_function_of, is_start_of
+from virtualref.advice.suggest.guess import DimensionGuess, LabelOrigin, disagreeing, is_function_of, is_start_of
 from virtualref.advice.suggest.name_dates import NameDates
 from virtualref.errors import VirtualRefError
 from virtualref.formats.preparation import VALID_TIME
@@ -51,7 +51,7 @@ class _Array(NamedTuple):
     array: StoredArray
 
 
-class Candidates:
+class DimensionGuesser:
     """`scans` have all the groups' attributes under `asked`. `urls` are those of all files, scanned or not."""
 
     def __init__(self, scans: Sequence[Scan], urls: Sequence[str], reader: Reader) -> None:
@@ -63,7 +63,7 @@ class Candidates:
         arrays = [item for scan in scans for item in scan.arrays.items()]
         self.taken = {name for path, array in arrays for name in (split_path(path)[1], *array.dims)}
 
-    def of(self, dim: str, rule: str | None, origin: Origin, what: str) -> list[DimensionGuess]:
+    def of(self, dim: str, rule: str | None, origin: LabelOrigin, what: str) -> list[DimensionGuess]:
         """Return one guess, or none if its rule fails for any file."""
         with suppress(VirtualRefError):
             settings = Settings((dim,), (LabelRule.of(rule),))
@@ -145,7 +145,7 @@ class Candidates:
             else:
                 yield from self._dates_in_variable(self._dim_for_dates, path or name, array, "variable")
 
-    def _dates_in_variable(self, dim: str, path: str, array: StoredArray, origin: Origin) -> list[DimensionGuess]:
+    def _dates_in_variable(self, dim: str, path: str, array: StoredArray, origin: LabelOrigin) -> list[DimensionGuess]:
         what = f"the times in {path!r}"
         if array.layout.encoding.is_time:
             return self.of(dim, f"var:{path}", origin, what)
@@ -157,7 +157,7 @@ class Candidates:
             return self._first_dates(dim, f"var:{path}", "2000-01-01" if is_read else str(labels.keys[0]), origin, what)
         return []
 
-    def _first_dates(self, dim: str, rule: str, example: str, origin: Origin, what: str) -> list[DimensionGuess]:
+    def _first_dates(self, dim: str, rule: str, example: str, origin: LabelOrigin, what: str) -> list[DimensionGuess]:
         """Return a guess by the first format that reads an example as a date, and fits all the files."""
         rules = [rule] if isinstance(parse_text(example), datetime) else []
         rules += [f"{rule}:{spelling}" for spelling in _formats(example)]
@@ -326,11 +326,11 @@ class Candidates:
         return [guess for guess in self.others if guess.origin != "name" and guess.dim in whose | scalars]
 
     @cached_property
-    def parts(self) -> list[names.Part]:
+    def parts(self) -> list[names.NamePart]:
         """List the parts in which the names differ."""
         return list(names.parts(self.urls))
 
-    def _dates_around(self, part: names.Part) -> list[DimensionGuess]:
+    def _dates_around(self, part: names.NamePart) -> list[DimensionGuess]:
         """Return the dates in the name that share some of their text with a part."""
         dates = [date for date in self.name_dates.dates if not date.is_only_a_year]
         return [date.guess for date in dates if date.overlaps(part.start, part.end)]
@@ -353,7 +353,7 @@ class Candidates:
                 guesses += [self._described(guess, part) for guess in labelled]
         return sorted(guesses, key=lambda guess: (guess.is_in_date, not guess.role))
 
-    def _described(self, guess: DimensionGuess, part: names.Part) -> DimensionGuess:
+    def _described(self, guess: DimensionGuess, part: names.NamePart) -> DimensionGuess:
         """Give the guess for a part of the name its role, and the name of a dimension for that."""
         values = guess.firsts.tolist()
         is_in_date = any(is_function_of(values, date.firsts.tolist()) for date in self._dates_around(part))

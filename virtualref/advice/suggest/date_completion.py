@@ -25,7 +25,9 @@ class _Completion(NamedTuple):
     is_sure: bool  # whether the part can hardly be anything else
 
 
-def completed(date: DatedName, parts: Mapping[names.Part, DimensionGuess], url: str, guess: Guesser) -> DimensionGuess:
+def completed(
+    date: DatedName, parts: Mapping[names.NamePart, DimensionGuess], url: str, guess: Guesser
+) -> DimensionGuess:
     """Return a date with each of some parts that fits as its next field. Both were found in `url`.
 
     Unless a part can be nothing else, the date without it becomes a rival.
@@ -39,7 +41,7 @@ def completed(date: DatedName, parts: Mapping[names.Part, DimensionGuess], url: 
 
 
 def _complete(
-    date: DatedName, part: names.Part, labels: DimensionGuess, url: str, guess: Guesser
+    date: DatedName, part: names.NamePart, labels: DimensionGuess, url: str, guess: Guesser
 ) -> _Completion | None:
     """Return a date with a part of the name as its next field, if that fits all the files. `labels` are the part's."""
     is_apart = part.start <= date.reading.end or part.end >= date.place.start
@@ -57,7 +59,7 @@ def _complete(
     return None
 
 
-def _next_fields(date: DatedName, part: names.Part) -> list[str]:
+def _next_fields(date: DatedName, part: names.NamePart) -> list[str]:
     """List the fields that a date lacks next, as far as a part looks like them."""
     if all(re.fullmatch(MONTH_WORD, text) for text in part.texts):
         return ["%b", "%B"] if date.is_only_a_year else []
@@ -77,7 +79,7 @@ def _next_fields(date: DatedName, part: names.Part) -> list[str]:
     return [field for field in fields if _is_marked(part, field) or not (part.prefix or part.role)]
 
 
-def _is_marked(part: names.Part, field: str) -> bool:
+def _is_marked(part: names.NamePart, field: str) -> bool:
     return bool(re.fullmatch(_MARKS[field.lstrip("%-")[0]], part.prefix, re.IGNORECASE))
 
 
@@ -95,7 +97,7 @@ def _with_field(moment: dt.datetime, field: str, value: int | str) -> dt.datetim
     return dt.datetime.combine(moment, clock.time())
 
 
-def _readings(date: DatedName, part: names.Part, field: str, url: str) -> Iterator[Reading]:
+def _readings(date: DatedName, part: names.NamePart, field: str, url: str) -> Iterator[Reading]:
     """Yield the rules that may read a date and a field of it, whichever comes first."""
     pieces = [(date.place.start, date.reading.end, date.reading.pattern), (part.start, part.end, field)]
     (start, first_end, first), (second_start, end, second) = sorted(pieces, reverse=True)
@@ -109,7 +111,7 @@ def _readings(date: DatedName, part: names.Part, field: str, url: str) -> Iterat
                 yield Reading(f"name:{spelling}", pattern, end)
 
 
-def _is_sure(part: names.Part, field: str) -> bool:
+def _is_sure(part: names.NamePart, field: str) -> bool:
     """Tell whether a part is named as a field, or has all the values that the field has."""
     if field in ("%b", "%B") or (len(part.prefix) > 1 and _is_marked(part, field)):
         return True

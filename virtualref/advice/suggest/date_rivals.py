@@ -70,7 +70,7 @@ class Rivals:
     """Finds the other readings of each of the `dates`. `has_role` tells what the files show elsewhere."""
 
     urls: Sequence[str]
-    parts: Sequence[names.Part]
+    parts: Sequence[names.NamePart]
     guess: Guesser
     dates: Sequence[DatedName]
     has_role: Callable[[str], bool]

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from virtualref.advice.suggest.candidates import Candidates
+from virtualref.advice.suggest.candidates import DimensionGuesser
 from virtualref.advice.suggest.guess import DimensionGuess
 from virtualref.model.conventions import is_level_or_member
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan
 
 
-def grib_dims(scans: Sequence[Scan], found: Candidates) -> list[DimensionGuess]:
+def grib_dims(scans: Sequence[Scan], found: DimensionGuesser) -> list[DimensionGuess]:
     """Beside the run: the step of forecasts, and the members and levels of which the files have different ones."""
     if not all(scan.source.format.startswith("grib/") for scan in scans):
         return []

@@ -13,7 +13,7 @@ from virtualref.model.chunks import Ints
 from virtualref.model.conventions import is_lead_name, is_reference_time
 from virtualref.table.labels import Labels
 
-Origin = Literal["dimension", "auxiliary", "variable", "attribute", "name"]
+LabelOrigin = Literal["dimension", "auxiliary", "variable", "attribute", "name"]
 MINUTE = 60 * 10**9  # in nanoseconds, which are the ticks of labels
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
@@ -26,7 +26,7 @@ class DimensionGuess:
 
     dim: str  # "" while any name will do
     rule: str | None
-    origin: Origin
+    origin: LabelOrigin
     what: str  # completes "its labels are ..."
     labels: list[Labels]  # by file
     is_doubtful: bool = False  # whether it may only tell a correction apart, or when the file was made

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from virtualref.advice.suggest.audit import LEAST_FILL, Objection, find_objection
-from virtualref.advice.suggest.candidates import Candidates
+from virtualref.advice.suggest.candidates import DimensionGuesser
 from virtualref.advice.suggest.clashes import Clashes, Pairs, count_shared, data_of, find_clashes, still_meeting
 from virtualref.advice.suggest.guess import DAY, DimensionGuess, is_function_of, is_start_of
 from virtualref.advice.suggest.mosaics import date_tiles
@@ -25,7 +25,7 @@ _is_about_a_run = re.compile("(?i)simulation|init|run|cycle|analysis|reference")
 class Planner:
     """Makes the plans that pass the audit, and keeps the objections to the others."""
 
-    candidates: Candidates
+    candidates: DimensionGuesser
     needed: Sequence[DimensionGuess] = ()  # dimensions that each plan with a time must have
     given_dims: Sequence[str] = ()  # the caller's, which may be as empty as they like
     objections: list[Objection] = field(default_factory=list)
@@ -250,7 +250,7 @@ class Planner:
             )
 
 
-def as_forecasts(run: DimensionGuess, time: DimensionGuess, candidates: Candidates) -> DimensionPlan:
+def as_forecasts(run: DimensionGuess, time: DimensionGuess, candidates: DimensionGuesser) -> DimensionPlan:
     """Return the plan that turns valid times into lead times."""
     lead = _since(time, run, candidates, f"the times less {run.dim!r}")
     if time.rule is None:
@@ -264,7 +264,7 @@ def as_forecasts(run: DimensionGuess, time: DimensionGuess, candidates: Candidat
     return DimensionPlan([time, run])
 
 
-def along_valid_times(plan: DimensionPlan, candidates: Candidates) -> DimensionPlan | None:
+def along_valid_times(plan: DimensionPlan, candidates: DimensionGuesser) -> DimensionPlan | None:
     """Return a plan with lead times under the name that keeps its dates from being taken for the runs, if it can be."""
     time = plan.time
     if time is None or time.dim == VALID_TIME or {time.dim, VALID_TIME} & candidates.taken:
@@ -275,7 +275,7 @@ def along_valid_times(plan: DimensionPlan, candidates: Candidates) -> DimensionP
     return replace(plan, dims=[valid, *plan.dims[1:]])
 
 
-def _since(valid: DimensionGuess, run: DimensionGuess, candidates: Candidates, what: str) -> DimensionGuess:
+def _since(valid: DimensionGuess, run: DimensionGuess, candidates: DimensionGuesser, what: str) -> DimensionGuess:
     return replace(valid, dim=candidates.free("step", "lead"), rule=f"since:{run.dim}", what=what)
 
 
@@ -287,7 +287,7 @@ def _is_the_files_own(time: DimensionGuess) -> bool:
     return time.origin in ("dimension", "variable") and (time.varies or not time.is_single)
 
 
-def _names_the_tile(part: DimensionGuess, candidates: Candidates) -> bool:
+def _names_the_tile(part: DimensionGuess, candidates: DimensionGuesser) -> bool:
     """Tell whether a part of the name only says where each file lies. It would keep tiles that overlap apart."""
     if not candidates.map_axes or part.origin != "name" or part.is_dates or not part.labels:
         return False
@@ -356,7 +356,7 @@ def _telling_apart(pairs: Pairs, choices: Sequence[DimensionGuess]) -> tuple[lis
     return chosen, remaining
 
 
-def _named(dims: Sequence[DimensionGuess], candidates: Candidates) -> list[DimensionGuess]:
+def _named(dims: Sequence[DimensionGuess], candidates: DimensionGuesser) -> list[DimensionGuess]:
     """Give a name to each dimension that has none, or has that of an earlier one."""
     named: list[DimensionGuess] = []
     for guess in dims:

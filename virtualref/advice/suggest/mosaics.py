@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.advice.suggest.candidates import Candidates
+from virtualref.advice.suggest.candidates import DimensionGuesser
 from virtualref.advice.suggest.guess import DimensionGuess
 
 
@@ -15,7 +15,7 @@ class DatedTiles(NamedTuple):
     has_one_date_each: bool  # whether no place has two, so that the tiles are one map too
 
 
-def date_tiles(time: DimensionGuess, candidates: Candidates) -> DatedTiles | None:
+def date_tiles(time: DimensionGuess, candidates: DimensionGuesser) -> DatedTiles | None:
     """Measure a time axis that the files do not have themselves. Return None unless they lie apart and vary in it."""
     if not (candidates.map_axes and time.labels and time.varies) or time.is_stored:
         return None

@@ -34,7 +34,7 @@ class NameDates:
     """
 
     def __init__(
-        self, many: Sequence[str], parts: Sequence[names.Part], guess: Guesser, places: Mapping[str, object]
+        self, many: Sequence[str], parts: Sequence[names.NamePart], guess: Guesser, places: Mapping[str, object]
     ) -> None:
         self._urls = many
         self._parts = parts

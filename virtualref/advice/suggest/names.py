@@ -57,7 +57,7 @@ is_harmless_number = re.compile(  # of a satellite, a processing baseline, a rel
 _CODE = re.compile("(?<![a-z0-9])(?=[a-f]*[0-9])[0-9a-f]{4,}(?![a-z0-9])")  # a hexadecimal one
 
 
-class Part(NamedTuple):
+class NamePart(NamedTuple):
     """A part of the names that varies."""
 
     rule: str
@@ -80,7 +80,7 @@ def unshared_part(many: Sequence[str]) -> str:
     return ("/" if shared else "") + "/".join(many[0].split("/")[shared:])
 
 
-def parts(many: Sequence[str]) -> Iterator[Part]:
+def parts(many: Sequence[str]) -> Iterator[NamePart]:
     """Yield the numbers and the words in which the names differ, but for marks of a version or of a model's domain."""
     relative = unshared_part(many)
     spans = set()
@@ -100,7 +100,7 @@ def parts(many: Sequence[str]) -> Iterator[Part]:
                 yield part
 
 
-def _part_at(match: re.Match[str], kind: str, many: Sequence[str]) -> Part | None:
+def _part_at(match: re.Match[str], kind: str, many: Sequence[str]) -> NamePart | None:
     """Describe what all the names have where the unshared part of the first has a match, if that can be a label."""
     preceding = match.string[: match.start()]
     following = match.string[match.end() :]
@@ -124,7 +124,7 @@ def _part_at(match: re.Match[str], kind: str, many: Sequence[str]) -> Part | Non
     suffix = re.findall("^[A-Za-z]*", following)[0]
     units = [unit for unit, spellings in _UNITS.items() if role == "step" and re.fullmatch(spellings, suffix)]
     units.append("number" if kind == DECIMAL else "regex")
-    return Part(
+    return NamePart(
         rule=f"{units[0]}:{pattern}",
         role=role,
         other_role=other_role,

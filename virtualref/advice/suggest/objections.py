@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from virtualref.advice.suggest.audit import LEAST_FILL
-from virtualref.advice.suggest.candidates import Candidates
+from virtualref.advice.suggest.candidates import DimensionGuesser
 from virtualref.advice.suggest.clashes import data_of
 from virtualref.advice.suggest.guess import DimensionGuess
 from virtualref.advice.suggest.mosaics import date_tiles
@@ -73,7 +73,7 @@ def several_series(mixture: Mixture, together: DimensionPlan, apart: DimensionPl
     return CombineError(" ".join(lines))
 
 
-def check_dated_tiles(plan: DimensionPlan, candidates: Candidates) -> None:
+def check_dated_tiles(plan: DimensionPlan, candidates: DimensionGuesser) -> None:
     """Refuse a time axis for tiles that have few dates in common."""
     tiles = date_tiles(plan.time, candidates) if plan.time else None
     if tiles and tiles.fill < LEAST_FILL:

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from virtualref.advice.suggest.audit import Objection, find_objection
-from virtualref.advice.suggest.candidates import Candidates, data_attributes
+from virtualref.advice.suggest.candidates import DimensionGuesser, data_attributes
 from virtualref.advice.suggest.grib import grib_dims
 from virtualref.advice.suggest.guess import DimensionGuess
 from virtualref.advice.suggest.layouts import Planner, along_valid_times, as_forecasts
@@ -25,7 +25,7 @@ from virtualref.advice.suggest.odim import is_odim, odim_settings, quantity_path
 from virtualref.advice.suggest.plan import DimensionPlan
 from virtualref.advice.suggest.renames import renamed_time, renamed_variables
 from virtualref.advice.suggest.series import find_mixture
-from virtualref.advice.suggest.trial import Files, Outcome, Step, try_plan, with_fixes
+from virtualref.advice.suggest.trial import Step, TrialFiles, TrialOutcome, try_plan, with_fixes
 from virtualref.errors import CombineError, PreparationError, UsageError, VirtualRefError
 from virtualref.formats.recheck import reader_for
 from virtualref.model.stored import Scan
@@ -38,7 +38,7 @@ from virtualref.update.sources import resolve
 class Search:
     """The search for the settings of some files. It scans them when it is made."""
 
-    def __init__(self, files: Files, given: Mapping[str, Any]) -> None:
+    def __init__(self, files: TrialFiles, given: Mapping[str, Any]) -> None:
         self._files = files
         self._given = given
         self._base = {name: value for name, value in given.items() if name not in ("dim", "label")}
@@ -50,7 +50,7 @@ class Search:
             self._steps += [step for step in odim_settings(trees, group) if any(step[0].values())]
         scans = self._prepared_scans(trees)
         urls = [url for url in files.urls if url not in self._unreadable] or [scan.source.url for scan in scans]
-        self._candidates = Candidates(scans, urls, reader_for(files.scanner.storage))
+        self._candidates = DimensionGuesser(scans, urls, reader_for(files.scanner.storage))
         needed = []
         if is_radar and (path := quantity_path(trees, group)):
             needed += self._candidates.of("quantity", f"attr:{path}", "attribute", "what each file holds")
@@ -60,7 +60,7 @@ class Search:
         self._may_be_mixed = not (is_radar or all(scan.source.format.startswith("grib/") for scan in scans))
         self._planner = Planner(self._candidates, needed, parse_names(given.get("dim")))
 
-    def run(self) -> list[Outcome]:
+    def run(self) -> list[TrialOutcome]:
         """Return the outcome of each reading that fits. Raise CombineError, with the choices, if none does."""
         times = self._candidates.times
         if times and not self._given.get("label") and self._given.get("dim") in (None, times[0].dim):
@@ -102,7 +102,7 @@ class Search:
             for plan, _ in self._first_that_works(self._planner.plans_by_all_of_the_name(time)):
                 yield Objection(time, cause, plan)
 
-    def _readings(self, plan: DimensionPlan, outcome: Outcome) -> list[Outcome]:
+    def _readings(self, plan: DimensionPlan, outcome: TrialOutcome) -> list[TrialOutcome]:
         """Return the outcomes of a plan that takes all the files, and of the others that fit them as well."""
         if others := list(self._other_readings(plan)):
             outcomes = []
@@ -114,7 +114,7 @@ class Search:
             return outcomes
         return self._as_series(plan, outcome)
 
-    def _as_series(self, plan: DimensionPlan, outcome: Outcome) -> list[Outcome]:
+    def _as_series(self, plan: DimensionPlan, outcome: TrialOutcome) -> list[TrialOutcome]:
         """Return the outcome of a plan, or of one that keeps apart the series that the names show, or both."""
         if self._given.get("dim"):
             return [outcome]
@@ -131,13 +131,13 @@ class Search:
         reason = f"{' and '.join(mixture.urls)} are taken for one series, though their names differ in more than a date"
         return [*outcomes, outcome._replace(reasons=[*outcome.reasons, reason])]
 
-    def _first_that_works(self, plans: Iterable[DimensionPlan]) -> Iterator[tuple[DimensionPlan, Outcome]]:
+    def _first_that_works(self, plans: Iterable[DimensionPlan]) -> Iterator[tuple[DimensionPlan, TrialOutcome]]:
         for plan in plans:
             with suppress(CombineError):
                 yield plan, self._attempt(plan)
                 return
 
-    def _other_readings(self, plan: DimensionPlan) -> Iterator[tuple[DimensionPlan, Outcome]]:
+    def _other_readings(self, plan: DimensionPlan) -> Iterator[tuple[DimensionPlan, TrialOutcome]]:
         """Yield each rival to a plan's dimensions that also takes all the files, with its outcome."""
         if plan.time is None or any(guess.is_since for guess in plan.dims):
             return
@@ -156,7 +156,7 @@ class Search:
                 dims = [rival if dim is part else dim for dim in plan.dims]
                 yield from self._first_that_works([replace(plan, dims=dims)])
 
-    def _attempt(self, plan: DimensionPlan) -> Outcome:
+    def _attempt(self, plan: DimensionPlan) -> TrialOutcome:
         scans = self._candidates.scans
         check_series(scans, plan)
         taken = {*parse_names(self._given.get("dim")), *(self._base.get("promote") or ())}
@@ -257,7 +257,7 @@ def _takes_any_name(guess: DimensionGuess) -> bool:
     return bool(guess.rule) and not guess.is_since and guess.origin != "auxiliary"
 
 
-def _origins(plan: DimensionPlan, candidates: Candidates, taken: set[str]) -> Iterator[Step]:
+def _origins(plan: DimensionPlan, candidates: DimensionGuesser, taken: set[str]) -> Iterator[Step]:
     """Promote what tells members or stations apart. Where their times do not meet, they are one series."""
     if not plan.dims:
         return
@@ -270,7 +270,7 @@ def _origins(plan: DimensionPlan, candidates: Candidates, taken: set[str]) -> It
             yield {"promote": {identity.dim: identity.dim}}, reason
 
 
-def _about_runs(plan: DimensionPlan, candidates: Candidates) -> list[str]:
+def _about_runs(plan: DimensionPlan, candidates: DimensionGuesser) -> list[str]:
     time = plan.time
     if time is None or len(plan.dims) > 1 or time.rule or time.is_reference:
         return []

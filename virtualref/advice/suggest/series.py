@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from virtualref.advice.suggest import names
-from virtualref.advice.suggest.candidates import Candidates
+from virtualref.advice.suggest.candidates import DimensionGuesser
 from virtualref.advice.suggest.clashes import data_of
 from virtualref.advice.suggest.guess import DimensionGuess, is_function_of
 from virtualref.advice.suggest.plan import DimensionPlan
@@ -28,7 +28,7 @@ class Mixture(NamedTuple):
     is_sure: bool  # whether the names say what differs
 
 
-def find_mixture(plan: DimensionPlan, candidates: Candidates) -> Mixture | None:
+def find_mixture(plan: DimensionPlan, candidates: DimensionGuesser) -> Mixture | None:
     """Return the first difference between the names that nothing accounts for."""
     time = plan.time
     if time is None or not time.labels or not time.varies:
@@ -44,7 +44,7 @@ def find_mixture(plan: DimensionPlan, candidates: Candidates) -> Mixture | None:
     return None
 
 
-def _series(plan: DimensionPlan, candidates: Candidates) -> list[object]:
+def _series(plan: DimensionPlan, candidates: DimensionGuesser) -> list[object]:
     """Return for each file all but its time and its place that the dataset would show of it."""
     dims = [guess for guess in plan.dims[1:] if guess.labels and guess not in candidates.map_sides]
     shown = [guess.firsts - plan.dims[0].firsts if guess.is_since else guess.firsts for guess in dims]
@@ -52,7 +52,9 @@ def _series(plan: DimensionPlan, candidates: Candidates) -> list[object]:
     return list(zip(map(data_of, candidates.scans), *shown, strict=True))
 
 
-def _by_words(time: DimensionGuess, series: Sequence[object], candidates: Candidates) -> Iterator[Sequence[object]]:
+def _by_words(
+    time: DimensionGuess, series: Sequence[object], candidates: DimensionGuesser
+) -> Iterator[Sequence[object]]:
     """Yield for each telling word which names have it."""
     shared_slashes = candidates.urls[0].count("/") - names.unshared_part(candidates.urls).count("/")
     words = [_words_of(scan.source.url, shared_slashes) for scan in candidates.scans]
@@ -84,7 +86,7 @@ def _words_of(url: str, shared_slashes: int) -> frozenset[str]:
 
 
 def _by_numbers(
-    plan: DimensionPlan, parts: Sequence[DimensionGuess], series: Sequence[object], candidates: Candidates
+    plan: DimensionPlan, parts: Sequence[DimensionGuess], series: Sequence[object], candidates: DimensionGuesser
 ) -> Iterator[Sequence[object]]:
     """Yield the values of each number that takes turns along the time, and follows no calendar or clock."""
     time = plan.dims[0]

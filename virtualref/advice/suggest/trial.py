@@ -35,7 +35,7 @@ _REASONS = {
 }
 
 
-class Outcome(NamedTuple):
+class TrialOutcome(NamedTuple):
     settings: dict[str, Any]
     reasons: list[str]
     notices: list[str]
@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Files:
+class TrialFiles:
     """The files of one call, and the means to append them."""
 
     find: Callable[[Settings], Sequence[Found]]  # those to try
@@ -54,13 +54,13 @@ class Files:
 
 
 def try_plan(
-    files: Files,
+    files: TrialFiles,
     plan: DimensionPlan,
     given: Mapping[str, Any],
     steps: Sequence[Step],
     scans: Sequence[Scan],
     unreadable: Container[str],
-) -> Outcome:
+) -> TrialOutcome:
     """Return the settings under which a plan takes all the files. Raise CombineError if there are none."""
     chosen = plan.settings()
     placing: dict[str, Any] = {name: chosen[name] for name in ("dim", "label") if name in chosen}
@@ -96,9 +96,9 @@ def with_fixes(settings: Mapping[str, Any], fixes: Sequence[Fix]) -> dict[str, A
     return joined([{**settings, **lists}, *added])
 
 
-def _outcome(settings: Mapping[str, Any], table: FileTable, result: AppendResult, reasons: list[str]) -> Outcome:
+def _outcome(settings: Mapping[str, Any], table: FileTable, result: AppendResult, reasons: list[str]) -> TrialOutcome:
     ordered = {name: settings[name] for name in (*dict(table.settings), *settings) if name in settings}
-    return Outcome(ordered, reasons, result.notices, [*result.added, *result.replaced, *result.skipped])
+    return TrialOutcome(ordered, reasons, result.notices, [*result.added, *result.replaced, *result.skipped])
 
 
 def _refusal(errors: Mapping[str, VirtualRefError], settings: Mapping[str, Any]) -> CombineError:

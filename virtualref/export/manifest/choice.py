@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
-from virtualref.adapters.context import ExportChunks, Readable, ZarrFormat
+from virtualref.adapters.context import ExportChunks, ReadContext, ZarrFormat
 from virtualref.adapters.text import check_filled_bytes, check_missing_text
 from virtualref.adapters.times import check_times
 from virtualref.adapters.trees import check_tree
@@ -11,7 +11,7 @@ from virtualref.errors import ExportError, UsageError, check_choice, listed
 from virtualref.export.manifest.inline import plan_inline
 from virtualref.export.manifest.locations import check_locations
 from virtualref.export.manifest.native import plan_native
-from virtualref.export.manifest.plan import Inexact, Plan, pieces_within
+from virtualref.export.manifest.plan import ArrayPlan, Inexact, pieces_within
 from virtualref.export.manifest.whole_file import plan_whole_file
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.virtual import VirtualArray
@@ -29,7 +29,7 @@ _WAY_OUT = "Read it through to_store, or copy it with materialize or to_netcdf: 
 class Export(NamedTuple):
     zarr_format: int
     groups: dict[str, Attrs]  # by path, parents first
-    plans: dict[str, Plan]
+    plans: dict[str, ArrayPlan]
 
     def documents(self) -> Iterator[tuple[str, metadata.Document]]:
         """All metadata by key, parents first."""
@@ -56,7 +56,12 @@ class Export(NamedTuple):
 
 
 def plan_export(
-    readable: Readable, chunks: ExportChunks, zarr_format: ZarrFormat, *, instead: str = "", in_icechunk: bool = False
+    readable: ReadContext,
+    chunks: ExportChunks,
+    zarr_format: ZarrFormat,
+    *,
+    instead: str = "",
+    in_icechunk: bool = False,
 ) -> Export:
     """Raises ExportError unless every variable can be expressed. `instead` is the way to a rectilinear grid."""
     if not isinstance(chunks, str) or chunks not in get_args(ExportChunks):
@@ -82,7 +87,7 @@ def plan_export(
     return export
 
 
-def _plans_in_v2(readable: Readable, chunks: ExportChunks, instead: str | None) -> dict[str, Plan]:
+def _plans_in_v2(readable: ReadContext, chunks: ExportChunks, instead: str | None) -> dict[str, ArrayPlan]:
     """They stop short at a variable that needs a rectilinear grid, or refuse it if there is advice for that."""
     plans = {}
     for path, array in readable.root.all_arrays().items():
@@ -96,9 +101,9 @@ def _plans_in_v2(readable: Readable, chunks: ExportChunks, instead: str | None) 
 
 
 def _choose(
-    array: VirtualArray, readable: Readable, chunks: ExportChunks, zarr_format: int, *, is_grid_free: bool
-) -> Plan:
-    """`Readable.scanned` is asked for only where the array will not do as it is, since that may open every file."""
+    array: VirtualArray, readable: ReadContext, chunks: ExportChunks, zarr_format: int, *, is_grid_free: bool
+) -> ArrayPlan:
+    """`ReadContext.scanned` is asked for only where the array will not do as it is, since that may open every file."""
     plan, causes = _best(array, _ways(array, chunks), readable.reader, zarr_format)
     if not (plan and (is_grid_free or plan.grid.is_regular)) and (scanned := readable.scanned(array)) is not array:
         array, (found, causes) = scanned, _best(scanned, _ways(scanned, chunks), readable.reader, zarr_format)
@@ -110,7 +115,7 @@ def _choose(
     raise ExportError(f"cannot export {array.name!r} with chunks={chunks!r}: {causes}.{advice} {_WAY_OUT}")
 
 
-def _best(array: VirtualArray, ways: list[str], reader: Reader, zarr_format: int) -> tuple[Plan | None, str]:
+def _best(array: VirtualArray, ways: list[str], reader: Reader, zarr_format: int) -> tuple[ArrayPlan | None, str]:
     """The first way that is exact with a regular grid, or else the first that is exact; and why others are not."""
     exact, causes = None, []
     for way in ways:
@@ -139,7 +144,7 @@ def _ways(array: VirtualArray, chunks: ExportChunks) -> list[str]:
     return ["native", *["inline"] * is_small, *["file"] * (chunks == "auto")]
 
 
-def _uneven(plan: Plan) -> str:
+def _uneven(plan: ArrayPlan) -> str:
     axis, lengths = next((axis, own) for axis, own in enumerate(plan.grid.lengths) if isinstance(own, tuple))
     pieces = pieces_within(plan.array, None)
     odd = next((p for p in pieces if p.origin[axis] % lengths[0] or p.shape[axis] % lengths[0]), None)

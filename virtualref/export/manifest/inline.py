@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan
+from virtualref.export.manifest.plan import ArrayPlan, Chunks, Inexact, Inlined
 from virtualref.model.grid import ChunkGrid, trailing_box
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
@@ -16,7 +16,7 @@ _CHUNK_BYTES = 4 << 20
 _PLAIN_BYTES = 4 << 10  # less than this is not worth a compressor
 
 
-def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
+def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> ArrayPlan:
     grid = ChunkGrid(array.shape, lengths := trailing_box(array.shape, _CHUNK_BYTES // max(array.dtype.itemsize, 1)))
     codecs = Codecs(zarr_dtype(array), (ZSTD,) if array.nbytes > _PLAIN_BYTES else ())
     if zarr_format == 3 and isinstance(missing_element(array), bytes):
@@ -28,7 +28,7 @@ def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
             counts[0] = range(rows.start // lengths[0], -(-rows.stop // lengths[0]))
         return (inlined_chunk(array, reader, codecs, grid, cell) for cell in itertools.product(*counts))
 
-    return Plan(array, grid, codecs, chunks)
+    return ArrayPlan(array, grid, codecs, chunks)
 
 
 def inlined_chunk(array: VirtualArray, reader: Reader, codecs: Codecs, grid: ChunkGrid, cell: Sequence[int]) -> Inlined:

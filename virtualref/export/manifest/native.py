@@ -8,7 +8,7 @@ import numpy as np
 
 from virtualref.export.manifest.inline import inlined_chunk
 from virtualref.export.manifest.native_grid import NativeGrid
-from virtualref.export.manifest.plan import Chunks, Inexact, Inlined, Plan, Ranges, pieces_within
+from virtualref.export.manifest.plan import ArrayPlan, ChunkRanges, Chunks, Inexact, Inlined, pieces_within
 from virtualref.model.chunks import Ints, Location
 from virtualref.model.layout import MASKS, Encoding, Layout
 from virtualref.model.pieces import Piece
@@ -37,7 +37,7 @@ class _Window(NamedTuple):
     absent: int  # how many chunks were never written
 
 
-def plan_native(array: VirtualArray, reader: Reader, zarr_format: int) -> Plan:
+def plan_native(array: VirtualArray, reader: Reader, zarr_format: int) -> ArrayPlan:
     """Raises Inexact unless the stored chunks make one Zarr array."""
     lead = next((piece for piece in pieces_within(array, None) if not piece.stored.table.is_inline), None)
     if lead is None:
@@ -54,7 +54,7 @@ class _Native:
         self.fill = self._absent_value()
         self._fill_chunks: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
 
-    def plan(self) -> Plan:
+    def plan(self) -> ArrayPlan:
         grid, patched = NativeGrid(self.array), 0
         sources: dict[Source, bool] = {}
         keys: set[str] = set()
@@ -74,7 +74,7 @@ class _Native:
                     f"without a filter), and inlining them passes the limit of {MAX_PATCH_BYTES >> 20} MiB"
                 )
         self.grid = grid.grid()
-        return Plan(self.array, self.grid, self.codecs, self._chunks, sources, self.fill, frozenset(keys))
+        return ArrayPlan(self.array, self.grid, self.codecs, self._chunks, sources, self.fill, frozenset(keys))
 
     def _codecs(self, piece: Piece) -> Codecs:
         layout, axes = piece.stored.layout, piece.axis_map.axes
@@ -170,7 +170,9 @@ class _Native:
         for place, some in _places(piece, window):
             cells = window.cells[some] + first
             if place is not None:
-                yield Ranges(cells, place.source, offset[some], nbytes[some], place.within.key if place.within else "")
+                yield ChunkRanges(
+                    cells, place.source, offset[some], nbytes[some], place.within.key if place.within else ""
+                )
                 continue
             for cell, start, size in zip(cells, offset[some].tolist(), nbytes[some].tolist(), strict=True):
                 yield Inlined(cell[np.newaxis], stored.table.inline[start : start + size])

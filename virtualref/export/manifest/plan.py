@@ -18,7 +18,7 @@ class Inexact(Exception):
     """One way of exporting would change a variable's values. The message is the cause, and names the file."""
 
 
-class Ranges(NamedTuple):
+class ChunkRanges(NamedTuple):
     """Chunks that are byte ranges of one file."""
 
     cells: Ints  # (chunks, axes): positions in the exported grid
@@ -40,11 +40,11 @@ class Inlined(NamedTuple):
     data: bytes
 
 
-Chunks = Iterator[Ranges | Inlined]
+Chunks = Iterator[ChunkRanges | Inlined]
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ArrayPlan:
     array: VirtualArray  # with the dtype and attributes that the export has
     grid: ChunkGrid
     codecs: Codecs

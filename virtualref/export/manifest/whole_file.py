@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from virtualref.export.manifest.plan import Chunks, Inexact, Plan, Ranges, pieces_within
+from virtualref.export.manifest.plan import ArrayPlan, ChunkRanges, Chunks, Inexact, pieces_within
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid
@@ -14,7 +14,7 @@ from virtualref.zarr_spec.dtypes import dtype_setting
 from virtualref.zarr_spec.elements import zarr_dtype
 
 
-def plan_whole_file(array: VirtualArray) -> Plan:
+def plan_whole_file(array: VirtualArray) -> ArrayPlan:
     """Raises Inexact unless each file, decoded by itself, is one chunk."""
     if array.dtype.hasobject or (array.common_type is not None and array.common_type.time_units is not None):
         raise Inexact("the whole-file codec does not convert times, nor strings of variable length")
@@ -47,9 +47,9 @@ def plan_whole_file(array: VirtualArray) -> Plan:
     def chunks(rows: range | None) -> Chunks:
         for origin, (_, source) in files.items():
             if rows is None or origin[0] in rows:
-                yield Ranges(grid.locate(origin)[np.newaxis], source, np.array([0]), np.array([source.stamp.size]))
+                yield ChunkRanges(grid.locate(origin)[np.newaxis], source, np.array([0]), np.array([source.stamp.size]))
 
-    return Plan(array, grid, Codecs(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
+    return ArrayPlan(array, grid, Codecs(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
 
 
 def _check_whole(array: VirtualArray, piece: Piece) -> None:

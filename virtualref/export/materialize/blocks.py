@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.export.materialize.sharding import Shape, Sharding
+from virtualref.export.materialize.sharding import Shape, ShardLayout
 from virtualref.export.materialize.survey import Grain
 
-Box = tuple[range, ...]
+IndexBox = tuple[range, ...]
 _WORTHWHILE = 0.98  # a larger block must bring the work down to this share
 
 
-class Block(NamedTuple):
+class BlockShape(NamedTuple):
     """A block's shape, or its first axes."""
 
     volume: int  # elements
@@ -28,37 +28,39 @@ class Block(NamedTuple):
     partial: bool  # whether it leaves them open for the next block
 
 
-def candidates(sharding: Sharding, grains: Mapping[tuple[int, Grain], int], room: int, max_open: int) -> list[Block]:
+def candidates(
+    sharding: ShardLayout, grains: Mapping[tuple[int, Grain], int], room: int, max_open: int
+) -> list[BlockShape]:
     """The shapes of up to `room` elements that beat all smaller ones, from one chunk upward."""
-    blocks = [Block(1, 1.0, (), 1, False)]
+    blocks = [BlockShape(1, 1.0, (), 1, False)]
     for axis in range(len(sharding.shape)):
         choices = _lengths(sharding, axis, {grain: n for (along, grain), n in grains.items() if along == axis})
-        kinds: dict[tuple[int, bool], list[Block]] = {}
+        kinds: dict[tuple[int, bool], list[BlockShape]] = {}
         for block, choice in itertools.product(blocks, choices):
             shards = min(block.shards * choice.shards, max_open + 1) if sharding.sharded else 1
             volume, partial = block.volume * choice.volume, block.partial or choice.partial
             if volume <= room and not (partial and shards > max_open):
-                longer = Block(volume, block.work * choice.work, block.lengths + choice.lengths, shards, partial)
+                longer = BlockShape(volume, block.work * choice.work, block.lengths + choice.lengths, shards, partial)
                 kinds.setdefault((shards, partial), []).append(longer)
         blocks = [block for alike in kinds.values() for block in _improving(alike)]
     return _improving(blocks)
 
 
-def _improving(blocks: Sequence[Block]) -> list[Block]:
-    kept: list[Block] = []
+def _improving(blocks: Sequence[BlockShape]) -> list[BlockShape]:
+    kept: list[BlockShape] = []
     for block in sorted(blocks):
         if not kept or block.work < kept[-1].work * _WORTHWHILE:
             kept.append(block)
     return kept
 
 
-def _extent(sharding: Sharding, axis: int) -> tuple[int, int]:
+def _extent(sharding: ShardLayout, axis: int) -> tuple[int, int]:
     """How many chunks lie along an axis, and how many of them in a shard."""
     count = -(-sharding.shape[axis] // sharding.chunks[axis])
     return count, min(sharding.chunks_per_shard[axis], count)
 
 
-def _lengths(sharding: Sharding, axis: int, grains: Mapping[Grain, int]) -> list[Block]:
+def _lengths(sharding: ShardLayout, axis: int, grains: Mapping[Grain, int]) -> list[BlockShape]:
     """The lengths along one axis that are worth considering."""
     (count, per_shard), chunk, end = _extent(sharding, axis), sharding.chunks[axis], sharding.shape[axis]
     again = np.zeros(count)  # the share of the array that is decoded again if a block begins at each chunk
@@ -70,7 +72,7 @@ def _lengths(sharding: Sharding, axis: int, grains: Mapping[Grain, int]) -> list
     for length in [*_some_up_to(per_shard), *(n * per_shard for n in _some_up_to(-(-count // per_shard)))]:
         repeated = again[::length] if length >= per_shard else again[np.arange(count) % per_shard % length == 0]
         shards = -(-length // per_shard)
-        options.append(Block(min(length * chunk, end), 1 + repeated.sum(), (length,), shards, length < per_shard))
+        options.append(BlockShape(min(length * chunk, end), 1 + repeated.sum(), (length,), shards, length < per_shard))
     return [*_improving([o for o in options if o.partial]), *_improving([o for o in options if not o.partial])]
 
 
@@ -79,7 +81,7 @@ def _some_up_to(count: int) -> list[int]:
     return sorted({*range(1, min(count, 64) + 1), *(-(-count // parts) for parts in range(1, 65))})
 
 
-def enlarged(sharding: Sharding, lengths: Shape, wanted: int, fits: Callable[[Shape], bool]) -> Shape:
+def enlarged(sharding: ShardLayout, lengths: Shape, wanted: int, fits: Callable[[Shape], bool]) -> Shape:
     """Join neighbouring blocks until they have `wanted` elements: small ones are slow to read. It adds no cut."""
     grown = list(lengths)
     for across_shards, axis in itertools.product((False, True), reversed(range(len(grown)))):
@@ -95,13 +97,13 @@ def enlarged(sharding: Sharding, lengths: Shape, wanted: int, fits: Callable[[Sh
     return tuple(grown)
 
 
-def volume(sharding: Sharding, lengths: Sequence[int]) -> int:
+def volume(sharding: ShardLayout, lengths: Sequence[int]) -> int:
     return math.prod(
         min(n * chunk, end) for n, chunk, end in zip(lengths, sharding.chunks, sharding.shape, strict=True)
     )
 
 
-def schedule(sharding: Sharding, lengths: Shape, wanted: np.ndarray) -> Iterator[Box]:
+def schedule(sharding: ShardLayout, lengths: Shape, wanted: np.ndarray) -> Iterator[IndexBox]:
     """Blocks, in chunks, that cover the `wanted` shards. Those that share shards follow each other."""
     extents = [_extent(sharding, axis) for axis in range(len(lengths))]
     group = [-(-length // per_shard) for length, (_, per_shard) in zip(lengths, extents, strict=True)]
@@ -113,13 +115,13 @@ def schedule(sharding: Sharding, lengths: Shape, wanted: np.ndarray) -> Iterator
             )
 
 
-def tiles(box: Box, lengths: Sequence[int]) -> Iterator[Box]:
+def tiles(box: IndexBox, lengths: Sequence[int]) -> Iterator[IndexBox]:
     """Cut a box into smaller ones, in C order."""
     cuts = ([span[at : at + n] for at in range(0, len(span), n)] for span, n in zip(box, lengths, strict=True))
     return itertools.product(*cuts)
 
 
-def _runs(box: Box, wanted: np.ndarray, combined: Sequence[int]) -> Iterator[Box]:
+def _runs(box: IndexBox, wanted: np.ndarray, combined: Sequence[int]) -> Iterator[IndexBox]:
     """Tight boxes around the wanted shards in `box`, which leave out the files that only other shards need."""
     inside = wanted[tuple(slice(span.start, span.stop) for span in box)]
     if inside.all():

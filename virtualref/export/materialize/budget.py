@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from virtualref.errors import ExportError, UsageError
 from virtualref.export.materialize import blocks
-from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, Sharding, element_bytes
-from virtualref.export.materialize.survey import Footprint, Survey
+from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, ShardLayout, element_bytes
+from virtualref.export.materialize.survey import ReadCost, Survey
 from virtualref.read.plan import LOCAL, REMOTE, RUN_BYTES, TILE_BYTES
 from virtualref.read.threads import default_threads
 from virtualref.storage.access import CONCURRENT_REQUESTS
@@ -35,7 +35,7 @@ class Crew(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class CopyBudget:
     """How one array is copied within the limit."""
 
     crew: Crew
@@ -57,7 +57,7 @@ def parse_memory(given: object, option: str = "max_memory") -> int:
     return int(size)
 
 
-def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool, reserved: int = 0) -> Budget:
+def plan(sharding: ShardLayout, survey: Survey, max_memory: int, *, remote: bool, reserved: int = 0) -> CopyBudget:
     """`remote` says where the copy goes, and `reserved` what is not to be shared out.
 
     Raises ExportError if even one chunk at a time needs too much.
@@ -78,7 +78,7 @@ def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool, r
         reading = max((_reading_bytes(sharding, stored, block, crew) for stored in survey.footprints), default=0)
         return reading + crew.workers * per_worker + held * blocks.volume(sharding, block) * itemsize
 
-    def best(crew: Crew, held: int) -> tuple[float, Budget] | None:
+    def best(crew: Crew, held: int) -> tuple[float, CopyBudget] | None:
         spare = usable - needs(crew, one, held)
         if spare < 0:
             return None
@@ -91,7 +91,7 @@ def plan(sharding: Sharding, survey: Survey, max_memory: int, *, remote: bool, r
         chosen = next((block for block in reversed(options) if fits(block.lengths)), None)
         wanted = max(_EFFICIENT_BLOCK_BYTES // itemsize, 2 * crew.threads * blocks.volume(sharding, one))
         block = blocks.enlarged(sharding, chosen.lengths if chosen else one, wanted, fits)
-        return chosen.work if chosen else math.inf, Budget(crew, block, held, task_chunks)
+        return chosen.work if chosen else math.inf, CopyBudget(crew, block, held, task_chunks)
 
     found = []
     for crew, held in itertools.product(_crews(remote), (2, 1)):
@@ -115,7 +115,7 @@ def _crews(remote: bool) -> Iterator[Crew]:
         threads //= 2
 
 
-def _reading_bytes(sharding: Sharding, stored: Footprint, block: Shape, crew: Crew) -> int:
+def _reading_bytes(sharding: ShardLayout, stored: ReadCost, block: Shape, crew: Crew) -> int:
     """The engine's working set, without a cache: stored bytes, each filter's output, and the values taken out."""
     axes = zip(block, sharding.chunks, stored.unit, stored.shape, strict=True)
     touched = math.prod(min(-(-(n * chunk - 1) // unit) + 1, -(-end // unit)) for n, chunk, unit, end in axes)
@@ -128,7 +128,7 @@ def _reading_bytes(sharding: Sharding, stored: Footprint, block: Shape, crew: Cr
     return crew.threads * decoding + (crew.requests * 3 * batch if stored.remote else 0)
 
 
-def _worker_bytes(sharding: Sharding, task_chunks: int, remote: bool) -> int:
+def _worker_bytes(sharding: ShardLayout, task_chunks: int, remote: bool) -> int:
     """A task's compressed chunks, and one chunk gathered, padded and in the compressor."""
     chunk, presented = sharding.chunk_nbytes, sharding.presented
     converted = 3 if presented.packing or sharding.dtype.hasobject else presented.source.dtype != sharding.dtype
@@ -136,12 +136,12 @@ def _worker_bytes(sharding: Sharding, task_chunks: int, remote: bool) -> int:
     return ((1 + converted) * task_chunks + 2) * chunk + sharding.compressor.workspace(chunk) + upload
 
 
-def _open_shard_bytes(sharding: Sharding, remote: bool) -> int:
+def _open_shard_bytes(sharding: ShardLayout, remote: bool) -> int:
     index = 2 * INDEX_DTYPE.itemsize * math.prod(sharding.chunks_per_shard)
     return 2 * index + min(sharding.shard_nbytes, SPOOL_BYTES if remote else 8 << 10)
 
 
-def _too_little(sharding: Sharding, survey: Survey, max_memory: int, needed: int) -> ExportError:
+def _too_little(sharding: ShardLayout, survey: Survey, max_memory: int, needed: int) -> ExportError:
     stored = max((footprint.unit_nbytes for footprint in survey.footprints if footprint.filters), default=0)
     return ExportError(
         f"max_memory is {max_memory:,} bytes, too little for {sharding.presented.array.name!r}: its chunks "

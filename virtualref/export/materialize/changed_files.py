@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from virtualref.errors import VirtualRefError
-from virtualref.export.materialize.blocks import Box
+from virtualref.export.materialize.blocks import IndexBox
 from virtualref.export.materialize.comparison import (
-    Groups,
+    GroupOpener,
     are_equal,
     are_missing,
     find_labels,
@@ -20,7 +20,7 @@ from virtualref.export.materialize.comparison import (
     holds_dates,
     is_in_another_crs,
 )
-from virtualref.export.materialize.parts import Origin, Part
+from virtualref.export.materialize.parts import SlabPart, SourceRecord
 from virtualref.export.materialize.sharding import Shape
 from virtualref.formats.netcdf import DEFAULT_FILLS
 from virtualref.model.cf import decode
@@ -61,8 +61,8 @@ class ChangedFiles:
 
     def __init__(
         self,
-        urls: Mapping[Origin, str],
-        new_places: Callable[[Origin], Iterable[str]],
+        urls: Mapping[SourceRecord, str],
+        new_places: Callable[[SourceRecord], Iterable[str]],
         open_file: OpenPresentFile,
         reader: Reader,
     ) -> None:
@@ -72,11 +72,11 @@ class ChangedFiles:
         self._reader = reader
         self._open_once = lru_cache(_OPEN_FILES)(self._open)
 
-    def open(self, origin: Origin) -> tuple[PresentFile, Groups] | None:
+    def open(self, origin: SourceRecord) -> tuple[PresentFile, GroupOpener] | None:
         """Return what a changed source holds now, or None if it is not among these or cannot be scanned."""
         return self._open_once(self._urls[origin]) if origin in self._urls else None
 
-    def open_candidates(self, origin: Origin) -> Iterator[tuple[PresentFile, Groups]]:
+    def open_candidates(self, origin: SourceRecord) -> Iterator[tuple[PresentFile, GroupOpener]]:
         """Yield the source if it has changed, and then the files that it may have become. Those correct nothing."""
         if opened := self.open(origin):
             yield opened
@@ -85,7 +85,7 @@ class ChangedFiles:
                 file, groups = opened
                 yield file._replace(is_appended=False), groups
 
-    def _open(self, url: str) -> tuple[PresentFile, Groups] | None:
+    def _open(self, url: str) -> tuple[PresentFile, GroupOpener] | None:
         try:
             file = self._open_file(url)
         except (VirtualRefError, OSError):
@@ -101,19 +101,19 @@ class FileSearch:
     coordinates, also where it has other dimensions, as a series of forecasts does.
     """
 
-    def __init__(self, path: str, old: Groups, files: ChangedFiles, parts: Iterable[Part]) -> None:
+    def __init__(self, path: str, old: GroupOpener, files: ChangedFiles, parts: Iterable[SlabPart]) -> None:
         self._path = path
         self._old = old
         self._files = files
         group, name = split_path(path)
         self._dims = old(group).variables[name].dims
         self._is_label = name in old(group).coords and not self._dims
-        self._starts: dict[Origin, Shape] = {}  # the first position that each file supplies
+        self._starts: dict[SourceRecord, Shape] = {}  # the first position that each file supplies
         for part in parts:
             for origin in part.origins:
                 self._starts[origin] = tuple(map(min, part.start, self._starts.get(origin, part.start)))
 
-    def survives(self, part: Part, box: Box, values: np.ndarray) -> np.ndarray:
+    def survives(self, part: SlabPart, box: IndexBox, values: np.ndarray) -> np.ndarray:
         """Tell for each of the copy's values in a box within a part whether the part's files still have it."""
         survives = are_missing(values)
         for origin in part.origins:
@@ -123,7 +123,7 @@ class FileSearch:
                     return survives
         return survives
 
-    def can_correct(self, part: Part, new_values: np.ndarray) -> np.ndarray:
+    def can_correct(self, part: SlabPart, new_values: np.ndarray) -> np.ndarray:
         """Tell which of the values that a part's rewritten files supply now can be corrections.
 
         What a file has not written cannot. Nor can any, if the copy has dropped the label that says which they were.
@@ -145,7 +145,7 @@ class FileSearch:
             is_written = is_written & (values != fill)
         return is_written
 
-    def _lacks_a_label(self, file: PresentFile, groups: Groups) -> bool:
+    def _lacks_a_label(self, file: PresentFile, groups: GroupOpener) -> bool:
         """Tell whether a view has taken one of a file's dates or combine labels, and has dropped its coordinate."""
         group, name = split_path(self._path)
         variables = groups(group).variables
@@ -154,7 +154,7 @@ class FileSearch:
         return any(dim in file.combined_dims or (dim in variables and holds_dates(variables[dim])) for dim in dropped)
 
     def _is_in_file(
-        self, origin: Origin, file: PresentFile, groups: Groups, box: Box, values: np.ndarray
+        self, origin: SourceRecord, file: PresentFile, groups: GroupOpener, box: IndexBox, values: np.ndarray
     ) -> np.ndarray:
         group, name = split_path(self._path)
         nothing = np.zeros(values.shape, bool)

@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from virtualref.adapters.xarray import open_group
-from virtualref.export.materialize.blocks import Box, tiles
+from virtualref.export.materialize.blocks import IndexBox, tiles
 from virtualref.export.materialize.ledger import Slabs
-from virtualref.export.materialize.parts import Part
+from virtualref.export.materialize.parts import SlabPart
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import grid_mappings
 from virtualref.model.grid import trailing_box
@@ -22,28 +22,28 @@ from virtualref.model.stored import ancestors, split_path
 from virtualref.model.virtual import Group
 from virtualref.read import ChunkCache, Reader
 
-Groups = Callable[[str], xr.Dataset]  # opens a group lazily, by its path. One that does not exist is empty
+GroupOpener = Callable[[str], xr.Dataset]  # opens a group lazily, by its path. One that does not exist is empty
 _BYTES_PER_ELEMENT = 64  # for both values, the copies that decoding makes of them, and the masks
 
 
-class Loss(NamedTuple):
+class LostValue(NamedTuple):
     """A value that only the earlier copy has."""
 
-    part: Part
+    part: SlabPart
     place: str  # its labels, in words
 
 
-class Files(Protocol):
+class SourceFiles(Protocol):
     """What the files that a copy's values came from can tell."""
 
-    def survives(self, part: Part, box: Box, values: np.ndarray) -> np.ndarray:
+    def survives(self, part: SlabPart, box: IndexBox, values: np.ndarray) -> np.ndarray:
         """Tell for each of the copy's values, in a box within a part, whether it is known to exist elsewhere."""
 
-    def can_correct(self, part: Part, new_values: np.ndarray) -> np.ndarray:
+    def can_correct(self, part: SlabPart, new_values: np.ndarray) -> np.ndarray:
         """Tell which of the values that a part's files supply now can be corrections."""
 
 
-def groups_of(root: Group, reader: Reader) -> Groups:
+def groups_of(root: Group, reader: Reader) -> GroupOpener:
     """Return the function that opens the groups of a virtual dataset."""
     nodes = dict(root.walk())
     reader = reader.tuned(cache=ChunkCache(0))
@@ -55,14 +55,14 @@ def groups_of(root: Group, reader: Reader) -> Groups:
     return open_one
 
 
-class Comparison:
+class CopyComparison:
     """Compares one variable of an earlier copy with that of the dataset.
 
     A value survives if the dataset has an equal one under the same labels. It also counts as surviving if its own
     file now supplies a value there, since a file that was rewritten and appended again is meant to replace its values.
     """
 
-    def __init__(self, path: str, old: Groups, new: Groups, new_slabs: Slabs, max_memory: int) -> None:
+    def __init__(self, path: str, old: GroupOpener, new: GroupOpener, new_slabs: Slabs, max_memory: int) -> None:
         group, name = split_path(path)
         self._old = old(group).variables[name]
         is_label = name in old(group).coords and not self._old.dims
@@ -86,7 +86,7 @@ class Comparison:
                 for origin in part.origins:
                     self._new_parts[origin.url].append(part)
 
-    def find_loss(self, parts: Sequence[Part], files: Files) -> Loss | None:
+    def find_loss(self, parts: Sequence[SlabPart], files: SourceFiles) -> LostValue | None:
         """Return the first value in some neighbouring parts of the copy that survives neither here nor elsewhere."""
         for box in self._blocks(parts):
             positions = [axis[span.start : span.stop] for axis, span in zip(self._positions, box, strict=True)]
@@ -105,10 +105,10 @@ class Comparison:
             if lost.any():
                 cell = np.unravel_index(np.argmax(lost), lost.shape)
                 holder = next(part for part in parts if _inside(part, box)[cell])
-                return Loss(holder, self._describe([span[at] for span, at in zip(box, cell, strict=True)]))
+                return LostValue(holder, self._describe([span[at] for span, at in zip(box, cell, strict=True)]))
         return None
 
-    def _blocks(self, parts: Sequence[Part]) -> Iterator[Box]:
+    def _blocks(self, parts: Sequence[SlabPart]) -> Iterator[IndexBox]:
         """Cut the box around some parts into blocks of whole chunks that fit in memory."""
         box = tuple(
             range(min(part.start[axis] for part in parts), min(max(part.stop[axis] for part in parts), length))
@@ -122,7 +122,7 @@ class Comparison:
         in_block = trailing_box(counts, self._max_elements // math.prod(chunks))
         return tiles(box, [count * chunk for count, chunk in zip(in_block, chunks, strict=True)])
 
-    def _is_rewritten(self, part: Part, positions: Sequence[Ints]) -> np.ndarray:
+    def _is_rewritten(self, part: SlabPart, positions: Sequence[Ints]) -> np.ndarray:
         """Tell at which of some new positions the files of an old part supply the dataset."""
         supplied = np.zeros([len(along) for along in positions], bool)
         old_urls = {origin.url for origin in part.origins}
@@ -139,7 +139,12 @@ class Comparison:
         return supplied
 
     def _is_in_dataset(
-        self, parts: Sequence[Part], box: Box, values: np.ndarray, positions: Sequence[Ints], files: Files
+        self,
+        parts: Sequence[SlabPart],
+        box: IndexBox,
+        values: np.ndarray,
+        positions: Sequence[Ints],
+        files: SourceFiles,
     ) -> np.ndarray:
         """Tell for each old value in a box whether the dataset has an equal one, or its correction, at its position."""
         survives = np.zeros(values.shape, bool)
@@ -161,7 +166,9 @@ class Comparison:
         survives[shared] = is_kept
         return survives
 
-    def _has_same_labels(self, box: Box, masks: Sequence[np.ndarray], new_key: Mapping[Hashable, Ints]) -> np.ndarray:
+    def _has_same_labels(
+        self, box: IndexBox, masks: Sequence[np.ndarray], new_key: Mapping[Hashable, Ints]
+    ) -> np.ndarray:
         """Tell where the labels that are no dimension's own are as they were, for the cells of a box that are kept."""
         axes = zip(self._old.dims, box, masks, strict=True)
         old_key = {dim: span.start + np.flatnonzero(mask) for dim, span, mask in axes}
@@ -183,7 +190,7 @@ class Comparison:
         return ", ".join(places)
 
 
-def find_other_labels(groups: Groups, path: str) -> Iterator[tuple[str, Hashable, xr.Variable]]:
+def find_other_labels(groups: GroupOpener, path: str) -> Iterator[tuple[str, Hashable, xr.Variable]]:
     """Yield the group, the name and the values of what labels a variable beside its dimensions' own coordinates.
 
     A scalar coordinate does, as what is left of a dimension that a view selects from. So do dates.
@@ -198,12 +205,12 @@ def find_other_labels(groups: Groups, path: str) -> Iterator[tuple[str, Hashable
                 yield group, name, coordinate
 
 
-def is_in_another_crs(old: Groups, new: Groups, path: str) -> bool:
+def is_in_another_crs(old: GroupOpener, new: GroupOpener, path: str) -> bool:
     """Tell whether a variable's grid mapping has changed, so that equal labels are no longer the same places."""
     return any(differences(_grid_mapping_attrs(old, path), _grid_mapping_attrs(new, path)))
 
 
-def _grid_mapping_attrs(groups: Groups, path: str) -> Mapping[str, Any]:
+def _grid_mapping_attrs(groups: GroupOpener, path: str) -> Mapping[str, Any]:
     group, name = split_path(path)
     variable = groups(group).variables.get(name)
     if variable is None:
@@ -232,7 +239,7 @@ def are_equal(old: np.ndarray, new: np.ndarray) -> np.ndarray:
         return np.zeros(old.shape, bool)
 
 
-def find_labels(groups: Groups, path: str, dim: str, length: int) -> pd.Index | None:
+def find_labels(groups: GroupOpener, path: str, dim: str, length: int) -> pd.Index | None:
     """Return the labels of a variable's dimension, from its own group or the nearest one above it."""
     for group in ancestors(path):
         coordinate = groups(group).variables.get(dim)
@@ -255,14 +262,14 @@ def _match(old: pd.Index | None, old_length: int, new: pd.Index | None, new_leng
     return np.where(is_same, positions, -1)
 
 
-def _inside(part: Part, box: Box) -> np.ndarray:
+def _inside(part: SlabPart, box: IndexBox) -> np.ndarray:
     """Tell which cells of a box lie in a part."""
     mask = np.zeros([len(span) for span in box], bool)
     mask[_cells_of(part, box)] = True
     return mask
 
 
-def _cells_of(part: Part, box: Box) -> tuple[slice, ...]:
+def _cells_of(part: SlabPart, box: IndexBox) -> tuple[slice, ...]:
     """Return the index of a part's cells within a box. The part may have a further axis, of characters."""
     axes = zip(box, part.start, part.stop, strict=False)
     return tuple(slice(max(start - span.start, 0), max(stop - span.start, 0)) for span, start, stop in axes)

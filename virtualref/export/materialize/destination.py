@@ -14,7 +14,7 @@ from virtualref.errors import ExportError
 from virtualref.export.materialize import disk
 from virtualref.export.materialize.ledger import LEDGER, Ledger, parse_json
 from virtualref.export.materialize.ledger1 import Ledger1
-from virtualref.export.materialize.parts import Origin
+from virtualref.export.materialize.parts import SourceRecord
 from virtualref.export.materialize.sharding import Shape
 from virtualref.model.source import Stamp
 from virtualref.model.stored import ancestors, join_path, split_path
@@ -123,7 +123,7 @@ class Destination:
         ledger = self.ledgers[path]
         return ledger.metadata.encode() if isinstance(ledger, Ledger) else self._read(join_path(path, METADATA))
 
-    def origins(self) -> Iterator[Origin]:
+    def origins(self) -> Iterator[SourceRecord]:
         """Yield the sources that the ledgers name, some of them several times."""
         for ledger in self.ledgers.values():
             if isinstance(ledger, Ledger):

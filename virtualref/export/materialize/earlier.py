@@ -10,7 +10,7 @@ from zarr.buffer import default_buffer_prototype
 
 from virtualref.adapters.hierarchy import METADATA
 from virtualref.adapters.zarr_store import ReadOnlyStore, span_of
-from virtualref.export.materialize.comparison import Groups
+from virtualref.export.materialize.comparison import GroupOpener
 from virtualref.export.materialize.destination import Destination
 from virtualref.model.stored import join_path, split_path
 from virtualref.storage import Storage, urls
@@ -18,7 +18,7 @@ from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import encode, group_v3
 
 
-def open_earlier(destination: Destination) -> Groups:
+def open_earlier(destination: Destination) -> GroupOpener:
     """Return the function that opens the groups of a copy. They lack the arrays of which no shard is left."""
 
     @cache

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.export.materialize.parts import Origin, Part
-from virtualref.export.materialize.sharding import Shape, Sharding
+from virtualref.export.materialize.parts import SlabPart, SourceRecord
+from virtualref.export.materialize.sharding import Shape, ShardLayout
 from virtualref.export.materialize.survey import Survey
 from virtualref.model.values import dumps
 from virtualref.zarr_spec.metadata import encode
@@ -22,7 +22,7 @@ from virtualref.zarr_spec.metadata import encode
 LEDGER = ".virtualref.json"  # inside the array's folder, where zarr never lists and so never warns of it
 FORMAT = 2  # for format 1, see `ledger1.py`
 
-Slabs = Mapping[Shape, tuple[Part, ...]]  # a slab that has no pieces has no entry
+Slabs = Mapping[Shape, tuple[SlabPart, ...]]  # a slab that has no pieces has no entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Ledger:
     metadata: str  # the text of the array's `zarr.json`, which an unfinished copy lacks
 
     @classmethod
-    def of(cls, path: str, sharding: Sharding, survey: Survey) -> "Ledger":
+    def of(cls, path: str, sharding: ShardLayout, survey: Survey) -> "Ledger":
         axes = sharding.presented.source.pieces.axes
         metadata = encode(sharding.document).decode()
         return cls(path, form_of(sharding, FORMAT), sharding.shape, axes, sorted_slabs(survey), metadata)
@@ -55,13 +55,13 @@ class Ledger:
         document = {"format": FORMAT, "path": self.path, "form": self.form, "shape": self.shape, "axes": self.axes}
         return dumps({**document, **slabs_to_json(self.slabs), "metadata": self.metadata}).encode()
 
-    def origins(self) -> Iterator[Origin]:
+    def origins(self) -> Iterator[SourceRecord]:
         """Yield the sources of each part, and so some of them several times."""
         for parts in self.slabs.values():
             for part in parts:
                 yield from part.origins
 
-    def shards_still_right(self, new: "Ledger", sharding: Sharding) -> np.ndarray:
+    def shards_still_right(self, new: "Ledger", sharding: ShardLayout) -> np.ndarray:
         """Tell for each shard of the new ledger whether this one gives it the same bytes."""
         if self.form != new.form:
             return np.zeros(sharding.counts, bool)
@@ -69,12 +69,12 @@ class Ledger:
         def is_same(slab: Shape) -> bool:
             old_parts = self.slabs.get(slab, ())
             new_parts = new.slabs.get(slab, ())
-            return len(old_parts) == len(new_parts) and all(map(Part.has_values_of, old_parts, new_parts))
+            return len(old_parts) == len(new_parts) and all(map(SlabPart.has_values_of, old_parts, new_parts))
 
         return shards_in_same_slabs(self.shape, sharding, is_same)
 
 
-def form_of(sharding: Sharding, ledger_format: int) -> str:
+def form_of(sharding: ShardLayout, ledger_format: int) -> str:
     """Hash how the values of an array become the bytes of its shards."""
     presented = sharding.presented
     storage = [sharding.document[key] for key in ("data_type", "chunk_grid", "codecs")]
@@ -82,7 +82,7 @@ def form_of(sharding: Sharding, ledger_format: int) -> str:
     return hashlib.sha256(dumps(facts).encode()).hexdigest()[:24]
 
 
-def shards_in_same_slabs(old_shape: Shape, sharding: Sharding, is_same: Callable[[Shape], bool]) -> np.ndarray:
+def shards_in_same_slabs(old_shape: Shape, sharding: ShardLayout, is_same: Callable[[Shape], bool]) -> np.ndarray:
     """Tell for each shard whether its slab is the same, and the array's end has not moved through it."""
     same = np.ones(sharding.counts, bool)
     for axis, (before, now) in enumerate(zip(old_shape, sharding.shape, strict=True)):
@@ -95,7 +95,7 @@ def shards_in_same_slabs(old_shape: Shape, sharding: Sharding, is_same: Callable
     return same
 
 
-def slab_key(slab: Shape, sharding: Sharding) -> tuple[int | slice, ...]:
+def slab_key(slab: Shape, sharding: ShardLayout) -> tuple[int | slice, ...]:
     """Return the index that selects a slab's shards from the grid of all."""
     numbers = dict(zip(sharding.presented.source.pieces.axes, slab, strict=True))
     return tuple(numbers.get(axis, slice(None)) for axis in range(len(sharding.shape)))
@@ -108,7 +108,7 @@ def sorted_slabs(survey: Survey) -> Slabs:
 
 def slabs_to_json(slabs: Slabs) -> dict[str, Any]:
     """Spell slabs as a list of their sources, and a list of parts that refer to those by number."""
-    numbers: dict[Origin, int] = {}
+    numbers: dict[SourceRecord, int] = {}
     rows = []
     for slab, parts in slabs.items():
         for part in parts:
@@ -124,13 +124,13 @@ def slabs_to_json(slabs: Slabs) -> dict[str, Any]:
 def slabs_from_json(document: Mapping[str, Any]) -> Slabs:
     """Read what `slabs_to_json` has written."""
     origins = [
-        Origin(url=url, size=size, token=token, checksum=checksum, format=name, token_when_read=when_read)
+        SourceRecord(url=url, size=size, token=token, checksum=checksum, format=name, token_when_read=when_read)
         for url, size, token, checksum, name, when_read in document["sources"]
     ]
-    slabs: dict[Shape, list[Part]] = {}
+    slabs: dict[Shape, list[SlabPart]] = {}
     for slab, start, stop, digest, sources, is_inline in document["parts"]:
         part_origins = tuple(origins[number] for number in sources)
-        part = Part(start=tuple(start), stop=tuple(stop), digest=digest, origins=part_origins, is_inline=is_inline)
+        part = SlabPart(start=tuple(start), stop=tuple(stop), digest=digest, origins=part_origins, is_inline=is_inline)
         slabs.setdefault(tuple(slab), []).append(part)
     return {slab: tuple(parts) for slab, parts in slabs.items()}
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from virtualref.export.materialize.ledger import form_of, shards_in_same_slabs
 from virtualref.export.materialize.parts import is_computed, is_raw, slabs_under
-from virtualref.export.materialize.sharding import Shape, Sharding
-from virtualref.export.stamps import Answer
+from virtualref.export.materialize.sharding import Shape, ShardLayout
+from virtualref.export.stamps import StampOutcome
 from virtualref.model.axis_map import NEW
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import StoreObject
@@ -38,7 +38,7 @@ class Ledger1:
         """Raise ValueError, LookupError or TypeError unless the document is a ledger of this format."""
         return cls(document["path"], document["form"], tuple(map(int, document["shape"])), dict(document["slabs"]))
 
-    def shards_still_right(self, sharding: Sharding, answers: Mapping[Source, Answer]) -> np.ndarray:
+    def shards_still_right(self, sharding: ShardLayout, answers: Mapping[Source, StampOutcome]) -> np.ndarray:
         """Tell for each shard of the dataset whether this ledger gives it the same bytes."""
         if self.form != form_of(sharding, 1):
             return np.zeros(sharding.counts, bool)
@@ -50,7 +50,7 @@ class Ledger1:
         return shards_in_same_slabs(self.shape, sharding, is_same)
 
 
-def _hash_slabs(sharding: Sharding, answers: Mapping[Source, Answer]) -> dict[Shape, str]:
+def _hash_slabs(sharding: ShardLayout, answers: Mapping[Source, StampOutcome]) -> dict[Shape, str]:
     array = sharding.presented.source
     sums: Counter[Shape] = Counter()
     for piece in array.pieces:
@@ -66,7 +66,7 @@ def _hash_slabs(sharding: Sharding, answers: Mapping[Source, Answer]) -> dict[Sh
     return {slab: f"{total:x}" for slab, total in sums.items()}
 
 
-def _identify(source: Source, answer: Answer) -> tuple[str, int, str]:
+def _identify(source: Source, answer: StampOutcome) -> tuple[str, int, str]:
     stamp = answer if isinstance(answer, Stamp) else source.stamp
     return source.url, stamp.size, stamp.token
 

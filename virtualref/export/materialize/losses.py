@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from virtualref.adapters.context import Readable
+from virtualref.adapters.context import ReadContext
 from virtualref.errors import ExportError, ReadError, explain
 from virtualref.export.materialize.changed_files import ChangedFiles, FileSearch, KnownFiles
-from virtualref.export.materialize.comparison import Comparison, Groups, Loss, groups_of
+from virtualref.export.materialize.comparison import CopyComparison, GroupOpener, LostValue, groups_of
 from virtualref.export.materialize.ledger import Slabs
 from virtualref.export.materialize.moved_files import MovedFiles
-from virtualref.export.materialize.parts import HIDDEN_QUERY, Origin, Part, is_computed, recorded_url
+from virtualref.export.materialize.parts import HIDDEN_QUERY, SlabPart, SourceRecord, is_computed, recorded_url
 from virtualref.export.materialize.sharding import Shape
 from virtualref.export.stamps import ask_sources
 from virtualref.formats.recheck import reader_for
@@ -24,15 +24,15 @@ from virtualref.storage.evidence import is_precise, unproven
 
 ALLOW_LOSS = "allow_loss=True (--allow-loss)"
 _CHANGED = "has changed since and cannot be shown to have them still"
-_UNNAMED = Origin(url="", size=0, token="", checksum="", format="")
+_UNNAMED = SourceRecord(url="", size=0, token="", checksum="", format="")
 
 # By array, the parts that a run would remove from a copy, in groups that lie close together.
-Removed = Mapping[str, Sequence[Sequence[Part]]]
+Removed = Mapping[str, Sequence[Sequence[SlabPart]]]
 
 
-def unnamed_part(start: Shape, stop: Shape) -> Part:
+def unnamed_part(start: Shape, stop: Shape) -> SlabPart:
     """Describe a box of a copy that does not say where its values came from."""
-    return Part(start, stop, digest="", origins=(_UNNAMED,), is_inline=False)
+    return SlabPart(start, stop, digest="", origins=(_UNNAMED,), is_inline=False)
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,18 @@ class Replacement:
     """A dataset that is about to take the place of the copy at `url`."""
 
     url: str
-    readable: Readable
+    readable: ReadContext
     known: KnownFiles
     slabs: Mapping[str, Slabs]  # by array
     max_memory: int
 
-    def shares_a_source(self, origins: Iterable[Origin]) -> bool:
+    def shares_a_source(self, origins: Iterable[SourceRecord]) -> bool:
         """Tell whether the dataset knows any of a copy's sources, by its URL, its checksum or its precise stamp."""
         return any(origin.url in self._known or _identity(origin) in self._identities for origin in origins)
 
-    def check_no_loss(self, removed: Removed, old: Groups, *, is_foreign: bool = False, if_unnamed: str = "") -> None:
+    def check_no_loss(
+        self, removed: Removed, old: GroupOpener, *, is_foreign: bool = False, if_unnamed: str = ""
+    ) -> None:
         """Raise ExportError if a removed value is neither in a source that can be read, nor in the dataset.
 
         Parameters
@@ -98,18 +100,18 @@ class Replacement:
         return is_computed(array.pieces[0].stored)
 
     def _find_loss(
-        self, path: str, at_risk: Sequence[Sequence[Part]], old: Groups, new: Groups, files: ChangedFiles
-    ) -> Loss | None:
+        self, path: str, at_risk: Sequence[Sequence[SlabPart]], old: GroupOpener, new: GroupOpener, files: ChangedFiles
+    ) -> LostValue | None:
         if not at_risk:
             return None
         try:
             with warnings.catch_warnings(action="ignore"):  # of decoding, which are for those who read the values
-                comparison = Comparison(path, old, new, self.slabs.get(path, {}), self.max_memory)
+                comparison = CopyComparison(path, old, new, self.slabs.get(path, {}), self.max_memory)
                 search = FileSearch(path, old, files, itertools.chain.from_iterable(at_risk))
                 losses = (comparison.find_loss(parts, search) for parts in at_risk)
                 return next(filter(None, losses), None)
         except (ReadError, LookupError, TypeError, ValueError, OverflowError, RuntimeError):
-            return Loss(at_risk[0][0], place="")  # what cannot be read is not shown to survive
+            return LostValue(at_risk[0][0], place="")  # what cannot be read is not shown to survive
 
     def _refusal(self, path: str, place: str, cause: str) -> ExportError:
         example = f", such as that at {place}" if place else ""
@@ -124,7 +126,7 @@ class Replacement:
         return {recorded_url(url): url for url in self.known.urls}
 
     @cached_property
-    def _shown(self) -> set[Origin]:
+    def _shown(self) -> set[SourceRecord]:
         """Return the sources whose values the dataset shows."""
         return {origin for slabs in self.slabs.values() for parts in slabs.values() for origin in _origins_in(parts)}
 
@@ -140,7 +142,9 @@ class Replacement:
     def _moved(self) -> MovedFiles:
         return MovedFiles(self.known.urls, {origin.url for origin in self._shown}, self.readable.storage)
 
-    def _ask(self, origins: Collection[Origin], places: Callable[[Origin], list[Source]]) -> dict[Origin, str]:
+    def _ask(
+        self, origins: Collection[SourceRecord], places: Callable[[SourceRecord], list[Source]]
+    ) -> dict[SourceRecord, str]:
         """Return the sources that are in none of their places, each with the reason."""
         storage = self.readable.storage
         candidates = {origin: places(origin) for origin in origins}
@@ -159,7 +163,7 @@ class Replacement:
                 causes[origin] = _CHANGED
         return causes
 
-    def _where_it_was(self, origin: Origin) -> list[Source]:
+    def _where_it_was(self, origin: SourceRecord) -> list[Source]:
         """Return the source as recorded. A ledger cannot send the dataset's credentials to a host of its own choice."""
         url = self._known.get(origin.url)
         if url is None:
@@ -171,7 +175,7 @@ class Replacement:
             stamp = unproven(stamp)  # another file may have been given the same time, and the checksum is cheap
         return [Source(url, stamp, origin.format, checksum=origin.checksum)]
 
-    def _where_it_may_have_moved(self, origin: Origin) -> list[Source]:
+    def _where_it_may_have_moved(self, origin: SourceRecord) -> list[Source]:
         """Return the dataset's files of the same name, such that only a checksum or a precise stamp can match."""
         if _identity(origin) is None:
             return []
@@ -179,17 +183,17 @@ class Replacement:
         return [Source(url, stamp, origin.format, checksum=origin.checksum) for url in self._moved.namesakes(origin)]
 
 
-def _identity(origin: Origin) -> str | Stamp | None:
+def _identity(origin: SourceRecord) -> str | Stamp | None:
     """Return what shows a file under any other URL to be this source: its checksum, or else a precise stamp."""
     stamp = Stamp(origin.size, origin.token_when_read or origin.token)
     return origin.checksum or (stamp if is_precise(origin.url, stamp) else None)
 
 
-def _origins_in(parts: Iterable[Part]) -> Iterable[Origin]:
+def _origins_in(parts: Iterable[SlabPart]) -> Iterable[SourceRecord]:
     return (origin for part in parts for origin in part.origins)
 
 
-def _explain(origin: Origin, cause: str, is_foreign: bool, if_unnamed: str) -> str:
+def _explain(origin: SourceRecord, cause: str, is_foreign: bool, if_unnamed: str) -> str:
     if not origin.url:
         return f"The dataset lacks them, and nothing says from which file they came.{if_unnamed}"
     if is_foreign:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterator
 from functools import cached_property
 
-from virtualref.export.materialize.parts import Origin, recorded_url
+from virtualref.export.materialize.parts import SourceRecord, recorded_url
 from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 
@@ -21,14 +21,14 @@ class MovedFiles:
         self._shown_urls = shown_urls
         self._storage = storage
 
-    def namesakes(self, origin: Origin) -> list[str]:
+    def namesakes(self, origin: SourceRecord) -> list[str]:
         """Return the other files of a source's name, first those whose folders have its folders' names too."""
         namesakes: dict[str, None] = {}
         for ending in _endings(origin.url):
             namesakes |= dict.fromkeys(self._urls_by_ending.get(ending, [])[:_MOST_GUESSES])
         return [url for url in namesakes if url != origin.url][:_MOST_GUESSES]
 
-    def candidates(self, origin: Origin) -> Iterator[str]:
+    def candidates(self, origin: SourceRecord) -> Iterator[str]:
         """Yield a source's namesakes, and then the files of its size that are out of view, as it may be renamed."""
         if not origin.url:
             return

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.errors import redact
-from virtualref.export.materialize.sharding import Shape, Sharding
+from virtualref.export.materialize.sharding import Shape, ShardLayout
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import StoreObject
 from virtualref.model.layout import MASKS, Encoding
@@ -29,7 +29,7 @@ _DIGEST_LENGTH = 24
 _REVISION_OF_COMPUTED = 2
 
 
-class Origin(NamedTuple):
+class SourceRecord(NamedTuple):
     """What a copy records of a source."""
 
     url: str  # see `recorded_url`. It is empty for values that the references held without naming a file
@@ -39,7 +39,7 @@ class Origin(NamedTuple):
     format: str
     token_when_read: str = ""  # where that was another, and there is no checksum to show that the bytes were the same
 
-    def has_bytes_of(self, other: "Origin") -> bool:
+    def has_bytes_of(self, other: "SourceRecord") -> bool:
         """Tell whether two records are of the same bytes. Without checksums, only an untouched file shows that."""
         if self.size != other.size:
             return False
@@ -48,22 +48,24 @@ class Origin(NamedTuple):
         return (self.url, self.token, self.token_when_read) == (other.url, other.token, other.token_when_read)
 
 
-class Part(NamedTuple):
+class SlabPart(NamedTuple):
     """The box of a copy's array that one piece fills within one slab."""
 
     start: Shape
     stop: Shape
     digest: str  # of all that turns the bytes of its sources into its values
-    origins: tuple[Origin, ...]
+    origins: tuple[SourceRecord, ...]
     is_inline: bool  # whether the references hold its values, so that the digest covers them
 
-    def has_values_of(self, other: "Part") -> bool:
+    def has_values_of(self, other: "SlabPart") -> bool:
         """Tell whether two parts put the same values in the same place."""
         if (self.start, self.stop, self.digest) != (other.start, other.stop, other.digest):
             return False
         if self.is_inline:
             return True
-        return len(self.origins) == len(other.origins) and all(map(Origin.has_bytes_of, self.origins, other.origins))
+        return len(self.origins) == len(other.origins) and all(
+            map(SourceRecord.has_bytes_of, self.origins, other.origins)
+        )
 
 
 def recorded_url(url: str) -> str:
@@ -76,7 +78,9 @@ def recorded_url(url: str) -> str:
     return public + HIDDEN_QUERY + _digest(url)
 
 
-def parts_of(piece: Piece, origins: tuple[Origin, ...], sharding: Sharding) -> Iterator[tuple[Shape, Part]]:
+def parts_of(
+    piece: Piece, origins: tuple[SourceRecord, ...], sharding: ShardLayout
+) -> Iterator[tuple[Shape, SlabPart]]:
     """Yield each slab that a piece reaches into, with the piece's part in it."""
     array = sharding.presented.source
     contents = _digest_of_contents(piece, array.common_type)
@@ -92,10 +96,10 @@ def parts_of(piece: Piece, origins: tuple[Origin, ...], sharding: Sharding) -> I
             "steps": window.steps,
             "picks": window.picks,
         }
-        yield slab, Part(start, stop, _digest(facts), origins, is_inline)
+        yield slab, SlabPart(start, stop, _digest(facts), origins, is_inline)
 
 
-def slabs_under(piece: Piece, sharding: Sharding) -> Iterator[tuple[Shape, Shape, Shape]]:
+def slabs_under(piece: Piece, sharding: ShardLayout) -> Iterator[tuple[Shape, Shape, Shape]]:
     """Yield each slab that a piece reaches into, with the start and the stop of the box that they share.
 
     A *slab* is all the shards at one position along the combined axes. They are made of the same pieces.

@@ -6,7 +6,7 @@ from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.earlier import open_earlier
 from virtualref.export.materialize.ledger import Ledger, parse_json
 from virtualref.export.materialize.losses import Replacement, unnamed_part
-from virtualref.export.materialize.parts import Part
+from virtualref.export.materialize.parts import SlabPart
 from virtualref.export.materialize.sharding import Shape
 
 _RECORD_THE_SOURCES = (
@@ -35,7 +35,7 @@ def check_removals(
     )
 
 
-def _parts_in(destination: Destination, path: str, positions: Sequence[Shape]) -> list[Sequence[Part]]:
+def _parts_in(destination: Destination, path: str, positions: Sequence[Shape]) -> list[Sequence[SlabPart]]:
     """Return the parts that some shards of an array are made of."""
     ledger = destination.ledgers[path]
     if isinstance(ledger, Ledger):
@@ -43,7 +43,7 @@ def _parts_in(destination: Destination, path: str, positions: Sequence[Shape]) -
         return [ledger.slabs.get(slab, ()) for slab in sorted(slabs)]
     metadata = parse_json(destination.array_metadata(path))
     lengths = metadata["chunk_grid"]["configuration"]["chunk_shape"] if metadata else ledger.shape
-    parts: list[Sequence[Part]] = []
+    parts: list[Sequence[SlabPart]] = []
     for position in positions:
         start = tuple(number * length for number, length in zip(position, lengths, strict=True))
         stop = tuple(first + length for first, length in zip(start, lengths, strict=True))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.adapters.context import Readable
+from virtualref.adapters.context import ReadContext
 from virtualref.adapters.hierarchy import check_presentable, documents, present
 from virtualref.adapters.rechunk import parse_lengths
 from virtualref.errors import ExportError, ReadError, UsageError, explain
-from virtualref.export.materialize.budget import Budget, parse_memory, plan
+from virtualref.export.materialize.budget import CopyBudget, parse_memory, plan
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
@@ -19,8 +19,8 @@ from virtualref.export.materialize.ledger import Ledger, slab_key
 from virtualref.export.materialize.losses import ALLOW_LOSS, Replacement
 from virtualref.export.materialize.parts import slabs_under
 from virtualref.export.materialize.removals import check_removals
-from virtualref.export.materialize.sharding import Shape, Sharding
-from virtualref.export.materialize.sources import Sources
+from virtualref.export.materialize.sharding import Shape, ShardLayout
+from virtualref.export.materialize.sources import SourceChecker
 from virtualref.export.materialize.survey import survey
 from virtualref.export.materialize.writer import ShardWriter
 from virtualref.formats.pool import Progress
@@ -43,12 +43,12 @@ class Materialized:
 class _Work:
     """What is to be done for one array."""
 
-    sharding: Sharding
+    sharding: ShardLayout
     ledger: Ledger
     wanted: np.ndarray  # for each shard, whether it is to be written
     outdated: list[Shape]  # existing shards that are to be written again
     surplus: list[Shape]  # existing shards that lie past the array's end
-    budget: Budget | None  # None if there is nothing to write
+    budget: CopyBudget | None  # None if there is nothing to write
 
     @property
     def holds_labels(self) -> bool:
@@ -56,7 +56,7 @@ class _Work:
 
 
 def materialize(
-    readable: Readable,
+    readable: ReadContext,
     url: str,
     storage: Storage,
     *,
@@ -77,7 +77,7 @@ def materialize(
     codec = parse_compressor(compressor)
     check_presentable(readable.root, readable.reader)
     arrays = {
-        path: Sharding.of(presented, chunk_lengths, shard_lengths, codec)
+        path: ShardLayout.of(presented, chunk_lengths, shard_lengths, codec)
         for path, presented in present(readable.root).items()
     }
     try:
@@ -95,16 +95,20 @@ def materialize(
         ) from error
 
 
-def _plan(readable: Readable, arrays: Mapping[str, Sharding], destination: Destination, limit: int) -> dict[str, _Work]:
+def _plan(
+    readable: ReadContext, arrays: Mapping[str, ShardLayout], destination: Destination, limit: int
+) -> dict[str, _Work]:
     """Find what is to be done for each array, and meet any bad source while the copy is still as it was."""
-    sources = Sources(readable, destination.origins())
+    sources = SourceChecker(readable, destination.origins())
     works = {path: _plan_array(path, sharding, sources, destination, limit) for path, sharding in arrays.items()}
     if destination.is_whole or _deletes_values(destination, works):
         _check_readable(readable, destination.url, works)
     return works
 
 
-def _plan_array(path: str, sharding: Sharding, sources: Sources, destination: Destination, limit: int) -> _Work:
+def _plan_array(
+    path: str, sharding: ShardLayout, sources: SourceChecker, destination: Destination, limit: int
+) -> _Work:
     surveyed = survey(sharding, sources)
     ledger = Ledger.of(path, sharding, surveyed)
     old = destination.ledgers.get(path)
@@ -137,7 +141,7 @@ def _deletes_values(destination: Destination, works: Mapping[str, _Work]) -> boo
     return False
 
 
-def _check_readable(readable: Readable, url: str, works: Mapping[str, _Work]) -> None:
+def _check_readable(readable: ReadContext, url: str, works: Mapping[str, _Work]) -> None:
     """Decode the sources of all that is to be written. Leaving the copy as it was is worth reading them twice."""
     reader = readable.reader.tuned(cache=ChunkCache(0))
     for work in works.values():
@@ -159,7 +163,7 @@ def _check_readable(readable: Readable, url: str, works: Mapping[str, _Work]) ->
 
 
 def _carry_out(
-    readable: Readable, destination: Destination, works: Mapping[str, _Work], progress: Progress
+    readable: ReadContext, destination: Destination, works: Mapping[str, _Work], progress: Progress
 ) -> Materialized:
     nodes = documents(readable.root, {path: work.sharding.document for path, work in works.items()})
     metadata = {path: encode(node) for path, node in nodes.items()}

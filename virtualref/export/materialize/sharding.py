@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.adapters.hierarchy import Presented
+from virtualref.adapters.hierarchy import ZarrArraySpec
 from virtualref.adapters.rechunk import WHOLE, Lengths, regular_grid, whole
 from virtualref.errors import UsageError
 from virtualref.export.materialize.compressors import Compressor
@@ -21,17 +21,17 @@ _STRING_BYTES = 256  # allowed for each element of variable length, with its Pyt
 
 
 @dataclass(frozen=True, eq=False)
-class Sharding:
+class ShardLayout:
     """A shard is one file. Where the array is not `sharded`, that is a bare chunk."""
 
-    presented: Presented
+    presented: ZarrArraySpec
     chunks: Shape
     shards: Shape
     sharded: bool
     compressor: Compressor
 
     @classmethod
-    def of(cls, presented: Presented, chunks: Lengths, shards: Lengths, compressor: Compressor) -> "Sharding":
+    def of(cls, presented: ZarrArraySpec, chunks: Lengths, shards: Lengths, compressor: Compressor) -> "ShardLayout":
         array = presented.array
         grid = regular_grid(array, chunks)
         if is_index(array.name, array) or not shards.keys() & set(array.dims):

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from virtualref.export.materialize.parts import Part, parts_of
-from virtualref.export.materialize.sharding import Shape, Sharding
-from virtualref.export.materialize.sources import Sources
+from virtualref.export.materialize.parts import SlabPart, parts_of
+from virtualref.export.materialize.sharding import Shape, ShardLayout
+from virtualref.export.materialize.sources import SourceChecker
 from virtualref.model.grid import trailing_box
 from virtualref.model.layout import Layout
 from virtualref.model.pieces import Piece
@@ -30,7 +30,7 @@ class Grain(NamedTuple):
     anchor: int
 
 
-class Footprint(NamedTuple):
+class ReadCost(NamedTuple):
     """What decides how much memory reading a stored array takes."""
 
     unit: Shape  # the smallest box that is worth reading, along the axes of the combined array
@@ -45,12 +45,12 @@ class Footprint(NamedTuple):
 class Survey:
     """What one pass over an array's pieces has found."""
 
-    parts: defaultdict[Shape, list[Part]] = field(default_factory=lambda: defaultdict(list))  # by slab
+    parts: defaultdict[Shape, list[SlabPart]] = field(default_factory=lambda: defaultdict(list))  # by slab
     grains: Counter[tuple[int, Grain]] = field(default_factory=Counter)  # by axis, with their cross-sections
-    footprints: set[Footprint] = field(default_factory=set)
+    footprints: set[ReadCost] = field(default_factory=set)
 
 
-def survey(sharding: Sharding, sources: Sources) -> Survey:
+def survey(sharding: ShardLayout, sources: SourceChecker) -> Survey:
     """Go through an array's pieces. Raise ReadError if one of their sources has changed."""
     array = sharding.presented.source
     result = Survey()
@@ -94,10 +94,10 @@ def _read_unit(layout: Layout) -> Shape:
     return tuple(run[order.index(axis)] for axis in sorted(order))
 
 
-def _footprint(piece: Piece, sources: Sequence[Source]) -> Footprint:
+def _footprint(piece: Piece, sources: Sequence[Source]) -> ReadCost:
     layout = piece.stored.layout
     stored_unit, itemsize = _read_unit(layout), max(layout.dtype.itemsize, 1)
     unit, shape = piece.axis_map.along(stored_unit, 1), piece.axis_map.along(piece.stored.shape, 1)
     filters = len(layout.filters) + bool(layout.file_type)
     remote = any(urls.is_remote(source.url) for source in sources)
-    return Footprint(unit, shape, math.prod(stored_unit) * itemsize, itemsize, filters, remote)
+    return ReadCost(unit, shape, math.prod(stored_unit) * itemsize, itemsize, filters, remote)

@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 from numcodecs import CRC32C
 
-from virtualref.export.materialize.blocks import Box, schedule, tiles
-from virtualref.export.materialize.budget import Budget
-from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, Sharding
+from virtualref.export.materialize.blocks import IndexBox, schedule, tiles
+from virtualref.export.materialize.budget import CopyBudget
+from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, ShardLayout
 from virtualref.model.grid import trailing_box
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import take
@@ -29,7 +29,7 @@ _QUEUED_TASKS = 128
 class _Shard:
     """One file. It is opened for its first chunk, and takes its name once its last chunk and its index are in it."""
 
-    def __init__(self, sharding: Sharding, position: Shape, opener: Opener) -> None:
+    def __init__(self, sharding: ShardLayout, position: Shape, opener: Opener) -> None:
         self._sharding, self._open = sharding, partial(opener, position)
         axes = zip(position, sharding.chunks_per_shard, sharding.shape, sharding.chunks, strict=True)
         self.box = tuple(range(at * n, min((at + 1) * n, -(-end // chunk))) for at, n, end, chunk in axes)
@@ -39,7 +39,7 @@ class _Shard:
         self._write: Write | None = None
         self._nbytes = 0
 
-    def append(self, box: Box, chunks: Sequence[Buffer]) -> None:
+    def append(self, box: IndexBox, chunks: Sequence[Buffer]) -> None:
         if self._write is None:
             self._write = self._stack.enter_context(self._open())
             self._index = np.full((*self._sharding.chunks_per_shard, 2), _ABSENT, INDEX_DTYPE)
@@ -73,7 +73,7 @@ class ShardWriter:
     keeps the bytes the same from run to run. That one started earlier, so it is never waiting for a thread.
     """
 
-    def __init__(self, sharding: Sharding, budget: Budget, reader: Reader, opener: Opener) -> None:
+    def __init__(self, sharding: ShardLayout, budget: CopyBudget, reader: Reader, opener: Opener) -> None:
         self._sharding, self._budget, self._opener = sharding, budget, opener
         self._reader = reader.tuned(cache=ChunkCache(0), threads=budget.crew.threads, requests=budget.crew.requests)
         self._compress = sharding.compressor.function(sharding.typesize)
@@ -108,7 +108,7 @@ class ShardWriter:
         while len(self._appending) > leave:
             self._appending.popleft()[1].result()
 
-    def _submit(self, block: Box, wanted: np.ndarray) -> Iterator[Future[None]]:
+    def _submit(self, block: IndexBox, wanted: np.ndarray) -> Iterator[Future[None]]:
         sharding = self._sharding
         axes = zip(block, sharding.chunks, sharding.shape, strict=True)
         selection = tuple(range(span.start * chunk, min(span.stop * chunk, end)) for span, chunk, end in axes)
@@ -130,7 +130,7 @@ class ShardWriter:
                     self._finishing.append((position, self._pool.submit(shard.finish, shard.turn)))
                 yield shard.turn
 
-    def _append(self, held: list[np.ndarray], box: Box, shard: _Shard, turn: Future[None] | None) -> None:
+    def _append(self, held: list[np.ndarray], box: IndexBox, shard: _Shard, turn: Future[None] | None) -> None:
         chunks = self._encode(held.pop())
         if turn is not None:
             turn.result()
@@ -142,11 +142,11 @@ class ShardWriter:
         return [self._compress(chunk_bytes(take(elements, key), shape)) for key in itertools.product(*cuts)]
 
 
-def _overlap(one: Box, other: Box) -> Box:
+def _overlap(one: IndexBox, other: IndexBox) -> IndexBox:
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
 
 
-def _within(box: Box, outer: Box, scale: Sequence[int]) -> tuple[slice, ...]:
+def _within(box: IndexBox, outer: IndexBox, scale: Sequence[int]) -> tuple[slice, ...]:
     """Where a box of chunks lies in an array that holds `outer`, with `scale` elements for each chunk."""
     axes = zip(box, outer, scale, strict=True)
     return tuple(slice((span.start - of.start) * n, (span.stop - of.start) * n) for span, of, n in axes)

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 from numcodecs import Shuffle
 
-from virtualref.adapters.context import Readable
+from virtualref.adapters.context import ReadContext
 from virtualref.adapters.rechunk import Lengths, parse_lengths, regular_grid, whole
 from virtualref.adapters.text import check_missing_text
 from virtualref.adapters.times import check_times
@@ -21,19 +21,19 @@ from virtualref.adapters.trees import check_tree
 from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.destinations import replacing_file
 from virtualref.export.materialize.blocks import tiles
-from virtualref.export.materialize.budget import Budget, parse_memory, plan
+from virtualref.export.materialize.budget import CopyBudget, parse_memory, plan
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import Compress, Compressor
 from virtualref.export.materialize.ledger import sorted_slabs
 from virtualref.export.materialize.losses import Replacement
-from virtualref.export.materialize.sharding import Shape, Sharding, element_bytes
-from virtualref.export.materialize.sources import Sources
+from virtualref.export.materialize.sharding import Shape, ShardLayout, element_bytes
+from virtualref.export.materialize.sources import SourceChecker
 from virtualref.export.materialize.survey import survey
 from virtualref.export.materialize.writer import ShardWriter, Write
 from virtualref.export.netcdf.ledger import append_ledger, check_replaceable
 from virtualref.export.netcdf.names import NON_COORDINATE, check_names, spelled, with_spelled_names
 from virtualref.export.netcdf.output import GuardedFile
-from virtualref.export.netcdf.types import Variable, as_attributes
+from virtualref.export.netcdf.types import NetCDFVariable, as_attributes
 from virtualref.formats.pool import Progress
 from virtualref.model.dimensions import is_index
 from virtualref.model.grid import trailing_box
@@ -63,7 +63,7 @@ class _Deflate(Compressor):
 
 
 def to_netcdf(
-    readable: Readable,
+    readable: ReadContext,
     url: str,
     storage: Storage,
     *,
@@ -82,7 +82,7 @@ def to_netcdf(
     root, limit, lengths = readable.root, parse_memory(max_memory), parse_lengths("chunks", chunks, readable.root)
     check_names(root)
     check_tree(root)
-    sources = Sources(readable)
+    sources = SourceChecker(readable)
     variables = {}
     shardings = {}
     budgets = {}
@@ -90,10 +90,10 @@ def to_netcdf(
     for path, array in root.all_arrays().items():
         check_times(array, readable.reader)
         check_missing_text(array, readable.reader)
-        variable = variables[path] = Variable.of(without_south_up_transform(array, root))
+        variable = variables[path] = NetCDFVariable.of(without_south_up_transform(array, root))
         settings = {"level": complevel, "typesize": 1 if variable.dtype is str else variable.dtype.itemsize}
         grid, compressor = _chunks(array, lengths, limit), _Deflate("deflate" * bool(complevel), settings)
-        sharding = shardings[path] = Sharding(variable.presented, grid, grid, False, compressor)
+        sharding = shardings[path] = ShardLayout(variable.presented, grid, grid, False, compressor)
         surveyed = survey(sharding, sources)
         slabs[path] = sorted_slabs(surveyed)
         if array.shape and all(array.shape) and variable.dtype is not str:
@@ -135,7 +135,9 @@ def _chunks(array: VirtualArray, lengths: Lengths, max_memory: int) -> Shape:
     return trailing_box(grid, max(min(max_memory // 64, _LARGEST_CHUNK_BYTES) // itemsize, 1))
 
 
-def _define(file: Any, root: Group, variables: Mapping[str, Variable], shardings: Mapping[str, Sharding]) -> None:
+def _define(
+    file: Any, root: Group, variables: Mapping[str, NetCDFVariable], shardings: Mapping[str, ShardLayout]
+) -> None:
     sizes: dict[tuple[str, str], int] = {}
     for path, group in root.walk():
         node = file.create_group(spelled(path)) if path else file
@@ -171,7 +173,7 @@ def _dataset(file: h5py.File, path: str) -> h5py.Dataset:
 
 
 def _write(
-    dataset: h5py.Dataset, sharding: Sharding, budget: Budget | None, reader: Reader, done: Callable[[int], None]
+    dataset: h5py.Dataset, sharding: ShardLayout, budget: CopyBudget | None, reader: Reader, done: Callable[[int], None]
 ) -> None:
     if budget is not None:
         opener = partial(_chunk_writer, dataset, sharding.chunks)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.adapters.hierarchy import Presented
+from virtualref.adapters.hierarchy import ZarrArraySpec
 from virtualref.errors import ExportError
 from virtualref.model.layout import Encoding, packing_of
 from virtualref.model.stored import Attrs
@@ -37,22 +37,22 @@ _TIME_UNITS = {"D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 _TIME_UNITS |= {"ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
-class Variable(NamedTuple):
-    presented: Presented
+class NetCDFVariable(NamedTuple):
+    presented: ZarrArraySpec
     dtype: Any  # in the file; `str` for text
     characters: int  # the length of a last axis that holds the characters of byte strings, or 0
     fill: Any
     attrs: Attrs
 
     @classmethod
-    def of(cls, array: VirtualArray) -> "Variable":
+    def of(cls, array: VirtualArray) -> "NetCDFVariable":
         """Raises ExportError for a type that netCDF lacks."""
         presented = _storable(array)
         dtype, more = as_numbers(presented.array.dtype)
         attrs, characters = {**presented.array.attrs, **more}, 0
         if dtype.kind == "U" or (dtype.hasobject and is_text(zarr_dtype(array)) and not stand_in_note(array)):
             missing = missing_element(array) or attrs.get("_FillValue")
-            return cls(Presented(array, array, Encoding()), str, 0, missing, _without_fill(attrs))
+            return cls(ZarrArraySpec(array, array, Encoding()), str, 0, missing, _without_fill(attrs))
         if dtype.kind not in "iufS" or (dtype.kind == "f" and dtype.itemsize > 8):
             is_bytes = dtype.hasobject and not stand_in_note(array)
             held = "byte strings that some files lack, or that are not UTF-8" if is_bytes else "sequences or records"
@@ -98,16 +98,16 @@ def nan_as_missing(source: VirtualArray, dtype: np.dtype) -> Attrs:
     return {"missing_value" if may_have_default_fill else "_FillValue": dtype.type(np.nan)}
 
 
-def _storable(array: VirtualArray) -> Presented:
+def _storable(array: VirtualArray) -> ZarrArraySpec:
     """Numbers go decoded where netCDF has no such type for their packing or their fill as the files have."""
     packing = packing_of(array.attrs)
     if not packing or array.dtype.kind not in "biuf":
-        return Presented(array, array, Encoding())
+        return ZarrArraySpec(array, array, Encoding())
     types = {array.dtype, *(np.asarray(value).dtype for value in packing.values())}
     has_odd_fill = "_FillValue" in packing and _fill(packing["_FillValue"], array.dtype) is None
     if not (has_odd_fill or types & {np.dtype("f2"), np.dtype(bool)}):
-        return Presented(array, array, Encoding())
-    unpacked = Presented.unpacked(array, packing)
+        return ZarrArraySpec(array, array, Encoding())
+    unpacked = ZarrArraySpec.unpacked(array, packing)
     return (
         replace(unpacked, array=replace(unpacked.array, dtype=np.dtype("f4")))
         if unpacked.array.dtype.hasobject

@@ -32,7 +32,7 @@ class ReferencedArray(NamedTuple):
         return chunk_corners(self.stored, self.rows)
 
 
-class Location(NamedTuple):
+class ChunkPlacement(NamedTuple):
     """Where the chunks of a `ReferencedArray` lie in a dataset."""
 
     axes: tuple[int | None, ...]  # for each axis of the array, that of the dataset; None if the references added it
@@ -65,7 +65,7 @@ def containing_rows(referenced: ReferencedArray, dataset: StoredArray) -> Ints |
     return rows if is_inside.all() else None
 
 
-def locate(referenced: ReferencedArray, dataset: StoredArray) -> Location | None:
+def locate(referenced: ReferencedArray, dataset: StoredArray) -> ChunkPlacement | None:
     """Return where the chunks lie in a dataset, or None unless they would be read in the shape that it has.
 
     References may add or remove axes of length 1, and may cut an uncompressed chunk into runs of whole rows.
@@ -85,7 +85,7 @@ def locate(referenced: ReferencedArray, dataset: StoredArray) -> Location | None
             sizes_without_checksums(stored)[referenced.rows], sizes_without_checksums(dataset)[rows]
         )
         has_same_shape = math.prod(stored.layout.chunks) == math.prod(dataset.layout.chunks)
-        return Location(axes, rows, corners) if has_same_sizes and has_same_shape and not within.any() else None
+        return ChunkPlacement(axes, rows, corners) if has_same_sizes and has_same_shape and not within.any() else None
 
     elements, remainders = np.divmod(within, dataset.layout.dtype.itemsize)
     row_length = math.prod(stored.layout.chunks[axis] for axis in _long_axes(stored.layout)[1:])
@@ -94,7 +94,7 @@ def locate(referenced: ReferencedArray, dataset: StoredArray) -> Location | None
     for axis in reversed(_memory_order(dataset.layout)):
         elements, position = np.divmod(elements, dataset.layout.chunks[axis])
         corners[:, axis] += position
-    return Location(axes, rows, corners)
+    return ChunkPlacement(axes, rows, corners)
 
 
 def matching_axes(stored: StoredArray, dataset: StoredArray) -> tuple[int | None, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.chunks import (
-    Location,
+    ChunkPlacement,
     ReferencedArray,
     chunk_corners,
     containing_rows,
@@ -38,15 +38,15 @@ CHUNKS = "chunks"  # the aspect of a difference that leaving chunks out would ex
 _TITLES = ("standard_name", "long_name")  # they stay when an array is renamed
 
 
-class Kind(Enum):
+class DiscrepancyKind(Enum):
     MOVED = "moved"  # the byte ranges are not those of the dataset
     DECODING = "decoding"  # the bytes are stored, packed or meant in another way
     VALUES = "values"  # what the references hold themselves is not what the file has
     DOUBT = "doubt"  # the scan can neither confirm nor refute the references
 
 
-class Difference(NamedTuple):
-    kind: Kind
+class Discrepancy(NamedTuple):
+    kind: DiscrepancyKind
     path: str  # of the array in the references
     text: str  # a clause for a message
     aspect: str = ""  # of a difference in decoding: an attribute's name, or `decoding.STORAGE`
@@ -56,7 +56,7 @@ class Difference(NamedTuple):
     spelled_in: frozenset[str] = frozenset()  # what else of the file has the references' date; see `labels.py`
 
 
-class Positions(NamedTuple):
+class SuppliedPositions(NamedTuple):
     """The positions along one dimension that a file supplies."""
 
     in_references: Ints
@@ -64,7 +64,7 @@ class Positions(NamedTuple):
     dim: str | None  # its name in the file; None if the file lacks it
 
 
-class Comparison:
+class FileComparison:
     """Compares on construction. Raises ReadError or OSError if the file cannot be read.
 
     Attributes
@@ -83,11 +83,11 @@ class Comparison:
         self.datasets: dict[str, str] = {}
         self.partial: set[str] = set()
         self.keys: dict[str, tuple[str, ...]] = {}
-        self.differences: list[Difference] = []
+        self.differences: list[Discrepancy] = []
         self._storage = storage
         self._reader = reader
         self._referenced = {array.path: array.stored for array in arrays}
-        self._positions: dict[str, Positions] = {}
+        self._positions: dict[str, SuppliedPositions] = {}
         self._group = ""  # of the file, where the references describe only that one and do not say so
         unlocated = [array for array in arrays if not self._compare_ranges(array)]
         for array in unlocated:
@@ -103,8 +103,8 @@ class Comparison:
         candidates = (join_path(group, name) for group in ancestors(path))
         return next((candidate for candidate in candidates if candidate in self.scan.arrays), None)
 
-    def _note(self, kind: Kind, path: str, text: str, aspect: str = "", **details: Any) -> None:
-        self.differences.append(Difference(kind, path, f"{path!r} {text}", aspect, **details))
+    def _note(self, kind: DiscrepancyKind, path: str, text: str, aspect: str = "", **details: Any) -> None:
+        self.differences.append(Discrepancy(kind, path, f"{path!r} {text}", aspect, **details))
 
     # Byte ranges
 
@@ -133,7 +133,9 @@ class Comparison:
         if any(self.scan.arrays[path].table.is_inline for path in namesakes):
             return False
         may_be_unscanned = self.scan.skipped or is_of_a_plugin(self.scan) or self._has_inline_lookalike(array)
-        kind = Kind.DOUBT if may_be_unscanned and not (namesakes or self.scan.group) else Kind.MOVED
+        kind = (
+            DiscrepancyKind.DOUBT if may_be_unscanned and not (namesakes or self.scan.group) else DiscrepancyKind.MOVED
+        )
         self._note(kind, array.path, "is not where they say, or not in that shape")
         return True
 
@@ -173,21 +175,23 @@ class Comparison:
         are_equal = [ours == theirs for ours, theirs in titles if ours and theirs]
         text = f"lies where the file has {path!r}"
         if self.scan.group and split_path(path)[0] != split_path(array.path)[0]:
-            self._note(Kind.MOVED, array.path, text)
+            self._note(DiscrepancyKind.MOVED, array.path, text)
         elif array.path in self.scan.arrays:
-            self._note(Kind.MOVED, array.path, text, aspect=SWAP)
+            self._note(DiscrepancyKind.MOVED, array.path, text, aspect=SWAP)
         elif not all(are_equal):
-            self._note(Kind.MOVED, array.path, text, aspect=NAME)
+            self._note(DiscrepancyKind.MOVED, array.path, text, aspect=NAME)
         elif not are_equal:
-            self._note(Kind.DOUBT, array.path, text)
+            self._note(DiscrepancyKind.DOUBT, array.path, text)
 
     def _check_keys(self, array: ReferencedArray, dataset: StoredArray) -> None:
         """Check that the GRIB fields at an array's byte ranges are of its kind, which no attribute shows in full."""
         self.keys[array.path] = dataset.keys
         if not are_among(dataset.keys, array.stored.keys):
-            self._note(Kind.MOVED, array.path, "lies where the file has another kind or maker of field", aspect=NAME)
+            self._note(
+                DiscrepancyKind.MOVED, array.path, "lies where the file has another kind or maker of field", aspect=NAME
+            )
 
-    def _compare_located(self, array: ReferencedArray, path: str, location: Location) -> None:
+    def _compare_located(self, array: ReferencedArray, path: str, location: ChunkPlacement) -> None:
         stored = array.stored
         dataset = self.scan.arrays[path]
         self.datasets[array.path] = path
@@ -198,7 +202,12 @@ class Comparison:
         for name, in_references, in_file in decoding.meaning_differences(stored, dataset):
             self._note_decoding(array.path, name, in_references, in_file)
         if len({decoding.plain_value(some.attrs.get("units")) is None for some in (stored, dataset)}) > 1:
-            self._note(Kind.DOUBT, array.path, "has units only in the file, or only in the references", aspect="units")
+            self._note(
+                DiscrepancyKind.DOUBT,
+                array.path,
+                "has units only in the file, or only in the references",
+                aspect="units",
+            )
 
         shifts = []
         corners = array.corners
@@ -218,7 +227,15 @@ class Comparison:
         of_times = aspect in decoding.TIMES and decoding.are_times(np.zeros(1), encoding.without(PACKING))
         gives_times = aspect in decoding.TIMES and not of_times and self._referenced[path].layout.encoding.is_time
         only_adds = (in_file is None and not of_times) or gives_times
-        self._note(Kind.DECODING, path, text, aspect, in_file=in_file, contradicts_times=of_times, only_adds=only_adds)
+        self._note(
+            DiscrepancyKind.DECODING,
+            path,
+            text,
+            aspect,
+            in_file=in_file,
+            contradicts_times=of_times,
+            only_adds=only_adds,
+        )
 
     def _cover(
         self,
@@ -245,11 +262,11 @@ class Comparison:
         is_inside = (positions < length) & (file_positions < file_length)
         if known is None or len(known.in_file) < is_inside.sum():
             dim = None if file_axis is None else dataset.dims[file_axis]
-            covered = Positions(positions[is_inside] + array.origin[axis], file_positions[is_inside], dim)
+            covered = SuppliedPositions(positions[is_inside] + array.origin[axis], file_positions[is_inside], dim)
             self._positions[stored.dims[axis]] = covered
 
     def _compare_other_chunks(
-        self, array: ReferencedArray, dataset: StoredArray, location: Location, shifts: Sequence[int]
+        self, array: ReferencedArray, dataset: StoredArray, location: ChunkPlacement, shifts: Sequence[int]
     ) -> None:
         """Check the dataset's chunks that no byte range leads to. The references should hold those themselves."""
         stored = array.stored
@@ -270,11 +287,11 @@ class Comparison:
         rows = stored.table.find(np.ravel_multi_index([column[is_wanted] for column in columns], stored.grid))
         if (rows < 0).any():
             self.partial.add(array.path)
-            self._note(Kind.MOVED, array.path, "has chunks in the file that the references lack", CHUNKS)
+            self._note(DiscrepancyKind.MOVED, array.path, "has chunks in the file that the references lack", CHUNKS)
         if stored.table.place is not None:
             is_inline = (rows >= 0) & (stored.table.place[rows] == INLINE)
             if not self._have_same_bytes(stored, rows[is_inline], dataset, others[is_wanted][is_inline]):
-                self._note(Kind.MOVED, array.path, "has other values in the file than the references hold")
+                self._note(DiscrepancyKind.MOVED, array.path, "has other values in the file than the references hold")
 
     def _have_same_bytes(self, stored: StoredArray, rows: Ints, dataset: StoredArray, file_rows: Ints) -> bool:
         if not len(rows):
@@ -309,7 +326,7 @@ class Comparison:
         rows = None if keys is None else _rows_under(array, keys[0])
         if keys is None or rows is None:
             if len(array.rows):
-                self._note(Kind.DOUBT, array.path, "has another shape in the file")
+                self._note(DiscrepancyKind.DOUBT, array.path, "has another shape in the file")
             return
         self.datasets[array.path] = path
         is_complete = len(dataset.table) == math.prod(dataset.grid)
@@ -318,7 +335,7 @@ class Comparison:
         if lacks_chunks or is_reordered or not _has_shape_of(stored, dataset):
             self.partial.add(array.path)
         if lacks_chunks and not dataset.table.is_inline:
-            self._note(Kind.MOVED, array.path, "has chunks in the file that the references lack", CHUNKS)
+            self._note(DiscrepancyKind.MOVED, array.path, "has chunks in the file that the references lack", CHUNKS)
         if (rows < 0).all():
             return
 
@@ -355,7 +372,7 @@ class Comparison:
         self, array: ReferencedArray, values: np.ndarray, dataset: StoredArray, file_values: np.ndarray
     ) -> None:
         if file_values.dtype.names and values.dtype != file_values.dtype:
-            self._note(Kind.DOUBT, array.path, "holds the file's records in another form")
+            self._note(DiscrepancyKind.DOUBT, array.path, "holds the file's records in another form")
             return
         encoding = array.stored.layout.encoding
         file_has_times = decoding.are_times(file_values, dataset.layout.encoding)
@@ -363,7 +380,7 @@ class Comparison:
         attrs = self.scan.groups.get(self._group, {})
         spelled_in = places_that_spell(values, encoding, self.scan.source.url, attrs) if references_have_times else ()
         self._note(
-            Kind.VALUES,
+            DiscrepancyKind.VALUES,
             array.path,
             "has other values in the file",
             in_file=hash((str(file_values.tolist()), dataset.layout.encoding)),
@@ -417,7 +434,9 @@ class Comparison:
         labels = decode(self._read_referenced(array, key, rows), array.stored.layout.encoding)
         if not any(decoding.are_equal(labels, value) for value in _as_each_type(attrs[array.path])):
             in_file = decoding.plain_value(attrs[array.path])
-            self._note(Kind.VALUES, array.path, f"is {_shown(in_file)} in the file's attributes", in_file=in_file)
+            self._note(
+                DiscrepancyKind.VALUES, array.path, f"is {_shown(in_file)} in the file's attributes", in_file=in_file
+            )
 
 
 def _rows_under(array: ReferencedArray, key: Sequence[Ints]) -> Ints | None:

@@ -4,7 +4,7 @@ import os
 from enum import Enum
 
 from virtualref.errors import ScanError
-from virtualref.formats.comparison.file import CHUNKS, NAME, SWAP, Difference, Kind
+from virtualref.formats.comparison.file import CHUNKS, NAME, SWAP, Discrepancy, DiscrepancyKind
 from virtualref.formats.scan import open_source, recognise
 from virtualref.model.source import Scope, Stamp
 from virtualref.storage import Storage
@@ -51,11 +51,11 @@ def _was_put_in_place_since(url: str, written: float) -> bool:
         return True
 
 
-def is_tolerated(difference: Difference, age: Age) -> bool:
+def is_tolerated(difference: Discrepancy, age: Age) -> bool:
     """Tell whether references still count where they differ from a file in a way that combining does not explain."""
-    if difference.kind == Kind.MOVED:
+    if difference.kind == DiscrepancyKind.MOVED:
         return age == Age.VOUCHED and difference.aspect in (NAME, SWAP, CHUNKS)
-    if difference.kind == Kind.DOUBT:
+    if difference.kind == DiscrepancyKind.DOUBT:
         return not age.needs_confirming
     return age == Age.VOUCHED or (age == Age.UNKNOWN and difference.only_adds)
 

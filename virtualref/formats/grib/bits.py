@@ -18,7 +18,7 @@ def count_ones(bitmap: memoryview, length: int) -> int:
     return (int.from_bytes(bitmap[: (length + 7) // 8]) >> (-length % 8)).bit_count()
 
 
-class Tables:
+class BitReader:
     """Reads one table after another of numbers of equal width. Each begins with a new byte."""
 
     def __init__(self, data: memoryview) -> None:

@@ -13,13 +13,13 @@ from virtualref.errors import listed
 from virtualref.formats.describing import chunked, contents, inline
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.grids import check_counts, group_names
-from virtualref.formats.grib.keys import Key, Split, repeat_and_name, repeat_group
-from virtualref.formats.grib.kinds import Described
+from virtualref.formats.grib.keys import FieldKey, Split, repeat_and_name, repeat_group
+from virtualref.formats.grib.kinds import DescribedField
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.library import eccodes
 from virtualref.formats.grib.messages import find_fields, find_remains
-from virtualref.formats.grib.names import SPECTRA, Kind
-from virtualref.formats.grib.naming import Names
+from virtualref.formats.grib.names import SPECTRA, FieldKind
+from virtualref.formats.grib.naming import NamesInUse
 from virtualref.formats.grib.repeats import without_repeats
 from virtualref.formats.grib.times import YEAR_OF_CLIMATOLOGIES
 from virtualref.formats.grib.twins import Keyed, name_fields
@@ -44,15 +44,17 @@ _ATTRS: dict[str, Mapping[str, Any]] = {
 
 
 @dataclass
-class _Variable:
-    first: Described
+class _GribVariable:
+    first: DescribedField
     dims: tuple[str, ...]  # other than time, step and those of the grid
     attrs: Mapping[str, Any]
-    keys: set[Key | Split]
-    fields: dict[tuple[float, ...], Described] = field(default_factory=dict)  # by its labels: time, step and the rest
+    keys: set[FieldKey | Split]
+    fields: dict[tuple[float, ...], DescribedField] = field(
+        default_factory=dict
+    )  # by its labels: time, step and the rest
     starts: dict[tuple[int, int], int] = field(default_factory=dict)  # of the windows, by time and step
 
-    def takes(self, one: Described, labels: Mapping[str, float]) -> bool:
+    def takes(self, one: DescribedField, labels: Mapping[str, float]) -> bool:
         """Adds a field, unless its place is taken or it would be mislabelled here."""
         kind = self.first.kind
         place = (one.time, one.step, *labels.values())
@@ -70,7 +72,7 @@ def scan(opened: OpenFile) -> Scan:
     described, unknown = describe_known(found)
     check_counts([(known.field, known.grid) for known in described])
     fields = without_repeats(described, opened)
-    names = Names(opened.names)
+    names = NamesInUse(opened.names)
     groups = _grouped(fields, names)
     axes = _axes([variable for variables in groups.values() for variable in variables.values()])
     arrays = {
@@ -91,10 +93,10 @@ def scan(opened: OpenFile) -> Scan:
     )
 
 
-def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _Variable]]:
+def _grouped(fields: Sequence[DescribedField], names: NamesInUse) -> dict[str, dict[str, _GribVariable]]:
     """By group and name. Each of several grids has a group, and below that lie fields whose place was taken."""
     grid_groups = group_names(one.grid for one in fields)
-    groups: dict[str, dict[str, _Variable]] = defaultdict(dict)
+    groups: dict[str, dict[str, _GribVariable]] = defaultdict(dict)
     for path, named in name_fields(fields, names).items():
         first_repeat, name = repeat_and_name(path)
         is_ensemble = any(one.is_member for one, _ in named)
@@ -106,7 +108,7 @@ def _grouped(fields: Sequence[Described], names: Names) -> dict[str, dict[str, _
                 variables = groups[_group(grid_groups[one.grid.name], repeat)]
                 if name not in variables:
                     splits = names.splits.get(key.home, ())
-                    variables[name] = _Variable(one, tuple(labels), _attrs_of(one.kind, name, names), set(splits))
+                    variables[name] = _GribVariable(one, tuple(labels), _attrs_of(one.kind, name, names), set(splits))
                 if variables[name].takes(one, labels):
                     variables[name].keys.add(key)
                     break
@@ -137,7 +139,7 @@ def _in_order_of_precedence(named: Sequence[Keyed], *, keeps_order: bool) -> Seq
     return sorted(named, key=lambda item: item[0].start - longest[item[0].time, item[0].step])
 
 
-def _attrs_of(kind: Kind, name: str, names: Names) -> Mapping[str, Any]:
+def _attrs_of(kind: FieldKind, name: str, names: NamesInUse) -> Mapping[str, Any]:
     """Return a variable's attributes, without one that would contradict what its catalog has for the same fields.
 
     Catalog format 2 has a wind along the grid as `eastward_wind`, and would refuse a file that calls it `x_wind`.
@@ -147,7 +149,7 @@ def _attrs_of(kind: Kind, name: str, names: Names) -> Mapping[str, Any]:
     return kind.attrs
 
 
-def _notices(groups: Mapping[str, Mapping[str, _Variable]], fields: Sequence[Described]) -> Iterator[str]:
+def _notices(groups: Mapping[str, Mapping[str, _GribVariable]], fields: Sequence[DescribedField]) -> Iterator[str]:
     if names := sorted({one.kind.key.name for one in fields if one.is_contradictory}):
         yield (
             f"windows of {listed(names, 6)} have a stated length that does not lead from their stated start to their "
@@ -160,7 +162,7 @@ def _notices(groups: Mapping[str, Mapping[str, _Variable]], fields: Sequence[Des
             yield f"the group {path!r} has further fields of {listed(variables, 6)}, for times that have one already"
 
 
-def _axes(variables: Sequence[_Variable]) -> Axes:
+def _axes(variables: Sequence[_GribVariable]) -> Axes:
     """The whole file's, so that its groups agree."""
     labels: dict[str, set[float]] = defaultdict(set)
     for variable in variables:
@@ -170,7 +172,7 @@ def _axes(variables: Sequence[_Variable]) -> Axes:
     return {dim: {label: at for at, label in enumerate(along)} for dim, along in ordered.items()}
 
 
-def _arrays(variables: Mapping[str, _Variable], axes: Axes) -> dict[str, StoredArray]:
+def _arrays(variables: Mapping[str, _GribVariable], axes: Axes) -> dict[str, StoredArray]:
     """Of one group. A time or a step that all fields share is no dimension, as in cfgrib."""
     grid, times = next(iter(variables.values())).first.grid, [dim for dim in ("time", "step") if len(axes[dim]) > 1]
     shape = [len(axes[dim]) for dim in times]
@@ -203,11 +205,11 @@ def _coordinate(dim: str, labels: tuple[float, ...]) -> StoredArray:
     return inline([dim], values, attrs)
 
 
-def _has_windows(variable: _Variable) -> bool:
+def _has_windows(variable: _GribVariable) -> bool:
     return any(one.kind.has_window for one in variable.fields.values())
 
 
-def _starts(name: str, variable: _Variable, axes: Axes, times: Sequence[str]) -> StoredArray:
+def _starts(name: str, variable: _GribVariable, axes: Axes, times: Sequence[str]) -> StoredArray:
     values = np.full((len(axes["time"]), len(axes["step"])), _NO_TIME)
     for (time, step), start in variable.starts.items():
         values[axes["time"][time], axes["step"][step]] = time + start
@@ -216,7 +218,7 @@ def _starts(name: str, variable: _Variable, axes: Axes, times: Sequence[str]) ->
     return inline(times, values.reshape([len(axes[dim]) for dim in times]), attrs | gaps)
 
 
-def _array(variable: _Variable, axes: Axes, times: Sequence[str], named: Mapping[str, str]) -> StoredArray:
+def _array(variable: _GribVariable, axes: Axes, times: Sequence[str], named: Mapping[str, str]) -> StoredArray:
     kind, grid, fields = variable.first.kind, variable.first.grid, list(variable.fields.values())
     dims, rank = (*times, *variable.dims), len(times) + len(variable.dims)
     index = [0] * len(fields)

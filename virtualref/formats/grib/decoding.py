@@ -4,7 +4,7 @@ import numpy as np
 
 from virtualref.formats.grib.bits import require
 from virtualref.formats.grib.grid_sizes import GridSize, grid_header, grid_message, size_of_grid
-from virtualref.formats.grib.headers import Read
+from virtualref.formats.grib.headers import ByteReader
 from virtualref.formats.grib.library import Message
 from virtualref.formats.grib.messages import END, sections, sections_1
 from virtualref.formats.grib.packings import check_packing
@@ -36,7 +36,7 @@ def decode(chunk: memoryview, *, points: int, row: int = 0, coordinate: str = ""
     return values
 
 
-def _reader(chunk: memoryview) -> Read:
+def _reader(chunk: memoryview) -> ByteReader:
     def read(start: int, size: int) -> bytes:
         require(start + size <= len(chunk), "a section that reaches past its end")
         return bytes(chunk[start : start + size])

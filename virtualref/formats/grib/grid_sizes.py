@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.formats.grib.library import Message, gaussian_latitudes, without_values
-from virtualref.formats.grib.messages import Field
+from virtualref.formats.grib.messages import GribField
 from virtualref.formats.grib.reduced import is_gaussian, is_part_of_circles, row_lengths
 
 MAX_POINTS = 1 << 28
@@ -40,7 +40,7 @@ def grid_header(header: bytes, grid: bytes) -> bytes:
 
 def grid_message(header: bytes, grid: bytes) -> bytes:
     """Return a message that has a field's grid, and nothing else."""
-    return without_values(Field(0, 0, grid_header(header, grid), grid, b""))
+    return without_values(GribField(0, 0, grid_header(header, grid), grid, b""))
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ import numpy as np
 from virtualref.formats.describing import Decoder, computed, inline
 from virtualref.formats.grib.grid_sizes import grid_message, size_of_grid
 from virtualref.formats.grib.library import Message
-from virtualref.formats.grib.messages import Field, damaged
+from virtualref.formats.grib.messages import GribField, damaged
 from virtualref.formats.grib.places import check_placeable, coordinates, is_column_major, is_listed, listed
 from virtualref.formats.grib.projections import Map, has_map, map_of, steps_of
 from virtualref.formats.grid_mappings import grid_mapping_attributes
@@ -37,7 +37,7 @@ _ROTATED_ATTRS = {
 }
 
 
-class Grid(NamedTuple):
+class GribGrid(NamedTuple):
     name: str  # equal for grids that have the same points in the same order
     type: str
     dims: tuple[str, ...]
@@ -51,12 +51,12 @@ class Grid(NamedTuple):
     section: bytes  # the part of that message which defines it
 
 
-def grid_of(field: Field) -> Grid:
+def grid_of(field: GribField) -> GribGrid:
     """Return a field's grid. Raises ValueError if that is damaged."""
     return _grid(grid_message(field.header, field.grid), field.grid)
 
 
-def check_counts(fields: Sequence[tuple[Field, Grid]]) -> None:
+def check_counts(fields: Sequence[tuple[GribField, GribGrid]]) -> None:
     """Raise ValueError for a field of edition 1 whose number of values shows that its grid or its length is damaged.
 
     One that may only have miscounted its padding fails when it is read, provided that another field bears out its grid.
@@ -74,7 +74,7 @@ def check_counts(fields: Sequence[tuple[Field, Grid]]) -> None:
             raise damaged(field.start, f"it has {field.points} values for {points} points")
 
 
-def group_names(grids: Iterable[Grid]) -> dict[str, str]:
+def group_names(grids: Iterable[GribGrid]) -> dict[str, str]:
     """Return the group for each of a file's grids, by the grid's name. A single grid lies in the root.
 
     Catalogs hold these names, which hash ecCodes' places. That is too slow to do for every file, and it does not tell
@@ -89,7 +89,7 @@ def group_names(grids: Iterable[Grid]) -> dict[str, str]:
 
 
 @lru_cache(maxsize=64)
-def _grid(data: bytes, section: bytes) -> Grid:
+def _grid(data: bytes, section: bytes) -> GribGrid:
     grid = _without_coordinates(data, section)
     with Message(data) as message:
         is_listed_by_eccodes = is_listed(message)
@@ -110,7 +110,7 @@ def _grid(data: bytes, section: bytes) -> Grid:
     return grid._replace(name=name, definition=projection or (PLACED if grid_map else ""))
 
 
-def _without_coordinates(data: bytes, section: bytes) -> Grid:
+def _without_coordinates(data: bytes, section: bytes) -> GribGrid:
     points = size_of_grid(data).points
     with Message(data) as message:
         grid_type = message.get("gridType", str) or "unknown"
@@ -124,7 +124,7 @@ def _without_coordinates(data: bytes, section: bytes) -> Grid:
     dims = ("y", "x") if is_rectangle else ("values",)
     shape = (rows, columns) if is_rectangle else (points,)
     attrs = {"GRIB_gridType": grid_type}
-    return Grid("", grid_type, dims, shape, is_transposed, Decoder("grib", settings), {}, "", attrs, data, section)
+    return GribGrid("", grid_type, dims, shape, is_transposed, Decoder("grib", settings), {}, "", attrs, data, section)
 
 
 def _map_if_valid(message: Message) -> Map | None:
@@ -137,7 +137,7 @@ def _map_if_valid(message: Message) -> Map | None:
     return None
 
 
-def _with_map(grid: Grid, grid_map: Map, steps: tuple[float, float] | None) -> Grid:
+def _with_map(grid: GribGrid, grid_map: Map, steps: tuple[float, float] | None) -> GribGrid:
     attrs = _ROTATED_ATTRS if grid_map.is_rotated else _PROJECTED_ATTRS
     mapping = {**grid_mapping_attributes(grid_map.crs), **grid_map.parameters, DEFINITION: UPRIGHT}
     if steps and 1 in grid.shape:  # readers cannot work out its transform from its coordinates
@@ -152,7 +152,7 @@ def _with_map(grid: Grid, grid_map: Map, steps: tuple[float, float] | None) -> G
     return grid._replace(coordinates=arrays, attrs={**grid.attrs, "grid_mapping": GRID_MAPPING})
 
 
-def _with_places(grid: Grid) -> Grid:
+def _with_places(grid: GribGrid) -> GribGrid:
     """Add the latitudes and longitudes, if they are known. Those of a regular grid become its dimensions."""
     points = grid.decoder.settings["points"]
     try:
@@ -169,7 +169,7 @@ def _with_places(grid: Grid) -> Grid:
     return grid._replace(coordinates=_computed_places(grid))
 
 
-def _computed_places(grid: Grid) -> dict[str, StoredArray]:
+def _computed_places(grid: GribGrid) -> dict[str, StoredArray]:
     """Return latitudes and longitudes that are worked out when they are read."""
     dims = grid.dims[::-1] if grid.is_transposed else grid.dims
     shape = grid.shape[::-1] if grid.is_transposed else grid.shape
@@ -192,7 +192,7 @@ def _name_by_places(data: bytes, section: bytes) -> str:
     return _name(grid, [section or data])
 
 
-def _name(grid: Grid, parts: Iterable[bytes | np.ndarray]) -> str:
+def _name(grid: GribGrid, parts: Iterable[bytes | np.ndarray]) -> str:
     """Name a grid by its type, its shape, and a hash of the order of its points and of `parts`."""
     alternation = {name: value for name, value in grid.decoder.settings.items() if name == "row"}
     digest = hashlib.sha256(repr((grid.shape, grid.is_transposed, alternation)).encode())

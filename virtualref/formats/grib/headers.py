@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from virtualref.formats.format import OpenFile
 
-Read = Callable[[int, int], bytes]  # takes a start and a size
+ByteReader = Callable[[int, int], bytes]  # takes a start and a size
 _AHEAD = 768  # holds most fields' headers, unless they list vertical coordinates or the lengths of rows
 _MAX_SIDECAR_BYTES = 8 << 20
 _ROUNDS = 6
@@ -55,7 +55,7 @@ class Headers:
                 raise OSError(f"only {len(data)} of its bytes {start} to {stop} arrived")
             self.keep(start, data)
 
-    def prefetch(self, walk: Callable[[Read, int], object]) -> None:
+    def prefetch(self, walk: Callable[[ByteReader, int], object]) -> None:
         """Fetch at once all that `walk` would read from each message that a sidecar lists.
 
         A sidecar only says where to look first. If it is wrong, those bytes are fetched in vain.

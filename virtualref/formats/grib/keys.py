@@ -14,7 +14,7 @@ _SPLIT = "grib-split"
 _REPEAT = "repeat_"
 
 
-class Key(NamedTuple):
+class FieldKey(NamedTuple):
     """One kind of field from one maker."""
 
     codes: str  # all that counts in the field's header, from its edition, its centre and its parameter on
@@ -32,8 +32,8 @@ class Key(NamedTuple):
     def kind(self) -> tuple[str, ...]:
         return self.codes, self.tables, self.name, self.meaning, self.local
 
-    def at(self, home: str) -> "Key":
-        return Key(*self[:-1], home)
+    def at(self, home: str) -> "FieldKey":
+        return FieldKey(*self[:-1], home)
 
 
 class Split(NamedTuple):
@@ -51,11 +51,11 @@ class Split(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 14)
-def parse_key(text: str) -> Key | Split | None:
+def parse_key(text: str) -> FieldKey | Split | None:
     """Return None for the key of another format, and for one of catalog format 2, which is only the codes."""
     prefix, *parts = text.split(" ")
-    if prefix == _KEY and len(parts) == len(Key._fields):
-        return Key(*parts)
+    if prefix == _KEY and len(parts) == len(FieldKey._fields):
+        return FieldKey(*parts)
     if prefix == _SPLIT and len(parts) == len(Split._fields):
         return Split(parts[0], int(parts[1]), *parts[2:])
     return None
@@ -65,7 +65,7 @@ def usual_names(texts: Iterable[str]) -> set[str]:
     """Return the names that a variable's fields would have if no other fields had come first, given its keys."""
     names = set()
     for key in map(parse_key, texts):
-        if isinstance(key, Key) and key.maker != DROPPED:
+        if isinstance(key, FieldKey) and key.maker != DROPPED:
             names |= {key.name, repeat_and_name(key.home)[1]}
         elif isinstance(key, Split):
             names.add(repeat_and_name(key.source)[1])

@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from virtualref.formats.grib.grids import Grid, grid_of
+from virtualref.formats.grib.grids import GribGrid, grid_of
 from virtualref.formats.grib.levels import Level, level_of
 from virtualref.formats.grib.library import Message, without_values
 from virtualref.formats.grib.makers import with_version
-from virtualref.formats.grib.messages import Field
-from virtualref.formats.grib.names import Kind, kind_of
-from virtualref.formats.grib.roles import Part, Role, split_header
+from virtualref.formats.grib.messages import GribField
+from virtualref.formats.grib.names import FieldKind, kind_of
+from virtualref.formats.grib.roles import ByteRole, HeaderPart, split_header
 from virtualref.formats.grib.statistics import Statistic, statistic_of
 from virtualref.formats.grib.times import steps_by_lengths, steps_of, times_of
 
@@ -24,10 +24,10 @@ _ENSEMBLE_STREAMS = ("enda", "ewda", "elda", "enfo", "waef", "eefo", "enfh", "ee
 _MOST_ANSWERS = 50_000
 
 
-class Described(NamedTuple):
-    field: Field
-    kind: Kind
-    grid: Grid
+class DescribedField(NamedTuple):
+    field: GribField
+    kind: FieldKind
+    grid: GribGrid
     time: int  # in seconds since 1970
     start: int  # of its window, and `step` the end, in seconds from `time`
     step: int
@@ -51,17 +51,17 @@ _masks: dict[int, dict[_Masks, None]] = defaultdict(dict)  # by the length of th
 _answers: dict[tuple[Any, ...], Any] = {}
 
 
-def describe(field: Field) -> Described:
+def describe(field: GribField) -> DescribedField:
     bits = int.from_bytes(field.header)
     masks, (kind, grid) = _kind(field, bits)
     steps = _asked(("step", masks, bits & masks.step), field, steps_of)
     number, is_member = _asked(("member", masks, bits & masks.member), field, _member)
     times = times_of(field.header, steps, masks.end_offset)
     maker = with_version(kind.key.maker, kind.versions, field.header) if kind.versions else kind.key.maker
-    return Described(field, kind, grid, *times, number, is_member, maker)
+    return DescribedField(field, kind, grid, *times, number, is_member, maker)
 
 
-def has_other_times_in_format_2(described: Described) -> bool:
+def has_other_times_in_format_2(described: DescribedField) -> bool:
     """Tell whether catalog format 2, which went by ecCodes' steps, gave a field another run or another step."""
     field = described.field
     if field.header[7] == 1:
@@ -73,7 +73,7 @@ def has_other_times_in_format_2(described: Described) -> bool:
     return (earlier.run, earlier.end) != (described.time, described.step)
 
 
-def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
+def _kind(field: GribField, bits: int) -> tuple[_Masks, tuple[FieldKind, GribGrid]]:
     for masks in list(_masks[len(field.header)]):
         if known := _answers.get(("kind", masks, bits & masks.kind)):
             return masks, known
@@ -86,7 +86,7 @@ def _kind(field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
     return masks, answer
 
 
-def _on_another_level(level: Level, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]] | None:
+def _on_another_level(level: Level, field: GribField, bits: int) -> tuple[_Masks, tuple[FieldKind, GribGrid]] | None:
     """Reuse the answer for another level, since naming a field takes ten times as long as finding its level."""
     if not level.is_one_of_many:
         return None
@@ -97,7 +97,7 @@ def _on_another_level(level: Level, field: Field, bits: int) -> tuple[_Masks, tu
     return None
 
 
-def _new_kind(message: Message, level: Level, field: Field, bits: int) -> tuple[_Masks, tuple[Kind, Grid]]:
+def _new_kind(message: Message, level: Level, field: GribField, bits: int) -> tuple[_Masks, tuple[FieldKind, GribGrid]]:
     offsets = message.offsets()
     parts = split_header(field.header, offsets)
     statistic = statistic_of(message)
@@ -111,15 +111,15 @@ def _new_kind(message: Message, level: Level, field: Field, bits: int) -> tuple[
     return masks, answer
 
 
-def _asked(key: tuple[Any, ...], field: Field, ask: Callable[[Message], T]) -> T:
+def _asked(key: tuple[Any, ...], field: GribField, ask: Callable[[Message], T]) -> T:
     if (answer := _answers.get(key)) is None:
         with Message(without_values(field)) as message:
             answer = _answers[key] = ask(message)
     return answer
 
 
-def _masks_of(parts: Sequence[Part], statistic: Statistic, length: int, end_offset: int | None) -> _Masks:
-    bits: dict[Role, int] = defaultdict(int)
+def _masks_of(parts: Sequence[HeaderPart], statistic: Statistic, length: int, end_offset: int | None) -> _Masks:
+    bits: dict[ByteRole, int] = defaultdict(int)
     window_length = 0
     for part in parts:
         ones = (1 << 8 * (part.stop - part.start)) - 1
@@ -127,14 +127,14 @@ def _masks_of(parts: Sequence[Part], statistic: Statistic, length: int, end_offs
         bits[part.role] |= held
         if statistic.needs_length and part.key in _LENGTH_KEYS:
             window_length |= held
-    steady = (1 << 8 * length) - 1 & ~(bits[Role.INCIDENTAL] | bits[Role.VERSION])
-    times = bits[Role.STEP] | bits[Role.WINDOW]
-    kind = steady & ~(times | bits[Role.MEMBER]) | window_length
-    of_any_variable = steady & ~(bits[Role.PARAMETER] | bits[Role.LEVEL])
+    steady = (1 << 8 * length) - 1 & ~(bits[ByteRole.INCIDENTAL] | bits[ByteRole.VERSION])
+    times = bits[ByteRole.STEP] | bits[ByteRole.WINDOW]
+    kind = steady & ~(times | bits[ByteRole.MEMBER]) | window_length
+    of_any_variable = steady & ~(bits[ByteRole.PARAMETER] | bits[ByteRole.LEVEL])
     return _Masks(
         kind=kind,
-        variable=kind & ~bits[Role.LEVEL],
-        step=of_any_variable & ~bits[Role.MEMBER],
+        variable=kind & ~bits[ByteRole.LEVEL],
+        step=of_any_variable & ~bits[ByteRole.MEMBER],
         member=of_any_variable & ~times,
         end_offset=end_offset,
     )

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from virtualref.formats.grib.messages import END, Field, sections_1
+from virtualref.formats.grib.messages import END, GribField, sections_1
 from virtualref.read.plugins import import_extra
 
 _SPHERICAL = (50, 60, 70, 80)  # edition 1's kinds of grid that hold spherical harmonics
@@ -106,7 +106,7 @@ def gaussian_latitudes(parallels: int) -> np.ndarray:
     return latitudes
 
 
-def without_values(field: Field) -> bytes:
+def without_values(field: GribField) -> bytes:
     """A message with a field's header, whose values are all zero and so take no bytes."""
     header, grid = field.header, field.grid
     if header[7] == 1:

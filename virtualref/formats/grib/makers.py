@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 from virtualref.formats.grib.library import Message
-from virtualref.formats.grib.roles import Part, Role
+from virtualref.formats.grib.roles import ByteRole, HeaderPart
 
 CENTRE = "centre"
 _TRAITS = {
@@ -40,17 +40,17 @@ _USUAL = {
 }
 
 
-def maker_of(message: Message, parts: Sequence[Part]) -> str:
+def maker_of(message: Message, parts: Sequence[HeaderPart]) -> str:
     traits = {}
     for part in sorted(parts, key=lambda part: _PLACES.get(part.key, len(_PLACES))):
         if part.key in _TEXTS:
             traits[_TRAITS[part.key]] = re.sub(r"\W", "_", message.get(part.key, str) or "")
-        elif part.role is Role.MAKER or (part.key in _TRAITS and part.role is Role.INTERPRETED):
+        elif part.role is ByteRole.MAKER or (part.key in _TRAITS and part.role is ByteRole.INTERPRETED):
             traits[_TRAITS.get(part.key, part.key)] = str(int.from_bytes(part.data))
     return ",".join(f"{trait}={value}" for trait, value in traits.items())
 
 
-def with_version(maker: str, versions: Sequence[Part], header: bytes) -> str:
+def with_version(maker: str, versions: Sequence[HeaderPart], header: bytes) -> str:
     """Add the date of a reforecast's model. It changes from week to week, so no key has it."""
     return ",".join([maker, *(f"{part.key}={int.from_bytes(header[part.start : part.stop])}" for part in versions)])
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from virtualref.formats.format import OpenFile
-from virtualref.formats.grib.headers import Headers, Read
+from virtualref.formats.grib.headers import ByteReader, Headers
 
 END = b"7777"
 ALL_MISSING_1 = b"\xff\xff"  # the binary scale factor of a field without values, in ECMWF's edition 1
@@ -26,7 +26,7 @@ _FOLLOWS = {0: (1,), 1: (2, 3), 2: (3,), 3: (4,), 4: (5,), 5: (6,), 6: (7,), 7: 
 _LEAST_LENGTHS = {1: 21, 2: 5, 3: 14, 4: 11, 5: 11, 6: 6, 7: 5}
 
 
-class Field(NamedTuple):
+class GribField(NamedTuple):
     """Where a message has several, each one's bytes run from the message's start, since it may use earlier sections."""
 
     start: int
@@ -55,16 +55,16 @@ def recognises(opened: OpenFile) -> bool:
     return not head.startswith(b"\x89HDF") and _START.search(head) is not None
 
 
-def find_fields(opened: OpenFile) -> tuple[list[Field], list[str]]:
+def find_fields(opened: OpenFile) -> tuple[list[GribField], list[str]]:
     """Return a file's fields, and notices. Raises ValueError for a file that is cut short or damaged."""
-    read: Read = opened.read
+    read: ByteReader = opened.read
     if opened.is_remote:
         headers = Headers(opened)
         headers.keep(0, opened.read(0, HEAD_BYTES))
         read = headers.read
         if _message(read, _next_start(read, 0, opened.size), opened.size)[1] + HEAD_BYTES < opened.size:
             headers.prefetch(lambda kept, start: _message(kept, start, opened.size))
-    fields: list[Field] = []
+    fields: list[GribField] = []
     at = 0
     widest_gap = 0
     while True:
@@ -94,7 +94,7 @@ def find_remains(opened: OpenFile, end: int) -> dict[str, str]:
     return {"trailing_bytes": reason}
 
 
-def _is_rest_of_message(read: Read, start: int, stop: int) -> bool:
+def _is_rest_of_message(read: ByteReader, start: int, stop: int) -> bool:
     """Tell whether some bytes between messages end as a message does, but for padding."""
     if stop - start <= _LEAST_MESSAGE:
         return False
@@ -102,7 +102,7 @@ def _is_rest_of_message(read: Read, start: int, stop: int) -> bool:
     return read(stop - length, length).rstrip(_PADDING).endswith(END) and not _OTHER_CODES.search(read(start, 256))
 
 
-def _next_start(read: Read, at: int, size: int) -> int:
+def _next_start(read: ByteReader, at: int, size: int) -> int:
     """Past any padding or bulletin header; or the file's end."""
     length = 8
     while not (match := _START.search(read(at, length))):
@@ -112,7 +112,7 @@ def _next_start(read: Read, at: int, size: int) -> int:
     return at + match.start()
 
 
-def _message(read: Read, start: int, size: int) -> tuple[list[Field], int]:
+def _message(read: ByteReader, start: int, size: int) -> tuple[list[GribField], int]:
     """The fields of the message at `start`, and its end."""
 
     def take(at: int, length: int) -> bytes:
@@ -144,7 +144,7 @@ def damaged(start: int, cause: str) -> ValueError:
     return ValueError(f"its message at byte {start} is damaged: {cause}. Replace the file")
 
 
-def sections(read: Read, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+def sections(read: ByteReader, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """The number, start and length of each section of edition 2 after the first, up to `stop` or the end's mark."""
     at, number = start + 16, 0
     while at + len(END) < stop:
@@ -158,7 +158,7 @@ def sections(read: Read, start: int, stop: int) -> Iterator[tuple[int, int, int]
         raise damaged(start, "it has no values")
 
 
-def _fields_2(read: Read, start: int, stop: int, head: bytes) -> Iterator[Field]:
+def _fields_2(read: ByteReader, start: int, stop: int, head: bytes) -> Iterator[GribField]:
     latest = {2: b""}
     bitmap_bits = 0  # of the longest bitmap so far, since a field may use an earlier one
     for number, at, length in sections(read, start, stop):
@@ -171,10 +171,12 @@ def _fields_2(read: Read, start: int, stop: int, head: bytes) -> Iterator[Field]
         else:
             header = b"".join([b"GRIB\0\0", head[6:8], bytes(8), latest[1], latest[2], latest[3], latest[4]])
             end = stop if at + length + len(END) == stop else at + length
-            yield Field(start, end, header, latest[3], latest[5])
+            yield GribField(start, end, header, latest[3], latest[5])
 
 
-def _check_count(read: Read, start: int, latest: Mapping[int, bytes], bitmap_start: int, bitmap_bits: int) -> None:
+def _check_count(
+    read: ByteReader, start: int, latest: Mapping[int, bytes], bitmap_start: int, bitmap_bits: int
+) -> None:
     """Refuse a field whose number of values is not that of its grid's points, unless a bitmap explains it."""
     points = int.from_bytes(latest[3][6:10])
     count = int.from_bytes(latest[5][5:9])
@@ -185,7 +187,7 @@ def _check_count(read: Read, start: int, latest: Mapping[int, bytes], bitmap_sta
         raise damaged(start, f"it has {count} values for {points} points")
 
 
-def sections_1(read: Read, start: int, head: bytes) -> Sections1:
+def sections_1(read: ByteReader, start: int, head: bytes) -> Sections1:
     """Find the sections of the message of edition 1 at `start`, whose first 16 bytes are `head`."""
 
     def length_of(stated: bytes, least: int) -> int:
@@ -211,7 +213,7 @@ def sections_1(read: Read, start: int, head: bytes) -> Sections1:
     return Sections1(product, grid, bitmap_head, bitmap_start, data_start, data_start + length, start + total, packing)
 
 
-def _field_1(read: Read, start: int, head: bytes) -> Field:
+def _field_1(read: ByteReader, start: int, head: bytes) -> GribField:
     parts = sections_1(read, start, head)
     # Padding may follow the values. But after the end's mark there are other messages, which would be lost.
     if parts.data_stop + 2 * len(END) < parts.stop and read(parts.data_stop, len(END)) == END:
@@ -221,7 +223,9 @@ def _field_1(read: Read, start: int, head: bytes) -> Field:
     product[7] &= 0x80
     product[26:28] = b"\0\0"  # the decimal scale belongs to the packing
     header = b"GRIB\0\0\0\1" + product + parts.grid
-    return Field(start, parts.stop, header, parts.grid, parts.packing + parts.product[26:28], _points_stored_1(parts))
+    return GribField(
+        start, parts.stop, header, parts.grid, parts.packing + parts.product[26:28], _points_stored_1(parts)
+    )
 
 
 def _points_stored_1(parts: Sections1) -> int:

@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from virtualref.formats.grib.keys import ALONG_THE_GRID, NO_LOCAL_BYTES, Key
+from virtualref.formats.grib.keys import ALONG_THE_GRID, NO_LOCAL_BYTES, FieldKey
 from virtualref.formats.grib.levels import DIMENSIONS, Level, spelled
 from virtualref.formats.grib.library import Message, eccodes
 from virtualref.formats.grib.makers import maker_of
 from virtualref.formats.grib.products import FIRST_LOCAL_CODE, MONTHLY_TYPES, NUMBERED, digest, product_of
 from virtualref.formats.grib.quantities import with_derivations
-from virtualref.formats.grib.roles import Part, Role
+from virtualref.formats.grib.roles import ByteRole, HeaderPart
 from virtualref.formats.grib.statistics import Statistic
 from virtualref.formats.grib.vectors import as_component, has_components_along_the_grid, wind_definition
 
@@ -46,19 +46,19 @@ _VERTICAL = ("pv", "uuidOfVGrid")
 _SPECTRAL = ("scaledDirections", "scaledFrequencies", "scaledValuesOfWaveDirections", "scaledValuesOfWaveFrequencies")
 
 
-class Kind(NamedTuple):
+class FieldKind(NamedTuple):
     """What fields have in common that differ only in their times and their member."""
 
-    key: Key
+    key: FieldKey
     positions: Mapping[str, float]  # by dimension: its level, and its place in a spectrum
     attrs: Mapping[str, Any]
     definition: str  # what else its values depend on
     has_window: bool
     has_buckets: bool  # whether it is an accumulation of NCEP, which sends a total and a bucket for each step
-    versions: tuple[Part, ...]  # where its headers have the date of the model
+    versions: tuple[HeaderPart, ...]  # where its headers have the date of the model
 
 
-def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: Statistic) -> Kind:
+def kind_of(message: Message, parts: Sequence[HeaderPart], level: Level, statistic: Statistic) -> FieldKind:
     """Name and describe a field. This changes `message`."""
     edition = message.get("edition")
     centre = message.get("centre")
@@ -127,14 +127,14 @@ def kind_of(message: Message, parts: Sequence[Part], level: Level, statistic: St
     described = repr([plain_words, title.casefold(), qualifiers, centre if is_local else None])
     meaning = hashlib.sha256(described.encode()).hexdigest()[:12]
     local = digest([repr(product.local_bytes).encode()]) if product.local_bytes else NO_LOCAL_BYTES
-    key = Key("/".join(codes) + orientation, _tables(message), name, meaning, local, maker)
+    key = FieldKey("/".join(codes) + orientation, _tables(message), name, meaning, local, maker)
 
     positions = {} if level.position is None else {level.type: level.position}
     positions |= {dim: number for dim in SPECTRA if (number := message.get(dim)) is not None}
     has_buckets = statistic.word == "accum" and centre == _NCEP
-    versions = tuple(part for part in parts if part.role is Role.VERSION)
+    versions = tuple(part for part in parts if part.role is ByteRole.VERSION)
     attrs = with_derivations(attrs, derivations)
-    return Kind(key, positions, attrs, definition, statistic.has_window, has_buckets, versions)
+    return FieldKind(key, positions, attrs, definition, statistic.has_window, has_buckets, versions)
 
 
 def _standard_suffix(level: Level, base: str) -> str:

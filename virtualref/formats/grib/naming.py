@@ -12,7 +12,7 @@ from virtualref.formats.grib.keys import (
     ALONG_THE_GRID,
     ANY_LOCAL_BYTES,
     DROPPED,
-    Key,
+    FieldKey,
     Split,
     parse_key,
     repeat_and_name,
@@ -22,7 +22,7 @@ from virtualref.formats.grib.makers import CENTRE, traits_of, word_for
 from virtualref.formats.grib.products import digest
 
 
-class Names:
+class NamesInUse:
     """The variables that are in use, by the keys of their fields."""
 
     def __init__(self, stored: Mapping[str, str]) -> None:
@@ -42,7 +42,7 @@ class Names:
                 self._bare_codes[text] = name
         self.from_format_2 = frozenset(self._bare_codes.values())
 
-    def add(self, key: Key | Split) -> None:
+    def add(self, key: FieldKey | Split) -> None:
         if isinstance(key, Split):
             self.splits[key.home] = sorted({*self.splits[key.home], key})
             self.taken.add(repeat_and_name(key.target)[1])
@@ -57,13 +57,13 @@ class Names:
             self.makers[key.home].add(key.maker)
         self.taken.add(repeat_and_name(key.home)[1])
 
-    def with_home(self, key: Key) -> Key:
+    def with_home(self, key: FieldKey) -> FieldKey:
         """Return a key with the home that its fields get now."""
         if (key.meaning, ANY_LOCAL_BYTES) in self._by_meaning:
             key = key._replace(local=ANY_LOCAL_BYTES)
         return key.at(self.known_home(key) or self._new_home(key))
 
-    def known_home(self, key: Key) -> str | None:
+    def known_home(self, key: FieldKey) -> str | None:
         if home := self._by_kind.get(key.kind):
             return home
         # Other tables may have renamed these codes. If the same tables give them a second name, they tell two apart.
@@ -72,7 +72,7 @@ class Names:
             return next(iter(homes))
         return self._by_meaning.get((key.meaning, key.local))  # as after a change of edition
 
-    def _new_home(self, key: Key) -> str:
+    def _new_home(self, key: FieldKey) -> str:
         for name in (self._bare_codes.get(key.codes.removesuffix(ALONG_THE_GRID)), key.name):
             if name and name not in self.taken:
                 return name
@@ -108,10 +108,10 @@ class Names:
         return split
 
 
-def field_keys(texts: Iterable[str]) -> list[Key]:
+def field_keys(texts: Iterable[str]) -> list[FieldKey]:
     """Return the keys of the fields that some arrays hold, given their `StoredArray.keys`."""
     parsed = set(map(parse_key, texts))
-    return sorted(key for key in parsed if isinstance(key, Key) and key.maker != DROPPED)
+    return sorted(key for key in parsed if isinstance(key, FieldKey) and key.maker != DROPPED)
 
 
 @lru_cache(maxsize=4096)
@@ -119,10 +119,10 @@ def are_among(keys: tuple[str, ...], recorded: tuple[str, ...]) -> bool:
     """Tell whether an array's fields are of a kind and a centre among a variable's `recorded` keys, if it has any."""
     if not recorded:
         return True
-    names = Names(dict.fromkeys(recorded, ""))
+    names = NamesInUse(dict.fromkeys(recorded, ""))
     stems_of_format_2 = {stem_of(text) for text in recorded if not parse_key(text)}
 
-    def identity(key: Key) -> tuple[str, str]:
+    def identity(key: FieldKey) -> tuple[str, str]:
         home = names.known_home(names.with_home(key)) or ""
         return names.variable_of(home, key.maker), traits_of(key.maker)[CENTRE]
 

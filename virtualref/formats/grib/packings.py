@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from virtualref.formats.grib.bits import MOST_BITS, Tables, count_ones, require
+from virtualref.formats.grib.bits import MOST_BITS, BitReader, count_ones, require
 from virtualref.formats.grib.grid_sizes import GridSize
 
 FLOAT_BITS = {1: 32, 2: 64}  # by code table 5.7
@@ -20,7 +20,7 @@ _JPEG_START = b"\xff\x4f\xff\x51"  # of a code stream, and of the segment that g
 
 
 @dataclass(frozen=True, slots=True)
-class _Field:
+class _PackedField:
     packing: bytes  # section 5
     data: memoryview  # section 7 without its head
     count: int  # of the values that are stored
@@ -48,28 +48,28 @@ def check_packing(grid: GridSize, packing: memoryview, bitmap: memoryview, data:
         # Some producers count the gaps too.
         require(count in (present, grid.points), f"{count} values for {present} points")
     if count or template in (200, 50001, 50002):
-        check(_Field(bytes(packing), data[5:], count, grid))
+        check(_PackedField(bytes(packing), data[5:], count, grid))
 
 
-def _check_simple(field: _Field) -> None:
-    Tables(field.data).skip(field.count, field.width)
+def _check_simple(field: _PackedField) -> None:
+    BitReader(field.data).skip(field.count, field.width)
 
 
-def _check_matrix(field: _Field) -> None:
+def _check_matrix(field: _PackedField) -> None:
     has_bitmaps, count, *_, first_count, _, second_count = field.numbers("BIHHBBBB", 20)
     require(not has_bitmaps and count <= field.count, "a matrix at each point, which virtualref cannot read")
     require(len(field.packing) >= 35 + 4 * (first_count + second_count), "too few coefficients")
     _check_simple(field)
 
 
-def _check_complex(field: _Field) -> None:
+def _check_complex(field: _PackedField) -> None:
     groups, least_width, width_bits, least_length, increment, last_length, length_bits = field.numbers("IBBIBIB", 31)
     if not groups:  # a constant field
         require(not field.width or len(field.data) <= 16, f"no groups, but {len(field.data)} bytes of values")
         return
     require(groups <= field.count, f"{field.count} values in {groups} groups")
     require(field.packing[22] <= 2, f"{field.packing[22]} kinds of missing value")
-    tables = Tables(field.data)
+    tables = BitReader(field.data)
     if field.packing[10] == 3:  # spatial differencing begins with the first values and the least difference
         order, octets = field.numbers("BB", 47)
         require(order <= 2, f"differences of order {order}")
@@ -82,8 +82,8 @@ def _check_complex(field: _Field) -> None:
     tables.skip_groups(lengths, widths, field.count)
 
 
-def _check_floats(field: _Field) -> None:
-    Tables(field.data).skip(field.count, _float_bits(field.packing[11]))
+def _check_floats(field: _PackedField) -> None:
+    BitReader(field.data).skip(field.count, _float_bits(field.packing[11]))
 
 
 def _float_bits(precision: int) -> int:
@@ -91,7 +91,7 @@ def _float_bits(precision: int) -> int:
     return FLOAT_BITS[precision]
 
 
-def _check_jpeg(field: _Field) -> None:
+def _check_jpeg(field: _PackedField) -> None:
     """The segment SIZ is in annex A.5.1 of ITU-T T.800."""
     if not field.width:
         return
@@ -108,7 +108,7 @@ def _check_jpeg(field: _Field) -> None:
     require(14 * tiles <= len(field.data), f"{tiles} tiles in {len(field.data)} bytes")  # each has so long a head
 
 
-def _check_png(field: _Field) -> None:
+def _check_png(field: _PackedField) -> None:
     if not field.width:
         return
     data = field.data
@@ -126,18 +126,18 @@ def _check_png(field: _Field) -> None:
     require(name == b"IEND" and end == len(data), "a PNG image that does not end where its section does")
 
 
-def _check_ccsds(field: _Field) -> None:
+def _check_ccsds(field: _PackedField) -> None:
     block, interval = field.numbers("BH", 22)
     is_valid = field.width <= 32 and block > 0 and block % 2 == 0 and 0 < interval <= 4096
     require(is_valid or not field.width, f"numbers of {field.width} bits in {interval} blocks of {block}")
 
 
-def _check_run_lengths(field: _Field) -> None:
+def _check_run_lengths(field: _PackedField) -> None:
     """A number up to the highest level is a value. Those above are the digits of its repeats, lowest first."""
     width, highest, levels = field.numbers("BHH", 11)
     require(len(field.packing) >= 17 + 2 * levels, f"{levels} levels in {len(field.packing)} bytes")
     require(0 < width < 31, f"numbers of {width} bits")
-    numbers = Tables(field.data).read(8 * len(field.data) // width, width)
+    numbers = BitReader(field.data).read(8 * len(field.data) // width, width)
     if not (highest and numbers.size):  # all values are missing
         return
     base = (1 << width) - 1 - highest
@@ -151,13 +151,13 @@ def _check_run_lengths(field: _Field) -> None:
     require(total == field.count, f"{field.count} values in runs that hold {total:.0f}")
 
 
-def _check_spectral_simple(field: _Field) -> None:
+def _check_spectral_simple(field: _PackedField) -> None:
     require(field.grid.truncation is not None, "coefficients for a grid of points")
     require(field.count <= field.grid.points, f"{field.count} values for {field.grid.points} coefficients")
-    Tables(field.data).skip(field.grid.points - 1, field.width)
+    BitReader(field.data).skip(field.grid.points - 1, field.width)
 
 
-def _check_spectral_complex(field: _Field) -> None:
+def _check_spectral_complex(field: _PackedField) -> None:
     limits = field.numbers("3H", 24)
     check_harmonics(field.grid, field.data, limits, _float_bits(field.packing[34]), field.width)
 
@@ -168,27 +168,27 @@ def check_harmonics(grid: GridSize, data: memoryview, limits: tuple[int, ...], f
     is_valid = grid.truncation is not None and len(set(limits)) == 1 and wave <= grid.truncation
     require(is_valid, f"the waves up to {limits} unpacked, in a truncation of {grid.truncation}")
     floats = (wave + 1) * (wave + 2)
-    tables = Tables(data)
+    tables = BitReader(data)
     tables.skip(floats, float_bits)
     tables.skip(grid.points - floats, width)
 
 
-def _check_spectral_floats(field: _Field) -> None:
+def _check_spectral_floats(field: _PackedField) -> None:
     require(field.grid.truncation is not None, "coefficients for a grid of points")
-    Tables(field.data).skip(field.grid.points, _float_bits(field.packing[28]))
+    BitReader(field.data).skip(field.grid.points, _float_bits(field.packing[28]))
 
 
-def _check_bifourier(field: _Field) -> None:
+def _check_bifourier(field: _PackedField) -> None:
     shape, _, _, *limits, floats, precision = field.numbers("BBIHHIB", 20)
     is_valid = shape in (77, 88, 99) and max(*limits, floats) <= field.count
     require(is_valid, f"{floats} of {field.count} coefficients unpacked, up to the waves {limits}")
-    tables = Tables(field.data)
+    tables = BitReader(field.data)
     floats = max(floats, min(2 * limits[0] * limits[1], field.count))  # which some files leave at zero
     tables.skip(floats, _float_bits(precision))
     tables.skip(field.count - floats, field.width)
 
 
-def _check_second_order(field: _Field) -> None:
+def _check_second_order(field: _PackedField) -> None:
     """Check ECMWF's templates 50001 and 50002. The latter has one more byte, of flags, before the order."""
     has_flags = field.numbers("H", 9)[0] == 50002
     require(field.width or has_flags, "a constant in second-order packing, which ecCodes cannot decode")
@@ -196,13 +196,13 @@ def _check_second_order(field: _Field) -> None:
     require(len(field.packing) > order_at, f"{len(field.packing)} bytes for its packing")
     first_bits, groups, _, width_bits, length_bits = field.numbers("BIIBB", 20)
     order = field.packing[order_at]
-    skip_first_values(Tables(memoryview(field.packing)[order_at + 1 :]), order)
+    skip_first_values(BitReader(memoryview(field.packing)[order_at + 1 :]), order)
     if has_flags and field.packing[31] & 0x80:
         check_rows_fill(field.grid)
-    check_groups(Tables(field.data), field.count - order, groups, (width_bits, length_bits, first_bits))
+    check_groups(BitReader(field.data), field.count - order, groups, (width_bits, length_bits, first_bits))
 
 
-def skip_first_values(tables: Tables, order: int) -> None:
+def skip_first_values(tables: BitReader, order: int) -> None:
     """Pass over the values with which spatial differencing begins in second-order packing, and over their width."""
     require(order <= 3, f"differences of order {order}")
     if order:
@@ -211,7 +211,7 @@ def skip_first_values(tables: Tables, order: int) -> None:
         tables.skip(order + 1, width)
 
 
-def check_groups(tables: Tables, count: int, groups: int, bits: tuple[int, int, int]) -> None:
+def check_groups(tables: BitReader, count: int, groups: int, bits: tuple[int, int, int]) -> None:
     """Check second-order packing's tables of widths, lengths and least values, which have so many `bits` each."""
     require(groups <= count, f"{count} values in {groups} groups")
     widths = tables.read(groups, bits[0])
@@ -226,7 +226,7 @@ def check_rows_fill(grid: GridSize) -> None:
 
 
 # By template, the least length of section 5 and the check.
-_TEMPLATES: dict[int, tuple[int, Callable[[_Field], None]]] = {
+_TEMPLATES: dict[int, tuple[int, Callable[[_PackedField], None]]] = {
     0: (21, _check_simple),
     1: (35, _check_matrix),
     2: (47, _check_complex),

@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 
-from virtualref.formats.grib.bits import Tables, count_ones, require
+from virtualref.formats.grib.bits import BitReader, count_ones, require
 from virtualref.formats.grib.grid_sizes import GridSize
 from virtualref.formats.grib.messages import ALL_MISSING_1
 from virtualref.formats.grib.packings import (
@@ -46,20 +46,20 @@ def check_packing_1(grid: GridSize, bitmap: memoryview, data: memoryview, *, has
         require(len(data) >= 18, f"{len(data)} bytes for its values")
         check_harmonics(grid, data[18:], tuple(data[15:18]), 32, width)
     elif flags & _HARMONICS:
-        Tables(data[15:]).skip(count - 1, width)
+        BitReader(data[15:]).skip(count - 1, width)
     elif flags & _COMPLEX:
         _check_second_order(grid, bitmap, data, count)
     elif flags & _MORE_FLAGS and flags & _INTEGERS:  # ECMWF's mark of IEEE floats
         require(len(data) > 11 and data[11] in FLOAT_BITS, "floats of an unknown precision")
-        Tables(data[12:]).skip(count, FLOAT_BITS[data[11]])
+        BitReader(data[12:]).skip(count, FLOAT_BITS[data[11]])
     elif flags & _MORE_FLAGS:
         require(len(data) >= 24, f"{len(data)} bytes for its values")
         require(not data[13] & 0x08, "a matrix at each point, which virtualref cannot read")
-        tables = Tables(data[24:])
+        tables = BitReader(data[24:])
         tables.skip(data[19] + data[21], 32)
         tables.skip(count, width)
     else:  # a grid that its centre predefines may store a pole only once
-        Tables(data[11:]).skip(count if has_grid else 1, width)
+        BitReader(data[11:]).skip(count if has_grid else 1, width)
 
 
 def _check_second_order(grid: GridSize, bitmap: memoryview, data: memoryview, count: int) -> None:
@@ -72,12 +72,12 @@ def _check_second_order(grid: GridSize, bitmap: memoryview, data: memoryview, co
     if flags & _EXTENDED:
         require(len(data) >= 25 and not flags & _SECONDARY_BITMAP, "an unknown second-order packing")
         order = flags & 3
-        tables = Tables(data[25:])
+        tables = BitReader(data[25:])
         skip_first_values(tables, order)
         check_groups(tables, count - order, groups, (data[21], data[22], first_bits))
         return
     require(0 < groups <= grid.points, f"{groups} groups for {grid.points} points")
-    tables = Tables(data[21:])
+    tables = BitReader(data[21:])
     widths = tables.read(groups if flags & _WIDTHS_DIFFER else 1, 8)
     if flags & _SECONDARY_BITMAP:  # which marks the first value of each group
         require(stated_count == count, f"{stated_count} values for {count} points")

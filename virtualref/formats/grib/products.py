@@ -11,7 +11,7 @@ from virtualref.formats.grib import quantities
 from virtualref.formats.grib.levels import scaled, spelled
 from virtualref.formats.grib.library import Message
 from virtualref.formats.grib.quantities import Derivation, derivations_of
-from virtualref.formats.grib.roles import Part, Role
+from virtualref.formats.grib.roles import ByteRole, HeaderPart
 
 NUMBERED = {"constituentType": "species", "aerosolType": "aerosol", "percentileValue": "percentile"}
 _DERIVED = {0: "ensmean", 2: "ensstd", 4: "ensspread"}  # code table 4.7
@@ -75,10 +75,10 @@ def digest(parts: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()[:6]
 
 
-def product_of(message: Message, parts: Sequence[Part]) -> Product:
+def product_of(message: Message, parts: Sequence[HeaderPart]) -> Product:
     """Account for each part that counts: in a word where there is one for it, and otherwise in a digest."""
     # In a local section, zeros stand for keys that are not in use.
-    counted = [part for part in parts if part.role is Role.PRODUCT and (any(part.data) or not part.is_local)]
+    counted = [part for part in parts if part.role is ByteRole.PRODUCT and (any(part.data) or not part.is_local)]
     product = Product()
     product.attrs = {f"GRIB_{part.key}": value for part in counted if (value := message.get(part.key)) is not None}
     template = {part.key: part.data for part in counted if not part.is_local}
@@ -101,7 +101,7 @@ def product_of(message: Message, parts: Sequence[Part]) -> Product:
     if "typeOfEnsembleForecast" in keys and message.get("typeOfEnsembleForecast") == _NEGATIVE:
         product.words.append("negative")  # it has the number of its positive twin
     for part in parts:
-        if part.role is not Role.QUALIFIER or not (data := part.data.rstrip(b"\0")):
+        if part.role is not ByteRole.QUALIFIER or not (data := part.data.rstrip(b"\0")):
             continue
         if part.is_local and _is_padding(part.key):
             product.local_bytes.append(data)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.decoding import decode
-from virtualref.formats.grib.keys import Key
-from virtualref.formats.grib.kinds import Described
+from virtualref.formats.grib.keys import FieldKey
+from virtualref.formats.grib.kinds import DescribedField
 
 
-def without_repeats(fields: Sequence[Described], opened: OpenFile) -> list[Described]:
+def without_repeats(fields: Sequence[DescribedField], opened: OpenFile) -> list[DescribedField]:
     """Return the fields in their order, without those whose labels and values equal an earlier one's.
 
     Only fields with the same labels and the same packing are read.
@@ -35,17 +35,17 @@ def without_repeats(fields: Sequence[Described], opened: OpenFile) -> list[Descr
     return [field for position, field in enumerate(fields) if position not in repeats]
 
 
-def _description(field: Described) -> tuple[object, ...]:
+def _description(field: DescribedField) -> tuple[object, ...]:
     kind = field.kind
     labels = (field.time, field.start, field.step, field.number, *kind.positions.items())
     return kind.key, field.maker, kind.definition, field.grid.name, labels, field.field.packing
 
 
-def _window_end(field: Described) -> tuple[Key, int, int]:
+def _window_end(field: DescribedField) -> tuple[FieldKey, int, int]:
     return field.kind.key, field.time, field.step
 
 
-def _hash_of_values(field: Described, opened: OpenFile) -> bytes:
+def _hash_of_values(field: DescribedField, opened: OpenFile) -> bytes:
     (chunk,) = opened.read_ranges([(field.field.start, field.field.stop)])
     try:
         contents = decode(memoryview(chunk), **field.grid.decoder.settings).tobytes()

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 
-class Role(Enum):
+class ByteRole(Enum):
     INCIDENTAL = auto()  # a date or a count that changes from field to field, and on which no name depends
     VERSION = auto()  # the date of a reforecast's model, which changes as often but tells two makers apart
     STEP = auto()
@@ -25,20 +25,20 @@ class Role(Enum):
     PRODUCT = auto()  # it counts, and shows in the name. That is the role of every key that is not listed
 
 
-class Part(NamedTuple):
+class HeaderPart(NamedTuple):
     """The bytes of a header that one key holds, or that follow it without a key."""
 
     key: str
     start: int
     stop: int
-    role: Role
+    role: ByteRole
     is_local: bool
     data: bytes  # with zeros where a centre's own layout has nothing that counts
 
 
 _CALENDAR = "(year|month|day|hour|minute|second|century)"
 _KEYS = {
-    Role.INCIDENTAL: (
+    ByteRole.INCIDENTAL: (
         f"{_CALENDAR}(OfCentury|OfReferenceTimeOfData|OfEndOfOverallTimeInterval|OfAnalysis|OfReference|OfForecast.*)?",
         ".*AfterDataCutoff|wallClockInitialTimeOfExecution.*",
         "numberOfMissingInStatisticalProcess|numberIncludedInAverage|numberMissingFromAveragesOrAccumulations",
@@ -52,13 +52,15 @@ _KEYS = {
         "numberOf(Forecasts|Members)In(The)?(Cluster|Tube)|(numberOfR|r)epresentativeMember|climatologicalRegime",
         "scale.*Of(StandardDeviation|DistanceFromEnsembleMean)|(Total|Local)_Number_Members.*",
     ),
-    Role.VERSION: (".*OfModelVersion|referenceDate",),
-    Role.STEP: ("forecastTime|P1|P2",),
-    Role.WINDOW: ("lengthOfTimeRange",),
-    Role.MEMBER: ("perturbationNumber|number|clusterNumber|tubeNumber",),
-    Role.PARAMETER: ("discipline|parameter(Category|Number)|indicatorOfParameter|level|(top|bottom|.*TypeOf)Level",),
-    Role.LEVEL: ("scale.*FixedSurface",),
-    Role.HARMLESS: (
+    ByteRole.VERSION: (".*OfModelVersion|referenceDate",),
+    ByteRole.STEP: ("forecastTime|P1|P2",),
+    ByteRole.WINDOW: ("lengthOfTimeRange",),
+    ByteRole.MEMBER: ("perturbationNumber|number|clusterNumber|tubeNumber",),
+    ByteRole.PARAMETER: (
+        "discipline|parameter(Category|Number)|indicatorOfParameter|level|(top|bottom|.*TypeOf)Level",
+    ),
+    ByteRole.LEVEL: ("scale.*FixedSurface",),
+    ByteRole.HARMLESS: (
         # The layout of the message.
         "section[124]Length|numberOfSection|NV|gridDefinition|decimalScaleFactor|productDefinitionTemplateNumber",
         r"(extraL|grib2L|l|subL)ocal(Definition|Section)(Number|Length)\d?|.*LocalVersion|numberOfLocalDefinitions",
@@ -66,7 +68,7 @@ _KEYS = {
         # The versions of tables.
         "tablesVersion|localTablesVersion",
     ),
-    Role.MAKER: (
+    ByteRole.MAKER: (
         # The centre, the model and its version. An analysis and a forecast are one series, and so are ERA5 and ERA5T.
         "centre|subCentre|backgroundProcess|(g|observationG)eneratingProcessIdentifier|inputProcessIdentifier",
         "productionStatusOfProcessedData|typeOfProcessedData|significanceOfReferenceTime",
@@ -80,7 +82,7 @@ _KEYS = {
         "numberOfForecastsInEnsemble|ensembleSize|totalInitialConditions|numberOfModels",
         "totalNumberOf(ForecastProbabilities|Clusters|Tubes|Iterations)",
     ),
-    Role.INTERPRETED: (
+    ByteRole.INTERPRETED: (
         "table2Version|typeOf(First|Second)FixedSurface|pv|nlev|numberOfVGridUsed|uuidOfVGrid",
         "unitOfTimeRange|timeRangeIndicator|indicatorOfUnit(OfTimeRange|For(ForecastTime|TimeRange|TimeIncrement))",
         "numberOfTimeRanges?|typeOfStatisticalProcessing|typeOfTimeIncrement|timeIncrement",
@@ -88,7 +90,7 @@ _KEYS = {
         "(waveD|d)irectionNumber|(waveF|f)requencyNumber|numberOf(Wave)?(Directions|Frequencies)",
         "scaled(ValuesOfWave)?(Directions|Frequencies)",
     ),
-    Role.QUALIFIER: (
+    ByteRole.QUALIFIER: (
         "(?i:.*(padding|spare|reserved).*)|local[A-Z].*",
         "averagingPeriod|activity|experiment|realization|(direction|frequency)ScalingFactor|.*Wave(Direction|Freq).*",
         "freeFormData|numberOfBytesOfFreeFormatData|Extra_Data_FreeFormat_0_none",
@@ -113,12 +115,12 @@ _MET_OFFICE_SECTION_1 = 220  # from octet 41, it has the 45 integers of a header
 _INCIDENTAL_PP_WORDS = ((1, 22), (28, 33), (38, 41))
 
 
-def split_header(header: bytes, offsets: Mapping[str, int]) -> list[Part]:
+def split_header(header: bytes, offsets: Mapping[str, int]) -> list[HeaderPart]:
     """Split the sections that define a field's product into parts. `offsets` are those of its keys, in order."""
     parts = []
     counted = bytearray(header)
     for start, stop in _incidental_local_bytes(header, offsets):
-        parts.append(Part("", start, stop, Role.INCIDENTAL, True, b""))
+        parts.append(HeaderPart("", start, stop, ByteRole.INCIDENTAL, True, b""))
         counted[start:stop] = bytes(stop - start)
     for first, last, is_local, default in _stretches(header, offsets):
         starts = [(key, at) for key, at in offsets.items() if first <= at < last]
@@ -127,36 +129,38 @@ def split_header(header: bytes, offsets: Mapping[str, int]) -> list[Part]:
         stops = [at for _, at in starts[1:]] + [last]
         for (key, start), stop in zip(starts, stops, strict=True):
             role = _role_of(key, is_local) or default
-            if stop - start > _LONGEST_KEY and role not in (Role.PRODUCT, Role.QUALIFIER) and not _is_long(key):
+            if stop - start > _LONGEST_KEY and role not in (ByteRole.PRODUCT, ByteRole.QUALIFIER) and not _is_long(key):
                 rest = start + _LONGEST_KEY
                 # The time ranges of a statistic follow this key.
-                role_of_rest = Role.INTERPRETED if key == "numberOfMissingInStatisticalProcess" else Role.QUALIFIER
-                parts.append(Part(key, rest, stop, role_of_rest, is_local, bytes(counted[rest:stop])))
+                role_of_rest = (
+                    ByteRole.INTERPRETED if key == "numberOfMissingInStatisticalProcess" else ByteRole.QUALIFIER
+                )
+                parts.append(HeaderPart(key, rest, stop, role_of_rest, is_local, bytes(counted[rest:stop])))
                 stop = rest
-            parts.append(Part(key, start, stop, role, is_local, bytes(counted[start:stop])))
+            parts.append(HeaderPart(key, start, stop, role, is_local, bytes(counted[start:stop])))
     return parts
 
 
 @cache
-def _role_of(key: str, is_local: bool) -> Role | None:
+def _role_of(key: str, is_local: bool) -> ByteRole | None:
     if is_local and key == "satelliteNumber":  # it ends a list of the sources of an analysis of sea ice
-        return Role.INCIDENTAL
+        return ByteRole.INCIDENTAL
     return next((role for role, pattern in _PATTERNS.items() if pattern.fullmatch(key)), None)
 
 
-def _stretches(header: bytes, offsets: Mapping[str, int]) -> Iterator[tuple[int, int, bool, Role]]:
+def _stretches(header: bytes, offsets: Mapping[str, int]) -> Iterator[tuple[int, int, bool, ByteRole]]:
     """Yield each stretch to be split: its start, its stop, whether it is local, and the role of unlisted keys."""
     if header[7] == 1:
         local = 8 + _LOCAL_IN_EDITION_1
-        yield 8, local, False, Role.PRODUCT
+        yield 8, local, False, ByteRole.PRODUCT
         if (stop := 8 + int.from_bytes(header[8:11])) > local:
-            yield local, stop, True, Role.PRODUCT
+            yield local, stop, True, ByteRole.PRODUCT
         return
-    yield 6, 7, False, Role.PRODUCT  # the discipline
-    yield 16, 16 + int.from_bytes(header[16:20]), False, Role.QUALIFIER
+    yield 6, 7, False, ByteRole.PRODUCT  # the discipline
+    yield 16, 16 + int.from_bytes(header[16:20]), False, ByteRole.QUALIFIER
     if "section2Length" in offsets:
-        yield offsets["section2Length"], offsets["section3Length"], True, Role.PRODUCT
-    yield offsets["section4Length"], len(header), False, Role.PRODUCT
+        yield offsets["section2Length"], offsets["section3Length"], True, ByteRole.PRODUCT
+    yield offsets["section4Length"], len(header), False, ByteRole.PRODUCT
 
 
 def _incidental_local_bytes(header: bytes, offsets: Mapping[str, int]) -> list[tuple[int, int]]:

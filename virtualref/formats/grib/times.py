@@ -35,7 +35,7 @@ class Steps(NamedTuple):
     is_one_range: bool = False  # whether the window is one stretch of one forecast, whose length must be the stated one
 
 
-class Times(NamedTuple):
+class FieldTimes(NamedTuple):
     run: int  # in seconds since 1970
     start: int  # of the window, in seconds from the run, like its end
     end: int
@@ -101,7 +101,7 @@ def steps_by_lengths(message: Message) -> Steps:
     return Steps(steps.start, ((end, message.get("stepUnits")),))
 
 
-def times_of(header: bytes, steps: Steps, end_offset: int | None) -> Times:
+def times_of(header: bytes, steps: Steps, end_offset: int | None) -> FieldTimes:
     """Return a field's run, and the start and the end of its window.
 
     `end_offset` is where the header states the end as a date, if it does. That overrules the steps.
@@ -111,7 +111,7 @@ def times_of(header: bytes, steps: Steps, end_offset: int | None) -> Times:
 
 
 @lru_cache(maxsize=4096)  # most fields of a file share them
-def _times(reference_date: tuple[int, ...], steps: Steps, stated_end: bytes) -> Times:
+def _times(reference_date: tuple[int, ...], steps: Steps, stated_end: bytes) -> FieldTimes:
     run = _reference_time(*reference_date)
     stated = _stated_end(stated_end) if stated_end else None
     # A stated end that the steps lead to shows that the date is the run after all.
@@ -129,7 +129,7 @@ def _times(reference_date: tuple[int, ...], steps: Steps, stated_end: bytes) -> 
     if abs(end - run) > _LONGEST_STEP:
         days = (end - run).days
         raise ValueError(f"one of its fields has a step of {days} days, which xarray cannot hold. Correct it")
-    return Times((run - _EPOCH) // _SECOND, (start - run) // _SECOND, (end - run) // _SECOND, is_contradictory)
+    return FieldTimes((run - _EPOCH) // _SECOND, (start - run) // _SECOND, (end - run) // _SECOND, is_contradictory)
 
 
 def _is_left_over(end: dt.datetime, run: dt.datetime, start: dt.datetime, steps: Steps) -> bool:

@@ -4,23 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
-from virtualref.formats.grib.keys import NO_LOCAL_BYTES, Key
-from virtualref.formats.grib.kinds import Described
+from virtualref.formats.grib.keys import NO_LOCAL_BYTES, FieldKey
+from virtualref.formats.grib.kinds import DescribedField
 from virtualref.formats.grib.makers import CENTRE, first_difference, traits_of, yielding_value
-from virtualref.formats.grib.naming import Names
+from virtualref.formats.grib.naming import NamesInUse
 
-Origin = tuple[Key, str]  # a field's own key, and its maker in full
-Keyed = tuple[Described, Key]  # a field, and its key with a home
+FieldOrigin = tuple[FieldKey, str]  # a field's own key, and its maker in full
+Keyed = tuple[DescribedField, FieldKey]  # a field, and its key with a home
 
 
-def name_fields(fields: Sequence[Described], names: Names) -> dict[str, list[Keyed]]:
+def name_fields(fields: Sequence[DescribedField], names: NamesInUse) -> dict[str, list[Keyed]]:
     """Return the fields of each variable. `names` gains their keys, and the splits that they call for."""
-    by_origin: dict[Origin, list[Described]] = defaultdict(list)
+    by_origin: dict[FieldOrigin, list[DescribedField]] = defaultdict(list)
     for field in fields:
         by_origin[field.kind.key, field.maker].append(field)
     known_makers = {home: frozenset(makers) for home, makers in names.makers.items()}
     keys = {}
-    by_home: dict[str, dict[Origin, list[Described]]] = defaultdict(dict)
+    by_home: dict[str, dict[FieldOrigin, list[DescribedField]]] = defaultdict(dict)
     for origin in sorted(by_origin, key=_plainest_first):
         key = keys[origin] = names.with_home(origin[0])
         names.add(key)
@@ -35,14 +35,14 @@ def name_fields(fields: Sequence[Described], names: Names) -> dict[str, list[Key
     return variables
 
 
-def _plainest_first(origin: Origin) -> tuple[int, bool, Origin]:
+def _plainest_first(origin: FieldOrigin) -> tuple[int, bool, FieldOrigin]:
     """Order kinds so that of two with one name, the plainer keeps it."""
     key, _ = origin
     return key.codes.count("/"), key.local != NO_LOCAL_BYTES, origin
 
 
 def _split_twins(
-    home: str, origins: Mapping[Origin, Sequence[Described]], names: Names, known_makers: frozenset[str]
+    home: str, origins: Mapping[FieldOrigin, Sequence[DescribedField]], names: NamesInUse, known_makers: frozenset[str]
 ) -> None:
     for _, trait, maker, other in sorted(_twins(origins)):
         source = names.variable_of(home, maker)
@@ -54,7 +54,7 @@ def _split_twins(
         names.split_off(home, source, trait, yielding_value(trait, values, known_makers))
 
 
-def _twins(origins: Mapping[Origin, Sequence[Described]]) -> Iterator[tuple[int, str, str, str]]:
+def _twins(origins: Mapping[FieldOrigin, Sequence[DescribedField]]) -> Iterator[tuple[int, str, str, str]]:
     """Yield each two makers whose fields cannot be one variable, after the trait that tells them apart and its rank."""
     labels = {origin: set(map(labels_of, fields)) for origin, fields in origins.items()}
     for one, other in combinations(origins, 2):
@@ -67,5 +67,5 @@ def _twins(origins: Mapping[Origin, Sequence[Described]]) -> Iterator[tuple[int,
             yield list(traits_of(one[1])).index(trait), trait, one[1], other[1]
 
 
-def labels_of(field: Described) -> tuple[object, ...]:
+def labels_of(field: DescribedField) -> tuple[object, ...]:
     return field.grid.name, field.time, field.start, field.step, field.number or 0, *field.kind.positions.values()

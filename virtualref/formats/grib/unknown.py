@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from virtualref.formats.grib.grids import grid_of
-from virtualref.formats.grib.kinds import Described, describe
-from virtualref.formats.grib.messages import Field
+from virtualref.formats.grib.kinds import DescribedField, describe
+from virtualref.formats.grib.messages import GribField
 
 
-def describe_known(fields: Sequence[Field]) -> tuple[list[Described], dict[str, str]]:
+def describe_known(fields: Sequence[GribField]) -> tuple[list[DescribedField], dict[str, str]]:
     """Describe a file's fields, and return a name and a reason for leaving out those that cannot be described.
 
     Raises ValueError if a grid is damaged, or if no field is left.

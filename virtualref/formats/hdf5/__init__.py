@@ -8,7 +8,7 @@ from virtualref.errors import Unsupported
 from virtualref.formats.format import Format, OpenFile, Skipped
 from virtualref.formats.hdf5.attributes import read_attributes
 from virtualref.formats.hdf5.datasets import DatasetScanner
-from virtualref.formats.hdf5.dimensions import Variable, name_dimensions
+from virtualref.formats.hdf5.dimensions import HDF5Variable, name_dimensions
 from virtualref.formats.hdf5.superblock import check_finished, find_superblock
 from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, walk
 from virtualref.formats.lateral import paths_named_in
@@ -26,7 +26,7 @@ def _scan(opened: OpenFile) -> Scan:
         with open_file(opened.file) as root:
             tree = walk(root)
             groups = {path: read_attributes(group) for path, group in tree.groups.items()}
-            variables = [Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
+            variables = [HDF5Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
             scanner = DatasetScanner(root, opened, tree.enums)
             arrays = {}
             skipped = {path: _reason(link, opened) for path, link in tree.external.items()}

@@ -13,10 +13,10 @@ from h5py import h5d, h5g, h5i, h5p, h5s, h5t
 from virtualref.errors import MissingFilterError, Unsupported
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
 from virtualref.formats.hdf5 import quirks
-from virtualref.formats.hdf5.dimensions import Dimension, Variable
+from virtualref.formats.hdf5.dimensions import HDF5Dimension, HDF5Variable
 from virtualref.formats.hdf5.heap import detach
 from virtualref.formats.netcdf import default_fill
-from virtualref.model.chunks import ChunkTable
+from virtualref.model.chunks import ChunkManifest
 from virtualref.model.layout import SHUFFLE, Filter, Layout
 from virtualref.model.semantic_attrs import ACTED_ON
 from virtualref.model.stored import MAX_RANK, StoredArray
@@ -35,7 +35,7 @@ def check_self_contained(properties: h5p.PropDCID) -> None:
         raise Unsupported("it uses external storage, so its values lie in another file")
 
 
-def _check_attributes(variable: Variable) -> None:
+def _check_attributes(variable: HDF5Variable) -> None:
     """Raise Unsupported if an attribute that cannot be read would decode the values or say what they mean."""
     for name, cause in variable.unreadable.items():
         if name in ACTED_ON:
@@ -62,7 +62,7 @@ class DatasetScanner:
         self._room = MAX_INLINE_BYTES
         self._last_fill: tuple[h5p.PropDCID, np.dtype, bytes] | None = None
 
-    def scan(self, variable: Variable, dimensions: Sequence[Dimension]) -> StoredArray:
+    def scan(self, variable: HDF5Variable, dimensions: Sequence[HDF5Dimension]) -> StoredArray:
         """Raises Unsupported for a dataset that cannot be represented."""
         dataset, properties = variable.dataset, variable.dataset.get_create_plist()
         check_self_contained(properties)
@@ -115,7 +115,7 @@ class DatasetScanner:
             self._unnamed.append((name := f"_AnonymousEnum{len(self._unnamed) + 1}", own))
         return np.dtype(dtype.str, metadata={"enum": members, "enum_name": name})
 
-    def _values(self, variable: Variable, properties: h5p.PropDCID, dtype: np.dtype, shape: tuple) -> np.ndarray:
+    def _values(self, variable: HDF5Variable, properties: h5p.PropDCID, dtype: np.dtype, shape: tuple) -> np.ndarray:
         """Read a dataset that has no byte ranges to refer to: heap data, or data in its object header."""
         self._spend(math.prod(shape) * (dtype.base.itemsize + _OBJECT_BYTES * dtype.hasobject))
         values = np.zeros(extent := variable.shape, dtype.base)
@@ -142,7 +142,7 @@ class DatasetScanner:
         padded[tuple(map(slice, extent))] = values
         return padded
 
-    def _readable(self, variable: Variable, properties: h5p.PropDCID, values: np.ndarray) -> Iterator[h5s.SpaceID]:
+    def _readable(self, variable: HDF5Variable, properties: h5p.PropDCID, values: np.ndarray) -> Iterator[h5s.SpaceID]:
         """The selections to read. The rest of `values` is filled here.
 
         To fill an unwritten chunk of strings, HDF5 writes to the file's heap, and so fails on a read-only file.
@@ -165,11 +165,11 @@ class DatasetScanner:
             raise Unsupported(f"its values must be inlined, and the limit is {MAX_INLINE_BYTES >> 20} MiB a file")
         self._room -= nbytes
 
-    def _chunk_table(self, variable: Variable, properties: h5p.PropDCID, layout: Layout) -> ChunkTable:
+    def _chunk_table(self, variable: HDF5Variable, properties: h5p.PropDCID, layout: Layout) -> ChunkManifest:
         found, extent = list[Any](), variable.shape
         variable.dataset.chunk_iter(found.append)
         if not found:
-            return ChunkTable.build()
+            return ChunkManifest.build()
         rank = len(variable.unlimited)  # an array type's axes follow these, and are never cut
         listed, *columns = zip(*found, strict=True)
         corners = np.fromiter(chain.from_iterable(listed), np.int64, len(found) * rank).reshape(-1, rank)
@@ -187,17 +187,17 @@ class DatasetScanner:
                 masks[at_edge] = (1 << len(layout.filters)) - 1
         inside = slice(None) if (is_inside := positions < grid).all() else is_inside.all(axis=1)
         index = np.ravel_multi_index(tuple(positions[inside].T), grid)
-        return ChunkTable.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
+        return ChunkManifest.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
 
 
 def _with_width(step: Filter, dataset: h5d.DatasetID) -> Filter:
     return Filter(SHUFFLE, (dataset.get_type().get_size(),)) if step.id == SHUFFLE and not step.params else step
 
 
-def _block(dataset: h5d.DatasetID) -> ChunkTable:
+def _block(dataset: h5d.DatasetID) -> ChunkManifest:
     """The table of a contiguous dataset. Its offset always counts the user block."""
     nbytes = dataset.get_storage_size()
-    return ChunkTable.build([0], [dataset.get_offset()], [nbytes]) if nbytes else ChunkTable.build()
+    return ChunkManifest.build([0], [dataset.get_offset()], [nbytes]) if nbytes else ChunkManifest.build()
 
 
 def _padding(properties: h5p.PropDCID, dtype: np.dtype) -> np.ndarray:

@@ -20,7 +20,7 @@ _NON_COORDINATE = "_nc4_non_coord_"  # prefixes a variable that has a dimension'
 
 
 @dataclass(slots=True, eq=False)
-class Variable:
+class HDF5Variable:
     path: str
     name: str  # the path that it is shown under
     dataset: h5d.DatasetID
@@ -34,7 +34,7 @@ class Variable:
     unreadable: dict[str, str]  # for each attribute that h5py cannot read, why
 
     @classmethod
-    def of(cls, path: str, dataset: h5d.DatasetID) -> "Variable":
+    def of(cls, path: str, dataset: h5d.DatasetID) -> "HDF5Variable":
         attrs, hidden, unreadable, title_bytes = read_attributes(dataset)
         is_scale = "CLASS" in hidden or (isinstance(attrs.get("CLASS"), str) and attrs["CLASS"] == "DIMENSION_SCALE")
         has_title = is_scale and ("NAME" in hidden or "NAME" in attrs)
@@ -64,7 +64,7 @@ def _says_placeholder(scale: h5d.DatasetID, title_bytes: int) -> bool:
 
 
 @dataclass(slots=True, eq=False)
-class Dimension:
+class HDF5Dimension:
     name: str
     length: int
     unlimited: bool = False
@@ -77,8 +77,8 @@ class Dimension:
 
 
 def name_dimensions(
-    variables: Sequence[Variable], groups: Sequence[str], *, is_netcdf: bool
-) -> Iterator[tuple[Variable, list[Dimension]]]:
+    variables: Sequence[HDF5Variable], groups: Sequence[str], *, is_netcdf: bool
+) -> Iterator[tuple[HDF5Variable, list[HDF5Dimension]]]:
     """Each variable that is shown, with its dimensions. An unlimited one is as long as its longest variable."""
     scales = _Scales([variable for variable in variables if variable.is_scale])
     shown = [variable for variable in variables if not variable.is_placeholder]
@@ -100,18 +100,18 @@ def name_dimensions(
                 if not _fits(axes[variable][axis], length, named):
                     unused = (d for d in spare if d.length == length and d not in axes[variable])
                     if (dimension := next(unused, None)) is None:
-                        spare.append(dimension := Dimension(f"phony_dim_{count}", length))
+                        spare.append(dimension := HDF5Dimension(f"phony_dim_{count}", length))
                         count += 1
                     axes[variable][axis] = dimension
     for variable in shown:
         match axes[variable]:
-            case [Dimension() as dimension] if dimension.name == split_path(variable.name)[1]:
+            case [HDF5Dimension() as dimension] if dimension.name == split_path(variable.name)[1]:
                 dimension.coordinates.append(variable.name)
     for variable in shown:
         yield variable, [dimension for dimension in axes[variable] if dimension is not None]
 
 
-def _fits(dimension: Dimension | None, length: int, named: dict[str, Dimension]) -> bool:
+def _fits(dimension: HDF5Dimension | None, length: int, named: dict[str, HDF5Dimension]) -> bool:
     """Outside netCDF, a scale may have another length than its axis, or share its name with another group's."""
     if dimension is None or not (dimension.unlimited or dimension.length == length):
         return False
@@ -130,22 +130,22 @@ def _children_first(groups: Sequence[str]) -> list[str]:
 
 
 class _Scales:
-    def __init__(self, scales: Sequence[Variable]) -> None:
-        self.by_path: dict[str, Dimension] = {}
-        self._by_dataset: dict[h5d.DatasetID, Dimension] = {}
-        self._by_number: dict[int, Dimension | None] = {}
+    def __init__(self, scales: Sequence[HDF5Variable]) -> None:
+        self.by_path: dict[str, HDF5Dimension] = {}
+        self._by_dataset: dict[h5d.DatasetID, HDF5Dimension] = {}
+        self._by_number: dict[int, HDF5Dimension | None] = {}
         for scale in scales:
             # Without a coordinate, only the variables that use an unlimited dimension say how long it is.
             grows = scale.unlimited[0] and (scale.is_placeholder or "_Netcdf4Dimid" in scale.hidden)
             length = 0 if grows else scale.shape[0]
             name = split_path(scale.path)[1]
-            dimension = self._by_dataset.setdefault(scale.dataset, Dimension(name, length, grows))
+            dimension = self._by_dataset.setdefault(scale.dataset, HDF5Dimension(name, length, grows))
             self.by_path[scale.path], dimension.name = dimension, name  # of several links to it, netCDF takes the last
             if "_Netcdf4Dimid" in scale.hidden:
                 for number in read_array(scale.dataset, b"_Netcdf4Dimid").reshape(-1)[:1].tolist():
                     self._by_number[number] = dimension if self._by_number.get(number, dimension) is dimension else None
 
-    def attached_to(self, variable: Variable) -> list[Dimension | None]:
+    def attached_to(self, variable: HDF5Variable) -> list[HDF5Dimension | None]:
         rank, found = len(variable.unlimited), []
         if variable.is_scale and rank == 1:
             found = [self.by_path[variable.path]]
@@ -156,8 +156,8 @@ class _Scales:
             found = self._listed(variable, rank)  # type: ignore[assignment]
         return [*found, *[None] * (len(variable.shape) - rank)]
 
-    def _listed(self, variable: Variable, rank: int) -> list[Dimension | None]:
-        found: list[Dimension | None] = [None] * rank
+    def _listed(self, variable: HDF5Variable, rank: int) -> list[HDF5Dimension | None]:
+        found: list[HDF5Dimension | None] = [None] * rank
         if variable.is_scale:
             found[0] = self.by_path[variable.path]
         elif "DIMENSION_LIST" in variable.hidden:

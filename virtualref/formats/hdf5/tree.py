@@ -25,7 +25,7 @@ class ExternalLink(Exception):
 
 
 @dataclass(slots=True)
-class Tree:
+class HDF5Tree:
     groups: dict[str, h5g.GroupID] = field(default_factory=dict)
     datasets: dict[str, h5d.DatasetID] = field(default_factory=dict)
     external: dict[str, ExternalLink] = field(default_factory=dict)
@@ -72,9 +72,9 @@ def resolve(root: h5g.GroupID, start: h5g.GroupID, path: bytes) -> Any:
     return found
 
 
-def walk(root: h5g.GroupID) -> Tree:
+def walk(root: h5g.GroupID) -> HDF5Tree:
     """Everything by each path that reaches it, except through a dangling link or back into an ancestor."""
-    tree, seen = Tree(), set()
+    tree, seen = HDF5Tree(), set()
     pending: list[tuple[str, h5g.GroupID, tuple[h5g.GroupID, ...]]] = [("", root, (root,))]
     while pending:
         path, group, ancestors = pending.pop()

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from virtualref.formats.describing import inline
 from virtualref.formats.tiff.directory import Directory
-from virtualref.formats.tiff.gdal import Mask, Profile
+from virtualref.formats.tiff.gdal import MaskKind, Profile
 from virtualref.formats.tiff.masking import masks_other_values
 from virtualref.formats.tiff.netcdf_items import unused_items
 from virtualref.formats.tiff.tags import Tag
@@ -36,10 +36,10 @@ def unpacking_of(directory: Directory, profile: Profile) -> Unpacking:
     nodata = [_nodata(directory, profile, band) for band in range(profile.bands)]
     texts = ["" if value is None else value.tobytes().hex() for value in nodata]
     masks = [
-        Mask.NONE if mask in (Mask.NODATA, Mask.ALL_BANDS) and not _can_match(mask, text, texts) else mask
+        MaskKind.NONE if mask in (MaskKind.NODATA, MaskKind.ALL_BANDS) and not _can_match(mask, text, texts) else mask
         for mask, text in zip(profile.masks, texts, strict=True)
     ]
-    is_masked_alike = len(set(texts)) == 1 and set(masks) <= {Mask.NONE, Mask.NODATA}
+    is_masked_alike = len(set(texts)) == 1 and set(masks) <= {MaskKind.NONE, MaskKind.NODATA}
     is_scaled_alike = len(set(map(repr, zip(profile.scales, profile.offsets, strict=True)))) == 1
     attrs: dict[str, Any] = {}
     if is_scaled_alike and (profile.scales[0], profile.offsets[0]) != (1, 0):
@@ -83,9 +83,9 @@ def masking_exactly(unpacking: Unpacking) -> Unpacking:
     return Unpacking(without(("_Unsigned",), unpacking.attrs) | {"_FillValue": np.float64("nan")}, scaling)
 
 
-def _can_match(mask: Mask, text: str, texts: list[str]) -> bool:
+def _can_match(mask: MaskKind, text: str, texts: list[str]) -> bool:
     """Tell whether the type holds all the values that a mask looks for."""
-    return all(texts) if mask == Mask.ALL_BANDS else bool(text)
+    return all(texts) if mask == MaskKind.ALL_BANDS else bool(text)
 
 
 def _nodata(directory: Directory, profile: Profile, band: int) -> np.number | None:
@@ -93,7 +93,7 @@ def _nodata(directory: Directory, profile: Profile, band: int) -> np.number | No
     dtype = profile.dtype
     nodata = profile.nodata[band]
     mask = profile.masks[band]
-    if mask not in (Mask.NODATA, Mask.ALL_BANDS):
+    if mask not in (MaskKind.NODATA, MaskKind.ALL_BANDS):
         return None
     if dtype.kind not in "iu":
         with np.errstate(over="ignore"):

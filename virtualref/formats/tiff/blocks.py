@@ -10,7 +10,7 @@ import numpy as np
 from virtualref.formats.describing import Decoder, chunked
 from virtualref.formats.tiff.bands import Unpacking
 from virtualref.formats.tiff.directory import SIGNATURE_BYTES, Directory, damaged
-from virtualref.formats.tiff.gdal import Mask, Profile
+from virtualref.formats.tiff.gdal import MaskKind, Profile
 from virtualref.formats.tiff.masking import unpacked
 from virtualref.formats.tiff.stored_masks import paired_blocks
 from virtualref.formats.tiff.tags import CODING, GRAY, JPEG, OLD_JPEG, PALETTE, SHORT, STREAMS, YCBCR, Tag
@@ -35,7 +35,7 @@ _STOCK: Mapping[str, list[dict[str, Any]]] = {
 }
 
 
-class Grid(NamedTuple):
+class BlockGrid(NamedTuple):
     shape: tuple[int, int, int]
     chunks: tuple[int, int, int]
     is_tiled: bool
@@ -72,7 +72,7 @@ def why_indivisible(directory: Directory) -> str:
         return "GDAL converts its colours"
     if directory.integer(Tag.FILL_ORDER) != 1:
         return "its bits are in reverse order"
-    grid, (offset, nbytes) = Grid.of(directory), directory.blocks()
+    grid, (offset, nbytes) = BlockGrid.of(directory), directory.blocks()
     if min(len(offset), len(nbytes)) < grid.blocks:
         return "it does not list all its blocks"
     least = math.prod(grid.shape) * directory.integer(Tag.BITS) // 8 if STREAMS.get(compression) == "none" else 1
@@ -82,7 +82,7 @@ def why_indivisible(directory: Directory) -> str:
 
 def check_blocks(directory: Directory) -> None:
     """Refuse an image whose blocks cannot hold what its tags declare, before anything of that size is allocated."""
-    grid = Grid.of(directory)
+    grid = BlockGrid.of(directory)
     offset, nbytes = directory.blocks()
     compression = directory.integer(Tag.COMPRESSION)
     bits = directory.integer(Tag.BITS)
@@ -114,9 +114,9 @@ def as_one_chunk(
     directory: Directory, profile: Profile, unpacking: Unpacking, size: int, mask_file: bytes
 ) -> StoredArray:
     """Describe the whole file, of `size` bytes, as one chunk."""
-    shape = (profile.bands, *Grid.of(directory).shape[1:])
+    shape = (profile.bands, *BlockGrid.of(directory).shape[1:])
     settings: dict[str, Any] = {"kind": "file", "shape": list(shape), "dtype": profile.dtype.newbyteorder("<").str}
-    if Mask.STORED in profile.masks:
+    if MaskKind.STORED in profile.masks:
         settings["masked"] = True
     if mask_file:
         settings["mask_file"] = base64.b64encode(mask_file).decode()
@@ -124,7 +124,7 @@ def as_one_chunk(
     _check_size(shape, dtype)
     _check_bands(profile.bands)
     if STREAMS.get(directory.integer(Tag.COMPRESSION)) == "none" and directory.blocks()[1].all():
-        least = math.prod(Grid.of(directory).shape) * directory.integer(Tag.BITS) // 8
+        least = math.prod(BlockGrid.of(directory).shape) * directory.integer(Tag.BITS) // 8
         if least > max(_UNCHECKED_BLOCK, 4 * size):  # YCbCr may store little more than a third of its samples
             raise damaged(f"its {size} bytes cannot hold an image of the shape {shape}")
     return chunked(_DIMS, shape, dtype, offset=0, nbytes=size, codecs=decoder, attrs=unpacking.attrs)
@@ -134,7 +134,7 @@ def as_chunks(
     directory: Directory, profile: Profile, unpacking: Unpacking, mask: Directory | None = None
 ) -> StoredArray:
     """Describe each block as a chunk. With a `mask` that is interleaved with them, a chunk has a tile of each."""
-    grid = Grid.of(directory)
+    grid = BlockGrid.of(directory)
     stored = _stored_dtype(directory, profile.dtype)
     offset, nbytes = (column[: grid.blocks] for column in directory.blocks())
     if not offset[nbytes > 0].all():
@@ -146,7 +146,7 @@ def as_chunks(
     fill = profile.blank[0]
     if mask is not None:
         offset, nbytes = (column[: grid.blocks] for column in paired_blocks(directory, mask))
-        settings = {"kind": "masked", "image": settings, "mask": _decoding(mask, Grid.of(mask), np.dtype("u1"))}
+        settings = {"kind": "masked", "image": settings, "mask": _decoding(mask, BlockGrid.of(mask), np.dtype("u1"))}
         fill = np.nan
     elif unpacking.scaling and not nbytes.all():
         blank = np.array(profile.blank, profile.dtype).reshape(-1, 1, 1)
@@ -209,8 +209,8 @@ def _stored_dtype(directory: Directory, dtype: np.dtype) -> np.dtype | None:
 
 
 def _without_short_strips(
-    grid: Grid, offset: np.ndarray, nbytes: np.ndarray, itemsize: int
-) -> tuple[Grid, np.ndarray, np.ndarray]:
+    grid: BlockGrid, offset: np.ndarray, nbytes: np.ndarray, itemsize: int
+) -> tuple[BlockGrid, np.ndarray, np.ndarray]:
     """Uncompressed strips that follow each other can be cut at any row, and so into equal chunks."""
     (bands, height, width), (depth, rows, _) = grid.shape, grid.chunks
     if grid.is_tiled:
@@ -225,7 +225,7 @@ def _without_short_strips(
     return grid._replace(chunks=(depth, rows, width)), offset, np.full(len(offset), rows * row_nbytes)
 
 
-def _is_stock(directory: Directory, grid: Grid, nbytes: np.ndarray, dtype: np.dtype) -> bool:
+def _is_stock(directory: Directory, grid: BlockGrid, nbytes: np.ndarray, dtype: np.dtype) -> bool:
     """Whether any Zarr reader can decode each block to a whole chunk."""
     compression = STREAMS[directory.integer(Tag.COMPRESSION)]
     if compression == "none":
@@ -233,7 +233,7 @@ def _is_stock(directory: Directory, grid: Grid, nbytes: np.ndarray, dtype: np.dt
     return compression in _STOCK and _predictor(directory) == 1 and (grid.is_tiled or grid.last_rows == grid.chunks[1])
 
 
-def _decoding(directory: Directory, grid: Grid, dtype: np.dtype) -> dict[str, Any]:
+def _decoding(directory: Directory, grid: BlockGrid, dtype: np.dtype) -> dict[str, Any]:
     """Return the settings with which `decode` gives a block's samples, which GDAL reads as `dtype`."""
     depth, rows, columns = grid.chunks
     size = {"shape": [rows, columns, depth], "last": rows if grid.is_tiled else grid.last_rows}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.formats.tiff.directory import SIGNATURE_BYTES, SIGNATURES, Directory, Field, one_block_file
+from virtualref.formats.tiff.directory import SIGNATURE_BYTES, SIGNATURES, Directory, TagValue, one_block_file
 from virtualref.formats.tiff.gdal import IMAGE, opening
 from virtualref.formats.tiff.masking import from_hex, unpacked, with_exact_nodata
 from virtualref.formats.tiff.tags import DOUBLE, FRAME_BYTES, JPEG, STREAMS, Tag
@@ -83,7 +83,7 @@ def _block(
     chunk: memoryview, *, shape: Sequence[int], last: int, dtype: str, order: str, tags: Mapping[str, Sequence[Any]]
 ) -> np.ndarray:
     """Any other block, which GDAL reads as a file of its own. `tags` has each one's type, and its bytes in hex."""
-    fields = {int(tag): Field(type, bytes.fromhex(data)) for tag, (type, data) in tags.items()}
+    fields = {int(tag): TagValue(type, bytes.fromhex(data)) for tag, (type, data) in tags.items()}
     directory, (rows, columns, samples) = Directory(order, fields).setting(_GEOREFERENCED, DOUBLE), shape
     compression = directory.integer(Tag.COMPRESSION)
 

@@ -18,7 +18,7 @@ _LARGEST_FIELD = 256 << 20
 _HEADER_BYTES = 16  # of a BigTIFF
 
 
-class Field(NamedTuple):
+class TagValue(NamedTuple):
     type: int
     data: bytes
 
@@ -29,11 +29,11 @@ class Field(NamedTuple):
 
 class Directory(NamedTuple):
     order: str  # of the bytes: "<" or ">"
-    fields: Mapping[int, Field]
+    fields: Mapping[int, TagValue]
 
     def integers(self, tag: Tag) -> np.ndarray:
         """Empty if the tag is absent."""
-        field = self.fields.get(tag, Field(LONG, b""))
+        field = self.fields.get(tag, TagValue(LONG, b""))
         values = np.frombuffer(field.data, self.order + FIELD_TYPES[field.type])
         if values.dtype.kind not in "iu" or ((values < 0) | (values >= np.uint64(1 << 62))).any():
             raise damaged(f"its tag {tag.value} does not hold sizes")
@@ -56,7 +56,9 @@ class Directory(NamedTuple):
 
     def setting(self, values: Mapping[Tag, object], type: int = LONG) -> "Directory":
         dtype = self.order + FIELD_TYPES[type]
-        changed: dict[int, Field] = {tag: Field(type, np.array(one, dtype).tobytes()) for tag, one in values.items()}
+        changed: dict[int, TagValue] = {
+            tag: TagValue(type, np.array(one, dtype).tobytes()) for tag, one in values.items()
+        }
         return Directory(self.order, {**self.fields, **changed})
 
 
@@ -103,14 +105,14 @@ def _read_directory(opened: OpenFile, at: int) -> tuple[Directory, int]:
     if length > _MOST_FIELDS:
         raise damaged(f"its directory at byte {at} has {length} fields")
     body = _read(opened, at + count.size, length * entry.size + pointer.size)
-    fields: dict[int, Field] = {}
+    fields: dict[int, TagValue] = {}
     for tag, type, values, place in entry.iter_unpack(body[: -pointer.size]):
         if tag in (*CODING, *PLACING, Tag.PLANAR) and type not in FIELD_TYPES:
             raise damaged(f"its tag {tag} has the unknown type {type}")
         if tag in _WANTED and type in FIELD_TYPES and tag not in fields:  # of two, libtiff takes the first
             size = values * np.dtype(FIELD_TYPES[type]).itemsize
             data = place[:size] if size <= len(place) else _read(opened, pointer.unpack(place)[0], size)
-            fields[tag] = Field(type, data)
+            fields[tag] = TagValue(type, data)
     return Directory(order, fields), pointer.unpack(body[-pointer.size :])[0]
 
 

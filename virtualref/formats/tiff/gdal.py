@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.formats.tiff.directory import Directory, one_block_file, unwritten_file
-from virtualref.formats.tiff.netcdf_items import Dimension, band_dimension, variable_name
+from virtualref.formats.tiff.netcdf_items import BandDimension, band_dimension, variable_name
 from virtualref.formats.tiff.tags import PLACING, Tag
 from virtualref.read.plugins import import_extra
 
@@ -20,7 +20,7 @@ _PRIMARY_COLOURS = ("red", "green", "blue")
 _VERTICAL_KEYS = (4096, 4098, 4099)  # GeoTIFF's keys for the vertical CRS, its datum and its unit
 
 
-class Mask(StrEnum):
+class MaskKind(StrEnum):
     """What marks the missing pixels of a band. Decoders' settings store the values."""
 
     NONE = "none"
@@ -34,7 +34,7 @@ class Profile(NamedTuple):
     """What GDAL says of an image, but for its size."""
 
     dtype: np.dtype
-    masks: tuple[Mask, ...]  # by band, like the next five
+    masks: tuple[MaskKind, ...]  # by band, like the next five
     nodata: tuple[float | None, ...]  # for Mask.ALL_BANDS, the band's value in NODATA_VALUES
     scales: tuple[float, ...]
     offsets: tuple[float, ...]
@@ -49,7 +49,7 @@ class Profile(NamedTuple):
     gcps: list[dict[str, Any]]
     rpcs: dict[str, Any]
     variable: str  # the name that it had in a netCDF file, or nothing
-    dimension: Dimension | None  # what its bands stood for there
+    dimension: BandDimension | None  # what its bands stood for there
     blank: tuple[Any, ...] = ()  # by band, what a block that was never written reads as
 
     @property
@@ -162,7 +162,7 @@ def _profile(source: Any) -> Profile:
     return Profile(
         dtype=dtype,
         masks=masks,
-        nodata=_listed_nodata(tags["NODATA_VALUES"]) if Mask.ALL_BANDS in masks else tuple(source.nodatavals),
+        nodata=_listed_nodata(tags["NODATA_VALUES"]) if MaskKind.ALL_BANDS in masks else tuple(source.nodatavals),
         scales=source.scales,
         offsets=source.offsets,
         names=tuple(name or "" for name in source.descriptions),
@@ -205,14 +205,14 @@ def _unit_in(items: Mapping[str, str]) -> str:
     return by_lower_case.get("units") or by_lower_case.get("unit", "")
 
 
-def _mask(flags: set[str]) -> Mask:
+def _mask(flags: set[str]) -> MaskKind:
     if "all_valid" in flags:
-        return Mask.NONE
+        return MaskKind.NONE
     if "alpha" in flags:
-        return Mask.ALPHA
+        return MaskKind.ALPHA
     if "nodata" in flags:
-        return Mask.ALL_BANDS if "per_dataset" in flags else Mask.NODATA
-    return Mask.STORED
+        return MaskKind.ALL_BANDS if "per_dataset" in flags else MaskKind.NODATA
+    return MaskKind.STORED
 
 
 def _listed_nodata(text: str) -> tuple[float, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from virtualref.formats.tiff.gdal import Mask
+from virtualref.formats.tiff.gdal import MaskKind
 
 _EPSILON = np.finfo(np.float32).eps  # GDAL takes this one for doubles too
 
@@ -66,26 +66,26 @@ def unpacked(
 ) -> np.ndarray:
     """Return all bands of a chunk as floats, in rioxarray's arithmetic. The keywords are stored in catalogs.
 
-    `nodata` has the bytes of a value in hex, for all bands or for each. `masks` has a `Mask` for each band, and by
-    default any nodata masks. For `Mask.STORED`, `values` is a masked array. Without `scales`, none is scaled.
+    `nodata` has the bytes of a value in hex, for all bands or for each. `masks` has a `MaskKind` for each band, and by
+    default any nodata masks. For `MaskKind.STORED`, `values` is a masked array. Without `scales`, none is scaled.
     """
     texts = [nodata] * len(values) if isinstance(nodata, str) else nodata
-    rules = masks or [Mask.NODATA if text else Mask.NONE for text in texts]
+    rules = masks or [MaskKind.NODATA if text else MaskKind.NONE for text in texts]
     stored = np.ma.getdata(values)
     result = (stored.view(stored.dtype.str.replace("i", "u")) if unsigned else stored).astype(dtype)
     missing = complex(np.nan, np.nan) if result.dtype.kind == "c" else np.nan
     for_all_bands = None
-    if Mask.ALL_BANDS in rules:
+    if MaskKind.ALL_BANDS in rules:
         pixel = np.array([from_hex(text, stored.dtype) for text in texts])
         for_all_bands = (stored == pixel[:, np.newaxis, np.newaxis]).all(axis=0)
     for number, (band, rule) in enumerate(zip(result, rules, strict=True)):
-        if rule == Mask.NODATA:
+        if rule == MaskKind.NODATA:
             band[is_nodata(stored[number], from_hex(texts[number], stored.dtype))] = missing
-        elif rule == Mask.ALL_BANDS:
+        elif rule == MaskKind.ALL_BANDS:
             band[for_all_bands] = missing
-        elif rule == Mask.ALPHA:
+        elif rule == MaskKind.ALPHA:
             band[stored[-1] == 0] = missing
-        elif rule == Mask.STORED:
+        elif rule == MaskKind.STORED:
             band[np.ma.getmaskarray(values)[number]] = missing
     for band, scale, offset in zip(result, map(float, scales), map(float, offsets), strict=False):
         if (scale, offset) != (1, 0):

@@ -11,7 +11,7 @@ _DIMENSION = "NETCDF_DIM_"
 _TAKEN_NAMES = ("x", "y", "xc", "yc", "spatial_ref")
 
 
-class Dimension(NamedTuple):
+class BandDimension(NamedTuple):
     """What the bands of an image stand for."""
 
     name: str
@@ -19,14 +19,14 @@ class Dimension(NamedTuple):
     attrs: dict[str, Any]
 
 
-def variable_name(items: Mapping[str, str], dimension: Dimension | None) -> str:
+def variable_name(items: Mapping[str, str], dimension: BandDimension | None) -> str:
     """Return the name that the items give an image, or nothing if they give none that a variable can have."""
     name = items.get(_VARIABLE, "")
     dim = dimension.name if dimension else "band"
     return name if _is_free(name) and name not in (dim, f"{dim}_name", f"{dim}_units") else ""
 
 
-def band_dimension(items: Mapping[str, str], bands: int) -> Dimension | None:
+def band_dimension(items: Mapping[str, str], bands: int) -> BandDimension | None:
     """Return the one dimension that has a label for each band. rioxarray cannot open a file that lists any other."""
     listed = _elements(items.get(f"{_DIMENSION}EXTRA", ""))
     names = [name for name in listed if f"{_DIMENSION}{name}_DEF" in items]
@@ -39,12 +39,12 @@ def band_dimension(items: Mapping[str, str], bands: int) -> Dimension | None:
     prefix = f"{name}#"
     attrs = {key.removeprefix(prefix): _value(text) for key, text in items.items() if key.startswith(prefix)}
     try:
-        return Dimension(name, tuple(map(float, texts)), attrs)
+        return BandDimension(name, tuple(map(float, texts)), attrs)
     except ValueError:
-        return Dimension(name, tuple(texts), attrs)
+        return BandDimension(name, tuple(texts), attrs)
 
 
-def unused_items(items: Mapping[str, str], name: str, dimension: Dimension | None) -> dict[str, str]:
+def unused_items(items: Mapping[str, str], name: str, dimension: BandDimension | None) -> dict[str, str]:
     """Return the items without those that have become the image's name or its dimension, or that repeat a band's."""
     used: list[str] = []
     if name:

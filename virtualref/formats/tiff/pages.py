@@ -18,10 +18,10 @@ from virtualref.formats.tiff.bands import (
     rounded_nodata,
     unpacking_of,
 )
-from virtualref.formats.tiff.blocks import Grid, as_chunks, as_one_chunk, check_blocks, why_indivisible
+from virtualref.formats.tiff.blocks import BlockGrid, as_chunks, as_one_chunk, check_blocks, why_indivisible
 from virtualref.formats.tiff.directory import Directory, damaged, read_directories, read_subdirectories
 from virtualref.formats.tiff.gdal import (
-    Mask,
+    MaskKind,
     Profile,
     hidden_vertical_crs,
     masked_bands,
@@ -66,7 +66,7 @@ def scan(opened: OpenFile) -> Scan:
     if reason and repr(profile.nodata) != repr(own.nodata) and not first.blocks()[1].all():
         raise ValueError(f"it is sparse, a sidecar gives its nodata, and {reason}. {_REWRITE}")
     if reason:
-        mask_file = fetched.mask if mask is None and Mask.STORED in profile.masks else b""
+        mask_file = fetched.mask if mask is None and MaskKind.STORED in profile.masks else b""
         describe = partial(as_one_chunk, first, profile, size=opened.size, mask_file=mask_file)
     else:
         describe = partial(_by_block, opened, first, profile, mask=mask)
@@ -109,7 +109,7 @@ def _own_profile(opened: OpenFile, image: Directory, others: Sequence[Directory]
         return profile, None
     _check_complete(opened, mask)
     check_blocks(mask)
-    return profile._replace(masks=(Mask.STORED,) * profile.bands), mask
+    return profile._replace(masks=(MaskKind.STORED,) * profile.bands), mask
 
 
 def _with_sidecars(opened: OpenFile, image: Directory, own: Profile, fetched: Fetched) -> Profile:
@@ -122,9 +122,9 @@ def _with_sidecars(opened: OpenFile, image: Directory, own: Profile, fetched: Fe
     except ValueError as error:
         names = " and ".join(fetched.contents)
         raise ValueError(f"with {names} beside it, {error}. Correct that sidecar, or remove it") from error
-    if Mask.STORED in own.masks:  # the TIFF's own mask comes before all else
+    if MaskKind.STORED in own.masks:  # the TIFF's own mask comes before all else
         return profile._replace(masks=own.masks)
-    masks = (Mask.STORED if stored else mask for stored, mask in zip(is_stored, profile.masks, strict=True))
+    masks = (MaskKind.STORED if stored else mask for stored, mask in zip(is_stored, profile.masks, strict=True))
     return profile._replace(masks=tuple(masks))
 
 
@@ -134,9 +134,9 @@ def _why_not_by_block(
     """Return why a block's bytes do not suffice to mask and scale it, or nothing if they do."""
     if mask is not None and (why_indivisible(mask) or not is_interleaved(opened, image, mask)):
         return "its mask lies apart from its blocks"
-    if mask is None and Mask.STORED in profile.masks:
+    if mask is None and MaskKind.STORED in profile.masks:
         return "its mask is in a .msk file"
-    if unpacking.scaling and Grid.of(image).chunks[0] < profile.bands:
+    if unpacking.scaling and BlockGrid.of(image).chunks[0] < profile.bands:
         return "its bands are masked or scaled together, or each in its own way, and are not interleaved by pixel"
     return ""
 

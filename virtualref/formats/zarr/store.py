@@ -12,7 +12,7 @@ from virtualref.formats.lateral import paths_named_in
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.formats.zarr.tables import chunk_table
 from virtualref.formats.zarr.tree import Node, damaged, read_nodes, read_objects
-from virtualref.model.chunks import ChunkTable
+from virtualref.model.chunks import ChunkManifest
 from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 from virtualref.read.stores import STORE
 from virtualref.storage.transport import Buffer
@@ -89,7 +89,7 @@ def _stored_array(
     return StoredArray.by_value(path, dims, values, attrs=metadata.attrs)
 
 
-def _stored_chunks(opened: OpenFile, table: ChunkTable) -> Iterator[tuple[int, Buffer]]:
+def _stored_chunks(opened: OpenFile, table: ChunkManifest) -> Iterator[tuple[int, Buffer]]:
     if table.place is None:
         return
     keys, sizes = zip(*table.objects, strict=True)  # type: ignore[arg-type]

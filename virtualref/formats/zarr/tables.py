@@ -6,7 +6,7 @@ import numpy as np
 
 from virtualref.formats.format import OpenFile
 from virtualref.formats.zarr.tree import damaged
-from virtualref.model.chunks import ChunkTable, Ints, StoreObject
+from virtualref.model.chunks import ChunkManifest, Ints, StoreObject
 from virtualref.model.grid import strides
 from virtualref.model.stored import join_path
 from virtualref.read.filters import decode_chunks
@@ -18,7 +18,7 @@ _EMPTY = 2**64 - 1  # as both offset and length, in a shard's index
 _SHARDS_AT_ONCE = 256
 
 
-def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Mapping[str, int]) -> ChunkTable:
+def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Mapping[str, int]) -> ChunkManifest:
     """`sizes` has the objects under the array. Those outside its shape, as a resize leaves them, are passed over."""
     grid, sharding = metadata.layout.grid(metadata.shape), metadata.sharding
     counts = sharding.counts if sharding else (1,) * len(grid)
@@ -29,12 +29,12 @@ def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Map
         and all(at * count < length for at, count, length in zip(position, counts, grid, strict=True))
     )
     if not found:
-        return ChunkTable.build()
+        return ChunkManifest.build()
     objects = tuple(holder for _, holder in found)
     positions = np.array([position for position, _ in found], np.int64)
     if sharding is None:
         places, offsets, nbytes = np.arange(len(objects)), np.zeros(len(objects)), [item.size for item in objects]
-        return ChunkTable.build(_flat(positions, grid), offsets, nbytes, place=places, objects=objects)
+        return ChunkManifest.build(_flat(positions, grid), offsets, nbytes, place=places, objects=objects)
     rows = []
     for first in range(0, len(objects), _SHARDS_AT_ONCE):
         some = objects[first : first + _SHARDS_AT_ONCE]
@@ -44,7 +44,7 @@ def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Map
             columns = np.column_stack([_flat(chunks, grid), ranges, np.full(len(ranges), place)])
             rows.append(columns[(chunks < grid).all(axis=1)])
     flat, starts, lengths, places = np.concatenate(rows).T
-    return ChunkTable.build(flat, starts, lengths, place=places, objects=objects)
+    return ChunkManifest.build(flat, starts, lengths, place=places, objects=objects)
 
 
 def _flat(positions: Ints, grid: tuple[int, ...]) -> Ints:

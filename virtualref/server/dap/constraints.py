@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from virtualref.server.dap.dataset import Box, Dataset, Variable
+from virtualref.server.dap.dataset import DapVariable, Dataset, Hyperslab
 from virtualref.server.dap.names import escaped
 from virtualref.server.failures import malformed
 
@@ -14,8 +14,8 @@ _ITEM = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])*)")
 
 
 class Projection(NamedTuple):
-    variable: Variable
-    box: Box
+    variable: DapVariable
+    box: Hyperslab
 
 
 def parse_constraint(dataset: Dataset, query: str) -> list[Projection]:
@@ -23,7 +23,7 @@ def parse_constraint(dataset: Dataset, query: str) -> list[Projection]:
     text = unquote(query)
     if "&" in text or "(" in text:
         raise malformed("This server takes variables and their ranges, but no selections or functions.")
-    boxes: dict[str, Box] = {}
+    boxes: dict[str, Hyperslab] = {}
     for item in text.split(",") if text else dataset.variables:
         if (match := _ITEM.fullmatch(item.strip())) is None:
             raise malformed("A constraint is a list such as t2m[0:2:10][3],lat.")
@@ -34,7 +34,7 @@ def parse_constraint(dataset: Dataset, query: str) -> list[Projection]:
     return [Projection(variable, boxes[name]) for name, variable in dataset.variables.items() if name in boxes]
 
 
-def _box(variable: Variable, text: str) -> Box:
+def _box(variable: DapVariable, text: str) -> Hyperslab:
     """A range is [index], [start:stop] or [start:stride:stop], and includes its stop. Last axes may be left out."""
     slabs, box = re.findall(r"\[[^]]*]", text), list(map(range, variable.shape))
     if len(slabs) > len(box):

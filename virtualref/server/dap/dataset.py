@@ -23,12 +23,12 @@ from virtualref.read import Reader
 from virtualref.read.selection import everything
 from virtualref.server.arrays import check_dates, decoded, is_constant, is_time, noting
 from virtualref.server.dap.names import identifier, with_identifiers
-from virtualref.server.failures import Refusal
+from virtualref.server.failures import ErrorReply
 from virtualref.zarr_spec.elements import missing_element, stand_in_note, zarr_dtype
 from virtualref.zarr_spec.metadata import STAND_IN
 
-Box = tuple[range, ...]
-Read = Callable[[Box], np.ndarray]
+Hyperslab = tuple[range, ...]
+SlabReader = Callable[[Hyperslab], np.ndarray]
 
 # netCDF clients take DAP2's bytes and unsigned types for signed ones, so those are not used.
 TYPES = {"i1": "Int16", "u1": "Int16", "i2": "Int16", "u2": "Int32", "i4": "Int32", "u4": "Float64"}
@@ -40,26 +40,26 @@ _INEXACT = "DAP2 has no 64-bit integers, and some of its values have no equal as
 _NA_IN_R = -(2**31)  # R's integers have no such number: those bits mean a missing value
 
 
-class Variable(NamedTuple):
+class DapVariable(NamedTuple):
     name: str  # like the names in `dims` and `attrs`, an identifier
     type: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     attrs: Attrs
-    read: Read  # strings are read as bytes
+    read: SlabReader  # strings are read as bytes
     width: int = 0  # the most bytes in a string. The netCDF library cuts it there
     width_dim: str = ""  # its name for that axis
 
 
 class Dataset(NamedTuple):
-    variables: dict[str, Variable]
+    variables: dict[str, DapVariable]
     attrs: Attrs
     left_out: dict[str, str]
 
     @classmethod
     def of(cls, root: Group, path: str, reader: Reader) -> "Dataset":
         """DAP2 has no groups, so each is a dataset, with the coordinates that it has from others."""
-        group, variables = root.subgroup(path), dict[str, Variable]()
+        group, variables = root.subgroup(path), dict[str, DapVariable]()
         left_out = {name: f"it is a group; add /{quote(name)} to this URL" for name in group.groups}
         arrays = dict(_inherited(root, group)) | dict(group.arrays)
         owners = {identifier(name): name for name in sorted(arrays, key=len)}  # the longer has gained no underscore
@@ -86,7 +86,7 @@ def _inherited(root: Group, group: Group) -> Iterator[tuple[str, VirtualArray]]:
             yield dim, one
 
 
-def _variable(source: VirtualArray, reader: Reader, known: Container[str]) -> Variable:
+def _variable(source: VirtualArray, reader: Reader, known: Container[str]) -> DapVariable:
     """Convert an array. `known` has the names of the dataset's variables and dimensions."""
     if not all(source.shape):
         raise Unsupported("it is empty, and netCDF clients cannot read that through DAP2")
@@ -96,7 +96,7 @@ def _variable(source: VirtualArray, reader: Reader, known: Container[str]) -> Va
     attrs = with_identifiers(with_odd_attrs_renamed(array.attrs), known)
     name, dims = identifier(split_path(array.name)[1]), tuple(map(identifier, array.dims))
     read = partial(presented.read, reader)
-    variable = Variable(name, TYPES.get(dtype.str[1:], ""), dims, array.shape, attrs, read)
+    variable = DapVariable(name, TYPES.get(dtype.str[1:], ""), dims, array.shape, attrs, read)
     if dtype.str[1:] == "i4":
         return _safe_for_r(variable, array)
     if variable.type:
@@ -113,13 +113,13 @@ def _is_small(array: VirtualArray) -> bool:
     return is_constant(array) or (math.prod(array.shape) <= _SMALL_VALUES and len(array.pieces) <= _SMALL_PIECES)
 
 
-def _safe_for_r(variable: Variable, array: VirtualArray) -> Variable:
+def _safe_for_r(variable: DapVariable, array: VirtualArray) -> DapVariable:
     """Give 32-bit integers as floats if R would take one for missing. Many values are checked as they are read."""
     with suppress(ReadError):  # the request for those values will say so
         if _is_small(array) and (variable.read(everything(array.shape)) == _NA_IN_R).any():
             return variable._replace(type="Float64")
 
-    def read(box: Box) -> np.ndarray:
+    def read(box: Hyperslab) -> np.ndarray:
         values = variable.read(box)
         if (values == _NA_IN_R).any():
             raise _inexact(variable, f"it has the value {_NA_IN_R}, which R would take for a missing one")
@@ -128,7 +128,7 @@ def _safe_for_r(variable: Variable, array: VirtualArray) -> Variable:
     return variable._replace(read=read)
 
 
-def _narrowed(variable: Variable, array: VirtualArray) -> Variable:
+def _narrowed(variable: DapVariable, array: VirtualArray) -> DapVariable:
     """64-bit integers. Those that are too many to look at now are checked as they are read."""
     encoding = Encoding.from_attrs(variable.attrs) if is_time(variable.attrs) else None
     attrs: dict[str, Any] = {name: value for name, value in variable.attrs.items() if name not in MASKS}
@@ -141,7 +141,7 @@ def _narrowed(variable: Variable, array: VirtualArray) -> Variable:
             if _as_floats(values, encoding) is None:
                 return _as_dates(variable, array, values, encoding)
 
-    def read(box: Box) -> np.ndarray:
+    def read(box: Hyperslab) -> np.ndarray:
         if (floats := _as_floats(variable.read(box), encoding)) is None:
             raise _inexact(variable, _INEXACT)
         return floats
@@ -156,7 +156,7 @@ def _as_floats(values: np.ndarray, times: Encoding | None) -> np.ndarray | None:
     return None if (rounded(values, floats) & known).any() else np.where(known, floats, np.nan)
 
 
-def _as_dates(variable: Variable, array: VirtualArray, values: np.ndarray, times: Encoding | None) -> Variable:
+def _as_dates(variable: DapVariable, array: VirtualArray, values: np.ndarray, times: Encoding | None) -> DapVariable:
     """Times that are too fine for a float become ISO 8601 text."""
     if not times or (dates := decode(values, times)).dtype.kind != "M":
         raise Unsupported(_INEXACT)
@@ -166,7 +166,7 @@ def _as_dates(variable: Variable, array: VirtualArray, values: np.ndarray, times
     return variable._replace(type="String", attrs=attrs, read=lambda box: text[np.ix_(*box)], width=text.itemsize)
 
 
-def _strings(variable: Variable, array: VirtualArray) -> Variable:
+def _strings(variable: DapVariable, array: VirtualArray) -> DapVariable:
     """Like 64-bit integers, they are looked at now if they are few, and otherwise as they are read."""
     dtype, attrs = zarr_dtype(array), {name: one for name, one in variable.attrs.items() if name != "_FillValue"}
     if (missing := missing_element(array) or variable.attrs.get("_FillValue")) is not None:
@@ -186,7 +186,7 @@ def _strings(variable: Variable, array: VirtualArray) -> Variable:
             if fault := _fault(values, text.width):
                 raise Unsupported(fault)
 
-    def read(box: Box) -> np.ndarray:
+    def read(box: Hyperslab) -> np.ndarray:
         if fault := _fault(values := text.read(box), text.width):
             raise _inexact(text, fault)
         return values
@@ -194,7 +194,7 @@ def _strings(variable: Variable, array: VirtualArray) -> Variable:
     return text._replace(read=read)
 
 
-def _encoded(read: Read, box: Box) -> np.ndarray:
+def _encoded(read: SlabReader, box: Hyperslab) -> np.ndarray:
     values = read(box)
     items = [one.encode(errors="surrogateescape") if isinstance(one, str) else one for one in values.flat]
     return np.array(items, "S").reshape(values.shape)
@@ -207,5 +207,5 @@ def _fault(strings: np.ndarray, width: int) -> str:
     return "netCDF clients would alter its strings, which have a backslash or a NUL" if is_altered else ""
 
 
-def _inexact(variable: Variable, cause: str) -> Refusal:
-    return Refusal(HTTPStatus.NOT_IMPLEMENTED, f"Cannot give {variable.name}: {cause}. Read it as Zarr.")
+def _inexact(variable: DapVariable, cause: str) -> ErrorReply:
+    return ErrorReply(HTTPStatus.NOT_IMPLEMENTED, f"Cannot give {variable.name}: {cause}. Read it as Zarr.")

@@ -12,7 +12,7 @@ from virtualref.export.netcdf.types import as_attributes
 from virtualref.model.grid import trailing_box
 from virtualref.model.stored import Attrs
 from virtualref.server.dap.constraints import Projection
-from virtualref.server.dap.dataset import TYPES, Dataset, Variable
+from virtualref.server.dap.dataset import TYPES, DapVariable, Dataset
 from virtualref.server.dap.names import escaped
 
 BLOCK_BYTES = 8 << 20  # read at a time
@@ -64,7 +64,7 @@ def error(code: int, message: str) -> bytes:
     return f"Error {{\n    code = {code};\n    message = {quoted(message)};\n}};\n".encode()
 
 
-def _itemsize(variable: Variable) -> int:
+def _itemsize(variable: DapVariable) -> int:
     return variable.width + 8 if variable.type == "String" else np.dtype(_XDR[variable.type]).itemsize
 
 

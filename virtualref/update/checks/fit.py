@@ -14,11 +14,11 @@ from virtualref.model.stored import split_path
 from virtualref.read.reader import Reader
 from virtualref.table.align import Align
 from virtualref.table.file_table import FileTable
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord, State
 from virtualref.table.schema import Schema
-from virtualref.update.checks.losses import Loss, find_losses
+from virtualref.update.checks.losses import PromotionLoss, find_losses
 from virtualref.update.checks.mosaics import stray_tiles, would_line_up
 from virtualref.update.checks.structure import Structure, Url, check_label_types
 from virtualref.update.checks.values import SharedValues
@@ -121,7 +121,7 @@ def _in_other_projections(table: FileTable, records: Sequence[FileRecord]) -> Re
     }
 
 
-def template_with(table: FileTable, records: Sequence[FileRecord]) -> Template:
+def template_with(table: FileTable, records: Sequence[FileRecord]) -> FirstFileMetadata:
     template, seen = table.template, set()
     for record in records:
         if (schema := record.schema) not in seen:
@@ -129,7 +129,7 @@ def template_with(table: FileTable, records: Sequence[FileRecord]) -> Template:
             # If it is unknown which way the earlier files' dropped coordinates run, no later file is flipped by them.
             dropped = sorted(schema.directions.keys() - schema.variables.keys())
             if dropped and not all(old.knows_dropped for old in table.active_schemas.values()):
-                template = template.extended(Template(directions=dict.fromkeys(dropped, 0)))
+                template = template.extended(FirstFileMetadata(directions=dict.fromkeys(dropped, 0)))
             template = template.extended(record.template)
         template = template.agreeing_with(record.template)
     return template
@@ -191,7 +191,7 @@ def losses(before: FileTable, after: FileTable, records: Sequence[FileRecord], r
     return refused
 
 
-def lossy(loss: Loss, reason: str) -> CombineError:
+def lossy(loss: PromotionLoss, reason: str) -> CombineError:
     return CombineError(
         f"cannot combine {loss.path!r}: {reason}, so it would become {loss.dtype}, but in {loss.url} {loss.cause}. "
         + separately(leave_out(loss.path))

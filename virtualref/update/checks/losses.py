@@ -19,7 +19,7 @@ from virtualref.table.file_table import FileTable
 _WIDEST = (CommonType(np.dtype(np.float64)), CommonType(TEXT))
 
 
-class Loss(NamedTuple):
+class PromotionLoss(NamedTuple):
     path: str
     dtype: np.dtype  # that the variable would have
     file: int
@@ -28,7 +28,7 @@ class Loss(NamedTuple):
     others: list[int]  # the files that lack the variable, or have it in a type that is safe
 
 
-def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], reader: Reader) -> Iterator[Loss]:
+def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], reader: Reader) -> Iterator[PromotionLoss]:
     """In what `after` shows and `before` did not. `fresh` are the files that were scanned in between."""
     types = defaultdict[str, dict[int, DecodedType]](dict)  # by path and schema
     for number, schema in after.active_schemas.items():
@@ -47,7 +47,7 @@ def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], rea
         for row in np.flatnonzero(np.isin(after.schemas[files], risky) & is_new).tolist():
             if cause := _loss_in(array, row, reader):
                 others = after.active[~np.isin(after.schemas[after.active], risky)].tolist()
-                yield Loss(path, array.dtype, int(files[row]), after.url(int(files[row])), cause, others)
+                yield PromotionLoss(path, array.dtype, int(files[row]), after.url(int(files[row])), cause, others)
                 break
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from virtualref.model.dimensions import is_index
-from virtualref.table.schema import Variable
+from virtualref.table.schema import VariableSchema
 
 _SHARE_OF_STEP = 0.05
 _SHARE_OF_VALUE = 1e-3
 _MOST_FOR_ONE_VALUE = 0.1  # a single level, say, does not show how near the next one is
 
 
-def harmless_tolerance(path: str, variable: Variable, blocks: Iterable[np.ndarray]) -> float:
+def harmless_tolerance(path: str, variable: VariableSchema, blocks: Iterable[np.ndarray]) -> float:
     """Return the widest tolerance that hides only rounding in a variable whose values are the `blocks`."""
     low = math.inf
     high = -math.inf

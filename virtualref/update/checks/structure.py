@@ -15,7 +15,7 @@ from virtualref.model.units import is_same_unit
 from virtualref.table.align import Align
 from virtualref.table.attributes import meaning_of, quantity_of
 from virtualref.table.axes import common_label_type
-from virtualref.table.schema import Schema, Variable
+from virtualref.table.schema import Schema, VariableSchema
 from virtualref.table.settings import Settings
 from virtualref.update.checks.odim import raw_newcomer
 from virtualref.update.checks.originals import hidden_differences, originals_by_path
@@ -74,7 +74,7 @@ class _Meaning(NamedTuple):
     url: Url
 
 
-class _Shape(NamedTuple):
+class _VariableStructure(NamedTuple):
     along: tuple[str, ...]
     others: tuple[str, ...]  # its other dimensions, sorted
     type: DecodedType
@@ -86,7 +86,7 @@ class Structure:
     def __init__(self, align: Align) -> None:
         self._align, self._settings = align, align.settings
         self._schemas: set[Schema] = set()
-        self._shapes: dict[str, dict[_Shape, tuple[Variable, Url]]] = defaultdict(dict)
+        self._shapes: dict[str, dict[_VariableStructure, tuple[VariableSchema, Url]]] = defaultdict(dict)
         self._sizes: dict[tuple[str, str], tuple[int, Url]] = {}
         self._groups: dict[str, Url] = {}
         self._coordinates: dict[tuple[str, str], tuple[set[str], Url]] = {}  # of a group's or a variable's dimension
@@ -158,7 +158,7 @@ class Structure:
                         break
 
     def _in_dims(
-        self, schema: Schema, path: str, url: str, known: _Shape, old: Variable, other: str
+        self, schema: Schema, path: str, url: str, known: _VariableStructure, old: VariableSchema, other: str
     ) -> Difference | None:
         shape, new = self._shape(schema, path), schema.variables[path]
         if shape.others != known.others:
@@ -197,9 +197,11 @@ class Structure:
             if along or not self._align.is_unchecked(schema, path) or all(s.along for s in self._shapes.get(path, ()))
         ]
 
-    def _shape(self, schema: Schema, path: str) -> _Shape:
+    def _shape(self, schema: Schema, path: str) -> _VariableStructure:
         variable, along = schema.variables[path], self._align.along(schema)[path]
-        return _Shape(along, tuple(sorted(dim for dim in variable.value_dims if dim not in along)), variable.type)
+        return _VariableStructure(
+            along, tuple(sorted(dim for dim in variable.value_dims if dim not in along)), variable.type
+        )
 
     def _meaning_else(self, schema: Schema, path: str, url: str, found: str, other: str, expected: str) -> Difference:
         """For a variable that means something else than in another file."""
@@ -334,7 +336,7 @@ def _other_grid(path: str, url: str, found: str, other: str, expected: str, caus
     return Difference(path, url, found, other, expected, f"{cause} Combine these files separately.", is_grid=True)
 
 
-def _matching_dims(schema: Schema, path: str, old: Variable, combined: tuple[str, ...]) -> Fix:
+def _matching_dims(schema: Schema, path: str, old: VariableSchema, combined: tuple[str, ...]) -> Fix:
     """The setting under which a variable has the dimensions that it has in another file, if one loses nothing."""
     new = schema.variables[path]
     own, known = (

@@ -9,11 +9,11 @@ from virtualref.model.conventions import is_horizontal, is_lead_name, is_member_
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import split_path
 from virtualref.table.file_table import FileTable
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import show
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord
-from virtualref.table.schema import Variable
+from virtualref.table.schema import VariableSchema
 from virtualref.table.settings import Settings
 from virtualref.update.rejections import NEW_CATALOG, labelling, leave_out, spelled
 
@@ -37,7 +37,7 @@ def held_by_another(
     difference: str,
     are_complementary: bool,
     is_tie: bool,
-    template: Template,
+    template: FirstFileMetadata,
 ) -> CombineError:
     """Make the refusal of a file whose values differ from those that another holds at the same label.
 
@@ -86,7 +86,7 @@ def on_another_grid(
     *,
     shared: Sequence[str],
     difference: str,
-    template: Template,
+    template: FirstFileMetadata,
 ) -> Conflict:
     """Make the refusal of a file that lies elsewhere than another of the same label. See `held_by_another`."""
     new, old = table.records(placement.boxes.file[list(rows)], tables=False)
@@ -105,7 +105,7 @@ def _already_held(table: FileTable, placement: Placement, rows: tuple[int, int],
     return f"cannot combine {url}: it has {what}, which {holder} already holds"
 
 
-def _ancillary(template: Template) -> set[str]:
+def _ancillary(template: FirstFileMetadata) -> set[str]:
     """The variables that describe one other, such as the start of its window, and so are no label for the file."""
     lists = (str(one.attrs.get("ancillary_variables", "")) for one in template.variables.values())
     return {name for names in lists for name in names.split()}
@@ -154,7 +154,7 @@ def _with_the_other_side(name: str, record: FileRecord) -> list[str]:
     return [name]
 
 
-def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, Variable]]:
+def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, VariableSchema]]:
     """The inline variables that have no value in both files, and so could tell them apart."""
     for path, variable in new.schema.variables.items():
         name, family = split_path(path)[1], variable.type.family

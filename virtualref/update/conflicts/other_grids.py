@@ -18,7 +18,7 @@ from virtualref.table.pixels import find_pixel_dims
 from virtualref.table.schema import Schema
 from virtualref.table.tiles import are_numbers
 from virtualref.update.checks.compare import Comparer
-from virtualref.update.conflicts.overlaps import Block
+from virtualref.update.conflicts.overlaps import FileBlock
 
 _LARGEST_CORRECTION = 0.1  # of a grid's extent: how far better geolocation may move points that need not be exact
 _FULL_CIRCLE = 360
@@ -33,7 +33,7 @@ class _Coordinate(NamedTuple):
     is_exact: bool  # whether a correction must have the same values. Those of a swath or of stations may be improved
 
 
-class _Plan(NamedTuple):
+class _ComparisonPlan(NamedTuple):
     """What is to be compared between the files of two schemas."""
 
     cause: str = ""  # how the schemas alone show two grids
@@ -48,10 +48,10 @@ class Grids:
         self._table = table
         self._align = align
         self._comparer = comparer
-        self._plans: dict[tuple[Schema, Schema, frozenset[str]], _Plan] = {}
+        self._plans: dict[tuple[Schema, Schema, frozenset[str]], _ComparisonPlan] = {}
         self._attrs_by_name = {split_path(path)[1]: pinned.attrs for path, pinned in table.template.variables.items()}
 
-    def why_elsewhere(self, block: Block, other: Block) -> str:
+    def why_elsewhere(self, block: FileBlock, other: FileBlock) -> str:
         """Say what puts the variables that two blocks share at different places, or return ""."""
         schema = self._table.schema(self._table.schemas[block.file])
         other_schema = self._table.schema(self._table.schemas[other.file])
@@ -69,7 +69,7 @@ class Grids:
                 return self._why_other_extent(plan.renamed, (block, other))
         return ""
 
-    def _why_apart(self, path: str, block: Block, other: Block, *, is_exact: bool) -> str:
+    def _why_apart(self, path: str, block: FileBlock, other: FileBlock, *, is_exact: bool) -> str:
         comparer = self._comparer()
         record = comparer.record(block.row)
         inequality = comparer.compare(path, record, block.row, other.row, self._table.settings.tolerance)
@@ -79,7 +79,7 @@ class Grids:
             return ""
         return f"its {path!r} {inequality.found}, and the other's {inequality.expected}"
 
-    def _why_other_extent(self, paths: Sequence[Sequence[str]], blocks: Sequence[Block]) -> str:
+    def _why_other_extent(self, paths: Sequence[Sequence[str]], blocks: Sequence[FileBlock]) -> str:
         """Compare the lowest and the highest values of coordinates that each block has under names of its own."""
         ours, theirs = (
             sorted(self._extent(path, block) for path in own) for own, block in zip(paths, blocks, strict=True)
@@ -89,16 +89,16 @@ class Grids:
             return ""
         return f"its {listed(paths[0])} span {ours}, and the other's {listed(paths[1])} span {theirs}"
 
-    def _extent(self, path: str, block: Block) -> tuple[float, float]:
+    def _extent(self, path: str, block: FileBlock) -> tuple[float, float]:
         comparer = self._comparer()
         values = np.concatenate([part.ravel() for part in comparer.blocks_of(path, comparer.record(block.row))])
         known = values[np.isfinite(values)]
         return float(known.min()), float(known.max())
 
-    def _plan(self, schema: Schema, other: Schema, variables: frozenset[str]) -> _Plan:
+    def _plan(self, schema: Schema, other: Schema, variables: frozenset[str]) -> _ComparisonPlan:
         for path in sorted(variables):
             if cause := self._why_other_shape(path, schema, other):
-                return _Plan(cause)
+                return _ComparisonPlan(cause)
         ours = self._coordinates(schema, variables)
         theirs = self._coordinates(other, variables)
         shared = {}
@@ -106,11 +106,11 @@ class Grids:
             sizes = ours[path].sizes
             other_sizes = theirs[path].sizes
             if sorted(self._fixed(sizes).values()) != sorted(self._fixed(other_sizes).values()):
-                return _Plan(_about_lengths(path, sizes, other_sizes))
+                return _ComparisonPlan(_about_lengths(path, sizes, other_sizes))
             if ours[path].along == theirs[path].along and sizes.keys() == other_sizes.keys():
                 shared[path] = ours[path]
         static = [[path for path, coordinate in side.items() if not coordinate.along] for side in (ours, theirs)]
-        return _Plan(renamed=static) if not shared and all(static) else _Plan(shared=shared)
+        return _ComparisonPlan(renamed=static) if not shared and all(static) else _ComparisonPlan(shared=shared)
 
     def _why_other_shape(self, path: str, schema: Schema, other: Schema) -> str:
         """Compare a variable's numbers of rows and columns, whatever they are called. Files may have no coordinates."""

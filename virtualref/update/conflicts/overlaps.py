@@ -14,7 +14,7 @@ from virtualref.update.checks.compare import Comparer
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class FileBlock:
     """A file's block at a place where it meets another file."""
 
     row: int  # in the placement
@@ -26,7 +26,7 @@ class Block:
     holds: frozenset[str]  # those of them that are not absent here
 
 
-def find_overlaps(table: FileTable, align: Align, placement: Placement, files: ArrayLike) -> Iterator[Block]:
+def find_overlaps(table: FileTable, align: Align, placement: Placement, files: ArrayLike) -> Iterator[FileBlock]:
     """Yield all blocks at the places where one of the `files` meets another file, in the order of their files."""
     boxes = placement.boxes
     places = placement.places(range(len(placement.axes)))
@@ -37,10 +37,10 @@ def find_overlaps(table: FileTable, align: Align, placement: Placement, files: A
     columns = (column[rows].tolist() for column in (boxes.file, boxes.number, places, boxes.priority, boxes.absent))
     for row, file, box, place, priority, absent in zip(rows.tolist(), *columns, strict=True):
         declares = defining(table.schema(table.schemas[file]))
-        yield Block(row, file, box, place, priority, declares, declares - boxes.absences[absent])
+        yield FileBlock(row, file, box, place, priority, declares, declares - boxes.absences[absent])
 
 
-def why_unequal(block: Block, other: Block, comparer: Comparer, *, with_coordinates: bool = False) -> str:
+def why_unequal(block: FileBlock, other: FileBlock, comparer: Comparer, *, with_coordinates: bool = False) -> str:
     """Say how two blocks differ in the data variables that they share. Return "" if they are equal."""
     shared = (block.holds & other.holds) - {""}
     shared |= comparer.expanded(block.row) & comparer.expanded(other.row)

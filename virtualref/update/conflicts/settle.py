@@ -23,7 +23,7 @@ from virtualref.update.checks.compare import Comparer
 from virtualref.update.conflicts.claims import Candidate, Standing
 from virtualref.update.conflicts.errors import on_another_grid, place_of
 from virtualref.update.conflicts.other_grids import Grids
-from virtualref.update.conflicts.overlaps import Block, find_overlaps, why_unequal
+from virtualref.update.conflicts.overlaps import FileBlock, find_overlaps, why_unequal
 from virtualref.update.conflicts.verdicts import Judge
 from virtualref.update.conflicts.winners import ConflictPolicy
 
@@ -53,7 +53,7 @@ def settle(
     judge = Judge(table, placement, by_id, policy, cache(comparer))
     grids = Grids(table, align, judge.comparer)
     result = Settlement(records, bool(blocks), judge.displacing, judge.outdated)
-    by_file: dict[int, list[Block]] = defaultdict(list)
+    by_file: dict[int, list[FileBlock]] = defaultdict(list)
     for block in blocks:
         by_file[block.file].append(block)
         if block.file not in by_id or judge.claim(block).standing == Standing.KEPT:
@@ -74,7 +74,7 @@ def settle(
     return result
 
 
-def _check_one_grid(block: Block, judge: Judge, grids: Grids) -> None:
+def _check_one_grid(block: FileBlock, judge: Judge, grids: Grids) -> None:
     """Raise CombineError if a block meets one on another grid, since neither is then a correction of the other."""
     candidate = judge.candidates[block.file]
     if judge.claim(block).standing != Standing.OPEN and not candidate.has_new_bytes:
@@ -93,7 +93,7 @@ def _check_one_grid(block: Block, judge: Judge, grids: Grids) -> None:
 
 
 def _record(
-    table: FileTable, placement: Placement, places: Sequence[list[Block]], result: Settlement, loser: State
+    table: FileTable, placement: Placement, places: Sequence[list[FileBlock]], result: Settlement, loser: State
 ) -> None:
     """Write the blocks' priorities into the records, and note which variables each block has lost."""
     changes: dict[int, dict[Region, int]] = defaultdict(dict)
@@ -111,7 +111,7 @@ def _record(
         result.records[record.id] = record.with_cells(record.cells.painted(changes[record.id]), idle)
 
 
-def _ranked(blocks: Sequence[Block]) -> Iterator[tuple[Block, int, frozenset[str], bool]]:
+def _ranked(blocks: Sequence[FileBlock]) -> Iterator[tuple[FileBlock, int, frozenset[str], bool]]:
     """Yield each block of one place with its whole priority, the variables that it has lost, and whether that is all.
 
     A block that holds nothing has lost nothing, and stays for its labels and coordinates.
@@ -155,9 +155,11 @@ def check_no_new_conflict(
             )
 
 
-def _sharing(table: FileTable, align: Align, placement: Placement, files: Ints) -> Iterator[tuple[Block, Block]]:
+def _sharing(
+    table: FileTable, align: Align, placement: Placement, files: Ints
+) -> Iterator[tuple[FileBlock, FileBlock]]:
     """Yield all pairs of blocks that have a variable at one place, the later file first."""
-    by_place: dict[int, list[Block]] = defaultdict(list)
+    by_place: dict[int, list[FileBlock]] = defaultdict(list)
     for block in find_overlaps(table, align, placement, files):
         yield from ((block, other) for other in by_place[block.place] if block.holds & other.holds)
         by_place[block.place].append(block)

@@ -15,7 +15,7 @@ from virtualref.update.checks.compare import Comparer
 from virtualref.update.conflicts.claims import Candidate, Claim, Standing, partly_changed, unknown_values
 from virtualref.update.conflicts.corrections import Side, check_no_field_lost
 from virtualref.update.conflicts.errors import held_by_another, place_of
-from virtualref.update.conflicts.overlaps import Block, why_unequal
+from virtualref.update.conflicts.overlaps import FileBlock, why_unequal
 from virtualref.update.conflicts.winners import ConflictPolicy, Contender
 
 
@@ -34,17 +34,17 @@ class Judge:
     candidates: dict[int, Candidate]
     policy: ConflictPolicy
     comparer: Callable[[], Comparer]
-    placed: dict[int, list[Block]] = field(default_factory=lambda: defaultdict(list))  # by place
+    placed: dict[int, list[FileBlock]] = field(default_factory=lambda: defaultdict(list))  # by place
     displacing: set[int] = field(default_factory=set)  # the candidates that took a variable from a known file
     outdated: dict[int, int] = field(default_factory=dict)  # those that lost under "replace", each with the winner
     tied: dict[str, CombineError] = field(default_factory=dict)  # by URL, new files that a later one has tied with
 
-    def claim(self, block: Block) -> Claim:
+    def claim(self, block: FileBlock) -> Claim:
         return self.candidates[block.file].claims[block.box]
 
-    def verdicts(self, block: Block) -> list[tuple[Block, Verdict]]:
+    def verdicts(self, block: FileBlock) -> list[tuple[FileBlock, Verdict]]:
         """Decide against each block that shares a variable with this one. Raise CombineError for a conflict."""
-        verdicts: list[tuple[Block, Verdict]] = []
+        verdicts: list[tuple[FileBlock, Verdict]] = []
         equals = set()  # blocks of one priority agree, so being equal to one is being equal to its like
         for other in self.placed[block.place]:
             if other is block or not block.holds & other.holds:
@@ -56,7 +56,7 @@ class Judge:
             verdicts.append((other, verdict))
         return verdicts
 
-    def _decide(self, block: Block, other: Block) -> Verdict:
+    def _decide(self, block: FileBlock, other: FileBlock) -> Verdict:
         candidate = self.candidates[block.file]
         claim = self.claim(block)
         if self._have_one_origin(block, other):  # they were combined before, and keep their order
@@ -98,13 +98,13 @@ class Judge:
             self._check_replacement(block, other)
         return Verdict.WINS if wins else Verdict.LOSES
 
-    def _have_one_origin(self, block: Block, other: Block) -> bool:
+    def _have_one_origin(self, block: FileBlock, other: FileBlock) -> bool:
         origin = self.candidates[block.file].record.origin
         return (
             origin is not None and other.file in self.candidates and self.candidates[other.file].record.origin is origin
         )
 
-    def _as_before(self, block: Block, other: Block) -> Verdict:
+    def _as_before(self, block: FileBlock, other: FileBlock) -> Verdict:
         claim = self.claim(block)
         if self._is_restored(block) and self._is_restored(other):
             return Verdict.WINS if self._former_rank(block) > self._former_rank(other) else Verdict.LOSES
@@ -115,24 +115,24 @@ class Judge:
             raise unknown_values(self.table.url(block.file))
         return Verdict.LOSES
 
-    def _is_restored(self, block: Block) -> bool:
+    def _is_restored(self, block: FileBlock) -> bool:
         return block.file in self.candidates and self.claim(block).standing == Standing.RESTORED
 
-    def _former_rank(self, block: Block) -> tuple[int, float]:
+    def _former_rank(self, block: FileBlock) -> tuple[int, float]:
         """Order the blocks that step back in. Two have one priority if they agree, or have never met."""
         return int(self.placement.boxes.priority[block.row]), self.candidates[block.file].record.modified or 0
 
-    def _was_there(self, block: Block) -> bool:
+    def _was_there(self, block: FileBlock) -> bool:
         """Tell whether a block had all its variables at its place before this update."""
         if block.file not in self.candidates:
             return True
         return self.claim(block).standing == Standing.KEPT and block.holds <= self.claim(block).settled
 
-    def _newcomer(self, block: Block) -> Contender:
+    def _newcomer(self, block: FileBlock) -> Contender:
         record = self.candidates[block.file].record
         return Contender(record.url, record.modified, is_held=False)
 
-    def _holder(self, block: Block) -> Contender:
+    def _holder(self, block: FileBlock) -> Contender:
         candidate = self.candidates.get(block.file)
         if candidate is None:
             is_timed = self.policy.on_conflict == "replace"
@@ -142,21 +142,21 @@ class Judge:
             return Contender(candidate.record.url, candidate.held_since, is_held=True)
         return self._newcomer(block)
 
-    def _check_no_loser_returns(self, block: Block, other: Block) -> None:
+    def _check_no_loser_returns(self, block: FileBlock, other: FileBlock) -> None:
         """Raise CombineError if a block's new values would bring back others with which it has lost."""
         for path in sorted(self.claim(block).unchanged & block.holds & other.holds):
             if self.comparer().why_unequal(path, block.row, other.row):
                 place = place_of(self.table, self.placement, block.row)
                 raise partly_changed(self.table.url(block.file), self.table.url(other.file), path, place)
 
-    def _check_replacement(self, block: Block, other: Block) -> None:
+    def _check_replacement(self, block: FileBlock, other: FileBlock) -> None:
         new = Side(self.comparer().record(block.row), block.row)
         old = Side(self.comparer().record(other.row), other.row)
         check_no_field_lost(new, old, block.holds & other.holds, self.placement, self.table.settings)
         if other.file not in self.candidates:
             self.displacing.add(block.file)
 
-    def _refusal(self, block: Block, holder: Block, difference: str, are_complementary: bool) -> CombineError:
+    def _refusal(self, block: FileBlock, holder: FileBlock, difference: str, are_complementary: bool) -> CombineError:
         return held_by_another(
             self.table,
             self.placement,
@@ -168,7 +168,7 @@ class Judge:
             template=self.candidates[block.file].record.template,
         )
 
-    def place(self, block: Block, verdicts: Sequence[tuple[Block, Verdict]]) -> None:
+    def place(self, block: FileBlock, verdicts: Sequence[tuple[FileBlock, Verdict]]) -> None:
         """Give a block a priority beneath all that beat it and, as far as that allows, above all that it beats."""
         placed = self.placed[block.place]
         _make_room(block, verdicts, placed)
@@ -191,7 +191,7 @@ class Judge:
             below = max((priority for priority in others if priority < ceiling), default=ceiling - 2)
             block.priority = (below + ceiling) / 2
 
-    def _last_in_line(self, block: Block) -> float:
+    def _last_in_line(self, block: FileBlock) -> float:
         """Return the highest priority for a new loser that puts it behind the files that were skipped before it came.
 
         Those are out of the dataset, and so it does not meet them.
@@ -207,7 +207,7 @@ class Judge:
         return {file: count for count, file in enumerate(self.candidates, first)}
 
 
-def _make_room(block: Block, verdicts: Sequence[tuple[Block, Verdict]], placed: Sequence[Block]) -> None:
+def _make_room(block: FileBlock, verdicts: Sequence[tuple[FileBlock, Verdict]], placed: Sequence[FileBlock]) -> None:
     """Lift the blocks that beat this one above all that it beats. Files that share no variable are in no order yet.
 
     Whatever must stay above a lifted block, or level with it, is lifted as far. If that includes one that this block

@@ -16,7 +16,7 @@ from virtualref.storage import Storage
 from virtualref.storage.evidence import time_in_token
 from virtualref.table.attributes import with_meaning
 from virtualref.table.file_table import FileTable
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import Labels
 from virtualref.table.records import FileRecord, LabelledScan, origin_of
 from virtualref.update.describing.describe import describe, describe_empty
@@ -39,7 +39,9 @@ def to_records(
     """
     settings, names, errors = table.settings, PhonyNames(table.template), dict[str, VirtualRefError]()
     records, sharing = dict[str, FileRecord | None](), Sharing()
-    labels: dict[str, tuple[tuple[Labels, ...], Template | None]] = {}  # of those that wait, with their origins
+    labels: dict[
+        str, tuple[tuple[Labels, ...], FirstFileMetadata | None]
+    ] = {}  # of those that wait, with their origins
     first = table.url(int(table.active[0])) if len(table.active) else ""  # of the files that have labels
 
     def find(scan: Scan) -> tuple[Labels, ...]:

@@ -22,11 +22,11 @@ from virtualref.read import Reader, SparseError
 from virtualref.table.align import Align
 from virtualref.table.cells import Cells
 from virtualref.table.file_table import FileTable
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import Labels
 from virtualref.table.presence import find_cells
 from virtualref.table.records import FileRecord, LabelledScan, State, origin_of
-from virtualref.table.schema import Home, Schema, Variable
+from virtualref.table.schema import Schema, StorageClass, VariableSchema
 from virtualref.table.settings import Settings
 from virtualref.update.checks.originals import attrs_with_originals, check_against_history
 from virtualref.update.describing.inherited import inherited_arrays
@@ -57,12 +57,14 @@ def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: R
         {path: array.table for path, array in arrays.items()},
         labels,
         find_cells(scan, fields, settings.dims, [len(found.keys) for found in labels]),
-        template=Template.of_file(scan, schema, dict(zip(settings.dims, labels, strict=True)), _earlier_template(scan)),
+        template=FirstFileMetadata.of_file(
+            scan, schema, dict(zip(settings.dims, labels, strict=True)), _earlier_template(scan)
+        ),
         origin=origin,
     )
 
 
-def _earlier_template(scan: Scan) -> Template | None:
+def _earlier_template(scan: Scan) -> FirstFileMetadata | None:
     """Return the template under which a file was combined before, as far as it is about the same variables."""
     origin = origin_of(scan)
     if origin is not None and isinstance(scan, LabelledScan) and scan.is_renamed:
@@ -142,7 +144,7 @@ def _explaining(source: Source, path: str, array: StoredArray) -> Iterator[None]
 
 def _variable(
     source: Source, path: str, array: StoredArray, characters: bool, settings: Settings, reader: Reader
-) -> Variable:
+) -> VariableSchema:
     layout = array.layout
     if max(array.shape, default=0) > _LONGEST_SPARSE or math.prod(array.grid) > _MOST_SPARSE_CHUNKS:
         SparseError.check(array)  # which would exhaust the memory of whoever lists the dataset's chunks
@@ -153,7 +155,7 @@ def _variable(
     home = _home(path, array, settings) if is_small else "tables"
     stored = (array.dataset, array.dims, array.shape, replace(layout, encoding=Encoding()), array.role, array.bounds_of)
     extras = (array.extent, array.padding, array.coordinates or (), array.omits_fill, array.fixed, array.is_recoded)
-    return Variable(*stored, *extras, array.keys, decoded, characters, home)
+    return VariableSchema(*stored, *extras, array.keys, decoded, characters, home)
 
 
 def _time_units(source: Source, array: StoredArray, reader: Reader) -> TimeUnits | None:
@@ -196,7 +198,7 @@ def _is_longitude(array: StoredArray) -> bool:
     return is_same_unit(str(array.attrs.get("units")), "degrees_east")
 
 
-def _home(path: str, array: StoredArray, settings: Settings) -> Home:
+def _home(path: str, array: StoredArray, settings: Settings) -> StorageClass:
     """A guess at whether other files have the same values. A wrong one only costs space."""
     varies = array.role == "data" or array.layout.encoding.is_time or set(array.dims) & set(settings.dims)
     named = any(is_named(name, settings.expanded + settings.identical) for name in (path, array.bounds_of))
@@ -223,7 +225,7 @@ def _fingerprints(
     source: Source, schema: Schema, arrays: Mapping[str, StoredArray], settings: Settings, reader: Reader
 ) -> str:
     """Of the variables that are not inline, and that other files must have too."""
-    align, found = Align(settings, Template()), {**fingerprints.from_text(source.fingerprints)}
+    align, found = Align(settings, FirstFileMetadata()), {**fingerprints.from_text(source.fingerprints)}
     for path, along in align.along(schema).items():
         array = arrays[path]
         is_shared = len(along) < len(settings.dims) and not align.is_unchecked(schema, path)

@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from virtualref.model.dimensions import is_phony
 from virtualref.model.stored import Scan, join_path, split_path
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 
 
 class PhonyNames:
     """The name of each variable's first, second, ... nameless axis, as the first file with that variable fixed it."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: FirstFileMetadata) -> None:
         self._names = {
             (path, number): dim
             for path, pinned in template.variables.items()

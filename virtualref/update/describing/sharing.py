@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.records import FileRecord
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ class Sharing:
 
     def __call__(self, record: FileRecord) -> FileRecord:
         own = record.template
-        template = Template(
+        template = FirstFileMetadata(
             variables=self._each("variables", own.variables),
             groups=self._each("groups", own.groups),
             directions=self._each("directions", own.directions),

@@ -29,7 +29,7 @@ from virtualref.read import Reader, SparseError
 from virtualref.read.selection import as_array, blocks
 from virtualref.table.align import Align
 from virtualref.table.cells import Cells, is_live
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.presence import has_unwritten_fields, written_cells
 from virtualref.table.records import FileRecord
 from virtualref.table.schema import Schema
@@ -42,7 +42,7 @@ _DIGITS = 8  # a digest is only ever compared with that of the same field, and a
 _LARGEST_EXACT_FLOAT = 1 << 53
 _WINDOW_ELEMENTS = 1 << 18  # that are read at once, to hash neighbouring cells one by one
 
-Positions = tuple[tuple[int, ...], ...]  # in a file, along each combine dimension that a variable has
+PositionsByAxis = tuple[tuple[int, ...], ...]  # in a file, along each combine dimension that a variable has
 
 
 class Likeness(Enum):
@@ -104,7 +104,7 @@ class ValueHasher:
         along = zip(self._settings.dims, positions, strict=True)
         return self._digest(record, path, tuple(tuple(at.tolist()) for dim, at in along if dim in dims))
 
-    def _hash_variable(self, record: FileRecord, path: str, positions: Positions) -> str | None:
+    def _hash_variable(self, record: FileRecord, path: str, positions: PositionsByAxis) -> str | None:
         array = self._array(record, path)
         # The combine dimensions are not in the hashed shape, since a file with one label may have it as a scalar.
         inner_shape = array.shape[len(positions) :]
@@ -123,7 +123,7 @@ class ValueHasher:
         return _Digest(of_values, of_units, of_fields).to_text()
 
     def _hash_fields(
-        self, record: FileRecord, path: str, positions: Positions, whole: np.ndarray | None
+        self, record: FileRecord, path: str, positions: PositionsByAxis, whole: np.ndarray | None
     ) -> Iterator[str]:
         """Yield the hash of each written field of a stack: the hash that a variable with only that field would have.
 
@@ -150,7 +150,9 @@ class ValueHasher:
                 dims.update(stacking_dims(variable, self._settings))
         return dims
 
-    def _written_fields(self, record: FileRecord, path: str, positions: Positions, axes: Sequence[int]) -> np.ndarray:
+    def _written_fields(
+        self, record: FileRecord, path: str, positions: PositionsByAxis, axes: Sequence[int]
+    ) -> np.ndarray:
         """Tell, along some `axes` of the canonical array, which fields are written at any of some cells."""
         array = self._array(record, path)
         dims = [array.dims[axis] for axis in (*range(len(positions)), *axes)]
@@ -171,7 +173,7 @@ class ValueHasher:
             return Cells.whole(lengths)
         return written_cells(record.url, subject, dims, lengths)
 
-    def _values(self, record: FileRecord, path: str, positions: Positions) -> Iterator[np.ndarray]:
+    def _values(self, record: FileRecord, path: str, positions: PositionsByAxis) -> Iterator[np.ndarray]:
         """Yield a variable's values at some cells, in blocks of bounded size."""
         array = self._array(record, path)
         rest = array.shape[len(positions) :]
@@ -185,7 +187,9 @@ class ValueHasher:
         SparseError.check(record.stored(path))
         yield from self._read_blocks(array, positions, {})
 
-    def _read_blocks(self, array: VirtualArray, positions: Positions, place: Mapping[int, int]) -> Iterator[np.ndarray]:
+    def _read_blocks(
+        self, array: VirtualArray, positions: PositionsByAxis, place: Mapping[int, int]
+    ) -> Iterator[np.ndarray]:
         """Yield the values at some cells, in blocks of bounded size. `place` narrows some other axes to one index."""
         key = [np.array(at) for at in positions]
         for axis in range(len(positions), len(array.shape)):
@@ -213,7 +217,7 @@ class ValueHasher:
 
 def _ascending(settings: Settings, schema: Schema) -> Align:
     """Return the alignment under which every coordinate of a file ascends."""
-    return Align(settings, Template(directions=dict.fromkeys(schema.directions, 1)))
+    return Align(settings, FirstFileMetadata(directions=dict.fromkeys(schema.directions, 1)))
 
 
 def _hash(array: VirtualArray, shape: tuple[int, ...], parts: Iterable[np.ndarray]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import is_index
 from virtualref.table.align import Align
-from virtualref.table.first_file import Template
+from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import Labels
 from virtualref.table.pixels import stated_rounding
 from virtualref.table.records import FileRecord
@@ -20,7 +20,7 @@ def label_positions(old: FileRecord, new: FileRecord, align: Align) -> list[Ints
     return [_positions(before, now, dim, align.template) for dim, before, now in along]
 
 
-def _positions(before: Labels, now: Labels, dim: str, template: Template) -> Ints:
+def _positions(before: Labels, now: Labels, dim: str, template: FirstFileMetadata) -> Ints:
     exact = {key: at for at, key in enumerate(now.keys.tolist())}
     positions = np.array([exact.get(key, -1) for key in before.keys.tolist()])
     dtypes = [labels.type.dtype for labels in (before, now) if labels.type and are_numbers(labels.type)]

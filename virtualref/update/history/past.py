@@ -9,7 +9,7 @@ import numpy as np
 from virtualref.model.chunks import Ints
 from virtualref.table.align import Align
 from virtualref.table.cells import HIGHEST_REMOVAL, Cells, Region, Removal
-from virtualref.table.records import Decision, Dormant, FileRecord, Key
+from virtualref.table.records import Decision, Dormant, FileRecord, LabelKey
 from virtualref.table.schema import Schema
 from virtualref.update.history.decisions import UNDECIDED, decision_grid, positions_in
 from virtualref.update.history.matching import label_positions, without_other_coordinates
@@ -126,11 +126,11 @@ class Past:
                 dormant.append(Dormant(keys, int(reason), decision))
         return tuple(item for item in dormant if not self._was_retired(item.keys))[-MOST_DORMANT:]
 
-    def _was_retired(self, keys: tuple[Key, ...]) -> bool:
+    def _was_retired(self, keys: tuple[LabelKey, ...]) -> bool:
         return any(_is_up_to(keys[axis], last) for axis, last in self._old.retired)
 
 
-def _is_up_to(key: Key, last: Key) -> bool:
+def _is_up_to(key: LabelKey, last: LabelKey) -> bool:
     """Tell whether a label is of the same kind as another, and no later."""
     if isinstance(key, str) or isinstance(last, str):
         return isinstance(key, str) and isinstance(last, str) and key <= last

@@ -29,7 +29,7 @@ from virtualref.update.history.past import OldBox, Past, at_new_place
 from virtualref.update.identity import has_same_bytes
 
 
-class Change(Enum):
+class FileChange(Enum):
     NEW = "new"
     TOUCHED = "touched"  # it has the same bytes, at the same URL
     MOVED = "moved"  # it has the same bytes, at another URL
@@ -52,12 +52,12 @@ class Keeps(NamedTuple):
 
 
 KEEPS = {
-    Change.NEW: Keeps(retention=False, decisions=Rule.NEVER, time=False),
-    Change.TOUCHED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
-    Change.MOVED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
-    Change.COPIED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
-    Change.GROWN: Keeps(retention=True, decisions=Rule.UNLESS_CHANGED, time=False),
-    Change.REWRITTEN: Keeps(retention=True, decisions=Rule.IF_SAME, time=False),
+    FileChange.NEW: Keeps(retention=False, decisions=Rule.NEVER, time=False),
+    FileChange.TOUCHED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
+    FileChange.MOVED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
+    FileChange.COPIED: Keeps(retention=True, decisions=Rule.ALWAYS, time=True),
+    FileChange.GROWN: Keeps(retention=True, decisions=Rule.UNLESS_CHANGED, time=False),
+    FileChange.REWRITTEN: Keeps(retention=True, decisions=Rule.IF_SAME, time=False),
 }
 
 
@@ -77,13 +77,13 @@ class Returning:
         self._with_more_fields: set[int] = set()  # the decisions that stand, though a variable has gained a level
         self._in_doubt: set[int] = set()  # the lost conflicts that cannot be compared, which only `prefer` can settle
         if old.id != new.id:
-            self.change = Change.COPIED
+            self.change = FileChange.COPIED
         elif has_same_bytes(old.source, new.source, storage):
-            self.change = Change.TOUCHED if old.url == new.url else Change.MOVED
+            self.change = FileChange.TOUCHED if old.url == new.url else FileChange.MOVED
         elif not self.has_lost_fields and any(box.priority is None or has - box.had for box, has in pairs):
-            self.change = Change.GROWN
+            self.change = FileChange.GROWN
         else:
-            self.change = Change.REWRITTEN
+            self.change = FileChange.REWRITTEN
 
     def candidate(self, *, force: bool = False, reopen: bool = False) -> Candidate:
         """Return the new record with what it keeps. Raise a VirtualRefError if that cannot be decided.
@@ -110,8 +110,8 @@ class Returning:
         return Candidate(
             self._record(priorities, keeps, stands),
             claims,
-            has_new_bytes=self.change in (Change.GROWN, Change.REWRITTEN),
-            is_held=self.change != Change.REWRITTEN and not force,
+            has_new_bytes=self.change in (FileChange.GROWN, FileChange.REWRITTEN),
+            is_held=self.change != FileChange.REWRITTEN and not force,
             held_since=self._old.modified,
             withholds_fields=withholds_fields,
         )

@@ -10,7 +10,7 @@ from virtualref.errors import ScanError, VirtualRefError
 from virtualref.formats.comparison.verdicts import Age
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, is_digest_of_scan
-from virtualref.formats.pool import Outcome, scan_files
+from virtualref.formats.pool import ScanOutcome, scan_files
 from virtualref.formats.scan import scan_file
 from virtualref.formats.sidecars import changed_sidecars
 from virtualref.model.chunks import Ints
@@ -178,7 +178,7 @@ def _as_recorded(scan: Scan, record: FileRecord, table: FileTable) -> Scan:
 
 
 def _scanned(parts: Mapping[str, Scan], table: FileTable, storage: Storage) -> dict[str, Scan | VirtualRefError]:
-    def scan(urls: Sequence[str], options: ScanOptions) -> Mapping[str, Outcome]:
+    def scan(urls: Sequence[str], options: ScanOptions) -> Mapping[str, ScanOutcome]:
         return scan_files(urls, storage, options, workers=1)
 
     options = table.settings.scan_options._replace(names=table.names())

@@ -14,7 +14,7 @@ import numpy as np
 from virtualref.errors import ReadError, ScanError, VirtualRefError
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.chunks import ReferencedArray
-from virtualref.formats.comparison.file import CHUNKS, Comparison, Difference, Kind, is_of_a_plugin
+from virtualref.formats.comparison.file import CHUNKS, Discrepancy, DiscrepancyKind, FileComparison, is_of_a_plugin
 from virtualref.formats.comparison.verdicts import (
     IF_EDITED,
     IF_OTHER_TIMES,
@@ -27,7 +27,7 @@ from virtualref.formats.comparison.verdicts import (
 )
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, fingerprint, with_leading
-from virtualref.formats.pool import Outcome
+from virtualref.formats.pool import ScanOutcome
 from virtualref.formats.recheck import reader_for
 from virtualref.model.bands import NAME, listing_of_names
 from virtualref.model.layout import MASKS, PACKING, Encoding, has_time_units
@@ -40,7 +40,7 @@ from virtualref.table.records import LabelledScan
 from virtualref.table.settings import Settings
 from virtualref.update.imports.uncombining import before_combining, has_labels_of_scan
 
-ScanFiles = Callable[[Sequence[str], ScanOptions], Mapping[str, Outcome]]
+ScanFiles = Callable[[Sequence[str], ScanOptions], Mapping[str, ScanOutcome]]
 
 
 class ReferencesMismatch(ScanError):
@@ -101,7 +101,9 @@ class Import:
                 outcomes[url] = mismatch
             elif refuted := archive.refuted(url, edits, ages[url]):
                 mismatch = self._mismatch(url, refuted[0].text, ages[url], archive.advice(refuted, ages[url]))
-                mismatch.is_certain = any(edit.kind == Kind.MOVED and edit.aspect != CHUNKS for edit in refuted)
+                mismatch.is_certain = any(
+                    edit.kind == DiscrepancyKind.MOVED and edit.aspect != CHUNKS for edit in refuted
+                )
                 outcomes[url] = mismatch
             elif adds_something:
                 outcomes[url] = archive.presented(url, edits, ages[url])
@@ -120,10 +122,10 @@ class Import:
                     outcomes[url] = replace(outcome, arrays=arrays)
         return {url: outcomes[url] for url in parts}
 
-    def _compare(self, part: Scan, scan: Scan, age: Age) -> Comparison:
+    def _compare(self, part: Scan, scan: Scan, age: Age) -> FileComparison:
         arrays = [ReferencedArray.of_one_file(path, array) for path, array in part.arrays.items()]
         try:
-            return Comparison(arrays, scan, self.storage, reader_for(self.storage))
+            return FileComparison(arrays, scan, self.storage, reader_for(self.storage))
         except (ReadError, OSError) as error:
             raise self._mismatch(scan.source.url, str(error.__cause__ or error), age) from error
 
@@ -167,7 +169,7 @@ class _Archive:
     def __init__(
         self,
         parts: Mapping[str, Scan],
-        comparisons: Mapping[str, Comparison],
+        comparisons: Mapping[str, FileComparison],
         settings: Settings,
         reader: Reader,
         proved: Collection[str],
@@ -183,8 +185,8 @@ class _Archive:
             path for part in parts.values() for path, array in part.arrays.items() if self._is_static(array)
         }
         self._files_with: dict[str, int] = defaultdict(int)  # by array
-        self._files_differing: dict[tuple[str, Kind, str], int] = defaultdict(int)
-        self._repeats: dict[Difference, int] = defaultdict(int)
+        self._files_differing: dict[tuple[str, DiscrepancyKind, str], int] = defaultdict(int)
+        self._repeats: dict[Discrepancy, int] = defaultdict(int)
         self._attributes_of_files: set[tuple[str, str]] = set()  # by the path of an array or a group, and by name
         for url, comparison in comparisons.items():
             for path in comparison.datasets:
@@ -198,7 +200,7 @@ class _Archive:
     def _is_static(self, array: StoredArray) -> bool:
         return self._dims.isdisjoint(array.dims)
 
-    def _note_attributes(self, part: Scan, comparison: Comparison) -> None:
+    def _note_attributes(self, part: Scan, comparison: FileComparison) -> None:
         scan = comparison.scan
         pairs = [(path, part.arrays[path].attrs, scan.arrays[at].attrs) for path, at in comparison.datasets.items()]
         pairs += [(path, attrs, scan.groups.get(path, {})) for path, attrs in part.groups.items()]
@@ -209,15 +211,17 @@ class _Archive:
                 if decoding.plain_value(value) == decoding.plain_value(in_file[name]):
                     self._attributes_of_files.add((path, name))
 
-    def edits(self, url: str) -> list[Difference]:
+    def edits(self, url: str) -> list[Discrepancy]:
         """Return the differences from a file that combining it with the others does not explain."""
 
-        def came_from_another_file(difference: Difference) -> bool:
+        def came_from_another_file(difference: Discrepancy) -> bool:
             if self._is_proved_edit(url, difference):
                 return False
-            is_shared = difference.kind == Kind.VALUES and difference.path in self._static
+            is_shared = difference.kind == DiscrepancyKind.VALUES and difference.path in self._static
             differing = self._files_differing[difference.path, difference.kind, difference.aspect]
-            is_attribute = difference.kind in (Kind.DECODING, Kind.DOUBT) and bool(difference.aspect)
+            is_attribute = difference.kind in (DiscrepancyKind.DECODING, DiscrepancyKind.DOUBT) and bool(
+                difference.aspect
+            )
             return (is_shared or is_attribute) and differing < self._files_with[difference.path]
 
         comparison = self._comparisons[url]
@@ -227,18 +231,18 @@ class _Archive:
             if difference.path in comparison.partial or not came_from_another_file(difference)
         ]
 
-    def _is_proved_edit(self, url: str, difference: Difference) -> bool:
-        return url in self._proved and difference.kind == Kind.DECODING and not difference.contradicts_times
+    def _is_proved_edit(self, url: str, difference: Discrepancy) -> bool:
+        return url in self._proved and difference.kind == DiscrepancyKind.DECODING and not difference.contradicts_times
 
-    def refuted(self, url: str, edits: Sequence[Difference], age: Age) -> list[Difference]:
+    def refuted(self, url: str, edits: Sequence[Discrepancy], age: Age) -> list[Discrepancy]:
         """Return those of a file's edits that may be changes of the file."""
         return [edit for edit in edits if not (self._is_proved_edit(url, edit) or self.is_deliberate(edit, age))]
 
-    def is_deliberate(self, edit: Difference, age: Age) -> bool:
+    def is_deliberate(self, edit: Discrepancy, age: Age) -> bool:
         """Tell whether the references' author made an edit, and the file has not changed instead."""
-        if edit.kind == Kind.DECODING and self._repeats[edit] < self._files_with[edit.path]:
+        if edit.kind == DiscrepancyKind.DECODING and self._repeats[edit] < self._files_with[edit.path]:
             return False  # the files differ from each other, and one attribute cannot be right for them all
-        is_label = edit.kind == Kind.VALUES and edit.path in self._dims
+        is_label = edit.kind == DiscrepancyKind.VALUES and edit.path in self._dims
         if is_label and self._repeats[edit] > 1:
             return True  # files that all have the same label must have been given others on purpose
         if (is_label or edit.contradicts_times) and self._is_relabelled(edit.path):
@@ -253,7 +257,7 @@ class _Archive:
             return False
         return rule.kind != "var" or split_path(rule.argument)[1] != name
 
-    def advice(self, refuted: Sequence[Difference], age: Age) -> str:
+    def advice(self, refuted: Sequence[Discrepancy], age: Age) -> str:
         """Say what else can be done about some edits that do not count."""
         if any(edit.contradicts_times for edit in refuted):
             return IF_OTHER_TIMES
@@ -335,7 +339,7 @@ class _Archive:
         }
         return replace(scan, arrays=arrays, groups=groups)
 
-    def presented(self, url: str, edits: Sequence[Difference], age: Age) -> CheckedImport:
+    def presented(self, url: str, edits: Sequence[Discrepancy], age: Age) -> CheckedImport:
         """Return a file as the references present it, with each whole dataset decoded as the file says."""
         part = self._parts[url]
         comparison = self._comparisons[url]
@@ -345,8 +349,10 @@ class _Archive:
             arrays[path] = replace(arrays[path], keys=keys)
         for path, at in comparison.datasets.items():
             own_edits = [edit for edit in edits if edit.path == path]
-            keeps_bytes = any(edit.kind == Kind.VALUES or edit.aspect == decoding.STORAGE for edit in own_edits)
-            recodings = [edit for edit in own_edits if edit.kind == Kind.DECODING]
+            keeps_bytes = any(
+                edit.kind == DiscrepancyKind.VALUES or edit.aspect == decoding.STORAGE for edit in own_edits
+            )
+            recodings = [edit for edit in own_edits if edit.kind == DiscrepancyKind.DECODING]
             array = arrays[path]
             if keeps_bytes or path in comparison.partial:
                 arrays[path] = replace(array, is_recoded=array.is_recoded or bool(recodings))
@@ -364,7 +370,7 @@ class _Archive:
         return CheckedImport(**{**_fields_of(part), "arrays": arrays, "source": source}, is_whole=is_whole)
 
     def _as_in_file(
-        self, path: str, array: StoredArray, dataset: StoredArray, edits: Sequence[Difference], age: Age
+        self, path: str, array: StoredArray, dataset: StoredArray, edits: Sequence[Discrepancy], age: Age
     ) -> StoredArray:
         """Return a dataset under the names and with the edits of the references' array that stands for it."""
         attrs = self._with_added(path, array.attrs, dataset.attrs, age)
@@ -398,7 +404,7 @@ def _lists_names(name: str, value: Any) -> bool:
     return name == NAME and str(value).startswith(listing_of_names([]))
 
 
-def _has_other_sidecars(part: Scan, comparison: Comparison, age: Age) -> bool:
+def _has_other_sidecars(part: Scan, comparison: FileComparison, age: Age) -> bool:
     """Tell whether a TIFF's sidecars have another effect than at an export of ours. Version 0.2 applied none."""
     if not (part.source.sidecars or age == Age.VOUCHED):
         return False

@@ -16,17 +16,17 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.grib.keys import (
     ANY_LOCAL_BYTES,
     DROPPED,
-    Key,
+    FieldKey,
     Split,
     parse_key,
     repeat_and_name,
     stem_of,
     variable_at,
 )
-from virtualref.formats.grib.kinds import Described, has_other_times_in_format_2
+from virtualref.formats.grib.kinds import DescribedField, has_other_times_in_format_2
 from virtualref.formats.grib.makers import first_difference, traits_of
 from virtualref.formats.grib.messages import find_fields
-from virtualref.formats.grib.naming import Names
+from virtualref.formats.grib.naming import NamesInUse
 from virtualref.formats.grib.twins import labels_of
 from virtualref.formats.grib.unknown import describe_known
 from virtualref.formats.scan import open_source, recognise, scan_file
@@ -45,7 +45,7 @@ class Sighting(NamedTuple):
     """The fields of one kind and maker in one file of a variable."""
 
     file: int
-    key: Key
+    key: FieldKey
     maker: str
     repeat: int  # the first of the groups `repeat_N` that has any, or 0
     numbers: frozenset[int | None]  # of the members there
@@ -68,7 +68,7 @@ class Format2:
         self._inspected: set[int] = set()
         self._sampled: set[str] = set()
         self._doubted: set[str] = set()  # the variables in which a difference counts though no name shows it
-        self._dropped: set[Key] = set()
+        self._dropped: set[FieldKey] = set()
         self.sightings: dict[str, list[Sighting]] = defaultdict(list)  # by the variable's name
         self._stems: dict[str, set[str]] = defaultdict(set)  # the names of the variables that have each
         self._schemas: dict[str, set[int]] = defaultdict(set)  # by name
@@ -83,7 +83,7 @@ class Format2:
     def __bool__(self) -> bool:
         return bool(self._schemas)
 
-    def has_stem(self, key: Key) -> bool:
+    def has_stem(self, key: FieldKey) -> bool:
         return stem_of(key.codes) in self._stems
 
     @cached_property
@@ -100,7 +100,7 @@ class Format2:
         files = self._table.active[::-1]
         return files[np.isin(self._table.schemas[files], list(self._schemas[name]))]
 
-    def look_for(self, key: Key, *, is_known: bool) -> bool:
+    def look_for(self, key: FieldKey, *, is_known: bool) -> bool:
         """Inspect the variables that a field might belong to. Return whether that has shown anything new."""
         before = (len(self._inspected), len(self._doubted))
         relatives = sorted(self._stems.get(stem_of(key.codes), ()))
@@ -143,13 +143,13 @@ class Format2:
     def _is_all_rescanned(self, name: str) -> bool:
         return self.is_rescanned and bool(np.isin(self._files_of(name), self._rescanned).all())
 
-    def _has_returned(self, key: Key, name: str) -> bool:
+    def _has_returned(self, key: FieldKey, name: str) -> bool:
         """Tell whether a variable has had a kind of field, but not in its newest file."""
         sightings = self.sightings[name]
         files = {seen.file for seen in sightings if _is_same_thing(seen.key, key)}
         return bool(files) and max(seen.file for seen in sightings) not in files
 
-    def _has_seen(self, key: Key, names: Sequence[str]) -> bool:
+    def _has_seen(self, key: FieldKey, names: Sequence[str]) -> bool:
         keys = [*self._dropped, *(seen.key for name in names for seen in self.sightings[name])]
         return any(_is_same_thing(other, key) for other in keys)
 
@@ -178,7 +178,7 @@ class Format2:
         self._inspected.add(file)
         (record,) = self._table.records([file])
         variables = _variables_by_place(record)
-        kept: dict[tuple[Key, str, str], list[tuple[int, Described]]] = defaultdict(list)
+        kept: dict[tuple[FieldKey, str, str], list[tuple[int, DescribedField]]] = defaultdict(list)
         left_out = []
         for field in self._fields(record):
             if variable := variables.get((field.field.start, field.field.stop - field.field.start)):
@@ -194,7 +194,9 @@ class Format2:
             has_other_times = any(has_other_times_in_format_2(field) for _, field in fields)
             self.sightings[name].append(Sighting(file, key, maker, first, numbers, has_other_times))
 
-    def _note_left_out(self, field: Described, kept: dict[tuple[Key, str, str], list[tuple[int, Described]]]) -> None:
+    def _note_left_out(
+        self, field: DescribedField, kept: dict[tuple[FieldKey, str, str], list[tuple[int, DescribedField]]]
+    ) -> None:
         """Keep a field out that its file's record lacks, as one whose variable or group the settings leave out."""
         own = field.kind.key
         relatives = {origin: fields for origin, fields in kept.items() if origin[0].kind == own.kind}
@@ -208,7 +210,7 @@ class Format2:
         if taken and (own, field.maker, name) not in kept:
             kept[own, field.maker, name].append((min(set(range(len(taken) + 1)) - taken), field))
 
-    def _fields(self, record: FileRecord) -> list[Described]:
+    def _fields(self, record: FileRecord) -> list[DescribedField]:
         """Describe the fields of a file, unless it is gone or has changed."""
         source = record.source
         try:
@@ -222,7 +224,7 @@ class Format2:
         except (OSError, ValueError, ScanError):
             return []
 
-    def _dropped_name(self, key: Key) -> str | None:
+    def _dropped_name(self, key: FieldKey) -> str | None:
         """Return the name in `drop_variables` that a field had in that format, if the catalog leaves it out."""
         parameter = key.name.partition("_")[0]
         paths = map(repeat_and_name, self._table.settings.drop_variables)
@@ -260,7 +262,7 @@ class Format2:
             return [seen._replace(key=seen.key._replace(local=ANY_LOCAL_BYTES)) for seen in sightings]
         return sightings
 
-    def keys_of(self, name: str) -> Iterator[Key | Split]:
+    def keys_of(self, name: str) -> Iterator[FieldKey | Split]:
         """Yield the keys that lead the fields of a variable, and of its namesakes in `repeat_N`, to where they are."""
         by_kind: dict[tuple[str, ...], dict[str, Sighting]] = defaultdict(dict)
         for seen in sorted(self._with_varying_bytes(name), key=lambda seen: (seen.repeat, seen.key, seen.maker)):
@@ -270,7 +272,7 @@ class Format2:
             yield from (seen.key.at(home) for seen in by_maker.values())
             yield from _splits(home, {maker: variable_at(seen.repeat, name) for maker, seen in by_maker.items()})
 
-    def dropped_keys(self) -> list[Key]:
+    def dropped_keys(self) -> list[FieldKey]:
         return sorted(self._dropped)
 
 
@@ -285,7 +287,7 @@ def _variables_by_place(record: FileRecord) -> dict[tuple[int, int], tuple[int, 
     return variables
 
 
-def _is_same_thing(key: Key, other: Key) -> bool:
+def _is_same_thing(key: FieldKey, other: FieldKey) -> bool:
     return (key.meaning, key.local) == (other.meaning, other.local)
 
 
@@ -299,7 +301,7 @@ def _are_several_things(sightings: Sequence[Sighting], is_doubted: bool) -> bool
 
     What no name shows may have changed with a model's upgrade, so it counts only where there is doubt of that.
     """
-    names = Names({})
+    names = NamesInUse({})
     numbers: dict[str, set[int | None]] = defaultdict(set)
     for seen in sightings:
         key = seen.key if is_doubted else seen.key._replace(meaning=seen.key.name, local=ANY_LOCAL_BYTES)
@@ -313,7 +315,7 @@ def _are_several_things(sightings: Sequence[Sighting], is_doubted: bool) -> bool
 
 def _splits(home: str, variables: Mapping[str, str]) -> Iterator[Split]:
     """Yield the splits that lead each maker's fields to its variable. The makers come in the order of those."""
-    names = Names({})
+    names = NamesInUse({})
     earlier: list[str] = []
     for maker, variable in variables.items():
         for other in earlier:

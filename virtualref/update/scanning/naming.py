@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.errors import ScanError, count
-from virtualref.formats.grib.keys import DROPPED, Key, Split, parse_key, repeat_and_name, variable_at
+from virtualref.formats.grib.keys import DROPPED, FieldKey, Split, parse_key, repeat_and_name, variable_at
 from virtualref.formats.grib.levels import DIMENSIONS
 from virtualref.formats.grib.makers import CENTRE, traits_of
 from virtualref.formats.grib.names import SPECTRA
-from virtualref.formats.grib.naming import Names, field_keys
+from virtualref.formats.grib.naming import NamesInUse, field_keys
 from virtualref.formats.imported import IMPORTED
 from virtualref.model.bands import PLAIN_KEY, is_image
 from virtualref.model.chunks import Ints
@@ -59,7 +59,7 @@ class Naming:
         self._mended |= mended
         self._added = {text: name for text, name in self._added.items() if self._holds(text, name, newly_mended)}
         self.stored |= self._added
-        self._names = Names(self.stored)
+        self._names = NamesInUse(self.stored)
         self._dropped = {text for text in self.stored if _is_dropped(parse_key(text))}
         self._settled.clear()
 
@@ -120,7 +120,7 @@ class Naming:
                     return False
         return True
 
-    def _look_for(self, keys: Sequence[Key]) -> None:
+    def _look_for(self, keys: Sequence[FieldKey]) -> None:
         if not self._format_2:
             return
         has_news = False
@@ -131,7 +131,7 @@ class Naming:
         if has_news:
             self._gather()
 
-    def _split_off_centre(self, key: Key) -> None:
+    def _split_off_centre(self, key: FieldKey) -> None:
         """Give a second centre's fields a variable of their own, unless a label tells the files of the two apart."""
         if self._has_labelled_makers or self._format_2.has_stem(key):
             return
@@ -180,7 +180,7 @@ class Naming:
         numbers = []
         for number, schema in self._table.active_schemas.items():
             keys = (parse_key(text) for variable in schema.variables.values() for text in variable.keys)
-            makers = (key.maker for key in keys if isinstance(key, Key) and key.home == split.home)
+            makers = (key.maker for key in keys if isinstance(key, FieldKey) and key.home == split.home)
             moved = (maker for maker in makers if traits_of(maker).get(split.trait) == split.value)
             if any(self._names.variable_of(split.home, maker) == split.source for maker in moved):
                 numbers.append(number)
@@ -235,12 +235,12 @@ def named_keys(scan: Scan) -> NamedKeys:
     return frozenset((text, split_path(array.dataset)[1]) for array in scan.arrays.values() for text in array.keys)
 
 
-def _field_keys(keys: NamedKeys) -> list[Key]:
+def _field_keys(keys: NamedKeys) -> list[FieldKey]:
     return field_keys(text for text, _ in keys)
 
 
-def _is_dropped(key: Key | Split | None) -> bool:
-    return isinstance(key, Key) and key.maker == DROPPED
+def _is_dropped(key: FieldKey | Split | None) -> bool:
+    return isinstance(key, FieldKey) and key.maker == DROPPED
 
 
 def _splits(keys: NamedKeys) -> Iterator[Split]:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from virtualref.errors import ScanError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED
-from virtualref.formats.pool import Outcome
+from virtualref.formats.pool import ScanOutcome
 from virtualref.formats.scan import narrow, scan_file
 from virtualref.model.stored import Scan
 from virtualref.storage import Storage
 from virtualref.table.records import LabelledScan
 
 
-def with_other_names(given: Scan, names: Mapping[str, str], storage: Storage) -> Outcome:
+def with_other_names(given: Scan, names: Mapping[str, str], storage: Storage) -> ScanOutcome:
     """Scan a file again under some `ScanOptions.names`, and keep its labels, its drops and its lost conflicts."""
     source = given.source
     if source.format == IMPORTED:

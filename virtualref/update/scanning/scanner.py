@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Self
 
-from virtualref.formats.pool import Outcome, Progress, scan_files, scanning
+from virtualref.formats.pool import Progress, ScanOutcome, scan_files, scanning
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
 from virtualref.storage.access import Storage
@@ -30,7 +30,7 @@ class Scanner:
 
     def __post_init__(self) -> None:
         self._resources = ExitStack()
-        self._outcomes = Spool[Outcome](self._resources)
+        self._outcomes = Spool[ScanOutcome](self._resources)
 
     def __enter__(self) -> Self:
         return self
@@ -46,7 +46,7 @@ class Scanner:
         finder: SidecarFinder | None = None,
         *,
         renames: bool = False,
-    ) -> Iterator[tuple[str, Outcome]]:
+    ) -> Iterator[tuple[str, ScanOutcome]]:
         """Of each source in turn. A file that the table knows is scanned for the group that it has there.
 
         With `renames`, the fields of the table's files may get other names, and a source comes a second time at the end
@@ -65,7 +65,7 @@ class Scanner:
                 return options.scope
             return options.scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
 
-        def named(url: str, scan: Scan) -> Outcome:
+        def named(url: str, scan: Scan) -> ScanOutcome:
             """Return a scan whose names agree with the table's, and with those of the files before it in this call."""
             if scan is sources[url]:
                 naming.adopt(scan)
@@ -82,7 +82,7 @@ class Scanner:
                 yielded_keys[url] = distinct_keys.setdefault(keys, keys)
             return naming.with_dropped_keys(scan)
 
-        def scanned_again(url: str) -> Outcome:
+        def scanned_again(url: str) -> ScanOutcome:
             if isinstance(given := sources[url], Scan):
                 return with_other_names(given, naming.stored, self.storage)
             with_all_names = options._replace(scope=scope_of(url), names=naming.stored)
@@ -101,7 +101,7 @@ class Scanner:
         arrivals = chain(*(self._resources.enter_context(closing(run)) for run in runs))
         awaited = set(chain(*batches.values()))
         for url, source in sources.items():  # the caller works on each while the workers scan the next
-            outcome: Outcome | None = source if isinstance(source, Scan) else None
+            outcome: ScanOutcome | None = source if isinstance(source, Scan) else None
             while url in awaited:
                 arrived, outcome = next(arrivals)
                 self._outcomes[arrived] = outcome
