@@ -15,7 +15,8 @@ from benchmarks.measure import first_call, limited, race, row, scratch
 from tests.support import grib
 from tests.support.memory import peak_megabytes
 
-STEPS, ONLY_T2M = range(0, 73, 3), {"filter_by_keys": {"cfVarName": "t2m"}}
+STEPS = range(0, 73, 3)
+ONLY_T2M = {"filter_by_keys": {"cfVarName": "t2m"}}
 
 
 def weather(seed, shape=(181, 360)):
@@ -94,7 +95,8 @@ def large_run(out, count):
     code = f"vr.Catalog({str(out / 'run.vref')!r}).append({str(out / 'run')!r}, dim=['time', 'step'], workers=1)"
     start = time.perf_counter()
     _, peak = peak_megabytes("import virtualref as vr", code)
-    seconds, ds = time.perf_counter() - start, xr.open_dataset(out / "run.vref", engine="virtualref")
+    seconds = time.perf_counter() - start
+    ds = xr.open_dataset(out / "run.vref", engine="virtualref")
     assert sum(one.size for one in ds.data_vars.values()) == count * len(messages) * 19 * 36
     job = f"index {count} files of {len(messages)} fields in one process: memory"
     return limited(job, {"ours": peak}, "MB", 1000, "under 1 GB") | {"notes": f"it takes {seconds:.1f} s"}

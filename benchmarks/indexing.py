@@ -39,7 +39,8 @@ def run(folder, quick):
         "Kerchunk": peers.kerchunk_open,
     }
     with scratch(folder) as out:
-        numbers, latest = itertools.count(), {}
+        numbers = itertools.count()
+        latest = {}
 
         def new(name, original=None):
             latest[name] = out / f"{next(numbers)}.{'json' if name == 'Kerchunk' else 'store'}"

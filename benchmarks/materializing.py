@@ -23,7 +23,9 @@ import virtualref as vr
 from benchmarks.measure import limited, row
 from tests.support.workloads import big
 
-CHUNK, SHARD, NPY_LIMIT_MB = 128, 512, 128
+CHUNK = 128
+SHARD = 512
+NPY_LIMIT_MB = 128
 SERIES = {
     "chunks": {"release": -1, "step": 25, "lat": 20, "lon": 20},
     "shards": {"step": 125, "lat": 200, "lon": 200},
@@ -37,7 +39,8 @@ def write_cube(path, length):
         return
     temporary = path.with_suffix(".tmp")
     cube = np.lib.format.open_memmap(temporary, "w+", np.int16, (length, SHARD, SHARD))
-    generator, (y, x) = np.random.default_rng(0), np.ogrid[:SHARD, :SHARD]
+    generator = np.random.default_rng(0)
+    (y, x) = np.ogrid[:SHARD, :SHARD]
     for z in range(length):
         cube[z] = 1000 * np.sin(y / 40 + z / 100) * np.cos(x / 50) + generator.integers(0, 16, (SHARD, SHARD))
     cube.flush()
@@ -58,7 +61,8 @@ def cube_by_us(source, out):
 
 def cube_floor(source, out):
     """Only compressing each chunk, on every core, and writing it: no index, no metadata, no fsync."""
-    cube, codec = np.load(source, mmap_mode="r"), numcodecs.Zstd(level=0)
+    cube = np.load(source, mmap_mode="r")
+    codec = numcodecs.Zstd(level=0)
 
     def compress(corner):
         return codec.encode(np.ascontiguousarray(cube[tuple(slice(at, at + CHUNK) for at in corner)]))
@@ -98,15 +102,15 @@ def _child(name, arguments):
 
     function = pkgutil.resolve_name(name)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, written, start, cpu = (
-        _proc("status", "VmRSS"),
-        _proc("io", "wchar"),
-        time.perf_counter(),
-        time.process_time(),
-    )
+    before = _proc("status", "VmRSS")
+    written = _proc("io", "wchar")
+    start = time.perf_counter()
+    cpu = time.process_time()
     function(*json.loads(arguments))
-    seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-    peak, written = (_proc("status", "VmHWM") - before) * 1024 / 1e6, (_proc("io", "wchar") - written) / 1e6
+    seconds = time.perf_counter() - start
+    cpu = time.process_time() - cpu
+    peak = (_proc("status", "VmHWM") - before) * 1024 / 1e6
+    written = (_proc("io", "wchar") - written) / 1e6
     print(json.dumps({"seconds": seconds, "cpu": cpu, "peak": peak, "written": written}))
 
 
@@ -152,7 +156,8 @@ def cube_rows(folder, quick):
         "zarr by shards": (cube_by_zarr, SHARD),
     }
     figures = measure(contestants, str(source), folder / "cube.zarr", check, 1 if quick else 2)
-    job, seconds = f"materialize int16 {length} x 512 x 512", column(figures, "seconds")
+    job = f"materialize int16 {length} x 512 x 512"
+    seconds = column(figures, "seconds")
     target = f"at most 1.1x floor (is {seconds['ours'] / seconds['floor']:.2f}x)"
     del figures["floor"]
     rewritten = {name: found["written"] / found["size"] for name, found in figures.items()}
@@ -174,7 +179,8 @@ def series_rows(folder, quick):
 
     contestants = {"ours": (series_by_us,), "xarray + dask": (series_by_dask,)}
     figures = measure(contestants, paths, folder / "series.zarr", check, 1 if quick else 3)
-    job, most = f"materialize {len(paths)} big files for time series", SERIES_LIMIT_MB
+    job = f"materialize {len(paths)} big files for time series"
+    most = SERIES_LIMIT_MB
     return [
         row(job, column(figures, "seconds"), unit="s", at_least={"best": 1}),
         limited(f"{job}: added memory", column(figures, "peak"), "MB", most, f"at most {most} MB"),

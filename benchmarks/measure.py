@@ -75,7 +75,8 @@ def _seconds(function, arguments):
 
 @contextmanager
 def without_cache():
-    size, SHARED_CACHE.max_bytes = SHARED_CACHE.max_bytes, 0
+    size = SHARED_CACHE.max_bytes
+    SHARED_CACHE.max_bytes = 0
     try:
         yield
     finally:

@@ -112,7 +112,8 @@ def virtualizarr_combine(paths):
 
 def icechunk_repository(storage, path, *, create=False):
     """`path` is any of the data files."""
-    prefix, config = _prefix(path), icechunk.RepositoryConfig.default()
+    prefix = _prefix(path)
+    config = icechunk.RepositoryConfig.default()
     store = (
         icechunk.http_store({"allow_http": "true"})
         if "://" in path

@@ -10,7 +10,8 @@ from benchmarks.measure import limited, race, row, scratch, without_cache
 from tests.support import stock, workloads
 from tests.support.memory import peak_megabytes
 
-ALL, POINT = np.s_[:, :, :], np.s_[:, 20, 30]
+ALL = np.s_[:, :, :]
+POINT = np.s_[:, 20, 30]
 JOBS = {  # with how many times as quick as h5py and as hidefix
     "big": [("read all", ALL, 4, 1), ("one grid point", POINT, 5, 1)],
     "many": [("read a variable", ALL, 3, 1), ("one grid point", POINT, 7, 0.8)],
@@ -109,7 +110,8 @@ def through_the_codec(paths):
 def memory(folder, quick):
     """Peak memory beyond the open dataset and the output, at each workload's size and at ten times that."""
     for name in ("big", "many"):
-        paths, working = getattr(workloads, name)(folder), {}
+        paths = getattr(workloads, name)(folder)
+        working = {}
         for times in (1, 2 if quick else 10):
             with scratch(folder) as out:
                 vr.Catalog(out / "catalog.vref").append(

@@ -65,7 +65,9 @@ def run(folder, quick):
 
 
 def _workload(name, paths, root, folder, out, traffic):
-    urls, numbers, built = [path.replace(str(folder), root) for path in paths], itertools.count(), {}
+    urls = [path.replace(str(folder), root) for path in paths]
+    numbers = itertools.count()
+    built = {}
 
     def new(peer):
         built[peer] = out / f"{next(numbers)}.{'json' if peer == 'Kerchunk' else 'store'}"

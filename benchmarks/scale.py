@@ -87,13 +87,12 @@ def append_to(catalog, link):
 
 def a_million(files, out, count):
     links = workloads.links(files, out, count + 2 * REPEATS + 1)
-    made, appended = workloads.catalog_of_links(out / "few.vref", links[:50], len(files)), vr.Catalog(out / "real.vref")
+    made = workloads.catalog_of_links(out / "few.vref", links[:50], len(files))
+    appended = vr.Catalog(out / "real.vref")
     appended.append(links[:50], label=workloads.BY_NAME)
     xr.testing.assert_identical(open_catalog(made.url), open_catalog(appended.url))
-    catalog, following = (
-        workloads.catalog_of_links(out / "all.vref", links[:count], len(files)).url,
-        iter(links[count:]),
-    )
+    catalog = workloads.catalog_of_links(out / "all.vref", links[:count], len(files)).url
+    following = iter(links[count:])
     jobs = {"open": opener(catalog), "append one file": lambda: append_to(catalog, next(following))}
     figures = race(jobs, repeats=REPEATS)
     turns = [

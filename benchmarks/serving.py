@@ -99,7 +99,10 @@ async def _client(session, url, expected, until, seen, tally):
 
 
 async def _load(url, process, expected, seconds):
-    seen, tally, memory, until = {}, Counter(), [], time.time() + seconds
+    seen = {}
+    tally = Counter()
+    memory = []
+    until = time.time() + seconds
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         clients = asyncio.gather(*(_client(session, url, expected, until, seen, tally) for _ in range(CLIENTS)))
         while not clients.done():
@@ -110,7 +113,8 @@ async def _load(url, process, expected, seconds):
 
 
 def crowd(paths, out, seconds):
-    catalog, late = out / "crowd.vref", paths[: seconds // 2]
+    catalog = out / "crowd.vref"
+    late = paths[: seconds // 2]
     vr.Catalog(catalog).append(paths[len(late) :])
     expected = peers.h5py_loop(paths, "t2m", np.s_[:, :, :])
     writer = multiprocessing.get_context("spawn").Process(target=_append_earlier, args=(catalog, late, 1.5))
@@ -120,7 +124,8 @@ def crowd(paths, out, seconds):
     writer.join()
     made = dict(enumerate(np.loadtxt(f"{catalog}.times"), 2))
     delays = [min(at for one, at in seen.items() if one >= number) - made[number] for number in range(2, max(seen) + 1)]
-    job, faults = f"many, {CLIENTS} clients for {seconds} s", tally["errors"] + tally["wrong"]
+    job = f"many, {CLIENTS} clients for {seconds} s"
+    faults = tally["errors"] + tally["wrong"]
     notes = {"notes": f"{tally['requests']:,} requests, {len(seen)} versions"}
     yield limited(f"{job}: errors and wrong values", {"ours": faults}, "faults", 0.5, "none") | notes
     yield limited(f"{job}: longest wait for a new version", {"ours": max(delays)}, "s", 2, "under 2 s")

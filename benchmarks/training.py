@@ -14,7 +14,10 @@ from benchmarks.measure import scratch
 from tests.support.samples import BANDS, combine_samples, write_samples
 from virtualref.read.chunks import decode_chunks
 
-SIDE, DATES, DEPTH, BATCH = 128, 64, 32, 32
+SIDE = 128
+DATES = 64
+DEPTH = 32
+BATCH = 32
 SIZE = {"sample": 1, "y": 64, "x": 64, "time": 1}
 CHOSEN = ["B04", "B08"]
 PEER_WINDOWS = 300
@@ -81,14 +84,16 @@ def run(folder: Path, quick: bool) -> list[dict]:
 
 
 def _rows(paths, quick):
-    refs, count = combine_samples(paths), len(paths)
+    refs = combine_samples(paths)
+    count = len(paths)
 
     def fresh():
         return vr.ml.Windows(refs, size=SIZE, variables=CHOSEN)
 
     rounds = [(_epoch_rate(fresh()), _peer_rate(paths, fresh())) for _ in range(2 if quick else 3)]
     ours, peer = map(max, zip(*rounds, strict=True))
-    most, mixed = _most_decodings(fresh(), count * len(CHOSEN) * DATES // DEPTH), _chunks_in_a_batch(fresh())
+    most = _most_decodings(fresh(), count * len(CHOSEN) * DATES // DEPTH)
+    mixed = _chunks_in_a_batch(fresh())
     ratio = f"40x xbatcher (is {ours / peer:.2f}x)"
     return [
         _row(f"shuffled chips from {count} stores", ours, "windows/s", ratio, ours >= 40 * peer, xbatcher=peer),

@@ -13,7 +13,8 @@ from benchmarks.measure import limited, race, row, scratch
 from benchmarks.scale import bounded
 from tests.support import workloads
 
-LEADS, COPY_LIMIT_MB = 40, 128
+LEADS = 40
+COPY_LIMIT_MB = 128
 
 
 def feed(out, count, by_lead):

@@ -10,7 +10,8 @@ import xarray as xr
 import virtualref as vr
 
 SHAPE = {"release": 1, "step": 25, "lat": 40, "lon": 52}
-OLD_CHUNKS, NEW_CHUNKS = (1, 9, 14, 18), (1, 13, 20, 26)
+OLD_CHUNKS = (1, 9, 14, 18)
+NEW_CHUNKS = (1, 13, 20, 26)
 
 
 def write_release(folder, number):

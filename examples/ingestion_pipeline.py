@@ -38,7 +38,8 @@ def deliver(path: Path, kelvin: float, chunks: tuple[int, int]) -> None:
 
 
 def main(folder: Path) -> None:
-    catalog, incoming = vr.Catalog(folder / "forecasts.vref"), folder / "incoming"
+    catalog = vr.Catalog(folder / "forecasts.vref")
+    incoming = folder / "incoming"
     incoming.mkdir()
 
     deliver(incoming / "fc_2024010100.h5", 280, chunks=(6, 12))

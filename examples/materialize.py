@@ -30,7 +30,9 @@ def write_release(folder: Path, release: int) -> np.ndarray:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        catalog, copy, fields = vr.Catalog(folder / "forecasts.vref"), folder / "copy.zarr", []
+        catalog = vr.Catalog(folder / "forecasts.vref")
+        copy = folder / "copy.zarr"
+        fields = []
         for releases in (range(10), range(10, 12), ()):
             fields += [write_release(folder, release) for release in releases]
             catalog.append(folder / "fc_*.h5", dim="release")

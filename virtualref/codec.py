@@ -84,8 +84,11 @@ class HDF5File(Codec):
             raise UsageError(f"dataset must be the path of a dataset, not {dataset!r}")
         if not isinstance(decode_cf, bool | np.bool_):
             raise UsageError(f"decode_cf must be true or false, not {decode_cf!r}")
-        self.dataset, self.shape, self.dtype = dataset, _parse_shape(shape), _parse_dtype(dtype)
-        self.decode_cf, self.fill_value = bool(decode_cf), fill_value
+        self.dataset = dataset
+        self.shape = _parse_shape(shape)
+        self.dtype = _parse_dtype(dtype)
+        self.decode_cf = bool(decode_cf)
+        self.fill_value = fill_value
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
@@ -241,7 +244,8 @@ class FormatChunk(Codec):
     codec_id = OWN_DECODER
 
     def __init__(self, format: str, settings: Mapping[str, Any]) -> None:
-        self.format, self.settings = format, dict(settings)
+        self.format = format
+        self.settings = dict(settings)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         return ndarray_copy(decode_own(self.format, self.settings, ensure_bytes(buf)), out)

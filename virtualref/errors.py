@@ -63,7 +63,8 @@ def _redact_learnt(text: str, by_length: dict[int, set[str]]) -> str:
 
 def _redact_parameter(match: re.Match[str]) -> str:
     value = match[2].rstrip(".,:)]")  # as a sentence goes on
-    name, decoded = unquote(match[1]), unquote(value)
+    name = unquote(match[1])
+    decoded = unquote(value)
     is_secret = _SECRET_NAME.search(name) or (name.lower().endswith("key") and not _OBJECT_KEY.fullmatch(decoded))
     if is_secret or redact_recognised(decoded) != decoded:  # the value may be another URL
         return f"{match[1]}=***{match[2][len(value) :]}"

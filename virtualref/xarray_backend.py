@@ -35,7 +35,8 @@ class VirtualRefBackend(BackendEntrypoint):
         return {(path or ".") if opened.group else f"/{path}": opened.dataset(path) for path in opened.nodes()}
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> DataTree:
-        opened, groups = _Opened(filename_or_obj, options), {}
+        opened = _Opened(filename_or_obj, options)
+        groups = {}
         for path, node in opened.nodes().items():
             groups[f"/{path}"] = dataset = opened.dataset(path)
             for name, array in node.arrays.items():
@@ -54,7 +55,8 @@ class _Opened:
 
         if unknown := set(options) - {"group", *_DECODING, *_LOADING}:
             raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")
-        self._target, self.group = target, options.get("group")
+        self._target = target
+        self.group = options.get("group")
         self._references = load_or_scan(target, **{name: options[name] for name in _LOADING if name in options})
         self._decoding = {name: options[name] for name in _DECODING if name in options}
         name_tasks_after(self._references._content.identity)

@@ -65,7 +65,9 @@ def decode(chunk: memoryview, *, bits: int, flip: bool, blank: int | None) -> np
 
 
 def image(header: dict[str, Any], dims: list[str], shape: list[int], start: int) -> StoredArray:
-    bits, scale, zero = header["BITPIX"], header.get("BSCALE", 1), header.get("BZERO", 0)
+    bits = header["BITPIX"]
+    scale = header.get("BSCALE", 1)
+    zero = header.get("BZERO", 0)
     attrs = attributes(header) if "XTENSION" in header else {}  # the primary header's are global
     flip = scale == 1 and zero == OTHER_SIGN.get(bits)
     blank = header["BLANK"] if bits > 0 and isinstance(header.get("BLANK"), int) else None
@@ -80,9 +82,12 @@ def image(header: dict[str, Any], dims: list[str], shape: list[int], start: int)
     # A chunk is decoded whole, so each is a band of rows, of up to a million pixels where the height allows.
     height, width = [1, *shape][-2:]
     rows = max((n for n in range(1, min(height, 2**20 // width) + 1) if height % n == 0), default=1)
-    chunks, step = ([1] * len(shape) + [rows, width])[-len(shape) :], rows * width * bits // 8
-    offset, codecs = np.arange(start, start + size, step), Decoder("fits", {"bits": bits, "flip": flip, "blank": blank})
-    dtype, nbytes = decoded_type(bits, blank), np.full(len(offset), step)
+    chunks = ([1] * len(shape) + [rows, width])[-len(shape) :]
+    step = rows * width * bits // 8
+    offset = np.arange(start, start + size, step)
+    codecs = Decoder("fits", {"bits": bits, "flip": flip, "blank": blank})
+    dtype = decoded_type(bits, blank)
+    nbytes = np.full(len(offset), step)
     return chunked(dims, shape, dtype, offset=offset, nbytes=nbytes, chunks=chunks, codecs=codecs, attrs=attrs)
 
 
@@ -91,7 +96,10 @@ def attributes(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def scan(opened: OpenFile) -> Scan:
-    arrays, groups, skipped, start = {}, {}, {}, 0
+    arrays = {}
+    groups = {}
+    skipped = {}
+    start = 0
     headers: list[bytes] = []
     lengths: dict[str, int] = {}
     while start < opened.size:

@@ -40,7 +40,8 @@ Located = tuple[Chunked, tuple[int, ...]]
 def locate(arrays: Mapping[str, Chunked], key: str) -> Located | None:
     """The array and the position that a chunk's key, or the first parts of one, names."""
     path, marker, rest = key.rpartition("/c")
-    array, position = arrays.get(path), V3_KEYS.position(marker[1:] + rest)
+    array = arrays.get(path)
+    position = V3_KEYS.position(marker[1:] + rest)
     return (array, position) if array and position is not None and array.holds(position) else None
 
 
@@ -65,7 +66,9 @@ def _sweep_bytes(array: VirtualArray, grid: ChunkGrid) -> int:
     lengths = [length if isinstance(length, int) else max(length) for length in grid.lengths]
     most = 0
     for piece in array.pieces.at(np.unique([0, len(array.pieces) - 1])) if len(array.pieces) else ():
-        layout, size, cut = piece.stored.layout, 1, False
+        layout = piece.stored.layout
+        size = 1
+        cut = False
         for length, stored, end in zip(lengths, piece.chunks, array.shape, strict=False):
             size *= math.ceil((end if cut else length) / stored) * stored
             cut |= length < end and length % stored > 0

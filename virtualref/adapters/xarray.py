@@ -29,8 +29,12 @@ class _Values(BackendArray):
     def __init__(
         self, array: VirtualArray, reader: Reader, reopen: Reopen | None, times: TimeDecoding | None = None
     ) -> None:
-        self.array, self.reader, self.reopen, self.times = array, reader, reopen, times
-        self.shape, self.dtype = array.shape, times.dtype if times else array.dtype
+        self.array = array
+        self.reader = reader
+        self.reopen = reopen
+        self.times = times
+        self.shape = array.shape
+        self.dtype = times.dtype if times else array.dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         outer = None
@@ -116,7 +120,8 @@ def _rebuilt(make: Callable[..., _Values], arguments: tuple[Any, ...], key: inde
 
 class _Store(AbstractDataStore):
     def __init__(self, variables: Mapping[str, xr.Variable], attrs: Mapping[str, Any]) -> None:
-        self._variables, self._attrs = variables, attrs
+        self._variables = variables
+        self._attrs = attrs
 
     def get_variables(self) -> Mapping[str, xr.Variable]:
         return self._variables
@@ -131,7 +136,8 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
     coders = {name: coder for name in encodings if encodings[name] and (coder := _time_coder(decoding, name))}
     # xarray reads a sample of times and of objects. So it decodes a stand-in, and gets their values afterwards.
     late = coders.keys() | {name for name, array in group.arrays.items() if array.common_type and array.dtype.hasobject}
-    variables, odd = {}, {}
+    variables = {}
+    odd = {}
     sources = {name: redact(array.pieces.first_url()) for name, array in group.arrays.items()}
     for name, array in group.arrays.items():
         stand_in = np.broadcast_to(np.zeros((), array.dtype), array.shape) if name in late else None
@@ -149,7 +155,9 @@ def open_group(group: Group, reader: Reader, reopen: Reopen | None, **decoding: 
             warnings.filterwarnings("ignore", "Unable to decode time axis")  # of the stand-in, the reference date
         dataset = StoreBackendEntrypoint().open_dataset(_Store(variables, _copied(group.attrs)), **decoding)
     for name in late & dataset.variables.keys():
-        array, variable, times = group.arrays[name], dataset.variables[name], None
+        array = group.arrays[name]
+        variable = dataset.variables[name]
+        times = None
         for key in variable.attrs.keys() & {"units", "calendar"} if name in empty else ():
             variable.encoding[key] = variable.attrs.pop(key)
         if coder := coders.get(name):
@@ -179,7 +187,8 @@ def _option(decoding: Mapping[str, Any], key: str, name: str, default: Any) -> A
 
 
 def _time_coder(decoding: Mapping[str, Any], name: str) -> CFDatetimeCoder | None:
-    coder, use_cftime = _option(decoding, "decode_times", name, True), _option(decoding, "use_cftime", name, None)
+    coder = _option(decoding, "decode_times", name, True)
+    use_cftime = _option(decoding, "use_cftime", name, None)
     return coder if isinstance(coder, CFDatetimeCoder) else CFDatetimeCoder(use_cftime) if coder else None
 
 
@@ -225,7 +234,8 @@ def chunk_by_block(dataset: xr.Dataset, chunked: xr.Dataset) -> xr.Dataset:
 
     for name, variable in chunked.variables.items():
         if isinstance(variable.data if variable.chunks else None, da.Array):
-            lazy, like = dataset.variables[name].drop_encoding(), variable.data
+            lazy = dataset.variables[name].drop_encoding()
+            like = variable.data
             key = f"virtualref-{name}-{tokenize(like.name)}"
             blocks = zip(np.ndindex(like.numblocks), da.core.slices_from_chunks(like.chunks), strict=True)
             graph = {(key, *at): Task((key, *at), np.asarray, DataNode(None, lazy[box])) for at, box in blocks}

@@ -75,7 +75,9 @@ class ReadOnlyStore(Store):
     async def set(self, key: str, value: Buffer | None = None) -> None:
         self._check_writable()
 
-    delete_sync, delete, set_if_not_exists = set_sync, set, set
+    delete_sync = set_sync
+    delete = set
+    set_if_not_exists = set
 
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")
@@ -89,7 +91,9 @@ class VirtualStore(ReadOnlyStore):
 
     def __init__(self, readable: ReadContext, grids: Mapping[str, ChunkGrid], token: str | None = None) -> None:
         super().__init__()
-        self._readable, self._grids, self._token = readable, grids, token or uuid.uuid4().hex
+        self._readable = readable
+        self._grids = grids
+        self._token = token or uuid.uuid4().hex
         self._arrays = {path: Chunked(presented, grids[path]) for path, presented in present(readable.root).items()}
 
     def __reduce__(self) -> tuple[Any, ...]:

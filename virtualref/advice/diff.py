@@ -88,7 +88,8 @@ def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) 
         described = {path: _describe(scan, path, array, dims, reader) for path, array in scan.arrays.items()}
         described[""] = {"format": scan.source.format}
         for path in dict.fromkeys([*described, *(previous or ())]) if previous else ():
-            before, after = previous.get(path), described.get(path)
+            before = previous.get(path)
+            after = described.get(path)
             if before is None or after is None:
                 before, after = ({"variable": "absent" if one is None else "present"} for one in (before, after))
             for aspect in (aspect for aspect in after if before.get(aspect, after[aspect]) != after[aspect]):
@@ -99,7 +100,8 @@ def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) 
                 if name != "units" or path not in scan.arrays:  # those are an aspect of the layout
                     values = (shown_attr(one[path].get(name)) for one in (earlier, attrs))
                     yield FileDifference(scan.source.url, path, name, *values)
-        previous, earlier = described, attrs
+        previous = described
+        earlier = attrs
 
 
 def _describe(scan: Scan, path: str, array: StoredArray, dims: Sequence[str], reader: Reader) -> dict[str, str]:

@@ -39,7 +39,8 @@ def find_notices(
     """The `records`, and by URL the `remarks` of their scans, are those of one append, which has made `after`."""
     taken = {*result.added, *result.replaced}
     empty = [record.url for record in records if record.schema.is_empty and record.url not in result.unchanged]
-    records, remarked = [record for record in records if record.url in taken], defaultdict(list)
+    records = [record for record in records if record.url in taken]
+    remarked = defaultdict(list)
     for url in filter(taken.__contains__, remarks):
         for remark in remarks[url]:
             remarked[remark].append(url)
@@ -80,8 +81,10 @@ def _variables(table: FileTable, files: np.ndarray) -> Iterator[str]:
     }
     if len(set(paths.values())) < 2:
         return
-    placement, dim = Placement.of(table), table.settings.dims[0]
-    file, interval = placement.boxes.file, placement.interval[:, 0]
+    placement = Placement.of(table)
+    dim = table.settings.dims[0]
+    file = placement.boxes.file
+    interval = placement.interval[:, 0]
     is_new = np.isin(file, files)
     at_new = dict(zip(interval[is_new].tolist(), file[is_new].tolist(), strict=True))
     near = np.isin(interval, [at + step for at in at_new for step in (-2, -1, 0, 1)])
@@ -120,7 +123,8 @@ def _may_be_renamed(table: FileTable, old: str, new: str, earlier_files: np.ndar
 
 def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str]:
     """One line for the variables and groups that differ in the same attributes."""
-    shown, settings = table.template, table.settings
+    shown = table.template
+    settings = table.settings
     used = {path.lstrip("/") for path in settings.preparation.attribute_paths()}
     urls: dict[str, list[str]] = defaultdict(list)
     examples: dict[str, dict[str, tuple[Any, Any]]] = defaultdict(dict)
@@ -205,7 +209,8 @@ def _uneven_pixels(table: FileTable) -> Iterator[str]:
 def _repeats(table: FileTable, files: np.ndarray) -> Iterator[str]:
     """Under label="index" the files keep their own coordinate, and nothing makes its values distinct."""
     dims = [dim for dim, rule in zip(table.settings.dims, table.settings.rules, strict=True) if rule == "index"]
-    schemas, dropped = table.active_schemas.values(), table.settings.drop_variables
+    schemas = table.active_schemas.values()
+    dropped = table.settings.drop_variables
     paths = {
         path
         for schema in schemas
@@ -214,7 +219,8 @@ def _repeats(table: FileTable, files: np.ndarray) -> Iterator[str]:
     }
     paths = {path for path in paths if not is_named(path, dropped)}
     looked_at = np.union1d(files, table.active[-_LOOKED_BACK:])
-    records, new = table.records(looked_at, tables=False) if paths else [], set(files.tolist())
+    records = table.records(looked_at, tables=False) if paths else []
+    new = set(files.tolist())
     for path in sorted(paths):
         yield from islice(_repeats_of(path, records, new), 1)
 
@@ -222,7 +228,8 @@ def _repeats(table: FileTable, files: np.ndarray) -> Iterator[str]:
 def _repeats_of(path: str, records: Sequence[FileRecord], new: set[int]) -> Iterator[str]:
     seen: dict[Any, FileRecord] = {}
     for record in records:
-        values, cells = record.values_of(path), record.cells
+        values = record.values_of(path)
+        cells = record.cells
         if values is None:
             continue
         axis = next(axis for axis, size in enumerate(record.lengths) if size == len(values))

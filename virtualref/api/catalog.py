@@ -81,7 +81,8 @@ class Catalog:
 
     def __init__(self, url: urls.PathLike, *, storage_options: Options = None, catalog_options: Options = None) -> None:
         self.url = urls.normalize(url)
-        self._data, self._catalog_options = Storage(storage_options), catalog_options
+        self._data = Storage(storage_options)
+        self._catalog_options = catalog_options
         self._store = CatalogStore(self.url, self._data if catalog_options is None else Storage(catalog_options))
 
     def _with(self, storage_options: Options, catalog_options: Options) -> "Catalog":
@@ -133,8 +134,10 @@ class Catalog:
             Called with how many files are scanned, and of how many.
         """
         check_choice("on_error", on_error, ("raise", "skip"))
-        catalog, age = self._with(storage_options, catalog_options), parse_duration("min_age", min_age or 0)
-        inputs, scanner = Inputs(sources, catalog._data), Scanner(catalog._data, workers, executor, progress)
+        catalog = self._with(storage_options, catalog_options)
+        age = parse_duration("min_age", min_age or 0)
+        inputs = Inputs(sources, catalog._data)
+        scanner = Scanner(catalog._data, workers, executor, progress)
 
         def change(head: PackedTable | None) -> tuple[Update | None, AppendResult]:
             if head is None:
@@ -191,7 +194,8 @@ class Catalog:
         >>> catalog.load().to_xarray().t2m.values
         array([280., 281.])
         """
-        catalog, scanned = self._with(storage_options, catalog_options), list[str]()
+        catalog = self._with(storage_options, catalog_options)
+        scanned = list[str]()
         scanner = Scanner(catalog._data, workers, executor, progress)
 
         def change(head: PackedTable) -> Update | None:
@@ -353,7 +357,9 @@ class Catalog:
         catalog_options: Options = None,
     ) -> upkeep.ChangeResult:
         """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
-        catalog, old, new = self._with(storage_options, catalog_options), urls.normalize(old), urls.normalize(new)
+        catalog = self._with(storage_options, catalog_options)
+        old = urls.normalize(old)
+        new = urls.normalize(new)
         return catalog._update(lambda table: relocating(table, old, new, catalog._data))
 
     def expire(
@@ -398,7 +404,8 @@ class Catalog:
 
 def _with_new_settings(result: AppendResult, rescans: Rescans) -> AppendResult:
     """A file that had changed when it was scanned for them is up to date by the time that the append looks at it."""
-    changed, listed = set(rescans.changed), {url for many in result.changes().values() for url in many}
+    changed = set(rescans.changed)
+    listed = {url for many in result.changes().values() for url in many}
     replaced = [*result.replaced, *(url for url in rescans.changed if url not in listed and url not in result.rejected)]
     unchanged = [url for url in result.unchanged if url not in changed]
     notice = f"the settings have changed, for which {count(len(rescans.urls), 'file')} had to be scanned again"

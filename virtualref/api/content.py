@@ -125,7 +125,8 @@ class DatasetSource(ABC):
 
     @cached_property
     def viewed(self) -> ViewContext:
-        table, arrays = self.table(), self.root.all_arrays()
+        table = self.table()
+        arrays = self.root.all_arrays()
         view = View.whole(self.root, self.dims(), () if table is None else table.settings.expanded)
         tables = None if table is None else partial(tables_and_encodings, table)
         return ViewContext(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])), tables)
@@ -147,7 +148,8 @@ class FileContent(DatasetSource):
         return [self.scan.source.url]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
-        source, preparation = self.scan.source, settings.preparation.text
+        source = self.scan.source
+        preparation = settings.preparation.text
         if preparation == source.scope.preparation:
             return [self.scan]
         renamed = {split_path(old)[1]: new for old, new in settings.rename.items()}

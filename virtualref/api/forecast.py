@@ -25,7 +25,8 @@ class Forecast(Generic[R]):
     """
 
     def __init__(self, forecasts: "Forecasts", viewing: "Callable[[View], R]") -> None:
-        self._forecasts, self._viewing = forecasts, viewing
+        self._forecasts = forecasts
+        self._viewing = viewing
 
     @property
     def run(self) -> str:

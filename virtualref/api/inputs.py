@@ -122,7 +122,8 @@ class Inputs:
         for other in inner:
             rules = dict(zip(other.dims, other.rules, strict=True))
             rules |= {dim: rule for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule}
-            dims, functions = parse_names(settings.dims + other.dims), {**other.functions, **settings.functions}
+            dims = parse_names(settings.dims + other.dims)
+            functions = {**other.functions, **settings.functions}
             added = {name: other[name] for name in (*LISTS, "tolerance", *(STEPS if len(steps) == 1 else ()))}
             if other.prefer and not settings.prefer:
                 added["prefer"] = other.prefer
@@ -161,7 +162,8 @@ class Inputs:
     ) -> tuple[PackedTable, Rescans]:
         """The table to append to, under the settings that the call has `given`."""
         if table is None:
-            table, rescans = PackedTable(self.settings(given)), Rescans([], [])
+            table = PackedTable(self.settings(given))
+            rescans = Rescans([], [])
         else:
             wanted = replace(table, settings=table.settings.updated(given))
             table, rescans = configure(table, wanted, scanner, on_conflict)
@@ -263,7 +265,8 @@ def _check_labels_carry_over(name: str, own: Settings, settings: Settings) -> No
 
 def _prepared(name: str, table: PackedTable, settings: Settings, scanner: Scanner) -> PackedTable:
     """All files of a dataset are prepared alike, since any of them may be scanned again."""
-    own, wanted = table.settings, set(settings.steps.entries())
+    own = table.settings
+    wanted = set(settings.steps.entries())
     if lost := dict.fromkeys(entry[0][0] for entry in own.steps.entries() if entry not in wanted):
         raise CombineError(
             f"cannot add {name}: it was combined with {spelled({step: own[step] for step in lost})}, and the other "

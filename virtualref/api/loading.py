@@ -33,8 +33,10 @@ def load_content(
     if isinstance(target, Mapping):
         _check_no_version("a dict", version)
         return import_dict(target, Access.of(None, allow, remap), data)
-    url, own = urls.normalize(target), data if catalog_options is None else Storage(catalog_options)
-    store, access = CatalogStore(url, own), Access.of(url, allow, remap)
+    url = urls.normalize(target)
+    own = data if catalog_options is None else Storage(catalog_options)
+    store = CatalogStore(url, own)
+    access = Access.of(url, allow, remap)
     if not is_named_as_file(url):  # asking for a catalog needs no listing, and costs a catalog nothing extra
         try:
             return open_catalog(store, version, access, data)

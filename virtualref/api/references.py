@@ -36,7 +36,9 @@ class References:
     """
 
     def __init__(self, content: DatasetSource, tell: Callable[[str], None] | None = None) -> None:
-        self._content, self._token, self._tell = content, uuid.uuid4().hex, tell
+        self._content = content
+        self._token = uuid.uuid4().hex
+        self._tell = tell
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -79,7 +81,8 @@ class References:
         A known file is passed over unless it has changed.
         """
         storage = self._content.storage if storage_options is None else Storage(storage_options)
-        options, table = (settings, on_conflict, workers, executor), self._content.table()
+        options = (settings, on_conflict, workers, executor)
+        table = self._content.table()
         if table is None:  # one after the other, so that these are the first files, and the known ones in a conflict
             table = Inputs(self, storage).combined(None, *options).table()
         return References(Inputs(sources, storage).combined(table, *options))

@@ -22,7 +22,8 @@ from virtualref.table.labels import show
 from virtualref.table.placement import Placement
 from virtualref.views.view import ViewContext
 
-_BRIEF_VARIABLES, _LISTED_LAYOUTS = 8, 50
+_BRIEF_VARIABLES = 8
+_LISTED_LAYOUTS = 50
 _COLOURS = ("#4477aa", "#ee6677", "#228833", "#ccbb44", "#66ccee", "#aa3377", "#999999")
 _BAR_WIDTH = 400
 
@@ -43,7 +44,8 @@ class VariableSummary(NamedTuple):
 
     def type(self) -> str:
         """Of the values as they are stored or promoted; but times are shown as xarray gives them."""
-        array, time_units = self.array, self.array.time_units
+        array = self.array
+        time_units = self.array.time_units
         calendar = calendar_of(Encoding.from_attrs(array.attrs)) if array.dtype.kind in "iuf" else None
         calendar = time_units.calendar if time_units else calendar
         if calendar is None or calendar == DURATION:
@@ -82,7 +84,9 @@ class Summary:
         """`table` is that of the whole."""
         from virtualref.views.labels import labels_along, spell
 
-        labels, variables, files = {}, [], set[object]()
+        labels = {}
+        variables = []
+        files = set[object]()
         for dim in viewed.view.dims:
             along = labels_along(viewed, dim)
             ends = [spell(along[at]) for at in (0, -1)] if len(along) else [None, None]
@@ -149,7 +153,9 @@ def _plain(value: Any) -> Any:
 
 def _summarised(array: VirtualArray, parts: Iterable[tuple[str, Collection[object]]]) -> VariableSummary:
     """`parts` has each piece's layout in words and its files. Values that are inline have no files."""
-    pieces, files, spans = array.pieces, defaultdict[str, set](set), defaultdict[str, list[tuple[int, int]]](list)
+    pieces = array.pieces
+    files = defaultdict[str, set](set)
+    spans = defaultdict[str, list[tuple[int, int]]](list)
     boxes = np.c_[pieces.origin[:, 0], pieces.length[:, 0]].tolist() if pieces.axes else repeat((0, 1))
     for (layout, some), (start, length) in zip(parts, boxes, strict=False):
         if some:

@@ -168,7 +168,8 @@ def dump_bundle(record: FileRecord, home: StorageClass) -> bytes:
 @lru_cache(maxsize=1024)
 def positions(schema: Schema) -> dict[str, tuple[int, int]]:
     """Each variable's line in a file's `encodings`, and its slot in its bundle."""
-    counts, found = Counter[StorageClass](), {}
+    counts = Counter[StorageClass]()
+    found = {}
     for line, (path, variable) in enumerate(schema.variables.items()):
         found[path] = (line, counts[variable.home])
         counts[variable.home] += 1

@@ -75,7 +75,8 @@ def _shown_files(store: CatalogStore, version: Version) -> dict[str, list[str]]:
 
 def expire(store: CatalogStore, older_than: float) -> Expiry:
     """Turn the versions that were superseded more than `older_than` seconds ago into tombstones."""
-    head, now = store.version(), time.time()
+    head = store.version()
+    now = time.time()
     store.log.check_writable()
     try:
         abandoned = _old_objects(store, store.packs.folder, now)

@@ -49,13 +49,17 @@ def upgrade_ledger(ledger: pa.Table, names: Sequence[str] | None) -> pa.Table:
 def _with_boxes(ledger: pa.Table) -> pa.Table:
     """Format 1 had a priority for each cell."""
     offsets, ranks = from_lists(ledger["ranks"].combine_chunks())
-    ranks, starts, counts, boxes = ranks.copy(), offsets[:-1], np.ones(len(ledger), np.int64), [""] * len(ledger)
+    ranks = ranks.copy()
+    starts = offsets[:-1]
+    counts = np.ones(len(ledger), np.int64)
+    boxes = [""] * len(ledger)
     axes = [name.removeprefix("keys_") for name in ledger.column_names if name.startswith("keys_")]
     for row in np.flatnonzero(np.minimum.reduceat(ranks, starts) < np.maximum.reduceat(ranks, starts)).tolist():
         lengths = [len(ledger[f"keys_{axis}"][row]) + len(ledger[f"texts_{axis}"][row]) for axis in axes]
         own = ranks[offsets[row] : offsets[row + 1]]
         cells = Cells(tuple(np.arange(length + 1) for length in lengths), own.reshape(lengths), {}).joined()
-        counts[row], boxes[row] = cells.priority.size, dump_boxes(cells)
+        counts[row] = cells.priority.size
+        boxes[row] = dump_boxes(cells)
         own[: counts[row]] = cells.priority.ravel()
     rows, numbers = ranges(counts)
     priorities = pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), ranks[starts[rows] + numbers])
@@ -77,7 +81,8 @@ def _digested(schema_data: bytes) -> list[tuple[int, str, dict[str, Any]]]:
 
 @lru_cache(maxsize=1024)
 def _fingerprints(schema_data: bytes, encodings: str) -> str:
-    found, lines = {}, encodings.split("\n")
+    found = {}
+    lines = encodings.split("\n")
     for line, path, variable in _digested(schema_data):
         layout = replace(Layout.storage_from_json(variable["layout"]), encoding=Encoding(lines[line]))
         header = header_of(tuple(variable["dims"]), tuple(variable["shape"]), layout)

@@ -101,7 +101,8 @@ class PackDirectory:
     """The packs of one catalog."""
 
     def __init__(self, catalog: str, storage: Storage) -> None:
-        self.folder, self.storage = urls.join(catalog, PACKS), storage
+        self.folder = urls.join(catalog, PACKS)
+        self.storage = storage
 
     def url(self, item: PackObject) -> str:
         if "/" in item.name or "::" in item.name or item.name.startswith("."):
@@ -110,7 +111,8 @@ class PackDirectory:
 
     def read_all(self, items: Sequence[PackObject]) -> Contents:
         """Whole objects, checked against their checksums."""
-        found, contents = self.storage.each(self.storage.read, map(self.url, items)), {}
+        found = self.storage.each(self.storage.read, map(self.url, items))
+        contents = {}
         for item, (url, data) in zip(items, found.items(), strict=True):
             if isinstance(data, OSError):
                 raise unreachable(url, data) from data
@@ -131,7 +133,8 @@ class PackWriter:
     """Writes the packs of one attempt to commit. Their names start with the version that they are meant for."""
 
     def __init__(self, directory: PackDirectory, version: int) -> None:
-        self._directory, self._version = directory, version
+        self._directory = directory
+        self._version = version
         self.written: list[PackObject] = []
 
     def write_segment(self, segment: MemorySegment) -> PackInfo:
@@ -220,7 +223,10 @@ class Pack:
 
     def __init__(self, directory: PackDirectory, info: PackInfo, data: Contents, remap: Mapping[str, str]) -> None:
         """`remap` is for a reader who reaches the files under other prefixes."""
-        self._directory, self.info, self._data, self._remap = directory, info, data, remap
+        self._directory = directory
+        self.info = info
+        self._data = data
+        self._remap = remap
         self.table_bytes = info.table_bytes
         self._lock = threading.RLock()  # a ParquetFile serves one thread at a time
         self._decoded: dict[tuple[str, ...], pa.Table] = {}  # an append asks for the same columns in several tables

@@ -34,8 +34,10 @@ class Update(NamedTuple):
 
 class CatalogStore:
     def __init__(self, url: str, storage: Storage) -> None:
-        self.url, self.storage = url, storage
-        self.log, self.packs = VersionLog(url, storage), PackDirectory(url, storage)
+        self.url = url
+        self.storage = storage
+        self.log = VersionLog(url, storage)
+        self.packs = PackDirectory(url, storage)
 
     def version(self, number: int | None = None) -> Version:
         """A version that can be opened; by default the latest."""
@@ -122,7 +124,8 @@ class CatalogStore:
 
     def _commit(self, number: int, update: Update) -> bool:
         self.log.check_writable()
-        table, writer = update.table.compacted(), PackWriter(self.packs, number)
+        table = update.table.compacted()
+        writer = PackWriter(self.packs, number)
         counts = {kind: len(many) for kind, many in update.files.items()}
         listed = sum(counts.values()) <= _LISTED_FILES
         try:
@@ -131,7 +134,8 @@ class CatalogStore:
         except OSError as error:
             writer.discard()
             raise self.log.unwritable(error) from error
-        now, files = datetime.now(UTC).isoformat(), update.files if listed else {}
+        now = datetime.now(UTC).isoformat()
+        files = update.files if listed else {}
         contents = (table.settings.to_json(), table.template_blob, tuple(packs))
         version = Version(number, uuid.uuid4().hex, now, update.operation, counts, files, files_pack, *contents)
         try:

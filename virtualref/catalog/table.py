@@ -157,11 +157,14 @@ class PackedTable(FileTable):
         return lengths.T
 
     def boxes(self) -> Boxes:
-        (offsets, priority), column = from_lists(self._column("ranks")), self._column("boxes")
+        (offsets, priority) = from_lists(self._column("ranks"))
+        column = self._column("boxes")
         file, number = ranges(np.diff(offsets))
-        texts, absences = column.dictionary.to_pylist(), {frozenset[str](): 0}
+        texts = column.dictionary.to_pylist()
+        absences = {frozenset[str](): 0}
         stop = self.lengths[file] if any(texts) else self.lengths
-        start, absent = np.zeros(stop.shape, np.int64), np.zeros(len(file), np.int64)
+        start = np.zeros(stop.shape, np.int64)
+        absent = np.zeros(len(file), np.int64)
         for code, files in grouped(column.indices.to_numpy()) if any(texts) else ():
             rows = offsets[files, None] + np.arange(offsets[files[0] + 1] - offsets[files[0]])
             cells = load_cells(texts[code], [MAX_LABELS] * stop.shape[1], priority[rows[0]])
@@ -182,7 +185,9 @@ class PackedTable(FileTable):
         return column.indices.to_numpy(), [text.split("\n") for text in column.dictionary.to_pylist()]
 
     def encodings(self, files: Ints, path: str) -> set[Encoding]:
-        (codes, lines), dims, keys = self._encoding_lines, self.settings.dims, set()
+        (codes, lines) = self._encoding_lines
+        dims = self.settings.dims
+        keys = set()
         for number, members in grouped(self.schemas[files]):
             found = positions(self.schema(number)).get(path)
             line = found[0] if found else dims.index(path) - len(dims)
@@ -229,7 +234,8 @@ class PackedTable(FileTable):
             at = np.zeros_like(rows)
         else:
             found = pc.index_in(column, value_set=wanted)
-            rows, at = np.flatnonzero(found.is_valid().to_numpy()), found.drop_null().to_numpy()
+            rows = np.flatnonzero(found.is_valid().to_numpy())
+            at = found.drop_null().to_numpy()
         files = self._ids[rows]
         order = np.flatnonzero(self._current[files] == rows)
         order = order[np.argsort(files[order], kind="stable")]
@@ -279,11 +285,14 @@ class PackedTable(FileTable):
         return bundles
 
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
-        files, records = np.array(files, np.int64), []
+        files = np.array(files, np.int64)
+        records = []
         rows = self._rows(files, ["modified", "decisions", *self._cell_columns])
         for (source, lines, bundles), row in zip(self._files(files, tables), rows, strict=True):
             modified, decisions, file, state, ranks, boxes, *lists, _ = row
-            schema, encodings, labels = bundles.schema, list(map(Encoding, lines)), []
+            schema = bundles.schema
+            encodings = list(map(Encoding, lines))
+            labels = []
             for axis, (decoded, path) in enumerate(zip(schema.label_types, schema.label_variables, strict=True)):
                 numbers, texts, raws = lists[3 * axis : 3 * axis + 3]
                 keys = from_bits(np.array(texts, object) if texts else np.array(numbers, np.int64), key_dtype(decoded))
@@ -335,7 +344,9 @@ class PackedTable(FileTable):
     def _values(self, files: Ints, names: Sequence[str], tables: bool = False) -> list[list[Any]]:
         """The same by column."""
         order = np.argsort(self._current[files], kind="stable")
-        wanted, columns, start = self._current[files][order], [list[Any]() for _ in range(len(names) + 1)], 0
+        wanted = self._current[files][order]
+        columns = [list[Any]() for _ in range(len(names) + 1)]
+        start = 0
         for segment in self.segments:
             slots = wanted[slice(*wanted.searchsorted((start, start + len(segment))))] - start
             if len(slots):
@@ -367,9 +378,11 @@ class PackedTable(FileTable):
         kept = len(self.segments) - 1
         if kept < 1:
             return self
-        rows, size = len(self.segments[-1]), self.segments[-1].table_bytes
+        rows = len(self.segments[-1])
+        size = self.segments[-1].table_bytes
         while kept and len(self.segments[kept - 1]) < _MERGE_RATIO * max(rows, 1):
-            rows, size = rows + len(self.segments[kept - 1]), size + self.segments[kept - 1].table_bytes
+            rows = rows + len(self.segments[kept - 1])
+            size = size + self.segments[kept - 1].table_bytes
             if size > _LARGEST_MERGE or rows > _MOST_MERGED_ROWS:
                 break
             kept -= 1

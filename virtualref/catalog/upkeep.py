@@ -150,7 +150,8 @@ def unreadable(url: str, error: OSError) -> ReadError:
 
 def named_files(table: FileTable, patterns: Sequence[str]) -> Ints:
     """The files that URLs, globs or folders name. They are matched in the table, so they need not exist any more."""
-    known, ids = table.urls(), []
+    known = table.urls()
+    ids = []
     for pattern in patterns:
         found = [number for number, url in enumerate(known) if urls.is_under(url, pattern)]
         found = found or [number for number, url in enumerate(known) if _matches(url, pattern)]

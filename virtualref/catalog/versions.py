@@ -16,7 +16,8 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.transport import NotAtomicError
 
 FORMAT_VERSION = 3
-VERSIONS, HINT = "versions", "latest"
+VERSIONS = "versions"
+HINT = "latest"
 _CREATE_ATTEMPTS = 4
 
 
@@ -106,7 +107,8 @@ def _verified(document: dict[str, Any]) -> dict[str, Any]:
 
 class VersionLog:
     def __init__(self, catalog: str, storage: Storage) -> None:
-        self.catalog, self.storage = catalog, storage
+        self.catalog = catalog
+        self.storage = storage
         self.folder = urls.join(catalog, VERSIONS)
 
     def url(self, number: int) -> str:
@@ -147,10 +149,12 @@ class VersionLog:
 
     def _search_above(self, known: Version) -> Version:
         """Double the step until a version is absent, then halve it. Numbers have no gaps."""
-        step, growing = 1, True
+        step = 1
+        growing = True
         while step:
             found = self.read(known.version + step)
-            known, growing = found or known, growing and found is not None
+            known = found or known
+            growing = growing and found is not None
             step = step * 2 if growing else step // 2
         return known
 

@@ -100,7 +100,8 @@ def configure(
     if both := given.keys() & unset:
         raise UsageError(f"{min(both)} is both given and unset. What is given replaces all of a setting")
     opened = vr.Catalog(catalog, **{name: given.pop(name, None) for name in ("storage_options", "catalog_options")})
-    before, given = opened.settings, given | dict.fromkeys(unset)
+    before = opened.settings
+    given = given | dict.fromkeys(unset)
     with flags.scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
         change = opened.configure(progress=progress, **pool, **given)
     settings = before.replaced({name: value for name, value in given.items() if name != "dry_run"})

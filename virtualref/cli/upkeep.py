@@ -26,11 +26,14 @@ def info(
 
     if view or (names_references(catalog) and not catalog.endswith(".vref")):
         references = view.of(vr.load(catalog, version=version, allow=allow, remap=remap, **access))
-        title, extra, summary = catalog, {}, references._content.summary()
+        title = catalog
+        extra = {}
+        summary = references._content.summary()
     else:  # which touches no source, and so needs no --allow
         opened = vr.Catalog(catalog, **access)
         number, summary = opened._summary(version)
-        title, extra = f"{opened.url}, version {number}", {"catalog": opened.url, "version": number}
+        title = f"{opened.url}, version {number}"
+        extra = {"catalog": opened.url, "version": number}
     report({**extra, **summary.to_dict()}, lambda: summary.text(title, brief=False), as_json=as_json)
 
 

@@ -91,10 +91,16 @@ class MultiZarrToZarr:
         self.concat_dims = list(parse_names(coo_map if concat_dims is None else concat_dims))
         self.coo_map = {dim: "VARNAME" if dim == "var" else f"data:{dim}" for dim in self.concat_dims}
         self.coo_map.update(coo_map or {})
-        self.coo_dtypes, self.identical_dims = dict(coo_dtypes or {}), list(parse_names(identical_dims))
-        self.remote_protocol, self.inline = remote_protocol, inline_threshold
-        self.preprocess, self.postprocess, self.out = preprocess, postprocess, out
-        self._indicts, self._targets, self._data = indicts, Storage(target_options), Storage(remote_options)
+        self.coo_dtypes = dict(coo_dtypes or {})
+        self.identical_dims = list(parse_names(identical_dims))
+        self.remote_protocol = remote_protocol
+        self.inline = inline_threshold
+        self.preprocess = preprocess
+        self.postprocess = postprocess
+        self.out = out
+        self._indicts = indicts
+        self._targets = Storage(target_options)
+        self._data = Storage(remote_options)
         self._dims = [dim for dim in self.concat_dims if dim != "var"]
         self._original: Given | None = None
         if not self._dims:
@@ -233,13 +239,16 @@ class MultiZarrToZarr:
         """Write over `original_refs` if they are parquet, and give what Kerchunk returns."""
         original: Any = self._original
         if is_parquet(original):
-            url, options = original.fs.unstrip_protocol(original.root), original.fs.storage_options
+            url = original.fs.unstrip_protocol(original.root)
+            options = original.fs.storage_options
             size = original.record_size
         else:
             found = None if isinstance(original, Mapping) else read_references(urls.normalize(original), self._targets)
             if not (found and found.folder):
                 return None
-            url, options, size = original, self._targets.options, found.document["record_size"]
+            url = original
+            options = self._targets.options
+            size = found.document["record_size"]
         load(document, storage_options=self._data.options).to_parquet(url, record_size=size, storage_options=options)
         if is_parquet(original):
             return type(original)(original.root, fs=original.fs, engine=original.engine)

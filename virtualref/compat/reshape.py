@@ -14,7 +14,8 @@ def with_coordinates(
     imported: Imported, coordinates: Mapping[str, StoredArray], identical: tuple[str, ...], reader: Reader
 ) -> Imported:
     """With these coordinates. All variables gain their dimensions, but for other coordinates and `identical`."""
-    arrays, irregular = dict(coordinates), {}
+    arrays = dict(coordinates)
+    irregular = {}
     all_dims = {dim for array in imported.arrays.values() for dim in array.dims}
     for path, array in imported.arrays.items():
         name = split_path(path)[1]

@@ -77,7 +77,8 @@ class Input:
 
         As in Kerchunk, numbers that come from none of its variables count in the units of the `first` references.
         """
-        values, (kind, path) = np.ravel(self.select(selector, dim)), _parse(selector)
+        values = np.ravel(self.select(selector, dim))
+        (kind, path) = _parse(selector)
         own = (first if is_given(selector) else self.imported).arrays.get(dim)
         attrs = {name: value for name, value in (own.attrs if own else {}).items() if name not in PACKING}
         if kind == "cf" or (kind == "data" and path == dim):

@@ -67,7 +67,10 @@ class SingleHdf5ToZarr:
         check_choice("vlen_encode", vlen_encode, ("embed", "encode"))
         self._url, self._storage = _locate(h5f, url, storage_options)
         self._group = parse_group(h5f.name) if isinstance(h5f, h5py.Group) else ""
-        self.spec, self.inline, self.error, self.out = spec, inline_threshold, error, out
+        self.spec = spec
+        self.inline = inline_threshold
+        self.error = error
+        self.out = out
         self.unsupported_inline_threshold = unsupported_inline_threshold
 
     def translate(self, preserve_linked_dsets: bool = False) -> Any:
@@ -118,7 +121,9 @@ class _OpenFileStorage(Storage):
 
     def __init__(self, url: str, file: BinaryIO, options: Options) -> None:
         super().__init__(options)
-        self._url, self._file, self._lock = url, file, threading.Lock()
+        self._url = url
+        self._file = file
+        self._lock = threading.Lock()
         file.seek(0, io.SEEK_END)
         self._stamp = Stamp(file.tell(), "open")
 

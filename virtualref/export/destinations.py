@@ -22,9 +22,11 @@ def check_apart(url: str, protected: Iterable[str]) -> None:
     The name of a sidecar of one is refused too, whether or not that exists.
     """
     may_be_sidecar = urls.file_name(url).lower().endswith(SIDECAR_ENDINGS)
-    place, server = urls.place(url), urls.server(url)
+    place = urls.place(url)
+    server = urls.server(url)
     for other in protected:
-        found, servers = urls.place(other), {server, urls.server(other)} - {""}
+        found = urls.place(other)
+        servers = {server, urls.server(other)} - {""}
         if len(servers) > 1:
             continue
         if urls.is_under(place, found) or urls.is_under(found, place):

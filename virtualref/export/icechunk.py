@@ -158,13 +158,15 @@ async def _clear(store: Any, path: str, export: Export, is_all_ours: bool) -> bo
 
 
 async def _write_chunks(store: Any, path: str, plan: ArrayPlan, checksums: Checksums) -> None:
-    spec, batch = import_icechunk().VirtualChunkSpec, []
+    spec = import_icechunk().VirtualChunkSpec
+    batch = []
     for some in plan.chunks(None):
         if isinstance(some, Inlined):
             for key in V3_KEYS.keys(path, some.cells):
                 await store.set(key, Buffer.from_bytes(some.data))
             continue
-        location, checksum = location_of(some.url), checksums.of(some)
+        location = location_of(some.url)
+        checksum = checksums.of(some)
         rows = zip(some.cells.tolist(), some.offset.tolist(), some.nbytes.tolist(), strict=True)
         batch += [spec(cell, location, offset, nbytes, **checksum) for cell, offset, nbytes in rows]
         if len(batch) >= _CHUNKS_AT_ONCE:

@@ -100,7 +100,8 @@ def repository_storage(url: str, storage: Storage) -> Any:
     if _s3(storage).options.get("s3_additional_kwargs"):
         raise UsageError(f"cannot write {url} with s3_additional_kwargs, which Icechunk would not apply. {way_out}")
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    server, keys = _s3_server(storage), {}
+    server = _s3_server(storage)
+    keys = {}
     if found := _s3(storage).credentials():
         keys = {"access_key_id": found.access_key, "secret_access_key": found.secret_key, "session_token": found.token}
     elif not server["anonymous"]:

@@ -20,7 +20,8 @@ def to_dict(readable: ReadContext, *, chunks: ExportChunks = "auto", zarr_format
         for some in plan.chunks(None):
             keys = (V2_KEYS if export.zarr_format == 2 else V3_KEYS).keys(path, some.cells)
             if isinstance(some, ChunkRanges):
-                url, ranges = some.url, zip(keys, some.offset.tolist(), some.nbytes.tolist(), strict=True)
+                url = some.url
+                ranges = zip(keys, some.offset.tolist(), some.nbytes.tolist(), strict=True)
                 refs.update({key: [url, offset, nbytes] for key, offset, nbytes in ranges})
             else:
                 refs.update(dict.fromkeys(keys, "base64:" + base64.b64encode(some.data).decode()))

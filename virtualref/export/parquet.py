@@ -122,9 +122,11 @@ def _rows(
     plan: ArrayPlan, start: int, stop: int
 ) -> tuple[list[str | bytes | None], np.ndarray, np.ndarray, np.ndarray]:
     """Chunks `start` to `stop`: the distinct URLs and inlined values, which of them each has, offsets and sizes."""
-    steps, rows = np.array(strides(plan.grid.counts), np.int64), None
+    steps = np.array(strides(plan.grid.counts), np.int64)
+    rows = None
     if len(steps):
-        length, stride = int(np.ravel(plan.grid.lengths[0])[0]), int(steps[0])
+        length = int(np.ravel(plan.grid.lengths[0])[0])
+        stride = int(steps[0])
         rows = range(start // stride * length, min(-(-stop // stride) * length, plan.array.shape[0]))
     values: dict[str | bytes | None, int] = {None: 0}
     which, offset, size = np.zeros((3, stop - start), np.int64)
@@ -136,7 +138,8 @@ def _rows(
         value: str | bytes
         if isinstance(some, ChunkRanges):
             value = some.url
-            offset[numbers[inside]], size[numbers[inside]] = some.offset[inside], some.nbytes[inside]
+            offset[numbers[inside]] = some.offset[inside]
+            size[numbers[inside]] = some.nbytes[inside]
         else:  # fsspec decodes any value with this prefix
             value = b"base64:" + base64.b64encode(some.data) if some.data.startswith(b"base64:") else some.data
         which[numbers[inside]] = values.setdefault(value, len(values))

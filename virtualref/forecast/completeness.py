@@ -120,7 +120,8 @@ def _cycles(ticks: Ints, day: int) -> list[tuple[Ints, Ints]]:
         bounds = np.flatnonzero(np.diff(phase[order], prepend=-1, append=period))
         return [order[bounds[at] : bounds[at + 1]] for at in np.flatnonzero(np.diff(bounds) > 1)]
 
-    found, is_alone = [(rows, rows) for rows in alike(day)], np.ones(len(ticks), bool)
+    found = [(rows, rows) for rows in alike(day)]
+    is_alone = np.ones(len(ticks), bool)
     for rows, _ in found:
         is_alone[rows] = False
     return found + [(rows[is_alone[rows]], rows) for rows in alike(day // 2) if is_alone[rows].any()]

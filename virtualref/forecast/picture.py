@@ -14,7 +14,9 @@ ROWS = 12
 CELLS = 24  # of one column
 _WIDTH = 100  # in characters
 _LEGEND = {"#": ("held", "#228833"), "x": ("lacking", "#ee6677"), ".": ("not expected", "#dddddd")}
-_CHARACTER, _LINE = 8, 16  # in pixels
+# in pixels
+_CHARACTER = 8
+_LINE = 16
 
 
 class Column(NamedTuple):
@@ -86,7 +88,8 @@ class Picture(NamedTuple):
         return "\n".join([*self._lines(), legend + self._more()])
 
     def html(self) -> str:
-        lines, parts = self._lines(), []
+        lines = self._lines()
+        parts = []
         margin = max(map(len, [self.dim, *self.rows])) + 2
         for row, line in enumerate(lines):
             text = line if row < 2 else line[:margin].rstrip()
@@ -104,7 +107,8 @@ class Picture(NamedTuple):
 
 def _strip(fields: Fields, at: int) -> str:
     """A cell that stands for several fields lacks them if it lacks any. A missing release is at -1."""
-    present, lacking = fields.present[at].ravel(), fields.lacking[at].ravel()
+    present = fields.present[at].ravel()
+    lacking = fields.lacking[at].ravel()
     starts = np.unique(np.arange(CELLS) * len(present) // CELLS)[: len(present)]
     if at < 0 or not len(starts):
         return "x" * len(starts)

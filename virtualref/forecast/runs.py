@@ -40,7 +40,8 @@ def find_runs(viewed: ViewContext, run: str | None, lead: str | None, lead_unit:
         _check_is_run(viewed, run_paths[0], lead_paths[0])
     if (starts := Dates.of(_one_of(viewed, run_paths))) is None:
         raise SelectionError(f"{run_paths[0]!r} holds no dates that xarray decodes. {_what_there_is(viewed)}")
-    values, array = _one_of(viewed, lead_paths), viewed.arrays[lead_paths[0]]
+    values = _one_of(viewed, lead_paths)
+    array = viewed.arrays[lead_paths[0]]
     values = values.T if array.dims[0] == lead_dim else values
     if valid := Dates.of(values):
         starts, leads = from_valid_times(starts, valid)
@@ -73,7 +74,8 @@ def _run_paths(viewed: ViewContext, name: str | None) -> list[str]:
 
 def _check_is_run(viewed: ViewContext, path: str, lead: str) -> None:
     """Files may have been combined along their valid times, and the lead time must not be added to those."""
-    run, (dim,) = viewed.arrays[path], viewed.dims[path]
+    run = viewed.arrays[path]
+    (dim,) = viewed.dims[path]
     if is_reference_time(path, run.attrs):
         return
     along = {at: array for at, array in viewed.arrays.items() if dim in array.dims and is_dates(array)}

@@ -42,7 +42,8 @@ class Forecasts:
     runs: Runs
 
     def latest(self, complete: bool) -> View:
-        dates, dim = self.runs.starts, self.runs.run_dim
+        dates = self.runs.starts
+        dim = self.runs.run_dim
         is_fit = dates.ticks != NAT
         if complete:
             is_fit &= (self._held > 0).any(axis=1)
@@ -65,7 +66,8 @@ class Forecasts:
         return self._series(run, int(at[0]) if self.runs.share_leads and (at == at[0]).all() else at, VALID_TIME)
 
     def valid_at(self, time: Any) -> View:
-        starts, is_held = self.runs.starts, self._held > 0
+        starts = self.runs.starts
+        is_held = self._held > 0
         wanted = Dates(self._valid[is_held], starts.units).parse("time", time)
         run, at = np.nonzero(is_held & (self._valid == wanted))
         if not len(run):
@@ -96,8 +98,10 @@ class Forecasts:
     @cached_property
     def _held(self) -> np.ndarray:
         """By run and lead time, how many fields there are."""
-        viewed, runs = self.viewed, self.runs
-        both, held = (runs.run_dim, runs.lead_dim), np.zeros(runs.leads.shape, np.int32)
+        viewed = self.viewed
+        runs = self.runs
+        both = (runs.run_dim, runs.lead_dim)
+        held = np.zeros(runs.leads.shape, np.int32)
         for path in without_further_fields(runs.fields):
             others = [dim for dim in field_dims(viewed, path, runs.run_dim, self._ragged_levels) if dim not in both]
             others = [dim for dim in others if dim in viewed.view.dims or is_partial(viewed, path, dim)]
@@ -111,7 +115,8 @@ class Forecasts:
 
     def _fullest(self, is_wanted: np.ndarray) -> tuple[Ints, Ints]:
         """For each valid time in order, the cell with the most fields, and among those the one of the newest run."""
-        (count, width), by_age = is_wanted.shape, np.argsort(self.runs.starts.ticks, kind="stable")
+        (count, width) = is_wanted.shape
+        by_age = np.argsort(self.runs.starts.ticks, kind="stable")
         cells = np.flatnonzero(is_wanted[by_age])
         slots, times = pd.factorize(self._valid[by_age].ravel()[cells])
         scores = np.zeros(len(times), np.int64)
@@ -121,8 +126,11 @@ class Forecasts:
 
     def _series(self, run: Ints, lead: int | Ints, dim: str) -> View:
         """Some cells along `dim`, which comes first."""
-        viewed, runs = self.viewed, self.runs
-        valid, changes, dims = self._valid[run, lead], {}, {}
+        viewed = self.viewed
+        runs = self.runs
+        valid = self._valid[run, lead]
+        changes = {}
+        dims = {}
         own = {path: array for path, array in viewed.arrays.items() if split_path(path)[1] == VALID_TIME}
         if dim == VALID_TIME and any(VALID_TIME in dims for dims in viewed.dims.values()) and runs.lead_dim != dim:
             raise UsageError(f"{VALID_TIME!r} is a dimension already. Give it another name with the setting rename.")
@@ -186,7 +194,8 @@ class Forecasts:
     ) -> tuple[list[ArrayTransform], tuple[str, ...]]:
         """For one array; and its dimensions afterwards."""
         keys: dict[str, AxisIndexer] = {self.runs.run_dim: run, self.runs.lead_dim: lead}
-        dims, changes = list(array.dims), list[ArrayTransform]()
+        dims = list(array.dims)
+        changes = list[ArrayTransform]()
         if isinstance(lead, int) and self.runs.lead_dim in dims:
             changes.append(partial(take, axis=dims.index(self.runs.lead_dim), key=lead))
             dims.remove(self.runs.lead_dim)

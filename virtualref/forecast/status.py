@@ -30,7 +30,8 @@ from virtualref.views.labels import (
 from virtualref.views.tiles import Tiling, pixel_dims
 from virtualref.views.view import ViewContext
 
-_MOST_LINES, _MOST_PLACES = 10, 8
+_MOST_LINES = 10
+_MOST_PLACES = 8
 # For a dimension and a position on it, it gives the URLs of the files that the labels from there on are read from:
 # those that are gone, and those that have changed.
 LostFiles = Callable[[str, int], tuple[list[str], list[str]]]
@@ -217,7 +218,8 @@ class Releases:
 
     def missing(self, every: Any, first: int = 0) -> tuple[Any, list[Any]]:
         """The spacing, and what it lacks from the label before the `first` on."""
-        dates, kind = self.dates, self.labels.dtype.kind
+        dates = self.dates
+        kind = self.labels.dtype.kind
         if not (dates or kind in "miuf"):
             if every is not None:
                 raise UsageError(f"every= needs labels that are times or numbers, and {self._holding()}")

@@ -20,7 +20,8 @@ COORDINATE_BYTES = 16 << 20  # for index coordinates and times, which opening a 
 
 def annotate(scan: Scan, opened: OpenFile) -> Scan:
     """Describe each array, and read those that combining and opening need."""
-    reader, arrays = opened.reader(), with_roles(scan).arrays
+    reader = opened.reader()
+    arrays = with_roles(scan).arrays
 
     def read(path: str) -> np.ndarray | None:
         try:
@@ -56,17 +57,20 @@ def _with_positions_inlined(
 
 def inlined(arrays: Mapping[str, StoredArray], read: Callable[[str], np.ndarray | None]) -> dict[str, StoredArray]:
     """Those that are to be inline, with the values that `read` gives by path. It may decline."""
-    found, room = {}, MAX_INLINE_BYTES
+    found = {}
+    room = MAX_INLINE_BYTES
     for path, array in arrays.items():
         nbytes = math.prod(array.kept_shape) * array.layout.dtype.itemsize
         if nbytes <= min(_inline_limit(path, array), room) and (values := read(path)) is not None:
-            found[path], room = array.inlining(values), room - nbytes
+            found[path] = array.inlining(values)
+            room = room - nbytes
     return found
 
 
 def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray | None:
     """Most coordinates are one plain run of bytes, which takes less time to read than to plan for."""
-    layout, table = array.layout, array.table
+    layout = array.layout
+    table = array.table
     if array.fixed and array.nbytes <= SMALL_BYTES and not table.is_inline:
         whole = _read(replace(array, fixed=()), source, opened, reader)
         assert whole is not None

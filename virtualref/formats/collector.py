@@ -14,7 +14,9 @@ class _Pause:
     """Shared by the threads that scan: the last to finish turns the collector on again."""
 
     def __init__(self) -> None:
-        self._lock, self._count, self._was_on = threading.Lock(), 0, False
+        self._lock = threading.Lock()
+        self._count = 0
+        self._was_on = False
 
     @contextmanager
     def __call__(self) -> Iterator[None]:

@@ -63,12 +63,15 @@ def chunked(
     keys
         What the file itself calls the array, where its name comes from a table that may change. See `OpenFile.names`.
     """
-    shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
-    offset, nbytes = np.ravel(offset), np.ravel(nbytes)
+    shape = tuple(map(int, shape))
+    dtype = np.dtype(dtype)
+    offset = np.ravel(offset)
+    nbytes = np.ravel(nbytes)
     lengths = tuple(max(length, 1) for length in shape) if chunks is None else tuple(map(int, chunks))
     if dtype.hasobject or min(shape, default=0) < 0:
         raise ValueError(f"an array of shape {shape} and type {dtype} cannot lie in a file")
-    filters, element = _filters(codecs), _element(fill, dtype)
+    filters = _filters(codecs)
+    element = _element(fill, dtype)
     axes = None if order is None or list(order) == sorted(order) else tuple(map(int, order))
     is_plain = not filters and (chunks is None or not lengths)
     layout = Layout(lengths, dtype, filters, element * any(element), order=axes, contiguous=is_plain)

@@ -29,7 +29,8 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, source: Source, array: StoredArray, reader: Reader, header: str = "") -> "Fingerprint":
         """Raises SparseError or ReadError."""
-        layout, header = array.layout, header or header_of(array.dims, array.shape, array.layout, array.fixed)
+        layout = array.layout
+        header = header or header_of(array.dims, array.shape, array.layout, array.fixed)
         digest = hashlib.sha256(header.encode())
         if not len(array.table) and array.extent is None:
             digest.update(layout.fill_value.astype(native(layout.dtype)).tobytes() + b"unwritten")

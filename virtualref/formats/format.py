@@ -103,7 +103,8 @@ class OpenFile:
 
     def wants(self, path: str) -> bool:
         """Whether the array at `path` is in the group asked for, or in one of its ancestors."""
-        parent, group = f"{split_path(path)[0]}/".lstrip("/"), f"{self.group}/".lstrip("/")
+        parent = f"{split_path(path)[0]}/".lstrip("/")
+        group = f"{self.group}/".lstrip("/")
         return parent.startswith(group) or group.startswith(parent) or parent[:-1] in self.also
 
     def has_changed(self) -> bool:

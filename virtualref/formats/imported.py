@@ -43,7 +43,8 @@ def fingerprint(scan: Scan) -> str:
         if 0 < length < size
     }
     for array in scan.arrays.values():
-        name, dtype = split_path(array.dataset)[1], array.layout.dtype
+        name = split_path(array.dataset)[1]
+        dtype = array.layout.dtype
         if array.is_by_value:
             first = 0 if dtype.hasobject else padded.get(array.dims, 0)
             data = array.table.inline[: first * dtype.itemsize or None]
@@ -59,7 +60,8 @@ def confirms(digest: str, scan: Scan, read: Callable[[StoredArray], np.ndarray])
     for path, array in scan.arrays.items():
         by_name.setdefault(split_path(path)[1], []).append(array)
     for name, number, recorded in json.loads(digest):
-        arrays, first = by_name.get(name, []), _BY_VALUE - number or None
+        arrays = by_name.get(name, [])
+        first = _BY_VALUE - number or None
         if number > _BY_VALUE:
             found = [_hash(storage_fingerprint(one, number), meaning) for one in arrays for meaning in _meanings(one)]
         elif arrays:
@@ -84,7 +86,9 @@ def least_size(array: StoredArray) -> int | None:
 
 def storage_fingerprint(array: StoredArray, least: int) -> str:
     """Of where the chunks of at least `least` bytes lie, and of how they are stored."""
-    table, layout, sizes = array.table, array.layout, sizes_without_checksums(array)
+    table = array.table
+    layout = array.layout
+    sizes = sizes_without_checksums(array)
     rows = sizes >= least if table.place is None else (sizes >= least) & (table.place != INLINE)
     masks = np.zeros_like(sizes) if table.filter_mask is None else table.filter_mask
     axes = [pair for pair in zip(array.extent or array.shape, layout.chunks, strict=True) if pair != (1, 1)]
@@ -104,7 +108,8 @@ def filter_names(layout: Layout) -> list[str]:
 
 def with_leading(stored: StoredArray, dims: Sequence[str]) -> StoredArray:
     """Put axes of length 1 in front, which moves no chunk in the grid. The elements must be of fixed size."""
-    ones, layout = (1,) * len(dims), stored.layout
+    ones = (1,) * len(dims)
+    layout = stored.layout
     order = layout.order and (*range(len(dims)), *(axis + len(dims) for axis in layout.order))
     return replace(
         stored,
@@ -151,7 +156,8 @@ def _values_fingerprint(values: np.ndarray, encoding: Encoding) -> str:
     if values.dtype.kind in "iuf" and calendar_of(encoding) is not None:
         with suppress(ValueError, OverflowError):  # then the numbers themselves are compared
             values = decode(values, encoding.without(MASKS))
-    kind, values = values.dtype.kind, values.reshape(-1)
+    kind = values.dtype.kind
+    values = values.reshape(-1)
     if kind in "mM":
         return _hash(kind, values.astype(f"{kind}8[ns]").tobytes())
     if kind in "biuf" and not (kind in "iu" and values.size and np.abs(values).max() > 1 << 53):

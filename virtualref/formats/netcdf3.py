@@ -15,7 +15,9 @@ from virtualref.model.values import native
 
 T = TypeVar("T")
 _TYPES = dict(enumerate(["i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"], start=1))
-_DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
+_DIMENSIONS = 10
+_VARIABLES = 11
+_ATTRIBUTES = 12
 
 
 class _HeaderVariable(NamedTuple):
@@ -43,9 +45,11 @@ class _Header:
     """A cursor over the header. Everything in it is big-endian and padded to 4 bytes."""
 
     def __init__(self, opened: OpenFile) -> None:
-        self._opened, self.position = opened, 4
+        self._opened = opened
+        self.position = 4
         version = opened.read(3, 1)[0]
-        self.count_size, self._offset_size = (8 if version == 5 else 4), (4 if version == 1 else 8)
+        self.count_size = 8 if version == 5 else 4
+        self._offset_size = 4 if version == 1 else 8
         self._type_count = 11 if version == 5 else 6
 
     def take(self, size: int) -> bytes:
@@ -70,26 +74,30 @@ class _Header:
         return np.dtype(_TYPES[code])
 
     def items(self, tag: int, parse: Callable[[], T]) -> list[T]:
-        found, count = self.integer(4), self.integer()
+        found = self.integer(4)
+        count = self.integer()
         if found != tag and (found or count):
             raise _malformed(f"a list has tag {found}, not {tag}")
         return [parse() for _ in range(count)]
 
     def attribute(self) -> tuple[str, Any]:
-        name, dtype = self.name(), self.dtype()
+        name = self.name()
+        dtype = self.dtype()
         data = self.take(self.integer() * dtype.itemsize)
         if dtype.kind == "S":
             return name, attribute_text(name, data)
         return name, attribute_numbers(np.frombuffer(data, dtype).astype(native(dtype)))
 
     def variable(self, dims: list[tuple[str, int]]) -> _HeaderVariable:
-        name, rank = self.name(), self.integer()
+        name = self.name()
+        rank = self.integer()
         if rank > MAX_RANK:
             raise ValueError(f"{name!r} has {rank} dimensions, and the limit is {MAX_RANK}")
         numbers = [self.integer() for _ in range(rank)]
         if any(number >= len(dims) or (axis and not dims[number][1]) for axis, number in enumerate(numbers)):
             raise _malformed(f"{name!r} has impossible dimensions")
-        attrs, dtype = dict(self.items(_ATTRIBUTES, self.attribute)), self.dtype()
+        attrs = dict(self.items(_ATTRIBUTES, self.attribute))
+        dtype = self.dtype()
         self.integer()
         return _HeaderVariable(
             name, [dims[number] for number in numbers], attrs, dtype, self.integer(self._offset_size)
@@ -101,7 +109,8 @@ def _recognises(opened: OpenFile) -> bool:
 
 
 def _scan(opened: OpenFile) -> Scan:
-    header, size = _Header(opened), opened.stamp.size
+    header = _Header(opened)
+    size = opened.stamp.size
     records = header.integer()
     dims = header.items(_DIMENSIONS, lambda: (header.name(), header.integer()))
     attrs = dict(header.items(_ATTRIBUTES, header.attribute))

@@ -33,7 +33,8 @@ def _read_header(opened: OpenFile) -> tuple[str, int]:
     if version not in _VERSIONS:
         raise ValueError(f"it is in version {version[0]}.{version[1]} of the .npy format. Save it with numpy.save")
     width, encoding = _VERSIONS[version]
-    start, length = 8 + width, int.from_bytes(opened.read(8, width), "little")
+    start = 8 + width
+    length = int.from_bytes(opened.read(8, width), "little")
     if length > MAX_HEADER_BYTES:
         raise _malformed(f"it has {length} bytes, and the limit is {MAX_HEADER_BYTES}")
     opened.check_size(start + length)
@@ -46,7 +47,8 @@ def _parse_header(text: str) -> tuple[np.dtype, tuple[int, ...], bool]:
         with warnings.catch_warnings(action="ignore"):
             header: Any = ast.literal_eval(fields + marker + lengths.replace("L", ""))  # Python 2 wrote (3L, 4L)
             dtype = np.lib.format.descr_to_dtype(header["descr"])
-        shape, fortran = header["shape"], header["fortran_order"]
+        shape = header["shape"]
+        fortran = header["fortran_order"]
     except (SyntaxError, ValueError, TypeError, LookupError, OverflowError, MemoryError, RecursionError) as error:
         raise _malformed(error) from error
     is_shape = isinstance(shape, tuple) and all(type(length) is int and length >= 0 for length in shape)

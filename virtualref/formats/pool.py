@@ -109,7 +109,9 @@ def _schedule(
     """
     suspects: deque[Sequence[str]] = deque()
     while queue := batches or suspects:
-        is_alone, is_broken, has_started = queue is suspects, False, False
+        is_alone = queue is suspects
+        is_broken = False
+        has_started = False
         limit = 1 if is_alone else len(queue) if executor else 6 * processes
         own = int(joins_in and not is_alone)  # then some batches are kept back, so that all end together
         running: dict[Future[_Outcomes], Sequence[str]] = {}
@@ -130,7 +132,8 @@ def _schedule(
                     yield from map(scan, running.values())  # which is quicker than waiting for a process to start
                     break
                 for future in wait(running, 0 if own and queue else None, FIRST_COMPLETED).done:
-                    batch, has_started = running.pop(future), True
+                    batch = running.pop(future)
+                    has_started = True
                     if (error := CancelledError() if future.cancelled() else future.exception()) is None:
                         yield future.result()
                         continue

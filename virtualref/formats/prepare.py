@@ -66,8 +66,11 @@ class _File:
     """The tree of one file, which each step changes in place."""
 
     def __init__(self, scan: Scan, group: str) -> None:
-        self._url, self._group = scan.source.url, group
-        self.arrays, self.groups, self.skipped = with_coordinates(scan.arrays), dict(scan.groups), dict(scan.skipped)
+        self._url = scan.source.url
+        self._group = group
+        self.arrays = with_coordinates(scan.arrays)
+        self.groups = dict(scan.groups)
+        self.skipped = dict(scan.skipped)
         self.remarks = list(scan.remarks)
         self._were_indexes = {one.dataset: one.dims for path, one in self.arrays.items() if is_index(path, one)}
         self._stored_dims = {array.dataset: array.dims for array in self.arrays.values()}
@@ -332,7 +335,8 @@ class _File:
         """An axis keeps its coordinate while that has its name. By name it gains only one that is new to it."""
         shapes = {path: SimpleNamespace(dims=one.kept_dims, shape=one.kept_shape) for path, one in self.arrays.items()}
         for path, array in self.arrays.items():
-            by_name, links = dict(zip(array.kept_dims, coordinates_by_name(path, shapes), strict=True)), []
+            by_name = dict(zip(array.kept_dims, coordinates_by_name(path, shapes), strict=True))
+            links = []
             was = array.dims if array.dataset in self._named else self._stored_dims[array.dataset]
             for dim, old_dim, linked in zip(array.dims, was, array.coordinates or (), strict=True):
                 found = by_name.get(dim, "")
@@ -367,7 +371,8 @@ class _File:
     def attribute(self, setting: str, path: str) -> Any:
         if (value := self.find_attribute(path)) is not None:
             return value
-        owner, attrs = split_path(path.lstrip("/"))[0], self._attrs_of(path)
+        owner = split_path(path.lstrip("/"))[0]
+        attrs = self._attrs_of(path)
         known = f"{repr(owner) if owner else 'it'} has {listed(attrs)}" if attrs else ""
         known = known if attrs is not None else f"from its root it has no {owner!r}"
         raise self._refusal(setting, f"it has no attribute {path!r}" + f" ({known})" * bool(known))

@@ -129,7 +129,8 @@ def open_source(url: str, storage: Storage, scope: Scope, names: Mapping[str, st
             is_grib = _is_named_as_grib(urls.file_name(url))
             file, stamp = storage.open_sparingly(url, HEAD_BYTES) if is_grib else storage.open(url)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
-            file, stamp = None, storage.stamp(url)
+            file = None
+            stamp = storage.stamp(url)
         with file or nullcontext():
             owners = (split_path(path.lstrip("/"))[0] for path in Preparation(scope.preparation).attribute_paths())
             also = tuple(split_path(owner)[0] for owner in owners)
@@ -186,7 +187,8 @@ def _cut(scan: Scan, scope: Scope) -> Scan:
         raise ScanError(
             f"cannot scan {scan.source.url}: it has no group {scope.group!r}. Pass one of {known[:20]}, or leave it out"
         )
-    prefix, everything = f"{scope.group}/" if scope.group else "", with_coordinates(scan.arrays)
+    prefix = f"{scope.group}/" if scope.group else ""
+    everything = with_coordinates(scan.arrays)
     if not (prefix or scope.dropped):
         return replace(scan, arrays=everything)
 

@@ -47,7 +47,8 @@ def parse_range(value: Sequence[Any]) -> tuple[str, int, int]:
 
 def from_keys(grid: KeyGrid, refs: Mapping[str, Any], numbering: Numbering) -> ChunkManifest:
     """`refs` are by their keys within the array. The table's places count in `numbering`."""
-    index, inline = _parse_keys(grid, list(refs)), bytearray()
+    index = _parse_keys(grid, list(refs))
+    inline = bytearray()
     rows: list[int] = []
     try:
         for value in refs.values():
@@ -86,7 +87,8 @@ def _parse_keys(grid: KeyGrid, names: list[str]) -> Ints:
 
 def from_parquet(grid: KeyGrid, folder: str, record_size: int, storage: Storage, numbering: Numbering) -> ChunkManifest:
     """fsspec's layout: row r of `refs.<n>.parq` is chunk n * record_size + r, and unwritten chunks may have no file."""
-    count, inline = math.prod(grid.shape), bytearray()
+    count = math.prod(grid.shape)
+    inline = bytearray()
     columns = [np.empty((4, 0), np.int64)]
     for number, key, data in _parquet_files(grid, folder, -(-count // record_size), storage):
         first = number * record_size
@@ -130,13 +132,16 @@ def _parquet_rows(data: bytes, limit: int, numbering: Numbering, inline: bytearr
         found = name in table.column_names and table[name].null_count < len(table)
         return table[name].cast(kind).combine_chunks() if found else pa.nulls(len(table), kind)
 
-    paths, raw = column("path", pa.large_string()).dictionary_encode(), column("raw", pa.large_binary())
+    paths = column("path", pa.large_string()).dictionary_encode()
+    raw = column("raw", pa.large_binary())
     numbers = [numbering.setdefault(parse_range([url])[0], len(numbering)) for url in paths.dictionary.to_pylist()]
     place = np.array([*numbers, -1], np.int64)[paths.indices.fill_null(-1).to_numpy()]
     offset, length = (np.array(column(name, pa.int64()).fill_null(-1)) for name in ("offset", "size"))
     inlined = np.flatnonzero(raw.is_valid().to_numpy(zero_copy_only=False))
     for row, value in zip(inlined.tolist(), map(inline_bytes, raw.take(inlined).to_pylist()), strict=True):
-        place[row], offset[row], length[row] = INLINE, len(inline), len(value)
+        place[row] = INLINE
+        offset[row] = len(inline)
+        length[row] = len(value)
         inline += value
     rows = np.flatnonzero(place != -1)
     return rows, place[rows], offset[rows], length[rows]

@@ -57,7 +57,8 @@ def flatten(document: Any) -> dict[str, Any]:
         return dict(document)
     if document["version"] != 1:
         raise Malformed(f"'version' is {document['version']!r}, and only 1 is known")
-    refs, templates = document.get("refs", {}), document.get("templates") or {}
+    refs = document.get("refs", {})
+    templates = document.get("templates") or {}
     for key, value in (("refs", refs), ("templates", templates)):
         if not isinstance(value, Mapping):
             raise Malformed(f"{key!r} is a {type(value).__name__}, not a mapping")

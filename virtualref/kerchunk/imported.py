@@ -68,7 +68,8 @@ class Imported:
         return Group.from_paths({path: self.array(path) for path in self.arrays}, self.groups)
 
     def array(self, path: str) -> VirtualArray:
-        described, parts = self.arrays[path], self.parts(path)
+        described = self.arrays[path]
+        parts = self.parts(path)
         if path not in self.irregular:
             return VirtualArray.whole(path, *self._bound(described))
         pieces = Pieces.of([Piece.whole(*self._bound(stored), origin) for origin, stored in parts])
@@ -115,7 +116,8 @@ def in_one_source(table: ChunkManifest) -> ChunkManifest:
     is_inline = table.place == INLINE
     if not is_inline.any():
         return replace(table, place=None, inline=b"")
-    starts, lengths = table.offset[is_inline], table.nbytes[is_inline]
+    starts = table.offset[is_inline]
+    lengths = table.nbytes[is_inline]
     data = memoryview(table.inline)
     inline = b"".join(
         data[start : start + length] for start, length in zip(starts.tolist(), lengths.tolist(), strict=True)

@@ -53,7 +53,9 @@ class Importer:
     """Imports one set of references. `storage` is that of the data."""
 
     def __init__(self, origin: str, locate: Locate, storage: Storage) -> None:
-        self._origin, self._locate, self._storage = origin, locate, storage
+        self._origin = origin
+        self._locate = locate
+        self._storage = storage
         self._numbering: Numbering = {}
         self._evidence = Evidence({}, {})
 
@@ -71,7 +73,8 @@ class Importer:
         if not folder:
             return self.from_document(metadata, written)
         with importing(self._origin):
-            size, documents = metadata["record_size"], metadata.get("metadata")
+            size = metadata["record_size"]
+            documents = metadata.get("metadata")
             if type(size) is not int or size < 1 or not isinstance(documents, Mapping):
                 raise Malformed("'.zmetadata' needs a positive 'record_size' and a mapping as 'metadata'")
             self._evidence = parse_evidence(evidence_in(metadata))
@@ -100,7 +103,8 @@ class Importer:
         numbers = {url: number for number, url in enumerate(stamps)}
         places = np.array([numbers[url] for url in located], np.int64)
         sizes = np.array([max(source.stamp.size, 1) for source in sources], np.int64)
-        arrays, dims = {}, _name_dimensions(tree.arrays)
+        arrays = {}
+        dims = _name_dimensions(tree.arrays)
         for path, item in tree.arrays.items():
             with naming(path):
                 arrays[path] = self._stored(path, dims[path], item, _placed(tables[path], places, sizes), sources)
@@ -160,7 +164,8 @@ def _at(recorded: Source, url: str) -> Source:
 def _placed(table: ChunkManifest, places: np.ndarray, sizes: np.ndarray) -> ChunkManifest:
     """With places that count in the sources, and each whole file as a range."""
     assert table.place is not None
-    place, nbytes = table.place.copy(), table.nbytes.copy()
+    place = table.place.copy()
+    nbytes = table.nbytes.copy()
     place[place >= 0] = places[place[place >= 0]]
     nbytes[nbytes == WHOLE] = sizes[place[nbytes == WHOLE]]
     return replace(table, place=place, nbytes=nbytes)
@@ -171,13 +176,16 @@ def _name_dimensions(arrays: Mapping[str, DescribedArray]) -> dict[str, tuple[st
     lengths: dict[tuple[str, str], int] = {}
     named = {}
     for path, item in arrays.items():
-        group, dims = split_path(path)[0], list[str]()
+        group = split_path(path)[0]
+        dims = list[str]()
         for axis, (name, length) in enumerate(zip(item.metadata.dims, item.metadata.shape, strict=True)):
-            name, number = split_path(name or f"phony_dim_{axis}")[1], 0
+            name = split_path(name or f"phony_dim_{axis}")[1]
+            number = 0
             while lengths.setdefault((group, name), length) != length or (number and name in dims):
                 if not name.startswith("phony_dim_"):
                     break
-                name, number = f"phony_dim_{number}", number + 1
+                name = f"phony_dim_{number}"
+                number = number + 1
             dims.append(name)
         named[path] = tuple(dims)
     return named

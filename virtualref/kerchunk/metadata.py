@@ -51,7 +51,8 @@ def describe_v2(document: Document, attributes: Document) -> DescribedArray:
 
 
 def describe_v3(document: Document) -> DescribedArray:
-    runs, (grid, settings) = None, named(document["chunk_grid"])
+    runs = None
+    (grid, settings) = named(document["chunk_grid"])
     if grid == "rectilinear":
         runs = tuple(itertools.starmap(_parse_runs, zip(settings["chunk_shapes"], document["shape"], strict=True)))
         if math.prod(map(len, runs)) > MAX_PARTS:
@@ -83,7 +84,8 @@ def _parse_runs(lengths: Any, size: int) -> list[Run]:
             runs[-1] = runs[-1]._replace(many=runs[-1].many + count)
         elif count or not runs:
             runs.append(Run(first, count, start, chunk))
-        first, start = first + count, start + count * chunk
+        first = first + count
+        start = start + count * chunk
     if start < size or not runs:
         raise ValueError(f"chunks of {lengths!r:.80} do not cover a length of {size}")
     return runs
@@ -106,7 +108,8 @@ def _typed(attrs: Attrs, dtype: np.dtype) -> dict[str, Any]:
 def cut(stored: StoredArray, described: DescribedArray) -> tuple[ArrayPart, ...]:
     """An array whose table counts in an irregular grid, as boxes that each have a regular one."""
     assert described.runs is not None
-    table, counts = stored.table, tuple(map(len, described.runs))
+    table = stored.table
+    counts = tuple(map(len, described.runs))
     position = np.unravel_index(table.index, described.grid)
     firsts = ([run.first for run in runs] for runs in described.runs)
     which = [np.searchsorted(first, at, "right") - 1 for first, at in zip(firsts, position, strict=True)]

@@ -24,7 +24,9 @@ class Rescanner:
 
     def __init__(self, storage: Storage, reader: Reader, by_file: Callable[[VirtualArray], VirtualArray]) -> None:
         """`by_file` gives an array with a piece for each file."""
-        self._storage, self._reader, self._by_file = storage, reader, by_file
+        self._storage = storage
+        self._reader = reader
+        self._by_file = by_file
         self._scans: dict[Source, Scan | None] = {}
 
     def __call__(self, array: VirtualArray) -> VirtualArray:
@@ -58,7 +60,8 @@ def _needs_inlining(array: VirtualArray, pieces: Sequence[Piece]) -> bool:
 
 
 def _swapped(piece: Piece, array: VirtualArray, scan: Scan | None) -> Piece:
-    stored, (shape, axes, steps, start, picks) = piece.stored, piece.axis_map
+    stored = piece.stored
+    (shape, axes, steps, start, picks) = piece.axis_map
     if scan is None or (least := least_size(stored)) is None:
         return piece
     wanted = storage_fingerprint(stored, least)

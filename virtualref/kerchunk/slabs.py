@@ -33,7 +33,8 @@ def varying_dims(imported: Imported) -> tuple[str, ...]:
 
 def _corners(parts: Sequence[ArrayPart]) -> tuple[Ints, Ints]:
     """The first element, and the place, of each chunk that lies in a file."""
-    corners, places = [np.empty((0, len(parts[0].origin)), np.int64)], [np.empty(0, np.int64)]
+    corners = [np.empty((0, len(parts[0].origin)), np.int64)]
+    places = [np.empty(0, np.int64)]
     for origin, stored in parts:
         if stored.shape and stored.table.place is not None and len(stored.table):
             rows = stored.table.place >= 0
@@ -69,8 +70,10 @@ def covered_positions(imported: Imported, dim: str, length: int) -> dict[int, In
     spans = [np.empty((0, 3), np.int64)]
     for path, array in imported.arrays.items():
         for part in imported.parts(path) if dim in array.dims else ():
-            axis, (corners, places) = array.dims.index(dim), _corners([part])
-            start, end = corners[:, axis], part.origin[axis] + part.stored.shape[axis]
+            axis = array.dims.index(dim)
+            (corners, places) = _corners([part])
+            start = corners[:, axis]
+            end = part.origin[axis] + part.stored.shape[axis]
             if path in imported.irregular and len(places_of(part.stored.table)) == 1 and part.stored.extent:
                 spans.append(np.array([[places[0], part.origin[axis], end]]))  # the padding is the file's too
             changes = (np.diff(start, prepend=-1) != 0) | (np.diff(places, prepend=-1) != 0)

@@ -17,7 +17,9 @@ class Slicer:
 
     def __init__(self, parts: Sequence[ArrayPart], dims: Sequence[str], values: np.ndarray | None) -> None:
         """`values` are those of an array that is inline."""
-        self._parts, self._dims, self._values = parts, dims, values
+        self._parts = parts
+        self._dims = dims
+        self._values = values
         self._axes = [parts[0].stored.dims.index(dim) for dim in dims]
         self._cells: dict[int, dict[int, Ints]] = {}
         self.chunks = sum(len(part.stored.table) for part in parts)
@@ -50,7 +52,9 @@ class Slicer:
 
     def _within(self, number: int, local: Sequence[Ints]) -> StoredArray:
         stored = self._parts[number].stored
-        shape, grid, kept = list(stored.shape), stored.grid, []
+        shape = list(stored.shape)
+        grid = stored.grid
+        kept = []
         for axis, positions in zip(self._axes, local, strict=True):
             length = stored.layout.chunks[axis]
             kept.append(np.unique(positions // length))
@@ -59,7 +63,8 @@ class Slicer:
             shape[axis] = len(positions)
         if not len(stored.table):
             return replace(stored, shape=tuple(shape))
-        cells, none = self._rows_by_cell(number), np.empty(0, np.int64)
+        cells = self._rows_by_cell(number)
+        none = np.empty(0, np.int64)
         wanted = np.ravel_multi_index(np.ix_(*kept), [grid[axis] for axis in self._axes]).reshape(-1)
         table = stored.table.take(np.sort(np.concatenate([cells.get(cell, none) for cell in wanted.tolist()])))
         position = list(np.unravel_index(table.index, grid))

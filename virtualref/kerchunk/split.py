@@ -35,7 +35,8 @@ def split(imported: Imported, settings: Settings, reader: Reader) -> list[Labell
     """Raises CombineError unless each file supplies whole slabs along the combine dimensions."""
     group = ""
     if settings.group and settings.group not in imported.groups:  # an export of one group has lost its name
-        group, settings = settings.group, replace(settings, group=None)
+        group = settings.group
+        settings = replace(settings, group=None)
     named = paths_named_in(settings.group or "", imported.arrays)
     wanted = [path for path, array in imported.arrays.items() if _is_wanted(path, array, settings, named)]
     imported = imported.only(wanted)
@@ -82,7 +83,10 @@ class _Splitter:
     """Without `complete`, what belongs to no slab's file is left out, where it would be read or refused."""
 
     def __init__(self, imported: Imported, dims: Sequence[str], reader: Reader, *, complete: bool = True) -> None:
-        self._imported, self._dims, self._reader, self._complete = imported, dims, reader, complete
+        self._imported = imported
+        self._dims = dims
+        self._reader = reader
+        self._complete = complete
         self._lengths = _lengths(imported, dims)
         self.slabs = find_slabs(imported, self._lengths)
         self._numbers = {slab.place: number for number, slab in enumerate(self.slabs) if slab.place is not None}
@@ -136,11 +140,13 @@ class _Splitter:
         is_small = len(dims) < len(self._lengths) and len(array.table.inline) <= SMALL_BYTES
         if not owners and (array.role != "data" or is_small):
             return {number: slicer.slice(slab) for number, slab in enumerate(self.slabs)}
-        taken, slices = np.zeros([self._lengths[dim] for dim in dims], bool), {}
+        taken = np.zeros([self._lengths[dim] for dim in dims], bool)
+        slices = {}
         for number in dict.fromkeys([*owners, *range(len(self.slabs))]):
             box = np.ix_(*(self.slabs[number].positions[dim] for dim in dims))
             if not taken[box].any():
-                taken[box], slices[number] = True, slicer.slice(self.slabs[number])
+                taken[box] = True
+                slices[number] = slicer.slice(self.slabs[number])
             elif len(slices) < len(owners):
                 raise ValueError("comes from several files whose labels overlap")
         loses_chunks = sum(len(stored.table) for stored in slices.values()) < slicer.chunks

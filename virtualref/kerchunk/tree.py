@@ -87,7 +87,8 @@ def _add_node(tree: ReferenceTree, path: str, documents: Mapping[str, Document])
 
 
 def _add_chunks(tree: ReferenceTree, folder: str, refs: Mapping[str, Any]) -> None:
-    path, rest = folder.lstrip("/"), ""
+    path = folder.lstrip("/")
+    rest = ""
     while path and path not in tree.arrays:
         path, name = split_path(path)
         rest = f"{name}/{rest}"

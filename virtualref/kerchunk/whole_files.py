@@ -38,7 +38,8 @@ def with_byte_ranges(imported: Imported, storage: Storage) -> Imported:
 
 def _chunks(part: ArrayPart) -> Iterator[ArrayPart]:
     """Each chunk as a part of its own."""
-    stored, chunks = part.stored, part.stored.layout.chunks
+    stored = part.stored
+    chunks = part.stored.layout.chunks
     for index, position in enumerate(np.ndindex(stored.grid)):
         rows = stored.table.find(np.array([index]))
         table = stored.table.take(rows[rows >= 0])

@@ -36,7 +36,10 @@ class Batches:
         _check_at_least(0, seed=seed, rank=rank, num_workers=num_workers)
         if rank >= world_size:
             raise UsageError(f"`rank` is {rank}, and must be less than `world_size`, which is {world_size}")
-        self._positions, self._seed, self._rank, self._workers = positions, seed, rank, max(num_workers, 1)
+        self._positions = positions
+        self._seed = seed
+        self._rank = rank
+        self._workers = max(num_workers, 1)
         self._cost = np.maximum(nbytes / room, positions.counts / _ROUND_WINDOWS)  # as a part of one round
         total = int(positions.counts.sum())
         self._first, stop = (total * number // world_size for number in (rank, rank + 1))
@@ -57,7 +60,8 @@ class Batches:
         ends = counts[line].cumsum()
         # A DataLoader hands batches to its workers in turn.
         shares = [int(self._sizes[worker :: self._workers].sum()) for worker in range(self._workers)]
-        spans, seeds = itertools.pairwise(np.cumsum([self._first, *shares]).tolist()), [self._seed, self.epoch]
+        spans = itertools.pairwise(np.cumsum([self._first, *shares]).tolist())
+        seeds = [self._seed, self.epoch]
         streams = [
             self._stream(line, ends, first, stop, np.random.default_rng([*seeds, self._rank + 1, worker]))
             for worker, (first, stop) in enumerate(spans)

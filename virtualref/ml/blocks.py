@@ -52,8 +52,11 @@ class Blocks:
         reader: Reader,
         budget: MemoryBudget,
     ) -> None:
-        self._fields, self._positions, self._budget = fields, positions, budget
-        self._dims, self._size = list(size), list(size.values())
+        self._fields = fields
+        self._positions = positions
+        self._budget = budget
+        self._dims = list(size)
+        self._size = list(size.values())
         self._axes = [[self._dims.index(dim) if dim in size else None for dim in field.dims] for field in fields]
         self._reader = reader.tuned(cache=ChunkCache(budget.chunks))
         self._cache = ChunkCache(budget.blocks)
@@ -78,7 +81,8 @@ class Blocks:
         for number, nbytes in enumerate(self.nbytes[blocks].tolist()):
             if held and held + nbytes > self._budget.loading:
                 yield blocks[first:number]
-                first, held = number, 0
+                first = number
+                held = 0
             held += nbytes
         yield blocks[first:]
 

@@ -56,7 +56,8 @@ def parse_starts(columns: Columns, size: Mapping[str, int], lengths: Mapping[str
         )
     starts = np.zeros((len(next(iter(columns.values()), ())), len(size)), np.int64)
     for axis, dim in enumerate(size):
-        column, last = columns.get(dim, starts[:, axis]), lengths[dim] - size[dim]
+        column = columns.get(dim, starts[:, axis])
+        last = lengths[dim] - size[dim]
         if column.ndim != 1 or (len(column) and column.dtype.kind not in "iuf"):
             raise UsageError(
                 f"column {dim!r} of `origins` holds {column.dtype} values. Pass integer positions, not labels: "

@@ -67,5 +67,6 @@ def check_positions(shape: Sequence[int]) -> None:
 
 def _touching(starts: Ints, length: int, low: Ints, high: Ints) -> list[slice]:
     """For each piece, the windows that overlap it along one axis."""
-    first, stop = starts.searchsorted(low - length, "right"), starts.searchsorted(high)
+    first = starts.searchsorted(low - length, "right")
+    stop = starts.searchsorted(high)
     return list(map(slice, first.tolist(), np.where(high > low, stop, first).tolist()))

@@ -17,7 +17,8 @@ class PositionGrid:
     """
 
     def __init__(self, starts: Sequence[Ints], mask: NDArray[np.bool_], edges: Sequence[Ints]) -> None:
-        self._starts, self._mask = starts, mask
+        self._starts = starts
+        self._mask = mask
         self._cuts = [np.unique(along.searchsorted(cells)) for along, cells in zip(starts, edges, strict=True)]
         self._block_grid = tuple(len(cuts) - 1 for cuts in self._cuts)
         # For each axis, and each position in `mask` up to that axis: how many windows come before it.
@@ -27,7 +28,8 @@ class PositionGrid:
             self._before.insert(0, np.append(0, below.cumsum()))
             cuts = self._cuts[axis]
             if mask.shape[axis] > 1:
-                below, counts = below.sum(axis), np.add.reduceat(counts, cuts[:-1], axis)
+                below = below.sum(axis)
+                counts = np.add.reduceat(counts, cuts[:-1], axis)
             else:
                 below = below.sum(axis) * len(starts[axis])
                 counts = counts * np.diff(cuts).reshape(-1, *[1] * (mask.ndim - axis - 1))
@@ -36,12 +38,15 @@ class PositionGrid:
     def locate(self, windows: Ints) -> tuple[Ints, Ints]:
         """The starts, as (windows, dimensions), and the blocks."""
         starts = np.empty((len(windows), len(self._starts)), np.int64)
-        rest, row, blocks = windows, np.zeros_like(windows), np.zeros_like(windows)
+        rest = windows
+        row = np.zeros_like(windows)
+        blocks = np.zeros_like(windows)
         for axis, (before, length) in enumerate(zip(self._before, self._mask.shape, strict=True)):
             if length > 1:
                 rest = rest + before[row * length]
                 row = before.searchsorted(rest, "right") - 1
-                at, rest = row % length, rest - before[row]
+                at = row % length
+                rest = rest - before[row]
             else:
                 at, rest = np.divmod(rest, before[row + 1] - before[row])
             starts[:, axis] = self._starts[axis][at]
@@ -53,7 +58,8 @@ class PositionGrid:
         spans = self._spans(blocks)
         volumes = math.prod(stop - first for first, stop in spans)
         owner, rest = ranges(np.asarray(volumes))
-        windows, row = np.zeros_like(rest), np.zeros_like(rest)
+        windows = np.zeros_like(rest)
+        row = np.zeros_like(rest)
         for (first, stop), before, length in zip(spans, self._before, self._mask.shape, strict=True):
             volumes = volumes // (stop - first)
             at, rest = np.divmod(rest, volumes[owner])

@@ -66,7 +66,8 @@ class Windows:
             raise UsageError(f"`size` is {size!r}. Pass a length for at least one dimension, such as {{'time': 1}}.")
         if stride is not None and origins is not None:
             raise UsageError("`stride` and `origins` both say where windows start. Pass only one.")
-        self._refs, self._budget = refs, MemoryBudget.of(parse_memory(max_memory))
+        self._refs = refs
+        self._budget = MemoryBudget.of(parse_memory(max_memory))
         self.variables = tuple(choose_variables(refs, variables, list(size)))
         self.size, lengths = parse_size(self._fields, size)
         edges = cell_edges(self._fields, self.size, lengths, self._budget.blocks)

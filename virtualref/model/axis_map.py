@@ -44,7 +44,8 @@ class AxisMap(NamedTuple):
         if axes[axis] != NEW:
             start[axes[axis]] += first * steps[axis]
             steps[axis] = steps[axis] * step if length > 1 else 1
-        shape[axis], axes[axis] = length, axes[axis] if steps[axis] else NEW
+        shape[axis] = length
+        axes[axis] = axes[axis] if steps[axis] else NEW
         return AxisMap(tuple(shape), tuple(axes), tuple(steps), tuple(start), self.picks)
 
     def taking(self, axis: int, indices: Sequence[int]) -> "AxisMap":
@@ -53,9 +54,11 @@ class AxisMap(NamedTuple):
             return self.window(axis, 0, 0, len(indices))
         if isinstance(indices, range) and axis not in self.listed_axes:
             return self.window(axis, indices.start, indices.step, len(indices))
-        stored, positions = self.axes[axis], tuple(map(self.positions(axis).__getitem__, indices))
+        stored = self.axes[axis]
+        positions = tuple(map(self.positions(axis).__getitem__, indices))
         steps = {after - before for before, after in pairwise(positions)} or {1}
-        start, others = _with(self.start, stored, positions[0]), tuple(one for one in self.picks if one[0] != stored)
+        start = _with(self.start, stored, positions[0])
+        others = tuple(one for one in self.picks if one[0] != stored)
         plain = AxisMap(_with(self.shape, axis, len(positions)), self.axes, _with(self.steps, axis, 1), start, others)
         if len(steps) == 1:
             return plain.window(axis, 0, steps.pop(), len(positions))
@@ -68,7 +71,8 @@ class AxisMap(NamedTuple):
 
     def positions(self, axis: int) -> Sequence[int]:
         """In the stored array, of the elements along one of our axes that is not NEW."""
-        start, step = self.start[self.axes[axis]], self.steps[axis]
+        start = self.start[self.axes[axis]]
+        step = self.steps[axis]
         return dict(self.picks).get(self.axes[axis]) or range(start, start + step * self.shape[axis], step)
 
     def along(self, stored: Sequence[int], new: int) -> tuple[int, ...]:

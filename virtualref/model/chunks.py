@@ -15,7 +15,9 @@ from virtualref.model.values import dumps
 
 Ints = NDArray[np.int64]
 
-IN_SOURCE, INLINE = -1, -2  # values of `ChunkManifest.place` that are not positions in `objects`
+# values of `ChunkManifest.place` that are not positions in `objects`
+IN_SOURCE = -1
+INLINE = -2
 _HEADER = struct.Struct("<QQI5B")  # rows, bytes of inline data, bytes of objects, and each column's width
 _INTEGERS = {width: np.dtype(f"<i{width}") for width in (1, 2, 4, 8)}
 
@@ -56,7 +58,8 @@ class Spans(NamedTuple):
                 nbytes = block[:, rows * gap :].view(f"<i{size}").astype(np.int64)
                 offset = _offsets(block[:, : rows * gap].view(f"<i{gap}") if gap else None, nbytes)
                 spans.is_plain[members] = True
-                spans.offset[members], spans.nbytes[members] = offset[:, positions], nbytes[:, positions]
+                spans.offset[members] = offset[:, positions]
+                spans.nbytes[members] = nbytes[:, positions]
         return spans
 
 
@@ -165,9 +168,11 @@ class ChunkManifest:
         return _unpickled, (self.to_bytes(),)
 
     def _serialise(self) -> bytes:
-        skipped, gaps = self.index, self.offset
+        skipped = self.index
+        gaps = self.offset
         if len(self) > 1:
-            skipped, gaps = skipped.copy(), gaps.copy()
+            skipped = skipped.copy()
+            gaps = gaps.copy()
             skipped[1:] -= self.index[:-1] + 1
             gaps[1:] -= self.offset[:-1] + self.nbytes[:-1]
         places = None if self.place is None else self.place - IN_SOURCE

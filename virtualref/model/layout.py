@@ -12,7 +12,9 @@ import numpy as np
 
 from virtualref.model.values import attrs_from_json, dtype_from_json, dtype_to_json, dumps, value_to_json
 
-DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
+DEFLATE = 1
+SHUFFLE = 2
+FLETCHER32 = 3
 FILTER_NAMES: Mapping[int | str, str] = {
     DEFLATE: "gzip",
     SHUFFLE: "shuffle",

@@ -98,7 +98,8 @@ class LoadedPieces:
         return [self.pieces[number] for number in numbers.tolist()]
 
     def url(self, number: int) -> str:
-        source, table = self.pieces[number].source, self.pieces[number].stored.table
+        source = self.pieces[number].source
+        table = self.pieces[number].stored.table
         return next((place.source.url for place, _ in table.locate(source, np.arange(len(table))) if place), source.url)
 
     def lengths(self, numbers: Ints, axis: int) -> Ints:
@@ -178,10 +179,12 @@ class Pieces:
             wanted = selection[axis]
             if not len(wanted):
                 return np.empty(0, np.int64)
-            origin, length = self.origin[rows, column], self.length[rows, column]
+            origin = self.origin[rows, column]
+            length = self.length[rows, column]
             near = np.flatnonzero((origin <= wanted[-1]) & (origin + length > wanted[0]))
             if wanted[-1] - wanted[0] >= len(wanted):
-                wanted, origin = np.asarray(wanted), origin[near]
+                wanted = np.asarray(wanted)
+                origin = origin[near]
                 near = near[wanted.searchsorted(origin) < wanted.searchsorted(origin + length[near])]
             rows = near if isinstance(rows, slice) else rows[near]
         return np.arange(len(self)) if isinstance(rows, slice) else rows

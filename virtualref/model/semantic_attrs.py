@@ -219,7 +219,8 @@ def is_same(one: Any, other: Any) -> bool:
     """Whether two attributes say the same, whatever their types, their white space and their commas."""
     if one is None or other is None:
         return one is other
-    first, second = np.ravel(np.array(one, object)), np.ravel(np.array(other, object))
+    first = np.ravel(np.array(one, object))
+    second = np.ravel(np.array(other, object))
     if all(isinstance(item, int | float | np.number) for item in (*first, *second)):
         return len(first) == len(second) and not differ(np.ravel(one), np.ravel(other)).any()
     return _words(one) == _words(other)

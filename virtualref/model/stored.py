@@ -106,7 +106,8 @@ class StoredArray:
         """Of an array that `is_by_value`."""
         if self.layout.dtype.hasobject:
             return objects_from_bytes(self.table.inline)
-        count, offset = math.prod(self.shape), int(self.table.offset[0])
+        count = math.prod(self.shape)
+        offset = int(self.table.offset[0])
         return np.frombuffer(self.table.inline, self.layout.dtype, count, offset).reshape(self.shape)
 
     @property
@@ -154,7 +155,8 @@ class Scan:
         """Equal for two files exactly when they have the same arrays and groups."""
         digest = hashlib.sha256(dumps({path: attrs_to_json(attrs) for path, attrs in self.groups.items()}).encode())
         for path, array in self.arrays.items():
-            layout, attrs = array.layout.storage_to_json(), attrs_to_json(array.attrs)
+            layout = array.layout.storage_to_json()
+            attrs = attrs_to_json(array.attrs)
             if isinstance(layout["dtype"], dict):  # format 1 did not record it, and its digests must still be met
                 layout["dtype"].pop("enum_name", None)
             digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs, *array.fixed]).encode())

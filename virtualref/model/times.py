@@ -38,7 +38,8 @@ class TimeUnits(NamedTuple):
             # xarray passes cftime a float64, so fine units are exact only near their epoch.
             time_units = cls(calendar, "us", max(years[0] // 100 * 100, 1) if years else 1970, cftime=True)
         ticks = time_units.ticks(values)
-        ticks, step = ticks[ticks != NAT], NANOSECONDS[time_units.unit]
+        ticks = ticks[ticks != NAT]
+        step = NANOSECONDS[time_units.unit]
         unit = next(unit for unit, size in NANOSECONDS.items() if not (ticks % (size // step)).any())
         return time_units._replace(unit=unit)
 
@@ -75,14 +76,17 @@ class TimeUnits(NamedTuple):
             return self.convert(values.view(np.int64), self._replace(unit=unit, epoch=1970))
         import cftime
 
-        ticks, known = np.full(values.shape, NAT), np.not_equal(values, None)  # type: ignore[call-overload]
+        # type: ignore[call-overload]
+        ticks = np.full(values.shape, NAT)
+        known = np.not_equal(values, None)
         if known.any():
             ticks[known] = cftime.date2num(values[known], "microseconds since 1970-01-01", self.calendar)
         return self.convert(ticks, self._replace(unit="us", epoch=1970))
 
     def convert(self, ticks: Ints, time_units: "TimeUnits") -> Ints:
         """Ticks in other units as ticks in these. Raises ValueError unless that is exact."""
-        old, new = NANOSECONDS[time_units.unit], NANOSECONDS[self.unit]
+        old = NANOSECONDS[time_units.unit]
+        new = NANOSECONDS[self.unit]
         if old == new and time_units.epoch == self.epoch:
             return ticks
         known = ticks != NAT
@@ -104,7 +108,8 @@ class TimeUnits(NamedTuple):
             return self.finest.convert(ticks, self).view("m8[ns]" if self.calendar == DURATION else "M8[ns]")
         import cftime
 
-        times, known = np.full(ticks.shape, np.nan, object), ticks != NAT
+        times = np.full(ticks.shape, np.nan, object)
+        known = ticks != NAT
         if known.any():
             times[known] = cftime.num2date(ticks[known], self.attrs["units"], self.calendar)
         return times

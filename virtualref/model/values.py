@@ -122,7 +122,8 @@ def _array_to_json(value: np.ndarray | np.generic) -> dict[str, Any]:
 
 
 def _array_from_json(document: Mapping[str, Any]) -> np.ndarray:
-    dtype, shape = dtype_from_json(document["dtype"]), tuple(document.get("shape", ()))
+    dtype = dtype_from_json(document["dtype"])
+    shape = tuple(document.get("shape", ()))
     if "data" in document:
         return np.frombuffer(base64.b64decode(document["data"]), dtype).reshape(shape).copy()
     if "items" in document:

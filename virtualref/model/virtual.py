@@ -40,7 +40,8 @@ class VirtualArray:
     @classmethod
     def whole(cls, name: str, source: Source, stored: StoredArray) -> "VirtualArray":
         """One stored array as it is."""
-        pieces, dtype = Pieces.of([Piece.whole(source, stored)]), native(stored.layout.dtype)
+        pieces = Pieces.of([Piece.whole(source, stored)])
+        dtype = native(stored.layout.dtype)
         return cls(name, stored.dims, stored.shape, dtype, stored.attrs, pieces, stored.layout.chunks, role=stored.role)
 
     @property

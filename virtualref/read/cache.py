@@ -65,7 +65,8 @@ class ChunkCache:
     def _claim(
         self, keys: Sequence[Hashable], wanted: list[int], found: dict[int, Buffer], claim: threading.Lock
     ) -> tuple[list[int], dict[int, threading.Lock]]:
-        mine, awaited = [], {}
+        mine = []
+        awaited = {}
         with self._lock:
             for position in wanted:
                 key = keys[position]

@@ -46,8 +46,12 @@ class Call:
         precheck: Precheck | None,
     ) -> None:
         self._precheck = precheck
-        self._fetcher, self._cache, self._requests, self._isolated = fetcher, cache, requests, isolated
-        self._threads, self._started = threads or default_threads(), time.monotonic()
+        self._fetcher = fetcher
+        self._cache = cache
+        self._requests = requests
+        self._isolated = isolated
+        self._threads = threads or default_threads()
+        self._started = time.monotonic()
         self._decoding: AbstractContextManager[object] | None = None
         self._plans: dict[object, list[Batch]] = {}
         self._unarranged: list[tuple[np.ndarray, list[AxisKey], np.ndarray]] = []  # values, their order and their place
@@ -83,12 +87,15 @@ class Call:
         parts, own = inside(piece, selection)
         wanted = list(own)
         order: list[AxisKey] = [slice(None)] * len(parts)
-        axis_map, origin = piece.axis_map._replace(picks=()), list(piece.origin)
+        axis_map = piece.axis_map._replace(picks=())
+        origin = list(piece.origin)
         for axis in piece.axis_map.listed_axes:
-            stored, positions = axis_map.axes[axis], np.array(piece.axis_map.positions(axis))
+            stored = axis_map.axes[axis]
+            positions = np.array(piece.axis_map.positions(axis))
             length = piece.stored.shape[stored]
             wanted[axis], order[axis] = parse_index(positions[as_array(wanted[axis]) - origin[axis]], length)
-            axis_map, origin[axis] = axis_map.window(axis, -axis_map.start[stored], 1, length), 0
+            axis_map = axis_map.window(axis, -axis_map.start[stored], 1, length)
+            origin[axis] = 0
         out = out[parts]
         if not all(isinstance(key, slice) for key in order):
             self._unarranged.append((values := np.empty(tuple(map(len, wanted)), out.dtype), order, out))
@@ -124,14 +131,19 @@ class Call:
             _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, common_type)
             written = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
             key: Any = (..., *written)
-            selection, out = tuple(part[keep] for part, keep in zip(selection, written, strict=True)), out[key]
+            selection = tuple(part[keep] for part, keep in zip(selection, written, strict=True))
+            out = out[key]
             if not out.size:
                 return
         geometry, selection, out = in_stored_order(stored, selection, out)
-        weight, costs, decoding = local_weight(layout.chunk_nbytes), LOCAL, _UNLIMITED
+        weight = local_weight(layout.chunk_nbytes)
+        costs = LOCAL
+        decoding = _UNLIMITED
         if _is_remote(source, stored):
             self._decoding = self._decoding or threading.Semaphore(self._threads)
-            weight, costs, decoding = "remote", REMOTE, self._decoding
+            weight = "remote"
+            costs = REMOTE
+            decoding = self._decoding
         shared = (self._fetcher, self._cache, decoding, self._started)
         job = ChunkJob(name, source, stored, geometry, is_planar(layout), out, common_type, costs, *shared)
         for batch in self._batches(geometry, selection, costs):

@@ -103,14 +103,16 @@ class ChunkJob:
         """
         if batch.whole or self.cache is not SHARED_CACHE or self.costs is not LOCAL:
             return not batch.whole
-        layout, tile = self.stored.layout, batch.tiles[0]
+        layout = self.stored.layout
+        tile = batch.tiles[0]
         if layout.chunk_nbytes < _LARGE_BYTES or self._place(tile).size * _FEW > math.prod(layout.chunks):
             return True
         return self.cache.was_asked((self.source.url, stamp, self.stored.dataset, int(tile.chunks[0])))
 
     def _chunks(self, rows: Ints, stamp: Stamp, *, keep: bool) -> Sequence[Buffer]:
         """Decoded chunks, through the cache if they are to be kept."""
-        table, layout = self.stored.table, self.stored.layout
+        table = self.stored.table
+        layout = self.stored.layout
         if not (keep and layout.filters and len(rows) and self.cache.max_bytes) or table.inline:
             return self._load(rows, stamp)
         decoding = (layout.filters, layout.chunk_nbytes, self.planar)
@@ -133,7 +135,8 @@ class ChunkJob:
         return chunks
 
     def _load(self, rows: Ints, stamp: Stamp) -> Sequence[Buffer]:
-        table, layout = self.stored.table, self.stored.layout
+        table = self.stored.table
+        layout = self.stored.layout
         starts = table.offset[rows]
         ranges = list(zip(starts.tolist(), (starts + table.nbytes[rows]).tolist(), strict=True))
         stored = self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap)
@@ -145,7 +148,8 @@ class ChunkJob:
             return [decode_chunks([chunk], layout, mask, planar=self.planar)[0] for chunk, mask in pairs]
 
     def _read_runs(self, tile: ChunkBlock, runs: Ints, row: int, stamp: Stamp) -> None:
-        table, layout = self.stored.table, self.stored.layout
+        table = self.stored.table
+        layout = self.stored.layout
         if row < 0:
             self._load(np.empty(0, np.int64), stamp)  # unwritten only as long as the file is unchanged
             return self._deliver(tile, ())
@@ -171,6 +175,8 @@ class ChunkJob:
 
     def _deliver(self, tile: ChunkBlock, chunks: Sequence[Buffer]) -> None:
         """Write a tile to the output. With no chunks, it was never written."""
-        layout, common_type, shape = self.stored.layout, self.common_type, self.geometry.chunks
+        layout = self.stored.layout
+        common_type = self.common_type
+        shape = self.geometry.chunks
         values = select(tile, chunks, shape, layout.dtype, planar=self.planar) if chunks else layout.fill_value
         self._place(tile)[...] = values if common_type is None else common_type.convert(values, layout.encoding)

@@ -49,7 +49,8 @@ class FileBatcher:
 
     def split(self, rows: Ints) -> tuple[list[Task], Ints]:
         """The tasks for those of the pieces that stack, and the rows of the others."""
-        tasks, is_single = [], np.ones(len(rows), bool)
+        tasks = []
+        is_single = np.ones(len(rows), bool)
         for members, corners in self._alike(rows):
             if len(members) >= FEWEST and (own := self._tasks(rows[members], corners)):
                 tasks += own
@@ -59,11 +60,15 @@ class FileBatcher:
     def _alike(self, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
         """Groups of pieces of one kind, of which the selection takes the same part; and their corners in the output."""
         pieces = self.array.pieces
-        traits, firsts = [pieces.kinds(rows)], []
+        traits = [pieces.kinds(rows)]
+        firsts = []
         for axis, origin, length in zip(pieces.axes, pieces.origin[rows].T, pieces.length[rows].T, strict=True):
             indices = self.selection[axis]
-            first, stop = positions_of(indices, origin), positions_of(indices, origin + length)
-            count, low, high = stop - first, values_at(indices, first), values_at(indices, stop - 1)
+            first = positions_of(indices, origin)
+            stop = positions_of(indices, origin + length)
+            count = stop - first
+            low = values_at(indices, first)
+            high = values_at(indices, stop - 1)
             is_even = isinstance(indices, range) | (count <= 2) | (high - low == count - 1)  # so those three tell all
             traits += [count, low - origin, high - origin, np.where(is_even, -1, rows)]
             firsts.append(first)
@@ -74,14 +79,16 @@ class FileBatcher:
         """None, if these pieces are better read one by one. The first stands for all."""
         pieces = self.array.pieces
         piece = pieces[rows[0]]
-        own, layout = inside(piece, self.selection)[1], piece.stored.layout
+        own = inside(piece, self.selection)[1]
+        layout = piece.stored.layout
         box = self.out[tuple(slice(len(indices)) for indices in own)]
         if not _is_plain(piece) or box.dtype.hasobject or (located := locate(piece, own, box)) is None:
             return []
         geometry, local, view = in_stored_order(piece.stored, *located)
         tiles = (tile for batch in plan_batches(geometry, local, LOCAL) for tile in batch.tiles)
         tile, *others = itertools.islice(tiles, 2)
-        nbytes, ranges = tile.nbytes(geometry.itemsize), len(tile.chunks if tile.runs is None else tile.runs)
+        nbytes = tile.nbytes(geometry.itemsize)
+        ranges = len(tile.chunks if tile.runs is None else tile.runs)
         is_for_cache = self.has_cache and layout.filters and not tile.whole and nbytes > _UNCACHED_BYTES
         size = max(nbytes, view.nbytes, _RANGE_BYTES * ranges)
         is_worth_it = not (others or is_for_cache) and size <= _LARGEST_BYTES
@@ -124,11 +131,14 @@ class _BatchJob:
     def read(self, files: Ints) -> Ints:
         """Returns those of the files that it has read."""
         check_plugin(self.format)
-        layout, tile, planar = self.layout, self.tile, is_planar(self.layout)
+        layout = self.layout
+        tile = self.tile
+        planar = is_planar(self.layout)
         is_plain, starts, sizes = (column[files] for column in self.stack.spans)
         if tile.runs is not None:
             is_plain &= sizes[:, 0] == layout.chunk_nbytes
-            starts, sizes = starts + tile.runs, np.array(tile.nbytes(layout.dtype.itemsize) // len(tile.runs))
+            starts = starts + tile.runs
+            sizes = np.array(tile.nbytes(layout.dtype.itemsize) // len(tile.runs))
         ranges = (starts[is_plain], (starts + sizes)[is_plain])
         files, chunks = self.fetcher.fetch_unchanged(self.stack, files[is_plain], *ranges, LOCAL.max_gap)
         if not len(files):

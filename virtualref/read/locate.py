@@ -42,7 +42,8 @@ def locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Selecti
         into.append(positions)
         order.append(axis)
     fixed = [axis for axis in range(len(start)) if axis not in order]
-    view, order = out[(*into, *[np.newaxis] * len(fixed), ...)], order + fixed
+    view = out[(*into, *[np.newaxis] * len(fixed), ...)]
+    order = order + fixed
     return tuple(local), view if order == sorted(order) else view.transpose(*np.argsort(order, kind="stable"))
 
 
@@ -55,7 +56,8 @@ def in_stored_order(
         last = range(-len(selection), 0)
         selection = tuple(selection[axis] for axis in layout.order)
         out = np.moveaxis(out, [last[axis] for axis in layout.order], last)
-    shape, unfiltered = stored.extent or stored.shape, not (layout.filters or layout.file_type)
+    shape = stored.extent or stored.shape
+    unfiltered = not (layout.filters or layout.file_type)
     return _geometry(shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered), selection, out
 
 

@@ -23,7 +23,8 @@ _BLOSC_HEADER = 16
 
 def undo_codec(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[Buffer]:
     """Each chunk as at most `limit` bytes. Raises ValueError for one that cannot be decoded."""
-    codec, undo = _codec(step), _BOUNDED.get(str(step.id), _any)
+    codec = _codec(step)
+    undo = _BOUNDED.get(str(step.id), _any)
     try:
         decoded = [undo(codec, chunk, limit) for chunk in chunks]
         _check_size(max(map(len, decoded), default=0), limit)

@@ -24,7 +24,8 @@ class Costs(NamedTuple):
     batch_bytes: int  # decoded bytes that one thread fetches and decodes in one go
 
 
-LOCAL, REMOTE = Costs(4 << 10, TILE_BYTES), Costs(32 << 10, 16 << 20)
+LOCAL = Costs(4 << 10, TILE_BYTES)
+REMOTE = Costs(32 << 10, 16 << 20)
 
 
 class Geometry(NamedTuple):
@@ -84,7 +85,8 @@ def plan_batches(geometry: Geometry, selection: Selection, costs: Costs) -> Iter
         tile_size = tile.nbytes(geometry.itemsize)
         if tiles and (size + tile_size > costs.batch_bytes or tile.runs is not None):
             yield _batch(tiles)
-            tiles, size = [], 0
+            tiles = []
+            size = 0
         tiles.append(tile)
         size += tile_size if tile.runs is None else costs.batch_bytes
     yield _batch(tiles)
@@ -109,7 +111,8 @@ def _plan_tiles(geometry: Geometry, selection: Selection, costs: Costs) -> Itera
         positions = np.zeros((), np.int64)
         for stretch, stride in zip(stretches, geometry.strides, strict=True):
             positions = positions[..., None] + stretch.chunks * stride
-        within, into = tuple(part.within for part in stretches), tuple(part.into for part in stretches)
+        within = tuple(part.within for part in stretches)
+        into = tuple(part.into for part in stretches)
         if in_runs:
             yield from _plan_runs(positions.reshape(-1), geometry, within, into, costs)
         else:
@@ -125,7 +128,8 @@ def _touched(indices: Index, chunk: int) -> Ints:
 
 
 def _stretch(indices: Index, chunks: Ints, chunk: int, length: int) -> _Stretch:
-    first, last = int(chunks[0]), int(chunks[-1])
+    first = int(chunks[0])
+    last = int(chunks[-1])
     into = between(indices, first * chunk, (last + 1) * chunk)
     taken = indices[into]
     if last - first == len(chunks) - 1:
@@ -141,7 +145,8 @@ def _plan_runs(
     position: Ints, geometry: Geometry, within: Selection, into: tuple[slice, ...], costs: Costs
 ) -> Iterator[ChunkBlock]:
     """Read part of an unfiltered chunk as runs: one for each selected index of its leading axes."""
-    chunks, rank = geometry.chunks, len(within)
+    chunks = geometry.chunks
+    rank = len(within)
     steps = [stride * geometry.itemsize for stride in strides(chunks)]
     spans = [int(indices[-1] - indices[0]) + 1 for indices in within]
     counts = [len(indices) for indices in within]
@@ -173,12 +178,14 @@ def merge_ranges(ranges: Iterable[Range], max_gap: int) -> tuple[list[Range], li
     ranges = list(ranges)
     merged: list[Range] = []
     places = [(0, 0, 0)] * len(ranges)
-    first, last = 0, -max_gap - 1
+    first = 0
+    last = -max_gap - 1
     for number in sorted(range(len(ranges)), key=ranges.__getitem__):
         start, stop = ranges[number]
         if start > last + max_gap:
             merged.append((start, stop))
-            first, last = start, stop
+            first = start
+            last = stop
         elif stop > last:
             merged[-1] = (first, last := stop)
         places[number] = (len(merged) - 1, start - first, stop - first)
@@ -193,7 +200,8 @@ def merge_each(
     Returns for each row its merged ranges and their total size; and where its given ones lie once those are joined.
     """
     order = np.argsort(starts, axis=1, kind="stable")
-    low, high = np.take_along_axis(starts, order, 1), np.maximum.accumulate(np.take_along_axis(stops, order, 1), axis=1)
+    low = np.take_along_axis(starts, order, 1)
+    high = np.maximum.accumulate(np.take_along_axis(stops, order, 1), axis=1)
     skipped = low.copy()
     skipped[:, 1:] -= high[:, :-1]
     begins = skipped > max_gap

@@ -86,12 +86,14 @@ class _Points:
         return found
 
     def _rounds(self, boxes: Iterable[_PointGroup]) -> Iterator[list[_PointGroup]]:
-        taken, size = [], 0
+        taken = []
+        size = 0
         for box in boxes:
             taken.append(box)
             if (size := size + self._nbytes(box.selection)) > _ROUND_BYTES:
                 yield taken
-                taken, size = [], 0
+                taken = []
+                size = 0
         yield taken
 
     def _nbytes(self, selection: Selection) -> int:
@@ -100,7 +102,8 @@ class _Points:
     def _grids(self, rows: Ints) -> Ints:
         """For each piece and axis: where a chunk begins, counted from the piece's origin, and its length."""
         _, firsts, kind = np.unique(self.array.pieces.kinds(rows), return_index=True, return_inverse=True)
-        side, axes = max(int(_CELL_ELEMENTS ** (1 / len(self.at))), 1), range(len(self.array.shape))
+        side = max(int(_CELL_ELEMENTS ** (1 / len(self.at))), 1)
+        axes = range(len(self.array.shape))
         grids = [[_grid_along(piece, axis, side) for axis in axes] for piece in self.array.pieces.at(rows[firsts])]
         return np.array(grids, np.int64).reshape(len(firsts), len(axes), 2)[kind]
 
@@ -110,10 +113,14 @@ class _Points:
         if not pieces.axes:
             yield members, selection
             return
-        rows, axis = pieces.under(selection), pieces.axes[0]
-        indices, origin = selection[axis], pieces.origin[rows, 0]
-        first, stop = positions_of(indices, origin), positions_of(indices, origin + pieces.length[rows, 0])
-        (owner, offset), layouts = ranges(stop - first), np.zeros(len(indices), np.int64)
+        rows = pieces.under(selection)
+        axis = pieces.axes[0]
+        indices = selection[axis]
+        origin = pieces.origin[rows, 0]
+        first = positions_of(indices, origin)
+        stop = positions_of(indices, origin + pieces.length[rows, 0])
+        (owner, offset) = ranges(stop - first)
+        layouts = np.zeros(len(indices), np.int64)
         layouts[first[owner] + offset] = numbered(list(self._grids(rows).reshape(-1, 2 * len(selection)).T))[owner]
         for _, positions in grouped(layouts):
             own = simplify(as_array(indices)[positions])
@@ -133,7 +140,8 @@ class _Points:
 
     def _chunk_numbers(self, rows: Ints, grids: Ints, axis: int, at: Ints) -> Ints:
         """For some indices along an axis. Two have the same number only if they share a chunk in each of the pieces."""
-        pieces, (anchor, chunk) = self.array.pieces, grids[:, axis].T
+        pieces = self.array.pieces
+        (anchor, chunk) = grids[:, axis].T
         if axis not in pieces.axes:
             firsts = np.unique(numbered([anchor, chunk]), return_index=True)[1]
             return numbered([0 * at, *((at - anchor[row]) // chunk[row] for row in firsts)])

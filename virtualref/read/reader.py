@@ -71,7 +71,10 @@ class Reader:
         self.storage = storage
         self._fetcher = Fetcher(storage, recheck, sidecars)
         self._precheck = precheck
-        self.cache, self.threads, self.requests, self.isolated = cache, threads, requests, isolated
+        self.cache = cache
+        self.threads = threads
+        self.requests = requests
+        self.isolated = isolated
 
     def tuned(self, **settings: Any) -> "Reader":
         """A reader of the same storage with another `cache`, `threads`, `requests` or `isolated`."""
@@ -132,7 +135,8 @@ class Reader:
         """Decode every written chunk of one stored array, and keep none."""
         if stored.table.is_inline or not len(stored.table):
             return
-        layout, shape = stored.layout, stored.extent or stored.shape
+        layout = stored.layout
+        shape = stored.extent or stored.shape
         step = np.array(layout.chunks if layout.contiguous or len(stored.table) < math.prod(stored.grid) else shape)
         cells = np.transpose(np.unravel_index(stored.table.index, stored.grid)) if shape else np.empty((1, 0), int)
         corners = cells * np.array(layout.chunks, int)
@@ -149,7 +153,8 @@ class Reader:
     def read_many(self, requests: Iterable[tuple[VirtualArray, Selection]]) -> list[np.ndarray]:
         """Read several selections in one plan, so that they share threads and decoded chunks."""
         read = self._call()
-        outputs, tasks = [], []
+        outputs = []
+        tasks = []
         for array, selection in requests:
             shape = tuple(map(len, selection))
             gaps = array.common_type if array.has_gaps else None

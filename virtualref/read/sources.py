@@ -131,7 +131,8 @@ class Fetcher:
                 return self._read_unpacked(source, stamp, ranges)
             return self._read(source.url, ranges, gap, partial(self._compare, source, stamp))
         buffers: Buffers = [b""] * len(ranges)
-        located, numbers = table.locate(source, rows), np.arange(len(ranges))
+        located = table.locate(source, rows)
+        numbers = np.arange(len(ranges))
         restamped = None
         for place, members in located:
             own = [ranges[number] for number in numbers[members]]
@@ -155,7 +156,8 @@ class Fetcher:
     ) -> tuple[Ints, Buffers]:
         """Takes a row of ranges for each file. Returns the local files that have their stamp, and their bytes."""
         merged, places = merge_each(starts, stops, gap)
-        fetched, buffers = [], Buffers()
+        fetched = []
+        buffers = Buffers()
         for file, (ranges, total), own in zip(files.tolist(), merged, places, strict=True):
             if stack.urls[file].startswith("/"):
                 with suppress(OSError):
@@ -192,7 +194,8 @@ class Fetcher:
                     self.check(place.source, expected)
 
     def _fetch(self, place: Location, stamp: Stamp, ranges: list[Range], gap: int) -> Buffers:
-        (source, within), watch = place, self._watch_of(place.source)
+        (source, within) = place
+        watch = self._watch_of(place.source)
 
         def check(found: Stamp) -> None:
             if within is None:

@@ -47,7 +47,8 @@ class StoreWatch:
     """`compare` takes a source, the stamp expected of it and the one found. It raises if they differ."""
 
     def __init__(self, storage: Storage, compare: Callable[[Source, Stamp, Stamp], None]) -> None:
-        self._storage, self._compare = storage, compare
+        self._storage = storage
+        self._compare = compare
 
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, listed_since: float | None) -> None:
         """Before a read. That a chunk is still unwritten shows only in a listing made since the read began."""

@@ -40,7 +40,8 @@ async def in_thread(lane: anyio.CapacityLimiter, call: Callable[..., T], *argume
 
 class Exchange:
     def __init__(self, request: Request, held: AsyncExitStack) -> None:
-        self.request, self.held = request, held
+        self.request = request
+        self.held = held
         self.body = held.enter_context(closing(Body()))
 
     def reply(self, data: bytes, kind: str, cache: str, **headers: str) -> Response:
@@ -64,7 +65,8 @@ class Endpoint:
     def __init__(
         self, handle: Callable[[Exchange], Awaitable[Response]], spell: Callable[[ErrorReply], Response] = as_text
     ) -> None:
-        self._handle, self._spell = handle, spell
+        self._handle = handle
+        self._spell = spell
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_in_time(message: Message) -> None:

@@ -22,7 +22,8 @@ class ErrorReply(Exception):
 
     def __init__(self, status: HTTPStatus, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.headers = status, headers or {}
+        self.status = status
+        self.headers = headers or {}
 
 
 def malformed(message: str) -> ErrorReply:
@@ -32,7 +33,8 @@ def malformed(message: str) -> ErrorReply:
 def as_refusal(error: Exception, path: str) -> ErrorReply:
     if isinstance(error, ErrorReply):
         return error
-    incident, cause = uuid.uuid4().hex[:8], next(text for kind, text in _CAUSES.items() if isinstance(error, kind))
+    incident = uuid.uuid4().hex[:8]
+    cause = next(text for kind, text in _CAUSES.items() if isinstance(error, kind))
     traceback = None if isinstance(error, VirtualRefError) else error
     logger.error("incident %s, at %r: %s", incident, path, error, exc_info=traceback)
     message = f"{cause}. The server's log has the details and the way out, as incident {incident}."

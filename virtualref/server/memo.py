@@ -16,8 +16,11 @@ class Memo(Generic[T]):
     """
 
     def __init__(self, compute: Callable[[], T], seconds: float = math.inf, factor: float = 0) -> None:
-        self._compute, self._seconds, self._factor = compute, seconds, factor
-        self._lock, self._until = threading.Lock(), -math.inf
+        self._compute = compute
+        self._seconds = seconds
+        self._factor = factor
+        self._lock = threading.Lock()
+        self._until = -math.inf
 
     @property
     def fresh(self) -> T | None:

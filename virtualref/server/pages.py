@@ -59,7 +59,8 @@ def listing(hierarchy: Hierarchy, key: str, address: str, is_gdal: bool) -> byte
 
 def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -> bytes:
     viewed = version.content.viewed
-    field, has_image = MapSlice.chosen(viewed, query), set(drawable(viewed))
+    field = MapSlice.chosen(viewed, query)
+    has_image = set(drawable(viewed))
     arrays = {path: unpacked(array).array for path, array in version.root.all_arrays().items()}
     variables = [
         {
@@ -110,6 +111,8 @@ def _left_out(version: OpenVersion) -> list[tuple[str, str, str]]:
 
 
 def _axis(viewed: ViewContext, field: MapSlice, axis: int) -> _AxisChoice:
-    dim, length, at = field.array.dims[axis], field.array.shape[axis], field.position[axis]
+    dim = field.array.dims[axis]
+    length = field.array.shape[axis]
+    at = field.position[axis]
     labels = np.arange(length) if (found := labels_of(viewed, field.path, dim)) is None else found
     return _AxisChoice(dim, length, at, spell(labels[at]), list(map(spell, labels)) if length <= _LISTED_LABELS else [])

@@ -15,7 +15,10 @@ from virtualref.server.versions import OpenVersion
 from virtualref.views.labels import labels_of
 from virtualref.views.view import ViewContext
 
-_SIZE, _BAR, _LEGEND = 640, 12, 36  # in pixels
+# in pixels
+_SIZE = 640
+_BAR = 12
+_LEGEND = 36
 _MOST_CELLS = 8192  # along each axis. Of a larger field the middle is shown, as all its chunks would have to be read
 _COLOURS = np.array([(40, 20, 90), (50, 100, 160), (40, 165, 140), (150, 210, 80), (250, 235, 60)])  # low to high
 
@@ -35,7 +38,8 @@ class MapSlice(NamedTuple):
             return None
         if path not in paths:
             raise malformed("There is no such variable of numbers with two dimensions or more.")
-        array, given = viewed.arrays[path], query.getlist("at")
+        array = viewed.arrays[path]
+        given = query.getlist("at")
         if not given:
             return cls(path, array, _newest(viewed.present(path))[:-2])
         position = tuple(int(text) if text.isdecimal() and len(text) < 19 else -1 for text in given)
@@ -57,7 +61,8 @@ def drawable(viewed: ViewContext) -> list[str]:
 
 
 def _newest(present: VirtualArray) -> tuple[int, ...]:
-    corner, pieces = [0] * len(present.shape), present.pieces
+    corner = [0] * len(present.shape)
+    pieces = present.pieces
     if len(pieces) and pieces.axes:
         for axis, origin in zip(pieces.axes, pieces.origin[np.lexsort(pieces.origin.T[::-1])[-1]], strict=True):
             corner[axis] = int(origin)
@@ -101,6 +106,7 @@ def _drawn(values: np.ndarray) -> bytes:
 
 
 def _coloured(values: np.ndarray, low: float, high: float) -> Image.Image:
-    levels, known = np.linspace(low, high, len(_COLOURS)), np.isfinite(values)
+    levels = np.linspace(low, high, len(_COLOURS))
+    known = np.isfinite(values)
     channels = [np.interp(np.where(known, values, low), levels, channel) for channel in _COLOURS.T]
     return Image.fromarray(np.dstack([*channels, 255 * known]).astype(np.uint8))

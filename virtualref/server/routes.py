@@ -25,7 +25,9 @@ from virtualref.server.tags import TAG_LENGTH
 from virtualref.server.versions import OpenVersion, Published
 from virtualref.server.zarr import chunk_nbytes
 
-_JSON, _BINARY, _HTML = "application/json", "application/octet-stream", "text/html; charset=utf-8"
+_JSON = "application/json"
+_BINARY = "application/octet-stream"
+_HTML = "text/html; charset=utf-8"
 _PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"
 _ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[0-9]+)?(/[\w.~%@+-]+)*", re.ASCII)
 _DAP_SERVER = "dods/3.2"
@@ -35,7 +37,9 @@ _STEM = re.compile(f"({_NUMBER.pattern})-([0-9a-f]{{{TAG_LENGTH}}})")
 
 class Site:
     def __init__(self, published: Mapping[str, Published], unpinned: bool, root_path: str, max_reply: int) -> None:
-        self._published, self._unpinned, self._max_reply = published, unpinned, max_reply
+        self._published = published
+        self._unpinned = unpinned
+        self._max_reply = max_reply
         self._root_path = f"/{root_path.strip('/')}".rstrip("/")
         if not _ADDRESS.fullmatch(f"http://host{self._root_path}"):
             raise UsageError(f"root_path must be a plain path, such as /data, not {root_path!r}")
@@ -54,7 +58,8 @@ class Site:
         middleware = [Middleware(self._under_root_path)]
         if cors:
             given = ["*"] if cors is True else [cors] if isinstance(cors, str) else cors
-            origins, shown = [one.rstrip("/") for one in given], ["Accept-Ranges", "Content-Range", "ETag"]
+            origins = [one.rstrip("/") for one in given]
+            shown = ["Accept-Ranges", "Content-Range", "ETag"]
             rules = {"allow_methods": ["GET", "HEAD"], "allow_headers": ["*"], "expose_headers": shown}
             middleware.append(Middleware(CORSMiddleware, allow_origins=origins, **rules))  # type: ignore[arg-type]
         routes = [Route(*pair, methods=["GET"]) for pair in endpoints.items()]
@@ -147,7 +152,8 @@ class Site:
 
         GDAL takes every error status so. It gets a 200 with the message, which it then fails to decompress.
         """
-        request, key = exchange.request, exchange.request.path_params["key"]
+        request = exchange.request
+        key = exchange.request.path_params["key"]
         is_gdal = gdal.is_agent(request.headers.get("User-Agent", ""))
         try:
             return await self._zarr(exchange, key, is_gdal)
@@ -161,7 +167,8 @@ class Site:
 
     async def _zarr(self, exchange: Exchange, key: str, is_gdal: bool) -> Response:
         version, lanes, cache = await self._open(exchange)
-        hierarchy, key = version.zarr.fresh or await in_thread(lanes.small, version.zarr), key.removeprefix("/")
+        hierarchy = version.zarr.fresh or await in_thread(lanes.small, version.zarr)
+        key = key.removeprefix("/")
         if chunk := find_chunk(hierarchy.arrays, key):
             array, position = chunk
             lane = lanes.reading(chunk_nbytes(array))

@@ -15,7 +15,8 @@ Position = tuple[int, ...] | None
 def snippets(address: str, path: str, position: Position, routes: Container[str]) -> dict[str, str]:
     """For the `routes` that have a variable. They read its field at `position`, or else all of it."""
     group, name = split_path(path)
-    zarr, dap = f"{address}.zarr", _string(f"{address}.dap/{quote(group)}".rstrip("/"))
+    zarr = f"{address}.zarr"
+    dap = _string(f"{address}.dap/{quote(group)}".rstrip("/"))
     found = {
         ("Python", "Zarr"): _python(zarr, group, name, position),
         ("R", "OPeNDAP"): _r(dap, _string(in_netcdf(name)), position),

@@ -24,7 +24,9 @@ from virtualref.zarr_spec.elements import missing_element, zarr_dtype
 from virtualref.zarr_spec.metadata import array_v3, encode, fill_v2
 
 MAX_CHUNK_BYTES = 128 << 20
-_GROW_TO, _SPLIT_ABOVE = 2 << 20, 16 << 20  # bytes of a chunk whose shape we choose
+# bytes of a chunk whose shape we choose
+_GROW_TO = 2 << 20
+_SPLIT_ABOVE = 16 << 20
 _INLINE_FILES = 256  # in one chunk, of values that the catalog holds itself
 _BLOSC = {"cname": "lz4", "clevel": 5}
 # An integer array's fill value is the first bytes of this, negated if its type has a sign. Data often have the ends of
@@ -41,10 +43,13 @@ class Hierarchy:
         self.root = self._kept(root, "", reader, lengths)
         self.reader = for_sweeps(reader, self.arrays.values())
         nodes = documents(self.root, {path: _document(array) for path, array in self.arrays.items()})
-        self.metadata, self.gdal_metadata = _by_key(nodes), _by_key(gdal.documents(nodes))
+        self.metadata = _by_key(nodes)
+        self.gdal_metadata = _by_key(gdal.documents(nodes))
 
     def _kept(self, group: Group, path: str, reader: Reader, lengths: Lengths) -> Group:
-        arrays, groups, left_out = {}, {}, {}
+        arrays = {}
+        groups = {}
+        left_out = {}
         members: dict[str, Group | VirtualArray] = {**group.arrays, **group.groups}
         for name, node in members.items():
             try:
@@ -129,7 +134,8 @@ def _chunk_shape(array: VirtualArray, lengths: Lengths) -> tuple[int, ...]:
     """Stored chunks are joined or split to a size that suits a request. They are not joined across files, so that a
     slow or lost file affects only its own values.
     """
-    shape, most = list(regular_grid(array, lengths)), list(whole(array))
+    shape = list(regular_grid(array, lengths))
+    most = list(whole(array))
     free = [] if is_index(array.name, array) else [at for at, dim in enumerate(array.dims) if dim not in lengths]
     if len(array.pieces) and array.pieces.axes:
         usual = np.median(array.pieces.length, axis=0).astype(int)

@@ -30,7 +30,10 @@ class BlockFile(io.RawIOBase):
         `is_copied` says that `fetch` reads from a whole copy on the local disk.
         """
         self._is_copied = is_copied
-        self._fetch, self.stamp, self._position, self._head = fetch, stamp, 0, head
+        self._fetch = fetch
+        self.stamp = stamp
+        self._position = 0
+        self._head = head
         self._blocks: OrderedDict[int, Buffer] = OrderedDict() if first is None else OrderedDict({0: first})
 
     @property
@@ -51,18 +54,21 @@ class BlockFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")
-        start, stop = self._position, min(self._position + len(target), self.stamp.size)
+        start = self._position
+        stop = min(self._position + len(target), self.stamp.size)
         if start >= stop:
             return 0
         if stop <= len(self._head):
-            target[: stop - start], self._position = self._head[start:stop], stop
+            target[: stop - start] = self._head[start:stop]
+            self._position = stop
             return stop - start
         numbers = range(start // BLOCK_SIZE, (stop - 1) // BLOCK_SIZE + 1)
         self._load([number for number in numbers if number not in self._blocks])
         for number in numbers:
             self._blocks.move_to_end(number)
             at = number * BLOCK_SIZE
-            first, last = max(start, at), min(stop, at + BLOCK_SIZE)
+            first = max(start, at)
+            last = min(stop, at + BLOCK_SIZE)
             target[first - start : last - start] = memoryview(self._blocks[number])[first - at : last - at]
         while len(self._blocks) > _MAX_BLOCKS:
             self._blocks.popitem(last=False)
@@ -72,7 +78,8 @@ class BlockFile(io.RawIOBase):
     def _load(self, numbers: list[int]) -> None:
         if not numbers:
             return
-        start, stop = numbers[0] * BLOCK_SIZE, min((numbers[-1] + 1) * BLOCK_SIZE, self.stamp.size)
+        start = numbers[0] * BLOCK_SIZE
+        stop = min((numbers[-1] + 1) * BLOCK_SIZE, self.stamp.size)
         (data,), stamp = self._fetch([(start, stop)])
         if (self.stamp.token and stamp != self.stamp) or len(data) != stop - start:
             raise changed(self.stamp, stamp)

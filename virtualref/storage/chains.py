@@ -51,7 +51,8 @@ class CacheTransport:
     """
 
     def __init__(self, protocol: str, options: Mapping[str, Any], wrapped: Wrapped) -> None:
-        self._wrapped, self._keeps = wrapped, protocol in ("simplecache", "filecache")
+        self._wrapped = wrapped
+        self._keeps = protocol in ("simplecache", "filecache")
         folders = options_for(protocol, options).get("cache_storage", "TMP")
         self._folder = os.fspath(folders if isinstance(folders, str | os.PathLike) else folders[-1])
 
@@ -127,7 +128,8 @@ def _digest(*parts: object) -> str:
 
 @cache
 def _temporary_folder() -> str:
-    folder, owner = tempfile.mkdtemp(prefix="virtualref-"), os.getpid()
+    folder = tempfile.mkdtemp(prefix="virtualref-")
+    owner = os.getpid()
     atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
     return folder
 
@@ -148,7 +150,8 @@ class ArchiveTransport(RemoteTransport):
 
     @contextmanager
     def connected(self, url: str) -> Iterator[tuple[Any, str]]:
-        member, archive = urls.links(url)[0], _inner(url)
+        member = urls.links(url)[0]
+        archive = _inner(url)
         packed = {"compression": infer_compression(urls.file_name(archive))} if self.protocol == "tar" else {}
         file, stamp = self._wrapped.open(archive)
         with file:
@@ -170,7 +173,8 @@ class ArchiveTransport(RemoteTransport):
         return self.keyed(fs, path, fs.find(path, detail=True).values() if flat else fs.ls(path, detail=True))
 
     def glob(self, pattern: str) -> Entries:
-        member, archive = urls.links(pattern)[0], _inner(pattern)
+        member = urls.links(pattern)[0]
+        archive = _inner(pattern)
         dotted = member.replace("tar://", "tar://./", 1)  # as `tar cf a.tar .` names them
         found: Entries = {}
         for url in self._wrapped.glob(archive) if self._wrapped.is_pattern(archive) else [archive]:

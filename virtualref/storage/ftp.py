@@ -51,7 +51,8 @@ class FtpTransport(HostTransport):
 
 def _stamp(ftp: ftplib.FTP, path: str) -> Stamp:
     ftp.voidcmd("TYPE I")
-    size, modified = ftp.size(path), ""
+    size = ftp.size(path)
+    modified = ""
     with suppress(ftplib.error_perm):
         modified = ftp.voidcmd(f"MDTM {path}")[4:].strip()
     return _stamp_at(size or 0, modified)

@@ -40,7 +40,8 @@ def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str, roo
             found |= {folder + name: entries[name] for name in names if name[0] != "." or parts[-1][0] == "."}
             entries = {name: None for name in entries if entries[name] is None} if min(states) < len(parts) - 1 else {}
         for key, stamp in entries.items():
-            path, reached = folder, states
+            path = folder
+            reached = states
             for name in key.split("/"):
                 path += f"{name}/"
                 if len(parts) in (reached := _step(parts, reached, name, decode(name))):

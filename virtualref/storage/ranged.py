@@ -97,7 +97,8 @@ async def read_span(stream: Any, span: Range, content_range: str | None, length:
     """The bytes of `span` from a body that may start before it and go on after it, and the size of the object."""
     skip, end, size = _place(span, content_range, length)
     wanted = max(min(span[1], end) - span[0], 0)
-    parts, left = [], skip + wanted if wanted else 0
+    parts = []
+    left = skip + wanted if wanted else 0
     while left:
         part = await stream.read(min(left - wanted, 1 << 20) if left > wanted else left)
         if not part:
@@ -113,7 +114,8 @@ def _place(span: Range, content_range: str | None, length: int | None) -> tuple[
     if content_range is None and length is not None:
         return span[0], length, length
     if match := re.fullmatch(r"(?i)bytes (\d+)-(\d+)/(\d+|\*)", content_range or ""):
-        first, last = int(match[1]), int(match[2])
+        first = int(match[1])
+        last = int(match[2])
         if first <= span[0] and length in (None, last + 1 - first):
             size = UNSAID if match[3] == "*" else int(match[3])
             return span[0] - first, last + 1 if size == UNSAID else size, size

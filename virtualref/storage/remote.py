@@ -33,7 +33,9 @@ _MEMORY_LOCK = threading.Lock()  # fsspec's in-memory filesystem checks and then
 
 class RemoteTransport:
     def __init__(self, protocol: str, options: Mapping[str, Any]) -> None:
-        self.protocol, self.options, self._nested = protocol, options_for(protocol, options), by_protocol(options)
+        self.protocol = protocol
+        self.options = options_for(protocol, options)
+        self._nested = by_protocol(options)
         if protocol in _OBJECT_STORES:  # they answer `info` from a listing that any thread has left in the cache
             self.options["use_listings_cache"] = False
         self._checked: set[str] = set()
@@ -149,7 +151,8 @@ class RemoteTransport:
         inside = f"{path.strip('/')}/".lstrip("/")
         for details in found:
             name = details["name"].strip("/")
-            key, stamp = name.removeprefix(inside), self.stamp_in(fs, details)
+            key = name.removeprefix(inside)
+            stamp = self.stamp_in(fs, details)
             if not (key and name.startswith(inside)) or entries.get(key, UNKNOWN) is None:
                 continue  # the folder itself; or an object that has a folder's name, and marks it
             if details["type"] == "link":  # SFTP lists the link's own size and time

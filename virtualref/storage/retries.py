@@ -38,7 +38,8 @@ class _Reply(NamedTuple):
 def _reply(error: BaseException | None) -> _Reply | None:
     """The HTTP response behind an error of aiohttp, botocore, Azure's SDK or gcsfs, however it was wrapped."""
     while error is not None:
-        client, response = type(error).__module__.partition(".")[0], getattr(error, "response", None)
+        client = type(error).__module__.partition(".")[0]
+        response = getattr(error, "response", None)
         if isinstance(response, dict):
             status, headers = map(response.get("ResponseMetadata", {}).get, ("HTTPStatusCode", "HTTPHeaders"))
         else:
@@ -111,10 +112,12 @@ def as_os_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        reply, is_safe = _reply(error), not _quotes_secret(error)
+        reply = _reply(error)
+        is_safe = not _quotes_secret(error)
         if reply and reply.client == "aiohttp":  # its text is the URL, with the `params` of the options
             answer = f"{reply.status} {getattr(error, 'message', '')}" if reply.status else type(error).__name__
-            cause, is_safe = f"the server answered {answer}".strip(), False
+            cause = f"the server answered {answer}".strip()
+            is_safe = False
         else:
             cause = redact(explain(error)).strip()
         if (asked := _retry_after(error)) is not None:

@@ -42,7 +42,8 @@ class S3Transport(RangedTransport):
         response = await fs._call_s3("get_object", **request)
         try:
             span = span or (0, response["ContentLength"])
-            body, content_range = response["Body"], response.get("ContentRange")
+            body = response["Body"]
+            content_range = response.get("ContentRange")
             data, size = await read_span(body, span, content_range, response.get("ContentLength"))
             return data, stamp_of(size, response)
         finally:
@@ -68,7 +69,8 @@ class S3Transport(RangedTransport):
 
 def _server(fs: Any) -> Server:
     """A profile may hold the endpoint and the region, so the client is asked."""
-    endpoint, region = fs.endpoint_url or fs.client_kwargs.get("endpoint_url"), fs.client_kwargs.get("region_name")
+    endpoint = fs.endpoint_url or fs.client_kwargs.get("endpoint_url")
+    region = fs.client_kwargs.get("region_name")
     region = region or fs.config_kwargs.get("region_name")
     if fs.kwargs.get("profile"):
         client = fs.s3.meta

@@ -17,7 +17,8 @@ class Align:
     """Decides which variables gain the combine dimensions, and how each is transposed or flipped."""
 
     def __init__(self, settings: Settings, template: FirstFileMetadata) -> None:
-        self.settings, self.template = settings, template
+        self.settings = settings
+        self.template = template
         self._along: dict[Schema, dict[str, tuple[str, ...]]] = {}
         self._map_roles: dict[Schema, MapRoles] = {}
         self._axis_maps: dict[tuple[Schema, str, tuple[str, ...], tuple[int, ...]], AxisMap] = {}
@@ -40,7 +41,8 @@ class Align:
         return self._map_roles[schema]
 
     def _gains(self, schema: Schema, path: str, dim: str, *, as_parent: bool = False) -> bool:
-        variable, number = schema.variables[path], self.settings.dims.index(dim)
+        variable = schema.variables[path]
+        number = self.settings.dims.index(dim)
         name = split_path(path)[1]
         if name in self.settings.dims:  # a file's own coordinate, kept under label="index"
             return name == dim
@@ -112,7 +114,8 @@ class Align:
 
     def reversed_namesakes(self, schema: Schema, path: str) -> Iterator[tuple[str, str]]:
         """A variable's dimensions that have no coordinate, but the name and length of one that is shown reversed."""
-        variable, shown = schema.variables[path], self.along(schema)
+        variable = schema.variables[path]
+        shown = self.along(schema)
         for other in schema.directions:
             dim = split_path(other)[1]
             is_namesake = other in shown and schema.variables[other].shape == (variable.sizes.get(dim),)

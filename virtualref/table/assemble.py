@@ -75,9 +75,13 @@ class Assembly:
     """The arrays of a file table. Python works on each schema, and numpy on the files."""
 
     def __init__(self, table: FileTable) -> None:
-        self.table, self.settings, self.template = table, table.settings, table.template
-        self.align, self.placement = Align(self.settings, self.template), Placement.of(table)
-        self.first_file, self.schemas = table.first_files(table.active), table.active_schemas
+        self.table = table
+        self.settings = table.settings
+        self.template = table.template
+        self.align = Align(self.settings, self.template)
+        self.placement = Placement.of(table)
+        self.first_file = table.first_files(table.active)
+        self.schemas = table.active_schemas
         self._supplies: dict[object, _Supply] = {}
         self._blocks: dict[str, Ints] = {}  # by path, once the group is made
         self._chunk_edges: dict[object, Ints] = {}
@@ -89,7 +93,8 @@ class Assembly:
             for path in self.align.along(schema):
                 holders[path].append(number)
         supplies = {path: self._supply(path, numbers) for path, numbers in holders.items() if numbers}
-        sizes, self._blocks = self._sizes(supplies), {path: supply.blocks for path, supply in supplies.items()}
+        sizes = self._sizes(supplies)
+        self._blocks = {path: supply.blocks for path, supply in supplies.items()}
         arrays = {path: self._array(path, one, holders[path], sizes) for path, one in supplies.items() if one.schemas}
         arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
         arrays = without_unfounded_maps(arrays, self.schemas.values(), self.settings)
@@ -100,7 +105,9 @@ class Assembly:
 
     def written(self, array: VirtualArray) -> VirtualArray:
         """Return one of the group's arrays without the cells at which its files' records say that it is absent."""
-        boxes, dims, pieces = self.placement.boxes, self.settings.dims, array.pieces
+        boxes = self.placement.boxes
+        dims = self.settings.dims
+        pieces = array.pieces
         has_it = np.array([array.name not in absent for absent in boxes.absences])
         if has_it.all() or len(pieces.axes) < len(dims):
             return array
@@ -117,7 +124,9 @@ class Assembly:
         # Where files agree on a variable but are ragged, the largest has all that the others have.
         sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
         order = np.unique(sizes, return_inverse=True)[1]
-        placement, boxes, is_full = self.placement, self.placement.boxes, len(along) == len(self.settings.dims)
+        placement = self.placement
+        boxes = self.placement.boxes
+        is_full = len(along) == len(self.settings.dims)
         subject = self.schemas[numbers[0]].subject_of(path)
         has_it = np.array([subject not in absent for absent in boxes.absences])
         may_be_absent = is_full or subject != path
@@ -174,7 +183,8 @@ class Assembly:
         """A variable in `identical` is not checked, so its length may differ from that of the others."""
         if not self.align.is_unchecked(self.schemas[number], path):
             return True
-        group, own = split_path(path)[0], self._own_sizes(path, number)
+        group = split_path(path)[0]
+        own = self._own_sizes(path, number)
         return all(self._checked_sizes.get((group, dim), size) == size for dim, size in own.items())
 
     @cached_property
@@ -205,10 +215,13 @@ class Assembly:
     def _array(
         self, path: str, supply: _Supply, holders: list[int], sizes: Mapping[tuple[str, str], int]
     ) -> VirtualArray:
-        (number, file), group = next(iter(supply.schemas.items())), split_path(path)[0]
-        schema, variables = self.schemas[number], [self.schemas[number].variables[path] for number in supply.schemas]
+        (number, file) = next(iter(supply.schemas.items()))
+        group = split_path(path)[0]
+        schema = self.schemas[number]
+        variables = [self.schemas[number].variables[path] for number in supply.schemas]
         first = variables[0].sized(self.table.lengths[file].tolist())
-        dims, along = self.align.dims(schema, path), self.align.along(schema)[path]
+        dims = self.align.dims(schema, path)
+        along = self.align.along(schema)[path]
         lengths = {dim: len(axis.keys) for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)}
         shape = tuple(lengths[dim] if dim in along else sizes[group, dim] for dim in dims)
         full = [all(own == sizes[group, dim] for dim, own in self._own_sizes(path, n).items()) for n in supply.schemas]
@@ -225,7 +238,9 @@ class Assembly:
             pinned = without(BY_POSITION, pinned) | self._transform()
         dtype, attrs, common_type = present(types, encodings, pinned, gaps or not alike, gaps, others)
         if common_type is None and first.characters:
-            dims, shape, dtype = (*dims, first.dims[-1]), (*shape, first.shape[-1]), first.layout.dtype
+            dims = (*dims, first.dims[-1])
+            shape = (*shape, first.shape[-1])
+            dtype = first.layout.dtype
         axes = tuple(dims.index(dim) for dim in along)
         pieces = Pieces(_FileArrays(self.table, path, dims), axes, *supply.windows)
         chunks = tuple(_chunk_length(first, dim) for dim in dims)

@@ -64,7 +64,8 @@ class Axis(NamedTuple):
             positions[items] = np.arange(len(keys))
         else:
             keys, first, positions[items] = np.unique(keys, return_index=True, return_inverse=True)
-            file, within = file[first], within[first]
+            file = file[first]
+            within = within[first]
         return cls(keys, common, (file, within), descending, positions, offsets, rounding, pixel_size)
 
 
@@ -98,7 +99,8 @@ def common_label_type(types: Sequence[DecodedType | None]) -> DecodedType | None
     stated = [(decoded.units, decoded.calendar) for decoded in known if decoded.units]
     if any(calendar != stated[0][1] or not is_same_unit(units, stated[0][0]) for units, calendar in stated):
         raise ValueError("the units differ")
-    (dtype, time_units), described = CommonType.common(known), max(known, key=lambda own: bool(own.units))
+    (dtype, time_units) = CommonType.common(known)
+    described = max(known, key=lambda own: bool(own.units))
     return DecodedType(dtype, dtype, time_units, described.units, described.calendar)
 
 
@@ -126,10 +128,12 @@ def _widen(keys: np.ndarray, table: FileTable, schemas: np.ndarray, widths: dict
     is_exact = np.isin(schemas, [number for number in widths if not table.schema(number).widens_labels])
     wide = np.unique(keys[is_wider])
     with np.errstate(over="ignore"):
-        rounded, apart = wide.astype(f"f{width}"), keys[is_wider & is_exact].astype(f"f{width}")
+        rounded = wide.astype(f"f{width}")
+        apart = keys[is_wider & is_exact].astype(f"f{width}")
     rows = rows[~(is_exact[rows] & np.isin(keys[rows], apart))]
     narrow = keys[rows].astype(rounded.dtype)
-    first, stop = rounded.searchsorted(narrow), rounded.searchsorted(narrow, "right")
+    first = rounded.searchsorted(narrow)
+    stop = rounded.searchsorted(narrow, "right")
     if len(at := first[stop - first > 1]):
         raise ValueError(f"the {rounded.dtype} label {rounded[at[0]]!s} is both {wide[at[0]]} and {wide[at[0] + 1]}")
     keys[rows[stop > first]] = wide[first[stop > first]]

@@ -103,7 +103,8 @@ class Cells(NamedTuple):
         """Without the edges that separate nothing."""
         if self.priority.size == 1:
             return self
-        layers, edges = [self.priority, *self.absent.values()], []
+        layers = [self.priority, *self.absent.values()]
+        edges = []
         for axis, own in enumerate(self.edges):
             others = tuple(other for other in range(len(self.edges)) if other != axis)
             separates = np.any([np.diff(layer, axis=axis).any(axis=others) for layer in layers], axis=0)

@@ -130,7 +130,8 @@ class FileTable(Protocol):
 
     def active_but(self, files: Sequence[int] | Ints) -> Ints:
         """The active files that are not among these, some of which may be yet to come."""
-        is_other, files = self.states == State.ACTIVE, np.asarray(files, np.int64)
+        is_other = self.states == State.ACTIVE
+        files = np.asarray(files, np.int64)
         is_other[files[(files >= 0) & (files < len(self))]] = False
         return np.flatnonzero(is_other)
 

@@ -30,7 +30,8 @@ class Labels(NamedTuple):
 
 def key_dtype(decoded: DecodedType | None) -> np.dtype:
     """Of `Labels.keys`, for labels of some type."""
-    is_text, is_float = decoded and decoded.family == "strings", decoded and decoded.dtype.kind == "f"
+    is_text = decoded and decoded.family == "strings"
+    is_float = decoded and decoded.dtype.kind == "f"
     return np.dtype(object if is_text else np.float64 if is_float else np.int64)
 
 
@@ -91,8 +92,10 @@ def from_times(times: np.ndarray, calendar: str) -> Labels:
             times = nanoseconds
         else:
             raise ValueError(f"{times[0]} cannot be counted in 64-bit nanoseconds")
-    time_units, ticks = TimeUnits.fitting(times, calendar), np.dtype(np.int64)
-    decoded, encoding = DecodedType(ticks, ticks, time_units), Encoding.from_attrs(time_units.attrs)
+    time_units = TimeUnits.fitting(times, calendar)
+    ticks = np.dtype(np.int64)
+    decoded = DecodedType(ticks, ticks, time_units)
+    encoding = Encoding.from_attrs(time_units.attrs)
     return Labels(time_units.finest.ticks(times), decoded, time_units.ticks(times), encoding)
 
 

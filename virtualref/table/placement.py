@@ -115,9 +115,12 @@ class Placement:
         """Some blocks, along some of the axes."""
         start, step, length, origin = np.empty((4, len(along), len(rows)), np.int64)
         for column, axis in enumerate(along):
-            interval, edges = self.interval[:, axis][rows], self.edges[axis]
-            start[column], step[column] = self.start[:, axis][rows], self.step[:, axis][rows]
-            length[column], origin[column] = np.diff(edges)[interval], edges[interval]
+            interval = self.interval[:, axis][rows]
+            edges = self.edges[axis]
+            start[column] = self.start[:, axis][rows]
+            step[column] = self.step[:, axis][rows]
+            length[column] = np.diff(edges)[interval]
+            origin[column] = edges[interval]
         return PieceBounds(self.boxes.file[rows], start.T, step.T, length.T, origin.T)
 
 
@@ -147,11 +150,13 @@ class _Cut(NamedTuple):
 
     @classmethod
     def of(cls, axis: Axis, file: Ints, start: Ints, stop: Ints) -> "_Cut":
-        positions, offsets = axis.positions, axis.offsets
+        positions = axis.positions
+        offsets = axis.offsets
         if len(positions) == len(offsets) - 1:  # each file has one label, as is usual, so each label is an interval
             ones = np.ones_like(positions)
             return cls(np.arange(len(axis.keys) + 1), file, ones[file], positions, ones - 1, ones)
-        start, stop = offsets[file] + start, offsets[file] + stop
+        start = offsets[file] + start
+        stop = offsets[file] + stop
         begins = np.abs(np.diff(positions, prepend=NOWHERE, append=NOWHERE)) != 1
         begins[start] = begins[stop] = begins[offsets] = True
         low, high, _ = _runs(positions, begins)
@@ -160,7 +165,8 @@ class _Cut(NamedTuple):
         interval = (is_edge.cumsum() - 1)[np.maximum(positions, 0)]
         begins[1:-1] |= np.diff(interval) != 0
         low, high, first = _runs(positions, begins)
-        descends, part = positions[first] != low, begins.cumsum() - 1
+        descends = positions[first] != low
+        part = begins.cumsum() - 1
         corner = first + descends * (high - low)
         within = corner - offsets[offsets.searchsorted(corner, "right") - 1]
         edges = np.flatnonzero(is_edge)
@@ -200,5 +206,6 @@ def _joined_along(windows: PieceBounds, column: int) -> PieceBounds:
     step[:-1][continues] = gap[continues]
     firsts = np.flatnonzero(np.concatenate([[True], ~continues]))
     result = PieceBounds(*(values[order[firsts]] for values in windows))
-    result.step[:, column], result.length[:, column] = step[firsts], np.add.reduceat(length, firsts)
+    result.step[:, column] = step[firsts]
+    result.length[:, column] = np.add.reduceat(length, firsts)
     return result

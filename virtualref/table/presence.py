@@ -26,7 +26,8 @@ _NETCDF_FILLS = {kind: fill for kind, fill in DEFAULT_FILLS.items() if kind not 
 
 def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
     """`arrays` are the variables of the scan that can be absent, and `lengths` are the file's along `dims`."""
-    cells, url = _given_cells(scan, dims, lengths), scan.source.url
+    cells = _given_cells(scan, dims, lengths)
+    url = scan.source.url
     sparse = {path: array for path, array in arrays.items() if has_unwritten_fields(array)}
     layers = {path: written_cells(url, array, dims, lengths) for path, array in sparse.items()}
     if not layers:
@@ -43,7 +44,8 @@ def _given_cells(scan: Scan, dims: Sequence[str], lengths: Sequence[int]) -> Cel
     cells = Cells.whole(lengths)
     if not isinstance(scan, LabelledScan) or scan.cells is None:
         return cells
-    edges, priority = dict(zip(scan.labels, scan.cells.edges, strict=True)), scan.cells.priority
+    edges = dict(zip(scan.labels, scan.cells.edges, strict=True))
+    priority = scan.cells.priority
     order = [*edges, *(dim for dim in dims if dim not in edges)]
     priority = priority.reshape(priority.shape + (1,) * (len(dims) - len(edges))).transpose([*map(order.index, dims)])
     return Cells(tuple(map(edges.get, dims, cells.edges)), priority, {})
@@ -87,14 +89,18 @@ def is_missing(element: bytes, dtype: np.dtype, encoding: Encoding) -> bool:
 
 def written_cells(url: str, array: StoredArray, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
     """Return the cells of a file that had only this variable: REMOVED where it has no chunk."""
-    table, edges, boxes = array.table, [], []
+    table = array.table
+    edges = []
+    boxes = []
     for axis, position in array.fixed if len(table) else ():
         along = np.unravel_index(table.index, array.grid)[axis]
         table = table.take(np.flatnonzero(along == position // array.layout.chunks[axis]))
     for dim, length in zip(dims, lengths, strict=True):
-        start, stop = np.zeros_like(table.index), np.full(1, length)
+        start = np.zeros_like(table.index)
+        stop = np.full(1, length)
         if dim in array.dims and len(table):
-            axis, chunks = array.dims.index(dim), array.layout.chunks
+            axis = array.dims.index(dim)
+            chunks = array.layout.chunks
             start = np.unravel_index(table.index, array.grid)[axis] * chunks[axis]
             stop = np.minimum(start + chunks[axis], (array.extent or array.shape)[axis])
         edges.append(np.unique(np.concatenate([[0, length], start, stop])))

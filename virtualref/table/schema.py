@@ -65,9 +65,11 @@ class VariableSchema(NamedTuple):
 
     def sized(self, lengths: Sequence[int]) -> "VariableSchema":
         """As it is in a file that has these lengths along the combine dimensions."""
-        shape, chunks = list(self.shape), list(self.layout.chunks)
+        shape = list(self.shape)
+        chunks = list(self.layout.chunks)
         for axis, dim, is_one_chunk in self.own_lengths:
-            shape[axis], chunks[axis] = lengths[dim], lengths[dim] if is_one_chunk else chunks[axis]
+            shape[axis] = lengths[dim]
+            chunks[axis] = lengths[dim] if is_one_chunk else chunks[axis]
         return self._replace(shape=tuple(shape), layout=replace(self.layout, chunks=tuple(chunks)))
 
 

@@ -139,7 +139,8 @@ class Settings(Mapping[str, Any]):
 
     def updated(self, given: Mapping[str, Any]) -> "Settings":
         """With what a later call adds. Raises CombineError if it contradicts what is set."""
-        added, known = Preparation.of(given), dict(self.steps.entries())
+        added = Preparation.of(given)
+        known = dict(self.steps.entries())
         for key, value in added.entries():
             if known.get(key, value) != value:
                 raise CombineError(

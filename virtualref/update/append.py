@@ -56,7 +56,8 @@ def append(
     If it is to be `storable`, URLs that hold a secret cannot, and it is founded by the most files that agree.
     """
     check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
-    storage, reader = scanner.storage, reader_for(scanner.storage)
+    storage = scanner.storage
+    reader = reader_for(scanner.storage)
     with collector_paused():  # which would go through all the stamps again and again
         sources, result = resolve(found, table, storage, on_conflict, force)
         finder = SidecarFinder(storage, (mention.neighbours for mention in mentions))
@@ -67,7 +68,8 @@ def append(
         is_timed = min_age > 0 and isinstance(sources[url], Stamp)
         return is_timed and stamp.modified is not None and time.time() - stamp.modified < min_age
 
-    wanted, remarks = {}, {}
+    wanted = {}
+    remarks = {}
     secrets = find_secrets(sources, storage) if storable else {}
     for url, source in sources.items():
         if url in secrets:
@@ -185,11 +187,10 @@ def warn_of_unknown_names(table: FileTable) -> None:
         return
     schemas = table.active_schemas.values()
     variables = [item for schema in schemas for item in schema.variables.items()]
-    paths, dims = (
-        {path for path, _ in variables},
-        {dim for _, variable in variables for dim in filter(None, variable.dims)},
-    )
-    groups, stored = {path for schema in schemas for path in schema.groups}, {one.dataset for _, one in variables}
+    paths = {path for path, _ in variables}
+    dims = {dim for _, variable in variables for dim in filter(None, variable.dims)}
+    groups = {path for schema in schemas for path in schema.groups}
+    stored = {one.dataset for _, one in variables}
     others = {*settings.dims, *settings.drop_variables, *settings.isel, *settings.promote}
     known = {"expand": paths, "identical": paths, "ragged": dims, "dim_names": paths | stored | others}
     known |= {"set_attrs": paths | groups | others, "rename": paths | dims | others}

@@ -53,7 +53,8 @@ def configure(
     """`table` is `before` with the new settings. Raises CombineError or ScanError."""
     if table.settings == before.settings:
         return table, Rescans([], [])
-    reader, change = reader_for(scanner.storage), _SettingsChange(before, table)
+    reader = reader_for(scanner.storage)
+    change = _SettingsChange(before, table)
     numbers = [number for number, schema in before.active_schemas.items() if change.needs_scan(schema)]
     files = before.active[np.isin(before.schemas[before.active], numbers)]
     old = before.records(files, tables=False)
@@ -79,7 +80,9 @@ class _SettingsChange:
     """Which files the difference between two settings can touch. In doubt, it does."""
 
     def __init__(self, before: FileTable, after: FileTable) -> None:
-        self._schemas, self._old, self._new = before.active_schemas.values(), before.settings, after.settings
+        self._schemas = before.active_schemas.values()
+        self._old = before.settings
+        self._new = after.settings
         self._aligns = [Align(settings, before.template) for settings in (self._old, self._new)]
         keys = {key for key, _ in set(self._old.steps.entries()) ^ set(self._new.steps.entries())}
         self._promotes = any(step == "promote" for step, *_ in keys)
@@ -93,7 +96,9 @@ class _SettingsChange:
         }
 
     def needs_scan(self, schema: Schema) -> bool:
-        variables, old, new = schema.variables, self._old, self._new
+        variables = schema.variables
+        old = self._old
+        new = self._new
         paths = [*variables, *schema.groups, *schema.skipped, *schema.directions, *schema.scope.dropped, *old.isel]
         paths += [name for one in variables.values() for name in (one.dataset, *filter(None, one.dims))]
         paths += [split_path(path)[0] for path in old.preparation.attribute_paths()]
@@ -153,7 +158,8 @@ def _renewed(
             f"cannot change the settings for {listed(record.schema.variables)}, which came from references that hold "
             "all their values and name no file to scan again. Append those to a new catalog, with the new settings."
         )
-    outcomes, same = scanner.scans({record.url: record.source.stamp for record in old}, table), set()
+    outcomes = scanner.scans({record.url: record.source.stamp for record in old}, table)
+    same = set()
     unscannable = {}
 
     def scans() -> Iterator[Scan]:
@@ -235,11 +241,13 @@ def _with_history(new: FileRecord, old: FileRecord, decider: Decider) -> FileRec
 
 def _template(table: FileTable, old: Sequence[FileRecord], records: Sequence[FileRecord]) -> FirstFileMetadata:
     """Each thing has the attributes of the first active file with it. Axes keep their order and their direction."""
-    before, by_id = table.template, {record.id: record for record in records}
+    before = table.template
+    by_id = {record.id: record for record in records}
     others = table.active[~np.isin(table.active, [record.id for record in old])]
     kept = {file: _part_of(before, table.schema(number)) for number, file in table.first_files(others).items()}
     firsts = {record.schema: record.id for record in reversed(records)}.values()
-    schemas, template = {record.id: record.schema for record in old}, FirstFileMetadata()
+    schemas = {record.id: record.schema for record in old}
+    template = FirstFileMetadata()
     for file in sorted([*kept, *firsts]):
         template = template.extended(kept.get(file) or _lying_as(before, by_id[file], schemas[file]))
     for own in [*kept.values(), *(record.template for record in records)]:
@@ -256,9 +264,11 @@ def _part_of(template: FirstFileMetadata, schema: Schema) -> FirstFileMetadata:
 def _lying_as(before: FirstFileMetadata, record: FileRecord, old: Schema) -> FirstFileMetadata:
     """A file's own template, turned as it was under the old one."""
     paths = {variable.dataset: path for path, variable in old.variables.items()}
-    variables, directions = dict(record.template.variables), dict(record.template.directions)
+    variables = dict(record.template.variables)
+    directions = dict(record.template.directions)
     for path, was in _old_paths(record.schema, paths):
-        pinned, variable = before.variables.get(was), old.variables.get(was)
+        pinned = before.variables.get(was)
+        variable = old.variables.get(was)
         if path in variables and pinned and variable and len(variable.value_dims) == len(variables[path].dims):
             names = dict(zip(variable.value_dims, variables[path].dims, strict=True))
             order = tuple(map(names.__getitem__, before.order(was, variable.value_dims)))

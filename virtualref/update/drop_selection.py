@@ -182,7 +182,9 @@ def _index(axis: Axis) -> "pd.Index":
 
 
 def _positions(values: Any, axis: Axis, dim: str) -> Iterator[int]:
-    values, index = getattr(values, "values", values), _index(axis)  # an xarray or pandas object
+    # an xarray or pandas object
+    values = getattr(values, "values", values)
+    index = _index(axis)
     many = isinstance(values, Iterable) and not isinstance(values, str | bytes) and getattr(values, "ndim", 1) > 0
     for value in values if many else [values]:
         at, is_there = _find(value, axis, dim, index)

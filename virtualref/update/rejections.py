@@ -14,7 +14,9 @@ from virtualref.update.flags import as_flags
 NEW_CATALOG = "Another dim, label or group needs a new catalog."
 NEW_GRID = "If that is a new grid, start a second catalog for its files."
 SUGGEST = " `virtualref suggest` looks for settings that fit all the files."
-_DETAILED, _MOST_NAMES, _MOST_FILES = 3, 30, 10
+_DETAILED = 3
+_MOST_NAMES = 30
+_MOST_FILES = 10
 
 Fix = Mapping[str, Any]  # settings to add
 
@@ -51,7 +53,8 @@ class Mismatch(CombineError):
 
 
 def _all_at_once(differences: Sequence[Difference]) -> str:
-    url, other = differences[0].url, differences[0].other
+    url = differences[0].url
+    other = differences[0].other
     ordered = sorted(differences, key=lambda one: (bool(one.fix), not one.is_grid))
     lines = [f"cannot combine {url}, which differs from {other} in {count(len(ordered), 'way')}:"]
     for one in ordered[:_DETAILED]:
@@ -59,7 +62,8 @@ def _all_at_once(differences: Sequence[Difference]) -> str:
         lines.append(f"  {one.name!r} {one.found}, but {one.expected} {there}")
     if rest := dict.fromkeys(one.name for one in ordered[_DETAILED:]):
         lines.append(f"  and it differs in {listed(rest, _MOST_NAMES)}")
-    fix, stuck = joined(one.fix for one in ordered), [one for one in ordered if not one.fix]
+    fix = joined(one.fix for one in ordered)
+    stuck = [one for one in ordered if not one.fix]
     is_grid = any(one.is_grid for one in ordered)
     lines += [better.strip() for better in dict.fromkeys(one.better for one in ordered) if better]
     if not stuck:

@@ -52,7 +52,8 @@ def _merely_touched(before: FileTable, scanned: Mapping[int, FileRecord], files:
     """
     touched = set()
     for old in before.records(sorted(files & scanned.keys()), tables=False):
-        was, now = old.source, scanned[old.id].source
+        was = old.source
+        now = scanned[old.id].source
         if was.digest == now.digest and (was.url, was.stamp) != (now.url, now.stamp):
             touched.add(old.id)
     return touched

@@ -117,7 +117,8 @@ def _one_for_each_file(
 
 
 def _have_recorded_stamps(sources: Mapping[str, Stamp | Scan], table: FileTable) -> np.ndarray:
-    (files, at), stamps = table.matching("url", list(sources)), list(map(source_stamp, sources.values()))
+    (files, at) = table.matching("url", list(sources))
+    stamps = list(map(source_stamp, sources.values()))
     found = np.zeros(len(sources), bool)
     found[at] = table.has_stamps(files, [stamps[position] for position in at.tolist()])
     return found
@@ -172,7 +173,8 @@ def _lost_variables(table: FileTable, file: int, new: FileRecord) -> list[str]:
 
 
 def _narrowed(scans: Sequence[Scan], group: str) -> Mapping[str, Stamp | Scan]:
-    found, blank = {}, FirstFileMetadata()
+    found = {}
+    blank = FirstFileMetadata()
     for scan in scans:
         part = narrow(scan, group)
         if part is not scan and isinstance(part, LabelledScan) and part.origin:  # whose paths no longer apply
@@ -232,7 +234,9 @@ def _other_parts(url: str) -> CombineError:
 def _has_data_of(kept: Scan, other: Scan, settings: Settings) -> bool:
     ignored = (*settings.drop_variables, *settings.dims)
     paths = [path for path, array in other.arrays.items() if array.role == "data" and not is_named(path, ignored)]
-    own, wanted = _data_offsets(kept), _data_offsets(other)  # Kerchunk gives two groups' variables the same names
+    # Kerchunk gives two groups' variables the same names
+    own = _data_offsets(kept)
+    wanted = _data_offsets(other)
     return all(path in kept.arrays for path in paths) and not (own and wanted and own.isdisjoint(wanted))
 
 

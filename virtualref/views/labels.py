@@ -48,7 +48,8 @@ def labels_along(viewed: ViewContext, dim: str) -> np.ndarray:
 
 def labels_of(viewed: ViewContext, path: str, dim: str) -> np.ndarray | None:
     """Of one variable's dimension, if it has a coordinate."""
-    coordinate, length = coordinate_of(viewed, split_path(path)[0], dim), length_of(viewed, path, dim)
+    coordinate = coordinate_of(viewed, split_path(path)[0], dim)
+    length = length_of(viewed, path, dim)
     is_its_own = coordinate and viewed.dims[coordinate] == (dim,) and length_of(viewed, coordinate, dim) == length
     return values_of(viewed.arrays[coordinate], viewed.reader) if is_its_own else None
 

@@ -77,7 +77,8 @@ def sel(viewed: ViewContext, indexers: Mapping[str, Any], *, drop: bool = False,
                     "each but one of those, or select by position with isel (--isel)."
                 )
         is_dim = any(name in dims for dims in viewed.dims.values())
-        dim, found = viewed.dims[paths[0]][0] if paths and not is_dim else name, dict[str, AxisIndexer]()
+        dim = viewed.dims[paths[0]][0] if paths and not is_dim else name
+        found = dict[str, AxisIndexer]()
         for group, length in _lengths(viewed, dim).items():
             if dim in keys[group]:
                 raise UsageError(f"two indexers select along {dim!r}. Apply one after the other.")
@@ -92,7 +93,8 @@ def sel(viewed: ViewContext, indexers: Mapping[str, Any], *, drop: bool = False,
 
 def taking(viewed: ViewContext, keys: Keys, *, drop: bool = False) -> View:
     """With `drop`, a coordinate that is left with no dimension goes."""
-    changes, dims = {}, {}
+    changes = {}
+    dims = {}
     for path, array in viewed.arrays.items():
         own = keys.get(split_path(path)[0], {})
         taken = {axis: own[dim] for axis, dim in enumerate(viewed.dims[path]) if dim in own}
@@ -116,10 +118,8 @@ def as_key(positions: np.ndarray) -> AxisIndexer:
     """
     if not positions.ndim:
         return int(positions)
-    first, step = (
-        int(positions[0]) if len(positions) else 0,
-        int(positions[1] - positions[0]) if len(positions) > 1 else 1,
-    )
+    first = int(positions[0]) if len(positions) else 0
+    step = int(positions[1] - positions[0]) if len(positions) > 1 else 1
     is_even = step and (np.diff(positions) == step).all()
     return range(first, first + step * len(positions), step) if is_even else positions.astype(np.int64)
 

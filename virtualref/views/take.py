@@ -87,7 +87,8 @@ def _lengths(array: VirtualArray, axis: int) -> Ints:
 def _with_key(pieces: Pieces, axis: int, key: range | Ints) -> Pieces:
     """The same positions of every piece."""
     assert pieces.through is not None
-    own, keys = pieces.through.order[axis], pieces.through.keys
+    own = pieces.through.order[axis]
+    keys = pieces.through.keys
     if own not in keys:
         new = key if isinstance(key, range) else tuple(key.tolist())
     elif isinstance(key, range):
@@ -101,7 +102,8 @@ def with_column(array: VirtualArray, pieces: Pieces, axis: int) -> Pieces:
     """Give the pieces of an array a column for one more axis, so that they can be cut along it."""
     if axis in pieces.axes:
         return pieces
-    zeros, columns = np.zeros(len(pieces), np.int64), (pieces.start, pieces.step, pieces.length, pieces.origin)
+    zeros = np.zeros(len(pieces), np.int64)
+    columns = (pieces.start, pieces.step, pieces.length, pieces.origin)
     start, step, length, origin = map(
         np.column_stack, zip(columns, (zeros, zeros + 1, _lengths(array, axis), zeros), strict=True)
     )
@@ -116,13 +118,16 @@ def _before(key: range, edges: Ints) -> Ints:
 
 def _strided(pieces: Pieces, axis: int, key: range) -> Pieces:
     column = pieces.axes.index(axis)
-    origin, length = pieces.origin[:, column], pieces.length[:, column]
+    origin = pieces.origin[:, column]
+    length = pieces.length[:, column]
     first, stop = (_before(key, edges) for edges in (origin, origin + length)[:: 1 if key.step > 0 else -1])
     rows = np.flatnonzero(stop > first)
-    taken, first = pieces.rows(rows), first[rows]
+    taken = pieces.rows(rows)
+    first = first[rows]
     taken.start[:, column] += (key.start + first * key.step - origin[rows]) * taken.step[:, column]
     taken.step[:, column] *= key.step
-    taken.length[:, column], taken.origin[:, column] = stop[rows] - first, first
+    taken.length[:, column] = stop[rows] - first
+    taken.origin[:, column] = first
     return taken
 
 
@@ -130,28 +135,34 @@ def _gathered(pieces: Pieces, keys: dict[int, Ints]) -> Pieces:
     """Points along one axis or two. They lie along the last, on which neighbours in a file stay one piece."""
     *outer, column = map(pieces.axes.index, keys)
     *outer_keys, key = keys.values()
-    rows, low, places = np.arange(len(pieces)), pieces.origin[:, column], key
+    rows = np.arange(len(pieces))
+    low = pieces.origin[:, column]
+    places = key
     for other, along in zip(outer, outer_keys, strict=True):  # number the cells in C order, and cut the rows into lines
         width = max(key.max(initial=0) + 1, (low + pieces.length[:, column]).max(initial=0))
         rows, line = ranges(pieces.length[:, other])
-        low, places = low[rows] + (pieces.origin[rows, other] + line) * width, key + along * width
+        low = low[rows] + (pieces.origin[rows, other] + line) * width
+        places = key + along * width
     order = np.argsort(places, kind="stable")
     first, stop = places[order].searchsorted([low, low + pieces.length[rows, column]])
     line, within = ranges(stop - first)
     point = order[first[line] + within]
     continues = (np.diff(line) == 0) & (np.diff(point) == 1) & (np.diff(key[point]) == 1)
     begins = np.flatnonzero(np.append(True, ~continues)[: len(point)])
-    taken, corner = pieces.rows(rows[line[begins]]), point[begins]
+    taken = pieces.rows(rows[line[begins]])
+    corner = point[begins]
     for at, along in zip((*outer, column), keys.values(), strict=True):
         taken.start[:, at] += (along[corner] - taken.origin[:, at]) * taken.step[:, at]
     taken.length[:, outer] = 1
-    taken.length[:, column], taken.origin[:, column] = np.diff(begins, append=len(point)), corner
+    taken.length[:, column] = np.diff(begins, append=len(point))
+    taken.origin[:, column] = corner
     return taken.rows(np.argsort(corner, kind="stable"))
 
 
 def _without_axis(array: VirtualArray, axis: int) -> VirtualArray:
     """Each piece has one position along it."""
-    pieces, through = array.pieces, array.pieces.through
+    pieces = array.pieces
+    through = array.pieces.through
     assert through is not None
     if axis in pieces.axes:
         column = pieces.axes.index(axis)

@@ -109,7 +109,8 @@ class ViewContext:
 
     def changed(self, changes: Mapping[str, Iterable[ArrayTransform]], dims: Mapping[str, tuple[str, ...]]) -> View:
         """Only the arrays in `changes`, which then have those `dims`, characters and all."""
-        recipes, shown = {}, _shown_dims(dims, self.arrays)
+        recipes = {}
+        shown = _shown_dims(dims, self.arrays)
         inherited = self._inherited_units(self.arrays.keys() - changes.keys())
         for path, own in changes.items():
             more = [*own, partial(_with_attrs, inherited[path])] if path in inherited else list(own)
@@ -160,7 +161,9 @@ def coordinates_in(group: Group) -> set[str]:
 
 def with_listed_coordinates(group: Group, above: frozenset[str] = frozenset()) -> Group:
     """For readers of an export: each `coordinates` attribute lists what the view has, and nothing that it lacks."""
-    known, unlisted, arrays = above | group.arrays.keys(), dict.fromkeys(group.coordinates), {}
+    known = above | group.arrays.keys()
+    unlisted = dict.fromkeys(group.coordinates)
+    arrays = {}
 
     def listing(attrs: Attrs, added: Iterable[str]) -> Attrs:
         if not isinstance(old := attrs.get("coordinates", ""), str):

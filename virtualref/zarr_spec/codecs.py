@@ -23,7 +23,9 @@ WHOLE_FILE = "virtualref.hdf5"
 OWN_DECODER = "virtualref.format"  # of chunks that only their format's plug-in decodes
 _TO_BYTES = ("bytes", "endian", "vlen-utf8", "vlen-bytes", "numcodecs.pcodec", "numcodecs.zfpy", OWN_DECODER)
 ZSTD = {"id": "zstd", "level": 3}
-_BZIP2, _BLOSC, _ZSTD = 307, 32001, 32015
+_BZIP2 = 307
+_BLOSC = 32001
+_ZSTD = 32015
 _BLOSC_SNAPPY = 3  # the one inner compressor that numcodecs is built without
 _CHECKSUMS = ("fletcher32", "crc32", "crc32c", "adler32", "jenkins_lookup3")
 ON_ELEMENTS = ("delta", "bitround", "quantize", "fixedscaleoffset", "astype")
@@ -73,7 +75,8 @@ class Codecs(NamedTuple):
 
 def parse_filter(config: Mapping[str, Any]) -> Filter:
     """A numcodecs configuration. zlib and shuffle are the same as HDF5's filters, which the engine does faster."""
-    name, settings = str(config["id"]), {key: config[key] for key in sorted(config) if key != "id"}
+    name = str(config["id"])
+    settings = {key: config[key] for key in sorted(config) if key != "id"}
     if name in RUN_CODE:
         raise Unsupported(f"its codec {name} can run code when a chunk is read")
     if name == "zlib":
@@ -198,7 +201,8 @@ def _hdf5_codec(step: Filter) -> Document:
 
 
 def _v3_codec(settings: Document) -> Document:
-    name, options = settings["id"], {key: value for key, value in settings.items() if key != "id"}
+    name = settings["id"]
+    options = {key: value for key, value in settings.items() if key != "id"}
     if name == "zstd":
         return {"name": name, "configuration": {"level": 0, "checksum": False, **options}}
     if name == "gzip":

@@ -72,7 +72,8 @@ def chunk_bytes(elements: np.ndarray, shape: Sequence[int]) -> memoryview:
 def encode_chunk(codecs: Codecs, elements: np.ndarray, shape: tuple[int, ...]) -> bytes:
     """`chunk_bytes`, passed through the codecs."""
     if codecs.order is not None:
-        elements, shape = elements.transpose(codecs.order), tuple(shape[axis] for axis in codecs.order)
+        elements = elements.transpose(codecs.order)
+        shape = tuple(shape[axis] for axis in codecs.order)
     data: Any = chunk_bytes(elements.astype(codecs.dtype, copy=False), shape)
     if not codecs.dtype.hasobject and codecs.configs and codecs.configs[0]["id"] in ON_ELEMENTS + SERIALIZERS:
         data = np.frombuffer(data, codecs.dtype).reshape(shape)

@@ -29,4 +29,6 @@ class ChunkKeys(NamedTuple):
         return position if self.key(position) == key else None
 
 
-V2_KEYS, V3_KEYS = ChunkKeys("", "."), ChunkKeys("c", "/")  # the default of each version
+# the default of each version
+V2_KEYS = ChunkKeys("", ".")
+V3_KEYS = ChunkKeys("c", "/")

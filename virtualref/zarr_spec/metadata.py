@@ -48,11 +48,13 @@ def array_v2(
     `dtype` is `zarr_dtype(array)`, perhaps in another byte order. Absent chunks read as `fill_v2(array)`.
     """
     dtype = zarr_dtype(array) if dtype is None else dtype
-    attrs, fill = _attrs(array), fill_v2(array)
+    attrs = _attrs(array)
+    fill = fill_v2(array)
     if fill is not None and _exactly(attrs.get("_FillValue"), dtype) is not None:
         del attrs["_FillValue"]
     if any(dtype[name].names for name in dtype.names or ()) and not _reads_nested_v2():
-        dtype, fill = np.dtype(_leaves(dtype)), None
+        dtype = np.dtype(_leaves(dtype))
+        fill = None
         attrs[STAND_IN] = f"the fields of {packed(array.dtype)} in one flat record, with dots in their names"
     filters = [{"id": vlen_codec(dtype)}] * dtype.hasobject + list(codecs)
     compressor = filters.pop() if codecs and codecs[-1]["id"] in COMPRESSORS else None
@@ -106,7 +108,8 @@ def fill_v2(array: VirtualArray) -> Any:
 
 def fill_v3(array: VirtualArray) -> Any:
     """What gaps hold, or else `_FillValue`, or else zero."""
-    dtype, fill = zarr_dtype(array), fill_v2(array)
+    dtype = zarr_dtype(array)
+    fill = fill_v2(array)
     if fill is not None:
         return fill
     return ("" if is_text(dtype) else b"") if dtype.hasobject else np.zeros((), dtype)[()]

@@ -68,7 +68,8 @@ def parse_v2_array(document: Document, attributes: Document | None = None) -> Ar
     with _parsing():
         if document["zarr_format"] != 2:
             raise ValueError(f"zarr_format is {document['zarr_format']!r}, not 2")
-        shape, attrs = _parse_shape(document["shape"]), group_attrs(attributes)
+        shape = _parse_shape(document["shape"])
+        attrs = group_attrs(attributes)
         configs = tuple(
             one for one in (*(document.get("filters") or ()), document.get("compressor")) if one is not None
         )
@@ -92,11 +93,14 @@ def parse_v3_array(document: Document) -> ArrayMetadata:
     """The `zarr.json` of an array."""
     with _parsing():
         _check_v3_features(document)
-        shape, dtype = _parse_shape(document["shape"]), parse_v3_dtype(document["data_type"])
+        shape = _parse_shape(document["shape"])
+        dtype = parse_v3_dtype(document["data_type"])
         grid, settings = named(document["chunk_grid"])
         if grid != "regular":
             raise Unsupported(f"its chunk grid is {grid}, not regular")
-        chunks, codecs, sharding = _parse_chunks(settings["chunk_shape"], shape), document["codecs"], None
+        chunks = _parse_chunks(settings["chunk_shape"], shape)
+        codecs = document["codecs"]
+        sharding = None
         if "sharding_indexed" in (names := [named(codec)[0] for codec in codecs]):
             if len(names) > 1:
                 raise Unsupported(f"it applies codecs to whole shards ({names})")
@@ -104,7 +108,8 @@ def parse_v3_array(document: Document) -> ArrayMetadata:
         parsed = parse_v3_codecs(codecs, dtype, len(shape))
         if dtype.hasobject and not (parsed.filters and parsed.filters[0].id in OBJECT_CODECS):
             raise Unsupported(f"its strings are not written by one of {list(OBJECT_CODECS)}")
-        fill, attrs = parse_fill(document["fill_value"], dtype), dict(document.get("attributes") or {})
+        fill = parse_fill(document["fill_value"], dtype)
+        attrs = dict(document.get("attributes") or {})
         if "_FillValue" in attrs:
             attrs["_FillValue"] = parse_fill_attribute(attrs["_FillValue"], dtype)
         encoding, settings = named(document["chunk_key_encoding"])
@@ -179,7 +184,9 @@ def _chunk_keys(prefix: str, separator: str | None) -> ChunkKeys:
 
 
 def _layout(chunks: tuple[int, ...], codecs: Codecs, fill: Any) -> Layout:
-    dtype, filters, order = codecs.dtype, codecs.filters, codecs.order
+    dtype = codecs.dtype
+    filters = codecs.filters
+    order = codecs.order
     element = b"" if dtype.hasobject else np.array(fill, dtype).tobytes()
     layout = Layout(chunks, dtype, filters, element if any(element) else b"", order=order)
     if layout.chunk_nbytes > (MAX_CHUNK_BYTES if filters else 1 << 62):

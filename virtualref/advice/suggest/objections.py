@@ -53,7 +53,8 @@ def check_series(scans: Sequence[Scan], plan: DimensionPlan) -> None:
         | {("label", key) for found in labels[number : number + 1] for key in found.keys[[0, -1]].tolist()}
         for number, scan in enumerate(scans)
     ]
-    reached, ties = ties[0], [own for own in ties[1:] if plan.dims]
+    reached = ties[0]
+    ties = [own for own in ties[1:] if plan.dims]
     while near := [own for own in ties if own & reached]:
         reached, ties = reached.union(*near), [own for own in ties if not own & reached]
     if ties:

@@ -8,7 +8,10 @@ import numpy as np
 
 MOST_FILES = 200
 METHOD = "the first and the last, others at even steps, each kind of name, and names that differ in one part"
-_ENDS, _STEPS, _KINDS, _SIBLINGS = 10, 60, 40, 26
+_ENDS = 10
+_STEPS = 60
+_KINDS = 40
+_SIBLINGS = 26
 _words = re.compile(r"[0-9]+|[^\W\d_]+").findall
 
 
@@ -31,7 +34,8 @@ def _spread(items: Sequence[int], count: int) -> list[int]:
 
 def _siblings(words: Sequence[list[str]], anchor: int) -> list[int]:
     """For each set of words in which names differ from one name, the nearest two. The smallest sets come first."""
-    own, found = words[anchor], defaultdict(list)
+    own = words[anchor]
+    found = defaultdict(list)
     for number in sorted(range(len(words)), key=lambda number: abs(number - anchor))[1:]:
         if len(words[number]) == len(own):
             found[tuple(at for at, word in enumerate(words[number]) if word != own[at])].append(number)

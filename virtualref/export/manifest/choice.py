@@ -67,7 +67,8 @@ def plan_export(
     if not isinstance(chunks, str) or chunks not in get_args(ExportChunks):
         raise UsageError(f"chunks must be 'auto', 'native' or 'file', not {chunks!r}. For any other, use to_store.")
     check_choice("zarr_format", zarr_format, (2, 3, None))
-    groups, arrays = {path: group.attrs for path, group in readable.root.walk()}, readable.root.all_arrays()
+    groups = {path: group.attrs for path, group in readable.root.walk()}
+    arrays = readable.root.all_arrays()
     for path in (*groups, *arrays):
         if split_path(path)[1] in _RESERVED or "\\" in path:
             raise ExportError(f"cannot export {path!r}: Zarr has no such name. Leave it out with drop_variables.")
@@ -106,7 +107,8 @@ def _choose(
     """`ReadContext.scanned` is asked for only where the array will not do as it is, since that may open every file."""
     plan, causes = _best(array, _ways(array, chunks), readable.reader, zarr_format)
     if not (plan and (is_grid_free or plan.grid.is_regular)) and (scanned := readable.scanned(array)) is not array:
-        array, (found, causes) = scanned, _best(scanned, _ways(scanned, chunks), readable.reader, zarr_format)
+        array = scanned
+        (found, causes) = _best(scanned, _ways(scanned, chunks), readable.reader, zarr_format)
         plan = found or plan
     if plan is not None:
         return plan
@@ -117,7 +119,8 @@ def _choose(
 
 def _best(array: VirtualArray, ways: list[str], reader: Reader, zarr_format: int) -> tuple[ArrayPlan | None, str]:
     """The first way that is exact with a regular grid, or else the first that is exact; and why others are not."""
-    exact, causes = None, []
+    exact = None
+    causes = []
     for way in ways:
         try:
             plan = plan_whole_file(array) if way == "file" else _PLANNERS[way](array, reader, zarr_format)

@@ -47,7 +47,10 @@ def plan_native(array: VirtualArray, reader: Reader, zarr_format: int) -> ArrayP
 
 class _Native:
     def __init__(self, array: VirtualArray, reader: Reader, zarr_format: int, lead: Piece) -> None:
-        self.combined, self.reader, self.zarr_format, self.lead = array, reader, zarr_format, lead
+        self.combined = array
+        self.reader = reader
+        self.zarr_format = zarr_format
+        self.lead = lead
         self.array = _undecoded(array, lead)
         self.is_written = any(len(piece.stored.table) for piece in pieces_within(array, None))
         self.codecs = self._codecs(lead)
@@ -55,7 +58,8 @@ class _Native:
         self._fill_chunks: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
 
     def plan(self) -> ArrayPlan:
-        grid, patched = NativeGrid(self.array), 0
+        grid = NativeGrid(self.array)
+        patched = 0
         sources: dict[Source, bool] = {}
         keys: set[str] = set()
         for piece in pieces_within(self.array, None):
@@ -77,7 +81,8 @@ class _Native:
         return ArrayPlan(self.array, self.grid, self.codecs, self._chunks, sources, self.fill, frozenset(keys))
 
     def _codecs(self, piece: Piece) -> Codecs:
-        layout, axes = piece.stored.layout, piece.axis_map.axes
+        layout = piece.stored.layout
+        axes = piece.axis_map.axes
         try:
             if (whole := compression_of(piece.source.format)) and not piece.stored.table.is_inline:
                 raise ValueError(f"{whole} around the whole file, so that its chunks have no byte ranges")
@@ -111,8 +116,10 @@ class _Native:
         return stored.table.is_inline and stored.layout.contiguous and self.combined.common_type is None
 
     def _check_alike(self, piece: Piece) -> None:
-        one, other = self.lead.stored.layout, piece.stored.layout
-        codecs, aspect = self._codecs(piece), None
+        one = self.lead.stored.layout
+        other = piece.stored.layout
+        codecs = self._codecs(piece)
+        aspect = None
         if self.combined.common_type is not None and _meaning(one) != _meaning(other):
             aspect = "encoding"
         elif codecs.dtype != self.codecs.dtype:
@@ -145,7 +152,8 @@ class _Native:
         return cost
 
     def _fill_chunk(self, piece: Piece) -> bytes:
-        layout, shape = piece.stored.layout, piece.chunks
+        layout = piece.stored.layout
+        shape = piece.chunks
         if (layout.fill, shape) not in self._fill_chunks:
             elements = np.broadcast_to(to_elements(self.array, layout.fill_value), shape)
             self._fill_chunks[layout.fill, shape] = encode_chunk(self.codecs, elements, shape)
@@ -165,8 +173,10 @@ class _Native:
             yield from self._patches(np.array(sorted(cells), np.int64).reshape(len(cells), len(first)))
 
     def _stored_chunks(self, piece: Piece, first: Ints) -> Chunks:
-        stored, window = piece.stored, _window(piece)
-        offset, nbytes = stored.table.offset[window.rows], stored.table.nbytes[window.rows]
+        stored = piece.stored
+        window = _window(piece)
+        offset = stored.table.offset[window.rows]
+        nbytes = stored.table.nbytes[window.rows]
         for place, some in _places(piece, window):
             cells = window.cells[some] + first
             if place is not None:
@@ -192,7 +202,8 @@ def _undecoded(array: VirtualArray, lead: Piece) -> VirtualArray:
     """The variable in the first file's stored type and encoding, with gaps as a value that xarray masks."""
     if array.common_type is None:
         return array
-    layout, url = lead.stored.layout, lead.source.url
+    layout = lead.stored.layout
+    url = lead.source.url
     if array.common_type.time_units is not None or array.dtype.hasobject:
         raise Inexact("its values must be converted file by file")
     attrs = {**array.attrs, **layout.encoding.attrs}
@@ -211,9 +222,12 @@ def _meaning(layout: Layout) -> Encoding:
 
 
 def _window(piece: Piece) -> _Window:
-    stored, table, (_, axes, steps, start, _) = piece.stored, piece.stored.table, piece.axis_map
+    stored = piece.stored
+    table = piece.stored.table
+    (_, axes, steps, start, _) = piece.axis_map
     counts = -(-np.array(piece.shape, np.int64) // np.array(piece.chunks, np.int64))
-    cells, inside = np.zeros((len(table), len(axes)), np.int64), np.ones(len(table), bool)
+    cells = np.zeros((len(table), len(axes)), np.int64)
+    inside = np.ones(len(table), bool)
     odd = np.zeros(len(table), bool) if table.filter_mask is None else table.filter_mask != 0
     for axis, position in enumerate(np.unravel_index(table.index, stored.grid) if stored.shape and len(table) else ()):
         chunk = stored.layout.chunks[axis]
@@ -224,7 +238,8 @@ def _window(piece: Piece) -> _Window:
         if stored.extent is not None and stored.extent[axis] < stored.shape[axis]:
             odd |= (position + 1) * chunk > stored.extent[axis]
     inside &= ((cells >= 0) & (cells < counts)).all(axis=1)
-    rows, sizes = np.flatnonzero(inside & ~odd), tuple(counts.tolist())
+    rows = np.flatnonzero(inside & ~odd)
+    sizes = tuple(counts.tolist())
     return _Window(sizes, rows, cells[rows], cells[inside & odd], math.prod(sizes) - int(inside.sum()))
 
 

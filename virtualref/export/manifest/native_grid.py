@@ -17,10 +17,14 @@ class NativeGrid:
 
     def add(self, piece: Piece) -> None:
         """Raises Inexact if a chunk of this piece holds anything that is not the variable's at that place."""
-        url, chunks, axis_map = piece.source.url, piece.chunks, piece.axis_map
-        starts, stored = axis_map.along(axis_map.start, 0), axis_map.along(piece.stored.shape, 1)
+        url = piece.source.url
+        chunks = piece.chunks
+        axis_map = piece.axis_map
+        starts = axis_map.along(axis_map.start, 0)
+        stored = axis_map.along(piece.stored.shape, 1)
         for axis, (origin, length, step) in enumerate(zip(piece.origin, piece.shape, axis_map.steps, strict=True)):
-            chunk, dim = chunks[axis], self._array.dims[axis]
+            chunk = chunks[axis]
+            dim = self._array.dims[axis]
             overhang = -length % chunk
             if step != 1 and chunk > 1:
                 raise Inexact(f"its axis {dim!r} is {'reversed' if step < 0 else 'strided'} in {url}")
@@ -45,7 +49,8 @@ class NativeGrid:
         for run in sorted(runs):
             begin, end, chunk = run
             if reach is not None and begin < reach[1] and (chunk != reach[2] or (begin - reach[0]) % chunk):
-                (url, chunks), (other_url, other_chunks) = runs[run], runs[reach]
+                (url, chunks) = runs[run]
+                (other_url, other_chunks) = runs[reach]
                 raise Inexact(
                     f"its chunks are {chunks} in {url} but {other_chunks} in {other_url}, "
                     f"which do not line up along {self._array.dims[axis]!r}"

@@ -34,7 +34,8 @@ def plan_whole_file(array: VirtualArray) -> ArrayPlan:
         _lengths(array, axis, {(origin[axis], shape[axis]): source for origin, (shape, source) in files.items()})
         for axis in range(len(array.shape))
     )
-    grid, dtype = ChunkGrid(array.shape, axes), zarr_dtype(array)
+    grid = ChunkGrid(array.shape, axes)
+    dtype = zarr_dtype(array)
     settings = {
         "id": WHOLE_FILE,
         "dataset": next(iter(datasets)),
@@ -53,7 +54,9 @@ def plan_whole_file(array: VirtualArray) -> ArrayPlan:
 
 
 def _check_whole(array: VirtualArray, piece: Piece) -> None:
-    url, shape, (_, axes, steps, *_) = piece.source.url, piece.stored.shape, piece.axis_map
+    url = piece.source.url
+    shape = piece.stored.shape
+    (_, axes, steps, *_) = piece.axis_map
     if piece.source.format != "hdf5":
         raise Inexact(f"{url or 'its source'} was not scanned as an HDF5 file, which the whole-file codec needs")
     if piece.stored.fixed:
@@ -74,10 +77,12 @@ def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source
     if not any(origin % longest for origin, _ in spans):
         return longest
     reach = {origin: (origin + length, spans[origin, length]) for origin, length in sorted(spans)}
-    edges, (end, before) = {0, array.shape[axis]}, (0, next(iter(spans.values())))
+    edges = {0, array.shape[axis]}
+    (end, before) = (0, next(iter(spans.values())))
     for origin, (stop, source) in reach.items():
         if origin < end:
             raise Inexact(f"{source.url} and {before.url} overlap in part along {array.dims[axis]!r}")
         edges |= {origin, stop}
-        end, before = stop, source
+        end = stop
+        before = source
     return np.array(sorted(edges))

@@ -38,7 +38,8 @@ def candidates(
         kinds: dict[tuple[int, bool], list[BlockShape]] = {}
         for block, choice in itertools.product(blocks, choices):
             shards = min(block.shards * choice.shards, max_open + 1) if sharding.sharded else 1
-            volume, partial = block.volume * choice.volume, block.partial or choice.partial
+            volume = block.volume * choice.volume
+            partial = block.partial or choice.partial
             if volume <= room and not (partial and shards > max_open):
                 longer = BlockShape(volume, block.work * choice.work, block.lengths + choice.lengths, shards, partial)
                 kinds.setdefault((shards, partial), []).append(longer)
@@ -62,7 +63,9 @@ def _extent(sharding: ShardLayout, axis: int) -> tuple[int, int]:
 
 def _lengths(sharding: ShardLayout, axis: int, grains: Mapping[Grain, int]) -> list[BlockShape]:
     """The lengths along one axis that are worth considering."""
-    (count, per_shard), chunk, end = _extent(sharding, axis), sharding.chunks[axis], sharding.shape[axis]
+    (count, per_shard) = _extent(sharding, axis)
+    chunk = sharding.chunks[axis]
+    end = sharding.shape[axis]
     again = np.zeros(count)  # the share of the array that is decoded again if a block begins at each chunk
     for grain, section in grains.items():
         inside = np.arange(grain.start // chunk + 1, -(-grain.stop // chunk))

@@ -67,7 +67,8 @@ def plan(sharding: ShardLayout, survey: Survey, max_memory: int, *, remote: bool
             f"the chunks {sharding.chunks} of {sharding.presented.array.name!r} hold {sharding.chunk_nbytes:,} bytes, "
             "and no more than 2 GB can be compressed at once, whatever max_memory is. Pass smaller chunks."
         )
-    usable, itemsize = int(max_memory * _USABLE) - reserved, element_bytes(sharding.presented.source.dtype)
+    usable = int(max_memory * _USABLE) - reserved
+    itemsize = element_bytes(sharding.presented.source.dtype)
     per_shard = math.prod(sharding.chunks_per_shard)
     task_chunks = max(min(min(_TASK_BYTES, usable // 64) // sharding.chunk_nbytes, _TASK_CHUNKS, per_shard), 1)
     per_open = _open_shard_bytes(sharding, remote)
@@ -130,7 +131,8 @@ def _reading_bytes(sharding: ShardLayout, stored: ReadCost, block: Shape, crew: 
 
 def _worker_bytes(sharding: ShardLayout, task_chunks: int, remote: bool) -> int:
     """A task's compressed chunks, and one chunk gathered, padded and in the compressor."""
-    chunk, presented = sharding.chunk_nbytes, sharding.presented
+    chunk = sharding.chunk_nbytes
+    presented = sharding.presented
     converted = 3 if presented.packing or sharding.dtype.hasobject else presented.source.dtype != sharding.dtype
     upload = 3 * min(sharding.shard_nbytes, SPOOL_BYTES) if remote else 0
     return ((1 + converted) * task_chunks + 2) * chunk + sharding.compressor.workspace(chunk) + upload

@@ -83,9 +83,11 @@ def _from_text(text: str) -> tuple[str, Document]:
 
 def _from_codec(codec: Any) -> tuple[str, Document]:
     if isinstance(codec, numcodecs.abc.Codec):
-        name, settings = codec.codec_id, codec.get_config()
+        name = codec.codec_id
+        settings = codec.get_config()
     elif hasattr(codec, "to_dict") and not isinstance(codec, type):
-        name, settings = codec.to_dict().get("name", ""), codec.to_dict().get("configuration", {})
+        name = codec.to_dict().get("name", "")
+        settings = codec.to_dict().get("configuration", {})
     else:
         return "", {}
     name = name.removeprefix("numcodecs.")

@@ -96,8 +96,10 @@ def _read_unit(layout: Layout) -> Shape:
 
 def _footprint(piece: Piece, sources: Sequence[Source]) -> ReadCost:
     layout = piece.stored.layout
-    stored_unit, itemsize = _read_unit(layout), max(layout.dtype.itemsize, 1)
-    unit, shape = piece.axis_map.along(stored_unit, 1), piece.axis_map.along(piece.stored.shape, 1)
+    stored_unit = _read_unit(layout)
+    itemsize = max(layout.dtype.itemsize, 1)
+    unit = piece.axis_map.along(stored_unit, 1)
+    shape = piece.axis_map.along(piece.stored.shape, 1)
     filters = len(layout.filters) + bool(layout.file_type)
     remote = any(urls.is_remote(source.url) for source in sources)
     return ReadCost(unit, shape, math.prod(stored_unit) * itemsize, itemsize, filters, remote)

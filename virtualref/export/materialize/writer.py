@@ -30,7 +30,8 @@ class _Shard:
     """One file. It is opened for its first chunk, and takes its name once its last chunk and its index are in it."""
 
     def __init__(self, sharding: ShardLayout, position: Shape, opener: Opener) -> None:
-        self._sharding, self._open = sharding, partial(opener, position)
+        self._sharding = sharding
+        self._open = partial(opener, position)
         axes = zip(position, sharding.chunks_per_shard, sharding.shape, sharding.chunks, strict=True)
         self.box = tuple(range(at * n, min((at + 1) * n, -(-end // chunk))) for at, n, end, chunk in axes)
         self.unassigned = math.prod(map(len, self.box))  # chunks that no task has been given yet
@@ -74,7 +75,9 @@ class ShardWriter:
     """
 
     def __init__(self, sharding: ShardLayout, budget: CopyBudget, reader: Reader, opener: Opener) -> None:
-        self._sharding, self._budget, self._opener = sharding, budget, opener
+        self._sharding = sharding
+        self._budget = budget
+        self._opener = opener
         self._reader = reader.tuned(cache=ChunkCache(0), threads=budget.crew.threads, requests=budget.crew.requests)
         self._compress = sharding.compressor.function(sharding.typesize)
         self._pool = ThreadPoolExecutor(budget.crew.workers, thread_name_prefix="virtualref-write")
@@ -137,7 +140,8 @@ class ShardWriter:
         shard.append(box, chunks)
 
     def _encode(self, values: np.ndarray) -> list[Buffer]:
-        elements, shape = self._sharding.presented.elements(values), self._sharding.chunks
+        elements = self._sharding.presented.elements(values)
+        shape = self._sharding.chunks
         cuts = ([slice(at, at + n) for at in range(0, end, n)] for end, n in zip(values.shape, shape, strict=True))
         return [self._compress(chunk_bytes(take(elements, key), shape)) for key in itertools.product(*cuts)]
 

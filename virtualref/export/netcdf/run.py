@@ -44,7 +44,8 @@ from virtualref.read.selection import as_key, everything
 from virtualref.storage import Storage, urls
 from virtualref.views.georeference import without_south_up_transform
 
-_SMALLEST_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 16 << 10, 4 << 20
+_SMALLEST_CHUNK_BYTES = 16 << 10
+_LARGEST_CHUNK_BYTES = 4 << 20
 _HDF5_BYTES = 4 << 20  # what the library keeps for its index of the chunks
 
 
@@ -79,7 +80,9 @@ def to_netcdf(
         raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local file or an object store.")
     if not (is_integer(complevel) and 0 <= complevel <= 9):
         raise UsageError(f"complevel must be a whole number from 0 to 9, not {complevel!r}")
-    root, limit, lengths = readable.root, parse_memory(max_memory), parse_lengths("chunks", chunks, readable.root)
+    root = readable.root
+    limit = parse_memory(max_memory)
+    lengths = parse_lengths("chunks", chunks, readable.root)
     check_names(root)
     check_tree(root)
     sources = SourceChecker(readable)
@@ -92,13 +95,15 @@ def to_netcdf(
         check_missing_text(array, readable.reader)
         variable = variables[path] = NetCDFVariable.of(without_south_up_transform(array, root))
         settings = {"level": complevel, "typesize": 1 if variable.dtype is str else variable.dtype.itemsize}
-        grid, compressor = _chunks(array, lengths, limit), _Deflate("deflate" * bool(complevel), settings)
+        grid = _chunks(array, lengths, limit)
+        compressor = _Deflate("deflate" * bool(complevel), settings)
         sharding = shardings[path] = ShardLayout(variable.presented, grid, grid, False, compressor)
         surveyed = survey(sharding, sources)
         slabs[path] = sorted_slabs(surveyed)
         if array.shape and all(array.shape) and variable.dtype is not str:
             budgets[path] = plan(sharding, surveyed, limit, remote=False, reserved=_HDF5_BYTES)
-    total, done = sum(math.prod(one.counts) for one in shardings.values()), 0
+    total = sum(math.prod(one.counts) for one in shardings.values())
+    done = 0
 
     def count(output: GuardedFile, _: int) -> None:
         nonlocal done
@@ -127,7 +132,8 @@ def to_netcdf(
 
 def _chunks(array: VirtualArray, lengths: Lengths, max_memory: int) -> Shape:
     """Those of the files, unless they are too small to compress well or too large to read a part of."""
-    grid, itemsize = regular_grid(array, lengths), max(element_bytes(array.dtype), 1)
+    grid = regular_grid(array, lengths)
+    itemsize = max(element_bytes(array.dtype), 1)
     if lengths.keys() & set(array.dims) and not is_index(array.name, array):
         return grid
     if math.prod(grid) * itemsize < _SMALLEST_CHUNK_BYTES:
@@ -155,7 +161,9 @@ def _define(
                 node.dimensions[spelled(dim)] = length or None
                 sizes[path, dim] = length
         for name, array in sorted(group.arrays.items(), key=lambda item: item[0] not in item[1].dims):
-            variable, sharding, options = variables[array.name], shardings[array.name], dict[str, Any]()
+            variable = variables[array.name]
+            sharding = shardings[array.name]
+            options = dict[str, Any]()
             if array.shape and all(array.shape) and variable.dtype is not str:
                 options["chunks"] = (*sharding.chunks, *[variable.characters] * bool(variable.characters))
                 if level := sharding.compressor.settings["level"]:
@@ -179,7 +187,8 @@ def _write(
         opener = partial(_chunk_writer, dataset, sharding.chunks)
         ShardWriter(sharding, budget, reader, opener).write(np.ones(sharding.counts, bool), done)
         return
-    presented, reader = sharding.presented, reader.tuned(cache=ChunkCache(0))
+    presented = sharding.presented
+    reader = reader.tuned(cache=ChunkCache(0))
     for box in tiles(everything(sharding.shape), sharding.chunks):  # text and single values, which have no filters
         values = presented.read(reader, box)
         if dataset.ndim > values.ndim:

@@ -49,7 +49,8 @@ class NetCDFVariable(NamedTuple):
         """Raises ExportError for a type that netCDF lacks."""
         presented = _storable(array)
         dtype, more = as_numbers(presented.array.dtype)
-        attrs, characters = {**presented.array.attrs, **more}, 0
+        attrs = {**presented.array.attrs, **more}
+        characters = 0
         if dtype.kind == "U" or (dtype.hasobject and is_text(zarr_dtype(array)) and not stand_in_note(array)):
             missing = missing_element(array) or attrs.get("_FillValue")
             return cls(ZarrArraySpec(array, array, Encoding()), str, 0, missing, _without_fill(attrs))

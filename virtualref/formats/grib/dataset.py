@@ -174,7 +174,8 @@ def _axes(variables: Sequence[_GribVariable]) -> Axes:
 
 def _arrays(variables: Mapping[str, _GribVariable], axes: Axes) -> dict[str, StoredArray]:
     """Of one group. A time or a step that all fields share is no dimension, as in cfgrib."""
-    grid, times = next(iter(variables.values())).first.grid, [dim for dim in ("time", "step") if len(axes[dim]) > 1]
+    grid = next(iter(variables.values())).first.grid
+    times = [dim for dim in ("time", "step") if len(axes[dim]) > 1]
     shape = [len(axes[dim]) for dim in times]
     runs, steps = (np.array(list(axes[dim]), np.int64) for dim in ("time", "step"))
     arrays = {
@@ -219,8 +220,11 @@ def _starts(name: str, variable: _GribVariable, axes: Axes, times: Sequence[str]
 
 
 def _array(variable: _GribVariable, axes: Axes, times: Sequence[str], named: Mapping[str, str]) -> StoredArray:
-    kind, grid, fields = variable.first.kind, variable.first.grid, list(variable.fields.values())
-    dims, rank = (*times, *variable.dims), len(times) + len(variable.dims)
+    kind = variable.first.kind
+    grid = variable.first.grid
+    fields = list(variable.fields.values())
+    dims = (*times, *variable.dims)
+    rank = len(times) + len(variable.dims)
     index = [0] * len(fields)
     for dim, labels in zip(("time", "step", *variable.dims), zip(*variable.fields, strict=True), strict=True):
         index = [at * len(axes[dim]) + axes[dim][label] for at, label in zip(index, labels, strict=True)]

@@ -26,7 +26,8 @@ DIMENSIONS = {
 }
 _WITHOUT_VALUE = ("surface", "meanSea")
 _FILLERS = (0, 1, 65535, 2147483647)  # what centres write as their value
-_NO_SURFACE, _NO_VALUE = 255, 2147483647
+_NO_SURFACE = 255
+_NO_VALUE = 2147483647
 
 
 class Level(NamedTuple):
@@ -71,7 +72,8 @@ def spelled(number: Decimal) -> str:
 
 def scaled(message: Message, of: str) -> Decimal | None:
     """A number of edition 2, which is written as an integer and a power of ten."""
-    value, factor = message.get(f"scaledValueOf{of}"), message.get(f"scaleFactorOf{of}")
+    value = message.get(f"scaledValueOf{of}")
+    factor = message.get(f"scaleFactorOf{of}")
     if value in (None, _NO_VALUE):
         return None
     value = (1 << 31) - value if value >= 1 << 31 else value  # ecCodes reads some without their sign bit

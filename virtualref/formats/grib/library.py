@@ -74,7 +74,8 @@ class Message:
 
     def offsets(self) -> dict[str, int]:
         """Of the keys that stand for bytes of the message, in order."""
-        library, found = self._library, {}
+        library = self._library
+        found = {}
         keys = library.codes_keys_iterator_new(self._handle)
         try:
             library.codes_skip_computed(keys)
@@ -108,7 +109,8 @@ def gaussian_latitudes(parallels: int) -> np.ndarray:
 
 def without_values(field: GribField) -> bytes:
     """A message with a field's header, whose values are all zero and so take no bytes."""
-    header, grid = field.header, field.grid
+    header = field.header
+    grid = field.grid
     if header[7] == 1:
         is_spherical = grid[5:6] and grid[5] in _SPHERICAL  # for which ecCodes has only the complex packing
         rest = (20).to_bytes(3) + (b"\xc0" if is_spherical else b"\0") + bytes(16) + END

@@ -108,7 +108,8 @@ def _next_start(read: ByteReader, at: int, size: int) -> int:
     while not (match := _START.search(read(at, length))):
         if at + length >= size:
             return size
-        at, length = at + length - 7, min(length * 16, _SEARCH_BYTES)
+        at = at + length - 7
+        length = min(length * 16, _SEARCH_BYTES)
     return at + match.start()
 
 
@@ -146,10 +147,13 @@ def damaged(start: int, cause: str) -> ValueError:
 
 def sections(read: ByteReader, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """The number, start and length of each section of edition 2 after the first, up to `stop` or the end's mark."""
-    at, number = start + 16, 0
+    at = start + 16
+    number = 0
     while at + len(END) < stop:
-        before, head = number, read(at, 5)
-        length, number = int.from_bytes(head[:4]), head[4]
+        before = number
+        head = read(at, 5)
+        length = int.from_bytes(head[:4])
+        number = head[4]
         if number not in _FOLLOWS[before] or not _LEAST_LENGTHS[number] <= length <= stop - at:
             raise damaged(start, f"a section {number} of {length} bytes follows section {before}")
         yield number, at, length

@@ -31,9 +31,15 @@ _SAYS = {"accum": "^(acpcp|cp|lsp|ncpcp|sf|tp)$", "max": "^mx|^max|max$", "min":
 _is_extreme = re.compile(r"(?i)maximum|minimum|gust").search
 _is_layer_of_ecmwf_soil = re.compile("(stl|swvl)[1-4]").fullmatch
 _DEPTH_OF_ECMWF_SOIL = 3  # in metres, rounded up
-_ANY_WINDOW, _ANY_LEVEL = 7, 54321  # by which ecCodes names none
-_BETWEEN, _ACCUMULATED = "2", "4"  # of edition 1's code table 5
-_NCEP, _ECMWF = 7, 98  # in the table of centres
+# by which ecCodes names none
+_ANY_WINDOW = 7
+_ANY_LEVEL = 54321
+# of edition 1's code table 5
+_BETWEEN = "2"
+_ACCUMULATED = "4"
+# in the table of centres
+_NCEP = 7
+_ECMWF = 98
 _OCEAN = 10  # in the table of disciplines
 _ECMWF_WAVES = 140  # a table of parameters in edition 1
 _PARAMETER_IN_EDITION_1 = ("table2Version", "indicatorOfParameter")

@@ -16,12 +16,15 @@ from virtualref.formats.grib.roles import ByteRole, HeaderPart
 NUMBERED = {"constituentType": "species", "aerosolType": "aerosol", "percentileValue": "percentile"}
 _DERIVED = {0: "ensmean", 2: "ensstd", 4: "ensspread"}  # code table 4.7
 _LIMITS = {0: ("lt", "Lower"), 1: ("gt", "Upper"), 2: ("in", "Lower", "Upper"), 3: ("gt", "Lower"), 4: ("lt", "Upper")}
-_NEGATIVE, _POSITIVE = 2, 3  # perturbations, in code table 4.6 and in NCEP's extension of edition 1
+# perturbations, in code table 4.6 and in NCEP's extension of edition 1
+_NEGATIVE = 2
+_POSITIVE = 3
 
 # Code table 4.3.
 _OF_ONE_SERIES = (None, 0, 1, 2, 4, 14, 255)  # analyses, forecasts and nowcasts
 _PROBABILITY = 5
-_FORECAST_ERROR, _ANALYSIS_ERROR = 6, 7
+_FORECAST_ERROR = 6
+_ANALYSIS_ERROR = 7
 _PROCESS_WORDS = {10: "weighted", 11: "biascorrected", 12: "postprocessed", 13: "postprocessed", 17: "regression"}
 # Whole feeds are of these, and have the usual names.
 _UNNAMED_PROCESSES = {_PROBABILITY: "probability forecast", 8: "observation", 16: "retrieval"}

@@ -13,9 +13,12 @@ SECONDS = {0: 60, 1: 3600, 2: 86400, 10: 10800, 11: 21600, 12: 43200, 13: 1, 14:
 MONTHS = {3: 1, 4: 12, 5: 120, 6: 360, 7: 1200}
 # For a climatology that has no year. It is a leap year, is before all records, and numpy has it in nanoseconds.
 YEAR_OF_CLIMATOLOGIES = 1680
-_MINUTES_CODE, _SECONDS_CODE = 0, 13
+_MINUTES_CODE = 0
+_SECONDS_CODE = 13
 _UNITS_OF_EDITION_1 = {13: 14, 14: 15, 254: _SECONDS_CODE}  # where its code table 4 differs
-_BEFORE_THE_RUN, _AROUND_THE_RUN = 6, 7  # means, in edition 1's code table 5. ecCodes gives them no steps
+# means, in edition 1's code table 5. ecCodes gives them no steps
+_BEFORE_THE_RUN = 6
+_AROUND_THE_RUN = 7
 _MISSING = 255
 _VERIFYING_TIME = 2  # in code table 1.2
 ALONG_ONE_FORECAST = (2, 255)  # of code table 4.11; and missing, which producers leave for the same

@@ -59,7 +59,8 @@ def read_attributes(owner: Any) -> Attributes:
 
 def read_array(owner: Any, name: bytes) -> np.ndarray:
     attribute = h5a.open(owner, name)
-    kind, shape = type_of(attribute), attribute.shape
+    kind = type_of(attribute)
+    shape = attribute.shape
     values = np.zeros((0,) if shape is None else shape, kind.dtype)
     if values.size:
         attribute.read(values, kind.memory)

@@ -56,7 +56,8 @@ def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
 
 class DatasetScanner:
     def __init__(self, root: h5g.GroupID, opened: OpenFile, enums: Sequence[tuple[str, h5t.TypeID]] = ()) -> None:
-        self._opened, self._enums = opened, enums
+        self._opened = opened
+        self._enums = enums
         self._unnamed: list[tuple[str, h5t.TypeID]] = []
         self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
         self._room = MAX_INLINE_BYTES
@@ -64,7 +65,8 @@ class DatasetScanner:
 
     def scan(self, variable: HDF5Variable, dimensions: Sequence[HDF5Dimension]) -> StoredArray:
         """Raises Unsupported for a dataset that cannot be represented."""
-        dataset, properties = variable.dataset, variable.dataset.get_create_plist()
+        dataset = variable.dataset
+        properties = variable.dataset.get_create_plist()
         check_self_contained(properties)
         _check_attributes(variable)
         if isinstance(variable.type, Exception):
@@ -72,7 +74,8 @@ class DatasetScanner:
         dtype = self._named(variable.type.dtype, dataset)
         if dtype.hasobject and h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
             raise Unsupported("it holds region references, which mean nothing outside the file")
-        dims, shape = tuple(d.name for d in dimensions), tuple(d.length for d in dimensions)
+        dims = tuple(d.name for d in dimensions)
+        shape = tuple(d.length for d in dimensions)
         coordinates = tuple(d.coordinate_for(variable.name) for d in dimensions)
         extent = variable.shape
         if len(shape) > MAX_RANK:
@@ -122,7 +125,8 @@ class DatasetScanner:
         if values.size:
             try:
                 check_available(read_filters(properties))
-                values, memory_type = np.zeros(extent[: len(variable.unlimited)], dtype), h5t.py_create(dtype)
+                values = np.zeros(extent[: len(variable.unlimited)], dtype)
+                memory_type = h5t.py_create(dtype)
                 for space in self._readable(variable, properties, values):
                     variable.dataset.read(space, space, values, memory_type)
             except (MissingFilterError, TypeError) as error:
@@ -149,8 +153,10 @@ class DatasetScanner:
         """
         are_strings = h5py.check_string_dtype(values.dtype) and values.ndim == len(variable.unlimited)  # not arrays
         if are_strings and properties.get_layout() == h5d.CHUNKED:
-            layout, space = Layout(properties.get_chunk(), values.dtype), variable.dataset.get_space()
-            written, grid = self._chunk_table(variable, properties, layout).index, layout.grid(values.shape)
+            layout = Layout(properties.get_chunk(), values.dtype)
+            space = variable.dataset.get_space()
+            written = self._chunk_table(variable, properties, layout).index
+            grid = layout.grid(values.shape)
             if 0 < len(written) < math.prod(grid):
                 values.fill(h5py.Dataset(variable.dataset).fillvalue)
                 for corner in np.transpose(np.unravel_index(written, grid)) * layout.chunks:
@@ -166,7 +172,8 @@ class DatasetScanner:
         self._room -= nbytes
 
     def _chunk_table(self, variable: HDF5Variable, properties: h5p.PropDCID, layout: Layout) -> ChunkManifest:
-        found, extent = list[Any](), variable.shape
+        found = list[Any]()
+        extent = variable.shape
         variable.dataset.chunk_iter(found.append)
         if not found:
             return ChunkManifest.build()
@@ -174,7 +181,8 @@ class DatasetScanner:
         listed, *columns = zip(*found, strict=True)
         corners = np.fromiter(chain.from_iterable(listed), np.int64, len(found) * rank).reshape(-1, rank)
         masks, offsets, sizes = (np.fromiter(column, np.int64, len(found)) for column in columns)
-        chunks, grid = layout.chunks[:rank], layout.grid(extent)[:rank]
+        chunks = layout.chunks[:rank]
+        grid = layout.grid(extent)[:rank]
         positions = corners // chunks
         if sum(variable.unlimited) == 1 and not variable.unlimited[0]:
             positions = quirks.true_positions(variable.dataset, positions, chunks, variable.unlimited.index(True))

@@ -140,13 +140,16 @@ class _Scales:
             length = 0 if grows else scale.shape[0]
             name = split_path(scale.path)[1]
             dimension = self._by_dataset.setdefault(scale.dataset, HDF5Dimension(name, length, grows))
-            self.by_path[scale.path], dimension.name = dimension, name  # of several links to it, netCDF takes the last
+            # of several links to it, netCDF takes the last
+            self.by_path[scale.path] = dimension
+            dimension.name = name
             if "_Netcdf4Dimid" in scale.hidden:
                 for number in read_array(scale.dataset, b"_Netcdf4Dimid").reshape(-1)[:1].tolist():
                     self._by_number[number] = dimension if self._by_number.get(number, dimension) is dimension else None
 
     def attached_to(self, variable: HDF5Variable) -> list[HDF5Dimension | None]:
-        rank, found = len(variable.unlimited), []
+        rank = len(variable.unlimited)
+        found = []
         if variable.is_scale and rank == 1:
             found = [self.by_path[variable.path]]
         elif "_Netcdf4Coordinates" in variable.hidden:

@@ -23,7 +23,8 @@ _DONT_FILTER_PARTIAL_CHUNKS = 2  # H5D_CHUNK_DONT_FILTER_PARTIAL_CHUNKS
 
 @cache
 def addresses_omit_user_block() -> bool:
-    buffer, mark = io.BytesIO(), b"a chunk to find"
+    buffer = io.BytesIO()
+    mark = b"a chunk to find"
     with h5py.File(buffer, "w", userblock_size=512) as file:
         (chunk,) = _chunks(file.create_dataset("x", data=np.frombuffer(mark, np.uint8), chunks=(len(mark),)))
     return bool(buffer.getvalue().index(mark) != chunk.byte_offset)

@@ -51,7 +51,9 @@ def resolve(root: h5g.GroupID, start: h5g.GroupID, path: bytes) -> Any:
 
     HDF5 would follow an external link that lies on a soft link's path, so each step is taken here.
     """
-    found, steps, soft_links = root if path.startswith(b"/") else start, path.split(b"/"), 0
+    found = root if path.startswith(b"/") else start
+    steps = path.split(b"/")
+    soft_links = 0
     while steps:
         name = steps.pop(0)
         if name in (b"", b"."):
@@ -68,19 +70,22 @@ def resolve(root: h5g.GroupID, start: h5g.GroupID, path: bytes) -> Any:
             return None
         else:
             target = found.links.get_val(name)
-            found, steps = root if target.startswith(b"/") else found, target.split(b"/") + steps
+            found = root if target.startswith(b"/") else found
+            steps = target.split(b"/") + steps
     return found
 
 
 def walk(root: h5g.GroupID) -> HDF5Tree:
     """Everything by each path that reaches it, except through a dangling link or back into an ancestor."""
-    tree, seen = HDF5Tree(), set()
+    tree = HDF5Tree()
+    seen = set()
     pending: list[tuple[str, h5g.GroupID, tuple[h5g.GroupID, ...]]] = [("", root, (root,))]
     while pending:
         path, group, ancestors = pending.pop()
         if len(ancestors) > MAX_NESTING:
             raise ValueError(f"its groups nest deeper than the limit of {MAX_NESTING}")
-        tree.groups[path], children = group, []
+        tree.groups[path] = group
+        children = []
         for name, is_hard in _links(group):
             child_path = join_path(path, _text(name))
             try:

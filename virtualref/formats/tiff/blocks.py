@@ -64,7 +64,8 @@ class BlockGrid(NamedTuple):
 
 def why_indivisible(directory: Directory) -> str:
     """Empty if each block can be decoded by itself."""
-    compression, photometric = directory.integer(Tag.COMPRESSION), directory.integer(Tag.PHOTOMETRIC)
+    compression = directory.integer(Tag.COMPRESSION)
+    photometric = directory.integer(Tag.PHOTOMETRIC)
     is_jpeg = compression == JPEG and directory.integer(Tag.PLANAR) == 1
     if compression == OLD_JPEG:
         return "it has old-style JPEG"
@@ -72,7 +73,8 @@ def why_indivisible(directory: Directory) -> str:
         return "GDAL converts its colours"
     if directory.integer(Tag.FILL_ORDER) != 1:
         return "its bits are in reverse order"
-    grid, (offset, nbytes) = BlockGrid.of(directory), directory.blocks()
+    grid = BlockGrid.of(directory)
+    (offset, nbytes) = directory.blocks()
     if min(len(offset), len(nbytes)) < grid.blocks:
         return "it does not list all its blocks"
     least = math.prod(grid.shape) * directory.integer(Tag.BITS) // 8 if STREAMS.get(compression) == "none" else 1
@@ -212,11 +214,14 @@ def _without_short_strips(
     grid: BlockGrid, offset: np.ndarray, nbytes: np.ndarray, itemsize: int
 ) -> tuple[BlockGrid, np.ndarray, np.ndarray]:
     """Uncompressed strips that follow each other can be cut at any row, and so into equal chunks."""
-    (bands, height, width), (depth, rows, _) = grid.shape, grid.chunks
+    (bands, height, width) = grid.shape
+    (depth, rows, _) = grid.chunks
     if grid.is_tiled:
         return grid, offset, nbytes
-    row_nbytes, starts = width * depth * itemsize, np.arange(0, height, rows)
-    by_band, sizes = offset.reshape(bands // depth, -1), nbytes.reshape(bands // depth, -1)
+    row_nbytes = width * depth * itemsize
+    starts = np.arange(0, height, rows)
+    by_band = offset.reshape(bands // depth, -1)
+    sizes = nbytes.reshape(bands // depth, -1)
     is_whole = (sizes >= np.minimum(rows, height - starts) * row_nbytes).all()
     if not (is_whole and (by_band - by_band[:, :1] == starts * row_nbytes).all()):
         return grid, offset, nbytes

@@ -58,7 +58,8 @@ def _samples(
     chunk: memoryview, *, shape: Sequence[int], last: int, dtype: str, compression: str, predictor: int
 ) -> np.ndarray:
     """A block of (rows, columns, samples) whose samples are whole numbers of bytes. The lowest has `last` rows."""
-    codecs, stored = import_extra("imagecodecs", "tiff"), np.dtype(dtype)
+    codecs = import_extra("imagecodecs", "tiff")
+    stored = np.dtype(dtype)
     row_nbytes = shape[1] * shape[2] * stored.itemsize
     data = _decompressed(chunk, compression, shape[0], last, row_nbytes)
     values = np.frombuffer(data, stored).reshape(-1, *shape[1:])
@@ -84,7 +85,8 @@ def _block(
 ) -> np.ndarray:
     """Any other block, which GDAL reads as a file of its own. `tags` has each one's type, and its bytes in hex."""
     fields = {int(tag): TagValue(type, bytes.fromhex(data)) for tag, (type, data) in tags.items()}
-    directory, (rows, columns, samples) = Directory(order, fields).setting(_GEOREFERENCED, DOUBLE), shape
+    directory = Directory(order, fields).setting(_GEOREFERENCED, DOUBLE)
+    (rows, columns, samples) = shape
     compression = directory.integer(Tag.COMPRESSION)
 
     def read(height: int) -> np.ndarray:

@@ -12,7 +12,8 @@ from virtualref.formats.tiff.tags import CODING, DESCRIPTIVE, FIELD_TYPES, LONG,
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SIGNATURE_BYTES = 4
 _WANTED = frozenset((*Tag, *DESCRIPTIVE))
-_MOST_FIELDS, _MOST_DIRECTORIES = 4096, 1 << 16
+_MOST_FIELDS = 4096
+_MOST_DIRECTORIES = 1 << 16
 _MOST_SUBDIRECTORIES = 64
 _LARGEST_FIELD = 256 << 20
 _HEADER_BYTES = 16  # of a BigTIFF
@@ -147,7 +148,8 @@ def _big_tiff(directory: Directory, block: bytes) -> bytes:
         place = field.data
         if len(place) > 8:
             heap.append(field.data)
-            place, at = struct.pack(order + "Q", at), at + len(field.data)
+            place = struct.pack(order + "Q", at)
+            at = at + len(field.data)
         entries.append(struct.pack(order + "HHQ8s", tag, field.type, field.length, place))
     header = (b"II" if order == "<" else b"MM") + struct.pack(order + "HHHQ", 43, 8, 0, at)
     return b"".join([header, *heap, struct.pack(order + "Q", len(entries)), *entries, bytes(8)])

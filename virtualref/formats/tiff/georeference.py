@@ -20,8 +20,10 @@ def map_coordinates(dims: tuple[str, str], shape: tuple[int, int], profile: Prof
     """The centres of the pixels, by rioxarray's arithmetic, so that xarray aligns the two."""
     if profile.transform is None:
         return {}
-    (y, x), (left, x_by_column, x_by_row, top, y_by_column, y_by_row) = dims, profile.transform
-    first_x, first_y = x_by_column * 0.5 + x_by_row * 0.5 + left, y_by_column * 0.5 + y_by_row * 0.5 + top
+    (y, x) = dims
+    (left, x_by_column, x_by_row, top, y_by_column, y_by_row) = profile.transform
+    first_x = x_by_column * 0.5 + x_by_row * 0.5 + left
+    first_y = y_by_column * 0.5 + y_by_row * 0.5 + top
     if _is_upright(profile):
         return {y: _axis(y, "Y", first_y, y_by_row, shape[0]), x: _axis(x, "X", first_x, x_by_column, shape[1])}
     planes = {f"xc{x[1:]}": (first_x, x_by_row, x_by_column), f"yc{y[1:]}": (first_y, y_by_row, y_by_column)}

@@ -57,14 +57,24 @@ PLACING = (
     *(Tag.TILE_WIDTH, Tag.TILE_HEIGHT, Tag.TILE_OFFSETS, Tag.TILE_SIZES, Tag.SUBDIRECTORIES),
 )
 
-SHORT, LONG, DOUBLE, LONG8 = 3, 4, 12, 16
+SHORT = 3
+LONG = 4
+DOUBLE = 12
+LONG8 = 16
 # By field type, as numpy has them. A rational is two integers, and is only ever copied.
 FIELD_TYPES = dict(enumerate(["u1", "S1", "u2", "u4", "V8", "i1", "u1", "i2", "i4", "V8", "f4", "f8", "u4"], 1))
 FIELD_TYPES |= {16: "u8", 17: "i8", 18: "u8"}  # BigTIFF's
 
 FRAME_BYTES = 4  # a COG has so many before each tile, which give its size, and as many after it
-OVERVIEW, MASK = 1, 4  # bits of SUBFILE_TYPE
-GRAY, RGB, PALETTE, YCBCR = 1, 2, 3, 6  # values of PHOTOMETRIC
-OLD_JPEG, JPEG = 6, 7
+# bits of SUBFILE_TYPE
+OVERVIEW = 1
+MASK = 4
+# values of PHOTOMETRIC
+GRAY = 1
+RGB = 2
+PALETTE = 3
+YCBCR = 6
+OLD_JPEG = 6
+JPEG = 7
 # The compressions that work on bytes, whatever the pixels are.
 STREAMS = {1: "none", 5: "lzw", 8: "deflate", 32773: "packbits", 32946: "deflate", 34925: "lzma", 50000: "zstd"}

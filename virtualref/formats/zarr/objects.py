@@ -22,7 +22,9 @@ def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]
 
     Raises ValueError for a damaged chunk, and Unsupported for an array too large to hold.
     """
-    layout, shape, room = metadata.layout, metadata.shape, MAX_INLINE_BYTES
+    layout = metadata.layout
+    shape = metadata.shape
+    room = MAX_INLINE_BYTES
     if (count := max(math.prod(shape), math.prod(layout.chunks))) > MAX_STRINGS:
         raise Unsupported(f"it has {count} variable-length strings, and the limit is {MAX_STRINGS}")
     values = np.empty(shape, layout.dtype)
@@ -44,7 +46,8 @@ def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]
 def _chunk_values(data: Buffer, layout: Layout) -> np.ndarray:
     from numcodecs import VLenBytes, VLenUTF8
 
-    codec, count = layout.filters[0].id, math.prod(layout.chunks)
+    codec = layout.filters[0].id
+    count = math.prod(layout.chunks)
     if codec == "json2":  # the elements as nested lists, then a dtype and a shape
         listed = json.loads(bytes(data))
         items = np.array(listed[:-2] if isinstance(listed, list) else (), object).reshape(-1)

@@ -20,7 +20,8 @@ _SHARDS_AT_ONCE = 256
 
 def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Mapping[str, int]) -> ChunkManifest:
     """`sizes` has the objects under the array. Those outside its shape, as a resize leaves them, are passed over."""
-    grid, sharding = metadata.layout.grid(metadata.shape), metadata.sharding
+    grid = metadata.layout.grid(metadata.shape)
+    sharding = metadata.sharding
     counts = sharding.counts if sharding else (1,) * len(grid)
     found = sorted(
         (position, StoreObject(join_path(path, key), size))
@@ -33,7 +34,9 @@ def chunk_table(opened: OpenFile, path: str, metadata: ArrayMetadata, sizes: Map
     objects = tuple(holder for _, holder in found)
     positions = np.array([position for position, _ in found], np.int64)
     if sharding is None:
-        places, offsets, nbytes = np.arange(len(objects)), np.zeros(len(objects)), [item.size for item in objects]
+        places = np.arange(len(objects))
+        offsets = np.zeros(len(objects))
+        nbytes = [item.size for item in objects]
         return ChunkManifest.build(_flat(positions, grid), offsets, nbytes, place=places, objects=objects)
     rows = []
     for first in range(0, len(objects), _SHARDS_AT_ONCE):

@@ -36,7 +36,8 @@ def parse_constraint(dataset: Dataset, query: str) -> list[Projection]:
 
 def _box(variable: DapVariable, text: str) -> Hyperslab:
     """A range is [index], [start:stop] or [start:stride:stop], and includes its stop. Last axes may be left out."""
-    slabs, box = re.findall(r"\[[^]]*]", text), list(map(range, variable.shape))
+    slabs = re.findall(r"\[[^]]*]", text)
+    box = list(map(range, variable.shape))
     if len(slabs) > len(box):
         raise malformed(f"{variable.name} has {len(box)} dimensions, not {len(slabs)}.")
     for axis, slab in enumerate(slabs):

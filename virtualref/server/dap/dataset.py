@@ -34,7 +34,8 @@ SlabReader = Callable[[Hyperslab], np.ndarray]
 TYPES = {"i1": "Int16", "u1": "Int16", "i2": "Int16", "u2": "Int32", "i4": "Int32", "u4": "Float64"}
 TYPES |= {"f4": "Float32", "f8": "Float64"}
 # The netCDF library fetches all variables of up to 4,096 values in one request, which none of them may fail.
-_SMALL_VALUES, _SMALL_PIECES = 1 << 16, 1 << 12
+_SMALL_VALUES = 1 << 16
+_SMALL_PIECES = 1 << 12
 _UNSEEN_WIDTH = 256  # bytes, for text that is too much to look at
 _INEXACT = "DAP2 has no 64-bit integers, and some of its values have no equal as a float"
 _NA_IN_R = -(2**31)  # R's integers have no such number: those bits mean a missing value
@@ -59,7 +60,8 @@ class Dataset(NamedTuple):
     @classmethod
     def of(cls, root: Group, path: str, reader: Reader) -> "Dataset":
         """DAP2 has no groups, so each is a dataset, with the coordinates that it has from others."""
-        group, variables = root.subgroup(path), dict[str, DapVariable]()
+        group = root.subgroup(path)
+        variables = dict[str, DapVariable]()
         left_out = {name: f"it is a group; add /{quote(name)} to this URL" for name in group.groups}
         arrays = dict(_inherited(root, group)) | dict(group.arrays)
         owners = {identifier(name): name for name in sorted(arrays, key=len)}  # the longer has gained no underscore
@@ -76,7 +78,8 @@ class Dataset(NamedTuple):
 
 def _inherited(root: Group, group: Group) -> Iterator[tuple[str, VirtualArray]]:
     """Of each dimension for which all the group's variables have one and the same."""
-    arrays, found = root.all_arrays(), defaultdict[str, set[tuple[str, int]]](set)
+    arrays = root.all_arrays()
+    found = defaultdict[str, set[tuple[str, int]]](set)
     for array in group.arrays.values():
         for dim, length in zip(array.dims, array.shape, strict=True):
             found[dim].add((array.coordinates.get(dim, ""), length))
@@ -92,9 +95,11 @@ def _variable(source: VirtualArray, reader: Reader, known: Container[str]) -> Da
         raise Unsupported("it is empty, and netCDF clients cannot read that through DAP2")
     check_dates(source, reader)
     presented = decoded(source)
-    array, dtype = presented.array, zarr_dtype(presented.array)
+    array = presented.array
+    dtype = zarr_dtype(presented.array)
     attrs = with_identifiers(with_odd_attrs_renamed(array.attrs), known)
-    name, dims = identifier(split_path(array.name)[1]), tuple(map(identifier, array.dims))
+    name = identifier(split_path(array.name)[1])
+    dims = tuple(map(identifier, array.dims))
     read = partial(presented.read, reader)
     variable = DapVariable(name, TYPES.get(dtype.str[1:], ""), dims, array.shape, attrs, read)
     if dtype.str[1:] == "i4":
@@ -152,7 +157,8 @@ def _narrowed(variable: DapVariable, array: VirtualArray) -> DapVariable:
 
 def _as_floats(values: np.ndarray, times: Encoding | None) -> np.ndarray | None:
     """None unless that is exact."""
-    floats, known = values.astype(np.float64), known_times(values, times) if times else np.True_
+    floats = values.astype(np.float64)
+    known = known_times(values, times) if times else np.True_
     return None if (rounded(values, floats) & known).any() else np.where(known, floats, np.nan)
 
 
@@ -168,13 +174,15 @@ def _as_dates(variable: DapVariable, array: VirtualArray, values: np.ndarray, ti
 
 def _strings(variable: DapVariable, array: VirtualArray) -> DapVariable:
     """Like 64-bit integers, they are looked at now if they are few, and otherwise as they are read."""
-    dtype, attrs = zarr_dtype(array), {name: one for name, one in variable.attrs.items() if name != "_FillValue"}
+    dtype = zarr_dtype(array)
+    attrs = {name: one for name, one in variable.attrs.items() if name != "_FillValue"}
     if (missing := missing_element(array) or variable.attrs.get("_FillValue")) is not None:
         attrs["missing_value"] = missing
     attrs |= {"_Encoding": "utf-8"} if dtype.kind == "U" or is_text(dtype) else {}
     text = variable._replace(type="String", attrs=attrs, read=partial(_encoded, variable.read), width=dtype.itemsize)
     if dtype == "S1" and array.dims and not is_index(array.name, array):  # the client splits them again
-        (*dims, dim), (*shape, length) = variable.dims, variable.shape
+        (*dims, dim) = variable.dims
+        (*shape, length) = variable.shape
         text = text._replace(dims=tuple(dims), shape=tuple(shape), width=length, width_dim=dim)
         text = text._replace(read=lambda box: join_characters(variable.read((*box, range(length)))))
     text = text._replace(width=_UNSEEN_WIDTH) if dtype.hasobject else text

@@ -46,7 +46,8 @@ def _typed(value: Any) -> tuple[str, list[str]]:
     """Numbers that no type of DAP2 holds become text."""
     if isinstance(value, str | list):
         return "String", list(map(quoted, [value] if isinstance(value, str) else value))
-    items, kind = value.ravel().tolist(), TYPES.get(value.dtype.str[1:])
+    items = value.ravel().tolist()
+    kind = TYPES.get(value.dtype.str[1:])
     if not kind and all(abs(item) < 2**31 for item in items):
         kind = "Int32"
     if not items or not (kind or all(float(item) == item for item in items)):
@@ -77,7 +78,8 @@ def dods(name: str, projections: Sequence[Projection]) -> Iterator[bytes | memor
     """Part by part. Each step reads at most one block."""
     yield dds(name, projections) + b"Data:\n"
     for variable, box in projections:
-        shape, is_string = tuple(map(len, box)), variable.type == "String"
+        shape = tuple(map(len, box))
+        is_string = variable.type == "String"
         if shape:  # an array of numbers has its count twice
             yield struct.pack(">I", math.prod(shape)) * (1 if is_string else 2)
         block = trailing_box(shape, BLOCK_BYTES // (_itemsize(variable) + _STRING_BYTES * is_string))

@@ -37,7 +37,10 @@ class Inequality(NamedTuple):
 
 class Comparer:
     def __init__(self, table: FileTable, placement: Placement, reader: Reader, align: Align) -> None:
-        self._dims, self._placement, self._reader, self._align = table.settings.dims, placement, reader, align
+        self._dims = table.settings.dims
+        self._placement = placement
+        self._reader = reader
+        self._align = align
         self._expand = table.settings.expand
         self._places = SharedPlaces(align, lambda path, record: reader.read(self._own_array(path, record)))
         self._record = lru_cache(maxsize=256)(lambda file: table.records([file])[0])
@@ -59,7 +62,8 @@ class Comparer:
 
     def compare(self, path: str, record: FileRecord, row: int, peer: int, tolerance: float = 0) -> Inequality | None:
         """In the part that two blocks both have. `record` is that of the first. Raises ReadError or SparseError."""
-        placement, other = self._placement, self.record(peer)
+        placement = self._placement
+        other = self.record(peer)
         along = self._along(other.schema, path)
         lies_alike = all(
             (record.lengths[axis], placement.start[row, axis], placement.step[row, axis])
@@ -134,19 +138,21 @@ class Comparer:
         common_type = CommonType.common(types)
         arrays = [_as_array(path, dims, piece, common_type) for piece in pieces]
         shape = _common_shape(*pieces)
-        first, worst, low, high = None, 0.0, math.inf, -math.inf
+        first = None
+        worst = 0.0
+        low = math.inf
+        high = -math.inf
         for block in blocks(shape):
             found, expected = self._reader.read_many([(array, block) for array in arrays])
             differs = _differences(found, expected, [decoded.dtype for decoded in types])
             if is_float := all(decoded.dtype.kind == "f" for decoded in types):
                 with np.errstate(all="ignore"):
                     gaps = np.where(differs, np.abs(found.astype(np.float64) - expected), 0)
-                differs, finite = differs & ~(gaps <= (tolerance or -1)), np.isfinite(expected)
+                differs = differs & ~(gaps <= (tolerance or -1))
+                finite = np.isfinite(expected)
                 worst = float(np.maximum(worst, gaps.max()))
-                low, high = (
-                    float(expected.min(initial=low, where=finite)),
-                    float(expected.max(initial=high, where=finite)),
-                )
+                low = float(expected.min(initial=low, where=finite))
+                high = float(expected.max(initial=high, where=finite))
             if first is None and differs.any():
                 at = np.unravel_index(differs.argmax(), differs.shape)
                 indices = zip(dims, block, at, strict=True)
@@ -174,7 +180,8 @@ def _as_array(path: str, dims: tuple[str, ...], piece: Piece, common_type: Commo
 
 def _is_rounding(worst: float, low: float, high: float, length: int, is_axis: bool) -> bool:
     """Whether differences up to `worst` are tiny, both beside the values and beside the steps between them."""
-    scale, step = max(abs(low), abs(high)), (high - low) / max(length - 1, 1)
+    scale = max(abs(low), abs(high))
+    step = (high - low) / max(length - 1, 1)
     if not (0 < worst < math.inf and low <= high):
         return False
     if not step:
@@ -197,7 +204,8 @@ def _same_bytes(path: str, record: FileRecord, other: FileRecord) -> bool:
 @lru_cache(maxsize=1024)
 def _are_alike(one: Schema, other: Schema, path: str) -> bool:
     """Whether equal bytes of a variable are equal values, the same way round."""
-    ours, theirs = one.variables[path], other.variables[path]
+    ours = one.variables[path]
+    theirs = other.variables[path]
     is_plain = ours.layout.dtype.kind in "iuf" and not (ours.layout.dtype.metadata or theirs.layout.dtype.metadata)
     return is_plain and ours == theirs and (one.directions, one.lacks) == (other.directions, other.lacks)
 

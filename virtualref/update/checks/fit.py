@@ -37,7 +37,9 @@ def unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
     """Refuse the files whose labels cannot place them among the others."""
     if unplaced := _unplaced_tiles(table, records):
         return unplaced
-    seen, refused = dict[object, tuple[Schema, Url]](), {}  # one file for each combination of label types
+    # one file for each combination of label types
+    seen = dict[object, tuple[Schema, Url]]()
+    refused = {}
     for schema, url in _other_schemas(table, records):
         seen.setdefault(schema.label_types, (schema, url))
     for record in records:
@@ -122,7 +124,8 @@ def _in_other_projections(table: FileTable, records: Sequence[FileRecord]) -> Re
 
 
 def template_with(table: FileTable, records: Sequence[FileRecord]) -> FirstFileMetadata:
-    template, seen = table.template, set()
+    template = table.template
+    seen = set()
     for record in records:
         if (schema := record.schema) not in seen:
             seen.add(schema)
@@ -139,7 +142,8 @@ def misfits(
     table: FileTable, records: Sequence[FileRecord], shared: SharedValues | None, *, others: bool = True
 ) -> Refusals:
     """Check active files in turn, against the `others` and each other. Without `shared`, no values are compared."""
-    structure, refused = Structure(Align(table.settings, table.template)), Refusals()
+    structure = Structure(Align(table.settings, table.template))
+    refused = Refusals()
     for schema, url in _other_schemas(table, records) if others else ():
         structure.add(schema, url)
     for record in sorted(records, key=attrgetter("id")):  # a tolerance counts from the first file
@@ -160,8 +164,10 @@ def misfits(
 
 def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Difference:
     """With the advice to combine along a coordinate of levels, members or pixels, where that is what differs."""
-    path, dims = difference.name, table.settings.dims
-    variable, fixes = schema.variables.get(path), {*difference.fix, *difference.last_resort}
+    path = difference.name
+    dims = table.settings.dims
+    variable = schema.variables.get(path)
+    fixes = {*difference.fix, *difference.last_resort}
     if not (variable and is_index(path, variable) and fixes & {"ragged", "expand"}):
         return difference
     pinned = table.template.variables
@@ -182,7 +188,8 @@ def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Diffe
 
 
 def losses(before: FileTable, after: FileTable, records: Sequence[FileRecord], reader: Reader) -> Refusals:
-    urls, refused = {record.id: record.url for record in records}, {}
+    urls = {record.id: record.url for record in records}
+    refused = {}
     for loss in find_losses(before, after, urls, reader):
         culprit = next(file for file in (loss.file, *loss.others, records[0].id) if file in urls)
         other = culprit if culprit != loss.file else next(iter(loss.others), None)

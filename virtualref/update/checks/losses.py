@@ -38,7 +38,9 @@ def find_losses(before: FileTable, after: FileTable, fresh: Collection[int], rea
     arrays = Assembly(after).group().all_arrays() if types else {}
     earlier = None
     for path in sorted(types.keys() & arrays.keys()):
-        array, common_type, files = arrays[path], arrays[path].common_type, arrays[path].pieces.number
+        array = arrays[path]
+        common_type = arrays[path].common_type
+        files = arrays[path].pieces.number
         risky = [number for number, own in types[path].items() if common_type and _is_at_risk(own, common_type)]
         if not risky:
             continue

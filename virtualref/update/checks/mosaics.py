@@ -72,7 +72,8 @@ def _warp_command(table: FileTable, record: FileRecord, clash: Clash) -> str:
         edges[name] = [other.low + (first - 0.5) * other.step, other.low + (last + 0.5) * other.step]
     if steps.keys() != {"X", "Y"}:
         return ""
-    (left, right), (bottom, top) = edges["X"], edges["Y"]
+    (left, right) = edges["X"]
+    (bottom, top) = edges["Y"]
     extent = " ".join(f"{edge:.15g}" for edge in (left, bottom, right, top))
     return f": `gdalwarp -tr {steps['X']:.15g} {steps['Y']:.15g} -te {extent} INPUT OUTPUT`"
 

@@ -127,8 +127,10 @@ def _way_to_waive(schema: Schema, path: str, name: str, shown: str, texts: list[
 
 
 def _is_same_position(position: list[Any], other: list[Any], tolerance: float) -> bool:
-    value, units = value_from_json(position[0]), position[1]
-    other_value, other_units = value_from_json(other[0]), other[1]
+    value = value_from_json(position[0])
+    units = position[1]
+    other_value = value_from_json(other[0])
+    other_units = other[1]
     if units and other_units and not is_same_unit(units, other_units):
         return False
     are_floats = isinstance(value, np.floating) and isinstance(other_value, np.floating)

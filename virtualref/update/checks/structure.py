@@ -84,7 +84,8 @@ class Structure:
     """The distinct shapes of each variable, and the length of each dimension, among the files accepted so far."""
 
     def __init__(self, align: Align) -> None:
-        self._align, self._settings = align, align.settings
+        self._align = align
+        self._settings = align.settings
         self._schemas: set[Schema] = set()
         self._shapes: dict[str, dict[_VariableStructure, tuple[VariableSchema, Url]]] = defaultdict(dict)
         self._sizes: dict[tuple[str, str], tuple[int, Url]] = {}
@@ -160,7 +161,8 @@ class Structure:
     def _in_dims(
         self, schema: Schema, path: str, url: str, known: _VariableStructure, old: VariableSchema, other: str
     ) -> Difference | None:
-        shape, new = self._shape(schema, path), schema.variables[path]
+        shape = self._shape(schema, path)
+        new = schema.variables[path]
         if shape.others != known.others:
             found = _dropping(path, url, f"has dimensions {new.value_dims}", other, str(old.value_dims))
             if fix := _matching_dims(schema, path, old, self._settings.dims):
@@ -183,7 +185,8 @@ class Structure:
             found = self._meaning_else(schema, path, url, f"holds {new}", other, str(known))
             return found._replace(way_out=f"{str(error).capitalize()}. {found.way_out}")
         for aspect in ("calendar", "units"):
-            own, expected = getattr(new, aspect), getattr(known, aspect)
+            own = getattr(new, aspect)
+            expected = getattr(known, aspect)
             is_respelled = aspect == "units" and own and expected and is_same_unit(own, expected)
             if own and expected and own != expected and not is_respelled:
                 return self._meaning_else(schema, path, url, f"has {aspect} {own!r}", other, repr(expected))
@@ -198,7 +201,8 @@ class Structure:
         ]
 
     def _shape(self, schema: Schema, path: str) -> _VariableStructure:
-        variable, along = schema.variables[path], self._align.along(schema)[path]
+        variable = schema.variables[path]
+        along = self._align.along(schema)[path]
         return _VariableStructure(
             along, tuple(sorted(dim for dim in variable.value_dims if dim not in along)), variable.type
         )
@@ -225,7 +229,8 @@ class Structure:
         return is_a_coordinate and is_horizontal(path, self._align.template.variables[path].attrs)
 
     def _in_sizes(self, schema: Schema, paths: list[str], url: str) -> Iterator[Difference]:
-        sizes, passed_over = dict(self._sizes), {*self._settings.dims, *self._settings.ragged}
+        sizes = dict(self._sizes)
+        passed_over = {*self._settings.dims, *self._settings.ragged}
         for path in paths:
             for dim, size in schema.variables[path].sizes.items():
                 known, other = sizes.setdefault((split_path(path)[0], dim), (size, lambda: url))

@@ -34,7 +34,8 @@ class SharedValues:
     """
 
     def __init__(self, table: FileTable, placement: Placement, new: Collection[int], reader: Reader) -> None:
-        self._table, self._placement = table, placement
+        self._table = table
+        self._placement = placement
         self._align = Align(table.settings, table.template)
         self._is_new = np.isin(self._placement.boxes.file, list(new))
         self._accepted: list[int] = []
@@ -110,12 +111,14 @@ class SharedValues:
 
     def _find_blocks(self, along: Along) -> None:
         """Find the places along these dimensions where a new file meets any other."""
-        boxes, places = self._placement.boxes, self._placement.places(along)
+        boxes = self._placement.boxes
+        places = self._placement.places(along)
         rows = np.flatnonzero(np.isin(places, places[self._is_new]))
         rows = rows[np.argsort(places[rows], kind="stable")]  # by place, then by file
         starts = np.diff(places[rows], prepend=-1) > 0
         is_first = starts | (np.diff(boxes.file[rows], prepend=-1) != 0)
-        rows, runs = rows[is_first], starts[is_first].cumsum()
+        rows = rows[is_first]
+        runs = starts[is_first].cumsum()
         rows = rows[np.bincount(runs)[runs] > 1]
         blocks = self._blocks[along] = defaultdict[int, dict[int, int]](dict)
         for row in rows[self._is_new[rows]].tolist():
@@ -199,8 +202,10 @@ class SharedValues:
         return self._placement.axes[schema.label_variables.index(parent)].rounding
 
     def _difference(self, path: str, record: FileRecord, other: str, found: Inequality, is_static: bool) -> Difference:
-        schema, facts = record.schema, (path, record.url, found.found, other, found.expected)
-        variable, may_go_unchecked = schema.variables[path], self._align.may_go_unchecked(schema, path)
+        schema = record.schema
+        facts = (path, record.url, found.found, other, found.expected)
+        variable = schema.variables[path]
+        may_go_unchecked = self._align.may_go_unchecked(schema, path)
         attrs = self._table.template.variables[path].attrs
         if not is_static and is_horizontal(path, attrs) and variable.value_dims:
             way_out = "The two files have one label, but lie at different places. Combine them separately."

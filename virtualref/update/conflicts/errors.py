@@ -157,7 +157,8 @@ def _with_the_other_side(name: str, record: FileRecord) -> list[str]:
 def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, VariableSchema]]:
     """The inline variables that have no value in both files, and so could tell them apart."""
     for path, variable in new.schema.variables.items():
-        name, family = split_path(path)[1], variable.type.family
+        name = split_path(path)[1]
+        family = variable.type.family
         is_label = variable.role == "coordinate" or family == "durations" or is_lead_name(name) or is_member_name(name)
         is_many = family == "times" or is_index(path, variable)
         if variable.role == "bounds" or not (is_label or is_many):

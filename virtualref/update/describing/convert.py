@@ -37,8 +37,11 @@ def to_records(
 
     It keeps no scan in memory for longer than it must.
     """
-    settings, names, errors = table.settings, PhonyNames(table.template), dict[str, VirtualRefError]()
-    records, sharing = dict[str, FileRecord | None](), Sharing()
+    settings = table.settings
+    names = PhonyNames(table.template)
+    errors = dict[str, VirtualRefError]()
+    records = dict[str, FileRecord | None]()
+    sharing = Sharing()
     labels: dict[
         str, tuple[tuple[Labels, ...], FirstFileMetadata | None]
     ] = {}  # of those that wait, with their origins
@@ -66,9 +69,11 @@ def to_records(
                 found = find(scan)
             if url in errors:
                 continue
-            records[url], first = None, first or (url if found else "")
+            records[url] = None
+            first = first or (url if found else "")
             if found and any(is_phony(dim) for array in scan.arrays.values() for dim in array.dims):
-                waiting[url], labels[url] = scan, (found, origin_of(scan))
+                waiting[url] = scan
+                labels[url] = (found, origin_of(scan))
             else:
                 add(scan, found)
         for url in by_label(labels, lambda url: labels[url][0], lambda url: labels[url][1]):
@@ -98,7 +103,8 @@ def by_label(files: Collection[T], labels: Callable[[T], Sequence[Labels]], orig
         return list(files)
     lowest: dict[object, Any] = {}
     for file in files:
-        key, party = [_lowest(found) for found in labels(file)], origin(file) or file
+        key = [_lowest(found) for found in labels(file)]
+        party = origin(file) or file
         lowest[party] = min(lowest.get(party, key), key)
     return sorted(files, key=lambda file: lowest[origin(file) or file])
 
@@ -112,7 +118,8 @@ def _lowest(labels: Labels) -> tuple[bool, Any]:
 def to_scans(table: FileTable, storage: Storage) -> Iterator[LabelledScan]:
     """Yield the active files, ready to go into another table. Only a few GRIB files of format 2 are read for that."""
     shown_keys = keys_of_format_2(table, storage)
-    template, dims = table.template, table.settings.dims
+    template = table.template
+    dims = table.settings.dims
     for record in table.records(table.active):
         schema = record.schema
         arrays = {}

@@ -33,11 +33,13 @@ from virtualref.update.describing.inherited import inherited_arrays
 from virtualref.update.rejections import leave_out, passing, spelled, unchecked
 
 _SMALL_BYTES = 4 << 10
-_LONGEST_SPARSE, _MOST_SPARSE_CHUNKS = 1 << 30, 1 << 28
+_LONGEST_SPARSE = 1 << 30
+_MOST_SPARSE_CHUNKS = 1 << 28
 
 
 def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: Reader) -> FileRecord:
-    settings, origin = table.settings, origin_of(scan)
+    settings = table.settings
+    origin = origin_of(scan)
     _check_links(scan, settings)
     inherited = inherited_arrays(scan, settings)
     scan = replace(scan, arrays={**scan.arrays, **inherited}) if inherited else scan
@@ -87,7 +89,8 @@ def _check_links(scan: Scan, settings: Settings) -> None:
 
 def describe_empty(scan: Scan, table: FileTable) -> FileRecord:
     """A file with no records has one cell, which is removed, so that it is known until its stamp changes."""
-    source, count = scan.source, len(table.settings.dims)
+    source = scan.source
+    count = len(table.settings.dims)
     schema = Schema(
         source.format, source.scope, {}, (), {}, {}, (None,) * count, ("",) * count, (True,) * count, scan.group
     )
@@ -101,7 +104,8 @@ def _schema(
     scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader
 ) -> tuple[Schema, dict[str, StoredArray]]:
     """The file's schema, and the arrays of its variables."""
-    source, lengths = scan.source, {dim: len(found.keys) for dim, found in zip(settings.dims, labels, strict=True)}
+    source = scan.source
+    lengths = {dim: len(found.keys) for dim, found in zip(settings.dims, labels, strict=True)}
     labelled = {dim for dim, found in zip(settings.dims, labels, strict=True) if found.type is not None}
     # The labels take the place of the variables named like their dimension.
     arrays = {
@@ -112,7 +116,8 @@ def _schema(
     all_dims = {dim for array in scan.arrays.values() for dim in array.dims}
     lacks = tuple(dim not in all_dims for dim in settings.dims)
     characters = _character_arrays(scan, settings)
-    variables, directions = {}, {}
+    variables = {}
+    directions = {}
     for path, array in arrays.items():
         with _explaining(source, path, array):
             variable = _variable(source, path, array, path in characters, settings, reader)
@@ -225,7 +230,8 @@ def _fingerprints(
     source: Source, schema: Schema, arrays: Mapping[str, StoredArray], settings: Settings, reader: Reader
 ) -> str:
     """Of the variables that are not inline, and that other files must have too."""
-    align, found = Align(settings, FirstFileMetadata()), {**fingerprints.from_text(source.fingerprints)}
+    align = Align(settings, FirstFileMetadata())
+    found = {**fingerprints.from_text(source.fingerprints)}
     for path, along in align.along(schema).items():
         array = arrays[path]
         is_shared = len(along) < len(settings.dims) and not align.is_unchecked(schema, path)

@@ -31,7 +31,8 @@ class NoDimension(CombineError):
 
 def find_labels(scan: Scan, dim: str, settings: Settings, reader: Reader) -> Labels:
     """Raises CombineError unless the file has one distinct label for each of its positions along `dim`."""
-    url, rule = scan.source.url, settings.rules[settings.dims.index(dim)]
+    url = scan.source.url
+    rule = settings.rules[settings.dims.index(dim)]
     length = _length(scan, dim)
     labels = _by_rule(scan, dim, rule, settings, reader) if rule else _by_default(scan, dim, length, settings, reader)
     if labels is None:
@@ -116,7 +117,8 @@ def _by_default(scan: Scan, dim: str, length: int | None, settings: Settings, re
 
 
 def _no_dimension(scan: Scan, dim: str, settings: Settings) -> NoDimension:
-    url, arrays = scan.source.url, scan.arrays
+    url = scan.source.url
+    arrays = scan.arrays
     times = [path for path, one in arrays.items() if one.layout.encoding.is_time and one.role != "bounds"]
     times = [path for path in times if is_index(path, arrays[path])] or [
         path for path in times if not arrays[path].dims
@@ -139,7 +141,9 @@ def _no_dimension(scan: Scan, dim: str, settings: Settings) -> NoDimension:
 
 
 def _by_rule(scan: Scan, dim: str, rule: LabelRule, settings: Settings, reader: Reader) -> Labels | None:
-    url, kind, argument = scan.source.url, rule.kind, rule.argument
+    url = scan.source.url
+    kind = rule.kind
+    argument = rule.argument
     if kind == "index":
         return None
     if kind == "function":
@@ -178,7 +182,8 @@ def _by_rule(scan: Scan, dim: str, rule: LabelRule, settings: Settings, reader: 
 
 
 def _from_attributes(scan: Scan, rule: LabelRule) -> Labels:
-    url, argument = scan.source.url, rule.argument
+    url = scan.source.url
+    argument = rule.argument
     name, _, spelling = (argument, "", "") if _attribute(scan, argument) is not None else argument.partition(":")
     values = {path: _attribute(scan, path) for path in ([name] if _attribute(scan, name) is not None else rule.names)}
     for path in (path for path, value in values.items() if value is None):
@@ -199,9 +204,11 @@ def _text(value: Any) -> str:
 
 def _parse_date(url: str, rule: str, parts: list[Any], spelling: str) -> dt.datetime:
     """Numbers have lost their leading zeros, so 2024, 1 and 11 must not be read as 2024, 11 and 1."""
-    texts, fields = list(map(_text, parts)), re.findall("%.", spelling)
+    texts = list(map(_text, parts))
+    fields = re.findall("%.", spelling)
     if len(parts) == len(fields) > 1 and "".join(fields) == spelling:
-        texts, spelling = [" ".join(texts)], " ".join(fields)
+        texts = [" ".join(texts)]
+        spelling = " ".join(fields)
     elif len(parts) == 1 and texts[0].isdigit() and not re.search("^%Y|%f", spelling):
         texts = [texts[0].zfill(len(dt.datetime(2000, 1, 1).strftime(spelling)))]
     try:
@@ -224,7 +231,8 @@ def _as_dates(url: str, rule: str, labels: Labels, spelling: str) -> Labels:
 
 def _lead_times(scan: Scan, dim: str, rule: LabelRule, settings: Settings, reader: Reader) -> Labels:
     """Preparing the file has renamed its times to `valid_time`, unless it had that too."""
-    url, name = scan.source.url, rule.argument
+    url = scan.source.url
+    name = rule.argument
     found = [*_variables(scan, VALID_TIME), *(one for one in _variables(scan, dim) if one[1].layout.encoding.is_time)]
     if not found:
         times = [path for path, one in scan.arrays.items() if one.layout.encoding.is_time and one.role != "bounds"]

@@ -29,7 +29,8 @@ class Sharing:
             found._replace(type=self._one((axis, "type"), found.type), attrs=self._one((axis, "attrs"), found.attrs))
             for axis, found in enumerate(record.labels)
         )
-        encodings, cells = self._one("encodings", record.encodings), self._one("cells", record.cells)
+        encodings = self._one("encodings", record.encodings)
+        cells = self._one("cells", record.cells)
         return replace(record, encodings=encodings, labels=labels, cells=cells, template=template)
 
     def _one(self, place: Hashable, value: T) -> T:

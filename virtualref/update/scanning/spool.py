@@ -13,7 +13,9 @@ from virtualref.model.stored import Scan
 
 T = TypeVar("T")
 MEMORY_BYTES = 32 << 20
-_ARRAY_BYTES, _CHUNK_BYTES = 2500, 28  # about what each takes as objects
+# about what each takes as objects
+_ARRAY_BYTES = 2500
+_CHUNK_BYTES = 28
 
 
 class Spool(Generic[T]):
@@ -22,7 +24,8 @@ class Spool(Generic[T]):
     def __init__(self, resources: ExitStack) -> None:
         self._resources = resources
         self._entries: dict[str, T | range] = {}
-        self._room, self._end = MEMORY_BYTES, 0
+        self._room = MEMORY_BYTES
+        self._end = 0
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -43,7 +46,8 @@ class Spool(Generic[T]):
         return pickle.loads(zlib_ng.decompress(self._file.read(len(entry))))
 
     def _written(self, value: T) -> range:
-        data, start = zlib_ng.compress(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), 1), self._end
+        data = zlib_ng.compress(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), 1)
+        start = self._end
         try:
             self._file.seek(start)
             while self._end < start + len(data):
