@@ -9,26 +9,64 @@ from virtualref.errors import (
     CatalogError,
     CombineError,
     ExportError,
+    PlatformError,
     ReadError,
+    Remedy,
     ScanError,
+    SelectionError,
     StaleSourceError,
+    UsageError,
     VirtualRefError,
 )
 
 if TYPE_CHECKING:
     from virtualref import codec, compat, ml
-    from virtualref.api import Catalog, References, combine, diff, load, scan, suggest
+    from virtualref.api import (
+        AppendResult,
+        Catalog,
+        ChangeResult,
+        Commit,
+        Drift,
+        Expiry,
+        Forecast,
+        Materialized,
+        References,
+        Settings,
+        Status,
+        Suggestion,
+        Verification,
+        combine,
+        diff,
+        load,
+        scan,
+        suggest,
+    )
 
 __all__ = [
     "AmbiguityError",
+    "AppendResult",
     "Catalog",
     "CatalogError",
+    "ChangeResult",
     "CombineError",
+    "Commit",
+    "Drift",
+    "Expiry",
     "ExportError",
+    "Forecast",
+    "Materialized",
+    "PlatformError",
     "ReadError",
     "References",
+    "Remedy",
     "ScanError",
+    "SelectionError",
+    "Settings",
     "StaleSourceError",
+    "Status",
+    "Suggestion",
+    "UsageError",
+    "Verification",
     "VirtualRefError",
     "codec",
     "combine",
@@ -44,7 +82,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:
-    """Import on first use, so that the command's help and xarray's search for engines stay quick."""
+    """Import a name on first use, so that the command's help and xarray's search for engines stay quick."""
     if name in ("codec", "compat", "ml", "server"):
         return importlib.import_module(f"virtualref.{name}")
     if name == "__version__":
@@ -55,4 +93,5 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
+    """List the public names, including those that have not been imported yet."""
     return list(__all__)

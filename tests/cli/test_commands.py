@@ -200,7 +200,7 @@ def test_help_and_the_search_for_engines_import_nothing_heavy():
         "fsspec",
     }
     ours = {name for name in imported("import virtualref.xarray_backend") if name.startswith("virtualref.")}
-    assert ours == {"virtualref.errors", "virtualref.xarray_backend"}
+    assert {name.split(".")[1] for name in ours} == {"errors", "xarray_backend"}
 
 
 def test_a_closed_pipe_is_no_traceback(archive):

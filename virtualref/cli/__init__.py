@@ -18,7 +18,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except VirtualRefError as error:
-            say(f"Error: {error}", err=True)
+            say(f"Error: {error.for_command()}", err=True)
             ctx.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
             say("Interrupted. Nothing is left half-written: run the command again to finish.", err=True)

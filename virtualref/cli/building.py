@@ -111,7 +111,7 @@ def configure(
 
 
 def _as_line(settings: Mapping[str, Any]) -> str:
-    from virtualref.update.flags import as_flags
+    from virtualref.errors.flags import as_flags
 
     return shlex.join(as_flags({name: value for name, value in settings.items() if value != "raise"}))
 

@@ -89,7 +89,7 @@ def _mapping(
 def _attrs(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, dict[str, Any]] | None:
     if not values:
         return None
-    from virtualref.update.flags import parse_attribute
+    from virtualref.errors.flags import parse_attribute
 
     found: dict[str, dict[str, Any]] = {}
     for key, text in pairs(values, "VARIABLE:NAME=VALUE").items():

@@ -22,7 +22,7 @@ _PLACES = ("latitude", "longitude")
 _MAPPING = "spatial_ref"
 
 
-class GribGrid(NamedTuple):
+class GridCoordinates(NamedTuple):
     """The coordinates that a file has for one grid, by their paths after any `rename`."""
 
     group: str
@@ -39,7 +39,7 @@ class MapRoles(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def grib_grids(schema: Schema) -> list[GribGrid]:
+def grib_grids(schema: Schema) -> list[GridCoordinates]:
     """Return the grid of each group of a GRIB file, and none for another format."""
     if not _is_grib(schema.format):
         return []
@@ -52,7 +52,7 @@ def grib_grids(schema: Schema) -> list[GribGrid]:
         else:
             paths[group][split_path(variable.dataset)[1]] = path
     return [
-        GribGrid(
+        GridCoordinates(
             group=group,
             places=_present(_PLACES, by_name),
             axes=_present(_AXES, by_name),
@@ -103,7 +103,7 @@ def without_unfounded_maps(
     `schemas` are those of its files, in their order of arrival.
     """
     unfounded: set[str] = set()
-    suppliers: dict[str, GribGrid] = {}  # by the path of each latitude and longitude, the grid that is shown
+    suppliers: dict[str, GridCoordinates] = {}  # by the path of each latitude and longitude, the grid that is shown
     for schema in schemas:
         unfounded |= map_roles(schema, settings).left_out
         for grid in grib_grids(schema):

@@ -9,7 +9,7 @@ import numpy as np
 
 from virtualref.advice.suggest.sample import METHOD
 from virtualref.errors import AmbiguityError, count, redact
-from virtualref.update.flags import as_flags
+from virtualref.errors.flags import as_flags
 from virtualref.update.rejections import spelled
 
 _LOSSY = ("identical", "drop_variables", "on_unsupported", "prefer", "on_conflict")

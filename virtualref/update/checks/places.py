@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.table.align import Align
-from virtualref.table.map_coordinates import GribGrid, grib_grids
+from virtualref.table.map_coordinates import GridCoordinates, grib_grids
 from virtualref.table.records import FileRecord
 
 # All are degrees of a great circle.
@@ -58,7 +58,7 @@ class SharedPlaces:
             for record in records
         )
 
-    def _read(self, grid: GribGrid, paths: tuple[str, ...], record: FileRecord) -> Places:
+    def _read(self, grid: GridCoordinates, paths: tuple[str, ...], record: FileRecord) -> Places:
         values = [self._read_values(path, record) for path in paths]
         if len(values) == 2:
             return Places(*values)
@@ -66,7 +66,7 @@ class SharedPlaces:
         return Places(values[0], zeros) if paths[0] == grid.latitude else Places(zeros, values[0])
 
 
-def _grid_with(path: str, record: FileRecord) -> GribGrid | None:
+def _grid_with(path: str, record: FileRecord) -> GridCoordinates | None:
     return next((grid for grid in grib_grids(record.schema) if path in grid.places), None)
 
 
