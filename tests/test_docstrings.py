@@ -32,6 +32,14 @@ def find_public_objects():
     return objects
 
 
+def find_member_lists():
+    """Return the members that the API page shows, for each class of which it shows only some members or none."""
+    directives = re.findall(
+        r"^::: (\S+)\n +options:\n +members: (?:false|\[(.*)\])", API_PAGE.read_text(), re.MULTILINE
+    )
+    return {name: re.findall(r"\w+", members) for name, members in directives}
+
+
 def find_public_members(classes):
     """Return the public methods and properties of `classes`, except those whose interface another library defines."""
     members = {}
@@ -42,6 +50,8 @@ def find_public_members(classes):
             for name, member in vars(base).items():
                 if name.startswith("_") or any(hasattr(foreign, name) for foreign in foreign_bases):
                     continue
+                if class_name in MEMBER_LISTS and name not in MEMBER_LISTS[class_name]:
+                    continue
                 if isinstance(member, classmethod | staticmethod):
                     member = member.__func__
                 if inspect.isfunction(member) or isinstance(member, property):
@@ -50,6 +60,7 @@ def find_public_members(classes):
 
 
 PUBLIC = find_public_objects()
+MEMBER_LISTS = find_member_lists()
 CLASSES = {name: value for name, value in PUBLIC.items() if inspect.isclass(value) and name not in OPAQUE}
 MEMBERS = find_public_members(CLASSES)
 FUNCTIONS = {name: value for name, value in (PUBLIC | MEMBERS).items() if inspect.isfunction(value)}
@@ -112,12 +123,12 @@ def test_a_class_describes_its_parameters_or_its_fields(name):
     attributes = documented_names(cls.__doc__, "Attributes")
     fields = field_names(cls)
     is_created_by_users = cls.__name__ not in NOT_CREATED_BY_USERS and not issubclass(cls, BaseException)
-    if fields is not None:
-        described = {*parameters, *attributes}
-        assert [field for field in fields if field not in described] == []
-        assert [entry for entry in described if entry not in fields and not hasattr(cls, entry)] == []
-    elif is_created_by_users or parameters:
+    if parameters or (is_created_by_users and fields is None):
         assert sorted(parameters) == sorted(parameter_names(cls))
+    if fields is not None:
+        public_fields = [field for field in fields if field in (MEMBER_LISTS.get(name) or fields)]
+        assert [field for field in public_fields if field not in parameters + attributes] == []
+        assert [entry for entry in attributes if entry not in fields and not hasattr(cls, entry)] == []
 
 
 def test_every_property_has_a_docstring():
