@@ -13,6 +13,7 @@ import virtualref as vr
 from tests.support import stock
 from tests.support.files import CORPUS, concatenated, needs_corpus
 from tests.support.hdf5 import assert_reads_like_h5py, datasets, group_paths
+from virtualref.api.internal import dataset_source
 from virtualref.zarr_spec.dtypes import packed
 from virtualref.zarr_spec.elements import plain
 
@@ -80,7 +81,7 @@ def assert_reads_back(exported, references):
             assert stored.shape == array.shape
             for box in boxes(stored):
                 found = np.asarray(stored[box], stored.dtype)
-                assert_same_values(found, references._readable.reader.read(array, box), stored.attrs)
+                assert_same_values(found, dataset_source(references).read_context.reader.read(array, box), stored.attrs)
 
 
 def assert_export_decodes_like_netcdf4(path, exported):

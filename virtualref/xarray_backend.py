@@ -59,7 +59,9 @@ class _Opened:
         self.group = options.get("group")
         self._references = load_or_scan(target, **{name: options[name] for name in _LOADING if name in options})
         self._decoding = {name: options[name] for name in _DECODING if name in options}
-        name_tasks_after(self._references._content.identity)
+        from virtualref.api.internal import dataset_source
+
+        name_tasks_after(dataset_source(self._references).identity)
 
     def nodes(self) -> dict[str, Any]:
         return dict(self._references.root.subgroup(self.group).walk())

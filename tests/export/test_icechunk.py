@@ -11,6 +11,7 @@ import virtualref as vr
 from tests.support import stock
 from tests.support.files import concatenated, forecast, release_file, write
 from tests.support.servers import S3Proxy
+from virtualref.api.internal import dataset_source
 from virtualref.errors import UsageError
 from virtualref.export.icechunk import to_repository
 from virtualref.storage import Storage
@@ -76,7 +77,7 @@ def test_odd_attributes_and_file_names(tmp_path):
     dataset = forecast(0).assign(name=("lat", list("abcde")))
     dataset["t2m"].attrs |= {"low": np.nan, "range": np.array([-np.inf, 1.0]), "missing_value": np.float32("nan")}
     path = write(dataset, tmp_path / "a b" / "é 100%#?.nc", chunks=(1, 2, 3, 4))
-    to_repository(vr.scan(path)._readable, str(tmp_path / "repo"), Storage())
+    to_repository(dataset_source(vr.scan(path)).read_context, str(tmp_path / "repo"), Storage())
     storage = icechunk.local_filesystem_storage(str(tmp_path / "repo"))
     found = read(reopened(storage, icechunk.credentials.LocalFileSystemAccess))
     xr.testing.assert_equal(found["t2m"], dataset["t2m"])
@@ -141,13 +142,13 @@ def test_exporting_again_leaves_no_old_chunk(tmp_path):
 @needs_icechunk
 def test_a_repository_grows(tmp_path):
     paths, url = [release_file(tmp_path / name, n) for n, name in enumerate("ab")], str(tmp_path / "repo")
-    to_repository(vr.combine(paths[:1])._readable, url, Storage())
-    snapshot = to_repository(vr.combine(paths)._readable, url, Storage())
+    to_repository(dataset_source(vr.combine(paths[:1])).read_context, url, Storage())
+    snapshot = to_repository(dataset_source(vr.combine(paths)).read_context, url, Storage())
     repository = reopened(icechunk.local_filesystem_storage(url), icechunk.credentials.LocalFileSystemAccess)
     assert repository.lookup_branch("main") == snapshot
     xr.testing.assert_identical(read(repository), concatenated(paths))
     with pytest.raises(vr.ExportError, match="new or empty folder"):
-        to_repository(vr.combine(paths)._readable, str(tmp_path / "a"), Storage())
+        to_repository(dataset_source(vr.combine(paths)).read_context, str(tmp_path / "a"), Storage())
 
 
 def containers(path):
@@ -209,7 +210,7 @@ def test_only_something_new_makes_a_commit(tmp_path):
 @needs_icechunk
 def test_inlined_values_outlive_their_file_in_the_earlier_snapshot(tmp_path):
     paths = [write(forecast(n).assign(note=("release", [f"run {n}"])), tmp_path / f"{n}.nc") for n in range(2)]
-    first = to_repository(vr.combine(paths)._readable, str(tmp_path / "repo"), Storage())
+    first = to_repository(dataset_source(vr.combine(paths)).read_context, str(tmp_path / "repo"), Storage())
     os.remove(paths[0])
     vr.combine(paths[1:]).to_icechunk(tmp_path / "repo")
     store = local_repository(tmp_path / "repo").readonly_session(snapshot_id=first).store
@@ -279,7 +280,9 @@ def test_files_that_only_the_reader_has_need_remap(tmp_path):
 def test_data_and_repository_on_s3(tmp_path, s3, bucket):
     path, storage = release_file(tmp_path, 0), Storage(s3)
     storage.write(f"{bucket}/data/a+b c.nc", storage.read(path))
-    to_repository(vr.scan(f"{bucket}/data/a+b c.nc", storage_options=s3)._readable, f"{bucket}/repo", storage)
+    to_repository(
+        dataset_source(vr.scan(f"{bucket}/data/a+b c.nc", storage_options=s3)).read_context, f"{bucket}/repo", storage
+    )
     keys = {"access_key_id": s3["key"], "secret_access_key": s3["secret"]}
     server = {
         "endpoint_url": s3["endpoint_url"],
@@ -361,7 +364,7 @@ def test_wrong_sessions_and_sources(tmp_path):
         vr.scan(path).to_icechunk(repository)
     Storage().write("memory://icechunk/a.nc", Storage().read(path))
     with pytest.raises(vr.ExportError, match=r"memory://icechunk/a\.nc"):
-        to_repository(vr.scan("memory://icechunk/a.nc")._readable, str(tmp_path / "repo"), Storage())
+        to_repository(dataset_source(vr.scan("memory://icechunk/a.nc")).read_context, str(tmp_path / "repo"), Storage())
     assert not (tmp_path / "repo").exists()
 
 

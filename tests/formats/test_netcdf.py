@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import virtualref as vr
 from tests.support.files import opened
+from virtualref.api.internal import dataset_source
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 
@@ -81,7 +82,7 @@ def test_damaged_netcdf3_files_give_only_our_errors(tmp_path, format):
         try:
             references = vr.scan(path)
             for array in references.root.all_arrays().values():
-                assert references._readable.reader.read(array).shape == array.shape
+                assert dataset_source(references).read_context.reader.read(array).shape == array.shape
         except vr.VirtualRefError:
             refused += 1
     assert 0 < refused < 300

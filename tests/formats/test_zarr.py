@@ -14,6 +14,7 @@ from zarr.codecs import numcodecs as wrapped
 
 import virtualref as vr
 from tests.support.samples import SETTINGS, combine_samples, padded, write_samples
+from virtualref.api.internal import dataset_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 VALUES = np.arange(1, 121, dtype="i4").reshape(4, 5, 6)
@@ -237,7 +238,9 @@ def read_damaged(folder, path, data):
         with suppress(vr.VirtualRefError):
             refs = vr.scan(folder / path.relative_to(folder).parts[0])
             for array in refs.root.arrays.values():
-                assert refs._readable.reader.read(array, [slice(8)] * len(array.shape)).ndim == len(array.dims)
+                assert dataset_source(refs).read_context.reader.read(array, [slice(8)] * len(array.shape)).ndim == len(
+                    array.dims
+                )
             return True
         return False
     finally:

@@ -14,7 +14,8 @@ import xarray as xr
 import virtualref as vr
 from tests.support.kerchunk import multi, single
 from virtualref.api import References
-from virtualref.api.content import ImportedContent
+from virtualref.api.dataset_sources import ImportedDatasetSource
+from virtualref.api.internal import dataset_source
 from virtualref.compat import MultiZarrToZarr
 from virtualref.kerchunk.check import trusted
 
@@ -79,8 +80,8 @@ def in_catalog(references, **options):
 
 def unscanned(references):
     """Return references that a catalog records without a scan, as earlier formats did."""
-    content = vr.load(references)._content
-    return References(ImportedContent(content.storage, trusted(content.imported)))
+    content = dataset_source(vr.load(references))
+    return References(ImportedDatasetSource(content.storage, trusted(content.imported)))
 
 
 ROUTES = {"load": vr.load, "catalog": in_catalog}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import virtualref as vr
 from tests.support import stock
+from virtualref.api.internal import dataset_source
 from virtualref.export.kerchunk import to_dict
 from virtualref.model.axis_map import NEW
 from virtualref.model.grid import chunk_edges
@@ -53,7 +54,7 @@ def draw_view(data, scanned):
 @given(data=st.data())
 @settings(max_examples=5 * settings().max_examples)
 def test_reading_equals_numpy(scanned, data):
-    (array, expected), reader = draw_view(data, scanned), scanned._readable.reader
+    (array, expected), reader = draw_view(data, scanned), dataset_source(scanned).read_context.reader
     np.testing.assert_array_equal(reader.read(array), expected, strict=True)
     picks = [np.array(data.draw(st.lists(st.integers(0, n - 1), min_size=3, max_size=3))) for n in expected.shape]
     np.testing.assert_array_equal(reader.read(array, picks), expected[np.ix_(*picks)])
@@ -70,7 +71,9 @@ def test_exports_equal_numpy_or_are_refused(scanned):
     def export(data):
         array, expected = draw_view(data, scanned)
         try:
-            references = to_dict(scanned._readable._replace(root=Group.from_paths({"v": array}, {})), zarr_format=3)
+            references = to_dict(
+                dataset_source(scanned).read_context._replace(root=Group.from_paths({"v": array}, {})), zarr_format=3
+            )
         except vr.ExportError as error:
             assert "values.h5" in str(error)
             return outcomes.add("refused")

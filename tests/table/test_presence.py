@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import virtualref as vr
 from tests.support.memory import peak_megabytes
 from tests.support.small import UNITS, editing, values
+from virtualref.api.internal import dataset_source
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -245,4 +246,4 @@ def test_files_of_many_lengths_share_their_schema():
     ]
     references = vr.combine(paths, dim="time")
     assert values(references, "u") == list(range(78))
-    assert len(references._content.table().active_schemas) == 1
+    assert len(dataset_source(references).table().active_schemas) == 1

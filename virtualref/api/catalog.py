@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from virtualref.api.content import CombinedContent, DatasetSource
+from virtualref.api.dataset_sources import CombinedDatasetSource, DatasetSource
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import open_catalog
 from virtualref.api.references import References
@@ -85,7 +85,7 @@ class Catalog:
         self._catalog_options = catalog_options
         self._store = CatalogStore(self.url, self._data if catalog_options is None else Storage(catalog_options))
 
-    def _with(self, storage_options: Options, catalog_options: Options) -> "Catalog":
+    def _with_options(self, storage_options: Options, catalog_options: Options) -> "Catalog":
         """This catalog with one call's own options."""
         if storage_options is None and catalog_options is None:
             return self
@@ -134,7 +134,7 @@ class Catalog:
             Called with how many files are scanned, and of how many.
         """
         check_choice("on_error", on_error, ("raise", "skip"))
-        catalog = self._with(storage_options, catalog_options)
+        catalog = self._with_options(storage_options, catalog_options)
         age = parse_duration("min_age", min_age or 0)
         inputs = Inputs(sources, catalog._data)
         scanner = Scanner(catalog._data, workers, executor, progress)
@@ -194,7 +194,7 @@ class Catalog:
         >>> catalog.load().to_xarray().t2m.values
         array([280., 281.])
         """
-        catalog = self._with(storage_options, catalog_options)
+        catalog = self._with_options(storage_options, catalog_options)
         scanned = list[str]()
         scanner = Scanner(catalog._data, workers, executor, progress)
 
@@ -216,22 +216,22 @@ class Catalog:
         catalog_options: Options = None,
     ) -> References:
         """The references of one version, by default the latest. See `virtualref.load`."""
-        catalog = self._with(storage_options, catalog_options)
+        catalog = self._with_options(storage_options, catalog_options)
         return References(open_catalog(catalog._store, version, Access.of(self.url, allow, remap), catalog._data))
 
-    def _as_content(self) -> DatasetSource:
-        return self.load()._content
+    def _as_dataset_source(self) -> DatasetSource:
+        return self.load()._source
 
     def info(
         self, version: int | None = None, *, storage_options: Options = None, catalog_options: Options = None
     ) -> dict[str, Any]:
         """As `References.info`, with the version's number. No source is touched."""
-        number, summary = self._with(storage_options, catalog_options)._summary(version)
+        number, summary = self._with_options(storage_options, catalog_options)._summary(version)
         return {"catalog": redact(self.url), "version": number, **summary.to_dict()}
 
     def history(self, *, storage_options: Options = None, catalog_options: Options = None) -> list[expiry.Commit]:
         """Every version, oldest first: when it was made, and with which files."""
-        return expiry.history(self._with(storage_options, catalog_options)._store)
+        return expiry.history(self._with_options(storage_options, catalog_options)._store)
 
     def verify(
         self,
@@ -246,7 +246,7 @@ class Catalog:
 
         `allow` names the servers, other than a remote catalog's own, to which `storage_options` may be sent.
         """
-        catalog = self._with(storage_options, catalog_options)
+        catalog = self._with_options(storage_options, catalog_options)
         version, table = catalog._store.open()
         catalog._check_servers(table, allow)
         for item in version.objects:
@@ -278,10 +278,10 @@ class Catalog:
         allow
             The servers, other than a remote catalog's own, to which `storage_options` may be sent.
         """
-        catalog = self._with(storage_options, catalog_options)
+        catalog = self._with_options(storage_options, catalog_options)
         _, table = catalog._store.open()
         catalog._check_servers(table, allow)
-        return CombinedContent(catalog._data, table).status(every, max_age, since)
+        return CombinedDatasetSource(catalog._data, table).status(every, max_age, since)
 
     def _check_servers(self, table: PackedTable, allow: Iterable[urls.PathLike] | None) -> None:
         """Keep a remote catalog, which may be a stranger's, from having headers or passwords sent to any server."""
@@ -330,7 +330,7 @@ class Catalog:
             raise UsageError(f"older_than={older_than!r} needs a unit, as in 30d. Nothing was dropped.")
         if keep_last is not None and not (is_integer(keep_last) and keep_last >= 1):
             raise UsageError(f"keep_last must be a whole number, at least 1, not {keep_last!r}")
-        catalog = self._with(storage_options, catalog_options)
+        catalog = self._with_options(storage_options, catalog_options)
         named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
         patterns = [urls.normalize(source) for source in named]
 
@@ -357,7 +357,7 @@ class Catalog:
         catalog_options: Options = None,
     ) -> upkeep.ChangeResult:
         """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
-        catalog = self._with(storage_options, catalog_options)
+        catalog = self._with_options(storage_options, catalog_options)
         old = urls.normalize(old)
         new = urls.normalize(new)
         return catalog._update(lambda table: relocating(table, old, new, catalog._data))
@@ -366,7 +366,7 @@ class Catalog:
         self, *, older_than: Duration = "30d", storage_options: Options = None, catalog_options: Options = None
     ) -> expiry.Expiry:
         """Free the versions that were superseded longer ago than this, and what crashed writers left behind."""
-        store = self._with(storage_options, catalog_options)._store
+        store = self._with_options(storage_options, catalog_options)._store
         return expiry.expire(store, parse_duration("older_than", older_than))
 
     def _update(self, change: Callable[[PackedTable], Update | None]) -> upkeep.ChangeResult:
@@ -383,7 +383,7 @@ class Catalog:
 
     def _summary(self, version: int | None = None) -> tuple[int, Summary]:
         found, table = self._store.open(version)
-        return found.version, CombinedContent(self._data, table).summary()
+        return found.version, CombinedDatasetSource(self._data, table).summary()
 
     def _shown(self) -> tuple[str, Summary | None]:
         title = f"virtualref.Catalog {redact(self.url)!r}"

@@ -12,9 +12,9 @@ from virtualref.advice.suggest.sample import sample
 from virtualref.advice.suggest.suggestion import Suggestion, command_for, only_one
 from virtualref.advice.suggest.trial import TrialFiles
 from virtualref.api.catalog import Catalog
-from virtualref.api.content import FileContent
+from virtualref.api.dataset_sources import FileDatasetSource
 from virtualref.api.inputs import Inputs, Sources
-from virtualref.api.loading import load_content
+from virtualref.api.loading import load_dataset_source
 from virtualref.api.references import References
 from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError, check_choice
@@ -70,7 +70,7 @@ def scan(
     check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
     storage = Storage(storage_options)
     options = ScanOptions(Scope(parse_group(group), parse_names(drop_variables)), on_unsupported)
-    return References(FileContent(storage, scan_file(urls.normalize(path), storage, options)))
+    return References(FileDatasetSource(storage, scan_file(urls.normalize(path), storage, options)))
 
 
 def combine(
@@ -183,18 +183,18 @@ def load(
     if isinstance(references, Catalog):
         return references.load(version, storage_options=storage_options, **options)
     if not isinstance(references, References):
-        return References(load_content(references, version=version, storage_options=storage_options, **options))
+        return References(load_dataset_source(references, version=version, storage_options=storage_options, **options))
     if version is not None or allow is not None or remap is not None:
         raise UsageError("version, allow and remap apply when references are loaded, and these already are")
     if storage_options is None:
         return references
-    return References(replace(references._content, storage=Storage(storage_options)))
+    return References(replace(references._source, storage=Storage(storage_options)))
 
 
 def load_or_scan(target: Any, **options: Any) -> References:
     """As `load`, but a data file is scanned."""
     is_url = isinstance(target, str | os.PathLike)
-    return References(load_content(target, may_scan=True, **options)) if is_url else load(target, **options)
+    return References(load_dataset_source(target, may_scan=True, **options)) if is_url else load(target, **options)
 
 
 def suggest(

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
-from virtualref.api.content import CombinedContent, DatasetSource, ImportedContent
-from virtualref.api.loading import import_dict, load_content
+from virtualref.api.dataset_sources import CombinedDatasetSource, DatasetSource, ImportedDatasetSource
+from virtualref.api.loading import import_dict, load_dataset_source
 from virtualref.api.trust import Access
 from virtualref.catalog.table import PackedTable
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 class HasContent(Protocol):
     """`References`, or a `Catalog`."""
 
-    def _as_content(self) -> DatasetSource: ...
+    def _as_dataset_source(self) -> DatasetSource: ...
 
 
 _OneInput = str | os.PathLike[str] | HasContent | Mapping[str, Any]
@@ -155,7 +155,7 @@ class Inputs:
             raise CombineError(
                 f"cannot combine {result.skipped[0]}: it is empty, as are all. Combine it once it has data."
             )
-        return CombinedContent(self.storage, table.compacted())
+        return CombinedDatasetSource(self.storage, table.compacted())
 
     def start(
         self, table: PackedTable | None, given: CombineOptions, scanner: Scanner, on_conflict: OnConflict
@@ -176,7 +176,7 @@ class Inputs:
             return item if isinstance(item, DatasetSource) else self._opened[name]
         if isinstance(item, Mapping):
             return import_dict(item, Access(name, None, {}), self.storage)
-        return load_content(item, storage_options=self.storage.options)
+        return load_dataset_source(item, storage_options=self.storage.options)
 
     def _first_named(self) -> list[DatasetSource]:
         """The first references that come as a dict or by URL, of those that can be opened."""
@@ -196,8 +196,8 @@ class Inputs:
             if (table := content.table()) is not None:
                 _check_labels_carry_over(name, table.settings, settings)
                 with Scanner(content.storage) as scanner:
-                    content = CombinedContent(content.storage, _prepared(name, table, settings, scanner))
-            if not isinstance(content, ImportedContent):
+                    content = CombinedDatasetSource(content.storage, _prepared(name, table, settings, scanner))
+            if not isinstance(content, ImportedDatasetSource):
                 return [(name, list(content.scans(settings)))]
             outcomes = self._imported_files(content, settings)
         except VirtualRefError as error:
@@ -205,7 +205,7 @@ class Inputs:
         refused = [(url, outcome) for url, outcome in outcomes.items() if not isinstance(outcome, Scan)]
         return [(name, [outcome for outcome in outcomes.values() if isinstance(outcome, Scan)]), *refused]
 
-    def _imported_files(self, content: ImportedContent, settings: Settings) -> dict[str, Scan | VirtualRefError]:
+    def _imported_files(self, content: ImportedDatasetSource, settings: Settings) -> dict[str, Scan | VirtualRefError]:
         """Return by URL what to record of each file of some Kerchunk references, or why it is refused."""
         outcomes = self._scan_imported(content, content.scans(settings), settings)
         group = settings.group
@@ -218,7 +218,7 @@ class Inputs:
         return as_group if any(isinstance(outcome, Scan) for outcome in as_group.values()) else outcomes
 
     def _scan_imported(
-        self, content: ImportedContent, parts: Iterable[Scan], settings: Settings
+        self, content: ImportedDatasetSource, parts: Iterable[Scan], settings: Settings
     ) -> dict[str, Scan | VirtualRefError]:
         """Scan the files that Kerchunk references name, but for those that the table has a scan of already."""
         imported = content.imported
@@ -244,8 +244,8 @@ def _urls_in(files: Sequence[Found]) -> list[str]:
 
 
 def _item(source: Any) -> _Item:
-    if hasattr(source, "_as_content"):  # isinstance is slow for a protocol, and there may be a million paths
-        return source._as_content()
+    if hasattr(source, "_as_dataset_source"):  # isinstance is slow for a protocol, and there may be a million paths
+        return source._as_dataset_source()
     return source if isinstance(source, Mapping) else urls.normalize(source)
 
 

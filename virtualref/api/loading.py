@@ -5,7 +5,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from virtualref.api.content import CombinedContent, DatasetSource, FileContent, ImportedContent
+from virtualref.api.dataset_sources import (
+    CombinedDatasetSource,
+    DatasetSource,
+    FileDatasetSource,
+    ImportedDatasetSource,
+)
 from virtualref.api.trust import Access
 from virtualref.catalog.store import CatalogStore
 from virtualref.errors import CatalogError, ScanError, UsageError
@@ -18,7 +23,7 @@ from virtualref.storage import Options, Storage, urls
 from virtualref.table.assemble import Assembly
 
 
-def load_content(
+def load_dataset_source(
     target: urls.PathLike | Mapping[str, Any],
     *,
     version: int | None = None,
@@ -66,14 +71,14 @@ def load_content(
         )
     _check_no_version(url, version)
     if found is None:
-        return FileContent(data, scan_file(url, data, ScanOptions()))
-    return ImportedContent(
+        return FileDatasetSource(data, scan_file(url, data, ScanOptions()))
+    return ImportedDatasetSource(
         data, Importer(url, access.locate, data).from_stored(found, own), remap=tuple(access.remap.items())
     )
 
 
 def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> DatasetSource:
-    return ImportedContent(
+    return ImportedDatasetSource(
         data, Importer(access.origin, access.locate, data).from_document(document), remap=tuple(access.remap.items())
     )
 
@@ -88,7 +93,7 @@ def open_catalog(store: CatalogStore, number: int | None, access: Access, data: 
     if access.prefixes is not None:
         access.check(table.urls(table.active))
     pinned = _VersionOpener(store.url, version.version, version.commit, tuple(access.remap.items()), store)
-    return CombinedContent(data, table, store.url, pinned, remap=pinned.remap)
+    return CombinedDatasetSource(data, table, store.url, pinned, remap=pinned.remap)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from virtualref.api.content import CombinedContent, DatasetSource, FileContent, ViewContent
+from virtualref.api.dataset_sources import CombinedDatasetSource, DatasetSource, FileDatasetSource, ViewDatasetSource
 from virtualref.api.inputs import Inputs
 from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError
@@ -22,11 +22,11 @@ def known_files(content: DatasetSource) -> KnownFiles:
 
 def _open_present_file(content: DatasetSource, url: str) -> PresentFile:
     """Scan the file at a URL as a source of a dataset. Raise VirtualRefError if that fails."""
-    if isinstance(content, ViewContent):
+    if isinstance(content, ViewDatasetSource):
         content = content.whole
-    if isinstance(content, CombinedContent):
+    if isinstance(content, CombinedDatasetSource):
         return _open_as_one_of(content, url)
-    recorded = content.scan.source if isinstance(content, FileContent) else None
+    recorded = content.scan.source if isinstance(content, FileDatasetSource) else None
     scope = Scope() if recorded is None else recorded.scope
     scan = scan_file(url, content.storage, ScanOptions(scope, "skip"))
     if recorded is None or recorded.url != url:
@@ -34,7 +34,7 @@ def _open_present_file(content: DatasetSource, url: str) -> PresentFile:
     return PresentFile(Group.of_scan(scan), is_appended=has_same_bytes(recorded, scan.source, content.storage))
 
 
-def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
+def _open_as_one_of(content: CombinedDatasetSource, url: str) -> PresentFile:
     """Combine one file by itself under a dataset's settings, so that no drop and no other file hides any of it."""
     table = content.files
     settings = table.settings
@@ -42,7 +42,7 @@ def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
     scan = scan_file(url, content.storage, options)
     # Its arrays have the dataset's names. With their keys, they would be named anew, as if it were the only file.
     named = replace(scan, arrays={path: replace(array, keys=()) for path, array in scan.arrays.items()})
-    inputs = Inputs([_Scanned(FileContent(content.storage, named))], content.storage)
+    inputs = Inputs([_Scanned(FileDatasetSource(content.storage, named))], content.storage)
     try:
         alone = inputs.combined(PackedTable(settings), {}, "error", 1, None)
     except UsageError:  # its labels come from a function, which a catalog does not store
@@ -61,8 +61,8 @@ def _open_as_one_of(content: CombinedContent, url: str) -> PresentFile:
 class _Scanned:
     """A file that has been scanned already, in the form in which `Inputs` takes it."""
 
-    def __init__(self, content: FileContent) -> None:
-        self._content = content
+    def __init__(self, content: FileDatasetSource) -> None:
+        self._source = content
 
-    def _as_content(self) -> DatasetSource:
-        return self._content
+    def _as_dataset_source(self) -> DatasetSource:
+        return self._source

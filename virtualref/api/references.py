@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from virtualref.adapters.context import ExportChunks, ReadContext, ZarrFormat
 from virtualref.adapters.rechunk import file_chunks
-from virtualref.api.content import DatasetSource
+from virtualref.api.dataset_sources import DatasetSource
 from virtualref.api.forecast import Forecast
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.errors import UsageError
-from virtualref.export.destinations import check_apart, write_references
+from virtualref.export.destinations import write_references
 from virtualref.formats.pool import Progress
 from virtualref.model.virtual import Group
 from virtualref.storage import Options, Storage, urls
@@ -36,34 +36,34 @@ class References:
     """
 
     def __init__(self, content: DatasetSource, tell: Callable[[str], None] | None = None) -> None:
-        self._content = content
+        self._source = content
         self._token = uuid.uuid4().hex
         self._tell = tell
 
     def __dask_tokenize__(self) -> str:
         return self._token
 
-    def _as_content(self) -> DatasetSource:
-        return self._content
+    def _as_dataset_source(self) -> DatasetSource:
+        return self._source
 
     @property
     def _readable(self) -> ReadContext:
-        return self._content.readable._replace(tell=self._tell)
+        return self._source.read_context._replace(tell=self._tell)
 
     @property
     def root(self) -> Group:
         """The tree of virtual arrays."""
-        return self._content.root
+        return self._source.root
 
     @property
     def settings(self) -> Settings | None:
         """How the files were combined; None if they were not."""
-        return None if (table := self._content.table()) is None else table.settings
+        return None if (table := self._source.table()) is None else table.settings
 
     @property
     def skipped(self) -> dict[str, str]:
         """The datasets that ``on_unsupported="skip"`` left out of any file, and why."""
-        return self._content.skipped()
+        return self._source.skipped()
 
     def append(
         self,
@@ -80,9 +80,9 @@ class References:
         The settings stay as they were, but all except `dim`, `label` and `group` may be added to.
         A known file is passed over unless it has changed.
         """
-        storage = self._content.storage if storage_options is None else Storage(storage_options)
+        storage = self._source.storage if storage_options is None else Storage(storage_options)
         options = (settings, on_conflict, workers, executor)
-        table = self._content.table()
+        table = self._source.table()
         if table is None:  # one after the other, so that these are the first files, and the known ones in a conflict
             table = Inputs(self, storage).combined(None, *options).table()
         return References(Inputs(sources, storage).combined(table, *options))
@@ -91,7 +91,7 @@ class References:
         """A view of some variables, with the coordinates along their dimensions. A group's path names all in it."""
         from virtualref.views.select import pick
 
-        return self._viewing(pick(self._content.viewed, names))
+        return self._viewing(pick(self._source.view_context, names))
 
     __iter__ = None  # or Python would iterate by calling __getitem__
 
@@ -99,7 +99,7 @@ class References:
         """A view by position, as `xarray.Dataset.isel`: a scalar, a slice or a list for each dimension."""
         from virtualref.views.select import isel
 
-        return self._viewing(isel(self._content.viewed, {**(indexers or {}), **named}, drop=drop))
+        return self._viewing(isel(self._source.view_context, {**(indexers or {}), **named}, drop=drop))
 
     def sel(
         self,
@@ -124,7 +124,7 @@ class References:
         from virtualref.views.select import sel
 
         indexers = {**(indexers or {}), **named}
-        return self._viewing(sel(self._content.viewed, indexers, drop=drop, method=method, tolerance=tolerance))
+        return self._viewing(sel(self._source.view_context, indexers, drop=drop, method=method, tolerance=tolerance))
 
     def forecast(
         self, run: str | None = None, lead: str | None = None, *, lead_unit: str | None = None
@@ -141,17 +141,17 @@ class References:
         from virtualref.forecast.runs import find_runs
         from virtualref.forecast.series import Forecasts
 
-        viewed = self._content.viewed
+        viewed = self._source.view_context
         return Forecast(Forecasts(viewed, find_runs(viewed, run, lead, lead_unit)), self._viewing)
 
     def coverage(self) -> "xr.Dataset":
         """For each data variable, along the dimensions that files are combined along: whether a file has it there."""
         from virtualref.views.coverage import coverage
 
-        return coverage(self._content.viewed)
+        return coverage(self._source.view_context)
 
     def _viewing(self, view: View) -> "References":
-        references = References(self._content.viewing(view))
+        references = References(self._source.viewing(view))
         _ = references.root  # so that what cannot be made fails here
         return references
 
@@ -164,14 +164,14 @@ class References:
 
         if isinstance(chunks := keywords.get("chunks"), str) and chunks == "file":
             arrays = self.root.subgroup(keywords.get("group")).arrays
-            chunks = file_chunks({name: self._content.by_file(array) for name, array in arrays.items()})
+            chunks = file_chunks({name: self._source.by_file(array) for name, array in arrays.items()})
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The specified chunks separate")  # another variable's files may
                 return self.to_xarray(**{**keywords, "chunks": chunks})
         if keywords.get("chunks") is not None and not keywords.get("chunked_array_type") and not find_spec("dask"):
             raise UsageError("chunks= needs dask: install virtualref with its [dask] extra")
         dataset = xr.open_dataset(self, engine="virtualref", **keywords)  # type: ignore[arg-type]
-        if keywords.get("chunks") is None or self._content.reopener() is not None:
+        if keywords.get("chunks") is None or self._source.reopener() is not None:
             return dataset
         from virtualref.adapters.xarray import chunk_by_block
 
@@ -181,7 +181,7 @@ class References:
     def _open_group(self, group: str | None, **decoding: Any) -> "xr.Dataset":
         from virtualref.adapters.xarray import open_group
 
-        return open_group(self.root.subgroup(group), self._content.reader, self._content.reopener(), **decoding)
+        return open_group(self.root.subgroup(group), self._source.reader, self._source.reopener(), **decoding)
 
     def to_dict(self, *, chunks: ExportChunks = "auto", zarr_format: ZarrFormat = None) -> dict[str, Any]:
         """Kerchunk version 1 references.
@@ -213,7 +213,9 @@ class References:
         storage_options: Options = None,
     ) -> None:
         """Write `to_dict` as a file, which appears whole or not at all."""
-        write_references(*self._output(path, storage_options), self.to_dict(chunks=chunks, zarr_format=zarr_format))
+        write_references(
+            *self._source.destination(path, storage_options), self.to_dict(chunks=chunks, zarr_format=zarr_format)
+        )
 
     def to_parquet(
         self,
@@ -226,7 +228,9 @@ class References:
         """Write references as a folder that fsspec reads lazily, `record_size` to a file. It knows only Zarr v2."""
         from virtualref.export.parquet import to_parquet
 
-        to_parquet(self._readable, *self._output(path, storage_options), chunks=chunks, record_size=record_size)
+        to_parquet(
+            self._readable, *self._source.destination(path, storage_options), chunks=chunks, record_size=record_size
+        )
 
     def to_icechunk(self, session: Any, *, chunks: ExportChunks = "auto", storage_options: Options = None) -> None:
         """Write virtual chunks, each with its source's stamp, to Icechunk.
@@ -237,7 +241,7 @@ class References:
         from virtualref.export.icechunk import to_icechunk, to_repository
 
         if isinstance(session, str | os.PathLike):
-            to_repository(self._readable, *self._output(session, storage_options), chunks=chunks)
+            to_repository(self._readable, *self._source.destination(session, storage_options), chunks=chunks)
         else:
             to_icechunk(self._readable, session, chunks=chunks)
 
@@ -289,7 +293,7 @@ class References:
         from virtualref.api.present_files import known_files
         from virtualref.export.materialize import materialize
 
-        url, storage = self._output(path, storage_options)
+        url, storage = self._source.destination(path, storage_options)
         return materialize(
             self._readable,
             url,
@@ -299,7 +303,7 @@ class References:
             compressor=compressor,
             max_memory=max_memory,
             progress=progress,
-            known=known_files(self._content),
+            known=known_files(self._source),
             allow_loss=allow_loss,
         )
 
@@ -332,7 +336,7 @@ class References:
         from virtualref.api.present_files import known_files
         from virtualref.export.netcdf import to_netcdf
 
-        url, storage = self._output(path, storage_options)
+        url, storage = self._source.destination(path, storage_options)
         to_netcdf(
             self._readable,
             url,
@@ -341,25 +345,18 @@ class References:
             complevel=complevel,
             max_memory=max_memory,
             progress=progress,
-            known=known_files(self._content),
+            known=known_files(self._source),
             allow_loss=allow_loss,
         )
 
-    def _output(self, path: urls.PathLike, storage_options: Options) -> tuple[str, Storage]:
-        """Where an export is written, and by default with the options of the data. It must be no source's place."""
-
-        url = urls.normalize(path)
-        check_apart(url, self._content.urls())
-        return url, self._content.storage if storage_options is None else Storage(storage_options)
-
     def info(self) -> dict[str, Any]:
         """Dimensions, variables, the label range, and each distinct layout with its file count, as JSON data."""
-        return self._content.summary().to_dict()
+        return self._source.summary().to_dict()
 
     def __repr__(self) -> str:
-        return self._content.summary().text("virtualref.References", brief=True)
+        return self._source.summary().text("virtualref.References", brief=True)
 
     def _repr_html_(self) -> str:
         from virtualref.forecast.status import picture_of
 
-        return self._content.summary().html("virtualref.References") + picture_of(self._content.viewed)
+        return self._source.summary().html("virtualref.References") + picture_of(self._source.view_context)

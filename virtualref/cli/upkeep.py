@@ -28,7 +28,9 @@ def info(
         references = view.of(vr.load(catalog, version=version, allow=allow, remap=remap, **access))
         title = catalog
         extra = {}
-        summary = references._content.summary()
+        from virtualref.api.internal import dataset_source
+
+        summary = dataset_source(references).summary()
     else:  # which touches no source, and so needs no --allow
         opened = vr.Catalog(catalog, **access)
         number, summary = opened._summary(version)

@@ -54,7 +54,9 @@ def _export(references: "vr.References", out: str, storage_options: Any, kind: s
     if options.keys() & {"complevel", "max_memory", "allow_loss"}:
         raise UsageError("--allow-loss, --complevel and --max-memory are for netCDF, and references hold no data")
     readers: list[str] = []
-    references = vr.References(references._content, readers.append)
+    from virtualref.api.internal import dataset_source
+
+    references = vr.References(dataset_source(references), readers.append)
     if kind != "json" and options.pop("zarr_format", None) not in (None, 2 if kind == "parquet" else 3):
         raise UsageError(f"{kind} references cannot have --zarr-format {given['zarr_format']}")
     if ("record_size" in options and kind != "parquet") or (out == "-" and kind != "json"):

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from virtualref.api import References, combine, load
-from virtualref.api.content import ImportedContent
+from virtualref.api.dataset_sources import ImportedDatasetSource
+from virtualref.api.internal import dataset_source
 from virtualref.compat.output import Refs, as_json, deliver, inlined, is_parquet
 from virtualref.compat.reshape import with_coordinates, with_variable_name
 from virtualref.compat.selectors import Input, lacks_units, raw_source
@@ -138,7 +139,7 @@ class MultiZarrToZarr:
             refs = as_json(refs if changed is None else changed)
         document = document_of(refs, evidence_in(exported))
         if filename is not None:
-            write_references(*combined._output(filename, storage_options or {}), document)
+            write_references(*dataset_source(combined).destination(filename, storage_options or {}), document)
         if self._original is not None and self.out is None and (amended := self._amend(document)) is not None:
             return amended
         return deliver(document, self.out)
@@ -189,7 +190,7 @@ class MultiZarrToZarr:
         return trusted(importer().from_document(changed if isinstance(changed, Mapping) else refs))
 
     def _references(self, imported: Imported) -> References:
-        return References(ImportedContent(self._data, imported))
+        return References(ImportedDatasetSource(self._data, imported))
 
     def _locate(self, url: str) -> str:
         """As in Kerchunk, the caller vouches for where the references point."""
@@ -229,7 +230,7 @@ class MultiZarrToZarr:
         return np.ravel(one.select(self.coo_map[dim], dim)).dtype.kind in "iuf"
 
     def _reshaped(self, one: Input, coordinates: Mapping[str, StoredArray]) -> Imported:
-        reader = one.references._readable.reader
+        reader = dataset_source(one.references).read_context.reader
         imported = with_coordinates(one.imported, coordinates, tuple(self.identical_dims), reader)
         if (selector := self.coo_map.get("var", "VARNAME")) == "VARNAME":
             return imported

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.api import References
+from virtualref.api.internal import dataset_source
 from virtualref.errors import CombineError
 from virtualref.kerchunk.imported import Imported
 from virtualref.model.cf import decode, join_characters
@@ -36,7 +37,7 @@ class Input:
         return self.imported.arrays[path.strip("/")]
 
     def values(self, path: str) -> np.ndarray:
-        values = self.references._readable.reader.read(self.imported.array(path.strip("/")))
+        values = dataset_source(self.references).read_context.reader.read(self.imported.array(path.strip("/")))
         return join_characters(values) if values.dtype == "S1" and values.ndim > 1 else values
 
     def select(self, selector: Any, dim: str) -> Any:

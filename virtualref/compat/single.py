@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 import h5py
 
 from virtualref.api import References
-from virtualref.api.content import FileContent
+from virtualref.api.dataset_sources import FileDatasetSource
 from virtualref.compat.output import Refs, deliver, inlined
 from virtualref.errors import UsageError, check_choice, redact
 from virtualref.formats.format import ScanOptions
@@ -76,7 +76,7 @@ class SingleHdf5ToZarr:
     def translate(self, preserve_linked_dsets: bool = False) -> Any:
         """The references. Datasets that links lead to within the file are always among them."""
         options = ScanOptions(Scope(self._group), "raise" if self.error == "raise" else "skip")
-        references = References(FileContent(self._storage, scan_file(self._url, self._storage, options)))
+        references = References(FileDatasetSource(self._storage, scan_file(self._url, self._storage, options)))
         for path, reason in references.skipped.items() if self.error == "warn" else ():
             warnings.warn(f"{path!r} of {redact(self._url)} is left out, since {reason}", stacklevel=2)
         exported = references.to_dict(zarr_format=2)

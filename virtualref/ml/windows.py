@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.api import References
+from virtualref.api.internal import dataset_source
 from virtualref.errors import UsageError, is_integer
 from virtualref.export.materialize.budget import parse_memory
 from virtualref.ml.absences import find_absences
@@ -76,13 +77,13 @@ class Windows:
         if origins is None:
             self._positions = self._grid({} if stride is None else stride, lengths, edges, gaps)
         else:
-            columns = read_columns(origins, refs._readable.storage)
+            columns = read_columns(origins, dataset_source(refs).read_context.storage)
             self._positions, self._labels = self._listed(columns, lengths, edges, gaps)
         self._count = int(self._positions.counts.sum())
 
     def _find_gaps(self, size: Mapping[str, int]) -> list[Gaps]:
         """Return the gaps for windows of the `size` that was given, in which a dimension that is -1 is wanted whole."""
-        viewed = self._refs._content.viewed
+        viewed = dataset_source(self._refs).view_context
         cut = {dim: length for dim, length in self.size.items() if size[dim] != -1}
         long_dims = [dim for dim, length in cut.items() if length > 1]
         return [*find_gaps(viewed, self._fields, self.size, long_dims), *find_absences(viewed, self._fields, cut)]
@@ -137,7 +138,9 @@ class Windows:
 
     @cached_property
     def _blocks(self) -> Blocks:
-        return Blocks(self._fields, self.size, self._positions, self._refs._readable.reader, self._budget)
+        return Blocks(
+            self._fields, self.size, self._positions, dataset_source(self._refs).read_context.reader, self._budget
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_fields", "_blocks")}

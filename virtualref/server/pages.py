@@ -58,7 +58,7 @@ def listing(hierarchy: Hierarchy, key: str, address: str, is_gdal: bool) -> byte
 
 
 def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -> bytes:
-    viewed = version.content.viewed
+    viewed = version.content.view_context
     field = MapSlice.chosen(viewed, query)
     has_image = set(drawable(viewed))
     arrays = {path: unpacked(array).array for path, array in version.root.all_arrays().items()}

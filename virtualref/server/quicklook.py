@@ -71,7 +71,7 @@ def _newest(present: VirtualArray) -> tuple[int, ...]:
 
 def image(version: OpenVersion, query: QueryParams) -> bytes:
     """A PNG in which coordinates grow upwards and to the right. What is missing is transparent."""
-    viewed = version.content.viewed
+    viewed = version.content.view_context
     if (field := MapSlice.chosen(viewed, query)) is None:
         raise malformed("No variable has two dimensions.")
     array = field.array

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, cast
 
 from virtualref.adapters.rechunk import Lengths, parse_lengths
 from virtualref.api import Catalog, References
-from virtualref.api.content import CombinedContent
+from virtualref.api.dataset_sources import CombinedDatasetSource
+from virtualref.api.internal import catalog_store, catalog_with_options, dataset_source
 from virtualref.errors import UsageError
 from virtualref.model.virtual import Group
 from virtualref.server.arrays import with_own_units
@@ -41,10 +42,10 @@ class OpenVersion:
     def __init__(
         self, commit: CommitId, whole: References, view: MakeView | None, chunks: Lengths, remap: Mapping[str, str]
     ) -> None:
-        feed = cast(CombinedContent, whole._content)
+        feed = cast(CombinedDatasetSource, dataset_source(whole))
         self.number = commit.number
-        self.content = (view(whole) if view else whole)._content
-        root = with_own_units(self.content.readable.root)
+        self.content = dataset_source(view(whole) if view else whole)
+        root = with_own_units(self.content.read_context.root)
         self.tag = make_tag(commit.id, remap, feed.root, root, _checked(chunks, root))
         self.root = without_locations(root, lambda: {*folders_of(self.content.urls()), *remap})
         self.reader = self.content.reader.tuned(isolated=True, requests=_REQUESTS)
@@ -126,12 +127,12 @@ class Published:
         return opened()
 
     def _read_latest_commit(self) -> CommitId:
-        version = self._catalog._store.version()
+        version = catalog_store(self._catalog).version()
         return CommitId(version.version, version.commit)
 
     def _read_commit(self, number: int) -> CommitId:
-        if (version := self._catalog._store.log.read(number)) is None:
-            self._catalog._store.version()  # which fails if the catalog itself is out of reach
+        if (version := catalog_store(self._catalog).log.read(number)) is None:
+            catalog_store(self._catalog).version()  # which fails if the catalog itself is out of reach
             raise ErrorReply(HTTPStatus.NOT_FOUND, f"There is no version {number}. latest.json names the newest.")
         if version.expired:
             raise ErrorReply(
@@ -163,7 +164,7 @@ def publish(
             raise UsageError(f"{name!r} cannot be a part of a URL. Give the catalog another name.")
         if isinstance(given, References):
             raise UsageError(f"{name!r} must be a catalog, whose versions name the URLs. For a view of it, pass view=.")
-        catalog = given._with(**access) if isinstance(given, Catalog) else Catalog(given, **access)
+        catalog = catalog_with_options(given, **access) if isinstance(given, Catalog) else Catalog(given, **access)
         published[name] = Published(catalog, view, chunks or {}, loading)
     versions = {name: catalog.latest() for name, catalog in published.items()}
     parse_lengths("chunks", chunks, Group({}, {}, {name: version.root for name, version in versions.items()}))

@@ -16,6 +16,7 @@ from virtualref.catalog.raw_tables import tables_and_encodings
 from virtualref.catalog.store import OWN_KEYS
 from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError
+from virtualref.export.destinations import check_apart
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
@@ -29,8 +30,9 @@ from virtualref.model.source import Scope
 from virtualref.model.stored import Scan, join_path, split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
-from virtualref.storage import urls
+from virtualref.storage import Options, urls
 from virtualref.storage.access import Storage
+from virtualref.storage.urls import PathLike
 from virtualref.table.assemble import Assembly
 from virtualref.table.settings import CombineOptions, Settings, parse_names
 from virtualref.update.describing.convert import to_scans
@@ -112,32 +114,38 @@ class DatasetSource(ABC):
     def _stacking_dims(self) -> dict[str, list[str]]:
         from virtualref.views.dimensions import stacking_dims
 
-        return stacking_dims(self.viewed.arrays, self.dims())
+        return stacking_dims(self.view_context.arrays, self.dims())
 
     @cached_property
     def reader(self) -> Reader:
         return reader_for(self.storage)
 
     @cached_property
-    def readable(self) -> ReadContext:
+    def read_context(self) -> ReadContext:
         scanned = Rescanner(self.storage, self.reader, self.by_file)
         return ReadContext(self.root, self.reader, self.storage, scanned, remap=self.remap)
 
     @cached_property
-    def viewed(self) -> ViewContext:
+    def view_context(self) -> ViewContext:
         table = self.table()
         arrays = self.root.all_arrays()
         view = View.whole(self.root, self.dims(), () if table is None else table.settings.expanded)
         tables = None if table is None else partial(tables_and_encodings, table)
         return ViewContext(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])), tables)
 
+    def destination(self, path: PathLike, storage_options: Options) -> tuple[str, Storage]:
+        """Return the URL and the storage to which an export is written. It must not be the place of a source."""
+        url = urls.normalize(path)
+        check_apart(url, self.urls())
+        return url, self.storage if storage_options is None else Storage(storage_options)
+
     def viewing(self, view: View) -> "DatasetSource":
         """`view` was made from `viewed`."""
-        return ViewContent(self.storage, self, view, remap=self.remap)
+        return ViewDatasetSource(self.storage, self, view, remap=self.remap)
 
 
 @dataclass(frozen=True, eq=False)
-class FileContent(DatasetSource):
+class FileDatasetSource(DatasetSource):
     scan: Scan
 
     @cached_property
@@ -166,7 +174,7 @@ class FileContent(DatasetSource):
 
 
 @dataclass(frozen=True, eq=False)
-class ImportedContent(DatasetSource):
+class ImportedDatasetSource(DatasetSource):
     imported: Imported
 
     @cached_property
@@ -205,7 +213,7 @@ class ImportedContent(DatasetSource):
 
 
 @dataclass(frozen=True, eq=False)
-class CombinedContent(DatasetSource):
+class CombinedDatasetSource(DatasetSource):
     files: PackedTable
     catalog: str = ""  # its URL, if they were loaded from one
     reopen: Callable[[str], VirtualArray] | None = None
@@ -237,7 +245,7 @@ class CombinedContent(DatasetSource):
     def _sparse_files(self) -> "SparseFiles":
         from virtualref.api.sparse import SparseFiles
 
-        data = [path for path, array in self.viewed.arrays.items() if array.role == "data"]
+        data = [path for path, array in self.view_context.arrays.items() if array.role == "data"]
         return SparseFiles(self.files, {path: self._stacking_dims[path] for path in data})
 
     def urls(self) -> list[str]:
@@ -262,7 +270,7 @@ class CombinedContent(DatasetSource):
                 files = np.union1d(files, static_files(self.files, self.root.all_arrays().values(), dim))
             return gone_and_changed(self.files, files, self.storage, self.reader)
 
-        return Releases(self.viewed, variables).status(every, max_age, since, lost_files)
+        return Releases(self.view_context, variables).status(every, max_age, since, lost_files)
 
     def table(self) -> PackedTable:
         return self.files
@@ -281,7 +289,7 @@ class CombinedContent(DatasetSource):
 
 
 @dataclass(frozen=True, eq=False)
-class ViewContent(DatasetSource):
+class ViewDatasetSource(DatasetSource):
     whole: DatasetSource  # never a view
     view: View
 
@@ -296,7 +304,7 @@ class ViewContent(DatasetSource):
         raise UsageError("a view cannot be appended to, or combined. Do that with the whole, and then make the view.")
 
     def summary(self) -> Summary:
-        return Summary.of_view(self.viewed, self.whole.table())
+        return Summary.of_view(self.view_context, self.whole.table())
 
     def skipped(self) -> dict[str, str]:
         return self.whole.skipped()
@@ -310,7 +318,7 @@ class ViewContent(DatasetSource):
     def by_file(self, array: VirtualArray) -> VirtualArray:
         if self.view.recipes[array.name].made:
             return array
-        split = self.whole.by_file(whole := self.whole.viewed.arrays[array.name])
+        split = self.whole.by_file(whole := self.whole.view_context.arrays[array.name])
         return array if split is whole else replace(self.view.array(lambda _: split, array.name), attrs=array.attrs)
 
     @cached_property
@@ -318,12 +326,14 @@ class ViewContent(DatasetSource):
         return (self.whole if self.whole.storage is self.storage else replace(self.whole, storage=self.storage)).reader
 
     @cached_property
-    def readable(self) -> ReadContext:
-        return super().readable._replace(root=with_listed_coordinates(self.root))
+    def read_context(self) -> ReadContext:
+        return super().read_context._replace(root=with_listed_coordinates(self.root))
 
     @cached_property
-    def viewed(self) -> ViewContext:
-        return ViewContext(self.root, self.view, self.reader, self.whole.viewed.written, self.whole.viewed.tables)
+    def view_context(self) -> ViewContext:
+        return ViewContext(
+            self.root, self.view, self.reader, self.whole.view_context.written, self.whole.view_context.tables
+        )
 
     def viewing(self, view: View) -> DatasetSource:
         return replace(self, view=view)
