@@ -1,0 +1,51 @@
+"""Reporting the files that were rejected for one cause together, so that a thousand files give one message."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from virtualref.errors import VirtualRefError, count
+
+# The facts that say what an error is about. The others, such as the URL and the values found, vary from file to file.
+_SUBJECT_FACTS = ("code", "variable", "dimension", "attribute", "group", "option", "reason")
+_MOST_FILES_NAMED = 10
+
+_Error = TypeVar("_Error", bound=VirtualRefError)
+
+
+def by_cause(errors: Mapping[str, VirtualRefError]) -> list[list[str]]:
+    """Group the URLs of rejected files by the cause of their errors, in the order in which each cause first occurs.
+
+    Two errors have the same cause if they have the same code, are about the same variable, dimension or attribute,
+    and advise the same settings.
+    """
+    groups: dict[Hashable, list[str]] = {}
+    for url, error in errors.items():
+        groups.setdefault(_cause_key(error), []).append(url)
+    return list(groups.values())
+
+
+def _cause_key(error: VirtualRefError) -> Hashable:
+    """Return a value that is equal for errors with the same cause."""
+    subjects = [_subject(facts) for facts in (error.facts, *error.facts.get("differences", ()))]
+    advised = [dict(remedy.settings) for remedy in error.remedies]
+    return error.code, repr(subjects), repr(advised)
+
+
+def _subject(facts: Mapping[str, Any]) -> list[Any]:
+    """Return the values of those facts that say what an error is about."""
+    return [facts.get(name) for name in _SUBJECT_FACTS]
+
+
+def for_all(error: _Error, urls: Sequence[str]) -> _Error:
+    """Return the error of the first of some files, with a detail that names the other files with the same cause."""
+    if len(urls) == 1:
+        return error
+    named = urls[:_MOST_FILES_NAMED]
+    folder = urls[0].rpartition("/")[0] + "/"
+    if not all(url.startswith(folder) for url in named):
+        folder = ""
+    names = [url.removeprefix(folder) for url in named[1:]]
+    if len(urls) > len(named):
+        names.append("...")
+    detail = f"The same holds for {count(len(urls) - 1, 'more file')}: {', '.join(names)}"
+    return error.replace(details=[*error.details, detail])

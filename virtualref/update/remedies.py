@@ -1,0 +1,80 @@
+"""The remedies that several errors of an update share.
+
+A remedy that loses data or skips a check says so, and errors list it last.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from virtualref.errors import Remedy, Wording, command, options
+from virtualref.model.stored import split_path
+from virtualref.table.schema import Schema
+from virtualref.table.settings import Settings
+
+COMBINE_SEPARATELY = Remedy("Combine these files separately.")
+SECOND_CATALOG = Remedy("If that is a new grid, start a second catalog for its files.")
+RUN_SUGGEST = Remedy("Run ", command("suggest"), " to look for settings that fit all the files.")
+
+
+class LosslessRemedy(Remedy):
+    """A remedy whose settings can be added to those in use, and settle a difference without losing anything.
+
+    `suggest` follows such a remedy without asking.
+    """
+
+
+class LastResort(Remedy):
+    """A remedy whose settings are certain to settle a difference, by giving up a variable or a check."""
+
+    def __init__(self, *parts: str) -> None:
+        super().__init__(*parts, loses=True)
+
+
+class NewCatalogRemedy(Remedy):
+    """A remedy that changes `dim`, `label` or `group`. The first append to a catalog fixes these settings."""
+
+    def __init__(self, settings: Mapping[str, Any], purpose: str, *, loses: bool = False) -> None:
+        """Word the remedy as "Pass SETTINGS PURPOSE", where the purpose is a phrase such as "to keep both"."""
+        super().__init__("Pass ", options(**settings), " ", purpose, " (this needs a new catalog).", loses=loses)
+
+
+def leave_out(*paths: str) -> LastResort:
+    """Return the remedy of leaving some variables out of the dataset."""
+    pronoun = "it" if len(paths) == 1 else "them"
+    return LastResort("Pass ", options(drop_variables=list(paths)), f" to leave {pronoun} out.")
+
+
+def take_unchecked(path: str) -> Remedy:
+    """Return the remedy of showing the first file's values of a variable, without comparing the other files."""
+    return Remedy("Pass ", options(identical=[path]), " to take the first file's values unchecked.", loses=True)
+
+
+def use_label(settings: Settings, dim: str, rule: str, purpose: str, *, loses: bool = False) -> NewCatalogRemedy:
+    """Return the remedy of labelling one dimension by another rule.
+
+    Parameters
+    ----------
+    purpose
+        A phrase that says what the rule achieves, such as "to keep the order given".
+    """
+    return NewCatalogRemedy({"label": label_with(settings, dim, rule)}, purpose, loses=loses)
+
+
+def label_with(settings: Settings, dim: str, rule: str) -> str | dict[str, str]:
+    """Return the value of the `label` setting that gives one dimension another rule, and keeps those of the others."""
+    if len(settings.dims) == 1:
+        return rule
+    kept = {name: text for name, text in label_rules(settings).items() if text != "function"}
+    return {**kept, dim: rule}
+
+
+def label_rules(settings: Settings) -> dict[str, str]:
+    """Return the text of the label rule of each combine dimension that has one."""
+    return {dim: str(rule) for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule}
+
+
+def set_attrs_option(schema: Schema, path: str, attrs: Mapping[str, Any]) -> Wording:
+    """Write the `set_attrs` that gives attributes to one variable, and not to those of its name in other groups."""
+    has_namesake = any(other != path and split_path(other)[1] == path for other in schema.variables)
+    key = f"/{path}" if has_namesake else path
+    return options(set_attrs={key: dict(attrs)})
