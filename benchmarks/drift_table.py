@@ -1,4 +1,4 @@
-"""Print the table in docs/drift.md: `python -m benchmarks.drift_table`."""
+"""Print the table in docs/reference/combining-rules.md: `python -m benchmarks.drift_table`."""
 
 import tempfile
 import warnings
@@ -47,7 +47,7 @@ def outcome(tool, drift, paths, out):
     try:
         found = tool(paths, out, drift.settings).load()
     except refusals:
-        return "refused"
+        return "rejected"
     if drift.refusal:
         return "**wrong**"
     expected = expected_dataset(paths, ragged=bool(drift.settings))
