@@ -17,6 +17,7 @@ hooks:
 watch:
   - virtualref
   - CHANGELOG.md
+  - CONTRIBUTING.md
 
 theme:
   name: material

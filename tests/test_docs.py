@@ -25,7 +25,7 @@ from tests.support import grib, stock
 from virtualref.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\s*)?^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SAMPLES = re.compile(r"^<!-- samples:([\w ]*)-->", re.MULTILINE)
 PAGES_WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
@@ -91,4 +91,5 @@ def test_the_readme_links_to_every_page():
     readme = (ROOT / "README.md").read_text()
     paths = [page.relative_to(ROOT).as_posix() for page in PAGES]
     not_linked = [path for path in paths if f"]({path})" not in readme]
-    assert not_linked == ["README.md", "docs/changelog.md"]  # the latter only stands for CHANGELOG.md on the site
+    stand_ins = ["docs/changelog.md", "docs/development/contributing.md"]  # on the site, for the files at the root
+    assert not_linked == ["README.md", *stand_ins]
