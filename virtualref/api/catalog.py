@@ -28,7 +28,7 @@ from virtualref.update.append import append
 from virtualref.update.configure import Rescans, configure
 from virtualref.update.drop import drop_files, drop_labels, forget_files, retire
 from virtualref.update.drop_selection import without_labels
-from virtualref.update.legacy.early_tiffs import early_tiffs
+from virtualref.update.legacy.early_tiffs import find_early_tiffs
 from virtualref.update.result import AppendResult
 from virtualref.update.scanning.scanner import Scanner
 
@@ -152,7 +152,7 @@ class Catalog:
             # New settings are not kept from a run that brought only refusals: they may be the cause.
             has_settings = head is not None and head.settings != start.settings
             # A scan that has only confirmed an early record is kept too, or each append would repeat it.
-            has_news = bool(result.changes()) or len(early_tiffs(table)) < len(early_tiffs(start))
+            has_news = bool(result.changes()) or len(find_early_tiffs(table)) < len(find_early_tiffs(start))
             if has_settings and (has_news or not result.rejected):
                 result = _with_new_settings(result, rescans)
             elif not has_news:

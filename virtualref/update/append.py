@@ -26,7 +26,7 @@ from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.describing.convert import to_records
 from virtualref.update.founding import add_founding
 from virtualref.update.identity import find_origins
-from virtualref.update.legacy.early_tiffs import advise_dropping, early_notices, leaving_merged_tiffs
+from virtualref.update.legacy.early_tiffs import advise_dropping, early_tiff_notices, keep_merged_tiffs
 from virtualref.update.pipeline import Added, add_records
 from virtualref.update.rejections import SUGGEST
 from virtualref.update.result import AppendResult
@@ -112,18 +112,18 @@ def append(
     added = add_founding(table, records, add) if storable and not len(table.active) else add(table, records)
     after, done = _completed(table, added, storage)
     if not force:
-        done = leaving_merged_tiffs(table, records, done)
+        done = keep_merged_tiffs(table, records, done)
     stepped_in = {*done.added, *done.replaced}
     unchanged = [url for url in result.unchanged if url not in stepped_in] if stepped_in else result.unchanged
     if done.added:
         warn_of_unknown_names(after)
     if with_notices:
         done.notices.extend(find_notices(after, remarks, records, done))
-        done.notices.extend(map(redact, early_notices(table, after, records, done)))
+        done.notices.extend(map(redact, early_tiff_notices(table, after, records, done)))
     order = {url: number for number, url in enumerate(sources)}
     refusals = sorted((result.rejected | unfit | done.rejected).items(), key=lambda item: order.get(item[0], -1))
     rejected = {secrets.get(url, redact(url)) if storable else url: error for url, error in refusals}
-    advise_dropping(table, rejected)
+    rejected = advise_dropping(table, rejected)
     for error in rejected.values():
         if isinstance(error, CombineError) and not isinstance(error, ScanError) and SUGGEST not in str(error):
             error.args = (f"{error}{SUGGEST}",)

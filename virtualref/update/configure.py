@@ -24,7 +24,7 @@ from virtualref.table.schema import Schema
 from virtualref.table.settings import LISTS, OnConflict
 from virtualref.update.append import warn_of_unknown_names
 from virtualref.update.checks.compare import Comparer
-from virtualref.update.checks.fit import lossy, misfits, place, unlike_labels
+from virtualref.update.checks.fit import find_incompatible_labels, find_misfits, loss_error, place_records
 from virtualref.update.checks.losses import find_losses
 from virtualref.update.checks.values import SharedValues
 from virtualref.update.conflicts.settle import check_no_new_conflict, settle
@@ -188,8 +188,8 @@ def _renewed(
                 vacating.append(before)
     renewed = sorted([*carried, *(one.record for one in candidates)], key=lambda record: record.id)
     template = _template(table, old, [record for record in renewed if record.state == State.ACTIVE])
-    _raise_any(unlike_labels(table, renewed))
-    if isinstance(placed := place(table.extended([], template), renewed), dict):
+    _raise_any(find_incompatible_labels(table, renewed))
+    if isinstance(placed := place_records(table.extended([], template), renewed), dict):
         raise next(iter(placed.values()))
     comparer = partial(Comparer, *placed, reader, Align(table.settings, template))
     settled = settle(*placed, candidates, returning.policy, comparer)
@@ -288,11 +288,11 @@ def _check(before: FileTable, table: FileTable, compared: Ints, scanned: Ints, r
     if len(compared):
         placement = Placement.of(table)
         shared = SharedValues(table, placement, compared.tolist(), reader)
-        _raise_any(misfits(table, table.records(compared), shared))
+        _raise_any(find_misfits(table, table.records(compared), shared))
         comparer = Comparer(table, placement, reader, Align(table.settings, table.template))
         check_no_new_conflict(before, table, placement, compared, comparer)
     _raise_any(
-        misfits(table, table.records(first_of_each(table.active, table.schemas), tables=False), None, others=False)
+        find_misfits(table, table.records(first_of_each(table.active, table.schemas), tables=False), None, others=False)
     )
     for loss in find_losses(before, table, scanned.tolist(), reader):
-        raise lossy(loss, "it has gaps under these settings")
+        raise loss_error(loss, "it has gaps under these settings")

@@ -16,7 +16,7 @@ from virtualref.table.cells import Removal
 from virtualref.table.file_table import FileTable, Table
 from virtualref.table.records import FileRecord, State
 from virtualref.update.checks.losses import find_losses
-from virtualref.update.checks.tolerance import outside_tolerance
+from virtualref.update.checks.tolerance import find_tolerance_error
 from virtualref.update.history.decisions import Decider, forgotten, with_decisions
 from virtualref.update.history.returning import Returning
 from virtualref.update.rejections import leave_out
@@ -104,7 +104,7 @@ def _finished(
         return Dropped(table, [], [])
     restored = step_in(table.extended(records), vacating, storage)
     reader = reader_for(storage)
-    if error := outside_tolerance(table, restored.table, (), reader):
+    if error := find_tolerance_error(table, restored.table, (), reader):
         raise CombineError(f"nothing was dropped: {error}")
     for loss in find_losses(table, restored.table, list(restored.records), reader):
         raise CombineError(

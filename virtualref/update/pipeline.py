@@ -21,14 +21,20 @@ from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord, State
 from virtualref.update.checks.compare import Comparer
-from virtualref.update.checks.fit import losses, misfits, place, template_with, unlike_labels
-from virtualref.update.checks.tolerance import outside_tolerance
+from virtualref.update.checks.fit import (
+    extend_template,
+    find_incompatible_labels,
+    find_lossy_files,
+    find_misfits,
+    place_records,
+)
+from virtualref.update.checks.tolerance import find_tolerance_error
 from virtualref.update.checks.values import SharedValues
 from virtualref.update.conflicts.claims import Candidate
 from virtualref.update.conflicts.errors import Conflict
 from virtualref.update.conflicts.settle import Settlement, settle
 from virtualref.update.conflicts.winners import ConflictPolicy
-from virtualref.update.describing.convert import by_label
+from virtualref.update.describing.convert import sort_by_label
 from virtualref.update.history.decisions import DROPS, Decider, forgotten
 from virtualref.update.history.returning import FileChange, Returning
 from virtualref.update.identity import Origins, overwritten, possible_moves
@@ -147,7 +153,9 @@ def add_records(
         given = [by_url[record.url] for record in pending]
         ordered = [candidate.record for candidate in by_url.values()]
 
-        placed = unlike_labels(base, [candidate.record for candidate in given]) or place(base, ordered)
+        placed = find_incompatible_labels(base, [candidate.record for candidate in given]) or place_records(
+            base, ordered
+        )
         if isinstance(placed, dict):
             unfit |= placed
             continue
@@ -157,18 +165,18 @@ def add_records(
                 losers[url] = Conflict(f"{conflict} {_FORCE_AGAIN}") if force and url in rows else conflict
             continue
         active = [new for record in ordered if (new := settled.records[record.id]).state == State.ACTIVE]
-        template = template_with(base, active)
+        template = extend_template(base, active)
         unhashed = [settled.records[file] for file in sorted(settled.records)]
         after = base.extended(unhashed, template)
         placement = Placement.of(after) if settled.is_contested else placed[1]
         shared = SharedValues(after, placement, [record.id for record in active], reader)
-        if refused := misfits(after, active, shared) or losses(table, after, active or ordered, reader):
+        if refused := find_misfits(after, active, shared) or find_lossy_files(table, after, active or ordered, reader):
             unfit |= refused
             losers = {}  # the file that one of the losers lost to may be out now
             continue
 
         rewritten = {item.record.id for item in given if item.has_new_bytes and item.record.id in earlier}
-        if too_far := outside_tolerance(table, after, rewritten, reader):
+        if too_far := find_tolerance_error(table, after, rewritten, reader):
             culprits = [item.record.url for item in given if item.record.id in rewritten | settled.displacing]
             undecided |= {url: CombineError(f"cannot take {url}: {too_far}") for url in culprits or by_url}
             continue
@@ -200,12 +208,12 @@ def _with_ids(records: Sequence[FileRecord], known: Mapping[str, int], first: in
     filled = [record for record in records if not record.schema.is_empty]
     return [
         replace(record, id=known[record.url] if record.url in known else next(fresh))
-        for record in [*by_label(filled, attrgetter("labels"), attrgetter("origin")), *empty]
+        for record in [*sort_by_label(filled, attrgetter("labels"), attrgetter("origin")), *empty]
     ]
 
 
 def _comparer(trial: FileTable, placement: Placement, records: Sequence[FileRecord], reader: Reader) -> Comparer:
-    template = template_with(trial, [record for record in records if record.state == State.ACTIVE])
+    template = extend_template(trial, [record for record in records if record.state == State.ACTIVE])
     return Comparer(trial, placement, reader, Align(trial.settings, template))
 
 

@@ -11,7 +11,7 @@ from virtualref.model.source import Stamp
 from virtualref.storage import Storage
 from virtualref.storage.sidecars import SidecarFinder
 from virtualref.table.file_table import FileTable
-from virtualref.update.legacy.early_tiffs import early_tiffs
+from virtualref.update.legacy.early_tiffs import find_early_tiffs
 from virtualref.update.result import AppendResult
 
 
@@ -35,7 +35,7 @@ def outdated_tiffs(table: FileTable, result: AppendResult, finder: SidecarFinder
         return {}
     files, _ = table.matching("url", result.unchanged)
     files = files[np.isin(table.schemas[files], _tiff_schemas(table))]  # `imported_records.py` has seen to the others
-    is_early = np.isin(files, early_tiffs(table))
+    is_early = np.isin(files, find_early_tiffs(table))
     changed = changed_sidecars(recorded_sidecars(table, files[~is_early]), finder)
     changed |= {url: {} for url in table.urls(files[is_early])}
     result.unchanged[:] = [url for url in result.unchanged if url not in changed]

@@ -18,7 +18,7 @@ from virtualref.table.file_table import FileTable
 from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.records import FileRecord, LabelledScan, State
 from virtualref.table.settings import OnConflict, Settings
-from virtualref.update.imports.records import imported_files, presenting_schemas, renewals
+from virtualref.update.imports.records import find_renewals, imported_files, schemas_from_references
 from virtualref.update.imports.scans import CheckedImport, ReferencesMismatch
 from virtualref.update.result import AppendResult
 from virtualref.update.spellings import as_first_spelled
@@ -71,9 +71,9 @@ def resolve(
         elif url in imported and table.records([imported[url]], tables=False)[0].source.digest != scan.source.digest:
             differing.add(url)
 
-    if not force and presenting_schemas(table):
+    if not force and schemas_from_references(table):
         stamps = {url: stamp for url, stamp in sources.items() if isinstance(stamp, Stamp)}
-        for url, renewal in renewals(stamps, table, storage).items():
+        for url, renewal in find_renewals(stamps, table, storage).items():
             if isinstance(renewal, VirtualRefError):
                 result.rejected[url] = renewal
                 del sources[url]

@@ -33,7 +33,7 @@ def _other_schemas(table: FileTable, records: Sequence[FileRecord]) -> Iterator[
     return ((table.schema(number), partial(table.url, file)) for number, file in table.first_files(others).items())
 
 
-def unlike_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
+def find_incompatible_labels(table: FileTable, records: Sequence[FileRecord]) -> Refusals:
     """Refuse the files whose labels cannot place them among the others."""
     if unplaced := _unplaced_tiles(table, records):
         return unplaced
@@ -73,7 +73,7 @@ def _unplaced_tiles(table: FileTable, records: Sequence[FileRecord]) -> Refusals
     return refused
 
 
-def place(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, Placement] | Refusals:
+def place_records(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, Placement] | Refusals:
     """Place the records as if there were no conflict.
 
     Tiles that do not line up are refused, and files in another projection. So is the first file that leaves the labels
@@ -81,11 +81,11 @@ def place(table: FileTable, records: Sequence[FileRecord]) -> tuple[FileTable, P
     """
     # The template says which labels are one, and a table that has no file yet has none.
     firsts = {record.schema: record for record in reversed(records) if record.state == State.ACTIVE}
-    template = template_with(table, sorted(firsts.values(), key=attrgetter("id")))
+    template = extend_template(table, sorted(firsts.values(), key=attrgetter("id")))
     with_all = table.extended(records, template)
     if strays := {difference.url: difference for difference in stray_tiles(table, with_all, records)}:
         # Another projection, say, is the cause of other pixels.
-        unlike = misfits(with_all, [record for record in records if record.url in strays], None)
+        unlike = find_misfits(with_all, [record for record in records if record.url in strays], None)
         return {url: unlike.get(url) or Mismatch.of(difference) for url, difference in strays.items()}
     if elsewhere := _in_other_projections(with_all, records):
         return elsewhere
@@ -114,7 +114,7 @@ def _in_other_projections(table: FileTable, records: Sequence[FileRecord]) -> Re
     }
     if len(mappings) < 2:
         return {}
-    unlike = misfits(table, [record for record in records if record.state == State.ACTIVE], None)
+    unlike = find_misfits(table, [record for record in records if record.state == State.ACTIVE], None)
     paths = {path for path, _ in mappings}
     return {
         url: error
@@ -123,7 +123,7 @@ def _in_other_projections(table: FileTable, records: Sequence[FileRecord]) -> Re
     }
 
 
-def template_with(table: FileTable, records: Sequence[FileRecord]) -> FirstFileMetadata:
+def extend_template(table: FileTable, records: Sequence[FileRecord]) -> FirstFileMetadata:
     template = table.template
     seen = set()
     for record in records:
@@ -138,7 +138,7 @@ def template_with(table: FileTable, records: Sequence[FileRecord]) -> FirstFileM
     return template
 
 
-def misfits(
+def find_misfits(
     table: FileTable, records: Sequence[FileRecord], shared: SharedValues | None, *, others: bool = True
 ) -> Refusals:
     """Check active files in turn, against the `others` and each other. Without `shared`, no values are compared."""
@@ -187,18 +187,18 @@ def _with_dim(difference: Difference, schema: Schema, table: FileTable) -> Diffe
     )
 
 
-def losses(before: FileTable, after: FileTable, records: Sequence[FileRecord], reader: Reader) -> Refusals:
+def find_lossy_files(before: FileTable, after: FileTable, records: Sequence[FileRecord], reader: Reader) -> Refusals:
     urls = {record.id: record.url for record in records}
     refused = {}
     for loss in find_losses(before, after, urls, reader):
         culprit = next(file for file in (loss.file, *loss.others, records[0].id) if file in urls)
         other = culprit if culprit != loss.file else next(iter(loss.others), None)
         reason = "it has gaps" if other is None else f"{after.url(other)} differs or lacks it"
-        refused[urls[culprit]] = lossy(loss, reason)
+        refused[urls[culprit]] = loss_error(loss, reason)
     return refused
 
 
-def lossy(loss: PromotionLoss, reason: str) -> CombineError:
+def loss_error(loss: PromotionLoss, reason: str) -> CombineError:
     return CombineError(
         f"cannot combine {loss.path!r}: {reason}, so it would become {loss.dtype}, but in {loss.url} {loss.cause}. "
         + separately(leave_out(loss.path))

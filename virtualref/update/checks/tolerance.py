@@ -9,11 +9,11 @@ from virtualref.errors import CombineError
 from virtualref.read import Reader
 from virtualref.table.file_table import FileTable
 from virtualref.table.placement import Placement
-from virtualref.update.checks.fit import misfits
+from virtualref.update.checks.fit import find_misfits
 from virtualref.update.checks.values import SharedValues
 
 
-def outside_tolerance(
+def find_tolerance_error(
     before: FileTable, after: FileTable, rewritten: Container[int], reader: Reader
 ) -> CombineError | None:
     """Return the error for a change after which other static values are shown, and some file is too far from them."""
@@ -25,7 +25,7 @@ def outside_tolerance(
     if was_first <= is_first and not has_returned and not any(file in rewritten for file in was_first):
         return None
     shared = SharedValues(after, Placement.of(after), after.active.tolist(), reader)
-    for error in misfits(after, after.records(after.active), shared).values():
+    for error in find_misfits(after, after.records(after.active), shared).values():
         for difference in getattr(error, "differences", ()):  # a file that cannot be read shows no values either
             return CombineError(
                 f"the dataset would show {difference.name!r} from {difference.other}, where it {difference.expected}, "

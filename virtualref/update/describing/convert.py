@@ -76,7 +76,7 @@ def to_records(
                 labels[url] = (found, origin_of(scan))
             else:
                 add(scan, found)
-        for url in by_label(labels, lambda url: labels[url][0], lambda url: labels[url][1]):
+        for url in sort_by_label(labels, lambda url: labels[url][0], lambda url: labels[url][1]):
             add(waiting[url], labels[url][0])  # the first fixes the names of nameless dimensions
     for url, error in errors.items():
         if isinstance(error, NoDimension) and error.renaming and first:
@@ -97,7 +97,9 @@ def _noting(url: str, errors: dict[str, VirtualRefError]) -> Iterator[None]:
         errors[url].__cause__ = error
 
 
-def by_label(files: Collection[T], labels: Callable[[T], Sequence[Labels]], origin: Callable[[T], object]) -> list[T]:
+def sort_by_label(
+    files: Collection[T], labels: Callable[[T], Sequence[Labels]], origin: Callable[[T], object]
+) -> list[T]:
     """Lowest label first, but files of one origin stay together. Where any label is "index", the order is kept."""
     if any(found.type is None for file in files for found in labels(file)):
         return list(files)

@@ -32,7 +32,7 @@ Renewal = Stamp | Scan | VirtualRefError  # a stamp asks for a plain scan
 _REMEDY = "Append it with force=True (--force) to take the file as it is."
 
 
-def presenting_schemas(table: FileTable) -> list[int]:
+def schemas_from_references(table: FileTable) -> list[int]:
     """Return the active schemas that a plain scan would not give: the imported ones, and those that leave out more."""
     dropped = set(table.settings.scan_options.scope.dropped)
     return [
@@ -57,10 +57,10 @@ def imported_files(table: FileTable, urls: Sequence[str]) -> dict[str, int]:
     }
 
 
-def renewals(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
+def find_renewals(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
     """Return what to record of those of some files whose plain scan would lose what references made of them."""
     active = table.active
-    presented = active[np.isin(table.schemas[active], presenting_schemas(table))]
+    presented = active[np.isin(table.schemas[active], schemas_from_references(table))]
     known = table.find(stamps)
     arrived = {url: stamp for url, stamp in stamps.items() if url not in known}
     unnamed = np.setdiff1d(presented, list(known.values()))

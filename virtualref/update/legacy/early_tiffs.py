@@ -5,7 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.errors import CombineError, ReadError, ScanError, StaleSourceError, VirtualRefError, count, listed
+from virtualref.errors import (
+    CombineError,
+    ReadError,
+    Remedy,
+    ScanError,
+    StaleSourceError,
+    VirtualRefError,
+    count,
+    listed,
+    option_name,
+)
 from virtualref.formats.scan import scan_file
 from virtualref.model.bands import FIRST_TIFF_FORMAT, NAME, is_image, name_pattern
 from virtualref.model.cf import decode
@@ -22,10 +32,15 @@ from virtualref.table.records import FileRecord
 from virtualref.update.conflicts.errors import Conflict
 from virtualref.update.result import AppendResult
 
-_STILL_HELD = "The catalog holds this file from an earlier release. To take it out, drop it with sources= (--sources)."
+_DROP_EARLY_FILE = Remedy(
+    "The catalog holds this file from an earlier release: to take it out, drop it with ",
+    option_name("sources"),
+    ".",
+    loses=True,
+)
 
 
-def early_tiffs(table: FileTable) -> Ints:
+def find_early_tiffs(table: FileTable) -> Ints:
     """Return the active files that only version 1 of the format has scanned."""
     numbers = [number for number, schema in table.all_schemas.items() if schema.format == FIRST_TIFF_FORMAT]
     if not numbers:
@@ -44,7 +59,7 @@ def is_confirmed(old: FileRecord, new: FileRecord) -> bool:
     return all(variable.layout == new.schema.variables[path].layout for path, variable in old.schema.variables.items())
 
 
-def leaving_merged_tiffs(table: FileTable, records: Sequence[FileRecord], result: AppendResult) -> AppendResult:
+def keep_merged_tiffs(table: FileTable, records: Sequence[FileRecord], result: AppendResult) -> AppendResult:
     """Return the result with those early TIFFs as unchanged that conflict only now that sparse blocks are nodata.
 
     Version 1 let other files show through such blocks. That stands until `on_conflict` or `prefer` names a winner.
@@ -58,21 +73,27 @@ def leaving_merged_tiffs(table: FileTable, records: Sequence[FileRecord], result
     return replace(result, unchanged=[*result.unchanged, *merged], rejected=rejected)
 
 
-def advise_dropping(table: FileTable, rejected: Mapping[str, VirtualRefError]) -> None:
-    """Add to each refusal of an early record that it stays in the dataset, and so is refused until it is dropped."""
-    early = early_tiffs(table)
-    if not (rejected and len(early)):
-        return
-    for url in rejected.keys() & set(table.urls(early)):
-        if isinstance(error := rejected[url], CombineError):
-            error.args = (f"{error} {_STILL_HELD}",)
+def advise_dropping(table: FileTable, rejected: Mapping[str, VirtualRefError]) -> dict[str, VirtualRefError]:
+    """Return the errors of rejected files, with the remedy of dropping each file that has an early record.
+
+    Such a record stays in the dataset, so its file is rejected by every append until it is dropped.
+    """
+    errors = dict(rejected)
+    early = find_early_tiffs(table)
+    if not errors or not len(early):
+        return errors
+    for url in errors.keys() & set(table.urls(early)):
+        error = errors[url]
+        if isinstance(error, CombineError):
+            errors[url] = error.replace(remedies=[*error.remedies, _DROP_EARLY_FILE])
+    return errors
 
 
-def early_notices(
+def early_tiff_notices(
     before: FileTable, after: FileTable, records: Sequence[FileRecord], result: AppendResult
 ) -> list[str]:
     """Tell of the early records that an append has mended, and of those left beside TIFFs that version 1 misread."""
-    early = early_tiffs(before)
+    early = find_early_tiffs(before)
     if not len(early):
         return []
     notices = []
@@ -81,7 +102,7 @@ def early_notices(
             f"{listed(mended, 3)} had been scanned by an earlier release, which applied no masks or sidecars, and may "
             "have other values now. Write any copies and exports again"
         )
-    left = early_tiffs(after)
+    left = find_early_tiffs(after)
     if len(left) and any(map(_is_beyond_version_1, records)):
         notices.append(
             f"an earlier release, which applied no masks or sidecars, scanned {count(len(left), 'TIFF')} of this "
