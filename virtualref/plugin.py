@@ -2,6 +2,7 @@
 
 from virtualref.formats.describing import Decoder, chunked, computed, contents, inline
 from virtualref.formats.format import Format, OpenFile
+from virtualref.formats.traits import FormatTraits
 from virtualref.model.semantic_attrs import CRS, DEFINITION, ROUNDING
 from virtualref.model.stored import Scan, StoredArray
 
@@ -11,6 +12,7 @@ __all__ = [
     "ROUNDING",
     "Decoder",
     "Format",
+    "FormatTraits",
     "OpenFile",
     "Scan",
     "StoredArray",

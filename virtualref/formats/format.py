@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, BinaryIO, Literal, NamedTuple
 
+from virtualref.formats.traits import NO_TRAITS, FormatTraits
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, split_path
 from virtualref.read.cache import ChunkCache
@@ -145,6 +146,8 @@ class Format(NamedTuple):
         the chunk's type and size, or its bytes. Several threads call it at once.
     unpacks
         Whether files that are compressed whole, with gzip or bzip2, are offered to it unpacked.
+    traits
+        What else virtualref must do for its files.
     """
 
     name: str
@@ -154,3 +157,4 @@ class Format(NamedTuple):
     version: int = 0
     decode: Callable[..., Any] | None = None
     unpacks: bool = False
+    traits: FormatTraits = NO_TRAITS

@@ -4,5 +4,6 @@ from virtualref.formats.format import Format
 from virtualref.formats.grib.dataset import scan
 from virtualref.formats.grib.decoding import decode
 from virtualref.formats.grib.messages import recognises
+from virtualref.formats.traits import GRIB_TRAITS
 
-FORMAT = Format("grib", "GRIB", recognises, scan, version=1, decode=decode, unpacks=True)
+FORMAT = Format("grib", "GRIB", recognises, scan, version=1, decode=decode, unpacks=True, traits=GRIB_TRAITS)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from virtualref.formats.format import OpenFile
 from virtualref.formats.grib.headers import ByteReader, Headers
+from virtualref.formats.traits import GRIB_TRAITS
 
 END = b"7777"
 ALL_MISSING_1 = b"\xff\xff"  # the binary scale factor of a field without values, in ECMWF's edition 1
-HEAD_BYTES = 4 << 10  # the first message must begin within these
+HEAD_BYTES = GRIB_TRAITS.head_bytes  # the first message must begin within these
 _START = re.compile(rb"GRIB...[\x01\x02]", re.DOTALL)
 _SEARCH_BYTES = 1 << 20
 _MAX_HEADER_BYTES = 1 << 24

@@ -12,6 +12,7 @@ from virtualref.formats.hdf5.dimensions import HDF5Variable, name_dimensions
 from virtualref.formats.hdf5.superblock import check_finished, find_superblock
 from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, walk
 from virtualref.formats.lateral import paths_named_in
+from virtualref.formats.traits import HDF5_TRAITS
 from virtualref.model.stored import Scan
 from virtualref.storage import urls
 
@@ -77,4 +78,4 @@ def _reason(link: ExternalLink, opened: OpenFile) -> str:
     return Skipped(f"{link}, which did not exist at the scan") if dangles else str(link)
 
 
-FORMAT = Format("hdf5", "HDF5, netCDF4", _recognises, _scan)
+FORMAT = Format("hdf5", "HDF5, netCDF4", _recognises, _scan, traits=HDF5_TRAITS)

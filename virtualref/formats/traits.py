@@ -1,0 +1,127 @@
+"""What each file format declares that it needs, so that no other code has to test a format's name.
+
+The traits of virtualref's own formats are written here, and not in their packages, so that asking for them imports no
+scanner.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+from virtualref.errors import MissingFilterError
+from virtualref.model.source import parse_format
+from virtualref.read.plugins import load_plugin, other_plugins
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatTraits:
+    """What virtualref must do for the files of one format, apart from scanning and decoding them.
+
+    Attributes
+    ----------
+    companions
+        The endings, in lower case, of files that lie beside the format's files and hold no data, such as ".idx".
+        Globs and folders leave such files out.
+    name_pattern
+        A regular expression that is found in the usual names of the format's files. It matters only for `head_bytes`.
+    head_bytes
+        How many bytes to fetch when a remote file whose name has the `name_pattern` is opened, or 0 for a whole block.
+        Set it if the headers lie between the values, and fetch the other headers with `OpenFile.read_ranges`.
+    declares_dimensions
+        Whether a file's own coordinates say which run, lead time, member and level it holds. `suggest` then combines
+        along those, and does not guess from the file names that the files are of several kinds.
+    has_sidecars
+        Whether GDAL's sidecar files can change the values, their meaning or their place. Plug-ins cannot set it.
+    has_bands
+        Whether the variables are images with bands, which a transform places. Plug-ins cannot set it.
+    has_parameter_keys
+        Whether the `keys` of the variables are the codes of meteorological parameters. Plug-ins cannot set it.
+    has_derived_map
+        Whether `x`, `y` and the grid mapping only restate the latitudes and longitudes. Plug-ins cannot set it.
+    decodes_whole_file
+        Whether an export can present a whole file as one chunk. Plug-ins cannot set it.
+    needs_rescan
+        Whether the recorded version of the scanner missed things that change the values. Plug-ins cannot set it.
+    """
+
+    companions: tuple[str, ...] = ()
+    name_pattern: str = ""
+    head_bytes: int = 0
+    declares_dimensions: bool = False
+    # The traits below decide what an existing catalog shows or checks. That must not depend on which packages are
+    # installed, so only virtualref's own formats have them.
+    has_sidecars: bool = False
+    has_bands: bool = False
+    has_parameter_keys: bool = False
+    has_derived_map: bool = False
+    decodes_whole_file: bool = False
+    needs_rescan: bool = False
+
+
+NO_TRAITS = FormatTraits()
+
+HDF5_TRAITS = FormatTraits(decodes_whole_file=True)
+
+GRIB_TRAITS = FormatTraits(
+    companions=(".idx", ".index"),
+    name_pattern=r"(?i)gri?b[12]?(?![a-z])",
+    head_bytes=4 << 10,  # the first message must begin within these
+    declares_dimensions=True,
+    has_parameter_keys=True,
+    has_derived_map=True,
+)
+
+_GDAL_METADATA = (".aux", ".aux.xml", ".prj", ".rpb", ".rpc", "_rpc.txt", ".tab", ".tif.xml", ".tiff.xml")
+_GDAL_MASKS_AND_OVERVIEWS = (".msk", ".ovr", ".rrd")
+_WORLD_FILES = (".tfw", ".tifw", ".tiffw", ".wld")
+TIFF_TRAITS = FormatTraits(
+    companions=_GDAL_METADATA + _GDAL_MASKS_AND_OVERVIEWS + _WORLD_FILES,
+    has_sidecars=True,
+    has_bands=True,
+)
+
+BUILT_IN_TRAITS = {"hdf5": HDF5_TRAITS, "grib": GRIB_TRAITS, "tiff": TIFF_TRAITS}
+
+# Version 1 of the TIFF scanner applied no masks and no sidecars, and ignored the items that GDAL keeps from netCDF.
+_INCOMPLETE_SCANNERS = {("tiff", 1)}
+
+
+@cache
+def traits_of(format_text: str) -> FormatTraits:
+    """Return the traits of a recorded format, which is the text in `Source.format` or `Schema.format`.
+
+    A format whose plug-in is not installed, or does not load, has none.
+
+    >>> traits_of("grib/1+gzip").declares_dimensions, traits_of("netcdf3").declares_dimensions
+    (True, False)
+    >>> traits_of("tiff/1").needs_rescan, traits_of("tiff/2").needs_rescan
+    (True, False)
+    """
+    name, version, _ = parse_format(format_text)
+    if (name, version) in _INCOMPLETE_SCANNERS:
+        return replace(BUILT_IN_TRAITS[name], needs_rescan=True)
+    if name in BUILT_IN_TRAITS:
+        return BUILT_IN_TRAITS[name]
+    if not version:  # every plug-in has a version
+        return NO_TRAITS
+    return _traits_of_plugin(name)
+
+
+def installed_plugin_traits() -> Iterator[FormatTraits]:
+    """Yield the traits of the formats that other packages provide. This imports those packages."""
+    return map(_traits_of_plugin, other_plugins())
+
+
+@cache
+def _traits_of_plugin(name: str) -> FormatTraits:
+    """Return those traits of another package's format that a plug-in may declare, or none if it does not load."""
+    try:
+        declared = load_plugin(name).traits
+    except MissingFilterError:
+        return NO_TRAITS
+    return FormatTraits(
+        companions=tuple(declared.companions),
+        name_pattern=declared.name_pattern,
+        head_bytes=declared.head_bytes,
+        declares_dimensions=declared.declares_dimensions,
+    )
