@@ -13,9 +13,9 @@ from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 
 def prepare_tiff(scan: Scan, preparation: Preparation, group: str) -> Scan:
     """Prepare the scan of a TIFF. Raise PreparationError."""
-    if preparation["isel"]:
+    if preparation.isel:
         # The band's attributes must be there before the other settings, which may read or replace them.
-        selecting = Preparation.of({name: preparation[name] for name in ("dim_names", "rename", "isel")})
+        selecting = Preparation.of({name: getattr(preparation, name) for name in ("dim_names", "rename", "isel")})
         scan = _describing_fixed_bands(scan, prepare(scan, selecting, group))
     return _placing_fixed_parts(prepare(scan, preparation, group))
 

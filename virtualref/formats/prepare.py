@@ -33,18 +33,18 @@ def prepare(scan: Scan, preparation: Preparation, group: str) -> Scan:
     if not preparation:
         return with_descriptions(scan)
     file = _File(scan, group)
-    file.name_axes(dim_names := preparation["dim_names"])
-    file.rename(preparation["rename"])
-    file.select(preparation["isel"])
-    if not file.is_empty_along(preparation["records"]):
-        file.set_attrs(attrs := preparation["set_attrs"], had := {*file.arrays, *file.groups})
-        file.promote(preparation["promote"], dim_names)
-        for dim in preparation["leads"]:
+    file.name_axes(dim_names := preparation.dim_names)
+    file.rename(preparation.rename)
+    file.select(preparation.isel)
+    if not file.is_empty_along(preparation.records):
+        file.set_attrs(attrs := preparation.set_attrs, had := {*file.arrays, *file.groups})
+        file.promote(preparation.promote, dim_names)
+        for dim in preparation.leads:
             file.make_valid_time(dim)
         file.set_attrs(attrs, file.arrays.keys() - had)
-        file.apply_odim(attrs, preparation["asked"])
+        file.apply_odim(attrs, preparation.asked)
     file.link_coordinates()
-    asked = {path: file.find_attribute(file.common_path("label", path)) for path in preparation["asked"]}
+    asked = {path: file.find_attribute(file.common_path("label", path)) for path in preparation.asked}
     asked = {path: value for path, value in asked.items() if value is not None}
     contents: dict[str, Any] = {"arrays": file.arrays, "groups": file.groups, "skipped": file.skipped}
     return replace(scan, asked=asked, remarks=tuple(file.remarks), **contents)

@@ -71,7 +71,7 @@ def _scan_once(url: str, storage: Storage, options: ScanOptions) -> tuple[Scan, 
                 if kind.version:
                     _check_within(scan, opened)
                 referred = {path for path, array in scan.arrays.items() if not array.table.is_inline}
-                preparation = Preparation(scope.preparation)
+                preparation = Preparation.parse(scope.preparation)
                 scan = prepare_lateral(scan, preparation, scope.group)
                 apply_settings = prepare_tiff if is_tiff_format(recorded) else prepare
                 scan = annotate(apply_settings(scan, preparation, scope.group), opened)
@@ -132,7 +132,9 @@ def open_source(url: str, storage: Storage, scope: Scope, names: Mapping[str, st
             file = None
             stamp = storage.stamp(url)
         with file or nullcontext():
-            owners = (split_path(path.lstrip("/"))[0] for path in Preparation(scope.preparation).attribute_paths())
+            owners = (
+                split_path(path.lstrip("/"))[0] for path in Preparation.parse(scope.preparation).attribute_paths()
+            )
             also = tuple(split_path(owner)[0] for owner in owners)
             yield OpenFile(url, storage, stamp, file, scope.group, also, names or {})
 

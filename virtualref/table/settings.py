@@ -147,8 +147,8 @@ class Settings(Mapping[str, Any]):
                     f"{key[0]} gives {':'.join(key[1:])!r} another value than it has in {key[0]}={self[key[0]]}, and "
                     "an append only adds to the settings. Leave it out, or change it with `virtualref configure`."
                 )
-        merged = {step: self[step] | added[step] for step in STEPS}
-        merged["set_attrs"] |= {name: own | added["set_attrs"].get(name, {}) for name, own in self.set_attrs.items()}
+        merged = {step: self[step] | getattr(added, step) for step in STEPS}
+        merged["set_attrs"] |= {name: own | added.set_attrs.get(name, {}) for name, own in self.set_attrs.items()}
         merged |= {name: [*self[name], *parse_names(given.get(name))] for name in LISTS}
         merged["tolerance"] = max(self.tolerance, _parse_tolerance(given.get("tolerance")))
         merged["prefer"] = self._extended_rules(parse_names(given.get("prefer")))
@@ -233,11 +233,11 @@ class Settings(Mapping[str, Any]):
         texts = [None if rule is None else str(rule) for rule in self.rules]
         return texts[0] if len(texts) == 1 else dict(zip(self.dims, texts, strict=True))
 
-    dim_names = property(lambda self: self.steps["dim_names"])
-    rename = property(lambda self: self.steps["rename"])
-    isel = property(lambda self: self.steps["isel"])
-    set_attrs = property(lambda self: self.steps["set_attrs"])
-    promote = property(lambda self: self.steps["promote"])
+    dim_names = property(lambda self: self.steps.steps().get("dim_names", {}))
+    rename = property(lambda self: self.steps.steps().get("rename", {}))
+    isel = property(lambda self: self.steps.steps().get("isel", {}))
+    set_attrs = property(lambda self: self.steps.steps().get("set_attrs", {}))
+    promote = property(lambda self: self.steps.steps().get("promote", {}))
 
     @property
     def leads(self) -> list[str]:
@@ -258,7 +258,7 @@ class Settings(Mapping[str, Any]):
     def preparation(self) -> Preparation:
         """The `steps`, with what the labels need of a scan."""
         asked = [path for rule in self.rules if rule and rule.kind == "attr" for path in rule.names if "/" in path]
-        return Preparation.of(self, leads=self.leads, asked=asked, records=self.dims)
+        return self.steps.for_labels(leads=self.leads, asked=asked, records=self.dims)
 
     @property
     def scan_options(self) -> ScanOptions:
