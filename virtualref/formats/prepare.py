@@ -11,8 +11,8 @@ import numpy as np
 from virtualref.errors import PreparationError, count, listed
 from virtualref.formats.annotate import with_roles
 from virtualref.formats.grib.keys import usual_names
-from virtualref.formats.odim import has_odim_header, is_dataset, most_local, path_for
-from virtualref.formats.odim_preparation import (
+from virtualref.formats.odim.attributes import has_odim_header, is_dataset, most_local, path_for
+from virtualref.formats.odim.preparation import (
     prepared_attribute,
     prepared_dataset,
     with_description,

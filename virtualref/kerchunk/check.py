@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from virtualref.errors import ReadError, ScanError, StaleSourceError
-from virtualref.formats.comparison.file import SWAP, Discrepancy, DiscrepancyKind
+from virtualref.formats.comparison.discrepancy import SWAP, Discrepancy, DiscrepancyKind
 from virtualref.formats.comparison.verdicts import (
     IF_EDITED,
     IF_OTHER_TIMES,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from virtualref.formats.odim import (
+from virtualref.formats.odim.attributes import (
     CF_PACKING,
     changed_units,
     is_dataset,
@@ -13,7 +13,7 @@ from virtualref.formats.odim import (
     unit_in,
     value_for,
 )
-from virtualref.formats.odim_description import HARMLESS, variable_name
+from virtualref.formats.odim.description import HARMLESS, variable_name
 from virtualref.model.semantic_attrs import ODIM_UNITS, QUANTITY, UNDETECT
 from virtualref.model.stored import Scan, join_path, split_path
 from virtualref.update.rejections import Fix

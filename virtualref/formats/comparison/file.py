@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from virtualref.formats.comparison.chunks import (
     locate,
     matching_axes,
 )
+from virtualref.formats.comparison.discrepancy import CHUNKS, NAME, SWAP, Discrepancy, DiscrepancyKind
 from virtualref.formats.comparison.labels import places_that_spell
 from virtualref.formats.grib.naming import are_among
 from virtualref.formats.imported import filter_names, sizes_without_checksums
@@ -32,28 +32,7 @@ from virtualref.read import Reader
 from virtualref.storage import Storage
 from virtualref.zarr_spec.codecs import WHOLE_FILE
 
-NAME = "name"  # the aspect of a difference that renaming would explain
-SWAP = "swap"  # the same, where the file has another dataset under the new name
-CHUNKS = "chunks"  # the aspect of a difference that leaving chunks out would explain
 _TITLES = ("standard_name", "long_name")  # they stay when an array is renamed
-
-
-class DiscrepancyKind(Enum):
-    MOVED = "moved"  # the byte ranges are not those of the dataset
-    DECODING = "decoding"  # the bytes are stored, packed or meant in another way
-    VALUES = "values"  # what the references hold themselves is not what the file has
-    DOUBT = "doubt"  # the scan can neither confirm nor refute the references
-
-
-class Discrepancy(NamedTuple):
-    kind: DiscrepancyKind
-    path: str  # of the array in the references
-    text: str  # a clause for a message
-    aspect: str = ""  # of a difference in decoding: an attribute's name, or `decoding.STORAGE`
-    in_file: Any = None  # what the file has instead, in a form that can be compared with other files'
-    contradicts_times: bool = False  # whether the file has times of its own there, and the references give others
-    only_adds: bool = False  # whether the file says nothing there: it lacks the attribute, or its numbers are no times
-    spelled_in: frozenset[str] = frozenset()  # what else of the file has the references' date; see `labels.py`
 
 
 class SuppliedPositions(NamedTuple):

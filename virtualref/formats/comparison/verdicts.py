@@ -4,7 +4,7 @@ import os
 from enum import Enum
 
 from virtualref.errors import ScanError
-from virtualref.formats.comparison.file import CHUNKS, NAME, SWAP, Discrepancy, DiscrepancyKind
+from virtualref.formats.comparison.discrepancy import CHUNKS, NAME, SWAP, Discrepancy, DiscrepancyKind
 from virtualref.formats.scan import open_source, recognise
 from virtualref.model.source import Scope, Stamp
 from virtualref.storage import Storage

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from virtualref.formats.odim import CF_PACKING, changed_units, is_change_of_version
-from virtualref.formats.odim_description import PACKING, attribute_paths, differing_names, variable_name
+from virtualref.formats.odim.attributes import CF_PACKING, changed_units, is_change_of_version
+from virtualref.formats.odim.description import PACKING, attribute_paths, differing_names, variable_name
 from virtualref.formats.preparation import FROM_ATTRIBUTE, entries_for
 from virtualref.model.semantic_attrs import shown_attr
 from virtualref.model.stored import join_path, split_path

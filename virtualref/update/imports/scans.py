@@ -14,7 +14,8 @@ import numpy as np
 from virtualref.errors import ReadError, ScanError, VirtualRefError
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.chunks import ReferencedArray
-from virtualref.formats.comparison.file import CHUNKS, Discrepancy, DiscrepancyKind, FileComparison, is_of_a_plugin
+from virtualref.formats.comparison.discrepancy import CHUNKS, Discrepancy, DiscrepancyKind
+from virtualref.formats.comparison.file import FileComparison, is_of_a_plugin
 from virtualref.formats.comparison.verdicts import (
     IF_EDITED,
     IF_OTHER_TIMES,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.formats.odim import (
+from virtualref.formats.odim.attributes import (
     AttrsByGroup,
     has_odim_header,
     is_dataset,
@@ -17,7 +17,7 @@ from virtualref.formats.odim import (
     unit_in,
     value_for,
 )
-from virtualref.formats.odim_description import attribute_paths, describe_dataset
+from virtualref.formats.odim.description import attribute_paths, describe_dataset
 from virtualref.formats.preparation import attribute_path
 from virtualref.formats.prepared import as_prepared
 from virtualref.model.dimensions import is_phony

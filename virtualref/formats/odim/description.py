@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.formats.odim import DESCRIBING, AttrsByGroup, level_with, levels, unit_in
+from virtualref.formats.odim.attributes import DESCRIBING, AttrsByGroup, level_with, levels, unit_in
 from virtualref.model.semantic_attrs import is_same
 from virtualref.model.stored import split_path
 
