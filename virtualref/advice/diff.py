@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from virtualref.errors import redact
 from virtualref.model.dimensions import is_index
-from virtualref.model.semantic_attrs import differing_attrs, shown_attr
+from virtualref.model.semantic_attrs import differing_attrs, format_attr
 from virtualref.model.stored import Attrs, Scan, StoredArray
 from virtualref.read import Reader
 from virtualref.table.settings import CombineOptions
@@ -98,7 +98,7 @@ def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) 
         for path in (path for path in attrs if path in earlier):
             for name in differing_attrs(attrs[path], earlier[path], with_ranges=True):
                 if name != "units" or path not in scan.arrays:  # those are an aspect of the layout
-                    values = (shown_attr(one[path].get(name)) for one in (earlier, attrs))
+                    values = (format_attr(one[path].get(name)) for one in (earlier, attrs))
                     yield FileDifference(scan.source.url, path, name, *values)
         previous = described
         earlier = attrs

@@ -9,10 +9,10 @@ import numpy as np
 
 from virtualref.errors import count, listed, redact
 from virtualref.formats.prepared import GUARDED_ATTRS
-from virtualref.model.bands import NAME, is_image, listing_of_names
+from virtualref.model.bands import NAME, format_differing_names, is_image
 from virtualref.model.dimensions import is_index
-from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
-from virtualref.model.semantic_attrs import differing_attrs, is_same, shown_attr
+from virtualref.model.quantity import QUANTITY_ATTRS, attr_means_the_same
+from virtualref.model.semantic_attrs import differing_attrs, format_attr, is_same
 from virtualref.model.stored import Attrs, is_named, join_path, split_path
 from virtualref.model.units import is_same_unit
 from virtualref.table.align import Align
@@ -149,9 +149,9 @@ def _attributes(table: FileTable, records: Sequence[FileRecord]) -> Iterator[str
         where = _files(holders)
         if (paths[0], name) in varying:
             where = f"{holders[0]} and varies in {count(len(holders) - 1, 'other file')}"
-        line = f"{listed(paths, 3)}: the attribute {name!r} is {shown_attr(value)} in {where}"
+        line = f"{listed(paths, 3)}: the attribute {name!r} is {format_attr(value)} in {where}"
         also = f". Others that differ: {listed(name for name, _ in others)}" * bool(others)
-        yield f"{line}, but {'none' if first is None else shown_attr(first)} is shown{also}"
+        yield f"{line}, but {'none' if first is None else format_attr(first)} is shown{also}"
 
 
 def _is_compared(name: str, attrs: Attrs, first: Attrs) -> bool:
@@ -162,7 +162,7 @@ def _is_compared(name: str, attrs: Attrs, first: Attrs) -> bool:
         return name in QUANTITY_ATTRS or (name == "units" and name in attrs)  # any file's units are shown
     if name == "cell_methods" and "(" in f"{attrs[name]}{first[name]}":  # the comment that is shown is one file's
         return False
-    return name in GUARDED_ATTRS and says_the_same(name, str(attrs[name]), str(first[name]))
+    return name in GUARDED_ATTRS and attr_means_the_same(name, str(attrs[name]), str(first[name]))
 
 
 def _is_kept(path: str, name: str, used: set[str], settings: Settings) -> bool:
@@ -185,7 +185,8 @@ def _mixed_names(table: FileTable, records: Sequence[FileRecord]) -> Iterator[st
         holders = [record for record in records if path in record.schema.variables]
         if others := [record.url for record in holders if record.schema.variables[path].type.name != known[0]]:
             yield (
-                f"the name of {path!r} {listing_of_names(known)}. It has another than the first in {_files(others)}. "
+                f"the name of {path!r} {format_differing_names(known)}. "
+                f"It has another than the first in {_files(others)}. "
                 "If they hold another quantity, drop them, and otherwise give all one long_name with set_attrs"
             )
 

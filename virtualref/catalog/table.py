@@ -265,7 +265,7 @@ class PackedTable(FileTable):
             encoding = Encoding(lines[positions(schema)[path][0]])
             yield source, schema, stored_array(schema, path, tuple(lengths), encoding, bundles[path])
 
-    def stack(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
+    def file_batch(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
         line, slot = positions(self.schema(self.schemas[files[0]]))[path]
         urls, sizes, tokens, sidecars, bundles = self._values(files, ("url", "size", "token", "sidecars"), tables=True)
         spans = Spans.of([table_in(bundle, slot) for bundle in bundles], chunks)

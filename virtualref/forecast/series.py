@@ -20,7 +20,7 @@ from virtualref.model.chunks import Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
-from virtualref.model.time_bounds import counted_in
+from virtualref.model.time_bounds import convert_time_units
 from virtualref.model.times import DURATION, NAT, TimeUnits
 from virtualref.model.value_attrs import RANGES
 from virtualref.model.virtual import VirtualArray
@@ -147,8 +147,8 @@ class Forecasts:
             made[path] = _times(path, dim, times if dim == VALID_TIME else times[:1], runs.starts.units.calendar, attrs)
             bounds = join_path(group, str(attrs.get("bounds")))
             if bounds in changes and (units := self._units_with_bounds(made[path], own[path], bounds)):
-                made[path] = counted_in(units, made[path])
-                changes[bounds].append(partial(counted_in, units))
+                made[path] = convert_time_units(units, made[path])
+                changes[bounds].append(partial(convert_time_units, units))
             if dim != VALID_TIME:
                 made[path] = take(made[path], 0, 0)
             if runs.made_lead and (path := join_path(group, runs.made_lead)):

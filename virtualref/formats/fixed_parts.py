@@ -6,7 +6,7 @@ from virtualref.formats.preparation import Preparation
 from virtualref.formats.prepare import prepare
 from virtualref.model.bands import NAME, is_image, unit_attrs
 from virtualref.model.dimensions import grid_mappings
-from virtualref.model.georeference import ALL, placing_part
+from virtualref.model.georeference import ALL, georeference_of_window
 from virtualref.model.semantic_attrs import BY_POSITION
 from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 
@@ -51,6 +51,6 @@ def _placing_fixed_parts(scan: Scan) -> Scan:
         for name in grid_mappings(path, image.attrs):
             mapping = scan.arrays.get(name)
             if mapping is not None and mapping.attrs.keys() & BY_POSITION:
-                attrs = placing_part(mapping.attrs, fixed.get(-2, ALL), fixed.get(-1, ALL))
+                attrs = georeference_of_window(mapping.attrs, fixed.get(-2, ALL), fixed.get(-1, ALL))
                 placed[name] = replace(mapping, attrs=attrs)
     return replace(scan, arrays={**scan.arrays, **placed}) if placed else scan

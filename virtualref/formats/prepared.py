@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.layout import has_time_units
-from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
+from virtualref.model.quantity import QUANTITY_ATTRS, attr_means_the_same
 from virtualref.model.stored import Attrs, StoredArray
 
 GUARDED_ATTRS = ("units", *QUANTITY_ATTRS)
@@ -57,6 +57,6 @@ def replaced_texts(attrs: Attrs, constants: Attrs) -> dict[str, tuple[str, str]]
             continue
         new = "" if constants[name] is None else str(constants[name])
         harmless = [new, *waived_texts(name, constants)]
-        is_harmless = not old or ANY_TEXT in harmless or any(says_the_same(name, old, text) for text in harmless)
+        is_harmless = not old or ANY_TEXT in harmless or any(attr_means_the_same(name, old, text) for text in harmless)
         pairs[name] = (new if is_harmless else old, new)
     return pairs

@@ -71,7 +71,7 @@ def _without_dates(name: str) -> str:
     return _UNLESS_A_CODE.sub(WILDCARD, pattern)
 
 
-def listing_of_names(patterns: Sequence[str]) -> str:
+def format_differing_names(patterns: Sequence[str]) -> str:
     """Return the name of an image whose files have several names."""
     names = [repr(pattern) if pattern else "none" for pattern in patterns[:_MOST_NAMES]]
     if len(patterns) > _MOST_NAMES:

@@ -13,8 +13,8 @@ import numpy as np
 
 from virtualref.model.bands import name_pattern
 from virtualref.model.layout import MASKS, Encoding
-from virtualref.model.quantity import quantity_in
-from virtualref.model.semantic_attrs import ORIGINALS, meaning_in
+from virtualref.model.quantity import quantity_attrs
+from virtualref.model.semantic_attrs import ORIGINALS, meaning_attrs
 from virtualref.model.times import DURATION, GREGORIAN, NAT, TimeUnits, canonical_calendar
 from virtualref.model.values import TEXT, attrs_to_json, dtype_from_json, dtype_to_json, dumps, is_text, native
 
@@ -150,8 +150,8 @@ class DecodedType(NamedTuple):
     def of(cls, dtype: np.dtype, encoding: Encoding, attrs: Mapping[str, Any], time_units: TimeUnits | None) -> Self:
         """`time_units` count the values exactly, if they are times. Raises ValueError for a senseless encoding."""
         stored = native(dtype)
-        meaning = meaning_in(attrs)
-        quantity = quantity_in(attrs)
+        meaning = meaning_attrs(attrs)
+        quantity = quantity_attrs(attrs)
         texts = (
             dumps(attrs_to_json(meaning)) if meaning else "",
             dumps(quantity) if quantity else "",

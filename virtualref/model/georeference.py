@@ -76,7 +76,7 @@ class Transform(NamedTuple):
         return " ".join(str(number + 0.0) for number in self)  # the sum has no negative zero
 
 
-def placing_part(attrs: Mapping[str, Any], rows: range, columns: range) -> dict[str, Any]:
+def georeference_of_window(attrs: Mapping[str, Any], rows: range, columns: range) -> dict[str, Any]:
     """Return a grid mapping's attributes for some of its image's rows and columns. What cannot be read is left out."""
     placed = without(BY_POSITION, attrs)
     if transform := Transform.in_attrs(attrs):

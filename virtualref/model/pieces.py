@@ -84,7 +84,7 @@ class PieceStore(Protocol):
     def kinds(self, numbers: Ints) -> Ints:
         """Equal only for arrays that differ in nothing but their file, chunk table and encoding."""
 
-    def stack(self, numbers: Ints, positions: Ints) -> FileBatch | None:
+    def file_batch(self, numbers: Ints, positions: Ints) -> FileBatch | None:
         """The chunks at some grid positions of arrays of one kind, if the store has them as columns."""
 
 
@@ -108,7 +108,7 @@ class LoadedPieces:
     def kinds(self, numbers: Ints) -> Ints:
         return numbers
 
-    def stack(self, numbers: Ints, positions: Ints) -> None:
+    def file_batch(self, numbers: Ints, positions: Ints) -> None:
         return None
 
 

@@ -36,7 +36,7 @@ _MULTIPLES = {
 Interval = tuple[Fraction, str] | str  # a number of some unit, or the text if it is not that
 
 
-def quantity_in(attrs: Mapping[str, Any]) -> dict[str, str]:
+def quantity_attrs(attrs: Mapping[str, Any]) -> dict[str, str]:
     """Return those of `QUANTITY_ATTRS` that a variable has, without the comments that may differ in every file."""
     texts = {name: _without_comments(str(attrs[name])) for name in QUANTITY_ATTRS if name in attrs}
     if "cell_methods" in texts:
@@ -44,14 +44,14 @@ def quantity_in(attrs: Mapping[str, Any]) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
 
-def says_the_same(name: str, text: str, other: str) -> bool:
+def attr_means_the_same(name: str, text: str, other: str) -> bool:
     """Say whether two values of `units`, or of one of `QUANTITY_ATTRS`, are known to mean the same.
 
-    >>> says_the_same("cell_methods", "lat: lon: mean (interval: 1 km)", "lon:mean lat: MEAN")
+    >>> attr_means_the_same("cell_methods", "lat: lon: mean (interval: 1 km)", "lon:mean lat: MEAN")
     True
-    >>> says_the_same("cell_methods", "time: maximum area: mean", "area: mean time: maximum")
+    >>> attr_means_the_same("cell_methods", "time: maximum area: mean", "area: mean time: maximum")
     False
-    >>> says_the_same("cell_methods", "time: sum (interval: 1 hour)", "time: sum (interval: 6 hours)")
+    >>> attr_means_the_same("cell_methods", "time: sum (interval: 1 hour)", "time: sum (interval: 6 hours)")
     False
     """
     if text == other:

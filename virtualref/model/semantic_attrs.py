@@ -9,7 +9,7 @@ import numpy as np
 from virtualref.model.crs import cf_parameters, is_readable_crs, is_same_crs
 from virtualref.model.grid_definitions import is_same_definition
 from virtualref.model.layout import PACKING, has_time_units
-from virtualref.model.quantity import QUANTITY_ATTRS, says_the_same
+from virtualref.model.quantity import QUANTITY_ATTRS, attr_means_the_same
 from virtualref.model.values import differ
 
 FLAGS = ("flag_meanings", "flag_values", "flag_masks")
@@ -58,7 +58,7 @@ ACTED_ON = (
 )
 
 
-def meaning_in(attrs: Mapping[str, Any]) -> dict[str, Any]:
+def meaning_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: attrs[name] for name in MEANING if name in attrs}
 
 
@@ -81,7 +81,7 @@ def differences(one: Mapping[str, Any], other: Mapping[str, Any]) -> Iterator[st
         if not (is_same(*definitions) or is_same_definition(*map(str, definitions))):
             yield DEFINITION
     for name in QUANTITY_ATTRS:
-        if name in one and name in other and not says_the_same(name, one[name], other[name]):
+        if name in one and name in other and not attr_means_the_same(name, one[name], other[name]):
             yield name
     flags = FLAGS if _flags(one) != _flags(other) else ()
     for names in (flags, (ENUM,), (QUANTITY,), (UNDETECT,)):
@@ -197,7 +197,7 @@ def _is_plainly_equal(one: Any, other: Any) -> bool:
     return isinstance(one, str | int | np.number) and type(one) is type(other) and bool(one == other)
 
 
-def shown_attr(value: Any, most: int = 60) -> str:
+def format_attr(value: Any, most: int = 60) -> str:
     text = "unset" if value is None else repr(value) if isinstance(value, str) else " ".join(str(value).split())
     return text if len(text) <= most else f"{text[:most]}..."
 

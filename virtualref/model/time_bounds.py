@@ -14,7 +14,7 @@ from virtualref.model.value_attrs import RANGES
 from virtualref.model.virtual import VirtualArray
 
 
-def counted_in(units: TimeUnits, array: VirtualArray) -> VirtualArray:
+def convert_time_units(units: TimeUnits, array: VirtualArray) -> VirtualArray:
     """Return an array of times that reads as ticks of other units, which must count all its times exactly."""
     common_type = CommonType(np.dtype(np.int64), units)
     if array.common_type == common_type:

@@ -92,7 +92,7 @@ class FileBatcher:
         is_for_cache = self.has_cache and layout.filters and not tile.whole and nbytes > _UNCACHED_BYTES
         size = max(nbytes, view.nbytes, _RANGE_BYTES * ranges)
         is_worth_it = not (others or is_for_cache) and size <= _LARGEST_BYTES
-        if not is_worth_it or not (stack := pieces.store.stack(pieces.number[rows], tile.chunks)):
+        if not is_worth_it or not (stack := pieces.store.file_batch(pieces.number[rows], tile.chunks)):
             return []
         shape = [self.out.shape[axis] - box.shape[axis] + 1 for axis in pieces.axes]
         strides = [self.out.strides[axis] for axis in pieces.axes]

@@ -57,8 +57,8 @@ class _FileArrays:
     def kinds(self, numbers: Ints) -> Ints:
         return numbered([self.table.schemas[numbers], *self.table.lengths[numbers].T])
 
-    def stack(self, numbers: Ints, positions: Ints) -> FileBatch:
-        return self.table.stack(numbers, self.path, positions)
+    def file_batch(self, numbers: Ints, positions: Ints) -> FileBatch:
+        return self.table.file_batch(numbers, self.path, positions)
 
 
 class _Supply(NamedTuple):

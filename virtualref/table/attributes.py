@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.model.bands import NAME, WILDCARD, is_image, listing_of_names, name_pattern
+from virtualref.model.bands import NAME, WILDCARD, format_differing_names, is_image, name_pattern
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.layout import MASKS, Encoding, has_time_units
-from virtualref.model.quantity import QUANTITY_ATTRS, quantity_in, says_the_same, with_shared_intervals
-from virtualref.model.semantic_attrs import FLAGS, MEANING, ORIGINALS, VALID, is_same, meaning_in, without
+from virtualref.model.quantity import QUANTITY_ATTRS, attr_means_the_same, quantity_attrs, with_shared_intervals
+from virtualref.model.semantic_attrs import FLAGS, MEANING, ORIGINALS, VALID, is_same, meaning_attrs, without
 from virtualref.model.stored import Attrs, join_path, split_path
-from virtualref.model.time_bounds import counted_in
+from virtualref.model.time_bounds import convert_time_units
 from virtualref.model.times import NAT, TimeUnits
 from virtualref.model.value_attrs import RANGES, is_in_stored_numbers, with_values_unpacked
 from virtualref.model.values import attrs_from_json
@@ -29,25 +29,25 @@ _RESCALING = ("scale_factor", "add_offset", "_Unsigned", "units")
 
 def meaning_of(decoded: DecodedType, pinned: Attrs) -> dict[str, Any]:
     """Where none was recorded, that of the first file is all that is known."""
-    return meaning_in(pinned) if decoded.meaning is None else attrs_from_json(json.loads(decoded.meaning or "{}"))
+    return meaning_attrs(pinned) if decoded.meaning is None else attrs_from_json(json.loads(decoded.meaning or "{}"))
 
 
 def quantity_of(decoded: DecodedType, pinned: Attrs) -> dict[str, str]:
     """Return a file's standard name, cell methods and `positive`; or the first file's, where none were recorded."""
-    return quantity_in(pinned) if decoded.quantity is None else json.loads(decoded.quantity or "{}")
+    return quantity_attrs(pinned) if decoded.quantity is None else json.loads(decoded.quantity or "{}")
 
 
 def _with_shared_quantity(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
     """Return the attributes with only those of `QUANTITY_ATTRS` that all files state."""
     attrs = dict(pinned)
-    first = quantity_in(pinned)
+    first = quantity_attrs(pinned)
     quantities = [quantity_of(decoded, pinned) for decoded in dict.fromkeys(types)]
     if all(quantity == first for quantity in quantities):
         return attrs
     for name in QUANTITY_ATTRS:
         if not all(name in quantity for quantity in quantities):
             attrs.pop(name, None)
-        elif name not in first or not says_the_same(name, first[name], quantities[0][name]):
+        elif name not in first or not attr_means_the_same(name, first[name], quantities[0][name]):
             attrs[name] = quantities[0][name]
     if "cell_methods" in attrs:
         stated = [quantity["cell_methods"] for quantity in quantities]
@@ -69,7 +69,7 @@ def _with_shared_name(pinned: Attrs, types: Sequence[DecodedType]) -> Attrs:
     patterns = name_patterns(pinned, types) if is_image(pinned) else []
     known = [pattern for pattern in patterns if pattern is not None]
     if len(known) > 1:
-        return {**pinned, NAME: listing_of_names(known)}
+        return {**pinned, NAME: format_differing_names(known)}
     if known == patterns and any(known) and WILDCARD not in known[0]:
         return {**pinned, NAME: known[0]}
     return pinned
@@ -83,7 +83,7 @@ def with_meaning(pinned: Attrs, types: Sequence[DecodedType]) -> dict[str, Any]:
     attrs = without((ORIGINALS,), _with_shared_quantity(_with_shared_name(pinned, types), types))
     if types[0].originals:
         attrs[ORIGINALS] = types[0].originals
-    first = meaning_in(pinned)
+    first = meaning_attrs(pinned)
     meanings = [meaning_of(decoded, pinned) for decoded in dict.fromkeys(types)]
     if not any(own.keys() == first.keys() and all(is_same(own[n], first[n]) for n in own) for own in meanings):
         attrs = {name: value for name, value in attrs.items() if name not in MEANING} | next(filter(None, meanings), {})
@@ -157,8 +157,8 @@ def without_inherited_units(arrays: dict[str, VirtualArray], pinned: Mapping[str
         if bounds is None or bounds.name not in pinned or not has_time_units(array.attrs):
             continue
         if units := _shared_units(array, bounds):
-            array = arrays[path] = counted_in(units, array)
-            bounds = arrays[bounds.name] = counted_in(units, bounds)
+            array = arrays[path] = convert_time_units(units, array)
+            bounds = arrays[bounds.name] = convert_time_units(units, bounds)
         if _same(array.attrs, bounds.attrs, ("units", "calendar")):
             added = {"units", "calendar"} - set(pinned[bounds.name].attrs)
             arrays[bounds.name] = replace(bounds, attrs={k: v for k, v in bounds.attrs.items() if k not in added})

@@ -93,7 +93,7 @@ class FileTable(Protocol):
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
         """One variable of each file, which is quicker to get than their records."""
 
-    def stack(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
+    def file_batch(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
         """Some chunks of a variable whose home is "tables", in files of one schema. No object is made for a file."""
 
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:

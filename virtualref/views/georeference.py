@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.dimensions import grid_mappings
-from virtualref.model.georeference import ALL, UPRIGHT, Transform, placing_part
+from virtualref.model.georeference import ALL, UPRIGHT, Transform, georeference_of_window
 from virtualref.model.semantic_attrs import BY_POSITION, DEFINITION, TRANSFORM, without
 from virtualref.model.stored import split_path
 from virtualref.model.virtual import Group, VirtualArray
@@ -55,7 +55,7 @@ def placing_view(
             transform = None
     whole = {name: attrs[name] for name in BY_POSITION if name in attrs}
     whole = without([TRANSFORM], whole) | ({TRANSFORM: transform.to_text()} if transform else {})
-    return placing_part(whole, rows, columns)
+    return georeference_of_window(whole, rows, columns)
 
 
 def without_south_up_transform(array: VirtualArray, root: Group) -> VirtualArray:

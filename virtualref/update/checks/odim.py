@@ -7,7 +7,7 @@ from typing import Any
 from virtualref.formats.odim.attributes import CF_PACKING, changed_units, is_change_of_version
 from virtualref.formats.odim.description import PACKING, attribute_paths, differing_names, variable_name
 from virtualref.formats.preparation import FROM_ATTRIBUTE, entries_for
-from virtualref.model.semantic_attrs import shown_attr
+from virtualref.model.semantic_attrs import format_attr
 from virtualref.model.stored import join_path, split_path
 from virtualref.model.values import attrs_from_json
 from virtualref.table.settings import Settings
@@ -67,7 +67,7 @@ def _paths(originals: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _shown(names: Sequence[str], values: Mapping[str, Any]) -> str:
-    texts = [f"{name} {shown_attr(values.get(name))}{' m' if name == 'rstart' else ''}" for name in names]
+    texts = [f"{name} {format_attr(values.get(name))}{' m' if name == 'rstart' else ''}" for name in names]
     return ", ".join(texts if len(texts) <= _MOST_SHOWN else [*texts[:_MOST_SHOWN], "..."])
 
 

@@ -17,7 +17,7 @@ from virtualref.errors import ReadError, ScanError
 from virtualref.formats.prepared import PreparedArray, waived_texts, waiver_of
 from virtualref.formats.scan import scan_file
 from virtualref.model.cf import DecodedType, decode, join_characters
-from virtualref.model.quantity import says_the_same
+from virtualref.model.quantity import attr_means_the_same
 from virtualref.model.semantic_attrs import ORIGINALS, is_same
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Scan, StoredArray, is_named
@@ -94,7 +94,7 @@ def hidden_differences(
     yield from odim_differences(path, url, new, other, old, settings)
     for name, texts in new.get("replaced", {}).items():
         old_texts = old.get("replaced", {}).get(name)
-        if old_texts and old_texts[1] == texts[1] and not says_the_same(name, texts[0], old_texts[0]):
+        if old_texts and old_texts[1] == texts[1] and not attr_means_the_same(name, texts[0], old_texts[0]):
             way_out = _way_to_waive(schema, path, name, texts[1], [texts[0], old_texts[0]], settings)
             facts = (path, url, f"has {name} {texts[0]!r}", other, repr(old_texts[0]))
             yield Difference(*facts, way_out, last_resort={"drop_variables": [path]})
@@ -115,7 +115,7 @@ def hidden_differences(
 def _way_to_waive(schema: Schema, path: str, name: str, shown: str, texts: list[str], settings: Settings) -> str:
     entries = [given for key, given in settings.set_attrs.items() if is_named(path, (key,))]
     waived = [text for given in entries for text in waived_texts(name, given)]
-    wrong = [*waived, *(text for text in texts if not says_the_same(name, text, shown))]
+    wrong = [*waived, *(text for text in texts if not attr_means_the_same(name, text, shown))]
     setting = setting_attrs(schema, path, {waiver_of(name): wrong[0] if len(wrong) == 1 else wrong})
     remedy = f"give `virtualref configure` {setting} with the rest of set_attrs" if waived else f"add {setting}"
     if not shown:

@@ -9,7 +9,7 @@ from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.conventions import is_horizontal
 from virtualref.model.dimensions import grid_mappings, in_scope, is_phony
 from virtualref.model.quantity import QUANTITY_ATTRS
-from virtualref.model.semantic_attrs import ENUM, UNDETECT, differences, enum_members, is_same, shown_attr
+from virtualref.model.semantic_attrs import ENUM, UNDETECT, differences, enum_members, format_attr, is_same
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.units import is_same_unit
 from virtualref.table.align import Align
@@ -310,7 +310,7 @@ class Structure:
         renamed = not is_same(new.own.get("grid_mapping"), old.own.get("grid_mapping"))
         names += ["grid_mapping"] if renamed and any(differences(new.projection, old.projection)) else []
         for name in names:
-            found, expected = (shown_attr(meaning.own.get(name), 200) for meaning in (new, old))
+            found, expected = (format_attr(meaning.own.get(name), 200) for meaning in (new, old))
             difference = self._meaning_else(schema, path, new.url(), f"has {name} {found}", old.url(), expected)
             if name in QUANTITY_ATTRS:
                 difference = self._with_removal(difference, schema, name)

@@ -30,7 +30,7 @@ from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED, fingerprint, with_leading
 from virtualref.formats.pool import ScanOutcome
 from virtualref.formats.recheck import reader_for
-from virtualref.model.bands import NAME, listing_of_names
+from virtualref.model.bands import NAME, format_differing_names
 from virtualref.model.layout import MASKS, PACKING, Encoding, has_time_units
 from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Scope
@@ -402,7 +402,7 @@ class _Archive:
 
 def _lists_names(name: str, value: Any) -> bool:
     """Tell whether an attribute only says that the TIFFs of an export have several names."""
-    return name == NAME and str(value).startswith(listing_of_names([]))
+    return name == NAME and str(value).startswith(format_differing_names([]))
 
 
 def _has_other_sidecars(part: Scan, comparison: FileComparison, age: Age) -> bool:
