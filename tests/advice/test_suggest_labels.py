@@ -19,7 +19,7 @@ import virtualref as vr
 from tests.support.command import run
 from tests.support.small import write
 from virtualref.cli import main
-from virtualref.table.settings import CombineOptions
+from virtualref.table.keywords import CombineOptions
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 START = dt.datetime(2020, 1, 1)

@@ -10,7 +10,7 @@ from virtualref.model.dimensions import is_index
 from virtualref.model.semantic_attrs import differing_attrs, format_attr
 from virtualref.model.stored import Attrs, Scan, StoredArray
 from virtualref.read import Reader
-from virtualref.table.settings import CombineOptions
+from virtualref.table.keywords import CombineOptions
 from virtualref.update.rejections import by_cause, for_all
 
 

@@ -23,7 +23,8 @@ from virtualref.catalog.table import PackedTable
 from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
-from virtualref.table.settings import CombineOptions, OnConflict, Settings
+from virtualref.table.keywords import CombineOptions, OnConflict
+from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.configure import Rescans, configure
 from virtualref.update.drop import drop_files, drop_labels, forget_files, retire
@@ -199,7 +200,7 @@ class Catalog:
         scanner = Scanner(catalog._data, workers, executor, progress)
 
         def change(head: PackedTable) -> Update | None:
-            table, (scanned[:], _) = configure(head, replace(head, settings=head.settings.replaced(settings)), scanner)
+            table, (scanned[:], _) = configure(head, replace(head, settings=head.settings.replace(settings)), scanner)
             is_new = table.settings != head.settings and not dry_run
             return Update(table, "configure", {"rescanned": scanned} if scanned else {}) if is_new else None
 

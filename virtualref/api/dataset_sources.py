@@ -34,7 +34,8 @@ from virtualref.storage import Options, urls
 from virtualref.storage.access import Storage
 from virtualref.storage.urls import PathLike
 from virtualref.table.assemble import Assembly
-from virtualref.table.settings import CombineOptions, Settings, parse_names
+from virtualref.table.keywords import CombineOptions, parse_names
+from virtualref.table.settings import Settings
 from virtualref.update.describing.convert import to_scans
 from virtualref.views.view import View, ViewContext, Written, with_listed_coordinates
 
@@ -192,7 +193,7 @@ class ImportedDatasetSource(DatasetSource):
         """References show where they go from file to file. That counts unless `dim` is one of theirs."""
         if any(dim in array.dims for dim in parse_names(given.get("dim")) for array in self.imported.arrays.values()):
             return None
-        return Settings.first({"dim": dims}) if (dims := varying_dims(self.imported)) else None
+        return Settings.from_keywords({"dim": dims}) if (dims := varying_dims(self.imported)) else None
 
     def reopener(self) -> Callable[[str], VirtualArray]:
         return self.imported.array  # one chunk table spans all the files of an array, so the tasks share it

@@ -25,7 +25,8 @@ from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
 from virtualref.storage import Options, Storage, urls
 from virtualref.table.first_file import FirstFileMetadata
-from virtualref.table.settings import CombineOptions, Names, OnConflict, Settings, parse_group, parse_names
+from virtualref.table.keywords import CombineOptions, Names, OnConflict, parse_group, parse_names
+from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.describing.phony import PhonyNames
@@ -273,7 +274,7 @@ def diff(
     if not scans:
         raise next(iter(refused.values()), UsageError("there is nothing to compare: the list of sources is empty"))
     matched = list(map(PhonyNames(FirstFileMetadata()).matched, scans.values()))
-    chosen = Settings.first(guess_settings(matched[0], settings))
+    chosen = Settings.from_keywords(guess_settings(matched[0], settings))
     with Scanner(inputs.storage, workers, executor) as scanner:
         refused |= append(PackedTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected
     changes = list(changes_between(matched, chosen.dims, reader_for(inputs.storage)))

@@ -22,7 +22,8 @@ from virtualref.model.stored import Scan
 from virtualref.sources.discovery import ListedStamps, deeper_glob, find_sources, names_references
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
-from virtualref.table.settings import LISTS, CombineOptions, OnConflict, Settings, parse_names
+from virtualref.table.keywords import LISTS, CombineOptions, OnConflict, parse_names
+from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.configure import Rescans, configure
 from virtualref.update.conflicts.mentions import Mention
@@ -117,7 +118,7 @@ class Inputs:
         groups = {content.group() for content in contents}
         group = groups.pop() if given.get("group") is None and len(groups) == 1 else given.get("group")
         first_dim = given.get("dim") or (inner[0].dim if inner else None)
-        settings = Settings.first({**given, "dim": first_dim, "group": group})
+        settings = Settings.from_keywords({**given, "dim": first_dim, "group": group})
         steps = {table.settings.steps for content in contents if (table := content.table()) is not None}
         for other in inner:
             rules = dict(zip(other.dims, other.rules, strict=True))
@@ -130,7 +131,7 @@ class Inputs:
             if other.on_unsupported == "skip" and not given.get("on_unsupported"):
                 added["on_unsupported"] = "skip"
             settings = replace(settings, dims=dims, rules=tuple(map(rules.get, dims)), functions=functions)
-            settings = settings.updated(added)
+            settings = settings.merge(added)
         return settings
 
     def combined(
@@ -165,7 +166,7 @@ class Inputs:
             table = PackedTable(self.settings(given))
             rescans = Rescans([], [])
         else:
-            wanted = replace(table, settings=table.settings.updated(given))
+            wanted = replace(table, settings=table.settings.merge(given))
             table, rescans = configure(table, wanted, scanner, on_conflict)
         self._scanner = scanner
         self._table = table
@@ -272,4 +273,4 @@ def _prepared(name: str, table: PackedTable, settings: Settings, scanner: Scanne
             f"cannot add {name}: it was combined with {spelled({step: own[step] for step in lost})}, and the other "
             "files are not. Pass that too, if it is right for all the files. Otherwise keep them apart."
         )
-    return configure(table, replace(table, settings=replace(own, steps=settings.steps)), scanner)[0]
+    return configure(table, replace(table, settings=own.with_steps(settings.steps)), scanner)[0]

@@ -18,7 +18,8 @@ from virtualref.export.destinations import write_references
 from virtualref.formats.pool import Progress
 from virtualref.model.virtual import Group
 from virtualref.storage import Options, Storage, urls
-from virtualref.table.settings import CombineOptions, OnConflict, Settings
+from virtualref.table.keywords import CombineOptions, OnConflict
+from virtualref.table.settings import Settings
 from virtualref.views.view import View
 
 if TYPE_CHECKING:

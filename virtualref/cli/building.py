@@ -25,7 +25,7 @@ _on_conflict = click.option(
 
 
 def _settings(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
-    from virtualref.table.settings import FIXED, CombineOptions
+    from virtualref.table.keywords import FIXED, CombineOptions
 
     names = [name.strip().lstrip("-").replace("-", "_") for value in values for name in value.split(",")]
     known = [name for name in CombineOptions.__annotations__ if name not in FIXED]
@@ -104,7 +104,7 @@ def configure(
     given = given | dict.fromkeys(unset)
     with flags.scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
         change = opened.configure(progress=progress, **pool, **given)
-    settings = before.replaced({name: value for name, value in given.items() if name != "dry_run"})
+    settings = before.replace({name: value for name, value in given.items() if name != "dry_run"})
     state = "Dry run, nothing written" if options["dry_run"] else f"Version {change.version}"
     done = f"{count(len(change.files), 'file')} scanned again" if settings != before else "nothing to change"
     report(change, lambda: f"{state}: {done}.\nSettings: {_as_line(settings)}", as_json=as_json)

@@ -24,7 +24,7 @@ from virtualref.kerchunk.importer import Importer, Stored, importing
 from virtualref.kerchunk.slabs import varying_dims
 from virtualref.model.stored import StoredArray, is_named
 from virtualref.storage import Options, Storage, urls
-from virtualref.table.settings import parse_names
+from virtualref.table.keywords import parse_names
 
 Given = urls.PathLike | Mapping[str, Any]
 

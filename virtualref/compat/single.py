@@ -21,7 +21,7 @@ from virtualref.model.source import Scope, Stamp
 from virtualref.storage import Options, Storage, urls
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
-from virtualref.table.settings import parse_group
+from virtualref.table.keywords import parse_group
 from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 

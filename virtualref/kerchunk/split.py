@@ -25,8 +25,9 @@ from virtualref.model.stored import Scan, StoredArray, is_named, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.storage import urls
+from virtualref.table.label_rules import LabelRule
 from virtualref.table.records import LabelledScan
-from virtualref.table.settings import LabelRule, Settings
+from virtualref.table.settings import Settings
 from virtualref.update.describing.labelling import find_labels
 from virtualref.update.rejections import leave_out
 

@@ -1,108 +1,85 @@
-"""How files are combined. A catalog remembers its settings."""
+"""The settings that say how files are combined. A catalog stores them."""
 
-import math
+import copy
+import dataclasses
 import pickle
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, Self
 
 import cloudpickle
 
-from virtualref.errors import CombineError, UsageError, check_choice
+from virtualref.errors import CombineError, Remedy, UsageError, Wording, check_choice, command, option_name, options
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.preparation import STEPS, VALID_TIME, Preparation
 from virtualref.model.source import Scope
 from virtualref.model.values import attrs_from_json, attrs_to_json
+from virtualref.table.keywords import (
+    LISTS,
+    CombineOptions,
+    merge_keywords,
+    parse_group,
+    parse_names,
+    parse_tolerance,
+)
+from virtualref.table.label_rules import LabelRule, labels_by_dim
 from virtualref.table.prefer import check_rule
 
-Label = str | Callable[[str], Any] | None
-Names = str | Iterable[str] | None
-OnConflict = Literal["error", "skip", "replace"]
-LISTS = ("expand", "identical", "ragged", "drop_variables")
-FIXED = ("dim", "label", "group")
-_KINDS = ("var", "attr", "since", "name", "regex")
-_UNITS = ("number", "minutes", "hours", "days")  # each is a "regex" whose match is a number, or counts that unit
-_LABEL_FORMS = (
-    '"var:NAME[:FORMAT]", "attr:PATH[:FORMAT]", "since:NAME", "name:PATTERN", "regex:PATTERN", "number:PATTERN", '
-    '"minutes:PATTERN", "hours:PATTERN", "days:PATTERN" and "index"'
-)
+_KEYWORDS = tuple(CombineOptions.__annotations__)
+_LISTED_ONLY_IF_SET = (*STEPS, "tolerance", "prefer")
 
 
-class LabelRule(str):
-    """Where the labels along one dimension come from, as the user spells it. A function is spelled "function".
-
-    >>> rule = LabelRule("attr:run:%Y%m%d")
-    >>> rule.kind, rule.argument
-    ('attr', 'run:%Y%m%d')
-    """
-
-    def __init__(self, text: object) -> None:
-        prefix, _, self.argument = self.partition(":")
-        self.unit = prefix if prefix in _UNITS else ""
-        self.kind = "regex" if self.unit else prefix
-        if self not in ("index", "function") and not (self.kind in _KINDS and self.argument):
-            raise UsageError(f"label={text!r} is no function, and none of {_LABEL_FORMS}")
-        try:
-            if self.kind == "regex" and re.compile(self.argument).groups != 1:
-                raise UsageError(f"label={text!r} must have exactly one group in parentheses, around the label")
-        except re.error as error:
-            raise UsageError(f"label={text!r} is not a valid regular expression: {error}") from error
-        if self.kind == "name" and not re.search("%[Yy]", self.argument):
-            raise UsageError(
-                f'label={text!r} has no year, such as %Y. For a label that is not a date, use "regex:...".'
-            )
-
-    @property
-    def names(self) -> list[str]:
-        """Of the variable or the attributes that it reads, unless one has a colon or a plus in its own name."""
-        name = self.argument.partition(":")[0]
-        return name.split("+") if self.kind == "attr" else [name] if self.kind in ("var", "since") else []
-
-    @classmethod
-    def of(cls, label: Label) -> "LabelRule | None":
-        return None if label is None else cls("function" if callable(label) else label)
-
-
-class CombineOptions(TypedDict, total=False):
-    """The settings that one call passes. None leaves one as it is."""
-
-    dim: str | Sequence[str] | None
-    label: Label | Mapping[str, Label]
-    expand: Names
-    identical: Names
-    ragged: Names
-    drop_variables: Names
-    group: str | None
-    on_unsupported: Literal["raise", "skip"] | None
-    dim_names: Mapping[str, Sequence[str]] | None
-    rename: Mapping[str, str] | None
-    isel: Mapping[str, int] | None
-    set_attrs: Mapping[str, Mapping[str, Any]] | None
-    promote: Mapping[str, str] | None
-    tolerance: float | None
-    prefer: Names
-
-
-def parse_names(names: Names) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names or ()))
-
-
-def parse_group(group: str | None) -> str:
-    return "/".join(filter(None, (group or "").split("/")))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Settings(Mapping[str, Any]):
-    """The settings, by attribute or, as the keywords that would give them, by key.
+    """The settings with which the files of a catalog, or of some references, were combined.
 
-    `tolerance`, `prefer` and those that prepare files are listed only where they are set.
+    Read a setting as an attribute or by its keyword. `dict(settings)` gives keyword arguments for `combine` and
+    `append`. It has `tolerance`, `prefer` and the settings that prepare files only if they are set.
+
+    Attributes
+    ----------
+    dim : str or list of str
+        The dimension along which files are combined, or a list if there are several.
+    label : str, dict or None
+        The rule that gives each file its labels, or a dict by dimension if there are several. None is the default
+        rule, and a function is shown as "function".
+    expand : tuple of str
+        The variables that gain the combine dimensions, so that each file keeps its own value.
+    identical : tuple of str
+        The variables that are taken from the first file without a check.
+    ragged : tuple of str
+        The dimensions whose length may differ between files.
+    drop_variables : tuple of str
+        The variables that are left out.
+    group : str or None
+        The only group that is taken from each file, or None for the whole file.
+    on_unsupported : {"raise", "skip"}
+        Whether a variable that cannot be represented is an error, or is left out.
+    tolerance : float
+        How far the floats in a variable that all files share may differ between files.
+    prefer : tuple of str
+        The rules that choose between two conflicting files, in the order in which they are tried.
+    dim_names : dict
+        The names that are given to the axes of variables, by variable.
+    rename : dict
+        The new names of variables and dimensions, by their old names.
+    isel : dict
+        The one position that is taken along a dimension, by dimension.
+    set_attrs : dict
+        The attributes that are set, by variable or group. A value of None removes the attribute.
+    promote : dict
+        The paths of the attributes that become variables, by the name of the new variable.
+    dims : tuple of str
+        The same as `dim`, but always a tuple.
+    rules : tuple
+        The label rule for each of `dims`, or None where it is the default.
+    functions : dict
+        The label functions that were passed in this process, by dimension. They are neither stored nor compared.
     """
 
     dims: tuple[str, ...] = ("release",)
-    rules: tuple[LabelRule | None, ...] = (None,)  # for each dimension; None is the default
+    rules: tuple[LabelRule | None, ...] = (None,)
     expand: tuple[str, ...] = ()
     identical: tuple[str, ...] = ()
     ragged: tuple[str, ...] = ()
@@ -110,191 +87,299 @@ class Settings(Mapping[str, Any]):
     group: str | None = None
     on_unsupported: Literal["raise", "skip"] = "raise"
     tolerance: float = 0
-    prefer: tuple[str, ...] = ()  # the rules, in the order in which they are tried
-    steps: Preparation = field(default_factory=Preparation)  # `dim_names`, `rename`, `isel`, `set_attrs` and `promote`
-    functions: Mapping[str, Callable[[str], Any]] = field(default_factory=dict, compare=False, repr=False)
+    prefer: tuple[str, ...] = ()
+    dim_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+    isel: Mapping[str, int] = field(default_factory=dict)
+    set_attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    promote: Mapping[str, str] = field(default_factory=dict)
+    functions: Mapping[str, Callable[[str], Any]] = field(default_factory=dict, repr=False)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """pickle itself cannot save a lambda."""
-        return {**vars(self), "functions": cloudpickle.dumps(self.functions) if self.functions else b""}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, functions=pickle.loads(state["functions"]) if state["functions"] else {})
+    # Making and changing settings
 
     @classmethod
-    def first(cls, given: Mapping[str, Any]) -> "Settings":
+    def from_keywords(cls, given: Mapping[str, Any]) -> Self:
+        """Return the settings of a new table, from keyword arguments. Raise UsageError if one of them is invalid."""
         dims = parse_names(given.get("dim") or "release")
-        rules = _parse_labels(given.get("label"), dims)
+        labels = labels_by_dim(given.get("label"), dims)
+        rules = tuple(LabelRule.of(labels.get(dim)) for dim in dims)
         group = parse_group(given.get("group")) or None
-        return cls(dims, tuple(LabelRule.of(rules.get(dim)) for dim in dims), group=group).updated(given)
+        return cls(dims=dims, rules=rules, group=group).merge(given)
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Settings":
-        attrs = {name: attrs_from_json(one) for name, one in document.get("set_attrs", {}).items()}
-        return cls.first({**document, "set_attrs": attrs})
+    def from_json(cls, document: Mapping[str, Any]) -> Self:
+        """Return the settings that `to_json` encoded."""
+        set_attrs = {path: attrs_from_json(attrs) for path, attrs in document.get("set_attrs", {}).items()}
+        return cls.from_keywords({**document, "set_attrs": set_attrs})
 
     def to_json(self) -> dict[str, Any]:
-        attrs = {name: attrs_to_json(one) for name, one in self.set_attrs.items()}
-        return {**self, "set_attrs": attrs} if attrs else dict(self)
+        """Return the settings as a catalog stores them: as keywords, with the types of attributes preserved."""
+        document = dict(self)
+        if self.set_attrs:
+            document["set_attrs"] = {path: attrs_to_json(attrs) for path, attrs in self.set_attrs.items()}
+        return document
 
-    def updated(self, given: Mapping[str, Any]) -> "Settings":
-        """With what a later call adds. Raises CombineError if it contradicts what is set."""
-        added = Preparation.of(given)
-        known = dict(self.steps.entries())
-        for key, value in added.entries():
-            if known.get(key, value) != value:
-                raise CombineError(
-                    f"{key[0]} gives {':'.join(key[1:])!r} another value than it has in {key[0]}={self[key[0]]}, and "
-                    "an append only adds to the settings. Leave it out, or change it with `virtualref configure`."
-                )
-        merged = {step: self[step] | getattr(added, step) for step in STEPS}
-        merged["set_attrs"] |= {name: own | added.set_attrs.get(name, {}) for name, own in self.set_attrs.items()}
-        merged |= {name: [*self[name], *parse_names(given.get(name))] for name in LISTS}
-        merged["tolerance"] = max(self.tolerance, _parse_tolerance(given.get("tolerance")))
-        merged["prefer"] = self._extended_rules(parse_names(given.get("prefer")))
-        return self.replaced({**given, **merged, "on_unsupported": given.get("on_unsupported") or self.on_unsupported})
+    def merge(self, given: Mapping[str, Any]) -> Self:
+        """Return these settings with the keyword arguments of an append added to them.
 
-    def _extended_rules(self, given: tuple[str, ...]) -> tuple[str, ...]:
+        Raise CombineError if a keyword contradicts what is already set, and UsageError if it is invalid.
+        """
+        steps = Preparation.of(given)
+        self._check_steps_agree(steps)
+        additions = steps.steps()
+        additions |= {name: given.get(name) for name in LISTS}
+        additions["tolerance"] = parse_tolerance(given.get("tolerance"))
+        changes = merge_keywords({name: getattr(self, name) for name in additions}, additions)
+        changes["prefer"] = self._extend_prefer(parse_names(given.get("prefer")))
+        changes["on_unsupported"] = given.get("on_unsupported") or self.on_unsupported
+        return self.replace({**given, **changes})
+
+    def replace(self, given: Mapping[str, Any]) -> Self:
+        """Return these settings with each given keyword in place of its present value, as `configure` does.
+
+        None resets a setting to its default. Raise CombineError if a keyword would change `dim`, `label` or `group`,
+        and UsageError if it is invalid.
+        """
+        if unknown := set(given) - set(_KEYWORDS):
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self._check_fixed_settings(given)
+        labels = labels_by_dim(given.get("label"), self.dims)
+        functions = {dim: label for dim, label in labels.items() if callable(label)}
+        keywords = {**self, **given}
+        changed = dataclasses.replace(
+            self,
+            expand=parse_names(keywords["expand"]),
+            identical=parse_names(keywords["identical"]),
+            ragged=parse_names(keywords["ragged"]),
+            drop_variables=parse_names(keywords["drop_variables"]),
+            on_unsupported=keywords["on_unsupported"] or "raise",
+            tolerance=parse_tolerance(keywords.get("tolerance")),
+            prefer=parse_names(keywords.get("prefer")),
+            functions={**self.functions, **functions},
+        ).with_steps(Preparation.of(keywords))
+        changed._check()
+        changed._check_set_attrs_follow_rename(before=self)
+        return changed
+
+    def with_steps(self, steps: Preparation) -> Self:
+        """Return these settings with all five settings that prepare files taken from `steps`, without a check."""
+        return dataclasses.replace(
+            self,
+            dim_names=steps.dim_names,
+            rename=steps.rename,
+            isel=steps.isel,
+            set_attrs=steps.set_attrs,
+            promote=steps.promote,
+        )
+
+    def _extend_prefer(self, given: tuple[str, ...]) -> tuple[str, ...]:
         """Return the rules of `prefer` after an append. Their order matters, so it may only add to their end."""
         if any(stored != rule for stored, rule in zip(self.prefer, given, strict=False)):
-            raise CombineError(
-                f"prefer={list(given)} does not begin like the stored prefer={list(self.prefer)}, and an append only "
-                "adds to the settings. Leave it out, or change it with `virtualref configure`."
+            raise _contradiction(
+                "prefer",
+                Wording(
+                    options(prefer=list(given)), " does not begin like the stored ", options(prefer=list(self.prefer))
+                ),
             )
         return max(self.prefer, given, key=len)
 
-    def replaced(self, given: Mapping[str, Any]) -> "Settings":
-        """With each that is given in place of ours; None unsets one. Raises CombineError for one that is fixed."""
-        if unknown := set(given) - set(CombineOptions.__annotations__):
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        if given.get("dim") is not None:
-            self._check_fixed("dim", parse_names(given["dim"]) == self.dims, given["dim"])
-        if given.get("group") is not None:
-            self._check_fixed("group", parse_group(given["group"]) == (self.group or ""), given["group"])
-        rules = _parse_labels(given.get("label"), self.dims)
-        for dim, rule in rules.items():
-            self._check_fixed("label", LabelRule.of(rule) == self.rules[self.dims.index(dim)], LabelRule.of(rule))
-        given = {**self, **given}
-        on_unsupported: Any = given["on_unsupported"] or "raise"
-        check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
-        changes: dict[str, Any] = {name: parse_names(given[name]) for name in LISTS}
-        for name, names in changes.items():
-            # Under label="index", the files' own coordinate is a variable like any other, and can be dropped.
-            needed = {dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule != "index"}
-            if clash := set(names) & (needed if name == "drop_variables" else set(self.dims)):
-                raise UsageError(f"{name} cannot name {min(clash)!r}, which files are combined along")
-        changes |= {"tolerance": _parse_tolerance(given.get("tolerance")), "steps": Preparation.of(given)}
-        changes["prefer"] = parse_names(given.get("prefer"))
-        for preference in changes["prefer"]:
-            check_rule(preference)
-        changes["functions"] = {**self.functions, **{dim: rule for dim, rule in rules.items() if callable(rule)}}
-        settings = replace(self, on_unsupported=on_unsupported, **changes)
-        settings._check_dims()
-        settings._check_attrs_follow(self)
-        return settings
-
-    def _check_attrs_follow(self, before: "Settings") -> None:
-        """A stored `set_attrs` that a new `rename` left behind would silently stop decoding its variable."""
-        for old, new in self.rename.items():
-            is_lost = old not in (*before.rename, *self.rename.values()) and new not in self.set_attrs
-            if is_lost and old in before.set_attrs and old in self.set_attrs:
-                raise CombineError(
-                    f"rename takes {old!r} away, which set_attrs names. That uses the new names, so give it for "
-                    f"{new!r} in the same call: set_attrs={ {new: self.set_attrs[old]} } (--set-attrs)."
-                )
-
-    def _check_dims(self) -> None:
-        for dim in self.dims:
-            if (new := self.rename.get(dim, dim)) != dim and dim not in self.rename.values():
-                raise UsageError(
-                    f"rename cannot take {dim!r} away, which files are combined along. The other settings use the "
-                    f"new names, so a new catalog would have dim={new!r}."
-                )
-        for dim, rule in zip(self.dims, self.rules, strict=True):
-            if rule and rule.kind == "since" and {VALID_TIME, *rule.names} & {*self.leads}:
-                raise UsageError(
-                    f"label={rule!r} makes {dim!r} a lead time, which must count from another time and cannot be named "
-                    f"{VALID_TIME!r}. Rename it first, as with rename={{{dim!r}: 'step'}}."
-                )
-
-    def _check_fixed(self, name: str, same: bool, value: object) -> None:
-        if not same:
-            raise CombineError(
-                f"{name}={value!r} differs from {name}={self[name]!r}, which the first call fixed. "
-                f"Leave {name} out, or start a new catalog."
-            )
+    # What follows from the settings
 
     @property
     def dim(self) -> str | list[str]:
+        """The combine dimension, or a list if there are several."""
         return self.dims[0] if len(self.dims) == 1 else list(self.dims)
 
     @property
     def label(self) -> str | dict[str, str | None] | None:
+        """The text of the label rule, or a dict by dimension if there are several. None is the default rule."""
         texts = [None if rule is None else str(rule) for rule in self.rules]
         return texts[0] if len(texts) == 1 else dict(zip(self.dims, texts, strict=True))
 
-    dim_names = property(lambda self: self.steps.steps().get("dim_names", {}))
-    rename = property(lambda self: self.steps.steps().get("rename", {}))
-    isel = property(lambda self: self.steps.steps().get("isel", {}))
-    set_attrs = property(lambda self: self.steps.steps().get("set_attrs", {}))
-    promote = property(lambda self: self.steps.steps().get("promote", {}))
-
     @property
     def leads(self) -> list[str]:
-        """The dimensions whose labels are lead times."""
+        """The combine dimensions whose labels are lead times."""
         return [dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule and rule.kind == "since"]
 
     @cached_property
     def promoted(self) -> tuple[str, ...]:
-        """The paths of the variables that `promote` makes."""
+        """The paths of the variables that `promote` makes, each with a slash, from the group that is combined."""
         return tuple("/" + name.lstrip("/").removeprefix(f"{self.group}/") for name in self.promote)
 
     @cached_property
     def expanded(self) -> tuple[str, ...]:
         """The variables that gain all the combine dimensions: those in `expand`, and those that settings make."""
-        return (*self.expand, *self.promoted, *[VALID_TIME] * bool(self.leads))
+        valid_time = [VALID_TIME] if self.leads else []
+        return (*self.expand, *self.promoted, *valid_time)
+
+    @cached_property
+    def steps(self) -> Preparation:
+        """The five settings that prepare each file, as one value that can be compared."""
+        return Preparation.of(self)
 
     @cached_property
     def preparation(self) -> Preparation:
-        """The `steps`, with what the labels need of a scan."""
-        asked = [path for rule in self.rules if rule and rule.kind == "attr" for path in rule.names if "/" in path]
-        return self.steps.for_labels(leads=self.leads, asked=asked, records=self.dims)
+        """All that a scan must do to a file: the `steps`, and what the label rules need."""
+        attribute_paths = []
+        for rule in self.rules:
+            if rule and rule.kind == "attr":
+                attribute_paths += [name for name in rule.names if "/" in name]
+        return self.steps.for_labels(leads=self.leads, asked=attribute_paths, records=self.dims)
 
     @property
     def scan_options(self) -> ScanOptions:
-        """What gives labels is scanned even if it is dropped."""
-        needed = {name for rule in self.rules if rule and rule.kind != "attr" for name in rule.names}
-        dropped = tuple(name for name in self.drop_variables if name not in needed | {VALID_TIME for _ in self.leads})
-        return ScanOptions(Scope(self.group or "", dropped, self.preparation.text), self.on_unsupported)
+        """The options with which each file is scanned. A variable that gives labels is scanned even if dropped."""
+        needed = {VALID_TIME} if self.leads else set()
+        for rule in self.rules:
+            if rule and rule.kind != "attr":
+                needed.update(rule.names)
+        dropped = tuple(name for name in self.drop_variables if name not in needed)
+        scope = Scope(group=self.group or "", dropped=dropped, preparation=self.preparation.text)
+        return ScanOptions(scope, self.on_unsupported)
+
+    # Checks
+
+    def _check(self) -> None:
+        """Raise UsageError if a setting has an invalid value, or would break a combine dimension."""
+        check_choice("on_unsupported", self.on_unsupported, ("raise", "skip"))
+        for preference in self.prefer:
+            check_rule(preference)
+        self._check_lists_spare_dims()
+        self._check_rename_spares_dims()
+        self._check_lead_times()
+
+    def _check_lists_spare_dims(self) -> None:
+        """Raise UsageError if a setting that lists names has a combine dimension among them."""
+        # Under label="index", the files' own coordinate is a variable like any other, and can be dropped.
+        labelled_dims = {dim for dim, rule in zip(self.dims, self.rules, strict=True) if rule != "index"}
+        for name in LISTS:
+            forbidden = labelled_dims if name == "drop_variables" else set(self.dims)
+            if clashes := forbidden.intersection(getattr(self, name)):
+                raise UsageError(
+                    Wording(option_name(name), f" cannot name {min(clashes)!r}, which files are combined along."),
+                    facts={"option": name, "dimension": min(clashes)},
+                )
+
+    def _check_rename_spares_dims(self) -> None:
+        """Raise UsageError if `rename` leaves nothing under the name of a combine dimension."""
+        for dim in self.dims:
+            if dim in self.rename and dim not in self.rename.values():
+                new_dim = options(dim=self.rename[dim])
+                raise UsageError(
+                    Wording(option_name("rename"), f" cannot take {dim!r} away, which files are combined along."),
+                    facts={"option": "rename", "dimension": dim},
+                    remedies=[Remedy("Other settings use the new names, so start a new catalog with ", new_dim, ".")],
+                )
+
+    def _check_lead_times(self) -> None:
+        """Raise UsageError if a lead time counts from a lead time, or has the name of the valid time."""
+        for dim, rule in zip(self.dims, self.rules, strict=True):
+            if rule and rule.kind == "since" and {VALID_TIME, *rule.names}.intersection(self.leads):
+                raise UsageError(
+                    Wording(
+                        options(label=str(rule)),
+                        f" makes {dim!r} a lead time, which must count from another time and cannot be named "
+                        f"{VALID_TIME!r}.",
+                    ),
+                    facts={"option": "label", "dimension": dim},
+                    remedies=[Remedy("Rename the dimension first, as with ", options(rename={dim: "step"}), ".")],
+                )
+
+    def _check_fixed_settings(self, given: Mapping[str, Any]) -> None:
+        """Raise CombineError if the keywords give `dim`, `group` or `label` another value than it has."""
+        if given.get("dim") is not None and parse_names(given["dim"]) != self.dims:
+            raise _fixed_setting("dim", given["dim"], self.dim)
+        if given.get("group") is not None and parse_group(given["group"]) != (self.group or ""):
+            raise _fixed_setting("group", given["group"], self.group)
+        for dim, label in labels_by_dim(given.get("label"), self.dims).items():
+            rule = LabelRule.of(label)
+            if rule != self.rules[self.dims.index(dim)]:
+                raise _fixed_setting("label", str(rule), self.label)
+
+    def _check_steps_agree(self, added: Preparation) -> None:
+        """Raise CombineError if an append gives an entry of `rename` or a similar setting another value."""
+        stored = dict(self.steps.entries())
+        for key, value in added.entries():
+            if stored.get(key, value) != value:
+                step, *names = key
+                clause = f" gives {':'.join(names)!r} another value than it has in the stored {getattr(self, step)}"
+                raise _contradiction(step, Wording(option_name(step), clause))
+
+    def _check_set_attrs_follow_rename(self, before: "Settings") -> None:
+        """Raise CombineError if a new `rename` leaves a stored `set_attrs` under the variable's old name.
+
+        Those attributes would silently stop applying, and the variable would be decoded differently.
+        """
+        for old, new in self.rename.items():
+            old_name_vanishes = old not in before.rename and old not in self.rename.values()
+            attrs_stay_behind = old in before.set_attrs and old in self.set_attrs and new not in self.set_attrs
+            if old_name_vanishes and attrs_stay_behind:
+                moved = options(set_attrs={new: self.set_attrs[old]})
+                raise CombineError(
+                    Wording(option_name("rename"), f" takes {old!r} away, which ", option_name("set_attrs"), " names."),
+                    code="fixed-setting",
+                    facts={"option": "rename", "variable": old},
+                    remedies=[Remedy("Attributes are set under the new names, so pass ", moved, " in the same call.")],
+                )
+
+    # The settings as keywords
 
     def __getitem__(self, name: str) -> Any:
-        if name not in CombineOptions.__annotations__:
+        """Return a copy of one setting, in the form in which it is passed as a keyword argument."""
+        if name not in _KEYWORDS:
             raise KeyError(name)
-        return list(getattr(self, name)) if name in (*LISTS, "prefer") else getattr(self, name)
+        value = getattr(self, name)
+        return list(value) if isinstance(value, tuple) else copy.deepcopy(value)
 
-    def __iter__(self) -> Any:
-        optional = (*STEPS, "tolerance", "prefer")
-        return (name for name in CombineOptions.__annotations__ if name not in optional or self[name])
+    def __iter__(self) -> Iterator[str]:
+        """Yield the keywords, without the optional ones that are not set."""
+        return (name for name in _KEYWORDS if name not in _LISTED_ONLY_IF_SET or getattr(self, name))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    # Comparing and pickling
 
-def _parse_tolerance(tolerance: Any) -> float:
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < math.inf):
-        raise UsageError(f"tolerance must be a number, 0 or more, not {tolerance!r}")
-    return float(tolerance or 0)
+    def _comparison_key(self) -> tuple[object, ...]:
+        """Return what makes settings equal. The steps count as text, because `set_attrs` may hold arrays or NaN."""
+        lists = (self.expand, self.identical, self.ragged, self.drop_variables, self.prefer)
+        return self.dims, self.rules, self.group, self.on_unsupported, self.tolerance, lists, self.steps.text
+
+    def __eq__(self, other: object) -> bool:
+        """Return whether two settings are the same, apart from their label functions."""
+        if not isinstance(other, Settings):
+            return NotImplemented
+        return self._comparison_key() == other._comparison_key()
+
+    def __hash__(self) -> int:
+        return hash(self._comparison_key())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the state to pickle. The label functions go through cloudpickle, which can save a lambda."""
+        functions = cloudpickle.dumps(self.functions) if self.functions else b""
+        return {**vars(self), "functions": functions}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore the state that `__getstate__` returned."""
+        functions = pickle.loads(state["functions"]) if state["functions"] else {}
+        vars(self).update(state, functions=functions)
 
 
-def _parse_labels(label: Label | Mapping[str, Label], dims: tuple[str, ...]) -> dict[str, Label]:
-    if label is None:
-        return {}
-    if not isinstance(label, Mapping):
-        if len(dims) > 1:
-            raise UsageError(
-                f"with several dims, label must say which is meant: {{{dims[0]!r}: ...}} (--label {dims[0]}=...)"
-            )
-        return {dims[0]: label}
-    if unknown := set(label) - set(dims):
-        raise UsageError(f"label names {min(unknown)!r}, which is not in dim={list(dims)}")
-    return {dim: rule for dim, rule in label.items() if rule is not None}
+def _fixed_setting(name: str, given: object, stored: object) -> CombineError:
+    """Return the error for an attempt to change `dim`, `label` or `group`."""
+    return CombineError(
+        Wording(option_name(name), f" is {given!r}, which differs from the {stored!r} that the first call fixed."),
+        code="fixed-setting",
+        facts={"option": name, "found": given, "expected": stored},
+        remedies=[Remedy("Leave ", option_name(name), " out."), Remedy("Start a new catalog.")],
+    )
+
+
+def _contradiction(name: str, clause: Wording) -> CombineError:
+    """Return the error for an append that would change a stored setting. The clause says how."""
+    return CombineError(
+        Wording(clause, ", and an append only adds to the settings."),
+        code="fixed-setting",
+        facts={"option": name},
+        remedies=[Remedy("Leave ", option_name(name), " out."), Remedy("Change it with ", command("configure"), ".")],
+    )

@@ -20,7 +20,7 @@ from virtualref.storage.evidence import is_in_future
 from virtualref.storage.secrets import find_secrets
 from virtualref.storage.sidecars import SidecarFinder
 from virtualref.table.file_table import FileTable, Table
-from virtualref.table.settings import OnConflict
+from virtualref.table.keywords import OnConflict
 from virtualref.update.conflicts.mentions import Mention
 from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.describing.convert import to_records

@@ -18,10 +18,10 @@ from virtualref.table.align import Align
 from virtualref.table.cells import is_live
 from virtualref.table.file_table import FileTable, Table, first_of_each
 from virtualref.table.first_file import FirstFileMetadata
+from virtualref.table.keywords import LISTS, OnConflict
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord, State
 from virtualref.table.schema import Schema
-from virtualref.table.settings import LISTS, OnConflict
 from virtualref.update.append import warn_of_unknown_names
 from virtualref.update.checks.compare import Comparer
 from virtualref.update.checks.fit import find_incompatible_labels, find_misfits, loss_error, place_records

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from virtualref.errors import CombineError, VirtualRefError, count, listed
 from virtualref.errors.flags import as_flags
 from virtualref.model.stored import split_path
+from virtualref.table.keywords import LISTS
 from virtualref.table.schema import Schema
-from virtualref.table.settings import LISTS, Settings
+from virtualref.table.settings import Settings
 
 NEW_CATALOG = "Another dim, label or group needs a new catalog."
 NEW_GRID = "If that is a new grid, start a second catalog for its files."

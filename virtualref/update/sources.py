@@ -16,8 +16,9 @@ from virtualref.storage.access import Storage
 from virtualref.table.cells import is_live
 from virtualref.table.file_table import FileTable
 from virtualref.table.first_file import FirstFileMetadata
+from virtualref.table.keywords import OnConflict
 from virtualref.table.records import FileRecord, LabelledScan, State
-from virtualref.table.settings import OnConflict, Settings
+from virtualref.table.settings import Settings
 from virtualref.update.imports.records import find_renewals, imported_files, schemas_from_references
 from virtualref.update.imports.scans import CheckedImport, ReferencesMismatch
 from virtualref.update.result import AppendResult

@@ -13,8 +13,8 @@ from virtualref.advice.suggest.guess import DimensionGuess, disagreeing, is_star
 from virtualref.advice.suggest.plan import DimensionPlan
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.chunks import Ints
+from virtualref.table.label_rules import LabelRule
 from virtualref.table.labels import show
-from virtualref.table.settings import LabelRule
 from virtualref.update.describing.name_patterns import find_in_url
 
 LEAST_FILL = 0.5

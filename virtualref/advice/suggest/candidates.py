@@ -23,8 +23,9 @@ from virtualref.model.semantic_attrs import ROUNDING
 from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 from virtualref.read import Reader
 from virtualref.table.axes import without_rounding
+from virtualref.table.label_rules import LabelRule
 from virtualref.table.labels import Labels, parse_text
-from virtualref.table.settings import LabelRule, Settings
+from virtualref.table.settings import Settings
 from virtualref.table.tiles import MOST_DRIFT, Tile, are_numbers, common_step, rounding_among
 from virtualref.update.describing.labelling import find_labels
 

@@ -29,7 +29,7 @@ from virtualref.advice.suggest.trial import Step, TrialFiles, TrialOutcome, try_
 from virtualref.errors import CombineError, PreparationError, UsageError, VirtualRefError
 from virtualref.formats.recheck import reader_for
 from virtualref.model.stored import Scan
-from virtualref.table.settings import parse_names
+from virtualref.table.keywords import parse_names
 from virtualref.update.conflicts.errors import Conflict
 from virtualref.update.rejections import by_cause, for_all, spelled
 from virtualref.update.sources import resolve

@@ -10,9 +10,10 @@ from virtualref.advice.suggest.plan import DimensionPlan
 from virtualref.errors import CombineError, VirtualRefError, count, listed
 from virtualref.model.stored import Scan
 from virtualref.table.file_table import FileTable
+from virtualref.table.keywords import parse_names
 from virtualref.table.labels import show
 from virtualref.table.placement import Placement
-from virtualref.table.settings import Settings, parse_names
+from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.conflicts.errors import Conflict
 from virtualref.update.conflicts.winners import ConflictPolicy

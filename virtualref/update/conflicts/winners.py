@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from virtualref.table.settings import OnConflict
+from virtualref.table.keywords import OnConflict
 from virtualref.update.conflicts.mentions import Mention
 
 

@@ -16,8 +16,9 @@ from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.times import DURATION, NAT, TimeUnits
 from virtualref.model.values import TEXT
 from virtualref.read import Reader, SparseError
+from virtualref.table.label_rules import LabelRule
 from virtualref.table.labels import MAX_LABELS, Labels, from_times, from_value, in_utc, parse_text, show, to_keys
-from virtualref.table.settings import LabelRule, Settings
+from virtualref.table.settings import Settings
 from virtualref.update.checks.originals import attrs_with_originals
 from virtualref.update.describing.name_patterns import find_in_url
 from virtualref.update.rejections import NEW_CATALOG, Difference, labelling, leave_out, spelled

@@ -58,7 +58,7 @@ class Decider:
         """
         if old.source.scope == new.source.scope:
             return new
-        settings = replace(self._table.settings, drop_variables=(), on_unsupported="skip", steps=Preparation())
+        settings = replace(self._table.settings, drop_variables=(), on_unsupported="skip").with_steps(Preparation())
         options = ScanOptions(old.source.scope, "skip", self._table.names())
         try:
             scan = scan_file(new.url, self._storage, options)
