@@ -138,7 +138,7 @@ def test_what_cannot_change():
     for settings in ({"dim": "x"}, {"label": "index"}, {"group": "g"}):
         refused(catalog, "new catalog", **settings)
     assert catalog.configure(**catalog.settings).version == 1
-    with pytest.raises(vr.CombineError, match="virtualref configure"):
+    with pytest.raises(vr.CombineError, match=r"Catalog\.configure"):
         catalog.append("0.nc", rename={"w": "u"})
     with pytest.raises(vr.CatalogError, match="no catalog"):
         vr.Catalog("absent.vref").configure(expand=[])
