@@ -24,13 +24,14 @@ from virtualref.formats.format import OpenFile
 from virtualref.formats.hdf5.datasets import DatasetScanner
 from virtualref.formats.hdf5.dimensions import HDF5Dimension, HDF5Variable, name_dimensions
 from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, resolve, walk
+from virtualref.formats.plugins import load_plugin
 from virtualref.model.cf import CommonType, decode
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.values import is_text
 from virtualref.read import ChunkCache, Reader
-from virtualref.read.plugins import decode_own, encode_plain
+from virtualref.read.plugins import decode_with_plugin, encode_plain, no_plugins
 from virtualref.storage import Storage
 from virtualref.storage.blocks import BlockFile
 from virtualref.storage.transport import Buffer, Range
@@ -117,7 +118,7 @@ class HDF5File(Codec):
         file = _Bytes(ensure_contiguous_ndarray(buf).view(np.uint8).data)
         with self._explaining():
             stored = self._scan(file)
-            values = Reader(file, cache=ChunkCache(0)).read_stored(Source(_INPUT, file.stamp("")), stored)
+            values = Reader(file, no_plugins, cache=ChunkCache(0)).read_stored(Source(_INPUT, file.stamp("")), stored)
             encoding = Encoding.from_attrs(stored.attrs) if self.decode_cf else Encoding()
             return ndarray_copy(self._padded(self._cast(values, encoding)), out)
 
@@ -248,7 +249,7 @@ class FormatChunk(Codec):
         self.settings = dict(settings)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
-        return ndarray_copy(decode_own(self.format, self.settings, ensure_bytes(buf)), out)
+        return ndarray_copy(decode_with_plugin(load_plugin, self.format, self.settings, ensure_bytes(buf)), out)
 
     def encode(self, buf: Any) -> bytes:
         return encode_plain(ensure_bytes(buf))

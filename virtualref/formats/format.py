@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, BinaryIO, Literal, NamedTuple
 
+from virtualref.formats.plugins import load_plugin
 from virtualref.formats.traits import NO_TRAITS, FormatTraits
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan, split_path
@@ -100,7 +101,7 @@ class OpenFile:
 
     def reader(self) -> Reader:
         """For the scan, which has mostly fetched the blocks of its file already."""
-        return Reader(_OpenFileRanges(self), cache=ChunkCache(0), threads=1, requests=1)
+        return Reader(_OpenFileRanges(self), load_plugin, cache=ChunkCache(0), threads=1, requests=1)
 
     def wants(self, path: str) -> bool:
         """Whether the array at `path` is in the group asked for, or in one of its ancestors."""

@@ -7,6 +7,7 @@ from virtualref.formats.checksums import fetch_checksum
 from virtualref.formats.fingerprints import still_hold
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import IMPORTED
+from virtualref.formats.plugins import load_plugin
 from virtualref.formats.recheck_imported import confirm_imported
 from virtualref.formats.scan import scan_file
 from virtualref.formats.sidecars import SidecarWatch
@@ -21,13 +22,15 @@ from virtualref.storage.evidence import is_precise, is_too_recent, unmarked, unp
 
 def reader_for(storage: Storage, *, with_sidecars: bool = True) -> Reader:
     """Make a reader that goes on after a new stamp if the file can be shown to be the same."""
-    return Reader(storage, recheck=Recheck(storage), sidecars=SidecarWatch(storage) if with_sidecars else None)
+    return Reader(
+        storage, load_plugin, recheck=Recheck(storage), sidecars=SidecarWatch(storage) if with_sidecars else None
+    )
 
 
 def check_readable(source: Source) -> None:
     """Raise ReadError if it needs a plug-in that is not there."""
     try:
-        check_plugin(source.format)
+        check_plugin(load_plugin, source.format)
     except MissingFilterError as error:
         raise ReadError(f"cannot read {source.url}: {error}.") from error
 
@@ -85,7 +88,9 @@ class Recheck:
         now = replace(scan.source, stamp=unmarked(scan.source.stamp))
         arrays = [array for part in (scan, scan.outer) if part for array in part.arrays.values()]
         try:
-            reader = Reader(self.storage, cache=ChunkCache(0), threads=1, requests=1)  # it may run in a reading thread
+            reader = Reader(
+                self.storage, load_plugin, cache=ChunkCache(0), threads=1, requests=1
+            )  # it may run in a reading thread
             holds = still_hold(source, now, [*arrays, *scan.hidden.values()], reader)
         except ReadError as error:
             raise ScanError(str(error)) from error

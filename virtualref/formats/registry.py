@@ -7,7 +7,7 @@ from typing import Any
 from virtualref.errors import MissingFilterError
 from virtualref.formats import hdf5, netcdf3, npy, zarr
 from virtualref.formats.format import Format, OpenFile
-from virtualref.read.plugins import OWN, load_plugin, other_plugins
+from virtualref.formats.plugins import OWN, load_plugin, other_plugins
 
 OWN_PLUGINS: tuple[Format, ...] = tuple(map(load_plugin, OWN))
 # HDF5 comes last of ours, since its signature may lie far into a file.

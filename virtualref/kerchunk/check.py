@@ -16,6 +16,7 @@ from virtualref.formats.comparison.verdicts import (
     has_unknown_format,
     is_tolerated,
 )
+from virtualref.formats.plugins import load_plugin
 from virtualref.formats.sidecars import SidecarWatch
 from virtualref.kerchunk.evidence import is_same_file
 from virtualref.kerchunk.findings import Examiner, Findings
@@ -76,7 +77,9 @@ class FileCheck:
     def reader(self) -> Reader:
         """Make a reader that checks each file before it shows a value of it."""
         sidecars = SidecarWatch(self._storage)
-        return Reader(self._storage, recheck=self.present_stamp, precheck=self.before_read, sidecars=sidecars)
+        return Reader(
+            self._storage, load_plugin, recheck=self.present_stamp, precheck=self.before_read, sidecars=sidecars
+        )
 
     def on_opening(self) -> None:
         """Check what is shown without a read. Raise StaleSourceError.

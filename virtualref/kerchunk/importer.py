@@ -11,6 +11,7 @@ from virtualref.errors import ReadError, ScanError, Unsupported, explain
 from virtualref.formats.annotate import inlined, with_roles
 from virtualref.formats.comparison.verdicts import Age, age_of
 from virtualref.formats.imported import IMPORTED
+from virtualref.formats.plugins import load_plugin
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
 from virtualref.kerchunk.columns import WHOLE, KeyGrid, Numbering, parse_range
@@ -112,7 +113,7 @@ class Importer:
         irregular = {path: cut(arrays[path], item) for path, item in tree.arrays.items() if item.runs}
         arrays |= {path: replace(arrays[path], table=ChunkManifest.build()) for path in irregular}
         imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
-        imported = _inlining_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
+        imported = _inlining_coordinates(imported, Reader(self._storage, load_plugin, cache=ChunkCache(0)))
         return self._with_doubts(imported, dict(zip(self._numbering, places.tolist(), strict=True)), tree, written)
 
     def _with_doubts(

@@ -1,101 +1,147 @@
-"""A bounded cache of decoded chunks, in which concurrent readers of one chunk share one decoding."""
+"""A cache of bounded size, in which threads that want the same entry share one loading of it."""
 
 import os
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, TypeVar
 
-from virtualref.read.environment import whole_number
+from virtualref.read.environment import read_whole_number
 from virtualref.storage.transport import Buffer
 
-_ENTRY_BYTES = 400  # what Python spends on an entry and its key
+Value = TypeVar("Value")
+
+_ENTRY_OVERHEAD_BYTES = 400  # what Python spends on an entry and its key
 
 
-class ChunkCache:
-    """Least recently used chunks go first. It pickles, and crosses a fork, as an empty cache."""
+class BoundedCache(Generic[Value]):
+    """A thread-safe cache that evicts the least recently used entries. After pickling or a fork, it is empty.
 
-    def __init__(self, max_bytes: int) -> None:
+    A thread that is loading some entries holds a lock, its claim on them. Other threads that want those entries wait
+    for the claim, and do not load them again.
+
+    Parameters
+    ----------
+    max_bytes
+        The most memory that the entries may take.
+    sizeof
+        Returns about how many bytes a value takes.
+    """
+
+    def __init__(self, max_bytes: int, sizeof: Callable[[Value], int]) -> None:
         self.max_bytes = max_bytes
+        self._sizeof = sizeof
         self.reset()
-        _CACHES.add(self)
+        _ALL_CACHES.add(self)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return "SHARED_CACHE" if self is SHARED_CACHE else (ChunkCache, (self.max_bytes,))  # type: ignore[return-value]
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """Pickle only the settings."""
+        return BoundedCache, (self.max_bytes, self._sizeof)
 
     def reset(self) -> None:
-        """Forget everything. No read may be under way."""
+        """Forget all entries. No thread may be using the cache meanwhile."""
         self._lock = threading.Lock()
-        self._chunks: OrderedDict[Hashable, Buffer] = OrderedDict()
+        self._entries: OrderedDict[Hashable, Value] = OrderedDict()
         self._claims: dict[Hashable, threading.Lock] = {}
         self.nbytes = 0
 
-    def was_asked(self, key: Hashable) -> bool:
-        """Whether this was asked recently with the same key."""
-        with self._lock:
-            asked = ("asked", key) in self._chunks
-        if not asked:
-            self._release([("asked", key)], [b""])
-        return asked
+    def get_all(self, keys: Sequence[Hashable], load: Callable[[list[int]], Sequence[Value]]) -> list[Value]:
+        """Return the value for each key, loading those that are not in the cache.
 
-    def get_all(self, keys: Sequence[Hashable], load: Callable[[list[int]], Sequence[Buffer]]) -> list[Buffer]:
-        """The chunk for each key.
-
-        `load` gets the positions of the keys that nobody has or is loading. It is called at least once.
+        `load` is given the positions in `keys` that no thread has loaded or is loading, and returns their values. It is
+        called at least once, if need be with an empty list, so that it can check that the cached values still hold.
         """
-        found: dict[int, Buffer] = {}
+        values: dict[int, Value] = {}
         wanted = list(range(len(keys)))
         while True:
             claim = threading.Lock()
             with claim:
-                mine, awaited = self._claim(keys, wanted, found, claim)
-                loaded: Sequence[Buffer] = ()
+                claimed, awaited = self._look_up(keys, wanted, values, claim)
+                loaded: Sequence[Value] = ()
                 try:
-                    loaded = load(mine)
-                    found.update(zip(mine, loaded, strict=True))
+                    loaded = load(claimed)
+                    values.update(zip(claimed, loaded, strict=True))
                 finally:
-                    self._release([keys[position] for position in mine], loaded)
+                    self._store([keys[position] for position in claimed], loaded)
             if not awaited:
-                return [found[position] for position in range(len(keys))]
-            for other in set(awaited.values()):  # only now, with no claim held, so two threads cannot deadlock
-                with other:
+                return [values[position] for position in range(len(keys))]
+            # Wait only once this thread holds no claim, so that two threads cannot deadlock.
+            for other_claim in set(awaited.values()):
+                with other_claim:
                     pass
             wanted = list(awaited)
 
-    def _claim(
-        self, keys: Sequence[Hashable], wanted: list[int], found: dict[int, Buffer], claim: threading.Lock
+    def _look_up(
+        self, keys: Sequence[Hashable], wanted: list[int], values: dict[int, Value], claim: threading.Lock
     ) -> tuple[list[int], dict[int, threading.Lock]]:
-        mine = []
+        """Put the cached values of the `wanted` positions into `values`, and claim the keys that are free.
+
+        Return the positions that this thread must load, and for each of the rest the claim that it must wait for.
+        """
+        claimed = []
         awaited = {}
         with self._lock:
             for position in wanted:
                 key = keys[position]
-                if (chunk := self._chunks.get(key)) is not None:
-                    self._chunks.move_to_end(key)
-                    found[position] = chunk
-                elif (holder := self._claims.setdefault(key, claim)) is claim:
-                    mine.append(position)
+                value = self._entries.get(key)
+                if value is not None:
+                    self._entries.move_to_end(key)
+                    values[position] = value
+                    continue
+                holder = self._claims.setdefault(key, claim)
+                if holder is claim:
+                    claimed.append(position)
                 else:
                     awaited[position] = holder
-        return mine, awaited
+        return claimed, awaited
 
-    def _release(self, keys: list[Hashable], chunks: Sequence[Buffer]) -> None:
+    def _store(self, keys: list[Hashable], values: Sequence[Value]) -> None:
+        """Give up the claims on some keys, store their values, and evict what does not fit.
+
+        `values` is empty if loading failed.
+        """
         with self._lock:
             for key in keys:
                 self._claims.pop(key, None)
-            for key, chunk in zip(keys, chunks, strict=False):
-                if len(chunk) <= self.max_bytes and key not in self._chunks:
-                    self._chunks[key] = chunk
-                    self.nbytes += len(chunk) + _ENTRY_BYTES
-            while self.nbytes > self.max_bytes and self._chunks:
-                self.nbytes -= len(self._chunks.popitem(last=False)[1]) + _ENTRY_BYTES
+            for key, value in zip(keys, values, strict=False):
+                size = self._sizeof(value)
+                if size <= self.max_bytes and key not in self._entries:
+                    self._entries[key] = value
+                    self.nbytes += size + _ENTRY_OVERHEAD_BYTES
+            while self.nbytes > self.max_bytes and self._entries:
+                _, evicted = self._entries.popitem(last=False)
+                self.nbytes -= self._sizeof(evicted) + _ENTRY_OVERHEAD_BYTES
 
 
-def _reset_all() -> None:
-    for cache in _CACHES:
+class ChunkCache(BoundedCache[Buffer]):
+    """A cache of decoded chunks."""
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(max_bytes, len)
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """Pickle only the size. The shared cache is pickled by name, and so becomes that of the other process."""
+        if self is SHARED_CACHE:
+            return "SHARED_CACHE"
+        return ChunkCache, (self.max_bytes,)
+
+    def note_request(self, key: Hashable) -> bool:
+        """Remember that a key was requested, and return whether it had already been requested recently."""
+        marker = ("requested", key)
+        with self._lock:
+            is_repeated = marker in self._entries
+        if not is_repeated:
+            self._store([marker], [b""])
+        return is_repeated
+
+
+def _reset_all_caches() -> None:
+    """Empty every cache after a fork, because its locks may be held by threads that the child does not have."""
+    for cache in _ALL_CACHES:
         cache.reset()
 
 
-_CACHES: weakref.WeakSet[ChunkCache] = weakref.WeakSet()
-SHARED_CACHE = ChunkCache(whole_number("VIRTUALREF_CACHE_BYTES", 128 << 20))
-os.register_at_fork(after_in_child=_reset_all)
+_ALL_CACHES: weakref.WeakSet[BoundedCache[Any]] = weakref.WeakSet()
+SHARED_CACHE = ChunkCache(read_whole_number("VIRTUALREF_CACHE_BYTES", 128 << 20))
+os.register_at_fork(after_in_child=_reset_all_caches)

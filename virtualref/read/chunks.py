@@ -107,7 +107,7 @@ class ChunkJob:
         tile = batch.tiles[0]
         if layout.chunk_nbytes < _LARGE_BYTES or self._place(tile).size * _FEW > math.prod(layout.chunks):
             return True
-        return self.cache.was_asked((self.source.url, stamp, self.stored.dataset, int(tile.chunks[0])))
+        return self.cache.note_request((self.source.url, stamp, self.stored.dataset, int(tile.chunks[0])))
 
     def _chunks(self, rows: Ints, stamp: Stamp, *, keep: bool) -> Sequence[Buffer]:
         """Decoded chunks, through the cache if they are to be kept."""
@@ -142,10 +142,17 @@ class ChunkJob:
         stored = self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap)
         with self.decoding:
             if table.filter_mask is None:
-                return decode_chunks(stored, layout, 0, planar=self.planar) if stored else stored
+                return (
+                    decode_chunks(stored, layout, 0, planar=self.planar, load_plugin=self.fetcher.load_plugin)
+                    if stored
+                    else stored
+                )
             masks = table.filter_mask[rows].tolist()
             pairs = zip(stored, masks, strict=True)
-            return [decode_chunks([chunk], layout, mask, planar=self.planar)[0] for chunk, mask in pairs]
+            return [
+                decode_chunks([chunk], layout, mask, planar=self.planar, load_plugin=self.fetcher.load_plugin)[0]
+                for chunk, mask in pairs
+            ]
 
     def _read_runs(self, tile: ChunkBlock, runs: Ints, row: int, stamp: Stamp) -> None:
         table = self.stored.table

@@ -130,7 +130,7 @@ class _BatchJob:
 
     def read(self, files: Ints) -> Ints:
         """Returns those of the files that it has read."""
-        check_plugin(self.format)
+        check_plugin(self.fetcher.load_plugin, self.format)
         layout = self.layout
         tile = self.tile
         planar = is_planar(self.layout)
@@ -143,7 +143,11 @@ class _BatchJob:
         files, chunks = self.fetcher.fetch_unchanged(self.stack, files[is_plain], *ranges, LOCAL.max_gap)
         if not len(files):
             return files
-        decoded = decode_chunks(chunks, layout, 0, planar=planar) if tile.runs is None else chunks
+        decoded = (
+            decode_chunks(chunks, layout, 0, planar=planar, load_plugin=self.fetcher.load_plugin)
+            if tile.runs is None
+            else chunks
+        )
         values = select(tile.stacked(len(files)), decoded, (1, *self.chunks), layout.dtype, planar=planar)
         repeated = self.out.ndim - self.corners.shape[1] - len(tile.shape)
         values = values[(slice(None), *[np.newaxis] * repeated)]

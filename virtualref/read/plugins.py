@@ -1,103 +1,99 @@
-"""Finding the formats that plug-ins give, and decoding the chunks that only their own format can.
+"""Decoding the chunks that only their own format can decode, such as GRIB fields.
 
-Such a source's `format` is "NAME/VERSION", with "+gzip" or "+bzip2" after it if the file is compressed whole.
+The formats lie in a higher layer, so this module does not look for them. Each reader is handed a `PluginLoader`.
 """
 
-import importlib
 import json
-import operator
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from virtualref.errors import MissingFilterError
+from virtualref.errors import BadData, MissingFilterError, Remedy, Wording, explain, remedies_of
 from virtualref.model.layout import Filter
+from virtualref.model.source import parse_format
 from virtualref.storage.transport import Buffer
 
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
-
-GROUP = "virtualref.formats"
-OWN = {"grib": "virtualref.formats.grib", "tiff": "virtualref.formats.tiff"}  # plug-ins that come with virtualref
-_PLAIN = b"virtualref zlib\0"  # begins a chunk that an export made, since no format's own decoder can encode
+# A format's decoder cannot encode. So a chunk that an export has to make is compressed with zlib, and begins with this.
+_PLAIN_PREFIX = b"virtualref zlib\0"
 
 
-@cache
-def _entry_points() -> dict[str, list["EntryPoint"]]:
-    from importlib.metadata import entry_points
+class Plugin(Protocol):
+    """The part of a `formats.format.Format` that reading needs."""
 
-    points = [point for point in entry_points(group=GROUP) if point.name not in OWN]
-    return {point.name: [other for other in points if other.name == point.name] for point in points}
+    @property
+    def version(self) -> int:
+        """The version of the plug-in that is installed."""
+
+    @property
+    def decode(self) -> Callable[..., Buffer | np.ndarray] | None:
+        """The function that takes a chunk and its settings, and returns the chunk's elements, if there is one."""
 
 
-def other_plugins() -> list[str]:
-    return sorted(_entry_points())
+# Returns the plug-in with a given name, or raises MissingFilterError. It must be a module's function, so that a reader
+# which is unpickled in another process imports it there.
+PluginLoader = Callable[[str], Plugin]
 
 
-@cache
-def load_plugin(name: str) -> Any:
-    """Its `Format`. Raises MissingFilterError."""
-    if name in OWN:
-        return importlib.import_module(OWN[name]).FORMAT
-    if name not in _entry_points():
-        raise MissingFilterError(f"it needs the plug-in for the format {name!r}: install the package that gives it")
-    point, *rivals = _entry_points()[name]
-    if rivals:  # which of them comes first could differ between the process that scans and the one that reads
-        values = " and ".join(sorted(one.value for one in (point, *rivals)))
-        raise MissingFilterError(f"several packages give the plug-in {name!r} ({values}). Uninstall all but one")
-    try:
-        found = point.load()
-        if found.name != name or not name.isidentifier() or operator.index(found.version) < 1:
-            raise ValueError("its Format must have the entry point's name, a word, and a version of 1 or more")
-    except Exception as error:  # another package's import can raise anything
-        cause = f"the plug-in {name!r} ({point.value}) does not load, with {error!r}"
-        raise MissingFilterError(f"{cause}. Correct its installation, or uninstall it") from error
-    return found
+def no_plugins(name: str) -> NoReturn:
+    """Raise MissingFilterError. This is the `PluginLoader` for data that never need a plug-in, such as HDF5 files."""
+    raise MissingFilterError(f"it needs the plug-in for the format {name!r}, which cannot be used here")
 
 
 @cache
-def check_plugin(recorded: str) -> None:
-    """Raise MissingFilterError unless the plug-in that scanned a source, or a later one, is there."""
-    name, _, version = recorded.partition("+")[0].partition("/")
-    if version and (own := load_plugin(name).version) < int(version):
+def check_plugin(load_plugin: PluginLoader, format_text: str) -> None:
+    """Raise MissingFilterError unless the plug-in that scanned a source is installed, in that version or a later one.
+
+    `format_text` is the source's `Source.format`. A format that is not a plug-in always passes.
+    """
+    recorded = parse_format(format_text)
+    if recorded.version is None:
+        return
+    installed = load_plugin(recorded.name).version
+    if installed < recorded.version:
         raise MissingFilterError(
-            f"it was scanned by version {version} of the format {name!r}, and this is version {own}: install a later "
-            "release of the package that gives it"
+            f"it was scanned by version {recorded.version} of the format {recorded.name!r}, "
+            f"and this is version {installed}",
+            remedies=[Remedy("Install a later release of the package that gives that format.")],
         )
 
 
-def import_extra(module: str, extra: str) -> Any:
-    """A library that one of our own plug-ins needs. Raises MissingFilterError."""
-    try:
-        return importlib.import_module(module)
-    except (ImportError, RuntimeError) as error:  # the latter where a binding lacks its C library
-        cause = f"{extra.upper()} needs {module} ({error})"
-        raise MissingFilterError(f"{cause}: install virtualref with its [{extra}] extra") from error
+def undo_plugin_filter(
+    load_plugin: PluginLoader, chunks: Sequence[Buffer], step: Filter, limit: int
+) -> Sequence[Buffer]:
+    """Decode chunks with the plug-in that a filter names. Raise ValueError if a chunk cannot be decoded.
 
-
-def undo_own(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[Buffer]:
-    """Raises ValueError for a chunk that cannot be decoded."""
+    Once `load_plugin` is bound, this is a `FilterDecoder`. A plug-in limits the size of its result itself, so `limit`
+    is not used.
+    """
     config = json.loads(str(step.params))
     try:
-        return [decode_own(config["format"], config["settings"], chunk).data for chunk in chunks]
+        return [decode_with_plugin(load_plugin, config["format"], config["settings"], chunk).data for chunk in chunks]
     except MissingFilterError:
         raise
     except Exception as error:  # decoders have no common error type
-        raise ValueError(f"a chunk cannot be decoded as {config.get('format')}: {error}") from error
+        cause = Wording(f"a chunk cannot be decoded as {config.get('format')}: ", explain(error))
+        raise BadData(cause, remedies=remedies_of(error)) from error
 
 
-def decode_own(name: str, settings: Mapping[str, Any], chunk: Buffer) -> np.ndarray:
-    """The bytes of a chunk's elements."""
-    if bytes(chunk[: len(_PLAIN)]) == _PLAIN:
-        return np.frombuffer(zlib.decompress(chunk[len(_PLAIN) :]), np.uint8)
-    decoded = load_plugin(name).decode(memoryview(chunk), **settings)
+def decode_with_plugin(load_plugin: PluginLoader, name: str, settings: Mapping[str, Any], chunk: Buffer) -> np.ndarray:
+    """Decode one chunk with the named plug-in, and return the bytes of its elements as a flat array.
+
+    A chunk that `encode_plain` made is recognised, and needs no plug-in.
+    """
+    if bytes(chunk[: len(_PLAIN_PREFIX)]) == _PLAIN_PREFIX:
+        return np.frombuffer(zlib.decompress(chunk[len(_PLAIN_PREFIX) :]), np.uint8)
+    decode = load_plugin(name).decode
+    if decode is None:
+        raise ValueError(f"the plug-in {name!r} has no decoder")
+    decoded = decode(memoryview(chunk), **settings)
     if isinstance(decoded, np.ndarray):
         return np.ascontiguousarray(decoded).reshape(-1).view(np.uint8)
     return np.frombuffer(decoded, np.uint8)
 
 
 def encode_plain(elements: Buffer) -> bytes:
-    return _PLAIN + zlib.compress(elements)
+    """Encode the elements of a chunk so that `decode_with_plugin` reads them, whichever plug-in the array names."""
+    return _PLAIN_PREFIX + zlib.compress(elements)

@@ -15,6 +15,7 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
 from virtualref.read.call import Call, Precheck
+from virtualref.read.plugins import PluginLoader
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
 from virtualref.read.sources import Fetcher, RangeReader, Rescan, Restamped, SidecarCheck
@@ -59,6 +60,7 @@ class Reader:
     def __init__(
         self,
         storage: RangeReader,
+        load_plugin: PluginLoader,
         *,
         recheck: Rescan | None = None,
         precheck: Precheck | None = None,
@@ -69,7 +71,7 @@ class Reader:
         isolated: bool = False,
     ) -> None:
         self.storage = storage
-        self._fetcher = Fetcher(storage, recheck, sidecars)
+        self._fetcher = Fetcher(storage, load_plugin, recheck, sidecars)
         self._precheck = precheck
         self.cache = cache
         self.threads = threads

@@ -22,7 +22,7 @@ from virtualref.model.source import Source, Stamp
 from virtualref.read.cache import SHARED_CACHE
 from virtualref.read.decompress import compression_of, unpack
 from virtualref.read.plan import merge_each, merge_ranges
-from virtualref.read.plugins import check_plugin
+from virtualref.read.plugins import PluginLoader, check_plugin
 from virtualref.read.stores import STORE, StoreWatch
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_too_recent
@@ -59,8 +59,15 @@ class Restamped(Exception):
 
 
 class Fetcher:
-    def __init__(self, storage: RangeReader, recheck: Rescan | None, sidecars: SidecarCheck | None = None) -> None:
+    def __init__(
+        self,
+        storage: RangeReader,
+        load_plugin: PluginLoader,
+        recheck: Rescan | None,
+        sidecars: SidecarCheck | None = None,
+    ) -> None:
         self._storage = storage
+        self.load_plugin = load_plugin
         self._recheck = recheck
         self._sidecars = sidecars
         self._restamped: dict[Source, Stamp] = {}
@@ -70,7 +77,7 @@ class Fetcher:
         self._watch = StoreWatch(storage, self._compare) if isinstance(storage, Storage) else None
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Fetcher, (self._storage, self._recheck, self._sidecars)
+        return Fetcher, (self._storage, self.load_plugin, self._recheck, self._sidecars)
 
     def stamp(self, source: Source) -> Stamp:
         """The stamp under which the source's table is known to hold."""
@@ -84,7 +91,7 @@ class Fetcher:
 
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten_since: float | None) -> None:
         """Before an array is read. `unwritten_since` is when the read began, if it takes some chunks for unwritten."""
-        check_plugin(source.format)
+        check_plugin(self.load_plugin, source.format)
         if watch := self._watch_of(source):
             watch.check_array(source, stamp, dataset, listed_since=unwritten_since)
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Literal
 
-from virtualref.read.environment import whole_number
+from virtualref.read.environment import read_whole_number
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
 # Light tasks hold the GIL throughout, so threads would only slow them. Heavy ones spend their time in
@@ -29,7 +29,9 @@ def cpu_count() -> int:
 def default_threads() -> int:
     """How many threads may decode at once: one inside a dask worker, which has its own for each core."""
     worker_state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    return max(whole_number("VIRTUALREF_THREADS", 1 if hasattr(worker_state, "execution_state") else cpu_count()), 1)
+    return max(
+        read_whole_number("VIRTUALREF_THREADS", 1 if hasattr(worker_state, "execution_state") else cpu_count()), 1
+    )
 
 
 def _new_pool(weight: Weight, size: int) -> ThreadPoolExecutor:

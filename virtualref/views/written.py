@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from virtualref.formats.plugins import load_plugin
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import INLINE, Ints, grouped
 from virtualref.model.pieces import Piece, Pieces
@@ -79,7 +80,7 @@ def without_default_fill(stored: StoredArray) -> StoredArray:
     if table.place is None or stored.layout.dtype.kind not in "iuf" or has_other_holes:
         return stored
     dtype = stored.layout.dtype
-    reader = Reader(Storage())
+    reader = Reader(Storage(), load_plugin)
     fill = None
     fills: dict[bytes, bytes | None] = {}  # by the stored bytes of a chunk
     is_written = np.ones(len(table), bool)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from virtualref.formats.grib.messages import END, GribField, sections_1
-from virtualref.read.plugins import import_extra
+from virtualref.formats.plugins import import_extra
 
 _SPHERICAL = (50, 60, 70, 80)  # edition 1's kinds of grid that hold spherical harmonics
 _ROOM = bytes(8 << 10)  # more than any template takes, with a list whose length is one byte

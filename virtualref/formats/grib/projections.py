@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from virtualref.formats.grib.library import Message, gaussian_latitudes
-from virtualref.read.plugins import import_extra
+from virtualref.formats.plugins import import_extra
 
 _NAMED_EARTHS = {4: "+ellps=GRS80", 5: "+datum=WGS84", 9: "+datum=OSGB36"}  # by code table 3.2
 _ANY_EARTH = "+R=6371229"  # for a rotated grid that states none, since its places do not depend on it

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.formats.plugins import import_extra
 from virtualref.formats.tiff.directory import SIGNATURE_BYTES, SIGNATURES, Directory, TagValue, one_block_file
 from virtualref.formats.tiff.gdal import IMAGE, opening
 from virtualref.formats.tiff.masking import from_hex, unpacked, with_exact_nodata
 from virtualref.formats.tiff.tags import DOUBLE, FRAME_BYTES, JPEG, STREAMS, Tag
-from virtualref.read.plugins import import_extra
 
 _GEOREFERENCED = {Tag.PIXEL_SCALE: (2, 2, 0), Tag.TIE_POINTS: (0, 0, 0, 1, 1, 0)}  # or rasterio would warn
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from virtualref.formats.plugins import import_extra
 from virtualref.formats.tiff.directory import Directory, one_block_file, unwritten_file
 from virtualref.formats.tiff.netcdf_items import BandDimension, band_dimension, variable_name
 from virtualref.formats.tiff.tags import PLACING, Tag
-from virtualref.read.plugins import import_extra
 
 IMAGE = "image.tif"  # the name of a TIFF in memory, unless its sidecars need its own
 _PRIMARY_COLOURS = ("red", "green", "blue")

@@ -9,11 +9,11 @@ import numpy as np
 
 from virtualref.formats.describing import Decoder, computed, inline
 from virtualref.formats.grid_mappings import grid_mapping_attributes
+from virtualref.formats.plugins import import_extra
 from virtualref.formats.tiff.gdal import Profile
 from virtualref.model.georeference import UPRIGHT
 from virtualref.model.semantic_attrs import CRS, DEFINITION, ROUNDING, TRANSFORM
 from virtualref.model.stored import StoredArray
-from virtualref.read.plugins import import_extra
 
 
 def map_coordinates(dims: tuple[str, str], shape: tuple[int, int], profile: Profile) -> dict[str, StoredArray]:

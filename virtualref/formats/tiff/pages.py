@@ -10,6 +10,7 @@ from virtualref.errors import ReadError
 from virtualref.formats.checksums import CHEAP_BYTES, is_cheap
 from virtualref.formats.describing import contents
 from virtualref.formats.format import OpenFile
+from virtualref.formats.plugins import import_extra
 from virtualref.formats.tiff.bands import (
     Unpacking,
     band_attrs,
@@ -39,7 +40,6 @@ from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import SparseError
-from virtualref.read.plugins import import_extra
 from virtualref.storage import urls
 from virtualref.zarr_spec.codecs import OWN_DECODER
 
