@@ -17,7 +17,7 @@ CHUNKS, CHUNK_BYTES = 150, 8 * 64 * 64 * 2
 
 
 @pytest.fixture(scope="module")
-def file_batch(tmp_path_factory):
+def stack(tmp_path_factory):
     """Windows over chunks of 8 dates, with room for 40 of them. Each value is its date."""
     path = tmp_path_factory.mktemp("stack") / "a.zarr"
     dates = np.arange(8 * CHUNKS, dtype="u2")[:, None, None]
