@@ -18,8 +18,8 @@ import xarray as xr
 import virtualref as vr
 from tests.support import stock
 from virtualref import plugin
-from virtualref.formats import registry
-from virtualref.read import plugins
+from virtualref.formats import plugins, registry
+from virtualref.read.plugins import check_plugin
 
 fits = pytest.importorskip("astropy.io.fits")
 
@@ -71,7 +71,7 @@ def install_toy(site, version, name):
 
 
 def forget_plugins():
-    for function in (plugins._entry_points, plugins.load_plugin, plugins.check_plugin, registry._other):
+    for function in (plugins._entry_points, plugins.load_plugin, check_plugin, registry._other):
         function.cache_clear()
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from virtualref.errors import MissingFilterError
+from virtualref.formats.plugins import load_plugin, other_plugins
 from virtualref.model.source import parse_format
-from virtualref.read.plugins import load_plugin, other_plugins
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.errors import ReadError, StaleSourceError, explain
+from virtualref.errors import ReadError, StaleSourceError, explain, remedies_of
 from virtualref.model.cf import CommonType, LossError
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Source, Stamp
@@ -39,7 +39,8 @@ def failure(name: str, url: str, error: Exception) -> ReadError:
         way_out = "Append the file again with force=True (--force), or drop it."
     else:
         way_out = "Replace the file with a sound one and append it again, or drop it." * ("install" not in str(error))
-    return ReadError(f"cannot read {name!r} from {url}: {explain(error)}. {way_out}".strip())
+    cause = f"cannot read {name!r} from {url}: {explain(error)}. {way_out}".strip()
+    return ReadError(cause, remedies=remedies_of(error))
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """Undoing filter pipelines. To add a filter, add a row to `DECODERS`; others go through HDF5 or numcodecs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import deflate
 import numpy as np
@@ -8,7 +9,7 @@ from zlib_ng import zlib_ng
 
 from virtualref.model.layout import DEFLATE, FLETCHER32, SHUFFLE, Filter, Layout
 from virtualref.read.numcodecs_filters import undo_codec
-from virtualref.read.plugins import undo_own
+from virtualref.read.plugins import PluginLoader, no_plugins, undo_plugin_filter
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.codecs import OWN_DECODER
 
@@ -61,12 +62,13 @@ DECODERS: dict[int | str, FilterDecoder] = {
     DEFLATE: _inflate,
     SHUFFLE: _unshuffle,
     FLETCHER32: _verify_fletcher32,
-    OWN_DECODER: undo_own,
 }
 
 
-def decoder_of(step: Filter) -> FilterDecoder | None:
+def decoder_of(step: Filter, load_plugin: PluginLoader = no_plugins) -> FilterDecoder | None:
     """None for a filter that only HDF5 can undo."""
+    if step.id == OWN_DECODER:
+        return partial(undo_plugin_filter, load_plugin)
     return DECODERS.get(step.id, undo_codec if isinstance(step.id, str) else None)
 
 
@@ -78,13 +80,15 @@ def is_planar(layout: Layout) -> bool:
     return all(map(decoder_of, layout.filters))
 
 
-def decode_chunks(chunks: Sequence[Buffer], layout: Layout, mask: int, *, planar: bool) -> Sequence[Buffer]:
+def decode_chunks(
+    chunks: Sequence[Buffer], layout: Layout, mask: int, *, planar: bool, load_plugin: PluginLoader = no_plugins
+) -> Sequence[Buffer]:
     """Stored chunks as exactly `layout.chunk_nbytes` each, in byte planes if `planar`.
 
     Bit i of `mask` says that filter i was skipped. Raises ValueError for a chunk that cannot be decoded.
     """
     steps = [step for i, step in enumerate(layout.filters) if not (mask >> i & 1 or (planar and i == 0))]
-    while steps and (decoder := decoder_of(steps[-1])):
+    while steps and (decoder := decoder_of(steps[-1], load_plugin)):
         step = steps.pop()
         chunks = decoder(chunks, step, _size_limit(steps, layout))
     if steps or layout.file_type:
