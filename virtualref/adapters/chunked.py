@@ -1,4 +1,4 @@
-"""Arrays cut into Zarr chunks of any shape, each assembled on request from the stored chunks under it."""
+"""Arrays cut into Zarr chunks of any shape. Each chunk is assembled on request from the stored chunks under it."""
 
 import math
 import weakref
@@ -15,63 +15,84 @@ from virtualref.read.cache import SHARED_CACHE
 from virtualref.zarr_spec.elements import chunk_bytes
 from virtualref.zarr_spec.keys import V3_KEYS
 
-_CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as multiples of the engine's
-_CACHES: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDictionary()
+_CACHE_GROWTH = (1, 2, 4, 8)  # the sizes that a store's cache may have, as multiples of the shared cache's size
+_CACHES_BY_SIZE: weakref.WeakValueDictionary[int, ChunkCache] = weakref.WeakValueDictionary()
 
 
 class Chunked(NamedTuple):
-    """One array, cut into the store's chunks."""
+    """One array, together with the grid of Zarr chunks in which a store presents it."""
 
     presented: ZarrArraySpec
     grid: ChunkGrid
 
-    def holds(self, position: Sequence[int]) -> bool:
-        """Whether `position` is that of a chunk, or the first numbers of one."""
-        inside = all(number < count for number, count in zip(position, self.grid.counts, strict=False))
-        return inside and len(position) <= len(self.grid.counts) and all(self.grid.counts)
+    def has_position(self, position: Sequence[int]) -> bool:
+        """Return whether `position` is the position of a chunk in the grid, or the first few numbers of one."""
+        counts = self.grid.counts
+        if len(position) > len(counts) or not all(counts):
+            return False
+        return all(number < count for number, count in zip(position, counts, strict=False))
 
     def read(self, reader: Reader, position: Sequence[int]) -> memoryview:
-        return chunk_bytes(self.presented.read(reader, self.grid.box(position)), self.grid.chunk_shape(position))
+        """Return the uncompressed bytes of the Zarr chunk at a position in the grid."""
+        values = self.presented.read(reader, self.grid.box(position))
+        return chunk_bytes(values, self.grid.chunk_shape(position))
 
 
-Located = tuple[Chunked, tuple[int, ...]]
+class ChunkLocation(NamedTuple):
+    """An array and a position in its chunk grid. The position may give only the first few axes."""
+
+    array: Chunked
+    position: tuple[int, ...]
 
 
-def locate(arrays: Mapping[str, Chunked], key: str) -> Located | None:
-    """The array and the position that a chunk's key, or the first parts of one, names."""
+def find_chunk_prefix(arrays: Mapping[str, Chunked], key: str) -> ChunkLocation | None:
+    """Return the array and the position that a chunk's key, or a folder above it, names. Return None for other keys."""
     path, marker, rest = key.rpartition("/c")
     array = arrays.get(path)
     position = V3_KEYS.position(marker[1:] + rest)
-    return (array, position) if array and position is not None and array.holds(position) else None
+    if array is None or position is None or not array.has_position(position):
+        return None
+    return ChunkLocation(array, position)
 
 
-def find_chunk(arrays: Mapping[str, Chunked], key: str) -> Located | None:
-    found = locate(arrays, key)
-    return found if found and len(found[1]) == len(found[0].grid.counts) else None
+def find_chunk(arrays: Mapping[str, Chunked], key: str) -> ChunkLocation | None:
+    """Return the array and the position of the chunk that a Zarr key names, or None if it names no chunk."""
+    location = find_chunk_prefix(arrays, key)
+    if location is None or len(location.position) != len(location.array.grid.counts):
+        return None
+    return location
 
 
 def for_sweeps(reader: Reader, arrays: Iterable[Chunked]) -> Reader:
-    """With a cache that is large enough for a sweep. Readers that need the same size share one."""
-    wanted = max((_sweep_bytes(item.presented.source, item.grid) for item in arrays), default=0)
-    sizes = [factor * SHARED_CACHE.max_bytes for factor in _CACHE_GROWTH]
-    size = next((size for size in sizes if size >= wanted), sizes[-1])
-    return reader.tuned(cache=_CACHES.setdefault(size, ChunkCache(size)))
+    """Return a reader whose cache is large enough to read the arrays' chunks in order without decoding twice.
 
-
-def _sweep_bytes(array: VirtualArray, grid: ChunkGrid) -> int:
-    """About how many decoded bytes a sweep in C order must keep, so as to decode no stored chunk twice.
-
-    It comes back to stored chunks along the first axis on which it cuts them, after all the later axes.
+    Readers that need the same size of cache share one.
     """
-    lengths = [length if isinstance(length, int) else max(length) for length in grid.lengths]
-    most = 0
-    for piece in array.pieces.at(np.unique([0, len(array.pieces) - 1])) if len(array.pieces) else ():
+    needed = max((_bytes_kept_by_sweep(array.presented.source, array.grid) for array in arrays), default=0)
+    sizes = [factor * SHARED_CACHE.max_bytes for factor in _CACHE_GROWTH]
+    size = next((size for size in sizes if size >= needed), sizes[-1])
+    return reader.tuned(cache=_CACHES_BY_SIZE.setdefault(size, ChunkCache(size)))
+
+
+def _bytes_kept_by_sweep(array: VirtualArray, grid: ChunkGrid) -> int:
+    """Estimate how many decoded bytes must be cached to read all Zarr chunks in C order and decode nothing twice.
+
+    Such a sweep returns to the same stored chunks along the first axis on which the Zarr chunks cut through them.
+    It does so only after it has passed over all the later axes. The first and the last file are taken as samples.
+    """
+    if not len(array.pieces):
+        return 0
+    zarr_lengths = [length if isinstance(length, int) else max(length) for length in grid.lengths]
+    most_bytes = 0
+    for piece in array.pieces.at(np.unique([0, len(array.pieces) - 1])):
         layout = piece.stored.layout
-        size = 1
-        cut = False
-        for length, stored, end in zip(lengths, piece.chunks, array.shape, strict=False):
-            size *= math.ceil((end if cut else length) / stored) * stored
-            cut |= length < end and length % stored > 0
-        if cut and layout.filters:
-            most = max(most, 2 * size * layout.dtype.itemsize)  # concurrent requests reach into the next slab
-    return most
+        elements = 1
+        is_cut = False
+        for zarr_length, stored_length, axis_length in zip(zarr_lengths, piece.chunks, array.shape, strict=False):
+            kept_length = axis_length if is_cut else zarr_length
+            elements *= math.ceil(kept_length / stored_length) * stored_length
+            is_cut |= zarr_length < axis_length and zarr_length % stored_length > 0
+        if is_cut and layout.filters:
+            # The size is doubled because concurrent requests reach into the next row of stored chunks.
+            most_bytes = max(most_bytes, 2 * elements * layout.dtype.itemsize)
+    return most_bytes

@@ -1,15 +1,18 @@
-"""Refusing a tree in which a group would be shown under a coordinate that is not its own."""
+"""The check that no group of an exported tree would be shown under a coordinate that is not its own."""
 
-from virtualref.errors import ExportError
+from collections.abc import Mapping
+
+from virtualref.adapters.text import BY_PICKING
+from virtualref.errors import ExportError, Remedy, options
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import ancestors, join_path, split_path
-from virtualref.model.virtual import Group
+from virtualref.model.virtual import Group, VirtualArray
 
 
 def check_tree(root: Group) -> None:
-    """Raise ExportError if a reader of the whole tree would lend a group a coordinate that was reversed without it.
+    """Raise ExportError if a group would inherit a coordinate that was reversed while the group's arrays were not.
 
-    xarray lends coordinates by name, from any group above, whatever the format says about dimensions.
+    xarray lets a group inherit coordinates by name from any group above it, whatever the format says about dimensions.
     """
     arrays = root.all_arrays()
     for path, array in arrays.items():
@@ -17,11 +20,28 @@ def check_tree(root: Group) -> None:
             continue
         group = split_path(path)[0]
         for dim in array.dims:
-            namesakes = [join_path(above, dim) for above in ancestors(path)]
-            nearest = next((name for name in namesakes if name in arrays and is_index(name, arrays[name])), None)
-            if nearest is not None and split_path(nearest)[0] != group and nearest != array.coordinates.get(dim):
+            coordinate = _nearest_index(arrays, path, dim)
+            is_inherited = coordinate is not None and split_path(coordinate)[0] != group
+            if is_inherited and coordinate != array.coordinates.get(dim):
+                remedy = Remedy(
+                    "Take that group by itself, with the setting ",
+                    options(group=group),
+                    ", and leave it out of the rest by picking the other variables, ",
+                    BY_PICKING,
+                    ".",
+                )
                 raise ExportError(
                     f"cannot export or copy this tree: {array.not_in_tree}, so a reader would show the one under the "
-                    f"other. Take that group by itself, with the setting group={group!r}, and leave it out of the "
-                    f"rest, by picking the other variables (--variables)."
+                    "other.",
+                    facts={"variable": path, "dimension": dim, "group": group},
+                    remedies=[remedy],
                 )
+
+
+def _nearest_index(arrays: Mapping[str, VirtualArray], path: str, dim: str) -> str | None:
+    """Return the path of the index coordinate of `dim` in a variable's group, or in the nearest group above it."""
+    for group in ancestors(path):
+        candidate = join_path(group, dim)
+        if candidate in arrays and is_index(candidate, arrays[candidate]):
+            return candidate
+    return None
