@@ -4,7 +4,7 @@ import numpy as np
 
 from virtualref.errors import ScanError
 from virtualref.formats.imported import IMPORTED
-from virtualref.formats.sidecars import cannot_tell, changed_sidecars
+from virtualref.formats.sidecars import changed_sidecars, sidecar_search_error
 from virtualref.model.chunks import Ints
 from virtualref.model.sidecars import is_tiff_format
 from virtualref.model.source import Stamp
@@ -43,9 +43,9 @@ def outdated_tiffs(table: FileTable, result: AppendResult, finder: SidecarFinder
     for url, stamp in storage.stamps(changed).items():
         sidecars = changed[url]
         if isinstance(sidecars, OSError):
-            result.rejected[url] = ScanError(cannot_tell(url, sidecars))
+            result.rejected[url] = sidecar_search_error(ScanError, url, sidecars)
         elif isinstance(stamp, OSError):
-            result.rejected[url] = ScanError(cannot_tell(url, stamp))
+            result.rejected[url] = sidecar_search_error(ScanError, url, stamp)
         else:
             stamps[url] = stamp
     return stamps
