@@ -12,7 +12,6 @@ import numpy as np
 from virtualref.adapters.context import ReadContext
 from virtualref.api.held_files import gone_and_changed, static_files
 from virtualref.api.summary import Summary
-from virtualref.catalog.raw_tables import tables_and_encodings
 from virtualref.catalog.store import OWN_KEYS
 from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError
@@ -35,6 +34,7 @@ from virtualref.storage.access import Storage
 from virtualref.storage.urls import PathLike
 from virtualref.table.assemble import Assembly
 from virtualref.table.keywords import CombineOptions, parse_names
+from virtualref.table.raw_tables import tables_and_encodings
 from virtualref.table.settings import Settings
 from virtualref.update.describing.convert import to_scans
 from virtualref.views.view import View, ViewContext, Written, with_listed_coordinates

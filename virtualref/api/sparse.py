@@ -11,7 +11,6 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.catalog.raw_tables import chunk_patterns
 from virtualref.catalog.table import PackedTable
 from virtualref.model.chunks import Ints, grouped, numbered
 from virtualref.model.layout import Encoding
@@ -19,6 +18,7 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.table.file_table import distinct, first_of_each
 from virtualref.table.presence import has_unwritten_fields, is_netcdf_default
+from virtualref.table.raw_tables import chunk_patterns
 from virtualref.table.schema import VariableSchema
 from virtualref.views.written import Sparse, written_boxes
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from virtualref.catalog.columns import dump_boxes, from_lists, with_column
 from virtualref.formats.fingerprints import Fingerprint, header_of, to_text
 from virtualref.model.dimensions import coordinates_by_name
 from virtualref.model.grid import ranges
 from virtualref.model.layout import Encoding, Layout
 from virtualref.model.times import GREGORIAN, UNSEEN
 from virtualref.table.cells import Cells
+from virtualref.table.columns import dump_boxes, from_lists, with_column
 
 
 def upgrade_schema(document: dict[str, Any]) -> dict[str, Any]:

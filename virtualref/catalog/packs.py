@@ -15,13 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from virtualref.catalog import format1, format2
-from virtualref.catalog.columns import REMAPPED, url_from_bytes, url_to_bytes, with_column
-from virtualref.catalog.segments import MemorySegment, take_rows
 from virtualref.errors import CatalogError, explain
 from virtualref.model.chunks import Ints
 from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_precise, unproven
+from virtualref.table.columns import REMAPPED, url_from_bytes, url_to_bytes, with_column
+from virtualref.table.segments import MemorySegment, take_rows
 
 PACKS = "packs"
 GROUP_ROWS = 4096  # of a ledger

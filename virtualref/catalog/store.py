@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from virtualref.catalog.columns import url_from_bytes, url_to_bytes
 from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
 from virtualref.catalog.table import PackedTable
 from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
 from virtualref.errors import CatalogError, UsageError, is_integer, redact
 from virtualref.storage import Storage, urls
+from virtualref.table.columns import url_from_bytes, url_to_bytes
 from virtualref.table.settings import Settings
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from virtualref.catalog import format1
-from virtualref.catalog.blobs import (
+from virtualref.catalog.packs import GROUP_ROWS, Pack
+from virtualref.model.chunks import Ints, Spans, grouped
+from virtualref.model.grid import ranges
+from virtualref.model.layout import Encoding
+from virtualref.model.pieces import FileBatch
+from virtualref.model.source import Source, Stamp
+from virtualref.model.stored import StoredArray
+from virtualref.storage.evidence import time_in_token
+from virtualref.table.blobs import (
     Bundles,
     dump_bundle,
     dump_schema,
@@ -20,7 +28,7 @@ from virtualref.catalog.blobs import (
     positions,
     table_in,
 )
-from virtualref.catalog.columns import (
+from virtualref.table.columns import (
     REMAPPED,
     from_bits,
     from_lists,
@@ -29,20 +37,12 @@ from virtualref.catalog.columns import (
     url_to_bytes,
     with_loaded_decisions,
 )
-from virtualref.catalog.packs import GROUP_ROWS, Pack
-from virtualref.catalog.segments import MemorySegment
-from virtualref.model.chunks import Ints, Spans, grouped
-from virtualref.model.grid import ranges
-from virtualref.model.layout import Encoding
-from virtualref.model.pieces import FileBatch
-from virtualref.model.source import Source, Stamp
-from virtualref.model.stored import StoredArray
-from virtualref.storage.evidence import time_in_token
 from virtualref.table.file_table import Boxes, FileTable, SourceField
 from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import MAX_LABELS, Labels, key_dtype
 from virtualref.table.records import FileRecord, State, stored_array
 from virtualref.table.schema import Schema, StorageClass
+from virtualref.table.segments import MemorySegment
 from virtualref.table.settings import Settings
 
 _MERGE_RATIO = 4  # a segment is merged into the one before unless that has this many times its rows

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from virtualref.catalog.blobs import positions, table_in
 from virtualref.catalog.packs import GROUP_ROWS
 from virtualref.catalog.table import PackedTable
 from virtualref.model.chunks import Ints, grouped, written_pattern
+from virtualref.table.blobs import positions, table_in
 
 
 def chunk_patterns(table: PackedTable, files: Ints, paths: Sequence[str]) -> dict[str, Ints]:

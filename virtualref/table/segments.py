@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from virtualref.catalog.blobs import dump_bundle, dump_schema
-from virtualref.catalog.columns import REMAPPED, dump_boxes, dump_decisions, to_bits, to_lists, url_to_bytes
 from virtualref.model.chunks import Ints
+from virtualref.table.blobs import dump_bundle, dump_schema
+from virtualref.table.columns import REMAPPED, dump_boxes, dump_decisions, to_bits, to_lists, url_to_bytes
 from virtualref.table.records import FileRecord, State
 
 
