@@ -39,8 +39,8 @@ def as_if_large(tally):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(file_batches, "FEWEST", 1)
         patch.setattr(spool, "MEMORY_BYTES", 0)
-        patch.setattr("virtualref.catalog.table.GROUP_ROWS", 1)
-        patch.setattr("virtualref.catalog.table._MOST_MERGED_ROWS", 3)
+        patch.setattr("virtualref.table.ledger.GROUP_ROWS", 1)
+        patch.setattr("virtualref.table.compaction._MOST_MERGED_ROWS", 3)
         patch.setattr(file_batches._BatchJob, "_place", counted("stacked", file_batches._BatchJob._place))
         patch.setattr(spool.Spool, "_written", counted("spooled", spool.Spool._written))
         yield

@@ -12,8 +12,8 @@ import xarray as xr
 import virtualref as vr
 from tests.support.catalogs import assert_holds, correction, snapshot
 from tests.support.files import forecast, write
-from virtualref.catalog import table
 from virtualref.formats import pool
+from virtualref.table import compaction
 from virtualref.update.describing import convert
 from virtualref.update.scanning import spool
 
@@ -113,7 +113,7 @@ def test_attributes_that_only_compare_equal_stay_each_files_own(catalog, data):
 
 
 def test_merges_stop_at_a_size(catalog, arrive, monkeypatch):
-    monkeypatch.setattr(table, "_MOST_MERGED_ROWS", 4)
+    monkeypatch.setattr(compaction, "_MOST_MERGED_ROWS", 4)
     paths = arrive(*range(10))
     for path in paths:
         catalog.append(path)

@@ -19,10 +19,10 @@ from virtualref.api.trust import Access, names_a_server
 from virtualref.catalog import expiry, upkeep
 from virtualref.catalog.relocation import relocating
 from virtualref.catalog.store import CatalogStore, Update
-from virtualref.catalog.table import PackedTable
 from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
+from virtualref.table.file_table import FileTable
 from virtualref.table.keywords import CombineOptions, OnConflict
 from virtualref.table.settings import Settings
 from virtualref.update.append import append
@@ -140,7 +140,7 @@ class Catalog:
         inputs = Inputs(sources, catalog._data)
         scanner = Scanner(catalog._data, workers, executor, progress)
 
-        def change(head: PackedTable | None) -> tuple[Update | None, AppendResult]:
+        def change(head: FileTable | None) -> tuple[Update | None, AppendResult]:
             if head is None:
                 catalog._store.check_can_start()
             start, rescans = inputs.start(head, settings, scanner, on_conflict)
@@ -199,7 +199,7 @@ class Catalog:
         scanned = list[str]()
         scanner = Scanner(catalog._data, workers, executor, progress)
 
-        def change(head: PackedTable) -> Update | None:
+        def change(head: FileTable) -> Update | None:
             table, (scanned[:], _) = configure(head, replace(head, settings=head.settings.replace(settings)), scanner)
             is_new = table.settings != head.settings and not dry_run
             return Update(table, "configure", {"rescanned": scanned} if scanned else {}) if is_new else None
@@ -284,7 +284,7 @@ class Catalog:
         catalog._check_servers(table, allow)
         return CombinedDatasetSource(catalog._data, table).status(every, max_age, since)
 
-    def _check_servers(self, table: PackedTable, allow: Iterable[urls.PathLike] | None) -> None:
+    def _check_servers(self, table: FileTable, allow: Iterable[urls.PathLike] | None) -> None:
         """Keep a remote catalog, which may be a stranger's, from having headers or passwords sent to any server."""
         access = Access.of(self.url, allow, None)
         if access.prefixes is not None and self._data.options:
@@ -335,7 +335,7 @@ class Catalog:
         named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
         patterns = [urls.normalize(source) for source in named]
 
-        def change(table: PackedTable) -> Update | None:
+        def change(table: FileTable) -> Update | None:
             storage = catalog._data
             if missing:
                 dropped = forget_files(table, upkeep.missing_files(table, storage), storage)
@@ -370,8 +370,8 @@ class Catalog:
         store = self._with_options(storage_options, catalog_options)._store
         return expiry.expire(store, parse_duration("older_than", older_than))
 
-    def _update(self, change: Callable[[PackedTable], Update | None]) -> upkeep.ChangeResult:
-        def attempt(head: PackedTable | None) -> tuple[Update | None, dict[str, list[str]]]:
+    def _update(self, change: Callable[[FileTable], Update | None]) -> upkeep.ChangeResult:
+        def attempt(head: FileTable | None) -> tuple[Update | None, dict[str, list[str]]]:
             if head is None:
                 raise self._store.absent()
             update = change(head)

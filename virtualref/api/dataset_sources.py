@@ -13,7 +13,6 @@ from virtualref.adapters.context import ReadContext
 from virtualref.api.held_files import gone_and_changed, static_files
 from virtualref.api.summary import Summary
 from virtualref.catalog.store import OWN_KEYS
-from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError
 from virtualref.export.destinations import check_apart
 from virtualref.formats.format import ScanOptions
@@ -33,6 +32,7 @@ from virtualref.storage import Options, urls
 from virtualref.storage.access import Storage
 from virtualref.storage.urls import PathLike
 from virtualref.table.assemble import Assembly
+from virtualref.table.file_table import FileTable
 from virtualref.table.keywords import CombineOptions, parse_names
 from virtualref.table.raw_tables import tables_and_encodings
 from virtualref.table.settings import Settings
@@ -67,7 +67,7 @@ class DatasetSource(ABC):
     def summary(self) -> Summary:
         return Summary.of_files(len(self.urls()), self.root)
 
-    def table(self) -> PackedTable | None:
+    def table(self) -> FileTable | None:
         """Where its files are combined already."""
         return None
 
@@ -215,7 +215,7 @@ class ImportedDatasetSource(DatasetSource):
 
 @dataclass(frozen=True, eq=False)
 class CombinedDatasetSource(DatasetSource):
-    files: PackedTable
+    files: FileTable
     catalog: str = ""  # its URL, if they were loaded from one
     reopen: Callable[[str], VirtualArray] | None = None
 
@@ -273,7 +273,7 @@ class CombinedDatasetSource(DatasetSource):
 
         return Releases(self.view_context, variables).status(every, max_age, since, lost_files)
 
-    def table(self) -> PackedTable:
+    def table(self) -> FileTable:
         return self.files
 
     def settings_for(self, given: CombineOptions) -> Settings:

@@ -16,7 +16,6 @@ from virtualref.api.dataset_sources import FileDatasetSource
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import load_dataset_source
 from virtualref.api.references import References
-from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError, check_choice
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
@@ -24,6 +23,7 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
 from virtualref.storage import Options, Storage, urls
+from virtualref.table.file_table import FileTable
 from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.keywords import CombineOptions, Names, OnConflict, parse_group, parse_names
 from virtualref.table.settings import Settings
@@ -237,8 +237,8 @@ def suggest(
         found = listing.items() if len(files) == len(listing) else inputs.find(chosen, must_match=True)
         return [item for item in found if item[0] not in passed_over]
 
-    def new_table(some: Any) -> PackedTable:
-        return PackedTable(inputs.settings(some))
+    def new_table(some: Any) -> FileTable:
+        return FileTable(inputs.settings(some))
 
     with Scanner(inputs.storage, workers, executor) as scanner:
         policy = ConflictPolicy(on_conflict, inputs.mentions)
@@ -265,7 +265,7 @@ def diff(
     Takes the arguments of `combine`. Without `dim`, it tries "release", else the files' time dimension.
     """
     inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
-    empty = PackedTable(inputs.settings(settings))
+    empty = FileTable(inputs.settings(settings))
     found, result = resolve(inputs.find(empty.settings, must_match=True), empty, inputs.storage)
     with Scanner(inputs.storage, workers, executor) as scanner:
         outcomes = result.rejected | dict(scanner.scans(found, empty))
@@ -276,6 +276,6 @@ def diff(
     matched = list(map(PhonyNames(FirstFileMetadata()).matched, scans.values()))
     chosen = Settings.from_keywords(guess_settings(matched[0], settings))
     with Scanner(inputs.storage, workers, executor) as scanner:
-        refused |= append(PackedTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected
+        refused |= append(FileTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected
     changes = list(changes_between(matched, chosen.dims, reader_for(inputs.storage)))
     return Drift(list(scans), chosen.dim, changes, {url: str(why) for url, why in refused.items()})

@@ -11,7 +11,6 @@ from typing import Any, Protocol, runtime_checkable
 from virtualref.api.dataset_sources import CombinedDatasetSource, DatasetSource, ImportedDatasetSource
 from virtualref.api.loading import import_dict, load_dataset_source
 from virtualref.api.trust import Access
-from virtualref.catalog.table import PackedTable
 from virtualref.errors import CombineError, ScanError, UsageError, VirtualRefError, explain, redact
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import ScanOutcome, scan_files
@@ -22,6 +21,7 @@ from virtualref.model.stored import Scan
 from virtualref.sources.discovery import ListedStamps, deeper_glob, find_sources, names_references
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
+from virtualref.table.file_table import FileTable
 from virtualref.table.keywords import LISTS, CombineOptions, OnConflict, parse_names
 from virtualref.table.settings import Settings
 from virtualref.update.append import append
@@ -64,7 +64,7 @@ class Inputs:
         self.patterns: list[str] = []  # the globs and folders among the sources, once they have been listed
         self.mentions: list[Mention] = []  # one for each source, once it has been listed
         self._scanner = Scanner(self.storage)  # says how to scan the files that Kerchunk references name
-        self._table: PackedTable | None = None  # that the sources are to be added to
+        self._table: FileTable | None = None  # that the sources are to be added to
 
     @property
     def names(self) -> list[str]:
@@ -136,7 +136,7 @@ class Inputs:
 
     def combined(
         self,
-        table: PackedTable | None,
+        table: FileTable | None,
         given: CombineOptions,
         on_conflict: OnConflict,
         workers: int | None,
@@ -159,11 +159,11 @@ class Inputs:
         return CombinedDatasetSource(self.storage, table.compacted())
 
     def start(
-        self, table: PackedTable | None, given: CombineOptions, scanner: Scanner, on_conflict: OnConflict
-    ) -> tuple[PackedTable, Rescans]:
+        self, table: FileTable | None, given: CombineOptions, scanner: Scanner, on_conflict: OnConflict
+    ) -> tuple[FileTable, Rescans]:
         """The table to append to, under the settings that the call has `given`."""
         if table is None:
-            table = PackedTable(self.settings(given))
+            table = FileTable(self.settings(given))
             rescans = Rescans([], [])
         else:
             wanted = replace(table, settings=table.settings.merge(given))
@@ -226,7 +226,7 @@ class Inputs:
         storage = content.storage
         by_url = {part.source.url: narrow(part, settings.group or "") for part in parts}
         ages = present_ages(imported, storage)
-        table = self._table or PackedTable(settings)
+        table = self._table or FileTable(settings)
         scanned = table.find(by_url).keys() - imported_files(table, list(by_url)).keys()
         wanted = {url: part for url, part in by_url.items() if url in ages and url not in scanned}
 
@@ -264,7 +264,7 @@ def _check_labels_carry_over(name: str, own: Settings, settings: Settings) -> No
             )
 
 
-def _prepared(name: str, table: PackedTable, settings: Settings, scanner: Scanner) -> PackedTable:
+def _prepared(name: str, table: FileTable, settings: Settings, scanner: Scanner) -> FileTable:
     """All files of a dataset are prepared alike, since any of them may be scanned again."""
     own = table.settings
     wanted = set(settings.steps.entries())

@@ -5,13 +5,13 @@ from functools import partial
 
 from virtualref.api.dataset_sources import CombinedDatasetSource, DatasetSource, FileDatasetSource, ViewDatasetSource
 from virtualref.api.inputs import Inputs
-from virtualref.catalog.table import PackedTable
 from virtualref.errors import UsageError
 from virtualref.export.materialize.changed_files import KnownFiles, PresentFile
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope
 from virtualref.model.virtual import Group
+from virtualref.table.file_table import FileTable
 from virtualref.update.identity import has_same_bytes
 
 
@@ -44,7 +44,7 @@ def _open_as_one_of(content: CombinedDatasetSource, url: str) -> PresentFile:
     named = replace(scan, arrays={path: replace(array, keys=()) for path, array in scan.arrays.items()})
     inputs = Inputs([_Scanned(FileDatasetSource(content.storage, named))], content.storage)
     try:
-        alone = inputs.combined(PackedTable(settings), {}, "error", 1, None)
+        alone = inputs.combined(FileTable(settings), {}, "error", 1, None)
     except UsageError:  # its labels come from a function, which a catalog does not store
         return PresentFile(Group.of_scan(scan), is_appended=False)
     records = table.records(list(table.find([url]).values()), tables=False)

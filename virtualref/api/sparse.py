@@ -11,12 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
-from virtualref.catalog.table import PackedTable
 from virtualref.model.chunks import Ints, grouped, numbered
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
-from virtualref.table.file_table import distinct, first_of_each
+from virtualref.table.file_table import FileTable, distinct, first_of_each
 from virtualref.table.presence import has_unwritten_fields, is_netcdf_default
 from virtualref.table.raw_tables import chunk_patterns
 from virtualref.table.schema import VariableSchema
@@ -26,7 +25,7 @@ from virtualref.views.written import Sparse, written_boxes
 class SparseFiles:
     """Looks up the sparse files of a table's data variables. `stacking_dims` has those of each, by path."""
 
-    def __init__(self, table: PackedTable, stacking_dims: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, table: FileTable, stacking_dims: Mapping[str, Sequence[str]]) -> None:
         self._table = table
         self._stacking_dims = stacking_dims
         self._patterns: dict[str, Ints] = {}

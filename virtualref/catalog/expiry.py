@@ -9,10 +9,10 @@ from datetime import datetime
 
 from virtualref.catalog.packs import unreachable
 from virtualref.catalog.store import CatalogStore, Update
-from virtualref.catalog.table import PackedTable
 from virtualref.catalog.versions import Version
 from virtualref.errors import CatalogError, redact
 from virtualref.storage import urls
+from virtualref.table.file_table import FileTable
 
 ORPHAN_GRACE = 24 * 3600
 _PAGE = 64
@@ -105,7 +105,7 @@ def expire(store: CatalogStore, older_than: float) -> Expiry:
     return Expiry([version.version for version in live[:count]], len(freed), sum(freed.values()))
 
 
-def _fence(table: PackedTable | None) -> tuple[Update, None]:
+def _fence(table: FileTable | None) -> tuple[Update, None]:
     if table is None:
         raise CatalogError("the catalog was deleted during expire")
     return Update(table, "expire", {}), None

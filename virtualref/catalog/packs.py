@@ -21,10 +21,9 @@ from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_precise, unproven
 from virtualref.table.columns import REMAPPED, url_from_bytes, url_to_bytes, with_column
-from virtualref.table.segments import MemorySegment, take_rows
+from virtualref.table.segments import GROUP_ROWS, MemorySegment, take_rows
 
 PACKS = "packs"
-GROUP_ROWS = 4096  # of a ledger
 _TABLE_GROUP_BYTES = 256 << 10
 _CACHED_GROUPS = 16
 _DICTIONARIES = ["encodings", "boxes"]  # the columns whose values repeat

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.catalog.store import Update
-from virtualref.catalog.table import PackedTable
 from virtualref.catalog.upkeep import unreadable
 from virtualref.errors import CatalogError, ReadError, StaleSourceError, UsageError
 from virtualref.formats.checksums import fetch_checksum, is_cheap
@@ -25,7 +24,7 @@ from virtualref.update.shown_attributes import refresh_attributes
 from virtualref.update.stepping_in import apply_preferences
 
 
-def relocating(table: PackedTable, old: str, new: str, storage: Storage) -> Update | None:
+def relocating(table: FileTable, old: str, new: str, storage: Storage) -> Update | None:
     """Give the files under `old` their URLs under `new`, and the stamps that they have there."""
     known = table.urls()
     ids = np.array([number for number, url in enumerate(known) if _lies_under(url, old)], np.int64)

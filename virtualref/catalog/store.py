@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 
 from virtualref.catalog.packs import PACKS, Pack, PackDirectory, PackWriter
-from virtualref.catalog.table import PackedTable
 from virtualref.catalog.versions import HINT, VERSIONS, Version, VersionLog
 from virtualref.errors import CatalogError, UsageError, is_integer, redact
 from virtualref.storage import Storage, urls
 from virtualref.table.columns import url_from_bytes, url_to_bytes
+from virtualref.table.file_table import FileTable
 from virtualref.table.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _LISTED_FILES = 20  # with more, their URLs go into a pack, so that version file
 
 
 class Update(NamedTuple):
-    table: PackedTable
+    table: FileTable
     operation: str
     files: Mapping[str, list[str]]  # URLs, by what happened to them
 
@@ -55,7 +55,7 @@ class CatalogStore:
     def absent(self) -> CatalogError:
         return CatalogError(f"there is no catalog at {self.url}. Check the path; the first append makes a catalog.")
 
-    def open(self, number: int | None = None, remap: Mapping[str, str] | None = None) -> tuple[Version, PackedTable]:
+    def open(self, number: int | None = None, remap: Mapping[str, str] | None = None) -> tuple[Version, FileTable]:
         while True:
             version = self.version(number)
             try:
@@ -64,8 +64,8 @@ class CatalogStore:
                 if number is not None or not self._is_superseded(version):
                     raise
 
-    def table(self, version: Version, remap: Mapping[str, str] | None = None) -> PackedTable:
-        return PackedTable(
+    def table(self, version: Version, remap: Mapping[str, str] | None = None) -> FileTable:
+        return FileTable(
             Settings.from_json(version.settings), self.packs.open(version.packs, remap or {}), version.template
         )
 
@@ -79,7 +79,7 @@ class CatalogStore:
             files[kind].append(url_from_bytes(url))
         return files
 
-    def transact(self, change: Callable[[PackedTable | None], tuple[Update | None, T]]) -> tuple[int | None, T]:
+    def transact(self, change: Callable[[FileTable | None], tuple[Update | None, T]]) -> tuple[int | None, T]:
         """Commit what `change` makes of the latest table, and after losing a race, of the new latest.
 
         Returns the resulting version's number and `change`'s own result.

@@ -2,22 +2,17 @@
 
 import base64
 import json
-import struct
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
-from virtualref.catalog import format1
 from virtualref.model.cf import DecodedType
 from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.values import attrs_from_json, attrs_to_json, dumps
+from virtualref.table import format1_schemas
 from virtualref.table.first_file import FirstFileMetadata, PinnedVariable
-from virtualref.table.records import EncodedManifests, FileRecord
-from virtualref.table.schema import Schema, StorageClass, VariableSchema
+from virtualref.table.schema import Schema, VariableSchema
 
 _SCHEMA_VERSION = 2  # the catalog format that last changed what a schema holds
 
@@ -47,7 +42,7 @@ def dump_schema(schema: Schema) -> bytes:
 def load_schema(data: bytes) -> Schema:
     document = json.loads(data)
     if "version" not in document:
-        document = format1.upgrade_schema(document)
+        document = format1_schemas.upgrade_schema(document)
     group, dropped, *preparation = document["scope"]
     return Schema(
         format=document["format"],
@@ -132,45 +127,3 @@ def load_template(data: bytes) -> FirstFileMetadata:
         {dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
         document.get("is_current", False),
     )
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Bundles(EncodedManifests):
-    """The chunk tables of one file by path, each parsed when it is asked for."""
-
-    schema: Schema
-    by_home: Mapping[StorageClass, Any]  # bytes, or None where they were not loaded
-
-    def bytes_of(self, path: str) -> bytes:
-        return table_in(self.by_home[self.schema.variables[path].home], positions(self.schema)[path][1])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.schema.variables)
-
-    def __len__(self) -> int:
-        return len(self.schema.variables)
-
-
-def table_in(bundle: bytes, slot: int) -> bytes:
-    start, stop = struct.unpack_from("<2Q", bundle, 8 * slot)
-    return bundle[start:stop]
-
-
-def dump_bundle(record: FileRecord, home: StorageClass) -> bytes:
-    """The offset of each chunk table of that home and of the end, then the tables."""
-    if isinstance(record.tables, Bundles):
-        return bytes(record.tables.by_home[home])
-    parts = [record.tables[path].to_bytes() for path, one in record.schema.variables.items() if one.home == home]
-    offsets = accumulate(map(len, parts), initial=8 * (len(parts) + 1))
-    return b"".join([struct.pack(f"<{len(parts) + 1}Q", *offsets), *parts])
-
-
-@lru_cache(maxsize=1024)
-def positions(schema: Schema) -> dict[str, tuple[int, int]]:
-    """Each variable's line in a file's `encodings`, and its slot in its bundle."""
-    counts = Counter[StorageClass]()
-    found = {}
-    for line, (path, variable) in enumerate(schema.variables.items()):
-        found[path] = (line, counts[variable.home])
-        counts[variable.home] += 1
-    return found

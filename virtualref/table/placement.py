@@ -10,8 +10,9 @@ import numpy as np
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ranges
 from virtualref.table.axes import NOWHERE, Axis, common_label_type
+from virtualref.table.boxes import Boxes
 from virtualref.table.cells import MAX_BOXES, Region, is_live
-from virtualref.table.file_table import Boxes, FileTable, distinct
+from virtualref.table.file_table import FileTable, distinct
 from virtualref.table.lining_up import find_clashes
 from virtualref.table.records import State
 from virtualref.table.schema import Schema

@@ -1,49 +1,57 @@
 """One variable's chunk tables in many files, as bytes. Making an object for each file would take ten times as long."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.catalog.packs import GROUP_ROWS
-from virtualref.catalog.table import PackedTable
 from virtualref.model.chunks import Ints, grouped, written_pattern
-from virtualref.table.blobs import positions, table_in
+from virtualref.table.bundles import table_in, variable_positions
+from virtualref.table.file_table import FileTable
+from virtualref.table.schema import StorageClass
+from virtualref.table.segments import GROUP_ROWS
 
 
-def chunk_patterns(table: PackedTable, files: Ints, paths: Sequence[str]) -> dict[str, Ints]:
+class _RawTables(NamedTuple):
+    """The chunk tables of one variable in the files of one schema."""
+
+    path: str
+    members: Ints  # the positions of those files among the files that were asked for
+    tables: list[bytes]
+
+
+def chunk_patterns(table: FileTable, files: Ints, paths: Sequence[str]) -> dict[str, Ints]:
     """Number the files, for each variable, so that those which have written the same chunks have the same number.
 
     Each result is indexed by file id, and is -1 for files that were not asked for or do not have the variable.
     """
-    patterns = {path: np.full(len(table), -1) for path in paths}
+    patterns = {path: np.full(len(table), -1, np.int64) for path in paths}
     numbers: dict[bytes, int] = {}
-    for batch in _batches(files):
-        for members, path, tables in _chunk_tables(table, batch, paths):
-            patterns[path][batch[members]] = [
-                numbers.setdefault(written_pattern(data), len(numbers)) for data in tables
-            ]
+    for first in range(0, len(files), GROUP_ROWS):  # in batches, to bound the memory
+        batch = files[first : first + GROUP_ROWS]
+        for raw in _raw_tables(table, batch, paths):
+            batch_numbers = [numbers.setdefault(written_pattern(data), len(numbers)) for data in raw.tables]
+            patterns[raw.path][batch[raw.members]] = batch_numbers
     return patterns
 
 
-def tables_and_encodings(table: PackedTable, files: Ints, path: str) -> tuple[np.ndarray, np.ndarray]:
+def tables_and_encodings(table: FileTable, files: Ints, path: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the bytes of a variable's chunk table in each file, and the key of its encoding there."""
     tables = np.empty(len(files), object)
-    for members, _, some in _chunk_tables(table, files, [path]):
-        tables[members] = np.array(some, object)
+    for raw in _raw_tables(table, files, [path]):
+        tables[raw.members] = np.array(raw.tables, object)
     return tables, table.encoding_keys(files, path)
 
 
-def _batches(files: Ints) -> Iterator[Ints]:
-    return (files[first : first + GROUP_ROWS] for first in range(0, len(files), GROUP_ROWS))
-
-
-def _chunk_tables(table: PackedTable, files: Ints, paths: Sequence[str]) -> Iterator[tuple[Ints, str, list[bytes]]]:
-    """Yield, for each schema and variable, the positions of its files among `files`, its path and its chunk tables."""
+def _raw_tables(table: FileTable, files: Ints, paths: Sequence[str]) -> Iterator[_RawTables]:
+    """Yield the chunk tables of some files for each of their schemas, and each of `paths` that the schema has."""
     groups = [(table.schema(number), members) for number, members in grouped(table.schemas[files])]
-    homes = {schema.variables[path].home for schema, _ in groups for path in paths if path in schema.variables}
-    bundles = table.bundles(files, homes)
+    storage_classes: set[StorageClass] = set()
+    for schema, _ in groups:
+        storage_classes.update(schema.variables[path].home for path in paths if path in schema.variables)
+    bundles = table.bundles(files, storage_classes)
     for schema, members in groups:
         for path in schema.variables.keys() & paths:
-            by_file = bundles[schema.variables[path].home]
-            slot = positions(schema)[path][1]
-            yield members, path, [table_in(by_file[member], slot) for member in members.tolist()]
+            file_bundles = bundles[schema.variables[path].home]
+            slot = variable_positions(schema)[path].slot
+            yield _RawTables(path, members, [table_in(file_bundles[member], slot) for member in members.tolist()])

@@ -1,6 +1,5 @@
 """What is kept of one file: a scan becomes a `FileRecord`, and that is a row of the file table."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -14,10 +13,11 @@ from virtualref.model.chunks import ChunkManifest
 from virtualref.model.layout import Encoding
 from virtualref.model.source import Source
 from virtualref.model.stored import Scan, StoredArray
+from virtualref.table.bundles import EncodedManifests, dump_bundle
 from virtualref.table.cells import Cells, Region, Removal, is_live
 from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.labels import Labels
-from virtualref.table.schema import Schema, VariableSchema
+from virtualref.table.schema import Schema, StorageClass, VariableSchema
 
 
 class State(IntEnum):
@@ -65,18 +65,6 @@ def origin_of(scan: Scan) -> FirstFileMetadata | None:
     return scan.origin if isinstance(scan, LabelledScan) else None
 
 
-class EncodedManifests(Mapping[str, ChunkManifest]):
-    """Chunk tables that are held as their bytes."""
-
-    __slots__ = ()
-
-    @abstractmethod
-    def bytes_of(self, path: str) -> bytes: ...
-
-    def __getitem__(self, path: str) -> ChunkManifest:
-        return ChunkManifest.from_bytes(self.bytes_of(path))
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class FileRecord:
     source: Source
@@ -106,6 +94,10 @@ class FileRecord:
     def stored(self, path: str) -> StoredArray:
         """One array of the file, without its attributes."""
         return stored_array(self.schema, path, self.lengths, self.encodings[path], self.tables[path])
+
+    def bundle(self, storage_class: StorageClass) -> bytes:
+        """Return the chunk tables of the variables of one storage class, encoded as a bundle."""
+        return dump_bundle(self.schema, self.tables, storage_class)
 
     def table_bytes(self, path: str) -> bytes:
         return self.tables.bytes_of(path) if isinstance(self.tables, EncodedManifests) else self.tables[path].to_bytes()
