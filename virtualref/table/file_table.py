@@ -313,7 +313,7 @@ class FileTable:
             encoding = Encoding(content.encoding_keys[variable_positions(schema)[path].line])
             yield content.source, schema, stored_array(schema, path, tuple(lengths), encoding, content.tables[path])
 
-    def stack(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
+    def file_batch(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
         """Return where the same chunks of a variable lie in each of some files, without making an object per file.
 
         The files must share one schema, in which the variable's storage class is "tables".
