@@ -18,7 +18,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import stock
 from virtualref import plugin
-from virtualref.formats import plugins, registry
+from virtualref.formats import plugins, registry, traits
 from virtualref.read.plugins import check_plugin
 
 fits = pytest.importorskip("astropy.io.fits")
@@ -71,7 +71,14 @@ def install_toy(site, version, name):
 
 
 def forget_plugins():
-    for function in (plugins._entry_points, plugins.load_plugin, check_plugin, registry._other):
+    for function in (
+        plugins._entry_points,
+        plugins.load_plugin,
+        check_plugin,
+        registry._load_guarded,
+        traits.traits_of,
+        traits._traits_of_plugin,
+    ):
         function.cache_clear()
 
 

@@ -1,1 +1,5 @@
-"""From a file to what it holds. `registry` lists the formats."""
+"""Scanning: finding out which arrays a file holds and where their chunks lie.
+
+`scan.py` is the entry point, and `registry.py` lists the formats. Code in other layers never tests a format's name. It
+asks `traits.py` what the format needs.
+"""

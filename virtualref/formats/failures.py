@@ -47,3 +47,9 @@ def changed_during_scan() -> BadData:
     return BadData(
         "it changed during the scan", code="file-changing", remedies=[Remedy("Try again once it is complete.")]
     )
+
+
+def reason_for_skipping(error: BaseException) -> str:
+    """Return why a dataset cannot be represented, as one line for `Scan.skipped`. Any remedies follow in brackets."""
+    advice = " ".join(map(str, remedies_of(error)))
+    return f"{explain(error)} ({advice.removesuffix('.')})" if advice else str(explain(error))

@@ -1,4 +1,7 @@
-"""What the setting `isel` means for a TIFF: a band keeps its name and its unit, and a row or a column its place."""
+"""Preparing a file of images, such as a GeoTIFF, where `isel` fixes a band, a row or a column.
+
+The band's name and unit then become attributes of the image, and the transform moves to the row or the column.
+"""
 
 from dataclasses import replace
 
@@ -10,21 +13,26 @@ from virtualref.model.georeference import ALL, georeference_of_window
 from virtualref.model.semantic_attrs import BY_POSITION
 from virtualref.model.stored import Scan, StoredArray, join_path, split_path
 
+# An image's first axis is that of its bands, and its last two are its rows and its columns.
+_BAND_AXIS = 0
+_ROW_AXIS = -2
+_COLUMN_AXIS = -1
 
-def prepare_tiff(scan: Scan, preparation: Preparation, group: str) -> Scan:
-    """Prepare the scan of a TIFF. Raise PreparationError."""
+
+def prepare_images(scan: Scan, preparation: Preparation, group: str) -> Scan:
+    """Apply the settings as `prepare` does, to the scan of a format that has bands. Raise PreparationError."""
     if preparation.isel:
         # The band's attributes must be there before the other settings, which may read or replace them.
-        selecting = Preparation.of({name: getattr(preparation, name) for name in ("dim_names", "rename", "isel")})
-        scan = _describing_fixed_bands(scan, prepare(scan, selecting, group))
-    return _placing_fixed_parts(prepare(scan, preparation, group))
+        steps = {"dim_names": preparation.dim_names, "rename": preparation.rename, "isel": preparation.isel}
+        scan = _describe_fixed_bands(scan, prepare(scan, Preparation.of(steps), group))
+    return _move_transforms(prepare(scan, preparation, group))
 
 
-def _describing_fixed_bands(scan: Scan, selected: Scan) -> Scan:
-    """Give each image of a scan the name and the unit of the band that is `selected` of it."""
+def _describe_fixed_bands(scan: Scan, selected: Scan) -> Scan:
+    """Give each image of a scan the name and the unit of the band that is fixed in the `selected` scan."""
     described = {}
     for array in selected.arrays.values():
-        band = dict(array.fixed).get(0)
+        band = dict(array.fixed).get(_BAND_AXIS)
         if band is None or not is_image(array.attrs):
             continue
         image = scan.arrays[array.dataset]
@@ -36,21 +44,24 @@ def _describing_fixed_bands(scan: Scan, selected: Scan) -> Scan:
 
 
 def _text_of_band(scan: Scan, image: StoredArray, kind: str, band: int) -> str:
-    """Return a band's "name" or "units", where the bands differ in it."""
-    coordinate = scan.arrays.get(join_path(split_path(image.dataset)[0], f"{image.dims[0]}_{kind}"))
+    """Return a band's "name" or "units", as `kind` says, or "" if the bands do not differ in that."""
+    group = split_path(image.dataset)[0]
+    coordinate = scan.arrays.get(join_path(group, f"{image.dims[_BAND_AXIS]}_{kind}"))
     return "" if coordinate is None else str(coordinate.values()[band])
 
 
-def _placing_fixed_parts(scan: Scan) -> Scan:
-    """Move each transform to the row or the column that the setting `isel` takes. Those are an image's last axes."""
-    placed = {}
+def _move_transforms(scan: Scan) -> Scan:
+    """Move the transform in each grid mapping to the row or the column that `isel` takes of its image."""
+    moved = {}
     for path, image in scan.arrays.items():
-        fixed = {axis - len(image.shape): range(at, at + 1) for axis, at in image.fixed}
-        if len(image.shape) < 2 or not fixed.keys() & {-2, -1}:
+        rank = len(image.shape)
+        windows = {axis - rank: range(position, position + 1) for axis, position in image.fixed}
+        if rank < 2 or not windows.keys() & {_ROW_AXIS, _COLUMN_AXIS}:
             continue
+        rows = windows.get(_ROW_AXIS, ALL)
+        columns = windows.get(_COLUMN_AXIS, ALL)
         for name in grid_mappings(path, image.attrs):
             mapping = scan.arrays.get(name)
             if mapping is not None and mapping.attrs.keys() & BY_POSITION:
-                attrs = georeference_of_window(mapping.attrs, fixed.get(-2, ALL), fixed.get(-1, ALL))
-                placed[name] = replace(mapping, attrs=attrs)
-    return replace(scan, arrays={**scan.arrays, **placed}) if placed else scan
+                moved[name] = replace(mapping, attrs=georeference_of_window(mapping.attrs, rows, columns))
+    return replace(scan, arrays={**scan.arrays, **moved}) if moved else scan

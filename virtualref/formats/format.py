@@ -1,4 +1,4 @@
-"""What a scanner is, and what it is given."""
+"""What a file format provides (`Format`), and what its scanner is given (`OpenFile`)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, BinaryIO, Literal, NamedTuple
 
+from virtualref.errors import BadData
+from virtualref.formats.failures import REPLACE_FILE, TRY_LATER
 from virtualref.formats.plugins import load_plugin
 from virtualref.formats.traits import NO_TRAITS, FormatTraits
 from virtualref.model.source import Scope, Stamp
@@ -16,21 +18,37 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.stamps import changed
 from virtualref.storage.transport import Buffer, Range
 
-MAX_NESTING = 100  # groups within groups
-MAX_INLINE_BYTES = 256 << 20  # of one file's values that cannot be referred to, such as variable-length strings
+MAX_NESTING = 100  # how deeply groups may lie within groups
+# The limit for one file on values that have no byte ranges and must be copied, such as variable-length strings.
+MAX_INLINE_BYTES = 256 << 20
 
 
 class ScanOptions(NamedTuple):
+    """How files are to be scanned.
+
+    Attributes
+    ----------
+    scope
+        The part of each file to take, and the changes to make to it.
+    on_unsupported
+        Whether a dataset that cannot be represented is an error, or is left out.
+    names
+        The name that the catalog has for each key. See `OpenFile.names`.
+    sidecar_spellings
+        The forms of sidecar names that an append has seen in its listings, or None to ask for every form. See
+        `storage/sidecars.py`.
+    """
+
     scope: Scope = Scope()
     on_unsupported: Literal["raise", "skip"] = "raise"
     names: Mapping[str, str] = {}
-    sidecar_spellings: frozenset[str] | None = None  # where an append has listings; see `storage/sidecars.py`
+    sidecar_spellings: frozenset[str] | None = None
 
 
 class Skipped(str):
     """The reason for leaving out something that has no values, such as a dangling link.
 
-    A scan only lists it. Combining refuses the file, unless `drop_variables` or `on_unsupported="skip"` leaves it out.
+    A scan only lists it. Combining rejects the file, unless `drop_variables` or `on_unsupported="skip"` leaves it out.
     """
 
 
@@ -38,30 +56,55 @@ class Skipped(str):
 class OpenFile:
     """An open file, or a directory, that is to be scanned.
 
-    A plug-in may use `url`, `size`, `file`, `names`, `read`, `read_ranges`, `sidecar` and `check_size`.
+    A plug-in may use `url`, `size`, `file`, `names`, `read`, `read_ranges`, `sidecar` and `check_size`. The other
+    members are internal.
+
+    Attributes
+    ----------
+    url
+        The file's path or URL.
+    storage
+        The storage through which the file was opened.
+    stamp
+        The file's stamp at the time when it was opened.
+    file
+        A seekable binary file, or None for a directory.
+    group
+        The group that is asked for, or "" for the whole file.
+    also
+        Other groups whose arrays are needed, because settings read their attributes.
+    names
+        For each of the `keys` of the arrays that the catalog knows, the name of that array. An array with such a key
+        must be given that name again.
+    unpacked_size
+        The size of `file` if that holds the unpacked bytes of a file that is compressed as a whole, and otherwise None.
+    checksum
+        For such a file, the checksum of the bytes as they are stored.
+    sidecar_spellings
+        The forms of sidecar names to look for, or None for all.
     """
 
     url: str
     storage: Storage
     stamp: Stamp
-    file: BinaryIO | None  # None for a directory
+    file: BinaryIO | None
     group: str
-    also: tuple[str, ...] = ()  # other groups whose arrays are wanted, for their attributes
-    # The name that the catalog has for each of its arrays' `keys`. An array with such a key must get that name again.
+    also: tuple[str, ...] = ()
     names: Mapping[str, str] = field(default_factory=dict)
-    unpacked_size: int | None = None  # where `file` has the unpacked bytes of one that is compressed whole
-    checksum: str = ""  # and then that of the bytes as they are stored
-    sidecar_spellings: frozenset[str] | None = None  # as in `ScanOptions`
+    unpacked_size: int | None = None
+    checksum: str = ""
+    sidecar_spellings: frozenset[str] | None = None
     _listing: dict[str, Stamp | None] = field(default_factory=dict, repr=False)
 
     def listing(self) -> Mapping[str, Stamp | None]:
-        """Return all that is in a directory, which is listed only once."""
+        """Return everything under a directory by its relative path, with None for a folder. It is listed only once."""
         if not self._listing:
             self._listing.update(self.storage.list(self.url, recursive=True))
         return self._listing
 
     @property
     def size(self) -> int:
+        """The number of bytes in the file, after unpacking if it is compressed as a whole."""
         return self.stamp.size if self.unpacked_size is None else self.unpacked_size
 
     @property
@@ -70,7 +113,20 @@ class OpenFile:
         return urls.is_remote(self.url) and not (urls.is_chained(self.url) or isinstance(self.file, BytesIO))
 
     def read(self, start: int, size: int) -> bytes:
-        """Up to `size` bytes of the file; none from a directory. A remote file is fetched in blocks."""
+        """Read a run of bytes. A remote file is fetched in blocks, so that nearby reads cost no further request.
+
+        Parameters
+        ----------
+        start
+            The offset of the first byte.
+        size
+            How many bytes to read.
+
+        Returns
+        -------
+        bytes
+            Fewer than `size` bytes if the file ends earlier, and none for a directory.
+        """
         remaining = self.size - start
         if self.file is None or remaining <= 0:
             return b""
@@ -78,7 +134,23 @@ class OpenFile:
         return self.file.read(min(size, remaining))
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        """For each start and stop just those bytes, as far as the file goes. Remote ones are fetched at once."""
+        """Read several runs of bytes. Of a remote file only those bytes are fetched, and all at once.
+
+        Parameters
+        ----------
+        ranges
+            The start and the stop of each run. The stop is exclusive.
+
+        Returns
+        -------
+        list of bytes
+            The bytes of each run, as far as the file goes.
+
+        Raises
+        ------
+        OSError
+            If the file cannot be read, or has changed since it was opened.
+        """
         if not (self.is_remote and ranges):
             return [self.read(start, stop - start) for start, stop in ranges]
         buffers, stamp = self.storage.read_ranges(self.url, [(start, min(stop, self.size)) for start, stop in ranges])
@@ -87,68 +159,112 @@ class OpenFile:
         return list(map(bytes, buffers))
 
     def sidecar(self, name: str, size: int) -> bytes:
-        """Up to `size` bytes of another file in the same folder; none if it cannot be read."""
+        """Read the beginning of another file in the same folder, such as an index.
+
+        Parameters
+        ----------
+        name
+            The name of the other file.
+        size
+            The greatest number of bytes to read.
+
+        Returns
+        -------
+        bytes
+            The bytes, or none if that file does not exist or cannot be read.
+        """
         with suppress(OSError):
-            url = urls.join(urls.without_query(self.url).rpartition("/")[0], name)
-            return bytes(self.storage.read_ranges(url, [(0, size)])[0][0])
+            folder = urls.without_query(self.url).rpartition("/")[0]
+            (data,), _ = self.storage.read_ranges(urls.join(folder, name), [(0, size)])
+            return bytes(data)
         return b""
 
     def check_size(self, needed: int) -> None:
-        """Refuse the file as truncated unless it has so many bytes."""
-        if (size := self.size) < needed:
-            way_out = "If it is still being written, try later"
-            raise ValueError(f"it is truncated: it has {size} bytes of at least {needed}. {way_out}")
+        """Reject the file as truncated if it is too short.
+
+        Parameters
+        ----------
+        needed
+            The least number of bytes that the file must have.
+
+        Raises
+        ------
+        ValueError
+            If it has fewer. Let this pass out of `scan`: the user gets a `ScanError` with the code "truncated-file".
+        """
+        if self.size < needed:
+            raise BadData(
+                f"it is truncated: it has {self.size} bytes of at least {needed}",
+                code="truncated-file",
+                facts={"found": int(self.size), "expected": int(needed)},
+                remedies=[TRY_LATER, REPLACE_FILE],
+            )
 
     def reader(self) -> Reader:
-        """For the scan, which has mostly fetched the blocks of its file already."""
+        """Return a reader that takes chunks from this open file, whose blocks the scan has mostly fetched already."""
         return Reader(_OpenFileRanges(self), load_plugin, cache=ChunkCache(0), threads=1, requests=1)
 
     def wants(self, path: str) -> bool:
-        """Whether the array at `path` is in the group asked for, or in one of its ancestors."""
+        """Return whether the scan needs the array at `path`.
+
+        Parameters
+        ----------
+        path
+            The array's path in the file. It is needed if it lies under `group`, in a group above that, or in `also`.
+        """
         parent = f"{split_path(path)[0]}/".lstrip("/")
         group = f"{self.group}/".lstrip("/")
         return parent.startswith(group) or group.startswith(parent) or parent[:-1] in self.also
 
     def has_changed(self) -> bool:
+        """Return whether the file's stamp has changed since it was opened."""
         if self.file is not None and urls.is_remote(self.url):
             return False  # each response carried the stamp, and a different one has already failed the scan
         return self.storage.stamp(self.url) != self.stamp
 
 
 class _OpenFileRanges:
+    """An open file, presented as the storage that a `Reader` takes its bytes from."""
+
     def __init__(self, opened: OpenFile) -> None:
         self._opened = opened
 
     def stamp(self, url: str) -> Stamp:
+        """Return the stamp that the file had when it was opened."""
         return self._opened.stamp
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
+        """Return the bytes of each range, and the stamp. In a directory, `url` names one of its objects."""
         if self._opened.file is None:
             return self._opened.storage.read_ranges(url, ranges)
         return [self._opened.read(start, stop - start) for start, stop in ranges], self._opened.stamp
 
 
 class Format(NamedTuple):
-    """A kind of file.
+    """A file format: how to recognise, scan and decode its files.
 
     Attributes
     ----------
-    name, title
-        The one is stored with each source, and the other is for messages.
+    name
+        The name that is stored with each source. That of a plug-in is a Python identifier, and its entry point's name.
+    title
+        The name that error messages show.
     recognises
-        Says from a few bytes whether a file is of this kind.
+        A function that decides from a few bytes whether an `OpenFile` is in this format.
     scan
-        Describes the file. It raises ValueError, with the cause and the way out, for a malformed one.
+        A function that describes an `OpenFile`, and returns the result of `contents`. For a malformed file it raises
+        ValueError, with the cause and the remedy.
     version
-        Of a plug-in, from 1. Raise it when `decode` gains a setting: an earlier version refuses to read what a later
-        one scanned, and a later one must read all that earlier ones did.
+        The version of a plug-in, from 1. Raise it when `decode` gains a setting. An earlier version does not read what
+        a later one has scanned, and a later version must read everything that earlier ones have scanned.
     decode
-        For chunks that name a `Decoder`. It takes a chunk's bytes and the settings as keywords, and gives an array of
-        the chunk's type and size, or its bytes. Several threads call it at once.
+        A function that decodes the chunks of arrays that have a `Decoder`. It takes a chunk's bytes, and the settings
+        as keywords. It returns an array of the chunk's type and size, or the bytes of one. Several threads call it at
+        once.
     unpacks
-        Whether files that are compressed whole, with gzip or bzip2, are offered to it unpacked.
+        Whether a file that is compressed as a whole, with gzip or bzip2, is unpacked and then offered to this format.
     traits
-        What else virtualref must do for its files.
+        What else virtualref must do for the files of this format.
     """
 
     name: str

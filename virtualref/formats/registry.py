@@ -1,40 +1,69 @@
-"""The formats that can be scanned, in the order in which they are asked."""
+"""The formats that can be scanned, in the order in which a file is offered to them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import TypeVar
 
-from virtualref.errors import MissingFilterError
-from virtualref.formats import hdf5, netcdf3, npy, zarr
+from virtualref.errors import BadData, MissingFilterError, Remedy
+from virtualref.formats import grib, hdf5, netcdf3, npy, tiff, zarr
 from virtualref.formats.format import Format, OpenFile
-from virtualref.formats.plugins import OWN, load_plugin, other_plugins
+from virtualref.formats.grib import keys as grib_keys
+from virtualref.formats.plugins import load_plugin, other_plugins
 
-OWN_PLUGINS: tuple[Format, ...] = tuple(map(load_plugin, OWN))
-# HDF5 comes last of ours, since its signature may lie far into a file.
-_OURS = (zarr.FORMAT, netcdf3.FORMAT, npy.FORMAT, *OWN_PLUGINS, hdf5.FORMAT)
+_Result = TypeVar("_Result")
+
+# HDF5 comes last, because its signature may lie far into a file.
+_BUILT_IN = (zarr.FORMAT, netcdf3.FORMAT, npy.FORMAT, grib.FORMAT, tiff.FORMAT, hdf5.FORMAT)
 
 
 def formats() -> Iterator[Format]:
-    """Other packages' plug-ins are loaded only for a file that is none of ours, so none can change what those give."""
-    yield from _OURS
-    yield from map(_other, other_plugins())
+    """Yield virtualref's own formats, and then those of the plug-ins that load, in order of name.
+
+    A plug-in is not imported until it is reached, and it cannot take a file away from one of virtualref's formats.
+    """
+    yield from _BUILT_IN
+    for name in other_plugins():
+        outcome = _load_guarded(name)
+        if isinstance(outcome, Format):
+            yield outcome
+
+
+def plugin_failures() -> list[MissingFilterError]:
+    """Return the error of each installed plug-in that does not load."""
+    outcomes = map(_load_guarded, other_plugins())
+    return [outcome for outcome in outcomes if isinstance(outcome, MissingFilterError)]
+
+
+def usual_names(keys: Iterable[str]) -> set[str]:
+    """Return the names that a variable with these `StoredArray.keys` would have if no other variable had taken them.
+
+    The keys decide, and not the file's format, because imported references have keys too. Only GRIB's keys say this.
+    """
+    return grib_keys.usual_names(keys)
 
 
 @cache
-def _other(name: str) -> Format:
-    """One that does not load recognises nothing. Its title says why, in the error for a file of no known format."""
+def _load_guarded(name: str) -> Format | MissingFilterError:
+    """Return another package's format, wrapped so that its crashes name it, or the reason why it does not load."""
     try:
-        kind = load_plugin(name)
+        file_format: Format = load_plugin(name)
     except MissingFilterError as error:
-        return Format(name, f"but {error}", lambda opened: False, lambda opened: NotImplemented)
-    return kind._replace(recognises=partial(_call, name, kind.recognises), scan=partial(_call, name, kind.scan))
+        return error
+    return file_format._replace(
+        recognises=partial(_call_plugin, name, file_format.recognises),
+        scan=partial(_call_plugin, name, file_format.scan),
+    )
 
 
-def _call(name: str, function: Callable[[OpenFile], Any], opened: OpenFile) -> Any:
+def _call_plugin(name: str, function: Callable[[OpenFile], _Result], opened: OpenFile) -> _Result:
+    """Call a plug-in's function on a file, and turn any unexpected exception into one that names the plug-in."""
     try:
         return function(opened)
     except (OSError, ValueError):
         raise
     except Exception as error:  # a damaged file can make a parser raise anything
-        way_out = "Replace the file if it is damaged, and otherwise tell the plug-in's authors"
-        raise ValueError(f"the plug-in {name!r} fails on it, with {error!r}. {way_out}") from error
+        raise BadData(
+            f"the plug-in {name!r} fails on it, with {error!r}",
+            facts={"format": name},
+            remedies=[Remedy("Replace the file if it is damaged."), Remedy("Report this to the plug-in's authors.")],
+        ) from error

@@ -1,48 +1,60 @@
-"""Scanning one file: recognise its format, scan it, and cut out the part that was asked for."""
+"""Scanning one file: recognise its format, describe its arrays, apply the settings, and record its identity."""
 
 import hashlib
 import io
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import BinaryIO, NamedTuple
 
-from virtualref.errors import ScanError, explain
-from virtualref.formats.annotate import annotate
+from virtualref.errors import BadData, Remedy, ScanError, Wording, explain
+from virtualref.errors import options as option_values
+from virtualref.formats.annotate import annotate, with_roles
 from virtualref.formats.checksums import cheap_checksum, checksum_of_parts
 from virtualref.formats.collector import collector_paused
-from virtualref.formats.fixed_parts import prepare_tiff
+from virtualref.formats.failures import TRY_LATER, changed_during_scan, scan_error
+from virtualref.formats.fixed_parts import prepare_images
 from virtualref.formats.format import Format, OpenFile, ScanOptions, Skipped
-from virtualref.formats.grib.messages import HEAD_BYTES
-from virtualref.formats.lateral import lateral_arrays, paths_named_in, prepare_lateral
 from virtualref.formats.preparation import Preparation
 from virtualref.formats.prepare import prepare
-from virtualref.formats.registry import formats
-from virtualref.model.dimensions import grid_mappings, with_coordinates
-from virtualref.model.sidecars import is_tiff_format
-from virtualref.model.source import Scope, Source
-from virtualref.model.stored import DIGEST_LENGTH, Scan, StoredArray, is_named, split_path
-from virtualref.read.decompress import OPENERS, compression_of, unpack
+from virtualref.formats.registry import formats, plugin_failures
+from virtualref.formats.scope import cut_to_scope
+from virtualref.formats.traits import BUILT_IN_TRAITS, FormatTraits, installed_plugin_traits
+from virtualref.model.source import FormatId, Scope, Source, Stamp
+from virtualref.model.stored import DIGEST_LENGTH, Scan, split_path
+from virtualref.read.decompress import OPENERS, unpack
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import SETTLING_SECONDS, is_too_recent, unproven
 
-_COMPRESSED = {
+# By the first bytes of a compressed file: the name of the method, and the program that unpacks it.
+_COMPRESSIONS = {
     b"\x1f\x8b": ("gzip", "gunzip"),
     b"BZh": ("bzip2", "bunzip2"),
     b"\xfd7zXZ\0": ("xz", "unxz"),
     b"\x28\xb5\x2f\xfd": ("zstd", "unzstd"),
     b"PK\x03\x04": ("zip", "unzip"),
 }
-# Such files have their headers between their values, so a remote one is opened with no more than its first bytes.
-_is_named_as_grib = re.compile(r"(?i)gri?b[12]?(?![a-z])").search
+_HDF4_SIGNATURE = b"\x0e\x03\x13\x01"
+_PACKED_HEAD_BYTES = 1 << 20  # enough for one block of bzip2, which has up to 900 kB
+_UNPACKED_HEAD_BYTES = 64 << 10
+_ZARR_OVER_HTTP = Remedy("A Zarr store is not read over HTTP: use its s3:// URL or a copy.")
+
+
+class Recognition(NamedTuple):
+    """The result of finding out a file's format."""
+
+    file_format: Format
+    opened: OpenFile  # the file as that format takes it, which is unpacked if it was compressed as a whole
+    format_text: str  # the text for `Source.format`
 
 
 def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
-    """Index one file or store. Raises ScanError if it is unreadable, or changes meanwhile.
+    """Scan one file or Zarr store. Raise ScanError if it is unreadable, or changes during the scan.
 
-    A stamp in whole seconds that is as recent as the scan proves nothing, since the file may be written again within
-    that second. Readers then go by its checksum. A file that has none is scanned again once the second has passed.
+    A stamp in whole seconds that is as recent as the scan proves nothing, because the file may be written again within
+    that second. Readers then rely on the checksum. A file without a checksum is scanned again after that second.
     """
     scan, is_recent = _scan_once(url, storage, options)
     source = scan.source
@@ -53,7 +65,7 @@ def scan_file(url: str, storage: Storage, options: ScanOptions) -> Scan:
     time.sleep(SETTLING_SECONDS)
     scan, is_recent = _scan_once(url, storage, options)
     if is_recent and scan.source.stamp != source.stamp:
-        raise ScanError(f"cannot scan {url}: it changed during the scan. Try again once it is complete")
+        raise scan_error(url, changed_during_scan())
     return scan
 
 
@@ -62,170 +74,211 @@ def _scan_once(url: str, storage: Storage, options: ScanOptions) -> tuple[Scan, 
     try:
         with open_source(url, storage, options.scope, options.names) as stored:
             is_recent = is_too_recent(url, stored.stamp)
-            kind, opened, recorded = recognise(stored)
-            scope = options.scope
+            recognition = recognise(stored)
             try:
-                scan = kind.scan(replace(opened, sidecar_spellings=options.sidecar_spellings))
-                source = Source(url, opened.stamp, recorded, scope=scope, sidecars=scan.source.sidecars)
-                scan = replace(scan, source=source)
-                if kind.version:
-                    _check_within(scan, opened)
-                referred = {path for path, array in scan.arrays.items() if not array.table.is_inline}
-                preparation = Preparation.parse(scope.preparation)
-                scan = prepare_lateral(scan, preparation, scope.group)
-                apply_settings = prepare_tiff if is_tiff_format(recorded) else prepare
-                scan = annotate(apply_settings(scan, preparation, scope.group), opened)
-                if scan.identity:  # which need not cover the coordinates that have just been read
-                    read = (array.table.inline for array in scan.arrays.values() if array.dataset in referred)
-                    scan = replace(scan, identity=b"".join([scan.identity, *sorted(read)]))
-                checksum = opened.checksum or cheap_checksum(stored)
+                scan = _scan_and_prepare(recognition, options)
+                checksum = recognition.opened.checksum or cheap_checksum(stored)
             finally:
-                if stored.has_changed():  # which also explains any error
-                    raise ValueError("it changed during the scan. Try again once it is complete")
+                if stored.has_changed():  # that also explains any error, so it takes the error's place
+                    raise changed_during_scan()
     except (OSError, ValueError) as error:
-        unlisted = isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url
-        advice = ". A Zarr store is not read over HTTP: use its s3:// URL or a copy." if unlisted else ""
-        raise ScanError(f"cannot scan {url}: {explain(error)}{advice}") from error
-    scan = _cut(scan, options.scope)
-    lost = [item for item in scan.skipped.items() if not isinstance(item[1], Skipped)]
-    if lost and options.on_unsupported == "raise":
-        path, reason = lost[0]
-        raise ScanError(
-            f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}. Pass "
-            f'on_unsupported="skip" (--on-unsupported skip) or drop_variables=[{path!r}] to leave it out.'
-        )
-    digest = _digest(scan, options.scope)
-    if compression := compression_of(recorded):  # a file that is packed or unpacked in place is read in another way
-        digest = hashlib.sha256(f"{digest}+{compression}".encode()).hexdigest()[:DIGEST_LENGTH]
-    return replace(scan, source=replace(source, digest=digest, checksum=checksum)), is_recent
+        if isinstance(error, FileNotFoundError) and urls.is_http(url) and ".zarr" in url:
+            raise scan_error(url, error, _ZARR_OVER_HTTP) from error
+        raise scan_error(url, error) from error
+    scan = cut_to_scope(scan, options.scope)
+    if options.on_unsupported == "raise":
+        _check_nothing_lost(scan)
+    source = replace(scan.source, digest=_digest_of(scan), checksum=checksum)
+    return replace(scan, source=source), is_recent
 
 
-def _check_within(scan: Scan, opened: OpenFile) -> None:
+def _scan_and_prepare(recognition: Recognition, options: ScanOptions) -> Scan:
+    """Have the format describe a file, apply the settings to the result, and read the coordinates."""
+    file_format, opened, format_text = recognition
+    scope = options.scope
+    scan = file_format.scan(replace(opened, sidecar_spellings=options.sidecar_spellings))
+    source = Source(opened.url, opened.stamp, format_text, scope=scope, sidecars=scan.source.sidecars)
+    scan = replace(scan, source=source)
+    if file_format.version:  # a plug-in may not have checked this itself
+        _check_chunks_within_file(scan, opened)
+    referenced = {path for path, array in scan.arrays.items() if not array.table.is_inline}
+
+    preparation = Preparation.parse(scope.preparation)
+    scan = _prepare_lateral_arrays(scan, preparation, scope.group)
+    apply_settings = prepare_images if file_format.traits.has_bands else prepare
+    scan = annotate(apply_settings(scan, preparation, scope.group), opened)
+    if scan.identity:  # the format's bytes need not cover the coordinates that have just been read
+        coordinates = (array.table.inline for array in scan.arrays.values() if array.dataset in referenced)
+        scan = replace(scan, identity=b"".join([scan.identity, *sorted(coordinates)]))
+    return scan
+
+
+def _prepare_lateral_arrays(scan: Scan, preparation: Preparation, group: str) -> Scan:
+    """Apply the settings to the arrays that a format has put in `hidden`, and to no others. See `lateral.py`."""
+    if not scan.hidden:
+        return scan
+    datasets = {array.dataset for array in scan.hidden.values()}
+    whole = prepare(replace(scan, arrays={**scan.arrays, **scan.hidden}), preparation, group)
+    prepared = {path: array for path, array in whole.arrays.items() if array.dataset in datasets}
+    return replace(scan, hidden=with_roles(Scan(prepared, {})).arrays)
+
+
+def _check_chunks_within_file(scan: Scan, opened: OpenFile) -> None:
+    """Raise ValueError if any chunk of a scan reaches past the end of the file."""
     tables = [array.table for array in scan.arrays.values() if array.table.place is None]
-    opened.check_size(max((int((table.offset + table.nbytes).max(initial=0)) for table in tables), default=0))
+    ends = [int((table.offset + table.nbytes).max(initial=0)) for table in tables]
+    opened.check_size(max(ends, default=0))
 
 
-def _digest(scan: Scan, scope: Scope) -> str:
+def _check_nothing_lost(scan: Scan) -> None:
+    """Raise ScanError if the scan has left out a dataset that has values."""
+    for path, reason in scan.skipped.items():
+        if isinstance(reason, Skipped):
+            continue
+        url = scan.source.url
+        raise ScanError(
+            f"cannot scan {url}: dataset {path!r} cannot be represented, since {reason}.",
+            code="unsupported-dataset",
+            facts={"url": url, "variable": path, "reason": reason},
+            remedies=[
+                Remedy("Pass ", option_values(on_unsupported="skip"), " to leave out all such datasets.", loses=True),
+                Remedy("Pass ", option_values(drop_variables=[path]), " to leave it out.", loses=True),
+            ],
+        )
+
+
+def _digest_of(scan: Scan) -> str:
+    """Return the `Source.digest` of a scan that has been cut to its scope."""
     if scan.identity:
-        return hashlib.sha256(scan.identity + ascii(tuple(scope)).encode()).hexdigest()[:DIGEST_LENGTH]
-    hidden = {path: array for path, array in scan.hidden.items() if array.role != "lateral"}
-    parts: tuple[Scan | None, ...] = (scan, scan.outer, Scan(hidden, {}) if hidden else None)
-    parts += (Scan({}, {"": scan.asked}) if scan.asked else None,)
-    return "".join(part.digest() for part in parts if part)
+        digest = _short_hash(scan.identity + ascii(tuple(scan.source.scope)).encode())
+    else:
+        parts = [scan]
+        if scan.outer:
+            parts.append(scan.outer)
+        hidden = {path: array for path, array in scan.hidden.items() if array.role != "lateral"}
+        if hidden:
+            parts.append(Scan(hidden, {}))
+        if scan.asked:
+            parts.append(Scan({}, {"": scan.asked}))
+        digest = "".join(part.digest() for part in parts)
+    if scan.source.compression:  # a file that is packed or unpacked in place must be read in another way
+        digest = _short_hash(f"{digest}+{scan.source.compression}".encode())
+    return digest
+
+
+def _short_hash(data: bytes) -> str:
+    """Return a hash of some bytes that has the length of a scan's digest."""
+    return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
 
 
 def narrow(scan: Scan, group: str) -> Scan:
-    """A scan of a whole file as if only `group` had been scanned. That of a group stays as it is."""
+    """Return the scan of a whole file as if only `group` had been scanned. The scan of a group is not changed."""
     if not group or scan.group:
         return scan
-    scope = Scope(group, tuple(f"/{path}" for path in scan.hidden))
-    return _cut(replace(scan, arrays={**scan.arrays, **scan.hidden}, hidden={}), scope)
+    scope = Scope(group, dropped=tuple(f"/{path}" for path in scan.hidden))
+    return cut_to_scope(replace(scan, arrays={**scan.arrays, **scan.hidden}, hidden={}), scope)
 
 
 @contextmanager
 def open_source(url: str, storage: Storage, scope: Scope, names: Mapping[str, str] | None = None) -> Iterator[OpenFile]:
+    """Open a file or a Zarr store for a scan of the given scope, and close it afterwards.
+
+    `names` becomes `OpenFile.names`. This may raise OSError.
+    """
     with nullcontext() if urls.is_local(url) else collector_paused():
+        file: BinaryIO | None
         try:
-            is_grib = _is_named_as_grib(urls.file_name(url))
-            file, stamp = storage.open_sparingly(url, HEAD_BYTES) if is_grib else storage.open(url)
+            file, stamp = _open_file(url, storage)
         except (IsADirectoryError, FileNotFoundError):  # on an object store, a directory is not an object
             file = None
             stamp = storage.stamp(url)
         with file or nullcontext():
-            owners = (
-                split_path(path.lstrip("/"))[0] for path in Preparation.parse(scope.preparation).attribute_paths()
-            )
-            also = tuple(split_path(owner)[0] for owner in owners)
-            yield OpenFile(url, storage, stamp, file, scope.group, also, names or {})
+            attribute_paths = Preparation.parse(scope.preparation).attribute_paths()
+            owners = [split_path(path.lstrip("/"))[0] for path in attribute_paths]
+            other_groups = tuple(split_path(owner)[0] for owner in owners)
+            yield OpenFile(url, storage, stamp, file, scope.group, also=other_groups, names=names or {})
 
 
-def recognise(opened: OpenFile) -> tuple[Format, OpenFile, str]:
-    """A file's format, the file as that takes it, and the text for `Source.format`."""
+def _open_file(url: str, storage: Storage) -> tuple[BinaryIO, Stamp]:
+    """Return an open file and its stamp. Only the head of a remote file is fetched if its name calls for that."""
+    if urls.is_remote(url):
+        name = urls.file_name(url)
+        head_bytes = _head_bytes(name, BUILT_IN_TRAITS.values()) or _head_bytes(name, installed_plugin_traits())
+        if head_bytes:
+            return storage.open_sparingly(url, head_bytes)
+    return storage.open(url)
+
+
+def _head_bytes(name: str, candidates: Iterable[FormatTraits]) -> int:
+    """Return the `head_bytes` of the first format whose `name_pattern` is found in a file name, or 0."""
+    for traits in candidates:
+        if traits.head_bytes and re.search(traits.name_pattern, name):
+            return traits.head_bytes
+    return 0
+
+
+def recognise(opened: OpenFile) -> Recognition:
+    """Find the format of an open file. Raise ValueError, with the best explanation available, if it has none."""
     if opened.file is not None and not opened.stamp.size:
-        raise ValueError("it is empty. If it is still being written, try again later")
-    for kind in formats():
-        if kind.recognises(opened):
-            return kind, opened, f"{kind.name}/{kind.version}" if kind.version else kind.name
-    if opened.read(0, 4) == b"\x0e\x03\x13\x01":
-        raise ValueError("it is an HDF4 file. Convert it with h4toh5")
-    for signature, (name, command) in _COMPRESSED.items():
-        if opened.read(0, len(signature)) == signature:
-            if name in OPENERS and (found := _unpacked(opened, name)):
-                return found
-            raise ValueError(
-                f"it is compressed with {name}, so its chunks have no byte ranges. Unpack it with {command}"
-            )
+        raise BadData("it is empty", code="truncated-file", remedies=[TRY_LATER])
+    for file_format in formats():
+        if file_format.recognises(opened):
+            return Recognition(file_format, opened, str(FormatId(file_format.name, file_format.version or None)))
+    if opened.read(0, len(_HDF4_SIGNATURE)) == _HDF4_SIGNATURE:
+        raise _unknown_format("it is an HDF4 file", Remedy("Convert it with h4toh5."))
+    for signature, (compression, program) in _COMPRESSIONS.items():
+        if opened.read(0, len(signature)) != signature:
+            continue
+        recognition = _recognise_unpacked(opened, compression) if compression in OPENERS else None
+        if recognition is None:
+            cause = f"it is compressed with {compression}, so its chunks have no byte ranges"
+            raise _unknown_format(cause, Remedy(f"Unpack it with {program}."))
+        return recognition
+    if _is_web_page(opened):
+        cause = "it is a web page, such as a folder's or one for logging in"
+        raise _unknown_format(cause, Remedy("Name a folder's files with a glob."), _ZARR_OVER_HTTP)
+    raise _no_format_fits()
+
+
+def _is_web_page(opened: OpenFile) -> bool:
+    """Return whether a file comes from an HTTP server and begins like HTML."""
     is_served = urls.is_http(urls.without_caches(opened.url))
-    if is_served and opened.read(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        raise ValueError(
-            "it is a web page, such as a folder's or one for logging in. Name a folder's files with a glob. A Zarr "
-            "store is not read over HTTP: use its s3:// URL or a copy"
-        )
-    known = ", ".join(kind.title for kind in formats())
-    raise ValueError(
-        f"it is in none of the formats that virtualref reads ({known}). Leave it out of the sources, or install a "
-        "plug-in for its format"
+    return is_served and opened.read(0, 256).lstrip().lower().startswith((b"<!doctype html", b"<html"))
+
+
+def _unknown_format(cause: str, *remedies: Remedy) -> BadData:
+    """Return the exception for a file of a kind that is known, but cannot be scanned."""
+    return BadData(cause, code="unknown-format", remedies=remedies)
+
+
+def _no_format_fits() -> BadData:
+    """Return the exception for a file of no known kind. It names the plug-ins that do not load, which might know it."""
+    titles = ", ".join(file_format.title for file_format in formats())
+    failures = plugin_failures()
+    remedies = [Remedy("Leave it out of the sources."), Remedy("Install a plug-in for its format.")]
+    for failure in failures:
+        remedies += failure.remedies
+    return BadData(
+        f"it is in none of the formats that virtualref reads ({titles})",
+        code="unknown-format",
+        details=[Wording("A format is not available: ", explain(failure), ".") for failure in failures],
+        remedies=remedies,
     )
 
 
-def _unpacked(opened: OpenFile, compression: str) -> tuple[Format, OpenFile, str] | None:
-    """Its first bytes decide, so that a large file of another format is refused at once."""
+def _recognise_unpacked(opened: OpenFile, compression: str) -> Recognition | None:
+    """Unpack a compressed file if a format that `unpacks` recognises its contents. Otherwise return None.
 
-    def holding(data: bytes) -> OpenFile:
+    The first bytes decide, so that a large file of another format is rejected at once.
+    """
+
+    def with_contents(data: bytes) -> OpenFile:
         return replace(opened, file=io.BytesIO(data), unpacked_size=len(data))
 
-    head = holding(unpack(opened.read(0, 1 << 20), compression, first=64 << 10))  # bzip2's blocks have up to 900 kB
-    for kind in (kind for kind in formats() if kind.unpacks and kind.recognises(head)):
-        packed = opened.read(0, opened.size)
-        whole = replace(holding(unpack(packed, compression)), checksum=checksum_of_parts([packed]))
-        return kind, whole, f"{kind.name}/{kind.version}+{compression}"
+    head = with_contents(unpack(opened.read(0, _PACKED_HEAD_BYTES), compression, first=_UNPACKED_HEAD_BYTES))
+    for file_format in formats():
+        if file_format.unpacks and file_format.recognises(head):
+            packed = opened.read(0, opened.size)
+            whole = replace(with_contents(unpack(packed, compression)), checksum=checksum_of_parts([packed]))
+            return Recognition(file_format, whole, str(FormatId(file_format.name, file_format.version, compression)))
     return None
-
-
-def _cut(scan: Scan, scope: Scope) -> Scan:
-    """The tree under the scope's group without the dropped variables, and what else bears on it."""
-    if scope.group not in scan.groups:
-        known = [f"/{path}" for path in scan.groups]
-        raise ScanError(
-            f"cannot scan {scan.source.url}: it has no group {scope.group!r}. Pass one of {known[:20]}, or leave it out"
-        )
-    prefix = f"{scope.group}/" if scope.group else ""
-    everything = with_coordinates(scan.arrays)
-    if not (prefix or scope.dropped):
-        return replace(scan, arrays=everything)
-
-    def is_dropped(path: str) -> bool:
-        return is_named(path, scope.dropped) or is_named(path.removeprefix(prefix), scope.dropped)
-
-    def kept(path: str) -> bool:
-        return path.startswith(prefix) and not is_dropped(path)
-
-    # Paths become relative to the group. A coordinate outside it goes by its bare name, where that is free.
-    names = {"": ""} | {path: path.removeprefix(prefix) for path in everything if path.startswith(prefix)}
-    used = {path: None for one in filter(kept, everything) for path in everything[one].coordinates or ()}
-    for path in filter(kept, everything):
-        mapping = next((found for found in grid_mappings(path, everything[path].attrs) if found in everything), "")
-        used |= {} if mapping.startswith(prefix) or is_dropped(mapping) else {mapping: None}
-    cut_away = [path for path in used if path in everything and not kept(path)]
-    for path in (path for path in cut_away if path not in names):
-        names[path] = f"/{path}" if split_path(path)[1] in names.values() else split_path(path)[1]
-
-    def moved(path: str) -> StoredArray:
-        array = everything[path]
-        if array.bounds_of and not kept(array.bounds_of):  # nothing is left to inherit time units from
-            array = replace(array, attrs={**array.layout.encoding.attrs, **array.attrs})
-        role = array.role if path.startswith(prefix) or is_dropped(path) else "inherited"
-        coordinates = tuple(names.get(found, "") for found in array.coordinates or ())
-        return replace(array, role=role, bounds_of=array.bounds_of.removeprefix(prefix), coordinates=coordinates)
-
-    within = [path for path in scan.groups if f"{path}/".startswith(prefix)]
-    groups = {f"{path}/".removeprefix(prefix)[:-1]: scan.groups[path] for path in within}
-    skipped = {path.removeprefix(prefix): reason for path, reason in scan.skipped.items() if kept(path)}
-    inner = {names[path]: moved(path) for path in everything if kept(path)}
-    ancestors = {path: attrs for path, attrs in scan.groups.items() if not path or scope.group.startswith(f"{path}/")}
-    above = {path: array for path, array in everything.items() if split_path(path)[0] in ancestors}
-    outer = Scan(above, ancestors) if prefix else None
-    hidden = {names[path]: moved(path) for path in cut_away}
-    elsewhere = {path: array for path, array in everything.items() if path not in names and path not in above}
-    hidden |= lateral_arrays(paths_named_in(scope.group, everything), {**elsewhere, **scan.hidden})
-    return replace(scan, arrays=inner, groups=groups, skipped=skipped, group=scope.group, outer=outer, hidden=hidden)

@@ -21,7 +21,7 @@ class FormatTraits:
     ----------
     companions
         The endings, in lower case, of files that lie beside the format's files and hold no data, such as ".idx".
-        Globs and folders leave such files out.
+        Globs and folders leave such a file out if it is named after another file there.
     name_pattern
         A regular expression that is found in the usual names of the format's files. It matters only for `head_bytes`.
     head_bytes
@@ -114,14 +114,9 @@ def installed_plugin_traits() -> Iterator[FormatTraits]:
 
 @cache
 def _traits_of_plugin(name: str) -> FormatTraits:
-    """Return those traits of another package's format that a plug-in may declare, or none if it does not load."""
+    """Return the traits of another package's format, or none if its plug-in does not load."""
     try:
-        declared = load_plugin(name).traits
+        traits: FormatTraits = load_plugin(name).traits
     except MissingFilterError:
         return NO_TRAITS
-    return FormatTraits(
-        companions=tuple(declared.companions),
-        name_pattern=declared.name_pattern,
-        head_bytes=declared.head_bytes,
-        declares_dimensions=declared.declares_dimensions,
-    )
+    return traits

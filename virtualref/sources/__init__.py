@@ -1,1 +1,1 @@
-"""Finding the files that a glob, a folder or a list names."""
+"""Finding the source files that a user names."""

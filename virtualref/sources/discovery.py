@@ -1,75 +1,94 @@
-"""From what a user names (globs, folders, files) to the URLs of sources."""
+"""Turning what a user names (globs, folders and files) into the URLs of source files."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import cast
+from typing import NamedTuple, cast
 
 from virtualref.model.source import Stamp
+from virtualref.sources.companions import BUILT_IN_COMPANIONS, find_companions
 from virtualref.storage import Storage, urls
 from virtualref.storage.access import STORE_METADATA
 from virtualref.storage.secrets import learn_secrets
 
-# In a folder, everything is taken for data except hidden files and these.
-SIDECARS = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
-# A glob takes all that it matches, but for what lies beside GRIB files and TIFFs and is named after them.
-COMPANIONS = (
-    *(".idx", ".index", ".aux", ".aux.xml", ".msk", ".ovr", ".prj", ".rpb", ".rpc", "_rpc.txt", ".rrd", ".tab"),
-    *(".tfw", ".tif.xml", ".tiff.xml", ".tifw", ".tiffw", ".wld"),
-)
-_TIFF_EXTENSION = re.compile(r"(?i)\**\.tiff?\*?$")
-
+# In a folder, everything is taken for data except hidden files, companion files and files with these endings.
+_NOT_DATA = (".csv", ".json", ".log", ".md", ".md5", ".parquet", ".part", ".sha256", ".tmp", ".txt", ".vref", ".xml")
 _REFERENCES = (".json", ".json.gz", ".json.zst", ".json.zstd", ".parq", ".parquet", ".vref")
+_TIFF_EXTENSION = re.compile(r"(?i)\**\.tiff?\*?$")
+_MOST_PROBED = 8  # how many entries of a folder `deeper_glob` examines
 
-_LOOKED_AT = 8
+FoundFiles = dict[str, Stamp | OSError]  # by URL, each file's stamp or the reason why it has none
+ListedStamps = dict[str, Stamp | None]  # by URL, as the storage lists it. None stands for a folder
 
-FoundFiles = dict[str, Stamp | OSError]
-ListedStamps = dict[str, Stamp | None]  # by URL, as the storage lists it
+
+class _Listing(NamedTuple):
+    """The result of listing a glob or a folder."""
+
+    matches: ListedStamps  # the entries that may be data
+    whole: ListedStamps  # of a remote place, all entries, if they include any sidecars of the matches. Otherwise empty
 
 
 def names_references(url: str) -> bool:
-    """Whether a source is, by its name, a set of references and not a data file."""
+    """Return whether a source is, judging by its name, a set of references and not a data file."""
     return url.lower().endswith(_REFERENCES)
 
 
 def find_sources(
     named: list[str], storage: Storage, neighbours: dict[str, ListedStamps] | None = None
 ) -> list[FoundFiles]:
-    """For each normalised name, its sources in order, each with its stamp or the reason why it has none.
+    """Return the source files that each name stands for, in order, each with its stamp or the reason why it has none.
 
-    A glob or a folder may have none, and stands for itself if it cannot be listed.
-    On an object store their stamps come from the listing. For each remote glob or folder whose listing also shows
-    the sidecars of its TIFFs, `neighbours` gains that whole listing.
+    A glob or a folder may stand for no file at all. If it cannot be listed, it stands for itself, with the error. On an
+    object store the stamps come from the listing.
+
+    Parameters
+    ----------
+    named
+        The normalised URLs of files, folders and globs.
+    storage
+        The storage to look in.
+    neighbours
+        If given, this gains by name the whole listing of each remote glob or folder that also shows the sidecars of
+        its TIFFs.
     """
     plain = storage.stamps(name for name in named if not storage.is_pattern(name))
-    found: list[FoundFiles] = []
+    sources: list[FoundFiles] = []
     for name in named:
         if name in plain and not _is_folder(name, plain[name]):
-            found.append({name: plain[name]})
+            sources.append({name: plain[name]})
             continue
         try:
-            listed, whole = _folder(name, storage) if name in plain else _glob(name, storage)
+            listing = _list_folder(name, storage) if name in plain else _list_glob(name, storage)
         except OSError as error:
-            found.append({name: error})
+            sources.append({name: error})
             continue
-        if neighbours is not None and any(_TIFF_EXTENSION.search(urls.file_name(url)) for url in whole):
-            neighbours[name] = whole
-        for url in [] if name.lower().endswith(COMPANIONS) else [u for u in listed if u.lower().endswith(COMPANIONS)]:
-            del listed[url]
-        # A folder may be a Zarr store, and an empty object may mark a folder.
-        looked_up = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
-        stamps = looked_up if len(looked_up) == len(listed) else cast(FoundFiles, listed | looked_up)
-        for url in [url for url, stamp in looked_up.items() if type(stamp) is not Stamp and _is_folder(url, stamp)]:
-            del stamps[url]
-        found.append(_outermost(stamps) if "**" in name else stamps)
-    learn_secrets(_answered_urls(named, found), storage)
-    return found
+        if neighbours is not None and any(_TIFF_EXTENSION.search(urls.file_name(url)) for url in listing.whole):
+            neighbours[name] = listing.whole
+        for url in find_companions(listing.matches, name):
+            del listing.matches[url]
+        files = _complete_stamps(listing.matches, storage)
+        sources.append(_without_nested(files) if "**" in name else files)
+    learn_secrets(_answered_urls(named, sources), storage)
+    return sources
+
+
+def _complete_stamps(listed: ListedStamps, storage: Storage) -> FoundFiles:
+    """Ask for the stamps that a listing does not give, and leave out the entries that prove to be plain folders.
+
+    A folder may be a Zarr store, and an empty object may mark a folder.
+    """
+    asked = storage.stamps(url for url, stamp in listed.items() if not (stamp and stamp.size and stamp.token))
+    folders = [url for url, stamp in asked.items() if type(stamp) is not Stamp and _is_folder(url, stamp)]
+    stamps = asked if len(asked) == len(listed) else cast(FoundFiles, listed | asked)
+    for url in folders:
+        del stamps[url]
+    return stamps
 
 
 def _answered_urls(named: list[str], listings: list[FoundFiles]) -> Iterator[str]:
-    """Yield those URLs with a query for which a server has just answered: the files first, and then the other names."""
+    """Yield the URLs with a query for which a server has just answered: first the files, and then the other names."""
     queried = [(name, listing) for name, listing in zip(named, listings, strict=True) if "?" in name]
     for _, listing in queried:
         yield from (url for url, stamp in listing.items() if isinstance(stamp, Stamp))
@@ -79,60 +98,67 @@ def _answered_urls(named: list[str], listings: list[FoundFiles]) -> Iterator[str
 
 
 def deeper_glob(name: str, storage: Storage) -> str:
-    """For a folder or a glob that gave no source: a glob that looks deeper, if there are folders where it looks."""
-    folder, _, last = name.rpartition("/") if storage.is_pattern(name) else (name, "", "*")
+    """Return a glob that also searches the subfolders of a folder or a glob that gave no files, or "" if it has none."""
+    if storage.is_pattern(name):
+        folder, _, file_pattern = name.rpartition("/")
+    else:
+        folder = name
+        file_pattern = "*"
     if "**" in name or storage.is_pattern(folder):
         return ""
     with suppress(OSError):
-        doubtful = [url for url, stamp in _folder(folder, storage)[0].items() if not (stamp and stamp.size)]
-        if any(_is_folder(*item) for item in storage.stamps(doubtful[:_LOOKED_AT]).items()):
-            return f"{folder}/**/{last}"
+        entries = _list_folder(folder, storage).matches
+        possible_folders = [url for url, stamp in entries.items() if not (stamp and stamp.size)]
+        stamps = storage.stamps(possible_folders[:_MOST_PROBED])
+        if any(_is_folder(url, stamp) for url, stamp in stamps.items()):
+            return f"{folder}/**/{file_pattern}"
     return ""
 
 
-def _outermost(found: FoundFiles) -> FoundFiles:
-    """Without what lies within another source, as the parts of a Zarr store do."""
+def _without_nested(files: FoundFiles) -> FoundFiles:
+    """Return the files without those that lie inside another source, as the objects of a Zarr store do."""
 
     @cache
-    def is_inner(folder: str) -> bool:
-        return bool(folder) and (folder in found or is_inner(folder.rpartition("/")[0]))
+    def is_in_source(folder: str) -> bool:
+        return bool(folder) and (folder in files or is_in_source(folder.rpartition("/")[0]))
 
-    return {url: stamp for url, stamp in found.items() if not is_inner(url.rpartition("/")[0])}
+    return {url: stamp for url, stamp in files.items() if not is_in_source(url.rpartition("/")[0])}
 
 
 def _is_folder(url: str, stamp: Stamp | OSError) -> bool:
+    """Return whether a URL is a plain folder, and not a Zarr store, a catalog or a folder of references."""
     return isinstance(stamp, IsADirectoryError) and not names_references(url)
 
 
-def _folder(url: str, storage: Storage) -> tuple[ListedStamps, ListedStamps]:
-    """Return what in a folder may be data; and if it is remote, all that is in it."""
-    endings = SIDECARS + COMPANIONS
+def _list_folder(url: str, storage: Storage) -> _Listing:
+    """List a folder, and pick out the entries that may be data."""
+    endings = _NOT_DATA + BUILT_IN_COMPANIONS
     entries = storage.list(url)
-    data = {
-        urls.join(url, key): stamp
-        for key, stamp in entries.items()
-        if not (key.startswith((".", "README")) or key.lower().endswith(endings) or key in STORE_METADATA)
+    matches = {
+        urls.join(url, name): stamp
+        for name, stamp in entries.items()
+        if not (name.startswith((".", "README")) or name.lower().endswith(endings) or name in STORE_METADATA)
     }
     if not urls.is_remote(url):
-        return data, {}
-    return data, {urls.join(url, key): stamp for key, stamp in entries.items()}
+        return _Listing(matches, {})
+    return _Listing(matches, {urls.join(url, name): stamp for name, stamp in entries.items()})
 
 
-def _glob(pattern: str, storage: Storage) -> tuple[ListedStamps, ListedStamps]:
-    """Return what a glob matches; and where the same requests show them, that with the sidecars of remote TIFFs."""
+def _list_glob(pattern: str, storage: Storage) -> _Listing:
+    """List what a glob matches. A remote glob for TIFFs is widened, so that the same requests show their sidecars."""
     if not urls.is_remote(pattern):
-        return storage.glob(pattern), {}
-    head, rest, tail = urls.split_pattern(pattern)
-    last = rest.rpartition("/")[2]
-    if _TIFF_EXTENSION.search(last):
-        whole = storage.glob(head + _TIFF_EXTENSION.sub("*", rest) + tail)
-        return {url: stamp for url, stamp in whole.items() if _is_named_like(url, last)}, whole
+        return _Listing(storage.glob(pattern), {})
+    head, wild_part, tail = urls.split_pattern(pattern)
+    file_pattern = wild_part.rpartition("/")[2]
+    if _TIFF_EXTENSION.search(file_pattern):
+        whole = storage.glob(head + _TIFF_EXTENSION.sub("*", wild_part) + tail)
+        return _Listing({url: stamp for url, stamp in whole.items() if _is_named_like(url, file_pattern)}, whole)
     whole = storage.glob(pattern)
-    takes_any_extension = last.endswith("*") and "." not in last
-    return dict(whole), whole if takes_any_extension else {}
+    takes_any_extension = file_pattern.endswith("*") and "." not in file_pattern
+    return _Listing(dict(whole), whole if takes_any_extension else {})
 
 
 def _is_named_like(url: str, pattern: str) -> bool:
-    """As in `Storage.glob`, a name on HTTP matches with its escapes or without."""
+    """Return whether a file's name matches a pattern. As in `Storage.glob`, HTTP escapes may be decoded or not."""
     name = urls.file_name(url)
     return fnmatchcase(name, pattern) or fnmatchcase(name, urls.decoded(url, pattern))
