@@ -17,6 +17,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import advised_settings, raises
 from virtualref import plugin
 from virtualref.formats import plugins, registry, traits
 from virtualref.read.plugins import check_plugin
@@ -219,8 +220,9 @@ def test_what_is_no_fits_image_is_refused_or_listed(here):
     fits.HDUList([groups, *others, fits.ImageHDU(extremes("i4"), name="LAST")]).writeto("a.fits")
     with open("a.fits", "ab") as file:
         file.write(b"something else")
-    with pytest.raises(vr.ScanError, match=r"a\.fits.*'PRIMARY'.*not an image.*on_unsupported"):
+    with raises("unsupported-dataset", r"a\.fits.*'PRIMARY'.*not an image", kind=vr.ScanError) as caught:
         vr.scan("a.fits")
+    assert advised_settings(caught.value) == [{"on_unsupported": "skip"}, {"drop_variables": ["PRIMARY"]}]
     references = vr.scan("a.fits", on_unsupported="skip")
     assert list(references.skipped) == ["PRIMARY", "ROWS", "TILES", "HDU4"]
     assert "tile-compressed" in references.skipped["TILES"]
@@ -276,13 +278,13 @@ def test_a_process_with_no_plugin_or_an_earlier_one_names_it(here):
                 try:
                     show(vr.load(f"{name}.vref"))[variable][:]
                 except vr.ReadError as error:
-                    print(error)
+                    print(error.code, *str(error).splitlines())
     """
     labels, *errors = run_with(here / "site", code)
     assert labels == "[4]" and len(errors) == 4
     for absent, earlier in (errors[:2], errors[2:]):
-        assert re.search(r"a\.fits.*plug-in for the format 'fits': install", absent)
-        assert re.search(r"a\.toy.*version 2 of the format 'toy', and this is version 1: install a later", earlier)
+        assert re.search(r"missing-library .*a\.fits.*plug-in for the format 'fits'.*Install the package", absent)
+        assert re.search(r"a\.toy.*version 2 of the format 'toy', and this is version 1.*Install a later", earlier)
 
 
 def test_a_later_plugin_reads_touched_files_and_keeps_names(here):
