@@ -263,7 +263,7 @@ class CombinedDatasetSource(DatasetSource):
         self, every: Any = None, max_age: Any = None, since: Any = None, variables: Container[str] | None = None
     ) -> "Status":
         """See `Catalog.status`. Only these `variables` can be lacking, by default all."""
-        from virtualref.forecast.status import Releases
+        from virtualref.forecast.releases import Releases
 
         def lost_files(dim: str, position: int) -> tuple[list[str], list[str]]:
             files = self._assembled[0].placement.files_from(self.dims().index(dim), position)

@@ -358,6 +358,6 @@ class References:
         return self._source.summary().text("virtualref.References", brief=True)
 
     def _repr_html_(self) -> str:
-        from virtualref.forecast.status import picture_of
+        from virtualref.forecast.releases import draw_releases_as_html
 
-        return self._source.summary().html("virtualref.References") + picture_of(self._source.view_context)
+        return self._source.summary().html("virtualref.References") + draw_releases_as_html(self._source.view_context)

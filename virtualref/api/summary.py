@@ -82,14 +82,15 @@ class Summary:
     @classmethod
     def of_view(cls, viewed: ViewContext, table: FileTable | None) -> "Summary":
         """`table` is that of the whole."""
-        from virtualref.views.labels import labels_along, spell
+        from virtualref.model.labels import format_label
+        from virtualref.views.labels import labels_along
 
         labels = {}
         variables = []
         files = set[object]()
         for dim in viewed.view.dims:
             along = labels_along(viewed, dim)
-            ends = [spell(along[at]) for at in (0, -1)] if len(along) else [None, None]
+            ends = [format_label(along[at]) for at in (0, -1)] if len(along) else [None, None]
             labels[dim] = {"count": len(along), "first": ends[0], "last": ends[1]}
         for array in viewed.arrays.values():
             parts = list(_loaded_parts(array) if table is None else _table_parts(table, array))

@@ -81,19 +81,21 @@ def _position(text: str) -> int:
 
 def _label_type(references: "References", name: str, exact: bool) -> Callable[[str], Any]:
     from virtualref.api.internal import dataset_source
-    from virtualref.views.labels import labels_named, parse_label
+    from virtualref.views.labels import labels_named, parse_indexer_label
 
-    return functools.partial(parse_label, labels_named(dataset_source(references).view_context, name), exact=exact)
+    return functools.partial(
+        parse_indexer_label, labels_named(dataset_source(references).view_context, name), exact=exact
+    )
 
 
 def _not_empty(before: "References", view: "References", dim: str, text: str) -> "References":
     from virtualref.api.internal import dataset_source
-    from virtualref.views.labels import in_short, labels_named
+    from virtualref.views.labels import format_labels, labels_named
 
     if not len(labels_named(dataset_source(view).view_context, dim).ravel()) and dim in view.info()["dims"]:
         from virtualref.api.internal import dataset_source
 
-        there = in_short(labels_named(dataset_source(before).view_context, dim))
+        there = format_labels(labels_named(dataset_source(before).view_context, dim))
         raise SelectionError(f"{dim}={text} selects nothing. A range goes in the order of the labels: {there}.")
     return view
 

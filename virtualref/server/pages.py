@@ -12,6 +12,7 @@ from starlette.datastructures import QueryParams
 from virtualref.adapters.hierarchy import METADATA
 from virtualref.api.summary import VariableSummary
 from virtualref.errors import UsageError, VirtualRefError
+from virtualref.model.labels import format_label
 from virtualref.model.stored import Attrs, join_path
 from virtualref.server import gdal
 from virtualref.server.arrays import unpacked
@@ -20,7 +21,7 @@ from virtualref.server.quicklook import MapSlice, drawable
 from virtualref.server.snippets import snippets
 from virtualref.server.versions import OpenVersion
 from virtualref.server.zarr import Hierarchy
-from virtualref.views.labels import labels_of, spell
+from virtualref.views.labels import labels_of
 from virtualref.views.view import ViewContext
 from virtualref.zarr_spec.elements import plain
 
@@ -115,4 +116,6 @@ def _axis(viewed: ViewContext, field: MapSlice, axis: int) -> _AxisChoice:
     length = field.array.shape[axis]
     at = field.position[axis]
     labels = np.arange(length) if (found := labels_of(viewed, field.path, dim)) is None else found
-    return _AxisChoice(dim, length, at, spell(labels[at]), list(map(spell, labels)) if length <= _LISTED_LABELS else [])
+    return _AxisChoice(
+        dim, length, at, format_label(labels[at]), list(map(format_label, labels)) if length <= _LISTED_LABELS else []
+    )

@@ -1,4 +1,4 @@
-"""Giving a view of an image the transform, the control points and the RPCs of its own part."""
+"""Adjusting an image's transform, ground control points and RPCs to the part of it that a view selects."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.dimensions import grid_mappings
-from virtualref.model.georeference import ALL, UPRIGHT, Transform, georeference_of_window
+from virtualref.model.georeference import ALL, UPRIGHT, Transform
 from virtualref.model.semantic_attrs import BY_POSITION, DEFINITION, TRANSFORM, without
 from virtualref.model.stored import split_path
 from virtualref.model.virtual import Group, VirtualArray
@@ -16,50 +16,69 @@ from virtualref.views.labels import coordinate_of, length_of, values_of
 from virtualref.views.take import AxisIndexer
 from virtualref.views.view import ViewContext
 
-_NAMES = {
+_AXIS_NAMES = {
     "X": re.compile(r"(?i)(nav_|grid_|r|x)?lon(g|gitude)?|xc?(_\d+)?|easting|projection_x_coordinate"),
     "Y": re.compile(r"(?i)(nav_|grid_|r|x)?lat(itude)?|yc?(_\d+)?|northing|projection_y_coordinate"),
 }
 
 
-def placing_view(
-    viewed: ViewContext, path: str, keys: Mapping[str, Mapping[str, AxisIndexer]]
+def georeference_of_selection(
+    context: ViewContext, path: str, keys: Mapping[str, Mapping[str, AxisIndexer]]
 ) -> dict[str, Any] | None:
-    """Return the attributes that place the part which `keys` take, by group and dimension, of a grid mapping's image.
+    """Return the attributes that a grid mapping needs in order to locate a selected part of its image.
 
-    None says that the array at `path` is no such grid mapping, or that its attributes hold as they are.
+    Parameters
+    ----------
+    path
+        The array that may be a grid mapping.
+    keys
+        The selected positions, by group and then by dimension.
+
+    Returns
+    -------
+    dict or None
+        The attributes that replace all those which depend on pixel positions. None means that nothing changes, because
+        the array is no grid mapping, or because the selection leaves the image's rows and columns as they are.
     """
-    attrs = viewed.arrays[path].attrs
+    attrs = context.arrays[path].attrs
     if not (attrs.keys() & BY_POSITION or str(attrs.get(DEFINITION)) == UPRIGHT):
         return None
-    image = _image_of(viewed, path)
+    image = _image_of(context, path)
     group = split_path(image)[0]
-    dims = _map_dims(viewed, image)
-    taken = {axis: keys[group][dim] for axis, dim in dims.items() if dim in keys.get(group, ())}
-    if not taken:
+    dims = _map_dims(context, image)
+    keys_by_axis = {axis: keys[group][dim] for axis, dim in dims.items() if dim in keys.get(group, ())}
+    if not keys_by_axis:
         return None
-    rows, columns = (_as_range(taken.get(axis, ALL)) for axis in "YX")
+    rows = _as_range(keys_by_axis.get("Y", ALL))
+    columns = _as_range(keys_by_axis.get("X", ALL))
     if rows is None or columns is None:  # no transform describes uneven steps
         return {}
 
-    height = len(rows[: length_of(viewed, image, dims["Y"])]) if "Y" in dims else 1
-    width = len(columns[: length_of(viewed, image, dims["X"])]) if "X" in dims else 1
-    is_line = 1 in (height, width)  # readers cannot work out its transform from its coordinates
+    height = len(rows[: length_of(context, image, dims["Y"])]) if "Y" in dims else 1
+    width = len(columns[: length_of(context, image, dims["X"])]) if "X" in dims else 1
+    is_line = 1 in (height, width)  # readers cannot work out the transform of a line from its coordinates
     transform = Transform.in_attrs(attrs)
     if transform is not None or is_line:
-        x, y = (_centres(viewed, group, dims.get(axis, "")) for axis in "XY")
+        x = _pixel_centres(context, group, dims.get("X", ""))
+        y = _pixel_centres(context, group, dims.get("Y", ""))
         if transform is None or (transform.is_upright and not transform.has_centres(x, y)):
             transform = Transform.of_centres(x, y) if is_line else None
-        # GDAL turns a netCDF copy north-up where its y ascends, and would then apply such a transform upside down.
-        elif transform.is_upright and transform.y_by_row * rows.step > 0 and len(x) and len(y) and not is_line:
-            transform = None
-    whole = {name: attrs[name] for name in BY_POSITION if name in attrs}
-    whole = without([TRANSFORM], whole) | ({TRANSFORM: transform.to_text()} if transform else {})
-    return georeference_of_window(whole, rows, columns)
+        elif transform.is_upright and not is_line:
+            # GDAL turns a netCDF copy north-up where its y ascends, and would then apply the transform upside down.
+            y_ascends = transform.y_by_row * rows.step > 0
+            if y_ascends and len(x) and len(y):
+                transform = None
+    whole_image = {name: attrs[name] for name in BY_POSITION if name in attrs and name != TRANSFORM}
+    if transform:
+        whole_image[TRANSFORM] = transform.to_text()
+    return placing_part(whole_image, rows, columns)
 
 
 def without_south_up_transform(array: VirtualArray, root: Group) -> VirtualArray:
-    """Return a grid mapping for a netCDF copy. GDAL turns that north-up, but would leave its transform as it is."""
+    """Return a grid mapping for a netCDF copy, without its transform if the image is stored south-up.
+
+    GDAL turns such a copy north-up, but would leave the transform as it is. Without one, it uses the coordinates.
+    """
     transform = Transform.in_attrs(array.attrs)
     if transform is None or not transform.is_upright or transform.y_by_row < 0:
         return array
@@ -69,37 +88,46 @@ def without_south_up_transform(array: VirtualArray, root: Group) -> VirtualArray
     return replace(array, attrs=without([TRANSFORM], array.attrs))
 
 
-def _image_of(viewed: ViewContext, mapping: str) -> str:
-    """Return the variable with the most dimensions among those that name a grid mapping, or else lie beside it."""
-    users = [path for path, array in viewed.arrays.items() if mapping in grid_mappings(path, array.attrs)]
-    beside = [path for path in viewed.arrays if split_path(path)[0] == split_path(mapping)[0]]
-    return max(users or beside, key=lambda path: len(viewed.dims[path]))
+def _image_of(context: ViewContext, mapping: str) -> str:
+    """Return the path of the image that a grid mapping locates.
+
+    That is the variable with the most dimensions among those that name the mapping, or else among those in its group.
+    """
+    users = [path for path, array in context.arrays.items() if mapping in grid_mappings(path, array.attrs)]
+    beside = [path for path in context.arrays if split_path(path)[0] == split_path(mapping)[0]]
+    return max(users or beside, key=lambda path: len(context.dims[path]))
 
 
-def _map_dims(viewed: ViewContext, image: str) -> dict[str, str]:
-    """Return by axis, "X" or "Y", the dimensions of an image that its columns and its rows lie along."""
+def _map_dims(context: ViewContext, image: str) -> dict[str, str]:
+    """Return the dimensions of an image's columns and rows, under the keys "X" and "Y". Either may be absent."""
     dims = {}
-    for dim in viewed.dims[image]:
-        coordinate = viewed.arrays.get(coordinate_of(viewed, split_path(image)[0], dim))
+    for dim in context.dims[image]:
+        coordinate = context.arrays.get(coordinate_of(context, split_path(image)[0], dim))
         attrs = coordinate.attrs if coordinate else {}
-        for axis, names in _NAMES.items():
-            if str(attrs.get("axis")) == axis or any(map(names.fullmatch, (dim, str(attrs.get("standard_name"))))):
+        names = (dim, str(attrs.get("standard_name")))
+        for axis, pattern in _AXIS_NAMES.items():
+            if str(attrs.get("axis")) == axis or any(map(pattern.fullmatch, names)):
                 dims[axis] = dim
-    if len(dims) == len(_NAMES) or viewed.view.recipes[image].made:
+    if len(dims) == len(_AXIS_NAMES) or context.view.recipes[image].made:
         return dims
-    # Where nothing names them, they are the last two of the whole image, as for GDAL.
-    last = dict(zip("XY", reversed(viewed.written(image).array.dims), strict=False))
-    return {axis: dim for axis, dim in last.items() if dim in viewed.dims[image] and dim not in dims.values()} | dims
+    # Where nothing names them, they are the last two dimensions of the whole image, as for GDAL.
+    whole_dims = context.written(image).array.dims
+    assumed = {}
+    for axis, dim in zip("XY", reversed(whole_dims), strict=False):
+        if dim in context.dims[image] and dim not in dims.values():
+            assumed[axis] = dim
+    return assumed | dims
 
 
-def _centres(viewed: ViewContext, group: str, dim: str) -> np.ndarray:
-    """Return the labels of a dimension, or none unless it has numbers."""
-    path = coordinate_of(viewed, group, dim) if dim else ""
-    values = values_of(viewed.arrays[path], viewed.reader) if path else np.empty(0)
+def _pixel_centres(context: ViewContext, group: str, dim: str) -> np.ndarray:
+    """Return the labels of a dimension as floats, or an empty array if it has no numeric coordinate."""
+    path = coordinate_of(context, group, dim) if dim else ""
+    values = values_of(context.arrays[path], context.reader) if path else np.empty(0)
     return values.astype(np.float64) if values.dtype.kind in "iuf" else np.empty(0)
 
 
 def _as_range(key: AxisIndexer) -> range | None:
+    """Return an indexer as a range, or None if it is an array of positions."""
     if isinstance(key, int):
         return range(key, key + 1)
     return key if isinstance(key, range) else None

@@ -1,4 +1,4 @@
-"""A mosaic with one position for each row and each column of tiles, so that looking at it costs what its tiles do."""
+"""Reducing a mosaic to one position for each row and column of tiles, so that work scales with tiles, not pixels."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,26 +15,35 @@ from virtualref.views.view import Recipe, ViewContext, Written
 
 
 class Tiling(NamedTuple):
-    """A dataset whose pixel dimensions are cut wherever a tile begins or ends. Any other dataset has no edges."""
+    """The places at which a tile begins or ends along the pixel dimensions of a mosaic.
 
-    edges: dict[str, Ints]  # by pixel dimension, from 0 to its length
-    corners: ViewContext  # the first pixel between each two edges, which stands for all of them
+    Attributes
+    ----------
+    edges
+        Those places, by pixel dimension, from 0 to its length. A dataset that is not a mosaic has none.
+    corners
+        A view of the first pixel between each two edges, which stands for all the pixels between them.
+    """
+
+    edges: dict[str, Ints]
+    corners: ViewContext
 
     @classmethod
-    def of(cls, viewed: ViewContext, paths: Iterable[str]) -> "Tiling":
-        """Cut a dataset by the tiles of some of its variables."""
-        dims = pixel_dims(viewed)
+    def of(cls, context: ViewContext, paths: Iterable[str]) -> "Tiling":
+        """Find the edges of the tiles of some of a dataset's variables."""
+        dims = pixel_dims(context)
         if not dims:
-            return cls({}, viewed)
+            return cls({}, context)
         cuts: dict[str, list[Ints]] = {}
         for path in paths:
-            array = viewed.present(path)
+            array = context.present(path)
             for axis, dim in enumerate(array.dims):
                 if dim in dims and array.shape[axis]:
                     origin, length = spans(array, axis)
                     cuts.setdefault(dim, []).extend([np.array([0, array.shape[axis]]), origin, origin + length])
         edges = {dim: np.unique(np.concatenate(cuts[dim])) for dim in dims if dim in cuts}
-        return cls(edges, _selected(viewed, {dim: along[:-1] for dim, along in edges.items()}))
+        first_pixels = {dim: dim_edges[:-1] for dim, dim_edges in edges.items()}
+        return cls(edges, _select_positions(context, first_pixels))
 
     def pixels(self, dim: str, first: int, last: int) -> tuple[int, int]:
         """Return the first and the last position in the dataset that a range of positions in `corners` stands for."""
@@ -43,25 +52,25 @@ class Tiling(NamedTuple):
         return int(self.edges[dim][first]), int(self.edges[dim][last + 1]) - 1
 
     def tiles_at(self, dim: str, length: int) -> Ints:
-        """Return, for each position of the dataset along a dimension, the one in `corners` that stands for it."""
+        """Return the position in `corners` that stands for each of the dataset's positions along a dimension."""
         if dim not in self.edges:
             return np.arange(length)
         widths = np.diff(self.edges[dim])
         return np.repeat(np.arange(len(widths)), widths)
 
 
-def pixel_dims(viewed: ViewContext) -> list[str]:
+def pixel_dims(context: ViewContext) -> list[str]:
     """Return the combine dimensions that are the rows or the columns of a mosaic."""
-    attrs = {split_path(path)[1]: array.attrs for path, array in viewed.arrays.items()}
-    return find_pixel_dims(viewed.view.dims, attrs, list(viewed.dims.values()))
+    attrs = {split_path(path)[1]: array.attrs for path, array in context.arrays.items()}
+    return find_pixel_dims(context.view.dims, attrs, list(context.dims.values()))
 
 
-def _selected(viewed: ViewContext, keys: dict[str, Ints]) -> ViewContext:
-    """Select from a dataset that may be a view, without going back to the whole."""
+def _select_positions(context: ViewContext, keys: dict[str, Ints]) -> ViewContext:
+    """Select positions from a dataset that may itself be a view, treating it as if it were the whole."""
 
     def written(path: str) -> Written:
-        return Written(viewed.present(path), viewed.sparse_dims(path))
+        return Written(context.present(path), context.sparse_dims(path))
 
-    as_it_is = replace(viewed.view, recipes=dict.fromkeys(viewed.arrays, Recipe()))
-    view = isel(ViewContext(viewed.root, as_it_is, viewed.reader, written), keys)
-    return ViewContext(view.group(viewed.root), view, viewed.reader, written)
+    unchanged = replace(context.view, recipes=dict.fromkeys(context.arrays, Recipe()))
+    view = isel(ViewContext(context.root, unchanged, context.reader, written), keys)
+    return ViewContext(view.group(context.root), view, context.reader, written)

@@ -1,4 +1,7 @@
-"""Cutting an array's pieces down to the fields that their files have written. No file is read."""
+"""Cutting an array's pieces down to the fields that their files have written. No file is read.
+
+A file may declare a variable for all its lead times, and have written only some of them. Such a piece is *sparse*.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,21 +27,24 @@ from virtualref.views.view import Written
 
 
 class WrittenBoxes(NamedTuple):
-    """The written parts of a file's array. Both columns have a row for each part, and a value for each dimension."""
+    """The written parts of a file's array. `start` and `stop` have a row for each part and a column for each axis."""
 
     start: Ints
     stop: Ints
 
 
 class Sparse(NamedTuple):
-    """Some rows of an array's pieces, whose files have all written the same part of it."""
+    """The rows of some of an array's pieces, and the parts that the files of all those pieces have written."""
 
     rows: Ints
     boxes: WrittenBoxes
 
 
 def written_boxes(whole: Piece, array: VirtualArray, dims: Sequence[str]) -> WrittenBoxes | None:
-    """Return where one file's `whole` array has a chunk, along some dimensions; or None if it has one everywhere."""
+    """Return the parts along `dims` in which one file has written chunks, or None if it has written them everywhere.
+
+    `whole` is the piece that covers all of that file's part of `array`.
+    """
     axes = [array.dims.index(dim) for dim in dims]
     if not len(whole.stored.table):
         nowhere = np.empty((0, len(dims)), np.int64)
@@ -62,18 +68,21 @@ def written_boxes(whole: Piece, array: VirtualArray, dims: Sequence[str]) -> Wri
 
 
 def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
-    """Yield the pieces that lack some fields, of an array whose few chunk tables are in memory."""
+    """Yield the pieces of an array that are missing some fields. This suits a few manifests that are in memory."""
     for number, rows in grouped(array.pieces.number):
         (whole,) = array.pieces.store.fetch(np.array([number]))
         whole = whole._replace(stored=without_default_fill(whole.stored))
-        if has_unwritten_fields(whole.stored) and (boxes := written_boxes(whole, array, dims)) is not None:
+        if not has_unwritten_fields(whole.stored):
+            continue
+        boxes = written_boxes(whole, array, dims)
+        if boxes is not None:
             yield Sparse(rows, boxes)
 
 
 def without_default_fill(stored: StoredArray) -> StoredArray:
-    """Take out the inlined chunks that hold only netCDF's default fill.
+    """Return a stored array without the inlined chunks that hold only netCDF's default fill value.
 
-    An export spells out such unwritten chunks, because Zarr v2 would have that value masked if it were the fill.
+    An export inlines such unwritten chunks, because xarray would mask that value if it were the fill value of Zarr v2.
     """
     table = stored.table
     has_other_holes = len(table) < math.prod(stored.grid) and not has_unwritten_fields(stored)
@@ -82,16 +91,16 @@ def without_default_fill(stored: StoredArray) -> StoredArray:
     dtype = stored.layout.dtype
     reader = Reader(Storage(), load_plugin)
     fill = None
-    fills: dict[bytes, bytes | None] = {}  # by the stored bytes of a chunk
+    fill_by_chunk: dict[bytes, bytes | None] = {}  # by the stored bytes of a chunk
     is_written = np.ones(len(table), bool)
     for row in np.flatnonzero(table.place == INLINE).tolist():
         chunk = bytes(table.inline[table.offset[row] : table.offset[row] + table.nbytes[row]])
         if not stored.layout.filters and not is_netcdf_default(chunk[: dtype.itemsize], dtype):
             continue  # which saves decoding it
-        if chunk not in fills:
-            fills[chunk] = _default_fill_in(stored, row, reader)
-        if fills[chunk] is not None:
-            fill = fills[chunk]
+        if chunk not in fill_by_chunk:
+            fill_by_chunk[chunk] = _default_fill_in(stored, row, reader)
+        if fill_by_chunk[chunk] is not None:
+            fill = fill_by_chunk[chunk]
             is_written[row] = False
     if fill is None:
         return stored
@@ -99,12 +108,13 @@ def without_default_fill(stored: StoredArray) -> StoredArray:
 
 
 def _default_fill_in(stored: StoredArray, row: int, reader: Reader) -> bytes | None:
-    """Return netCDF's default fill as it is stored, if an inlined chunk holds nothing else."""
+    """Return the bytes of netCDF's default fill value if an inlined chunk holds nothing else, and otherwise None."""
     table = replace(stored.table.take(np.array([row])), index=np.zeros(1, np.int64))
     chunk = replace(stored, shape=stored.layout.chunks, table=table, extent=None, fixed=())
     values = reader.read_stored(NO_SOURCE, chunk).astype(stored.layout.dtype).ravel()
     element = values[:1].tobytes()
-    return element if is_netcdf_default(element, values.dtype) and (values == values[0]).all() else None
+    is_all_default = is_netcdf_default(element, values.dtype) and (values == values[0]).all()
+    return element if is_all_default else None
 
 
 def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[Sparse]) -> Written:
@@ -123,15 +133,15 @@ def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[Sp
     parts = []
     for rows, boxes in sparse:
         is_whole[rows] = False
-        part, parents = _overlaps(pieces, rows, columns, boxes)
+        part, parents = _intersect(pieces, rows, columns, boxes)
         is_cut |= (part.length != pieces.length[parents]).any(axis=0)[columns]
         parts.append(part)
-    pieces = _concatenated([pieces.rows(np.flatnonzero(is_whole)), *parts])
+    pieces = _concatenate([pieces.rows(np.flatnonzero(is_whole)), *parts])
     cut_dims = tuple(dim for dim, cut in zip(dims, is_cut, strict=True) if cut)
     return Written(replace(array, pieces=pieces, has_gaps=True), cut_dims)
 
 
-def _overlaps(pieces: Pieces, rows: Ints, columns: Sequence[int], boxes: WrittenBoxes) -> tuple[Pieces, Ints]:
+def _intersect(pieces: Pieces, rows: Ints, columns: Sequence[int], boxes: WrittenBoxes) -> tuple[Pieces, Ints]:
     """Return the part of each of some pieces that lies in each box, and the row that each part came from."""
     parents = np.repeat(rows, len(boxes.start))
     box = np.tile(np.arange(len(boxes.start)), len(rows))
@@ -143,15 +153,16 @@ def _overlaps(pieces: Pieces, rows: Ints, columns: Sequence[int], boxes: Written
         high = boxes.stop[box, number]
         # A piece runs through its file forwards or backwards. Count its elements before the box, and to the box's end.
         before = np.maximum(np.where(step > 0, low - start, start + 1 - high), 0)
-        through = np.minimum(np.where(step > 0, high - start, start + 1 - low), parts.length[:, column])
+        until_end = np.minimum(np.where(step > 0, high - start, start + 1 - low), parts.length[:, column])
         parts.start[:, column] += before * step
         parts.origin[:, column] += before
-        parts.length[:, column] = through - before
+        parts.length[:, column] = until_end - before
     kept = np.flatnonzero((parts.length > 0).all(axis=1))
     return parts.rows(kept), parents[kept]
 
 
-def _concatenated(parts: Sequence[Pieces]) -> Pieces:
+def _concatenate(parts: Sequence[Pieces]) -> Pieces:
+    """Join several tables of pieces that have the same columns."""
     names = ("number", "start", "step", "length", "origin")
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     return Pieces(parts[0].store, parts[0].axes, **columns, through=None)

@@ -1,4 +1,4 @@
-"""Reading dates that the references hold by value, for many files at once.
+"""Reading dates that are stored inline in the references, for many files at once.
 
 The reader takes such files one by one, and decodes each by its own units. That is too slow for 100,000 of them.
 """
@@ -14,7 +14,7 @@ from virtualref.model.cf import calendar_of, decode
 from virtualref.model.chunks import Ints, grouped
 from virtualref.model.layout import Encoding
 from virtualref.model.pieces import LoadedPieces, Piece
-from virtualref.model.times import GREGORIAN, NAT, TimeUnits
+from virtualref.model.times import GREGORIAN, NANOSECONDS, NAT, TimeUnits
 from virtualref.model.virtual import VirtualArray
 from virtualref.views.labels import Dates, values_of
 from virtualref.views.take import spans
@@ -25,33 +25,36 @@ _REFERENCE = re.compile(r'(?<= since )((?:19|20)\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d(?
 _EPOCH = "1970-01-01"
 
 
-def read_ticks(viewed: ViewContext, array: VirtualArray, units: TimeUnits) -> Ints:
+def read_ticks(context: ViewContext, array: VirtualArray, units: TimeUnits) -> Ints:
     """Return an array's dates as ticks of `units`, rounded down. They are NAT where there is no date."""
     pieces = array.pieces
-    if viewed.tables is None or isinstance(pieces.store, LoadedPieces) or not len(pieces):
-        return _as_ticks(values_of(array, viewed.reader), units)
+    if context.tables is None or isinstance(pieces.store, LoadedPieces) or not len(pieces):
+        return _as_ticks(values_of(array, context.reader), units)
     files, file_of_row = np.unique(pieces.number, return_inverse=True)
-    tables, keys = viewed.tables(files, array.name)
+    tables, keys = context.tables(files, array.name)
     ticks = np.full(array.shape, NAT)
     origins = [spans(array, axis)[0] for axis in range(len(array.shape))]
     for _, rows in grouped(pieces.kinds(np.arange(len(pieces)))):
         piece = pieces[rows[0]]
         values = _inline_values(piece, tables[file_of_row[rows]].tolist())
         if values is None:
-            return _as_ticks(values_of(array, viewed.reader), units)
+            return _as_ticks(values_of(array, context.reader), units)
         offsets = np.indices(piece.shape).reshape(len(piece.shape), values.shape[1])
         places = tuple(origin[rows, np.newaxis] + offset for origin, offset in zip(origins, offsets, strict=True))
-        decoded = _decoded(values, keys[file_of_row[rows]], units)
+        decoded = _decode_rows(values, keys[file_of_row[rows]], units)
         ticks[places] = decoded if places else decoded[0, 0]
     return ticks
 
 
 def _inline_values(piece: Piece, tables: list[bytes]) -> np.ndarray | None:
-    """Return a row of stored values for each chunk table, as `piece` takes them. None unless they hold them whole."""
+    """Return a row of stored values for each file's encoded manifest, selected and ordered as `piece` selects them.
+
+    Return None unless every manifest holds its whole array inline, laid out like that of `piece`.
+    """
     stored = piece.stored
     if not stored.is_by_value or stored.layout.dtype.kind not in "iuf" or len(stored.table.inline) != stored.nbytes:
         return None
-    # A table's bytes end with its inline data, and all before that is equal for tables that are alike.
+    # A manifest's bytes end with its inline data. All that comes before is equal for manifests that are alike.
     head = stored.table.to_bytes()[: -stored.nbytes]
     if set(map(len, tables)) != {len(head) + stored.nbytes}:
         return None
@@ -66,18 +69,18 @@ def _flat_positions(piece: Piece) -> Ints:
     """Return where each of a piece's elements lies in its flattened stored array."""
     axis_map = piece.axis_map
     indices = [np.full(piece.shape, start) for start in axis_map.start]
-    for axis, along in enumerate(np.indices(piece.shape)):
+    for axis, positions in enumerate(np.indices(piece.shape)):
         if axis_map.axes[axis] != NEW:
-            indices[axis_map.axes[axis]] = np.array(axis_map.positions(axis))[along]
+            indices[axis_map.axes[axis]] = np.array(axis_map.positions(axis))[positions]
     if not indices:
         return np.zeros(piece.shape, np.int64).reshape(-1)
     return np.reshape(np.ravel_multi_index(indices, piece.stored.shape), -1)
 
 
-def _decoded(values: np.ndarray, keys: np.ndarray, units: TimeUnits) -> Ints:
-    """Decode each row by the encoding that has its key."""
+def _decode_rows(values: np.ndarray, keys: np.ndarray, units: TimeUnits) -> Ints:
+    """Decode each row of stored dates to ticks. `keys` has the key of each row's encoding."""
     codes, distinct_keys = pd.factorize(keys)
-    shared_keys, shifts = _from_one_epoch(distinct_keys.tolist(), units)
+    shared_keys, shifts = _shift_to_epoch(distinct_keys.tolist(), units)
     shared_codes, encodings = pd.factorize(np.array(shared_keys, object))
     ticks = np.empty(values.shape, np.int64)
     for code, rows in grouped(shared_codes[codes]):
@@ -87,26 +90,33 @@ def _decoded(values: np.ndarray, keys: np.ndarray, units: TimeUnits) -> Ints:
     return np.where(ticks == NAT, NAT, ticks + shifts[codes, np.newaxis])
 
 
-def _from_one_epoch(keys: list[str], units: TimeUnits) -> tuple[list[str], Ints]:
-    """Return encodings that count from 1970, and the ticks to add to the dates of each.
+def _shift_to_epoch(keys: list[str], units: TimeUnits) -> tuple[list[str], Ints]:
+    """Rewrite the keys of encodings to count from 1970. Return them, and the ticks to add to the dates of each.
 
     Many feeds count from each file's own run, and xarray takes far longer to parse units than to decode values.
     """
     unshifted = keys, np.zeros(len(keys), np.int64)
     if units.cftime or len(keys) == 1:
         return unshifted
-    parts = [_REFERENCE.split(key) for key in keys]
-    shifted = [f"{part[0]}{_EPOCH}{part[-1]}" if len(part) > 1 else part[0] for part in parts]
+    shifted = []
+    references = []
+    for key in keys:
+        parts = _REFERENCE.split(key)
+        has_reference = len(parts) > 1
+        shifted.append(f"{parts[0]}{_EPOCH}{parts[-1]}" if has_reference else key)
+        references.append(parts[1] if has_reference else _EPOCH)
     if any(calendar_of(Encoding(key)) not in GREGORIAN for key in set(shifted)):
         return unshifted
-    references = np.array([part[1] if len(part) > 1 else _EPOCH for part in parts], "M8[ns]")
-    return shifted, units.ticks(references)
+    return shifted, units.ticks(np.array(references, "M8[ns]"))
 
 
 def _as_ticks(values: np.ndarray, units: TimeUnits) -> Ints:
-    dates = Dates.of(np.where(np.equal(values, None), np.nan, values) if values.dtype.hasobject else values)  # type: ignore[call-overload]
+    """Convert decoded dates to ticks of `units`, rounded down. Anything that is not a date becomes NAT."""
+    if values.dtype.hasobject:
+        values = np.where(np.equal(values, None), np.nan, values)  # type: ignore[call-overload]
+    dates = Dates.of(values)
     if dates is None:
         return np.full(values.shape, NAT)
-    tick = Dates(dates.ticks, units).tick
+    tick = NANOSECONDS[units.unit]
     scaled = dates.ticks // (tick // dates.tick) if tick > dates.tick else dates.ticks * (dates.tick // tick)
     return np.where(dates.ticks == NAT, NAT, scaled)
