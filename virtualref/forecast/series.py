@@ -25,7 +25,7 @@ from virtualref.model.labels import format_label, try_parse_duration
 from virtualref.model.layout import Encoding
 from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import Attrs, StoredArray, join_path, split_path
-from virtualref.model.time_bounds import counted_in
+from virtualref.model.time_bounds import convert_time_units
 from virtualref.model.times import DURATION, NAT, TimeUnits
 from virtualref.model.value_attrs import RANGES
 from virtualref.model.virtual import VirtualArray
@@ -248,8 +248,8 @@ class Forecasts:
         if original is not None and bounds in transforms:
             units = self._units_shared_with_bounds(coordinate, original, bounds)
             if units:
-                coordinate = counted_in(units, coordinate)
-                transforms[bounds].append(partial(counted_in, units))
+                coordinate = convert_time_units(units, coordinate)
+                transforms[bounds].append(partial(convert_time_units, units))
         return take(coordinate, 0, 0) if is_scalar else coordinate
 
     def _units_shared_with_bounds(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from virtualref.model.dimensions import grid_mappings
-from virtualref.model.georeference import ALL, UPRIGHT, Transform
+from virtualref.model.georeference import ALL, UPRIGHT, Transform, georeference_of_window
 from virtualref.model.semantic_attrs import BY_POSITION, DEFINITION, TRANSFORM, without
 from virtualref.model.stored import split_path
 from virtualref.model.virtual import Group, VirtualArray
@@ -71,7 +71,7 @@ def georeference_of_selection(
     whole_image = {name: attrs[name] for name in BY_POSITION if name in attrs and name != TRANSFORM}
     if transform:
         whole_image[TRANSFORM] = transform.to_text()
-    return placing_part(whole_image, rows, columns)
+    return georeference_of_window(whole_image, rows, columns)
 
 
 def without_south_up_transform(array: VirtualArray, root: Group) -> VirtualArray:
