@@ -62,14 +62,14 @@ def check_counts(fields: Sequence[tuple[GribField, GribGrid]]) -> None:
     One that may only have miscounted its padding fails when it is read, provided that another field bears out its grid.
     """
     borne_out = set()
-    find_misfits = []
+    misfits = []
     for field, grid in fields:
         points = grid.decoder.settings["points"]
         if field.points == points:
             borne_out.add(grid.name)
         elif field.points:
-            find_misfits.append((field, grid.name, points))
-    for field, name, points in find_misfits:
+            misfits.append((field, grid.name, points))
+    for field, name, points in misfits:
         if name not in borne_out or abs(field.points - points) > _MOST_PADDING_BITS:
             raise damaged(field.start, f"it has {field.points} values for {points} points")
 
