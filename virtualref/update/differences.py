@@ -2,11 +2,18 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from virtualref.errors import CombineError, Remedy, count, listed, options
 from virtualref.update.rejections import joined
-from virtualref.update.remedies import SECOND_CATALOG, LastResort, LosslessRemedy, NewCatalogRemedy
+from virtualref.update.remedies import (
+    COMBINE_SEPARATELY,
+    SECOND_CATALOG,
+    LastResort,
+    LosslessRemedy,
+    NewCatalogRemedy,
+    leave_out,
+)
 
 _MOST_DETAILED = 3
 _MOST_NAMES = 30
@@ -74,6 +81,56 @@ class Difference:
     def _settings_of_first(self, kind: type[Remedy]) -> Mapping[str, Any]:
         """Return the settings of the first remedy of some kind, or no settings if there is no such remedy."""
         return next((remedy.settings for remedy in self.remedies if isinstance(remedy, kind)), {})
+
+
+class VariablePair(NamedTuple):
+    """One variable or dimension, in the file that is being checked and in the file that it is compared with."""
+
+    name: str
+    url: str
+    other_url: str
+
+    def difference(
+        self,
+        code: str,
+        *,
+        found: str,
+        expected: str,
+        remedies: Sequence[Remedy],
+        attribute: str = "",
+        explanation: str = "",
+        is_grid: bool = False,
+    ) -> Difference:
+        """Return a difference between the two files in this variable. `Difference` describes the parameters."""
+        return Difference(
+            code=code,
+            name=self.name,
+            url=self.url,
+            found=found,
+            other_url=self.other_url,
+            expected=expected,
+            remedies=remedies,
+            attribute=attribute,
+            explanation=explanation,
+            is_grid=is_grid,
+        )
+
+    def irreconcilable(self, code: str, *, found: str, expected: str) -> Difference:
+        """Return a difference under which no setting can keep the variable."""
+        return self.difference(
+            code, found=found, expected=expected, remedies=[COMBINE_SEPARATELY, leave_out(self.name)]
+        )
+
+    def other_grid(self, *, found: str, expected: str, explanation: str = "The grids differ.") -> Difference:
+        """Return a difference in a variable that cannot be left out, because two places would then be shown as one."""
+        return self.difference(
+            "grid-differs",
+            found=found,
+            expected=expected,
+            explanation=explanation,
+            remedies=[COMBINE_SEPARATELY],
+            is_grid=True,
+        )
 
 
 class Mismatch(CombineError):

@@ -44,9 +44,31 @@ def leave_out(*paths: str) -> LastResort:
     return LastResort("Pass ", options(drop_variables=list(paths)), f" to leave {pronoun} out.")
 
 
-def take_unchecked(path: str) -> Remedy:
-    """Return the remedy of showing the first file's values of a variable, without comparing the other files."""
-    return Remedy("Pass ", options(identical=[path]), " to take the first file's values unchecked.", loses=True)
+def leave_out_coordinate(path: str) -> LastResort:
+    """Return the remedy of leaving out a coordinate, after which nothing shows whether the files' data agree in it."""
+    return LastResort("Pass ", options(drop_variables=[path]), " to leave it out and the data unchecked.")
+
+
+def take_unchecked(path: str, condition: str = "") -> Remedy:
+    """Return the remedy of showing the first file's values of a variable, without comparing the other files.
+
+    Parameters
+    ----------
+    condition
+        A clause that says when this is safe, such as "if they mean the same".
+    """
+    ending = f", {condition}." if condition else "."
+    return Remedy("Pass ", options(identical=[path]), " to take the first file's values unchecked", ending, loses=True)
+
+
+def keep_each(path: str) -> LosslessRemedy:
+    """Return the remedy of giving a variable the combine dimensions, so that it has each file's own values."""
+    return LosslessRemedy("Pass ", options(expand=[path]), " to keep each file's own.")
+
+
+def take_group(group: str) -> NewCatalogRemedy:
+    """Return the remedy of combining only one group of the files."""
+    return NewCatalogRemedy({"group": group}, "to combine one group at a time")
 
 
 def use_label(settings: Settings, dim: str, rule: str, purpose: str, *, loses: bool = False) -> NewCatalogRemedy:

@@ -1,57 +1,72 @@
-"""Refusing the tiles that do not line up with a mosaic."""
+"""Finding the tiles whose pixels do not line up with those of a mosaic."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from virtualref.errors import Remedy
 from virtualref.table.file_table import FileTable
 from virtualref.table.lining_up import Cause, Clash, checked_axes, find_clashes, why_apart
 from virtualref.table.pixels import is_raster
 from virtualref.table.records import FileRecord, State
 from virtualref.table.tiles import Tile, read_tiles
-from virtualref.update.rejections import Difference
+from virtualref.update.differences import Difference, VariablePair
 
 
-def stray_tiles(before: FileTable, trial: FileTable, records: Sequence[FileRecord]) -> list[Difference]:
-    """Describe each of the records that does not line up with the other files. `trial` is `before` with them."""
+def find_stray_tiles(before: FileTable, trial: FileTable, records: Sequence[FileRecord]) -> list[Difference]:
+    """Describe each of the records that does not line up with the other files. `trial` is `before` with the records."""
     if not checked_axes(trial):
         return []
     by_id = {record.id: record for record in records if record.state == State.ACTIVE}
-    newcomers = sorted(by_id.keys() - _still_in_place(before, by_id))
+    newcomers = sorted(by_id.keys() - _files_still_in_place(before, by_id))
     templates = {file: record.template for file, record in by_id.items()}
     clashes = find_clashes(trial, trial.active_but(newcomers), np.array(newcomers, np.int64), templates)
-    return [_difference(trial, by_id[file], clash) for file, clash in clashes.items()]
+    return [_describe_clash(trial, by_id[file], clash) for file, clash in clashes.items()]
 
 
-def _still_in_place(before: FileTable, records: dict[int, FileRecord]) -> set[int]:
-    """Return the files that were in the dataset, and have come again with the same labels."""
-    return {
-        old.id
-        for old in before.records(np.intersect1d(before.active, list(records)).astype(np.int64), tables=False)
-        if all(np.array_equal(was.keys, now.keys) for was, now in zip(old.labels, records[old.id].labels, strict=True))
-    }
+def _files_still_in_place(before: FileTable, records: Mapping[int, FileRecord]) -> set[int]:
+    """Return the ids of the files that were in the dataset, and whose new records have the same labels."""
+    returning = np.intersect1d(before.active, list(records)).astype(np.int64)
+    in_place = set()
+    for old in before.records(returning, tables=False):
+        pairs = zip(old.labels, records[old.id].labels, strict=True)
+        if all(np.array_equal(old_labels.keys, new_labels.keys) for old_labels, new_labels in pairs):
+            in_place.add(old.id)
+    return in_place
 
 
-def _difference(table: FileTable, record: FileRecord, clash: Clash) -> Difference:
-    dim = table.settings.dims[clash.axis]
+def _describe_clash(table: FileTable, record: FileRecord, clash: Clash) -> Difference:
+    """Return the difference for a tile whose pixels have another size or offset than those of another tile."""
     problem = "Their pixels differ in size" if clash.cause == Cause.RESOLUTION else "Their pixels do not line up"
-    way_out = (
-        f"{problem}, and nothing is resampled. Give the files of each grid a catalog of their own. Or resample "
-        f"this file to the other's grid, and put the result in its place{_warp_command(table, record, clash)}."
+    resample = "Resample this file to the other's grid, and put the result in its place"
+    if warp := _warp_command(table, record, clash):
+        resample += f": `{warp}`"
+    pair = VariablePair(table.settings.dims[clash.axis], record.url, table.url(clash.other_file))
+    return pair.difference(
+        "grid-differs",
+        found=f"has {_format_centres(clash.tile)}",
+        expected=_format_centres(clash.other),
+        explanation=f"{problem}, and nothing is resampled.",
+        remedies=[Remedy("Give the files of each grid a catalog of their own."), Remedy(f"{resample}.")],
+        is_grid=True,
     )
-    found = f"has {_centres(clash.tile)}"
-    return Difference(dim, record.url, found, table.url(clash.other_file), _centres(clash.other), way_out, is_grid=True)
 
 
-def _centres(tile: Tile) -> str:
-    if len(tile.keys) == 1:
-        return f"the label {tile.low:.12g}" + (f", for a pixel of {tile.step:.12g}," if tile.step else "")
-    return f"labels from {tile.low:.12g} to {tile.high:.12g} in steps of {tile.step:.12g}"
+def _format_centres(tile: Tile) -> str:
+    """Describe where the centres of a tile's pixels lie along one dimension."""
+    if len(tile.keys) != 1:
+        return f"labels from {tile.low:.12g} to {tile.high:.12g} in steps of {tile.step:.12g}"
+    if tile.step:
+        return f"the label {tile.low:.12g}, for a pixel of {tile.step:.12g},"
+    return f"the label {tile.low:.12g}"
 
 
 def _warp_command(table: FileTable, record: FileRecord, clash: Clash) -> str:
-    """Spell how GDAL resamples a raster, to those of the mosaic's pixels that have their centre within it."""
+    """Return the GDAL command that resamples a raster to the mosaic's pixels whose centres lie within it.
+
+    It is empty if the file is not a raster with a known pixel size along both sides, or covers no pixel's centre.
+    """
     steps = {}
     edges = {}
     for axis in checked_axes(table):
@@ -62,28 +77,28 @@ def _warp_command(table: FileTable, record: FileRecord, clash: Clash) -> str:
             return ""
         tile = tiles[record.id]
         other = tiles[clash.other_file]
-        reach = 0.499 * tile.step
+        reach = 0.499 * tile.step  # from the centre of an outer pixel to just inside its edge
         first = math.ceil((tile.low - reach - other.low) / other.step)
         last = math.floor((tile.high + reach - other.low) / other.step)
         if last < first:
             return ""
-        name = str(attrs.get("axis"))
-        steps[name] = other.step
-        edges[name] = [other.low + (first - 0.5) * other.step, other.low + (last + 0.5) * other.step]
+        side = str(attrs.get("axis"))
+        steps[side] = other.step
+        edges[side] = [other.low + (first - 0.5) * other.step, other.low + (last + 0.5) * other.step]
     if steps.keys() != {"X", "Y"}:
         return ""
-    (left, right) = edges["X"]
-    (bottom, top) = edges["Y"]
+    left, right = edges["X"]
+    bottom, top = edges["Y"]
     extent = " ".join(f"{edge:.15g}" for edge in (left, bottom, right, top))
-    return f": `gdalwarp -tr {steps['X']:.15g} {steps['Y']:.15g} -te {extent} INPUT OUTPUT`"
+    return f"gdalwarp -tr {steps['X']:.15g} {steps['Y']:.15g} -te {extent} INPUT OUTPUT"
 
 
 def would_line_up(table: FileTable, urls: Sequence[str], paths: Sequence[str]) -> bool:
-    """Tell whether two files could be in one mosaic along some coordinates that they are not combined along now."""
+    """Return whether two files could be in one mosaic along some coordinates that are not yet combine dimensions."""
     records = table.records(list(table.find(urls).values()), tables=False)
     for path in paths:
-        coordinates = [values for record in records if (values := record.values_of(path)) is not None]
-        tiles = [Tile.of(values, values.dtype, {}) for values in coordinates]
+        coordinates = [record.values_of(path) for record in records]
+        tiles = [Tile.of(values, values.dtype, {}) for values in coordinates if values is not None]
         if len(tiles) == 2 and why_apart(tiles[0], tiles[1], table.template.variables[path].attrs):
             return False
     return True

@@ -1,35 +1,63 @@
-"""Keeping every file within `tolerance` of the static values that are shown, when the file that gave those leaves.
+"""Keeping every file within `tolerance` of the static values that are shown, when the file that supplied them leaves.
 
-Each file was compared with the first one. Two others may lie on either side of it, and so be twice as far apart.
+Each file was compared with the first one. Two other files may lie on either side of it, and so be twice as far apart.
 """
 
 from collections.abc import Container
 
-from virtualref.errors import CombineError
+from virtualref.errors import CombineError, Remedy, Wording, command, options
 from virtualref.read import Reader
 from virtualref.table.file_table import FileTable
 from virtualref.table.placement import Placement
 from virtualref.update.checks.fit import find_misfits
 from virtualref.update.checks.values import SharedValues
+from virtualref.update.differences import Difference, differences_of
 
 
 def find_tolerance_error(
     before: FileTable, after: FileTable, rewritten: Container[int], reader: Reader
 ) -> CombineError | None:
-    """Return the error for a change after which other static values are shown, and some file is too far from them."""
-    if not after.settings.tolerance:
-        return None
-    was_first = set(before.first_files(before.active).values())
-    is_first = set(after.first_files(after.active).values())
-    has_returned = any(file < len(before) for file in is_first - was_first)
-    if was_first <= is_first and not has_returned and not any(file in rewritten for file in was_first):
+    """Return the error for an update after which some file is too far from the static values shown, or else None.
+
+    Parameters
+    ----------
+    before, after
+        The table before and after the update.
+    rewritten
+        The ids of the files that have other contents after the update.
+    """
+    if not after.settings.tolerance or not _may_show_other_values(before, after, rewritten):
         return None
     shared = SharedValues(after, Placement.of(after), after.active.tolist(), reader)
     for error in find_misfits(after, after.records(after.active), shared).values():
-        for difference in getattr(error, "differences", ()):  # a file that cannot be read shows no values either
-            return CombineError(
-                f"the dataset would show {difference.name!r} from {difference.other}, where it {difference.expected}, "
-                f"but it {difference.found} in {difference.url}. That is beyond tolerance={after.settings.tolerance}. "
-                f"First change the settings, with `virtualref configure`. {difference.way_out}"
-            )
+        # Any other error is about a file that cannot be read, and such a file shows no values either.
+        if differences := differences_of(error):
+            return _beyond_tolerance(differences[0], after.settings.tolerance)
     return None
+
+
+def _may_show_other_values(before: FileTable, after: FileTable, rewritten: Container[int]) -> bool:
+    """Return whether an update changes the first file of any schema, which is where static values are taken from."""
+    first_before = set(before.first_files(before.active).values())
+    first_after = set(after.first_files(after.active).values())
+    has_left = not first_before <= first_after
+    has_returned = any(file < len(before) for file in first_after - first_before)
+    return has_left or has_returned or any(file in rewritten for file in first_before)
+
+
+def _beyond_tolerance(difference: Difference, tolerance: float) -> CombineError:
+    """Make the error for a file that differs by more than the tolerance from the file that would be shown."""
+    cause = Wording(
+        f"the dataset would show {difference.name!r} from {difference.other_url}, where it {difference.expected}, "
+        f"but it {difference.found} in {difference.url}, which is beyond ",
+        options(tolerance=tolerance),
+        ".",
+    )
+    reconfigure = Remedy("First change the settings with ", command("configure"), ", in one of the following ways.")
+    return CombineError(
+        cause,
+        code=difference.code,
+        facts=difference.facts,
+        details=[difference.explanation] if difference.explanation else [],
+        remedies=[reconfigure, *difference.remedies],
+    )
