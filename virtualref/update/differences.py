@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from virtualref.errors import CombineError, Remedy, count, listed, options
-from virtualref.update.rejections import joined
+from virtualref.table.keywords import merge_keywords
 from virtualref.update.remedies import (
     COMBINE_SEPARATELY,
     SECOND_CATALOG,
@@ -203,7 +203,7 @@ def _remedies_for_all(differences: Sequence[Difference]) -> list[Remedy]:
     if any(difference.is_grid for difference in differences):
         remedies.append(SECOND_CATALOG)
 
-    lossless = joined(difference.lossless_settings for difference in differences)
+    lossless = merge_keywords(*(difference.lossless_settings for difference in differences))
     unsettled = [difference for difference in differences if not difference.lossless_settings]
     if not unsettled:
         return [*remedies, LosslessRemedy("Pass ", options(**lossless), " to combine them and lose nothing.")]
@@ -211,7 +211,7 @@ def _remedies_for_all(differences: Sequence[Difference]) -> list[Remedy]:
     names = listed(_distinct_names(unsettled))
     remedies.append(Remedy(f"No setting reconciles {names}, so combine these files separately."))
     if all(difference.last_resort_settings for difference in unsettled):
-        settings = joined([lossless, *(difference.last_resort_settings for difference in unsettled)])
+        settings = merge_keywords(lossless, *(difference.last_resort_settings for difference in unsettled))
         remedies.append(LastResort("Pass ", options(**settings), " to go without what cannot be reconciled."))
     return remedies
 

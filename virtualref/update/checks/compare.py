@@ -14,6 +14,7 @@ from virtualref.errors import ReadError, Wording, explain, option_name, options
 from virtualref.formats import fingerprints
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.dimensions import is_index
+from virtualref.model.labels import format_key
 from virtualref.model.pieces import LoadedPieces, Piece, Pieces
 from virtualref.model.stored import is_named
 from virtualref.model.values import differ
@@ -22,7 +23,6 @@ from virtualref.read import Reader, SparseError
 from virtualref.read.selection import blocks
 from virtualref.table.align import Align
 from virtualref.table.file_table import FileTable
-from virtualref.table.labels import show
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord
 from virtualref.table.schema import Schema
@@ -299,7 +299,7 @@ def _format_value(value: Any, common_type: CommonType) -> str:
     if time_units is None:
         return str(value)
     key = time_units.finest.convert(np.array([value]), time_units)[0]
-    return show(key, DecodedType(common_type.dtype, common_type.dtype, time_units))
+    return format_key(key, DecodedType(common_type.dtype, common_type.dtype, time_units))
 
 
 def _where_different(values: np.ndarray, expected: np.ndarray, dtypes: Sequence[np.dtype[Any]]) -> np.ndarray:

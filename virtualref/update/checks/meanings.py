@@ -10,7 +10,7 @@ from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.conventions import is_horizontal
 from virtualref.model.dimensions import grid_mappings
 from virtualref.model.quantity import QUANTITY_ATTRS
-from virtualref.model.semantic_attrs import ENUM, UNDETECT, differences, enum_members, is_same, shown_attr
+from virtualref.model.semantic_attrs import ENUM, UNDETECT, differences, enum_members, format_attr, is_same
 from virtualref.model.stored import Attrs
 from virtualref.model.units import is_same_unit
 from virtualref.table.align import Align
@@ -117,8 +117,8 @@ class Meanings:
     ) -> Difference:
         """Describe a variable whose attribute `name` differs from that in an accepted file."""
         pair = VariablePair(path, meaning.url(), known.url())
-        value = shown_attr(meaning.attrs.get(name), _LONGEST_ATTRIBUTE_SHOWN)
-        known_value = shown_attr(known.attrs.get(name), _LONGEST_ATTRIBUTE_SHOWN)
+        value = format_attr(meaning.attrs.get(name), _LONGEST_ATTRIBUTE_SHOWN)
+        known_value = format_attr(known.attrs.get(name), _LONGEST_ATTRIBUTE_SHOWN)
         difference = self._other_meaning(schema, pair, "attribute-differs", f"has {name} {value}", known_value)
         remedies = difference.remedies
         if name in QUANTITY_ATTRS:

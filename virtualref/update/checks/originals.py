@@ -20,7 +20,7 @@ from virtualref.errors import ReadError, Remedy, ScanError, Wording, command, op
 from virtualref.formats.prepared import PreparedArray, waived_texts, waiver_of
 from virtualref.formats.scan import scan_file
 from virtualref.model.cf import DecodedType, decode, join_characters
-from virtualref.model.quantity import says_the_same
+from virtualref.model.quantity import attr_means_the_same
 from virtualref.model.semantic_attrs import ORIGINALS, is_same
 from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Scan, StoredArray, is_named
@@ -116,7 +116,7 @@ def hidden_differences(schema: Schema, pair: VariablePair, known_text: str, sett
         if name not in known.get("replaced", {}):
             continue
         known_original, known_shown = known["replaced"][name]
-        if known_shown == shown and not says_the_same(name, text, known_original):
+        if known_shown == shown and not attr_means_the_same(name, text, known_original):
             yield _replacement_difference(schema, pair, name, shown, [text, known_original], settings)
 
     for coordinate, position in originals.get("selected_by", {}).items():
@@ -141,7 +141,7 @@ def _replacement_difference(
     """
     entries = [attrs for key, attrs in settings.set_attrs.items() if is_named(pair.name, (key,))]
     waived = [text for attrs in entries for text in waived_texts(name, attrs)]
-    wrong = [*waived, *(text for text in texts if not says_the_same(name, text, shown))]
+    wrong = [*waived, *(text for text in texts if not attr_means_the_same(name, text, shown))]
     waiver = set_attrs_option(schema, pair.name, {waiver_of(name): wrong[0] if len(wrong) == 1 else wrong})
     if waived:  # an append only adds to the settings, so it cannot change the waiver
         action = Wording("give ", command("configure"), " ", waiver, " with the rest of ", option_name("set_attrs"))

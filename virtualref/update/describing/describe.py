@@ -1,4 +1,4 @@
-"""The record of one file, from its scan and its labels."""
+"""Making the record of one file from its scan and its labels."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.errors import CombineError, VirtualRefError
+from virtualref.errors import CombineError, Remedy, VirtualRefError, Wording, explain, options, remedies_of
 from virtualref.formats import fingerprints
 from virtualref.formats.format import MAX_INLINE_BYTES, Skipped
 from virtualref.model.cf import DecodedType, calendar_of, decode, fitting_time_units
@@ -30,44 +30,81 @@ from virtualref.table.schema import Schema, StorageClass, VariableSchema
 from virtualref.table.settings import Settings
 from virtualref.update.checks.originals import attrs_with_originals, check_against_history
 from virtualref.update.describing.inherited import inherited_arrays
-from virtualref.update.rejections import leave_out, passing, spelled, unchecked
+from virtualref.update.remedies import keep_each, leave_out, take_unchecked
 
-_SMALL_BYTES = 4 << 10
-_LONGEST_SPARSE = 1 << 30
+_SMALL_DATA_BYTES = 4 << 10
+# An array past either limit would exhaust the memory of whoever lists its chunks, so most of it must be written.
+_LONGEST_SPARSE_AXIS = 1 << 30
 _MOST_SPARSE_CHUNKS = 1 << 28
 
 
 def describe(scan: Scan, labels: tuple[Labels, ...], table: FileTable, reader: Reader) -> FileRecord:
+    """Return the record that a file would have in a table, given its labels along each combine dimension.
+
+    Raise CombineError if the file cannot be described, whatever the other files are like, or if the settings hide a
+    difference between it and the table's earlier files.
+    """
     settings = table.settings
     origin = origin_of(scan)
     _check_links(scan, settings)
-    inherited = inherited_arrays(scan, settings)
-    scan = replace(scan, arrays={**scan.arrays, **inherited}) if inherited else scan
+    if inherited := inherited_arrays(scan, settings):
+        scan = replace(scan, arrays={**scan.arrays, **inherited})
     schema, arrays = _schema(scan, labels, settings, reader)
     schema = table.shared(schema)
     check_against_history(schema, scan.source.url, table, reader)
-    own_dims = {dim for dim, lacks in zip(settings.dims, schema.lacks, strict=True) if not lacks}
-    fields = {
+
+    dims_in_file = {dim for dim, is_missing in zip(settings.dims, schema.lacks, strict=True) if not is_missing}
+    data_arrays = {
         path: array
         for path, array in arrays.items()
-        if array.role == "data" and own_dims <= set(array.dims) and path not in schema.label_variables
+        if array.role == "data" and dims_in_file <= set(array.dims) and path not in schema.label_variables
     }
+    lengths = [len(along_dim.keys) for along_dim in labels]
+    labels_by_dim = dict(zip(settings.dims, labels, strict=True))
     return FileRecord(
-        replace(scan.source, fingerprints=_fingerprints(scan.source, schema, arrays, settings, reader)),
-        schema,
-        {path: array.layout.encoding for path, array in arrays.items()},
-        {path: array.table for path, array in arrays.items()},
-        labels,
-        find_cells(scan, fields, settings.dims, [len(found.keys) for found in labels]),
-        template=FirstFileMetadata.of_file(
-            scan, schema, dict(zip(settings.dims, labels, strict=True)), _earlier_template(scan)
-        ),
+        source=replace(scan.source, fingerprints=_take_fingerprints(scan.source, schema, arrays, settings, reader)),
+        schema=schema,
+        encodings={path: array.layout.encoding for path, array in arrays.items()},
+        tables={path: array.table for path, array in arrays.items()},
+        labels=labels,
+        cells=find_cells(scan, data_arrays, settings.dims, lengths),
+        template=FirstFileMetadata.of_file(scan, schema, labels_by_dim, _earlier_template(scan)),
         origin=origin,
     )
 
 
+def describe_empty(scan: Scan, table: FileTable) -> FileRecord:
+    """Return the record of a file that has no data yet.
+
+    It has a single cell, which is dropped, so that the file is not scanned again until its stamp changes.
+    """
+    source = scan.source
+    dim_count = len(table.settings.dims)
+    schema = Schema(
+        format=source.format,
+        scope=source.scope,
+        variables={},
+        groups=(),
+        skipped={},
+        directions={},
+        label_types=(None,) * dim_count,
+        label_variables=("",) * dim_count,
+        lacks=(True,) * dim_count,
+        group=scan.group,
+    )
+    record = FileRecord(
+        source=source,
+        schema=table.shared(schema),
+        encodings={},
+        tables={},
+        labels=(Labels(np.arange(1), None),) * dim_count,
+        cells=Cells.whole([1] * dim_count),
+    )
+    return replace(record.dropped(), state=State.SKIPPED)
+
+
 def _earlier_template(scan: Scan) -> FirstFileMetadata | None:
-    """Return the template under which a file was combined before, as far as it is about the same variables."""
+    """Return the metadata under which a file was combined before, as far as it is about the same variables."""
     origin = origin_of(scan)
     if origin is not None and isinstance(scan, LabelledScan) and scan.is_renamed:
         return replace(origin, variables={})
@@ -75,111 +112,163 @@ def _earlier_template(scan: Scan) -> FirstFileMetadata | None:
 
 
 def _check_links(scan: Scan, settings: Settings) -> None:
-    """Refuse a dangling link. Its target may come later, and the variable would go on reading as missing."""
+    """Raise CombineError for a dangling link. Its target may come later, and would go on reading as missing."""
     if settings.on_unsupported == "skip":
         return
     for path, reason in scan.skipped.items():
         if isinstance(reason, Skipped) and not is_named(path, settings.drop_variables):
+            skip_all = options(on_unsupported="skip")
             raise CombineError(
-                f"cannot combine {path!r} of {scan.source.url}: {reason}. Links into other files are not followed, "
-                f"even once they lead somewhere. Copy the dataset into the file, or pass {leave_out(path)}, or "
-                f"{spelled({'on_unsupported': 'skip'})} for all such datasets."
+                f"cannot combine {path!r} of {scan.source.url}: {reason}.",
+                code="unsupported-dataset",
+                facts={"url": scan.source.url, "variable": path},
+                details=["Links into other files are not followed, even once they lead somewhere."],
+                remedies=[
+                    Remedy("Copy the dataset into the file."),
+                    leave_out(path),
+                    Remedy("Pass ", skip_all, " to leave out all such datasets.", loses=True),
+                ],
             )
-
-
-def describe_empty(scan: Scan, table: FileTable) -> FileRecord:
-    """A file with no records has one cell, which is removed, so that it is known until its stamp changes."""
-    source = scan.source
-    count = len(table.settings.dims)
-    schema = Schema(
-        source.format, source.scope, {}, (), {}, {}, (None,) * count, ("",) * count, (True,) * count, scan.group
-    )
-    record = FileRecord(
-        source, table.shared(schema), {}, {}, (Labels(np.arange(1), None),) * count, Cells.whole([1] * count)
-    )
-    return replace(record.dropped(), state=State.SKIPPED)
 
 
 def _schema(
     scan: Scan, labels: Sequence[Labels], settings: Settings, reader: Reader
 ) -> tuple[Schema, dict[str, StoredArray]]:
-    """The file's schema, and the arrays of its variables."""
+    """Return a file's schema, and by path the arrays of the variables in it."""
     source = scan.source
-    lengths = {dim: len(found.keys) for dim, found in zip(settings.dims, labels, strict=True)}
-    labelled = {dim for dim, found in zip(settings.dims, labels, strict=True) if found.type is not None}
-    # The labels take the place of the variables named like their dimension.
+    labels_by_dim = dict(zip(settings.dims, labels, strict=True))
+    lengths = {dim: len(along_dim.keys) for dim, along_dim in labels_by_dim.items()}
+    labelled_dims = {dim for dim, along_dim in labels_by_dim.items() if along_dim.type is not None}
+    # The labels take the place of the variables that are named like their dimension.
     arrays = {
         path: array
         for path, array in with_coordinates(scan.arrays).items()
-        if split_path(path)[1] not in labelled and not is_named(path, settings.drop_variables)
+        if split_path(path)[1] not in labelled_dims and not is_named(path, settings.drop_variables)
     }
-    all_dims = {dim for array in scan.arrays.values() for dim in array.dims}
-    lacks = tuple(dim not in all_dims for dim in settings.dims)
-    characters = _character_arrays(scan, settings)
+    character_arrays = _character_arrays(scan, settings)
     variables = {}
-    directions = {}
     for path, array in arrays.items():
-        with _explaining(source, path, array):
-            variable = _variable(source, path, array, path in characters, settings, reader)
+        with _naming_variable(source, path, array):
+            variable = _variable_schema(source, path, array, path in character_arrays, settings, reader)
         variables[path] = variable.without_lengths(lengths)
-    for path, array in {**scan.hidden, **scan.arrays}.items():
-        if is_index(path, array) and array.dims[0] not in settings.dims and array.role != "lateral":
-            odd = _explaining(source, path, array) if path in arrays else suppress(Exception)  # if dropped, no matter
-            with odd:
-                directions[path] = _direction(source, array, reader)
-    directions = {path: direction for path, direction in directions.items() if direction}
-    labelling = (tuple(found.type for found in labels), tuple(found.variable for found in labels), lacks)
-    structure = (variables, tuple(scan.groups), scan.skipped, directions)
-    return Schema(source.format, source.scope, *structure, *labelling, scan.group), arrays
+
+    dims_in_file = {dim for array in scan.arrays.values() for dim in array.dims}
+    schema = Schema(
+        format=source.format,
+        scope=source.scope,
+        variables=variables,
+        groups=tuple(scan.groups),
+        skipped=scan.skipped,
+        directions=_directions(scan, arrays, settings, reader),
+        label_types=tuple(along_dim.type for along_dim in labels),
+        label_variables=tuple(along_dim.variable for along_dim in labels),
+        lacks=tuple(dim not in dims_in_file for dim in settings.dims),
+        group=scan.group,
+    )
+    return schema, arrays
 
 
 @contextmanager
-def _explaining(source: Source, path: str, array: StoredArray) -> Iterator[None]:
+def _naming_variable(source: Source, path: str, array: StoredArray) -> Iterator[None]:
+    """Turn any exception that is not yet one of our errors into a CombineError that names the file and the variable."""
     try:
         yield
     except VirtualRefError:
         raise
     except Exception as error:  # odd attributes can make xarray raise anything
-        decoding = f"xarray cannot decode it with {array.layout.encoding} ({error})"
-        cause = str(error) if isinstance(error, SparseError) else decoding
+        if isinstance(error, SparseError):
+            code = "limit-exceeded"
+            reason = explain(error)
+        else:
+            code = "undecodable-values"
+            reason = Wording(f"xarray cannot decode it with {array.layout.encoding} (", explain(error), ")")
         raise CombineError(
-            f"cannot combine {path!r} of {source.url}: {cause}. Correct the file, or pass {leave_out(path)}."
+            Wording(f"cannot combine {path!r} of {source.url}: ", reason, "."),
+            code=code,
+            facts={"url": source.url, "variable": path},
+            remedies=[*remedies_of(error), Remedy("Correct the file."), leave_out(path)],
         ) from error
 
 
-def _variable(
-    source: Source, path: str, array: StoredArray, characters: bool, settings: Settings, reader: Reader
+def _variable_schema(
+    source: Source, path: str, array: StoredArray, has_characters: bool, settings: Settings, reader: Reader
 ) -> VariableSchema:
+    """Return the schema of one array. `has_characters` is whether its last axis holds the characters of strings."""
     layout = array.layout
-    if max(array.shape, default=0) > _LONGEST_SPARSE or math.prod(array.grid) > _MOST_SPARSE_CHUNKS:
-        SparseError.check(array)  # which would exhaust the memory of whoever lists the dataset's chunks
-    dtype = np.dtype(f"S{max(array.shape[-1], 1)}") if characters else layout.dtype
+    if max(array.shape, default=0) > _LONGEST_SPARSE_AXIS or math.prod(array.grid) > _MOST_SPARSE_CHUNKS:
+        SparseError.check(array)
+    dtype = np.dtype(f"S{max(array.shape[-1], 1)}") if has_characters else layout.dtype
     attrs = attrs_with_originals(source, array, reader, settings)
-    decoded = DecodedType.of(dtype, layout.encoding, attrs, _time_units(source, array, reader))
-    is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_BYTES)
-    home = _home(path, array, settings) if is_small else "tables"
-    stored = (array.dataset, array.dims, array.shape, replace(layout, encoding=Encoding()), array.role, array.bounds_of)
-    extras = (array.extent, array.padding, array.coordinates or (), array.omits_fill, array.fixed, array.is_recoded)
-    return VariableSchema(*stored, *extras, array.keys, decoded, characters, home)
+    return VariableSchema(
+        dataset=array.dataset,
+        dims=array.dims,
+        shape=array.shape,
+        layout=replace(layout, encoding=Encoding()),
+        role=array.role,
+        bounds_of=array.bounds_of,
+        extent=array.extent,
+        padding=array.padding,
+        coordinates=array.coordinates or (),
+        omits_fill=array.omits_fill,
+        fixed=array.fixed,
+        is_recoded=array.is_recoded,
+        keys=array.keys,
+        type=DecodedType.of(dtype, layout.encoding, attrs, _read_time_units(source, array, reader)),
+        characters=has_characters,
+        home=_storage_class(path, array, settings),
+    )
 
 
-def _time_units(source: Source, array: StoredArray, reader: Reader) -> TimeUnits | None:
-    """Times are read whole. Their range decides their type, and one that cannot be decoded must not get in."""
+def _read_time_units(source: Source, array: StoredArray, reader: Reader) -> TimeUnits | None:
+    """Return the units that fit all of an array's times, or None if it does not hold times.
+
+    Times are read whole, because their range decides their type, and a time that cannot be decoded must not get in.
+    """
     layout = array.layout
-    if layout.dtype.kind not in "iuf" or (calendar := calendar_of(layout.encoding)) is None:
+    calendar = calendar_of(layout.encoding) if layout.dtype.kind in "iuf" else None
+    if calendar is None:
         return None
     if array.table.is_inline or array.fixed:
         SparseError.check(array)
         blocks = iter([reader.read_kept(source, array)])
-    elif not len(array.table) and array.extent is None:
-        blocks = iter([np.repeat(layout.fill_value, all(array.shape))])
+    elif not len(array.table) and array.extent is None:  # nothing is written, so one fill value stands for all
+        blocks = iter([np.repeat(layout.fill_value, 1 if all(array.shape) else 0)])
     else:
         blocks = reader.read_piece(VirtualArray.whole(array.dataset, source, array))
     return fitting_time_units(blocks, layout.encoding, calendar)
 
 
-def _direction(source: Source, array: StoredArray, reader: Reader) -> int:
-    """1 for an index coordinate that ascends, -1 for one that descends, and else 0."""
+def _storage_class(path: str, array: StoredArray, settings: Settings) -> StorageClass:
+    """Choose where a catalog keeps an array's chunk table.
+
+    For small inline values, that is a guess at whether other files have the same ones. A wrong guess only costs space.
+    """
+    is_small = array.table.is_inline and (array.role != "data" or len(array.table.inline) <= _SMALL_DATA_BYTES)
+    if not is_small:
+        return "tables"
+    may_vary = array.role == "data" or array.layout.encoding.is_time or not set(array.dims).isdisjoint(settings.dims)
+    known_to_vary = settings.expanded + settings.identical
+    if may_vary or not array.dims or is_named(path, known_to_vary) or is_named(array.bounds_of, known_to_vary):
+        return "values"
+    return "common"
+
+
+def _directions(scan: Scan, kept: Mapping[str, StoredArray], settings: Settings, reader: Reader) -> dict[str, int]:
+    """Return by path the direction of each monotonic coordinate of a file, also of those that are not `kept`."""
+    directions = {}
+    for path, array in {**scan.hidden, **scan.arrays}.items():
+        if not is_index(path, array) or array.dims[0] in settings.dims or array.role == "lateral":
+            continue
+        # It does not matter if a coordinate that is dropped cannot be decoded.
+        guard = _naming_variable(scan.source, path, array) if path in kept else suppress(Exception)
+        with guard:
+            if direction := _read_direction(scan.source, array, reader):
+                directions[path] = direction
+    return directions
+
+
+def _read_direction(source: Source, array: StoredArray, reader: Reader) -> int:
+    """Return 1 for a dimension's coordinate that ascends, -1 for one that descends, and otherwise 0."""
     SparseError.check(array, MAX_INLINE_BYTES)  # opening the dataset reads it whole
     if array.layout.dtype.kind not in "iufmM" or array.shape[0] < 2:
         return 0
@@ -187,35 +276,31 @@ def _direction(source: Source, array: StoredArray, reader: Reader) -> int:
     if values.dtype == object and not all(values):
         return 0
     direction = _direction_of(values)
-    if not direction and values.dtype.kind in "iuf" and _is_longitude(array):
-        # Across Greenwich or the date line they jump by a whole turn, as in 358, 359, 0, 1.
+    # Only the units count here. The direction is stored, and reverses the file, so a name must not decide it.
+    if not direction and values.dtype.kind in "iuf" and is_same_unit(str(array.attrs.get("units")), "degrees_east"):
+        # Across Greenwich or the date line, longitudes jump by a whole turn, as in 358, 359, 0, 1.
         return _direction_of(np.unwrap(values.astype(float), period=360))
     return direction
 
 
 def _direction_of(values: np.ndarray) -> int:
+    """Return 1 if some values strictly ascend, -1 if they strictly descend, and otherwise 0."""
     if (values[1:] > values[:-1]).all():
         return 1
     return -1 if (values[1:] < values[:-1]).all() else 0
 
 
-def _is_longitude(array: StoredArray) -> bool:
-    return is_same_unit(str(array.attrs.get("units")), "degrees_east")
-
-
-def _home(path: str, array: StoredArray, settings: Settings) -> StorageClass:
-    """A guess at whether other files have the same values. A wrong one only costs space."""
-    varies = array.role == "data" or array.layout.encoding.is_time or set(array.dims) & set(settings.dims)
-    named = any(is_named(name, settings.expanded + settings.identical) for name in (path, array.bounds_of))
-    return "values" if varies or named or not array.dims else "common"
-
-
 def _character_arrays(scan: Scan, settings: Settings) -> set[str]:
-    """The char arrays that xarray joins into strings: their last dimension has no coordinate and no other use."""
-    candidates = {path: one for path, one in scan.arrays.items() if one.layout.dtype == "S1" and any(one.dims[-1:])}
+    """Return the paths of the char arrays that xarray joins into strings.
+
+    Their last dimension has no coordinate and no other use.
+    """
+    candidates = {
+        path: array for path, array in scan.arrays.items() if array.layout.dtype == "S1" and any(array.dims[-1:])
+    }
     if not candidates:
         return set()
-    other_uses = {split_path(path) for path in scan.arrays}
+    other_uses = {split_path(path) for path in scan.arrays}  # as pairs of a group and a name
     for path, array in scan.arrays.items():
         dims = array.dims[:-1] if array.layout.dtype.kind == "S" else array.dims
         other_uses.update((split_path(path)[0], dim) for dim in dims)
@@ -226,23 +311,26 @@ def _character_arrays(scan: Scan, settings: Settings) -> set[str]:
     }
 
 
-def _fingerprints(
+def _take_fingerprints(
     source: Source, schema: Schema, arrays: Mapping[str, StoredArray], settings: Settings, reader: Reader
 ) -> str:
-    """Of the variables that are not inline, and that other files must have too."""
+    """Return as text the fingerprints of the static variables that are not inline, for comparing with other files."""
     align = Align(settings, FirstFileMetadata())
-    found = {**fingerprints.from_text(source.fingerprints)}
+    by_path = dict(fingerprints.from_text(source.fingerprints))
     for path, along in align.along(schema).items():
         array = arrays[path]
-        is_shared = len(along) < len(settings.dims) and not align.is_unchecked(schema, path)
-        if path in found or array.table.is_inline or not is_shared:
+        is_compared = len(along) < len(settings.dims) and not align.is_unchecked(schema, path)
+        if path in by_path or array.table.is_inline or not is_compared:
             continue
         try:
             if fingerprint := fingerprints.fingerprint_of(source, array, reader):
-                found[path] = fingerprint
+                by_path[path] = fingerprint
         except SparseError as error:
             raise CombineError(
-                f"cannot combine {path!r} of {source.url}: it must be compared with the other files, and {error}. "
-                f"Pass {passing('expand', path)} to keep each file's own, {unchecked(path)}, or {leave_out(path)}."
+                f"cannot combine {path!r} of {source.url}: it must be compared with the other files, and "
+                f"{explain(error)}.",
+                code="cannot-compare",
+                facts={"url": source.url, "variable": path},
+                remedies=[keep_each(path), take_unchecked(path), leave_out(path)],
             ) from error
-    return fingerprints.to_text(found)
+    return fingerprints.to_text(by_path)

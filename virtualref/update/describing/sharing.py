@@ -1,4 +1,4 @@
-"""An append holds the records of all its files, which are nearly alike. So what is equal becomes one object."""
+"""Saving memory in an append, which keeps the records of all its files. Their equal parts become one object."""
 
 import pickle
 from collections.abc import Hashable, Mapping
@@ -12,35 +12,41 @@ T = TypeVar("T")
 
 
 class Sharing:
-    """Holds each part of a record against that of the one before. Pickles tell apart what == does not, as 1 and 1.0."""
+    """Compares each part of a record with the same part of the record before it.
+
+    Parts are compared by their pickles, which distinguish values that == does not, such as 1 and 1.0.
+    """
 
     def __init__(self) -> None:
-        self._last: dict[Hashable, tuple[bytes, Any]] = {}
+        self._last: dict[Hashable, tuple[bytes, Any]] = {}  # the pickle and the value, by the name of the part
 
-    def __call__(self, record: FileRecord) -> FileRecord:
-        own = record.template
+    def share(self, record: FileRecord) -> FileRecord:
+        """Return an equal record, which uses the objects of the record before it wherever they are equal."""
         template = FirstFileMetadata(
-            variables=self._each("variables", own.variables),
-            groups=self._each("groups", own.groups),
-            directions=self._each("directions", own.directions),
-            labels=self._each("labels", own.labels),
+            variables=self._share_entries("variables", record.template.variables),
+            groups=self._share_entries("groups", record.template.groups),
+            directions=self._share_entries("directions", record.template.directions),
+            labels=self._share_entries("labels", record.template.labels),
         )
-        labels = tuple(
-            found._replace(type=self._one((axis, "type"), found.type), attrs=self._one((axis, "attrs"), found.attrs))
-            for axis, found in enumerate(record.labels)
-        )
-        encodings = self._one("encodings", record.encodings)
-        cells = self._one("cells", record.cells)
-        return replace(record, encodings=encodings, labels=labels, cells=cells, template=template)
+        shared_labels = []
+        for axis, labels in enumerate(record.labels):
+            label_type = self._share_value((axis, "type"), labels.type)
+            attrs = self._share_value((axis, "attrs"), labels.attrs)
+            shared_labels.append(labels._replace(type=label_type, attrs=attrs))
+        encodings = self._share_value("encodings", record.encodings)
+        cells = self._share_value("cells", record.cells)
+        return replace(record, encodings=encodings, labels=tuple(shared_labels), cells=cells, template=template)
 
-    def _one(self, place: Hashable, value: T) -> T:
-        data = pickle.dumps(value)
-        if place not in self._last or self._last[place][0] != data:
-            self._last[place] = data, value
-        return self._last[place][1]
+    def _share_value(self, part: Hashable, value: T) -> T:
+        """Return the last value of some part if it equals this one. Otherwise remember this value, and return it."""
+        pickled = pickle.dumps(value)
+        if part not in self._last or self._last[part][0] != pickled:
+            self._last[part] = (pickled, value)
+        return self._last[part][1]
 
-    def _each(self, place: str, values: Mapping[str, T]) -> Mapping[str, T]:
-        """All of them if they are equal, and else those that are."""
-        if (shared := self._one(place, values)) is not values:
+    def _share_entries(self, part: str, values: Mapping[str, T]) -> Mapping[str, T]:
+        """Return the last mapping of some part if it equals this one, or else one that shares its equal entries."""
+        shared = self._share_value(part, values)
+        if shared is not values:
             return shared
-        return {path: self._one((place, path), value) for path, value in values.items()}
+        return {path: self._share_value((part, path), value) for path, value in values.items()}

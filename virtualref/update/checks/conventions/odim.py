@@ -9,16 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from virtualref.errors import Remedy, command, options
-from virtualref.formats.odim import CF_PACKING, changed_units, is_change_of_version
-from virtualref.formats.odim_description import PACKING, attribute_paths, differing_names, variable_name
+from virtualref.formats.odim.attributes import CF_PACKING, changed_units, is_change_of_version
+from virtualref.formats.odim.description import PACKING, attribute_paths, differing_names, variable_name
 from virtualref.formats.preparation import FROM_ATTRIBUTE, entries_for
 from virtualref.formats.prepared import PreparedArray
-from virtualref.model.semantic_attrs import shown_attr
+from virtualref.model.semantic_attrs import format_attr
 from virtualref.model.stored import join_path, split_path
 from virtualref.model.values import attrs_from_json, attrs_to_json
+from virtualref.table.keywords import merge_keywords
 from virtualref.table.settings import Settings
 from virtualref.update.differences import Difference, VariablePair
-from virtualref.update.rejections import joined
 from virtualref.update.remedies import COMBINE_SEPARATELY, LosslessRemedy, leave_out
 
 _SCALING = ("scale_factor", "add_offset")
@@ -118,7 +118,7 @@ def _format_values(names: Sequence[str], values: Mapping[str, Any]) -> str:
     texts = []
     for name in names[:_MOST_SHOWN]:
         unit = " m" if name == "rstart" else ""
-        texts.append(f"{name} {shown_attr(values.get(name))}{unit}")
+        texts.append(f"{name} {format_attr(values.get(name))}{unit}")
     if len(names) > _MOST_SHOWN:
         texts.append("...")
     return ", ".join(texts)
@@ -150,7 +150,7 @@ def _advise(path: str, names: Sequence[str], paths: Mapping[str, str], settings:
     if "quantity" in names and given.get("units") is not None:
         return "These files hold different quantities.", [COMBINE_SEPARATELY]
 
-    promotion = joined(_promotion_settings(paths[name], settings) for name in names if name not in PACKING)
+    promotion = merge_keywords(*(_promotion_settings(paths[name], settings) for name in names if name not in PACKING))
     packing = [name for name in names if name in PACKING]
     if not packing:
         promote = LosslessRemedy("Pass ", options(**promotion), " to show each file's own beside its data.")
@@ -164,7 +164,7 @@ def _advise(path: str, names: Sequence[str], paths: Mapping[str, str], settings:
     for cf_name, odim_name in CF_PACKING.items():
         if odim_name in packing:
             attrs[cf_name] = FROM_ATTRIBUTE + paths[odim_name]
-    unpacking = options(**joined([{"set_attrs": {path: attrs}}, promotion]))
+    unpacking = options(**merge_keywords({"set_attrs": {path: attrs}}, promotion))
     purpose = "to unpack each file by its own attributes"
     if promotion:
         purpose += ", and to show the others"
@@ -199,4 +199,4 @@ def _promotion_settings(path: str, settings: Settings) -> dict[str, Any]:
         parts.append({"promote": {join_path(group, name): attribute}})
         if units := changed_units(attribute):
             parts.append({"set_attrs": {name: {"units": units[1]}}})
-    return joined(parts)
+    return merge_keywords(*parts)
