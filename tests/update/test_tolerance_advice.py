@@ -17,10 +17,10 @@ def day_file(day, x, **statics):
 
 
 def advised(paths):
-    with pytest.raises(vr.CombineError) as refusal:
+    with pytest.raises(vr.CombineError) as caught:
         vr.combine(paths, dim="time")
-    (difference,) = refusal.value.differences
-    return difference.fix
+    (difference,) = caught.value.differences
+    return difference.lossless_settings
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,8 @@ def _length_along(scan: Scan, dim: str) -> int | None:
         other_paths = paths_by_length[other_lengths[0]]
         group = split_path(other_paths[0])[0] or split_path(path)[0]
         raise CombineError(
-            f"cannot place {url}: {dim!r} has length {length} in {path!r} but {other_lengths[0]} in {other_paths[0]!r}.",
+            f"cannot place {url}: {dim!r} has length {length} in {path!r} but {other_lengths[0]} in "
+            f"{other_paths[0]!r}.",
             code="structure-differs",
             facts={"url": url, "dimension": dim, "variable": other_paths[0]},
             remedies=[take_group(group), leave_out(*(f"/{other}" for other in other_paths))],
