@@ -18,7 +18,8 @@ from virtualref.read import call, file_batches
 from virtualref.read.sources import Fetcher
 from virtualref.table import presence
 from virtualref.table.schema import VariableSchema
-from virtualref.update import identity, pipeline, stepping_in
+from virtualref.update import identity, stepping_in
+from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.describing import describe
 from virtualref.update.describing.phony import PhonyNames
 from virtualref.update.history import returning
@@ -157,8 +158,8 @@ FAULTS = {
     "a rewrite undoes drops and corrections": keeping(returning.FileChange.REWRITTEN, decisions=returning.Rule.NEVER),
     "new values stay dropped": keeping(returning.FileChange.REWRITTEN, decisions=returning.Rule.ALWAYS),
     "a copy undoes drops and corrections": keeping(returning.FileChange.COPIED, decisions=returning.Rule.NEVER),
-    "no loser steps in": [(stepping_in, "_beaten_beside", lambda *arguments: {})],
-    "the last of a glob wins": [(pipeline.ConflictPolicy, "_is_later", lambda *arguments: True)],
+    "no loser steps in": [(stepping_in, "_find_beaten_regions", lambda *arguments: {})],
+    "the last of a glob wins": [(ConflictPolicy, "_is_later", lambda *arguments: True)],
     "after a file is handed back, a stack shifts its packing": [
         (Fetcher, "fetch_unchanged", with_the_neighbours_packing)
     ],

@@ -27,7 +27,7 @@ def started(paths, **settings):
 
 def refused(catalog, cause, error=vr.CombineError, **settings):
     before = catalog.history()
-    with pytest.raises(error, match=cause):
+    with pytest.raises(error, match=f"(?s){cause}"):
         catalog.configure(**settings)
     assert catalog.history() == before
 
@@ -43,7 +43,7 @@ def test_only_the_files_that_it_can_touch_are_scanned():
         "configure",
     )
     assert catalog.configure(**RENAME).version == 2
-    refused(catalog, r"0\.nc.*drop --missing", vr.ScanError, rename={})
+    refused(catalog, r"0\.nc.*Catalog\.drop` with missing=True", vr.ScanError, rename={})
     os.rename("away", "0.nc")
     assert values(catalog) == [0, 1] and set(catalog.load().to_xarray()) == {"v"}
     catalog.configure(rename=None)

@@ -9,6 +9,7 @@ import pytest
 
 import virtualref as vr
 from tests.support.command import run
+from tests.support.errors import raises
 from tests.support.small import deliver, touch, values
 from virtualref.errors import UsageError
 
@@ -110,7 +111,7 @@ def test_rules_are_tried_in_order_and_then_on_conflict(catalog):
     assert (winner(catalog), catalog.settings["prefer"]) == (2, rules)
     with pytest.raises(vr.CombineError, match="already holds"):
         catalog.append(deliver("v2/b.nc", [0], [4]))
-    with pytest.raises(vr.CombineError, match="virtualref configure"):
+    with raises("fixed-setting", "prefer=", "Catalog.configure", kind=vr.CombineError):
         catalog.append([], prefer=rules[::-1])
     catalog.configure(prefer=rules[::-1])
     assert winner(catalog) == 3
@@ -216,7 +217,7 @@ def test_an_equal_record_is_shared_for_as_long_as_it_is_equal(catalog):
     assert len(catalog.append("*.nc").added) == 3
     assert values(catalog) == [0, 1, 2, 3, 4, 5, 6, 9]
     deliver("his_1.nc", [2, 3, 4], [2, 3, -4])
-    with pytest.raises(vr.CombineError, match=r"his_1\.nc: it has 'v' at time=2020-01-05.* -4\.0 in one but 4\.0"):
+    with raises("label-conflict", r"his_1\.nc: it has 'v' at time=2020-01-05.* -4\.0 in one but 4\.0"):
         catalog.append("*.nc")
     catalog.drop(sources="his_1.nc")
     assert values(catalog) == [0, 1, 2, 4, 5, 6, 9]
@@ -225,7 +226,7 @@ def test_an_equal_record_is_shared_for_as_long_as_it_is_equal(catalog):
 def test_equal_numbers_for_other_bounds_are_a_conflict(here):
     for name, start in (("mean.nc", -1.0), ("longer_mean.nc", -7.0)):
         deliver(name, [0], [1], {"start": ("time", [start])})
-    with pytest.raises(vr.CombineError, match="already holds, and 'start' is"):
+    with raises("label-conflict", "already holds.*cannot be merged: 'start' is"):
         vr.combine("*.nc", dim="time")
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+from virtualref.advice.notices import find_notices
 from virtualref.api.dataset_sources import CombinedDatasetSource, DatasetSource
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import open_catalog
@@ -145,7 +146,7 @@ class Catalog:
                 catalog._store.check_can_start()
             start, rescans = inputs.start(head, settings, scanner, on_conflict)
             found = inputs.find(start.settings, must_match=head is None)
-            options = {"force": force, "storable": True, "with_notices": True}
+            options = {"force": force, "storable": True, "find_notices": find_notices}
             table, result = append(start, found, scanner, on_conflict, min_age=age, mentions=inputs.mentions, **options)
             upkeep.check_unmet(table, result, inputs.patterns, catalog._data)
             if result.rejected and on_error == "raise":

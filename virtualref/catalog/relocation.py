@@ -20,8 +20,8 @@ from virtualref.table.file_table import FileTable
 from virtualref.table.records import FileRecord, State
 from virtualref.update.history.decisions import to_look_at_again
 from virtualref.update.identity import overwritten
+from virtualref.update.pipeline import apply_preferences
 from virtualref.update.shown_attributes import refresh_attributes
-from virtualref.update.stepping_in import apply_preferences
 
 
 def relocating(table: FileTable, old: str, new: str, storage: Storage) -> Update | None:
@@ -58,8 +58,8 @@ def relocating(table: FileTable, old: str, new: str, storage: Storage) -> Update
         records.append(to_look_at_again(moved) if is_marked else moved)
     after = table.extended(records)
     if table.settings.prefer:  # whose rules go by the URLs
-        reconsidered = apply_preferences(after, storage)
-        after = refresh_attributes(table, reconsidered.table, reconsidered.records, storage)
+        after, stepped_in = apply_preferences(after, storage)
+        after = refresh_attributes(table, after, stepped_in.records, storage)
     return Update(after, "relocate", {"moved": list(arriving)})
 
 

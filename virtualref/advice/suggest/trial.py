@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from virtualref.advice.notices import find_notices
 from virtualref.advice.suggest.objections import check_repeats, is_new_grid
 from virtualref.advice.suggest.plan import DimensionPlan
 from virtualref.errors import CombineError, VirtualRefError, count, listed
@@ -72,7 +73,7 @@ def try_plan(
         sources = [item for item in files.find(table.settings) if item[0] not in unreadable]
         policy = files.policy
         table, result = append(
-            table, sources, files.scanner, policy.on_conflict, mentions=policy.mentions, with_notices=True
+            table, sources, files.scanner, policy.on_conflict, mentions=policy.mentions, find_notices=find_notices
         )
         if not result.rejected:
             return _outcome(settings, table, result, [*_about_dims(plan, table), *_about_settings(steps, causes)])

@@ -1,60 +1,81 @@
-"""What a file claims when it comes to a table, before its conflicts are settled."""
+"""What a file claims when it comes to a table, before its conflicts are settled.
+
+A box is a rectangular part of one file's labels, within which the file's history is the same everywhere.
+"""
 
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from virtualref.errors import CombineError
 from virtualref.table.records import FileRecord
 
 
 class Standing(Enum):
     """Where a box of a file stands among the other files before its conflicts are settled."""
 
-    OPEN = auto()  # nowhere yet
-    KEPT = auto()  # at the priority that it had
-    BEATEN = auto()  # beneath all others, as it has lost with these values before
-    RESTORED = auto()  # at the priority that it had before it lost to a file that has now left
+    OPEN = auto()  # it has no place yet
+    KEPT = auto()  # it has the priority that it had
+    BEATEN = auto()  # it is beneath all others, because it has lost with these values before
+    RESTORED = auto()  # it has the priority that it had before it lost to a file that has now left
 
 
 class Claim(NamedTuple):
+    """What one box of a file brings to its conflicts from the file's history.
+
+    Attributes
+    ----------
+    standing
+        Where the box stands among the other files.
+    settled
+        The variables over which any conflict has been settled before.
+    changed
+        Those of the `settled` variables that the box had lost, and whose values are different now.
+    unchanged
+        The variables that the box had lost and that still have the same values, where other variables have changed.
+    is_unhashed
+        Whether nothing can show that any values with which the box has lost are still the same.
+    """
+
     standing: Standing = Standing.OPEN
-    settled: frozenset[str] = frozenset()  # the variables over which a conflict is no news
-    changed: frozenset[str] = frozenset()  # those of them that it had lost, and whose values are now others
-    unchanged: frozenset[str] = frozenset()  # the variables that it had lost and still has, where others have changed
-    is_unhashed: bool = False  # whether nothing can show that any values with which it has lost are still the same
+    settled: frozenset[str] = frozenset()
+    changed: frozenset[str] = frozenset()
+    unchanged: frozenset[str] = frozenset()
+    is_unhashed: bool = False
 
 
 class Candidate(NamedTuple):
-    """A file's new record, before its conflicts are settled."""
+    """A file's new record, before its conflicts are settled.
+
+    Attributes
+    ----------
+    record
+        The record, with the drops that it keeps.
+    claims
+        The claim of each box of its cells, in C order.
+    has_new_bytes
+        Whether the file is new or its contents may have changed.
+    is_incumbent
+        Whether the boxes that it keeps count as being in the dataset already.
+    incumbent_since
+        When those boxes were written, if that is known.
+    withholds_fields
+        Whether it has gained a field at a label that stays dropped by name.
+    is_emptied
+        Whether it is a known file that now has no records, so that its values cannot be read through `record`.
+    vacates
+        The file's earlier record, if the file may now leave a label to another that it had beaten.
+    """
 
     record: FileRecord
-    claims: Sequence[Claim]  # by box of its cells
+    claims: Sequence[Claim]
     has_new_bytes: bool = True
-    is_held: bool = False  # whether the boxes that it keeps count as being in the dataset already
-    held_since: float | None = None  # and then, when those were written
-    withholds_fields: bool = False  # whether it has gained a field at a label that stays dropped by name
+    is_incumbent: bool = False
+    incumbent_since: float | None = None
+    withholds_fields: bool = False
+    is_emptied: bool = False
+    vacates: FileRecord | None = None
 
     @classmethod
     def of_new_file(cls, record: FileRecord) -> "Candidate":
+        """Make the candidate for a file that has no history, so that all its claims are open."""
         return cls(record, [Claim()] * record.cells.priority.size)
-
-
-def unknown_values(url: str) -> CombineError:
-    """Make the refusal of a changed file that has lost or been dropped with values of which there is no hash."""
-    return CombineError(
-        f"cannot tell whether {url} still has the values that were dropped or replaced: it has changed, and the "
-        "catalog has no hash of just those that it has now. To keep all of it out, drop it by name (drop --sources). "
-        'To take all that it has now, append it with force=True and on_conflict="replace" (--force --on-conflict '
-        "replace). Then repeat any drop that should stand, and append any correction that should with those same two "
-        "options."
-    )
-
-
-def partly_changed(url: str, winner: str, path: str, place: str) -> CombineError:
-    """Make the refusal of a file that has changed only some of the variables with which it had lost at a place."""
-    return CombineError(
-        f"cannot take {url}: it has new values at {place}, but its {path!r} is still the one that {winner} has "
-        'replaced. To say which file should have that label, append both with force=True and on_conflict="replace" '
-        "(--force --on-conflict replace), and name that one last. Then repeat any drop of theirs that should stand."
-    )

@@ -1,173 +1,198 @@
-"""The refusal of a file whose label another one holds. It looks for what would tell the two apart."""
+"""The errors for a file that has a variable at a label where another file has it too."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from virtualref.errors import CombineError, listed
-from virtualref.formats.preparation import VALID_TIME
-from virtualref.model.conventions import is_horizontal, is_lead_name, is_member_name, is_reference_time
-from virtualref.model.dimensions import is_index
-from virtualref.model.stored import split_path
+from virtualref.errors import CombineError, Remedy, Wording, command, listed, option_name, options
+from virtualref.model.labels import format_key
 from virtualref.table.file_table import FileTable
 from virtualref.table.first_file import FirstFileMetadata
-from virtualref.table.labels import show
 from virtualref.table.placement import Placement
-from virtualref.table.records import FileRecord
-from virtualref.table.schema import VariableSchema
-from virtualref.table.settings import Settings
-from virtualref.update.rejections import NEW_CATALOG, labelling, leave_out, spelled
+from virtualref.update.conflicts.keeping_both import find_way_to_keep_both
+from virtualref.update.remedies import COMBINE_SEPARATELY, leave_out, use_label
+
+_FORCED_REPLACE = options(force=True, on_conflict="replace")
+_TAKE_THE_CORRECTION = (
+    Remedy("If one is a correction, pass ", options(on_conflict="replace"), " to take the later file.", loses=True),
+    Remedy("Pass ", options(on_conflict="skip"), " to keep the old values.", loses=True),
+    Remedy("Pass ", option_name("prefer"), " to choose between such files by their URLs.", loses=True),
+)
+_BREAK_THE_TIE = (
+    Remedy("Name the two files in their order, with the correction last.", loses=True),
+    Remedy("Pass ", option_name("prefer"), " to choose between such files by their URLs.", loses=True),
+)
 
 
 class Conflict(CombineError):
-    """Two files have one variable at one label."""
+    """Two files have the same variable at the same label."""
+
+    code = "label-conflict"
 
 
-def place_of(table: FileTable, placement: Placement, row: int) -> str:
-    """The first labels of a block."""
-    corner = zip(table.settings.dims, placement.axes, placement.edges, placement.interval[row], strict=True)
-    return ", ".join(f"{dim}={show(axis.keys[edges[at]], axis.type)}" for dim, axis, edges, at in corner)
+@dataclass(frozen=True, kw_only=True)
+class Encounter:
+    """Two files that have some variables at the same labels.
+
+    Attributes
+    ----------
+    row, other_row
+        The rows in the placement of the block of the file that is rejected, and of the file that has the label.
+    shared
+        The data variables that both have there.
+    template
+        The metadata of the file that is rejected.
+    """
+
+    table: FileTable
+    placement: Placement
+    row: int
+    other_row: int
+    shared: Sequence[str]
+    template: FirstFileMetadata
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The two files, the label and the first of the variables, as the facts of an error."""
+        files = self.placement.boxes.file
+        facts = {
+            "url": self.table.url(int(files[self.row])),
+            "other_url": self.table.url(int(files[self.other_row])),
+            "label": format_place(self.table, self.placement, self.row),
+        }
+        if self.shared:
+            facts["variable"] = self.shared[0]
+        return facts
+
+    def describe(self) -> str:
+        """Return the start of an error's cause, which names the two files, the variables and the label."""
+        facts = self.facts
+        subject = f"{listed(self.shared, 3)} at {facts['label']}" if self.shared else facts["label"]
+        return f"cannot combine {facts['url']}: it has {subject}, which {facts['other_url']} already holds"
+
+    def find_way_to_keep_both(self) -> Remedy | None:
+        """Return the remedy of combining by something in which the two files differ, or None if nothing is in sight."""
+        new, old = self.table.records(self.placement.boxes.file[[self.row, self.other_row]], tables=False)
+        return find_way_to_keep_both(self.table.settings, new, old, self.template)
 
 
-def held_by_another(
-    table: FileTable,
-    placement: Placement,
-    rows: tuple[int, int],
-    *,
-    shared: Sequence[str],
-    difference: str,
-    are_complementary: bool,
-    is_tie: bool,
-    template: FirstFileMetadata,
-) -> CombineError:
-    """Make the refusal of a file whose values differ from those that another holds at the same label.
+def format_place(table: FileTable, placement: Placement, row: int) -> str:
+    """Return the first label of a block along each combine dimension, as text such as "time=2024-01-01, step=6h"."""
+    parts = []
+    for number, dim in enumerate(table.settings.dims):
+        axis = placement.axes[number]
+        position = placement.edges[number][placement.interval[row, number]]
+        parts.append(f"{dim}={format_key(axis.keys[position], axis.type)}")
+    return ", ".join(parts)
+
+
+def label_conflict(encounter: Encounter, difference: str, *, are_complementary: bool, is_tie: bool) -> Conflict:
+    """Return the error for a file whose values differ from those that another file has at the same label.
 
     Parameters
     ----------
-    rows
-        The blocks of the new file and of the one that holds the label.
-    shared, difference
-        The data variables that both have, and how the two differ.
+    difference
+        A clause that says how the two files differ.
     are_complementary
-        Whether each also has a variable of its own.
+        Whether each file also has a variable that the other does not have.
     is_tie
         Whether on_conflict="replace" was given, and nothing shows which file is the later.
-    template
-        That of the new file.
     """
-    new, old = table.records(placement.boxes.file[list(rows)], tables=False)
-    settings = table.settings
-    keeping = _telling_apart(settings, new, old, _ancillary(template))
-    if keeping:
-        way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}"
+    details = [Wording("They cannot be merged: ", difference, ".")]
+    facts = encounter.facts
+    choosing = _BREAK_THE_TIE if is_tie else _TAKE_THE_CORRECTION
+    keeping_both = encounter.find_way_to_keep_both()
+    if keeping_both is not None:
+        remedies = [keeping_both, *choosing]
     elif are_complementary:
-        way_out = f"They would merge if that were equal. Combine them separately, or pass {leave_out(*shared)}."
+        details.append(Wording("Each has variables of its own, so they would merge if that were equal."))
+        remedies = [COMBINE_SEPARATELY, *choosing, leave_out(*encounter.shared)]
     else:
-        way_out = "To keep both, pass a label= that tells them apart"
-        if len(settings.dims) == 1:
-            way_out += f", or {labelling(settings, settings.dims[0], 'index')} for the order given"
-        way_out += f". {NEW_CATALOG}"
+        remedies = [*choosing, *_relabelling_remedies(encounter.table)]
     if is_tie:
-        choice = (
-            'on_conflict="replace" cannot tell which is the later, as their modification times do not differ, so '
-            "neither is taken. Say which with prefer= (--prefer), or name the two files in their order."
-        )
-    else:
-        choice = (
-            'If one is a correction, on_conflict="replace" takes the later and on_conflict="skip" keeps the old values '
-            "(--on-conflict), or prefer= (--prefer) chooses by their URLs."
-        )
-    return Conflict(f"{_already_held(table, placement, rows, shared)}, and {difference}. {way_out} {choice}")
+        facts["reason"] = "tie"
+        tie = " cannot tell which is the later, as their modification times do not differ, so neither is taken."
+        details.append(Wording(options(on_conflict="replace"), tie))
+    return Conflict(f"{encounter.describe()}.", facts=facts, details=details, remedies=remedies)
 
 
-def on_another_grid(
-    table: FileTable,
-    placement: Placement,
-    rows: tuple[int, int],
-    *,
-    shared: Sequence[str],
-    difference: str,
-    template: FirstFileMetadata,
-) -> Conflict:
-    """Make the refusal of a file that lies elsewhere than another of the same label. See `held_by_another`."""
-    new, old = table.records(placement.boxes.file[list(rows)], tables=False)
-    keeping = _telling_apart(table.settings, new, old, _ancillary(template))
-    way_out = f"To keep both, pass {keeping}. {NEW_CATALOG}" if keeping else "Give each grid a catalog of its own."
+def _relabelling_remedies(table: FileTable) -> list[Remedy]:
+    """Return the general remedies for keeping two files that have the same label, where nothing shows a better one."""
+    settings = table.settings
+    remedies = [
+        Remedy("To keep both, pass a ", option_name("label"), " that tells them apart (this needs a new catalog).")
+    ]
+    if len(settings.dims) == 1:
+        remedies.append(use_label(settings, settings.dims[0], "index", "to keep all the files in the order given"))
+    return remedies
+
+
+def grid_conflict(encounter: Encounter, difference: str) -> Conflict:
+    """Return the error for a file that has the label of another, but lies on another grid. `difference` says how."""
     return Conflict(
-        f"{_already_held(table, placement, rows, shared)}, but it lies on another grid, as {difference}. {way_out} "
-        "If one of them is wrong, leave it out, or drop it from the catalog."
+        f"{encounter.describe()}, but it lies on another grid.",
+        code="grid-differs",
+        facts=encounter.facts,
+        details=[Wording("Neither is a correction of the other, as ", difference, ".")],
+        remedies=[
+            encounter.find_way_to_keep_both() or Remedy("Give each grid a catalog of its own."),
+            Remedy("If one of them is wrong, leave it out, or drop it from the catalog.", loses=True),
+        ],
     )
 
 
-def _already_held(table: FileTable, placement: Placement, rows: tuple[int, int], shared: Sequence[str]) -> str:
-    url, holder = (table.url(int(placement.boxes.file[row])) for row in rows)
-    label = place_of(table, placement, rows[0])
-    what = f"{listed(shared, 3)} at {label}" if shared else label
-    return f"cannot combine {url}: it has {what}, which {holder} already holds"
+def new_conflict_error(url: str, other_url: str, place: str, difference: str) -> CombineError:
+    """Return the error for two files that new settings would put in conflict. `difference` says how they differ."""
+    return CombineError(
+        f"cannot combine {url} and {other_url} under the new settings: they would both have the same variable at "
+        f"{place}.",
+        code="label-conflict",
+        facts={"url": url, "other_url": other_url, "label": place},
+        details=[Wording("They cannot be merged: ", difference, ".")],
+        remedies=[Remedy("Keep the settings as they are."), Remedy("First drop one of the files.", loses=True)],
+    )
 
 
-def _ancillary(template: FirstFileMetadata) -> set[str]:
-    """The variables that describe one other, such as the start of its window, and so are no label for the file."""
-    lists = (str(one.attrs.get("ancillary_variables", "")) for one in template.variables.values())
-    return {name for names in lists for name in names.split()}
+def unknown_values_error(url: str) -> CombineError:
+    """Return the error for a changed file that had lost or been dropped with values of which there is no hash."""
+    return CombineError(
+        f"cannot tell whether {url} still has the values that were dropped or replaced.",
+        code="cannot-compare",
+        facts={"url": url, "reason": "no hash"},
+        details=["It has changed, and the catalog has no hash of just those values that it has now."],
+        remedies=[
+            Remedy(
+                "To keep all of it out, name it in the ",
+                option_name("sources"),
+                " of ",
+                command("drop"),
+                ".",
+                loses=True,
+            ),
+            Remedy(
+                "To take all that it has now, append it with ",
+                _FORCED_REPLACE,
+                ", then repeat any drop that should stand, and append any correction that should stand with the same "
+                "two options.",
+                loses=True,
+            ),
+        ],
+    )
 
 
-def _telling_apart(settings: Settings, new: FileRecord, old: FileRecord, passed_over: Container[str]) -> str:
-    """Spell the dimensions or the label that would keep two files apart, or return "" if none is in sight."""
-    dim = settings.dims[0]
-    apart = {path: variable for path, variable in _apart(new, old) if split_path(path)[1] not in passed_over}
-    times = {path: each for path, each in apart.items() if each.type.family == "times" and each.dims in ((), (dim,))}
-    rules: dict[str, Any] = {name: str(rule) for name, rule in zip(settings.dims, settings.rules, strict=True) if rule}
-    further = [split_path(path)[1] for path, variable in apart.items() if variable.type.family != "times"]
-    further += [variable.dims[0] for path, variable in apart.items() if is_index(path, variable)]
-    further = [name for name in further if name not in settings.dims]
-    if any(is_reference_time(path, {}) for path in times):  # the files meet at a valid time, which includes the lead
-        further = [name for name in further if not is_lead_name(name)]
-    if further:
-        name = min(further, key=lambda name: not is_lead_name(name))
-        labels = {"label": rules} if rules and "function" not in rules.values() else {}
-        dims = list(dict.fromkeys([*settings.dims, *_with_the_other_side(name, new)]))
-        return f"{spelled({'dim': dims, **labels})}, since they differ along {name!r}"
-    has_times = all(decoded and decoded.family == "times" for decoded in new.schema.label_types[:1])
-    if has_times and not (settings.leads or "step" in settings.dims):
-        for path, variable in times.items():
-            if path == VALID_TIME and new.lengths[0] == 1:
-                lead = {"dim": [*settings.dims, "step"], "label": {**rules, "step": f"since:{dim}"}}
-                return f"{spelled(lead)}, since they differ in {path!r}"
-            if not variable.dims and not rules.get(dim) and (new.lengths[0] > 1 or is_reference_time(path, {})):
-                name = split_path(path)[1]
-                step = next(free for free in ("step", "lead", "lead_2") if free not in new.schema.variables)
-                dims = [name, step, *settings.dims[1:]]
-                runs = {"dim": dims, "label": {**rules, step: f"since:{path}"}, "rename": {dim: step}}
-                return f"{spelled(runs)}, which makes lead times from {path!r} of its {dim!r}"
-    usable = [path for path, variable in times.items() if variable.dims or new.lengths[0] == 1]
-    return f"{labelling(settings, dim, f'var:{usable[0]}')}, in which they differ" if usable else ""
-
-
-def _with_the_other_side(name: str, record: FileRecord) -> list[str]:
-    """Return both sides of a map for one of them, so that the next row of tiles fits too, or else just the name."""
-    variables = record.schema.variables
-    indexes = {split_path(path)[1] for path, variable in variables.items() if is_index(path, variable)}
-    for variable in variables.values():
-        sides = [dim for dim in variable.dims if dim in indexes and is_horizontal(dim, {})]
-        if len(sides) == 2 and name in sides:
-            return sides
-    return [name]
-
-
-def _apart(new: FileRecord, old: FileRecord) -> Iterator[tuple[str, VariableSchema]]:
-    """The inline variables that have no value in both files, and so could tell them apart."""
-    for path, variable in new.schema.variables.items():
-        name = split_path(path)[1]
-        family = variable.type.family
-        is_label = variable.role == "coordinate" or family == "durations" or is_lead_name(name) or is_member_name(name)
-        is_many = family == "times" or is_index(path, variable)
-        if variable.role == "bounds" or not (is_label or is_many):
-            continue
-        ours, theirs = (record.values_of(path) for record in (new, old))
-        if ours is None or theirs is None or not (is_many or ours.size == theirs.size == 1):
-            continue
-        is_grid = is_horizontal(path, {}) and ours.dtype.kind in "iuf" and ours.size and theirs.size
-        if is_grid and ours.min() <= theirs.max() and theirs.min() <= ours.max():
-            continue  # along it, the cells of the two grids would alternate
-        if not set(ours.flat) & set(theirs.flat) and (ours == ours).all():
-            yield path, variable
+def partly_changed_error(url: str, winner_url: str, path: str, place: str) -> CombineError:
+    """Return the error for a file that has changed only some of the variables with which it had lost at a place."""
+    return CombineError(
+        f"cannot take {url}: it has new values at {place}, but its {path!r} is still the one that {winner_url} has "
+        "replaced.",
+        code="label-conflict",
+        facts={"url": url, "other_url": winner_url, "variable": path, "label": place, "reason": "partly changed"},
+        remedies=[
+            Remedy(
+                "Append both files with ",
+                _FORCED_REPLACE,
+                ", name the one that should have that label last, and repeat any drop of theirs that should stand.",
+                loses=True,
+            )
+        ],
+    )

@@ -7,8 +7,18 @@ from virtualref.model.source import Stamp
 
 
 class Mention(NamedTuple):
-    """One entry of the list of sources that the caller wrote."""
+    """One entry of the list of sources that the caller wrote.
 
-    urls: Collection[str]  # of the data files that it stands for
-    is_pattern: bool  # whether it is a glob or a folder, whose files are in no order that the caller chose
-    neighbours: Mapping[str, Stamp | None] = {}  # its whole listing, where that shows the sidecars of remote TIFFs
+    Attributes
+    ----------
+    urls
+        The URLs of the data files that the entry stands for.
+    is_pattern
+        Whether the entry is a glob or a folder, whose files are in no order that the caller chose.
+    neighbours
+        The whole listing that the entry gave, if that shows the sidecars of remote TIFFs.
+    """
+
+    urls: Collection[str]
+    is_pattern: bool
+    neighbours: Mapping[str, Stamp | None] = {}

@@ -41,7 +41,7 @@ class _ComparisonPlan(NamedTuple):
     renamed: Sequence[Sequence[str]] = ()  # where there are none such, the static coordinates of each
 
 
-class Grids:
+class GridComparer:
     """Compares where the values of two files lie, along the dimensions that they are not combined along."""
 
     def __init__(self, table: FileTable, align: Align, comparer: Callable[[], Comparer]) -> None:

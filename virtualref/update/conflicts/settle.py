@@ -1,19 +1,21 @@
-"""Settling conflicts: which file supplies a variable at a cell where several have it.
+"""Settling conflicts: deciding which file supplies a variable at labels where several files have it.
 
-There are three steps: find where files overlap, decide between each two that share a variable, and record the order.
-Files that agree in what they share get one and the same priority, which says that they must go on agreeing.
+There are three steps: find where files overlap, decide between each two that share a variable, and record the order as
+priorities. Files that agree in what they share get the same priority, which says that they must go on agreeing.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import groupby
 from operator import attrgetter
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
 
 from virtualref.errors import CombineError
-from virtualref.model.chunks import Ints
 from virtualref.table.align import Align
 from virtualref.table.cells import Region, Removal
 from virtualref.table.file_table import FileTable
@@ -21,8 +23,8 @@ from virtualref.table.placement import Placement
 from virtualref.table.records import Decision, FileRecord, State
 from virtualref.update.checks.compare import Comparer
 from virtualref.update.conflicts.claims import Candidate, Standing
-from virtualref.update.conflicts.errors import on_another_grid, place_of
-from virtualref.update.conflicts.other_grids import Grids
+from virtualref.update.conflicts.errors import format_place, grid_conflict, new_conflict_error
+from virtualref.update.conflicts.other_grids import GridComparer
 from virtualref.update.conflicts.overlaps import FileBlock, find_overlaps, why_unequal
 from virtualref.update.conflicts.verdicts import Judge
 from virtualref.update.conflicts.winners import ConflictPolicy
@@ -30,12 +32,39 @@ from virtualref.update.conflicts.winners import ConflictPolicy
 
 @dataclass
 class Settlement:
-    records: dict[int, FileRecord]  # by id: the candidates, and the known files whose priority or losses change
-    is_contested: bool  # whether any of the candidates met another file
-    displacing: set[int]  # as `Judge` has them
-    outdated: dict[int, int]
-    losses: dict[int, list[Decision]] = field(default_factory=lambda: defaultdict(list))  # by id, yet to be hashed
+    """The outcome of settling the conflicts of some candidates.
+
+    Attributes
+    ----------
+    records
+        By id, the records of the candidates, and of the known files whose priority or losses have changed.
+    is_contested
+        Whether any of the candidates met another file.
+    displacing
+        The ids of the candidates that took a variable from a known file.
+    outdated
+        For the id of each candidate that lost under on_conflict="replace", the id of the winner.
+    losses
+        By id, what each file has lost. The values are yet to be hashed.
+    rejected
+        By URL, the errors of the candidates whose conflicts nothing decides.
+    """
+
+    records: dict[int, FileRecord] = field(default_factory=dict)
+    is_contested: bool = False
+    displacing: set[int] = field(default_factory=set)
+    outdated: dict[int, int] = field(default_factory=dict)
+    losses: dict[int, list[Decision]] = field(default_factory=lambda: defaultdict(list))
     rejected: dict[str, CombineError] = field(default_factory=dict)
+
+
+class _Rank(NamedTuple):
+    """Where a block has ended up among the others at its place."""
+
+    block: FileBlock
+    priority: int
+    lost: frozenset[str]  # its variables that a block of higher priority supplies
+    is_beaten: bool  # whether it has nothing left to supply
 
 
 def settle(
@@ -43,123 +72,149 @@ def settle(
     placement: Placement,
     candidates: Sequence[Candidate],
     policy: ConflictPolicy,
-    comparer: Callable[[], Comparer],
+    make_comparer: Callable[[], Comparer],
 ) -> Settlement:
-    """Give priorities to the candidates, in the order given. `table` has them as if there were no conflict."""
+    """Give priorities to the candidates in the order given, and reject those whose conflicts nothing decides.
+
+    Parameters
+    ----------
+    table, placement
+        The table that has the candidates as if there were no conflict, and where its files lie.
+    make_comparer
+        Makes what compares the values of two blocks. It is called at most once, and only if files meet.
+    """
     by_id = {candidate.record.id: candidate for candidate in candidates}
     align = Align(table.settings, table.template)
     blocks = list(find_overlaps(table, align, placement, list(by_id)))
-    records = {file: replace(item.record, cells=item.record.cells.joined()) for file, item in by_id.items()}
-    judge = Judge(table, placement, by_id, policy, cache(comparer))
-    grids = Grids(table, align, judge.comparer)
-    result = Settlement(records, bool(blocks), judge.displacing, judge.outdated)
-    by_file: dict[int, list[FileBlock]] = defaultdict(list)
+    judge = Judge(table, placement, by_id, policy, cache(make_comparer))
+    grids = GridComparer(table, align, judge.comparer)
+    settlement = Settlement(is_contested=bool(blocks), displacing=judge.displacing, outdated=judge.outdated)
+
+    blocks_by_file: dict[int, list[FileBlock]] = defaultdict(list)
     for block in blocks:
-        by_file[block.file].append(block)
+        blocks_by_file[block.file].append(block)
         if block.file not in by_id or judge.claim(block).standing == Standing.KEPT:
             judge.placed[block.place].append(block)
-    for file, record in records.items():
+
+    for file, candidate in by_id.items():
+        record = candidate.record
+        settlement.records[file] = replace(record, cells=record.cells.joined())
         try:
-            for block in by_file[file]:
-                _check_one_grid(block, judge, grids)
-            verdicts = [(block, judge.verdicts(block)) for block in by_file[file]]
+            for block in blocks_by_file[file]:
+                _check_same_grid(block, judge, grids)
+            judged = [(block, judge.judge(block)) for block in blocks_by_file[file]]
         except CombineError as error:
-            result.rejected[record.url] = error
+            settlement.rejected[record.url] = error
             continue
-        for block, verdict in verdicts:
-            judge.place(block, verdict)
-    result.rejected |= judge.tied
-    loser = State.SUPERSEDED if policy.on_conflict == "replace" else State.SKIPPED
-    _record(table, placement, list(judge.placed.values()), result, loser)
-    return result
+        for block, verdicts in judged:
+            judge.place(block, verdicts)
+    settlement.rejected |= judge.tied
+
+    loser_state = State.SUPERSEDED if policy.on_conflict == "replace" else State.SKIPPED
+    _record_priorities(table, placement, judge.placed.values(), settlement, loser_state)
+    return settlement
 
 
-def _check_one_grid(block: FileBlock, judge: Judge, grids: Grids) -> None:
+def _check_same_grid(block: FileBlock, judge: Judge, grids: GridComparer) -> None:
     """Raise CombineError if a block meets one on another grid, since neither is then a correction of the other."""
-    candidate = judge.candidates[block.file]
-    if judge.claim(block).standing != Standing.OPEN and not candidate.has_new_bytes:
+    if judge.claim(block).standing != Standing.OPEN and not judge.candidates[block.file].has_new_bytes:
         return  # what was decided about these very bytes stands
-    for other in judge.placed[block.place]:
-        shared = block.holds & other.holds
-        if other is not block and shared and (difference := grids.why_elsewhere(block, other)):
-            raise on_another_grid(
-                judge.table,
-                judge.placement,
-                (block.row, other.row),
-                shared=sorted(shared - {""}),
-                difference=difference,
-                template=candidate.record.template,
-            )
+    for other in judge.rivals(block):
+        difference = grids.why_elsewhere(block, other)
+        if difference:
+            raise grid_conflict(judge.encounter(block, other), difference)
 
 
-def _record(
-    table: FileTable, placement: Placement, places: Sequence[list[FileBlock]], result: Settlement, loser: State
+def _record_priorities(
+    table: FileTable,
+    placement: Placement,
+    places: Iterable[Sequence[FileBlock]],
+    settlement: Settlement,
+    loser_state: State,
 ) -> None:
-    """Write the blocks' priorities into the records, and note which variables each block has lost."""
+    """Write the priorities of the blocks at each place into a settlement's records, and note what each has lost.
+
+    A candidate that has nothing left gets the `loser_state`, and a known file that has nothing left is superseded.
+    """
     changes: dict[int, dict[Region, int]] = defaultdict(dict)
     for blocks in places:
-        for block, priority, lost, is_beaten in _ranked(blocks):
-            if not (lost or priority != placement.boxes.priority[block.row]):
+        for block, priority, lost, is_beaten in _rank(blocks):
+            if not lost and priority == placement.boxes.priority[block.row]:
                 continue
             region = placement.region(block.row)
             changes[block.file][region] = Removal.BEATEN if is_beaten else priority
             if lost:
-                result.losses[block.file].append(Decision(region, tuple(sorted(lost - {""})), priority=priority))
-    known = table.records([file for file in changes if file not in result.records])
-    for record in [*(result.records[file] for file in changes if file in result.records), *known]:
-        idle = loser if record.id in result.records else State.SUPERSEDED
-        result.records[record.id] = record.with_cells(record.cells.painted(changes[record.id]), idle)
+                settlement.losses[block.file].append(Decision(region, tuple(sorted(lost - {""})), priority=priority))
+    records = settlement.records
+    known = table.records([file for file in changes if file not in records])
+    for file in changes.keys() & records.keys():
+        records[file] = records[file].with_cells(records[file].cells.painted(changes[file]), loser_state)
+    for record in known:
+        records[record.id] = record.with_cells(record.cells.painted(changes[record.id]), State.SUPERSEDED)
 
 
-def _ranked(blocks: Sequence[FileBlock]) -> Iterator[tuple[FileBlock, int, frozenset[str], bool]]:
-    """Yield each block of one place with its whole priority, the variables that it has lost, and whether that is all.
+def _rank(blocks: Sequence[FileBlock]) -> Iterator[_Rank]:
+    """Yield the blocks of one place from the highest down, with their priorities made whole and with what each lost.
 
     A block that holds nothing has lost nothing, and stays for its labels and coordinates.
     """
-    whole: dict[float, int] = {}
+    whole_priorities: dict[float, int] = {}
     previous = -math.inf
     for priority in sorted({block.priority for block in blocks}):
-        previous = whole[priority] = int(max(math.ceil(priority), previous + 1))
-    declared: set[str] = set()
-    held: set[str] = set()
+        whole_priorities[priority] = int(max(math.ceil(priority), previous + 1))
+        previous = whole_priorities[priority]
+    declared_above: set[str] = set()
+    supplied_above: set[str] = set()
     ordered = sorted(blocks, key=lambda block: (not block.holds, -block.priority))
     for priority, group in groupby(ordered, key=attrgetter("priority")):
         equals = list(group)
         for block in equals:
-            is_beaten = bool(block.holds) and block.declares <= declared and block.holds <= held
-            yield block, whole[priority], block.holds & held, is_beaten
-        declared.update(*(block.declares for block in equals))
-        held.update(*(block.holds for block in equals))
+            is_beaten = bool(block.holds) and block.declares <= declared_above and block.holds <= supplied_above
+            yield _Rank(block, whole_priorities[priority], block.holds & supplied_above, is_beaten)
+        for block in equals:
+            declared_above |= block.declares
+            supplied_above |= block.holds
 
 
-def check_no_new_conflict(
-    before: FileTable, after: FileTable, placement: Placement, files: Ints, comparer: Comparer
-) -> None:
-    """Under new settings, `files` may come to share a variable with others. Raise CombineError unless they agree.
+def find_new_conflicts(
+    before: FileTable, after: FileTable, placement: Placement, files: ArrayLike, comparer: Comparer
+) -> dict[str, CombineError]:
+    """Return, by URL, the error of the first file that new settings make share a variable with a file that differs.
 
-    A record has the variables that were not dropped when it came, so two that both have one have met over it.
+    Parameters
+    ----------
+    before, after
+        The table under the old settings, and under the new ones.
+    placement
+        Where the files of `after` lie.
+    files
+        The ids of the files that the new settings can affect.
     """
-    earlier = Placement.of(before)
-    settled = {
-        (block.file, other.file)
-        for settings in (before.settings, replace(before.settings, drop_variables=()))
-        for block, other in _sharing(before, Align(settings, before.template), earlier, before.active)
-        if block.priority != other.priority
-    }
-    for block, other in _sharing(after, Align(after.settings, after.template), placement, files):
-        if (block.file, other.file) not in settled and (cause := why_unequal(block, other, comparer)):
-            raise CombineError(
-                f"cannot combine {after.url(block.file)} and {after.url(other.file)} under the new settings: they "
-                f"would both have the same variable at {place_of(after, placement, block.row)}, and {cause}. Keep "
-                "the settings, or first drop one of the files."
-            )
+    old_placement = Placement.of(before)
+    settled = set()
+    # A record has the variables that were not dropped when it came, so two files that both have one have met over it.
+    for settings in (before.settings, replace(before.settings, drop_variables=())):
+        for block, other in _find_sharing_pairs(before, Align(settings, before.template), old_placement, before.active):
+            if block.priority != other.priority:
+                settled.add((block.file, other.file))
+    for block, other in _find_sharing_pairs(after, Align(after.settings, after.template), placement, files):
+        if (block.file, other.file) in settled:
+            continue
+        difference = why_unequal(block, other, comparer)
+        if difference:
+            url = after.url(block.file)
+            place = format_place(after, placement, block.row)
+            return {url: new_conflict_error(url, after.url(other.file), place, difference)}
+    return {}
 
 
-def _sharing(
-    table: FileTable, align: Align, placement: Placement, files: Ints
+def _find_sharing_pairs(
+    table: FileTable, align: Align, placement: Placement, files: ArrayLike
 ) -> Iterator[tuple[FileBlock, FileBlock]]:
-    """Yield all pairs of blocks that have a variable at one place, the later file first."""
-    by_place: dict[int, list[FileBlock]] = defaultdict(list)
+    """Yield all pairs of blocks that share a variable at a place of one of the `files`, with the later file first."""
+    earlier_blocks: dict[int, list[FileBlock]] = defaultdict(list)  # by place
     for block in find_overlaps(table, align, placement, files):
-        yield from ((block, other) for other in by_place[block.place] if block.holds & other.holds)
-        by_place[block.place].append(block)
+        for other in earlier_blocks[block.place]:
+            if block.holds & other.holds:
+                yield block, other
+        earlier_blocks[block.place].append(block)

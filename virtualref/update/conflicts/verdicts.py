@@ -1,183 +1,253 @@
-"""Deciding between the files that share a variable at one place, and putting them in order."""
+"""Deciding between the files that share a variable at one place, and putting them in order of priority."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from typing import NoReturn
 
 from virtualref.errors import CombineError
 from virtualref.table.file_table import FileTable
 from virtualref.table.placement import Placement
 from virtualref.table.prefer import is_preferred
 from virtualref.update.checks.compare import Comparer
-from virtualref.update.conflicts.claims import Candidate, Claim, Standing, partly_changed, unknown_values
+from virtualref.update.conflicts.claims import Candidate, Claim, Standing
 from virtualref.update.conflicts.corrections import Side, check_no_field_lost
-from virtualref.update.conflicts.errors import held_by_another, place_of
+from virtualref.update.conflicts.errors import (
+    Encounter,
+    format_place,
+    label_conflict,
+    partly_changed_error,
+    unknown_values_error,
+)
 from virtualref.update.conflicts.overlaps import FileBlock, why_unequal
 from virtualref.update.conflicts.winners import ConflictPolicy, Contender
 
 
 class Verdict(Enum):
+    """How a candidate's block fares against one other block."""
+
     WINS = auto()
     LOSES = auto()
-    EQUALS = auto()
+    EQUALS = auto()  # they agree in what they share, and so merge
+
+
+Verdicts = Mapping[FileBlock, Verdict]  # of one block, by the block that it was judged against
 
 
 @dataclass
 class Judge:
-    """Decides between a candidate's block and the blocks that have their priority at the same place."""
+    """Decides between each block of a candidate and the blocks that already have a priority at the same place.
+
+    Attributes
+    ----------
+    candidates
+        The candidates by id, in the order in which they are judged.
+    comparer
+        Returns what compares the values of two blocks.
+    placed
+        By place, the blocks that have their priority.
+    displacing
+        The ids of the candidates that took a variable from a known file.
+    outdated
+        For the id of each candidate that lost under on_conflict="replace", the id of the winner.
+    tied
+        By URL, the errors of the new files with which a later candidate has tied.
+    """
 
     table: FileTable
     placement: Placement
     candidates: dict[int, Candidate]
     policy: ConflictPolicy
     comparer: Callable[[], Comparer]
-    placed: dict[int, list[FileBlock]] = field(default_factory=lambda: defaultdict(list))  # by place
-    displacing: set[int] = field(default_factory=set)  # the candidates that took a variable from a known file
-    outdated: dict[int, int] = field(default_factory=dict)  # those that lost under "replace", each with the winner
-    tied: dict[str, CombineError] = field(default_factory=dict)  # by URL, new files that a later one has tied with
+    placed: dict[int, list[FileBlock]] = field(default_factory=lambda: defaultdict(list))
+    displacing: set[int] = field(default_factory=set)
+    outdated: dict[int, int] = field(default_factory=dict)
+    tied: dict[str, CombineError] = field(default_factory=dict)
 
     def claim(self, block: FileBlock) -> Claim:
+        """Return the claim that a candidate's block brings from its file's history."""
         return self.candidates[block.file].claims[block.box]
 
-    def verdicts(self, block: FileBlock) -> list[tuple[FileBlock, Verdict]]:
-        """Decide against each block that shares a variable with this one. Raise CombineError for a conflict."""
-        verdicts: list[tuple[FileBlock, Verdict]] = []
-        equals = set()  # blocks of one priority agree, so being equal to one is being equal to its like
-        for other in self.placed[block.place]:
-            if other is block or not block.holds & other.holds:
-                continue
+    def rivals(self, block: FileBlock) -> Iterator[FileBlock]:
+        """Yield the other placed blocks that have a variable of this block at its place."""
+        return (other for other in self.placed[block.place] if other is not block and block.holds & other.holds)
+
+    def encounter(self, block: FileBlock, other: FileBlock) -> Encounter:
+        """Return what an error needs to know about the meeting of a candidate's block with another block."""
+        return Encounter(
+            table=self.table,
+            placement=self.placement,
+            row=block.row,
+            other_row=other.row,
+            shared=block.shared_variables(other),
+            template=self.candidates[block.file].record.template,
+        )
+
+    def judge(self, block: FileBlock) -> Verdicts:
+        """Return how a candidate's block fares against each of its rivals. Raise CombineError if nothing decides."""
+        verdicts = {}
+        equal_kinds = set()  # blocks of one priority agree, so a block that equals one of them equals its like
+        for other in self.rivals(block):
             kind = (other.priority, other.holds, self.table.schemas[other.file])
-            verdict = Verdict.EQUALS if kind in equals else self._decide(block, other)
-            if verdict == Verdict.EQUALS:
-                equals.add(kind)
-            verdicts.append((other, verdict))
+            verdicts[other] = Verdict.EQUALS if kind in equal_kinds else self._decide(block, other)
+            if verdicts[other] == Verdict.EQUALS:
+                equal_kinds.add(kind)
         return verdicts
 
     def _decide(self, block: FileBlock, other: FileBlock) -> Verdict:
+        """Return how a candidate's block fares against one rival. Raise CombineError if nothing decides that."""
+        # 1. Files that come from the same combined references keep the order that they had there.
+        if self._have_same_origin(block, other):
+            given = self.placement.boxes.priority
+            return _compare_priorities(given[block.row], given[other.row])
+
         candidate = self.candidates[block.file]
         claim = self.claim(block)
-        if self._have_one_origin(block, other):  # they were combined before, and keep their order
-            given = self.placement.boxes.priority
-            return _by_priority(given[block.row], given[other.row])
-        have_merged = claim.standing == Standing.KEPT and block.priority == other.priority
         shared = block.holds & other.holds
         settled = claim.settled - claim.changed if other.priority > block.priority else claim.settled
-        is_settled = not have_merged and bool(shared & settled)
-        has_news = not shared <= settled
-        if have_merged and not (candidate.has_new_bytes or has_news):
-            return Verdict.EQUALS
+        have_merged = claim.standing == Standing.KEPT and block.priority == other.priority
+        was_decided = not have_merged and bool(shared & settled)
+        shares_new_variable = not shared <= settled
         are_complementary = bool(block.holds - other.holds and other.holds - block.holds)
-        cause = ""
-        if have_merged or (are_complementary and not is_settled):
-            cause = why_unequal(block, other, self.comparer(), with_coordinates=not are_complementary)
-            if not cause:
-                return Verdict.EQUALS
-        rules = self.table.settings.prefer
-        wins = is_preferred(rules, candidate.record.url, self.table.url(other.file)) if rules else None
-        # A block has one priority for all its variables, so an order that stands for one of them stands for all.
-        if wins is None and is_settled and not (has_news and self.policy.on_conflict == "error"):
-            return self._as_before(block, other)
-        if wins is None:
-            wins = self.policy.wins(self._newcomer(block), self._holder(other))
-            if wins is False and self.policy.on_conflict == "replace":
-                self.outdated[block.file] = other.file
-            if wins:
-                self._check_no_loser_returns(block, other)
-        if wins is None:
-            difference = cause or why_unequal(block, other, self.comparer(), with_coordinates=True)
+
+        # 2. Files that have merged before, or that each bring variables of their own, merge if they agree.
+        if have_merged and not (candidate.has_new_bytes or shares_new_variable):
+            return Verdict.EQUALS
+        difference = ""
+        if have_merged or (are_complementary and not was_decided):
+            difference = why_unequal(block, other, self.comparer(), with_coordinates=not are_complementary)
             if not difference:
                 return Verdict.EQUALS
-            refusal = self._refusal(block, other, difference, are_complementary)
-            if self.policy.on_conflict == "replace":  # were the other one taken, this one would beat it in the next run
-                self.tied[self.table.url(other.file)] = refusal
-            raise refusal
-        if wins and not (claim.standing == Standing.KEPT and block.priority > other.priority):
-            self._check_replacement(block, other)
-        return Verdict.WINS if wins else Verdict.LOSES
 
-    def _have_one_origin(self, block: FileBlock, other: FileBlock) -> bool:
+        # 3. `prefer` decides, or else an earlier decision does, or else `on_conflict` does. A block has one priority
+        # for all its variables, so an order that stands for one of them stands for all.
+        wins = self._wins_by_preference(block, other)
+        if wins is None:
+            is_new_error = shares_new_variable and self.policy.on_conflict == "error"
+            if was_decided and not is_new_error:
+                return self._repeat_earlier_verdict(block, other)
+            wins = self._wins_by_policy(block, other)
+
+        # 4. If nothing names a winner, the two must be equal.
+        if wins is None:
+            difference = difference or why_unequal(block, other, self.comparer(), with_coordinates=True)
+            if difference:
+                self._reject(block, other, difference, are_complementary=are_complementary)
+            return Verdict.EQUALS
+        if not wins:
+            return Verdict.LOSES
+        was_winner = claim.standing == Standing.KEPT and block.priority > other.priority
+        if not was_winner:
+            self._displace(block, other)
+        return Verdict.WINS
+
+    def _have_same_origin(self, block: FileBlock, other: FileBlock) -> bool:
+        """Return whether two blocks are of candidates that come from the same combined references."""
         origin = self.candidates[block.file].record.origin
-        return (
-            origin is not None and other.file in self.candidates and self.candidates[other.file].record.origin is origin
-        )
+        if origin is None or other.file not in self.candidates:
+            return False
+        return self.candidates[other.file].record.origin is origin
 
-    def _as_before(self, block: FileBlock, other: FileBlock) -> Verdict:
+    def _wins_by_preference(self, block: FileBlock, other: FileBlock) -> bool | None:
+        """Return whether the `prefer` setting puts a block above another, or None if it does not choose."""
+        rules = self.table.settings.prefer
+        if not rules:
+            return None
+        return is_preferred(rules, self.candidates[block.file].record.url, self.table.url(other.file))
+
+    def _wins_by_policy(self, block: FileBlock, other: FileBlock) -> bool | None:
+        """Return whether `on_conflict` puts a block above another, or None if it does not choose."""
+        wins = self.policy.wins(self._as_newcomer(block), self._as_holder(other))
+        if wins:
+            self._check_no_loser_returns(block, other)
+        elif wins is False and self.policy.on_conflict == "replace":
+            self.outdated[block.file] = other.file
+        return wins
+
+    def _repeat_earlier_verdict(self, block: FileBlock, other: FileBlock) -> Verdict:
+        """Return the verdict that two blocks had before. Raise CombineError if the loser's values may have changed."""
         claim = self.claim(block)
         if self._is_restored(block) and self._is_restored(other):
             return Verdict.WINS if self._former_rank(block) > self._former_rank(other) else Verdict.LOSES
         if claim.standing != Standing.BEATEN and block.priority > other.priority:
             return Verdict.WINS
         had_lost = claim.standing == Standing.BEATEN or self.placement.boxes.priority[other.row] > block.priority
-        if claim.is_unhashed and had_lost and self._was_there(other):
-            raise unknown_values(self.table.url(block.file))
+        if claim.is_unhashed and had_lost and self._was_there_before(other):
+            raise unknown_values_error(self.table.url(block.file))
         return Verdict.LOSES
 
     def _is_restored(self, block: FileBlock) -> bool:
+        """Return whether a block is stepping back in, after the file to which it had lost has left."""
         return block.file in self.candidates and self.claim(block).standing == Standing.RESTORED
 
     def _former_rank(self, block: FileBlock) -> tuple[int, float]:
-        """Order the blocks that step back in. Two have one priority if they agree, or have never met."""
+        """Return the key by which blocks that step back in are ordered: their former priority, and then their time.
+
+        Two such blocks have the same priority if they agree, or if they have never met.
+        """
         return int(self.placement.boxes.priority[block.row]), self.candidates[block.file].record.modified or 0
 
-    def _was_there(self, block: FileBlock) -> bool:
-        """Tell whether a block had all its variables at its place before this update."""
+    def _was_there_before(self, block: FileBlock) -> bool:
+        """Return whether a block had all its variables at its place before this update."""
         if block.file not in self.candidates:
             return True
-        return self.claim(block).standing == Standing.KEPT and block.holds <= self.claim(block).settled
+        claim = self.claim(block)
+        return claim.standing == Standing.KEPT and block.holds <= claim.settled
 
-    def _newcomer(self, block: FileBlock) -> Contender:
+    def _as_newcomer(self, block: FileBlock) -> Contender:
+        """Describe a candidate's block for the policy, as a file whose values the dataset does not have yet."""
         record = self.candidates[block.file].record
-        return Contender(record.url, record.modified, is_held=False)
+        return Contender(record.url, record.modified, is_incumbent=False)
 
-    def _holder(self, block: FileBlock) -> Contender:
+    def _as_holder(self, block: FileBlock) -> Contender:
+        """Describe a placed block for the policy. It may be of a known file, or of an earlier candidate."""
         candidate = self.candidates.get(block.file)
         if candidate is None:
-            is_timed = self.policy.on_conflict == "replace"
-            modified = self.comparer().record(block.row).modified if is_timed else None
-            return Contender(self.table.url(block.file), modified, is_held=True)
-        if candidate.is_held and self.claim(block).standing != Standing.OPEN:
-            return Contender(candidate.record.url, candidate.held_since, is_held=True)
-        return self._newcomer(block)
+            needs_time = self.policy.on_conflict == "replace"
+            modified = self.comparer().record(block.row).modified if needs_time else None
+            return Contender(self.table.url(block.file), modified, is_incumbent=True)
+        if candidate.is_incumbent and self.claim(block).standing != Standing.OPEN:
+            return Contender(candidate.record.url, candidate.incumbent_since, is_incumbent=True)
+        return self._as_newcomer(block)
 
     def _check_no_loser_returns(self, block: FileBlock, other: FileBlock) -> None:
-        """Raise CombineError if a block's new values would bring back others with which it has lost."""
+        """Raise CombineError if a block's new values would bring back other values with which it has lost before."""
         for path in sorted(self.claim(block).unchanged & block.holds & other.holds):
             if self.comparer().why_unequal(path, block.row, other.row):
-                place = place_of(self.table, self.placement, block.row)
-                raise partly_changed(self.table.url(block.file), self.table.url(other.file), path, place)
+                place = format_place(self.table, self.placement, block.row)
+                raise partly_changed_error(self.table.url(block.file), self.table.url(other.file), path, place)
 
-    def _check_replacement(self, block: FileBlock, other: FileBlock) -> None:
+    def _displace(self, block: FileBlock, other: FileBlock) -> None:
+        """Note that a block takes the place of another. Raise CombineError if that would take fields away."""
         new = Side(self.comparer().record(block.row), block.row)
         old = Side(self.comparer().record(other.row), other.row)
-        check_no_field_lost(new, old, block.holds & other.holds, self.placement, self.table.settings)
+        check_no_field_lost(new, old, block.shared_variables(other), self.placement, self.table.settings)
         if other.file not in self.candidates:
             self.displacing.add(block.file)
 
-    def _refusal(self, block: FileBlock, holder: FileBlock, difference: str, are_complementary: bool) -> CombineError:
-        return held_by_another(
-            self.table,
-            self.placement,
-            (block.row, holder.row),
-            shared=sorted((block.holds & holder.holds) - {""}),
-            difference=difference,
-            are_complementary=are_complementary,
-            is_tie=self.policy.on_conflict == "replace",
-            template=self.candidates[block.file].record.template,
-        )
+    def _reject(self, block: FileBlock, other: FileBlock, difference: str, *, are_complementary: bool) -> NoReturn:
+        """Raise the error for a block that differs from another, where nothing names a winner."""
+        is_tie = self.policy.on_conflict == "replace"
+        encounter = self.encounter(block, other)
+        error = label_conflict(encounter, difference, are_complementary=are_complementary, is_tie=is_tie)
+        if is_tie:  # if the other file were taken, this one would beat it in the next append
+            self.tied[self.table.url(other.file)] = error
+        raise error
 
-    def place(self, block: FileBlock, verdicts: Sequence[tuple[FileBlock, Verdict]]) -> None:
+    def place(self, block: FileBlock, verdicts: Verdicts) -> None:
         """Give a block a priority beneath all that beat it and, as far as that allows, above all that it beats."""
         placed = self.placed[block.place]
         _make_room(block, verdicts, placed)
         others = [other.priority for other in placed if other is not block]
         if block not in placed:
             placed.append(block)
-        ceiling = min((other.priority for other, verdict in verdicts if verdict == Verdict.LOSES), default=math.inf)
-        floor = max((other.priority for other, verdict in verdicts if verdict == Verdict.WINS), default=-math.inf)
-        wishes = sorted((other.priority for other, verdict in verdicts if verdict == Verdict.EQUALS), reverse=True)
+        ceiling = min(_priorities(verdicts, Verdict.LOSES), default=math.inf)
+        floor = max(_priorities(verdicts, Verdict.WINS), default=-math.inf)
+        # It would rather have the priority of a block that it equals, or else the priority that it has.
+        wishes = sorted(_priorities(verdicts, Verdict.EQUALS), reverse=True)
         if self.claim(block).standing in (Standing.KEPT, Standing.RESTORED) or not others:
             wishes.append(block.priority)
         fitting = [priority for priority in wishes if floor < priority < ceiling]
@@ -194,41 +264,52 @@ class Judge:
     def _last_in_line(self, block: FileBlock) -> float:
         """Return the highest priority for a new loser that puts it behind the files that were skipped before it came.
 
-        Those are out of the dataset, and so it does not meet them.
+        Those files are out of the dataset, and so it does not meet them.
         """
         if self.policy.on_conflict != "skip" or self.claim(block).standing != Standing.OPEN:
             return math.inf
-        return -self._arrivals[block.file]
+        return -self._arrival_numbers[block.file]
 
     @cached_property
-    def _arrivals(self) -> dict[int, int]:
-        """For each candidate, how many files have come up to it."""
+    def _arrival_numbers(self) -> dict[int, int]:
+        """For the id of each candidate, how many files have come up to and including it."""
         first = len(self.table) - len(self.candidates) + 1
-        return {file: count for count, file in enumerate(self.candidates, first)}
+        return {file: number for number, file in enumerate(self.candidates, first)}
 
 
-def _make_room(block: FileBlock, verdicts: Sequence[tuple[FileBlock, Verdict]], placed: Sequence[FileBlock]) -> None:
+def _blocks_with(verdicts: Verdicts, wanted: Verdict) -> list[FileBlock]:
+    """Return the rivals against which a block has one verdict."""
+    return [other for other, verdict in verdicts.items() if verdict == wanted]
+
+
+def _priorities(verdicts: Verdicts, wanted: Verdict) -> list[float]:
+    """Return the priorities of the rivals against which a block has one verdict."""
+    return [other.priority for other in _blocks_with(verdicts, wanted)]
+
+
+def _make_room(block: FileBlock, verdicts: Verdicts, placed: Sequence[FileBlock]) -> None:
     """Lift the blocks that beat this one above all that it beats. Files that share no variable are in no order yet.
 
-    Whatever must stay above a lifted block, or level with it, is lifted as far. If that includes one that this block
-    beats, no order fits all the verdicts, and nothing is lifted.
+    Whatever must stay above a lifted block, or level with it, is lifted as far. If that includes a block that this one
+    beats, then no order fits all the verdicts, and nothing is lifted.
     """
-    beaten = [other for other, verdict in verdicts if verdict == Verdict.WINS]
-    lifted = [other for other, verdict in verdicts if verdict == Verdict.LOSES]
+    beaten = _blocks_with(verdicts, Verdict.WINS)
+    lifted = _blocks_with(verdicts, Verdict.LOSES)
     if not beaten or not lifted:
         return
     shortfall = max(other.priority for other in beaten) - min(other.priority for other in lifted)
     if shortfall < 0:
         return
-    for lower in lifted:  # which grows meanwhile
-        others = (other for other in placed if other is not block and other not in lifted)
-        lifted += [other for other in others if other.holds & lower.holds and other.priority >= lower.priority]
+    for lower in lifted:  # the list grows during this loop
+        remaining = [other for other in placed if other is not block and other not in lifted]
+        lifted += [other for other in remaining if other.holds & lower.holds and other.priority >= lower.priority]
     if not any(other in lifted for other in beaten):
         for other in lifted:
             other.priority += shortfall + 2
 
 
-def _by_priority(ours: int, theirs: int) -> Verdict:
-    if ours == theirs:
+def _compare_priorities(priority: int, other_priority: int) -> Verdict:
+    """Return the verdict for a block against another, going only by their priorities."""
+    if priority == other_priority:
         return Verdict.EQUALS
-    return Verdict.WINS if ours > theirs else Verdict.LOSES
+    return Verdict.WINS if priority > other_priority else Verdict.LOSES

@@ -17,7 +17,8 @@ from virtualref.model.units import is_same_unit
 from virtualref.storage import Storage
 from virtualref.table.cells import HIGHEST_REMOVAL, Region, Removal, is_live
 from virtualref.table.records import FileRecord, State
-from virtualref.update.conflicts.claims import Candidate, Claim, Standing, unknown_values
+from virtualref.update.conflicts.claims import Candidate, Claim, Standing
+from virtualref.update.conflicts.errors import unknown_values_error
 from virtualref.update.history.decisions import (
     DROPS,
     UNDECIDED,
@@ -111,8 +112,8 @@ class Returning:
             self._record(priorities, keeps, stands),
             claims,
             has_new_bytes=self.change in (FileChange.GROWN, FileChange.REWRITTEN),
-            is_held=self.change != FileChange.REWRITTEN and not force,
-            held_since=self._old.modified,
+            is_incumbent=self.change != FileChange.REWRITTEN and not force,
+            incumbent_since=self._old.modified,
             withholds_fields=withholds_fields,
         )
 
@@ -154,7 +155,7 @@ class Returning:
             is_unhashed = not is_decided and keeps.decisions == Rule.IF_SAME
             return box.priority, Claim(Standing.KEPT, settled if is_same else box.had, changed, unchanged, is_unhashed)
         if not is_decided and keeps.decisions == Rule.IF_SAME:
-            raise unknown_values(self._new.url)
+            raise unknown_values_error(self._new.url)
         if keeps.decisions == Rule.ALWAYS:  # other settings may show more of the same bytes
             settled = has
         if not is_standing:  # nothing says for which of its variables a label was dropped, so it comes back whole
@@ -208,7 +209,7 @@ class Returning:
             return False  # the file that the decision was about could not be read, and this is another
         is_drop = any(box.decision == number and box.priority in DROPS for box in self._past.boxes)
         if is_drop or not self._decider.align.settings.prefer:
-            raise unknown_values(new.url)
+            raise unknown_values_error(new.url)
         self._in_doubt.add(number)
         return True
 
