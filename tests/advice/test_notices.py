@@ -59,7 +59,7 @@ def test_held_files_that_are_gone(sources):
     notices([file(0, "v"), file(1, "v")])
     os.unlink("0v.nc")
     (notice,) = notices(sources)
-    assert "1 held file is gone" in notice and "0v.nc" in notice
+    assert "1 file of the dataset is gone" in notice and "0v.nc" in notice
     vr.Catalog("c.vref").drop(missing=True)
     assert notices(sources) == []
 

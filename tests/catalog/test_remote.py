@@ -194,7 +194,7 @@ def test_a_page_that_lacks_a_held_file_is_no_listing(catalog, http, arrive, data
     pattern = f"{http.url}/data/*.nc"
     catalog.append(pattern)
     os.rename(data / "fc_000.nc", data / "gone")
-    assert "1 held file is gone" in catalog.append(pattern).notices[0]
+    assert "1 file of the dataset is gone" in catalog.append(pattern).notices[0]
     http.distort = lambda status, headers, body: (status, headers, body.replace(b'href="fc_001.nc"', b'href="a.txt"'))
     with pytest.raises(vr.ScanError, match=r"does not link to \S*fc_001\.nc.*no listing"):
         catalog.append(pattern)

@@ -17,9 +17,13 @@ from virtualref.api.loading import open_catalog
 from virtualref.api.references import References
 from virtualref.api.summary import Summary
 from virtualref.api.trust import Access, names_a_server
-from virtualref.catalog import expiry, upkeep
+from virtualref.catalog import expiry
+from virtualref.catalog.change_result import ChangeResult
+from virtualref.catalog.missing_files import check_unmet, missing_files
+from virtualref.catalog.named_files import named_files
 from virtualref.catalog.relocation import relocating
 from virtualref.catalog.store import CatalogStore, Update
+from virtualref.catalog.verification import Verification, verify
 from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
 from virtualref.formats.pool import Progress
 from virtualref.storage import Options, Storage, urls
@@ -148,7 +152,7 @@ class Catalog:
             found = inputs.find(start.settings, must_match=head is None)
             options = {"force": force, "storable": True, "find_notices": find_notices}
             table, result = append(start, found, scanner, on_conflict, min_age=age, mentions=inputs.mentions, **options)
-            upkeep.check_unmet(table, result, inputs.patterns, catalog._data)
+            check_unmet(table, result, inputs.patterns, catalog._data)
             if result.rejected and on_error == "raise":
                 raise next(iter(result.rejected.values()))
             # New settings are not kept from a run that brought only refusals: they may be the cause.
@@ -180,7 +184,7 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
         **settings: Unpack[CombineOptions],
-    ) -> upkeep.ChangeResult:
+    ) -> ChangeResult:
         """Replace each setting that is given, as one version. An empty one, or None, is unset.
 
         `dim`, `label` and `group` cannot change. The files that the change can touch are scanned again, and are the
@@ -243,7 +247,7 @@ class Catalog:
         progress: Progress | None = None,
         storage_options: Options = None,
         catalog_options: Options = None,
-    ) -> upkeep.Verification:
+    ) -> Verification:
         """Check that every source is still as recorded; with `deep`, also check its checksum and decode every chunk.
 
         `allow` names the servers, other than a remote catalog's own, to which `storage_options` may be sent.
@@ -253,7 +257,7 @@ class Catalog:
         catalog._check_servers(table, allow)
         for item in version.objects:
             catalog._store.packs.read_all([item])
-        return upkeep.verify(table, catalog._data, deep=deep, progress=progress)
+        return verify(table, catalog._data, deep=deep, progress=progress)
 
     def status(
         self,
@@ -302,7 +306,7 @@ class Catalog:
         older_than: Duration | None = None,
         storage_options: Options = None,
         catalog_options: Options = None,
-    ) -> upkeep.ChangeResult:
+    ) -> ChangeResult:
         """Take releases out, by exactly one criterion. No source is deleted.
 
         What `keep_last`, `before` and `older_than` take stays out, whatever becomes of its files. What `labels` and
@@ -339,9 +343,9 @@ class Catalog:
         def change(table: FileTable) -> Update | None:
             storage = catalog._data
             if missing:
-                dropped = forget_files(table, upkeep.missing_files(table, storage), storage)
+                dropped = forget_files(table, missing_files(table, storage), storage)
             elif sources is not None:
-                dropped = drop_files(table, upkeep.named_files(table, patterns), storage)
+                dropped = drop_files(table, named_files(table, patterns), storage)
             else:
                 records = without_labels(table, labels=labels, before=before, keep_last=keep_last, age=age)
                 dropped = retire(table, records, storage) if labels is None else drop_labels(table, records, storage)
@@ -357,7 +361,7 @@ class Catalog:
         *,
         storage_options: Options = None,
         catalog_options: Options = None,
-    ) -> upkeep.ChangeResult:
+    ) -> ChangeResult:
         """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
         catalog = self._with_options(storage_options, catalog_options)
         old = urls.normalize(old)
@@ -371,7 +375,7 @@ class Catalog:
         store = self._with_options(storage_options, catalog_options)._store
         return expiry.expire(store, parse_duration("older_than", older_than))
 
-    def _update(self, change: Callable[[FileTable], Update | None]) -> upkeep.ChangeResult:
+    def _update(self, change: Callable[[FileTable], Update | None]) -> ChangeResult:
         def attempt(head: FileTable | None) -> tuple[Update | None, dict[str, list[str]]]:
             if head is None:
                 raise self._store.absent()
@@ -381,7 +385,7 @@ class Catalog:
         version, files = self._store.transact(attempt)
         assert version is not None
         restored = files.pop("restored", [])
-        return upkeep.ChangeResult(version, [url for many in files.values() for url in many], restored)
+        return ChangeResult(version, [url for many in files.values() for url in many], restored)
 
     def _summary(self, version: int | None = None) -> tuple[int, Summary]:
         found, table = self._store.open(version)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.catalog.upkeep import GONE
+from virtualref.catalog.missing_files import GONE
 from virtualref.errors import CatalogError, ReadError, StaleSourceError, explain
 from virtualref.formats.sidecars import sidecar_problems
 from virtualref.model.chunks import Ints

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from virtualref.catalog.missing_files import unreadable
 from virtualref.catalog.store import Update
-from virtualref.catalog.upkeep import unreadable
 from virtualref.errors import CatalogError, ReadError, StaleSourceError, UsageError
 from virtualref.formats.checksums import fetch_checksum, is_cheap
 from virtualref.formats.recheck import check_readable, reader_for, vouched_for

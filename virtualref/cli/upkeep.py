@@ -10,8 +10,8 @@ from virtualref.cli.output import progress_bar, report
 from virtualref.errors import count
 
 if TYPE_CHECKING:
+    from virtualref.catalog.change_result import ChangeResult
     from virtualref.catalog.expiry import Commit
-    from virtualref.catalog.upkeep import ChangeResult
 
 
 @click.command()
