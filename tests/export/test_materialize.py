@@ -17,7 +17,7 @@ from zarr.codecs import BloscCodec, GzipCodec, ShardingCodec, ZstdCodec
 import virtualref as vr
 from tests.support.files import concatenated, forecast, release_file, write
 from virtualref.errors import UsageError
-from virtualref.export.materialize.budget import parse_memory
+from virtualref.model.memory import parse_memory
 
 LAYOUT = {"chunks": {"release": 1, "step": 2, "lat": 3, "lon": 3}, "shards": {"release": 2, "step": 4, "lon": 6}}
 

@@ -11,7 +11,6 @@ import numpy as np
 from virtualref.api import References
 from virtualref.api.internal import dataset_source
 from virtualref.errors import UsageError, is_integer
-from virtualref.export.materialize.budget import parse_memory
 from virtualref.ml.absences import find_absences
 from virtualref.ml.batches import Batches
 from virtualref.ml.blocks import Blocks, MemoryBudget
@@ -22,6 +21,7 @@ from virtualref.ml.origins import Columns, Origins, parse_starts, read_columns
 from virtualref.ml.padding import check_positions, gap_spans, holds_data
 from virtualref.ml.positions import ListedPositions, PositionGrid, WindowPositions
 from virtualref.model.chunks import Ints
+from virtualref.model.memory import parse_memory
 
 
 class Windows:

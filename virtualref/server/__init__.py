@@ -54,7 +54,7 @@ def app(
     """
     if not all(map(find_spec, ("jinja2", "PIL", "starlette", "uvicorn"))):
         raise UsageError("to serve a catalog, install virtualref with its [serve] extra")
-    from virtualref.export.materialize.budget import parse_memory
+    from virtualref.model.memory import parse_memory
     from virtualref.server.routes import Site
     from virtualref.server.versions import publish
 

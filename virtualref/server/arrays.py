@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.adapters.hierarchy import ZarrArraySpec
+from virtualref.adapters.netcdf_types import as_numbers, enum_attrs
 from virtualref.adapters.times import check_times, time_encodings
 from virtualref.errors import ExportError, Unsupported
-from virtualref.export.netcdf.types import as_numbers, enum_attrs
 from virtualref.model.cf import calendar_of, is_wide
 from virtualref.model.layout import Encoding, packing_of
 from virtualref.model.stored import Attrs

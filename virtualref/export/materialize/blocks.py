@@ -13,8 +13,8 @@ import numpy as np
 
 from virtualref.export.materialize.sharding import Shape, ShardLayout
 from virtualref.export.materialize.survey import Grain
+from virtualref.model.boxes import IndexBox, tiles
 
-IndexBox = tuple[range, ...]
 _WORTHWHILE = 0.98  # a larger block must bring the work down to this share
 
 
@@ -116,12 +116,6 @@ def schedule(sharding: ShardLayout, lengths: Shape, wanted: np.ndarray) -> Itera
             yield from tiles(
                 tuple(range(r.start * per, min(r.stop * per, count)) for r, (count, per) in pairs), lengths
             )
-
-
-def tiles(box: IndexBox, lengths: Sequence[int]) -> Iterator[IndexBox]:
-    """Cut a box into smaller ones, in C order."""
-    cuts = ([span[at : at + n] for at in range(0, len(span), n)] for span, n in zip(box, lengths, strict=True))
-    return itertools.product(*cuts)
 
 
 def _runs(box: IndexBox, wanted: np.ndarray, combined: Sequence[int]) -> Iterator[IndexBox]:

@@ -2,13 +2,11 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from typing import NamedTuple
 
-from virtualref.errors import ExportError, UsageError
+from virtualref.errors import ExportError
 from virtualref.export.materialize import blocks
 from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, ShardLayout, element_bytes
 from virtualref.export.materialize.survey import ReadCost, Survey
@@ -17,7 +15,6 @@ from virtualref.read.threads import default_threads
 from virtualref.storage.access import CONCURRENT_REQUESTS
 from virtualref.storage.transport import SPOOL_BYTES
 
-_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _USABLE = 0.88  # the rest is for Python's objects, and for what the allocator keeps after it was freed
 _TASK_BYTES = 1 << 20  # small chunks are compressed together, up to this size
 _TASK_CHUNKS = 256
@@ -42,19 +39,6 @@ class CopyBudget:
     block: Shape  # in chunks
     blocks_held: int
     task_chunks: int  # how many a worker compresses in one go
-
-
-def parse_memory(given: object, option: str = "max_memory") -> int:
-    """Bytes from a number, or from text such as "1GB" or "512 MiB"."""
-    size = 0.0
-    if isinstance(given, str):
-        if match := re.fullmatch(r"\s*(\d+\.?\d*(?:e\d\d?)?)\s*(?:([kmgt])(i?))?b?\s*", given.lower()):
-            size = float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""]
-    elif isinstance(given, Real) and not isinstance(given, bool):
-        size = float(given)
-    if not 1 <= size < math.inf:
-        raise UsageError(f"{option} must be a number of bytes, or a size such as '500MB' or '2GiB', not {given!r}")
-    return int(size)
 
 
 def plan(sharding: ShardLayout, survey: Survey, max_memory: int, *, remote: bool, reserved: int = 0) -> CopyBudget:

@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from virtualref.errors import VirtualRefError
-from virtualref.export.materialize.blocks import IndexBox
 from virtualref.export.materialize.comparison import (
     GroupOpener,
     are_equal,
@@ -23,6 +22,7 @@ from virtualref.export.materialize.comparison import (
 from virtualref.export.materialize.parts import SlabPart, SourceRecord
 from virtualref.export.materialize.sharding import Shape
 from virtualref.formats.netcdf import DEFAULT_FILLS
+from virtualref.model.boxes import IndexBox
 from virtualref.model.cf import decode
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import ancestors, split_path

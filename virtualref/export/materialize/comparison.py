@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from virtualref.adapters.xarray import open_group
-from virtualref.export.materialize.blocks import IndexBox, tiles
 from virtualref.export.materialize.ledger import Slabs
 from virtualref.export.materialize.parts import SlabPart
+from virtualref.model.boxes import IndexBox, tiles
 from virtualref.model.chunks import Ints
 from virtualref.model.dimensions import grid_mappings
 from virtualref.model.grid import trailing_box

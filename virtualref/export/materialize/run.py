@@ -11,7 +11,7 @@ from virtualref.adapters.context import ReadContext
 from virtualref.adapters.hierarchy import check_presentable, documents, present
 from virtualref.adapters.rechunk import parse_lengths
 from virtualref.errors import ExportError, ReadError, UsageError, explain
-from virtualref.export.materialize.budget import CopyBudget, parse_memory, plan
+from virtualref.export.materialize.budget import CopyBudget, plan
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
@@ -25,6 +25,7 @@ from virtualref.export.materialize.survey import survey
 from virtualref.export.materialize.writer import ShardWriter
 from virtualref.formats.pool import Progress
 from virtualref.model.dimensions import is_index
+from virtualref.model.memory import parse_memory
 from virtualref.read import ChunkCache
 from virtualref.storage import Storage, urls
 from virtualref.zarr_spec.metadata import encode

@@ -11,9 +11,10 @@ from functools import partial
 import numpy as np
 from numcodecs import CRC32C
 
-from virtualref.export.materialize.blocks import IndexBox, schedule, tiles
+from virtualref.export.materialize.blocks import schedule
 from virtualref.export.materialize.budget import CopyBudget
 from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, ShardLayout
+from virtualref.model.boxes import IndexBox, tiles
 from virtualref.model.grid import trailing_box
 from virtualref.read import ChunkCache, Reader
 from virtualref.read.selection import take

@@ -14,14 +14,14 @@ import numpy as np
 from numcodecs import Shuffle
 
 from virtualref.adapters.context import ReadContext
+from virtualref.adapters.netcdf_types import as_attributes
 from virtualref.adapters.rechunk import Lengths, parse_lengths, regular_grid, whole
 from virtualref.adapters.text import check_missing_text
 from virtualref.adapters.times import check_times
 from virtualref.adapters.trees import check_tree
 from virtualref.errors import ExportError, UsageError, explain, is_integer
 from virtualref.export.destinations import replacing_file
-from virtualref.export.materialize.blocks import tiles
-from virtualref.export.materialize.budget import CopyBudget, parse_memory, plan
+from virtualref.export.materialize.budget import CopyBudget, plan
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import Compress, Compressor
 from virtualref.export.materialize.ledger import sorted_slabs
@@ -33,10 +33,12 @@ from virtualref.export.materialize.writer import ShardWriter, Write
 from virtualref.export.netcdf.ledger import append_ledger, check_replaceable
 from virtualref.export.netcdf.names import NON_COORDINATE, check_names, spelled, with_spelled_names
 from virtualref.export.netcdf.output import GuardedFile
-from virtualref.export.netcdf.types import NetCDFVariable, as_attributes
+from virtualref.export.netcdf.types import NetCDFVariable
 from virtualref.formats.pool import Progress
+from virtualref.model.boxes import tiles
 from virtualref.model.dimensions import is_index
 from virtualref.model.grid import trailing_box
+from virtualref.model.memory import parse_memory
 from virtualref.model.stored import ancestors, split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import ChunkCache, Reader

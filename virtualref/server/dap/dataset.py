@@ -11,8 +11,8 @@ from urllib.parse import quote
 
 import numpy as np
 
+from virtualref.adapters.netcdf_types import nan_as_missing
 from virtualref.errors import ReadError, Unsupported
-from virtualref.export.netcdf.types import nan_as_missing
 from virtualref.model.cf import decode, is_wide, join_characters, known_times, rounded, with_odd_attrs_renamed
 from virtualref.model.dimensions import is_index
 from virtualref.model.layout import MASKS, Encoding

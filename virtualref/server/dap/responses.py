@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.export.materialize.blocks import tiles
-from virtualref.export.netcdf.types import as_attributes
+from virtualref.adapters.netcdf_types import as_attributes
+from virtualref.model.boxes import tiles
 from virtualref.model.grid import trailing_box
 from virtualref.model.stored import Attrs
 from virtualref.server.dap.constraints import Projection
