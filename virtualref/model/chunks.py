@@ -1,11 +1,15 @@
-"""Where the chunks of one stored array lie."""
+"""The chunk manifest, which says where the bytes of each chunk of one stored array lie.
+
+A manifest is a table with one row for each chunk that was written. The place of a chunk is what its offset counts in:
+the array's own file, an object inside a Zarr store, another file, or bytes that the manifest itself holds (inline).
+"""
 
 import json
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,68 +19,110 @@ from virtualref.model.values import dumps
 
 Ints = NDArray[np.int64]
 
-# values of `ChunkManifest.place` that are not positions in `objects`
+# The values of `ChunkManifest.place` that are not positions in `ChunkManifest.objects`.
 IN_SOURCE = -1
 INLINE = -2
-_HEADER = struct.Struct("<QQI5B")  # rows, bytes of inline data, bytes of objects, and each column's width
-_INTEGERS = {width: np.dtype(f"<i{width}") for width in (1, 2, 4, 8)}
+
+# A serialised manifest has a header, five columns, its objects as JSON, and its inline data. The header gives the
+# number of rows, the sizes of the inline data and of the JSON, and the width in bytes of each column. The columns are:
+# the chunks skipped before each row, the bytes skipped before it, its size, its filter mask and its place.
+_HEADER = struct.Struct("<QQI5B")
+_ROW_COUNT_BYTES = 8
+_INTEGER_TYPES = {width: np.dtype(f"<i{width}") for width in (1, 2, 4, 8)}
 
 
 class StoreObject(NamedTuple):
     """An object inside a source that is a directory, such as a chunk or a shard of a Zarr store."""
 
-    key: str
-    size: int
+    key: str  # its path within the directory
+    size: int  # in bytes
 
 
 class Location(NamedTuple):
-    """The file that some chunks lie in: a source, or an object within it."""
+    """The file that holds some chunks: a source, or an object within a source."""
 
-    source: Source  # with the stamp that is expected of it
+    source: Source  # with the stamp that it is expected to have
     within: StoreObject | None = None
 
 
 class Spans(NamedTuple):
-    """Where the same chunks lie in each of several arrays."""
+    """The byte ranges of the same chunks in each of several arrays.
 
-    is_plain: np.ndarray  # by array: whether those chunks are written, in its own file, with all filters applied
-    offset: Ints  # (arrays, chunks), as is `nbytes`. They hold only where `is_plain`
+    Attributes
+    ----------
+    is_plain
+        For each array, whether all those chunks are written, lie in its own file, and have all filters applied.
+    offset, nbytes
+        The start and the size of each chunk, with the shape (arrays, chunks). They are valid only where `is_plain`.
+    """
+
+    is_plain: NDArray[np.bool_]
+    offset: Ints
     nbytes: Ints
 
     @classmethod
     def of(cls, tables: Sequence[bytes], positions: Ints) -> "Spans":
-        """From the bytes of `ChunkManifest`s. Those with the same header are parsed as one block."""
-        spans = cls(np.zeros(len(tables), bool), *np.zeros((2, len(tables), len(positions)), np.int64))
+        """Look up the chunks at some grid positions in each of several serialised manifests.
+
+        Manifests with the same header have the same structure, so they are parsed together as one matrix.
+        """
+        is_plain = np.zeros(len(tables), bool)
+        all_offsets = np.zeros((len(tables), len(positions)), np.int64)
+        all_nbytes = np.zeros_like(all_offsets)
         by_header = defaultdict(list)
         for number, table in enumerate(tables):
             by_header[table[: _HEADER.size]].append(number)
         for header, members in by_header.items():
-            rows, inline_size, objects_size, skipped, gap, size, masks, places = _HEADER.unpack(header)
-            if size and rows > positions.max() and not (inline_size or objects_size or skipped or masks or places):
-                data = b"".join([tables[number] for number in members])
-                block = np.frombuffer(data, np.uint8).reshape(len(members), -1)[:, _HEADER.size :]
-                nbytes = block[:, rows * gap :].view(f"<i{size}").astype(np.int64)
-                offset = _offsets(block[:, : rows * gap].view(f"<i{gap}") if gap else None, nbytes)
-                spans.is_plain[members] = True
-                spans.offset[members] = offset[:, positions]
-                spans.nbytes[members] = nbytes[:, positions]
-        return spans
+            rows, inline_size, objects_size, *widths = _HEADER.unpack(header)
+            skip_width, gap_width, size_width, mask_width, place_width = widths
+            has_all_chunks = size_width and not skip_width and rows > positions.max()
+            has_extras = inline_size or objects_size or mask_width or place_width
+            if has_extras or not has_all_chunks:
+                continue
+            data = b"".join([tables[number] for number in members])
+            columns = np.frombuffer(data, np.uint8).reshape(len(members), -1)[:, _HEADER.size :]
+            gaps = columns[:, : rows * gap_width].view(f"<i{gap_width}") if gap_width else None
+            nbytes = columns[:, rows * gap_width :].view(f"<i{size_width}").astype(np.int64)
+            is_plain[members] = True
+            all_offsets[members] = _offsets_from_gaps(gaps, nbytes)[:, positions]
+            all_nbytes[members] = nbytes[:, positions]
+        return cls(is_plain, all_offsets, all_nbytes)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ChunkManifest:
-    """The written chunks of one stored array. A chunk with no row reads as the layout's fill."""
+    """The written chunks of one stored array, as columns. A chunk without a row reads as the layout's fill value.
 
-    index: Ints  # C-order position in the chunk grid, ascending
-    offset: Ints  # bytes from the start of the chunk's place
-    nbytes: Ints  # stored size
-    filter_mask: Ints | None = None  # bit i set: filter i was skipped. None: all were applied
-    place: Ints | None = None  # IN_SOURCE, INLINE or a position in `objects`. None: all in the source
-    objects: tuple[StoreObject | Source, ...] = ()  # other sources occur only in imported references
+    Attributes
+    ----------
+    index
+        The position of each chunk in the chunk grid, counted in C order. It ascends.
+    offset
+        Where each chunk begins, in bytes from the start of its place.
+    nbytes
+        The size of each chunk as it is stored.
+    filter_mask
+        For each chunk, bit i is set if filter i was skipped. None means that all filters were applied to all chunks.
+    place
+        For each chunk, IN_SOURCE, INLINE, or a position in `objects`. None means that all chunks are in the source.
+    objects
+        The objects of a Zarr store that hold chunks. Only in imported references are they other sources instead.
+    inline
+        The bytes of the chunks whose place is INLINE.
+    """
+
+    index: Ints
+    offset: Ints
+    nbytes: Ints
+    filter_mask: Ints | None = None
+    place: Ints | None = None
+    objects: tuple[StoreObject | Source, ...] = ()
     inline: bytes = b""
-    _serialised: bytes = field(default=b"", init=False, repr=False)  # for the digest, pickles and catalogs
+    # The result of `to_bytes` is kept, because the digest, pickles and catalogs all need it.
+    _serialised: bytes = field(default=b"", init=False, repr=False)
 
     def __post_init__(self) -> None:
+        """Check that the columns have one length, and make them read-only."""
         for column in (self.index, self.offset, self.nbytes, self.filter_mask, self.place):
             if column is not None:
                 if column.shape != self.index.shape:
@@ -95,79 +141,107 @@ class ChunkManifest:
         objects: tuple[StoreObject | Source, ...] = (),
         inline: bytes = b"",
     ) -> "ChunkManifest":
-        """A table from columns in any row order."""
+        """Make a manifest from columns whose rows may be in any order."""
         order = np.asarray(index, np.int64).argsort(kind="stable")
 
-        def column(values: ArrayLike) -> Ints:
+        def sort(values: ArrayLike) -> Ints:
             return np.asarray(values, np.int64)[order]
 
-        masks = column(filter_mask) if filter_mask is not None and np.count_nonzero(filter_mask) else None
-        places = None if place is None else column(place)
-        return cls(column(index), column(offset), column(nbytes), masks, places, objects, inline)
+        masks = None
+        if filter_mask is not None and np.count_nonzero(filter_mask):
+            masks = sort(filter_mask)
+        places = None if place is None else sort(place)
+        return cls(sort(index), sort(offset), sort(nbytes), masks, places, objects, inline)
 
     @classmethod
     def inlining(cls, data: bytes) -> "ChunkManifest":
-        """A table whose one chunk is `data` itself."""
+        """Make a manifest that has one chunk, and holds that chunk's bytes itself."""
         index, offset, nbytes, place = np.array([[0], [0], [len(data)], [INLINE]], np.int64)
-        return cls(index, offset, nbytes, None, place, (), data)
+        return cls(index, offset, nbytes, place=place, inline=data)
 
     def __len__(self) -> int:
         return len(self.index)
 
     @property
     def is_inline(self) -> bool:
-        """Whether the table itself holds the bytes of all its chunks."""
-        if self.place is None or len(self.place) < 2:
-            return self.place is not None and self.place.tolist() == [INLINE]
+        """Whether the manifest has chunks, and itself holds the bytes of all of them."""
+        if self.place is None:
+            return False
+        if len(self.place) < 2:  # the usual case, for which numpy would be slower
+            return bool(self.place.tolist() == [INLINE])
         return not np.count_nonzero(self.place - INLINE)
 
     def find(self, positions: Ints) -> Ints:
-        """The row of each grid position, or -1 where that chunk was never written."""
+        """Return the row of the chunk at each grid position, or -1 where that chunk was never written."""
         if not len(self):
             return np.full(len(positions), -1)
         rows = np.minimum(self.index.searchsorted(positions), len(self) - 1)
         rows[self.index[rows] != positions] = -1
         return rows
 
-    def sources(self, own: Source) -> Sequence[Source]:
-        """The sources that its values depend on, where `own` is that of its array."""
+    def sources(self, array_source: Source) -> Sequence[Source]:
+        """Return the files that the array's values depend on. `array_source` is the source of the array itself."""
         if self.objects and isinstance(self.objects[0], Source):
             return cast(Sequence[Source], self.objects)
-        return (own,) if own.url and not self.is_inline else ()
+        if array_source.url and not self.is_inline:
+            return (array_source,)
+        return ()
 
-    def locate(self, own: Source, rows: Ints) -> list[tuple[Location | None, slice | Ints]]:
-        """Each place that some of `rows` lie in, with their positions among `rows`. None is the table itself."""
+    def locate(self, array_source: Source, rows: Ints) -> list[tuple[Location | None, slice | Ints]]:
+        """Group some rows by the file that holds their chunks. `array_source` is the source of the array itself.
+
+        Return pairs of a location and the positions in `rows` of the chunks that it holds. The location is None for
+        inline chunks.
+        """
         if self.place is None:
-            return [(Location(own), slice(None))] if len(rows) else []
-        return [(self._location(own, place), members) for place, members in grouped(self.place[rows])]
+            return [(Location(array_source), slice(None))] if len(rows) else []
+        return [(self._location(array_source, place), members) for place, members in grouped(self.place[rows])]
 
-    def _location(self, own: Source, place: int) -> Location | None:
-        holder = None if place == INLINE else own if place == IN_SOURCE else self.objects[place]
+    def _location(self, array_source: Source, place: int) -> Location | None:
+        """Return the file that a value of `place` stands for, or None for INLINE.
+
+        Raise ValueError for an object whose key leads out of its store.
+        """
+        if place == INLINE:
+            return None
+        if place == IN_SOURCE:
+            return Location(array_source)
+        holder = self.objects[place]
         if not isinstance(holder, StoreObject):
-            return None if holder is None else Location(holder)
+            return Location(holder)
         if ".." in holder.key.split("/") or "::" in holder.key:
-            raise ValueError(f"the key {holder.key!r} leads out of {own.url}")
-        return Location(own, holder)
+            raise ValueError(f"the key {holder.key!r} leads out of {array_source.url}")
+        return Location(array_source, holder)
 
     def take(self, rows: Ints) -> "ChunkManifest":
-        """Just `rows`, which must ascend."""
-        masks, places = (None if column is None else column[rows] for column in (self.filter_mask, self.place))
-        kept = {"index": self.index[rows], "offset": self.offset[rows], "nbytes": self.nbytes[rows]}
-        return replace(self, filter_mask=masks, place=places, **kept)  # type: ignore[arg-type]
+        """Return a manifest with only some of the rows, which must ascend."""
+        return replace(
+            self,
+            index=self.index[rows],
+            offset=self.offset[rows],
+            nbytes=self.nbytes[rows],
+            filter_mask=None if self.filter_mask is None else self.filter_mask[rows],
+            place=None if self.place is None else self.place[rows],
+        )
 
     def to_bytes(self) -> bytes:
-        """Chunks mostly follow each other, so positions and offsets are stored as gaps, which compress well."""
+        """Return the manifest as a catalog stores it. Raise ValueError if it spans several sources."""
         if not self._serialised:
             object.__setattr__(self, "_serialised", self._serialise())
         return self._serialised
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the compact serialised form, unless the manifest spans several sources and so has none."""
         if self.objects and isinstance(self.objects[0], Source):
             columns = (self.index, self.offset, self.nbytes, self.filter_mask, self.place)
             return ChunkManifest, (*columns, self.objects, self.inline)
-        return _unpickled, (self.to_bytes(),)
+        return _unpickle_manifest, (self.to_bytes(),)
 
     def _serialise(self) -> bytes:
+        """Encode the manifest as bytes.
+
+        Chunks mostly follow each other, so positions and offsets are stored as gaps, which compress well.
+        """
         skipped = self.index
         gaps = self.offset
         if len(self) > 1:
@@ -176,7 +250,7 @@ class ChunkManifest:
             skipped[1:] -= self.index[:-1] + 1
             gaps[1:] -= self.offset[:-1] + self.nbytes[:-1]
         places = None if self.place is None else self.place - IN_SOURCE
-        columns = [_narrow(column) for column in (skipped, gaps, self.nbytes, self.filter_mask, places)]
+        columns = [_encode_column(column) for column in (skipped, gaps, self.nbytes, self.filter_mask, places)]
         keys = [[item.key, item.size] for item in self.objects if isinstance(item, StoreObject)]
         if len(keys) < len(self.objects):
             raise ValueError("a table that spans several sources must be split before it is stored")
@@ -186,24 +260,74 @@ class ChunkManifest:
 
     @classmethod
     def from_bytes(cls, data: bytes | memoryview) -> "ChunkManifest":
+        """Read a manifest from the bytes that `to_bytes` returns."""
         rows, inline_size, objects_size, *widths = _HEADER.unpack_from(data)
-        at = _HEADER.size
+        cursor = _HEADER.size
         columns: list[Ints | None] = []
         for width in widths:
-            columns.append(np.frombuffer(data, _INTEGERS[width], rows, at).astype(np.int64) if width else None)
-            at += rows * width
+            if width:
+                columns.append(np.frombuffer(data, _INTEGER_TYPES[width], rows, cursor).astype(np.int64))
+            else:
+                columns.append(None)
+            cursor += rows * width
         skipped, gaps, nbytes, masks, places = columns
-        nbytes = np.zeros(rows, np.int64) if nbytes is None else nbytes
-        index = np.arange(rows) if skipped is None else np.arange(rows) + skipped.cumsum()
-        offset = _offsets(gaps, nbytes)
-        keys = json.loads(bytes(data[at : at + objects_size])) if objects_size else ()
-        inline = bytes(data[at + objects_size : at + objects_size + inline_size])
-        places = None if places is None else places + IN_SOURCE
-        return cls(index, offset, nbytes, masks, places, tuple(StoreObject(*key) for key in keys), inline)
+        index = np.arange(rows)
+        if skipped is not None:
+            index += skipped.cumsum()
+        if nbytes is None:
+            nbytes = np.zeros(rows, np.int64)
+        if places is not None:
+            places += IN_SOURCE
+        inline_start = cursor + objects_size
+        keys = json.loads(bytes(data[cursor:inline_start])) if objects_size else ()
+        objects = tuple(StoreObject(key, size) for key, size in keys)
+        inline = bytes(data[inline_start : inline_start + inline_size])
+        return cls(index, _offsets_from_gaps(gaps, nbytes), nbytes, masks, places, objects, inline)
+
+
+def written_pattern(data: bytes) -> bytes:
+    """Return the parts of a serialised manifest that say which chunks are written.
+
+    They are the number of rows and the column of skipped chunks, so manifests can be compared without parsing them.
+    """
+    rows, _, _, skip_width, *_ = _HEADER.unpack_from(data)
+    return data[:_ROW_COUNT_BYTES] + data[_HEADER.size : _HEADER.size + rows * skip_width]
+
+
+def _offsets_from_gaps(gaps: np.ndarray | None, nbytes: Ints) -> Ints:
+    """Return where each chunk begins, from its size and the gap before it. None means that there are no gaps."""
+    advances = nbytes if gaps is None else gaps + nbytes
+    ends: Ints = advances.cumsum(axis=-1)
+    return ends - nbytes
+
+
+def _unpickle_manifest(data: bytes) -> ChunkManifest:
+    """Read a pickled manifest, and let it keep its serialised form."""
+    manifest = ChunkManifest.from_bytes(data)
+    object.__setattr__(manifest, "_serialised", data)
+    return manifest
+
+
+def _encode_column(column: Ints | None) -> tuple[int, bytes]:
+    """Return the width and the bytes of a column in the narrowest signed type that holds it.
+
+    A column that is absent or all zeros has the width 0, and no bytes.
+    """
+    if column is None or not np.count_nonzero(column):
+        return 0, b""
+    largest = abs(column.item()) if len(column) == 1 else int(np.abs(column).max())
+    width = 1
+    while width < 8 and largest >= 1 << (8 * width - 1):
+        width *= 2
+    return width, column.astype(_INTEGER_TYPES[width]).tobytes()
 
 
 def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each distinct key, with the ascending positions that have it."""
+    """Group the positions in an array by their values. Yield each distinct value with its positions, in order.
+
+    >>> [(key, positions.tolist()) for key, positions in grouped(np.array([7, 3, 7]))]
+    [(3, [1]), (7, [0, 2])]
+    """
     if len(keys) == 1:
         return iter([(int(keys[0]), np.zeros(1, np.int64))])
     order = np.argsort(keys, kind="stable")
@@ -212,39 +336,19 @@ def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 def numbered(columns: Sequence[np.ndarray]) -> Ints:
-    """A number for each row of some integer columns, equal where the rows are. They count from 0, in sorted order.
+    """Number the distinct rows of some integer columns from 0, in sorted order, and return the number of each row.
 
     >>> numbered([np.array([7, 3, 7, 7]), np.array([1, 1, 0, 1])]).tolist()
     [2, 0, 1, 2]
     """
-    numbers = np.zeros(len(columns[0]), np.int64)
+    numbers: Ints = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        if (column != column[:1]).any():
-            distinct, inverse = np.unique(column, return_inverse=True)
-            numbers = np.unique(numbers * len(distinct) + inverse, return_inverse=True)[1] if numbers.any() else inverse
+        is_constant = not (column != column[:1]).any()
+        if is_constant:
+            continue
+        distinct, ranks = np.unique(column, return_inverse=True)
+        if numbers.any():
+            _, numbers = np.unique(numbers * len(distinct) + ranks, return_inverse=True)
+        else:
+            numbers = ranks
     return numbers
-
-
-def _offsets(gaps: np.ndarray | None, nbytes: Ints) -> Ints:
-    return (nbytes if gaps is None else gaps + nbytes).cumsum(axis=-1) - nbytes
-
-
-def _unpickled(data: bytes) -> ChunkManifest:
-    table = ChunkManifest.from_bytes(data)
-    object.__setattr__(table, "_serialised", data)
-    return table
-
-
-def _narrow(column: Ints | None) -> tuple[int, bytes]:
-    """A column in the narrowest signed type that holds it; width 0 stands for all zeros."""
-    if column is None or not np.count_nonzero(column):
-        return 0, b""
-    largest = abs(column.item()) if len(column) == 1 else int(np.abs(column).max())
-    width = 1 if largest < 1 << 7 else 2 if largest < 1 << 15 else 4 if largest < 1 << 31 else 8
-    return width, column.astype(_INTEGERS[width]).tobytes()
-
-
-def written_pattern(data: bytes) -> bytes:
-    """Return the parts of a chunk table's bytes that say which chunks are written: their count, and the gaps."""
-    rows, _, _, width, *_ = _HEADER.unpack_from(data)
-    return data[:8] + data[_HEADER.size : _HEADER.size + rows * width]

@@ -1,33 +1,56 @@
-"""What producers usually call things. It only ever chooses advice, and never decides a value."""
+"""Guessing what a variable or a dimension stands for, from the names that producers usually give such things.
+
+A guess never changes the values of an array. Most guesses only choose advice, or a default that the user can override.
+But `is_horizontal` has an effect that no setting overrides: it finds the axes of a map, and so decides whether a
+dataset keeps, adjusts or loses the attributes that place pixels by their position, such as `GeoTransform`.
+"""
 
 import re
 
 from virtualref.model.stored import Attrs, split_path
 
-is_lead_name = re.compile(r"(?i)step|lead(_?time)?|forecast_?(period|hour|time|step)|fhr?|fhour|fxx|tau").fullmatch
-is_member_name = re.compile(
+_LEAD_NAME = re.compile(r"(?i)step|lead(_?time)?|forecast_?(period|hour|time|step)|fhr?|fhour|fxx|tau")
+_MEMBER_NAME = re.compile(
     r"(?i)number|(\w*_)?((member|reali[sz]ation|ens|ensemble|perturbation)(_?(id|index|number))?|variant_label)"
-).fullmatch
-is_origin_name = re.compile(  # of an attribute that says whose data these are
+)
+_ORIGIN_NAME = re.compile(
     r"(?i)(\w*_)?((model|experiment|scenario|station|site|platform|satellite)(_id|_name)?|source_id)"
-).fullmatch
-_is_run_name = re.compile(
-    r"(?i)release|run(_?time)?|(forecast_)?ref(erence)?_?time|(init|base|analysis)(_?time)?"
-).fullmatch
-_is_map_name = re.compile(r"(?i)(nav_|grid_|r|x)?(lat|lon|long)(itude|gitude)?|[xy]c?|easting|northing").fullmatch
-_is_map_standard = re.compile(r"(grid_)?(latitude|longitude)|projection_[xy]_coordinate").fullmatch
+)
+_RUN_NAME = re.compile(r"(?i)release|run(_?time)?|(forecast_)?ref(erence)?_?time|(init|base|analysis)(_?time)?")
+_MAP_NAME = re.compile(r"(?i)(nav_|grid_|r|x)?(lat|lon|long)(itude|gitude)?|[xy]c?|easting|northing")
+_MAP_STANDARD_NAME = re.compile(r"(grid_)?(latitude|longitude)|projection_[xy]_coordinate")
+
+
+def is_lead_name(name: str) -> bool:
+    """Return whether a name is a usual one for the lead time of a forecast, such as "step"."""
+    return _LEAD_NAME.fullmatch(name) is not None
+
+
+def is_member_name(name: str) -> bool:
+    """Return whether a name is a usual one for the member of an ensemble, such as "realization"."""
+    return _MEMBER_NAME.fullmatch(name) is not None
+
+
+def is_origin_name(name: str) -> bool:
+    """Return whether a name is a usual one for an attribute that says where data come from, such as "station_id"."""
+    return _ORIGIN_NAME.fullmatch(name) is not None
 
 
 def is_reference_time(path: str, attrs: Attrs) -> bool:
-    """Whether a time is that at which a forecast began."""
-    return bool(_is_run_name(split_path(path)[1])) or str(attrs.get("standard_name")) == "forecast_reference_time"
+    """Return whether a time variable seems to hold the times at which forecasts began."""
+    _, name = split_path(path)
+    return bool(_RUN_NAME.fullmatch(name)) or str(attrs.get("standard_name")) == "forecast_reference_time"
 
 
 def is_level_or_member(attrs: Attrs) -> bool:
-    """Whether a coordinate is one that files may each have only some labels of."""
-    return str(attrs.get("axis")) == "Z" or "positive" in attrs or str(attrs.get("standard_name")) == "realization"
+    """Return whether a coordinate holds levels or ensemble members, of which each file may have only some."""
+    is_level = str(attrs.get("axis")) == "Z" or "positive" in attrs
+    return is_level or str(attrs.get("standard_name")) == "realization"
 
 
 def is_horizontal(path: str, attrs: Attrs) -> bool:
-    named = _is_map_name(split_path(path)[1]) or _is_map_standard(str(attrs.get("standard_name")))
-    return bool(named) or str(attrs.get("axis")) in ("X", "Y")
+    """Return whether a coordinate seems to be an axis of a map, such as a longitude or a northing."""
+    _, name = split_path(path)
+    if _MAP_NAME.fullmatch(name) or _MAP_STANDARD_NAME.fullmatch(str(attrs.get("standard_name"))):
+        return True
+    return str(attrs.get("axis")) in ("X", "Y")

@@ -1,62 +1,91 @@
-"""Which coordinate variable an axis has, where only names can tell."""
+"""Finding the variables that a name refers to, such as the coordinate of a dimension, in a tree of groups."""
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Protocol
 
 from virtualref.model.stored import Attrs, StoredArray, ancestors, join_path, split_path
 
-is_phony = re.compile(r"phony_dim_[0-9]+").fullmatch  # the name that a nameless axis is given
+_PHONY_NAME = re.compile(r"phony_dim_[0-9]+")
 
 
 class Shaped(Protocol):
-    @property
-    def dims(self) -> tuple[str, ...]: ...
+    """Any array, or description of an array, that has named dimensions and a shape."""
 
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def dims(self) -> tuple[str, ...]:
+        """The name of each dimension."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each dimension."""
+
+
+def is_phony(dim: str) -> bool:
+    """Return whether the name of a dimension was made up for an axis that has no name in its file."""
+    return _PHONY_NAME.fullmatch(dim) is not None
 
 
 def is_index(path: str, array: Shaped) -> bool:
-    """Whether an array is the coordinate variable of its one dimension."""
+    """Return whether an array is a dimension coordinate: it has one dimension, and is named after it."""
     return array.dims == (split_path(path)[1],)
 
 
 def in_scope(path: str, name: str) -> Iterator[str]:
-    """The paths that `name` may stand for, seen from the variable at `path`: in its group, then in those above."""
+    """Yield the paths that a bare name may stand for, as seen from the variable at `path`.
+
+    The name is looked for in the variable's own group first, and then in each group above it.
+
+    >>> list(in_scope("model/surface/t", "time"))
+    ['model/surface/time', 'model/time', 'time']
+    """
     return (join_path(group, name) for group in ancestors(path))
 
 
 def resolve_name(path: str, name: str) -> Iterator[str]:
-    """Yield the paths that a name in an attribute may stand for, the likeliest first. CF allows a name or a path."""
+    """Yield the paths that a name in an attribute of the variable at `path` may stand for, the likeliest first.
+
+    CF allows a bare name, a relative path or an absolute path.
+    """
     if "/" in name:
-        yield posixpath.normpath(posixpath.join("/", split_path(path)[0], name)).lstrip("/")
+        group, _ = split_path(path)
+        yield posixpath.normpath(posixpath.join("/", group, name)).lstrip("/")
     elif name:
         yield from in_scope(path, name)
 
 
 def grid_mappings(path: str, attrs: Attrs) -> Iterator[str]:
-    """Yield the paths that a variable's grid mapping may have, the likeliest first."""
-    name = attrs["grid_mapping"].partition(":")[0].strip() if isinstance(attrs.get("grid_mapping"), str) else ""
-    return resolve_name(path, name)
+    """Yield the paths at which the grid mapping of a variable may be, the likeliest first."""
+    attribute = attrs.get("grid_mapping")
+    if not isinstance(attribute, str):
+        return iter(())
+    first_name, _, _ = attribute.partition(":")  # CF's long form is "crs: x y"
+    return resolve_name(path, first_name.strip())
 
 
 def coordinates_by_name(path: str, arrays: Mapping[str, Shaped]) -> tuple[str, ...]:
-    """For each axis of an array, the nearest coordinate of its name if that has its length, or else ""."""
+    """Return the path of the coordinate of each axis of the array at `path`, or "" for an axis that has none.
 
-    def nearest(paths: Iterable[str], dim: str, length: int) -> str:
-        found = next((other for other in paths if other in arrays and arrays[other].dims == (dim,)), "")
-        return found if found and arrays[found].shape == (length,) else ""
+    The coordinate is the nearest dimension coordinate with the axis's name, provided that it has the axis's length.
+    """
+
+    def find_coordinate(dim: str, length: int) -> str:
+        """Return the path of the coordinate of one axis, or "" if it has none."""
+        for candidate in in_scope(path, dim):
+            if candidate in arrays and arrays[candidate].dims == (dim,):
+                return candidate if arrays[candidate].shape == (length,) else ""
+        return ""
 
     array = arrays[path]
-    return tuple(nearest(in_scope(path, dim), dim, length) for dim, length in zip(array.dims, array.shape, strict=True))
+    return tuple(find_coordinate(dim, length) for dim, length in zip(array.dims, array.shape, strict=True))
 
 
 def with_coordinates(arrays: Mapping[str, StoredArray]) -> dict[str, StoredArray]:
-    """With `coordinates` filled in by name, for a format whose dimensions have nothing but names."""
-    return {
-        path: replace(array, coordinates=coordinates_by_name(path, arrays)) if array.coordinates is None else array
-        for path, array in arrays.items()
-    }
+    """Return a file's arrays with `StoredArray.coordinates` filled in by name, wherever the format has left it open."""
+    completed = dict(arrays)
+    for path, array in arrays.items():
+        if array.coordinates is None:
+            completed[path] = replace(array, coordinates=coordinates_by_name(path, arrays))
+    return completed

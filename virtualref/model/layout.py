@@ -1,4 +1,8 @@
-"""How one stored array is encoded."""
+"""How one stored array is encoded.
+
+Reading takes two steps. The `Layout` turns the bytes of a chunk into stored values. The `Encoding` then turns stored
+values into the values that they stand for, as xarray's CF decoding does.
+"""
 
 import base64
 import json
@@ -12,6 +16,7 @@ import numpy as np
 
 from virtualref.model.values import attrs_from_json, dtype_from_json, dtype_to_json, dumps, value_to_json
 
+# The ids of HDF5's filters.
 DEFLATE = 1
 SHUFFLE = 2
 FLETCHER32 = 3
@@ -31,68 +36,96 @@ FILTER_NAMES: Mapping[int | str, str] = {
     32015: "zstd",
     32026: "blosc2",
 }
-MASKS = ("_FillValue", "missing_value")
-PACKING = ("scale_factor", "add_offset", *MASKS, "_Unsigned")
+MASKS = ("_FillValue", "missing_value")  # the attributes that mark values as missing
+PACKING = ("scale_factor", "add_offset", *MASKS, "_Unsigned")  # the attributes that xarray's `mask_and_scale` applies
 
 
 def has_time_units(attrs: Mapping[str, Any]) -> bool:
+    """Return whether a variable has units that count from a date, such as "hours since 2024-01-01"."""
     return isinstance(attrs.get("units"), str) and "since" in attrs["units"]
 
 
 def packing_of(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the attributes of a variable that scale its values, mask them or give them another sign."""
     return {name: attrs[name] for name in PACKING if name in attrs}
 
 
 class Filter(NamedTuple):
-    """One step of a pipeline: an HDF5 filter id with its integers, or a numcodecs id with its settings as JSON."""
+    """One step in the encoding of a chunk, such as a compressor or a checksum.
+
+    Attributes
+    ----------
+    id
+        The number of an HDF5 filter, or the name of a numcodecs codec.
+    params
+        The integers of an HDF5 filter, or the settings of a codec as JSON.
+    """
 
     id: int | str
     params: tuple[int, ...] | str = ()
 
     def __str__(self) -> str:
+        """Return a short name for messages, such as "gzip(4)"."""
         if self.id == "virtualref.format":
             config = json.loads(str(self.params))
             settings = ", ".join(f"{name}={value!s:.20}" for name, value in config["settings"].items())
             return f"{config['format']}({settings})"
-        name = FILTER_NAMES.get(self.id, self.id if isinstance(self.id, str) else f"filter {self.id}")
-        return f"{name}({self.params[0]})" if self.id == DEFLATE and self.params else name
+        if isinstance(self.id, str):
+            return self.id
+        name = FILTER_NAMES.get(self.id, f"filter {self.id}")
+        if self.id == DEFLATE and self.params:
+            return f"{name}({self.params[0]})"
+        return name
 
 
 @dataclass(frozen=True, slots=True)
 class Encoding:
-    """The CF attributes that turn stored values into meant ones.
+    """The CF attributes that decode stored values, such as `scale_factor`, `_FillValue` and the units of times.
 
-    An archive may have a different one for each file, and mostly just compares them, so they stay JSON until needed.
+    An archive may have a different encoding in each file, and mostly just compares them. So the attributes stay in JSON
+    until they are needed. An encoding without attributes is false.
+
+    Attributes
+    ----------
+    key
+        The attributes as JSON, which is equal for equal encodings. Use it only for hashing and storing.
     """
 
-    key: str = ""  # equal for equal encodings. It is for hashing and storing, and for nothing else
+    key: str = ""
 
     @classmethod
     def from_attrs(cls, attrs: Mapping[str, Any]) -> "Encoding":
+        """Pick the attributes that affect decoding out of all the attributes of a variable."""
         names = [*PACKING, "_Encoding"]
-        marker = attrs.get("dtype")
+        dtype_marker = attrs.get("dtype")  # xarray writes this for the types that netCDF does not have
         if has_time_units(attrs):
             names += ["units", "calendar"]
-        elif isinstance(marker, str) and marker.startswith("timedelta64"):
+        elif isinstance(dtype_marker, str) and dtype_marker.startswith("timedelta64"):
             names += ["units", "dtype"]
-        elif isinstance(marker, str) and marker == "bool":
+        elif isinstance(dtype_marker, str) and dtype_marker == "bool":
             names += ["dtype"]
-        found = {name: value_to_json(attrs[name]) for name in names if name in attrs}
-        return cls(dumps(found) if found else "")
+        document = {name: value_to_json(attrs[name]) for name in names if name in attrs}
+        return cls(dumps(document) if document else "")
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The attributes, with their numpy types."""
         return attrs_from_json(json.loads(self.key)) if self else {}
 
     @property
     def is_time(self) -> bool:
+        """Whether the values count time from a date."""
         return self.has("units") and has_time_units(self.attrs)
 
     def has(self, *names: str) -> bool:
-        """Whether it has any of these attributes. "dtype" cannot be asked for, since the values use that word too."""
+        """Return whether the encoding has any of the named attributes, without parsing its JSON.
+
+        Do not ask for "dtype", because the JSON of each numpy value has that word too.
+        """
         return any(f'"{name}":' in self.key for name in names)
 
     def without(self, names: Container[str]) -> "Encoding":
+        """Return a copy of the encoding without the named attributes."""
         return self.from_attrs({name: value for name, value in self.attrs.items() if name not in names})
 
     def __bool__(self) -> bool:
@@ -104,22 +137,39 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Layout:
-    """Everything needed to turn a stored chunk's bytes into values.
+    """Everything that is needed to turn the bytes of a stored chunk into values.
 
-    Every chunk holds the whole of `chunks`, even where it reaches past the array's end. A contiguous array
-    is one chunk.
+    Attributes
+    ----------
+    chunks
+        The shape of a chunk. Every chunk is stored whole, even where it reaches past the end of the array.
+    dtype
+        The type of the stored values.
+    filters
+        The filters, in the order in which they were applied when writing.
+    fill
+        The bytes of the one element that unwritten space reads as. Empty bytes mean zeros.
+    encoding
+        The CF attributes that decode the stored values.
+    order
+        The axes of a chunk from the slowest to the fastest, or None for C order.
+    file_type
+        The serialised HDF5 type, if HDF5 must convert the stored bytes to `dtype`. Otherwise it is empty.
+    contiguous
+        Whether the file stores the array without chunks. It then counts as one chunk.
     """
 
     chunks: tuple[int, ...]
     dtype: np.dtype
-    filters: tuple[Filter, ...] = ()  # in the order applied when writing
-    fill: bytes = b""  # one element: what unwritten space reads as. Empty means zeros
+    filters: tuple[Filter, ...] = ()
+    fill: bytes = b""
     encoding: Encoding = Encoding()
-    order: tuple[int, ...] | None = None  # a chunk's axes from slowest to fastest, where that is not C order
-    file_type: bytes = b""  # the serialised HDF5 type, where HDF5 must convert the stored bytes to `dtype`
+    order: tuple[int, ...] | None = None
+    file_type: bytes = b""
     contiguous: bool = False
 
     def __post_init__(self) -> None:
+        """Raise ValueError if a chunk would be empty, or if the fill is not one element."""
         if min(self.chunks, default=1) < 1 or len(self.fill) not in (0, self.dtype.itemsize):
             raise ValueError(f"invalid layout: chunks {self.chunks}, a fill of {len(self.fill)} bytes for {self.dtype}")
 
@@ -130,14 +180,17 @@ class Layout:
 
     @property
     def fill_value(self) -> np.ndarray:
-        return np.frombuffer(self.fill, self.dtype).reshape(()) if self.fill else np.zeros((), self.dtype)
+        """The value that unwritten space reads as, in an array without dimensions."""
+        if not self.fill:
+            return np.zeros((), self.dtype)
+        return np.frombuffer(self.fill, self.dtype).reshape(())
 
     def grid(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """How many chunks lie along each axis of an array of `shape`."""
+        """Return the number of chunks along each axis of an array of the given shape."""
         return tuple(-(-length // chunk) for length, chunk in zip(shape, self.chunks, strict=True))
 
     def describe(self) -> dict[str, str]:
-        """Each aspect in words, for reports."""
+        """Return the chunks, the type, the filters and the encoding as text, for reports."""
         return {
             "chunks": "contiguous" if self.contiguous else str(self.chunks),
             "dtype": str(self.dtype),
@@ -149,7 +202,8 @@ class Layout:
         return "; ".join(f"{aspect} {text}" for aspect, text in self.describe().items() if text != "none")
 
     def storage_to_json(self) -> dict[str, Any]:
-        """All but the encoding, which is stored for each file."""
+        """Return the layout as JSON data. The encoding is left out, because a catalog stores that for each file."""
+        document = {"chunks": self.chunks, "dtype": dtype_to_json(self.dtype)}
         optional = {
             "filters": self.filters,
             "fill": base64.b64encode(self.fill).decode(),
@@ -157,15 +211,19 @@ class Layout:
             "file_type": base64.b64encode(self.file_type).decode(),
             "contiguous": self.contiguous,
         }
-        return {"chunks": self.chunks, "dtype": dtype_to_json(self.dtype), **{k: v for k, v in optional.items() if v}}
+        return document | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def storage_from_json(cls, document: Mapping[str, Any]) -> "Layout":
-        filters = document.get("filters", ())
+        """Read a layout from the data that `storage_to_json` returns. Its encoding is empty."""
+        filters = [
+            Filter(filter_id, params if isinstance(params, str) else tuple(params))
+            for filter_id, params in document.get("filters", ())
+        ]
         return cls(
             chunks=tuple(document["chunks"]),
             dtype=dtype_from_json(document["dtype"]),
-            filters=tuple(Filter(key, params if isinstance(params, str) else tuple(params)) for key, params in filters),
+            filters=tuple(filters),
             fill=base64.b64decode(document.get("fill", "")),
             order=tuple(document["order"]) if "order" in document else None,
             file_type=base64.b64decode(document.get("file_type", "")),

@@ -1,23 +1,26 @@
-"""The attributes that name variables or dimensions, from appendix A of the CF conventions and from UGRID."""
+"""The attributes that name variables or dimensions, and how they change when those are renamed or removed.
+
+The list of attributes comes from appendix A of the CF conventions, and from UGRID.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from typing import Any
 
-# It gives the name that takes the place of another, or "" for something that is gone.
+# Returns the new name of a variable or a dimension, or "" if it has been removed.
 Replace = Callable[[str], str]
 
 
 class Syntax(Enum):
-    """How an attribute lists names, and so what is left of it when one of them is gone."""
+    """How an attribute lists names. This decides what is left of the attribute when one of the names is removed."""
 
-    VARIABLES = auto()  # "a b", of which each holds by itself
-    VARIABLE_SET = auto()  # "a b" or "a: b: c", which holds only as a whole
-    MEASURES = auto()  # "key: a key: b", of which each pair holds by itself
-    TERMS = auto()  # "key: a key: b", which holds only as a whole: CF takes a term that is left out for zero
+    VARIABLES = auto()  # "a b", where each name is valid by itself
+    VARIABLE_SET = auto()  # "a b" or "a: b: c", which is valid only as a whole
+    MEASURES = auto()  # "key: a key: b", where each pair is valid by itself
+    TERMS = auto()  # "key: a key: b", which is valid only as a whole: CF takes a term that is left out for zero
     GRID_MAPPINGS = auto()  # "crs" or "crs: x y other: lat lon"
-    DIMENSIONS = auto()  # "x y", which holds only as a whole
+    DIMENSIONS = auto()  # "x y", which is valid only as a whole
     TIE_POINTS = auto()  # "dimension: variable dimension dimension"
     CELL_METHODS = auto()  # "x: y: mean where variable over variable (comment)"
 
@@ -59,18 +62,20 @@ LINKING_ATTRS = {
 }
 _WORD = re.compile(r"[^\s:]+:?")  # a key keeps its colon, which need not have a space after it
 _IN_CELL_METHODS = re.compile(r"\(.*?\)|(?P<axis>[^\s:]+)(?=:)|(?P<clause>\b(?:where|over)\s+)(?P<type>[^\s:()]+)")
+_REMOVED = ("", ":")  # what is left of a name, and of a key, that has been removed
 _CLIMATOLOGICAL = ("days", "years")  # after "over", these name no variable
 
 
 def unchanged(name: str) -> str:
-    """Return a name as it is. It is the `Replace` for a kind of name of which none changes."""
+    """Return a name as it is. Pass this as the `Replace` function if no name of that kind changes."""
     return name
 
 
 def with_names_replaced(attrs: Mapping[str, Any], *, variable: Replace, dimension: Replace) -> dict[str, Any]:
-    """Return attributes in which those that name variables or dimensions have the new names.
+    """Return a copy of some attributes in which the names of variables and dimensions are replaced.
 
-    What depends on something that is gone is left out. An attribute in which no name changes keeps its very text.
+    `variable` and `dimension` return the new name, or "" for something that has been removed. Whatever depends on
+    something that has been removed is left out. An attribute in which no name changes keeps its exact text.
 
     >>> attrs = {"cell_measures": "area: a volume: v", "compress": "y x"}
     >>> with_names_replaced(attrs, variable={"a": "", "v": "size"}.__getitem__, dimension=str.upper)
@@ -82,10 +87,11 @@ def with_names_replaced(attrs: Mapping[str, Any], *, variable: Replace, dimensio
         if syntax is None or not isinstance(text, str):
             continue
         if syntax is Syntax.CELL_METHODS:
-            result[name] = _replaced_in_cell_methods(text, variable, dimension)
+            result[name] = _replace_in_cell_methods(text, variable, dimension)
             continue
         old_words = text.split() if syntax in (Syntax.VARIABLES, Syntax.DIMENSIONS) else _WORD.findall(text)
-        new_words = _remaining(syntax, list(_replaced_words(syntax, old_words, variable, dimension)))
+        replaced_words = list(_replace_in_words(syntax, old_words, variable, dimension))
+        new_words = _drop_removed_names(syntax, replaced_words)
         if new_words == old_words:
             continue
         if new_words:
@@ -95,8 +101,8 @@ def with_names_replaced(attrs: Mapping[str, Any], *, variable: Replace, dimensio
     return result
 
 
-def _replaced_words(syntax: Syntax, words: list[str], variable: Replace, dimension: Replace) -> Iterator[str]:
-    """Yield each word with its new name. Of one that is gone, only its colon is left, if it has one."""
+def _replace_in_words(syntax: Syntax, words: list[str], variable: Replace, dimension: Replace) -> Iterator[str]:
+    """Yield each word of an attribute with its new name. A removed name leaves "", or ":" if it was a key."""
     follows_key = False
     for word in words:
         name = word.removesuffix(":")
@@ -111,13 +117,13 @@ def _replaced_words(syntax: Syntax, words: list[str], variable: Replace, dimensi
         follows_key = is_key
 
 
-def _remaining(syntax: Syntax, words: list[str]) -> list[str]:
-    """Return the words that still hold, once those that are gone are taken out."""
-    if not {"", ":"} & set(words):
+def _drop_removed_names(syntax: Syntax, words: list[str]) -> list[str]:
+    """Return the words of an attribute that are still valid, without the removed names and what depends on them."""
+    if set(words).isdisjoint(_REMOVED):
         return words
     if syntax not in (Syntax.VARIABLES, Syntax.MEASURES, Syntax.GRID_MAPPINGS):
         return []
-    entries: list[list[str]] = []  # each is a name by itself, or a key with the names after it
+    entries: list[list[str]] = []  # each entry is a name by itself, or a key with the names after it
     for word in words:
         if entries and entries[-1][0].endswith(":") and not word.endswith(":"):
             entries[-1].append(word)
@@ -125,25 +131,28 @@ def _remaining(syntax: Syntax, words: list[str]) -> list[str]:
             entries.append([word])
     remaining = []
     for first, *names in entries:
-        if first not in ("", ":") and (any(names) or not names):
+        has_lost_all_names = bool(names) and not any(names)
+        if first not in _REMOVED and not has_lost_all_names:
             remaining += [first, *filter(None, names)]
     return remaining
 
 
-def _replaced_in_cell_methods(text: str, variable: Replace, dimension: Replace) -> str:
-    """Return cell methods with new names. They say how values were made, which stays true when an axis is gone.
+def _replace_in_cell_methods(text: str, variable: Replace, dimension: Replace) -> str:
+    """Return the text of `cell_methods` with its names replaced.
 
-    `dimension` is asked for each axis, though that may also be a scalar coordinate or a standard name.
+    A removed name stays, because the text says how the values were made, and that is still true. `dimension` is called
+    for each axis, although an axis may also be a scalar coordinate or a standard name.
 
-    >>> _replaced_in_cell_methods("t: mean (comment: t: all) x: sum where kind", str.upper, str.upper)
+    >>> _replace_in_cell_methods("t: mean (comment: t: all) x: sum where kind", str.upper, str.upper)
     'T: mean (comment: t: all) X: sum where KIND'
     """
 
-    def replaced(match: re.Match[str]) -> str:
+    def replace_name(match: re.Match[str]) -> str:
+        """Return the new text for an axis, a "where" or "over" clause, or a comment."""
         if match["axis"]:
             return dimension(match["axis"]) or match["axis"]
         if match["type"] and match["type"] not in _CLIMATOLOGICAL:
             return match["clause"] + (variable(match["type"]) or match["type"])
         return match[0]
 
-    return _IN_CELL_METHODS.sub(replaced, text)
+    return _IN_CELL_METHODS.sub(replace_name, text)

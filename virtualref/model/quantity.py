@@ -9,7 +9,7 @@ from typing import Any
 
 from virtualref.model.units import canonical_unit, is_same_unit
 
-RGB_BANDS = "virtualref_rgb_bands"  # of a TIFF's image, the numbers of its red, its green and its blue band
+RGB_BANDS = "virtualref_rgb_bands"  # the numbers of the red, green and blue bands of a TIFF's image
 # For "tag_units", see `model/bands.py`.
 QUANTITY_ATTRS = ("standard_name", "cell_methods", "positive", "tag_units", RGB_BANDS)
 _COMMUTING_METHODS = ("mean", "sum", "maximum", "minimum")  # each gives the same over its axes in any order
@@ -17,6 +17,7 @@ _CELL_METHOD = re.compile(r"((?:[^\s:]+\s*:\s*)+)(.*?)(?=[^\s:]+\s*:|$)")
 _INTERVAL = re.compile(r"(?i)\binterval\s*:")  # what opens the part of a comment that CF standardises
 _COMMENT = re.compile(r"(?i)\bcomment\s*:")
 _MEASURE = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?)[\s-]*(.*)")
+# For each unit of an interval, how many of a base unit it is, and that base unit.
 _MULTIPLES = {
     canonical_unit(unit): (factor, canonical_unit(base))
     for unit, factor, base in [
@@ -33,11 +34,12 @@ _MULTIPLES = {
     ]
 }
 
-Interval = tuple[Fraction, str] | str  # a number of some unit, or the text if it is not that
+# An interval in `cell_methods`: a number with its unit, or else the text that could not be read as one.
+Interval = tuple[Fraction, str] | str
 
 
 def quantity_attrs(attrs: Mapping[str, Any]) -> dict[str, str]:
-    """Return those of `QUANTITY_ATTRS` that a variable has, without the comments that may differ in every file."""
+    """Return the attributes that name a variable's quantity, without the comments that may differ in every file."""
     texts = {name: _without_comments(str(attrs[name])) for name in QUANTITY_ATTRS if name in attrs}
     if "cell_methods" in texts:
         texts["cell_methods"] = _with_only_intervals(str(attrs["cell_methods"]))
@@ -45,7 +47,9 @@ def quantity_attrs(attrs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def attr_means_the_same(name: str, text: str, other: str) -> bool:
-    """Say whether two values of `units`, or of one of `QUANTITY_ATTRS`, are known to mean the same.
+    """Return whether two values of the named attribute are known to mean the same.
+
+    The attribute is `units`, or one of QUANTITY_ATTRS.
 
     >>> attr_means_the_same("cell_methods", "lat: lon: mean (interval: 1 km)", "lon:mean lat: MEAN")
     True
@@ -64,7 +68,11 @@ def attr_means_the_same(name: str, text: str, other: str) -> bool:
 
 
 def with_shared_intervals(cell_methods: str, others: Iterable[str]) -> str:
-    """Return cell methods as they are if all the `others` state their intervals too, and else without comments."""
+    """Return the `cell_methods` that are true of several files, given those of the first file and of the others.
+
+    The text is unchanged if all the others state the same intervals. Otherwise its comments, which hold the intervals,
+    are removed.
+    """
     intervals = _parse_intervals(cell_methods).items()
     if all(intervals <= _parse_intervals(other).items() for other in others):
         return cell_methods
@@ -73,6 +81,7 @@ def with_shared_intervals(cell_methods: str, others: Iterable[str]) -> str:
 
 @lru_cache(maxsize=4096)
 def _without_comments(text: str) -> str:
+    """Return a text without anything in parentheses, and with single spaces between its words."""
     removed = 1
     while removed:  # from the innermost parentheses outwards
         text, removed = re.subn(r"\([^()]*\)", " ", text)
@@ -80,7 +89,11 @@ def _without_comments(text: str) -> str:
 
 
 def _parse_cell_methods(text: str) -> object:
-    """Return the axes that are sampled at points, and the other methods in the order in which they were applied."""
+    """Return a form of `cell_methods` that is equal for all texts that state the same methods.
+
+    It is the set of axes that are sampled at points, and the other methods with their axes, in the order in which they
+    were applied. Text that does not follow CF is returned in lower case.
+    """
     text = _without_comments(text)
     if not _CELL_METHOD.match(text):
         return text.casefold()
@@ -99,15 +112,15 @@ def _parse_cell_methods(text: str) -> object:
 
 
 def _intervals_agree(text: str, other: str) -> bool:
-    """Tell whether two cell methods have equal intervals wherever both state one."""
-    ours = _parse_intervals(text)
-    theirs = _parse_intervals(other)
-    return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
+    """Return whether two values of `cell_methods` have equal intervals wherever both state an interval."""
+    intervals = _parse_intervals(text)
+    other_intervals = _parse_intervals(other)
+    return all(intervals[key] == other_intervals[key] for key in intervals.keys() & other_intervals.keys())
 
 
 @lru_cache(maxsize=4096)
 def _with_only_intervals(cell_methods: str) -> str:
-    """Remove the free comments from cell methods.
+    """Return `cell_methods` with only the intervals left in its comments.
 
     >>> _with_only_intervals("time: sum (interval: 1 h comment: by (two) gauges) area: mean (weighted)")
     'time: sum (interval: 1 h) area: mean'
@@ -121,7 +134,7 @@ def _with_only_intervals(cell_methods: str) -> str:
 
 
 def _split_at_comments(text: str) -> list[tuple[str, str]]:
-    """Return each stretch of text outside parentheses, with what the parentheses after it hold."""
+    """Split a text into pairs of a stretch outside parentheses and the comment in the parentheses that follow it."""
     pairs = []
     depth = 0
     start = 0
@@ -142,12 +155,17 @@ def _split_at_comments(text: str) -> list[tuple[str, str]]:
 def _intervals_in(comment: str) -> list[str]:
     """Return the intervals that a comment opens with, each as a value with its unit."""
     free_text, *intervals = _INTERVAL.split(_COMMENT.split(comment)[0])
-    return [] if free_text.strip() else [interval.strip(" ,;") for interval in intervals]
+    if free_text.strip():
+        return []
+    return [interval.strip(" ,;") for interval in intervals]
 
 
 @lru_cache(maxsize=4096)
 def _parse_intervals(cell_methods: str) -> dict[tuple[str, str], list[Interval]]:
-    """Return the stated intervals by axis and method. CF gives one for each of a method's axes, or one for all."""
+    """Return the intervals that `cell_methods` states, by axis and method.
+
+    CF gives either one interval for each of a method's axes, or one for all of them.
+    """
     stated: dict[tuple[str, str], list[Interval]] = defaultdict(list)
     for words, comment in _split_at_comments(cell_methods):
         intervals = [_parse_interval(text) for text in _intervals_in(comment)]
@@ -157,13 +175,13 @@ def _parse_intervals(cell_methods: str) -> dict[tuple[str, str], list[Interval]]
         names, method = methods[-1] if methods else ("", words)
         axes = names.replace(":", " ").split() or [""]
         for number, axis in enumerate(axes):
-            of_axis = [intervals[number]] if len(intervals) == len(axes) else intervals
-            stated[axis, method.strip().casefold()] += of_axis
+            axis_intervals = [intervals[number]] if len(intervals) == len(axes) else intervals
+            stated[axis, method.strip().casefold()] += axis_intervals
     return dict(stated)
 
 
 def _parse_interval(text: str) -> Interval:
-    """Return an interval in a form that is the same for all known spellings of it."""
+    """Return an interval in a form that is equal for all known ways of writing it, such as "1 h" and "60 min"."""
     measure = _MEASURE.fullmatch(text)
     if measure is None:
         return text.casefold()

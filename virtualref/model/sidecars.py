@@ -1,4 +1,7 @@
-"""The files beside a TIFF that GDAL heeds: their names, and what a source records of them."""
+"""The sidecars of a TIFF: their names, and what a source records about them.
+
+A sidecar is a file beside a TIFF that GDAL reads together with it, such as a world file or an `.aux.xml` file.
+"""
 
 import json
 from collections.abc import Mapping
@@ -8,28 +11,43 @@ from typing import NamedTuple
 from virtualref.model.source import Stamp
 from virtualref.model.values import dumps
 
-# How the name of every sidecar ends, in lower case. Each spelling of a world file's extension but one ends in "w".
+# The name of every sidecar has one of these endings, in lower case. A world file ends in "w", or else in ".wld".
 SIDECAR_ENDINGS = (".aux", ".msk", ".rpb", ".rpc", "_rpc.txt", ".tab", ".wld", ".xml", "w")
 
 
 class Sidecars(NamedTuple):
-    """What the scan of a TIFF found beside it."""
+    """The sidecars that the scan of a TIFF found.
 
-    stamps: Mapping[str, Stamp]  # by name
-    is_placed: bool  # whether the TIFF has a CRS and a transform of its own, so that fewer kinds of sidecar count
-    effect: str = ""  # a hash of what they change in its values, their meaning or their place. Empty if nothing
-    is_listed: bool = False  # whether they were found in the listing of a remote folder, which later looks may trust
+    Attributes
+    ----------
+    stamps
+        The stamp of each sidecar, by its name.
+    is_placed
+        Whether the TIFF has a CRS and a transform of its own, so that fewer kinds of sidecar count.
+    effect
+        A hash of what the sidecars change in the TIFF's values, their meaning or their place. It is empty if they
+        change nothing.
+    is_listed
+        Whether the sidecars were found in the listing of a remote folder. Later checks may then trust a listing too.
+    """
+
+    stamps: Mapping[str, Stamp]
+    is_placed: bool
+    effect: str = ""
+    is_listed: bool = False
 
     def to_text(self) -> str:
-        """Return the text for `Source.sidecars`."""
+        """Return the record as the JSON text that `Source.sidecars` holds."""
         files = {name: [stamp.size, stamp.token] for name, stamp in sorted(self.stamps.items())}
         document = {"files": files, "placed": self.is_placed, "effect": self.effect}
-        return dumps(document | {"listed": True} if self.is_listed else document)
+        if self.is_listed:
+            document["listed"] = True
+        return dumps(document)
 
 
 @lru_cache(maxsize=256)
 def parse_sidecars(text: str) -> Sidecars:
-    """Read `Source.sidecars`. An empty text is that of a scan which did not look, and so applied none."""
+    """Read the text of `Source.sidecars`. It is empty if the scan did not look for sidecars, and so applied none."""
     if not text:
         return Sidecars({}, is_placed=False)
     document = json.loads(text)
@@ -48,7 +66,9 @@ def stem_of(name: str) -> str:
 
 
 def sidecar_names(name: str, *, is_placed: bool) -> list[str]:
-    """Return the names that GDAL tries for the sidecars of a TIFF. In a listing it takes them in any letter case.
+    """Return the names that GDAL tries for the sidecars of a TIFF. In a listing, it accepts them in any letter case.
+
+    `is_placed` says whether the TIFF has a CRS and a transform of its own. GDAL then looks for no world file.
 
     >>> sidecar_names("a.tif", is_placed=True)
     ['a.tif.aux.xml', 'a.aux', 'a.AUX', 'a.tif.aux', 'a.tif.AUX', 'a.tif.msk', 'a.tif.MSK']

@@ -1,10 +1,13 @@
-"""What a scanner finds in one file."""
+"""What a scanner finds in one file: its arrays, its groups and their attributes.
+
+Arrays and groups are named by paths without outer slashes, such as "model/t". The path of the root group is "".
+"""
 
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -13,97 +16,166 @@ from virtualref.model.layout import Encoding, Layout
 from virtualref.model.source import NO_SOURCE, Source
 from virtualref.model.values import array_to_bytes, attrs_to_json, dumps, objects_from_bytes
 
-DIGEST_LENGTH = 24
-MAX_RANK = 32
+DIGEST_LENGTH = 24  # in hexadecimal digits
+MAX_RANK = 32  # the most dimensions that an array may have
+
 Attrs = Mapping[str, Any]
-# "inherited" is a coordinate or a grid mapping from outside the scanned group. It is compared, but is not shown.
-# "lateral" is one in a group that is neither above nor below. Only `Scan.hidden` has it, and no digest covers it.
+# The part that an array plays in its dataset. A "mapping" is a CF grid mapping.
+# "inherited" is a coordinate or a grid mapping from a group above the scanned one. It is compared, but is not shown.
+# "lateral" is the same from a group that is neither above nor below. Only `Scan.hidden` has it, and no digest covers
+# it.
 Role = Literal["data", "coordinate", "bounds", "mapping", "inherited", "lateral"]
+_Item = TypeVar("_Item")
 
 
 def split_path(path: str) -> tuple[str, str]:
-    """The group and the name in a path. Paths have no outer slashes, so the root group is ""."""
+    """Split a path into the path of its group and its bare name. The root group is ""."""
     group, _, name = path.rpartition("/")
     return group, name
 
 
 def join_path(group: str, name: str) -> str:
-    return f"{group}/{name}" if group and name else group or name
+    """Join the path of a group and a name within it. Either may be empty."""
+    if group and name:
+        return f"{group}/{name}"
+    return group or name
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """The groups that hold a path, from its own up to the root."""
+    """Yield the groups that contain a path, from its own group up to the root."""
     while path:
-        yield (path := split_path(path)[0])
+        path, _ = split_path(path)
+        yield path
 
 
 def is_named(path: str, names: tuple[str, ...]) -> bool:
-    """Whether a user's list names `path`: by its whole path, or by its bare name in any group."""
-    return bool(names) and (path in names or f"/{path}" in names or split_path(path)[1] in names)
+    """Return whether a user's list of names includes a variable, by its whole path or by its bare name."""
+    if not names:
+        return False
+    return path in names or f"/{path}" in names or split_path(path)[1] in names
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StoredArray:
-    """One array of one file."""
+    """One array of one file: its dimensions and attributes, how its chunks are encoded, and where they lie.
 
-    dataset: str  # its path in the file
+    Attributes
+    ----------
+    dataset
+        The array's path in the file.
+    dims, shape
+        The name and the length of each dimension.
+    layout
+        How the chunks are encoded.
+    table
+        Where the chunks lie.
+    attrs
+        The attributes.
+    role
+        The part that the array plays in its dataset.
+    bounds_of
+        The path of the coordinate that the array bounds, if its role is "bounds".
+    extent, padding
+        A netCDF variable may be shorter than its unlimited dimension. The chunk grid then covers only the shape
+        `extent`, and the rest of `shape` reads as the one element whose bytes are `padding`.
+    coordinates
+        For each axis, the path of the coordinate variable of its dimension, or "" if it has none. None means that the
+        format does not say, so that coordinates must be found by name.
+    omits_fill
+        Whether a chunk may be unwritten just because all its values equal the fill value, as in Zarr.
+    fixed
+        The axes along which the `isel` setting takes a single position, each with that position. In `dims`, these axes
+        have the name "".
+    is_recoded
+        Whether the `set_attrs` setting has given the array another encoding than it has in the file.
+    keys
+        What the file itself calls the array, if `dataset` comes from a table of names that may change.
+    """
+
+    dataset: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     layout: Layout
     table: ChunkManifest
     attrs: Attrs = field(default_factory=dict)
     role: Role = "data"
-    bounds_of: str = ""  # the path of the coordinate, if the role is "bounds"
-    # A netCDF variable may be shorter than its unlimited dimension. The chunk grid then covers only
-    # `extent`, and the rest of `shape` reads as the one element in `padding`.
+    bounds_of: str = ""
     extent: tuple[int, ...] | None = None
     padding: bytes = b""
-    # For each axis, the path of the coordinate variable of its dimension, or "". None where only names can tell.
     coordinates: tuple[str, ...] | None = None
-    omits_fill: bool = False  # whether, as in Zarr, a chunk may be unwritten because its values equal the fill
-    # The axes of which `isel` takes one position, each with that position. In `dims` they have the name "".
+    omits_fill: bool = False
     fixed: tuple[tuple[int, int], ...] = ()
-    is_recoded: bool = False  # whether `set_attrs` has given it another encoding than the file has
-    keys: tuple[str, ...] = ()  # what the file itself calls it, where `dataset` comes from a table that may change
+    is_recoded: bool = False
+    keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        """Raise ValueError unless the dimensions, the shape and the chunks have the same number of axes."""
         if not len(self.dims) == len(self.shape) == len(self.layout.chunks):
             raise ValueError(f"{self.dataset}: dims {self.dims}, shape {self.shape} and {self.layout} do not fit")
 
     @classmethod
     def by_value(cls, dataset: str, dims: tuple[str, ...], values: np.ndarray, **fields: Any) -> "StoredArray":
-        """An array that carries its own values, as one inline chunk."""
-        return cls(dataset, dims, values.shape, *_as_one_chunk(values, Encoding()), **fields)
+        """Make an array that carries its values itself, as one inline chunk, and so refers to no file.
+
+        Parameters
+        ----------
+        dataset
+            The array's path.
+        dims
+            The name of each dimension.
+        values
+            The values.
+        **fields
+            Further fields of the array, such as `attrs`.
+        """
+        layout, table = _as_inline_chunk(values, Encoding())
+        return cls(dataset, dims, values.shape, layout, table, **fields)
 
     def inlining(self, values: np.ndarray) -> "StoredArray":
-        """This array with `values`, which lack its fixed axes, in place of references to its file."""
-        layout, table = _as_one_chunk(values, self.layout.encoding)
-        axes: dict[str, Any] = {"dims": self.kept_dims, "shape": values.shape, "fixed": ()}
-        axes["coordinates"] = self.coordinates and self._kept(self.coordinates)
-        return replace(self, layout=layout, table=table, extent=None, padding=b"", **axes)
+        """Return a copy that carries `values` itself, in place of references to its file.
+
+        The values are given without the fixed axes, and the copy does not have those axes.
+        """
+        layout, table = _as_inline_chunk(values, self.layout.encoding)
+        return replace(
+            self,
+            dims=self.kept_dims,
+            shape=values.shape,
+            layout=layout,
+            table=table,
+            extent=None,
+            padding=b"",
+            coordinates=None if self.coordinates is None else self._drop_fixed_axes(self.coordinates),
+            fixed=(),
+        )
 
     @property
     def kept_dims(self) -> tuple[str, ...]:
-        """Without the fixed axes."""
-        return self._kept(self.dims)
+        """The dimensions without the fixed axes."""
+        return self._drop_fixed_axes(self.dims)
 
     @property
     def kept_shape(self) -> tuple[int, ...]:
-        return self._kept(self.shape)
+        """The shape without the fixed axes."""
+        return self._drop_fixed_axes(self.shape)
 
-    def _kept(self, by_axis: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _drop_fixed_axes(self, by_axis: tuple[_Item, ...]) -> tuple[_Item, ...]:
+        """Remove the items of the fixed axes from a tuple that has one item for each axis."""
+        if not self.fixed:
+            return by_axis
         fixed = dict(self.fixed)
-        return tuple(one for axis, one in enumerate(by_axis) if axis not in fixed) if fixed else by_axis
+        return tuple(item for axis, item in enumerate(by_axis) if axis not in fixed)
 
     @property
     def is_by_value(self) -> bool:
-        """Whether it is its values themselves, as `by_value` makes it."""
+        """Whether the array carries its values itself, as one inline chunk that needs no decoding."""
         layout = self.layout
-        plain = layout.contiguous and not (layout.filters or layout.file_type or layout.order or self.extent)
-        return plain and layout.chunks == self.shape and self.table.is_inline
+        if not layout.contiguous or layout.filters or layout.file_type or layout.order or self.extent:
+            return False
+        return layout.chunks == self.shape and self.table.is_inline
 
     def values(self) -> np.ndarray:
-        """Of an array that `is_by_value`."""
+        """Return the stored values of an array that `is_by_value`. The result may be read-only."""
         if self.layout.dtype.hasobject:
             return objects_from_bytes(self.table.inline)
         count = math.prod(self.shape)
@@ -112,21 +184,22 @@ class StoredArray:
 
     @property
     def grid(self) -> tuple[int, ...]:
-        """The shape of the chunk grid that `table.index` counts in."""
+        """The number of chunks along each axis. `table.index` counts positions in a grid of this shape."""
         return self.layout.grid(self.extent or self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size of all the stored values, once they are decompressed."""
         return math.prod(self.shape) * self.layout.dtype.itemsize
 
     @property
     def unwritten_nbytes(self) -> int:
-        """About how much of the array is only declared. A tiny file can declare more than could ever be read."""
+        """About how many bytes were declared but never written. A tiny file can declare more than could be read."""
         return self.nbytes - len(self.table) * self.layout.chunk_nbytes
 
 
-def _as_one_chunk(values: np.ndarray, encoding: Encoding) -> tuple[Layout, ChunkManifest]:
-    """Return the layout and the table of an array that carries its own values."""
+def _as_inline_chunk(values: np.ndarray, encoding: Encoding) -> tuple[Layout, ChunkManifest]:
+    """Return the layout and the manifest of an array that carries its values itself."""
     chunks = tuple(max(length, 1) for length in values.shape)
     table = ChunkManifest.inlining(array_to_bytes(values)) if values.size else ChunkManifest.build()
     return Layout(chunks, values.dtype, encoding=encoding, contiguous=True), table
@@ -134,30 +207,59 @@ def _as_one_chunk(values: np.ndarray, encoding: Encoding) -> tuple[Layout, Chunk
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Scan:
-    """What one file holds. The tree is flat: each mapping is keyed by path, and parents come before their children.
+    """Everything that one file holds. A format's scanner gives `arrays`, `groups` and `skipped`.
 
-    A format gives the first three fields.
+    The tree of groups is flat: each mapping is keyed by path, and parents come before their children.
+
+    Attributes
+    ----------
+    arrays
+        The arrays.
+    groups
+        The attributes of each group.
+    skipped
+        The datasets that cannot be represented, each with the reason.
+    source
+        The file.
+    group
+        The group that was scanned, if it was not the root. All paths are then relative to it.
+    outer
+        A scan of the groups above `group`, where its labels may be.
+    hidden
+        The coordinates and grid mappings that are not shown, because they are dropped or lie outside `group`. They are
+        still checked.
+    asked
+        By path, the attributes that the label rules need, wherever in the file they are.
+    remarks
+        Changes that preparing the file made, which the user should know about.
+    identity
+        The part of the file that determines everything else in the scan, if the format gives it. The source's digest is
+        then computed from this.
     """
 
     arrays: Mapping[str, StoredArray]
     groups: Mapping[str, Attrs]
-    skipped: Mapping[str, str] = field(default_factory=dict)  # datasets that cannot be represented, and why
+    skipped: Mapping[str, str] = field(default_factory=dict)
     source: Source = NO_SOURCE
-    group: str = ""  # where only one group was scanned: that group, to which the paths are relative
-    outer: "Scan | None" = None  # and then the groups above it, where its labels may be
-    # Coordinates and grid mappings that are not shown, being dropped or outside the group. They are still checked.
+    group: str = ""
+    outer: "Scan | None" = None
     hidden: Mapping[str, StoredArray] = field(default_factory=dict)
-    asked: Attrs = field(default_factory=dict)  # by path, the attributes that labels need, wherever in the file
-    remarks: tuple[str, ...] = ()  # what preparing it did that a person should know
-    identity: bytes = b""  # where a format gives it: what of the file decides all the rest, and so its source's digest
+    asked: Attrs = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+    identity: bytes = b""
 
     def digest(self) -> str:
-        """Equal for two files exactly when they have the same arrays and groups."""
-        digest = hashlib.sha256(dumps({path: attrs_to_json(attrs) for path, attrs in self.groups.items()}).encode())
+        """Return a hash that is equal for two files exactly when they have the same arrays and groups.
+
+        It covers shapes, layouts, attributes and chunk manifests, but not the bytes that the manifests refer to.
+        """
+        group_attrs = {path: attrs_to_json(attrs) for path, attrs in self.groups.items()}
+        digest = hashlib.sha256(dumps(group_attrs).encode())
         for path, array in self.arrays.items():
             layout = array.layout.storage_to_json()
             attrs = attrs_to_json(array.attrs)
-            if isinstance(layout["dtype"], dict):  # format 1 did not record it, and its digests must still be met
+            # Catalogs of format 1 did not record the name of an enum, and their digests must still match.
+            if isinstance(layout["dtype"], dict):
                 layout["dtype"].pop("enum_name", None)
             digest.update(dumps([path, array.dims, array.shape, array.extent, layout, attrs, *array.fixed]).encode())
             digest.update(array.table.to_bytes())

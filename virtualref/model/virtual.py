@@ -1,13 +1,13 @@
-"""Arrays made of pieces of stored arrays, and groups of them."""
+"""Virtual arrays, which are made of pieces of stored arrays, and the groups that hold them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from virtualref.errors import UsageError
+from virtualref.errors import Remedy, UsageError
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid, regular_if_possible
@@ -17,98 +17,174 @@ from virtualref.model.stored import Attrs, Scan, StoredArray, join_path, split_p
 from virtualref.model.times import TimeUnits
 from virtualref.model.values import native
 
+_MOST_GROUPS_SHOWN = 20
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class VirtualArray:
-    """An array whose values lie in other files."""
+    """An array whose values stay in the files that they come from. A `Reader` reads it.
 
-    name: str  # its path, for messages
+    Attributes
+    ----------
+    name
+        The array's path, for messages.
+    dims, shape
+        The name and the length of each dimension.
+    dtype
+        The type of the values that a read returns. It is always in native byte order.
+    attrs
+        The attributes, including the CF attributes that describe the values that a read returns.
+    pieces
+        The parts of stored arrays that the array is made of.
+    chunks
+        The chunk shape of the first file.
+    edges
+        By combined axis, the indices at which the files' own chunks begin and end.
+    common_type
+        The type that each piece is decoded to, by its own encoding. None means that a read returns stored values.
+    has_gaps
+        Whether some elements lie in no piece. They read as `common_type.missing`.
+    role
+        The part that the array plays in its dataset. See `stored.Role`.
+    time_units
+        Units that count all the array's times exactly, if it holds times whose range is known without reading them.
+    not_in_tree
+        The reason why a DataTree would label the array wrongly, because its groups inherit coordinates by name. It is
+        empty if there is no such problem.
+    coordinates
+        By dimension, the path that its coordinate has in all the combined files.
+    """
+
+    name: str
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    dtype: np.dtype  # of the values as read; always in native byte order
-    attrs: Attrs  # with the CF attributes that describe those values
+    dtype: np.dtype
+    attrs: Attrs
     pieces: Pieces
-    chunks: tuple[int, ...]  # the first file's chunk shape
-    edges: Mapping[int, Ints] = field(default_factory=dict)  # of the files' own chunks, by combined axis
-    common_type: CommonType | None = None  # set where each piece is decoded by its own encoding
-    has_gaps: bool = False  # whether some space is under no piece, and so reads as `common_type.missing`
+    chunks: tuple[int, ...]
+    edges: Mapping[int, Ints] = field(default_factory=dict)
+    common_type: CommonType | None = None
+    has_gaps: bool = False
     role: str = "data"
-    time_units: TimeUnits | None = None  # of times whose range is known without reading them
-    not_in_tree: str = ""  # why it would be mislabelled in a DataTree, where groups inherit coordinates by name
-    coordinates: Mapping[str, str] = field(default_factory=dict)  # by dimension, its path in all combined files
+    time_units: TimeUnits | None = None
+    not_in_tree: str = ""
+    coordinates: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def whole(cls, name: str, source: Source, stored: StoredArray) -> "VirtualArray":
-        """One stored array as it is."""
-        pieces = Pieces.of([Piece.whole(source, stored)])
-        dtype = native(stored.layout.dtype)
-        return cls(name, stored.dims, stored.shape, dtype, stored.attrs, pieces, stored.layout.chunks, role=stored.role)
+        """Make a virtual array that shows one stored array unchanged."""
+        return cls(
+            name=name,
+            dims=stored.dims,
+            shape=stored.shape,
+            dtype=native(stored.layout.dtype),
+            attrs=stored.attrs,
+            pieces=Pieces.of([Piece.whole(source, stored)]),
+            chunks=stored.layout.chunks,
+            role=stored.role,
+        )
 
     @property
     def nbytes(self) -> int:
+        """The size of all the array's values in memory."""
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def grid(self) -> ChunkGrid:
-        """The files' own chunks."""
-        axes = (
-            regular_if_possible(self.edges[axis]) if axis in self.edges else max(min(chunk, length), 1)
-            for axis, (chunk, length) in enumerate(zip(self.chunks, self.shape, strict=True))
-        )
+        """The chunk grid that follows the files' own chunks."""
+        axes: list[int | Ints] = []
+        for axis, (chunk, length) in enumerate(zip(self.chunks, self.shape, strict=True)):
+            if axis in self.edges:
+                axes.append(regular_if_possible(self.edges[axis]))
+            else:
+                axes.append(max(min(chunk, length), 1))
         return ChunkGrid(self.shape, tuple(axes))
 
     def narrowed(self, selection: Sequence[range | Ints]) -> "VirtualArray":
-        """A copy that can read only within `selection`, and carries only the references for that."""
-        return replace(self, pieces=self.pieces.detach(self.pieces.under(selection)), edges={})
+        """Return a copy of the same shape that carries only the references for a selection, and can read only that."""
+        rows = self.pieces.under(selection)
+        return replace(self, pieces=self.pieces.detach(rows), edges={})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Group:
-    """Arrays, attributes and child groups, each by its bare name."""
+    """A node in a tree of virtual arrays, like a group in HDF5 or Zarr.
+
+    Attributes
+    ----------
+    arrays
+        The group's own arrays, by their bare names.
+    attrs
+        The group's attributes.
+    groups
+        The child groups, by their bare names.
+    coordinates
+        The names of the arrays that are coordinates, although neither their names nor any attribute says so.
+    """
 
     arrays: Mapping[str, VirtualArray]
     attrs: Attrs
     groups: Mapping[str, "Group"]
-    coordinates: tuple[str, ...] = ()  # the arrays that are coordinates, though no name or attribute says so
+    coordinates: tuple[str, ...] = ()
 
     @classmethod
     def from_paths(cls, arrays: Mapping[str, VirtualArray], groups: Mapping[str, Attrs]) -> "Group":
-        """Build the tree from mappings by path. Groups that only the paths imply are made."""
-        nodes: dict[str, Any] = {"": cls({}, groups.get("", {}), {})}
+        """Build a tree from arrays and the attributes of groups, both by path, and return its root.
 
-        def node(path: str) -> Any:
-            if path not in nodes:
-                parent, name = split_path(path)
-                nodes[path] = node(parent).groups[name] = cls({}, groups.get(path, {}), {})
-            return nodes[path]
+        A group that only occurs within other paths is made too.
+        """
+        arrays_by_group: dict[str, dict[str, VirtualArray]] = defaultdict(dict)
+        children_by_group: dict[str, dict[str, Group]] = defaultdict(dict)
+
+        def make_group(path: str) -> Group:
+            return cls(arrays_by_group[path], groups.get(path, {}), children_by_group[path])
+
+        def add_group(path: str) -> None:
+            """Add a group to its parent, and that to its own, unless they are in the tree already."""
+            parent, name = split_path(path)
+            if path and name not in children_by_group[parent]:
+                add_group(parent)
+                children_by_group[parent][name] = make_group(path)
 
         for path in groups:
-            node(path)
+            add_group(path)
         for path, array in arrays.items():
             parent, name = split_path(path)
-            node(parent).arrays[name] = array
-        return nodes[""]
+            add_group(parent)
+            arrays_by_group[parent][name] = array
+        return make_group("")
 
     @classmethod
     def of_scan(cls, scan: Scan) -> "Group":
+        """Build the tree that shows one scanned file unchanged, and return its root."""
         arrays = {path: VirtualArray.whole(path, scan.source, stored) for path, stored in scan.arrays.items()}
         return cls.from_paths(arrays, scan.groups)
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "Group"]]:
-        """This group and all below it with their paths, parents first."""
+        """Yield the path and the group for this group and all below it, parents first. `path` is this group's own."""
         yield path, self
         for name, child in self.groups.items():
             yield from child.walk(join_path(path, name))
 
     def all_arrays(self) -> dict[str, VirtualArray]:
-        """Every array in the tree, by path."""
-        return {join_path(path, name): array for path, group in self.walk() for name, array in group.arrays.items()}
+        """Return every array in this group and below it, by path."""
+        arrays = {}
+        for path, group in self.walk():
+            for name, array in group.arrays.items():
+                arrays[join_path(path, name)] = array
+        return arrays
 
     def subgroup(self, path: str | None) -> "Group":
+        """Return the group at a path below this one, or this group for None. Raise UsageError if there is none."""
         group = self
         for name in filter(None, (path or "").split("/")):
             if name not in group.groups:
-                known = [f"/{found}" for found, _ in self.walk()]
-                raise UsageError(f"there is no group {path!r}; pass one of {known[:20]}")
+                known = [f"/{known_path}" for known_path, _ in self.walk()][:_MOST_GROUPS_SHOWN]
+                raise UsageError(
+                    f"there is no group {path!r}.",
+                    code="unknown-name",
+                    facts={"group": path},
+                    remedies=[Remedy(f"Pass one of {known}.")],
+                )
             group = group.groups[name]
         return group
