@@ -1,4 +1,4 @@
-"""Many small files are read as stacks. That changes no value, and passes over no check."""
+"""Many small files are read in batches. That changes no value, and passes over no check."""
 
 import os
 import random
@@ -19,19 +19,19 @@ from tests.support.files import concatenated, forecast, release_file, write
 from tests.support.selections import selections
 from virtualref.model import pieces
 from virtualref.read import call, file_batches
-from virtualref.read.plan import merge_each, merge_ranges
+from virtualref.read.ranges import merge_each, merge_ranges
 
 COUNT, CHUNKS = 20, (1, 2, 3, 4)
 
 
 @pytest.fixture
-def stacked(monkeypatch):
-    """The names of the files that stacks have read."""
+def batched(monkeypatch):
+    """The names of the files that batches have read."""
     names, read = [], file_batches._BatchJob.read
 
     def noting(job, files):
         done = read(job, files)
-        names.extend(Path(job.stack.urls[file]).name for file in done)
+        names.extend(Path(job.batch.urls[file]).name for file in done)
         return done
 
     monkeypatch.setattr(file_batches._BatchJob, "read", noting)
@@ -61,7 +61,7 @@ WAYS = {  # for each file's number: how its dataset is changed, and how it is wr
 @pytest.fixture(scope="module", params=WAYS)
 def archive(request, tmp_path_factory):
     """Files of three releases, one of which is missing."""
-    folder, paths = tmp_path_factory.mktemp("stacks"), []
+    folder, paths = tmp_path_factory.mktemp("batches"), []
     for number in range(COUNT):
         edit, options = WAYS[request.param](number)
         paths.append(write(edit(forecast(3 * number + np.arange(3))), folder / f"fc_{number:03}.nc", **options))
@@ -73,10 +73,10 @@ def archive(request, tmp_path_factory):
     return catalog.load(), expected.drop_isel(release=31)["t2m"]
 
 
-def test_all_but_the_odd_file_are_stacked(archive, stacked):
+def test_all_but_the_odd_file_are_batched(archive, batched):
     references, expected = archive
     xr.testing.assert_equal(references.to_xarray()["t2m"], expected)
-    assert sorted(stacked) == [f"fc_{number:03}.nc" for number in range(COUNT) if number != 10]
+    assert sorted(batched) == [f"fc_{number:03}.nc" for number in range(COUNT) if number != 10]
 
 
 @given(data=st.data())
@@ -107,13 +107,13 @@ def test_lists_that_differ_only_in_the_middle_of_each_file(tmp_path):
 
 
 @pytest.mark.parametrize("key", [np.s_[:, :, 20, 30], np.s_[:, 1:, ::7, 5:9], np.s_[::2, 0]])
-def test_parts_of_uncompressed_files(tmp_path, stacked, key):
+def test_parts_of_uncompressed_files(tmp_path, batched, key):
     paths = [write(forecast(release, shape=(3, 40, 50)), tmp_path / f"{release}.nc") for release in range(16)]
     xr.testing.assert_equal(vr.combine(paths).to_xarray()["t2m"][key], expected := concatenated(paths)["t2m"][key])
-    assert len(stacked) == len(expected)
+    assert len(batched) == len(expected)
 
 
-def test_files_along_two_dimensions_and_a_repeated_variable(tmp_path, stacked):
+def test_files_along_two_dimensions_and_a_repeated_variable(tmp_path, batched):
     def one(release, step):
         dataset = forecast(release).isel(step=[step, step + 1])
         return dataset.assign(height=dataset["t2m"][0, 0].drop_vars(["release", "step"]))
@@ -123,10 +123,10 @@ def test_files_along_two_dimensions_and_a_repeated_variable(tmp_path, stacked):
     ours = vr.combine(paths, dim=["release", "step"], expand=["height"]).to_xarray()
     wide = [[part.assign(height=part["height"].broadcast_like(part["t2m"])) for part in row] for row in parts]
     xr.testing.assert_equal(ours, xr.combine_nested(wide, ["release", "step"]))
-    assert len(stacked) == 2 * len(paths)
+    assert len(batched) == 2 * len(paths)
 
 
-def test_unwritten_and_unfiltered_chunks_are_handed_back(tmp_path, stacked):
+def test_unwritten_and_unfiltered_chunks_are_handed_back(tmp_path, batched):
     for release in range(12):
         with h5py.File(tmp_path / f"{release:02}.h5", "w") as file:
             file.attrs["release"] = release
@@ -138,7 +138,7 @@ def test_unwritten_and_unfiltered_chunks_are_handed_back(tmp_path, stacked):
     paths = sorted(tmp_path.glob("*.h5"))
     expected = [h5py.File(path)["x"][...] for path in paths]
     np.testing.assert_array_equal(vr.combine(paths).to_xarray()["x"], expected)
-    assert {path.name for path in paths} - set(stacked) == {"03.h5", "05.h5", "06.h5", "08.h5"}
+    assert {path.name for path in paths} - set(batched) == {"03.h5", "05.h5", "06.h5", "08.h5"}
 
 
 def rewrite(path):
@@ -177,15 +177,15 @@ def test_one_bad_file_among_many_is_named(tmp_path, harm, error, cause):
     xr.testing.assert_equal(ours[others], expected[others])
 
 
-def test_a_touched_file_is_checked_by_itself(tmp_path, stacked):
+def test_a_touched_file_is_checked_by_itself(tmp_path, batched):
     paths = [release_file(tmp_path, release) for release in range(12)]
     references = vr.combine(paths)
     os.utime(paths[5], (1, 1))
     xr.testing.assert_equal(references.to_xarray(), concatenated(paths))
-    assert len(stacked) == 11 and "fc_005.nc" not in stacked
+    assert len(batched) == 11 and "fc_005.nc" not in batched
 
 
-def test_remote_and_remapped_files_among_local_ones(tmp_path, http, stacked):
+def test_remote_and_remapped_files_among_local_ones(tmp_path, http, batched):
     paths = [release_file(tmp_path / "old", release) for release in range(12)]
     catalog, expected = vr.Catalog(tmp_path / "catalog.vref"), concatenated(paths)
     catalog.append([*paths[:10], *(f"{http.url}/old/{Path(path).name}" for path in paths[10:])])
@@ -193,7 +193,7 @@ def test_remote_and_remapped_files_among_local_ones(tmp_path, http, stacked):
     for path in paths[:10]:
         os.unlink(path)
     xr.testing.assert_equal(catalog.load(remap={tmp_path / "old": tmp_path / "new"}).to_xarray(), expected)
-    assert len(stacked) == 10
+    assert len(batched) == 10
 
 
 @given(data=st.data())

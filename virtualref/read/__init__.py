@@ -1,4 +1,16 @@
-"""The read engine: selection, then chunks, then merged range reads, then threaded decoding into the output."""
+"""The read engine, which turns a selection of a virtual array into values.
+
+A read passes through these modules:
+
+- `reader` takes the request, and `points` turns vectorised indexing into ordinary selections.
+- `call` finds the pieces under a selection. `locate` gives each piece its own selection and its view of the output.
+- `plan` works out which chunks that needs, and groups them for fetching.
+- `threads` runs one task for each group, and `chunks` is that task.
+- `sources` fetches the bytes. `staleness` checks that the file has not changed, with `stores` for Zarr stores.
+- `filters` decodes the chunks, and `scatter` copies the selected elements out of them.
+
+`file_batches` is a shortcut past much of this for many small local files.
+"""
 
 from virtualref.read.cache import ChunkCache
 from virtualref.read.reader import Reader, SparseError

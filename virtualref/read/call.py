@@ -1,4 +1,4 @@
-"""One read: from selections of virtual arrays to jobs on stored arrays."""
+"""One call to the reader: turning selections of virtual arrays into tasks on stored arrays."""
 
 import itertools
 import threading
@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,22 +19,46 @@ from virtualref.model.stored import StoredArray
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import file_batches
 from virtualref.read.cache import ChunkCache
-from virtualref.read.chunks import ChunkJob, failure
+from virtualref.read.chunks import ChunkJob
+from virtualref.read.failures import read_error
 from virtualref.read.filters import is_planar
-from virtualref.read.locate import in_stored_order, inside, locate
-from virtualref.read.plan import LOCAL, REMOTE, Batch, Costs, Geometry, plan_batches
-from virtualref.read.selection import AxisKey, Selection, as_array, as_key, between, parse_index, take
-from virtualref.read.sources import Fetcher, Restamped
+from virtualref.read.locate import in_stored_order, intersect, locate
+from virtualref.read.plan import LOCAL, REMOTE, Costs, FetchGroup, Geometry, plan_fetches
+from virtualref.read.selection import (
+    AxisKey,
+    Selection,
+    as_array,
+    as_key,
+    between,
+    parse_index_array,
+    slice_last_axes,
+    take,
+)
+from virtualref.read.sources import Fetcher
+from virtualref.read.staleness import Restamped
 from virtualref.read.threads import Task, default_threads, local_weight, run_tasks
 from virtualref.storage import urls
 
-_REMEMBERED_BATCHES = 64
 # Checks the sources that a selection comes from, and returns those that it has just confirmed, with their stamps.
 Precheck = Callable[[StoredArray, Selection], Iterable[tuple[Source, Stamp]]]
 
+_MOST_REMEMBERED = 64  # the most plans that a call remembers, and the most fetch groups in each of them
+_NO_LIMIT: AbstractContextManager[object] = nullcontext()
+
+
+class _Reordering(NamedTuple):
+    """Values that are read in ascending order, and must then be copied to the output in another order."""
+
+    values: np.ndarray
+    order: list[AxisKey]
+    out: np.ndarray
+
 
 class Call:
-    """The state of one call: its thread limit, and the plans that its pieces share."""
+    """The state of one call to the reader. Make its tasks, pass them to `run`, and then call `finish`.
+
+    The parameters are those of `Reader`.
+    """
 
     def __init__(
         self,
@@ -52,64 +76,82 @@ class Call:
         self._isolated = isolated
         self._threads = threads or default_threads()
         self._started = time.monotonic()
-        self._decoding: AbstractContextManager[object] | None = None
-        self._plans: dict[object, list[Batch]] = {}
-        self._unarranged: list[tuple[np.ndarray, list[AxisKey], np.ndarray]] = []  # values, their order and their place
-        self._stackers: list[file_batches.FileBatcher] = []
+        self._decoding_limit: AbstractContextManager[object] | None = None  # made for the first remote task
+        self._plans: dict[object, list[FetchGroup]] = {}
+        self._reorderings: list[_Reordering] = []
+        self._batchers: list[file_batches.FileBatcher] = []
 
     def run(self, tasks: Iterable[Task]) -> None:
+        """Run tasks within the call's limits on threads and requests, and wait for them."""
         run_tasks(tasks, self._threads, self._requests, self._isolated)
 
+    def finish(self) -> None:
+        """Complete the outputs once all tasks have run: read what file batches handed back, and reorder values."""
+        for batcher in self._batchers:
+            if batcher.handed_back:
+                rows = np.sort(np.concatenate(batcher.handed_back))
+                self.run(self._piece_tasks(batcher.array, rows, batcher.selection, batcher.out))
+        while self._reorderings:
+            reordering = self._reorderings.pop()
+            reordering.out[...] = take(reordering.values, reordering.order)
+
     def array_tasks(self, array: VirtualArray, selection: Selection, out: np.ndarray) -> Iterator[Task]:
+        """Yield the tasks that read a selection of a virtual array into `out`."""
         rows = array.pieces.under(selection)
         if len(rows) < file_batches.FEWEST or not array.pieces.axes:
             yield from self._piece_tasks(array, rows, selection, out)
             return
-        stacker = file_batches.FileBatcher(array, selection, out, self._fetcher, bool(self._cache.max_bytes))
-        self._stackers.append(stacker)
+        batcher = file_batches.FileBatcher(array, selection, out, self._fetcher, has_cache=bool(self._cache.max_bytes))
+        self._batchers.append(batcher)
         for first in range(0, len(rows), FETCH_SIZE):
-            tasks, single = stacker.split(rows[first : first + FETCH_SIZE])
-            yield from tasks
-            yield from self._piece_tasks(array, single, selection, out)
+            batch_tasks, other_rows = batcher.split(rows[first : first + FETCH_SIZE])
+            yield from batch_tasks
+            yield from self._piece_tasks(array, other_rows, selection, out)
 
     def _piece_tasks(self, array: VirtualArray, rows: Ints, selection: Selection, out: np.ndarray) -> Iterator[Task]:
+        """Yield the tasks that read a selection of a virtual array from the pieces in some rows, one by one."""
         for piece in array.pieces.at(rows):
-            part = self._unlisted(piece, selection, out) if piece.axis_map.picks else (piece, selection, out)
-            if (located := locate(*part)) is None:
-                continue
-            if piece.characters:
-                self._read_strings(array, piece.source, piece.stored, *located)
+            if piece.axis_map.picks:
+                located = locate(*self._resolve_picks(piece, selection, out))
             else:
-                yield from self.stored_tasks(array.name, piece.source, piece.stored, *located, array.common_type)
+                located = locate(piece, selection, out)
+            if located is None:
+                continue
+            stored_selection, view = located
+            if piece.characters:
+                self._read_strings(array, piece, stored_selection, view)
+            else:
+                yield from self.stored_tasks(
+                    array.name, piece.source, piece.stored, stored_selection, view, array.common_type
+                )
 
-    def _unlisted(self, piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Piece, Selection, np.ndarray]:
-        """A piece's lists of positions as a selection of its stored array. That ascends, so `finish` may reorder it."""
-        parts, own = inside(piece, selection)
-        wanted = list(own)
-        order: list[AxisKey] = [slice(None)] * len(parts)
+    def _resolve_picks(
+        self, piece: Piece, selection: Selection, out: np.ndarray
+    ) -> tuple[Piece, Selection, np.ndarray]:
+        """Move the listed positions of a piece into the selection, so that `locate` can handle the piece.
+
+        Return a piece that covers those stored axes whole, the selection of it, and the array to read into. A selection
+        must ascend. If the positions do not, that array is a temporary one, which `finish` copies to `out`.
+        """
+        place, indices_in_piece = intersect(piece, selection)
+        wanted = list(indices_in_piece)
+        order: list[AxisKey] = [slice(None)] * len(place)
         axis_map = piece.axis_map._replace(picks=())
         origin = list(piece.origin)
         for axis in piece.axis_map.listed_axes:
-            stored = axis_map.axes[axis]
-            positions = np.array(piece.axis_map.positions(axis))
-            length = piece.stored.shape[stored]
-            wanted[axis], order[axis] = parse_index(positions[as_array(wanted[axis]) - origin[axis]], length)
-            axis_map = axis_map.window(axis, -axis_map.start[stored], 1, length)
+            stored_axis = axis_map.axes[axis]
+            length = piece.stored.shape[stored_axis]
+            listed_positions = np.array(piece.axis_map.positions(axis))
+            wanted_positions = listed_positions[as_array(wanted[axis]) - origin[axis]]
+            wanted[axis], order[axis] = parse_index_array(wanted_positions, length)
+            axis_map = axis_map.window(axis, -axis_map.start[stored_axis], 1, length)
             origin[axis] = 0
-        out = out[parts]
+        target = out[place]
         if not all(isinstance(key, slice) for key in order):
-            self._unarranged.append((values := np.empty(tuple(map(len, wanted)), out.dtype), order, out))
-            out = values
-        return piece._replace(axis_map=axis_map, origin=tuple(origin)), tuple(wanted), out
-
-    def finish(self) -> None:
-        """After all tasks have run."""
-        for one in self._stackers:
-            if one.handed_back:
-                self.run(self._piece_tasks(one.array, np.sort(np.concatenate(one.handed_back)), one.selection, one.out))
-        while self._unarranged:
-            values, order, out = self._unarranged.pop()
-            out[...] = take(values, order)
+            ascending = np.empty(tuple(map(len, wanted)), out.dtype)
+            self._reorderings.append(_Reordering(ascending, order, target))
+            target = ascending
+        return piece._replace(axis_map=axis_map, origin=tuple(origin)), tuple(wanted), target
 
     def stored_tasks(
         self,
@@ -120,79 +162,105 @@ class Call:
         out: np.ndarray,
         common_type: CommonType | None,
     ) -> Iterator[Task]:
-        """`out` may have more axes in front, along which the values are repeated."""
+        """Yield the tasks that read a selection of one stored array into `out`. What needs no I/O is copied at once.
+
+        `name` is the variable's name, for messages. `out` may have further axes in front, along which the values are
+        repeated. The values are decoded to `common_type`, unless that is None.
+        """
         layout = stored.layout
         if self._precheck is not None:
-            self._check_sources(name, source, self._precheck, stored, selection)
+            self._run_precheck(self._precheck, name, source, stored, selection)
         if stored.is_by_value:
-            _deliver(name, source, stored, take(stored.values(), [*map(as_key, selection)]), out, common_type)
+            values = take(stored.values(), [as_key(indices) for indices in selection])
+            _deliver(name, source, stored, values, out, common_type)
             return
-        if stored.extent is not None:
-            _deliver(name, source, stored, np.frombuffer(stored.padding, layout.dtype).reshape(()), out, common_type)
-            written = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
-            key: Any = (..., *written)
-            selection = tuple(part[keep] for part, keep in zip(selection, written, strict=True))
-            out = out[key]
+        if stored.extent is not None:  # pad everything, and then read only the part that the chunks cover
+            padding = np.frombuffer(stored.padding, layout.dtype).reshape(())
+            _deliver(name, source, stored, padding, out, common_type)
+            covered = [between(indices, 0, length) for indices, length in zip(selection, stored.extent, strict=True)]
+            selection = tuple(indices[part] for indices, part in zip(selection, covered, strict=True))
+            out = slice_last_axes(out, covered)
             if not out.size:
                 return
         geometry, selection, out = in_stored_order(stored, selection, out)
         weight = local_weight(layout.chunk_nbytes)
         costs = LOCAL
-        decoding = _UNLIMITED
-        if _is_remote(source, stored):
-            self._decoding = self._decoding or threading.Semaphore(self._threads)
+        decoding = _NO_LIMIT
+        if _is_remote(source, stored):  # more threads wait for requests than should decode at once
+            self._decoding_limit = self._decoding_limit or threading.Semaphore(self._threads)
             weight = "remote"
             costs = REMOTE
-            decoding = self._decoding
-        shared = (self._fetcher, self._cache, decoding, self._started)
-        job = ChunkJob(name, source, stored, geometry, is_planar(layout), out, common_type, costs, *shared)
-        for batch in self._batches(geometry, selection, costs):
-            yield weight, partial(job.run, batch)
+            decoding = self._decoding_limit
+        job = ChunkJob(
+            name=name,
+            source=source,
+            stored=stored,
+            geometry=geometry,
+            planar=is_planar(layout),
+            out=out,
+            common_type=common_type,
+            costs=costs,
+            fetcher=self._fetcher,
+            cache=self._cache,
+            decoding=decoding,
+            started=self._started,
+        )
+        for group in self._plan(geometry, selection, costs):
+            yield weight, partial(job.run, group)
 
-    def _check_sources(
-        self, name: str, source: Source, precheck: Precheck, stored: StoredArray, selection: Selection
+    def _run_precheck(
+        self, precheck: Precheck, name: str, source: Source, stored: StoredArray, selection: Selection
     ) -> None:
-        """Have the fetcher learn the stamps of all the sources first, so that no bytes are fetched twice."""
+        """Check all the sources of a selection and learn their stamps first, so that no bytes are fetched twice."""
+        checker = self._fetcher.checker
         try:
             for confirmed, stamp in precheck(stored, selection):
                 with suppress(Restamped):
-                    self._fetcher.check(confirmed, self._fetcher.stamp(confirmed), stamp)
+                    checker.check(confirmed, checker.stamp(confirmed), stamp)
         except (OSError, StaleSourceError) as error:
-            raise failure(name, source.url, error) from error
+            raise read_error(name, source.url, error) from error
 
-    def _batches(self, geometry: Geometry, selection: Selection, costs: Costs) -> Iterable[Batch]:
-        """Files of one layout mostly have the same plan, and making it costs more than a small file's read."""
+    def _plan(self, geometry: Geometry, selection: Selection, costs: Costs) -> Iterable[FetchGroup]:
+        """Return the fetch groups for a selection of one stored array.
+
+        Small plans are remembered, because files of one layout mostly have the same plan, and making it costs more than
+        reading a small file.
+        """
         key = (geometry, costs, *(part if isinstance(part, range) else part.tobytes() for part in selection))
         if key not in self._plans:
-            batches = plan_batches(geometry, selection, costs)
-            first = list(itertools.islice(batches, _REMEMBERED_BATCHES))
-            if len(first) == _REMEMBERED_BATCHES or len(self._plans) >= _REMEMBERED_BATCHES:
-                return itertools.chain(first, batches)
-            self._plans[key] = first
+            groups = plan_fetches(geometry, selection, costs)
+            first_groups = list(itertools.islice(groups, _MOST_REMEMBERED))
+            if len(first_groups) == _MOST_REMEMBERED or len(self._plans) >= _MOST_REMEMBERED:
+                return itertools.chain(first_groups, groups)
+            self._plans[key] = first_groups
         return self._plans[key]
 
-    def _read_strings(
-        self, array: VirtualArray, source: Source, stored: StoredArray, selection: Selection, out: np.ndarray
-    ) -> None:
-        """A char array, whose last axis must be read whole before its characters can be joined."""
-        characters = np.empty((*map(len, selection), stored.shape[-1]), stored.layout.dtype)
-        selection = (*selection, range(stored.shape[-1]))
-        self.run(self.stored_tasks(array.name, source, stored, selection, characters, None) if characters.size else ())
-        _deliver(array.name, source, stored, join_characters(characters), out, array.common_type)
+    def _read_strings(self, array: VirtualArray, piece: Piece, selection: Selection, out: np.ndarray) -> None:
+        """Read strings from a piece that stores them as characters along its last axis.
 
-
-_UNLIMITED: AbstractContextManager[object] = nullcontext()
+        This cannot be left to tasks, because that axis must be read whole before the characters can be joined.
+        """
+        stored = piece.stored
+        width = stored.shape[-1]
+        characters = np.empty((*map(len, selection), width), stored.layout.dtype)
+        if characters.size:
+            self.run(self.stored_tasks(array.name, piece.source, stored, (*selection, range(width)), characters, None))
+        _deliver(array.name, piece.source, stored, join_characters(characters), out, array.common_type)
 
 
 def _is_remote(source: Source, stored: StoredArray) -> bool:
+    """Return whether the chunks of a stored array are on remote storage, judging by the first file that they lie in."""
     sources = stored.table.sources(source)
-    return bool(sources) and not sources[0].url.startswith("/") and urls.is_remote(sources[0].url)
+    if not sources or sources[0].url.startswith("/"):  # a quick answer for the usual local path
+        return False
+    return urls.is_remote(sources[0].url)
 
 
 def _deliver(
     name: str, source: Source, stored: StoredArray, values: np.ndarray, out: np.ndarray, common_type: CommonType | None
 ) -> None:
+    """Write stored values to `out`, decoded to `common_type` unless that is None. Raise ReadError if that fails."""
     try:
         out[...] = values if common_type is None else common_type.convert(values, stored.layout.encoding)
     except (ValueError, OverflowError) as error:
-        raise failure(name, source.url, error) from error
+        raise read_error(name, source.url, error) from error

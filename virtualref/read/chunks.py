@@ -1,190 +1,245 @@
-"""Reading a selection of one stored array into its place in the output."""
+"""Reading chunks of one stored array into their place in the output. This is the work of each task of a read."""
 
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from virtualref.errors import ReadError, StaleSourceError, explain, remedies_of
-from virtualref.model.cf import CommonType, LossError
-from virtualref.model.chunks import Ints
+from virtualref.errors import Remedy, StaleSourceError
+from virtualref.model.cf import CommonType
+from virtualref.model.chunks import Ints, Location
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.read.cache import SHARED_CACHE, ChunkCache
+from virtualref.read.failures import read_error
 from virtualref.read.filters import decode_chunks, to_planes
-from virtualref.read.plan import LOCAL, Batch, ChunkBlock, Costs, Geometry
+from virtualref.read.plan import LOCAL, ChunkBlock, Costs, FetchGroup, Geometry
 from virtualref.read.scatter import select
-from virtualref.read.sources import Fetcher, Restamped
+from virtualref.read.selection import slice_last_axes
+from virtualref.read.sources import Fetcher
+from virtualref.read.staleness import Restamped
 from virtualref.storage import urls
-from virtualref.storage.stamps import mirror_advice
+from virtualref.storage.stamps import mirror_remedies
 from virtualref.storage.transport import Buffer
 
-_RESTAMPS = 3
-_LARGE_BYTES = 1 << 20
-_FEW = 1000  # one in this many of a chunk's elements
-
-
-def failure(name: str, url: str, error: Exception) -> ReadError:
-    """A failed fetch or decoding as the error that the user sees."""
-    if isinstance(error, StaleSourceError):
-        return StaleSourceError(f"cannot read {name!r}: {error}")
-    if isinstance(error, OSError):
-        url = error.filename if isinstance(error.filename, str) else url
-        way_out = "Restore it, pass remap= or relocate the catalog if it moved, or check storage_options."
-    elif isinstance(error, LossError):  # a catalog of format 1 did not look at the values
-        way_out = "Append the file again with force=True (--force), or drop it."
-    else:
-        way_out = "Replace the file with a sound one and append it again, or drop it." * ("install" not in str(error))
-    cause = f"cannot read {name!r} from {url}: {explain(error)}. {way_out}".strip()
-    return ReadError(cause, remedies=remedies_of(error))
+_MOST_RESTAMPS = 3  # a file whose stamp changes this often during one task is taken to be still changing
+_LARGE_CHUNK_BYTES = 1 << 20
+_SPARSE_RATIO = 1000  # a selection is sparse if it takes at most one in this many of a chunk's elements
 
 
 @dataclass(slots=True)
 class ChunkJob:
+    """The reading of a selection from one stored array. Several threads may each `run` a part of it at once.
+
+    Attributes
+    ----------
+    name
+        The variable's name, for messages.
+    source, stored, geometry
+        The file, the array in it, and the array's chunk grid.
+    planar
+        Whether decoded chunks stay in byte planes. See `scatter`.
+    out
+        A view of the output. Its axes are those of `geometry`, after any axes along which the values are repeated.
+    common_type
+        The type that the values are decoded to, or None to deliver them as they are stored.
+    costs
+        How reads from the file's storage are sized.
+    fetcher, cache
+        Where stored bytes come from, and where decoded chunks are kept.
+    decoding
+        Entered while decoding, to limit how many threads decode at once.
+    started
+        When the read began, by `time.monotonic`.
+    """
+
     name: str
     source: Source
     stored: StoredArray
     geometry: Geometry
     planar: bool
-    out: np.ndarray  # a view of the output, with its axes as in `geometry`, behind any that repeat the values
+    out: np.ndarray
     common_type: CommonType | None
     costs: Costs
     fetcher: Fetcher
     cache: ChunkCache
-    decoding: AbstractContextManager[object]  # limits how many threads decode at once
-    started: float  # when the read began, by `time.monotonic`
+    decoding: AbstractContextManager[object]
+    started: float
 
-    def run(self, batch: Batch) -> None:
+    def run(self, group: FetchGroup) -> None:
+        """Read one fetch group into the output, starting again if a source is restamped. Raise ReadError on failure."""
+        checker = self.fetcher.checker
+        restamped_sources: list[Source] = []
         try:
-            changes: list[Source] = []
-            self.fetcher.forget_provisional(self.source, self.started)
+            checker.forget_provisional(self.source, self.started)
             while True:
                 try:
-                    return self._read(batch, self.fetcher.stamp(self.source))
+                    self._check_and_read(group, checker.stamp(self.source))
+                    return
                 except Restamped as restamped:
-                    source, *stamps = restamped.args
-                changes.append(source)
-                if changes.count(source) == _RESTAMPS:
-                    advice = mirror_advice(*stamps) if urls.is_remote(source.url) else ""
-                    raise StaleSourceError(f"{source.url} keeps changing. Read again once it is complete{advice}.")
+                    restamped_sources.append(restamped.source)
+                    if restamped_sources.count(restamped.source) == _MOST_RESTAMPS:
+                        raise _keeps_changing_error(restamped) from None
         except (OSError, ValueError, OverflowError, StaleSourceError) as error:
-            raise failure(self.name, self.source.url, error) from error
+            raise read_error(self.name, self.source.url, error) from error
 
-    def _read(self, batch: Batch, stamp: Stamp) -> None:
-        rows = self.stored.table.find(batch.chunks)
-        written = rows[rows >= 0]
-        since = self.started if len(written) < len(rows) else None
-        self.fetcher.check_array(self.source, stamp, self.stored.dataset, unwritten_since=since)
-        self.fetcher.with_sidecars_checked(self.source, partial(self._read_rows, batch, rows, written, stamp))
+    def _check_and_read(self, group: FetchGroup, stamp: Stamp) -> None:
+        """Make one attempt to read a fetch group, with the checks of the array's metadata and of its sidecars."""
+        rows = self.stored.table.find(group.chunks)
+        written_rows = rows[rows >= 0]
+        unwritten_since = self.started if len(written_rows) < len(rows) else None
+        self.fetcher.check_array(self.source, stamp, self.stored.dataset, unwritten_since=unwritten_since)
+        read = partial(self._read_group, group, rows, written_rows, stamp)
+        self.fetcher.checker.with_sidecars_checked(self.source, read)
 
-    def _read_rows(self, batch: Batch, rows: Ints, written: Ints, stamp: Stamp) -> None:
-        if batch.tiles[0].runs is not None:
-            return self._read_runs(batch.tiles[0], batch.tiles[0].runs, int(rows[0]), stamp)
-        decoded = self._chunks(written, stamp, keep=self._is_worth_keeping(batch, stamp))
-        with self.decoding:
-            if len(batch.tiles) == 1 and len(written) == len(rows):
-                return self._deliver(batch.tiles[0], decoded)
-            chunks = dict(zip(np.flatnonzero(rows >= 0).tolist(), decoded, strict=True))
-            first = 0
-            for tile in batch.tiles:
-                found = [chunks.get(number) for number in range(first, first + len(tile.chunks))]
-                self._deliver(tile, self._with_fill(found))
-                first += len(tile.chunks)
-        return None
+    def _read_group(self, group: FetchGroup, rows: Ints, written_rows: Ints, stamp: Stamp) -> None:
+        """Fetch and decode the chunks of a group, and write its blocks to the output.
 
-    def _is_worth_keeping(self, batch: Batch, stamp: Stamp) -> bool:
-        """Only chunks that are used in part can serve the next read.
-
-        Fresh memory for a large one costs as much as decoding it, and a single series at a point would flush the
-        cache. So the shared cache takes a local one for so few values only when it is wanted a second time.
+        `rows` has the manifest's row for each chunk, or -1 for an unwritten chunk. `written_rows` omits those.
         """
-        if batch.whole or self.cache is not SHARED_CACHE or self.costs is not LOCAL:
-            return not batch.whole
-        layout = self.stored.layout
-        tile = batch.tiles[0]
-        if layout.chunk_nbytes < _LARGE_BYTES or self._place(tile).size * _FEW > math.prod(layout.chunks):
-            return True
-        return self.cache.note_request((self.source.url, stamp, self.stored.dataset, int(tile.chunks[0])))
+        first_block = group.blocks[0]
+        if first_block.runs is not None:
+            self._read_runs(first_block, first_block.runs, int(rows[0]), stamp)
+            return
+        decoded = self._get_chunks(written_rows, stamp, use_cache=self._is_worth_caching(group, stamp))
+        with self.decoding:
+            if len(group.blocks) == 1 and len(written_rows) == len(rows):
+                self._deliver(first_block, decoded)
+                return
+            decoded_by_number = dict(zip(np.flatnonzero(rows >= 0).tolist(), decoded, strict=True))
+            first = 0
+            for block in group.blocks:
+                chunks = [decoded_by_number.get(number) for number in range(first, first + len(block.chunks))]
+                self._deliver(block, self._fill_unwritten(chunks))
+                first += len(block.chunks)
 
-    def _chunks(self, rows: Ints, stamp: Stamp, *, keep: bool) -> Sequence[Buffer]:
-        """Decoded chunks, through the cache if they are to be kept."""
+    def _is_worth_caching(self, group: FetchGroup, stamp: Stamp) -> bool:
+        """Return whether the decoded chunks of a group should go through the cache.
+
+        Only a chunk that is used in part can serve the next read. Fresh memory for a large chunk costs as much as
+        decoding it, and a single series at one point would flush the cache. So the shared cache takes a large local
+        chunk for a sparse selection only when that chunk is wanted a second time.
+        """
+        if group.whole:
+            return False
+        if self.cache is not SHARED_CACHE or self.costs is not LOCAL:
+            return True
+        layout = self.stored.layout
+        if layout.chunk_nbytes < _LARGE_CHUNK_BYTES:
+            return True
+        block = group.blocks[0]
+        is_sparse = self._target(block).size * _SPARSE_RATIO <= math.prod(layout.chunks)
+        if not is_sparse:
+            return True
+        return self.cache.note_request((self.source.url, stamp, self.stored.dataset, int(block.chunks[0])))
+
+    def _get_chunks(self, rows: Ints, stamp: Stamp, *, use_cache: bool) -> Sequence[Buffer]:
+        """Return the decoded chunks in some rows of the manifest, through the cache if that is wanted and can help."""
         table = self.stored.table
         layout = self.stored.layout
-        if not (keep and layout.filters and len(rows) and self.cache.max_bytes) or table.inline:
+        can_cache = layout.filters and len(rows) and self.cache.max_bytes and not table.inline
+        if not (use_cache and can_cache):
             return self._load(rows, stamp)
         decoding = (layout.filters, layout.chunk_nbytes, self.planar)
-        spans = list(zip(table.offset[rows].tolist(), table.nbytes[rows].tolist(), strict=True))  # may share a start
-        if table.place is None:
-            owner = (self.source.url, stamp.size, stamp.token, self.source.checksum, decoding)
-            return self.cache.get_all([(owner, at) for at in spans], lambda some: self._load(rows[some], stamp))
-        located = [(place, members) for place, members in table.locate(self.source, rows) if place]
-        unfetched = {place: self.fetcher.expected(place, self.source, stamp) for place, _ in located}
-        places = {number: place for place, members in located for number in np.arange(len(rows))[members].tolist()}
-        keys = [(places[number], unfetched[places[number]], decoding, at) for number, at in enumerate(spans)]
+        # Two chunks may have the same offset, so their sizes are part of their keys too.
+        spans = list(zip(table.offset[rows].tolist(), table.nbytes[rows].tolist(), strict=True))
+        if table.place is not None:
+            return self._get_chunks_by_location(rows, stamp, decoding, spans)
+        owner = (self.source.url, stamp.size, stamp.token, self.source.checksum, decoding)
+        return self.cache.get_all([(owner, span) for span in spans], lambda missing: self._load(rows[missing], stamp))
 
-        def load(some: list[int]) -> Sequence[Buffer]:
-            for number in some:
-                unfetched.pop(places[number], None)
-            return self._load(rows[some], stamp)
+    def _get_chunks_by_location(
+        self, rows: Ints, stamp: Stamp, decoding: tuple[object, ...], spans: list[tuple[int, int]]
+    ) -> Sequence[Buffer]:
+        """Return decoded chunks that lie in several files or objects, through the cache, and check each of those.
+
+        `decoding` and each chunk's offset and size in `spans` become parts of the cache's keys.
+        """
+        locations: dict[int, Location] = {}  # by position in `rows`
+        unfetched: dict[Location, Stamp] = {}
+        for location, members in self.stored.table.locate(self.source, rows):
+            if location is not None:
+                locations.update(dict.fromkeys(np.arange(len(rows))[members].tolist(), location))
+                unfetched[location] = self.fetcher.expected_stamp(location, self.source, stamp)
+        keys = [(locations[number], unfetched[locations[number]], decoding, span) for number, span in enumerate(spans)]
+
+        def load(missing: list[int]) -> Sequence[Buffer]:
+            """Load the chunks that are not in the cache. Fetching them checks their locations."""
+            for number in missing:
+                unfetched.pop(locations[number], None)
+            return self._load(rows[missing], stamp)
 
         chunks = self.cache.get_all(keys, load)
         self.fetcher.check_cached(self.source, stamp, unfetched)
         return chunks
 
     def _load(self, rows: Ints, stamp: Stamp) -> Sequence[Buffer]:
+        """Fetch and decode the chunks in some rows of the manifest. With no rows, it only checks the source."""
         table = self.stored.table
         layout = self.stored.layout
         starts = table.offset[rows]
         ranges = list(zip(starts.tolist(), (starts + table.nbytes[rows]).tolist(), strict=True))
-        stored = self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap)
+        encoded = self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap)
+        if not encoded:
+            return encoded
+        load_plugin = self.fetcher.load_plugin
         with self.decoding:
             if table.filter_mask is None:
-                return (
-                    decode_chunks(stored, layout, 0, planar=self.planar, load_plugin=self.fetcher.load_plugin)
-                    if stored
-                    else stored
-                )
-            masks = table.filter_mask[rows].tolist()
-            pairs = zip(stored, masks, strict=True)
+                return decode_chunks(encoded, layout, 0, planar=self.planar, load_plugin=load_plugin)
             return [
-                decode_chunks([chunk], layout, mask, planar=self.planar, load_plugin=self.fetcher.load_plugin)[0]
-                for chunk, mask in pairs
+                decode_chunks([chunk], layout, mask, planar=self.planar, load_plugin=load_plugin)[0]
+                for chunk, mask in zip(encoded, table.filter_mask[rows].tolist(), strict=True)
             ]
 
-    def _read_runs(self, tile: ChunkBlock, runs: Ints, row: int, stamp: Stamp) -> None:
+    def _read_runs(self, block: ChunkBlock, runs: Ints, row: int, stamp: Stamp) -> None:
+        """Read a block that is some runs of one chunk without filters. `row` is -1 if that chunk is unwritten."""
         table = self.stored.table
         layout = self.stored.layout
         if row < 0:
-            self._load(np.empty(0, np.int64), stamp)  # unwritten only as long as the file is unchanged
-            return self._deliver(tile, ())
+            self._load(np.empty(0, np.int64), stamp)  # the chunk is unwritten only for as long as the file is unchanged
+            self._deliver(block, ())
+            return
         if table.nbytes[row] != layout.chunk_nbytes:
             raise ValueError(f"a chunk has {table.nbytes[row]} bytes, not {layout.chunk_nbytes}")
-        size = tile.nbytes(layout.dtype.itemsize) // len(runs)
-        ranges = [(start, start + size) for start in (runs + table.offset[row]).tolist()]
+        run_size = block.nbytes(layout.dtype.itemsize) // len(runs)
+        ranges = [(start, start + run_size) for start in (runs + table.offset[row]).tolist()]
         rows = np.full(len(ranges), row)
-        return self._deliver(tile, self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap))
+        self._deliver(block, self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap))
 
-    def _place(self, tile: ChunkBlock) -> np.ndarray:
-        key: Any = (..., *tile.into)
-        return self.out[key]
+    def _target(self, block: ChunkBlock) -> np.ndarray:
+        """Return the view of the output that a block fills."""
+        return slice_last_axes(self.out, block.into)
 
-    def _with_fill(self, chunks: Sequence[Buffer | None]) -> Sequence[Buffer]:
+    def _fill_unwritten(self, chunks: Sequence[Buffer | None]) -> Sequence[Buffer]:
+        """Replace each unwritten chunk of a block, given as None, by one of fill values. If all are, return none."""
         written = [chunk for chunk in chunks if chunk is not None]
         if len(written) in (0, len(chunks)):
             return written
         layout = self.stored.layout
         fill: Buffer = layout.fill_value.tobytes() * math.prod(layout.chunks)
-        fill = to_planes(fill, layout) if self.planar else fill
+        if self.planar:
+            fill = to_planes(fill, layout)
         return [fill if chunk is None else chunk for chunk in chunks]
 
-    def _deliver(self, tile: ChunkBlock, chunks: Sequence[Buffer]) -> None:
-        """Write a tile to the output. With no chunks, it was never written."""
+    def _deliver(self, block: ChunkBlock, chunks: Sequence[Buffer]) -> None:
+        """Write the selected elements of a block to the output. With no chunks, write the fill value."""
         layout = self.stored.layout
-        common_type = self.common_type
-        shape = self.geometry.chunks
-        values = select(tile, chunks, shape, layout.dtype, planar=self.planar) if chunks else layout.fill_value
-        self._place(tile)[...] = values if common_type is None else common_type.convert(values, layout.encoding)
+        if chunks:
+            values = select(block, chunks, self.geometry.chunks, layout.dtype, planar=self.planar)
+        else:
+            values = layout.fill_value
+        if self.common_type is not None:
+            values = self.common_type.convert(values, layout.encoding)
+        self._target(block)[...] = values
+
+
+def _keeps_changing_error(restamped: Restamped) -> StaleSourceError:
+    """Return the error for a file that has had a new stamp at every attempt to read it."""
+    url = restamped.source.url
+    remedies = [Remedy("Read it again once it is complete.")]
+    if urls.is_remote(url):
+        remedies += mirror_remedies(restamped.expected, restamped.actual)
+    return StaleSourceError(f"{url} keeps changing.", facts={"url": url}, remedies=remedies)

@@ -1,18 +1,18 @@
-"""Reading the same tile of many small local files in one go.
+"""Reading the same block of chunks from many small local files in one go.
 
-Python's work for a piece costs several times as much as reading a small file. So pieces that differ only in their file
-and their place are stacked: numpy works out all offsets, each file is read once, and the values are placed once.
+Python's work for one piece costs several times as much as reading a small file. So pieces that differ only in their
+file and their place are read as a batch: numpy works out all the offsets, each file is read once, and all the values
+are placed with one assignment.
 
-Only the plain case is handled here. A file with a new stamp, an unwritten chunk or any failure is handed back, to be
-read as a piece by itself, with the checks and the messages that go with that.
+Only the plain case is handled here. A file with a new stamp, an unwritten chunk or any failure is handed back. It is
+then read as a piece by itself, with the usual checks and messages.
 """
 
 import itertools
-from collections.abc import Iterator
-from contextlib import suppress
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,43 +22,62 @@ from virtualref.model.layout import Encoding, Layout
 from virtualref.model.pieces import FileBatch, Piece
 from virtualref.model.virtual import VirtualArray
 from virtualref.read.filters import decode_chunks, is_planar
-from virtualref.read.locate import in_stored_order, inside, locate
-from virtualref.read.plan import LOCAL, TILE_BYTES, ChunkBlock, plan_batches
+from virtualref.read.locate import in_stored_order, intersect, locate
+from virtualref.read.plan import LOCAL, TILE_BYTES, ChunkBlock, plan_blocks
 from virtualref.read.plugins import check_plugin
 from virtualref.read.scatter import select
 from virtualref.read.selection import Selection, positions_of, values_at
 from virtualref.read.sources import Fetcher, is_plain_file
 from virtualref.read.threads import Task, local_weight
+from virtualref.storage.transport import Buffer
 
-FEWEST = 8  # with fewer pieces, making a stack costs more than it saves
-_LARGEST_BYTES = 128 << 10  # with more of each file, the extra copies of a stack can cost more than it saves
-_UNCACHED_BYTES = 64 << 10  # a stack decodes this much of a file sooner than a piece finds its chunks in the cache
-_RANGE_BYTES = 64  # what Python spends on a byte range
+FEWEST = 8  # with fewer pieces, making a batch costs more than it saves
+_LARGEST_BYTES = 128 << 10  # with more bytes from each file, the extra copies of a batch can cost more than it saves
+_UNCACHED_BYTES = 64 << 10  # a batch decodes this much of a file sooner than a piece finds its chunks in the cache
+_RANGE_BYTES = 64  # what Python spends on one byte range
 
 
 @dataclass(slots=True)
 class FileBatcher:
-    """Stacks the pieces under one selection."""
+    """Forms batches from the pieces under one selection of a virtual array.
+
+    Attributes
+    ----------
+    array, selection, out
+        The array, what is selected from it, and the output for the whole selection.
+    fetcher
+        Where the bytes come from.
+    has_cache
+        Whether a piece that is read by itself could use a cache of decoded chunks. A batch never does.
+    handed_back
+        The rows of the pieces that the tasks did not read after all. The caller must read these afterwards.
+    """
 
     array: VirtualArray
     selection: Selection
     out: np.ndarray
     fetcher: Fetcher
     has_cache: bool
-    handed_back: list[Ints] = field(default_factory=list)  # the rows that its tasks have not read
+    handed_back: list[Ints] = field(default_factory=list)
 
     def split(self, rows: Ints) -> tuple[list[Task], Ints]:
-        """The tasks for those of the pieces that stack, and the rows of the others."""
+        """Return tasks for the pieces in `rows` that can be read in batches, and the rows of all the other pieces."""
         tasks = []
-        is_single = np.ones(len(rows), bool)
-        for members, corners in self._alike(rows):
-            if len(members) >= FEWEST and (own := self._tasks(rows[members], corners)):
-                tasks += own
-                is_single[members] = False
-        return tasks, rows[is_single]
+        is_batched = np.zeros(len(rows), bool)
+        for members, corners in self._group_alike(rows):
+            if len(members) < FEWEST:
+                continue
+            if batch_tasks := self._batch_tasks(rows[members], corners):
+                tasks += batch_tasks
+                is_batched[members] = True
+        return tasks, rows[~is_batched]
 
-    def _alike(self, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
-        """Groups of pieces of one kind, of which the selection takes the same part; and their corners in the output."""
+    def _group_alike(self, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """Group the pieces that are of one kind, and of which the selection takes the same part.
+
+        For each group, yield its positions in `rows`, and where each of its pieces begins in the output along the
+        combined axes.
+        """
         pieces = self.array.pieces
         traits = [pieces.kinds(rows)]
         firsts = []
@@ -67,98 +86,160 @@ class FileBatcher:
             first = positions_of(indices, origin)
             stop = positions_of(indices, origin + length)
             count = stop - first
-            low = values_at(indices, first)
-            high = values_at(indices, stop - 1)
-            is_even = isinstance(indices, range) | (count <= 2) | (high - low == count - 1)  # so those three tell all
-            traits += [count, low - origin, high - origin, np.where(is_even, -1, rows)]
+            lowest = values_at(indices, first)
+            highest = values_at(indices, stop - 1)
+            # Evenly spaced indices are determined by their count and their ends. Any other piece gets its own group.
+            is_even = isinstance(indices, range) | (count <= 2) | (highest - lowest == count - 1)
+            traits += [count, lowest - origin, highest - origin, np.where(is_even, -1, rows)]
             firsts.append(first)
         corners = np.column_stack(firsts)
         return ((members, corners[members]) for _, members in grouped(numbered(traits)))
 
-    def _tasks(self, rows: Ints, corners: Ints) -> list[Task]:
-        """None, if these pieces are better read one by one. The first stands for all."""
+    def _batch_tasks(self, rows: Ints, corners: Ints) -> list[Task]:
+        """Return the tasks that read a group of alike pieces, or no tasks if they are better read one by one.
+
+        The read is planned for the first piece, as if it lay in the first corner of the output.
+        """
         pieces = self.array.pieces
-        piece = pieces[rows[0]]
-        own = inside(piece, self.selection)[1]
+        piece = pieces[int(rows[0])]
+        if not _is_plain(piece) or self.out.dtype.hasobject:
+            return []
+        _, selection = intersect(piece, self.selection)
+        box = self.out[tuple(slice(len(indices)) for indices in selection)]
+        located = locate(piece, selection, box)
+        if located is None:
+            return []
+        geometry, stored_selection, view = in_stored_order(piece.stored, *located)
+        block, *further_blocks = itertools.islice(plan_blocks(geometry, stored_selection, LOCAL), 2)
+
         layout = piece.stored.layout
-        box = self.out[tuple(slice(len(indices)) for indices in own)]
-        if not _is_plain(piece) or box.dtype.hasobject or (located := locate(piece, own, box)) is None:
+        block_nbytes = block.nbytes(geometry.itemsize)
+        range_count = len(block.chunks if block.runs is None else block.runs)
+        nbytes_per_file = max(block_nbytes, view.nbytes, _RANGE_BYTES * range_count)
+        is_better_cached = self.has_cache and layout.filters and not block.whole and block_nbytes > _UNCACHED_BYTES
+        if further_blocks or is_better_cached or nbytes_per_file > _LARGEST_BYTES:
             return []
-        geometry, local, view = in_stored_order(piece.stored, *located)
-        tiles = (tile for batch in plan_batches(geometry, local, LOCAL) for tile in batch.tiles)
-        tile, *others = itertools.islice(tiles, 2)
-        nbytes = tile.nbytes(geometry.itemsize)
-        ranges = len(tile.chunks if tile.runs is None else tile.runs)
-        is_for_cache = self.has_cache and layout.filters and not tile.whole and nbytes > _UNCACHED_BYTES
-        size = max(nbytes, view.nbytes, _RANGE_BYTES * ranges)
-        is_worth_it = not (others or is_for_cache) and size <= _LARGEST_BYTES
-        if not is_worth_it or not (stack := pieces.store.file_batch(pieces.number[rows], tile.chunks)):
+        batch = pieces.store.file_batch(pieces.number[rows], block.chunks)
+        if batch is None:
             return []
-        shape = [self.out.shape[axis] - box.shape[axis] + 1 for axis in pieces.axes]
-        strides = [self.out.strides[axis] for axis in pieces.axes]
-        movable = np.lib.stride_tricks.as_strided(view, (*shape, *view.shape), (*strides, *view.strides))
-        stored = (stack, piece.source.format, layout, geometry.chunks, tile)
-        job = _BatchJob(*stored, corners, movable, self.array.common_type, self.fetcher)
-        parts = np.array_split(np.arange(len(rows)), -(-len(rows) // (TILE_BYTES // size)))
-        return [(local_weight(layout.chunk_nbytes), partial(self._run, job, rows, files)) for files in parts]
+
+        job = _BatchJob(
+            batch=batch,
+            format=piece.source.format,
+            layout=layout,
+            chunks=geometry.chunks,
+            block=block,
+            corners=corners,
+            out=self._sliding_view(view, box.shape),
+            common_type=self.array.common_type,
+            fetcher=self.fetcher,
+        )
+        files_per_task = TILE_BYTES // nbytes_per_file
+        parts = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / files_per_task))
+        weight = local_weight(layout.chunk_nbytes)
+        return [(weight, partial(self._run, job, rows, files)) for files in parts]
+
+    def _sliding_view(self, view: np.ndarray, box_shape: tuple[int, ...]) -> np.ndarray:
+        """Return an array that, indexed with a corner along the combined axes, gives `view` moved to that corner.
+
+        `view` must lie in a box of `box_shape` in the first corner of the output.
+        """
+        axes = self.array.pieces.axes
+        shape = [self.out.shape[axis] - box_shape[axis] + 1 for axis in axes]
+        strides = [self.out.strides[axis] for axis in axes]
+        return np.lib.stride_tricks.as_strided(view, (*shape, *view.shape), (*strides, *view.strides))
 
     def _run(self, job: "_BatchJob", rows: Ints, files: Ints) -> None:
-        done = files[:0]
-        with suppress(ValueError, OverflowError):
+        """Read some files of a batch, and hand back those that were not read. `files` are positions in `rows`."""
+        try:
             done = job.read(files)
+        except (ValueError, OverflowError):  # reading the pieces one by one will name the file at fault
+            done = files[:0]
         if len(done) < len(files):
             self.handed_back.append(rows[np.setdiff1d(files, done)])
 
 
 def _is_plain(piece: Piece) -> bool:
+    """Return whether a piece is simple enough for a batch: a strided view of written chunks in its own local file."""
     stored = piece.stored
-    is_odd = piece.axis_map.picks or piece.characters or stored.extent is not None or stored.table.place is not None
-    return not is_odd and len(stored.table) > 0 and is_plain_file(piece.source)
+    if piece.axis_map.picks or piece.characters or stored.extent is not None or stored.table.place is not None:
+        return False
+    return len(stored.table) > 0 and is_plain_file(piece.source)
 
 
 @dataclass(slots=True)
 class _BatchJob:
-    stack: FileBatch
+    """The reading of one block from each file of a batch. A file is identified by its row in `batch`.
+
+    Attributes
+    ----------
+    batch
+        The files, and the byte ranges of their chunks.
+    format, layout
+        The `Source.format` and the layout that the files share. Each file has its own encoding in `batch`.
+    chunks
+        The layout's chunk shape, with the axes in the order in which a chunk stores them.
+    block
+        The block that is read from each file.
+    corners
+        Where each file's values begin in the output, with the shape (files, combined axes).
+    out
+        Indexed with a file's corner, it gives that file's view of the output.
+    common_type
+        The type that the values are decoded to, or None to deliver them as they are stored.
+    fetcher
+        Where the bytes come from.
+    """
+
+    batch: FileBatch
     format: str
     layout: Layout
-    chunks: tuple[int, ...]  # the layout's, with the axes in stored order
-    tile: ChunkBlock
-    corners: Ints  # (files, combined axes)
-    out: np.ndarray  # indexed with a file's corner, it gives that file's view of the output
+    chunks: tuple[int, ...]
+    block: ChunkBlock
+    corners: Ints
+    out: np.ndarray
     common_type: CommonType | None
     fetcher: Fetcher
 
     def read(self, files: Ints) -> Ints:
-        """Returns those of the files that it has read."""
-        check_plugin(self.fetcher.load_plugin, self.format)
+        """Read some of the files into the output, and return those that were read."""
+        load_plugin = self.fetcher.load_plugin
+        check_plugin(load_plugin, self.format)
         layout = self.layout
-        tile = self.tile
-        planar = is_planar(self.layout)
-        is_plain, starts, sizes = (column[files] for column in self.stack.spans)
-        if tile.runs is not None:
-            is_plain &= sizes[:, 0] == layout.chunk_nbytes
-            starts = starts + tile.runs
-            sizes = np.array(tile.nbytes(layout.dtype.itemsize) // len(tile.runs))
-        ranges = (starts[is_plain], (starts + sizes)[is_plain])
-        files, chunks = self.fetcher.fetch_unchanged(self.stack, files[is_plain], *ranges, LOCAL.max_gap)
+        planar = is_planar(layout)
+        files, chunks = self._fetch(files)
         if not len(files):
             return files
-        decoded = (
-            decode_chunks(chunks, layout, 0, planar=planar, load_plugin=self.fetcher.load_plugin)
-            if tile.runs is None
-            else chunks
-        )
-        values = select(tile.stacked(len(files)), decoded, (1, *self.chunks), layout.dtype, planar=planar)
-        repeated = self.out.ndim - self.corners.shape[1] - len(tile.shape)
-        values = values[(slice(None), *[np.newaxis] * repeated)]
+        decoded = chunks
+        if self.block.runs is None:
+            decoded = decode_chunks(chunks, layout, 0, planar=planar, load_plugin=load_plugin)
+        values = select(self.block.for_files(len(files)), decoded, (1, *self.chunks), layout.dtype, planar=planar)
+        repeated_axes = self.out.ndim - self.corners.shape[1] - len(self.block.shape)
+        values = np.expand_dims(values, tuple(range(1, 1 + repeated_axes)))
         if self.common_type is None:
             self._place(files, values)
         else:
-            for code, members in grouped(self.stack.codes[files]):
-                encoding = Encoding(self.stack.encodings[code])
+            for code, members in grouped(self.batch.codes[files]):
+                encoding = Encoding(self.batch.encodings[code])
                 self._place(files[members], self.common_type.convert(values[members], encoding))
         return files
 
+    def _fetch(self, files: Ints) -> tuple[Ints, Sequence[Buffer]]:
+        """Fetch the block's chunks or runs from those files that are plain and unchanged. Return both."""
+        is_plain = self.batch.spans.is_plain[files]
+        starts = self.batch.spans.offset[files]
+        sizes = self.batch.spans.nbytes[files]
+        runs = self.block.runs
+        if runs is None:
+            stops = starts + sizes
+        else:
+            is_plain &= sizes[:, 0] == self.layout.chunk_nbytes
+            starts = starts + runs
+            stops = starts + self.block.nbytes(self.layout.dtype.itemsize) // len(runs)
+        return self.fetcher.fetch_unchanged(
+            self.batch, files[is_plain], starts[is_plain], stops[is_plain], LOCAL.max_gap
+        )
+
     def _place(self, files: Ints, values: np.ndarray) -> None:
-        key: Any = (*self.corners[files].T, ..., *self.tile.into)
-        self.out[key] = values
+        """Write the values of some files to the output. The first axis of `values` runs over those files."""
+        self.out[(*self.corners[files].T, ..., *self.block.into)] = values

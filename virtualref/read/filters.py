@@ -1,7 +1,12 @@
-"""Undoing filter pipelines. To add a filter, add a row to `DECODERS`; others go through HDF5 or numcodecs."""
+"""Decoding chunks by undoing their filters.
+
+The commonest filters are undone here. To add one, add a row to `DECODERS`. Any other filter goes to a format's plug-in,
+to numcodecs, or to the HDF5 library.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 import deflate
 import numpy as np
@@ -13,28 +18,36 @@ from virtualref.read.plugins import PluginLoader, no_plugins, undo_plugin_filter
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.codecs import OWN_DECODER
 
-_TINY_BYTES = 1024  # up to here zlib-ng is quicker than libdeflate, which takes longer to start
-
-# A decoder takes some chunks, its filter, and the most bytes that one chunk may decode to.
-# It raises ValueError for a damaged chunk.
+# A decoder takes some chunks, its filter, and the most bytes that one chunk may decode to. It returns the decoded
+# chunks, and raises ValueError if one is damaged.
 FilterDecoder = Callable[[Sequence[Buffer], Filter, int], Sequence[Buffer]]
+
+_TINY_BYTES = 1024  # up to this size, zlib-ng is quicker than libdeflate, which takes longer to start
+_INFLATE_ERRORS = (deflate.DeflateError, cast(type[Exception], zlib_ng.error))  # zlib-ng's stubs call it an instance
+_CHECKSUM_BYTES = 4
+_WIDEST_PLANAR_ELEMENT = 16  # in bytes
 
 
 def _inflate(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[Buffer]:
+    """Decompress chunks that are zlib streams, as the filter that HDF5 calls deflate or gzip writes them."""
     try:
         if limit > _TINY_BYTES or max(map(len, chunks), default=0) > 2 * _TINY_BYTES:
             return [deflate.zlib_decompress(chunk, limit) for chunk in chunks]
         # zlib-ng takes no limit, but so few bytes cannot grow past 2 MB, and a chunk that is too large is not kept.
-        inflated = [data for chunk in chunks if len(data := zlib_ng.decompress(chunk, 15, limit + 1)) <= limit]
+        results = (zlib_ng.decompress(chunk, zlib_ng.MAX_WBITS, limit + 1) for chunk in chunks)
+        inflated = [data for data in results if len(data) <= limit]
         if len(inflated) == len(chunks):
             return inflated
-    except (deflate.DeflateError, zlib_ng.error):  # type: ignore[misc]
+    except _INFLATE_ERRORS:
         pass
     raise ValueError("a chunk's gzip stream is damaged, or holds more than the chunk's size")
 
 
 def _transpose_bytes(chunk: Buffer, width: int, *, shuffle: bool) -> Buffer:
-    """HDF5 moves the bytes of whole elements, and leaves any after the last one where they are."""
+    """Shuffle the bytes of a chunk into byte planes, or back, for elements of `width` bytes.
+
+    As in HDF5, any bytes after the last whole element stay where they are.
+    """
     source = np.frombuffer(chunk, np.uint8)
     count = len(source) // max(width, 1)
     result = source.copy()
@@ -44,18 +57,27 @@ def _transpose_bytes(chunk: Buffer, width: int, *, shuffle: bool) -> Buffer:
 
 
 def _unshuffle(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[Buffer]:
+    """Undo HDF5's shuffle filter, whose parameter is the size of an element."""
     return [_transpose_bytes(chunk, int(step.params[0]), shuffle=False) for chunk in chunks]
 
 
 def _verify_fletcher32(chunks: Sequence[Buffer], step: Filter, limit: int) -> Sequence[Buffer]:
+    """Check the checksum at the end of each chunk, and return the chunks without it."""
+    if not all(map(_has_valid_fletcher32, chunks)):
+        raise ValueError("a chunk fails its fletcher32 checksum")
+    return [memoryview(chunk)[:-_CHECKSUM_BYTES] for chunk in chunks]
+
+
+def _has_valid_fletcher32(chunk: Buffer) -> bool:
+    """Return whether a chunk ends in the Fletcher-32 checksum of its other bytes."""
     from numcodecs import Fletcher32
 
-    for chunk in chunks:
-        stored = bytes(chunk[-4:])
-        swapped = bytes(stored[i ^ 1] for i in range(4)) if len(chunk) > 4 else b""  # as before HDF5 1.6.3
-        if not swapped or bytes(Fletcher32().encode(chunk[:-4])[-4:]) not in (stored, swapped):
-            raise ValueError("a chunk fails its fletcher32 checksum")
-    return [memoryview(chunk)[:-4] for chunk in chunks]
+    if len(chunk) <= _CHECKSUM_BYTES:
+        return False
+    stored = bytes(chunk[-_CHECKSUM_BYTES:])
+    swapped = bytes([stored[1], stored[0], stored[3], stored[2]])  # HDF5 wrote it like this before version 1.6.3
+    computed = bytes(Fletcher32().encode(chunk[:-_CHECKSUM_BYTES])[-_CHECKSUM_BYTES:])
+    return computed in (stored, swapped)
 
 
 DECODERS: dict[int | str, FilterDecoder] = {
@@ -66,16 +88,22 @@ DECODERS: dict[int | str, FilterDecoder] = {
 
 
 def decoder_of(step: Filter, load_plugin: PluginLoader = no_plugins) -> FilterDecoder | None:
-    """None for a filter that only HDF5 can undo."""
+    """Return the function that undoes a filter, or None if only the HDF5 library can undo it."""
+    if step.id in DECODERS:
+        return DECODERS[step.id]
     if step.id == OWN_DECODER:
         return partial(undo_plugin_filter, load_plugin)
-    return DECODERS.get(step.id, undo_codec if isinstance(step.id, str) else None)
+    if isinstance(step.id, str):
+        return undo_codec
+    return None
 
 
 def is_planar(layout: Layout) -> bool:
-    """Whether `decode_chunks` leaves the shuffle, to be undone while the selected elements are copied out."""
-    first = layout.filters[0] if layout.filters else None
-    if first != (SHUFFLE, (layout.dtype.itemsize,)) or layout.file_type or not 1 < layout.dtype.itemsize <= 16:
+    """Return whether the chunks of a layout can be left in byte planes, for `scatter` to undo their shuffle."""
+    itemsize = layout.dtype.itemsize
+    if not layout.filters or layout.filters[0] != (SHUFFLE, (itemsize,)):
+        return False
+    if layout.file_type or not 1 < itemsize <= _WIDEST_PLANAR_ELEMENT:
         return False
     return all(map(decoder_of, layout.filters))
 
@@ -83,31 +111,52 @@ def is_planar(layout: Layout) -> bool:
 def decode_chunks(
     chunks: Sequence[Buffer], layout: Layout, mask: int, *, planar: bool, load_plugin: PluginLoader = no_plugins
 ) -> Sequence[Buffer]:
-    """Stored chunks as exactly `layout.chunk_nbytes` each, in byte planes if `planar`.
+    """Decode stored chunks to exactly `layout.chunk_nbytes` each. Raise ValueError if one cannot be decoded.
 
-    Bit i of `mask` says that filter i was skipped. Raises ValueError for a chunk that cannot be decoded.
+    Parameters
+    ----------
+    chunks
+        The bytes of the chunks, as they are stored.
+    layout
+        How the chunks are encoded.
+    mask
+        Bit i is set if filter i was skipped when these chunks were written.
+    planar
+        Whether to return the chunks in byte planes. It may be set only if the layout `is_planar`.
+    load_plugin
+        Finds the plug-in for chunks that only their own format can decode.
     """
-    steps = [step for i, step in enumerate(layout.filters) if not (mask >> i & 1 or (planar and i == 0))]
-    while steps and (decoder := decoder_of(steps[-1], load_plugin)):
-        step = steps.pop()
-        chunks = decoder(chunks, step, _size_limit(steps, layout))
-    if steps or layout.file_type:
+    is_shuffle_skipped = bool(mask & 1)
+    if planar:
+        mask |= 1  # leave the first filter, which is the shuffle, as it is
+    remaining = [step for number, step in enumerate(layout.filters) if not mask >> number & 1]
+    while remaining:
+        decoder = decoder_of(remaining[-1], load_plugin)
+        if decoder is None:
+            break
+        step = remaining.pop()
+        chunks = decoder(chunks, step, _size_limit(remaining, layout))
+    if remaining or layout.file_type:
         from virtualref.read.hdf5_filters import decode_through_hdf5  # h5py is slow to import
 
-        chunks = [decode_through_hdf5(chunk, layout, steps) for chunk in chunks]
-    if sizes := set(map(len, chunks)) - {layout.chunk_nbytes}:
-        raise ValueError(f"a chunk decodes to {min(sizes)} bytes, not {layout.chunk_nbytes}")
-    return [to_planes(chunk, layout) for chunk in chunks] if planar and mask & 1 else chunks
+        chunks = [decode_through_hdf5(chunk, layout, remaining) for chunk in chunks]
+    if wrong_sizes := set(map(len, chunks)) - {layout.chunk_nbytes}:
+        raise ValueError(f"a chunk decodes to {min(wrong_sizes)} bytes, not {layout.chunk_nbytes}")
+    if planar and is_shuffle_skipped:
+        return [to_planes(chunk, layout) for chunk in chunks]
+    return chunks
 
 
 def to_planes(chunk: Buffer, layout: Layout) -> Buffer:
+    """Shuffle a decoded chunk into byte planes."""
     return _transpose_bytes(chunk, layout.dtype.itemsize, shuffle=True)
 
 
 def _size_limit(earlier: Sequence[Filter], layout: Layout) -> int:
-    """The most bytes that a chunk can have after the `earlier` filters were applied."""
-    if any(isinstance(step.id, str) for step in earlier):  # astype can store each byte as a complex128
+    """Return the most bytes that a chunk can have once the `earlier` filters have been applied to it."""
+    if any(isinstance(step.id, str) for step in earlier):  # the codec astype can store each byte as a complex128
         return 16 * layout.chunk_nbytes + 4096
     if layout.file_type or any(step.id not in (SHUFFLE, FLETCHER32) for step in earlier):
         return 4 * layout.chunk_nbytes + 4096
-    return layout.chunk_nbytes + 4 * sum(step.id == FLETCHER32 for step in earlier)
+    checksums = sum(step.id == FLETCHER32 for step in earlier)
+    return layout.chunk_nbytes + _CHECKSUM_BYTES * checksums

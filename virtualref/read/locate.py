@@ -1,7 +1,6 @@
-"""From a selection of a virtual array to one of a piece's stored array, and the part of the output that it fills."""
+"""Translating a selection of a virtual array into a selection of one piece's stored array and a view of the output."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -12,60 +11,79 @@ from virtualref.read.plan import Geometry
 from virtualref.read.selection import Index, Selection, between, shifted
 
 
-def inside(piece: Piece, selection: Selection) -> tuple[tuple[slice, ...], Selection]:
-    """Where along each axis the selection runs through the piece, and its indices there."""
+def intersect(piece: Piece, selection: Selection) -> tuple[tuple[slice, ...], Selection]:
+    """Find the part of a selection that lies in a piece.
+
+    Return that part's place in the output, and its indices in the virtual array.
+    """
     boxes = zip(selection, piece.origin, piece.shape, strict=True)
-    parts = tuple(between(indices, origin, origin + length) for indices, origin, length in boxes)
-    return parts, tuple(indices[part] for indices, part in zip(selection, parts, strict=True))
+    place = tuple(between(indices, origin, origin + length) for indices, origin, length in boxes)
+    return place, tuple(indices[part] for indices, part in zip(selection, place, strict=True))
 
 
 def locate(piece: Piece, selection: Selection, out: np.ndarray) -> tuple[Selection, np.ndarray] | None:
-    """The selection within a piece's stored array, and the view of `out` that it fills, both in stored order.
+    """Return what a selection takes from a piece's stored array, and the view of `out` that those values fill.
 
-    The axes along which the piece repeats its values come first in the view.
+    Both have the axes of the stored array. If the piece repeats its values along some axes, the view has those axes in
+    front of the others. Return None if the selection misses the piece.
     """
-    _, axes, steps, start, _ = piece.axis_map
-    local: list[Index] = [range(at, at + 1) for at in start]
-    into: list[Any] = []
-    order = []
-    for indices, origin, length, axis, step in zip(selection, piece.origin, piece.shape, axes, steps, strict=True):
+    axis_map = piece.axis_map
+    start = axis_map.start
+    stored_selection: list[Index] = [range(position, position + 1) for position in start]
+    key: list[int | slice | None] = []
+    view_axes = []  # the stored axis for each axis of the view
+    by_axis = zip(selection, piece.origin, axis_map.shape, axis_map.axes, axis_map.steps, strict=True)
+    for indices, origin, length, stored_axis, step in by_axis:
         positions = between(indices, origin, origin + length)
         if positions.start == positions.stop:
             return None
-        if not step and positions.stop - positions.start == 1:
-            into.append(positions.start)
+        if step == 0 and positions.stop - positions.start == 1:  # nothing is repeated, so the view needs no such axis
+            key.append(positions.start)
             continue
-        if step:
-            local[axis] = shifted(indices[positions], start[axis] - origin * step, step)
-        if step < 0:
+        if step != 0:
+            stored_selection[stored_axis] = shifted(indices[positions], start[stored_axis] - origin * step, step)
+        if step < 0:  # a stored selection ascends, so the view is flipped instead
             positions = slice(positions.stop - 1, positions.start - 1 if positions.start else None, -1)
-        into.append(positions)
-        order.append(axis)
-    fixed = [axis for axis in range(len(start)) if axis not in order]
-    view = out[(*into, *[np.newaxis] * len(fixed), ...)]
-    order = order + fixed
-    return tuple(local), view if order == sorted(order) else view.transpose(*np.argsort(order, kind="stable"))
+        key.append(positions)
+        view_axes.append(stored_axis)
+    for stored_axis in range(len(start)):
+        if stored_axis not in view_axes:  # the piece fixes this axis
+            key.append(np.newaxis)
+            view_axes.append(stored_axis)
+    view = out[(*key, ...)]
+    if view_axes != sorted(view_axes):
+        view = view.transpose(*np.argsort(view_axes, kind="stable"))
+    return tuple(stored_selection), view
 
 
 def in_stored_order(
     stored: StoredArray, selection: Selection, out: np.ndarray
 ) -> tuple[Geometry, Selection, np.ndarray]:
-    """With the axes in the order that a chunk has them in."""
+    """Return an array's geometry, a selection and a view of the output, with the axes in the order of a chunk's bytes.
+
+    That order differs from the array's own only if its chunks are not in C order.
+    """
     layout = stored.layout
     if layout.order is not None:
-        last = range(-len(selection), 0)
+        last_axes = range(-len(selection), 0)  # `out` may have further axes in front
         selection = tuple(selection[axis] for axis in layout.order)
-        out = np.moveaxis(out, [last[axis] for axis in layout.order], last)
+        out = np.moveaxis(out, [last_axes[axis] for axis in layout.order], last_axes)
     shape = stored.extent or stored.shape
     unfiltered = not (layout.filters or layout.file_type)
-    return _geometry(shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered), selection, out
+    return _make_geometry(shape, layout.chunks, layout.order, layout.dtype.itemsize, unfiltered), selection, out
 
 
 @lru_cache(maxsize=1024)
-def _geometry(
+def _make_geometry(
     shape: tuple[int, ...], chunks: tuple[int, ...], order: tuple[int, ...] | None, itemsize: int, unfiltered: bool
 ) -> Geometry:
-    steps = strides([-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)])
+    """Make the geometry of a stored array, with its axes in `order`. It is cached, because most files are alike."""
+    grid_strides = strides([-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)])
     axes = order or range(len(shape))
-    shape, chunks, steps = (tuple(values[axis] for axis in axes) for values in (shape, chunks, steps))
-    return Geometry(shape, chunks, steps, itemsize, unfiltered)
+    return Geometry(
+        shape=tuple(shape[axis] for axis in axes),
+        chunks=tuple(chunks[axis] for axis in axes),
+        strides=tuple(grid_strides[axis] for axis in axes),
+        itemsize=itemsize,
+        unfiltered=unfiltered,
+    )

@@ -1,12 +1,13 @@
 """The reader, and the ways to ask it for values."""
 
+import copy
 import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -18,43 +19,58 @@ from virtualref.read.call import Call, Precheck
 from virtualref.read.plugins import PluginLoader
 from virtualref.read.points import read_points
 from virtualref.read.selection import Selection, blocks, everything, parse_index, take
-from virtualref.read.sources import Fetcher, RangeReader, Rescan, Restamped, SidecarCheck
+from virtualref.read.sources import Fetcher
+from virtualref.read.staleness import RangeReader, Rescan, Restamped, SidecarCheck, SourceChecker
 from virtualref.read.threads import Task
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
-MAX_UNWRITTEN_BYTES = 1 << 30  # of an array that a check must read whole
+MAX_UNWRITTEN_BYTES = 1 << 30  # in an array that a check must read whole
 
 
 class SparseError(ValueError):
-    """An array is declared so large that reading all of it would not end."""
+    """An array is declared so much larger than what was written that reading all of it would not end."""
 
     @classmethod
     def check(cls, stored: StoredArray, limit: int = MAX_UNWRITTEN_BYTES) -> None:
+        """Raise SparseError if a stored array has more than `limit` bytes of unwritten values."""
         if stored.unwritten_nbytes > limit:
             raise cls(f"its declared shape {stored.shape} is past the limit of {limit >> 20} MiB of unwritten values")
 
 
+class _Tuning(TypedDict, total=False):
+    """The parameters of a `Reader` that `Reader.tuned` can change."""
+
+    cache: ChunkCache
+    threads: int | None
+    requests: int
+    isolated: bool
+
+
 class Reader:
-    """Reads virtual arrays. Safe to share between threads, to pickle, and across a fork.
+    """Reads virtual arrays. It is safe to share between threads, to pickle, and to use after a fork.
+
+    A read raises ReadError if a chunk cannot be fetched or decoded, and StaleSourceError if its file has changed.
 
     Parameters
     ----------
     storage
         Where the sources are.
+    load_plugin
+        Finds the plug-in that decodes the chunks of a format such as GRIB.
     recheck
-        Decides whether a source with a new stamp can still be read. Without it, none can.
+        Decides whether a source with a new stamp can still be read. Without it, no such source can.
     precheck
-        Checks the sources of a selection before it is read, where its chunk table does not show them all.
+        Checks the sources of a selection before it is read, for arrays whose chunk manifests do not show all sources.
     sidecars
         Checks the files beside a TIFF.
     cache
-        Keeps decoded chunks that a read used only in part.
+        Keeps the decoded chunks that a read used only in part.
     threads
-        How many threads decode at once; by default one for each core.
+        How many threads decode at once. By default, there is one for each core.
     requests
-        How many batches are fetched at once from remote storage.
+        How many groups of chunks are fetched at once from remote storage.
     isolated
-        Whether each read starts threads of its own, so that a slow one holds up no other.
+        Whether each read starts threads of its own, so that a slow read holds up no other.
     """
 
     def __init__(
@@ -71,102 +87,132 @@ class Reader:
         isolated: bool = False,
     ) -> None:
         self.storage = storage
-        self._fetcher = Fetcher(storage, load_plugin, recheck, sidecars)
+        self._fetcher = Fetcher(storage, SourceChecker(storage, recheck, sidecars), load_plugin)
         self._precheck = precheck
         self.cache = cache
         self.threads = threads
         self.requests = requests
         self.isolated = isolated
 
-    def tuned(self, **settings: Any) -> "Reader":
-        """A reader of the same storage with another `cache`, `threads`, `requests` or `isolated`."""
-        reader = object.__new__(Reader)
-        reader.__dict__.update(self.__dict__, **settings)
+    def tuned(self, **settings: Unpack[_Tuning]) -> "Reader":
+        """Return a reader with another `cache`, `threads`, `requests` or `isolated`.
+
+        The two readers share what they learn about the stamps of sources.
+        """
+        reader = copy.copy(self)
+        vars(reader).update(settings)
         return reader
 
     def read(self, array: VirtualArray, key: Sequence[Any] | None = None) -> np.ndarray:
-        """Outer indexing: an integer, a slice or a 1-D integer array for each axis. By default, everything."""
-        key = [slice(None)] * len(array.shape) if key is None else key
-        parsed = [parse_index(part, length) for part, length in zip(key, array.shape, strict=True)]
-        (values,) = self.read_many([(array, tuple(indices for indices, _ in parsed))])
-        values = take(values, [slice(None) if isinstance(order, int) else order for _, order in parsed])
-        return values[(*(0 if isinstance(order, int) else slice(None) for _, order in parsed), ...)]
+        """Read an array with outer indexing. By default, all of it is read.
 
-    def current_stamp(self, source: Source, found: Stamp | None = None) -> Stamp:
-        """The stamp that a source has now, or was `found` with. Raises StaleSourceError if it changed, or OSError."""
-        self._fetcher.forget_provisional(source, time.monotonic())
-        with suppress(Restamped):
-            self._fetcher.check(source, self._fetcher.stamp(source), found)
-        return self._fetcher.stamp(source)
-
-    def forget_sidecars(self) -> None:
-        """Have the next check of each remote TIFF look beside it again, however recently that was done."""
-        self._fetcher.forget_sidecars()
-
-    def read_points(self, array: VirtualArray, key: Sequence[np.ndarray]) -> np.ndarray:
-        """Vectorised indexing: an integer array for each axis, broadcast against each other."""
-        return read_points(self.read_many, array, key)
-
-    def read_stored(self, source: Source, stored: StoredArray) -> np.ndarray:
-        """All of one stored array, in its stored dtype. The result may be read-only."""
-        if stored.is_by_value:
-            return stored.values()
-        out = np.empty(stored.shape, stored.layout.dtype)
-        if out.size:
-            read = self._call()
-            read.run(read.stored_tasks(stored.dataset, source, stored, everything(stored.shape), out, None))
-        return out
-
-    def read_kept(self, source: Source, stored: StoredArray) -> np.ndarray:
-        """As `read_stored`, but at the positions of its fixed axes."""
-        if not stored.fixed:
-            return self.read_stored(source, stored)
-        key = [dict(stored.fixed).get(axis, slice(None)) for axis in range(len(stored.shape))]
-        return self.read(VirtualArray.whole(stored.dataset, source, stored), key)
-
-    def read_piece(self, array: VirtualArray, row: int = 0) -> Iterator[np.ndarray]:
-        """All values of one piece, in blocks of bounded size. Raises SparseError if that would not end."""
-        alone = replace(array, pieces=array.pieces.detach(np.array([row])))
-        (piece,) = alone.pieces
-        SparseError.check(piece.stored)
-        for block in blocks(piece.shape):
-            box = tuple(range(at + part.start, at + part.stop) for at, part in zip(piece.origin, block, strict=True))
-            yield self.read_many([(alone, box)])[0]
-
-    def check_stored(self, name: str, source: Source, stored: StoredArray) -> None:
-        """Decode every written chunk of one stored array, and keep none."""
-        if stored.table.is_inline or not len(stored.table):
-            return
-        layout = stored.layout
-        shape = stored.extent or stored.shape
-        step = np.array(layout.chunks if layout.contiguous or len(stored.table) < math.prod(stored.grid) else shape)
-        cells = np.transpose(np.unravel_index(stored.table.index, stored.grid)) if shape else np.empty((1, 0), int)
-        corners = cells * np.array(layout.chunks, int)
-        read = self._call()
-
-        def tasks() -> Iterator[Task]:
-            for corner in corners[(corners % step == 0).all(axis=1)].tolist():
-                box = tuple(map(range, corner, np.minimum(corner + step, shape).tolist()))
-                sink = np.lib.stride_tricks.as_strided(np.empty(1, layout.dtype), tuple(map(len, box)), (0,) * len(box))
-                yield from read.stored_tasks(name, source, stored, box, sink, None)
-
-        read.run(tasks())
+        `key` has an integer, a slice or a 1-D integer array for each axis. An integer drops its axis.
+        """
+        if key is None:
+            key = [slice(None)] * len(array.shape)
+        parsed = [parse_index(axis_key, length) for axis_key, length in zip(key, array.shape, strict=True)]
+        selection = tuple(indices for indices, _ in parsed)
+        (values,) = self.read_many([(array, selection)])
+        reordering = [slice(None) if isinstance(order, int) else order for _, order in parsed]
+        dropping = [0 if isinstance(order, int) else slice(None) for _, order in parsed]
+        return take(values, reordering)[(*dropping, ...)]
 
     def read_many(self, requests: Iterable[tuple[VirtualArray, Selection]]) -> list[np.ndarray]:
-        """Read several selections in one plan, so that they share threads and decoded chunks."""
-        read = self._call()
+        """Read several selections, each given with its array, so that they share threads and decoded chunks."""
+        call = self._new_call()
         outputs = []
         tasks = []
         for array, selection in requests:
             shape = tuple(map(len, selection))
-            gaps = array.common_type if array.has_gaps else None
-            out = np.full(shape, gaps.missing, array.dtype) if gaps else np.empty(shape, array.dtype)
+            if array.has_gaps and array.common_type is not None:
+                out = np.full(shape, array.common_type.missing, array.dtype)
+            else:
+                out = np.empty(shape, array.dtype)
             outputs.append(out)
             if out.size:
-                tasks.append(read.array_tasks(array, selection, out))
-        read.run(itertools.chain.from_iterable(tasks))
-        read.finish()
+                tasks.append(call.array_tasks(array, selection, out))
+        call.run(itertools.chain.from_iterable(tasks))
+        call.finish()
         return outputs
 
-    def _call(self) -> Call:
+    def read_points(self, array: VirtualArray, key: Sequence[np.ndarray]) -> np.ndarray:
+        """Read an array with vectorised indexing. `key` has an integer array for each axis, and they are broadcast."""
+        return read_points(self.read_many, array, key)
+
+    def read_stored(self, source: Source, stored: StoredArray) -> np.ndarray:
+        """Read all of one stored array, in its stored type and without CF decoding. The result may be read-only."""
+        if stored.is_by_value:
+            return stored.values()
+        out = np.empty(stored.shape, stored.layout.dtype)
+        if out.size:
+            call = self._new_call()
+            call.run(call.stored_tasks(stored.dataset, source, stored, everything(stored.shape), out, None))
+        return out
+
+    def read_kept(self, source: Source, stored: StoredArray) -> np.ndarray:
+        """Read one stored array at the positions of its fixed axes, which are dropped. There is no CF decoding."""
+        if not stored.fixed:
+            return self.read_stored(source, stored)
+        positions = dict(stored.fixed)
+        key = [positions.get(axis, slice(None)) for axis in range(len(stored.shape))]
+        return self.read(VirtualArray.whole(stored.dataset, source, stored), key)
+
+    def read_piece(self, array: VirtualArray, row: int = 0) -> Iterator[np.ndarray]:
+        """Yield all the values of one piece of an array, in blocks of bounded size.
+
+        Raise SparseError if the piece has so many unwritten values that this would not end.
+        """
+        single = replace(array, pieces=array.pieces.detach(np.array([row])))
+        (piece,) = single.pieces
+        SparseError.check(piece.stored)
+        for block in blocks(piece.shape):
+            parts = zip(piece.origin, block, strict=True)
+            selection = tuple(range(origin + part.start, origin + part.stop) for origin, part in parts)
+            yield self.read_many([(single, selection)])[0]
+
+    def check_stored(self, name: str, source: Source, stored: StoredArray) -> None:
+        """Raise ReadError unless every written chunk of one stored array can be read. `name` is for the message."""
+        if stored.table.is_inline or not len(stored.table):
+            return
+        call = self._new_call()
+
+        def make_tasks() -> Iterator[Task]:
+            """Yield tasks that read the chunks into an output whose elements all share the same memory."""
+            for selection in _written_selections(stored):
+                shape = tuple(map(len, selection))
+                sink = np.lib.stride_tricks.as_strided(np.empty(1, stored.layout.dtype), shape, (0,) * len(shape))
+                yield from call.stored_tasks(name, source, stored, selection, sink, None)
+
+        call.run(make_tasks())
+
+    def current_stamp(self, source: Source, found: Stamp | None = None) -> Stamp:
+        """Check that a source is still the file that was scanned, and return its present stamp.
+
+        `found` is a stamp that the caller has just looked up, which saves a request. Raise StaleSourceError if the file
+        has changed, and OSError if it cannot be reached.
+        """
+        checker = self._fetcher.checker
+        checker.forget_provisional(source, time.monotonic())
+        with suppress(Restamped):
+            checker.check(source, checker.stamp(source), found)
+        return checker.stamp(source)
+
+    def forget_sidecars(self) -> None:
+        """Make the next check of each remote TIFF look for its sidecars again, however recently that was done."""
+        self._fetcher.checker.forget_sidecars()
+
+    def _new_call(self) -> Call:
+        """Make the state for one read."""
         return Call(self._fetcher, self.cache, self.threads, self.requests, self.isolated, self._precheck)
+
+
+def _written_selections(stored: StoredArray) -> Iterator[Selection]:
+    """Yield selections that cover the written chunks of a stored array: one for them all, or else one for each."""
+    shape = stored.extent or stored.shape
+    if not shape or len(stored.table) >= math.prod(stored.grid):
+        yield everything(shape)
+        return
+    chunks = np.array(stored.layout.chunks)
+    corners = np.transpose(np.unravel_index(stored.table.index, stored.grid)) * chunks
+    for starts, stops in zip(corners.tolist(), np.minimum(corners + chunks, shape).tolist(), strict=True):
+        yield tuple(map(range, starts, stops))

@@ -1,12 +1,18 @@
-"""Selections: for each axis, ascending indices without repeats."""
+"""Selections, and the arithmetic on them.
+
+A selection has one `Index` for each axis: ascending indices without repeats, as a range or as an array. It selects
+their outer product. A position counts within an `Index`, and so also along that axis of the output.
+"""
 
 import math
 import operator
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from virtualref.model.chunks import Ints
 
@@ -17,11 +23,12 @@ _BLOCK_ELEMENTS = 4 << 20
 
 
 def everything(shape: Sequence[int]) -> tuple[range, ...]:
+    """Return the selection of all elements of an array of this shape."""
     return tuple(range(length) for length in shape)
 
 
 def blocks(shape: Sequence[int]) -> Iterator[tuple[range, ...]]:
-    """Cut a shape along its longest axis into blocks that are comfortable in memory."""
+    """Yield selections that cover an array, cut along its longest axis so that each fits comfortably in memory."""
     whole = everything(shape)
     if math.prod(shape) <= _BLOCK_ELEMENTS:
         yield whole
@@ -32,23 +39,42 @@ def blocks(shape: Sequence[int]) -> Iterator[tuple[range, ...]]:
         yield (*whole[:axis], whole[axis][start : start + step], *whole[axis + 1 :])
 
 
-def parse_index(key: Any, length: int) -> tuple[Index, Any]:
-    """One axis of an outer key, as the indices to read and the numpy key that arranges them as asked."""
+def replace_axis(selection: Selection, axis: int, indices: Index) -> Selection:
+    """Return a copy of a selection that has other indices along one axis."""
+    return (*selection[:axis], indices, *selection[axis + 1 :])
+
+
+def parse_index(key: Any, length: int) -> tuple[Index, AxisKey | int]:
+    """Convert an integer, a slice or a 1-D integer array into an `Index` for an axis of the given length.
+
+    Return the indices to read, and the numpy key that then puts the values in the requested order. That key is 0 for an
+    integer, which drops the axis.
+    """
     if isinstance(key, slice):
         indices = range(*key.indices(length))
-        return (indices, slice(None)) if indices.step > 0 else (indices[::-1], slice(None, None, -1))
+        if indices.step > 0:
+            return indices, slice(None)
+        return indices[::-1], slice(None, None, -1)
     if np.ndim(key) == 0:
-        at = range(length)[operator.index(key)]
-        return range(at, at + 1), 0
-    wanted = check_indices(key, length)
+        index = range(length)[operator.index(key)]
+        return range(index, index + 1), 0
+    return parse_index_array(key, length)
+
+
+def parse_index_array(key: ArrayLike, length: int) -> tuple[Index, AxisKey]:
+    """Convert a 1-D array of indices, in any order and with any repeats, into an `Index` for an axis of this length.
+
+    Return the indices to read, and the numpy key that then puts the values in the requested order.
+    """
+    wanted = resolve_indices(key, length)
     if (np.diff(wanted) > 0).all():
         return simplify(wanted), slice(None)
     distinct, arrangement = np.unique(wanted, return_inverse=True)
     return simplify(distinct), arrangement
 
 
-def check_indices(key: Any, length: int) -> Ints:
-    """An array of indices, with those that count from the end resolved."""
+def resolve_indices(key: ArrayLike, length: int) -> Ints:
+    """Return an array of indices with the negative ones counted from the end. Raise IndexError if one is outside."""
     wanted = np.asarray(key, np.int64)
     if wanted.size and not (-length <= wanted.min() and wanted.max() < length):
         raise IndexError(f"an index is out of bounds for an axis of length {length}")
@@ -56,48 +82,64 @@ def check_indices(key: Any, length: int) -> Ints:
 
 
 def simplify(indices: Ints) -> Index:
-    """A range where the indices are consecutive, since numpy slices without copying."""
+    """Return ascending indices as a range if they are consecutive, because numpy slices without copying."""
     if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
         return range(int(indices[0]), int(indices[-1]) + 1)
     return indices
 
 
 def between(indices: Index, start: int, stop: int) -> slice:
-    """The positions of the indices from `start` up to `stop`."""
+    """Return the slice of `indices` whose values are at least `start` and less than `stop`."""
     if isinstance(indices, range):
         return slice(bisect_left(indices, start), bisect_left(indices, stop))
     return slice(*indices.searchsorted((start, stop)).tolist())
 
 
 def positions_of(indices: Index, wanted: Ints) -> Ints:
-    """How many of the indices lie below each of `wanted`."""
+    """Return, for each wanted value, how many of the indices are smaller. This is `searchsorted` for an `Index`."""
     if isinstance(indices, range):
         return np.clip(-((indices.start - wanted) // indices.step), 0, len(indices))
     return indices.searchsorted(wanted)
 
 
 def values_at(indices: Index, positions: Ints) -> Ints:
-    return indices.start + positions * indices.step if isinstance(indices, range) else indices[positions]
+    """Return the indices at some positions of an `Index`, without expanding a range."""
+    if isinstance(indices, range):
+        return indices.start + positions * indices.step
+    return indices[positions]
 
 
 def shifted(indices: Index, by: int, step: int = 1) -> Index:
-    """`indices * step + by`, in ascending order."""
-    indices = indices[::-1] if step < 0 else indices
+    """Return `indices * step + by`, in ascending order."""
+    if step < 0:
+        indices = indices[::-1]
     if isinstance(indices, range):
         return range(indices.start * step + by, indices.stop * step + by, indices.step * step)
     return simplify(indices * step + by)
 
 
 def as_array(indices: Index) -> Ints:
-    return np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
+    """Return an `Index` as an array."""
+    if isinstance(indices, range):
+        return np.arange(indices.start, indices.stop, indices.step)
+    return indices
 
 
 def as_key(indices: Index) -> AxisKey:
-    return slice(indices.start, indices.stop, indices.step) if isinstance(indices, range) else indices
+    """Return an `Index` as a key for numpy, which is a slice for a range."""
+    if isinstance(indices, range):
+        return slice(indices.start, indices.stop, indices.step)
+    return indices
+
+
+def slice_last_axes(array: np.ndarray, slices: Sequence[slice]) -> np.ndarray:
+    """Return a view of an array in which its last axes are sliced, and any axes in front of those are whole."""
+    key: tuple[EllipsisType | slice, ...] = (..., *slices)
+    return array[key]
 
 
 def take(array: np.ndarray, keys: Sequence[AxisKey]) -> np.ndarray:
-    """Outer indexing: each key selects along its own axis."""
+    """Index an array so that each key selects along its own axis. The result is a view if all keys are slices."""
     if all(isinstance(key, slice) for key in keys):
         return array[(*keys, ...)]
     array = array[tuple(key if isinstance(key, slice) else slice(None) for key in keys)]

@@ -1,273 +1,192 @@
-"""Fetching stored bytes, and every check that their source is not stale.
+"""Fetching the stored bytes of chunks from their sources. Each fetch also checks that its source is not stale."""
 
-Each fetch returns the source's stamp with the bytes. On a new stamp, the source's format is asked whether the file is
-still what was recorded. A Zarr store has no one stamp to return, so `stores` watches its objects.
-"""
-
-import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
-from typing import Protocol, TypeVar
 
 import numpy as np
 
-from virtualref.errors import ScanError, StaleSourceError, redact
+from virtualref.errors import BadData, redact
 from virtualref.model.chunks import ChunkManifest, Ints, Location
 from virtualref.model.pieces import FileBatch
-from virtualref.model.source import Source, Stamp
+from virtualref.model.source import Source, Stamp, parse_format
 from virtualref.read.cache import SHARED_CACHE
-from virtualref.read.decompress import compression_of, unpack
-from virtualref.read.plan import merge_each, merge_ranges
+from virtualref.read.decompress import unpack
 from virtualref.read.plugins import PluginLoader, check_plugin
-from virtualref.read.stores import STORE, StoreWatch
+from virtualref.read.ranges import merge_each, merge_ranges
+from virtualref.read.staleness import RangeReader, Restamped, SourceChecker, stale_error
 from virtualref.storage import Storage, urls
-from virtualref.storage.evidence import is_too_recent
 from virtualref.storage.transport import Buffer, Range
-
-T = TypeVar("T")
-Buffers = list[Buffer]
-# Returns a source's present stamp if it is still the file that was recorded, and otherwise None.
-Rescan = Callable[[Source], Stamp | None]
-
-
-class RangeReader(Protocol):
-    """The part of `Storage` that reading needs."""
-
-    def stamp(self, url: str) -> Stamp: ...
-
-    def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]: ...
-
-
-class SidecarCheck(Protocol):
-    """Knows whether the files beside a source still say what they said."""
-
-    def needs_requests(self, source: Source) -> bool: ...
-
-    def forget(self) -> None: ...
-
-    def check_sidecars(self, source: Source) -> None: ...
-
-    def has_same_sidecars(self, url: str, sidecars: str) -> bool: ...
-
-
-class Restamped(Exception):
-    """A source has a new stamp but the same table, so the read starts again. It carries the source and both stamps."""
 
 
 class Fetcher:
-    def __init__(
-        self,
-        storage: RangeReader,
-        load_plugin: PluginLoader,
-        recheck: Rescan | None,
-        sidecars: SidecarCheck | None = None,
-    ) -> None:
+    """Fetches byte ranges, and has a `SourceChecker` check the stamp that comes with them.
+
+    Unless it says otherwise, a method raises Restamped if the read must start again, and StaleSourceError if a source
+    has changed. Its parameter `stamp` is the stamp that the read expects the array's own source to have.
+
+    Attributes
+    ----------
+    checker
+        Knows the stamps that the sources should have.
+    load_plugin
+        Finds the plug-in that a source needs.
+    """
+
+    def __init__(self, storage: RangeReader, checker: SourceChecker, load_plugin: PluginLoader) -> None:
         self._storage = storage
+        self.checker = checker
         self.load_plugin = load_plugin
-        self._recheck = recheck
-        self._sidecars = sidecars
-        self._restamped: dict[Source, Stamp] = {}
-        self._provisional: dict[Source, float] = {}  # when a source was checked under a stamp that was too recent
-        self._locks: dict[Source, threading.Lock] = {}
-        # A scan reads through something else, and makes sure itself that its store does not change meanwhile.
-        self._watch = StoreWatch(storage, self._compare) if isinstance(storage, Storage) else None
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Fetcher, (self._storage, self.load_plugin, self._recheck, self._sidecars)
-
-    def stamp(self, source: Source) -> Stamp:
-        """The stamp under which the source's table is known to hold."""
-        return self._restamped.get(source, source.stamp) if self._restamped else source.stamp
-
-    def forget_provisional(self, source: Source, started: float) -> None:
-        """Have a source checked again for a read that `started` after a check under a stamp that proved nothing."""
-        if self._provisional and self._provisional.get(source, started) < started:
-            self._provisional.pop(source, None)
-            self._restamped.pop(source, None)
 
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, unwritten_since: float | None) -> None:
-        """Before an array is read. `unwritten_since` is when the read began, if it takes some chunks for unwritten."""
+        """Check, before an array is read, that its plug-in is installed, and that its Zarr metadata has not changed.
+
+        `unwritten_since` is the time at which the read began if it takes some chunks to be unwritten, and else None.
+        """
         check_plugin(self.load_plugin, source.format)
-        if watch := self._watch_of(source):
+        if watch := self.checker.store_watch(source):
             watch.check_array(source, stamp, dataset, listed_since=unwritten_since)
 
-    def with_sidecars_checked(self, source: Source, read: Callable[[], T]) -> T:
-        """Run a read, and raise StaleSourceError if the files beside its source now give that other values.
-
-        Remote ones are looked for while the read goes on.
-        """
-        if not (source.sidecars and self._sidecars and self._sidecars.needs_requests(source)):
-            self._check_sidecars(source)
-            return read()
-        with ThreadPoolExecutor(1) as pool:
-            check = pool.submit(self._check_sidecars, source)
-            result = read()
-            check.result()
-        return result
-
-    def forget_sidecars(self) -> None:
-        if self._sidecars:
-            self._sidecars.forget()
-
-    def _check_sidecars(self, source: Source) -> None:
-        """Raise StaleSourceError if the files beside a source now give it other values."""
-        if source.sidecars and self._sidecars:
-            self._sidecars.check_sidecars(source)
-
-    def _has_its_sidecars(self, url: str, sidecars: str) -> bool:
-        return not (sidecars and self._sidecars) or self._sidecars.has_same_sidecars(url, sidecars)
-
-    def _watch_of(self, source: Source) -> StoreWatch | None:
-        return self._watch if source.format == STORE else None
-
-    def check(self, source: Source, stamp: Stamp, found: Stamp | None = None) -> None:
-        """Make sure that the source still has `stamp` and its sidecars, without reading from it."""
-        present = self.with_sidecars_checked(source, lambda: found or self._storage.stamp(source.url))
-        self._compare(source, stamp, present)
-
     def fetch(
-        self, source: Source, stamp: Stamp, table: ChunkManifest, rows: Ints, ranges: list[Range], gap: int
-    ) -> Buffers:
-        """A byte range for each of `rows`, from the source as it is under `stamp`."""
-        if table.place is None and ranges:
-            if compression_of(source.format) and isinstance(self._storage, Storage):  # a scan has it unpacked
-                return self._read_unpacked(source, stamp, ranges)
-            return self._read(source.url, ranges, gap, partial(self._compare, source, stamp))
-        buffers: Buffers = [b""] * len(ranges)
+        self, source: Source, stamp: Stamp, table: ChunkManifest, rows: Ints, ranges: list[Range], max_gap: int
+    ) -> list[Buffer]:
+        """Return the bytes in some ranges of an array's chunks. With no ranges, it only checks the source.
+
+        Each range lies in the chunk of the corresponding row of the manifest `table`. Ranges in one file that are at
+        most `max_gap` bytes apart are read together.
+        """
+        if table.place is not None or not ranges:
+            return self._fetch_by_location(source, stamp, table, rows, ranges, max_gap)
+        if source.compression and isinstance(self._storage, Storage):  # a scan has the file decompressed already
+            return self._fetch_decompressed(source, stamp, ranges)
+        return self._read(source.url, ranges, max_gap, partial(self.checker.compare, source, stamp))
+
+    def _fetch_by_location(
+        self, source: Source, stamp: Stamp, table: ChunkManifest, rows: Ints, ranges: list[Range], max_gap: int
+    ) -> list[Buffer]:
+        """Do what `fetch` does for chunks that may be inline, or lie in several files or objects."""
+        buffers: list[Buffer] = [b""] * len(ranges)
         located = table.locate(source, rows)
-        numbers = np.arange(len(ranges))
         restamped = None
-        for place, members in located:
-            own = [ranges[number] for number in numbers[members]]
-            inline = (memoryview(table.inline)[start:stop] for start, stop in own)
-            try:
-                fetched = self._fetch(place, self.expected(place, source, stamp), own, gap) if place else inline
-            except Restamped as error:  # the other files are checked too, so that the read starts again only once
-                restamped = error
-                continue
-            for number, buffer in zip(numbers[members], fetched, strict=True):
+        all_numbers = np.arange(len(ranges))
+        for location, members in located:
+            numbers = all_numbers[members]
+            wanted = [ranges[number] for number in numbers]
+            if location is None:
+                fetched: list[Buffer] = [memoryview(table.inline)[start:stop] for start, stop in wanted]
+            else:
+                try:
+                    fetched = self._fetch_from(location, self.expected_stamp(location, source, stamp), wanted, max_gap)
+                except Restamped as error:  # go on to check the other files, so that the read starts again only once
+                    restamped = error
+                    continue
+            for number, buffer in zip(numbers, fetched, strict=True):
                 buffers[number] = buffer
         if restamped is not None:
             raise restamped
-        if table.sources(source) == (source,) and not any(place for place, _ in located) and not self._watch_of(source):
-            # Its chunks are unwritten or inline, but only for as long as the file is unchanged.
-            self._compare(source, stamp, self._storage.stamp(source.url))
+        has_read_a_file = any(location for location, _ in located)
+        if not has_read_a_file and table.sources(source) == (source,) and not self.checker.store_watch(source):
+            # The chunks are unwritten or inline, but that is true only for as long as the file is unchanged.
+            self.checker.compare(source, stamp, self._storage.stamp(source.url))
         return buffers
 
     def fetch_unchanged(
-        self, stack: FileBatch, files: Ints, starts: Ints, stops: Ints, gap: int
-    ) -> tuple[Ints, Buffers]:
-        """Takes a row of ranges for each file. Returns the local files that have their stamp, and their bytes."""
-        merged, places = merge_each(starts, stops, gap)
+        self, batch: FileBatch, files: Ints, starts: Ints, stops: Ints, max_gap: int
+    ) -> tuple[Ints, list[Buffer]]:
+        """Fetch ranges from many files of a batch. A file that is remote, changed or unreadable is skipped silently.
+
+        `files` are rows of the batch, and `starts` and `stops` have a row of ranges for each. Return the files that
+        were read, and the bytes of all their ranges in order.
+        """
+        merged, places = merge_each(starts, stops, max_gap)
         fetched = []
-        buffers = Buffers()
-        for file, (ranges, total), own in zip(files.tolist(), merged, places, strict=True):
-            if stack.urls[file].startswith("/"):
-                with suppress(OSError):
-                    if not self._has_its_sidecars(stack.urls[file], stack.sidecars[file]):
-                        continue
-                    parts, found = self._storage.read_ranges(stack.urls[file], ranges)
-                    if len(data := b"".join(parts)) == total and (found.size, found.token) == stack.stamps[file]:
-                        fetched.append(file)
-                        buffers += [data[start:stop] for start, stop in own]
+        buffers: list[Buffer] = []
+        for file, (ranges, total_size), places_in_data in zip(files.tolist(), merged, places, strict=True):
+            url = batch.urls[file]
+            try:
+                if not url.startswith("/") or not self.checker.has_same_sidecars(url, batch.sidecars[file]):
+                    continue
+                parts, actual = self._storage.read_ranges(url, ranges)
+            except OSError:
+                continue
+            data = b"".join(parts)
+            if len(data) == total_size and (actual.size, actual.token) == batch.stamps[file]:
+                fetched.append(file)
+                buffers += [data[start:stop] for start, stop in places_in_data]
         return np.array(fetched, np.int64), buffers
 
-    def _read_unpacked(self, source: Source, stamp: Stamp, ranges: list[Range]) -> Buffers:
-        def load(wanted: list[int]) -> Buffers:
-            if not wanted:
-                self.check(source, stamp)
+    def _fetch_decompressed(self, source: Source, stamp: Stamp, ranges: list[Range]) -> list[Buffer]:
+        """Return ranges of the contents of a file that is compressed as a whole. The shared cache keeps them."""
+
+        def load(missing: list[int]) -> list[Buffer]:
+            """Read and decompress the file, or only check it if its contents are in the cache."""
+            if not missing:
+                self.checker.check(source, stamp)
                 return []
-            (data,) = self._read(source.url, [(0, stamp.size)], 0, partial(self._compare, source, stamp))
-            return [unpack(data, compression_of(source.format))]
+            (data,) = self._read(source.url, [(0, stamp.size)], 0, partial(self.checker.compare, source, stamp))
+            return [unpack(data, source.compression)]
 
-        (whole,) = SHARED_CACHE.get_all([(source.url, stamp, source.checksum, "unpacked")], load)
-        return [memoryview(whole)[start:stop] for start, stop in ranges]
+        (contents,) = SHARED_CACHE.get_all([(source.url, stamp, source.checksum, "unpacked")], load)
+        return [memoryview(contents)[start:stop] for start, stop in ranges]
 
-    def expected(self, place: Location, source: Source, stamp: Stamp) -> Stamp:
-        """The stamp of a place's source, in a read that takes the array's own `source` to have `stamp`."""
-        return stamp if place.source is source else self.stamp(place.source)
+    def expected_stamp(self, location: Location, source: Source, stamp: Stamp) -> Stamp:
+        """Return the stamp that the source of a location should have, in a read of an array from `source`."""
+        return stamp if location.source is source else self.checker.stamp(location.source)
 
-    def check_cached(self, source: Source, stamp: Stamp, places: Mapping[Location, Stamp]) -> None:
-        """Fetching from a place checks it. These are the places whose chunks were found in a cache instead."""
-        if watch := self._watch_of(source):
-            watch.check_objects(source, stamp, [place.within.key for place in places if place.within])
-        for place, expected in places.items():
-            if place.source is not source:
-                with _naming(place.source.url):
-                    self.check(place.source, expected)
+    def check_cached(self, source: Source, stamp: Stamp, locations: Mapping[Location, Stamp]) -> None:
+        """Check the locations whose chunks all came from a cache, and that were therefore not checked by a fetch.
 
-    def _fetch(self, place: Location, stamp: Stamp, ranges: list[Range], gap: int) -> Buffers:
-        (source, within) = place
-        watch = self._watch_of(place.source)
+        Each location is given with the stamp that its source should have.
+        """
+        if watch := self.checker.store_watch(source):
+            watch.check_objects(source, stamp, [location.within.key for location in locations if location.within])
+        for location, expected in locations.items():
+            if location.source is not source:
+                with _blaming(location.source.url):
+                    self.checker.check(location.source, expected)
 
-        def check(found: Stamp) -> None:
-            if within is None:
-                return self._compare(source, stamp, found)
+    def _fetch_from(self, location: Location, stamp: Stamp, ranges: list[Range], max_gap: int) -> list[Buffer]:
+        """Return ranges of one file, or of one object in a store. `stamp` is what its source should have."""
+        source = location.source
+        store_object = location.within
+        watch = self.checker.store_watch(source)
+
+        def check_stamp(actual: Stamp) -> None:
+            """Check the stamp that came with the bytes."""
+            if store_object is None:
+                self.checker.compare(source, stamp, actual)
+                return
             if watch:
-                watch.check_found(source, stamp, {within.key: found})
-            if found.size != within.size:
-                raise stale(source, f"{within.key} had {within.size} bytes and has {found.size}")
-            return None
+                watch.check_stamps(source, stamp, {store_object.key: actual})
+            if actual.size != store_object.size:
+                raise stale_error(source, f"{store_object.key} had {store_object.size} bytes and has {actual.size}")
 
-        url = urls.join(source.url, within.key) if within else source.url
-        with _naming(url):
+        url = urls.join(source.url, store_object.key) if store_object else source.url
+        with _blaming(url):
             try:
-                return self.with_sidecars_checked(source, partial(self._read, url, ranges, gap, check))
+                read = partial(self._read, url, ranges, max_gap, check_stamp)
+                return self.checker.with_sidecars_checked(source, read)
             except FileNotFoundError:
-                if watch:
+                if watch:  # a missing object may mean that the store has changed, which is the better error
                     watch.check_all(source, stamp)
                 raise
 
-    def _read(self, url: str, ranges: list[Range], gap: int, check: Callable[[Stamp], None]) -> Buffers:
-        merged, places = merge_ranges(ranges, gap)
-        buffers, found = self._storage.read_ranges(url, merged)
-        check(found)
+    def _read(self, url: str, ranges: list[Range], max_gap: int, check_stamp: Callable[[Stamp], None]) -> list[Buffer]:
+        """Read ranges of a file, and pass its stamp to `check_stamp`. Raise BadData if the file is too short."""
+        merged, places = merge_ranges(ranges, max_gap)
+        buffers, actual = self._storage.read_ranges(url, merged)
+        check_stamp(actual)
         for buffer, (start, stop) in zip(buffers, merged, strict=True):
             if len(buffer) != stop - start:
-                raise ValueError(f"it is truncated: bytes {start} to {stop} are wanted, and it has {found.size}")
+                cause = f"it is truncated: bytes {start} to {stop} are wanted, and it has {actual.size}"
+                raise BadData(cause, code="truncated-file")
         views = [memoryview(buffer) for buffer in buffers]
         return [views[number][start:stop] for number, start, stop in places]
 
-    def _compare(self, source: Source, expected: Stamp, found: Stamp) -> None:
-        if found == expected:
-            return
-        with self._locks.setdefault(source, threading.Lock()):  # one thread checks; the others use its answer
-            if self.stamp(source) != found:
-                self._restamp(source, found)
-        raise Restamped(source, expected, found)
-
-    def _restamp(self, source: Source, found: Stamp) -> None:
-        """Note the present stamp of a source if it is the same file, and otherwise raise StaleSourceError."""
-        is_provisional = bool(source.checksum) and is_too_recent(source.url, found)
-        # The user's word was for the file that was there at first, and not for one that has taken its place since.
-        recorded = replace(source, is_remapped=False) if source in self._restamped else source
-        try:
-            stamp = self._recheck(recorded) if self._recheck else None
-        except ScanError as error:
-            raise stale(source, f"it can no longer be scanned: {error}") from error
-        if stamp is None:
-            raise stale(source, _how_it_differs(recorded, found))
-        self._restamped[source] = stamp
-        if is_provisional:
-            self._provisional[source] = time.monotonic()
-
-
-def _how_it_differs(source: Source, found: Stamp) -> str:
-    if found.size != source.stamp.size:
-        return f"it had {source.stamp.size} bytes and has {found.size}"
-    if source.checksum:
-        return "its checksum differs"
-    if source.is_remapped or not source.digest:
-        return "its chunks, coordinates, attributes or shared values differ"
-    return "it has another modification time or ETag, and no checksum that could show it to be the same"
-
 
 @contextmanager
-def _naming(url: str) -> Iterator[None]:
+def _blaming(url: str) -> Iterator[None]:
+    """Record a URL as the file name of any OSError, so that the message names that file and not the array's source."""
     try:
         yield
     except OSError as error:
@@ -276,12 +195,6 @@ def _naming(url: str) -> Iterator[None]:
 
 
 def is_plain_file(source: Source) -> bool:
-    """Whether a source is local, its ranges are those of its own bytes, and its stamp tells all."""
-    return source.url.startswith("/") and source.format != STORE and not compression_of(source.format)
-
-
-def stale(source: Source, how: str) -> StaleSourceError:
-    return StaleSourceError(
-        f"{source.url} has changed since it was scanned ({how}). Append it again to take its new contents, "
-        "restore the old file, or drop it."
-    )
+    """Return whether a source is a single local file that is not compressed as a whole."""
+    format_id = parse_format(source.format)
+    return source.url.startswith("/") and not format_id.is_directory and not format_id.compression

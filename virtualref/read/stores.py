@@ -1,93 +1,126 @@
 """Noticing that a Zarr store has changed, without listing all of it for each read.
 
-A store's stamp sums up its listing. A listing that matches the stamp is remembered, and each read compares with it
-just the objects that it relies on.
+The stamp of a store summarises its listing. A listing that matches the stamp is remembered, and each read compares with
+it only the objects that the read relies on. If one of those differs, the whole store is listed again.
 """
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
 from virtualref.model.source import Source, Stamp
 from virtualref.model.stored import join_path, split_path
-from virtualref.read.cache import ChunkCache
+from virtualref.read.cache import BoundedCache
 from virtualref.storage import Storage, urls
 from virtualref.storage.access import STORE_METADATA
 from virtualref.storage.stamps import store_stamp
 
 STORE = "zarr"  # the `Source.format` of a store
 _ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")
-_LISTINGS = ChunkCache(64 << 20)
+_KEY_BYTES = 128  # about what Python spends on one key in a set
 
 
 class _StoreListing:
+    """A compact record of the objects that a store had, with their stamps.
+
+    Attributes
+    ----------
+    checked
+        When the last listing that matched this one began, by `time.monotonic`.
+    """
+
     def __init__(self, objects: Mapping[str, Stamp | None], checked: float) -> None:
         self._hashes = np.sort(np.fromiter(map(hash, objects.items()), np.int64, len(objects)))
-        self._documents = {key for key in objects if split_path(key)[1] in (*STORE_METADATA, *_ARRAY_METADATA)}
-        self.checked = checked  # when the last listing that matched this one began
+        self._metadata_keys = {key for key in objects if split_path(key)[1] in (*STORE_METADATA, *_ARRAY_METADATA)}
+        self.checked = checked
 
-    def __len__(self) -> int:
-        """About how many bytes it takes, which is what the cache counts."""
-        return self._hashes.nbytes + 128 * len(self._documents)
+    def estimate_nbytes(self) -> int:
+        """Return about how much memory the listing takes."""
+        return self._hashes.nbytes + _KEY_BYTES * len(self._metadata_keys)
 
-    def has(self, key: str, stamp: object) -> bool:
+    def has(self, key: str, stamp: Stamp | OSError) -> bool:
+        """Return whether the store had an object with this key and this stamp. An error matches no stamp."""
         wanted = hash((key, stamp))
-        return self._hashes[self._hashes.searchsorted(wanted) % len(self._hashes)] == wanted
+        position = self._hashes.searchsorted(wanted) % len(self._hashes)
+        return bool(self._hashes[position] == wanted)
 
-    def metadata_of(self, dataset: str) -> list[str]:
-        """The keys of the root's first document, and of the array's own. A bare array's lie at the root."""
-        own = [key for name in _ARRAY_METADATA if (key := join_path(dataset, name)) in self._documents]
-        root = [name for name in (*STORE_METADATA, ".zattrs") if name in self._documents]
-        return own + root[:1] if own else root
+    def metadata_keys(self, dataset: str) -> list[str]:
+        """Return the keys of the metadata that a read of one array relies on.
+
+        They are the array's own documents, and the first document of the root. If the store is a bare array, all its
+        documents lie at the root.
+        """
+        candidates = [join_path(dataset, name) for name in _ARRAY_METADATA]
+        array_keys = [key for key in candidates if key in self._metadata_keys]
+        root_keys = [name for name in (*STORE_METADATA, ".zattrs") if name in self._metadata_keys]
+        return array_keys + root_keys[:1] if array_keys else root_keys
+
+
+_LISTINGS = BoundedCache(64 << 20, _StoreListing.estimate_nbytes)
 
 
 class StoreWatch:
-    """`compare` takes a source, the stamp expected of it and the one found. It raises if they differ."""
+    """Checks that Zarr stores have not changed. Each method takes a store's source and its expected stamp.
+
+    Parameters
+    ----------
+    storage
+        Where the stores are.
+    compare
+        Takes a source, the stamp that it should have and the stamp that it has, and raises if they differ.
+    """
 
     def __init__(self, storage: Storage, compare: Callable[[Source, Stamp, Stamp], None]) -> None:
         self._storage = storage
         self._compare = compare
 
     def check_array(self, source: Source, stamp: Stamp, dataset: str, *, listed_since: float | None) -> None:
-        """Before a read. That a chunk is still unwritten shows only in a listing made since the read began."""
-        listing, is_new = self._listing(source, stamp)
+        """Check, before an array is read, that its metadata has not changed.
+
+        Only a new listing can show that a chunk is still unwritten. So a read that relies on that passes the time at
+        which it began as `listed_since`, and the store is listed unless that has been done since.
+        """
+        listing, is_new = self._get_listing(source, stamp)
         if is_new:
             return
         if listed_since is not None and listing.checked < listed_since:
-            start = time.monotonic()
+            started = time.monotonic()
             self.check_all(source, stamp)
-            listing.checked = start
+            listing.checked = started
         else:
-            self.check_objects(source, stamp, listing.metadata_of(dataset))
+            self.check_objects(source, stamp, listing.metadata_keys(dataset))
 
     def check_objects(self, source: Source, stamp: Stamp, keys: Iterable[str]) -> None:
-        located = {urls.join(source.url, key): key for key in keys}
-        self.check_found(source, stamp, {located[url]: found for url, found in self._storage.stamps(located).items()})
+        """Look up the stamps of some objects in a store, and check that they have not changed."""
+        keys_by_url = {urls.join(source.url, key): key for key in keys}
+        stamps_by_url = self._storage.stamps(keys_by_url)
+        self.check_stamps(source, stamp, {keys_by_url[url]: actual for url, actual in stamps_by_url.items()})
 
-    def check_found(self, source: Source, stamp: Stamp, found: Mapping[str, Stamp | OSError]) -> None:
-        listing, _ = self._listing(source, stamp)
-        if not all(listing.has(*item) for item in found.items()):
+    def check_stamps(self, source: Source, stamp: Stamp, stamps_by_key: Mapping[str, Stamp | OSError]) -> None:
+        """Compare the present stamps of some objects with the store's listing. If any differs, check all of it."""
+        listing, _ = self._get_listing(source, stamp)
+        if not all(listing.has(key, actual) for key, actual in stamps_by_key.items()):
             self.check_all(source, stamp)
 
     def check_all(self, source: Source, stamp: Stamp) -> dict[str, Stamp | None]:
+        """List a whole store, check that it has not changed, and return the stamps of its objects by key."""
         objects = self._storage.list(source.url, recursive=True)
-        if not objects:  # an object store has no folders to miss
+        if not objects:  # object storage has no folders, so a store that is gone just has an empty listing
             raise FileNotFoundError("it does not exist")
         self._compare(source, stamp, store_stamp(objects))
         return objects
 
-    def _listing(self, source: Source, stamp: Stamp) -> tuple[_StoreListing, bool]:
-        """And whether it was made just now."""
-        made: Any = []
+    def _get_listing(self, source: Source, stamp: Stamp) -> tuple[_StoreListing, bool]:
+        """Return the listing that matches a store's stamp, and whether it had to be made by this call."""
+        new_listings: list[_StoreListing] = []
 
-        def load(missing: list[int]) -> Any:
+        def load(missing: list[int]) -> list[_StoreListing]:
+            """List the store if the cache does not have its listing."""
             if missing:
-                start = time.monotonic()
-                objects = self.check_all(source, stamp)
-                made.append(_StoreListing(objects, start))
-            return made
+                started = time.monotonic()
+                new_listings.append(_StoreListing(self.check_all(source, stamp), started))
+            return new_listings
 
         (listing,) = _LISTINGS.get_all([(source.url, stamp)], load)
-        return listing, bool(made)  # type: ignore[return-value]
+        return listing, bool(new_listings)

@@ -1,4 +1,4 @@
-"""The process's reading threads."""
+"""The threads that run the tasks of a read. All readers in a process share them."""
 
 import os
 import sys
@@ -11,67 +11,86 @@ from typing import Literal
 from virtualref.read.environment import read_whole_number
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
-# Light tasks hold the GIL throughout, so threads would only slow them. Heavy ones spend their time in
-# libdeflate and numpy, and remote ones waiting.
+# A light task holds the GIL throughout, so threads would only slow it down. A heavy task spends its time in libdeflate
+# and numpy, and a remote task spends it waiting.
 Weight = Literal["light", "heavy", "remote"]
 Task = tuple[Weight, Callable[[], None]]
 _HEAVY_CHUNK_BYTES = 16 << 10  # below this, handing the GIL back and forth costs more than a second core gives
+_TASKS_AHEAD = 4  # for each thread
 
 
 def local_weight(chunk_nbytes: int) -> Weight:
+    """Return the weight of a task that reads chunks of this decoded size from a local file."""
     return "heavy" if chunk_nbytes >= _HEAVY_CHUNK_BYTES else "light"
 
 
 def cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def default_threads() -> int:
-    """How many threads may decode at once: one inside a dask worker, which has its own for each core."""
+    """Return how many threads may decode at once, which VIRTUALREF_THREADS can set.
+
+    The default is one for each core. Inside a dask worker it is one, because the worker has its own thread for each
+    core.
+    """
     worker_state = getattr(sys.modules.get("distributed.worker"), "thread_state", None)
-    return max(
-        read_whole_number("VIRTUALREF_THREADS", 1 if hasattr(worker_state, "execution_state") else cpu_count()), 1
-    )
+    is_in_dask_worker = hasattr(worker_state, "execution_state")
+    default = 1 if is_in_dask_worker else cpu_count()
+    return max(read_whole_number("VIRTUALREF_THREADS", default), 1)
 
 
 def _new_pool(weight: Weight, size: int) -> ThreadPoolExecutor:
+    """Make a pool of threads for tasks of one weight."""
     return ThreadPoolExecutor(size, thread_name_prefix=f"virtualref-{weight}")
 
 
-_pool = cache(_new_pool)
-os.register_at_fork(after_in_child=_pool.cache_clear)
+_shared_pool = cache(_new_pool)
+os.register_at_fork(after_in_child=_shared_pool.cache_clear)
 
 
 def run_tasks(tasks: Iterable[Task], threads: int, requests: int = CONCURRENT_REQUESTS, isolated: bool = False) -> None:
-    """Run all tasks, taking only a bounded number ahead. After a failure, none is left running.
+    """Run all the tasks, and wait for them. If one fails, its error is raised once no other is running.
 
-    An `isolated` run has threads of its own, which end with it.
+    Parameters
+    ----------
+    tasks
+        The tasks. Only a bounded number is taken from the iterable ahead of time.
+    threads, requests
+        How many heavy tasks, and how many remote tasks, run at once. Light tasks run in the calling thread.
+    isolated
+        Whether to start threads that serve only this call and end with it, in place of the shared ones.
     """
-    pool = cache(_new_pool) if isolated else _pool
+    get_pool = cache(_new_pool) if isolated else _shared_pool
     running: deque[Future[None]] = deque()
-    waiting: Task | None = None  # kept back so that a read of one task needs no other thread
+    held_back: Task | None = None  # the first task waits for a second, so that a read of one task needs no thread
 
     def submit(weight: Weight, call: Callable[[], None]) -> None:
+        """Hand a task to its pool, after waiting for earlier tasks if too many are outstanding."""
         size = requests if weight == "remote" else threads
-        while len(running) >= 4 * size:
+        while len(running) >= _TASKS_AHEAD * size:
             running.popleft().result()
-        running.append(pool(weight, size).submit(call))
+        running.append(get_pool(weight, size).submit(call))
 
     try:
         for weight, call in tasks:
             if weight == "light" or (weight == "heavy" and threads == 1):
                 call()
-            elif waiting is None and not running:
-                waiting = (weight, call)
+            elif held_back is None and not running:
+                held_back = (weight, call)
             else:
-                if waiting is not None:
-                    submit(*waiting)
-                    waiting = None
+                if held_back is not None:
+                    submit(*held_back)
+                    held_back = None
                 submit(weight, call)
-        if waiting is not None:
-            waiting[1]()
+        if held_back is not None:
+            _, call = held_back
+            call()
         while running:
-            running[0].result()
+            running[0].result()  # it stays in the queue meanwhile, so that it is awaited after an interrupt too
             running.popleft()
     finally:
         if running:

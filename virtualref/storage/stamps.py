@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from virtualref.errors import Remedy
 from virtualref.model.source import Stamp
 
 UNKNOWN = Stamp(0, "")  # of a listed file whose stamp must be asked for
@@ -46,15 +47,18 @@ def store_stamp(listing: Mapping[str, Stamp | None]) -> Stamp:
     return Stamp(sum(stamp.size for stamp in stamps.values()), digest.hexdigest()[:24], modified)
 
 
-def mirror_advice(one: Stamp, other: Stamp) -> str:
-    """A sentence to add where a file is seen under two stamps in quick succession."""
-    if one.size != other.size or one.token == other.token:
-        return ""
-    return (
-        f". It has had the tags {one.token!r} and {other.token!r} at one size. If nothing is writing it, it may come "
-        "from mirrors whose ETags differ: use the address of one of them"
-    )
+def mirror_remedies(before: Stamp, after: Stamp) -> list[Remedy]:
+    """Return the remedy for a file that has two stamps in quick succession, if mirrors could be the reason."""
+    if before.size != after.size or before.token == after.token:
+        return []
+    return [
+        Remedy(
+            f"It has had the tags {before.token!r} and {after.token!r} at one size. If nothing is writing it, it may "
+            "come from mirrors whose ETags differ: use the address of one of them."
+        )
+    ]
 
 
 def changed(before: Stamp, after: Stamp) -> OSError:
-    return OSError(f"it changed while it was being read{mirror_advice(before, after)}")
+    advice = "".join(f". {remedy}".removesuffix(".") for remedy in mirror_remedies(before, after))
+    return OSError(f"it changed while it was being read{advice}")
