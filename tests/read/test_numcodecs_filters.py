@@ -81,7 +81,7 @@ def test_every_truncation_is_refused(codec):
         (Filter("pickle", "{}"), "can run code"),
         (Filter("zstd", '{"id":"pickle"}'), "cannot be decoded by zstd"),
         (Filter("json2", "{}"), "makes Python objects"),
-        (Filter("mystery", "{}"), "install the package"),
+        (Filter("mystery", "{}"), "needs mystery\n.*Install the package"),
         (Filter("delta", '{"colour":1}'), "settings .* are invalid"),
     ],
 )
