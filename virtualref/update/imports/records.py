@@ -1,4 +1,8 @@
-"""What becomes of a record that came from references when an append names its file, at its old URL or a new one."""
+"""Keeping what references made of a file when an append names that file, at its old URL or at a new one.
+
+A plain scan would lose the labels and the names that the references gave the file, and would bring back the variables
+that they left out. A *renewal* is what the append records instead.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -6,152 +10,175 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.errors import ScanError, VirtualRefError
+from virtualref.errors import Remedy, ScanError, VirtualRefError, options
 from virtualref.formats.comparison.verdicts import Age
 from virtualref.formats.format import ScanOptions
-from virtualref.formats.imported import IMPORTED, is_digest_of_scan
+from virtualref.formats.imported import is_digest_of_scan
 from virtualref.formats.pool import ScanOutcome, scan_files
 from virtualref.formats.scan import scan_file
 from virtualref.formats.sidecars import changed_sidecars
 from virtualref.model.chunks import Ints
-from virtualref.model.layout import PACKING
-from virtualref.model.source import Scope, Stamp
-from virtualref.model.stored import Scan, StoredArray, split_path
-from virtualref.storage import Storage, urls
+from virtualref.model.layout import PACKING, Encoding
+from virtualref.model.source import IMPORTED, Scope, Stamp, parse_format
+from virtualref.model.stored import Attrs, Scan, StoredArray, split_path
+from virtualref.storage import Storage
 from virtualref.storage.sidecars import SidecarFinder
+from virtualref.storage.urls import file_name
 from virtualref.table.attributes import with_meaning
 from virtualref.table.file_table import FileTable
 from virtualref.table.labels import Labels
 from virtualref.table.records import FileRecord, State
+from virtualref.table.schema import Schema
 from virtualref.update.identity import has_same_bytes
 from virtualref.update.imports.scans import CheckedImport, Import, ReferencesMismatch
 from virtualref.update.sidecars import recorded_sidecars
 
 Renewal = Stamp | Scan | VirtualRefError  # a stamp asks for a plain scan
 
-_REMEDY = "Append it with force=True (--force) to take the file as it is."
+_APPEND_WITH_FORCE = Remedy("Append it with ", options(force=True), " to take the file as it is.")
 
 
 def schemas_from_references(table: FileTable) -> list[int]:
-    """Return the active schemas that a plain scan would not give: the imported ones, and those that leave out more."""
-    dropped = set(table.settings.scan_options.scope.dropped)
-    return [
-        number
-        for number, schema in table.active_schemas.items()
-        if schema.format == IMPORTED or any(path.startswith("/") for path in set(schema.scope.dropped) - dropped)
-    ]
+    """Return the numbers of the active schemas that a plain scan would not give.
+
+    They are the imported schemas, and those that leave out more variables than the settings do.
+    """
+    dropped_by_settings = set(table.settings.scan_options.scope.dropped)
+    numbers = []
+    for number, schema in table.active_schemas.items():
+        also_dropped = set(schema.scope.dropped) - dropped_by_settings
+        if _is_imported(schema) or any(path.startswith("/") for path in also_dropped):
+            numbers.append(number)
+    return numbers
 
 
-def has_imports(table: FileTable) -> bool:
-    return any(schema.format == IMPORTED for schema in table.active_schemas.values())
+def _is_imported(schema: Schema) -> bool:
+    """Return whether a schema describes files as references present them, and not as a scan does."""
+    return not parse_format(schema.format).was_scanned
 
 
 def imported_files(table: FileTable, urls: Sequence[str]) -> dict[str, int]:
-    """Return by URL those of some files that are active and have a record of the format "imported"."""
-    if not urls or not has_imports(table):
+    """Return by URL the ids of those of some files that are active and have an imported record."""
+    if not urls or not any(map(_is_imported, table.active_schemas.values())):
         return {}
     return {
         url: file
         for url, file in table.find(urls).items()
-        if table.states[file] == State.ACTIVE and table.schema(table.schemas[file]).format == IMPORTED
+        if table.states[file] == State.ACTIVE and _is_imported(table.schema(table.schemas[file]))
     }
 
 
 def find_renewals(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
-    """Return what to record of those of some files whose plain scan would lose what references made of them."""
+    """Return by URL what to record for those of some files whose plain scan would lose what references made of them."""
     active = table.active
-    presented = active[np.isin(table.schemas[active], schemas_from_references(table))]
+    from_references = active[np.isin(table.schemas[active], schemas_from_references(table))]
     known = table.find(stamps)
-    arrived = {url: stamp for url, stamp in stamps.items() if url not in known}
-    unnamed = np.setdiff1d(presented, list(known.values()))
+    new_stamps = {url: stamp for url, stamp in stamps.items() if url not in known}
+    not_named = np.setdiff1d(from_references, list(known.values()))
     return {
-        **_touched_subsets(stamps, known, presented, table, storage),
-        **_renewed_imports(stamps, table, storage),
-        **_moved(arrived, unnamed, table, storage),
+        **_renew_touched_subsets(stamps, known, from_references, table, storage),
+        **_renew_imports(stamps, table, storage),
+        **_renew_moved(new_stamps, not_named, table, storage),
     }
 
 
-def _touched_subsets(
-    stamps: Mapping[str, Stamp], known: Mapping[str, int], presented: Ints, table: FileTable, storage: Storage
+def _renew_touched_subsets(
+    stamps: Mapping[str, Stamp], known: Mapping[str, int], from_references: Ints, table: FileTable, storage: Storage
 ) -> dict[str, Scan]:
-    """Scan each file that has a new stamp without the variables that its references left out, if it is the same."""
+    """Scan each file that has only been touched without the variables that its references left out.
+
+    Parameters
+    ----------
+    stamps, known
+        By URL, the present stamps of the files, and the ids of those that the table has.
+    from_references
+        The ids of the table's files whose records a plain scan would not give.
+    """
     files = np.array(list(known.values()), np.int64)
-    has_stamp = np.array(table.has_stamps(files, [stamps[url] for url in known]), bool)
-    is_touched = ~has_stamp & np.isin(files, presented)
+    has_same_stamp = np.array(table.has_stamps(files, [stamps[url] for url in known]), bool)
+    is_touched = ~has_same_stamp & np.isin(files, from_references)
     scans = {}
     for record in table.records(files[is_touched], tables=False):
-        if record.source.format != IMPORTED and (scan := _restamped(record, table, storage)):
+        if not record.source.was_scanned:
+            continue
+        if scan := _rescan_if_unchanged(record, table, storage):
             scans[record.url] = scan
     return scans
 
 
-def _moved(arrived: Mapping[str, Stamp], files: Ints, table: FileTable, storage: Storage) -> dict[str, Scan]:
-    """Return each file at a new URL that is one of the table's `files`, as its record presents it."""
-    if not arrived or not len(files):
+def _renew_moved(new_stamps: Mapping[str, Stamp], files: Ints, table: FileTable, storage: Storage) -> dict[str, Scan]:
+    """Return by URL each new file that is one of the table's `files` after a move, as its record presents it."""
+    if not new_stamps or not len(files):
         return {}
-    sizes = {stamp.size for stamp in arrived.values()}
+    sizes = {stamp.size for stamp in new_stamps.values()}
     files = files[[stamp.size in sizes for stamp in table.stamps(files)]]
-    scopes: dict[int, set[Scope]] = defaultdict(set)  # by size
+    scopes_by_size: dict[int, set[Scope]] = defaultdict(set)
     for file, stamp in zip(files.tolist(), table.stamps(files), strict=True):
-        scopes[stamp.size].add(table.schema(table.schemas[file]).scope)
+        scopes_by_size[stamp.size].add(table.schema(table.schemas[file]).scope)
 
     moved = {}
-    taken: set[int] = set()
-    for url, stamp in arrived.items():
-        for scope in scopes[stamp.size]:
+    matched: set[int] = set()
+    for url, stamp in new_stamps.items():
+        for scope in scopes_by_size[stamp.size]:
             scan = _scan_in_scope(url, scope, table, storage)
             if scan is None:
                 continue
-            alike = np.intersect1d(table.matching("digest", [scan.source.digest])[0], files)
-            if record := _record_that_left(scan, alike, taken, table, storage):
-                taken.add(record.id)
+            with_same_digest = np.intersect1d(table.matching("digest", [scan.source.digest])[0], files)
+            if record := _find_moved_record(scan, with_same_digest, matched, table, storage):
+                matched.add(record.id)
                 moved[url] = _as_recorded(scan, record, table)
                 break
     return moved
 
 
-def _record_that_left(
-    scan: Scan, files: Ints, taken: Collection[int], table: FileTable, storage: Storage
+def _find_moved_record(
+    scan: Scan, files: Ints, matched: Collection[int], table: FileTable, storage: Storage
 ) -> FileRecord | None:
-    """Return the one of some files that has a scan's bytes and is gone from its URL. One of its name comes first."""
-    name = urls.file_name(scan.source.url)
-    records = sorted(table.records(files, tables=False), key=lambda record: urls.file_name(record.url) != name)
+    """Return the record of one of some files that has a scan's bytes and is gone from its URL, or else None.
+
+    A file with the same name is preferred, and those that are already `matched` are skipped.
+    """
+    name = file_name(scan.source.url)
+    records = sorted(table.records(files, tables=False), key=lambda record: file_name(record.url) != name)
     for record in records:
-        if record.id in taken or not has_same_bytes(record.source, scan.source, storage):
+        if record.id in matched or not has_same_bytes(record.source, scan.source, storage):
             continue
         if isinstance(storage.stamps([record.url])[record.url], FileNotFoundError):
             return table.records([record.id])[0]
     return None
 
 
-def _renewed_imports(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
-    """Scan those of some files that were imported without a scan, or have a new stamp or other sidecars."""
+def _renew_imports(stamps: Mapping[str, Stamp], table: FileTable, storage: Storage) -> dict[str, Renewal]:
+    """Scan those of some imported files that were never compared with their references, or that may have changed."""
     files = imported_files(table, list(stamps))
     if not files:
         return {}
     ids = np.array(list(files.values()), np.int64)
-    has_stamp = dict(zip(files, table.has_stamps(ids, [stamps[url] for url in files]), strict=True))
-    has_stamp |= dict.fromkeys(changed_sidecars(recorded_sidecars(table, ids), SidecarFinder(storage)), False)
-    was_scanned = {record.url: is_digest_of_scan(record.source.digest) for record in table.records(ids, tables=False)}
-    records = table.records([file for url, file in files.items() if not (was_scanned[url] and has_stamp[url])])
+    has_same_stamp = table.has_stamps(ids, [stamps[url] for url in files])
+    untouched = {url for url, is_same in zip(files, has_same_stamp, strict=True) if is_same}
+    untouched -= set(changed_sidecars(recorded_sidecars(table, ids), SidecarFinder(storage)))
+    compared = {record.url for record in table.records(ids, tables=False) if is_digest_of_scan(record.source.digest)}
 
-    outcomes: dict[str, Renewal] = {}
-    for record in records:
-        if was_scanned[record.url]:
-            outcomes[record.url] = _restamped(record, table, storage) or stamps[record.url]
-    parts = {record.url: _as_imported(record, table) for record in records if not was_scanned[record.url]}
-    for url, outcome in _scanned(parts, table, storage).items():
+    renewals: dict[str, Renewal] = {}
+    parts = {}
+    for record in table.records([file for url, file in files.items() if url not in compared or url not in untouched]):
+        if record.url in compared:
+            renewals[record.url] = _rescan_if_unchanged(record, table, storage) or stamps[record.url]
+        else:
+            parts[record.url] = _as_imported(record, table)
+    for url, outcome in _compare_with_files(parts, table, storage).items():
         is_unscannable = isinstance(outcome, Scan) and outcome.source is parts[url].source
-        if is_unscannable and has_stamp[url]:
+        if is_unscannable and url in untouched:
             continue
         is_partial = isinstance(outcome, CheckedImport) and not outcome.is_whole
-        has_changed = isinstance(outcome, ReferencesMismatch) and (outcome.is_certain or not has_stamp[url])
-        outcomes[url] = stamps[url] if is_unscannable or is_partial or has_changed else outcome
-    return outcomes
+        has_changed = isinstance(outcome, ReferencesMismatch) and (outcome.is_certain or url not in untouched)
+        needs_plain_scan = is_unscannable or is_partial or has_changed
+        renewals[url] = stamps[url] if needs_plain_scan else outcome
+    return renewals
 
 
-def _restamped(record: FileRecord, table: FileTable, storage: Storage) -> Scan | None:
-    """Return a file with all that references added to it, if its scan is still the one that they were checked by."""
+def _rescan_if_unchanged(record: FileRecord, table: FileTable, storage: Storage) -> Scan | None:
+    """Return a new scan with all that references added to a file, or None if its digest is not the recorded one."""
     scan = _scan_in_scope(record.url, record.source.scope, table, storage)
     if scan is None or scan.source.digest != record.source.digest:
         return None
@@ -159,6 +186,7 @@ def _restamped(record: FileRecord, table: FileTable, storage: Storage) -> Scan |
 
 
 def _scan_in_scope(url: str, scope: Scope, table: FileTable, storage: Storage) -> Scan | None:
+    """Scan a file in some scope, with the table's names. Return None if it cannot be scanned."""
     try:
         return scan_file(url, storage, ScanOptions(scope, "skip", table.names()))
     except ScanError:
@@ -166,23 +194,33 @@ def _scan_in_scope(url: str, scope: Scope, table: FileTable, storage: Storage) -
 
 
 def _as_recorded(scan: Scan, record: FileRecord, table: FileTable) -> Scan:
-    """Give a new scan of a record's file, under that record's scope, the names and the labels that it had."""
-    if record.source.format != IMPORTED:
+    """Give a new scan of a record's file, in that record's scope, the names and the labels that the record has."""
+    if record.source.was_scanned:
         return scan
     imported = _as_imported(record, table)
     labels = dict(imported.labels)
     for dim, rule in zip(table.settings.dims, table.settings.rules, strict=True):
         if scan.source.url != record.url and rule and rule.kind in ("name", "regex", "function"):
-            labels.pop(dim, None)  # the new URL gives it
+            labels.pop(dim, None)  # the new URL gives this label
     return replace(imported, source=replace(scan.source, format=IMPORTED), labels=labels, is_whole=True)
 
 
-def _scanned(parts: Mapping[str, Scan], table: FileTable, storage: Storage) -> dict[str, Scan | VirtualRefError]:
-    def scan(urls: Sequence[str], options: ScanOptions) -> Mapping[str, ScanOutcome]:
-        return scan_files(urls, storage, options, workers=1)
+def _compare_with_files(
+    parts: Mapping[str, Scan], table: FileTable, storage: Storage
+) -> dict[str, Scan | VirtualRefError]:
+    """Compare what references once said of some files with the files, and return by URL what to record for each."""
 
-    options = table.settings.scan_options._replace(names=table.names())
-    references = Import("the references that it was imported from", table.settings, options, storage, scan, _REMEDY)
+    def scan_here(urls: Sequence[str], scan_options: ScanOptions) -> Mapping[str, ScanOutcome]:
+        return scan_files(urls, storage, scan_options, workers=1)
+
+    references = Import(
+        origin="the references that it was imported from",
+        settings=table.settings,
+        options=table.settings.scan_options._replace(names=table.names()),
+        storage=storage,
+        scan_files=scan_here,
+        remedy=_APPEND_WITH_FORCE,
+    )
     return references.scans(parts, dict.fromkeys(parts, Age.UNKNOWN))
 
 
@@ -194,21 +232,32 @@ def _as_imported(record: FileRecord, table: FileTable) -> CheckedImport:
     for path, variable in schema.variables.items():
         stored = record.stored(path)
         attrs = with_meaning(template.variables[path].attrs, [variable.type])
-        attrs = {name: value for name, value in attrs.items() if name not in PACKING}
-        arrays[path] = replace(stored, attrs=attrs | stored.layout.encoding.attrs)
+        arrays[path] = replace(stored, attrs=_with_encoding(attrs, stored.layout.encoding))
 
-    given = {}
-    for dim, labels, lacks in zip(table.settings.dims, record.labels, schema.lacks, strict=True):
-        labels = labels._replace(attrs=template.labels[dim])
+    given_labels = {}
+    for dim, recorded, is_missing in zip(table.settings.dims, record.labels, schema.lacks, strict=True):
+        labels = recorded._replace(attrs=template.labels[dim])
         if split_path(labels.variable)[1] == dim and labels.raw is not None:
-            arrays[labels.variable] = _coordinate(labels, labels.raw, () if lacks else (dim,))
+            arrays[labels.variable] = _label_coordinate(labels, labels.raw, () if is_missing else (dim,))
         elif labels.type is not None:
-            given[dim] = labels
-    groups = {path: template.groups.get(path, {}) for path in schema.groups}
-    return CheckedImport(arrays, groups, schema.skipped, record.source, table.group_of(schema), labels=given)
+            given_labels[dim] = labels
+    return CheckedImport(
+        arrays=arrays,
+        groups={path: template.groups.get(path, {}) for path in schema.groups},
+        skipped=schema.skipped,
+        source=record.source,
+        group=table.group_of(schema),
+        labels=given_labels,
+    )
 
 
-def _coordinate(labels: Labels, values: np.ndarray, dims: tuple[str, ...]) -> StoredArray:
-    attrs = {name: value for name, value in labels.attrs.items() if name not in PACKING} | labels.encoding.attrs
+def _with_encoding(attrs: Attrs, encoding: Encoding) -> Attrs:
+    """Return the attributes that the dataset shows, with one file's encoding in place of their packing."""
+    return {name: value for name, value in attrs.items() if name not in PACKING} | encoding.attrs
+
+
+def _label_coordinate(labels: Labels, values: np.ndarray, dims: tuple[str, ...]) -> StoredArray:
+    """Return the coordinate that gave a file its labels, from their stored values. It is a scalar if it has no dims."""
+    attrs = _with_encoding(labels.attrs, labels.encoding)
     stored = StoredArray.by_value(labels.variable, dims, values if dims else values.reshape(()), attrs=attrs)
     return replace(stored, role="coordinate", layout=replace(stored.layout, encoding=labels.encoding))

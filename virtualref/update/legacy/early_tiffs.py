@@ -1,4 +1,7 @@
-"""The records of TIFFs that version 1 of the format scanned. Only a new scan shows whether their values are right."""
+"""Dealing with *early* records: those of TIFFs that version 1 of the TIFF scanner made.
+
+That version applied no masks or sidecars, so only a new scan shows whether the values of such a record are right.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,12 +20,13 @@ from virtualref.errors import (
     option_name,
 )
 from virtualref.formats.scan import scan_file
-from virtualref.model.bands import FIRST_TIFF_FORMAT, NAME, is_image, name_pattern
+from virtualref.formats.traits import traits_of
+from virtualref.model.bands import NAME, is_image, name_pattern
 from virtualref.model.cf import decode
 from virtualref.model.chunks import Ints
-from virtualref.model.sidecars import is_tiff_format, parse_sidecars
+from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Source
-from virtualref.model.stored import StoredArray
+from virtualref.model.stored import Attrs, StoredArray
 from virtualref.model.units import is_same_unit
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader, SparseError
@@ -32,6 +36,7 @@ from virtualref.table.records import FileRecord
 from virtualref.update.conflicts.errors import Conflict
 from virtualref.update.result import AppendResult
 
+_APPEND_AGAIN = Remedy("Append it again to mend that.")
 _DROP_EARLY_FILE = Remedy(
     "The catalog holds this file from an earlier release: to take it out, drop it with ",
     option_name("sources"),
@@ -41,18 +46,18 @@ _DROP_EARLY_FILE = Remedy(
 
 
 def find_early_tiffs(table: FileTable) -> Ints:
-    """Return the active files that only version 1 of the format has scanned."""
-    numbers = [number for number, schema in table.all_schemas.items() if schema.format == FIRST_TIFF_FORMAT]
+    """Return the ids of the active files that have an early record."""
+    numbers = [number for number, schema in table.all_schemas.items() if traits_of(schema.format).needs_rescan]
     if not numbers:
         return np.empty(0, np.int64)
     return table.active[np.isin(table.schemas[table.active], numbers)]
 
 
 def is_confirmed(old: FileRecord, new: FileRecord) -> bool:
-    """Tell whether a new scan shows that an early record of the same file has given the right values."""
-    if old.source.format != FIRST_TIFF_FORMAT or parse_sidecars(new.source.sidecars).effect:
+    """Return whether `old` is an early record, and a new record of the same file shows that its values were right."""
+    if not traits_of(old.source.format).needs_rescan or parse_sidecars(new.source.sidecars).effect:
         return False
-    if (old.source.stamp, old.source.scope) != (new.source.stamp, new.source.scope):
+    if old.source.stamp != new.source.stamp or old.source.scope != new.source.scope:
         return False
     if old.schema.variables.keys() != new.schema.variables.keys() or old.encodings != new.encodings:
         return False
@@ -60,15 +65,16 @@ def is_confirmed(old: FileRecord, new: FileRecord) -> bool:
 
 
 def keep_merged_tiffs(table: FileTable, records: Sequence[FileRecord], result: AppendResult) -> AppendResult:
-    """Return the result with those early TIFFs as unchanged that conflict only now that sparse blocks are nodata.
+    """Return a result that counts early TIFFs as unchanged if they conflict only because of their sparse blocks.
 
-    Version 1 let other files show through such blocks. That stands until `on_conflict` or `prefer` names a winner.
+    A new scan reads such blocks as nodata, but an early record lets other files show through them. That stands until
+    `on_conflict` or `prefer` names a winner.
     """
     conflicting = {record.url: record for record in records if isinstance(result.rejected.get(record.url), Conflict)}
     if not conflicting:
         return result
-    held = table.records(list(table.find(conflicting).values()), tables=False)
-    merged = [old.url for old in held if old.cells.absent and is_confirmed(old, conflicting[old.url])]
+    old_records = table.records(list(table.find(conflicting).values()), tables=False)
+    merged = [old.url for old in old_records if old.cells.absent and is_confirmed(old, conflicting[old.url])]
     rejected = {url: error for url, error in result.rejected.items() if url not in merged}
     return replace(result, unchanged=[*result.unchanged, *merged], rejected=rejected)
 
@@ -92,18 +98,21 @@ def advise_dropping(table: FileTable, rejected: Mapping[str, VirtualRefError]) -
 def early_tiff_notices(
     before: FileTable, after: FileTable, records: Sequence[FileRecord], result: AppendResult
 ) -> list[str]:
-    """Tell of the early records that an append has mended, and of those left beside TIFFs that version 1 misread."""
+    """Return the notices about the early records that an append has replaced, and about those that are left.
+
+    Those that are left get a notice only if one of the new `records` is of a TIFF that version 1 would have misread.
+    """
     early = find_early_tiffs(before)
     if not len(early):
         return []
     notices = []
-    if mended := sorted({*before.urls(early)}.intersection(result.replaced)):
+    if mended := sorted(set(before.urls(early)).intersection(result.replaced)):
         notices.append(
             f"{listed(mended, 3)} had been scanned by an earlier release, which applied no masks or sidecars, and may "
             "have other values now. Write any copies and exports again"
         )
     left = find_early_tiffs(after)
-    if len(left) and any(map(_is_beyond_version_1, records)):
+    if len(left) and any(map(_would_have_been_misread, records)):
         notices.append(
             f"an earlier release, which applied no masks or sidecars, scanned {count(len(left), 'TIFF')} of this "
             f"catalog, such as {after.url(int(left[0]))}. Append those again, or they may show masked pixels as values"
@@ -111,58 +120,80 @@ def early_tiff_notices(
     return notices
 
 
-def _is_beyond_version_1(record: FileRecord) -> bool:
-    """Tell whether a new TIFF has a sidecar, a mask or a nodata that version 1 would have passed over."""
-    if not is_tiff_format(record.source.format):
+def _would_have_been_misread(record: FileRecord) -> bool:
+    """Return whether a new record is of a TIFF with a sidecar, a mask or a nodata that version 1 would have ignored."""
+    if not traits_of(record.source.format).has_bands:
         return False
-    if parse_sidecars(record.source.sidecars).effect or any(own.has("_Unsigned") for own in record.encodings.values()):
+    if parse_sidecars(record.source.sidecars).effect:
+        return True
+    if any(encoding.has("_Unsigned") for encoding in record.encodings.values()):
         return True
     filters = (step for variable in record.schema.variables.values() for step in variable.layout.filters)
     return any('"nodata":' in str(step.params) for step in filters)
 
 
 def check_early_tiff(record: FileRecord, table: FileTable, storage: Storage, reader: Reader) -> None:
-    """Raise ReadError if an early record gives other values, units or names than a scan of its file does now."""
-    options = table.settings.scan_options._replace(scope=record.source.scope, names=table.names())
+    """Raise ReadError if an early record gives other values, units or names than a new scan of its file."""
+    url = record.url
+    options = table.settings.scan_options._replace(
+        scope=record.source.scope, names=table.names(), on_unsupported="skip"
+    )
     try:
-        scan = scan_file(record.url, storage, options._replace(on_unsupported="skip"))
+        scan = scan_file(url, storage, options)
     except ScanError as error:
-        raise ReadError(str(error)) from error
+        raise ReadError(
+            error.cause, code=error.code, facts=error.facts, details=error.details, remedies=error.remedies
+        ) from error
     for path in record.schema.variables.keys() & scan.arrays.keys():
         array = scan.arrays[path]
         if not is_image(array.attrs):
             continue
-        units = array.attrs.get("units")
-        shown = table.template.variables[path].attrs
-        shown_units = shown.get("units", shown.get("tag_units"))
-        if units and shown_units and not is_same_unit(str(units), str(shown_units)):
-            raise StaleSourceError(
-                f"{record.url} has {path!r} in {units!r}, but the catalog shows {shown_units!r}, since an earlier "
-                "release did not compare the units in a TIFF's metadata. Drop it, and combine it separately."
-            )
-        if NAME in shown and name_pattern(array.attrs) != name_pattern(shown):
-            raise StaleSourceError(
-                f"{record.url} does not have the name {shown[NAME]!r} that the catalog shows for {path!r}. Append it "
-                "again to mend that, or drop it if it holds another quantity."
-            )
+        _check_attributes(url, path, array.attrs, table.template.variables[path].attrs)
         if not _have_same_values(path, record.source, record.stored(path), array, reader):
             raise StaleSourceError(
-                f"{record.url} has other values of {path!r} than the catalog shows, since an earlier release scanned "
-                "it and did not apply its mask, its nodata or its type as GDAL does. Append it again to mend that."
+                f"{url} has other values of {path!r} than the catalog shows, since an earlier release scanned it and "
+                "did not apply its mask, its nodata or its type as GDAL does.",
+                code="outdated-record",
+                facts={"url": url, "variable": path},
+                remedies=[_APPEND_AGAIN],
             )
+
+
+def _check_attributes(url: str, path: str, attrs: Attrs, shown: Attrs) -> None:
+    """Raise StaleSourceError if an image has other units or another name than the catalog's `shown` attributes."""
+    units = attrs.get("units")
+    shown_units = shown.get("units", shown.get("tag_units"))
+    if units and shown_units and not is_same_unit(str(units), str(shown_units)):
+        raise StaleSourceError(
+            f"{url} has {path!r} in {units!r}, but the catalog shows {shown_units!r}, since an earlier release did "
+            "not compare the units in a TIFF's metadata.",
+            code="outdated-record",
+            facts={"url": url, "variable": path, "attribute": "units"},
+            remedies=[Remedy("Drop it, and combine it separately.")],
+        )
+    if NAME in shown and name_pattern(attrs) != name_pattern(shown):
+        raise StaleSourceError(
+            f"{url} does not have the name {shown[NAME]!r} that the catalog shows for {path!r}.",
+            code="outdated-record",
+            facts={"url": url, "variable": path, "attribute": NAME},
+            remedies=[_APPEND_AGAIN, Remedy("Drop it if it holds another quantity.", loses=True)],
+        )
 
 
 def _have_same_values(path: str, source: Source, old: StoredArray, new: StoredArray, reader: Reader) -> bool:
+    """Return whether two descriptions of the same image decode to equal values. An image too large to read does not."""
     if old.shape != new.shape:
         return False
     if old.layout == new.layout:
         return True
 
-    def blocks(stored: StoredArray) -> Iterator[np.ndarray]:
+    def decoded_blocks(stored: StoredArray) -> Iterator[np.ndarray]:
+        """Yield the decoded values of the image, in parts that fit in memory."""
         for block in reader.read_piece(VirtualArray.whole(path, source, stored)):
             yield decode(block, stored.layout.encoding)
 
+    pairs = zip(decoded_blocks(old), decoded_blocks(new), strict=True)
     try:
-        return all(np.array_equal(*pair, equal_nan=True) for pair in zip(blocks(old), blocks(new), strict=True))
+        return all(np.array_equal(old_block, new_block, equal_nan=True) for old_block, new_block in pairs)
     except SparseError:
         return False

@@ -1,35 +1,50 @@
-"""Keeping one name for one thing over all the files of a table, where a format's names come from tables that change."""
+"""Keeping one name for one kind of field in all the files of a table, although a format's names may change.
+
+GRIB's names come from tables that change between releases of ecCodes, so each array has *keys* that say what it holds.
+The terms are those of `formats/grib/keys.py`. A field's *maker* is the centre and the model that it is from. The *home*
+of a key is the variable that its fields go to, unless a *split* sends one maker's fields to a variable of their own.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from virtualref.errors import ScanError, count
+from virtualref.errors import Remedy, ScanError, count, options
 from virtualref.formats.grib.keys import DROPPED, FieldKey, Split, parse_key, repeat_and_name, variable_at
 from virtualref.formats.grib.levels import DIMENSIONS
-from virtualref.formats.grib.makers import CENTRE, traits_of
+from virtualref.formats.grib.makers import CENTRE
+from virtualref.formats.grib.makers import traits_of as traits_of_maker
 from virtualref.formats.grib.names import SPECTRA
 from virtualref.formats.grib.naming import NamesInUse, field_keys
-from virtualref.formats.imported import IMPORTED
+from virtualref.formats.traits import traits_of
 from virtualref.model.bands import PLAIN_KEY, is_image
 from virtualref.model.chunks import Ints
-from virtualref.model.sidecars import is_tiff_format
 from virtualref.model.stored import Scan, split_path
 from virtualref.storage.access import Storage
 from virtualref.table.file_table import FileTable
 from virtualref.table.settings import Settings
 from virtualref.update.legacy.grib_format_2 import Fault, Format2
 
-NamedKeys = frozenset[tuple[str, str]]  # each key of a scan's arrays, with the name of its array
-_LABELS_OF_FIELDS = frozenset(["time", "step", "valid_time", "number", *SPECTRA, *DIMENSIONS])
+NamedKeys = frozenset[tuple[str, str]]  # the text of each key of a scan's arrays, with the name of its array
+_DIMENSIONS_OF_FIELDS = frozenset(["time", "step", "valid_time", "number", *SPECTRA, *DIMENSIONS])
 
 
 class Naming:
-    """The keys of a table's arrays, and of the scans that have been added since.
+    """The keys of a table's arrays, and of the scans that an update has added so far.
 
-    `rescanned` are the table's files that this call scans again, so that their fields can get other names.
+    Parameters
+    ----------
+    rescanned
+        The ids of the table's files that the update scans again, so that their fields can get other names.
+
+    Attributes
+    ----------
+    stored
+        The name of the array for each key that is in force, as `ScanOptions.names` takes it.
     """
+
+    stored: dict[str, str]
 
     def __init__(self, table: FileTable, storage: Storage, rescanned: Collection[int]) -> None:
         self._table = table
@@ -38,71 +53,82 @@ class Naming:
         self._format_2 = Format2(table, storage, self._rescanned, self._has_labelled_makers)
         self._recorded = table.names()
         self._added: dict[str, str] = {}
-        self._settled: set[NamedKeys] = set()  # those that are known to agree, and have been added
+        self._settled: set[NamedKeys] = set()  # these are known to agree, and have been added
         self._mended: set[str] = set()  # the variables whose fields get their names anew
-        self._faults: dict[str, Fault] = {}
-        if repeat_and_name(f"{table.settings.group}/")[0]:  # a scan that does not know the variables may lack the group
-            self._format_2.look_at_all()
-        self._gather()
+        self._faults: dict[str, Fault] = {}  # those that the update cannot mend, by the variable's name
+        repeat, _ = repeat_and_name(f"{table.settings.group}/")
+        if repeat:  # a scan that does not know the variables might not have the group `repeat_N` at all
+            self._format_2.inspect_all_variables()
+        self._gather_keys()
 
-    def _gather(self) -> None:
-        """Put together the keys of the table, those that its files of format 2 have shown, and those of this call."""
-        earlier = self._format_2
-        faults = {name: fault for name in list(earlier.sightings) if (fault := earlier.fault_of(name))}
-        self._faults = {name: fault for name, fault in faults.items() if len(self._staying(name))}
-        mended = {name for name, fault in faults.items() if fault.is_misnamed and name not in self._faults}
-        shown = [key for name in list(earlier.sightings) if name not in mended for key in earlier.keys_of(name)]
-        shown += earlier.dropped_keys()
-        self.stored = {text: name for text, name in self._recorded.items() if self._holds(text, name, mended)}
-        self.stored |= {str(key): repeat_and_name(key.home)[1] for key in shown}
+    def _gather_keys(self) -> None:
+        """Put together the table's keys, those that its files of catalog format 2 have shown, and the update's own."""
+        format_2 = self._format_2
+        self._faults = {}
+        mended = set()
+        for name in list(format_2.sightings):
+            fault = format_2.fault_of(name)
+            if fault and len(self._files_staying_with(name)):
+                self._faults[name] = fault
+            elif fault and fault.is_misnamed:
+                mended.add(name)
+        shown = [key for name in list(format_2.sightings) if name not in mended for key in format_2.keys_of(name)]
+        shown += format_2.dropped_keys()
+
         newly_mended = mended - self._mended
         self._mended |= mended
-        self._added = {text: name for text, name in self._added.items() if self._holds(text, name, newly_mended)}
+        self._added = {text: name for text, name in self._added.items() if self._is_in_force(text, name, newly_mended)}
+        self.stored = {text: name for text, name in self._recorded.items() if self._is_in_force(text, name, mended)}
+        self.stored |= {str(key): _name_of(key.home) for key in shown}
         self.stored |= self._added
         self._names = NamesInUse(self.stored)
-        self._dropped = {text for text in self.stored if _is_dropped(parse_key(text))}
+        self._dropped_keys = {text for text in self.stored if _is_dropped(parse_key(text))}
         self._settled.clear()
 
-    def _holds(self, text: str, name: str, mended: Collection[str]) -> bool:
-        """Tell whether a key is still in force. One that only leaves a field out ends when `drop_variables` does."""
+    def _is_in_force(self, text: str, name: str, mended: Collection[str]) -> bool:
+        """Return whether a key still applies, given the variables whose fields get their names anew.
+
+        A key that only leaves a field out applies for as long as `drop_variables` names that field.
+        """
         key = parse_key(text)
         if key is None:
             return name not in mended
         if _is_dropped(key):
             return key.home in (variable_at(*repeat_and_name(path)) for path in self._table.settings.drop_variables)
-        return repeat_and_name(key.home)[1] not in mended
+        return _name_of(key.home) not in mended
 
     def adopt(self, scan: Scan) -> None:
-        """Let the fields of references keep the variables that they have there, as far as those are free."""
+        """Let the fields of a scan from references keep the names that they have there, as far as those are free."""
         keys = named_keys(scan)
         if keys in self._settled:
             return
         fields = _field_keys(keys)
-        self._look_for(fields)
+        self._search_format_2(fields)
         names = self._names
         at_home = [key for key in fields if names.with_home(key) == key]
         unknown = [key for key in fields if names.known_home(names.with_home(key)) is None]
-        new = [key for key in unknown if not names.is_in_use(key.home)]
-        homes = {key.home for key in (*at_home, *new)}
+        adopted = [key for key in unknown if not names.is_in_use(key.home)]
+        homes = {key.home for key in (*at_home, *adopted)}
         for split in sorted(set(_splits(keys))):
             if split.home in homes and names.has_room_for(split):
-                self._add(str(split), repeat_and_name(split.target)[1])
-        if _has_own_dimension(scan, self._table.settings):  # it tells the centres apart, so they need no split
-            new += at_home
-        for key in new:
-            self._add(str(key), repeat_and_name(key.home)[1])
+                self._add_key(str(split), _name_of(split.target))
+        if _has_dimension_of_author(scan, self._table.settings):  # it distinguishes the centres, so they need no split
+            adopted += at_home
+        for key in adopted:
+            self._add_key(str(key), _name_of(key.home))
 
     def agrees_with(self, scan: Scan) -> bool:
-        """Tell whether each array of a scan has the name that a scan would give it now."""
-        if PLAIN_KEY in self.stored and is_tiff_format(scan.source.format) and type(scan) is Scan:
+        """Return whether each array of a scan has the name that a new scan would give it."""
+        if PLAIN_KEY in self.stored and traits_of(scan.source.format).has_bands and type(scan) is Scan:
             return all(PLAIN_KEY in array.keys for array in scan.arrays.values() if is_image(array.attrs))
         return self.agrees_with_keys(named_keys(scan))
 
     def agrees_with_keys(self, keys: NamedKeys) -> bool:
+        """Return whether a scan's keys have the names that a new scan would give them. This may add splits."""
         if keys in self._settled:
             return True
         fields = _field_keys(keys)
-        self._look_for(fields)
+        self._search_format_2(fields)
         for key in fields:
             self._split_off_centre(self._names.with_home(key))
         if any(self.stored.get(text, name) != name for text, name in keys if not parse_key(text)):
@@ -113,109 +139,131 @@ class Naming:
         for key in fields:
             if self._names.with_home(key) != key:
                 return False
-            # The scan must have known each split that may apply. A key lacks the date of a reforecast's model.
-            traits = traits_of(key.maker)
+            # The scan must have known each split that may apply. A key does not have the date of a reforecast's
+            # model, so a split by a trait that it does not have may apply too.
+            traits = traits_of_maker(key.maker)
             for split in self._names.splits[key.home]:
                 if split not in splits and traits.get(split.trait, split.value) == split.value:
                     return False
         return True
 
-    def _look_for(self, keys: Sequence[FieldKey]) -> None:
+    def _search_format_2(self, keys: Sequence[FieldKey]) -> None:
+        """Search the table's files of catalog format 2 for some kinds of field, and take in the keys that they show."""
         if not self._format_2:
             return
-        has_news = False
+        has_found_more = False
         for key in keys:
             if str(key) not in self._recorded or self._format_2.is_rescanned:
                 is_known = self._names.known_home(self._names.with_home(key)) is not None
-                has_news |= self._format_2.look_for(key, is_known=is_known)
-        if has_news:
-            self._gather()
+                has_found_more |= self._format_2.search_for(key, is_known=is_known)
+        if has_found_more:
+            self._gather_keys()
 
     def _split_off_centre(self, key: FieldKey) -> None:
-        """Give a second centre's fields a variable of their own, unless a label tells the files of the two apart."""
+        """Give a second centre's fields a variable of their own, unless a label distinguishes the centres' files."""
         if self._has_labelled_makers or self._format_2.has_stem(key):
             return
-        source = self._names.variable_of(key.home, key.maker)
-        makers = [maker for maker in self._names.makers[key.home] if self._names.variable_of(key.home, maker) == source]
-        centre = traits_of(key.maker)[CENTRE]
-        if makers and not any(traits_of(maker)[CENTRE] == centre for maker in makers):
-            split = self._names.split_off(key.home, source, CENTRE, centre)
-            self._add(str(split), repeat_and_name(split.target)[1])
+        names = self._names
+        variable = names.variable_of(key.home, key.maker)
+        makers = [maker for maker in names.makers[key.home] if names.variable_of(key.home, maker) == variable]
+        centre = traits_of_maker(key.maker)[CENTRE]
+        if makers and not any(traits_of_maker(maker)[CENTRE] == centre for maker in makers):
+            split = names.split_off(key.home, variable, CENTRE, centre)
+            self._add_key(str(split), _name_of(split.target))
 
-    def refusal(self, url: str, keys: NamedKeys) -> ScanError | None:
-        """Return the error for a scan that shows a variable of the table to be wrong, unless this call mends that."""
+    def find_error(self, url: str, keys: NamedKeys) -> ScanError | None:
+        """Return the error for a scan that shows a variable of the table to be wrong, unless the update mends it."""
         if keys in self._settled:
             return None
-        names = {repeat_and_name(key.home)[1] for key in _field_keys(keys)}
-        for name in sorted(names & self._faults.keys()):
-            cause = f"the release that wrote the catalog's earlier files of {name!r} {self._faults[name].cause}"
-            return self._needs_force(url, cause, self._staying(name))
+        faulty = {_name_of(key.home) for key in _field_keys(keys)} & self._faults.keys()
+        if faulty:
+            name = min(faulty)
+            reason = f"the release that wrote the catalog's earlier files of {name!r} {self._faults[name].cause}"
+            return self._needs_force_error(url, name, reason, self._files_staying_with(name))
         for split in _splits(keys):
-            if str(split) not in self.stored and len(files := self._files_under(split)):
-                cause = (
+            if str(split) in self.stored:
+                continue
+            files = self._files_moved_by(split)
+            if len(files):
+                reason = (
                     f"it has two fields of {split.source!r} for one place that differ in {split.trait!r}, and the "
                     "catalog has earlier files of both kinds under that name"
                 )
-                return self._needs_force(url, cause, files)
+                return self._needs_force_error(url, split.source, reason, files)
         return None
 
-    def _needs_force(self, url: str, cause: str, files: Ints) -> ScanError:
+    def _needs_force_error(self, url: str, variable: str, reason: str, files: Ints) -> ScanError:
+        """Make the error for a file that can be added only if some of the table's `files` are scanned again."""
+        other_url = self._table.url(int(files[0]))
         return ScanError(
-            f"cannot add {url}: {cause}. To mend the catalog, append all its files together with this one, with "
-            "force=True (--force), and then repeat any drops. Or append them to a new catalog. That concerns "
-            f"{count(len(files), 'file')}, such as {self._table.url(int(files[0]))}; first drop any that are gone."
+            f"cannot add {url}: {reason}.",
+            code="outdated-record",
+            facts={"url": url, "variable": variable, "other_url": other_url},
+            details=[f"That concerns {count(len(files), 'file')}, such as {other_url}."],
+            remedies=[
+                Remedy(
+                    "To mend the catalog, first drop any of its files that are gone, append all the others together "
+                    "with this one, with ",
+                    options(force=True),
+                    ", and then repeat any drops.",
+                ),
+                Remedy("Append all the files to a new catalog."),
+            ],
         )
 
-    def _staying(self, name: str) -> Ints:
-        """Return the files that have a variable, and that this call does not scan again."""
+    def _files_staying_with(self, name: str) -> Ints:
+        """Return the ids of the files that have a variable, and that the update does not scan again."""
         numbers = [
             number
             for number, schema in self._table.active_schemas.items()
             if any(split_path(variable.dataset)[1] == name for variable in schema.variables.values())
         ]
-        return self._staying_of(numbers)
+        return self._files_staying(numbers)
 
-    def _files_under(self, split: Split) -> Ints:
-        """Return the files whose fields a new split would move, and that this call does not scan again."""
+    def _files_moved_by(self, split: Split) -> Ints:
+        """Return the ids of the files whose fields a new split would move, and that the update does not scan again."""
         numbers = []
         for number, schema in self._table.active_schemas.items():
             keys = (parse_key(text) for variable in schema.variables.values() for text in variable.keys)
             makers = (key.maker for key in keys if isinstance(key, FieldKey) and key.home == split.home)
-            moved = (maker for maker in makers if traits_of(maker).get(split.trait) == split.value)
-            if any(self._names.variable_of(split.home, maker) == split.source for maker in moved):
+            matching = (maker for maker in makers if traits_of_maker(maker).get(split.trait) == split.value)
+            if any(self._names.variable_of(split.home, maker) == split.source for maker in matching):
                 numbers.append(number)
-        return self._staying_of(numbers)
+        return self._files_staying(numbers)
 
-    def _staying_of(self, schemas: Sequence[int]) -> Ints:
+    def _files_staying(self, schema_numbers: Sequence[int]) -> Ints:
+        """Return the ids of the active files that have one of some schemas, and that the update does not scan again."""
         files = self._table.active_but(self._rescanned)
-        return files[np.isin(self._table.schemas[files], schemas)]
+        return files[np.isin(self._table.schemas[files], schema_numbers)]
 
     def add(self, keys: NamedKeys) -> None:
+        """Put the keys of an accepted scan in force, so that later scans get the same names."""
         if keys not in self._settled:
             for text, name in keys:
-                self._add(text, name)
+                self._add_key(text, name)
             self._settled.add(keys)
 
-    def _add(self, text: str, name: str) -> None:
+    def _add_key(self, text: str, name: str) -> None:
+        """Put one key in force for the array of some name, unless it is in force already."""
         self._added.setdefault(text, name)
         if text in self.stored:
             return
         self.stored[text] = name
         if key := parse_key(text):
             self._names.add(key)
-            if isinstance(key, Split):
+            if isinstance(key, Split):  # it may change the names of scans that agreed before
                 self._settled.clear()
 
     def with_dropped_keys(self, scan: Scan) -> Scan:
-        """Give one of a scan's arrays the keys that leave fields out under a name which they had in format 2.
+        """Return a scan in which one array also has the keys that leave fields out by their names in catalog format 2.
 
-        A dropped variable has no array to store them, and the files that show them may go.
+        A dropped variable has no array to store these keys, and the files that show them may be deleted.
         """
-        if not self._dropped:
+        if not self._dropped_keys:
             return scan
         for path, array in scan.arrays.items():
             if array.keys:
-                carrier = replace(array, keys=tuple(sorted({*array.keys, *self._dropped})))
+                carrier = replace(array, keys=tuple(sorted({*array.keys, *self._dropped_keys})))
                 return replace(scan, arrays={**scan.arrays, path: carrier})
         return scan
 
@@ -223,41 +271,53 @@ class Naming:
 def keys_of_format_2(table: FileTable, storage: Storage) -> dict[str, frozenset[str]]:
     """Return by name the keys that the files show for each GRIB variable which a table has from catalog format 2.
 
-    Each has those of the fields that the settings leave out too, since these have no variable to carry them.
+    Each also has the keys of the fields that the settings leave out, because those have no variable to carry them.
     """
-    earlier = Format2(table, storage, np.empty(0, np.int64), _has_labelled_makers(table.settings))
-    earlier.look_at_all()
-    dropped = frozenset(map(str, earlier.dropped_keys()))
-    return {name: dropped.union(map(str, earlier.keys_of(name))) for name in list(earlier.sightings)}
+    format_2 = Format2(table, storage, np.empty(0, np.int64), _has_labelled_makers(table.settings))
+    format_2.inspect_all_variables()
+    dropped = frozenset(map(str, format_2.dropped_keys()))
+    return {name: dropped.union(map(str, format_2.keys_of(name))) for name in list(format_2.sightings)}
 
 
 def named_keys(scan: Scan) -> NamedKeys:
+    """Return each key of a scan's arrays, with the name of its array."""
     return frozenset((text, split_path(array.dataset)[1]) for array in scan.arrays.values() for text in array.keys)
 
 
+def _name_of(variable: str) -> str:
+    """Return the name of a variable such as "repeat_1/t2m", without its group."""
+    return repeat_and_name(variable)[1]
+
+
 def _field_keys(keys: NamedKeys) -> list[FieldKey]:
+    """Return those of a scan's keys that describe a kind of GRIB field."""
     return field_keys(text for text, _ in keys)
 
 
+def _splits(keys: NamedKeys) -> Iterator[Split]:
+    """Yield those of a scan's keys that are splits."""
+    for text, _ in keys:
+        key = parse_key(text)
+        if isinstance(key, Split):
+            yield key
+
+
 def _is_dropped(key: FieldKey | Split | None) -> bool:
+    """Return whether a key only leads its fields to a name in `drop_variables`."""
     return isinstance(key, FieldKey) and key.maker == DROPPED
 
 
-def _splits(keys: NamedKeys) -> Iterator[Split]:
-    return (key for text, _ in keys if isinstance(key := parse_key(text), Split))
-
-
-def _has_own_dimension(scan: Scan, settings: Settings) -> bool:
-    """Tell whether Kerchunk references give a file a label of their author's own, and not only a new name for one."""
-    if scan.source.format != IMPORTED:
+def _has_dimension_of_author(scan: Scan, settings: Settings) -> bool:
+    """Return whether Kerchunk references give a file a label of their author's own, and not only a new name for one."""
+    if scan.source.was_scanned:
         return False
-    added = [scan.arrays[dim] for dim in settings.dims if dim in scan.arrays and dim not in _LABELS_OF_FIELDS]
+    added = [scan.arrays[dim] for dim in settings.dims if dim in scan.arrays and dim not in _DIMENSIONS_OF_FIELDS]
     return any(coordinate.attrs.keys().isdisjoint(("standard_name", "axis")) for coordinate in added)
 
 
 def _has_labelled_makers(settings: Settings) -> bool:
-    """Tell whether a dimension has labels of the user's own, such as the centre or the member in a file's name."""
+    """Return whether a dimension has labels of the user's own, such as the centre or the member in a file's name."""
     return any(
-        dim not in _LABELS_OF_FIELDS and rule is not None and rule.kind not in ("var", "since")
+        dim not in _DIMENSIONS_OF_FIELDS and rule is not None and rule.kind not in ("var", "since")
         for dim, rule in zip(settings.dims, settings.rules, strict=True)
     )

@@ -3,43 +3,58 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from virtualref.errors import ScanError
+from virtualref.errors import Remedy, ScanError, Wording, explain, option_name, remedies_of
 from virtualref.formats.format import ScanOptions
-from virtualref.formats.imported import IMPORTED
 from virtualref.formats.pool import ScanOutcome
 from virtualref.formats.scan import narrow, scan_file
 from virtualref.model.stored import Scan
 from virtualref.storage import Storage
 from virtualref.table.records import LabelledScan
 
+_PASS_DATA_FILES = Remedy(
+    "Pass the data files themselves, with any ",
+    Wording(option_name("label"), " or ", option_name("rename")),
+    " that the references had.",
+)
 
-def with_other_names(given: Scan, names: Mapping[str, str], storage: Storage) -> ScanOutcome:
-    """Scan a file again under some `ScanOptions.names`, and keep its labels, its drops and its lost conflicts."""
+
+def rescan_with_names(given: Scan, names: Mapping[str, str], storage: Storage) -> ScanOutcome:
+    """Scan a file again under some `ScanOptions.names`, and keep the labels, drops and lost conflicts that it had.
+
+    Return an error if the new scan cannot stand for the given one.
+    """
     source = given.source
-    if source.format == IMPORTED:
-        return _refusal(source.url, "its references differ from it in names, labels or attributes, or it is absent")
+    url = source.url
+    if not source.was_scanned:
+        return _cannot_rename(url, "its references differ from it in names, labels or attributes, or it is absent")
     try:
-        scan = narrow(scan_file(source.url, storage, ScanOptions(source.scope, "skip", names)), given.group)
+        scan = narrow(scan_file(url, storage, ScanOptions(source.scope, "skip", names)), given.group)
     except ScanError as error:
-        return _refusal(source.url, f"it cannot be scanned for that ({error})")
+        reason = Wording("it cannot be scanned for that (", explain(error), ")")
+        return _cannot_rename(url, reason, *remedies_of(error))
     if not scan.source.is_scan_of(source):
-        has_history = isinstance(given, LabelledScan)
-        return _refusal(source.url, "it has changed since its references were made") if has_history else scan
-    if _offsets(scan) != _offsets(given):
-        return _refusal(source.url, "other fields of it would then be left out")
+        if isinstance(given, LabelledScan):  # what was decided about it may not hold for its new contents
+            return _cannot_rename(url, "it has changed since its references were made")
+        return scan
+    if _chunk_offsets(scan) != _chunk_offsets(given):
+        return _cannot_rename(url, "other fields of it would then be left out")
     if not isinstance(given, LabelledScan):
         return scan
     return replace(given, arrays=scan.arrays, groups=scan.groups, hidden=scan.hidden, is_renamed=True)
 
 
-def _offsets(scan: Scan) -> set[int]:
-    """Return where the chunks of a file's data variables begin, which no name changes."""
+def _chunk_offsets(scan: Scan) -> set[int]:
+    """Return where the chunks of a file's data variables begin, which does not depend on their names."""
     tables = (array.table for array in scan.arrays.values() if array.role == "data")
     return {offset for table in tables for offset in table.offset.tolist()}
 
 
-def _refusal(url: str, cause: str) -> ScanError:
+def _cannot_rename(url: str, reason: str, *remedies: Remedy) -> ScanError:
+    """Make the error for a file whose fields need other names, and for some reason cannot get them."""
     return ScanError(
-        f"cannot add {url}: its fields need other names here, where theirs stand for another kind of field or another "
-        f"centre, but {cause}. Pass the data files themselves, with any label= or rename= that the references had."
+        Wording(f"cannot add {url}: its fields need other names here, but ", reason, "."),
+        code="references-differ",
+        facts={"url": url, "reason": reason},
+        details=["Their own names stand for another kind of field, or for another centre."],
+        remedies=[*remedies, _PASS_DATA_FILES],
     )

@@ -1,13 +1,13 @@
-"""Scanning the files of one call, in other processes where that helps."""
+"""Scanning the files of one update, in other processes where that helps."""
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Self
 
+from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import Progress, ScanOutcome, scan_files, scanning
 from virtualref.model.source import Scope, Stamp
 from virtualref.model.stored import Scan
@@ -15,13 +15,25 @@ from virtualref.storage.access import Storage
 from virtualref.storage.sidecars import SidecarFinder
 from virtualref.table.file_table import FileTable
 from virtualref.update.scanning.naming import NamedKeys, Naming, named_keys
-from virtualref.update.scanning.renaming import with_other_names
+from virtualref.update.scanning.renaming import rescan_with_names
 from virtualref.update.scanning.spool import Spool
 
 
 @dataclass(eq=False)
 class Scanner:
-    """Scans the files of one call. It keeps the scans, for a writer who loses a race and has to start again."""
+    """Scans the files of one update. It keeps the scans, for a writer that loses a race and has to start again.
+
+    Use it as a context manager.
+
+    Attributes
+    ----------
+    storage
+        Where the files are.
+    workers, executor
+        How many processes to scan in, or the executor to use instead.
+    progress
+        Is called as the scans arrive.
+    """
 
     storage: Storage
     workers: int | None = None
@@ -36,7 +48,7 @@ class Scanner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Ends the workers and frees the temporary file, though an error may keep this object alive."""
+        """End the workers and free the temporary file, even though a traceback may keep this object alive."""
         self._resources.close()
 
     def scans(
@@ -47,75 +59,128 @@ class Scanner:
         *,
         renames: bool = False,
     ) -> Iterator[tuple[str, ScanOutcome]]:
-        """Of each source in turn. A file that the table knows is scanned for the group that it has there.
+        """Yield the URL of each source in turn, with its scan or its error. The workers run ahead of the caller.
 
-        With `renames`, the fields of the table's files may get other names, and a source comes a second time at the end
-        if a later one has shown that it needs them.
+        Parameters
+        ----------
+        sources
+            By URL, the stamp of a file that is to be scanned, or a scan that exists already.
+        table
+            Gives the settings and the names in use. A file that it has is scanned for the group that it has there.
+        finder
+            Has listings that spare the scan of a TIFF the search for sidecars.
+        renames
+            Whether the fields of the table's files may get other names. A source then comes a second time, at the
+            end, if a later source has shown that it needs other names.
         """
         known = table.find(sources)
         naming = Naming(table, self.storage, known.values() if renames else ())
         options = table.settings.scan_options._replace(names=dict(naming.stored))
-        if finder is not None:  # its listings spare the scan of a TIFF the search for sidecars
+        if finder is not None:
             options = options._replace(sidecar_spellings=finder.spellings(sources))
-        yielded_keys: dict[str, NamedKeys] = {}
-        distinct_keys: dict[NamedKeys, NamedKeys] = {}  # most files share theirs
+        request = _Request(sources, table, known, options)
+        namer = _ScanNamer(request, naming, self.storage, self._outcomes)
+        for url, outcome in self._outcomes_in_order(request):
+            yield url, namer.with_agreed_names(url, outcome)
+        if renames:
+            yield from namer.rescan_outdated()
 
-        def scope_of(url: str) -> Scope:
-            if url not in known:
-                return options.scope
-            return options.scope._replace(group=table.group_of(table.schema(table.schemas[known[url]])))
-
-        def named(url: str, scan: Scan) -> ScanOutcome:
-            """Return a scan whose names agree with the table's, and with those of the files before it in this call."""
-            if scan is sources[url]:
-                naming.adopt(scan)
-            if not naming.agrees_with(scan):
-                again = scanned_again(url)
-                if not isinstance(again, Scan):
-                    return again
-                scan = again
-            keys = named_keys(scan)
-            if refusal := naming.refusal(url, keys):
-                return refusal
-            naming.add(keys)
-            if keys:
-                yielded_keys[url] = distinct_keys.setdefault(keys, keys)
-            return naming.with_dropped_keys(scan)
-
-        def scanned_again(url: str) -> ScanOutcome:
-            if isinstance(given := sources[url], Scan):
-                return with_other_names(given, naming.stored, self.storage)
-            with_all_names = options._replace(scope=scope_of(url), names=naming.stored)
-            outcome = self._outcomes[url] = scan_files([url], self.storage, with_all_names, workers=1)[url]
-            return outcome
-
-        batches: dict[Scope, list[str]] = {options.scope: []}  # even for no file, so that wrong options always show
-        for url in (url for url, source in sources.items() if isinstance(source, Stamp)):
-            scope = scope_of(url)
-            kept = self._outcomes.get(url)
-            is_known = isinstance(kept, Scan) and (kept.source.stamp, kept.source.scope) == (sources[url], scope)
-            if not is_known:
-                batches.setdefault(scope, []).append(url)
-        scan = partial(scanning, workers=self.workers, executor=self.executor, progress=self.progress)
-        runs = (scan(batch, self.storage, options._replace(scope=scope)) for scope, batch in batches.items())
-        arrivals = chain(*(self._resources.enter_context(closing(run)) for run in runs))
+    def _outcomes_in_order(self, request: "_Request") -> Iterator[tuple[str, ScanOutcome]]:
+        """Scan the sources that need it, and yield the outcome of each source in the order given."""
+        batches = self._batches_to_scan(request)
+        runs = []
+        for scope, urls in batches.items():
+            options = request.options._replace(scope=scope)
+            run = scanning(
+                urls, self.storage, options, workers=self.workers, executor=self.executor, progress=self.progress
+            )
+            runs.append(self._resources.enter_context(closing(run)))
+        arrivals = chain(*runs)
         awaited = set(chain(*batches.values()))
-        for url, source in sources.items():  # the caller works on each while the workers scan the next
+        for url, source in request.sources.items():
             outcome: ScanOutcome | None = source if isinstance(source, Scan) else None
             while url in awaited:
-                arrived, outcome = next(arrivals)
-                self._outcomes[arrived] = outcome
-                awaited.remove(arrived)
-            outcome = outcome or self._outcomes[url]
-            if isinstance(outcome, Scan):
-                outcome = named(url, outcome)
-            yield url, outcome
-        next(arrivals, None)  # which reports the last progress, and ends the workers
-        if not renames:
-            return
-        for url, keys in list(yielded_keys.items()):
-            if naming.agrees_with_keys(keys):
-                naming.add(keys)
+                arrived_url, outcome = next(arrivals)
+                self._outcomes[arrived_url] = outcome
+                awaited.remove(arrived_url)
+            yield url, outcome or self._outcomes[url]
+        next(arrivals, None)  # this reports the last progress, and ends the workers
+
+    def _batches_to_scan(self, request: "_Request") -> dict[Scope, list[str]]:
+        """Return by scope the URLs of the files of which no scan with their present stamp has been kept."""
+        # There is a batch even for no files, so that wrong options always raise an error.
+        batches: dict[Scope, list[str]] = {request.options.scope: []}
+        for url, source in request.sources.items():
+            if not isinstance(source, Stamp):
+                continue
+            scope = request.scope_of(url)
+            kept = self._outcomes.get(url)
+            if not (isinstance(kept, Scan) and kept.source.stamp == source and kept.source.scope == scope):
+                batches.setdefault(scope, []).append(url)
+        return batches
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What one call of `Scanner.scans` is to scan, and how."""
+
+    sources: Mapping[str, Stamp | Scan]
+    table: FileTable
+    known: Mapping[str, int]  # the ids of the sources that the table has, by URL
+    options: ScanOptions
+
+    def scope_of(self, url: str) -> Scope:
+        """Return the scope to scan a file in. A file that the table has keeps the group that it has there."""
+        if url not in self.known:
+            return self.options.scope
+        schema = self.table.schema(self.table.schemas[self.known[url]])
+        return self.options.scope._replace(group=self.table.group_of(schema))
+
+
+class _ScanNamer:
+    """Makes the names in each scan agree with those before it, by scanning its file again where they do not."""
+
+    def __init__(self, request: _Request, naming: Naming, storage: Storage, outcomes: Spool[ScanOutcome]) -> None:
+        self._request = request
+        self._naming = naming
+        self._storage = storage
+        self._outcomes = outcomes
+        self._keys_by_url: dict[str, NamedKeys] = {}
+        self._distinct_keys: dict[NamedKeys, NamedKeys] = {}  # most files can share one object
+
+    def with_agreed_names(self, url: str, outcome: ScanOutcome) -> ScanOutcome:
+        """Return a scan whose names agree with those of the table and of the earlier sources, or else an error."""
+        if not isinstance(outcome, Scan):
+            return outcome
+        naming = self._naming
+        if outcome is self._request.sources[url]:
+            naming.adopt(outcome)
+        if not naming.agrees_with(outcome):
+            outcome = self._scan_again(url)
+            if not isinstance(outcome, Scan):
+                return outcome
+        keys = named_keys(outcome)
+        if error := naming.find_error(url, keys):
+            return error
+        naming.add(keys)
+        if keys:
+            self._keys_by_url[url] = self._distinct_keys.setdefault(keys, keys)
+        return naming.with_dropped_keys(outcome)
+
+    def rescan_outdated(self) -> Iterator[tuple[str, ScanOutcome]]:
+        """Scan again each source whose names a later source has made wrong, and yield its URL and its new outcome."""
+        for url, keys in list(self._keys_by_url.items()):
+            if self._naming.agrees_with_keys(keys):
+                self._naming.add(keys)
             else:
-                outcome = scanned_again(url)
-                yield url, named(url, outcome) if isinstance(outcome, Scan) else outcome
+                yield url, self.with_agreed_names(url, self._scan_again(url))
+
+    def _scan_again(self, url: str) -> ScanOutcome:
+        """Scan a source in this process, with all the names that are in use by now."""
+        source = self._request.sources[url]
+        if isinstance(source, Scan):
+            return rescan_with_names(source, self._naming.stored, self._storage)
+        options = self._request.options._replace(scope=self._request.scope_of(url), names=self._naming.stored)
+        outcome = scan_files([url], self._storage, options, workers=1)[url]
+        self._outcomes[url] = outcome
+        return outcome
