@@ -9,6 +9,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.formats.grib.test_identity import EDITION_1, on_day
+from tests.support.errors import raises
 from tests.support.grib import T2M, T, member, message, parameter, surface, window, write
 
 OLD = {"sample": EDITION_1}
@@ -80,7 +81,7 @@ def test_twins_that_a_catalog_has_as_one_series_are_refused_until_it_is_mended(t
     paths = [write_day(tmp_path, 1, (usual, 1)), write_day(tmp_path, 2, (other, 2))]
     catalog.append(paths, dim="time")
     paths.append(write_day(tmp_path, 3, (other, 2), (usual, 1)))
-    with pytest.raises(vr.VirtualRefError, match=r"3\.grib.*differ in 'system'.*--force.*2\.grib"):
+    with raises("outdated-record", r"3\.grib.*differ in 'system'.*2\.grib.*force=True"):
         catalog.append(paths)
     catalog.append(paths, force=True)
     assert values_by_day(catalog.load()) == {"t2m": {1: 1, 3: 1}, name: {2: 2, 3: 2}}

@@ -9,8 +9,8 @@ from pathlib import Path
 import fsspec
 import pytest
 
-import virtualref as vr
 from tests.formats.grib.test_identity import ending, on_day, with_local_section
+from tests.support.errors import raises
 from tests.support.grib import T2M, TP, U, V, member, parameter, surface, window, write
 from tests.update.test_grib_makers import constant, values_by_day
 from tests.update.test_grib_names_in_format_2 import copy_of
@@ -86,7 +86,7 @@ def test_each_series_goes_on_and_a_dropped_one_stays_out(tmp_path, catalog):
 )
 def test_a_faulty_variable_is_refused_until_it_is_mended(tmp_path, catalog, make, cause, expected):
     path = write(tmp_path / "archive" / "3.grib2", *make(3))
-    with pytest.raises(vr.VirtualRefError, match=rf"3\.grib2.*{cause}.*--force"):
+    with raises("outdated-record", rf"3\.grib2.*{cause}.*force=True"):
         catalog.append(path)
     catalog.append(str(tmp_path / "archive"), force=True)
     catalog.append(write(tmp_path / "4.grib2", *make(4)))

@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.files import START, concatenated, forecast, release_file, write
 
 TIMES = START + np.arange(3) * np.timedelta64(6, "h")
@@ -119,10 +120,10 @@ def test_nanoseconds_stay_exact(tmp_path):
 
 @pytest.mark.parametrize("calendar", ["standard", "noleap"])
 @pytest.mark.parametrize(("values", "cause"), [([0, 0.0], "twice"), ([0, np.nan], "missing")])
-def test_a_label_twice_or_missing_is_refused(tmp_path, calendar, values, cause):
+def test_a_label_twice_or_missing_is_rejected(tmp_path, calendar, values, cause):
     attrs = {"units": "days since 2000-01-01", "calendar": calendar}
     path = write(forecast([0, 1]).assign_coords(release=("release", values, attrs)), tmp_path / "a.nc")
-    with pytest.raises(vr.CombineError, match=rf"a\.nc.*{cause}.*label="):
+    with raises("invalid-label", rf"a\.nc.*{cause}.*label="):
         vr.combine(path)
 
 
@@ -142,8 +143,8 @@ def test_a_label_twice_or_missing_is_refused(tmp_path, calendar, values, cause):
         ({"label": lambda url: 1 / 0}, "ZeroDivisionError"),
     ],
 )
-def test_a_label_that_does_not_fit_is_refused(bare, settings, message):
-    with pytest.raises(vr.CombineError, match=message) as caught:
+def test_a_label_that_does_not_fit_is_rejected(bare, settings, message):
+    with pytest.raises(vr.CombineError, match=f"(?s){message}") as caught:
         vr.combine(bare, **settings)
     assert "_fc_2024" in str(caught.value)
 

@@ -1,14 +1,13 @@
 """What `set_attrs`, `isel` and `group` hide of the files is compared all the same."""
 
-import ast
 import os
-import re
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support.errors import advised_settings, raises
 from tests.support.small import UNITS, editing, values, write
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
@@ -20,7 +19,8 @@ def measured(day, **attrs):
 
 
 def advised_attrs(error):
-    return ast.literal_eval(re.search(r"set_attrs=({.*?}+) \(", str(error.value))[1])
+    """Return the `set_attrs` of the first remedy that has settings."""
+    return advised_settings(error.value)[0]["set_attrs"]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_set_attrs_hides_no_change(name, shown, same, other):
     catalog.append("*.nc", set_attrs=advised_attrs(caught))
     assert values(catalog) == [0, 1, 2]
     assert catalog.load().to_xarray()["v"].attrs == {name: shown}
-    with pytest.raises(vr.CombineError, match=r"'third' in .*3\.nc.*virtualref configure") as caught:
+    with raises("attribute-differs", r"'third' in .*3\.nc.*Catalog.configure") as caught:
         catalog.append(measured(3, **{name: "third"}))
     catalog.configure(set_attrs={"v": {name: shown, **advised_attrs(caught)["v"]}})
     catalog.append("3.nc")
@@ -163,7 +163,7 @@ def test_an_auxiliary_coordinate_above_the_group_is_compared(spelling):
     os.utime("0.nc")
     assert result.notices == [] and values(catalog, "w") == [[0, 1], [0, 1]]
     assert "lat" not in catalog.load().to_xarray().variables
-    with pytest.raises(vr.CombineError, match=r"'lat'.*60\.0.*2\.nc.*identical=\['lat'\]"):
+    with raises("values-differ", r"'lat'.*60\.0.*2\.nc.*identical=\['lat'\]"):
         catalog.append(grouped(2, [0, 1], [60.0, 61]))
     catalog.append("2.nc", identical=["lat"])
     assert len(values(catalog, "w")) == 3

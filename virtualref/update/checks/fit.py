@@ -6,7 +6,6 @@ from functools import partial
 from operator import attrgetter
 
 from virtualref.errors import CombineError, Remedy, Wording, explain, listed, option_name
-from virtualref.read.reader import Reader
 from virtualref.table.align import Align
 from virtualref.table.file_table import FileTable
 from virtualref.table.first_file import FirstFileMetadata
@@ -15,12 +14,10 @@ from virtualref.table.records import FileRecord, State
 from virtualref.table.schema import Schema
 from virtualref.update.checks.further_dimensions import with_further_dimension
 from virtualref.update.checks.label_types import LazyUrl, check_label_types
-from virtualref.update.checks.losses import PromotionLoss, find_losses
 from virtualref.update.checks.mosaics import find_stray_tiles
 from virtualref.update.checks.structure import Structure
 from virtualref.update.checks.values import SharedValues
 from virtualref.update.differences import Difference, Mismatch, differences_of
-from virtualref.update.remedies import COMBINE_SEPARATELY, leave_out
 
 Rejections = dict[str, CombineError]  # by URL
 
@@ -200,29 +197,3 @@ def find_misfits(
             if shared:
                 shared.accept(record.id)
     return rejected
-
-
-def find_lossy_files(before: FileTable, after: FileTable, records: Sequence[FileRecord], reader: Reader) -> Rejections:
-    """Return the errors of the records that promote a variable to a type in which some value would change."""
-    urls = {record.id: record.url for record in records}
-    rejected: Rejections = {}
-    for loss in find_losses(before, after, urls, reader):
-        culprit = next(file for file in (loss.file, *loss.others, records[0].id) if file in urls)
-        if culprit != loss.file:
-            reason = f"{after.url(culprit)} differs or does not have it"
-        elif loss.others:
-            reason = f"{after.url(loss.others[0])} differs or does not have it"
-        else:
-            reason = "it has gaps"
-        rejected[urls[culprit]] = loss_error(loss, reason)
-    return rejected
-
-
-def loss_error(loss: PromotionLoss, reason: str) -> CombineError:
-    """Make the error for a value that promotion would change. `reason` is a clause that says why it is promoted."""
-    return CombineError(
-        f"cannot combine {loss.path!r}: {reason}, so it would become {loss.dtype}, but in {loss.url} {loss.cause}.",
-        code="lossy-conversion",
-        facts={"url": loss.url, "variable": loss.path},
-        remedies=[COMBINE_SEPARATELY, leave_out(loss.path)],
-    )

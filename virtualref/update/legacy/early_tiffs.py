@@ -4,7 +4,6 @@ That version applied no masks or sidecars, so only a new scan shows whether the 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -33,7 +32,6 @@ from virtualref.read import Reader, SparseError
 from virtualref.storage import Storage
 from virtualref.table.file_table import FileTable
 from virtualref.table.records import FileRecord
-from virtualref.update.conflicts.errors import Conflict
 from virtualref.update.result import AppendResult
 
 _APPEND_AGAIN = Remedy("Append it again to mend that.")
@@ -62,21 +60,6 @@ def is_confirmed(old: FileRecord, new: FileRecord) -> bool:
     if old.schema.variables.keys() != new.schema.variables.keys() or old.encodings != new.encodings:
         return False
     return all(variable.layout == new.schema.variables[path].layout for path, variable in old.schema.variables.items())
-
-
-def keep_merged_tiffs(table: FileTable, records: Sequence[FileRecord], result: AppendResult) -> AppendResult:
-    """Return a result that counts early TIFFs as unchanged if they conflict only because of their sparse blocks.
-
-    A new scan reads such blocks as nodata, but an early record lets other files show through them. That stands until
-    `on_conflict` or `prefer` names a winner.
-    """
-    conflicting = {record.url: record for record in records if isinstance(result.rejected.get(record.url), Conflict)}
-    if not conflicting:
-        return result
-    old_records = table.records(list(table.find(conflicting).values()), tables=False)
-    merged = [old.url for old in old_records if old.cells.absent and is_confirmed(old, conflicting[old.url])]
-    rejected = {url: error for url, error in result.rejected.items() if url not in merged}
-    return replace(result, unchanged=[*result.unchanged, *merged], rejected=rejected)
 
 
 def advise_dropping(table: FileTable, rejected: Mapping[str, VirtualRefError]) -> dict[str, VirtualRefError]:
