@@ -1,10 +1,10 @@
-"""A variable's elements as a type that Zarr has.
+"""Converting the values of a variable to a type that Zarr has, and encoding them as chunks.
 
-Most types are Zarr's own. The others get a stand-in that loses nothing, and `stand_in_note` says which.
+Zarr has most types. Each of the others gets a stand-in type that loses nothing, and `stand_in_note` describes it.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,24 +21,25 @@ MISSING_TEXT = "<missing>"  # Zarr's strings have no NaN, so this is written and
 
 
 def zarr_dtype(array: VirtualArray) -> np.dtype:
-    """The type of a variable in Zarr, in little-endian order: TEXT, BYTES or one of fixed size."""
+    """Return the type that a variable has in Zarr: TEXT, BYTES, or a little-endian type of fixed size."""
     if not array.dtype.hasobject:
         return fixed_dtype(array.dtype).newbyteorder("<")
     return BYTES if _holds_bytes(array) else TEXT
 
 
 def stand_in_note(array: VirtualArray) -> str | None:
-    """What stands in for a type that Zarr lacks, in words; None if the type is Zarr's own."""
+    """Return a description of the stand-in for a variable's type, or None if Zarr has the type itself."""
     if array.dtype.hasobject:
-        plain = is_text(array.dtype) or _holds_bytes(array)
-        return None if plain else "each element is JSON text: a list for a sequence, an object for a record"
+        if is_text(array.dtype) or _holds_bytes(array):
+            return None
+        return "each element is JSON text: a list for a sequence, an object for a record"
     if fixed_dtype(array.dtype) == packed(array.dtype):
         return None
     return f"the bytes of {packed(array.dtype)}: an array field is one field for each element, a long double is opaque"
 
 
 def missing_element(array: VirtualArray) -> Any:
-    """What gaps hold in Zarr; None if the variable has no missing value of its own making."""
+    """Return the element that stands in Zarr for a gap between the pieces of a variable, or None if it has no gaps."""
     if array.common_type is None or not array.has_gaps:
         return None
     if not array.dtype.hasobject:
@@ -47,35 +48,47 @@ def missing_element(array: VirtualArray) -> Any:
 
 
 def to_elements(array: VirtualArray, values: np.ndarray) -> np.ndarray:
-    """Values read from `array`, as `zarr_dtype(array)`."""
+    """Convert values that were read from a variable to the type that the variable has in Zarr."""
     dtype = zarr_dtype(array)
     if not dtype.hasobject:
         return values.astype(packed(array.dtype).newbyteorder("<"), copy=False).view(dtype)
     missing = MISSING_TEXT if is_text(dtype) else MISSING_TEXT.encode()
-    convert = _json_text if stand_in_note(array) else str if is_text(dtype) else bytes
-    items = (missing if isinstance(item, float) else convert(item) for item in values.flat)
+    convert: Callable[[Any], str | bytes]
+    if stand_in_note(array):
+        convert = _to_json_text
+    elif is_text(dtype):
+        convert = str
+    else:
+        convert = bytes
+    items = (missing if isinstance(item, float) else convert(item) for item in values.flat)  # a gap reads as NaN
     return np.fromiter(items, dtype, values.size).reshape(values.shape)
 
 
 def chunk_bytes(elements: np.ndarray, shape: Sequence[int]) -> memoryview:
-    """An uncompressed chunk of `shape`, with `elements` in its first corner. If they fill it, it is no copy."""
+    """Return the bytes of an uncompressed chunk of `shape`, which has `elements` in its first corner.
+
+    The rest of the chunk is zeros or empty strings. If the elements fill the chunk, they are copied only if need be.
+    """
     dtype = elements.dtype
     if elements.shape != tuple(shape):
-        whole = np.full(shape, "" if is_text(dtype) else b"", dtype) if dtype.hasobject else np.zeros(shape, dtype)
+        empty_string = "" if is_text(dtype) else b""
+        whole = np.full(shape, empty_string, dtype) if dtype.hasobject else np.zeros(shape, dtype)
         whole[tuple(map(slice, elements.shape))] = elements
         elements = whole
     if dtype.hasobject:
-        return memoryview((VLenUTF8() if is_text(dtype) else VLenBytes()).encode(elements.flatten()))
+        codec = VLenUTF8() if is_text(dtype) else VLenBytes()
+        return memoryview(codec.encode(elements.flatten()))
     return np.ascontiguousarray(elements).reshape(-1).view(np.uint8).data
 
 
 def encode_chunk(codecs: Codecs, elements: np.ndarray, shape: tuple[int, ...]) -> bytes:
-    """`chunk_bytes`, passed through the codecs."""
+    """Return a chunk of `shape` that has `elements` in its first corner, encoded by a chain of codecs."""
     if codecs.order is not None:
         elements = elements.transpose(codecs.order)
         shape = tuple(shape[axis] for axis in codecs.order)
     data: Any = chunk_bytes(elements.astype(codecs.dtype, copy=False), shape)
-    if not codecs.dtype.hasobject and codecs.configs and codecs.configs[0]["id"] in ON_ELEMENTS + SERIALIZERS:
+    takes_an_array = codecs.configs and codecs.configs[0]["id"] in ON_ELEMENTS + SERIALIZERS
+    if takes_an_array and not codecs.dtype.hasobject:
         data = np.frombuffer(data, codecs.dtype).reshape(shape)
     for config in codecs.configs:
         data = get_codec(dict(config)).encode(data)
@@ -83,7 +96,10 @@ def encode_chunk(codecs: Codecs, elements: np.ndarray, shape: tuple[int, ...]) -
 
 
 def plain(value: Any) -> Any:
-    """Any value as JSON data. NaN and the infinities stay floats, as zarr itself writes them."""
+    """Convert any value, such as an attribute with numpy types, to plain JSON data.
+
+    NaN and the infinities stay floats, because zarr itself writes them so.
+    """
     if isinstance(value, np.void) and value.dtype.names:
         return {name: plain(value[name]) for name in value.dtype.names}
     if isinstance(value, np.ndarray):
@@ -100,15 +116,21 @@ def plain(value: Any) -> Any:
         return value.decode(errors="backslashreplace")
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return {str(name): plain(item) for name, item in value.items()} if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return {str(name): plain(item) for name, item in value.items()}
+    return value
 
 
-def _json_text(item: Any) -> str:
+def _to_json_text(item: object) -> str:
+    """Format one element of a variable as JSON."""
     return json.dumps(plain(item))
 
 
 def _holds_bytes(array: VirtualArray) -> bool:
-    """Whether an object array holds byte strings: those that are not UTF-8, or fixed-width ones beside gaps."""
+    """Return whether a variable is an object array of byte strings.
+
+    Such strings either are not UTF-8, or have a fixed width in their files and lie beside gaps.
+    """
     if array.dtype.kind != "O" or is_text(array.dtype) or not len(array.pieces):
         return False
     stored = array.pieces[0].stored
