@@ -1,4 +1,7 @@
-"""What the CF conventions add to any format: each array's role and encoding, and inline coordinates."""
+"""What the CF conventions add to the scan of any format: each array's role and encoding, and inline coordinates.
+
+An inline array is one whose values the references hold, so that combining and opening need not read the file.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -6,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.errors import MissingFilterError, ReadError
+from virtualref.errors import BadData, MissingFilterError, ReadError, Wording, explain
+from virtualref.formats.failures import REPLACE_FILE
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
 from virtualref.formats.prepared import PreparedArray
 from virtualref.model.layout import Encoding, has_time_units
@@ -14,38 +18,47 @@ from virtualref.model.source import Source
 from virtualref.model.stored import Attrs, Role, Scan, StoredArray, join_path, split_path
 from virtualref.read import Reader
 
-SMALL_BYTES = 64 << 10
-COORDINATE_BYTES = 16 << 20  # for index coordinates and times, which opening a dataset reads anyway
+SMALL_BYTES = 64 << 10  # the limit for inlining other coordinates, single values and short texts
+COORDINATE_BYTES = 16 << 20  # the limit for index coordinates and times, which opening a dataset reads anyway
+_NEVER = -1  # a limit that no array is within, not even an empty one
 
 
 def annotate(scan: Scan, opened: OpenFile) -> Scan:
-    """Describe each array, and read those that combining and opening need."""
+    """Give each array of a scan its role and encoding, and inline the arrays that combining and opening need.
+
+    Raise ValueError if one of those is damaged. One whose filter is not installed is left as it is.
+    """
     reader = opened.reader()
     arrays = with_roles(scan).arrays
 
     def read(path: str) -> np.ndarray | None:
+        """Return the values of an array, or None if it is not to be inlined."""
         try:
-            return _read(arrays[path], scan.source, opened, reader)
+            return _read_values(arrays[path], scan.source, opened, reader)
         except ReadError as error:
             if isinstance(error.__cause__, MissingFilterError):
                 return None
-            raise ValueError(f"{path!r} is unreadable, as {error.__cause__}. Replace the file") from error
+            cause = Wording(f"{path!r} is unreadable, as ", explain(error.__cause__ or error))
+            raise BadData(cause, facts={"variable": path}, remedies=[REPLACE_FILE]) from error
 
     arrays = {**arrays, **inlined(arrays, read)}
-    return replace(scan, arrays=arrays | _with_positions_inlined(arrays, scan.source, opened, reader))
+    return replace(scan, arrays=arrays | _inline_dropped_coordinates(arrays, scan.source, opened, reader))
 
 
-def _with_positions_inlined(
+def _inline_dropped_coordinates(
     arrays: Mapping[str, StoredArray], source: Source, opened: OpenFile, reader: Reader
 ) -> dict[str, StoredArray]:
-    """Return the arrays that `isel` has cut, with the values of its dropped coordinates, while the file is open."""
+    """Return the arrays that `isel` has cut, with the values of the coordinates that it dropped read into them."""
     cut = {path: array for path, array in arrays.items() if isinstance(array, PreparedArray) and array.selected_by}
-    dropped = {path: coordinate for array in cut.values() for path, coordinate in array.selected_by.items()}
+    dropped: dict[str, StoredArray] = {}
+    for array in cut.values():
+        dropped.update(array.selected_by)
 
     def read(path: str) -> np.ndarray | None:
+        """Return the values of a dropped coordinate, or None. A failure matters only if it is compared later."""
         try:
-            return _read(dropped[path], source, opened, reader)
-        except ReadError:  # it is an error only if the coordinate is compared
+            return _read_values(dropped[path], source, opened, reader)
+        except ReadError:
             return None
 
     dropped |= inlined(dropped, read)
@@ -56,28 +69,38 @@ def _with_positions_inlined(
 
 
 def inlined(arrays: Mapping[str, StoredArray], read: Callable[[str], np.ndarray | None]) -> dict[str, StoredArray]:
-    """Those that are to be inline, with the values that `read` gives by path. It may decline."""
-    found = {}
+    """Return inline versions of those arrays that are small enough for their role, by path.
+
+    `read` is given an array's path, and returns its values, or None to leave that array out.
+    """
+    result = {}
     room = MAX_INLINE_BYTES
     for path, array in arrays.items():
         nbytes = math.prod(array.kept_shape) * array.layout.dtype.itemsize
-        if nbytes <= min(_inline_limit(path, array), room) and (values := read(path)) is not None:
-            found[path] = array.inlining(values)
-            room = room - nbytes
-    return found
+        if nbytes > min(_inline_limit(path, array), room):
+            continue
+        values = read(path)
+        if values is not None:
+            result[path] = array.inlining(values)
+            room -= nbytes
+    return result
 
 
-def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray | None:
-    """Most coordinates are one plain run of bytes, which takes less time to read than to plan for."""
+def _read_values(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) -> np.ndarray | None:
+    """Read the stored values that `isel` keeps of an array. Return None if they are inline already."""
     layout = array.layout
     table = array.table
-    if array.fixed and array.nbytes <= SMALL_BYTES and not table.is_inline:
-        whole = _read(replace(array, fixed=()), source, opened, reader)
+    if array.fixed:
+        if array.nbytes > SMALL_BYTES or table.is_inline:
+            return reader.read_kept(source, array)
+        whole = _read_values(replace(array, fixed=()), source, opened, reader)
         assert whole is not None
         positions = dict(array.fixed)
-        return whole[(*(positions.get(axis, slice(None)) for axis in range(whole.ndim)), ...)]
-    if array.fixed or table.is_inline:
-        return reader.read_kept(source, array) if array.fixed else None
+        key = [positions.get(axis, slice(None)) for axis in range(whole.ndim)]
+        return whole[(*key, ...)]
+    if table.is_inline:
+        return None
+    # Most coordinates are one plain run of bytes, which takes less time to read than to plan a read for.
     is_plain = not (layout.filters or layout.file_type or layout.order or array.extent) and table.place is None
     if is_plain and layout.chunks == array.shape and table.nbytes.tolist() == [layout.chunk_nbytes]:
         return np.frombuffer(opened.read(int(table.offset[0]), layout.chunk_nbytes), layout.dtype).reshape(array.shape)
@@ -85,53 +108,75 @@ def _read(array: StoredArray, source: Source, opened: OpenFile, reader: Reader) 
 
 
 def with_roles(scan: Scan) -> Scan:
-    """Give each array its role and its encoding, from the attributes alone."""
-    roles: dict[str, Role] = {}
-    parents: dict[str, str] = {}
-    for path, attrs in scan.groups.items():
-        roles.update(dict.fromkeys(_named(attrs, "coordinates", path), "coordinate"))
-    for path, array in scan.arrays.items():
-        group, name = split_path(path)
-        if name in array.dims:
-            roles[path] = "coordinate"
-        roles.update(dict.fromkeys(_named(array.attrs, "coordinates", group), "coordinate"))
-    for path, array in scan.arrays.items():
-        group = split_path(path)[0]
-        for named in _named(array.attrs, "grid_mapping", group):
-            roles[named] = "coordinate" if split_path(named)[1] in array.dims else "mapping"
-        for attribute in ("bounds", "climatology"):
-            parents.update(dict.fromkeys(_named(array.attrs, attribute, group), path))
+    """Return a scan in which each array has the role and the encoding that the attributes give it."""
+    roles = _coordinate_roles(scan)
+    parents = _parents_of_bounds(scan.arrays)
     arrays = {}
     for path, array in scan.arrays.items():
-        parent = parents.get(path, "") if parents.get(path) != path else ""
-        attrs = {**_inherited(scan.arrays, parent, path), **array.attrs}
-        encoding = Encoding.from_attrs(attrs)
+        parent = parents.get(path, "")
+        if parent == path:  # an array cannot be its own bounds
+            parent = ""
+        inherited = _inherited_time_attrs(scan.arrays[parent].attrs, path) if parent else {}
+        encoding = Encoding.from_attrs({**inherited, **array.attrs})
         layout = array.layout if encoding == array.layout.encoding else replace(array.layout, encoding=encoding)
         role: Role = "bounds" if parent else roles.get(path, "data")
         arrays[path] = replace(array, layout=layout, role=role, bounds_of=parent)
     return replace(scan, arrays=arrays)
 
 
+def _coordinate_roles(scan: Scan) -> dict[str, Role]:
+    """Return by path the role of each array that is a coordinate or a grid mapping."""
+    roles: dict[str, Role] = {}
+    for path, attrs in scan.groups.items():
+        roles.update(dict.fromkeys(_linked_paths(attrs, "coordinates", path), "coordinate"))
+    for path, array in scan.arrays.items():
+        group, name = split_path(path)
+        if name in array.dims:
+            roles[path] = "coordinate"
+        roles.update(dict.fromkeys(_linked_paths(array.attrs, "coordinates", group), "coordinate"))
+    for path, array in scan.arrays.items():
+        for mapping in _linked_paths(array.attrs, "grid_mapping", split_path(path)[0]):
+            roles[mapping] = "coordinate" if split_path(mapping)[1] in array.dims else "mapping"
+    return roles
+
+
+def _parents_of_bounds(arrays: Mapping[str, StoredArray]) -> dict[str, str]:
+    """Return, by the path of each array of cell bounds, the path of the coordinate that names it."""
+    parents: dict[str, str] = {}
+    for path, array in arrays.items():
+        group = split_path(path)[0]
+        for attribute in ("bounds", "climatology"):
+            parents.update(dict.fromkeys(_linked_paths(array.attrs, attribute, group), path))
+    return parents
+
+
 def _inline_limit(path: str, array: StoredArray) -> int:
-    """Up to what size an array is inlined. Data variables are not, unless they are single values."""
+    """Return the greatest size, in bytes, at which an array is inlined.
+
+    Data variables are not inlined, unless they are single values or short texts.
+    """
     dims = array.kept_dims
-    if dims == (split_path(path)[1],) or (array.role != "data" and array.layout.encoding.is_time):
+    is_data = array.role == "data"
+    if dims == (split_path(path)[1],) or (not is_data and array.layout.encoding.is_time):
         return COORDINATE_BYTES
-    is_string = array.layout.dtype == "S1" and len(dims) <= 2
-    return SMALL_BYTES if array.role != "data" or not dims or is_string else -1
+    is_text = array.layout.dtype == "S1" and len(dims) <= 2
+    return SMALL_BYTES if not is_data or not dims or is_text else _NEVER
 
 
-def _named(attrs: Attrs, attribute: str, group: str) -> Iterator[str]:
-    """The paths of the variables that an attribute lists."""
+def _linked_paths(attrs: Attrs, attribute: str, group: str) -> Iterator[str]:
+    """Yield the paths of the variables that an attribute of something in `group` lists."""
     value = attrs.get(attribute)
-    for name in value.split() if isinstance(value, str) else ():
-        if attribute != "grid_mapping" or name.endswith(":") or ":" not in value:  # type: ignore[operator]
+    if not isinstance(value, str):
+        return
+    # In the long form, "crs: x y", only the names with a colon are grid mappings.
+    is_long_form = attribute == "grid_mapping" and ":" in value
+    for name in value.split():
+        if name.endswith(":") or not is_long_form:
             yield join_path(group, name.removesuffix(":"))
 
 
-def _inherited(arrays: Mapping[str, StoredArray], parent: str, path: str) -> Attrs:
-    """Time bounds take the units and calendar of their coordinate, unless they have their own."""
-    attrs = arrays[parent].attrs if parent else {}
-    if not (has_time_units(attrs) and str(attrs.get("bounds")) == split_path(path)[1]):
+def _inherited_time_attrs(parent_attrs: Attrs, path: str) -> Attrs:
+    """Return the units and the calendar that the bounds at `path` take from their coordinate, if that is a time."""
+    if not (has_time_units(parent_attrs) and str(parent_attrs.get("bounds")) == split_path(path)[1]):
         return {}
-    return {name: attrs[name] for name in ("units", "calendar") if name in attrs}
+    return {name: parent_attrs[name] for name in ("units", "calendar") if name in parent_attrs}

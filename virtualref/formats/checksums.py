@@ -14,11 +14,12 @@ from virtualref.storage.stamps import changed, store_stamp
 from virtualref.storage.transport import Buffer
 
 CHEAP_BYTES = 8 << 20  # a local file or Zarr store of up to this size always gets a checksum
-_PART_BYTES = 256 << 10  # of a local file: it is hashed while it is still in the processor's cache
-_FETCH_BYTES = 32 << 20
+_PART_BYTES = 256 << 10  # an open file is read in parts that are hashed while they are in the processor's cache
+_FETCH_BYTES = 32 << 20  # the size of each request for a file that is not open
 
 
 def checksum_of_parts(parts: Iterable[Buffer]) -> str:
+    """Return the checksum of the bytes that the parts give when they are joined."""
     digest = xxhash.xxh3_64()
     for part in parts:
         digest.update(part)
@@ -26,12 +27,12 @@ def checksum_of_parts(parts: Iterable[Buffer]) -> str:
 
 
 def is_cheap(url: str, stamp: Stamp) -> bool:
-    """Tell whether a file is worth reading whole for its checksum alone."""
+    """Return whether a file is worth reading whole for its checksum alone."""
     return stamp.size <= CHEAP_BYTES and not urls.is_remote(url)
 
 
 def cheap_checksum(opened: OpenFile) -> str:
-    """Return the checksum of a file that has just been scanned, or "" if that would take another request or long."""
+    """Return the checksum of a file that has just been scanned, or "" if that would take time or a request."""
     is_small_and_near = is_cheap(opened.url, opened.stamp)
     if opened.file is None:
         if not is_small_and_near:
@@ -53,26 +54,28 @@ def _read_parts(file: Any, size: int) -> Iterator[Buffer]:
 
 
 def fetch_checksum(url: str, storage: Storage, stamp: Stamp, *, is_store: bool) -> str:
-    """Read all of a file or a Zarr store, and return its checksum. Raise OSError unless it keeps `stamp` meanwhile."""
+    """Read all of a file or a Zarr store, and return its checksum. Raise OSError if its stamp is not `stamp`."""
     if is_store:
         return _checksum_of_store(url, storage, stamp, storage.list(url, recursive=True))
     return checksum_of_parts(_fetch_parts(url, storage, stamp))
 
 
 def _fetch_parts(url: str, storage: Storage, stamp: Stamp) -> Iterator[Buffer]:
+    """Yield the bytes of a file in parts. Raise OSError if any part comes with another stamp."""
     for start in range(0, stamp.size, _FETCH_BYTES):
-        (part,), now = storage.read_ranges(url, [(start, min(start + _FETCH_BYTES, stamp.size))])
-        if now != stamp:
-            raise changed(stamp, now)
+        (part,), present_stamp = storage.read_ranges(url, [(start, min(start + _FETCH_BYTES, stamp.size))])
+        if present_stamp != stamp:
+            raise changed(stamp, present_stamp)
         yield part
 
 
 def _checksum_of_store(url: str, storage: Storage, stamp: Stamp, listing: Mapping[str, Stamp | None]) -> str:
-    """Hash the key, the size and the bytes of each object, in the order of the keys."""
+    """Return a Zarr store's checksum, which covers the key, size and bytes of each object, in the order of the keys."""
     if store_stamp(listing) != stamp:
         raise changed(stamp, store_stamp(listing))
 
     def parts() -> Iterator[Buffer]:
+        """Yield the bytes that are hashed."""
         for key, listed in listing.items():
             if listed is not None:
                 yield ascii((key, listed.size)).encode()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 
 class _Pause:
-    """Shared by the threads that scan: the last to finish turns the collector on again."""
+    """A pause of the garbage collector that all scanning threads share. The last to finish ends it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -20,6 +20,7 @@ class _Pause:
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
+        """Keep the collector off for the duration of a `with` block."""
         with self._lock:
             if not self._count:
                 self._was_on = gc.isenabled()

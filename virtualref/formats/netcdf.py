@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 _FLOAT_FILL = 9.969209968386869e36
+# What netCDF reads where nothing was written, by numpy's code for the type.
 DEFAULT_FILLS = {
     "i1": -127,
     "u1": 255,
@@ -20,16 +21,17 @@ DEFAULT_FILLS = {
 
 
 def attribute_text(name: str, data: bytes) -> str | np.bytes_:
-    """Text is UTF-8 without NULs. A char variable's fill stays bytes, like its values."""
+    """Decode a text attribute as UTF-8 without NULs. A `_FillValue` stays bytes, like the values that it stands for."""
     return np.bytes_(data) if name == "_FillValue" else data.decode(errors="replace").replace("\0", "")
 
 
 def attribute_numbers(values: np.ndarray) -> Any:
-    """netCDF has only 1-D attributes, and gives one of length 1 as a scalar."""
+    """Return a numeric attribute as netCDF gives it: as a scalar if it has one element, and otherwise as an array."""
     return values.reshape(())[()] if values.shape in ((), (1,)) else values
 
 
 def default_fill(dtype: np.dtype) -> np.ndarray:
+    """Return netCDF's default fill value for a type, as a 0-d array. It is zero where netCDF has none."""
     fill = np.zeros((), dtype)
     if dtype.str[1:] in DEFAULT_FILLS:
         fill[()] = DEFAULT_FILLS[dtype.str[1:]]

@@ -20,7 +20,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from virtualref.errors import ScanError, UsageError
+from virtualref.errors import Remedy, ScanError, UsageError, Wording, code_of, explain, option_name, remedies_of
 from virtualref.formats.collector import collector_paused
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
@@ -30,21 +30,26 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.access import CONCURRENT_REQUESTS
 
 ScanOutcome = Scan | ScanError
-Progress = Callable[[int, int], None]  # told how many files are done, and of how many
+Progress = Callable[[int, int], None]  # is called with the number of files that are done, and the number of all
+
+_Batch = Sequence[str]  # the URLs that one task scans
 _Outcomes = dict[str, ScanOutcome]
-_ScanBatch = Callable[[Sequence[str]], _Outcomes]
+_ScanBatch = Callable[[_Batch], _Outcomes]
+
 _FILES_PER_PROCESS = 100  # with fewer, starting a process costs more than it saves
 _LARGEST_BATCH = 32
+_ASSUMED_WORKERS = 32  # of a caller's executor, whose size is not known
+_TASKS_PER_PROCESS = 6  # how many batches are submitted ahead
 
 
-def scan_files(many: Sequence[str], storage: Storage, options: ScanOptions, **how: Any) -> dict[str, ScanOutcome]:
-    """All the outcomes of `scanning`, in the order given."""
-    outcomes = dict(scanning(many, storage, options, **how))
-    return {url: outcomes[url] for url in many}
+def scan_files(files: Sequence[str], storage: Storage, options: ScanOptions, **how: Any) -> dict[str, ScanOutcome]:
+    """Scan files, and return each one's scan or error by URL, in the order given. `how` is passed to `scanning`."""
+    outcomes = dict(scanning(files, storage, options, **how))
+    return {url: outcomes[url] for url in files}
 
 
 def scanning(
-    many: Sequence[str],
+    files: Sequence[str],
     storage: Storage,
     options: ScanOptions,
     *,
@@ -52,34 +57,64 @@ def scanning(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Generator[tuple[str, ScanOutcome]]:
-    """Each file's scan, or the reason why it has none, as it is ready. One bad file does not affect the others."""
+    """Scan files, and yield each URL with its scan or its error as soon as that is ready.
+
+    One bad file does not affect the others.
+
+    Parameters
+    ----------
+    files, storage, options
+        The URLs of the files, and what `scan_file` takes.
+    workers
+        The number of processes. By default it follows from the numbers of files and of cores.
+    executor
+        An executor to scan on, in place of processes of our own.
+    progress
+        A function that is told of the progress after each batch of files.
+    """
     if workers is not None and (executor is not None or workers < 1):
-        raise UsageError("pass either workers, as 1 or more, or executor")
-    joins_in = workers is None and executor is None  # a caller who asks for processes wants this one safe from crashes
-    if workers is None:  # a daemonic process, such as a task queue's worker, may have no children
-        workers = 1 if multiprocessing.current_process().daemon else min(cpu_count(), len(many) // _FILES_PER_PROCESS)
+        cause = Wording("pass either ", option_name("workers"), ", as 1 or more, or executor.")
+        raise UsageError(cause, facts={"option": "workers"})
+    # A caller who asks for processes wants this one safe from crashes. Otherwise it scans as well.
+    also_here = workers is None and executor is None
+    if workers is None:
+        workers = _default_workers(len(files))
     scan = partial(_scan_batch, storage=storage, options=options)
     results: Iterator[_Outcomes]
-    if executor is None and (workers <= 1 or any(url.startswith("memory://") for url in many)):
-        results = map(scan, _batches(many, 1))
+    if executor is not None:
+        results = _Scheduler(scan, _batches(files, _ASSUMED_WORKERS), executor, max(workers, 1), also_here).run()
+    elif workers <= 1 or any(url.startswith("memory://") for url in files):
+        results = map(scan, _batches(files, 1))
+    elif also_here:  # smaller batches let this process look after the others in between
+        results = _Scheduler(scan, _batches(files, 4 * workers), None, workers - 1, also_here).run()
     else:
-        batches = _batches(many, 32 if executor else 4 * workers if joins_in else workers)
-        results = _schedule(scan, deque(batches), executor, max(workers - joins_in, 1), joins_in)
+        results = _Scheduler(scan, _batches(files, workers), None, workers, also_here).run()
     done = 0
-    for result in results:
-        yield from result.items()
+    for outcomes in results:
+        yield from outcomes.items()
+        done += len(outcomes)
         if progress is not None:
-            progress(done := done + len(result), len(many))
+            progress(done, len(files))
 
 
-def _scan_batch(batch: Sequence[str], storage: Storage, options: ScanOptions) -> _Outcomes:
+def _default_workers(file_count: int) -> int:
+    """Return how many processes are worth using for a number of files. It may be 0."""
+    if multiprocessing.current_process().daemon:  # such a process, as a task queue's worker is, may have no children
+        return 1
+    return min(cpu_count(), file_count // _FILES_PER_PROCESS)
+
+
+def _scan_batch(batch: _Batch, storage: Storage, options: ScanOptions) -> _Outcomes:
+    """Scan some files in this process, and return each one's scan or error by URL."""
+
     def scan(url: str) -> ScanOutcome:
+        """Return a file's scan, or the error for it."""
         try:
             return scan_file(url, storage, options)
         except ScanError as error:
             return error
         except Exception as error:  # a damaged file can make HDF5 raise anything
-            return _failure(url, f"{type(error).__name__}: {error}", error)
+            return _unexpected_failure(url, f"{type(error).__name__}: {explain(error)}", error, "unreadable-file")
 
     if len(batch) == 1 or not urls.is_remote(batch[0]):
         with collector_paused():  # a scan makes many objects and keeps most, so collecting is wasted time
@@ -88,77 +123,142 @@ def _scan_batch(batch: Sequence[str], storage: Storage, options: ScanOptions) ->
         return dict(zip(batch, pool.map(scan, batch), strict=True))
 
 
-def _failure(url: str, reason: str, cause: BaseException) -> ScanError:
-    error = ScanError(f"cannot scan {url}: {reason}. Replace the file if this recurs.")
+def _unexpected_failure(url: str, reason: str, cause: BaseException, code: str) -> ScanError:
+    """Return the error for a file whose scan has crashed, or has raised an exception that no scanner expects."""
+    error = ScanError(
+        f"cannot scan {url}: {reason}.",
+        code=code_of(cause, code),
+        facts={"url": url, "reason": reason},
+        remedies=remedies_of(cause) or [Remedy("Replace the file if this recurs.")],
+    )
     error.__cause__ = cause
     return error
 
 
-def _batches(many: Sequence[str], workers: int) -> list[Sequence[str]]:
-    shares = workers if many and urls.is_remote(many[0]) else 8 * workers
-    size = min(max(len(many) // shares, 1), _LARGEST_BATCH)
-    return [many[first : first + size] for first in range(0, len(many), size)]
+def _batches(files: Sequence[str], workers: int) -> list[_Batch]:
+    """Split files into batches. Up to a size limit, a worker gets eight of local files, or one of remote files."""
+    is_remote = bool(files) and urls.is_remote(files[0])
+    batch_count = workers if is_remote else 8 * workers
+    size = min(max(len(files) // batch_count, 1), _LARGEST_BATCH)
+    return [files[first : first + size] for first in range(0, len(files), size)]
 
 
-def _schedule(
-    scan: _ScanBatch, batches: deque[Sequence[str]], executor: Executor | None, processes: int, joins_in: bool
-) -> Iterator[_Outcomes]:
-    """Scan on the caller's `executor` until it breaks, or else in processes of our own, and in this one if it joins in.
+class _Scheduler:
+    """Hands batches of files to other processes, and deals with the tasks that fail.
 
-    The files of a batch that fails are tried again at the end, one at a time, so that a crash is blamed on one file.
+    It uses the caller's executor until that breaks, and otherwise processes of its own. The files of a batch that fails
+    become suspects. Those are tried again at the end, one at a time, so that a crash is blamed on one file.
+
+    Parameters
+    ----------
+    scan
+        The function that scans a batch.
+    batches
+        The files.
+    executor
+        The caller's executor, or None.
+    processes
+        How many processes of its own it may start.
+    also_here
+        Whether this process scans batches as well.
     """
-    suspects: deque[Sequence[str]] = deque()
-    while queue := batches or suspects:
-        is_alone = queue is suspects
-        is_broken = False
-        has_started = False
-        limit = 1 if is_alone else len(queue) if executor else 6 * processes
-        own = int(joins_in and not is_alone)  # then some batches are kept back, so that all end together
-        running: dict[Future[_Outcomes], Sequence[str]] = {}
-        with nullcontext(executor) if executor else _pool(min(processes, limit, len(queue))) as pool:
-            while running or (queue and not is_broken):
-                try:
-                    while len(running) < limit and not is_broken:
-                        if len(queue) <= own * max(len(running) // processes, 1):
-                            break
-                        running[pool.submit(_scan_anew, scan, queue[0], uuid.uuid4().hex)] = queue[0]
-                        queue.popleft()
-                except BrokenExecutor:
-                    is_broken = True
-                if own and queue:
-                    yield scan(queue.popleft())
-                if own and running and not (queue or has_started or any(future.done() for future in running)):
-                    pool.shutdown(wait=False, kill_workers=True)  # type: ignore[call-arg]
-                    yield from map(scan, running.values())  # which is quicker than waiting for a process to start
+
+    def __init__(
+        self, scan: _ScanBatch, batches: list[_Batch], executor: Executor | None, processes: int, also_here: bool
+    ) -> None:
+        self._scan = scan
+        self._batches = deque(batches)
+        self._suspects: deque[_Batch] = deque()
+        self._executor = executor
+        self._processes = processes
+        self._also_here = also_here
+        self._is_broken = False  # whether the present pool takes no more tasks
+
+    def run(self) -> Iterator[_Outcomes]:
+        """Yield the outcomes of the batches as they are ready. A new pool takes the place of each that breaks."""
+        while queue := self._batches or self._suspects:
+            if queue is self._suspects:
+                limit = 1
+            elif self._executor:
+                limit = len(queue)
+            else:
+                limit = _TASKS_PER_PROCESS * self._processes
+            self._is_broken = False
+            size = min(self._processes, limit, len(queue))
+            with nullcontext(self._executor) if self._executor else _process_pool(size) as pool:
+                yield from self._run_on(pool, queue, limit)
+            if self._is_broken:
+                self._executor = None
+
+    def _run_on(self, pool: Executor, queue: deque[_Batch], limit: int) -> Iterator[_Outcomes]:
+        """Work through a queue with at most `limit` tasks submitted, until it is empty or the pool breaks."""
+        are_suspects = queue is self._suspects
+        scans_here = self._also_here and not are_suspects
+        has_answered = False
+        running: dict[Future[_Outcomes], _Batch] = {}
+        while running or (queue and not self._is_broken):
+            self._submit(pool, queue, running, limit, scans_here)
+            if scans_here and queue:
+                yield self._scan(queue.popleft())
+            is_waiting_for_start = scans_here and running and not queue and not has_answered
+            if is_waiting_for_start and not any(future.done() for future in running):
+                pool.shutdown(wait=False, kill_workers=True)  # type: ignore[call-arg]
+                yield from map(self._scan, running.values())  # which is quicker than waiting for a process to start
+                return
+            timeout = 0 if scans_here and queue else None
+            for future in wait(running, timeout, FIRST_COMPLETED).done:
+                has_answered = True
+                yield from self._collect(future, running.pop(future), are_suspects)
+
+    def _submit(
+        self,
+        pool: Executor,
+        queue: deque[_Batch],
+        running: dict[Future[_Outcomes], _Batch],
+        limit: int,
+        scans_here: bool,
+    ) -> None:
+        """Move batches from the queue to the pool. If this process scans too, keep some, so that all end together."""
+        try:
+            while len(running) < limit and not self._is_broken:
+                kept_back = max(len(running) // self._processes, 1) if scans_here else 0
+                if len(queue) <= kept_back:
                     break
-                for future in wait(running, 0 if own and queue else None, FIRST_COMPLETED).done:
-                    batch = running.pop(future)
-                    has_started = True
-                    if (error := CancelledError() if future.cancelled() else future.exception()) is None:
-                        yield future.result()
-                        continue
-                    is_broken |= (crashed := isinstance(error, BrokenExecutor))
-                    if crashed and executor:  # which fails all that was handed in, whoever is to blame
-                        batches.append(batch)
-                    elif is_alone:
-                        reason = "it crashed its worker process" if crashed else f"its task failed ({error!r})"
-                        yield {batch[0]: _failure(batch[0], reason, error)}
-                    else:
-                        suspects.extend([url] for url in batch)
-        executor = None if is_broken else executor
+                future = pool.submit(_scan_anew, self._scan, queue[0], uuid.uuid4().hex)
+                running[future] = queue.popleft()
+        except BrokenExecutor:
+            self._is_broken = True
+
+    def _collect(self, future: Future[_Outcomes], batch: _Batch, is_suspect: bool) -> Iterator[_Outcomes]:
+        """Yield the outcomes of a finished task, or queue its files again if it failed and may be tried once more."""
+        error = CancelledError() if future.cancelled() else future.exception()
+        if error is None:
+            yield future.result()
+            return
+        has_crashed = isinstance(error, BrokenExecutor)
+        self._is_broken |= has_crashed
+        if has_crashed and self._executor:  # that fails all the tasks that were submitted, whichever is to blame
+            self._batches.append(batch)
+        elif is_suspect:
+            reason = "it crashed its worker process" if has_crashed else f"its task failed ({error!r})"
+            yield {batch[0]: _unexpected_failure(batch[0], reason, error, "worker-failed")}
+        else:
+            self._suspects.extend([url] for url in batch)
 
 
-def _scan_anew(scan: _ScanBatch, batch: Sequence[str], nonce: str) -> _Outcomes:
-    """dask takes equal calls for one task, and would answer with an earlier outcome. The nonce makes each unique."""
+def _scan_anew(scan: _ScanBatch, batch: _Batch, nonce: str) -> _Outcomes:
+    """Scan a batch. `nonce` makes the call unique, because dask answers an equal call with its earlier result."""
     return scan(batch)
 
 
 @contextmanager
-def _pool(size: int) -> Iterator[Executor]:
-    """Processes of our own. loky's do not import the main module, so they suit scripts and notebooks."""
+def _process_pool(size: int) -> Iterator[Executor]:
+    """Start a pool of processes. loky's do not import the main module, so they suit scripts and notebooks."""
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(size, initializer=_end_with, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"})
+    pool = ProcessPoolExecutor(
+        size, initializer=_exit_with_parent, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     try:
         yield pool
     except BaseException:
@@ -167,10 +267,11 @@ def _pool(size: int) -> Iterator[Executor]:
     pool.shutdown(wait=False)
 
 
-def _end_with(parent: int) -> None:
-    """A worker whose parent was killed would otherwise wait for work for ever."""
+def _exit_with_parent(parent: int) -> None:
+    """Make this worker exit when its parent process is gone. Otherwise it would wait for work for ever."""
 
     def watch() -> None:
+        """Wait until the parent has changed, and exit."""
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)

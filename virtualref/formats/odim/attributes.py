@@ -1,6 +1,6 @@
 """What ODIM_H5, the weather radars' format, says of a dataset in the groups of attributes beside it and above it.
 
-A `what` or `where` group speaks for all datasets below its parent, and a more local one takes precedence over it.
+A `what` or `where` group applies to all datasets below its parent, and a more local one takes precedence over it.
 """
 
 import re
@@ -35,18 +35,18 @@ _FIRST_IN_SI = (2, 4)
 
 
 def has_odim_header(groups: AttrsByGroup) -> bool:
-    """Tell whether a file's groups have the attributes that every ODIM file has."""
+    """Return whether a file's groups have the attributes that every ODIM file has."""
     return {"object", "date", "time"} <= groups.get("what", {}).keys()
 
 
 def is_dataset(groups: AttrsByGroup, path: str) -> bool:
-    """Tell whether the array at `path` is a dataset or a quality field of an ODIM file."""
+    """Return whether the array at `path` is a dataset or a quality field of an ODIM file."""
     return split_path(path)[1] == "data" and has_odim_header(groups)
 
 
 @lru_cache(maxsize=4096)
 def levels(dataset: str, kind: str) -> tuple[str, ...]:
-    """List the groups of one kind that may speak for a dataset, the most local first.
+    """Return the paths of the groups of one kind, such as "what", that may apply to a dataset, the most local first.
 
     A quality field lies where its data do, but holds something else. So it inherits no `what`.
     """
@@ -55,7 +55,7 @@ def levels(dataset: str, kind: str) -> tuple[str, ...]:
 
 
 def most_local(groups: AttrsByGroup, dataset: str, path: str) -> str:
-    """Return the path of the attribute that holds for a dataset, given its path at any level.
+    """Return the path of the attribute that applies to a dataset, given its path at any level.
 
     Return "" if the file has it at no level, or if `path` is not one of ODIM's for this dataset.
 
@@ -68,27 +68,31 @@ def most_local(groups: AttrsByGroup, dataset: str, path: str) -> str:
     is_inherited = kind == "where" or (kind == "what" and name in DESCRIBING)
     if not is_inherited or owner not in levels(dataset, kind) or not is_dataset(groups, dataset):
         return ""
+    return _most_local_path(groups, dataset, kind, name)
+
+
+def _most_local_path(groups: AttrsByGroup, dataset: str, kind: str, name: str) -> str:
+    """Return the path of an attribute in the most local of a dataset's groups of one kind that has it, or ""."""
     level = level_with(groups, dataset, kind, name)
-    return level and f"{level}/{name}"
+    return f"{level}/{name}" if level else ""
 
 
 def path_for(groups: AttrsByGroup, dataset: str, path: str) -> str:
-    """Return where `set_attrs` reads an attribute for an array, or "" if it has none to read.
+    """Return the path from which `set_attrs` reads the attribute `path` for an array, or "" if there is none.
 
-    One entry may name several datasets. The packing and the quantity of one never hold for another, which has its own.
+    One entry may name several datasets. The packing and the quantity of one dataset never apply to another.
     """
     if local := most_local(groups, dataset, path):
         return local
     owner, name = split_path(path.lstrip("/"))
     is_of_a_dataset = name in _OF_THE_VALUES and split_path(owner)[1] == "what" and owner in groups
     if is_of_a_dataset and is_dataset(groups, dataset) and owner not in levels(dataset, "what"):
-        level = level_with(groups, dataset, "what", name)
-        return level and f"{level}/{name}"
+        return _most_local_path(groups, dataset, "what", name)
     return path
 
 
 def level_with(groups: AttrsByGroup, dataset: str, kind: str, name: str) -> str:
-    """Return the most local `what` or `where` group of a dataset that has an attribute, or ""."""
+    """Return the most local `what` or `where` group of a dataset that has the attribute `name`, or ""."""
     for level in levels(dataset, kind):
         if name in groups.get(level, ()):
             return level
@@ -96,13 +100,13 @@ def level_with(groups: AttrsByGroup, dataset: str, kind: str, name: str) -> str:
 
 
 def value_for(groups: AttrsByGroup, dataset: str, kind: str, name: str, default: Any = None) -> Any:
-    """Return the attribute of a `what` or `where` group that holds for a dataset."""
+    """Return the attribute of a `what` or `where` group that applies to a dataset, or else `default`."""
     level = level_with(groups, dataset, kind, name)
     return groups[level][name] if level else default
 
 
 def undetect_is_a_value(groups: AttrsByGroup, dataset: str, dtype: np.dtype) -> bool:
-    """Tell whether a dataset's `undetect` unpacks to a number that is true where nothing was detected.
+    """Return whether a dataset's `undetect` unpacks to a number that is true where nothing was detected.
 
     That is no rain, or the lowest reflectivity or quality that the dataset can hold. Otherwise it is only a flag.
     """
@@ -120,12 +124,12 @@ def undetect_is_a_value(groups: AttrsByGroup, dataset: str, dtype: np.dtype) -> 
 
 
 def changed_units(name: str) -> tuple[str, ...]:
-    """Return the units before and since version 2.4 of a quantity or an attribute's path, if they differ."""
+    """Return the units of a quantity or an attribute's path before and since version 2.4, or () if they are equal."""
     return _CHANGED_UNITS.get("/".join(name.split("/")[-2:]), ())
 
 
 def is_change_of_version(unit: str, other: str) -> bool:
-    """Tell whether two units are those that one thing has before and since version 2.4."""
+    """Return whether two units are those that one thing has before and since version 2.4."""
     return (unit, other) in _CHANGED_UNITS.values() or (other, unit) in _CHANGED_UNITS.values()
 
 
@@ -137,7 +141,8 @@ def unit_in(groups: AttrsByGroup, name: str) -> str:
     stated = f"{groups.get('', {}).get('Conventions')} {groups['what'].get('version')}"
     version = re.search(r"(?:ODIM_H5/V|H5rad )([0-9]+)[_.]([0-9]+)", stated)
     is_si = version is not None and (int(version[1]), int(version[2])) >= _FIRST_IN_SI
+    old_unit, si_unit = units
     if is_si:
-        return units[1]
+        return si_unit
     # Profiles have their heights in metres or in kilometres, as their producer chose.
-    return "" if name == "HGHT" and groups["what"]["object"] == "VP" else units[0]
+    return "" if name == "HGHT" and groups["what"]["object"] == "VP" else old_unit

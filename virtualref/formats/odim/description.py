@@ -38,7 +38,7 @@ _VARIABLE_NAMES = {
 
 
 def describe_dataset(groups: AttrsByGroup, dataset: str) -> dict[str, Any]:
-    """Return the attributes that hold for a dataset and tell it from others, by path."""
+    """Return a dataset's description: the attributes that apply to it and distinguish it from others, by path."""
     paths = {"object": "what/object"}
     for kind in ("where", "what"):
         for level in reversed(levels(dataset, kind)):
@@ -63,7 +63,7 @@ def describe_dataset(groups: AttrsByGroup, dataset: str) -> dict[str, Any]:
 
 
 def _comparable_value(groups: AttrsByGroup, path: str) -> Any:
-    """Return an attribute in a form that like files share, so that their records can be shared too."""
+    """Return an attribute without the detail that varies between similar files, so that they can share one record."""
     group, name = split_path(path)
     value = groups[group][name]
     if name == "source":
@@ -71,18 +71,24 @@ def _comparable_value(groups: AttrsByGroup, path: str) -> Any:
     if name == _RAY_STARTS:
         first = np.ravel(value)[:1]
         is_bearing = first.size and first.dtype.kind in "iuf" and np.isfinite(first[0])
-        return round(float(first[0]) / _RAY_STEP) * _RAY_STEP % 360 if is_bearing else ""
+        if not is_bearing:
+            return ""
+        return round(float(first[0]) / _RAY_STEP) * _RAY_STEP % 360
     if not _is_number(value):
         return value
     if name in _ANTENNA_ANGLES:
         return round(float(value), 2)
     if name == "rstart":
-        return round(float(value) * (1000 if unit_in(groups, path) == "km" else 1), 2)
+        metres_per_unit = 1000 if unit_in(groups, path) == "km" else 1
+        return round(float(value) * metres_per_unit, 2)
     return value
 
 
 def _accumulation(groups: AttrsByGroup, dataset: str) -> dict[str, str]:
-    """Return how long a dataset accumulates, to the minute, since the scans that it is made of are seconds off."""
+    """Return the entry of a description that says how long a dataset accumulates, or no entry if that is unknown.
+
+    It is rounded to the minute, because the radar scans that make it up are some seconds early or late.
+    """
     level = level_with(groups, dataset, "what", "starttime")
     window = groups.get(level, {}) if level else {}
     try:
@@ -100,26 +106,27 @@ def attribute_paths(path: str) -> list[str]:
 
 
 def variable_name(attribute: str) -> str:
-    """Return the name under which to promote an attribute."""
+    """Return the name that is suggested for the variable that `promote` makes of an attribute."""
     return _VARIABLE_NAMES.get(attribute, attribute)
 
 
-def differing_names(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+def differing_names(first: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     """Return the names at which two descriptions, which are given by name, contradict each other.
 
-    To say nothing contradicts nothing, except of the packing, where it means that the numbers stand for themselves.
+    A missing entry contradicts nothing, except in the packing, where it means that the numbers are not packed.
     """
     names = []
-    for name in {**one, **other}:
-        value = one.get(name, _DEFAULTS.get(name))
+    for name in {**first, **other}:
+        value = first.get(name, _DEFAULTS.get(name))
         other_value = other.get(name, _DEFAULTS.get(name))
-        is_compared = name in PACKING or (name in one and name in other)
+        is_compared = name in PACKING or (name in first and name in other)
         if is_compared and not _is_same_value(name, value, other_value):
             names.append(name)
     return names
 
 
 def _is_same_value(name: str, value: Any, other: Any) -> bool:
+    """Return whether two values of the attribute `name` mean the same, allowing for its usual imprecision."""
     if is_same(value, other):
         return True
     if name == "projdef":
@@ -140,8 +147,10 @@ def _is_same_value(name: str, value: Any, other: Any) -> bool:
 
 
 def _identifiers(source: str) -> dict[str, str]:
+    """Return the identifiers in a `source` attribute, such as "WMO:07083,NOD:frave", by their kinds."""
     return dict(re.findall(r"(\w+):([^,]+)", source))
 
 
 def _is_number(value: Any) -> bool:
+    """Return whether a value is a single real number."""
     return isinstance(value, int | float | np.integer | np.floating)

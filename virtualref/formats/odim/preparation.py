@@ -19,16 +19,15 @@ from virtualref.formats.odim.attributes import (
 )
 from virtualref.formats.odim.description import attribute_paths, describe_dataset
 from virtualref.formats.preparation import attribute_path
-from virtualref.formats.prepared import as_prepared
+from virtualref.formats.prepared import as_prepared, with_new_attrs
 from virtualref.model.dimensions import is_phony
-from virtualref.model.layout import Encoding
 from virtualref.model.semantic_attrs import QUANTITY, UNDETECT
 from virtualref.model.stored import Attrs, Scan, StoredArray, split_path
 from virtualref.model.units import is_same_unit
 
 _SCALING = {"scale_factor": 1.0, "add_offset": 0.0}  # with the values that change nothing
 # By CF's name, the attributes that it can take from each file. They are then applied, or compared as a meaning.
-_TAKES = {
+_TAKEN_FROM_FILE = {
     "scale_factor": ("gain",),
     "add_offset": ("offset",),
     "_FillValue": ("nodata", "undetect"),
@@ -46,7 +45,10 @@ _SCALES = (
 
 
 def with_descriptions(scan: Scan) -> Scan:
-    """Give the datasets of a file that no setting prepares what they are compared by, if it is an ODIM file."""
+    """Give each dataset of an ODIM file the description and the unit that it is compared by.
+
+    This is for a file to which no setting applies. A scan of any other format is returned as it is.
+    """
     if not has_odim_header(scan.groups):
         return scan
     arrays = dict(scan.arrays)
@@ -58,7 +60,10 @@ def with_descriptions(scan: Scan) -> Scan:
 
 
 def _is_as_written(stored_dims: Sequence[str]) -> bool:
-    """Tell a radar's dataset, whose axes have no names, from a copy of several, which has the first one's groups."""
+    """Return whether a dataset is as a radar wrote it, which its nameless axes show.
+
+    A copy of several datasets has named axes. It has the groups of the first file, which do not describe it.
+    """
     return all(map(is_phony, stored_dims))
 
 
@@ -70,16 +75,17 @@ def _unit_of(groups: AttrsByGroup, array: StoredArray) -> str:
 def with_description(
     groups: AttrsByGroup, array: StoredArray, stored_dims: Sequence[str], given: Attrs, shown: Collection[str]
 ) -> StoredArray:
-    """Give a dataset its description, without what settings apply or show of each file's own.
+    """Return a dataset with its description, less the attributes whose value in each file a setting applies or shows.
 
-    `given` are its attributes from `set_attrs`, and `shown` the paths of those that are promoted or are labels.
+    `stored_dims` are its dimensions in the file, and `given` its attributes from `set_attrs`. `shown` are the paths of
+    the attributes that are promoted or are labels.
     """
     if not _is_as_written(stored_dims):
         return array
     taken = {most_local(groups, array.dataset, path) or path.lstrip("/") for path in shown}
-    for name, own_names in _TAKES.items():
+    for name, odim_names in _TAKEN_FROM_FILE.items():
         path = path_for(groups, array.dataset, attribute_path(given.get(name))).lstrip("/")
-        if split_path(path)[1] in own_names:
+        if split_path(path)[1] in odim_names:
             taken.add(path)
     if _masks_undetect(given):
         taken.add(most_local(groups, array.dataset, f"{split_path(array.dataset)[0]}/what/undetect"))
@@ -89,33 +95,37 @@ def with_description(
 
 
 def _masks_undetect(given: Attrs) -> bool:
-    """Tell whether `undetect` is masked where it is no value, under a dataset's attributes from `set_attrs`."""
+    """Return whether the attributes that `set_attrs` gives a dataset call for masking `undetect`, if it is a flag."""
     return "missing_value" not in given and any(attribute_path(given.get(name)) for name in _SCALING)
 
 
 def prepared_dataset(groups: AttrsByGroup, array: StoredArray, given: Attrs) -> StoredArray:
-    """Finish a dataset to which `set_attrs` has applied the attributes `given`."""
+    """Return a dataset with `undetect` masked and its unit converted, as far as its new attributes call for that.
+
+    `given` are the attributes that `set_attrs` has applied to it.
+    """
     attrs = dict(array.attrs)
     if _masks_undetect(given):
         attrs |= _masking_undetect(groups, array)
     unit = _unit_of(groups, array)
     power = _power_to_given_unit(unit, given)
     if power:
-        attrs |= {name: _shifted(attrs.get(name, neutral), power)[()] for name, neutral in _SCALING.items()}
-    is_recoded = array.is_recoded or Encoding.from_attrs(attrs) != Encoding.from_attrs(array.attrs)
-    array = replace(array, attrs=attrs, is_recoded=is_recoded)
-    return as_prepared(array, odim_unit=unit if power is None else "")
+        attrs |= {name: _times_power_of_ten(attrs.get(name, neutral), power)[()] for name, neutral in _SCALING.items()}
+    return as_prepared(with_new_attrs(array, attrs), odim_unit=unit if power is None else "")
 
 
 def prepared_attribute(groups: AttrsByGroup, array: StoredArray, path: str, given: Attrs) -> StoredArray:
-    """Finish the variable that `promote` has made of the attribute at `path`, and that has the attributes `given`."""
+    """Return the variable that `promote` has made of the attribute at `path`, converted to the units that are `given`.
+
+    If its unit depends on the file's version and is not converted, that unit is recorded for comparison.
+    """
     unit = unit_in(groups, path)
     if not unit or array.layout.dtype.kind not in "iuf":
         return array
     power = _power_to_given_unit(unit, given)
     if power is None:
         return as_prepared(array, odim_unit=unit)
-    return array.inlining(_shifted(array.values(), power)) if power else array
+    return array.inlining(_times_power_of_ten(array.values(), power)) if power else array
 
 
 def _masking_undetect(groups: AttrsByGroup, array: StoredArray) -> dict[str, Any]:
@@ -127,19 +137,22 @@ def _masking_undetect(groups: AttrsByGroup, array: StoredArray) -> dict[str, Any
 
 
 def _power_to_given_unit(unit: str, given: Attrs) -> int | None:
-    """Return the power of ten that converts a file's unit to the `units` that a user has given, if there is one.
+    """Return the power of ten that converts a file's unit to the `units` that a user has given.
 
-    A user who gives a fixed scale has converted the values already.
+    Return None if there is none, or if the user gives a fixed scale and so has converted the values already.
     """
     wanted = given.get("units")
     has_fixed_scale = any(given.get(name) is not None and not attribute_path(given[name]) for name in _SCALING)
     if not unit or not isinstance(wanted, str) or has_fixed_scale:
         return None
     powers = next((scale for scale in _SCALES if unit in scale), {unit: 0})
-    return next((powers[unit] - power for other, power in powers.items() if is_same_unit(other, wanted)), None)
+    for other_unit, power in powers.items():
+        if is_same_unit(other_unit, wanted):
+            return powers[unit] - power
+    return None
 
 
-def _shifted(numbers: Any, power: int) -> np.ndarray:
-    """Multiply by a power of ten in decimal, so that 0.05 km is 50 m and not a rounding error more."""
-    shifted = [float(Decimal(str(number)).scaleb(power)) for number in np.ravel(numbers)]
-    return np.reshape(shifted, np.shape(numbers))
+def _times_power_of_ten(numbers: Any, power: int) -> np.ndarray:
+    """Multiply numbers by a power of ten in decimal, so that 0.05 km is 50 m and not a rounding error more."""
+    products = [float(Decimal(str(number)).scaleb(power)) for number in np.ravel(numbers)]
+    return np.reshape(products, np.shape(numbers))
