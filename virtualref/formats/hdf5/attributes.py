@@ -1,4 +1,4 @@
-"""Attributes, as the netCDF library shows them."""
+"""Reading the attributes of an HDF5 group or dataset, and presenting them as the netCDF library does."""
 
 import logging
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from virtualref.model.values import is_text, native
 
 logger = logging.getLogger(__name__)
 
+# HDF5 and netCDF keep their own records in these attributes, and netCDF does not show them.
 _BOOKKEEPING = {
     b"DIMENSION_LIST",
     b"DIMENSION_LABELS",
@@ -22,52 +23,62 @@ _BOOKKEEPING = {
     b"_Netcdf4Dimid",
     b"_nc3_strict",
 }
-_OF_A_SCALE = {b"CLASS", b"NAME"}  # a netCDF dimension always has these, so they need not be read
+# A netCDF dimension always has CLASS and NAME as well, so they need not be read.
+_BOOKKEEPING_OF_A_DIMENSION = _BOOKKEEPING | {b"CLASS", b"NAME"}
 
 
 class Attributes(NamedTuple):
-    shown: dict[str, Any]
-    hidden: frozenset[str]  # the bookkeeping attributes that are present; `read_array` reads one
-    unreadable: dict[str, str]  # by name, why h5py cannot read it
+    """The attributes of one group or dataset."""
+
+    shown: dict[str, Any]  # the values that a user sees
+    hidden: frozenset[str]  # the names of the bookkeeping attributes that are present; `read_array` reads one
+    unreadable: dict[str, str]  # for each attribute that h5py cannot read, the reason
     title_bytes: int  # the stored size of the attribute NAME, or 0
 
 
 def read_attributes(owner: Any) -> Attributes:
-    found: list[tuple[int, bytes, int]] = []
-
-    def note(name: bytes, info: Any) -> None:
-        found.append((info.corder, name, info.data_size))
-
-    h5a.iterate(owner, note, info=True, order=h5.ITER_NATIVE)
-    sizes = {name: size for _, name, size in sorted(found)}
-    present = sizes.keys()
-    hidden = present & (
-        _BOOKKEEPING | _OF_A_SCALE if b"_Netcdf4Dimid" in present and b"CLASS" in present else _BOOKKEEPING
-    )
+    """Read the attributes of a group or a dataset, given its low-level identifier, in their order of creation."""
+    sizes = _stored_sizes(owner)
+    is_dimension = b"_Netcdf4Dimid" in sizes and b"CLASS" in sizes
+    hidden = sizes.keys() & (_BOOKKEEPING_OF_A_DIMENSION if is_dimension else _BOOKKEEPING)
     shown = {}
     unreadable = {}
-    for name in present:
-        if name not in hidden:
-            text = name.decode(errors="backslashreplace")
-            try:
-                shown[text] = _value(text, read_array(owner, name), owner)
-            except (TypeError, ValueError, OSError, KeyError, RuntimeError) as error:
-                logger.warning("attribute %r is left out, since h5py cannot read it: %s", text, error)
-                unreadable[text] = str(error)
+    for stored_name in sizes:
+        if stored_name in hidden:
+            continue
+        name = stored_name.decode(errors="backslashreplace")
+        try:
+            shown[name] = _as_netcdf_value(name, read_array(owner, stored_name), owner)
+        except (TypeError, ValueError, OSError, KeyError, RuntimeError) as error:
+            logger.warning("attribute %r is left out, since h5py cannot read it: %s", name, error)
+            unreadable[name] = str(error)
     return Attributes(shown, frozenset(name.decode() for name in hidden), unreadable, sizes.get(b"NAME", 0))
 
 
+def _stored_sizes(owner: Any) -> dict[bytes, int]:
+    """Return the size in bytes of each attribute by its name, in their order of creation."""
+    entries: list[tuple[int, bytes, int]] = []
+
+    def note(name: bytes, info: Any) -> None:
+        entries.append((info.corder, name, info.data_size))
+
+    h5a.iterate(owner, note, info=True, order=h5.ITER_NATIVE)
+    return {name: size for _, name, size in sorted(entries)}
+
+
 def read_array(owner: Any, name: bytes) -> np.ndarray:
+    """Read one attribute as h5py gives it. One with a null dataspace is an empty array."""
     attribute = h5a.open(owner, name)
-    kind = type_of(attribute)
+    attribute_type = type_of(attribute)
     shape = attribute.shape
-    values = np.zeros((0,) if shape is None else shape, kind.dtype)
+    values = np.zeros((0,) if shape is None else shape, attribute_type.dtype)
     if values.size:
-        attribute.read(values, kind.memory)
+        attribute.read(values, attribute_type.memory)
     return values
 
 
-def _value(name: str, values: np.ndarray, owner: Any) -> Any:
+def _as_netcdf_value(name: str, values: np.ndarray, owner: Any) -> Any:
+    """Convert an attribute's array to what netCDF shows: a text, a list of texts, a number or an array."""
     if values.dtype.hasobject:
         values = detach(values, owner)
     if values.dtype.kind == "S" or is_text(values.dtype) or (values.size and isinstance(values.flat[0], bytes)):

@@ -1,16 +1,18 @@
-"""The layout and the chunk table of one dataset."""
+"""Scanning one HDF5 dataset: its layout, and either the places of its chunks or its values."""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 from h5py import h5d, h5g, h5i, h5p, h5s, h5t
 
 from virtualref.errors import MissingFilterError, Unsupported
+from virtualref.formats.failures import reason_for_skipping
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
 from virtualref.formats.hdf5 import quirks
 from virtualref.formats.hdf5.dimensions import HDF5Dimension, HDF5Variable
@@ -24,7 +26,8 @@ from virtualref.model.values import is_text
 from virtualref.read.hdf5_filters import check_available
 
 MAX_FILTER_PARAMETERS = 256  # n-bit has five for each field of a compound
-_OBJECT_BYTES = 32  # charged for each variable-length element before its size is known
+_OBJECT_BYTES = 32  # what each variable-length element counts towards the inline limit, apart from its contents
+_MOST_CHUNKS_OR_BYTES = 1 << 62
 
 
 def check_self_contained(properties: h5p.PropDCID) -> None:
@@ -43,7 +46,10 @@ def _check_attributes(variable: HDF5Variable) -> None:
 
 
 def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
-    """Past its buffer for the parameters, h5py fails an assertion. Under `python -O` it gives stray memory."""
+    """Return a dataset's filters in order. Raise Unsupported if one has more parameters than h5py can give.
+
+    Past its buffer for the parameters, h5py fails an assertion. Under `python -O` it gives stray memory instead.
+    """
     with suppress(AssertionError):
         steps = [properties.get_filter(number) for number in range(properties.get_nfilters())]
         if all(len(params) <= MAX_FILTER_PARAMETERS for _, _, params, _ in steps):
@@ -55,107 +61,148 @@ def read_filters(properties: h5p.PropDCID) -> tuple[Filter, ...]:
 
 
 class DatasetScanner:
+    """The scanner for the datasets of one open file.
+
+    Parameters
+    ----------
+    root
+        The file's root group.
+    opened
+        The file.
+    enums
+        The enum types that the file has under names of their own, each with its name.
+    """
+
     def __init__(self, root: h5g.GroupID, opened: OpenFile, enums: Sequence[tuple[str, h5t.TypeID]] = ()) -> None:
         self._opened = opened
-        self._enums = enums
-        self._unnamed: list[tuple[str, h5t.TypeID]] = []
+        self._named_enums = enums
+        self._anonymous_enums: list[tuple[str, h5t.TypeID]] = []
         self._user_block = h5i.get_file_id(root).get_create_plist().get_userblock()
-        self._room = MAX_INLINE_BYTES
-        self._last_fill: tuple[h5p.PropDCID, np.dtype, bytes] | None = None
+        self._inline_room = MAX_INLINE_BYTES
+        self._last_fill: _Fill | None = None
 
     def scan(self, variable: HDF5Variable, dimensions: Sequence[HDF5Dimension]) -> StoredArray:
-        """Raises Unsupported for a dataset that cannot be represented."""
-        dataset = variable.dataset
+        """Describe one dataset, given the dimension of each axis. Raise Unsupported if it cannot be represented."""
         properties = variable.dataset.get_create_plist()
         check_self_contained(properties)
         _check_attributes(variable)
         if isinstance(variable.type, Exception):
             raise Unsupported(f"numpy has no such type ({variable.type})")
-        dtype = self._named(variable.type.dtype, dataset)
+        dtype = self._with_enum_name(variable.type.dtype, variable.dataset)
         if dtype.hasobject and h5py.check_ref_dtype(dtype.base) is h5py.RegionReference:
             raise Unsupported("it holds region references, which mean nothing outside the file")
-        dims = tuple(d.name for d in dimensions)
-        shape = tuple(d.length for d in dimensions)
-        coordinates = tuple(d.coordinate_for(variable.name) for d in dimensions)
-        extent = variable.shape
+        dims = tuple(dimension.name for dimension in dimensions)
+        shape = tuple(dimension.length for dimension in dimensions)
+        coordinates = tuple(dimension.coordinate_for(variable.name) for dimension in dimensions)
         if len(shape) > MAX_RANK:
             raise Unsupported(f"it has {len(shape)} dimensions, and the limit is {MAX_RANK}")
-        kind = properties.get_layout()
-        if dtype.hasobject or kind == h5d.COMPACT or not math.prod(shape):
-            values = self._values(variable, properties, dtype, shape)
+        if dtype.hasobject or properties.get_layout() == h5d.COMPACT or not math.prod(shape):
+            values = self._read_values(variable, properties, dtype, shape)
             return StoredArray.by_value(variable.path, dims, values, attrs=variable.attrs, coordinates=coordinates)
 
-        chunks = properties.get_chunk() + dtype.shape if kind == h5d.CHUNKED else extent
+        layout = self._layout(variable, properties, dtype, variable.type.to_convert)
+        if layout.contiguous:
+            table = _contiguous_manifest(variable.dataset)
+        else:
+            table = self._chunk_manifest(variable, properties, layout)
+        if len(table) and int((table.offset + table.nbytes).max()) > self._opened.stamp.size:
+            raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
+        array = StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates)
+        if variable.shape == shape:
+            return array
+        # The dataset is shorter than its unlimited dimension, which another variable has made longer.
+        return replace(array, extent=variable.shape, padding=_padding(properties, layout.dtype).tobytes())
+
+    def _layout(self, variable: HDF5Variable, properties: h5p.PropDCID, dtype: np.dtype, file_type: bytes) -> Layout:
+        """Return how a dataset's chunks are stored. A contiguous dataset counts as one chunk."""
+        is_chunked = properties.get_layout() == h5d.CHUNKED
+        chunks = properties.get_chunk() + dtype.shape if is_chunked else variable.shape
         layout = Layout(
             tuple(max(length, 1) for length in chunks),
             dtype.base,
-            tuple(_with_width(step, dataset) for step in read_filters(properties)),
-            self._fill(dataset, properties, dtype),
-            file_type=variable.type.to_convert,
-            contiguous=kind != h5d.CHUNKED,
+            tuple(_with_element_size(step, variable.dataset) for step in read_filters(properties)),
+            self._fill(variable.dataset, properties, dtype),
+            file_type=file_type,
+            contiguous=not is_chunked,
         )
-        if math.prod(layout.grid(extent)) >= 1 << 62 or layout.chunk_nbytes >= 1 << 62:
-            raise Unsupported(f"its shape {extent} is past the limit of 2**62 chunks or bytes in one")
-        table = self._chunk_table(variable, properties, layout) if kind == h5d.CHUNKED else _block(dataset)
-        if len(table) and int((table.offset + table.nbytes).max()) > self._opened.stamp.size:
-            raise OSError(f"it is truncated: chunks of {variable.path!r} lie past its end")
-        padded = {"extent": extent, "padding": _padding(properties, layout.dtype).tobytes()} if extent != shape else {}
-        return StoredArray(variable.path, dims, shape, layout, table, variable.attrs, coordinates=coordinates, **padded)  # type: ignore[arg-type]
+        if max(math.prod(layout.grid(variable.shape)), layout.chunk_nbytes) >= _MOST_CHUNKS_OR_BYTES:
+            raise Unsupported(f"its shape {variable.shape} is past the limit of 2**62 chunks or bytes in one")
+        return layout
 
     def _fill(self, dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dtype) -> bytes:
-        """Neighbours mostly have the same properties, and comparing those is far quicker than reading a fill."""
-        last = self._last_fill
-        if last is None or last[1] is not dtype or not properties.equal(last[0]):
-            last = self._last_fill = properties, dtype, _storage_fill(dataset, properties, dtype)
-        return last[2]
+        """Return a dataset's storage fill value, which is that of the previous dataset if their properties are equal.
 
-    def _named(self, dtype: np.dtype, dataset: h5d.DatasetID) -> np.dtype:
-        """As in netCDF, an enum has the name of the first type in the file that equals it, or one that is made up."""
-        if not (members := h5py.check_enum_dtype(dtype)):
+        Neighbours mostly have the same properties, and to compare those is far quicker than to read a fill value.
+        """
+        last = self._last_fill
+        if last is None or last.dtype is not dtype or not properties.equal(last.properties):
+            last = _Fill(properties, dtype, _storage_fill(dataset, properties, dtype))
+            self._last_fill = last
+        return last.value
+
+    def _with_enum_name(self, dtype: np.dtype, dataset: h5d.DatasetID) -> np.dtype:
+        """Return an enum's dtype with its name in the metadata, and any other dtype as it is.
+
+        As in netCDF, an enum has the name of the first type in the file that equals it, or else one that is made up.
+        """
+        members = h5py.check_enum_dtype(dtype)
+        if not members:
             return dtype
-        own = dataset.get_type()
-        if not (name := next((name for name, enum in (*self._enums, *self._unnamed) if enum.equal(own)), "")):
-            self._unnamed.append((name := f"_AnonymousEnum{len(self._unnamed) + 1}", own))
+        file_type = dataset.get_type()
+        known = (*self._named_enums, *self._anonymous_enums)
+        name = next((name for name, enum in known if enum.equal(file_type)), "")
+        if not name:
+            name = f"_AnonymousEnum{len(self._anonymous_enums) + 1}"
+            self._anonymous_enums.append((name, file_type))
         return np.dtype(dtype.str, metadata={"enum": members, "enum_name": name})
 
-    def _values(self, variable: HDF5Variable, properties: h5p.PropDCID, dtype: np.dtype, shape: tuple) -> np.ndarray:
-        """Read a dataset that has no byte ranges to refer to: heap data, or data in its object header."""
-        self._spend(math.prod(shape) * (dtype.base.itemsize + _OBJECT_BYTES * dtype.hasobject))
-        values = np.zeros(extent := variable.shape, dtype.base)
+    def _read_values(
+        self, variable: HDF5Variable, properties: h5p.PropDCID, dtype: np.dtype, shape: tuple[int, ...]
+    ) -> np.ndarray:
+        """Read a dataset that has no byte ranges to refer to, because its values are in a heap or in its header.
+
+        The result is padded to `shape`, the lengths of its dimensions.
+        """
+        element_bytes = dtype.base.itemsize + (_OBJECT_BYTES if dtype.hasobject else 0)
+        self._reserve_inline_bytes(math.prod(shape) * element_bytes)
+        values = np.zeros(variable.shape, dtype.base)
         if values.size:
             try:
                 check_available(read_filters(properties))
-                values = np.zeros(extent[: len(variable.unlimited)], dtype)
+                values = np.zeros(variable.shape[: len(variable.unlimited)], dtype)
                 memory_type = h5t.py_create(dtype)
-                for space in self._readable(variable, properties, values):
+                for space in self._selections_to_read(variable, properties, values):
                     variable.dataset.read(space, space, values, memory_type)
             except (MissingFilterError, TypeError) as error:
-                raise Unsupported(str(error)) from error
+                raise Unsupported(reason_for_skipping(error)) from error
         if values.dtype.hasobject:
             values = detach(values, variable.dataset)
-            sizes = (len(one) if isinstance(one, str | bytes) else getattr(one, "nbytes", 0) for one in values.flat)
-            self._spend(sum(sizes))
-        if extent == shape:
+            self._reserve_inline_bytes(sum(map(_object_size, values.flat)))
+        if variable.shape == shape:
             return values
         padded = np.empty(shape, values.dtype)
-        if values.dtype.hasobject:
-            empty = np.empty(0, h5py.check_vlen_dtype(dtype))
-            padded.fill(variable.attrs.get("_FillValue", "") if is_text(values.dtype) else empty)
+        if is_text(values.dtype):
+            padded.fill(variable.attrs.get("_FillValue", ""))
+        elif values.dtype.hasobject:
+            padded.fill(np.empty(0, h5py.check_vlen_dtype(dtype)))
         else:
             padded[...] = _padding(properties, values.dtype)
-        padded[tuple(map(slice, extent))] = values
+        padded[tuple(map(slice, variable.shape))] = values
         return padded
 
-    def _readable(self, variable: HDF5Variable, properties: h5p.PropDCID, values: np.ndarray) -> Iterator[h5s.SpaceID]:
-        """The selections to read. The rest of `values` is filled here.
+    def _selections_to_read(
+        self, variable: HDF5Variable, properties: h5p.PropDCID, values: np.ndarray
+    ) -> Iterator[h5s.SpaceID]:
+        """Yield the selections of a dataset to read into `values`, and put the fill value into the rest of that.
 
-        To fill an unwritten chunk of strings, HDF5 writes to the file's heap, and so fails on a read-only file.
+        That is the whole dataset, unless it has unwritten chunks of strings. To fill those, HDF5 writes to the file's
+        heap, and so fails on a file that is read-only.
         """
-        are_strings = h5py.check_string_dtype(values.dtype) and values.ndim == len(variable.unlimited)  # not arrays
-        if are_strings and properties.get_layout() == h5d.CHUNKED:
+        has_array_type = values.ndim != len(variable.unlimited)
+        if h5py.check_string_dtype(values.dtype) and not has_array_type and properties.get_layout() == h5d.CHUNKED:
             layout = Layout(properties.get_chunk(), values.dtype)
             space = variable.dataset.get_space()
-            written = self._chunk_table(variable, properties, layout).index
+            written = self._chunk_manifest(variable, properties, layout).index
             grid = layout.grid(values.shape)
             if 0 < len(written) < math.prod(grid):
                 values.fill(h5py.Dataset(variable.dataset).fillvalue)
@@ -166,50 +213,68 @@ class DatasetScanner:
                 return
         yield h5s.ALL
 
-    def _spend(self, nbytes: int) -> None:
-        if nbytes > self._room:
+    def _reserve_inline_bytes(self, nbytes: int) -> None:
+        """Count some bytes towards the file's limit on inline values. Raise Unsupported if they do not fit."""
+        if nbytes > self._inline_room:
             raise Unsupported(f"its values must be inlined, and the limit is {MAX_INLINE_BYTES >> 20} MiB a file")
-        self._room -= nbytes
+        self._inline_room -= nbytes
 
-    def _chunk_table(self, variable: HDF5Variable, properties: h5p.PropDCID, layout: Layout) -> ChunkManifest:
-        found = list[Any]()
-        extent = variable.shape
-        variable.dataset.chunk_iter(found.append)
-        if not found:
+    def _chunk_manifest(self, variable: HDF5Variable, properties: h5p.PropDCID, layout: Layout) -> ChunkManifest:
+        """Return where the written chunks of a chunked dataset lie, with the corrections that `quirks.py` describes."""
+        listed: list[Any] = []
+        variable.dataset.chunk_iter(listed.append)
+        if not listed:
             return ChunkManifest.build()
         rank = len(variable.unlimited)  # an array type's axes follow these, and are never cut
-        listed, *columns = zip(*found, strict=True)
-        corners = np.fromiter(chain.from_iterable(listed), np.int64, len(found) * rank).reshape(-1, rank)
-        masks, offsets, sizes = (np.fromiter(column, np.int64, len(found)) for column in columns)
+        listed_corners, *columns = zip(*listed, strict=True)
+        corners = np.fromiter(chain.from_iterable(listed_corners), np.int64, len(listed) * rank).reshape(-1, rank)
+        masks, offsets, sizes = (np.fromiter(column, np.int64, len(listed)) for column in columns)
         chunks = layout.chunks[:rank]
-        grid = layout.grid(extent)[:rank]
+        grid = layout.grid(variable.shape)[:rank]
         positions = corners // chunks
         if sum(variable.unlimited) == 1 and not variable.unlimited[0]:
             positions = quirks.true_positions(variable.dataset, positions, chunks, variable.unlimited.index(True))
         if self._user_block and quirks.addresses_omit_user_block():
             offsets += self._user_block
         if layout.filters and (sizes == layout.chunk_nbytes).any():
-            at_edge = ((positions + 1) * chunks > extent[:rank]).any(axis=1)
-            are_whole = at_edge.any() and (sizes[at_edge] == layout.chunk_nbytes).all()
-            if are_whole and quirks.leaves_edges_unfiltered(properties):
-                masks[at_edge] = (1 << len(layout.filters)) - 1
-        inside = slice(None) if (is_inside := positions < grid).all() else is_inside.all(axis=1)
-        index = np.ravel_multi_index(tuple(positions[inside].T), grid)
-        return ChunkManifest.build(index, offsets[inside], sizes[inside], filter_mask=masks[inside])
+            is_at_edge = ((positions + 1) * chunks > variable.shape[:rank]).any(axis=1)
+            edges_have_raw_size = is_at_edge.any() and (sizes[is_at_edge] == layout.chunk_nbytes).all()
+            if edges_have_raw_size and quirks.leaves_edges_unfiltered(properties):
+                masks[is_at_edge] = (1 << len(layout.filters)) - 1
+        is_in_grid = positions < grid
+        rows = slice(None) if is_in_grid.all() else is_in_grid.all(axis=1)  # a slice saves copying in the usual case
+        index = np.ravel_multi_index(tuple(positions[rows].T), grid)
+        return ChunkManifest.build(index, offsets[rows], sizes[rows], filter_mask=masks[rows])
 
 
-def _with_width(step: Filter, dataset: h5d.DatasetID) -> Filter:
-    return Filter(SHUFFLE, (dataset.get_type().get_size(),)) if step.id == SHUFFLE and not step.params else step
+class _Fill(NamedTuple):
+    """A storage fill value, with the creation properties and the type of the dataset that it was read from."""
+
+    properties: h5p.PropDCID
+    dtype: np.dtype
+    value: bytes
 
 
-def _block(dataset: h5d.DatasetID) -> ChunkManifest:
-    """The table of a contiguous dataset. Its offset always counts the user block."""
+def _object_size(item: Any) -> int:
+    """Return the size of the contents of one variable-length element."""
+    return len(item) if isinstance(item, str | bytes) else getattr(item, "nbytes", 0)
+
+
+def _with_element_size(step: Filter, dataset: h5d.DatasetID) -> Filter:
+    """Return a filter as it is, unless it is a shuffle that does not state the size of an element. Then add that."""
+    if step.id == SHUFFLE and not step.params:
+        return Filter(SHUFFLE, (dataset.get_type().get_size(),))
+    return step
+
+
+def _contiguous_manifest(dataset: h5d.DatasetID) -> ChunkManifest:
+    """Return where a contiguous dataset lies, if it is written. Its offset always includes the user block."""
     nbytes = dataset.get_storage_size()
     return ChunkManifest.build([0], [dataset.get_offset()], [nbytes]) if nbytes else ChunkManifest.build()
 
 
 def _padding(properties: h5p.PropDCID, dtype: np.dtype) -> np.ndarray:
-    """What netCDF reads beyond a short variable's end. It asks HDF5 for the fill value, not the attribute."""
+    """Return what netCDF reads past the end of a short variable. That is HDF5's fill value, and not the attribute."""
     fill = default_fill(dtype).reshape(1)
     if properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED and dtype.kind != "S":
         properties.get_fill_value(fill)
@@ -217,7 +282,10 @@ def _padding(properties: h5p.PropDCID, dtype: np.dtype) -> np.ndarray:
 
 
 def _storage_fill(dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dtype) -> bytes:
-    """What h5py reads from unwritten space: zeros, unless a fill value is both set and in use."""
+    """Return the element that h5py reads from unwritten space, or no bytes if that is all zeros.
+
+    It is all zeros unless a fill value is both set and in use.
+    """
     is_set = properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
     if not is_set or properties.get_fill_time() == h5d.FILL_TIME_NEVER:
         return b""
@@ -225,7 +293,7 @@ def _storage_fill(dataset: h5d.DatasetID, properties: h5p.PropDCID, dtype: np.dt
         raise Unsupported("it has an array type with a fill value of its own")
     fill = np.zeros(1, dtype)
     if dtype.kind == "S":
-        fill[0] = h5py.Dataset(dataset).fillvalue  # h5py has its own way with strings
+        fill[0] = h5py.Dataset(dataset).fillvalue  # h5py reads the fill value of strings in a way of its own
     else:
         properties.get_fill_value(fill)
     return fill.tobytes() if any(fill.tobytes()) else b""

@@ -10,33 +10,40 @@ from virtualref.model.values import TEXT
 
 
 def detach(values: np.ndarray, location: Any) -> np.ndarray:
-    """Strings become str and references their target's path. Inside a compound, strings stay bytes, as in h5py."""
+    """Return an array of Python objects in a form that does not need the file to be open.
+
+    Strings become str, and references become the paths of their targets. Inside a compound, strings stay bytes, as in
+    h5py. `location` is any open object of the file.
+    """
     is_text = h5py.check_string_dtype(values.dtype) is not None or h5py.check_ref_dtype(values.dtype) is not None
     if not is_text:
-        return _detached(values, location)
-    items = [_detached(item, location) for item in values.flat]
+        return _resolve_references(values, location)
+    items = [_resolve_references(item, location) for item in values.flat]
     try:
-        texts = [item.decode() if isinstance(item, bytes) else item or "" for item in items]
-    except UnicodeDecodeError:  # not text that we can name, so it stays as h5py gives it
+        texts = [item.decode() if isinstance(item, bytes) else (item or "") for item in items]
+    except UnicodeDecodeError:  # the encoding is unknown, so the values stay as h5py gives them
         return np.fromiter(items, object, len(items)).reshape(values.shape)
     return np.fromiter(texts, TEXT, len(texts)).reshape(values.shape)
 
 
-def _detached(value: Any, location: Any) -> Any:
+def _resolve_references(value: Any, location: Any) -> Any:
+    """Return a value in which each reference, at any depth, is replaced by the path of its target."""
     if isinstance(value, h5r.Reference):
-        return _target(value, location)
+        return _target_path(value, location)
     if not isinstance(value, np.ndarray) or not value.dtype.hasobject:
         return value
     if value.dtype.names is None:
-        return np.fromiter((_detached(item, location) for item in value.flat), object, value.size).reshape(value.shape)
+        items = (_resolve_references(item, location) for item in value.flat)
+        return np.fromiter(items, object, value.size).reshape(value.shape)
     for name in value.dtype.names:
-        value[name] = _detached(value[name], location)
+        value[name] = _resolve_references(value[name], location)
     return value
 
 
-def _target(reference: h5r.Reference, location: Any) -> str:
-    """The path of the object referred to; "" for a null or dangling reference."""
+def _target_path(reference: h5r.Reference, location: Any) -> str:
+    """Return the path of the object that a reference points to, or "" if it is null or dangles."""
     try:
-        return (h5r.get_name(reference, location) or b"").decode(errors="backslashreplace") if reference else ""
+        path = h5r.get_name(reference, location) if reference else None
     except (KeyError, ValueError, RuntimeError):
         return ""
+    return path.decode(errors="backslashreplace") if path else ""

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from h5py import h5, h5d, h5f, h5fd, h5g, h5l, h5o, h5p, h5t
 
+from virtualref.errors import BadData
 from virtualref.formats.format import MAX_NESTING
 from virtualref.formats.hdf5.superblock import check_openable
 from virtualref.model.stored import join_path
@@ -17,7 +18,7 @@ _MAX_SOFT_LINKS = 16  # HDF5's own limit for one path
 
 
 class ExternalLink(Exception):
-    """A path leads into another file."""
+    """Raised where a path leads into another file, whose name is the `target`."""
 
     def __init__(self, target: str) -> None:
         super().__init__(f"it is an external link to {target}")
@@ -26,6 +27,8 @@ class ExternalLink(Exception):
 
 @dataclass(slots=True)
 class HDF5Tree:
+    """The objects of a file, each by its path."""
+
     groups: dict[str, h5g.GroupID] = field(default_factory=dict)
     datasets: dict[str, h5d.DatasetID] = field(default_factory=dict)
     external: dict[str, ExternalLink] = field(default_factory=dict)
@@ -34,7 +37,7 @@ class HDF5Tree:
 
 @contextmanager
 def open_file(file: BinaryIO) -> Iterator[h5g.GroupID]:
-    """The root group. Through a file object, HDF5 takes no lock and shares no state with other opens."""
+    """Open a file object with HDF5, and give its root group. HDF5 then takes no lock, and shares no state."""
     check_openable(file)
     access = h5p.create(h5p.FILE_ACCESS)
     access.set_fileobj_driver(h5fd.fileobj_driver, file)
@@ -47,47 +50,53 @@ def open_file(file: BinaryIO) -> Iterator[h5g.GroupID]:
 
 
 def resolve(root: h5g.GroupID, start: h5g.GroupID, path: bytes) -> Any:
-    """The object at `path`, or None if there is none. Raises ExternalLink rather than follow one.
+    """Open the object at `path`, counted from the group `start`, or return None if there is none.
 
-    HDF5 would follow an external link that lies on a soft link's path, so each step is taken here.
+    Raise ExternalLink rather than follow one. HDF5 would follow an external link that lies on a soft link's path, so
+    each step is taken here.
     """
-    found = root if path.startswith(b"/") else start
+    current = root if path.startswith(b"/") else start
     steps = path.split(b"/")
     soft_links = 0
     while steps:
         name = steps.pop(0)
         if name in (b"", b"."):
             continue
-        if not isinstance(found, h5g.GroupID) or not found.links.exists(name):
+        if not isinstance(current, h5g.GroupID) or not current.links.exists(name):
             return None
-        kind = found.links.get_info(name).type
+        kind = current.links.get_info(name).type
         if kind == h5l.TYPE_HARD:
-            found = h5o.open(found, name)
+            current = h5o.open(current, name)
         elif kind != h5l.TYPE_SOFT:
-            target = _text(found.links.get_val(name)[0]) if kind == h5l.TYPE_EXTERNAL else "an unknown place"
+            target = _decode_name(current.links.get_val(name)[0]) if kind == h5l.TYPE_EXTERNAL else "an unknown place"
             raise ExternalLink(target)
-        elif (soft_links := soft_links + 1) > _MAX_SOFT_LINKS:
-            return None
         else:
-            target = found.links.get_val(name)
-            found = root if target.startswith(b"/") else found
+            soft_links += 1
+            if soft_links > _MAX_SOFT_LINKS:
+                return None
+            target = current.links.get_val(name)
+            current = root if target.startswith(b"/") else current
             steps = target.split(b"/") + steps
-    return found
+    return current
 
 
 def walk(root: h5g.GroupID) -> HDF5Tree:
-    """Everything by each path that reaches it, except through a dangling link or back into an ancestor."""
+    """Find every object of a file, under each path that reaches it.
+
+    Links that dangle or lead back into an ancestor are left out. Raise ValueError if the file is past a limit.
+    """
     tree = HDF5Tree()
     seen = set()
+    # Each pending group has its path, its identifier, and the groups on that path, including itself.
     pending: list[tuple[str, h5g.GroupID, tuple[h5g.GroupID, ...]]] = [("", root, (root,))]
     while pending:
         path, group, ancestors = pending.pop()
         if len(ancestors) > MAX_NESTING:
-            raise ValueError(f"its groups nest deeper than the limit of {MAX_NESTING}")
+            raise _past_limit(f"its groups nest deeper than the limit of {MAX_NESTING}")
         tree.groups[path] = group
         children = []
         for name, is_hard in _links(group):
-            child_path = join_path(path, _text(name))
+            child_path = join_path(path, _decode_name(name))
             try:
                 child = h5o.open(group, name) if is_hard else resolve(root, group, name)
             except ExternalLink as reason:
@@ -98,17 +107,24 @@ def walk(root: h5g.GroupID) -> HDF5Tree:
             elif isinstance(child, h5g.GroupID) and child not in ancestors:
                 children.append((child_path, child, (*ancestors, child)))
             else:
-                tree.enums += [(_text(name), child)] if isinstance(child, h5t.TypeEnumID) else []
+                if isinstance(child, h5t.TypeEnumID):
+                    tree.enums.append((_decode_name(name), child))
                 continue
             seen.add(child)
         pending += reversed(children)
-        if len(tree.groups) + len(pending) + len(tree.datasets) - len(seen) > MAX_REVISITS:
-            raise ValueError(f"its links reach the same objects more often than the limit of {MAX_REVISITS} times")
+        paths_found = len(tree.groups) + len(pending) + len(tree.datasets)
+        if paths_found - len(seen) > MAX_REVISITS:
+            raise _past_limit(f"its links reach the same objects more often than the limit of {MAX_REVISITS} times")
     return tree
 
 
+def _past_limit(cause: str) -> BadData:
+    """Return the exception for a file whose tree is too large to walk."""
+    return BadData(cause, code="limit-exceeded")
+
+
 def _links(group: h5g.GroupID) -> list[tuple[bytes, bool]]:
-    """Each link's name and whether it is hard, in the order of creation where that is kept, as netCDF does."""
+    """Return each link's name and whether it is hard. As in netCDF, they are in order of creation if that is kept."""
     links: list[tuple[int, bytes, bool]] = []
 
     def note(name: bytes, info: Any) -> None:
@@ -118,5 +134,6 @@ def _links(group: h5g.GroupID) -> list[tuple[bytes, bool]]:
     return [(name, is_hard) for _, name, is_hard in sorted(links)]
 
 
-def _text(name: bytes) -> str:
+def _decode_name(name: bytes) -> str:
+    """Decode a name from the file. Bytes that are not UTF-8 are written as escapes."""
     return name.decode(errors="backslashreplace")

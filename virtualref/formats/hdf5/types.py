@@ -5,49 +5,55 @@ from typing import Any, NamedTuple
 import numpy as np
 from h5py import h5t
 
-_REMEMBERED = 1024
+_MOST_REMEMBERED = 1024
 
 
 class Type(NamedTuple):
+    """An HDF5 type, as numpy has it."""
+
     dtype: np.dtype
-    memory: h5t.TypeID  # what to read it as
-    to_convert: bytes  # as `Layout.file_type`
+    memory: h5t.TypeID  # the HDF5 type to read the values as
+    to_convert: bytes  # the encoded type in the file, if its bytes are not those of `dtype`. See `Layout.file_type`
 
 
-_known: dict[bytes, Type] = {}
+_known_types: dict[bytes, Type] = {}  # by the encoded type in the file
 
 
 def type_of(owner: Any) -> Type:
-    """Of a dataset or an attribute. Raises TypeError or ValueError if numpy has no such type."""
+    """Return the type of a dataset or an attribute. Raise TypeError or ValueError if numpy has no such type."""
     file_type = owner.get_type()
     key = file_type.encode()
-    if (found := _known.get(key)) is None:
+    result = _known_types.get(key)
+    if result is None:
         dtype = file_type.dtype
-        # Its bytes are not those of `dtype` if it has fewer bits than bytes, or space-padded strings, say.
-        same = dtype.hasobject or _same_bytes(file_type, dtype)
-        found = Type(dtype, h5t.py_create(dtype), b"" if same else file_type.copy().encode())
-        if len(_known) < _REMEMBERED:
-            _known[key] = found
-    return found
+        needs_conversion = not (dtype.hasobject or _has_same_bytes(file_type, dtype))
+        result = Type(dtype, h5t.py_create(dtype), file_type.copy().encode() if needs_conversion else b"")
+        if len(_known_types) < _MOST_REMEMBERED:
+            _known_types[key] = result
+    return result
 
 
-def _same_bytes(file_type: Any, dtype: np.dtype) -> bool:
-    kind = file_type.get_class()
+def _has_same_bytes(file_type: Any, dtype: np.dtype) -> bool:
+    """Return whether values of an HDF5 type are stored exactly as numpy stores `dtype`.
+
+    They are not if the type has unused bits, or strings that are padded with spaces, for example.
+    """
+    type_class = file_type.get_class()
     if file_type.get_size() != dtype.itemsize:
         return False
-    if kind == h5t.STRING:  # HDF5 clears whatever follows a terminating NUL
+    if type_class == h5t.STRING:  # HDF5 clears whatever follows a terminating NUL
         padding = file_type.get_strpad()
         return bool(padding == h5t.STR_NULLPAD or (padding == h5t.STR_NULLTERM and dtype.itemsize == 1))
-    if kind == h5t.COMPOUND and dtype.fields:
-        members = enumerate(dtype.fields.values())
-        return all(
-            file_type.get_member_offset(i) == at[1] and _same_bytes(file_type.get_member_type(i), at[0])
-            for i, at in members
-        )
-    if kind in (h5t.ARRAY, h5t.ENUM):
-        return dtype.kind == "b" or _same_bytes(
-            file_type.get_super(), np.dtype(dtype.base.str) if kind == h5t.ENUM else dtype.base
-        )
-    if kind == h5t.INTEGER:
+    if type_class == h5t.COMPOUND and dtype.fields:
+        for number, (member_dtype, offset, *_) in enumerate(dtype.fields.values()):
+            if file_type.get_member_offset(number) != offset:
+                return False
+            if not _has_same_bytes(file_type.get_member_type(number), member_dtype):
+                return False
+        return True
+    if type_class in (h5t.ARRAY, h5t.ENUM):
+        base = np.dtype(dtype.base.str) if type_class == h5t.ENUM else dtype.base
+        return dtype.kind == "b" or _has_same_bytes(file_type.get_super(), base)
+    if type_class == h5t.INTEGER:
         return bool(file_type.get_precision() == 8 * dtype.itemsize)
-    return kind in (h5t.BITFIELD, h5t.OPAQUE) or bool(file_type.equal(h5t.py_create(dtype, logical=True)))
+    return type_class in (h5t.BITFIELD, h5t.OPAQUE) or bool(file_type.equal(h5t.py_create(dtype, logical=True)))

@@ -18,14 +18,15 @@ MAX_STRINGS = MAX_INLINE_BYTES // 64  # about what Python spends on a short one
 
 
 def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]) -> np.ndarray:
-    """The whole array, from the stored bytes of each written chunk and its C-order position in the grid.
+    """Decode a whole array of strings, given each written chunk's position in the grid, in C order, and its bytes.
 
-    Raises ValueError for a damaged chunk, and Unsupported for an array too large to hold.
+    Raise ValueError for a damaged chunk, and Unsupported for an array that is too large to hold.
     """
     layout = metadata.layout
     shape = metadata.shape
     room = MAX_INLINE_BYTES
-    if (count := max(math.prod(shape), math.prod(layout.chunks))) > MAX_STRINGS:
+    count = max(math.prod(shape), math.prod(layout.chunks))
+    if count > MAX_STRINGS:
         raise Unsupported(f"it has {count} variable-length strings, and the limit is {MAX_STRINGS}")
     values = np.empty(shape, layout.dtype)
     values.fill(metadata.fill)
@@ -34,16 +35,20 @@ def decode_objects(metadata: ArrayMetadata, chunks: Iterable[tuple[int, Buffer]]
             if (decoder := decoder_of(step)) is None:
                 raise Unsupported(f"its strings are compressed by {step}")
             (data,) = decoder([data], step, MAX_INLINE_BYTES)
-        if (room := room - len(data)) < 0:
+        room -= len(data)
+        if room < 0:
             raise Unsupported(f"its variable-length strings take more than {MAX_INLINE_BYTES} bytes")
         position = np.unravel_index(index, layout.grid(shape)) if shape else ()
-        box: list[Any] = [slice(at * size, (at + 1) * size) for at, size in zip(position, layout.chunks, strict=True)]
-        into = values[(*box, ...)]
-        into[...] = _chunk_values(data, layout)[tuple(map(slice, into.shape))]
+        key: list[Any] = [
+            slice(number * size, (number + 1) * size) for number, size in zip(position, layout.chunks, strict=True)
+        ]
+        target = values[(*key, ...)]  # at the array's edge, this is smaller than the chunk
+        target[...] = _decode_chunk(data, layout)[tuple(map(slice, target.shape))]
     return values
 
 
-def _chunk_values(data: Buffer, layout: Layout) -> np.ndarray:
+def _decode_chunk(data: Buffer, layout: Layout) -> np.ndarray:
+    """Return the strings of one decompressed chunk, in the chunk's shape."""
     from numcodecs import VLenBytes, VLenUTF8
 
     codec = layout.filters[0].id
@@ -54,7 +59,8 @@ def _chunk_values(data: Buffer, layout: Layout) -> np.ndarray:
         if not all(isinstance(item, str) for item in items):
             raise Unsupported("it holds Python objects other than strings")
     elif int.from_bytes(data[:4], "little") == count:  # numcodecs allocates whatever this header says
-        items = (VLenUTF8 if codec == "vlen-utf8" else VLenBytes)().decode(data)
+        decoder = VLenUTF8() if codec == "vlen-utf8" else VLenBytes()
+        items = decoder.decode(data)
     else:
         items = np.empty(0, object)
     if len(items) != count:

@@ -1,25 +1,32 @@
-"""Scanning a store: its nodes as groups and stored arrays."""
+"""Scanning a Zarr store: turning its nodes into the groups and the arrays of a scan."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 
 from virtualref.errors import Unsupported
 from virtualref.formats import npy
+from virtualref.formats.failures import reason_for_skipping
 from virtualref.formats.format import MAX_INLINE_BYTES, Format, OpenFile
 from virtualref.formats.lateral import paths_named_in
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.formats.zarr.tables import chunk_table
 from virtualref.formats.zarr.tree import Node, damaged, read_nodes, read_objects
 from virtualref.model.chunks import ChunkManifest
+from virtualref.model.source import ZARR_STORE
 from virtualref.model.stored import Scan, StoredArray, join_path, split_path
-from virtualref.read.stores import STORE
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.parse import ArrayMetadata, group_attrs, parse_v2_array, parse_v3_array
 
 
+def _recognises(opened: OpenFile) -> bool:
+    """Return whether a source is a directory. Only one with Zarr's metadata has a stamp, so no other gets here."""
+    return opened.file is None
+
+
 def _scan(opened: OpenFile) -> Scan:
+    """Describe a Zarr store. Raise ValueError if it is damaged."""
     groups: dict[str, Mapping[str, object]] = {"": {}}
     arrays: dict[str, StoredArray] = {}
     skipped: dict[str, str] = {}
@@ -32,22 +39,23 @@ def _scan(opened: OpenFile) -> Scan:
                 groups[node.path] = _group_attrs(node)
             elif opened.wants(path):
                 metadata = _array_metadata(node)
-                dims = _dims(node, metadata, lengths[split_path(path)[0]])
+                dims = _name_axes(node, metadata, lengths[split_path(path)[0]])
                 arrays[path] = _stored_array(opened, node, path, dims, metadata)
             else:
                 unwanted[path] = node
-        except Unsupported as reason:
-            skipped[path] = str(reason)
+        except Unsupported as error:
+            skipped[path] = reason_for_skipping(error)
     lateral = {}
     for path in sorted(paths_named_in(opened.group, arrays) & unwanted.keys()):
         with suppress(Unsupported):
             metadata = _array_metadata(unwanted[path])
-            dims = _dims(unwanted[path], metadata, {})
+            dims = _name_axes(unwanted[path], metadata, {})
             lateral[path] = _stored_array(opened, unwanted[path], path, dims, metadata)
     return Scan(arrays, groups, skipped, hidden=lateral)
 
 
 def _group_attrs(node: Node) -> Mapping[str, object]:
+    """Return the attributes of a group. Raise ValueError if they are damaged."""
     try:
         return group_attrs(node.attributes)
     except ValueError as error:
@@ -55,30 +63,44 @@ def _group_attrs(node: Node) -> Mapping[str, object]:
 
 
 def _array_metadata(node: Node) -> ArrayMetadata:
+    """Parse the metadata of an array. Raise ValueError if it is damaged, and Unsupported if it cannot be used."""
     try:
         return parse_v3_array(node.document) if node.version == 3 else parse_v2_array(node.document, node.attributes)
     except ValueError as error:
         raise damaged(join_path(node.path, "zarr.json" if node.version == 3 else ".zarray"), error) from error
 
 
-def _dims(node: Node, metadata: ArrayMetadata, lengths: dict[str, int]) -> tuple[str, ...]:
-    """Name each axis, and add it to the group's `lengths`. Unnamed axes of one length share a name, as in HDF5."""
-    own: dict[str, int] = {}
+def _name_axes(node: Node, metadata: ArrayMetadata, lengths: dict[str, int]) -> tuple[str, ...]:
+    """Return the name of each axis of an array, and add their lengths to `lengths`, which are those of its group.
+
+    Unnamed axes of one length share a name, as in HDF5. Raise Unsupported if a name would have two lengths.
+    """
+    new_lengths: dict[str, int] = {}
     dims: list[str] = []
-    by_position = npy.dimension_names(len(metadata.shape))
-    for name, length, positional in zip(metadata.dims, metadata.shape, by_position, strict=True):
-        phony = (f"phony_dim_{number}" for number in itertools.count())
-        free = (dim for dim in phony if lengths.get(dim, length) == length and dim not in (*own, *metadata.dims))
-        dims.append(name := name or (next(free) if node.path else positional))
-        if (known := own.setdefault(name, lengths.get(name, length))) != length:
-            raise Unsupported(f"its dimension {name!r} has length {length}, and {known} elsewhere in its group")
-    lengths |= own
+    positional_names = npy.dimension_names(len(metadata.shape))
+    for name, length, positional_name in zip(metadata.dims, metadata.shape, positional_names, strict=True):
+        if not name and node.path:
+            name = _phony_name(length, lengths, taken=(*new_lengths, *metadata.dims))
+        elif not name:  # the store is one bare array
+            name = positional_name
+        known_length = new_lengths.setdefault(name, lengths.get(name, length))
+        if known_length != length:
+            raise Unsupported(f"its dimension {name!r} has length {length}, and {known_length} elsewhere in its group")
+        dims.append(name)
+    lengths.update(new_lengths)
     return tuple(dims)
+
+
+def _phony_name(length: int, lengths: Mapping[str, int], taken: Container[str | None]) -> str:
+    """Return the first phony name that is not `taken`, and that has this length in the group or is new to it."""
+    names = (f"phony_dim_{number}" for number in itertools.count())
+    return next(name for name in names if lengths.get(name, length) == length and name not in taken)
 
 
 def _stored_array(
     opened: OpenFile, node: Node, path: str, dims: tuple[str, ...], metadata: ArrayMetadata
 ) -> StoredArray:
+    """Describe the array of a node, under `path`. An array of variable-length strings is read and inlined."""
     table = chunk_table(opened, node.path, metadata, node.sizes)
     if not metadata.layout.dtype.hasobject:
         return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs, omits_fill=True)
@@ -90,6 +112,7 @@ def _stored_array(
 
 
 def _stored_chunks(opened: OpenFile, table: ChunkManifest) -> Iterator[tuple[int, Buffer]]:
+    """Read every chunk in a manifest, and yield its position in the grid and its stored bytes."""
     if table.place is None:
         return
     keys, sizes = zip(*table.objects, strict=True)  # type: ignore[arg-type]
@@ -100,5 +123,4 @@ def _stored_chunks(opened: OpenFile, table: ChunkManifest) -> Iterator[tuple[int
         yield int(index), objects[place][start : start + size]
 
 
-# Only a directory with Zarr's metadata has a stamp, so no other is opened.
-FORMAT = Format(STORE, "Zarr", lambda opened: opened.file is None, _scan)
+FORMAT = Format(ZARR_STORE, "Zarr", _recognises, _scan)

@@ -8,71 +8,92 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from virtualref.errors import explain
+from virtualref.errors import BadData, Remedy, Wording, explain, remedies_of
 from virtualref.formats.format import MAX_INLINE_BYTES, MAX_NESTING, OpenFile
 from virtualref.model.stored import ancestors, join_path, split_path
 from virtualref.storage import urls
 
 _DOCUMENTS = {3: ("zarr.json",), 2: (".zarray", ".zgroup", ".zattrs")}
+_COPY_AGAIN = Remedy("Copy the store again, hidden files too.")
 
 
 class Node(NamedTuple):
+    """A group or an array of a store."""
+
     path: str
-    version: int
+    version: int  # of the Zarr format
     is_array: bool
-    document: dict[str, Any]
-    attributes: Any
+    document: dict[str, Any]  # its zarr.json, .zarray or .zgroup
+    attributes: Any  # as they are stored, not yet validated
     sizes: Mapping[str, int]  # of the objects under an array, by their keys relative to it
 
 
-def damaged(key: str, cause: object) -> ValueError:
-    return ValueError(f"its {key} is damaged: {cause}. If the store is still being written, try later; else replace it")
+def damaged(part: str, cause: str | Exception) -> BadData:
+    """Return the exception for a store of which one part, such as "zarr.json", is damaged."""
+    remedies = [Remedy("If the store is still being written, try again later."), Remedy("Otherwise replace it.")]
+    if isinstance(cause, Exception):
+        remedies = [*remedies_of(cause), *remedies]
+        cause = explain(cause)
+    return BadData(Wording(f"its {part} is damaged: ", cause), remedies=remedies)
 
 
 def read_objects(opened: OpenFile, keys: list[str]) -> Iterator[bytes]:
-    found = opened.storage.each(opened.storage.read, [urls.join(opened.url, key) for key in keys])
-    for key, data in zip(keys, found.values(), strict=True):
-        if isinstance(data, OSError):
-            raise OSError(f"{key} is unreadable, as {explain(data)}") from data
-        yield data
+    """Fetch some objects of a store at once, and yield their bytes in order. Raise OSError if one cannot be read."""
+    outcomes = opened.storage.each(opened.storage.read, [urls.join(opened.url, key) for key in keys])
+    for key, outcome in zip(keys, outcomes.values(), strict=True):
+        if isinstance(outcome, OSError):
+            raise OSError(f"{key} is unreadable, as {explain(outcome)}") from outcome
+        yield outcome
 
 
 def read_nodes(opened: OpenFile) -> list[Node]:
-    """Parents first. As for zarr, a folder without metadata is no group, and hides all that is in it."""
+    """Return the groups and the arrays of a store, parents first. Raise ValueError if its metadata is damaged.
+
+    As in zarr, a folder without metadata is not a group, and hides everything in it.
+    """
     sizes = {key: stamp.size for key, stamp in opened.listing().items() if stamp is not None}
     version = 3 if "zarr.json" in sizes else 2
     if version == 2 and not {".zgroup", ".zarray"} & sizes.keys():
-        raise ValueError(
-            "it has consolidated metadata, but no .zgroup or .zarray. Copy the store again, hidden files too"
-        )
-    folders: dict[str, list[str]] = defaultdict(list)
+        raise BadData("it has consolidated metadata, but no .zgroup or .zarray", remedies=[_COPY_AGAIN])
+    document_keys: dict[str, list[str]] = defaultdict(list)  # by folder
     for key in sizes:
         folder, name = split_path(key)
         if name in _DOCUMENTS[version]:
-            folders[folder].append(key)
+            document_keys[folder].append(key)
     nodes: dict[str, Node] = {}
     for depth in range(MAX_NESTING + 1):
-        level = [path for path in sorted(folders) if _depth(path) == depth and _is_member(path, nodes)]
+        level = [path for path in sorted(document_keys) if _depth(path) == depth and _has_parent_group(path, nodes)]
         if not level:
             _check_none_lost(opened, nodes, sizes)
-            return _with_objects(nodes, sizes)
-        documents = _read_documents(opened, [key for path in level for key in folders[path]], sizes)
-        nodes |= {path: node for path in level if (node := _node(path, version, documents))}
-    raise ValueError(f"its groups are nested more than {MAX_NESTING} deep. Flatten the store")
+            return _with_object_sizes(nodes, sizes)
+        documents = _read_documents(opened, [key for path in level for key in document_keys[path]], sizes)
+        for path in level:
+            node = _node_v3(path, documents) if version == 3 else _node_v2(path, documents)
+            if node is not None:
+                nodes[path] = node
+    raise BadData(
+        f"its groups are nested more than {MAX_NESTING} deep",
+        code="limit-exceeded",
+        remedies=[Remedy("Flatten the store.")],
+    )
 
 
 def _depth(path: str) -> int:
-    return path.count("/") + bool(path)
+    """Return how many levels a path lies below the root."""
+    return path.count("/") + 1 if path else 0
 
 
-def _is_member(path: str, nodes: Mapping[str, Node]) -> bool:
+def _has_parent_group(path: str, nodes: Mapping[str, Node]) -> bool:
+    """Return whether a path is the root, or lies directly in one of the groups among the nodes."""
     parent = nodes.get(split_path(path)[0])
     return not path or (parent is not None and not parent.is_array)
 
 
 def _read_documents(opened: OpenFile, keys: list[str], sizes: Mapping[str, int]) -> dict[str, dict[str, Any]]:
-    if large := [key for key in keys if sizes[key] > MAX_INLINE_BYTES]:
-        raise damaged(large[0], f"it has {sizes[large[0]]} bytes, and the limit is {MAX_INLINE_BYTES}")
+    """Read and parse some JSON documents of a store, and return them by key."""
+    for key in keys:
+        if sizes[key] > MAX_INLINE_BYTES:
+            raise damaged(key, f"it has {sizes[key]} bytes, and the limit is {MAX_INLINE_BYTES}")
     documents = {}
     for key, data in zip(keys, read_objects(opened, keys), strict=True):
         try:
@@ -84,40 +105,53 @@ def _read_documents(opened: OpenFile, keys: list[str], sizes: Mapping[str, int])
     return documents
 
 
-def _node(path: str, version: int, documents: Mapping[str, dict[str, Any]]) -> Node | None:
-    if version == 3:
-        document = documents[key := join_path(path, "zarr.json")]
-        if document.get("node_type") not in ("array", "group") or document.get("zarr_format") != 3:
-            raise damaged(key, "it describes no array or group of Zarr version 3")
-        return Node(path, 3, document["node_type"] == "array", document, document.get("attributes"), {})
-    array, group, attributes = (documents.get(join_path(path, name)) for name in _DOCUMENTS[2])
-    own = group if array is None else array
-    return None if own is None else Node(path, 2, array is not None, own, attributes, {})
+def _node_v3(path: str, documents: Mapping[str, dict[str, Any]]) -> Node:
+    """Return the node at a path of a Zarr v3 store."""
+    key = join_path(path, "zarr.json")
+    document = documents[key]
+    if document.get("node_type") not in ("array", "group") or document.get("zarr_format") != 3:
+        raise damaged(key, "it describes no array or group of Zarr version 3")
+    is_array = document["node_type"] == "array"
+    return Node(path, version=3, is_array=is_array, document=document, attributes=document.get("attributes"), sizes={})
+
+
+def _node_v2(path: str, documents: Mapping[str, dict[str, Any]]) -> Node | None:
+    """Return the node at a path of a Zarr v2 store, or None if there are only attributes at that path."""
+    array = documents.get(join_path(path, ".zarray"))
+    document = documents.get(join_path(path, ".zgroup")) if array is None else array
+    if document is None:
+        return None
+    attributes = documents.get(join_path(path, ".zattrs"))
+    return Node(path, version=2, is_array=array is not None, document=document, attributes=attributes, sizes={})
 
 
 def _check_none_lost(opened: OpenFile, nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> None:
-    """A folder without metadata that the consolidated copy knows is a node whose document has gone missing."""
-    strays = set()
+    """Raise ValueError if a folder has no metadata, but the consolidated copy shows that it was a node."""
+    strays = set()  # the folders that lie directly in a group, but are not nodes
     for folder in {split_path(key)[0] for key in sizes} - nodes.keys():
         while split_path(folder)[0] not in nodes:
             folder = split_path(folder)[0]
-        if _is_member(folder, nodes):
+        if _has_parent_group(folder, nodes):
             strays.add(folder)
-    copy = nodes[""].document.get("consolidated_metadata")
+    consolidated = nodes[""].document.get("consolidated_metadata")
     if strays and nodes[""].version == 2 and ".zmetadata" in sizes:
-        copy = _read_documents(opened, [".zmetadata"], sizes)[".zmetadata"]
-    known = copy.get("metadata") if isinstance(copy, dict) else None
-    for folder in sorted(strays) if isinstance(known, dict) else ():
-        if {folder, f"{folder}/.zarray", f"{folder}/.zgroup"} & set(known or ()):
-            raise ValueError(
-                f"{folder!r} is in its consolidated metadata, but has none of its own. Copy the store again, "
-                "hidden files too, or delete that folder"
+        consolidated = _read_documents(opened, [".zmetadata"], sizes)[".zmetadata"]
+    known = consolidated.get("metadata") if isinstance(consolidated, dict) else None
+    if not isinstance(known, dict):
+        return
+    for folder in sorted(strays):
+        if {folder, f"{folder}/.zarray", f"{folder}/.zgroup"} & known.keys():
+            raise BadData(
+                f"{folder!r} is in its consolidated metadata, but has none of its own",
+                remedies=[_COPY_AGAIN, Remedy("Delete that folder.", loses=True)],
             )
 
 
-def _with_objects(nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> list[Node]:
-    under: dict[str, dict[str, int]] = {path: {} for path, node in nodes.items() if node.is_array}
+def _with_object_sizes(nodes: Mapping[str, Node], sizes: Mapping[str, int]) -> list[Node]:
+    """Return the nodes, with the sizes of the objects under each array filled in."""
+    by_array: dict[str, dict[str, int]] = {path: {} for path, node in nodes.items() if node.is_array}
     for key, size in sizes.items():
-        if (owner := next(filter(nodes.__contains__, ancestors(key)))) in under:
-            under[owner][key[len(owner) :].removeprefix("/")] = size
-    return [node._replace(sizes=under.get(path, {})) for path, node in nodes.items()]
+        owner = next(filter(nodes.__contains__, ancestors(key)))
+        if owner in by_array:
+            by_array[owner][key[len(owner) :].removeprefix("/")] = size
+    return [node._replace(sizes=by_array.get(path, {})) for path, node in nodes.items()]

@@ -1,0 +1,117 @@
+"""Scanning a whole HDF5 file: its groups, its datasets and what must be left out."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from h5py import h5g
+
+from virtualref.errors import BadData, Remedy, Unsupported
+from virtualref.formats.failures import TRY_LATER, reason_for_skipping
+from virtualref.formats.format import OpenFile, Skipped
+from virtualref.formats.hdf5.attributes import read_attributes
+from virtualref.formats.hdf5.datasets import DatasetScanner
+from virtualref.formats.hdf5.dimensions import HDF5Dimension, HDF5Variable, name_dimensions
+from virtualref.formats.hdf5.superblock import check_finished, find_superblock
+from virtualref.formats.hdf5.tree import HDF5_ERRORS, ExternalLink, open_file, walk
+from virtualref.formats.lateral import paths_named_in
+from virtualref.model.stored import Scan, StoredArray
+from virtualref.storage import urls
+
+_NamedVariables = list[tuple[HDF5Variable, list[HDF5Dimension]]]  # each variable with its dimensions
+
+
+def recognises(opened: OpenFile) -> bool:
+    """Return whether a file has an HDF5 superblock."""
+    return opened.file is not None and find_superblock(opened.file) is not None
+
+
+def scan(opened: OpenFile) -> Scan:
+    """Describe an HDF5 file. Raise ValueError if HDF5 cannot read it, or if its writer has not closed it."""
+    assert opened.file is not None
+    try:
+        with open_file(opened.file) as root:
+            result, is_netcdf = _scan_tree(root, opened)
+    except HDF5_ERRORS as error:
+        raise _unreadable(error) from error
+    check_finished(opened.file, result.arrays.values(), is_netcdf=is_netcdf)
+    return result
+
+
+def _unreadable(error: Exception) -> BadData:
+    """Return the exception for a file on which HDF5 has failed."""
+    is_truncated = "truncated" in str(error)  # HDF5 has no error codes that h5py passes on
+    return BadData(
+        f"HDF5 cannot read it ({error})",
+        code="truncated-file" if is_truncated else "unreadable-file",
+        remedies=[TRY_LATER, Remedy("Otherwise replace it.")],
+    )
+
+
+def _scan_tree(root: h5g.GroupID, opened: OpenFile) -> tuple[Scan, bool]:
+    """Return the scan of an open file, and whether the netCDF library wrote it."""
+    tree = walk(root)
+    groups = {path: read_attributes(group) for path, group in tree.groups.items()}
+    is_netcdf = "_NCProperties" in groups[""].hidden
+    variables = [HDF5Variable.of(path, dataset) for path, dataset in tree.datasets.items()]
+    scanner = DatasetScanner(root, opened, tree.enums)
+    skipped = {path: _reason_for_link(link, opened) for path, link in tree.external.items()}
+    unreadable_attrs = {path: attributes.unreadable for path, attributes in groups.items()}
+    named = list(name_dimensions(variables, list(groups), is_netcdf=is_netcdf))
+    needed = _needed_paths(named, opened)
+    arrays = {}
+    for variable, dimensions in named:
+        if variable.name not in needed:
+            continue
+        try:
+            arrays[variable.name] = scanner.scan(variable, dimensions)
+            unreadable_attrs[variable.name] = variable.unreadable
+        except Unsupported as error:
+            skipped[variable.name] = reason_for_skipping(error)
+    lateral = _scan_lateral(scanner, named, paths_named_in(opened.group, arrays) - arrays.keys())
+    group_attrs = {path: attributes.shown for path, attributes in groups.items()}
+    return Scan(arrays, group_attrs, skipped, hidden=lateral, remarks=tuple(_remarks(unreadable_attrs))), is_netcdf
+
+
+def _needed_paths(named: _NamedVariables, opened: OpenFile) -> set[str]:
+    """Return the paths of the variables that are asked for, and of their index coordinates in any group."""
+    paths = set()
+    for variable, dimensions in named:
+        if opened.wants(variable.name):
+            paths.add(variable.name)
+            for dimension in dimensions:
+                paths.update(dimension.coordinates)
+    return paths
+
+
+def _scan_lateral(scanner: DatasetScanner, named: _NamedVariables, paths: set[str]) -> dict[str, StoredArray]:
+    """Scan the variables at these paths, and leave out any that cannot be represented. See `formats/lateral.py`."""
+    arrays = {}
+    for variable, dimensions in named:
+        if variable.name in paths:
+            with suppress(Unsupported):
+                arrays[variable.name] = scanner.scan(variable, dimensions)
+    return arrays
+
+
+def _remarks(unreadable: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
+    """Yield a notice for each attribute that h5py cannot read, given their names by the paths of their owners."""
+    for path, causes in unreadable.items():
+        for name in causes:
+            yield f"the attribute {name!r} of {path or '/'!r} is left out, since h5py cannot read it"
+
+
+def _reason_for_link(link: ExternalLink, opened: OpenFile) -> str:
+    """Return why an external link is left out. The result is a `Skipped` if the link dangles.
+
+    A link dangles if its file is in none of the places where HDF5 would look. h5py has no values for such a link
+    either, so the file can be scanned. It is rejected when it is combined.
+    """
+    folder = opened.url.rpartition("/")[0]
+    places = [urls.join(folder, urls.file_name(link.target))]
+    if urls.is_local(opened.url):
+        places += [os.path.join(folder, link.target), os.path.abspath(link.target)]
+    elif link.target != urls.file_name(link.target) or "::" in link.target:
+        return str(link)  # a file's own text must not choose what is requested from a server
+    dangles = all(isinstance(stamp, FileNotFoundError) for stamp in opened.storage.stamps(places).values())
+    return Skipped(f"{link}, which did not exist at the scan") if dangles else str(link)
