@@ -1,13 +1,19 @@
-"""`engine="virtualref"`. xarray imports this module whenever it looks for engines, so it imports the rest late."""
+"""The xarray engine "virtualref".
+
+xarray imports this module whenever it looks for engines, so the rest of the package is imported late.
+"""
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xarray import Dataset, DataTree
 from xarray.backends import BackendEntrypoint
 
-from virtualref.errors import UsageError, redact
+from virtualref.errors import Remedy, UsageError, redact
+
+if TYPE_CHECKING:
+    from virtualref.model.virtual import Group
 
 _DECODERS = ("mask_and_scale", "decode_times", "concat_characters", "decode_coords", "use_cftime", "decode_timedelta")
 _DECODING = (*_DECODERS, "drop_variables")
@@ -15,63 +21,88 @@ _LOADING = ("version", "storage_options", "catalog_options", "allow", "remap")
 
 
 class VirtualRefBackend(BackendEntrypoint):
-    """Opens `References`, whatever `virtualref.load` takes, or one data file."""
+    """The engine that opens `References`, anything that `virtualref.load` takes, or one data file."""
 
     description = "Open virtualref catalogs and Kerchunk references lazily"
     supports_groups = True
     open_dataset_parameters = ("filename_or_obj", "group", *_DECODING, *_LOADING)
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
+        """Return whether the target is a name that ends in `.vref`, `References` or a `Catalog`."""
         if isinstance(filename_or_obj, str | os.PathLike):
             return os.fspath(filename_or_obj).rstrip("/").endswith(".vref")
         return type(filename_or_obj).__module__.startswith("virtualref.api")
 
     def open_dataset(self, filename_or_obj: Any, **options: Any) -> Dataset:
-        return _Opened(filename_or_obj, options).dataset("")
+        """Open the root group, or the one that `group` names."""
+        return _OpenTarget(filename_or_obj, options).open_group("")
 
     def open_groups_as_dict(self, filename_or_obj: Any, **options: Any) -> dict[str, Dataset]:
-        """As in the netcdf4 engine, the keys are relative if a group is given."""
-        opened = _Opened(filename_or_obj, options)
-        return {(path or ".") if opened.group else f"/{path}": opened.dataset(path) for path in opened.nodes()}
+        """Open every group by its path. As in the netcdf4 engine, the paths are relative if `group` is given."""
+        target = _OpenTarget(filename_or_obj, options)
+        datasets = {}
+        for path in target.groups():
+            key = (path or ".") if target.top_group else f"/{path}"
+            datasets[key] = target.open_group(path)
+        return datasets
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> DataTree:
-        opened = _Opened(filename_or_obj, options)
-        groups = {}
-        for path, node in opened.nodes().items():
-            groups[f"/{path}"] = dataset = opened.dataset(path)
-            for name, array in node.arrays.items():
+        """Open every group as one tree. Raise UsageError if a group does not fit under the coordinates above it."""
+        target = _OpenTarget(filename_or_obj, options)
+        datasets = {}
+        for path, group in target.groups().items():
+            dataset = target.open_group(path)
+            for name, array in group.arrays.items():
                 if path and array.not_in_tree and name in dataset.variables:
-                    raise _no_tree(f"{array.not_in_tree}, so a tree would show the one under the other")
+                    raise _tree_error(f"{array.not_in_tree}, so a tree would show the one under the other")
+            datasets[f"/{path}"] = dataset
         try:
-            return DataTree.from_dict(groups)
+            return DataTree.from_dict(datasets)
         except ValueError as error:  # a group and one above it use a dimension's name for different things
-            raise _no_tree(str(error).partition(":")[0]) from error
+            # After its first colon, xarray's message prints both groups in full.
+            raise _tree_error(str(error).partition(":")[0]) from error
 
 
-class _Opened:
+class _OpenTarget:
+    """The dataset that one call of xarray's opens, with that call's options."""
+
     def __init__(self, target: Any, options: Mapping[str, Any]) -> None:
         from virtualref.adapters.xarray import name_tasks_after
         from virtualref.api.functions import load_or_scan
-
-        if unknown := set(options) - {"group", *_DECODING, *_LOADING}:
-            raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")
-        self._target = target
-        self.group = options.get("group")
-        self._references = load_or_scan(target, **{name: options[name] for name in _LOADING if name in options})
-        self._decoding = {name: options[name] for name in _DECODING if name in options}
         from virtualref.api.internal import dataset_source
 
-        name_tasks_after(dataset_source(self._references).identity)
+        unknown = set(options) - {"group", *_DECODING, *_LOADING}
+        if unknown:
+            raise TypeError(f"the virtualref engine has no option {min(unknown)!r}; it has {['group', *_LOADING]}")
+        loading = {name: options[name] for name in _LOADING if name in options}
+        self.top_group = options.get("group")
+        self._target = target
+        self._source = dataset_source(load_or_scan(target, **loading))
+        self._decoding = {name: options[name] for name in _DECODING if name in options}
+        name_tasks_after(self._source.identity)
 
-    def nodes(self) -> dict[str, Any]:
-        return dict(self._references.root.subgroup(self.group).walk())
+    def groups(self) -> "dict[str, Group]":
+        """Return the top group and every group below it, by their paths from the top group."""
+        return dict(self._source.root.subgroup(self.top_group).walk())
 
-    def dataset(self, path: str) -> Dataset:
-        dataset = self._references._open_group(f"{self.group or ''}/{path}" if path else self.group, **self._decoding)
-        if isinstance(self._target, str) and (shown := redact(self._target)) != self._target:
-            dataset.encoding["source"] = shown  # or xarray would put the URL there as it was given
+    def open_group(self, path: str) -> Dataset:
+        """Open one group lazily, given its path from the top group."""
+        from virtualref.adapters.xarray import open_group
+
+        full_path = f"{self.top_group or ''}/{path}" if path else self.top_group
+        group = self._source.root.subgroup(full_path)
+        dataset = open_group(group, self._source.reader, self._source.reopener(), **self._decoding)
+        if isinstance(self._target, str):
+            redacted = redact(self._target)
+            if redacted != self._target:
+                dataset.encoding["source"] = redacted  # otherwise xarray would put the URL there with its secrets
         return dataset
 
 
-def _no_tree(cause: str) -> UsageError:
-    return UsageError(f"cannot open these groups as a tree: {cause}. Use xarray.open_groups, or pass group=.")
+def _tree_error(reason: str) -> UsageError:
+    """Return the error for groups that cannot be shown as one tree."""
+    return UsageError(
+        f"cannot open these groups as a tree: {reason}.",
+        code="unsupported-operation",
+        remedies=[Remedy("Use xarray.open_groups."), Remedy("Open one group, with group=.")],
+    )

@@ -20,8 +20,9 @@ from virtualref.read.selection import Selection
 from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.elements import missing_element, plain, to_elements
 from virtualref.zarr_spec.metadata import group_v3
+from virtualref.zarr_spec.names import V3_METADATA, is_node_name
 
-METADATA = "zarr.json"
+METADATA = V3_METADATA
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,7 +97,7 @@ def check_presentable(root: Group, reader: Reader) -> None:
 
 def _check_name(group_path: str, name: str) -> None:
     """Raise ExportError if Zarr does not allow the name of a variable or a group."""
-    if name == METADATA or not name.strip(".") or "\\" in name:
+    if not is_node_name(name):
         path = join_path(group_path, name)
         leave_out = Remedy(
             "Leave it out with ", option_name("drop_variables"), " or ", option_name("group"), ".", loses=True

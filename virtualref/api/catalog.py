@@ -1,16 +1,14 @@
-"""`Catalog`: references that are kept, and appended to, for years."""
+"""`Catalog`: references that are stored in a folder, and can be appended to for years."""
 
 import html
 import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from virtualref.advice.notices import find_notices
+from virtualref.api.appending import attempt_append
 from virtualref.api.dataset_sources import CombinedDatasetSource, DatasetSource
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import open_catalog
@@ -19,22 +17,21 @@ from virtualref.api.summary import Summary
 from virtualref.api.trust import Access, names_a_server
 from virtualref.catalog import expiry
 from virtualref.catalog.change_result import ChangeResult
-from virtualref.catalog.missing_files import check_unmet, missing_files
+from virtualref.catalog.missing_files import missing_files
 from virtualref.catalog.named_files import named_files
 from virtualref.catalog.relocation import relocating
 from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.verification import Verification, verify
-from virtualref.errors import CatalogError, UsageError, check_choice, count, is_integer, redact
+from virtualref.errors import CatalogError, UsageError, Wording, check_choice, is_integer, option_name, redact
 from virtualref.formats.pool import Progress
+from virtualref.model.labels import BareNumber, Duration, parse_age
 from virtualref.storage import Options, Storage, urls
 from virtualref.table.file_table import FileTable
 from virtualref.table.keywords import CombineOptions, OnConflict
 from virtualref.table.settings import Settings
-from virtualref.update.append import append
-from virtualref.update.configure import Rescans, configure
+from virtualref.update.configure import configure
 from virtualref.update.drop import drop_files, drop_labels, forget_files, retire
 from virtualref.update.drop_selection import without_labels
-from virtualref.update.legacy.early_tiffs import find_early_tiffs
 from virtualref.update.result import AppendResult
 from virtualref.update.scanning.scanner import Scanner
 
@@ -43,35 +40,25 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Duration = str | float | timedelta
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
-
-
-def parse_duration(option: str, duration: Duration) -> float:
-    """Seconds, from a number of them, a timedelta, or text.
-
-    >>> parse_duration("min_age", "1.5h")
-    5400.0
-    """
-    seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    text = f"{seconds:f}" if isinstance(seconds, float) else str(seconds)
-    match = re.fullmatch(r"(\d+\.?\d*) ?([a-z]*)", text.strip())
-    if match is None or match[2] not in _SECONDS:
-        raise UsageError(f"{option}={duration!r} is not a duration, such as 90s, 10m, 6h, 30d or 2w")
-    return float(match[1]) * _SECONDS[match[2]]
-
 
 class Catalog:
-    """A versioned directory of references, safe against crashes and concurrent writers.
+    """A folder of references with a history of versions. It is safe against crashes and concurrent writers.
+
+    Creating the object reads and writes nothing. The first `append` creates the folder.
 
     Parameters
     ----------
     url
-        A folder, as a path or any fsspec URL. The first `append` makes it.
+        The folder, as a path or any fsspec URL. By convention its name ends in `.vref`.
     storage_options
-        Passed to fsspec, for the data and the catalog. They are never stored.
+        Options for fsspec, for the source files and the catalog. They are never stored.
     catalog_options
-        Passed to fsspec for the catalog instead.
+        Options for fsspec, for the catalog only. They take the place of `storage_options` there.
+
+    Attributes
+    ----------
+    url : str
+        The folder's absolute path or URL.
 
     Examples
     --------
@@ -87,21 +74,24 @@ class Catalog:
 
     def __init__(self, url: urls.PathLike, *, storage_options: Options = None, catalog_options: Options = None) -> None:
         self.url = urls.normalize(url)
-        self._data = Storage(storage_options)
+        self._storage = Storage(storage_options)
         self._catalog_options = catalog_options
-        self._store = CatalogStore(self.url, self._data if catalog_options is None else Storage(catalog_options))
+        catalog_storage = self._storage if catalog_options is None else Storage(catalog_options)
+        self._store = CatalogStore(self.url, catalog_storage)
 
     def _with_options(self, storage_options: Options, catalog_options: Options) -> "Catalog":
-        """This catalog with one call's own options."""
+        """Return this catalog with the options of one call. Options that are None stay as they are."""
         if storage_options is None and catalog_options is None:
             return self
-        data = self._data.options if storage_options is None else storage_options
-        own = self._catalog_options if catalog_options is None else catalog_options
-        return Catalog(self.url, storage_options=data, catalog_options=own)
+        return Catalog(
+            self.url,
+            storage_options=self._storage.options if storage_options is None else storage_options,
+            catalog_options=self._catalog_options if catalog_options is None else catalog_options,
+        )
 
     @property
     def settings(self) -> Settings:
-        """How the latest version combines its files."""
+        """The settings with which the latest version combines its files."""
         return Settings.from_json(self._store.version().settings)
 
     def append(
@@ -120,54 +110,75 @@ class Catalog:
         catalog_options: Options = None,
         **settings: Unpack[CombineOptions],
     ) -> AppendResult:
-        """Add what is new or has changed, as one version. Safe to run again, and from many processes at once.
+        """Add the files that are new or have changed, as one new version.
 
-        Takes the arguments of `virtualref.combine`. The settings are remembered: `dim`, `label` and `group`
-        for good, while the others may be added to, as by `configure`.
+        It is safe to repeat the call, and to make it from many processes at once. A known file is recognised by its
+        URL and its stamp, without being opened. If nothing is new, no version is made.
 
         Parameters
         ----------
+        sources
+            The files to add, in any form that `combine` takes.
+        on_conflict
+            What to do with a file whose label another file already has. "error" rejects it, "skip" keeps the other
+            file, and "replace" takes the new one.
         on_error
-            With ``"raise"``, one bad file means that nothing is committed. With ``"skip"`` the others go in, and
-            the bad ones are listed under `rejected`.
+            What to do if a file is rejected. With "raise", its error is raised and nothing is committed. With "skip",
+            the other files are committed, and the result lists it under `rejected`.
         min_age
-            Leave files that were modified more recently than this, such as ``"10m"``, for a later run.
+            Leave files that were modified more recently than this, such as "10m", for a later call.
         dry_run
-            Decide everything, but write nothing.
+            Scan and check everything, but write nothing.
         force
-            Reconsider known files too, which restores dropped ones.
+            Look at known files again, even if they seem unchanged. This restores files that were dropped.
+        workers
+            The number of processes that scan files.
+        executor
+            An executor that scans the files instead.
         progress
-            Called with how many files are scanned, and of how many.
+            A function that is called with the number of files scanned and their total.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+        **settings
+            How to combine the files, as in `combine`. The catalog stores them, so later calls need none. The first call
+            fixes `dim`, `label` and `group`. A later call may add to the others.
+
+        Returns
+        -------
+        AppendResult
+            The catalog's version, and what became of each file.
+
+        Raises
+        ------
+        ScanError, CombineError
+            If a file is rejected and `on_error` is "raise", or a setting contradicts a stored one.
+        CatalogError
+            If the catalog cannot be read or written.
         """
         check_choice("on_error", on_error, ("raise", "skip"))
         catalog = self._with_options(storage_options, catalog_options)
-        age = parse_duration("min_age", min_age or 0)
-        inputs = Inputs(sources, catalog._data)
-        scanner = Scanner(catalog._data, workers, executor, progress)
+        min_seconds = parse_age("min_age", min_age or 0, bare_number=BareNumber.IS_SECONDS)
+        inputs = Inputs(sources, catalog._storage)
+        scanner = Scanner(catalog._storage, workers, executor, progress)
 
-        def change(head: FileTable | None) -> tuple[Update | None, AppendResult]:
+        def attempt(head: FileTable | None) -> tuple[Update | None, AppendResult]:
+            """Append to the latest version. This runs again if another writer commits first."""
             if head is None:
                 catalog._store.check_can_start()
-            start, rescans = inputs.start(head, settings, scanner, on_conflict)
-            found = inputs.find(start.settings, must_match=head is None)
-            options = {"force": force, "storable": True, "find_notices": find_notices}
-            table, result = append(start, found, scanner, on_conflict, min_age=age, mentions=inputs.mentions, **options)
-            check_unmet(table, result, inputs.patterns, catalog._data)
-            if result.rejected and on_error == "raise":
-                raise next(iter(result.rejected.values()))
-            # New settings are not kept from a run that brought only refusals: they may be the cause.
-            has_settings = head is not None and head.settings != start.settings
-            # A scan that has only confirmed an early record is kept too, or each append would repeat it.
-            has_news = bool(result.changes()) or len(find_early_tiffs(table)) < len(find_early_tiffs(start))
-            if has_settings and (has_news or not result.rejected):
-                result = _with_new_settings(result, rescans)
-            elif not has_news:
-                table = head or table
-            worthwhile = (has_news or (has_settings and not result.rejected)) and not dry_run
-            return Update(table, "append", result.changes()) if worthwhile else None, result
+            update, result = attempt_append(
+                head,
+                inputs,
+                scanner,
+                settings,
+                on_conflict=on_conflict,
+                raise_on_error=on_error == "raise",
+                min_age=min_seconds,
+                force=force,
+            )
+            return (None if dry_run else update), result
 
         with scanner:
-            version, result = catalog._store.transact(change)
+            version, result = catalog._store.transact(attempt)
         for error in result.rejected.values():
             logger.info("rejected: %s", error)
         for notice in result.notices:
@@ -185,10 +196,38 @@ class Catalog:
         catalog_options: Options = None,
         **settings: Unpack[CombineOptions],
     ) -> ChangeResult:
-        """Replace each setting that is given, as one version. An empty one, or None, is unset.
+        """Replace some of the catalog's settings, as one new version.
 
-        `dim`, `label` and `group` cannot change. The files that the change can touch are scanned again, and are the
-        result's `files`. Drops and corrections stand. Nothing changes unless every file in the dataset fits.
+        The files that the change can affect are scanned again. Nothing changes unless every file in the dataset can be
+        combined under the new settings. Earlier drops and corrections stay in force.
+
+        Parameters
+        ----------
+        dry_run
+            Scan and check everything, but write nothing.
+        workers
+            The number of processes that scan files.
+        executor
+            An executor that scans the files instead.
+        progress
+            A function that is called with the number of files scanned and their total.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+        **settings
+            The new values. Each replaces the whole of the stored setting, and None or an empty value resets it.
+            `dim`, `label` and `group` cannot change.
+
+        Returns
+        -------
+        ChangeResult
+            The catalog's version, and under `files` the files that were scanned again.
+
+        Raises
+        ------
+        ScanError, CombineError
+            If a file cannot be scanned or combined under the new settings, or a setting cannot change.
+        CatalogError
+            If the catalog cannot be read or written.
 
         Examples
         --------
@@ -201,16 +240,22 @@ class Catalog:
         array([280., 281.])
         """
         catalog = self._with_options(storage_options, catalog_options)
-        scanned = list[str]()
-        scanner = Scanner(catalog._data, workers, executor, progress)
+        scanner = Scanner(catalog._storage, workers, executor, progress)
+        rescanned: list[str] = []
 
         def change(head: FileTable) -> Update | None:
-            table, (scanned[:], _) = configure(head, replace(head, settings=head.settings.replace(settings)), scanner)
-            is_new = table.settings != head.settings and not dry_run
-            return Update(table, "configure", {"rescanned": scanned} if scanned else {}) if is_new else None
+            """Apply the settings to the latest version, and note which files were scanned for that."""
+            nonlocal rescanned
+            wanted = replace(head, settings=head.settings.replace(settings))
+            table, rescans = configure(head, wanted, scanner)
+            rescanned = list(rescans.urls)
+            if dry_run or table.settings == head.settings:
+                return None
+            return Update(table, "configure", {"rescanned": rescanned} if rescanned else {})
 
         with scanner:
-            return replace(catalog._update(change), files=scanned)
+            result = catalog._commit(change)
+        return replace(result, files=rescanned)
 
     def load(
         self,
@@ -221,22 +266,80 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> References:
-        """The references of one version, by default the latest. See `virtualref.load`."""
+        """Return the references of one version. They stay at that version when the catalog changes.
+
+        Parameters
+        ----------
+        version
+            The version's number. The default is the latest.
+        allow
+            URL prefixes outside its own bucket or host that a remote catalog may point to.
+        remap
+            A dict from old to new URL prefixes, for source files that you reach by another URL than the writer did.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        References
+            The dataset, which `to_xarray` opens.
+
+        Raises
+        ------
+        CatalogError
+            If the catalog or the version does not exist or is damaged, or it points to a place that is not allowed.
+        """
         catalog = self._with_options(storage_options, catalog_options)
-        return References(open_catalog(catalog._store, version, Access.of(self.url, allow, remap), catalog._data))
+        access = Access.of(self.url, allow, remap)
+        return References(open_catalog(catalog._store, version, access, catalog._storage))
 
     def _as_dataset_source(self) -> DatasetSource:
-        return self.load()._source
+        """Return the latest version's dataset, when this catalog is among the sources of a call."""
+        return self.load()._as_dataset_source()
 
     def info(
         self, version: int | None = None, *, storage_options: Options = None, catalog_options: Options = None
     ) -> dict[str, Any]:
-        """As `References.info`, with the version's number. No source is touched."""
+        """Summarise one version as JSON data. No source file is touched.
+
+        Parameters
+        ----------
+        version
+            The version's number. The default is the latest.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        dict
+            What `References.info` returns, with the catalog's URL under "catalog" and the number under "version".
+
+        Raises
+        ------
+        CatalogError
+            If the catalog or the version does not exist, or is damaged.
+        """
         number, summary = self._with_options(storage_options, catalog_options)._summary(version)
         return {"catalog": redact(self.url), "version": number, **summary.to_dict()}
 
     def history(self, *, storage_options: Options = None, catalog_options: Options = None) -> list[expiry.Commit]:
-        """Every version, oldest first: when it was made, and with which files."""
+        """List the catalog's versions.
+
+        Parameters
+        ----------
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        list of Commit
+            Every version, oldest first, with the time at which it was made and the files that it changed.
+
+        Raises
+        ------
+        CatalogError
+            If the catalog does not exist, or is damaged.
+        """
         return expiry.history(self._with_options(storage_options, catalog_options)._store)
 
     def verify(
@@ -248,16 +351,35 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> Verification:
-        """Check that every source is still as recorded; with `deep`, also check its checksum and decode every chunk.
+        """Check that the catalog is intact, and that every source file is still as it was when it was appended.
 
-        `allow` names the servers, other than a remote catalog's own, to which `storage_options` may be sent.
+        Parameters
+        ----------
+        deep
+            Also compare each file's checksum, and decode every chunk. This reads all the data.
+        allow
+            URL prefixes of the servers, other than a remote catalog's own, to which `storage_options` may be sent.
+        progress
+            A function that is called with the number of files checked and their total.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        Verification
+            The error for each file that cannot be read. It is true if there are none.
+
+        Raises
+        ------
+        CatalogError
+            If the catalog itself does not exist or is damaged, or it points to a server that is not allowed.
         """
         catalog = self._with_options(storage_options, catalog_options)
         version, table = catalog._store.open()
         catalog._check_servers(table, allow)
-        for item in version.objects:
-            catalog._store.packs.read_all([item])
-        return verify(table, catalog._data, deep=deep, progress=progress)
+        for stored_object in version.objects:
+            catalog._store.packs.read_all([stored_object])
+        return verify(table, catalog._storage, deep=deep, progress=progress)
 
     def status(
         self,
@@ -269,30 +391,58 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> "Status":
-        """Whether the feed is well: no release is late, missing or incomplete, and no file is gone or has changed.
+        """Check the health of the feed that fills the catalog.
 
-        Only a file with a new stamp is opened.
+        A feed is well if no release is late, missing or incomplete, and no file is gone or has changed. A release is
+        one label of the first combine dimension that has dates, or else of the first one. Only a file with a new stamp
+        is opened.
 
         Parameters
         ----------
         every
-            The spacing of the releases, such as ``"6h"``. By default it is the usual one.
+            The spacing of the releases, such as "6h". By default it is inferred from the labels.
         max_age
-            The longest that the newest label may lie in the past.
+            The longest time that the newest label may lie in the past. By default there is no limit.
         since
-            The label to look from, or a duration that counts back from the newest. By default it looks at all.
+            The first label to look at, or a duration that counts back from the newest. By default all are looked at.
         allow
-            The servers, other than a remote catalog's own, to which `storage_options` may be sent.
+            URL prefixes of the servers, other than a remote catalog's own, to which `storage_options` may be sent.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        Status
+            The findings. It is true if all is well.
+
+        Raises
+        ------
+        UsageError
+            If an argument does not suit the labels, such as `max_age` for labels that are not dates.
+        CatalogError
+            If the catalog cannot be read, or the storage cannot say whether a file exists.
+
+        Examples
+        --------
+        >>> for run in (1, 2, 4):
+        ...     xr.Dataset({"t": 10 * run}, attrs={"release": run}).to_netcdf(f"run{run}.nc")
+        >>> catalog = vr.Catalog("runs.vref")
+        >>> result = catalog.append("run*.nc")
+        >>> catalog.status(every=1).missing
+        [3]
         """
         catalog = self._with_options(storage_options, catalog_options)
         _, table = catalog._store.open()
         catalog._check_servers(table, allow)
-        return CombinedDatasetSource(catalog._data, table).status(every, max_age, since)
+        return CombinedDatasetSource(catalog._storage, table).status(every, max_age, since)
 
     def _check_servers(self, table: FileTable, allow: Iterable[urls.PathLike] | None) -> None:
-        """Keep a remote catalog, which may be a stranger's, from having headers or passwords sent to any server."""
+        """Raise CatalogError if checking the files would send storage options to a server that is not allowed.
+
+        A remote catalog may be a stranger's, and the options may hold headers or passwords.
+        """
         access = Access.of(self.url, allow, None)
-        if access.prefixes is not None and self._data.options:
+        if access.prefixes is not None and self._storage.options:
             access.check(url for url in table.urls(table.active) if names_a_server(url))
 
     def drop(
@@ -307,41 +457,78 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> ChangeResult:
-        """Take releases out, by exactly one criterion. No source is deleted.
+        """Take labels or files out of the dataset, as one new version. No source file is deleted.
 
-        What `keep_last`, `before` and `older_than` take stays out, whatever becomes of its files. What `labels` and
-        `sources` take stays out for as long as its values are the same, so these two read the values to hash them.
-        A file that had lost a conflict to one that `sources` or `missing` takes gets its place.
+        Pass exactly one of the six criteria.
+
+        What `keep_last`, `before` and `older_than` drop stays out, whatever happens to its files. What `labels` and
+        `sources` drop stays out for as long as its values are the same, so these two read the values to hash them.
+        If `sources` or `missing` drops a file that had won a conflict, the file that lost takes its place.
 
         Parameters
         ----------
         keep_last
-            Keep only this many of the highest labels of the first combine dimension at which something is written.
+            Keep only this many of the highest labels of the first combine dimension. Only labels with data count.
         labels
-            These labels of the first combine dimension, or a dict of labels by dimension.
+            Drop these labels of the first combine dimension. For other dimensions, pass a dict of labels by dimension.
         sources
-            These files, by URL, glob or folder.
+            Drop these files, which you give by URL, glob or folder.
         before
-            The labels below this one, which itself stays.
+            Drop the labels below this one, which itself stays.
         missing
-            The files that no longer exist. They come in again if they return. Refused if that is all of them.
+            Drop the files that no longer exist. A later append adds them again if they return. It is an error if all
+            the files are missing.
         older_than
-            The labels that lie further in the past than this, such as ``"30d"``, of the first dimension with dates.
-            The newest at which something is written stays, however old it is.
+            Drop the labels that lie further in the past than this, such as "30d", along the first dimension with dates.
+            The newest label with data stays, however old it is.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        ChangeResult
+            The catalog's version, the files that were dropped wholly or in part, and the files that took their place.
+
+        Raises
+        ------
+        UsageError
+            If you pass no criterion or several, or one has an invalid value.
+        CatalogError
+            If the catalog cannot be read or written.
+
+        Examples
+        --------
+        >>> for run in (1, 2, 3):
+        ...     xr.Dataset({"t": 10 * run}, attrs={"release": run}).to_netcdf(f"run{run}.nc")
+        >>> catalog = vr.Catalog("runs.vref")
+        >>> result = catalog.append("run*.nc")
+        >>> len(catalog.drop(keep_last=2).files)
+        1
+        >>> catalog.load().to_xarray().t.values
+        array([20, 30])
         """
-        if sum(one is not None for one in (keep_last, labels, sources, before, missing or None, older_than)) != 1:
-            raise UsageError("drop takes exactly one of keep_last, labels, sources, before, missing and older_than")
-        age = None if older_than is None else parse_duration("older_than", older_than)
-        if isinstance(older_than, str) and not older_than.strip()[-1].isalpha():
-            raise UsageError(f"older_than={older_than!r} needs a unit, as in 30d. Nothing was dropped.")
+        _check_one_criterion(
+            keep_last=keep_last,
+            labels=labels,
+            sources=sources,
+            before=before,
+            missing=missing or None,
+            older_than=older_than,
+        )
+        age = None
+        if older_than is not None:
+            age = parse_age("older_than", older_than, bare_number=BareNumber.IS_SECONDS_UNLESS_TEXT)
         if keep_last is not None and not (is_integer(keep_last) and keep_last >= 1):
-            raise UsageError(f"keep_last must be a whole number, at least 1, not {keep_last!r}")
+            cause = Wording(option_name("keep_last"), f" must be a whole number, at least 1, not {keep_last!r}.")
+            raise UsageError(cause, facts={"option": "keep_last"})
         catalog = self._with_options(storage_options, catalog_options)
-        named = [sources] if isinstance(sources, str | os.PathLike) else sources or ()
-        patterns = [urls.normalize(source) for source in named]
+        if isinstance(sources, str | os.PathLike):
+            sources = [sources]
+        patterns = [urls.normalize(source) for source in sources or ()]
 
         def change(table: FileTable) -> Update | None:
-            storage = catalog._data
+            """Apply the criterion to the latest version."""
+            storage = catalog._storage
             if missing:
                 dropped = forget_files(table, missing_files(table, storage), storage)
             elif sources is not None:
@@ -349,10 +536,14 @@ class Catalog:
             else:
                 records = without_labels(table, labels=labels, before=before, keep_last=keep_last, age=age)
                 dropped = retire(table, records, storage) if labels is None else drop_labels(table, records, storage)
-            files = {"dropped": dropped.files} | ({"restored": dropped.restored} if dropped.restored else {})
-            return None if dropped.table is table else Update(dropped.table, "drop", files)
+            if dropped.table is table:
+                return None
+            files = {"dropped": dropped.files}
+            if dropped.restored:
+                files["restored"] = dropped.restored
+            return Update(dropped.table, "drop", files)
 
-        return catalog._update(change)
+        return catalog._commit(change)
 
     def relocate(
         self,
@@ -362,59 +553,106 @@ class Catalog:
         storage_options: Options = None,
         catalog_options: Options = None,
     ) -> ChangeResult:
-        """Record that the sources under the prefix `old` are now under `new`. Each is checked at its new place."""
+        """Record that source files have moved, as one new version. Each file is checked at its new place.
+
+        Parameters
+        ----------
+        old
+            The folder or URL prefix under which the files were.
+        new
+            The folder or URL prefix under which they are now.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        ChangeResult
+            The catalog's version, and the files that have moved.
+
+        Raises
+        ------
+        VirtualRefError
+            If no file lies under `old`, or a file is absent or different at its new place. Nothing changes then.
+        """
         catalog = self._with_options(storage_options, catalog_options)
         old = urls.normalize(old)
         new = urls.normalize(new)
-        return catalog._update(lambda table: relocating(table, old, new, catalog._data))
+        return catalog._commit(lambda table: relocating(table, old, new, catalog._storage))
 
     def expire(
         self, *, older_than: Duration = "30d", storage_options: Options = None, catalog_options: Options = None
     ) -> expiry.Expiry:
-        """Free the versions that were superseded longer ago than this, and what crashed writers left behind."""
-        store = self._with_options(storage_options, catalog_options)._store
-        return expiry.expire(store, parse_duration("older_than", older_than))
+        """Delete the data of old versions, and whatever crashed writers left behind. No source file is deleted.
 
-    def _update(self, change: Callable[[FileTable], Update | None]) -> ChangeResult:
+        An expired version stays in the history, but cannot be loaded. The latest version never expires.
+
+        Parameters
+        ----------
+        older_than
+            How long ago a version must have been superseded by the next one.
+        storage_options, catalog_options
+            Options for fsspec, in place of the catalog's own for this call.
+
+        Returns
+        -------
+        Expiry
+            The versions that expired, and how much was deleted.
+
+        Raises
+        ------
+        CatalogError
+            If the catalog cannot be read or written.
+        """
+        store = self._with_options(storage_options, catalog_options)._store
+        return expiry.expire(store, parse_age("older_than", older_than, bare_number=BareNumber.IS_SECONDS))
+
+    def _commit(self, change: Callable[[FileTable], Update | None]) -> ChangeResult:
+        """Apply a change to the latest version of an existing catalog, and commit the update that it returns if any."""
+
         def attempt(head: FileTable | None) -> tuple[Update | None, dict[str, list[str]]]:
+            """Return the update, and its files by what happened to them. This runs again after a lost race."""
             if head is None:
                 raise self._store.absent()
             update = change(head)
-            return update, dict(update.files) if update else {}
+            files_by_kind = {} if update is None else dict(update.files)
+            return update, files_by_kind
 
-        version, files = self._store.transact(attempt)
+        version, files_by_kind = self._store.transact(attempt)
         assert version is not None
-        restored = files.pop("restored", [])
-        return ChangeResult(version, [url for many in files.values() for url in many], restored)
+        restored = files_by_kind.pop("restored", [])
+        affected = [url for files in files_by_kind.values() for url in files]
+        return ChangeResult(version=version, files=affected, restored=restored)
 
-    def _summary(self, version: int | None = None) -> tuple[int, Summary]:
-        found, table = self._store.open(version)
-        return found.version, CombinedDatasetSource(self._data, table).summary()
+    def _summary(self, number: int | None = None) -> tuple[int, Summary]:
+        """Return the number and the summary of one version, which is by default the latest."""
+        version, table = self._store.open(number)
+        return version.version, CombinedDatasetSource(self._storage, table).summary()
 
-    def _shown(self) -> tuple[str, Summary | None]:
+    def _title_and_summary(self) -> tuple[str, Summary | None]:
+        """Return what the reprs show. If the catalog cannot be opened, the title says why and there is no summary."""
         title = f"virtualref.Catalog {redact(self.url)!r}"
         try:
             number, summary = self._summary()
         except CatalogError as error:
-            return f"{title}: {error}", None
+            return f"{title}: {error.cause}", None
         return f"{title}, version {number}", summary
 
     def __repr__(self) -> str:
-        title, summary = self._shown()
-        return summary.text(title, brief=True) if summary else f"<{title}>"
+        title, summary = self._title_and_summary()
+        return summary.text(title) if summary else f"<{title}>"
 
     def _repr_html_(self) -> str:
-        title, summary = self._shown()
+        """Show the latest version's variables and their layouts in Jupyter."""
+        title, summary = self._title_and_summary()
         return summary.html(title) if summary else f"<pre>{html.escape(title)}</pre>"
 
 
-def _with_new_settings(result: AppendResult, rescans: Rescans) -> AppendResult:
-    """A file that had changed when it was scanned for them is up to date by the time that the append looks at it."""
-    changed = set(rescans.changed)
-    listed = {url for many in result.changes().values() for url in many}
-    replaced = [*result.replaced, *(url for url in rescans.changed if url not in listed and url not in result.rejected)]
-    unchanged = [url for url in result.unchanged if url not in changed]
-    notice = f"the settings have changed, for which {count(len(rescans.urls), 'file')} had to be scanned again"
-    return replace(
-        result, replaced=replaced, unchanged=unchanged, notices=[*[notice] * bool(rescans.urls), *result.notices]
-    )
+def _check_one_criterion(**criteria: object) -> None:
+    """Raise UsageError unless exactly one of the criteria of a drop is not None."""
+    if sum(value is not None for value in criteria.values()) == 1:
+        return
+    first, *middle, last = map(option_name, criteria)
+    names = first
+    for name in middle:
+        names = Wording(names, ", ", name)
+    raise UsageError(Wording("drop takes exactly one of ", names, " and ", last, "."))

@@ -1,4 +1,7 @@
-"""What `References` hold: one file, imported references, combined files, or a view. Nothing else tells those apart."""
+"""What supplies the dataset behind `References`: one file, Kerchunk references, combined files, or a view.
+
+These four classes hide the differences between the kinds, so that the rest of the package need not distinguish them.
+"""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -10,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from virtualref.adapters.context import ReadContext
-from virtualref.api.held_files import gone_and_changed, static_files
+from virtualref.api.lost_files import find_gone_and_changed, find_static_files
 from virtualref.api.summary import Summary
 from virtualref.catalog.store import OWN_KEYS
-from virtualref.errors import UsageError
+from virtualref.errors import Remedy, UsageError
 from virtualref.export.destinations import check_apart
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
@@ -46,93 +49,115 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class DatasetSource(ABC):
-    storage: Storage  # of the data
-    remap: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)  # pairs of an old prefix and a new one
+    """The supplier of one dataset's arrays, and of what is needed to read, select, export and append them.
+
+    Attributes
+    ----------
+    storage
+        The storage through which the source files are read.
+    remap
+        Pairs of an old URL prefix and the new one that took its place when the references were loaded.
+    """
+
+    storage: Storage
+    remap: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Pickle only the fields, and none of the cached properties."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @property
     @abstractmethod
-    def root(self) -> Group: ...
+    def root(self) -> Group:
+        """The tree of virtual arrays."""
 
     @abstractmethod
     def urls(self) -> list[str]:
-        """Of what it is read from, which no export may overwrite."""
+        """Return the URLs from which the dataset is read. No export may overwrite them."""
 
     @abstractmethod
     def scans(self, settings: Settings) -> Iterable[Scan]:
-        """One for each file, to be appended to a table with these settings."""
+        """Return a scan of each source file, to be appended to a table that has these settings."""
 
     def summary(self) -> Summary:
+        """Summarise the dataset, for `info` and the reprs."""
         return Summary.of_files(len(self.urls()), self.root)
 
     def table(self) -> FileTable | None:
-        """Where its files are combined already."""
+        """Return the table in which the files are combined, or None if they are not combined in one."""
         return None
 
     def settings_for(self, given: CombineOptions) -> Settings | None:
-        """Those that it brings along to a new table, for which a call has `given` some."""
+        """Return the settings that the dataset brings to a new table, given those of the call. None means none."""
         return None
 
     def group(self) -> str:
-        """The group of its files that it shows."""
+        """Return the group of the source files that the dataset shows. It is "" for the whole file."""
         return ""
 
     def skipped(self) -> dict[str, str]:
+        """Return the HDF5 datasets that were left out of any file, by path, each with the reason."""
         return {}
 
     def reopener(self) -> Callable[[str], VirtualArray] | None:
-        """Gives an array by path in another process, where that is cheaper than each dask task carrying its part."""
+        """Return a function that gives an array by its path in another process.
+
+        Return None if it is cheaper for each dask task to carry its own part of the references.
+        """
         return None
 
     @cached_property
     def identity(self) -> str:
-        """Return a text that no content with other values has."""
+        """A text that no dataset with other values has."""
         return uuid.uuid4().hex
 
     def dims(self) -> tuple[str, ...]:
-        """Those along which it goes from file to file."""
+        """Return the dimensions along which the dataset passes from file to file."""
         return ()
 
-    def by_file(self, array: VirtualArray) -> VirtualArray:
-        """One of its arrays, with a piece for each file. It is the very same array if it is so already."""
+    def split_by_file(self, array: VirtualArray) -> VirtualArray:
+        """Return one of the arrays with a piece for each file. If it has that already, return the very same object."""
         return array
 
     def written(self, array: VirtualArray) -> Written:
-        """Cut one of its arrays down to the fields that its files have written."""
+        """Cut one of the dataset's arrays down to the fields that its files have written."""
         from virtualref.views.written import cut_to_written, sparse_pieces
 
         dims = self._field_dims(array)
         return cut_to_written(array, dims, sparse_pieces(array, dims))
 
     def _field_dims(self, array: VirtualArray) -> list[str]:
-        """Return all the dimensions that tell one of an array's fields from another."""
+        """Return all the dimensions that distinguish an array's fields, with the combine dimensions first."""
         combined = [dim for dim in self.dims() if dim in array.dims]
         return [*combined, *self._stacking_dims.get(array.name, ())]
 
     @cached_property
     def _stacking_dims(self) -> dict[str, list[str]]:
+        """The dimensions within a file that distinguish the fields of each array, such as levels, by its path."""
         from virtualref.views.dimensions import stacking_dims
 
         return stacking_dims(self.view_context.arrays, self.dims())
 
     @cached_property
     def reader(self) -> Reader:
+        """The reader of the source files."""
         return reader_for(self.storage)
 
     @cached_property
     def read_context(self) -> ReadContext:
-        scanned = Rescanner(self.storage, self.reader, self.by_file)
+        """What an export or a copy of the dataset starts from."""
+        scanned = Rescanner(self.storage, self.reader, self.split_by_file)
         return ReadContext(self.root, self.reader, self.storage, scanned, remap=self.remap)
 
     @cached_property
     def view_context(self) -> ViewContext:
+        """What a view of the dataset is made from."""
         table = self.table()
         arrays = self.root.all_arrays()
         view = View.whole(self.root, self.dims(), () if table is None else table.settings.expanded)
+        written = cache(lambda path: self.written(arrays[path]))
         tables = None if table is None else partial(tables_and_encodings, table)
-        return ViewContext(self.root, view, self.reader, cache(lambda path: self.written(arrays[path])), tables)
+        return ViewContext(self.root, view, self.reader, written, tables)
 
     def destination(self, path: PathLike, storage_options: Options) -> tuple[str, Storage]:
         """Return the URL and the storage to which an export is written. It must not be the place of a source."""
@@ -140,201 +165,282 @@ class DatasetSource(ABC):
         check_apart(url, self.urls())
         return url, self.storage if storage_options is None else Storage(storage_options)
 
-    def viewing(self, view: View) -> "DatasetSource":
-        """`view` was made from `viewed`."""
+    def with_view(self, view: View) -> "DatasetSource":
+        """Return the supplier of a view that was made from this dataset's `view_context`."""
         return ViewDatasetSource(self.storage, self, view, remap=self.remap)
 
 
 @dataclass(frozen=True, eq=False)
 class FileDatasetSource(DatasetSource):
+    """One file that has been scanned."""
+
     scan: Scan
 
     @cached_property
     def root(self) -> Group:
+        """The file's own groups and arrays."""
         return Group.of_scan(self.scan)
 
     def urls(self) -> list[str]:
+        """Return the file's URL."""
         return [self.scan.source.url]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
+        """Return the file's scan. If the settings prepare files in another way, scan the file again."""
         source = self.scan.source
         preparation = settings.preparation.text
         if preparation == source.scope.preparation:
             return [self.scan]
-        renamed = {split_path(old)[1]: new for old, new in settings.rename.items()}
-        dropped = [join_path(group, renamed.get(name, name)) for group, name in map(split_path, source.scope.dropped)]
-        scope = Scope(self.scan.group or settings.group or "", (*dropped, *settings.drop_variables), preparation)
+        # The variables that were dropped stay dropped, under their new names.
+        new_names = {split_path(old)[1]: new for old, new in settings.rename.items()}
+        dropped = [join_path(group, new_names.get(name, name)) for group, name in map(split_path, source.scope.dropped)]
+        scope = Scope(
+            group=self.scan.group or settings.group or "",
+            dropped=(*dropped, *settings.drop_variables),
+            preparation=preparation,
+        )
         options = ScanOptions(scope, "skip" if self.scan.skipped else settings.on_unsupported)
         return [scan_file(source.url, self.storage, options)]
 
     def group(self) -> str:
+        """Return the group that was scanned."""
         return self.scan.group
 
     def skipped(self) -> dict[str, str]:
+        """Return what the scan left out."""
         return dict(self.scan.skipped)
 
 
 @dataclass(frozen=True, eq=False)
 class ImportedDatasetSource(DatasetSource):
+    """Kerchunk references that have been loaded. Each file is checked against them when it is first read."""
+
     imported: Imported
 
     @cached_property
     def root(self) -> Group:
+        """The groups and arrays that the references describe, after the checks that are due on opening."""
         self._check.on_opening()
         return self.imported.root
 
     def urls(self) -> list[str]:
+        """Return the URLs that the references point to."""
         return [source.url for source in self.imported.sources]
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
+        """Split the references into what they say about each file, and prepare that as the settings ask."""
         return prepared_scans(self.imported, settings, self.reader)
 
     def settings_for(self, given: CombineOptions) -> Settings | None:
-        """References show where they go from file to file. That counts unless `dim` is one of theirs."""
-        if any(dim in array.dims for dim in parse_names(given.get("dim")) for array in self.imported.arrays.values()):
+        """Return the dimensions along which the references pass from file to file, as settings.
+
+        Return None if there are none, or if the call has chosen one of the references' own dimensions.
+        """
+        array_dims = {dim for array in self.imported.arrays.values() for dim in array.dims}
+        if not array_dims.isdisjoint(parse_names(given.get("dim"))):
             return None
-        return Settings.from_keywords({"dim": dims}) if (dims := varying_dims(self.imported)) else None
+        dims = self.dims()
+        return Settings.from_keywords({"dim": dims}) if dims else None
 
     def reopener(self) -> Callable[[str], VirtualArray]:
-        return self.imported.array  # one chunk table spans all the files of an array, so the tasks share it
+        """Return the references' own lookup. One manifest spans all the files of an array, so the tasks share it."""
+        return self.imported.array
 
     def dims(self) -> tuple[str, ...]:
+        """Return the dimensions along which the chunks come from different files."""
         return varying_dims(self.imported)
 
-    def by_file(self, array: VirtualArray) -> VirtualArray:
+    def split_by_file(self, array: VirtualArray) -> VirtualArray:
+        """Work out which part of an array each file supplies."""
         return by_file(self.imported, array, self.reader)
 
     @cached_property
     def reader(self) -> Reader:
+        """A reader that checks each file against the references before it first reads from it."""
         return self._check.reader()
 
     @cached_property
     def _check(self) -> FileCheck:
+        """The comparison of the files with the references."""
         return FileCheck(self.imported, self.storage)
 
 
 @dataclass(frozen=True, eq=False)
 class CombinedDatasetSource(DatasetSource):
+    """Files that are combined in a table, either in memory or as one version of a catalog.
+
+    Attributes
+    ----------
+    files
+        The table.
+    catalog_url
+        The catalog from which the table was loaded, or "".
+    reopen
+        Opens an array of that version of the catalog in another process.
+    """
+
     files: FileTable
-    catalog: str = ""  # its URL, if they were loaded from one
+    catalog_url: str = ""
     reopen: Callable[[str], VirtualArray] | None = None
 
     @cached_property
-    def _assembled(self) -> tuple[Assembly, Group]:
-        return (assembly := Assembly(self.files)), assembly.group()
+    def _assembly(self) -> Assembly:
+        """The placement of the table's files, from which the arrays are made."""
+        return Assembly(self.files)
 
-    @property
+    @cached_property
     def root(self) -> Group:
-        return self._assembled[1]
+        """The combined groups and arrays."""
+        return self._assembly.group()
 
     @cached_property
     def identity(self) -> str:
-        """Return a catalog's commit, so that all who open one version share their dask tasks."""
+        """The id of the catalog's commit if there is one, so that all who open that version share their dask tasks."""
         return getattr(self.reopen, "commit", "") or super().identity
 
     def dims(self) -> tuple[str, ...]:
+        """Return the combine dimensions."""
         return self.files.settings.dims
 
     def written(self, array: VirtualArray) -> Written:
+        """Cut an array down by what the table records, and then by the manifests of the files that may have holes."""
         from virtualref.views.written import cut_to_written
 
-        recorded = self._assembled[0].written(array)
+        recorded = self._assembly.written(array)
         dims = self._field_dims(array)
         return cut_to_written(recorded, dims, self._sparse_files.pieces(recorded, dims))
 
     @cached_property
     def _sparse_files(self) -> "SparseFiles":
+        """The lookup of the files that have not written all the fields of a data variable."""
         from virtualref.api.sparse import SparseFiles
 
         data = [path for path, array in self.view_context.arrays.items() if array.role == "data"]
         return SparseFiles(self.files, {path: self._stacking_dims[path] for path in data})
 
     def urls(self) -> list[str]:
-        own = [urls.join(self.catalog, name) for name in OWN_KEYS if self.catalog]
-        return [*self.files.source_urls(), *own]
+        """Return the URLs of the source files, and those of the catalog's own files and folders."""
+        protected = list(self.files.source_urls())
+        if self.catalog_url:
+            protected += [urls.join(self.catalog_url, name) for name in OWN_KEYS]
+        return protected
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
+        """Convert the table's records back to scans."""
         return to_scans(self.files, self.storage)
 
     def summary(self) -> Summary:
+        """Summarise the dataset with its labels and settings, without loading any manifest."""
         return Summary.of_table(self.files, self.root)
 
     def status(
         self, every: Any = None, max_age: Any = None, since: Any = None, variables: Container[str] | None = None
     ) -> "Status":
-        """See `Catalog.status`. Only these `variables` can be lacking, by default all."""
+        """Check the feed's health, as `Catalog.status` describes. Only `variables` are checked, or by default all."""
         from virtualref.forecast.releases import Releases
 
-        def lost_files(dim: str, position: int) -> tuple[list[str], list[str]]:
-            files = self._assembled[0].placement.files_from(self.dims().index(dim), position)
-            if position:
-                files = np.union1d(files, static_files(self.files, self.root.all_arrays().values(), dim))
-            return gone_and_changed(self.files, files, self.storage, self.reader)
+        return Releases(self.view_context, variables).status(every, max_age, since, self._find_lost_files)
 
-        return Releases(self.view_context, variables).status(every, max_age, since, lost_files)
+    def _find_lost_files(self, dim: str, position: int) -> tuple[list[str], list[str]]:
+        """Check the files that supply the labels from a position on. Return the gone URLs and the changed URLs."""
+        files = self._assembly.placement.files_from(self.dims().index(dim), position)
+        if position:
+            files = np.union1d(files, find_static_files(self.files, self.root.all_arrays().values(), dim))
+        return find_gone_and_changed(self.files, files, self.storage, self.reader)
 
     def table(self) -> FileTable:
+        """Return the table."""
         return self.files
 
     def settings_for(self, given: CombineOptions) -> Settings:
+        """Return the settings with which the files were combined."""
         return self.files.settings
 
     def group(self) -> str:
+        """Return the group that the settings take from each file."""
         return self.files.settings.group or ""
 
     def skipped(self) -> dict[str, str]:
-        return {path: why for schema in self.files.active_schemas.values() for path, why in schema.skipped.items()}
+        """Return what was left out of any file that is in the dataset."""
+        skipped: dict[str, str] = {}
+        for schema in self.files.active_schemas.values():
+            skipped.update(schema.skipped)
+        return skipped
 
     def reopener(self) -> Callable[[str], VirtualArray] | None:
+        """Return the function that reopens the catalog's version, or None if the table is only in memory."""
         return self.reopen
 
 
 @dataclass(frozen=True, eq=False)
 class ViewDatasetSource(DatasetSource):
-    whole: DatasetSource  # never a view
+    """A view of another dataset. `whole` supplies that dataset, and is never itself a view."""
+
+    whole: DatasetSource
     view: View
 
     @cached_property
     def root(self) -> Group:
+        """The groups and arrays that the view derives from the whole dataset."""
         return self.view.group(self.whole.root)
 
     def urls(self) -> list[str]:
+        """Return the URLs of the whole dataset, since an export of a part must not overwrite the rest either."""
         return self.whole.urls()
 
     def scans(self, settings: Settings) -> Iterable[Scan]:
-        raise UsageError("a view cannot be appended to, or combined. Do that with the whole, and then make the view.")
+        """Raise UsageError, because a view does not consist of whole files."""
+        raise UsageError(
+            "a view cannot be appended to, or combined.",
+            code="unsupported-operation",
+            remedies=[Remedy("Do that with the whole dataset, and then make the view.")],
+        )
 
     def summary(self) -> Summary:
+        """Summarise the view, counting only the files that it reads."""
         return Summary.of_view(self.view_context, self.whole.table())
 
     def skipped(self) -> dict[str, str]:
+        """Return what was left out of the whole dataset."""
         return self.whole.skipped()
 
     def reopener(self) -> Callable[[str], VirtualArray] | None:
-        return (reopen := self.whole.reopener()) and partial(self.view.array, reopen)
+        """Return a function that reopens the whole dataset and applies the view, or None if the whole has none."""
+        reopen_whole = self.whole.reopener()
+        return None if reopen_whole is None else partial(self.view.array, reopen_whole)
 
     def dims(self) -> tuple[str, ...]:
+        """Return the dimensions along which the view passes from file to file."""
         return self.view.dims
 
-    def by_file(self, array: VirtualArray) -> VirtualArray:
+    def split_by_file(self, array: VirtualArray) -> VirtualArray:
+        """Split the array of the whole dataset by file, and apply the view to that."""
         if self.view.recipes[array.name].made:
             return array
-        split = self.whole.by_file(whole := self.whole.view_context.arrays[array.name])
-        return array if split is whole else replace(self.view.array(lambda _: split, array.name), attrs=array.attrs)
+        original = self.whole.view_context.arrays[array.name]
+        split = self.whole.split_by_file(original)
+        if split is original:
+            return array
+        return replace(self.view.array(lambda _: split, array.name), attrs=array.attrs)
 
     @cached_property
     def reader(self) -> Reader:
-        return (self.whole if self.whole.storage is self.storage else replace(self.whole, storage=self.storage)).reader
+        """The reader of the whole dataset, but through the view's own storage if that was replaced."""
+        if self.whole.storage is self.storage:
+            return self.whole.reader
+        return replace(self.whole, storage=self.storage).reader
 
     @cached_property
     def read_context(self) -> ReadContext:
+        """What an export of the view starts from. Its `coordinates` attributes list the view's coordinates."""
         return super().read_context._replace(root=with_listed_coordinates(self.root))
 
     @cached_property
     def view_context(self) -> ViewContext:
-        return ViewContext(
-            self.root, self.view, self.reader, self.whole.view_context.written, self.whole.view_context.tables
-        )
+        """What a further view is made from."""
+        whole = self.whole.view_context
+        return ViewContext(self.root, self.view, self.reader, whole.written, whole.tables)
 
-    def viewing(self, view: View) -> DatasetSource:
+    def with_view(self, view: View) -> DatasetSource:
+        """Return the supplier of a further view, which is again a view of the whole dataset."""
         return replace(self, view=view)

@@ -1,4 +1,4 @@
-"""`scan`, `combine`, `load`, `suggest` and `diff`."""
+"""The public functions: `scan`, `combine`, `load`, `suggest` and `diff`."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -42,25 +42,32 @@ def scan(
     on_unsupported: Literal["raise", "skip"] = "raise",
     storage_options: Options = None,
 ) -> References:
-    """Index one file.
+    """Make references to the values in one file.
 
     Parameters
     ----------
     path
-        An HDF5, netCDF, GRIB, GeoTIFF or ``.npy`` file, a plug-in's, or a Zarr store, as a path or any fsspec URL.
+        The file, as a path or any fsspec URL. It may be HDF5, netCDF, GRIB, GeoTIFF or `.npy`, a Zarr store, or in a
+        format that a plug-in adds.
     group
-        Take only this group, with those below it. By default the whole tree is taken.
+        The only group to take, with the groups below it. The default is the whole file.
     drop_variables
-        Variables to leave out, by name or by path.
+        The variables to leave out, by name or by path.
     on_unsupported
-        What to do with a dataset that cannot be represented. `References.skipped` lists those skipped.
+        What to do with an HDF5 dataset that cannot be represented. "raise" raises an error. "skip" leaves it out, and
+        lists it in `References.skipped`.
     storage_options
-        Passed to fsspec.
+        Options for fsspec.
+
+    Returns
+    -------
+    References
+        The file as a virtual dataset.
 
     Raises
     ------
     ScanError
-        If the file is missing, damaged or of another format.
+        If the file is missing, damaged or in an unknown format.
 
     Examples
     --------
@@ -70,8 +77,9 @@ def scan(
     """
     check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
     storage = Storage(storage_options)
-    options = ScanOptions(Scope(parse_group(group), parse_names(drop_variables)), on_unsupported)
-    return References(FileDatasetSource(storage, scan_file(urls.normalize(path), storage, options)))
+    scope = Scope(group=parse_group(group), dropped=parse_names(drop_variables))
+    file_scan = scan_file(urls.normalize(path), storage, ScanOptions(scope, on_unsupported))
+    return References(FileDatasetSource(storage, file_scan))
 
 
 def combine(
@@ -83,48 +91,47 @@ def combine(
     storage_options: Options = None,
     **settings: Unpack[CombineOptions],
 ) -> References:
-    """Make one dataset of many files, placed by label.
+    """Combine many files into one virtual dataset, in which each file is placed by its labels.
+
+    The references are kept in memory. To store them and append to them later, use a `Catalog`.
 
     Parameters
     ----------
     sources
-        A glob, a folder, a path, `References` or Kerchunk references, or a list of any of them.
-    dim : str or list of str, default "release"
-        The growing dimension, or several.
-    label : str, callable or dict by dimension, optional
-        Where a file's position comes from: ``"var:NAME"`` or ``"attr:PATH"``, each perhaps with a format, as in
-        ``"attr:what/date+what/time:%Y%m%d%H%M%S"``; ``"since:NAME"`` for lead times;
-        ``"name:fc_%Y%m%d%H"``, ``"regex:run(\\d+)"``, ``"number:z([0-9.]+)m"``, ``"hours:f(\\d+)"``, ``"index"`` or
-        a function of the URL. By default it is the variable named like `dim`, else that global attribute, else the
-        index.
-    expand : list of str, optional
-        Variables without `dim` that change from file to file, and so gain it.
-    identical : list of str, optional
-        Variables without `dim` to take from the first file unchecked.
-    ragged : list of str, optional
-        Other dimensions whose length may differ. Shorter files are padded with missing values.
-    tolerance : float, optional
-        By how much static float variables may differ. The first file's are shown.
-    drop_variables, group, on_unsupported
-        As for `scan`.
-    dim_names, rename, isel, set_attrs, promote : dict, optional
-        Change each file first, in this order; all other settings use the new names. They are like
-        ``{"data": ["azimuth", "range"]}``, ``{"2t": "t2m"}``, ``{"expver": 0}``, ``{"t2m": {"units": "K"}}`` and
-        ``{"angle": "dataset1/where/elangle"}``. In `set_attrs`, None removes an attribute, and ``"attr:PATH"`` takes
-        each file's own value from there.
+        The files. This may be a glob, a folder, a path, `References` or Kerchunk references, or a list of any of these.
     on_conflict
-        What to do with a label that another file holds. With ``"replace"``, the last file given wins.
+        What to do with a file whose label another file already has. "error" raises an error, and "skip" keeps the other
+        file. With "replace", the last file that you give wins.
     workers
-        How many processes scan; 1 means this process. By default, one for each core if there are many files.
+        The number of processes that scan files, where 1 means the calling process. By default there is one for each
+        core if there are many files.
     executor
-        Scan on this `concurrent.futures.Executor` instead.
+        A `concurrent.futures.Executor` that scans the files instead.
     storage_options
-        Passed to fsspec.
+        Options for fsspec.
+    **settings
+        How to combine the files. `suggest` can find the settings for you.
+
+        - `dim` is the dimension along which the files are combined, or a list of several. The default is "release".
+        - `label` says where a file's position along `dim` comes from, such as `"name:fc_%Y%m%d%H"`. The default is the
+          variable named like `dim`, else the global attribute of that name, else the file's position in the list.
+        - `expand`, `identical`, `ragged` and `tolerance` allow the files to differ in certain ways.
+        - `prefer` chooses between two files that have the same label.
+        - `group`, `drop_variables` and `on_unsupported` choose what to take from each file, as in `scan`.
+        - `dim_names`, `rename`, `isel`, `set_attrs` and `promote` change each file first, in this order. All other
+          settings use the new names.
+
+    Returns
+    -------
+    References
+        The combined dataset.
 
     Raises
     ------
-    ScanError, CombineError
-        For the first file that cannot be read, or cannot be combined exactly.
+    ScanError
+        If a file cannot be read, or a glob matches no file.
+    CombineError
+        If a file cannot be combined exactly with the others.
 
     Examples
     --------
@@ -133,8 +140,8 @@ def combine(
     >>> vr.combine("run*.nc").to_xarray().t.to_series().to_dict()
     {1: 10.0, 2: 20.0}
     """
-    inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
-    return References(inputs.combined(None, settings, on_conflict, workers, executor))
+    inputs = _parse_sources(sources, storage_options)
+    return References(inputs.combine(None, settings, on_conflict=on_conflict, workers=workers, executor=executor))
 
 
 def load(
@@ -148,28 +155,34 @@ def load(
 ) -> References:
     """Open a catalog, or Kerchunk references.
 
-    A file that may have changed since Kerchunk references were written is scanned when it is first read.
+    If a source file may have changed since Kerchunk references were written, it is scanned when it is first read.
 
     Parameters
     ----------
     references
-        A catalog's URL, or Kerchunk references as a dict or as the URL of a JSON file or a parquet folder.
+        A catalog's path or URL. It may also be Kerchunk references, as a dict, a JSON file or a parquet folder.
     version
-        A catalog's version; by default the latest.
+        The version of a catalog. The default is the latest.
     allow
-        Prefixes that the references may point into. Without it, references loaded from a remote URL may
+        URL prefixes that the references may point into. Without it, references that are loaded from a remote URL may
         point only into their own bucket or host.
     remap
-        ``{old_prefix: new_prefix}``, for data that you reach by another URL than the writer did.
+        A dict from old to new URL prefixes, for source files that you reach by another URL than the writer did. It
+        applies to the files that are loaded, and not to files that you append later.
     storage_options
-        Passed to fsspec, for the data and the references.
+        Options for fsspec, for the source files and the references.
     catalog_options
-        Passed to fsspec for the references instead.
+        Options for fsspec, for the references only. They take the place of `storage_options` there.
+
+    Returns
+    -------
+    References
+        The dataset, which `to_xarray` opens.
 
     Raises
     ------
     CatalogError
-        If there is nothing at the URL, a catalog is damaged, or the references point where they may not.
+        If there is nothing at the URL, a catalog is damaged, or the references point to a place that is not allowed.
     ScanError
         If Kerchunk references are malformed, or the URL is that of a data file.
 
@@ -186,16 +199,17 @@ def load(
     if not isinstance(references, References):
         return References(load_dataset_source(references, version=version, storage_options=storage_options, **options))
     if version is not None or allow is not None or remap is not None:
-        raise UsageError("version, allow and remap apply when references are loaded, and these already are")
+        raise UsageError("version, allow and remap apply when references are loaded, and these are loaded already.")
     if storage_options is None:
         return references
     return References(replace(references._source, storage=Storage(storage_options)))
 
 
 def load_or_scan(target: Any, **options: Any) -> References:
-    """As `load`, but a data file is scanned."""
-    is_url = isinstance(target, str | os.PathLike)
-    return References(load_dataset_source(target, may_scan=True, **options)) if is_url else load(target, **options)
+    """Open anything that `load` takes, with the same options, or else scan a data file."""
+    if isinstance(target, str | os.PathLike):
+        return References(load_dataset_source(target, may_scan=True, **options))
+    return load(target, **options)
 
 
 def suggest(
@@ -207,17 +221,37 @@ def suggest(
     storage_options: Options = None,
     **settings: Unpack[CombineOptions],
 ) -> Suggestion:
-    """Find the settings under which files combine with nothing lost, and try them.
+    """Find settings under which some files combine with nothing lost, and try those settings out.
 
-    Takes the arguments of `combine`, and keeps the settings that it is given. Of more than 200 files it looks at a
-    sample, which the result describes.
+    If there are more than 200 files, only a sample is opened. Nothing is written.
+
+    Parameters
+    ----------
+    sources
+        The files, in any form that `combine` takes.
+    on_conflict
+        What to do with a file whose label another file already has, as in `combine`.
+    workers
+        The number of processes that scan files.
+    executor
+        An executor that scans the files instead.
+    storage_options
+        Options for fsspec.
+    **settings
+        Settings that you have already chosen. The suggestion keeps them.
+
+    Returns
+    -------
+    Suggestion
+        The settings, the reason for each, and a command that uses them.
 
     Raises
     ------
     CombineError
-        With the choices, if the files are no series or need `identical`, `drop_variables` or `on_conflict`.
+        If the files do not form one dataset, or do so only with a setting that can lose data: `identical`,
+        `drop_variables` or `on_conflict`. The error lists the choices.
     AmbiguityError
-        If the files can be labelled in several ways. Its `suggestions` has the result for each.
+        If the files can be labelled in several ways. Its `suggestions` has the result for each way.
 
     Examples
     --------
@@ -227,18 +261,21 @@ def suggest(
     virtualref append archive.vref 'obs_*.nc' --dim time --label name:%Y%m%d --ragged x
     """
     check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
-    inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
+    inputs = _parse_sources(sources, storage_options)
     given: Any = {name: value for name, value in settings.items() if value is not None}
     listing = dict(inputs.find(inputs.settings(given), must_match=True))
-    files = [url for url, found in listing.items() if isinstance(found, Stamp)]
-    passed_over = set(files) - set(sample(files))
+    files = [url for url, entry in listing.items() if isinstance(entry, Stamp)]
+    outside_sample = set(files) - set(sample(files))
 
     def find(chosen: Settings) -> list[Found]:
-        found = listing.items() if len(files) == len(listing) else inputs.find(chosen, must_match=True)
-        return [item for item in found if item[0] not in passed_over]
+        """Return the sample to try. What references give depends on the settings, so they are opened again."""
+        has_only_data_files = len(files) == len(listing)
+        entries = listing.items() if has_only_data_files else inputs.find(chosen, must_match=True)
+        return [(url, entry) for url, entry in entries if url not in outside_sample]
 
-    def new_table(some: Any) -> FileTable:
-        return FileTable(inputs.settings(some))
+    def new_table(keywords: Any) -> FileTable:
+        """Return an empty table with the settings to try."""
+        return FileTable(inputs.settings(keywords))
 
     with Scanner(inputs.storage, workers, executor) as scanner:
         policy = ConflictPolicy(on_conflict, inputs.mentions)
@@ -248,7 +285,7 @@ def suggest(
         if on_conflict != "error":
             chosen["on_conflict"] = on_conflict
         command = command_for(inputs.names, chosen)
-        suggestions.append(Suggestion(chosen, command, reasons, notices, len(tried) + len(passed_over), tried))
+        suggestions.append(Suggestion(chosen, command, reasons, notices, len(tried) + len(outside_sample), tried))
     return only_one(suggestions)
 
 
@@ -260,22 +297,63 @@ def diff(
     storage_options: Options = None,
     **settings: Unpack[CombineOptions],
 ) -> Drift:
-    """Report at which files the layout or the attributes change and how, and which files `combine` would refuse.
+    """Report where a sequence of files changes, and which of the files `combine` would reject.
 
-    Takes the arguments of `combine`. Without `dim`, it tries "release", else the files' time dimension.
+    The changes are those of the storage layout, and of the attributes of variables and subgroups. Nothing is written.
+
+    Parameters
+    ----------
+    sources
+        The files, in any form that `combine` takes.
+    workers
+        The number of processes that scan files.
+    executor
+        An executor that scans the files instead.
+    storage_options
+        Options for fsspec.
+    **settings
+        How to combine the files, as in `combine`. Without `dim`, it tries "release", and then the files' time
+        dimension.
+
+    Returns
+    -------
+    Drift
+        The changes from file to file, and the error for each file that would be rejected.
+
+    Raises
+    ------
+    ScanError
+        If none of the files can be read, or a glob matches no file.
+
+    Examples
+    --------
+    >>> for run, dtype in ((1, "f4"), (2, "f8")):
+    ...     xr.Dataset({"t": np.array(10, dtype)}, attrs={"release": run}).to_netcdf(f"run{run}.nc")
+    >>> drift = vr.diff("run*.nc")
+    >>> bool(drift.changes), bool(drift.refused)
+    (True, False)
     """
-    inputs = Inputs(sources, None if storage_options is None else Storage(storage_options))
+    inputs = _parse_sources(sources, storage_options)
     empty = FileTable(inputs.settings(settings))
-    found, result = resolve(inputs.find(empty.settings, must_match=True), empty, inputs.storage)
+    files, result = resolve(inputs.find(empty.settings, must_match=True), empty, inputs.storage)
     with Scanner(inputs.storage, workers, executor) as scanner:
-        outcomes = result.rejected | dict(scanner.scans(found, empty))
+        outcomes = result.rejected | dict(scanner.scans(files, empty))
     scans = {url: outcome for url, outcome in outcomes.items() if isinstance(outcome, Scan)}
-    refused = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
+    rejected = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
     if not scans:
-        raise next(iter(refused.values()), UsageError("there is nothing to compare: the list of sources is empty"))
+        if rejected:
+            raise next(iter(rejected.values()))
+        raise UsageError("there is nothing to compare: the list of sources is empty.", code="no-files")
     matched = list(map(PhonyNames(FirstFileMetadata()).matched, scans.values()))
     chosen = Settings.from_keywords(guess_settings(matched[0], settings))
     with Scanner(inputs.storage, workers, executor) as scanner:
-        refused |= append(FileTable(chosen), [(url, [one]) for url, one in scans.items()], scanner)[1].rejected
+        scanned_files = [(url, [file_scan]) for url, file_scan in scans.items()]
+        _, trial = append(FileTable(chosen), scanned_files, scanner)
+    rejected |= trial.rejected
     changes = list(changes_between(matched, chosen.dims, reader_for(inputs.storage)))
-    return Drift(list(scans), chosen.dim, changes, {url: str(why) for url, why in refused.items()})
+    return Drift(list(scans), chosen.dim, changes, {url: str(error) for url, error in rejected.items()})
+
+
+def _parse_sources(sources: Sources, storage_options: Options) -> Inputs:
+    """Return the sources of a call. Without options, any `References` among them say how to reach the files."""
+    return Inputs(sources, None if storage_options is None else Storage(storage_options))

@@ -6,6 +6,7 @@ Nothing here is public. No other module outside `api/` touches a private attribu
 from virtualref.api.catalog import Catalog
 from virtualref.api.dataset_sources import DatasetSource
 from virtualref.api.references import References
+from virtualref.api.summary import Summary
 from virtualref.catalog.store import CatalogStore
 from virtualref.storage import Options
 
@@ -23,3 +24,8 @@ def catalog_store(catalog: Catalog) -> CatalogStore:
 def catalog_with_options(catalog: Catalog, storage_options: Options = None, catalog_options: Options = None) -> Catalog:
     """Return the same catalog with other options for fsspec. Options that are None stay as they are."""
     return catalog._with_options(storage_options, catalog_options)
+
+
+def catalog_summary(catalog: Catalog, version: int | None) -> tuple[int, Summary]:
+    """Return the number and the summary of one version of a catalog, or of the latest. No source file is touched."""
+    return catalog._summary(version)

@@ -13,7 +13,7 @@ from virtualref.api.dataset_sources import (
 )
 from virtualref.api.trust import Access
 from virtualref.catalog.store import CatalogStore
-from virtualref.errors import CatalogError, ScanError, UsageError
+from virtualref.errors import CatalogError, Remedy, ScanError, UsageError, Wording, command, options
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.scan import scan_file
 from virtualref.kerchunk.files import is_named_as_file, read_references
@@ -33,72 +33,98 @@ def load_dataset_source(
     catalog_options: Options = None,
     may_scan: bool = False,
 ) -> DatasetSource:
-    """See `load`. With `may_scan`, the target may also be a data file."""
-    data = Storage(storage_options)
+    """Open a catalog or Kerchunk references, as `virtualref.load` describes. With `may_scan`, also a data file."""
+    storage = Storage(storage_options)
     if isinstance(target, Mapping):
         _check_no_version("a dict", version)
-        return import_dict(target, Access.of(None, allow, remap), data)
+        return import_dict(target, Access.of(None, allow, remap), storage)
     url = urls.normalize(target)
-    own = data if catalog_options is None else Storage(catalog_options)
-    store = CatalogStore(url, own)
+    catalog_storage = storage if catalog_options is None else Storage(catalog_options)
+    store = CatalogStore(url, catalog_storage)
     access = Access.of(url, allow, remap)
     if not is_named_as_file(url):  # asking for a catalog needs no listing, and costs a catalog nothing extra
         try:
-            return open_catalog(store, version, access, data)
+            return open_catalog(store, version, access, storage)
         except CatalogError:
             if store.log.latest() is not None:
                 raise
     try:
-        found = read_references(url, own)
+        stored = read_references(url, catalog_storage)
     except IsADirectoryError:
         if store.log.latest() is not None:
-            return open_catalog(store, version, access, data)
-        raise CatalogError(
-            f"there is no catalog at {url}: that folder is neither a catalog nor parquet references. If it holds "
-            "data files, pass it to vr.combine or Catalog.append (virtualref append)."
-        ) from None
+            return open_catalog(store, version, access, storage)
+        raise _plain_folder_error(url) from None
     except FileNotFoundError:
         if is_named_as_file(url) and store.log.latest() is not None:
-            return open_catalog(store, version, access, data)
-        raise CatalogError(
-            f"there is no catalog at {url}, and no references: it does not exist. Check the path; the first append "
-            "makes a catalog."
-        ) from None
-    if found is None and not may_scan:
-        raise ScanError(
-            f"{target} is neither a catalog nor Kerchunk references. If it is a data file, index it with "
-            "vr.scan or vr.combine (virtualref scan, virtualref append)."
-        )
+            return open_catalog(store, version, access, storage)
+        raise _nothing_there_error(url) from None
+    if stored is None and not may_scan:
+        raise _not_references_error(target)
     _check_no_version(url, version)
-    if found is None:
-        return FileDatasetSource(data, scan_file(url, data, ScanOptions()))
-    return ImportedDatasetSource(
-        data, Importer(url, access.locate, data).from_stored(found, own), remap=tuple(access.remap.items())
-    )
+    if stored is None:
+        return FileDatasetSource(storage, scan_file(url, storage, ScanOptions()))
+    imported = Importer(url, access.locate, storage).from_stored(stored, catalog_storage)
+    return ImportedDatasetSource(storage, imported, remap=tuple(access.remap.items()))
 
 
-def import_dict(document: Mapping[str, Any], access: Access, data: Storage) -> DatasetSource:
-    return ImportedDatasetSource(
-        data, Importer(access.origin, access.locate, data).from_document(document), remap=tuple(access.remap.items())
-    )
+def import_dict(document: Mapping[str, Any], access: Access, storage: Storage) -> DatasetSource:
+    """Open Kerchunk references that are given as a dict. `storage` reaches their source files."""
+    imported = Importer(access.origin, access.locate, storage).from_document(document)
+    return ImportedDatasetSource(storage, imported, remap=tuple(access.remap.items()))
 
 
-def _check_no_version(name: object, version: int | None) -> None:
-    if version is not None:
-        raise UsageError(f"version={version} applies to a catalog, and {name} is not one")
-
-
-def open_catalog(store: CatalogStore, number: int | None, access: Access, data: Storage) -> DatasetSource:
+def open_catalog(store: CatalogStore, number: int | None, access: Access, storage: Storage) -> DatasetSource:
+    """Open one version of a catalog, or the latest if `number` is None. `storage` reaches its source files."""
     version, table = store.open(number, access.remap)
     if access.prefixes is not None:
         access.check(table.urls(table.active))
-    pinned = _VersionOpener(store.url, version.version, version.commit, tuple(access.remap.items()), store)
-    return CombinedDatasetSource(data, table, store.url, pinned, remap=pinned.remap)
+    remap = tuple(access.remap.items())
+    opener = _VersionOpener(url=store.url, version=version.version, commit=version.commit, remap=remap, store=store)
+    return CombinedDatasetSource(storage, table, catalog_url=store.url, reopen=opener, remap=remap)
+
+
+def _check_no_version(name: str, version: int | None) -> None:
+    """Raise UsageError if a version is asked of something that is not a catalog."""
+    if version is not None:
+        cause = Wording(options(version=version), f" applies to a catalog, and {name} is not one.")
+        raise UsageError(cause, facts={"option": "version"})
+
+
+def _plain_folder_error(url: str) -> CatalogError:
+    """Return the error for a folder that holds no references."""
+    combining = Wording.either(python="`virtualref.combine` or `Catalog.append`", command=command("append").for_command)
+    return CatalogError(
+        f"there is no catalog at {url}: that folder is neither a catalog nor parquet references.",
+        code="no-catalog",
+        facts={"catalog": url},
+        remedies=[Remedy("If it holds data files, pass it to ", combining, ".")],
+    )
+
+
+def _nothing_there_error(url: str) -> CatalogError:
+    """Return the error for a URL at which nothing exists."""
+    return CatalogError(
+        f"there is no catalog at {url}, and no references: it does not exist.",
+        code="no-catalog",
+        facts={"catalog": url},
+        remedies=[Remedy("Check the path."), Remedy("To create the catalog, use ", command("append"), ".")],
+    )
+
+
+def _not_references_error(target: urls.PathLike) -> ScanError:
+    """Return the error for a file that is not Kerchunk references."""
+    combining = Wording.either(python="`virtualref.combine`", command=command("append").for_command)
+    return ScanError(
+        f"{target} is neither a catalog nor Kerchunk references.",
+        code="invalid-references",
+        facts={"url": str(target)},
+        remedies=[Remedy("If it is a data file, index it with ", command("scan"), " or ", combining, ".")],
+    )
 
 
 @dataclass(frozen=True)
 class _VersionOpener:
-    """Opens an array of one version in another process, so that a dask graph need not carry its references."""
+    """A function that opens an array of one version in another process, so that dask need not send references."""
 
     url: str
     version: int
@@ -107,12 +133,19 @@ class _VersionOpener:
     store: CatalogStore = field(compare=False)
 
     def __call__(self, path: str) -> VirtualArray:
-        return _arrays(self)[path]
+        """Return the array at a path."""
+        return _open_arrays(self)[path]
 
 
 @lru_cache(maxsize=4)
-def _arrays(pinned: _VersionOpener) -> dict[str, VirtualArray]:
-    version, table = pinned.store.open(pinned.version, dict(pinned.remap))
-    if version.commit != pinned.commit:
-        raise CatalogError(f"{pinned.url} was replaced by another catalog since it was opened. Open it again.")
+def _open_arrays(opener: _VersionOpener) -> dict[str, VirtualArray]:
+    """Open all the arrays of a version, by path. A worker does that once for all its tasks."""
+    version, table = opener.store.open(opener.version, dict(opener.remap))
+    if version.commit != opener.commit:
+        raise CatalogError(
+            f"{opener.url} was replaced by another catalog since it was opened.",
+            code="no-version",
+            facts={"catalog": opener.url, "version": opener.version},
+            remedies=[Remedy("Open it again.")],
+        )
     return Assembly(table).group().all_arrays()

@@ -1,7 +1,8 @@
 """Finding the files of a table that have not written all their fields.
 
-A file's record says at which combine labels it has a variable. Along the dimensions within a file, only its chunk
-table tells. Those are read only for variables whose schema allows a hole, and files that are alike share the work.
+A file's record says at which combine labels it has a variable. Only its manifest shows which fields it has along the
+dimensions within the file, such as levels. Manifests are read only for variables whose schema allows a hole, and files
+with the same pattern of chunks share the work.
 """
 
 import math
@@ -23,7 +24,10 @@ from virtualref.views.written import Sparse, written_boxes
 
 
 class SparseFiles:
-    """Looks up the sparse files of a table's data variables. `stacking_dims` has those of each, by path."""
+    """A lookup of the files that have not written all the fields of a table's data variables.
+
+    `stacking_dims` has, by path, the dimensions within a file that distinguish each variable's fields.
+    """
 
     def __init__(self, table: FileTable, stacking_dims: Mapping[str, Sequence[str]]) -> None:
         self._table = table
@@ -31,8 +35,8 @@ class SparseFiles:
         self._patterns: dict[str, Ints] = {}
 
     def pieces(self, array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
-        """Yield the pieces of an array that lack some fields along `dims`."""
-        if not self._schemas_to_look_at(array.name):
+        """Yield the pieces of an array that are missing some fields along `dims`."""
+        if not self._schemas_with_possible_holes(array.name):
             return
         pieces = array.pieces
         patterns = self._patterns_of(array.name)[pieces.number]
@@ -41,14 +45,19 @@ class SparseFiles:
         for _, members in grouped(kinds):
             rows = candidates[members]
             (whole,) = pieces.store.fetch(pieces.number[rows[:1]])
-            if len(whole.stored.table) == math.prod(whole.stored.grid) and whole.stored.extent is None:
+            has_every_chunk = len(whole.stored.table) == math.prod(whole.stored.grid)
+            if has_every_chunk and whole.stored.extent is None:
                 continue
-            if (boxes := written_boxes(whole, array, dims)) is not None:
+            boxes = written_boxes(whole, array, dims)
+            if boxes is not None:
                 is_sparse = self._fill_means_absent(whole.stored, array.name, pieces.number[rows])
                 yield Sparse(rows[is_sparse], boxes)
 
     def _fill_means_absent(self, stored: StoredArray, path: str, files: Ints) -> np.ndarray:
-        """Tell for each file, whose array is like `stored` but for its encoding, whether its holes are no values."""
+        """Return for each file whether its unwritten chunks are missing data, and not a real fill value such as 0.
+
+        Each file's array differs from `stored` only in its encoding.
+        """
 
         def means_absent(encoding: Encoding) -> bool:
             return has_unwritten_fields(replace(stored, layout=replace(stored.layout, encoding=encoding)))
@@ -64,11 +73,14 @@ class SparseFiles:
         return result
 
     def _patterns_of(self, path: str) -> Ints:
-        """Return the numbers of `chunk_patterns`. Whoever asks for a second variable is likely to ask for all."""
+        """Return a number for each file that identifies which chunks of a variable it has, as `chunk_patterns` does.
+
+        A caller that asks for a second variable is likely to ask for all, so all are then loaded together.
+        """
         if path not in self._patterns:
             others = self._candidates if self._patterns else []
             paths = [other for other in dict.fromkeys([path, *others]) if other not in self._patterns]
-            schemas = [number for other in paths for number in self._schemas_to_look_at(other)]
+            schemas = [number for other in paths for number in self._schemas_with_possible_holes(other)]
             active = self._table.active
             files = active[np.isin(self._table.schemas[active], distinct(np.array(schemas)))]
             self._patterns |= chunk_patterns(self._table, files, paths)
@@ -76,10 +88,13 @@ class SparseFiles:
 
     @cached_property
     def _candidates(self) -> list[str]:
-        return [path for path in self._stacking_dims if self._schemas_to_look_at(path)]
+        """The paths of the variables that may have holes in some file."""
+        return [path for path in self._stacking_dims if self._schemas_with_possible_holes(path)]
 
-    def _schemas_to_look_at(self, path: str) -> list[int]:
-        if (dims := self._stacking_dims.get(path)) is None:
+    def _schemas_with_possible_holes(self, path: str) -> list[int]:
+        """Return the numbers of the schemas under which a variable may have holes that no record shows."""
+        dims = self._stacking_dims.get(path)
+        if dims is None:
             return []
         return [
             number
@@ -89,7 +104,7 @@ class SparseFiles:
 
 
 def _may_hide_holes(variable: VariableSchema, dims: Sequence[str]) -> bool:
-    """Tell whether a variable can lack fields that its file's record does not show. `dims` are its stacking ones."""
+    """Return whether a variable can be missing fields along `dims` without its file's record showing that."""
     layout = variable.layout
     if variable.omits_fill or layout.dtype.kind not in "iufc":
         return False

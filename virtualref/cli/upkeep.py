@@ -10,8 +10,11 @@ from virtualref.cli.output import progress_bar, report
 from virtualref.errors import count
 
 if TYPE_CHECKING:
+    from virtualref.api.summary import Summary
     from virtualref.catalog.change_result import ChangeResult
     from virtualref.catalog.expiry import Commit
+
+_MOST_LAYOUTS_LISTED = 50
 
 
 @click.command()
@@ -33,10 +36,12 @@ def info(
         summary = dataset_source(references).summary()
     else:  # which touches no source, and so needs no --allow
         opened = vr.Catalog(catalog, **access)
-        number, summary = opened._summary(version)
+        from virtualref.api.internal import catalog_summary
+
+        number, summary = catalog_summary(opened, version)
         title = f"{opened.url}, version {number}"
         extra = {"catalog": opened.url, "version": number}
-    report({**extra, **summary.to_dict()}, lambda: summary.text(title, brief=False), as_json=as_json)
+    report({**extra, **summary.to_dict()}, lambda: _format_summary(summary, title), as_json=as_json)
 
 
 @click.command()
@@ -145,6 +150,24 @@ def expire(catalog: str, older_than: str, as_json: bool, **access: Any) -> None:
     packs = f"{count(freed.packs, 'pack')} ({freed.nbytes} bytes)"
     text = f"Expired {count(len(freed.versions), 'version')}, and deleted {packs}."
     report(freed, lambda: text, as_json=as_json)
+
+
+def _format_summary(summary: "Summary", title: str) -> str:
+    """Format a dataset's labels, dimensions and settings, and every variable with its storage layouts."""
+    lines = summary.heading(title)
+    lines.append("dims: " + ", ".join(f"{dim}={size}" for dim, size in summary.dims().items()))
+    for name, value in (summary.settings or {}).items():
+        if name == "label" and isinstance(value, dict):
+            value = {dim: rule for dim, rule in value.items() if rule}
+        is_default = not value or value == "raise"
+        if not is_default:
+            lines.append(f"{name}: {value}")
+    for variable in summary.variables_to_show():
+        lines.append(variable.headline())
+        lines += [f"  {use}" for use in variable.layouts[:_MOST_LAYOUTS_LISTED]]
+        if len(variable.layouts) > _MOST_LAYOUTS_LISTED:
+            lines.append(f"  and {len(variable.layouts) - _MOST_LAYOUTS_LISTED} more layouts, which --json lists")
+    return "\n".join(lines)
 
 
 COMMANDS = (info, status, log, verify, drop, relocate, expire)

@@ -53,10 +53,9 @@ def _export(references: "vr.References", out: str, storage_options: Any, kind: s
         return _copy(references, out, storage_options, **options)
     if options.keys() & {"complevel", "max_memory", "allow_loss"}:
         raise UsageError("--allow-loss, --complevel and --max-memory are for netCDF, and references hold no data")
-    readers: list[str] = []
+    from virtualref.api import exports
     from virtualref.api.internal import dataset_source
 
-    references = vr.References(dataset_source(references), readers.append)
     if kind != "json" and options.pop("zarr_format", None) not in (None, 2 if kind == "parquet" else 3):
         raise UsageError(f"{kind} references cannot have --zarr-format {given['zarr_format']}")
     if ("record_size" in options and kind != "parquet") or (out == "-" and kind != "json"):
@@ -66,7 +65,9 @@ def _export(references: "vr.References", out: str, storage_options: Any, kind: s
 
         click.echo(ujson.dumps(references.to_dict(**options), escape_forward_slashes=False))
         return None
-    getattr(references, f"to_{kind}")(out, storage_options=storage_options, **options)
+    readers = getattr(exports, f"to_{kind}")(
+        dataset_source(references), out, storage_options=storage_options, **options
+    )
     return say(" ".join([f"Wrote {out}.", *readers]))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from starlette.datastructures import QueryParams
 
 from virtualref.adapters.hierarchy import METADATA
-from virtualref.api.summary import VariableSummary
+from virtualref.api.summary import format_dtype
 from virtualref.errors import UsageError, VirtualRefError
 from virtualref.model.labels import format_label
 from virtualref.model.stored import Attrs, join_path
@@ -67,7 +67,7 @@ def catalog(name: str, version: OpenVersion, address: str, query: QueryParams) -
         {
             "path": path,
             "dims": ", ".join(f"{dim}: {size}" for dim, size in zip(array.dims, array.shape, strict=True)),
-            "type": VariableSummary(array, [], 1).type(),
+            "type": format_dtype(array),
             "attrs": _texts(array.attrs),
             "has_image": path in has_image,
         }

@@ -1,4 +1,4 @@
-"""Which of a table's files are gone or have changed, for `status`."""
+"""Finding which of a table's files are gone or have changed, for `status`."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,7 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from virtualref.catalog.missing_files import GONE
-from virtualref.errors import CatalogError, ReadError, StaleSourceError, explain
+from virtualref.errors import (
+    CatalogError,
+    ReadError,
+    Remedy,
+    StaleSourceError,
+    Wording,
+    code_of,
+    explain,
+    option_name,
+    remedies_of,
+)
 from virtualref.formats.sidecars import sidecar_problems
 from virtualref.model.chunks import Ints
 from virtualref.model.pieces import LoadedPieces
@@ -18,8 +28,8 @@ from virtualref.table.file_table import FileTable, distinct
 from virtualref.update.sidecars import recorded_sidecars
 
 
-def static_files(table: FileTable, arrays: Iterable[VirtualArray], dim: str) -> Ints:
-    """Return the files from which every label along `dim` reads the variables that do not lie along it."""
+def find_static_files(table: FileTable, arrays: Iterable[VirtualArray], dim: str) -> Ints:
+    """Return the ids of the files that supply the variables without `dim`, on which every label depends."""
     files: set[int] = set()
     for array in arrays:
         if dim in array.dims or isinstance(array.pieces.store, LoadedPieces):
@@ -31,7 +41,9 @@ def static_files(table: FileTable, arrays: Iterable[VirtualArray], dim: str) -> 
     return np.array(sorted(files), np.int64)
 
 
-def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Reader) -> tuple[list[str], list[str]]:
+def find_gone_and_changed(
+    table: FileTable, files: Ints, storage: Storage, reader: Reader
+) -> tuple[list[str], list[str]]:
     """Return the URLs of the files that no longer exist, and of those that can no longer be read as recorded.
 
     Only a file with a new stamp, or with other sidecars, is opened.
@@ -45,7 +57,7 @@ def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Re
         if isinstance(stamp, GONE):
             gone.append(url)
         elif isinstance(stamp, OSError):
-            raise _cannot_tell(url, stamp)
+            raise _lookup_error(url, stamp)
         else:
             existing[file] = stamp
 
@@ -54,23 +66,33 @@ def gone_and_changed(table: FileTable, files: Ints, storage: Storage, reader: Re
     changed = []
     for record in table.records(ids[~is_unchanged], tables=False):
         try:
-            reader.current_stamp(replace(record.source, sidecars=""), existing[record.id])  # those come below
+            reader.current_stamp(replace(record.source, sidecars=""), existing[record.id])  # sidecars are checked below
         except ReadError:
             changed.append(record.url)
         except GONE:
             gone.append(record.url)
         except OSError as error:
-            raise _cannot_tell(record.url, error) from error
+            raise _lookup_error(record.url, error) from error
     for url, problem in sidecar_problems(recorded_sidecars(table, ids), storage).items():
         if not isinstance(problem, StaleSourceError):
-            raise CatalogError(str(problem)) from problem
+            raise CatalogError(
+                problem.cause,
+                code=problem.code,
+                facts=problem.facts,
+                details=problem.details,
+                remedies=problem.remedies,
+            ) from problem
         if url not in changed and url not in gone:
             changed.append(url)
     return gone, changed
 
 
-def _cannot_tell(url: str, error: OSError) -> CatalogError:
+def _lookup_error(url: str, error: OSError) -> CatalogError:
+    """Return the error for a file that the storage could not look up."""
+    general = [Remedy("Check ", option_name("storage_options"), "."), Remedy("Try again later.")]
     return CatalogError(
-        f"cannot tell whether {url} exists and is unchanged: {explain(error)}. "
-        "Check storage_options, or try again later."
+        Wording(f"cannot tell whether {url} exists and is unchanged: ", explain(error), "."),
+        code=code_of(error, "storage-failed"),
+        facts={"url": url},
+        remedies=remedies_of(error) or general,
     )

@@ -1,0 +1,83 @@
+"""Listing the paths, folders and globs that a user passes as sources, and reporting those that give no file."""
+
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from virtualref.errors import Remedy, ScanError, Wording, code_of, explain, option_name, redact, remedies_of
+from virtualref.sources.discovery import FoundFiles, ListedStamps, deeper_glob, find_sources
+from virtualref.storage import Storage
+
+logger = logging.getLogger(__name__)
+
+
+class ListedSource(NamedTuple):
+    """The files that one path, folder or glob stands for.
+
+    Attributes
+    ----------
+    files
+        Each file's stamp, or the reason why it has none, by URL.
+    is_pattern
+        Whether the name is a glob or a folder, and not a single file.
+    neighbours
+        The whole listing, if it also shows the sidecars of remote files.
+    """
+
+    files: FoundFiles
+    is_pattern: bool
+    neighbours: ListedStamps
+
+
+def list_sources(names: list[str], storage: Storage, *, must_match: bool) -> Iterator[ListedSource]:
+    """Yield the files that each normalised name stands for, in the order of the names.
+
+    With `must_match`, a glob or a folder that gives no file raises ScanError.
+    """
+    neighbours: dict[str, ListedStamps] = {}
+    for name, files in zip(names, find_sources(names, storage, neighbours), strict=True):
+        if not files and must_match:
+            raise _no_match_error(name, storage)
+        if not files and not storage.is_pattern(name):
+            _warn_if_only_subfolders(name, storage)
+        yield ListedSource(files, name not in files, neighbours.get(name, {}))
+
+
+def first_match(name: str, storage: Storage) -> str:
+    """Return the first URL that a glob matches. Return the name itself if it is no glob, or matches nothing."""
+    if not storage.is_pattern(name):
+        return name
+    return next(iter(storage.glob(name)), name)
+
+
+def unreachable_source_error(url: str, error: OSError) -> ScanError:
+    """Return the error for a source that does not exist, or that the storage could not look up."""
+    default_code = "file-not-found" if isinstance(error, FileNotFoundError) else "storage-failed"
+    return ScanError(
+        Wording(f"cannot scan {url}: ", explain(error), "."),
+        code=code_of(error, default_code),
+        facts={"url": url},
+        remedies=remedies_of(error) or [Remedy("Check the path and ", option_name("storage_options"), ".")],
+    )
+
+
+def _no_match_error(name: str, storage: Storage) -> ScanError:
+    """Return the error for a glob or a folder that gives no file."""
+    deeper = deeper_glob(name, storage)
+    if deeper:
+        remedy = _search_subfolders(deeper)
+    else:
+        remedy = Remedy("Check the path. In a shell, a glob such as 'incoming/*.nc' needs its quotes.")
+    return ScanError(f"{name} matches no file.", code="no-files", facts={"url": name}, remedies=[remedy])
+
+
+def _warn_if_only_subfolders(folder: str, storage: Storage) -> None:
+    """Log a warning if a folder without files has subfolders, since the user may have meant the files in those."""
+    deeper = deeper_glob(folder, storage)
+    if deeper:
+        logger.warning("%s", redact(f"{folder} holds only folders. {_search_subfolders(deeper)}"))
+
+
+def _search_subfolders(glob: str) -> Remedy:
+    """Return the advice to use a glob that also searches subfolders."""
+    return Remedy(f"For the files in the subfolders there, use **, as in '{glob}'.")
