@@ -1,4 +1,4 @@
-"""Undoing what references do to attributes, where that shows, so that imported files combine with scanned ones."""
+"""Undoing the changes that references make to attributes, so that imported files combine with scanned files."""
 
 from dataclasses import replace
 
@@ -10,13 +10,18 @@ from virtualref.model.stored import StoredArray
 
 
 def as_scanned(array: StoredArray) -> StoredArray:
+    """Return an imported array with the attributes that a scan of its file would find, as far as they can be inferred."""
     return _with_narrow_packing(_without_default_mask(array))
 
 
 def _without_default_mask(array: StoredArray) -> StoredArray:
-    """A scalar that only carries attributes, such as a grid mapping, holds netCDF's default fill. Kerchunk masks it."""
+    """Remove the `_FillValue` that Kerchunk gives to a scalar that was never written, such as a grid mapping.
+
+    Such a scalar only carries attributes, and its value is netCDF's default fill.
+    """
     dtype = array.layout.dtype
-    if array.shape or dtype.kind not in "iuf" or "_FillValue" not in array.attrs or not array.is_by_value:
+    is_inline_number = not array.shape and dtype.kind in "iuf" and array.is_by_value
+    if not is_inline_number or "_FillValue" not in array.attrs:
         return array
     if not array.attrs["_FillValue"] == default_fill(dtype) == np.frombuffer(array.table.inline, dtype)[0]:
         return array
@@ -25,16 +30,19 @@ def _without_default_mask(array: StoredArray) -> StoredArray:
 
 
 def _with_narrow_packing(array: StoredArray) -> StoredArray:
-    """JSON widens a float32 scale and offset."""
+    """Turn `scale_factor` and `add_offset` back into float32, if their digits show that JSON has widened them."""
     wide = {name: array.attrs[name] for name in ("scale_factor", "add_offset") if name in array.attrs}
     if not wide or not all(isinstance(value, float) and abs(value) < 1e38 for value in wide.values()):
         return array
     narrow = {name: np.float32(value) for name, value in wide.items()}
-    # A round number such as 0.5 is a float32 too, but says nothing of the type that it had.
-    is_rounded = any(
-        int(value.view(np.uint32)) & 0xFF and float(str(value)) != float(value) for value in narrow.values()
-    )
-    if not is_rounded or any(float(narrow[name]) != wide[name] for name in wide):
+    is_lossless = all(float(narrow[name]) == wide[name] for name in wide)
+    if not is_lossless or not any(map(_shows_float32_rounding, narrow.values())):
         return array
     encoding = Encoding.from_attrs({**array.layout.encoding.attrs, **narrow})
     return replace(array, attrs={**array.attrs, **narrow}, layout=replace(array.layout, encoding=encoding))
+
+
+def _shows_float32_rounding(value: np.float32) -> bool:
+    """Return whether a number is a decimal that was rounded to float32. A number such as 0.5 is exact in any type."""
+    uses_last_bits = bool(int(value.view(np.uint32)) & 0xFF)
+    return uses_last_bits and float(str(value)) != float(value)

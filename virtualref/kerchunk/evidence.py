@@ -1,7 +1,7 @@
-"""What virtualref's own references record of their files, which shows later whether those are still the same.
+"""The evidence in an export: a record of each data file, which shows later whether that file has changed.
 
 The evidence is JSON text under the key "virtualref", beside "refs" or, in parquet, beside "metadata". Other programs
-pass over that key, and Kerchunk drops it when it combines references. It is text and not an object, so that a
+ignore that key, and Kerchunk drops it when it combines references. It is text and not an object, so that a
 streaming reader cannot take its members for references.
 """
 
@@ -16,7 +16,7 @@ from virtualref.formats.checksums import fetch_checksum, is_cheap
 from virtualref.formats.grib.keys import parse_key
 from virtualref.formats.imported import IMPORTED
 from virtualref.formats.recheck import Recheck
-from virtualref.kerchunk.documents import naming
+from virtualref.kerchunk.documents import blame_key
 from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Scope, Source, Stamp
 from virtualref.read.stores import STORE
@@ -27,14 +27,14 @@ KEY = "virtualref"
 
 
 class Evidence(NamedTuple):
-    """What an export has recorded."""
+    """What an export has recorded about its data files and its GRIB fields."""
 
     files: Mapping[str, Source]  # each as it was at the export, by its URL in the references
     keys: Mapping[str, tuple[str, ...]]  # by an array's path, the `StoredArray.keys` of its GRIB fields
 
 
 class RefsWithEvidence(dict[str, Any]):
-    """The mapping from keys to references. It keeps its evidence when a program takes it out of the document."""
+    """A mapping from keys to references that keeps its evidence when a program takes it out of the document."""
 
     def __init__(self, refs: Mapping[str, Any], evidence: str) -> None:
         super().__init__(refs)
@@ -42,7 +42,7 @@ class RefsWithEvidence(dict[str, Any]):
 
 
 def document_of(refs: Mapping[str, Any], evidence: str) -> dict[str, Any]:
-    """Return references of version 1, with their evidence if they have any."""
+    """Wrap references in a document of version 1, together with their evidence unless that is empty."""
     if not evidence:
         return {"version": 1, "refs": refs}
     return {"version": 1, "refs": RefsWithEvidence(refs, evidence), KEY: evidence}
@@ -65,7 +65,7 @@ def write_evidence(stamps: Mapping[Source, Stamp | None], keys: Mapping[str, Col
     for source, stamp in stamps.items():
         if source.format == STORE or (source.format == IMPORTED and stamp is None):
             continue  # references name the objects in a store, and nothing is known of an imported file that is absent
-        files[urls.without_caches(source.url)] = _entry(source, stamp or source.stamp, storage)
+        files[urls.without_caches(source.url)] = _describe_file(source, stamp or source.stamp, storage)
     if not files:
         return ""
     document: dict[str, Any] = {"files": dict(sorted(files.items()))}
@@ -74,7 +74,8 @@ def write_evidence(stamps: Mapping[Source, Stamp | None], keys: Mapping[str, Col
     return json.dumps(document, separators=(",", ":"))
 
 
-def _entry(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
+def _describe_file(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
+    """Return the JSON entry that records the state of a file: its stamp, and its checksum or else its scan."""
     checksum = source.checksum
     if not checksum and source.format == IMPORTED and is_cheap(source.url, stamp):
         with suppress(OSError):
@@ -92,22 +93,24 @@ def _entry(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
 
 
 def parse_evidence(evidence: str) -> Evidence:
-    """Read the text that `write_evidence` gave. Raise Malformed."""
+    """Parse the text that `write_evidence` returned. Raise Malformed if it is damaged."""
     if not evidence:
         return Evidence({}, {})
-    with naming(KEY):
+    with blame_key(KEY):
         document = json.loads(evidence)
         files = {url: _parse_entry(url, entry) for url, entry in document["files"].items()}
-        keys = {path: tuple(map(_checked_key, texts)) for path, texts in document.get("keys", {}).items()}
+        keys = {path: tuple(map(_parse_grib_key, texts)) for path, texts in document.get("keys", {}).items()}
     return Evidence(files, keys)
 
 
-def _checked_key(text: str) -> str:
-    parse_key(text)  # so that a damaged key fails now, and not at a read
+def _parse_grib_key(text: str) -> str:
+    """Return the key of a GRIB field unchanged if it is valid, so that a damaged key fails now and not at a read."""
+    parse_key(text)
     return text
 
 
 def _parse_entry(url: str, entry: Mapping[str, Any]) -> Source:
+    """Convert a file's entry in the evidence to the Source that the file was at the export."""
     stamp = Stamp(int(entry["size"]), str(entry["stamp"]))
     sidecars = str(entry.get("sidecars", ""))
     parse_sidecars(sidecars)  # so that a damaged entry fails now, and not at a read
@@ -119,9 +122,9 @@ def _parse_entry(url: str, entry: Mapping[str, Any]) -> Source:
 
 
 def is_same_file(recorded: Source, stamp: Stamp, storage: Storage) -> bool | None:
-    """Tell whether a file that now has `stamp` is the one that was exported, or return None if nothing shows it.
+    """Return whether a file that now has `stamp` is the file that was exported, or None if that cannot be decided.
 
-    The test is that of a catalog's `remap`: the size, and the checksum or else the scan.
+    The test is the same as for a catalog's `remap`: the size, and then the checksum or else a scan.
     """
     if stamp == recorded.stamp:
         return True

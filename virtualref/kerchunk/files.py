@@ -1,55 +1,65 @@
-"""Telling Kerchunk's JSON files and parquet folders from anything else at a URL."""
+"""Detecting and reading Kerchunk's JSON files and parquet folders."""
 
 import codecs
 import json
 from contextlib import suppress
 
-from virtualref.kerchunk.documents import COMPRESSIONS, naming, parse_json
-from virtualref.kerchunk.importer import Stored, importing
+from virtualref.kerchunk.documents import COMPRESSIONS, blame_key, parse_json
+from virtualref.kerchunk.importer import StoredReferences, report_load_errors
 from virtualref.storage import Storage, urls
 
-_FOLDERS = (".parq", ".parquet", ".zarr")
-_DATA = (".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".hdf", ".he5", ".npy")
+_FOLDER_SUFFIXES = (".parq", ".parquet", ".zarr")
+_DATA_SUFFIXES = (".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".hdf", ".he5", ".npy")
 _HEAD_BYTES = 256
 
 
 def is_named_as_file(url: str) -> bool:
-    """Whether a name is that of references or of data, and so hardly that of a catalog."""
-    return urls.file_name(url).lower().endswith((*COMPRESSIONS, *_FOLDERS, *_DATA))
+    """Return whether a URL has the suffix of references or of a data file, and so is unlikely to be a catalog."""
+    return urls.file_name(url).lower().endswith((*COMPRESSIONS, *_FOLDER_SUFFIXES, *_DATA_SUFFIXES))
 
 
-def read_references(url: str, storage: Storage) -> Stored | None:
-    """None for any other file, and for a Zarr store.
+def read_references(url: str, storage: Storage) -> StoredReferences | None:
+    """Read the Kerchunk references at a URL. Return None if it is another kind of file, or a Zarr store.
 
-    Raises FileNotFoundError if nothing is there, IsADirectoryError for any other folder, and else ScanError.
+    Raises
+    ------
+    FileNotFoundError
+        If nothing is at the URL.
+    IsADirectoryError
+        If the URL is a folder of another kind.
+    ScanError
+        If the references cannot be read or parsed.
     """
-    with importing(url):
+    with report_load_errors(url):
         try:
-            return _read(url, storage)
+            return _detect_and_read(url, storage)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             absence = error if isinstance(error, IsADirectoryError) else FileNotFoundError(url)
     raise absence
 
 
-def _read(url: str, storage: Storage) -> Stored | None:
+def _detect_and_read(url: str, storage: Storage) -> StoredReferences | None:
+    """Read references as JSON or as parquet, according to the URL's suffix or else to what is stored there."""
     name = urls.file_name(url).lower()
     if name.endswith(tuple(COMPRESSIONS)):
         return _read_json(url, storage)
-    if not name.endswith(_DATA):
-        with suppress(FileNotFoundError, NotADirectoryError), naming(".zmetadata"):
+    if not name.endswith(_DATA_SUFFIXES):
+        with suppress(FileNotFoundError, NotADirectoryError), blame_key(".zmetadata"):
             metadata = urls.join(url, ".zmetadata")
             written = storage.stamp(metadata).modified
             document = json.loads(storage.read(metadata))
-            return Stored(document, url, written) if isinstance(document, dict) and "record_size" in document else None
+            is_parquet = isinstance(document, dict) and "record_size" in document
+            return StoredReferences(document, folder=url, written=written) if is_parquet else None
     try:
         (head,), _ = storage.read_ranges(url, [(0, _HEAD_BYTES)])
     except (FileNotFoundError, IsADirectoryError):
-        storage.stamp(url)  # only a Zarr store has one
+        storage.stamp(url)  # this raises unless the folder is a Zarr store
         return None
     is_json = bytes(head).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
     return _read_json(url, storage) if is_json else None
 
 
-def _read_json(url: str, storage: Storage) -> Stored:
+def _read_json(url: str, storage: Storage) -> StoredReferences:
+    """Read a JSON file of references, with its modification time."""
     written = storage.stamp(url).modified  # taken first, so that references which are replaced do not look newer
-    return Stored(parse_json(storage.read(url), urls.file_name(url)), written=written)
+    return StoredReferences(parse_json(storage.read(url), urls.file_name(url)), written=written)

@@ -43,7 +43,7 @@ CheckOutcome = Findings | ScanError | ReadError | OSError
 
 
 class Examiner:
-    """Compares files with the references, and remembers the outcomes. Files go by their places in the `sources`."""
+    """Scans files, compares them with the references, and remembers the outcomes by each file's place."""
 
     def __init__(self, imported: Imported, storage: Storage) -> None:
         self._imported = imported
@@ -51,7 +51,7 @@ class Examiner:
         self._outcomes: dict[int, CheckOutcome] = {}
 
     def examine(self, places: Iterable[int]) -> None:
-        """Scan those of some files that have not been scanned, in several processes if they are many."""
+        """Scan and compare the files that have no outcome yet. Many files are scanned in several processes."""
         self._outcomes.update(self._scan([place for place in places if place not in self._outcomes]))
 
     def findings(self, place: int, stamp: Stamp) -> Findings:
@@ -66,6 +66,7 @@ class Examiner:
         return outcome
 
     def _scan(self, places: list[int]) -> dict[int, CheckOutcome]:
+        """Scan some files, and return by place the findings for each, or the error that prevented them."""
         by_url = {self._imported.sources[place].url: place for place in places}
         outcomes: dict[int, CheckOutcome] = {}
         options = ScanOptions(on_unsupported="skip", names=self._imported.names())
@@ -77,33 +78,36 @@ class Examiner:
                 outcomes[place] = error
         return outcomes
 
-    def of_samples(self, path: str, place: int) -> list[Findings]:
-        """Return the findings for a few files that have an array, from its first to its last, other than one."""
+    def sample_findings(self, path: str, place: int) -> list[Findings]:
+        """Return the findings for a few files that are spread evenly over an array, except for the file at `place`."""
         places = self._files_of(path)
         picks = np.linspace(0, len(places) - 1, _SAMPLES).round().astype(int)
-        return self._having(path, sorted({places[pick] for pick in picks} - {place}))
+        return self._findings_with_array(path, sorted({places[pick] for pick in picks} - {place}))
 
-    def of_all(self, path: str, place: int) -> Iterator[Findings]:
+    def all_findings(self, path: str, place: int) -> Iterator[Findings]:
         """Yield the findings for all files that have an array. The samples come first, since they often suffice."""
-        yield from self.of_samples(path, place)
-        yield from self._having(path, self._files_of(path))
+        yield from self.sample_findings(path, place)
+        yield from self._findings_with_array(path, self._files_of(path))
 
     def _files_of(self, path: str) -> list[int]:
+        """Return the places of the files that supply an array. For a shared or inline array, that is all files."""
         supplying = [] if path in self.shared else sorted(self._imported.places(path))
         return supplying or list(range(len(self._imported.sources)))
 
-    def _having(self, path: str, places: list[int]) -> list[Findings]:
+    def _findings_with_array(self, path: str, places: list[int]) -> list[Findings]:
+        """Return the findings for those files at `places` that can be scanned and have the array at `path`."""
         self.examine(places)
         outcomes = (self._outcomes.get(place) for place in places)
         return [outcome for outcome in outcomes if isinstance(outcome, Findings) and path in outcome.datasets]
 
     @cached_property
     def shared(self) -> set[str]:
-        """The arrays that are shown for several files, since they lack the dimensions along which those follow."""
+        """The paths of the arrays that stand for several files, because they have none of the combine dimensions."""
         dims = set(varying_dims(self._imported))
         return {path for path, array in self._imported.arrays.items() if dims and dims.isdisjoint(array.dims)}
 
     def _compare(self, place: int, scan: Scan) -> Findings:
+        """Compare the scan of one file with everything that the references take from that file."""
         imported = self._imported
         regular = [(path, 0) for path in imported.arrays if path not in imported.irregular]
         arrays = []
@@ -120,17 +124,20 @@ class Examiner:
 
     @cached_property
     def _rows(self) -> dict[tuple[str, int], dict[int, Ints]]:
-        """For each part of each array, by its number, the rows of its chunk table that lie in each file."""
+        """The manifest rows that lie in each file, by an array's path and the number of its part, and then by place."""
         rows = {}
         for path in self._imported.arrays:
             for number, part in enumerate(self._imported.parts(path)):
                 places = part.stored.table.place
-                rows[path, number] = {} if places is None or not len(places) else dict(grouped(places))
+                if places is None or not len(places):
+                    rows[path, number] = {}
+                else:
+                    rows[path, number] = dict(grouped(places))
         return rows
 
     @cached_property
     def _irregular_parts(self) -> dict[int, list[tuple[str, int]]]:
-        """For each file, the parts of the irregular arrays that it supplies. There may be one for each file."""
+        """By place, the path and the number of each part of an irregular array that a file supplies."""
         parts = defaultdict(list)
         for (path, number), by_place in self._rows.items():
             if path in self._imported.irregular:
@@ -150,10 +157,12 @@ class Examiner:
         return coordinates
 
     def _present_values(self, path: str) -> np.ndarray:
+        """Read an array that lies in one file, whatever stamp that file has now."""
         (piece,) = self._imported.array(path).pieces
         source = replace(piece.source, stamp=self._storage.stamp(piece.source.url))
         return self._reader.read_stored(source, piece.stored)
 
     @cached_property
     def _reader(self) -> Reader:
-        return reader_for(self._storage).tuned(cache=ChunkCache(0), threads=1, requests=1)  # it runs within a read
+        """A reader without a cache or threads, because comparisons run within another read."""
+        return reader_for(self._storage).tuned(cache=ChunkCache(0), threads=1, requests=1)

@@ -1,4 +1,4 @@
-"""From Kerchunk references to arrays whose sources are vetted and stamped."""
+"""Converting Kerchunk references to arrays whose data files are known to be allowed and have their stamps taken."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,10 +15,10 @@ from virtualref.formats.plugins import load_plugin
 from virtualref.formats.zarr.objects import decode_objects
 from virtualref.kerchunk import columns
 from virtualref.kerchunk.columns import WHOLE, KeyGrid, Numbering, parse_range
-from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, naming
+from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, blame_key
 from virtualref.kerchunk.evidence import Evidence, evidence_in, parse_evidence
-from virtualref.kerchunk.imported import ABSENT, Imported, unchecked
-from virtualref.kerchunk.metadata import DescribedArray, cut
+from virtualref.kerchunk.imported import ABSENT, Imported, mark_unchecked
+from virtualref.kerchunk.metadata import DescribedArray, split_into_regular_parts
 from virtualref.kerchunk.tree import ReferenceTree, parse_tree
 from virtualref.kerchunk.whole_files import with_byte_ranges
 from virtualref.model.chunks import INLINE, ChunkManifest
@@ -27,31 +27,56 @@ from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
 from virtualref.storage.evidence import is_precise, unproven
+from virtualref.errors import Remedy, Wording, code_of, option_name, remedies_of
+from virtualref.kerchunk.columns import manifest_from_keys, manifest_from_parquet
+from virtualref.model.chunks import Ints
 
-Locate = Callable[[str], str]  # from a URL in the references to the one to read. Raises if that is not allowed
+# Converts a URL in the references to the URL to read. It raises an error if that location is not allowed.
+Locate = Callable[[str], str]
 
 
 @contextmanager
-def importing(origin: str) -> Iterator[None]:
-    """Turn what goes wrong in the block into the error that the user sees."""
+def report_load_errors(origin: str) -> Iterator[None]:
+    """Turn a Malformed or an OSError within the block into a ScanError that names the references `origin`."""
     try:
         yield
     except Malformed as error:
-        raise ScanError(f"cannot load {origin}: {error}. Correct the references, or scan the data files.") from error
+        raise ScanError(
+            Wording(f"cannot load {origin}: ", explain(error), "."),
+            code=error.code,
+            facts={"url": origin, **error.facts},
+            remedies=[*error.remedies, Remedy("Correct the references, or scan the data files.")],
+        ) from error
     except OSError as error:
-        raise ScanError(f"cannot load {origin}: {explain(error)}. Check the path and storage_options.") from error
+        code = "file-not-found" if isinstance(error, FileNotFoundError) else "storage-failed"
+        raise ScanError(
+            Wording(f"cannot load {origin}: ", explain(error), "."),
+            code=code_of(error, code),
+            facts={"url": origin},
+            remedies=remedies_of(error) or [Remedy("Check the path and ", option_name("storage_options"), ".")],
+        ) from error
 
 
-class Stored(NamedTuple):
+class StoredReferences(NamedTuple):
     """References as they were read from a URL."""
 
-    document: Any  # the JSON data; of parquet references, that of `.zmetadata`
-    folder: str = ""  # of parquet references
+    document: Any  # the JSON data, which for parquet references is the content of `.zmetadata`
+    folder: str = ""  # the folder of parquet references. It is empty for JSON
     written: float | None = None  # their modification time, where their storage gives one
 
 
 class Importer:
-    """Imports one set of references. `storage` is that of the data."""
+    """Imports one set of references.
+
+    Parameters
+    ----------
+    origin
+        What messages call the references.
+    locate
+        Converts each URL in the references to the URL to read.
+    storage
+        The storage of the data files.
+    """
 
     def __init__(self, origin: str, locate: Locate, storage: Storage) -> None:
         self._origin = origin
@@ -61,30 +86,34 @@ class Importer:
         self._evidence = Evidence({}, {})
 
     def from_document(self, document: Any, written: float | None = None) -> Imported:
-        """Import JSON data of version 0 or 1, which was `written` at that time if that is known."""
-        with importing(self._origin):
+        """Import JSON data of version 0 or 1. `written` is its modification time, if that is known."""
+        with report_load_errors(self._origin):
             self._evidence = parse_evidence(evidence_in(document))
             tree = parse_tree(flatten(document), self._fetch)
-            return self._finish(
-                tree, lambda grid: columns.from_keys(grid, tree.chunks[grid.path], self._numbering), written
-            )
+            manifests = {
+                grid.path: manifest_from_keys(grid, tree.chunks[grid.path], self._numbering) for grid in _key_grids(tree)
+            }
+            return self._assemble(tree, manifests, written)
 
-    def from_stored(self, stored: Stored, storage: Storage) -> Imported:
-        metadata, folder, written = stored
-        if not folder:
-            return self.from_document(metadata, written)
-        with importing(self._origin):
-            size = metadata["record_size"]
-            documents = metadata.get("metadata")
-            if type(size) is not int or size < 1 or not isinstance(documents, Mapping):
+    def from_stored(self, stored: StoredReferences, storage: Storage) -> Imported:
+        """Import JSON or parquet references that were read from a URL. `storage` is where the parquet files are."""
+        if not stored.folder:
+            return self.from_document(stored.document, stored.written)
+        with report_load_errors(self._origin):
+            record_size = stored.document["record_size"]
+            metadata = stored.document.get("metadata")
+            if type(record_size) is not int or record_size < 1 or not isinstance(metadata, Mapping):
                 raise Malformed("'.zmetadata' needs a positive 'record_size' and a mapping as 'metadata'")
-            self._evidence = parse_evidence(evidence_in(metadata))
-            tree = parse_tree(documents, self._fetch)
-            return self._finish(
-                tree, lambda grid: columns.from_parquet(grid, folder, size, storage, self._numbering), written
-            )
+            self._evidence = parse_evidence(evidence_in(stored.document))
+            tree = parse_tree(metadata, self._fetch)
+            manifests = {
+                grid.path: manifest_from_parquet(grid, stored.folder, record_size, storage, self._numbering)
+                for grid in _key_grids(tree)
+            }
+            return self._assemble(tree, manifests, stored.written)
 
     def _fetch(self, value: Any) -> bytes:
+        """Return the data of a reference, whether it is inline or in a file."""
         if not isinstance(value, list | tuple):
             return inline_bytes(value)
         url, offset, length = parse_range(value)
@@ -92,37 +121,51 @@ class Importer:
         return self._storage.read(url) if length == WHOLE else self._read(url, offset, length)
 
     def _read(self, url: str, offset: int, length: int) -> bytes:
-        return bytes(self._storage.read_ranges(url, [(offset, offset + length)])[0][0])
+        """Read one byte range of a data file."""
+        (data,), _ = self._storage.read_ranges(url, [(offset, offset + length)])
+        return bytes(data)
 
-    def _finish(
-        self, tree: ReferenceTree, read_table: Callable[[KeyGrid], ChunkManifest], written: float | None
-    ) -> Imported:
-        tables = {path: read_table(KeyGrid(path, item.grid, item.metadata.keys)) for path, item in tree.arrays.items()}
-        located = [self._locate(url) for url in self._numbering]  # all are vetted before any is touched
-        stamps = self._storage.stamps(dict.fromkeys(located))
-        sources = tuple(Source(url, s if isinstance(s, Stamp) else ABSENT, IMPORTED) for url, s in stamps.items())
-        numbers = {url: number for number, url in enumerate(stamps)}
-        places = np.array([numbers[url] for url in located], np.int64)
+    def _assemble(self, tree: ReferenceTree, manifests: Mapping[str, ChunkManifest], written: float | None) -> Imported:
+        """Put the arrays together from their metadata and their chunk manifests, and stamp the data files."""
+        sources, places = self._stamp_sources()
         sizes = np.array([max(source.stamp.size, 1) for source in sources], np.int64)
-        arrays = {}
         dims = _name_dimensions(tree.arrays)
-        for path, item in tree.arrays.items():
-            with naming(path):
-                arrays[path] = self._stored(path, dims[path], item, _placed(tables[path], places, sizes), sources)
+        arrays = {}
+        for path, described in tree.arrays.items():
+            with blame_key(path):
+                manifest = _resolve_places(manifests[path], places, sizes)
+                arrays[path] = self._build_array(path, dims[path], described, manifest, sources)
         arrays = dict(with_roles(Scan(arrays, tree.groups)).arrays)
-        irregular = {path: cut(arrays[path], item) for path, item in tree.arrays.items() if item.runs}
-        arrays |= {path: replace(arrays[path], table=ChunkManifest.build()) for path in irregular}
-        imported = with_byte_ranges(Imported(self._origin, arrays, tree.groups, sources, irregular), self._storage)
-        imported = _inlining_coordinates(imported, Reader(self._storage, load_plugin, cache=ChunkCache(0)))
-        return self._with_doubts(imported, dict(zip(self._numbering, places.tolist(), strict=True)), tree, written)
 
-    def _with_doubts(
+        irregular = {}
+        for path, described in tree.arrays.items():
+            if described.runs:
+                irregular[path] = split_into_regular_parts(arrays[path], described)
+                arrays[path] = replace(arrays[path], table=ChunkManifest.build())
+
+        imported = Imported(self._origin, arrays, tree.groups, sources, irregular)
+        imported = with_byte_ranges(imported, self._storage)
+        imported = _inline_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
+        place_by_url = dict(zip(self._numbering, places.tolist(), strict=True))
+        return self._mark_files_to_check(imported, place_by_url, tree, written)
+
+    def _stamp_sources(self) -> tuple[tuple[Source, ...], Ints]:
+        """Return the distinct data files with their present stamps, and the place of each URL in the references."""
+        located = [self._locate(url) for url in self._numbering]  # every URL must be allowed before any is requested
+        stamps = self._storage.stamps(dict.fromkeys(located))
+        sources = tuple(
+            Source(url, stamp if isinstance(stamp, Stamp) else ABSENT, IMPORTED) for url, stamp in stamps.items()
+        )
+        place_by_url = {url: place for place, url in enumerate(stamps)}
+        return sources, np.array([place_by_url[url] for url in located], np.int64)
+
+    def _mark_files_to_check(
         self, imported: Imported, places: Mapping[str, int], tree: ReferenceTree, written: float | None
     ) -> Imported:
-        """Mark each file to be checked at its first read, unless it has the stamp that an export of ours recorded."""
+        """Mark each file to be checked at its first read, unless it still has the stamp that the evidence records."""
         recorded = {}
         for url in places.keys() & self._evidence.files.keys():
-            recorded[places[url]] = _at(self._evidence.files[url], imported.sources[places[url]].url)
+            recorded[places[url]] = _relocate_record(self._evidence.files[url], imported.sources[places[url]].url)
         is_bare_export = tree.is_by_virtualref and not self._evidence.files
         sources = []
         ages = []
@@ -133,75 +176,107 @@ class Importer:
                 sources.append(source)
                 ages.append(Age.VOUCHED)
             else:
-                sources.append(unchecked(source))
+                sources.append(mark_unchecked(source))
                 ages.append(age_of(source.url, source.stamp, written, is_bare_export=is_bare_export))
         return replace(imported, sources=tuple(sources), ages=tuple(ages), recorded=recorded)
 
-    def _stored(
-        self, path: str, dims: tuple[str, ...], item: DescribedArray, table: ChunkManifest, sources: tuple[Source, ...]
+    def _build_array(
+        self,
+        path: str,
+        dims: tuple[str, ...],
+        described: DescribedArray,
+        manifest: ChunkManifest,
+        sources: tuple[Source, ...],
     ) -> StoredArray:
-        metadata = item.metadata
+        """Build a stored array. Variable-length strings are read and inlined, because the reader cannot decode them."""
+        metadata = described.metadata
         if not metadata.layout.dtype.hasobject:
             keys = self._evidence.keys.get(path, ())
-            return StoredArray(path, dims, metadata.shape, metadata.layout, table, metadata.attrs, keys=keys)
-        if item.runs:
+            return StoredArray(path, dims, metadata.shape, metadata.layout, manifest, metadata.attrs, keys=keys)
+        if described.runs:
             raise Unsupported("it holds variable-length strings on a rectilinear grid")
-        assert table.place is not None
-        chunks = (
-            (index, table.inline[at : at + size] if place == INLINE else self._read(sources[place].url, at, size))
-            for index, place, at, size in np.stack([table.index, table.place, table.offset, table.nbytes], 1).tolist()
-        )
-        return StoredArray.by_value(path, dims, decode_objects(metadata, chunks), attrs=metadata.attrs)
+        values = decode_objects(metadata, self._read_chunks(manifest, sources))
+        return StoredArray.by_value(path, dims, values, attrs=metadata.attrs)
+
+    def _read_chunks(self, manifest: ChunkManifest, sources: tuple[Source, ...]) -> Iterator[tuple[int, bytes]]:
+        """Yield the index and the stored bytes of each chunk in a manifest."""
+        assert manifest.place is not None
+        rows = np.stack([manifest.index, manifest.place, manifest.offset, manifest.nbytes], axis=1)
+        for index, place, offset, length in rows.tolist():
+            if place == INLINE:
+                yield index, manifest.inline[offset : offset + length]
+            else:
+                yield index, self._read(sources[place].url, offset, length)
 
 
-def _at(recorded: Source, url: str) -> Source:
-    """Return the record of a file that is now read from `url`. Files in two places may well share a coarse stamp."""
+def _relocate_record(recorded: Source, url: str) -> Source:
+    """Adapt the record of an exported file to the `url` that it is now read from.
+
+    Files in two locations may well share a coarse stamp, so such a stamp proves nothing about a file that has moved.
+    """
     if url == recorded.url:
         return recorded
     stamp = recorded.stamp if is_precise(recorded.url, recorded.stamp) else unproven(recorded.stamp)
     return replace(recorded, url=url, stamp=stamp)
 
 
-def _placed(table: ChunkManifest, places: np.ndarray, sizes: np.ndarray) -> ChunkManifest:
-    """With places that count in the sources, and each whole file as a range."""
-    assert table.place is not None
-    place = table.place.copy()
-    nbytes = table.nbytes.copy()
-    place[place >= 0] = places[place[place >= 0]]
-    nbytes[nbytes == WHOLE] = sizes[place[nbytes == WHOLE]]
-    return replace(table, place=place, nbytes=nbytes)
+def _key_grids(tree: ReferenceTree) -> list[KeyGrid]:
+    """Return the chunk grid of each array."""
+    return [KeyGrid(path, described.grid, described.metadata.keys) for path, described in tree.arrays.items()]
+
+
+def _resolve_places(manifest: ChunkManifest, places: Ints, sizes: Ints) -> ChunkManifest:
+    """Replace the numbers of URLs in a manifest by their `places`, and each `WHOLE` by the size of its file."""
+    assert manifest.place is not None
+    place = manifest.place.copy()
+    is_in_file = place >= 0
+    place[is_in_file] = places[place[is_in_file]]
+    nbytes = manifest.nbytes.copy()
+    is_whole = nbytes == WHOLE
+    nbytes[is_whole] = sizes[place[is_whole]]
+    return replace(manifest, place=place, nbytes=nbytes)
 
 
 def _name_dimensions(arrays: Mapping[str, DescribedArray]) -> dict[str, tuple[str, ...]]:
-    """Kerchunk names a dimension in a group by its path, and calls any nameless first axis phony_dim_0."""
-    lengths: dict[tuple[str, str], int] = {}
-    named = {}
-    for path, item in arrays.items():
+    """Return the names of each array's dimensions, such that a phony dimension has one length within a group.
+
+    Kerchunk names a dimension in a group by its path, and calls every nameless first axis phony_dim_0.
+    """
+    lengths: dict[tuple[str, str], int] = {}  # by group and dimension
+    dims_by_path = {}
+    for path, described in arrays.items():
         group = split_path(path)[0]
-        dims = list[str]()
-        for axis, (name, length) in enumerate(zip(item.metadata.dims, item.metadata.shape, strict=True)):
-            name = split_path(name or f"phony_dim_{axis}")[1]
+        dims: list[str] = []
+        for axis, (given, length) in enumerate(zip(described.metadata.dims, described.metadata.shape, strict=True)):
+            name = split_path(given or f"phony_dim_{axis}")[1]
             number = 0
-            while lengths.setdefault((group, name), length) != length or (number and name in dims):
-                if not name.startswith("phony_dim_"):
+            while name.startswith("phony_dim_"):
+                has_same_length = lengths.setdefault((group, name), length) == length
+                is_repeated = number > 0 and name in dims
+                if has_same_length and not is_repeated:
                     break
                 name = f"phony_dim_{number}"
-                number = number + 1
+                number += 1
             dims.append(name)
-        named[path] = tuple(dims)
-    return named
+        dims_by_path[path] = tuple(dims)
+    return dims_by_path
 
 
-def _inlining_coordinates(imported: Imported, reader: Reader) -> Imported:
-    """Read what a scan would inline: only against those values can a changed file be told from a touched one."""
+def _inline_coordinates(imported: Imported, reader: Reader) -> Imported:
+    """Read and inline the small arrays that a scan would inline.
+
+    Only those values can distinguish a file that has changed from a file that was merely touched.
+    """
 
     def read(path: str) -> np.ndarray | None:
+        """Return an array's values, or None if it is inline already or its file cannot be read."""
         try:
             return None if imported.arrays[path].is_by_value else reader.read(imported.array(path))
         except ReadError as error:
             if imported.places(path):  # it stays a reference to its file, and fails again when it is read
                 return None
-            raise Malformed(f"the data that {path!r} holds is unreadable, as {error.__cause__}") from error
+            reason = explain(error.__cause__ or error)
+            raise Malformed(Wording(f"the inline data of {path!r} is unreadable, because ", reason)) from error
 
     arrays = inlined(imported.arrays, read)
     return replace(imported.with_arrays(arrays), read_from={path: imported.places(path) for path in arrays})

@@ -1,4 +1,4 @@
-"""Which files the values in a selection of imported references come from, even where those values are inlined."""
+"""Finding the files that the values in a selection of imported references come from, even if they are inlined."""
 
 import math
 from functools import cached_property
@@ -13,7 +13,7 @@ from virtualref.read.selection import Selection, as_array
 
 
 class Suppliers:
-    """Finds files by their places in `Imported.sources`."""
+    """Finds the places of the files that supply a selection, so that only those files need to be checked."""
 
     def __init__(self, imported: Imported) -> None:
         self._imported = imported
@@ -25,17 +25,20 @@ class Suppliers:
         array = self._imported.arrays.get(path)
         if array is None or (array.is_by_value and array.role != "data"):
             return set()
+        all_places = range(len(self._imported.sources))
         if path in self._imported.irregular or stored.shape != array.shape:
-            # This is a box of the array, and does not say which. The reader asks about a file that it fetches from.
-            return set(range(len(self._imported.sources))) if _has_inline_chunks(stored) else set()
+            # This is a part of the array, and does not say which part. The reader itself checks the files it fetches from.
+            return set(all_places) if _has_inline_chunks(stored) else set()
         axes = [axis for axis, dim in enumerate(array.dims) if dim in self._dims]
         if not axes:
-            return self._of_whole_array(path) or set(range(min(len(self._imported.sources), 1)))
-        places = set.intersection(*(self._covering(array.dims[axis], as_array(selection[axis])) for axis in axes))
+            return self._of_whole_array(path) or set(all_places[:1])
+        along_each_axis = [self._covering(array.dims[axis], as_array(selection[axis])) for axis in axes]
+        places = set.intersection(*along_each_axis)
         is_all_in_files = len(array.table) == math.prod(array.grid) and not self._is_inlined[path]
         return places & self._of_whole_array(path) if is_all_in_files else places
 
     def _of_whole_array(self, path: str) -> set[int]:
+        """Return the files that an array's chunks lie in. The result is cached."""
         if path not in self._of_whole_arrays:
             self._of_whole_arrays[path] = self._imported.places(path)
         return self._of_whole_arrays[path]
@@ -48,10 +51,12 @@ class Suppliers:
 
     @cached_property
     def _dims(self) -> tuple[str, ...]:
+        """The dimensions along which the files follow each other."""
         return varying_dims(self._imported)
 
     @cached_property
     def _is_inlined(self) -> dict[str, bool]:
+        """Whether each array has any inline chunk, by path."""
         return {path: _has_inline_chunks(array) for path, array in self._imported.arrays.items()}
 
     @cached_property
@@ -63,11 +68,12 @@ class Suppliers:
             length = max(array.shape[array.dims.index(dim)] for array in arrays)
             covered = covered_positions(self._imported, dim, length)
             positions = np.concatenate(list(covered.values()))
-            places = np.repeat(list(covered), [len(some) for some in covered.values()])
+            places = np.repeat(list(covered), list(map(len, covered.values())))
             order = positions.argsort()
             by_position[dim] = (positions[order], places[order])
         return by_position
 
 
 def _has_inline_chunks(stored: StoredArray) -> bool:
+    """Return whether the references hold any chunk of an array themselves."""
     return stored.table.place is not None and bool((stored.table.place == INLINE).any())

@@ -1,14 +1,15 @@
-"""Sorting the keys of some references into groups, arrays and chunks."""
+"""Sorting the keys of references into groups, arrays and chunks."""
 
 import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from virtualref.kerchunk.documents import Malformed, naming
+from virtualref.kerchunk.documents import Malformed, blame_key
 from virtualref.kerchunk.metadata import DescribedArray, describe_v2, describe_v3
 from virtualref.model.stored import Attrs, ancestors, join_path, split_path
 from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.parse import group_attrs
+from virtualref.errors import BadData, Remedy
 
 _METADATA = frozenset({".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json"})
 # Only virtualref writes an array's metadata with exactly these keys in this order, in Zarr v2 and in v3.
@@ -20,6 +21,7 @@ _V3_KEYS = (
 
 
 class ReferenceTree(NamedTuple):
+    """The groups and the arrays in some references, by path."""
     groups: dict[str, Attrs]  # parents first
     arrays: dict[str, DescribedArray]
     chunks: dict[str, dict[str, Any]]  # for each array, its references by the rest of their keys
@@ -27,43 +29,57 @@ class ReferenceTree(NamedTuple):
 
 
 def parse_tree(refs: Mapping[str, Any], fetch: Callable[[Any], bytes]) -> ReferenceTree:
-    """`fetch` gives the data of a reference."""
-    by_folder: dict[str, dict[str, Any]] = {}
-    documents: dict[str, dict[str, Document]] = {}
-    for key, value in refs.items():
-        if not isinstance(key, str):
-            raise Malformed(f"the key {key!r} is not text")
-        folder, _, name = key.rpartition("/")
-        if name not in _METADATA:
-            by_folder.setdefault(folder, {})[name] = value
-        elif name != ".zmetadata":  # which only repeats the others
-            with naming(key):
-                documents.setdefault(folder.strip("/"), {})[name] = _document(value, fetch)
+    """Parse the metadata in flat references, and assign each chunk to its array.
+
+    `fetch` returns the data of a reference, since metadata may lie in a file too. Raise Malformed for an invalid tree.
+    """
+    documents, chunks_by_folder = _sort_keys(refs, fetch)
     if not documents:
-        found = f"{next(iter(refs))!r} is its first key, and " if refs else ""
-        raise Malformed(f"these are not Kerchunk references: {found}there is no '.zgroup', '.zarray' or 'zarr.json'")
-    tree = ReferenceTree({"": {}}, {}, {})
-    for path, found_here in documents.items():
-        _add_node(tree, path, found_here)
+        first_key = f"{next(iter(refs))!r} is its first key, and " if refs else ""
+        raise Malformed(
+            f"these are not Kerchunk references: {first_key}there is no '.zgroup', '.zarray' or 'zarr.json'"
+        )
+    tree = ReferenceTree(groups={"": {}}, arrays={}, chunks={})
+    for path, node_documents in documents.items():
+        _add_node(tree, path, node_documents)
     for path in (*tree.groups, *tree.arrays):
         for parent in filter(None, ancestors(path)):
             if parent in tree.arrays:
                 raise Malformed(f"{path!r} lies inside the array {parent!r}")
             tree.groups.setdefault(parent, {})
-    for folder, names in by_folder.items():
+    for folder, names in chunks_by_folder.items():
         if folder not in tree.groups or any(name[:1].isdigit() for name in names):  # Zarr lets a group hold other files
             _add_chunks(tree, folder, names)
     groups = dict(sorted(tree.groups.items(), key=lambda item: item[0].split("/")))
-    return tree._replace(
-        groups=groups, is_by_virtualref=all(_is_by_virtualref(documents[path]) for path in tree.arrays)
-    )
+    is_by_virtualref = all(_is_by_virtualref(documents[path]) for path in tree.arrays)
+    return tree._replace(groups=groups, is_by_virtualref=is_by_virtualref)
+
+
+def _sort_keys(
+    refs: Mapping[str, Any], fetch: Callable[[Any], bytes]
+) -> tuple[dict[str, dict[str, Document]], dict[str, dict[str, Any]]]:
+    """Return the parsed metadata documents, and all other references. Both are by folder and then by name."""
+    documents: dict[str, dict[str, Document]] = {}
+    others: dict[str, dict[str, Any]] = {}
+    for key, value in refs.items():
+        if not isinstance(key, str):
+            raise Malformed(f"the key {key!r} is not text")
+        folder, _, name = key.rpartition("/")
+        if name not in _METADATA:
+            others.setdefault(folder, {})[name] = value
+        elif name != ".zmetadata":  # it only repeats the other documents
+            with blame_key(key):
+                documents.setdefault(folder.strip("/"), {})[name] = _parse_document(value, fetch)
+    return documents, others
 
 
 def _is_by_virtualref(documents: Mapping[str, Document]) -> bool:
+    """Return whether an array's metadata has exactly the keys that virtualref writes, in the same order."""
     return tuple(documents.get(".zarray", ())) == _V2_KEYS or tuple(documents.get("zarr.json", ())) == _V3_KEYS
 
 
-def _document(value: Any, fetch: Callable[[Any], bytes]) -> Document:
+def _parse_document(value: Any, fetch: Callable[[Any], bytes]) -> Document:
+    """Return the JSON object that a reference to metadata holds or points to."""
     document = value if isinstance(value, Mapping) else json.loads(fetch(value))
     if not isinstance(document, Mapping):
         raise ValueError(f"{document!r:.80} is not a JSON object")
@@ -71,14 +87,19 @@ def _document(value: Any, fetch: Callable[[Any], bytes]) -> Document:
 
 
 def _add_node(tree: ReferenceTree, path: str, documents: Mapping[str, Document]) -> None:
+    """Add the array or the group that the metadata documents at a path describe."""
     name = next(name for name in ("zarr.json", ".zarray", ".zattrs", ".zgroup") if name in documents)
     document = documents[name]
-    with naming(join_path(path, name)):
-        if name == ".zarray" or (name == "zarr.json" and document["node_type"] == "array"):
+    with blame_key(join_path(path, name)):
+        is_v2_array = name == ".zarray"
+        is_v3_array = name == "zarr.json" and document["node_type"] == "array"
+        if is_v2_array or is_v3_array:
             if not path:
-                raise ValueError("the references are one array without a name. Put it in a group")
-            is_v2 = name == ".zarray"
-            tree.arrays[path] = describe_v2(document, documents.get(".zattrs", {})) if is_v2 else describe_v3(document)
+                raise BadData("the references are one array without a name", remedies=[Remedy("Put it in a group.")])
+            if is_v2_array:
+                tree.arrays[path] = describe_v2(document, documents.get(".zattrs", {}))
+            else:
+                tree.arrays[path] = describe_v3(document)
             tree.chunks[path] = {}
         elif "_ARRAY_DIMENSIONS" in document and path:
             raise ValueError(f"it belongs to an array, and {join_path(path, '.zarray')!r} is missing")
@@ -87,12 +108,15 @@ def _add_node(tree: ReferenceTree, path: str, documents: Mapping[str, Document])
 
 
 def _add_chunks(tree: ReferenceTree, folder: str, refs: Mapping[str, Any]) -> None:
+    """Add the references in a folder to the nearest array above them. A chunk's key may have slashes in it."""
     path = folder.lstrip("/")
-    rest = ""
+    prefix = ""
     while path and path not in tree.arrays:
         path, name = split_path(path)
-        rest = f"{name}/{rest}"
+        prefix = f"{name}/{prefix}"
     if not path:
         key = join_path(folder, next(iter(refs)))
-        raise Malformed(f"{key!r} belongs to no array, as {join_path(folder, '.zarray')!r} is missing")
-    tree.chunks[path].update({rest + name: value for name, value in refs.items()} if rest else refs)
+        raise Malformed(f"{key!r} belongs to no array, because {join_path(folder, '.zarray')!r} is missing")
+    if prefix:
+        refs = {prefix + name: value for name, value in refs.items()}
+    tree.chunks[path].update(refs)

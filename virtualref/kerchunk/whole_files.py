@@ -1,4 +1,4 @@
-"""References through the whole-file codec. They hold no byte ranges, so their files are scanned for those."""
+"""Importing references that use the whole-file codec. They have no byte ranges, so their files are scanned."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -21,80 +21,117 @@ from virtualref.zarr_spec.codecs import WHOLE_FILE
 
 
 def with_byte_ranges(imported: Imported, storage: Storage) -> Imported:
-    """With a part for each file of such an array. A file that does not plainly fit is still read by the codec."""
-    arrays = imported.arrays
-    paths = [path for path, array in arrays.items() if [step.id for step in array.layout.filters] == [WHOLE_FILE]]
-    chunks = {path: [chunk for part in imported.parts(path) for chunk in _chunks(part)] for path in paths}
-    places = sorted({int(at) for parts in chunks.values() for part in parts for at in places_of(part.stored.table)})
-    found = scan_files([imported.sources[at].url for at in places], storage, ScanOptions(on_unsupported="skip"))
-    scans = {
-        at: scan
-        for at, scan in zip(places, found.values(), strict=True)
-        if not isinstance(scan, ScanError) and scan.source.stamp == imported.sources[at].stamp
+    """Replace each chunk that uses the whole-file codec by the byte ranges that a scan of its file finds.
+
+    A file that does not plainly fit its chunk is still read through the codec.
+    """
+    chunks_by_path = {}
+    places: set[int] = set()
+    for path, array in imported.arrays.items():
+        if [step.id for step in array.layout.filters] == [WHOLE_FILE]:
+            chunks_by_path[path] = [chunk for part in imported.parts(path) for chunk in _split_into_chunks(part)]
+            places |= imported.places(path)
+    scans = _scan_unchanged_files(imported, sorted(places), storage)
+    irregular = dict(imported.irregular)
+    for path, chunks in chunks_by_path.items():
+        if chunks:
+            irregular[path] = tuple(_replace_by_dataset(chunk, scans) for chunk in chunks)
+    return replace(imported, irregular=irregular)
+
+
+def _scan_unchanged_files(imported: Imported, places: list[int], storage: Storage) -> dict[int, Scan]:
+    """Scan some files, and return by place the scans of those that still have the stamp they had on loading."""
+    outcomes = scan_files([imported.sources[place].url for place in places], storage, ScanOptions(on_unsupported="skip"))
+    return {
+        place: scan
+        for place, scan in zip(places, outcomes.values(), strict=True)
+        if not isinstance(scan, ScanError) and scan.source.stamp == imported.sources[place].stamp
     }
-    irregular = {path: tuple(_from_scan(part, scans) for part in parts) for path, parts in chunks.items() if parts}
-    return replace(imported, irregular={**imported.irregular, **irregular})
 
 
-def _chunks(part: ArrayPart) -> Iterator[ArrayPart]:
-    """Each chunk as a part of its own."""
+def _split_into_chunks(part: ArrayPart) -> Iterator[ArrayPart]:
+    """Yield each chunk of a part as a part of its own."""
     stored = part.stored
-    chunks = part.stored.layout.chunks
+    chunks = stored.layout.chunks
     for index, position in enumerate(np.ndindex(stored.grid)):
         rows = stored.table.find(np.array([index]))
-        table = stored.table.take(rows[rows >= 0])
-        corner = [at * chunk for at, chunk in zip(position, chunks, strict=True)]
-        shape = tuple(min(chunk, size - at) for at, chunk, size in zip(corner, chunks, stored.shape, strict=True))
-        origin = tuple(at + start for at, start in zip(corner, part.origin, strict=True))
-        yield ArrayPart(origin, replace(stored, shape=shape, table=replace(table, index=table.index * 0)))
+        manifest = stored.table.take(rows[rows >= 0])
+        manifest = replace(manifest, index=np.zeros_like(manifest.index))
+        corner = [number * length for number, length in zip(position, chunks, strict=True)]
+        axes = zip(corner, chunks, stored.shape, strict=True)
+        shape = tuple(min(length, size - start) for start, length, size in axes)
+        origin = tuple(start + offset for start, offset in zip(corner, part.origin, strict=True))
+        yield ArrayPart(origin, replace(stored, shape=shape, table=manifest))
 
 
-def _from_scan(part: ArrayPart, scans: Mapping[int, Scan]) -> ArrayPart:
+def _replace_by_dataset(part: ArrayPart, scans: Mapping[int, Scan]) -> ArrayPart:
+    """Replace a part that is one whole-file chunk by its dataset in the scan of that file, if the dataset fits."""
     chunk = part.stored
-    place = int(chunk.table.place[0]) if chunk.table.place is not None and len(chunk.table) else INLINE
-    if place not in scans or (chunk.table.offset[0], chunk.table.nbytes[0]) != (0, scans[place].source.stamp.size):
+    if chunk.table.place is None or not len(chunk.table):
         return part
+    place = int(chunk.table.place[0])
+    if place not in scans:
+        return part
+    is_whole_file = chunk.table.offset[0] == 0 and chunk.table.nbytes[0] == scans[place].source.stamp.size
+    dataset = _matching_dataset(chunk, scans[place]) if is_whole_file else None
+    if dataset is None:
+        return part
+    if dataset.table.place is None:
+        places = np.full(len(dataset.table), place)
+    else:
+        places = np.where(dataset.table.place == INLINE, INLINE, place)
+    manifest = replace(dataset.table, place=places)
+    stored = replace(
+        dataset, table=manifest, dims=chunk.dims, role=chunk.role, bounds_of=chunk.bounds_of, coordinates=None
+    )
+    return ArrayPart(part.origin, stored)
+
+
+def _matching_dataset(chunk: StoredArray, scan: Scan) -> StoredArray | None:
+    """Return the dataset that a chunk's codec names, adapted to give the codec's values, or None if it cannot be."""
     settings = json.loads(str(chunk.layout.filters[0].params))
-    found = scans[place].arrays.get(str(settings.get("dataset")).strip("/"))
-    if found is None or found.layout.dtype.hasobject or len(found.shape) > len(chunk.shape):
-        return part
-    found = with_leading(found, chunk.dims[: len(chunk.dims) - len(found.dims)])
-    found = _as_decoded(found, chunk) if settings.get("decode_cf") else _as_stored(found, chunk)
-    found = found and _padded(found, chunk, settings)
-    if found is None:
-        return part
-    table: ChunkManifest = found.table
-    places = np.full(len(table), place) if table.place is None else np.where(table.place == INLINE, INLINE, place)
-    own = {"table": replace(table, place=places), "dims": chunk.dims, "role": chunk.role, "bounds_of": chunk.bounds_of}
-    return ArrayPart(part.origin, replace(found, coordinates=None, **own))  # type: ignore[arg-type]
-
-
-def _as_stored(found: StoredArray, chunk: StoredArray) -> StoredArray | None:
-    if native(found.layout.dtype) != native(chunk.layout.dtype) and not _is_plain(chunk):
+    dataset = scan.arrays.get(str(settings.get("dataset")).strip("/"))
+    if dataset is None or dataset.layout.dtype.hasobject or len(dataset.shape) > len(chunk.shape):
         return None
-    return replace(found, attrs=chunk.attrs, layout=replace(found.layout, encoding=chunk.layout.encoding))
+    dataset = with_leading(dataset, chunk.dims[: len(chunk.dims) - len(dataset.dims)])
+    dataset = _as_decoded(dataset, chunk) if settings.get("decode_cf") else _as_stored(dataset, chunk)
+    return None if dataset is None else _pad_to_chunk(dataset, chunk, settings)
 
 
-def _as_decoded(found: StoredArray, chunk: StoredArray) -> StoredArray | None:
-    if calendar_of(found.layout.encoding) is not None or not _is_plain(chunk):
+def _as_stored(dataset: StoredArray, chunk: StoredArray) -> StoredArray | None:
+    """Give a dataset the attributes of a chunk whose codec returns stored values, or return None if they do not apply."""
+    if native(dataset.layout.dtype) != native(chunk.layout.dtype) and not _decodes_to_itself(chunk):
+        return None
+    return replace(dataset, attrs=chunk.attrs, layout=replace(dataset.layout, encoding=chunk.layout.encoding))
+
+
+def _as_decoded(dataset: StoredArray, chunk: StoredArray) -> StoredArray | None:
+    """Let a dataset decode itself in place of a codec that decodes, or return None if the result could differ."""
+    if calendar_of(dataset.layout.encoding) is not None or not _decodes_to_itself(chunk):
         return None
     attrs = {name: value for name, value in chunk.attrs.items() if name != "_FillValue"}
-    return replace(found, attrs={**attrs, **found.layout.encoding.attrs})
+    return replace(dataset, attrs={**attrs, **dataset.layout.encoding.attrs})
 
 
-def _is_plain(chunk: StoredArray) -> bool:
-    """Whether an array's own attributes leave its values as they are."""
+def _decodes_to_itself(chunk: StoredArray) -> bool:
+    """Return whether an array's attributes leave its values as they are. The only one allowed is a NaN `_FillValue`."""
     return all(name == "_FillValue" and value != value for name, value in chunk.layout.encoding.attrs.items())
 
 
-def _padded(found: StoredArray, chunk: StoredArray, settings: Mapping[str, Any]) -> StoredArray | None:
-    if found.shape == chunk.shape:
-        return found
-    is_short = all(length <= wanted for length, wanted in zip(found.shape, chunk.shape, strict=True))
+def _pad_to_chunk(dataset: StoredArray, chunk: StoredArray, settings: Mapping[str, Any]) -> StoredArray | None:
+    """Pad a dataset to the chunk's shape with NaN, as the codec does. Return None if the codec pads in another way."""
+    if dataset.shape == chunk.shape:
+        return dataset
+    fits = all(length <= wanted for length, wanted in zip(dataset.shape, chunk.shape, strict=True))
     pads_with_nan = chunk.layout.dtype.kind == "f" and settings.get("fill_value") in (None, "NaN")
-    masked = found.layout.encoding.attrs.get("_FillValue") if settings.get("decode_cf") else None
-    missing = np.nan if found.layout.dtype.kind == "f" else masked
-    if not (is_short and pads_with_nan) or missing is None or found.extent or found.table.is_inline:
+    if not (fits and pads_with_nan) or dataset.extent or dataset.table.is_inline:
         return None
-    padding = np.array(missing, found.layout.dtype).tobytes()
-    return replace(found, shape=chunk.shape, extent=found.shape, padding=padding)
+    missing: Any = None  # the stored value that reads as NaN
+    if dataset.layout.dtype.kind == "f":
+        missing = np.nan
+    elif settings.get("decode_cf"):
+        missing = dataset.layout.encoding.attrs.get("_FillValue")
+    if missing is None:
+        return None
+    padding = np.array(missing, dataset.layout.dtype).tobytes()
+    return replace(dataset, shape=chunk.shape, extent=dataset.shape, padding=padding)
