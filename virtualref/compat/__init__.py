@@ -1,4 +1,4 @@
-"""Kerchunk's two main classes, with its signatures, so that a pipeline moves over by changing its imports."""
+"""Kerchunk's two main classes with the same signatures, so that existing code only has to change its imports."""
 
 from virtualref.compat.multi import MultiZarrToZarr, drop
 from virtualref.compat.single import SingleHdf5ToZarr

@@ -1,4 +1,4 @@
-"""What Kerchunk's classes do to references once they are made."""
+"""The last steps of `translate`: inlining small chunks, and handing the references over as Kerchunk does."""
 
 import base64
 from collections import defaultdict
@@ -7,62 +7,85 @@ from typing import Any
 
 import ujson
 
-from virtualref.errors import ReadError, UsageError, explain
+from virtualref.errors import ReadError, Remedy, UsageError, Wording, code_of, explain, remedies_of
 from virtualref.kerchunk.documents import inline_bytes
 from virtualref.storage import Storage
+from virtualref.storage.transport import Buffer
 
 Refs = dict[str, Any]
 _METADATA = (".zarray", ".zattrs", ".zgroup", "zarr.json")
 
 
-def inlined(refs: Refs, threshold: int | None, storage: Storage) -> Refs:
-    """With the data itself in place of each byte range of fewer than `threshold` bytes."""
-    keys: dict[str, list[str]] = defaultdict(list)
-    for key, value in refs.items() if threshold and threshold > 0 else ():
-        if isinstance(value, list) and value[2] < threshold:
-            keys[value[0]].append(key)
+def inline_small_chunks(refs: Refs, threshold: int | None, storage: Storage) -> Refs:
+    """Return a copy of some references in which each byte range of fewer than `threshold` bytes is its data."""
+    keys_by_url: dict[str, list[str]] = defaultdict(list)
+    if threshold and threshold > 0:
+        for key, value in refs.items():
+            if isinstance(value, list) and value[2] < threshold:
+                keys_by_url[value[0]].append(key)
 
-    def read(url: str) -> list[Any]:
-        return storage.read_ranges(url, [(refs[key][1], refs[key][1] + refs[key][2]) for key in keys[url]])[0]
+    def read(url: str) -> list[Buffer]:
+        """Read the small chunks of one file."""
+        references = (refs[key] for key in keys_by_url[url])
+        chunks, _ = storage.read_ranges(url, [(offset, offset + length) for _, offset, length in references])
+        return chunks
 
     result = dict(refs)
-    for url, chunks in storage.each(read, keys).items():
-        if isinstance(chunks, OSError) or [len(chunk) for chunk in chunks] != [refs[key][2] for key in keys[url]]:
-            cause = explain(chunks) if isinstance(chunks, OSError) else "it is truncated"
-            raise ReadError(
-                f"cannot inline chunks of {url}: {cause}. Check remote_options, or pass inline_threshold=0."
-            )
-        result.update(zip(keys[url], map(_as_json, chunks), strict=True))
+    for url, chunks in storage.each(read, keys_by_url).items():
+        if isinstance(chunks, OSError):
+            raise _inlining_error(url, chunks)
+        if [len(chunk) for chunk in chunks] != [refs[key][2] for key in keys_by_url[url]]:
+            raise _inlining_error(url, ValueError("it is truncated"))
+        result.update(zip(keys_by_url[url], map(_as_base64, chunks), strict=True))
     return result
+
+
+def _inlining_error(url: str, error: Exception) -> ReadError:
+    """Make the error for a file whose small chunks cannot be read."""
+    return ReadError(
+        Wording(f"cannot inline chunks of {url}: ", explain(error), "."),
+        code=code_of(error, "read-failed"),
+        facts={"url": url},
+        remedies=[*remedies_of(error), Remedy("Check remote_options, or pass inline_threshold=0.")],
+    )
 
 
 def as_json(refs: Mapping[str, Any]) -> Refs:
-    """References that a user's function may have put bytes or dicts in, as JSON data."""
-    result = {key: ujson.dumps(value) if isinstance(value, Mapping) else value for key, value in refs.items()}
-    for key, value in result.items():
-        if not isinstance(value, str | list | tuple):
-            result[key] = inline_bytes(value).decode() if key.endswith(_METADATA) else _as_json(inline_bytes(value))
+    """Convert references to JSON data. A user's function may have put bytes or dicts in them."""
+    result = dict(refs)
+    for key, value in refs.items():
+        if isinstance(value, Mapping):
+            result[key] = ujson.dumps(value)
+        elif not isinstance(value, str | list | tuple):
+            data = inline_bytes(value)
+            result[key] = data.decode() if key.endswith(_METADATA) else _as_base64(data)
     return result
 
 
-def _as_json(data: Any) -> str:
+def _as_base64(data: Buffer) -> str:
+    """Format bytes as an inline reference."""
     return "base64:" + base64.b64encode(data).decode()
 
 
 def is_parquet(references: object) -> bool:
-    """Whether it is fsspec's LazyReferenceMapper."""
+    """Return whether some references are fsspec's LazyReferenceMapper, which keeps them in parquet files."""
     return isinstance(references, Mapping) and hasattr(references, "flush") and hasattr(references, "root")
 
 
 def deliver(document: Refs, out: MutableMapping[str, Any] | None) -> Any:
-    """Fill `out`, and give what `translate` returns."""
+    """Copy the references into `out`, and return what Kerchunk would: the document, or `out` unless it is a dict."""
     refs = document["refs"]
-    if out is None or isinstance(out, dict):
-        if out is not None:
-            out.update(refs)
+    if out is None:
+        return document
+    if isinstance(out, dict):
+        out.update(refs)
         return document
     if is_parquet(out) and "zarr.json" in refs:
-        raise UsageError("these files need a rectilinear grid, which parquet references cannot hold. Leave out `out`.")
+        raise UsageError(
+            "these files need a rectilinear grid, which parquet references cannot hold.",
+            facts={"option": "out"},
+            remedies=[Remedy("Leave out the argument `out`.")],
+        )
     for key in sorted(refs, key=lambda key: not key.endswith(_METADATA)):  # a lazy mapper needs the metadata first
         out[key] = refs[key] if isinstance(refs[key], list | tuple) else inline_bytes(refs[key])
     if hasattr(out, "flush"):

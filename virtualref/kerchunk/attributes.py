@@ -10,7 +10,7 @@ from virtualref.model.stored import StoredArray
 
 
 def as_scanned(array: StoredArray) -> StoredArray:
-    """Return an imported array with the attributes that a scan of its file would find, as far as they can be inferred."""
+    """Return an imported array with the attributes that a scan of its file would find, where they can be inferred."""
     return _with_narrow_packing(_without_default_mask(array))
 
 

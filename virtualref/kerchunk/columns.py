@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from virtualref.errors import is_integer
-from virtualref.kerchunk.documents import Malformed, inline_bytes, blame_key
+from virtualref.kerchunk.documents import Malformed, blame_key, inline_bytes
 from virtualref.model.chunks import INLINE, ChunkManifest, Ints
 from virtualref.model.stored import join_path
 from virtualref.storage import Storage, urls
@@ -102,7 +102,9 @@ def _parse_keys(grid: KeyGrid, names: list[str]) -> Ints:
     return np.asarray(np.ravel_multi_index(tuple(positions.T), grid.shape), np.int64)
 
 
-def manifest_from_parquet(grid: KeyGrid, folder: str, record_size: int, storage: Storage, numbering: Numbering) -> ChunkManifest:
+def manifest_from_parquet(
+    grid: KeyGrid, folder: str, record_size: int, storage: Storage, numbering: Numbering
+) -> ChunkManifest:
     """Build the chunk manifest of an array from its parquet files in `folder`. New URLs are added to `numbering`.
 
     In fsspec's layout, row r of `refs.<n>.parq` is chunk n * record_size + r. Unwritten chunks may have no file.

@@ -11,8 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from virtualref.errors import Unsupported
-from virtualref.errors import BadData, Wording, explain, remedies_of
+from virtualref.errors import BadData, Unsupported, Wording, explain, remedies_of
 
 COMPRESSIONS = {".json": None, ".json.gz": "gzip", ".json.zst": "zstd", ".json.zstd": "zstd"}
 MAX_GENERATED = 5_000_000

@@ -14,12 +14,10 @@ from typing import Any, NamedTuple
 from virtualref.errors import ReadError, ScanError
 from virtualref.formats.checksums import fetch_checksum, is_cheap
 from virtualref.formats.grib.keys import parse_key
-from virtualref.formats.imported import IMPORTED
 from virtualref.formats.recheck import Recheck
 from virtualref.kerchunk.documents import blame_key
 from virtualref.model.sidecars import parse_sidecars
 from virtualref.model.source import Scope, Source, Stamp
-from virtualref.read.stores import STORE
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import is_too_recent, unproven
 
@@ -63,7 +61,7 @@ def write_evidence(stamps: Mapping[Source, Stamp | None], keys: Mapping[str, Col
     """Return the evidence of an export, given the present stamps of its sources and the keys of its arrays."""
     files = {}
     for source, stamp in stamps.items():
-        if source.format == STORE or (source.format == IMPORTED and stamp is None):
+        if source.is_directory or (not source.was_scanned and stamp is None):
             continue  # references name the objects in a store, and nothing is known of an imported file that is absent
         files[urls.without_caches(source.url)] = _describe_file(source, stamp or source.stamp, storage)
     if not files:
@@ -77,7 +75,7 @@ def write_evidence(stamps: Mapping[Source, Stamp | None], keys: Mapping[str, Col
 def _describe_file(source: Source, stamp: Stamp, storage: Storage) -> dict[str, Any]:
     """Return the JSON entry that records the state of a file: its stamp, and its checksum or else its scan."""
     checksum = source.checksum
-    if not checksum and source.format == IMPORTED and is_cheap(source.url, stamp):
+    if not checksum and not source.was_scanned and is_cheap(source.url, stamp):
         with suppress(OSError):
             checksum = fetch_checksum(source.url, storage, stamp, is_store=False)
     if is_too_recent(source.url, stamp):
@@ -87,7 +85,7 @@ def _describe_file(source: Source, stamp: Stamp, storage: Storage) -> dict[str, 
         entry["sidecars"] = source.sidecars
     if checksum:
         entry["checksum"] = checksum
-    elif source.format != IMPORTED:
+    elif source.was_scanned:
         entry["scan"] = [source.format, source.digest, source.fingerprints, *source.scope]
     return entry
 

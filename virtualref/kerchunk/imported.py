@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.formats.comparison.verdicts import Age
-from virtualref.formats.imported import IMPORTED
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import IN_SOURCE, INLINE, ChunkManifest, Ints
 from virtualref.model.grid import chunk_edges
 from virtualref.model.pieces import Piece, Pieces
-from virtualref.model.source import NO_SOURCE, Source, Stamp
+from virtualref.model.source import IMPORTED, NO_SOURCE, Source, Stamp
 from virtualref.model.stored import Attrs, StoredArray, split_path
 from virtualref.model.virtual import Group, VirtualArray
 

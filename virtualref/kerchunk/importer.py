@@ -7,29 +7,41 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.errors import ReadError, ScanError, Unsupported, explain
+from virtualref.errors import (
+    ReadError,
+    Remedy,
+    ScanError,
+    Unsupported,
+    Wording,
+    code_of,
+    explain,
+    option_name,
+    remedies_of,
+)
 from virtualref.formats.annotate import inlined, with_roles
 from virtualref.formats.comparison.verdicts import Age, age_of
-from virtualref.formats.imported import IMPORTED
 from virtualref.formats.plugins import load_plugin
 from virtualref.formats.zarr.objects import decode_objects
-from virtualref.kerchunk import columns
-from virtualref.kerchunk.columns import WHOLE, KeyGrid, Numbering, parse_range
-from virtualref.kerchunk.documents import Malformed, flatten, inline_bytes, blame_key
+from virtualref.kerchunk.columns import (
+    WHOLE,
+    KeyGrid,
+    Numbering,
+    manifest_from_keys,
+    manifest_from_parquet,
+    parse_range,
+)
+from virtualref.kerchunk.documents import Malformed, blame_key, flatten, inline_bytes
 from virtualref.kerchunk.evidence import Evidence, evidence_in, parse_evidence
 from virtualref.kerchunk.imported import ABSENT, Imported, mark_unchecked
 from virtualref.kerchunk.metadata import DescribedArray, split_into_regular_parts
 from virtualref.kerchunk.tree import ReferenceTree, parse_tree
 from virtualref.kerchunk.whole_files import with_byte_ranges
-from virtualref.model.chunks import INLINE, ChunkManifest
-from virtualref.model.source import Source, Stamp
+from virtualref.model.chunks import INLINE, ChunkManifest, Ints
+from virtualref.model.source import IMPORTED, Source, Stamp
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.read import ChunkCache, Reader
 from virtualref.storage import Storage
 from virtualref.storage.evidence import is_precise, unproven
-from virtualref.errors import Remedy, Wording, code_of, option_name, remedies_of
-from virtualref.kerchunk.columns import manifest_from_keys, manifest_from_parquet
-from virtualref.model.chunks import Ints
 
 # Converts a URL in the references to the URL to read. It raises an error if that location is not allowed.
 Locate = Callable[[str], str]
@@ -91,7 +103,8 @@ class Importer:
             self._evidence = parse_evidence(evidence_in(document))
             tree = parse_tree(flatten(document), self._fetch)
             manifests = {
-                grid.path: manifest_from_keys(grid, tree.chunks[grid.path], self._numbering) for grid in _key_grids(tree)
+                grid.path: manifest_from_keys(grid, tree.chunks[grid.path], self._numbering)
+                for grid in _key_grids(tree)
             }
             return self._assemble(tree, manifests, written)
 
@@ -145,7 +158,7 @@ class Importer:
 
         imported = Imported(self._origin, arrays, tree.groups, sources, irregular)
         imported = with_byte_ranges(imported, self._storage)
-        imported = _inline_coordinates(imported, Reader(self._storage, cache=ChunkCache(0)))
+        imported = _inline_coordinates(imported, Reader(self._storage, load_plugin, cache=ChunkCache(0)))
         place_by_url = dict(zip(self._numbering, places.tolist(), strict=True))
         return self._mark_files_to_check(imported, place_by_url, tree, written)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.errors import Unsupported
+from virtualref.errors import Remedy, Unsupported
 from virtualref.kerchunk.imported import ArrayPart
 from virtualref.model.chunks import ChunkManifest, grouped
 from virtualref.model.layout import MASKS
@@ -16,7 +16,6 @@ from virtualref.model.values import native
 from virtualref.zarr_spec.codecs import WHOLE_FILE, Document
 from virtualref.zarr_spec.dtypes import named, parse_fill_attribute
 from virtualref.zarr_spec.parse import MAX_CHUNK_BYTES, ArrayMetadata, parse_v2_array, parse_v3_array
-from virtualref.errors import Remedy
 
 MAX_PARTS = 1_000_000
 
@@ -32,6 +31,7 @@ class ChunkRun(NamedTuple):
 
 class DescribedArray(NamedTuple):
     """The metadata of an array in references, and its rectilinear grid if it has one."""
+
     metadata: ArrayMetadata
     runs: tuple[list[ChunkRun], ...] | None = None  # for each axis. It is None if the grid is regular
 

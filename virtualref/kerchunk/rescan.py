@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from virtualref.errors import ScanError, StaleSourceError
 from virtualref.formats.format import ScanOptions
-from virtualref.formats.imported import IMPORTED, least_size, means_the_same, storage_fingerprint
+from virtualref.formats.imported import least_size, means_the_same, storage_fingerprint
 from virtualref.formats.pool import scan_files
 from virtualref.model.axis_map import NEW, AxisMap
 from virtualref.model.pieces import Piece, Pieces
@@ -38,7 +38,7 @@ class Rescanner:
         """Return an array with scanned pieces wherever possible, or with inline values if nothing else can work."""
         array = self._by_file(array)
         pieces = list(array.pieces)
-        imported = [piece for piece in pieces if piece.source.format == IMPORTED and not piece.stored.table.objects]
+        imported = [piece for piece in pieces if not piece.source.was_scanned and not piece.stored.table.objects]
         if not imported:
             return array
         self._scan({piece.source for piece in imported if least_size(piece.stored) is not None})
@@ -75,7 +75,7 @@ def _needs_inlining(array: VirtualArray, pieces: Sequence[Piece]) -> bool:
 
 
 def _as_scanned_piece(piece: Piece, array: VirtualArray, scan: Scan | None) -> Piece:
-    """Point a piece of `array` at the dataset in a scan that has the same chunks. If there is none, leave it as it is."""
+    """Point a piece of `array` at the dataset in a scan that has the same chunks. Otherwise leave it as it is."""
     stored = piece.stored
     if scan is None:
         return piece

@@ -16,6 +16,7 @@ from virtualref.model.chunks import Ints, grouped
 
 class Slab(NamedTuple):
     """The positions that one file supplies along the combine dimensions."""
+
     place: int | None  # in `Imported.sources`; None where the references hold all the chunks themselves
     positions: Mapping[str, Ints]  # ascending, by dimension
 

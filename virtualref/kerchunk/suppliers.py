@@ -27,7 +27,7 @@ class Suppliers:
             return set()
         all_places = range(len(self._imported.sources))
         if path in self._imported.irregular or stored.shape != array.shape:
-            # This is a part of the array, and does not say which part. The reader itself checks the files it fetches from.
+            # This is some part of the array. The reader itself checks the files that it fetches from.
             return set(all_places) if _has_inline_chunks(stored) else set()
         axes = [axis for axis, dim in enumerate(array.dims) if dim in self._dims]
         if not axes:

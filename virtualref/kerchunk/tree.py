@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from virtualref.errors import BadData, Remedy
 from virtualref.kerchunk.documents import Malformed, blame_key
 from virtualref.kerchunk.metadata import DescribedArray, describe_v2, describe_v3
 from virtualref.model.stored import Attrs, ancestors, join_path, split_path
 from virtualref.zarr_spec.codecs import Document
 from virtualref.zarr_spec.parse import group_attrs
-from virtualref.errors import BadData, Remedy
 
 _METADATA = frozenset({".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json"})
 # Only virtualref writes an array's metadata with exactly these keys in this order, in Zarr v2 and in v3.
@@ -22,6 +22,7 @@ _V3_KEYS = (
 
 class ReferenceTree(NamedTuple):
     """The groups and the arrays in some references, by path."""
+
     groups: dict[str, Attrs]  # parents first
     arrays: dict[str, DescribedArray]
     chunks: dict[str, dict[str, Any]]  # for each array, its references by the rest of their keys

@@ -11,9 +11,9 @@ from virtualref.errors import ScanError
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.imported import with_leading
 from virtualref.formats.pool import scan_files
-from virtualref.kerchunk.imported import ArrayPart, Imported, places_of
+from virtualref.kerchunk.imported import ArrayPart, Imported
 from virtualref.model.cf import calendar_of
-from virtualref.model.chunks import INLINE, ChunkManifest
+from virtualref.model.chunks import INLINE
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.model.values import native
 from virtualref.storage import Storage
@@ -41,7 +41,9 @@ def with_byte_ranges(imported: Imported, storage: Storage) -> Imported:
 
 def _scan_unchanged_files(imported: Imported, places: list[int], storage: Storage) -> dict[int, Scan]:
     """Scan some files, and return by place the scans of those that still have the stamp they had on loading."""
-    outcomes = scan_files([imported.sources[place].url for place in places], storage, ScanOptions(on_unsupported="skip"))
+    outcomes = scan_files(
+        [imported.sources[place].url for place in places], storage, ScanOptions(on_unsupported="skip")
+    )
     return {
         place: scan
         for place, scan in zip(places, outcomes.values(), strict=True)
@@ -99,7 +101,7 @@ def _matching_dataset(chunk: StoredArray, scan: Scan) -> StoredArray | None:
 
 
 def _as_stored(dataset: StoredArray, chunk: StoredArray) -> StoredArray | None:
-    """Give a dataset the attributes of a chunk whose codec returns stored values, or return None if they do not apply."""
+    """Give a dataset the attributes of a chunk whose codec does not decode. Return None if they do not apply."""
     if native(dataset.layout.dtype) != native(chunk.layout.dtype) and not _decodes_to_itself(chunk):
         return None
     return replace(dataset, attrs=chunk.attrs, layout=replace(dataset.layout, encoding=chunk.layout.encoding))
