@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.advice.suggest import names
-from virtualref.advice.suggest.date_completion import completed
 from virtualref.advice.suggest.guess import DimensionGuess, LabelOrigin, disagreeing, is_function_of, is_start_of
-from virtualref.advice.suggest.name_dates import NameDates
+from virtualref.advice.suggest.name_dates.completion import completed
+from virtualref.advice.suggest.name_dates.dates import NameDates
 from virtualref.errors import VirtualRefError
 from virtualref.formats.preparation import VALID_TIME
 from virtualref.model.conventions import is_horizontal, is_lead_name, is_member_name, is_origin_name, is_reference_time

@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
+from virtualref.advice.conventions.odim import is_odim, odim_settings, quantity_path
 from virtualref.advice.suggest.audit import Objection, find_objection
 from virtualref.advice.suggest.candidates import DimensionGuesser, data_attributes
-from virtualref.advice.suggest.grib import grib_dims
+from virtualref.advice.suggest.declared import grib_dims
 from virtualref.advice.suggest.guess import DimensionGuess
-from virtualref.advice.suggest.layouts import Planner, along_valid_times, as_forecasts
 from virtualref.advice.suggest.mosaics import date_tiles
 from virtualref.advice.suggest.objections import (
     NO_SETTINGS,
@@ -21,8 +21,8 @@ from virtualref.advice.suggest.objections import (
     no_series,
     several_series,
 )
-from virtualref.advice.suggest.odim import is_odim, odim_settings, quantity_path
 from virtualref.advice.suggest.plan import DimensionPlan
+from virtualref.advice.suggest.planner import Planner, along_valid_times, as_forecasts
 from virtualref.advice.suggest.renames import renamed_time, renamed_variables
 from virtualref.advice.suggest.series import find_mixture
 from virtualref.advice.suggest.trial import Step, TrialFiles, TrialOutcome, try_plan, with_fixes

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from virtualref.advice.suggest import names
-from virtualref.advice.suggest.date_patterns import NameDate, dates_in, in_context
-from virtualref.advice.suggest.date_ranges import find_ranges
-from virtualref.advice.suggest.date_rivals import DatedName, Guesser, Rivals, offsets_in
 from virtualref.advice.suggest.guess import DimensionGuess, disagreeing, is_function_of
+from virtualref.advice.suggest.name_dates.patterns import NameDate, dates_in, in_context
+from virtualref.advice.suggest.name_dates.ranges import find_ranges
+from virtualref.advice.suggest.name_dates.rivals import DatedName, Guesser, Rivals, offsets_in
 from virtualref.storage import urls
 from virtualref.update.describing.name_patterns import find_date
 

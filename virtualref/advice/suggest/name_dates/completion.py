@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from virtualref.advice.suggest import names
-from virtualref.advice.suggest.date_patterns import MONTH_WORD, MONTHS, Reading, in_context
-from virtualref.advice.suggest.date_rivals import DatedName, Guesser
 from virtualref.advice.suggest.guess import DimensionGuess
+from virtualref.advice.suggest.name_dates.patterns import MONTH_WORD, MONTHS, Reading, in_context
+from virtualref.advice.suggest.name_dates.rivals import DatedName, Guesser
 
 _MARKS = {"m": "m|mon?|month", "d": "d|day", "j": "d|day|doy", "H": "h|hr|hour|t"}  # the letters before each field
 _DAYS_IN_A_MONTH = range(28, 32)

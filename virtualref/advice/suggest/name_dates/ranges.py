@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from virtualref.advice.suggest.date_patterns import NameDate, halves_of_numbers
-from virtualref.advice.suggest.date_rivals import DatedName, Guesser
+from virtualref.advice.suggest.name_dates.patterns import NameDate, halves_of_numbers
+from virtualref.advice.suggest.name_dates.rivals import DatedName, Guesser
 from virtualref.storage import urls
 from virtualref.update.describing.name_patterns import find_date, find_in_url
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.advice.suggest import names
-from virtualref.advice.suggest.date_patterns import NameDate, Reading
 from virtualref.advice.suggest.guess import DimensionGuess, disagreeing
+from virtualref.advice.suggest.name_dates.patterns import NameDate, Reading
 from virtualref.advice.suggest.sample import MOST_FILES
 from virtualref.storage import urls
 from virtualref.update.describing.name_patterns import find_in_url
