@@ -13,6 +13,7 @@ import xarray as xr
 from click.testing import CliRunner
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.files import CORPUS, concatenated, needs_corpus
 from tests.support.small import UNITS, editing, write, write_hdf5
 from virtualref.cli import main
@@ -251,7 +252,9 @@ def test_a_layout(name):
     assert name in ("granules", "variables from different heights") or not any(
         ours[name].isnull().any() for name in names
     )
-    assert str(plan).endswith(plan.command) and json.loads(json.dumps(plan.to_dict()))["settings"] == plan.settings
+    assert plan.for_command().endswith(plan.command)
+    assert eval(f"dict({str(plan).splitlines()[-1]})") == plan.settings
+    assert json.loads(json.dumps(plan.to_dict()))["settings"] == plan.settings
 
 
 def large(n, steps):
@@ -270,8 +273,11 @@ CHOICES = {
     "has units": lambda: [write(f"{n}.nc", [n], {"v": ("time", [1], {"units": "mK"[n]})}) for n in range(2)],
     "second catalog": each(lambda n: save(f"a2020010{n + 1}.nc", {"time": at([n]), "x": [n, n + 1]}, ["time"])),
     "repeats its 400 values 24 times": each(lambda n: large(n, 24)),
-    "no series": lambda: [write("0.nc", [0], {"a": (("time", "x"), [[1]])}), write("1.nc", [5], {"b": ("k", [1])})],
-    "They are no series": lambda: [write_hdf5("0.nc", 0, a=[1]), write_hdf5("1.nc", 1, b=[1, 2])],
+    "share no variables": lambda: [
+        write("0.nc", [0], {"a": (("time", "x"), [[1]])}),
+        write("1.nc", [5], {"b": ("k", [1])}),
+    ],
+    "do not form one dataset": lambda: [write_hdf5("0.nc", 0, a=[1]), write_hdf5("1.nc", 1, b=[1, 2])],
     "calendars differ": lambda: [write(f"{n}.nc", [n], calendar=name) for n, name in enumerate(["noleap", "360_day"])],
 }
 
@@ -279,7 +285,7 @@ CHOICES = {
 @pytest.mark.parametrize("cause", CHOICES)
 def test_where_something_would_be_lost_it_gives_the_choices(cause):
     CHOICES[cause]()
-    with pytest.raises(vr.CombineError, match=rf"(?s)(?=.*\w\.nc).*{cause}"):
+    with raises("no-suggestion", r"\w\.nc", cause, kind=vr.CombineError):
         vr.suggest("*.nc")
 
 
@@ -301,7 +307,9 @@ def test_runs_that_do_not_overlap_yet():
     for run in (0, 24, 30):
         save(f"{run}.nc", {"time": at(np.add(LEADS, run)), "ref": ((), at(run), REFERENCE)}, ["time"])
     plan = vr.suggest(["0.nc", "24.nc"])
-    assert plan.settings["dim"] == "time" and "(--dim ref,step)" in plan.notices[0]
+    assert plan.settings["dim"] == "time"
+    assert "dim=['ref', 'step']" in plan.notices[0]
+    assert "--dim ref,step" in plan.for_command()
     assert vr.suggest("*.nc").settings["dim"] == ["ref", "step"]
 
 
@@ -323,7 +331,7 @@ def test_files_that_cannot_be_read():
     assert "1.nc" in vr.suggest("*.nc").notices[0]
     with h5py.File("0.nc", "a") as file:
         file.create_dataset("regions", (1,), h5py.regionref_dtype)
-    with pytest.raises(vr.CombineError, match=r"'regions'.*drop_variables"):
+    with raises("no-suggestion", r"'regions' of .*0\.nc.*drop_variables"):
         vr.suggest("*.nc")
 
 

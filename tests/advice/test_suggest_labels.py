@@ -1,6 +1,5 @@
 """The labels that `suggest` gives are true, it chooses no reading by chance, and its advice can be followed."""
 
-import ast
 import datetime as dt
 import inspect
 import itertools
@@ -17,8 +16,10 @@ import pytest
 
 import virtualref as vr
 from tests.support.command import run
+from tests.support.errors import advised_settings, raises
 from tests.support.small import write
 from virtualref.cli import main
+from virtualref.errors.flags import as_flags
 from virtualref.table.keywords import CombineOptions
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
@@ -61,7 +62,7 @@ def suggested(sources=ALL, **given):
     return vr.combine(sources, workers=1, **vr.suggest(sources, workers=1, **given).settings)
 
 
-def held(dataset, name="v"):
+def distinct_values(dataset, name="v"):
     return sorted({value for value in dataset[name].values.ravel().tolist() if value == value})
 
 
@@ -272,9 +273,9 @@ def test_where_two_readings_fit_it_shows_both(name):
         vr.suggest(ALL, workers=1)
     readings = set()
     for suggestion in pickle.loads(pickle.dumps(caught.value)).suggestions:
-        assert suggestion.command in str(caught.value)
+        assert suggestion.command in caught.value.for_command()
         dataset = suggested(**suggestion.settings).to_xarray()
-        assert len(held(dataset)) == suggestion.files
+        assert len(distinct_values(dataset)) == suggestion.files
         readings.add(f"{','.join(dataset['v'].dims[:-1])} {dataset['time'].values[-1].astype('M8[h]')}")
     assert readings == expected
 
@@ -293,7 +294,7 @@ def tiles_with_metadata():
             file["StructMetadata"] = np.array(f"corner={tile}", "S32000")
 
 
-REFUSED = {  # by what the refusal says
+REJECTED = {  # by what the error says
     "would leave 75% of the dataset empty": lambda: [save(f"m{n}.nc", n, range(n, n + 2)) for n in range(7)],
     "would repeat 'time'": lambda: [save(f"g_{n}.nc", n, [n // 2]) for n in range(4)],
     "valid times and not the starts of runs": lambda: [
@@ -309,43 +310,31 @@ REFUSED = {  # by what the refusal says
 }
 
 
-def refusal(**given):
-    with pytest.raises(vr.CombineError) as caught:
+def error_of_suggest(**given):
+    with raises("no-suggestion", kind=vr.CombineError) as caught:
         vr.suggest(ALL, workers=1, **given)
-    return str(caught.value)
+    return caught.value
 
 
-def spelled_ways(message):
-    """Return each way out that a message spells in full, as keywords and as flags."""
-    setting = r"""(\w+)=("[^"]*"|\[[^\]]*\]|{[^}]*}) \((--(?:'[^']*'|[^')])*)\)"""
-    advice = re.sub(rf"Under {setting}( and {setting})?:", "", message)
-    ways = []
-    for way in re.finditer(rf"{setting}( and {setting})*", advice):
-        parts = re.findall(setting, way[0])
-        keywords = {name: ast.literal_eval(value) for name, value, _ in parts}
-        ways.append((keywords, [word for _, _, flags in parts for word in shlex.split(flags)]))
-    return ways
-
-
-@pytest.mark.parametrize("cause", REFUSED)
-def test_each_way_out_of_a_refusal_works(cause):
-    REFUSED[cause]()
-    message = refusal()
-    assert cause in message
+@pytest.mark.parametrize("cause", REJECTED)
+def test_each_remedy_works(cause):
+    REJECTED[cause]()
+    error = error_of_suggest()
+    assert cause in str(error)
     flags = {flag for option in main.commands["suggest"].params for flag in option.opts}
     keywords = {*inspect.signature(vr.suggest).parameters, *CombineOptions.__annotations__}
-    assert set(re.findall(r"(?<![\w-])--[a-z-]+", message)) <= flags
-    assert set(re.findall(r"""(?<=\s)([a-z_]+)=(?=["\[{ ])""", message)) <= keywords
-    ways = spelled_ways(message)
-    assert ways
-    if "on_conflict" in message:
-        ways.append(({"on_conflict": "skip"}, ["--on-conflict", "skip"]))
-    for number, (settings, words) in enumerate(ways):
-        plan = vr.suggest(ALL, workers=1, **settings)
+    assert set(re.findall(r"(?<![\w-])--[a-z-]+", error.for_command())) <= flags
+    assert set(re.findall(r"""(?<=\s)([a-z_]+)=(?=["\[{ ])""", str(error))) <= keywords
+    remedies = [remedy for remedy in error.remedies if remedy.settings]
+    assert any("on_conflict" not in remedy.settings for remedy in remedies)
+    for number, remedy in enumerate(remedies):
+        words = as_flags(remedy.settings)
+        assert shlex.join(words) in remedy.text.for_command
+        plan = vr.suggest(ALL, workers=1, **remedy.settings)
         assert json.loads(run("suggest", ALL, *words, "--json").stdout)["command"] == plan.command
         run("append", f"{number}.vref", *shlex.split(plan.command)[3:])
-        if "on_conflict" not in settings:
-            assert len(held(vr.load(f"{number}.vref").to_xarray())) == plan.files
+        if "on_conflict" not in remedy.settings:
+            assert len(distinct_values(vr.load(f"{number}.vref").to_xarray())) == plan.files
 
 
 @pytest.mark.parametrize("way", [{"on_conflict": "replace"}, {"prefer": "not:*00[03].nc"}])
@@ -354,7 +343,7 @@ def test_settling_a_correction_loses_nothing_else(way):
     save_all(paths)
     for age, path in enumerate(reversed(paths)):
         os.utime(path, (1e9 - age, 1e9 - age))
-    assert "--dim time,step" in refusal()
+    assert "--dim time,step" in error_of_suggest().for_command()
     assert f"but what is left out by {next(iter(way))}" in str(vr.suggest(ALL, workers=1, **way))
     assert suggested(**way).to_xarray()["v"].values[:, :, 0].tolist() == [[0, 1], [2, 4]]
 
@@ -368,7 +357,7 @@ def test_on_conflict_does_not_merge_runs():
 def test_a_conflict_does_not_advise_interleaving_two_grids():
     for number in range(2):
         save(f"{number}.nc", number, [0], x=[number / 2, 1 + number / 2])
-    assert not [way for way, _ in spelled_ways(refusal()) if "x" in way.get("dim", ())]
+    assert not [settings for settings in advised_settings(error_of_suggest()) if "x" in settings.get("dim", ())]
 
 
 def test_a_conflict_does_not_advise_lead_times_beside_valid_times():
@@ -376,7 +365,7 @@ def test_a_conflict_does_not_advise_lead_times_beside_valid_times():
         save(f"{lead}.nc", lead, [6], step=(lead, {"units": "hours"}), reftime=(run_hour, TIME_UNITS))
     with pytest.raises(vr.CombineError) as caught:
         vr.combine(ALL, dim="time", expand=["step", "reftime"], workers=1)
-    settings = spelled_ways(str(caught.value))[0][0]
+    settings = advised_settings(caught.value)[0]
     best = suggested(**settings).forecast().best().to_xarray()
     assert dates(best["valid_time"]) == [at(6)]
 

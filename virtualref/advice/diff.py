@@ -1,115 +1,206 @@
-"""How files differ from one to the next, and which of them would be refused."""
+"""Comparing files with each other: how each differs from the file before it, and which of them would be rejected."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import indent
 from typing import Any, NamedTuple
 
-from virtualref.errors import redact
+from virtualref.advice.reports import join_wordings
+from virtualref.advice.suggest.files import ScannedFiles
+from virtualref.advice.suggest.stated_times import StatedTimes
+from virtualref.errors import VirtualRefError, Wording, count, redact
 from virtualref.model.dimensions import is_index
 from virtualref.model.semantic_attrs import differing_attrs, format_attr
 from virtualref.model.stored import Attrs, Scan, StoredArray
 from virtualref.read import Reader
 from virtualref.table.keywords import CombineOptions
-from virtualref.update.rejections import by_cause, for_all
+from virtualref.update.grouping import by_cause, for_all
+
+_Aspects = dict[str, str]  # how an array is stored, as a text for each aspect such as "chunks"
 
 
 class FileDifference(NamedTuple):
-    """One aspect in which a file differs from the file before it."""
+    """One aspect in which a file differs from the file before it.
+
+    Attributes
+    ----------
+    url
+        The file at which the change occurs.
+    variable
+        The path of the variable or the subgroup that changes, or "" for the file as a whole.
+    aspect
+        What changes, such as "chunks". For an attribute, this is its name.
+    before, after
+        The old value and the new value, as text.
+    """
 
     url: str
-    variable: str  # "" for the file as a whole
+    variable: str
     aspect: str
     before: str
     after: str
 
     def __str__(self) -> str:
-        return f"{self.variable + ': ' if self.variable else ''}{self.aspect} {self.before} -> {self.after}"
+        subject = f"{self.variable}: " if self.variable else ""
+        return f"{subject}{self.aspect} {self.before} -> {self.after}"
 
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    """The result of `diff`. It prints as a report, and is true if anything changes or would be refused.
+    """The result of `diff`. It prints as a report, and it is true if anything changes or any file would be rejected.
 
     Attributes
     ----------
     files
-        The URLs in the order compared.
+        The URLs of the files, in the order in which they were compared.
     dim
-        The dimension or dimensions along which combining was tried.
+        The dimension, or the list of dimensions, along which combining was tried.
     changes
-        Each with `url`, `variable`, `aspect`, `before` and `after`. For an attribute, `aspect` is its name, and
-        `variable` may be a subgroup.
-    refused
-        By URL, the error that combining would give.
+        The differences between each file and the file before it. Each has the fields `url`, `variable`, `aspect`,
+        `before` and `after`. For an attribute, `aspect` is its name, and `variable` may be a subgroup.
+    errors
+        By URL, the error that combining would give for each file that it would reject.
     """
 
     files: list[str]
     dim: str | list[str]
     changes: list[FileDifference]
-    refused: dict[str, str]
+    errors: dict[str, VirtualRefError]
 
     def __bool__(self) -> bool:
-        return bool(self.changes or self.refused)
-
-    def to_dict(self) -> dict[str, Any]:
-        changes = [change._asdict() | {"url": redact(change.url)} for change in self.changes]
-        refused = {redact(url): reason for url, reason in self.refused.items()}
-        return {"files": list(map(redact, self.files)), "dim": self.dim, "changes": changes, "refused": refused}
+        return bool(self.changes or self.errors)
 
     def __repr__(self) -> str:
-        by_url: dict[str, list[str]] = {url: [] for url in [*self.files, *self.refused]}
+        return str(self._report())
+
+    @property
+    def refused(self) -> dict[str, str]:
+        """By URL, the message of each of the `errors`."""
+        return {url: str(error) for url, error in self.errors.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as the command's `--json` shows it.
+
+        Returns
+        -------
+        dict
+            JSON data with the keys "files", "dim", "changes" and "refused". Any secrets in URLs are blanked.
+        """
+        changes = [change._asdict() | {"url": redact(change.url)} for change in self.changes]
+        refused = {redact(url): error.for_command() for url, error in self.errors.items()}
+        return {"files": list(map(redact, self.files)), "dim": self.dim, "changes": changes, "refused": refused}
+
+    def for_command(self) -> str:
+        """Return the report as the command prints it.
+
+        Returns
+        -------
+        str
+            The same text as `str` gives, with flags in place of keyword arguments.
+        """
+        return self._report().for_command
+
+    def _report(self) -> Wording:
+        """List each file that changes or would be rejected, and end with a summary."""
+        notes_by_url: dict[str, list[str]] = {url: [] for url in [*self.files, *self.errors]}
         for change in self.changes:
-            by_url[change.url].append(f"  {change}")
-        for urls in by_cause(self.refused):
-            by_url[urls[0]].append(indent(f"would be refused: {for_all(self.refused[urls[0]], urls)}", "  "))
-        lines = [line for url, notes in by_url.items() if notes for line in (redact(url), *notes)]
+            notes_by_url[change.url].append(f"  {change}")
+        for urls in by_cause(self.errors):
+            error = for_all(self.errors[urls[0]], urls)
+            message = Wording.either(python=str(error), command=error.for_command())
+            note = Wording("This file would be rejected: ", message)
+            notes_by_url[urls[0]].append(note.transformed(lambda text: indent(text, "  ")))
+        lines = []
+        for url, notes in notes_by_url.items():
+            if notes:
+                lines += [redact(url), *notes]
+        return join_wordings("\n", [*lines, self._summary(len(notes_by_url))])
+
+    def _summary(self, file_count: int) -> str:
+        """Say how many files were compared, at how many something changes, and whether they can be combined."""
         changing = len({change.url for change in self.changes})
-        verdict = f"{len(self.refused)} cannot be combined" if self.refused else "all combine"
-        summary = f"layout or attributes change at {changing}" if changing else "no change of layout or attributes"
-        return "\n".join([*lines, f"{len(by_url)} files: {summary}; {verdict} along {self.dim!r}."])
+        changes = "The layout and the attributes never change"
+        if changing:
+            changes = f"The layout or the attributes change at {count(changing, 'file')}"
+        verdict = f"{count(len(self.errors), 'file')} cannot" if self.errors else "All the files can"
+        return f"Compared {count(file_count, 'file')}. {changes}. {verdict} be combined along {self.dim!r}."
 
 
-def guess_settings(scan: Scan, given: CombineOptions) -> CombineOptions:
-    """Without `dim`: "release" if the file knows it, else its time dimension, else one file after another."""
-    names = {*scan.groups[""], *(name for path, array in scan.arrays.items() for name in (path, *array.dims))}
+def guess_settings(scan: Scan, given: CombineOptions, reader: Reader) -> CombineOptions:
+    """Return the caller's settings, with a dimension to combine along if they name none and the default is no use.
+
+    The dimension is the time that `suggest` finds in the variables of one file. The other files are not consulted,
+    because they may be what is wrong. Files without a time are combined in their order.
+    """
+    names = set(scan.groups[""])
+    for path, array in scan.arrays.items():
+        names.update((path, *array.dims))
     if given.get("dim") or given.get("label") or "release" in names:
         return given
-    for path, array in scan.arrays.items():
-        if is_index(path, array) and array.layout.encoding.is_time:
-            return {**given, "dim": array.dims[0]}
-    return {**given, "dim": "time"} if "time" in names else {**given, "label": "index"}
+    for time in StatedTimes(ScannedFiles([scan], reader)).in_variables():
+        if time.is_dates:
+            return {**given, "dim": time.dim, "label": time.rule}
+    if "time" in names:
+        return {**given, "dim": "time"}
+    return {**given, "label": "index"}
 
 
 def changes_between(scans: Sequence[Scan], dims: Sequence[str], reader: Reader) -> Iterator[FileDifference]:
-    previous: Mapping[str, dict[str, str]] = {}
-    earlier: Mapping[str, Attrs] = {}
+    """Yield the ways in which each file differs from the file before it. Lengths along `dims` are not compared."""
+    previous = None
+    previous_layouts: dict[str, _Aspects] = {}
     for scan in scans:
-        described = {path: _describe(scan, path, array, dims, reader) for path, array in scan.arrays.items()}
-        described[""] = {"format": scan.source.format}
-        for path in dict.fromkeys([*described, *(previous or ())]) if previous else ():
-            before = previous.get(path)
-            after = described.get(path)
-            if before is None or after is None:
-                before, after = ({"variable": "absent" if one is None else "present"} for one in (before, after))
-            for aspect in (aspect for aspect in after if before.get(aspect, after[aspect]) != after[aspect]):
-                yield FileDifference(scan.source.url, path, aspect, before[aspect], after[aspect])
-        attrs = {path: array.attrs for path, array in scan.arrays.items()} | {p: a for p, a in scan.groups.items() if p}
-        for path in (path for path in attrs if path in earlier):
-            for name in differing_attrs(attrs[path], earlier[path], with_ranges=True):
-                if name != "units" or path not in scan.arrays:  # those are an aspect of the layout
-                    values = (format_attr(one[path].get(name)) for one in (earlier, attrs))
-                    yield FileDifference(scan.source.url, path, name, *values)
-        previous = described
-        earlier = attrs
+        layouts = {path: _describe_array(scan, path, array, dims, reader) for path, array in scan.arrays.items()}
+        layouts[""] = {"format": scan.source.format}
+        if previous is not None:
+            yield from _layout_changes(scan.source.url, previous_layouts, layouts)
+            yield from _attribute_changes(previous, scan)
+        previous = scan
+        previous_layouts = layouts
 
 
-def _describe(scan: Scan, path: str, array: StoredArray, dims: Sequence[str], reader: Reader) -> dict[str, str]:
+def _layout_changes(
+    url: str, before: Mapping[str, _Aspects], after: Mapping[str, _Aspects]
+) -> Iterator[FileDifference]:
+    """Yield the variables that appear or vanish at a file, and the aspects that change in the other variables."""
+    for path in dict.fromkeys([*after, *before]):
+        if path not in before:
+            yield FileDifference(url, path, "variable", "absent", "present")
+        elif path not in after:
+            yield FileDifference(url, path, "variable", "present", "absent")
+        else:
+            for aspect, value in after[path].items():
+                if before[path].get(aspect, value) != value:
+                    yield FileDifference(url, path, aspect, before[path][aspect], value)
+
+
+def _attribute_changes(previous: Scan, scan: Scan) -> Iterator[FileDifference]:
+    """Yield the attributes that differ in the variables and the subgroups that two files share."""
+    before = _attrs_by_path(previous)
+    for path, attrs in _attrs_by_path(scan).items():
+        if path not in before:
+            continue
+        for name in differing_attrs(attrs, before[path], with_ranges=True):
+            if name == "units" and path in scan.arrays:
+                continue  # a variable's units are an aspect of its layout
+            old_value = format_attr(before[path].get(name))
+            yield FileDifference(scan.source.url, path, name, old_value, format_attr(attrs.get(name)))
+
+
+def _attrs_by_path(scan: Scan) -> dict[str, Attrs]:
+    """Return the attributes of each variable and each subgroup of a file, without the global attributes."""
+    of_variables = {path: array.attrs for path, array in scan.arrays.items()}
+    return of_variables | {path: attrs for path, attrs in scan.groups.items() if path}
+
+
+def _describe_array(scan: Scan, path: str, array: StoredArray, dims: Sequence[str], reader: Reader) -> _Aspects:
+    """Describe an array's storage, dimensions and units, and for a coordinate also its direction."""
     aspects = array.layout.describe()
-    if array.table.is_inline:  # inline, so how it was stored no longer matters
+    if array.table.is_inline:  # its values are kept, so how the file stores them does not matter
         del aspects["chunks"], aspects["filters"]
     sizes = sorted((dim, size) for dim, size in zip(array.kept_dims, array.kept_shape, strict=True) if dim not in dims)
-    aspects |= {"dims": str(array.kept_dims), "lengths": ", ".join(f"{dim}={size}" for dim, size in sizes)}
+    aspects["dims"] = str(array.kept_dims)
+    aspects["lengths"] = ", ".join(f"{dim}={size}" for dim, size in sizes)
     if "units" not in array.layout.encoding.attrs:
         aspects["units"] = repr(array.attrs["units"]) if "units" in array.attrs else "none"
     is_axis = is_index(path, array) and array.dims[0] not in dims

@@ -345,13 +345,13 @@ def diff(
             raise next(iter(rejected.values()))
         raise UsageError("there is nothing to compare: the list of sources is empty.", code="no-files")
     matched = list(map(PhonyNames(FirstFileMetadata()).matched, scans.values()))
-    chosen = Settings.from_keywords(guess_settings(matched[0], settings))
+    chosen = Settings.from_keywords(guess_settings(matched[0], settings, reader_for(inputs.storage)))
     with Scanner(inputs.storage, workers, executor) as scanner:
         scanned_files = [(url, [file_scan]) for url, file_scan in scans.items()]
         _, trial = append(FileTable(chosen), scanned_files, scanner)
     rejected |= trial.rejected
     changes = list(changes_between(matched, chosen.dims, reader_for(inputs.storage)))
-    return Drift(list(scans), chosen.dim, changes, {url: str(error) for url, error in rejected.items()})
+    return Drift(list(scans), chosen.dim, changes, rejected)
 
 
 def _parse_sources(sources: Sources, storage_options: Options) -> Inputs:

@@ -135,7 +135,7 @@ def suggest(files: tuple[str, ...], workers: int | None, scheduler: str | None, 
             if as_json:
                 report({"suggestions": [each.to_dict() for each in error.suggestions]}, str, as_json=True)
             raise
-    report(plan.to_dict(), lambda: str(plan), as_json=as_json)
+    report(plan.to_dict(), plan.for_command, as_json=as_json)
 
 
 @click.command()
@@ -150,7 +150,7 @@ def diff(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_
     """
     with flags.scan_pool(workers, scheduler) as pool:
         drift = vr.diff(list(files), **pool, **options)
-    report(drift.to_dict(), lambda: str(drift), as_json=as_json)
+    report(drift.to_dict(), drift.for_command, as_json=as_json)
     if drift.refused:
         raise click.exceptions.Exit(1)
 

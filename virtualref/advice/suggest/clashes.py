@@ -1,4 +1,7 @@
-"""Which files would have one variable at one place, under some dimensions."""
+"""Finding the files that would have the same variable at the same label, under some dimensions.
+
+Two files *meet* if they share a label along every dimension. They *clash* if they also share a variable.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -11,14 +14,14 @@ Pairs = set[tuple[int, int]]  # of files, by number
 
 
 class Clashes(NamedTuple):
-    """The files that meet at a label."""
+    """The pairs of files that clash."""
 
-    hard: Pairs  # those that cannot merge
-    soft: Pairs  # those that share a variable, but may merge
+    hard: Pairs  # the pairs that cannot be merged
+    soft: Pairs  # the pairs that also have variables of their own, and can be merged if the shared variables are equal
 
 
-def data_of(scan: Scan, dims: Sequence[str] = ()) -> frozenset[str]:
-    """Return the variables that a file is for."""
+def data_variables(scan: Scan, dims: Sequence[str] = ()) -> frozenset[str]:
+    """Return the paths of a file's data variables that lie along all of those `dims` that the file has."""
     wanted = {dim for array in scan.arrays.values() for dim in array.dims} & set(dims)
     return frozenset(path for path, array in scan.arrays.items() if array.role == "data" and wanted <= set(array.dims))
 
@@ -26,8 +29,8 @@ def data_of(scan: Scan, dims: Sequence[str] = ()) -> frozenset[str]:
 def find_clashes(
     scans: Sequence[Scan], dims: Sequence[DimensionGuess], identities: Sequence[DimensionGuess] = ()
 ) -> Clashes:
-    """Find the files that meet under some dimensions. Those that differ in one of the `identities` never merge."""
-    data = [data_of(scan, [guess.dim for guess in dims]) for scan in scans]
+    """Find the files that clash under some dimensions. Files that differ in any of the `identities` never merge."""
+    data = [data_variables(scan, [guess.dim for guess in dims]) for scan in scans]
     pairs = set(itertools.combinations(range(len(scans)), 2))
     for guess in dims:
         pairs = still_meeting(pairs, guess)
@@ -42,7 +45,7 @@ def find_clashes(
 
 
 def still_meeting(pairs: Pairs, guess: DimensionGuess) -> Pairs:
-    """Return the pairs that a dimension does not tell apart."""
+    """Return those pairs of files that share a label along one more dimension."""
     if guess.is_single:
         keys = guess.firsts.tolist()
         return {(a, b) for a, b in pairs if keys[a] == keys[b]}
@@ -50,10 +53,12 @@ def still_meeting(pairs: Pairs, guess: DimensionGuess) -> Pairs:
 
 
 def count_shared(pairs: Pairs, guess: DimensionGuess) -> dict[tuple[int, int], int]:
-    """Count the labels that each pair has in common."""
+    """Count the labels that each pair of files has in common along a dimension."""
     keys = [set(labels.keys.tolist()) for labels in guess.labels]
     lowest = list(map(min, keys))
     highest = list(map(max, keys))
-    return {
-        (a, b): len(keys[a] & keys[b]) if lowest[a] <= highest[b] and lowest[b] <= highest[a] else 0 for a, b in pairs
-    }
+    counts = {}
+    for a, b in pairs:
+        ranges_overlap = lowest[a] <= highest[b] and lowest[b] <= highest[a]
+        counts[a, b] = len(keys[a] & keys[b]) if ranges_overlap else 0
+    return counts

@@ -1,4 +1,4 @@
-"""Telling a number with a fraction or a sign, as in depth_0.5m, from two numbers with a dot between them."""
+"""Distinguishing a number with a fraction or a sign, as in depth_0.5m, from two numbers with a dot between them."""
 
 import re
 from collections.abc import Collection
@@ -19,10 +19,10 @@ _QUARTERS = {"00", "25", "50", "75"}
 
 
 def are_decimals(texts: Collection[str], before: str, after: str, *, is_counted: bool) -> bool:
-    """Tell whether the texts at one place of some names are each one number, of which digits alone give only a part.
+    """Return whether the texts at one position in some names are each a single number with a fraction or a sign.
 
-    `before` and `after` are the text around that place in one name. `is_counted` says that the letters before it mark
-    a count, such as that of members.
+    `before` and `after` are the text around that position in one name. `is_counted` says that the letters before it
+    mark a count, such as that of members.
 
     >>> are_decimals({"0.5", "1.5", "10"}, "depth_", ".nc", is_counted=False)
     True
@@ -35,16 +35,18 @@ def are_decimals(texts: Collection[str], before: str, after: str, *, is_counted:
     if fractions == {""}:
         return any(text.startswith("-") for text in texts)
     are_quarters = fractions <= _QUARTERS and fractions != {"00"}
-    if all(map(_is_year, wholes)) or (all(map(_is_clock, texts)) and not are_quarters):
+    are_clock_times = all(map(_is_clock, texts)) and not are_quarters
+    if are_clock_times or all(map(_is_year, wholes)):
         return False
     if len(fractions) == 1 and any(re.match("0[0-9]", whole) for whole in wholes):  # as in the hour of 06.4km
         return False
-    if wholes == {"0"} or (_starts_with_a_unit(after) and (len(fractions) > 1 or not is_counted)):
+    is_a_measure = _starts_with_a_unit(after) and (len(fractions) > 1 or not is_counted)
+    if is_a_measure or wholes == {"0"}:
         return True
     if is_counted or before.endswith("."):  # where dots separate the other parts of the name too
         return False
     if all(map(_is_round, fractions)):
         return True
-    # Two counts come in most of their combinations.
+    # Two separate counts would occur in most of their combinations.
     are_independent = len(numbers) > len(wholes) * len(fractions) / 2 and len(numbers) != len(wholes)
     return len(fractions) > 1 and not are_independent

@@ -1,22 +1,30 @@
-"""GRIB files say what their dimensions are, so a feed is combined along all in which its fields may come and go."""
+"""The dimensions of files whose format declares them, as GRIB does.
+
+A feed of such files is combined along every dimension in which its fields may come and go.
+"""
 
 from collections.abc import Sequence
 
-from virtualref.advice.suggest.candidates import DimensionGuesser
+from virtualref.advice.suggest.files import ScannedFiles
 from virtualref.advice.suggest.guess import DimensionGuess
+from virtualref.formats.traits import traits_of
 from virtualref.model.conventions import is_level_or_member
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import Scan
 
 
-def grib_dims(scans: Sequence[Scan], found: DimensionGuesser) -> list[DimensionGuess]:
-    """Beside the run: the step of forecasts, and the members and levels of which the files have different ones."""
-    if not all(scan.source.format.startswith("grib/") for scan in scans):
+def declare_dimensions(scans: Sequence[Scan]) -> bool:
+    """Return whether all the files are in formats whose coordinates say what a file holds."""
+    return all(traits_of(scan.source.format).declares_dimensions for scan in scans)
+
+
+def find_declared_dims(files: ScannedFiles) -> list[DimensionGuess]:
+    """Return the dimensions beside the run: the step of forecasts, and the members and levels in which files differ."""
+    if not declare_dimensions(files.scans):
         return []
-    steps = found.of("step", None, "variable", "each file's 'step'")
-    arrays = scans[0].arrays.items()
-    names = {one.dims[0] for path, one in arrays if is_index(path, one) and is_level_or_member(one.attrs)}
-    names_in_order = sorted(names, key=lambda name: (name != "number", name))
-    others = [one for name in names_in_order for one in found.of(name, None, "dimension", "the files' own")]
-    forecasts = [one for one in steps if any(labels.keys.any() for labels in one.labels)]
-    return [*forecasts, *(one for one in others if one.varies)]
+    dims = [step for step in files.try_variable("step") if any(labels.keys.any() for labels in step.labels)]
+    arrays = files.first.arrays.items()
+    names = {array.dims[0] for path, array in arrays if is_index(path, array) and is_level_or_member(array.attrs)}
+    for name in sorted(names, key=lambda name: (name != "number", name)):  # the member comes before the levels
+        dims += [guess for guess in files.try_dimension(name) if guess.varies]
+    return dims

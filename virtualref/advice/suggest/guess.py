@@ -1,4 +1,4 @@
-"""One dimension that files could be combined along, and how the times of two such compare."""
+"""A dimension that files could be combined along, and comparisons between the times of such dimensions."""
 
 import datetime as dt
 import re
@@ -11,90 +11,116 @@ import numpy as np
 
 from virtualref.model.chunks import Ints
 from virtualref.model.conventions import is_lead_name, is_reference_time
+from virtualref.model.labels import DAY, HOUR, MINUTE
 from virtualref.table.labels import Labels
 
 LabelOrigin = Literal["dimension", "auxiliary", "variable", "attribute", "name"]
-MINUTE = 60 * 10**9  # in nanoseconds, which are the ticks of labels
-HOUR = 60 * MINUTE
-DAY = 24 * HOUR
+
 _PERIODS = {"Y": 366 * DAY, "M": 31 * DAY, "D": DAY}
 
 
 @dataclass(frozen=True, eq=False)
 class DimensionGuess:
-    """A dimension, with a label rule that works for all the files."""
+    """A dimension, with a label rule that works for all the files. Guesses compare by identity.
 
-    dim: str  # "" while any name will do
+    Attributes
+    ----------
+    dim
+        The name of the dimension, or "" while any name will do.
+    rule
+        The label rule, or None if the files have a variable or an attribute with the dimension's name.
+    origin
+        Where the labels come from. "auxiliary" is a variable along a dimension of another name.
+    description
+        A phrase that completes "the labels are ...".
+    labels
+        The labels of each file that was scanned. It is empty for a rule that has not been evaluated.
+    is_doubtful
+        Whether the labels may only mark a correction, or say when a file was made.
+    is_vague
+        Whether the labels are dates, and nothing says what they are the dates of.
+    role
+        What a part of the name seems to be, such as "step". It is "tag" for an attribute of the data variable.
+    is_in_date
+        Whether the labels are a part of the name that is also read as a part of a date.
+    rivals
+        Other readings of the same files that fit equally well.
+    """
+
+    dim: str
     rule: str | None
     origin: LabelOrigin
-    what: str  # completes "its labels are ..."
-    labels: list[Labels]  # by file
-    is_doubtful: bool = False  # whether it may only tell a correction apart, or when the file was made
-    is_vague: bool = False  # whether it is a date of which nothing says what it is the date of
-    role: str = ""  # what a part of the name seems to be, such as "step". It is "tag" for an attribute of the data
-    is_in_date: bool = False  # whether it is a part of the name that is also read as a part of a date
-    rivals: tuple["DimensionGuess", ...] = ()  # other readings of the files, which fit as well
+    description: str
+    labels: list[Labels]
+    is_doubtful: bool = False
+    is_vague: bool = False
+    role: str = ""
+    is_in_date: bool = False
+    rivals: tuple["DimensionGuess", ...] = ()
 
     @cached_property
     def varies(self) -> bool:
+        """Whether the files do not all have the same labels."""
         first = self.labels[0].keys
         return not all(np.array_equal(labels.keys, first) for labels in self.labels)
 
     @cached_property
     def is_single(self) -> bool:
+        """Whether each file has exactly one label."""
         return all(len(labels.keys) == 1 for labels in self.labels)
 
     @cached_property
     def is_dates(self) -> bool:
+        """Whether the labels are dates, in any calendar."""
         return bool(self.labels) and all(labels.type and labels.type.family == "times" for labels in self.labels)
 
     @cached_property
     def is_instants(self) -> bool:
-        """Tell whether the labels are dates that count nanoseconds since 1970, and so compare with other such."""
+        """Whether the labels are dates in nanoseconds since 1970, which can be compared with those of other guesses."""
         units = [labels.type.time_units for labels in self.labels if labels.type]
         return self.is_dates and not any(unit and unit.cftime for unit in units)
 
     @cached_property
     def firsts(self) -> np.ndarray:
-        """Return each file's first label."""
+        """Each file's first label."""
         return np.array([labels.keys[0] for labels in self.labels])
 
     @cached_property
     def moments(self) -> list[dt.datetime]:
-        """Return each file's first label as a date, if the labels are instants."""
+        """Each file's first label as a datetime. This requires `is_instants`."""
         return list(self.firsts.view("M8[ns]").astype("M8[us]").tolist())
 
     @property
     def is_stored(self) -> bool:
-        """Tell whether the labels are the values of a variable."""
+        """Whether the labels are the values of a variable."""
         return self.origin in ("dimension", "auxiliary", "variable")
 
     @property
     def may_be_a_constant(self) -> bool:
-        """Tell whether it may be an epoch, while the real time is elsewhere."""
+        """Whether this time is the same in all files and may be an epoch, while their real time is elsewhere."""
         is_axis = self.is_dates and self.origin == "dimension"
         return self.is_single and not (self.varies or self.is_reference or is_axis)
 
     @property
     def is_reference(self) -> bool:
-        """Tell whether the files say that this is the start of a forecast."""
+        """Whether the files say that this time is the start of a forecast."""
         return is_reference_time(self.dim if self.rule is None else "", self.labels[0].attrs)
 
     @property
     def is_since(self) -> bool:
-        """Tell whether the dimension has lead times that are worked out from `labels`, which are valid times."""
+        """Whether the dimension has lead times that are computed from `labels`, which are valid times."""
         return str(self.rule).startswith("since:")
 
     @property
     def is_lead(self) -> bool:
-        """Tell whether the labels are lead times."""
+        """Whether the labels are lead times."""
         if not self.labels or self.is_dates:
             return False
         return self.role == "step" or bool(is_lead_name(self.dim)) or _is_duration(self.labels[0])
 
     @cached_property
     def precision(self) -> int:
-        """Return the length of the period that each of these dates may stand for, such as a day if all are midnight."""
+        """The period in nanoseconds that each date may stand for, such as a day if all are at midnight."""
         if self.is_instants and self.is_single:
             dates = self.firsts.view("M8[ns]")
             for unit, length in _PERIODS.items():
@@ -104,6 +130,7 @@ class DimensionGuess:
 
 
 def _is_duration(labels: Labels) -> bool:
+    """Return whether a file's labels are durations."""
     return labels.type is not None and labels.type.family == "durations"
 
 
@@ -122,14 +149,14 @@ def lead_times(lead: DimensionGuess) -> list[Ints]:
 
 
 def is_start_of(start: DimensionGuess, time: DimensionGuess, lead: DimensionGuess) -> bool:
-    """Tell whether one date plus a lead time gives another in every file. The other is then the valid time."""
+    """Return whether `start` plus the `lead` time equals `time` in every file, so that `time` is the valid time."""
     if not (start.is_instants and start.is_single and time.is_instants):
         return False
     return any(leads.any() and (start.firsts + leads == time.firsts).all() for leads in lead_times(lead))
 
 
-def disagreeing(dates: DimensionGuess, witness: DimensionGuess, shift: Ints | int = 0) -> Ints:
-    """Return the files whose date, moved by `shift`, lies outside the times that a `witness` gives them."""
+def disagreeing_files(dates: DimensionGuess, witness: DimensionGuess, shift: Ints | int = 0) -> Ints:
+    """Return the numbers of the files whose date, moved by `shift`, lies outside the times that `witness` gives."""
     tolerance = max(dates.precision, witness.precision)
     earliest = np.array([labels.keys.min() for labels in witness.labels])
     latest = np.array([labels.keys.max() for labels in witness.labels])
@@ -138,6 +165,6 @@ def disagreeing(dates: DimensionGuess, witness: DimensionGuess, shift: Ints | in
 
 
 def is_function_of(values: Iterable[object], keys: Iterable[object]) -> bool:
-    """Tell whether the files that share a key also share their value."""
+    """Return whether the files that share a key also share their value."""
     pairs = set(zip(keys, values, strict=True))
     return len(pairs) == len({key for key, _ in pairs})

@@ -1,4 +1,4 @@
-"""Label rules for the parts in which the files' names differ."""
+"""Finding the parts in which the files' names differ, with a label rule and a likely role for each part."""
 
 import re
 import string
@@ -18,7 +18,7 @@ _NUMBER = "[0-9]+"
 _WORD = "[^/_.]+"
 _PIECE = "[^-/_.]+"  # of a word with hyphens
 _fields = re.compile("[/_.]").findall
-_ROLES = {  # what the letters before a number say that it is
+_ROLES = {  # for each role, the letters that give it to the number after them
     "step": "f|[a-z]*(sfc|prs|nat|subh)f|fh|fhr|fc|ft|lead|leadtime|step|pt|tau|\\+",
     "member": "m|mem|memb|member|mbr|ens|e|en|p|pert|r|real|realization|number|ge[cp]",
     "level": "l|lev|level|lvl|z",
@@ -58,63 +58,88 @@ _CODE = re.compile("(?<![a-z0-9])(?=[a-f]*[0-9])[0-9a-f]{4,}(?![a-z0-9])")  # a 
 
 
 class NamePart(NamedTuple):
-    """A part of the names that varies."""
+    """A number or a word in the files' names that varies from file to file.
+
+    Attributes
+    ----------
+    rule
+        The label rule that reads the part.
+    role
+        The dimension that the part seems to be, such as "step", or "".
+    other_role
+        Another role that fits equally well, or "".
+    is_reused
+        Whether each of its values occurs in many names.
+    is_long
+        Whether it has six digits or more, as a date or a serial number has.
+    start, end
+        Where it lies in the first URL, counted back from the URL's end.
+    texts
+        Its distinct values in all the names.
+    prefix, suffix
+        The letters just before it and just after it.
+    is_decimal
+        Whether it is a number with a fraction or a sign.
+    """
 
     rule: str
-    role: str  # the dimension that it seems to be, or ""
-    other_role: str  # one that fits it as well, or ""
-    is_reused: bool  # whether each of its values is in many names
-    is_long: bool  # as a date or a serial number is
-    start: int  # in the first URL, counted back from its end
+    role: str
+    other_role: str
+    is_reused: bool
+    is_long: bool
+    start: int
     end: int
-    texts: frozenset[str]  # in all the names
-    prefix: str  # the letters just before a number
-    suffix: str  # and those just after it
-    is_decimal: bool  # whether it is a number with a fraction or a sign
+    texts: frozenset[str]
+    prefix: str
+    suffix: str
+    is_decimal: bool
 
 
-def unshared_part(many: Sequence[str]) -> str:
-    """Return the first URL from the last slash that all have in common."""
-    folders = zip(*(url.split("/")[:-1] for url in (min(many), max(many))), strict=False)
+def unshared_part(all_urls: Sequence[str]) -> str:
+    """Return the end of the first URL, from the slash after the last folder that all the URLs have in common."""
+    folders = zip(*(url.split("/")[:-1] for url in (min(all_urls), max(all_urls))), strict=False)
     shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], folders))
-    return ("/" if shared else "") + "/".join(many[0].split("/")[shared:])
+    return ("/" if shared else "") + "/".join(all_urls[0].split("/")[shared:])
 
 
-def parts(many: Sequence[str]) -> Iterator[NamePart]:
-    """Yield the numbers and the words in which the names differ, but for marks of a version or of a model's domain."""
-    relative = unshared_part(many)
+def find_parts(all_urls: Sequence[str]) -> Iterator[NamePart]:
+    """Yield the numbers and the words in which some names differ, except for marks of a version or a model's domain."""
+    relative = unshared_part(all_urls)
     spans = set()
     in_decimals: set[int] = set()  # the positions of their characters, which no other part may take
-    shared = len(many[0]) - len(relative)
-    decimals = [DECIMAL] if any(has_point_or_minus(url, shared) for url in many) else []
+    shared = len(all_urls[0]) - len(relative)
+    decimals = [DECIMAL] if any(has_point_or_minus(url, shared) for url in all_urls) else []
     for kind in (_VARIANT, *decimals, _NUMBER, _PIECE, _WORD):
         for match in re.finditer(IN_A_NAME if kind == DECIMAL else kind, relative):
             positions = range(*match.span())
             is_taken = match.span() in spans or not in_decimals.isdisjoint(positions)
             if is_taken or (kind == _PIECE and not _is_hyphenated(match)):
                 continue
-            if part := _part_at(match, kind, many):
+            if part := _part_at(match, kind, all_urls):
                 spans.add(match.span())
                 if part.is_decimal:
                     in_decimals.update(positions)
                 yield part
 
 
-def _part_at(match: re.Match[str], kind: str, many: Sequence[str]) -> NamePart | None:
-    """Describe what all the names have where the unshared part of the first has a match, if that can be a label."""
+def _part_at(match: re.Match[str], kind: str, all_urls: Sequence[str]) -> NamePart | None:
+    """Describe the part that all the names have at the position of a match, or return None if it cannot be a label.
+
+    `match` was found in the `unshared_part` of the first URL by the regular expression `kind`.
+    """
     preceding = match.string[: match.start()]
     following = match.string[match.end() :]
     is_a_number = kind in (_NUMBER, DECIMAL)
     before = re.findall(r"[^\W\d_]*[^\w]?_?$", preceding)[0]
     letters = before.strip("_-.=/") if is_a_number else match[0].rstrip(string.digits)
-    shift = len(many[0]) - len(match.string)
+    shift = len(all_urls[0]) - len(match.string)
     span = (match.start() + shift, match.end() + shift)
-    pattern = _finding(many[0], span, before if is_a_number else before[-1:], kind)
-    values = _values(many, pattern) if pattern else Counter[str]()
+    pattern = _pattern_for_span(all_urls[0], span, before if is_a_number else before[-1:], kind)
+    values = _count_matches(all_urls, pattern) if pattern else Counter[str]()
     is_a_mark = any(map(_is_no_label, (letters, letters + match[0], *values)))
     if len(values) < 2 or (is_a_mark and not _are_members(values)):
         return None
-    role, other_role = _roles(match, letters, kind, values)
+    role, other_role = _guess_roles(match, letters, kind, values)
     if kind == DECIMAL:
         is_counted = any(re.fullmatch(_ROLES[name], letters, re.IGNORECASE) for name in ("step", "member", "tile"))
         if not are_decimals(values, preceding, following, is_counted=is_counted):
@@ -122,10 +147,8 @@ def _part_at(match: re.Match[str], kind: str, many: Sequence[str]) -> NamePart |
     elif len({value.isdigit() for value in values}) > 1:
         return None
     suffix = re.findall("^[A-Za-z]*", following)[0]
-    units = [unit for unit, spellings in _UNITS.items() if role == "step" and re.fullmatch(spellings, suffix)]
-    units.append("number" if kind == DECIMAL else "regex")
     return NamePart(
-        rule=f"{units[0]}:{pattern}",
+        rule=f"{_rule_kind(role, suffix, kind)}:{pattern}",
         role=role,
         other_role=other_role,
         is_reused=min(values.values()) >= max(2, max(values.values()) / 4),
@@ -139,8 +162,17 @@ def _part_at(match: re.Match[str], kind: str, many: Sequence[str]) -> NamePart |
     )
 
 
+def _rule_kind(role: str, suffix: str, kind: str) -> str:
+    """Return the kind of label rule for a part: the unit of a lead time if one follows it, or "number" or "regex"."""
+    if role == "step":
+        for unit, words in _UNITS.items():
+            if re.fullmatch(words, suffix):
+                return unit
+    return "number" if kind == DECIMAL else "regex"
+
+
 def words_in(text: str) -> frozenset[str]:
-    """Return the bands and the words in a part of a name, but for those that may change within one series.
+    """Return the bands and the words in a part of a name, except for those that may change within one series.
 
     >>> sorted(words_in("S2B_T33UUP_20200101_B04_v2"))
     ['b04', 't', 'uup']
@@ -152,28 +184,31 @@ def words_in(text: str) -> frozenset[str]:
 
 
 def is_band_word(word: str) -> bool:
-    """Tell whether one of the `words_in` a name is a band or a polarisation."""
+    """Return whether a word that `words_in` has returned is a band or a polarisation."""
     return bool(_is_band(word)) or not word.isalpha()
 
 
 def are_different_words(texts: Collection[str]) -> bool:
-    """Tell whether each of some texts has words of its own, as the names of quantities have."""
+    """Return whether the texts all have words, and each has different words, as the names of quantities do."""
     kinds = {frozenset(word for word in words_in(text) if len(word) >= 3) for text in texts}
     return len(kinds) == len(texts) and all(kinds)
 
 
 def _is_hyphenated(piece: re.Match[str]) -> bool:
-    """Tell whether a piece of a name begins with a letter, and has a hyphen beside it."""
+    """Return whether a piece of a name begins with a letter, and has a hyphen beside it."""
     return piece[0][0].isalpha() and "-" in piece.string[max(piece.start() - 1, 0) : piece.end() + 1]
 
 
 def _are_members(values: Counter[str]) -> bool:
-    """Tell whether words are a control and perturbed members, such as c00 and p01. That c marks no correction."""
+    """Return whether words name a control and perturbed members, such as c00 and p01. That c marks no correction."""
     return all(re.fullmatch("c0+|p[0-9]+", value) for value in values)
 
 
-def _roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) -> tuple[str, str]:
-    """Say what a part of a name seems to be, and what else it could as well be. Either may be ""."""
+def _guess_roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) -> tuple[str, str]:
+    """Return the role that a part of a name seems to have, and another role that fits as well. Either may be "".
+
+    `letters` are those before the part, `kind` is the expression that matched it, and `values` are its texts.
+    """
     before = match.string[: match.start()]
     if kind != _NUMBER or len(match[0]) > 3:
         return _marked_role(match, letters, kind), ""
@@ -181,8 +216,8 @@ def _roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) 
     for period, (words, last) in _PERIODS.items():
         if re.fullmatch(words, letters, re.IGNORECASE) and max(numbers) <= last:
             return period, ""
-    are_thirds = all(number % 3 == 0 for number in numbers)
-    if letters.lower() == "p" and are_thirds and 0 in numbers:  # Canada's lead times, and not perturbed members
+    are_three_hourly = all(number % 3 == 0 for number in numbers)
+    if letters.lower() == "p" and are_three_hourly and 0 in numbers:  # Canada's lead times, and not perturbed members
         return "step", ""
     role = _marked_role(match, letters, kind)
     date = _ends_in_date(before)
@@ -190,18 +225,18 @@ def _roles(match: re.Match[str], letters: str, kind: str, values: Counter[str]) 
         return role, ""
     name = urls.file_name(match.string)
     is_forecast = has_forecast_word(name)
-    if are_thirds and (0 in numbers or is_forecast or date["hour"]):
+    if are_three_hourly and (0 in numbers or is_forecast or date["hour"]):
         return "step", ""
     if has_member_word(name):
         return "", ""
     if is_forecast:
         return "step", "member"
-    may_be_a_lead = are_thirds or (date["hour"] and 0 in numbers)
+    may_be_a_lead = are_three_hourly or (date["hour"] and 0 in numbers)
     return "", "step" if may_be_a_lead else ""
 
 
 def _marked_role(match: re.Match[str], letters: str, kind: str) -> str:
-    """Say what the letters around a part of a name mark it as."""
+    """Return the role that the letters around a part of a name give it, such as "step" for f006, or ""."""
     before = match.string[: match.start()]
     following = match.string[match.end() :]
     if kind in (_WORD, _PIECE) and _is_band(match[0]):
@@ -218,10 +253,13 @@ def _marked_role(match: re.Match[str], letters: str, kind: str) -> str:
     return "step" if re.match("(?i)h(?![a-z])", following) else ""
 
 
-def _values(many: Sequence[str], pattern: str) -> Counter[str]:
-    """Count what a pattern finds. That is nothing unless it is the same field of every name, from the start or end."""
-    matches = [match for match in map(re.compile(pattern).search, many) if match]
-    if len(matches) < len(many):
+def _count_matches(all_urls: Sequence[str], pattern: str) -> Counter[str]:
+    """Count the texts that a pattern finds in some URLs.
+
+    The result is empty unless the pattern finds the same field of every name, counted from the start or from the end.
+    """
+    matches = [match for match in map(re.compile(pattern).search, all_urls) if match]
+    if len(matches) < len(all_urls):
         return Counter()
     values = Counter(match[1] for match in matches)
     if len(values) == 1 or len({len(_fields(match.string[match.end(1) :])) for match in matches}) == 1:
@@ -230,14 +268,21 @@ def _values(many: Sequence[str], pattern: str) -> Counter[str]:
     return values if len(starts) == 1 else Counter()
 
 
-def _finding(url: str, span: tuple[int, int], before: str, kind: str) -> str:
-    """Return the plainest pattern that finds a span of a URL, in any folder."""
+def _pattern_for_span(url: str, span: tuple[int, int], before: str, kind: str) -> str:
+    """Return the simplest regular expression whose group finds a span of a URL in any folder, or "" if none does.
+
+    `before` is the text to require before the span, and `kind` is the expression for the span itself.
+    """
     separator = url[span[0] - len(before) - 1] if before[:1].isalpha() else ""
+    if separator.isdigit():
+        separator = ""
+    head = re.escape(separator + before) + f"({kind})"
     rest = url[span[1] :]
-    head = re.escape((separator if not separator.isdigit() else "") + before) + f"({kind})"
     field = _PIECE if kind == _PIECE else _WORD
-    choices = [head + re.sub(rf"{field}|\.", lambda match: r"\." if match[0] == "." else field, rest) + "$"]
-    if len(before) > 1 or before.isalpha() or kind == _VARIANT:
+    same_fields = re.sub(rf"{field}|\.", lambda match: r"\." if match[0] == "." else field, rest)
+    choices = [head + same_fields + "$"]
+    is_marked = len(before) > 1 or before.isalpha() or kind == _VARIANT
+    if is_marked:  # the mark may suffice, with the number of folders that follow
         choices.insert(0, head + "[^/]*" + "/[^/]*" * rest.count("/") + "$")
     for pattern in choices:
         match = re.search(pattern, url)

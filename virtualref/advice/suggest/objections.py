@@ -1,143 +1,239 @@
-"""Why no settings are suggested, though some might be accepted. Each error gives the choices."""
+"""The errors for files that `suggest` finds no settings for. Each lists the choices that the user has."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from virtualref.advice.suggest.audit import LEAST_FILL
+from virtualref.advice.suggest.audit import LEAST_FILL, Objection
 from virtualref.advice.suggest.candidates import DimensionGuesser
-from virtualref.advice.suggest.clashes import data_of
+from virtualref.advice.suggest.clashes import data_variables
+from virtualref.advice.suggest.files import value_shape
 from virtualref.advice.suggest.guess import DimensionGuess
-from virtualref.advice.suggest.mosaics import date_tiles
 from virtualref.advice.suggest.plan import DimensionPlan
 from virtualref.advice.suggest.series import Mixture
-from virtualref.errors import CombineError, listed
+from virtualref.errors import CombineError, Remedy, Wording, command, listed, option_name, options
 from virtualref.model.dimensions import is_index, is_phony
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.model.times import GREGORIAN
 from virtualref.table.settings import Settings
-from virtualref.update.rejections import Difference, leave_out, passing, spelled
+from virtualref.update.differences import Difference
+from virtualref.update.remedies import leave_out, take_unchecked
 
-NO_SETTINGS = "no settings combine these files with nothing lost."
+_NO_SETTINGS = "no settings combine these files with nothing lost:"
+_MOST_KINDS_SHOWN = 3
+# The setting `expand` is not suggested if it repeats so much data so often.
+_MANY_REPEATS = 3
+_LARGE_FIELD = 100  # values in two or more dimensions
+_LARGE_VECTOR = 10_000  # values in one dimension
 _LEAST_WASTE = 100_000  # bytes of repeated text for each file
 
 
-def check_supported(scans: Sequence[Scan], given: Mapping[str, Any]) -> None:
-    if given.get("on_unsupported") == "skip":
-        return
-    for scan in scans:
-        if lost := list(scan.skipped):
-            raise CombineError(
-                f"{NO_SETTINGS} {lost[0]!r} of {scan.source.url} cannot be "
-                f"represented, since {scan.skipped[lost[0]]}. Pass {leave_out(*lost)}, or "
-                f"{spelled({'on_unsupported': 'skip'})} for all such datasets."
+def no_settings_error(failure: CombineError, objections: Iterable[Objection]) -> CombineError:
+    """Make the error for a search in which every plan failed.
+
+    It reports the `failure` of the likeliest plan. It also offers the first plan that was objected to but would keep
+    the files apart, for a user who knows more than the files show.
+    """
+    remedies = list(failure.remedies)
+    for objection in objections:
+        if objection.plan and not objection.plan.is_final:
+            remedies.append(
+                Remedy(
+                    "If you know that it is right, pass ",
+                    options(**objection.plan.settings()),
+                    f". That is not suggested, because {objection.cause}.",
+                )
             )
-
-
-def no_series(scans: Sequence[Scan]) -> CombineError:
-    kinds = list({data_of(scan): scan for scan in reversed(scans)}.items())[::-1]
-    examples = "; ".join(f"{scan.source.url} has {listed(sorted(data), 3) or 'no data'}" for data, scan in kinds[:3])
+            break
     return CombineError(
-        f"they are no series, having neither variables nor labels in common: {examples}. Give each kind a glob and a "
-        "catalog of its own. If they do belong together, pass dim= and label= (--dim, --label), and rename= (--rename) "
-        "for what has two names."
+        _NO_SETTINGS,
+        code="no-suggestion",
+        facts={**failure.facts, "reason": failure.code},
+        details=[failure.cause, *failure.details],
+        remedies=sorted(remedies, key=lambda remedy: remedy.loses),
     )
 
 
-def check_series(scans: Sequence[Scan], plan: DimensionPlan) -> None:
-    """Each file must be tied to the others by a variable's name or dimensions, or by a label."""
-    labels = plan.dims[0].labels if plan.dims else []
-    ties = [
-        {*data_of(scan), *(dims for path in data_of(scan) if not any(map(is_phony, dims := scan.arrays[path].dims)))}
-        | {("label", key) for found in labels[number : number + 1] for key in found.keys[[0, -1]].tolist()}
-        for number, scan in enumerate(scans)
-    ]
-    reached = ties[0]
-    ties = [own for own in ties[1:] if plan.dims]
-    while near := [own for own in ties if own & reached]:
-        reached, ties = reached.union(*near), [own for own in ties if not own & reached]
-    if ties:
-        raise no_series(scans)
+def check_supported(scans: Sequence[Scan], given: Mapping[str, Any]) -> None:
+    """Raise CombineError if a file has a dataset that cannot be represented, unless the caller skips such datasets."""
+    if given.get("on_unsupported") == "skip":
+        return
+    for scan in scans:
+        if not scan.skipped:
+            continue
+        path, reason = next(iter(scan.skipped.items()))
+        skip_all = Remedy("Pass ", options(on_unsupported="skip"), " to leave out all such datasets.", loses=True)
+        raise CombineError(
+            _NO_SETTINGS,
+            code="no-suggestion",
+            facts={"url": scan.source.url, "variable": path, "reason": "unsupported-dataset"},
+            details=[Wording(f"{path!r} of {scan.source.url} cannot be represented, since ", reason, ".")],
+            remedies=[leave_out(*scan.skipped), skip_all],
+        )
 
 
-def several_series(mixture: Mixture, together: DimensionPlan, apart: DimensionPlan | None) -> CombineError:
-    """Refuse files whose names show several series, which have too few times in common to share an axis."""
-    lines = [
-        f"{mixture.urls[0]} and {mixture.urls[1]} seem to be of different series, as their names differ in more than "
-        "a date. Give each band, quantity or other kind of file a glob and a catalog of its own."
-    ]
+def unrelated_files_error(scans: Sequence[Scan]) -> CombineError:
+    """Make the error for files that share neither variables nor labels."""
+    url_by_kind: dict[frozenset[str], str] = {}
+    for scan in scans:
+        url_by_kind.setdefault(data_variables(scan), scan.source.url)
+    examples = [f"{url} has {listed(sorted(data), 3) or 'no data'}." for data, url in url_by_kind.items()]
+    return CombineError(
+        "the files do not form one dataset, because they share no variables and no labels.",
+        code="no-suggestion",
+        facts={"url": scans[0].source.url},
+        details=examples[:_MOST_KINDS_SHOWN],
+        remedies=[
+            Remedy("Give each kind of file a glob and a catalog of its own."),
+            Remedy(
+                Wording("If they do belong together, pass ", option_name("dim"), " and ", option_name("label")),
+                Wording(", and ", option_name("rename"), " for anything that has two names."),
+            ),
+        ],
+    )
+
+
+def check_related(scans: Sequence[Scan], plan: DimensionPlan) -> None:
+    """Raise CombineError unless each file is linked to the others by a variable's name or dimensions, or by a label."""
+    if not plan.dims:
+        return
+    reached, *unreached = [_links_of(number, scan, plan.dims[0]) for number, scan in enumerate(scans)]
+    while unreached:
+        linked = [links for links in unreached if links & reached]
+        if not linked:
+            raise unrelated_files_error(scans)
+        unreached = [links for links in unreached if not links & reached]
+        reached = reached.union(*linked)
+
+
+def _links_of(number: int, scan: Scan, first_dim: DimensionGuess) -> set[Hashable]:
+    """Return what can link a file to another: its data variables, their dimensions, and its first and last label."""
+    links: set[Hashable] = set()
+    for path in data_variables(scan):
+        links.add(path)
+        dims = scan.arrays[path].dims
+        if not any(map(is_phony, dims)):
+            links.add(dims)
+    if first_dim.labels:
+        links.update(("label", key) for key in first_dim.labels[number].keys[[0, -1]].tolist())
+    return links
+
+
+def several_series_error(mixture: Mixture, together: DimensionPlan, apart: DimensionPlan | None) -> CombineError:
+    """Make the error for files whose names show several series, with too few common times to share an axis.
+
+    `together` is the plan that takes them for one series, and `apart` is the plan with a dimension for the series.
+    """
+    url, other_url = mixture.urls
+    remedies = [Remedy("Give each band, quantity or other kind of file a glob and a catalog of its own.")]
     if apart:
-        lines.append(f"To keep them apart in one dataset, which is mostly empty, pass {spelled(apart.settings())}.")
+        settings = options(**apart.settings())
+        remedies.append(Remedy("To keep them apart in one dataset, which is mostly empty, pass ", settings, "."))
     if not mixture.is_sure:
-        lines.append(f"If they are one series after all, pass {spelled(together.settings())}.")
-    return CombineError(" ".join(lines))
+        remedies.append(Remedy("If they are one series after all, pass ", options(**together.settings()), "."))
+    return CombineError(
+        f"{url} and {other_url} seem to be of different series, because their names differ in more than a date.",
+        code="no-suggestion",
+        facts={"url": url, "other_url": other_url},
+        remedies=remedies,
+    )
 
 
 def check_dated_tiles(plan: DimensionPlan, candidates: DimensionGuesser) -> None:
-    """Refuse a time axis for tiles that have few dates in common."""
-    tiles = date_tiles(plan.time, candidates) if plan.time else None
+    """Raise CombineError if a plan gives a time axis to tiles that have few dates in common."""
+    tiles = candidates.mosaic.measure_dates(plan.time) if plan.time else None
     if tiles and tiles.fill < LEAST_FILL:
         raise CombineError(
             f"{candidates.urls[0]} and the other tiles have few dates in common, so a mosaic for each date would be "
-            f"{1 - tiles.fill:.0%} empty. Give each tile a glob and a catalog of its own. To have that mosaic all the "
-            f"same, which loses nothing, pass {spelled(plan.settings())}."
+            f"{1 - tiles.fill:.0%} empty.",
+            code="no-suggestion",
+            facts={"url": candidates.urls[0]},
+            remedies=[
+                Remedy("Give each tile a glob and a catalog of its own."),
+                Remedy("To have that mosaic anyway, which loses nothing, pass ", options(**plan.settings()), "."),
+            ],
         )
 
 
 def check_calendars(time: DimensionGuess, scans: Sequence[Scan]) -> None:
-    by_calendar = defaultdict(list)
-    for scan, found in zip(scans, time.labels, strict=True):
-        if found.type and found.type.time_units:
-            calendar = found.type.time_units.calendar
-            by_calendar[GREGORIAN[0] if calendar in GREGORIAN else calendar].append(scan.source.url)
-    if len(by_calendar) > 1:
-        dropped = [time.labels[0].variable] * bool(time.labels[0].variable)
-        stacked = {"dim": "member", "label": "index", "ragged": [time.dim], "drop_variables": dropped}
-        raise CombineError(
-            f"{NO_SETTINGS} Their calendars differ, so their dates along {time.dim!r} have no common order.\n"
-            + "".join(f"  {name}: {listed(urls, 3)}\n" for name, urls in by_calendar.items())
-            + "Combine each calendar's files separately: run suggest on each set, and join them in xarray after "
-            "convert_calendar. One calendar by set_attrs would shift the other files' dates. Or "
-            f"lose all dates, and match the files' steps by position even where they begin in other years: pass "
-            f"{spelled(stacked)}."
-        )
+    """Raise CombineError if the files' times are in several calendars."""
+    urls_by_calendar = defaultdict(list)
+    for scan, labels in zip(scans, time.labels, strict=True):
+        if labels.type and labels.type.time_units:
+            calendar = labels.type.time_units.calendar
+            urls_by_calendar[GREGORIAN[0] if calendar in GREGORIAN else calendar].append(scan.source.url)
+    if len(urls_by_calendar) < 2:
+        return
+    variable = time.labels[0].variable
+    by_position = options(dim="member", label="index", ragged=[time.dim], drop_variables=[variable] if variable else [])
+    raise CombineError(
+        _NO_SETTINGS,
+        code="no-suggestion",
+        facts={"dimension": time.dim, "attribute": "calendar", "found": list(urls_by_calendar)},
+        details=[
+            f"their calendars differ, so their dates along {time.dim!r} have no common order.",
+            *(f"{calendar}: {listed(urls, 3)}" for calendar, urls in urls_by_calendar.items()),
+        ],
+        remedies=[
+            Remedy(
+                Wording("Combine each calendar's files separately: run ", command("suggest"), " on each set, "),
+                "and join the results in xarray after convert_calendar. Giving all files one calendar with ",
+                Wording(option_name("set_attrs"), " would shift their dates."),
+            ),
+            Remedy(
+                Wording("Pass ", by_position, " to drop all the dates, "),
+                "and match the files' steps by position even if they begin in different years.",
+                loses=True,
+            ),
+        ],
+    )
 
 
 def is_new_grid(difference: Difference, scans: Sequence[Scan]) -> bool:
+    """Return whether a difference is in the coordinate of a grid's dimension, which no setting should paper over."""
     arrays = (scan.arrays[difference.name] for scan in scans if difference.name in scan.arrays)
     return difference.is_grid and any(is_index(difference.name, array) for array in arrays)
 
 
-def check_repeats(fixes: Sequence[Difference], settings: Settings, scans: Sequence[Scan]) -> None:
-    """Refuse to `expand` a large variable, which would then be shown at each of its file's many labels."""
-    by_url = {scan.source.url: scan for scan in scans}
-    for difference in fixes:
-        arrays = by_url[difference.url].arrays if difference.url in by_url else {}
+def check_repeats(differences: Sequence[Difference], settings: Settings, scans: Sequence[Scan]) -> None:
+    """Raise CombineError if `expand` would show a large variable at each of its file's many labels."""
+    arrays_by_url = {scan.source.url: scan.arrays for scan in scans}
+    for difference in differences:
+        arrays = arrays_by_url.get(difference.url, {})
         name = difference.name
-        if "expand" not in difference.fix or name not in arrays:
+        if "expand" not in difference.lossless_settings or name not in arrays:
             continue
-        array = arrays[name]
-        sizes = {dim: size for other in arrays.values() for dim, size in zip(other.dims, other.shape, strict=True)}
-        lacked = {settings.rename.get(dim, dim): size for dim, size in sizes.items() if dim not in array.dims}
-        times = math.prod(lacked.get(dim, 1) for dim in settings.dims)
-        amount = _large_amount(array, times, file_nbytes=sum(other.nbytes for other in arrays.values()))
-        if times >= 3 and amount:
+        repeats = _count_repeats(arrays[name], arrays.values(), settings)
+        amount = _large_amount(arrays[name], repeats, file_nbytes=sum(array.nbytes for array in arrays.values()))
+        if repeats >= _MANY_REPEATS and amount:
+            cost = f"which repeats its {amount} {repeats} times for each file"
             raise CombineError(
-                f"{name!r} {difference.found} in {difference.url} but {difference.expected} in {difference.other}. "
-                "If that is a new grid, or other files of the same kind, start a second catalog for them. "
-                f"{passing('expand', name)} keeps each file's own, but repeats its {amount} {times} times for each "
-                f"file. {passing('identical', name)} takes the first file's unchecked, and loses the others. "
-                f"Or pass {leave_out(name)}."
+                f"{name!r} {difference.found} in {difference.url} but {difference.expected} in {difference.other_url}.",
+                code=difference.code,
+                facts=difference.facts,
+                remedies=[
+                    Remedy("If that is a new grid, or another set of such files, start a second catalog for them."),
+                    Remedy("Pass ", options(expand=[name]), f" to keep each file's own values, {cost}."),
+                    take_unchecked(name),
+                    leave_out(name),
+                ],
             )
 
 
-def _large_amount(array: StoredArray, times: int, file_nbytes: int) -> str:
-    """Say how much an array holds if that is too much to repeat so often, and otherwise return ""."""
-    shape = array.kept_shape[:-1] if array.layout.dtype == "S1" else array.kept_shape
+def _count_repeats(array: StoredArray, in_file: Iterable[StoredArray], settings: Settings) -> int:
+    """Return how often `expand` would repeat an array: once for each of its file's labels along other dimensions."""
+    sizes = {dim: size for other in in_file for dim, size in zip(other.dims, other.shape, strict=True)}
+    missing = {settings.rename.get(dim, dim): size for dim, size in sizes.items() if dim not in array.dims}
+    return math.prod(missing.get(dim, 1) for dim in settings.dims)
+
+
+def _large_amount(array: StoredArray, repeats: int, file_nbytes: int) -> str:
+    """Return an array's size as a phrase if it is too large to repeat so often, and otherwise ""."""
+    shape = value_shape(array)
     is_field = sum(size > 2 for size in shape) > 1
-    if math.prod(shape) >= (100 if is_field else 10_000):
+    if math.prod(shape) >= (_LARGE_FIELD if is_field else _LARGE_VECTOR):
         return f"{math.prod(shape)} values"
-    if array.layout.dtype.kind in "SU" and array.nbytes * times > max(10 * file_nbytes, _LEAST_WASTE):
+    if array.layout.dtype.kind in "SU" and array.nbytes * repeats > max(10 * file_nbytes, _LEAST_WASTE):
         return f"{array.nbytes} bytes"
     return ""

@@ -1,4 +1,4 @@
-"""The dimensions of one way to combine the files."""
+"""The dimensions of one way to combine some files."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,18 +9,33 @@ from virtualref.advice.suggest.guess import DimensionGuess
 
 @dataclass(frozen=True, eq=False)
 class DimensionPlan:
+    """The dimensions to combine some files along, with the settings that those dimensions need.
+
+    Attributes
+    ----------
+    dims
+        The dimensions, with the time first. If there are none, the caller's own `dim` and `label` apply.
+    rename, expand
+        The values of the settings of these names.
+    is_final
+        Whether the plan leaves files in conflict, and no later plan may be tried in its place.
+    needs_equal_records
+        Whether the plan is right only if the records that two files share are equal.
+    """
+
     dims: Sequence[DimensionGuess]
     rename: Mapping[str, str] = field(default_factory=dict)
     expand: Sequence[str] = ()
-    is_final: bool = False  # whether it leaves files in conflict, and no other plan may stand in for it
-    needs_equal_records: bool = False  # whether it holds only if the records that two files share are equal
+    is_final: bool = False
+    needs_equal_records: bool = False
 
     @property
     def time(self) -> DimensionGuess | None:
-        """Return the first dimension if it has dates."""
+        """The first dimension if its labels are dates, and otherwise None."""
         return self.dims[0] if self.dims and self.dims[0].is_dates else None
 
     def settings(self) -> dict[str, Any]:
+        """Return the plan as keyword arguments of `combine`, without those that are empty."""
         if not self.dims:
             return {}
         dims = [guess.dim for guess in self.dims]

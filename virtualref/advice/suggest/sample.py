@@ -1,4 +1,4 @@
-"""Which of many files to look at."""
+"""Choosing the files that `suggest` scans, if there are too many to scan them all."""
 
 import re
 from collections import defaultdict
@@ -8,15 +8,19 @@ import numpy as np
 
 MOST_FILES = 200
 METHOD = "the first and the last, others at even steps, each kind of name, and names that differ in one part"
-_ENDS = 10
-_STEPS = 60
-_KINDS = 40
-_SIBLINGS = 26
+_ENDS = 10  # files at each end of the list
+_STEPS = 60  # files at even steps
+_KINDS = 40  # files whose names differ in more than their numbers
+_SIBLINGS = 26  # files around each of three anchors, including the anchor
 _words = re.compile(r"[0-9]+|[^\W\d_]+").findall
 
 
 def sample(urls: Sequence[str]) -> list[str]:
-    """At most `MOST_FILES`, in their order. It takes two files of one label to show that a dimension is missing."""
+    """Return at most `MOST_FILES` of some URLs, in their order.
+
+    The sample includes names that are nearly the same, because it takes two files with the same label to show that a
+    dimension is missing.
+    """
     if len(urls) <= MOST_FILES:
         return list(urls)
     chosen = {*range(_ENDS), *range(len(urls) - _ENDS, len(urls)), *_spread(range(len(urls)), _STEPS)}
@@ -29,14 +33,20 @@ def sample(urls: Sequence[str]) -> list[str]:
 
 
 def _spread(items: Sequence[int], count: int) -> list[int]:
-    return [items[at] for at in np.linspace(0, len(items) - 1, count).astype(int).tolist()]
+    """Return `count` items at even steps from the first to the last. They repeat if there are too few."""
+    return [items[position] for position in np.linspace(0, len(items) - 1, count).astype(int).tolist()]
 
 
 def _siblings(words: Sequence[list[str]], anchor: int) -> list[int]:
-    """For each set of words in which names differ from one name, the nearest two. The smallest sets come first."""
-    own = words[anchor]
-    found = defaultdict(list)
+    """Return the numbers of the names that are most like the `anchor`, given the words of all the names.
+
+    For each set of positions at which names differ from the anchor, the two nearest names are taken. The names that
+    differ in the fewest words come first.
+    """
+    anchor_words = words[anchor]
+    by_difference = defaultdict(list)
     for number in sorted(range(len(words)), key=lambda number: abs(number - anchor))[1:]:
-        if len(words[number]) == len(own):
-            found[tuple(at for at, word in enumerate(words[number]) if word != own[at])].append(number)
-    return [number for places in sorted(found, key=len) for number in found[places][:2]]
+        if len(words[number]) == len(anchor_words):
+            positions = tuple(index for index, word in enumerate(words[number]) if word != anchor_words[index])
+            by_difference[positions].append(number)
+    return [number for positions in sorted(by_difference, key=len) for number in by_difference[positions][:2]]

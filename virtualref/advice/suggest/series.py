@@ -1,4 +1,4 @@
-"""Finding what shows that files are several series, although no two of them have the same time.
+"""Detecting that files belong to several series, although no two of them have the same time.
 
 A band, a polarisation or a quantity is often stated only in the name. So a part of the names that varies and repeats
 counts against one series, unless the plan or the files account for it, or it is known to be harmless.
@@ -7,12 +7,12 @@ counts against one series, unless the plan or the files account for it, or it is
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from virtualref.advice.suggest import names
 from virtualref.advice.suggest.candidates import DimensionGuesser
-from virtualref.advice.suggest.clashes import data_of
+from virtualref.advice.suggest.clashes import data_variables
 from virtualref.advice.suggest.guess import DimensionGuess, is_function_of
 from virtualref.advice.suggest.plan import DimensionPlan
 from virtualref.storage import urls
@@ -21,7 +21,7 @@ _MOST_NUMBERED_KINDS = 16  # more numbers than that count granules or orbits
 
 
 class Mixture(NamedTuple):
-    """How the names of files that a plan puts in one series differ."""
+    """A difference between the names of files that a plan puts in one series."""
 
     urls: tuple[str, str]  # of two such files
     part: DimensionGuess | None  # a dimension that would keep them apart
@@ -29,52 +29,58 @@ class Mixture(NamedTuple):
 
 
 def find_mixture(plan: DimensionPlan, candidates: DimensionGuesser) -> Mixture | None:
-    """Return the first difference between the names that nothing accounts for."""
+    """Return the first difference between the files' names that nothing accounts for, or None if there is none."""
     time = plan.time
     if time is None or not time.labels or not time.varies:
         return None
-    series = _series(plan, candidates)
+    series = _series_keys(plan, candidates)
     parts = [guess for guess in candidates.others if guess.origin == "name" and not guess.is_in_date]
-    for values in (*_by_words(time, series, candidates), *_by_numbers(plan, parts, series, candidates)):
-        fitting = [part for part in parts if is_function_of(values, part.firsts.tolist())]
-        part = min(fitting, key=lambda part: (len(set(part.firsts.tolist())), not part.role), default=None)
-        first, second = _two_that_differ(values, series)
-        examples = (candidates.scans[first].source.url, candidates.scans[second].source.url)
-        return Mixture(examples, part and replace(part, is_doubtful=False), bool(part and part.role))
-    return None
+    differences = chain(
+        _distinguishing_words(time, series, candidates), _alternating_numbers(plan, parts, series, candidates)
+    )
+    values = next(differences, None)
+    if values is None:
+        return None
+    first, second = _two_that_differ(values, series)
+    examples = (candidates.scans[first].source.url, candidates.scans[second].source.url)
+    fitting = [part for part in parts if is_function_of(values, part.firsts.tolist())]
+    if not fitting:
+        return Mixture(examples, part=None, is_sure=False)
+    part = min(fitting, key=lambda part: (len(set(part.firsts.tolist())), not part.role))
+    return Mixture(examples, part=replace(part, is_doubtful=False), is_sure=bool(part.role))
 
 
-def _series(plan: DimensionPlan, candidates: DimensionGuesser) -> list[object]:
-    """Return for each file all but its time and its place that the dataset would show of it."""
-    dims = [guess for guess in plan.dims[1:] if guess.labels and guess not in candidates.map_sides]
+def _series_keys(plan: DimensionPlan, candidates: DimensionGuesser) -> list[object]:
+    """Return a key for each file's series: its variables, and its labels other than its time and its place on a map."""
+    dims = [guess for guess in plan.dims[1:] if guess.labels and guess not in candidates.mosaic.sides]
     shown = [guess.firsts - plan.dims[0].firsts if guess.is_since else guess.firsts for guess in dims]
     shown += [guess.firsts for guess in candidates.identities]
-    return list(zip(map(data_of, candidates.scans), *shown, strict=True))
+    return list(zip(map(data_variables, candidates.scans), *shown, strict=True))
 
 
-def _by_words(
+def _distinguishing_words(
     time: DimensionGuess, series: Sequence[object], candidates: DimensionGuesser
 ) -> Iterator[Sequence[object]]:
-    """Yield for each telling word which names have it."""
+    """Yield, for each word that suggests several series, whether each file's name has that word."""
     shared_slashes = candidates.urls[0].count("/") - names.unshared_part(candidates.urls).count("/")
     words = [_words_of(scan.source.url, shared_slashes) for scan in candidates.scans]
     starts = time.firsts.tolist()
     times_by_word = defaultdict(set)
-    for start, some in zip(starts, words, strict=True):
-        for word in some:
+    for start, file_words in zip(starts, words, strict=True):
+        for word in file_words:
             times_by_word[word].add(start)
     varying = sorted(times_by_word.keys() - frozenset.intersection(*words))
-    tiles = list(zip(series, candidates.places, strict=True))
+    tiles = list(zip(series, candidates.mosaic.places, strict=True))
     bands = set(filter(names.is_band_word, varying))
     for word in varying:
-        has_it = [word in some for some in words]
+        has_it = [word in file_words for file_words in words]
         if word in bands and len(bands) > 1:
-            is_telling = not is_function_of(has_it, series)
+            distinguishes = not is_function_of(has_it, series)
         else:
             # Files that have their own times name their variables too, so a scenario may take over from a history.
             is_harmless = is_function_of(has_it, tiles) or (time.is_stored and _are_eras(has_it, starts))
-            is_telling = len(times_by_word[word]) > 1 and not is_harmless
-        if is_telling:
+            distinguishes = len(times_by_word[word]) > 1 and not is_harmless
+        if distinguishes:
             yield has_it
 
 
@@ -85,16 +91,16 @@ def _words_of(url: str, shared_slashes: int) -> frozenset[str]:
     return names.words_in("/".join([*folders, name.rpartition(".")[0] or name]))
 
 
-def _by_numbers(
+def _alternating_numbers(
     plan: DimensionPlan, parts: Sequence[DimensionGuess], series: Sequence[object], candidates: DimensionGuesser
 ) -> Iterator[Sequence[object]]:
-    """Yield the values of each number that takes turns along the time, and follows no calendar or clock."""
+    """Yield the values of each number in the names that alternates over time, and follows no calendar or clock."""
     time = plan.dims[0]
     if not time.is_instants or plan.is_final:  # where files conflict, a number may be that of a correction
         return
     starts = time.firsts.tolist()
     cycles = [[moment.strftime(fields) for moment in time.moments] for fields in ("%H%M", "%d", "%m%d", "%j")]
-    tiles = list(zip(series, candidates.places, strict=True))
+    tiles = list(zip(series, candidates.mosaic.places, strict=True))
     has_valid_times = time.is_stored or any(guess.is_since for guess in plan.dims)
     numbers = {part.rule: part for part in candidates.parts if part.is_decimal or min(part.texts).isdigit()}
     for guess in parts:
@@ -111,13 +117,16 @@ def _by_numbers(
 
 
 def _are_eras(values: Sequence[object], keys: Sequence[int] | Sequence[str]) -> bool:
-    """Tell whether each value has one stretch of some keys to itself."""
+    """Return whether each value occurs in one unbroken stretch, when the files are sorted by their keys."""
     ordered = [values[file] for file in sorted(range(len(keys)), key=keys.__getitem__)]
     return is_function_of(values, keys) and len(list(groupby(ordered))) == len(set(values))
 
 
 def _two_that_differ(values: Sequence[object], series: Sequence[object]) -> tuple[int, int]:
-    """Return two files of one series that have different values."""
-    firsts: dict[object, int] = {}
-    pairs = ((firsts.setdefault(key, file), file) for file, key in enumerate(series))
-    return next((first, file) for first, file in pairs if values[first] != values[file])
+    """Return the numbers of two files that are in the same series but have different values."""
+    first_of_series: dict[object, int] = {}
+    for file, key in enumerate(series):
+        first = first_of_series.setdefault(key, file)
+        if values[first] != values[file]:
+            return first, file
+    raise AssertionError("the values are equal within every series")

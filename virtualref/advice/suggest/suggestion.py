@@ -1,4 +1,4 @@
-"""What `suggest` gives."""
+"""The result of `suggest`, and the report that it prints."""
 
 import shlex
 from collections.abc import Sequence
@@ -7,32 +7,33 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.advice.reports import join_wordings
 from virtualref.advice.suggest.sample import METHOD
-from virtualref.errors import AmbiguityError, count, redact
+from virtualref.errors import AmbiguityError, Remedy, Wording, count, for_command, option_name, options, redact
 from virtualref.errors.flags import as_flags
-from virtualref.update.rejections import spelled
 
 _LOSSY = ("identical", "drop_variables", "on_unsupported", "prefer", "on_conflict")
+_CRONTAB_NOTE = "The catalog remembers these settings, so later appends need none. In a crontab, write % as \\%."
 
 
 @dataclass(frozen=True, slots=True)
 class Suggestion:
-    """The result of `suggest`. It prints as its reasons, followed by its command.
+    """The result of `suggest`. Printing it shows the settings, and the reason for each of them.
 
     Attributes
     ----------
     settings
-        Keywords for `combine` and `Catalog.append`, with those that were given.
+        The keyword arguments for `combine` and `Catalog.append`, including those that were given.
     command
-        The same as a shell command, which makes ``archive.vref``.
+        A shell command that appends the files to ``archive.vref`` with the same settings.
     reasons
-        A line for each setting that was found.
+        A line for each setting that was found, which says why it is needed.
     notices
-        What an append of the files that were tried would report, and the files that could not be read.
+        What an append of the files that were tried would report, and which files could not be read.
     files
-        How many files there are.
+        The number of files.
     tried
-        The URLs of those that were combined under `settings`: all, or a sample.
+        The URLs of the files that were combined under `settings`. They are all the files, or a sample.
     """
 
     settings: dict[str, Any]
@@ -43,46 +44,88 @@ class Suggestion:
     tried: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {name: list(map(redact, getattr(self, name))) for name in ("reasons", "notices", "tried")}
-        return {"settings": _plain(self.settings), "command": self.command, "files": self.files, **lists}
+        """Return the suggestion as the command's `--json` shows it.
+
+        Returns
+        -------
+        dict
+            The attributes by name, as JSON data. Any secrets in URLs are blanked.
+        """
+        return {
+            "settings": _as_json_data(self.settings),
+            "command": self.command,
+            "files": self.files,
+            "reasons": [redact(for_command(reason)) for reason in self.reasons],
+            "notices": [redact(for_command(notice)) for notice in self.notices],
+            "tried": list(map(redact, self.tried)),
+        }
+
+    def for_command(self) -> str:
+        """Return the report as the command prints it.
+
+        Returns
+        -------
+        str
+            The reasons and the notices with flags in place of keyword arguments, followed by `command`.
+        """
+        lines = [self._explanation().for_command]
+        if "%" in self.command:
+            lines.append(_CRONTAB_NOTE)
+        return redact("\n".join([*lines, "", "To make a catalog, run:", self.command]))
 
     def __repr__(self) -> str:
-        some = f"a sample of {len(self.tried)} of the {self.files} files ({METHOD})"
-        tried = some if len(self.tried) < self.files else count(self.files, "file")
-        lossy = [name for name in _LOSSY if self.settings.get(name) not in (None, "raise", [])]
-        exception = f" but what is left out by {' and '.join(lossy)}" if lossy else ""
-        lines = [f"Tried on {tried}, with nothing lost{exception}."]
-        lines += [*(f"  {reason}." for reason in self.reasons), *(f"Notice: {notice}." for notice in self.notices)]
-        if "%" in self.command:
-            lines.append(
-                "The catalog remembers the settings, so a crontab needs none of them. There, % is written \\%."
-            )
-        return redact("\n".join([*lines, "", self.command]))
+        keywords = ", ".join(f"{name}={value!r}" for name, value in _as_json_data(self.settings).items())
+        advice = "Pass these settings to `combine` or `Catalog.append`:"
+        return redact("\n".join([self._explanation(), "", advice, keywords]))
+
+    def _explanation(self) -> Wording:
+        """Return the lines that say what was tried, why each setting is needed, and what else to be aware of."""
+        if len(self.tried) < self.files:
+            tried = f"a sample of {len(self.tried)} of the {self.files} files ({METHOD})"
+        else:
+            tried = count(self.files, "file")
+        lossy = [option_name(name) for name in _LOSSY if self.settings.get(name) not in (None, "raise", [])]
+        exception = Wording(" but what is left out by ", join_wordings(" and ", lossy)) if lossy else ""
+        lines = [Wording(f"These settings were tried on {tried}, and lose nothing", exception, ":")]
+        lines += [Wording("  - ", reason, ".") for reason in self.reasons]
+        lines += [Wording("Notice: ", notice, ".") for notice in self.notices]
+        return join_wordings("\n", lines)
 
 
 def only_one(suggestions: Sequence[Suggestion]) -> Suggestion:
-    """Return the one reading of some files. If there are several, raise an AmbiguityError that has them all."""
+    """Return the only suggestion for some files. If there are several, raise an AmbiguityError that has them all."""
     if len(suggestions) == 1:
         return suggestions[0]
-    lines = [
-        f"{suggestions[0].tried[0]} and the files like it can be labelled in {len(suggestions)} ways, and nothing in "
-        "them shows which is right. Choose one."
-    ]
+    details = []
+    remedies = []
     for number, suggestion in enumerate(suggestions, 1):
-        placing = {name: value for name, value in suggestion.settings.items() if name in ("dim", "label")}
-        lines += ["", f"{number}. Pass {spelled(placing)}:"]
-        lines += [f"  {reason}." for reason in suggestion.reasons]
-        lines.append(f"  {suggestion.command}")
-    error = AmbiguityError("\n".join(lines))
+        details.append(Wording(f"{number}. ", join_wordings(". ", suggestion.reasons), "."))
+        labelling = {name: value for name, value in suggestion.settings.items() if name in ("dim", "label")}
+        action = Wording.either(
+            python=f"pass {options(**labelling)}.", command=f"run: {suggestion.command}", settings=labelling
+        )
+        remedies.append(Remedy(f"If reading {number} is right, ", action))
+    url = suggestions[0].tried[0]
+    error = AmbiguityError(
+        f"{url} and the files like it can be labelled in {len(suggestions)} ways, and nothing in them shows which is "
+        "right:",
+        facts={"url": url},
+        details=details,
+        remedies=remedies,
+    )
     error.suggestions = list(suggestions)
     raise error
 
 
 def command_for(sources: Sequence[str], settings: dict[str, Any]) -> str:
+    """Return the shell command that appends some sources to a new catalog, with any secrets blanked."""
     return redact(shlex.join(["virtualref", "append", "archive.vref", *sources, *as_flags(settings)]))
 
 
-def _plain(value: Any) -> Any:
+def _as_json_data(value: Any) -> Any:
+    """Convert the value of a setting to JSON data. A function becomes the word "function"."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else "function" if callable(value) else value
+        return {key: _as_json_data(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return "function" if callable(value) else value

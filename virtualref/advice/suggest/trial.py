@@ -1,43 +1,50 @@
-"""Trying one plan: append the files to a table in memory, and follow the refusals' advice while that loses nothing."""
+"""Trying one plan: append the files to a table in memory, and follow the errors' remedies while they lose nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from virtualref.advice.notices import find_notices
+from virtualref.advice.steps import Step
 from virtualref.advice.suggest.objections import check_repeats, is_new_grid
 from virtualref.advice.suggest.plan import DimensionPlan
-from virtualref.errors import CombineError, VirtualRefError, count, listed
+from virtualref.errors import CombineError, VirtualRefError, Wording, count, listed, option_name, options
+from virtualref.model.labels import format_key
 from virtualref.model.stored import Scan
 from virtualref.table.file_table import FileTable
-from virtualref.table.keywords import parse_names
-from virtualref.table.labels import show
+from virtualref.table.keywords import merge_keywords, parse_names
 from virtualref.table.placement import Placement
 from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.conflicts.errors import Conflict
 from virtualref.update.conflicts.winners import ConflictPolicy
-from virtualref.update.rejections import SUGGEST, Fix, by_cause, for_all, joined, spelled
+from virtualref.update.differences import differences_of
+from virtualref.update.grouping import by_cause, for_all
+from virtualref.update.remedies import RUN_SUGGEST
 from virtualref.update.result import AppendResult
 from virtualref.update.scanning.scanner import Scanner
 from virtualref.update.sources import Found
 
-Step = tuple[Fix, str]  # settings, and the reason for them
-_ROUNDS = 8
+LABEL_SETTINGS = ("dim", "label")
+_MOST_ROUNDS = 8
+_MOST_NAMES_IN_A_REASON = 4
+# Why each setting that a remedy can advise is needed. The braces stand for the variables or the dimensions.
 _REASONS = {
-    "ragged": "the files differ in length along {}, and shorter ones are padded",
-    "expand": "the files differ in {}, and each keeps its own",
-    "tolerance": "the values of {} differ by rounding. Any static float may now differ that much from the first",
+    "ragged": "the files differ in length along {}. Shorter files are padded",
+    "expand": "the files differ in {}. Each file keeps its own values",
+    "tolerance": "the values of {} differ by rounding. Any static float may then differ by that much",
     "rename": "the dimensions of {} have several names",
     "dim_names": "only some files name the axes of {}",
-    "promote": "the files differ in attributes that describe {}, and each label shows its own",
+    "promote": "the files differ in attributes that describe {}. Those attributes become variables",
     "set_attrs": "each file's own attributes say what the numbers of {} stand for",
-    "isel": "in some files {} have a needless dimension of length 1",
+    "isel": "some files give {} a needless dimension of length 1",
 }
 
 
 class TrialOutcome(NamedTuple):
+    """The result of a plan that takes all the files. `Suggestion` describes the fields."""
+
     settings: dict[str, Any]
     reasons: list[str]
     notices: list[str]
@@ -46,11 +53,25 @@ class TrialOutcome(NamedTuple):
 
 @dataclass(frozen=True)
 class TrialFiles:
-    """The files of one call, and the means to append them."""
+    """The files of one call to `suggest`, and the means to append them.
 
-    find: Callable[[Settings], Sequence[Found]]  # those to try
-    new_table: Callable[[Mapping[str, Any]], FileTable]  # an empty one, with these settings
-    urls: Sequence[str]  # of all files
+    Attributes
+    ----------
+    find
+        Lists the files to try, which may be a sample, for a table with some settings.
+    new_table
+        Makes an empty table from keyword settings.
+    urls
+        The URLs of all the files.
+    scanner
+        Scans the files.
+    policy
+        What to do about conflicts, as the caller chose.
+    """
+
+    find: Callable[[Settings], Sequence[Found]]
+    new_table: Callable[[Mapping[str, Any]], FileTable]
+    urls: Sequence[str]
     scanner: Scanner
     policy: ConflictPolicy
 
@@ -63,64 +84,105 @@ def try_plan(
     scans: Sequence[Scan],
     unreadable: Container[str],
 ) -> TrialOutcome:
-    """Return the settings under which a plan takes all the files. Raise CombineError if there are none."""
-    chosen = plan.settings()
-    placing: dict[str, Any] = {name: chosen[name] for name in ("dim", "label") if name in chosen}
-    settings = with_fixes({**given, **placing}, [*(fix for fix, _ in steps), chosen])
-    causes: dict[str, list[str]] = defaultdict(list)
-    for _ in range(_ROUNDS):
-        table = files.new_table(settings)
-        sources = [item for item in files.find(table.settings) if item[0] not in unreadable]
-        policy = files.policy
-        table, result = append(
-            table, sources, files.scanner, policy.on_conflict, mentions=policy.mentions, find_notices=find_notices
-        )
+    """Find the settings under which a plan takes all the files. Raise CombineError if there are none.
+
+    Parameters
+    ----------
+    given
+        The caller's settings.
+    steps
+        The settings that are already known to be needed.
+    scans
+        The scans of the files under those settings.
+    unreadable
+        The URLs of the files to leave out.
+    """
+    planned = plan.settings()
+    labelling = {name: planned[name] for name in LABEL_SETTINGS if name in planned}
+    settings = add_settings({**given, **labelling}, [*(step.settings for step in steps), planned])
+    subjects: dict[str, list[str]] = defaultdict(list)  # for each setting that a remedy added, what needed it
+    for _ in range(_MOST_ROUNDS):
+        table, result = _append_all(files, settings, unreadable)
         if not result.rejected:
-            return _outcome(settings, table, result, [*_about_dims(plan, table), *_about_settings(steps, causes)])
-        differences = [each for error in result.rejected.values() for each in getattr(error, "differences", ())]
-        fixable = [difference for difference in differences if difference.fix and not is_new_grid(difference, scans)]
+            reasons = [*_explain_dims(plan, table), *_explain_settings(steps, subjects)]
+            tried = [*result.added, *result.replaced, *result.skipped]
+            return TrialOutcome(_in_usual_order(settings, table), reasons, result.notices, tried)
+
+        fixable = []
+        unfixable_urls = set()
+        for error in result.rejected.values():
+            for difference in differences_of(error):
+                if difference.lossless_settings and not is_new_grid(difference, scans):
+                    fixable.append(difference)
+                else:
+                    unfixable_urls.add(difference.url)
         check_repeats(fixable, table.settings, scans)
-        stuck = {difference.url for difference in differences if difference not in fixable}
-        extended = with_fixes(settings, [difference.fix for difference in fixable])
-        if stuck or extended == settings:
+        extended = add_settings(settings, [difference.lossless_settings for difference in fixable])
+        if unfixable_urls or extended == settings:
             break
         for difference in fixable:
-            for name, value in difference.fix.items():
-                causes[name] += value if name == "ragged" else [difference.name]
+            for name, value in difference.lossless_settings.items():
+                subjects[name] += value if name == "ragged" else [difference.name]
         settings = extended
-    raise _refusal({url: error for url, error in result.rejected.items() if url in stuck or not stuck}, settings)
+    errors = {url: error for url, error in result.rejected.items() if url in unfixable_urls or not unfixable_urls}
+    raise _trial_error(errors, settings)
 
 
-def with_fixes(settings: Mapping[str, Any], fixes: Sequence[Fix]) -> dict[str, Any]:
-    """Add to some settings. What is set already stays, and so do the dimensions and labels."""
+def add_settings(settings: Mapping[str, Any], additions: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Merge further settings into some settings. What is already set stays, and `dim` and `label` are never added."""
     lists = {name: list(parse_names(settings[name])) for name in ("expand", "ragged") if name in settings}
-    added = ({name: value for name, value in fix.items() if name not in ("dim", "label")} for fix in fixes)
-    return joined([{**settings, **lists}, *added])
+    allowed = [{name: value for name, value in added.items() if name not in LABEL_SETTINGS} for added in additions]
+    return merge_keywords({**settings, **lists}, *allowed)
 
 
-def _outcome(settings: Mapping[str, Any], table: FileTable, result: AppendResult, reasons: list[str]) -> TrialOutcome:
-    ordered = {name: settings[name] for name in (*dict(table.settings), *settings) if name in settings}
-    return TrialOutcome(ordered, reasons, result.notices, [*result.added, *result.replaced, *result.skipped])
+def _append_all(
+    files: TrialFiles, settings: Mapping[str, Any], unreadable: Container[str]
+) -> tuple[FileTable, AppendResult]:
+    """Append the readable files to a new table. Return the table, and the result that lists the rejected files."""
+    table = files.new_table(settings)
+    sources = [item for item in files.find(table.settings) if item[0] not in unreadable]
+    policy = files.policy
+    return append(
+        table, sources, files.scanner, policy.on_conflict, mentions=policy.mentions, find_notices=find_notices
+    )
 
 
-def _refusal(errors: Mapping[str, VirtualRefError], settings: Mapping[str, Any]) -> CombineError:
+def _in_usual_order(settings: Mapping[str, Any], table: FileTable) -> dict[str, Any]:
+    """Return keyword settings in the order in which a table lists its settings."""
+    return {name: settings[name] for name in (*dict(table.settings), *settings) if name in settings}
+
+
+def _trial_error(errors: Mapping[str, VirtualRefError], settings: Mapping[str, Any]) -> CombineError:
+    """Make the error for a failed trial from the first cause among its rejected files. A Conflict stays a Conflict."""
     urls = by_cause(errors)[0]
-    error = errors[urls[0]]
-    along = spelled({name: settings[name] for name in ("dim", "label") if settings.get(name)})
+    error = for_all(errors[urls[0]], urls)
+    labelling = {name: settings[name] for name in LABEL_SETTINGS if settings.get(name)}
     kind = Conflict if isinstance(error, Conflict) else CombineError
-    return kind(f"Under {along}: {for_all(str(error).removesuffix(SUGGEST), urls)}")
+    return kind(
+        Wording("with ", options(**labelling), ", ", error.cause),
+        code=error.code,
+        facts=error.facts,
+        details=error.details,
+        remedies=[remedy for remedy in error.remedies if remedy != RUN_SUGGEST],
+    )
 
 
-def _about_dims(plan: DimensionPlan, table: FileTable) -> Iterator[str]:
-    whats = {guess.dim: guess.what for guess in plan.dims}
+def _explain_dims(plan: DimensionPlan, table: FileTable) -> Iterator[str]:
+    """Yield a line for each combine dimension, which says where its labels come from and what they are."""
+    descriptions = {guess.dim: guess.description for guess in plan.dims}
     for dim, axis in zip(table.settings.dims, Placement.of(table).axes, strict=True):
-        ends = dict.fromkeys(show(axis.keys[at], axis.type) for at in (0, -1)) if axis.type and len(axis.keys) else {}
-        span = f", {' to '.join(ends)}" if ends else ""
-        yield f"dim {dim}: its labels are {whats.get(dim, 'as given')} ({count(len(axis.keys), 'label')}{span})"
+        extent = count(len(axis.keys), "label")
+        if axis.type and len(axis.keys):
+            ends = dict.fromkeys(format_key(key, axis.type) for key in (axis.keys[0], axis.keys[-1]))
+            extent += f", {' to '.join(ends)}"
+        yield f"Combine along {dim!r}. The labels are {descriptions.get(dim, 'as given')} ({extent})"
 
 
-def _about_settings(steps: Sequence[Step], causes: Mapping[str, list[str]]) -> Iterator[str]:
-    for fix, reason in steps:
-        yield f"{', '.join(fix)}: {reason}"
-    for setting, names in causes.items():
-        yield f"{setting}: {_REASONS[setting].format(listed(dict.fromkeys(names), 4))}"
+def _explain_settings(steps: Sequence[Step], subjects: Mapping[str, list[str]]) -> Iterator[str]:
+    """Yield a line for each setting other than the dimensions, which says why it is needed."""
+    for step in steps:
+        for name in step.settings:
+            yield Wording("Use ", option_name(name), f", because {step.reason}")
+    for name, names in subjects.items():
+        reason = _REASONS[name].format(listed(dict.fromkeys(names), _MOST_NAMES_IN_A_REASON))
+        yield Wording("Use ", option_name(name), f", because {reason}")

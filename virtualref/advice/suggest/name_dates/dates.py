@@ -1,4 +1,4 @@
-"""What the dates in the files' names are the dates of.
+"""Deciding which date in the files' names is the date of their data.
 
 Landsat, Sentinel, MODIS, VIIRS and GOES all put the start of the acquisition first in a product's name. The dates that
 follow are those of its end or of its processing.
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from virtualref.advice.suggest import names
-from virtualref.advice.suggest.guess import DimensionGuess, disagreeing, is_function_of
+from virtualref.advice.suggest.guess import DimensionGuess, disagreeing_files, is_function_of
 from virtualref.advice.suggest.name_dates.patterns import NameDate, dates_in, in_context
 from virtualref.advice.suggest.name_dates.ranges import find_ranges
 from virtualref.advice.suggest.name_dates.rivals import DatedName, Guesser, Rivals, offsets_in
@@ -27,23 +27,36 @@ _YEARS_TO_PROCESS = 5  # within which the map of a year is usually made
 
 
 class NameDates:
-    """The dates in some names.
+    """The dates that all the names of some files have.
 
-    `many` are the URLs of all files, which differ in some `parts`. `guess` labels those that were scanned, and `places`
-    says by URL where each of those lies on a map.
+    Parameters
+    ----------
+    all_urls
+        The URLs of all the files.
+    parts
+        The parts in which their names differ.
+    guess
+        Tries a rule on all the scanned files.
+    places
+        By URL, where each scanned file lies on a map.
+
+    Attributes
+    ----------
+    dates
+        The dates, from left to right.
     """
 
     def __init__(
-        self, many: Sequence[str], parts: Sequence[names.NamePart], guess: Guesser, places: Mapping[str, object]
+        self, all_urls: Sequence[str], parts: Sequence[names.NamePart], guess: Guesser, places: Mapping[str, object]
     ) -> None:
-        self._urls = many
+        self._urls = all_urls
         self._parts = parts
         self._guess = guess
         self._places = list(places.values())
-        unshared = len(names.unshared_part(many))
-        self._ranges = list(find_ranges(list(places), many[0], unshared, guess))
+        unshared = len(names.unshared_part(all_urls))
+        self._ranges = list(find_ranges(list(places), all_urls[0], unshared, guess))
         self.dates: list[DatedName] = []
-        self._add_single_dates(dates_in(many[0], unshared))
+        self._add_single_dates(dates_in(all_urls[0], unshared))
         for date_range in self._ranges:
             if not any(date_range.covers(date.place) for date in self.dates):
                 self.dates += date_range.dates
@@ -54,28 +67,31 @@ class NameDates:
         for place in places:
             if any(date_range.is_sure and date_range.covers(place) for date_range in self._ranges):
                 continue
-            # Of two dates that share text, the one that begins first counts, unless both are in the usual order.
+            # If two dates share text, only the first counts, unless both have their fields in the usual order.
             around = [date for date in self.dates if date.reading.end < place.start and not date.is_only_a_year]
             if any(place.is_unusual or date.place.is_unusual for date in around):
                 continue
             for reading in place.readings:
                 dates = self._guess(reading.rule)
-                if dates and self._is_plausible(date := DatedName(place, reading, dates)):
+                if dates is None:
+                    continue
+                date = DatedName(place, reading, dates)
+                if self._is_plausible(date):
                     self.dates.append(date)
                     break
 
     def _is_plausible(self, date: DatedName) -> bool:
-        """Tell whether the other names bear out a reading that the first one could have by chance."""
+        """Return whether the other names support a reading that could fit the first name by chance."""
         pattern = date.reading.pattern
         if any(part.is_decimal and part.end < date.reading.end < part.start for part in self._parts):
             return False
         if re.search("%d%H.%M$", pattern) and date.guess.is_instants:
-            # Between two dates that end with their hours, as in CFS's names, stands a member.
-            is_between = _starts_with_date_and_hour(self._after(date))
+            # A number between two dates that end with their hours is a member, as in CFS's names.
+            is_between = _starts_with_date_and_hour(self._text_after(date))
             return not is_between or all(moment.minute % 5 == 0 for moment in date.guess.moments)
         if not pattern.startswith("%"):  # it is the end of a longer number
             return date.guess.varies and date.guess.is_instants
-        if pattern.endswith(("%z", "%-z")):  # a zone has a summer time at most, and an end or a lead time has more
+        if pattern.endswith(("%z", "%-z")):  # a zone has two offsets at most, and an end or a lead time has more values
             offsets = offsets_in(self._urls, date.reading)
             return len(offsets) <= 2 or all(":" in offset for offset in offsets)
         if not (date.guess.is_instants and re.search("%b|%B|%-m", pattern)):
@@ -87,29 +103,32 @@ class NameDates:
         return "%-d" in pattern or len(set(days)) > 1
 
     def guesses(self, has_role: Callable[[str], bool]) -> list[DimensionGuess]:
-        """Return a guess for each date, the likeliest first. `has_role` tells what the files show elsewhere."""
+        """Return a guess for each date, the likeliest first.
+
+        `has_role` returns whether the files show a "step" or a "member" elsewhere.
+        """
         ranked = []
         other_readings = Rivals(self._urls, self._parts, self._guess, self.dates, has_role)
         for date in self.dates:
             is_doubtful = self._may_be_of_processing(date) or self._may_be_no_day(date)
             rivals = [*self._earlier_dates(date), *self._earlier_years(date), *self._starts_of_ranges(date)]
             rivals += other_readings.of(date)
-            guess = replace(date.guess, what=date.what, is_doubtful=is_doubtful, rivals=tuple(rivals))
+            guess = replace(date.guess, description=date.description, is_doubtful=is_doubtful, rivals=tuple(rivals))
             distinct = len(set(guess.firsts.tolist()))
             ranked.append(((is_doubtful, -distinct, guess.precision, date.place.depth > 0), guess))
         ranked.sort(key=lambda pair: pair[0])
         return [guess for _, guess in ranked]
 
     def is_called_valid(self, time: DimensionGuess) -> bool:
-        """Tell whether the word before a date in the name says that it is a valid time."""
+        """Return whether the word before a date in the name says that it is a valid time."""
         url = self._urls[0]
-        spelling = str(time.rule).removeprefix("name:")
-        text = url if "/" in spelling else urls.file_name(url)
-        match = find_date(text, spelling) if time.origin == "name" and time.is_dates else None
+        full_pattern = str(time.rule).removeprefix("name:")
+        text = url if "/" in full_pattern else urls.file_name(url)
+        match = find_date(text, full_pattern) if time.origin == "name" and time.is_dates else None
         return bool(match and _ends_in_valid(text[: match.start]))
 
     def may_be_called_valid(self) -> bool:
-        """Tell whether the name of the file speaks of a valid time, and there is only one date that it could mean."""
+        """Return whether the file's name mentions a valid time, and there is only one date that it could mean."""
         days = [date for date in self.dates if date.has_a_day]
         return len(days) == 1 and bool(_has_valid(urls.file_name(self._urls[0])))
 
@@ -118,7 +137,8 @@ class NameDates:
 
         That is so in forecasts and in pairs of scenes. It is doubtful where the ends may be dates of reprocessing.
         """
-        for start in (date for date in self.dates if date.reading.rule == time.rule and date.has_a_day):
+        starts = [date for date in self.dates if date.reading.rule == time.rule and date.has_a_day]
+        for start in starts:
             for end in sorted(self.dates, key=lambda end: end.place.depth != start.place.depth):
                 is_an_end = end.place.start <= start.reading.end and end.has_a_day
                 is_in_order = _is_never_before(end, start) or _is_never_before(start, end)
@@ -126,6 +146,7 @@ class NameDates:
                     yield from self._span(start, end)
 
     def _span(self, start: DatedName, end: DatedName) -> Iterator[DimensionGuess]:
+        """Yield the guess for the time between two dates in the name, if a single rule can read both."""
         url = self._urls[0]
         between = url[len(url) - start.reading.end : len(url) - end.place.start]
         pattern = start.reading.pattern + re.sub("[0-9%]+", "*", between) + end.reading.pattern
@@ -134,24 +155,26 @@ class NameDates:
         is_a_lead = is_forward and bool(is_marked)
         is_a_pair = is_forward and _are_regular(start.guess, end.guess) and _are_linked(start.guess, end.guess)
         is_sure = (is_a_lead or is_a_pair) and not _is_processing_word(end.place.word)
-        for spelling in in_context(pattern, url[: len(url) - start.place.start], self._after(end)):
-            span = self._guess(f"name:{spelling}")
+        for full_pattern in in_context(pattern, url[: len(url) - start.place.start], self._text_after(end)):
+            span = self._guess(f"name:{full_pattern}")
             if span and (span.firsts == end.guess.firsts - start.guess.firsts).all():
-                what = "the time between the two dates in the name"
-                yield replace(span, what=what, role="step" if is_a_lead else "span", is_doubtful=not is_sure)
+                description = "the time between the two dates in the name"
+                yield replace(
+                    span, description=description, role="step" if is_a_lead else "span", is_doubtful=not is_sure
+                )
                 return
 
-    def _after(self, date: DatedName) -> str:
+    def _text_after(self, date: DatedName) -> str:
         """Return the text that follows a date in the first URL."""
         url = self._urls[0]
         return url[len(url) - date.reading.end :]
 
     def _neighbours(self, date: DatedName) -> list[DatedName]:
-        """Return the other dates in the same file's or folder's name."""
+        """Return the other dates in the same file name or folder name as a date."""
         return [other for other in self.dates if other is not date and other.place.depth == date.place.depth]
 
     def _may_be_of_processing(self, date: DatedName) -> bool:
-        """Tell whether another date in the URL is the likelier one for the data, and this one for their making."""
+        """Return whether a date is probably that of processing, because another in the URL suits the data better."""
         if any(_is_making_of_year(date, year) for year in self._neighbours(date)):
             return True
         neighbours = [other for other in self._neighbours(date) if not other.is_only_a_year]
@@ -166,42 +189,48 @@ class NameDates:
         return any(_is_later(date, other) for other in deeper)
 
     def _may_be_no_day(self, date: DatedName) -> bool:
-        """Tell whether the 014 in 2018/014 may be Landsat's path and no day of the year, as other dates show."""
+        """Return whether other dates show that the 014 in 2018/014 is no day of the year, but maybe Landsat's path."""
         if not (re.search("%Y.+%j", date.reading.pattern) and date.guess.is_instants):
             return False
         others = [other for other in self.dates if other is not date and other.guess.is_instants]
-        return bool(others) and all(len(disagreeing(date.guess, other.guess)) for other in others)
+        return bool(others) and all(len(disagreeing_files(date.guess, other.guess)) for other in others)
 
     def _earlier_dates(self, date: DatedName) -> list[DimensionGuess]:
-        """Return the dates that follow one in the name but precede it in time, so that they are not of its making."""
+        """Return as a rival the first date that follows `date` in the name but cannot be the time of its processing."""
         following = [other for other in self._neighbours(date) if other.place.start < date.place.start]
         earlier = [other for other in following if _is_later(date, other) and not other.is_only_a_year]
         if date.reading.pattern == "%Y%m":  # six digits may be any number, and only a month's own days bear them out
             days = [other for other in following if other.has_a_day and not _is_processing_word(other.place.word)]
             earlier += [other for other in days if not _is_soon_after(other.guess, date.guess)]
-        return [replace(other.guess, what="the second date in the name", is_doubtful=True) for other in earlier[:1]]
+        return [
+            replace(other.guess, description="the second date in the name", is_doubtful=True) for other in earlier[:1]
+        ]
 
     def _earlier_years(self, date: DatedName) -> list[DimensionGuess]:
-        """Return the first year in the URL that varies and has ended by a date in most files, as a map's year has."""
+        """Return as a rival the first varying year in the URL that ended before `date` in most files."""
         for year in self.dates:
             lags = _years_since(date, year)
             if year.guess.varies and lags and min(lags) >= 0 and lags.count(0) < len(lags) / 2:
-                return [replace(year.guess, what="the earlier year in the name", is_doubtful=True)]
+                return [replace(year.guess, description="the earlier year in the name", is_doubtful=True)]
         return []
 
     def _starts_of_ranges(self, date: DatedName) -> list[DimensionGuess]:
-        """Return the reading of the digits of one date as the first of two, unless another date bears it out."""
+        """Return as a rival the reading of a date's digits as two dates, unless another date confirms the date."""
         clocks = [other.guess for other in self._neighbours(date) if "%H" in other.reading.pattern]
         witnesses = [clock for clock in clocks if clock.is_instants and date.guess.is_instants]
-        if any(not len(disagreeing(date.guess, witness)) for witness in witnesses):
+        if any(not len(disagreeing_files(date.guess, witness)) for witness in witnesses):
             return []
         starts = [date_range.dates[0] for date_range in self._ranges if date_range.covers(date.place)]
-        what = "the first of two dates in the name that have no separator"
-        return [replace(start.guess, what=what) for start in starts if not any(start is other for other in self.dates)]
+        description = "the first of two dates in the name that have no separator"
+        return [
+            replace(start.guess, description=description)
+            for start in starts
+            if not any(start is other for other in self.dates)
+        ]
 
 
 def _years_since(date: DatedName, year: DatedName) -> list[int]:
-    """Return for each file by how many years a date follows another, or nothing unless that is a bare year."""
+    """Return by how many years a date follows `year` in each file. The list is empty unless `year` is a bare year."""
     is_a_bare_year = year.is_only_a_year and not date.overlaps(year.place.start, year.reading.end)
     if not (is_a_bare_year and date.guess.is_instants and year.guess.is_instants):
         return []
@@ -210,7 +239,7 @@ def _years_since(date: DatedName, year: DatedName) -> list[int]:
 
 
 def _is_making_of_year(date: DatedName, year: DatedName) -> bool:
-    """Tell whether a date is marked as that of processing, or follows each of several years as such a date does."""
+    """Return whether `date` is when the product for `year` was made: it is marked so, or soon follows each year."""
     lags = _years_since(date, year)
     if not lags or min(lags) < 0:
         return False
@@ -223,23 +252,26 @@ def _is_making_of_year(date: DatedName, year: DatedName) -> bool:
 
 
 def _is_later(date: DatedName, other: DatedName) -> bool:
-    """Tell whether a date is never before another, which varies, and is clearly after it in some file."""
-    return other.guess.varies and _is_never_before(date, other) and bool(len(disagreeing(date.guess, other.guess)))
+    """Return whether a date is never before another date that varies, and is clearly after it in some file."""
+    return (
+        other.guess.varies and _is_never_before(date, other) and bool(len(disagreeing_files(date.guess, other.guess)))
+    )
 
 
 def _is_never_before(date: DatedName, other: DatedName) -> bool:
+    """Return whether a date is the same as another date, or later, in every file."""
     return date.guess.is_instants and other.guess.is_instants and bool((date.guess.firsts >= other.guess.firsts).all())
 
 
 def _is_soon_after(days: DimensionGuess, months: DimensionGuess) -> bool:
-    """Tell whether each day lies within a year from the start of its file's month."""
+    """Return whether each file's day lies within a year from the start of its month."""
     if not (days.is_instants and months.is_instants):
         return False
     return all(0 <= (day - month).days <= 366 for day, month in zip(days.moments, months.moments, strict=True))
 
 
 def _are_linked(starts: DimensionGuess, ends: DimensionGuess) -> bool:
-    """Tell whether an end is also a start or another's end, or the lengths are multiples of one step.
+    """Return whether an end is also a start or another's end, or the lengths are multiples of one step.
 
     That is so for pairs of scenes and for forecasts, and not for the days on which scenes were processed.
     """
@@ -254,11 +286,11 @@ def _are_linked(starts: DimensionGuess, ends: DimensionGuess) -> bool:
 
 
 def _are_regular(starts: DimensionGuess, ends: DimensionGuess) -> bool:
-    """Tell whether most files share their start with one of another length, and their length with another start."""
+    """Return whether most periods share their start with a period of another length, and their length with another."""
     lengths = defaultdict(set)
     for start, length in zip(starts.firsts.tolist(), (ends.firsts - starts.firsts).tolist(), strict=True):
         lengths[start].add(length)
-    counts = Counter(length for some in lengths.values() for length in some)
-    sharing_a_start = sum(len(some) for some in lengths.values() if len(some) > 1)
+    counts = Counter(length for lengths_of_start in lengths.values() for length in lengths_of_start)
+    sharing_a_start = sum(len(lengths_of_start) for lengths_of_start in lengths.values() if len(lengths_of_start) > 1)
     sharing_a_length = sum(count for count in counts.values() if count > 1)
     return min(sharing_a_start, sharing_a_length) > counts.total() / 2

@@ -48,7 +48,7 @@ _FIELDS = ("%m", "%d", "%H", "%M", "%S")
 _CLOCK = _FIELDS[2:]
 _BY_DAY_OF_YEAR = {7: "%Y%j", 9: "%Y%j%H", 11: "%Y%j%H%M", 13: "%Y%j%H%M%S", 14: "%Y%j%H%M%S%f"}
 _WITH_FRACTION = range(15, 21)  # the digits of a date whose seconds have decimals
-_YEAR_LAST = {  # each with its patterns, of which the last is tried first. They are filled with the expression's groups
+_YEAR_LAST = {  # for each expression its patterns, the likeliest last. The expression's groups fill their braces
     rf"(?<![0-9])[0-3][0-9]([-_.]?)[0-3][0-9]\1{_RECENT_YEAR}": ("%m{0}%d{0}%Y", "%d{0}%m{0}%Y"),
     rf"(?<![0-9A-Za-z])(?<![0-9][-_.]){_SHORT}([-_.]){_SHORT}\1{_RECENT_YEAR}(?![0-9]|\1[0-9])": (
         "%-m{0}%-d{0}%Y",
@@ -71,11 +71,11 @@ _HALVES = {  # the patterns for each half of a number that is two dates, with th
 }
 _ORDERS = {f"{_RECENT_YEAR}[0-9]{{4}}": ("%Y%m%d",), f"[0-9]{{4}}{_RECENT_YEAR}": ("%m%d%Y", "%d%m%Y")}
 
-_Pattern = tuple[str, int]  # with how much of a text it takes
+_Pattern = tuple[str, int]  # a strftime pattern, and the number of characters that it takes from a text
 
 
 class Reading(NamedTuple):
-    """One way to read a date."""
+    """One way to read a date in a URL: a `name:` rule, and what it takes."""
 
     rule: str
     pattern: str  # of the date alone, without the text around it
@@ -83,9 +83,9 @@ class Reading(NamedTuple):
 
 
 class NameDate(NamedTuple):
-    """A date in a URL."""
+    """A place in a URL where a date begins, with the ways to read that date."""
 
-    readings: list[Reading]  # the one that takes the most fields first
+    readings: list[Reading]  # the reading that takes the most fields comes first
     depth: int  # 0 in the file's name, 1 in its folder's, and so on
     start: int  # counted back from the end of the URL
     word: str  # the letters before it, such as the "c" of a time of creation
@@ -93,9 +93,9 @@ class NameDate(NamedTuple):
 
 
 def dates_in(url: str, unshared: int) -> list[NameDate]:
-    """List the dates of a URL from left to right. The files differ in its last `unshared` characters."""
+    """Return the dates in a URL from left to right. The files differ in its last `unshared` characters."""
     name = urls.file_name(url)
-    dates = [date for text, starts in _stretches(url, unshared) for date in _dates_within(text, starts)]
+    dates = [date for text, starts in _search_areas(url, unshared) for date in _dates_within(text, starts)]
     if scene := _LANDSAT_SCENE_ID.search(name):
         reading = Reading(f"name:%Y%j{scene[2]}", "%Y%j", len(name) - scene.end(1))
         dates.append(NameDate([reading], 0, len(name) - scene.start(1), ""))
@@ -104,7 +104,7 @@ def dates_in(url: str, unshared: int) -> list[NameDate]:
 
 def halves_of_numbers(url: str, unshared: int) -> Iterator[tuple[NameDate, NameDate]]:
     """Yield the two halves of each number in a URL that could be two dates."""
-    for text, starts in _stretches(url, unshared):
+    for text, starts in _search_areas(url, unshared):
         for match in _YEAR.finditer(text, starts.start, starts.stop):
             digits = re.findall("^[0-9]*", text[match.start() :])[0]
             for pattern, half in _HALVES.items():
@@ -114,8 +114,11 @@ def halves_of_numbers(url: str, unshared: int) -> Iterator[tuple[NameDate, NameD
                     yield start, end
 
 
-def _stretches(url: str, unshared: int) -> list[tuple[str, range]]:
-    """Return a URL with where its folders may have a date, and the same for the name of its file."""
+def _search_areas(url: str, unshared: int) -> list[tuple[str, range]]:
+    """Return the two texts to search for dates, each with the positions at which a date may begin.
+
+    They are the whole URL, for dates in its folders, and the name of the file.
+    """
     name = urls.file_name(url)
     near = len("/".join(url.split("/")[-_DEEPEST_FOLDER:]))
     in_folders = range(max(len(url) - max(near, unshared), 0), url.rfind("/") + 1)
@@ -123,6 +126,7 @@ def _stretches(url: str, unshared: int) -> list[tuple[str, range]]:
 
 
 def _dates_within(text: str, starts: range) -> Iterator[NameDate]:
+    """Yield the dates that begin at some positions in a text, with the year first, last, or within a long number."""
     for match in _YEAR.finditer(text, starts.start, starts.stop):
         before = text[: match.start()]
         rest = text[match.start() :]
@@ -130,9 +134,9 @@ def _dates_within(text: str, starts: range) -> Iterator[NameDate]:
         is_a_version = _NO_DATE_FOLLOWS.search(before) and not _DATE_AND_TIME.match(rest)
         if not (is_a_path or is_a_version):
             yield _date_at(text, match.start(), _with_the_year_first(rest))
-    for expression, spellings in _YEAR_LAST.items():
+    for expression, formats in _YEAR_LAST.items():
         for match in re.compile(expression).finditer(text, starts.start, starts.stop):
-            days = [spelling.format(*match.groups()) for spelling in spellings]
+            days = [template.format(*match.groups()) for template in formats]
             patterns = _with_the_year_last(text[match.start() :], days, len(match[0]))
             yield _date_at(text, match.start(), patterns)._replace(is_unusual=True)
     for match in _LONG_NUMBER.finditer(text, starts.start, starts.stop):
@@ -140,23 +144,29 @@ def _dates_within(text: str, starts: range) -> Iterator[NameDate]:
 
 
 def _date_at(text: str, start: int, patterns: Iterable[_Pattern]) -> NameDate:
-    """Make a rule of each pattern that fits. Of those that take as much text, the last one comes first."""
+    """Describe the date at a position in a text, with a reading for each pattern that fits.
+
+    Among patterns that take the same amount of text, the last one given becomes the first reading.
+    """
     before = text[:start]
     rest = text[start:]
     readings = []
     for pattern, length in sorted(patterns, key=lambda pair: pair[1]):
-        for spelling in in_context(pattern, before, rest[length:]):
+        for full_pattern in in_context(pattern, before, rest[length:]):
             # A rule reads the first date that fits it, which must be this one.
-            match = find_date(text, spelling)
+            match = find_date(text, full_pattern)
             if match and match.start == start + pattern.index("%"):
-                readings.append(Reading(f"name:{spelling}", pattern, len(rest) - length))
+                readings.append(Reading(f"name:{full_pattern}", pattern, len(rest) - length))
                 break
     word = _WORD_BEFORE.search(before)
     return NameDate(readings[::-1], rest.count("/"), len(rest), word[0].rstrip("-_=") if word else "")
 
 
 def in_context(pattern: str, before: str, after: str) -> Iterator[str]:
-    """Yield a date's pattern with ever more of the text around it. Numbers there may differ from file to file."""
+    """Yield a date's pattern with more and more of the text `before` and `after` it, to single that date out.
+
+    Numbers in that text become wildcards, because they may differ from file to file.
+    """
     tails = [""]
     if "/" in after and "/" not in pattern:
         tail = after[: after.index("/") + 1]
@@ -171,7 +181,7 @@ def in_context(pattern: str, before: str, after: str) -> Iterator[str]:
 
 
 def _with_the_year_first(text: str) -> Iterator[_Pattern]:
-    """Yield the patterns for the start of a text. A run of digits is taken whole."""
+    """Yield the patterns for a text that begins with the year of a date. A run of digits is taken whole."""
     digits = len(text) - len(text.lstrip("0123456789"))
     if _MONTH_RANGE.match(text):
         yield "%Y%m", digits
@@ -204,7 +214,7 @@ def _with_an_unusual_month(text: str) -> Iterator[_Pattern]:
 
 
 def _with_the_year_last(text: str, patterns: Sequence[str], length: int) -> Iterator[_Pattern]:
-    """Yield some patterns that take the start of a text up to its year, and each with the clock that follows."""
+    """Yield the patterns that take `length` characters up to a date's year, alone and with any clock time after it."""
     for pattern in patterns:
         if not text[length : length + 1].isdigit():
             yield pattern, length
@@ -222,7 +232,10 @@ def _ending_a_number(number: str) -> Iterator[_Pattern]:
 
 
 def _with_more_fields(text: str, pattern: str, position: int, wanted: Sequence[str]) -> Iterator[_Pattern]:
-    """Yield ever longer patterns, which take the fields that follow a position, and what is said of the clock."""
+    """Yield longer and longer patterns, which add the `wanted` fields that follow a position in a text.
+
+    A pattern that has the hour is also yielded with any AM, PM or time zone that follows.
+    """
     fields = list(wanted)
     while True:
         if fields[:1] == ["%H"] and (hour := _SHORT_HOUR.match(text, position)):
@@ -232,7 +245,8 @@ def _with_more_fields(text: str, pattern: str, position: int, wanted: Sequence[s
         if match is None or (match[1] and _is_no_field(match, pattern)):
             break
         count, has_tenths = divmod(len(match[2]), 2)
-        if count > len(fields) or (has_tenths and (count, len(fields)) != (3, 3)):
+        is_whole_clock = count == len(fields) == len(_CLOCK)  # only the seconds can have tenths
+        if count > len(fields) or (has_tenths and not is_whole_clock):
             break
         pattern += match[1] + "".join(fields[:count]) + ("%f" if has_tenths else "")
         del fields[:count]
@@ -245,7 +259,7 @@ def _with_more_fields(text: str, pattern: str, position: int, wanted: Sequence[s
 
 
 def _is_no_field(number: re.Match[str], pattern: str) -> bool:
-    """Tell whether a number after a date is the start of another date, or has a unit."""
+    """Return whether a number after a date is not a field of it, because it starts another date or has a unit."""
     text = number.string
     is_a_day_of_year = "%j" in pattern and _WHOLE_DAY_OF_YEAR.match(text, number.start())
     return bool(_WHOLE_DATE.match(text, number.start(2)) or is_a_day_of_year or _MEASURE.match(text, number.start()))

@@ -11,42 +11,46 @@ from virtualref.advice.suggest.name_dates.rivals import DatedName, Guesser
 from virtualref.storage import urls
 from virtualref.update.describing.name_patterns import find_date, find_in_url
 
-_ALWAYS_TWO_DATES = 8  # digits in each half. As one date, that many would have hundredths of a second
+_ALWAYS_TWO_DATES = 8  # digits in scanned_url half. As one date, that many would have hundredths of a second
 _LAST_END = dt.datetime(2301, 1, 1)
 
 _Period = tuple[dt.datetime, dt.datetime]
 
 
 class DateRange(NamedTuple):
-    """A number in all the names whose halves are a date and a later one."""
+    """A number in all the names whose two halves are a date and a later date."""
 
     dates: list[DatedName]  # the start, and the end if a rule can read it
     is_sure: bool  # whether the number can hardly be one date
 
     def covers(self, place: NameDate) -> bool:
-        """Tell whether a date begins within the number."""
+        """Return whether a date begins within this number."""
         start = self.dates[0]
         length = 2 * (start.place.start - start.reading.end)
         return start.place.start - length < place.start <= start.place.start
 
 
 def find_ranges(scanned: Sequence[str], url: str, unshared: int, guess: Guesser) -> Iterator[DateRange]:
-    """Yield the ranges in one URL that the `scanned` ones bear out. All differ in its last `unshared` characters."""
+    """Yield the ranges of dates in `url` that all the `scanned` URLs have too.
+
+    The URLs differ in their last `unshared` characters, and `guess` tries a rule on the scanned files.
+    """
     for places in halves_of_numbers(url, unshared):
-        start, end = (_read(place, guess) for place in places)
+        start = _label_by_first_reading(places[0], guess)
+        end = _label_by_first_reading(places[1], guess)
         if start is None:
             continue
-        periods = [period for each in scanned if (period := _period_in(each, start))]
+        periods = [period for scanned_url in scanned if (period := _period_in(scanned_url, start))]
         if len(periods) < len(scanned):
             continue
-        # Four digits are too few to tell: 20012010 and 20112020 are also the twentieth of two months.
+        # Four digits are too few to decide: 20012010 and 20112020 are also the twentieth of two months.
         is_a_series = _follow_each_other(periods) and not start.is_only_a_year
         is_too_long = start.place.start - start.reading.end >= _ALWAYS_TWO_DATES
         yield DateRange([start, end] if end else [start], is_a_series or is_too_long)
 
 
-def _read(place: NameDate, guess: Guesser) -> DatedName | None:
-    """Label the files by the date at a place, if a rule does that for all of them."""
+def _label_by_first_reading(place: NameDate, guess: Guesser) -> DatedName | None:
+    """Label the files by the first reading of a date that works for all of them. Return None if no reading does."""
     for reading in place.readings:
         if dates := guess(reading.rule):
             return DatedName(place, reading, dates)
@@ -54,12 +58,12 @@ def _read(place: NameDate, guess: Guesser) -> DatedName | None:
 
 
 def _period_in(url: str, start: DatedName) -> _Period | None:
-    """Return the first date in a URL's number and the rest of it, if that is a date of its kind and no earlier."""
-    spelling = start.reading.rule.removeprefix("name:")
-    first = find_in_url(url, spelling)
+    """Return the two dates in a URL's number, or None unless its second half is such a date and is no earlier."""
+    pattern = start.reading.rule.removeprefix("name:")
+    first = find_in_url(url, pattern)
     if first is None:
         return None
-    text = url if "/" in spelling else urls.file_name(url)
+    text = url if "/" in pattern else urls.file_name(url)
     length = len("".join(first.texts))
     digits = re.findall("^[0-9]*", text[first.start + length :])[0]
     last = find_date(digits, start.reading.pattern) if len(digits) == length else None
@@ -69,7 +73,10 @@ def _period_in(url: str, start: DatedName) -> _Period | None:
 
 
 def _follow_each_other(periods: Sequence[_Period]) -> bool:
-    """Tell whether there are several periods, which have one length or do not overlap. A clock gives none such."""
+    """Return whether there are several periods that have one length or do not overlap.
+
+    A single date with a clock time, misread as two dates, gives no such periods.
+    """
     distinct = sorted(set(periods))
     have_one_length = len(distinct) > 2 and len({end - start for start, end in distinct}) == 1
     are_apart = all(end <= following for (_, end), (following, _) in pairwise(distinct))

@@ -1,4 +1,4 @@
-"""Where the text of one date in the files' names can be read in another way too."""
+"""Finding the rivals of a date in the files' names: other ways to read the same text."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.advice.suggest import names
-from virtualref.advice.suggest.guess import DimensionGuess, disagreeing
+from virtualref.advice.suggest.guess import DimensionGuess, disagreeing_files
 from virtualref.advice.suggest.name_dates.patterns import NameDate, Reading
 from virtualref.advice.suggest.sample import MOST_FILES
 from virtualref.storage import urls
@@ -37,7 +37,7 @@ _PERIODS_IN_A_YEAR = (12, 24, 36, 46, 52, 53, 72, 73)  # from months to pentads
 
 
 class DatedName(NamedTuple):
-    """A date that all the names have."""
+    """A date that all the names have: its place in the first URL, how it is read, and the labels that it gives."""
 
     place: NameDate
     reading: Reading
@@ -45,29 +45,41 @@ class DatedName(NamedTuple):
 
     @property
     def is_only_a_year(self) -> bool:
+        """Whether the date has no field but its year."""
         return self.reading.pattern == "%Y"
 
     @property
     def has_a_day(self) -> bool:
+        """Whether the date has a day of the month or of the year."""
         return bool(re.search("%-?[dj]", self.reading.pattern))
 
     def overlaps(self, start: int, end: int) -> bool:
-        """Tell whether the date shares text with a stretch of the URL, which is counted back from its end."""
+        """Return whether the date shares text with a stretch of the URL, which is counted back from the URL's end."""
         return end < self.place.start and self.reading.end < start
 
     @property
-    def what(self) -> str:
-        """Describe the labels, with the order of the fields where that could be another."""
+    def description(self) -> str:
+        """A phrase for the labels. It names the order of the fields, or the time zone, if that could be in doubt."""
         if first := re.match("[0-9]*%-?([dm]).?%-?[dm]", self.reading.pattern):
             return f"the date in the name, with the {'day' if first[1] == 'd' else 'month'} first"
         if re.search("%-?[zZ]", self.reading.pattern):
             return "the date in the name, converted to UTC from the zone that follows it"
-        return self.guess.what
+        return self.guess.description
 
 
 @dataclass(frozen=True)
 class Rivals:
-    """Finds the other readings of each of the `dates`. `has_role` tells what the files show elsewhere."""
+    """Finds the other readings of each date in some names.
+
+    Attributes
+    ----------
+    urls, parts, dates
+        The URLs of all the files, the parts in which they differ, and the dates in them.
+    guess
+        Tries a rule on all the scanned files.
+    has_role
+        Returns whether the files show a "step" or a "member" elsewhere.
+    """
 
     urls: Sequence[str]
     parts: Sequence[names.NamePart]
@@ -76,30 +88,32 @@ class Rivals:
     has_role: Callable[[str], bool]
 
     def of(self, date: DatedName) -> list[DimensionGuess]:
-        """List the readings that fit as well, and give other labels."""
+        """Return the other readings of a date that fit all the files, and give different labels."""
         if not date.guess.is_instants:
             return []
-        finders = [self._swapped, self._with_a_short_year, self._as_periods, self._as_seasons]
+        finders = [self._with_the_month_first, self._with_a_short_year, self._as_periods, self._as_seasons]
         finders += [self._without_last_field, self._without_offset, self._without_a_decimal]
         rivals = (rival for find in finders for rival in find(date))
         return [rival for rival in rivals if not np.array_equal(rival.firsts, date.guess.firsts)]
 
     @property
     def _name(self) -> str:
+        """The name of the first file, without its folders."""
         return urls.file_name(self.urls[0])
 
     def _by_rule(self, rule: str, how: str) -> Iterator[DimensionGuess]:
+        """Yield the guess of a rule if it fits all the files. `how` is a phrase that says how it reads the date."""
         if guess := self.guess(rule):
-            yield replace(guess, what=f"the date in the name, {how}")
+            yield replace(guess, description=f"the date in the name, {how}")
 
-    def _shorter(self, date: DatedName, how: str) -> Iterator[DimensionGuess]:
+    def _without_trailing_field(self, date: DatedName, how: str) -> Iterator[DimensionGuess]:
         """Yield the first reading that leaves out the last field of a date."""
         for reading in date.place.readings:
             if reading.end > date.reading.end and date.reading.pattern.startswith(reading.pattern):
                 yield from self._by_rule(reading.rule, how)
                 return
 
-    def _swapped(self, date: DatedName) -> Iterator[DimensionGuess]:
+    def _with_the_month_first(self, date: DatedName) -> Iterator[DimensionGuess]:
         """Yield the reading of 01-02-2020 as 2 January."""
         pattern = re.sub("^([0-9]*%-?)d(.?%-?)m", r"\1m\2d", date.reading.pattern)
         for reading in date.place.readings:
@@ -122,11 +136,11 @@ class Rivals:
             hours = {moment.hour for moment in date.guess.moments}
             is_in_doubt = any(hours) and all(hour % 5 == 0 for hour in hours)
         others = [other.guess for other in self.dates if other is not date and other.guess.is_instants]
-        if is_in_doubt and all(len(disagreeing(date.guess, other)) for other in others):
+        if is_in_doubt and all(len(disagreeing_files(date.guess, other)) for other in others):
             yield from self._by_rule(rule, "with a year of two digits")
 
     def _is_regular(self, rule: str) -> bool:
-        """Tell whether a rule gives the first files three or more dates, at even steps."""
+        """Return whether a rule gives the first files three or more dates, at even steps."""
         dates = set()
         for url in self.urls[:MOST_FILES]:
             match = find_in_url(url, rule.removeprefix("name:"))
@@ -155,18 +169,18 @@ class Rivals:
             days = {(moment.year, moment.month, moment.day) for moment in moments}
             if len({day[:2] for day in days}) >= _FEWEST_BUNCHED_MONTHS and _count_parts_of_months(days):
                 yield from self._as_number(date, "the year, the month and the number of a period in it")
-                yield from self._shorter(date, "without the number after it")
+                yield from self._without_trailing_field(date, "without the number after it")
 
     def _are_marked_periods(self, date: DatedName, numbers: set[int]) -> bool:
-        """Tell whether the name says that some numbers, which could count the periods of a year, do so."""
+        """Return whether some numbers could count the periods of a year, and the name says that they do."""
         is_marked = _is_period_mark(date.place.word) or _has_period_word(self._name)
         return bool(is_marked) and max(numbers) <= max(_PERIODS_IN_A_YEAR) and _have_neighbours(numbers)
 
-    def _as_number(self, date: DatedName, what: str) -> Iterator[DimensionGuess]:
-        """Yield the digits of a date as a plain number, if they are one."""
+    def _as_number(self, date: DatedName, description: str) -> Iterator[DimensionGuess]:
+        """Yield the reading of a date's digits as a plain number, along "period", if they have no separators."""
         for part in self.parts:
             if (part.start, part.end) == (date.place.start, date.reading.end) and (guess := self.guess(part.rule)):
-                yield replace(guess, dim="period", what=what)
+                yield replace(guess, dim="period", description=description)
                 return
 
     def _as_seasons(self, date: DatedName) -> Iterator[DimensionGuess]:
@@ -191,15 +205,15 @@ class Rivals:
             may_be_a_member = bool(names.has_member_word(self._name)) and not self.has_role("member")
             is_in_doubt = may_be_a_lead or may_be_a_member or _are_odd_for_a_clock(numbers, date.reading.pattern)
         if is_in_doubt:
-            yield from self._shorter(date, "without the number after it")
+            yield from self._without_trailing_field(date, "without the number after it")
 
     def _without_a_decimal(self, date: DatedName) -> Iterator[DimensionGuess]:
         """Yield the reading of 20240101_01.50 as a day and a height, where the numbers are halves or quarters."""
         for part in self.parts:
             if part.is_decimal and part.end == date.reading.end and date.reading.pattern.endswith("%H.%M"):
                 shorter = [reading for reading in date.place.readings if reading.end >= part.start]
-                for reading in shorter[:1]:
-                    yield from self._by_rule(reading.rule, "without the number after it")
+                if shorter:
+                    yield from self._by_rule(shorter[0].rule, "without the number after it")
 
     def _without_offset(self, date: DatedName) -> Iterator[DimensionGuess]:
         """Yield the reading of 0000-0600 as the start and the end of a period, or of +0600 as a lead time."""
@@ -209,29 +223,29 @@ class Rivals:
         offsets = offsets_in(self.urls, date.reading)
         if ":" in pattern or all(":" in offset for offset in offsets):
             return
-        # An end that never changes is none where the start does, and ISO 8601 has no other use for a plus.
+        # A constant number is not the end of a period whose start varies, and ISO 8601 uses a plus only for zones.
         has_other_clocks = len({moment.time() for moment in date.guess.moments}) > 1
         is_iso = "T%H" in pattern or "UTC" in pattern or "GMT" in pattern
-        is_no_number = is_iso if min(offsets).startswith("+") else has_other_clocks
-        if len(offsets) > 1 or not is_no_number:
-            yield from self._shorter(date, "without the number after it")
+        is_surely_a_zone = is_iso if min(offsets).startswith("+") else has_other_clocks
+        if len(offsets) > 1 or not is_surely_a_zone:
+            yield from self._without_trailing_field(date, "without the number after it")
 
 
-def offsets_in(many: Sequence[str], reading: Reading) -> set[str]:
-    """Return the texts that a reading, which ends in an offset from UTC, takes for that in some URLs."""
-    spelling = reading.rule.removeprefix("name:")
-    return {match.texts[-1] for url in many if (match := find_in_url(url, spelling))}
+def offsets_in(all_urls: Sequence[str], reading: Reading) -> set[str]:
+    """Return the distinct offsets from UTC in some URLs, as text, for a reading that ends in such an offset."""
+    pattern = reading.rule.removeprefix("name:")
+    return {match.texts[-1] for url in all_urls if (match := find_in_url(url, pattern))}
 
 
 def _count_parts_of_years(counts: set[tuple[int, int]]) -> bool:
-    """Tell whether some numbers, each with its year, run from 1 to the number of periods in a year and start again."""
+    """Return whether pairs of a year and a number count from 1 to the number of periods in a year, and start again."""
     years = {year for year, _ in counts}
     numbers = {number for _, number in counts}
     return len(years) > 1 and min(numbers) == 1 and max(numbers) in _PERIODS_IN_A_YEAR and _have_neighbours(numbers)
 
 
 def _count_parts_of_months(counts: set[tuple[int, int, int]]) -> bool:
-    """Tell whether some numbers, each with its year and month, run from 1 to a few and start again a month later."""
+    """Return whether triples of a year, a month and a number count from 1 to a few, and start again a month later."""
     numbers = {number for _, _, number in counts}
     last = max(numbers)
     are_months = all(1 <= month <= 12 for _, month, _ in counts)
@@ -242,24 +256,25 @@ def _count_parts_of_months(counts: set[tuple[int, int, int]]) -> bool:
 
 
 def _have_neighbours(numbers: set[int]) -> bool:
+    """Return whether any two of some numbers are consecutive."""
     return any(number + 1 in numbers for number in numbers)
 
 
 def _cross_a_new_year(dates: DimensionGuess) -> bool:
-    """Tell whether a December is followed by a January, or preceded by the rest of its year."""
+    """Return whether the dates have a December that is followed by a January, or preceded by the rest of its year."""
     months = {12 * moment.year + moment.month - 1 for moment in dates.moments}
     decembers = [month for month in months if month % 12 == 11]
     return any(month + 1 in months or months >= set(range(month - 11, month)) for month in decembers)
 
 
 def _are_odd_for_a_clock(numbers: set[int], pattern: str) -> bool:
-    """Tell whether the hours, minutes or days of the year that names have look as much like a count of something."""
+    """Return whether the values of a pattern's last field look as much like a count as like hours, minutes or days."""
     counts_from_one = numbers == set(range(1, len(numbers) + 1))
-    are_thirds = all(number % 3 == 0 for number in numbers)
+    are_three_hourly = all(number % 3 == 0 for number in numbers)
     if pattern.endswith("%j"):
         return counts_from_one and len(numbers) <= _MOST_MEMBERS
     if pattern.endswith("%H"):
-        return (counts_from_one and len(numbers) < _LAST_HOUR) or (len(numbers) == 1 and not are_thirds)
+        return (counts_from_one and len(numbers) < _LAST_HOUR) or (len(numbers) == 1 and not are_three_hourly)
     if all(number % 5 == 0 for number in numbers):
         return False
-    return "%Y%m%d" in pattern or (are_thirds and 0 in numbers)
+    return "%Y%m%d" in pattern or (are_three_hourly and 0 in numbers)
