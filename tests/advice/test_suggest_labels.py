@@ -316,6 +316,11 @@ def error_of_suggest(**given):
     return caught.value
 
 
+def last_lossless_settings(error):
+    """Return the settings of the last remedy that loses nothing. That is the plan which `suggest` passed over."""
+    return [dict(remedy.settings) for remedy in error.remedies if remedy.settings and not remedy.loses][-1]
+
+
 @pytest.mark.parametrize("cause", REJECTED)
 def test_each_remedy_works(cause):
     REJECTED[cause]()

@@ -8,7 +8,18 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.advice.test_suggest_labels import ALL, at, dates, held, refusal, save, save_all, spelled_ways, suggested
+from tests.advice.test_suggest_labels import (
+    ALL,
+    at,
+    dates,
+    distinct_values,
+    error_of_suggest,
+    last_lossless_settings,
+    save,
+    save_all,
+    suggested,
+)
+from tests.support.errors import advised_settings
 from virtualref.model.semantic_attrs import ROUNDING
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
@@ -74,7 +85,7 @@ def test_a_pattern_without_a_zone_takes_the_time_as_it_stands():
     assert dates(vr.combine(ALL, dim="time", label="name:%Y%m%dT%H%M").to_xarray()["time"]) == [at(1)]
 
 
-def test_a_field_that_is_repeated_by_accident_is_refused():
+def test_a_field_that_is_repeated_by_accident_is_rejected():
     save("2020/r_20200101.nc", 0)
     with pytest.raises(vr.VirtualRefError, match="has a field twice"):
         vr.combine(ALL, dim="time", label="name:%Y/r_%Y%m%d")
@@ -101,7 +112,7 @@ def test_names_with_several_readings(names):
     save_all(f"{name}.nc" for name in names.split())
     shown = set()
     for dataset in readings():
-        assert len(held(dataset)) == len(names.split())
+        assert len(distinct_values(dataset)) == len(names.split())
         dims = dataset["v"].dims[:-1]
         shown.add(f"{','.join(dims)} {str(dataset[dims[0]].values[-1])[:16]}")
     assert shown == TWO_READINGS[names]
@@ -118,18 +129,18 @@ def test_names_with_several_readings(names):
 def test_bands_of_different_times_stay_apart(names, channels):
     save_all(f"{name}.nc" for name in names.split())
     dataset = suggested().to_xarray()
-    assert [held(dataset.sel(channel=channel)) for channel in channels] == [[0, 2], [1]]
+    assert [distinct_values(dataset.sel(channel=channel)) for channel in channels] == [[0, 2], [1]]
 
 
-def test_many_bands_of_different_times_are_refused():
+def test_many_bands_of_different_times_are_rejected():
     save_all(f"x_2020010{day + 1}_B0{day % 3 + 2}.nc" for day in range(6))
-    ((settings, _),) = spelled_ways(refusal())
-    assert held(suggested(**settings).to_xarray().sel(channel="B03")) == [1, 4]
+    (settings,) = advised_settings(error_of_suggest())
+    assert distinct_values(suggested(**settings).to_xarray().sel(channel="B03")) == [1, 4]
 
 
-def test_a_suffix_that_only_some_names_have_is_refused():
+def test_a_suffix_that_only_some_names_have_is_rejected():
     save_all(["a_20200101.nc", "a_20200102_qc.nc", "a_20200103.nc", "a_20200104_qc.nc"])
-    assert "a_20200102_qc.nc seem to be of different series" in refusal()
+    assert "a_20200102_qc.nc seem to be of different series" in str(error_of_suggest())
 
 
 def test_a_scenario_may_follow_a_history():
@@ -140,7 +151,7 @@ def test_a_scenario_may_follow_a_history():
 
 def test_two_layers_of_one_year():
     save_all(["GFC-2023_lossyear_50N.nc", "GFC-2023_treecover2000_50N.nc"])
-    assert held(suggested().to_xarray().sel(member="treecover2000")) == [1]
+    assert distinct_values(suggested().to_xarray().sel(member="treecover2000")) == [1]
 
 
 def test_pairs_of_scenes():
@@ -153,9 +164,9 @@ def test_pairs_of_scenes():
 
 def test_a_scene_that_was_processed_twice_is_no_pair():
     save_all(["LC08_20180311_20180312.nc", "LC08_20180311_20180320.nc", "LC08_20180428_20180502.nc"])
-    message = refusal()
-    assert "on_conflict" in message
-    assert held(suggested(**spelled_ways(message)[-1][0]).to_xarray()) == [0, 1, 2]
+    error = error_of_suggest()
+    assert "on_conflict" in str(error)
+    assert distinct_values(suggested(**last_lossless_settings(error)).to_xarray()) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", ["G.{run:%Y%m%d_%H}+{valid:%Y%m%d_%H%M}.nc", "{run:%Y%m%d%H%M}_+{minutes:03}min.nc"])
@@ -204,9 +215,9 @@ def test_two_tiles_of_two_dates_have_two_readings():
 def test_a_mostly_empty_mosaic_for_each_date_must_be_asked_for():
     for column, day in itertools.product(range(3), (1, 5)):
         save_tile(f"T{column}_2020010{day + column}.nc", day + column, 0, column)
-    message = refusal(on_conflict="replace")
-    assert "67% empty" in message
-    assert held(suggested(**spelled_ways(message)[0][0]).to_xarray()) == [1, 2, 3, 5, 6, 7]
+    error = error_of_suggest(on_conflict="replace")
+    assert "67% empty" in error.cause
+    assert distinct_values(suggested(**advised_settings(error)[0]).to_xarray()) == [1, 2, 3, 5, 6, 7]
 
 
 def test_bands_of_scenes_that_each_lie_elsewhere_stay_apart():
@@ -215,7 +226,7 @@ def test_bands_of_scenes_that_each_lie_elsewhere_stay_apart():
         scene = xr.Dataset({"v": (("lat", "lon"), np.full((2, 20), day + 1.0))}, coords)
         scene["lon"].attrs[ROUNDING] = 1e-6  # as a GeoTIFF's has, whose scenes may overlap
         scene.to_netcdf(f"2020010{day + 1}_{band}.nc")
-    assert held(suggested().to_xarray().sel(channel="B04")) == [1, 3]
+    assert distinct_values(suggested().to_xarray().sel(channel="B04")) == [1, 3]
 
 
 def test_a_row_of_tiles_takes_the_next_row():
@@ -234,17 +245,17 @@ def test_a_conflict_between_tiles_advises_both_sides_of_the_map():
     with pytest.raises(vr.CombineError) as caught:
         vr.combine(ALL, dim="time", label="name:%Y%m%d", workers=1)
     assert "on_conflict" not in str(caught.value)
-    ((settings, _),) = spelled_ways(str(caught.value))
+    (settings,) = advised_settings(caught.value)
     assert settings["dim"] == ["time", "lat", "lon"]
     assert vr.combine(ALL, workers=1, **settings).to_xarray()["v"].values[0, 0].tolist() == [0, 0, 1, 1]
 
 
-def test_no_way_out_misplaces_a_tile_of_another_grid():
+def test_no_remedy_misplaces_a_tile_of_another_grid():
     save_tile("a.nc", 1, 0, 0)
     save_tile("b.nc", 2, 2, 2, step=0.5)
-    message = refusal()
-    assert "grids differ" in message
-    for settings, _ in spelled_ways(message):
+    error = error_of_suggest()
+    assert "grids differ" in str(error)
+    for settings in advised_settings(error):
         dataset = suggested(**settings).to_xarray()
         assert set(dataset["lon"].where(dataset["v"] == 2).to_series().dropna()) == {4, 4.5}
 
@@ -255,16 +266,16 @@ def test_a_tile_in_another_projection_is_no_correction(on_conflict):
     save_tile("b_20200101.nc", 2, 0, 0, meridian=15.0)
     with pytest.raises(vr.CombineError) as caught:
         vr.combine(ALL, dim="time", label="name:%Y%m%d", on_conflict=on_conflict, workers=1)
-    for message in (str(caught.value), refusal(on_conflict=on_conflict)):
-        assert "different projections" in message
-        assert "on_conflict" not in message
-        assert not spelled_ways(message)
+    for error in (caught.value, error_of_suggest(on_conflict=on_conflict)):
+        assert "different projections" in str(error)
+        assert "on_conflict" not in str(error)
+        assert not advised_settings(error)
 
 
 @pytest.mark.parametrize("on_conflict", ["error", "skip"])
 def test_a_file_on_another_grid_is_no_correction(on_conflict):
     save_tile("a_20200101.nc", 1, 0, 0)
     save_tile("b_20200101.nc", 2, 0, 0.25)
-    message = refusal(on_conflict=on_conflict)
+    message = str(error_of_suggest(on_conflict=on_conflict))
     assert "it lies on another grid" in message
     assert "on_conflict" not in message

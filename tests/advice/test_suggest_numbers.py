@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 import virtualref as vr
-from tests.advice.test_suggest_labels import ALL, at, dates, held, refusal, save, save_all, spelled_ways, suggested
+from tests.advice.test_suggest_labels import (
+    ALL,
+    at,
+    dates,
+    distinct_values,
+    error_of_suggest,
+    last_lossless_settings,
+    save,
+    save_all,
+    suggested,
+)
 from tests.advice.test_suggest_names import moments, readings
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
@@ -77,7 +87,7 @@ def test_two_counts_with_a_dot_between_them_stay_two():
     assert suggested().to_xarray()["v"].values[0, :, :, 0].tolist() == [[0, 1], [2, 3]]
 
 
-def test_a_label_that_is_no_number_is_refused():
+def test_a_label_that_is_no_number_is_rejected():
     save("z_top.nc", 0)
     with pytest.raises(vr.CombineError, match="'top' is no number"):
         vr.combine(ALL, dim="level", label=r"number:z_(\w+)")
@@ -99,7 +109,7 @@ def test_a_name_that_speaks_of_a_valid_time_elsewhere_has_two_readings():
 
 def test_scenes_that_were_each_processed_twice_after_equal_lags_are_no_pairs():
     save_all(f"MOD.A2020{day:03}.061.{made + day}123456.nc" for day in (1, 17) for made in (2020100, 2021200))
-    assert "on_conflict" in refusal()
+    assert "on_conflict" in str(error_of_suggest())
 
 
 def test_a_run_in_the_folder_and_its_days_in_the_names():
@@ -112,6 +122,6 @@ def test_a_run_in_the_folder_and_its_days_in_the_names():
 
 def test_the_day_of_a_folder_is_never_offered_as_a_member():
     save_all(f"2020/01/0{run}/data_2020010{day}.nc" for run in (1, 2) for day in (5, 6))
-    dataset = suggested(**spelled_ways(refusal())[-1][0]).to_xarray()
+    dataset = suggested(**last_lossless_settings(error_of_suggest())).to_xarray()
     assert dates(dataset["time"]) == [at(0), at(24)]
-    assert held(dataset) == [0, 1, 2, 3]
+    assert distinct_values(dataset) == [0, 1, 2, 3]

@@ -125,7 +125,7 @@ class Examiner:
     @cached_property
     def _rows(self) -> dict[tuple[str, int], dict[int, Ints]]:
         """The manifest rows that lie in each file, by an array's path and the number of its part, and then by place."""
-        rows = {}
+        rows: dict[tuple[str, int], dict[int, Ints]] = {}
         for path in self._imported.arrays:
             for number, part in enumerate(self._imported.parts(path)):
                 places = part.stored.table.place

@@ -17,7 +17,7 @@ _is_a_description = re.compile("(?i)standard_name|long_name|cell_methods|^coordi
 
 def find_renamed_time(scans: Sequence[Scan]) -> Step | None:
     """Return the `rename` that unifies the time dimension, if each file has exactly one and their names differ."""
-    names = []
+    names: list[str] = []
     for scan in scans:
         arrays = scan.arrays.items()
         dims = {array.dims[0] for path, array in arrays if is_index(path, array) and array.layout.encoding.is_time}
