@@ -1,16 +1,20 @@
 """Comparing the coordinates that several files have along one dimension."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from virtualref.advice.suggest.guess import DimensionGuess
-from virtualref.model.conventions import is_horizontal
+from virtualref.model.conventions import is_horizontal, is_lead_name
 from virtualref.model.semantic_attrs import ROUNDING
 from virtualref.table.axes import without_rounding
 from virtualref.table.labels import Labels
 from virtualref.table.tiles import MOST_DRIFT, Tile, are_numbers, common_step, rounding_among
+
+_is_longitude_name = re.compile("(?i)lons?|long|longitudes?").fullmatch
+_is_longitude_unit = re.compile("(?i)degrees?_?e(ast)?").fullmatch
 
 
 def as_tiles(dim: str, labels: Sequence[Labels]) -> list[Tile]:
@@ -30,6 +34,42 @@ def unify_rounded_labels(dim: str, labels: list[Labels]) -> list[Labels]:
     keys = without_rounding(np.concatenate([file.keys for file in labels]), rounding)
     keys_by_file = np.split(keys, np.cumsum([len(file.keys) for file in labels])[:-1])
     return [file._replace(keys=file_keys) for file, file_keys in zip(labels, keys_by_file, strict=True)]
+
+
+def as_positions(dim: str, labels: list[Labels]) -> list[Labels]:
+    """Rewrite the files' coordinates along a dimension, so that files which cover the same positions have equal labels.
+
+    A file is not a tile of its own just because its axis is reversed or rounded, has another float type, or counts
+    longitudes from another meridian. The trial decides whether such a file can be combined with the others.
+    """
+    types = [file.type for file in labels if file.type and are_numbers(file.type)]
+    if len(types) < len(labels) or is_lead_name(dim):  # lead times must stay aligned with their valid times
+        return labels
+    labels = [file._replace(keys=np.sort(file.keys)) for file in labels]
+    first = labels[0]
+    if any(len(file.keys) != len(first.keys) for file in labels):
+        return labels
+    tiles = [Tile.of(file.keys, kind.dtype, file.attrs) for file, kind in zip(labels, types, strict=True)]
+    tolerance = 0.0
+    if len({tile.dtype.itemsize for tile in tiles}) > 1:
+        tolerance = max(tile.precision for tile in tiles)
+    if as_tiles(dim, labels):
+        tolerance = max(tolerance, MOST_DRIFT * tiles[0].shortest_step)
+    if not tolerance:
+        return labels
+    positions = np.array([tile.keys for tile in tiles])
+    if _is_longitude(dim, first):
+        meridian = tiles[0].low - tolerance
+        positions = np.sort((positions - meridian) % 360, axis=1)
+    if np.allclose(positions, positions[0], rtol=0, atol=tolerance):
+        return [file._replace(keys=first.keys) for file in labels]
+    return labels
+
+
+def _is_longitude(dim: str, labels: Labels) -> bool:
+    """Return whether a coordinate is a longitude, by its name, its standard name or its units."""
+    names = (dim, str(labels.attrs.get("standard_name")))
+    return any(map(_is_longitude_name, names)) or bool(_is_longitude_unit(str(labels.attrs.get("units"))))
 
 
 def share_a_raster(guess: DimensionGuess) -> bool:

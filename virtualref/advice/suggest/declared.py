@@ -26,5 +26,5 @@ def find_declared_dims(files: ScannedFiles) -> list[DimensionGuess]:
     arrays = files.first.arrays.items()
     names = {array.dims[0] for path, array in arrays if is_index(path, array) and is_level_or_member(array.attrs)}
     for name in sorted(names, key=lambda name: (name != "number", name)):  # the member comes before the levels
-        dims += [guess for guess in files.try_dimension(name) if guess.varies]
+        dims += [guess for guess in files.indexes if guess.dim == name and guess.varies]
     return dims

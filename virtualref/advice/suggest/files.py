@@ -1,12 +1,13 @@
 """The files that `suggest` has scanned, and the means to try a label rule on all of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.advice.suggest.coordinates import unify_rounded_labels
+from virtualref.advice.suggest.coordinates import as_positions, unify_rounded_labels
 from virtualref.advice.suggest.guess import DimensionGuess, LabelOrigin
 from virtualref.errors import VirtualRefError
 from virtualref.model.dimensions import is_index
@@ -108,7 +109,8 @@ class ScannedFiles:
     def indexes(self) -> list[DimensionGuess]:
         """The files' own dimensions that have a coordinate, except for those of times."""
         names = [name for _, name, array in self.plain_arrays if is_index(name, array)]
-        return [guess for name in names for guess in self.try_dimension(name)]
+        guesses = [guess for name in names for guess in self.try_dimension(name)]
+        return [replace(guess, labels=as_positions(guess.dim, guess.labels)) for guess in guesses]
 
 
 def value_shape(array: StoredArray) -> tuple[int, ...]:
