@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import raises
 from tests.support.files import concatenated, forecast, opened, release_file, write
 from tests.support.kerchunk import STATIC, assert_same, combined, saved, series, single, touch
 from virtualref.errors import UsageError
@@ -180,7 +181,7 @@ def test_several_dimensions_and_a_missing_combination(tmp_path):
     paths, dims = [member(release, number) for release in range(2) for number in range(2)], ["release", "member"]
     loaded = vr.load(combined(paths[:3], dims))
     assert_same(loaded.append(paths[3]).to_xarray(), vr.combine(paths, dim=dims).to_xarray())
-    with pytest.raises(vr.CombineError, match=r"'t2m' comes from several files.*\['release', 'member'\]"):
+    with raises("invalid-references", r"'t2m' comes from several files.*\['release', 'member'\]", kind=vr.CombineError):
         vr.combine(loaded, dim="release")
 
 

@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.kerchunk import multi, single
 from virtualref.api import References
 from virtualref.api.dataset_sources import ImportedDatasetSource
@@ -192,7 +193,7 @@ def test_a_format_that_cannot_be_scanned_is_believed_unless_it_is_newer(route):
 def test_an_edit_that_contradicts_the_files_is_made_with_set_attrs(route):
     paths = [day(number, scale_factor=2.0) for number in range(2)]
     references = saved(edited(kerchunked(paths), "a", scale_factor=10.0))
-    with pytest.raises(vr.VirtualRefError, match=r"scale_factor 2\.0 in the file.*set_attrs="):
+    with raises("references-differ", r"scale_factor 2\.0 in the file.*set_attrs", kind=vr.VirtualRefError):
         ROUTES[route](references).to_xarray().load()
     vr.combine(paths, dim="time", set_attrs={"a": {"scale_factor": 10.0}}).to_json("mended.json")
     assert ROUTES[route]("mended.json").to_xarray().a[:, 0].values.tolist() == [10, 20]
@@ -201,7 +202,7 @@ def test_an_edit_that_contradicts_the_files_is_made_with_set_attrs(route):
 def test_kerchunks_one_packing_for_all_files_is_refused_or_mended():
     paths = [day(number, scale_factor=number + 1.0) for number in range(3)]
     references = saved(kerchunked(paths))
-    with pytest.raises(vr.StaleSourceError, match=r"1\.nc.*scale_factor.*vr\.combine"):
+    with raises("references-differ", r"1\.nc.*scale_factor.*vr\.combine", kind=vr.StaleSourceError):
         vr.load(references).to_xarray().a[1].load()
     for mended in (vr.combine(references), vr.load(references).append(paths), in_catalog(references)):
         xr.testing.assert_equal(mended.to_xarray(), oracle(paths))

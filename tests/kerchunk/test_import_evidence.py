@@ -13,6 +13,7 @@ import xarray as xr
 import virtualref as vr
 from tests.kerchunk.test_import_checks import ROUTES, day, edited, kerchunked, oracle, saved
 from tests.support import stock
+from tests.support.errors import raises
 from tests.support.files import CORPUS
 from tests.support.kerchunk import multi, single, touch
 from virtualref.compat import MultiZarrToZarr
@@ -69,7 +70,7 @@ def test_attributes_that_kerchunk_took_from_the_first_file_are_refused(drift):
     references = saved(kerchunked(paths))
     for dataset in (vr.load(references).to_xarray(), xr.open_dataset(references, engine="virtualref", chunks={})):
         assert dataset.a[2, 0] == 3
-        with pytest.raises(vr.StaleSourceError, match=r"1\.nc does not match.*vr\.combine"):
+        with raises("references-differ", r"1\.nc does not match.*vr\.combine", kind=vr.StaleSourceError):
             dataset.a.load()
 
 
@@ -96,7 +97,7 @@ def test_an_attribute_that_no_file_has_is_kept():
 
 def test_dates_under_the_first_files_units_are_refused_on_opening():
     paths = [day(number, time_units=f"days since 202{number}-01-01") for number in range(3)]
-    with pytest.raises(vr.StaleSourceError, match=r"2\.nc.*'time'.*Name all the data files"):
+    with raises("references-differ", r"2\.nc.*'time'.*Name all the data files", kind=vr.StaleSourceError):
         vr.load(saved(kerchunked(paths))).to_xarray()
 
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.kerchunk.test_import_checks import day, edited, in_catalog, kerchunked, oracle, renamed, saved
+from tests.support.errors import raises
 from tests.support.kerchunk import single
 from virtualref.compat import MultiZarrToZarr
 
@@ -35,7 +36,7 @@ def test_files_that_kerchunk_collapsed_are_not_shown_under_another_date(route):
     paths = with_own_epochs()
     references = kerchunked(paths)
     for attempt in (lambda: vr.load(references).to_xarray().load(), lambda: route(saved(references), dim="time")):
-        with pytest.raises(vr.VirtualRefError, match=r"2\.nc.*units.*Name all the data files") as caught:
+        with raises("references-differ", r"2\.nc.*units.*Name all the data files", kind=vr.VirtualRefError) as caught:
             attempt()
         assert "write them to a file" not in str(caught.value)
     xr.testing.assert_equal(route([saved(references), *paths], dim="time").to_xarray(), oracle(paths))
@@ -45,7 +46,7 @@ def test_labels_that_contradict_the_files_times_need_the_label_that_gave_them():
     paths = [day(number, name=f"2031010{number + 1}.nc") for number in range(2)]
     options = {"dim": "time", "label": "name:%Y%m%d"}
     references = saved(vr.combine(paths, **options).to_dict())
-    with pytest.raises(vr.ScanError, match=r"20310101\.nc.*'time' has other values.*label="):
+    with raises("references-differ", r"20310101\.nc.*'time' has other values.*label\b", kind=vr.ScanError):
         vr.combine(references)
     assert vr.combine(references, **options).to_xarray().time.dt.year.values.tolist() == [2031, 2031]
 
