@@ -24,7 +24,7 @@ def plans_to_try(
     is_along_the_data = isinstance(label, str) and (label == "index" or label.startswith("var:"))
     if is_along_the_data and not given.get("dim") and times and times[0].origin in ("dimension", "auxiliary"):
         # An error advises such a label for the dimension that was being tried, without naming that dimension.
-        yield DimensionPlan([DimensionGuess(times[0].dim, label, "dimension", "as given", labels=[])])
+        yield DimensionPlan([DimensionGuess(times[0].dim, label, "dimension", "your settings", labels=[])])
     yield DimensionPlan([])
     if given.get("dim") and (isinstance(label, Mapping) or not label):
         yield from with_given_dims(plans, given)

@@ -32,7 +32,7 @@ class DimensionGuess:
     origin
         Where the labels come from. "auxiliary" is a variable along a dimension of another name.
     description
-        A phrase that completes "the labels are ...".
+        A phrase that completes "labelled by ...".
     labels
         The labels of each file that was scanned. It is empty for a rule that has not been evaluated.
     is_doubtful

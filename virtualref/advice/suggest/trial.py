@@ -175,7 +175,7 @@ def _explain_dims(plan: DimensionPlan, table: FileTable) -> Iterator[str]:
         if axis.type and len(axis.keys):
             ends = dict.fromkeys(format_key(key, axis.type) for key in (axis.keys[0], axis.keys[-1]))
             extent += f", {' to '.join(ends)}"
-        yield f"Combine along {dim!r}. The labels are {descriptions.get(dim, 'as given')} ({extent})"
+        yield f"Combine along {dim!r}, labelled by {descriptions.get(dim, 'your settings')} ({extent})"
 
 
 def _explain_settings(steps: Sequence[Step], subjects: Mapping[str, list[str]]) -> Iterator[str]:
