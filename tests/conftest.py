@@ -19,7 +19,14 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=1000)
+settings.register_profile("seeded", settings.get_profile("quick"), derandomize=False)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Let `--hypothesis-seed` take effect. Hypothesis ignores it in a profile that is derandomized."""
+    if config.getoption("hypothesis_seed") is not None and config.getoption("hypothesis_profile") is None:
+        settings.load_profile("seeded")
 
 
 def pytest_collection_finish():

@@ -13,7 +13,7 @@ from tests.storage.test_secrets import told
 from tests.support import servers
 from tests.support.command import run
 from tests.support.small import values, write
-from virtualref import errors
+from virtualref.errors import redaction
 from virtualref.storage import Storage, secrets
 
 SECRET = "Qm9v7ZxT41"
@@ -39,7 +39,7 @@ class Guarded(servers._FileHandler):
 
 @pytest.fixture
 def site(here, monkeypatch):
-    monkeypatch.setattr(errors, "_learnt_secrets", {})
+    monkeypatch.setattr(redaction, "_learnt_secrets", {})
     write("a.nc", [0])
     write("b.nc", [1])
     with servers.FileServer(here, indexes=True) as server:
@@ -55,7 +55,7 @@ def needing_code(answer):
 
 def forget():
     """As in a new process."""
-    errors._learnt_secrets.clear()
+    redaction._learnt_secrets.clear()
 
 
 def assert_not_written():
@@ -193,7 +193,9 @@ def test_a_secret_without_a_name_and_two_of_which_either_will_do(site):
     for query, shown in [(f"{SECRET}==", "***"), (f"a={SECRET}&v=2&b={SECRET}", "a=***&v=2&b=***")]:
         url = f"{site.url}/a.nc?{query}"
         assert secrets.find_secrets([url], Storage()) == {url: f"{site.url}/a.nc?{shown}"}
-        assert errors.redact(f"cannot scan {url}: it is empty") == f"cannot scan {site.url}/a.nc?{shown}: it is empty"
+        assert (
+            redaction.redact(f"cannot scan {url}: it is empty") == f"cannot scan {site.url}/a.nc?{shown}: it is empty"
+        )
 
 
 def test_a_failure_shows_no_absence_of_a_secret(site):
