@@ -12,7 +12,8 @@ import numpy as np
 from virtualref.errors import ReadError, ScanError
 from virtualref.formats.comparison.chunks import ReferencedArray
 from virtualref.formats.comparison.discrepancy import Discrepancy
-from virtualref.formats.comparison.file import FileComparison, is_of_a_plugin
+from virtualref.formats.comparison.file import FileComparison
+from virtualref.formats.comparison.findings import is_of_a_plugin
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.pool import scanning
 from virtualref.formats.recheck import reader_for

@@ -12,12 +12,12 @@ from virtualref.model.stored import StoredArray
 
 
 class ReferencedArray(NamedTuple):
-    """An array of some references, or one box of it, as far as it concerns one file."""
+    """An array of some references, or one rectangular part of it, as far as it concerns one file."""
 
     path: str
     stored: StoredArray
-    rows: Ints  # of its chunk table: those that point into the file
-    origin: tuple[int, ...]  # where the box begins in the array
+    rows: Ints  # the rows of its chunk table that point into the file
+    origin: tuple[int, ...]  # where the part begins in the array
 
     @classmethod
     def of_one_file(cls, path: str, stored: StoredArray) -> "ReferencedArray":
@@ -49,12 +49,12 @@ def chunk_corners(stored: StoredArray, rows: Ints) -> Ints:
 
 
 def is_compressed(layout: Layout) -> bool:
-    """Tell whether a chunk can only be decoded whole."""
+    """Return whether a chunk can only be decoded whole."""
     return any(step.id not in (FLETCHER32, "fletcher32") for step in layout.filters)
 
 
 def containing_rows(referenced: ReferencedArray, dataset: StoredArray) -> Ints | None:
-    """Return the dataset's chunk in which each byte range begins, or None if one begins in none."""
+    """Return the row of the dataset's chunk in which each byte range begins, or None if any is outside them all."""
     table = dataset.table
     if not len(table) or table.place is not None:
         return None
@@ -66,7 +66,7 @@ def containing_rows(referenced: ReferencedArray, dataset: StoredArray) -> Ints |
 
 
 def locate(referenced: ReferencedArray, dataset: StoredArray) -> ChunkPlacement | None:
-    """Return where the chunks lie in a dataset, or None unless they would be read in the shape that it has.
+    """Return where an array's chunks lie in a dataset, or None if they are not in it, or not in that shape.
 
     References may add or remove axes of length 1, and may cut an uncompressed chunk into runs of whole rows.
     """
@@ -85,7 +85,8 @@ def locate(referenced: ReferencedArray, dataset: StoredArray) -> ChunkPlacement 
             sizes_without_checksums(stored)[referenced.rows], sizes_without_checksums(dataset)[rows]
         )
         has_same_shape = math.prod(stored.layout.chunks) == math.prod(dataset.layout.chunks)
-        return ChunkPlacement(axes, rows, corners) if has_same_sizes and has_same_shape and not within.any() else None
+        are_whole_chunks = has_same_sizes and has_same_shape and not within.any()
+        return ChunkPlacement(axes, rows, corners) if are_whole_chunks else None
 
     elements, remainders = np.divmod(within, dataset.layout.dtype.itemsize)
     row_length = math.prod(stored.layout.chunks[axis] for axis in _long_axes(stored.layout)[1:])
@@ -98,7 +99,10 @@ def locate(referenced: ReferencedArray, dataset: StoredArray) -> ChunkPlacement 
 
 
 def matching_axes(stored: StoredArray, dataset: StoredArray) -> tuple[int | None, ...]:
-    """Return the dataset's axis for each axis of an array: by name, and otherwise by counting from the last."""
+    """Return the dataset's axis for each axis of an array, or None where the dataset has no axis left for it.
+
+    Axes are matched by name, and the rest by counting from the last.
+    """
     named = {dim: axis for axis, dim in enumerate(dataset.dims) if _is_unique_name(dim, stored, dataset)}
     unnamed = [axis for axis in range(len(dataset.dims)) if axis not in named.values()]
     axes: list[int | None] = []
@@ -110,12 +114,20 @@ def matching_axes(stored: StoredArray, dataset: StoredArray) -> tuple[int | None
     return tuple(reversed(axes))
 
 
+def has_shape_of(stored: StoredArray, dataset: StoredArray) -> bool:
+    """Return whether an array has a dataset's axes and shape, apart from added axes of length 1 in front."""
+    added = len(stored.shape) - len(dataset.shape)
+    expected_axes = (None,) * added + tuple(range(len(dataset.shape)))
+    return matching_axes(stored, dataset) == expected_axes and stored.shape == (1,) * added + dataset.shape
+
+
 def _is_unique_name(dim: str, stored: StoredArray, dataset: StoredArray) -> bool:
-    """Tell whether a name stands for one axis in both. Each program numbers nameless axes in its own way."""
+    """Return whether a name stands for one axis in both arrays. Phony names differ between programs."""
     return not dim.startswith("phony_dim_") and stored.dims.count(dim) == dataset.dims.count(dim) == 1
 
 
 def _memory_order(layout: Layout) -> tuple[int, ...]:
+    """Return a chunk's axes from the slowest to the fastest."""
     return layout.order or tuple(range(len(layout.chunks)))
 
 

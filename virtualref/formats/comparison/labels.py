@@ -13,21 +13,21 @@ from virtualref.model.stored import Attrs
 URL = ""  # stands for the file's URL among the names of its attributes
 
 
-def places_that_spell(values: np.ndarray, encoding: Encoding, url: str, attrs: Attrs) -> frozenset[str]:
-    """Return the attributes of a file, and its `URL`, that have the digits of the first of some stored times."""
+def places_with_date(values: np.ndarray, encoding: Encoding, url: str, attrs: Attrs) -> frozenset[str]:
+    """Return the names of a file's attributes, and `URL`, that contain the digits of the first of some stored times."""
     texts = {name: value for name, value in attrs.items() if isinstance(value, str)} | {URL: url}
     with suppress(ValueError, OverflowError, TypeError, AttributeError):
         times = values if values.dtype.kind == "M" else decode(values, encoding)
-        spellings = _spellings(times.ravel()[0])
+        forms = _digit_forms(times.ravel()[0])
         digits = {name: re.sub(r"\D", "", text) for name, text in texts.items()}
-        return frozenset(name for name in texts if any(spelling in digits[name] for spelling in spellings))
+        return frozenset(name for name in texts if any(form in digits[name] for form in forms))
     return frozenset()
 
 
-def _spellings(time: Any) -> list[str]:
-    """Return a time's digits, by the month and by the day of the year, without the parts that could be left out.
+def _digit_forms(time: Any) -> list[str]:
+    """Return a time's digits, with the month and with the day of the year, less the parts that could be left out.
 
-    >>> _spellings(np.datetime64("2031-02-03T06")), _spellings(np.datetime64("2031-02-01"))
+    >>> _digit_forms(np.datetime64("2031-02-03T06")), _digit_forms(np.datetime64("2031-02-01"))
     (['2031020306', '203103406'], ['203102', '2031032'])
     """
     if isinstance(time, np.datetime64):

@@ -14,7 +14,8 @@ import numpy as np
 from virtualref.errors import Remedy
 from virtualref.formats.comparison import decoding
 from virtualref.formats.comparison.discrepancy import Discrepancy, DiscrepancyKind
-from virtualref.formats.comparison.file import FileComparison, is_of_a_plugin
+from virtualref.formats.comparison.file import FileComparison
+from virtualref.formats.comparison.findings import is_of_a_plugin
 from virtualref.formats.comparison.verdicts import IF_EDITED, IF_OTHER_TIMES, IF_UNCHANGED, Age, is_tolerated
 from virtualref.formats.imported import with_leading
 from virtualref.model.bands import NAME, format_differing_names
