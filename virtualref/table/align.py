@@ -1,4 +1,4 @@
-"""How each variable of a file lies in the combined dataset."""
+"""How each variable of a file lies in the combined dataset: its dimensions, their order and their directions."""
 
 from collections.abc import Iterator
 
@@ -9,12 +9,16 @@ from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray, is_named, split_path
 from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.map_coordinates import MapRoles, map_roles
-from virtualref.table.schema import Schema
+from virtualref.table.schema import Schema, VariableSchema
 from virtualref.table.settings import Settings
 
 
 class Align:
-    """Decides which variables gain the combine dimensions, and how each is transposed or flipped."""
+    """Decides which variables gain the combine dimensions, and how each is transposed or flipped.
+
+    A variable *gains* a combine dimension that it does not have in its file if it is to vary from file to file. The
+    answers are cached for each schema.
+    """
 
     def __init__(self, settings: Settings, template: FirstFileMetadata) -> None:
         self.settings = settings
@@ -23,83 +27,119 @@ class Align:
         self._map_roles: dict[Schema, MapRoles] = {}
         self._axis_maps: dict[tuple[Schema, str, tuple[str, ...], tuple[int, ...]], AxisMap] = {}
 
+    # Which dimensions a variable has
+
     def along(self, schema: Schema) -> dict[str, tuple[str, ...]]:
-        """The combine dimensions of each variable that is not dropped. A static variable has none."""
+        """Return, by path, the combine dimensions of each variable that is shown. A static variable has none."""
         if schema not in self._along:
-            self._along[schema] = {
-                path: tuple(
-                    dim for dim in self.settings.dims if dim in variable.value_dims or self._gains(schema, path, dim)
-                )
-                for path, variable in schema.variables.items()
-                if not is_named(path, self.settings.drop_variables) and path not in self.map_roles(schema).left_out
-            }
+            shown = [path for path in schema.variables if self._is_shown(schema, path)]
+            self._along[schema] = {path: self._combine_dims(schema, path) for path in shown}
         return self._along[schema]
 
+    def dims(self, schema: Schema, path: str) -> tuple[str, ...]:
+        """Return all dimensions of a variable in the combined dataset. Those that its first file gained come first."""
+        combine_dims = self.along(schema)[path]
+        other_dims = [dim for dim in schema.variables[path].value_dims if dim not in combine_dims]
+        return self.template.order(path, (*combine_dims, *other_dims))
+
     def map_roles(self, schema: Schema) -> MapRoles:
+        """Return what becomes of the x, y and grid mapping of a GRIB file under these settings."""
         if schema not in self._map_roles:
             self._map_roles[schema] = map_roles(schema, self.settings)
         return self._map_roles[schema]
 
+    def _is_shown(self, schema: Schema, path: str) -> bool:
+        """Return whether a variable of a file is part of the dataset."""
+        return not is_named(path, self.settings.drop_variables) and path not in self.map_roles(schema).left_out
+
+    def _combine_dims(self, schema: Schema, path: str) -> tuple[str, ...]:
+        """Return the combine dimensions that a variable has in its file, or gains."""
+        file_dims = schema.variables[path].value_dims
+        return tuple(dim for dim in self.settings.dims if dim in file_dims or self._gains(schema, path, dim))
+
     def _gains(self, schema: Schema, path: str, dim: str, *, as_parent: bool = False) -> bool:
+        """Return whether a variable gains a combine dimension that it does not have in its file.
+
+        Bounds gain what their coordinate gains. `as_parent` is set when that coordinate is asked, to end the recursion.
+        """
         variable = schema.variables[path]
-        number = self.settings.dims.index(dim)
+        axis = self.settings.dims.index(dim)
         name = split_path(path)[1]
         if name in self.settings.dims:  # a file's own coordinate, kept under label="index"
             return name == dim
-        if is_named(path, self.settings.expanded) or path == schema.label_variables[number]:
+        if is_named(path, self.settings.expanded) or path == schema.label_variables[axis]:
             return True
         if is_named(path, self.settings.identical):
             return False
         if variable.role == "bounds" and not as_parent:
             parent = variable.bounds_of
-            if parent not in schema.variables:
-                return schema.lacks[number] and split_path(parent)[1] == dim
+            if parent not in schema.variables:  # it may be the coordinate that became the labels
+                return schema.lacks[axis] and split_path(parent)[1] == dim
             return dim not in schema.variables[parent].dims and self._gains(schema, parent, dim, as_parent=True)
-        is_time = variable.type.family == "times" or variable.type.dtype.kind == "M"
-        varies = variable.role == "data" or (variable.role == "coordinate" and is_time and not is_index(path, variable))
-        return schema.lacks[number] and varies
+        return schema.lacks[axis] and _varies_between_files(path, variable)
+
+    # Which variables are compared
 
     def is_unchecked(self, schema: Schema, path: str) -> bool:
-        """Whether `identical`, or the comparison of another, covers a variable that lacks a combine dimension."""
-        names = (path, schema.variables[path].bounds_of)
-        named = any(is_named(name, self.settings.identical) for name in names)
-        return (named or path in self.map_roles(schema).implied) and self.may_go_unchecked(schema, path)
+        """Return whether a variable is taken from the first file without being compared with the other files'.
+
+        That is so if it or its coordinate is in `identical`, or if comparing another variable covers it.
+        """
+        coordinate = schema.variables[path].bounds_of
+        is_identical = is_named(path, self.settings.identical) or is_named(coordinate, self.settings.identical)
+        is_exempt = is_identical or path in self.map_roles(schema).implied
+        return is_exempt and self.may_go_unchecked(schema, path)
 
     def may_go_unchecked(self, schema: Schema, path: str) -> bool:
-        """Along a ragged dimension, one file's coordinate says nothing of where another's values lie."""
+        """Return whether `identical` can apply to a variable, which must then be missing a combine dimension.
+
+        It cannot along a ragged dimension, where one file's coordinate says nothing of where another's values lie.
+        """
         is_ragged = any(dim in self.settings.ragged for dim in schema.variables[path].dims)
         return len(self.along(schema)[path]) < len(self.settings.dims) and not is_ragged
 
     def defining(self, schema: Schema) -> frozenset[str]:
-        """A file's data variables. Two files conflict at a cell only if both have the same one of these there."""
-        full = [path for path, along in self.along(schema).items() if len(along) == len(self.settings.dims)]
-        expanded = self.settings.expanded
-        own = [path for path in full if path not in schema.label_variables and not is_named(path, expanded)]
-        data = [path for path in own if schema.variables[path].role == "data"]
-        return frozenset(data or [*full, ""])  # so that files with no data at all conflict too
+        """Return the paths of a file's data variables. Two files conflict at a cell only if both have one of them.
 
-    def dims(self, schema: Schema, path: str) -> tuple[str, ...]:
-        """A variable's dimensions in the combined dataset: those that the first file gained come first."""
-        own = schema.variables[path].value_dims
-        along = self.along(schema)[path]
-        return self.template.order(path, (*along, *(dim for dim in own if dim not in along)))
+        A file without data gets all its variables that have every combine dimension, and "", so that it conflicts too.
+        """
+        complete = [path for path, dims in self.along(schema).items() if len(dims) == len(self.settings.dims)]
+        data = [path for path in complete if self._is_data(schema, path)]
+        return frozenset(data or [*complete, ""])
+
+    def _is_data(self, schema: Schema, path: str) -> bool:
+        """Return whether a variable holds data, and neither gives the labels nor is expanded."""
+        if path in schema.label_variables or is_named(path, self.settings.expanded):
+            return False
+        return schema.variables[path].role == "data"
+
+    # How a variable's axes lie
 
     def piece(self, source: Source, schema: Schema, stored: StoredArray, path: str, dims: tuple[str, ...]) -> Piece:
-        """One file's whole array, with the axes `dims` in the template's directions."""
+        """Return one file's whole array as a piece with the axes `dims`, each in the template's direction."""
         key = (schema, path, dims, stored.shape)
-        if (axis_map := self._axis_maps.get(key)) is None:
-            axis_map = self._axis_maps[key] = self._axis_map(*key)
-        return Piece(source, stored, axis_map, (0,) * len(dims), len(axis_map.start) < len(stored.dims))
+        axis_map = self._axis_maps.get(key)
+        if axis_map is None:
+            axis_map = self._axis_map(schema, path, dims, stored.shape)
+            self._axis_maps[key] = axis_map
+        origin = (0,) * len(dims)
+        joins_characters = len(axis_map.start) < len(stored.dims)
+        return Piece(source, stored, axis_map, origin, joins_characters)
 
     def _axis_map(self, schema: Schema, path: str, dims: tuple[str, ...], shape: tuple[int, ...]) -> AxisMap:
+        """Return the map from a stored array of this shape to the axes `dims`, in the template's directions."""
         variable = schema.variables[path]
-        unused: list[str | None] = list(variable.dims)
+        unused_dims: list[str | None] = list(variable.dims)
         order = []
         for dim in dims:
-            order.append(unused.index(dim) if dim in unused else NEW)
-            if dim in unused:
-                unused[order[-1]] = None  # a square matrix may have one dimension twice
-        axis_map = AxisMap.identity(shape[: unused.count(None) + len(variable.fixed)])
+            if dim in unused_dims:
+                stored_axis = unused_dims.index(dim)
+                unused_dims[stored_axis] = None  # a square matrix may have one dimension twice
+                order.append(stored_axis)
+            else:
+                order.append(NEW)
+        mapped_count = unused_dims.count(None) + len(variable.fixed)  # this leaves out an axis of joined characters
+        axis_map = AxisMap.identity(shape[:mapped_count])
         for axis, position in variable.fixed:
             axis_map = axis_map.window(axis, position, 1, 1)
         axis_map = axis_map.transposed(order)
@@ -109,20 +149,31 @@ class Align:
         return axis_map
 
     def is_reversed(self, schema: Schema, path: str, dim: str) -> bool:
-        """Whether the coordinate of one of a variable's dimensions runs against the template."""
+        """Return whether a variable is shown reversed along a dimension, because of that dimension's coordinate."""
         return self.runs_backwards(schema, schema.variables[path].coordinate(dim))
 
     def reversed_namesakes(self, schema: Schema, path: str) -> Iterator[tuple[str, str]]:
-        """A variable's dimensions that have no coordinate, but the name and length of one that is shown reversed."""
+        """Yield each dimension of a variable that has no coordinate, but the name and length of a reversed one.
+
+        Each pair has the dimension and the path of that coordinate, which a reader could wrongly take to be its own.
+        """
         variable = schema.variables[path]
         shown = self.along(schema)
-        for other in schema.directions:
-            dim = split_path(other)[1]
-            is_namesake = other in shown and schema.variables[other].shape == (variable.sizes.get(dim),)
-            if is_namesake and not variable.coordinate(dim) and self.runs_backwards(schema, other):
-                yield dim, other
+        for coordinate in schema.directions:
+            dim = split_path(coordinate)[1]
+            is_namesake = coordinate in shown and schema.variables[coordinate].shape == (variable.sizes.get(dim),)
+            if is_namesake and not variable.coordinate(dim) and self.runs_backwards(schema, coordinate):
+                yield dim, coordinate
 
     def runs_backwards(self, schema: Schema, coordinate: str) -> bool:
-        """Tell whether a file's coordinate runs against the template."""
+        """Return whether a file's coordinate ascends where the template's descends, or the other way round."""
         direction = schema.directions.get(coordinate, 0)
         return direction * self.template.directions.get(coordinate, direction) < 0
+
+
+def _varies_between_files(path: str, variable: VariableSchema) -> bool:
+    """Return whether a variable is data or an auxiliary time coordinate, which each file has values of its own for."""
+    if variable.role != "coordinate":
+        return variable.role == "data"
+    is_time = variable.type.family == "times" or variable.type.dtype.kind == "M"
+    return is_time and not is_index(path, variable)

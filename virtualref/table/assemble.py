@@ -1,335 +1,260 @@
-"""From a file table to its dataset."""
+"""Building the dataset of a file table, as a group of virtual arrays."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.model.cf import DecodedType
-from virtualref.model.chunks import Ints, numbered
+from virtualref.model.chunks import Ints
 from virtualref.model.conventions import is_horizontal
 from virtualref.model.grid import chunk_edges
-from virtualref.model.pieces import FileBatch, Piece, Pieces
-from virtualref.model.semantic_attrs import BY_POSITION, TRANSFORM, without
-from virtualref.model.source import NO_SOURCE
-from virtualref.model.stored import StoredArray, join_path, split_path
-from virtualref.model.times import UNSEEN, TimeUnits
+from virtualref.model.pieces import Pieces, PieceStore
+from virtualref.model.semantic_attrs import BY_POSITION, without
+from virtualref.model.stored import split_path
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.table.align import Align
-from virtualref.table.attributes import present, without_inherited_units
-from virtualref.table.file_table import FileTable, distinct, first_of_each
+from virtualref.table.attributes import Presentation, known_time_units, present_variable
+from virtualref.table.bounds_units import reconcile_time_bounds
+from virtualref.table.file_arrays import FileArrays
+from virtualref.table.file_table import FileTable
+from virtualref.table.label_coordinates import label_coordinates, mosaic_transform
 from virtualref.table.labels import MAX_LABELS
 from virtualref.table.map_coordinates import without_unfounded_maps
-from virtualref.table.pixels import PIXEL_SIZE
-from virtualref.table.placement import PieceBounds, Placement, joined
+from virtualref.table.piece_bounds import PieceBounds
+from virtualref.table.placement import Placement
 from virtualref.table.schema import VariableSchema
+from virtualref.table.supplies import GroupSizes, Supplies, Supply
 from virtualref.table.window_starts import with_window_starts
 
 
-@dataclass(frozen=True, eq=False)
-class _FileArrays:
-    """One variable's array in each file, by the file's id."""
-
-    table: FileTable
-    path: str
-    dims: tuple[str, ...]
-
-    @cached_property
-    def _align(self) -> Align:
-        return Align(self.table.settings, self.table.template)
-
-    def fetch(self, numbers: Ints) -> Sequence[Piece]:
-        return [self._align.piece(*found, self.path, self.dims) for found in self.table.arrays(numbers, self.path)]
-
-    def url(self, number: int) -> str:
-        return self.table.url(number)
-
-    def lengths(self, numbers: Ints, axis: int) -> Ints:
-        schemas = self.table.schemas[numbers]
-        by_schema = np.zeros(schemas.max(initial=0) + 1, np.int64)
-        for number in distinct(schemas).tolist():
-            by_schema[number] = self.table.schema(number).variables[self.path].sizes[self.dims[axis]]
-        return by_schema[schemas]
-
-    def kinds(self, numbers: Ints) -> Ints:
-        return numbered([self.table.schemas[numbers], *self.table.lengths[numbers].T])
-
-    def file_batch(self, numbers: Ints, positions: Ints) -> FileBatch:
-        return self.table.file_batch(numbers, self.path, positions)
-
-
-class _Supply(NamedTuple):
-    """Which files supply a variable, and where."""
-
-    windows: PieceBounds
-    schemas: dict[int, int]  # theirs, in order of arrival, each with its first file
-    variants: Ints  # one of the files for each variant
-    complete: bool  # whether every cell has a window
-    blocks: Ints  # of the placement, which the windows were joined from
-
-
 class Assembly:
-    """The arrays of a file table. Python works on each schema, and numpy on the files."""
+    """Builds the arrays of a file table. Python loops run once for each schema, and numpy does the work per file."""
 
     def __init__(self, table: FileTable) -> None:
         self.table = table
         self.settings = table.settings
         self.template = table.template
+        self.schemas = table.active_schemas
         self.align = Align(self.settings, self.template)
         self.placement = Placement.of(table)
-        self.first_file = table.first_files(table.active)
-        self.schemas = table.active_schemas
-        self._supplies: dict[object, _Supply] = {}
-        self._blocks: dict[str, Ints] = {}  # by path, once the group is made
-        self._chunk_edges: dict[object, Ints] = {}
-        self._widths: dict[tuple[str, str], int] = {}  # of the dimensions that hold characters
+        self._supplies = Supplies(table, self.align, self.placement)
+        self._blocks: dict[str, Ints] = {}  # those that supply each variable, once `group` has run
+        self._known_edges: dict[object, Ints] = {}
+        self._string_widths: GroupSizes = {}  # of the dimensions that hold characters
 
     def group(self) -> Group:
-        holders: dict[str, list[int]] = {path: [] for path in self.template.variables}
-        for number, schema in self.schemas.items():
-            for path in self.align.along(schema):
-                holders[path].append(number)
-        supplies = {path: self._supply(path, numbers) for path, numbers in holders.items() if numbers}
-        sizes = self._sizes(supplies)
-        self._blocks = {path: supply.blocks for path, supply in supplies.items()}
-        arrays = {path: self._array(path, one, holders[path], sizes) for path, one in supplies.items() if one.schemas}
-        arrays = {path: array for path, array in arrays.items() if array.role != "inherited"}
+        """Return the whole dataset as its root group."""
+        arrays = self._file_variables()
         arrays = without_unfounded_maps(arrays, self.schemas.values(), self.settings)
+        arrays |= label_coordinates(self.table, self.placement.axes, arrays)
+        arrays = reconcile_time_bounds(arrays, self.template.variables)
         groups = {""}.union(*(schema.groups for schema in self.schemas.values()))
-        arrays = without_inherited_units({**arrays, **self._coordinates(arrays)}, self.template.variables)
         group_attrs = {path: attrs for path, attrs in self.template.groups.items() if path in groups}
-        return Group.from_paths(*with_window_starts(arrays, group_attrs, self.schemas.values()))
+        arrays, group_attrs = with_window_starts(arrays, group_attrs, self.schemas.values())
+        return Group.from_paths(arrays, group_attrs)
 
     def written(self, array: VirtualArray) -> VirtualArray:
         """Return one of the group's arrays without the cells at which its files' records say that it is absent."""
         boxes = self.placement.boxes
-        dims = self.settings.dims
-        pieces = array.pieces
-        has_it = np.array([array.name not in absent for absent in boxes.absences])
-        if has_it.all() or len(pieces.axes) < len(dims):
+        dim_count = len(self.settings.dims)
+        is_present = np.array([array.name not in absent for absent in boxes.absences])
+        if is_present.all() or len(array.pieces.axes) < dim_count:
             return array
-        rows = self._blocks[array.name]
-        windows = self.placement.windows(rows[has_it[boxes.absent[rows]]], range(len(dims)))
-        return replace(array, pieces=Pieces(pieces.store, pieces.axes, *windows), has_gaps=True)
+        blocks = self._blocks[array.name]
+        written_blocks = blocks[is_present[boxes.absent[blocks]]]
+        bounds = self.placement.windows(written_blocks, range(dim_count))
+        return replace(array, pieces=_make_pieces(array.pieces.store, array.pieces.axes, bounds), has_gaps=True)
 
-    def _supply(self, path: str, numbers: list[int]) -> _Supply:
-        along = [self.settings.dims.index(dim) for dim in self.align.along(self.schemas[numbers[0]])[path]]
-        if not along:
-            files = np.array([self.first_file[number] for number in self._static_schemas(path, numbers)], np.int64)
-            none = np.empty((len(files), 0), np.int64)
-            return self._supplied_by(PieceBounds(files, none, none, none, none), True, files[:0])
-        # Where files agree on a variable but are ragged, the largest has all that the others have.
-        sizes = [int(np.prod(list(self._own_sizes(path, number).values()), dtype=float)) for number in numbers]
-        order = np.unique(sizes, return_inverse=True)[1]
-        placement = self.placement
-        boxes = self.placement.boxes
-        is_full = len(along) == len(self.settings.dims)
-        subject = self.schemas[numbers[0]].subject_of(path)
-        has_it = np.array([subject not in absent for absent in boxes.absences])
-        may_be_absent = is_full or subject != path
-        key = (tuple(numbers), tuple(along), order.tobytes(), may_be_absent and has_it.tobytes())
-        if key not in self._supplies:
-            by_schema = np.full(max(self.schemas) + 1, -1)
-            by_schema[numbers] = order
-            size = by_schema[self.table.schemas[boxes.file]]
-            rows = np.flatnonzero(size >= 0)
-            # Where a variable is absent its file reads as missing values, and so will do if no other has it.
-            preferences = [size, boxes.priority] if is_full else [size]
-            preferences += [self._has_data, has_it[boxes.absent]] if may_be_absent and len(has_it) > 1 else []
-            best = placement.best(rows, along, preferences)
-            complete = len(best) == math.prod(placement.shape(along))
-            self._supplies[key] = self._supplied_by(joined(placement.windows(best, along)), complete, best)
-        return self._supplies[key]
-
-    @cached_property
-    def _has_data(self) -> np.ndarray:
-        """By block. One in which nothing is written yet supplies its coordinates only where no other file has them."""
-        boxes = self.placement.boxes
-        table = np.zeros((max(self.schemas) + 1, len(boxes.absences)), bool)
+    def _file_variables(self) -> dict[str, VirtualArray]:
+        """Return, by path, an array for each variable that the active files supply."""
+        schemas_by_path: dict[str, list[int]] = {path: [] for path in self.template.variables}
         for number, schema in self.schemas.items():
-            table[number] = ~(self.align.defining(schema) <= np.array(boxes.absences))
-        return table[self.table.schemas[boxes.file], boxes.absent]
-
-    def _supplied_by(self, windows: PieceBounds, complete: bool, blocks: Ints) -> _Supply:
-        variants = first_of_each(distinct(windows.file), self.table.variants)
-        return _Supply(windows, self.table.first_files(variants), variants, complete, blocks)
-
-    def _own_sizes(self, path: str, number: int) -> dict[str, int]:
-        """A variable's length along the dimensions that files are not combined along."""
-        sizes = self.schemas[number].variables[path].sizes
-        return {dim: size for dim, size in sizes.items() if dim not in self.settings.dims}
-
-    def _static_schemas(self, path: str, numbers: list[int]) -> list[int]:
-        """The first schema with the variable; but along ragged dimensions, those that reach furthest."""
-        numbers = [number for number in numbers if self._fits(path, number)]
-        if not numbers:
-            return []
-        reach = {
-            n: [size for dim, size in sorted(self._own_sizes(path, n).items()) if dim in self.settings.ragged]
-            for n in numbers
-        }
-        dims = set(self._own_sizes(path, numbers[0]))
-        chosen: list[int] = []
-        for number in sorted(numbers, key=lambda n: -sum(reach[n])):
-            fits = set(self._own_sizes(path, number)) == dims
-            if fits and not any(all(a <= b for a, b in zip(reach[number], reach[n], strict=True)) for n in chosen):
-                chosen.append(number)
-        return chosen
-
-    def _fits(self, path: str, number: int) -> bool:
-        """A variable in `identical` is not checked, so its length may differ from that of the others."""
-        if not self.align.is_unchecked(self.schemas[number], path):
-            return True
-        group = split_path(path)[0]
-        own = self._own_sizes(path, number)
-        return all(self._checked_sizes.get((group, dim), size) == size for dim, size in own.items())
-
-    @cached_property
-    def _checked_sizes(self) -> dict[tuple[str, str], int]:
-        return {
-            (split_path(path)[0], dim): size
-            for number, schema in self.schemas.items()
-            for path in self.align.along(schema)
-            if not self.align.is_unchecked(schema, path)
-            for dim, size in self._own_sizes(path, number).items()
-        }
-
-    def _sizes(self, supplies: Mapping[str, _Supply]) -> dict[tuple[str, str], int]:
-        """The length of each dimension of each group. Groups that share a coordinate share its length."""
-        sizes: dict[tuple[str, str], int] = {}
-        shared = set()
+            for path in self.align.along(schema):
+                schemas_by_path[path].append(number)
+        supplies = {path: self._supplies.of(path, numbers) for path, numbers in schemas_by_path.items() if numbers}
+        self._blocks = {path: supply.blocks for path, supply in supplies.items()}
+        sizes = self._group_sizes(supplies)
+        arrays = {}
         for path, supply in supplies.items():
-            for number in supply.schemas:
-                for dim, size in self._own_sizes(path, number).items():
-                    key = (split_path(path)[0], dim)
-                    sizes[key] = max(sizes.get(key, 0), size)
+            if supply.first_files:
+                arrays[path] = self._make_array(path, supply, schemas_by_path[path], sizes)
+        return {path: array for path, array in arrays.items() if array.role != "inherited"}
+
+    def _group_sizes(self, supplies: Mapping[str, Supply]) -> GroupSizes:
+        """Return the length of each group's other dimensions. Groups that share a coordinate share its length."""
+        sizes: GroupSizes = {}
+        ragged_links = set()  # pairs of a ragged dimension and its coordinate, each as a group and a name
+        for path, supply in supplies.items():
+            group = split_path(path)[0]
+            for number in supply.first_files:
+                for dim, size in self._supplies.inner_sizes(path, number).items():
+                    sizes[group, dim] = max(sizes.get((group, dim), 0), size)
                     if dim in self.settings.ragged:
-                        shared.add((key, split_path(self.schemas[number].variables[path].coordinate(dim))))
-        for key, coordinate in sorted(shared):
-            sizes[key] = max(sizes[key], sizes.get(coordinate, 0))
+                        coordinate_path = self.schemas[number].variables[path].coordinate(dim)
+                        ragged_links.add(((group, dim), split_path(coordinate_path)))
+        for dimension, coordinate in sorted(ragged_links):
+            sizes[dimension] = max(sizes[dimension], sizes.get(coordinate, 0))
         return sizes
 
-    def _array(
-        self, path: str, supply: _Supply, holders: list[int], sizes: Mapping[tuple[str, str], int]
-    ) -> VirtualArray:
-        (number, file) = next(iter(supply.schemas.items()))
+    def _make_array(self, path: str, supply: Supply, schema_numbers: list[int], sizes: GroupSizes) -> VirtualArray:
+        """Build the array of one variable. `schema_numbers` are of all active files that have it."""
+        first_number, first_file = next(iter(supply.first_files.items()))
+        first_schema = self.schemas[first_number]
+        variables = self._supplying_variables(path, supply)
+        first = variables[0].sized(self.table.lengths[first_file].tolist())
+        dims = self.align.dims(first_schema, path)
+        combine_dims = self.align.along(first_schema)[path]
         group = split_path(path)[0]
-        schema = self.schemas[number]
-        variables = [self.schemas[number].variables[path] for number in supply.schemas]
-        first = variables[0].sized(self.table.lengths[file].tolist())
-        dims = self.align.dims(schema, path)
-        along = self.align.along(schema)[path]
-        lengths = {dim: len(axis.keys) for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)}
-        shape = tuple(lengths[dim] if dim in along else sizes[group, dim] for dim in dims)
-        full = [all(own == sizes[group, dim] for dim, own in self._own_sizes(path, n).items()) for n in supply.schemas]
-        gaps = not supply.complete or not (all(full) if along else any(full))
-        encodings = self.table.encodings(supply.variants, path)
-        alike = len({variable.dims[-1] if variable.characters else None for variable in variables}) == 1
-        if first.characters:  # another file may use the name of its characters' dimension for something else
-            key = (group, first.dims[-1])
-            alike = alike and key not in sizes and self._widths.setdefault(key, first.shape[-1]) == first.shape[-1]
-        types = [variable.type for variable in variables]
-        others = [self.schemas[n].variables[path].type for n in holders if not self.align.is_unchecked(schema, path)]
-        pinned = self.template.variables[path].attrs
-        if first.role == "mapping" and self._is_mosaic:
-            pinned = without(BY_POSITION, pinned) | self._transform()
-        dtype, attrs, common_type = present(types, encodings, pinned, gaps or not alike, gaps, others)
+        shape = tuple(self._label_counts[dim] if dim in combine_dims else sizes[group, dim] for dim in dims)
+        has_gaps = self._has_gaps(path, supply, sizes, is_static=not combine_dims)
+        must_join_characters = not self._claim_characters(group, first, variables, sizes)
+        dtype, attrs, common_type = self._present(
+            path, supply, schema_numbers, must_decode=has_gaps or must_join_characters, has_gaps=has_gaps
+        )
         if common_type is None and first.characters:
             dims = (*dims, first.dims[-1])
             shape = (*shape, first.shape[-1])
             dtype = first.layout.dtype
-        axes = tuple(dims.index(dim) for dim in along)
-        pieces = Pieces(_FileArrays(self.table, path, dims), axes, *supply.windows)
-        chunks = tuple(_chunk_length(first, dim) for dim in dims)
-        edges = {axis: self._edges(path, supply, column, dims[axis], shape[axis]) for column, axis in enumerate(axes)}
-        time_units = common_type.time_units if common_type else _time_units(types)
-        own = {dim: first.coordinate(dim) for dim in dims if len({one.coordinate(dim) for one in variables}) == 1}
-        extras = (common_type, gaps, first.role, time_units, self._not_in_tree(path, supply), own)
-        return VirtualArray(path, dims, shape, dtype, attrs, pieces, chunks, edges, *extras)
+        axes = tuple(dims.index(dim) for dim in combine_dims)
+        edges = {}
+        for column, axis in enumerate(axes):
+            edges[axis] = self._chunk_edges(path, supply, column, dims[axis], shape[axis])
+        types = [variable.type for variable in variables]
+        return VirtualArray(
+            name=path,
+            dims=dims,
+            shape=shape,
+            dtype=dtype,
+            attrs=attrs,
+            pieces=_make_pieces(FileArrays(self.table, path, dims), axes, supply.bounds),
+            chunks=tuple(_chunk_length(first, dim) for dim in dims),
+            edges=edges,
+            common_type=common_type,
+            has_gaps=has_gaps,
+            role=first.role,
+            time_units=common_type.time_units if common_type else known_time_units(types),
+            not_in_tree=self._explain_not_in_tree(path, supply),
+            coordinates=_agreed_coordinates(variables, dims),
+        )
+
+    def _supplying_variables(self, path: str, supply: Supply) -> list[VariableSchema]:
+        """Return a variable as each schema that supplies it describes it."""
+        return [self.schemas[number].variables[path] for number in supply.first_files]
+
+    @cached_property
+    def _label_counts(self) -> dict[str, int]:
+        """The length of each combine dimension."""
+        return {dim: len(axis.keys) for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)}
+
+    def _has_gaps(self, path: str, supply: Supply, sizes: GroupSizes, *, is_static: bool) -> bool:
+        """Return whether some of a variable lies in no file, because cells are missing or files are too short."""
+        if not supply.is_complete:
+            return True
+        group = split_path(path)[0]
+        is_full_length = []
+        for number in supply.first_files:
+            inner_sizes = self._supplies.inner_sizes(path, number)
+            is_full_length.append(all(size == sizes[group, dim] for dim, size in inner_sizes.items()))
+        # The pieces of a static variable overlap, so one of full length covers it.
+        return not (any(is_full_length) if is_static else all(is_full_length))
+
+    def _claim_characters(
+        self, group: str, first: VariableSchema, variables: Sequence[VariableSchema], sizes: GroupSizes
+    ) -> bool:
+        """Return whether a variable can keep its axis of characters, if it has one, and reserve that dimension.
+
+        It cannot if its files disagree on the axis, or if its group uses the dimension's name in another way.
+        """
+        character_dims = {variable.dims[-1] if variable.characters else None for variable in variables}
+        if len(character_dims) > 1:
+            return False
+        if not first.characters:
+            return True
+        dimension = (group, first.dims[-1])
+        width = first.shape[-1]
+        return dimension not in sizes and self._string_widths.setdefault(dimension, width) == width
+
+    def _present(
+        self, path: str, supply: Supply, schema_numbers: list[int], *, must_decode: bool, has_gaps: bool
+    ) -> Presentation:
+        """Return the type and the attributes with which a variable is shown."""
+        variables = self._supplying_variables(path, supply)
+        first_schema = self.schemas[next(iter(supply.first_files))]
+        agreeing_types = []
+        if not self.align.is_unchecked(first_schema, path):
+            agreeing_types = [self.schemas[number].variables[path].type for number in schema_numbers]
+        pinned = self.template.variables[path].attrs
+        if variables[0].role == "mapping" and self._is_mosaic:
+            pinned = without(BY_POSITION, pinned) | mosaic_transform(self.table, self.placement.axes)
+        return present_variable(
+            [variable.type for variable in variables],
+            self.table.encodings(supply.variants, path),
+            pinned,
+            must_decode=must_decode,
+            has_gaps=has_gaps,
+            agreeing_types=agreeing_types,
+        )
 
     @cached_property
     def _is_mosaic(self) -> bool:
-        """Its rows and columns are then in the order of their labels, which need not be any file's."""
+        """Whether files are combined along rows or columns, which then are in an order that no file need have."""
         return any(is_horizontal(dim, self.template.labels.get(dim, {})) for dim in self.settings.dims)
 
-    def _transform(self) -> dict[str, str]:
-        """Return the transform, as an attribute, of a raster that has too few rows or columns for x and y to give it.
-
-        Any other has none, so that it can be reversed or thinned in xarray and still be placed rightly.
-        """
-        axes = {
-            str(self.template.labels[dim].get("axis")): axis
-            for dim, axis in zip(self.settings.dims, self.placement.axes, strict=True)
-            if axis.pixel_size and (np.diff(axis.keys) < 1.5 * axis.pixel_size).all()  # it has no gap
-        }
-        if axes.keys() != {"X", "Y"} or all(len(axis.keys) > 1 for axis in axes.values()):
-            return {}
-        x = axes["X"]
-        y = axes["Y"]
-        terms = (x.keys[0] - x.pixel_size / 2, x.pixel_size, 0, y.keys[0] - y.pixel_size / 2, 0, y.pixel_size)
-        return {TRANSFORM: " ".join(str(float(term)) for term in terms)}
-
-    def _not_in_tree(self, path: str, supply: _Supply) -> str:
-        for number in supply.schemas if "/" in path else ():
+    def _explain_not_in_tree(self, path: str, supply: Supply) -> str:
+        """Return why a variable would inherit a wrong coordinate in a DataTree, or "" if it would not."""
+        if "/" not in path:
+            return ""
+        for number in supply.first_files:
             for dim, coordinate in self.align.reversed_namesakes(self.schemas[number], path):
-                url = self.table.url(self.first_file[number])
+                url = self.table.url(self._supplies.first_files[number])
                 return f"{path!r} has a dimension {dim!r} of its own, and {coordinate!r} runs the other way in {url}"
         return ""
 
-    def _edges(self, path: str, supply: _Supply, column: int, dim: str, end: int) -> Ints:
-        """Where, along one combine dimension, any file's chunks or windows begin and end."""
-        longest = [MAX_LABELS] * len(self.settings.dims)  # one chunk that spans such a file spans any
-        lengths = tuple(_chunk_length(self.schemas[n].variables[path].sized(longest), dim) for n in supply.schemas)
-        key = (id(supply), column, lengths)
-        if key not in self._chunk_edges:
-            start, step, length, origin = (values[:, column] for values in supply.windows[1:])
-            by_schema = np.ones(max(supply.schemas) + 1, np.int64)
-            by_schema[list(supply.schemas)] = lengths
-            chunk = by_schema[self.table.schemas[supply.windows.file]]
-            self._chunk_edges[key] = chunk_edges(end, origin, length, origin - step * start + (step < 0), chunk)
-        return self._chunk_edges[key]
+    def _chunk_edges(self, path: str, supply: Supply, column: int, dim: str, end: int) -> Ints:
+        """Return the positions along one combine dimension at which any piece or any of its chunks begins or ends.
 
-    def _coordinates(self, arrays: Mapping[str, VirtualArray]) -> dict[str, VirtualArray]:
-        """The labels, in each group that uses their dimension and in the one that they came from."""
-        found = {}
-        for number, dim in enumerate(self.settings.dims):
-            if self.placement.axes[number].type is not None:
-                labels = self._coordinate(number, dim)
-                homes = [schema.label_variables[number] for schema in self.schemas.values()]
-                users = [path for path, array in arrays.items() if dim in array.dims]
-                for group in dict.fromkeys(split_path(path)[0] for path in homes + users):
-                    found[join_path(group, dim)] = replace(labels, name=join_path(group, dim))
-        return found
-
-    def _coordinate(self, number: int, dim: str) -> VirtualArray:
-        axis = self.placement.axes[number]
-        types = [decoded for schema in self.schemas.values() if (decoded := schema.label_types[number])]
-        encodings = self.table.encodings(first_of_each(self.table.active, self.table.variants), dim)
-        is_text = types[0].family == "strings"
-        pinned = without((PIXEL_SIZE,), self.template.labels[dim])
-        dtype, attrs, common_type = present(types, encodings, pinned, is_text, False)
-        if is_text:
-            values = np.char.encode(axis.keys) if dtype.kind == "S" else axis.keys.astype(dtype)
-        elif common_type is None:
-            values = self.table.labels(number, *axis.holders, dtype, raw=True)
-        elif time_units := common_type.time_units:
-            values = time_units.convert(axis.keys, time_units.finest)
-        else:
-            values = axis.keys.astype(dtype)
-        stored = StoredArray.by_value(dim, (dim,), values, attrs=attrs, role="coordinate")
-        ticks = common_type if common_type and common_type.time_units else None
-        return replace(VirtualArray.whole(dim, NO_SOURCE, stored), common_type=ticks, time_units=_time_units(types))
+        `column` is the dimension's column in the supply's bounds, and `end` is its length.
+        """
+        longest = [MAX_LABELS] * len(self.settings.dims)  # one chunk that spans such a file spans any file
+        variables = self._supplying_variables(path, supply)
+        chunk_lengths = tuple(_chunk_length(variable.sized(longest), dim) for variable in variables)
+        key = (id(supply), column, chunk_lengths)
+        if key not in self._known_edges:
+            bounds = supply.bounds
+            origin = bounds.origin[:, column]
+            step = bounds.step[:, column]
+            file_start = origin - step * bounds.start[:, column] + (step < 0)  # where each file's first chunk begins
+            by_schema = np.ones(max(supply.first_files) + 1, np.int64)
+            by_schema[list(supply.first_files)] = chunk_lengths
+            by_piece = by_schema[self.table.schemas[bounds.file]]
+            self._known_edges[key] = chunk_edges(end, origin, bounds.length[:, column], file_start, by_piece)
+        return self._known_edges[key]
 
 
-def _time_units(types: Sequence[DecodedType]) -> TimeUnits | None:
-    """None for values that are no times, or whose range is unknown."""
-    all_units = [decoded.time_units for decoded in types if decoded.time_units]
-    is_known = any(own.cftime for own in all_units) or all(own.unit != UNSEEN for own in all_units)
-    return TimeUnits.common(all_units) if all_units and is_known else None
+def _make_pieces(store: PieceStore, axes: tuple[int, ...], bounds: PieceBounds) -> Pieces:
+    """Return the pieces that have these bounds along some axes of an array."""
+    return Pieces(
+        store,
+        axes,
+        number=bounds.file,
+        start=bounds.start,
+        step=bounds.step,
+        length=bounds.length,
+        origin=bounds.origin,
+    )
+
+
+def _agreed_coordinates(variables: Sequence[VariableSchema], dims: Sequence[str]) -> dict[str, str]:
+    """Return the path of each dimension's coordinate, for the dimensions at which all schemas have the same one."""
+    coordinates = {}
+    for dim in dims:
+        paths = {variable.coordinate(dim) for variable in variables}
+        if len(paths) == 1:
+            coordinates[dim] = paths.pop()
+    return coordinates
 
 
 def _chunk_length(variable: VariableSchema, dim: str) -> int:
+    """Return the length of a variable's chunks along a dimension, or 1 if it does not have that dimension."""
     return variable.layout.chunks[variable.dims.index(dim)] if dim in variable.dims else 1

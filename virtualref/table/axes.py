@@ -1,13 +1,14 @@
-"""From the files' labels to positions along a combine dimension. All of it is vectorised over files."""
+"""Sorting the labels of all files into positions along a combine dimension. All of it is vectorised over files."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.chunks import Ints
+from virtualref.model.times import TimeUnits
 from virtualref.model.units import is_same_unit
 from virtualref.table.file_table import FileTable, distinct
 from virtualref.table.labels import key_dtype
@@ -15,125 +16,198 @@ from virtualref.table.pixels import is_raster, stated_rounding
 from virtualref.table.schema import Schema
 from virtualref.table.tiles import common_step, read_tiles, rounding_among
 
-_INDEX_BITS = 32  # an "index" key is the file's id, shifted by this, plus the position in the file
-NOWHERE = -2  # the position of a label that its file no longer supplies. It is next to no other
+_INDEX_BITS = 32  # under label="index", a key is the file's id shifted by this, plus the position in the file
+_LARGEST_EXACT_INTEGER = 1 << 53  # in a float64
+NOWHERE = -2  # the position of a label that its file does not supply. It is not next to any real position
 
 
 class Axis(NamedTuple):
-    """A combine dimension."""
+    """One combine dimension of the dataset: its labels, and where each file's labels lie along it."""
 
-    keys: np.ndarray  # ascending
-    type: DecodedType | None  # what the keys are, as for `Labels`
-    holders: tuple[Ints, Ints]  # for each key, a file that has it and its position there
-    widths: tuple[int, ...]  # of the floats among the files' labels, descending
-    positions: Ints  # of each label of each file, end to end
-    offsets: Ints  # by file, where its labels begin in `positions`; and then their end
-    rounding: float = 0  # labels that lie no further apart are one label
-    pixel_size: float = 0  # of a raster whose tiles agree in it
+    keys: np.ndarray  # the distinct labels, ascending, as in `Labels.keys`
+    type: DecodedType | None  # what the keys are, or None under label="index"
+    holders: tuple[Ints, Ints]  # for each key, a file that has it and its position in that file
+    widths: tuple[int, ...]  # the sizes in bytes of the float types among the files' labels, descending
+    positions: Ints  # the position on the axis of each label of each file, one file after the other
+    offsets: Ints  # by file, where its labels begin in `positions`, and last where they all end
+    rounding: float = 0  # labels that lie no further apart than this are one label
+    pixel_size: float = 0  # of a raster whose tiles agree on it, or else 0
 
     @classmethod
     def of(
         cls, table: FileTable, schemas: Mapping[int, Schema], axis: int, file: Ints, start: Ints, stop: Ints
     ) -> "Axis":
-        """Sort the labels in some ranges of files that have these `schemas`. Raise ValueError if they have no order."""
+        """Build an axis from the labels in some ranges of files. Raise ValueError if they have no common order.
+
+        Parameters
+        ----------
+        schemas
+            The schemas of those files, by number.
+        axis
+            The number of the combine dimension.
+        file, start, stop
+            For each range, its file and the positions in that file at which it begins and ends.
+        """
         lengths = table.lengths[:, axis]
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=offsets[1:])
-        if offsets[-1] == len(lengths):  # each file has one label, as is usual
-            items = file = distinct(file)
-            within = np.zeros(len(file), np.int64)
-        else:
-            opened, closed = (np.bincount(offsets[file] + at, minlength=offsets[-1] + 1) for at in (start, stop))
-            items = np.flatnonzero((opened - closed).cumsum())
-            file = np.repeat(np.arange(len(lengths)), lengths)[items]
-            within = items - offsets[file]
+        chosen = _choose_labels(lengths, offsets, file, start, stop)
+        files = chosen.files
+        places = chosen.places
+
         types = {number: schema.label_types[axis] for number, schema in schemas.items()}
-        common = common_label_type(list(types.values()))
-        keys = _keys(table, axis, file, within, types, common) if common else (file << _INDEX_BITS) + within
-        widths = {number: own.dtype.itemsize for number, own in types.items() if own and own.dtype.kind == "f"}
-        descending = tuple(sorted(set(widths.values()), reverse=True))
-        rounding, pixel_size = _spacing(table, axis, file)
-        if rounding and len(descending) > 1:  # or a narrow label would equal several wide ones
-            is_widest = np.isin(table.schemas[file], [number for number in widths if widths[number] == descending[0]])
-            keys[is_widest] = without_rounding(keys[is_widest], rounding)
-        for width in descending[1:]:
-            _widen(keys, table, table.schemas[file], widths, width)
+        common_type = common_label_type(list(types.values()))
+        known_types = {number: decoded for number, decoded in types.items() if decoded is not None}
+        keys = _read_keys(table, axis, chosen, known_types, common_type) if common_type else _index_keys(chosen)
+        widths = {
+            number: decoded.dtype.itemsize for number, decoded in known_types.items() if decoded.dtype.kind == "f"
+        }
+        descending_widths = tuple(sorted(set(widths.values()), reverse=True))
+        rounding, pixel_size = _find_spacing(table, axis, files)
+        if len(descending_widths) > 1:
+            _unify_float_widths(keys, table, table.schemas[files], widths, rounding)
         keys = without_rounding(keys, rounding)
+
         positions = np.full(offsets[-1], NOWHERE)
         if (keys[1:] > keys[:-1]).all():
-            positions[items] = np.arange(len(keys))
+            positions[chosen.numbers] = np.arange(len(keys))
         else:
-            keys, first, positions[items] = np.unique(keys, return_index=True, return_inverse=True)
-            file = file[first]
-            within = within[first]
-        return cls(keys, common, (file, within), descending, positions, offsets, rounding, pixel_size)
+            keys, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+            positions[chosen.numbers] = inverse
+            files = files[firsts]
+            places = places[firsts]
+        return cls(keys, common_type, (files, places), descending_widths, positions, offsets, rounding, pixel_size)
 
 
-def _spacing(table: FileTable, axis: int, files: Ints) -> tuple[float, float]:
+class _ChosenLabels(NamedTuple):
+    """Some labels of some files along one axis, with a row for each label."""
+
+    numbers: Ints  # its position among the labels of all files, one file after the other
+    files: Ints
+    places: Ints  # its position in its file
+
+
+def _choose_labels(lengths: Ints, offsets: Ints, file: Ints, start: Ints, stop: Ints) -> _ChosenLabels:
+    """Return each label that lies in any of some ranges, once. `lengths` and `offsets` are by file."""
+    if offsets[-1] == len(lengths):  # each file has one label, as is usual
+        files = distinct(file)
+        return _ChosenLabels(numbers=files, files=files, places=np.zeros(len(files), np.int64))
+    range_starts = np.bincount(offsets[file] + start, minlength=offsets[-1] + 1)
+    range_stops = np.bincount(offsets[file] + stop, minlength=offsets[-1] + 1)
+    covering_ranges = (range_starts - range_stops).cumsum()
+    numbers = np.flatnonzero(covering_ranges)
+    files = np.repeat(np.arange(len(lengths)), lengths)[numbers]
+    return _ChosenLabels(numbers=numbers, files=files, places=numbers - offsets[files])
+
+
+def _find_spacing(table: FileTable, axis: int, files: Ints) -> tuple[float, float]:
     """Return `Axis.rounding` and `Axis.pixel_size` for some files, which may repeat."""
     dim = table.settings.dims[axis]
     attrs = table.template.labels.get(dim, {})
     if dim not in table.template.pixel_dims:
         return stated_rounding(attrs), 0
     tiles = dict.fromkeys(read_tiles(table, axis, distinct(files)).values())
-    has_a_transform = is_raster(attrs) and all(tile.dtype.kind == "f" for tile in tiles)
-    return rounding_among(tiles, attrs), common_step(tiles) if has_a_transform else 0
+    has_transform = is_raster(attrs) and all(tile.dtype.kind == "f" for tile in tiles)
+    pixel_size = common_step(tiles) if has_transform else 0
+    return rounding_among(tiles, attrs), pixel_size
 
 
 def without_rounding(keys: np.ndarray, rounding: float) -> np.ndarray:
-    """Replace the keys that lie no further apart than `rounding` with the first of them."""
+    """Return the keys with each cluster that lies no further apart than `rounding` replaced by its first key.
+
+    >>> without_rounding(np.array([1.001, 2.0, 1.0]), 0.01).tolist()
+    [1.001, 2.0, 1.001]
+    """
     if keys.dtype.kind != "f" or not rounding or not len(keys):
         return keys
-    ordered, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    begins = np.diff(ordered, prepend=-np.inf) > rounding
-    return keys[np.minimum.reduceat(first, np.flatnonzero(begins))][begins.cumsum() - 1][inverse]
+    ordered, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    begins_cluster = np.diff(ordered, prepend=-np.inf) > rounding
+    cluster_keys = keys[np.minimum.reduceat(firsts, np.flatnonzero(begins_cluster))]
+    clusters = begins_cluster.cumsum() - 1
+    rounded: np.ndarray = cluster_keys[clusters][inverse]
+    return rounded
 
 
 def common_label_type(types: Sequence[DecodedType | None]) -> DecodedType | None:
-    """The type that all these labels are kept as. Raises ValueError if there is none."""
+    """Return the type in which labels of all these types can be compared. Raise ValueError if there is none.
+
+    None stands for the positions that label="index" gives.
+    """
     known = [decoded for decoded in types if decoded is not None]
     if not known:
         return None
     if len(known) < len(types):
         raise ValueError("only some of the files have labels")
-    stated = [(decoded.units, decoded.calendar) for decoded in known if decoded.units]
-    if any(calendar != stated[0][1] or not is_same_unit(units, stated[0][0]) for units, calendar in stated):
-        raise ValueError("the units differ")
-    (dtype, time_units) = CommonType.common(known)
-    described = max(known, key=lambda own: bool(own.units))
-    return DecodedType(dtype, dtype, time_units, described.units, described.calendar)
+    with_units = [decoded for decoded in known if decoded.units]
+    first = with_units[0] if with_units else known[0]
+    for decoded in with_units:
+        if decoded.calendar != first.calendar or not is_same_unit(decoded.units, first.units):
+            raise ValueError("the units differ")
+    dtype, time_units = CommonType.common(known)
+    return DecodedType(dtype, dtype, time_units, first.units, first.calendar)
 
 
-def _keys(
-    table: FileTable, axis: int, file: Ints, within: Ints, types: Mapping[int, Any], common: DecodedType
+def _index_keys(chosen: _ChosenLabels) -> Ints:
+    """Return keys for label="index", which put files in the order of their ids."""
+    return (chosen.files << _INDEX_BITS) + chosen.places
+
+
+def _read_keys(
+    table: FileTable, axis: int, chosen: _ChosenLabels, types: Mapping[int, DecodedType], common_type: DecodedType
 ) -> np.ndarray:
-    """Some labels of some files, as keys of the `common` type."""
-    keys = np.empty(len(file), key_dtype(common))
-    alike = defaultdict(list)
-    for number, own in types.items():
-        alike[key_dtype(own), own.time_units and own.time_units.finest].append(number)
-    for (dtype, time_units), numbers in alike.items():
-        rows = np.isin(table.schemas[file], numbers) if len(alike) > 1 else slice(None)
-        own = table.labels(axis, file[rows], within[rows], dtype)
-        if dtype != keys.dtype and (np.abs(own) > 1 << 53).any():
-            raise ValueError("integers this large cannot be told apart as floats")
-        keys[rows] = common.time_units.finest.convert(own, time_units) if common.time_units else own
+    """Return some labels as keys of their common type. `types` has the labels' own types, by schema number."""
+    keys = np.empty(len(chosen.files), key_dtype(common_type))
+    schemas_by_key_type: dict[tuple[np.dtype, TimeUnits | None], list[int]] = defaultdict(list)
+    for number, decoded in types.items():
+        tick_units = decoded.time_units.finest if decoded.time_units else None
+        schemas_by_key_type[key_dtype(decoded), tick_units].append(number)
+    for (dtype, tick_units), numbers in schemas_by_key_type.items():
+        rows = np.isin(table.schemas[chosen.files], numbers) if len(schemas_by_key_type) > 1 else slice(None)
+        file_keys = table.labels(axis, chosen.files[rows], chosen.places[rows], dtype)
+        if dtype != keys.dtype and (np.abs(file_keys) > _LARGEST_EXACT_INTEGER).any():
+            raise ValueError("integers this large cannot be distinguished as floats")
+        if common_type.time_units and tick_units:
+            file_keys = common_type.time_units.finest.convert(file_keys, tick_units)
+        keys[rows] = file_keys
     return keys.astype(str) if keys.dtype == object else keys
 
 
-def _widen(keys: np.ndarray, table: FileTable, schemas: np.ndarray, widths: dict[int, int], width: int) -> None:
-    """A float label of one `width` becomes the wider one that is equal to it in its own type, if there is one."""
+def _unify_float_widths(
+    keys: np.ndarray, table: FileTable, schemas: np.ndarray, widths: Mapping[int, int], rounding: float
+) -> None:
+    """Change keys in place so that labels of different float types are equal if they mean the same value.
+
+    `schemas` has the schema number of each key, and `widths` the size of each schema's float type.
+    """
+    widest, *narrower = sorted(set(widths.values()), reverse=True)
+    if rounding:  # otherwise a narrow label could equal several wide ones that differ only by rounding
+        is_widest = np.isin(schemas, [number for number in widths if widths[number] == widest])
+        keys[is_widest] = without_rounding(keys[is_widest], rounding)
+    for width in narrower:
+        _widen(keys, table, schemas, widths, width)
+
+
+def _widen(keys: np.ndarray, table: FileTable, schemas: np.ndarray, widths: Mapping[int, int], width: int) -> None:
+    """Replace in place each float key of one width with the wider key that equals it in its own type, if any does.
+
+    Raise ValueError if several wider keys do. The other parameters are as for `_unify_float_widths`.
+    """
+    narrow_type = np.dtype(f"f{width}")
     is_wider = np.isin(schemas, [number for number in widths if widths[number] > width])
     rows = np.flatnonzero(np.isin(schemas, [number for number in widths if widths[number] == width]))
+    # Catalog format 1 compared labels exactly, and labels that it kept apart must stay apart.
     is_exact = np.isin(schemas, [number for number in widths if not table.schema(number).widens_labels])
-    wide = np.unique(keys[is_wider])
+    wide_keys = np.unique(keys[is_wider])
     with np.errstate(over="ignore"):
-        rounded = wide.astype(f"f{width}")
-        apart = keys[is_wider & is_exact].astype(f"f{width}")
-    rows = rows[~(is_exact[rows] & np.isin(keys[rows], apart))]
-    narrow = keys[rows].astype(rounded.dtype)
-    first = rounded.searchsorted(narrow)
-    stop = rounded.searchsorted(narrow, "right")
-    if len(at := first[stop - first > 1]):
-        raise ValueError(f"the {rounded.dtype} label {rounded[at[0]]!s} is both {wide[at[0]]} and {wide[at[0] + 1]}")
-    keys[rows[stop > first]] = wide[first[stop > first]]
+        narrowed = wide_keys.astype(narrow_type)
+        kept_apart = keys[is_wider & is_exact].astype(narrow_type)
+    rows = rows[~(is_exact[rows] & np.isin(keys[rows], kept_apart))]
+    narrow_keys = keys[rows].astype(narrow_type)
+    first_match = narrowed.searchsorted(narrow_keys)
+    match_count = narrowed.searchsorted(narrow_keys, "right") - first_match
+    if (match_count > 1).any():
+        position = first_match[match_count > 1][0]
+        lower, higher = wide_keys[position : position + 2]
+        raise ValueError(f"the {narrow_type} label {narrowed[position]!s} is both {lower} and {higher}")
+    has_match = match_count > 0
+    keys[rows[has_match]] = wide_keys[first_match[has_match]]

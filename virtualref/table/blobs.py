@@ -1,4 +1,8 @@
-"""Schemas, templates and chunk tables as the bytes that a catalog stores."""
+"""Schemas and templates as blobs of JSON.
+
+The keys are the stored format, which docs/reference/catalog-format.md specifies. So they are written out here, and
+never taken from the name of a field.
+"""
 
 import base64
 import json
@@ -18,7 +22,7 @@ _SCHEMA_VERSION = 2  # the catalog format that last changed what a schema holds
 
 
 def dump_schema(schema: Schema) -> bytes:
-    """Encode a schema. The keys are the stored format, so they are spelled out and never taken from a field's name."""
+    """Encode a schema as a blob. Equal schemas give equal bytes."""
     scope = schema.scope
     document = {
         "version": _SCHEMA_VERSION,
@@ -33,13 +37,14 @@ def dump_schema(schema: Schema) -> bytes:
         "group": schema.group,
         "knows_dropped": schema.knows_dropped,
         "widens_labels": schema.widens_labels,
-        "label_kinds": [decoded and decoded.to_json() for decoded in schema.label_types],
+        "label_kinds": [decoded.to_json() if decoded else None for decoded in schema.label_types],
     }
     return dumps(document).encode()
 
 
 @lru_cache(maxsize=1024)
 def load_schema(data: bytes) -> Schema:
+    """Decode the blob of a schema, of any catalog format. The cache makes equal blobs give the same object."""
     document = json.loads(data)
     if "version" not in document:
         document = format1_schemas.upgrade_schema(document)
@@ -51,7 +56,7 @@ def load_schema(data: bytes) -> Schema:
         groups=tuple(document["groups"]),
         skipped=document["skipped"],
         directions=document["directions"],
-        label_types=tuple(kind and DecodedType.from_json(kind) for kind in document["label_kinds"]),
+        label_types=tuple(DecodedType.from_json(kind) if kind else None for kind in document["label_kinds"]),
         label_variables=tuple(document["label_variables"]),
         lacks=tuple(document["lacks"]),
         group=document["group"],
@@ -61,6 +66,8 @@ def load_schema(data: bytes) -> Schema:
 
 
 def _variable_to_json(variable: VariableSchema) -> dict[str, Any]:
+    """Return the JSON object that stands for one variable in the blob of a schema."""
+    optional_keys = {"keys": variable.parameter_ids} if variable.parameter_ids else {}
     return {
         "dataset": variable.dataset,
         "dims": variable.dims,
@@ -74,7 +81,7 @@ def _variable_to_json(variable: VariableSchema) -> dict[str, Any]:
         "omits_fill": variable.omits_fill,
         "fixed": variable.fixed,
         "is_recoded": variable.is_recoded,
-        **({"keys": variable.keys} if variable.keys else {}),
+        **optional_keys,
         "characters": variable.characters,
         "home": variable.home,
         "own_lengths": variable.own_lengths,
@@ -83,6 +90,7 @@ def _variable_to_json(variable: VariableSchema) -> dict[str, Any]:
 
 
 def _variable_from_json(document: Mapping[str, Any]) -> VariableSchema:
+    """Decode the JSON object of one variable. Keys that earlier formats did not have get their defaults."""
     return VariableSchema(
         dataset=document["dataset"],
         dims=tuple(document["dims"]),
@@ -96,7 +104,7 @@ def _variable_from_json(document: Mapping[str, Any]) -> VariableSchema:
         omits_fill=document["omits_fill"],
         fixed=tuple(map(tuple, document.get("fixed", ()))),
         is_recoded=document.get("is_recoded", False),
-        keys=tuple(document.get("keys", ())),
+        parameter_ids=tuple(document.get("keys", ())),
         type=DecodedType.from_json(document["kind"]),
         characters=document["characters"],
         home=document["home"],
@@ -105,6 +113,7 @@ def _variable_from_json(document: Mapping[str, Any]) -> VariableSchema:
 
 
 def dump_template(template: FirstFileMetadata) -> bytes:
+    """Encode a table's template as a blob."""
     document = {
         "variables": {path: [pinned.dims, attrs_to_json(pinned.attrs)] for path, pinned in template.variables.items()},
         "groups": {path: attrs_to_json(attrs) for path, attrs in template.groups.items()},
@@ -116,14 +125,16 @@ def dump_template(template: FirstFileMetadata) -> bytes:
 
 
 def load_template(data: bytes) -> FirstFileMetadata:
+    """Decode the blob of a table's template."""
     document = json.loads(data)
+    variables = {
+        path: PinnedVariable(tuple(dims), attrs_from_json(attrs))
+        for path, (dims, attrs) in document["variables"].items()
+    }
     return FirstFileMetadata(
-        {
-            path: PinnedVariable(tuple(dims), attrs_from_json(attrs))
-            for path, (dims, attrs) in document["variables"].items()
-        },
-        {path: attrs_from_json(attrs) for path, attrs in document["groups"].items()},
-        document["directions"],
-        {dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
-        document.get("is_current", False),
+        variables=variables,
+        groups={path: attrs_from_json(attrs) for path, attrs in document["groups"].items()},
+        directions=document["directions"],
+        labels={dim: attrs_from_json(attrs) for dim, attrs in document["labels"].items()},
+        is_current=document.get("is_current", False),
     )

@@ -22,6 +22,18 @@ class Boxes(NamedTuple):
     absent: Ints  # a position in `absences`
     absences: list[frozenset[str]]  # the distinct sets of variables that are absent from a box. The first is empty
 
+    def take(self, rows: np.ndarray) -> "Boxes":
+        """Return the boxes that some row numbers, or a mask, select."""
+        return Boxes(
+            file=self.file[rows],
+            number=self.number[rows],
+            start=self.start[rows],
+            stop=self.stop[rows],
+            priority=self.priority[rows],
+            absent=self.absent[rows],
+            absences=self.absences,
+        )
+
 
 def load_boxes(ledger: Ledger, lengths: Ints) -> Boxes:
     """Decode the boxes of all files. `lengths` has each file's number of labels along each combine dimension."""

@@ -162,7 +162,7 @@ class FileTable:
         names = {}
         for schema in reversed(self.all_schemas.values()):
             for variable in schema.variables.values():
-                names.update(dict.fromkeys(variable.keys, split_path(variable.dataset)[1]))
+                names.update(dict.fromkeys(variable.parameter_ids, split_path(variable.dataset)[1]))
         # The first scanner of images gave every image the same name, which later files must then keep.
         all_traits = (traits_of(schema.format) for schema in self.all_schemas.values())
         if any(traits.has_bands and traits.needs_rescan for traits in all_traits):

@@ -97,8 +97,9 @@ class Ledger:
         """Return, by file, whether its URL starts with a prefix."""
         import pyarrow.compute as pc  # slow to import
 
-        by_row: np.ndarray = pc.starts_with(self._all_rows(["url"])["url"], url_to_bytes(prefix)).to_numpy()
-        return by_row[self._current_rows]
+        by_row = pc.starts_with(self._all_rows(["url"])["url"], url_to_bytes(prefix)).to_numpy()
+        by_file: np.ndarray = by_row[self._current_rows]
+        return by_file
 
     # Some files
 

@@ -1,7 +1,7 @@
-"""The x, y and grid mapping of a GRIB grid, which state in other terms what its latitudes and longitudes do.
+"""The x, y and grid mapping of a GRIB grid, which together are its *map*.
 
-So files are compared by their latitudes and longitudes alone, and what the settings say of those holds for all five.
-Files that were appended under catalog format 2 have no others.
+The map only restates the grid's latitudes and longitudes. So files are compared by those alone, and what the settings
+say about those also holds for the map. Files that were appended under catalog format 2 have no map.
 """
 
 from collections import defaultdict
@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from virtualref.formats.traits import traits_of
 from virtualref.model.linking import unchanged, with_names_replaced
 from virtualref.model.source import Source
 from virtualref.model.stored import StoredArray, is_named, join_path, split_path
@@ -27,36 +28,38 @@ class GridCoordinates(NamedTuple):
 
     group: str
     places: tuple[str, ...]  # the latitudes, and then the longitudes
-    axes: tuple[str, ...]
-    mapping: tuple[str, ...]
+    axes: tuple[str, ...]  # x, and then y
+    mapping: tuple[str, ...]  # the grid mapping, if there is one
     dims: tuple[str, ...]  # of a field's rows and columns
     latitude: str  # or "", if it was dropped
 
 
 class MapRoles(NamedTuple):
+    """What becomes of the x, y and grid mapping of a file's grids. Those in neither set are ordinary variables."""
+
     implied: frozenset[str]  # the paths that need no comparison of their own
-    left_out: frozenset[str]  # those that are not shown, since each file may lie elsewhere
+    left_out: frozenset[str]  # the paths that are not shown, because each file may lie elsewhere
 
 
 @lru_cache(maxsize=256)
 def grib_grids(schema: Schema) -> list[GridCoordinates]:
-    """Return the grid of each group of a GRIB file, and none for another format."""
-    if not _is_grib(schema.format):
+    """Return the grid of each group of a GRIB file. For a format whose map is not derived, the list is empty."""
+    if not traits_of(schema.format).has_derived_map:
         return []
     paths: dict[str, dict[str, str]] = defaultdict(dict)
     dims = {}
     for path, variable in schema.variables.items():
         group = split_path(path)[0]
-        if variable.keys:
+        if variable.parameter_ids:
             dims[group] = variable.dims[-2:]
         else:
             paths[group][split_path(variable.dataset)[1]] = path
     return [
         GridCoordinates(
             group=group,
-            places=_present(_PLACES, by_name),
-            axes=_present(_AXES, by_name),
-            mapping=_present([_MAPPING], by_name),
+            places=_paths_of(_PLACES, by_name),
+            axes=_paths_of(_AXES, by_name),
+            mapping=_paths_of([_MAPPING], by_name),
             dims=dims.get(group, ()),
             latitude=by_name.get("latitude", ""),
         )
@@ -64,17 +67,14 @@ def grib_grids(schema: Schema) -> list[GridCoordinates]:
     ]
 
 
-def _is_grib(format_name: str) -> bool:
-    return format_name.partition("/")[0] == "grib"  # its version and any compression follow
-
-
-def _present(names: Iterable[str], paths: Mapping[str, str]) -> tuple[str, ...]:
+def _paths_of(names: Iterable[str], paths: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the paths of those of some coordinates that a group has. `paths` is by their names in the file."""
     return tuple(paths[name] for name in names if name in paths)
 
 
 def is_map_axis(source: Source, coordinate: StoredArray) -> bool:
-    """Tell whether a coordinate is the x or the y of a GRIB grid."""
-    return _is_grib(source.format) and split_path(coordinate.dataset)[1] in _AXES
+    """Return whether a coordinate is the x or the y of a GRIB grid."""
+    return traits_of(source.format).has_derived_map and split_path(coordinate.dataset)[1] in _AXES
 
 
 def map_roles(schema: Schema, settings: Settings) -> MapRoles:
@@ -85,7 +85,8 @@ def map_roles(schema: Schema, settings: Settings) -> MapRoles:
         is_mosaic = any(dim in settings.dims for dim in grid.dims)
         if is_mosaic or any(is_named(path, settings.expand) for path in grid.axes):
             continue  # each file's own x and y are kept, so all must be in one CRS
-        shared = [path for path in grid.places if not is_named(path, (*settings.expand, *settings.drop_variables))]
+        not_shared = (*settings.expand, *settings.drop_variables)
+        shared = [path for path in grid.places if not is_named(path, not_shared)]
         if len(shared) < len(_PLACES):
             left_out.update(grid.axes, grid.mapping)
         elif any(dim in settings.ragged for dim in grid.dims):
@@ -107,20 +108,24 @@ def without_unfounded_maps(
     for schema in schemas:
         unfounded |= map_roles(schema, settings).left_out
         for grid in grib_grids(schema):
-            has_no_map = [path for path in grid.places if not suppliers.setdefault(path, grid).axes]
-            is_unchecked = any(is_named(path, settings.identical) for path in has_no_map)
+            for path in grid.places:
+                suppliers.setdefault(path, grid)
+            supplied_without_map = [path for path in grid.places if not suppliers[path].axes]
+            is_unchecked = any(is_named(path, settings.identical) for path in supplied_without_map)
             is_too_short = any(path in arrays and arrays[path].has_gaps for path in grid.axes)
-            if grid.axes and has_no_map and (is_unchecked or is_too_short):
+            if grid.axes and supplied_without_map and (is_unchecked or is_too_short):
                 unfounded.update(grid.axes, grid.mapping)
     if not unfounded:
         return dict(arrays)
-    return {path: _unlinked(array, unfounded) for path, array in arrays.items() if path not in unfounded}
+    return {path: _without_links(array, unfounded) for path, array in arrays.items() if path not in unfounded}
 
 
-def _unlinked(array: VirtualArray, paths: set[str]) -> VirtualArray:
+def _without_links(array: VirtualArray, paths: set[str]) -> VirtualArray:
+    """Return an array whose attributes, such as `coordinates`, do not name any of these paths."""
     remaining = partial(_remaining_name, split_path(array.name)[0], paths)
     return replace(array, attrs=with_names_replaced(array.attrs, variable=remaining, dimension=unchanged))
 
 
-def _remaining_name(group: str, gone: set[str], name: str) -> str:
-    return "" if join_path(group, name) in gone else name
+def _remaining_name(group: str, removed: set[str], name: str) -> str:
+    """Return a name that an attribute in a group refers to, or "" if that variable has been removed."""
+    return "" if join_path(group, name) in removed else name

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Sequence
 
-from virtualref.errors import UsageError
+from virtualref.errors import Remedy, UsageError, Wording, options
 from virtualref.storage import urls
 
 _NUMBER = re.compile(r"([0-9]+)")
@@ -12,23 +12,32 @@ _TRAILING_ZEROS = re.compile(r"(?<=[0-9])(\.0+)+$")
 
 
 def check_rule(rule: str) -> None:
-    """Raise UsageError unless the text is a rule."""
+    """Raise UsageError unless the text is a valid rule for `prefer`."""
     kind, _, argument = str(rule).partition(":")
     if not isinstance(rule, str) or kind not in ("not", "highest") or not argument:
-        raise UsageError(
-            f"prefer={rule!r} is no rule. Give 'not:GLOB', as in 'not:*_preliminary*', or 'highest:PATTERN', as in "
-            r"'highest:/v(\d+)/'."
+        raise _invalid_rule(
+            rule,
+            "is not a rule",
+            Remedy("To avoid some files, give 'not:GLOB', as in 'not:*_preliminary*'."),
+            Remedy(r"To take the highest version, give 'highest:PATTERN', as in 'highest:/v(\d+)/'."),
         )
+    if kind != "highest":
+        return
     try:
-        groups = re.compile(argument).groups if kind == "highest" else 1
+        pattern = re.compile(argument)
     except re.error as error:
-        raise UsageError(f"prefer={rule!r} is not a valid regular expression: {error}") from error
-    if groups != 1:
-        raise UsageError(f"prefer={rule!r} must have exactly one group in parentheses, around what is compared")
+        raise _invalid_rule(rule, f"is not a valid regular expression: {error}") from error
+    if pattern.groups != 1:
+        raise _invalid_rule(rule, "must have exactly one group in parentheses, around what is compared")
+
+
+def _invalid_rule(rule: str, problem: str, *remedies: Remedy) -> UsageError:
+    """Return the error for a value of `prefer` that is not a valid rule."""
+    return UsageError(Wording(options(prefer=rule), f" {problem}."), facts={"option": "prefer"}, remedies=remedies)
 
 
 def is_preferred(rules: Sequence[str], url: str, other: str) -> bool | None:
-    r"""Tell whether `url` wins over `other` by the first rule that tells them apart. Return None if none does.
+    r"""Return whether `url` wins over `other` by the first rule that distinguishes them, or None if none does.
 
     >>> rules = ["not:*_preliminary*", r"highest:/v(\d+)/"]
     >>> is_preferred(rules, "/v10/a.nc", "/v9/a.nc"), is_preferred(rules, "/v10/a_preliminary.nc", "/v9/a.nc")
@@ -49,18 +58,21 @@ def is_preferred(rules: Sequence[str], url: str, other: str) -> bool | None:
 
 
 def _matches(url: str, glob: str) -> bool:
-    """Tell whether a glob matches all of a URL, or the name of its file. A star also matches slashes."""
+    """Return whether a glob matches all of a URL, or the name of its file. A star also matches slashes."""
     plain = url if urls.is_local(url) else urls.decoded(url, urls.without_query(url))
     return any(fnmatch.fnmatchcase(text, glob) for text in (url, plain, urls.file_name(url)))
 
 
 def _has_higher_group(pattern: str, url: str, other: str) -> bool | None:
-    """Compare the groups of the matches in order, so that a version in a shared parent folder hides no later one."""
-    for ours, theirs in zip(re.findall(pattern, url), re.findall(pattern, other), strict=False):
-        our_version = _parse_version(ours)
-        their_version = _parse_version(theirs)
-        if our_version != their_version:
-            return our_version > their_version
+    """Return whether a pattern finds a higher version in `url` than in `other`, or None if it finds no difference.
+
+    All matches are compared in order, so that a version in a shared parent folder does not hide a later one.
+    """
+    for text, other_text in zip(re.findall(pattern, url), re.findall(pattern, other), strict=False):
+        version = _parse_version(text)
+        other_version = _parse_version(other_text)
+        if version != other_version:
+            return version > other_version
     return None
 
 

@@ -1,7 +1,7 @@
-"""At which of its cells a file has each variable.
+"""Finding the cells at which a file has each variable.
 
-A variable is absent where none of its chunks were written, and the fill that stands in for them means "missing". So
-does netCDF's default fill, though xarray shows it as a number.
+A variable is *absent* where none of its chunks were written, and the fill value that stands in for them means
+"missing". netCDF's default fill counts as missing too, although xarray shows it as a number.
 """
 
 import math
@@ -11,10 +11,10 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from virtualref.errors import CombineError
+from virtualref.errors import CombineError, Remedy
 from virtualref.formats.netcdf import DEFAULT_FILLS
 from virtualref.model.cf import decode
-from virtualref.model.chunks import Ints
+from virtualref.model.chunks import ChunkManifest, Ints
 from virtualref.model.layout import Encoding
 from virtualref.model.stored import Scan, StoredArray
 from virtualref.table.cells import MAX_BOXES, REMOVED, Cells
@@ -25,34 +25,41 @@ _NETCDF_FILLS = {kind: fill for kind, fill in DEFAULT_FILLS.items() if kind not 
 
 
 def find_cells(scan: Scan, arrays: Mapping[str, StoredArray], dims: Sequence[str], lengths: Sequence[int]) -> Cells:
-    """`arrays` are the variables of the scan that can be absent, and `lengths` are the file's along `dims`."""
-    cells = _given_cells(scan, dims, lengths)
+    """Return a file's cells, cut into boxes according to where each variable was written.
+
+    `arrays` are the variables of the scan that can be absent, and `lengths` are the file's along the combine `dims`.
+    """
+    cells = _earlier_cells(scan, dims, lengths)
     url = scan.source.url
     sparse = {path: array for path, array in arrays.items() if has_unwritten_fields(array)}
-    layers = {path: written_cells(url, array, dims, lengths) for path, array in sparse.items()}
-    if not layers:
+    written = {path: written_cells(url, array, dims, lengths) for path, array in sparse.items()}
+    if not written:
         return cells
-    grids = [one.edges for one in (cells, *layers.values())]
-    edges = [reduce(np.union1d, along) for along in zip(*grids, strict=True)]
-    _check_count(url, edges)
-    absent = {path: layer.cut(edges).priority == REMOVED for path, layer in layers.items()}
+    grids = [layer.edges for layer in (cells, *written.values())]
+    edges = [reduce(np.union1d, axis_edges) for axis_edges in zip(*grids, strict=True)]
+    _check_box_count(url, edges)
+    absent = {path: layer.cut(edges).priority == REMOVED for path, layer in written.items()}
     return cells.cut(edges)._replace(absent=absent)
 
 
-def _given_cells(scan: Scan, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
-    """With the priorities that a file had where it was combined before, which may have been along fewer dimensions."""
-    cells = Cells.whole(lengths)
+def _earlier_cells(scan: Scan, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
+    """Return a file's cells with the priorities that they had where it was combined before, or else as one box.
+
+    The file may have been combined along fewer dimensions there, and in another order.
+    """
+    whole = Cells.whole(lengths)
     if not isinstance(scan, LabelledScan) or scan.cells is None:
-        return cells
-    edges = dict(zip(scan.labels, scan.cells.edges, strict=True))
-    priority = scan.cells.priority
-    order = [*edges, *(dim for dim in dims if dim not in edges)]
-    priority = priority.reshape(priority.shape + (1,) * (len(dims) - len(edges))).transpose([*map(order.index, dims)])
-    return Cells(tuple(map(edges.get, dims, cells.edges)), priority, {})
+        return whole
+    earlier_edges = dict(zip(scan.labels, scan.cells.edges, strict=True))
+    new_dims = [dim for dim in dims if dim not in earlier_edges]
+    priority = scan.cells.priority.reshape(scan.cells.priority.shape + (1,) * len(new_dims))
+    priority_dims = [*earlier_edges, *new_dims]
+    edges = tuple(earlier_edges.get(dim, uncut) for dim, uncut in zip(dims, whole.edges, strict=True))
+    return Cells(edges, priority.transpose([priority_dims.index(dim) for dim in dims]), {})
 
 
 def has_unwritten_fields(array: StoredArray) -> bool:
-    """Tell whether some of an array was never written, and none of that stands for a value."""
+    """Return whether part of an array was never written, and all of that part counts as missing."""
     layout = array.layout
     fills = _unwritten_values(array)
     return bool(fills) and all(
@@ -61,7 +68,7 @@ def has_unwritten_fields(array: StoredArray) -> bool:
 
 
 def is_netcdf_default(element: bytes | None, dtype: np.dtype) -> bool:
-    """Tell whether one stored element is netCDF's default fill for its type."""
+    """Return whether one stored element is netCDF's default fill for its type."""
     default = _NETCDF_FILLS.get(dtype.str[1:])
     return default is not None and element == np.array(default, dtype).tobytes()
 
@@ -81,39 +88,56 @@ def _unwritten_values(array: StoredArray) -> list[bytes]:
 
 @lru_cache(maxsize=256)
 def is_missing(element: bytes, dtype: np.dtype, encoding: Encoding) -> bool:
-    """Tell whether one stored element is decoded as a missing value."""
+    """Return whether one stored element is decoded as a missing value."""
     with warnings.catch_warnings(action="ignore"):
         value = decode(np.frombuffer(element, dtype), encoding)[0]
     return value is None or bool(value != value)
 
 
 def written_cells(url: str, array: StoredArray, dims: Sequence[str], lengths: Sequence[int]) -> Cells:
-    """Return the cells of a file that had only this variable: REMOVED where it has no chunk."""
-    table = array.table
+    """Return the cells that a file would have with only this variable: their priority is REMOVED where it has no chunk.
+
+    `lengths` are the file's along the combine `dims`.
+    """
+    chunks = _shown_chunks(array)
     edges = []
-    boxes = []
-    for axis, position in array.fixed if len(table) else ():
-        along = np.unravel_index(table.index, array.grid)[axis]
-        table = table.take(np.flatnonzero(along == position // array.layout.chunks[axis]))
+    written_boxes = []
     for dim, length in zip(dims, lengths, strict=True):
-        start = np.zeros_like(table.index)
-        stop = np.full(1, length)
-        if dim in array.dims and len(table):
+        if dim in array.dims and len(chunks):
             axis = array.dims.index(dim)
-            chunks = array.layout.chunks
-            start = np.unravel_index(table.index, array.grid)[axis] * chunks[axis]
-            stop = np.minimum(start + chunks[axis], (array.extent or array.shape)[axis])
-        edges.append(np.unique(np.concatenate([[0, length], start, stop])))
-        boxes.append(edges[-1].searchsorted(start))
-    _check_count(url, edges)
-    priority = np.full([len(along) - 1 for along in edges], REMOVED, np.int32)
-    priority[tuple(boxes)] = 0
+            chunk_length = array.layout.chunks[axis]
+            starts = np.unravel_index(chunks.index, array.grid)[axis] * chunk_length
+            stops = np.minimum(starts + chunk_length, (array.extent or array.shape)[axis])
+        else:
+            starts = np.zeros_like(chunks.index)
+            stops = np.full(1, length)
+        axis_edges = np.unique(np.concatenate([[0, length], starts, stops]))
+        edges.append(axis_edges)
+        written_boxes.append(axis_edges.searchsorted(starts))
+    _check_box_count(url, edges)
+    priority = np.full([len(axis_edges) - 1 for axis_edges in edges], REMOVED, np.int32)
+    priority[tuple(written_boxes)] = 0
     return Cells(tuple(edges), priority, {}).joined()
 
 
-def _check_count(url: str, edges: Sequence[Ints]) -> None:
-    if math.prod(len(along) - 1 for along in edges) > MAX_BOXES:
+def _shown_chunks(array: StoredArray) -> ChunkManifest:
+    """Return an array's written chunks, without those that lie beside the positions that `isel` has fixed."""
+    chunks = array.table
+    if not len(chunks):
+        return chunks
+    for axis, position in array.fixed:
+        grid_positions = np.unravel_index(chunks.index, array.grid)[axis]
+        chunks = chunks.take(np.flatnonzero(grid_positions == position // array.layout.chunks[axis]))
+    return chunks
+
+
+def _check_box_count(url: str, edges: Sequence[Ints]) -> None:
+    """Raise CombineError if these edges cut a file into more boxes than it may have."""
+    if math.prod(len(axis_edges) - 1 for axis_edges in edges) > MAX_BOXES:
         raise CombineError(
             f"cannot place {url}: its written chunks are so scattered that they cut it into more than {MAX_BOXES} "
-            "boxes. Combine along fewer dimensions, or leave it out."
+            "boxes.",
+            code="limit-exceeded",
+            facts={"url": url},
+            remedies=[Remedy("Combine along fewer dimensions."), Remedy("Leave the file out.", loses=True)],
         )

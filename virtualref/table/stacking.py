@@ -8,18 +8,19 @@ from virtualref.table.settings import Settings
 def stacking_dims(variable: VariableSchema, settings: Settings) -> list[str]:
     """Return the dimensions, other than the combine dimensions, along which a writer can leave out whole fields.
 
-    The others span one field, of which a writer may leave out the tiles that have no values. By convention they are
-    the last two, but a grid is not stored with a chunk for each of its rows unless its name says what it is.
+    The remaining dimensions span one field, in which a writer may leave out the tiles that have no values. By
+    convention they are the last two. But one with a chunk for each label is taken for part of the grid only if its
+    name is horizontal, because grids are rarely stored row by row.
     """
-    is_fields = bool(variable.keys)  # as in GRIB, where each chunk is one field
-    inner = [dim for dim in variable.value_dims if dim not in settings.dims and variable.dims.count(dim) == 1]
+    each_chunk_is_a_field = bool(variable.parameter_ids)  # as in GRIB
+    inner_dims = [dim for dim in variable.value_dims if dim not in settings.dims and variable.dims.count(dim) == 1]
     dims = []
-    for dim in inner:
+    for dim in inner_dims:
         axis = variable.dims.index(dim)
-        chunk = variable.layout.chunks[axis]
-        has_own_chunks = chunk == 1 and bool(variable.coordinate(dim))
-        is_split = chunk < variable.shape[axis] or (is_fields and has_own_chunks)
-        may_be_grid = is_horizontal(dim, {}) or (dim in inner[-2:] and not has_own_chunks)
+        chunk_length = variable.layout.chunks[axis]
+        has_chunk_per_label = chunk_length == 1 and bool(variable.coordinate(dim))
+        is_split = chunk_length < variable.shape[axis] or (each_chunk_is_a_field and has_chunk_per_label)
+        may_be_grid = is_horizontal(dim, {}) or (dim in inner_dims[-2:] and not has_chunk_per_label)
         if is_split and not may_be_grid:
             dims.append(dim)
     return dims

@@ -1,4 +1,4 @@
-"""The starts of GRIB windows, which are coordinates of their variables whichever file has them."""
+"""Listing the starts of GRIB time windows as coordinates of their variables, whichever file has them."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -16,23 +16,24 @@ def with_window_starts(
     A variable shows the attributes of its first file, in which it may have had no window. If the variable has been
     dropped, its group lists the start.
     """
-    listing_arrays = dict(arrays)
-    listing_groups = dict(groups)
+    new_arrays = dict(arrays)
+    new_groups = dict(groups)
     pairs = dict.fromkeys(pair for schema in schemas for pair in schema.window_owners.items())
     for start, owner in pairs:
         if start not in arrays:
             continue
         group, name = split_path(start)
         if owner not in arrays:
-            listing_groups[group] = _listing(listing_groups.get(group, {}), "coordinates", name)
+            new_groups[group] = _with_name_listed(new_groups.get(group, {}), "coordinates", name)
             continue
-        array = listing_arrays[owner]
+        array = new_arrays[owner]
         if name not in str(array.attrs.get("coordinates", "")).split():
-            attrs = _listing(array.attrs, "coordinates", name)
-            listing_arrays[owner] = replace(array, attrs=_listing(attrs, "ancillary_variables", name))
-    return listing_arrays, listing_groups
+            attrs = _with_name_listed(array.attrs, "coordinates", name)
+            new_arrays[owner] = replace(array, attrs=_with_name_listed(attrs, "ancillary_variables", name))
+    return new_arrays, new_groups
 
 
-def _listing(attrs: Attrs, attribute: str, name: str) -> Attrs:
+def _with_name_listed(attrs: Attrs, attribute: str, name: str) -> Attrs:
+    """Return attributes in which one that is a list of names, separated by spaces, also has this name."""
     names = dict.fromkeys([*str(attrs.get(attribute, "")).split(), name])
     return {**attrs, attribute: " ".join(names)}

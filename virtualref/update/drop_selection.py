@@ -13,11 +13,12 @@ import numpy as np
 
 from virtualref.errors import UsageError
 from virtualref.model.chunks import Ints
+from virtualref.model.labels import in_utc
 from virtualref.table.align import Align
 from virtualref.table.axes import Axis
 from virtualref.table.cells import Removal, is_live
 from virtualref.table.file_table import FileTable, distinct
-from virtualref.table.labels import in_utc, show
+from virtualref.table.labels import show
 from virtualref.table.placement import Placement
 from virtualref.table.records import FileRecord, State
 

@@ -41,7 +41,7 @@ def check_no_field_lost(new: Side, old: Side, paths: Iterable[str], placement: P
         new_variable = new.record.schema.variables[path]
         old_variable = old.record.schema.variables[path]
         dims = [dim for dim in stacking_dims(new_variable, settings) if dim in old_variable.dims]
-        if not dims or not (old_variable.keys or has_unwritten_fields(new.record.stored(path))):
+        if not dims or not (old_variable.parameter_ids or has_unwritten_fields(new.record.stored(path))):
             continue
         field = _find_lost_field(new, old, path, dims, placement, settings)
         if field:

@@ -165,7 +165,7 @@ def _record_as_scan(record: FileRecord, table: FileTable, keys_by_name: Mapping[
         attrs = with_meaning(template.variables[path].attrs, [variable.type])
         if variable.type.name:  # a name with a date is not shown, but the other table must know of it
             attrs.setdefault(NAME, variable.type.name)
-        keys = variable.keys
+        keys = variable.parameter_ids
         if further_keys := keys_by_name.get(split_path(variable.dataset)[1]):
             keys = tuple(sorted(further_keys.union(keys)))
         arrays[path] = replace(record.stored(path), attrs=attrs, keys=keys)

@@ -212,7 +212,7 @@ def _variable_schema(
         omits_fill=array.omits_fill,
         fixed=array.fixed,
         is_recoded=array.is_recoded,
-        keys=array.keys,
+        parameter_ids=array.keys,
         type=DecodedType.of(dtype, layout.encoding, attrs, _read_time_units(source, array, reader)),
         characters=has_characters,
         home=_storage_class(path, array, settings),

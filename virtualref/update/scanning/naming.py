@@ -224,7 +224,7 @@ class Naming:
         """Return the ids of the files whose fields a new split would move, and that the update does not scan again."""
         numbers = []
         for number, schema in self._table.active_schemas.items():
-            keys = (parse_key(text) for variable in schema.variables.values() for text in variable.keys)
+            keys = (parse_key(text) for variable in schema.variables.values() for text in variable.parameter_ids)
             makers = (key.maker for key in keys if isinstance(key, FieldKey) and key.home == split.home)
             matching = (maker for maker in makers if traits_of_maker(maker).get(split.trait) == split.value)
             if any(self._names.variable_of(split.home, maker) == split.source for maker in matching):
