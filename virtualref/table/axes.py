@@ -141,7 +141,7 @@ def common_label_type(types: Sequence[DecodedType | None]) -> DecodedType | None
     with_units = [decoded for decoded in known if decoded.units]
     first = with_units[0] if with_units else known[0]
     for decoded in with_units:
-        if decoded.calendar != first.calendar or not is_same_unit(decoded.units, first.units):
+        if decoded.calendar != first.calendar or not is_same_unit(str(decoded.units), str(first.units)):
             raise ValueError("the units differ")
     dtype, time_units = CommonType.common(known)
     return DecodedType(dtype, dtype, time_units, first.units, first.calendar)

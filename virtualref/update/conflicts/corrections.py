@@ -81,7 +81,7 @@ def _find_lost_field(
         ]
         is_written = is_live(cells.like([*in_place, *in_stack], cells.edges).priority)
         # A GRIB file does not have the labels of its missing fields. Any other file is shorter only under `ragged`.
-        may_be_shorter = not side.record.schema.variables[path].keys
+        may_be_shorter = not side.record.schema.variables[path].parameter_ids
         for axis, positions in enumerate(in_stack, len(in_place)):
             np.moveaxis(is_written, axis, 0)[positions < 0] = may_be_shorter
         return is_written
