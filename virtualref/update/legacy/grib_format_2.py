@@ -110,7 +110,7 @@ class Format2:
                 continue
             for variable in schema.variables.values():
                 name = split_path(variable.dataset)[1]
-                for text in variable.keys:
+                for text in variable.parameter_ids:
                     if not parse_key(text):  # a key of format 2 is only the codes
                         self._names_by_stem[stem_of(text)].add(name)
                         self._schemas_by_name[name].add(number)
@@ -340,7 +340,7 @@ def _variables_by_range(record: FileRecord) -> dict[tuple[int, int], tuple[int, 
     """Return the group `repeat_N` (or 0) and the name of each field's variable, by the field's offset and size."""
     variables = {}
     for path, variable in record.schema.variables.items():
-        if variable.keys:
+        if variable.parameter_ids:
             chunks = record.stored(path).table
             for offset, size in zip(chunks.offset.tolist(), chunks.nbytes.tolist(), strict=True):
                 variables[offset, size] = repeat_and_name(variable.dataset)
