@@ -115,7 +115,7 @@ def test_upkeep(archive, tmp_path):
 
 def test_scan_export_and_materialize(archive):
     xr.testing.assert_equal(stock.open_dataset(json.loads(run("scan", archive[0]).stdout)), concatenated(archive[:1]))
-    run("scan", archive[0], "-o", "one.json")
+    run("scan", archive[0], "--output", "one.json")
     assert "t2m" in run("info", "one.json").stdout
     run("append", "c.vref", "incoming")
     for out in ("all.json", "all.parquet"):

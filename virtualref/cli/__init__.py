@@ -5,21 +5,25 @@ from typing import Any
 
 import click
 
-from virtualref.cli import building, serving, upkeep, writing
-from virtualref.cli.output import say
+from virtualref.cli import building, inspecting, serving, upkeep, writing
+from virtualref.cli.output import CommandLogFormatter, say
 from virtualref.errors import UsageError, VirtualRefError
 
+FAILED = 1
+WRONG_USAGE = 2
 INTERRUPTED = 130
 
 
 class _Commands(click.Group):
+    """The group of all the subcommands."""
+
     def invoke(self, ctx: click.Context) -> Any:
-        """Turn expected errors into a message and an exit code."""
+        """Run a subcommand, and turn an expected error into a message and an exit code."""
         try:
             return super().invoke(ctx)
         except VirtualRefError as error:
             say(f"Error: {error.for_command()}", err=True)
-            ctx.exit(2 if isinstance(error, UsageError) else 1)
+            ctx.exit(WRONG_USAGE if isinstance(error, UsageError) else FAILED)
         except KeyboardInterrupt:
             say("Interrupted. Nothing is left half-written: run the command again to finish.", err=True)
             ctx.exit(INTERRUPTED)
@@ -27,20 +31,24 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="virtualref")
-@click.option("-v", "--verbose", is_flag=True, help="Log what is being done.")
+@click.option("-v", "--verbose", is_flag=True, help="Log what the command is doing.")
 def main(verbose: bool) -> None:
     """Make a growing pile of HDF5/netCDF, GRIB or GeoTIFF files one xarray dataset, without copying them.
 
-    \b
-    The cron job is one line:
-      virtualref append forecasts.vref 'incoming/*.nc'
+    One command creates a catalog and keeps it up to date, so you can run it from cron:
 
     \b
-    Exit codes: 0 done, or nothing new; 1 a file was refused or a check failed; 2 wrong usage.
+        virtualref append forecasts.vref 'incoming/*.nc'
+
+    The exit code is 0 if the command succeeded or had nothing to do, 1 if a file was rejected or a check failed, and 2
+    if the command was used incorrectly.
     """
-    logging.basicConfig(format="%(levelname)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(CommandLogFormatter("%(levelname)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("virtualref").setLevel(logging.INFO if verbose else logging.WARNING)
 
 
-for _command in (*building.COMMANDS, *upkeep.COMMANDS, *writing.COMMANDS, *serving.COMMANDS):
-    main.add_command(_command)
+for _module in (building, inspecting, upkeep, writing, serving):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

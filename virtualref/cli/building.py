@@ -1,37 +1,27 @@
-"""The commands that take data files: append, configure, suggest and diff."""
+"""The commands that scan and combine data files: append, configure, suggest and diff."""
 
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import virtualref as vr
 from virtualref.cli import flags
-from virtualref.cli.output import progress_bar, report, say
-from virtualref.errors import AmbiguityError, UsageError, count
+from virtualref.cli.output import errors_as_data, fields_of, progress_bar, say, say_json
+from virtualref.cli.pool import scan_pool
+from virtualref.errors import AmbiguityError, Remedy, UsageError, count, for_command
+from virtualref.errors.flags import as_flags, flag_name
 
-if TYPE_CHECKING:
-    from virtualref.update.result import AppendResult
-
-_LISTED = 10
+_MOST_FILES_LISTED = 10  # of each kind. If there are more, they are only counted
+_DRY_RUN = "Dry run, nothing written"
 _on_conflict = click.option(
     "--on-conflict",
     type=click.Choice(["error", "skip", "replace"]),
     default="error",
     show_default=True,
-    help="What to do with a label that another file holds.",
+    help="If another file already has a file's label: reject the new file, skip it, or let it replace the other.",
 )
-
-
-def _settings(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str]:
-    from virtualref.table.keywords import FIXED, CombineOptions
-
-    names = [name.strip().lstrip("-").replace("-", "_") for value in values for name in value.split(",")]
-    known = [name for name in CombineOptions.__annotations__ if name not in FIXED]
-    if set(names) - set(known):
-        raise click.BadParameter(f"it takes {', '.join(known)}")
-    return names
 
 
 @click.command()
@@ -44,75 +34,142 @@ def _settings(ctx: click.Context, param: click.Parameter, values: Sequence[str])
     type=click.Choice(["raise", "skip"]),
     default="skip",
     show_default=True,
-    help="With raise, one bad file means that nothing is committed.",
+    help="If a file is rejected: commit nothing (raise), or commit the other files (skip).",
 )
-@click.option("--min-age", metavar="DURATION", help="Leave files younger than this, such as 10m, for a later run.")
-@click.option("--dry-run", is_flag=True, help="Decide everything, but write nothing.")
-@click.option("--force", is_flag=True, help="Reconsider known files too, which restores dropped ones.")
+@click.option(
+    "--min-age",
+    metavar="DURATION",
+    help="Leave files that were modified more recently than this, such as 10m, for a later run.",
+)
+@flags.dry_run
+@click.option(
+    "--force", is_flag=True, help="Look at known files again, even if they seem unchanged. This restores dropped files."
+)
 @flags.as_json
 def append(
     catalog: str, sources: tuple[str, ...], workers: int | None, scheduler: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Add what is new in SOURCES to CATALOG, making it if need be.
+    """Add new and changed files to a catalog.
 
-    SOURCES are files, folders or quoted globs. The settings are remembered, so later runs need none.
+    SOURCES are files, folders or quoted globs. CATALOG is created if it does not exist. It stores the settings, so
+    later runs need none. It is safe to repeat the command, and to run it several times at once.
+
+    If a file is rejected, the command prints why and exits with 1. The next run tries that file again.
+
+    \b
+        virtualref append weather.vref 'weather/*.nc' --dim time
     """
-    from virtualref.update.rejections import by_cause, for_all
-
-    with flags.scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
+    with scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
         result = vr.Catalog(catalog).append(list(sources), progress=progress, **pool, **options)
-    report(result, lambda: _append_text(result, options["dry_run"]), as_json=as_json)
-    for notice in result.notices if not as_json else ():
-        say(f"Notice: {notice}.")
-    messages = [for_all(result.rejected[urls[0]], urls) for urls in by_cause(result.rejected)]
-    for message in dict.fromkeys(messages):  # two files that refuse each other share one
-        say(f"Rejected: {message}", err=True)
+    if as_json:
+        notices = [for_command(notice) for notice in result.notices]
+        say_json({**fields_of(result), "notices": notices, "errors": errors_as_data(result.rejected)})
+    else:
+        say(_format_append(result, options["dry_run"]))
+        for notice in result.notices:
+            say(f"Notice: {for_command(notice)}.")
     if result.rejected:
+        _say_rejections(result.rejected)
         raise click.exceptions.Exit(1)
 
 
-def _append_text(result: "AppendResult", dry_run: bool) -> str:
-    lists = {**result.changes(), "waiting": result.waiting, "rejected": list(result.rejected)}
-    lines = [f"{kind} {url}" for kind, urls in lists.items() if len(urls) <= _LISTED for url in urls]
-    counts = ", ".join(f"{len(urls)} {kind}" for kind, urls in {**lists, "unchanged": result.unchanged}.items() if urls)
-    state = "No catalog yet" if result.version is None else f"Version {result.version}"
-    summary = counts if result.changes() else "nothing new" + (f" ({counts})" if counts else "")
-    return "\n".join([*lines, f"{'Dry run, nothing written' if dry_run else state}: {summary}."])
+def _format_append(result: "vr.AppendResult", dry_run: bool) -> str:
+    """Format a line for each file of an append that is not unchanged, followed by a line that counts all files."""
+    files_by_outcome = {**result.changes(), "waiting": result.waiting, "rejected": list(result.rejected)}
+    lines = []
+    for outcome, urls in files_by_outcome.items():
+        if len(urls) <= _MOST_FILES_LISTED:
+            lines += [f"{outcome} {url}" for url in urls]
+    files_by_outcome["unchanged"] = result.unchanged
+    summary = ", ".join(f"{len(urls)} {outcome}" for outcome, urls in files_by_outcome.items() if urls)
+    if not result.changes():
+        summary = f"nothing new ({summary})" if summary else "nothing new"
+    if dry_run:
+        state = _DRY_RUN
+    elif result.version is None:
+        state = "No catalog yet"
+    else:
+        state = f"Version {result.version}"
+    return "\n".join([*lines, f"{state}: {summary}."])
+
+
+def _say_rejections(rejected: Mapping[str, vr.VirtualRefError]) -> None:
+    """Print one error for each cause for which files were rejected, to standard error."""
+    from virtualref.update.grouping import by_cause, for_all
+
+    messages = [for_all(rejected[urls[0]], urls).for_command() for urls in by_cause(rejected)]
+    for message in dict.fromkeys(messages):  # two files that conflict with each other share one message
+        say(f"Rejected: {message}", err=True)
+
+
+def _parse_setting_names(values: Sequence[str]) -> list[str]:
+    """Parse the values of --unset as Python keywords. A setting may also be written like its flag."""
+    from virtualref.table.keywords import FIXED, CombineOptions
+
+    names = [name.strip() for value in values for name in value.split(",")]
+    keywords = [name.lstrip("-").replace("-", "_") for name in names]
+    changeable = [name for name in CombineOptions.__annotations__ if name not in FIXED]
+    if not set(keywords) <= set(changeable):
+        raise click.BadParameter(f"it takes {', '.join(changeable)}")
+    return keywords
 
 
 @click.command()
 @flags.catalog
 @flags.combining
-@click.option(
-    "--unset", multiple=True, metavar="SETTING", callback=_settings, help="Take a setting back, such as expand."
+@flags.repeatable(
+    "--unset", metavar="SETTING", parse=_parse_setting_names, help="Reset a setting, such as expand, to its default."
 )
-@click.option("--dry-run", is_flag=True, help="Check everything, but write nothing.")
+@flags.dry_run
 @flags.as_json
 def configure(
-    catalog: str, unset: list[str], workers: int | None, scheduler: str | None, as_json: bool, **options: Any
+    catalog: str,
+    unset: list[str] | None,
+    dry_run: bool,
+    workers: int | None,
+    scheduler: str | None,
+    as_json: bool,
+    storage_options: dict[str, Any] | None,
+    catalog_options: dict[str, Any] | None,
+    **settings: Any,
 ) -> None:
-    """Replace settings of CATALOG, as one new version.
+    """Change the settings of a catalog.
 
-    Each setting that is given takes the place of the whole of the old one. Files are scanned again where need be, and
-    nothing changes unless all fit. --dim, --label and --group cannot change.
+    Each setting that you give replaces the whole of the stored one, as one new version of CATALOG. The files that the
+    change can affect are scanned again, and nothing changes unless all of them can be combined. The settings --dim,
+    --label and --group cannot change.
+
+    \b
+        virtualref configure weather.vref --rename 2t=t2m --unset expand
     """
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    if both := given.keys() & unset:
-        raise UsageError(f"{min(both)} is both given and unset. What is given replaces all of a setting")
-    opened = vr.Catalog(catalog, **{name: given.pop(name, None) for name in ("storage_options", "catalog_options")})
-    before = opened.settings
-    given = given | dict.fromkeys(unset)
-    with flags.scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
-        change = opened.configure(progress=progress, **pool, **given)
-    settings = before.replace({name: value for name, value in given.items() if name != "dry_run"})
-    state = "Dry run, nothing written" if options["dry_run"] else f"Version {change.version}"
-    done = f"{count(len(change.files), 'file')} scanned again" if settings != before else "nothing to change"
-    report(change, lambda: f"{state}: {done}.\nSettings: {_as_line(settings)}", as_json=as_json)
+    changes: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+    contradictory = changes.keys() & set(unset or ())
+    if contradictory:
+        name = min(contradictory)
+        raise UsageError(
+            f"{flag_name(name)} is both given and unset.",
+            facts={"option": name},
+            remedies=[Remedy("Leave it out of --unset. The value that you give replaces all of the setting.")],
+        )
+    changes |= dict.fromkeys(unset or ())
+    opened = vr.Catalog(catalog, storage_options=storage_options, catalog_options=catalog_options)
+    old_settings = opened.settings
+    with scan_pool(workers, scheduler) as pool, progress_bar("file") as progress:
+        result = opened.configure(dry_run=dry_run, progress=progress, **pool, **changes)
+    if as_json:
+        say_json(result)
+        return
+    new_settings = old_settings.replace(changes)
+    state = _DRY_RUN if dry_run else f"Version {result.version}"
+    if new_settings == old_settings:
+        say(f"{state}: nothing to change.")
+    else:
+        say(f"{state}: {count(len(result.files), 'file')} scanned again.")
+    say(f"Settings: {_format_settings(new_settings)}")
 
 
-def _as_line(settings: Mapping[str, Any]) -> str:
-    from virtualref.errors.flags import as_flags
-
+def _format_settings(settings: Mapping[str, Any]) -> str:
+    """Format the settings that are not at their defaults as flags, ready to paste into a shell."""
     return shlex.join(as_flags({name: value for name, value in settings.items() if value != "raise"}))
 
 
@@ -123,19 +180,28 @@ def _as_line(settings: Mapping[str, Any]) -> str:
 @flags.storage
 @flags.as_json
 def suggest(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_json: bool, **options: Any) -> None:
-    """Find and try the settings under which FILES combine with nothing lost, and print the append line.
+    """Find the settings that combine some files.
 
-    Settings that are given are kept. Exits with 1, and names the choices, if there are no such settings, or
-    if the files can be labelled in several ways.
+    The command looks for settings under which FILES combine with nothing lost, tries them, and prints an append command
+    that uses them. It keeps any settings that you give, and writes nothing.
+
+    If there are no such settings, or the files can be labelled in several ways, it lists your choices and exits with 1.
+
+    \b
+        virtualref suggest 'weather/*.nc'
     """
-    with flags.scan_pool(workers, scheduler) as pool:
+    with scan_pool(workers, scheduler) as pool:
         try:
-            plan = vr.suggest(list(files), **pool, **options)
+            suggestion = vr.suggest(list(files), **pool, **options)
         except AmbiguityError as error:
             if as_json:
-                report({"suggestions": [each.to_dict() for each in error.suggestions]}, str, as_json=True)
+                suggestions = [suggestion.to_dict() for suggestion in error.suggestions]
+                say_json({"suggestions": suggestions, "error": error.to_dict()})
             raise
-    report(plan.to_dict(), plan.for_command, as_json=as_json)
+    if as_json:
+        say_json(suggestion.to_dict())
+    else:
+        say(str(suggestion))
 
 
 @click.command()
@@ -144,13 +210,20 @@ def suggest(files: tuple[str, ...], workers: int | None, scheduler: str | None, 
 @flags.storage
 @flags.as_json
 def diff(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_json: bool, **options: Any) -> None:
-    """Show at which of FILES the layout or the attributes change, and how.
+    """Show where a sequence of files changes.
 
-    Exits with 1 if a file could not be combined with the others.
+    The command lists each of FILES at which the storage layout or the attributes change, and says how. It writes
+    nothing. It exits with 1 if a file could not be combined with the others.
+
+    \b
+        virtualref diff 'weather/*.nc' --dim time
     """
-    with flags.scan_pool(workers, scheduler) as pool:
+    with scan_pool(workers, scheduler) as pool:
         drift = vr.diff(list(files), **pool, **options)
-    report(drift.to_dict(), drift.for_command, as_json=as_json)
+    if as_json:
+        say_json(drift.to_dict())
+    else:
+        say(str(drift))
     if drift.refused:
         raise click.exceptions.Exit(1)
 

@@ -1,22 +1,21 @@
-"""Flags that several commands share. Each arrives in the command as the Python keyword of the same name."""
+"""The flags that several commands share. Each arrives in a command as the Python keyword of the same name."""
 
-import json
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import click
 
-from virtualref.errors import UsageError, explain
+from virtualref.cli import parsing
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-_ALWAYS_TEXT = re.compile("key|secret|token|pass|user|name|profile|project")
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Combine several decorators into one. Their options are listed in the order given."""
+
     def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        """Apply all the decorators to a command's function."""
         for decorator in reversed(decorators):
             function = decorator(function)
         return function
@@ -24,178 +23,143 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _names(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> list[str] | None:
-    return [name.strip() for value in values for name in value.split(",") if name.strip()] or None
+def repeatable(*names: str, metavar: str, parse: Callable[[Sequence[str]], Any], help: str) -> Decorator:
+    """Declare a flag that may be repeated. `parse` gets all its values, and the keyword is None if there are none."""
+
+    def callback(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> Any:
+        """Parse the values. An empty list or dict means that the flag is not set."""
+        parsed = parse(values)
+        return parsed if parsed or isinstance(parsed, str) else None
+
+    return click.option(*names, multiple=True, metavar=metavar, callback=callback, help=help)
 
 
-def pairs(values: Sequence[str], form: str) -> dict[str, str]:
-    if not all("=" in value for value in values):
-        raise click.BadParameter(f"it takes {form}")  # without the value, which may be a secret
-    return dict(value.split("=", 1) for value in values)
+def name_list(flag: str, *, help: str) -> Decorator:
+    """Declare a flag that takes names, which may be separated by commas."""
+    return repeatable(flag, metavar="NAME", parse=parsing.parse_names, help=help)
 
 
-def _options(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, Any] | None:
-    """Values are JSON where they can be, so that anon=true and client_kwargs={...} work. s3.anon=true nests."""
-    options: dict[str, Any] = {}
-    for key, text in pairs(values, "KEY=VALUE").items():
-        try:
-            value = json.loads({"True": "true", "False": "false"}.get(text, text))
-        except ValueError:
-            value = text
-        *outer, name = key.split(".")
-        into = options
-        for part in outer:
-            if not isinstance(into := into.setdefault(part, {}), dict):
-                raise click.BadParameter(f"{part} is given both as a value and as a group of options")
-        is_text = _ALWAYS_TEXT.search(name) or {"headers", "params"} & {*outer}
-        value = text if is_text and not isinstance(value, dict | bool) else value
-        into[name] = into[name] | value if isinstance(value, dict) and isinstance(into.get(name), dict) else value
-    return options or None
+def lengths(flag: str, *, help: str) -> Decorator:
+    """Declare a flag that takes a length for each of some dimensions."""
+    return repeatable(flag, metavar="DIM=LENGTH", parse=parsing.parse_lengths, help=help)
 
 
-def _prefixes(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str] | None:
-    return pairs(values, "OLD=NEW") or None
+def _mapping(flag: str, metavar: str, *, help: str, parse_value: Callable[[str], Any] = str) -> Decorator:
+    """Declare a flag for a setting that is a dict."""
+    parse = partial(parsing.parse_mapping, form=metavar, parse_value=parse_value)
+    return repeatable(flag, metavar=metavar, parse=parse, help=help)
 
 
-def _label(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> str | dict[str, str] | None:
-    if len(values) == 1 and not re.match(r"[^:]+=", values[0]):
-        return values[0]
-    return pairs(values, "DIM=LABEL when it is given more than once") or None
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+dry_run = click.option("--dry-run", is_flag=True, help="Scan and check everything, but write nothing.")
 
+# Reaching files and catalogs
 
-def lengths(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, int] | None:
-    given = pairs(_names(ctx, param, values) or (), "DIM=LENGTH")
-    if not all(re.fullmatch("-?[0-9]+", length) for length in given.values()):
-        raise click.BadParameter("each LENGTH is a whole number")
-    return {dim: int(length) for dim, length in given.items()} or None
-
-
-def _mapping(
-    form: str, parse: Callable[[str], Any] = str
-) -> Callable[[click.Context, click.Parameter, Sequence[str]], dict[str, Any] | None]:
-    def callback(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, Any] | None:
-        items = [item for value in values for item in re.split(r",(?=[^,]*=)", value)]
-        try:
-            found = [(key.strip(), parse(text.strip())) for key, text in (item.split("=", 1) for item in items)]
-        except ValueError:
-            raise click.BadParameter(f"it takes {form}") from None
-        if any(value != dict(found)[key] for key, value in found):
-            raise click.BadParameter("it gives one name two values")
-        return dict(found) or None
-
-    return callback
-
-
-def _attrs(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, dict[str, Any]] | None:
-    if not values:
-        return None
-    from virtualref.errors.flags import parse_attribute
-
-    found: dict[str, dict[str, Any]] = {}
-    for key, text in pairs(values, "VARIABLE:NAME=VALUE").items():
-        path, colon, name = key.rpartition(":")
-        if not colon:
-            raise click.BadParameter("it takes VARIABLE:NAME=VALUE, or :NAME=VALUE for a global attribute")
-        found.setdefault(path, {})[name] = parse_attribute(name, text)
-    return found
-
-
-def _keyed_setting(flag: str, form: str, text: str, parse: Callable[[str], Any] = str) -> Decorator:
-    return click.option(flag, multiple=True, metavar=form, callback=_mapping(form, parse), help=text)
-
-
-name_list = partial(click.option, multiple=True, metavar="NAME", callback=_names)
-
-
-_keyed = partial(click.option, multiple=True, metavar="KEY=VALUE", callback=_options)
-as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
-version = click.option("--version", type=int, help="A version of the catalog; by default the latest.")
-storage = _keyed(
-    "--storage-option", "storage_options", help="Passed to fsspec. PROTOCOL.KEY=VALUE is for one protocol."
+storage = repeatable(
+    "--storage-option",
+    "storage_options",
+    metavar="KEY=VALUE",
+    parse=parsing.parse_storage_options,
+    help="An option for fsspec, such as anon=true. PROTOCOL.KEY=VALUE applies to one protocol only.",
 )
-_OWN_OPTIONS = "Passed to fsspec for the catalog, in place of the storage options."
-access = together(storage, _keyed("--catalog-option", "catalog_options", help=_OWN_OPTIONS))
-catalog = together(click.argument("catalog"), access)
-chunk_lengths = click.option(
-    "--chunks", multiple=True, metavar="DIM=LENGTH", callback=lengths, help="-1 is the whole dimension."
-)
-allow = click.option(
-    "--allow",
-    multiple=True,
-    metavar="PREFIX",
-    callback=lambda ctx, param, values: list(values) or None,
-    help="Where remote references may point, besides their own bucket or host.",
-)
-reaching = together(
-    allow,
-    click.option(
-        "--remap", multiple=True, metavar="OLD=NEW", callback=_prefixes, help="Reach the data under another prefix."
+access = together(
+    storage,
+    repeatable(
+        "--catalog-option",
+        "catalog_options",
+        metavar="KEY=VALUE",
+        parse=parsing.parse_storage_options,
+        help="An option for fsspec that applies to the catalog, in place of the storage options.",
     ),
 )
-loading = together(catalog, version, reaching)
+catalog = together(click.argument("catalog"), access)
+allow = repeatable(
+    "--allow",
+    metavar="PREFIX",
+    parse=list,
+    help="Let remote references point to URLs with this prefix, as well as into their own bucket or host.",
+)
+allow_and_remap = together(
+    allow,
+    repeatable(
+        "--remap",
+        metavar="OLD=NEW",
+        parse=partial(parsing.parse_pairs, form="OLD=NEW"),
+        help="Read the source files whose URLs begin with OLD from under NEW instead.",
+    ),
+)
+loading = together(
+    catalog,
+    click.option("--version", type=int, metavar="N", help="The version of the catalog. The default is the latest."),
+    allow_and_remap,
+)
+chunk_lengths = lengths(
+    "--chunks", help="The chunk length along a dimension, where -1 is all of it. The default is the stored length."
+)
+
+# Settings
+
 scanning = together(
-    name_list("--drop-variables", "--drop-variable", "drop_variables", help="Variables to leave out."),
-    click.option("--group", help="Take only this group; by default the whole tree."),
+    name_list("--drop-variables", help="Leave these variables out."),
+    click.option("--group", metavar="PATH", help="Take only this group of each file. The default is the whole file."),
     click.option(
         "--on-unsupported",
         type=click.Choice(["raise", "skip"]),
-        help="What to do with a dataset that cannot be represented.  [default: raise]",
+        help="Reject a file with a variable that cannot be represented, or skip that variable.  [default: raise]",
     ),
+)
+_preparing = together(
+    _mapping(
+        "--dim-names",
+        "NAME=DIM,DIM",
+        parse_value=lambda text: text.split(","),
+        help="Give names to the dimensions of a variable that has none.",
+    ),
+    _mapping("--rename", "OLD=NEW", help="Rename a variable or a dimension in each file."),
+    _mapping(
+        "--isel",
+        "DIM=POSITION",
+        parse_value=int,
+        help="Take one position along a dimension of each file, and remove that dimension.",
+    ),
+    repeatable(
+        "--set-attrs",
+        metavar="VARIABLE:NAME=VALUE",
+        parse=parsing.parse_attributes,
+        help="Set an attribute before the values are decoded. The value null removes it, and attr:PATH copies another "
+        "attribute of the same file. For a global attribute, leave VARIABLE empty.",
+    ),
+    _mapping("--promote", "NAME=PATH", help="Make a variable called NAME from the attribute at PATH in each file."),
 )
 combining = together(
-    name_list("--dim", help="The growing dimension; repeat it for several.  [default: release]"),
-    click.option(
+    name_list("--dim", help="The dimension along which files are combined. Repeat it for several.  [default: release]"),
+    repeatable(
         "--label",
-        multiple=True,
-        callback=_label,
-        help="Where a file's position comes from: var:NAME[:FORMAT], attr:PATH[+PATH][:FORMAT], since:NAME, "
-        "name:fc_%Y%m%d%H, regex:PATTERN, number:PATTERN, hours:PATTERN or index. With several dimensions, DIM=LABEL.",
-    ),
-    name_list("--expand", help="Variables that change from file to file, and so gain the dimension."),
-    name_list("--identical", help="Variables to take from the first file unchecked."),
-    name_list("--ragged", help="Dimensions whose length may differ between files."),
-    click.option("--tolerance", type=float, help="By how much static float variables may differ."),
-    click.option(
-        "--prefer",
-        multiple=True,
         metavar="RULE",
-        callback=lambda ctx, param, values: list(values) or None,
-        help="Which of two files wins a label: not:GLOB or highest:PATTERN. Repeat it for rules to try in order.",
+        parse=parsing.parse_label_rules,
+        help="Where a file's position along the dimension comes from: var:NAME[:FORMAT], attr:PATH[+PATH][:FORMAT], "
+        "since:NAME, name:FORMAT (such as name:fc_%Y%m%d%H), regex:PATTERN, number:PATTERN, hours:PATTERN or index. "
+        "With several dimensions, write DIM=RULE. The default is the variable or the global attribute that is named "
+        "like the dimension, or else the index.",
+    ),
+    name_list("--expand", help="Give these variables the combine dimension, because they change from file to file."),
+    name_list("--identical", help="Take these variables from the first file, without comparing them with the others."),
+    name_list("--ragged", help="Let these dimensions differ in length. Shorter files are padded with missing values."),
+    click.option("--tolerance", type=float, help="How far the floats in a variable that all files share may differ."),
+    repeatable(
+        "--prefer",
+        metavar="RULE",
+        parse=list,
+        help="Choose between two files with the same label, by not:GLOB or highest:PATTERN. Several rules are tried in "
+        "order.",
     ),
     scanning,
-    _keyed_setting("--dim-names", "NAME=DIM,DIM", "Name the axes of a dataset.", lambda text: text.split(",")),
-    _keyed_setting("--rename", "OLD=NEW", "Rename a variable or a dimension."),
-    _keyed_setting("--isel", "DIM=POSITION", "Take one position, and drop the dimension.", int),
+    _preparing,
     click.option(
-        "--set-attrs",
-        multiple=True,
-        metavar="VARIABLE:NAME=VALUE",
-        callback=_attrs,
-        help="Set an attribute before decoding. null removes it, and attr:PATH takes each file's own from there.",
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The number of processes that scan files, where 1 is the command's own. The default is one for each core.",
     ),
-    _keyed_setting("--promote", "NAME=PATH", "Make a variable of each file's attribute."),
-    click.option("--workers", type=click.IntRange(1), help="How many processes scan; 1 means the command's own."),
-    click.option("--scheduler", metavar="ADDRESS", help="Scan on this dask.distributed cluster."),
+    click.option("--scheduler", metavar="ADDRESS", help="Scan the files on this dask.distributed cluster."),
 )
-
-
-@contextmanager
-def scan_pool(workers: int | None, scheduler: str | None) -> Iterator[dict[str, Any]]:
-    """The keywords that say where to scan. By default that is other processes, so that no file can crash the job."""
-    if scheduler is None:
-        from virtualref.read.threads import cpu_count
-
-        yield {"workers": workers or max(cpu_count(), 2)}
-        return
-    if workers is not None:
-        raise UsageError("pass either --workers or --scheduler")
-    try:
-        from distributed import Client
-    except ImportError:
-        raise UsageError("--scheduler needs dask: install virtualref with its [dask] extra") from None
-    try:
-        client = Client(scheduler, set_as_default=False, timeout=10)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot reach the dask scheduler at {scheduler}: {explain(error)}") from error
-    with client:
-        yield {"executor": client.get_executor(pure=False)}

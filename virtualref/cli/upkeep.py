@@ -1,121 +1,75 @@
-"""The commands that look at a catalog or tidy it."""
+"""The commands that tidy a catalog: drop, relocate and expire."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import click
 
 import virtualref as vr
-from virtualref.cli import flags, views
-from virtualref.cli.output import progress_bar, report
+from virtualref.cli import flags
+from virtualref.cli.output import say, say_json
 from virtualref.errors import count
-
-if TYPE_CHECKING:
-    from virtualref.api.summary import Summary
-    from virtualref.catalog.change_result import ChangeResult
-    from virtualref.catalog.expiry import Commit
-
-_MOST_LAYOUTS_LISTED = 50
-
-
-@click.command()
-@flags.loading
-@views.viewing
-@flags.as_json
-def info(
-    catalog: str, version: int | None, allow: Any, remap: Any, view: views.ViewFlags, as_json: bool, **access: Any
-) -> None:
-    """Show dimensions, variables, the label range, and each layout with its file count."""
-    from virtualref.sources.discovery import names_references
-
-    if view or (names_references(catalog) and not catalog.endswith(".vref")):
-        references = view.of(vr.load(catalog, version=version, allow=allow, remap=remap, **access))
-        title = catalog
-        extra = {}
-        from virtualref.api.internal import dataset_source
-
-        summary = dataset_source(references).summary()
-    else:  # which touches no source, and so needs no --allow
-        opened = vr.Catalog(catalog, **access)
-        from virtualref.api.internal import catalog_summary
-
-        number, summary = catalog_summary(opened, version)
-        title = f"{opened.url}, version {number}"
-        extra = {"catalog": opened.url, "version": number}
-    report({**extra, **summary.to_dict()}, lambda: _format_summary(summary, title), as_json=as_json)
-
-
-@click.command()
-@flags.catalog
-@flags.as_json
-def log(catalog: str, as_json: bool, **access: Any) -> None:
-    """List the versions, oldest first: when each was made, and with which files."""
-    history = vr.Catalog(catalog, **access).history()
-    report(history, lambda: "\n".join(map(_commit_text, history)), as_json=as_json)
-
-
-def _commit_text(commit: "Commit") -> str:
-    counts = ", ".join(f"{number} {kind}" for kind, number in commit.counts.items()) or "no files"
-    heading = f"version {commit.version}  {commit.time:%Y-%m-%d %H:%M:%S} UTC  {commit.operation}: {counts}"
-    files = [f"  {kind} {url}" for kind, urls in commit.files.items() for url in urls]
-    return "\n".join([heading + (" (expired)" if commit.expired else ""), *files])
-
-
-@click.command()
-@flags.catalog
-@click.option("--deep", is_flag=True, help="Also check each checksum, and decode every chunk.")
-@flags.allow
-@flags.as_json
-def verify(catalog: str, deep: bool, allow: Any, as_json: bool, **access: Any) -> None:
-    """Check that every source is still as recorded. Exits with 1 if one is not."""
-    with progress_bar("file") as progress:
-        result = vr.Catalog(catalog, **access).verify(deep=deep, allow=allow, progress=progress)
-    lines = [
-        *map(str, result.problems.values()),
-        *(f"{url} has a new stamp; append it again" for url in result.restamped),
-    ]
-    verdict = f"Checked {count(result.checked, 'file')}: {count(len(result.problems), 'problem')}."
-    report(result, lambda: "\n".join([*lines, verdict]), as_json=as_json)
-    if result.problems:
-        raise click.exceptions.Exit(1)
-
-
-@click.command()
-@flags.catalog
-@click.option("--every", metavar="SPACING", help="Of the releases, such as 6h; by default the usual one.")
-@click.option("--max-age", metavar="DURATION", help="The longest that the newest label may lie in the past.")
-@click.option("--since", metavar="LABEL|DURATION", help="Look only from this label on, or so far back from the newest.")
-@flags.allow
-@flags.as_json
-def status(catalog: str, every: Any, max_age: Any, since: Any, allow: Any, as_json: bool, **access: Any) -> None:
-    """Show the recent releases against their fields.
-
-    Exits with 1 if one is late, missing or incomplete, or if a file is gone or has changed.
-    """
-    result = vr.Catalog(catalog, **access).status(every=every, max_age=max_age, since=since, allow=allow)
-    report(result.to_dict(), lambda: str(result), as_json=as_json)
-    if not result.ok:
-        raise click.exceptions.Exit(1)
 
 
 @click.command()
 @flags.catalog
 @click.option("--keep-last", type=int, metavar="N", help="Keep only the N highest labels that have data.")
-@click.option("--labels", "--label", "labels", multiple=True, metavar="[DIM=]LABEL", help="Drop this label.")
-@click.option("--sources", "--source", "sources", multiple=True, metavar="URL", help="Drop this file, folder or glob.")
-@click.option("--before", metavar="LABEL", help="Drop the labels below this one.")
-@click.option("--older-than", metavar="DURATION", help="Drop the labels that lie further in the past, such as 30d.")
+@click.option(
+    "--labels",
+    multiple=True,
+    metavar="[DIM=]LABEL",
+    help="Drop this label. Without DIM, it is one of the first combine dimension.",
+)
+@click.option("--sources", multiple=True, metavar="URL", help="Drop this file, or the files of this folder or glob.")
+@click.option("--before", metavar="LABEL", help="Drop the labels below this one, which itself stays.")
+@click.option(
+    "--older-than",
+    metavar="DURATION",
+    help="Drop the labels that lie further in the past than this, such as 30d. The newest always stays.",
+)
 @click.option("--missing", is_flag=True, help="Drop the files that no longer exist.")
 @flags.as_json
-def drop(catalog: str, labels: tuple[str, ...], sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Take releases out of CATALOG, by one criterion. No source file is touched."""
-    opened = vr.Catalog(catalog, **{name: options.pop(name) for name in ("storage_options", "catalog_options")})
+def drop(
+    catalog: str,
+    labels: tuple[str, ...],
+    sources: tuple[str, ...],
+    missing: bool,
+    as_json: bool,
+    storage_options: dict[str, Any] | None,
+    catalog_options: dict[str, Any] | None,
+    **criteria: Any,
+) -> None:
+    """Take labels or files out of a catalog.
+
+    Give exactly one of --keep-last, --labels, --sources, --before, --older-than and --missing. The command makes a new
+    version of CATALOG, and never deletes a source file.
+
+    \b
+        virtualref drop forecasts.vref --older-than 30d
+    """
+    opened = vr.Catalog(catalog, storage_options=storage_options, catalog_options=catalog_options)
+    labels_by_dim = _group_labels_by_dim(labels, opened.settings.dims) if labels else None
+    result = opened.drop(labels=labels_by_dim, sources=sources or None, missing=missing, **criteria)
+    files = count(len(result.files), "file")
+    if sources or missing:
+        outcome = f"{files} dropped"
+    elif result.files:
+        outcome = f"dropped labels from {files}"  # a file stays in the dataset if it has other labels
+    else:
+        outcome = "no labels dropped"
+    _report_change(result, outcome, as_json)
+
+
+def _group_labels_by_dim(labels: Sequence[str], dims: Sequence[str]) -> dict[str, list[str]]:
+    """Group the values of --labels by dimension. One that does not begin with DIM= belongs to the first."""
     by_dim: dict[str, list[str]] = {}
-    dims = opened.settings.dims if labels else ()
-    for label in labels:
-        dim, _, value = label.partition("=")
-        dim, value = (dim, value) if dim in dims and value else (dims[0], label)
-        by_dim.setdefault(dim, []).append(value)
-    _report_change(opened.drop(labels=by_dim or None, sources=sources or None, **options), "dropped", as_json)
+    for text in labels:
+        dim, _, label = text.partition("=")
+        if dim not in dims or not label:
+            dim = dims[0]
+            label = text
+        by_dim.setdefault(dim, []).append(label)
+    return by_dim
 
 
 @click.command()
@@ -124,14 +78,26 @@ def drop(catalog: str, labels: tuple[str, ...], sources: tuple[str, ...], as_jso
 @click.argument("new")
 @flags.as_json
 def relocate(catalog: str, old: str, new: str, as_json: bool, **access: Any) -> None:
-    """Record that the sources under the prefix OLD are now under NEW."""
-    _report_change(vr.Catalog(catalog, **access).relocate(old, new), "relocated", as_json)
+    """Record that source files have moved.
+
+    OLD is the folder or URL prefix under which the files were, and NEW is the one under which they are now. Each file
+    is checked at its new place. The command does not move any file itself.
+
+    \b
+        virtualref relocate weather.vref /data/weather s3://bucket/weather
+    """
+    result = vr.Catalog(catalog, **access).relocate(old, new)
+    _report_change(result, f"{count(len(result.files), 'file')} relocated", as_json)
 
 
-def _report_change(change: "ChangeResult", verb: str, as_json: bool) -> None:
-    lines = [f"restored {url}" for url in change.restored]
-    lines.append(f"Version {change.version}: {count(len(change.files), 'file')} {verb}.")
-    report(change, lambda: "\n".join(lines), as_json=as_json)
+def _report_change(result: "vr.ChangeResult", outcome: str, as_json: bool) -> None:
+    """Print the result of a drop or a relocation. `outcome` says in a few words what was done."""
+    if as_json:
+        say_json(result)
+        return
+    for url in result.restored:
+        say(f"restored {url}")
+    say(f"Version {result.version}: {outcome}.")
 
 
 @click.command()
@@ -141,33 +107,21 @@ def _report_change(change: "ChangeResult", verb: str, as_json: bool) -> None:
     default="30d",
     show_default=True,
     metavar="DURATION",
-    help="Counted from when a version was superseded.",
+    help="How long ago a version must have been superseded by the next one.",
 )
 @flags.as_json
 def expire(catalog: str, older_than: str, as_json: bool, **access: Any) -> None:
-    """Free old versions, and what crashed writers left behind."""
-    freed = vr.Catalog(catalog, **access).expire(older_than=older_than)
-    packs = f"{count(freed.packs, 'pack')} ({freed.nbytes} bytes)"
-    text = f"Expired {count(len(freed.versions), 'version')}, and deleted {packs}."
-    report(freed, lambda: text, as_json=as_json)
+    """Delete the data of a catalog's old versions.
+
+    The command also deletes whatever crashed writers left behind in CATALOG. It never touches the latest version or a
+    source file. An expired version stays in the log, but cannot be opened.
+    """
+    result = vr.Catalog(catalog, **access).expire(older_than=older_than)
+    if as_json:
+        say_json(result)
+    else:
+        packs = f"{count(result.packs, 'pack')} ({result.nbytes} bytes)"
+        say(f"Expired {count(len(result.versions), 'version')}, and deleted {packs}.")
 
 
-def _format_summary(summary: "Summary", title: str) -> str:
-    """Format a dataset's labels, dimensions and settings, and every variable with its storage layouts."""
-    lines = summary.heading(title)
-    lines.append("dims: " + ", ".join(f"{dim}={size}" for dim, size in summary.dims().items()))
-    for name, value in (summary.settings or {}).items():
-        if name == "label" and isinstance(value, dict):
-            value = {dim: rule for dim, rule in value.items() if rule}
-        is_default = not value or value == "raise"
-        if not is_default:
-            lines.append(f"{name}: {value}")
-    for variable in summary.variables_to_show():
-        lines.append(variable.headline())
-        lines += [f"  {use}" for use in variable.layouts[:_MOST_LAYOUTS_LISTED]]
-        if len(variable.layouts) > _MOST_LAYOUTS_LISTED:
-            lines.append(f"  and {len(variable.layouts) - _MOST_LAYOUTS_LISTED} more layouts, which --json lists")
-    return "\n".join(lines)
-
-
-COMMANDS = (info, status, log, verify, drop, relocate, expire)
+COMMANDS = (drop, relocate, expire)

@@ -1,21 +1,30 @@
-"""The flags that make a view. They arrive in a command as one keyword, `view`."""
+"""The flags that select a view of a dataset. Together they arrive in a command as one keyword, `view`."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from virtualref.cli import flags
-from virtualref.errors import SelectionError, UsageError
+from virtualref.cli.parsing import parse_pairs
+from virtualref.errors import Remedy, SelectionError, UsageError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from virtualref import References
+
+_SERIES_DIM = "valid_time"  # the dimension that --forecast makes
+# The method of `Forecast` for each form of --forecast. An equals sign stands for a value, which the method is given.
+_SERIES_METHODS = {"latest": "latest", "best": "best", "best=": "best", "lead=": "at_lead", "valid=": "valid_at"}
 
 
 @dataclass(frozen=True)
 class ViewFlags:
+    """The values of the flags that select a view. `sel` and `isel` hold the unparsed text for each dimension."""
+
     variables: list[str] | None
     sel: dict[str, str]
     isel: dict[str, str]
@@ -26,104 +35,156 @@ class ViewFlags:
     lead_unit: str | None
 
     def __bool__(self) -> bool:
+        """Return whether any of the flags was given."""
         return any(vars(self).values())
 
-    def of(self, references: "References") -> "References":
-        """Variables, then selections, then the forecast series, and then selections along what that has made."""
-        if (self.run or self.lead or self.lead_unit) and not self.forecast:
-            raise UsageError("--run, --lead and --lead-unit go with --forecast")
-        if self.method and not self.sel:
-            raise UsageError("--method goes with --sel")
-        later = {"valid_time"} if self.forecast else set()
-        references = references[self.variables] if self.variables else references
-        references = self._selected(references, [dim for dim in {**self.sel, **self.isel} if dim not in later])
-        return self._selected(self._series(references), later) if self.forecast else references
+    def apply(self, references: "References") -> "References":
+        """Return the view that the flags select.
 
-    def _selected(self, references: "References", dims: Sequence[str] | set[str]) -> "References":
+        The variables are picked first, then the selections are made, and then the forecast series. A selection along
+        the dimension that the series makes comes last.
+        """
+        if (self.run or self.lead or self.lead_unit) and not self.forecast:
+            raise UsageError("--run, --lead and --lead-unit need --forecast.")
+        if self.method and not self.sel:
+            raise UsageError("--method needs --sel.")
+        if self.variables:
+            references = references[self.variables]
+        dims = list({**self.sel, **self.isel})
+        if not self.forecast:
+            return self._select(references, dims)
+        references = self._select(references, [dim for dim in dims if dim != _SERIES_DIM])
+        return self._select(self._make_series(references), [_SERIES_DIM])
+
+    def _select(self, references: "References", dims: Iterable[str]) -> "References":
+        """Apply --sel and then --isel along each of some dimensions."""
         for dim in dims:
             if dim in self.sel:
-                is_exact = ".." not in self.sel[dim] and bool(self.method or "," in self.sel[dim])
-                key = _indexer(self.sel[dim], _label_type(references, dim, is_exact))
-                method = None if isinstance(key, slice) else self.method
-                references = _not_empty(references, references.sel({dim: key}, method=method), dim, self.sel[dim])
+                view = self._select_by_label(references, dim, self.sel[dim])
+                _check_not_empty(references, view, dim, self.sel[dim])
+                references = view
             if dim in self.isel:
-                view = references.isel({dim: _indexer(self.isel[dim], _position)})
-                references = _not_empty(references, view, dim, self.isel[dim])
+                view = references.isel({dim: _parse_indexer(self.isel[dim], _parse_position)})
+                _check_not_empty(references, view, dim, self.isel[dim])
+                references = view
         return references
 
-    def _series(self, references: "References") -> "References":
-        kind, _, value = (self.forecast or "").partition("=")
-        if (kind, bool(value)) not in _SERIES:
+    def _select_by_label(self, references: "References", dim: str, text: str) -> "References":
+        """Apply one value of --sel."""
+        from virtualref.views.labels import parse_indexer_label
+
+        # In a list or with a method, a date is one instant. Otherwise it may stand for a whole day or month.
+        is_exact = ".." not in text and bool(self.method or "," in text)
+        parse_label = functools.partial(parse_indexer_label, _read_labels(references, dim), exact=is_exact)
+        indexer = _parse_indexer(text, parse_label)
+        return references.sel({dim: indexer}, method=None if isinstance(indexer, slice) else self.method)
+
+    def _make_series(self, references: "References") -> "References":
+        """Apply --forecast."""
+        name, _, value = (self.forecast or "").partition("=")
+        form = f"{name}=" if value else name
+        if form not in _SERIES_METHODS:
             raise UsageError(
-                f"--forecast takes latest, best, best=MIN_LEAD, lead=24h or valid=TIME, not {self.forecast}"
+                f"--forecast takes latest, best, best=MIN_LEAD, lead=24h or valid=TIME, not {self.forecast}.",
+                facts={"option": "forecast"},
             )
         forecast = references.forecast(self.run, self.lead, lead_unit=self.lead_unit)
-        return getattr(forecast, _SERIES[kind, bool(value)])(*[value] * bool(value))
+        make_series: Callable[..., References] = getattr(forecast, _SERIES_METHODS[form])
+        return make_series(value) if value else make_series()
 
 
-_SERIES = {("latest", False): "latest", ("best", False): "best", ("best", True): "best"}
-_SERIES |= {("lead", True): "at_lead", ("valid", True): "valid_at"}
-
-
-def _indexer(text: str, parse: Callable[[str], Any]) -> Any:
+def _parse_indexer(text: str, parse: Callable[[str], Any]) -> Any:
+    """Parse a single value, a list A,B or a range START..STOP[..STEP]. `parse` reads one label or position."""
     if ".." in text:
         start, stop, *step = (part.strip() for part in text.split("..", 2))
-        return slice(*(parse(end) if end else None for end in (start, stop)), *map(_position, step))
-    return [parse(item.strip()) for item in text.split(",") if item.strip()] if "," in text else parse(text)
+        return slice(
+            parse(start) if start else None,
+            parse(stop) if stop else None,
+            _parse_position(step[0]) if step else None,
+        )
+    if "," in text:
+        return [parse(entry.strip()) for entry in text.split(",") if entry.strip()]
+    return parse(text)
 
 
-def _position(text: str) -> int:
+def _parse_position(text: str) -> int:
+    """Parse a position or the step of a range."""
     try:
         return int(text)
     except ValueError:
-        raise UsageError(f"a position or a step is a whole number, not {text!r}") from None
+        raise UsageError(f"a position or a step is a whole number, not {text!r}.") from None
 
 
-def _label_type(references: "References", name: str, exact: bool) -> Callable[[str], Any]:
+def _read_labels(references: "References", name: str) -> "np.ndarray":
+    """Return the labels of a dimension, or the values of another coordinate."""
     from virtualref.api.internal import dataset_source
-    from virtualref.views.labels import labels_named, parse_indexer_label
+    from virtualref.views.labels import labels_named
 
-    return functools.partial(
-        parse_indexer_label, labels_named(dataset_source(references).view_context, name), exact=exact
-    )
+    return labels_named(dataset_source(references).view_context, name)
 
 
-def _not_empty(before: "References", view: "References", dim: str, text: str) -> "References":
-    from virtualref.api.internal import dataset_source
-    from virtualref.views.labels import format_labels, labels_named
+def _check_not_empty(before: "References", view: "References", dim: str, text: str) -> None:
+    """Raise SelectionError if the selection `text` has left nothing along a dimension."""
+    from virtualref.views.labels import format_labels
 
-    if not len(labels_named(dataset_source(view).view_context, dim).ravel()) and dim in view.info()["dims"]:
-        from virtualref.api.internal import dataset_source
+    if not _read_labels(view, dim).size and dim in view.info()["dims"]:
+        labels = format_labels(_read_labels(before, dim))
+        raise SelectionError(
+            f"{dim}={text} selects nothing.",
+            code="unknown-label",
+            facts={"dimension": dim},
+            remedies=[Remedy(f"Write a range in the order of the labels, which are {labels}.")],
+        )
 
-        there = format_labels(labels_named(dataset_source(before).view_context, dim))
-        raise SelectionError(f"{dim}={text} selects nothing. A range goes in the order of the labels: {there}.")
-    return view
 
-
-def _by_dim(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> Mapping[str, str]:
-    found = flags.pairs(values, "DIM=LABEL, DIM=START..STOP or DIM=A,B")
-    if len(found) < len(values):
+def _parse_selections(ctx: click.Context, param: click.Parameter, values: Sequence[str]) -> dict[str, str]:
+    """Split each value of --sel or --isel into a dimension and the text of its selection."""
+    selections = parse_pairs(values, "DIM=LABEL, DIM=START..STOP or DIM=A,B")
+    if len(selections) < len(values):
         raise click.BadParameter("it names a dimension twice. For several labels, write DIM=A,B")
-    return found
+    return selections
 
 
-_keyed = functools.partial(click.option, multiple=True, callback=_by_dim)
 _options = flags.together(
-    flags.name_list("--variables", "--variable", "variables", help="Only these variables, with their coordinates."),
-    _keyed("--sel", metavar="DIM=LABELS", help="One label, a list A,B or a range START..STOP that includes its end."),
-    _keyed("--isel", metavar="DIM=POSITIONS", help="The same by position. A range ends before STOP, as in Python."),
-    click.option("--method", type=click.Choice(["nearest", "pad", "backfill"]), help="For labels that are not there."),
-    click.option("--forecast", metavar="SERIES", help="latest, best, best=MIN_LEAD, lead=24h or valid=TIME."),
-    click.option("--run", metavar="DIM", help="The dimension of the runs, if there is a choice."),
-    click.option("--lead", metavar="DIM", help="The dimension of the lead times, if there is a choice."),
-    click.option("--lead-unit", metavar="UNIT", help="Such as h, for lead times that are bare numbers."),
+    flags.name_list("--variables", help="Take only these variables, with their coordinates."),
+    click.option(
+        "--sel",
+        multiple=True,
+        callback=_parse_selections,
+        metavar="DIM=LABELS",
+        help="Select one label, a list A,B or a range START..STOP. The range includes both its ends.",
+    ),
+    click.option(
+        "--isel",
+        multiple=True,
+        callback=_parse_selections,
+        metavar="DIM=POSITIONS",
+        help="Select one position, a list A,B or a range START..STOP. As in Python, the range ends before STOP.",
+    ),
+    click.option(
+        "--method",
+        type=click.Choice(["nearest", "pad", "backfill"]),
+        help="How --sel finds a label that is not there. By default a label must match exactly.",
+    ),
+    click.option(
+        "--forecast",
+        metavar="SERIES",
+        help="Make a series from forecast runs: latest for the newest complete run, best or best=MIN_LEAD for the best "
+        "forecast of each time, lead=24h for one lead time, or valid=TIME for one valid time.",
+    ),
+    click.option("--run", metavar="DIM", help="The dimension of the runs, if --forecast finds more than one choice."),
+    click.option("--lead", metavar="DIM", help="The dimension of the lead times, if --forecast cannot find it."),
+    click.option("--lead-unit", metavar="UNIT", help="The unit of lead times that are bare numbers: d, h, min or s."),
 )
 
 
-def viewing(command: Callable[..., Any]) -> Callable[..., Any]:
+def view_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command's function the flags that select a view, collected in its parameter `view`."""
+
     @functools.wraps(command)
     def with_view(**given: Any) -> Any:
-        view = ViewFlags(**{one.name: given.pop(one.name) for one in fields(ViewFlags)})
+        """Call the command with the view's flags collected in one object."""
+        view = ViewFlags(**{field.name: given.pop(field.name) for field in fields(ViewFlags)})
         return command(view=view, **given)
 
     return _options(with_view)

@@ -1,4 +1,4 @@
-"""The commands that write references or a copy."""
+"""The commands that write references or a copy: scan, export and materialize."""
 
 from typing import Any
 
@@ -6,10 +6,11 @@ import click
 
 import virtualref as vr
 from virtualref.cli import flags, views
-from virtualref.cli.output import progress_bar, report, say
-from virtualref.errors import UsageError, count
+from virtualref.cli.output import progress_bar, say, say_json
+from virtualref.errors import Remedy, UsageError, count, for_command
 
-_FORMATS = {
+_STANDARD_OUTPUT = "-"
+_FORMAT_BY_EXTENSION = {
     "json": "json",
     "parquet": "parquet",
     "parq": "parquet",
@@ -17,123 +18,220 @@ _FORMATS = {
     "nc": "netcdf",
     "nc4": "netcdf",
 }
+_FIXED_ZARR_FORMATS = {"parquet": 2, "icechunk": 3}
 
-exporting = flags.together(
+_export_flags = flags.together(
     click.option(
         "--format",
-        "kind",
+        "output_format",
         type=click.Choice(["json", "parquet", "icechunk", "netcdf"]),
-        help="By default, what the output's name ends in.",
+        help="What to write. The default follows the ending of OUT: .json, .parquet, .icechunk or, for export, .nc.",
     ),
     click.option(
         "--chunks",
         type=click.Choice(["auto", "native", "file"]),
         default="auto",
         show_default=True,
-        help="One reference for each stored chunk (native), or for each file and variable (file).",
+        help="What a reference points to: a stored chunk (native), which any Zarr reader can decode, or a whole file "
+        "(file), for which readers need virtualref. With auto, the choice is made for each variable.",
     ),
-    click.option("--zarr-format", type=click.IntRange(2, 3), help="Pin the Zarr format."),
-    click.option("--record-size", type=click.IntRange(1), help="References in each parquet file."),
+    click.option(
+        "--zarr-format",
+        type=click.IntRange(2, 3),
+        help="The Zarr format of JSON references. The default is 2, unless chunks of unequal length need 3.",
+    ),
+    click.option(
+        "--record-size",
+        type=click.IntRange(1),
+        help="The number of references in each parquet file.  [default: 100000]",
+    ),
 )
-allowing_loss = click.option(
-    "--allow-loss", is_flag=True, help="Delete values from an earlier copy even if their sources cannot be read."
-)
 
 
-def _kind(out: str, given: str | None) -> str | None:
-    return given or ("json" if out == "-" else _FORMATS.get(out.rstrip("/").rpartition(".")[2].lower()))
+def _choose_format(out: str, output_format: str | None) -> str:
+    """Return the value of --format, or else the format that the output's name implies."""
+    if output_format:
+        return output_format
+    if out == _STANDARD_OUTPUT:
+        return "json"
+    extension = out.rstrip("/").rpartition(".")[2].lower()
+    if extension not in _FORMAT_BY_EXTENSION:
+        raise UsageError(
+            f"the name {out} does not say what to write.",
+            facts={"destination": out},
+            remedies=[Remedy("End it in .json, .parquet, .icechunk or .nc."), Remedy("Pass --format.")],
+        )
+    return _FORMAT_BY_EXTENSION[extension]
 
 
-def _export(references: "vr.References", out: str, storage_options: Any, kind: str | None, **given: Any) -> None:
-    options = {name: value for name, value in given.items() if value is not None}
-    if (kind := _kind(out, kind)) is None:
-        way_out = "End it in .json, .parquet, .icechunk or .nc, or pass --format."
-        raise UsageError(f"the name {out} does not say what to write. {way_out}")
-    if kind == "netcdf":
-        return _copy(references, out, storage_options, **options)
-    if options.keys() & {"complevel", "max_memory", "allow_loss"}:
-        raise UsageError("--allow-loss, --complevel and --max-memory are for netCDF, and references hold no data")
+def _write_references(
+    references: "vr.References",
+    out: str,
+    output_format: str,
+    *,
+    chunks: Any,
+    zarr_format: Any,
+    record_size: int | None,
+    storage_options: dict[str, Any] | None,
+) -> None:
+    """Write references as JSON, as parquet or to Icechunk, and print which programs can read them."""
     from virtualref.api import exports
     from virtualref.api.internal import dataset_source
 
-    if kind != "json" and options.pop("zarr_format", None) not in (None, 2 if kind == "parquet" else 3):
-        raise UsageError(f"{kind} references cannot have --zarr-format {given['zarr_format']}")
-    if ("record_size" in options and kind != "parquet") or (out == "-" and kind != "json"):
-        raise UsageError("--record-size is for parquet, and only JSON can go to standard output")
-    if out == "-":
+    if output_format != "json" and zarr_format not in (None, _FIXED_ZARR_FORMATS[output_format]):
+        raise UsageError(f"{output_format} references cannot have --zarr-format {zarr_format}.")
+    if record_size is not None and output_format != "parquet":
+        raise UsageError("--record-size applies only to parquet.")
+    if out == _STANDARD_OUTPUT:
+        if output_format != "json":
+            raise UsageError("only JSON can go to standard output.")
         import ujson
 
-        click.echo(ujson.dumps(references.to_dict(**options), escape_forward_slashes=False))
-        return None
-    readers = getattr(exports, f"to_{kind}")(
-        dataset_source(references), out, storage_options=storage_options, **options
-    )
-    return say(" ".join([f"Wrote {out}.", *readers]))
+        document = references.to_dict(chunks=chunks, zarr_format=zarr_format)
+        click.echo(ujson.dumps(document, escape_forward_slashes=False))
+        return
+    dataset = dataset_source(references)
+    if output_format == "json":
+        notes = exports.to_json(dataset, out, chunks=chunks, zarr_format=zarr_format, storage_options=storage_options)
+    elif output_format == "parquet":
+        size = _without_none(record_size=record_size)
+        notes = exports.to_parquet(dataset, out, chunks=chunks, storage_options=storage_options, **size)
+    else:
+        notes = exports.to_icechunk(dataset, out, chunks=chunks, storage_options=storage_options)
+    say(" ".join([f"Wrote {out}.", *map(for_command, notes)]))
 
 
-def _copy(references: "vr.References", out: str, storage_options: Any, chunks: str, **options: Any) -> None:
-    if out == "-" or chunks != "auto" or options.keys() & {"zarr_format", "record_size"}:
-        raise UsageError("netCDF takes no --chunks, --zarr-format or --record-size, and cannot go to standard output")
-    with progress_bar("chunk") as progress:
-        references.to_netcdf(out, progress=progress, storage_options=storage_options, **options)
-    say(f"Wrote {out}. It is a copy, which any netCDF reader and GDAL can read.")
+def _without_none(**keywords: Any) -> dict[str, Any]:
+    """Return the keywords whose flags were given, so that the library's defaults apply to the others."""
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 @click.command()
 @click.argument("file")
 @click.argument("out", required=False)
-@click.option("-o", "--output", "--out", "output", metavar="OUT", help="The same as the OUT argument.")
+@click.option("--output", metavar="OUT", help="Another way to give OUT.")
 @flags.scanning
-@exporting
+@_export_flags
 @flags.storage
-def scan(file: str, out: str | None, output: str | None, on_unsupported: Any, **options: Any) -> None:
-    """Write the references of one FILE to OUT, or as JSON to standard output."""
-    if _kind(out or output or "-", options["kind"]) == "netcdf":  # as `scan *.nc` would overwrite its second file
-        raise UsageError("scan takes one FILE, and writes references. For a netCDF copy, append and then export.")
-    scope = {name: options.pop(name) for name in ("group", "drop_variables")}
+def scan(
+    file: str,
+    out: str | None,
+    output: str | None,
+    drop_variables: list[str] | None,
+    group: str | None,
+    on_unsupported: Any,
+    output_format: str | None,
+    storage_options: dict[str, Any] | None,
+    **export_options: Any,
+) -> None:
+    """Write the references of one file.
+
+    The references to the values in FILE are written to OUT, as Kerchunk JSON, as Kerchunk parquet or to an Icechunk
+    repository. Without OUT, they go to standard output as JSON.
+
+    \b
+        virtualref scan 2024-01-01.nc 2024-01-01.json
+    """
+    out = out or output or _STANDARD_OUTPUT
+    output_format = _choose_format(out, output_format)
+    if output_format == "netcdf":  # otherwise `scan *.nc` would overwrite its second file
+        raise UsageError(
+            "scan takes one FILE, and writes references.",
+            facts={"destination": out},
+            remedies=[Remedy("For a netCDF copy, use `virtualref append` and then `virtualref export`.")],
+        )
     references = vr.scan(
-        file, on_unsupported=on_unsupported or "raise", storage_options=options["storage_options"], **scope
+        file,
+        group=group,
+        drop_variables=drop_variables,
+        on_unsupported=on_unsupported or "raise",
+        storage_options=storage_options,
     )
     for path, reason in references.skipped.items():
-        say(f"Skipped {path!r}, since {reason}.", err=True)
-    _export(references, out or output or "-", **options)
+        say(f"Skipped {path!r}, since {for_command(reason)}.", err=True)
+    _write_references(references, out, output_format, storage_options=storage_options, **export_options)
 
 
 @click.command()
 @flags.loading
 @click.argument("out")
-@views.viewing
-@exporting
-@click.option("--complevel", type=click.IntRange(0, 9), help="Of deflate in netCDF; 0 is none.  [default: 4]")
-@click.option("--max-memory", metavar="SIZE", help="The most memory to use for netCDF.  [default: 1GB]")
-@allowing_loss
-def export(catalog: str, out: str, view: views.ViewFlags, allow_loss: bool, **loading: Any) -> None:
-    """Write CATALOG as Kerchunk JSON, Kerchunk parquet, an Icechunk repository or a netCDF copy."""
-    given = {
-        name: loading.pop(name) for name in ("kind", "chunks", "zarr_format", "record_size", "complevel", "max_memory")
-    }
-    if allow_loss:
-        given["allow_loss"] = True
-    _export(
-        view.of(vr.load(catalog, **loading)), out, loading["catalog_options"] or loading["storage_options"], **given
-    )
+@views.view_flags
+@_export_flags
+@click.option(
+    "--complevel", type=click.IntRange(0, 9), help="For netCDF, the level of compression. 0 is none.  [default: 4]"
+)
+@click.option("--max-memory", metavar="SIZE", help="For netCDF, the most memory to use.  [default: 1GB]")
+@click.option(
+    "--allow-loss", is_flag=True, help="For netCDF, replace OUT even if it may hold the only copy of some values."
+)
+def export(
+    catalog: str,
+    out: str,
+    view: views.ViewFlags,
+    output_format: str | None,
+    chunks: str,
+    zarr_format: int | None,
+    record_size: int | None,
+    complevel: int | None,
+    max_memory: str | None,
+    allow_loss: bool,
+    **loading: Any,
+) -> None:
+    """Write a catalog in a format for other programs.
+
+    OUT is Kerchunk JSON, Kerchunk parquet, an Icechunk repository or a netCDF file. The first three hold references to
+    the source files. A netCDF file is a copy of the values. If OUT is -, JSON goes to standard output. CATALOG may also
+    be Kerchunk references.
+
+    \b
+        virtualref export weather.vref weather.json
+        virtualref export weather.vref january.nc --sel time=2024-01
+    """
+    references = view.apply(vr.load(catalog, **loading))
+    output_format = _choose_format(out, output_format)
+    storage_options = loading["catalog_options"] or loading["storage_options"]
+    netcdf_options = _without_none(complevel=complevel, max_memory=max_memory, allow_loss=allow_loss or None)
+    if output_format != "netcdf":
+        if netcdf_options:
+            raise UsageError("--allow-loss, --complevel and --max-memory are for netCDF, and references hold no data.")
+        _write_references(
+            references,
+            out,
+            output_format,
+            chunks=chunks,
+            zarr_format=zarr_format,
+            record_size=record_size,
+            storage_options=storage_options,
+        )
+        return
+    if out == _STANDARD_OUTPUT or chunks != "auto" or zarr_format is not None or record_size is not None:
+        raise UsageError("netCDF takes no --chunks, --zarr-format or --record-size, and cannot go to standard output.")
+    with progress_bar("chunk") as progress:
+        references.to_netcdf(out, progress=progress, storage_options=storage_options, **netcdf_options)
+    say(f"Wrote {out}. It is a copy, which any netCDF reader and GDAL can read.")
 
 
 @click.command()
 @flags.loading
 @click.argument("out")
-@views.viewing
+@views.view_flags
 @flags.chunk_lengths
-@click.option("--shards", multiple=True, metavar="DIM=LENGTH", callback=flags.lengths, help="A multiple of the chunks.")
-@click.option("--compressor", default="zstd", show_default=True, help="Its name, or none.")
+@flags.lengths(
+    "--shards", help="The shard length along a dimension, as a multiple of the chunk length. The default is one chunk."
+)
+@click.option("--compressor", default="zstd", show_default=True, metavar="NAME", help="The compressor, or none.")
 @click.option("--max-memory", default="1GB", show_default=True, metavar="SIZE", help="The most memory to use.")
-@allowing_loss
+@click.option(
+    "--allow-loss",
+    is_flag=True,
+    help="Delete values from an earlier copy even if their source files can no longer be read.",
+)
 @flags.as_json
 def materialize(
     catalog: str,
     out: str,
-    chunks: Any,
-    shards: Any,
+    chunks: dict[str, int] | None,
+    shards: dict[str, int] | None,
     compressor: str,
     max_memory: str,
     allow_loss: bool,
@@ -141,12 +239,29 @@ def materialize(
     as_json: bool,
     **loading: Any,
 ) -> None:
-    """Write a real Zarr v3 copy of CATALOG to OUT, or bring an earlier copy up to date."""
-    layout = {"chunks": chunks, "shards": shards, "compressor": None if compressor.lower() == "none" else compressor}
+    """Copy a catalog's values to a Zarr store.
+
+    OUT becomes a store of Zarr format 3, in the chunks that you choose. If it is an earlier copy, only the shards that
+    are missing or out of date are written. CATALOG may also be Kerchunk references.
+
+    \b
+        virtualref materialize weather.vref series.zarr --chunks time=-1,lat=10,lon=10
+    """
     with progress_bar("shard") as progress:
-        references = view.of(vr.load(catalog, **loading))
-        result = references.materialize(out, max_memory=max_memory, progress=progress, allow_loss=allow_loss, **layout)
-    report(result, lambda: f"Wrote {count(result.written, 'shard')} to {out}, and kept {result.kept}.", as_json=as_json)
+        references = view.apply(vr.load(catalog, **loading))
+        result = references.materialize(
+            out,
+            chunks=chunks,
+            shards=shards,
+            compressor=None if compressor.lower() == "none" else compressor,
+            max_memory=max_memory,
+            progress=progress,
+            allow_loss=allow_loss,
+        )
+    if as_json:
+        say_json(result)
+    else:
+        say(f"Wrote {count(result.written, 'shard')} to {out}, and kept {result.kept}.")
 
 
 COMMANDS = (scan, export, materialize)
