@@ -48,12 +48,12 @@ def test_a_file_is_scanned_again_in_the_group_that_it_came_with():
 def test_a_scan_does_not_empty_what_was_imported_under_other_names():
     references = vr.combine(vr.scan(in_groups("0.nc", 0), group="a").to_dict(), dim="time")
     write("0.nc", [0], [5.0], group="a")
-    with pytest.raises(vr.CombineError, match=r"had \['v'\] \(imported\).*group="):
+    with pytest.raises(vr.CombineError, match=r"(?s)had \['v'\] \(imported\).*group="):
         references.append("0.nc")
 
 
 @pytest.mark.parametrize("option", ["group", "drop_variables"])
-def test_two_parts_of_one_file_are_refused(option):
+def test_two_parts_of_one_file_are_rejected(option):
     path = in_groups("0.nc", 0) if option == "group" else write("0.nc", [0], dict.fromkeys("ab", ("time", [1.0])))
     one, other = (vr.scan(path, **{option: name}) for name in "ab")
     for attempt in (lambda: vr.combine([one, other], dim="time"), lambda: one.append(other, dim="time")):

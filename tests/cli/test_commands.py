@@ -174,7 +174,7 @@ def test_storage_options_reach_the_store_and_are_never_shown(archive, s3, bucket
         ("scan incoming/fc_000.nc incoming/fc_001.nc --format json", 1, "fc_001.nc"),
     ],
 )
-def test_each_mistake_gets_its_cause_and_a_way_out(archive, arguments, code, words):
+def test_each_mistake_gets_its_cause_and_a_remedy(archive, arguments, code, words):
     assert words in run(*arguments.split(), code=code).stderr
     assert vr.combine(archive).to_xarray().sizes["release"] == 3
 
@@ -246,7 +246,7 @@ def test_suggest_and_configure(archive):
     assert "fc_000.nc" in run("configure", "fc.vref", "--isel", "step=9", code=1).stderr
 
 
-def test_notices_and_one_refusal_for_each_cause(archive, tmp_path):
+def test_notices_and_one_error_for_each_cause(archive, tmp_path):
     run("append", "fc.vref", "incoming")
     release_file(tmp_path / "incoming", 3, variables=["2t"])
     assert "Notice: 't2m' vanished" in run("append", "fc.vref", "incoming").stdout
@@ -255,6 +255,42 @@ def test_notices_and_one_refusal_for_each_cause(archive, tmp_path):
     for command in (["append", "fc.vref"], ["diff"]):
         output = run(*command, "incoming", code=1).output
         assert output.count("--ragged step") == 1 and "25 more files" in output
+
+
+def test_an_error_is_printed_with_flags_and_one_remedy_to_a_line(archive, tmp_path):
+    run("append", "fc.vref", "incoming")
+    longer = release_file(tmp_path / "incoming", 3, shape=(9, 5, 6))
+    cause, *rest = run("append", "fc.vref", "incoming", code=1).stderr.splitlines()
+    assert cause.startswith("Rejected: ") and longer in cause and "--ragged" not in cause
+    assert any(line.startswith("  - ") and "--ragged step" in line for line in rest)
+    assert "ragged=" not in "".join(rest)
+
+
+@pytest.mark.parametrize(("command", "key"), [(["append", "fc.vref"], "rejected"), (["diff"], "refused")])
+def test_json_has_an_errors_data_beside_its_text(archive, tmp_path, command, key):
+    run("append", "fc.vref", "incoming")
+    longer = release_file(tmp_path / "incoming", 3, shape=(9, 5, 6))
+    report = json.loads(run(*command, "incoming", "--json", code=1).stdout)
+    assert "--ragged step" in report[key][longer]
+    error = report["errors"][longer]
+    assert error["code"] == "structure-differs" and report[key][longer].startswith(error["cause"])
+    assert {"ragged": ["step"]} in [remedy["settings"] for remedy in error["remedies"]]
+
+
+def test_verify_gives_the_code_of_each_problem_in_json(archive):
+    run("append", "fc.vref", "incoming")
+    with open(archive[0], "ab") as file:
+        file.write(b"more")
+    report = json.loads(run("verify", "fc.vref", "--json", code=1).stdout)
+    assert archive[0] in report["problems"][archive[0]]
+    assert report["errors"][archive[0]]["code"] == "stale-source"
+
+
+def test_drop_says_whether_it_took_labels_or_files(archive):
+    run("append", "fc.vref", "incoming", "--dim", "release,step")
+    assert run("drop", "fc.vref", "--labels", "step=0h").stdout == "Version 2: dropped labels from 3 files.\n"
+    assert run("drop", "fc.vref", "--keep-last", "3").stdout == "Version 2: no labels dropped.\n"
+    assert run("drop", "fc.vref", "--sources", archive[0]).stdout == "Version 3: 1 file dropped.\n"
 
 
 def test_diff_reports_attributes(archive):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import write
 from virtualref.errors import SelectionError, UsageError
 
@@ -51,10 +52,10 @@ def test_valid_times_in_the_files_beyond_2262():
     assert days_of(forecast.at_lead("3650d")) == ["2264-12-29"]
 
 
-def test_what_no_type_can_count_is_refused():
+def test_what_no_type_can_count_is_an_error():
     with pytest.raises(UsageError, match="292 years"):
         forecasts(1700, [0, 150_000], as_valid_times=True).best()
-    with pytest.raises(UsageError, match=r"'step'.*_FillValue"):
+    with raises("not-a-forecast", "'step'.*_FillValue", kind=UsageError):
         forecasts(2000, [0, 1e30])
 
 

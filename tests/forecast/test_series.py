@@ -10,6 +10,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import forecasts, small
 from tests.support.command import run
+from tests.support.errors import advised_settings, raises
 from tests.support.forecasts import HOUR, START, field, write_fields, write_runs
 from tests.support.small import editing
 from virtualref.errors import UsageError
@@ -116,21 +117,45 @@ def test_lead_times_that_are_not_yet_written_fall_back():
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "code", "message"),
     [
-        (lambda whole: whole.forecast().at_lead("5h"), "no run has the lead time '5h'.* 0h, 3h, 6h, 9h"),
-        (lambda whole: whole.forecast().at_lead(24), "24 is no duration.* 0h, 3h, 6h, 9h"),
-        (lambda whole: whole.forecast().best("1d"), "'1d' or more.* 0h, 3h, 6h, 9h"),
-        (lambda whole: whole.forecast().valid_at("2024-01-01T01"), "no run reaches.*2024-01-01T15:00:00"),
-        (lambda whole: whole.forecast().valid_at("noon"), "'noon' is no date.*2024-01-01T15:00:00"),
-        (lambda whole: whole.forecast(lead="lat"), r"'lat' is no coordinate of durations.*'step' \(durations\)"),
-        (lambda whole: whole.forecast(run="step"), r"'step' is no coordinate of dates.*'release' \(dates\)"),
-        (lambda whole: whole.isel(release=slice(0)).forecast().latest(), "no run is complete, of none"),
-        (lambda whole: whole.isel(step=0).forecast(), "no dimension has durations.*lead_unit"),
+        (
+            lambda whole: whole.forecast().at_lead("5h"),
+            "unknown-label",
+            "no run has the lead time '5h'.* 0h, 3h, 6h, 9h",
+        ),
+        (lambda whole: whole.forecast().at_lead(24), "invalid-selection", "24 is not a duration.* 0h, 3h, 6h, 9h"),
+        (lambda whole: whole.forecast().best("1d"), "unknown-label", "'1d' or more.* 0h, 3h, 6h, 9h"),
+        (
+            lambda whole: whole.forecast().valid_at("2024-01-01T01"),
+            "unknown-label",
+            "no run reaches.*2024-01-01T15:00:00",
+        ),
+        (
+            lambda whole: whole.forecast().valid_at("noon"),
+            "invalid-selection",
+            "'noon'.*not a date.*2024-01-01T15:00:00",
+        ),
+        (
+            lambda whole: whole.forecast(lead="lat"),
+            "not-a-forecast",
+            r"lat. is not a coordinate of durations.*'step' \(durations\)",
+        ),
+        (
+            lambda whole: whole.forecast(run="step"),
+            "not-a-forecast",
+            r"step. is not a coordinate of dates.*'release' \(dates\)",
+        ),
+        (
+            lambda whole: whole.isel(release=slice(0)).forecast().latest(),
+            "unknown-label",
+            "no run is complete.*has no runs",
+        ),
+        (lambda whole: whole.isel(step=0).forecast(), "not-a-forecast", "no dimension has durations.*lead_unit"),
     ],
 )
-def test_errors_list_what_there_is(call, message):
-    with pytest.raises(vr.VirtualRefError, match=message):
+def test_errors_list_what_there_is(call, code, message):
+    with raises(code, message):
         call(combined(lambda file: file))
 
 
@@ -148,7 +173,7 @@ def test_valid_times_are_not_taken_for_runs():
     for start, lead in itertools.product((0, 6), (0, 6)):
         file = forecasts.dataset(start, lead, ("t",)).drop_vars("place")
         file.assign_coords(time=file.release + file.step).rename(release="reftime").to_netcdf(f"{start}-{lead}.nc")
-    with pytest.raises(vr.VirtualRefError, match=r"'time' seems to hold valid times.*'reftime'.*suggest"):
+    with raises("not-a-forecast", r"'time' seems to hold valid times.*'reftime'.*suggest"):
         vr.combine("*.nc", dim=["time", "step"], workers=1).forecast()
     whole = vr.combine("*.nc", workers=1, **vr.suggest("*.nc", workers=1).settings)
     assert_cells(whole.forecast().best(), [(0, 0), (6, 0), (6, 6)])
@@ -161,14 +186,15 @@ def test_lead_unit_overrules_no_file(units, message):
 
 
 def test_a_choice_is_left_to_the_user():
-    with pytest.raises(vr.VirtualRefError, match=r"could each be the lead\. Pass one as lead="):
+    with raises("not-a-forecast", "'step', 'lag' could each be the lead", "with the option lead"):
         combined(lambda file: file.assign_coords(lag=[HOUR])).forecast()
 
 
-def test_valid_times_that_are_not_run_plus_lead_are_refused_and_the_advice_works():
+def test_valid_times_that_are_not_run_plus_lead_are_rejected_and_the_advice_works():
     whole = combined(lambda file: file.assign_coords(valid_time=file.release + file.step + HOUR), expand="valid_time")
-    with pytest.raises(UsageError, match=r"0\.nc.*lead='valid_time'"):
+    with raises("not-a-forecast", r"0\.nc", kind=UsageError) as caught:
         whole.forecast().best()
+    assert advised_settings(caught.value) == [{"lead": "valid_time"}]
     best = whole.forecast(lead="valid_time").best()
     assert_cells(best, BEST)
     assert best.to_xarray()["valid_time"][0] == START + HOUR

@@ -61,7 +61,7 @@ def test_the_grid_shows_the_holes(damaged):
         "2024-01-01T06:00:00  xxxx         xxxx",
         "2024-01-01T12:00:00  ##x#         ####",
         "2024-01-01T18:00:00  ##xx         ##xx",
-        "# held   x lacking   . not expected",
+        "# present   x missing   . not expected",
     ]
 
 
@@ -148,7 +148,8 @@ def test_a_feed_that_stays_cut_short_is_unwell_until_since_passes_its_whole_runs
     for number in range(4, 21):
         catalog.append(write_runs({number * hours: cut}), workers=1)
         assert not catalog.status().ok, number
-    since = re.search(r"--since (\S+)\)", str(catalog.status()))[1]
+    since = re.search(r"pass --since (\S+)\.\n", run("status", "c.vref", code=1).stdout)[1]
+    assert f'pass since="{since}".' in str(catalog.status())
     assert pd.Timestamp(since) == at(4 * hours)[0]
     assert run("status", "c.vref", "--since", since).stdout.endswith("All is well.\n")
     assert not catalog.status(since=at(3 * hours)[0]).ok

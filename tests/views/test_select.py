@@ -1,4 +1,4 @@
-"""What a view costs, what it refuses, and what takes one."""
+"""What a view costs, what it rejects, and what takes one."""
 
 import json
 import os
@@ -14,6 +14,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import small, stock
 from tests.support.command import run
+from tests.support.errors import raises
 from tests.support.files import concatenated, release_file
 from tests.support.forecasts import write_fields
 from tests.support.samples import combine_samples, padded, write_samples
@@ -70,7 +71,7 @@ def test_labels_that_differ_by_file_are_not_taken_for_positions():
     for day in range(2):
         small.write(f"{day}.nc", [day], {"v": (("time", "z"), [[10.0, 20, 30]])}, {"z": np.arange(3) + 1 - day})
     whole = vr.combine("*.nc", dim="time", expand="z", workers=1)
-    with pytest.raises(UsageError, match=r"lie along \['time', 'z'\]\. First select"):
+    with raises("invalid-selection", r"lie along \['time', 'z'\].*First select", kind=UsageError):
         whole.sel(z=1)
     assert [small.values(whole.isel(time=day).sel(z=1)) for day in range(2)] == [10, 20]
 
@@ -150,11 +151,11 @@ def test_whole_chunks_are_exported_for_any_reader(whole, paths, key):
 
 
 @pytest.mark.parametrize("key", [{"step": slice(1, 3)}, {"lat": slice(None, None, -1)}, {"lon": 1}])
-def test_parts_of_chunks_are_refused_with_the_way_out(whole, key):
-    with pytest.raises(vr.ExportError, match=r"'t2m'.*to_store"):
+def test_parts_of_chunks_are_rejected_with_a_remedy(whole, key):
+    with pytest.raises(vr.ExportError, match=r"(?s)'t2m'.*to_store"):
         whole.isel(key).to_dict()
     pytest.importorskip("icechunk")
-    with pytest.raises(vr.ExportError, match=r"'t2m'.*to_store"):
+    with pytest.raises(vr.ExportError, match=r"(?s)'t2m'.*to_store"):
         whole.isel(key).to_icechunk("repository")
 
 
@@ -201,7 +202,7 @@ def test_the_flags(paths, flags, key):
         ("--sel release=2030..", "selects nothing"),
         ("--isel lat=north", "whole number"),
         ("--forecast worst", "latest, best"),
-        ("--lead step", "go with --forecast"),
+        ("--lead step", "need --forecast"),
         ("--isel lat=0 --isel lat=1", "twice"),
     ],
 )

@@ -330,7 +330,7 @@ def diff(
     >>> for run, dtype in ((1, "f4"), (2, "f8")):
     ...     xr.Dataset({"t": np.array(10, dtype)}, attrs={"release": run}).to_netcdf(f"run{run}.nc")
     >>> drift = vr.diff("run*.nc")
-    >>> bool(drift.changes), bool(drift.refused)
+    >>> bool(drift.changes), bool(drift.errors)
     (True, False)
     """
     inputs = _parse_sources(sources, storage_options)

@@ -201,7 +201,7 @@ def suggest(files: tuple[str, ...], workers: int | None, scheduler: str | None, 
     if as_json:
         say_json(suggestion.to_dict())
     else:
-        say(str(suggestion))
+        say(suggestion.for_command())
 
 
 @click.command()
@@ -221,10 +221,10 @@ def diff(files: tuple[str, ...], workers: int | None, scheduler: str | None, as_
     with scan_pool(workers, scheduler) as pool:
         drift = vr.diff(list(files), **pool, **options)
     if as_json:
-        say_json(drift.to_dict())
+        say_json({**drift.to_dict(), "errors": errors_as_data(drift.errors)})
     else:
-        say(str(drift))
-    if drift.refused:
+        say(drift.for_command())
+    if drift.errors:
         raise click.exceptions.Exit(1)
 
 

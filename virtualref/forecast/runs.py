@@ -24,7 +24,7 @@ from virtualref.views.view import ViewContext
 _MOST_DIMS_LISTED = 20
 _NAMES_FOR_LEADS = ("step", "lead", "lead_time")
 _GIVE_LEAD_UNIT = Remedy(
-    "For lead times that are bare numbers, pass ",
+    "For lead times that are bare numbers, pass the options ",
     option_name("lead"),
     " and ",
     option_name("lead_unit"),
@@ -166,7 +166,9 @@ def _check_not_valid_times(context: ViewContext, run_path: str, lead_path: str) 
         facts={"variable": run_path},
         remedies=[
             Remedy("Combine the files along their runs, as ", command("suggest"), " does."),
-            Remedy("Name the coordinate of the runs with ", option_name("run"), f". It may be {name!r} itself."),
+            Remedy(
+                "Name the coordinate of the runs with the option ", option_name("run"), f". It may be {name!r} itself."
+            ),
         ],
     )
 
@@ -243,7 +245,7 @@ def _check_one_name(option: str, paths: Sequence[str]) -> None:
             f"{listed(names)} could each be the {option}.",
             code="not-a-forecast",
             facts={"option": option, "found": list(names)},
-            remedies=[Remedy("Pass one of them as ", option_name(option), ".")],
+            remedies=[Remedy("Choose one of them with the option ", option_name(option), ".")],
         )
 
 

@@ -124,13 +124,14 @@ class Forecasts:
     def _no_run_error(self, complete: bool) -> SelectionError:
         """Return the error for a dataset in which `latest` finds no run."""
         starts = self.runs.starts
-        known = format_labels(starts.dates(starts.ticks))
+        labels = format_labels(starts.dates(starts.ticks))
+        known = f"The runs are {labels}." if len(starts.ticks) else "The dataset has no runs."
         facts = {"dimension": self.runs.run_dim}
         if not complete:
-            return SelectionError(f"no run has a date. The runs are {known}.", code="unknown-label", facts=facts)
+            return SelectionError(f"no run has a date. {known}", code="unknown-label", facts=facts)
         newest = Wording.either(python="complete=False", command=f"--isel {self.runs.run_dim}=-1 instead")
         return SelectionError(
-            f"no run is complete. The runs are {known}.",
+            f"no run is complete. {known}",
             code="unknown-label",
             facts=facts,
             remedies=[
@@ -343,7 +344,13 @@ class Forecasts:
             facts={"url": url, "variable": array.name, "found": in_file, "expected": expected},
             remedies=[
                 Remedy("Correct the file."),
-                Remedy("Pass another ", other_options, ", such as ", options(lead=VALID_TIME), "."),
+                Remedy(
+                    "Name another coordinate with the option ",
+                    other_options,
+                    ", such as ",
+                    options(lead=VALID_TIME),
+                    ".",
+                ),
             ],
         )
 

@@ -159,7 +159,7 @@ class Status:
             since = options(since=format_label(self.stopped_from))
             return [Wording("Some fields have stopped coming. If that is intended, pass ", since, ".")]
         if self.missing or self.incomplete:
-            return [Wording("To stop looking at earlier releases, pass ", option_name("since"), ".")]
+            return [Wording("To stop looking at earlier releases, pass the option ", option_name("since"), ".")]
         return []
 
 

@@ -164,7 +164,7 @@ class Dates(NamedTuple):
             known = format_labels(self.dates(np.unique(self.ticks[self.ticks != NAT])))
             name = option_name(option) if option == "since" else option  # the others have no flag of their own
             raise SelectionError(
-                Wording(name, f"={value!r} is not a valid date: ", explain(error), f". The dates are {known}."),
+                Wording(name, f"={value!r} is invalid: ", explain(error), f". The dates are {known}."),
                 facts={"option": option},
             ) from error
 
