@@ -13,6 +13,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import grib, stock
 from tests.support.command import run
+from tests.support.errors import advised_settings
 from tests.support.grib import T2M, TP, T, U, member, message, noise, pressure, surface, window, write, write_feed
 
 DIMS = ["time", "step"]
@@ -96,7 +97,7 @@ def test_totals_and_buckets_of_rain_keep_apart(tmp_path):
 def test_a_correction_takes_no_level_away(tmp_path):
     old = write(tmp_path / "old", *(message(noise(level), T, pressure(level)) for level in (850, 500)))
     new = write(tmp_path / "new", message(noise(1), T, pressure(500)))
-    with pytest.raises(vr.CombineError, match=r"lacks it at isobaricInhPa=850.*dim=\['time', 'isobaricInhPa'\]"):
+    with pytest.raises(vr.CombineError, match=r"(?s)lacks it at isobaricInhPa=850.*dim=\['time', 'isobaricInhPa'\]"):
         vr.combine([old, new], dim="time", on_conflict="replace")
     ds = vr.combine([old, new], dim=["time", "isobaricInhPa"], on_conflict="replace").to_xarray()
     np.testing.assert_array_equal(ds["t"].squeeze(), [noise(1), noise(850)])
@@ -118,8 +119,9 @@ def test_variables_on_other_levels_in_a_file_each(tmp_path):
 
 def test_the_start_of_a_window_is_not_offered_as_a_label(tmp_path):
     paths = [write(tmp_path / f"from{start}", message(noise(start), TP, window(start, 12))) for start in (0, 6)]
-    with pytest.raises(vr.CombineError, match="a label= that tells them apart"):
+    with pytest.raises(vr.CombineError, match="a label that tells them apart") as caught:
         vr.combine(paths, dim=DIMS)
+    assert all(settings.keys() == {"on_conflict"} for settings in advised_settings(caught.value))
     ds = vr.combine(paths, dim=[*DIMS, "since"], label={"since": r"regex:from(\d)$"}).to_xarray().squeeze()
     assert ((ds["tp_start"] - ds["time"]) / HOUR).values.tolist() == [0, 6]
 

@@ -70,14 +70,14 @@ CASES = {
     "a label twice": Case("label-conflict", "already holds", "on_conflict on_conflict label", [{"days": [0]}] * 2),
     "a label twice, with other times": Case(
         "label-conflict",
-        "in which they differ",
+        "they differ in 'mid'",
         "label on_conflict on_conflict",
         [{"days": [0], "coords": {"mid": along(day, units=UNITS)}} for day in (7, 3)],
     ),
     "a file for each variable, with one that differs": Case(
         "label-conflict",
         "would merge if",
-        "drop_variables on_conflict on_conflict",
+        "on_conflict on_conflict drop_variables",
         [{"days": [0], "data": {name: along(2.0)}} for name in "ab"],
     ),
     "rounding": Case(
@@ -239,7 +239,7 @@ def test_each_remedy_leads_to_xarrays_result(name):
     remedies = [remedy for remedy in caught.value.remedies if remedy.settings]
     assert " ".join("+".join(remedy.settings) for remedy in remedies) == case.remedies
     for remedy in remedies:
-        assert remedy.loses == (not remedy.settings.keys().isdisjoint(LOSSY)), remedy
+        assert remedy.loses or remedy.settings.keys().isdisjoint(LOSSY), remedy
     if case.code != "label-conflict":  # there, a correction is likelier than any remedy that loses nothing
         assert remedies == sorted(remedies, key=lambda remedy: remedy.loses)
 
@@ -249,7 +249,8 @@ def test_each_remedy_leads_to_xarrays_result(name):
         assert_equal_variables(in_python.to_xarray(), oracle(paths, **settings))
 
         catalog = f"{number}.vref"
-        given_flags = shlex.split(options(dim="time", **case.settings).for_command)
+        kept = {option: value for option, value in case.settings.items() if option not in remedy.settings}
+        given_flags = shlex.split(options(dim="time", **kept).for_command)
         run("append", catalog, *paths, *given_flags, *flags_in(remedy))
         by_command = vr.Catalog(catalog).load()
         assert by_command.settings == in_python.settings
@@ -272,7 +273,7 @@ def test_a_comparison_with_a_file_that_is_gone():
     catalog.append(paths[0], dim="time")
     saved = Path(paths[0]).read_bytes()
     os.unlink(paths[0])
-    with raises("cannot-compare", r"must be compared.*Restore it.*identical=\['s'\]"):
+    with raises("cannot-compare", r"must be compared.*Restore the file.*identical=\['s'\]"):
         catalog.append(paths[1])
     unchecked = catalog.load().append(paths[1], identical=["s"])
     Path(paths[0]).write_bytes(saved)

@@ -57,7 +57,7 @@ class Spool(Generic[T]):
         self._file.seek(entry.start)
         return pickle.loads(zlib_ng.decompress(self._file.read(len(entry))))
 
-    def _written(self, scan: Scan) -> range:
+    def _written(self, scan: object) -> range:
         """Append a scan to the temporary file, and return the range of its bytes there."""
         data = zlib_ng.compress(pickle.dumps(scan, pickle.HIGHEST_PROTOCOL), 1)
         start = self._file_size
