@@ -1,8 +1,9 @@
 """Guessing what a variable or a dimension stands for, from the names that producers usually give such things.
 
-A guess never changes the values of an array. Most guesses only choose advice, or a default that the user can override.
-But `is_horizontal` has an effect that no setting overrides: it finds the axes of a map, and so decides whether a
-dataset keeps, adjusts or loses the attributes that place pixels by their position, such as `GeoTransform`.
+A guess never changes the stored values of a variable. Most guesses only choose advice, or a default that the user can
+override. But some decide more, so take care when you change a pattern. In particular, `is_horizontal` finds the axes of
+a map. That decides whether a dataset keeps the attributes that place pixels by position, such as `GeoTransform`, and
+which dimensions span one field when a correction or a report of missing fields looks inside a file.
 """
 
 import re

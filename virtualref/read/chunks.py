@@ -180,11 +180,11 @@ class ChunkJob:
         """Fetch and decode the chunks in some rows of the manifest. With no rows, it only checks the source."""
         table = self.stored.table
         layout = self.stored.layout
+        if not len(rows):
+            return self.fetcher.fetch(self.source, stamp, table, rows, [], self.costs.max_gap)
         starts = table.offset[rows]
         ranges = list(zip(starts.tolist(), (starts + table.nbytes[rows]).tolist(), strict=True))
         encoded = self.fetcher.fetch(self.source, stamp, table, rows, ranges, self.costs.max_gap)
-        if not encoded:
-            return encoded
         load_plugin = self.fetcher.load_plugin
         with self.decoding:
             if table.filter_mask is None:
