@@ -175,7 +175,10 @@ class ChunkManifest:
         """Return the row of the chunk at each grid position, or -1 where that chunk was never written."""
         if not len(self):
             return np.full(len(positions), -1)
-        rows = np.minimum(self.index.searchsorted(positions), len(self) - 1)
+        last_row = len(self) - 1
+        if self.index[last_row] == last_row:  # no chunk is skipped, which is usual, so positions and rows are the same
+            return np.where(positions <= last_row, positions, -1)
+        rows = np.minimum(self.index.searchsorted(positions), last_row)
         rows[self.index[rows] != positions] = -1
         return rows
 

@@ -68,9 +68,8 @@ class Fetcher:
         buffers: list[Buffer] = [b""] * len(ranges)
         located = table.locate(source, rows)
         restamped = None
-        all_numbers = np.arange(len(ranges))
         for location, members in located:
-            numbers = all_numbers[members]
+            numbers = np.arange(len(ranges))[members] if isinstance(members, slice) else members
             wanted = [ranges[number] for number in numbers]
             if location is None:
                 fetched: list[Buffer] = [memoryview(table.inline)[start:stop] for start, stop in wanted]
