@@ -48,8 +48,9 @@ def test_a_file_is_scanned_again_in_the_group_that_it_came_with():
 def test_a_scan_does_not_empty_what_was_imported_under_other_names():
     references = vr.combine(vr.scan(in_groups("0.nc", 0), group="a").to_dict(), dim="time")
     write("0.nc", [0], [5.0], group="a")
-    with pytest.raises(vr.CombineError, match=r"(?s)had \['v'\] \(imported\).*group="):
+    with pytest.raises(vr.CombineError, match=r"0\.nc.*had \['v'\] \(imported\)") as caught:
         references.append("0.nc")
+    assert "Start a new catalog with rename or group." in map(str, caught.value.remedies)
 
 
 @pytest.mark.parametrize("option", ["group", "drop_variables"])

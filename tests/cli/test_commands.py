@@ -288,7 +288,7 @@ def test_verify_gives_the_code_of_each_problem_in_json(archive):
 
 def test_drop_says_whether_it_took_labels_or_files(archive):
     run("append", "fc.vref", "incoming", "--dim", "release,step")
-    assert run("drop", "fc.vref", "--labels", "step=0h").stdout == "Version 2: dropped labels from 3 files.\n"
+    assert run("drop", "fc.vref", "--labels", "step=0").stdout == "Version 2: dropped labels from 3 files.\n"
     assert run("drop", "fc.vref", "--keep-last", "3").stdout == "Version 2: no labels dropped.\n"
     assert run("drop", "fc.vref", "--sources", archive[0]).stdout == "Version 3: 1 file dropped.\n"
 

@@ -77,5 +77,6 @@ def test_a_bad_environment_variable_gets_a_message(name):
     done = subprocess.run(
         [*command, "--dim", "time", "--workers", "1"], capture_output=True, text=True, env={**os.environ, name: "many"}
     )
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert f"{name} is 'many'" in done.stderr
+    cause, remedy = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert f"{name} is 'many'" in cause and "whole number" in remedy

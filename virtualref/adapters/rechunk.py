@@ -64,11 +64,11 @@ def file_grids(arrays: Mapping[str, VirtualArray]) -> dict[str, ChunkGrid]:
     edges = _file_edges(arrays)
     grids = {}
     for path, array in arrays.items():
-        lengths: list[int | tuple[int, ...]] = list(whole(array))
+        axes: list[int | Ints] = list(whole(array))
         if not is_index(array.name, array) and 0 not in array.shape:
             for axis in array.pieces.axes:
-                lengths[axis] = regular_if_possible(edges[array.dims[axis]])
-        grids[path] = ChunkGrid(array.shape, tuple(lengths))
+                axes[axis] = regular_if_possible(edges[array.dims[axis]])
+        grids[path] = ChunkGrid(array.shape, tuple(axes))
     return grids
 
 
