@@ -25,7 +25,7 @@ from virtualref.read.plugins import check_plugin
 fits = pytest.importorskip("astropy.io.fits")
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE, MANUAL = ROOT / "examples/virtualref-fits", (ROOT / "docs/plugins.md").read_text()
+EXAMPLE, MANUAL = ROOT / "examples/virtualref-fits", (ROOT / "docs/development/plugins.md").read_text()
 
 # A toy file is a line of JSON, and then two rows of three bytes. Its field "wrong" spoils the description.
 TOY = """
