@@ -1,4 +1,7 @@
-"""What a package needs to add a file format. Its entry point in the group `virtualref.formats` names a `Format`."""
+"""The names that a package needs to add a file format to virtualref.
+
+The package declares an entry point in the group `virtualref.formats`, which names its `Format`.
+"""
 
 from virtualref.formats.describing import Decoder, chunked, computed, contents, inline
 from virtualref.formats.format import Format, OpenFile
