@@ -12,6 +12,7 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.hdf5 import assert_reads_like_h5py
 
 hdf5plugin.register()  # in place of the plugins of netCDF4, which can read with this HDF5 but not write
@@ -141,7 +142,7 @@ def test_a_users_own_filter(path):
         np.testing.assert_array_equal(read(path), VALUES)
     finally:
         h5py.h5z.unregister_filter(300)
-    with pytest.raises(vr.ReadError, match=r"filter 300.*register"):
+    with raises("missing-library", r"(?i)filter 300.*register", kind=vr.ReadError):
         read(path)
 
 
@@ -250,7 +251,7 @@ def test_what_leads_out_of_the_file_is_unsupported(path, tmp_path, kind):
             layout = h5py.VirtualLayout(VALUES.shape, VALUES.dtype)
             layout[...] = h5py.VirtualSource(other, "g/x", VALUES.shape)
             file.create_virtual_dataset("bad", layout)
-    with pytest.raises(vr.ScanError, match=r"source\.h5.*'bad'.*on_unsupported"):
+    with raises("unsupported-dataset", r"source\.h5.*'bad'.*on_unsupported", kind=vr.ScanError):
         vr.scan(path)
     skipping = vr.scan(path, on_unsupported="skip")
     assert "bad" in skipping.skipped

@@ -10,6 +10,7 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import values, write_hdf5
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -29,7 +30,7 @@ def test_a_live_swmr_file_goes_in_once_it_is_closed(http):
     ) as live:
         live.stdout.readline()
         for source in ("a.h5", f"{http.url}/a.h5"):
-            with pytest.raises(vr.ScanError, match=r"a\.h5.*open for writing.*h5clear"):
+            with raises("file-changing", r"a\.h5.*open for writing.*h5clear", kind=vr.ScanError):
                 vr.Catalog("c.vref").append(source)
         live.communicate(b"\n")
     vr.Catalog("c.vref").append("a.h5")
@@ -39,7 +40,7 @@ def test_a_live_swmr_file_goes_in_once_it_is_closed(http):
 @pytest.mark.parametrize("options", ["libver='latest'", "libver='latest', userblock_size=1024", "libver='v108'", ""])
 def test_the_file_of_a_killed_writer_is_refused(options):
     writer(options, "os._exit(9)").communicate()
-    with pytest.raises(vr.ScanError, match=r"a\.h5.*open for writing.*h5clear"):
+    with raises("file-changing", r"a\.h5.*open for writing.*h5clear", kind=vr.ScanError):
         vr.scan("a.h5")
     if "latest" in options:
         with pytest.raises(OSError, match="h5clear"):
@@ -84,7 +85,9 @@ def test_a_dangling_external_link_is_refused_or_reported():
     write_hdf5("1.h5", 1, v=h5py.ExternalLink("late.dat", "v"), w=[0.0])
     catalog = vr.Catalog("c.vref")
     for sources in ("*.h5", [vr.scan("1.h5")]):
-        with pytest.raises(vr.CombineError, match=r"'v'.*1\.h5.*external link to late\.dat.*on_unsupported"):
+        with raises(
+            "unsupported-dataset", r"'v'.*1\.h5.*external link to late\.dat.*on_unsupported", kind=vr.CombineError
+        ):
             catalog.append(sources)
     assert list(vr.combine("*.h5", drop_variables=["v"]).to_xarray()) == ["w"]
     with pytest.raises(vr.CombineError, match="external link"):
@@ -106,7 +109,7 @@ def test_an_attribute_that_h5py_cannot_read(name):
         (notice,) = catalog.append("a.h5").notices
         assert "'comment' of 'v' is left out" in notice and values(catalog) == [[1]]
     else:
-        with pytest.raises(vr.ScanError, match=rf"a\.h5.*'v'.*attribute '{name}'.*drop_variables"):
+        with raises("unsupported-dataset", rf"a\.h5.*'v'.*attribute '{name}'.*drop_variables", kind=vr.ScanError):
             catalog.append("a.h5")
         catalog.append("a.h5", drop_variables=["v"])
         assert list(catalog.load().to_xarray()) == ["w"]

@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import editing, values, write
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.preparation import Preparation
@@ -52,7 +53,7 @@ def test_a_static_coordinate_must_be_equal(spelling):
     assert result.notices == []
     assert values(catalog, "w") == [[0, 1], [0, 1]]
     assert set(catalog.load().to_xarray().variables) == {"time", "w"}
-    with pytest.raises(vr.CombineError, match=r"'lat'.*60\.0.*2\.nc.*identical=\['lat'\]"):
+    with raises("values-differ", r"'lat'.*60\.0.*2\.nc.*identical=\['lat'\]", kind=vr.CombineError):
         catalog.append(grouped(2, (60, 61), spelling=spelling))
     catalog.append("2.nc", identical=["lat"])
     assert len(values(catalog, "w")) == 3

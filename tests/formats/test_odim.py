@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import virtualref as vr
-from virtualref.update.rejections import joined, spelled
+from tests.support.errors import advised_settings
+from virtualref.table.keywords import merge_keywords
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
 RAW = np.array([[0, 10, 20], [30, 254, 255]], "u1")
@@ -133,8 +134,9 @@ def test_an_attribute_in_two_units_is_refused_and_the_advice_works():
     catalog = vr.Catalog("c.vref")
     catalog.append(radar(0, how={"pulsewidth": 0.8}), **BY_HAND, promote={"pulse": "how/pulsewidth"})
     newer = radar(5, "2_4", how={"pulsewidth": 8e-7})
-    with pytest.raises(vr.CombineError, match=r"'pulse'.* in s in .*5\.h5.*pulse:units=us"):
+    with pytest.raises(vr.CombineError, match=r"'pulse'.* in s in .*5\.h5") as caught:
         vr.combine("*.h5", **catalog.load().settings)
+    assert {"set_attrs": {"pulse": {"units": "us"}}} in advised_settings(caught.value)
     catalog.append(newer, set_attrs={"pulse": {"units": "us"}})
     assert catalog.load().to_xarray()["pulse"].values.tolist() == [0.8, 0.8]
 
@@ -152,8 +154,9 @@ def test_each_composite_shows_its_own_area():
 def test_another_area_is_refused_unless_it_is_shown():
     paths = [composite(0, 5.0), composite(5, 5.0 + 1e-9)]
     combined = vr.combine(paths, **BY_HAND)
-    with pytest.raises(vr.CombineError, match=r"UL_lon 15.0 in .*10\.h5.*--promote UL_lon=where/UL_lon"):
+    with pytest.raises(vr.CombineError, match=r"UL_lon 15.0 in .*10\.h5") as caught:
         combined.append(composite(10, 15.0))
+    assert {"promote": {"UL_lon": "where/UL_lon"}} in advised_settings(caught.value)
     shown = combined.append("10.h5", promote={"UL_lon": "where/UL_lon"})
     assert shown.to_xarray()["UL_lon"].values.round().tolist() == [5, 5, 15]
 
@@ -187,12 +190,12 @@ def dated(minute, version="2_2", **changes):
 
 
 def with_advice(catalog, path):
-    """Append a file that is refused at first, with the settings that the refusal gives."""
-    with pytest.raises(vr.CombineError) as refusal:
+    """Append a file that is rejected at first, with the settings that the error gives."""
+    with pytest.raises(vr.CombineError) as caught:
         catalog.append(path)
-    error = refusal.value
-    fix = joined(difference.fix for difference in error.differences)
-    assert fix and spelled(fix) in str(error)
+    error = caught.value
+    fix = merge_keywords(*(difference.lossless_settings for difference in error.differences))
+    assert fix and fix in advised_settings(error)
     assert catalog.append(path, **fix).added
     return catalog.load()
 
@@ -239,7 +242,7 @@ def test_neither_a_fixed_scale_nor_a_copied_attribute_hides_a_difference():
     catalog = vr.Catalog("c.vref")
     attrs = {"data": {"scale_factor": 0.5, "elevation": "attr:dataset1/where/elangle"}}
     catalog.append(dated(0), **PLAIN, group=GROUP, set_attrs=attrs)
-    with pytest.raises(vr.CombineError, match=r"gain 2\.0.*configure"):
+    with pytest.raises(vr.CombineError, match=r"(?s)gain 2\.0.*configure"):
         catalog.append(dated(5, dataset1_data1_what={"gain": 2.0}))
     with pytest.raises(vr.CombineError, match=r"elangle 1\.5"):
         catalog.append(dated(10, dataset1_where={"elangle": 1.5}))
@@ -272,8 +275,9 @@ def test_without_a_site_the_source_tells_radars_apart():
     sources = ["NOD:abc,CMT:one", "WMO:1,NOD:abc,CMT:two", "NOD:xyz"]
     paths = [radar(minute, what={"source": source}) for minute, source in enumerate(sources)]
     combined = vr.combine(paths[:2], **BY_HAND)
-    with pytest.raises(vr.CombineError, match=r"NOD:xyz.*--promote source=what/source"):
+    with pytest.raises(vr.CombineError, match=r"NOD:xyz") as caught:
         combined.append(paths[2])
+    assert {"promote": {"source": "what/source"}} in advised_settings(caught.value)
 
 
 def test_suggest_shows_the_windows_of_accumulations_that_differ():
@@ -332,7 +336,7 @@ def test_sweeps_that_begin_at_other_bearings_are_refused_unless_those_are_shown(
         return radar(minute, dataset1_how={"startazA": np.array([bearing, bearing + 180]) % 360})
 
     catalog = suggested([sweep_from(0, 0.3), sweep_from(5, 359.6)])
-    with pytest.raises(vr.CombineError, match=r"startazA 90.*promote"):
+    with pytest.raises(vr.CombineError, match=r"(?s)startazA 90.*promote"):
         catalog.append(sweep_from(10, 90.0))
     shown = vr.combine("*.h5", **vr.suggest("*.h5", group=GROUP).settings).to_xarray()["startazA"]
     assert shown.values[:, 0].tolist() == [0.3, 359.6, 90]

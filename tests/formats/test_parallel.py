@@ -93,7 +93,8 @@ def script(folder, text):
 
 def test_a_file_that_crashes_a_worker_of_an_unguarded_script(paths, poisoned, tmp_path):
     text = f"print(*vr.Catalog('c.vref').append({paths}, workers=2, on_error='skip').rejected.values())"
-    start, rejection = script(tmp_path, text).stdout.splitlines()
+    start, rejection, remedy = script(tmp_path, text).stdout.splitlines()
+    assert "Replace the file" in remedy
     assert start == "start" and f"{paths[2]}: it crashed its worker process" in rejection
     assert vr.Catalog(tmp_path / "c.vref").append(paths).added == paths[2:3]
 

@@ -53,6 +53,30 @@ FORMAT = Format("toy", "toys", lambda opened: opened.read(0, 3) == b"TOY", scan,
 """
 
 
+# Such a file is one line: the format's name, a day and a level. Its one value is their sum.
+LEVELS = """
+from virtualref.plugin import Format, FormatTraits, contents, inline
+
+def scan(opened):
+    day, level = map(int, opened.read(0, 99).split()[1:])
+    return contents({
+        "v": inline(("time", "level"), [[float(day + level)]]),
+        "time": inline(("time",), [day], {"units": "days since 2000-01-01"}),
+        "level": inline(("level",), [level], {"positive": "up"}),
+    })
+
+def recognises(opened):
+    return opened.read(0, 99).startswith(b"NAME ")
+
+FORMAT = Format("NAME", "NAME levels", recognises, scan, 1, traits=FormatTraits(DECLARED))
+"""
+
+
+def manual_code(language):
+    """Return all the manual's code blocks in one language, joined."""
+    return "".join(re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL))
+
+
 def install(site, package, points, source):
     """What pip leaves of a package with one module."""
     info = site / f"{package}-1.dist-info"
@@ -89,8 +113,11 @@ def site(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     points = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
     install(site, "virtualref_fits", points, (EXAMPLE / "virtualref_fits.py").read_text())
-    blocks = dict(re.findall(r"```(python|toml)\n(.*?)```", MANUAL, re.DOTALL))
-    install(site, "rain_format", tomllib.loads(blocks["toml"])["project"]["entry-points"], blocks["python"])
+    install(site, "rain_format", tomllib.loads(manual_code("toml"))["project"]["entry-points"], manual_code("python"))
+    for name, declared in {"plain": "", "declared": "declares_dimensions=True", "greedy": "has_sidecars=True"}.items():
+        install_format(site, f"{name}_levels", name, LEVELS.replace("NAME", name).replace("DECLARED", declared))
+    careless = LEVELS.replace("NAME", "careless").replace("DECLARED", "companions='.nc'")
+    install_format(site, "careless_levels", "careless", careless)
     install_toy(site, 2, "level")
     install_format(site, "broken_format", "broken", "import a_missing_library")
     install_format(site, "misnamed_format", "another", "from toy_format import FORMAT")
@@ -322,6 +349,9 @@ def test_plugins_that_do_not_load_are_named_and_break_nothing_else(here):
         vr.scan("unknown")
     for cause in ("'broken'.*a_missing_library", "'another'.*entry point's name", "'double'.*one_twin.*other_twin"):
         caught.match(cause)
+    for cause in ("'greedy'.*own formats.*has_sidecars", "'careless'.*a tuple of endings"):
+        caught.match(cause)
+    assert caught.value.code == "unknown-format"
     dataset = xr.Dataset({"t": ("x", [1.0, 2.0])})
     dataset.to_netcdf("a.nc", engine="h5netcdf")
     for _ in range(2):  # the second asks every format whether it is about to replace a data file
@@ -412,13 +442,44 @@ def test_an_unlisted_chunk_is_the_fill_and_a_short_one_is_an_error(here):
         vr.scan("b.toy").to_xarray().load()
 
 
+def write_rain(path, day, grid):
+    Path(path).write_bytes(b"RAIN" + struct.pack("<3I", day, *grid.shape) + grid.astype("<f4").tobytes())
+
+
+@pytest.mark.parametrize("sources", ["in", "in/*"])
+def test_a_plugins_companion_files_are_left_out(here, sources):
+    Path("in").mkdir()
+    grids = extremes("f4")
+    for day, grid in enumerate(grids):
+        write_rain(f"in/{day}.rain", day, grid)
+    for name in ("0.hdr", "1.rain.HDR"):
+        Path("in", name).write_text("notes")
+    assert_same(vr.combine(sources, dim="time").to_xarray()["rain"].values, grids)
+    with raises("unknown-format", r"0\.hdr"):
+        vr.combine([sources, "in/0.hdr"], dim="time")
+
+    write_rain("in/2.hdr", 2, grids[0])  # it is named after no other file, so it is taken for data
+    assert_same(vr.combine(sources, dim="time").to_xarray()["rain"].values, grids[[0, 1, 0]])
+
+
+@pytest.mark.parametrize(("name", "dims"), [("plain", "time"), ("declared", ["time", "level"])])
+def test_suggest_combines_along_the_dimensions_that_a_plugin_declares(here, name, dims):
+    """Each day has another level, so nothing but the declaration shows that the levels form a dimension."""
+    for day, level in enumerate([10, 20, 30]):
+        Path(f"{day}.levels").write_text(f"{name} {day} {level}")
+    settings = vr.suggest("*.levels").settings
+    assert settings["dim"] == dims
+    values = vr.combine("*.levels", **settings).to_xarray()["v"]
+    assert values.sum("level").values.tolist() == [10, 21, 32]
+
+
 def test_the_manuals_plugin_works_and_its_reference_is_whole(here):
     grids = extremes("f4")
     for day, grid in enumerate(grids):
-        Path(f"{day}.rain").write_bytes(b"RAIN" + struct.pack("<3I", day, *grid.shape) + grid.astype("<f4").tobytes())
+        write_rain(f"{day}.rain", day, grid)
     assert_same(vr.combine("*.rain", dim="time").to_xarray()["rain"].sel(time="2000-01-02").values, grids[1])
     for name in plugin.__all__:
-        is_called = name not in ("CRS", "DEFINITION", "ROUNDING", "OpenFile", "Scan", "StoredArray")
+        is_called = name not in ("CRS", "DEFINITION", "ROUNDING", "FormatTraits", "OpenFile", "Scan", "StoredArray")
         arguments = f"({', '.join(inspect.signature(getattr(plugin, name)).parameters)})" if is_called else ""
         assert f"`{name}{arguments}`" in MANUAL.replace("*, ", "")
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.life import routes
+from tests.support.errors import raises
 from tests.support.small import UNITS, editing, values, write
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
@@ -61,21 +62,36 @@ def expected(paths):
     return xr.concat(map(preprocessed, paths), "time", data_vars="minimal", coords="minimal", compat="equals")
 
 
-@pytest.mark.parametrize("storage", STORAGE)
-@pytest.mark.parametrize("route", dict.fromkeys(routes.ROUTES), ids=lambda route: route.__name__)
-def test_every_route(storage, route, here):
-    paths = [drifting(day, storage) for day in range(2)]
-    references = vr.combine(paths, dim="time", **SETTINGS)
-    try:
-        (ours,) = route(references, [""], here).values()
-    except vr.ExportError:
-        assert route in routes.EXPORTS
-        paths = paths[:1]
-        if storage != "one position to a chunk":
-            return
-        (ours,) = route(vr.combine(paths, dim="time", **SETTINGS), [""], here).values()
+def assert_route_gives_expected(route, paths, folder):
+    (ours,) = route(vr.combine(paths, dim="time", **SETTINGS), [""], folder).values()
     xr.testing.assert_equal(ours, expected(paths))
     assert ours["t2m"].attrs == {"units": "K"}
+
+
+READING_ROUTES = [route for route in dict.fromkeys(routes.ROUTES) if route not in routes.EXPORTS]
+
+
+@pytest.mark.parametrize("storage", STORAGE)
+@pytest.mark.parametrize("route", READING_ROUTES, ids=lambda route: route.__name__)
+def test_every_route_that_reads(storage, route, here):
+    assert_route_gives_expected(route, [drifting(day, storage) for day in range(2)], here)
+
+
+@pytest.mark.parametrize("storage", [storage for storage in STORAGE if storage != "one position to a chunk"])
+@pytest.mark.parametrize("route", routes.EXPORTS, ids=lambda route: route.__name__)
+@pytest.mark.parametrize("days", [1, 2])
+def test_no_export_can_refer_to_a_part_of_a_chunk(storage, route, days, here):
+    references = vr.combine([drifting(day, storage) for day in range(days)], dim="time", **SETTINGS)
+    with raises("inexact-export", "'t2m'", r"0\.(nc|zarr)", "only one index", kind=vr.ExportError):
+        route(references, [""], here)
+
+
+@pytest.mark.parametrize("route", routes.EXPORTS, ids=lambda route: route.__name__)
+def test_whole_chunks_are_exported_unless_the_files_get_different_scales(route, here):
+    paths = [drifting(day, "one position to a chunk") for day in range(2)]
+    with raises("inexact-export", "'t2m'", r"scale_factor=1\.5.*1\.nc", kind=vr.ExportError):
+        route(vr.combine(paths, dim="time", **SETTINGS), [""], here)
+    assert_route_gives_expected(route, paths[:1], here)
 
 
 @pytest.mark.parametrize("kind", ["scans", "imports", "combined", "appended", "touched"])

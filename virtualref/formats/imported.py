@@ -20,7 +20,6 @@ from virtualref.model.layout import FILTER_NAMES, MASKS, Encoding, Layout
 from virtualref.model.stored import Scan, StoredArray, split_path
 from virtualref.model.values import dumps, objects_from_bytes
 
-IMPORTED = "imported"  # the `Source.format` of a file that is recorded as some references present it
 # The digest is a JSON list with the name, a rule and a hash for each array. A rule of 0 or more means that the hash is
 # of the places of the chunks that have at least that size. -1 means that it is of all the values, and -1 - n that it is
 # of the first n values.

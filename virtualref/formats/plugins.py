@@ -2,7 +2,6 @@
 
 import importlib
 import operator
-import re
 from collections import defaultdict
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -16,7 +15,7 @@ ENTRY_POINT_GROUP = "virtualref.formats"
 # The plug-ins that come with virtualref, each with its module.
 BUILT_IN_PLUGINS = {"grib": "virtualref.formats.grib", "tiff": "virtualref.formats.tiff"}
 # The fields of `FormatTraits` that another package's format may set.
-_PLUGIN_TRAITS = ("companions", "name_pattern", "head_bytes", "declares_dimensions")
+_PLUGIN_TRAITS = ("companions", "declares_dimensions")
 
 
 @cache
@@ -83,9 +82,6 @@ def _check_declarations(file_format: Any, name: str) -> None:
     are_endings = all(len(ending) > 1 and ending == ending.lower() for ending in traits.companions)
     if not isinstance(traits.companions, tuple) or not are_endings:
         raise ValueError("its companions must be a tuple of endings in lower case, such as ('.idx',)")
-    if operator.index(traits.head_bytes) < 0 or bool(traits.head_bytes) != bool(traits.name_pattern):
-        raise ValueError("it must have both a name_pattern and a positive number of head_bytes, or neither")
-    re.compile(traits.name_pattern)
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import BinaryIO, NamedTuple
@@ -21,7 +21,7 @@ from virtualref.formats.preparation import Preparation
 from virtualref.formats.prepare import prepare
 from virtualref.formats.registry import formats, plugin_failures
 from virtualref.formats.scope import cut_to_scope
-from virtualref.formats.traits import BUILT_IN_TRAITS, FormatTraits, installed_plugin_traits
+from virtualref.formats.traits import BUILT_IN_TRAITS
 from virtualref.model.source import FormatId, Scope, Source, Stamp
 from virtualref.model.stored import DIGEST_LENGTH, Scan, split_path
 from virtualref.read.decompress import OPENERS, unpack
@@ -203,18 +203,10 @@ def _open_file(url: str, storage: Storage) -> tuple[BinaryIO, Stamp]:
     """Return an open file and its stamp. Only the head of a remote file is fetched if its name calls for that."""
     if urls.is_remote(url):
         name = urls.file_name(url)
-        head_bytes = _head_bytes(name, BUILT_IN_TRAITS.values()) or _head_bytes(name, installed_plugin_traits())
-        if head_bytes:
-            return storage.open_sparingly(url, head_bytes)
+        for traits in BUILT_IN_TRAITS.values():
+            if traits.head_bytes and re.search(traits.name_pattern, name):
+                return storage.open_sparingly(url, traits.head_bytes)
     return storage.open(url)
-
-
-def _head_bytes(name: str, candidates: Iterable[FormatTraits]) -> int:
-    """Return the `head_bytes` of the first format whose `name_pattern` is found in a file name, or 0."""
-    for traits in candidates:
-        if traits.head_bytes and re.search(traits.name_pattern, name):
-            return traits.head_bytes
-    return 0
 
 
 def recognise(opened: OpenFile) -> Recognition:

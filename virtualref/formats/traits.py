@@ -21,15 +21,15 @@ class FormatTraits:
     ----------
     companions
         The endings, in lower case, of files that lie beside the format's files and hold no data, such as ".idx".
-        Globs and folders leave such a file out if it is named after another file there.
-    name_pattern
-        A regular expression that is found in the usual names of the format's files. It matters only for `head_bytes`.
-    head_bytes
-        How many bytes to fetch when a remote file whose name has the `name_pattern` is opened, or 0 for a whole block.
-        Set it if the headers lie between the values, and fetch the other headers with `OpenFile.read_ranges`.
+        Globs and folders leave such files out. For a plug-in, the file must also be named after another file there.
     declares_dimensions
         Whether a file's own coordinates say which run, lead time, member and level it holds. `suggest` then combines
         along those, and does not guess from the file names that the files are of several kinds.
+    name_pattern
+        A regular expression that is found in the usual names of the format's files. Plug-ins cannot set it.
+    head_bytes
+        How many bytes to fetch on opening a remote file whose name has the `name_pattern`, in place of a whole block.
+        This suits a format whose headers lie between its values. Plug-ins cannot set it.
     has_sidecars
         Whether GDAL's sidecar files can change the values, their meaning or their place. Plug-ins cannot set it.
     has_bands
@@ -45,9 +45,10 @@ class FormatTraits:
     """
 
     companions: tuple[str, ...] = ()
+    declares_dimensions: bool = False
+    # These two would save a plug-in nothing: it is asked after HDF5, whose search for a signature fetches whole blocks.
     name_pattern: str = ""
     head_bytes: int = 0
-    declares_dimensions: bool = False
     # The traits below decide what an existing catalog shows or checks. That must not depend on which packages are
     # installed, so only virtualref's own formats have them.
     has_sidecars: bool = False
