@@ -119,7 +119,7 @@ def test_the_error_for_a_missing_container_has_the_cure(tmp_path):
         vr.combine(paths).to_icechunk(session)
     assert not session.has_uncommitted_changes
     config = repository.config
-    exec(str(caught.value).splitlines()[-1].strip(), {"config": config, "icechunk": icechunk})
+    exec(caught.value.details[-1], {"config": config, "icechunk": icechunk})
     access = {prefix: icechunk.credentials.LocalFileSystemAccess}
     repository = repository.reopen(config=config, authorize_virtual_chunk_access=access)
     commit(vr.combine(paths), repository)
@@ -143,7 +143,7 @@ def test_exporting_again_leaves_no_old_chunk(tmp_path):
 def test_a_repository_grows(tmp_path):
     paths, url = [release_file(tmp_path / name, n) for n, name in enumerate("ab")], str(tmp_path / "repo")
     to_repository(dataset_source(vr.combine(paths[:1])).read_context, url, Storage())
-    snapshot = to_repository(dataset_source(vr.combine(paths)).read_context, url, Storage())
+    snapshot = to_repository(dataset_source(vr.combine(paths)).read_context, url, Storage()).snapshot
     repository = reopened(icechunk.local_filesystem_storage(url), icechunk.credentials.LocalFileSystemAccess)
     assert repository.lookup_branch("main") == snapshot
     xr.testing.assert_identical(read(repository), concatenated(paths))
@@ -210,7 +210,7 @@ def test_only_something_new_makes_a_commit(tmp_path):
 @needs_icechunk
 def test_inlined_values_outlive_their_file_in_the_earlier_snapshot(tmp_path):
     paths = [write(forecast(n).assign(note=("release", [f"run {n}"])), tmp_path / f"{n}.nc") for n in range(2)]
-    first = to_repository(dataset_source(vr.combine(paths)).read_context, str(tmp_path / "repo"), Storage())
+    first = to_repository(dataset_source(vr.combine(paths)).read_context, str(tmp_path / "repo"), Storage()).snapshot
     os.remove(paths[0])
     vr.combine(paths[1:]).to_icechunk(tmp_path / "repo")
     store = local_repository(tmp_path / "repo").readonly_session(snapshot_id=first).store

@@ -1,4 +1,4 @@
-"""Where an export may write: never over a source, nor into one."""
+"""The places to which an export may write. It never writes over a source, nor into one."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import ujson
 
-from virtualref.errors import ExportError, explain
+from virtualref.export.remedies import CHOOSE_ANOTHER_PATH, destination_error, write_error
 from virtualref.formats.registry import formats
 from virtualref.formats.scan import open_source
 from virtualref.model.sidecars import SIDECAR_ENDINGS, sidecar_names
@@ -17,28 +17,23 @@ from virtualref.storage.sidecars import sibling
 
 
 def check_apart(url: str, protected: Iterable[str]) -> None:
-    """Raise ExportError if the file or folder `url` is, holds or lies in one of the `protected` ones.
+    """Raise ExportError if the file or folder at `url` is a protected URL, contains such a URL or lies under one.
 
-    The name of a sidecar of one is refused too, whether or not that exists.
+    The name of a protected file's sidecar is rejected too, whether or not that sidecar exists.
     """
     may_be_sidecar = urls.file_name(url).lower().endswith(SIDECAR_ENDINGS)
     place = urls.place(url)
     server = urls.server(url)
-    for other in protected:
-        found = urls.place(other)
-        servers = {server, urls.server(other)} - {""}
-        if len(servers) > 1:
+    for source_url in protected:
+        source_place = urls.place(source_url)
+        named_servers = {server, urls.server(source_url)} - {""}
+        if len(named_servers) > 1:
             continue
-        if urls.is_under(place, found) or urls.is_under(found, place):
-            raise ExportError(
-                f"cannot write {url}: that would change {other}, from which this dataset is read. Nothing was changed. "
-                "Choose another path."
-            )
-        if may_be_sidecar and place.lower() in _places_of_sidecars(other):
-            raise ExportError(
-                f"cannot write {url}: that is the name of a sidecar of {other}, from which this dataset is read. "
-                "Nothing was changed. Choose another path."
-            )
+        if urls.is_under(place, source_place) or urls.is_under(source_place, place):
+            raise destination_error(url, f"that would change {source_url}, from which this dataset is read")
+        if may_be_sidecar and place.lower() in _places_of_sidecars(source_url):
+            problem = f"that is the name of a sidecar of {source_url}, from which this dataset is read"
+            raise destination_error(url, problem)
 
 
 def _places_of_sidecars(url: str) -> set[str]:
@@ -57,7 +52,10 @@ def data_format_at(url: str, storage: Storage) -> str | None:
 
 @contextmanager
 def replacing_file(url: str, storage: Storage) -> Iterator[BinaryIO]:
-    """Give a file that takes the place of `url` whole, after clearing up what a killed export to `url` has left."""
+    """Yield an open file that replaces `url` whole when the block ends.
+
+    Any temporary files that a killed export to `url` has left are removed first.
+    """
     if urls.is_local(url):
         local.clear_leftovers(*os.path.split(url))
     with storage.writing(url) as file:
@@ -67,11 +65,14 @@ def replacing_file(url: str, storage: Storage) -> Iterator[BinaryIO]:
 
 
 def write_references(url: str, storage: Storage, references: Mapping[str, Any]) -> None:
-    """Never over a data file, which a command would replace if its arguments were swapped."""
+    """Write Kerchunk references as a JSON file, which appears whole or not at all.
+
+    Raise ExportError if there is a data file at `url`. A command whose arguments were swapped would destroy that file.
+    """
     try:
         if title := data_format_at(url, storage):
-            raise ExportError(f"cannot write {url}: it is a data file ({title}). Choose another path.")
+            raise destination_error(url, f"it is a data file ({title})")
         with replacing_file(url, storage) as file:
             file.write(ujson.dumps(references, escape_forward_slashes=False).encode())
     except OSError as error:
-        raise ExportError(f"cannot write {url}: {explain(error)}. Choose another path.") from error
+        raise write_error(url, error, CHOOSE_ANOTHER_PATH) from error

@@ -1,11 +1,11 @@
-"""Asking many sources whether they still are what was recorded."""
+"""Asking many sources whether they have changed since they were recorded."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from virtualref.errors import ReadError
 from virtualref.formats.sidecars import sidecar_problems
-from virtualref.model.bands import FIRST_TIFF_FORMAT
+from virtualref.formats.traits import traits_of
 from virtualref.model.source import Source, Stamp
 from virtualref.read import Reader
 from virtualref.storage import Storage, urls
@@ -15,9 +15,9 @@ StampOutcome = Stamp | OSError | ReadError
 
 
 def ask_sources(sources: Iterable[Source], reader: Reader, storage: Storage) -> dict[Source, StampOutcome]:
-    """Return each source's answer, in the order given. Remote sources are asked concurrently.
+    """Return the present stamp of each source, or the error that it gives, in the order of `sources`.
 
-    A TIFF has changed if its sidecars have.
+    Remote sources are asked concurrently. A TIFF has changed if its sidecars have.
     """
     reader.forget_sidecars()
     answers: dict[Source, StampOutcome] = {source: source.stamp for source in sources}
@@ -36,11 +36,16 @@ def ask_sources(sources: Iterable[Source], reader: Reader, storage: Storage) -> 
     storage.each(ask, [url for url in by_url if urls.is_remote(url)])
 
     # A reader checks only the sidecars of a TIFF whose scan has looked for them.
-    early = [source for source, answer in answers.items() if _is_early_tiff(source) and isinstance(answer, Stamp)]
-    problems = sidecar_problems({source.url: "" for source in early}, storage)
-    return answers | {source: problems[source.url] for source in early if source.url in problems}
+    unchecked = [
+        source for source, answer in answers.items() if _has_unchecked_sidecars(source) and isinstance(answer, Stamp)
+    ]
+    problems = sidecar_problems({source.url: "" for source in unchecked}, storage)
+    return answers | {source: problems[source.url] for source in unchecked if source.url in problems}
 
 
-def _is_early_tiff(source: Source) -> bool:
-    """A copy's own record of a source has no digest, and says nothing of sidecars."""
-    return source.format == FIRST_TIFF_FORMAT and bool(source.digest)
+def _has_unchecked_sidecars(source: Source) -> bool:
+    """Return whether a source was scanned by a release that did not look for its sidecars.
+
+    A copy's own record of a source does not count. It has no digest, and says nothing about sidecars.
+    """
+    return traits_of(source.format).needs_rescan and bool(source.digest)

@@ -1,160 +1,266 @@
-"""A whole dataset as Zarr arrays of references: the way that each variable goes, and the format."""
+"""Planning the export of a whole dataset: the strategy for each variable, and the Zarr format.
 
-from collections.abc import Iterator
-from typing import NamedTuple, get_args
+There are three strategies. "native" refers to each stored chunk, "file" makes each file one chunk, and "inline" copies
+the values into the references.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple, get_args
 
 from virtualref.adapters.context import ExportChunks, ReadContext, ZarrFormat
 from virtualref.adapters.text import check_filled_bytes, check_missing_text
 from virtualref.adapters.times import check_times
 from virtualref.adapters.trees import check_tree
-from virtualref.errors import ExportError, UsageError, check_choice, listed
+from virtualref.errors import (
+    ExportError,
+    Remedy,
+    UsageError,
+    Wording,
+    check_choice,
+    explain,
+    listed,
+    option_name,
+    options,
+)
 from virtualref.export.manifest.inline import plan_inline
 from virtualref.export.manifest.locations import check_locations
 from virtualref.export.manifest.native import plan_native
 from virtualref.export.manifest.plan import ArrayPlan, Inexact, pieces_within
 from virtualref.export.manifest.whole_file import plan_whole_file
+from virtualref.export.remedies import MATERIALIZE, READ_THROUGH_STORE, TO_NETCDF, TO_STORE
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import OWN_DECODER, WHOLE_FILE
+from virtualref.zarr_spec.names import V3_METADATA, is_node_name
 
-MAX_COORDINATE_BYTES = 16 << 20  # of a coordinate, or of times, that no reference can express
-_SMALL_BYTES = 64 << 10
-_RESERVED = (".zarray", ".zattrs", ".zgroup", ".zmetadata", "zarr.json", "..")
-_PLANNERS = {"native": plan_native, "inline": plan_inline}
-_WAY_OUT = "Read it through to_store, or copy it with materialize or to_netcdf: they can express any dataset."
+Strategy = Literal["native", "inline", "file"]
+
+MAX_COORDINATE_BYTES = 16 << 20  # the most that is inlined of a coordinate, or of times, that no reference can express
+_SMALL_BYTES = 64 << 10  # the most that is inlined of a data variable of byte strings or records
+_LENGTHS_SHOWN = 8
+_USE_V3 = Remedy("Pass ", options(zarr_format=3), ", or leave the format out.")
+_WITHOUT_REFERENCES = (
+    READ_THROUGH_STORE,
+    Remedy("Copy the data with ", MATERIALIZE, " or ", TO_NETCDF, ". A copy can express any dataset."),
+)
 
 
 class Export(NamedTuple):
+    """A dataset as Zarr groups, and Zarr arrays whose chunks are references."""
+
     zarr_format: int
     groups: dict[str, Attrs]  # by path, parents first
-    plans: dict[str, ArrayPlan]
+    plans: dict[str, ArrayPlan]  # by path
 
     def documents(self) -> Iterator[tuple[str, metadata.Document]]:
-        """All metadata by key, parents first."""
+        """Yield each metadata document with its key, parents first."""
         for path, attrs in self.groups.items():
-            named = metadata.group_v2(attrs) if self.zarr_format == 2 else {"zarr.json": metadata.group_v3(attrs)}
-            yield from ((join_path(path, name), document) for name, document in named.items())
+            by_name = metadata.group_v2(attrs) if self.zarr_format == 2 else {V3_METADATA: metadata.group_v3(attrs)}
+            for name, document in by_name.items():
+                yield join_path(path, name), document
         for path, plan in self.plans.items():
-            yield from ((join_path(path, name), one) for name, one in plan.documents(self.zarr_format).items())
+            for name, document in plan.documents(self.zarr_format).items():
+                yield join_path(path, name), document
 
-    def readers(self, *, in_icechunk: bool) -> str:
-        """Who can read it."""
-        own = [path for path, plan in self.plans.items() if any(one["id"] == WHOLE_FILE for one in plan.codecs.configs)]
-        is_uneven = any(not plan.grid.is_regular for plan in self.plans.values())
-        more = " They must also know Zarr's rectilinear grid." * is_uneven
-        configs = (one for plan in self.plans.values() for one in plan.codecs.configs)
-        if formats := sorted({one["format"] for one in configs if one["id"] == OWN_DECODER}):
-            return f"Only readers that have virtualref, with its support for {listed(formats)}, can read it.{more}"
-        if own:
-            return f"Only readers that have virtualref can read {listed(own, 4)}, with its whole-file codec.{more}"
-        if is_uneven:
+    def describe_readers(self, *, in_icechunk: bool) -> str:
+        """Return a note that says which programs can read the export."""
+        whole_file_paths = []
+        decoded_formats = set()
+        for path, plan in self.plans.items():
+            configs = plan.codecs.configs
+            decoded_formats.update([config["format"] for config in configs if config["id"] == OWN_DECODER])
+            if any(config["id"] == WHOLE_FILE for config in configs):
+                whole_file_paths.append(path)
+        is_rectilinear = any(not plan.grid.is_regular for plan in self.plans.values())
+        grid_note = " They must also know Zarr's rectilinear grid." if is_rectilinear else ""
+        if decoded_formats:
+            formats = listed(sorted(decoded_formats))
+            return f"Only readers that have virtualref, with its support for {formats}, can read it.{grid_note}"
+        if whole_file_paths:
+            names = listed(whole_file_paths, 4)
+            return f"Only readers that have virtualref can read {names}, with its whole-file codec.{grid_note}"
+        if is_rectilinear:
             return "Any Zarr reader can read it that knows the rectilinear grid, as zarr 3.2 does once that is enabled."
-        way = "can read it through Icechunk" if in_icechunk else "that follows references can read it, and so can GDAL"
-        return f"Any Zarr reader {way}, given the files' codecs."
+        if in_icechunk:
+            return "Any Zarr reader can read it through Icechunk, given the files' codecs."
+        return "Any Zarr reader that follows references can read it, and so can GDAL, given the files' codecs."
 
 
 def plan_export(
-    readable: ReadContext,
-    chunks: ExportChunks,
-    zarr_format: ZarrFormat,
-    *,
-    instead: str = "",
-    in_icechunk: bool = False,
+    context: ReadContext, chunks: ExportChunks, zarr_format: ZarrFormat, *, v3_remedy: Remedy = _USE_V3
 ) -> Export:
-    """Raises ExportError unless every variable can be expressed. `instead` is the way to a rectilinear grid."""
+    """Plan how each variable of a dataset is exported. Raise ExportError unless all can be expressed exactly.
+
+    Parameters
+    ----------
+    zarr_format
+        2 or 3. With None, the format is 2 unless a variable needs a rectilinear grid.
+    v3_remedy
+        What to advise if format 2 was asked for, and a variable needs a rectilinear grid.
+    """
     if not isinstance(chunks, str) or chunks not in get_args(ExportChunks):
-        raise UsageError(f"chunks must be 'auto', 'native' or 'file', not {chunks!r}. For any other, use to_store.")
+        raise UsageError(
+            Wording(option_name("chunks"), f" must be 'auto', 'native' or 'file', not {chunks!r}."),
+            facts={"option": "chunks"},
+            remedies=[Remedy("For any other chunks, use ", TO_STORE, ".")],
+        )
     check_choice("zarr_format", zarr_format, (2, 3, None))
-    groups = {path: group.attrs for path, group in readable.root.walk()}
-    arrays = readable.root.all_arrays()
+    groups = {path: group.attrs for path, group in context.root.walk()}
+    arrays = context.root.all_arrays()
     for path in (*groups, *arrays):
-        if split_path(path)[1] in _RESERVED or "\\" in path:
-            raise ExportError(f"cannot export {path!r}: Zarr has no such name. Leave it out with drop_variables.")
-    check_tree(readable.root)
+        _check_name(path)
+    check_tree(context.root)
     for array in arrays.values():
-        check_times(array, readable.reader)
-        check_missing_text(array, readable.reader)
-    plans = {} if zarr_format == 3 else _plans_in_v2(readable, chunks, None if zarr_format is None else instead)
-    zarr_format = 2 if zarr_format != 3 and len(plans) == len(arrays) else 3
-    if zarr_format == 3:
-        check_filled_bytes(readable.root, readable.reader)
-        plans = {path: _choose(array, readable, chunks, 3, is_grid_free=True) for path, array in arrays.items()}
-    check_locations(dict.fromkeys(source.url for plan in plans.values() for source in plan.sources), readable.storage)
-    export = Export(zarr_format, groups, plans)
-    if readable.tell:
-        readable.tell(export.readers(in_icechunk=in_icechunk))
+        check_times(array, context.reader)
+        check_missing_text(array, context.reader)
+
+    plans = None
+    if zarr_format != 3:
+        plans = _plan_in_v2(context, chunks, v3_remedy if zarr_format == 2 else None)
+    if plans is not None:
+        export = Export(2, groups, plans)
+    else:
+        check_filled_bytes(context.root, context.reader)
+        plans = {path: _plan_array(array, context, chunks, 3, allows_any_grid=True) for path, array in arrays.items()}
+        export = Export(3, groups, plans)
+    source_urls = dict.fromkeys(source.url for plan in plans.values() for source in plan.sources)
+    check_locations(source_urls, context.storage)
     return export
 
 
-def _plans_in_v2(readable: ReadContext, chunks: ExportChunks, instead: str | None) -> dict[str, ArrayPlan]:
-    """They stop short at a variable that needs a rectilinear grid, or refuse it if there is advice for that."""
+def _check_name(path: str) -> None:
+    """Raise ExportError if Zarr cannot give a group or an array the last name of this path."""
+    _, name = split_path(path)
+    if path and not is_node_name(name, zarr_format=2):  # format 2 is the stricter
+        raise ExportError(
+            f"cannot export {path!r}: Zarr does not allow that name.",
+            facts={"variable": path},
+            remedies=[Remedy("Leave it out with ", option_name("drop_variables"), ".", loses=True)],
+        )
+
+
+def _plan_in_v2(context: ReadContext, chunks: ExportChunks, v3_remedy: Remedy | None) -> dict[str, ArrayPlan] | None:
+    """Plan all variables in Zarr v2, by path.
+
+    If a variable needs a rectilinear grid, raise ExportError with `v3_remedy`. Without that remedy, return None.
+    """
     plans = {}
-    for path, array in readable.root.all_arrays().items():
-        plan = _choose(array, readable, chunks, 2, is_grid_free=instead is None)
-        if not plan.grid.is_regular and instead is not None:
-            raise ExportError(f"cannot export {path!r} as Zarr v2: {_uneven(plan)}. {instead} {_WAY_OUT}")
+    for path, array in context.root.all_arrays().items():
+        plan = _plan_array(array, context, chunks, 2, allows_any_grid=v3_remedy is None)
         if not plan.grid.is_regular:
-            break
+            if v3_remedy is None:
+                return None
+            raise ExportError(
+                f"cannot export {path!r} as Zarr v2: {_describe_uneven_chunks(plan)}.",
+                facts={"variable": path},
+                remedies=[v3_remedy, *_WITHOUT_REFERENCES],
+            )
         plans[path] = plan
     return plans
 
 
-def _choose(
-    array: VirtualArray, readable: ReadContext, chunks: ExportChunks, zarr_format: int, *, is_grid_free: bool
+def _plan_array(
+    array: VirtualArray, context: ReadContext, chunks: ExportChunks, zarr_format: int, *, allows_any_grid: bool
 ) -> ArrayPlan:
-    """`ReadContext.scanned` is asked for only where the array will not do as it is, since that may open every file."""
-    plan, causes = _best(array, _ways(array, chunks), readable.reader, zarr_format)
-    if not (plan and (is_grid_free or plan.grid.is_regular)) and (scanned := readable.scanned(array)) is not array:
-        array = scanned
-        (found, causes) = _best(scanned, _ways(scanned, chunks), readable.reader, zarr_format)
-        plan = found or plan
+    """Return the best plan for one variable. Raise ExportError if no strategy that `chunks` allows is exact.
+
+    `ReadContext.scanned` may open every file, so it is used only if the array does not give a usable plan as it is.
+    """
+    reader = context.reader
+    plan, obstacles = _try_strategies(array, _strategies(array, chunks), reader, zarr_format)
+    is_usable = plan is not None and (allows_any_grid or plan.grid.is_regular)
+    if not is_usable:
+        scanned = context.scanned(array)
+        if scanned is not array:
+            array = scanned
+            scanned_plan, obstacles = _try_strategies(array, _strategies(array, chunks), reader, zarr_format)
+            plan = scanned_plan or plan
     if plan is not None:
         return plan
-    others = {"native": ["file"], "file": ["native"], "auto": []}[chunks]
-    advice = ' Pass chunks="auto", which is exact here.' * bool(_best(array, others, readable.reader, zarr_format)[0])
-    raise ExportError(f"cannot export {array.name!r} with chunks={chunks!r}: {causes}.{advice} {_WAY_OUT}")
+
+    remedies = []
+    if chunks != "auto":
+        other_strategy: Strategy = "file" if chunks == "native" else "native"
+        other_plan, _ = _try_strategies(array, [other_strategy], reader, zarr_format)
+        if other_plan is not None:
+            remedies.append(Remedy("Pass ", options(chunks="auto"), ", which is exact here."))
+    for obstacle in obstacles:
+        remedies += obstacle.remedies
+    causes = "; and ".join(dict.fromkeys(map(explain, obstacles)))
+    raise ExportError(
+        Wording(f"cannot export {array.name!r} with ", options(chunks=chunks), f": {causes}."),
+        facts={"variable": array.name},
+        remedies=[*remedies, *_WITHOUT_REFERENCES],
+    )
 
 
-def _best(array: VirtualArray, ways: list[str], reader: Reader, zarr_format: int) -> tuple[ArrayPlan | None, str]:
-    """The first way that is exact with a regular grid, or else the first that is exact; and why others are not."""
-    exact = None
-    causes = []
-    for way in ways:
+def _try_strategies(
+    array: VirtualArray, strategies: Sequence[Strategy], reader: Reader, zarr_format: int
+) -> tuple[ArrayPlan | None, list[Inexact]]:
+    """Return the best plan that some strategies give, or None, and the obstacles that the inexact strategies met.
+
+    The best plan is the first with a regular grid, or else the first of all.
+    """
+    first_plan = None
+    obstacles = []
+    for strategy in strategies:
         try:
-            plan = plan_whole_file(array) if way == "file" else _PLANNERS[way](array, reader, zarr_format)
-        except Inexact as cause:
-            causes.append(str(cause))
+            if strategy == "native":
+                plan = plan_native(array, reader, zarr_format)
+            elif strategy == "inline":
+                plan = plan_inline(array, reader, zarr_format)
+            else:
+                plan = plan_whole_file(array)
+        except Inexact as obstacle:
+            obstacles.append(obstacle)
             continue
         if plan.grid.is_regular:
-            return plan, ""
-        exact = exact or plan
-    return exact, "; and ".join(dict.fromkeys(causes))
+            return plan, obstacles
+        first_plan = first_plan or plan
+    return first_plan, obstacles
 
 
-def _ways(array: VirtualArray, chunks: ExportChunks) -> list[str]:
-    """Data variables are not copied into references, unless they are small and their type is the obstacle."""
+def _strategies(array: VirtualArray, chunks: ExportChunks) -> list[Strategy]:
+    """Return the strategies that may be used for a variable, the preferred first.
+
+    A data variable is not copied into the references, unless it is small and its type is the obstacle.
+    """
     if 0 in array.shape or all(piece.stored.table.is_inline for piece in pieces_within(array, None)):
         return ["inline"]
     is_time = array.common_type is not None and array.common_type.time_units is not None
     if array.role != "data" or is_time or array.dtype.hasobject:
-        return ["native", *["inline"] * (array.nbytes <= MAX_COORDINATE_BYTES), *["file"] * (chunks != "native")]
-    if chunks == "file":
+        may_inline = array.nbytes <= MAX_COORDINATE_BYTES
+        may_use_files = chunks != "native"
+    elif chunks == "file":
         filters = next(pieces_within(array, None)).stored.layout.filters
-        return ["native", "file"] if [step.id for step in filters] == [WHOLE_FILE] else ["file"]
-    is_small = array.dtype.kind in "SV" and array.nbytes <= _SMALL_BYTES
-    return ["native", *["inline"] * is_small, *["file"] * (chunks == "auto")]
+        chunks_are_files = [step.id for step in filters] == [WHOLE_FILE]
+        return ["native", "file"] if chunks_are_files else ["file"]
+    else:
+        may_inline = array.dtype.kind in "SV" and array.nbytes <= _SMALL_BYTES
+        may_use_files = chunks == "auto"
+    strategies: list[Strategy] = ["native"]
+    if may_inline:
+        strategies.append("inline")
+    if may_use_files:
+        strategies.append("file")
+    return strategies
 
 
-def _uneven(plan: ArrayPlan) -> str:
-    axis, lengths = next((axis, own) for axis, own in enumerate(plan.grid.lengths) if isinstance(own, tuple))
-    pieces = pieces_within(plan.array, None)
-    odd = next((p for p in pieces if p.origin[axis] % lengths[0] or p.shape[axis] % lengths[0]), None)
-    if odd is None:
-        odd = max(pieces_within(plan.array, None), key=lambda piece: piece.chunks[axis] != lengths[0])
-    shown = ", ".join(map(str, lengths[:8])) + ", ..." * (len(lengths) > 8)
+def _describe_uneven_chunks(plan: ArrayPlan) -> str:
+    """Return a clause that says along which dimension a plan's chunks differ in length, and names a file to blame."""
+    axis, lengths = next((axis, along) for axis, along in enumerate(plan.grid.lengths) if isinstance(along, tuple))
+    first_length = lengths[0]
+    for culprit in pieces_within(plan.array, None):
+        if culprit.origin[axis] % first_length or culprit.shape[axis] % first_length:
+            break
+    else:
+        culprit = max(pieces_within(plan.array, None), key=lambda piece: piece.chunks[axis] != first_length)
+    shown = ", ".join(map(str, lengths[:_LENGTHS_SHOWN]))
+    if len(lengths) > _LENGTHS_SHOWN:
+        shown += ", ..."
     return (
-        f"its chunks along {plan.array.dims[axis]!r} differ in length ({shown}; see {odd.source.url}), "
+        f"its chunks along {plan.array.dims[axis]!r} differ in length ({shown}; see {culprit.source.url}), "
         "which needs the rectilinear grid of Zarr v3"
     )

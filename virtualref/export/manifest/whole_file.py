@@ -3,6 +3,7 @@
 import numpy as np
 
 from virtualref.export.manifest.plan import ArrayPlan, ChunkRanges, Chunks, Inexact, pieces_within
+from virtualref.formats.traits import traits_of
 from virtualref.model.axis_map import NEW
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid
@@ -15,49 +16,58 @@ from virtualref.zarr_spec.elements import zarr_dtype
 
 
 def plan_whole_file(array: VirtualArray) -> ArrayPlan:
-    """Raises Inexact unless each file, decoded by itself, is one chunk."""
-    if array.dtype.hasobject or (array.common_type is not None and array.common_type.time_units is not None):
+    """Plan one chunk for each file. Raise Inexact unless each file, decoded by itself, gives that chunk."""
+    is_time = array.common_type is not None and array.common_type.time_units is not None
+    if array.dtype.hasobject or is_time:
         raise Inexact("the whole-file codec does not convert times, nor strings of variable length")
-    files: dict[tuple[int, ...], tuple[tuple[int, ...], Source]] = {}
-    datasets: dict[str, str] = {}
+    files: dict[tuple[int, ...], tuple[tuple[int, ...], Source]] = {}  # each piece's shape and source, by origin
+    datasets: dict[str, str] = {}  # by the path of an HDF5 dataset, the first file that has the variable there
     for piece in pieces_within(array, None):
         source = piece.source
-        _check_whole(array, piece)
+        _check_whole_dataset(array, piece)
         if piece.origin in files:
-            raise Inexact(f"{source.url} and {files[piece.origin][1].url} each hold a part of one chunk")
+            _, other = files[piece.origin]
+            raise Inexact(f"{source.url} and {other.url} each hold a part of one chunk")
         files[piece.origin] = piece.shape, source
         datasets.setdefault(piece.stored.dataset, source.url)
-    if len(datasets) != 1:
-        raise Inexact(" but ".join(f"it is {path!r} in {url}" for path, url in datasets.items()) or "no file holds it")
+    if not datasets:
+        raise Inexact("no file holds it")
+    if len(datasets) > 1:
+        raise Inexact(" but ".join(f"it is {path!r} in {url}" for path, url in datasets.items()))
 
-    axes = tuple(
-        _lengths(array, axis, {(origin[axis], shape[axis]): source for origin, (shape, source) in files.items()})
-        for axis in range(len(array.shape))
-    )
-    grid = ChunkGrid(array.shape, axes)
+    axes = []
+    for axis in range(len(array.shape)):
+        spans = {(origin[axis], shape[axis]): source for origin, (shape, source) in files.items()}
+        axes.append(_chunks_along(array, axis, spans))
+    grid = ChunkGrid(array.shape, tuple(axes))
     dtype = zarr_dtype(array)
     settings = {
         "id": WHOLE_FILE,
         "dataset": next(iter(datasets)),
-        "shape": list(axes) if grid.is_regular else None,
+        "shape": axes if grid.is_regular else None,
         "dtype": dtype_setting(dtype),
         "decode_cf": array.common_type is not None,
         "fill_value": "NaN" if dtype.kind == "f" else None,
     }
 
     def chunks(rows: range | None) -> Chunks:
+        """Yield a reference to each whole file that starts within some indices of the first axis, or to all."""
         for origin, (_, source) in files.items():
             if rows is None or origin[0] in rows:
-                yield ChunkRanges(grid.locate(origin)[np.newaxis], source, np.array([0]), np.array([source.stamp.size]))
+                cells = grid.locate(origin)[np.newaxis]
+                yield ChunkRanges(cells, source, offset=np.array([0]), nbytes=np.array([source.stamp.size]))
 
-    return ArrayPlan(array, grid, Codecs(dtype, (settings,)), chunks, {source: False for _, source in files.values()})
+    sources = {source: False for _, source in files.values()}
+    return ArrayPlan(array, grid, Codecs(dtype, (settings,)), chunks, sources)
 
 
-def _check_whole(array: VirtualArray, piece: Piece) -> None:
+def _check_whole_dataset(array: VirtualArray, piece: Piece) -> None:
+    """Raise Inexact unless a piece is a whole HDF5 dataset, just as the whole-file codec would read it."""
     url = piece.source.url
     shape = piece.stored.shape
-    (_, axes, steps, *_) = piece.axis_map
-    if piece.source.format != "hdf5":
+    axes = piece.axis_map.axes
+    steps = piece.axis_map.steps
+    if not traits_of(piece.source.format).decodes_whole_file:
         raise Inexact(f"{url or 'its source'} was not scanned as an HDF5 file, which the whole-file codec needs")
     if piece.stored.fixed:
         raise Inexact(f"isel takes only a part of it from {url}")
@@ -65,24 +75,31 @@ def _check_whole(array: VirtualArray, piece: Piece) -> None:
         raise Inexact(f"the whole-file codec would decode it by the attributes in {url}, and not by set_attrs")
     if min(steps, default=0) < 0:
         raise Inexact(f"its axis {array.dims[steps.index(min(steps))]!r} is reversed in {url}")
-    if axes != (NEW,) * (len(axes) - len(shape)) + tuple(range(len(shape))):
+    new_axes = (NEW,) * (len(axes) - len(shape))
+    if axes != (*new_axes, *range(len(shape))):
         raise Inexact(f"its axes are {piece.stored.dims} in {url}, not {array.dims}")
     if piece.shape != piece.axis_map.along(shape, 1):
         raise Inexact(f"{url} is not in the dataset as a whole: some of it is superseded, left out or in another order")
 
 
-def _lengths(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source]) -> int | Ints:
-    """The codec pads a file that is shorter than its chunk, so a chunk may reach over a gap or past the end."""
+def _chunks_along(array: VirtualArray, axis: int, spans: dict[tuple[int, int], Source]) -> int | Ints:
+    """Return the length of the chunks along an axis if they can be regular, and otherwise their edges.
+
+    `spans` has a source for each origin and length that files have along the axis. The codec pads a file that is
+    shorter than its chunk, so a chunk may reach over a gap or past the end of the array.
+    """
     longest = max(length for _, length in spans)
     if not any(origin % longest for origin, _ in spans):
         return longest
-    reach = {origin: (origin + length, spans[origin, length]) for origin, length in sorted(spans)}
+    longest_by_origin = dict(sorted(spans))
     edges = {0, array.shape[axis]}
-    (end, before) = (0, next(iter(spans.values())))
-    for origin, (stop, source) in reach.items():
+    end = 0
+    previous = next(iter(spans.values()))
+    for origin, length in longest_by_origin.items():
+        source = spans[origin, length]
         if origin < end:
-            raise Inexact(f"{source.url} and {before.url} overlap in part along {array.dims[axis]!r}")
-        edges |= {origin, stop}
-        end = stop
-        before = source
+            raise Inexact(f"{source.url} and {previous.url} overlap in part along {array.dims[axis]!r}")
+        end = origin + length
+        edges |= {origin, end}
+        previous = source
     return np.array(sorted(edges))
