@@ -9,7 +9,6 @@ from typing import Any
 
 from virtualref.adapters.context import ExportChunks, ZarrFormat
 from virtualref.api.dataset_sources import DatasetSource
-from virtualref.export.destinations import write_references
 from virtualref.storage import Options, urls
 
 
@@ -25,10 +24,9 @@ def to_json(
     from virtualref.export import kerchunk
 
     url, storage = dataset.destination(path, storage_options)
-    notes: list[str] = []
-    context = dataset.read_context._replace(tell=notes.append)
-    write_references(url, storage, kerchunk.to_dict(context, chunks=chunks, zarr_format=zarr_format))
-    return notes
+    context = dataset.read_context
+    report = kerchunk.to_json(context, url, storage, chunks=chunks, zarr_format=zarr_format)
+    return list(report.notes)
 
 
 def to_parquet(
@@ -43,10 +41,9 @@ def to_parquet(
     from virtualref.export import parquet
 
     url, storage = dataset.destination(path, storage_options)
-    notes: list[str] = []
-    context = dataset.read_context._replace(tell=notes.append)
-    parquet.to_parquet(context, url, storage, chunks=chunks, record_size=record_size)
-    return notes
+    context = dataset.read_context
+    report = parquet.to_parquet(context, url, storage, chunks=chunks, record_size=record_size)
+    return list(report.notes)
 
 
 def to_icechunk(
@@ -55,11 +52,10 @@ def to_icechunk(
     """Write virtual chunks to an Icechunk session, or to the repository at a URL, and return the notes on them."""
     from virtualref.export import icechunk
 
-    notes: list[str] = []
-    context = dataset.read_context._replace(tell=notes.append)
+    context = dataset.read_context
     if isinstance(session, str | os.PathLike):
         url, storage = dataset.destination(session, storage_options)
-        icechunk.to_repository(context, url, storage, chunks=chunks)
+        report = icechunk.to_repository(context, url, storage, chunks=chunks)
     else:
-        icechunk.to_icechunk(context, session, chunks=chunks)
-    return notes
+        report = icechunk.to_icechunk(context, session, chunks=chunks)
+    return list(report.notes)
