@@ -230,6 +230,7 @@ def _key_by_label(context: ViewContext, path: str, dim: str, indexer: Any, searc
     labels = values_of(context.arrays[path], context.reader)
 
     def describe_failure(error: Exception) -> str:
+        """Return the cause for an indexer that xarray has rejected, with the labels that exist."""
         is_lookup = search.get("method") is None and not isinstance(indexer, slice)
         if is_lookup or isinstance(error, KeyError):
             return f"{name!r} has no label {indexer!r}. It has {format_labels(labels)}."
