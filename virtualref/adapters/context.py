@@ -12,10 +12,25 @@ ZarrFormat = Literal[2, 3] | None
 
 
 class ReadContext(NamedTuple):
+    """A dataset, with everything that is needed to read it and to export it.
+
+    Attributes
+    ----------
+    root
+        The tree of virtual arrays.
+    reader
+        The reader of their values.
+    storage
+        The storage through which the source files are reached.
+    scanned
+        Returns an array with the pieces that scans of its files give. That matters for imported references. If the
+        array has such pieces already, it returns the very same object.
+    remap
+        Pairs of an old URL prefix and the new one that the sources' URLs have been given.
+    """
+
     root: Group
     reader: Reader
-    storage: Storage  # of the data
-    # Gives an array's pieces as scans of their files have them; or the very same array, if they are so already.
+    storage: Storage
     scanned: Callable[[VirtualArray], VirtualArray]
-    tell: Callable[[str], None] | None = None  # hears, sentence by sentence, who can read an export
-    remap: tuple[tuple[str, str], ...] = ()  # each old prefix with the new one that the sources' URLs now have
+    remap: tuple[tuple[str, str], ...] = ()
