@@ -1,4 +1,4 @@
-"""Stored catalogs stay readable, and docs/catalog-format.md is enough to read one."""
+"""Stored catalogs stay readable, and docs/reference/catalog-format.md is enough to read one."""
 
 import base64
 import json

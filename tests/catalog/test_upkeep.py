@@ -12,7 +12,7 @@ import pytest
 import virtualref as vr
 from tests.support.catalogs import DAY, HOUR, age, assert_holds, correction, releases, snapshot
 from tests.support.files import forecast, write
-from virtualref.catalog import expiry, store
+from virtualref.catalog import expiry, history, store
 from virtualref.errors import UsageError
 
 
@@ -42,7 +42,7 @@ def test_history_and_old_versions(catalog, arrive, data):
 
 def test_a_long_history_and_long_lists_of_files(catalog, originals, monkeypatch):
     monkeypatch.setattr(store, "_LISTED_FILES", 2)
-    monkeypatch.setattr(expiry, "_PAGE", 2)
+    monkeypatch.setattr(history, "_PAGE", 2)
     shares = [originals[:3], *([path] for path in originals[3:7])]
     for share in shares:
         catalog.append(share)

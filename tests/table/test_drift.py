@@ -183,7 +183,7 @@ def check_mix(folder, files, data):
 
 
 def whole_files_suffice(files):
-    """As docs/exports.md has it: HDF5 files that lie alike, each with one run of labels."""
+    """As docs/reference/exports.md has it: HDF5 files that lie alike, each with one run of labels."""
     layouts = {(dataset["t2m"].dims, bool(dataset["lat"][0] < dataset["lat"][1])) for dataset, _ in files}
     are_runs = all((np.diff(dataset["release"]) == np.timedelta64(6, "h")).all() for dataset, _ in files)
     return len(layouts) == 1 and are_runs and not any("format" in options for _, options in files)

@@ -7,7 +7,8 @@ from virtualref.api.catalog import Catalog
 from virtualref.api.functions import combine, diff, load, scan, suggest
 from virtualref.api.references import References
 from virtualref.catalog.change_result import ChangeResult
-from virtualref.catalog.expiry import Commit, Expiry
+from virtualref.catalog.expiry import Expiry
+from virtualref.catalog.history import Commit
 from virtualref.catalog.verification import Verification
 from virtualref.table.settings import Settings
 from virtualref.update.result import AppendResult

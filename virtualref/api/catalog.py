@@ -17,9 +17,10 @@ from virtualref.api.summary import Summary
 from virtualref.api.trust import Access, names_a_server
 from virtualref.catalog import expiry
 from virtualref.catalog.change_result import ChangeResult
+from virtualref.catalog.history import Commit, list_commits
 from virtualref.catalog.missing_files import missing_files
 from virtualref.catalog.named_files import named_files
-from virtualref.catalog.relocation import relocating
+from virtualref.catalog.relocation import relocate_files
 from virtualref.catalog.store import CatalogStore, Update
 from virtualref.catalog.verification import Verification, verify
 from virtualref.errors import CatalogError, UsageError, Wording, check_choice, is_integer, option_name, redact
@@ -322,7 +323,7 @@ class Catalog:
         number, summary = self._with_options(storage_options, catalog_options)._summary(version)
         return {"catalog": redact(self.url), "version": number, **summary.to_dict()}
 
-    def history(self, *, storage_options: Options = None, catalog_options: Options = None) -> list[expiry.Commit]:
+    def history(self, *, storage_options: Options = None, catalog_options: Options = None) -> list[Commit]:
         """List the catalog's versions.
 
         Parameters
@@ -340,7 +341,7 @@ class Catalog:
         CatalogError
             If the catalog does not exist, or is damaged.
         """
-        return expiry.history(self._with_options(storage_options, catalog_options)._store)
+        return list_commits(self._with_options(storage_options, catalog_options)._store)
 
     def verify(
         self,
@@ -577,7 +578,7 @@ class Catalog:
         catalog = self._with_options(storage_options, catalog_options)
         old = urls.normalize(old)
         new = urls.normalize(new)
-        return catalog._commit(lambda table: relocating(table, old, new, catalog._storage))
+        return catalog._commit(lambda table: relocate_files(table, old, new, catalog._storage))
 
     def expire(
         self, *, older_than: Duration = "30d", storage_options: Options = None, catalog_options: Options = None

@@ -1,4 +1,4 @@
-"""What catalog format 2 stored, as format 3 has it. Packs of all formats lie side by side in one catalog."""
+"""Converting the ledgers that catalog format 2 stored to format 3. Packs of all formats may lie in one catalog."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,8 @@ _ADDED_COLUMNS = {  # in the order of a ledger, each with its type and the value
 
 def upgrade_ledger(ledger: pa.Table, names: Collection[str] | None) -> pa.Table:
     """Add the columns that format 3 brought, as far as they are among `names`. None stands for all names."""
-    for name, (kind, value) in _ADDED_COLUMNS.items():
-        if (names is None or name in names) and name not in ledger.column_names:
-            ledger = ledger.append_column(name, pa.repeat(pa.scalar(value, kind), len(ledger)))
+    for name, (column_type, value) in _ADDED_COLUMNS.items():
+        is_wanted = names is None or name in names
+        if is_wanted and name not in ledger.column_names:
+            ledger = ledger.append_column(name, pa.repeat(pa.scalar(value, column_type), len(ledger)))
     return ledger
