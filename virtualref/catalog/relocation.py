@@ -16,7 +16,7 @@ from virtualref.errors import (
     Wording,
     code_of,
     explain,
-    option_name,
+    options,
     remedies_of,
 )
 from virtualref.formats.checksums import fetch_checksum, is_cheap
@@ -159,8 +159,8 @@ def _cannot_relocate(error: OSError | ReadError, old_url: str, url: str) -> Cata
     remedies = list(remedies_of(reason))
     if isinstance(reason, StaleSourceError):
         drop_first = Remedy(
-            f"A file that has both moved and changed is a new file. So before you append it, drop {old_url} with ",
-            option_name("sources"),
+            "A file that has both moved and changed is a new file. So before you append it, drop the old one with ",
+            options(sources=old_url),
             ".",
         )
         remedies.insert(0, drop_first)
