@@ -11,8 +11,6 @@ from typing import Any
 from virtualref.model.layout import has_time_units
 from virtualref.model.semantic_attrs import DEFINITION
 
-# Version 1 of the format applied no masks and no sidecars, and passed over the items that GDAL keeps from netCDF.
-FIRST_TIFF_FORMAT = "tiff/1"
 PLAIN_NAME = "band_data"  # the name that rioxarray gives an image
 # The key of an image in a catalog that began with version 1 of the TIFF format. In such a catalog, every image is
 # `band_data(band, y, x)`.

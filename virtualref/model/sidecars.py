@@ -55,11 +55,6 @@ def parse_sidecars(text: str) -> Sidecars:
     return Sidecars(stamps, document["placed"], document["effect"], document.get("listed", False))
 
 
-def is_tiff_format(source_format: str) -> bool:
-    """Tell whether a `Source.format` is that of TIFFs, which alone have sidecars."""
-    return source_format.startswith("tiff/")
-
-
 def stem_of(name: str) -> str:
     """Return a file's name without its extension."""
     return name.rpartition(".")[0] or name

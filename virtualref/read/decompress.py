@@ -36,11 +36,6 @@ OPENERS: dict[str, Callable[[], _Decompressor]] = {
 }
 
 
-def compression_of(recorded: str) -> str:
-    """By a `Source.format`; mostly none."""
-    return recorded.partition("+")[2]
-
-
 def unpack(data: Buffer, compression: str, *, first: int = 0) -> bytes:
     """Decompress the bytes of a file with "gzip" or "bzip2". If `first` is given, return only that many bytes.
 

@@ -16,7 +16,6 @@ from virtualref.storage import Storage, urls
 from virtualref.storage.access import STORE_METADATA
 from virtualref.storage.stamps import store_stamp
 
-STORE = "zarr"  # the `Source.format` of a store
 _ARRAY_METADATA = ("zarr.json", ".zarray", ".zattrs")
 _KEY_BYTES = 128  # about what Python spends on one key in a set
 
