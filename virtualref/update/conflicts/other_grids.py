@@ -1,4 +1,4 @@
-"""Telling a file that lies on another grid from a correction, before either can win a conflict."""
+"""Distinguishing a file that lies on another grid from a correction, before either can win a conflict."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.errors import ReadError, listed
+from virtualref.errors import ReadError, Wording, listed
 from virtualref.model.conventions import is_horizontal
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import split_path
@@ -34,11 +34,22 @@ class _Coordinate(NamedTuple):
 
 
 class _ComparisonPlan(NamedTuple):
-    """What is to be compared between the files of two schemas."""
+    """What is to be compared between the files of two schemas.
 
-    cause: str = ""  # how the schemas alone show two grids
-    shared: Mapping[str, _Coordinate] = {}  # the coordinates that both have alike, by path
-    renamed: Sequence[Sequence[str]] = ()  # where there are none such, the static coordinates of each
+    Attributes
+    ----------
+    difference
+        How the schemas alone show two grids, or "" if they do not.
+    shared
+        The coordinates that both schemas have in the same form, by path.
+    static, other_static
+        If they share no coordinate, the paths of the static coordinates of each, which may be the same ones renamed.
+    """
+
+    difference: str = ""
+    shared: Mapping[str, _Coordinate] = {}
+    static: Sequence[str] = ()
+    other_static: Sequence[str] = ()
 
 
 class GridComparer:
@@ -52,124 +63,141 @@ class GridComparer:
         self._attrs_by_name = {split_path(path)[1]: pinned.attrs for path, pinned in table.template.variables.items()}
 
     def why_elsewhere(self, block: FileBlock, other: FileBlock) -> str:
-        """Say what puts the variables that two blocks share at different places, or return ""."""
+        """Return a clause that says why the variables that two blocks share lie on different grids, or else ""."""
         schema = self._table.schema(self._table.schemas[block.file])
         other_schema = self._table.schema(self._table.schemas[other.file])
         key = (schema, other_schema, (block.holds & other.holds) - {""})
         if key not in self._plans:
-            self._plans[key] = self._plan(*key)
+            self._plans[key] = self._make_plan(*key)
         plan = self._plans[key]
-        if plan.cause:
-            return plan.cause
+        if plan.difference:
+            return plan.difference
         with suppress(ReadError, ValueError):  # a file that is gone or damaged must remain replaceable
             for path, coordinate in plan.shared.items():
-                if cause := self._why_apart(path, block, other, is_exact=coordinate.is_exact):
-                    return cause
-            if plan.renamed:
-                return self._why_other_extent(plan.renamed, (block, other))
+                difference = self._why_other_values(path, block, other, is_exact=coordinate.is_exact)
+                if difference:
+                    return difference
+            if plan.static and plan.other_static:
+                return self._why_other_extent(plan, block, other)
         return ""
 
-    def _why_apart(self, path: str, block: FileBlock, other: FileBlock, *, is_exact: bool) -> str:
+    def _why_other_values(self, path: str, block: FileBlock, other: FileBlock, *, is_exact: bool) -> str:
+        """Return a clause that says how a coordinate differs between two blocks, or "" if a correction could do so."""
         comparer = self._comparer()
         record = comparer.record(block.row)
         inequality = comparer.compare(path, record, block.row, other.row, self._table.settings.tolerance)
-        if inequality is None or inequality.tolerance:  # which it has if the difference is rounding
+        if inequality is None or inequality.tolerance:  # it names a tolerance if the difference is only rounding
             return ""
         if not is_exact and _are_near(comparer.paired_values(path, block.row, other.row)):
             return ""
-        return f"its {path!r} {inequality.found}, and the other's {inequality.expected}"
+        return Wording(f"its {path!r} ", inequality.found, ", and the other's ", inequality.expected)
 
-    def _why_other_extent(self, paths: Sequence[Sequence[str]], blocks: Sequence[FileBlock]) -> str:
-        """Compare the lowest and the highest values of coordinates that each block has under names of its own."""
-        ours, theirs = (
-            sorted(self._extent(path, block) for path in own) for own, block in zip(paths, blocks, strict=True)
-        )
-        tolerance = self._table.settings.tolerance
-        if len(ours) != len(theirs) or np.allclose(ours, theirs, _SINGLE_PRECISION, tolerance):
+    def _why_other_extent(self, plan: _ComparisonPlan, block: FileBlock, other: FileBlock) -> str:
+        """Return a clause that says how the ranges of two blocks' differently named coordinates differ, or else ""."""
+        extents = sorted(self._extent(path, block) for path in plan.static)
+        other_extents = sorted(self._extent(path, other) for path in plan.other_static)
+        if len(extents) != len(other_extents):
             return ""
-        return f"its {listed(paths[0])} span {ours}, and the other's {listed(paths[1])} span {theirs}"
+        if np.allclose(extents, other_extents, rtol=_SINGLE_PRECISION, atol=self._table.settings.tolerance):
+            return ""
+        return f"its {listed(plan.static)} span {extents}, and the other's {listed(plan.other_static)} span {other_extents}"
 
     def _extent(self, path: str, block: FileBlock) -> tuple[float, float]:
+        """Return the lowest and the highest finite value of a coordinate in a block's file."""
         comparer = self._comparer()
         values = np.concatenate([part.ravel() for part in comparer.blocks_of(path, comparer.record(block.row))])
-        known = values[np.isfinite(values)]
-        return float(known.min()), float(known.max())
+        finite = values[np.isfinite(values)]
+        return float(finite.min()), float(finite.max())
 
-    def _plan(self, schema: Schema, other: Schema, variables: frozenset[str]) -> _ComparisonPlan:
+    def _make_plan(self, schema: Schema, other: Schema, variables: frozenset[str]) -> _ComparisonPlan:
+        """Work out what shows whether some variables lie on the same grid in the files of two schemas."""
         for path in sorted(variables):
-            if cause := self._why_other_shape(path, schema, other):
-                return _ComparisonPlan(cause)
-        ours = self._coordinates(schema, variables)
-        theirs = self._coordinates(other, variables)
+            difference = self._why_other_shape(path, schema, other)
+            if difference:
+                return _ComparisonPlan(difference=difference)
+        coordinates = self._find_coordinates(schema, variables)
+        other_coordinates = self._find_coordinates(other, variables)
         shared = {}
-        for path in (path for path in ours if path in theirs):
-            sizes = ours[path].sizes
-            other_sizes = theirs[path].sizes
-            if sorted(self._fixed(sizes).values()) != sorted(self._fixed(other_sizes).values()):
-                return _ComparisonPlan(_about_lengths(path, sizes, other_sizes))
-            if ours[path].along == theirs[path].along and sizes.keys() == other_sizes.keys():
-                shared[path] = ours[path]
-        static = [[path for path, coordinate in side.items() if not coordinate.along] for side in (ours, theirs)]
-        return _ComparisonPlan(renamed=static) if not shared and all(static) else _ComparisonPlan(shared=shared)
+        for path, coordinate in coordinates.items():
+            counterpart = other_coordinates.get(path)
+            if counterpart is None:
+                continue
+            lengths = sorted(self._without_ragged(coordinate.sizes).values())
+            if lengths != sorted(self._without_ragged(counterpart.sizes).values()):
+                return _ComparisonPlan(difference=_describe_lengths(path, coordinate.sizes, counterpart.sizes))
+            if coordinate.along == counterpart.along and coordinate.sizes.keys() == counterpart.sizes.keys():
+                shared[path] = coordinate
+        if shared:
+            return _ComparisonPlan(shared=shared)
+        return _ComparisonPlan(
+            static=[path for path, coordinate in coordinates.items() if not coordinate.along],
+            other_static=[path for path, coordinate in other_coordinates.items() if not coordinate.along],
+        )
 
     def _why_other_shape(self, path: str, schema: Schema, other: Schema) -> str:
-        """Compare a variable's numbers of rows and columns, whatever they are called. Files may have no coordinates."""
-        sizes = self._own_sizes(schema, path)
-        other_sizes = self._own_sizes(other, path)
+        """Return a clause that says how a variable's numbers of rows and columns differ in two schemas, or else "".
+
+        The names of the dimensions do not matter. This also works for files that have no coordinates.
+        """
+        sizes = self._inner_sizes(schema, path)
+        other_sizes = self._inner_sizes(other, path)
         for first, second in ((sizes, other_sizes), (other_sizes, sizes)):
-            lengths = [length for dim, length in self._fixed(first).items() if dim in self._map_dims(first)]
-            if not Counter(lengths) <= Counter(second.values()):
-                return _about_lengths(path, sizes, other_sizes)
+            map_dims = find_pixel_dims(first, self._attrs_by_name, [tuple(first)])
+            map_lengths = [length for dim, length in self._without_ragged(first).items() if dim in map_dims]
+            if not Counter(map_lengths) <= Counter(second.values()):
+                return _describe_lengths(path, sizes, other_sizes)
         return ""
 
-    def _coordinates(self, schema: Schema, variables: frozenset[str]) -> dict[str, _Coordinate]:
-        """Return by path the coordinates that place some variables.
+    def _find_coordinates(self, schema: Schema, variables: frozenset[str]) -> dict[str, _Coordinate]:
+        """Return, by path, the coordinates that place some variables on a map.
 
-        A label's own list of observations is no grid, as a correction may well have another.
+        The positions of the observations at one label are not a grid, since a correction may well have others.
         """
-        used = {dim for path in variables for dim in schema.variables[path].value_dims}
-        of_grib = {path for grid in grib_grids(schema) for path in grid.places}
+        used_dims = {dim for path in variables for dim in schema.variables[path].value_dims}
+        grib_coordinates = {path for grid in grib_grids(schema) for path in grid.places}
         coordinates = {}
         for path, along in self._align.along(schema).items():
             variable = schema.variables[path]
-            sizes = self._own_sizes(schema, path)
-            if not (sizes and sizes.keys() <= used) or self._align.is_unchecked(schema, path):
+            sizes = self._inner_sizes(schema, path)
+            if not sizes or not sizes.keys() <= used_dims or self._align.is_unchecked(schema, path):
                 continue
             pinned = self._table.template.variables.get(path)
             is_on_map = is_horizontal(path, pinned.attrs if pinned else {}) and are_numbers(variable.type)
-            is_grid = path in of_grib or (is_on_map and (is_index(path, variable) or len(sizes) > 1))
+            is_grid = path in grib_coordinates or (is_on_map and (is_index(path, variable) or len(sizes) > 1))
             is_static = len(along) < len(self._table.settings.dims)
             if is_grid or (is_on_map and is_static):
                 coordinates[path] = _Coordinate(along, sizes, is_exact=is_grid and is_static)
         return coordinates
 
-    def _own_sizes(self, schema: Schema, path: str) -> dict[str, int]:
+    def _inner_sizes(self, schema: Schema, path: str) -> dict[str, int]:
+        """Return the lengths of a variable's dimensions, other than the combine dimensions."""
         sizes = schema.variables[path].sizes
         return {dim: length for dim, length in sizes.items() if dim not in self._table.settings.dims}
 
-    def _fixed(self, sizes: dict[str, int]) -> dict[str, int]:
-        """Leave out the lengths in which files may differ."""
+    def _without_ragged(self, sizes: dict[str, int]) -> dict[str, int]:
+        """Return the lengths of some dimensions, without those in which files may differ."""
         return {dim: length for dim, length in sizes.items() if dim not in self._table.settings.ragged}
 
-    def _map_dims(self, sizes: dict[str, int]) -> list[str]:
-        return find_pixel_dims(sizes, self._attrs_by_name, [tuple(sizes)])
 
-
-def _about_lengths(path: str, sizes: Mapping[str, int], other_sizes: Mapping[str, int]) -> str:
+def _describe_lengths(path: str, sizes: Mapping[str, int], other_sizes: Mapping[str, int]) -> str:
+    """Return a clause that says that a variable has other lengths in one file than in another."""
     return f"its {path!r} has the lengths {sizes}, and the other's {other_sizes}"
 
 
 def _are_near(pairs: Iterable[list[np.ndarray]]) -> bool:
-    """Tell whether most points of two coordinates lie close together, beside the extent that they span."""
-    for values, others in pairs:
-        is_known = np.isfinite(values) & np.isfinite(others)
-        if not is_known.any():
+    """Return whether most points of two coordinates lie close together, compared with the extent that they span.
+
+    The coordinates are given part by part, as pairs of arrays of the same shape.
+    """
+    for part, other_part in pairs:
+        is_finite = np.isfinite(part) & np.isfinite(other_part)
+        if not is_finite.any():
             continue
-        ours = values[is_known].astype(np.float64)
-        theirs = others[is_known].astype(np.float64)
-        distances = np.abs(ours - theirs)
-        if max(np.abs(ours).max(), np.abs(theirs).max()) <= _FULL_CIRCLE:  # longitudes have two conventions
+        values = part[is_finite].astype(np.float64)
+        others = other_part[is_finite].astype(np.float64)
+        distances = np.abs(values - others)
+        if max(np.abs(values).max(), np.abs(others).max()) <= _FULL_CIRCLE:  # longitudes have two conventions
             distances = np.minimum(distances, np.abs(distances - _FULL_CIRCLE))
-        if np.median(distances) > _LARGEST_CORRECTION * max(np.ptp(ours), np.ptp(theirs)):
+        if np.median(distances) > _LARGEST_CORRECTION * max(np.ptp(values), np.ptp(others)):
             return False
     return True
