@@ -1,4 +1,7 @@
-"""How appends, drops and settings change a catalog, as docs/cron.md describes it. It imports nothing of virtualref."""
+"""How appends, drops and settings change a catalog, as the manual describes it. It imports nothing of virtualref.
+
+The rules are those of docs/reference/catalogs.md and docs/reference/changing-files.md.
+"""
 
 import copy
 import itertools

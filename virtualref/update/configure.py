@@ -171,7 +171,7 @@ def _carry_over_history(old: FileRecord, new: FileRecord, decider: Decider) -> F
         if decision.priority is not None:  # it is a lost conflict, and not a drop
             variables = tuple(sorted(renamed.get(path, path) for path in decision.variables))
             losses.append(decision._replace(variables=variables, digests=None))
-    return decider.completed(new, losses)
+    return decider.hash_decisions(new, losses)
 
 
 def _explain_need_for_scan(error: ScanError) -> ScanError:

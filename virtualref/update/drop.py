@@ -45,7 +45,7 @@ def drop_labels(table: FileTable, records: Sequence[FileRecord], storage: Storag
     The drop holds for as long as the values at those labels are the same, so they are read and hashed.
     """
     decider = Decider(table, storage)
-    hashed = [decider.completed(record, has_tables=table.states[record.id] == State.ACTIVE) for record in records]
+    hashed = [decider.hash_decisions(record, has_tables=table.states[record.id] == State.ACTIVE) for record in records]
     return _apply_drop(table, hashed, storage, urls=_active_urls(table, records))
 
 
@@ -64,9 +64,9 @@ def drop_files(table: FileTable, files: Ints, storage: Storage) -> Dropped:
         if old.id in changed and new is not None:
             earlier_drops = Returning(old, new, decider, storage).regions_with(_OUTLAST_THE_FILE)
             new = replace(new, cells=new.cells.painted(earlier_drops), retired=old.retired)
-            dropped.append(decider.completed(_drop_whole(new)))
+            dropped.append(decider.hash_decisions(_drop_whole(new)))
         elif not _is_dropped_whole(old):
-            dropped.append(decider.completed(_drop_whole(old), has_tables=old.state == State.ACTIVE, present=new))
+            dropped.append(decider.hash_decisions(_drop_whole(old), has_tables=old.state == State.ACTIVE, present=new))
     removed = [record for record in records if record.state == State.ACTIVE]
     return _apply_drop(table, dropped, storage, urls=[record.url for record in dropped], removed=removed)
 

@@ -195,7 +195,7 @@ def _hash_lost_values(proposal: Proposal, settled: _Settled, storage: Storage) -
     hashed = {}
     for file in sorted(records):
         losses = settled.settlement.losses.get(file, ())
-        hashed[file] = decider.completed(records[file], losses, has_tables=file not in emptied)
+        hashed[file] = decider.hash_decisions(records[file], losses, has_tables=file not in emptied)
     if all(hashed[file] is records[file] for file in records):
         return settled.table
     final = {record.id: record for record in proposal.records} | hashed

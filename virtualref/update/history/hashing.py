@@ -2,7 +2,9 @@
 
 A digest has a hash of the decoded values, and one of their units if they have any. Those do not depend on chunks,
 compression, packing, the width of a type, the order or the direction of the axes, or any other attribute. Where the
-variable is a stack of fields, it also has a hash of each field that is written.
+variable is a stack of fields, such as one for each level, it also has a hash of each field that is written.
+
+Catalogs store these digests, so the way in which they are computed must never change.
 """
 
 import math
@@ -62,16 +64,17 @@ class _Digest(NamedTuple):
     fields: str = ""  # the hashes of the fields, end to end
 
     def to_text(self) -> str:
+        """Return the digest as it is stored."""
         return "/".join(self).rstrip("/")
 
     def count_fields(self) -> Counter[str]:
         """Count the fields by their hashes. A variable that is no stack is one field."""
         hashes = self.fields or self.values
-        return Counter(hashes[at : at + _DIGITS] for at in range(0, len(hashes), _DIGITS))
+        return Counter(hashes[start : start + _DIGITS] for start in range(0, len(hashes), _DIGITS))
 
 
 def compare_digests(digest: str, earlier_digest: str) -> Likeness:
-    """Compare a digest with an earlier one. As between files, to state no units contradicts none."""
+    """Return how the values of a digest compare with those of an earlier one. Units count only if both state some."""
     now = _Digest(*digest.split("/"))
     earlier = _Digest(*earlier_digest.split("/"))
     if now.units and earlier.units and now.units != earlier.units:
@@ -88,6 +91,8 @@ def compare_digests(digest: str, earlier_digest: str) -> Likeness:
 
 
 class ValueHasher:
+    """Computes the digests of variables, and caches what neighbouring cells of a file have in common."""
+
     def __init__(self, settings: Settings, reader: Reader) -> None:
         self._settings = settings
         self._reader = reader
@@ -99,35 +104,39 @@ class ValueHasher:
         self._written = lru_cache(maxsize=256)(self._find_written)
 
     def digest(self, record: FileRecord, path: str, positions: Sequence[Ints]) -> str | None:
-        """Return the digest of a variable at some cells of a file, or None if its values cannot be fetched."""
+        """Return the digest of a variable at some cells of a file, or None if its values cannot be fetched.
+
+        The cells are all combinations of the `positions` in the file, which are given for each combine dimension.
+        """
         dims = record.schema.variables[path].value_dims
-        along = zip(self._settings.dims, positions, strict=True)
-        return self._digest(record, path, tuple(tuple(at.tolist()) for dim, at in along if dim in dims))
+        by_dim = zip(self._settings.dims, positions, strict=True)
+        return self._digest(record, path, tuple(tuple(along.tolist()) for dim, along in by_dim if dim in dims))
 
     def _hash_variable(self, record: FileRecord, path: str, positions: PositionsByAxis) -> str | None:
+        """Read a variable at some cells and return its digest, `_DAMAGED`, or None if its values cannot be fetched."""
         array = self._array(record, path)
         # The combine dimensions are not in the hashed shape, since a file with one label may have it as a scalar.
         inner_shape = array.shape[len(positions) :]
         shape = (*map(len, positions), *inner_shape)
         is_one_block = len(list(islice(blocks(shape), 2))) == 1
         try:
-            parts = self._values(record, path, positions)
+            parts = self._read_values(record, path, positions)
             whole = next(parts).reshape(shape) if is_one_block else None
-            of_values = _hash(array, inner_shape, parts if whole is None else [whole])
-            of_fields = "".join(self._hash_fields(record, path, positions, whole))
+            values_hash = _hash(array, inner_shape, parts if whole is None else [whole])
+            field_hashes = "".join(self._hash_fields(record, path, positions, whole))
         except (ReadError, ValueError) as error:
             is_out_of_reach = isinstance(error.__cause__, OSError | MissingFilterError)
             return None if is_out_of_reach or isinstance(error, StaleSourceError) else _DAMAGED
         units = record.schema.variables[path].type.units
-        of_units = xxhash.xxh32_hexdigest(ascii(canonical_unit(units)).encode()) if units else ""
-        return _Digest(of_values, of_units, of_fields).to_text()
+        units_hash = xxhash.xxh32_hexdigest(ascii(canonical_unit(units)).encode()) if units else ""
+        return _Digest(values=values_hash, units=units_hash, fields=field_hashes).to_text()
 
     def _hash_fields(
         self, record: FileRecord, path: str, positions: PositionsByAxis, whole: np.ndarray | None
     ) -> Iterator[str]:
         """Yield the hash of each written field of a stack: the hash that a variable with only that field would have.
 
-        The fields are read one by one, unless the `whole` of the stack is given.
+        The fields are read one by one, unless `whole` has the values of the whole stack.
         """
         array = self._array(record, path)
         inner_axes = range(len(positions), len(array.dims))
@@ -153,11 +162,11 @@ class ValueHasher:
     def _written_fields(
         self, record: FileRecord, path: str, positions: PositionsByAxis, axes: Sequence[int]
     ) -> np.ndarray:
-        """Tell, along some `axes` of the canonical array, which fields are written at any of some cells."""
+        """Return, along some `axes` of the canonical array, whether each field is written at any of some cells."""
         array = self._array(record, path)
         dims = [array.dims[axis] for axis in (*range(len(positions)), *axes)]
-        wanted = [np.array(at) for at in positions]
-        align = _ascending(self._settings, record.schema)
+        wanted = [np.array(along) for along in positions]
+        align = _ascending_alignment(self._settings, record.schema)
         for axis in axes:
             in_file = np.arange(array.shape[axis])
             is_reversed = align.is_reversed(record.schema, path, array.dims[axis])
@@ -166,6 +175,7 @@ class ValueHasher:
         return is_live(cells.like(wanted, cells.edges).priority).any(axis=tuple(range(len(positions))))
 
     def _find_written(self, record: FileRecord, path: str, dims: tuple[str, ...]) -> Cells:
+        """Return where, along some of its dimensions, a file has written a variable or the variable that it bounds."""
         array = self._array(record, path)
         lengths = [array.shape[array.dims.index(dim)] for dim in dims]
         subject = record.stored(record.schema.subject_of(path))
@@ -173,13 +183,15 @@ class ValueHasher:
             return Cells.whole(lengths)
         return written_cells(record.url, subject, dims, lengths)
 
-    def _values(self, record: FileRecord, path: str, positions: PositionsByAxis) -> Iterator[np.ndarray]:
+    def _read_values(self, record: FileRecord, path: str, positions: PositionsByAxis) -> Iterator[np.ndarray]:
         """Yield a variable's values at some cells, in blocks of bounded size."""
         array = self._array(record, path)
-        rest = array.shape[len(positions) :]
-        if positions and all(len(at) == 1 for at in positions):
-            first, *others = (at[0] for at in positions)
-            length = min(array.chunks[0], _WINDOW_ELEMENTS // max(math.prod(rest), 1))  # it needs no other chunk
+        is_single_cell = bool(positions) and all(len(along) == 1 for along in positions)
+        if is_single_cell:
+            # Its neighbours in the same chunk are likely to be hashed next, so they are read with it.
+            first, *others = (along[0] for along in positions)
+            cell_size = max(math.prod(array.shape[len(positions) :]), 1)
+            length = min(array.chunks[0], _WINDOW_ELEMENTS // cell_size)
             if length > 1:
                 start = first - first % length
                 yield self._window(record, path, start, start + length, tuple(others))[first - start, ...]
@@ -188,16 +200,17 @@ class ValueHasher:
         yield from self._read_blocks(array, positions, {})
 
     def _read_blocks(
-        self, array: VirtualArray, positions: PositionsByAxis, place: Mapping[int, int]
+        self, array: VirtualArray, positions: PositionsByAxis, field: Mapping[int, int]
     ) -> Iterator[np.ndarray]:
-        """Yield the values at some cells, in blocks of bounded size. `place` narrows some other axes to one index."""
-        key = [np.array(at) for at in positions]
+        """Yield the values at some cells, in blocks of bounded size. `field` narrows some other axes to one index."""
+        key = [np.array(along) for along in positions]
         for axis in range(len(positions), len(array.shape)):
-            key.append(np.array([place[axis]]) if axis in place else np.arange(array.shape[axis]))
+            key.append(np.array([field[axis]]) if axis in field else np.arange(array.shape[axis]))
         for block in blocks(tuple(map(len, key))):
-            yield self._reader.read(array, [at[as_array(part)] for at, part in zip(key, block, strict=True)])
+            yield self._reader.read(array, [along[as_array(part)] for along, part in zip(key, block, strict=True)])
 
     def _read_window(self, record: FileRecord, path: str, start: int, stop: int, others: tuple[int, ...]) -> np.ndarray:
+        """Read a range of cells along a variable's first combine dimension, at one position along each other one."""
         array = self._array(record, path)
         key = [slice(start, stop), *others]
         return self._reader.read(array, key + [slice(None)] * (len(array.shape) - len(key)))
@@ -208,23 +221,26 @@ class ValueHasher:
         variable = schema.variables[path]
         along = [dim for dim in self._settings.dims if dim in variable.value_dims]
         others = [dim for dim in variable.value_dims if dim not in along]
-        dims = (*along, *(others if any(map(is_phony, others)) else sorted(others)))
-        piece = _ascending(self._settings, schema).piece(record.source, schema, record.stored(path), path, dims)
+        if not any(map(is_phony, others)):  # the names of phony dimensions mean nothing, so they keep their order
+            others.sort()
+        dims = (*along, *others)
+        piece = _ascending_alignment(self._settings, schema).piece(record.source, schema, record.stored(path), path, dims)
         common_type = CommonType.common([variable.type])
         array = VirtualArray(path, dims, piece.shape, common_type.dtype, {}, Pieces.of([piece]), piece.chunks)
         return replace(array, common_type=common_type)
 
 
-def _ascending(settings: Settings, schema: Schema) -> Align:
+def _ascending_alignment(settings: Settings, schema: Schema) -> Align:
     """Return the alignment under which every coordinate of a file ascends."""
     return Align(settings, FirstFileMetadata(directions=dict.fromkeys(schema.directions, 1)))
 
 
 def _hash(array: VirtualArray, shape: tuple[int, ...], parts: Iterable[np.ndarray]) -> str:
-    """Hash a shape, and the values that have been read from an array."""
+    """Return the hash of a shape and of values that have been read from an array, which are given in parts."""
     digest = xxhash.xxh3_64(ascii(shape).encode())
+    time_units = array.common_type.time_units if array.common_type else None
     for values in parts:
-        if array.common_type and (time_units := array.common_type.time_units):
+        if time_units:
             values = time_units.finest.convert(values, time_units)
         for data in _canonical_bytes(values.ravel()):
             digest.update(data)
@@ -252,4 +268,5 @@ def _canonical_bytes(values: np.ndarray) -> Iterator[bytes]:
 
 
 def _are_exact_as_floats(integers: np.ndarray) -> bool:
+    """Return whether float64 can hold every one of some integers exactly."""
     return max(int(integers.max(initial=0)), -int(integers.min(initial=0))) <= _LARGEST_EXACT_FLOAT
