@@ -21,7 +21,7 @@ def file(day, names, **attrs):
 def test_a_renamed_variable_is_told_of_once():
     assert notices([file(0, "at"), file(1, "at")]) == []
     appeared, vanished = notices(file(2, "au"))
-    assert "'u' appeared at time=2020-01-03" in appeared and "2au.nc" in appeared 
+    assert "'u' appeared at time=2020-01-03" in appeared and "2au.nc" in appeared
     assert "--rename u=t" in appeared.for_command and appeared.settings == {"rename": {"u": "t"}}
     assert "'t' vanished at time=2020-01-03" in vanished
     assert notices(file(3, "au")) == []

@@ -115,7 +115,7 @@ def overwritten(record: FileRecord) -> FileRecord:
 
 
 def _find_lookalikes(table: FileTable, records: Sequence[FileRecord]) -> Ints:
-    """Return the ids of the known files that may be one of the `records`. This goes by columns, and not file by file."""
+    """Return the ids of the known files that may be one of the `records`. It goes by columns, not file by file."""
     if not records or not len(table):
         return np.empty(0, np.int64)
     files = _find_by_first_label(table, records)

@@ -100,7 +100,8 @@ class GridComparer:
             return ""
         if np.allclose(extents, other_extents, rtol=_SINGLE_PRECISION, atol=self._table.settings.tolerance):
             return ""
-        return f"its {listed(plan.static)} span {extents}, and the other's {listed(plan.other_static)} span {other_extents}"
+        found = f"{listed(plan.static)} span {extents}"
+        return f"its {found}, and the other's {listed(plan.other_static)} span {other_extents}"
 
     def _extent(self, path: str, block: FileBlock) -> tuple[float, float]:
         """Return the lowest and the highest finite value of a coordinate in a block's file."""

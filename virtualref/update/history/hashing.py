@@ -224,7 +224,9 @@ class ValueHasher:
         if not any(map(is_phony, others)):  # the names of phony dimensions mean nothing, so they keep their order
             others.sort()
         dims = (*along, *others)
-        piece = _ascending_alignment(self._settings, schema).piece(record.source, schema, record.stored(path), path, dims)
+        piece = _ascending_alignment(self._settings, schema).piece(
+            record.source, schema, record.stored(path), path, dims
+        )
         common_type = CommonType.common([variable.type])
         array = VirtualArray(path, dims, piece.shape, common_type.dtype, {}, Pieces.of([piece]), piece.chunks)
         return replace(array, common_type=common_type)
