@@ -13,7 +13,6 @@ import numpy as np
 
 from virtualref.errors import Remedy, UsageError, Wording, option_name
 from virtualref.model.chunks import Ints
-from virtualref.model.labels import in_utc
 from virtualref.table.align import Align
 from virtualref.table.axes import Axis
 from virtualref.table.cells import Removal, is_live
