@@ -1,17 +1,20 @@
-"""Reading windows by the block, so that those which share stored chunks share one decoding."""
+"""Reading windows block by block, so that a stored chunk is decoded once for all the windows that share it."""
 
 import multiprocessing
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from virtualref.ml.cells import box_bytes
-from virtualref.ml.fields import WindowVariable, read_fields
 from virtualref.ml.positions import WindowPositions
+from virtualref.ml.variables import WindowVariable, read_decoded
 from virtualref.model.chunks import Ints
 from virtualref.read import ChunkCache, Reader
+from virtualref.read.cache import BoundedCache
 from virtualref.read.selection import Selection
 
 
@@ -25,45 +28,45 @@ class MemoryBudget:
 
     @classmethod
     def of(cls, total: int) -> "MemoryBudget":
+        """Share out a total number of bytes."""
         return cls(total * 5 // 8, total // 4, total // 8)
 
 
 @dataclass(frozen=True, slots=True)
 class _LoadedBlock:
-    """Each variable in the box that some windows cover."""
+    """The decoded values in the box that the windows of one block cover."""
 
-    corner: list[int]
-    values: list[np.ndarray]
+    corner: list[int]  # where the box starts, along each dimension of the windows
+    values: list[np.ndarray]  # an array for each variable
     nbytes: int
-
-    def __len__(self) -> int:
-        """What the cache counts."""
-        return self.nbytes
 
 
 class Blocks:
-    """The most recently used blocks. A forked process starts with none."""
+    """A reader of windows that keeps the most recently used blocks. A forked process starts with none."""
 
     def __init__(
         self,
-        fields: Sequence[WindowVariable],
+        variables: Sequence[WindowVariable],
         size: Mapping[str, int],
         positions: WindowPositions,
         reader: Reader,
         budget: MemoryBudget,
     ) -> None:
-        self._fields = fields
+        self._variables = variables
         self._positions = positions
         self._budget = budget
         self._dims = list(size)
         self._size = list(size.values())
-        self._axes = [[self._dims.index(dim) if dim in size else None for dim in field.dims] for field in fields]
+        # For each axis of each variable, its position among the windows' dimensions, or None if it is taken whole.
+        axis_of_dim = {dim: axis for axis, dim in enumerate(size)}
+        self._axes = [[axis_of_dim.get(dim) for dim in variable.dims] for variable in variables]
         self._reader = reader.tuned(cache=ChunkCache(budget.chunks))
-        self._cache = ChunkCache(budget.blocks)
+        self._cache: BoundedCache[_LoadedBlock] = BoundedCache(budget.blocks, attrgetter("nbytes"))
         low, high = positions.bounds(np.arange(len(positions.counts)))
-        self.nbytes = box_bytes(fields, self._dims, high - low + self._size)  # of each block
+        self.nbytes = box_bytes(variables, self._dims, high - low + self._size)  # of each block
 
     def read(self, windows: Ints) -> list[dict[str, Any]]:
+        """Return the values of some windows, each as a dict of arrays by variable."""
         starts, blocks = self._positions.locate(windows)
         members: dict[int, list[tuple[int, list[int]]]] = {}
         for number, (block, start) in enumerate(zip(blocks.tolist(), starts.tolist(), strict=True)):
@@ -72,58 +75,69 @@ class Blocks:
         for group in self._groups(list(members)):
             for key, block in zip(group, self._get(group), strict=True):
                 for number, start in members[key]:
-                    items[number] = self._cut(block, start)
+                    items[number] = self._cut_window(block, start)
         return items
 
     def _groups(self, blocks: list[int]) -> Iterator[list[int]]:
-        """All in one, unless loading them together could take too much memory."""
-        first = held = 0
+        """Yield the blocks in groups that can be loaded together without taking too much memory."""
+        first = 0
+        group_bytes = 0
         for number, nbytes in enumerate(self.nbytes[blocks].tolist()):
-            if held and held + nbytes > self._budget.loading:
+            if group_bytes and group_bytes + nbytes > self._budget.loading:
                 yield blocks[first:number]
                 first = number
-                held = 0
-            held += nbytes
+                group_bytes = 0
+            group_bytes += nbytes
         yield blocks[first:]
 
     def _get(self, blocks: list[int]) -> list[_LoadedBlock]:
-        def load(missing: list[int]) -> Any:
+        """Return some blocks from the cache, and load those that are not there in one plan."""
+
+        def load(missing: list[int]) -> list[_LoadedBlock]:
             return self._load(np.array(blocks)[missing]) if missing else []
 
-        return self._cache.get_all(blocks, load)  # type: ignore[return-value]
+        return self._cache.get_all(blocks, load)
 
     def _load(self, blocks: Ints) -> list[_LoadedBlock]:
+        """Read and decode the values of some blocks."""
         low, high = self._positions.bounds(blocks)
         corners = low.tolist()
-        requests = [
-            (field, _selection(field, axes, corner, end))
-            for corner, end in zip(corners, (high + self._size).tolist(), strict=True)
-            for field, axes in zip(self._fields, self._axes, strict=True)
-        ]
-        is_worker = multiprocessing.current_process().daemon  # a DataLoader has one for each core
-        values = read_fields(self._reader.tuned(threads=1) if is_worker else self._reader, requests)[::-1]
-        return [
-            _LoadedBlock(corner, [self._arranged(values.pop(), axes) for axes in self._axes], nbytes)
-            for corner, nbytes in zip(corners, self.nbytes[blocks].tolist(), strict=True)
-        ]
+        ends = (high + self._size).tolist()
+        requests = []
+        for corner, end in zip(corners, ends, strict=True):
+            for variable, axes in zip(self._variables, self._axes, strict=True):
+                requests.append((variable, _selection(variable, axes, corner, end)))
+        is_worker = multiprocessing.current_process().daemon  # a DataLoader has a worker for each core
+        reader = self._reader.tuned(threads=1) if is_worker else self._reader
+        decoded = deque(read_decoded(reader, requests))  # each array is released once it is rearranged
+        loaded = []
+        for corner, nbytes in zip(corners, self.nbytes[blocks].tolist(), strict=True):
+            values = [self._arrange_for_cutting(decoded.popleft(), axes) for axes in self._axes]
+            loaded.append(_LoadedBlock(corner, values, nbytes))
+        return loaded
 
-    def _arranged(self, values: np.ndarray, axes: Sequence[int | None]) -> np.ndarray:
-        """The same array, laid out with the axes that a window takes one step of outermost.
+    def _arrange_for_cutting(self, values: np.ndarray, axes: Sequence[int | None]) -> np.ndarray:
+        """Return an equal array in whose memory the axes of which a window takes one step come first.
 
         With time last, a single date would otherwise cost a cache line for each pixel.
         """
         order = np.argsort([axis is None or self._size[axis] > 1 for axis in axes], kind="stable")
         return np.asarray(values.transpose(*order), order="C").transpose(*order.argsort())
 
-    def _cut(self, block: _LoadedBlock, start: list[int]) -> dict[str, Any]:
-        """Copies, which the caller may change, and which keep no block alive."""
-        box = [slice(at - low, at - low + n) for at, low, n in zip(start, block.corner, self._size, strict=True)]
-        return {
-            field.name: values[(*[slice(None) if axis is None else box[axis] for axis in axes], ...)].copy()
-            for field, axes, values in zip(self._fields, self._axes, block.values, strict=True)
-        }
+    def _cut_window(self, block: _LoadedBlock, start: list[int]) -> dict[str, Any]:
+        """Return one window's values by variable. They are copies, which may be changed and keep no block alive."""
+        box = [
+            slice(first - corner, first - corner + length)
+            for first, corner, length in zip(start, block.corner, self._size, strict=True)
+        ]
+        window = {}
+        for variable, axes, values in zip(self._variables, self._axes, block.values, strict=True):
+            key = [slice(None) if axis is None else box[axis] for axis in axes]
+            window[variable.name] = values[(*key, ...)].copy()  # the ellipsis keeps a scalar an array
+        return window
 
 
-def _selection(field: WindowVariable, axes: Sequence[int | None], corner: list[int], end: list[int]) -> Selection:
-    pairs = zip(axes, field.array.shape, strict=False)
+def _selection(variable: WindowVariable, axes: Sequence[int | None], corner: list[int], end: list[int]) -> Selection:
+    """Return the selection of a variable from `corner` up to `end`. Its other dimensions are taken whole."""
+    pairs = zip(axes, variable.array.shape, strict=False)
     return tuple(range(length) if axis is None else range(corner[axis], end[axis]) for axis, length in pairs)

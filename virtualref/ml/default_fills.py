@@ -1,4 +1,4 @@
-"""Where an array would give netCDF's default fill as a number, since its files have not written those chunks."""
+"""Finding where an array gives netCDF's default fill as a number, because its files have not written those chunks."""
 
 import math
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ from virtualref.views.view import ViewContext
 from virtualref.views.written import WrittenBoxes, without_default_fill
 
 
-def default_fill_boxes(viewed: ViewContext, array: VirtualArray) -> WrittenBoxes:
+def default_fill_boxes(context: ViewContext, array: VirtualArray) -> WrittenBoxes:
     """Return the boxes of an array that read as the default fill. No file is read."""
     rank = len(array.shape)
     starts = [np.empty((0, rank), np.int64)]
     stops = [np.empty((0, rank), np.int64)]
     origins = None
-    for rows in _alike_pieces(viewed, array):
+    for rows in _alike_pieces(context, array):
         boxes = _boxes_in(array.pieces[rows[0]])
         if boxes is None:
             continue
@@ -36,12 +36,15 @@ def default_fill_boxes(viewed: ViewContext, array: VirtualArray) -> WrittenBoxes
     return WrittenBoxes(np.concatenate(starts), np.concatenate(stops))
 
 
-def _alike_pieces(viewed: ViewContext, array: VirtualArray) -> Iterator[Ints]:
-    """Yield the rows of pieces that have one shape, one encoding and the same chunks, if they may have that fill."""
+def _alike_pieces(context: ViewContext, array: VirtualArray) -> Iterator[Ints]:
+    """Yield groups of pieces, by row, that have the same shape, encoding and written chunks.
+
+    Groups that cannot have the default fill may be left out.
+    """
     pieces = array.pieces
     if not (len(pieces) and array.shape):
         return
-    if viewed.tables is None or isinstance(pieces.store, LoadedPieces):
+    if context.tables is None or isinstance(pieces.store, LoadedPieces):
         yield from np.arange(len(pieces))[:, np.newaxis]
         return
     for _, rows in grouped(pieces.store.kinds(pieces.number)):
@@ -49,7 +52,7 @@ def _alike_pieces(viewed: ViewContext, array: VirtualArray) -> Iterator[Ints]:
         if not any(is_netcdf_default(fill, stored.layout.dtype) for fill in (stored.layout.fill, stored.padding)):
             continue
         files, file_of_row = np.unique(pieces.number[rows], return_inverse=True)
-        tables, encodings = viewed.tables(files, array.name)
+        tables, encodings = context.tables(files, array.name)
         numbers: dict[tuple[bytes, str], int] = {}
         keys = zip(map(written_pattern, tables), encodings, strict=True)
         patterns = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
@@ -69,7 +72,7 @@ def _boxes_in(piece: Piece) -> WrittenBoxes | None:
         is_padding = positions >= (stored.extent or stored.shape)[axis]
         return np.where(is_padding, stored.grid[axis], positions // stored.layout.chunks[axis])
 
-    # Cut each axis of the piece into runs that lie in one chunk. A stored axis that it lacks has a single position.
+    # Cut each axis of the piece into runs that lie in one chunk. Any other stored axis has a single position.
     axis_map = piece.axis_map
     key = [chunks_at(axis, np.array(start)) for axis, start in enumerate(axis_map.start)]
     edges = []
@@ -88,7 +91,10 @@ def _boxes_in(piece: Piece) -> WrittenBoxes | None:
 
 
 def _unwritten_chunks(stored: StoredArray) -> BoolArray | None:
-    """Tell which chunks read as the default fill, with one more along each axis for the padding; or None if none do."""
+    """Return a mask of the chunks that read as the default fill, or None if there are none.
+
+    The mask has one more entry along each axis, which stands for the padding.
+    """
     grid = stored.grid
     has_holes = len(stored.table) < math.prod(grid) and not stored.omits_fill
     holes_show = has_holes and _shows_as_number(stored.layout.fill, stored.layout)
@@ -101,6 +107,7 @@ def _unwritten_chunks(stored: StoredArray) -> BoolArray | None:
 
 
 def _shows_as_number(element: bytes | None, layout: Layout) -> bool:
+    """Return whether a stored element is netCDF's default fill, and decoding does not mask it."""
     if element is None or not is_netcdf_default(element, layout.dtype):
         return False
     return not is_missing(element, layout.dtype, layout.encoding)

@@ -1,4 +1,4 @@
-"""Which windows would span a gap in an evenly spaced series, and so join steps that do not follow each other."""
+"""Finding the windows that would span a gap in an evenly spaced series, and so join steps that are not adjacent."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from virtualref.forecast.rhythm import JITTER, SHORTEST_GAP
-from virtualref.ml.fields import WindowVariable
+from virtualref.ml.variables import WindowVariable
 from virtualref.model.chunks import Ints
 from virtualref.model.conventions import is_lead_name
 from virtualref.model.dimensions import in_scope
@@ -27,42 +27,41 @@ _is_id_name = re.compile(r"(?i)(\w*_)?(sample|station|site|id|index|band|channel
 class Gaps(NamedTuple):
     """The places at which a window would span a gap of one coordinate or variable."""
 
-    dims: tuple[str, ...]  # those of its dimensions that windows are cut along
-    is_spanned: BoolArray  # by where a window starts along each of them
-    edges: Sequence[Ints] = ()  # if given, by dimension: the start from which on each position of `is_spanned` holds
+    dims: tuple[str, ...]  # its dimensions along which windows are cut
+    is_spanned: BoolArray  # by where a window starts along each of those dimensions
+    # If given, each position in `is_spanned` stands for a run of starts, and this has the first of each run by axis.
+    edges: Sequence[Ints] = ()
 
 
 def find_gaps(
-    viewed: ViewContext, fields: Sequence[WindowVariable], size: Mapping[str, int], dims: Sequence[str]
+    context: ViewContext, variables: Sequence[WindowVariable], size: Mapping[str, int], dims: Sequence[str]
 ) -> list[Gaps]:
-    """Return the gaps along some `dims`, for windows of a `size`."""
-    series = {
-        (path, dim)
-        for field in fields
-        for dim in dims
-        if dim in field.dims
-        for path in _series_along(viewed, field.name.lstrip("/"), dim)
-    }
+    """Return the gaps in the coordinates along `dims`, for windows that have the lengths in `size`."""
+    series: set[tuple[str, str]] = set()  # the path of each coordinate, with the dimension that it spaces
+    for variable in variables:
+        for dim in dims:
+            if dim in variable.dims:
+                series.update((path, dim) for path in _series_along(context, variable.name.lstrip("/"), dim))
     all_gaps = []
     for path, dim in sorted(series):
-        own_dims = viewed.dims[path]
-        axis = own_dims.index(dim)
-        labels = _as_numbers(values_of(viewed.arrays[path], viewed.reader))
+        series_dims = context.dims[path]
+        axis = series_dims.index(dim)
+        labels = _as_numbers(values_of(context.arrays[path], context.reader))
         steps = np.moveaxis(np.diff(labels, axis=axis), axis, -1)
         is_gap = _is_gap(steps.reshape(-1, steps.shape[-1])).reshape(steps.shape)
         if not is_gap.any():
             continue
         is_spanned = np.moveaxis(is_gap, -1, axis)
-        for number, other in enumerate(own_dims):
+        for number, other in enumerate(series_dims):
             length = size.get(other, labels.shape[number])
             is_spanned = any_within(is_spanned, number, length - 1 if other == dim else length)
-        whole = tuple(number for number, other in enumerate(own_dims) if other not in size)
-        all_gaps.append(Gaps(tuple(other for other in own_dims if other in size), is_spanned.squeeze(whole)))
+        whole = tuple(number for number, other in enumerate(series_dims) if other not in size)
+        all_gaps.append(Gaps(tuple(other for other in series_dims if other in size), is_spanned.squeeze(whole)))
     return all_gaps
 
 
 def spans_no_gap(all_gaps: Sequence[Gaps], starts: Mapping[str, Ints]) -> BoolArray:
-    """Tell which windows span no gap. Their `starts`, by dimension, are broadcast against each other."""
+    """Return a mask of the windows that span no gap. Their `starts`, by dimension, are broadcast together."""
     is_clear = np.ones((), bool)
     for dims, is_spanned, edges in all_gaps:
         key = [starts[dim] for dim in dims]
@@ -72,13 +71,13 @@ def spans_no_gap(all_gaps: Sequence[Gaps], starts: Mapping[str, Ints]) -> BoolAr
     return is_clear
 
 
-def _series_along(viewed: ViewContext, path: str, dim: str) -> Iterator[str]:
+def _series_along(context: ViewContext, path: str, dim: str) -> Iterator[str]:
     """Yield the coordinates that say how far apart the positions along one of a variable's dimensions are."""
-    arrays = viewed.arrays
+    arrays = context.arrays
     coordinates = [
         other
-        for other, dims in viewed.dims.items()
-        if dims.count(dim) == 1 and other in in_scope(path, split_path(other)[1]) and _fits(viewed, other, path)
+        for other, dims in context.dims.items()
+        if dims.count(dim) == 1 and other in in_scope(path, split_path(other)[1]) and _has_dims_of(context, other, path)
     ]
     named = [other for other in coordinates if split_path(other)[1] == dim]
     if times := [other for other in named if is_dates(arrays[other]) or is_durations(arrays[other])]:
@@ -87,20 +86,20 @@ def _series_along(viewed: ViewContext, path: str, dim: str) -> Iterator[str]:
     dated = [
         other
         for other in coordinates
-        if other in viewed.view.coordinates and is_dates(arrays[other]) and viewed.dims[other][-1] == dim
+        if other in context.view.coordinates and is_dates(arrays[other]) and context.dims[other][-1] == dim
     ]
     if dated:
         yield from dated
         return
-    counts_files = dim in viewed.view.dims and not _is_id_name(dim) and not is_level_or_member_dim(arrays, path, dim)
+    counts_files = dim in context.view.dims and not _is_id_name(dim) and not is_level_or_member_dim(arrays, path, dim)
     if counts_files or is_lead_name(dim) or _is_time_name(dim):
         yield from (other for other in named if arrays[other].dtype.kind in "iuf")
 
 
-def _fits(viewed: ViewContext, coordinate: str, path: str) -> bool:
-    """Tell whether a variable has all the dimensions of a coordinate, at the same lengths."""
-    sizes = dict(zip(viewed.dims[path], viewed.arrays[path].shape, strict=False))
-    pairs = zip(viewed.dims[coordinate], viewed.arrays[coordinate].shape, strict=False)
+def _has_dims_of(context: ViewContext, coordinate: str, path: str) -> bool:
+    """Return whether a variable has all the dimensions of a coordinate, at the same lengths."""
+    sizes = dict(zip(context.dims[path], context.arrays[path].shape, strict=False))
+    pairs = zip(context.dims[coordinate], context.arrays[coordinate].shape, strict=False)
     return all(sizes.get(dim) == length for dim, length in pairs)
 
 
@@ -119,45 +118,49 @@ def _as_numbers(labels: np.ndarray) -> np.ndarray:
 
 
 def _is_gap(steps: np.ndarray) -> BoolArray:
-    """Tell which steps are gaps. Each row is a series, such as one sample's dates, with NaN in its padding."""
+    """Return a mask of the steps that are gaps.
+
+    Each row has the steps of one series, such as the dates of one sample, with NaN in its padding.
+    """
     is_falling = (steps < 0).any(axis=1, keepdims=True)
     is_ordered = ~(is_falling & (steps > 0).any(axis=1, keepdims=True))
     steps = np.where(is_ordered & (steps != 0), np.abs(steps), np.nan)
     spacing = _even_spacing(steps)
-    # A series that is too short to show its spacing goes by all those that keep to the step which is usual overall.
-    ratios = steps / _middle(steps.reshape(1, -1))
-    keeps_to_it = _are_whole(ratios) & (np.abs(ratios - 1) <= JITTER).any(axis=1, keepdims=True)
-    common = _even_spacing(np.where(keeps_to_it, steps, np.nan).reshape(1, -1))
-    spacing = np.where(np.isnan(spacing) & keeps_to_it, common, spacing)
+    # A series that is too short to show its own spacing takes that of all the series with the most usual step.
+    ratios = steps / _lower_median(steps.reshape(1, -1))
+    has_usual_step = _are_whole(ratios) & (np.abs(ratios - 1) <= JITTER).any(axis=1, keepdims=True)
+    common = _even_spacing(np.where(has_usual_step, steps, np.nan).reshape(1, -1))
+    spacing = np.where(np.isnan(spacing) & has_usual_step, common, spacing)
     return np.asarray(steps >= SHORTEST_GAP * spacing)
 
 
 def _even_spacing(steps: np.ndarray) -> np.ndarray:
     """Return a column with each row's usual step, or NaN where the row is not evenly spaced.
 
-    A row is so if three quarters of its steps are the usual one; or over half, and the rest are multiples of it.
+    A row is evenly spaced if three quarters of its steps are the usual step. More than half is enough if the other
+    steps are multiples of it.
     """
     counts = np.count_nonzero(~np.isnan(steps), axis=1, keepdims=True)
-    usual = _middle(steps)
+    usual = _lower_median(steps)
     ratios = steps / usual
     usual_counts = np.count_nonzero(np.abs(ratios - 1) <= JITTER, axis=1, keepdims=True)
     is_even = (4 * usual_counts >= 3 * counts) | ((2 * usual_counts > counts) & _are_whole(ratios))
     return np.where(is_even, usual, np.nan)
 
 
-def _middle(steps: np.ndarray) -> np.ndarray:
+def _lower_median(steps: np.ndarray) -> np.ndarray:
     """Return a column with the lower median of each row's known steps, which unlike a mean is one of them."""
     counts = np.count_nonzero(~np.isnan(steps), axis=1, keepdims=True)
     return np.take_along_axis(np.sort(steps, axis=1), np.maximum(counts - 1, 0) // 2, axis=1)
 
 
 def _are_whole(ratios: np.ndarray) -> BoolArray:
-    """Return a column that tells whether all of each row's known ratios are about whole numbers."""
+    """Return a column that is true for each row whose known ratios are all close to whole numbers."""
     nearest = np.round(ratios)
     return np.asarray(~(np.abs(ratios - nearest) > JITTER * nearest).any(axis=1, keepdims=True))
 
 
 def any_within(mask: BoolArray, axis: int, length: int) -> BoolArray:
-    """Tell, for each run of `length` positions along an axis, whether any of them is true."""
+    """Return whether any value is true in each run of `length` positions along an axis, by the run's start."""
     counts = np.insert(np.moveaxis(mask, axis, 0).cumsum(axis=0), 0, 0, axis=0)
     return np.moveaxis(counts[length:] > counts[:-length], 0, axis)

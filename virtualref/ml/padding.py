@@ -1,4 +1,4 @@
-"""Which windows hold some data, as opposed to lying wholly in the space that no file covers."""
+"""Finding the windows that hold some data, as opposed to lying wholly in the space that no file covers."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from virtualref.errors import UsageError
-from virtualref.ml.fields import WindowVariable
+from virtualref.errors import Remedy, UsageError
+from virtualref.ml.variables import WindowVariable
 from virtualref.model.chunks import Ints
 
 MAX_POSITIONS = 1 << 26
@@ -15,40 +15,50 @@ MAX_POSITIONS = 1 << 26
 SpansByDim = dict[str, tuple[Ints, Ints]]  # by dimension: where each piece starts and stops
 
 
-def gap_spans(fields: Sequence[WindowVariable], size: Mapping[str, int]) -> list[SpansByDim]:
-    """The pieces of each variable that decides, along the windows' dimensions that they do not all fill.
+def data_spans(variables: Sequence[WindowVariable], size: Mapping[str, int]) -> list[SpansByDim]:
+    """Return where the pieces lie of each variable that decides whether a window holds data.
 
-    A variable without one of those dimensions, such as a label for each sample, does not make a window hold data.
+    Only the dimensions with padding are given. A variable without one of those dimensions, such as a label for each
+    sample, does not make a window hold data. The list is empty if every window holds data.
     """
-    spans = [_spans(field, size) for field in fields]
-    gappy = {dim for found in spans for dim in found}
-    deciding = [found for field, found in zip(fields, spans, strict=True) if gappy <= set(field.dims)]
-    deciding = deciding or [found for found in spans if found]
+    all_spans = [_piece_spans(variable, size) for variable in variables]
+    padded_dims = {dim for spans in all_spans for dim in spans}
+    deciding = [
+        spans for variable, spans in zip(variables, all_spans, strict=True) if padded_dims <= set(variable.dims)
+    ]
+    if not deciding:
+        deciding = [spans for spans in all_spans if spans]
     return deciding if all(deciding) else []
 
 
-def _spans(field: WindowVariable, size: Mapping[str, int]) -> SpansByDim:
-    array = field.array
+def _piece_spans(variable: WindowVariable, size: Mapping[str, int]) -> SpansByDim:
+    """Return where a variable's pieces start and stop, along each dimension in `size` that some do not fill."""
+    array = variable.array
     if not array.has_gaps:
         return {}
     boxes = np.array([(piece.origin, piece.shape) for piece in array.pieces], np.int64)
     starts, lengths = boxes.reshape(-1, 2, len(array.shape)).transpose(1, 2, 0)
     return {
         dim: (starts[axis], starts[axis] + lengths[axis])
-        for axis, dim in enumerate(field.dims)
+        for axis, dim in enumerate(variable.dims)
         if dim in size and (lengths[axis] < array.shape[axis]).any()
     }
 
 
-def holds_data(gaps: Sequence[SpansByDim], size: Mapping[str, int], starts: Sequence[Ints]) -> NDArray[np.bool_]:
-    """For each combination of ascending `starts`. An axis on which that does not depend has length 1."""
-    shape = [len(along) if any(dim in spans for spans in gaps) else 1 for dim, along in zip(size, starts, strict=True)]
+def holds_data(all_spans: Sequence[SpansByDim], size: Mapping[str, int], starts: Sequence[Ints]) -> NDArray[np.bool_]:
+    """Return a mask of the windows that overlap any of the spans, for each combination of ascending `starts`.
+
+    The mask has length 1 along each axis that it does not depend on. With no spans, it is true.
+    """
+    shape = [
+        len(along) if any(dim in spans for spans in all_spans) else 1 for dim, along in zip(size, starts, strict=True)
+    ]
     check_positions(shape)
-    mask = np.full(shape, not gaps)
-    for spans in gaps:
+    mask = np.full(shape, not all_spans)
+    for spans in all_spans:
         count = len(next(iter(spans.values()))[0])
         keys = [
-            _touching(along, size[dim], *spans[dim]) if dim in spans else [slice(None)] * count
+            _overlapping_windows(along, size[dim], *spans[dim]) if dim in spans else [slice(None)] * count
             for dim, along in zip(size, starts, strict=True)
         ]
         for key in zip(*keys, strict=True):
@@ -57,16 +67,18 @@ def holds_data(gaps: Sequence[SpansByDim], size: Mapping[str, int], starts: Sequ
 
 
 def check_positions(shape: Sequence[int]) -> None:
-    """Raise if a mask of that shape, which tells the windows that are kept, would be too large."""
+    """Raise UsageError if a mask of this shape, which says which windows are kept, would be too large."""
     if math.prod(shape) > MAX_POSITIONS:
         raise UsageError(
             f"windows start at {math.prod(shape)} positions along the dimensions with padding or gaps, and the limit "
-            f"is {MAX_POSITIONS}. Pass a longer `stride`, or fewer distinct `origins`."
+            f"is {MAX_POSITIONS}.",
+            code="limit-exceeded",
+            remedies=[Remedy("Pass a longer `stride`, or fewer distinct `origins`.")],
         )
 
 
-def _touching(starts: Ints, length: int, low: Ints, high: Ints) -> list[slice]:
-    """For each piece, the windows that overlap it along one axis."""
+def _overlapping_windows(starts: Ints, length: int, low: Ints, high: Ints) -> list[slice]:
+    """Return, for each span from `low` to `high`, the slice of `starts` whose windows overlap it."""
     first = starts.searchsorted(low - length, "right")
     stop = starts.searchsorted(high)
     return list(map(slice, first.tolist(), np.where(high > low, stop, first).tolist()))
