@@ -9,6 +9,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import raises
 from tests.support.files import concatenated, forecast, release_file, write
 from tests.support.servers import S3Proxy
 from virtualref.api.internal import dataset_source
@@ -269,7 +270,7 @@ def test_files_that_only_the_reader_has_need_remap(tmp_path):
     catalog.append(path)
     repository = repository_for(tmp_path)
     os.rename(tmp_path / "data", tmp_path / "away")
-    with pytest.raises(vr.ExportError, match=r"none of the files is there.*fc_000\.nc.*--remap"):
+    with raises("file-not-found", r"none of the files is there.*fc_000\.nc.*remap", kind=vr.ExportError):
         commit(catalog.load(), repository)
     commit(catalog.load(remap={tmp_path / "data": tmp_path / "theirs"}), repository)
     os.rename(tmp_path / "away", tmp_path / "theirs")
@@ -325,7 +326,7 @@ def test_a_file_whose_changes_icechunk_could_not_see_is_refused(tmp_path, http):
     http.distort = lambda status, headers, body: (status, {k: v for k, v in headers.items() if k not in hidden}, body)
     path = release_file(tmp_path / "data", 0)
     references = vr.combine(f"{http.url}/data/fc_000.nc")
-    with pytest.raises(vr.ExportError, match=r"fc_000\.nc no modification time.*materialize"):
+    with raises("inexact-export", r"fc_000\.nc no modification time.*materialize", kind=vr.ExportError):
         references.to_icechunk(tmp_path / "repo")
     assert not (tmp_path / "repo").exists()
     references.materialize(tmp_path / "copy.zarr")

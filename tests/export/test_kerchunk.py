@@ -15,6 +15,7 @@ import zarr
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import raises
 from tests.support.files import concatenated, forecast, opened, release_file, write
 from virtualref.errors import UsageError
 from virtualref.export.manifest import native
@@ -79,7 +80,7 @@ def test_storage_drift(tmp_path, first, second, is_native, zarr_format):
     assert uses_codec(exported) != is_native
     xr.testing.assert_identical(stock.open_dataset(exported), concatenated(paths))
     if not is_native:
-        with pytest.raises(vr.ExportError, match=r"'t2m'.*\d\.nc.*auto.*to_store.*materialize"):
+        with raises("inexact-export", r"'t2m'.*\d\.nc.*auto.*to_store.*materialize", kind=vr.ExportError):
             references.to_dict(chunks="native", zarr_format=zarr_format)
 
 
@@ -104,7 +105,7 @@ def test_files_of_unequal_length(tmp_path, chunks, last):
     grid = {"name": "rectilinear", "configuration": {"kind": "inline", "chunk_shapes": shapes}}
     assert document(exported, "t2m")["chunk_grid"] == grid
     assert uses_codec(exported) == (chunks == "file")
-    with pytest.raises(vr.ExportError, match=r"fc_001.*zarr_format=3"):
+    with raises("inexact-export", r"fc_001.*zarr_format=3", kind=vr.ExportError):
         vr.combine(paths).to_dict(chunks=chunks, zarr_format=2)
     if stock.HAS_RECTILINEAR:
         xr.testing.assert_identical(stock.open_dataset(exported), concatenated(paths))
@@ -164,7 +165,7 @@ def test_gained_axes_with_a_gap(tmp_path, chunks, zarr_format):
 )
 def test_turned_files_are_refused(tmp_path, turn, cause, chunks):
     paths = archive(tmp_path, (forecast(0, shape=(2, 4, 4)), {}), (turn(forecast(1, shape=(2, 4, 4))), {}))
-    with pytest.raises(vr.ExportError, match=rf"'t2m'(?=.*{cause}).*1\.nc.*to_store.*materialize"):
+    with raises("inexact-export", rf"'t2m'(?=.*{cause}).*1\.nc.*to_store.*materialize", kind=vr.ExportError):
         vr.combine(paths).to_dict(chunks=chunks)
 
 

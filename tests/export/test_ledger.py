@@ -11,6 +11,7 @@ import xarray as xr
 import virtualref as vr
 from tests.catalog.make_stored import COPIED, STORED
 from tests.catalog.stored_kinds import KINDS
+from tests.support.errors import raises
 
 KIND = KINDS[COPIED]
 
@@ -44,7 +45,7 @@ def test_a_copy_of_format_1_loses_nothing_and_learns_its_sources(folder):
     catalog = vr.Catalog(folder / "catalog.vref")
     version = catalog.info()["version"]
     catalog.drop(labels="2024-01-03")
-    with pytest.raises(vr.ExportError, match=r"time=2024-01-03.*--version"):
+    with raises("would-lose-data", r"time=2024-01-03.*version=", kind=vr.ExportError):
         update(folder)
     assert update(folder, version).written == 0
     with pytest.raises(vr.ExportError, match=r"2\.nc, which cannot be read"):

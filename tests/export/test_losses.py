@@ -14,6 +14,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import grib
 from tests.support.command import run
+from tests.support.errors import raises
 from tests.support.tiff import write_tiff
 from virtualref.export.netcdf.ledger import read_ledger
 from virtualref.storage import Storage
@@ -51,7 +52,7 @@ class Copy:
 
     def assert_refused(self, match, references=None, error=vr.ExportError, **options):
         before = self.contents()
-        with pytest.raises(error, match=match):
+        with pytest.raises(error, match=f"(?s){match}"):
             self.update(references, **options)
         assert self.contents() == before
 
@@ -483,7 +484,7 @@ def test_a_copy_on_s3(zarr_copy, s3, bucket):
     assert update() == [10, 11, 12]
     os.remove("moved/0.nc")
     zarr_copy.catalog.drop(missing=True)
-    with pytest.raises(vr.ExportError, match=r"time=0.*moved/0\.nc"):
+    with raises("would-lose-data", r"time=0.*moved/0\.nc", kind=vr.ExportError):
         update()
 
 

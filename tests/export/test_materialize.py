@@ -15,6 +15,7 @@ import zarr
 from zarr.codecs import BloscCodec, GzipCodec, ShardingCodec, ZstdCodec
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.files import concatenated, forecast, release_file, write
 from virtualref.errors import UsageError
 from virtualref.model.memory import parse_memory
@@ -398,10 +399,10 @@ def test_a_shard_larger_than_the_limit_is_streamed(tmp_path, out, order):
 
 def test_too_little_memory_is_refused_at_once_and_the_advice_suffices(tmp_path, out):
     references = vr.scan(release_file(tmp_path, 0, shape=(8, 256, 256), chunks=(1, 8, 256, 256)))
-    with pytest.raises(vr.ExportError, match=r"'t2m'.*max_memory='\d+MB'") as refusal:
+    with raises("limit-exceeded", r"""'t2m'.*max_memory="\d+MB\"""", kind=vr.ExportError) as refusal:
         references.materialize(out, chunks={"step": 1}, max_memory="3MB")
     assert not out.exists()
-    advice = str(refusal.value).split("max_memory='")[1].split("'")[0]
+    advice = refusal.value.remedies[0].settings["max_memory"]
     assert peak_of(references, out, chunks={"step": 1}, max_memory=advice) < parse_memory(advice)
 
 

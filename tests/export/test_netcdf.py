@@ -14,6 +14,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import small, stock
 from tests.support.command import run
+from tests.support.errors import raises
 from tests.support.files import CORPUS, concatenated, forecast, needs_corpus, release_file, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -135,7 +136,7 @@ def test_names_are_composed_as_the_library_looks_them_up():
 def test_two_names_that_the_library_takes_for_one():
     with h5py.File(small.write_hdf5("a.h5", 1), "a") as file:
         file.update({"e\u0301": [1], "é": [2]})
-    with pytest.raises(vr.ExportError, match=r"for one name.*rename"):
+    with raises("inexact-export", r"for one name.*rename", kind=vr.ExportError):
         vr.scan("a.h5").to_netcdf("copy.netcdf")
     assert copied(vr.combine("a.h5", rename={"é": "other"}))["é"].values.tolist() == [[1]]
 
@@ -195,7 +196,7 @@ def test_attributes_that_netcdf_lacks():
 
 def test_a_type_that_netcdf_lacks_is_refused_and_the_advice_works():
     references = vr.scan(small.write_hdf5("a.h5", 0, z=[1j], v=[2]))
-    with pytest.raises(vr.ExportError, match=r"'z'.*complex128.*other variables"):
+    with raises("inexact-export", r"'z'.*complex128.*other variables", kind=vr.ExportError):
         references.to_netcdf("copy.netcdf")
     assert copied(references[["v"]])["v"].values.tolist() == [2]
 

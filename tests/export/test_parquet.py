@@ -9,6 +9,7 @@ from fsspec.implementations.reference import LazyReferenceMapper
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import raises
 from tests.support.files import concatenated, forecast, release_file, write
 from virtualref.errors import UsageError
 from virtualref.export import parquet
@@ -95,7 +96,7 @@ def test_an_unfinished_set_has_no_index_and_can_be_redone(tmp_path, paths):
 def test_a_refusal_keeps_the_earlier_set(tmp_path, paths):
     vr.combine(paths).to_parquet(tmp_path / "refs.parq")
     uneven = [release_file(tmp_path, releases, chunks=(len(releases), 2, 3, 4)) for releases in ([0], [1, 2])]
-    with pytest.raises(vr.ExportError, match=r"rectilinear.*to_json"):
+    with raises("inexact-export", r"rectilinear.*to_json", kind=vr.ExportError):
         vr.combine(uneven).to_parquet(tmp_path / "refs.parq")
     xr.testing.assert_identical(stock.open_dataset(tmp_path / "refs.parq"), concatenated(paths))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from virtualref.errors import ExportError
+from virtualref.errors import ExportError, Remedy, Wording, option_name, options
 from virtualref.export.materialize import blocks
 from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, ShardLayout, element_bytes
 from virtualref.export.materialize.survey import ReadCost, Survey
@@ -23,11 +23,14 @@ _EFFICIENT_BLOCK_BYTES = 8 << 20
 _MAX_OPEN = 128  # shards; each is a file descriptor
 _UPLOADS = 6
 _WITHOUT_OVERLAP = 1.1  # how much slower it is to hold one block, and so not read while compressing
+_SMALLER_CHUNKS = Remedy("Choose smaller chunks, with ", option_name("chunks"), ".")
 
 
-class Crew(NamedTuple):
-    threads: int  # that decode
-    requests: int  # to remote sources, at once
+class Concurrency(NamedTuple):
+    """How many things a copy does at once."""
+
+    threads: int  # threads that decode
+    requests: int  # requests to remote sources
     workers: int  # threads that compress and write
 
 
@@ -35,104 +38,177 @@ class Crew(NamedTuple):
 class CopyBudget:
     """How one array is copied within the limit."""
 
-    crew: Crew
-    block: Shape  # in chunks
-    blocks_held: int
-    task_chunks: int  # how many a worker compresses in one go
+    concurrency: Concurrency
+    block: Shape  # the lengths of a block, in chunks
+    blocks_held: int  # with 2, the next block is read while the last is compressed
+    task_chunks: int  # how many chunks a worker compresses in one task
 
 
-def plan(sharding: ShardLayout, survey: Survey, max_memory: int, *, remote: bool, reserved: int = 0) -> CopyBudget:
-    """`remote` says where the copy goes, and `reserved` what is not to be shared out.
+def plan_budget(
+    sharding: ShardLayout, survey: Survey, max_memory: int, *, remote: bool, reserved: int = 0
+) -> CopyBudget:
+    """Return the fastest way to copy an array within `max_memory` bytes.
 
-    Raises ExportError if even one chunk at a time needs too much.
+    Parameters
+    ----------
+    remote
+        Whether the copy is written to remote storage.
+    reserved
+        The bytes of `max_memory` that are needed for something else.
+
+    Raises
+    ------
+    ExportError
+        If even one chunk at a time needs too much memory, or a chunk is too large to compress.
     """
     if sharding.compressor.name and sharding.chunk_nbytes > _LARGEST_CHUNK_BYTES:
+        name = sharding.spec.array.name
         raise ExportError(
-            f"the chunks {sharding.chunks} of {sharding.presented.array.name!r} hold {sharding.chunk_nbytes:,} bytes, "
-            "and no more than 2 GB can be compressed at once, whatever max_memory is. Pass smaller chunks."
+            f"the chunks {sharding.chunks} of {name!r} hold {sharding.chunk_nbytes:,} bytes, "
+            "and no more than 2 GB can be compressed at once, however much memory is allowed.",
+            code="limit-exceeded",
+            facts={"variable": name},
+            remedies=[_SMALLER_CHUNKS],
         )
     usable = int(max_memory * _USABLE) - reserved
-    itemsize = element_bytes(sharding.presented.source.dtype)
-    per_shard = math.prod(sharding.chunks_per_shard)
-    task_chunks = max(min(min(_TASK_BYTES, usable // 64) // sharding.chunk_nbytes, _TASK_CHUNKS, per_shard), 1)
-    per_open = _open_shard_bytes(sharding, remote)
-    per_worker = _worker_bytes(sharding, task_chunks, remote) + per_open
-    one = (1,) * len(sharding.shape)
+    model = _MemoryModel(sharding, survey, usable, remote=remote)
+    choices = []
+    for concurrency, blocks_held in itertools.product(_concurrency_levels(remote), (2, 1)):
+        best = model.best_budget(concurrency, blocks_held)
+        if best is None:
+            continue
+        work, budget = best
+        # Threads count for less than their number: decoding again also costs fetching again, and others' cores.
+        duration = work / math.sqrt(concurrency.threads)
+        if blocks_held == 1:
+            duration *= _WITHOUT_OVERLAP
+        choices.append((duration, budget))
+        overhead_is_small = blocks_held == 1 and model.needed_bytes(concurrency, model.one_chunk) < usable // 4
+        if work < _WITHOUT_OVERLAP or overhead_is_small:
+            break  # less concurrency would free too little memory for larger blocks to matter
+    if not choices:
+        least = model.needed_bytes(Concurrency(threads=1, requests=1, workers=1), model.one_chunk)
+        raise _too_little_memory_error(sharding, survey, max_memory, least + reserved)
+    _, fastest = min(choices, key=lambda choice: choice[0])
+    return fastest
 
-    def needs(crew: Crew, block: Shape, held: int = 1) -> int:
-        reading = max((_reading_bytes(sharding, stored, block, crew) for stored in survey.footprints), default=0)
-        return reading + crew.workers * per_worker + held * blocks.volume(sharding, block) * itemsize
 
-    def best(crew: Crew, held: int) -> tuple[float, CopyBudget] | None:
-        spare = usable - needs(crew, one, held)
+class _MemoryModel:
+    """An estimate of the memory that copying one array takes, of which `usable` bytes are available."""
+
+    def __init__(self, sharding: ShardLayout, survey: Survey, usable: int, *, remote: bool) -> None:
+        self._sharding = sharding
+        self._survey = survey
+        self._usable = usable
+        self._itemsize = element_bytes(sharding.spec.source.dtype)
+        chunks_that_fit = min(_TASK_BYTES, usable // 64) // sharding.chunk_nbytes
+        self._task_chunks = max(min(chunks_that_fit, _TASK_CHUNKS, math.prod(sharding.chunks_per_shard)), 1)
+        self._per_open_shard = _open_shard_bytes(sharding, remote)
+        self._per_worker = _worker_bytes(sharding, self._task_chunks, remote) + self._per_open_shard
+        self.one_chunk = (1,) * len(sharding.shape)  # the smallest block
+
+    def needed_bytes(self, concurrency: Concurrency, block: Shape, blocks_held: int = 1) -> int:
+        """Return the memory that the reader, the workers and the blocks take together."""
+        costs = self._survey.read_costs
+        reading = max((_reading_bytes(self._sharding, cost, block, concurrency) for cost in costs), default=0)
+        holding = blocks_held * blocks.volume(self._sharding, block) * self._itemsize
+        return reading + concurrency.workers * self._per_worker + holding
+
+    def best_budget(self, concurrency: Concurrency, blocks_held: int) -> tuple[float, CopyBudget] | None:
+        """Choose the best block that fits. Return how often it decodes the average stored chunk, and its budget.
+
+        Return None if not even a block of one chunk fits.
+        """
+        sharding = self._sharding
+        spare = self._usable - self.needed_bytes(concurrency, self.one_chunk, blocks_held)
         if spare < 0:
             return None
-        max_open = min(1 + spare // 4 // per_open, _MAX_OPEN) if sharding.sharded else 1
+        max_open = min(1 + spare // 4 // self._per_open_shard, _MAX_OPEN) if sharding.sharded else 1
+        open_shard_bytes = (max_open - 1) * self._per_open_shard
 
         def fits(block: Shape) -> bool:
-            return needs(crew, block, held) + (max_open - 1) * per_open <= usable
+            return self.needed_bytes(concurrency, block, blocks_held) + open_shard_bytes <= self._usable
 
-        options = blocks.candidates(sharding, survey.grains, usable // held // itemsize, max_open)
-        chosen = next((block for block in reversed(options) if fits(block.lengths)), None)
-        wanted = max(_EFFICIENT_BLOCK_BYTES // itemsize, 2 * crew.threads * blocks.volume(sharding, one))
-        block = blocks.enlarged(sharding, chosen.lengths if chosen else one, wanted, fits)
-        return chosen.work if chosen else math.inf, CopyBudget(crew, block, held, task_chunks)
-
-    found = []
-    for crew, held in itertools.product(_crews(remote), (2, 1)):
-        if option := best(crew, held):
-            work, budget = option
-            # Threads count for less than their number: decoding again also costs fetching again, and others' cores.
-            found.append((work / math.sqrt(crew.threads) * (1 if held == 2 else _WITHOUT_OVERLAP), budget))
-            if work < _WITHOUT_OVERLAP or (held == 1 and needs(crew, one) < usable // 4):
-                break  # a smaller crew would leave too little more for the blocks to matter
-    if not found:
-        raise _too_little(sharding, survey, max_memory, needs(Crew(1, 1, 1), one) + reserved)
-    return min(found, key=lambda option: option[0])[1]
+        max_elements = self._usable // blocks_held // self._itemsize
+        shapes = blocks.candidate_shapes(sharding, self._survey.grains, max_elements, max_open)
+        chosen = next((shape for shape in reversed(shapes) if fits(shape.lengths)), None)
+        lengths = chosen.lengths if chosen else self.one_chunk
+        work = chosen.work if chosen else math.inf
+        keeps_threads_busy = 2 * concurrency.threads * blocks.volume(sharding, self.one_chunk)
+        wanted = max(_EFFICIENT_BLOCK_BYTES // self._itemsize, keeps_threads_busy)
+        block = blocks.enlarge_block(sharding, lengths, wanted, fits)
+        return work, CopyBudget(concurrency, block, blocks_held, self._task_chunks)
 
 
-def _crews(remote: bool) -> Iterator[Crew]:
-    """From the fastest to the smallest. Workers outnumber cores, since they also wait for the disk or the network."""
+def _concurrency_levels(remote: bool) -> Iterator[Concurrency]:
+    """Yield the levels of concurrency to try, from the fastest to the smallest.
+
+    Workers outnumber cores, because they also wait for the disk or the network.
+    """
     threads = default_threads()
-    yield Crew(threads, CONCURRENT_REQUESTS, threads + (_UPLOADS if remote else 1))
+    extra_workers = _UPLOADS if remote else 1
+    yield Concurrency(threads=threads, requests=CONCURRENT_REQUESTS, workers=threads + extra_workers)
     while threads:
-        yield from (Crew(threads, 3 * threads, threads + 1), Crew(threads, threads, threads))
+        yield Concurrency(threads=threads, requests=3 * threads, workers=threads + 1)
+        yield Concurrency(threads=threads, requests=threads, workers=threads)
         threads //= 2
 
 
-def _reading_bytes(sharding: ShardLayout, stored: ReadCost, block: Shape, crew: Crew) -> int:
-    """The engine's working set, without a cache: stored bytes, each filter's output, and the values taken out."""
-    axes = zip(block, sharding.chunks, stored.unit, stored.shape, strict=True)
-    touched = math.prod(min(-(-(n * chunk - 1) // unit) + 1, -(-end // unit)) for n, chunk, unit, end in axes)
-    most = (REMOTE if stored.remote else LOCAL).batch_bytes
-    batch = min(max(most, stored.unit_nbytes if stored.filters else RUN_BYTES), touched * stored.unit_nbytes)
-    decoding = batch * (2 + stored.filters)
-    if (common_type := sharding.presented.source.common_type) is not None:
-        tile = min(batch, max(stored.unit_nbytes, TILE_BYTES) if stored.filters else RUN_BYTES)
-        decoding += 3 * (tile // stored.itemsize) * max(element_bytes(common_type.dtype), 8)
-    return crew.threads * decoding + (crew.requests * 3 * batch if stored.remote else 0)
+def _reading_bytes(sharding: ShardLayout, cost: ReadCost, block: Shape, concurrency: Concurrency) -> int:
+    """Return the memory that a reader without a cache takes while it reads a block.
+
+    That is the stored bytes, the output of each filter, and the values that are taken out.
+    """
+    units_touched = 1
+    for length, chunk, unit, end in zip(block, sharding.chunks, cost.unit, cost.shape, strict=True):
+        at_worst_alignment = -(-(length * chunk - 1) // unit) + 1
+        units_touched *= min(at_worst_alignment, -(-end // unit))
+    limits = REMOTE if cost.remote else LOCAL
+    smallest_batch = cost.unit_nbytes if cost.filters else RUN_BYTES
+    batch = min(max(limits.batch_bytes, smallest_batch), units_touched * cost.unit_nbytes)
+    decoding = batch * (2 + cost.filters)
+    common_type = sharding.spec.source.common_type
+    if common_type is not None:
+        largest_tile = max(cost.unit_nbytes, TILE_BYTES) if cost.filters else RUN_BYTES
+        tile_elements = min(batch, largest_tile) // cost.itemsize
+        decoding += 3 * tile_elements * max(element_bytes(common_type.dtype), 8)
+    fetching = concurrency.requests * 3 * batch if cost.remote else 0
+    return concurrency.threads * decoding + fetching
 
 
 def _worker_bytes(sharding: ShardLayout, task_chunks: int, remote: bool) -> int:
-    """A task's compressed chunks, and one chunk gathered, padded and in the compressor."""
+    """Return the memory of one worker: a task's compressed chunks, and one chunk gathered, padded and compressed."""
     chunk = sharding.chunk_nbytes
-    presented = sharding.presented
-    converted = 3 if presented.packing or sharding.dtype.hasobject else presented.source.dtype != sharding.dtype
+    if sharding.spec.packing or sharding.dtype.hasobject:
+        converted_copies = 3
+    elif sharding.spec.source.dtype != sharding.dtype:
+        converted_copies = 1
+    else:
+        converted_copies = 0
     upload = 3 * min(sharding.shard_nbytes, SPOOL_BYTES) if remote else 0
-    return ((1 + converted) * task_chunks + 2) * chunk + sharding.compressor.workspace(chunk) + upload
+    return ((1 + converted_copies) * task_chunks + 2) * chunk + sharding.compressor.workspace(chunk) + upload
 
 
 def _open_shard_bytes(sharding: ShardLayout, remote: bool) -> int:
+    """Return the memory of a shard that is being written: its index, twice, and its write buffer."""
     index = 2 * INDEX_DTYPE.itemsize * math.prod(sharding.chunks_per_shard)
     return 2 * index + min(sharding.shard_nbytes, SPOOL_BYTES if remote else 8 << 10)
 
 
-def _too_little(sharding: ShardLayout, survey: Survey, max_memory: int, needed: int) -> ExportError:
-    stored = max((footprint.unit_nbytes for footprint in survey.footprints if footprint.filters), default=0)
+def _too_little_memory_error(sharding: ShardLayout, survey: Survey, max_memory: int, needed: int) -> ExportError:
+    """Return the error for an array whose smallest block needs `needed` bytes, which `max_memory` does not allow."""
+    name = sharding.spec.array.name
+    sizes = f"its chunks {sharding.chunks} hold {sharding.chunk_nbytes:,} bytes"
+    stored_chunk_bytes = max((cost.unit_nbytes for cost in survey.read_costs if cost.filters), default=0)
+    if stored_chunk_bytes:
+        sizes += f" and those of its files up to {stored_chunk_bytes:,}"
+    megabytes = math.ceil(needed / _USABLE * 1.1 / 1e6)
     return ExportError(
-        f"max_memory is {max_memory:,} bytes, too little for {sharding.presented.array.name!r}: its chunks "
-        f"{sharding.chunks} hold {sharding.chunk_nbytes:,} bytes"
-        + (f" and those of its files up to {stored:,}" if stored else "")
-        + f", and each is copied on its way. Pass max_memory='{math.ceil(needed / _USABLE * 1.1 / 1e6)}MB' or more, "
-        "or smaller chunks."
+        Wording(
+            option_name("max_memory"),
+            f" is {max_memory:,} bytes, too little for {name!r}: {sizes}, and each is copied on its way.",
+        ),
+        code="limit-exceeded",
+        facts={"variable": name, "option": "max_memory"},
+        remedies=[Remedy("Pass ", options(max_memory=f"{megabytes}MB"), " or more."), _SMALLER_CHUNKS],
     )

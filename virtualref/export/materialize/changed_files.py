@@ -34,7 +34,7 @@ _OPEN_FILES = 256  # whose scans are kept from one variable to the next
 
 
 class PresentFile(NamedTuple):
-    """What a source holds now."""
+    """The present contents of a source file."""
 
     root: Group
     is_appended: bool  # whether the dataset has recorded the file as it is now
@@ -42,7 +42,7 @@ class PresentFile(NamedTuple):
     combined_dims: frozenset[str] = frozenset()
 
 
-OpenPresentFile = Callable[[str], PresentFile]  # takes a URL, and raises VirtualRefError if that cannot be scanned
+OpenPresentFile = Callable[[str], PresentFile]  # takes a URL, and raises VirtualRefError if the scan fails
 
 
 class KnownFiles(NamedTuple):
@@ -53,10 +53,14 @@ class KnownFiles(NamedTuple):
 
 
 class ChangedFiles:
-    """The files that may hold the values of a copy's sources now. They are scanned on demand.
+    """The files in which the values of a copy's sources may be found today. They are scanned on demand.
 
-    `urls` has the URL of each source that is still there but has changed. `new_places` gives those to which a source
-    may have moved.
+    Parameters
+    ----------
+    urls
+        The URL of each source that is still there but has changed.
+    new_places
+        Gives the URLs to which a source may have moved.
     """
 
     def __init__(
@@ -72,20 +76,27 @@ class ChangedFiles:
         self._reader = reader
         self._open_once = lru_cache(_OPEN_FILES)(self._open)
 
-    def open(self, origin: SourceRecord) -> tuple[PresentFile, GroupOpener] | None:
-        """Return what a changed source holds now, or None if it is not among these or cannot be scanned."""
-        return self._open_once(self._urls[origin]) if origin in self._urls else None
+    def open(self, record: SourceRecord) -> tuple[PresentFile, GroupOpener] | None:
+        """Return a changed source's present contents, and the function that opens its groups.
 
-    def open_candidates(self, origin: SourceRecord) -> Iterator[tuple[PresentFile, GroupOpener]]:
-        """Yield the source if it has changed, and then the files that it may have become. Those correct nothing."""
-        if opened := self.open(origin):
+        Return None if the source is not among the changed files, or cannot be scanned.
+        """
+        return self._open_once(self._urls[record]) if record in self._urls else None
+
+    def open_candidates(self, record: SourceRecord) -> Iterator[tuple[PresentFile, GroupOpener]]:
+        """Yield the source if it has changed, and then the files that it may have become.
+
+        Only the source itself can hold corrections, so the other files are marked as not appended.
+        """
+        if opened := self.open(record):
             yield opened
-        for url in self._new_places(origin):
-            if url != self._urls.get(origin) and (opened := self._open_once(url)):
+        for url in self._new_places(record):
+            if url != self._urls.get(record) and (opened := self._open_once(url)):
                 file, groups = opened
                 yield file._replace(is_appended=False), groups
 
     def _open(self, url: str) -> tuple[PresentFile, GroupOpener] | None:
+        """Scan a file, and return its contents and the opener of its groups, or None if the scan fails."""
         try:
             file = self._open_file(url)
         except (VirtualRefError, OSError):
@@ -94,11 +105,11 @@ class ChangedFiles:
 
 
 class FileSearch:
-    """Looks for the values of one variable of a copy in the files that `parts` came from.
+    """A search for the values of one variable of a copy in the files that `parts` came from.
 
-    A value survives if its file has an equal one under the same labels. If the file was appended again, any value
-    there will do, since that is its correction. The labels are those of the file's dimensions. A view keeps them as
-    coordinates, also where it has other dimensions, as a series of forecasts does.
+    A value survives if its file has an equal value under the same labels. If the file was appended again, any value
+    there will do, because that is its correction. The labels are those of the file's dimensions. A view keeps them as
+    coordinates even where it has other dimensions, as a series of forecasts does.
     """
 
     def __init__(self, path: str, old: GroupOpener, files: ChangedFiles, parts: Iterable[SlabPart]) -> None:
@@ -110,52 +121,67 @@ class FileSearch:
         self._is_label = name in old(group).coords and not self._dims
         self._starts: dict[SourceRecord, Shape] = {}  # the first position that each file supplies
         for part in parts:
-            for origin in part.origins:
-                self._starts[origin] = tuple(map(min, part.start, self._starts.get(origin, part.start)))
+            for record in part.records:
+                self._starts[record] = tuple(map(min, part.start, self._starts.get(record, part.start)))
 
     def survives(self, part: SlabPart, box: IndexBox, values: np.ndarray) -> np.ndarray:
-        """Tell for each of the copy's values in a box within a part whether the part's files still have it."""
+        """Return a mask of the copy's values, in a box within a part, that the part's files still have."""
         survives = are_missing(values)
-        for origin in part.origins:
-            for file, groups in self._files.open_candidates(origin):
-                survives |= self._is_in_file(origin, file, groups, box, values)
+        for record in part.records:
+            for file, groups in self._files.open_candidates(record):
+                survives |= self._is_in_file(record, file, groups, box, values)
                 if survives.all():
                     return survives
         return survives
 
     def can_correct(self, part: SlabPart, new_values: np.ndarray) -> np.ndarray:
-        """Tell which of the values that a part's rewritten files supply now can be corrections.
+        """Return a mask of the new values from a part's rewritten files that count as corrections.
 
-        What a file has not written cannot. Nor can any, if the copy has dropped the label that says which they were.
+        A value that its file has not written does not count. No value counts if the copy has dropped the label that
+        identifies the old values.
         """
         can_correct = ~are_missing(new_values)
-        for file, groups in filter(None, map(self._files.open, part.origins)):
+        for file, groups in filter(None, map(self._files.open, part.records)):
             can_correct &= self._is_written(file, new_values)
-            if self._lacks_a_label(file, groups):
+            if self._has_dropped_label(file, groups):
                 can_correct[:] = False
         return can_correct
 
     def _is_written(self, file: PresentFile, values: np.ndarray) -> np.ndarray:
-        """Tell which of a file's decoded values are neither missing nor netCDF's default fill."""
+        """Return a mask of a file's decoded values that are neither missing nor netCDF's default fill."""
         is_written = ~are_missing(values)
         if values.dtype.kind in "OSTU":  # the default fill of text is the empty string
-            return is_written & ~are_equal(values, np.full(values.shape, b"" if values.dtype.kind == "S" else ""))
+            empty = b"" if values.dtype.kind == "S" else ""
+            return is_written & ~are_equal(values, np.full(values.shape, empty))
         array = file.root.all_arrays().get(self._path)
-        if array is not None and values.dtype.kind in "iuf" and (fill := _decoded_default_fill(array)) is not None:
+        if array is None or values.dtype.kind not in "iuf":
+            return is_written
+        fill = _decoded_default_fill(array)
+        if fill is not None:
             is_written = is_written & (values != fill)
         return is_written
 
-    def _lacks_a_label(self, file: PresentFile, groups: GroupOpener) -> bool:
-        """Tell whether a view has taken one of a file's dates or combine labels, and has dropped its coordinate."""
+    def _has_dropped_label(self, file: PresentFile, groups: GroupOpener) -> bool:
+        """Return whether a view has selected one of a file's dates or combine labels, and dropped its coordinate."""
         group, name = split_path(self._path)
         variables = groups(group).variables
-        dims = map(str, variables[name].dims) if name in variables else ()
-        dropped = [dim for dim in dims if dim not in self._dims and self._find_coordinate(dim) is None]
-        return any(dim in file.combined_dims or (dim in variables and holds_dates(variables[dim])) for dim in dropped)
+        if name not in variables:
+            return False
+        for dim in map(str, variables[name].dims):
+            is_dropped = dim not in self._dims and self._find_coordinate(dim) is None
+            if not is_dropped:
+                continue
+            if dim in file.combined_dims or (dim in variables and holds_dates(variables[dim])):
+                return True
+        return False
 
     def _is_in_file(
-        self, origin: SourceRecord, file: PresentFile, groups: GroupOpener, box: IndexBox, values: np.ndarray
+        self, record: SourceRecord, file: PresentFile, groups: GroupOpener, box: IndexBox, values: np.ndarray
     ) -> np.ndarray:
+        """Return a mask of the copy's values in a box that one file has, or has corrected.
+
+        Along each of the file's dimensions, values are matched by label if possible, and otherwise by position.
+        """
         group, name = split_path(self._path)
         nothing = np.zeros(values.shape, bool)
         variable = groups(group).variables.get(name)
@@ -169,13 +195,13 @@ class FileSearch:
         for dim, length in variable.sizes.items():
             is_numbered = dim in file.numbered_dims
             labels = None if is_numbered else find_labels(groups, self._path, str(dim), length)
-            wanted = self._find_coordinate(str(dim))
-            if labels is not None and wanted is not None and labels.is_unique:
-                positions = _find_positions(labels, wanted, spans)
+            copy_labels = self._find_coordinate(str(dim))
+            if labels is not None and copy_labels is not None and labels.is_unique:
+                positions = _find_positions(labels, copy_labels, spans)
             elif dim in spans:
-                start = self._starts[origin][self._dims.index(dim)]
+                start = self._starts[record][self._dims.index(dim)]
                 positions = xr.Variable([dim], np.array(spans[dim]) - start)
-                may_correct &= labels is None and wanted is None and not self._has_dates_along(dim)
+                may_correct &= labels is None and copy_labels is None and not self._has_dates_along(dim)
             elif length == 1:
                 positions = xr.Variable([], 0)
                 may_correct = False
@@ -186,10 +212,11 @@ class FileSearch:
         if not has_place.any():
             return nothing
         present = variable.isel(key).load().set_dims(sizes).values
-        return has_place & (are_equal(values, present) | (may_correct & self._is_written(file, present)))
+        is_corrected = may_correct & self._is_written(file, present)
+        return has_place & (are_equal(values, present) | is_corrected)
 
     def _has_dates_along(self, dim: Hashable) -> bool:
-        """Tell whether dates of the copy label a dimension, though they are not its own coordinate."""
+        """Return whether dates of the copy label a dimension, though they are not its own coordinate."""
         return any(dim in labels.dims for _, _, labels in find_other_labels(self._old, self._path))
 
     def _find_coordinate(self, name: str) -> xr.Variable | None:
@@ -202,7 +229,10 @@ class FileSearch:
 
 
 def _decoded_default_fill(array: VirtualArray) -> np.ndarray | None:
-    """Return the number that xarray shows where netCDF has put its default fill in one file's array, if it can have."""
+    """Return the number that xarray shows for netCDF's default fill in one file's array.
+
+    Return None if the array cannot have that fill.
+    """
     default = DEFAULT_FILLS.get(array.dtype.str[1:])
     if default is None or array.dtype.kind not in "iuf" or "_FillValue" in array.attrs:
         return None

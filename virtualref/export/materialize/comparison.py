@@ -34,13 +34,13 @@ class LostValue(NamedTuple):
 
 
 class SourceFiles(Protocol):
-    """What the files that a copy's values came from can tell."""
+    """The questions that a comparison asks about the files that a copy's values came from."""
 
     def survives(self, part: SlabPart, box: IndexBox, values: np.ndarray) -> np.ndarray:
-        """Tell for each of the copy's values, in a box within a part, whether it is known to exist elsewhere."""
+        """Return a mask of the copy's values, in a box within a part, that are known to exist elsewhere."""
 
     def can_correct(self, part: SlabPart, new_values: np.ndarray) -> np.ndarray:
-        """Tell which of the values that a part's files supply now can be corrections."""
+        """Return a mask of the new values from a part's files that count as corrections."""
 
 
 def groups_of(root: Group, reader: Reader) -> GroupOpener:
@@ -49,17 +49,18 @@ def groups_of(root: Group, reader: Reader) -> GroupOpener:
     reader = reader.tuned(cache=ChunkCache(0))
 
     @cache
-    def open_one(path: str) -> xr.Dataset:
+    def open_by_path(path: str) -> xr.Dataset:
         return open_group(nodes[path], reader, None) if path in nodes else xr.Dataset()
 
-    return open_one
+    return open_by_path
 
 
 class CopyComparison:
-    """Compares one variable of an earlier copy with that of the dataset.
+    """A comparison of one variable of an earlier copy with the same variable of the dataset.
 
-    A value survives if the dataset has an equal one under the same labels. It also counts as surviving if its own
-    file now supplies a value there, since a file that was rewritten and appended again is meant to replace its values.
+    A value survives if the dataset has an equal value under the same labels. It also counts as surviving if its own
+    file supplies a new value there, because a file that was rewritten and appended again is meant to replace its
+    values.
     """
 
     def __init__(self, path: str, old: GroupOpener, new: GroupOpener, new_slabs: Slabs, max_memory: int) -> None:
@@ -76,15 +77,15 @@ class CopyComparison:
         for (dim, length), labels in zip(self._old.sizes.items(), self._labels, strict=True):
             new_length = 0 if self._new is None else self._new.sizes[dim]
             new_labels = find_labels(new, path, str(dim), new_length)
-            self._positions.append(_match(labels, length, new_labels, new_length))
+            self._positions.append(_match_positions(labels, length, new_labels, new_length))
         self._other_labels = [
             (labels, new(holder).variables.get(other)) for holder, other, labels in find_other_labels(old, path)
         ]
-        self._new_parts = defaultdict(list)
+        self._new_parts: dict[str, list[SlabPart]] = defaultdict(list)  # by the URL of each of their sources
         for parts in new_slabs.values():
             for part in parts:
-                for origin in part.origins:
-                    self._new_parts[origin.url].append(part)
+                for record in part.records:
+                    self._new_parts[record.url].append(part)
 
     def find_loss(self, parts: Sequence[SlabPart], files: SourceFiles) -> LostValue | None:
         """Return the first value in some neighbouring parts of the copy that survives neither here nor elsewhere."""
@@ -104,8 +105,10 @@ class CopyComparison:
                     lost[cells] &= ~files.survives(part, shared, np.asarray(values[cells]))
             if lost.any():
                 cell = np.unravel_index(np.argmax(lost), lost.shape)
-                holder = next(part for part in parts if _inside(part, box)[cell])
-                return LostValue(holder, self._describe([span[at] for span, at in zip(box, cell, strict=True)]))
+                holder = next(part for part in parts if _part_mask(part, box)[cell])
+                return LostValue(
+                    holder, self._format_place([span[offset] for span, offset in zip(box, cell, strict=True)])
+                )
         return None
 
     def _blocks(self, parts: Sequence[SlabPart]) -> Iterator[IndexBox]:
@@ -123,9 +126,9 @@ class CopyComparison:
         return tiles(box, [count * chunk for count, chunk in zip(in_block, chunks, strict=True)])
 
     def _is_rewritten(self, part: SlabPart, positions: Sequence[Ints]) -> np.ndarray:
-        """Tell at which of some new positions the files of an old part supply the dataset."""
+        """Return a mask of some new positions, which is true where an old part's files supply the dataset."""
         supplied = np.zeros([len(along) for along in positions], bool)
-        old_urls = {origin.url for origin in part.origins}
+        old_urls = {record.url for record in part.records}
         if self._new is None or not self._may_be_corrected or not old_urls or "" in old_urls:
             return supplied
         axes = self._new.get_axis_num(self._old.dims)
@@ -134,7 +137,7 @@ class CopyComparison:
                 (new_part.start[axis] <= along) & (along < new_part.stop[axis])
                 for axis, along in zip(axes, positions, strict=True)
             ]
-            if all(mask.any() for mask in masks) and old_urls <= {origin.url for origin in new_part.origins}:
+            if all(mask.any() for mask in masks) and old_urls <= {record.url for record in new_part.records}:
                 supplied[np.ix_(*masks)] = True
         return supplied
 
@@ -146,7 +149,10 @@ class CopyComparison:
         positions: Sequence[Ints],
         files: SourceFiles,
     ) -> np.ndarray:
-        """Tell for each old value in a box whether the dataset has an equal one, or its correction, at its position."""
+        """Return a mask of the old values in a box that the dataset has, or has corrected.
+
+        `positions` has, along each axis of the box, the new position of each old position, or -1.
+        """
         survives = np.zeros(values.shape, bool)
         masks = [along >= 0 for along in positions]
         if self._new is None or not all(mask.any() for mask in masks):
@@ -158,7 +164,7 @@ class CopyComparison:
         if not is_kept.all():
             is_corrected = np.zeros(is_kept.shape, bool)
             for part in parts:
-                is_rewritten = (_inside(part, box) & self._is_rewritten(part, positions))[shared] & ~is_kept
+                is_rewritten = (_part_mask(part, box) & self._is_rewritten(part, positions))[shared] & ~is_kept
                 if is_rewritten.any():
                     is_corrected[is_rewritten] = files.can_correct(part, new_values[is_rewritten])
             if is_corrected.any():
@@ -169,7 +175,10 @@ class CopyComparison:
     def _has_same_labels(
         self, box: IndexBox, masks: Sequence[np.ndarray], new_key: Mapping[Hashable, Ints]
     ) -> np.ndarray:
-        """Tell where the labels that are no dimension's own are as they were, for the cells of a box that are kept."""
+        """Return a mask of the cells whose scalar coordinates and other dates have not changed.
+
+        The mask covers the cells of the box that `masks` keeps. `new_key` has their positions in the dataset.
+        """
         axes = zip(self._old.dims, box, masks, strict=True)
         old_key = {dim: span.start + np.flatnonzero(mask) for dim, span, mask in axes}
         sizes = {dim: len(along) for dim, along in old_key.items()}
@@ -178,12 +187,13 @@ class CopyComparison:
             if new_labels is None or set(new_labels.dims) != set(old_labels.dims):
                 return np.zeros_like(is_same)
             before = old_labels.isel(old_key, missing_dims="ignore").load()
-            now = new_labels.isel(new_key, missing_dims="ignore").load().transpose(*before.dims)
-            is_equal = are_equal(before.values, now.values) | are_missing(before.values)
+            after = new_labels.isel(new_key, missing_dims="ignore").load().transpose(*before.dims)
+            is_equal = are_equal(before.values, after.values) | are_missing(before.values)
             is_same &= xr.Variable(before.dims, is_equal).set_dims(sizes).values
         return is_same
 
-    def _describe(self, cell: Sequence[int]) -> str:
+    def _format_place(self, cell: Sequence[int]) -> str:
+        """Return the labels of one element of the copy as text, or its positions where it has none."""
         places = []
         for dim, labels, position in zip(self._old.dims, self._labels, cell, strict=True):
             places.append(f"{dim}[{position}]" if labels is None else f"{dim}={labels[position]}")
@@ -191,26 +201,27 @@ class CopyComparison:
 
 
 def find_other_labels(groups: GroupOpener, path: str) -> Iterator[tuple[str, Hashable, xr.Variable]]:
-    """Yield the group, the name and the values of what labels a variable beside its dimensions' own coordinates.
+    """Yield the group, name and values of each coordinate, other than an index, that labels a variable.
 
-    A scalar coordinate does, as what is left of a dimension that a view selects from. So do dates.
+    These are dates, and scalar coordinates, which are what is left of a dimension that a view selects from.
     """
-    own_group, own_name = split_path(path)
-    sizes = groups(own_group).variables[own_name].sizes
+    home_group, variable_name = split_path(path)
+    sizes = groups(home_group).variables[variable_name].sizes
     for group in ancestors(path):
         for name, coordinate in groups(group).coords.variables.items():
-            is_other = name != own_name and name not in sizes
+            is_other = name != variable_name and name not in sizes
             fits = coordinate.sizes.items() <= sizes.items()
             if is_other and fits and (not coordinate.dims or holds_dates(coordinate)):
                 yield group, name, coordinate
 
 
 def is_in_another_crs(old: GroupOpener, new: GroupOpener, path: str) -> bool:
-    """Tell whether a variable's grid mapping has changed, so that equal labels are no longer the same places."""
+    """Return whether a variable's grid mapping has changed, so that equal labels mean other places."""
     return any(differences(_grid_mapping_attrs(old, path), _grid_mapping_attrs(new, path)))
 
 
 def _grid_mapping_attrs(groups: GroupOpener, path: str) -> Mapping[str, Any]:
+    """Return the attributes of a variable's grid mapping. They are empty if it has none."""
     group, name = split_path(path)
     variable = groups(group).variables.get(name)
     if variable is None:
@@ -222,17 +233,17 @@ def _grid_mapping_attrs(groups: GroupOpener, path: str) -> Mapping[str, Any]:
 
 
 def holds_dates(variable: xr.Variable) -> bool:
-    """Tell whether xarray has decoded a variable to dates, of any calendar."""
+    """Return whether xarray has decoded a variable to dates, of any calendar."""
     return variable.dtype.kind == "M" or " since " in str(variable.encoding.get("units"))
 
 
 def are_missing(values: np.ndarray) -> np.ndarray:
-    """Tell which values are NaN, NaT or None. No record is."""
+    """Return a mask of the values that are NaN, NaT or None. A structured value is never missing."""
     return np.zeros(values.shape, bool) if values.dtype.kind == "V" else np.array(pd.isnull(values))
 
 
 def are_equal(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Compare two arrays of one shape, value by value."""
+    """Return a mask of the equal values in two arrays of one shape. It is false if their types cannot be compared."""
     try:
         return np.asarray(old == new)
     except (TypeError, ValueError):  # types that cannot be compared, such as dates of two calendars
@@ -248,8 +259,11 @@ def find_labels(groups: GroupOpener, path: str, dim: str, length: int) -> pd.Ind
     return None
 
 
-def _match(old: pd.Index | None, old_length: int, new: pd.Index | None, new_length: int) -> Ints:
-    """Return for each old position the new one that has its label, or -1. Without labels, the positions must do."""
+def _match_positions(old: pd.Index | None, old_length: int, new: pd.Index | None, new_length: int) -> Ints:
+    """Return the new position that has the label of each old position, or -1.
+
+    Without labels, or with repeated labels, a position can only match itself.
+    """
     if old is not None and new is not None and new.is_unique:
         return new.get_indexer(old)
     positions = np.arange(old_length)
@@ -262,8 +276,8 @@ def _match(old: pd.Index | None, old_length: int, new: pd.Index | None, new_leng
     return np.where(is_same, positions, -1)
 
 
-def _inside(part: SlabPart, box: IndexBox) -> np.ndarray:
-    """Tell which cells of a box lie in a part."""
+def _part_mask(part: SlabPart, box: IndexBox) -> np.ndarray:
+    """Return a mask of the cells of a box that lie in a part."""
     mask = np.zeros([len(span) for span in box], bool)
     mask[_cells_of(part, box)] = True
     return mask

@@ -1,4 +1,7 @@
-"""The folder that holds a copy: whether it is ours, what is in it, and marking it unfinished or whole."""
+"""The folder that holds a copy: checking that it is a copy, listing it, and marking it as unfinished or whole.
+
+While a run changes a copy, a *marker* takes the place of each group's metadata, so that no reader can open it.
+"""
 
 import os
 import sys
@@ -9,8 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
 
-from virtualref.adapters.hierarchy import METADATA
-from virtualref.errors import ExportError
+from virtualref.errors import ExportError, Remedy
 from virtualref.export.materialize import disk
 from virtualref.export.materialize.ledger import LEDGER, Ledger, parse_json
 from virtualref.export.materialize.ledger1 import Ledger1
@@ -23,6 +25,7 @@ from virtualref.storage.stamps import UNKNOWN
 from virtualref.storage.transport import Buffer
 from virtualref.zarr_spec.keys import V3_KEYS
 from virtualref.zarr_spec.metadata import encode, group_v3
+from virtualref.zarr_spec.names import V3_METADATA
 
 # Zarr v3 requires a reader to fail on a field that it does not know. Were the metadata merely absent,
 # `zarr.open_group` would create it, and show whichever arrays happen to be finished as the whole dataset.
@@ -33,7 +36,10 @@ _WRITE_BACK_BYTES = 8 << 20
 
 
 class Destination:
-    """Raises ExportError for a folder that holds anything but a copy with some of the arrays at `paths`."""
+    """The folder of a copy, as it was when the run began, with the operations that change it.
+
+    Creating it raises ExportError unless the folder is empty, or holds a copy with some of the arrays at `paths`.
+    """
 
     def __init__(self, url: str, storage: Storage, paths: Collection[str]) -> None:
         self.url = url
@@ -44,74 +50,100 @@ class Destination:
         self._unsynced: list[str] = []  # the keys that this run has changed, and that a power cut could undo
         self._seen: dict[str, int] = {}  # by key, a hash of the root's metadata and of each ledger when it was read
         is_empty = all(urls.TEMPORARY.fullmatch(key) for key in self._list(recursive=False))
-        root = self._read_and_remember(METADATA)
+        root = self._read_and_remember(V3_METADATA)
         self.is_whole = root is not None and not _is_marker(root)
         # When the first run began that left the copy unfinished, if one did.
         self._unfinished_since: float | None = parse_json(root).get(UNFINISHED, {}).get("since")
         self._marker = _new_marker(self._unfinished_since or time.time())
         self._boot_time = disk.boot_time()
-        self._take_stock(paths, is_known=is_empty or _is_marker(root))
+        self._read_contents(paths, is_known=is_empty or _is_marker(root))
 
-    def _take_stock(self, paths: Collection[str], *, is_known: bool) -> None:
+    def _read_contents(self, paths: Collection[str], *, is_known: bool) -> None:
         """Read the ledgers and list the shards. Unless the folder `is_known`, it must first show that it is a copy."""
         for path in paths:
             self._read_ledger(path)
-        if not (is_known or self.ledgers or (not paths and self._holds_only_groups())):
-            raise self._foreign("something that is not a copy of this dataset made by materialize")
+        is_copy = is_known or self.ledgers or (not paths and self._holds_only_groups())
+        if not is_copy:
+            raise self._foreign_error("something that is not a copy of this dataset made by materialize")
         stamps = self._list(recursive=True)
         for folder, name in map(split_path, stamps):
             if name == LEDGER and folder not in paths:
                 self._read_ledger(folder)
         self.shards = {path: {} for path in self.ledgers}
         for key, stamp in stamps.items():
-            folder, marker, rest = key.rpartition("/c")
-            if folder in self.ledgers and (position := V3_KEYS.position(marker[1:] + rest)) is not None:
+            folder, separator, rest = key.rpartition("/c")
+            position = V3_KEYS.position(separator[1:] + rest) if folder in self.ledgers else None
+            if position is not None:
                 self.shards[folder][position] = stamp
                 continue
             parent, name = split_path(key)
             in_the_way = any(path in paths and path not in self.ledgers for path in (key, *ancestors(key)))
-            node = self._read(key) if name == METADATA and parent not in self.ledgers else None
+            node = self._read(key) if name == V3_METADATA and parent not in self.ledgers else None
             if urls.TEMPORARY.fullmatch(name) or _is_marker(node):
                 self._leftovers.append(key)
             elif in_the_way or (node is not None and not _is_group(node)):
-                raise self._foreign(f"{key!r}, which materialize did not write")
+                raise self._foreign_error(f"{key!r}, which materialize did not write")
 
     def _holds_only_groups(self) -> bool:
-        """A dataset without arrays leaves no ledger, but then there are no values to lose either."""
-        return all(split_path(key)[1] == METADATA for key in self._list(recursive=True))
+        """Return whether the folder holds nothing but metadata.
 
-    def _foreign(self, what: str) -> ExportError:
-        return ExportError(f"{self.url} holds {what}. Nothing was changed. Choose another path, or move that away.")
+        A dataset without arrays leaves no ledger, but then there are no values to lose either.
+        """
+        return all(split_path(key)[1] == V3_METADATA for key in self._list(recursive=True))
+
+    def _foreign_error(self, contents: str) -> ExportError:
+        """Return the error for a folder that holds something other than a copy."""
+        return ExportError(
+            f"{self.url} holds {contents}. Nothing was changed.",
+            code="invalid-destination",
+            facts={"destination": self.url},
+            remedies=[Remedy("Choose another path, or move what is there away.")],
+        )
+
+    def _rival_error(self, cause: str) -> ExportError:
+        """Return the error for a copy that another run is writing."""
+        return ExportError(
+            cause,
+            code="invalid-destination",
+            facts={"destination": self.url},
+            remedies=[Remedy("Let only one run write to a copy at a time.")],
+        )
 
     def _list(self, *, recursive: bool) -> dict[str, Stamp]:
+        """Return the stamps of the folder's entries, by key. Raise ExportError if the URL is that of a file."""
         try:
-            found = self.storage.list(self.url, recursive=recursive)
-            if not found and not urls.is_local(self.url) and self._is_object():
+            listing = self.storage.list(self.url, recursive=recursive)
+            if not listing and not urls.is_local(self.url) and self._is_object():
                 raise NotADirectoryError
         except FileNotFoundError:
             return {}
         except NotADirectoryError:
-            raise self._foreign("a file, not a folder") from None
-        return {key: stamp or UNKNOWN for key, stamp in found.items()}
+            raise self._foreign_error("a file, not a folder") from None
+        return {key: stamp or UNKNOWN for key, stamp in listing.items()}
 
     def _is_object(self) -> bool:
-        """An object store lists an object as if it were an empty folder."""
+        """Return whether the URL names an object, which an object store lists like an empty folder."""
         with suppress(IsADirectoryError):
             return self.storage.transport(self.url).stamp(self.url).size > 0
         return False
 
     def _read(self, key: str) -> bytes | None:
+        """Return the contents of a file in the folder, or None if there is no such file."""
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return self.storage.read(urls.join(self.url, key))
         return None
 
     def _read_and_remember(self, key: str) -> bytes | None:
+        """Read a file like `_read`, and keep its hash, so that `taking_over` can detect a change."""
         data = self._read(key)
         self._seen[key] = hash(data)
         return data
 
     def _read_ledger(self, path: str) -> None:
-        """Add an array's ledger, if it has one. One that names another path is of a copy further down, or up."""
+        """Add an array's ledger to `ledgers`, if it has a valid ledger.
+
+        A ledger that names another path belongs to a copy whose root is in a folder above or below.
+        """
         document = parse_json(self._read_and_remember(join_path(path, LEDGER)))
         with suppress(ValueError, LookupError, TypeError):
             ledger = Ledger.from_json(document) if "format" in document else Ledger1.from_json(document)
@@ -119,28 +151,30 @@ class Destination:
                 self.ledgers[path] = ledger
 
     def array_metadata(self, path: str) -> bytes | None:
-        """Return the metadata that goes with the shards of an array, if any is left."""
+        """Return the metadata that describes the existing shards of an array, or None if it is gone."""
         ledger = self.ledgers[path]
-        return ledger.metadata.encode() if isinstance(ledger, Ledger) else self._read(join_path(path, METADATA))
+        return ledger.metadata.encode() if isinstance(ledger, Ledger) else self._read(join_path(path, V3_METADATA))
 
-    def origins(self) -> Iterator[SourceRecord]:
+    def source_records(self) -> Iterator[SourceRecord]:
         """Yield the sources that the ledgers name, some of them several times."""
         for ledger in self.ledgers.values():
             if isinstance(ledger, Ledger):
-                yield from ledger.origins()
+                yield from ledger.source_records()
 
     def is_intact(self, stamp: Stamp, nbytes: int) -> bool:
-        """Tell whether a shard, of `nbytes` before compression, is neither emptied nor exposed to a power cut."""
+        """Return whether a shard of `nbytes` before compression is not emptied, and was not exposed to a power cut."""
         if not stamp.size:
             return False
         if self._unfinished_since is None or nbytes >= _SYNCED_BYTES or not urls.is_local(self.url):
             return True
-        return not self._unfinished_since - _CLOCK_SLACK <= (stamp.modified or 0) < self._boot_time
+        modified = stamp.modified or 0
+        was_unsynced_at_restart = self._unfinished_since - _CLOCK_SLACK <= modified < self._boot_time
+        return not was_unsynced_at_restart
 
     @contextmanager
     def taking_over(self) -> Iterator[None]:
-        """Keep other runs out where the storage has locks, and make sure that none has been here since the listing."""
-        busy = ExportError(f"another run is writing {self.url}, so this one changed nothing. Run one at a time.")
+        """Lock the copy where the storage has locks. Raise ExportError if another run has it or has changed it."""
+        busy = self._rival_error(f"another run is writing {self.url}, so this run changed nothing.")
         with ExitStack() as stack:
             if urls.is_local(self.url):
                 try:
@@ -151,43 +185,48 @@ class Destination:
                 raise busy
             yield
 
-    def holds(self, documents: Mapping[str, bytes]) -> bool:
-        """Whether the metadata, by path, is in place."""
-        return all(self._read(join_path(path, METADATA)) == data for path, data in documents.items())
+    def has_metadata(self, documents: Mapping[str, bytes]) -> bool:
+        """Return whether the copy has exactly these metadata documents, which are given by path."""
+        return all(self._read(join_path(path, V3_METADATA)) == data for path, data in documents.items())
 
     def mark_unfinished(self, groups: Iterable[str], arrays: Iterable[str]) -> None:
         """Make these groups, the root first, and these arrays impossible to open."""
-        markers = [join_path(path, METADATA) for path in groups]
+        markers = [join_path(path, V3_METADATA) for path in groups]
         for key in markers:
             self._write(key, self._marker)
-        self._delete([join_path(path, METADATA) for path in arrays if path in self.ledgers])
+        self._delete([join_path(path, V3_METADATA) for path in arrays if path in self.ledgers])
         self._delete({*self._leftovers} - {*markers})
 
     def remove_arrays(self, paths: Collection[str], keeping: Collection[str]) -> None:
         """Remove arrays that the dataset no longer has, and their groups, unless these are among `keeping`."""
         groups = {group for path in paths for group in ancestors(path)} - set(keeping)
-        self._delete([join_path(path, METADATA) for path in (*groups, *paths)])
+        self._delete([join_path(path, V3_METADATA) for path in (*groups, *paths)])
         for path in paths:
             self.remove_shards(path, self.shards[path])
         self.sync()
         self._delete([join_path(path, LEDGER) for path in paths])
 
     def remove_shards(self, path: str, positions: Iterable[Shape]) -> None:
+        """Delete some shards of an array."""
         self._delete([join_path(path, V3_KEYS.key(position)) for position in positions])
 
     def empty_shards(self, path: str, positions: Iterable[Shape]) -> None:
-        """Empty shards that are to be written again. A reader fails on those, but takes absent ones for fill values."""
+        """Empty the shards that are to be written again.
+
+        A reader fails on an empty shard, whereas it would read an absent shard as fill values.
+        """
         keys = [join_path(path, V3_KEYS.key(position)) for position in positions]
         self._change_each(partial(self.storage.write, data=b"", durable=False), keys)
 
     def write_ledger(self, ledger: Ledger) -> None:
+        """Write an array's ledger, unless the copy has the same ledger already."""
         if ledger != self.ledgers.get(ledger.path):
             self.check_no_rival()
             self._write(join_path(ledger.path, LEDGER), ledger.to_bytes())
 
     @contextmanager
     def writing_shard(self, path: str, position: Shape, *, nbytes: int) -> Iterator[Callable[[Buffer], object]]:
-        """Give the function that writes to a shard, which appears when the block ends."""
+        """Yield the function that writes to a shard, which appears when the `with` block ends."""
         key = join_path(path, V3_KEYS.key(position))
         is_synced = nbytes >= _SYNCED_BYTES
         with self.storage.writing(urls.join(self.url, key), durable=is_synced) as file:
@@ -200,7 +239,7 @@ class Destination:
         except ExportError:
             # The shard may have landed on the rival's. So neither run may finish, and the next one writes it again.
             self.empty_shards(path, [position])
-            self._write(METADATA, _new_marker(time.time()))
+            self._write(V3_METADATA, _new_marker(time.time()))
             raise
 
     def sync(self) -> None:
@@ -210,31 +249,37 @@ class Destination:
         self._unsynced.clear()
 
     def check_no_rival(self) -> None:
-        """A run that started later has its own ledgers, which our shards might not fit."""
-        if self._read(METADATA) != self._marker:
-            raise ExportError(f"another run has taken over {self.url}, so this one stopped. Run one at a time.")
+        """Raise ExportError if another run has replaced this run's marker.
+
+        A run that started later has its own ledgers, which the shards of this run might not match.
+        """
+        if self._read(V3_METADATA) != self._marker:
+            raise self._rival_error(f"another run has taken over {self.url}, so this run stopped.")
 
     def finish(self, documents: Mapping[str, bytes]) -> None:
-        """Write the metadata, by path, that is not in place. The root's comes last."""
+        """Write the metadata documents, given by path, that are not in place. The root's must come last."""
         if self._unfinished_since is not None:  # the runs before this one did not get to sync what they wrote
             for path, shards in self.shards.items():
                 self._unsynced += [join_path(path, V3_KEYS.key(position)) for position in shards]
         self.sync()
         self.check_no_rival()
         for path, data in documents.items():
-            if not self.holds({path: data}):
-                self._write(join_path(path, METADATA), data)
+            if not self.has_metadata({path: data}):
+                self._write(join_path(path, V3_METADATA), data)
 
     def _write(self, key: str, data: bytes) -> None:
+        """Write a file in the folder."""
         self.storage.write(urls.join(self.url, key), data)
 
     def _change_each(self, change: Callable[[str], None], keys: Collection[str]) -> None:
+        """Call a function with the URL of each key, and note the keys for the next `sync`."""
         self._unsynced += keys
         for outcome in self.storage.each(change, [urls.join(self.url, key) for key in keys]).values():
             if outcome is not None:
                 raise outcome
 
     def _delete(self, keys: Collection[str]) -> None:
+        """Delete some files, and the local folders that this leaves empty."""
         self._change_each(self.storage.delete, keys)
         if urls.is_local(self.url):  # an empty folder would make zarr warn, or be in a file's way
             for folder in sorted({folder for key in keys for folder in ancestors(key) if folder}, reverse=True):
@@ -243,19 +288,22 @@ class Destination:
 
 
 def _write_through(file: BinaryIO, data: Buffer) -> None:
-    """Have the disk start on a shard while it grows, so that little is left to wait for when it is synced."""
+    """Write to a shard, and have the disk start on it early, so that syncing it has little to wait for."""
     file.write(data)
     if sys.platform == "linux" and file.tell() % _WRITE_BACK_BYTES < len(data):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _new_marker(since: float) -> bytes:
+    """Return a marker that is unique to this run, for a copy that has been unfinished since a given time."""
     return encode({**group_v3({}), UNFINISHED: {"must_understand": True, "run": uuid.uuid4().hex, "since": since}})
 
 
 def _is_marker(data: bytes | None) -> bool:
+    """Return whether the contents of a `zarr.json` mark a copy as unfinished."""
     return UNFINISHED in parse_json(data)
 
 
 def _is_group(data: bytes | None) -> bool:
+    """Return whether the contents of a `zarr.json` describe a group."""
     return parse_json(data).get("node_type") == "group"

@@ -1,4 +1,4 @@
-"""What a copy on a local disk needs besides files: a lock, and a way to outlast a power cut."""
+"""Locking a copy on a local disk, and syncing it so that it outlasts a power cut."""
 
 import fcntl
 import os
@@ -40,13 +40,14 @@ def sync(root: str, paths: Collection[str]) -> None:
             folder = os.path.dirname(folder)
             folders.add(folder)
         with suppress(FileNotFoundError):
-            _sync_one(path)
+            _sync_path(path)
     for folder in folders:
         with suppress(OSError):  # it was removed, or its filesystem syncs only files
-            _sync_one(folder)
+            _sync_path(folder)
 
 
-def _sync_one(path: str) -> None:
+def _sync_path(path: str) -> None:
+    """Wait until one file or folder is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,7 +1,7 @@
 """Ledgers of format 1, which have one hash for each slab and do not name their sources.
 
 Such a copy may have outlived its sources, and then its shards cannot be written again. So the first update works out
-the old hashes once more, and takes over each shard that they vouch for. The spelling here can never change.
+the old hashes once more, and takes over each shard that they vouch for. What is hashed here must never change.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.export.materialize.ledger import form_of, shards_in_same_slabs
+from virtualref.export.materialize.ledger import hash_form, shards_in_same_slabs
 from virtualref.export.materialize.parts import is_computed, is_raw, slabs_under
 from virtualref.export.materialize.sharding import Shape, ShardLayout
 from virtualref.export.stamps import StampOutcome
@@ -35,12 +35,12 @@ class Ledger1:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Ledger1":
-        """Raise ValueError, LookupError or TypeError unless the document is a ledger of this format."""
+        """Parse a ledger. Raise ValueError, LookupError or TypeError unless it is a ledger of format 1."""
         return cls(document["path"], document["form"], tuple(map(int, document["shape"])), dict(document["slabs"]))
 
     def shards_still_right(self, sharding: ShardLayout, answers: Mapping[Source, StampOutcome]) -> np.ndarray:
-        """Tell for each shard of the dataset whether this ledger gives it the same bytes."""
-        if self.form != form_of(sharding, 1):
+        """Return a mask of the dataset's shards, which is true where this ledger gives the same bytes."""
+        if self.form != hash_form(sharding, 1):
             return np.zeros(sharding.counts, bool)
         hashes = _hash_slabs(sharding, answers)
 
@@ -51,7 +51,8 @@ class Ledger1:
 
 
 def _hash_slabs(sharding: ShardLayout, answers: Mapping[Source, StampOutcome]) -> dict[Shape, str]:
-    array = sharding.presented.source
+    """Return the hash that format 1 gives each slab. It is a sum over the parts, so their order is irrelevant."""
+    array = sharding.spec.source
     sums: Counter[Shape] = Counter()
     for piece in array.pieces:
         if not all(piece.shape):
@@ -67,6 +68,7 @@ def _hash_slabs(sharding: ShardLayout, answers: Mapping[Source, StampOutcome]) -
 
 
 def _identify(source: Source, answer: StampOutcome) -> tuple[str, int, str]:
+    """Return a source's URL, size and token. They are those of its present stamp, if it has answered."""
     stamp = answer if isinstance(answer, Stamp) else source.stamp
     return source.url, stamp.size, stamp.token
 
@@ -79,13 +81,14 @@ def _first_positions(piece: Piece) -> list[int]:
 
 
 def _hash_contents(piece: Piece, common_type: CommonType | None) -> str:
+    """Hash where a piece's chunks lie in its sources and how they are decoded, as format 1 does."""
     stored = piece.stored
     layout = stored.layout
     table = stored.table
     axis_map = piece.axis_map
     decoding = None
     if common_type is not None and not is_raw(common_type, layout.dtype, layout.encoding):
-        decoding = [_spell_type(common_type), layout.encoding.key]
+        decoding = [_format_type(common_type), layout.encoding.key]
     keys = [[item.key, item.size] for item in table.objects if isinstance(item, StoreObject)]
     flipped = [axis for axis, step in enumerate(axis_map.steps) if step < 0]
     storage = [layout.storage_to_json(), decoding, stored.shape, stored.extent, axis_map.axes, flipped, keys]
@@ -104,7 +107,8 @@ def _hash_contents(piece: Piece, common_type: CommonType | None) -> str:
     return digest.hexdigest()
 
 
-def _spell_type(common_type: CommonType) -> str:
+def _format_type(common_type: CommonType) -> str:
+    """Return the text that stands for a common type in the hashes of format 1."""
     dtype = common_type.dtype
     name = dtype.name if dtype.kind in "biufc" else dtype.str.removeprefix("|")
     clock = "None"

@@ -9,37 +9,46 @@ from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 
 _MOST_GUESSES = 8  # files of each kind that are tried for one source
-_MOST_ASKED = 1000  # of the files that the dataset no longer shows, the latest that are asked for their size
-_COMPARED_NAMES = 4  # a file's own, and those of the folders above it
+_MOST_ASKED = 1000  # how many of the latest files that the dataset does not show are asked for their size
+_COMPARED_NAMES = 4  # a file's own name, and those of the folders above it
 
 
 class MovedFiles:
-    """Finds candidates among `known_urls`. The dataset shows the files of `shown_urls`, as a ledger spells those."""
+    """A search among a dataset's files for those that a source of its copy may have become.
+
+    Parameters
+    ----------
+    known_urls
+        All the files that the dataset knows.
+    shown_urls
+        The files whose values the dataset shows, with their URLs as a ledger records them.
+    """
 
     def __init__(self, known_urls: Collection[str], shown_urls: Container[str], storage: Storage) -> None:
         self._known_urls = known_urls
         self._shown_urls = shown_urls
         self._storage = storage
 
-    def namesakes(self, origin: SourceRecord) -> list[str]:
-        """Return the other files of a source's name, first those whose folders have its folders' names too."""
+    def namesakes(self, record: SourceRecord) -> list[str]:
+        """Return the other files that have a source's name. Those whose folders match too come first."""
         namesakes: dict[str, None] = {}
-        for ending in _endings(origin.url):
+        for ending in _endings(record.url):
             namesakes |= dict.fromkeys(self._urls_by_ending.get(ending, [])[:_MOST_GUESSES])
-        return [url for url in namesakes if url != origin.url][:_MOST_GUESSES]
+        return [url for url in namesakes if url != record.url][:_MOST_GUESSES]
 
-    def candidates(self, origin: SourceRecord) -> Iterator[str]:
-        """Yield a source's namesakes, and then the files of its size that are out of view, as it may be renamed."""
-        if not origin.url:
+    def candidates(self, record: SourceRecord) -> Iterator[str]:
+        """Yield a source's namesakes, and then the unshown files of its size, in case it was renamed."""
+        if not record.url:
             return
-        namesakes = self.namesakes(origin)
+        namesakes = self.namesakes(record)
         yield from namesakes
-        stamps = self._unshown_by_size.get(origin.size, {})
+        stamps = self._unshown_by_size.get(record.size, {})
         others = [url for url in stamps if url not in namesakes]
-        yield from sorted(others, key=lambda url: stamps[url].token != origin.token)[:_MOST_GUESSES]
+        yield from sorted(others, key=lambda url: stamps[url].token != record.token)[:_MOST_GUESSES]
 
     @cached_property
     def _urls_by_ending(self) -> dict[tuple[str, ...], list[str]]:
+        """The known URLs, by each run of names that their paths end with."""
         by_ending = defaultdict(list)
         for url in self._known_urls:
             for ending in _endings(url):
@@ -48,6 +57,7 @@ class MovedFiles:
 
     @cached_property
     def _unshown_by_size(self) -> dict[int, dict[str, Stamp]]:
+        """The present stamps of the files that the dataset does not show, by size and then by URL."""
         unshown = [url for url in self._known_urls if url and recorded_url(url) not in self._shown_urls]
         by_size: dict[int, dict[str, Stamp]] = defaultdict(dict)
         for url, stamp in self._storage.stamps(unshown[-_MOST_ASKED:]).items():

@@ -1,6 +1,6 @@
 """What a shard is made of: parts of stored arrays, and the files that they come from.
 
-The digests here are stored in every copy. A change to what they cover, or to how that is spelled, makes all copies
+The digests here are stored in every copy. A change to what they cover, or to how that is encoded, makes all copies
 write their shards again, so it needs a new `ledger.FORMAT`.
 """
 
@@ -18,6 +18,7 @@ from virtualref.model.cf import CommonType
 from virtualref.model.chunks import StoreObject
 from virtualref.model.layout import MASKS, Encoding
 from virtualref.model.pieces import Piece
+from virtualref.model.source import Stamp
 from virtualref.model.stored import StoredArray
 from virtualref.model.values import dtype_to_json, dumps, native
 from virtualref.storage import urls
@@ -37,10 +38,16 @@ class SourceRecord(NamedTuple):
     token: str  # as the dataset has recorded it
     checksum: str
     format: str
-    token_when_read: str = ""  # where that was another, and there is no checksum to show that the bytes were the same
+    # The token that the file had when it was read, if that was another and no checksum shows the bytes to be the same.
+    token_when_read: str = ""
+
+    @property
+    def latest_stamp(self) -> Stamp:
+        """The stamp that the file had when the copy was made from it."""
+        return Stamp(self.size, self.token_when_read or self.token)
 
     def has_bytes_of(self, other: "SourceRecord") -> bool:
-        """Tell whether two records are of the same bytes. Without checksums, only an untouched file shows that."""
+        """Return whether two records are of the same bytes. Without checksums, the file must be untouched."""
         if self.size != other.size:
             return False
         if self.checksum and other.checksum:
@@ -54,22 +61,22 @@ class SlabPart(NamedTuple):
     start: Shape
     stop: Shape
     digest: str  # of all that turns the bytes of its sources into its values
-    origins: tuple[SourceRecord, ...]
+    records: tuple[SourceRecord, ...]
     is_inline: bool  # whether the references hold its values, so that the digest covers them
 
     def has_values_of(self, other: "SlabPart") -> bool:
-        """Tell whether two parts put the same values in the same place."""
+        """Return whether two parts put the same values in the same place."""
         if (self.start, self.stop, self.digest) != (other.start, other.stop, other.digest):
             return False
         if self.is_inline:
             return True
-        return len(self.origins) == len(other.origins) and all(
-            map(SourceRecord.has_bytes_of, self.origins, other.origins)
-        )
+        if len(self.records) != len(other.records):
+            return False
+        return all(map(SourceRecord.has_bytes_of, self.records, other.records))
 
 
 def recorded_url(url: str) -> str:
-    """Spell a URL for a ledger. Any query may hold a secret, so only a hash tells such URLs apart."""
+    """Return a URL as a ledger records it. Any query may hold a secret, so it is replaced by a hash."""
     if urls.is_local(url):
         return url
     public = redact(urls.without_query(url))
@@ -79,10 +86,10 @@ def recorded_url(url: str) -> str:
 
 
 def parts_of(
-    piece: Piece, origins: tuple[SourceRecord, ...], sharding: ShardLayout
+    piece: Piece, records: tuple[SourceRecord, ...], sharding: ShardLayout
 ) -> Iterator[tuple[Shape, SlabPart]]:
     """Yield each slab that a piece reaches into, with the piece's part in it."""
-    array = sharding.presented.source
+    array = sharding.spec.source
     contents = _digest_of_contents(piece, array.common_type)
     is_inline = not piece.stored.table.sources(piece.source)
     for slab, start, stop in slabs_under(piece, sharding):
@@ -96,7 +103,7 @@ def parts_of(
             "steps": window.steps,
             "picks": window.picks,
         }
-        yield slab, SlabPart(start, stop, _digest(facts), origins, is_inline)
+        yield slab, SlabPart(start, stop, _digest(facts), records, is_inline)
 
 
 def slabs_under(piece: Piece, sharding: ShardLayout) -> Iterator[tuple[Shape, Shape, Shape]]:
@@ -104,7 +111,7 @@ def slabs_under(piece: Piece, sharding: ShardLayout) -> Iterator[tuple[Shape, Sh
 
     A *slab* is all the shards at one position along the combined axes. They are made of the same pieces.
     """
-    axes = sharding.presented.source.pieces.axes
+    axes = sharding.combined_axes
     end = [origin + length for origin, length in zip(piece.origin, piece.shape, strict=True)]
     sizes = sharding.shards
     reached = [range(piece.origin[axis] // sizes[axis], -(-end[axis] // sizes[axis])) for axis in axes]
@@ -141,14 +148,15 @@ def _digest_of_contents(piece: Piece, common_type: CommonType | None) -> str:
 
 
 def is_computed(stored: StoredArray) -> bool:
-    """Tell whether a format works out an array from a few bytes that the references hold, as GRIB does latitudes."""
+    """Return whether a format computes an array from a few inlined bytes, as GRIB does for latitudes."""
     return stored.table.is_inline and any(step.id == OWN_DECODER for step in stored.layout.filters)
 
 
 def _describe_decoding(common_type: CommonType | None, dtype: np.dtype, encoding: Encoding) -> dict[str, Any] | None:
+    """Return the facts that decide how stored values are decoded, or None if they stay as they are."""
     if common_type is None or is_raw(common_type, dtype, encoding):
         return None
-    facts = {"encoding": encoding.key, "dtype": dtype_to_json(common_type.dtype)}
+    facts: dict[str, Any] = {"encoding": encoding.key, "dtype": dtype_to_json(common_type.dtype)}
     if (times := common_type.time_units) is not None:
         facts |= {"calendar": times.calendar, "unit": times.unit, "epoch": times.epoch, "cftime": times.cftime}
     return facts
@@ -156,7 +164,7 @@ def _describe_decoding(common_type: CommonType | None, dtype: np.dtype, encoding
 
 @lru_cache(maxsize=256)
 def is_raw(common_type: CommonType, dtype: np.dtype, encoding: Encoding) -> bool:
-    """Tell whether decoding leaves the stored values as they are, as it does floats when their variable gains a gap."""
+    """Return whether decoding leaves the stored values as they are, as for floats whose variable gains a gap."""
     masks_only_nan = all(
         name in MASKS and isinstance(value, float | np.floating) and np.isnan(value)
         for name, value in encoding.attrs.items()
@@ -165,4 +173,5 @@ def is_raw(common_type: CommonType, dtype: np.dtype, encoding: Encoding) -> bool
 
 
 def _digest(facts: object) -> str:
+    """Return a short hash of a JSON value."""
     return hashlib.sha256(dumps(facts).encode()).hexdigest()[:_DIGEST_LENGTH]

@@ -1,7 +1,8 @@
-"""Which values an update would take out of a Zarr copy, and whether it may."""
+"""Checking the values that an update would take out of a Zarr copy."""
 
 from collections.abc import Collection, Mapping, Sequence
 
+from virtualref.errors import Remedy, Wording
 from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.earlier import open_earlier
 from virtualref.export.materialize.ledger import Ledger, parse_json
@@ -9,16 +10,20 @@ from virtualref.export.materialize.losses import Replacement, unnamed_part
 from virtualref.export.materialize.parts import SlabPart
 from virtualref.export.materialize.sharding import Shape
 
-_RECORD_THE_SOURCES = (
-    " If an earlier release made the copy, first run materialize on the version of the catalog that it was made of"
-    " (--version), which records its sources."
+_RECORD_THE_SOURCES = Remedy(
+    "If an earlier release made the copy, first run materialize on the version of the catalog that it was made from (",
+    Wording.either(python="load it with version=", command="--version"),
+    "), which records its sources.",
 )
 
 
 def check_removals(
     destination: Destination, removals: Mapping[str, Collection[Shape]], replacement: Replacement
 ) -> None:
-    """Raise ExportError if removing some shards of each array, and all shards of any other, could lose values."""
+    """Raise ExportError if removing some shards from a copy could lose values.
+
+    `removals` has the shards to remove, by array. An array of the copy that it does not name is removed whole.
+    """
     removed = {}
     for path, shards in destination.shards.items():
         positions = [position for position in removals.get(path, shards) if shards[position].size]
@@ -30,8 +35,8 @@ def check_removals(
     replacement.check_no_loss(
         removed,
         open_earlier(destination),
-        is_foreign=not replacement.shares_a_source(destination.origins()),
-        if_unnamed="" if names_its_sources else _RECORD_THE_SOURCES,
+        is_foreign=not replacement.shares_a_source(destination.source_records()),
+        unnamed_remedies=[] if names_its_sources else [_RECORD_THE_SOURCES],
     )
 
 

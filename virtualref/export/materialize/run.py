@@ -1,28 +1,29 @@
-"""One run: plan everything and refuse what cannot be done, and only then change the copy."""
+"""One run of `materialize`. It plans and checks everything, and only then changes the copy."""
 
+import operator
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from virtualref.adapters.context import ReadContext
 from virtualref.adapters.hierarchy import check_presentable, documents, present
 from virtualref.adapters.rechunk import parse_lengths
-from virtualref.errors import ExportError, ReadError, UsageError, explain
-from virtualref.export.materialize.budget import CopyBudget, plan
+from virtualref.errors import ReadError, Remedy, UsageError
+from virtualref.export.materialize.budget import CopyBudget, plan_budget
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.ledger import Ledger, slab_key
-from virtualref.export.materialize.losses import ALLOW_LOSS, Replacement
+from virtualref.export.materialize.losses import Replacement
 from virtualref.export.materialize.parts import slabs_under
 from virtualref.export.materialize.removals import check_removals
 from virtualref.export.materialize.sharding import Shape, ShardLayout
 from virtualref.export.materialize.sources import SourceChecker
-from virtualref.export.materialize.survey import survey
+from virtualref.export.materialize.survey import survey_array
 from virtualref.export.materialize.writer import ShardWriter
+from virtualref.export.remedies import ALLOW_LOSS, STORAGE_OPTIONS, write_error
 from virtualref.formats.pool import Progress
 from virtualref.model.dimensions import is_index
 from virtualref.model.memory import parse_memory
@@ -33,15 +34,27 @@ from virtualref.zarr_spec.metadata import encode
 
 @dataclass(frozen=True, slots=True)
 class Materialized:
-    """What one run did. Each chunk of an array that has no shards counts as a shard."""
+    """What one call of `References.materialize` did.
 
-    written: int  # shards
-    kept: int  # shards that an earlier run wrote, and that are still right
-    nbytes: int  # the size of those written
+    A shard is one file of the copy. In an array without sharding, each chunk counts as a shard.
+
+    Attributes
+    ----------
+    written : int
+        The number of shards that were written.
+    kept : int
+        The number of shards that an earlier call wrote, and that are still up to date.
+    nbytes : int
+        The total size of the written shards, in bytes after compression.
+    """
+
+    written: int
+    kept: int
+    nbytes: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Work:
+class _ArrayUpdate:
     """What is to be done for one array."""
 
     sharding: ShardLayout
@@ -53,64 +66,73 @@ class _Work:
 
     @property
     def holds_labels(self) -> bool:
-        return is_index(self.ledger.path, self.sharding.presented.array)
+        """Whether the array is the coordinate of a dimension."""
+        return is_index(self.ledger.path, self.sharding.spec.array)
 
 
 def materialize(
-    readable: ReadContext,
+    context: ReadContext,
     url: str,
     storage: Storage,
     *,
     chunks: Mapping[str, int] | None,
     shards: Mapping[str, int] | None,
-    compressor: Any,
+    compressor: object,
     max_memory: int | str,
     progress: Progress | None,
     known: KnownFiles,
     allow_loss: bool,
 ) -> Materialized:
-    """Write a copy or bring it up to date."""
+    """Write a Zarr copy of a dataset, or bring an earlier copy up to date.
+
+    `known` has the dataset's files, in which removed values are looked for. `References.materialize` describes the
+    other options.
+    """
     if urls.is_http(url):
-        raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local folder or an object store.")
-    chunk_lengths = parse_lengths("chunks", chunks, readable.root)
-    shard_lengths = parse_lengths("shards", shards, readable.root)
-    limit = parse_memory(max_memory)
+        raise UsageError(
+            f"cannot write {url}: HTTP is read-only.",
+            facts={"destination": url},
+            remedies=[Remedy("Choose a local folder or an object store.")],
+        )
+    chunk_lengths = parse_lengths("chunks", chunks, context.root)
+    shard_lengths = parse_lengths("shards", shards, context.root)
+    max_bytes = parse_memory(max_memory)
     codec = parse_compressor(compressor)
-    check_presentable(readable.root, readable.reader)
+    check_presentable(context.root, context.reader)
     arrays = {
-        path: ShardLayout.of(presented, chunk_lengths, shard_lengths, codec)
-        for path, presented in present(readable.root).items()
+        path: ShardLayout.of(spec, chunk_lengths, shard_lengths, codec) for path, spec in present(context.root).items()
     }
     try:
         destination = Destination(url, storage, arrays)
-        works = _plan(readable, arrays, destination, limit)
+        updates = _plan_updates(context, arrays, destination, max_bytes)
         if not allow_loss:
-            slabs = {path: work.ledger.slabs for path, work in works.items()}
-            removals = {path: [*work.outdated, *work.surplus] for path, work in works.items()}
-            check_removals(destination, removals, Replacement(url, readable, known, slabs, limit))
-        return _carry_out(readable, destination, works, progress or (lambda done, total: None))
+            slabs = {path: update.ledger.slabs for path, update in updates.items()}
+            removals = {path: [*update.outdated, *update.surplus] for path, update in updates.items()}
+            check_removals(destination, removals, Replacement(url, context, known, slabs, max_bytes))
+        return _apply_updates(context, destination, updates, progress or (lambda done, total: None))
     except OSError as error:
-        raise ExportError(
-            f"cannot write {url}: {explain(error)}. Check the path, the free space and storage_options, "
-            "and run again: finished shards are kept."
-        ) from error
+        retry = Remedy(
+            "Check the path, the free space and ", STORAGE_OPTIONS, ", and run again. Finished shards are kept."
+        )
+        raise write_error(url, error, retry) from error
 
 
-def _plan(
-    readable: ReadContext, arrays: Mapping[str, ShardLayout], destination: Destination, limit: int
-) -> dict[str, _Work]:
-    """Find what is to be done for each array, and meet any bad source while the copy is still as it was."""
-    sources = SourceChecker(readable, destination.origins())
-    works = {path: _plan_array(path, sharding, sources, destination, limit) for path, sharding in arrays.items()}
-    if destination.is_whole or _deletes_values(destination, works):
-        _check_readable(readable, destination.url, works)
-    return works
+def _plan_updates(
+    context: ReadContext, arrays: Mapping[str, ShardLayout], destination: Destination, max_bytes: int
+) -> dict[str, _ArrayUpdate]:
+    """Plan the update of each array, by path. A bad source raises here, while the copy is still as it was."""
+    sources = SourceChecker(context, destination.source_records())
+    updates = {path: _plan_array(path, sharding, sources, destination, max_bytes) for path, sharding in arrays.items()}
+    if destination.is_whole or _deletes_values(destination, updates):
+        _check_readable(context, destination.url, updates)
+    return updates
 
 
 def _plan_array(
-    path: str, sharding: ShardLayout, sources: SourceChecker, destination: Destination, limit: int
-) -> _Work:
-    surveyed = survey(sharding, sources)
+    path: str, sharding: ShardLayout, sources: SourceChecker, destination: Destination, max_bytes: int
+) -> _ArrayUpdate:
+    """Compare one array with the copy's ledger, to find the shards that must be written or removed."""
+    surveyed = survey_array(sharding, sources)
     ledger = Ledger.of(path, sharding, surveyed)
     old = destination.ledgers.get(path)
     if old is None:
@@ -123,86 +145,105 @@ def _plan_array(
     outdated = []
     surplus = []
     for position, stamp in destination.shards.get(path, {}).items():
-        if len(position) != wanted.ndim or any(at >= n for at, n in zip(position, wanted.shape, strict=True)):
+        is_in_array = len(position) == wanted.ndim and all(map(operator.lt, position, wanted.shape))
+        if not is_in_array:
             surplus.append(position)
         elif is_right[position] and destination.is_intact(stamp, sharding.shard_nbytes):
             wanted[position] = False
         else:
             outdated.append(position)
-    budget = plan(sharding, surveyed, limit, remote=not urls.is_local(destination.url)) if wanted.any() else None
-    return _Work(sharding, ledger, wanted, outdated, surplus, budget)
+    budget = None
+    if wanted.any():
+        budget = plan_budget(sharding, surveyed, max_bytes, remote=not urls.is_local(destination.url))
+    return _ArrayUpdate(
+        sharding=sharding, ledger=ledger, wanted=wanted, outdated=outdated, surplus=surplus, budget=budget
+    )
 
 
-def _deletes_values(destination: Destination, works: Mapping[str, _Work]) -> bool:
-    """Tell whether a run would remove any shard that is not empty."""
+def _deletes_values(destination: Destination, updates: Mapping[str, _ArrayUpdate]) -> bool:
+    """Return whether a run would remove any shard that is not empty."""
     for path, shards in destination.shards.items():
-        removed = [*works[path].outdated, *works[path].surplus] if path in works else shards
+        removed = [*updates[path].outdated, *updates[path].surplus] if path in updates else shards
         if any(shards[position].size for position in removed):
             return True
     return False
 
 
-def _check_readable(readable: ReadContext, url: str, works: Mapping[str, _Work]) -> None:
-    """Decode the sources of all that is to be written. Leaving the copy as it was is worth reading them twice."""
-    reader = readable.reader.tuned(cache=ChunkCache(0))
-    for work in works.values():
-        if work.budget is None:
+def _check_readable(context: ReadContext, url: str, updates: Mapping[str, _ArrayUpdate]) -> None:
+    """Raise ReadError unless the sources of all the shards to be written can be decoded.
+
+    Leaving the copy as it was is worth reading them twice.
+    """
+    reader = context.reader.tuned(cache=ChunkCache(0))
+    for update in updates.values():
+        if update.budget is None:
             continue
-        array = work.sharding.presented.source
+        array = update.sharding.spec.source
         for piece in array.pieces:
-            keys = (slab_key(slab, work.sharding) for slab, _, _ in slabs_under(piece, work.sharding))
-            if not all(piece.shape) or not any(work.wanted[key].any() for key in keys):
+            keys = (slab_key(slab, update.sharding) for slab, _, _ in slabs_under(piece, update.sharding))
+            if not all(piece.shape) or not any(update.wanted[key].any() for key in keys):
                 continue
             try:
                 reader.read(array, piece.origin)
                 reader.check_stored(array.name, piece.source, piece.stored)
             except ReadError as error:
-                raise type(error)(
-                    f"{error} The update of {url} needs it, so nothing was changed. If the file is lost, drop it, and "
-                    f"then choose another path to keep its values in this copy, or pass {ALLOW_LOSS} to delete them."
-                ) from error
+                detail = f"The update of {url} needs the file, so nothing was changed."
+                if_lost = Remedy(
+                    "If the file is lost, drop it. Then choose another path to keep its values in this copy, or pass ",
+                    ALLOW_LOSS,
+                    " to delete them.",
+                    loses=True,
+                )
+                raise error.replace(details=[*error.details, detail], remedies=[*error.remedies, if_lost]) from error
 
 
-def _carry_out(
-    readable: ReadContext, destination: Destination, works: Mapping[str, _Work], progress: Progress
+def _apply_updates(
+    context: ReadContext, destination: Destination, updates: Mapping[str, _ArrayUpdate], progress: Progress
 ) -> Materialized:
-    nodes = documents(readable.root, {path: work.sharding.document for path, work in works.items()})
+    """Change the copy as planned, and return what was done. A copy that is up to date is not touched."""
+    nodes = documents(context.root, {path: update.sharding.document for path, update in updates.items()})
     metadata = {path: encode(node) for path, node in nodes.items()}
     changed = {
-        path: work
-        for path, work in works.items()
-        if work.budget or work.surplus or work.ledger != destination.ledgers.get(path)
+        path: update
+        for path, update in updates.items()
+        if update.budget or update.surplus or update.ledger != destination.ledgers.get(path)
     }
-    removed = destination.ledgers.keys() - works.keys()
-    total = sum(int(work.wanted.sum()) for work in works.values())
+    removed = destination.ledgers.keys() - updates.keys()
+    total = sum(int(update.wanted.sum()) for update in updates.values())
     written = 0
     nbytes = 0
 
     def count_shard(size: int) -> None:
+        """Count a finished shard of `size` bytes, and report the progress."""
         nonlocal written, nbytes
         written += 1
         nbytes += size
         progress(written, total)
 
-    if changed or removed or not destination.holds(metadata):
+    if changed or removed or not destination.has_metadata(metadata):
         with destination.taking_over():
-            _clear(destination, [path for path, _ in readable.root.walk()], changed, removed)
-            # The labels come first, so that the next run can tell what a killed one has left.
-            for path, work in sorted(changed.items(), key=lambda item: not item[1].holds_labels):
-                if work.budget:
-                    opener = partial(destination.writing_shard, path, nbytes=work.sharding.shard_nbytes)
-                    ShardWriter(work.sharding, work.budget, readable.reader, opener).write(work.wanted, count_shard)
+            _remove_outdated(destination, [path for path, _ in context.root.walk()], changed, removed)
+            # The labels come first, so that the next run can identify the values that a killed run has left.
+            for path, update in sorted(changed.items(), key=lambda item: not item[1].holds_labels):
+                if update.budget:
+                    opener = partial(destination.writing_shard, path, nbytes=update.sharding.shard_nbytes)
+                    ShardWriter(update.sharding, update.budget, context.reader, opener).write(
+                        update.wanted, count_shard
+                    )
             destination.finish(metadata)
-    return Materialized(written, sum(work.wanted.size for work in works.values()) - total, nbytes)
+    shard_count = sum(update.wanted.size for update in updates.values())
+    return Materialized(written=written, kept=shard_count - total, nbytes=nbytes)
 
 
-def _clear(destination: Destination, groups: list[str], changed: Mapping[str, _Work], removed: Collection[str]) -> None:
+def _remove_outdated(
+    destination: Destination, groups: list[str], changed: Mapping[str, _ArrayUpdate], removed: Collection[str]
+) -> None:
     """Mark the copy as unfinished, take out all that is out of date, and then write the new ledgers."""
     destination.mark_unfinished(groups, changed)
     destination.remove_arrays(removed, keeping=groups)
-    for path, work in changed.items():
-        destination.remove_shards(path, work.surplus)
-        destination.empty_shards(path, work.outdated)
+    for path, update in changed.items():
+        destination.remove_shards(path, update.surplus)
+        destination.empty_shards(path, update.outdated)
     destination.sync()
-    for work in changed.values():
-        destination.write_ledger(work.ledger)
+    for update in changed.values():
+        destination.write_ledger(update.ledger)

@@ -8,7 +8,7 @@ import numpy as np
 
 from virtualref.adapters.hierarchy import ZarrArraySpec
 from virtualref.adapters.rechunk import WHOLE, Lengths, regular_grid, whole
-from virtualref.errors import UsageError
+from virtualref.errors import Remedy, UsageError, option_name
 from virtualref.export.materialize.compressors import Compressor
 from virtualref.model.dimensions import is_index
 from virtualref.zarr_spec.codecs import Document, serializer
@@ -22,71 +22,99 @@ _STRING_BYTES = 256  # allowed for each element of variable length, with its Pyt
 
 @dataclass(frozen=True, eq=False)
 class ShardLayout:
-    """A shard is one file. Where the array is not `sharded`, that is a bare chunk."""
+    """How one array of a copy is cut into files and encoded.
 
-    presented: ZarrArraySpec
+    Attributes
+    ----------
+    spec
+        The array as the dataset has it, and as Zarr stores it.
+    chunks, shards
+        The lengths of a chunk and of a shard, in elements. A shard is one file.
+    sharded
+        Whether a file holds several chunks and an index. Otherwise each file is a bare chunk.
+    compressor
+        What compresses each chunk.
+    """
+
+    spec: ZarrArraySpec
     chunks: Shape
     shards: Shape
     sharded: bool
     compressor: Compressor
 
     @classmethod
-    def of(cls, presented: ZarrArraySpec, chunks: Lengths, shards: Lengths, compressor: Compressor) -> "ShardLayout":
-        array = presented.array
-        grid = regular_grid(array, chunks)
-        if is_index(array.name, array) or not shards.keys() & set(array.dims):
+    def of(cls, spec: ZarrArraySpec, chunks: Lengths, shards: Lengths, compressor: Compressor) -> "ShardLayout":
+        """Lay out an array with the lengths that the user has given by dimension.
+
+        Raise UsageError if a shard would not be a whole number of chunks.
+        """
+        array = spec.array
+        holds_labels = is_index(array.name, array)
+        if holds_labels or not shards.keys() & set(array.dims):
             shards = {}
-        pairs = []
-        for dim, chunk, end in zip(array.dims, grid, whole(array), strict=True):
-            if chunks.get(dim, WHOLE) != WHOLE and not is_index(array.name, array):
-                chunk = chunks[dim]  # even if the dimension is shorter for now
+        chunk_shape = []
+        shard_shape = []
+        for dim, chunk, end in zip(array.dims, regular_grid(array, chunks), whole(array), strict=True):
+            has_given_length = chunks.get(dim, WHOLE) != WHOLE
+            if has_given_length and not holds_labels:
+                chunk = chunks[dim]  # even if the dimension is still shorter than that
             shard = shards.get(dim, chunk)
             if shard == WHOLE:
                 shard = -(-end // chunk) * chunk
-            elif shard % chunk and chunks.get(dim, WHOLE) == WHOLE and chunk == end <= shard:
-                shard = chunk  # one of each covers the dimension
-            elif shard % chunk and dim not in chunks and array.role != "data":
-                chunk = shard
             elif shard % chunk:
-                raise UsageError(
-                    f"shards[{dim!r}] is {shard}, which is not a multiple of {chunk}, the length of the chunks of "
-                    f"{array.name!r} along it. Change it, or pass chunks={{{dim!r}: N}} with an N that divides it."
-                )
-            pairs.append((chunk, shard))
-        return cls(presented, tuple(c for c, _ in pairs), tuple(s for _, s in pairs), bool(shards), compressor)
+                if not has_given_length and chunk == end <= shard:
+                    shard = chunk  # one chunk in one shard covers the dimension
+                elif dim not in chunks and array.role != "data":
+                    chunk = shard
+                else:
+                    raise _indivisible_error(array.name, dim, chunk, shard)
+            chunk_shape.append(chunk)
+            shard_shape.append(shard)
+        return cls(spec, tuple(chunk_shape), tuple(shard_shape), sharded=bool(shards), compressor=compressor)
+
+    @property
+    def combined_axes(self) -> tuple[int, ...]:
+        """The axes along which the dataset's files are combined."""
+        return self.spec.source.pieces.axes
 
     @property
     def shape(self) -> Shape:
-        return self.presented.array.shape
+        """The shape of the array."""
+        return self.spec.array.shape
 
     @cached_property
     def dtype(self) -> np.dtype:
-        return zarr_dtype(self.presented.array)
+        """The type of the elements that the copy stores."""
+        return zarr_dtype(self.spec.array)
 
     @cached_property
     def counts(self) -> Shape:
-        """How many shards lie along each axis."""
+        """The number of shards along each axis."""
         return tuple(-(-end // shard) for end, shard in zip(self.shape, self.shards, strict=True))
 
     @cached_property
     def chunks_per_shard(self) -> Shape:
+        """The number of chunks in a shard along each axis."""
         return tuple(shard // chunk for shard, chunk in zip(self.shards, self.chunks, strict=True))
 
     @cached_property
     def chunk_nbytes(self) -> int:
+        """The size of a chunk before compression."""
         return math.prod(self.chunks) * element_bytes(self.dtype)
 
     @property
     def shard_nbytes(self) -> int:
-        """Before compression."""
+        """The size of a shard before compression."""
         return math.prod(self.chunks_per_shard) * self.chunk_nbytes
 
     @property
     def typesize(self) -> int:
+        """The size of an element for a compressor that shuffles. It is 1 for elements of variable length."""
         return 1 if self.dtype.hasobject else self.dtype.itemsize
 
     @cached_property
     def document(self) -> Document:
+        """The array's Zarr v3 metadata."""
         codecs = [serializer(self.dtype), *self.compressor.codecs(self.typesize)]
         if self.sharded:
             configuration = {
@@ -96,8 +124,22 @@ class ShardLayout:
                 "index_location": "end",  # so that a shard can be streamed
             }
             codecs = [{"name": "sharding_indexed", "configuration": configuration}]
-        return array_v3(self.presented.array, self.shards, codecs)
+        return array_v3(self.spec.array, self.shards, codecs)
 
 
 def element_bytes(dtype: np.dtype) -> int:
+    """Return the memory to allow for one element of a type."""
     return _STRING_BYTES if dtype.hasobject else dtype.itemsize
+
+
+def _indivisible_error(name: str, dim: str, chunk: int, shard: int) -> UsageError:
+    """Return the error for a length of shards that is not a multiple of the length of the chunks."""
+    return UsageError(
+        f"the shards have length {shard} along {dim!r}, which is not a multiple of {chunk}, "
+        f"the length of the chunks of {name!r}.",
+        facts={"option": "shards", "variable": name, "dimension": dim},
+        remedies=[
+            Remedy("Give ", option_name("shards"), f" a multiple of {chunk} for {dim!r}."),
+            Remedy("Give ", option_name("chunks"), f" a length for {dim!r} that divides {shard}."),
+        ],
+    )

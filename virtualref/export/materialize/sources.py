@@ -10,41 +10,49 @@ from virtualref.model.source import Source, Stamp
 
 
 class SourceChecker:
-    """Asks each source once, and gives all arrays the same record of it.
+    """A cache of what the sources answer, so that each is asked once and all arrays get the same record of it.
 
-    `earlier` are the records in the copy that is being updated.
+    `earlier` has the records in the copy that is being updated.
     """
 
-    def __init__(self, readable: ReadContext, earlier: Iterable[SourceRecord] = ()) -> None:
-        self._readable = readable
+    def __init__(self, context: ReadContext, earlier: Iterable[SourceRecord] = ()) -> None:
+        self._context = context
         self._tokens_when_read = {
-            origin._replace(token_when_read=""): origin.token_when_read for origin in earlier if origin.token_when_read
+            record._replace(token_when_read=""): record.token_when_read for record in earlier if record.token_when_read
         }
-        self._origins: dict[Source, SourceRecord] = {}
+        self._records: dict[Source, SourceRecord] = {}
         self.answers: dict[Source, StampOutcome] = {}
 
     def ask(self, sources: Iterable[Source]) -> None:
-        """Raise ReadError if a source has changed. One that is gone is no obstacle, as long as its shards are kept."""
-        new = [source for source in sources if source not in self.answers]
-        for source, answer in ask_sources(new, self._readable.reader, self._readable.storage).items():
+        """Ask for the stamps of sources, and raise ReadError if any has changed.
+
+        A source that is gone is no obstacle, as long as its shards are kept.
+        """
+        unasked = [source for source in sources if source not in self.answers]
+        for source, answer in ask_sources(unasked, self._context.reader, self._context.storage).items():
             if isinstance(answer, ReadError):
                 raise answer
             self.answers[source] = answer
-            self._origins.pop(source, None)  # it was recorded unasked, for values that the references hold
+            self._records.pop(source, None)  # it was recorded unasked, for values that the references hold
 
-    def origin(self, source: Source) -> SourceRecord:
-        """Return the record of a source."""
-        if source not in self._origins:
-            self._origins[source] = self._describe(source)
-        return self._origins[source]
+    def record(self, source: Source) -> SourceRecord:
+        """Return the record that the copy keeps of a source."""
+        if source not in self._records:
+            self._records[source] = self._make_record(source)
+        return self._records[source]
 
-    def _describe(self, source: Source) -> SourceRecord:
-        origin = SourceRecord(
-            recorded_url(source.url), source.stamp.size, source.stamp.token, source.checksum, source.format
+    def _make_record(self, source: Source) -> SourceRecord:
+        """Make the record of a source. If the source has not answered, what the copy knew of it is kept."""
+        record = SourceRecord(
+            url=recorded_url(source.url),
+            size=source.stamp.size,
+            token=source.stamp.token,
+            checksum=source.checksum,
+            format=source.format,
         )
         answer = self.answers.get(source)
         if not isinstance(answer, Stamp):
-            return origin._replace(token_when_read=self._tokens_when_read.get(origin, ""))
+            return record._replace(token_when_read=self._tokens_when_read.get(record, ""))
         if source.checksum or answer == source.stamp:
-            return origin
-        return origin._replace(token_when_read=answer.token)
+            return record
+        return record._replace(token_when_read=answer.token)

@@ -28,20 +28,23 @@ _QUEUED_TASKS = 128
 
 
 class _Shard:
-    """One file. It is opened for its first chunk, and takes its name once its last chunk and its index are in it."""
+    """One file being written. It is opened for its first chunk, and appears once all chunks and the index are in it."""
 
     def __init__(self, sharding: ShardLayout, position: Shape, opener: Opener) -> None:
         self._sharding = sharding
         self._open = partial(opener, position)
         axes = zip(position, sharding.chunks_per_shard, sharding.shape, sharding.chunks, strict=True)
-        self.box = tuple(range(at * n, min((at + 1) * n, -(-end // chunk))) for at, n, end, chunk in axes)
+        self.box = tuple(
+            range(index * length, min((index + 1) * length, -(-end // chunk))) for index, length, end, chunk in axes
+        )
         self.unassigned = math.prod(map(len, self.box))  # chunks that no task has been given yet
-        self.turn: Future[None] | None = None  # the task that writes before the next one may
+        self.last_task: Future[None] | None = None  # the next task must wait for this task before it writes
         self._stack = ExitStack()
         self._write: Write | None = None
         self._nbytes = 0
 
     def append(self, box: IndexBox, chunks: Sequence[Buffer]) -> None:
+        """Write the compressed chunks of a box, which come in C order, and enter them in the index."""
         if self._write is None:
             self._write = self._stack.enter_context(self._open())
             self._index = np.full((*self._sharding.chunks_per_shard, 2), _ABSENT, INDEX_DTYPE)
@@ -53,7 +56,7 @@ class _Shard:
         self._nbytes += int(sizes.sum())
 
     def finish(self, last: Future[None]) -> int:
-        """Returns the file's size."""
+        """Wait for the last task, write the index and close the file. Return the file's size."""
         last.result()
         if self._sharding.sharded and self._write is not None:
             index = CRC32C(location="end").encode(self._index.reshape(-1).view(np.uint8))
@@ -64,38 +67,44 @@ class _Shard:
         return self._nbytes
 
     def abandon(self, error: BaseException) -> None:
+        """Close the file after an error, without letting it appear."""
         with suppress(OSError):  # a full disk fails again on closing
             self._stack.__exit__(type(error), error, None)
 
 
 class ShardWriter:
-    """Writes the wanted shards of one array, each once and from start to end.
+    """The writer of one array's shards. Each shard is written once, from its start to its end.
 
-    The calling thread reads blocks, and workers compress them. A task waits for the one before it in its shard, which
-    keeps the bytes the same from run to run. That one started earlier, so it is never waiting for a thread.
+    The calling thread reads blocks, and workers compress them. A task waits for the previous task of its shard, which
+    keeps the bytes the same from run to run. That task started earlier, so it is never waiting for a thread.
     """
 
     def __init__(self, sharding: ShardLayout, budget: CopyBudget, reader: Reader, opener: Opener) -> None:
         self._sharding = sharding
         self._budget = budget
         self._opener = opener
-        self._reader = reader.tuned(cache=ChunkCache(0), threads=budget.crew.threads, requests=budget.crew.requests)
-        self._compress = sharding.compressor.function(sharding.typesize)
-        self._pool = ThreadPoolExecutor(budget.crew.workers, thread_name_prefix="virtualref-write")
+        concurrency = budget.concurrency
+        self._reader = reader.tuned(cache=ChunkCache(0), threads=concurrency.threads, requests=concurrency.requests)
+        self._compress = sharding.compressor.encoder(sharding.typesize)
+        self._pool = ThreadPoolExecutor(concurrency.workers, thread_name_prefix="virtualref-write")
         self._unfinished: dict[Shape, _Shard] = {}
         self._appending: deque[tuple[int, Future[None]]] = deque()  # with the number of the block that each holds
-        self._finishing: deque[tuple[Shape, Future[int]]] = deque()  # apart, so that syncing holds up no block
+        self._finishing: deque[tuple[Shape, Future[int]]] = (
+            deque()
+        )  # a queue of its own, so that syncing holds up no block
 
-    def write(self, wanted: np.ndarray, done: Callable[[int], None]) -> None:
-        """`done` is told the size of each finished shard, in the calling thread."""
+    def write(self, wanted: np.ndarray, on_shard: Callable[[int], None]) -> None:
+        """Write the shards for which `wanted` is true.
+
+        `on_shard` is called in the calling thread with the size of each finished shard.
+        """
         try:
             for number, block in enumerate(schedule(self._sharding, self._budget.block, wanted)):
-                while self._appending and self._appending[0][0] <= number - self._budget.blocks_held:
-                    self._appending.popleft()[1].result()
+                self._wait_for_blocks(up_to=number - self._budget.blocks_held)
                 for task in self._submit(block, wanted):
                     self._appending.append((number, task))
-                    self._collect(done, leave=_QUEUED_TASKS)
-            self._collect(done, leave=0)
+                    self._collect(on_shard, leave=_QUEUED_TASKS)
+            self._collect(on_shard, leave=0)
         except BaseException as error:
             self._pool.shutdown(cancel_futures=True)
             for shard in self._unfinished.values():
@@ -103,22 +112,40 @@ class ShardWriter:
             raise
         self._pool.shutdown()
 
-    def _collect(self, done: Callable[[int], None], *, leave: int) -> None:
-        while self._finishing and (len(self._finishing) > leave or self._finishing[0][1].done()):
-            position, task = self._finishing.popleft()
-            nbytes = task.result()
+    def _wait_for_blocks(self, *, up_to: int) -> None:
+        """Wait until the blocks with numbers up to and including `up_to` are written, which frees their memory."""
+        while self._appending:
+            number, task = self._appending[0]
+            if number > up_to:
+                break
+            self._appending.popleft()
+            task.result()
+
+    def _collect(self, on_shard: Callable[[int], None], *, leave: int) -> None:
+        """Report the shards that are finished, and wait until at most `leave` tasks are in each queue."""
+        while self._finishing:
+            position, finishing = self._finishing[0]
+            if len(self._finishing) <= leave and not finishing.done():
+                break
+            self._finishing.popleft()
+            nbytes = finishing.result()
             del self._unfinished[position]
-            done(nbytes)
+            on_shard(nbytes)
         while len(self._appending) > leave:
-            self._appending.popleft()[1].result()
+            _, appending = self._appending.popleft()
+            appending.result()
 
     def _submit(self, block: IndexBox, wanted: np.ndarray) -> Iterator[Future[None]]:
+        """Read a block, and yield each task that is started to compress and write some of its chunks."""
         sharding = self._sharding
         axes = zip(block, sharding.chunks, sharding.shape, strict=True)
         selection = tuple(range(span.start * chunk, min(span.stop * chunk, end)) for span, chunk, end in axes)
-        (values,) = self._reader.read_many([(sharding.presented.source, selection)])
-        pairs = zip(block, sharding.chunks_per_shard, strict=True)
-        for position in itertools.product(*(range(span.start // n, -(-span.stop // n)) for span, n in pairs)):
+        (values,) = self._reader.read_many([(sharding.spec.source, selection)])
+        shard_spans = [
+            range(span.start // per_shard, -(-span.stop // per_shard))
+            for span, per_shard in zip(block, sharding.chunks_per_shard, strict=True)
+        ]
+        for position in itertools.product(*shard_spans):
             if not wanted[position]:
                 continue
             if position not in self._unfinished:
@@ -126,32 +153,46 @@ class ShardWriter:
             shard = self._unfinished[position]
             part = _overlap(block, shard.box)
             for box in tiles(part, trailing_box([*map(len, part)], self._budget.task_chunks)):
-                # In a list, which the task empties: the pool keeps a task's arguments until after it is done.
+                # The pool keeps a task's arguments after it is done, so the values are in a list that the task empties.
                 held = [take(values, _within(box, block, sharding.chunks))]
-                shard.turn = self._pool.submit(self._append, held, box, shard, shard.turn)
+                shard.last_task = self._pool.submit(self._compress_and_append, held, box, shard, shard.last_task)
                 shard.unassigned -= math.prod(map(len, box))
                 if not shard.unassigned:
-                    self._finishing.append((position, self._pool.submit(shard.finish, shard.turn)))
-                yield shard.turn
+                    self._finishing.append((position, self._pool.submit(shard.finish, shard.last_task)))
+                yield shard.last_task
 
-    def _append(self, held: list[np.ndarray], box: IndexBox, shard: _Shard, turn: Future[None] | None) -> None:
+    def _compress_and_append(
+        self, held: list[np.ndarray], box: IndexBox, shard: _Shard, last_task: Future[None] | None
+    ) -> None:
+        """Compress the values in `held`, and append them to a shard once its previous task is done."""
         chunks = self._encode(held.pop())
-        if turn is not None:
-            turn.result()
+        if last_task is not None:
+            last_task.result()
         shard.append(box, chunks)
 
     def _encode(self, values: np.ndarray) -> list[Buffer]:
-        elements = self._sharding.presented.elements(values)
+        """Cut values into chunks, and return the compressed bytes of each, in C order."""
+        elements = self._sharding.spec.elements(values)
         shape = self._sharding.chunks
-        cuts = ([slice(at, at + n) for at in range(0, end, n)] for end, n in zip(values.shape, shape, strict=True))
+        cuts = (
+            [slice(index, index + length) for index in range(0, end, length)]
+            for end, length in zip(values.shape, shape, strict=True)
+        )
         return [self._compress(chunk_bytes(take(elements, key), shape)) for key in itertools.product(*cuts)]
 
 
-def _overlap(one: IndexBox, other: IndexBox) -> IndexBox:
-    return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
+def _overlap(box: IndexBox, other: IndexBox) -> IndexBox:
+    """Return the box that two boxes have in common."""
+    return tuple(
+        range(max(span.start, other_span.start), min(span.stop, other_span.stop))
+        for span, other_span in zip(box, other, strict=True)
+    )
 
 
 def _within(box: IndexBox, outer: IndexBox, scale: Sequence[int]) -> tuple[slice, ...]:
-    """Where a box of chunks lies in an array that holds `outer`, with `scale` elements for each chunk."""
+    """Return the index of a box of chunks in an array that holds `outer`, with `scale` elements to a chunk."""
     axes = zip(box, outer, scale, strict=True)
-    return tuple(slice((span.start - of.start) * n, (span.stop - of.start) * n) for span, of, n in axes)
+    return tuple(
+        slice((span.start - outer_span.start) * length, (span.stop - outer_span.start) * length)
+        for span, outer_span, length in axes
+    )

@@ -1,4 +1,4 @@
-"""A netCDF4 copy."""
+"""Writing a virtual dataset out as one real netCDF4 file."""
 
 from virtualref.export.netcdf.run import to_netcdf
 

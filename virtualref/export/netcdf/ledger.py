@@ -11,11 +11,12 @@ import zlib
 from collections.abc import Mapping
 from typing import BinaryIO
 
-from virtualref.errors import ExportError, ScanError
+from virtualref.errors import ExportError, Remedy, ScanError
 from virtualref.export.destinations import data_format_at
 from virtualref.export.materialize.comparison import groups_of
 from virtualref.export.materialize.ledger import FORMAT, Slabs, slabs_from_json, slabs_to_json
-from virtualref.export.materialize.losses import ALLOW_LOSS, Removed, Replacement, unnamed_part
+from virtualref.export.materialize.losses import Removed, Replacement, unnamed_part
+from virtualref.export.remedies import ALLOW_LOSS
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
@@ -29,7 +30,7 @@ _FOOTER = struct.Struct(f"<Q{len(_SIGNATURE)}s")  # the length of the record bef
 
 
 def append_ledger(file: BinaryIO, slabs: Mapping[str, Slabs]) -> None:
-    """Add the record to a finished file."""
+    """Append the record of each array's slabs to a finished netCDF file."""
     record = zlib.compress(dumps({path: slabs_to_json(parts) for path, parts in slabs.items()}).encode())
     file.seek(0, os.SEEK_END)
     file.write(record + _FOOTER.pack(len(record), _SIGNATURE))
@@ -44,13 +45,21 @@ def check_replaceable(replacement: Replacement, storage: Storage) -> None:
         scan = scan_file(url, storage, ScanOptions(Scope(), "raise"))
     except ScanError as error:
         raise ExportError(
-            f"cannot write {url}: it is a data file whose values cannot be checked ({error}). Nothing was changed. "
-            f"To keep it, choose another path. To replace it, pass {ALLOW_LOSS}."
+            f"cannot write {url}: it is a data file whose values cannot be checked. Nothing was changed.",
+            code="invalid-destination",
+            facts={"destination": url},
+            details=[error.cause],
+            remedies=[
+                *error.remedies,
+                Remedy("To keep the file, choose another path."),
+                Remedy("To replace it, pass ", ALLOW_LOSS, ".", loses=True),
+            ],
         ) from error
     root = Group.of_scan(scan)
     old = groups_of(root, reader_for(storage))
     removed: Removed
-    if (slabs := read_ledger(url, storage, scan.source.stamp.size)) is not None:
+    slabs = read_ledger(url, storage, scan.source.stamp.size)
+    if slabs is not None:
         removed = {path: list(parts.values()) for path, parts in slabs.items()}
     else:
         arrays = root.all_arrays().items()

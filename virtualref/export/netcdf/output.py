@@ -25,10 +25,12 @@ class GuardedFile(io.RawIOBase):
             raise self._error
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        """Move to a position in the file, and return that position."""
         self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
         return self._position
 
     def write(self, buffer: Any) -> int:
+        """Write bytes at the position. From the first failure on, they are kept in memory instead."""
         data = memoryview(buffer).cast("B")
         written = 0
         try:
@@ -43,6 +45,7 @@ class GuardedFile(io.RawIOBase):
         return len(data)
 
     def readinto(self, buffer: Any) -> int:
+        """Read bytes at the position, including any that are kept in memory. Return how many there were."""
         view = memoryview(buffer).cast("B")
         start = self._position
         stop = start + len(view)
@@ -56,6 +59,7 @@ class GuardedFile(io.RawIOBase):
         return self._position - start
 
     def truncate(self, size: int | None = None) -> int:
+        """Set the file's size, by default to the position. A failure is kept for `check`."""
         self._size = self._position if size is None else size
         try:
             os.ftruncate(self._descriptor, self._size)

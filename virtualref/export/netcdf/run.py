@@ -1,5 +1,9 @@
-"""h5netcdf lays out the file. The values go in as chunks that are read and compressed as those of a Zarr copy are."""
+"""Writing a netCDF4 copy.
 
+h5netcdf lays out the file. The values then go in as chunks, which are read and compressed like those of a Zarr copy.
+"""
+
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,21 +23,22 @@ from virtualref.adapters.rechunk import Lengths, parse_lengths, regular_grid, wh
 from virtualref.adapters.text import check_missing_text
 from virtualref.adapters.times import check_times
 from virtualref.adapters.trees import check_tree
-from virtualref.errors import ExportError, UsageError, explain, is_integer
+from virtualref.errors import ExportError, Remedy, UsageError, Wording, is_integer, option_name
 from virtualref.export.destinations import replacing_file
-from virtualref.export.materialize.budget import CopyBudget, plan
+from virtualref.export.materialize.budget import CopyBudget, plan_budget
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import Compress, Compressor
-from virtualref.export.materialize.ledger import sorted_slabs
+from virtualref.export.materialize.ledger import Slabs, sorted_slabs
 from virtualref.export.materialize.losses import Replacement
 from virtualref.export.materialize.sharding import Shape, ShardLayout, element_bytes
 from virtualref.export.materialize.sources import SourceChecker
-from virtualref.export.materialize.survey import survey
+from virtualref.export.materialize.survey import survey_array
 from virtualref.export.materialize.writer import ShardWriter, Write
 from virtualref.export.netcdf.ledger import append_ledger, check_replaceable
-from virtualref.export.netcdf.names import NON_COORDINATE, check_names, spelled, with_spelled_names
+from virtualref.export.netcdf.names import NON_COORDINATE, check_names, composed, with_composed_names
 from virtualref.export.netcdf.output import GuardedFile
 from virtualref.export.netcdf.types import NetCDFVariable
+from virtualref.export.remedies import PICK_OTHER_VARIABLES, STORAGE_OPTIONS, write_error
 from virtualref.formats.pool import Progress
 from virtualref.model.boxes import tiles
 from virtualref.model.dimensions import is_index
@@ -55,18 +60,30 @@ _HDF5_BYTES = 4 << 20  # what the library keeps for its index of the chunks
 class _Deflate(Compressor):
     """HDF5's shuffle and deflate filters."""
 
-    def function(self, itemsize: int) -> Compress:
+    def encoder(self, itemsize: int) -> Compress:
+        """Return the function that shuffles and deflates a chunk. The settings have the size of an element."""
         if not self.name:
             return lambda data: data
         shuffle = Shuffle(self.settings["typesize"])
         return lambda data: deflate.zlib_compress(shuffle.encode(data), self.settings["level"])
 
     def workspace(self, nbytes: int) -> int:
+        """Return the memory that the shuffled copy of a chunk and the compressor's tables take."""
         return nbytes + (1 << 20)
 
 
+@dataclass(frozen=True, slots=True)
+class _VariablePlan:
+    """How one variable is written."""
+
+    variable: NetCDFVariable
+    sharding: ShardLayout  # in which each shard is one HDF5 chunk
+    slabs: Slabs
+    budget: CopyBudget | None  # None for text, scalars and empty arrays, which are not chunked
+
+
 def to_netcdf(
-    readable: ReadContext,
+    context: ReadContext,
     url: str,
     storage: Storage,
     *,
@@ -77,129 +94,185 @@ def to_netcdf(
     known: KnownFiles,
     allow_loss: bool,
 ) -> None:
-    """Write a netCDF copy."""
+    """Write a netCDF4 copy of a dataset, which appears whole or not at all.
+
+    `known` has the dataset's files, in which the values of a replaced file are looked for. `References.to_netcdf`
+    describes the other options.
+    """
     if urls.is_http(url):
-        raise UsageError(f"cannot write {url}: HTTP is read-only. Choose a local file or an object store.")
+        raise UsageError(
+            f"cannot write {url}: HTTP is read-only.",
+            facts={"destination": url},
+            remedies=[Remedy("Choose a local file or an object store.")],
+        )
     if not (is_integer(complevel) and 0 <= complevel <= 9):
-        raise UsageError(f"complevel must be a whole number from 0 to 9, not {complevel!r}")
-    root = readable.root
-    limit = parse_memory(max_memory)
-    lengths = parse_lengths("chunks", chunks, readable.root)
-    check_names(root)
-    check_tree(root)
-    sources = SourceChecker(readable)
-    variables = {}
-    shardings = {}
-    budgets = {}
-    slabs = {}
-    for path, array in root.all_arrays().items():
-        check_times(array, readable.reader)
-        check_missing_text(array, readable.reader)
-        variable = variables[path] = NetCDFVariable.of(without_south_up_transform(array, root))
-        settings = {"level": complevel, "typesize": 1 if variable.dtype is str else variable.dtype.itemsize}
-        grid = _chunks(array, lengths, limit)
-        compressor = _Deflate("deflate" * bool(complevel), settings)
-        sharding = shardings[path] = ShardLayout(variable.presented, grid, grid, False, compressor)
-        surveyed = survey(sharding, sources)
-        slabs[path] = sorted_slabs(surveyed)
-        if array.shape and all(array.shape) and variable.dtype is not str:
-            budgets[path] = plan(sharding, surveyed, limit, remote=False, reserved=_HDF5_BYTES)
-    total = sum(math.prod(one.counts) for one in shardings.values())
-    done = 0
-
-    def count(output: GuardedFile, _: int) -> None:
-        nonlocal done
-        output.check()
-        done += 1
-        if progress:
-            progress(done, total)
-
+        problem = f" must be a whole number from 0 to 9, not {complevel!r}."
+        raise UsageError(Wording(option_name("complevel"), problem), facts={"option": "complevel"})
+    max_bytes = parse_memory(max_memory)
+    lengths = parse_lengths("chunks", chunks, context.root)
+    check_names(context.root)
+    check_tree(context.root)
+    plans = _plan_variables(context, lengths, complevel, max_bytes)
+    slabs = {path: plan.slabs for path, plan in plans.items()}
     try:
         if not allow_loss:
-            check_replaceable(Replacement(url, readable, known, slabs, limit), storage)
+            check_replaceable(Replacement(url, context, known, slabs, max_bytes), storage)
         with replacing_file(url, storage) as destination:
-            output = GuardedFile(destination.fileno())
-            with h5netcdf.File(output, "w") as file:
-                _define(file, root, variables, shardings)
-            with h5py.File(output, "r+", rdcc_nbytes=0) as file:
-                for path, sharding in shardings.items():
-                    _write(_dataset(file, path), sharding, budgets.get(path), readable.reader, partial(count, output))
-            output.check()
+            _write_file(GuardedFile(destination.fileno()), context, plans, progress)
             append_ledger(destination, slabs)
     except (OSError, RuntimeError) as error:
-        raise ExportError(
-            f"cannot write {url}: {explain(error)}. Check the path, the free space and storage_options."
-        ) from error
+        raise write_error(url, error, Remedy("Check the path, the free space and ", STORAGE_OPTIONS, ".")) from error
 
 
-def _chunks(array: VirtualArray, lengths: Lengths, max_memory: int) -> Shape:
-    """Those of the files, unless they are too small to compress well or too large to read a part of."""
+def _plan_variables(context: ReadContext, lengths: Lengths, complevel: int, max_bytes: int) -> dict[str, _VariablePlan]:
+    """Plan how each variable is written, by path. Raise ExportError if netCDF cannot hold any of them."""
+    sources = SourceChecker(context)
+    plans = {}
+    for path, array in context.root.all_arrays().items():
+        check_times(array, context.reader)
+        check_missing_text(array, context.reader)
+        variable = NetCDFVariable.of(without_south_up_transform(array, context.root))
+        is_text = variable.dtype is str
+        settings = {"level": complevel, "typesize": 1 if is_text else variable.dtype.itemsize}
+        compressor = _Deflate("deflate" if complevel else "", settings)
+        grid = _choose_chunks(array, lengths, max_bytes)
+        sharding = ShardLayout(variable.spec, chunks=grid, shards=grid, sharded=False, compressor=compressor)
+        survey = survey_array(sharding, sources)
+        budget = None
+        if array.shape and all(array.shape) and not is_text:
+            budget = plan_budget(sharding, survey, max_bytes, remote=False, reserved=_HDF5_BYTES)
+        plans[path] = _VariablePlan(variable, sharding, sorted_slabs(survey), budget)
+    return plans
+
+
+def _write_file(
+    output: GuardedFile, context: ReadContext, plans: Mapping[str, _VariablePlan], progress: Progress | None
+) -> None:
+    """Write the structure of the file, and then the values of each variable."""
+    total = sum(math.prod(plan.sharding.counts) for plan in plans.values())
+    written = 0
+
+    def count_chunk(_nbytes: int) -> None:
+        """Stop if a write has failed, and otherwise report the progress."""
+        nonlocal written
+        output.check()
+        written += 1
+        if progress:
+            progress(written, total)
+
+    with h5netcdf.File(output, "w") as file:
+        _define_structure(file, context.root, plans)
+    with h5py.File(output, "r+", rdcc_nbytes=0) as file:
+        for path, plan in plans.items():
+            _write_values(_find_dataset(file, path), plan.sharding, plan.budget, context.reader, count_chunk)
+    output.check()
+
+
+def _choose_chunks(array: VirtualArray, lengths: Lengths, max_memory: int) -> Shape:
+    """Return the shape of a variable's chunks.
+
+    If the user has given no length, they are those of the files, unless these are too small to compress well or too
+    large to read a part of.
+    """
     grid = regular_grid(array, lengths)
-    itemsize = max(element_bytes(array.dtype), 1)
     if lengths.keys() & set(array.dims) and not is_index(array.name, array):
         return grid
+    itemsize = max(element_bytes(array.dtype), 1)
     if math.prod(grid) * itemsize < _SMALLEST_CHUNK_BYTES:
-        return trailing_box(whole(array), max(min(max_memory // 64, 16 * _SMALLEST_CHUNK_BYTES) // itemsize, 1))
-    return trailing_box(grid, max(min(max_memory // 64, _LARGEST_CHUNK_BYTES) // itemsize, 1))
+        largest_shape = whole(array)
+        most_bytes = 16 * _SMALLEST_CHUNK_BYTES
+    else:
+        largest_shape = grid
+        most_bytes = _LARGEST_CHUNK_BYTES
+    most_elements = min(max_memory // 64, most_bytes) // itemsize
+    return trailing_box(largest_shape, max(most_elements, 1))
 
 
-def _define(
-    file: Any, root: Group, variables: Mapping[str, NetCDFVariable], shardings: Mapping[str, ShardLayout]
-) -> None:
-    sizes: dict[tuple[str, str], int] = {}
+def _define_structure(file: h5netcdf.File, root: Group, plans: Mapping[str, _VariablePlan]) -> None:
+    """Create the groups, dimensions, variables and attributes of a file, without any values."""
+    sizes: dict[tuple[str, str], int] = {}  # the dimensions that are defined, by group and name
     for path, group in root.walk():
-        node = file.create_group(spelled(path)) if path else file
-        node.attrs.update(with_spelled_names(as_attributes(group.attrs)))
-        axes = {}
-        for name, array in group.arrays.items():
-            width = variables[array.name].characters
-            axes[name] = [*zip(array.dims, array.shape, strict=True), *[(f"string{width}", width)] * bool(width)]
-        for dim, length in dict.fromkeys(axis for own in axes.values() for axis in own):
+        node = file.create_group(composed(path)) if path else file
+        node.attrs.update(with_composed_names(as_attributes(group.attrs)))
+        axes = {name: _axes_of(array, plans[array.name].variable) for name, array in group.arrays.items()}
+        for dim, length in dict.fromkeys(itertools.chain.from_iterable(axes.values())):
             if (path, dim) in sizes:
-                raise ExportError(f"cannot write netCDF: {dim!r} has two lengths in '/{path}'. Pick fewer variables.")
-            above = next((sizes[at, dim] for at in ancestors(path) if (at, dim) in sizes), None)
-            is_own = dim in group.arrays or any(array.not_in_tree for array in group.arrays.values())
-            if is_own or above != length:
-                node.dimensions[spelled(dim)] = length or None
+                raise ExportError(
+                    f"cannot write netCDF: {dim!r} has two lengths in '/{path}'.",
+                    facts={"dimension": dim},
+                    remedies=[PICK_OTHER_VARIABLES],
+                )
+            inherited = next((sizes[parent, dim] for parent in ancestors(path) if (parent, dim) in sizes), None)
+            needs_own_dim = dim in group.arrays or any(array.not_in_tree for array in group.arrays.values())
+            if needs_own_dim or inherited != length:
+                node.dimensions[composed(dim)] = length or None  # only an unlimited dimension can be empty
                 sizes[path, dim] = length
-        for name, array in sorted(group.arrays.items(), key=lambda item: item[0] not in item[1].dims):
-            variable = variables[array.name]
-            sharding = shardings[array.name]
-            options = dict[str, Any]()
-            if array.shape and all(array.shape) and variable.dtype is not str:
-                options["chunks"] = (*sharding.chunks, *[variable.characters] * bool(variable.characters))
-                if level := sharding.compressor.settings["level"]:
-                    options |= {"compression": "gzip", "compression_opts": level, "shuffle": True}
-            dtype = h5py.string_dtype() if variable.dtype is str else variable.dtype
-            dims = tuple(spelled(dim) for dim, _ in axes[name])
-            created = node.create_variable(spelled(name), dims, dtype, fillvalue=variable.fill, **options)
-            created.attrs.update(with_spelled_names(variable.attrs))
+        coordinates_first = sorted(group.arrays, key=lambda name: name not in group.arrays[name].dims)
+        for name in coordinates_first:
+            dims = [dim for dim, _ in axes[name]]
+            _define_variable(node, name, dims, plans[group.arrays[name].name])
 
 
-def _dataset(file: h5py.File, path: str) -> h5py.Dataset:
-    """A variable that has the name of a dimension, and is not its coordinate, is stored under a prefix."""
-    group, name = split_path(spelled(path))
+def _axes_of(array: VirtualArray, variable: NetCDFVariable) -> list[tuple[str, int]]:
+    """Return the name and length of each of a variable's dimensions in the file, including that of its characters."""
+    axes = list(zip(array.dims, array.shape, strict=True))
+    if variable.characters:
+        axes.append((f"string{variable.characters}", variable.characters))
+    return axes
+
+
+def _define_variable(node: h5netcdf.Group, name: str, dims: list[str], plan: _VariablePlan) -> None:
+    """Create a variable in a group, with its chunks, filters and attributes."""
+    variable = plan.variable
+    storage: dict[str, Any] = {}
+    if plan.budget is not None:
+        storage["chunks"] = plan.sharding.chunks
+        if variable.characters:
+            storage["chunks"] += (variable.characters,)
+        if level := plan.sharding.compressor.settings["level"]:
+            storage |= {"compression": "gzip", "compression_opts": level, "shuffle": True}
+    dtype = h5py.string_dtype() if variable.dtype is str else variable.dtype
+    created = node.create_variable(
+        composed(name), tuple(map(composed, dims)), dtype, fillvalue=variable.fill, **storage
+    )
+    created.attrs.update(with_composed_names(variable.attrs))
+
+
+def _find_dataset(file: h5py.File, path: str) -> h5py.Dataset:
+    """Return the HDF5 dataset of a netCDF variable.
+
+    A variable that has the name of a dimension, and is not its coordinate, is stored under a prefix.
+    """
+    group, name = split_path(composed(path))
     return file[f"/{group}"].get(NON_COORDINATE + name) or file[f"/{group}"][name]
 
 
-def _write(
-    dataset: h5py.Dataset, sharding: ShardLayout, budget: CopyBudget | None, reader: Reader, done: Callable[[int], None]
+def _write_values(
+    dataset: h5py.Dataset,
+    sharding: ShardLayout,
+    budget: CopyBudget | None,
+    reader: Reader,
+    on_chunk: Callable[[int], None],
 ) -> None:
+    """Write a variable's values, and call `on_chunk` after each chunk. Without a budget, h5py encodes them."""
     if budget is not None:
         opener = partial(_chunk_writer, dataset, sharding.chunks)
-        ShardWriter(sharding, budget, reader, opener).write(np.ones(sharding.counts, bool), done)
+        ShardWriter(sharding, budget, reader, opener).write(np.ones(sharding.counts, bool), on_chunk)
         return
-    presented = sharding.presented
+    spec = sharding.spec
     reader = reader.tuned(cache=ChunkCache(0))
     for box in tiles(everything(sharding.shape), sharding.chunks):  # text and single values, which have no filters
-        values = presented.read(reader, box)
+        values = spec.read(reader, box)
         if dataset.ndim > values.ndim:
             values = values.reshape(-1).view("S1")
         dataset[tuple(map(as_key, box))] = values.astype(object) if values.dtype.kind == "U" else values
-        done(0)
+        on_chunk(0)
 
 
 @contextmanager
 def _chunk_writer(dataset: h5py.Dataset, chunks: Shape, position: Shape) -> Iterator[Write]:
-    corner = [at * length for at, length in zip(position, chunks, strict=True)]
-    yield partial(dataset.id.write_direct_chunk, (*corner, 0)[: dataset.ndim])
+    """Yield the function that stores the compressed bytes of the chunk at a position in the grid."""
+    corner = [index * length for index, length in zip(position, chunks, strict=True)]
+    if dataset.ndim > len(corner):  # it has a last axis of characters
+        corner.append(0)
+    yield partial(dataset.id.write_direct_chunk, tuple(corner))
