@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from virtualref.errors import Remedy, UsageError, Wording, options
 from virtualref.model.labels import in_utc
@@ -47,8 +47,9 @@ class DateMatch(NamedTuple):
         """The date, or the time from the first date to the second."""
         if len(self.dates) == 1:
             return self.dates[0]
-        span: dt.timedelta = in_utc(self.dates[-1]) - in_utc(self.dates[0])
-        return span
+        start = cast(dt.datetime, in_utc(self.dates[0]))
+        end = cast(dt.datetime, in_utc(self.dates[-1]))
+        return end - start
 
 
 def find_in_url(url: str, pattern: str) -> DateMatch | None:
