@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from virtualref.adapters.text import check_filled_bytes, check_missing_text, read_or_drop
+from virtualref.adapters.remedies import read_or_drop
+from virtualref.adapters.text import check_filled_bytes, check_missing_text
 from virtualref.adapters.times import check_times
 from virtualref.adapters.trees import check_tree
 from virtualref.errors import ExportError, Remedy, option_name

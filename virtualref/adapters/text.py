@@ -5,23 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from virtualref.errors import ExportError, ReadError, Remedy, Wording, options
+from virtualref.adapters.remedies import BY_PICKING, read_or_drop
+from virtualref.errors import ExportError, ReadError, Remedy, options
 from virtualref.model.grid import trailing_box
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader, SparseError
 from virtualref.zarr_spec.elements import MISSING_TEXT, missing_element
 
 _STRINGS_AT_ONCE = 1 << 20
-# How a user makes a view of some of the variables.
-BY_PICKING = Wording.either(python="with references[[...]]", command="with --variables")
-
-
-def read_or_drop(path: str) -> list[Remedy]:
-    """Return the remedies for a variable that xarray can read from the dataset, but not from an export of it."""
-    return [
-        Remedy("Read it with to_xarray()."),
-        Remedy("Leave it out with ", options(drop_variables=[path]), ".", loses=True),
-    ]
 
 
 def check_missing_text(array: VirtualArray, reader: Reader) -> None:

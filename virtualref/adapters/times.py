@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from virtualref.adapters.text import read_or_drop
+from virtualref.adapters.remedies import read_or_drop
 from virtualref.errors import ExportError, ReadError, Remedy, Wording, explain
 from virtualref.model.cf import CommonType, calendar_of, decode, known_times
 from virtualref.model.layout import Encoding, has_time_units

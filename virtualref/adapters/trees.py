@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from virtualref.adapters.text import BY_PICKING
+from virtualref.adapters.remedies import BY_PICKING
 from virtualref.errors import ExportError, Remedy, options
 from virtualref.model.dimensions import is_index
 from virtualref.model.stored import ancestors, join_path, split_path

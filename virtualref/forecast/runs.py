@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.adapters.text import BY_PICKING
+from virtualref.adapters.remedies import BY_PICKING
 from virtualref.errors import Remedy, SelectionError, UsageError, Wording, command, listed, option_name, options
 from virtualref.forecast.leads import from_durations, from_valid_times
 from virtualref.formats.preparation import VALID_TIME

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from virtualref.adapters.text import BY_PICKING
+from virtualref.adapters.remedies import BY_PICKING
 from virtualref.adapters.times import time_encodings
 from virtualref.errors import Remedy, SelectionError, UsageError, Wording, option_name, options
 from virtualref.forecast.completeness import field_dims, fields_by_release, is_partial, without_repeated_fields
