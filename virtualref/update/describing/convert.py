@@ -108,7 +108,7 @@ def _collecting_error(url: str, errors: dict[str, VirtualRefError]) -> Iterator[
         errors[url] = CombineError(
             Wording(f"cannot combine {url}: ", explain(error), f" ({kind})."),
             code="undecodable-values",
-            facts={"url": url, "reason": kind},
+            facts={"url": url, "reason": explain(error)},
             remedies=remedies_of(error) or [Remedy("Correct the file, or leave it out.")],
         )
         errors[url].__cause__ = error

@@ -185,7 +185,7 @@ def _naming_variable(source: Source, path: str, array: StoredArray) -> Iterator[
         raise CombineError(
             Wording(f"cannot combine {path!r} of {source.url}: ", reason, "."),
             code=code,
-            facts={"url": source.url, "variable": path},
+            facts={"url": source.url, "variable": path, "reason": explain(error)},
             remedies=[*remedies_of(error), Remedy("Correct the file."), leave_out(path)],
         ) from error
 

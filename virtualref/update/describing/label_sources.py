@@ -30,7 +30,7 @@ def missing_label_error(url: str, rule: LabelRule, reason: str, *remedies: Remed
     return CombineError(
         Wording(f"cannot place {url} by ", options(label=str(rule)), ": ", reason, "."),
         code="missing-label",
-        facts={"url": url, "option": "label", "label": str(rule)},
+        facts={"url": url, "option": "label", "label": str(rule), "reason": reason},
         remedies=[*remedies, Remedy("Correct the label."), Remedy("Leave this file out.", loses=True)],
     )
 
@@ -77,7 +77,7 @@ def single_label(url: str, origin: str, value: Any) -> Labels:
         raise CombineError(
             Wording(f"cannot place {url}: {origin} cannot be a label, as ", explain(error), "."),
             code="invalid-label",
-            facts={"url": url},
+            facts={"url": url, "reason": explain(error)},
             remedies=[OTHER_LABEL],
         ) from error
 
@@ -110,7 +110,7 @@ def read_labels(scan: Scan, dim: str, path: str, array: StoredArray, reader: Rea
         raise CombineError(
             Wording(f"cannot place {url}: {array.dataset!r} cannot be its label, as ", explain(error), "."),
             code="invalid-label",
-            facts={"url": url, "variable": array.dataset},
+            facts={"url": url, "variable": array.dataset, "reason": explain(error)},
             remedies=[Remedy("Correct the file."), OTHER_LABEL],
         ) from error
     stored = None if keys.dtype == object else raw.astype(decoded.stored)

@@ -67,13 +67,7 @@ def find_labels(scan: Scan, dim: str, settings: Settings, reader: Reader) -> Lab
             facts={"url": url, "dimension": dim, "found": len(labels.keys), "expected": length or 1},
             remedies=[Remedy(f'Label it by a variable along {dim!r} ("var:NAME").'), _keep_order(settings, dim)],
         )
-    if reason := _why_not_distinct(dim, labels):
-        raise CombineError(
-            f"cannot place {url}: {reason}.",
-            code="invalid-label",
-            facts={"url": url, "dimension": dim},
-            remedies=[Remedy("Correct the file."), _keep_order(settings, dim)],
-        )
+    _check_distinct(url, dim, labels, settings)
     if labels.variable:
         _check_groups_agree(scan, dim, reader)
     return labels
@@ -89,19 +83,27 @@ def _keep_order(settings: Settings, dim: str) -> Remedy:
     return use_label(settings, dim, "index", "for the order given")
 
 
-def _why_not_distinct(dim: str, labels: Labels) -> str:
-    """Return a clause about a label that is missing or repeated, or "" if there is none."""
+def _check_distinct(url: str, dim: str, labels: Labels, settings: Settings) -> None:
+    """Raise CombineError if one of a file's labels is missing or repeated."""
+
+    def error(reason: str, clause: str) -> CombineError:
+        return CombineError(
+            f"cannot place {url}: {clause}.",
+            code="invalid-label",
+            facts={"url": url, "dimension": dim, "reason": reason},
+            remedies=[Remedy("Correct the file."), _keep_order(settings, dim)],
+        )
+
     keys = labels.keys
     if labels.type is not None and labels.type.time_units is not None:
         if (keys == NAT).any():
-            return f"one of its {dim!r} labels is missing (NaT)"
+            raise error("missing", f"one of its {dim!r} labels is missing (NaT)")
     elif (keys != keys).any():
-        return f"one of its {dim!r} labels is missing (NaN)"
+        raise error("missing", f"one of its {dim!r} labels is missing (NaN)")
     if len(keys) > 1:
         distinct, counts = np.unique(keys, return_counts=True)
         if counts.max() > 1:
-            return f"it has {dim}={format_key(distinct[counts.argmax()], labels.type)} twice"
-    return ""
+            raise error("repeated", f"it has {dim}={format_key(distinct[counts.argmax()], labels.type)} twice")
 
 
 def _check_groups_agree(scan: Scan, dim: str, reader: Reader) -> None:

@@ -184,7 +184,7 @@ class Import:
             details.append("They may be of another group.")
         error = ReferencesMismatch(
             disagreement(url, self.origin, reason, age),
-            facts={"url": url},
+            facts={"url": url, "reason": reason},
             details=details,
             remedies=[self.remedy, *remedies],
         )
