@@ -287,7 +287,7 @@ def test_a_record_whose_labels_are_not_the_files_is_refused_until_forced():
     path = day(0)
     catalog = vr.Catalog("c.vref")
     catalog.append(unscanned(kerchunked([path], coo_map={"time": [10]})), dim="time")
-    with pytest.raises(vr.ScanError, match=r"0\.nc.*'time' has other values.*force=True"):
+    with raises("references-differ", r"0\.nc.*'time' has other values.*force=True", kind=vr.ScanError):
         catalog.append(path)
     catalog.append(path, force=True)
     xr.testing.assert_equal(catalog.load().to_xarray(), oracle([path]))

@@ -103,6 +103,7 @@ def substitute(text: str, values: Mapping[str, Any]) -> str:
     """
 
     def value(match: re.Match[str]) -> str:
+        """Return the value of one placeholder."""
         name = match[1].strip()
         if name not in values or "{{" in str(values[name]):
             raise ValueError(f"{match[0]} is not the name of a plain template, and expressions are never evaluated")

@@ -114,7 +114,7 @@ class ScannedFiles:
 
 
 def value_shape(array: StoredArray) -> tuple[int, ...]:
-    """Return the shape of an array's values. In an array of characters, the last axis only spells each value."""
+    """Return the shape of an array's values. In an array of characters, the last axis runs within each value."""
     return array.kept_shape[:-1] if array.layout.dtype == "S1" else array.kept_shape
 
 

@@ -199,7 +199,7 @@ class NameDates:
         """Return as a rival the first date that follows `date` in the name but cannot be the time of its processing."""
         following = [other for other in self._neighbours(date) if other.place.start < date.place.start]
         earlier = [other for other in following if _is_later(date, other) and not other.is_only_a_year]
-        if date.reading.pattern == "%Y%m":  # six digits may be any number, and only a month's own days bear them out
+        if date.reading.pattern == "%Y%m":  # six digits may be any number, and only a month's own days confirm them
             days = [other for other in following if other.has_a_day and not _is_processing_word(other.place.word)]
             earlier += [other for other in days if not _is_soon_after(other.guess, date.guess)]
         return [
