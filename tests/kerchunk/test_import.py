@@ -47,7 +47,7 @@ def served(references, tmp_path, http):
 
 def test_a_data_file_is_scanned_by_the_engine_but_not_by_load(tmp_path, files):
     for path in (files[0], shutil.copy(files[0], tmp_path / "no_suffix")):
-        with pytest.raises(vr.ScanError, match=r"vr\.scan"):
+        with pytest.raises(vr.ScanError, match=r"virtualref\.scan"):
             vr.load(path)
         xr.testing.assert_identical(xr.open_dataset(path, engine="virtualref"), opened(files[0]))
 
@@ -60,7 +60,7 @@ def test_a_missing_path_says_so(tmp_path, http, name):
 
 
 def test_a_folder_that_is_no_catalog_says_so(tmp_path, files):
-    with pytest.raises(vr.CatalogError, match=r"folder is neither.*vr\.combine"):
+    with raises("no-catalog", r"folder is neither.*virtualref\.combine", kind=vr.CatalogError):
         vr.load(tmp_path / "data")
 
 

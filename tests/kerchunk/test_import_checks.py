@@ -202,7 +202,7 @@ def test_an_edit_that_contradicts_the_files_is_made_with_set_attrs(route):
 def test_kerchunks_one_packing_for_all_files_is_refused_or_mended():
     paths = [day(number, scale_factor=number + 1.0) for number in range(3)]
     references = saved(kerchunked(paths))
-    with raises("references-differ", r"1\.nc.*scale_factor.*vr\.combine", kind=vr.StaleSourceError):
+    with raises("references-differ", r"1\.nc.*scale_factor.*virtualref\.combine", kind=vr.StaleSourceError):
         vr.load(references).to_xarray().a[1].load()
     for mended in (vr.combine(references), vr.load(references).append(paths), in_catalog(references)):
         xr.testing.assert_equal(mended.to_xarray(), oracle(paths))

@@ -70,7 +70,7 @@ def test_attributes_that_kerchunk_took_from_the_first_file_are_refused(drift):
     references = saved(kerchunked(paths))
     for dataset in (vr.load(references).to_xarray(), xr.open_dataset(references, engine="virtualref", chunks={})):
         assert dataset.a[2, 0] == 3
-        with raises("references-differ", r"1\.nc does not match.*vr\.combine", kind=vr.StaleSourceError):
+        with raises("references-differ", r"1\.nc does not match.*virtualref\.combine", kind=vr.StaleSourceError):
             dataset.a.load()
 
 

@@ -35,7 +35,7 @@ from virtualref.storage import Storage
 
 _USE_THE_FILES = Remedy(
     "Pass the data files to ",
-    Wording.either(python="`vr.combine` or `Catalog.append`", command="`virtualref append`"),
+    Wording.either(python="`virtualref.combine` or `Catalog.append`", command="`virtualref append`"),
     ".",
 )
 
