@@ -13,6 +13,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.catalog.make_stored import PREFIX, RELEASED_FORMATS, STORED, make
+from tests.support.errors import raises
 from tests.support.files import concatenated, forecast, write
 from tests.support.small import editing, touch
 from virtualref.storage import Storage
@@ -87,7 +88,13 @@ def test_a_file_that_changes_under_an_old_drop_is_refused_until_the_user_says(re
     catalog, archive = released
     with editing(archive / "a.nc") as file:
         file.history = "checked"
-    with pytest.raises(vr.CombineError, match=r"cannot tell whether .*a\.nc.*drop --sources.*--force"):
+    with raises(
+        "cannot-compare",
+        r"cannot tell whether .*a\.nc",
+        r"sources of `Catalog\.drop`",
+        "force=True",
+        kind=vr.CombineError,
+    ):
         catalog.append(archive)
     if remedy == "force":
         catalog.append(archive / "a.nc", force=True)

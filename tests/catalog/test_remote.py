@@ -13,6 +13,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support.catalogs import assert_holds, correction, releases, snapshot, upload
+from tests.support.errors import raises
 from tests.support.files import concatenated
 from tests.support.servers import FileServer, S3Proxy
 from virtualref.errors import UsageError
@@ -196,7 +197,7 @@ def test_a_page_that_lacks_a_held_file_is_no_listing(catalog, http, arrive, data
     os.rename(data / "fc_000.nc", data / "gone")
     assert "1 file of the dataset is gone" in catalog.append(pattern).notices[0]
     http.distort = lambda status, headers, body: (status, headers, body.replace(b'href="fc_001.nc"', b'href="a.txt"'))
-    with pytest.raises(vr.ScanError, match=r"does not link to \S*fc_001\.nc.*no listing"):
+    with raises("listing-failed", r"does not link to \S*fc_001\.nc.*no listing", kind=vr.ScanError):
         catalog.append(pattern)
 
 
@@ -209,7 +210,7 @@ def test_a_remote_catalog_gets_no_headers_sent_to_another_server(catalog, http, 
         assert getattr(vr.Catalog(url), command)().ok
         check = getattr(vr.Catalog(url, storage_options={"http": {"headers": {"X-Key": "mine"}}}), command)
         other.requests.clear()
-        with pytest.raises(vr.CatalogError, match="--allow"):
+        with raises("untrusted-location", "allow=", kind=vr.CatalogError):
             check()
         assert not other.requests
         assert check(allow=other.url).ok

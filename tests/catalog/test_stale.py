@@ -10,6 +10,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support.catalogs import HOUR, age, assert_holds, correction, upload
+from tests.support.errors import raises
 from tests.support.files import forecast, opened, write
 from virtualref.formats import recheck
 
@@ -52,7 +53,7 @@ def edit_attribute(path):
 def test_a_changed_source_is_an_error_for_its_own_part_only(opening, change):
     dataset, paths = opening
     change(paths[1])
-    with pytest.raises(vr.StaleSourceError, match=r"fc_001\.nc.*Append it again"):
+    with raises("stale-source", r"fc_001\.nc.*Append it again", kind=vr.StaleSourceError):
         dataset["t2m"][POINT].load()
     xr.testing.assert_equal(dataset.isel(release=[0]), forecast(0))
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import virtualref as vr
 from tests.support import drifts, stock
 from tests.support.drifts import DRIFTS, expected_dataset
+from tests.support.errors import advised_settings
 from tests.support.files import forecast, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
@@ -58,7 +59,7 @@ def test_one_drift_combines(tmp_path, name, order):
 
 
 @pytest.mark.parametrize("name", REFUSED)
-def test_one_drift_is_refused_with_a_way_out(tmp_path, name):
+def test_one_drift_is_rejected_with_remedies_that_work(tmp_path, name):
     paths, catalog = DRIFTS[name].write(tmp_path), vr.Catalog(tmp_path / "catalog")
     catalog.append(paths[:2])
     for attempt in (lambda: vr.combine(paths), lambda: catalog.append(paths)):
@@ -70,12 +71,13 @@ def test_one_drift_is_refused_with_a_way_out(tmp_path, name):
     xr.testing.assert_identical(catalog.load().to_xarray(), expected_dataset(paths[:2]))
     assert paths[2] in vr.diff(paths).refused
 
-    ways_out = re.findall(r"""(\w+)=(?:\['(\w+)'\]|"(replace|skip)")""", message)
-    assert ways_out or name == "calendar"
-    for number, (option, listed, choice) in enumerate(ways_out):
+    remedies = advised_settings(caught.value)
+    assert remedies
+    for number, remedy in enumerate(remedies):
         old = vr.Catalog(tmp_path / f"old{number}")
-        old.append(paths[:2])
-        result = old.append(paths, **{option: choice or [listed]})
+        needs_new_catalog = "label" in remedy or "dim" in remedy
+        old.append(paths[:2], **(remedy if needs_new_catalog else {}))
+        result = old.append(paths, **remedy)
         assert len(result.added + result.replaced + result.skipped) == 2
         assert old.load().to_xarray().load().sizes["release"] >= 3
 

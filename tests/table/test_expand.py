@@ -7,6 +7,7 @@ import xarray as xr
 import virtualref as vr
 from tests.life import routes
 from tests.support import stock
+from tests.support.errors import advised_settings, raises
 from tests.support.small import values, write
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
@@ -53,8 +54,9 @@ def test_identical_does_not_cover_a_ragged_dimension(name):
         write(f"{number}.nc", None, {"v": ("year", np.float64(years))}, {name: ("year", years)})
     settings = {"dim": "member", "label": "index", "identical": name}
     assert values(vr.combine(["0.nc", "2.nc"], ragged="year", **settings), name) == [1950, 1951, 1952]
-    with pytest.raises(vr.CombineError, match=rf"1970.*1\.nc.*expand=\['{name}'\].*ragged"):
+    with raises("values-differ", r"1970.*1\.nc.*ragged", kind=vr.CombineError) as caught:
         vr.combine("*.nc", ragged="year", **settings)
+    assert advised_settings(caught.value) == [{"expand": [name]}]
     catalog = vr.Catalog("c.vref")
     catalog.append(["0.nc", "1.nc"], **settings)
     with pytest.raises(vr.CombineError, match="1970"):

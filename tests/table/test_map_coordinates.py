@@ -12,6 +12,7 @@ import virtualref as vr
 from tests.catalog.make_stored import PREFIX, STORED
 from tests.catalog.stored_kinds import LAMBERT
 from tests.support import grib
+from tests.support.errors import raises
 from tests.support.grib_grids import COLUMNS, ROWS, first_point, on_grid
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -115,7 +116,7 @@ def test_a_rounded_first_point_lets_no_level_drift():
 
 def test_the_advice_for_another_pole_keeps_each_files_places():
     paths = [day_file(0, "rotated"), day_file(1, "rotated", latitudeOfSouthernPoleInDegrees=-30.0)]
-    with pytest.raises(vr.CombineError, match=r"expand=\['latitude', 'longitude'\].*to lose nothing"):
+    with raises("files-differ", r"expand=\['latitude', 'longitude'\][^\n]*lose nothing", kind=vr.CombineError):
         vr.combine(paths, dim="time")
     dataset = vr.combine(paths, dim="time", expand=PLACES).to_xarray(decode_coords="all")
     assert_has_no_map(dataset)

@@ -15,6 +15,7 @@ from rasterio.transform import Affine
 from rasterio.vrt import WarpedVRT
 
 import virtualref as vr
+from tests.support.errors import advised_settings, raises
 from tests.support.mosaics import Grid, assert_placed, write_tile
 from tests.support.tiff import TILED, UTM, by_rioxarray, write_tiff
 from virtualref.update.history.hashing import ValueHasher
@@ -233,7 +234,7 @@ def test_what_describes_a_whole_tile_is_not_advised_for_every_pixel(tmp_path):
         variables = {"band_data": (("lat", "lon"), image(2, 3, number)), "corner": f"tile {number}"}
         coordinates = {"lat": [0.0, 1], "lon": 3.0 * number + np.arange(3)}
         xr.Dataset(variables, coordinates).to_netcdf(tmp_path / f"{number}.nc")
-    with pytest.raises(vr.CombineError, match=r"its tile as a whole.*Pass drop_variables=\['corner'\]"):
+    with raises("values-differ", r"its tile as a whole.*Pass drop_variables=\['corner'\]", kind=vr.CombineError):
         vr.combine(tmp_path, dim=["lat", "lon"], workers=1)
     found = vr.combine(tmp_path, dim=["lat", "lon"], drop_variables=["corner"], workers=1)
     np.testing.assert_array_equal(shown(found), np.hstack([image(2, 3, 0), image(2, 3, 1)]))
@@ -328,9 +329,9 @@ def test_tiles_with_their_bands_in_another_order_are_matched_by_name(tmp_path):
         values = np.stack([bands[name][:, left : left + 3] for name in names])
         transform = UTM * Affine.translation(left, 0)
         write_tiff(tmp_path / f"{left}.tif", values, transform=transform, bands={"descriptions": names})
-    advice = "dim=['y', 'x', 'band'] (--dim y,x,band) and label={'band': 'var:band_name'}"
-    with pytest.raises(vr.CombineError, match=re.escape(advice)):
+    with raises("values-differ", "'band_name'", kind=vr.CombineError) as caught:
         vr.combine(tmp_path, **MOSAIC)
+    assert advised_settings(caught.value)[0] == {"dim": ["y", "x", "band"], "label": {"band": "var:band_name"}}
     mosaic = vr.combine(tmp_path, dim=["y", "x", "band"], label={"band": "var:band_name"}, workers=1).to_xarray()
     for name, values in bands.items():
         np.testing.assert_array_equal(mosaic["band_data"].sel(band=name), values[::-1])

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.files import CORPUS, START, concatenated, forecast, needs_corpus, opened, release_file, write
 
 SERIES = json.loads((CORPUS / "series/series.json").read_text()) if CORPUS.is_dir() else []
@@ -223,7 +224,7 @@ def test_a_promotion_that_would_lose_a_value_is_refused(tmp_path, order, other):
         write(forecast(0).assign(id=("release", [2**53 + 1])), tmp_path / "a.nc"),
         write(forecast(1).assign(other), tmp_path / "b.nc"),
     ]
-    with pytest.raises(vr.CombineError, match=r"'id'.*b\.nc.*a\.nc.*9007199254740993.*drop_variables"):
+    with raises("lossy-conversion", r"'id'.*b\.nc.*a\.nc.*9007199254740993.*drop_variables", kind=vr.CombineError):
         vr.combine(paths[order[0]]).append(paths[order[1]])
 
 
@@ -238,7 +239,7 @@ def test_a_promotion_that_would_lose_a_value_is_refused(tmp_path, order, other):
 )
 def test_incompatible_dimensions_or_types_are_refused(tmp_path, edit, message):
     paths = [release_file(tmp_path, 0), write(edit(forecast(1)), tmp_path / "other.nc")]
-    with pytest.raises(vr.CombineError, match=f"'t2m'.*{message}"):
+    with raises("structure-differs", f"'t2m'.*{message}", kind=vr.CombineError):
         vr.combine(paths)
 
 

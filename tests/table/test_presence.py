@@ -156,7 +156,9 @@ def runs(path, written, *, days=(0, 1), steps=(0, 6, 12), fill=np.nan):
 def test_a_correction_takes_away_no_field_for_which_it_has_nothing(order, fill):
     held = [(0, 0), (0, 6), (0, 12), (1, 0), (1, 6)]
     paths = [runs(1, held, fill=fill), runs(2, [*held[:-1], (1, 12)], fill=fill, **order)]
-    with pytest.raises(vr.CombineError, match=r"1\.nc by that of .*2\.nc, which lacks it at step=6.*--dim time,step"):
+    with pytest.raises(
+        vr.CombineError, match=r"(?s)1\.nc by that of .*2\.nc, which lacks it at step=6.*dim=\['time', 'step'\]"
+    ):
         vr.combine(paths, dim="time", on_conflict="replace")
     merged = vr.combine(paths, dim=["time", "step"], on_conflict="replace").to_xarray()
     assert merged["v"][..., 0, 0].values.tolist() == [[2, 2, 2], [2, 1, 2]]

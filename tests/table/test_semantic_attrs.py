@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import editing, values, write
 from virtualref.model.cf import DecodedType
 
@@ -231,7 +232,7 @@ def test_records_without_a_quantity_have_the_first_files(as_format_2):
 
 def test_units_that_an_earlier_suggest_set_hide_no_change(as_format_2):
     catalog = as_format_2([described(0, units="K"), described(1, units="kelvin")], set_attrs={"v": {"units": "K"}})
-    with pytest.raises(vr.CombineError, match=r"'degC'.*replaced_units"):
+    with raises("attribute-differs", r"'degC'.*replaced_units", kind=vr.CombineError):
         catalog.append(described(2, units="degC"))
     catalog.append(described(3, units="degK"))
     assert values(catalog) == [0, 1, 3]
