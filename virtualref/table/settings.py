@@ -126,7 +126,7 @@ class Settings(Mapping[str, Any]):
         """
         steps = Preparation.of(given)
         self._check_steps_agree(steps)
-        additions = steps.steps()
+        additions = {step: getattr(steps, step) for step in STEPS}
         additions |= {name: given.get(name) for name in LISTS}
         additions["tolerance"] = parse_tolerance(given.get("tolerance"))
         changes = merge_keywords({name: getattr(self, name) for name in additions}, additions)
