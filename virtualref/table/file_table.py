@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 
@@ -338,9 +338,6 @@ class FileTable:
         if "common" in storage_classes:
             columns["common"] = [self._ledger.blobs[number] for number in columns["common"]]
         return {name: columns[name] for name in storage_classes}
-
-
-Table = TypeVar("Table", bound=FileTable)
 
 
 def first_of_each(files: Ints, by_file: np.ndarray) -> Ints:

@@ -86,16 +86,6 @@ def parse_text(text: str) -> int | dt.datetime | str:
     return text
 
 
-def show(key: Any, decoded: DecodedType | None) -> str:
-    """A key as the user knows it."""
-    if decoded is None or decoded.time_units is None:
-        return repr(str(key)) if isinstance(key, str) else str(key)
-    time = decoded.time_units.finest.times(np.array([key], np.int64))[0]
-    if isinstance(time, np.timedelta64):
-        return str(time.astype("m8[us]").item())
-    return re.sub(r"\.0+$", "", str(time) if isinstance(time, np.datetime64) else time.isoformat())
-
-
 def from_times(times: np.ndarray, calendar: str) -> Labels:
     """Make labels from decoded dates or durations. Raise ValueError if one is NaT or cannot be counted exactly."""
     if times.dtype.kind in "mM":
