@@ -9,6 +9,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import raises
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 WRITERS = ["materialize", "to_netcdf", "to_json", "to_parquet"]
@@ -31,7 +32,7 @@ def reversed_above(tmp_path):
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_tree_that_the_engine_refuses_is_not_written(reversed_above, tmp_path, writer):
-    with pytest.raises(vr.ExportError, match=r"'g/v'.*1\.nc.*group='g'"):
+    with raises("inexact-export", r"'g/v'.*1\.nc", 'group="g"', kind=vr.ExportError):
         getattr(vr.combine(reversed_above, dim="time"), writer)(tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
@@ -63,7 +64,7 @@ def test_byte_strings_that_zarr_v3_would_not_mask_are_refused(tmp_path):
             file.createVariable("flag", "S1", ("time",), fill_value=b"-")[:] = np.array(flags)
     filled = vr.scan(tmp_path / "filled.nc")
     for present in (filled.to_store, lambda: filled.to_dict(zarr_format=3)):
-        with pytest.raises(vr.ExportError, match=r"'flag'.*set_attrs"):
+        with raises("inexact-export", r"'flag'.*set_attrs", kind=vr.ExportError):
             present()
     xr.testing.assert_equal(stock.open_dataset(filled.to_dict()), xr.load_dataset(tmp_path / "filled.nc"))
     as_stored = vr.combine(tmp_path / "filled.nc", dim="time", set_attrs={"flag": {"_FillValue": None}})

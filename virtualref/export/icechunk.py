@@ -165,6 +165,7 @@ def _write(export: Export, checksums: Checksums, session: Any, *, owns_all_nodes
     documents = {key: _icechunk_document(key, document) for key, document in export.documents()}
 
     async def write() -> None:
+        """Delete what is outdated, and then write the metadata and the chunks."""
         store = session.store
         await _delete_outdated(store, "", export, owns_all_nodes)
         for key, document in documents.items():

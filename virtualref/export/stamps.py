@@ -26,6 +26,7 @@ def ask_sources(sources: Iterable[Source], reader: Reader, storage: Storage) -> 
         by_url[source.url].append(source)
 
     def ask(url: str) -> None:
+        """Record the answer of each source at one URL."""
         for source in by_url[url]:
             try:
                 answers[source] = reader.current_stamp(source)
