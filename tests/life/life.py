@@ -471,6 +471,7 @@ class Life(Checks):
             criterion, value = "older_than", pd.Timestamp.now("UTC").tz_localize(None) - label + pd.Timedelta("12h")
             first = min(first, with_data[-1])
         self.log.append(f"  drop {criterion}={value}")
+        before = self.model
         self.model = self.model.copy()
         if criterion == "missing":
             self.model.drop_missing(self.disk)
@@ -486,7 +487,15 @@ class Life(Checks):
             with pytest.raises(vr.CombineError, match="tolerance"):
                 self.catalog.drop(**{criterion: value})
             raise Undecided from None
-        change = self.catalog.drop(**{criterion: value})
+        try:
+            change = self.catalog.drop(**{criterion: value})
+        except vr.UsageError as error:
+            # A variable that lies only along the members would leave with the last time of one of its files.
+            assert criterion == "labels" and error.code == "would-lose-data", error
+            dims = before.dataset()[error.facts["variable"]].dims
+            assert "member" in dims and "time" not in dims, error
+            assert len(self.catalog.history()) == len(self.versions)
+            raise Undecided from None
         self.tally["restored"] += len(change.restored)
         self.commit(change.version)
 

@@ -1,5 +1,6 @@
 """After any history of its files, under any settings, a catalog equals a plain xarray model of it."""
 
+import random
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -27,7 +28,8 @@ from virtualref.update.scanning import spool
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
-thorough = pytest.mark.skipif(LIVES < 100, reason="it runs with --hypothesis-profile=thorough")
+CONTEST = ["deliver", "deliver_late", "contest", "contest"]  # the steps of a life in which files contest their labels
+FIRST_CONTEST = 1000  # the seed of the first such life
 
 
 @contextmanager
@@ -74,12 +76,24 @@ def test_lives(tmp_path, batch):
     assert sum(tally[route.__name__] for route in routes.EXPORTS) > 3, tally
 
 
-def live_in_contest(folder, lives=LIVES):
-    return live(folder, range(1000, 1000 + lives // 10), steps=["deliver", "deliver_late", "contest", "contest"])
+def test_lives_from_the_seed(tmp_path, request):
+    """With --hypothesis-seed, these are lives that no earlier run has tried. Each is checked after every step."""
+    option = request.config.getoption("hypothesis_seed")
+    if option is None:
+        live(tmp_path, [70_002, 70_003])
+        return
+    contest_seed, grib_seed, *seeds = random.Random(option).sample(range(10**6, 10**9), 6)
+    live(tmp_path, seeds)
+    live(tmp_path, [contest_seed], steps=CONTEST)
+    live(tmp_path, [grib_seed], "grib")
+
+
+def test_a_life_in_which_a_drop_would_take_a_variable_of_the_members(tmp_path):
+    assert live(tmp_path, [70_039], steps=CONTEST)["undecided"]
 
 
 def test_lives_in_which_files_contest_their_labels(tmp_path):
-    tally = live_in_contest(tmp_path)
+    tally = live(tmp_path, range(FIRST_CONTEST, FIRST_CONTEST + LIVES // 10), steps=CONTEST)
     assert all(tally[outcome] for outcome in ("added", "replaced", "skipped", "deliver_late")), tally
 
 
@@ -171,20 +185,21 @@ FAULTS = {
 }
 
 
-def live_as_in_an_ordinary_run(folder):
+# For each fault, the seed of a life that notices it. That life is tried first, only to save time.
+NOTICED_BY = {}
+
+
+def live_as_in_an_ordinary_run(folder, first_seed):
+    """Live all the lives of an ordinary run, beginning with one of them."""
     count = settings.get_profile("quick").max_examples
-    live_in_contest(folder, count)
-    live(folder, range(count))
+    seeds = [*range(FIRST_CONTEST, FIRST_CONTEST + count // 10), *range(count)]
+    for seed in sorted(seeds, key=lambda seed: seed != first_seed):
+        live(folder, [seed], steps=CONTEST if seed >= FIRST_CONTEST else None)
 
 
-IN_EVERY_RUN = ("after a file is handed back, a stack shifts its packing", "the last of a glob wins")
-
-
-@pytest.mark.parametrize(
-    "fault", [pytest.param(name, marks=() if name in IN_EVERY_RUN else thorough) for name in FAULTS]
-)
+@pytest.mark.parametrize("fault", FAULTS)
 def test_the_lives_of_an_ordinary_run_notice(tmp_path, monkeypatch, fault):
     for patch in FAULTS[fault]:
         monkeypatch.setattr(*patch)
     with pytest.raises((AssertionError, vr.VirtualRefError)):
-        live_as_in_an_ordinary_run(tmp_path)
+        live_as_in_an_ordinary_run(tmp_path, NOTICED_BY.get(fault))

@@ -184,3 +184,12 @@ def test_imported_references_can_be_renamed():
     catalog = started("k.json")
     catalog.configure(**RENAME)
     assert catalog.load().to_xarray().v[:, 0].values.tolist() == [0.5, 1.5]
+
+
+def test_a_first_file_that_has_changed_must_not_leave_another_beyond_the_tolerance():
+    paths = [named("0.nc", [0], "w", height=2.0), named("1.nc", [1], "v", height=1.25)]
+    catalog = started([*paths, named("2.nc", [2], "v", height=2.75)], tolerance=1)
+    named("0.nc", [0], "w", height=1.5)
+    refused(catalog, r"nothing was changed.*'height'.*2\.nc.*tolerance", rename={"w": "u"})
+    catalog.configure(rename={"w": "u"}, tolerance=2)
+    assert values(catalog, "height") == 1.5

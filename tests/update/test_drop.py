@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
-from tests.support import grib
+from tests.support import grib, small
 from tests.support.catalogs import assert_holds, correction, releases
 from tests.support.files import START, concatenated, forecast, release_file, write
 from virtualref.errors import UsageError
@@ -183,3 +183,12 @@ def test_missing_files_are_no_outage_while_a_file_that_they_had_beaten_is_beside
     os.remove(data / "fix.nc")
     assert catalog.drop(missing=True).restored == [original]
     assert_holds(catalog, [original])
+
+
+@pytest.mark.parametrize("glob", ["*.nc", "*/*.nc", "**/*.nc", "**", "a/**/?.nc"])
+def test_a_glob_drops_the_files_that_it_would_append(here, glob):
+    paths = [small.deliver(path, [day]) for day, path in enumerate(["in/0.nc", "in/a/1.nc", "in/a/b/2.nc", "in/.3.nc"])]
+    catalog = vr.Catalog("all.vref")
+    catalog.append(paths, dim="time")
+    appended = vr.Catalog("some.vref").append(f"in/{glob}", dim="time").added
+    assert appended and sorted(catalog.drop(sources=f"in/{glob}").files) == sorted(appended)

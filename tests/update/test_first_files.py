@@ -112,7 +112,7 @@ def test_no_file_comes_to_lie_beyond_the_tolerance(catalog, how):
         "replaced": lambda: LEAVING["replaced"](catalog),
         "rewritten": lambda: catalog.append(day(0, height=1.5)),
     }[how]
-    with pytest.raises(vr.CombineError, match=r"'height'.*2v\.nc.*tolerance"):
+    with pytest.raises(vr.CombineError, match=r"(?s)'height'.*2v\.nc.*tolerance"):
         leave()
     catalog.configure(tolerance=2)
     assert leave().version == 3

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import deliver, touch, values, write
 from virtualref.formats import checksums
 
@@ -88,7 +89,7 @@ def test_without_a_checksum_only_a_precise_stamp_shows_a_move(catalog, stamp, is
 def test_without_a_checksum_a_touched_file_is_stale_until_it_is_appended(catalog):
     catalog.append(large("a.nc", 1), dim="time")
     touch("a.nc")
-    with pytest.raises(vr.StaleSourceError, match=r"a\.nc.*no checksum.*Append it again"):
+    with raises("stale-source", r"a\.nc.*no checksum.*Append it again", kind=vr.StaleSourceError):
         first_value(catalog.load())
     catalog.append("a.nc")
     assert first_value(catalog.load()) == 1

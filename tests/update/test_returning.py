@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import deliver, editing, touch, values, write
 from virtualref.formats import checksums
 from virtualref.update.history.returning import KEEPS
@@ -164,7 +165,7 @@ def test_a_stray_label_in_the_future_does_not_empty_a_stalled_feed(catalog):
 
 def test_a_file_from_the_future_does_not_wait_for_ever(catalog):
     deliver("month.nc", [0], stamp=time.time() + 30 * 86400)
-    with pytest.raises(vr.ScanError, match=r"month\.nc.*future.*touch"):
+    with raises("setting-does-not-apply", r"month\.nc.*future.*touch", kind=vr.ScanError):
         catalog.append("*.nc", dim="time", min_age="5m")
 
 
