@@ -148,7 +148,7 @@ def test_a_deep_verify_sees_other_values_under_the_same_stamp(catalog):
     catalog.append(deliver("a.nc", [0], [1], stamp=5), dim="time")
     deliver("a.nc", [0], [2], stamp=5)
     (problem,) = catalog.verify(deep=True).problems.values()
-    assert "checksum differs" in str(problem) and "--force" in str(problem)
+    assert "checksum differs" in str(problem) and "--force" in problem.for_command()
     assert catalog.append("a.nc", force=True).replaced
     assert catalog.verify(deep=True) and values(catalog) == [2]
 

@@ -350,7 +350,7 @@ def test_a_zarr_store_is_known_by_its_contents(here):
 
 
 def test_the_manual_prints_the_table():
-    manual = (Path(__file__).parents[2] / "docs" / "changes.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "changing-files.md").read_text()
     for change, keeps in KEEPS.items():
         (row,) = re.findall(rf"^\| {change.value} \|.*", manual, re.MULTILINE)
         words = ["yes" if keeps.retention else "no", keeps.decisions.value, "yes" if keeps.time else "no"]
