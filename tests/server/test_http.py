@@ -61,11 +61,11 @@ def test_the_command_with_workers_and_a_view(here):
     ("arguments", "code", "words"),
     [
         (["absent.vref"], 1, "there is no catalog"),
-        (["data.vref", "other/data.vref"], 2, "would both be 'data'"),
+        (["data.vref", "other/data.vref"], 2, "would both be served as 'data'"),
         (["data.vref", "--chunks", "level=2"], 2, "not a dimension"),
         (["data.vref", "--chunks", "lat=0"], 2, "positive integer"),
         (["data.vref", "--variables", "rain"], 2, "rain"),
-        (["data.vref", "--max-reply", "much"], 2, "max_reply must be"),
+        (["data.vref", "--max-reply", "much"], 2, "--max-reply must be"),
         (["data.vref", "--root-path", 'a"b'], 2, "plain path"),
     ],
 )

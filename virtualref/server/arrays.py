@@ -1,4 +1,4 @@
-"""Variables in a form that a client reads rightly without knowing xarray's conventions."""
+"""Converting variables to a form that a client reads correctly without knowing xarray's conventions."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,21 +15,27 @@ from virtualref.model.stored import Attrs
 from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 
-LEFT_OUT = "virtualref_left_out"  # the attribute of a group that says what a route cannot give of it
+LEFT_OUT = "virtualref_left_out"  # the attribute of a group that says which of its members a protocol cannot serve
 
 
-def with_own_units(group: Group) -> Group:
-    """Time bounds take their units from their coordinate, which a route may convert or leave out."""
+def with_units_on_time_bounds(group: Group) -> Group:
+    """Return a dataset in which time bounds state their own units.
+
+    In CF they take those from their coordinate, which a protocol may have to convert or leave out.
+    """
     arrays = dict(group.arrays)
     for name, encoding in time_encodings(arrays).items():
-        arrays[name] = replace(arrays[name], attrs={**(encoding.attrs if encoding else {}), **arrays[name].attrs})
-    return replace(group, arrays=arrays, groups={name: with_own_units(one) for name, one in group.groups.items()})
+        inherited = encoding.attrs if encoding else {}
+        arrays[name] = replace(arrays[name], attrs={**inherited, **arrays[name].attrs})
+    groups = {name: with_units_on_time_bounds(child) for name, child in group.groups.items()}
+    return replace(group, arrays=arrays, groups=groups)
 
 
-def unpacked(array: VirtualArray) -> ZarrArraySpec:
-    """With NaN for what is missing, as xarray gives it; but times stay numbers."""
+def unpacked_spec(array: VirtualArray) -> ZarrArraySpec:
+    """Describe an array as unpacked values with NaN for missing ones, as xarray gives it. Times stay numbers."""
     packing = packing_of(array.attrs)
-    if array.dtype.kind in "biuf" and packing and not (is_wide(array.dtype) and is_time(array.attrs)):
+    is_64_bit_time = is_wide(array.dtype) and is_time(array.attrs)  # floats could not hold it
+    if array.dtype.kind in "biuf" and packing and not is_64_bit_time:
         return ZarrArraySpec.unpacked(array, packing)
     return ZarrArraySpec(array, array, Encoding())
 
@@ -42,27 +48,29 @@ def check_dates(array: VirtualArray, reader: Reader) -> None:
         raise Unsupported("clients would misread some of its dates, which are missing or too fine") from None
 
 
-def decoded(array: VirtualArray) -> ZarrArraySpec:
-    """Return the array unpacked, and in a type that every language has."""
-    presented = unpacked(array)
-    dtype, more = as_numbers(presented.array.dtype)
-    return as_type(presented, dtype, {**enum_attrs(array.dtype), **presented.array.attrs, **more})
+def portable_spec(array: VirtualArray) -> ZarrArraySpec:
+    """Describe an array as unpacked values of a type that every language has."""
+    spec = unpacked_spec(array)
+    dtype, type_attrs = as_numbers(spec.array.dtype)
+    return as_type(spec, dtype, {**enum_attrs(array.dtype), **spec.array.attrs, **type_attrs})
 
 
-def as_type(presented: ZarrArraySpec, dtype: np.dtype, attrs: Attrs) -> ZarrArraySpec:
-    return replace(presented, array=replace(presented.array, dtype=dtype, attrs=attrs))
+def as_type(spec: ZarrArraySpec, dtype: np.dtype, attrs: Attrs) -> ZarrArraySpec:
+    """Return a description under which the same values are served with another type and other attributes."""
+    return replace(spec, array=replace(spec.array, dtype=dtype, attrs=attrs))
 
 
 def is_constant(array: VirtualArray) -> bool:
-    """Tell whether the catalog holds all the array's values itself, so that every process sees the same."""
+    """Return whether the catalog holds all the array's values itself, so that every process sees the same."""
     return len(array.pieces) == 1 and array.pieces[0].stored.is_by_value
 
 
 def is_time(attrs: Attrs) -> bool:
+    """Return whether a variable with these attributes holds dates."""
     return calendar_of(Encoding.from_attrs(attrs)) is not None
 
 
-def noting(attrs: Attrs, left_out: Mapping[str, str]) -> Attrs:
-    """`left_out` has the reasons by name."""
+def with_left_out_note(attrs: Attrs, left_out: Mapping[str, str]) -> Attrs:
+    """Return a group's attributes with a note of the members that are not served. `left_out` has the reason by name."""
     lines = [f"{name}: {reason}" for name, reason in left_out.items()]
     return {**attrs, LEFT_OUT: "\n".join(lines)} if lines else attrs

@@ -17,26 +17,27 @@ _ONE_RANGE = re.compile(r"(?i:bytes)=[ \t,]*([0-9]*)-([0-9]*)[ \t,]*")  # a list
 
 
 def check_if_match(request: Request, etag: str) -> None:
-    """Refuse a request that is only for other replies than the one with this ETag. A weak tag matches nothing."""
+    """Raise ErrorReply (412) if the request's If-Match does not list this ETag. A weak tag matches nothing."""
     if "If-Match" in request.headers and not _listed_tags(request, "If-Match") & {"*", etag}:
         raise ErrorReply(HTTPStatus.PRECONDITION_FAILED, "The reply has another ETag than If-Match asks for.")
 
 
 def is_not_modified(request: Request, etag: str) -> bool:
-    """Tell whether the client has the reply with this ETag already. A weak tag matches too."""
+    """Return whether the client already has the reply with this ETag. A weak tag matches too."""
     return bool(_listed_tags(request, "If-None-Match") & {"*", etag, f"W/{etag}"})
 
 
 def _listed_tags(request: Request, header: str) -> set[str]:
-    """Return the entity tags in a header, which may come in several lines; or its asterisk."""
+    """Return the entity tags in a header, which may come in several lines, or {"*"} if it is an asterisk."""
     text = ",".join(request.headers.getlist(header))
     return {"*"} if text.strip() == "*" else set(_ENTITY_TAG.findall(text))
 
 
 def requested_range(request: Request, etag: str, size: int) -> range | None:
-    """Return the bytes that a request asks for, or None for the whole reply. Refuse a range that the reply lacks.
+    """Return the bytes that a request asks for, or None for the whole reply.
 
-    A server may ignore a header that has several ranges, or that it does not understand.
+    Raise ErrorReply (416) for a range outside the reply. A server may ignore a header that has several ranges, or that
+    it does not understand.
     """
     if request.method != "GET" or not size or request.headers.get("If-Range", etag) != etag:
         return None
@@ -57,5 +58,5 @@ def requested_range(request: Request, etag: str, size: int) -> range | None:
 
 
 def _at_most(digits: str, limit: int) -> int:
-    """Return a number, or the limit if that is less. Unlike `int`, this takes any count of digits."""
+    """Return the number in `digits`, or the limit if that is less. Unlike `int`, this takes any count of digits."""
     return int(min(Decimal(digits), Decimal(limit)))

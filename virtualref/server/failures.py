@@ -1,4 +1,4 @@
-"""What a client is told of a failure. Our errors name sources, so their text goes only to the log."""
+"""What a client is told of a failure. Our errors name source files, so their text goes only to the log."""
 
 import logging
 import uuid
@@ -18,7 +18,7 @@ _CAUSES = {
 
 
 class ErrorReply(Exception):
-    """An error reply. Anyone may see its message."""
+    """An HTTP error with its status. Its message is sent to the client, so it must hold nothing private."""
 
     def __init__(self, status: HTTPStatus, message: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(message)
@@ -26,16 +26,20 @@ class ErrorReply(Exception):
         self.headers = headers or {}
 
 
-def malformed(message: str) -> ErrorReply:
+def bad_request(message: str) -> ErrorReply:
+    """Return the error for a request that is malformed (400)."""
     return ErrorReply(HTTPStatus.BAD_REQUEST, message)
 
 
-def as_refusal(error: Exception, path: str) -> ErrorReply:
+def as_error_reply(error: Exception, path: str) -> ErrorReply:
+    """Return what a client may be told of an exception, and log the rest under an incident number."""
     if isinstance(error, ErrorReply):
         return error
     incident = uuid.uuid4().hex[:8]
+    if isinstance(error, VirtualRefError):
+        logger.error("incident %s, at %r: %s", incident, path, error.for_command())
+    else:
+        logger.error("incident %s, at %r: %s", incident, path, error, exc_info=error)
     cause = next(text for kind, text in _CAUSES.items() if isinstance(error, kind))
-    traceback = None if isinstance(error, VirtualRefError) else error
-    logger.error("incident %s, at %r: %s", incident, path, error, exc_info=traceback)
-    message = f"{cause}. The server's log has the details and the way out, as incident {incident}."
+    message = f"{cause}. The server's log has the details and the remedies, as incident {incident}."
     return ErrorReply(HTTPStatus.INTERNAL_SERVER_ERROR, message)

@@ -1,4 +1,4 @@
-"""Where GDAL needs other replies than Zarr's other clients."""
+"""The ways in which GDAL needs other replies than Zarr's other clients."""
 
 import re
 from collections.abc import Mapping
@@ -8,25 +8,39 @@ from virtualref.zarr_spec.codecs import Document
 
 
 def is_agent(user_agent: str) -> bool:
-    """QGIS gives its own name for GDAL's requests."""
+    """Return whether a request comes from GDAL. QGIS puts its own name on GDAL's requests."""
     return bool(re.search(r"\b(GDAL|QGIS)/", user_agent))
 
 
-def spelled(path: str) -> str:
-    """GDAL cannot ask for a chunk with a space in its key, and takes that chunk for fill values."""
+def escape_path(path: str) -> str:
+    """Escape the spaces in an array's path.
+
+    GDAL cannot ask for a chunk with a space in its key, and would take that chunk for fill values.
+    """
     return path.replace(" ", "%20")
 
 
 def documents(nodes: Mapping[str, Document]) -> dict[str, Document]:
-    """Each node's metadata by its path, with each CRS where GDAL looks for it."""
-    found = {path: _with_crs(path, nodes) for path in nodes}
-    listed = nodes[""]["consolidated_metadata"]
-    members = {spelled(path): found[path] if "shape" in node else node for path, node in listed["metadata"].items()}
-    return found | {"": {**nodes[""], "consolidated_metadata": {**listed, "metadata": members}}}
+    """Return the Zarr metadata of all nodes by path, with each CRS where GDAL looks for it and with paths escaped."""
+    for_gdal = {path: _with_crs(path, nodes) for path in nodes}
+    consolidated = nodes[""]["consolidated_metadata"]
+    members = {}
+    for path, node in consolidated["metadata"].items():
+        is_array = "shape" in node
+        members[escape_path(path)] = for_gdal[path] if is_array else node
+    for_gdal[""] = {**nodes[""], "consolidated_metadata": {**consolidated, "metadata": members}}
+    return for_gdal
 
 
 def _with_crs(path: str, nodes: Mapping[str, Document]) -> Document:
-    attrs = nodes[path]["attributes"]
-    mapping: Document = next((nodes[other]["attributes"] for other in grid_mappings(path, attrs) if other in nodes), {})
-    wkt = mapping.get("crs_wkt", mapping.get("spatial_ref"))
-    return {**nodes[path], "attributes": {"_CRS": {"wkt": wkt}, **attrs}} if isinstance(wkt, str) else nodes[path]
+    """Return one node's metadata, with the WKT of its grid mapping in the attribute `_CRS` if it has one."""
+    node = nodes[path]
+    attrs = node["attributes"]
+    mappings = [other for other in grid_mappings(path, attrs) if other in nodes]
+    if not mappings:
+        return node
+    mapping_attrs = nodes[mappings[0]]["attributes"]
+    wkt = mapping_attrs.get("crs_wkt", mapping_attrs.get("spatial_ref"))
+    if not isinstance(wkt, str):
+        return node
+    return {**node, "attributes": {"_CRS": {"wkt": wkt}, **attrs}}

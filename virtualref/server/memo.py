@@ -10,9 +10,9 @@ T = TypeVar("T")
 
 
 class Memo(Generic[T]):
-    """Computes on the first call, while other callers wait. A failure is not kept.
+    """A result that is computed on the first call, while other callers wait. A failure is not kept.
 
-    The result lasts for `seconds`, and for `factor` times as long as it took to compute.
+    The result stays valid for `seconds`, plus `factor` times as long as it took to compute.
     """
 
     def __init__(self, compute: Callable[[], T], seconds: float = math.inf, factor: float = 0) -> None:
@@ -24,10 +24,11 @@ class Memo(Generic[T]):
 
     @property
     def fresh(self) -> T | None:
-        """The result, if that needs no waiting."""
+        """The result if it is still valid, or None if a call would have to compute it."""
         return self._result if time.monotonic() < self._until else None
 
     def __call__(self) -> T:
+        """Return the result, and compute it first unless it was valid when this call began."""
         asked = time.monotonic()
         with self._lock:
             if asked >= self._until:

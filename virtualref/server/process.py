@@ -6,35 +6,42 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from virtualref.errors import UsageError, explain
+from virtualref.errors import Remedy, UsageError, explain, option_name
 
 _GRACE_SECONDS = 5  # for the replies that are under way when it is stopped
 _SILENT_SECONDS = 60  # after which a worker counts as hung, and is replaced
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Open the socket on which the server accepts connections."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise UsageError(
-            f"cannot listen on {host}, port {port}: {explain(error)}. Pass another --port or --host."
+            f"cannot listen on {host}, port {port}: {explain(error)}.",
+            facts={"host": host, "port": port},
+            remedies=[Remedy("Pass another ", option_name("port"), " or ", option_name("host"), ".")],
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
     return listener
 
 
-def _quietly(make: Callable[[], Any]) -> Any:
-    warnings.filterwarnings("ignore", "variable '' has multiple fill values")  # which xarray says at every read
-    return make()
+def _start_worker(make_app: Callable[[], Any]) -> Any:
+    """Make a worker's application, and silence a warning that xarray would repeat at every read."""
+    warnings.filterwarnings("ignore", "variable '' has multiple fill values")
+    return make_app()
 
 
-def run(make: Callable[[], Any], listener: socket.socket, workers: int, verbose: bool) -> None:
-    """Until a signal. Each worker calls `make` for its application, so with several it must be picklable."""
+def run(make_app: Callable[[], Any], listener: socket.socket, workers: int, verbose: bool) -> None:
+    """Serve requests until a signal arrives.
+
+    Each worker calls `make_app` for its application, so with several workers it must be picklable.
+    """
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
-    logging = {
+    log_config = {
         "version": 1,
         "disable_existing_loggers": False,
         "formatters": {"dated": {"format": "%(asctime)s %(levelname)s: %(message)s"}},
@@ -42,10 +49,10 @@ def run(make: Callable[[], Any], listener: socket.socket, workers: int, verbose:
         "root": {"handlers": ["stderr"]},
     }
     config = uvicorn.Config(
-        partial(_quietly, make),
+        partial(_start_worker, make_app),
         factory=True,
         workers=workers,
-        log_config=logging,
+        log_config=log_config,
         log_level="info" if verbose else "warning",
         access_log=verbose,
         server_header=False,

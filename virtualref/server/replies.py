@@ -22,19 +22,24 @@ CHANGING = "no-cache"
 
 
 class Body:
+    """The body of a reply. It is kept in memory while it is small, and otherwise in a temporary file."""
+
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(MEMORY_BYTES)  # noqa: SIM115
-        self.size = self._checksum = 0
+        self.size = 0
+        self._checksum = 0
 
     def write(self, data: Buffer) -> None:
+        """Append bytes to the body, and add them to the checksum that becomes its ETag."""
         self.size += self._file.write(data)
         self._checksum = deflate.crc32(data, self._checksum)
 
     def close(self) -> None:
+        """Free the memory or the temporary file."""
         self._file.close()
 
     def reply(self, request: Request, headers: dict[str, str]) -> Response:
-        """Return the whole body, the range that was asked for, or word that the client has it already."""
+        """Return a response with the whole body, with the range that was asked for, or with status 304."""
         etag = f'"{self.size:x}-{self._checksum:08x}"'
         headers = {**headers, "ETag": etag, "Accept-Ranges": "bytes"}
         check_if_match(request, etag)
@@ -42,9 +47,12 @@ class Body:
             kept = {name: value for name, value in headers.items() if name in _KEPT_IF_NOT_MODIFIED}
             return Response(None, HTTPStatus.NOT_MODIFIED, kept)
         span = requested_range(request, etag, self.size)
-        if span:
+        if span is None:
+            status = HTTPStatus.OK
+            span = range(self.size)
+        else:
+            status = HTTPStatus.PARTIAL_CONTENT
             headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{self.size}"
-        status, span = (HTTPStatus.PARTIAL_CONTENT, span) if span else (HTTPStatus.OK, range(self.size))
         headers["Content-Length"] = str(len(span))
         if request.method == "HEAD":
             return Response(None, status, headers)
@@ -54,4 +62,6 @@ class Body:
         return StreamingResponse(self._slices(len(span)), status, headers)
 
     def _slices(self, length: int) -> Iterator[bytes]:
-        return (self._file.read(min(left, _SLICE_BYTES)) for left in range(length, 0, -_SLICE_BYTES))
+        """Yield the next `length` bytes of the body, a slice at a time."""
+        for remaining in range(length, 0, -_SLICE_BYTES):
+            yield self._file.read(min(remaining, _SLICE_BYTES))

@@ -1,4 +1,4 @@
-"""Which URL gives what."""
+"""The server's URLs, and the handler of each."""
 
 import json
 import re
@@ -14,15 +14,15 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from virtualref.adapters.chunked import find_chunk
-from virtualref.errors import UsageError
+from virtualref.errors import UsageError, Wording, option_name
 from virtualref.server import gdal, pages, quicklook
 from virtualref.server.dap import responses
 from virtualref.server.dap.constraints import parse_constraint
-from virtualref.server.exchange import TEXT, Endpoint, Exchange, Lanes, failure, in_thread
-from virtualref.server.failures import ErrorReply, as_refusal, malformed
+from virtualref.server.exchange import TEXT, Endpoint, Exchange, Lanes, error_response, in_thread
+from virtualref.server.failures import ErrorReply, as_error_reply, bad_request
 from virtualref.server.replies import CHANGING, MEMORY_BYTES, PINNED, Body
 from virtualref.server.tags import TAG_LENGTH
-from virtualref.server.versions import OpenVersion, Published
+from virtualref.server.versions import OpenVersion, ServedCatalog
 from virtualref.server.zarr import chunk_nbytes
 
 _JSON = "application/json"
@@ -31,24 +31,29 @@ _HTML = "text/html; charset=utf-8"
 _PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; form-action 'self'"
 _ADDRESS = re.compile(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[0-9]+)?(/[\w.~%@+-]+)*", re.ASCII)
 _DAP_SERVER = "dods/3.2"
+_DAP_DESCRIPTIONS = {"dds": "dods_dds", "das": "dods_das", "dods": "dods_data"}  # by the ending of the URL
 _NUMBER = re.compile("[1-9][0-9]{0,17}")
 _STEM = re.compile(f"({_NUMBER.pattern})-([0-9a-f]{{{TAG_LENGTH}}})")
 
 
 class Site:
-    def __init__(self, published: Mapping[str, Published], unpinned: bool, root_path: str, max_reply: int) -> None:
+    """The handlers of all URLs, for some catalogs that are served together."""
+
+    def __init__(self, published: Mapping[str, ServedCatalog], unpinned: bool, root_path: str, max_reply: int) -> None:
         self._published = published
         self._unpinned = unpinned
         self._max_reply = max_reply
         self._root_path = f"/{root_path.strip('/')}".rstrip("/")
         if not _ADDRESS.fullmatch(f"http://host{self._root_path}"):
-            raise UsageError(f"root_path must be a plain path, such as /data, not {root_path!r}")
+            cause = Wording(option_name("root_path"), f" must be a plain path, such as /data, not {root_path!r}.")
+            raise UsageError(cause, facts={"option": "root_path"})
         self._lanes = {name: Lanes() for name in published}
 
     def application(self, cors: bool | str | Iterable[str]) -> Starlette:
+        """Build the ASGI application that routes each URL to its handler."""
         endpoints = {
             "/": Endpoint(self.index),
-            "/{name}": Endpoint(self.to_page),
+            "/{name}": Endpoint(self.redirect_to_page),
             "/{name}/": Endpoint(self.page),
             "/{name}/{version}.json": Endpoint(self.links),
             "/{name}/{version}.zarr{key:path}": Endpoint(self.zarr),
@@ -57,37 +62,41 @@ class Site:
         }
         middleware = [Middleware(self._under_root_path)]
         if cors:
-            given = ["*"] if cors is True else [cors] if isinstance(cors, str) else cors
-            origins = [one.rstrip("/") for one in given]
-            shown = ["Accept-Ranges", "Content-Range", "ETag"]
-            rules = {"allow_methods": ["GET", "HEAD"], "allow_headers": ["*"], "expose_headers": shown}
-            middleware.append(Middleware(CORSMiddleware, allow_origins=origins, **rules))  # type: ignore[arg-type]
-        routes = [Route(*pair, methods=["GET"]) for pair in endpoints.items()]
+            middleware.append(_cors_middleware(cors))
+        routes = [Route(path, endpoint, methods=["GET"]) for path, endpoint in endpoints.items()]
         application = Starlette(routes=routes, middleware=middleware)
         application.state.published = self._published
         return application
 
     def _under_root_path(self, inner: ASGIApp) -> ASGIApp:
-        """A proxy may pass the prefix on, or take it off."""
+        """Wrap the application so that it works whether a proxy passes the path prefix on or takes it off."""
 
         async def outer(scope: Scope, receive: Receive, send: Send) -> None:
-            if self._root_path and scope["type"] == "http" and scope["path"][1:].split("/")[0] not in self._published:
-                scope = {**scope, "root_path": self._root_path}
+            if self._root_path and scope["type"] == "http":
+                first_segment = scope["path"][1:].partition("/")[0]
+                if first_segment not in self._published:
+                    scope = {**scope, "root_path": self._root_path}
             await inner(scope, receive, send)
 
         return outer
 
     def _address(self, exchange: Exchange, version: OpenVersion) -> str:
-        """A version's URL without its ending, as the client reaches it."""
+        """Return a version's URL without its ending, as the client reaches it through any proxy."""
         request = exchange.request
-        own = {"Proto": request.scope["scheme"], "Host": request.headers.get("Host") or request.url.netloc}
-        own["Prefix"] = self._root_path or quote(request.scope.get("root_path", ""))
-        parts = (request.headers.get(f"X-Forwarded-{name}", value).split(",")[0].strip() for name, value in own.items())
-        if not _ADDRESS.fullmatch(base := "{}://{}{}".format(*parts).rstrip("/")):
-            raise malformed("The Host or an X-Forwarded header makes no URL.")
+
+        def forwarded(name: str, default: str) -> str:
+            """Return the first value of an X-Forwarded header, which is that of the proxy nearest to the client."""
+            return request.headers.get(f"X-Forwarded-{name}", default).split(",")[0].strip()
+
+        scheme = forwarded("Proto", request.scope["scheme"])
+        host = forwarded("Host", request.headers.get("Host") or request.url.netloc)
+        prefix = forwarded("Prefix", self._root_path or quote(request.scope.get("root_path", "")))
+        base = f"{scheme}://{host}{prefix}".rstrip("/")
+        if not _ADDRESS.fullmatch(base):
+            raise bad_request("The Host or an X-Forwarded header makes no URL.")
         return f"{base}/{quote(request.path_params['name'])}/{version.stem}"
 
-    def _catalog(self, exchange: Exchange) -> tuple[Published, Lanes]:
+    def _named_catalog(self, exchange: Exchange) -> tuple[ServedCatalog, Lanes]:
         """Return the catalog that a URL names, and its lanes."""
         name = exchange.request.path_params["name"]
         if name not in self._published:
@@ -95,12 +104,13 @@ class Site:
         return self._published[name], self._lanes[name]
 
     async def _open_latest(self, exchange: Exchange) -> tuple[OpenVersion, Lanes]:
-        catalog, lanes = self._catalog(exchange)
+        """Return the latest version of the catalog that a URL names, and that catalog's lanes."""
+        catalog, lanes = self._named_catalog(exchange)
         return await in_thread(lanes.lookups, catalog.latest), lanes
 
-    async def _open(self, exchange: Exchange) -> tuple[OpenVersion, Lanes, str]:
+    async def _open_version(self, exchange: Exchange) -> tuple[OpenVersion, Lanes, str]:
         """Return the version that a data URL names, its catalog's lanes, and how long its replies may be cached."""
-        catalog, lanes = self._catalog(exchange)
+        catalog, lanes = self._named_catalog(exchange)
         stem = exchange.request.path_params["version"]
         if match := _STEM.fullmatch(stem):
             return await in_thread(lanes.lookups, catalog.tagged, int(match[1]), match[2]), lanes, PINNED
@@ -113,27 +123,32 @@ class Site:
         raise ErrorReply(HTTPStatus.NOT_FOUND, "The URLs of data name a version. latest.json gives them.")
 
     async def index(self, exchange: Exchange) -> Response:
+        """Answer with the page that lists the catalogs."""
         return exchange.reply(pages.index(self._published), _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
 
-    async def to_page(self, exchange: Exchange) -> Response:
+    async def redirect_to_page(self, exchange: Exchange) -> Response:
+        """Redirect a catalog's URL without the final slash to its page."""
         await self._open_latest(exchange)
         return RedirectResponse(f"./{quote(exchange.request.path_params['name'])}/")
 
     async def page(self, exchange: Exchange) -> Response:
+        """Answer with the page of a catalog's latest version."""
         request = exchange.request
         version, lanes = await self._open_latest(exchange)
-        shown = (request.path_params["name"], version, self._address(exchange, version), request.query_params)
-        page = await in_thread(lanes.small, pages.catalog, *shown)
+        name = request.path_params["name"]
+        address = self._address(exchange, version)
+        page = await in_thread(lanes.small, pages.catalog, name, version, address, request.query_params)
         return exchange.reply(page, _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
 
     async def image(self, exchange: Exchange) -> Response:
-        version, lanes, cache = await self._open(exchange)
+        """Answer with the picture of one slice of a variable."""
+        version, lanes, cache = await self._open_version(exchange)
         image = await in_thread(lanes.large, quicklook.image, version, exchange.request.query_params)
         return exchange.reply(image, "image/png", cache)
 
     async def links(self, exchange: Exchange) -> Response:
-        """Give the data URLs of the latest version, or of the one with some number."""
-        catalog, lanes = self._catalog(exchange)
+        """Answer with JSON that has the data URLs of the latest version, or of the version with some number."""
+        catalog, lanes = self._named_catalog(exchange)
         wanted = exchange.request.path_params["version"]
         if wanted == "latest":
             version = await in_thread(lanes.lookups, catalog.latest)
@@ -148,25 +163,29 @@ class Site:
         return exchange.reply(json.dumps(urls).encode(), _JSON, CHANGING)
 
     async def zarr(self, exchange: Exchange) -> Response:
-        """To Zarr, a 404 for a chunk means that it holds fill values. So none ever gets that.
+        """Answer a request for a key of the Zarr store, so that no failure can be taken for fill values.
 
-        GDAL takes every error status so. It gets a 200 with the message, which it then fails to decompress.
+        To Zarr, a 404 for a chunk means that the chunk holds fill values, so no chunk ever gets that status. GDAL takes
+        every error status in that way. It gets a 200 with the message, which it then fails to decompress.
         """
         request = exchange.request
-        key = exchange.request.path_params["key"]
+        key = request.path_params["key"]
         is_gdal = gdal.is_agent(request.headers.get("User-Agent", ""))
         try:
-            return await self._zarr(exchange, key, is_gdal)
+            return await self._zarr_key(exchange, key, is_gdal)
         except Exception as error:
-            if "c" not in (parts := key.split("/")) or "." in parts[-1]:  # it is no chunk's key
+            if not _is_chunk_key(key):
                 raise
-            refusal = as_refusal(error, request.scope["path"])
+            reply = as_error_reply(error, request.scope["path"])
         if is_gdal:
-            raise ErrorReply(HTTPStatus.OK, str(refusal))
-        raise malformed(str(refusal)) if refusal.status == HTTPStatus.NOT_FOUND else refusal
+            raise ErrorReply(HTTPStatus.OK, str(reply))
+        if reply.status == HTTPStatus.NOT_FOUND:
+            raise bad_request(str(reply))
+        raise reply
 
-    async def _zarr(self, exchange: Exchange, key: str, is_gdal: bool) -> Response:
-        version, lanes, cache = await self._open(exchange)
+    async def _zarr_key(self, exchange: Exchange, key: str, is_gdal: bool) -> Response:
+        """Answer with the chunk, the metadata document or the listing of a group that a key names."""
+        version, lanes, cache = await self._open_version(exchange)
         hierarchy = version.zarr.fresh or await in_thread(lanes.small, version.zarr)
         key = key.removeprefix("/")
         if chunk := find_chunk(hierarchy.arrays, key):
@@ -178,42 +197,51 @@ class Site:
                 raise ErrorReply(HTTPStatus.NOT_IMPLEMENTED, message)
             return exchange.reply(b"", _BINARY, "no-store" if holds_fill else cache)  # no cache may pass it on to GDAL
         if key in hierarchy.metadata:
-            document = (hierarchy.gdal_metadata if is_gdal else hierarchy.metadata)[key]
-            return exchange.reply(document, _JSON, cache, Vary="User-Agent")
-        if (listing := pages.listing(hierarchy, key, self._address(exchange, version), is_gdal)) is not None:
+            documents = hierarchy.gdal_metadata if is_gdal else hierarchy.metadata
+            return exchange.reply(documents[key], _JSON, cache, Vary="User-Agent")
+        listing = pages.listing(hierarchy, key, self._address(exchange, version), is_gdal)
+        if listing is not None:
             return exchange.reply(listing, _HTML, CHANGING, Content_Security_Policy=_PAGE_POLICY)
         raise ErrorReply(HTTPStatus.NOT_FOUND, "This version has no such key. zarr.json says what it has.")
 
     async def dap(self, exchange: Exchange) -> Response:
+        """Answer an OPeNDAP request for a group's structure (.dds), attributes (.das) or values (.dods)."""
         request = exchange.request
-        version, lanes, cache = await self._open(exchange)
+        version, lanes, cache = await self._open_version(exchange)
         group, _, ending = request.path_params["key"].rpartition(".")
-        if ending not in ("dds", "das", "dods"):
-            raise malformed("This is an OPeNDAP (DAP2) dataset, for a netCDF client. Its parts are .dds, .das, .dods.")
-        if (group := group.strip("/")) not in version.dap:
+        if ending not in _DAP_DESCRIPTIONS:
+            raise bad_request(
+                "This is an OPeNDAP (DAP2) dataset, for a netCDF client. Its parts are .dds, .das, .dods."
+            )
+        group = group.strip("/")
+        if group not in version.dap:
             raise ErrorReply(HTTPStatus.NOT_FOUND, "This version has no such group.")
         dataset = version.dap[group].fresh or await in_thread(lanes.small, version.dap[group])
         name = request.path_params["name"]
-        headers = {"XDODS_Server": _DAP_SERVER, "Content_Description": f"dods_{ending.replace('dods', 'data')}"}
+        headers = {"XDODS_Server": _DAP_SERVER, "Content_Description": _DAP_DESCRIPTIONS[ending]}
         if ending == "das":
             return exchange.reply(await in_thread(lanes.small, responses.das, dataset), TEXT, cache, **headers)
         projections = parse_constraint(dataset, request.scope["query_string"].decode(errors="replace"))
         if ending == "dds":
             return exchange.reply(responses.dds(name, projections), TEXT, cache, **headers)
-        if (nbytes := responses.nbytes(projections)) > self._max_reply:
+        nbytes = responses.values_nbytes(projections)
+        if nbytes > self._max_reply:
             sizes = f"The reply would have {nbytes:,} bytes, and the limit is {self._max_reply:,}"
             raise ErrorReply(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"{sizes}. Ask for it in parts, or read it as Zarr.")
         if nbytes > MEMORY_BYTES:
-            await exchange.held.enter_async_context(lanes.on_disk)
+            await exchange.resources.enter_async_context(lanes.on_disk)
         parts = responses.dods(name, projections)
         while await in_thread(lanes.reading(nbytes), _write_block, parts, exchange.body):
             if await request.is_disconnected():
-                raise malformed("The client has gone.")
+                raise bad_request("The client has gone.")
         return exchange.reply(b"", _BINARY, cache, **headers)
 
 
 def _write_block(parts: Iterator[bytes | memoryview], body: Body) -> bool:
-    """Returns whether there may be more. Between blocks, other requests have their turn."""
+    """Write about one block of a reply, and return whether more may follow.
+
+    Other requests have their turn between two blocks.
+    """
     enough = body.size + responses.BLOCK_BYTES // 2
     for part in parts:
         body.write(part)
@@ -222,6 +250,30 @@ def _write_block(parts: Iterator[bytes | memoryview], body: Body) -> bool:
     return False
 
 
-def _dap_error(refusal: ErrorReply) -> Response:
+def _dap_error(error: ErrorReply) -> Response:
+    """Return the response for an error in the form that DAP2 clients understand."""
     headers = {"XDODS-Server": _DAP_SERVER, "Content-Description": "dods_error"}
-    return failure(refusal, responses.error(refusal.status, str(refusal)), **headers)
+    return error_response(error, responses.error(error.status, str(error)), **headers)
+
+
+def _is_chunk_key(key: str) -> bool:
+    """Return whether a key looks like that of a chunk, such as "t2m/c/0/1", whether or not the array exists."""
+    segments = key.split("/")
+    return "c" in segments and "." not in segments[-1]
+
+
+def _cors_middleware(cors: bool | str | Iterable[str]) -> Middleware:
+    """Return the middleware that lets the scripts of some origins read, or those of all origins if `cors` is True."""
+    if isinstance(cors, bool):
+        origins = ["*"]
+    elif isinstance(cors, str):
+        origins = [cors]
+    else:
+        origins = list(cors)
+    return Middleware(
+        CORSMiddleware,
+        allow_origins=[origin.rstrip("/") for origin in origins],
+        allow_methods=["GET", "HEAD"],
+        allow_headers=["*"],
+        expose_headers=["Accept-Ranges", "Content-Range", "ETag"],
+    )

@@ -22,7 +22,10 @@ RELEASE = importlib.metadata.version("virtualref")  # another release may decode
 
 
 def make_tag(commit: str, remap: Mapping[str, str], whole: Group, served: Group, chunks: Lengths) -> str:
-    """Return the tag for `served`, which a view has made of the dataset `whole` of a commit."""
+    """Compute the tag in the URLs of one version.
+
+    `whole` is the dataset of the catalog's commit, and `served` is what the server's view has made of it.
+    """
     digest = hashlib.sha256()
 
     def add(part: bytes) -> None:
@@ -58,9 +61,10 @@ def _describe_selection(pieces: Pieces) -> Iterator[bytes]:
     """Yield bytes that say which parts of which stored arrays the pieces take, and where they put them."""
     yield _as_json(pieces.axes)
     columns = [pieces.number, pieces.start, pieces.step, pieces.length, pieces.origin]
-    if through := pieces.through:
-        yield _as_json([through.order, sorted(through.keys.items()), through.fixed_axes])
-        columns.append(through.fixed)
+    selection = pieces.through
+    if selection:
+        yield _as_json([selection.order, sorted(selection.keys.items()), selection.fixed_axes])
+        columns.append(selection.fixed)
     for column in columns:
         yield np.ascontiguousarray(column, "<i8").tobytes()
 
@@ -76,10 +80,12 @@ def _describe_piece(piece: Piece) -> Iterator[bytes]:
 
 
 def _as_json(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True, default=_plain).encode()
+    """Encode a value as JSON that is the same in every process."""
+    return json.dumps(value, sort_keys=True, default=_as_json_value).encode()
 
 
-def _plain(value: range | np.ndarray | np.generic) -> Any:
+def _as_json_value(value: range | np.ndarray | np.generic) -> Any:
+    """Convert a range, or a numpy array or scalar, to something that JSON can hold."""
     if isinstance(value, range):
         return {"range": [value.start, value.stop, value.step]}
     return value.tolist()

@@ -12,71 +12,76 @@ from virtualref.adapters.rechunk import Lengths, parse_lengths
 from virtualref.api import Catalog, References
 from virtualref.api.dataset_sources import CombinedDatasetSource
 from virtualref.api.internal import catalog_store, catalog_with_options, dataset_source
-from virtualref.errors import UsageError
+from virtualref.errors import Remedy, UsageError
 from virtualref.model.virtual import Group
-from virtualref.server.arrays import with_own_units
-from virtualref.server.dap.dataset import Dataset
+from virtualref.server.arrays import with_units_on_time_bounds
+from virtualref.server.dap.dataset import DapDataset
 from virtualref.server.failures import ErrorReply
 from virtualref.server.memo import Memo
 from virtualref.server.privacy import folders_of, without_locations
 from virtualref.server.tags import make_tag
-from virtualref.server.zarr import Hierarchy
+from virtualref.server.zarr import ZarrHierarchy
 from virtualref.storage import urls
 
 MakeView = Callable[[References], References]
-FRESH_SECONDS = 0.5  # for so long the catalog is not asked again about a version, or about which is the latest
+FRESH_SECONDS = 0.5  # how long an answer of the catalog about a version, or about the latest, is reused
 _OPEN_VERSIONS = 8
-_REQUESTS = 16  # that one read makes to remote sources at once
+_REQUESTS = 16  # the most requests that one read makes to remote sources at once
 
 
 class CommitId(NamedTuple):
-    """One version of one catalog. A catalog that is built anew has the same numbers, but other ids."""
+    """What identifies one version of one catalog. A catalog that is built anew has the same numbers, but other ids."""
 
     number: int
     id: str
 
 
 class OpenVersion:
-    """One version as it is served. What only one route needs is made when that is first asked for."""
+    """One version of a catalog, as it is served.
+
+    `zarr`, `dap` (by group) and `status` are computed when they are first asked for.
+    """
 
     def __init__(
         self, commit: CommitId, whole: References, view: MakeView | None, chunks: Lengths, remap: Mapping[str, str]
     ) -> None:
         feed = cast(CombinedDatasetSource, dataset_source(whole))
         self.number = commit.number
-        self.content = dataset_source(view(whole) if view else whole)
-        root = with_own_units(self.content.read_context.root)
-        self.tag = make_tag(commit.id, remap, feed.root, root, _checked(chunks, root))
-        self.root = without_locations(root, lambda: {*folders_of(self.content.urls()), *remap})
-        self.reader = self.content.reader.tuned(isolated=True, requests=_REQUESTS)
-        self.zarr = Memo(partial(Hierarchy, self.root, self.reader, chunks))
-        self.dap = {path: Memo(partial(Dataset.of, self.root, path, self.reader)) for path, _ in self.root.walk()}
-        # It looks for every file, so it gets no more than a tenth of the time.
+        self.dataset = dataset_source(view(whole) if view else whole)
+        root = with_units_on_time_bounds(self.dataset.read_context.root)
+        self.tag = make_tag(commit.id, remap, feed.root, root, _parse_chunks(chunks, root))
+        self.root = without_locations(root, lambda: {*folders_of(self.dataset.urls()), *remap})
+        self.reader = self.dataset.reader.tuned(isolated=True, requests=_REQUESTS)
+        self.zarr = Memo(partial(ZarrHierarchy, self.root, self.reader, chunks))
+        self.dap = {path: Memo(partial(DapDataset.of, self.root, path, self.reader)) for path, _ in self.root.walk()}
+        # The status looks for every file, so it is reused for ten times as long as it took.
         self.status = Memo(partial(feed.status, variables=self.root.all_arrays()), FRESH_SECONDS, factor=10)
 
     @property
     def stem(self) -> str:
-        """The last part of its URLs, without the ending."""
+        """The last part of the version's URLs, without the ending: its number and its tag."""
         return f"{self.number}-{self.tag}"
 
 
-def _checked(chunks: Lengths, root: Group) -> Lengths:
-    """Validate the lengths for the dimensions that this dataset has. The others may be those of another catalog."""
+def _parse_chunks(chunks: Lengths, root: Group) -> Lengths:
+    """Validate the chunk lengths of this dataset's dimensions. Others are ignored, as they may be another catalog's."""
     dims = {dim for array in root.all_arrays().values() for dim in array.dims}
     if isinstance(chunks, Mapping):
         chunks = {dim: length for dim, length in chunks.items() if dim in dims}
     return parse_lengths("chunks", chunks, root)
 
 
-class Published:
-    """A catalog under its name. Every method may wait for its storage."""
+class ServedCatalog:
+    """A catalog that is being served, with its most recently used versions open. Every method may wait for storage."""
 
-    def __init__(self, catalog: Catalog, view: MakeView | None, chunks: Lengths, loading: Mapping[str, Any]) -> None:
+    def __init__(
+        self, catalog: Catalog, view: MakeView | None, chunks: Lengths, load_options: Mapping[str, Any]
+    ) -> None:
         self._catalog = catalog
         self._view = view
         self._chunks = chunks
-        self._loading = loading
-        self._remap = {urls.normalize(old): urls.normalize(new) for old, new in (loading["remap"] or {}).items()}
+        self._load_options = load_options
+        self._remap = {urls.normalize(old): urls.normalize(new) for old, new in (load_options["remap"] or {}).items()}
         self._lock = threading.Lock()
         self._commits: dict[int, Memo[CommitId]] = {}
         self._open: OrderedDict[CommitId, Memo[OpenVersion]] = OrderedDict()
@@ -95,15 +100,15 @@ class Published:
         return version
 
     def tagged(self, number: int, tag: str) -> OpenVersion:
-        """Open the version that a data URL names, or refuse if it is no longer served in that form."""
+        """Open the version that a data URL names. Raise ErrorReply (410) if it is no longer served in that form."""
         try:
             version = self.numbered(number)
             if version.tag != tag:  # the URL may be newer than what this worker last heard of the catalog
                 with self._lock:
                     self._commits.pop(number, None)
                 version = self.numbered(number)
-        except ErrorReply as refusal:
-            if refusal.status != HTTPStatus.NOT_FOUND:
+        except ErrorReply as error:
+            if error.status != HTTPStatus.NOT_FOUND:
                 raise
         else:
             if version.tag == tag:
@@ -115,6 +120,7 @@ class Published:
         )
 
     def _open_commit(self, commit: CommitId) -> OpenVersion:
+        """Return a version from those that are open, or load it. The least recently used one makes room."""
         with self._lock:
             opened = self._open.pop(commit, None) or Memo(partial(self._load, commit))
             self._open[commit] = opened
@@ -127,12 +133,16 @@ class Published:
         return opened()
 
     def _read_latest_commit(self) -> CommitId:
+        """Ask the catalog's storage which version is the newest."""
         version = catalog_store(self._catalog).version()
         return CommitId(version.version, version.commit)
 
     def _read_commit(self, number: int) -> CommitId:
-        if (version := catalog_store(self._catalog).log.read(number)) is None:
-            catalog_store(self._catalog).version()  # which fails if the catalog itself is out of reach
+        """Ask the catalog's storage for the version with a number. Raise ErrorReply if it is absent or expired."""
+        store = catalog_store(self._catalog)
+        version = store.log.read(number)
+        if version is None:
+            store.version()  # this fails if the catalog itself is out of reach
             raise ErrorReply(HTTPStatus.NOT_FOUND, f"There is no version {number}. latest.json names the newest.")
         if version.expired:
             raise ErrorReply(
@@ -141,7 +151,8 @@ class Published:
         return CommitId(number, version.commit)
 
     def _load(self, commit: CommitId) -> OpenVersion:
-        whole = self._catalog.load(commit.number, **self._loading)
+        """Load a version, and check that the catalog was not built anew meanwhile."""
+        whole = self._catalog.load(commit.number, **self._load_options)
         if self._read_commit(commit.number) != commit:  # what was loaded may then be the other catalog's
             message = "The catalog has just been built anew. Ask latest.json again."
             raise ErrorReply(HTTPStatus.SERVICE_UNAVAILABLE, message, {"Retry-After": "1"})
@@ -152,22 +163,41 @@ def publish(
     catalogs: Mapping[str, Catalog | urls.PathLike],
     view: MakeView | None,
     chunks: Lengths | None,
-    loading: Mapping[str, Any],
-    access: Mapping[str, Any],
-) -> dict[str, Published]:
-    """Raises if the latest version of one cannot be served."""
+    load_options: Mapping[str, Any],
+    access_options: Mapping[str, Any],
+) -> dict[str, ServedCatalog]:
+    """Prepare some catalogs for serving, by name. Raise an error if the latest version of one cannot be served."""
     if not isinstance(catalogs, Mapping) or not catalogs:
-        raise UsageError('catalogs must map names to catalogs, as in {"forecasts": "forecasts.vref"}')
-    published = {}
+        raise UsageError('catalogs must map names to catalogs, as in {"forecasts": "forecasts.vref"}.')
+    served = {}
     for name, given in catalogs.items():
-        if not isinstance(name, str) or not name.strip(".") or not name.isprintable() or {*name} & {*"/\\"}:
-            raise UsageError(f"{name!r} cannot be a part of a URL. Give the catalog another name.")
+        _check_catalog_name(name)
         if isinstance(given, References):
-            raise UsageError(f"{name!r} must be a catalog, whose versions name the URLs. For a view of it, pass view=.")
-        catalog = catalog_with_options(given, **access) if isinstance(given, Catalog) else Catalog(given, **access)
-        published[name] = Published(catalog, view, chunks or {}, loading)
-    versions = {name: catalog.latest() for name, catalog in published.items()}
-    parse_lengths("chunks", chunks, Group({}, {}, {name: version.root for name, version in versions.items()}))
+            raise UsageError(
+                f"{name!r} must be a catalog, because its versions name the URLs.",
+                facts={"catalog": name},
+                remedies=[Remedy("To serve a view, pass the catalog, and a function that makes the view as `view`.")],
+            )
+        if isinstance(given, Catalog):
+            catalog = catalog_with_options(given, **access_options)
+        else:
+            catalog = Catalog(given, **access_options)
+        served[name] = ServedCatalog(catalog, view, chunks or {}, load_options)
+
+    versions = {name: catalog.latest() for name, catalog in served.items()}
+    all_datasets = Group({}, {}, {name: version.root for name, version in versions.items()})
+    parse_lengths("chunks", chunks, all_datasets)  # each dimension in `chunks` must be that of some catalog
     for version in versions.values():
         version.zarr()
-    return published
+    return served
+
+
+def _check_catalog_name(name: object) -> None:
+    """Raise UsageError unless a catalog's name can be one segment of a URL's path."""
+    if isinstance(name, str) and name.strip(".") and name.isprintable() and set(name).isdisjoint("/\\"):
+        return
+    raise UsageError(
+        f"{name!r} cannot be a part of a URL.",
+        facts={"catalog": str(name)},
+        remedies=[Remedy("Give the catalog another name.")],
+    )

@@ -1,12 +1,12 @@
-"""Constraint expressions, such as ``t2m[0:2:10][3],lat``."""
+"""Parsing DAP2's constraint expressions, such as ``t2m[0:2:10][3],lat``."""
 
 import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from virtualref.server.dap.dataset import DapVariable, Dataset, Hyperslab
-from virtualref.server.dap.names import escaped
-from virtualref.server.failures import malformed
+from virtualref.server.dap.dataset import DapDataset, DapVariable, Hyperslab
+from virtualref.server.dap.names import escape_name
+from virtualref.server.failures import bad_request
 
 _NUMBER = r"\s*([0-9]{1,18})\s*"
 _SLAB = re.compile(rf"\[{_NUMBER}(?::{_NUMBER})?(?::{_NUMBER})?\]")
@@ -14,39 +14,55 @@ _ITEM = re.compile(r"([^\[\]]+)((?:\[[^\[\]]*\])*)")
 
 
 class Projection(NamedTuple):
+    """A variable that a request asks for, with the indices along each of its axes."""
+
     variable: DapVariable
     box: Hyperslab
 
 
-def parse_constraint(dataset: Dataset, query: str) -> list[Projection]:
-    """In the dataset's order. An empty one asks for everything."""
+def parse_constraint(dataset: DapDataset, query: str) -> list[Projection]:
+    """Return what a URL's query asks for, in the dataset's order. An empty query asks for everything."""
     text = unquote(query)
     if "&" in text or "(" in text:
-        raise malformed("This server takes variables and their ranges, but no selections or functions.")
+        raise bad_request("This server takes variables and their ranges, but no selections or functions.")
+    items = text.split(",") if text else list(dataset.variables)
     boxes: dict[str, Hyperslab] = {}
-    for item in text.split(",") if text else dataset.variables:
-        if (match := _ITEM.fullmatch(item.strip())) is None:
-            raise malformed("A constraint is a list such as t2m[0:2:10][3],lat.")
-        if (variable := dataset.variables.get(escaped(unquote(match[1])))) is None:
-            raise malformed(f"There is no variable {escaped(unquote(match[1]))}. The .dds lists them.")
-        if boxes.setdefault(variable.name, box := _box(variable, match[2])) != box:
-            raise malformed(f"One request can have only one range of {variable.name}.")
+    for item in items:
+        match = _ITEM.fullmatch(item.strip())
+        if match is None:
+            raise bad_request("A constraint is a list such as t2m[0:2:10][3],lat.")
+        name = escape_name(unquote(match[1]))
+        if name not in dataset.variables:
+            raise bad_request(f"There is no variable {name}. The .dds lists them.")
+        box = _parse_hyperslab(dataset.variables[name], match[2])
+        if boxes.setdefault(name, box) != box:
+            raise bad_request(f"One request can have only one range of {name}.")
     return [Projection(variable, boxes[name]) for name, variable in dataset.variables.items() if name in boxes]
 
 
-def _box(variable: DapVariable, text: str) -> Hyperslab:
-    """A range is [index], [start:stop] or [start:stride:stop], and includes its stop. Last axes may be left out."""
-    slabs = re.findall(r"\[[^]]*]", text)
+def _parse_hyperslab(variable: DapVariable, text: str) -> Hyperslab:
+    """Parse the ranges in brackets after a variable's name. Axes that are left out at the end are taken whole."""
+    ranges = re.findall(r"\[[^]]*]", text)
     box = list(map(range, variable.shape))
-    if len(slabs) > len(box):
-        raise malformed(f"{variable.name} has {len(box)} dimensions, not {len(slabs)}.")
-    for axis, slab in enumerate(slabs):
-        numbers = [int(part) for part in match.groups() if part] if (match := _SLAB.fullmatch(slab)) else []
-        stride = numbers[1] if len(numbers) == 3 else 1
-        if not (numbers and stride and numbers[0] <= numbers[-1] < variable.shape[axis]):
-            raise malformed(
-                f"A range of {variable.name} along {variable.dims[axis]} is [start:stride:stop], with a stride of at "
-                f"least 1 and 0 <= start <= stop <= {variable.shape[axis] - 1}."
-            )
-        box[axis] = range(numbers[0], numbers[-1] + 1, min(stride, variable.shape[axis]))
+    if len(ranges) > len(box):
+        raise bad_request(f"{variable.name} has {len(box)} dimensions, not {len(ranges)}.")
+    for axis, range_text in enumerate(ranges):
+        box[axis] = _parse_range(variable, axis, range_text)
     return tuple(box)
+
+
+def _parse_range(variable: DapVariable, axis: int, text: str) -> range:
+    """Parse [index], [start:stop] or [start:stride:stop] along one axis. In DAP2, a range includes its stop."""
+    length = variable.shape[axis]
+    match = _SLAB.fullmatch(text)
+    if match:
+        numbers = [int(part) for part in match.groups() if part]
+        start = numbers[0]
+        stop = numbers[-1]
+        stride = numbers[1] if len(numbers) == 3 else 1
+        if stride >= 1 and start <= stop < length:
+            return range(start, stop + 1, min(stride, length))
+    raise bad_request(
+        f"A range of {variable.name} along {variable.dims[axis]} is [start:stride:stop], with a stride of at "
+        f"least 1 and 0 <= start <= stop <= {length - 1}."
+    )

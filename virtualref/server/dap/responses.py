@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,80 +11,107 @@ from virtualref.model.boxes import tiles
 from virtualref.model.grid import trailing_box
 from virtualref.model.stored import Attrs
 from virtualref.server.dap.constraints import Projection
-from virtualref.server.dap.dataset import TYPES, DapVariable, Dataset
-from virtualref.server.dap.names import escaped
+from virtualref.server.dap.dataset import TYPES, DapDataset, DapVariable
+from virtualref.server.dap.names import escape_name
 
 BLOCK_BYTES = 8 << 20  # read at a time
 _XDR = {"Int16": ">i4", "Int32": ">i4", "Float32": ">f4", "Float64": ">f8"}
-_STRING_BYTES = 64  # what Python spends on each, beyond its text
+_SPECIAL_FLOATS = {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}
+_STRING_BYTES = 64  # the memory that Python needs for a string, beyond its text
 
 
 def dds(name: str, projections: Sequence[Projection]) -> bytes:
+    """Write the DDS, which has the type and the shape of each variable that was asked for."""
     lines = ["Dataset {"]
     for variable, box in projections:
         dims = "".join(f"[{dim} = {len(indices)}]" for dim, indices in zip(variable.dims, box, strict=True))
         lines.append(f"    {variable.type} {variable.name}{dims};")
-    return "\n".join([*lines, f"}} {escaped(name)};\n"]).encode()
+    return "\n".join([*lines, f"}} {escape_name(name)};\n"]).encode()
 
 
-def das(dataset: Dataset) -> bytes:
+def das(dataset: DapDataset) -> bytes:
+    """Write the DAS, which has the attributes of each variable and of the dataset."""
     lines = ["Attributes {"]
     for variable in dataset.variables.values():
-        width = {"DODS.strlen": variable.width, "DODS.dimName": variable.width_dim}
-        lines += _container(variable.name, {**variable.attrs, **{key: one for key, one in width.items() if one}})
-    return "\n".join([*lines, *_container("NC_GLOBAL", dataset.attrs), "}\n"]).encode(errors="backslashreplace")
+        attrs = dict(variable.attrs)
+        if variable.width:
+            attrs["DODS.strlen"] = variable.width
+        if variable.width_dim:
+            attrs["DODS.dimName"] = variable.width_dim
+        lines += _attribute_lines(variable.name, attrs)
+    lines += _attribute_lines("NC_GLOBAL", dataset.attrs)
+    lines.append("}\n")
+    return "\n".join(lines).encode(errors="backslashreplace")
 
 
-def _container(name: str, attrs: Attrs) -> list[str]:
-    typed = ((key, *_typed(value)) for key, value in as_attributes(attrs).items())
-    lines = [f"    {kind} {key} {', '.join(items)};" for key, kind, items in typed]
-    return [f"    {line}" for line in (f"{name} {{", *lines, "}")]
+def _attribute_lines(name: str, attrs: Attrs) -> list[str]:
+    """Write the lines of the DAS that hold the attributes of one variable, or of the dataset."""
+    lines = [f"    {name} {{"]
+    for key, value in as_attributes(attrs).items():
+        dap_type, items = _format_attribute(value)
+        lines.append(f"        {dap_type} {key} {', '.join(items)};")
+    lines.append("    }")
+    return lines
 
 
-def _typed(value: Any) -> tuple[str, list[str]]:
-    """Numbers that no type of DAP2 holds become text."""
-    if isinstance(value, str | list):
-        return "String", list(map(quoted, [value] if isinstance(value, str) else value))
+def _format_attribute(value: str | list[str] | np.ndarray) -> tuple[str, list[str]]:
+    """Return an attribute's DAP2 type and its items as text. Numbers that no DAP2 type holds become one string."""
+    if isinstance(value, str):
+        return "String", [_quote(value)]
+    if isinstance(value, list):
+        return "String", list(map(_quote, value))
     items = value.ravel().tolist()
-    kind = TYPES.get(value.dtype.str[1:])
-    if not kind and all(abs(item) < 2**31 for item in items):
-        kind = "Int32"
-    if not items or not (kind or all(float(item) == item for item in items)):
-        return "String", [quoted(" ".join(map(str, items)))]
-    return kind or "Float64", [{"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}.get(str(item), str(item)) for item in items]
+    dap_type = TYPES.get(value.dtype.str[1:])
+    if not dap_type and all(abs(item) < 2**31 for item in items):
+        dap_type = "Int32"
+    if not dap_type and all(float(item) == item for item in items):
+        dap_type = "Float64"
+    texts = list(map(str, items))
+    if not items or not dap_type:
+        return "String", [_quote(" ".join(texts))]
+    return dap_type, [_SPECIAL_FLOATS.get(text, text) for text in texts]
 
 
-def quoted(text: str) -> str:
-    """A NUL would end the whole reply for a client in C, so it is spelled out."""
-    spelled = text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
-    return '"' + spelled.replace("\\", "\\\\").replace('"', '\\"') + '"'
+def _quote(text: str) -> str:
+    """Write a text as a DAP2 string. A NUL would end the whole reply for a client in C, so it is written as \\0."""
+    printable = text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+    return '"' + printable.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def error(code: int, message: str) -> bytes:
-    return f"Error {{\n    code = {code};\n    message = {quoted(message)};\n}};\n".encode()
+    """Write the body of a DAP2 error."""
+    return f"Error {{\n    code = {code};\n    message = {_quote(message)};\n}};\n".encode()
 
 
 def _itemsize(variable: DapVariable) -> int:
+    """Return the bytes that one value takes in XDR. For a string, that is an upper bound."""
     return variable.width + 8 if variable.type == "String" else np.dtype(_XDR[variable.type]).itemsize
 
 
-def nbytes(projections: Sequence[Projection]) -> int:
-    """Of the values, or for strings a bound on that."""
+def values_nbytes(projections: Sequence[Projection]) -> int:
+    """Return the size of the values that a request asks for. For strings, that is an upper bound."""
     return sum(math.prod(map(len, box)) * _itemsize(variable) for variable, box in projections)
 
 
 def dods(name: str, projections: Sequence[Projection]) -> Iterator[bytes | memoryview]:
-    """Part by part. Each step reads at most one block."""
+    """Yield the reply that has the values, part by part. Each step reads at most one block."""
     yield dds(name, projections) + b"Data:\n"
     for variable, box in projections:
         shape = tuple(map(len, box))
         is_string = variable.type == "String"
-        if shape:  # an array of numbers has its count twice
-            yield struct.pack(">I", math.prod(shape)) * (1 if is_string else 2)
-        block = trailing_box(shape, BLOCK_BYTES // (_itemsize(variable) + _STRING_BYTES * is_string))
+        if shape:
+            count = struct.pack(">I", math.prod(shape))
+            yield count if is_string else count + count  # an array of numbers has its count twice
+        item_memory = _itemsize(variable) + (_STRING_BYTES if is_string else 0)
+        block = trailing_box(shape, BLOCK_BYTES // item_memory)
         for part in tiles(box, block):
             values = variable.read(part)
             if is_string:
-                yield b"".join(struct.pack(">I", len(one)) + one + bytes(-len(one) % 4) for one in values.flat)
+                yield b"".join(map(_xdr_string, values.flat))
             else:
                 yield np.ascontiguousarray(values, _XDR[variable.type]).reshape(-1).view(np.uint8).data
+
+
+def _xdr_string(text: bytes) -> bytes:
+    """Encode a string in XDR: its length, its bytes, and zeros up to a multiple of four."""
+    return struct.pack(">I", len(text)) + text + bytes(-len(text) % 4)
