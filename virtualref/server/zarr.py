@@ -1,12 +1,10 @@
 """Serving a version as Zarr v3 to clients in any language: with strict JSON, common types and compressed chunks."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numcodecs import Blosc
 
 from virtualref.adapters.chunked import Chunked, for_sweeps
 from virtualref.adapters.hierarchy import METADATA, ZarrArraySpec, documents
@@ -19,17 +17,19 @@ from virtualref.model.virtual import Group, VirtualArray
 from virtualref.read import Reader
 from virtualref.server import gdal
 from virtualref.server.arrays import as_type, check_dates, is_constant, portable_spec, with_left_out_note
+from virtualref.zarr_spec.blosc import blosc_codec, blosc_settings
 from virtualref.zarr_spec.codecs import Document, serializer
 from virtualref.zarr_spec.elements import missing_element, zarr_dtype
 from virtualref.zarr_spec.metadata import array_v3, encode, fill_v2
 from virtualref.zarr_spec.names import is_node_name
+from virtualref.zarr_spec.strict_json import to_strict_json
 
 MAX_CHUNK_BYTES = 128 << 20
 # A chunk whose shape we choose is grown towards the first size, and split above the second. Both are in bytes.
 _GROW_TO = 2 << 20
 _SPLIT_ABOVE = 16 << 20
 _INLINE_FILES = 256  # how many files one chunk may span, if the catalog holds their values itself
-_BLOSC = {"cname": "lz4", "clevel": 5}
+_BLOSC = blosc_settings("lz4")
 # An integer array's fill value is the first bytes of this, negated if its type has a sign. Data often have the ends of
 # a type's range, and seldom this. GDAL reads no fill value above 2**63 - 1.
 _UNUSUAL_BITS = 0x7EDC_BA98_0000_0000
@@ -83,8 +83,7 @@ class ZarrHierarchy:
         """Write a compressed chunk, and return whether a value in it equals the fill value without being missing."""
         served = array.presented.array
         data = array.read(self.reader, position)
-        elements = np.frombuffer(data, f"V{_typesize(served)}")
-        write(bytes(Blosc(**_BLOSC, shuffle=Blosc.SHUFFLE).encode(elements)))
+        write(bytes(blosc_codec(_BLOSC, _typesize(served)).encode(data)))
         if served.dtype.kind not in "iu" or fill_v2(served) is not None:
             return False
         return bool((np.frombuffer(data, zarr_dtype(served)) == _fill_value(served)).any())
@@ -96,7 +95,8 @@ def array_metadata(array: VirtualArray, lengths: Lengths) -> bytes:
         document = _array_document(_as_chunked(array, lengths))
     except (Unsupported, UsageError):  # OPeNDAP may still serve it
         return b""
-    return _strict_json({name: value for name, value in document.items() if name != "attributes"})
+    without_attrs = {name: value for name, value in document.items() if name != "attributes"}
+    return encode(to_strict_json(without_attrs))
 
 
 def _check_name(name: str) -> None:
@@ -204,16 +204,11 @@ def _typesize(array: VirtualArray) -> int:
 def _array_document(chunked: Chunked) -> Document:
     """Return the contents of an array's zarr.json."""
     array = chunked.presented.array
-    blosc = {**_BLOSC, "shuffle": "shuffle", "typesize": _typesize(array), "blocksize": 0}
+    blosc = {**_BLOSC, "typesize": _typesize(array)}
     codecs = [serializer(zarr_dtype(array)), {"name": "blosc", "configuration": blosc}]
     return array_v3(array, chunked.grid.lengths, codecs, fill=_fill_value(array))
 
 
 def _encode_by_key(nodes: Mapping[str, Document]) -> dict[str, bytes]:
     """Encode the metadata of each node, and return it under its key in the store."""
-    return {join_path(path, METADATA): _strict_json(node) for path, node in nodes.items()}
-
-
-def _strict_json(document: Document) -> bytes:
-    """Encode a document with NaN and infinity as text. JavaScript refuses a whole document that has one as a number."""
-    return encode(json.loads(encode(document), parse_constant=str))
+    return {join_path(path, METADATA): encode(to_strict_json(node)) for path, node in nodes.items()}

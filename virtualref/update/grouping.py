@@ -7,6 +7,17 @@ from virtualref.errors import VirtualRefError, count
 
 # The facts that say what an error is about. The others, such as the URL and the values found, vary from file to file.
 _SUBJECT_FACTS = ("code", "variable", "dimension", "attribute", "group", "option", "reason")
+# These codes say all there is to say about the cause. Any other code may stand for several causes.
+_SPECIFIC_CODES = (
+    "file-changing",
+    "file-not-found",
+    "grid-differs",
+    "label-conflict",
+    "secret-in-url",
+    "stale-source",
+    "truncated-file",
+    "unknown-format",
+)
 _MOST_FILES_NAMED = 10
 
 _Error = TypeVar("_Error", bound=VirtualRefError)
@@ -16,7 +27,7 @@ def by_cause(errors: Mapping[str, VirtualRefError]) -> list[list[str]]:
     """Group the URLs of rejected files by the cause of their errors, in the order in which each cause first occurs.
 
     Two errors have the same cause if they have the same code, are about the same variable, dimension or attribute,
-    and advise the same settings.
+    and advise the same settings. An error with a general code and no such facts stands by itself.
     """
     groups: dict[Hashable, list[str]] = {}
     for url, error in errors.items():
@@ -27,6 +38,9 @@ def by_cause(errors: Mapping[str, VirtualRefError]) -> list[list[str]]:
 def _cause_key(error: VirtualRefError) -> Hashable:
     """Return a value that is equal for errors with the same cause."""
     subjects = [_subject(facts) for facts in (error.facts, *error.facts.get("differences", ()))]
+    has_subject = any(value is not None for subject in subjects for value in subject)
+    if not has_subject and error.code not in _SPECIFIC_CODES:
+        return error.cause  # nothing shows that another file failed for the same reason
     advised = [dict(remedy.settings) for remedy in error.remedies]
     return error.code, repr(subjects), repr(advised)
 
