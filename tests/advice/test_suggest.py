@@ -18,7 +18,7 @@ from tests.support.files import CORPUS, concatenated, needs_corpus
 from tests.support.small import UNITS, editing, write, write_hdf5
 from virtualref.cli import main
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 START, HOUR = np.datetime64("2020-01-01", "ns"), np.timedelta64(3600 * 10**9, "ns")
 SERIAL = itertools.count(1)
 

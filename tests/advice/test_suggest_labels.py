@@ -22,7 +22,7 @@ from virtualref.cli import main
 from virtualref.errors.flags import as_flags
 from virtualref.table.keywords import CombineOptions
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 START = dt.datetime(2020, 1, 1)
 HOUR = np.timedelta64(1, "h")
 ALL = "**/*.nc"

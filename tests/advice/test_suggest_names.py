@@ -22,7 +22,7 @@ from tests.advice.test_suggest_labels import (
 from tests.support.errors import advised_settings
 from virtualref.model.semantic_attrs import ROUNDING
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def moments(text):

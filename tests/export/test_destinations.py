@@ -16,7 +16,7 @@ from tests.support.catalogs import snapshot
 from tests.support.small import write
 from virtualref.storage import Storage
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 needs_icechunk = pytest.mark.skipif(not importlib.util.find_spec("icechunk"), reason="Icechunk needs Python 3.12")
 
 

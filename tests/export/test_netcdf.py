@@ -68,7 +68,6 @@ def with_attrs(values, **attrs):
     return vr.scan("a.h5")
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("values", "attrs"),
     [
@@ -254,7 +253,6 @@ def test_to_an_object_store(here, s3, bucket):
 
 
 @needs_corpus
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("path", sorted(CORPUS.glob("files/*/*.nc")), ids=lambda path: path.name)
 def test_a_public_file(path):
     references = vr.scan(path)

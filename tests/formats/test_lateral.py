@@ -18,7 +18,7 @@ from virtualref.formats.scan import scan_file
 from virtualref.model.source import Scope
 from virtualref.storage import Storage
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 SETTINGS = {"dim": "time", "group": "data"}
 
 

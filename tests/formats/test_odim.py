@@ -10,7 +10,7 @@ import virtualref as vr
 from tests.support.errors import advised_settings
 from virtualref.table.keywords import merge_keywords
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 RAW = np.array([[0, 10, 20], [30, 254, 255]], "u1")
 WHAT = {"gain": 0.5, "offset": -32.0, "nodata": 255.0, "undetect": 0.0, "quantity": "VRADH"}
 GROUP = "dataset1/data1"

@@ -13,7 +13,7 @@ from tests.life import routes
 from tests.support.errors import raises
 from tests.support.small import UNITS, editing, values, write
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 STORAGE = {
     "contiguous": {},
     "one position to a chunk": {"chunksizes": (1, 1, 2, 3), "zlib": True},

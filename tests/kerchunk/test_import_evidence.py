@@ -215,7 +215,6 @@ def test_malformed_evidence_is_named(evidence):
 
 
 @pytest.mark.skipif(not GRIB.exists(), reason="needs the corpus")
-@pytest.mark.filterwarnings("ignore")
 def test_kerchunks_references_to_later_grib_messages_keep_their_levels():
     pytest.importorskip("cfgrib")
     grib2 = pytest.importorskip("kerchunk.grib2")

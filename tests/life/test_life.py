@@ -26,7 +26,6 @@ from virtualref.update.describing.phony import PhonyNames
 from virtualref.update.history import returning
 from virtualref.update.scanning import spool
 
-pytestmark = pytest.mark.filterwarnings("ignore")
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
 CONTEST = ["deliver", "deliver_late", "contest", "contest"]  # the steps of a life in which files contest their labels
 FIRST_CONTEST = 1000  # the seed of the first such life

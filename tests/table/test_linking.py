@@ -8,7 +8,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support.small import editing, write
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def attribute_after(name, text, **settings):

@@ -13,7 +13,7 @@ from tests.support.errors import raises
 from tests.support.small import editing, values, write
 from virtualref.model.cf import DecodedType
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 FLAGS = {"flag_values": np.int8([0, 1]), "flag_meanings": "good bad"}
 CONIC = {"grid_mapping_name": "lambert_conformal_conic", "standard_parallel": [30.1, 60.0]}
 

@@ -12,7 +12,7 @@ from tests.support.small import write
 from virtualref.formats.grid_mappings import grid_mapping_attributes
 from virtualref.model.crs import is_same_crs
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 DISTINCT = [
     *(f"EPSG:{code}" for code in (4326, 4269, 4258, 4283, 7844, 4807, 3857, 3395, 32633, 32733, 25833, 3413, 3031)),
     *(f"EPSG:{code}" for code in (2263, 32118, 5513, 5514, 3035, 27700, 2053, 32661)),

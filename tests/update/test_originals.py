@@ -10,7 +10,7 @@ import virtualref as vr
 from tests.support.errors import advised_settings, raises
 from tests.support.small import UNITS, editing, values, write
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 KELVIN = {"dim": "time", "set_attrs": {"v": {"units": "K"}}}
 
 

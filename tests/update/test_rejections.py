@@ -17,7 +17,7 @@ from tests.support.small import UNITS, editing, values, write, write_hdf5
 from virtualref.errors import options
 from virtualref.update.remedies import RUN_SUGGEST, SECOND_CATALOG
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 V = {"v": ("time", [1.0])}
 LOSSY = ("identical", "drop_variables", "on_conflict")
 

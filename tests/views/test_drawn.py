@@ -14,7 +14,7 @@ from tests.life import routes
 from tests.support import forecasts
 from tests.support.forecasts import HOUR, START
 
-pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.usefixtures("here")
 SEEDS = range(settings().max_examples * 3 // 10)
 
 
