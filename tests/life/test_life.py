@@ -29,6 +29,7 @@ from virtualref.update.scanning import spool
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
 CONTEST = ["deliver", "deliver_late", "contest", "contest"]  # the steps of a life in which files contest their labels
 FIRST_CONTEST = 1000  # the seed of the first such life
+thorough = pytest.mark.skipif(LIVES < 100, reason="it runs with --hypothesis-profile=thorough")
 
 
 @contextmanager
@@ -171,7 +172,7 @@ FAULTS = {
     "a rewrite undoes drops and corrections": keeping(returning.FileChange.REWRITTEN, decisions=returning.Rule.NEVER),
     "new values stay dropped": keeping(returning.FileChange.REWRITTEN, decisions=returning.Rule.ALWAYS),
     "a copy undoes drops and corrections": keeping(returning.FileChange.COPIED, decisions=returning.Rule.NEVER),
-    "no loser steps in": [(stepping_in, "_find_beaten_regions", lambda *arguments: {})],
+    "no loser steps in": [(stepping_in, "_find_beaten_regions", lambda placement, is_winner: {})],
     "the last of a glob wins": [(ConflictPolicy, "_is_later", lambda *arguments: True)],
     "after a file is handed back, a stack shifts its packing": [
         (Fetcher, "fetch_unchanged", with_the_neighbours_packing)
@@ -184,19 +185,35 @@ FAULTS = {
 }
 
 
-# For each fault, the seed of a life that notices it. That life is tried first, only to save time.
-NOTICED_BY = {}
+# The seed of a life that notices each fault, which is tried first. A fault without one runs only in a thorough run.
+NOTICED_BY = {
+    "expand does not repeat": 1,
+    "an equal scan is the same file": 8,
+    "a read goes on whatever the checksum": 9,
+    "a rewrite undoes retention": 17,
+    "a rewrite undoes drops and corrections": 9,
+    "new values stay dropped": 1,
+    "no loser steps in": 1003,
+    "the last of a glob wins": 1000,
+    "after a file is handed back, a stack shifts its packing": 2,
+    "a group's own dimension is the root's": 1,
+    "a sibling's coordinate is none": 1,
+    "a dropped coordinate is none": 26,
+    "unwritten fields count as written": 2,
+    "phony dimensions go by name": 9,
+}
 
 
 def live_as_in_an_ordinary_run(folder, first_seed):
     """Live all the lives of an ordinary run, beginning with one of them."""
     count = settings.get_profile("quick").max_examples
-    seeds = [*range(FIRST_CONTEST, FIRST_CONTEST + count // 10), *range(count)]
-    for seed in sorted(seeds, key=lambda seed: seed != first_seed):
-        live(folder, [seed], steps=CONTEST if seed >= FIRST_CONTEST else None)
+    steps = dict.fromkeys(range(FIRST_CONTEST, FIRST_CONTEST + count // 10), CONTEST)
+    steps |= dict.fromkeys(range(count))
+    for seed in sorted(steps, key=lambda seed: seed != first_seed):
+        live(folder, [seed], steps=steps[seed])
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", [pytest.param(name, marks=() if name in NOTICED_BY else thorough) for name in FAULTS])
 def test_the_lives_of_an_ordinary_run_notice(tmp_path, monkeypatch, fault):
     for patch in FAULTS[fault]:
         monkeypatch.setattr(*patch)

@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from virtualref.errors import CombineError, PreparationError, Remedy, ScanError, Wording, command, listed, options
+from virtualref.errors import (
+    CombineError,
+    PreparationError,
+    Remedy,
+    ScanError,
+    VirtualRefError,
+    Wording,
+    command,
+    listed,
+    options,
+)
 from virtualref.formats.recheck import reader_for
 from virtualref.model.stored import Scan
 from virtualref.storage import Storage
@@ -102,7 +112,7 @@ def _scan_again(
             raise _no_file_error(record)
     outcomes = scanner.scans({record.url: record.source.stamp for record in records}, table)
     unchanged = set()
-    scan_errors = {}
+    scan_errors: dict[str, VirtualRefError] = {}
 
     def successful_scans() -> Iterator[Scan]:
         """Yield each scan with the labels that it keeps, and note the failures and the files that are unchanged."""
@@ -116,7 +126,7 @@ def _scan_again(
             yield with_recorded_labels(scan, record, table, keeps_all=keeps_all)
 
     new_records, unusable = to_records(successful_scans(), table, reader_for(scanner.storage))
-    errors = scan_errors or unusable | find_emptying_scans(table, new_records)
+    errors = scan_errors or {**unusable, **find_emptying_scans(table, new_records)}
     if errors:
         raise first_error(errors)
     return [
