@@ -1,4 +1,24 @@
-"""GRIB 1 and 2. We find the fields, and ecCodes says what each kind is and decodes it. It is imported when needed."""
+"""The plug-in for GRIB editions 1 and 2.
+
+This package finds the fields of a file itself. ecCodes, which is imported on first use, interprets their headers and
+decodes their values. A *field* is one two-dimensional array of values, and becomes one chunk. A *kind* of field is what
+fields have in common that differ only in their times and their ensemble member.
+
+A scan passes through these modules:
+
+- `messages` finds where the fields lie, and `headers` fetches the bytes for that from a remote file.
+- `kinds` describes each field and caches the answers. `unknown` sets aside the fields that cannot be described.
+- `names` gives a kind its name and its key. It draws on `roles` (what each byte of a header is for), `levels`,
+  `level_units`, `statistics`, `products`, `quantities`, `vectors` and `makers`.
+- `times` works out a field's run and window, with `series` for the statistics of several runs in edition 1.
+- `grids` makes dimensions and coordinates, with `grid_sizes`, `reduced`, `projections` and `places`.
+- `repeats` leaves out duplicate fields.
+- `twins` assigns the fields to variables. `naming` knows the names in use, from the `keys` that a catalog stores.
+- `dataset` runs these steps, and builds the arrays.
+
+A read goes through `decoding`, which checks each field with `packings`, `packings_1` and `bits` before ecCodes sees it.
+Only `library` imports ecCodes.
+"""
 
 from virtualref.formats.format import Format
 from virtualref.formats.grib.dataset import scan

@@ -1,68 +1,110 @@
-"""What a catalog stores with a GRIB variable, so that later fields of the same kind find it."""
+"""The keys that a catalog stores with a GRIB variable, so that later fields of the same kind find that variable.
+
+A `FieldKey` leads a kind of field to its *home*, which is the path of a variable. A `Split` can then send the fields of
+some makers on to another variable. Both are stored as the text that `str` gives.
+"""
 
 import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-ANY_LOCAL_BYTES = "*"
-NO_LOCAL_BYTES = "-"
-DROPPED = "dropped"  # for the maker, in a key that only leads its fields to a name in `drop_variables`
-ALONG_THE_GRID = "/along"  # ends the codes of any field whose grid has components along its own axes
-_KEY = "grib"
-_SPLIT = "grib-split"
-_REPEAT = "repeat_"
+ANY_LOCAL_BYTES = "*"  # as `FieldKey.local`, it matches fields whatever their local bytes are
+NO_LOCAL_BYTES = "-"  # as `FieldKey.local`, it stands for a field without such bytes
+DROPPED = "dropped"  # as `FieldKey.maker`, it marks a key that only leads its fields to a name in `drop_variables`
+ALONG_THE_GRID = "/along"  # ends the codes of any field whose grid gives vector components along its own axes
+_KEY_PREFIX = "grib"
+_SPLIT_PREFIX = "grib-split"
+_REPEAT_PREFIX = "repeat_"
 
 
 class FieldKey(NamedTuple):
-    """One kind of field from one maker."""
+    """The identity of one kind of field from one maker.
 
-    codes: str  # all that counts in the field's header, from its edition, its centre and its parameter on
-    tables: str  # a digest of the versions of ecCodes and of the tables, which between them give codes a name
-    name: str  # the field's own
-    meaning: str  # a digest of that name, of ecCodes' description, and of what counts but is in neither
-    local: str  # a digest of the local bytes that ecCodes has no keys for
-    maker: str  # see `makers.py`
-    home: str = ""  # the variable of its kind, as "t2m" or "repeat_1/t2m", unless a split leads on from there
+    Attributes
+    ----------
+    codes
+        Everything in the header that distinguishes the field, beginning with its edition, centre and parameter.
+    tables
+        A digest of the versions of ecCodes and of the tables, which together decide what name the codes get.
+    name
+        The field's own name, which does not depend on any other field.
+    meaning
+        A digest of that name, of ecCodes' description, and of whatever else distinguishes the field.
+    local
+        A digest of the local bytes that ecCodes has no keys for.
+    maker
+        Who made the field, as `makers` formats it.
+    home
+        The variable for this kind, such as "t2m" or "repeat_1/t2m", unless a split applies. Empty until one is chosen.
+    """
+
+    codes: str
+    tables: str
+    name: str
+    meaning: str
+    local: str
+    maker: str
+    home: str = ""
 
     def __str__(self) -> str:
-        return " ".join([_KEY, *self])
+        return " ".join([_KEY_PREFIX, *self])
 
     @property
     def kind(self) -> tuple[str, ...]:
+        """The parts of the key that identify the kind of field: all but the maker and the home."""
         return self.codes, self.tables, self.name, self.meaning, self.local
 
     def at(self, home: str) -> "FieldKey":
+        """Return a copy of the key with the given home."""
         return FieldKey(*self[:-1], home)
 
 
 class Split(NamedTuple):
-    """The rule that the fields of one maker are not a variable's, but have a variable of their own."""
+    """A rule that moves the fields of some makers out of a variable, into a variable of their own.
 
-    home: str  # of the keys that it applies to
-    order: int  # among the splits of that home
-    source: str  # the variable that the fields leave, which is their home or the target of an earlier split
+    Attributes
+    ----------
+    home
+        The home of the keys that the rule applies to.
+    order
+        The position of the rule among the splits of that home.
+    source
+        The variable that the fields leave, which is their home or the target of an earlier split.
+    trait, value
+        The rule applies to the makers that have this value for this trait.
+    target
+        The variable that the fields go to.
+    """
+
+    home: str
+    order: int
+    source: str
     trait: str
     value: str
     target: str
 
     def __str__(self) -> str:
-        return " ".join([_SPLIT, *map(str, self)])
+        return " ".join([_SPLIT_PREFIX, *map(str, self)])
 
 
 @lru_cache(maxsize=1 << 14)
 def parse_key(text: str) -> FieldKey | Split | None:
-    """Return None for the key of another format, and for one of catalog format 2, which is only the codes."""
+    """Parse the stored text of a key or a split.
+
+    Return None for a key of another file format, and for a key of catalog format 2, which consists only of the codes.
+    """
     prefix, *parts = text.split(" ")
-    if prefix == _KEY and len(parts) == len(FieldKey._fields):
+    if prefix == _KEY_PREFIX and len(parts) == len(FieldKey._fields):
         return FieldKey(*parts)
-    if prefix == _SPLIT and len(parts) == len(Split._fields):
-        return Split(parts[0], int(parts[1]), *parts[2:])
+    if prefix == _SPLIT_PREFIX and len(parts) == len(Split._fields):
+        home, order, source, trait, value, target = parts
+        return Split(home=home, order=int(order), source=source, trait=trait, value=value, target=target)
     return None
 
 
 def usual_names(texts: Iterable[str]) -> set[str]:
-    """Return the names that a variable's fields would have if no other fields had come first, given its keys."""
+    """Return the names that a variable's fields would have if no other fields had come first, given its stored keys."""
     names = set()
     for key in map(parse_key, texts):
         if isinstance(key, FieldKey) and key.maker != DROPPED:
@@ -73,24 +115,28 @@ def usual_names(texts: Iterable[str]) -> set[str]:
 
 
 def stem_of(codes: str) -> str:
-    """Return the codes of the edition, centre, parameter, level and statistic, which catalog format 2 has too."""
+    """Return the part of a key's codes that catalog format 2 also has: edition, centre, parameter, level, statistic."""
     return "/".join(codes.split("/")[:6])
 
 
 def repeat_group(repeat: int) -> str:
-    return f"{_REPEAT}{repeat}"
+    """Return the name of the repeat group with the given number, such as "repeat_1"."""
+    return f"{_REPEAT_PREFIX}{repeat}"
 
 
 def variable_at(repeat: int, name: str) -> str:
+    """Return the path of a variable in the repeat group with the given number. Repeat 0 means no group."""
     return f"{repeat_group(repeat)}/{name}" if repeat else name
 
 
 @lru_cache(maxsize=1 << 14)
 def repeat_and_name(path: str) -> tuple[int, str]:
-    """
+    """Return the number of the repeat group that a variable's path lies in, or 0 for none, and the variable's name.
+
     >>> repeat_and_name("regular_ll_4x5/repeat_2/tp"), repeat_and_name("tp")
     ((2, 'tp'), (0, 'tp'))
     """
     *groups, name = path.split("/")
-    repeat = re.fullmatch(f"{_REPEAT}([0-9]+)", groups[-1]) if groups else None
-    return int(repeat[1]) if repeat else 0, name
+    match = re.fullmatch(f"{_REPEAT_PREFIX}([0-9]+)", groups[-1]) if groups else None
+    repeat = int(match[1]) if match else 0
+    return repeat, name

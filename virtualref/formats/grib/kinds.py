@@ -1,7 +1,8 @@
-"""What each field is, and when. A header costs ecCodes milliseconds, so it is asked once for each answer.
+"""Describing each field: its kind, grid, times and ensemble member.
 
-ecCodes also says which bytes of a header hold its times and its member. Two headers that are equal in all the other
-bytes are of one kind. Those that are equal but for the parameter, the level and the member have one step.
+ecCodes takes milliseconds to open a header, so its answers are cached. It also reports which bytes of a header hold the
+times and the member. Two headers that are equal in all the other bytes are of the same kind. Likewise, two headers that
+differ only in the parameter, the level and the member have the same step.
 """
 
 from collections import defaultdict
@@ -21,130 +22,208 @@ from virtualref.formats.grib.times import steps_by_lengths, steps_of, times_of
 T = TypeVar("T")
 _LENGTH_KEYS = ("lengthOfTimeRange", "P1", "P2", "numberIncludedInAverage", "numberMissingFromAveragesOrAccumulations")
 _ENSEMBLE_STREAMS = ("enda", "ewda", "elda", "enfo", "waef", "eefo", "enfh", "eefh", "mmsf", "msmm")  # ECMWF's
-_MOST_ANSWERS = 50_000
+_MAX_ANSWERS = 50_000
 
 
 class DescribedField(NamedTuple):
+    """A field, together with everything that its header says about it.
+
+    Attributes
+    ----------
+    field
+        Where the field lies in its file, and its header.
+    kind, grid
+        What the field is, and the grid that it lies on.
+    time
+        The time of the run, in seconds since 1970.
+    start, step
+        The start and the end of the window, in seconds from `time`. They are equal for an instant.
+    is_contradictory
+        Whether the window's stated length differs from the time between its stated ends.
+    number
+        The number of the ensemble member, or None if the header has none.
+    is_member
+        Whether the field belongs to an ensemble. In edition 1, ECMWF also gives the number 0 to other forecasts.
+    maker
+        The maker of the field, including the date of the model for a reforecast.
+    """
+
     field: GribField
     kind: FieldKind
     grid: GribGrid
-    time: int  # in seconds since 1970
-    start: int  # of its window, and `step` the end, in seconds from `time`
+    time: int
+    start: int
     step: int
-    is_contradictory: bool  # whether the window's stated length is not the time between its stated ends
+    is_contradictory: bool
     number: int | None
-    is_member: bool  # ECMWF's edition 1 gives the number 0 to forecasts that are of no ensemble, too
+    is_member: bool
     maker: str
 
 
 class _Masks(NamedTuple):
-    """The bits on which each answer depends, of a header that is taken as one integer."""
+    """The bits of a header that each answer depends on, where the header is read as one big integer.
+
+    Attributes
+    ----------
+    kind
+        The bits that decide the kind and the grid.
+    variable
+        The same bits, without the value of the level in edition 2.
+    step, member
+        The bits that decide the steps, and those that decide the ensemble member.
+    end_offset
+        The byte offset of the date at which the window ends, or None if the header has no such date.
+    """
 
     kind: int
-    variable: int  # the kind, but for the level of edition 2
+    variable: int
     step: int
     member: int
-    end_offset: int | None  # of the date at which the window ends
+    end_offset: int | None
 
 
-_masks: dict[int, dict[_Masks, None]] = defaultdict(dict)  # by the length of the header
+_KindAndGrid = tuple[FieldKind, GribGrid]
+
+# The masks that have been seen for each length of header. Each inner dict serves as an ordered set.
+_masks_by_length: dict[int, dict[_Masks, None]] = defaultdict(dict)
+# ecCodes' answers, by the question, the masks, and the bits of the header that the answer depends on.
 _answers: dict[tuple[Any, ...], Any] = {}
 
 
 def describe(field: GribField) -> DescribedField:
+    """Return a field's kind, grid, times, member and maker. Raise ValueError if its header cannot be interpreted."""
     bits = int.from_bytes(field.header)
-    masks, (kind, grid) = _kind(field, bits)
-    steps = _asked(("step", masks, bits & masks.step), field, steps_of)
-    number, is_member = _asked(("member", masks, bits & masks.member), field, _member)
+    masks, (kind, grid) = _find_kind(field, bits)
+    steps = _ask_once(("step", masks, bits & masks.step), field, steps_of)
+    number, is_member = _ask_once(("member", masks, bits & masks.member), field, _read_member)
     times = times_of(field.header, steps, masks.end_offset)
-    maker = with_version(kind.key.maker, kind.versions, field.header) if kind.versions else kind.key.maker
-    return DescribedField(field, kind, grid, *times, number, is_member, maker)
+    maker = kind.key.maker
+    if kind.versions:
+        maker = with_version(maker, kind.versions, field.header)
+    return DescribedField(
+        field=field,
+        kind=kind,
+        grid=grid,
+        time=times.run,
+        start=times.start,
+        step=times.end,
+        is_contradictory=times.is_contradictory,
+        number=number,
+        is_member=is_member,
+        maker=maker,
+    )
 
 
 def has_other_times_in_format_2(described: DescribedField) -> bool:
-    """Tell whether catalog format 2, which went by ecCodes' steps, gave a field another run or another step."""
+    """Return whether catalog format 2, which relied on ecCodes' steps, gave a field another run or another step."""
     field = described.field
     if field.header[7] == 1:
         return False
     bits = int.from_bytes(field.header)
-    masks, _ = _kind(field, bits)
-    steps = _asked(("steps by lengths", masks, bits & masks.step), field, steps_by_lengths)
-    earlier = times_of(field.header, steps, None)
-    return (earlier.run, earlier.end) != (described.time, described.step)
+    masks, _ = _find_kind(field, bits)
+    steps = _ask_once(("steps by lengths", masks, bits & masks.step), field, steps_by_lengths)
+    format_2_times = times_of(field.header, steps, None)
+    return (format_2_times.run, format_2_times.end) != (described.time, described.step)
 
 
-def _kind(field: GribField, bits: int) -> tuple[_Masks, tuple[FieldKind, GribGrid]]:
-    for masks in list(_masks[len(field.header)]):
+def _find_kind(field: GribField, bits: int) -> tuple[_Masks, _KindAndGrid]:
+    """Return the masks for a field's header, and its kind and grid, from the cache if possible.
+
+    `bits` is the header as one integer.
+    """
+    for masks in list(_masks_by_length[len(field.header)]):
         if known := _answers.get(("kind", masks, bits & masks.kind)):
             return masks, known
-    if len(_answers) > _MOST_ANSWERS:
+    if len(_answers) > _MAX_ANSWERS:
         _answers.clear()
     with Message(without_values(field)) as message:
         level = level_of(message)
-        masks, answer = _on_another_level(level, field, bits) or _new_kind(message, level, field, bits)
+        reused = _reuse_other_level(level, field, bits)
+        if reused is None:
+            masks, answer = _describe_new_kind(message, level, field, bits)
+        else:
+            masks, answer = reused
     _answers["kind", masks, bits & masks.kind] = answer
     return masks, answer
 
 
-def _on_another_level(level: Level, field: GribField, bits: int) -> tuple[_Masks, tuple[FieldKind, GribGrid]] | None:
-    """Reuse the answer for another level, since naming a field takes ten times as long as finding its level."""
+def _reuse_other_level(level: Level, field: GribField, bits: int) -> tuple[_Masks, _KindAndGrid] | None:
+    """Return the masks, kind and grid of a field from those of a known field on another level, or None if none fits.
+
+    This saves time, because naming a field takes ten times as long as finding its level.
+    """
     if not level.is_one_of_many:
         return None
-    for masks in list(_masks[len(field.header)]):
+    for masks in list(_masks_by_length[len(field.header)]):
         if known := _answers.get(("variable", masks, bits & masks.variable, level.type)):
             kind, grid = known
-            return masks, (kind._replace(positions={**kind.positions, level.type: level.position}), grid)
+            positions = {**kind.positions, level.type: level.position}
+            return masks, (kind._replace(positions=positions), grid)
     return None
 
 
-def _new_kind(message: Message, level: Level, field: GribField, bits: int) -> tuple[_Masks, tuple[FieldKind, GribGrid]]:
+def _describe_new_kind(message: Message, level: Level, field: GribField, bits: int) -> tuple[_Masks, _KindAndGrid]:
+    """Work out the masks, kind and grid of a field unlike any seen before, and remember them for its other levels."""
     offsets = message.offsets()
     parts = split_header(field.header, offsets)
     statistic = statistic_of(message)
-    # In edition 1, ecCodes works this date out from other keys.
+    # Edition 1 does not store the end of the window. ecCodes computes it from other keys.
     end_offset = offsets.get("yearOfEndOfOverallTimeInterval") if field.header[7] == 2 else None
-    masks = _masks_of(parts, statistic, len(field.header), end_offset)
+    masks = _make_masks(parts, statistic, len(field.header), end_offset)
     answer = kind_of(message, parts, level, statistic), grid_of(field)
     if level.is_one_of_many:
         _answers["variable", masks, bits & masks.variable, level.type] = answer
-    _masks[len(field.header)][masks] = None
+    _masks_by_length[len(field.header)][masks] = None
     return masks, answer
 
 
-def _asked(key: tuple[Any, ...], field: GribField, ask: Callable[[Message], T]) -> T:
-    if (answer := _answers.get(key)) is None:
+def _ask_once(cache_key: tuple[Any, ...], field: GribField, ask: Callable[[Message], T]) -> T:
+    """Return the cached answer under `cache_key`, or else call `ask` on the field's header and cache its answer."""
+    answer = _answers.get(cache_key)
+    if answer is None:
         with Message(without_values(field)) as message:
-            answer = _answers[key] = ask(message)
+            answer = ask(message)
+        _answers[cache_key] = answer
     return answer
 
 
-def _masks_of(parts: Sequence[HeaderPart], statistic: Statistic, length: int, end_offset: int | None) -> _Masks:
-    bits: dict[ByteRole, int] = defaultdict(int)
-    window_length = 0
+def _make_masks(parts: Sequence[HeaderPart], statistic: Statistic, length: int, end_offset: int | None) -> _Masks:
+    """Work out which bits each answer depends on, from the roles of the parts of a header of `length` bytes."""
+    role_bits: dict[ByteRole, int] = defaultdict(int)
+    window_length_bits = 0  # these are part of the kind only for some statistics
     for part in parts:
         ones = (1 << 8 * (part.stop - part.start)) - 1
-        held = ones << 8 * (length - part.stop)
-        bits[part.role] |= held
+        part_bits = ones << 8 * (length - part.stop)
+        role_bits[part.role] |= part_bits
         if statistic.needs_length and part.key in _LENGTH_KEYS:
-            window_length |= held
-    steady = (1 << 8 * length) - 1 & ~(bits[ByteRole.INCIDENTAL] | bits[ByteRole.VERSION])
-    times = bits[ByteRole.STEP] | bits[ByteRole.WINDOW]
-    kind = steady & ~(times | bits[ByteRole.MEMBER]) | window_length
-    of_any_variable = steady & ~(bits[ByteRole.PARAMETER] | bits[ByteRole.LEVEL])
+            window_length_bits |= part_bits
+
+    all_bits = (1 << 8 * length) - 1
+    relevant_bits = all_bits & ~(role_bits[ByteRole.INCIDENTAL] | role_bits[ByteRole.VERSION])
+    time_bits = role_bits[ByteRole.STEP] | role_bits[ByteRole.WINDOW]
+    member_bits = role_bits[ByteRole.MEMBER]
+    level_bits = role_bits[ByteRole.LEVEL]
+    kind_bits = (relevant_bits & ~(time_bits | member_bits)) | window_length_bits
+    shared_by_variables = relevant_bits & ~(role_bits[ByteRole.PARAMETER] | level_bits)
     return _Masks(
-        kind=kind,
-        variable=kind & ~bits[ByteRole.LEVEL],
-        step=of_any_variable & ~bits[ByteRole.MEMBER],
-        member=of_any_variable & ~times,
+        kind=kind_bits,
+        variable=kind_bits & ~level_bits,
+        step=shared_by_variables & ~member_bits,
+        member=shared_by_variables & ~time_bits,
         end_offset=end_offset,
     )
 
 
-def _member(message: Message) -> tuple[int | None, bool]:
+def _read_member(message: Message) -> tuple[int | None, bool]:
+    """Return a field's member number, or None if it has none, and whether the field belongs to an ensemble."""
     if message.get("edition") == 2:
         number = message.get("perturbationNumber")
         return number, number is not None
-    if (number := message.get("number")) is None or message.get("dataType", str) in ("em", "es"):
+    number = message.get("number")
+    if number is None:
         return None, False
-    is_labelled = message.get("dataType", str) in ("cf", "pf") or message.get("marsStream", str) in _ENSEMBLE_STREAMS
+    data_type = message.get("dataType", str)
+    if data_type in ("em", "es"):  # the mean or the standard deviation of an ensemble
+        return None, False
+    is_labelled = data_type in ("cf", "pf") or message.get("marsStream", str) in _ENSEMBLE_STREAMS
     return number, bool(number or is_labelled or message.get("totalNumber"))

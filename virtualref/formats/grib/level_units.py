@@ -1,4 +1,4 @@
-"""The levels of edition 1 in the terms of edition 2, which has one kind of level and one SI unit for each quantity."""
+"""Converting the levels of edition 1 to edition 2, which has one type of level and one SI unit for each quantity."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -10,7 +10,7 @@ _POTENTIAL_VORTICITY = 117
 
 
 class _Unit(NamedTuple):
-    """A stored number stands for `origin + number * step`."""
+    """The unit of a level in edition 1. A stored number stands for `origin + number * step` in SI units."""
 
     step: str
     origin: str = "0"
@@ -26,7 +26,7 @@ _BELOW_475_K = _Unit("-1", "475")
 _BELOW_SIGMA_1P1 = _Unit("-0.001", "1.1")
 
 # For each code of edition 1's table 3, the name in edition 2 and the unit of the level, or of a layer's top and bottom.
-_KINDS: dict[int, tuple[str, Sequence[_Unit]]] = {
+_LEVEL_TYPES: dict[int, tuple[str, Sequence[_Unit]]] = {
     20: ("isothermal", [_HUNDREDTHS]),
     101: ("isobaricLayer", [_THOUSANDS, _THOUSANDS]),
     103: ("heightAboveSea", [_WHOLE]),
@@ -49,21 +49,24 @@ _KINDS: dict[int, tuple[str, Sequence[_Unit]]] = {
     128: ("sigmaLayer", [_BELOW_SIGMA_1P1, _BELOW_SIGMA_1P1]),
     141: ("isobaricLayer", [_THOUSANDS, _BELOW_1100_HPA]),
 }
-LAYERS = frozenset(code for code, (_, units) in _KINDS.items() if len(units) == 2)
+# The codes of edition 1 that stand for a layer between two levels.
+LAYERS = frozenset(code for code, (_, units) in _LEVEL_TYPES.items() if len(units) == 2)
 
 
 def in_edition_2(code: int, numbers: Sequence[Decimal]) -> tuple[str, list[Decimal]] | None:
-    """Return the name and the values that edition 2 has for a level, or None if the WMO gives its kind no unit.
+    """Return the type and the values that edition 2 has for a level of edition 1.
+
+    Return None if the WMO gives no unit for the type of level that `code` stands for.
 
     >>> in_edition_2(112, [Decimal(0), Decimal(10)])
     ('depthBelowLandLayer', [Decimal('0.00'), Decimal('0.10')])
     """
-    if code not in _KINDS:
+    if code not in _LEVEL_TYPES:
         return None
-    name, units = _KINDS[code]
+    name, units = _LEVEL_TYPES[code]
     values = []
     for number, unit in zip(numbers, units, strict=True):
-        if number == _MISSING:  # in edition 2 as well, that is read as zero
+        if number == _MISSING:  # a missing value is read as zero in edition 2 as well
             values.append(Decimal(0))
         elif code == _POTENTIAL_VORTICITY and number > _SIGN_BIT:
             values.append((_SIGN_BIT - number) * Decimal(unit.step))

@@ -1,6 +1,6 @@
-"""Fields that are derived from their parameter's quantity but are not that quantity, as its spread is not.
+"""Fields that are derived from their parameter's quantity but are a different quantity, such as its spread.
 
-ecCodes gives them the parameter's name, standard name and units all the same.
+ecCodes gives such fields the parameter's name, standard name and units, so their attributes must be corrected.
 """
 
 import re
@@ -9,9 +9,21 @@ from typing import Any, NamedTuple
 
 
 class Derivation(NamedTuple):
+    """An operation that turns a parameter's quantity into a different quantity.
+
+    Attributes
+    ----------
+    title
+        The words to put in front of the `long_name`.
+    keeps_units
+        Whether the result has the units of the parameter.
+    cue
+        A pattern that matches the name or units of a parameter that already is the derived quantity. Its units stay.
+    """
+
     title: str
     keeps_units: bool
-    cue: str = ""  # a pattern that is in the name or the units of a parameter which is the derived quantity itself
+    cue: str = ""
 
 
 PROBABILITY = Derivation("Probability", keeps_units=False, cue="%$")  # centres give percent, or fractions
@@ -81,15 +93,22 @@ OF_MARS_TYPES = {
 
 
 def derivations_of(table: Mapping[Any, Derivation], *codes: object) -> list[Derivation]:
-    """Return what some codes of a table say. Most say nothing, since a mean, say, is still the parameter's quantity."""
+    """Return the derivations that a table lists for some codes.
+
+    Most codes have none. A mean, for example, is still the parameter's quantity.
+    """
     return [table[code] for code in codes if code in table]
 
 
 def with_derivations(attrs: Mapping[str, Any], derivations: Iterable[Derivation]) -> dict[str, Any]:
-    """Return a parameter's attributes as they hold for a field. The derivation that was applied first comes first."""
+    """Return a parameter's attributes, corrected for derivations that are given in the order of their application.
+
+    The standard name is removed, and units that do not apply to the result move to `GRIB_units`.
+    """
     derived = dict(attrs)
+    name_and_units = f"{attrs['long_name']} {attrs.get('units')}"
     for derivation in derivations:
-        is_in_parameter = derivation.cue and re.search(derivation.cue, f"{attrs['long_name']} {attrs.get('units')}")
+        is_in_parameter = derivation.cue and re.search(derivation.cue, name_and_units)
         if "units" in derived and not (derivation.keeps_units or is_in_parameter):
             derived["GRIB_units"] = derived.pop("units")
         derived["long_name"] = f"{derivation.title}: {derived['long_name']}"

@@ -1,6 +1,7 @@
-"""What each byte of a field's product definition and local section is for.
+"""The role of each byte in a field's product definition and local section.
 
-A byte tells two fields apart unless it is listed here as a label or as harmless. ecCodes says where each key lies.
+A byte distinguishes two fields unless its key is listed here as a label or as harmless. ecCodes supplies the offset of
+each key.
 """
 
 import re
@@ -11,29 +12,40 @@ from typing import NamedTuple
 
 
 class ByteRole(Enum):
+    """What a part of a header is for, which decides whether it makes two fields different variables."""
+
     INCIDENTAL = auto()  # a date or a count that changes from field to field, and on which no name depends
-    VERSION = auto()  # the date of a reforecast's model, which changes as often but tells two makers apart
-    STEP = auto()
-    WINDOW = auto()
-    MEMBER = auto()
-    PARAMETER = auto()
-    LEVEL = auto()
-    HARMLESS = auto()  # how the field is laid out
-    MAKER = auto()  # who made it, and with which version. It counts only where two makers meet
+    VERSION = auto()  # the date of a reforecast's model, which changes as often but distinguishes two makers
+    STEP = auto()  # the forecast time
+    WINDOW = auto()  # the length of a statistic's window
+    MEMBER = auto()  # the number of an ensemble member
+    PARAMETER = auto()  # the parameter, and in edition 1 the level too
+    LEVEL = auto()  # the value of a level in edition 2
+    HARMLESS = auto()  # it says only how the message is laid out
+    MAKER = auto()  # who made it, and with which version. It matters only where two makers meet
     INTERPRETED = auto()  # other modules read it, and put it into the name, a label or the definition
-    QUALIFIER = auto()  # it counts, but ordinary fields have it too, so it does not show in a name by itself
-    PRODUCT = auto()  # it counts, and shows in the name. That is the role of every key that is not listed
+    QUALIFIER = auto()  # it distinguishes fields, but ordinary ones have it too, so it does not show in the name
+    PRODUCT = auto()  # it distinguishes fields and shows in the name. Keys that are not listed have this role
 
 
 class HeaderPart(NamedTuple):
-    """The bytes of a header that one key holds, or that follow it without a key."""
+    """The bytes of a header that belong to one of ecCodes' keys, or that follow that key without having their own."""
 
     key: str
     start: int
     stop: int
     role: ByteRole
-    is_local: bool
-    data: bytes  # with zeros where a centre's own layout has nothing that counts
+    is_local: bool  # whether the part is in a section whose layout the centre defines
+    data: bytes  # with zeros in place of the incidental bytes of a local section that ecCodes has no keys for
+
+
+class _Stretch(NamedTuple):
+    """A range of a header's bytes that is to be split into parts."""
+
+    start: int
+    stop: int
+    is_local: bool = False
+    default_role: ByteRole = ByteRole.PRODUCT  # for the keys that are not listed
 
 
 _CALENDAR = "(year|month|day|hour|minute|second|century)"
@@ -97,10 +109,10 @@ _KEYS = {
     ),
 }
 _PATTERNS = {role: re.compile("|".join(patterns)) for role, patterns in _KEYS.items()}
-# A listed key has at most four bytes, and what follows it without a key counts. These keys are longer, or head a list
-# that shares their role. ecCodes gives the offsets of only the last item of a list.
+# A listed key has at most four bytes, and bytes that follow it without a key distinguish fields. The keys below are
+# longer, or are followed by a list that shares their role. ecCodes gives the offsets of only the last item of a list.
 _LONGEST_KEY = 4
-_is_long = re.compile(
+_is_long_key = re.compile(
     "section[124]Length|pv|uuidOfVGrid|scaled(ValuesOfWave)?(Directions|Frequencies)|ensembleForecastNumbers|CLNOMA"
     "|numberOfForecastsUsedInLocalTime|countOfICEFieldsUsed|forecastSteps|analysisOffsets|ccccIdentifiers|FMULT[EM]"
     "|numberOfForecastsIn(The)?(Cluster|Tube)|consensusCount|numberOfModels|georef|INGRIB|INBITS"
@@ -111,68 +123,82 @@ _COSMO_CENTRES = (78, 80, 200, 215, 250)  # DWD and those that run its models
 _COSMO_DEFINITIONS = (252, 253, 254)
 _MET_OFFICE = 74
 _MET_OFFICE_SECTION_1 = 220  # from octet 41, it has the 45 integers of a header of the Met Office's format PP
-# Of these integers, counted from 1: times, sizes and packing; experiment, address and level; version; address again.
+# The first and last of those integers, counted from 1, that are incidental. They hold: times, sizes and packing;
+# experiment, address and level; version and another address.
 _INCIDENTAL_PP_WORDS = ((1, 22), (28, 33), (38, 41))
 
 
 def split_header(header: bytes, offsets: Mapping[str, int]) -> list[HeaderPart]:
-    """Split the sections that define a field's product into parts. `offsets` are those of its keys, in order."""
+    """Split the sections of a header that define the field's product into parts, and give each part its role.
+
+    `offsets` has the byte offset of each of ecCodes' keys, in ascending order.
+    """
     parts = []
-    counted = bytearray(header)
-    for start, stop in _incidental_local_bytes(header, offsets):
-        parts.append(HeaderPart("", start, stop, ByteRole.INCIDENTAL, True, b""))
-        counted[start:stop] = bytes(stop - start)
-    for first, last, is_local, default in _stretches(header, offsets):
-        starts = [(key, at) for key, at in offsets.items() if first <= at < last]
-        if not starts or starts[0][1] > first:
-            starts.insert(0, ("padding", first))
-        stops = [at for _, at in starts[1:]] + [last]
-        for (key, start), stop in zip(starts, stops, strict=True):
-            role = _role_of(key, is_local) or default
-            if stop - start > _LONGEST_KEY and role not in (ByteRole.PRODUCT, ByteRole.QUALIFIER) and not _is_long(key):
-                rest = start + _LONGEST_KEY
-                # The time ranges of a statistic follow this key.
-                role_of_rest = (
-                    ByteRole.INTERPRETED if key == "numberOfMissingInStatisticalProcess" else ByteRole.QUALIFIER
-                )
-                parts.append(HeaderPart(key, rest, stop, role_of_rest, is_local, bytes(counted[rest:stop])))
-                stop = rest
-            parts.append(HeaderPart(key, start, stop, role, is_local, bytes(counted[start:stop])))
+    cleaned = bytearray(header)
+    for start, stop in _find_incidental_local_bytes(header, offsets):
+        parts.append(HeaderPart("", start, stop, ByteRole.INCIDENTAL, is_local=True, data=b""))
+        cleaned[start:stop] = bytes(stop - start)
+    for stretch in _find_stretches(header, offsets):
+        parts.extend(_split_stretch(bytes(cleaned), stretch, offsets))
     return parts
 
 
+def _split_stretch(header: bytes, stretch: _Stretch, offsets: Mapping[str, int]) -> Iterator[HeaderPart]:
+    """Yield a part for each key in a stretch of a header, and for each run of bytes that no key accounts for."""
+    starts = [(key, offset) for key, offset in offsets.items() if stretch.start <= offset < stretch.stop]
+    if not starts or starts[0][1] > stretch.start:
+        starts.insert(0, ("padding", stretch.start))
+    stops = [offset for _, offset in starts[1:]] + [stretch.stop]
+    for (key, start), stop in zip(starts, stops, strict=True):
+        role = _look_up_role(key, stretch.is_local) or stretch.default_role
+        is_distinguishing = role in (ByteRole.PRODUCT, ByteRole.QUALIFIER)
+        key_stop = start + _LONGEST_KEY
+        if stop > key_stop and not is_distinguishing and not _is_long_key(key):
+            are_time_ranges = key == "numberOfMissingInStatisticalProcess"  # a statistic's ranges follow this key
+            role_of_rest = ByteRole.INTERPRETED if are_time_ranges else ByteRole.QUALIFIER
+            yield HeaderPart(key, key_stop, stop, role_of_rest, stretch.is_local, header[key_stop:stop])
+            stop = key_stop
+        yield HeaderPart(key, start, stop, role, stretch.is_local, header[start:stop])
+
+
 @cache
-def _role_of(key: str, is_local: bool) -> ByteRole | None:
+def _look_up_role(key: str, is_local: bool) -> ByteRole | None:
+    """Return the role that is listed for one of ecCodes' keys, or None if the key is not listed."""
     if is_local and key == "satelliteNumber":  # it ends a list of the sources of an analysis of sea ice
         return ByteRole.INCIDENTAL
     return next((role for role, pattern in _PATTERNS.items() if pattern.fullmatch(key)), None)
 
 
-def _stretches(header: bytes, offsets: Mapping[str, int]) -> Iterator[tuple[int, int, bool, ByteRole]]:
-    """Yield each stretch to be split: its start, its stop, whether it is local, and the role of unlisted keys."""
+def _find_stretches(header: bytes, offsets: Mapping[str, int]) -> Iterator[_Stretch]:
+    """Yield the stretches of a header that define the field's product. The grid's section is not among them."""
     if header[7] == 1:
-        local = 8 + _LOCAL_IN_EDITION_1
-        yield 8, local, False, ByteRole.PRODUCT
-        if (stop := 8 + int.from_bytes(header[8:11])) > local:
-            yield local, stop, True, ByteRole.PRODUCT
+        local_start = 8 + _LOCAL_IN_EDITION_1
+        section_stop = 8 + int.from_bytes(header[8:11])
+        yield _Stretch(8, local_start)
+        if section_stop > local_start:
+            yield _Stretch(local_start, section_stop, is_local=True)
         return
-    yield 6, 7, False, ByteRole.PRODUCT  # the discipline
-    yield 16, 16 + int.from_bytes(header[16:20]), False, ByteRole.QUALIFIER
+    yield _Stretch(6, 7)  # the discipline
+    identification_stop = 16 + int.from_bytes(header[16:20])
+    yield _Stretch(16, identification_stop, default_role=ByteRole.QUALIFIER)
     if "section2Length" in offsets:
-        yield offsets["section2Length"], offsets["section3Length"], True, ByteRole.PRODUCT
-    yield offsets["section4Length"], len(header), False, ByteRole.PRODUCT
+        yield _Stretch(offsets["section2Length"], offsets["section3Length"], is_local=True)
+    yield _Stretch(offsets["section4Length"], len(header))
 
 
-def _incidental_local_bytes(header: bytes, offsets: Mapping[str, int]) -> list[tuple[int, int]]:
-    """Return where a local section that ecCodes has no keys for holds dates, versions and the like."""
+def _find_incidental_local_bytes(header: bytes, offsets: Mapping[str, int]) -> list[tuple[int, int]]:
+    """Return the byte ranges where a local section that ecCodes has no keys for holds dates, versions and the like."""
     if header[7] == 1:
         centre = header[12]
         section = header[8 : 8 + int.from_bytes(header[8:11])]
         if centre in _COSMO_CENTRES and len(section) >= 54 and section[40] in _COSMO_DEFINITIONS:
-            return [(8 + 40, 8 + 46), (8 + 47, 8 + 54)]  # all up to the version, but for a second parameter number
+            return [(8 + 40, 8 + 46), (8 + 47, 8 + 54)]  # everything up to the version, but a second parameter number
         if centre == _MET_OFFICE and len(section) == _MET_OFFICE_SECTION_1 and "marsType" not in offsets:
-            return [(8 + 40 + 4 * (first - 1), 8 + 40 + 4 * last) for first, last in _INCIDENTAL_PP_WORDS]
-    elif int.from_bytes(header[21:23]) in _COSMO_CENTRES and "section2Length" in offsets:
+            pp_start = 8 + 40
+            return [(pp_start + 4 * (first - 1), pp_start + 4 * last) for first, last in _INCIDENTAL_PP_WORDS]
+        return []
+    centre = int.from_bytes(header[21:23])
+    if centre in _COSMO_CENTRES and "section2Length" in offsets:
         start = offsets["section2Length"]
         section = header[start : offsets["section3Length"]]
         if len(section) >= 24 and int.from_bytes(section[5:7]) in _COSMO_DEFINITIONS:

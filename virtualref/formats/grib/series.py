@@ -1,18 +1,21 @@
-"""Edition 1's statistics of a series of forecasts or analyses, where ecCodes does not know their time range indicator.
+"""Edition 1's statistics over a series of forecasts or analyses, for time range indicators that ecCodes does not know.
 
-They are those of WMO's code table 5, and of table 5 in NCEP's Office Note 388.
+The indicators are those of the WMO's code table 5, and of table 5 in NCEP's Office Note 388.
 """
 
 from typing import NamedTuple
 
 from virtualref.formats.grib.library import Message
 
-_HOURS = 1  # in code table 4
+# Units of time, in code table 4.
+_HOURS = 1
 _YEARS = 4
+
+# Time range indicators.
 _CLIMATOLOGY = 51
-_OF_INSTANTS = (114, 115, 116, 117, 125)  # P1 is the step of the first, and P2 leads from one to the next
+_OF_INSTANTS = (114, 115, 116, 117, 125)  # P1 is the first field's step, and P2 is the time between fields
 _NCEP = 7
-# In NCEP's own, P1 and P2 are the ends of each forecast's window.
+# In NCEP's own indicators, P1 and P2 are the ends of each forecast's window.
 _NCEP_SUCCESSIVE = (129, 131)
 _NCEP_INTERVALS = {
     **dict.fromkeys((128, 130), (24, _HOURS)),
@@ -23,16 +26,31 @@ _NCEP_INTERVALS = {
 
 
 class Series(NamedTuple):
-    """The fields that a statistic is of. Times are in the message's unit, unless they come with another."""
+    """The series of fields that a statistic was computed from.
 
-    step: int  # of the first field
-    length: int  # of each field's window
-    interval: tuple[int, int]  # from one field to the next: a count, and the code of its unit
+    Attributes
+    ----------
+    step
+        The step of the first field, in the message's unit of time.
+    length
+        The length of each field's window, in the message's unit of time.
+    interval
+        The time from one field to the next, as a count and the code of its unit.
+    is_of_one_time_of_day
+        Whether a climatology takes only one time of day from each day.
+    """
+
+    step: int
+    length: int
+    interval: tuple[int, int]
     is_of_one_time_of_day: bool = False
 
 
 def series_of(message: Message, unit: int) -> Series | None:
-    """Return the series that a field of edition 1 is a statistic of, or None for any other time range indicator."""
+    """Return the series that a field of edition 1 was computed from, or None for any other time range indicator.
+
+    `unit` is the code of the message's unit of time.
+    """
     indicator = message.get("timeRangeIndicator")
     p1 = message.get("P1")
     p2 = message.get("P2")

@@ -1,71 +1,106 @@
-"""Naming a file's fields, and telling apart those of one kind that the file itself shows to be two things."""
+"""Assigning a file's fields to variables.
+
+Fields of one kind usually share a variable whoever made them. *Twins* are fields of one kind from two makers that the
+file itself shows to be different things, such as an analysis and a forecast with the same labels. They are split.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 from virtualref.formats.grib.keys import NO_LOCAL_BYTES, FieldKey
 from virtualref.formats.grib.kinds import DescribedField
 from virtualref.formats.grib.makers import CENTRE, first_difference, traits_of, yielding_value
 from virtualref.formats.grib.naming import NamesInUse
 
-FieldOrigin = tuple[FieldKey, str]  # a field's own key, and its maker in full
-Keyed = tuple[DescribedField, FieldKey]  # a field, and its key with a home
+FieldOrigin = tuple[FieldKey, str]  # a field's key without a home, and its maker including the date of the model
+KeyedField = tuple[DescribedField, FieldKey]  # a field, and its key with a home
+_FieldsByOrigin = Mapping[FieldOrigin, Sequence[DescribedField]]
 
 
-def name_fields(fields: Sequence[DescribedField], names: NamesInUse) -> dict[str, list[Keyed]]:
-    """Return the fields of each variable. `names` gains their keys, and the splits that they call for."""
+class _Twins(NamedTuple):
+    """Two makers whose fields cannot share a variable. Pairs that differ in a more stable trait sort first."""
+
+    rank: int  # the position of `trait` among the traits of `maker`
+    trait: str  # the most stable trait in which the makers differ
+    maker: str
+    other_maker: str
+
+
+def name_fields(fields: Sequence[DescribedField], names: NamesInUse) -> dict[str, list[KeyedField]]:
+    """Assign a file's fields to variables, and return the fields with their keys by the path of their variable.
+
+    The keys, and any splits that the fields need, are added to `names`.
+    """
     by_origin: dict[FieldOrigin, list[DescribedField]] = defaultdict(list)
     for field in fields:
         by_origin[field.kind.key, field.maker].append(field)
     known_makers = {home: frozenset(makers) for home, makers in names.makers.items()}
+
     keys = {}
     by_home: dict[str, dict[FieldOrigin, list[DescribedField]]] = defaultdict(dict)
-    for origin in sorted(by_origin, key=_plainest_first):
-        key = keys[origin] = names.with_home(origin[0])
+    for origin in sorted(by_origin, key=_rank_by_plainness):
+        key_without_home, _ = origin
+        key = names.with_home(key_without_home)
         names.add(key)
+        keys[origin] = key
         by_home[key.home][origin] = by_origin[origin]
+
     for home, origins in by_home.items():
         if len(origins) > 1 and home not in names.dropped:
             _split_twins(home, origins, names, known_makers.get(home, frozenset()))
-    variables: dict[str, list[Keyed]] = defaultdict(list)
-    for origin, held in by_origin.items():
+
+    variables: dict[str, list[KeyedField]] = defaultdict(list)
+    for origin, origin_fields in by_origin.items():
+        _, maker = origin
         key = keys[origin]
-        variables[names.variable_of(key.home, origin[1])] += [(field, key) for field in held]
+        variables[names.variable_of(key.home, maker)] += [(field, key) for field in origin_fields]
     return variables
 
 
-def _plainest_first(origin: FieldOrigin) -> tuple[int, bool, FieldOrigin]:
-    """Order kinds so that of two with one name, the plainer keeps it."""
+def _rank_by_plainness(origin: FieldOrigin) -> tuple[int, bool, FieldOrigin]:
+    """Return a sort key that puts kinds with fewer codes first, so that the plainer of two kinds keeps their name."""
     key, _ = origin
     return key.codes.count("/"), key.local != NO_LOCAL_BYTES, origin
 
 
-def _split_twins(
-    home: str, origins: Mapping[FieldOrigin, Sequence[DescribedField]], names: NamesInUse, known_makers: frozenset[str]
-) -> None:
-    for _, trait, maker, other in sorted(_twins(origins)):
+def _split_twins(home: str, origins: _FieldsByOrigin, names: NamesInUse, known_makers: frozenset[str]) -> None:
+    """Add splits to `names` until no twins among the fields of one home share a variable.
+
+    `known_makers` are the makers that the home had before this file.
+    """
+    for _, trait, maker, other_maker in sorted(_find_twins(origins)):
         source = names.variable_of(home, maker)
-        if source != names.variable_of(home, other):
+        if source != names.variable_of(home, other_maker):
             continue
-        if home in names.from_format_2 and {maker, other} <= known_makers:  # the catalog has always had both there
-            continue
-        values = [traits_of(one)[trait] for one in (maker, other)]
+        if home in names.from_format_2 and {maker, other_maker} <= known_makers:
+            continue  # the catalog already has both makers in this variable
+        values = [traits_of(maker)[trait], traits_of(other_maker)[trait]]
         names.split_off(home, source, trait, yielding_value(trait, values, known_makers))
 
 
-def _twins(origins: Mapping[FieldOrigin, Sequence[DescribedField]]) -> Iterator[tuple[int, str, str, str]]:
-    """Yield each two makers whose fields cannot be one variable, after the trait that tells them apart and its rank."""
+def _find_twins(origins: _FieldsByOrigin) -> Iterator[_Twins]:
+    """Yield each pair of makers whose fields cannot share a variable.
+
+    That is so if they are different centres, if only one of them is an ensemble, or if their labels overlap.
+    """
     labels = {origin: set(map(labels_of, fields)) for origin, fields in origins.items()}
-    for one, other in combinations(origins, 2):
-        trait = first_difference(one[1], other[1])
+    for origin, other_origin in combinations(origins, 2):
+        _, maker = origin
+        _, other_maker = other_origin
+        trait = first_difference(maker, other_maker)
         if trait is None:
             continue
-        pair = (origins[one][0], origins[other][0])
-        is_only_one_a_member = any(field.is_member for field in pair) and any(field.number is None for field in pair)
-        if trait == CENTRE or is_only_one_a_member or not labels[one].isdisjoint(labels[other]):
-            yield list(traits_of(one[1])).index(trait), trait, one[1], other[1]
+        samples = (origins[origin][0], origins[other_origin][0])
+        has_member = any(field.is_member for field in samples)
+        has_unnumbered = any(field.number is None for field in samples)
+        labels_overlap = not labels[origin].isdisjoint(labels[other_origin])
+        if trait == CENTRE or (has_member and has_unnumbered) or labels_overlap:
+            rank = list(traits_of(maker)).index(trait)
+            yield _Twins(rank=rank, trait=trait, maker=maker, other_maker=other_maker)
 
 
 def labels_of(field: DescribedField) -> tuple[object, ...]:
+    """Return what places a field within its variable: its grid, time, window, member and positions."""
     return field.grid.name, field.time, field.start, field.step, field.number or 0, *field.kind.positions.values()

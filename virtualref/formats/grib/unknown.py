@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
+from virtualref.errors import explain, remedies_of
 from virtualref.formats.grib.grids import grid_of
 from virtualref.formats.grib.kinds import DescribedField, describe
 from virtualref.formats.grib.messages import GribField
 
 
 def describe_known(fields: Sequence[GribField]) -> tuple[list[DescribedField], dict[str, str]]:
-    """Describe a file's fields, and return a name and a reason for leaving out those that cannot be described.
+    """Describe the fields of a file, leaving out those whose headers cannot be interpreted.
 
-    Raises ValueError if a grid is damaged, or if no field is left.
+    Return the described fields, and an entry for `Scan.skipped` with the reason why the first of the others was left
+    out. That dict is empty if there are no others. Raise ValueError if a grid is damaged, or if no field is left.
     """
     described = []
     failures = []
@@ -18,8 +20,16 @@ def describe_known(fields: Sequence[GribField]) -> tuple[list[DescribedField], d
         try:
             described.append(describe(field))
         except ValueError as error:
-            grid_of(field)
+            grid_of(field)  # raises if the grid is at fault, which rejects the whole file
             failures.append(error)
     if not described:
         raise failures[0]
-    return described, {"unknown_fields": str(failures[0])} if failures else {}
+    if not failures:
+        return described, {}
+    return described, {"unknown_fields": _format_reason(failures[0])}
+
+
+def _format_reason(error: ValueError) -> str:
+    """Return the cause of an error and its remedies as one line, without a full stop at the end."""
+    remedies = [remedy.text.removesuffix(".") for remedy in remedies_of(error)]
+    return ". ".join([explain(error), *remedies])
