@@ -1,37 +1,49 @@
-"""Reduced grids, which list the length of each row. A part of a Gaussian one lists the lengths of whole circles."""
+"""Reduced grids, whose rows have different numbers of points.
+
+Such a grid lists the length of each row. A regional part of a reduced Gaussian grid lists the lengths of the whole
+circles of latitude instead.
+"""
 
 import numpy as np
 
 from virtualref.formats.grib.library import Message, gaussian_latitudes
 
-_PRECISION = 1e-3  # of an angle in edition 1, in degrees
+_ANGLE_PRECISION = 1e-3  # in degrees, in edition 1
 
 
 def row_lengths(message: Message) -> np.ndarray | None:
-    """Return None for a grid that lists none."""
+    """Return the number of points that a grid lists for each row, or None if the grid is not reduced."""
     return message.array("pl", int) if message.get("PLPresent") else None
 
 
 def is_gaussian(message: Message) -> bool:
+    """Return whether a message's grid is Gaussian, whether regular or reduced."""
     return message.get("numberOfParallelsBetweenAPoleAndTheEquator") is not None
 
 
 def is_part_of_circles(message: Message, lengths: np.ndarray, points: int) -> bool:
-    """Tell whether a Gaussian grid's longitudes cut about so many points out of its circles of latitude."""
+    """Return whether a reduced Gaussian grid is regional, and has about `points` points between its two longitudes.
+
+    `lengths` are the numbers of points on the whole circles of latitude.
+    """
     west = message.get("longitudeOfFirstGridPointInDegrees", float)
     east = message.get("longitudeOfLastGridPointInDegrees", float)
     span = east - west if east >= west else (east - west) % 360
-    if west == 0 and span + 360 / lengths.max() >= 360 - _PRECISION:
+    if west == 0 and span + 360 / lengths.max() >= 360 - _ANGLE_PRECISION:  # the grid goes round the globe
         return False
-    # Producers differ in how they round the two ends of a row.
-    return bool(abs(points - lengths.sum() * min(span, 360) / 360) <= 2 * len(lengths))
+    expected_points = lengths.sum() * min(span, 360) / 360
+    tolerance = 2 * len(lengths)  # producers differ in how they round the two ends of a row
+    return bool(abs(points - expected_points) <= tolerance)
 
 
 def runs_past_the_south_pole(message: Message) -> bool:
-    """Tell whether ecCodes, which counts a reduced Gaussian grid's rows southwards, would run off its table."""
+    """Return whether ecCodes would read past its table of latitudes for a reduced Gaussian grid.
+
+    It counts the rows southwards from the first, whichever way the grid runs.
+    """
     if not (is_gaussian(message) and message.get("PLPresent")):
         return False
     latitudes = gaussian_latitudes(message.get("numberOfParallelsBetweenAPoleAndTheEquator"))
-    first = message.get("latitudeOfFirstGridPointInDegrees", float)
-    first_row = np.abs(latitudes - first).argmin()
+    first_latitude = message.get("latitudeOfFirstGridPointInDegrees", float)
+    first_row = np.abs(latitudes - first_latitude).argmin()
     return bool(first_row + message.get("Nj") > len(latitudes))
