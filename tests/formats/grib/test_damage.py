@@ -12,6 +12,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support import grib, grib_fuzz, grib_grids
+from tests.support.errors import raises
 from tests.support.grib import T2M, message, noise, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -67,7 +68,7 @@ def test_sound_fields_pass_the_checks(packed):
     ],
 )
 def test_a_size_that_contradicts_the_others_is_a_read_error(packed, name, section, byte, mask, cause):
-    with pytest.raises(vr.ReadError, match=rf"a\.grib.*{cause}.*Replace the file"):
+    with raises("damaged-chunk", rf"a\.grib.*{cause}.*Replace the file", kind=vr.ReadError):
         values_of(changed(packed[name], section, byte, mask))
 
 
@@ -98,7 +99,7 @@ def test_the_remains_of_an_older_message_can_be_skipped(padding):
     new = message(noise(0), T2M)
     older = message(noise(1, (20, 20)), T2M)
     path = write("a.grib", new, older[len(new) :], padding)
-    with pytest.raises(vr.ScanError, match=r'a\.grib.*no beginning.*on_unsupported="skip"'):
+    with raises("unsupported-dataset", r'a\.grib.*no beginning.*on_unsupported="skip"', kind=vr.ScanError):
         vr.scan(path)
     for option in ({"on_unsupported": "skip"}, {"drop_variables": ["trailing_bytes"]}):
         np.testing.assert_array_equal(vr.combine(path, dim="time", **option).to_xarray()["t2m"], [noise(0)])
@@ -123,7 +124,7 @@ def with_total_length(data, length):
 
 def test_a_length_that_covers_later_messages_loses_none():
     first, second, third = (message(noise(step), sample="GRIB1", step=step) for step in range(3))
-    with pytest.raises(vr.ScanError, match=rf"a\.grib.*ends after {len(first)} of.*Replace the file"):
+    with raises("unreadable-file", rf"a\.grib.*ends after {len(first)} of.*Replace the file", kind=vr.ScanError):
         vr.scan(write("a.grib", with_total_length(first, len(first + second)), second, third))
     padded = with_total_length(first[:-4] + bytes(200) + b"7777", len(first) + 200)
     (field,) = vr.scan(write("b.grib", padded, bytes(50), second)).to_xarray().data_vars.values()
@@ -151,7 +152,7 @@ def test_a_damaged_length_of_a_row_is_a_scan_error(edition, is_part, length):
     if (edition, is_part, length) == (2, True, 4):  # within the rounding of a part's rows, so only the places are lost
         assert "latitude" not in vr.scan(write("a.grib", data)).to_xarray()
         return
-    with pytest.raises(vr.ScanError, match=r"a\.grib.*damaged.*Replace the file"):
+    with raises("unreadable-file", r"a\.grib.*damaged.*Replace the file", kind=vr.ScanError):
         vr.scan(write("a.grib", data))
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import virtualref as vr
 from tests.support import grib
+from tests.support.errors import raises
 from tests.support.grib import T2M, message, noise, write
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -57,7 +58,9 @@ def with_unknown_template():
 @pytest.mark.parametrize("make", [lambda: statistic(200, 0, 6), with_unknown_template], ids=["indicator", "template"])
 def test_an_unknown_field_costs_only_itself(make):
     path = write("a.grib", make(), message(noise(0), T2M))
-    with pytest.raises(vr.ScanError, match=r"""a\.grib.*know.*"skip".*drop_variables=\['unknown_fields'\]"""):
+    with raises(
+        "unsupported-dataset", r"""a\.grib.*know.*"skip".*drop_variables=\['unknown_fields'\]""", kind=vr.ScanError
+    ):
         vr.scan(path)
     for option in ({"on_unsupported": "skip"}, {"drop_variables": ["unknown_fields"]}):
         np.testing.assert_array_equal(vr.combine(path, dim="time", **option).to_xarray()["t2m"], [noise(0)])
