@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from virtualref.cli import main
-from virtualref.errors import Failure
 from virtualref.errors.flags import flag_name
 
 pytestmark = pytest.mark.quick
@@ -35,19 +34,20 @@ def calls_of(name):
 
 
 def stated_codes():
-    """Yield the literals that are passed or assigned as an error's code."""
+    """Yield the literals that are passed as an error's code, or that are a class's default."""
     for tree in TREES.values():
         for node in ast.walk(tree):
-            if (isinstance(node, ast.keyword) and node.arg == "code") or (
-                isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "code"
-            ):
+            if isinstance(node, ast.keyword) and node.arg == "code":
                 yield from texts_in(node.value)
     for call in calls_of("code_of"):
         yield from texts_in(call)
+    for node in ast.walk(TREES["errors/classes.py"]):
+        if isinstance(node, ast.Assign):
+            yield from texts_in(node.value)
 
 
 def test_the_manual_lists_every_code_that_the_source_states():
-    assert set(stated_codes()) - {Failure.code} <= DOCUMENTED_CODES
+    assert set(stated_codes()) - DOCUMENTED_CODES == set()
 
 
 def test_the_manual_lists_no_code_that_the_source_does_not_have():

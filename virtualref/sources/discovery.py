@@ -98,7 +98,7 @@ def _answered_urls(named: list[str], listings: list[FoundFiles]) -> Iterator[str
 
 
 def deeper_glob(name: str, storage: Storage) -> str:
-    """For a folder or a glob that gave no files, return a glob that searches its subfolders, or "" if it has none."""
+    """Return a glob that searches the subfolders of a folder or a glob that gave no files, or "" if it has none."""
     if storage.is_pattern(name):
         folder, _, file_pattern = name.rpartition("/")
     else:

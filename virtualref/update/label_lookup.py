@@ -38,7 +38,9 @@ class LabelLookup:
             not isinstance(labels, Iterable) or isinstance(labels, str | bytes) or getattr(labels, "ndim", 1) == 0
         )
         positions = []
-        for label in [labels] if is_scalar else labels:
+        if is_scalar:
+            labels = [labels]
+        for label in labels:
             location = self._locate(label)
             if not location.is_present:
                 raise self._unknown_label_error(label)

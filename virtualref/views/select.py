@@ -32,9 +32,10 @@ def pick(context: ViewContext, names: str | Iterable[str]) -> View:
 
     Each name is a variable's path, a variable's name in any group, or the path of a whole group.
     """
-    is_single = isinstance(names, str) or not isinstance(names, Iterable)
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        names = [names]
     chosen: set[str] = set()
-    for name in [names] if is_single else names:
+    for name in names:
         chosen.update(_paths_named(context, name))
 
     dims_by_group: defaultdict[str, set[str]] = defaultdict(set)
