@@ -10,6 +10,7 @@ import xarray as xr
 
 import virtualref as vr
 from tests.support import grib
+from tests.support.errors import raises
 from tests.support.files import CORPUS, needs_corpus
 from tests.support.grib import GH, T2M, TP, T, U, V, message, noise, parameter, pressure, surface, window, write
 
@@ -128,7 +129,7 @@ def test_compressed_whole(tmp_path, packer):
 def test_a_file_cut_anywhere_within_a_message_is_rejected(tmp_path, sample):
     one = message(HOLED[:2, :3], sample=sample, bitmapPresent=1)
     for end in range(1, len(one)):
-        with pytest.raises(vr.ScanError, match=r"a\.grib.*truncated.*try later"):
+        with raises("truncated-file", r"a\.grib.*truncated.*try again later", kind=vr.ScanError):
             vr.scan(write(tmp_path / "a.grib", one, one[:end]))
     with pytest.raises(vr.ScanError, match="damaged"):  # a download that was given its whole size at the start
         vr.scan(write(tmp_path / "a.grib", one, one[:-20], bytes(20)))
