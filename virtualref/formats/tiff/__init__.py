@@ -1,4 +1,7 @@
-"""GeoTIFF and COG, as rioxarray shows them. GDAL says what a file's tags mean, and its values stay where they are."""
+"""GeoTIFF and COG files, presented as rioxarray presents them.
+
+GDAL interprets a file's tags. The pixels stay in the file, and each tile or strip (a "block") becomes a chunk.
+"""
 
 from virtualref.formats.format import Format
 from virtualref.formats.tiff.decoding import decode

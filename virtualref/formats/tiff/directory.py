@@ -1,4 +1,8 @@
-"""A TIFF's image file directories, with each field as the bytes that the file has."""
+"""Reading a TIFF's image file directories.
+
+A directory describes one image, overview or mask. It is a list of fields, each with a tag, a type and some values. The
+values are kept as the bytes that the file has, so that they can be hashed and copied exactly.
+"""
 
 import struct
 from collections.abc import Container, Iterator, Mapping
@@ -7,149 +11,157 @@ from typing import NamedTuple
 import numpy as np
 
 from virtualref.formats.format import OpenFile
-from virtualref.formats.tiff.tags import CODING, DESCRIPTIVE, FIELD_TYPES, LONG, LONG8, PLACING, Tag
+from virtualref.formats.tiff.failures import damaged_tiff
+from virtualref.formats.tiff.tags import CODING_TAGS, DESCRIPTIVE_TAGS, FIELD_TYPES, LAYOUT_TAGS, LONG, STREAMS, Tag
 
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # classic TIFF and BigTIFF, each in both byte orders
 SIGNATURE_BYTES = 4
-_WANTED = frozenset((*Tag, *DESCRIPTIVE))
-_MOST_FIELDS = 4096
-_MOST_DIRECTORIES = 1 << 16
-_MOST_SUBDIRECTORIES = 64
-_LARGEST_FIELD = 256 << 20
-_HEADER_BYTES = 16  # of a BigTIFF
+_WANTED_TAGS = frozenset((*Tag, *DESCRIPTIVE_TAGS))
+_ESSENTIAL_TAGS = frozenset((*CODING_TAGS, *LAYOUT_TAGS, Tag.PLANAR))
+_PER_SAMPLE_TAGS = (Tag.BITS, Tag.SAMPLE_FORMAT, Tag.COMPRESSION)  # these may have a value for each sample
+_MAX_FIELDS = 4096
+_MAX_DIRECTORIES = 1 << 16
+_MAX_SUBDIRECTORIES = 64
+_MAX_FIELD_BYTES = 256 << 20
 
 
 class TagValue(NamedTuple):
-    type: int
-    data: bytes
+    """The contents of one field of a directory."""
+
+    type: int  # a key of FIELD_TYPES
+    data: bytes  # the values, in the file's byte order
 
     @property
     def length(self) -> int:
+        """The number of values in the field."""
         return len(self.data) // np.dtype(FIELD_TYPES[self.type]).itemsize
 
 
 class Directory(NamedTuple):
-    order: str  # of the bytes: "<" or ">"
-    fields: Mapping[int, TagValue]
+    """The fields that describe one image, overview or mask of a TIFF."""
+
+    order: str  # the byte order of the file: "<" or ">"
+    fields: Mapping[int, TagValue]  # by tag
 
     def integers(self, tag: Tag) -> np.ndarray:
-        """Empty if the tag is absent."""
+        """Return the values of a tag, or an empty array if it is absent. Raise BadData unless they can be sizes."""
         field = self.fields.get(tag, TagValue(LONG, b""))
         values = np.frombuffer(field.data, self.order + FIELD_TYPES[field.type])
         if values.dtype.kind not in "iu" or ((values < 0) | (values >= np.uint64(1 << 62))).any():
-            raise damaged(f"its tag {tag.value} does not hold sizes")
+            raise damaged_tiff(f"its tag {tag.value} does not hold sizes")
         return values.astype(np.int64)
 
     def integer(self, tag: Tag, default: int = 1) -> int:
+        """Return the single value of a tag, or `default` if it is absent.
+
+        A tag that may have a value for each sample gives the first. Raise BadData if any other tag has several.
+        """
         values = self.integers(tag)
-        if len(values) > 1 and tag not in (Tag.BITS, Tag.SAMPLE_FORMAT, Tag.COMPRESSION):  # these may be by sample
-            raise damaged(f"its tag {tag.value} has {len(values)} values")
+        if len(values) > 1 and tag not in _PER_SAMPLE_TAGS:
+            raise damaged_tiff(f"its tag {tag.value} has {len(values)} values")
         return int(values[0]) if len(values) else default
 
-    def blocks(self) -> tuple[np.ndarray, np.ndarray]:
-        """The offsets and sizes of its tiles or strips. Some writers list tiles under the tags for strips."""
+    def block_ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the offsets and the sizes of the tiles or strips. Some writers list tiles in the tags for strips."""
         if Tag.TILE_OFFSETS in self.fields:
             return self.integers(Tag.TILE_OFFSETS), self.integers(Tag.TILE_SIZES)
         return self.integers(Tag.STRIP_OFFSETS), self.integers(Tag.STRIP_SIZES)
 
-    def only(self, tags: Container[int]) -> "Directory":
+    def is_sparse(self) -> bool:
+        """Return whether any block was never written. Such a block is listed with a size of zero."""
+        _, nbytes = self.block_ranges()
+        return not nbytes.all()
+
+    def stream_compression(self) -> str:
+        """Return the name of the compression in STREAMS, or "" for a compression of pictures, such as JPEG."""
+        return STREAMS.get(self.integer(Tag.COMPRESSION), "")
+
+    def keep_tags(self, tags: Container[int]) -> "Directory":
+        """Return a copy of the directory that has only the fields with these tags."""
         return Directory(self.order, {tag: field for tag, field in self.fields.items() if tag in tags})
 
-    def setting(self, values: Mapping[Tag, object], type: int = LONG) -> "Directory":
-        dtype = self.order + FIELD_TYPES[type]
-        changed: dict[int, TagValue] = {
-            tag: TagValue(type, np.array(one, dtype).tobytes()) for tag, one in values.items()
-        }
-        return Directory(self.order, {**self.fields, **changed})
+    def with_values(self, values: Mapping[Tag, object], field_type: int = LONG) -> "Directory":
+        """Return a copy of the directory in which some tags are set to numbers, or to sequences of numbers."""
+        dtype = self.order + FIELD_TYPES[field_type]
+        fields = dict(self.fields)
+        for tag, value in values.items():
+            fields[tag] = TagValue(field_type, np.array(value, dtype).tobytes())
+        return Directory(self.order, fields)
 
 
-def damaged(cause: str) -> ValueError:
-    return ValueError(f"it is a damaged TIFF: {cause}. Replace the file")
+class _Encoding(NamedTuple):
+    """How a file stores the parts of a directory. Classic TIFF and BigTIFF differ in their widths."""
+
+    order: str  # the byte order: "<" or ">"
+    field_count: struct.Struct
+    pointer: struct.Struct
+    entry: struct.Struct  # a tag, a type, the number of values, and either the values or a pointer to them
 
 
 def is_tiff(opened: OpenFile) -> bool:
+    """Return whether a file begins with the signature of a TIFF or a BigTIFF."""
     return opened.read(0, SIGNATURE_BYTES) in SIGNATURES
 
 
 def read_directories(opened: OpenFile) -> Iterator[Directory]:
-    """Yield the directories in the order of their chain. Raise ValueError if the file ends before any of them does."""
-    _, _, pointer, _ = _structures(opened)
-    (at,) = pointer.unpack(_read(opened, pointer.size, pointer.size))
+    """Yield a TIFF's directories in the order of their chain. Raise BadData if any is damaged or cut short."""
+    pointer = _read_encoding(opened).pointer
+    (offset,) = pointer.unpack(_read_exactly(opened, pointer.size, pointer.size))
     seen: set[int] = set()
-    while at and at not in seen:
-        seen.add(at)
-        if len(seen) > _MOST_DIRECTORIES:
-            raise damaged(f"it has more than {_MOST_DIRECTORIES} directories")
-        directory, at = _read_directory(opened, at)
+    while offset and offset not in seen:
+        seen.add(offset)
+        if len(seen) > _MAX_DIRECTORIES:
+            raise damaged_tiff(f"it has more than {_MAX_DIRECTORIES} directories")
+        directory, offset = _read_directory(opened, offset)
         yield directory
 
 
 def read_subdirectories(opened: OpenFile, parent: Directory) -> list[Directory]:
-    """Return the directories that hang from another one. They hold its overviews or its mask."""
-    places = parent.integers(Tag.SUBDIRECTORIES)[:_MOST_SUBDIRECTORIES].tolist()
-    return [_read_directory(opened, at)[0] for at in places if at]
+    """Return the directories that an image lists as its children. They hold its overviews or its mask."""
+    offsets = parent.integers(Tag.SUBDIRECTORIES)[:_MAX_SUBDIRECTORIES].tolist()
+    return [_read_directory(opened, offset)[0] for offset in offsets if offset]
 
 
-def _structures(opened: OpenFile) -> tuple[str, struct.Struct, struct.Struct, struct.Struct]:
-    """Return a file's byte order, and how it stores the length of a directory, an offset and a field."""
-    head = _read(opened, 0, 8)
-    order = "<" if head[:2] == b"II" else ">"
-    codes = ("Q", "Q", "HHQ8s") if b"+" in head[2:4] else ("H", "I", "HHI4s")
-    count, pointer, entry = (struct.Struct(order + code) for code in codes)
-    return order, count, pointer, entry
+def _read_encoding(opened: OpenFile) -> _Encoding:
+    """Return how a TIFF stores its directories, according to its header."""
+    header = _read_exactly(opened, 0, 8)
+    order = "<" if header[:2] == b"II" else ">"
+    is_big_tiff = b"+" in header[2:4]
+    codes = ("Q", "Q", "HHQ8s") if is_big_tiff else ("H", "I", "HHI4s")
+    field_count, pointer, entry = (struct.Struct(order + code) for code in codes)
+    return _Encoding(order, field_count, pointer, entry)
 
 
-def _read_directory(opened: OpenFile, at: int) -> tuple[Directory, int]:
-    """Return the directory at an offset, and the offset of the next."""
-    order, count, pointer, entry = _structures(opened)
-    (length,) = count.unpack(_read(opened, at, count.size))
-    if length > _MOST_FIELDS:
-        raise damaged(f"its directory at byte {at} has {length} fields")
-    body = _read(opened, at + count.size, length * entry.size + pointer.size)
+def _read_directory(opened: OpenFile, offset: int) -> tuple[Directory, int]:
+    """Return the directory at an offset, and the offset of the next directory, which is 0 after the last."""
+    order, field_count, pointer, entry = _read_encoding(opened)
+    (length,) = field_count.unpack(_read_exactly(opened, offset, field_count.size))
+    if length > _MAX_FIELDS:
+        raise damaged_tiff(f"its directory at byte {offset} has {length} fields")
+    body = _read_exactly(opened, offset + field_count.size, length * entry.size + pointer.size)
+
     fields: dict[int, TagValue] = {}
-    for tag, type, values, place in entry.iter_unpack(body[: -pointer.size]):
-        if tag in (*CODING, *PLACING, Tag.PLANAR) and type not in FIELD_TYPES:
-            raise damaged(f"its tag {tag} has the unknown type {type}")
-        if tag in _WANTED and type in FIELD_TYPES and tag not in fields:  # of two, libtiff takes the first
-            size = values * np.dtype(FIELD_TYPES[type]).itemsize
-            data = place[:size] if size <= len(place) else _read(opened, pointer.unpack(place)[0], size)
-            fields[tag] = TagValue(type, data)
-    return Directory(order, fields), pointer.unpack(body[-pointer.size :])[0]
+    for tag, field_type, value_count, payload in entry.iter_unpack(body[: -pointer.size]):
+        if field_type not in FIELD_TYPES:
+            if tag in _ESSENTIAL_TAGS:
+                raise damaged_tiff(f"its tag {tag} has the unknown type {field_type}")
+            continue
+        if tag not in _WANTED_TAGS or tag in fields:  # if a tag is repeated, libtiff takes the first field
+            continue
+        size = value_count * np.dtype(FIELD_TYPES[field_type]).itemsize
+        if size <= len(payload):
+            data = payload[:size]
+        else:
+            (data_offset,) = pointer.unpack(payload)
+            data = _read_exactly(opened, data_offset, size)
+        fields[tag] = TagValue(field_type, data)
+    (next_offset,) = pointer.unpack(body[-pointer.size :])
+    return Directory(order, fields), next_offset
 
 
-def _read(opened: OpenFile, start: int, size: int) -> bytes:
+def _read_exactly(opened: OpenFile, start: int, size: int) -> bytes:
+    """Return a range of a file's bytes. Raise BadData if it passes the end of the file, or is implausibly long."""
     opened.check_size(start + size)
-    if size > _LARGEST_FIELD:
-        raise damaged(f"one of its fields has {size} bytes")
+    if size > _MAX_FIELD_BYTES:
+        raise damaged_tiff(f"one of its fields has {size} bytes")
     return opened.read(start, size)
-
-
-def one_block_file(directory: Directory, width: int, height: int, block: bytes) -> bytes:
-    """Return a BigTIFF of a single strip. With an empty `block` it is sparse."""
-    sizes = {Tag.WIDTH: width, Tag.HEIGHT: height, Tag.STRIP_ROWS: height}
-    strip = {Tag.STRIP_OFFSETS: _HEADER_BYTES if block else 0, Tag.STRIP_SIZES: len(block)}
-    return _big_tiff(directory.setting(sizes).setting(strip, LONG8), block)
-
-
-def unwritten_file(directory: Directory) -> bytes:
-    """Return a BigTIFF with the tags of an image, and none of its blocks."""
-    lists = (Tag.STRIP_OFFSETS, Tag.STRIP_SIZES, Tag.TILE_OFFSETS, Tag.TILE_SIZES)
-    zeros = {tag: np.zeros(directory.fields[tag].length) for tag in lists if tag in directory.fields}
-    kept = {*directory.fields} - {Tag.SUBFILE_TYPE, Tag.SUBDIRECTORIES}
-    return _big_tiff(directory.only(kept).setting(zeros), b"")
-
-
-def _big_tiff(directory: Directory, block: bytes) -> bytes:
-    order = directory.order
-    entries = []
-    heap = [block]
-    at = _HEADER_BYTES + len(block)
-    for tag, field in sorted(directory.fields.items()):
-        place = field.data
-        if len(place) > 8:
-            heap.append(field.data)
-            place = struct.pack(order + "Q", at)
-            at = at + len(field.data)
-        entries.append(struct.pack(order + "HHQ8s", tag, field.type, field.length, place))
-    header = (b"II" if order == "<" else b"MM") + struct.pack(order + "HHHQ", 43, 8, 0, at)
-    return b"".join([header, *heap, struct.pack(order + "Q", len(entries)), *entries, bytes(8)])

@@ -1,51 +1,68 @@
-"""Masking and scaling decoded pixels as GDAL and rioxarray do, where CF's attributes cannot say it."""
+"""Masking and scaling decoded pixels as GDAL and rioxarray do, for images that CF's attributes cannot describe."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from virtualref.formats.tiff.gdal import MaskKind
+from virtualref.formats.tiff.profile import MaskKind
 
-_EPSILON = np.finfo(np.float32).eps  # GDAL takes this one for doubles too
+_EPSILON = np.finfo(np.float32).eps  # GDAL uses the epsilon of float32 for doubles too
 
 
-def from_hex(text: str, dtype: np.dtype) -> np.number:
-    """Return the value whose bytes, in this machine's order, a decoder's setting gives."""
+def parse_hex_value(text: str, dtype: np.dtype) -> np.number:
+    """Return the number that a decoder's setting gives as bytes in hex. The bytes are in this machine's order."""
     return np.frombuffer(bytes.fromhex(text), dtype.newbyteorder("="))[0]
 
 
 def masks_other_values(nodata: np.number) -> bool:
-    """Tell whether GDAL masks more than the values that equal this one."""
+    """Return whether GDAL, given this nodata value, also masks some values that are not equal to it."""
     if nodata.dtype.kind == "c":
         return not np.isnan(nodata)
-    return nodata.dtype.kind == "f" and nodata.itemsize >= 4 and bool(np.isfinite(nodata) and nodata != 0)
+    is_wide_float = nodata.dtype.kind == "f" and nodata.itemsize >= 4
+    return is_wide_float and bool(np.isfinite(nodata) and nodata != 0)
 
 
 def is_nodata(values: np.ndarray, nodata: np.number) -> np.ndarray:
-    """Return where GDAL masks: floats within two epsilons of their sum with nodata. Only the real part counts."""
+    """Return a boolean array that is true where GDAL takes a value for nodata.
+
+    A float matches if it differs from nodata by less than two epsilons times their sum. Only the real part of a complex
+    number counts.
+    """
     real = values.real
-    wanted = nodata.real
-    is_equal = real == wanted
-    if not masks_other_values(wanted):
+    real_nodata = nodata.real
+    is_equal = real == real_nodata
+    if not masks_other_values(real_nodata):
         return is_equal
-    with np.errstate(over="ignore", invalid="ignore"):  # GDAL's sum overflows too, and then masks much more
-        return is_equal | (np.abs(real - wanted) < _EPSILON * np.abs(real + wanted) * 2)
+    with np.errstate(over="ignore", invalid="ignore"):  # GDAL's sum overflows too, and it then masks much more
+        is_near = np.abs(real - real_nodata) < _EPSILON * np.abs(real + real_nodata) * 2
+    return is_equal | is_near
 
 
-def with_exact_nodata(values: np.ndarray, nodata: np.number) -> np.ndarray:
-    """Return the values with nodata itself wherever GDAL masks, or the very same array if it is so already."""
-    if values.dtype.kind == "f" and not _may_be_near(values, nodata):
+def snap_to_nodata(values: np.ndarray, nodata: np.number) -> np.ndarray:
+    """Return an array in which every value that GDAL masks is exactly `nodata`.
+
+    If no value needs to change, the result is the very same array object.
+    """
+    if values.dtype.kind == "f" and not _may_have_values_near(values, nodata):
         return values
     is_near = is_nodata(values, nodata) & (values != nodata)
     return np.where(is_near, nodata, values) if is_near.any() else values
 
 
-def _may_be_near(values: np.ndarray, nodata: np.number) -> bool:
-    """Look for values near nodata by comparisons alone, which are several times quicker than GDAL's formula."""
-    size = abs(float(nodata.real))
+def _may_have_values_near(values: np.ndarray, nodata: np.number) -> bool:
+    """Return whether any float might be masked although it is not equal to nodata.
+
+    This uses only comparisons with generous bounds, which are several times quicker than GDAL's formula.
+    """
+    magnitude = abs(float(nodata.real))
     limits = np.finfo(values.dtype)
-    overflowing = float(limits.max) * float(limits.eps) / 8  # no sum with a smaller number overflows
-    low, high = (size * (1 - 1e-6), size * (1 + 1e-6)) if size < overflowing else (overflowing / 2, np.inf)
+    overflow_threshold = float(limits.max) * float(limits.eps) / 8  # no sum with a smaller number overflows
+    if magnitude < overflow_threshold:
+        low = magnitude * (1 - 1e-6)
+        high = magnitude * (1 + 1e-6)
+    else:
+        low = overflow_threshold / 2
+        high = np.inf
     if nodata.real < 0:
         low, high = -high, -low
     is_within = values >= low
@@ -54,7 +71,7 @@ def _may_be_near(values: np.ndarray, nodata: np.number) -> bool:
     return bool(count) and count != np.count_nonzero(values == nodata)
 
 
-def unpacked(
+def mask_and_scale(
     values: np.ndarray,
     *,
     dtype: str,
@@ -64,29 +81,47 @@ def unpacked(
     masks: Sequence[str] = (),
     unsigned: bool = False,
 ) -> np.ndarray:
-    """Return all bands of a chunk as floats, in rioxarray's arithmetic. The keywords are stored in catalogs.
+    """Return a chunk as floats, masked with NaN and scaled by rioxarray's arithmetic.
 
-    `nodata` has the bytes of a value in hex, for all bands or for each. `masks` has a `MaskKind` for each band, and by
-    default any nodata masks. For `MaskKind.STORED`, `values` is a masked array. Without `scales`, none is scaled.
+    Catalogs store the keyword arguments, so their names must not change.
+
+    Parameters
+    ----------
+    values
+        The stored numbers of all bands, as (bands, rows, columns). For `MaskKind.STORED`, this is a masked array.
+    dtype
+        The type of the result.
+    nodata
+        The bytes of the nodata value in hex, either once for all bands or for each band. "" stands for no value.
+    scales, offsets
+        The scale and the offset of each band, as text. If they are empty, no band is scaled.
+    masks
+        The `MaskKind` of each band. By default, each band that has a nodata value is masked by it.
+    unsigned
+        Whether signed integers are to be read as unsigned.
     """
-    texts = [nodata] * len(values) if isinstance(nodata, str) else nodata
-    rules = masks or [MaskKind.NODATA if text else MaskKind.NONE for text in texts]
+    hex_nodata = [nodata] * len(values) if isinstance(nodata, str) else nodata
+    mask_kinds = masks or [MaskKind.NODATA if text else MaskKind.NONE for text in hex_nodata]
     stored = np.ma.getdata(values)
-    result = (stored.view(stored.dtype.str.replace("i", "u")) if unsigned else stored).astype(dtype)
+    numbers = stored.view(stored.dtype.str.replace("i", "u")) if unsigned else stored
+    result = numbers.astype(dtype)
     missing = complex(np.nan, np.nan) if result.dtype.kind == "c" else np.nan
-    for_all_bands = None
-    if MaskKind.ALL_BANDS in rules:
-        pixel = np.array([from_hex(text, stored.dtype) for text in texts])
-        for_all_bands = (stored == pixel[:, np.newaxis, np.newaxis]).all(axis=0)
-    for number, (band, rule) in enumerate(zip(result, rules, strict=True)):
-        if rule == MaskKind.NODATA:
-            band[is_nodata(stored[number], from_hex(texts[number], stored.dtype))] = missing
-        elif rule == MaskKind.ALL_BANDS:
-            band[for_all_bands] = missing
-        elif rule == MaskKind.ALPHA:
+
+    is_nodata_in_all_bands = None
+    if MaskKind.ALL_BANDS in mask_kinds:
+        nodata_pixel = np.array([parse_hex_value(text, stored.dtype) for text in hex_nodata])
+        is_nodata_in_all_bands = (stored == nodata_pixel[:, np.newaxis, np.newaxis]).all(axis=0)
+    for index, (band, mask_kind) in enumerate(zip(result, mask_kinds, strict=True)):
+        if mask_kind == MaskKind.NODATA:
+            band_nodata = parse_hex_value(hex_nodata[index], stored.dtype)
+            band[is_nodata(stored[index], band_nodata)] = missing
+        elif mask_kind == MaskKind.ALL_BANDS:
+            band[is_nodata_in_all_bands] = missing
+        elif mask_kind == MaskKind.ALPHA:
             band[stored[-1] == 0] = missing
-        elif rule == MaskKind.STORED:
-            band[np.ma.getmaskarray(values)[number]] = missing
+        elif mask_kind == MaskKind.STORED:
+            band[np.ma.getmaskarray(values)[index]] = missing
+
     for band, scale, offset in zip(result, map(float, scales), map(float, offsets), strict=False):
         if (scale, offset) != (1, 0):
             band[...] = band * scale + offset

@@ -1,215 +1,235 @@
-"""A TIFF's full-resolution images as datasets: the first at the root, and each further one in a group."""
+"""Scanning a TIFF. A page is a full-resolution image, as opposed to an overview or a mask.
+
+The first page becomes the root of the dataset, and each further page becomes a group. Only the first page can have a
+stored mask or sidecars. Its "bare profile" is what GDAL reports about it when the sidecars are left out.
+"""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
-from virtualref.errors import ReadError
-from virtualref.formats.checksums import CHEAP_BYTES, is_cheap
+from virtualref.errors import BadData, Remedy, Unsupported, Wording, code_of, explain, remedies_of
 from virtualref.formats.describing import contents
+from virtualref.formats.failures import REPLACE_FILE
 from virtualref.formats.format import OpenFile
 from virtualref.formats.plugins import import_extra
-from virtualref.formats.tiff.bands import (
-    Unpacking,
-    band_attrs,
-    band_coordinates,
-    masking_exactly,
-    rounded_nodata,
-    unpacking_of,
-)
-from virtualref.formats.tiff.blocks import BlockGrid, as_chunks, as_one_chunk, check_blocks, why_indivisible
-from virtualref.formats.tiff.directory import Directory, damaged, read_directories, read_subdirectories
+from virtualref.formats.tiff.bands import band_attrs, band_coordinates
+from virtualref.formats.tiff.blocks import check_blocks, why_blocks_are_inseparable
+from virtualref.formats.tiff.directory import Directory, read_directories, read_subdirectories
+from virtualref.formats.tiff.failures import REWRITE_AS_COG, damaged_tiff
 from virtualref.formats.tiff.gdal import (
-    MaskKind,
-    Profile,
-    hidden_vertical_crs,
-    masked_bands,
+    find_hidden_compound_crs,
+    find_masked_bands,
     profile_of_file,
     profile_of_tags,
     profile_with_sidecars,
 )
-from virtualref.formats.tiff.georeference import grid_mapping, map_coordinates, vertical_part
-from virtualref.formats.tiff.masking import from_hex, with_exact_nodata
-from virtualref.formats.tiff.sidecars import Fetched, fetch_sidecars
-from virtualref.formats.tiff.stored_masks import find_mask, is_interleaved
+from virtualref.formats.tiff.georeference import describe_grid_mapping, format_vertical_crs, map_coordinates
+from virtualref.formats.tiff.pixels import (
+    describe_pixels_as_whole_file,
+    describe_pixels_by_block,
+    why_unpacking_needs_whole_file,
+)
+from virtualref.formats.tiff.profile import MaskKind, Profile
+from virtualref.formats.tiff.sidecars import FetchedSidecars, fetch_sidecars
+from virtualref.formats.tiff.stored_masks import find_mask
 from virtualref.formats.tiff.tags import MASK, OVERVIEW, Tag
+from virtualref.formats.tiff.unpacking import plan_unpacking
 from virtualref.model.bands import PLAIN_KEY, PLAIN_NAME
-from virtualref.model.source import NO_SOURCE, Source
+from virtualref.model.source import NO_SOURCE
 from virtualref.model.stored import Scan, StoredArray
-from virtualref.model.virtual import VirtualArray
-from virtualref.read import SparseError
 from virtualref.storage import urls
-from virtualref.zarr_spec.codecs import OWN_DECODER
 
-_REWRITE = "Rewrite it, as with gdal_translate -of COG"
+_GRID_MAPPING = "spatial_ref"
 
 
 def scan(opened: OpenFile) -> Scan:
+    """Describe the pages of a TIFF as arrays, with their coordinates. Raise ValueError if the file is unreadable."""
     for module in ("rasterio", "imagecodecs", "pyproj"):
         import_extra(module, "tiff")
-    directories = list(read_directories(opened))
-    if not directories:
-        raise damaged("it has no image")
-    for directory in directories:
-        _check_complete(opened, directory)
-    first, *others = directories
-    check_blocks(first)
-    own, mask = _own_profile(opened, first, others)
-    fetched = fetch_sidecars(opened, own)
-    profile = _with_sidecars(opened, first, own, fetched)
-    sidecars = fetched.record(own, profile)
+    image, *later_directories = _read_checked_directories(opened)
+    check_blocks(image)
+    bare_profile, mask = _read_bare_profile(opened, image, later_directories)
+    fetched = fetch_sidecars(opened, bare_profile)
+    profile = _apply_sidecars(opened, image, bare_profile, fetched)
+    sidecars = fetched.to_record(bare_profile, profile)
 
-    unpacking = unpacking_of(first, profile)
-    reason = why_indivisible(first) or _why_not_by_block(opened, first, profile, unpacking, mask)
-    if reason and repr(profile.nodata) != repr(own.nodata) and not first.blocks()[1].all():
-        raise ValueError(f"it is sparse, a sidecar gives its nodata, and {reason}. {_REWRITE}")
-    if reason:
-        mask_file = fetched.mask if mask is None and MaskKind.STORED in profile.masks else b""
-        describe = partial(as_one_chunk, first, profile, size=opened.size, mask_file=mask_file)
-    else:
-        describe = partial(_by_block, opened, first, profile, mask=mask)
-    pixels = _exactly_masked(opened, describe, unpacking)
-    arrays = _arrays(first, profile, pixels, "", is_plain=PLAIN_KEY in opened.names)
-
-    skipped = {}
-    pages = [other for other in others if not other.integer(Tag.SUBFILE_TYPE, 0) & (OVERVIEW | MASK)]
-    for number, page in enumerate(pages, 2):
-        try:
-            arrays |= {f"page_{number}/{name}": array for name, array in _later_page(opened, page, number).items()}
-        except ValueError as error:
-            skipped[f"page_{number}"] = str(error).partition(". ")[0]
+    unpacking = plan_unpacking(image, profile)
+    whole_file_reason = why_blocks_are_inseparable(image)
+    if not whole_file_reason:
+        whole_file_reason = why_unpacking_needs_whole_file(opened, image, profile, unpacking, mask)
     notices = []
-    if reason:
-        notices.append(f"any read decodes the whole file, since {reason}. {_REWRITE}")
-    if pages:
+    if whole_file_reason:
+        _check_sparse_nodata(image, bare_profile, profile, whole_file_reason)
+        mask_file = fetched.mask if mask is None and MaskKind.STORED in profile.masks else b""
+        pixels = describe_pixels_as_whole_file(opened, image, profile, unpacking, mask_file)
+        advice = str(REWRITE_AS_COG).removesuffix(".")
+        notices.append(f"any read decodes the whole file, since {whole_file_reason}. {advice}")
+    else:
+        pixels = describe_pixels_by_block(opened, image, profile, unpacking, mask)
+    arrays = _page_arrays(image, profile, pixels, "", is_plain=PLAIN_KEY in opened.names)
+
+    later_pages = [directory for directory in later_directories if _is_page(directory)]
+    group_arrays, skipped = _describe_later_pages(opened, later_pages)
+    if later_pages:
         notices.append("it has several images, and those after the first are in the groups page_2, page_3 and so on")
-    identity = _identity([first, *pages]) + sidecars.effect.encode()
-    if reason and mask is None:
+
+    identity = _hash_tags([image, *later_pages]) + sidecars.effect.encode()
+    if whole_file_reason and mask is None:
         identity += opened.size.to_bytes(8)
-    described = contents(arrays, skipped=skipped, notices=notices, identity=identity)
+    described = contents(arrays | group_arrays, skipped=skipped, notices=notices, identity=identity)
     return replace(described, source=replace(NO_SOURCE, sidecars=sidecars.to_text()))
 
 
-def _check_complete(opened: OpenFile, directory: Directory) -> None:
-    offset, nbytes = directory.blocks()
+def _read_checked_directories(opened: OpenFile) -> list[Directory]:
+    """Return the chain of a TIFF's directories. Raise BadData if there are none, or if the file is truncated."""
+    directories = list(read_directories(opened))
+    if not directories:
+        raise damaged_tiff("it has no image")
+    for directory in directories:
+        _check_not_truncated(opened, directory)
+    return directories
+
+
+def _check_not_truncated(opened: OpenFile, directory: Directory) -> None:
+    """Raise BadData if any block that a directory lists reaches past the end of the file."""
+    offset, nbytes = directory.block_ranges()
     count = min(len(offset), len(nbytes))
-    opened.check_size(int((offset[:count] + nbytes[:count]).max(initial=0)))
+    ends = offset[:count] + nbytes[:count]
+    opened.check_size(int(ends.max(initial=0)))
 
 
-def _own_profile(opened: OpenFile, image: Directory, others: Sequence[Directory]) -> tuple[Profile, Directory | None]:
-    """Return what GDAL says of the first image without its sidecars, and the directory of any mask in the file."""
+def _is_page(directory: Directory) -> bool:
+    """Return whether a directory describes a full-resolution image, and not an overview or a mask."""
+    return not directory.integer(Tag.SUBFILE_TYPE, 0) & (OVERVIEW | MASK)
+
+
+def _read_bare_profile(
+    opened: OpenFile, image: Directory, later_directories: Sequence[Directory]
+) -> tuple[Profile, Directory | None]:
+    """Return the first page's profile without sidecars, and the directory of its mask, or None if the TIFF has none."""
     try:
-        profile = profile_of_file(opened.read(0, opened.size)) if why_indivisible(image) else profile_of_tags(image)
+        if why_blocks_are_inseparable(image):
+            profile = profile_of_file(opened.read(0, opened.size))
+        else:
+            profile = profile_of_tags(image)
     except ValueError as error:
-        raise ValueError(f"{error}. Replace the file, or install a rasterio whose GDAL reads it") from error
-    mask = find_mask(image, [*read_subdirectories(opened, image), *others], profile.bands)
+        raise BadData(
+            explain(error),
+            code=code_of(error, "unreadable-file"),
+            remedies=remedies_of(error) or [REPLACE_FILE, Remedy("Install a rasterio whose GDAL can read the file.")],
+        ) from error
+    mask = find_mask(image, [*read_subdirectories(opened, image), *later_directories], profile.bands)
     if mask is None:
         return profile, None
-    _check_complete(opened, mask)
+    _check_not_truncated(opened, mask)
     check_blocks(mask)
     return profile._replace(masks=(MaskKind.STORED,) * profile.bands), mask
 
 
-def _with_sidecars(opened: OpenFile, image: Directory, own: Profile, fetched: Fetched) -> Profile:
+def _apply_sidecars(opened: OpenFile, image: Directory, bare_profile: Profile, fetched: FetchedSidecars) -> Profile:
+    """Return the first page's profile as its sidecars change it. Raise BadData if GDAL cannot read it with them."""
     if not fetched.contents:
-        return own
-    file = opened.read(0, opened.size) if why_indivisible(image) else image
+        return bare_profile
+    file = opened.read(0, opened.size) if why_blocks_are_inseparable(image) else image
+    uses_mask_file = [False] * bare_profile.bands
     try:
-        profile = profile_with_sidecars(file, own, urls.file_name(opened.url), fetched.contents)
-        is_stored = masked_bands(fetched.mask, own.bands) if fetched.mask else [False] * own.bands
+        profile = profile_with_sidecars(file, bare_profile, urls.file_name(opened.url), fetched.contents)
+        if fetched.mask:
+            uses_mask_file = find_masked_bands(fetched.mask, bare_profile.bands)
     except ValueError as error:
         names = " and ".join(fetched.contents)
-        raise ValueError(f"with {names} beside it, {error}. Correct that sidecar, or remove it") from error
-    if MaskKind.STORED in own.masks:  # the TIFF's own mask comes before all else
-        return profile._replace(masks=own.masks)
-    masks = (MaskKind.STORED if stored else mask for stored, mask in zip(is_stored, profile.masks, strict=True))
+        raise BadData(
+            Wording(f"with {names} beside it, ", explain(error)),
+            code=code_of(error, "unreadable-file"),
+            facts={"sidecars": list(fetched.contents)},
+            remedies=[Remedy("Correct that sidecar, or remove it."), *remedies_of(error)],
+        ) from error
+    if MaskKind.STORED in bare_profile.masks:  # the TIFF's own mask takes precedence over everything else
+        return profile._replace(masks=bare_profile.masks)
+    masks = [MaskKind.STORED if is_used else mask for is_used, mask in zip(uses_mask_file, profile.masks, strict=True)]
     return profile._replace(masks=tuple(masks))
 
 
-def _why_not_by_block(
-    opened: OpenFile, image: Directory, profile: Profile, unpacking: Unpacking, mask: Directory | None = None
-) -> str:
-    """Return why a block's bytes do not suffice to mask and scale it, or nothing if they do."""
-    if mask is not None and (why_indivisible(mask) or not is_interleaved(opened, image, mask)):
-        return "its mask lies apart from its blocks"
-    if mask is None and MaskKind.STORED in profile.masks:
-        return "its mask is in a .msk file"
-    if unpacking.scaling and BlockGrid.of(image).chunks[0] < profile.bands:
-        return "its bands are masked or scaled together, or each in its own way, and are not interleaved by pixel"
-    return ""
+def _check_sparse_nodata(image: Directory, bare_profile: Profile, profile: Profile, whole_file_reason: str) -> None:
+    """Raise BadData if an image that must be decoded whole is sparse, and a sidecar changes its nodata value.
+
+    The decoder does not have that sidecar, so GDAL would fill the unwritten blocks with another value.
+    """
+    if repr(profile.nodata) != repr(bare_profile.nodata) and image.is_sparse():
+        cause = f"it is sparse, a sidecar gives its nodata value, and {whole_file_reason}"
+        raise BadData(cause, remedies=[REWRITE_AS_COG])
 
 
-def _by_block(
-    opened: OpenFile, image: Directory, profile: Profile, unpacking: Unpacking, mask: Directory | None = None
-) -> StoredArray:
-    """Describe an image's blocks. They keep Zarr's stock codecs if it is cheap to show that no value is near nodata."""
-    if unpacking.inexact_nodata and is_cheap(opened.url, opened.stamp):
-        plain = as_chunks(image, profile, unpacking._replace(inexact_nodata=""))
-        is_stock = all(step.id != OWN_DECODER for step in plain.layout.filters)
-        if is_stock and plain.nbytes <= CHEAP_BYTES:
-            with suppress(ReadError):  # a damaged block fails only the reads that need it
-                values = opened.reader().read_stored(Source(opened.url, opened.stamp), plain)
-                if with_exact_nodata(values, from_hex(unpacking.inexact_nodata, values.dtype)) is values:
-                    return plain
-    return as_chunks(image, profile, unpacking, mask)
+def _describe_later_pages(
+    opened: OpenFile, pages: Sequence[Directory]
+) -> tuple[dict[str, StoredArray], dict[str, str]]:
+    """Describe the pages after the first, each in a group.
+
+    Return their arrays by path, and by the name of its group, the reason for each page that cannot be described.
+    """
+    arrays: dict[str, StoredArray] = {}
+    skipped = {}
+    for number, page in enumerate(pages, 2):
+        group = f"page_{number}"
+        try:
+            page_arrays = _describe_later_page(opened, page, number)
+        except (Unsupported, ValueError) as error:
+            skipped[group] = str(explain(error))
+        else:
+            arrays |= {f"{group}/{name}": array for name, array in page_arrays.items()}
+    return arrays, skipped
 
 
-def _exactly_masked(
-    opened: OpenFile, describe: Callable[[Unpacking], StoredArray], unpacking: Unpacking
-) -> StoredArray:
-    """Describe an image. Its 64-bit integers stay exact, unless xarray would take some of them for its nodata."""
-    pixels = describe(unpacking)
-    nodata = rounded_nodata(unpacking)
-    if nodata is None:
-        return pixels
-    with suppress(ReadError, SparseError):
-        stored = opened.reader().read_piece(VirtualArray.whole("", Source(opened.url, opened.stamp), pixels))
-        blocks = (block.astype(nodata.dtype) for block in stored)
-        if not any(((block != nodata) & (block.astype(float) == float(nodata))).any() for block in blocks):
-            return pixels
-    return describe(masking_exactly(unpacking))
+def _describe_later_page(opened: OpenFile, image: Directory, number: int) -> dict[str, StoredArray]:
+    """Return the arrays of a page after the first, by name. Raise Unsupported if it cannot be read block by block.
 
-
-def _later_page(opened: OpenFile, image: Directory, number: int) -> dict[str, StoredArray]:
-    """Its dimensions have names of their own, since a group must agree with the root on those that they share."""
+    The names of its dimensions end in its `number`, because a group must agree with the root on shared dimensions.
+    """
     check_blocks(image)
-    if reason := why_indivisible(image):
-        raise ValueError(reason)
+    if reason := why_blocks_are_inseparable(image):
+        raise Unsupported(reason)
     profile = profile_of_tags(image)
-    unpacking = unpacking_of(image, profile)
-    if reason := _why_not_by_block(opened, image, profile, unpacking):
-        raise ValueError(reason)
-    pixels = _exactly_masked(opened, partial(_by_block, opened, image, profile), unpacking)
-    return _arrays(image, profile, pixels, f"_{number}", is_plain=PLAIN_KEY in opened.names)
+    unpacking = plan_unpacking(image, profile)
+    if reason := why_unpacking_needs_whole_file(opened, image, profile, unpacking):
+        raise Unsupported(reason)
+    pixels = describe_pixels_by_block(opened, image, profile, unpacking)
+    return _page_arrays(image, profile, pixels, f"_{number}", is_plain=PLAIN_KEY in opened.names)
 
 
-def _arrays(
-    image: Directory, profile: Profile, pixels: StoredArray, suffix: str, *, is_plain: bool
+def _page_arrays(
+    image: Directory, profile: Profile, pixels: StoredArray, dim_suffix: str, *, is_plain: bool
 ) -> dict[str, StoredArray]:
-    """Return an image's pixels with their attributes, and its coordinates. For `is_plain`, see `PLAIN_KEY`."""
+    """Return a page's arrays by name: its pixels, with their attributes, and its coordinates.
+
+    `dim_suffix` is added to the name of each dimension. If `is_plain`, the pixels are `band_data(band, y, x)` even if
+    the image came from netCDF, as a catalog that began with version 1 of the TIFF format requires.
+    """
     if is_plain:
         profile = profile._replace(variable="", dimension=None)
         pixels = replace(pixels, keys=(PLAIN_KEY,))
     if profile.dimension:
         pixels = replace(pixels, dims=(profile.dimension.name, *pixels.dims[1:]))
-    band, y, x = dims = tuple(dim + suffix for dim in pixels.dims)
+    dims = tuple(dim + dim_suffix for dim in pixels.dims)
+    band_dim, y_dim, x_dim = dims
     _, height, width = pixels.shape
+
+    vertical_crs = format_vertical_crs(find_hidden_compound_crs(image, profile))
     coordinates = {
-        **band_coordinates(band, profile, vertical_part(hidden_vertical_crs(image, profile))),
-        **map_coordinates((y, x), (height, width), profile),
-        "spatial_ref": grid_mapping(profile),
+        **band_coordinates(band_dim, profile, vertical_crs),
+        **map_coordinates((y_dim, x_dim), (height, width), profile),
+        _GRID_MAPPING: describe_grid_mapping(profile),
     }
-    named = " ".join(name for name in coordinates if name not in dims)
+    auxiliary_names = [name for name in coordinates if name not in dims]
     attrs = band_attrs(profile, is_plain=is_plain)
-    attrs |= {**pixels.attrs, "grid_mapping": "spatial_ref", "coordinates": named}
-    # A sparse block is how GDAL stores nodata, so it counts as written.
+    attrs |= {**pixels.attrs, "grid_mapping": _GRID_MAPPING, "coordinates": " ".join(auxiliary_names)}
+    # GDAL stores a block of nodata by leaving it out, so such a block counts as written.
     pixels = replace(pixels, dims=dims, attrs=attrs, omits_fill=True)
     return {profile.variable or PLAIN_NAME: pixels, **coordinates}
 
 
-def _identity(pages: Sequence[Directory]) -> bytes:
+def _hash_tags(pages: Sequence[Directory]) -> bytes:
+    """Return a hash of the fields of some pages, including their lists of blocks. It goes into a stored digest."""
     digest = hashlib.sha256()
     for page in pages:
         for tag, field in page.fields.items():

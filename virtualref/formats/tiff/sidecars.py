@@ -1,13 +1,17 @@
-"""Fetching the files beside a TIFF that GDAL heeds. GDAL itself says what they mean."""
+"""Fetching a TIFF's sidecars: the files beside it that GDAL also reads, such as `.aux.xml`, `.tfw` and `.msk`.
+
+Their contents are not parsed here. GDAL itself interprets them.
+"""
 
 import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from virtualref.errors import explain
+from virtualref.errors import BadData, Remedy, Wording, code_of, explain, remedies_of
+from virtualref.formats.failures import CHECK_STORAGE
 from virtualref.formats.format import OpenFile
 from virtualref.formats.tiff.directory import SIGNATURES
-from virtualref.formats.tiff.gdal import Profile
+from virtualref.formats.tiff.profile import Profile
 from virtualref.model.crs import is_same_crs
 from virtualref.model.sidecars import Sidecars
 from virtualref.model.source import Stamp
@@ -15,52 +19,71 @@ from virtualref.storage import urls
 from virtualref.storage.evidence import is_too_recent, unproven
 from virtualref.storage.sidecars import SidecarFinder, names_as_listed, sibling
 
-_LARGEST = 64 << 20
-_LARGEST_MASK = 4 << 20  # the references hold its bytes
-_MERGE = "Write the two into one TIFF with gdal_translate -of COG"
+_MAX_SIDECAR_BYTES = 64 << 20
+_MAX_MASK_BYTES = 4 << 20  # this is lower, because the references hold a copy of a mask's bytes
+_EFFECT_LENGTH = 24
+_MERGE_FILES = Remedy("Write the two files into one TIFF with gdal_translate -of COG.")
 
 
-class Fetched(NamedTuple):
-    """The sidecars of one TIFF, by name."""
+class FetchedSidecars(NamedTuple):
+    """The sidecars that were found beside one TIFF.
+
+    Attributes
+    ----------
+    stamps
+        The stamp of each sidecar, by file name.
+    contents
+        The bytes of each sidecar, by file name. Files that are empty or of another kind, such as a server's error page,
+        are left out.
+    is_placed
+        Whether the TIFF has a CRS and a transform of its own, so that fewer kinds of sidecar count.
+    is_listed
+        Whether the sidecars were found in the listing of a remote folder.
+    """
 
     stamps: Mapping[str, Stamp]
-    contents: Mapping[str, bytes]  # without those that are empty or of another kind, such as a server's error page
+    contents: Mapping[str, bytes]
     is_placed: bool
     is_listed: bool
 
     @property
     def mask(self) -> bytes:
-        """The bytes of the `.msk` file, if there is one."""
+        """The bytes of the `.msk` file. They are empty if there is no such file."""
         return next((data for name, data in self.contents.items() if _is_mask(name)), b"")
 
-    def record(self, own: Profile, heeded: Profile) -> Sidecars:
-        """Return what a source records, given what GDAL says of the TIFF without the sidecars and with them."""
-        before = _aspects(own)
-        changes = {name: value for name, value in _aspects(heeded).items() if repr(value) != repr(before[name])}
-        if is_same_crs(own.wkt, heeded.wkt):
+    def to_record(self, bare_profile: Profile, profile: Profile) -> Sidecars:
+        """Return what a source records of these sidecars, given the image's profile without them and with them."""
+        bare_fields = _significant_fields(bare_profile)
+        fields = _significant_fields(profile)
+        changes = {name: value for name, value in fields.items() if repr(value) != repr(bare_fields[name])}
+        if is_same_crs(bare_profile.wkt, profile.wkt):
             changes.pop("wkt", None)
-        if not changes:
-            return Sidecars(self.stamps, self.is_placed, is_listed=self.is_listed)
-        digest = hashlib.sha256(ascii(changes).encode() + self.mask)
-        return Sidecars(self.stamps, self.is_placed, digest.hexdigest()[:24], self.is_listed)
+        effect = ""
+        if changes:
+            effect = hashlib.sha256(ascii(changes).encode() + self.mask).hexdigest()[:_EFFECT_LENGTH]
+        return Sidecars(self.stamps, is_placed=self.is_placed, effect=effect, is_listed=self.is_listed)
 
 
-def fetch_sidecars(opened: OpenFile, own: Profile) -> Fetched:
-    """Fetch the sidecars that can bear on a TIFF of which GDAL says `own`. Raise ValueError if that fails."""
-    is_placed = bool(own.wkt and own.transform)
+def fetch_sidecars(opened: OpenFile, bare_profile: Profile) -> FetchedSidecars:
+    """Fetch the sidecars that can affect a TIFF, given its profile without them. Raise BadData if that fails."""
+    is_placed = bool(bare_profile.wkt and bare_profile.transform)
     stamps = {}
     contents = {}
-    for name, stamp in _find(opened, is_placed).items():
+    for name, stamp in _find_sidecars(opened, is_placed).items():
         url = sibling(opened.url, name)
-        if stamp.size and stamp != opened.stamp:  # a server that goes by the query alone gives the TIFF for any name
-            data, stamp = _fetch(opened, name, stamp)
-            if _is_for_gdal(name, data):
+        # A server that looks only at a URL's query returns the TIFF itself for any name.
+        is_the_tiff = stamp == opened.stamp
+        if stamp.size and not is_the_tiff:
+            data, stamp = _read_sidecar(opened, name, stamp)
+            if _should_pass_to_gdal(name, data):
                 contents[name] = data
         stamps[name] = unproven(stamp) if is_too_recent(url, stamp) else stamp
-    return Fetched(stamps, contents, is_placed, opened.sidecar_spellings is not None and urls.is_remote(opened.url))
+    is_listed = opened.sidecar_spellings is not None and urls.is_remote(opened.url)
+    return FetchedSidecars(stamps, contents, is_placed=is_placed, is_listed=is_listed)
 
 
-def _find(opened: OpenFile, is_placed: bool) -> Mapping[str, Stamp]:
+def _find_sidecars(opened: OpenFile, is_placed: bool) -> Mapping[str, Stamp]:
+    """Return the stamp of each sidecar that exists beside a TIFF, by name. Raise BadData if the storage cannot say."""
     url = opened.url
     try:
         if opened.sidecar_spellings is not None:
@@ -71,42 +94,69 @@ def _find(opened: OpenFile, is_placed: bool) -> Mapping[str, Stamp]:
             raise stamps
         return stamps
     except OSError as error:
-        cause = f"its storage does not say whether it has sidecars ({explain(error)})"
-        raise ValueError(f"{cause}. Check storage_options, or try again later") from error
+        raise BadData(
+            Wording("its storage does not say whether it has sidecars (", explain(error), ")"),
+            code=code_of(error, "storage-failed"),
+            remedies=[*remedies_of(error), CHECK_STORAGE],
+        ) from error
 
 
-def _fetch(opened: OpenFile, name: str, stamp: Stamp) -> tuple[bytes, Stamp]:
-    limit = _LARGEST_MASK if _is_mask(name) else _LARGEST
+def _read_sidecar(opened: OpenFile, name: str, stamp: Stamp) -> tuple[bytes, Stamp]:
+    """Return a sidecar's bytes and its stamp when read. Raise BadData if it is too large, unreadable or changing."""
+    limit = _MAX_MASK_BYTES if _is_mask(name) else _MAX_SIDECAR_BYTES
     if stamp.size > limit:
-        raise ValueError(f"{name} beside it is past the limit of {limit >> 20} MiB. {_MERGE}")
+        raise BadData(
+            f"{name} beside it is larger than the limit of {limit >> 20} MiB",
+            code="limit-exceeded",
+            facts={"sidecar": name},
+            remedies=[_MERGE_FILES],
+        )
     try:
         (data,), stamp = opened.storage.read_ranges(sibling(opened.url, name), [(0, stamp.size)])
     except OSError as error:
-        cause = f"{name} beside it, which GDAL heeds, cannot be read ({explain(error)})"
-        raise ValueError(f"{cause}. Make it readable, or remove it if it is wrong") from error
+        raise BadData(
+            Wording(f"{name} beside it, which GDAL uses, cannot be read (", explain(error), ")"),
+            code=code_of(error, "storage-failed"),
+            facts={"sidecar": name},
+            remedies=[*remedies_of(error), Remedy("Make that sidecar readable, or remove it if it is wrong.")],
+        ) from error
     if len(data) != stamp.size:
-        raise ValueError(f"{name} beside it changed during the scan. Try again once it is complete")
+        raise BadData(
+            f"{name} beside it changed during the scan",
+            code="file-changing",
+            facts={"sidecar": name},
+            remedies=[Remedy("Try again once that sidecar is complete.")],
+        )
     return bytes(data), stamp
 
 
-def _is_for_gdal(name: str, data: bytes) -> bool:
-    """GDAL opens a mask in any format, and some formats can name other files and hosts. So only a TIFF is passed on."""
+def _should_pass_to_gdal(name: str, data: bytes) -> bool:
+    """Return whether GDAL is to be shown a sidecar. Raise BadData for a mask that GDAL would use, but is not a TIFF.
+
+    A web page is left out. GDAL opens a mask in any format, and some formats can name other files and hosts, so a mask
+    is passed on only if it is a TIFF.
+    """
     if data[:256].lstrip().lower().startswith((b"<!doctype html", b"<html")):
         return False
     if not _is_mask(name) or data.startswith(SIGNATURES):
         return True
-    if b"INTERNAL_MASK_FLAGS" in data:  # without this item, GDAL takes no file for a mask
-        raise ValueError(f"{name} beside it is not a TIFF. {_MERGE}, or remove the mask if it is wrong")
+    if b"INTERNAL_MASK_FLAGS" in data:  # without this item, GDAL does not take a file for a mask
+        raise BadData(
+            f"{name} beside it is not a TIFF",
+            facts={"sidecar": name},
+            remedies=[_MERGE_FILES, Remedy("Remove the mask if it is wrong.")],
+        )
     return False
 
 
 def _is_mask(name: str) -> bool:
+    """Return whether a sidecar's file name is that of a mask."""
     return name.lower().endswith(".msk")
 
 
-def _aspects(profile: Profile) -> dict[str, Any]:
-    """Return all that decides an image's values, meaning and place. Other metadata, such as statistics, does not."""
-    aspects = profile._asdict()
-    del aspects["tags"]
-    del aspects["blank"]  # which follows from the nodata
-    return aspects
+def _significant_fields(profile: Profile) -> dict[str, Any]:
+    """Return the fields of a profile that decide an image's values, their meaning and their place."""
+    fields = profile._asdict()
+    del fields["tags"]  # other metadata, such as statistics, decides none of these
+    del fields["blank"]  # this follows from the nodata value
+    return fields
