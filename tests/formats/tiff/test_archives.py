@@ -12,6 +12,7 @@ from rasterio.transform import Affine
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import advised_settings, raises
 from tests.support.files import CORPUS, needs_corpus
 from tests.support.tiff import TILED, UTM, assert_transform_fits, by_rioxarray, pixels, write_tiff, write_tiles
 
@@ -118,7 +119,7 @@ def test_suggest_leaves_the_choice_among_tiles_that_overlap(tmp_path):
     paths = write_tiles(tmp_path, pixels(), [(0, 17), (16, 37)], [(0, 33), (32, 41)])
     assert vr.suggest(paths, workers=1).settings == {"dim": ["y", "x"]}  # their edges are equal
     write_tiles(tmp_path, pixels() + 1, [(0, 17)], [(0, 33)])
-    with pytest.raises(vr.CombineError, match=r"--dim y,x.*on_conflict"):
+    with raises("no-suggestion", r"dim=\['y', 'x'\].*on_conflict", kind=vr.CombineError):
         vr.suggest(paths, workers=1)
 
 
@@ -220,7 +221,8 @@ def test_a_mosaic_with_a_gap_is_told_of_and_tiles_that_overlap_are_not_stacked(t
 def test_shifted_scenes_are_offered_the_axes_of_their_raster(tmp_path):
     places = {"a_20240101.tif": UTM, "a_20240102.tif": UTM * Affine.translation(3, 0)}
     paths = [write_tiff(tmp_path / name, transform=transform) for name, transform in places.items()]
-    with pytest.raises(vr.CombineError, match=r"--dim time,y,x.*--label time=name:%Y%m%d"):
+    with raises("grid-differs", r"a_20240102\.tif", kind=vr.CombineError) as caught:
         vr.combine(paths, **BY_DATE)
+    assert {"dim": ["time", "y", "x"], "label": {"time": "name:%Y%m%d"}} in advised_settings(caught.value)
     found = vr.combine(paths, dim=["time", "y", "x"], label={"time": "name:%Y%m%d"}).to_xarray()
     np.testing.assert_array_equal(found["band_data"][1, :, ::-1, 3:], pixels())

@@ -7,6 +7,7 @@ import xarray as xr
 from rasterio.enums import ColorInterp
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.tiff import TILED, assert_like_rioxarray, by_rioxarray, opened, pixels, write_tiff, write_tiles
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
@@ -190,7 +191,7 @@ def test_colours_in_another_order_do_not_stack(tmp_path):
     paths = [coloured(1, "red", "green", "blue"), scene(tmp_path, 2, count=3)]
     assert vr.combine(paths, **BY_DATE).to_xarray().sizes["time"] == 2
     paths.append(coloured(3, "blue", "green", "red"))
-    with pytest.raises(vr.CombineError, match=r"virtualref_rgb_bands '3, 2, 1' in \S+20240103\.tif.*set_attrs"):
+    with raises("attribute-differs", r"virtualref_rgb_bands '3, 2, 1' in \S+20240103\.tif.*set_attrs"):
         vr.combine(paths, **BY_DATE)
     waived = vr.combine(paths, set_attrs={"band_data": {"virtualref_rgb_bands": None}}, **BY_DATE)
     assert_like_rioxarray(paths[2], waived.to_xarray().isel(time=2, drop=True))

@@ -1,4 +1,4 @@
-"""The files beside a TIFF that GDAL heeds, against rioxarray: at a scan, and when they come, change or go later."""
+"""The files beside a TIFF that GDAL uses, against rioxarray: at a scan, and when they come, change or go later."""
 
 import os
 import pickle
@@ -12,6 +12,7 @@ import pytest
 import rasterio
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.tiff import TILED, UTM, assert_like_rioxarray, by_rioxarray, opened, pixels, write_tiff
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
@@ -378,7 +379,7 @@ def test_a_beaten_tile_steps_in_with_the_sidecar_that_it_has_gained(tmp_path, ht
     np.testing.assert_array_equal(mosaic.sel(y=tile.y), tile)
 
 
-def test_a_tiff_that_has_moved_without_its_sidecar_is_taken_as_the_refusals_say(tmp_path):
+def test_a_tiff_that_has_moved_without_its_sidecar_is_taken_as_the_errors_advise(tmp_path):
     path = write_tiff(tmp_path / "old" / "20240101.tif")
     sidecar = Path(f"{path}.aux.xml")
     sidecar.write_text('<PAMDataset><PAMRasterBand band="1"><NoDataValue>7</NoDataValue></PAMRasterBand></PAMDataset>')
@@ -388,7 +389,7 @@ def test_a_tiff_that_has_moved_without_its_sidecar_is_taken_as_the_refusals_say(
     folder = (tmp_path / "old").rename(tmp_path / "new")
     with pytest.raises(vr.CombineError, match="has changed on the way, drop it"):
         catalog.append(folder)
-    with pytest.raises(vr.CatalogError, match=r"before you append it, drop \S+old/20240101\.tif with sources="):
+    with raises("stale-source", r'before you append it, drop .* sources="\S+old/20240101\.tif"', kind=vr.CatalogError):
         catalog.relocate(str(tmp_path / "old"), str(folder))
     catalog.drop(sources=path)
     catalog.append(folder)

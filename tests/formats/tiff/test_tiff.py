@@ -13,6 +13,7 @@ from rasterio.transform import Affine
 
 import virtualref as vr
 from tests.support import stock
+from tests.support.errors import raises
 from tests.support.files import CORPUS, needs_corpus
 from tests.support.tiff import (
     TILED,
@@ -313,9 +314,9 @@ def test_plain_chunks_export_with_stock_codecs(tmp_path, options):
 def test_without_the_extra_the_message_names_it(tmp_path, monkeypatch):
     references = vr.scan(path := write_tiff(tmp_path / "a.tif", compress="lzw"))
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    with pytest.raises(vr.ScanError, match=r"a\.tif: TIFF needs imagecodecs.*\[tiff\] extra"):
+    with raises("missing-library", r"a\.tif: TIFF needs imagecodecs.*\[tiff\] extra", kind=vr.ScanError):
         vr.scan(path)
-    with pytest.raises(vr.ReadError, match=r"a\.tif: TIFF needs imagecodecs.*\[tiff\] extra"):
+    with raises("missing-library", r"a\.tif: TIFF needs imagecodecs.*\[tiff\] extra", kind=vr.ReadError):
         references.to_xarray().load()
 
 
