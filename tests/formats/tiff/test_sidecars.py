@@ -1,5 +1,6 @@
 """The files beside a TIFF that GDAL uses, against rioxarray: at a scan, and when they come, change or go later."""
 
+import hashlib
 import os
 import pickle
 import re
@@ -14,6 +15,10 @@ import rasterio
 import virtualref as vr
 from tests.support.errors import raises
 from tests.support.tiff import TILED, UTM, assert_like_rioxarray, by_rioxarray, opened, pixels, write_tiff
+from virtualref.formats.format import ScanOptions
+from virtualref.formats.scan import scan_file
+from virtualref.model.sidecars import parse_sidecars
+from virtualref.storage import Storage
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
 BY_DATE = {"dim": "time", "label": "name:%Y%m%d", "workers": 1}
@@ -75,6 +80,26 @@ def test_an_aux_xml(tmp_path, content, options):
     path = write_tiff(tmp_path / "a.tif", pixels(high=4) + 6, **options)
     write_aux(path, content)
     assert_like_rioxarray(path, vr.scan(path).to_xarray())
+
+
+@pytest.mark.parametrize(
+    ("content", "hashed_text"),
+    [
+        (band("<NoDataValue>7</NoDataValue>"), "{'masks': (<Mask.NODATA: 'nodata'>,), 'nodata': (7.0,)}"),
+        (
+            '<Metadata><MDI key="NETCDF_DIM_EXTRA">{level}</MDI><MDI key="NETCDF_DIM_level_DEF">{1,6}</MDI>'
+            '<MDI key="NETCDF_DIM_level_VALUES">{5}</MDI></Metadata>',
+            "{'dimension': Dimension(name='level', labels=(5.0,), attrs={})}",
+        ),
+    ],
+    ids=["mask", "dimension"],
+)
+def test_the_stored_hash_of_a_sidecar_s_effect_is_stable(tmp_path, content, hashed_text):
+    """If the hash changed, a catalog would take the same sidecar for a different one."""
+    (path,) = scenes(tmp_path, 1)
+    write_aux(path, content)
+    source = scan_file(path, Storage(), ScanOptions()).source
+    assert parse_sidecars(source.sidecars).effect == hashlib.sha256(hashed_text.encode()).hexdigest()[:24]
 
 
 def test_an_erdas_aux_file(tmp_path):

@@ -21,6 +21,10 @@ class BandDimension(NamedTuple):
     labels: tuple[float, ...] | tuple[str, ...]  # one for each band
     attrs: dict[str, Any]  # the attributes of its coordinate
 
+    def __repr__(self) -> str:
+        """Return a fixed text, because it goes into the stored hash `Sidecars.effect`."""
+        return f"Dimension(name={self.name!r}, labels={self.labels!r}, attrs={self.attrs!r})"
+
 
 def parse_variable_name(items: Mapping[str, str], dimension: BandDimension | None) -> str:
     """Return the variable name that an image's items give, or "" if they give none that is valid and free."""

@@ -26,6 +26,10 @@ class MaskKind(StrEnum):
     ALPHA = "alpha"  # the last band is 0
     STORED = "stored"  # a mask in the TIFF, or in a .msk file, is 0
 
+    def __repr__(self) -> str:
+        """Return a fixed text, because it goes into the stored hash `Sidecars.effect`."""
+        return f"<Mask.{self.name}: {self.value!r}>"
+
 
 class Profile(NamedTuple):
     """What GDAL reports about an image, apart from its size.
