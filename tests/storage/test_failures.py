@@ -7,6 +7,7 @@ import pytest
 from tests.support.servers import S3Proxy, free_port, s3_options
 from virtualref.storage import Storage
 from virtualref.storage.blocks import BLOCK_SIZE
+from virtualref.storage.failures import ListingError
 from virtualref.storage.retries import ATTEMPTS
 
 DATA = bytes(range(256)) * 4
@@ -23,7 +24,7 @@ def not_absent(error):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_a_passing_failure_is_retried(http, url, status):
+def test_a_transient_failure_is_retried(http, url, status):
     http.fault = lambda method, path: status if len(http.requests) < 2 else None
     assert Storage().read_ranges(url, [(10, 20)])[0] == [DATA[10:20]]
     assert len(http.requests) == 3
@@ -113,5 +114,5 @@ def test_s3_retries_are_botocores_and_not_multiplied(s3, bucket):
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may read every folder")
 def test_an_unreadable_folder_is_not_an_empty_one(tmp_path):
     (tmp_path / "data").mkdir(mode=0o100)
-    with pytest.raises(PermissionError):
+    with pytest.raises(ListingError, check=lambda error: isinstance(error.__cause__, PermissionError)):
         Storage().glob(f"{tmp_path}/data/*.nc")

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.servers import FileServer, S3Proxy, ftp_server
 from tests.support.small import values, write
 from virtualref.storage import Storage
@@ -33,8 +34,8 @@ def test_a_glob_matches_the_files_that_pythons_does(paths, parts):
         pattern = "/".join([root, *parts])
         expected = sorted({path for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)})
         for scheme in ("", "memory:/"):
-            found = Storage().glob(scheme + pattern)
-            assert [url for url, stamp in found.items() if stamp] == [scheme + path for path in expected]
+            matches = Storage().glob(scheme + pattern)
+            assert [url for url, stamp in matches.items() if stamp] == [scheme + path for path in expected]
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def assert_the_failure_shows(root, folder, options=None, patterns=("*/*.nc", "**
     catalog = vr.Catalog(folder / "c.vref", storage_options=options)
     catalog.append(f"{root}/in/202[02]/*.nc", dim="time")  # this glob has no need of that folder
     for pattern in patterns:
-        with pytest.raises(vr.ScanError, match=r"in/2021.* cannot be listed.*narrow the glob"):
+        with raises("listing-failed", r"in/2021.* cannot be listed.*narrow the glob", kind=vr.ScanError):
             catalog.append(f"{root}/in/{pattern}")
     assert values(catalog) == [0, 2]
 
@@ -123,7 +124,7 @@ def test_links_as_pages_have_them(http, link, name):
     assert list(Storage().glob(f"{http.url}/in/*")) == [f"{http.url}/in/{name}"]
 
 
-def test_what_is_no_page_of_links_is_no_empty_folder(http):
+def test_a_response_that_is_not_a_listing_is_not_an_empty_folder(http):
     http.distort = lambda status, headers, body: (200, {"Content-Type": "application/json"}, b"[]")
     with pytest.raises(OSError, match="application/json"):
         Storage().glob(f"{http.url}/in/*")

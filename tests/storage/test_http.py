@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.servers import S3Proxy
 from tests.support.small import values, write
 from virtualref.storage import Storage, retries
@@ -48,7 +49,7 @@ def test_ranges_get_through_a_rate_limit_one_by_one(http, url):
     assert Storage().read_ranges(url, [(n, n + 1) for n in range(20)])[0] == [bytes([n]) for n in range(20)]
 
 
-def test_a_wait_past_the_limit_is_refused_at_once(http, url):
+def test_a_wait_past_the_limit_fails_at_once(http, url):
     limit(http, 429, lambda: {"Retry-After": "3600"}, lambda: True)
     with pytest.raises(vr.ScanError, match=rf"429.*3600 s \(Retry-After\).*{retries.MAX_WAIT} s"):
         vr.scan(url)
@@ -78,7 +79,7 @@ def test_a_server_that_refuses_head(http, url, status):
     assert Storage().stamp(url) == stamp
 
 
-def test_a_short_range_of_unsaid_size_is_not_the_end(http, url):
+def test_a_short_range_of_unknown_size_is_not_the_end(http, url):
     def distort(status, headers, body):
         return (206, headers | {"Content-Range": "bytes 10-14/*"}, DATA[10:15]) if body else (status, headers, body)
 
@@ -129,7 +130,7 @@ def test_the_oldest_form_of_date_is_in_utc_too(http, url, monkeypatch):
 def test_a_folders_page_is_named(http):
 
     http.distort = lambda status, headers, body: (200, {}, b"<!DOCTYPE HTML><html></html>")
-    with pytest.raises(vr.ScanError, match=r"web page.*Zarr store is not read over HTTP"):
+    with raises("unknown-format", r"web page.*Zarr store is not read over HTTP", kind=vr.ScanError):
         vr.scan(f"{http.url}/a.zarr")
 
 

@@ -8,6 +8,7 @@ import xarray as xr
 from click.testing import CliRunner
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.servers import S3Proxy
 from tests.support.small import values, write
 from virtualref.cli import main
@@ -32,10 +33,11 @@ def test_one_dataset_spans_protocols(s3, bucket, sources):
     assert options == {"s3": s3, "http": {"params": {"project": "7"}}}
 
 
-def test_flat_options_that_do_not_suit_name_the_way_out(s3, sources):
-    with pytest.raises(vr.ScanError, match=r'1\.nc.*do not suit http.*\{"s3": \{') as caught:
+def test_flat_options_that_do_not_suit_get_a_remedy(s3, sources):
+    with raises("storage-failed", r'1\.nc.*do not suit http.*\{"s3": \{', kind=vr.ScanError) as caught:
         vr.combine(sources, dim="time", storage_options=s3)
     assert s3["secret"] not in str(caught.value)
+    assert "--storage-option s3.KEY=VALUE" in caught.value.for_command()
 
 
 def test_the_command_takes_options_for_each_protocol(s3, sources):

@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import values, write
 from virtualref.storage import Storage
+from virtualref.storage.pages import NAME_EACH_FILE
 
 # Each has FILES where its rows go.
 LISTINGS = {
@@ -76,10 +78,11 @@ def test_a_page_written_by_hand_and_a_folder_called_next(http):
 
 
 @pytest.mark.parametrize(("page", "cause"), NO_LISTINGS)
-def test_pages_that_are_no_whole_listing(http, page, cause):
+def test_a_page_that_is_not_a_complete_listing_is_an_error(http, page, cause):
     show(http, page)
-    with pytest.raises(OSError, match=f"/in/ cannot be listed: .*{cause}.*name each file"):
+    with raises("listing-failed", f"/in/ cannot be listed: .*{cause}", kind=OSError) as caught:
         names(http)
+    assert NAME_EACH_FILE in caught.value.remedies
 
 
 def test_a_header_that_names_the_next_page(http):

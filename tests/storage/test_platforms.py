@@ -43,4 +43,6 @@ def test_a_durable_write_on_macos(tmp_path, monkeypatch, failure):
 def test_windows_is_named(use):
     code = f"import os, sys, numpy, zarr, xarray; sys.modules['fcntl'] = None; del os.register_at_fork; {use}"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "does not support Windows" in result.stderr.splitlines()[-1], result.stderr
+    cause, remedy = result.stderr.splitlines()[-2:]
+    assert "does not support Windows" in cause, result.stderr
+    assert "WSL" in remedy

@@ -1,4 +1,4 @@
-"""A part of a query is a secret if its server lets no one in without it, whatever it is called."""
+"""A parameter of a query is a secret if its server denies access without it, whatever its name is."""
 
 import logging
 import shlex
@@ -89,7 +89,7 @@ def test_each_way_of_turning_a_client_away(site, answer):
     assert_not_written()
 
 
-def test_it_shows_nowhere(site, caplog):
+def test_the_secret_shows_nowhere(site, caplog):
     caplog.set_level(logging.DEBUG, "virtualref")
     pattern = f"{site.url}/*.nc?code={SECRET}"
     calls = [
@@ -226,22 +226,22 @@ def test_a_cookie_that_the_secret_has_earned_hides_nothing(site):
 
 def test_each_file_with_a_query_costs_one_request(site):
     site.guard = lambda query, request: None
-    many = [f"{site.url}/a.nc?v={number}" for number in range(20)]
-    assert not secrets.find_secrets([*many, f"{site.url}/b.nc", "/local?a=1"], Storage())
+    file_urls = [f"{site.url}/a.nc?v={number}" for number in range(20)]
+    assert not secrets.find_secrets([*file_urls, f"{site.url}/b.nc", "/local?a=1"], Storage())
     assert len(site.asked) == 20
 
 
 def test_one_guarded_file_within_a_series_is_found(site):
     site.guard = lambda query, request: (401, {}, b"") if "day_7" in request.path and not query else None
-    many = [f"{site.url}/day_{number}.nc?code={SECRET}" for number in range(50)]
-    assert list(secrets.find_secrets(many, Storage())) == many
+    file_urls = [f"{site.url}/day_{number}.nc?code={SECRET}" for number in range(50)]
+    assert list(secrets.find_secrets(file_urls, Storage())) == file_urls
 
 
 def test_one_guarded_file_shows_the_secret_of_all(site):
     site.guard = lambda query, request: (401, {}, b"") if "private" in request.path and not query else None
-    many = [f"{site.url}/public_{number}.nc?code={SECRET}" for number in range(50)]
-    many.insert(7, f"{site.url}/private_7.nc?code={SECRET}")
-    assert list(secrets.find_secrets(many, Storage())) == many
+    file_urls = [f"{site.url}/public_{number}.nc?code={SECRET}" for number in range(50)]
+    file_urls.insert(7, f"{site.url}/private_7.nc?code={SECRET}")
+    assert list(secrets.find_secrets(file_urls, Storage())) == file_urls
 
 
 def test_chained_urls(site):
@@ -264,7 +264,7 @@ def test_a_fragment_and_a_user_are_never_stored(site):
     assert_not_written()
 
 
-def test_a_catalog_that_holds_one_already(site):
+def test_a_catalog_that_holds_a_secret_already(site):
     guard, site.guard = site.guard, lambda query, request: None
     url = f"{site.url}/a.nc?code={SECRET}"
     catalog = vr.Catalog("c.vref")
@@ -276,7 +276,7 @@ def test_a_catalog_that_holds_one_already(site):
     assert SECRET not in str(catalog.load(remap={url: f"{site.url}/a.nc"}, storage_options=options).to_dict())
 
 
-def test_relocating_to_one(site):
+def test_relocating_to_a_url_with_a_secret(site):
     catalog = vr.Catalog("c.vref")
     catalog.append("a.nc", dim="time")
     message = told(lambda: catalog.relocate(Path.cwd(), f"{site.url}?code={SECRET}"))

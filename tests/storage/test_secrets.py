@@ -36,7 +36,7 @@ def test_what_is_a_secret(query):
 @pytest.mark.parametrize(
     "query", ["?key=a.nc", "?key=2024/01/fc_00.nc4", "?key=t2m", "?key=2024-01-01", "?author=me&pass=ascending"]
 )
-def test_what_is_none(query):
+def test_what_is_not_a_secret(query):
     text = f"cannot scan https://example.org/get{query}: it is empty."
     assert redact(text) == text
 
@@ -89,7 +89,7 @@ def test_a_signed_url_is_read_but_never_written_or_shown(http, caplog):
     assert not [item for item in [*shown, *written, caplog.text] if SECRET in str(item)]
 
 
-def test_the_way_out_keeps_the_secret_in_the_options(http):
+def test_the_remedy_keeps_the_secret_in_the_options(http):
     write("a.nc", [0])
     http.token = f"opaque={SECRET}"
     catalog = vr.Catalog("c.vref", storage_options={"http": {"params": {"opaque": SECRET}}})

@@ -39,8 +39,8 @@ def test_two_hosts_with_one_path_and_stamp_have_two_files():
     for day in (0, 1):
         os.mkdir(f"host{day}")
         os.utime(write(f"host{day}/a.nc", [day]), (1e9, 1e9))
-    with ftp_server("host0") as one, ftp_server("host1") as other:
-        assert values(vr.combine([f"{one}/a.nc", f"{other}/a.nc"], dim="time")) == [0, 1]
+    with ftp_server("host0") as first, ftp_server("host1") as other:
+        assert values(vr.combine([f"{first}/a.nc", f"{other}/a.nc"], dim="time")) == [0, 1]
 
 
 def test_a_name_on_ftp_that_is_not_utf8():

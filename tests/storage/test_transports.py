@@ -126,9 +126,9 @@ def test_bytes_and_stamp_are_of_one_version(place):
 
 def test_awkward_names_are_found_and_read(place):
     contents = {place.put(name, name.encode()): name for name in NAMES}
-    found = place.storage.glob(f"{place.url}/*.nc")
-    assert list(found) == sorted(contents)
-    for url, listed in found.items():
+    matches = place.storage.glob(f"{place.url}/*.nc")
+    assert list(matches) == sorted(contents)
+    for url, listed in matches.items():
         assert place.storage.read(url).decode() == urls.file_name(url) == contents[url]
         assert not listed.token or listed == place.storage.stamp(url)
         assert not place.storage.is_pattern(url)

@@ -30,13 +30,13 @@ def test_dots_after_a_link_lead_where_the_system_goes(tmp_path):
         "simplecache::http://me:hunter2@127.0.0.1/a.nc",
     ],
 )
-def test_a_password_is_refused_and_not_repeated(url):
+def test_a_password_is_rejected_and_not_repeated(url):
     with pytest.raises(UsageError, match="storage_options") as caught:
         urls.normalize(url)
     assert "hunter2" not in str(caught.value)
 
 
-def test_an_at_sign_elsewhere_is_no_password():
+def test_an_at_sign_elsewhere_is_not_a_password():
     chained = ("zip://T00:00.nc::sftp://me@127.0.0.1/a.zip", "zip://a.nc::sftp://me@127.0.0.1:22/a@b.zip")
     for url in (
         *chained,
@@ -84,5 +84,5 @@ def test_what_lies_under_a_prefix_is_allowed(url):
         *(f"http://127.0.0.1:1/data/{dots}/a.nc" for dots in ("..", "%2e%2e", "%252e%252e", ".\t.", "..;x", "x\\..")),
     ],
 )
-def test_what_may_lead_elsewhere_is_not(url):
+def test_what_may_lead_elsewhere_is_not_allowed(url):
     assert not urls.is_allowed(url, PREFIXES)

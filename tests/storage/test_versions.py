@@ -15,6 +15,7 @@ import xarray as xr
 import virtualref as vr
 from tests.storage.test_transports import without_validators
 from tests.support import stock
+from tests.support.errors import raises
 from tests.support.servers import FileServer, ftp_server
 from tests.support.small import values, write
 from virtualref.storage import Storage, access
@@ -81,9 +82,9 @@ def test_min_age(url):
 
 
 @pytest.mark.parametrize("url", TIMELESS, indirect=True)
-def test_min_age_is_refused_where_there_is_no_time(url):
+def test_min_age_is_rejected_where_there_is_no_time(url):
     pair(1.0, "vw")
-    with pytest.raises(vr.ScanError, match=r"a\.nc.*no modification time.*--min-age"):
+    with pytest.raises(vr.ScanError, match=r"(?s)a\.nc.*no modification time.*leave min_age out"):
         vr.Catalog("c.vref").append(url, dim="time", min_age="5m")
 
 
@@ -118,7 +119,7 @@ def test_a_file_that_is_replaced_during_its_first_read():
 
 
 @pytest.mark.parametrize("url", ["simplecache", "zip", "tar"], indirect=True)
-def test_an_export_leaves_a_cache_out_and_refuses_an_archive(url):
+def test_an_export_leaves_a_cache_out_and_rejects_an_archive(url):
     pair(1.0, "vw")
     references = vr.combine(url, dim="time")
     if url.startswith("simplecache"):
@@ -126,16 +127,16 @@ def test_an_export_leaves_a_cache_out_and_refuses_an_archive(url):
         assert stock.open_dataset(references.to_dict(), options=options).v.values.tolist() == [1]
         return
     for export in (references.to_json, references.to_parquet):
-        with pytest.raises(vr.ExportError, match=r"a\.nc.*chained.*materialize"):
+        with raises("inexact-export", r"a\.nc.*chained.*materialize", kind=vr.ExportError):
             export("out")
     references.materialize("out")
     assert xr.load_dataset("out", engine="zarr", consolidated=False).v.values.tolist() == [1]
 
 
-def test_an_export_refuses_two_ftp_servers():
+def test_an_export_rejects_two_ftp_servers():
     write("0.nc", [0]), write("1.nc", [1])
-    with ftp_server(".") as one, ftp_server(".") as other:
-        references = vr.combine([f"{one}/0.nc", f"{other}/1.nc"], dim="time")
+    with ftp_server(".") as first, ftp_server(".") as other:
+        references = vr.combine([f"{first}/0.nc", f"{other}/1.nc"], dim="time")
         with pytest.raises(vr.ExportError, match="two servers"):
             references.to_dict()
 
@@ -199,5 +200,5 @@ def test_the_members_of_a_tar_file_that_is_cut_short_are_not_missing(kept):
     catalog = vr.Catalog("c.vref")
     catalog.append("tar://*.nc::a.tar", dim="time")
     os.truncate("a.tar", second + kept)
-    with pytest.raises(vr.CatalogError, match="no whole tar file"):
+    with pytest.raises(vr.CatalogError, match="not a complete tar file"):
         catalog.drop(missing=True)

@@ -1,7 +1,7 @@
 """The errors for a catalog whose files cannot be read or written."""
 
 from virtualref.errors import CatalogError, Remedy, Wording, code_of, explain, option_name, remedies_of
-from virtualref.storage.transport import NotAtomicError
+from virtualref.storage.failures import NotAtomicError
 
 
 def damaged(url: str, cause: str) -> CatalogError:

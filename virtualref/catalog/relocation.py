@@ -25,7 +25,7 @@ from virtualref.model.source import Source
 from virtualref.read import Reader
 from virtualref.storage import Storage, urls
 from virtualref.storage.evidence import unmarked
-from virtualref.storage.secrets import find_secrets
+from virtualref.storage.secrets import SECRET_REMEDIES, find_secrets
 from virtualref.table.file_table import FileTable
 from virtualref.table.records import FileRecord, State
 from virtualref.update.history.decisions import to_look_at_again
@@ -79,7 +79,7 @@ def _check_no_secrets(arriving: Mapping[str, FileRecord], storage: Storage) -> N
             f"{redacted_url} holds a secret, which no catalog stores.",
             code="secret-in-url",
             facts={"url": redacted_url},
-            remedies=[Remedy(urls.SECRET_ADVICE)],
+            remedies=SECRET_REMEDIES,
         )
 
 

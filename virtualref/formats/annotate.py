@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from virtualref.errors import BadData, MissingFilterError, ReadError, Wording, explain
+from virtualref.errors import BadData, MissingFilterError, ReadError, Wording, explain, remedies_of
 from virtualref.formats.failures import REPLACE_FILE
 from virtualref.formats.format import MAX_INLINE_BYTES, OpenFile
 from virtualref.formats.prepared import PreparedArray
@@ -38,8 +38,10 @@ def annotate(scan: Scan, opened: OpenFile) -> Scan:
         except ReadError as error:
             if isinstance(error.__cause__, MissingFilterError):
                 return None
-            cause = Wording(f"{path!r} is unreadable, as ", explain(error.__cause__ or error))
-            raise BadData(cause, facts={"variable": path}, remedies=[REPLACE_FILE]) from error
+            failure = error.__cause__ or error
+            cause = Wording(f"{path!r} is unreadable, as ", explain(failure))
+            storage_remedies = remedies_of(failure) if isinstance(failure, OSError) else ()
+            raise BadData(cause, facts={"variable": path}, remedies=storage_remedies or [REPLACE_FILE]) from error
 
     arrays = {**arrays, **inlined(arrays, read)}
     return replace(scan, arrays=arrays | _inline_dropped_coordinates(arrays, scan.source, opened, reader))

@@ -10,7 +10,7 @@ from virtualref.formats.format import OpenFile
 from virtualref.model.source import Stamp
 from virtualref.storage import Storage, urls
 from virtualref.storage.blocks import BlockFile
-from virtualref.storage.stamps import changed, store_stamp
+from virtualref.storage.stamps import changed_error, store_stamp
 from virtualref.storage.transport import Buffer
 
 CHEAP_BYTES = 8 << 20  # a local file or Zarr store of up to this size always gets a checksum
@@ -65,14 +65,14 @@ def _fetch_parts(url: str, storage: Storage, stamp: Stamp) -> Iterator[Buffer]:
     for start in range(0, stamp.size, _FETCH_BYTES):
         (part,), present_stamp = storage.read_ranges(url, [(start, min(start + _FETCH_BYTES, stamp.size))])
         if present_stamp != stamp:
-            raise changed(stamp, present_stamp)
+            raise changed_error(stamp, present_stamp)
         yield part
 
 
 def _checksum_of_store(url: str, storage: Storage, stamp: Stamp, listing: Mapping[str, Stamp | None]) -> str:
     """Return a Zarr store's checksum, which covers the key, size and bytes of each object, in the order of the keys."""
     if store_stamp(listing) != stamp:
-        raise changed(stamp, store_stamp(listing))
+        raise changed_error(stamp, store_stamp(listing))
 
     def parts() -> Iterator[Buffer]:
         """Yield the bytes that are hashed."""

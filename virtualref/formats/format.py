@@ -15,7 +15,7 @@ from virtualref.model.stored import Scan, split_path
 from virtualref.read.cache import ChunkCache
 from virtualref.read.reader import Reader
 from virtualref.storage import Storage, urls
-from virtualref.storage.stamps import changed
+from virtualref.storage.stamps import changed_error
 from virtualref.storage.transport import Buffer, Range
 
 MAX_NESTING = 100  # how deeply groups may lie within groups
@@ -155,7 +155,7 @@ class OpenFile:
             return [self.read(start, stop - start) for start, stop in ranges]
         buffers, stamp = self.storage.read_ranges(self.url, [(start, min(stop, self.size)) for start, stop in ranges])
         if stamp != self.stamp:
-            raise changed(self.stamp, stamp)
+            raise changed_error(self.stamp, stamp)
         return list(map(bytes, buffers))
 
     def sidecar(self, name: str, size: int) -> bytes:

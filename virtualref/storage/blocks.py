@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from virtualref.model.source import Stamp
-from virtualref.storage.stamps import changed
+from virtualref.storage.stamps import changed_error
 from virtualref.storage.transport import Buffer, Range
 
 BLOCK_SIZE = 256 << 10
@@ -14,75 +14,100 @@ _MAX_BLOCKS = 128
 
 
 class BlockFile(io.RawIOBase):
-    """Keeps recent blocks, and fails if the object changes between two requests, unless its stamp has no token."""
+    """A read-only file that fetches blocks of `BLOCK_SIZE` bytes, and keeps the most recently used.
+
+    A read raises OSError if the file's stamp has changed, unless the stamp has no token.
+
+    Parameters
+    ----------
+    fetch
+        Returns the bytes of some ranges, and the file's current stamp.
+    stamp
+        The stamp that the file had when it was opened.
+    first_block
+        The whole first block, if it has been fetched already.
+    head
+        Any number of bytes from the start of the file that have been fetched already.
+    is_copied
+        Whether `fetch` reads from a whole copy on the local disk.
+    """
 
     def __init__(
         self,
         fetch: Callable[[Sequence[Range]], tuple[list[Buffer], Stamp]],
         stamp: Stamp,
-        first: Buffer | None = None,
-        head: Buffer = b"",
         *,
+        first_block: Buffer | None = None,
+        head: Buffer = b"",
         is_copied: bool = False,
     ) -> None:
-        """`first` is the first block, and `head` any part of it from the start.
-
-        `is_copied` says that `fetch` reads from a whole copy on the local disk.
-        """
         self._is_copied = is_copied
         self._fetch = fetch
         self.stamp = stamp
         self._position = 0
         self._head = head
-        self._blocks: OrderedDict[int, Buffer] = OrderedDict() if first is None else OrderedDict({0: first})
+        self._blocks: OrderedDict[int, Buffer] = OrderedDict()  # by number, the least recently used first
+        if first_block is not None:
+            self._blocks[0] = first_block
 
     @property
     def is_fetched_whole(self) -> bool:
-        """Whether all of it can be read without another request."""
+        """Whether the whole file can be read without another request."""
         size = self.stamp.size
         return self._is_copied or len(self._head) >= size or len(self._blocks) * BLOCK_SIZE >= size
 
     def readable(self) -> bool:
+        """Return True, because the file can be read."""
         return True
 
     def seekable(self) -> bool:
+        """Return True, because the file can be read at any position."""
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self.stamp.size)[whence]
+        """Move the position of the next read, and return it. No request is made."""
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self.stamp.size}
+        self._position = origins[whence] + offset
         return self._position
 
     def readinto(self, buffer: Any) -> int:
+        """Fill a buffer from the current position, and return the number of bytes, which is less at the file's end."""
         target = memoryview(buffer).cast("B")
         start = self._position
-        stop = min(self._position + len(target), self.stamp.size)
+        stop = min(start + len(target), self.stamp.size)
         if start >= stop:
             return 0
         if stop <= len(self._head):
             target[: stop - start] = self._head[start:stop]
-            self._position = stop
-            return stop - start
-        numbers = range(start // BLOCK_SIZE, (stop - 1) // BLOCK_SIZE + 1)
-        self._load([number for number in numbers if number not in self._blocks])
-        for number in numbers:
-            self._blocks.move_to_end(number)
-            at = number * BLOCK_SIZE
-            first = max(start, at)
-            last = min(stop, at + BLOCK_SIZE)
-            target[first - start : last - start] = memoryview(self._blocks[number])[first - at : last - at]
-        while len(self._blocks) > _MAX_BLOCKS:
-            self._blocks.popitem(last=False)
+        else:
+            self._copy_from_blocks(target, start, stop)
         self._position = stop
         return stop - start
 
-    def _load(self, numbers: list[int]) -> None:
-        if not numbers:
-            return
+    def _copy_from_blocks(self, target: memoryview, start: int, stop: int) -> None:
+        """Copy a range of the file to the start of `target`, after fetching those of its blocks that are missing."""
+        numbers = range(start // BLOCK_SIZE, (stop - 1) // BLOCK_SIZE + 1)
+        missing = [number for number in numbers if number not in self._blocks]
+        if missing:
+            self._fetch_blocks(missing)
+        for number in numbers:
+            self._blocks.move_to_end(number)
+            block = memoryview(self._blocks[number])
+            block_start = number * BLOCK_SIZE
+            part_start = max(start, block_start)
+            part_stop = min(stop, block_start + BLOCK_SIZE)
+            target[part_start - start : part_stop - start] = block[part_start - block_start : part_stop - block_start]
+        while len(self._blocks) > _MAX_BLOCKS:
+            self._blocks.popitem(last=False)
+
+    def _fetch_blocks(self, numbers: list[int]) -> None:
+        """Fetch the blocks with some ascending numbers in one request. Raise OSError if the file has changed."""
         start = numbers[0] * BLOCK_SIZE
         stop = min((numbers[-1] + 1) * BLOCK_SIZE, self.stamp.size)
         (data,), stamp = self._fetch([(start, stop)])
-        if (self.stamp.token and stamp != self.stamp) or len(data) != stop - start:
-            raise changed(self.stamp, stamp)
+        has_other_stamp = bool(self.stamp.token) and stamp != self.stamp
+        if has_other_stamp or len(data) != stop - start:
+            raise changed_error(self.stamp, stamp)
         for number in numbers:
-            at = number * BLOCK_SIZE - start
-            self._blocks[number] = data[at : at + BLOCK_SIZE]
+            offset = number * BLOCK_SIZE - start
+            self._blocks[number] = data[offset : offset + BLOCK_SIZE]

@@ -1,4 +1,4 @@
-"""What an equal stamp proves.
+"""Judging how much it proves that two stamps are equal.
 
 A stamp in whole seconds is weak in two ways. Unrelated files of one size often share it, and a file that is written
 twice within one second keeps it.
@@ -12,15 +12,15 @@ from virtualref.model.source import Stamp
 from virtualref.storage import urls
 from virtualref.storage.stamps import HASHED
 
-SETTLING_SECONDS = 2.0  # the coarsest clock, FAT's, ticks this slowly
+SETTLING_SECONDS = 2.0  # the coarsest clock, which is FAT's, ticks this slowly
 _CLOCK_ERROR_SECONDS = 24 * 3600  # an FTP server may give its local time as UTC, which then lies in the future
-_UNPROVEN = "unproven:"
+_UNPROVEN = "unproven:"  # begins a recorded token that must not be trusted
 _TAGGED_BY_VERSION = ("s3", "s3a", "gs", "gcs", *urls.AZURE, "zip")  # each version has its own ETag or CRC
-_LONG_NUMBER = re.compile(r"[0-9a-fA-F]{11,}")  # more digits than a time in seconds has
+_LONG_NUMBER = re.compile(r"[0-9a-fA-F]{11,}")  # it has more digits than a time in seconds
 
 
 def is_precise(url: str, stamp: Stamp) -> bool:
-    """Tell whether a file under another URL that has this very stamp can be taken for the same file.
+    """Return whether a file under another URL that has exactly this stamp can be taken for the same file.
 
     A web server's ETag never counts, because it may be made of no more than a time in seconds and a size.
 
@@ -41,40 +41,51 @@ def is_precise(url: str, stamp: Stamp) -> bool:
 
 
 def time_in_token(url: str, token: str) -> float | None:
-    """Return the modification time that a token consists of, or None if it is a tag or a hash."""
+    """Return the modification time that a token consists of, in seconds, or None if it is a tag or a hash."""
     if urls.is_local(url):
-        return int(token) / 1e9 if token.isdigit() and len(token) <= 20 else None
+        is_nanoseconds = token.isdigit() and len(token) <= 20
+        return int(token) / 1e9 if is_nanoseconds else None
     return float(token) if re.fullmatch(r"[0-9]+\.[0-9]+", token) else None
 
 
 def is_too_recent(url: str, stamp: Stamp) -> bool:
-    """Tell whether the file could still be rewritten without getting another stamp."""
+    """Return whether a file was modified so recently that it could still be rewritten without getting another stamp."""
     if stamp.modified is None:
         return False
     age = time.time() - stamp.modified
-    if not -_CLOCK_ERROR_SECONDS < age < SETTLING_SECONDS or is_precise(url, stamp):
+    is_recent = -_CLOCK_ERROR_SECONDS < age < SETTLING_SECONDS
+    if not is_recent or is_precise(url, stamp):
         return False
-    is_served = urls.is_http(urls.without_caches(url))
-    return not (is_served and _is_finer_than_seconds(stamp.token, int(stamp.modified)))
+    if urls.is_http(urls.without_caches(url)):
+        return not _is_finer_than_seconds(stamp.token, int(stamp.modified))
+    return True
 
 
 def is_in_future(stamp: Stamp) -> bool:
-    """Tell whether a file's time lies further ahead than any server's clock or time zone explains."""
+    """Return whether a file's time lies further ahead than any server's clock or time zone explains."""
     return stamp.modified is not None and stamp.modified - time.time() > _CLOCK_ERROR_SECONDS
 
 
 def _is_finer_than_seconds(etag: str, seconds: int) -> bool:
-    """Tell whether an ETag has a hash, or a time with a fraction of a second, as those of Apache and of buckets do."""
-    in_finer_units = [seconds * 10**digits for digits in (3, 6, 9)]
-    whole_seconds = {format(number, base) for number in in_finer_units for base in "dx"}
-    return any(number.lower() not in whole_seconds for number in _LONG_NUMBER.findall(etag))
+    """Return whether an ETag has a hash, or a time with a fraction of a second, as those of Apache and buckets do.
+
+    `seconds` is the file's modification time. That time merely padded with zeros does not count.
+    """
+    padded_times = set()
+    for digits in (3, 6, 9):
+        padded = seconds * 10**digits
+        padded_times |= {f"{padded:d}", f"{padded:x}"}
+    return any(number.lower() not in padded_times for number in _LONG_NUMBER.findall(etag))
 
 
 def unproven(stamp: Stamp) -> Stamp:
-    """Mark a stamp so that no file has it. Each read then checks its file, and each append looks at it again."""
+    """Return a stamp with a mark that makes it differ from that of any file.
+
+    If it is recorded, each read checks the file's contents, and each append looks at the file again.
+    """
     return replace(stamp, token=_UNPROVEN + unmarked(stamp).token)
 
 
 def unmarked(stamp: Stamp) -> Stamp:
-    """Return a recorded stamp as the storage gave it."""
+    """Return a recorded stamp as the storage gave it, without the mark that `unproven` adds."""
     return replace(stamp, token=stamp.token.removeprefix(_UNPROVEN))

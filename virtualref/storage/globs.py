@@ -1,92 +1,145 @@
-"""Globs, matched folder by folder. Those of fsspec and of Python take a folder that they cannot list for empty."""
+"""Matching globs folder by folder. The globs of fsspec and Python treat a folder that they cannot list as empty.
+
+A pattern is split at its slashes into parts. A state is the index of the part that the next name must match, and the
+state `len(parts)` means that the whole pattern has matched. A path can have several states, because of `**`.
+"""
 
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from glob import has_magic
 
-from virtualref.errors import explain, redact
+from virtualref.errors import Remedy, Wording, code_of, explain, option_name, redact, remedies_of
 from virtualref.model.source import Stamp
+from virtualref.storage.failures import ListingError
+from virtualref.storage.transport import Entries
 
-# Takes a folder's path, how the wanted names in it begin, and whether all below it is wanted. Gives keys
-# with their stamps, and None for the folders that are left to list. It may give more than is wanted.
+# A lister takes a folder's path, a prefix that all the wanted names have, and whether everything below the folder is
+# wanted. It returns relative paths with their stamps, and None for each folder that it has not descended into. It may
+# return more than is wanted.
 Lister = Callable[[str, str, bool], Mapping[str, Stamp | None]]
 
 
-def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str, root: str = "") -> dict[str, Stamp | None]:
-    """The paths below `root` that match, each beginning with it. Only folders that could hold a match are listed.
+def expand(pattern: str, lister: Lister, decode: Callable[[str], str] = str, root: str = "") -> Entries:
+    """Return the entries that match a pattern, by path. Only the folders that could hold a match are listed.
 
-    A name matches as it is listed, or as `decode` spells it. As in a shell, a wildcard does not match hidden names.
+    As in a shell, a wildcard does not match hidden names.
+
+    Parameters
+    ----------
+    decode
+        Turns a listed name into plain text. A name matches if either form does.
+    root
+        The folder in which the pattern starts, with its final slash. Each returned path begins with it.
     """
     parts = [part for part in pattern.split("/") if part]
-    parts += ["*"] if parts[-1:] == ["**"] else []
-    found: dict[str, Stamp | None] = {}
-    pending = [(root, _past_stars(parts, [0]))]
+    if parts[-1:] == ["**"]:
+        parts.append("*")
+    last_state = len(parts) - 1
+    matches: Entries = {}
+    pending = [(root, _skip_double_stars(parts, [0]))]
     while pending:
-        folder, states = pending.pop()  # a state is the number of the part that is to match next
-        wanted = [parts[state] for state in states if state < len(parts)]
-        if len(wanted) == 1 and not has_magic(wanted[0]) and min(states) < len(parts) - 1:
-            pending.append((f"{folder}{wanted[0]}/", _past_stars(parts, [min(states) + 1])))
+        folder, states = pending.pop()
+        next_parts = [parts[state] for state in states if state < len(parts)]
+        goes_deeper = min(states) < last_state
+        if goes_deeper and len(next_parts) == 1 and not has_magic(next_parts[0]):
+            # The subfolder's name is known, so this folder need not be listed.
+            pending.append((f"{folder}{next_parts[0]}/", _skip_double_stars(parts, [min(states) + 1])))
             continue
-        try:
-            entries = lister(folder, literal_start(wanted[0]) if len(wanted) == 1 else "", "**" in wanted)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except ListingError as error:
-            advice = ". If it holds no sources, narrow the glob so that it passes that folder by"
-            raise ListingError(f"{error}{'' if folder == root else advice}") from error.__cause__
-        if decode is str and "/" not in "".join(entries):  # a folder may hold a million files: match them in one go
-            names = sorted(fnmatch.filter(entries, parts[-1])) if len(parts) - 1 in states else []
-            found |= {folder + name: entries[name] for name in names if name[0] != "." or parts[-1][0] == "."}
-            entries = {name: None for name in entries if entries[name] is None} if min(states) < len(parts) - 1 else {}
+
+        entries = _list_folder(lister, folder, next_parts, is_root=folder == root)
+        if decode is str and "/" not in "".join(entries):
+            # A folder may hold a million files. They are matched in one call, and only folders are left for the loop.
+            if last_state in states:
+                matches |= {folder + name: entries[name] for name in _match_names(entries, parts[-1])}
+            if not goes_deeper:
+                continue
+            entries = {name: None for name in entries if entries[name] is None}
+
         for key, stamp in entries.items():
             path = folder
             reached = states
             for name in key.split("/"):
                 path += f"{name}/"
-                if len(parts) in (reached := _step(parts, reached, name, decode(name))):
-                    found[path[:-1]] = stamp if path[:-1] == folder + key else None
+                reached = _advance_states(parts, reached, name, decode(name))
+                if len(parts) in reached:
+                    is_entry = path[:-1] == folder + key  # otherwise it is a folder on the way to the entry
+                    matches[path[:-1]] = stamp if is_entry else None
             if stamp is None and reached - {len(parts)}:
                 pending.append((path, reached))
-    return found
+    return matches
 
 
 def literal_start(pattern: str) -> str:
-    return pattern[: min((pattern.index(mark) for mark in "*?[" if mark in pattern), default=len(pattern))]
+    """Return the text of a pattern up to its first wildcard."""
+    positions = [pattern.index(wildcard) for wildcard in "*?[" if wildcard in pattern]
+    return pattern[: min(positions, default=len(pattern))]
 
 
-def _step(parts: Sequence[str], states: set[int], name: str, decoded: str) -> set[int]:
-    after = []
+def _list_folder(lister: Lister, folder: str, next_parts: list[str], *, is_root: bool) -> Mapping[str, Stamp | None]:
+    """Return at least the entries of a folder that could match one of some parts. An absent folder has none."""
+    prefix = literal_start(next_parts[0]) if len(next_parts) == 1 else ""
+    try:
+        return lister(folder, prefix, "**" in next_parts)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except ListingError as error:
+        if is_root:
+            raise
+        check_access = Remedy("Check the folder's permissions and ", option_name("storage_options"), ".")
+        remedies = list(error.remedies) or [check_access]
+        remedies.append(Remedy("If it holds no sources, narrow the glob so that it does not enter that folder."))
+        raise error.replace(remedies=remedies) from error.__cause__
+
+
+def _match_names(names: Iterable[str], part: str) -> list[str]:
+    """Return the names that match one part of a pattern, sorted. Hidden names match only a part with a leading dot."""
+    matching = sorted(fnmatch.filter(names, part))
+    if part[0] == ".":
+        return matching
+    return [name for name in matching if name[0] != "."]
+
+
+def _advance_states(parts: Sequence[str], states: set[int], name: str, decoded_name: str) -> set[int]:
+    """Return the states of a path after one more name has been added to it. There are none if it cannot match."""
+    next_states = []
     for state in states:
-        if state == len(parts) or (name.startswith(".") and not parts[state].startswith(".")):
+        if state == len(parts):
             continue
-        if parts[state] == "**":
-            after.append(state)
-        elif any(fnmatch.fnmatchcase(spelled, parts[state]) for spelled in {name, decoded}):
-            after.append(state + 1)
-    return _past_stars(parts, after) if after else set()
+        part = parts[state]
+        if name.startswith(".") and not part.startswith("."):
+            continue
+        if part == "**":
+            next_states.append(state)
+        elif any(fnmatch.fnmatchcase(form, part) for form in {name, decoded_name}):
+            next_states.append(state + 1)
+    return _skip_double_stars(parts, next_states)
 
 
-def _past_stars(parts: Sequence[str], states: Iterable[int]) -> set[int]:
-    """`**` also matches no folder at all."""
+def _skip_double_stars(parts: Sequence[str], states: Iterable[int]) -> set[int]:
+    """Return the given states, and also those that are reached if each `**` matches no folder at all."""
     reached = set()
     for state in states:
         reached.add(state)
         while state < len(parts) and parts[state] == "**":
-            reached.add(state := state + 1)
+            state += 1
+            reached.add(state)
     return reached
 
 
-class ListingError(OSError):
-    """A folder exists, or may exist, but cannot be listed."""
-
-
 @contextmanager
-def listing(folder: str) -> Iterator[None]:
-    """Names the folder in a failure, since it may lie far below the one that was asked for."""
+def naming_folder(folder: str) -> Iterator[None]:
+    """Turn a failure to list a folder into a ListingError that names it. An absent folder is not such a failure.
+
+    The name is needed because the folder may lie far below the folder that the user asked for.
+    """
     try:
         yield
     except (FileNotFoundError, NotADirectoryError, ListingError):
         raise
     except OSError as error:
-        raise ListingError(f"the folder {redact(folder)} cannot be listed: {explain(error)}") from error
+        raise ListingError(
+            Wording(f"the folder {redact(folder)} cannot be listed: ", explain(error)),
+            code=code_of(error, ListingError.code),
+            remedies=remedies_of(error),
+        ) from error

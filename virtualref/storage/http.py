@@ -1,4 +1,7 @@
-"""HTTP, by RFC 9110 and by what servers really do."""
+"""The transport for HTTP. It follows RFC 9110, and allows for the ways in which real servers depart from that.
+
+Throughout, `fs` is fsspec's HTTP filesystem, and `response` is a response of aiohttp.
+"""
 
 import errno
 from collections.abc import Container, Mapping
@@ -6,173 +9,226 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+from virtualref.errors import Remedy
 from virtualref.model.source import Stamp
 from virtualref.storage import globs, urls
-from virtualref.storage.pages import NoListingError, page_entries
-from virtualref.storage.ranged import UNSAID, RangedTransport, read_span
-from virtualref.storage.remote import Entries, wrong_options
-from virtualref.storage.retries import FinalError, attempt_async
+from virtualref.storage.failures import FinalError
+from virtualref.storage.pages import NAME_EACH_FILE, page_entries
+from virtualref.storage.ranged import UNKNOWN_SIZE, RangedTransport, read_span
+from virtualref.storage.remote import wrong_options_error
+from virtualref.storage.retries import attempt_async
 from virtualref.storage.stamps import stamp_of
-from virtualref.storage.transport import Range
+from virtualref.storage.transport import Entries, Range
 
-_ONLY_GET = (400, 403, 404, 405, 501)  # what servers, and signed URLs, that allow only GET answer to HEAD
-_CREDENTIALS = ("auth", "cookie_jar", "cookies", "headers", "params")  # the options of aiohttp that may hold some
+_HEAD_REJECTED = (400, 403, 404, 405, 501)  # the answers to HEAD of servers, and signed URLs, that allow only GET
+_CREDENTIAL_OPTIONS = ("auth", "cookie_jar", "cookies", "headers", "params")  # those of aiohttp that may hold some
 _PROBED_BYTES = 64 << 10  # enough to find the form on a login page
-_LISTING_ADVICE = "If the server wants a login, pass it in storage_options. Otherwise name each file"
 
 
 class Probe(NamedTuple):
-    """The start of a reply."""
+    """The status and the first bytes of a response."""
 
     status: int
     body: bytes
-    led_to: str  # the URL that redirects ended at, or "" if there were none
+    redirected_to: str  # the URL at which the redirects ended, or "" if there were none
 
 
 class HttpTransport(RangedTransport):
+    """The `Transport` for HTTP and HTTPS. It lists a folder by the links on the folder's web page."""
+
     def resolve(self, url: str) -> tuple[Any, str]:
+        """Return the HTTP filesystem, and the URL itself as the path."""
         return self.filesystem(), url
 
     def stamp(self, url: str) -> Stamp:
-        return self.run(url, partial(attempt_async, self._stamp))
-
-    async def _stamp(self, fs: Any, path: str) -> Stamp:
-        """From the cheapest request that gives all of it."""
-        async with await _request(fs, "HEAD", path, {}) as response:
-            if response.status not in _ONLY_GET and (stamp := _stamp_of_whole(response)) and stamp.token:
-                return stamp
-        async with await _request(fs, "GET", path, {"Range": "bytes=0-0"}, auto_decompress=False) as response:
-            if _is_part(response):
-                if (stamp := (await _part(response, (0, 1)))[1]).size != UNSAID:
-                    return stamp
-            elif response.status != 416 and (stamp := _stamp_of_whole(response)):  # 416: it is empty
-                return stamp
-        async with await _request(fs, "GET", path, {}) as response:
-            return _stamp_of_whole(response) or stamp_of(len(await response.read()), response.headers)
+        """Return the stamp of a file, from the headers of a response."""
+        return self.run(url, partial(attempt_async, _request_stamp))
 
     async def get(self, fs: Any, path: str, span: Range | None) -> tuple[bytes, Stamp]:
+        """Request one range of a file, or all of it if `span` is None. Return the bytes and the response's stamp.
+
+        The whole file is also fetched if the server neither sends the range nor says how long the file is.
+        """
         if span:
-            wanted = {"Range": f"bytes={span[0]}-{span[1] - 1}"}
-            async with await _request(fs, "GET", path, wanted, auto_decompress=False) as response:
-                if _is_part(response) or _stamp_of_whole(response):
-                    return await _part(response, span)
+            headers = {"Range": f"bytes={span[0]}-{span[1] - 1}"}
+            async with await _request(fs, "GET", path, headers, auto_decompress=False) as response:
+                if _is_partial(response) or _stamp_of_whole_file(response):
+                    return await _read_range(response, span)
         async with await _request(fs, "GET", path, {"Cache-Control": "no-cache"}) as response:
             _check_status(response)
             data = await response.read()
-            return data[slice(*span)] if span else data, stamp_of(len(data), response.headers)
+            stamp = stamp_of(len(data), response.headers)
+            if span:
+                data = data[span[0] : span[1]]
+            return data, stamp
 
-    def entries(self, url: str, *, prefix: str = "", flat: bool = False) -> Entries:
-        """fsspec's own search for links misses some, and takes whatever has none for an empty folder."""
-        with globs.listing(url):
-            return self.run(urls.join(url, ""), partial(attempt_async, _entries))
+    def list_folder(self, url: str, *, prefix: str = "", descend: bool = False) -> Entries:
+        """Return the entries that a folder's web page links to. `prefix` and `descend` are not used.
+
+        fsspec's own search misses some links, and takes any page without links for an empty folder.
+        """
+        with globs.naming_folder(url):
+            return self.run(urls.join(url, ""), partial(attempt_async, _request_listing))
 
     @property
     def has_credentials(self) -> bool:
-        """Whether the options have anything that could let a client in."""
+        """Whether the options have anything that could give a client access."""
         options = {**self.options.get("client_kwargs", {}), **self.options}
-        return any(name in options for name in _CREDENTIALS)
+        return any(name in options for name in _CREDENTIAL_OPTIONS)
 
     def probe(self, url: str, *, anonymous: bool, without: Container[str]) -> Probe:
-        """Ask for the start of `url` as a new client would. A failure of the server itself is an OSError.
+        """Request the start of a URL as a new client would. Raise OSError if the server itself fails.
 
-        The `params` of the options that are named in `without` are not sent, and if `anonymous`, no credentials are.
+        Parameters
+        ----------
+        anonymous
+            Whether to leave out all the credentials that the options have.
+        without
+            The names of the `params` in the options that are not to be sent.
         """
-        return self.run(url, partial(attempt_async, _probe), anonymous, without)
+        return self.run(url, partial(attempt_async, _request_probe), anonymous, without)
 
 
-async def _entries(fs: Any, url: str) -> Entries:
+async def _request_stamp(fs: Any, url: str) -> Stamp:
+    """Return a file's stamp from the cheapest request that gives it: HEAD, then the first byte, then the whole file."""
+    async with await _request(fs, "HEAD", url, {}) as response:
+        if response.status not in _HEAD_REJECTED:
+            stamp = _stamp_of_whole_file(response)
+            if stamp and stamp.token:
+                return stamp
+    async with await _request(fs, "GET", url, {"Range": "bytes=0-0"}, auto_decompress=False) as response:
+        if _is_partial(response):
+            _, stamp = await _read_range(response, (0, 1))
+            if stamp.size != UNKNOWN_SIZE:
+                return stamp
+        elif response.status != 416:  # 416: the file is empty
+            stamp = _stamp_of_whole_file(response)
+            if stamp:
+                return stamp
+    async with await _request(fs, "GET", url, {}) as response:
+        stamp = _stamp_of_whole_file(response)
+        if stamp:
+            return stamp
+        return stamp_of(len(await response.read()), response.headers)
+
+
+async def _request_listing(fs: Any, url: str) -> Entries:
+    """Fetch a folder's web page and return its entries. Raise FinalError unless it is a complete listing."""
     async with await _request(fs, "GET", url, {"Cache-Control": "no-cache"}) as response:
         _check_status(response)
         if response.status != 200 or "html" not in response.headers.get("Content-Type", "html"):
             answer = f"{response.content_type} and the status {response.status}"
-            raise FinalError(f"the server answers with {answer}, not a page of links. Name each file")
+            raise FinalError(f"the server answers with {answer}, not a page of links", remedies=[NAME_EACH_FILE])
         if "next" in response.links:
-            raise FinalError("its listing goes on over several pages. Name each file")
-        asked = str(response.history[0].url) if response.history else None
-        try:
-            return page_entries(await response.text(errors="replace"), str(response.url), asked)
-        except NoListingError as error:
-            raise FinalError(f"{error}. {_LISTING_ADVICE}") from None
+            raise FinalError("its listing goes on over several pages", remedies=[NAME_EACH_FILE])
+        redirected_from = str(response.history[0].url) if response.history else None
+        return page_entries(await response.text(errors="replace"), str(response.url), redirected_from)
 
 
-async def _probe(fs: Any, url: str, anonymous: bool, without: Container[str]) -> Probe:
-    """Use a session of its own, since the usual one may hold a cookie that a secret has earned."""
-    left_out = _CREDENTIALS if anonymous else ()
-    client = {name: value for name, value in fs.client_kwargs.items() if name not in left_out}
-    if "connector" in client:
-        client["connector_owner"] = False
+async def _request_probe(fs: Any, url: str, anonymous: bool, without: Container[str]) -> Probe:
+    """Make the request of `HttpTransport.probe`.
+
+    It uses a new session, because the usual session may hold a cookie that was set in answer to a secret.
+    """
+    left_out = _CREDENTIAL_OPTIONS if anonymous else ()
+    client_options = {name: value for name, value in fs.client_kwargs.items() if name not in left_out}
+    if "connector" in client_options:
+        client_options["connector_owner"] = False
     options = {name: value for name, value in fs.kwargs.items() if name not in left_out}
-    options["params"] = [(name, value) for name, value in _pairs(options.get("params")) if name not in without]
+    options["params"] = [(name, value) for name, value in _parse_params(options.get("params")) if name not in without]
     options["raise_for_status"] = False
     headers = {"Range": f"bytes=0-{_PROBED_BYTES - 1}", "Cache-Control": "no-cache"}
     async with (
-        await fs.get_client(loop=fs.loop, **client) as session,
+        await fs.get_client(loop=fs.loop, **client_options) as session,
         await _send(session, "GET", fs.encode_url(url), headers, options) as response,
     ):
         if response.status >= 500 or response.status in (407, 408, 429):
             response.raise_for_status()
-        body = b""
-        while len(body) < _PROBED_BYTES and (part := await response.content.read(_PROBED_BYTES - len(body))):
-            body += part
-        if 300 <= response.status < 400:  # the options say not to follow it
-            return Probe(response.status, body, response.headers.get("Location", ""))
-        return Probe(response.status, body, str(response.url) if response.history else "")
+        body = await _read_start(response, _PROBED_BYTES)
+        if 300 <= response.status < 400:  # the options say not to follow redirects
+            redirected_to = response.headers.get("Location", "")
+        else:
+            redirected_to = str(response.url) if response.history else ""
+        return Probe(response.status, body, redirected_to)
 
 
-def _pairs(params: Any) -> list[tuple[str, Any]]:
-    """Return the names and values of `params`, in any form that aiohttp takes."""
+async def _read_start(response: Any, count: int) -> bytes:
+    """Return the first `count` bytes of a response's body, or all of a shorter body."""
+    body = b""
+    while len(body) < count:
+        part = await response.content.read(count - len(body))
+        if not part:
+            break
+        body += part
+    return body
+
+
+def _parse_params(params: Any) -> list[tuple[str, Any]]:
+    """Return the names and values in the option `params`, which may have any form that aiohttp takes."""
     if isinstance(params, str):
         return parse_qsl(params, keep_blank_values=True)
-    return list(params.items() if isinstance(params, Mapping) else params or ())
+    if isinstance(params, Mapping):
+        return list(params.items())
+    return list(params or ())
 
 
-async def _request(fs: Any, method: str, path: str, headers: Mapping[str, str], **more: Any) -> Any:
+async def _request(fs: Any, method: str, url: str, headers: Mapping[str, str], **extra_options: Any) -> Any:
+    """Send a request in the filesystem's session and with its options, and return the response."""
     try:
         session = await fs.set_session()
     except TypeError as error:
-        raise wrong_options("http", error) from error
-    return await _send(session, method, fs.encode_url(path), headers, {**fs.kwargs, **more})
+        raise wrong_options_error("http", error) from error
+    return await _send(session, method, fs.encode_url(url), headers, {**fs.kwargs, **extra_options})
 
 
 async def _send(session: Any, method: str, url: Any, headers: Mapping[str, str], options: Mapping[str, Any]) -> Any:
+    """Send a request that asks for an uncompressed body, and return the response. Redirects are followed by default."""
     all_headers = {**options.get("headers", {}), "Accept-Encoding": "identity", **headers}
+    all_options = {"allow_redirects": True, **options, "headers": all_headers}
     try:
-        return await session.request(method, url, **{"allow_redirects": True, **options, "headers": all_headers})
+        return await session.request(method, url, **all_options)
     except TypeError as error:
-        raise wrong_options("http", error) from error
+        raise wrong_options_error("http", error) from error
 
 
 def _check_status(response: Any) -> None:
+    """Raise FileNotFoundError if a response says that the file is absent, and aiohttp's error for other failures."""
     if response.status in (404, 410):
         raise FileNotFoundError(errno.ENOENT, "it does not exist")
     response.raise_for_status()
 
 
-def _is_part(response: Any) -> bool:
-    """Some servers send a range under the status 200."""
-    return bool(response.status == 206 or (response.status == 200 and "Content-Range" in response.headers))
+def _is_partial(response: Any) -> bool:
+    """Return whether a response holds a range of the file. Some servers send a range with the status 200."""
+    if response.status == 200:
+        return "Content-Range" in response.headers
+    return bool(response.status == 206)
 
 
-def _encoding(response: Any) -> str:
+def _content_encoding(response: Any) -> str:
+    """Return the Content-Encoding of a response, or "" if its body is not encoded."""
     return str(response.headers.get("Content-Encoding", "")).lower().replace("identity", "")
 
 
-def _stamp_of_whole(response: Any) -> Stamp | None:
-    """None unless the headers give the file's size. Some servers answer HEAD with a length of 0, whatever it is."""
+def _stamp_of_whole_file(response: Any) -> Stamp | None:
+    """Return the stamp from a response for a whole file, or None if its headers do not give the file's size.
+
+    Raise an error if the request failed. A length of 0 does not count, because some servers give it for every HEAD.
+    """
     _check_status(response)
-    return (
-        stamp_of(response.content_length, response.headers)
-        if response.content_length and not _encoding(response)
-        else None
-    )
+    if not response.content_length or _content_encoding(response):
+        return None
+    return stamp_of(response.content_length, response.headers)
 
 
-async def _part(response: Any, span: Range) -> tuple[bytes, Stamp]:
-    if encoding := _encoding(response):
+async def _read_range(response: Any, span: Range) -> tuple[bytes, Stamp]:
+    """Read one range of a file from a response, and return its bytes and the response's stamp."""
+    if encoding := _content_encoding(response):
         raise FinalError(
             f"the server sends it with Content-Encoding: {encoding}, though asked not to, so its byte ranges are not "
-            "the file's. Have it served without that encoding, or use a copy"
+            "the file's",
+            remedies=[Remedy("Have it served without that encoding."), Remedy("Use a copy of it.")],
         )
-    content_range = response.headers.get("Content-Range", "?") if _is_part(response) else None
+    content_range = response.headers.get("Content-Range", "?") if _is_partial(response) else None
     data, size = await read_span(response.content, span, content_range, response.content_length)
     return data, stamp_of(size, response.headers)

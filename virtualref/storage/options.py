@@ -1,4 +1,4 @@
-"""`storage_options`: flat, for each protocol, or both."""
+"""Interpreting `storage_options`, whose entries may be flat, nested under the name of a protocol, or both."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,20 +15,27 @@ _SAME_FILESYSTEM = [
 
 
 def by_protocol(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries that hold the options of one protocol."""
-    known = {*fsspec.available_protocols(), *fsspec.registry}
-    return {name: dict(value) for name, value in options.items() if name in known and isinstance(value, Mapping)}
+    """Return the options that are nested under the name of a protocol, by that name."""
+    protocols = {*fsspec.available_protocols(), *fsspec.registry}
+    return {name: dict(value) for name, value in options.items() if name in protocols and isinstance(value, Mapping)}
 
 
 def options_for(protocol: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords of one protocol's filesystem: the flat options, and over them its own.
+    """Return the keyword arguments for a protocol's filesystem: the flat options, overridden by its nested options.
 
     >>> options_for("https", {"http": {"timeout": 5}, "s3": {"anon": True}, "ssl": False})
     {'ssl': False, 'timeout': 5}
     """
     nested = by_protocol(options)
     keywords = {name: value for name, value in options.items() if name not in nested}
-    others = next((names for names in _SAME_FILESYSTEM if protocol in names), ())
-    for name in ("http", "https") if protocol == "https" else (*others, protocol):  # never https's secrets in clear
+    for name in _names_that_apply(protocol):
         keywords |= nested.get(name, {})
     return keywords
+
+
+def _names_that_apply(protocol: str) -> tuple[str, ...]:
+    """Return the protocols whose nested options apply to a protocol, in rising order of precedence."""
+    if protocol == "https":  # the reverse does not hold, so that secrets for HTTPS are never sent unencrypted
+        return ("http", "https")
+    synonyms = next((names for names in _SAME_FILESYSTEM if protocol in names), ())
+    return (*synonyms, protocol)

@@ -1,4 +1,4 @@
-"""Which transport serves each protocol but the local disk's."""
+"""Choosing the transport for each protocol other than the local disk's."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from virtualref.storage.remote import RemoteTransport
 from virtualref.storage.s3 import S3Transport
 from virtualref.storage.transport import Transport, Wrapped
 
-_PLAIN: dict[str, type[RemoteTransport]] = {
+_UNCHAINED_TRANSPORTS: dict[str, type[RemoteTransport]] = {
     **dict.fromkeys(urls.HOSTS, HostTransport),
     **dict.fromkeys(urls.AZURE, AzureTransport),
     "ftp": FtpTransport,
@@ -24,12 +24,19 @@ _PLAIN: dict[str, type[RemoteTransport]] = {
 }
 
 
-def transport_for(
-    protocol: str, is_chained: bool, options: Mapping[str, Any], storage: Callable[[Mapping[str, Any]], Wrapped]
+def make_transport(
+    protocol: str, is_chained: bool, options: Mapping[str, Any], make_storage: Callable[[Mapping[str, Any]], Wrapped]
 ) -> Transport:
-    """As in fsspec, flat options are for the first link of a chained URL."""
+    """Make the transport for the URLs that begin with a protocol.
+
+    As in fsspec, flat options apply only to the first link of a chained URL. The other links are reached through the
+    storage that `make_storage` returns, which gets only the options that are nested under a protocol's name.
+    """
     if protocol in urls.CACHES:
-        return CacheTransport(protocol, options, storage(by_protocol(options)))
-    if is_chained and protocol in ("zip", "tar"):
-        return ArchiveTransport(protocol, options, storage(by_protocol(options)))
-    return (RemoteTransport if is_chained else _PLAIN.get(protocol, RemoteTransport))(protocol, options)
+        return CacheTransport(protocol, options, make_storage(by_protocol(options)))
+    if not is_chained:
+        transport_class = _UNCHAINED_TRANSPORTS.get(protocol, RemoteTransport)
+        return transport_class(protocol, options)
+    if protocol in ("zip", "tar"):
+        return ArchiveTransport(protocol, options, make_storage(by_protocol(options)))
+    return RemoteTransport(protocol, options)

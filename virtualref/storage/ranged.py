@@ -1,7 +1,7 @@
-"""What HTTP and S3 share: they are asked directly, through the clients inside fsspec's filesystems.
+"""The base of the transports for HTTP and S3, which make requests through the clients inside fsspec's filesystems.
 
-fsspec returns only a response's body. The headers say which bytes came, since a server may ignore Range, and
-carry the stamp, which saves a second request for each read.
+fsspec returns only the body of a response. The headers say which bytes were sent, which matters because a server may
+ignore Range. They also carry the stamp, which saves a second request for each read.
 """
 
 import asyncio
@@ -9,72 +9,95 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 import fsspec
 from fsspec.asyn import sync
 
+from virtualref.errors import Remedy
 from virtualref.model.source import Stamp
 from virtualref.storage.blocks import BLOCK_SIZE, BlockFile
+from virtualref.storage.failures import StorageFailure
 from virtualref.storage.remote import CONCURRENT_RANGES, RemoteTransport
 from virtualref.storage.retries import as_os_error, attempt_async, http_status
-from virtualref.storage.stamps import changed
+from virtualref.storage.stamps import changed_error
 from virtualref.storage.transport import Buffer, Range
 
 T = TypeVar("T")
-_CUT_SHORT = "the response was cut short. Try again, or use a copy if the server limits the length of a range"
-UNSAID = -1  # the size in a stamp from a response that gives none
+UNKNOWN_SIZE = -1  # the size in the stamp from a response that does not give the file's size
+_CONTENT_RANGE = re.compile(r"(?i)bytes (\d+)-(\d+)/(\d+|\*)")
+_LARGEST_SKIP = 1 << 20  # bytes that are not wanted are read and dropped this many at a time
 
 
 class RangedTransport(RemoteTransport):
+    """A transport that reads the stamp and the true range from each response. A subclass implements `get`."""
+
     def __init__(self, protocol: str, options: Mapping[str, Any]) -> None:
         super().__init__(protocol, options)
         self._filesystems: dict[object, Any] = {}
 
-    def filesystem(self, **more: Any) -> Any:
-        """One serves all threads, so that they share its connections. Those do not survive a fork."""
-        key = (os.getpid(), *more.items())
+    def filesystem(self, **extra_options: Any) -> Any:
+        """Return this process's filesystem for some options.
+
+        All threads use it, so that they share its connections. Those do not survive a fork.
+        """
+        key = (os.getpid(), *extra_options.items())
         if key not in self._filesystems:
-            self._filesystems[key] = fsspec.filesystem(self.protocol, **(self.options | more))
+            self._filesystems[key] = fsspec.filesystem(self.protocol, **(self.options | extra_options))
         return self._filesystems[key]
 
     async def get(self, fs: Any, path: str, span: Range | None) -> tuple[bytes, Stamp]:
+        """Request one range of a file, or all of it if `span` is None. Return the bytes and the response's stamp."""
         raise NotImplementedError
 
     def run(self, url: str, request: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        """Wait for `request(fs, path, *arguments)`, which makes its own retries."""
+        """Wait for `request(fs, path, *arguments)` and return its result. The request must make its own retries."""
         with as_os_error(), self.connected(url) as (fs, path):
             return cast(T, sync(fs.loop, request, fs, path, *arguments))
 
     def read(self, url: str) -> bytes:
-        return self.run(url, partial(attempt_async, self.get), None)[0]
+        """Return all the bytes of a file."""
+        data, _ = self.run(url, partial(attempt_async, self.get), None)
+        return data
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        buffers, seen = self.run(url, self._get_all, ranges)
-        if seen and seen.token and seen.size != UNSAID:
-            return buffers, seen
+        """Return the bytes of each range, and the file's stamp. That is requested only if the responses omit it."""
+        buffers, response_stamp = self.run(url, self._get_ranges, ranges)
+        if response_stamp is None or not response_stamp.token:
+            return buffers, self.stamp(url)
+        if response_stamp.size != UNKNOWN_SIZE:
+            return buffers, response_stamp
+
+        # The responses gave a token but no size, so it is not yet known whether they were complete.
         stamp = self.stamp(url)
-        if seen and seen.token not in ("", stamp.token):
-            raise changed(Stamp(stamp.size, seen.token), stamp)
-        lengths = [max(min(stop, stamp.size) - start, 0) for start, stop in ranges]
-        if seen and seen.token and lengths != list(map(len, buffers)):
-            raise OSError(_CUT_SHORT)
+        if response_stamp.token != stamp.token:
+            raise changed_error(Stamp(stamp.size, response_stamp.token), stamp)
+        expected_lengths = [max(min(stop, stamp.size) - start, 0) for start, stop in ranges]
+        if expected_lengths != list(map(len, buffers)):
+            raise _cut_short_error()
         return buffers, stamp
 
-    async def _get_all(self, fs: Any, path: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp | None]:
-        """Each range is retried by itself, since a server that limits its rate would never let all through at once."""
+    async def _get_ranges(self, fs: Any, path: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp | None]:
+        """Request some ranges concurrently. Return their bytes, and their common stamp or None if no range gave any.
+
+        Each range is retried by itself, because a server that limits its rate would never let all through at once.
+        """
         slots = asyncio.Semaphore(CONCURRENT_RANGES)
 
-        async def get(span: Range) -> tuple[bytes, Stamp | None]:
+        async def get_range(span: Range) -> tuple[bytes, Stamp | None]:
+            """Return the bytes of one range, and the stamp or None if the range is empty."""
+            start, stop = span
+            if start >= stop:
+                return b"", None
             try:
                 async with slots:
-                    return await attempt_async(self.get, fs, path, span) if span[0] < span[1] else (b"", None)
+                    return await attempt_async(self.get, fs, path, span)
             except Exception as error:
                 if http_status(error) != 416:
                     raise
-                return b"", None  # it starts past the end
+                return b"", None  # the range starts past the end
 
-        tasks = [asyncio.ensure_future(get(span)) for span in ranges]
+        tasks = [asyncio.ensure_future(get_range(span)) for span in ranges]
         try:
             replies = await asyncio.gather(*tasks)
         finally:
@@ -82,43 +105,77 @@ class RangedTransport(RemoteTransport):
                 task.cancel()
         stamps = list({stamp for _, stamp in replies if stamp})
         if len(stamps) > 1:
-            raise changed(*stamps[:2])
-        return [data for data, _ in replies], next(iter(stamps), None)
+            raise changed_error(stamps[0], stamps[1])
+        buffers: list[Buffer] = [data for data, _ in replies]
+        return buffers, stamps[0] if stamps else None
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
-        """The first block mostly brings the stamp with it. An empty object may mark a folder."""
-        (first,), stamp = self.run(url, self._get_all, [(0, BLOCK_SIZE)])
-        if not (stamp and stamp.token and stamp.size > 0):
+        """Open a file for reading, and return it with its stamp, which usually arrives with the first block."""
+        (first_block,), stamp = self.run(url, self._get_ranges, [(0, BLOCK_SIZE)])
+        if not (stamp and stamp.token and stamp.size > 0):  # an empty object may mark a folder
             return super().open(url)
-        return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), stamp, first)), stamp
+        file = BlockFile(partial(self.read_ranges, url), stamp, first_block=first_block)
+        return cast(BinaryIO, file), stamp
+
+
+class _BodyExtent(NamedTuple):
+    """Where the body of a response lies in a file."""
+
+    start: int  # the offset of the body's first byte
+    limit: int  # the offset up to which the body must supply the bytes that were asked for
+    file_size: int  # it may be UNKNOWN_SIZE
 
 
 async def read_span(stream: Any, span: Range, content_range: str | None, length: int | None) -> tuple[bytes, int]:
-    """The bytes of `span` from a body that may start before it and go on after it, and the size of the object."""
-    skip, end, size = _place(span, content_range, length)
-    wanted = max(min(span[1], end) - span[0], 0)
+    """Read one range of a file from a response's body, which may start before the range and go on after it.
+
+    `content_range` and `length` are the response's Content-Range and Content-Length. Return the bytes, and the size of
+    the file or `UNKNOWN_SIZE`.
+    """
+    start, stop = span
+    extent = _locate_body(start, content_range, length)
+    wanted = max(min(stop, extent.limit) - start, 0)
+    if not wanted:
+        return b"", extent.file_size
+    to_skip = start - extent.start
+    while to_skip:
+        to_skip -= len(await _read_some(stream, min(to_skip, _LARGEST_SKIP)))
     parts = []
-    left = skip + wanted if wanted else 0
-    while left:
-        part = await stream.read(min(left - wanted, 1 << 20) if left > wanted else left)
-        if not part:
-            raise OSError(_CUT_SHORT)
-        if left <= wanted:
-            parts.append(part)
-        left -= len(part)
-    return b"".join(parts), size
+    while wanted:
+        part = await _read_some(stream, wanted)
+        parts.append(part)
+        wanted -= len(part)
+    return b"".join(parts), extent.file_size
 
 
-def _place(span: Range, content_range: str | None, length: int | None) -> tuple[int, int, int]:
-    """How many bytes of the body lie before `span`, how far into the object it can reach, and the object's size."""
-    if content_range is None and length is not None:
-        return span[0], length, length
-    if match := re.fullmatch(r"(?i)bytes (\d+)-(\d+)/(\d+|\*)", content_range or ""):
-        first = int(match[1])
-        last = int(match[2])
-        if first <= span[0] and length in (None, last + 1 - first):
-            size = UNSAID if match[3] == "*" else int(match[3])
-            return span[0] - first, last + 1 if size == UNSAID else size, size
+async def _read_some(stream: Any, most: int) -> bytes:
+    """Read between 1 and `most` bytes from a response's body. Raise StorageFailure if it has ended."""
+    part: bytes = await stream.read(most)
+    if not part:
+        raise _cut_short_error()
+    return part
+
+
+def _locate_body(start: int, content_range: str | None, length: int | None) -> _BodyExtent:
+    """Return where a response's body lies in the file. Raise OSError if it is inconsistent or begins after `start`."""
+    if content_range is None and length is not None:  # the server has sent the whole file
+        return _BodyExtent(start=0, limit=length, file_size=length)
+    if match := _CONTENT_RANGE.fullmatch(content_range or ""):
+        body_start = int(match[1])
+        body_stop = int(match[2]) + 1
+        if body_start <= start and length in (None, body_stop - body_start):
+            if match[3] == "*":
+                return _BodyExtent(start=body_start, limit=body_stop, file_size=UNKNOWN_SIZE)
+            file_size = int(match[3])
+            return _BodyExtent(start=body_start, limit=file_size, file_size=file_size)
     raise OSError(
-        f"the server answered a request for bytes from {span[0]} with {length} bytes as the range {content_range!r}"
+        f"the server answered a request for bytes from {start} with {length} bytes as the range {content_range!r}"
+    )
+
+
+def _cut_short_error() -> StorageFailure:
+    """Return the exception for a response that has fewer bytes than it must."""
+    return StorageFailure(
+        "the response was cut short",
+        remedies=[Remedy("Try again."), Remedy("If the server limits the length of a range, use a copy of the file.")],
     )

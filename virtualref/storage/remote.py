@@ -1,4 +1,7 @@
-"""Any fsspec filesystem."""
+"""The transport for any fsspec filesystem. Those for particular protocols are its subclasses.
+
+Throughout, `fs` is an fsspec filesystem, `path` is a path in it, and `details` is what its `info` says of one entry.
+"""
 
 import errno
 import io
@@ -13,148 +16,179 @@ from typing import Any, BinaryIO, TypeVar, cast
 import fsspec
 from fsspec.implementations.memory import MemoryFileSystem
 
-from virtualref.errors import explain
+from virtualref.errors import Remedy, Wording, explain, install_extra, option_name
 from virtualref.model.source import Stamp
 from virtualref.storage import globs, urls
 from virtualref.storage.blocks import BlockFile
+from virtualref.storage.failures import FinalError, NotAtomicError, StorageFailure
 from virtualref.storage.options import by_protocol, options_for
-from virtualref.storage.retries import FinalError, as_os_error, attempt, http_status
+from virtualref.storage.retries import as_os_error, attempt, http_status
 from virtualref.storage.stamps import UNKNOWN, stamp_of
-from virtualref.storage.transport import SPOOL_BYTES, Buffer, NotAtomicError, Range
+from virtualref.storage.transport import SPOOL_BYTES, Buffer, Entries, Range
 
 T = TypeVar("T")
-Entries = dict[str, Stamp | None]
-CONCURRENT_RANGES = 8  # of one call; the engine makes several calls at once
-_EXTRAS = {"s3": "s3", "http": "http", "https": "http"}
-_OBJECT_STORES = ("s3", "gs", *urls.AZURE)  # they list all keys under a prefix at once, or fail
-_WRAPPERS = ("dir", "asyncwrapper", "generic")  # asynchronous, but perhaps over a filesystem that checks, then writes
-_MEMORY_LOCK = threading.Lock()  # fsspec's in-memory filesystem checks and then writes
+CONCURRENT_RANGES = 8  # within one call. A reader makes several calls at once
+_EXTRAS = {"s3": "s3", "http": "http", "https": "http"}  # by protocol, the extra that installs its filesystem
+# These are asynchronous, but may wrap a filesystem that checks for a file and then writes it.
+_WRAPPERS = ("dir", "asyncwrapper", "generic")
+_MEMORY_LOCK = threading.Lock()  # fsspec's in-memory filesystem checks for a file and then writes it
 
 
 class RemoteTransport:
+    """The `Transport` for one protocol, through fsspec's general interface."""
+
     def __init__(self, protocol: str, options: Mapping[str, Any]) -> None:
         self.protocol = protocol
         self.options = options_for(protocol, options)
-        self._nested = by_protocol(options)
-        if protocol in _OBJECT_STORES:  # they answer `info` from a listing that any thread has left in the cache
+        self._nested_options = by_protocol(options)
+        if protocol in urls.OBJECT_STORES:  # they would answer `info` from a listing that any thread has cached
             self.options["use_listings_cache"] = False
-        self._checked: set[str] = set()
+        self._atomic_folders: set[str] = set()  # those that have passed `check_can_create`
 
     def resolve(self, url: str) -> tuple[Any, str]:
-        """The filesystem, and the path in it."""
-        names = (link.partition("://")[0] for link in urls.links(url)[1:])
-        inner = {name: options_for(name, self._nested) for name in names}
-        return cast(tuple[Any, str], fsspec.core.url_to_fs(url, **(inner | self.options)))
+        """Return the filesystem for a URL, and the URL's path in it."""
+        inner_protocols = [link.partition("://")[0] for link in urls.links(url)[1:]]
+        inner_options = {protocol: options_for(protocol, self._nested_options) for protocol in inner_protocols}
+        return cast(tuple[Any, str], fsspec.core.url_to_fs(url, **(inner_options | self.options)))
 
     @contextmanager
     def connected(self, url: str) -> Iterator[tuple[Any, str]]:
-        with setting_up(self.protocol):
+        """Yield the filesystem for a URL and the URL's path in it. They may be used only within the block."""
+        with explaining_setup_errors(self.protocol):
             fs, path = self.resolve(urls.without_caches(url))
         yield fs, path
 
     def call(self, url: str, action: Callable[[Any, str], T]) -> T:
-        """Run `action` on the filesystem and the path, again after a transient failure."""
+        """Return `action(fs, path)` for a URL. It is retried after a transient failure."""
 
-        def once() -> T:
+        def call_once() -> T:
+            """Connect, and run the action."""
             with self.connected(url) as (fs, path):
                 return action(fs, path)
 
-        return attempt(once)
+        return attempt(call_once)
 
     def stamp(self, url: str) -> Stamp:
+        """Return the stamp of a file, or raise IsADirectoryError if the URL names a directory."""
         stamp = self.call(url, self.look_up)
-        if stamp is None or (not stamp.size and self._marks_folder(url)):
+        if stamp is None or (not stamp.size and self._is_folder_marker(url)):
             raise IsADirectoryError(errno.EISDIR, "it is a directory")
         return stamp
 
-    def _marks_folder(self, url: str) -> bool:
-        """Of an empty object: some clients make one for each folder."""
-        return self.protocol in _OBJECT_STORES and not urls.names_version(url) and bool(self.entries(url))
+    def _is_folder_marker(self, url: str) -> bool:
+        """Return whether an empty object stands for a folder. Some clients of object stores make such objects."""
+        if self.protocol not in urls.OBJECT_STORES or urls.names_version(url):
+            return False
+        return bool(self.list_folder(url))
 
     def look_up(self, fs: Any, path: str) -> Stamp | None:
-        """None for a directory."""
+        """Ask a filesystem for the current stamp of a path. Return None for a directory."""
         _forget_listings(fs)
-        return self.stamp_in(fs, fs.info(path))
+        return self.stamp_from_details(fs, fs.info(path))
 
-    def stamp_in(self, fs: Any, details: Mapping[str, Any]) -> Stamp | None:
+    def stamp_from_details(self, fs: Any, details: Mapping[str, Any]) -> Stamp | None:
+        """Make a stamp from fsspec's details of an entry. Return None for a directory, and `UNKNOWN` without a size."""
         if details["type"] == "directory":
             return None
-        if isinstance(fs, MemoryFileSystem):  # where each write creates the file anew
+        if details.get("size") is None:
+            return UNKNOWN
+        if isinstance(fs, MemoryFileSystem):  # there, each write creates the file anew
             details = {"mtime": details.get("created"), **details}
-        return UNKNOWN if details.get("size") is None else stamp_of(details["size"], details)
+        return stamp_of(details["size"], details)
 
     def read(self, url: str) -> bytes:
+        """Return all the bytes of a file."""
         return bytes(self.call(url, lambda fs, path: fs.cat_file(path)))
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        """The stamp is taken last, so that a write during the read shows."""
-        wanted = [span for span in ranges if span[0] < span[1]]
-        fetched = iter(self.call(url, lambda fs, path: self.fetch(fs, path, wanted)) if wanted else ())
+        """Return the bytes of each range, and the file's stamp. That is taken last, so that it shows any write."""
+        nonempty_ranges = [(start, stop) for start, stop in ranges if start < stop]
+        fetched: Iterator[bytes] = iter(())
+        if nonempty_ranges:
+            fetched = iter(self.call(url, lambda fs, path: self.fetch(fs, path, nonempty_ranges)))
         buffers: list[Buffer] = [next(fetched) if start < stop else b"" for start, stop in ranges]
         stamp = self.stamp(url)
-        for data, (start, stop) in zip(buffers, ranges, strict=True) if stamp.token else ():
-            if len(data) > max(min(stop, stamp.size) - start, 0):
-                raise OSError(
-                    "it shrank while it was being read, or its storage ignores byte ranges, as for an object with "
-                    "Content-Encoding: gzip"
-                )
+        if stamp.token:
+            _check_not_too_long(buffers, ranges, stamp.size)
         return buffers, stamp
 
     def fetch(self, fs: Any, path: str, ranges: Sequence[Range]) -> Iterable[bytes]:
-        """The ranges, none of them empty. An asynchronous filesystem fetches them concurrently."""
-        _forget_listings(fs)  # a file object takes its size from there
-        limit = {"batch_size": CONCURRENT_RANGES} if fs.async_impl and self.protocol not in _WRAPPERS else {}
-        starts, stops = map(list, zip(*ranges, strict=True))
+        """Return the bytes of some ranges, none of them empty. An asynchronous filesystem fetches them concurrently."""
+        _forget_listings(fs)  # a file object would take its size from them
+        is_concurrent = fs.async_impl and self.protocol not in _WRAPPERS
+        limit = {"batch_size": CONCURRENT_RANGES} if is_concurrent else {}
+        starts = [start for start, _ in ranges]
+        stops = [stop for _, stop in ranges]
         replies = fs.cat_ranges([path] * len(ranges), starts, stops, on_error="return", **limit)
         for reply in replies:
-            if isinstance(reply, Exception) and http_status(reply) != 416:  # 416: it starts past the end
+            if isinstance(reply, Exception) and http_status(reply) != 416:  # 416: the range starts past the end
                 raise reply
         return [b"" if isinstance(reply, Exception) else reply for reply in replies]
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
-        """Each block is read between two equal stamps."""
+        """Open a file for reading, and return it with its stamp. A read from it fails if the stamp has changed."""
         stamp = self.stamp(url)
-        return cast(BinaryIO, BlockFile(partial(self.read_ranges, url), stamp)), stamp
+        file = BlockFile(partial(self.read_ranges, url), stamp)
+        return cast(BinaryIO, file), stamp
 
     def glob(self, pattern: str) -> Entries:
-        head, rest, tail = urls.split_pattern(pattern)
+        """Return the entries that match a glob, by URL."""
+        root, relative_pattern, suffix = urls.split_pattern(pattern)
 
-        def lister(folder: str, prefix: str, is_deep: bool) -> Entries:
-            return self.entries(head + folder + tail, prefix=prefix, flat=is_deep)
+        def list_below_root(folder: str, prefix: str, recursive: bool) -> Entries:
+            """List a folder that is given by its path below the root."""
+            return self.list_folder(root + folder + suffix, prefix=prefix, descend=recursive)
 
-        found = globs.expand(rest, lister, partial(urls.decoded, pattern))
-        return {urls.normalize(head + path + tail): stamp for path, stamp in found.items()}
+        matches = globs.expand(relative_pattern, list_below_root, decode=partial(urls.decoded, pattern))
+        return {urls.normalize(root + path + suffix): stamp for path, stamp in matches.items()}
 
     def list(self, url: str, *, recursive: bool) -> Entries:
-        found = self.entries(url, flat=recursive)
-        for folder in [key for key, stamp in found.items() if recursive and stamp is None]:
-            del found[folder]
-            with suppress(FileNotFoundError):  # deleted since it was listed
+        """Return the entries of a directory, by their paths relative to it."""
+        entries = self.list_folder(url, descend=recursive)
+        if not recursive:
+            return entries
+        folders = [key for key, stamp in entries.items() if stamp is None]
+        for folder in folders:
+            del entries[folder]
+            with suppress(FileNotFoundError):  # it was deleted after it was listed
                 below = self.list(urls.join(url, urls.decoded(url, folder)), recursive=True)
-                found |= {f"{folder}/{key}": stamp for key, stamp in below.items()}
-        return found
+                entries |= {f"{folder}/{key}": stamp for key, stamp in below.items()}
+        return entries
 
-    def entries(self, url: str, *, prefix: str = "", flat: bool = False) -> Entries:
-        """What is in one folder. An object store may leave out what lacks the `prefix`, and with `flat` it descends."""
-        with globs.listing(url):
-            return self.call(url, lambda fs, path: self.listed(fs, path, prefix, flat))
+    def list_folder(self, url: str, *, prefix: str = "", descend: bool = False) -> Entries:
+        """Return the entries of one folder, by their relative paths. Raise ListingError if it cannot be listed.
 
-    def listed(self, fs: Any, path: str, prefix: str, flat: bool) -> Entries:
+        Parameters
+        ----------
+        prefix
+            How all the wanted names begin. The storage may leave out other names.
+        descend
+            Whether the files in subfolders are wanted. An object store then returns them in place of the subfolders.
+        """
+        with globs.naming_folder(url):
+            return self.call(url, lambda fs, path: self.list_path(fs, path, prefix, descend))
+
+    def list_path(self, fs: Any, path: str, prefix: str, descend: bool) -> Entries:
+        """Ask a filesystem once for the entries of a folder. `prefix` and `descend` are as for `list_folder`."""
         _forget_listings(fs)
-        if self.protocol in _OBJECT_STORES and (flat or prefix):
-            found = fs.find(path, prefix=prefix, detail=True).values()
-            return self.keyed(fs, path, (details for details in found if details["type"] != "directory"))
-        return self.keyed(fs, path, fs.ls(path, detail=True))
+        if self.protocol in urls.OBJECT_STORES and (descend or prefix):
+            listing = fs.find(path, prefix=prefix, detail=True).values()
+            files = (details for details in listing if details["type"] != "directory")
+            return self.parse_listing(fs, path, files)
+        return self.parse_listing(fs, path, fs.ls(path, detail=True))
 
-    def keyed(self, fs: Any, path: str, found: Iterable[Mapping[str, Any]]) -> Entries:
+    def parse_listing(self, fs: Any, path: str, listing: Iterable[Mapping[str, Any]]) -> Entries:
+        """Convert fsspec's listing of the folder `path` to stamps, by the paths relative to that folder."""
         entries: Entries = {}
-        inside = f"{path.strip('/')}/".lstrip("/")
-        for details in found:
+        folder_prefix = f"{path.strip('/')}/".lstrip("/")
+        for details in listing:
             name = details["name"].strip("/")
-            key = name.removeprefix(inside)
-            stamp = self.stamp_in(fs, details)
-            if not (key and name.startswith(inside)) or entries.get(key, UNKNOWN) is None:
-                continue  # the folder itself; or an object that has a folder's name, and marks it
+            key = name.removeprefix(folder_prefix)
+            stamp = self.stamp_from_details(fs, details)
+            if not key or not name.startswith(folder_prefix):  # it is the folder itself
+                continue
+            if entries.get(key, UNKNOWN) is None:  # it is an object that marks a subfolder of the same name
+                continue
             if details["type"] == "link":  # SFTP lists the link's own size and time
                 stamp = UNKNOWN
                 with suppress(FileNotFoundError):
@@ -164,20 +198,27 @@ class RemoteTransport:
 
     @contextmanager
     def writing(self, url: str, *, durable: bool = True) -> Iterator[BinaryIO]:
-        self.call(url, lambda fs, path: None)  # wrong options show before the work is done
-        with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:  # lets a failed upload start again
+        """Yield a temporary file, and upload it to `url` when the block ends without an error."""
+        self.call(url, lambda fs, path: None)  # this detects wrong options before the work is done
+        with tempfile.SpooledTemporaryFile(SPOOL_BYTES) as spool:  # it lets a failed upload start again
             yield cast(BinaryIO, spool)
             self.call(url, partial(_upload, spool=cast(BinaryIO, spool)))
 
     def create(self, url: str, data: bytes) -> None:
-        """One try only: after a failure, the caller must look whether it took effect."""
-        with as_os_error():
-            self._create(url, data)
+        """Write a new file as a whole, or raise FileExistsError if it exists.
 
-    def _create(self, url: str, data: bytes) -> None:
+        The request is not retried. After a failure, the caller must check whether it took effect.
+        """
+        with as_os_error():
+            self._write_if_absent(url, data)
+
+    def _write_if_absent(self, url: str, data: bytes) -> None:
+        """Make one conditional write. Raise FileExistsError, NotAtomicError or the client's own error."""
         try:
-            with self.connected(url) as (fs, path), nullcontext() if fs.async_impl else _MEMORY_LOCK:
-                fs.pipe_file(path, data, mode="create")
+            with self.connected(url) as (fs, path):
+                lock = nullcontext() if fs.async_impl else _MEMORY_LOCK
+                with lock:
+                    fs.pipe_file(path, data, mode="create")
         except Exception as error:
             # 412: it exists. 409: another conditional write of it is under way. s3fs maps neither reliably.
             if http_status(error) in (409, 412):
@@ -187,20 +228,21 @@ class RemoteTransport:
             raise
 
     def check_can_create(self, folder: str) -> None:
-        if folder in self._checked:
+        """Raise NotAtomicError unless `create` is atomic in a folder. This is tested by creating one object twice."""
+        if folder in self._atomic_folders:
             return
         if urls.is_http(folder):
             raise NotAtomicError("HTTP is read-only")
         is_wrapped = urls.is_chained(folder) or self.protocol in _WRAPPERS
-        if is_wrapped or not self.call(folder, lambda fs, _: fs.async_impl or isinstance(fs, MemoryFileSystem)):
+        if is_wrapped or not self.call(folder, lambda fs, path: _has_conditional_write(fs)):
             raise NotAtomicError(f"fsspec's {self.protocol} filesystem has no conditional write")
         probe = urls.temporary(folder)
-        with suppress(FileExistsError):  # a retry may meet its own first try
-            attempt(partial(self._create, probe, b"first"))
+        with suppress(FileExistsError):  # a retry may find the object that its own first attempt wrote
+            attempt(partial(self._write_if_absent, probe, b"first"))
         try:
-            attempt(partial(self._create, probe, b"second"))
+            attempt(partial(self._write_if_absent, probe, b"second"))
         except FileExistsError:
-            self._checked.add(folder)
+            self._atomic_folders.add(folder)
         else:
             raise NotAtomicError("the store ignores conditional writes (If-None-Match)")
         finally:
@@ -208,32 +250,59 @@ class RemoteTransport:
                 self.delete(probe)
 
     def delete(self, url: str) -> None:
+        """Delete a file."""
         self.call(url, lambda fs, path: fs.rm_file(path))
 
 
 @contextmanager
-def setting_up(protocol: str) -> Iterator[None]:
-    """Around the making of a filesystem."""
+def explaining_setup_errors(protocol: str) -> Iterator[None]:
+    """Turn a failure to make a filesystem in the block into a FinalError that says what is missing or wrong."""
     try:
         yield
     except ImportError as error:
-        advice = f"install virtualref with its [{_EXTRAS[protocol]}] extra" if protocol in _EXTRAS else str(error)
-        raise FinalError(f"its filesystem is not installed: {advice}") from error
-    except FileNotFoundError as error:  # such as a key file, which must not pass for the source
+        if protocol in _EXTRAS:
+            cause = "its filesystem is not installed"
+            remedy = install_extra(_EXTRAS[protocol])
+        else:
+            cause = f"its filesystem is not installed ({error})"
+            remedy = Remedy(f"Install the package that provides fsspec's {protocol} filesystem.")
+        raise FinalError(cause, code="missing-library", remedies=[remedy]) from error
+    except FileNotFoundError as error:  # a missing key file, for example, must not be taken for a missing source
         raise FinalError(f"its filesystem needs {error.filename or error}, which does not exist") from error
     except TypeError as error:
-        raise wrong_options(protocol, error) from error
+        raise wrong_options_error(protocol, error) from error
 
 
-def wrong_options(protocol: str, error: TypeError) -> OSError:
+def wrong_options_error(protocol: str, error: TypeError) -> FinalError:
+    """Return the exception for storage options that the filesystem or the client of a protocol does not accept."""
+    example = Wording.either(python='{"s3": {...}, "http": {...}}', command="--storage-option s3.KEY=VALUE")
     return FinalError(
-        f"the storage_options do not suit {protocol} ({explain(error)}). Options that are for one protocol go under "
-        'its name, as in {"s3": {...}, "http": {...}} (--storage-option s3.KEY=VALUE)'
+        f"the storage options do not suit {protocol} ({explain(error)})",
+        remedies=[
+            Remedy("Put the options that are for one protocol under its name, as in ", example, "."),
+            Remedy("Check the names that you pass in ", option_name("storage_options"), "."),
+        ],
     )
 
 
+def _check_not_too_long(buffers: Sequence[Buffer], ranges: Sequence[Range], size: int) -> None:
+    """Raise StorageFailure if more bytes were received for a range than a file of this size has there."""
+    for data, (start, stop) in zip(buffers, ranges, strict=True):
+        available = max(min(stop, size) - start, 0)
+        if len(data) > available:
+            raise StorageFailure(
+                "it shrank while it was being read, or its storage ignores byte ranges, as for an object with "
+                "Content-Encoding: gzip"
+            )
+
+
+def _has_conditional_write(fs: Any) -> bool:
+    """Return whether a filesystem may be able to write a file only if it is absent, in one step."""
+    return bool(fs.async_impl) or isinstance(fs, MemoryFileSystem)
+
+
 def _forget_listings(fs: Any) -> None:
-    """Also those of the filesystems that it wraps."""
+    """Clear the cached listings of a filesystem, and of the filesystems that it wraps."""
     while isinstance(fs, fsspec.AbstractFileSystem):
         fs.invalidate_cache()
         fs.dircache.clear()
@@ -241,6 +310,7 @@ def _forget_listings(fs: Any) -> None:
 
 
 def _upload(fs: Any, path: str, spool: BinaryIO) -> None:
+    """Write all of a temporary file to a path. A large file is sent in parts, which are discarded after a failure."""
     size = spool.seek(0, io.SEEK_END)
     spool.seek(0)
     if not fs.async_impl:  # object stores have no folders, and would take this as a request for a bucket

@@ -1,4 +1,4 @@
-"""Which failed requests are made again, when, and what is raised in the end."""
+"""Retrying failed requests, and turning the errors of every client into OSErrors."""
 
 import ftplib
 import random
@@ -9,41 +9,51 @@ from typing import Any, NamedTuple, TypeVar
 
 import tenacity
 
-from virtualref.errors import explain, redact
+from virtualref.errors import Failure, Remedy, Wording, code_of, explain, redact, remedies_of
+from virtualref.storage.failures import FinalError
 from virtualref.storage.stamps import parse_time
 
 T = TypeVar("T")
 ATTEMPTS = 4
-PATIENT_ATTEMPTS = 10  # while the server says when to come back
-MAX_WAIT = 120  # seconds, over all the tries of one request
-_RETRY_THEMSELVES = ("azure", "botocore", "gcsfs")
-
-
-class FinalError(OSError):
-    """A failure that another try would not mend."""
-
-
-_FINAL = (
-    *(FinalError, FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError),
-    *(ValueError, TypeError, NotImplementedError, ImportError, ftplib.error_perm),
+PATIENT_ATTEMPTS = 10  # for as long as the server says when to come back
+MAX_WAIT = 120  # seconds, over all the attempts at one request
+_CLIENTS_THAT_RETRY = ("azure", "botocore", "gcsfs")
+_STATUS_ATTRIBUTES = {"azure": "status_code", "gcsfs": "code"}  # the errors of other clients call it "status"
+# Callers distinguish these classes, so an error keeps its class when its message is rewritten.
+_SPECIFIC_OS_ERRORS = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
+_NEVER_RETRIED = (
+    *_SPECIFIC_OS_ERRORS,
+    FinalError,
+    ValueError,
+    TypeError,
+    NotImplementedError,
+    ImportError,
+    ftplib.error_perm,
 )
 
 
 class _Reply(NamedTuple):
+    """The HTTP response that caused an error."""
+
     status: int
     headers: Mapping[str, str]
     client: str  # the package that made the request
 
 
-def _reply(error: BaseException | None) -> _Reply | None:
-    """The HTTP response behind an error of aiohttp, botocore, Azure's SDK or gcsfs, however it was wrapped."""
+def _find_reply(error: BaseException | None) -> _Reply | None:
+    """Return the HTTP response behind an error of aiohttp, botocore, Azure's SDK or gcsfs, or None if there is none.
+
+    The causes of the error are searched too, because filesystems wrap the errors of their clients.
+    """
     while error is not None:
         client = type(error).__module__.partition(".")[0]
         response = getattr(error, "response", None)
         if isinstance(response, dict):
-            status, headers = map(response.get("ResponseMetadata", {}).get, ("HTTPStatusCode", "HTTPHeaders"))
+            metadata = response.get("ResponseMetadata", {})
+            status = metadata.get("HTTPStatusCode")
+            headers = metadata.get("HTTPHeaders")
         else:
-            status = getattr(error, {"azure": "status_code", "gcsfs": "code"}.get(client, "status"), None)
+            status = getattr(error, _STATUS_ATTRIBUTES.get(client, "status"), None)
             headers = getattr(error if response is None else response, "headers", None)
         if isinstance(status, int):
             return _Reply(status, headers or {}, client)
@@ -52,90 +62,135 @@ def _reply(error: BaseException | None) -> _Reply | None:
 
 
 def http_status(error: BaseException | None) -> int | None:
-    return reply.status if (reply := _reply(error)) else None
+    """Return the status of the HTTP response that caused an error, or None if no response did."""
+    reply = _find_reply(error)
+    return reply.status if reply else None
 
 
-def _retry_after(error: BaseException | None) -> float | None:
-    """The seconds that the server asked for. A date counts from the server's own clock."""
-    reply = _reply(error)
+def _requested_delay(error: BaseException | None) -> float | None:
+    """Return the seconds that the Retry-After header of a failed request says to wait, or None if it does not say.
+
+    A date in that header is compared with the server's own clock.
+    """
+    reply = _find_reply(error)
     if reply is None or reply.status not in (429, 503):
         return None
-    asked = reply.headers.get("retry-after", "").strip()
-    if asked.isdecimal():
-        return float(asked)
-    then = parse_time(asked)
-    return None if then is None else max(then - (parse_time(reply.headers.get("date")) or time.time()), 0)
+    retry_after = reply.headers.get("retry-after", "").strip()
+    if retry_after.isdecimal():
+        return float(retry_after)
+    retry_time = parse_time(retry_after)
+    if retry_time is None:
+        return None
+    now = parse_time(reply.headers.get("date")) or time.time()
+    return max(retry_time - now, 0)
 
 
 def _is_transient(error: BaseException) -> bool:
-    if reply := _reply(error):
-        if reply.client in _RETRY_THEMSELVES:
-            return _retry_after(error) is not None
-        return (reply.status >= 500 and reply.status != 501) or reply.status in (408, 429)
-    if type(error).__module__.startswith(_RETRY_THEMSELVES):
-        return "Stream" in type(error).__name__  # botocore does not retry a body that broke off
-    is_login = "Authentication" in type(error).__name__  # paramiko's. Servers lock out those who keep trying
-    return isinstance(error, Exception) and not (isinstance(error, _FINAL) or is_login)
+    """Return whether a request that failed with this error should be made again."""
+    if reply := _find_reply(error):
+        if reply.client in _CLIENTS_THAT_RETRY:
+            return _requested_delay(error) is not None
+        is_server_error = reply.status >= 500 and reply.status != 501
+        return is_server_error or reply.status in (408, 429)
+    class_name = type(error).__name__
+    if type(error).__module__.startswith(_CLIENTS_THAT_RETRY):
+        return "Stream" in class_name  # botocore does not retry a body that broke off
+    if "Authentication" in class_name:  # this is paramiko's, and servers lock out clients that keep trying
+        return False
+    return isinstance(error, Exception) and not isinstance(error, _NEVER_RETRIED)
 
 
-def _asked(state: tenacity.RetryCallState) -> float | None:
-    return _retry_after(state.outcome.exception() if state.outcome else None)
+def _last_requested_delay(state: tenacity.RetryCallState) -> float | None:
+    """Return the seconds that the server said to wait after the last attempt, or None if it did not say."""
+    error = state.outcome.exception() if state.outcome else None
+    return _requested_delay(error)
 
 
-def _wait(state: tenacity.RetryCallState) -> float:
-    return (_asked(state) or 0) + random.uniform(0, min(0.05 * 2**state.attempt_number, 1))
+def _seconds_to_wait(state: tenacity.RetryCallState) -> float:
+    """Return the pause before the next attempt: any that the server asked for, plus a random backoff."""
+    longest_backoff = min(0.05 * 2**state.attempt_number, 1)
+    return (_last_requested_delay(state) or 0) + random.uniform(0, longest_backoff)
 
 
-def _stop(state: tenacity.RetryCallState) -> bool:
-    if (asked := _asked(state)) is None:
+def _should_give_up(state: tenacity.RetryCallState) -> bool:
+    """Return whether a request has used up its attempts, or would have to wait too long for the next."""
+    delay = _last_requested_delay(state)
+    if delay is None:
         return state.attempt_number >= ATTEMPTS
-    return state.attempt_number >= PATIENT_ATTEMPTS or state.idle_for + asked > MAX_WAIT
+    return state.attempt_number >= PATIENT_ATTEMPTS or state.idle_for + delay > MAX_WAIT
 
 
-_POLICY: dict[str, Any] = {"retry": tenacity.retry_if_exception(_is_transient), "stop": _stop, "wait": _wait}
+_POLICY: dict[str, Any] = {
+    "retry": tenacity.retry_if_exception(_is_transient),
+    "stop": _should_give_up,
+    "wait": _seconds_to_wait,
+    "reraise": True,
+}
 
 
 def attempt(call: Callable[[], T]) -> T:
-    """Run `call`, again after a transient failure. Whatever it raises in the end becomes an OSError."""
+    """Call a function, and retry it after a transient failure. Whatever it raises in the end becomes an OSError."""
     with as_os_error():
-        return tenacity.Retrying(**_POLICY, reraise=True)(call)
+        return tenacity.Retrying(**_POLICY)(call)
 
 
 async def attempt_async(call: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-    """As `attempt`, but the client's own error is raised."""
-    return await tenacity.AsyncRetrying(**_POLICY, reraise=True)(call, *arguments)
+    """Await a function, and retry it after a transient failure. Its last error is raised as it is."""
+    return await tenacity.AsyncRetrying(**_POLICY)(call, *arguments)
 
 
 @contextmanager
 def as_os_error() -> Iterator[None]:
-    """Each filesystem lets its own client's errors through. Those may quote a signed URL, as a traceback would."""
+    """Turn any exception in the block into an OSError that shows no secret.
+
+    Each filesystem lets the errors of its own client through. Such an error may quote a signed URL. It is then left out
+    of the chain of causes too, since a traceback would show it.
+    """
     try:
         yield
     except Exception as error:
-        reply = _reply(error)
-        is_safe = not _quotes_secret(error)
-        if reply and reply.client == "aiohttp":  # its text is the URL, with the `params` of the options
-            answer = f"{reply.status} {getattr(error, 'message', '')}" if reply.status else type(error).__name__
-            cause = f"the server answered {answer}".strip()
-            is_safe = False
-        else:
-            cause = redact(explain(error)).strip()
-        if (asked := _retry_after(error)) is not None:
-            cause += (
-                f", and asks to be tried after {asked:.0f} s (Retry-After). "
-                f"The limit is {PATIENT_ATTEMPTS} tries in {MAX_WAIT} s, so try again later"
-            )
-        elif isinstance(error, OSError) and is_safe:
+        is_safe = not _may_show_secret(error)
+        if is_safe and isinstance(error, OSError) and _requested_delay(error) is None:
             raise
-        kind = next((kind for kind in _FINAL if isinstance(error, kind) and issubclass(kind, OSError)), FinalError)
-        if reply and reply.status in (401, 403):
-            kind = PermissionError
-        raise kind(cause) from (error if is_safe else None)
+        raise _rewrite_error(error) from (error if is_safe else None)
 
 
-def _quotes_secret(error: BaseException | None) -> bool:
-    while error is not None:
-        if redact(str(error)) != str(error):
+def _rewrite_error(error: Exception) -> OSError:
+    """Return an OSError that says what a client's error does, without secrets, and with any requested delay."""
+    reply = _find_reply(error)
+    if reply and reply.client == "aiohttp":
+        answer = f"{reply.status} {getattr(error, 'message', '')}" if reply.status else type(error).__name__
+        cause = Wording(f"the server answered {answer}".strip())
+    else:
+        cause = Wording(explain(error)).transformed(lambda text: redact(text).strip())
+
+    remedies = list(remedies_of(error))
+    delay = _requested_delay(error)
+    if delay is not None:
+        cause = Wording(
+            cause,
+            f", and asks to be tried after {delay:.0f} s (Retry-After), ",
+            f"but the limit is {PATIENT_ATTEMPTS} tries in {MAX_WAIT} s",
+        )
+        remedies.append(Remedy("Try again later."))
+
+    if reply and reply.status in (401, 403):
+        return PermissionError(str(cause))
+    for error_class in _SPECIFIC_OS_ERRORS:
+        if isinstance(error, error_class):
+            return error_class(str(cause))
+    return FinalError(cause, code=code_of(error, Failure.code), remedies=remedies)
+
+
+def _may_show_secret(error: BaseException) -> bool:
+    """Return whether the traceback of an error, with its causes, could show a secret."""
+    reply = _find_reply(error)
+    if reply and reply.client == "aiohttp":  # its text is the URL, with the `params` of the options
+        return True
+    shown: BaseException | None = error
+    while shown is not None:
+        if redact(str(shown)) != str(shown):
             return True
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        context = None if shown.__suppress_context__ else shown.__context__
+        shown = shown.__cause__ or context
     return False

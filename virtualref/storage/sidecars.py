@@ -1,8 +1,10 @@
 """Finding the sidecars of TIFFs with few requests.
 
+A sidecar is a file beside a TIFF, such as `a.tfw` or `a.tif.aux.xml`, that GDAL reads with it.
+
 A listing that is at hand answers for all its files. Otherwise a local folder is listed unless it is large, an object
-store is asked for the keys that begin like the TIFF's, and elsewhere each name is asked for. For a reader, a server's
-folder is listed if many of its TIFFs are read, and their append went by its listing.
+store is asked for the keys that begin like the TIFF's, and elsewhere each possible name is requested. A reader lists a
+server's folder if it reads many of the TIFFs there, and their sidecars were found from a listing when they were added.
 """
 
 import os
@@ -14,240 +16,298 @@ from glob import has_magic
 from itertools import islice
 from urllib.parse import quote
 
-from virtualref.errors import explain
+from virtualref.errors import Remedy, explain
 from virtualref.model.sidecars import SIDECAR_ENDINGS, Sidecars, sidecar_names, stem_of
 from virtualref.model.source import Stamp
 from virtualref.storage import urls
 from virtualref.storage.access import Storage
 from virtualref.storage.evidence import SETTLING_SECONDS
+from virtualref.storage.failures import AccessDeniedError
 
 FolderListing = Mapping[str, Stamp | None]  # by URL, as `Storage.glob` gives it
-Stamps = dict[str, Stamp]  # of one TIFF's sidecars, by name
-_Folder = dict[str, tuple[str, Stamp | None]]  # each name that could be a sidecar's, and its stamp, by lower case
+Stamps = dict[str, Stamp]  # those of one TIFF's sidecars, by name
+# The possible sidecars in a folder. Each name in lower case maps to the true name and its stamp, if that is known.
+_FolderIndex = dict[str, tuple[str, Stamp | None]]
 
-_OBJECT_STORES = ("s3", "gs", *urls.AZURE)
-_ALWAYS_LISTED = 1000  # in a larger folder GDAL, too, asks for each name
+_ALWAYS_LISTED = 1000  # in a folder with more entries, GDAL too asks for each name
 _ENTRIES_PER_FILE = 100  # listing so many local entries costs about as much as asking for one TIFF's sidecars
-_FEWEST_VISITS = 16
+_FEWEST_LOCAL_VISITS = 16  # a reader lists a local folder only once it has come to so many files in it
 _FEWEST_REMOTE_VISITS = 4  # for fewer files, asking for each name costs less than a long page of links
 _ABSENT = (FileNotFoundError, IsADirectoryError, NotADirectoryError)
-_NO_SUCH_NAME = "virtualref-absent-"  # before a sidecar's name, it makes one that no file has
-_STEM = "/"  # stands for a TIFF's stem in a spelling. No file's name has it
+_NO_SUCH_NAME = "virtualref-absent-"  # before a sidecar's name, it makes a name that no file has
+_STEM = "/"  # stands for a TIFF's stem in a spelling. No file's name contains it
 
 
 def sibling(url: str, name: str) -> str:
-    """Return the URL of another file in the same folder. On HTTP it keeps the query, which may let the client in."""
+    """Return the URL of another file in the same folder. On HTTP it keeps the query, which may give access."""
     if url.startswith("/"):
         return url[: url.rfind("/") + 1] + name
-    own, *outer = urls.links(urls.without_caches(url))
-    path = urls.without_query(own)
+    file_link, *archive_links = urls.links(urls.without_caches(url))
+    path = urls.without_query(file_link)
     folder = path[: path.rfind("/") + 1]
-    if urls.is_http(own):
-        return folder + quote(name, errors="surrogateescape") + own[len(path) :]
-    return "::".join([folder + name, *outer])
+    if urls.is_http(file_link):
+        query = file_link[len(path) :]
+        return folder + quote(name, errors="surrogateescape") + query
+    return "::".join([folder + name, *archive_links])
 
 
 class SidecarFinder:
-    """Finds sidecars for one call, during which it lists no folder twice. It starts from the `listings` at hand."""
+    """A search for sidecars that lasts for one operation, and lists no folder twice.
+
+    Parameters
+    ----------
+    listings
+        Listings of remote folders that have been made already.
+    """
 
     def __init__(self, storage: Storage, listings: Iterable[FolderListing] = ()) -> None:
         self._storage = storage
-        self._listed: dict[str, _Folder] = {}  # by the URL of each remote file whose siblings are known
-        self._local: dict[str, _Folder] = {}  # by path
-        self._served: dict[str, _Folder] = {}  # by URL, all names in a folder that was asked for. Empty if that failed
-        self._forbidden: set[str] = set()  # the folders of object stores that may not be listed
+        self._remote_indexes: dict[str, _FolderIndex] = {}  # by the URL of each remote file whose siblings are known
+        self._local_indexes: dict[str, _FolderIndex] = {}  # by the folder's path
+        # By the URL of a folder that was listed whole. These have all its names, and are empty if the listing failed.
+        self._server_indexes: dict[str, _FolderIndex] = {}
+        self._forbidden_folders: set[str] = set()  # those in object stores that may not be listed
         self._visits: Counter[str] = Counter()
         self._locks: dict[str, threading.Lock] = {}
         for listing in listings:
-            self._note(listing)
+            self._add_listing(listing)
 
     def find(self, recorded: Mapping[str, Sidecars]) -> dict[str, Stamps | OSError]:
-        """Return the sidecars that each TIFF has now. Those that it had are asked for even if no listing shows them."""
+        """Return the current sidecars of each TIFF, or the OSError that looking for them raised.
+
+        `recorded` has the sidecars that each TIFF had. Those are requested even if no listing shows them.
+        """
         self._list_local_folders(recorded)
-        found: dict[str, Stamps | OSError] = {}
-        doubtful = []
+        without_sidecars: dict[str, Stamps | OSError] = {}
+        doubtful_urls = []
         for url, sidecars in recorded.items():
-            if self._folder_of(url) == {} and not sidecars.stamps:
-                found[url] = {}
+            if self._known_index(url) == {} and not sidecars.stamps:
+                without_sidecars[url] = {}
             else:
-                doubtful.append(url)
-        return found | self._storage.each(lambda url: self.find_one(url, recorded[url]), doubtful)
+                doubtful_urls.append(url)
+        return without_sidecars | self._storage.each(lambda url: self.find_one(url, recorded[url]), doubtful_urls)
 
     def is_cheap(self, url: str) -> bool:
-        """Tell whether looking for more kinds of sidecar takes no more requests."""
-        return url in self._listed or not urls.is_remote(url) or _is_listed_by_prefix(url)
+        """Return whether looking for more kinds of sidecar beside a TIFF takes no more requests."""
+        return url in self._remote_indexes or not urls.is_remote(url) or _is_listed_by_prefix(url)
 
-    def spellings(self, many: Collection[str]) -> frozenset[str] | None:
-        """Return in short what the listings show beside some files, for `names_as_listed`. None if they do not tell."""
-        if not all(urls.file_name(url).lower().endswith((".tif", ".tiff")) for url in many):
+    def spellings(self, file_urls: Collection[str]) -> frozenset[str] | None:
+        """Return the forms of the sidecar names that the listings show beside some TIFFs, for `names_as_listed`.
+
+        A spelling is a name with a placeholder for the TIFF's stem, so that a few describe any number of files. Return
+        None if a file is not named like a TIFF, or its folder has not been listed.
+        """
+        if not all(urls.file_name(url).lower().endswith((".tif", ".tiff")) for url in file_urls):
             return None
-        self._list_local_folders(many)
+        self._list_local_folders(file_urls)
         spellings = set()
-        for url in many:
-            folder = self._folder_of(url)
-            if folder is None:
+        for url in file_urls:
+            index = self._known_index(url)
+            if index is None:
                 return None
             stem = stem_of(urls.file_name(url))
-            for name in _listed_sidecars(url, folder, is_placed=False):
+            for name in _sidecars_in_index(url, index, is_placed=False):
                 spellings.add(_STEM + name.removeprefix(stem) if name.startswith(stem) else name)
         return frozenset(spellings)
 
     def find_one(self, url: str, recorded: Sidecars) -> Stamps:
-        """Return the sidecars that one TIFF has now, or raise OSError. Several threads may call this at once."""
-        folder = self._folder_of(url)
-        if folder is None and _is_listed_by_prefix(url):
-            folder = self._list_by_prefix(url)
-        elif folder is None and recorded.is_listed and self._is_often_visited(url):
-            folder = self._list_served(url)
-        if folder is None:
-            listed = dict[str, Stamp | None].fromkeys(sidecar_names(urls.file_name(url), is_placed=recorded.is_placed))
+        """Return the current sidecars of one TIFF, or raise OSError. Several threads may call this at once."""
+        index = self._known_index(url)
+        if index is None:
+            if _is_listed_by_prefix(url):
+                index = self._list_by_prefix(url)
+            elif recorded.is_listed and self._count_visit(url) >= _FEWEST_REMOTE_VISITS:
+                index = self._list_on_server(url)
+        candidates: dict[str, Stamp | None]
+        if index is None:
+            candidates = dict.fromkeys(sidecar_names(urls.file_name(url), is_placed=recorded.is_placed))
         else:
-            listed = _listed_sidecars(url, folder, is_placed=recorded.is_placed)
-        stamps = {name: stamp for name, stamp in listed.items() if stamp is not None and stamp.token}
-        unknown = [name for name in {**listed, **recorded.stamps} if name not in stamps]
-        return stamps | self.ask(url, unknown)
+            candidates = _sidecars_in_index(url, index, is_placed=recorded.is_placed)
+        stamps = {name: stamp for name, stamp in candidates.items() if stamp is not None and stamp.token}
+        unknown_names = [name for name in {**candidates, **recorded.stamps} if name not in stamps]
+        return stamps | self.ask(url, unknown_names)
 
     def ask(self, url: str, names: Iterable[str]) -> Stamps:
-        """Return the stamps of those of the named siblings that exist. Raise OSError if the storage does not say."""
+        """Request some names beside a file, and return the stamps of those that exist.
+
+        Raise OSError if the storage does not say whether a name exists, or if it exists and may not be read.
+        """
         if url.startswith("/"):
             folder = sibling(url, "")
             names = [name for name in names if os.access(folder + name, os.F_OK)]  # far quicker than a failing stat
             if not names:
                 return {}
-        outcomes = self._outcomes(url, names)
-        refusals = {}
+        outcomes = self._request_stamps(url, names)
+        denials = {}
         for name, outcome in outcomes.items():
             if isinstance(outcome, PermissionError):
-                refusals[name] = outcome
+                denials[name] = outcome
             elif isinstance(outcome, OSError) and not isinstance(outcome, _ABSENT):
                 raise outcome
-        if refusals:
-            tells_absence = any(isinstance(outcome, FileNotFoundError) for outcome in outcomes.values())
-            self._check_refusals(url, refusals, may_tell_absence=tells_absence or len(refusals) == 1)
+        if denials:
+            reports_absence = any(isinstance(outcome, FileNotFoundError) for outcome in outcomes.values())
+            self._check_denials(url, denials, may_report_absence=reports_absence or len(denials) == 1)
         return {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Stamp)}
 
-    def _outcomes(self, url: str, names: Iterable[str]) -> dict[str, Stamp | OSError]:
-        located = {sibling(url, name): name for name in names if urls.protocol(url) != "data"}
-        return {located[sidecar]: outcome for sidecar, outcome in self._storage.each(self._stamp, located).items()}
+    def _request_stamps(self, url: str, names: Iterable[str]) -> dict[str, Stamp | OSError]:
+        """Return the stamp of each name beside a file, or the OSError that requesting it raised."""
+        if urls.protocol(url) == "data":  # a data URL is in no folder
+            return {}
+        names_by_url = {sibling(url, name): name for name in names}
+        outcomes = self._storage.each(self._request_stamp, names_by_url)
+        return {names_by_url[sidecar_url]: outcome for sidecar_url, outcome in outcomes.items()}
 
-    def _stamp(self, url: str) -> Stamp:
-        """On HTTP it asks for a byte, since a refusal of HEAD proves nothing and would take a second request."""
+    def _request_stamp(self, url: str) -> Stamp:
+        """Return the stamp of a possible sidecar.
+
+        On HTTP its first byte is requested, because a failure of HEAD proves nothing and would need a second request.
+        """
         if urls.is_http(url):
-            return self._storage.read_ranges(url, [(0, 1)])[1]
+            _, stamp = self._storage.read_ranges(url, [(0, 1)])
+            return stamp
         return self._storage.stamp_of_file(url)
 
-    def _check_refusals(self, url: str, refusals: Mapping[str, PermissionError], *, may_tell_absence: bool) -> None:
-        """Raise PermissionError if anything shows that a sidecar which may not be read exists.
+    def _check_denials(self, url: str, denials: Mapping[str, PermissionError], *, may_report_absence: bool) -> None:
+        """Raise AccessDeniedError if anything shows that a sidecar to which access was denied exists.
 
-        A bucket that may not be listed, and a URL that is signed for one object, give 403 for whatever is absent. A
-        server may also refuse all names that end alike.
+        A denial alone does not show that. A bucket that may not be listed, and a URL that is signed for one object,
+        give 403 for whatever is absent. A server may also deny all the names that end alike. If it `may_report_absence`
+        for other names, it is asked for a name with the same ending that certainly does not exist.
         """
-        folder = self._folder_of(url)
-        if folder is None:
-            folder = self._list_by_prefix(url) if _is_listed_by_prefix(url) else self._list_served(url)
-        existing = [name for name in refusals if folder and folder.get(name.lower(), ("", None))[0] == name]
-        if not existing and may_tell_absence:
-            answers = self._outcomes(url, (_NO_SUCH_NAME + name for name in refusals))
-            existing = [name for name in refusals if isinstance(answers[_NO_SUCH_NAME + name], FileNotFoundError)]
+        index = self._known_index(url)
+        if index is None:
+            index = self._list_by_prefix(url) if _is_listed_by_prefix(url) else self._list_on_server(url)
+        existing = [name for name in denials if index and _has_exact_name(index, name)]
+        if not existing and may_report_absence:
+            outcomes = self._request_stamps(url, (_NO_SUCH_NAME + name for name in denials))
+            existing = [name for name in denials if isinstance(outcomes[_NO_SUCH_NAME + name], FileNotFoundError)]
         if existing:
-            cause = explain(refusals[existing[0]])
-            raise PermissionError(f"{existing[0]} beside it exists, and must be made readable or removed: {cause}")
+            name = existing[0]
+            raise AccessDeniedError(
+                f"{name} beside it exists, but may not be read: {explain(denials[name])}",
+                remedies=[Remedy(f"Make {name} readable, or remove it.")],
+            )
 
-    def _is_often_visited(self, url: str) -> bool:
+    def _count_visit(self, url: str) -> int:
+        """Count a visit to the folder of a file, and return how many visits that folder has had."""
         folder = sibling(url, "")
         self._visits[folder] += 1
-        return self._visits[folder] >= _FEWEST_REMOTE_VISITS
+        return self._visits[folder]
 
-    def _list_served(self, url: str) -> _Folder | None:
-        """List a remote TIFF's folder, once for all its files. Return None unless that shows the TIFF itself."""
-        location = sibling(url, "")
-        with self._locks.setdefault(location, threading.Lock()):
-            if location not in self._served:
+    def _list_on_server(self, url: str) -> _FolderIndex | None:
+        """List a remote TIFF's folder, once for all its files. Return None unless the listing shows the TIFF itself."""
+        folder = sibling(url, "")
+        with self._locks.setdefault(folder, threading.Lock()):
+            if folder not in self._server_indexes:
                 try:
-                    entries = self._storage.list(location)
+                    entries = self._storage.list(folder)
                 except OSError:
                     entries = {}
                 stamps = {urls.decoded(url, key): stamp for key, stamp in entries.items()}
-                self._served[location] = {name.lower(): (name, stamp) for name, stamp in stamps.items()}
-        folder = self._served[location]
-        return folder if urls.file_name(url).lower() in folder else None
+                self._server_indexes[folder] = {name.lower(): (name, stamp) for name, stamp in stamps.items()}
+        index = self._server_indexes[folder]
+        return index if urls.file_name(url).lower() in index else None
 
-    def _folder_of(self, url: str) -> _Folder | None:
-        return self._local.get(sibling(url, "")) if url.startswith("/") else self._listed.get(url)
+    def _known_index(self, url: str) -> _FolderIndex | None:
+        """Return the index of a file's folder if it has been listed, and otherwise None. No request is made."""
+        if url.startswith("/"):
+            return self._local_indexes.get(sibling(url, ""))
+        return self._remote_indexes.get(url)
 
-    def _note(self, listing: FolderListing) -> None:
-        folders: dict[str, _Folder] = {}
-        listed = {}
+    def _add_listing(self, listing: FolderListing) -> None:
+        """Index the possible sidecars in a listing, and remember that index for each file in the listing."""
+        indexes_by_folder: dict[str, _FolderIndex] = {}
+        indexes_by_url = {}
         for url, stamp in listing.items():
-            folder = listed[url] = folders.setdefault(sibling(url, ""), {})
+            index = indexes_by_folder.setdefault(sibling(url, ""), {})
+            indexes_by_url[url] = index
             name = urls.file_name(url)
             if name.lower().endswith(SIDECAR_ENDINGS):
-                folder[name.lower()] = (name, stamp)
-        self._listed.update(listed)  # at the end, so that no other thread finds a folder half filled
+                index[name.lower()] = (name, stamp)
+        self._remote_indexes.update(indexes_by_url)  # at the end, so that no other thread finds an index half filled
 
-    def _list_by_prefix(self, url: str) -> _Folder | None:
-        """Return None if the bucket may not be listed."""
-        location = sibling(url, "")
-        if location in self._forbidden:
+    def _list_by_prefix(self, url: str) -> _FolderIndex | None:
+        """List the objects whose names begin with a TIFF's stem. Return None if that fails or omits the TIFF."""
+        folder = sibling(url, "")
+        if folder in self._forbidden_folders:
             return None
         try:
             listing = self._storage.glob(sibling(url, stem_of(urls.file_name(url)) + "*"))
         except OSError as error:
             if isinstance(error.__cause__, PermissionError):
-                self._forbidden.add(location)
+                self._forbidden_folders.add(folder)
             return None
-        self._note(listing)
-        return self._listed.get(url)
+        self._add_listing(listing)
+        return self._remote_indexes.get(url)
 
-    def _list_local_folders(self, many: Iterable[str]) -> None:
-        counts = Counter(sibling(url, "") for url in many if url.startswith("/"))
-        for path in counts.keys() - self._local.keys():
-            folder = _list_locally(path, max(_ALWAYS_LISTED, _ENTRIES_PER_FILE * counts[path]))
-            if folder is not None:
-                self._local[path] = folder
+    def _list_local_folders(self, file_urls: Iterable[str]) -> None:
+        """Index the folders of the local files among some URLs, where that is cheaper than asking for each name."""
+        file_counts = Counter(sibling(url, "") for url in file_urls if url.startswith("/"))
+        for folder in file_counts.keys() - self._local_indexes.keys():
+            limit = max(_ALWAYS_LISTED, _ENTRIES_PER_FILE * file_counts[folder])
+            index = _index_local_folder(folder, limit)
+            if index is not None:
+                self._local_indexes[folder] = index
 
 
 class LocalFolders:
-    """Remembers which local folders hold possible sidecars, for a reader that comes to many of their files.
+    """A cache of the possible sidecars in local folders, for a reader that comes to many of their files.
 
-    A listing stands for as long as its folder keeps its modification time. Several threads may use this at once.
+    A listing is valid for as long as its folder keeps its modification time. Several threads may use this at once.
     """
 
     def __init__(self) -> None:
         self._visits: Counter[str] = Counter()
-        self._listings: dict[str, tuple[int, _Folder]] = {}  # each with the folder's time before it was listed
+        self._indexes: dict[str, tuple[int, _FolderIndex]] = {}  # each with the folder's time before it was listed
 
     def candidates(self, path: str, *, is_placed: bool) -> Collection[str]:
-        """Return the names that the sidecars of a local TIFF can have now. Raise OSError."""
-        parent, _, name = path.rpartition("/")
-        folder = self._listing(f"{parent}/")
-        if folder is None:
-            return sidecar_names(name, is_placed=is_placed)
-        return _listed_sidecars(path, folder, is_placed=is_placed)
+        """Return the names that the sidecars of a local TIFF can have at present.
 
-    def _listing(self, path: str) -> _Folder | None:
-        if path in self._listings:
-            modified, listed = self._listings[path]
-            if os.stat(path).st_mtime_ns == modified:
-                return listed
-            self._listings.pop(path, None)
-            self._visits[path] = 0
-        self._visits[path] = visits = self._visits[path] + 1
-        if visits < _FEWEST_VISITS or visits.bit_count() > 1:  # a large folder is tried again as the visits double
+        `is_placed` is as for `sidecar_names`. Raise OSError if the folder cannot be reached.
+        """
+        parent, _, name = path.rpartition("/")
+        index = self._current_index(f"{parent}/")
+        if index is None:
+            return sidecar_names(name, is_placed=is_placed)
+        return _sidecars_in_index(path, index, is_placed=is_placed)
+
+    def _current_index(self, folder: str) -> _FolderIndex | None:
+        """Return an up-to-date index of a folder, or None if listing it is not yet worthwhile or not reliable."""
+        if folder in self._indexes:
+            modified, cached_index = self._indexes[folder]
+            if os.stat(folder).st_mtime_ns == modified:
+                return cached_index
+            self._indexes.pop(folder, None)
+            self._visits[folder] = 0
+        visits = self._visits[folder] + 1
+        self._visits[folder] = visits
+        is_power_of_two = visits.bit_count() == 1  # a large folder is tried again each time that the visits double
+        if visits < _FEWEST_LOCAL_VISITS or not is_power_of_two:
             return None
-        status = os.stat(path)
+        status = os.stat(folder)
         if time.time() - status.st_mtime < SETTLING_SECONDS:  # it could change again and keep this time
             return None
-        folder = _list_locally(path, _ENTRIES_PER_FILE * visits)
-        if folder is not None:
-            self._listings[path] = (status.st_mtime_ns, folder)
-        return folder
+        index = _index_local_folder(folder, _ENTRIES_PER_FILE * visits)
+        if index is not None:
+            self._indexes[folder] = (status.st_mtime_ns, index)
+        return index
 
 
-def _list_locally(path: str, limit: int) -> _Folder | None:
-    """Return None if a folder has more entries than the limit, or cannot be listed. Its files may still be readable."""
+def names_as_listed(url: str, spellings: Iterable[str], *, is_placed: bool) -> list[str]:
+    """Return the only names that a TIFF's sidecars can have, given the `SidecarFinder.spellings` of its append."""
+    tiff_name = urls.file_name(url)
+    possible_names = {name.lower() for name in sidecar_names(tiff_name, is_placed=is_placed)}
+    listed_names = (spelling.replace(_STEM, stem_of(tiff_name)) for spelling in spellings)
+    return sorted(name for name in listed_names if name.lower() in possible_names)
+
+
+def _index_local_folder(folder: str, limit: int) -> _FolderIndex | None:
+    """List the possible sidecars in a local folder.
+
+    Return None if it has more than `limit` entries, or cannot be listed. Its files may still be readable then.
+    """
     try:
-        with os.scandir(path) as entries:
+        with os.scandir(folder) as entries:
             names = [entry.name for entry in islice(entries, limit + 1)]
     except OSError:
         return None
@@ -256,20 +316,20 @@ def _list_locally(path: str, limit: int) -> _Folder | None:
     return {name.lower(): (name, None) for name in names if name.lower().endswith(SIDECAR_ENDINGS)}
 
 
-def names_as_listed(url: str, spellings: Iterable[str], *, is_placed: bool) -> list[str]:
-    """Return the only names that a TIFF's sidecars can have, given the `SidecarFinder.spellings` of its append."""
-    name = urls.file_name(url)
-    heeded = {sidecar.lower() for sidecar in sidecar_names(name, is_placed=is_placed)}
-    names = (spelling.replace(_STEM, stem_of(name)) for spelling in spellings)
-    return sorted(name for name in names if name.lower() in heeded)
-
-
-def _listed_sidecars(url: str, folder: _Folder, *, is_placed: bool) -> dict[str, Stamp | None]:
-    if not folder:
+def _sidecars_in_index(url: str, index: _FolderIndex, *, is_placed: bool) -> dict[str, Stamp | None]:
+    """Return the sidecars of a TIFF that the index of its folder shows, each with its stamp if that is known."""
+    if not index:
         return {}
     names = map(str.lower, sidecar_names(urls.file_name(url), is_placed=is_placed))
-    return dict(folder[name] for name in names if name in folder)
+    return dict(index[name] for name in names if name in index)
+
+
+def _has_exact_name(index: _FolderIndex, name: str) -> bool:
+    """Return whether the index of a folder has a name, with the same upper and lower case."""
+    listed_name, _ = index.get(name.lower(), ("", None))
+    return listed_name == name
 
 
 def _is_listed_by_prefix(url: str) -> bool:
-    return urls.protocol(url) in _OBJECT_STORES and not has_magic(url)
+    """Return whether a file is in an object store, and has no wildcard in its URL that would disturb a glob."""
+    return urls.protocol(url) in urls.OBJECT_STORES and not has_magic(url)

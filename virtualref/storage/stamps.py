@@ -1,50 +1,74 @@
-"""Stamps from what each kind of storage says of a file."""
+"""Making stamps from what each kind of storage says about a file."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from virtualref.errors import Remedy
 from virtualref.model.source import Stamp
+from virtualref.storage.failures import StorageFailure
 
-UNKNOWN = Stamp(0, "")  # of a listed file whose stamp must be asked for
-HASHED = "sha256:"  # how the token begins of a file that has neither a time nor a tag
-_TIMES = ("lastmodified", "mtime", "updated")
-_CHECKSUMS = ("crc", "sha", "hex")  # in zip files, on GitHub and in git
+UNKNOWN = Stamp(0, "")  # stands for the stamp of a listed file, which must be asked for separately
+HASHED = "sha256:"  # begins the token of a file that has neither a time nor a tag
+_TIME_NAMES = ("lastmodified", "mtime", "updated")
+_CHECKSUM_NAMES = ("crc", "sha", "hex")  # in zip files, on GitHub and in git
 
 
 def stamp_of(size: int, details: Mapping[str, Any]) -> Stamp:
-    """From fsspec's details of an object, or from response headers. The token is empty if they have none."""
+    """Make a stamp from fsspec's details of an object, or from the headers of a response.
+
+    The token is the ETag, or else the modification time, or else a checksum. It is empty if there is none of these.
+    """
     details = {name.lower().replace("-", "").replace("_", ""): value for name, value in details.items()}
-    modified = next(filter(None, map(details.get, _TIMES)), None) or details.get("modificationtime", 0) / 1000  # HDFS
+    modified = _first_value(details, _TIME_NAMES)
+    if not modified:
+        modified = details.get("modificationtime", 0) / 1000  # HDFS counts milliseconds
     seconds = parse_time(modified) or None
-    token = details.get("etag") or seconds or modified or next(filter(None, map(details.get, _CHECKSUMS)), "")
+    token = details.get("etag") or seconds or modified or _first_value(details, _CHECKSUM_NAMES)
     return Stamp(size, str(token).removeprefix("W/").strip('"'), seconds)
 
 
+def _first_value(details: Mapping[str, Any], names: Iterable[str]) -> Any:
+    """Return the first value under one of some names that is not empty or zero, or "" if there is none."""
+    for name in names:
+        if value := details.get(name):
+            return value
+    return ""
+
+
 def parse_time(time: str | float | datetime | None) -> float | None:
-    """Seconds since 1970. Text is an ISO 8601 or an HTTP date, and in UTC unless it says otherwise."""
+    """Return a time in seconds since 1970, or None if it is missing or invalid.
+
+    Text is an ISO 8601 date or an HTTP date, and is in UTC unless it says otherwise.
+    """
     if isinstance(time, str):
         try:
             time = datetime.fromisoformat(time) if time[:4].isdigit() else parsedate_to_datetime(time)
         except ValueError:
             return None
-        time = time if time.tzinfo else time.replace(tzinfo=UTC)
+        if not time.tzinfo:
+            time = time.replace(tzinfo=UTC)
     return time.timestamp() if isinstance(time, datetime) else time
 
 
 def hashed_stamp(data: bytes, modified: float | None) -> Stamp:
+    """Make a stamp whose token is a hash of all the bytes of a file."""
     return Stamp(len(data), HASHED + hashlib.sha256(data).hexdigest()[:32], modified)
 
 
 def store_stamp(listing: Mapping[str, Stamp | None]) -> Stamp:
-    """Of a Zarr store's sorted listing. Its root metadata would not do: writing chunks leaves that as it is."""
+    """Make the stamp of a Zarr store from its sorted listing.
+
+    The stamp of its root metadata would not be enough, because writing chunks leaves that file as it is.
+    """
     stamps = {key: stamp for key, stamp in listing.items() if stamp is not None}
-    digest = hashlib.sha256(ascii([(key, stamp.size, stamp.token) for key, stamp in stamps.items()]).encode())
-    modified = max((stamp.modified for stamp in stamps.values() if stamp.modified is not None), default=None)
-    return Stamp(sum(stamp.size for stamp in stamps.values()), digest.hexdigest()[:24], modified)
+    contents = [(key, stamp.size, stamp.token) for key, stamp in stamps.items()]
+    token = hashlib.sha256(ascii(contents).encode()).hexdigest()[:24]
+    total_size = sum(stamp.size for stamp in stamps.values())
+    times = [stamp.modified for stamp in stamps.values() if stamp.modified is not None]
+    return Stamp(total_size, token, max(times, default=None))
 
 
 def mirror_remedies(before: Stamp, after: Stamp) -> list[Remedy]:
@@ -59,6 +83,9 @@ def mirror_remedies(before: Stamp, after: Stamp) -> list[Remedy]:
     ]
 
 
-def changed(before: Stamp, after: Stamp) -> OSError:
-    advice = "".join(f". {remedy}".removesuffix(".") for remedy in mirror_remedies(before, after))
-    return OSError(f"it changed while it was being read{advice}")
+def changed_error(before: Stamp, after: Stamp) -> StorageFailure:
+    """Return the exception for a file whose stamp changed while it was being read."""
+    return StorageFailure(
+        "it changed while it was being read",
+        remedies=[Remedy("Try again once nothing is writing it."), *mirror_remedies(before, after)],
+    )

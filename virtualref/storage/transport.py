@@ -1,4 +1,4 @@
-"""What every kind of storage provides."""
+"""The interface of a transport, which is the class that reads and writes one kind of storage."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -8,47 +8,53 @@ from virtualref.model.source import Stamp
 
 Buffer = bytes | bytearray | memoryview
 Range = tuple[int, int]  # half-open, in bytes
+Entries = dict[str, Stamp | None]  # the result of a listing: the stamp of each file, and None for each directory
 SPOOL_BYTES = 8 << 20  # the most of a remote write that waits in memory, and the size of an upload's parts
 
 
-class NotAtomicError(OSError):
-    """The storage cannot create an object both only if absent and only whole."""
-
-
 class Transport(Protocol):
-    """A stamp from here has an empty token if the storage gives neither a time nor a tag, or a listing gives none."""
+    """The operations that every kind of storage provides.
+
+    A stamp from a transport has an empty token if the storage gives neither a time nor a tag for the file, or if the
+    stamp comes from a listing that does not include them.
+    """
 
     def stamp(self, url: str) -> Stamp:
-        """Raises IsADirectoryError for a directory."""
+        """Return the stamp of a file, or raise IsADirectoryError if the URL names a directory."""
 
-    def read(self, url: str) -> bytes: ...
+    def read(self, url: str) -> bytes:
+        """Return all the bytes of a file."""
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        """The ranges, cut short at the object's end, and the stamp of the object that they came from."""
+        """Return the bytes of each range, cut short at the file's end, and the stamp of the file they came from."""
 
-    def open(self, url: str) -> tuple[BinaryIO, Stamp]: ...
+    def open(self, url: str) -> tuple[BinaryIO, Stamp]:
+        """Open a file for reading, and return the seekable file object and its stamp."""
 
-    def glob(self, pattern: str) -> dict[str, Stamp | None]:
-        """The matching URLs and their stamps; None marks a directory. A folder that cannot be listed is an error."""
+    def glob(self, pattern: str) -> Entries:
+        """Return the entries that match a glob, by URL. Raise ListingError if a folder cannot be listed."""
 
-    def list(self, url: str, *, recursive: bool) -> dict[str, Stamp | None]:
-        """Relative keys and their stamps; None marks a directory."""
+    def list(self, url: str, *, recursive: bool) -> Entries:
+        """Return the entries of a directory, by their paths relative to it."""
 
     def writing(self, url: str, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
-        """A file that takes the place of `url` whole when the block ends without an error."""
+        """Open a file for writing. It replaces `url` as a whole when the block ends without an error."""
 
     def create(self, url: str, data: bytes) -> None:
-        """Write `url` whole, or raise FileExistsError."""
+        """Write a new file as a whole, or raise FileExistsError if it exists."""
 
     def check_can_create(self, folder: str) -> None:
-        """Raise NotAtomicError unless `create` keeps its promise in `folder`."""
+        """Raise NotAtomicError unless `create` is atomic in a folder."""
 
-    def delete(self, url: str) -> None: ...
+    def delete(self, url: str) -> None:
+        """Delete a file."""
 
 
 class Wrapped(Transport, Protocol):
-    """`Storage`, as the outer link of a chained URL uses it for the rest."""
+    """The methods of `Storage` through which the outer link of a chained URL reaches the rest of that URL."""
 
-    def stamp_of_file(self, url: str) -> Stamp: ...
+    def stamp_of_file(self, url: str) -> Stamp:
+        """Return the stamp of a file, with a hash for its token if the storage gives neither a time nor a tag."""
 
-    def is_pattern(self, url: str) -> bool: ...
+    def is_pattern(self, url: str) -> bool:
+        """Return whether a URL is a glob, and not the name of a file."""

@@ -10,8 +10,8 @@ from virtualref.formats.sidecars import sidecar_times, with_time_of_sidecars
 from virtualref.model.source import Stamp
 from virtualref.model.stored import Scan
 from virtualref.read import Reader
-from virtualref.storage import urls
 from virtualref.storage.evidence import is_in_future
+from virtualref.storage.secrets import SECRET_REMEDIES
 from virtualref.update.result import AppendResult
 from virtualref.update.sources import source_stamp
 
@@ -102,7 +102,7 @@ def _secret_error(shown_url: str) -> ScanError:
         f"{shown_url} holds a secret, which no catalog stores.",
         code="secret-in-url",
         facts={"url": shown_url},
-        remedies=[Remedy(urls.SECRET_ADVICE)],
+        remedies=SECRET_REMEDIES,
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from virtualref.errors import ExportError, Remedy, ScanError, Wording
 from virtualref.export.remedies import COPY_THE_DATA, READ_THROUGH_STORE
 from virtualref.storage import Storage, urls
-from virtualref.storage.secrets import find_secrets
+from virtualref.storage.secrets import SECRET_REMEDIES, find_secrets
 
 
 def check_locations(source_urls: Collection[str], storage: Storage) -> None:
@@ -54,5 +54,5 @@ def _check_no_secret(remote: list[str], storage: Storage) -> None:
             f"cannot export: {redacted_url} holds a secret, which no export stores.",
             code="secret-in-url",
             facts={"url": redacted_url},
-            remedies=[Remedy(urls.SECRET_ADVICE)],
+            remedies=SECRET_REMEDIES,
         )

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from h5py import h5g
 
-from virtualref.errors import BadData, Remedy, Unsupported
+from virtualref.errors import BadData, Failure, Remedy, Unsupported, Wording, remedies_of
 from virtualref.formats.failures import TRY_LATER, reason_for_skipping
 from virtualref.formats.format import OpenFile, Skipped
 from virtualref.formats.hdf5.attributes import read_attributes
@@ -42,9 +42,9 @@ def _unreadable(error: Exception) -> BadData:
     """Return the exception for a file on which HDF5 has failed."""
     is_truncated = "truncated" in str(error)  # HDF5 has no error codes that h5py passes on
     return BadData(
-        f"HDF5 cannot read it ({error})",
+        Wording("HDF5 cannot read it (", error.cause if isinstance(error, Failure) else str(error), ")"),
         code="truncated-file" if is_truncated else "unreadable-file",
-        remedies=[TRY_LATER, Remedy("Otherwise replace it.")],
+        remedies=remedies_of(error) or [TRY_LATER, Remedy("Otherwise replace it.")],
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from virtualref.errors import ReadError, Remedy, ScanError, VirtualRefError, Wording, explain
+from virtualref.errors import ReadError, Remedy, ScanError, VirtualRefError, Wording, explain, remedies_of
 from virtualref.formats.comparison.chunks import ReferencedArray
 from virtualref.formats.comparison.discrepancy import CHUNKS, Discrepancy, DiscrepancyKind
 from virtualref.formats.comparison.file import FileComparison
@@ -156,7 +156,9 @@ class Import:
         try:
             return FileComparison(arrays, scan, self.storage, reader_for(self.storage))
         except (ReadError, OSError) as error:
-            raise self._mismatch(scan.source.url, explain(error.__cause__ or error), age) from error
+            failure = error.__cause__ or error
+            storage_remedies = remedies_of(failure) if isinstance(failure, OSError) else ()
+            raise self._mismatch(scan.source.url, explain(failure), age, storage_remedies) from error
 
     def _take_unscanned(self, part: Scan, error: ScanError, age: Age) -> Scan:
         """Trust the references for a file that is absent, or is in an unknown format. For any other, raise an error."""
