@@ -398,7 +398,7 @@ class _BufferStorage:
         return Stamp(len(self._data), "")
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        """Return views of some ranges of the buffer, and its stamp."""
+        """Return views of the given ranges of the buffer, and its stamp."""
         return [self._data[start:stop] for start, stop in ranges], self.stamp(url)
 
 

@@ -106,7 +106,7 @@ def _check_name(group_path: str, name: str) -> None:
         raise ExportError(f"Zarr cannot hold anything named {path!r}.", facts={"variable": path}, remedies=[leave_out])
 
 
-def present(root: Group) -> dict[str, ZarrArraySpec]:
+def zarr_specs_by_path(root: Group) -> dict[str, ZarrArraySpec]:
     """Return how each array of a dataset is presented as Zarr, by its path."""
     return {path: ZarrArraySpec.of(array) for path, array in root.all_arrays().items()}
 

@@ -16,7 +16,7 @@ from zarr.buffer import default_buffer_prototype
 
 from virtualref.adapters.chunked import Chunked, find_chunk, find_chunk_prefix, for_sweeps
 from virtualref.adapters.context import ReadContext
-from virtualref.adapters.hierarchy import METADATA, check_presentable, documents, present
+from virtualref.adapters.hierarchy import METADATA, check_presentable, documents, zarr_specs_by_path
 from virtualref.adapters.rechunk import file_grids, parse_lengths, regular_grid
 from virtualref.errors import ExportError, Remedy
 from virtualref.model.grid import ChunkGrid
@@ -102,7 +102,9 @@ class VirtualStore(ReadOnlyStore):
         self._context = context
         self._grids = grids
         self._token = token or uuid.uuid4().hex
-        self._arrays = {path: Chunked(presented, grids[path]) for path, presented in present(context.root).items()}
+        self._arrays = {
+            path: Chunked(presented, grids[path]) for path, presented in zarr_specs_by_path(context.root).items()
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the store without its caches. The copy compares equal to the original."""

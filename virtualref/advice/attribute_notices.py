@@ -43,7 +43,7 @@ class _Differences:
 
 
 def format_files(urls: Sequence[str]) -> str:
-    """Return the first of some URLs, followed by how many other files there are."""
+    """Return the first of the given URLs, followed by how many other files there are."""
     if len(urls) == 1:
         return urls[0]
     return f"{urls[0]} and {count(len(urls) - 1, 'other file')}"

@@ -110,9 +110,9 @@ def _describe_uneven_pixels(table: FileTable) -> Iterator[str]:
 
 
 def _describe_repeated_coordinates(table: FileTable, files: Ints) -> Iterator[str]:
-    """Yield a notice for each coordinate to which the new `files` add a value that it has already.
+    """Yield a notice for each coordinate in which the new `files` repeat a value.
 
-    That can happen under label="index", where the files keep their own coordinate and nothing makes it distinct.
+    They are compared with each other, and with the last `_LOOKED_BACK` active files.
     """
     settings = table.settings
     dims = [dim for dim, rule in zip(settings.dims, settings.rules, strict=True) if rule == "index"]

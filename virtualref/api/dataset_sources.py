@@ -308,7 +308,7 @@ class CombinedDatasetSource(DatasetSource):
 
         recorded = self._assembly.written(array)
         dims = self._field_dims(array)
-        return cut_to_written(recorded, dims, self._sparse_files.pieces(recorded, dims))
+        return cut_to_written(recorded, dims, self._sparse_files.find_partly_written(recorded, dims))
 
     @cached_property
     def _sparse_files(self) -> "SparseFiles":

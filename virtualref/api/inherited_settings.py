@@ -31,7 +31,7 @@ def settings_for_new_table(given: CombineOptions, datasets: Sequence[DatasetSour
 
 
 def _inherit(settings: Settings, other: Settings, given: CombineOptions, *, with_steps: bool) -> Settings:
-    """Add the dimensions, label rules and lists of `other` to some settings, which take precedence.
+    """Add the dimensions, label rules and lists of `other` to the given settings, which take precedence.
 
     `with_steps` also adds the settings that prepare files, such as `rename`. That is right only if all the combined
     sources were prepared alike.

@@ -12,7 +12,7 @@ from virtualref.storage import Options
 
 
 def dataset_source(references: References) -> DatasetSource:
-    """Return the object that supplies the arrays, the reader and the storage of some references."""
+    """Return the object that supplies the arrays, the reader and the storage of the given references."""
     return references._source
 
 

@@ -50,7 +50,7 @@ def scans_of_references(
 def _scan_kerchunk_files(
     dataset: ImportedDatasetSource, settings: Settings, table: FileTable, scanner: Scanner
 ) -> _Outcomes:
-    """Return what to record of each file of some Kerchunk references, or why it is rejected."""
+    """Return what to record of each file of the given Kerchunk references, or why it is rejected."""
     outcomes = _scan_parts(dataset, dataset.scans(settings), settings, table, scanner)
     group = settings.group
     if _has_any_scan(outcomes) or not group or group not in dataset.imported.groups:

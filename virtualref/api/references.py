@@ -133,7 +133,7 @@ class References:
         storage = self._source.storage if storage_options is None else Storage(storage_options)
 
         def add(more: Sources, table: FileTable | None) -> DatasetSource:
-            """Append some sources to a table, with the options of this call."""
+            """Append the given sources to a table, with the options of this call."""
             inputs = Inputs(more, storage)
             return inputs.combine(table, settings, on_conflict=on_conflict, workers=workers, executor=executor)
 
@@ -143,7 +143,7 @@ class References:
         return References(add(sources, table))
 
     def __getitem__(self, names: str | Iterable[str]) -> "References":
-        """Return a view of some variables, with the coordinates along their dimensions.
+        """Return a view of the given variables, with the coordinates along their dimensions.
 
         Parameters
         ----------

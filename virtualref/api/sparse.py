@@ -20,7 +20,7 @@ from virtualref.table.file_table import FileTable, distinct, first_of_each
 from virtualref.table.presence import has_unwritten_fields, is_netcdf_default
 from virtualref.table.raw_tables import chunk_patterns
 from virtualref.table.schema import VariableSchema
-from virtualref.views.written import Sparse, written_boxes
+from virtualref.views.written import PartlyWrittenPieces, written_boxes
 
 
 class SparseFiles:
@@ -34,8 +34,11 @@ class SparseFiles:
         self._stacking_dims = stacking_dims
         self._patterns: dict[str, Ints] = {}
 
-    def pieces(self, array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
-        """Yield the pieces of an array that are missing some fields along `dims`."""
+    def find_partly_written(self, array: VirtualArray, dims: Sequence[str]) -> Iterator[PartlyWrittenPieces]:
+        """Yield groups of rows of `array.pieces` whose files are missing the same fields along `dims`.
+
+        Each group comes with the boxes that its files have written.
+        """
         if not self._schemas_with_possible_holes(array.name):
             return
         pieces = array.pieces
@@ -51,7 +54,7 @@ class SparseFiles:
             boxes = written_boxes(whole, array, dims)
             if boxes is not None:
                 is_sparse = self._fill_means_absent(whole.stored, array.name, pieces.number[rows])
-                yield Sparse(rows[is_sparse], boxes)
+                yield PartlyWrittenPieces(rows[is_sparse], boxes)
 
     def _fill_means_absent(self, stored: StoredArray, path: str, files: Ints) -> np.ndarray:
         """Return for each file whether its unwritten chunks are missing data, and not a real fill value such as 0.

@@ -124,7 +124,7 @@ def check_unmet(table: FileTable, result: AppendResult, patterns: Sequence[str],
 
 
 def _choose_suspects(table: FileTable, result: AppendResult, patterns: Sequence[str]) -> set[str]:
-    """Return the URLs of some active files that an append did not come across.
+    """Return the URLs of the given active files that an append did not come across.
 
     They are the newest of the files that its patterns should have given, and the local files among the oldest of all.
     """

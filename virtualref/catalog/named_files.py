@@ -36,7 +36,7 @@ def named_files(table: FileTable, patterns: Sequence[str]) -> Ints:
 
 
 def match_glob(known: Sequence[str], pattern: str) -> set[str]:
-    """Return those of some URLs that a glob would give if their files existed.
+    """Return those of the given URLs that a glob would give if their files existed.
 
     The glob does not have to match a URL's query or version, nor its escapes on HTTP.
     """

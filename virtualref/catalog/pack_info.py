@@ -25,7 +25,7 @@ class PackInfo(NamedTuple):
     """The size of one stored segment, and the objects that hold it."""
 
     rows: int
-    table_bytes: int  # the total size of its chunk tables before compression
+    table_bytes: int  # the total size of its chunk manifests before compression
     ledger: PackObject
     tables: PackObject
     blobs: PackObject | None  # None if the segment added no blobs

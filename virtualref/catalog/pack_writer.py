@@ -15,7 +15,7 @@ from virtualref.catalog.packs import DICTIONARY_COLUMNS, PackDirectory
 from virtualref.table.columns import REMAPPED, with_column
 from virtualref.table.segments import GROUP_ROWS, Segment
 
-_TABLE_GROUP_BYTES = 256 << 10  # about how many bytes of chunk tables are fetched together
+_TABLE_GROUP_BYTES = 256 << 10  # about how many bytes of chunk manifests are fetched together
 _COUNTING_PREFIXES = ("keys_", "raws_")  # of the lists whose values mostly rise in even steps, as the ids do
 
 
@@ -28,7 +28,7 @@ class PackWriter:
         self._written: list[PackObject] = []
 
     def write_segment(self, segment: Segment) -> PackInfo:
-        """Write a segment's ledger, chunk tables and blobs, and return the entry for the version file."""
+        """Write a segment's ledger, chunk manifests and blobs, and return the entry for the version file."""
         ledger = segment.columns(None).drop_columns(REMAPPED)
         ledger_object = self.write("ledger", ledger, range(GROUP_ROWS, len(ledger), GROUP_ROWS))
 

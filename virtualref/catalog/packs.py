@@ -56,7 +56,7 @@ class PackDirectory:
         return contents
 
     def open(self, infos: Sequence[PackInfo], remap: Mapping[str, str]) -> tuple["Pack", ...]:
-        """Open some packs by fetching their ledgers and blobs. `remap` is as for `Pack`."""
+        """Open the given packs by fetching their ledgers and blobs. `remap` is as for `Pack`."""
         items = []
         for info in infos:
             items.append(info.ledger)
@@ -116,7 +116,7 @@ class Pack:
             return self._decoded[key]
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
-        """Return some columns of the ledger for some ascending slots. Only their row groups are decoded."""
+        """Return the given columns of the ledger for the given ascending slots. Only their row groups are decoded."""
         with self._reading(self.info.ledger):
             stored = self._ledger_groups.rows(slots, self._stored_columns_for(names))
             return self._from_stored(stored, names)
@@ -204,7 +204,7 @@ class _RowGroupReader:
         )
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
-        """Return some columns of the rows with these numbers, which must ascend."""
+        """Return the given columns of the rows with these numbers, which must ascend."""
         groups = self.starts.searchsorted(slots, "right") - 1
         parts = []
         for group in dict.fromkeys(groups.tolist()):

@@ -40,7 +40,7 @@ def name_list(flag: str, *, help: str) -> Decorator:
 
 
 def lengths(flag: str, *, help: str) -> Decorator:
-    """Declare a flag that takes a length for each of some dimensions."""
+    """Declare a flag that takes a length for each of the given dimensions."""
     return repeatable(flag, metavar="DIM=LENGTH", parse=parsing.parse_lengths, help=help)
 
 

@@ -57,7 +57,7 @@ class ViewFlags:
         return self._select(self._make_series(references), [_SERIES_DIM])
 
     def _select(self, references: "References", dims: Iterable[str]) -> "References":
-        """Apply --sel and then --isel along each of some dimensions."""
+        """Apply --sel and then --isel along each of the given dimensions."""
         for dim in dims:
             if dim in self.sel:
                 view = self._select_by_label(references, dim, self.sel[dim])

@@ -17,7 +17,7 @@ _METADATA = (".zarray", ".zattrs", ".zgroup", "zarr.json")
 
 
 def inline_small_chunks(refs: Refs, threshold: int | None, storage: Storage) -> Refs:
-    """Return a copy of some references in which each byte range of fewer than `threshold` bytes is its data."""
+    """Return a copy of the given references in which each byte range of fewer than `threshold` bytes is its data."""
     keys_by_url: dict[str, list[str]] = defaultdict(list)
     if threshold and threshold > 0:
         for key, value in refs.items():

@@ -64,7 +64,7 @@ def for_command(text: str) -> str:
 
 
 def options(**arguments: Any) -> Wording:
-    """Write some keyword arguments with their values, as a user would pass them.
+    """Write the given keyword arguments with their values, as a user would pass them.
 
     >>> text = options(rename={"2t": "t2m"}, label="index")
     >>> print(text)

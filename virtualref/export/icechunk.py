@@ -145,7 +145,7 @@ def _digest(export: Export, checksums: Checksums) -> str:
 
 
 def _hash(*fields: bytes) -> bytes:
-    """Return the SHA-256 of some fields. Each is prefixed by its length, so that their boundaries count."""
+    """Return the SHA-256 of the given fields. Each is prefixed by its length, so that their boundaries count."""
     digest = hashlib.sha256()
     for field in fields:
         digest.update(len(field).to_bytes(8) + field)

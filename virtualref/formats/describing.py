@@ -233,7 +233,7 @@ def _fill_bytes(fill: Any, dtype: np.dtype) -> bytes:
 
 
 def _as_filters(codecs: Sequence[Mapping[str, Any]] | Decoder) -> tuple[Filter, ...]:
-    """Return the filters of a `Layout` for some numcodecs configurations, or for a `Decoder`."""
+    """Return the filters of a `Layout` for the given numcodecs configurations, or for a `Decoder`."""
     if isinstance(codecs, Decoder):
         settings = dict(sorted(codecs.settings.items()))
         return (Filter(OWN_DECODER, dumps({"format": codecs.format, "settings": settings})),)

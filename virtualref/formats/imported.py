@@ -63,7 +63,7 @@ def _written_lengths(scan: Scan) -> dict[tuple[str, ...], int]:
 
 
 def confirms(digest: str, scan: Scan, read: Callable[[StoredArray], np.ndarray]) -> bool:
-    """Return whether a file has every fingerprint in the digest of some imported references.
+    """Return whether a file has every fingerprint in the digest of the given imported references.
 
     `scan` is the file's scan without any inlined values, and `read` returns the stored values of one of its arrays.
     """
@@ -211,7 +211,7 @@ def _attribute_fingerprints(value: Any) -> Iterator[str]:
 
 
 def _hash(*parts: str | bytes) -> str:
-    """Return a short hash of some texts and bytes. It also covers where each of them ends."""
+    """Return a short hash of the given texts and bytes. It also covers where each of them ends."""
     digest = hashlib.sha256()
     for part in parts:
         data = part.encode(errors="backslashreplace") if isinstance(part, str) else part

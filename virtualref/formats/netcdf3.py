@@ -80,7 +80,7 @@ class _HeaderReader:
         self._type_count = 11 if version == 5 else 6
 
     def read_bytes(self, size: int) -> bytes:
-        """Read some bytes, and skip their padding."""
+        """Read the given bytes, and skip their padding."""
         self._opened.check_size(self.position + size)
         data = self._opened.read(self.position, size)
         self.position += _padded(size)

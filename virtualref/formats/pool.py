@@ -105,7 +105,7 @@ def _default_workers(file_count: int) -> int:
 
 
 def _scan_batch(batch: _Batch, storage: Storage, options: ScanOptions) -> _Outcomes:
-    """Scan some files in this process, and return each one's scan or error by URL."""
+    """Scan the given files in this process, and return each one's scan or error by URL."""
 
     def scan(url: str) -> ScanOutcome:
         """Return a file's scan, or the error for it."""

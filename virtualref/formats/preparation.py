@@ -69,7 +69,7 @@ class Preparation:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
-        """Make a preparation from the `STEPS` among some settings. Raise UsageError if one of them is invalid."""
+        """Make a preparation from the `STEPS` among the given settings. Raise UsageError if one of them is invalid."""
         steps = {step: _parse_step(step, settings[step]) for step in STEPS if _is_given(settings.get(step))}
         return cls.parse(_format_parts(steps))
 

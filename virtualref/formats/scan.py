@@ -124,7 +124,10 @@ def _prepare_lateral_arrays(scan: Scan, preparation: Preparation, group: str) ->
 
 
 def _check_chunks_within_file(scan: Scan, opened: OpenFile) -> None:
-    """Raise ValueError if any chunk of a scan reaches past the end of the file."""
+    """Raise ValueError if any chunk of a scan reaches past the end of the file.
+
+    Arrays whose chunks are inline, or lie in other objects, are not checked.
+    """
     tables = [array.table for array in scan.arrays.values() if array.table.place is None]
     ends = [int((table.offset + table.nbytes).max(initial=0)) for table in tables]
     opened.check_size(max(ends, default=0))
@@ -167,7 +170,7 @@ def _digest_of(scan: Scan) -> str:
 
 
 def _short_hash(data: bytes) -> str:
-    """Return a hash of some bytes that has the length of a scan's digest."""
+    """Return a hash of the given bytes that has the length of a scan's digest."""
     return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
 
 

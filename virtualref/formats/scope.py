@@ -107,7 +107,7 @@ class _Cut:
         return list(dict.fromkeys(used))
 
     def moved_arrays(self, paths: list[str]) -> dict[str, StoredArray]:
-        """Return some arrays by their new paths, with their links to other arrays adjusted."""
+        """Return the given arrays by their new paths, with their links to other arrays adjusted."""
         return {self.new_paths[path]: self._moved(path) for path in paths}
 
     def _moved(self, path: str) -> StoredArray:

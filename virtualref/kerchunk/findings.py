@@ -67,7 +67,7 @@ class Examiner:
         return outcome
 
     def _scan(self, places: list[int]) -> dict[int, CheckOutcome]:
-        """Scan some files, and return by place the findings for each, or the error that prevented them."""
+        """Scan the given files, and return by place the findings for each, or the error that prevented them."""
         by_url = {self._imported.sources[place].url: place for place in places}
         outcomes: dict[int, CheckOutcome] = {}
         options = ScanOptions(on_unsupported="skip", names=self._imported.names())

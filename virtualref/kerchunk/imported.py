@@ -65,7 +65,7 @@ class Imported:
         return self.irregular.get(path) or (ArrayPart((0,) * len(array.shape), array),)
 
     def with_arrays(self, arrays: Mapping[str, StoredArray]) -> "Imported":
-        """Return a copy with some regular arrays added. They replace any arrays that have the same paths."""
+        """Return a copy with the given regular arrays added. They replace any arrays that have the same paths."""
         irregular = {path: parts for path, parts in self.irregular.items() if path not in arrays}
         return replace(self, arrays={**self.arrays, **arrays}, irregular=irregular)
 

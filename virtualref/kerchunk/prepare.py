@@ -16,7 +16,7 @@ from virtualref.table.settings import Settings
 
 
 def prepared_scans(imported: Imported, settings: Settings, reader: Reader) -> list[LabelledScan] | list[Scan]:
-    """Return a scan for each file of some references, prepared as the settings say.
+    """Return a scan for each file of the given references, prepared as the settings say.
 
     Raise CombineError if combining has lost something that the settings need from each file.
     """

@@ -68,7 +68,7 @@ class Slicer:
         return replace(stored, table=in_one_source(stored.table))
 
     def _cut_part(self, number: int, wanted: Sequence[Ints]) -> StoredArray:
-        """Return one part at some positions within it, which must make up whole chunks."""
+        """Return one part at the given positions within it, which must make up whole chunks."""
         stored = self._parts[number].stored
         shape = list(stored.shape)
         kept_chunks = []  # along each axis that is cut

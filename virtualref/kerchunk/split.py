@@ -33,7 +33,7 @@ from virtualref.update.remedies import leave_out
 
 
 def split_into_files(imported: Imported, settings: Settings, reader: Reader) -> list[LabelledScan]:
-    """Return a scan for each file of some references.
+    """Return a scan for each file of the given references.
 
     Raise CombineError unless each file supplies whole slabs along the combine dimensions.
     """

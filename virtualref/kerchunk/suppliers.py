@@ -44,7 +44,7 @@ class Suppliers:
         return self._of_whole_arrays[path]
 
     def _covering(self, dim: str, wanted: Ints) -> set[int]:
-        """Return the files that supply any of some ascending positions along a dimension."""
+        """Return the files that supply any of the given ascending positions along a dimension."""
         positions, places = self._by_position[dim]
         near = slice(positions.searchsorted(wanted[0]), positions.searchsorted(wanted[-1], "right"))
         return set(places[near][np.isin(positions[near], wanted)].tolist())

@@ -40,7 +40,7 @@ def with_byte_ranges(imported: Imported, storage: Storage) -> Imported:
 
 
 def _scan_unchanged_files(imported: Imported, places: list[int], storage: Storage) -> dict[int, Scan]:
-    """Scan some files, and return by place the scans of those that still have the stamp they had on loading."""
+    """Scan the given files, and return by place the scans of those that still have the stamp they had on loading."""
     outcomes = scan_files(
         [imported.sources[place].url for place in places], storage, ScanOptions(on_unsupported="skip")
     )

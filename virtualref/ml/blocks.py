@@ -66,7 +66,7 @@ class Blocks:
         self.nbytes = box_bytes(variables, self._dims, high - low + self._size)  # of each block
 
     def read(self, windows: Ints) -> list[dict[str, Any]]:
-        """Return the values of some windows, each as a dict of arrays by variable."""
+        """Return the values of the given windows, each as a dict of arrays by variable."""
         starts, blocks = self._positions.locate(windows)
         members: dict[int, list[tuple[int, list[int]]]] = {}
         for number, (block, start) in enumerate(zip(blocks.tolist(), starts.tolist(), strict=True)):
@@ -91,7 +91,7 @@ class Blocks:
         yield blocks[first:]
 
     def _get(self, blocks: list[int]) -> list[_LoadedBlock]:
-        """Return some blocks from the cache, and load those that are not there in one plan."""
+        """Return the given blocks from the cache, and load those that are not there in one plan."""
 
         def load(missing: list[int]) -> list[_LoadedBlock]:
             return self._load(np.array(blocks)[missing]) if missing else []
@@ -99,7 +99,7 @@ class Blocks:
         return self._cache.get_all(blocks, load)
 
     def _load(self, blocks: Ints) -> list[_LoadedBlock]:
-        """Read and decode the values of some blocks."""
+        """Read and decode the values of the given blocks."""
         low, high = self._positions.bounds(blocks)
         corners = low.tolist()
         ends = (high + self._size).tolist()

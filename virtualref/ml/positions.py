@@ -64,7 +64,7 @@ class PositionGrid:
         return starts, blocks
 
     def members(self, blocks: Ints) -> Ints:
-        """Return the numbers of the windows in some blocks, block after block."""
+        """Return the numbers of the windows in the given blocks, block after block."""
         spans = self._start_spans(blocks)
         volumes = math.prod(stop - first for first, stop in spans)
         owner, rest = ranges(np.asarray(volumes))
@@ -82,7 +82,7 @@ class PositionGrid:
         return windows[self._mask.reshape(-1)[row]]
 
     def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
-        """Return the least and the greatest start in some blocks, each with a row for each block."""
+        """Return the least and the greatest start in the given blocks, each with a row for each block."""
         pairs = list(zip(self._starts, self._start_spans(blocks), strict=True))
         low = np.column_stack([starts[first] for starts, (first, _) in pairs])
         high = np.column_stack([starts[stop - 1] for starts, (_, stop) in pairs])
@@ -112,12 +112,12 @@ class ListedPositions:
         return self._starts[windows], self._blocks[windows]
 
     def members(self, blocks: Ints) -> Ints:
-        """Return the numbers of the windows in some blocks, block after block."""
+        """Return the numbers of the windows in the given blocks, block after block."""
         owner, within = ranges(self.counts[blocks])
         return self._order[self._first[blocks][owner] + within]
 
     def bounds(self, blocks: Ints) -> tuple[Ints, Ints]:
-        """Return the least and the greatest start in some blocks, each with a row for each block."""
+        """Return the least and the greatest start in the given blocks, each with a row for each block."""
         return self._low[blocks], self._high[blocks]
 
 

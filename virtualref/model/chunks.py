@@ -62,7 +62,7 @@ class Spans(NamedTuple):
 
     @classmethod
     def of(cls, tables: Sequence[bytes], positions: Ints) -> "Spans":
-        """Look up the chunks at some grid positions in each of several serialised manifests.
+        """Look up the chunks at the given grid positions in each of several serialised manifests.
 
         Manifests with the same header have the same structure, so they are parsed together as one matrix.
         """
@@ -339,7 +339,7 @@ def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
 
 
 def numbered(columns: Sequence[np.ndarray]) -> Ints:
-    """Number the distinct rows of some integer columns from 0, in sorted order, and return the number of each row.
+    """Number the distinct rows of the given integer columns from 0, in sorted order, and return the number of each row.
 
     >>> numbered([np.array([7, 3, 7, 7]), np.array([1, 1, 0, 1])]).tolist()
     [2, 0, 1, 2]

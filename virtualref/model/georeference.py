@@ -111,12 +111,12 @@ def georeference_of_window(attrs: Mapping[str, Any], rows: range, columns: range
 
 
 def _first_edge(positions: range) -> float:
-    """Return where the first of some pixels begins, once it is widened about its centre to their step."""
+    """Return where the first of the given pixels begins, once it is widened about its centre to their step."""
     return positions.start + 0.5 - positions.step / 2
 
 
 def _move_control_points(document: dict[str, Any], rows: range, columns: range) -> None:
-    """Change the GeoJSON of ground control points in place, so that it counts in some rows and columns."""
+    """Change the GeoJSON of ground control points in place, so that it counts in the given rows and columns."""
     for feature in document["features"]:
         point = feature["properties"]
         point["row"] = (point["row"] - _first_edge(rows)) / rows.step
@@ -124,7 +124,7 @@ def _move_control_points(document: dict[str, Any], rows: range, columns: range) 
 
 
 def _move_rpcs(document: dict[str, Any], rows: range, columns: range) -> None:
-    """Change RPCs in place, so that they count in some rows and columns.
+    """Change RPCs in place, so that they count in the given rows and columns.
 
     RPCs count from the centre of the first pixel, and not from its corner.
     """

@@ -125,7 +125,7 @@ def chunk_edges(end: int, origin: Ints, length: Ints, anchor: Ints | int = 0, ch
 
 
 def ranges(counts: Ints) -> tuple[Ints, Ints]:
-    """Concatenate `range(count)` for each of some counts, without a Python loop.
+    """Concatenate `range(count)` for each of the given counts, without a Python loop.
 
     Return two arrays, which give for each element the position of its count in `counts`, and its value in its range.
 

@@ -72,7 +72,7 @@ def unchanged(name: str) -> str:
 
 
 def with_names_replaced(attrs: Mapping[str, Any], *, variable: Replace, dimension: Replace) -> dict[str, Any]:
-    """Return a copy of some attributes in which the names of variables and dimensions are replaced.
+    """Return a copy of the given attributes in which the names of variables and dimensions are replaced.
 
     `variable` and `dimension` return the new name, or "" for something that has been removed. Whatever depends on
     something that has been removed is left out. An attribute in which no name changes keeps its exact text.

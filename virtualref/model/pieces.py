@@ -160,7 +160,7 @@ class LoadedPieces:
         return piece.source.url
 
     def lengths(self, numbers: Ints, axis: int) -> Ints:
-        """Return the lengths of some pieces along an axis."""
+        """Return the lengths of the given pieces along an axis."""
         return np.array([piece.shape[axis] for piece in self.pieces], np.int64)[numbers]
 
     def kinds(self, numbers: Ints) -> Ints:
@@ -229,7 +229,7 @@ class Pieces:
         Each piece's window on its array, as `AxisMap.window` takes it. They have the shape (pieces, combined axes).
     origin
         Where each piece begins in the virtual array. It has the same shape.
-    through
+    axis_selection
         The selection that is applied to each array before the window is, if there is one.
     """
 
@@ -240,7 +240,7 @@ class Pieces:
     step: Ints
     length: Ints
     origin: Ints
-    through: AxisSelection | None = None
+    axis_selection: AxisSelection | None = None
 
     @classmethod
     def of(cls, pieces: Sequence[Piece]) -> "Pieces":
@@ -302,19 +302,19 @@ class Pieces:
         columns = [self.store.kinds(self.number[rows])]
         for matrix in (self.start, self.step, self.length):
             columns.extend(matrix[rows].T)
-        if self.through is not None:
-            columns.extend(self.through.fixed[rows].T)
+        if self.axis_selection is not None:
+            columns.extend(self.axis_selection.fixed[rows].T)
         return numbered(columns)
 
     def at(self, rows: Ints) -> Iterator[Piece]:
-        """Yield the pieces in some rows. Their stored arrays are fetched FETCH_SIZE at a time."""
+        """Yield the pieces in the given rows. Their stored arrays are fetched FETCH_SIZE at a time."""
         for first in range(0, len(rows), FETCH_SIZE):
             fetched_rows = rows[first : first + FETCH_SIZE]
             wholes = self.store.fetch(self.number[fetched_rows])
-            if self.through is None:
+            if self.axis_selection is None:
                 axis_maps: Iterator[AxisMap] = (whole.axis_map for whole in wholes)
             else:
-                axis_maps = self.through.applied(wholes, fetched_rows)
+                axis_maps = self.axis_selection.applied(wholes, fetched_rows)
             columns = [column[fetched_rows].tolist() for column in (self.start, self.step, self.length, self.origin)]
             for whole, axis_map, *window in zip(wholes, axis_maps, *columns, strict=True):
                 corner = [0] * len(axis_map.shape)
@@ -326,7 +326,7 @@ class Pieces:
 
     def rows(self, rows: Ints) -> "Pieces":
         """Return a copy that has only some of the rows, and shares the store."""
-        selection = self.through
+        selection = self.axis_selection
         if selection is not None:
             selection = selection._replace(fixed=selection.fixed[rows])
         return replace(
@@ -336,7 +336,7 @@ class Pieces:
             step=self.step[rows],
             length=self.length[rows],
             origin=self.origin[rows],
-            through=selection,
+            axis_selection=selection,
         )
 
     def detach(self, rows: Ints) -> "Pieces":

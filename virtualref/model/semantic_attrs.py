@@ -108,7 +108,7 @@ def meaning_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def without(names: Container[str], attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a copy of some attributes without those that have the given names."""
+    """Return a copy of the given attributes without those that have the given names."""
     return {name: value for name, value in attrs.items() if name not in names}
 
 

@@ -97,7 +97,7 @@ class BoundedCache(Generic[Value]):
         return claimed, awaited
 
     def _store(self, keys: list[Hashable], values: Sequence[Value]) -> None:
-        """Give up the claims on some keys, store their values, and evict what does not fit.
+        """Give up the claims on the given keys, store their values, and evict what does not fit.
 
         `values` is empty if loading failed.
         """

@@ -109,7 +109,7 @@ class Call:
             yield from self._piece_tasks(array, other_rows, selection, out)
 
     def _piece_tasks(self, array: VirtualArray, rows: Ints, selection: Selection, out: np.ndarray) -> Iterator[Task]:
-        """Yield the tasks that read a selection of a virtual array from the pieces in some rows, one by one."""
+        """Yield the tasks that read a selection of a virtual array from the pieces in the given rows, one by one."""
         for piece in array.pieces.at(rows):
             if piece.axis_map.picks:
                 located = locate(*self._resolve_picks(piece, selection, out))

@@ -150,7 +150,7 @@ class FileBatcher:
         return np.lib.stride_tricks.as_strided(view, (*shape, *view.shape), (*strides, *view.strides))
 
     def _run(self, job: "_BatchJob", rows: Ints, files: Ints) -> None:
-        """Read some files of a batch, and hand back those that were not read. `files` are positions in `rows`."""
+        """Read the given files of a batch, and hand back those that were not read. `files` are positions in `rows`."""
         try:
             done = job.read(files)
         except (ValueError, OverflowError):  # reading the pieces one by one will name the file at fault
@@ -241,5 +241,5 @@ class _BatchJob:
         )
 
     def _place(self, files: Ints, values: np.ndarray) -> None:
-        """Write the values of some files to the output. The first axis of `values` runs over those files."""
+        """Write the values of the given files to the output. The first axis of `values` runs over those files."""
         self.out[(*self.corners[files].T, ..., *self.block.into)] = values

@@ -209,7 +209,7 @@ def _touched_chunks(indices: Index, chunk: int) -> Ints:
 
 
 def _block_side(indices: Index, chunks: Ints, chunk: int, length: int) -> _BlockSide:
-    """Work out which of the selected indices along one axis lie in some chunks, and where they are in the block.
+    """Work out which of the selected indices along one axis lie in the given chunks, and where they are in the block.
 
     `chunks` are the numbers of those chunks, `chunk` is the length of a chunk, and `length` is that of the axis.
     """

@@ -158,7 +158,7 @@ class _Points:
         return math.prod(map(len, selection)) * self.array.dtype.itemsize
 
     def _chunk_grids(self, rows: Ints) -> Ints:
-        """Return the chunk grids of the pieces in some rows, with the shape (pieces, axes, 2).
+        """Return the chunk grids of the pieces in the given rows, with the shape (pieces, axes, 2).
 
         The two numbers are where a chunk begins, counted from the piece's origin, and the length of a chunk.
         """

@@ -103,7 +103,7 @@ def positions_of(indices: Index, wanted: Ints) -> Ints:
 
 
 def values_at(indices: Index, positions: Ints) -> Ints:
-    """Return the indices at some positions of an `Index`, without expanding a range."""
+    """Return the indices at the given positions of an `Index`, without expanding a range."""
     if isinstance(indices, range):
         return indices.start + positions * indices.step
     return indices[positions]

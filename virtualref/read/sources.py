@@ -64,7 +64,10 @@ class Fetcher:
     def _fetch_by_location(
         self, source: Source, stamp: Stamp, table: ChunkManifest, rows: Ints, ranges: list[Range], max_gap: int
     ) -> list[Buffer]:
-        """Do what `fetch` does for chunks that may be inline, or lie in several files or objects."""
+        """Return the bytes of each range, from the inline data or from the files or objects that hold them.
+
+        The source's stamp is checked even if no file is read. Restamped is raised only after every file has been tried.
+        """
         buffers: list[Buffer] = [b""] * len(ranges)
         located = table.locate(source, rows)
         restamped = None

@@ -33,7 +33,7 @@ class RangeReader(Protocol):
         """Return the present stamp of a file."""
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        """Return the bytes in some ranges of a file, and the stamp that the file had when they were read."""
+        """Return the bytes in the given ranges of a file, and the stamp that the file had when they were read."""
 
 
 class SidecarCheck(Protocol):

@@ -91,7 +91,7 @@ class StoreWatch:
             self.check_objects(source, stamp, listing.metadata_keys(dataset))
 
     def check_objects(self, source: Source, stamp: Stamp, keys: Iterable[str]) -> None:
-        """Look up the stamps of some objects in a store, and check that they have not changed."""
+        """Look up the stamps of the given objects in a store, and check that they have not changed."""
         keys_by_url = {urls.join(source.url, key): key for key in keys}
         stamps_by_url = self._storage.stamps(keys_by_url)
         self.check_stamps(source, stamp, {keys_by_url[url]: actual for url, actual in stamps_by_url.items()})

@@ -24,7 +24,7 @@ _REST_OF_PATH = re.compile(r"""[^\s"',;<>()]*""")
 
 
 def without_locations(root: Group, list_folders: Callable[[], Iterable[str]]) -> Group:
-    """Return the dataset with `HIDDEN` in its attributes for each path or URL that lies in one of some folders.
+    """Return the dataset with `HIDDEN` in its attributes for each path or URL that lies in one of the given folders.
 
     `list_folders` is called only if an attribute has a path or a URL, since there may be a million sources.
     """

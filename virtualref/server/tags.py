@@ -38,30 +38,30 @@ def make_tag(commit: str, remap: Mapping[str, str], whole: Group, served: Group,
     for path, array in sorted(served.all_arrays().items()):
         add(_as_json([path, array.dims, array.shape, str(array.dtype), attrs_to_json(array.attrs)]))
         add(array_metadata(array, chunks))
-        for part in _describe_values(array.pieces, originals.get(path)):
+        for part in _values_hash_input(array.pieces, originals.get(path)):
             add(part)
     return digest.hexdigest()[:TAG_LENGTH]
 
 
-def _describe_values(pieces: Pieces, original: VirtualArray | None) -> Iterator[bytes]:
+def _values_hash_input(pieces: Pieces, original: VirtualArray | None) -> Iterator[bytes]:
     """Yield bytes that say which values some pieces have. The commit already stands for those of `original`."""
     if original is not None and pieces is original.pieces:
         yield b"whole"
     elif original is not None and pieces.store is original.pieces.store:
         yield b"selected"
-        yield from _describe_selection(pieces)
+        yield from _selection_hash_input(pieces)
     else:
         # A view can make coordinates of its own, and a function can return any references.
         yield b"other"
         for piece in pieces:
-            yield from _describe_piece(piece)
+            yield from _piece_hash_input(piece)
 
 
-def _describe_selection(pieces: Pieces) -> Iterator[bytes]:
+def _selection_hash_input(pieces: Pieces) -> Iterator[bytes]:
     """Yield bytes that say which parts of which stored arrays the pieces take, and where they put them."""
     yield _as_json(pieces.axes)
     columns = [pieces.number, pieces.start, pieces.step, pieces.length, pieces.origin]
-    selection = pieces.through
+    selection = pieces.axis_selection
     if selection:
         yield _as_json([selection.order, sorted(selection.keys.items()), selection.fixed_axes])
         columns.append(selection.fixed)
@@ -69,7 +69,7 @@ def _describe_selection(pieces: Pieces) -> Iterator[bytes]:
         yield np.ascontiguousarray(column, "<i8").tobytes()
 
 
-def _describe_piece(piece: Piece) -> Iterator[bytes]:
+def _piece_hash_input(piece: Piece) -> Iterator[bytes]:
     """Yield bytes that say where a piece's values are stored, how they are encoded, and where it lies."""
     stored = piece.stored
     sources = [(source.url, source.stamp.size, source.stamp.token) for source in stored.table.sources(piece.source)]

@@ -233,7 +233,7 @@ class Assembly:
 
 
 def _make_pieces(store: PieceStore, axes: tuple[int, ...], bounds: PieceBounds) -> Pieces:
-    """Return the pieces that have these bounds along some axes of an array."""
+    """Return the pieces that have these bounds along the given axes of an array."""
     return Pieces(
         store,
         axes,

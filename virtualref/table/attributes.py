@@ -200,7 +200,7 @@ def _with_shared_name(pinned: Attrs, types: Sequence[DecodedType]) -> Attrs:
 
 
 def _first_with_units(types: Iterable[DecodedType]) -> DecodedType | None:
-    """Return the first of some types that states units, or None if none does."""
+    """Return the first of the given types that states units, or None if none does."""
     return next((decoded for decoded in types if decoded.units), None)
 
 

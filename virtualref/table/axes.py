@@ -37,7 +37,7 @@ class Axis(NamedTuple):
     def of(
         cls, table: FileTable, schemas: Mapping[int, Schema], axis: int, file: Ints, start: Ints, stop: Ints
     ) -> "Axis":
-        """Build an axis from the labels in some ranges of files. Raise ValueError if they have no common order.
+        """Build an axis from the labels in the given ranges of files. Raise ValueError if they have no common order.
 
         Parameters
         ----------
@@ -88,7 +88,7 @@ class _ChosenLabels(NamedTuple):
 
 
 def _choose_labels(lengths: Ints, offsets: Ints, file: Ints, start: Ints, stop: Ints) -> _ChosenLabels:
-    """Return each label that lies in any of some ranges, once. `lengths` and `offsets` are by file."""
+    """Return each label that lies in any of the given ranges, once. `lengths` and `offsets` are by file."""
     if offsets[-1] == len(lengths):  # each file has one label, as is usual
         files = distinct(file)
         return _ChosenLabels(numbers=files, files=files, places=np.zeros(len(files), np.int64))
@@ -101,7 +101,7 @@ def _choose_labels(lengths: Ints, offsets: Ints, file: Ints, start: Ints, stop: 
 
 
 def _find_spacing(table: FileTable, axis: int, files: Ints) -> tuple[float, float]:
-    """Return `Axis.rounding` and `Axis.pixel_size` for some files, which may repeat."""
+    """Return `Axis.rounding` and `Axis.pixel_size` for the given files, which may repeat."""
     dim = table.settings.dims[axis]
     attrs = table.template.labels.get(dim, {})
     if dim not in table.template.pixel_dims:
@@ -155,7 +155,7 @@ def _index_keys(chosen: _ChosenLabels) -> Ints:
 def _read_keys(
     table: FileTable, axis: int, chosen: _ChosenLabels, types: Mapping[int, DecodedType], common_type: DecodedType
 ) -> np.ndarray:
-    """Return some labels as keys of their common type. `types` has the labels' own types, by schema number."""
+    """Return the given labels as keys of their common type. `types` has the labels' own types, by schema number."""
     keys = np.empty(len(chosen.files), key_dtype(common_type))
     schemas_by_key_type: dict[tuple[np.dtype, TimeUnits | None], list[int]] = defaultdict(list)
     for number, decoded in types.items():

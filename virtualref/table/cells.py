@@ -110,7 +110,7 @@ class Cells(NamedTuple):
         return self.cut(corners.reshape(-1, len(self.edges)).T)
 
     def painted(self, priorities: Mapping[Region, int]) -> "Cells":
-        """Return a copy in which each of some regions has been given a new priority."""
+        """Return a copy in which each of the given regions has been given a new priority."""
         cells = self.cut_around(priorities)
         for region, priority in priorities.items():
             cells.priority[cells.boxes_in(region.start, region.stop)] = priority

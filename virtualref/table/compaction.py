@@ -9,7 +9,7 @@ from virtualref.table.ledger import newest_rows
 from virtualref.table.segments import MemorySegment, Segment
 
 _MERGE_RATIO = 4  # a segment joins a merge unless it has this many times the rows that follow it
-_LARGEST_MERGE = 256 << 20  # bytes of chunk tables
+_LARGEST_MERGE = 256 << 20  # bytes of chunk manifests
 _MOST_MERGED_ROWS = 1 << 18  # so that the append that has to merge takes little more memory than the others
 
 

@@ -26,7 +26,7 @@ class FileArrays:
         return Align(self.table.settings, self.table.template)
 
     def fetch(self, numbers: Ints) -> Sequence[Piece]:
-        """Return the whole array of each of some files. This loads their chunk tables."""
+        """Return the whole array of each of the given files. This loads their chunk manifests."""
         arrays = self.table.arrays(numbers, self.path)
         return [self._align.piece(source, schema, stored, self.path, self.dims) for source, schema, stored in arrays]
 
@@ -35,7 +35,7 @@ class FileArrays:
         return self.table.url(number)
 
     def lengths(self, numbers: Ints, axis: int) -> Ints:
-        """Return the length of each of some arrays along an axis that is not a combine dimension."""
+        """Return the length of each of the given arrays along an axis that is not a combine dimension."""
         schemas: Ints = self.table.schemas[numbers]
         by_schema = np.zeros(schemas.max(initial=0) + 1, np.int64)
         for number in distinct(schemas).tolist():
@@ -43,7 +43,7 @@ class FileArrays:
         return by_schema[schemas]
 
     def kinds(self, numbers: Ints) -> Ints:
-        """Return a number for each of some arrays, which is equal for those with the same schema and lengths."""
+        """Return a number for each of the given arrays, which is equal for those with the same schema and lengths."""
         return numbered([self.table.schemas[numbers], *self.table.lengths[numbers].T])
 
     def file_batch(self, numbers: Ints, positions: Ints) -> FileBatch:

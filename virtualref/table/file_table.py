@@ -91,7 +91,7 @@ class FileTable:
         return load_schema(dump_schema(schema))
 
     def packed(self, record: FileRecord) -> FileRecord:
-        """Return a record with its chunk tables encoded as they would be stored, which takes far less memory."""
+        """Return a record with its chunk manifests encoded as they would be stored, which takes far less memory."""
         bundles = {storage_class: record.bundle(storage_class) for storage_class in get_args(StorageClass)}
         bundles["common"] = self._common_bundles.setdefault(bundles["common"], bundles["common"])
         return replace(record, tables=EncodedManifests(record.schema, bundles))
@@ -139,7 +139,7 @@ class FileTable:
         return self._ledger.schema(number)
 
     def first_files(self, files: Ints) -> dict[int, int]:
-        """Return, by schema number, the first of some ascending files that has that schema, in order of file."""
+        """Return, by schema number, the first of the given ascending files that has that schema, in order of file."""
         firsts = first_of_each(files, self.schemas)
         return dict(zip(self.schemas[firsts].tolist(), firsts.tolist(), strict=True))
 
@@ -188,7 +188,7 @@ class FileTable:
         return set(map(Encoding, keys))
 
     def encoding_keys(self, files: Ints, path: str) -> np.ndarray:
-        """Return the key of a variable's encoding in each of some files."""
+        """Return the key of a variable's encoding in each of the given files."""
         keys = np.empty(len(files), object)
         for number, members in grouped(self.schemas[files]):
             line = variable_positions(self.schema(number))[path].line
@@ -196,7 +196,7 @@ class FileTable:
         return keys
 
     def _encoding_keys_on_line(self, files: Ints, line: int) -> list[str]:
-        """Return one line of the text of encodings for each of some files."""
+        """Return one line of the text of encodings for each of the given files."""
         lines_by_code = self._encoding_lines
         return [lines_by_code[code][line] for code in self._encoding_codes[files].tolist()]
 
@@ -256,7 +256,7 @@ class FileTable:
         return {}
 
     def urls(self, files: Ints | None = None) -> list[str]:
-        """Return the URLs of some files, or by default of all files."""
+        """Return the URLs of the given files, or by default of all files."""
         if files is None:
             files = np.arange(len(self))
         return list(map(url_from_bytes, self._ledger.read_column("url", files)))
@@ -277,11 +277,11 @@ class FileTable:
         return [stamp.token == token and stamp.size == size for stamp, size, token in rows]
 
     def sidecars(self, files: Ints) -> list[str]:
-        """Return the `Source.sidecars` of some files."""
+        """Return the `Source.sidecars` of the given files."""
         return self._ledger.read_column("sidecars", files)
 
     def matching(self, field: SourceField, values: Sequence[str]) -> tuple[Ints, Ints]:
-        """Find the files whose source has one of some values in a field.
+        """Find the files whose source has one of the given values in a field.
 
         Return their ids in ascending order, and for each the position of its value in `values`.
         """
@@ -300,11 +300,11 @@ class FileTable:
     # Records and arrays
 
     def records(self, files: Sequence[int] | Ints, *, tables: bool = True) -> list[FileRecord]:
-        """Return the records of some files. Without `tables`, the chunk tables that load on demand are left out."""
+        """Return the records of some files. Without `tables`, the chunk manifests that load on demand are left out."""
         return load_records(self._ledger, np.array(files, np.int64), with_tables=tables)
 
     def arrays(self, files: Ints, path: str) -> Iterator[tuple[Source, Schema, StoredArray]]:
-        """Yield the source, the schema and one variable of each of some files. This is quicker than `records`."""
+        """Yield the source, the schema and one variable of each of the given files. This is quicker than `records`."""
         schemas = map(self.schema, set(self.schemas[files].tolist()))
         needs_tables = any(schema.variables[path].home == "tables" for schema in schemas)
         contents = load_contents(self._ledger, files, with_tables=needs_tables)
@@ -314,7 +314,7 @@ class FileTable:
             yield content.source, schema, stored_array(schema, path, tuple(lengths), encoding, content.tables[path])
 
     def file_batch(self, files: Ints, path: str, chunks: Ints) -> FileBatch:
-        """Return where the same chunks of a variable lie in each of some files, without making an object per file.
+        """Return where the same chunks of a variable lie in each of the given files, without making an object per file.
 
         The files must share one schema, in which the variable's storage class is "tables".
         """
@@ -332,7 +332,7 @@ class FileTable:
         )
 
     def bundles(self, files: Ints, storage_classes: Collection[StorageClass]) -> dict[StorageClass, list[bytes]]:
-        """Return, for each of some storage classes, the bundle of each file, without making an object per file."""
+        """Return, for each of the given storage classes, the bundle of each file, without making an object per file."""
         in_ledger = sorted(name for name in storage_classes if name != "tables")
         columns = self._ledger.read_rows(files, in_ledger or ["id"], with_tables="tables" in storage_classes)
         if "common" in storage_classes:
@@ -341,7 +341,7 @@ class FileTable:
 
 
 def first_of_each(files: Ints, by_file: np.ndarray) -> Ints:
-    """Return the first of some files to have each distinct value of an array by file, in the order of `files`.
+    """Return the first of the given files to have each distinct value of an array by file, in the order of `files`.
 
     >>> first_of_each(np.array([1, 2, 3, 4]), np.array([7, 9, 9, 7, 9])).tolist()
     [1, 3]

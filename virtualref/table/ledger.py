@@ -110,9 +110,9 @@ class Ledger:
         return _python_values(self._all_rows([name])[name].take(self._current_rows[files]))
 
     def read_rows(self, files: Ints, names: Sequence[str], *, with_tables: bool = False) -> dict[str, list[Any]]:
-        """Return, by column name, the Python value for each of some files. Only their row groups are decoded.
+        """Return, by column name, the Python value for each of the given files. Only their row groups are decoded.
 
-        With `with_tables`, the result also has their bundles of chunk tables, under the name "tables".
+        With `with_tables`, the result also has their bundles of chunk manifests, under the name "tables".
         """
         rows = self._current_rows[files]
         order = np.argsort(rows, kind="stable")
@@ -139,7 +139,7 @@ class Ledger:
     # From rows to files
 
     def _all_rows(self, names: Sequence[str]) -> pa.Table:
-        """Return some whole columns by row. Without segments, an empty one gives the columns their types."""
+        """Return the given whole columns by row. Without segments, an empty one gives the columns their types."""
         segments = self._segments or (MemorySegment.of_records([], self.dim_count, [], b""),)
         return pa.concat_tables([segment.columns(names) for segment in segments])
 

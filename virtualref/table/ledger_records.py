@@ -31,9 +31,9 @@ class FileContent(NamedTuple):
 
 
 def load_contents(ledger: Ledger, files: Ints, *, with_tables: bool) -> Iterator[FileContent]:
-    """Yield the source, the encodings and the chunk tables of each of some files.
+    """Yield the source, the encodings and the chunk manifests of each of the given files.
 
-    Without `with_tables`, the chunk tables that are loaded on demand are left out.
+    Without `with_tables`, the chunk manifests that are loaded on demand are left out.
     """
     columns = ledger.read_rows(files, _CONTENT_COLUMNS, with_tables=with_tables)
     for row, schema_number in enumerate(columns["form"]):
@@ -63,7 +63,7 @@ def load_contents(ledger: Ledger, files: Ints, *, with_tables: bool) -> Iterator
 
 
 def load_records(ledger: Ledger, files: Ints, *, with_tables: bool) -> list[FileRecord]:
-    """Return the record of each of some files. `with_tables` is as for `load_contents`."""
+    """Return the record of each of the given files. `with_tables` is as for `load_contents`."""
     columns = ledger.read_rows(files, ["modified", "decisions", *ledger.cell_columns])
     records = []
     for row, content in enumerate(load_contents(ledger, files, with_tables=with_tables)):

@@ -68,7 +68,7 @@ def grib_grids(schema: Schema) -> list[GridCoordinates]:
 
 
 def _paths_of(names: Iterable[str], paths: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the paths of those of some coordinates that a group has. `paths` is by their names in the file."""
+    """Return the paths of those of the given coordinates that a group has. `paths` is by their names in the file."""
     return tuple(paths[name] for name in names if name in paths)
 
 

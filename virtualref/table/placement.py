@@ -84,7 +84,7 @@ class Placement:
         return places
 
     def shape(self, along: Sequence[int]) -> list[int]:
-        """Return the number of intervals on each of some axes."""
+        """Return the number of intervals on each of the given axes."""
         return [len(self.edges[axis]) - 1 for axis in along]
 
     def files_from(self, axis: int, position: int) -> Ints:
@@ -93,7 +93,7 @@ class Placement:
         return distinct(self.boxes.file[ends > position])
 
     def best(self, rows: Ints, along: Sequence[int], preferences: Sequence[np.ndarray]) -> Ints:
-        """Pick the best of some blocks at each place `along` some axes, and return them in order of place.
+        """Pick the best of the given blocks at each place `along` some axes, and return them in order of place.
 
         Each preference has a value for every block, and the highest value wins. The last preference is the primary
         key, and ties go to the first block.

@@ -44,7 +44,7 @@ def tables_and_encodings(table: FileTable, files: Ints, path: str) -> tuple[np.n
 
 
 def _raw_tables(table: FileTable, files: Ints, paths: Sequence[str]) -> Iterator[_RawTables]:
-    """Yield the chunk tables of some files for each of their schemas, and each of `paths` that the schema has."""
+    """Yield the chunk tables of the given files for each of their schemas, and each of `paths` that the schema has."""
     groups = [(table.schema(number), members) for number, members in grouped(table.schemas[files])]
     storage_classes: set[StorageClass] = set()
     for schema, _ in groups:

@@ -10,7 +10,7 @@ from virtualref.model.layout import Layout
 from virtualref.model.source import Scope
 from virtualref.model.stored import Role
 
-# Where a variable's chunk table is kept. "tables" are loaded on demand. The other two hold the values that opening a
+# Where a variable's chunk manifest is kept. "tables" are loaded on demand. The other two hold the values that opening a
 # dataset needs: "values" has those of one file, and "common" those that files are likely to share.
 StorageClass = Literal["tables", "values", "common"]
 
@@ -18,7 +18,7 @@ _WINDOW_START = "_start"  # after a field's name, this names the coordinate with
 
 
 class VariableSchema(NamedTuple):
-    """A stored array without what may differ in every file: its encoding, attributes, chunk table and length.
+    """A stored array without what may differ in every file: its encoding, attributes, chunk manifest and length.
 
     The fields up to `is_recoded` are those of `StoredArray`.
 
@@ -31,7 +31,7 @@ class VariableSchema(NamedTuple):
     characters
         Whether its last axis holds the characters of strings.
     home
-        Where its chunk table is kept.
+        Where its chunk manifest is kept.
     own_lengths
         An entry for each axis that is as long as the file is along a combine dimension: the axis, the number of that
         dimension, and whether one chunk spans the axis. `shape` has 1 there, and so has the chunk shape if one chunk
@@ -160,7 +160,7 @@ class Schema:
         return self.window_owners.get(path) or path
 
     def window_starts(self, paths: frozenset[str]) -> frozenset[str]:
-        """Return the coordinates that hold the starts of the time windows of some variables."""
+        """Return the coordinates that hold the starts of the time windows of the given variables."""
         return frozenset(start for start, owner in self.window_owners.items() if owner in paths)
 
     @cached_property

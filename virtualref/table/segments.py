@@ -3,7 +3,7 @@
 Each change of a table adds one segment and leaves the earlier ones as they are. A segment has three parts:
 
 - its *ledger*, an Arrow table with a row for each file record;
-- the chunk tables of those rows, which are large, and are loaded only when values are read;
+- the chunk manifests of those rows, which are large, and are loaded only when values are read;
 - *blobs*, which are byte strings that rows share, such as schemas. They are numbered through all segments of a table.
 
 `Segment` is all that a table knows of a catalog, which stores each segment as a pack. The columns are specified in
@@ -35,7 +35,7 @@ class Segment(Protocol):
 
     @property
     def table_bytes(self) -> int:
-        """The total size of the chunk tables that are loaded on demand."""
+        """The total size of the chunk manifests that are loaded on demand."""
 
     def __len__(self) -> int:
         """Return the number of rows."""
@@ -44,10 +44,10 @@ class Segment(Protocol):
         """Return whole columns of the ledger. None stands for all columns."""
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
-        """Return some columns of the ledger for some slots, which must ascend."""
+        """Return the given columns of the ledger for the given slots, which must ascend."""
 
     def tables(self, slots: Ints) -> list[bytes | None]:
-        """Return the bundle of chunk tables for each of some ascending slots, or None if the file is not active."""
+        """Return the bundle of chunk manifests for each of some ascending slots, or None if the file is not active."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ class MemorySegment:
 
     @property
     def table_bytes(self) -> int:
-        """The total size of the chunk tables that are loaded on demand."""
+        """The total size of the chunk manifests that are loaded on demand."""
         return sum(len(table) for table in self.chunk_tables if table)
 
     def __len__(self) -> int:
@@ -95,11 +95,11 @@ class MemorySegment:
         return self.ledger if names is None else self.ledger.select(names)
 
     def rows(self, slots: Ints, names: Sequence[str]) -> pa.Table:
-        """Return some columns of the ledger for some slots."""
+        """Return the given columns of the ledger for the given slots."""
         return take_rows(self.ledger.select(names), slots)
 
     def tables(self, slots: Ints) -> list[bytes | None]:
-        """Return the bundle of chunk tables for each of some slots, or None if the file is not active."""
+        """Return the bundle of chunk manifests for each of the given slots, or None if the file is not active."""
         return [self.chunk_tables[slot] for slot in slots.tolist()]
 
 
@@ -122,7 +122,7 @@ class _BlobNumbering:
 def _encode_ledger(
     records: Sequence[FileRecord], dim_count: int, schema_numbers: Sequence[int], common_numbers: Sequence[int]
 ) -> pa.Table:
-    """Return the ledger of some records, given the blob numbers of each one's schema and "common" bundle."""
+    """Return the ledger of the given records, given the blob numbers of each one's schema and "common" bundle."""
     sources = [record.source for record in records]
     columns = {
         "id": pa.array([record.id for record in records], pa.int64()),
@@ -160,6 +160,6 @@ def _dump_encodings(record: FileRecord) -> str:
 
 
 def take_rows(table: pa.Table, rows: Ints) -> pa.Table:
-    """Return some rows of an Arrow table. Consecutive rows are not copied, as they would be by `table.take`."""
+    """Return the given rows of an Arrow table. Consecutive rows are not copied, as they would be by `table.take`."""
     is_run = len(rows) > 0 and bool((np.diff(rows) == 1).all())
     return table.slice(int(rows[0]), len(rows)) if is_run else table.take(rows)

@@ -77,7 +77,7 @@ def are_numbers(label_type: DecodedType | None) -> bool:
 
 
 def read_tiles(table: FileTable, axis: int, files: Ints, attrs_by_file: Mapping[int, Attrs] = {}) -> dict[int, Tile]:
-    """Return, by file, the tile along one axis of each of some files whose labels there are numbers.
+    """Return, by file, the tile along one axis of each of the given files whose labels there are numbers.
 
     Files with equal labels share one object. `attrs_by_file` has the labels' attributes for those files in which they
     may differ from the template's.

@@ -178,7 +178,7 @@ def _describe_admission(admission: Admission) -> Iterator[str]:
 
 
 def _sort_like(urls: Iterable[str], errors: dict[str, VirtualRefError]) -> dict[str, VirtualRefError]:
-    """Return errors in the order of some URLs. Those of any other URL, such as a glob, come first."""
+    """Return errors in the order of the given URLs. Those of any other URL, such as a glob, come first."""
     positions = {url: position for position, url in enumerate(urls)}
     return {url: errors[url] for url in sorted(errors, key=lambda url: positions.get(url, -1))}
 

@@ -20,7 +20,7 @@ from virtualref.update.describing.convert import sort_by_label
 from virtualref.update.history.decisions import DROPS
 from virtualref.update.identity import Origins, overwritten, possible_moves
 from virtualref.update.legacy.early_tiffs import is_confirmed
-from virtualref.update.proposal import Applied, Ground, Operation, Proposal, reject
+from virtualref.update.proposal import Applied, Ground, Operation, Proposal, raise_if_rejected
 from virtualref.update.result import Admission, AppendResult
 
 KEEP_FORCE = Remedy("Keep ", options(force=True), " when you try again, or the file is not looked at again.")
@@ -72,7 +72,7 @@ class Arrivals:
         self._originals = {
             url: original
             for url, original in origins.copies.items()
-            if not (url in self._ids or force or policy.is_named(url))
+            if not (url in self._ids or force or policy.is_named_by_itself(url))
         }
 
     def propose(self, pending: Sequence[FileRecord]) -> Proposal:
@@ -94,7 +94,7 @@ class Arrivals:
                 candidates[new.url] = self._builder.build(old, new)
             except VirtualRefError as error:
                 errors[new.url] = error
-        reject(Ground.HISTORY, errors)
+        raise_if_rejected(Ground.HISTORY, errors)
         return Proposal(
             operation=self._operation,
             before=self.table,

@@ -12,7 +12,7 @@ from virtualref.update.remedies import COMBINE_SEPARATELY, leave_out
 
 
 def first_error(errors: Mapping[str, VirtualRefError]) -> VirtualRefError:
-    """Return the first of some errors by URL, with a detail that names the other files with the same cause."""
+    """Return the first of the given errors by URL, with a detail that names the other files with the same cause."""
     urls = by_cause(errors)[0]
     return for_all(errors[urls[0]], urls)
 

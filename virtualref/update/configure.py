@@ -104,7 +104,7 @@ def configure(
 def _scan_again(
     table: FileTable, records: Sequence[FileRecord], change: SettingsChange, scanner: Scanner
 ) -> list[_Rescanned]:
-    """Scan the files of some records under the table's settings. Raise the first error if any of them fails."""
+    """Scan the files of the given records under the table's settings. Raise the first error if any of them fails."""
     if not records:
         return []
     for record in records:

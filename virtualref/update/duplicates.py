@@ -40,7 +40,7 @@ def merge_duplicates(
                 {name: content} if isinstance(content, Stamp) else _narrow_to_group(content, settings.group or "")
             )
             for url in [url for url in described if url in sources]:
-                described[url] = _choose_fuller(url, sources[url], described[url], settings, storage)
+                described[url] = _choose_between_duplicates(url, sources[url], described[url], settings, storage)
             sources |= described
         except VirtualRefError as error:
             sources.pop(name, None)
@@ -81,10 +81,14 @@ def _narrow_to_group(scans: Sequence[Scan], group: str) -> dict[str, Stamp | Sca
     return narrowed
 
 
-def _choose_fuller(
+def _choose_between_duplicates(
     url: str, earlier: Stamp | Scan, later: Stamp | Scan, settings: Settings, storage: Storage
 ) -> Stamp | Scan:
-    """Return whichever of two descriptions of a file has all that the other has. Raise CombineError if neither has."""
+    """Choose between two mentions of one URL. A `Stamp` stands for the file itself, which is still to be scanned.
+
+    An import of the whole file that has been checked comes first, then the file itself, then any other scan. Of two
+    scans, take the one that is current, or else the one that contains the other. Raise CombineError if neither does.
+    """
     groups = [source.group if isinstance(source, Scan) else settings.group or "" for source in (earlier, later)]
     _check_same_group(url, *groups)
     if isinstance(earlier, Stamp) or isinstance(later, Stamp):

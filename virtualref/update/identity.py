@@ -57,7 +57,7 @@ class Origins(NamedTuple):
 
 
 def find_origins(table: FileTable, records: Sequence[FileRecord], storage: Storage) -> Origins:
-    """Find which of some new records are of known files that have moved, and which are copies of known files."""
+    """Find which of the given new records are of known files that have moved, and which are copies of known files."""
     arrived = {record.url: record.source for record in records}
     lookalikes = [old for old in table.records(_find_lookalikes(table, records), tables=False) if old.url]
     if not lookalikes:

@@ -28,7 +28,7 @@ from virtualref.update.conflicts.settle import Settlement, find_new_conflicts, s
 from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.history.decisions import Decider
 from virtualref.update.identity import Origins
-from virtualref.update.proposal import Applied, Ground, Operation, Proposal, Rejected, reject
+from virtualref.update.proposal import Applied, Ground, Operation, Proposal, Rejected, raise_if_rejected
 from virtualref.update.result import Admission, SteppedIn
 from virtualref.update.shown_attributes import refresh_attributes
 from virtualref.update.stepping_in import reconsider_conflicts, step_in
@@ -80,7 +80,7 @@ def apply_or_raise(proposal: Proposal, storage: Storage) -> Applied:
 
 
 def add_records(arrivals: Arrivals) -> Admission:
-    """Add as many of some scanned files as can go in. Each goes in whole, or is rejected and leaves no trace."""
+    """Add as many of the given scanned files as can go in. Each goes in whole, or is rejected and leaves no trace."""
     reader = reader_for(arrivals.storage)
     errors: dict[Ground, dict[str, VirtualRefError]] = {ground: {} for ground in Ground}
     while True:
@@ -116,13 +116,13 @@ def _readmit(table: FileTable, records: Sequence[FileRecord], storage: Storage) 
 
 
 def _check_labels(proposal: Proposal) -> None:
-    """Reject the files whose labels are of another kind than those of the dataset, or of an earlier file."""
+    """Raise Rejected for files whose labels are of another kind than those of the dataset or an earlier file."""
     if not proposal.records:
         return
     candidates = [candidate.record for candidate in proposal.candidates]
     candidate_ids = {record.id for record in candidates}
     others = [record for record in proposal.records if record.id not in candidate_ids]
-    reject(Ground.MISFIT, find_incompatible_labels(proposal.base, [*others, *candidates]))
+    raise_if_rejected(Ground.MISFIT, find_incompatible_labels(proposal.base, [*others, *candidates]))
 
 
 def _place(proposal: Proposal) -> _Placed | None:
@@ -145,7 +145,7 @@ def _settle_conflicts(proposal: Proposal, placed: _Placed | None, reader: Reader
         return Comparer(placed.table, placed.placement, reader, Align(placed.table.settings, template))
 
     settlement = settle(placed.table, placed.placement, proposal.candidates, proposal.policy, make_comparer)
-    reject(Ground.CONFLICT, settlement.rejected)
+    raise_if_rejected(Ground.CONFLICT, settlement.rejected)
     records = {record.id: record for record in proposal.records} | settlement.records
     active = _active([records[record.id] for record in proposal.records])
     template = extend_template(proposal.base, active)
@@ -159,9 +159,10 @@ def _active(records: Sequence[FileRecord]) -> list[FileRecord]:
 
 
 def _check_structure_and_values(proposal: Proposal, settled: _Settled, reader: Reader) -> None:
-    """Reject the files whose structure, or whose values of the variables that files share, differ from the others'.
+    """Raise Rejected for the files whose structure, or whose values of shared variables, differ from the others'.
 
-    The two are checked together, so that the error of a file lists all its differences.
+    The two are checked together, so that the error of a file lists all its differences. If the settings have changed,
+    also raise it for the conflicts that they create.
     """
     table = settled.table
     records = table.records(table.active) if proposal.compares_all_files else settled.active
@@ -169,19 +170,19 @@ def _check_structure_and_values(proposal: Proposal, settled: _Settled, reader: R
         return
     placement = settled.placement or Placement.of(table)
     files = [record.id for record in records]
-    reject(Ground.MISFIT, find_misfits(table, records, SharedValues(table, placement, files, reader)))
+    raise_if_rejected(Ground.MISFIT, find_misfits(table, records, SharedValues(table, placement, files, reader)))
     if table.settings != proposal.before.settings:
         # New settings can make two files share a variable over which they have never been in conflict.
         comparer = Comparer(table, placement, reader, Align(table.settings, table.template))
-        reject(Ground.CONFLICT, find_new_conflicts(proposal.before, table, placement, files, comparer))
+        raise_if_rejected(Ground.CONFLICT, find_new_conflicts(proposal.before, table, placement, files, comparer))
 
 
 def _check_new_settings(proposal: Proposal, table: FileTable) -> None:
-    """Reject the files whose structure does not fit under new settings, even if they were not scanned again."""
+    """Raise Rejected for files whose structure does not fit new settings, even if they were not scanned again."""
     if table.settings == proposal.before.settings:
         return
     first_of_each_schema = table.records(first_of_each(table.active, table.schemas), tables=False)
-    reject(Ground.MISFIT, find_misfits(table, first_of_each_schema, None, others=False))
+    raise_if_rejected(Ground.MISFIT, find_misfits(table, first_of_each_schema, None, others=False))
 
 
 def _hash_lost_values(proposal: Proposal, settled: _Settled, storage: Storage) -> FileTable:
@@ -216,14 +217,16 @@ def _let_losers_step_in(proposal: Proposal, table: FileTable, storage: Storage) 
 def _check_no_value_is_lost(
     proposal: Proposal, table: FileTable, settled: _Settled, stepped_in: SteppedIn, reader: Reader
 ) -> None:
-    """Reject a change that promotes a variable to a type in which one of its values has no equal."""
+    """Raise Rejected if the change promotes a variable to a type in which one of its values has no equal."""
     scanned = {record.id for record in proposal.records} | stepped_in.records.keys()
     losses = find_losses(proposal.before, table, scanned, reader)
-    reject(Ground.MISFIT, blame_for_losses(proposal.operation, table, losses, settled.active or proposal.records))
+    raise_if_rejected(
+        Ground.MISFIT, blame_for_losses(proposal.operation, table, losses, settled.active or proposal.records)
+    )
 
 
 def _check_tolerance(proposal: Proposal, table: FileTable, settled: _Settled, reader: Reader) -> None:
-    """Reject a change after which other static values are shown, if some file is not within `tolerance` of them."""
+    """Raise Rejected if other static values are now shown, and a file is not within `tolerance` of them."""
     error = find_tolerance_error(proposal.before, table, proposal.rewritten, reader)
     if error is not None:
         raise Rejected(Ground.HISTORY, blame_for_tolerance(proposal, error, settled.settlement.displacing))

@@ -113,7 +113,7 @@ class Rejected(Exception):
         self.errors = errors
 
 
-def reject(ground: Ground, errors: Mapping[str, VirtualRefError]) -> None:
+def raise_if_rejected(ground: Ground, errors: Mapping[str, VirtualRefError]) -> None:
     """Raise Rejected if there are any errors."""
     if errors:
         raise Rejected(ground, errors)

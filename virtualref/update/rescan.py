@@ -28,7 +28,7 @@ def rescan(
     changed_too: bool = False,
     with_new_sidecars: bool = False,
 ) -> dict[int, FileRecord]:
-    """Return, by id, a new record for each of some files that can be scanned and is still the same file.
+    """Return, by id, a new record for each of the given files that can be scanned and is still the same file.
 
     Files that came as Kerchunk references are left out, since a scan does not have the names and labels that the
     references gave.

@@ -92,7 +92,7 @@ def _find_beaten_regions(placement: Placement, is_winner: np.ndarray) -> Regions
 def _claim_again(
     table: FileTable, regions: RegionsByFile, storage: Storage, readmit: Readmit
 ) -> tuple[FileTable, SteppedIn]:
-    """Scan some files again and let them claim their regions. Return the new table, and the files that went in.
+    """Scan the given files again and let them claim their regions. Return the new table, and the files that went in.
 
     A file that cannot go in now is left to the next append, which says why.
     """

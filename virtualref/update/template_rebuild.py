@@ -60,7 +60,7 @@ def _restrict(template: FirstFileMetadata, schema: Schema) -> FirstFileMetadata:
 
 
 def _select(by_path: Mapping[str, _Value], paths: Container[str]) -> dict[str, _Value]:
-    """Return the entries of a mapping whose keys are among some paths."""
+    """Return the entries of a mapping whose keys are among the given paths."""
     return {path: value for path, value in by_path.items() if path in paths}
 
 

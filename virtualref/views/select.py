@@ -28,7 +28,7 @@ _SELECT_BY_POSITION = Remedy("Select by position, with ", option_name("isel"), "
 
 
 def pick(context: ViewContext, names: str | Iterable[str]) -> View:
-    """Return a view of some variables, together with the coordinates along their dimensions.
+    """Return a view of the given variables, together with the coordinates along their dimensions.
 
     Each name is a variable's path, a variable's name in any group, or the path of a whole group.
     """
@@ -238,7 +238,7 @@ def _key_by_label(context: ViewContext, path: str, dim: str, indexer: Any, searc
         return f"cannot select {indexer!r} along {name!r} ({error}). It has {format_labels(labels)}."
 
     def select_with_xarray(candidates: np.ndarray, wanted: Any) -> np.ndarray:
-        """Return the positions that xarray selects among some labels."""
+        """Return the positions that xarray selects among the given labels."""
         positions = xr.DataArray(np.arange(len(candidates)), {name: (dim, candidates)}, [dim])
         if name != dim:
             positions = positions.set_xindex(name)

@@ -3,7 +3,7 @@
 A *piece* is the part of an array that one file supplies. `Pieces` holds them as a table, with a row for each piece.
 An axis along which the pieces differ has a *column* in that table, which says where each piece lies in the array
 (`origin`, `length`) and in its file (`start`, `step`). A selection along any other axis is the same for all pieces, and
-is recorded once, in `Pieces.through`. All work here is vectorised over the rows.
+is recorded once, in `Pieces.axis_selection`. All work here is vectorised over the rows.
 """
 
 import math
@@ -58,9 +58,9 @@ def transpose(array: VirtualArray, order: Sequence[int], dims: tuple[str, ...]) 
         return tuple(for_new_axis if axis == NEW else values[axis] for axis in order)
 
     pieces = _pieces_with_selection(array)
-    assert pieces.through is not None
-    selection = pieces.through._replace(order=reorder(pieces.through.order, NEW))
-    pieces = replace(pieces, axes=tuple(map(order.index, pieces.axes)), through=selection)
+    assert pieces.axis_selection is not None
+    selection = pieces.axis_selection._replace(order=reorder(pieces.axis_selection.order, NEW))
+    pieces = replace(pieces, axes=tuple(map(order.index, pieces.axes)), axis_selection=selection)
     edges = {order.index(axis): axis_edges for axis, axis_edges in array.edges.items() if axis in order}
     shape = reorder(array.shape, 1)
     chunks = reorder(array.chunks, 1)
@@ -102,20 +102,20 @@ def with_column(array: VirtualArray, pieces: Pieces, axis: int) -> Pieces:
 
 
 def _pieces_with_selection(array: VirtualArray) -> Pieces:
-    """Return an array's pieces with `through` set. If they had none, it is a selection that takes everything."""
+    """Return an array's pieces with `axis_selection` set. If they had none, it is a selection that takes everything."""
     pieces = array.pieces
-    if pieces.through:
+    if pieces.axis_selection:
         return pieces
     everything = AxisSelection(
         order=tuple(range(len(array.shape))), keys={}, fixed_axes=(), fixed=np.empty((len(pieces), 0), np.int64)
     )
-    return replace(pieces, through=everything)
+    return replace(pieces, axis_selection=everything)
 
 
 def _piece_lengths(array: VirtualArray, axis: int) -> Ints:
     """Return the length of each piece along an axis without a column. It is the array's, unless the axis is ragged."""
     pieces = array.pieces
-    selection = pieces.through
+    selection = pieces.axis_selection
     original_axis = selection.order[axis] if selection else axis
     is_selected = selection is not None and original_axis in selection.keys
     if not array.has_gaps or original_axis == NEW or is_selected:
@@ -131,9 +131,9 @@ def _all_pieces_span(array: VirtualArray, axis: int) -> bool:
 
 def _take_from_every_piece(pieces: Pieces, axis: int, key: range | Ints) -> Pieces:
     """Take the same positions from every piece, along an axis without a column."""
-    assert pieces.through is not None
-    original_axis = pieces.through.order[axis]
-    keys = pieces.through.keys
+    assert pieces.axis_selection is not None
+    original_axis = pieces.axis_selection.order[axis]
+    keys = pieces.axis_selection.keys
     earlier = keys.get(original_axis)
     if earlier is None:
         composed = key if isinstance(key, range) else tuple(key.tolist())
@@ -141,7 +141,7 @@ def _take_from_every_piece(pieces: Pieces, axis: int, key: range | Ints) -> Piec
         composed = earlier[key.start :: key.step][: len(key)]
     else:
         composed = tuple(map(earlier.__getitem__, key.tolist()))
-    return replace(pieces, through=pieces.through._replace(keys={**keys, original_axis: composed}))
+    return replace(pieces, axis_selection=pieces.axis_selection._replace(keys={**keys, original_axis: composed}))
 
 
 def _count_before(key: range, edges: Ints) -> Ints:
@@ -212,12 +212,12 @@ def _take_positions(pieces: Pieces, keys: dict[int, Ints]) -> Pieces:
 def _remove_axis(array: VirtualArray, axis: int) -> VirtualArray:
     """Remove an axis along which each piece has exactly one position, and record that position for each piece."""
     pieces = array.pieces
-    assert pieces.through is not None
+    assert pieces.axis_selection is not None
     if axis in pieces.axes:
         column = pieces.axes.index(axis)
-        selection = pieces.through._replace(
-            fixed_axes=(*pieces.through.fixed_axes, pieces.through.order[axis]),
-            fixed=np.column_stack([pieces.through.fixed, pieces.start[:, column]]),
+        selection = pieces.axis_selection._replace(
+            fixed_axes=(*pieces.axis_selection.fixed_axes, pieces.axis_selection.order[axis]),
+            fixed=np.column_stack([pieces.axis_selection.fixed, pieces.start[:, column]]),
         )
         pieces = replace(
             pieces,
@@ -226,7 +226,7 @@ def _remove_axis(array: VirtualArray, axis: int) -> VirtualArray:
             step=np.delete(pieces.step, column, axis=1),
             length=np.delete(pieces.length, column, axis=1),
             origin=np.delete(pieces.origin, column, axis=1),
-            through=selection,
+            axis_selection=selection,
         )
     order = [other for other in range(len(array.shape)) if other != axis]
     return transpose(replace(array, pieces=pieces), order, tuple(array.dims[other] for other in order))

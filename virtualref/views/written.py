@@ -33,7 +33,7 @@ class WrittenBoxes(NamedTuple):
     stop: Ints
 
 
-class Sparse(NamedTuple):
+class PartlyWrittenPieces(NamedTuple):
     """The rows of some of an array's pieces, and the parts that the files of all those pieces have written."""
 
     rows: Ints
@@ -67,7 +67,7 @@ def written_boxes(whole: Piece, array: VirtualArray, dims: Sequence[str]) -> Wri
     return WrittenBoxes(start, stop)
 
 
-def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
+def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[PartlyWrittenPieces]:
     """Yield the pieces of an array that are missing some fields. This suits a few manifests that are in memory."""
     for number, rows in grouped(array.pieces.number):
         (whole,) = array.pieces.store.fetch(np.array([number]))
@@ -76,7 +76,7 @@ def sparse_pieces(array: VirtualArray, dims: Sequence[str]) -> Iterator[Sparse]:
             continue
         boxes = written_boxes(whole, array, dims)
         if boxes is not None:
-            yield Sparse(rows, boxes)
+            yield PartlyWrittenPieces(rows, boxes)
 
 
 def without_default_fill(stored: StoredArray) -> StoredArray:
@@ -117,7 +117,7 @@ def _default_fill_in(stored: StoredArray, row: int, reader: Reader) -> bytes | N
     return element if is_all_default else None
 
 
-def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[Sparse]) -> Written:
+def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[PartlyWrittenPieces]) -> Written:
     """Replace each sparse piece with its written parts, which are given along `dims`."""
     sparse = list(sparse)
     if not sparse:
@@ -142,7 +142,7 @@ def cut_to_written(array: VirtualArray, dims: Sequence[str], sparse: Iterable[Sp
 
 
 def _intersect(pieces: Pieces, rows: Ints, columns: Sequence[int], boxes: WrittenBoxes) -> tuple[Pieces, Ints]:
-    """Return the part of each of some pieces that lies in each box, and the row that each part came from."""
+    """Return the part of each of the given pieces that lies in each box, and the row that each part came from."""
     parents = np.repeat(rows, len(boxes.start))
     box = np.tile(np.arange(len(boxes.start)), len(rows))
     parts = pieces.rows(parents)
@@ -165,4 +165,4 @@ def _concatenate(parts: Sequence[Pieces]) -> Pieces:
     """Join several tables of pieces that have the same columns."""
     names = ("number", "start", "step", "length", "origin")
     columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-    return Pieces(parts[0].store, parts[0].axes, **columns, through=None)
+    return Pieces(parts[0].store, parts[0].axes, **columns, axis_selection=None)

@@ -107,7 +107,7 @@ def _attrs_for_later_datasets(trees: Sequence[Scan], datasets: Sequence[str]) ->
 
 
 def _placing_attributes(trees: Sequence[Scan], datasets: Sequence[str]) -> dict[str, str]:
-    """Return the setting `promote` for the attributes that say where the values of some datasets lie."""
+    """Return the setting `promote` for the attributes that say where the values of the given datasets lie."""
     names = dict.fromkeys([("what", "product"), ("what", "prodpar")])
     for dataset in datasets:
         for scan, where in itertools.product(trees, levels(dataset, "where")):

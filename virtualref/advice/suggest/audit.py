@@ -163,7 +163,7 @@ def _estimate_fill(axis: DimensionGuess, others: Sequence[list[np.ndarray]], can
 
 
 def _texts_by_url(rule: LabelRule, urls: Sequence[str]) -> dict[str, str]:
-    """Return what a rule finds in each of some URLs, as text."""
+    """Return what a rule finds in each of the given URLs, as text."""
     if rule.kind == "name":
         return {url: str(match.label) for url in urls if (match := find_in_url(url, rule.argument))}
     pattern = re.compile(rule.argument)

@@ -81,7 +81,7 @@ class ScannedFiles:
         return self.try_rule(name, None, "dimension", "the files' own coordinate")
 
     def free_name(self, *wanted: str) -> str:
-        """Return the first of some names that the files do not use, or else the first name with a number."""
+        """Return the first of the given names that the files do not use, or else the first name with a number."""
         numbered = (f"{wanted[0]}_{number}" for number in range(2, 99))
         return next(name for name in (*wanted, *numbered) if name not in self.taken_names)
 

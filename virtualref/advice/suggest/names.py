@@ -254,7 +254,7 @@ def _marked_role(match: re.Match[str], letters: str, kind: str) -> str:
 
 
 def _count_matches(all_urls: Sequence[str], pattern: str) -> Counter[str]:
-    """Count the texts that a pattern finds in some URLs.
+    """Count the texts that a pattern finds in the given URLs.
 
     The result is empty unless the pattern finds the same field of every name, counted from the start or from the end.
     """

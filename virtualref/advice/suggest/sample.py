@@ -16,7 +16,7 @@ _words = re.compile(r"[0-9]+|[^\W\d_]+").findall
 
 
 def sample(urls: Sequence[str]) -> list[str]:
-    """Return at most `MOST_FILES` of some URLs, in their order.
+    """Return at most `MOST_FILES` of the given URLs, in their order.
 
     The sample includes names that are nearly the same, because it takes two files with the same label to show that a
     dimension is missing.

@@ -59,7 +59,7 @@ def survey_files(files: TrialFiles, given: Mapping[str, Any]) -> Survey:
 
 
 def _scan(files: TrialFiles, settings: Mapping[str, Any]) -> tuple[list[Scan], dict[str, VirtualRefError]]:
-    """Scan the files under some settings. Return the scans, and by URL the errors of the other files.
+    """Scan the files under the given settings. Return the scans, and by URL the errors of the other files.
 
     Raise a file's error if no file can be scanned, or if the settings do not apply to that file.
     """

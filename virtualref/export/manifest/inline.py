@@ -26,7 +26,7 @@ def plan_inline(array: VirtualArray, reader: Reader, zarr_format: int) -> ArrayP
         raise Inexact("some files do not have it, and xarray cannot mask byte strings in Zarr v3")
 
     def chunks(rows: range | None) -> Chunks:
-        """Read and encode the chunks that overlap some indices of the first axis, or all chunks."""
+        """Read and encode the chunks that overlap the given indices of the first axis, or all chunks."""
         positions = list(map(range, grid.counts))
         if rows is not None:
             positions[0] = range(rows.start // lengths[0], -(-rows.stop // lengths[0]))

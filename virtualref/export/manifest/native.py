@@ -35,7 +35,7 @@ class _PieceChunks(NamedTuple):
     """The stored chunks under one piece. Cells are counted from the piece's first chunk."""
 
     counts: tuple[int, ...]  # how many chunks lie along each axis
-    rows: Ints  # the rows in the chunk table of the chunks whose stored bytes are right as they are
+    rows: Ints  # the rows in the chunk manifest of the chunks whose stored bytes are right as they are
     cells: Ints  # the cells of those chunks
     to_patch: Ints  # the cells of the chunks that skipped a filter, or that reach into a short variable's padding
     absent: int  # how many chunks were never written
@@ -177,7 +177,7 @@ class _NativePlanner:
         return self._fill_chunks[layout.fill, shape]
 
     def _chunks(self, rows: range | None) -> Chunks:
-        """Yield the chunks of the pieces that overlap some indices of the first axis, or of all pieces."""
+        """Yield the chunks of the pieces that overlap the given indices of the first axis, or of all pieces."""
         inlined: set[tuple[int, ...]] = set()  # several pieces may share a cell
         for piece in pieces_within(self.array, rows):
             first = self.grid.locate(piece.origin)
@@ -218,7 +218,7 @@ class _NativePlanner:
                 yield Inlined(cells, self._fill_chunk(piece))
 
     def _patches(self, cells: Ints) -> Chunks:
-        """Read and encode the chunks in some cells, one at a time."""
+        """Read and encode the chunks in the given cells, one at a time."""
         return (inlined_chunk(self.array, self.reader, self.codecs, self.grid, cell) for cell in cells.tolist())
 
 

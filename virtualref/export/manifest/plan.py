@@ -84,7 +84,7 @@ class ArrayPlan:
 
 
 def pieces_within(array: VirtualArray, rows: range | None) -> Iterator[Piece]:
-    """Return the pieces that hold values at some indices of the first axis, or all pieces that hold any.
+    """Return the pieces that hold values at the given indices of the first axis, or all pieces that hold any.
 
     A piece that is repeated along an axis is given once for each repetition.
     """

@@ -51,7 +51,7 @@ def plan_whole_file(array: VirtualArray) -> ArrayPlan:
     }
 
     def chunks(rows: range | None) -> Chunks:
-        """Yield a reference to each whole file that starts within some indices of the first axis, or to all."""
+        """Yield a reference to each whole file that starts within the given indices of the first axis, or to all."""
         for origin, (_, source) in files.items():
             if rows is None or origin[0] in rows:
                 cells = grid.locate(origin)[np.newaxis]

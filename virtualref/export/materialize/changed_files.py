@@ -243,7 +243,7 @@ def _decoded_default_fill(array: VirtualArray) -> np.ndarray | None:
 
 
 def _find_positions(labels: pd.Index, coordinate: xr.Variable, spans: Mapping[Hashable, range]) -> xr.Variable:
-    """Return the position among `labels` of each value that a coordinate has within some spans, or -1."""
+    """Return the position among `labels` of each value that a coordinate has within the given spans, or -1."""
     wanted = coordinate.isel({dim: slice(spans[dim].start, spans[dim].stop) for dim in coordinate.dims})
     positions = labels.get_indexer(pd.Index(wanted.values.ravel()))
     return xr.Variable(wanted.dims, positions.reshape(wanted.shape))

@@ -112,7 +112,7 @@ class CopyComparison:
         return None
 
     def _blocks(self, parts: Sequence[SlabPart]) -> Iterator[IndexBox]:
-        """Cut the box around some parts into blocks of whole chunks that fit in memory."""
+        """Cut the box around the given parts into blocks of whole chunks that fit in memory."""
         box = tuple(
             range(min(part.start[axis] for part in parts), min(max(part.stop[axis] for part in parts), length))
             for axis, length in enumerate(self._old.shape)
@@ -126,7 +126,7 @@ class CopyComparison:
         return tiles(box, [count * chunk for count, chunk in zip(in_block, chunks, strict=True)])
 
     def _is_rewritten(self, part: SlabPart, positions: Sequence[Ints]) -> np.ndarray:
-        """Return a mask of some new positions, which is true where an old part's files supply the dataset."""
+        """Return a mask of the given new positions, which is true where an old part's files supply the dataset."""
         supplied = np.zeros([len(along) for along in positions], bool)
         old_urls = {record.url for record in part.records}
         if self._new is None or not self._may_be_corrected or not old_urls or "" in old_urls:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from virtualref.errors import ExportError, Remedy
 from virtualref.export.materialize import disk
-from virtualref.export.materialize.ledger import LEDGER, Ledger, parse_json
+from virtualref.export.materialize.ledger import LEDGER, CopyLedger, parse_json
 from virtualref.export.materialize.ledger1 import Ledger1
 from virtualref.export.materialize.parts import SourceRecord
 from virtualref.export.materialize.sharding import Shape
@@ -44,7 +44,7 @@ class Destination:
     def __init__(self, url: str, storage: Storage, paths: Collection[str]) -> None:
         self.url = url
         self.storage = storage
-        self.ledgers: dict[str, Ledger | Ledger1] = {}
+        self.ledgers: dict[str, CopyLedger | Ledger1] = {}
         self.shards: dict[str, dict[Shape, Stamp]] = {}  # by their array
         self._leftovers: list[str] = []  # the keys of a killed run's temporary files, and of its groups' markers
         self._unsynced: list[str] = []  # the keys that this run has changed, and that a power cut could undo
@@ -146,19 +146,19 @@ class Destination:
         """
         document = parse_json(self._read_and_remember(join_path(path, LEDGER)))
         with suppress(ValueError, LookupError, TypeError):
-            ledger = Ledger.from_json(document) if "format" in document else Ledger1.from_json(document)
+            ledger = CopyLedger.from_json(document) if "format" in document else Ledger1.from_json(document)
             if ledger.path == path:
                 self.ledgers[path] = ledger
 
     def array_metadata(self, path: str) -> bytes | None:
         """Return the metadata that describes the existing shards of an array, or None if it is gone."""
         ledger = self.ledgers[path]
-        return ledger.metadata.encode() if isinstance(ledger, Ledger) else self._read(join_path(path, V3_METADATA))
+        return ledger.metadata.encode() if isinstance(ledger, CopyLedger) else self._read(join_path(path, V3_METADATA))
 
     def source_records(self) -> Iterator[SourceRecord]:
         """Yield the sources that the ledgers name, some of them several times."""
         for ledger in self.ledgers.values():
-            if isinstance(ledger, Ledger):
+            if isinstance(ledger, CopyLedger):
                 yield from ledger.source_records()
 
     def is_intact(self, stamp: Stamp, nbytes: int) -> bool:
@@ -207,7 +207,7 @@ class Destination:
         self._delete([join_path(path, LEDGER) for path in paths])
 
     def remove_shards(self, path: str, positions: Iterable[Shape]) -> None:
-        """Delete some shards of an array."""
+        """Delete the given shards of an array."""
         self._delete([join_path(path, V3_KEYS.key(position)) for position in positions])
 
     def empty_shards(self, path: str, positions: Iterable[Shape]) -> None:
@@ -218,7 +218,7 @@ class Destination:
         keys = [join_path(path, V3_KEYS.key(position)) for position in positions]
         self._change_each(partial(self.storage.write, data=b"", durable=False), keys)
 
-    def write_ledger(self, ledger: Ledger) -> None:
+    def write_ledger(self, ledger: CopyLedger) -> None:
         """Write an array's ledger, unless the copy has the same ledger already."""
         if ledger != self.ledgers.get(ledger.path):
             self.check_no_rival()
@@ -279,7 +279,7 @@ class Destination:
                 raise outcome
 
     def _delete(self, keys: Collection[str]) -> None:
-        """Delete some files, and the local folders that this leaves empty."""
+        """Delete the given files, and the local folders that this leaves empty."""
         self._change_each(self.storage.delete, keys)
         if urls.is_local(self.url):  # an empty folder would make zarr warn, or be in a file's way
             for folder in sorted({folder for key in keys for folder in ancestors(key) if folder}, reverse=True):

@@ -26,7 +26,7 @@ Slabs = Mapping[Shape, tuple[SlabPart, ...]]  # a slab that has no pieces has no
 
 
 @dataclass(frozen=True, slots=True)
-class Ledger:
+class CopyLedger:
     """What the shards of one array are made of."""
 
     path: str  # of the array in the copy
@@ -37,7 +37,7 @@ class Ledger:
     metadata: str  # the text of the array's `zarr.json`, which an unfinished copy does not have
 
     @classmethod
-    def of(cls, path: str, sharding: ShardLayout, survey: Survey) -> "Ledger":
+    def of(cls, path: str, sharding: ShardLayout, survey: Survey) -> "CopyLedger":
         """Return the ledger that describes a surveyed array of the dataset."""
         return cls(
             path=path,
@@ -49,7 +49,7 @@ class Ledger:
         )
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Ledger":
+    def from_json(cls, document: Mapping[str, Any]) -> "CopyLedger":
         """Parse a ledger. Raise ValueError, LookupError or TypeError unless it is a ledger of this format."""
         if document["format"] != FORMAT:
             raise ValueError(f"it has the format {document['format']}")
@@ -73,7 +73,7 @@ class Ledger:
             for part in parts:
                 yield from part.records
 
-    def shards_still_right(self, new: "Ledger", sharding: ShardLayout) -> np.ndarray:
+    def shards_still_right(self, new: "CopyLedger", sharding: ShardLayout) -> np.ndarray:
         """Return a mask of the new ledger's shards, which is true where this ledger gives the same bytes."""
         if self.form != new.form:
             return np.zeros(sharding.counts, bool)

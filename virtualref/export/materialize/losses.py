@@ -118,7 +118,7 @@ class Replacement:
     def _find_loss(
         self, path: str, at_risk: Sequence[Sequence[SlabPart]], old: GroupOpener, new: GroupOpener, files: ChangedFiles
     ) -> LostValue | None:
-        """Return the first value in some parts of an array that would be lost, or None if all survive."""
+        """Return the first value in the given parts of an array that would be lost, or None if all survive."""
         if not at_risk:
             return None
         try:
@@ -235,5 +235,5 @@ def _identity(record: SourceRecord) -> str | Stamp | None:
 
 
 def _records_in(parts: Iterable[SlabPart]) -> Iterable[SourceRecord]:
-    """Return the sources of some parts. A source of several parts is given several times."""
+    """Return the sources of the given parts. A source of several parts is given several times."""
     return (record for part in parts for record in part.records)

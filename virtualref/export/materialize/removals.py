@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from virtualref.errors import Remedy, Wording
 from virtualref.export.materialize.destination import Destination
 from virtualref.export.materialize.earlier import open_earlier
-from virtualref.export.materialize.ledger import Ledger, parse_json
+from virtualref.export.materialize.ledger import CopyLedger, parse_json
 from virtualref.export.materialize.losses import Replacement, unnamed_part
 from virtualref.export.materialize.parts import SlabPart
 from virtualref.export.materialize.sharding import Shape
@@ -28,10 +28,10 @@ def check_removals(
     for path, shards in destination.shards.items():
         positions = [position for position in removals.get(path, shards) if shards[position].size]
         if positions:
-            removed[path] = _parts_in(destination, path, positions)
+            removed[path] = _recorded_parts_of_shards(destination, path, positions)
     if not removed:
         return
-    names_its_sources = all(isinstance(ledger, Ledger) for ledger in destination.ledgers.values())
+    names_its_sources = all(isinstance(ledger, CopyLedger) for ledger in destination.ledgers.values())
     replacement.check_no_loss(
         removed,
         open_earlier(destination),
@@ -40,10 +40,15 @@ def check_removals(
     )
 
 
-def _parts_in(destination: Destination, path: str, positions: Sequence[Shape]) -> list[Sequence[SlabPart]]:
-    """Return the parts that some shards of an array are made of."""
+def _recorded_parts_of_shards(
+    destination: Destination, path: str, positions: Sequence[Shape]
+) -> list[Sequence[SlabPart]]:
+    """Return the parts that the ledger records for each distinct slab that the given shards lie in.
+
+    The ledger of an earlier release records no parts, so it gives one part of unknown origin for each shard.
+    """
     ledger = destination.ledgers[path]
-    if isinstance(ledger, Ledger):
+    if isinstance(ledger, CopyLedger):
         slabs = {tuple(position[axis] for axis in ledger.axes) for position in positions}
         return [ledger.slabs.get(slab, ()) for slab in sorted(slabs)]
     metadata = parse_json(destination.array_metadata(path))

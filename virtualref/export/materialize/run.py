@@ -8,14 +8,14 @@ from functools import partial
 import numpy as np
 
 from virtualref.adapters.context import ReadContext
-from virtualref.adapters.hierarchy import check_presentable, documents, present
+from virtualref.adapters.hierarchy import check_presentable, documents, zarr_specs_by_path
 from virtualref.adapters.rechunk import parse_lengths
 from virtualref.errors import ReadError, Remedy, UsageError
 from virtualref.export.materialize.budget import CopyBudget, plan_budget
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
-from virtualref.export.materialize.ledger import Ledger, slab_key
+from virtualref.export.materialize.ledger import CopyLedger, slab_key
 from virtualref.export.materialize.losses import Replacement
 from virtualref.export.materialize.parts import slabs_under
 from virtualref.export.materialize.removals import check_removals
@@ -58,7 +58,7 @@ class _ArrayUpdate:
     """What is to be done for one array."""
 
     sharding: ShardLayout
-    ledger: Ledger
+    ledger: CopyLedger
     wanted: np.ndarray  # for each shard, whether it is to be written
     outdated: list[Shape]  # existing shards that are to be written again
     surplus: list[Shape]  # existing shards that lie past the array's end
@@ -100,7 +100,8 @@ def materialize(
     codec = parse_compressor(compressor)
     check_presentable(context.root, context.reader)
     arrays = {
-        path: ShardLayout.of(spec, chunk_lengths, shard_lengths, codec) for path, spec in present(context.root).items()
+        path: ShardLayout.of(spec, chunk_lengths, shard_lengths, codec)
+        for path, spec in zarr_specs_by_path(context.root).items()
     }
     try:
         destination = Destination(url, storage, arrays)
@@ -133,11 +134,11 @@ def _plan_array(
 ) -> _ArrayUpdate:
     """Compare one array with the copy's ledger, to find the shards that must be written or removed."""
     surveyed = survey_array(sharding, sources)
-    ledger = Ledger.of(path, sharding, surveyed)
+    ledger = CopyLedger.of(path, sharding, surveyed)
     old = destination.ledgers.get(path)
     if old is None:
         is_right = np.zeros(sharding.counts, bool)
-    elif isinstance(old, Ledger):
+    elif isinstance(old, CopyLedger):
         is_right = old.shards_still_right(ledger, sharding)
     else:
         is_right = old.shards_still_right(sharding, sources.answers)

@@ -16,7 +16,7 @@ class ReferencedArray(NamedTuple):
 
     path: str
     stored: StoredArray
-    rows: Ints  # the rows of its chunk table that point into the file
+    rows: Ints  # the rows of its chunk manifest that point into the file
     origin: tuple[int, ...]  # where the part begins in the array
 
     @classmethod
@@ -36,12 +36,12 @@ class ChunkPlacement(NamedTuple):
     """Where the chunks of a `ReferencedArray` lie in a dataset."""
 
     axes: tuple[int | None, ...]  # for each axis of the array, that of the dataset; None if the references added it
-    rows: Ints  # for each chunk, the row of the dataset's chunk table that contains it
+    rows: Ints  # for each chunk, the row of the dataset's chunk manifest that contains it
     corners: Ints  # for each chunk, its first element in the dataset
 
 
 def chunk_corners(stored: StoredArray, rows: Ints) -> Ints:
-    """Return the first element of some chunks, as an array of (chunks, axes)."""
+    """Return the first element of the given chunks, as an array of (chunks, axes)."""
     if not stored.shape or not len(rows):
         return np.zeros((len(rows), len(stored.shape)), np.int64)
     positions = np.stack(np.unravel_index(stored.table.index[rows], stored.grid), axis=1)

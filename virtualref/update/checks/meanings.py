@@ -51,7 +51,7 @@ class Meanings:
         self._known: dict[str, dict[str, _Meaning]] = defaultdict(dict)  # by path, and then by key
 
     def add(self, schema: Schema, paths: Sequence[str], url: LazyUrl) -> None:
-        """Remember the meanings of the labels and of some variables of an accepted file."""
+        """Remember the meanings of the labels and of the given variables of an accepted file."""
         for path, meaning in self._meanings_in(schema, paths, url):
             self._known[path].setdefault(meaning.key, meaning)
 

@@ -23,7 +23,7 @@ class Places(NamedTuple):
     longitude: np.ndarray
 
     def select(self, key: tuple[slice, ...]) -> "Places":
-        """Return the points within some slices."""
+        """Return the points within the given slices."""
         return Places(self.latitude[key], self.longitude[key])
 
 

@@ -157,7 +157,7 @@ class SharedValues:
         return absent, supplied
 
     def _find_blocks(self, along: Along) -> None:
-        """Find the places along some dimensions where a new file meets any other file, and the peers there."""
+        """Find the places along the given dimensions where a new file meets any other file, and the peers there."""
         files = self._placement.boxes.file
         places = self._placement.places(along)
         rows = self._rows_at_shared_places(places)

@@ -127,6 +127,6 @@ def _labels_along(record: FileRecord, path: str, dim: str) -> np.ndarray:
 
 
 def _find_positions(labels: np.ndarray, wanted: np.ndarray) -> Ints:
-    """Return the position of each wanted label among some labels, or -1 for one that is not among them."""
+    """Return the position of each wanted label among the given labels, or -1 for one that is not among them."""
     positions = {label: position for position, label in enumerate(labels.tolist())}
     return np.array([positions.get(label, -1) for label in wanted.tolist()], np.int64)

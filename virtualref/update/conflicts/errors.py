@@ -86,14 +86,14 @@ def format_place(table: FileTable, placement: Placement, row: int) -> str:
     return ", ".join(parts)
 
 
-def label_conflict(encounter: Encounter, difference: str, *, are_complementary: bool, is_tie: bool) -> Conflict:
+def label_conflict(encounter: Encounter, difference: str, *, each_has_own_variables: bool, is_tie: bool) -> Conflict:
     """Return the error for a file whose values differ from those that another file has at the same label.
 
     Parameters
     ----------
     difference
         A clause that says how the two files differ.
-    are_complementary
+    each_has_own_variables
         Whether each file also has a variable that the other does not have.
     is_tie
         Whether on_conflict="replace" was given, and nothing shows which file is the later.
@@ -104,7 +104,7 @@ def label_conflict(encounter: Encounter, difference: str, *, are_complementary: 
     keeping_both = encounter.find_way_to_keep_both()
     if keeping_both is not None:
         remedies = [keeping_both, *choosing]
-    elif are_complementary:
+    elif each_has_own_variables:
         details.append(Wording("Each has variables of its own, so they would merge if that were equal."))
         remedies = [COMBINE_SEPARATELY, *choosing, leave_out(*encounter.shared)]
     else:

@@ -111,14 +111,14 @@ class Judge:
         have_merged = claim.standing == Standing.KEPT and block.priority == other.priority
         was_decided = not have_merged and bool(shared & settled)
         shares_new_variable = not shared <= settled
-        are_complementary = bool(block.holds - other.holds and other.holds - block.holds)
+        each_has_own_variables = bool(block.holds - other.holds and other.holds - block.holds)
 
         # 2. Files that have merged before, or that each bring variables of their own, merge if they agree.
         if have_merged and not (candidate.has_new_bytes or shares_new_variable):
             return Verdict.EQUALS
         difference = ""
-        if have_merged or (are_complementary and not was_decided):
-            difference = why_unequal(block, other, self.comparer(), with_coordinates=not are_complementary)
+        if have_merged or (each_has_own_variables and not was_decided):
+            difference = why_unequal(block, other, self.comparer(), with_coordinates=not each_has_own_variables)
             if not difference:
                 return Verdict.EQUALS
 
@@ -135,7 +135,7 @@ class Judge:
         if wins is None:
             difference = difference or why_unequal(block, other, self.comparer(), with_coordinates=True)
             if difference:
-                self._reject(block, other, difference, are_complementary=are_complementary)
+                self._raise_conflict(block, other, difference, each_has_own_variables=each_has_own_variables)
             return Verdict.EQUALS
         if not wins:
             return Verdict.LOSES
@@ -228,11 +228,16 @@ class Judge:
         if other.file not in self.candidates:
             self.displacing.add(block.file)
 
-    def _reject(self, block: FileBlock, other: FileBlock, difference: str, *, are_complementary: bool) -> NoReturn:
-        """Raise the error for a block that differs from another, where nothing names a winner."""
+    def _raise_conflict(
+        self, block: FileBlock, other: FileBlock, difference: str, *, each_has_own_variables: bool
+    ) -> NoReturn:
+        """Raise the conflict error for the file of `block`.
+
+        Under on_conflict="replace" the two files are tied, so the other file's error is recorded in `tied` too.
+        """
         is_tie = self.policy.on_conflict == "replace"
         encounter = self.encounter(block, other)
-        error = label_conflict(encounter, difference, are_complementary=are_complementary, is_tie=is_tie)
+        error = label_conflict(encounter, difference, each_has_own_variables=each_has_own_variables, is_tie=is_tie)
         if is_tie:  # if the other file were taken, this one would beat it in the next append
             self.tied[self.table.url(other.file)] = error
         raise error

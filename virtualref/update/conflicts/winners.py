@@ -38,7 +38,7 @@ class ConflictPolicy:
             return self._is_later(newcomer, holder)
         return False if self.on_conflict == "skip" else None
 
-    def is_named(self, url: str) -> bool:
+    def is_named_by_itself(self, url: str) -> bool:
         """Return whether the caller has named a file by itself, and not by a glob or a folder."""
         position = self._positions.get(url)
         return position is not None and not self.mentions[position].is_pattern
@@ -47,8 +47,11 @@ class ConflictPolicy:
         """Return whether the newcomer counts as the later of two files, or None if nothing shows which one is.
 
         The caller's order decides first, then the modification times, and then which file was in the dataset first.
+        A file that is named by itself, without a glob, is later than one that is already in the dataset.
         """
-        if self.is_named(newcomer.url) and holder.is_incumbent:  # it is asked for now, which is after any earlier call
+        if (
+            self.is_named_by_itself(newcomer.url) and holder.is_incumbent
+        ):  # it is asked for now, which is after any earlier call
             return True
         position = self._positions.get(newcomer.url)
         holder_position = self._positions.get(holder.url)

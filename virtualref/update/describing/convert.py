@@ -139,7 +139,7 @@ def sort_by_label(
 
 
 def _lowest_label(labels: Labels) -> tuple[bool, Any]:
-    """Return a sort key for the lowest of some labels, which can be compared with that of labels of any type."""
+    """Return a sort key for the lowest of the given labels, which can be compared with that of labels of any type."""
     key = min(labels.keys) if labels.keys.dtype == object else labels.keys.min().item()
     if labels.type and labels.type.time_units and labels.type.time_units.cftime:
         key *= 1000  # cftime counts microseconds, and numpy nanoseconds
@@ -157,7 +157,7 @@ def to_scans(table: FileTable, storage: Storage) -> Iterator[LabelledScan]:
 
 
 def _record_as_scan(record: FileRecord, table: FileTable, keys_by_name: Mapping[str, frozenset[str]]) -> LabelledScan:
-    """Return the scan that a record stands for. `keys_by_name` has further GRIB keys for some variables."""
+    """Return the scan that a record stands for. `keys_by_name` has further GRIB keys for the given variables."""
     schema = record.schema
     template = table.template
     arrays = {}

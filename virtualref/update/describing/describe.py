@@ -239,7 +239,7 @@ def _read_time_units(source: Source, array: StoredArray, reader: Reader) -> Time
 
 
 def _storage_class(path: str, array: StoredArray, settings: Settings) -> StorageClass:
-    """Choose where a catalog keeps an array's chunk table.
+    """Choose where a catalog keeps an array's chunk manifest.
 
     For small inline values, that is a guess at whether other files have the same ones. A wrong guess only costs space.
     """
@@ -284,7 +284,10 @@ def _read_direction(source: Source, array: StoredArray, reader: Reader) -> int:
 
 
 def _direction_of(values: np.ndarray) -> int:
-    """Return 1 if some values strictly ascend, -1 if they strictly descend, and otherwise 0."""
+    """Return 1 if some values strictly ascend, -1 if they strictly descend, and otherwise 0.
+
+    Fewer than two values count as ascending.
+    """
     if (values[1:] > values[:-1]).all():
         return 1
     return -1 if (values[1:] < values[:-1]).all() else 0

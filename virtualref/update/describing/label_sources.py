@@ -201,7 +201,7 @@ def _as_text(value: Any) -> str:
 
 
 def _parse_date(url: str, rule: LabelRule, parts: Sequence[Any], date_format: str) -> dt.datetime:
-    """Read some values, one after the other, as a date in a format of strptime's.
+    """Read the given values, one after the other, as a date in a format of strptime's.
 
     Numbers have lost their leading zeros, and 2024, 1 and 11 must not be read as 2024, 11 and 1. So a date is rejected
     unless it gives the same digits when it is written again.

@@ -296,7 +296,7 @@ def _start_time(scan: Scan, rule: LabelRule, settings: Settings, reader: Reader)
 
 
 def _subtract_start(start: Labels, valid_times: Sequence[Labels], start_name: str, dim: str) -> Labels:
-    """Return the durations from a start to some valid times. Raise ValueError if they cannot be computed exactly.
+    """Return the durations from a start to the given valid times. Raise ValueError if they cannot be computed exactly.
 
     Parameters
     ----------

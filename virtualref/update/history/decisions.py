@@ -97,14 +97,14 @@ class Decider:
         """Return a record with a hashed decision for each of its drops by name and each of its lost conflicts.
 
         A decision is about the values that the file has now. So if the file has changed since it was appended, or the
-        record has no chunk tables, the values are read through a new scan.
+        record has no chunk manifests, the values are read through a new scan.
 
         Parameters
         ----------
         losses
             The conflicts that the file has just lost, without digests.
         has_tables
-            Whether the record has the chunk tables through which its values can be read.
+            Whether the record has the chunk manifests through which its values can be read.
         present
             The record from a new scan of the file, if there is one already.
         """
@@ -238,7 +238,7 @@ def positions_in(region: Region, positions: Sequence[Ints]) -> list[Ints]:
 
 
 def _has_hashed(decision: Decision, variables: Sequence[str]) -> bool:
-    """Return whether a decision has digests for all of some variables."""
+    """Return whether a decision has digests for all of the given variables."""
     return decision.digests is not None and set(variables) <= set(decision.variables)
 
 

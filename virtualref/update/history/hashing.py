@@ -104,7 +104,7 @@ class ValueHasher:
         self._written = lru_cache(maxsize=256)(self._find_written)
 
     def digest(self, record: FileRecord, path: str, positions: Sequence[Ints]) -> str | None:
-        """Return the digest of a variable at some cells of a file, or None if its values cannot be fetched.
+        """Return the digest of a variable at the given cells of a file, or None if its values cannot be fetched.
 
         The cells are all combinations of the `positions` in the file, which are given for each combine dimension.
         """
@@ -162,7 +162,7 @@ class ValueHasher:
     def _written_fields(
         self, record: FileRecord, path: str, positions: PositionsByAxis, axes: Sequence[int]
     ) -> np.ndarray:
-        """Return, along some `axes` of the canonical array, whether each field is written at any of some cells."""
+        """Return, along some `axes` of the canonical array, whether each field is written at any of the given cells."""
         array = self._array(record, path)
         dims = [array.dims[axis] for axis in (*range(len(positions)), *axes)]
         wanted = [np.array(along) for along in positions]
@@ -184,7 +184,7 @@ class ValueHasher:
         return written_cells(record.url, subject, dims, lengths)
 
     def _read_values(self, record: FileRecord, path: str, positions: PositionsByAxis) -> Iterator[np.ndarray]:
-        """Yield a variable's values at some cells, in blocks of bounded size."""
+        """Yield a variable's values at the given cells, in blocks of bounded size."""
         array = self._array(record, path)
         is_single_cell = bool(positions) and all(len(along) == 1 for along in positions)
         if is_single_cell:
@@ -270,5 +270,5 @@ def _canonical_bytes(values: np.ndarray) -> Iterator[bytes]:
 
 
 def _are_exact_as_floats(integers: np.ndarray) -> bool:
-    """Return whether float64 can hold every one of some integers exactly."""
+    """Return whether float64 can hold every one of the given integers exactly."""
     return max(int(integers.max(initial=0)), -int(integers.min(initial=0))) <= _LARGEST_EXACT_FLOAT

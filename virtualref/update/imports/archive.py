@@ -137,7 +137,7 @@ class Archive:
         return rule.kind != "var" or split_path(rule.argument)[1] != name
 
     def remedies_for(self, doubtful: Sequence[Discrepancy], age: Age) -> list[Remedy]:
-        """Return the remedies for some doubtful edits, besides that of passing the file itself."""
+        """Return the remedies for the given doubtful edits, besides that of passing the file itself."""
         if any(edit.contradicts_times for edit in doubtful):
             return [IF_OTHER_TIMES]
         if age == Age.NEWER and all(self._is_deliberate(edit, Age.UNKNOWN) for edit in doubtful):

@@ -58,7 +58,7 @@ def _is_imported(schema: Schema) -> bool:
 
 
 def imported_files(table: FileTable, urls: Sequence[str]) -> dict[str, int]:
-    """Return by URL the ids of those of some files that are active and have an imported record."""
+    """Return by URL the ids of those of the given files that are active and have an imported record."""
     if not urls or not any(map(_is_imported, table.active_schemas.values())):
         return {}
     return {
@@ -134,7 +134,7 @@ def _renew_moved(new_stamps: Mapping[str, Stamp], files: Ints, table: FileTable,
 def _find_moved_record(
     scan: Scan, files: Ints, matched: Collection[int], table: FileTable, storage: Storage
 ) -> FileRecord | None:
-    """Return the record of one of some files that has a scan's bytes and is gone from its URL, or else None.
+    """Return the record of one of the given files that has a scan's bytes and is gone from its URL, or else None.
 
     A file with the same name is preferred, and those that are already `matched` are skipped.
     """

@@ -233,7 +233,7 @@ def _as_checked_import(part: Scan, **changes: Any) -> CheckedImport:
 
 
 def _without_arrays(outcome: Scan | VirtualRefError, paths: Sequence[str]) -> Scan | VirtualRefError:
-    """Return a scan without the arrays at some paths. An error is returned as it is."""
+    """Return a scan without the arrays at the given paths. An error is returned as it is."""
     if not paths or not isinstance(outcome, Scan):
         return outcome
     return replace(outcome, arrays={path: array for path, array in outcome.arrays.items() if path not in paths})

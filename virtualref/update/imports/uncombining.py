@@ -18,7 +18,7 @@ from virtualref.update.describing.labelling import find_labels
 
 
 def has_labels_of_scan(part: Scan, scan: Scan, settings: Settings, reader: Reader) -> bool:
-    """Return whether the settings give a file's `scan` the labels that they give its `part` of some references."""
+    """Return whether the settings give a file's `scan` the labels that they give its `part` of the given references."""
     given = part.labels if isinstance(part, LabelledScan) else {}
     for dim in settings.dims:
         try:

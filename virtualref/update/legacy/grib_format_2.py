@@ -192,7 +192,7 @@ class Format2:
         return bool(files) and max(sighting.file for sighting in sightings) not in files
 
     def _has_seen(self, key: FieldKey, names: Sequence[str]) -> bool:
-        """Return whether a kind of field has been found in any of some variables, or among the dropped fields."""
+        """Return whether a kind of field has been found in any of the given variables, or among the dropped fields."""
         keys = [*self._dropped, *(sighting.key for name in names for sighting in self.sightings[name])]
         return any(_is_same_quantity(other, key) for other in keys)
 

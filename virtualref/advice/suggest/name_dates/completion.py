@@ -28,7 +28,7 @@ class _Completion(NamedTuple):
 def complete_date(
     date: DatedName, parts: Mapping[names.NamePart, DimensionGuess], url: str, guess: Guesser
 ) -> DimensionGuess:
-    """Extend a date by each of some parts of the name that fits as its next field.
+    """Extend a date by each of the given parts of the name that fits as its next field.
 
     Unless a part can be nothing but that field, the date without it becomes a rival.
 

@@ -163,11 +163,11 @@ class Rivals:
             counts = {(moment.year, moment.timetuple().tm_yday) for moment in moments}
             if _count_parts_of_years(counts) or self._are_marked_periods(date, {day for _, day in counts}):
                 yield from self._as_number(date, "the year and the number of a week or another period in it")
-            elif _count_parts_of_months({(year, *divmod(day, 10)) for year, day in counts}):
+            elif _look_like_parts_of_months({(year, *divmod(day, 10)) for year, day in counts}):
                 yield from self._as_number(date, "the year, the month and the number of a period in it")
         elif re.fullmatch("%Y[_.]?%m[_.]?%d", pattern):
             days = {(moment.year, moment.month, moment.day) for moment in moments}
-            if len({day[:2] for day in days}) >= _FEWEST_BUNCHED_MONTHS and _count_parts_of_months(days):
+            if len({day[:2] for day in days}) >= _FEWEST_BUNCHED_MONTHS and _look_like_parts_of_months(days):
                 yield from self._as_number(date, "the year, the month and the number of a period in it")
                 yield from self._without_trailing_field(date, "without the number after it")
 
@@ -232,7 +232,7 @@ class Rivals:
 
 
 def offsets_in(all_urls: Sequence[str], reading: Reading) -> set[str]:
-    """Return the distinct offsets from UTC in some URLs, as text, for a reading that ends in such an offset."""
+    """Return the distinct offsets from UTC in the given URLs, as text, for a reading that ends in such an offset."""
     pattern = reading.rule.removeprefix("name:")
     return {match.texts[-1] for url in all_urls if (match := find_in_url(url, pattern))}
 
@@ -244,7 +244,7 @@ def _count_parts_of_years(counts: set[tuple[int, int]]) -> bool:
     return len(years) > 1 and min(numbers) == 1 and max(numbers) in _PERIODS_IN_A_YEAR and _have_neighbours(numbers)
 
 
-def _count_parts_of_months(counts: set[tuple[int, int, int]]) -> bool:
+def _look_like_parts_of_months(counts: set[tuple[int, int, int]]) -> bool:
     """Return whether triples of a year, a month and a number count from 1 to a few, and start again a month later."""
     numbers = {number for _, _, number in counts}
     last = max(numbers)
@@ -256,7 +256,7 @@ def _count_parts_of_months(counts: set[tuple[int, int, int]]) -> bool:
 
 
 def _have_neighbours(numbers: set[int]) -> bool:
-    """Return whether any two of some numbers are consecutive."""
+    """Return whether any two of the given numbers are consecutive."""
     return any(number + 1 in numbers for number in numbers)
 
 

@@ -114,7 +114,7 @@ def _description_paths(originals: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _format_values(names: Sequence[str], values: Mapping[str, Any]) -> str:
-    """List the first few of some attributes of a description, with their values."""
+    """List the first few of the given attributes of a description, with their values."""
     texts = []
     for name in names[:_MOST_SHOWN]:
         unit = " m" if name == "rstart" else ""
