@@ -278,6 +278,22 @@ class Life(Checks):
         if not self.append([path], "replace", how="glob"):
             self.remove(path)
 
+    def deliver_copy(self):
+        """Drop or correct a file, and let a glob find a copy of it, which must share the drop or the lost conflict.
+
+        The step `copy` seldom gets that far, because a copy that is named by itself counts as a new file.
+        """
+        original = self.any_path()
+        contents = self.contents[original]
+        if self.rng.random() < 0.5:
+            self.drop("sources", original)
+        else:
+            corrected = replace(contents, seed=self.rng.randrange(1000, 2000))
+            self.arrive([self.save(self.new_path(corrected), corrected)], "replace")
+        copy = self.carry(original, self.new_path(contents), keep_stamp=False, keep_old=True)
+        if not self.append([copy], "replace", how="glob"):
+            self.remove(copy)
+
     def withdraw(self, path):
         if self.rng.random() < 0.5:
             return self.drop("sources", path)

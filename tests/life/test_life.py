@@ -29,7 +29,8 @@ from virtualref.update.scanning import spool
 LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
 CONTEST = ["deliver", "deliver_late", "contest", "contest"]  # the steps of a life in which files contest their labels
 FIRST_CONTEST = 1000  # the seed of the first such life
-thorough = pytest.mark.skipif(LIVES < 100, reason="it runs with --hypothesis-profile=thorough")
+COPIES = ["deliver", "deliver", "deliver_copy"]  # the steps of a life in which a glob finds copies
+FIRST_COPIES = 2000  # the seed of the first such life
 
 
 @contextmanager
@@ -95,6 +96,11 @@ def test_a_life_in_which_a_drop_would_take_a_variable_of_the_members(tmp_path):
 def test_lives_in_which_files_contest_their_labels(tmp_path):
     tally = live(tmp_path, range(FIRST_CONTEST, FIRST_CONTEST + LIVES // 10), steps=CONTEST)
     assert all(tally[outcome] for outcome in ("added", "replaced", "skipped", "deliver_late")), tally
+
+
+def test_lives_in_which_a_glob_finds_copies(tmp_path):
+    tally = live(tmp_path, range(FIRST_COPIES, FIRST_COPIES + LIVES // 20), steps=COPIES)
+    assert all(tally[outcome] for outcome in ("added", "replaced", "deliver_copy")), tally
 
 
 @pytest.mark.parametrize(("format", "share"), [("grib", 7), ("tiff", 10)])
@@ -185,7 +191,7 @@ FAULTS = {
 }
 
 
-# The seed of a life that notices each fault, which is tried first. A fault without one runs only in a thorough run.
+# The seed of a life that notices each fault, which is tried first.
 NOTICED_BY = {
     "expand does not repeat": 1,
     "an equal scan is the same file": 8,
@@ -193,6 +199,7 @@ NOTICED_BY = {
     "a rewrite undoes retention": 17,
     "a rewrite undoes drops and corrections": 9,
     "new values stay dropped": 1,
+    "a copy undoes drops and corrections": 2000,
     "no loser steps in": 1003,
     "the last of a glob wins": 1000,
     "after a file is handed back, a stack shifts its packing": 2,
@@ -208,14 +215,15 @@ def live_as_in_an_ordinary_run(folder, first_seed):
     """Live all the lives of an ordinary run, beginning with one of them."""
     count = settings.get_profile("quick").max_examples
     steps = dict.fromkeys(range(FIRST_CONTEST, FIRST_CONTEST + count // 10), CONTEST)
+    steps |= dict.fromkeys(range(FIRST_COPIES, FIRST_COPIES + count // 20), COPIES)
     steps |= dict.fromkeys(range(count))
     for seed in sorted(steps, key=lambda seed: seed != first_seed):
         live(folder, [seed], steps=steps[seed])
 
 
-@pytest.mark.parametrize("fault", [pytest.param(name, marks=() if name in NOTICED_BY else thorough) for name in FAULTS])
+@pytest.mark.parametrize("fault", FAULTS)
 def test_the_lives_of_an_ordinary_run_notice(tmp_path, monkeypatch, fault):
     for patch in FAULTS[fault]:
         monkeypatch.setattr(*patch)
     with pytest.raises((AssertionError, vr.VirtualRefError)):
-        live_as_in_an_ordinary_run(tmp_path, NOTICED_BY.get(fault))
+        live_as_in_an_ordinary_run(tmp_path, NOTICED_BY[fault])
