@@ -1,5 +1,7 @@
 """A life's archive as a feed of forecasts: `time` is the run, and `level` is the lead time in days."""
 
+from typing import NamedTuple
+
 import numpy as np
 import xarray as xr
 
@@ -8,29 +10,40 @@ from tests.life.files import time_of
 DAY = np.timedelta64(1, "D")
 
 
-def draw_series(random, whole, name):
-    """A function that makes a forecast view, and what it must hold. None if `name` is not a forecast's field.
+class Field(NamedTuple):
+    """One written field of a forecast. Fields sort in the order of preference, with the best last."""
 
-    The files hold no NaN, so a field is there where it has values.
+    members: int  # how many members have it
+    run: int  # its position along `time`
+    level: int  # its position along `level`
+    valid_time: np.datetime64
+    lead_days: int
+
+
+def draw_series(random, whole, name):
+    """Return a function that makes a drawn forecast view, and the values that the view must have.
+
+    Return None if `name` is not a field of a forecast. The files have no NaN, so a field is written where it has
+    values.
     """
     if "level" not in whole[name].dims or not {*whole["level"].dims} <= {"time", "level"}:
         return None
     held = whole[name].notnull().any(["y", "x"])
     held = held.sum("member") if "member" in held.dims else held.astype(int)
-    held, lead = (one.transpose("time", "level").values for one in xr.broadcast(held, whole["level"]))
-    cells = [  # in the order of preference, the best last
-        (held[run, at], run, at, whole["time"].values[run] + int(lead[run, at]) * DAY, int(lead[run, at]))
-        for run, at in np.argwhere((held > 0) & ~np.isnan(lead))
-    ]
-    if not cells:
+    held, lead = (array.transpose("time", "level").values for array in xr.broadcast(held, whole["level"]))
+    fields = []
+    for run, level in np.argwhere((held > 0) & ~np.isnan(lead)):
+        days = int(lead[run, level])
+        fields.append(Field(held[run, level], run, level, whole["time"].values[run] + days * DAY, days))
+    if not fields:
         return None
-    *_, valid, days = random.choice(cells)
-    best = {cell[3]: cell for cell in sorted(cells)}
+    drawn = random.choice(fields)
+    best = {field.valid_time: field for field in sorted(fields)}
     method, arguments, chosen = random.choice(
         [
             ("best", [], [best[time] for time in sorted(best)]),
-            ("at_lead", [f"{days}d"], [cell for cell in cells if cell[4] == days]),
-            ("valid_at", [valid], [cell for cell in cells if cell[3] == valid]),
+            ("at_lead", [f"{drawn.lead_days}d"], [field for field in fields if field.lead_days == drawn.lead_days]),
+            ("valid_at", [drawn.valid_time], [field for field in fields if field.valid_time == drawn.valid_time]),
             ("latest", [], None),
         ]
     )
@@ -42,14 +55,17 @@ def draw_series(random, whole, name):
     if chosen is None:
         return make, whole[name].variable.isel(time=-1)
     dim = "time" if method == "valid_at" else "valid_time"
-    key = {one: xr.Variable(dim, [cell[at] for cell in chosen]) for one, at in (("time", 1), ("level", 2))}
+    key = {
+        "time": xr.Variable(dim, [field.run for field in chosen]),
+        "level": xr.Variable(dim, [field.level for field in chosen]),
+    }
     return make, whole[name].variable.isel(key).transpose(dim, ...)
 
 
 def check_status(status, days, gone, stale=None, rewritten=()):
-    """`status` was asked for a release every day.
+    """Check a status that expects a release every day, given the `days` in the dataset and the URLs that are `gone`.
 
-    `stale` has the URLs of all held files that may no longer be readable, and `rewritten` those that surely are not.
+    `stale` has the URLs of all active files that may be unreadable, and `rewritten` has those that certainly are.
     """
     assert status.newest == time_of(days[-1])
     assert status.missing == [time_of(day) for day in range(days[0], days[-1]) if day not in days]

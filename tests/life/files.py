@@ -34,8 +34,8 @@ class Contents:
 
     days: tuple[int, ...]
     member: int = 0
-    seed: int = 0
-    reprocessed: tuple[int, ...] = ()  # each time that a day is in here, it has got other values
+    seed: int = 0  # of the values
+    reprocessed: tuple[int, ...] = ()  # a day is listed once for each time that it was given other values
     variables: str = "uv"
     levels: tuple[int, ...] = (0, 1)
     orbit: int = 0  # a single value
@@ -43,37 +43,41 @@ class Contents:
     reversed: str = ""  # the axes that descend
     transposed: bool = False
     compressed: bool = False
-    scale: float | None = None
+    scale: float | None = None  # the scale factor, if the values are packed
     epoch: int = 1  # the day of January from which times count
     stranger: bool = False  # in plain HDF5, an unrelated dataset that renumbers the dimensions
-    unsupported: bool = False
+    unsupported: bool = False  # whether it has a dataset that cannot be scanned
     unwritten: tuple[tuple[str, int], ...] = ()  # the fields whose chunks were never written: a name and a day each
     renamed: bool = False  # whether it calls `u` "u2" and `level` "height"
     versions: int = 0  # the length of `expver`
-    rounding: float = 0  # of `mask`
+    rounding: float = 0  # a small error that is added to `mask`
     gain: float = 1  # an attribute of `v`
-    units: str = "K"  # of `u` and `v` in netCDF, like the next
-    method: str = "mean"
+    units: str = "K"  # of `u` and `v` in netCDF
+    method: str = "mean"  # in the `cell_methods` of `u` and `v` in netCDF
 
 
 def time_of(day):
+    """Return the time of a day, counted from `START`."""
     return START + np.timedelta64(day, "D")
 
 
 def field(contents, name, *shape):
-    """A day's values depend on the day alone, so that a file can grow without changing them."""
+    """Return a variable's values for each day. They do not depend on the other days, so that a file can grow."""
     seeds = ([contents.seed, contents.reprocessed.count(day), day, ord(name)] for day in contents.days)
     return np.stack([np.random.default_rng(seed).integers(0, 999, shape) for seed in seeds]) / 8
 
 
 def write(world, contents, path, tick):
-    """Gives the file as one flat dataset, read back by xarray. `tick` is its modification time."""
+    """Write a file with the modification time `tick`, and return it as one flat dataset that another library read."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     if world.format in rasters.FORMATS:
         dataset = rasters.FORMATS[world.format].write(contents, path, partial(field, contents), time_of)
+    elif world.format == "hdf5":
+        _write_hdf5(contents, path)
+        dataset = _read_hdf5(path)
     else:
-        (_write_hdf5 if world.format == "hdf5" else _write_netcdf)(world, contents, path)
-        dataset = (_read_hdf5 if world.format == "hdf5" else _read_netcdf)(path)
+        _write_netcdf(world, contents, path)
+        dataset = _read_netcdf(path)
     if contents.unsupported:
         with h5py.File(path, "a") as file:
             file.create_dataset("regions", (1,), h5py.regionref_dtype)
@@ -82,11 +86,13 @@ def write(world, contents, path, tick):
 
 
 def global_attrs(contents):
+    """Return the global attributes of a file, from which its label and the variable `angle` can be taken."""
     day = str(time_of(contents.days[0]).astype("M8[D]"))
     return {"run": day, "month": day[:7], "day": day[8:], "angle": contents.gain}
 
 
 def write_empty(path):
+    """Write a netCDF file that has no records yet."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with netCDF4.Dataset(path, "w") as file:
         file.setncatts(global_attrs(Contents((0,))))
@@ -94,7 +100,8 @@ def write_empty(path):
         file.createGroup("g").createVariable("w", "f4", ("time",))
 
 
-def _write_hdf5(world, contents, path):
+def _write_hdf5(contents, path):
+    """Write a plain HDF5 file of one day, without dimension scales."""
     with h5py.File(path, "w") as file:
         file.attrs.update(global_attrs(contents))
         if contents.stranger:
@@ -105,11 +112,13 @@ def _write_hdf5(world, contents, path):
 
 
 def _read_hdf5(path):
+    """Read a plain HDF5 file with h5py, and give each dataset dimensions of its own."""
     with h5py.File(path) as file:
         return xr.Dataset({name: ([f"{name}/phony_{n}" for n in range(x.ndim)], x[...]) for name, x in file.items()})
 
 
 def _write_netcdf(world, contents, path):
+    """Write a netCDF file with the fields `u` and `v`, the static `orbit` and `mask`, and perhaps three groups."""
     with netCDF4.Dataset(path, "w", format="NETCDF4" if world.format == "netcdf" else "NETCDF3_64BIT") as file:
         file.setncatts(global_attrs(contents))
         names = {"u": "u2", "level": "height"} if contents.renamed else {}
@@ -121,19 +130,25 @@ def _write_netcdf(world, contents, path):
             file.createDimension("expver", contents.versions)
 
         def add(group, name, dims, values, dtype="f4", *, turns=True, **attrs):
+            """Write a variable as `contents` says. Unless `turns` is false, it is flipped along the reversed axes."""
             values = np.asarray(values)
-            values, dims = (values[0], dims[1:]) if "time" in dims and not time else (values, dims)
+            if "time" in dims and not time:
+                values = values[0]
+                dims = dims[1:]
             values = np.flip(values, [axis for axis, dim in enumerate(dims) if dim in contents.reversed and turns])
             if contents.transposed and dims[-2:] == ("y", "x"):
-                values, dims = values.swapaxes(-1, -2), (*dims[:-2], "x", "y")
-            written = [at for at, day in enumerate(contents.days) if (name, day) not in contents.unwritten]
-            has_holes = len(written) < len(contents.days)
-            sparse = {"fill_value": -1, "chunksizes": (1,) * len(time) + values.shape[len(time) :]} if has_holes else {}
+                values = values.swapaxes(-1, -2)
+                dims = (*dims[:-2], "x", "y")
+            leading = len(time)  # the number of axes along which a chunk of a variable with holes has length 1
             if contents.versions and name in "uv":
                 values = np.stack([values + 1] * (contents.versions - 1) + [values], axis=len(time))
                 dims = (*time, "expver", *dims[len(time) :])
-                sparse |= {"chunksizes": (1,) * (len(time) + 1) + values.shape[len(time) + 1 :]} if sparse else {}
-            name, dims = names.get(name, name), [names.get(dim, dim) for dim in dims]
+                leading += 1
+            written = [at for at, day in enumerate(contents.days) if (name, day) not in contents.unwritten]
+            has_holes = len(written) < len(contents.days)
+            sparse = {"fill_value": -1, "chunksizes": (1,) * leading + values.shape[leading:]} if has_holes else {}
+            name = names.get(name, name)
+            dims = [names.get(dim, dim) for dim in dims]
             variable = group.createVariable(name, dtype, dims, zlib=contents.compressed, **sparse)
             variable.setncatts(attrs)
             for at in written if has_holes else [...]:
@@ -164,7 +179,7 @@ def _write_netcdf(world, contents, path):
 
 
 def _read_netcdf(path):
-    """Variables go by their paths. So do dimensions, of which the netCDF library says where each is defined."""
+    """Read all groups of a netCDF file into one dataset, in which variables and dimensions are named by path."""
     variables = {}
     with netCDF4.Dataset(path) as file:
         for group in (file, *file.groups.values()):

@@ -1,6 +1,7 @@
 """How appends, drops and settings change a catalog, as the manual describes it. It imports nothing of virtualref.
 
-The rules are those of docs/reference/catalogs.md and docs/reference/changing-files.md.
+The rules are those of docs/reference/catalogs.md and docs/reference/changing-files.md. `tests.life.model` defines the
+words cell, number and rank.
 """
 
 import copy
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from tests.life.model import Refused, Supply, agreed
 
-PREFER = r"highest:_(\d+)\.nc"
+PREFER = r"highest:_(\d+)\.nc"  # the only rule that lives give to `prefer`
 
 
 class Undecided(Exception):
@@ -23,66 +24,81 @@ class Out(NamedTuple):
     """Why a file is not in the dataset at a cell, or has lost some variables there."""
 
     reason: str  # "retention", "label", "file" or "conflict"
-    values: dict | None  # what it was about, by name; None if the file could not be read
-    settings: str  # under which those were taken
-    rank: float = 0
+    values: dict | None  # by name, the values that were dropped or beaten; None if the file could not be read
+    settings: str  # the settings under which those values were read
+    rank: float = 0  # the rank that the file had when it lost a conflict
 
 
 class Claim(NamedTuple):
-    standing: str = "open"  # or "kept", "beaten" or "restored"
+    # "open" if it is new there, "kept" if it is in the dataset there, "beaten" if it has lost there, and "restored" if
+    # it has lost and claims the cell again because a winner has left.
+    """What a file brings to a cell from its past, when it is ranked against the other files there."""
+
+    standing: str = "open"
     settled: frozenset = frozenset()  # the variables that it had there before
     changed: frozenset = frozenset()  # those of them that it had lost, and that now have other values
     unchanged: frozenset = frozenset()  # the variables that it had lost and still has, where others have changed
 
 
 class Run(NamedTuple):
-    """What one append says of conflicts."""
+    """The facts of one append that decide its conflicts."""
 
     on_conflict: str
     order: list  # the files in the list that the caller wrote, or nothing for a glob
-    written: dict  # by file, when its values were written. Those that the catalog held already are left out
+    written: dict  # by file, when its values were written. Files whose values were known are left out
     rewritten: set  # the files that have other bytes
 
 
 @dataclass
 class Model(Supply):
+    """The state of a catalog, with the operations that change it.
+
+    An operation raises Refused if the catalog must reject it, and Undecided if the manual allows several outcomes. It
+    may then be half done, so callers work on a copy. `disk` always maps each path to the `File` that is there.
+    """
+
     has_checksums: bool = True
     out: dict[tuple, Out] = field(default_factory=dict)  # by file and cell
-    modified: dict[int, float] = field(default_factory=dict)
-    forgotten: set[int] = field(default_factory=set)
+    modified: dict[int, float] = field(default_factory=dict)  # by file, when its present bytes were first written
+    forgotten: set[int] = field(default_factory=set)  # the files that were dropped as missing
     never_won: set[tuple] = field(default_factory=set)  # a file and a cell at which it lost when it came
 
     def copy(self):
+        """Return a model that can be changed without changing this model."""
         names = ("settings", "files", "descends", "out", "modified", "forgotten", "never_won")
         changing = {name: copy.copy(getattr(self, name)) for name in names}
-        return replace(
-            self, ranks={cell: dict(ranks) for cell, ranks in self.ranks.items()}, may_refuse=False, **changing
-        )
+        ranks = {cell: dict(by_file) for cell, by_file in self.ranks.items()}
+        return replace(self, ranks=ranks, may_refuse=False, **changing)
 
     def is_same_file(self, old, new):
-        """Whether a catalog has evidence of that. Where it has no checksums, stamps have fractions of a second."""
+        """Return whether a catalog can show that two files are the same, by checksum or by stamp."""
         return new is not None and old.data == new.data and (self.has_checksums or old.stamp == new.stamp)
 
     # Appending
 
     def append(self, files, disk, on_conflict, force=False, *, is_glob=False):
+        """Append files: recognize moves and copies, rank each file at its cells, and refill the vacated cells."""
         known = {file.path: number for number, file in enumerate(self.files)}
         moves = {}
         for file in files:
             is_at_home = file.path in known and self.is_same_file(self.files[known[file.path]], file)
             if not is_at_home and (number := self._moved(file, disk, moves.values())) is not None:
                 moves[file.path] = number
-        vacated = set()
+
+        vacated = set()  # the cells that a file may have left
         for number in {known[path] for path in moves if path in known} - set(moves.values()):
             vacated |= self._take_out(number)
             self.files[number] = replace(self.files[number], path="")  # it was overwritten
         known = {path: number for path, number in known.items() if number not in moves.values()} | moves
+
         fresh = [file for file in files if file.path not in known]
         originals = {file.path: self._original(file) for file in fresh if is_glob and not force}
         for file in fresh if self.by_index else sorted(fresh, key=lambda file: (min(file.days), file.member)):
             known[file.path] = len(self.files)
             self.files.append(file)
-        run = Run(on_conflict, [] if is_glob else [known[file.path] for file in files], {}, set())
+
+        order = [] if is_glob else [known[file.path] for file in files]
+        run = Run(on_conflict, order, written={}, rewritten=set())
         claims = {}
         for file in files:
             number = known[file.path]
@@ -96,6 +112,7 @@ class Model(Supply):
                 before = {cell for cell in self.cells(number) if number in self.ranks.get(cell, ())}
                 claims[number] = self._renew(number, file, run, force)
                 vacated |= before
+
         for number, cells in claims.items():
             if not self._is_supported(number):
                 raise Refused("unsupported")
@@ -107,10 +124,14 @@ class Model(Supply):
         self._step_in(vacated, disk)
 
     def _is_supported(self, number):
+        """Return whether a file can be scanned under the present settings."""
         return self.files[number].is_supported or self.settings.get("on_unsupported") == "skip"
 
     def _moved(self, file, disk, taken):
-        """The known file with the same bytes that has left its place; of several, one with the same name."""
+        """Return the number of a known file that has the same bytes and has left its path, or None.
+
+        A file with the same name is preferred. The numbers in `taken` have been matched with other files.
+        """
         left = [
             number
             for number, old in enumerate(self.files)
@@ -120,7 +141,7 @@ class Model(Supply):
         return min(left, key=lambda number: Path(self.files[number].path).name != Path(file.path).name, default=None)
 
     def _original(self, file):
-        """The known file with the same bytes whose drops and lost conflicts a copy shares."""
+        """Return the number of the file whose drops and lost conflicts a copy shares, or None."""
         alike = [number for number, old in enumerate(self.files) if old.path and self.is_same_file(old, file)]
         with_history = {number for number, _ in self.out}
         if with_history.isdisjoint(alike):
@@ -146,6 +167,8 @@ class Model(Supply):
         self.files[number] = file
         self.forgotten.discard(number)
         has = {cell: frozenset(self._holds(number, cell)) for cell in self.cells(number)}
+
+        # Find the cells that the old and the new contents share, and leave the others.
         same_day = [old.days[at] == file.days[at] for at in range(min(len(old.days), len(file.days)))]
         shared = [cell for cell in had if cell in has and (not self.by_index or same_day[cell[0][1]])]
         for cell in had.keys() - shared:
@@ -154,16 +177,20 @@ class Model(Supply):
                 self.out.pop((number, cell), None)
         shared += [cell for cell in has if cell not in had and (number, cell) in self.out]
         had = dict.fromkeys(shared, frozenset()) | had
+
         is_same = self.is_same_file(old, file)
         has_grown = set(shared) == set(had) and had != has and all(had[cell] <= has[cell] for cell in had)
         if not is_same:
             run.rewritten.add(number)
         if force or not (is_same or has_grown):
             run.written[number] = self.modified[number] if is_same else file.stamp
+
+        # Decide which drops and lost conflicts stand. A file that was dropped as a whole comes back as a whole.
         outs = {cell: self.out.pop((number, cell)) for cell in shared if (number, cell) in self.out}
         stands = {cell: not force and (is_same or self._stands(number, cell, out)) for cell, out in outs.items()}
         if not all(stands[cell] for cell, out in outs.items() if out.reason == "file"):
             stands |= {cell: False for cell, out in outs.items() if out.reason == "file"}
+
         claims = dict.fromkeys(has, Claim())
         for cell in shared:
             out = outs.get(cell)
@@ -183,10 +210,13 @@ class Model(Supply):
                 claims[cell] = Claim("beaten", has[cell] if is_same else had[cell])
             elif (number, cell) in self.out:
                 del claims[cell]
+
+        # Retention also keeps out the new cells of the file, up to the last label that it took.
         retired = [cell[0] for (n, cell), out in self.out.items() if n == number and out.reason == "retention"]
-        for cell in [cell for cell in claims if retired and cell[0] <= max(retired) and not (force or self.by_index)]:
-            self.out[number, cell] = Out("retention", None, "")
-            del claims[cell]
+        if retired and not force and not self.by_index:
+            for cell in [cell for cell in claims if cell[0] <= max(retired)]:
+                self.out[number, cell] = Out("retention", None, "")
+                del claims[cell]
         if force:
             self.out = {key: out for key, out in self.out.items() if key[0] != number}
         for cell in (cell for cell, claim in claims.items() if claim.standing == "open"):
@@ -196,6 +226,7 @@ class Model(Supply):
         return claims
 
     def _stands(self, number, cell, out):
+        """Return whether a drop or a lost conflict still applies to a file that has been rewritten."""
         if out.reason == "retention":
             return True
         if out.values is None or out.settings != str(self.settings):
@@ -203,9 +234,11 @@ class Model(Supply):
         return self._unchanged(number, cell, out) == self._still_written(number, cell, out)
 
     def _still_written(self, number, cell, out):
+        """Return the variables of a drop or a lost conflict that the file still has at the cell."""
         return out.values.keys() & self.part(number).keys() - self._absent(number, cell)
 
     def _unchanged(self, number, cell, out):
+        """Return the variables of a drop or a lost conflict that still have the same values."""
         written = self._still_written(number, cell, out)
         return frozenset(name for name in written if _are_equal(self._value(number, name, cell), out.values[name]))
 
@@ -218,24 +251,31 @@ class Model(Supply):
         rivals = [n for n in ranks if n != number and self._holds(n, cell) & self._holds(number, cell)]
         verdicts = {other: self._verdict(number, other, cell, claim, rank, run) for other in rivals}
         self._lift_winners(number, cell, verdicts)
+
+        # The new rank must lie between the floor and the ceiling. If it can, it is that of a file that agrees.
         ceiling = min((ranks[other] for other in rivals if verdicts[other] == "loses"), default=float("inf"))
         floor = max((ranks[other] for other in rivals if verdicts[other] == "wins"), default=-float("inf"))
         wishes = sorted((ranks[other] for other in rivals if verdicts[other] == "equals"), reverse=True)
         others = [ranks[other] for other in ranks if other != number]
         taken = others + [out.rank for (_, at), out in self.out.items() if at == cell]
-        if fitting := [one for one in [*wishes, rank] if one is not None and floor < one < ceiling]:
+        fitting = [wish for wish in [*wishes, rank] if wish is not None and floor < wish < ceiling]
+        if fitting:
             ranks[number] = fitting[0]
         elif not others or (ceiling == float("inf") and floor > -float("inf")):
             ranks[number] = max(taken, default=0) + 1
         elif floor == -float("inf"):
             ranks[number] = min(taken) - 1
         else:
-            ranks[number] = (ceiling + max((one for one in others if one < ceiling), default=ceiling - 2)) / 2
+            next_below = max((other for other in others if other < ceiling), default=ceiling - 2)
+            ranks[number] = (ceiling + next_below) / 2
         if claim.standing == "open" and others and "wins" not in verdicts.values():
             self.never_won.add((number, cell))
 
     def _lift_winners(self, number, cell, verdicts):
-        """Files that share no variable are in no order, so those that beat a file can go above those that it beats."""
+        """Raise the file that beats this file above the file that it beats, if they are the wrong way round.
+
+        That is possible if those two files share no variable, because nothing then orders them.
+        """
         ranks = self.ranks[cell]
         beaten = {other for other, verdict in verdicts.items() if verdict == "wins"}
         winners = {other for other, verdict in verdicts.items() if verdict == "loses"}
@@ -247,6 +287,10 @@ class Model(Supply):
         ranks[high] = ranks[low] + 2
 
     def _verdict(self, number, other, cell, claim, rank, run):
+        """Return whether a file "wins" against another at a cell, "loses" or "equals" it. Raise Refused for a conflict.
+
+        The rules are tried in order: equal values, `prefer`, an earlier outcome, and `on_conflict`.
+        """
         ours = self._holds(number, cell)
         theirs = self._holds(other, cell)
         other_rank = self.ranks[cell][other]
@@ -275,6 +319,7 @@ class Model(Supply):
         raise Refused("conflict")
 
     def _is_later(self, number, other, cell, run):
+        """Return whether a file counts as later than another: by its place in a list, or by its time in a glob."""
         is_held = other not in run.written
         if is_held and other in run.rewritten:
             raise Undecided  # it has grown in this very run, so some of its cells are held and others are new
@@ -282,13 +327,14 @@ class Model(Supply):
             return is_held or run.order.index(number) > run.order.index(other)
         return self.modified[number] >= self.modified[other]
 
-    def _agree(self, one, other, cell):
-        shared = self._holds(one, cell) & self._holds(other, cell) - {""}
-        expanded = {name for name in self._full(one) & self._full(other) if self.is_named(name, "expand")}
-        return all(_are_equal(*(self._value(n, name, cell) for n in (one, other))) for name in shared | expanded)
+    def _agree(self, first, second, cell):
+        """Return whether two files have equal values at a cell in all the variables that they share."""
+        shared = self._holds(first, cell) & self._holds(second, cell) - {""}
+        expanded = {name for name in self._full(first) & self._full(second) if self.is_named(name, "expand")}
+        return all(_are_equal(*(self._value(n, name, cell) for n in (first, second))) for name in shared | expanded)
 
     def _record(self, cell, disk):
-        """Note what each file has lost at a cell, and take out those that have lost all."""
+        """Note what each file has lost at a cell, and take out the files that have lost everything there."""
         ranks = self.ranks.get(cell, {})
         above = {n: [other for other in ranks if ranks[other] > ranks[n] and self._holds(other, cell)] for n in ranks}
         for number, winners in above.items():
@@ -296,24 +342,26 @@ class Model(Supply):
             known = self.out.get((number, cell))
             if lost and not (known and known.values is not None and known.values.keys() == lost - {""}):
                 self.out[number, cell] = self._out("conflict", number, cell, lost, disk)._replace(rank=ranks[number])
-            if lost == self._holds(number, cell) != set() and self._data(number) <= set().union(
-                *map(self._data, winners)
-            ):
+            has_lost_all = lost and lost == self._holds(number, cell)
+            if has_lost_all and self._data(number) <= set().union(*map(self._data, winners)):
                 del ranks[number]
 
     def _out(self, reason, number, cell, names, disk):
+        """Return the record of a drop or a lost conflict, with the values of `names` if the file can still be read."""
         file = self.files[number]
         values = {name: self._value(number, name, cell) for name in names - {""}}
         return Out(reason, values if self.is_same_file(file, disk.get(file.path)) else None, str(self.settings))
 
     def _check_merged(self, cell, new):
-        for one, other in itertools.combinations([n for n in self.ranks.get(cell, ()) if self._holds(n, cell)], 2):
-            if {one, other} & set(new) and not self._holds(one, cell) & self._holds(other, cell):
-                for name in self._full(one) & self._full(other) - self._absent(one, cell) - self._absent(other, cell):
-                    agreed([self._value(number, name, cell) for number in (one, other)], ragged=True)
+        """Raise Refused if a new file supplies other fields of a cell than a second file, and they disagree there."""
+        for first, second in itertools.combinations([n for n in self.ranks.get(cell, ()) if self._holds(n, cell)], 2):
+            if {first, second} & set(new) and not self._holds(first, cell) & self._holds(second, cell):
+                absent = self._absent(first, cell) | self._absent(second, cell)
+                for name in (self._full(first) & self._full(second)) - absent:
+                    agreed([self._value(number, name, cell) for number in (first, second)], ragged=True)
 
     def _step_in(self, cells, disk):
-        """The files that were beaten at these cells claim them again, if they are still there."""
+        """Let the files that were beaten at these cells claim them again, if they are unchanged on the disk."""
         before = self.copy()
         for cell in cells:
             beaten = [n for (n, at), out in self.out.items() if at == cell and out.reason == "conflict"]
@@ -337,32 +385,36 @@ class Model(Supply):
                 for cell in cells:
                     self._check_merged(cell, self.held())
                 self.dataset()
-            except Refused:  # it stays out, and the next append that names it is refused
+            except Refused:  # the file stays out, and the next append that names it is rejected
                 raise Undecided from None
 
     # Dropping
 
     def drop_labels(self, reason, is_dropped, disk):
-        """`is_dropped` takes a label of the first dimension."""
+        """Drop from every file the cells whose label along the first dimension satisfies `is_dropped`."""
         for number, file in enumerate(self.files):
             for cell in (cell for cell in self.cells(number) if file.path and is_dropped(cell[0])):
                 if not self.by_index or number in self.ranks.get(cell, ()):
                     self._drop(reason, number, cell, disk)
 
     def drop_files(self, paths, disk):
+        """Drop files by name, and let the files that they had beaten take their cells."""
         vacated = set()
         for number in (number for number, file in enumerate(self.files) if file.path in paths):
             for cell in self.cells(number):
-                vacated |= {cell} if number in self.ranks.get(cell, ()) else set()
+                if number in self.ranks.get(cell, ()):
+                    vacated.add(cell)
                 self._drop("file", number, cell, disk)
         self._step_in(vacated, disk)
 
     def drop_missing(self, disk):
+        """Forget the active files that are not on the disk, and let the files that they had beaten take their cells."""
         gone = [number for number in self.held() if self.files[number].path not in disk]
         self.forgotten.update(gone)
         self._step_in(set().union(*map(self._take_out, gone)), disk)
 
     def _drop(self, reason, number, cell, disk):
+        """Take a file out of a cell, and record the reason unless a stronger reason is recorded already."""
         self.ranks.get(cell, {}).pop(number, None)
         order = ["conflict", "file", "label", "retention"]
         known = self.out.get((number, cell))
@@ -373,45 +425,55 @@ class Model(Supply):
             self.out[number, cell] = self._out(reason, number, cell, written and written | static, disk)
 
     def _take_out(self, number):
+        """Take a file out of the dataset without recording a drop, and return the cells that it had."""
         cells = {cell for cell, ranks in self.ranks.items() if ranks.pop(number, None) is not None}
         for cell in cells:
             self.out.pop((number, cell), None)
         return cells
 
     def labels_with_data(self):
+        """Return the labels at which some field is written, or all labels if there is no such label."""
         labels = {cell[0] for cell, ranks in self.ranks.items() if any(self._holds(n, cell) for n in ranks)}
         return sorted(labels) or self.labels()
 
     # Settings
 
     def configure(self, settings, disk):
-        """Files that come to share a variable must agree in it."""
-        settled = {(one, other) for cell, one, other in self._sharing() if self._differ_in_rank(cell, one, other)}
+        """Change settings. Files that come to share a variable must agree in it."""
+        settled = {
+            (first, second) for cell, first, second in self._sharing() if self._differ_in_rank(cell, first, second)
+        }
         is_newly_preferred = settings.get("prefer") and not self.settings.get("prefer")
         self.settings |= settings
         if not all(map(self._is_supported, self.held())):
             raise Refused("unsupported")
-        for cell, one, other in self._sharing():
-            if (one, other) not in settled and not self._agree(one, other, cell):
+        for cell, first, second in self._sharing():
+            if (first, second) not in settled and not self._agree(first, second, cell):
                 self.may_refuse = True
-                if not any((number, cell) in self.out for number in (one, other)):
+                if not any((number, cell) in self.out for number in (first, second)):
                     raise Refused("conflict")
         if is_newly_preferred:
             self._step_in([cell for cell, ranks in self.ranks.items() if ranks], disk)
 
-    def _differ_in_rank(self, cell, one, other):
-        return self.ranks[cell][one] != self.ranks[cell][other]
+    def _differ_in_rank(self, cell, first, second):
+        """Return whether one of two files has beaten the other at a cell."""
+        return self.ranks[cell][first] != self.ranks[cell][second]
 
     def _sharing(self):
-        pairs = (
-            (cell, *pair) for cell, ranks in self.ranks.items() for pair in itertools.combinations(sorted(ranks), 2)
-        )
-        return [(cell, one, other) for cell, one, other in pairs if self._holds(one, cell) & self._holds(other, cell)]
+        """Return a cell and two file numbers for each pair of files that have a variable in common at a cell."""
+        return [
+            (cell, first, second)
+            for cell, ranks in self.ranks.items()
+            for first, second in itertools.combinations(sorted(ranks), 2)
+            if self._holds(first, cell) & self._holds(second, cell)
+        ]
 
 
 def _version(file):
+    """Return the number in a file's name by which `PREFER` ranks it."""
     return int(re.search(PREFER.removeprefix("highest:"), file.path)[1])
 
 
-def _are_equal(one, other):
-    return set(one.dims) == set(other.dims) and one.transpose(*other.dims).equals(other)
+def _are_equal(first, second):
+    """Return whether two variables are equal, in whichever order their dimensions are."""
+    return set(first.dims) == set(second.dims) and first.transpose(*second.dims).equals(second)

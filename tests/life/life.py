@@ -1,4 +1,25 @@
-"""An archive's life: drawn steps that change its files and its catalog, and the same in the model."""
+"""A life: a random history of an archive, in which each step changes the files, the catalog and the model alike.
+
+The parts of the stateful test are:
+
+- `files` and `rasters` write the files, and read each back with an independent library.
+- `model` computes the expected dataset, and `history` applies appends, drops and settings to it.
+- `checks` and `feed` compare the catalog with the model, reading it by one of the `routes`.
+- `mosaics` has lives of tiles, with a model of their own.
+- `test_life` chooses the seeds, and plants faults in the product to show that the lives notice them.
+
+To add a step, write a method of `Life` that needs no arguments, and list it in `usual_steps`. It changes files with
+`save`, `carry` or `remove`, and then calls `arrive`, `append` or `drop`, which update the model and check the catalog.
+`change` rewrites a file and appends it.
+
+To add a setting, list its values in `SETTINGS` or `PREPARING`, and give it its effect in the model: in
+`Supply._prepared` if it changes each file by itself, in `Supply._joined` if it changes how files are joined, and in
+`history.Model` if it decides conflicts. If the files must differ for it to matter, add a field to `files.Contents`,
+write it in `files`, and draw it in `Life.drifted`.
+
+Draw only from `Life.rng`, so that a seed always gives the same life. A new draw changes the life of every seed, so the
+seeds that `test_life` names may have to be found again. A step that is not in `usual_steps` changes no other life.
+"""
 
 import itertools
 import os
@@ -20,6 +41,7 @@ from tests.life.files import Contents, World, time_of, write, write_empty
 from tests.life.history import PREFER, Model, Undecided
 from tests.life.model import File, Refused
 
+# The `label` setting of the time dimension, by the name that a `World` has for it.
 LABELS = {
     "default": None,
     "var": "var:issued",
@@ -32,6 +54,9 @@ LABELS = {
     "function": lambda url: Path(url).name[:10],
     "index": "index",
 }
+FROM_PATH = ("name", "regex", "function")  # the labels that are taken from the path of a file
+
+# The settings that an append can add, each with a value. All but the last are lists, to which the value is added.
 SETTINGS = [
     ("expand", "orbit"),
     ("expand", "mask"),
@@ -45,7 +70,7 @@ SETTINGS = [
     ("on_unsupported", "skip"),
 ]
 
-# Each of the settings that are not lists, with the values that it goes between.
+# The settings that prepare each file, with the values that `configure` draws from. None leaves a setting unset.
 PREPARING = {
     "rename": [{"height": "level"}, {"height": "level", "u2": "u"}, {"height": "level", "u2": "u"}],
     "isel": [{"expver": 0}, {"expver": -1}],
@@ -57,66 +82,125 @@ HDF5_NAMES = {"u": ["y", "x"], "v": ["y", "x"]}
 
 
 def draw_world(rng, format=None):
+    """Draw what all files of an archive have in common. Without a `format`, they are netCDF or plain HDF5."""
     if format:
-        steps = rng.choice(["none", "several"]) if format == "grib" else "none"
-        labels = ["default"] * 3 * (format == "grib") + ["name", "regex", "function"] * (steps == "none")
-        return World(
-            format, rng.choice(labels), steps, format == "grib", rng.random() < 0.2, False, rng.choice([0, 0.5])
-        )
+        return _draw_raster_world(rng, format)
     format = rng.choice(["netcdf"] * 6 + ["netcdf3", "hdf5"])
-    steps = "none" if format == "hdf5" else rng.choice(["none", "one", "several", "several", "several"])
-    labels = (
-        ["index", "attr"]
-        if format == "hdf5"
-        else ["default", "default", "default", "index", "index", "var", "text", "since"]
-    )
-    label = rng.choice(labels if steps == "several" else [*labels, "attr", "attrs", "name", "regex", "function"])
+    if format == "hdf5":
+        steps = "none"
+        labels = ["index", "attr"]
+    else:
+        steps = rng.choice(["none", "one", "several", "several", "several"])
+        labels = ["default", "default", "default", "index", "index", "var", "text", "since"]
+    if steps != "several":
+        labels += ["attr", "attrs", *FROM_PATH]  # these give one label to a file
+    label = rng.choice(labels)
     has_times = label in ("default", "since") or (format != "hdf5" and rng.random() < 0.5)
-    has_members, has_groups = label != "index" and rng.random() < 0.2, format == "netcdf" and rng.random() < 0.5
-    return World(format, label, steps, has_times, has_members, has_groups, rng.choice([0, 0, 0.5, 1]))
+    has_members = label != "index" and rng.random() < 0.2
+    has_groups = format == "netcdf" and rng.random() < 0.5
+    return World(format, label, steps, has_times, has_members, has_groups, compression=rng.choice([0, 0, 0.5, 1]))
+
+
+def _draw_raster_world(rng, format):
+    """Draw the world of an archive of GRIB or GeoTIFF files. Only GRIB files have times of their own."""
+    is_grib = format == "grib"
+    steps = rng.choice(["none", "several"]) if is_grib else "none"
+    labels = ["default"] * 3 if is_grib else []
+    if steps == "none":
+        labels += FROM_PATH
+    return World(
+        format,
+        label=rng.choice(labels),
+        steps=steps,
+        has_times=is_grib,
+        has_members=rng.random() < 0.2,
+        has_groups=False,
+        compression=rng.choice([0, 0.5]),
+    )
 
 
 class Life(Checks):
-    """`tally` counts what happened, so that a test can see that the checks had something to check.
+    """An archive, its catalog and the model of that catalog, which go through the same random steps.
 
-    The model knows files by their paths. The catalog knows them by `url`, which may lead through a server.
+    The model knows files by their paths. The catalog knows them by `url(path)`, which may lead through a server.
+    `tally` counts what has happened, so that a test can see that the checks had something to check. `log` describes
+    each step, and is shown with a failure.
     """
 
     def __init__(self, folder, seed, url=str, storage_options=None, format=None, has_checksums=True):
-        """Without checksums, its files stand for large ones, and their stamps have a fraction of a second."""
-        self.url, self.storage_options = url, storage_options
-        self.folder, self.rng, self.tally, self.log = folder, random.Random(seed), Counter(), []
+        """Draw a world and its settings, and create the catalog from a first file.
+
+        `format` is "grib", "tiff", or None for netCDF and plain HDF5. If `has_checksums` is false, the caller has
+        switched checksums off, as they are for large files, and the modification times get a fraction of a second.
+        """
+        self.folder = folder
+        self.url = url
+        self.storage_options = storage_options
+        self.rng = random.Random(seed)
+        self.tally = Counter()
+        self.log = []
+        self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
+
+        self.ticks = itertools.count(10_000 if has_checksums else 10_000.5)  # the modification times of new files
+        self.early_ticks = itertools.count(next(self.ticks) - 1, -1)  # those of files that arrive late
+        self.folders = itertools.count(1)  # the numbers of the folders that the archive moves to
+        self.data = folder / "data0"  # the folder that it is in
+        self.disk = {}  # by path, the `File` that is on the disk
+        self.contents = {}  # by path, the `Contents` that the file was written from
+        self.versions = []  # the model at each version of the catalog, or None if that version has expired
+
         self.world = world = draw_world(self.rng, format)
         self.has_dates = world.label not in ("index", "since")
-        self.catalog = vr.Catalog(folder / "catalog.vref", storage_options=storage_options)
-        self.ticks = itertools.count(10_000 if has_checksums else 10_000.5)
-        self.early_ticks = itertools.count(next(self.ticks) - 1, -1)  # of files that were a long time on their way
-        self.folders = itertools.count(1)
-        self.data, self.disk, self.contents = folder / "data0", {}, {}  # the last two by path
-        self.versions = []  # the model at each, or None once expired
-        self.drifts = set(self.rng.sample(["reversed", "transposed", "scale", "epoch", "variables", "stranger"], 2))
-        self.drifts |= {"reversed"} if world.has_groups else {"stranger"} if world.format == "hdf5" else set()
-        self.drifts |= {"unwritten"} if world.format in ("netcdf", "grib") and self.rng.random() < 0.4 else set()
+        self.drifts = self.draw_drifts()
         self.label = {"time": LABELS[world.label]}
         if world.has_members:
             self.label["member"] = r"number:_m(\d)" if world.steps == "several" else r"regex:_m(\d)"
-        self.model = Model(list(self.label), world.label == "index", {}, has_checksums=has_checksums)
+        self.model = Model(list(self.label), by_index=world.label == "index", settings={}, has_checksums=has_checksums)
+
         settings = self.more_settings(self.rng.randrange(4))
-        may_narrow = world.has_groups and world.label not in ("var", "text", "since")
-        settings |= {"group": "g"} if may_narrow and self.rng.random() < 0.25 else {}
-        self.preparing = {"dim_names": [None, HDF5_NAMES], "promote": PREPARING["promote"]}
-        if world.format != "hdf5":
-            self.preparing = {name: PREPARING[name] for name in self.rng.sample(list(PREPARING), 3)}
-        self.drifts |= set(self.preparing) if not format else set()
-        self.preparing = rasters.FORMATS[format].preparing if format else self.preparing
-        if format != "grib" and self.rng.random() < 0.3:
-            self.preparing = self.preparing | {"prefer": [None, [PREFER]]}
-        settings |= {name: value for name, values in self.preparing.items() if (value := self.rng.choice(values))}
-        first = self.save(self.new_path(contents := Contents((4,))), self.drifted(contents))
+        may_choose_group = world.has_groups and world.label not in ("var", "text", "since")
+        if may_choose_group and self.rng.random() < 0.25:
+            settings["group"] = "g"
+        self.preparing = self.draw_preparing()
+        if not format:
+            self.drifts |= self.preparing.keys() - {"prefer"}  # the files differ in what these settings repair
+        for name, values in self.preparing.items():
+            if value := self.rng.choice(values):
+                settings[name] = value
+
+        contents = Contents(days=(4,))
+        first = self.save(self.new_path(contents), self.drifted(contents))
         assert self.append([first], "error", dim=list(self.label), **settings)
 
+    def draw_drifts(self):
+        """Draw the names of the ways in which the files of this life differ. `drifted` gives them their effect."""
+        drifts = set(self.rng.sample(["reversed", "transposed", "scale", "epoch", "variables", "stranger"], 2))
+        if self.world.has_groups:
+            drifts.add("reversed")
+        elif self.world.format == "hdf5":
+            drifts.add("stranger")
+        if self.world.format in ("netcdf", "grib") and self.rng.random() < 0.4:
+            drifts.add("unwritten")
+        return drifts
+
+    def draw_preparing(self):
+        """Draw the settings that `configure` changes in this life, and return the possible values of each."""
+        format = self.world.format
+        if format == "hdf5":
+            preparing = {"dim_names": [None, HDF5_NAMES], "promote": PREPARING["promote"]}
+        else:
+            preparing = {name: PREPARING[name] for name in self.rng.sample(list(PREPARING), 3)}
+        if format in rasters.FORMATS:
+            preparing = rasters.FORMATS[format].preparing
+        if format != "grib" and self.rng.random() < 0.3:
+            preparing = preparing | {"prefer": [None, [PREFER]]}
+        return preparing
+
     def live(self, count, steps=None):
-        """Take some steps. Return whether the life can go on."""
+        """Take `count` steps, drawn from the method names in `steps` or from the usual steps.
+
+        Return whether the life can go on, which it cannot once the manual allows more than one outcome.
+        """
         steps = [getattr(self, name) for name in steps] if steps else self.usual_steps()
         try:
             for _ in range(count):
@@ -133,35 +217,35 @@ class Life(Checks):
         return True
 
     def usual_steps(self):
+        """Return the steps to draw from. A step that is listed several times is drawn more often."""
         steps = [self.deliver] * 5 + [self.rewrite, self.grow, self.drop, self.correct, self.add_settings] * 2
         steps += [self.contest] * 5 + [self.reprocess, self.outage] + [self.deliver_series] * 2
-        steps += [self.configure] * 3 + [self.begin_empty] * (
-            self.world.format == "netcdf" and self.world.steps != "none"
-        )
-        steps += [
-            *[self.fill_in] * 3 * ("unwritten" in self.drifts),
-            *[self.touch, self.rewrite_static] * 3,
-            self.rename,
-            self.rotate,
-            self.overwrite,
-            self.copy,
-            self.move_folder,
-            self.delete,
-            self.force,
-            self.look_back,
-        ]
+        steps += [self.configure] * 3
+        if self.world.format == "netcdf" and self.world.steps != "none":
+            steps += [self.begin_empty]
+        if "unwritten" in self.drifts:
+            steps += [self.fill_in] * 3
+        steps += [self.touch, self.rewrite_static] * 3
+        steps += [self.rename, self.rotate, self.overwrite, self.copy, self.move_folder, self.delete]
+        steps += [self.force, self.look_back]
         return steps
 
     # Files
 
     def is_likely(self, *names):
-        """Files mostly differ where a setting allows it."""
+        """Draw whether a file differs in a variable. It mostly does if a setting allows that, and seldom otherwise."""
         allowed = any(self.model.is_named(name, setting) for name in names for setting, _ in SETTINGS[:-1])
         allowed = allowed or any(map(self.model.settings.get, names))
         return self.rng.random() < (0.6 if allowed else 0.03)
 
     def drifted(self, contents):
-        rng, has = self.rng, lambda drift: drift in self.drifts and self.rng.random() < 0.5
+        """Return the contents with new values, and with a newly drawn way of storing them."""
+        rng = self.rng
+
+        def has(drift):
+            return drift in self.drifts and rng.random() < 0.5
+
+        fields = itertools.product(contents.variables, contents.days)
         may_skip = self.world.format in ("netcdf", "hdf5") and self.model.settings.get("on_unsupported") == "skip"
         return replace(
             contents,
@@ -176,7 +260,7 @@ class Life(Checks):
             epoch=1 + has("epoch"),
             stranger=has("stranger"),
             unsupported=may_skip and rng.random() < 0.3,
-            unwritten=tuple(one for one in itertools.product(contents.variables, contents.days) if has("unwritten")),
+            unwritten=tuple(field for field in fields if has("unwritten")),
             renamed=has("rename"),
             versions=rng.randrange(1, 3) * has("isel"),
             rounding=rng.choice([-1, 1]) / 256 * (has("tolerance") and self.is_likely("tolerance")),
@@ -186,10 +270,12 @@ class Life(Checks):
         )
 
     def new_contents(self):
+        """Draw the days, the member, the variables and the values of a new file."""
         count = self.rng.randint(1, 3) if self.world.steps == "several" else 1
-        days = (
-            self.rng.sample(range(12), count) if self.rng.random() < 0.2 else np.arange(count) + self.rng.randrange(12)
-        )
+        if self.rng.random() < 0.2:
+            days = self.rng.sample(range(12), count)
+        else:
+            days = np.arange(count) + self.rng.randrange(12)
         variables = self.rng.choice(["u", "v", "uv"]) if "variables" in self.drifts else "uv"
         if variables == "v" and self.world.steps != "none" and not self.world.has_times:
             variables = "uv"  # or else dropping "v" would take the file's dimension with it
@@ -197,38 +283,56 @@ class Life(Checks):
         return self.drifted(Contents(tuple(map(int, days)), member, variables=variables))
 
     def new_path(self, contents):
+        """Return a path with the first day, the member and a random number, which `prefer` takes for a version."""
         day = time_of(contents.days[0]).astype("M8[D]")
         return str(self.data / f"{day}_m{contents.member}_{self.rng.randrange(10**6)}.nc")
 
     def save(self, path, contents, *, is_late=False):
+        """Write a file, note it in `disk` and return its path. A late file is older than all the others."""
         if self.world.format in rasters.FORMATS:
             contents = rasters.FORMATS[self.world.format].possible(contents)
-        dataset = write(self.world, contents, path, tick := next(self.early_ticks if is_late else self.ticks))
+        tick = next(self.early_ticks if is_late else self.ticks)
+        dataset = write(self.world, contents, path, tick)
         self.log.append(f"  {Path(path).name}: {contents}")
         is_supported = not contents.unsupported or "group" in self.model.settings  # the odd dataset is in the root
-        traits = (contents.days, contents.member, is_supported, contents.unwritten, contents.gain, contents.method)
-        self.disk[path] = File(path, tick, Path(path).read_bytes(), dataset, *traits)
+        self.disk[path] = File(
+            path=path,
+            stamp=tick,
+            data=Path(path).read_bytes(),
+            dataset=dataset,
+            days=contents.days,
+            member=contents.member,
+            is_supported=is_supported,
+            unwritten=contents.unwritten,
+            gain=contents.gain,
+            method=contents.method,
+        )
         self.contents[path] = contents
         return path
 
     def carry(self, old, new, *, keep_stamp, keep_old=False):
+        """Move a file, or copy it if `keep_old` is true, and return the new path."""
         Path(new).parent.mkdir(exist_ok=True)
         shutil.copyfile(old, new)
         stamp = self.disk[old].stamp if keep_stamp else next(self.ticks)
         os.utime(new, (stamp, stamp))
-        self.disk[new], self.contents[new] = replace(self.disk[old], path=new, stamp=stamp), self.contents[old]
+        self.disk[new] = replace(self.disk[old], path=new, stamp=stamp)
+        self.contents[new] = self.contents[old]
         if not keep_old:
             self.remove(old)
         return new
 
     def remove(self, path):
+        """Delete a file from the disk, and leave the catalog as it is."""
         os.unlink(path)
         del self.disk[path]
 
     def any_path(self):
+        """Draw the path of a file that is on the disk."""
         return self.rng.choice(list(self.disk))
 
     def more_settings(self, count):
+        """Draw `count` entries of `SETTINGS`, and return them as keywords for an append."""
         settings = {}
         for name, value in self.rng.sample(SETTINGS, count):
             settings[name] = value if name == "on_unsupported" else [*settings.get(name, ()), value]
@@ -237,11 +341,12 @@ class Life(Checks):
     # Steps
 
     def deliver(self):
+        """Append one to three new files, whose days may be in the dataset already."""
         many = [self.new_contents() for _ in range(self.rng.choice([1, 1, 2, 3]))]
         self.arrive([self.save(self.new_path(contents), contents) for contents in many])
 
     def deliver_series(self):
-        """Files that are alike but for their packing, so that a reader takes them as a stack. One is then touched."""
+        """Append files that differ only in packing, which a reader takes as a stack, and then touch the first."""
         taken = [day for contents in self.contents.values() for day in contents.days]
         first = replace(self.new_contents(), unwritten=())
         series = [
@@ -253,15 +358,16 @@ class Life(Checks):
             self.touch(paths[0])
 
     def contest(self):
-        """A file is dropped or corrected, and then something happens to it or to its correction."""
+        """Drop or correct a file, and then let something happen to it or to its correction."""
         path = self.any_path()
         how = self.rng.choice(["correct", "correct", "correct", "sources", "labels", "before", "keep_last"])
         if how == "correct":
             old = self.contents[path]
             days = old.days[self.rng.randrange(len(old.days)) :]
             variables = self.rng.choice([old.variables, "u"]) if "u" in old.variables else old.variables
-            fix = replace(old, days=days, variables=variables, seed=self.rng.choice([old.seed, 1000, 1001, 1002]))
-            fix = replace(fix, unwritten=tuple(one for one in old.unwritten if one[0] in variables and one[1] in days))
+            seed = self.rng.choice([old.seed, 1000, 1001, 1002])
+            unwritten = tuple((name, day) for name, day in old.unwritten if name in variables and day in days)
+            fix = replace(old, days=days, variables=variables, seed=seed, unwritten=unwritten)
             correction = self.save(self.new_path(fix), fix, is_late=self.rng.random() < 0.2)
             is_accepted = self.arrive([correction], self.rng.choice(["replace", "replace", "replace", None]))
             if is_accepted and self.rng.random() < 0.4:
@@ -272,7 +378,7 @@ class Life(Checks):
         return self.rng.choice(events)(path)
 
     def deliver_late(self):
-        """A glob finds other values for a file's labels, which were written before all that it has found so far."""
+        """Let a glob find other values for the labels of a file, in a new file that is older than all the others."""
         contents = replace(self.contents[self.any_path()], seed=self.rng.randrange(1000, 2000))
         path = self.save(self.new_path(contents), contents, is_late=True)
         if not self.append([path], "replace", how="glob"):
@@ -295,13 +401,14 @@ class Life(Checks):
             self.remove(copy)
 
     def withdraw(self, path):
+        """Take a file out of the dataset, either by name or by deleting it and dropping the missing files."""
         if self.rng.random() < 0.5:
             return self.drop("sources", path)
         self.remove(path)
         return self.drop("missing")
 
     def repack(self, path):
-        """The same values are stored in another way."""
+        """Rewrite a file with the same values, stored in another way."""
         old = self.contents[path]
         contents = replace(old, compressed=not old.compressed, epoch=3 - old.epoch, units="degK")
         if self.world.format != "hdf5":
@@ -309,13 +416,13 @@ class Life(Checks):
         self.change(path, replace(contents, scale=None if old.scale or self.world.format == "hdf5" else 0.125))
 
     def reprocess(self, path=None):
-        """One day of a file gets other values."""
+        """Rewrite a file with other values for one of its days."""
         path = path or self.any_path()
         old = self.contents[path]
         self.change(path, replace(old, reprocessed=(*old.reprocessed, self.rng.choice(old.days))))
 
     def outage(self, path=None):
-        """A file is away while the missing ones are dropped, and comes back."""
+        """Take a file away, drop the missing files, and bring the file back unchanged."""
         path = path or self.any_path()
         file = self.disk[path]
         self.remove(path)
@@ -326,7 +433,10 @@ class Life(Checks):
         self.arrive([path])
 
     def correct(self):
-        """Other values under another name, with the very same scan unless compressed. The old file may be gone."""
+        """Replace the values of a file from a new file, after perhaps deleting the old file.
+
+        Unless they are compressed, the two files have the same scan, so only their bytes distinguish them.
+        """
         old = self.any_path()
         contents = replace(self.contents[old], seed=self.rng.randrange(1000))
         if self.rng.random() < 0.6:
@@ -337,51 +447,64 @@ class Life(Checks):
         self.drop("missing")
 
     def rewrite(self, path=None):
-        path, kind = path or self.any_path(), self.rng.choice(["values", "drift", "labels"])
+        """Rewrite a file with other values, and perhaps with another way of storing them or with other days."""
+        path = path or self.any_path()
+        kind = self.rng.choice(["values", "drift", "labels"])
         old = self.contents[path]
         contents = self.drifted(old) if kind == "drift" else replace(old, seed=old.seed + 1)
-        if kind == "labels" and self.world.label not in ("name", "regex", "function"):
+        if kind == "labels" and self.world.label not in FROM_PATH:
             contents = replace(contents, days=self.new_contents().days)
-            if self.model.by_index and not self.world.has_times:  # nothing could tell it from a file that grew
+            if self.model.by_index and not self.world.has_times:  # it could not be distinguished from a file that grew
                 contents = replace(contents, days=old.days)
         self.change(path, contents)
 
     def rewrite_static(self):
-        """Mostly in the first held file, which is where a static variable is read."""
+        """Change `mask`, which has no time. Mostly do so in the first active file, from which it is read."""
         held = (self.model.files[number].path for number in sorted(self.model.held()))
         path = next((path for path in held if path in self.disk and self.rng.random() < 0.8), self.any_path())
-        contents = replace(old := self.contents[path], seed=old.seed + 1, mask=old.mask + 1)
+        old = self.contents[path]
+        contents = replace(old, seed=old.seed + 1, mask=old.mask + 1)
         self.change(path, contents, self.rng.choice(["replace", "replace", None]))
 
     def grow(self, path=None):
+        """Add a day to the end of a file, if the files of this world can have several days."""
         path = path or self.any_path()
         days = self.contents[path].days
         if self.world.steps == "several":
             self.change(path, replace(self.contents[path], days=(*days, max(days) + 1)))
 
     def fill_in(self):
-        """Some fields that a file lacks are written: into it, or into another file, perhaps with a correction."""
+        """Write some unwritten fields of a file, either into it or into a new file that may also correct a field."""
         path = self.any_path()
         old = self.contents[path]
-        filled = [one for one in old.unwritten if self.rng.random() < 0.7]
+        filled = [field for field in old.unwritten if self.rng.random() < 0.7]
         if self.rng.random() < 0.3:
-            return self.change(path, replace(old, unwritten=tuple(one for one in old.unwritten if one not in filled)))
+            unwritten = tuple(field for field in old.unwritten if field not in filled)
+            return self.change(path, replace(old, unwritten=unwritten))
         fields = list(itertools.product(old.variables, old.days))
         filled += self.rng.sample(fields, self.rng.randrange(2))
-        contents = replace(old, seed=old.seed + 1, unwritten=tuple(one for one in fields if one not in filled))
+        unwritten = tuple(field for field in fields if field not in filled)
+        contents = replace(old, seed=old.seed + 1, unwritten=unwritten)
         return self.arrive([self.save(self.new_path(contents), contents)])
 
     def change(self, path, contents, on_conflict=None):
-        old, saved = (self.disk[path], self.contents[path]), Path(path).read_bytes()
-        if not self.append([self.save(path, contents)], on_conflict):  # and then its producer takes it back
-            Path(path).write_bytes(saved)
-            os.utime(path, (old[0].stamp, old[0].stamp))
-            self.disk[path], self.contents[path] = old
+        """Rewrite a file and append it. If it is rejected, put the old file back, as its producer would."""
+        old_file = self.disk[path]
+        old_contents = self.contents[path]
+        old_bytes = Path(path).read_bytes()
+        if not self.append([self.save(path, contents)], on_conflict):
+            Path(path).write_bytes(old_bytes)
+            os.utime(path, (old_file.stamp, old_file.stamp))
+            self.disk[path] = old_file
+            self.contents[path] = old_contents
             self.check()
 
     def touch(self, path=None):
-        path, stamp = path or self.any_path(), next(self.ticks)
-        old, self.disk[path] = self.disk[path], replace(self.disk[path], stamp=stamp)
+        """Give a file a new modification time, and check the catalog before and after the file is appended again."""
+        path = path or self.any_path()
+        stamp = next(self.ticks)
+        old = self.disk[path]
+        self.disk[path] = replace(old, stamp=stamp)
         os.utime(path, (stamp, stamp))
         self.check(route=routes.engine if self.rng.random() < 0.5 else None)
         if not self.append([path]):
@@ -389,35 +512,38 @@ class Life(Checks):
             self.disk[path] = old
 
     def rename(self, old=None):
+        """Rename a file, and append it under its new name."""
         old = old or self.any_path()
         self.arrive([self.carry(old, self.new_path(self.contents[old]), keep_stamp=True)])
 
     def rotate(self):
-        """A file is renamed, and other values arrive under its name."""
+        """Rename a file, write other values under its old name, and append both files in either order."""
         old = self.any_path()
         contents = replace(self.contents[old], seed=self.rng.randrange(1000))
         renamed = self.carry(old, self.new_path(contents), keep_stamp=True)
         self.arrive(self.rng.sample([renamed, self.save(old, contents)], 2))
 
     def overwrite(self):
-        """A file is moved over another, as at the end of a rotation of fixed depth."""
-        if len(self.disk) > 1 and self.world.label not in ("name", "regex", "function") and not self.world.has_members:
+        """Move a file over another, as at the end of a rotation that keeps a fixed number of files."""
+        if len(self.disk) > 1 and self.world.label not in FROM_PATH and not self.world.has_members:
             old, new = self.rng.sample(list(self.disk), 2)
             self.arrive([self.carry(old, new, keep_stamp=True)])
 
     def copy(self, path=None):
+        """Append a copy of a file, which has a new name and a new modification time."""
         old = path or self.any_path()
         self.arrive([self.carry(old, self.new_path(self.contents[old]), keep_stamp=False, keep_old=True)])
 
     def move_folder(self):
+        """Move all files to a new folder, and let the catalog follow by an append or by `relocate`."""
         self.drop("missing")
-        old, self.data = self.data, self.folder / f"data{next(self.folders)}"
+        old = self.data
+        self.data = self.folder / f"data{next(self.folders)}"
         how = self.rng.choice(["move", "relocate", "copy"])
         for path in list(self.disk):
             self.carry(path, str(self.data / Path(path).name), keep_stamp=how == "move")
-        if how == "relocate" and not any(
-            file.path.startswith(f"{old}/") for file in self.stale(self.data, on_word=True)
-        ):
+        stale = self.stale(self.data, on_word=True)
+        if how == "relocate" and not any(file.path.startswith(f"{old}/") for file in stale):
             version = self.catalog.relocate(self.url(old), self.url(self.data)).version
             moved = ((file, file.path.replace(f"{old}/", f"{self.data}/")) for file in self.model.files)
             self.model = self.model.copy()
@@ -427,26 +553,28 @@ class Life(Checks):
         return self.drop("missing")
 
     def delete(self):
+        """Delete a file, check the catalog that still refers to it, and mostly drop the missing files."""
         self.remove(self.any_path())
         self.check()
         if self.rng.random() < 0.7:
             self.drop("missing")
 
     def force(self):
+        """Append a file with `force=True`, which undoes its drops and its lost conflicts."""
         self.append([self.any_path()], force=True)
 
     def add_settings(self):
+        """Add one or two settings, by an append of no new files."""
         self.append([], **self.more_settings(self.rng.randint(1, 2)))
 
     def configure(self):
-        """One setting is taken back, or gets another value."""
+        """Unset one setting or give it another value, unless an active file has changed on the disk."""
         choices = [(name, value) for name, values in self.preparing.items() for value in values]
-        choices += [
-            (name, self.model.settings[name][1:] if name != "on_unsupported" else None)
-            for name, _ in SETTINGS
-            if self.model.settings.get(name)
-        ]
-        settings, model = dict([self.rng.choice(choices)]), self.model.copy()
+        for name, _ in SETTINGS:
+            if value := self.model.settings.get(name):
+                choices.append((name, None if name == "on_unsupported" else value[1:]))
+        settings = dict([self.rng.choice(choices)])
+        model = self.model.copy()
         self.log.append(f"  configure {settings}")
         if not self.stale(rewritten=True):
             self.attempt(
@@ -454,19 +582,26 @@ class Life(Checks):
             )
 
     def begin_empty(self):
-        """A file is first seen before it has any records."""
+        """Append a file before it has any records, and again once it has them."""
         contents = self.new_contents()
-        write_empty(path := self.new_path(contents))
+        path = self.new_path(contents)
+        write_empty(path)
         result = self.catalog.append(self.url(path))
         assert result.skipped == self.catalog.append(self.url(path)).unchanged == [self.url(path)]
         self.commit(result.version)
         self.arrive([self.save(path, contents)])
 
     def label_of(self, day):
+        """Return the label that the dataset shows for a day."""
         return time_of(day) - time_of(0) if self.world.label == "since" else time_of(day)
 
     def drop(self, criterion=None, path=None):
-        labels, held = self.model.labels(), [self.model.files[number].path for number in self.model.held()]
+        """Drop by a criterion, which is a keyword of `Catalog.drop` and is drawn if it is not given.
+
+        `path` is the file to drop by "sources". Nothing happens if there is nothing to drop.
+        """
+        labels = self.model.labels()
+        held = [self.model.files[number].path for number in self.model.held()]
         criterion = criterion or self.rng.choice(["keep_last", "before", "labels", "sources"])
         gone = [path for path in held if path not in self.disk]
         if not labels or (criterion == "missing" and not gone) or path not in (None, *held):
@@ -475,16 +610,18 @@ class Life(Checks):
         first = self.rng.choice(with_data if criterion == "keep_last" else labels)
         label = labels.index(first) if self.model.by_index else self.label_of(first)
         paths = gone if criterion == "missing" else [path or self.rng.choice(held)]
-        criterion = "sources" if criterion == "missing" and gone == held else criterion  # else it suspects an outage
+        if criterion == "missing" and gone == held:
+            criterion = "sources"  # if every file is missing, the catalog suspects an outage and drops none
         value = {
-            "keep_last": sum(one >= first for one in with_data),
+            "keep_last": sum(day >= first for day in with_data),
             "before": label,
             "labels": [label],
             "sources": list(map(self.url, paths)),
             "missing": True,
         }[criterion]
         if criterion == "before" and self.has_dates and self.rng.random() < 0.5:
-            criterion, value = "older_than", pd.Timestamp.now("UTC").tz_localize(None) - label + pd.Timedelta("12h")
+            criterion = "older_than"
+            value = pd.Timestamp.now("UTC").tz_localize(None) - label + pd.Timedelta("12h")
             first = min(first, with_data[-1])
         self.log.append(f"  drop {criterion}={value}")
         before = self.model
@@ -494,9 +631,13 @@ class Life(Checks):
         elif criterion == "sources":
             self.model.drop_files(paths, self.disk)
         elif criterion == "labels":
-            self.model.drop_labels("label", lambda one: one == first, self.disk)
+            self.model.drop_labels("label", lambda day: day == first, self.disk)
         else:
-            self.model.drop_labels("retention", lambda one: one < first, self.disk)
+            self.model.drop_labels("retention", lambda day: day < first, self.disk)
+        self.drop_in_catalog(criterion, value, before)
+
+    def drop_in_catalog(self, criterion, value, before):
+        """Make in the catalog the drop that the model has just made. `before` is the model without that drop."""
         try:
             self.model.dataset()
         except Refused:  # the first file has left, and two others are too far apart
@@ -516,7 +657,7 @@ class Life(Checks):
         self.commit(change.version)
 
     def look_back(self):
-        """Expire, lose the hint, and open an earlier version."""
+        """Perhaps expire the old versions, delete the pointer to the latest version, and check a drawn version."""
         if self.rng.random() < 0.3:
             live = [number for number, model in enumerate(self.versions[:-1], 1) if model]
             assert self.catalog.expire(older_than=0).versions == live
@@ -534,6 +675,7 @@ class Life(Checks):
     # Appending and checking
 
     def arrive(self, paths, on_conflict=None):
+        """Append files, and return whether they were accepted. If they were not, delete them."""
         if self.append(paths, on_conflict):
             return True
         for path in paths:
@@ -542,7 +684,10 @@ class Life(Checks):
         return False
 
     def append(self, paths, on_conflict=None, *, force=False, dim=None, how=None, **settings):
-        """Whether it was accepted. Either way, the model must agree."""
+        """Append files to the model and to the catalog, and return whether they were accepted.
+
+        `on_conflict` and `how` are drawn if they are not given. `as_sources` describes the values of `how`.
+        """
         on_conflict = on_conflict or self.rng.choice(["error", "skip", "replace", "replace"])
         self.log.append(f"  append {[Path(path).name for path in paths]} {on_conflict} {force=} {settings}")
         model = self.model.copy()
@@ -551,8 +696,10 @@ class Life(Checks):
         options = {"dim": dim, "label": self.label, "on_conflict": on_conflict, "force": force, **settings}
         how = how or self.rng.choice(["all", "paths", "scans", "glob"])
         is_one_folder = self.url is str and all(Path(path).parent == self.data for path in self.disk)
-        how = "all" if how == "glob" and (force or not is_one_folder) else how
-        paths = sorted(paths) if how == "glob" else paths
+        if how == "glob" and (force or not is_one_folder):
+            how = "all"
+        if how == "glob":
+            paths = sorted(paths)
         self.log.append(f"  as {how}")
         files = [self.disk[path] for path in paths]
         return self.attempt(
@@ -562,6 +709,12 @@ class Life(Checks):
         )
 
     def attempt(self, model, in_model, in_catalog):
+        """Make a change by calling `in_model` and `in_catalog`, and return whether the catalog accepted it.
+
+        `in_model` changes `model`, a copy that becomes the model of the life if the change is accepted. The catalog
+        must reject what the model rejects. It may reject more only where the manual allows that, and then stays as it
+        was.
+        """
         fault = None
         try:
             in_model()
@@ -581,13 +734,19 @@ class Life(Checks):
             return False
         assert not fault, f"accepted, though there is no right dataset: {fault}"
         self.tally["accepted"] += 1
-        self.tally.update(list(result.changes()) if hasattr(result, "changes") else ["rescanned"] * bool(result.files))
+        if hasattr(result, "changes"):  # the result of an append
+            self.tally.update(list(result.changes()))
+        elif result.files:
+            self.tally["rescanned"] += 1
         self.model = model
         self.commit(result.version)
         return True
 
     def as_sources(self, paths, how, model, force):
-        """As a cron job names them, by a glob or with all known files; or by themselves, as paths or as scans."""
+        """Return the sources argument of an append of these paths.
+
+        `how` is "paths" or "scans" for these files alone, "all" for a list of every file, or "glob" for a pattern.
+        """
         if how == "glob":
             return str(self.data / "*.nc")
         if how == "scans":
@@ -597,6 +756,7 @@ class Life(Checks):
         return list(map(self.url, paths + known))
 
     def commit(self, version):
+        """Record the model as that of a version, which is the latest or a new one, and check the catalog against it."""
         assert version - len(self.versions) in (0, 1)
         is_new = version > len(self.versions)
         self.versions[version - 1 :] = [self.model]

@@ -1,4 +1,8 @@
-"""A mosaic's life: drawn tiles come, change and go, and its catalog must equal them pasted together with numpy."""
+"""A mosaic's life: drawn tiles come, change and go, and its catalog must equal them pasted together with numpy.
+
+To add a step, write a method of `MosaicLife` that changes both the catalog and the model and then calls `check`, and
+list it in `live`.
+"""
 
 import itertools
 import os
@@ -26,6 +30,8 @@ GRIDS = [
 
 @dataclass(frozen=True, eq=False)
 class Tile:
+    """One file of a mosaic, with its place on the grid and its values."""
+
     path: str
     day: int
     row: int  # of its southernmost pixels, on the grid
@@ -42,46 +48,55 @@ class Conflict(Exception):
 
 
 class Model:
-    """For each pixel, the tiles that have it. The first wins."""
+    """The model of a mosaic. `stacks` has the tiles at each pixel (a day, a row and a column), the winner first."""
 
     def __init__(self):
         self.stacks = {}
         self.prefers = False
 
     def copy(self):
+        """Return a model that can be changed without changing this model."""
         model = Model()
         model.stacks = {pixel: list(stack) for pixel, stack in self.stacks.items()}
         model.prefers = self.prefers
         return model
 
     def tiles(self):
+        """Return every tile that has some pixel, whether or not it wins there."""
         return list(dict.fromkeys(tile for stack in self.stacks.values() for tile in stack))
 
     def winners(self):
+        """Return the tiles that win at some pixel."""
         return list(dict.fromkeys(stack[0] for stack in self.stacks.values()))
 
     def is_avoided(self, tile):
+        """Return whether `prefer` ranks a tile below the others."""
         return self.prefers and "_preliminary" in tile.path
 
     def add(self, tile, on_conflict):
+        """Add a tile. Raise Conflict if it differs from a winner and neither `prefer` nor `on_conflict` decides."""
         for pixel, value in tile.pixels().items():
             stack = self.stacks.setdefault(pixel, [])
-            is_open = stack and self.is_avoided(stack[0]) == self.is_avoided(tile)
-            if on_conflict == "error" and is_open and not np.array_equal(stack[0].pixels()[pixel], value, True):
+            is_open = stack and self.is_avoided(stack[0]) == self.is_avoided(tile)  # `prefer` does not decide
+            is_conflict = is_open and not np.array_equal(stack[0].pixels()[pixel], value, equal_nan=True)
+            if is_conflict and on_conflict == "error":
                 raise Conflict
             stack.insert(0 if on_conflict == "replace" else len(stack), tile)
             stack.sort(key=self.is_avoided)
 
     def prefer(self):
+        """Switch `prefer` on, and rank the tiles at every pixel again."""
         self.prefers = True
         for stack in self.stacks.values():
             stack.sort(key=self.is_avoided)
 
     def exchange(self, old, new):
+        """Put a new tile in the place of an old tile at every pixel."""
         for stack in self.stacks.values():
             stack[:] = [new if tile is old else tile for tile in stack]
 
     def drop(self, is_dropped):
+        """Remove a tile from a pixel wherever `is_dropped(pixel, tile)` is true."""
         kept = {pixel: [t for t in stack if not is_dropped(pixel, t)] for pixel, stack in self.stacks.items()}
         self.stacks = {pixel: stack for pixel, stack in kept.items() if stack}
 
@@ -96,6 +111,8 @@ class Model:
 
 
 class MosaicLife:
+    """An archive of tiles, its catalog and its model. `format` is "tif" or "nc". `tally` and `log` are as in `Life`."""
+
     def __init__(self, folder, seed, format):
         self.folder = folder
         self.rng = random.Random(f"mosaic {seed}")
@@ -117,6 +134,7 @@ class MosaicLife:
             self.model.prefer()
 
     def live(self, count):
+        """Deliver the first tiles, take `count` drawn steps, and return the tally."""
         steps = [self.deliver] * 4 + [self.withdraw] * 3 + [self.drop_labels, self.touch, self.move]
         steps += [self.configure, self.deliver_stray, self.add_sidecar, self.look_at_status]
         try:
@@ -133,14 +151,17 @@ class MosaicLife:
     # Files
 
     def new_values(self, *shape):
+        """Draw an array of positive 16-bit integers."""
         return np.random.default_rng(self.rng.randrange(10**9)).integers(1, 30_000, shape).astype("i2")
 
     def new_path(self, day, *, is_preliminary):
+        """Return a new path. A random digit keeps the order of the names from being the order of arrival."""
         name = f"{time_of(day).astype('M8[D]')}_{self.rng.randrange(10)}{next(self.numbers):03}"
         ending = "_preliminary" if is_preliminary else ""
         return str(self.folder / f"{name}{ending}.{self.format}")
 
     def new_tile(self):
+        """Draw a tile, which mostly overlaps others and sometimes leaves a gap."""
         day = self.rng.randrange(3) if self.has_dates else 0
         row, column = (self.rng.choice([0, 0, 1, 2, 3, 4, 12]) for _ in "yx")
         height, width = (self.rng.randint(1, 6) for _ in "yx")
@@ -152,6 +173,7 @@ class MosaicLife:
         return Tile(self.new_path(day, is_preliminary=self.rng.random() < 0.4), day, row, column, values)
 
     def write(self, tile, grid=None):
+        """Write a tile with drawn axis directions and a drawn rounding error in its position, and return its path."""
         options = {
             "error": self.rng.choice([0, 0, 1e-9, -1e-7, 1e-4]),
             "descending": self.rng.choice(["y", "y", "", "x", "yx"]),
@@ -162,8 +184,10 @@ class MosaicLife:
     # Steps
 
     def deliver(self, count=None, on_conflict=None):
+        """Append new tiles, and expect an error if the model finds a conflict."""
         on_conflict = on_conflict or self.rng.choice(["skip", "replace", "replace", "error"])
-        tiles = [self.new_tile() for _ in range(count or self.rng.randint(1, 1 if on_conflict == "error" else 3))]
+        count = count or self.rng.randint(1, 1 if on_conflict == "error" else 3)
+        tiles = [self.new_tile() for _ in range(count)]
         paths = [self.write(tile) for tile in tiles]
         self.log.append(f"  append under {on_conflict}")
         model = self.model.copy()
@@ -181,7 +205,7 @@ class MosaicLife:
         return self.check()
 
     def deliver_stray(self):
-        """A tile of another grid lies over one that is in the mosaic."""
+        """Check that a tile is rejected if it overlaps the mosaic on a shifted or a finer grid."""
         large = [tile for tile in self.model.winners() if tile.values.shape[1] > 2]
         if not large:
             return
@@ -196,6 +220,7 @@ class MosaicLife:
         self.tally["stray"] += 1
 
     def withdraw(self):
+        """Drop a winning tile, either by name or by deleting it, so that the tiles beneath it show."""
         tile = self.rng.choice(self.model.winners())
         if len(self.model.winners()) == 1:
             return
@@ -224,13 +249,14 @@ class MosaicLife:
         self.check()
 
     def touch(self):
-        """A job appends all files again, of which one has a new time."""
+        """Give one tile a new modification time, and append all tiles again."""
         tiles = self.model.tiles()
         os.utime(self.rng.choice(tiles).path, (next(self.numbers) + 10_000,) * 2)
         self.catalog.append([tile.path for tile in tiles], workers=1)
         self.check()
 
     def move(self):
+        """Rename a tile and its sidecar, and check that an append recognizes the move."""
         old = self.rng.choice(self.model.tiles())
         new = replace(old, path=self.new_path(old.day, is_preliminary="_preliminary" in old.path))
         for ending in "", ".aux.xml":
@@ -241,7 +267,7 @@ class MosaicLife:
         self.check()
 
     def add_sidecar(self):
-        """A tile that wins all its pixels gets a sidecar, which makes one of its values nodata."""
+        """Give a tile that wins all its pixels a sidecar, which declares one of its values to be nodata."""
         whole = [
             tile
             for tile in self.model.winners()
@@ -260,7 +286,7 @@ class MosaicLife:
         self.check()
 
     def configure(self):
-        """Either `prefer` decides all conflicts again, or all files are scanned again for another attribute."""
+        """Set `prefer`, which decides all conflicts again. If it is set, change an attribute, which causes a rescan."""
         if self.model.prefers:
             self.catalog.configure(set_attrs={"band_data": {"comment": str(next(self.numbers))}})
         else:
@@ -272,6 +298,7 @@ class MosaicLife:
     # Checks
 
     def look_at_status(self):
+        """Check the coverage of each pixel, and that the status reports nothing but gaps in time."""
         days, rows, columns, _ = self.model.pasted()
         is_held = [pixel in self.model.stacks for pixel in itertools.product(days, rows, columns)]
         coverage = self.catalog.load().coverage()["band_data"]
@@ -281,6 +308,7 @@ class MosaicLife:
         self.tally["status"] += 1
 
     def check(self):
+        """Read the mosaic by a drawn route, and compare its values, coordinates and georeferencing with the model."""
         days, rows, columns, values = self.model.pasted()
         references = self.catalog.load()
         route = self.rng.choice([routes.engine] * 12 + [routes.dask_by_file, routes.combined_again, routes.netcdf])
@@ -288,7 +316,8 @@ class MosaicLife:
         found = route(references, [""], self.folder)[""]
         np.testing.assert_array_equal(found["band_data"].values.reshape(values.shape), values)
         expected = self.grid.centres(rows, columns)
-        xr.testing.assert_allclose(xr.Dataset(coords=found[["y", "x"]].indexes), expected, 0, self.grid.step / 1000)
+        centres = xr.Dataset(coords=found[["y", "x"]].indexes)
+        xr.testing.assert_allclose(centres, expected, rtol=0, atol=self.grid.step / 1000)
         if self.has_dates:
             np.testing.assert_array_equal(found["time"], list(map(time_of, days)))
         has_gap = any(len(along) <= along[-1] - along[0] for along in (rows, columns))

@@ -1,4 +1,8 @@
-"""The ways to read references. Each takes them, the groups to open and a folder of its own, and gives datasets."""
+"""The routes by which references can be read.
+
+A route takes the references, the groups to open and a folder that it may write to, and returns a dataset for each
+group. To add a route, list it in `VIEW_ROUTES` if it can read views, and otherwise in `ROUTES`.
+"""
 
 import importlib.util
 import pickle
@@ -13,26 +17,32 @@ from tests.support import serving, stock
 
 
 def engine(references, groups, folder, **keywords):
+    """Open each group lazily with the xarray engine."""
     return {group: references.to_xarray(group=group, **keywords) for group in groups}
 
 
 def dask(references, groups, folder):
+    """Open each group with dask, with whole fields in each chunk."""
     return engine(references, groups, folder, chunks={"level": -1, "y": -1, "x": -1})
 
 
 def dask_by_file(references, groups, folder):
+    """Open each group with one dask chunk for each file."""
     return engine(references, groups, folder, chunks="file")
 
 
 def pickled(references, groups, folder):
+    """Pickle and unpickle both the references and the datasets that are opened from them."""
     return pickle.loads(pickle.dumps(engine(pickle.loads(pickle.dumps(references)), groups, folder)))
 
 
 def combined_again(references, groups, folder):
+    """Pass the references through `combine` before opening them."""
     return engine(vr.combine(references), groups, folder)
 
 
 def _zarr(store, groups):
+    """Load each group of a Zarr store with xarray's own Zarr engine."""
     with stock.reading():
         return {
             group: xr.load_dataset(store, engine="zarr", group=group or None, consolidated=False) for group in groups
@@ -40,37 +50,43 @@ def _zarr(store, groups):
 
 
 def _chunks(references):
+    """Return chunk lengths that make a chunk span several files."""
     return {dim: 3 for dim in ("time", "release") if dim in references.info()["dims"]}
 
 
 def store(references, groups, folder):
+    """Read the references as a Zarr store."""
     return _zarr(references.to_store(chunks=_chunks(references)), groups)
 
 
 def copy(references, groups, folder):
-    """Each run brings the same copy up to date, to whichever version or view, and after files were deleted."""
+    """Update the Zarr copy in the folder and read it. Each call reuses that copy, whatever the version or view."""
     references.materialize(folder / "copy.zarr", chunks=_chunks(references), allow_loss=True)
     return _zarr(folder / "copy.zarr", groups)
 
 
 def netcdf(references, groups, folder):
-    """The netCDF C library reads it."""
+    """Write a netCDF file, and read it with the netCDF C library."""
     references.to_netcdf(folder / "copy.netcdf", allow_loss=True)
     return {group: xr.load_dataset(folder / "copy.netcdf", engine="netcdf4", group=group or None) for group in groups}
 
 
 def kerchunk(references, groups, folder):
-    """The group is in the store's path, since zarr has listed one below the path as empty."""
+    """Export Kerchunk references, and read them with fsspec and zarr.
+
+    The group is part of the store's path, because zarr can list a group below that path as empty.
+    """
     exported = references.to_dict(zarr_format=None if stock.HAS_RECTILINEAR else 2)
     return {group: _zarr(stock.store(exported, group), [""])[""] for group in groups}
 
 
 def imported(references, groups, folder):
+    """Export Kerchunk references, and load them into virtualref again."""
     return engine(vr.load(references.to_dict()), groups, folder)
 
 
 def icechunk(references, groups, folder):
-    """Each export goes into the same repository. Where Icechunk is not installed, Kerchunk stands in for it."""
+    """Export to the Icechunk repository in the folder, and read it. Use Kerchunk if Icechunk is not installed."""
     if not importlib.util.find_spec("icechunk"):
         return kerchunk(references, groups, folder)
 
@@ -85,12 +101,10 @@ def icechunk(references, groups, folder):
 
 
 def served(client, catalog, version, steps):
-    """A route on which the server opens that version itself, and makes the view of it."""
+    """Return a route on which the server opens a version of the catalog, and applies the selections in `steps`."""
 
     def route(references, groups, folder):
-        is_zarr = client is serving.by_zarr and not any(
-            one.not_in_tree for one in references.root.all_arrays().values()
-        )
+        is_zarr = client is serving.by_zarr and not _is_invalid_tree(references)
         read, ending = (client, "zarr") if is_zarr else (serving.by_opendap, "dap")
         view = partial(reduce, lambda view, step: step(view), steps)
         with serving.serving(catalog, view=view) as url:
@@ -102,7 +116,7 @@ def served(client, catalog, version, steps):
 
 
 def _without_inherited(dataset, references, group):
-    """OPeNDAP gives a group the coordinates that it has from others."""
+    """Check and remove the coordinates of other groups, which OPeNDAP adds to a group."""
     inherited = dataset.variables.keys() - references.root.subgroup(group).arrays.keys()
     for name in inherited:
         assert dataset.variables[name].equals(references.to_xarray(group="geo" * (name == "x")).variables[name])
@@ -110,20 +124,24 @@ def _without_inherited(dataset, references, group):
 
 
 CLIENTS = [serving.by_zarr, serving.by_opendap]
-EXPORTS = [kerchunk, imported, icechunk]  # these may refuse
+EXPORTS = [kerchunk, imported, icechunk]  # these may raise ExportError
 STOCK = [kerchunk, icechunk]  # these are set up for files on a disk
 VIEW_ROUTES = [dask, dask_by_file, pickled, store, copy, netcdf, *EXPORTS]
 ROUTES = [engine, engine, engine, engine, combined_again, *VIEW_ROUTES]
 
 
 def may_refuse(route, references):
-    """Tell whether a route may raise ExportError. No copy mirrors a tree that the engine refuses."""
-    is_refused_tree = any(array.not_in_tree for array in references.root.all_arrays().values())
-    return route in EXPORTS or (route in (store, copy, netcdf) and is_refused_tree)
+    """Return whether a route may raise ExportError. An export always may, and a copy may for an invalid tree."""
+    return route in EXPORTS or (route in (store, copy, netcdf) and _is_invalid_tree(references))
+
+
+def _is_invalid_tree(references):
+    """Return whether some array keeps the groups from being opened as one tree."""
+    return any(array.not_in_tree for array in references.root.all_arrays().values())
 
 
 def selection(random, sizes):
-    """Integers, slices, lists and pointwise arrays, mixed."""
+    """Draw a key for `isel` that mixes integers, slices, lists and pointwise arrays."""
     key = {}
     for dim, length in sizes.items():
         some = [random.randrange(-length, length) for _ in range(3)]
@@ -133,13 +151,13 @@ def selection(random, sizes):
 
 
 def view_step(random, dataset):
-    """One selection, as a function that takes a dataset or references."""
-    names, dims = list(dataset.data_vars), [dim for dim, length in dataset.sizes.items() if length]
+    """Draw a selection of variables, positions or labels, as a function that takes a dataset or references."""
+    names = list(dataset.data_vars)
+    dims = [dim for dim, length in dataset.sizes.items() if length]
     if names and (not dims or random.random() < 0.15):
         return itemgetter(random.sample(names, random.randint(1, len(names))))
-    key = {
-        dim: indexer(random, dataset.sizes[dim]) for dim in random.sample(dims, min(len(dims), random.randint(1, 2)))
-    }
+    chosen = random.sample(dims, min(len(dims), random.randint(1, 2)))
+    key = {dim: indexer(random, dataset.sizes[dim]) for dim in chosen}
     options = {"drop": True} if random.random() < 0.1 else {}
     labelled = all(dim in dataset.indexes and dataset.indexes[dim].is_unique for dim in key)
     if not labelled or random.random() < 0.5:
@@ -152,6 +170,7 @@ def view_step(random, dataset):
 
 
 def indexer(random, length):
+    """Draw an integer, a list or a slice for a dimension of this length."""
     some = [random.randrange(-length, length) for _ in range(random.randint(1, 5))]
     start, stop = (random.choice([None, None, random.randrange(length + 1)]) for _ in range(2))
     part = slice(start, stop, random.choice([1, 1, 2, 3, -1, -2]))

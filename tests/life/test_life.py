@@ -1,4 +1,8 @@
-"""After any history of its files, under any settings, a catalog equals a plain xarray model of it."""
+"""After any history of its files, under any settings, a catalog equals a plain xarray model of it.
+
+`tests.life.life` describes the parts of this test, and how to add a step or a setting. A failure shows the steps that
+led to it. To repeat a life, pass its seed, which is the name of its folder, to `live` with the same format and steps.
+"""
 
 import random
 from collections import Counter
@@ -26,7 +30,9 @@ from virtualref.update.describing.phony import PhonyNames
 from virtualref.update.history import returning
 from virtualref.update.scanning import spool
 
-LIVES, STEPS, BATCHES = settings().max_examples, 12, 4
+LIVES = settings().max_examples  # the Hypothesis profile says how many lives there are
+STEPS = 12  # in each life
+BATCHES = 4  # the number of tests among which the lives are divided
 CONTEST = ["deliver", "deliver_late", "contest", "contest"]  # the steps of a life in which files contest their labels
 FIRST_CONTEST = 1000  # the seed of the first such life
 COPIES = ["deliver", "deliver", "deliver_copy"]  # the steps of a life in which a glob finds copies
@@ -35,10 +41,14 @@ FIRST_COPIES = 2000  # the seed of the first such life
 
 @contextmanager
 def as_if_large(tally):
-    """A few files take the paths that are meant for very many."""
+    """Make a few files take the code paths that are meant for very many, and count in `tally` that they do."""
 
     def counted(name, function):
-        return lambda *arguments: tally.update([name]) or function(*arguments)
+        def count_and_call(*arguments):
+            tally[name] += 1
+            return function(*arguments)
+
+        return count_and_call
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(file_batches, "FEWEST", 1)
@@ -51,14 +61,15 @@ def as_if_large(tally):
 
 
 def live(folder, seeds, format=None, steps=None):
-    """Every other life takes the paths for very many files, and every third has files too large for a checksum."""
+    """Run one life for each seed, and return the sum of their tallies.
+
+    Every other life takes the code paths for very many files, and every third has files too large for a checksum.
+    """
     tally = Counter()
     for seed in seeds:
-        has_checksums = seed % 3 != 1 or format == "grib"  # one that is compressed whole always has one
-        with (
-            nullcontext() if (seed + seed // BATCHES) % 2 else as_if_large(tally),
-            pytest.MonkeyPatch.context() as patch,
-        ):
+        has_checksums = seed % 3 != 1 or format == "grib"  # a file that is compressed as a whole always has a checksum
+        is_large = (seed + seed // BATCHES) % 2 == 0  # this alternates within each batch too
+        with as_if_large(tally) if is_large else nullcontext(), pytest.MonkeyPatch.context() as patch:
             if not has_checksums:
                 patch.setattr(checksums, "CHEAP_BYTES", 0)
             life = Life(folder / str(seed), seed, format=format, has_checksums=has_checksums)
@@ -120,7 +131,7 @@ def test_lives_of_mosaics(tmp_path):
 
 @pytest.mark.parametrize("kind", ["http", "cache", "ftp", "mixed"])
 def test_lives_on_a_server(tmp_path, http, kind):
-    """In a mixed one, each folder that the files move to is on the next kind of storage."""
+    """In a mixed life, each folder that the files move to is on the next kind of storage."""
     with ftp_server(tmp_path) as ftp:
         roots = {"http": http.url, "cache": f"simplecache::{http.url}", "ftp": ftp}
         options = {"simplecache": {"cache_storage": tmp_path / "cache"}, "ftp": {"timeout": 60}}
@@ -140,36 +151,44 @@ def test_lives_on_a_server(tmp_path, http, kind):
 
 
 def only_at_the_first_position(piece, selection, out, locate=call.locate):
+    """Stand in for `locate`, but fill only the first position at which an expanded variable repeats."""
     return locate(next(piece.unrolled()), selection, out)
 
 
 def has_same_scan(old, new, storage):
+    """Stand in for `has_same_bytes`, but compare only the sizes and the scans."""
     return old.stamp.size == new.stamp.size and old.digest == new.digest
 
 
 def with_the_neighbours_packing(fetcher, stack, files, *rest, fetch=Fetcher.fetch_unchanged):
+    """Stand in for `fetch_unchanged`, but shift the packing of the files that follow a changed file."""
     fetched, buffers = fetch(fetcher, stack, files, *rest)
     stack.codes[fetched] = stack.codes[files[: len(fetched)]]
     return fetched, buffers
 
 
 def keeping(change, **rules):
+    """Return a fault that alters what a file keeps of its history after one kind of change."""
     return [(returning, "KEEPS", returning.KEEPS | {change: returning.KEEPS[change]._replace(**rules)})]
 
 
 def without_dropped_coordinates(*arguments, describe_form=describe._schema):
+    """Stand in for `_schema`, but forget the direction of each coordinate that is dropped."""
     form, arrays = describe_form(*arguments)
     return replace(form, directions={path: way for path, way in form.directions.items() if path in arrays}), arrays
 
 
 def coordinate(rule):
+    """Return a fault in which `rule(variable, dim)` gives the path of the coordinate of a dimension."""
     return [(VariableSchema, "coordinate", lambda variable, dim: rule(variable, dim) if dim in variable.dims else "")]
 
 
 def own(variable, dim):
+    """Return the correct path of the coordinate of a variable's dimension."""
     return variable.coordinates[variable.dims.index(dim)]
 
 
+# The faults to plant in the product. Each is a list of arguments for `monkeypatch.setattr`.
 FAULTS = {
     "expand does not repeat": [(call, "locate", only_at_the_first_position)],
     "an equal scan is the same file": [(module, "has_same_bytes", has_same_scan) for module in (identity, returning)],
@@ -191,7 +210,7 @@ FAULTS = {
 }
 
 
-# The seed of a life that notices each fault, which is tried first.
+# The seed of a life that notices each fault, which is tried first to save time.
 NOTICED_BY = {
     "expand does not repeat": 1,
     "an equal scan is the same file": 8,
@@ -212,7 +231,7 @@ NOTICED_BY = {
 
 
 def live_as_in_an_ordinary_run(folder, first_seed):
-    """Live all the lives of an ordinary run, beginning with one of them."""
+    """Run the netCDF and HDF5 lives of an ordinary run, beginning with the life of `first_seed`."""
     count = settings.get_profile("quick").max_examples
     steps = dict.fromkeys(range(FIRST_CONTEST, FIRST_CONTEST + count // 10), CONTEST)
     steps |= dict.fromkeys(range(FIRST_COPIES, FIRST_COPIES + count // 20), COPIES)
@@ -223,6 +242,7 @@ def live_as_in_an_ordinary_run(folder, first_seed):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_lives_of_an_ordinary_run_notice(tmp_path, monkeypatch, fault):
+    """Each planted fault makes a life fail, which shows that the checks can fail."""
     for patch in FAULTS[fault]:
         monkeypatch.setattr(*patch)
     with pytest.raises((AssertionError, vr.VirtualRefError)):
