@@ -394,8 +394,11 @@ class Life(Checks):
         if self.rng.random() < 0.5:
             self.drop("sources", original)
         else:
+            # The correction is older than the original, or else the copy would lose to it by its time alone.
             corrected = replace(contents, seed=self.rng.randrange(1000, 2000))
-            self.arrive([self.save(self.new_path(corrected), corrected)], "replace")
+            correction = self.save(self.new_path(corrected), corrected, is_late=True)
+            if not self.append([correction], "replace", how="paths"):
+                self.remove(correction)
         copy = self.carry(original, self.new_path(contents), keep_stamp=False, keep_old=True)
         if not self.append([copy], "replace", how="glob"):
             self.remove(copy)

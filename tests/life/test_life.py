@@ -218,7 +218,7 @@ NOTICED_BY = {
     "a rewrite undoes retention": 17,
     "a rewrite undoes drops and corrections": 9,
     "new values stay dropped": 1,
-    "a copy undoes drops and corrections": 2000,
+    "a copy undoes drops and corrections": 2001,
     "no loser steps in": 1003,
     "the last of a glob wins": 1000,
     "after a file is handed back, a stack shifts its packing": 2,
