@@ -18,6 +18,7 @@ import xarray as xr
 import virtualref as vr
 from tests.life import routes
 from tests.life.files import time_of
+from tests.life.history import Undecided
 from tests.support import mosaics
 
 PREFER = "not:*_preliminary*"
@@ -143,6 +144,8 @@ class MosaicLife:
                 step = self.rng.choice(steps)
                 self.log.append(step.__name__)
                 step()
+        except Undecided:
+            self.tally["undecided"] += 1
         except BaseException as error:
             error.add_note("\n".join(self.log))
             raise
@@ -190,6 +193,7 @@ class MosaicLife:
         tiles = [self.new_tile() for _ in range(count)]
         paths = [self.write(tile) for tile in tiles]
         self.log.append(f"  append under {on_conflict}")
+        self.require_pixel_size([*self.model.winners(), *tiles])
         model = self.model.copy()
         try:
             for tile in tiles:
@@ -297,6 +301,20 @@ class MosaicLife:
 
     # Checks
 
+    def require_pixel_size(self, tiles):
+        """Raise Undecided if tiles share a row or a column, and none of them shows how large a pixel is there.
+
+        A netCDF tile that is one pixel high has no spacing along `y`. If all tiles are like that, labels that differ by
+        a rounding error cannot be recognized as the same row.
+        """
+        if self.format != "nc":
+            return
+        rows = {tile.row for tile in tiles}
+        columns = {tile.column for tile in tiles}
+        for axis, positions in enumerate([rows, columns]):
+            if len(positions) < len(tiles) and all(tile.values.shape[axis] == 1 for tile in tiles):
+                raise Undecided
+
     def look_at_status(self):
         """Check the coverage of each pixel, and that the status reports nothing but gaps in time."""
         days, rows, columns, _ = self.model.pasted()
@@ -309,6 +327,7 @@ class MosaicLife:
 
     def check(self):
         """Read the mosaic by a drawn route, and compare its values, coordinates and georeferencing with the model."""
+        self.require_pixel_size(self.model.winners())
         days, rows, columns, values = self.model.pasted()
         references = self.catalog.load()
         route = self.rng.choice([routes.engine] * 12 + [routes.dask_by_file, routes.combined_again, routes.netcdf])

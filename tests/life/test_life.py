@@ -129,6 +129,10 @@ def test_lives_of_mosaics(tmp_path):
     assert all(tally[outcome] for outcome in ("added", "replaced", "restored", "stray", "gap", "status")), tally
 
 
+def test_a_mosaic_life_ends_when_no_tile_shows_the_pixel_size(tmp_path):
+    assert MosaicLife(tmp_path, 843_672_251, "nc").live(STEPS)["undecided"]
+
+
 @pytest.mark.parametrize("kind", ["http", "cache", "ftp", "mixed"])
 def test_lives_on_a_server(tmp_path, http, kind):
     """In a mixed life, each folder that the files move to is on the next kind of storage."""
