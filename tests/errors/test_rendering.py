@@ -58,6 +58,11 @@ def test_text_in_a_remedy_can_be_pasted_into_python(rule):
     assert eval(f"dict({options(label=rule)})") == {"label": rule}
 
 
+def test_the_name_of_an_option_stands_out_in_a_remedy():
+    remedy = Remedy("Pass ", option_name("prefer"), " to choose.")
+    assert (remedy.text, remedy.text.for_command) == ("Pass `prefer` to choose.", "Pass --prefer to choose.")
+
+
 def test_no_part_of_an_error_holds_a_secret():
     url = "https://me:hunter2@example.org/a.nc?sig=hunter2"
     remedy = Remedy("Drop it with ", options(sources=[url]), ".")

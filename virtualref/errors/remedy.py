@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from virtualref.errors.redaction import redact, redact_values
-from virtualref.errors.wording import Wording
+from virtualref.errors.wording import OptionName, Wording
 
 
 @dataclass(frozen=True, init=False)
@@ -29,7 +29,7 @@ class Remedy:
     loses: bool
 
     def __init__(self, *parts: str, loses: bool = False) -> None:
-        object.__setattr__(self, "text", single_line(Wording(*parts)))
+        object.__setattr__(self, "text", single_line(Wording(*map(_marked, parts))))
         object.__setattr__(self, "loses", loses)
 
     @property
@@ -39,6 +39,13 @@ class Remedy:
 
     def __str__(self) -> str:
         return str(self.text)
+
+
+def _marked(part: str) -> str:
+    """Put backticks around the Python name of an option. A flag needs none, and any other part stays as it is."""
+    if isinstance(part, OptionName):
+        return Wording.either(python=f"`{part}`", command=part.for_command)
+    return part
 
 
 def single_line(text: str) -> Wording:

@@ -91,9 +91,13 @@ def _python_literal(value: Any) -> str:
     return literal
 
 
-def option_name(name: str) -> Wording:
+class OptionName(Wording):
+    """The name of a keyword argument. A remedy puts it in backticks, so that it is not read as an ordinary word."""
+
+
+def option_name(name: str) -> OptionName:
     """Name a keyword argument without a value: `min_age` in Python, and `--min-age` for the command."""
-    return Wording.either(python=name, command=flag_name(name))
+    return OptionName.either(python=name, command=flag_name(name))
 
 
 def command(name: str) -> Wording:
