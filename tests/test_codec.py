@@ -14,6 +14,8 @@ from tests.support.files import forecast, opened, write
 from virtualref.codec import HDF5File, HDF5FileV3
 from virtualref.errors import UsageError
 
+pytestmark = pytest.mark.quick
+
 VALUES = np.arange(6, dtype=">i2").reshape(2, 3)
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from virtualref.cli import main
 
+pytestmark = pytest.mark.quick
+
 API_PAGE = Path(__file__).parents[1] / "docs/reference/api.md"
 PUBLIC_MODULES = ["virtualref", *(f"virtualref.{name}" for name in ("codec", "compat", "ml", "plugin", "server"))]
 

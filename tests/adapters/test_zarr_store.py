@@ -17,6 +17,8 @@ from tests.support.files import concatenated, forecast, release_file, write
 from tests.support.stock import HAS_RECTILINEAR, needs_rectilinear, reading
 from virtualref.read.cache import SHARED_CACHE
 
+pytestmark = pytest.mark.quick
+
 PROTOTYPE = default_buffer_prototype()
 
 

@@ -19,7 +19,7 @@ from tests.advice.test_suggest_labels import (
 )
 from tests.advice.test_suggest_names import moments, readings
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 
 ONE_READING = {  # the names in the order of their dates, and those
     "VNL_2022_c202303062300 VNL_2023_c202402081600": "2022-01-01 2023-01-01",

@@ -9,6 +9,8 @@ import virtualref as vr
 from tests.support.files import forecast, write
 from tests.support.kerchunk import series
 
+pytestmark = pytest.mark.quick
+
 MARKUP = '<script>alert("x")&\'<b>'
 
 

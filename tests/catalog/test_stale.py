@@ -14,6 +14,8 @@ from tests.support.errors import raises
 from tests.support.files import forecast, opened, write
 from virtualref.formats import recheck
 
+pytestmark = pytest.mark.quick
+
 POINT = {"release": 1, "step": 0, "lat": 0, "lon": 0}  # part of a chunk, which is therefore cached
 
 

@@ -15,6 +15,8 @@ from tests.support.files import forecast, write
 from virtualref.catalog import expiry, history, store
 from virtualref.errors import UsageError
 
+pytestmark = pytest.mark.quick
+
 
 def test_history_and_old_versions(catalog, arrive, data):
     start, paths = datetime.now(UTC), arrive(0, 1, 2)

@@ -12,7 +12,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support.small import UNITS, editing, values, write
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 HUGE = 2**36
 ATTRIBUTES = {
     "calendar": {"units": UNITS, "calendar": 360},

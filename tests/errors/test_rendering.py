@@ -8,6 +8,8 @@ import pytest
 import virtualref as vr
 from virtualref.errors import BadData, Remedy, Wording, code_of, command, explain, option_name, options, remedies_of
 
+pytestmark = pytest.mark.quick
+
 
 def conflict(kind=vr.CombineError):
     return kind(

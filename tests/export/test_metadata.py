@@ -12,6 +12,8 @@ import virtualref as vr
 from tests.support import stock
 from virtualref.zarr_spec import metadata
 
+pytestmark = pytest.mark.quick
+
 formats = pytest.mark.parametrize("zarr_format", [2, 3])
 PADDED = np.dtype([("a", "u1"), ("b", ">f8")], align=True)
 NESTED = np.dtype([("a", "<i4"), ("in", [("s", "S2"), ("x", "<f4")])])

@@ -4,10 +4,13 @@ import datetime as dt
 from itertools import product
 
 import numpy as np
+import pytest
 
 import virtualref as vr
 from tests.support import grib
 from tests.support.grib import T2M, TP, message, noise, window, write
+
+pytestmark = pytest.mark.quick
 
 
 def test_a_second_window_does_not_hold_back_the_best_estimate(tmp_path):

@@ -9,7 +9,7 @@ from tests.support.errors import raises
 from tests.support.small import write
 from virtualref.errors import SelectionError, UsageError
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 
 
 def forecasts(year, days, calendar="standard", *, as_valid_times=False):

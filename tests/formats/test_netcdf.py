@@ -12,6 +12,8 @@ import virtualref as vr
 from tests.support.files import opened
 from virtualref.api.internal import dataset_source
 
+pytestmark = pytest.mark.quick
+
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 
 

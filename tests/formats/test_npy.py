@@ -6,6 +6,8 @@ import pytest
 
 import virtualref as vr
 
+pytestmark = pytest.mark.quick
+
 VALUES = np.arange(120).reshape(4, 5, 6)
 
 

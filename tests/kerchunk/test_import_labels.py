@@ -14,6 +14,8 @@ from tests.support.errors import raises
 from tests.support.kerchunk import single
 from virtualref.compat import MultiZarrToZarr
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):

@@ -12,6 +12,8 @@ import virtualref as vr
 from virtualref.errors import UsageError
 from virtualref.storage import Storage
 
+pytestmark = pytest.mark.quick
+
 CHIP = {"sample": 1, "y": 4, "x": 4, "time": 1}
 CHUNKS, CHUNK_BYTES = 150, 8 * 64 * 64 * 2
 

@@ -13,6 +13,8 @@ import xarray as xr
 from tests.support.errors import raises
 from virtualref.model.labels import BareNumber, format_label, parse_age, parse_duration, parse_label
 
+pytestmark = pytest.mark.quick
+
 DATES = np.array(["2024-01-01"], "M8[ns]")
 DAYS_360 = np.array([np.nan, cftime.Datetime360Day(2024, 1, 1)])
 LEADS = np.array([0], "m8[ns]")

@@ -8,7 +8,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support.small import editing, write
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 
 
 @pytest.mark.parametrize("group", [None, "", "/", "a", "/a", "a/b"])

@@ -16,7 +16,7 @@ from virtualref.server.dap import dataset as dap
 from virtualref.server.dap import responses
 from virtualref.server.dap.names import in_netcdf
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 
 
 def served(paths, **settings):

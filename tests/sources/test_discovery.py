@@ -6,6 +6,8 @@ from tests.support.servers import S3Proxy
 from virtualref.sources.discovery import find_sources
 from virtualref.storage import Storage
 
+pytestmark = pytest.mark.quick
+
 KEYS = ["b.nc", "a.h5", "plain", ".hidden.nc", "README", "a.md5", "c.nc.part", "deep/d.nc", "store/zarr.json"]
 
 

@@ -10,6 +10,8 @@ from virtualref.storage.blocks import BLOCK_SIZE
 from virtualref.storage.failures import ListingError
 from virtualref.storage.retries import ATTEMPTS
 
+pytestmark = pytest.mark.quick
+
 DATA = bytes(range(256)) * 4
 
 

@@ -3,6 +3,8 @@ import pytest
 from virtualref.errors import UsageError
 from virtualref.storage import urls
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_local_file_has_one_spelling(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

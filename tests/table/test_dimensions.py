@@ -10,7 +10,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support.small import editing, values, write, write_hdf5
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 UP, DOWN = [0, 1, 2], [2, 1, 0]
 
 

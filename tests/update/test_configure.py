@@ -11,7 +11,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support.small import UNITS, values, write
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 RENAME = {"rename": {"w": "v"}}
 
 

@@ -11,7 +11,7 @@ from tests.support import small
 from tests.support.command import run
 from virtualref.errors import UsageError
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 EAST = np.arange(0.0, 360, 30)
 GRIDS = {
     "east": EAST,

@@ -10,7 +10,7 @@ from tests.support import grib
 from tests.support.errors import raises
 from tests.support.grib import T2M, message, noise, write
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
 TEMPERATURE = {"deleteLocalDefinition": 1, "centre": 7, "table2Version": 2, "indicatorOfParameter": 11}
 SURFACE = {"indicatorOfTypeOfLevel": 1, "level": 0}
 

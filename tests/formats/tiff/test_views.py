@@ -12,7 +12,7 @@ from rasterio.transform import Affine, GCPTransformer, RPCTransformer
 import virtualref as vr
 from tests.support.tiff import UTM, pixels, write_tiff, write_tiles
 
-pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
+pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:Use `@` matmul")]
 ROTATED = Affine(30, 5, 900, 7, -30, 900)
 NUMBERS = np.arange(37 * 41, dtype="u2").reshape(1, 37, 41)  # each pixel's value says where it is
 KEYS = [
