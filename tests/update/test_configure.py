@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import virtualref as vr
+from tests.support.errors import raises
 from tests.support.small import UNITS, values, write
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
@@ -193,3 +194,24 @@ def test_a_first_file_that_has_changed_must_not_leave_another_beyond_the_toleran
     refused(catalog, r"nothing was changed.*'height'.*2\.nc.*tolerance", rename={"w": "u"})
     catalog.configure(rename={"w": "u"}, tolerance=2)
     assert values(catalog, "height") == 1.5
+
+
+@pytest.mark.parametrize(
+    ("rename", "verb"), [({"v": "w"}, "reverse"), ({"v": "u"}, "chain"), ({"/v": "u"}, "chain"), ({"u": "w"}, "chain")]
+)
+def test_an_append_cannot_reverse_or_chain_a_stored_rename(rename, verb):
+    paths = [named("0.nc", [0], "v"), named("1.nc", [1], "w")]
+    catalog = started(paths, **RENAME)
+    with raises("fixed-setting", verb, r"Catalog\.configure", kind=vr.CombineError):
+        catalog.append(paths, rename=rename)
+    assert len(catalog.history()) == 1
+
+    catalog.configure(rename={"v": "w"})
+    assert values(catalog, "w") == [0, 1]
+
+
+def test_an_append_may_repeat_a_stored_chain_of_renames_and_add_to_it():
+    swap = {"v": "w", "w": "v"}
+    catalog = started(named("0.nc", [0], "w"), rename=swap)
+    catalog.append(named("1.nc", [1], "u"), rename={**swap, "x": "y"})
+    assert catalog.settings.rename == {**swap, "x": "y"}

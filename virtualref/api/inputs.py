@@ -18,6 +18,7 @@ from virtualref.sources.listing import first_match, list_sources, unreachable_so
 from virtualref.storage import Storage, urls
 from virtualref.table.file_table import FileTable
 from virtualref.table.keywords import CombineOptions, OnConflict
+from virtualref.table.renames import check_added_renames
 from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.configure import Rescans, configure
@@ -155,6 +156,7 @@ class Inputs:
             rescans = Rescans([], [])
         else:
             wanted = replace(table, settings=table.settings.merge(given))
+            check_added_renames(table.settings.rename, wanted.settings.rename)
             table, rescans = configure(table, wanted, scanner, on_conflict)
         self._scanner = scanner
         self._table = table
