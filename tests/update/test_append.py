@@ -248,3 +248,13 @@ def test_it_logs_and_does_not_print(catalog, arrive, data, caplog, capfd):
         catalog.append(data, on_error="skip")
     assert "version 1" in caplog.text and "bad.nc" in caplog.text
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_glob_whose_folder_does_not_exist_gives_a_notice(catalog, arrive, data):
+    arrive(0)
+    catalog.append(data)
+    for pattern in ("typo/*.nc", "typo/*/*.nc"):
+        (notice,) = catalog.append(f"{data}/{pattern}").notices
+        assert f"the folder {data}/typo does not exist" in notice
+    (data / "empty").mkdir()
+    assert catalog.append([f"{data}/empty/*.nc", f"{data}/empty", f"{data}/*/deeper/*.nc"]).notices == []

@@ -192,3 +192,45 @@ def test_a_glob_drops_the_files_that_it_would_append(here, glob):
     catalog.append(paths, dim="time")
     appended = vr.Catalog("some.vref").append(f"in/{glob}", dim="time").added
     assert appended and sorted(catalog.drop(sources=f"in/{glob}").files) == sorted(appended)
+
+
+def corrected_and_dropped(**criterion):
+    """Return a catalog of three days, whose second day was corrected before a drop."""
+    for day in range(3):
+        small.deliver(f"m/{day}.nc", [day])
+    catalog = vr.Catalog("c.vref")
+    catalog.append("m/*.nc", dim="time")
+    catalog.append(small.deliver("fix/1.nc", [1], [10]), on_conflict="replace")
+    catalog.drop(**criterion)
+    return catalog
+
+
+@pytest.mark.usefixtures("here")
+@pytest.mark.parametrize("criterion", [{"older_than": "30d"}, {"labels": "2020-01-02"}])
+def test_force_names_a_correction_that_stays_dropped(criterion):
+    catalog = corrected_and_dropped(**criterion)
+    (notice,) = catalog.append("m/*.nc", force=True).notices
+    assert notice.startswith(os.path.abspath("m/1.nc"))
+    assert os.path.abspath("fix/1.nc") in notice
+    assert small.values(catalog) == [0, 1, 2]
+
+    assert catalog.append("fix/1.nc", **notice.settings).notices == []
+    assert small.values(catalog) == [0, 10, 2]
+
+
+@pytest.mark.usefixtures("here")
+@pytest.mark.parametrize(("sources", "expected"), [(["m/*.nc", "fix/*.nc"], [0, 10, 2]), ("fix/*.nc", [10, 2])])
+def test_force_keeps_a_correction_that_is_named(sources, expected):
+    catalog = corrected_and_dropped(older_than="30d")
+    assert catalog.append(sources, force=True, on_conflict="replace").notices == []
+    assert small.values(catalog) == expected
+
+
+@pytest.mark.usefixtures("here")
+def test_force_does_not_take_another_variable_for_a_correction():
+    catalog = vr.Catalog("c.vref")
+    paths = [small.deliver("v.nc", [0, 1]), small.deliver("w.nc", [0, 1], {"w": ("time", [5.0, 6.0])})]
+    catalog.append(paths, dim="time")
+    catalog.drop(keep_last=1)
+    notices = catalog.append("v.nc", force=True).notices
+    assert not any("correction" in notice for notice in notices)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from virtualref.advice.dropped_corrections import describe_dropped_corrections
 from virtualref.advice.notices import find_notices
 from virtualref.api.inputs import Inputs
 from virtualref.catalog.missing_files import check_unmet
@@ -45,6 +46,9 @@ def attempt_append(
         storable=True,
         find_notices=find_notices,
     )
+    result.notices.extend(inputs.notices)
+    if force:
+        result.notices.extend(describe_dropped_corrections(start, table, result))
     check_unmet(table, result, inputs.patterns, inputs.storage)
     if result.rejected and raise_on_error:
         raise next(iter(result.rejected.values()))

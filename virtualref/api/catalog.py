@@ -131,7 +131,9 @@ class Catalog:
         dry_run
             Scan and check everything, but write nothing.
         force
-            Look at known files again, even if they seem unchanged. This restores files that were dropped.
+            Look at known files again, even if they seem unchanged. This restores files that were dropped, and forgets
+            the conflicts that they lost. To keep a correction, name its file too, after the others, and pass
+            on_conflict="replace".
         workers
             The number of processes that scan files.
         executor

@@ -13,8 +13,9 @@ from virtualref.api.loading import import_dict, load_dataset_source
 from virtualref.api.referenced_files import scans_of_references
 from virtualref.api.trust import Access
 from virtualref.errors import CombineError, Remedy, UsageError, VirtualRefError
+from virtualref.errors.remedy import single_line
 from virtualref.sources.discovery import names_references
-from virtualref.sources.listing import first_match, list_sources, unreachable_source_error
+from virtualref.sources.listing import first_match, list_sources, missing_folder, unreachable_source_error
 from virtualref.storage import Storage, urls
 from virtualref.table.file_table import FileTable
 from virtualref.table.keywords import CombineOptions, OnConflict
@@ -56,6 +57,8 @@ class Inputs:
         The globs and folders among the sources. `find` fills it in.
     mentions
         The files that each source stands for. `find` fills it in.
+    notices
+        A line for each glob whose folder does not exist. `find` fills it in.
     """
 
     def __init__(self, sources: Sources, storage: Storage | None) -> None:
@@ -73,6 +76,7 @@ class Inputs:
         self.storage = storage or (self._datasets[0].storage if self._datasets else Storage())
         self.patterns: list[str] = []
         self.mentions: list[Mention] = []
+        self.notices: list[str] = []
         self._opened: dict[str, DatasetSource] = {}  # the references that were opened for their settings, by name
         self._scanner = Scanner(self.storage)  # says where to scan the files that Kerchunk references name
         self._table: FileTable | None = None  # the table to which the sources will be added
@@ -91,6 +95,7 @@ class Inputs:
         listings = list_sources(paths, self.storage, must_match=must_match)
         self.patterns = []
         self.mentions.clear()
+        self.notices = []
         for name, entry in self._entries:
             if not isinstance(entry, str):
                 files = self._files_of_references(name, entry, settings)
@@ -100,6 +105,8 @@ class Inputs:
             listing = next(listings)
             if listing.is_pattern:
                 self.patterns.append(entry)
+            if not listing.files:
+                self._note_missing_folder(entry)
             mentioned_urls = list(listing.files)
             self.mentions.append(Mention(mentioned_urls, listing.is_pattern, listing.neighbours))
             for url, stamp in listing.files.items():
@@ -161,6 +168,13 @@ class Inputs:
         self._scanner = scanner
         self._table = table
         return table, rescans
+
+    def _note_missing_folder(self, pattern: str) -> None:
+        """Add a notice if a glob has matched nothing because its folder does not exist."""
+        folder = missing_folder(pattern, self.storage)
+        if folder:
+            fact = f"{pattern} matches no file, because the folder {folder} does not exist"
+            self.notices.append(single_line(f"{fact}. Check the path, and that its disk is mounted"))
 
     def _open(self, name: str, entry: _Entry) -> DatasetSource:
         """Open a source that is references, unless it is open already."""

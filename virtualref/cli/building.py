@@ -43,7 +43,10 @@ _on_conflict = click.option(
 )
 @flags.dry_run
 @click.option(
-    "--force", is_flag=True, help="Look at known files again, even if they seem unchanged. This restores dropped files."
+    "--force",
+    is_flag=True,
+    help="Look at known files again, even if they seem unchanged. This restores dropped files, and forgets the "
+    "conflicts that they lost. To keep a correction, name its file too, after the others, with --on-conflict replace.",
 )
 @flags.as_json
 def append(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from virtualref.errors import Remedy, ScanError, Wording, code_of, explain, option_name, redact, remedies_of
 from virtualref.sources.discovery import FoundFiles, ListedStamps, deeper_glob, find_sources
-from virtualref.storage import Storage
+from virtualref.storage import Storage, urls
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +41,18 @@ def list_sources(names: list[str], storage: Storage, *, must_match: bool) -> Ite
         if not files and not storage.is_pattern(name):
             _warn_if_only_subfolders(name, storage)
         yield ListedSource(files, name not in files, neighbours.get(name, {}))
+
+
+def missing_folder(name: str, storage: Storage) -> str:
+    """Return the folder of a local glob if that folder does not exist, or else "".
+
+    Remote globs are not checked, because an object store has no empty folders, and asking would cost a request.
+    """
+    if not (urls.is_local(name) and storage.is_pattern(name)):
+        return ""
+    folder = urls.split_pattern(name)[0]
+    is_missing = isinstance(storage.stamps([folder])[folder], FileNotFoundError | NotADirectoryError)
+    return folder.rstrip("/") if is_missing else ""
 
 
 def first_match(name: str, storage: Storage) -> str:
