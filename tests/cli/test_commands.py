@@ -288,9 +288,18 @@ def test_verify_gives_the_code_of_each_problem_in_json(archive):
 
 def test_drop_says_whether_it_took_labels_or_files(archive):
     run("append", "fc.vref", "incoming", "--dim", "release,step")
-    assert run("drop", "fc.vref", "--labels", "step=0").stdout == "Version 2: dropped labels from 3 files.\n"
+    assert run("drop", "fc.vref", "--labels", "step=0").stdout.startswith("Version 2: dropped labels from 3 files.\n")
     assert run("drop", "fc.vref", "--keep-last", "3").stdout == "Version 2: no labels dropped.\n"
-    assert run("drop", "fc.vref", "--sources", archive[0]).stdout == "Version 3: 1 file dropped.\n"
+    assert run("drop", "fc.vref", "--sources", archive[0]).stdout.startswith("Version 3: 1 file dropped.\n")
+
+
+def test_drop_says_what_remains(archive):
+    run("append", "fc.vref", "incoming")
+    assert run("drop", "fc.vref", "--keep-last", "2").stdout == (
+        "Version 2: dropped labels from 1 file.\n"
+        "The dataset has 2 files left, with release from 2024-01-01T06:00:00 to 2024-01-01T12:00:00.\n"
+    )
+    assert run("drop", "fc.vref", "--sources", "incoming").stdout.endswith("The dataset is empty.\n")
 
 
 def test_diff_reports_attributes(archive):

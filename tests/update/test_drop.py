@@ -234,3 +234,14 @@ def test_force_does_not_take_another_variable_for_a_correction():
     catalog.drop(keep_last=1)
     notices = catalog.append("v.nc", force=True).notices
     assert not any("correction" in notice for notice in notices)
+
+
+@pytest.mark.usefixtures("here")
+def test_retention_does_not_keep_out_a_new_file_with_an_old_label():
+    catalog = vr.Catalog("c.vref")
+    catalog.append([small.deliver("0.nc", [0]), small.deliver("1.nc", [1])], dim="time")
+    catalog.drop(older_than="30d")
+    late = small.deliver("late.nc", [0], [10])
+    assert catalog.append("*.nc").added == [late]
+    catalog.drop(older_than="30d")
+    assert small.values(catalog) == [1]

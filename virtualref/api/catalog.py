@@ -464,9 +464,12 @@ class Catalog:
 
         Pass exactly one of the six criteria.
 
-        What `keep_last`, `before` and `older_than` drop stays out, whatever happens to its files. What `labels` and
-        `sources` drop stays out for as long as its values are the same, so these two read the values to hash them.
-        If `sources` or `missing` drops a file that had won a conflict, the file that lost takes its place.
+        What `keep_last`, `before` and `older_than` drop stays out, whatever happens to its files. A new file with an
+        old label is still added by a later append, so a scheduled job should drop after it appends.
+
+        What `labels` and `sources` drop stays out for as long as its values are the same, so these two read the values
+        to hash them. If `sources` or `missing` drops a file that had won a conflict, the file that lost takes its
+        place.
 
         Parameters
         ----------
@@ -483,7 +486,7 @@ class Catalog:
             the files are missing.
         older_than
             Drop the labels that lie further in the past than this, such as "30d", along the first dimension with dates.
-            The newest label with data stays, however old it is.
+            A bare number is seconds, and "1m" is one minute. The newest label with data stays, however old it is.
         storage_options, catalog_options
             Options for fsspec, in place of the catalog's own for this call.
 

@@ -1,6 +1,6 @@
 """The commands that tidy a catalog: drop, relocate and expire."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -25,7 +25,8 @@ from virtualref.errors import count
 @click.option(
     "--older-than",
     metavar="DURATION",
-    help="Drop the labels that lie further in the past than this, such as 30d. The newest always stays.",
+    help="Drop the labels that lie further in the past than this, such as 30d (1m is one minute). "
+    "The newest always stays.",
 )
 @click.option("--missing", is_flag=True, help="Drop the files that no longer exist.")
 @flags.as_json
@@ -42,7 +43,7 @@ def drop(
     """Take labels or files out of a catalog.
 
     Give exactly one of --keep-last, --labels, --sources, --before, --older-than and --missing. The command makes a new
-    version of CATALOG, and never deletes a source file.
+    version of CATALOG, and never deletes a source file. A later append still adds a new file with an old label.
 
     \b
         virtualref drop forecasts.vref --older-than 30d
@@ -58,6 +59,16 @@ def drop(
     else:
         outcome = "no labels dropped"
     _report_change(result, outcome, as_json)
+    if result.files and not as_json:
+        say(_format_remainder(opened.info(result.version)))
+
+
+def _format_remainder(info: Mapping[str, Any]) -> str:
+    """Format the number of files and the range of labels that a drop has left, from the result of `Catalog.info`."""
+    if not info["files"]:
+        return "The dataset is empty."
+    ranges = [f"{dim} from {labels['first']} to {labels['last']}" for dim, labels in info["labels"].items()]
+    return f"The dataset has {count(info['files'], 'file')} left, with {' and '.join(ranges)}."
 
 
 def _group_labels_by_dim(labels: Sequence[str], dims: Sequence[str]) -> dict[str, list[str]]:
