@@ -322,3 +322,52 @@ def test_info_shows_times_as_times():
 def test_a_folder_of_folders():
     assert "**/*'" in run("append", "fc.vref", ".", code=1).stderr
     assert "**/*.nc'" in run("suggest", "*.nc", code=1).stderr
+
+
+def test_append_without_a_catalog_says_that_the_first_argument_is_a_file(archive):
+    message = run("append", *archive, code=1).stderr
+    assert f"{archive[0]} is not a catalog: it is a file" in message
+    assert "The first argument must be the catalog" in message
+
+
+def test_a_date_format_as_label_is_pointed_to_the_name_rule():
+    message = run("append", "c.vref", "incoming", "--label", "%Y%m%d", code=2).stderr
+    assert "--label name:%Y%m%d" in message
+    assert "function" not in message
+
+
+def test_append_says_which_file_supplies_the_new_data(tmp_path):
+    run("append", "c.vref", "incoming")
+    fix = write(forecast(0, seed=1), tmp_path / "fix.nc")
+    assert "by their names or paths" in run("append", "c.vref", fix, code=1).stderr
+    assert f"replaced old data with {fix}\n" in run("append", "c.vref", fix, "--on-conflict", "replace").stdout
+
+
+def test_files_whose_date_is_only_in_their_names():
+    xr.Dataset({"v": ("lat", [1.0])}).to_netcdf("v_20240101.nc")
+    result = run("append", "c.vref", "v_*.nc", code=1)
+    assert "No catalog was made: 1 rejected." in result.stdout
+    assert "'release', which is the default of --dim." in result.stderr
+
+    cause, label, suggest, dim = run("append", "c.vref", "v_*.nc", "--dim", "time", code=1).stderr.splitlines()
+    assert cause.endswith("named 'time'.")
+    assert "--label" in label
+    assert "if you already have a catalog" in label
+    assert "virtualref suggest" in suggest
+    assert "['lat']" in dim
+
+
+def test_another_dim_needs_a_new_catalog():
+    run("append", "c.vref", "incoming")
+    cause, first_remedy, _ = run("append", "c.vref", "incoming", "--dim", "release,step", code=1).stderr.splitlines()
+    assert cause == "Error: the catalog was made with --dim release, which cannot change to --dim release,step."
+    assert "new catalog" in first_remedy
+
+
+def test_suggest_says_that_on_conflict_is_not_remembered():
+    xr.Dataset({"v": ("lat", [1.0])}).to_netcdf("v_20240131.nc")
+    arguments = ["suggest", "v_*.nc", "--dim", "time", "--label", "name:v_%Y%m%d"]
+    assert "later appends need none" in run(*arguments).stdout
+    report = run(*arguments, "--on-conflict", "replace").stdout
+    assert "except --on-conflict, so pass that to every append" in report
+    assert "need none" not in report

@@ -239,3 +239,10 @@ def test_versions_are_compared_part_by_part(catalog, lower, higher):
     older = deliver(f"in/{lower}/a.nc", [0], [1])
     catalog.append([newer, older], prefer="highest:/in/([^/]+)/", on_conflict="replace")
     assert winner(catalog) == 2
+
+
+@pytest.mark.usefixtures("here")
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_rule_that_prefers_corrected_files(order):
+    paths = [deliver("day_corrected.nc", [0], [10]), deliver("day.nc", [0])]
+    assert values(vr.combine(paths[::order], dim="time", prefer=r"highest:(_corrected)?\.nc$")) == [10]

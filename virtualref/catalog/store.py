@@ -162,7 +162,7 @@ class CatalogStore:
             names = self.storage.list(self.url)
             foreign_names = [name for name in names if name not in OWN_KEYS and not name.startswith(".")]
         except NotADirectoryError:
-            foreign_names = [urls.file_name(self.url)]
+            raise self._file_in_the_way() from None
         except OSError:  # it is absent, or the writes will say what is wrong
             return
         if foreign_names:
@@ -173,6 +173,21 @@ class CatalogStore:
                 facts={"catalog": self.url, "found": foreign_names[0]},
                 remedies=[Remedy("Name a new or empty folder as the catalog", order, ".")],
             )
+
+    def _file_in_the_way(self) -> CatalogError:
+        """Return the error for a new catalog whose path is that of a file, or leads through a file."""
+        is_file = not isinstance(self.storage.stamps([self.url])[self.url], OSError)
+        problem = "it is a file" if is_file else "a part of its path is a file"
+        remedy = Wording.either(
+            python="Name a new or empty folder as the catalog.",
+            command="The first argument must be the catalog, so name a folder such as archive.vref before the sources.",
+        )
+        return CatalogError(
+            f"{self.url} is not a catalog: {problem}.",
+            code="no-catalog",
+            facts={"catalog": self.url, "found": urls.file_name(self.url)},
+            remedies=[Remedy(remedy)],
+        )
 
     def _commit(self, number: int, update: Update) -> bool:
         """Write an update's packs and then its version file. Return False if another writer took the number first."""

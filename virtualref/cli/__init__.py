@@ -38,7 +38,7 @@ def main(verbose: bool) -> None:
     One command creates a catalog and keeps it up to date, so you can run it from cron:
 
     \b
-        virtualref append forecasts.vref 'incoming/*.nc'
+        virtualref append weather.vref 'weather/*.nc' --dim time
 
     The exit code is 0 if the command succeeded or had nothing to do, 1 if a file was rejected or a check failed, and 2
     if the command was used incorrectly.

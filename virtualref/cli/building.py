@@ -82,15 +82,18 @@ def _format_append(result: "vr.AppendResult", dry_run: bool) -> str:
     lines = []
     for outcome, urls in files_by_outcome.items():
         if len(urls) <= _MOST_FILES_LISTED:
-            lines += [f"{outcome} {url}" for url in urls]
+            action = "replaced old data with" if outcome == "replaced" else outcome  # the file is the one that won
+            lines += [f"{action} {url}" for url in urls]
     files_by_outcome["unchanged"] = result.unchanged
     summary = ", ".join(f"{len(urls)} {outcome}" for outcome, urls in files_by_outcome.items() if urls)
-    if not result.changes():
+    if result.version is None and not dry_run:
+        summary = summary or "no files were found"
+    elif not result.changes():
         summary = f"nothing new ({summary})" if summary else "nothing new"
     if dry_run:
         state = _DRY_RUN
     elif result.version is None:
-        state = "No catalog yet"
+        state = "No catalog was made"
     else:
         state = f"Version {result.version}"
     return "\n".join([*lines, f"{state}: {summary}."])

@@ -13,6 +13,7 @@ _KINDS_WITH_ARGUMENT = ("var", "attr", "since", "name", "regex")
 _KINDS_WITHOUT_ARGUMENT = ("index", "function")
 # These prefixes stand for a "regex" rule whose match is a plain number, or a count of that unit of time.
 _UNITS = ("number", "minutes", "hours", "days")
+_YEAR = re.compile("%[Yy]")
 _FORMS = (
     '"var:NAME[:FORMAT]", "attr:PATH[:FORMAT]", "since:NAME", "name:PATTERN", "regex:PATTERN", "number:PATTERN", '
     '"minutes:PATTERN", "hours:PATTERN", "days:PATTERN" and "index"'
@@ -68,8 +69,12 @@ class LabelRule(str):
         """Raise UsageError unless the rule is well formed. `given` is the value that the user passed."""
         is_complete = self.kind in _KINDS_WITH_ARGUMENT and bool(self.argument)
         if not is_complete and self not in _KINDS_WITHOUT_ARGUMENT:
-            raise _invalid_rule(given, "is neither a function nor a label rule", Remedy(f"Use one of {_FORMS}."))
-        if self.kind == "name" and not re.search("%[Yy]", self.argument):
+            remedies = [Remedy(f"Use one of {_FORMS}.")]
+            if _YEAR.search(self):
+                remedies.insert(0, Remedy("For a date in the file's name, pass ", options(label=f"name:{self}"), "."))
+            problem = Wording.either(python="is neither a function nor a label rule", command="is not a label rule")
+            raise _invalid_rule(given, problem, *remedies)
+        if self.kind == "name" and not _YEAR.search(self.argument):
             remedy = Remedy('For a label that is not a date, use "regex:PATTERN".')
             raise _invalid_rule(given, "has no year, such as %Y", remedy)
         if self.kind != "regex":
@@ -84,7 +89,7 @@ class LabelRule(str):
 
 def _invalid_rule(given: object, problem: str, *remedies: Remedy) -> UsageError:
     """Return the error for a value of `label` that is not a valid rule."""
-    return UsageError(Wording(options(label=given), f" {problem}."), facts={"option": "label"}, remedies=remedies)
+    return UsageError(Wording(options(label=given), " ", problem, "."), facts={"option": "label"}, remedies=remedies)
 
 
 def labels_by_dim(label: Label | Mapping[str, Label], dims: Sequence[str]) -> dict[str, Label]:

@@ -36,12 +36,18 @@ class Clash(NamedTuple):
 
 
 def find_clashes(
-    table: FileTable, accepted: Ints, newcomers: Ints, templates: Mapping[int, FirstFileMetadata] = {}
+    table: FileTable,
+    accepted: Ints,
+    newcomers: Ints,
+    templates: Mapping[int, FirstFileMetadata] = {},
+    *,
+    only_accepted: bool = False,
 ) -> dict[int, Clash]:
     """Return, by file, the clash of each newcomer whose tile does not line up with the mosaic.
 
     Each of the `newcomers` in turn is compared with the `accepted` files and with the newcomers that have passed.
-    `templates` has, by file, the metadata of the files that have just been scanned.
+    `templates` has, by file, the metadata of the files that have just been scanned. With `only_accepted`, the newcomers
+    are not compared with each other.
     """
     axes = checked_axes(table)
     if not (axes and len(newcomers)):
@@ -58,9 +64,9 @@ def find_clashes(
     for file in files.tolist():
         if file not in accepted_files and (clash := _first_clash(lineups, file)):
             clashes[file] = clash
-            continue
-        for lineup in lineups:
-            lineup.add(file)
+        elif file in accepted_files or not only_accepted:
+            for lineup in lineups:
+                lineup.add(file)
     return clashes
 
 

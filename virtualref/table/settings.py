@@ -294,7 +294,8 @@ class Settings(Mapping[str, Any]):
         for dim, label in labels_by_dim(given.get("label"), self.dims).items():
             rule = LabelRule.of(label)
             if rule != self.rules[self.dims.index(dim)]:
-                raise _fixed_setting("label", str(rule), self.label)
+                wanted = str(rule) if len(self.dims) == 1 else {dim: str(rule)}
+                raise _fixed_setting("label", wanted, self.label)
 
     def _check_steps_agree(self, added: Preparation) -> None:
         """Raise CombineError if an append gives an entry of `rename` or a similar setting another value."""
@@ -367,11 +368,17 @@ class Settings(Mapping[str, Any]):
 
 def _fixed_setting(name: str, given: object, stored: object) -> CombineError:
     """Return the error for an attempt to change `dim`, `label` or `group`."""
+    subject = Wording.either(python="the dataset", command="the catalog")  # `References.append` has no catalog
+    is_set = any(stored.values()) if isinstance(stored, dict) else stored is not None
+    made = Wording("with ", options(**{name: stored})) if is_set else Wording("without ", option_name(name))
     return CombineError(
-        Wording(option_name(name), f" is {given!r}, which differs from the {stored!r} that the first call fixed."),
+        Wording(subject, " was made ", made, ", which cannot change to ", options(**{name: given}), "."),
         code="fixed-setting",
         facts={"option": name, "found": given, "expected": stored},
-        remedies=[Remedy("Leave ", option_name(name), " out."), Remedy("Start a new catalog.")],
+        remedies=[
+            Remedy("To change it, append all the files to a new catalog."),
+            Remedy("To go on with the present value, leave ", option_name(name), " out."),
+        ],
     )
 
 

@@ -11,6 +11,8 @@ from virtualref.model.stored import split_path
 from virtualref.table.schema import Schema
 from virtualref.table.settings import Settings
 
+# Ends a remedy that changes `dim`, `label` or `group`. It must also be true where there is no catalog.
+NEEDS_NEW_CATALOG = " (if you already have a catalog, start a new catalog for this)"
 COMBINE_SEPARATELY = Remedy("Combine these files separately.")
 SECOND_CATALOG = Remedy("If that is a new grid, start a second catalog for its files.")
 RUN_SUGGEST = Remedy("Run ", command("suggest"), " to look for settings that fit all the files.")
@@ -35,7 +37,7 @@ class NewCatalogRemedy(Remedy):
 
     def __init__(self, settings: Mapping[str, Any], purpose: str, *, loses: bool = False) -> None:
         """Word the remedy as "Pass SETTINGS PURPOSE", where the purpose is a phrase such as "to keep both"."""
-        super().__init__("Pass ", options(**settings), " ", purpose, " (this needs a new catalog).", loses=loses)
+        super().__init__("Pass ", options(**settings), " ", purpose, NEEDS_NEW_CATALOG, ".", loses=loses)
 
 
 def leave_out(*paths: str) -> LastResort:

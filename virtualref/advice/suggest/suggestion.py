@@ -13,7 +13,11 @@ from virtualref.errors import AmbiguityError, Remedy, Wording, count, for_comman
 from virtualref.errors.flags import as_flags
 
 _LOSSY = ("identical", "drop_variables", "on_unsupported", "prefer", "on_conflict")
-_CRONTAB_NOTE = "The catalog remembers these settings, so later appends need none. In a crontab, write % as \\%."
+_REMEMBERED_NOTE = "The catalog remembers these settings, so later appends need none."
+_ON_CONFLICT_NOTE = Wording(
+    "The catalog remembers these settings except ", option_name("on_conflict"), ", so pass that to every append."
+)
+_CRONTAB_NOTE = "In a crontab, write % as \\%."
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,14 +73,26 @@ class Suggestion:
             The reasons and the notices with flags in place of keyword arguments, followed by `command`.
         """
         lines = [self._explanation().for_command]
-        if "%" in self.command:
+        has_percent_sign = "%" in self.command
+        if self._has_conflict_policy():
+            lines.append(_ON_CONFLICT_NOTE.for_command)
+        elif has_percent_sign:
+            lines.append(_REMEMBERED_NOTE)
+        if has_percent_sign:
             lines.append(_CRONTAB_NOTE)
         return redact("\n".join([*lines, "", "To make a catalog, run:", self.command]))
 
     def __repr__(self) -> str:
         keywords = ", ".join(f"{name}={value!r}" for name, value in _as_json_data(self.settings).items())
         advice = "Pass these settings to `combine` or `Catalog.append`:"
-        return redact("\n".join([self._explanation(), "", advice, keywords]))
+        lines = [self._explanation()]
+        if self._has_conflict_policy():
+            lines.append(_ON_CONFLICT_NOTE)
+        return redact("\n".join([*lines, "", advice, keywords]))
+
+    def _has_conflict_policy(self) -> bool:
+        """Return whether the settings include `on_conflict`, which a catalog does not store."""
+        return self.settings.get("on_conflict", "error") != "error"
 
     def _explanation(self) -> Wording:
         """Return the lines that say what was tried, why each setting is needed, and what else to be aware of."""

@@ -89,7 +89,8 @@ def place_records(table: FileTable, records: Sequence[FileRecord]) -> tuple[File
     first_of_schema = {record.schema: record for record in reversed(records) if record.state == State.ACTIVE}
     template = extend_template(table, sorted(first_of_schema.values(), key=attrgetter("id")))
     with_all = table.extended(records, template)
-    if rejected := _reject_stray_tiles(table, with_all, records) or _find_other_projections(with_all, records):
+    # Files in another projection leave first, so that no tile is measured against them.
+    if rejected := _find_other_projections(with_all, records) or _reject_stray_tiles(table, with_all, records):
         return rejected
     try:
         return with_all, Placement.of(with_all)

@@ -21,7 +21,12 @@ def find_stray_tiles(before: FileTable, trial: FileTable, records: Sequence[File
     by_id = {record.id: record for record in records if record.state == State.ACTIVE}
     newcomers = sorted(by_id.keys() - _files_still_in_place(before, by_id))
     templates = {file: record.template for file, record in by_id.items()}
-    clashes = find_clashes(trial, trial.active_but(newcomers), np.array(newcomers, np.int64), templates)
+    accepted = trial.active_but(newcomers)
+    clashes = find_clashes(trial, accepted, np.array(newcomers, np.int64), templates)
+    # Another newcomer may yet be rejected, so a file that is in the dataset is named where possible.
+    blaming_newcomers = [file for file, clash in clashes.items() if clash.other_file not in accepted]
+    if blaming_newcomers and len(accepted):
+        clashes |= find_clashes(trial, accepted, np.array(blaming_newcomers, np.int64), templates, only_accepted=True)
     return [_describe_clash(trial, by_id[file], clash) for file, clash in clashes.items()]
 
 
@@ -39,10 +44,11 @@ def _files_still_in_place(before: FileTable, records: Mapping[int, FileRecord]) 
 def _describe_clash(table: FileTable, record: FileRecord, clash: Clash) -> Difference:
     """Return the difference for a tile whose pixels have another size or offset than those of another tile."""
     problem = "Their pixels differ in size" if clash.cause == Cause.RESOLUTION else "Their pixels do not line up"
-    resample = "Resample this file to the other's grid, and put the result in its place"
+    other_url = table.url(clash.other_file)
+    resample = f"Resample this file to the grid of {other_url}, and put the result in its place"
     if warp := _warp_command(table, record, clash):
         resample += f": `{warp}`"
-    pair = VariablePair(table.settings.dims[clash.axis], record.url, table.url(clash.other_file))
+    pair = VariablePair(table.settings.dims[clash.axis], record.url, other_url)
     return pair.difference(
         "grid-differs",
         found=f"has {_format_centres(clash.tile)}",

@@ -10,17 +10,17 @@ from virtualref.table.file_table import FileTable
 from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.placement import Placement
 from virtualref.update.conflicts.keeping_both import find_way_to_keep_both
-from virtualref.update.remedies import COMBINE_SEPARATELY, leave_out, use_label
+from virtualref.update.remedies import COMBINE_SEPARATELY, NEEDS_NEW_CATALOG, leave_out, use_label
 
 _FORCED_REPLACE = options(force=True, on_conflict="replace")
 _TAKE_THE_CORRECTION = (
     Remedy("If one is a correction, pass ", options(on_conflict="replace"), " to take the later file.", loses=True),
     Remedy("Pass ", options(on_conflict="skip"), " to keep the old values.", loses=True),
-    Remedy("Pass ", option_name("prefer"), " to choose between such files by their URLs.", loses=True),
+    Remedy("Pass ", option_name("prefer"), " to choose between such files by their names or paths.", loses=True),
 )
 _BREAK_THE_TIE = (
     Remedy("Name the two files in their order, with the correction last.", loses=True),
-    Remedy("Pass ", option_name("prefer"), " to choose between such files by their URLs.", loses=True),
+    Remedy("Pass ", option_name("prefer"), " to choose between such files by their names or paths.", loses=True),
 )
 
 
@@ -119,9 +119,7 @@ def label_conflict(encounter: Encounter, difference: str, *, each_has_own_variab
 def _relabelling_remedies(table: FileTable) -> list[Remedy]:
     """Return the general remedies for keeping two files that have the same label, where nothing shows a better one."""
     settings = table.settings
-    remedies = [
-        Remedy("To keep both, pass a ", option_name("label"), " that tells them apart (this needs a new catalog).")
-    ]
+    remedies = [Remedy("To keep both, pass a ", option_name("label"), f" that distinguishes them{NEEDS_NEW_CATALOG}.")]
     if len(settings.dims) == 1:
         remedies.append(use_label(settings, settings.dims[0], "index", "to keep all the files in the order given"))
     return remedies
