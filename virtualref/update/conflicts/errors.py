@@ -119,7 +119,7 @@ def label_conflict(encounter: Encounter, difference: str, *, each_has_own_variab
 def _relabelling_remedies(table: FileTable) -> list[Remedy]:
     """Return the general remedies for keeping two files that have the same label, where nothing shows a better one."""
     settings = table.settings
-    remedies = [Remedy("To keep both, pass a ", option_name("label"), f" that distinguishes them{NEEDS_NEW_CATALOG}.")]
+    remedies = [Remedy("To keep both, pass a ", option_name("label"), f" that tells them apart{NEEDS_NEW_CATALOG}.")]
     if len(settings.dims) == 1:
         remedies.append(use_label(settings, settings.dims[0], "index", "to keep all the files in the order given"))
     return remedies
