@@ -337,11 +337,11 @@ def test_tiles_with_their_bands_in_another_order_are_matched_by_name(tmp_path):
         np.testing.assert_array_equal(mosaic["band_data"].sel(band=name), values[::-1])
 
 
-@pytest.mark.parametrize(("column", "options"), [(8, {"crs": "EPSG:32634"}), (6, {"crs": UTM})], ids=["crs", "overlap"])
+@pytest.mark.parametrize(("column", "options"), [(8, {"crs": "EPSG:32634"}), (6, {})], ids=["crs", "overlap"])
 def test_a_shifted_tile_is_compared_with_a_file_of_the_dataset(tmp_path, column, options):
-    good = write_tile(tmp_path / "good.tif", image(4, 8), METRES, crs=UTM)
+    good = write_tile(tmp_path / "good.tif", image(4, 8), METRES)
     bad = write_tile(tmp_path / "bad.tif", image(4, 8, seed=1), METRES, 0, column, **options)
-    shifted = write_tile(tmp_path / "shifted.tif", image(4, 8), METRES, 0, 10.3, crs=UTM)
+    shifted = write_tile(tmp_path / "shifted.tif", image(4, 8), METRES, 0, 10.3)
     catalog = vr.Catalog(tmp_path / "c.vref")
     catalog.append(good, **MOSAIC)
     rejected = catalog.append([bad, shifted], on_error="skip", workers=1).rejected
