@@ -350,7 +350,8 @@ class References:
         ----------
         chunks
             What one reference points to. With "native" it is one stored chunk, which fsspec and zarr read by
-            themselves. With "file" it is a whole file, which readers decode with `virtualref.codec.HDF5File`.
+            themselves if Zarr has its codec. For GRIB and for many TIFFs, such as those with LZW, readers still need
+            virtualref. With "file" it is a whole HDF5 file, which readers decode with `virtualref.codec.HDF5File`.
             "auto" chooses for each variable.
         zarr_format
             The Zarr format of the metadata, 2 or 3. The default is 2, unless chunks of unequal length need 3.

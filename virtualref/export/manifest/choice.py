@@ -4,7 +4,7 @@ There are three strategies. "native" refers to each stored chunk, "file" makes e
 the values into the references.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from virtualref.adapters.context import ExportChunks, ReadContext, ZarrFormat
@@ -28,9 +28,11 @@ from virtualref.export.manifest.native import plan_native
 from virtualref.export.manifest.plan import ArrayPlan, Inexact, pieces_within
 from virtualref.export.manifest.whole_file import plan_whole_file
 from virtualref.export.remedies import MATERIALIZE, READ_THROUGH_STORE, TO_NETCDF, TO_STORE
+from virtualref.formats.traits import traits_of
 from virtualref.model.stored import Attrs, join_path, split_path
 from virtualref.model.virtual import VirtualArray
 from virtualref.read import Reader
+from virtualref.views.take import take
 from virtualref.zarr_spec import metadata
 from virtualref.zarr_spec.codecs import OWN_DECODER, WHOLE_FILE
 from virtualref.zarr_spec.names import V3_METADATA, is_node_name
@@ -68,8 +70,10 @@ class Export(NamedTuple):
         """Return a note that says which programs can read the export."""
         whole_file_paths = []
         decoded_formats = set()
+        codec_names = set()
         for path, plan in self.plans.items():
             configs = plan.codecs.configs
+            codec_names.update(config["id"] for config in configs)
             decoded_formats.update([config["format"] for config in configs if config["id"] == OWN_DECODER])
             if any(config["id"] == WHOLE_FILE for config in configs):
                 whole_file_paths.append(path)
@@ -83,9 +87,10 @@ class Export(NamedTuple):
             return f"Only readers that have virtualref can read {names}, with its whole-file codec.{grid_note}"
         if is_rectilinear:
             return "Any Zarr reader can read it that knows the rectilinear grid, as zarr 3.2 does once that is enabled."
+        codec_note = f" The reader must support these codecs: {listed(sorted(codec_names))}." if codec_names else ""
         if in_icechunk:
-            return "Any Zarr reader can read it through Icechunk, given the files' codecs."
-        return "Any Zarr reader that follows references can read it, and so can GDAL, given the files' codecs."
+            return f"Any Zarr reader can read it through Icechunk.{codec_note}"
+        return f"Any Zarr reader that follows references can read it, and so can GDAL.{codec_note}"
 
 
 def plan_export(
@@ -177,34 +182,71 @@ def _plan_array(
             array = scanned
             scanned_plan, obstacles = _try_strategies(array, _strategies(array, chunks), reader, zarr_format)
             plan = scanned_plan or plan
-    if plan is not None:
-        return plan
+    if plan is None:
+        raise _inexact_error(array, obstacles, chunks, reader, zarr_format)
+    return plan
 
-    remedies = []
+
+def _inexact_error(
+    array: VirtualArray, obstacles: Mapping[Strategy, Inexact], chunks: ExportChunks, reader: Reader, zarr_format: int
+) -> ExportError:
+    """Return the error for a variable that no strategy can export, given the obstacle that each strategy met."""
+    has_hdf5 = any(traits_of(piece.source.format).decodes_whole_file for piece in pieces_within(array, None))
+    if not has_hdf5 and chunks != "file":  # whole files were never a choice, so their obstacle would only confuse
+        obstacles = {strategy: obstacle for strategy, obstacle in obstacles.items() if strategy != "file"}
+    remedies = _advise_reversing(array, chunks, reader, zarr_format)
     if chunks != "auto":
         other_strategy: Strategy = "file" if chunks == "native" else "native"
         other_plan, _ = _try_strategies(array, [other_strategy], reader, zarr_format)
         if other_plan is not None:
             remedies.append(Remedy("Pass ", options(chunks="auto"), ", which is exact here."))
-    for obstacle in obstacles:
+    for obstacle in obstacles.values():
         remedies += obstacle.remedies
-    causes = "; and ".join(dict.fromkeys(map(explain, obstacles)))
-    raise ExportError(
+    causes = "; and ".join(dict.fromkeys(map(explain, obstacles.values())))
+    return ExportError(
         Wording(f"cannot export {array.name!r} with ", options(chunks=chunks), f": {causes}."),
         facts={"variable": array.name},
         remedies=[*remedies, *_WITHOUT_REFERENCES],
     )
 
 
+def _advise_reversing(array: VirtualArray, chunks: ExportChunks, reader: Reader, zarr_format: int) -> list[Remedy]:
+    """Return the remedy of reversing the axes that run against the files, if the variable can then be exported.
+
+    A mosaic of GeoTIFFs needs this, because its labels ascend and its tiles are stored from north to south.
+    """
+    axes: set[int] = set()
+    for piece in pieces_within(array, None):
+        axes.update(axis for axis, step in enumerate(piece.axis_map.steps) if step < 0)
+    if not axes:
+        return []
+    dims = [array.dims[axis] for axis in sorted(axes)]
+    for axis in axes:
+        array = take(array, axis, range(array.shape[axis])[::-1])
+    plan, _ = _try_strategies(array, _strategies(array, chunks), reader, zarr_format)
+    if plan is None:
+        return []
+    keywords = ", ".join(f"{dim}=slice(None, None, -1)" for dim in dims)
+    flags = " ".join(f"--isel {dim}=....-1" for dim in dims)
+    reversing = Wording.either(python=f"isel({keywords})", command=flags)
+    return [
+        Remedy(
+            f"Export {listed(dims)} in the direction of the files, by reversing it with ",
+            reversing,
+            ". If you have reversed it yourself, leave that out instead.",
+        )
+    ]
+
+
 def _try_strategies(
     array: VirtualArray, strategies: Sequence[Strategy], reader: Reader, zarr_format: int
-) -> tuple[ArrayPlan | None, list[Inexact]]:
-    """Return the best plan that some strategies give, or None, and the obstacles that the inexact strategies met.
+) -> tuple[ArrayPlan | None, dict[Strategy, Inexact]]:
+    """Return the best plan that some strategies give, or None, and the obstacle that each inexact strategy met.
 
     The best plan is the first with a regular grid, or else the first of all.
     """
     first_plan = None
-    obstacles = []
+    obstacles: dict[Strategy, Inexact] = {}
     for strategy in strategies:
         try:
             if strategy == "native":
@@ -214,7 +256,7 @@ def _try_strategies(
             else:
                 plan = plan_whole_file(array)
         except Inexact as obstacle:
-            obstacles.append(obstacle)
+            obstacles[strategy] = obstacle
             continue
         if plan.grid.is_regular:
             return plan, obstacles

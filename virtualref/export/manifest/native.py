@@ -1,4 +1,6 @@
-"""Exporting a variable as one reference for each stored chunk, which any Zarr reader can read.
+"""Exporting a variable as one reference for each stored chunk.
+
+Any Zarr reader can read the result, unless only a format's plug-in can decode the chunks, as with GRIB.
 
 A *piece* is the box of the variable that one stored array fills. A *cell* is a position in a grid of chunks. A *patch*
 is a chunk that is inlined, because Zarr would not read the right values from its stored bytes.

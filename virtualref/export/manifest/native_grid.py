@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from virtualref.errors import Remedy
 from virtualref.export.manifest.plan import Inexact
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid, chunk_edges
 from virtualref.model.pieces import Piece
 from virtualref.model.virtual import VirtualArray
+
+_WHOLE_CHUNKS = "and references can name only whole chunks"
 
 
 class _Run(NamedTuple):
@@ -37,14 +40,15 @@ class NativeGrid:
         for axis, (origin, length, step) in enumerate(zip(piece.origin, piece.shape, axis_map.steps, strict=True)):
             chunk = chunks[axis]
             dim = self._array.dims[axis]
+            if step < 0 and chunk > 1:
+                raise Inexact(f"its axis {dim!r} runs the other way in {url}, and a stored chunk cannot be reversed")
             if step != 1 and chunk > 1:
-                change = "reversed" if step < 0 else "strided"
-                raise Inexact(f"its axis {dim!r} is {change} in {url}")
+                raise Inexact(f"the selection skips values along {dim!r} in a stored chunk of {url}, {_WHOLE_CHUNKS}")
             overhang = -length % chunk
             overhangs_inside_array = overhang and origin + length < self._array.shape[axis]
             if starts[axis] % chunk or overhangs_inside_array:
                 if length < stored_shape[axis]:
-                    raise Inexact(f"only part of a chunk of {url} belongs at its place along {dim!r}")
+                    raise _cut_chunk_error(url, dim, chunk)
                 raise Inexact(
                     f"{url} has {length} along {dim!r} in chunks of {chunk}, "
                     "so the padding of its last chunk would lie inside the array"
@@ -76,3 +80,13 @@ class NativeGrid:
                 furthest = run
         begins, ends, lengths = np.array(list(runs)).T
         return chunk_edges(max(ends.max(), self._array.shape[axis]), begins, ends - begins, begins, lengths)
+
+
+def _cut_chunk_error(url: str, dim: str, chunk: int) -> Inexact:
+    """Return the obstacle of a stored chunk, `chunk` long along `dim`, of which the variable has only a part."""
+    return Inexact(
+        f"the selection, or another file, cuts through a stored chunk of {url} along {dim!r}, {_WHOLE_CHUNKS}",
+        remedies=[
+            Remedy(f"If you are selecting along {dim!r}, take whole chunks. Their length in that file is {chunk}.")
+        ],
+    )

@@ -74,7 +74,8 @@ def _check_whole_dataset(array: VirtualArray, piece: Piece) -> None:
     if piece.stored.is_recoded and array.common_type is not None:
         raise Inexact(f"the whole-file codec would decode it by the attributes in {url}, and not by set_attrs")
     if min(steps, default=0) < 0:
-        raise Inexact(f"its axis {array.dims[steps.index(min(steps))]!r} is reversed in {url}")
+        dim = array.dims[steps.index(min(steps))]
+        raise Inexact(f"its axis {dim!r} runs the other way in {url}, and a stored chunk cannot be reversed")
     new_axes = (NEW,) * (len(axes) - len(shape))
     if axes != (*new_axes, *range(len(shape))):
         raise Inexact(f"its axes are {piece.stored.dims} in {url}, not {array.dims}")
