@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import netCDF4
@@ -296,3 +297,26 @@ def test_a_held_file_is_gone_though_another_supplies_all_its_labels():
     catalog = catalog_of(["0.nc", "1.nc"], dim="time")
     os.unlink("1.nc")
     assert catalog.status().gone == list(catalog.verify().problems) == [os.path.abspath("1.nc")]
+
+
+def test_the_verdict_names_the_problems(damaged):
+    os.remove("0000-03-t.nc")
+    os.truncate("0000-06-t.nc", 0)
+    verdict = "Not well: the feed is late, 1 missing release, 2 incomplete releases, 1 file gone, 1 file changed."
+    assert damaged.status(every="6h", max_age="7h").findings(public=True)[-1] == verdict
+    assert damaged.status(since="0h").findings()[-1] == "Not well: 1 incomplete release."
+
+
+@pytest.mark.parametrize(
+    ("age", "text"), [("30h", "30.0h ago"), ("60h", "2.5 days ago"), ("-72h", "3.0 days from now")]
+)
+def test_a_long_age_is_shown_in_days(age, text):
+    status = replace(status_of({0: LONG}), age=pd.Timedelta(age))
+    assert status.findings()[0] == f"The newest is 2024-01-01T00:00:00, {text}."
+
+
+def test_the_releases_that_are_not_listed_are_counted_last():
+    status = status_of({24 * day: LONG if day < 4 else SHORT for day in range(17)})
+    *listed, counted = (line for line in status.for_command().splitlines() if line.startswith("Incomplete"))
+    assert len(listed) == 10
+    assert counted == "Incomplete: also 3 earlier releases, which --json lists."

@@ -16,6 +16,7 @@ from virtualref.views.labels import format_labels
 _MOST_RELEASES_LISTED = 10
 _MOST_VARIABLES_LISTED = 4
 _MOST_FILES_LISTED = 4
+_MOST_HOURS_SHOWN = 48  # a longer age is shown in days
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +118,7 @@ class Status:
             dropping = Wording.either(python="drop(sources=...)", command="drop --sources")
             advice = Wording("Append the files again, restore them, or take them out with ", dropping, ".")
             lines.append(_describe_files("Changed", self.changed, advice, public))
-        lines.append("All is well." if self.ok else "Not well.")
+        lines.append("All is well." if self.ok else f"Not well: {self._list_problems()}.")
         return lines
 
     def _render(self, word: Callable[[str], str]) -> str:
@@ -126,6 +127,19 @@ class Status:
         lines += map(word, self.findings())
         return redact("\n".join(lines))
 
+    def _list_problems(self) -> str:
+        """Return a clause that names each kind of problem, and counts the releases or files that have it."""
+        problems = ["the feed is late"] if self.late else []
+        if self.missing:
+            problems.append(count(len(self.missing), "missing release"))
+        if self.incomplete:
+            problems.append(count(len(self.incomplete), "incomplete release"))
+        if self.gone:
+            problems.append(f"{count(len(self.gone), 'file')} gone")
+        if self.changed:
+            problems.append(f"{count(len(self.changed), 'file')} changed")
+        return ", ".join(problems)
+
     def _describe_newest(self) -> str:
         """Return a sentence with the newest label and its age."""
         sentence = "Late: the newest" if self.late else "The newest"
@@ -133,24 +147,27 @@ class Status:
         if self.age is not None:
             hours = self.age.total_seconds() / 3600
             direction = "ago" if hours >= 0 else "from now"
-            sentence += f", {abs(hours):.1f}h {direction}"
+            if abs(hours) < _MOST_HOURS_SHOWN:
+                sentence += f", {abs(hours):.1f}h {direction}"
+            else:
+                sentence += f", {abs(hours) / 24:.1f} days {direction}"
         return sentence + "."
 
     def _describe_incomplete(self, public: bool) -> list[str]:
         """Return a sentence for each of the newest incomplete releases, and one that counts the others."""
         lines: list[str] = []
-        unlisted = len(self.incomplete) - _MOST_RELEASES_LISTED
-        if unlisted > 0:
-            where = (
-                "" if public else Wording.either(python=", which `incomplete` lists", command=", which --json lists")
-            )
-            lines.append(Wording(f"Incomplete: {unlisted} earlier ones", where, "."))
         for label, variables in list(self.incomplete.items())[-_MOST_RELEASES_LISTED:]:
             parts = [f"{path} at {' and '.join(places)}" if places else path for path, places in variables.items()]
             text = "; ".join(parts[:_MOST_VARIABLES_LISTED])
             if len(parts) > _MOST_VARIABLES_LISTED:
                 text += f"; and {count(len(parts) - _MOST_VARIABLES_LISTED, 'more variable')}"
             lines.append(f"Incomplete: {format_label(label)} is missing {text}.")
+        unlisted = len(self.incomplete) - _MOST_RELEASES_LISTED
+        if unlisted > 0:
+            listing = Wording.either(python=", which `incomplete` lists", command=", which --json lists")
+            lines.append(
+                Wording(f"Incomplete: also {count(unlisted, 'earlier release')}", "" if public else listing, ".")
+            )
         return lines
 
     def _advise_since(self) -> list[str]:
