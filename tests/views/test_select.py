@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import xarray as xr
 import virtualref as vr
 from tests.support import small, stock
 from tests.support.command import run
-from tests.support.errors import raises
+from tests.support.errors import advised_settings, raises
 from tests.support.files import concatenated, release_file
 from tests.support.forecasts import write_fields
 from tests.support.samples import combine_samples, padded, write_samples
@@ -209,6 +210,73 @@ def test_the_flags(paths, flags, key):
 def test_wrong_flags_write_nothing(paths, flags, message):
     assert message in run("export", "c.vref", "out.nc", *flags.split(), code=2).stderr
     assert not os.path.exists("out.nc")
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ("--isel lat=::-1", "--isel lat=....-1"),
+        ("--isel lat=0,2,lon=1:3", "--isel lat=0,2 --isel lon=1..3"),
+        ("--sel x=10:20", "--sel x=10..20"),
+        ("--sel x=10,lat=51.5", "--sel x=10 --sel lat=51.5"),
+        ("--sel time=2020-01-01T00:00:2020-01-02", "--sel time=2020-01-01T00:00..2020-01-02"),
+    ],
+)
+def test_a_selection_in_another_syntax_is_corrected(wrong, right):
+    coords = {"lat": [50.5, 51.5, 52.5], "lon": [1.0, 2.0, 3.0], "x": [10.0, 20.0]}
+    path = small.write("a.nc", [0], {"v": (("time", *coords), np.ones((1, 3, 3, 2)))}, coords)
+    run("append", "c.vref", path, "--dim", "time")
+    assert f": {right}\n" in run("info", "c.vref", *wrong.split(), code=2).stderr
+    run("info", "c.vref", *right.split())
+
+
+def test_a_time_of_day_is_not_taken_for_a_slice(paths):
+    assert "START..STOP" not in run("info", "c.vref", "--sel", "release=2030-01-01T06:30:00", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("labels", "wanted", "advice"),
+    [
+        ([3.5, 2.5, 1.5], 2.4, [{"method": "nearest"}]),
+        ([1.5, 2.5, 3.5], [2, 3], [{"method": "nearest"}]),
+        ([1.5, 3.5, 2.5], 2.4, []),
+        ([1.5, 2.5, 3.5], "north", []),
+    ],
+)
+def test_the_nearest_label_is_offered_where_it_can_be_found(labels, wanted, advice):
+    references = vr.scan(small.write("a.nc", None, {"v": ("x", [1, 2, 3])}, {"x": labels}))
+    with raises("unknown-label", "'x' has no label") as caught:
+        references.sel(x=wanted)
+    assert advised_settings(caught.value) == advice
+    for settings in advice:
+        expected = xr.load_dataset("a.nc").sel(x=wanted, **settings)
+        xr.testing.assert_equal(references.sel(x=wanted, **settings).to_xarray(), expected)
+
+
+def test_the_summary_of_an_empty_view_has_no_range(whole):
+    assert "release: no labels" in repr(whole.isel(release=slice(0))).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("out", "message"), [("a.zarr", "`virtualref materialize`"), ("a.tif", "does not write GeoTIFF")]
+)
+def test_a_format_that_export_does_not_write_is_named(paths, out, message):
+    stderr = run("export", "c.vref", out, code=2).stderr
+    assert message in stderr
+    assert "--format" not in stderr
+
+
+def test_materialize_reports_that_dimensions_have_changed(whole):
+    assert "dimensions" not in run("materialize", "c.vref", "copy.zarr", "--isel", "release=..2").stdout
+    assert whole.materialize("copy.zarr").reshaped == ()
+    stdout = run("materialize", "c.vref", "copy.zarr", "--isel", "step=0").stdout
+    assert re.search("The dimensions of .*'t2m'.* have changed", stdout)
+
+
+def test_the_engine_points_from_a_glob_to_combine(paths):
+    with raises("no-catalog", r"in/\*\.nc") as caught:
+        xr.open_dataset("in/*.nc", engine="virtualref")
+    assert "`virtualref.combine`" in caught.value.remedies[0].text
 
 
 def test_coverage_leaves_out_a_scalar_that_became_the_coordinate():

@@ -103,11 +103,18 @@ def _plain_folder_error(url: str) -> CatalogError:
 
 def _nothing_there_error(url: str) -> CatalogError:
     """Return the error for a URL at which nothing exists."""
+    remedies = [Remedy("Check the path."), Remedy("To create the catalog, use ", command("append"), ".")]
+    if urls.wildcards(url):
+        combining = Wording.either(
+            python="pass it to `virtualref.combine`, and call `to_xarray` on the result",
+            command="first make a catalog of them with `virtualref append`",
+        )
+        remedies.insert(0, Remedy("A glob is not expanded here. To open the files that it matches, ", combining, "."))
     return CatalogError(
         f"there is no catalog at {url}, and no references: it does not exist.",
         code="no-catalog",
         facts={"catalog": url},
-        remedies=[Remedy("Check the path."), Remedy("To create the catalog, use ", command("append"), ".")],
+        remedies=remedies,
     )
 
 

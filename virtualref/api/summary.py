@@ -169,7 +169,10 @@ class Summary:
         """Return a line with the title and the number of files, and a line with each dimension's range of labels."""
         lines = [f"{title}: {count(self.files, 'file')}"]
         for dim, labels in self.labels.items():
-            lines.append(f"{dim}: {labels['count']} labels, {labels['first']} to {labels['last']}")
+            if labels["count"]:
+                lines.append(f"{dim}: {labels['count']} labels, {labels['first']} to {labels['last']}")
+            else:
+                lines.append(f"{dim}: no labels")
         return lines
 
     def text(self, title: str) -> str:

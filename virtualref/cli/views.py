@@ -1,7 +1,9 @@
 """The flags that select a view of a dataset. Together they arrive in a command as one keyword, `view`."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -60,11 +62,13 @@ class ViewFlags:
         """Apply --sel and then --isel along each of the given dimensions."""
         for dim in dims:
             if dim in self.sel:
-                view = self._select_by_label(references, dim, self.sel[dim])
+                with _advising_on_syntax("--sel", dim, self.sel[dim]):
+                    view = self._select_by_label(references, dim, self.sel[dim])
                 _check_not_empty(references, view, dim, self.sel[dim])
                 references = view
             if dim in self.isel:
-                view = references.isel({dim: _parse_indexer(self.isel[dim], _parse_position)})
+                with _advising_on_syntax("--isel", dim, self.isel[dim]):
+                    view = references.isel({dim: _parse_indexer(self.isel[dim], _parse_position)})
                 _check_not_empty(references, view, dim, self.isel[dim])
                 references = view
         return references
@@ -91,6 +95,37 @@ class ViewFlags:
         forecast = references.forecast(self.run, self.lead, lead_unit=self.lead_unit)
         make_series: Callable[..., References] = getattr(forecast, _SERIES_METHODS[form])
         return make_series(value) if value else make_series()
+
+
+@contextmanager
+def _advising_on_syntax(flag: str, dim: str, text: str) -> Iterator[None]:
+    """Add the right syntax to the error of a selection that was written as in Python, or for several dimensions.
+
+    Such text is not rejected beforehand, because a label may contain colons and equals signs.
+    """
+    try:
+        yield
+    except UsageError as error:
+        selections = re.split(r",(?=[^,]*=)", f"{dim}={text}")
+        corrected = " ".join(f"{flag} {_colons_to_dots(selection)}" for selection in selections)
+        if len(selections) > 1:
+            remedy = Remedy(f"Repeat the flag for each dimension: {corrected}")
+        elif _colons_to_dots(text) != text:
+            remedy = Remedy(f"Write a range as START..STOP or START..STOP..STEP: {corrected}")
+        else:
+            raise
+        raise error.replace(remedies=[remedy, *error.remedies]) from None
+
+
+def _colons_to_dots(text: str) -> str:
+    """Rewrite a slice of Python's as a range of the command's. The colons within a time of day stay.
+
+    >>> _colons_to_dots("::-1"), _colons_to_dots("2024-01-01T06:30:2024-01-02T06:30")
+    ('....-1', '2024-01-01T06:30..2024-01-02T06:30')
+    """
+    has_dates = re.search(r"\d{4}-\d\d", text)
+    separator = r":(?!\d\d(?!\d))" if has_dates else ":"
+    return re.sub(separator, "..", text)
 
 
 def _parse_indexer(text: str, parse: Callable[[str], Any]) -> Any:
@@ -152,14 +187,16 @@ _options = flags.together(
         multiple=True,
         callback=_parse_selections,
         metavar="DIM=LABELS",
-        help="Select one label, a list A,B or a range START..STOP. The range includes both its ends.",
+        help="Select one label, a list A,B or a range START..STOP or START..STOP..STEP. The range includes both its "
+        "ends. Repeat the flag for each dimension.",
     ),
     click.option(
         "--isel",
         multiple=True,
         callback=_parse_selections,
         metavar="DIM=POSITIONS",
-        help="Select one position, a list A,B or a range START..STOP. As in Python, the range ends before STOP.",
+        help="Select one position, a list A,B or a range START..STOP or START..STOP..STEP. As in Python, the range "
+        "ends before STOP. Either end may be left out, so y=....-1 reverses y. Repeat the flag for each dimension.",
     ),
     click.option(
         "--method",

@@ -7,7 +7,7 @@ import click
 import virtualref as vr
 from virtualref.cli import flags, views
 from virtualref.cli.output import progress_bar, say, say_json
-from virtualref.errors import Remedy, UsageError, count, for_command
+from virtualref.errors import Remedy, UsageError, count, for_command, listed
 
 _STANDARD_OUTPUT = "-"
 _FORMAT_BY_EXTENSION = {
@@ -32,8 +32,9 @@ _export_flags = flags.together(
         type=click.Choice(["auto", "native", "file"]),
         default="auto",
         show_default=True,
-        help="What a reference points to: a stored chunk (native), which any Zarr reader can decode, or a whole file "
-        "(file), for which readers need virtualref. With auto, the choice is made for each variable.",
+        help="What a reference points to: a stored chunk (native) or a whole HDF5 file (file). With auto, the choice "
+        "is made for each variable. Readers need virtualref for whole files, and for the chunks of GRIB files and of "
+        "many TIFFs, such as those with LZW.",
     ),
     click.option(
         "--zarr-format",
@@ -56,12 +57,28 @@ def _choose_format(out: str, output_format: str | None) -> str:
         return "json"
     extension = out.rstrip("/").rpartition(".")[2].lower()
     if extension not in _FORMAT_BY_EXTENSION:
-        raise UsageError(
-            f"the name {out} does not say what to write.",
-            facts={"destination": out},
-            remedies=[Remedy("End it in .json, .parquet, .icechunk or .nc."), Remedy("Pass --format.")],
-        )
+        raise _unknown_extension_error(out, extension)
     return _FORMAT_BY_EXTENSION[extension]
+
+
+def _unknown_extension_error(out: str, extension: str) -> UsageError:
+    """Return the error for an output whose name implies none of the formats that can be exported."""
+    if extension == "zarr":
+        cause = f"{out} is named like a Zarr store, which this command does not write."
+        remedies = [
+            Remedy("To copy the values to a Zarr store, use `virtualref materialize`."),
+            Remedy("To write references, end the name in .json, .parquet or .icechunk."),
+        ]
+    elif extension in ("tif", "tiff"):
+        cause = f"{out} is named like a GeoTIFF, and virtualref does not write GeoTIFF."
+        remedies = [
+            Remedy("Export to a name that ends in .nc. GDAL can read that netCDF file, and convert it."),
+            Remedy("In Python, open the dataset with xarray, and write it with rioxarray's `.rio.to_raster`."),
+        ]
+    else:
+        cause = f"the name {out} does not say what to write."
+        remedies = [Remedy("End it in .json, .parquet, .icechunk or .nc."), Remedy("Pass --format.")]
+    return UsageError(cause, facts={"destination": out}, remedies=remedies)
 
 
 def _write_references(
@@ -260,8 +277,10 @@ def materialize(
         )
     if as_json:
         say_json(result)
-    else:
-        say(f"Wrote {count(result.written, 'shard')} to {out}, and kept {result.kept}.")
+        return
+    say(f"Wrote {count(result.written, 'shard')} to {out}, and kept {result.kept}.")
+    if result.reshaped:
+        say(f"The dimensions of {listed(result.reshaped, 4)} have changed, and the earlier values were replaced.")
 
 
 COMMANDS = (scan, export, materialize)

@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from virtualref.errors import Remedy, SelectionError, UsageError, listed, option_name
+from virtualref.errors import Remedy, SelectionError, UsageError, listed, option_name, options
 from virtualref.model.semantic_attrs import BY_POSITION, without
 from virtualref.model.stored import Attrs, ancestors, is_named, join_path, split_path
 from virtualref.model.virtual import VirtualArray
@@ -25,6 +27,7 @@ from virtualref.views.view import ArrayTransform, View, ViewContext, groups_of
 Keys = Mapping[str, Mapping[str, AxisIndexer]]  # the positions to take, by group and then by dimension
 _INDEXING_ERRORS = (KeyError, IndexError, TypeError, ValueError, NotImplementedError, OverflowError)
 _SELECT_BY_POSITION = Remedy("Select by position, with ", option_name("isel"), ".")
+_TAKE_NEAREST = Remedy("To take the nearest label, pass ", options(method="nearest"), ".")
 
 
 def pick(context: ViewContext, names: str | Iterable[str]) -> View:
@@ -254,7 +257,22 @@ def _key_by_label(context: ViewContext, path: str, dim: str, indexer: Any, searc
                 return positions
         return select_with_xarray(labels, wanted)
 
-    return _find_key(dim, find_positions, describe_failure)
+    try:
+        return _find_key(dim, find_positions, describe_failure)
+    except SelectionError as error:
+        if search.get("method") is None and _suits_nearest(labels, indexer):
+            raise error.replace(remedies=[_TAKE_NEAREST]) from None
+        raise
+
+
+def _suits_nearest(labels: np.ndarray, indexer: Any) -> bool:
+    """Return whether an indexer is numbers, for which xarray could find the nearest of some float labels."""
+    wanted = indexer if isinstance(indexer, list) else [indexer]
+    are_numbers = all(isinstance(label, Real) for label in wanted)
+    if labels.dtype.kind != "f" or not are_numbers:
+        return False
+    index = pd.Index(labels.astype(np.float64))
+    return index.is_unique and (index.is_monotonic_increasing or index.is_monotonic_decreasing)
 
 
 def _unwrap_indexer(dim: str, indexer: Any) -> Any:

@@ -15,7 +15,7 @@ from virtualref.export.materialize.budget import CopyBudget, plan_budget
 from virtualref.export.materialize.changed_files import KnownFiles
 from virtualref.export.materialize.compressors import parse_compressor
 from virtualref.export.materialize.destination import Destination
-from virtualref.export.materialize.ledger import CopyLedger, slab_key
+from virtualref.export.materialize.ledger import CopyLedger, parse_json, slab_key
 from virtualref.export.materialize.losses import Replacement
 from virtualref.export.materialize.parts import slabs_under
 from virtualref.export.materialize.removals import check_removals
@@ -46,11 +46,14 @@ class Materialized:
         The number of shards that an earlier call wrote, and that are still up to date.
     nbytes : int
         The total size of the written shards, in bytes after compression.
+    reshaped : tuple of str
+        The paths of the variables that had other dimensions in the earlier copy, as when it was made of another view.
     """
 
     written: int
     kept: int
     nbytes: int
+    reshaped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -210,6 +213,7 @@ def _apply_updates(
         if update.budget or update.surplus or update.ledger != destination.ledgers.get(path)
     }
     removed = destination.ledgers.keys() - updates.keys()
+    reshaped = tuple(path for path, update in changed.items() if _had_other_dims(destination, path, update.sharding))
     total = sum(int(update.wanted.sum()) for update in updates.values())
     written = 0
     nbytes = 0
@@ -233,7 +237,19 @@ def _apply_updates(
                     )
             destination.finish(metadata)
     shard_count = sum(update.wanted.size for update in updates.values())
-    return Materialized(written=written, kept=shard_count - total, nbytes=nbytes)
+    return Materialized(written=written, kept=shard_count - total, nbytes=nbytes, reshaped=reshaped)
+
+
+def _had_other_dims(destination: Destination, path: str, sharding: ShardLayout) -> bool:
+    """Return whether the earlier copy has an array at this path, with other dimensions than it is about to get."""
+    if path not in destination.ledgers:
+        return False
+    earlier = parse_json(destination.array_metadata(path))
+    if not earlier:
+        return False
+    earlier_dims = earlier.get("dimension_names") or ()
+    dims = sharding.document.get("dimension_names") or ()
+    return list(earlier_dims) != list(dims)
 
 
 def _remove_outdated(
