@@ -30,6 +30,7 @@ from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.describing.phony import PhonyNames
+from virtualref.update.remedies import include_settings_in_force, settings_in_force
 from virtualref.update.scanning.scanner import Scanner
 from virtualref.update.sources import Found, resolve
 
@@ -78,7 +79,8 @@ def scan(
     check_choice("on_unsupported", on_unsupported, ("raise", "skip"))
     storage = Storage(storage_options)
     scope = Scope(group=parse_group(group), dropped=parse_names(drop_variables))
-    file_scan = scan_file(urls.normalize(path), storage, ScanOptions(scope, on_unsupported))
+    with settings_in_force({"drop_variables": scope.dropped}):
+        file_scan = scan_file(urls.normalize(path), storage, ScanOptions(scope, on_unsupported))
     return References(FileDatasetSource(storage, file_scan))
 
 
@@ -339,7 +341,11 @@ def diff(
     with Scanner(inputs.storage, workers, executor) as scanner:
         outcomes = result.rejected | dict(scanner.scans(files, empty))
     scans = {url: outcome for url, outcome in outcomes.items() if isinstance(outcome, Scan)}
-    rejected = {url: outcome for url, outcome in outcomes.items() if not isinstance(outcome, Scan)}
+    rejected = {
+        url: include_settings_in_force(outcome, empty.settings)
+        for url, outcome in outcomes.items()
+        if not isinstance(outcome, Scan)
+    }
     if not scans:
         if rejected:
             raise next(iter(rejected.values()))

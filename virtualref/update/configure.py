@@ -36,6 +36,7 @@ from virtualref.update.history.past import new_names
 from virtualref.update.identity import has_same_bytes
 from virtualref.update.pipeline import apply_or_raise
 from virtualref.update.proposal import Operation, Proposal
+from virtualref.update.remedies import settings_in_force
 from virtualref.update.rescan import have_same_labels, with_recorded_labels
 from virtualref.update.scanning.scanner import Scanner
 from virtualref.update.settings_change import SettingsChange
@@ -82,8 +83,6 @@ def configure(
     change = SettingsChange(before, table.settings)
     affected_schemas = [number for number, schema in before.active_schemas.items() if change.needs_scan(schema)]
     affected = before.active[np.isin(before.schemas[before.active], affected_schemas)]
-    files = _scan_again(table, before.records(affected, tables=False), change, scanner)
-
     proposal = Proposal(
         operation=Operation.CONFIGURE,
         before=before,
@@ -91,7 +90,9 @@ def configure(
         policy=ConflictPolicy(on_conflict),
         compares_all_files=change.is_stricter(),
     )
-    applied = apply_or_raise(_with_files(proposal, files, scanner.storage), scanner.storage)
+    with settings_in_force(table.settings):
+        files = _scan_again(table, before.records(affected, tables=False), change, scanner)
+        applied = apply_or_raise(_with_files(proposal, files, scanner.storage), scanner.storage)
     warn_of_unknown_names(applied.table)
 
     scanned = [file.old.url for file in files]

@@ -3,11 +3,16 @@
 A remedy that loses data or skips a check says so, and errors list it last.
 """
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from virtualref.errors import Remedy, Wording, command, options
+from virtualref.errors import Remedy, VirtualRefError, Wording, command, options
+from virtualref.errors.flags import as_flags
+from virtualref.formats.preparation import STEPS
 from virtualref.model.stored import split_path
+from virtualref.table.keywords import LISTS, merge_keywords
 from virtualref.table.schema import Schema
 from virtualref.table.settings import Settings
 
@@ -102,3 +107,59 @@ def set_attrs_option(schema: Schema, path: str, attrs: Mapping[str, Any]) -> Wor
     has_namesake = any(other != path and split_path(other)[1] == path for other in schema.variables)
     key = f"/{path}" if has_namesake else path
     return options(set_attrs={key: dict(attrs)})
+
+
+def for_operation(remedy: Remedy, operation: str) -> Remedy:
+    """Return a remedy that names the operation which takes its settings, for the error of an operation that does not.
+
+    A remedy that has no settings, or that needs a new catalog, is returned as it is.
+    """
+    if not remedy.settings or isinstance(remedy, NewCatalogRemedy):
+        return remedy
+    clause = remedy.text.transformed(lambda text: text[0].lower() + text[1:])
+    return Remedy("With ", command(operation), ", ", clause, loses=remedy.loses)
+
+
+def include_settings_in_force(error: VirtualRefError, in_force: Mapping[str, Any]) -> VirtualRefError:
+    """Return an error whose remedies give the whole value of each list or dict, and not only the entries to add.
+
+    `combine` and `configure` take a setting as a whole, so a remedy that left out the entries in force would undo them.
+    """
+    remedies = tuple(_with_whole_values(remedy, in_force) for remedy in error.remedies)
+    return error if remedies == error.remedies else error.replace(remedies=remedies)
+
+
+@contextmanager
+def settings_in_force(in_force: Mapping[str, Any]) -> Iterator[None]:
+    """Apply `include_settings_in_force` to any error that is raised in the block."""
+    try:
+        yield
+    except VirtualRefError as error:
+        completed = include_settings_in_force(error, in_force)
+        if completed is error:
+            raise
+        raise completed from error.__cause__
+
+
+def _with_whole_values(remedy: Remedy, in_force: Mapping[str, Any]) -> Remedy:
+    """Return a remedy whose settings and text include the entries that are in force for the settings that it names."""
+    settings = dict(remedy.settings)
+    for name, value in remedy.settings.items():
+        current = {name: in_force.get(name) or None}
+        if name in LISTS:
+            settings |= merge_keywords(current, {name: value})
+        elif name in STEPS:  # where both have the same entry, the remedy's value wins
+            settings |= merge_keywords({name: value}, current)
+    if settings == remedy.settings:
+        return remedy
+
+    old = options(**remedy.settings)
+    new = options(**settings)
+    if new.for_command != shlex.join(as_flags(settings)):  # there are too many entries to show
+        new = Wording(old, " in addition to the present entries")
+    text = Wording.either(
+        python=remedy.text.replace(old, new),
+        command=remedy.text.for_command.replace(old.for_command, new.for_command),
+        settings=settings,
+    )
+    return Remedy(text, loses=remedy.loses)
