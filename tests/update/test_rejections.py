@@ -316,9 +316,9 @@ def test_references_along_another_dimension():
     ("settings", "cause"),
     [
         ({"dim": "release"}, r"Set dim to .*\['time'\]"),
-        ({"label": "var:nothing"}, r"no such variable, only \[.*'time'"),
+        ({"label": "var:nothing"}, r"no such variable, only '.*time'"),
         ({"label": "var:stamp"}, "mixed kinds"),
-        ({"label": "attr:nothing"}, r"no such attribute, only \['title'\]"),
+        ({"label": "attr:nothing"}, r"no such attribute, only 'title'"),
         ({"label": "attr:title:%Y"}, "does not match format"),
         ({"label": "name:%Y%m%d"}, "holds no date"),
         ({"label": r"regex:run(\d)"}, "does not match"),

@@ -32,7 +32,7 @@ from virtualref.update.founding import add_founding
 from virtualref.update.identity import find_origins
 from virtualref.update.legacy.early_tiffs import advise_dropping, early_tiff_notices
 from virtualref.update.pipeline import add_records
-from virtualref.update.remedies import RUN_SUGGEST
+from virtualref.update.remedies import RUN_SUGGEST, include_settings_in_force
 from virtualref.update.result import Admission, AppendResult, SteppedIn
 from virtualref.update.scanning.scanner import Scanner
 from virtualref.update.screening import Screening, restamp_if_remapped
@@ -108,6 +108,7 @@ def append(
     if storable:
         rejected = {secrets.get(url, redact(url)): error for url, error in rejected.items()}
     rejected = advise_dropping(table, rejected)
+    rejected = {url: include_settings_in_force(error, table.settings) for url, error in rejected.items()}
     return after, replace(
         result,
         unchanged=_without(unscanned.unchanged, admission.stepped_in.urls) + result.unchanged,

@@ -181,7 +181,7 @@ class Structure:
         selected = settings.get("isel", ())
         if any(variable.coordinate(dim) or known.coordinate(dim) for dim in selected):
             selection = LastResort("Pass ", options(**settings), ", which loses that coordinate.")
-            remedies = [COMBINE_SEPARATELY, selection, leave_out(path)]
+            remedies = [selection, COMBINE_SEPARATELY, leave_out(path)]
         else:
             effect = "takes its only position" if selected else "gives them the same names"
             remedies = [LosslessRemedy("Pass ", options(**settings), f", which {effect}."), leave_out(path)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from virtualref.errors import CombineError, Remedy, Wording, explain, option_name, options
+from virtualref.errors import CombineError, Remedy, Wording, explain, listed, option_name, options
 from virtualref.formats.format import MAX_INLINE_BYTES
 from virtualref.model.cf import DecodedType, calendar_of, decode, join_characters
 from virtualref.model.labels import in_utc
@@ -126,7 +126,7 @@ def labels_from_variable(scan: Scan, dim: str, rule: LabelRule, reader: Reader) 
         name, _, date_format = name.partition(":")
     nearest = next(find_variables(scan, name), None)
     if nearest is None:
-        raise missing_label_error(url, rule, f"it has no such variable, only {list(scan.arrays)[:_MOST_NAMES_SHOWN]}")
+        raise missing_label_error(url, rule, _describe_absence("variable", list(scan.arrays)))
     path, array = nearest
     labels = read_labels(scan, dim, path, array, reader)
     return _parse_as_dates(url, rule, labels, date_format) if date_format else _parse_text_labels(url, labels)
@@ -180,8 +180,7 @@ def label_from_attributes(scan: Scan, rule: LabelRule) -> Labels:
         if value is None and "/" in path:
             raise missing_label_error(url, rule, f"it has no attribute {path!r}, counted from its root")
         if value is None:
-            names = list(scan.groups[""])[:_MOST_NAMES_SHOWN]
-            raise missing_label_error(url, rule, f"it has no such attribute, only {names}")
+            raise missing_label_error(url, rule, _describe_absence("attribute", list(scan.groups[""])))
         values.append(value)
 
     origin = f"its attribute {name!r}"
@@ -250,3 +249,10 @@ def label_from_regex(url: str, rule: LabelRule) -> Labels:
         wanted = "number" if rule.unit == "number" else f"number of {rule.unit}"
         raise missing_label_error(url, rule, f"{match[1]!r} is no {wanted}") from error
     return single_label(url, "the matched text", label)
+
+
+def _describe_absence(kind: str, names: Sequence[str]) -> str:
+    """Return a clause that says that a file has no such variable or attribute, and names those that it does have."""
+    if not names:
+        return f"it has no such {kind}, nor any other"
+    return f"it has no such {kind}, only {listed(names, _MOST_NAMES_SHOWN)}"
