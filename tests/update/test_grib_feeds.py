@@ -119,7 +119,7 @@ def test_variables_on_other_levels_in_a_file_each(tmp_path):
 
 def test_the_start_of_a_window_is_not_offered_as_a_label(tmp_path):
     paths = [write(tmp_path / f"from{start}", message(noise(start), TP, window(start, 12))) for start in (0, 6)]
-    with pytest.raises(vr.CombineError, match="a label that tells them apart") as caught:
+    with pytest.raises(vr.CombineError, match="a `label` that tells them apart") as caught:
         vr.combine(paths, dim=DIMS)
     assert all(settings.keys() == {"on_conflict"} for settings in advised_settings(caught.value))
     ds = vr.combine(paths, dim=[*DIMS, "since"], label={"since": r"regex:from(\d)$"}).to_xarray().squeeze()

@@ -658,7 +658,7 @@ def _check_one_criterion(**criteria: object) -> None:
     if sum(value is not None for value in criteria.values()) == 1:
         return
     first, *middle, last = map(option_name, criteria)
-    names = first
+    names = Wording(first)
     for name in middle:
         names = Wording(names, ", ", name)
     raise UsageError(Wording("drop takes exactly one of ", names, " and ", last, "."))

@@ -9,7 +9,7 @@ def damaged(url: str, cause: str) -> CatalogError:
     return CatalogError(
         Wording(f"the catalog file {url} is damaged: ", cause, "."),
         facts={"url": url},
-        remedies=[Remedy("Restore it from a backup."), Remedy("Open an earlier version.")],
+        remedies=[Remedy("Restore it from a backup."), Remedy("If there is an earlier version, open that.")],
     )
 
 

@@ -303,8 +303,9 @@ class Settings(Mapping[str, Any]):
         for key, value in added.entries():
             if stored.get(key, value) != value:
                 step, *names = key
-                clause = f" gives {':'.join(names)!r} another value than it has in the stored {getattr(self, step)}"
-                raise _contradiction(step, Wording(option_name(step), clause))
+                clause = f" gives {':'.join(names)!r} another value than it has in the stored "
+                stored_setting = options(**{step: self[step]})
+                raise _contradiction(step, Wording(option_name(step), clause, stored_setting))
 
     def _check_set_attrs_follow_rename(self, before: "Settings") -> None:
         """Raise CombineError if a new `rename` leaves a stored `set_attrs` under the variable's old name.
