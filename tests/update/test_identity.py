@@ -81,7 +81,9 @@ def test_without_a_checksum_only_a_precise_stamp_shows_a_move(catalog, stamp, is
     result = catalog.append("b.nc", on_error="skip")
     assert bool(result.moved) == is_proof
     for error in result.rejected.values():
-        assert "no longer exists. If it has moved, use relocate" in str(error)
+        assert error.code == "cannot-compare"
+        assert error.cause.endswith("a.nc no longer exists.")
+        assert "`Catalog.relocate`" in error.remedies[0].text
         catalog.relocate("a.nc", "b.nc")
     assert first_value(catalog.load()) == 1
 

@@ -6,11 +6,11 @@ A block of a file is named by its row in the `Placement`.
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from virtualref.errors import ReadError, Wording, explain, option_name, options
+from virtualref.errors import ReadError, Wording, explain
 from virtualref.formats import fingerprints
 from virtualref.model.cf import CommonType, DecodedType
 from virtualref.model.dimensions import is_index
@@ -30,13 +30,18 @@ from virtualref.update.checks.places import SharedPlaces
 
 Along = tuple[int, ...]  # some of the combine dimensions, by their positions among them
 
-_FILE_IS_GONE = Wording(
-    "the two cannot be compared, as one no longer exists. If it has moved, use relocate. If it was deleted, or has "
-    "changed on the way, drop it with ",
-    option_name("sources"),
-    " or ",
-    options(missing=True),
-)
+
+class FileIsGone(str):
+    """The clause that says why two blocks are not known to be equal, where one of their files does not exist."""
+
+    url: str  # of the file that does not exist
+
+    @classmethod
+    def at(cls, url: str) -> Self:
+        """Make the clause for the file at a URL."""
+        clause = cls(f"the two cannot be compared, because {url} no longer exists")
+        clause.url = url
+        return clause
 
 
 class Inequality(NamedTuple):
@@ -125,8 +130,8 @@ class Comparer:
         try:
             inequality = self.compare(path, self.record(row), row, peer)
         except (ReadError, ValueError) as error:
-            if isinstance(error.__cause__, FileNotFoundError):
-                return _FILE_IS_GONE
+            if isinstance(error, ReadError) and isinstance(error.__cause__, FileNotFoundError):
+                return FileIsGone.at(error.facts.get("url") or self.record(peer).url)
             return Wording(f"{path!r} cannot be compared, as ", explain(error))
         if inequality is None:
             return ""

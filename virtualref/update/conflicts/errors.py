@@ -9,6 +9,7 @@ from virtualref.model.labels import format_key
 from virtualref.table.file_table import FileTable
 from virtualref.table.first_file import FirstFileMetadata
 from virtualref.table.placement import Placement
+from virtualref.update.checks.compare import FileIsGone
 from virtualref.update.conflicts.keeping_both import find_way_to_keep_both
 from virtualref.update.remedies import COMBINE_SEPARATELY, NEEDS_NEW_CATALOG, leave_out, use_label
 
@@ -98,9 +99,16 @@ def label_conflict(encounter: Encounter, difference: str, *, each_has_own_variab
     is_tie
         Whether on_conflict="replace" was given, and nothing shows which file is the later.
     """
-    details = [Wording("They cannot be merged: ", difference, ".")]
     facts = encounter.facts
     choosing = _BREAK_THE_TIE if is_tie else _TAKE_THE_CORRECTION
+    if isinstance(difference, FileIsGone):
+        return Conflict(
+            f"{encounter.describe()}, and {difference}.",
+            code="cannot-compare",
+            facts=facts,
+            remedies=[*_remedies_for_gone_file(difference.url), *choosing],
+        )
+    details = [Wording("They cannot be merged: ", difference, ".")]
     keeping_both = encounter.find_way_to_keep_both()
     if keeping_both is not None:
         remedies = [keeping_both, *choosing]
@@ -114,6 +122,15 @@ def label_conflict(encounter: Encounter, difference: str, *, each_has_own_variab
         tie = " cannot tell which is the later, as their modification times do not differ, so neither is taken."
         details.append(Wording(options(on_conflict="replace"), tie))
     return Conflict(f"{encounter.describe()}.", facts=facts, details=details, remedies=remedies)
+
+
+def _remedies_for_gone_file(url: str) -> list[Remedy]:
+    """Return the remedies for a file of the dataset that must be compared with another, but does not exist."""
+    dropping = Wording(command("drop"), " with ", options(sources=url))
+    return [
+        Remedy("If it has moved, record that with ", command("relocate"), "."),
+        Remedy("If it was deleted, or has changed on the way, take it out by ", dropping, ".", loses=True),
+    ]
 
 
 def _relabelling_remedies(table: FileTable) -> list[Remedy]:
@@ -141,13 +158,18 @@ def grid_conflict(encounter: Encounter, difference: str) -> Conflict:
 
 def new_conflict_error(url: str, other_url: str, place: str, difference: str) -> CombineError:
     """Return the error for two files that new settings would put in conflict. `difference` says how they differ."""
+    code = "label-conflict"
+    remedies = [Remedy("First drop one of the files.", loses=True)]
+    if isinstance(difference, FileIsGone):
+        code = "cannot-compare"
+        remedies = _remedies_for_gone_file(difference.url)
     return CombineError(
         f"cannot combine {url} and {other_url} under the new settings: they would both have the same variable at "
         f"{place}.",
-        code="label-conflict",
+        code=code,
         facts={"url": url, "other_url": other_url, "label": place},
         details=[Wording("They cannot be merged: ", difference, ".")],
-        remedies=[Remedy("Keep the settings as they are."), Remedy("First drop one of the files.", loses=True)],
+        remedies=[*remedies, Remedy("Keep the settings as they are.")],
     )
 
 

@@ -1,0 +1,47 @@
+"""The codes, the facts and the remedies of an update's errors are true of the operation that failed."""
+
+import os
+
+import numpy as np
+import pytest
+
+import virtualref as vr
+from tests.support.command import run
+from tests.support.errors import advised_settings, raises
+from tests.support.small import values, write
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def test_a_conflict_with_a_deleted_file_cannot_be_compared():
+    catalog = vr.Catalog("c.vref")
+    catalog.append([write(f"{day}.nc", [day], {"v": (("time", "x"), np.ones((1, 500)))}) for day in (0, 1)], dim="time")
+    os.unlink("0.nc")
+    write("new.nc", [0], {"v": (("time", "x"), np.zeros((1, 500)))})
+    with raises("cannot-compare", r"new\.nc.*0\.nc no longer exists") as caught:
+        catalog.append("new.nc")
+    relocate, drop, *_ = caught.value.remedies
+    assert "`virtualref relocate`" in relocate.text.for_command
+    assert "`virtualref drop` with --sources" in drop.text.for_command
+    catalog.drop(**drop.settings)
+    catalog.append("new.nc")
+    assert catalog.load().to_xarray()["v"][:, 0].values.tolist() == [0, 1]
+
+
+def test_keeping_the_settings_is_the_last_remedy_for_a_new_conflict():
+    catalog = vr.Catalog("c.vref")
+    catalog.append([write(f"{name}.nc", [0], {name: ("time", [n])}) for n, name in enumerate("vw")], dim="time")
+    with raises("label-conflict") as caught:
+        catalog.configure(rename={"w": "v"})
+    assert caught.value.remedies[-1].text == "Keep the settings as they are."
+
+
+def test_configure_is_told_the_whole_list():
+    paths = [write(f"{day}.nc", [day], {"v": ("time", [1.0]), "g": day, "h": day}) for day in range(2)]
+    catalog = vr.Catalog("c.vref")
+    catalog.append(paths, dim="time", expand="h", drop_variables="g")
+    assert "Pass --expand h,g to" in run("configure", "c.vref", "--unset", "drop_variables", code=1).output
+    with raises("values-differ") as caught:
+        catalog.configure(drop_variables=None)
+    catalog.configure(drop_variables=None, **advised_settings(caught.value)[0])
+    assert values(catalog, "g") == values(catalog, "h") == [0, 1]
