@@ -45,3 +45,26 @@ def test_configure_is_told_the_whole_list():
         catalog.configure(drop_variables=None)
     catalog.configure(drop_variables=None, **advised_settings(caught.value)[0])
     assert values(catalog, "g") == values(catalog, "h") == [0, 1]
+
+
+def test_a_drop_that_the_tolerance_blocks_names_configure():
+    heights = [2.0, 1.9999991, 2.0000009]
+    paths = [write(f"{day}.nc", [day], {"v": ("time", [1.0]), "h": h}) for day, h in enumerate(heights)]
+    catalog = vr.Catalog("c.vref")
+    catalog.append(paths, dim="time", tolerance=1e-6)
+    with raises("values-differ", r"It is 2\.0000009 in \S*2\.nc but 1\.9999991 there") as caught:
+        catalog.drop(keep_last=2)
+    assert all("`Catalog.configure`" in remedy.text for remedy in caught.value.remedies)
+    catalog.configure(**caught.value.remedies[0].settings)
+    catalog.drop(keep_last=2)
+    assert values(catalog, "h") == heights[1]
+
+
+@pytest.mark.parametrize(("first", "rejected"), [("large.nc", "float.nc"), ("float.nc", "large.nc")])
+def test_a_lossy_conversion_names_the_rejected_file_and_the_other(first, rejected):
+    write("large.nc", [0], {"id": ("time", [2**53 + 1])})
+    write("float.nc", [1], {"id": ("time", [0.5])})
+    with raises("lossy-conversion") as caught:
+        vr.combine(first, dim="time").append(rejected)
+    assert caught.value.facts["url"] == os.path.abspath(rejected)
+    assert caught.value.facts["other_url"] == os.path.abspath(first)

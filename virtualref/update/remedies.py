@@ -6,7 +6,7 @@ A remedy that loses data or skips a check says so, and errors list it last.
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from virtualref.errors import Remedy, VirtualRefError, Wording, command, options
 from virtualref.errors.flags import as_flags
@@ -21,6 +21,8 @@ NEEDS_NEW_CATALOG = " (if you already have a catalog, start a new catalog for th
 COMBINE_SEPARATELY = Remedy("Combine these files separately.")
 SECOND_CATALOG = Remedy("If that is a new grid, start a second catalog for its files.")
 RUN_SUGGEST = Remedy("Run ", command("suggest"), " to look for settings that fit all the files.")
+
+_Error = TypeVar("_Error", bound=VirtualRefError)
 
 
 class LosslessRemedy(Remedy):
@@ -120,7 +122,7 @@ def for_operation(remedy: Remedy, operation: str) -> Remedy:
     return Remedy("With ", command(operation), ", ", clause, loses=remedy.loses)
 
 
-def include_settings_in_force(error: VirtualRefError, in_force: Mapping[str, Any]) -> VirtualRefError:
+def include_settings_in_force(error: _Error, in_force: Mapping[str, Any]) -> _Error:
     """Return an error whose remedies give the whole value of each list or dict, and not only the entries to add.
 
     `combine` and `configure` take a setting as a whole, so a remedy that left out the entries in force would undo them.

@@ -5,7 +5,7 @@ Each file was compared with the first one. Two other files may lie on either sid
 
 from collections.abc import Container
 
-from virtualref.errors import CombineError, Remedy, Wording, command, options
+from virtualref.errors import CombineError, Wording, options
 from virtualref.read import Reader
 from virtualref.table.file_table import FileTable
 from virtualref.table.placement import Placement
@@ -48,16 +48,15 @@ def _may_show_other_values(before: FileTable, after: FileTable, rewritten: Conta
 def _beyond_tolerance(difference: Difference, tolerance: float) -> CombineError:
     """Make the error for a file that differs by more than the tolerance from the file that would be shown."""
     cause = Wording(
-        f"the dataset would show {difference.name!r} from {difference.other_url}, where it {difference.expected}, "
-        f"but it {difference.found} in {difference.url}, which is beyond ",
+        f"the dataset would show {difference.name!r} from {difference.other_url}. It {difference.found} in "
+        f"{difference.url} but {difference.expected} there, which is beyond ",
         options(tolerance=tolerance),
         ".",
     )
-    reconfigure = Remedy("First change the settings with ", command("configure"), ", in one of the following ways.")
     return CombineError(
         cause,
         code=difference.code,
         facts=difference.facts,
         details=[difference.explanation] if difference.explanation else [],
-        remedies=[reconfigure, *difference.remedies],
+        remedies=difference.remedies,
     )
