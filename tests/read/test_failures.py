@@ -23,10 +23,12 @@ def read(references):
 def test_a_file_that_is_gone(path):
     references = vr.scan(path)
     path.unlink()
-    with raises("read-failed", "it does not exist", "Restore", kind=vr.ReadError) as caught:
+    with raises("file-not-found", "it does not exist", "Restore", kind=vr.ReadError) as caught:
         read(references)
     assert caught.value.facts == {"url": str(path), "variable": "x"}
     assert "pass --remap or use `virtualref relocate`" in caught.value.for_command()
+    assert "storage_options" not in str(caught.value)
+    assert caught.value.remedies[-1].settings == {"missing": True}
 
 
 def test_a_file_that_has_changed(path):
