@@ -68,3 +68,49 @@ def test_a_lossy_conversion_names_the_rejected_file_and_the_other(first, rejecte
         vr.combine(first, dim="time").append(rejected)
     assert caught.value.facts["url"] == os.path.abspath(rejected)
     assert caught.value.facts["other_url"] == os.path.abspath(first)
+
+
+def test_diff_names_append_for_on_conflict():
+    paths = [write(f"{number}.nc", [0], {"v": ("time", [number])}) for number in range(2)]
+    (error,) = vr.diff(paths, dim="time").errors.values()
+    advice = [remedy.text.for_command for remedy in error.remedies if "on_conflict" in remedy.settings]
+    assert [text.startswith("With `virtualref append`, ") for text in advice] == [True, True]
+    assert "by their names or paths" in str(error)
+    assert "if you already have a catalog" in str(error)
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_the_notice_of_new_units_has_the_commands_spelling(workers):
+    paths = [write(f"{day}.nc", [day], {"v": ("time", [1.0], {"units": "m"})}) for day in range(2)]
+    output = run("append", "c.vref", *paths, "--dim", "time", "--set-attrs", "v:units=K", "--workers", workers).output
+    assert "--set-attrs makes the units of 'v'" in output
+
+
+def test_the_remedy_for_other_positions_has_the_commands_spelling():
+    paths = [write(f"{day}.nc", [day], {"v": (("time", "y"), [[1.0, 2]])}, {"y": [day, 5]}) for day in range(2)]
+    with raises("values-differ") as caught:
+        vr.combine(paths, dim="time", isel={"y": 0})
+    assert "by its label with --sel" in caught.value.for_command()
+
+
+def test_groups_are_not_shown_as_a_python_list():
+    with raises("unknown-name", "Pass one of '/' as group"):
+        vr.scan(write("0.nc", [0]), group="typo")
+
+
+def test_leaving_out_a_file_of_unknown_format_loses_it():
+    with open("notes.txt", "w") as file:
+        file.write("some text " * 100)
+    with raises("unknown-format") as caught:
+        vr.scan("notes.txt")
+    assert [remedy.loses for remedy in caught.value.remedies if "Leave it out" in remedy.text] == [True]
+
+
+@pytest.mark.parametrize("version", ["WKT1_GDAL", "WKT2_2019"])
+def test_two_crss_are_shown_by_name_and_code(version):
+    def file(day, code):
+        crs = ((), 0, {"crs_wkt": CRS.from_epsg(code).to_wkt(version)})
+        return write(f"{day}.nc", [day], {"v": ("time", [1.0], {"grid_mapping": "crs"}), "crs": crs})
+
+    with raises("grid-differs", r"'WGS 84 / Pseudo-Mercator' \(EPSG:3857\) in .* but 'WGS 84' \(EPSG:4326\) in"):
+        vr.combine([file(0, 4326), file(1, 3857)], dim="time")

@@ -443,4 +443,4 @@ def test_files_with_the_same_cause_are_reported_together():
     output = run("append", "c.vref", *paths, "--dim", "time", code=1).output
     assert output.count("cannot combine 'v'") == 1
     assert output.count("cannot combine 'w'") == 1
-    assert "The same holds for 1 more file: 3.nc" in output
+    assert "1 more file has the same kind of problem: 3.nc" in output

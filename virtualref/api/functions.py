@@ -16,7 +16,7 @@ from virtualref.api.dataset_sources import FileDatasetSource
 from virtualref.api.inputs import Inputs, Sources
 from virtualref.api.loading import load_dataset_source
 from virtualref.api.references import References
-from virtualref.errors import UsageError, check_choice
+from virtualref.errors import UsageError, VirtualRefError, check_choice
 from virtualref.formats.format import ScanOptions
 from virtualref.formats.recheck import reader_for
 from virtualref.formats.scan import scan_file
@@ -30,7 +30,7 @@ from virtualref.table.settings import Settings
 from virtualref.update.append import append
 from virtualref.update.conflicts.winners import ConflictPolicy
 from virtualref.update.describing.phony import PhonyNames
-from virtualref.update.remedies import include_settings_in_force, settings_in_force
+from virtualref.update.remedies import for_operation, include_settings_in_force, settings_in_force
 from virtualref.update.scanning.scanner import Scanner
 from virtualref.update.sources import Found, resolve
 
@@ -355,9 +355,17 @@ def diff(
     with Scanner(inputs.storage, workers, executor) as scanner:
         scanned_files = [(url, [file_scan]) for url, file_scan in scans.items()]
         _, trial = append(FileTable(chosen), scanned_files, scanner)
-    rejected |= trial.rejected
+    rejected |= {url: _name_append(error) for url, error in trial.rejected.items()}
     changes = list(changes_between(matched, chosen.dims, reader_for(inputs.storage)))
     return Drift(list(scans), chosen.dim, changes, rejected)
+
+
+def _name_append(error: VirtualRefError) -> VirtualRefError:
+    """Return an error whose remedies name `append` wherever they advise `on_conflict`, which `diff` does not take."""
+    remedies = [
+        for_operation(remedy, "append") if "on_conflict" in remedy.settings else remedy for remedy in error.remedies
+    ]
+    return error.replace(remedies=remedies)
 
 
 def _parse_sources(sources: Sources, storage_options: Options) -> Inputs:

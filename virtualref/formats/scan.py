@@ -250,7 +250,7 @@ def _no_format_fits() -> BadData:
     """Return the exception for a file of no known kind. It names the plug-ins that do not load, which might know it."""
     titles = ", ".join(file_format.title for file_format in formats())
     failures = plugin_failures()
-    remedies = [Remedy("Leave it out of the sources."), Remedy("Install a plug-in for its format.")]
+    remedies = [Remedy("Leave it out of the sources.", loses=True), Remedy("Install a plug-in for its format.")]
     for failure in failures:
         remedies += failure.remedies
     return BadData(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from virtualref.errors import Remedy, ScanError, option_name
+from virtualref.errors import Remedy, ScanError, listed, option_name
 from virtualref.formats.lateral import lateral_arrays, paths_named_in
 from virtualref.model.dimensions import grid_mappings, with_coordinates
 from virtualref.model.source import Scope
@@ -54,7 +54,9 @@ def _check_has_group(scan: Scan, group: str) -> None:
         f"cannot scan {url}: it has no group {group!r}.",
         code="unknown-name",
         facts={"url": url, "group": group, "found": known},
-        remedies=[Remedy(f"Pass one of {known} as ", option_name("group"), ", or leave it out.")],
+        remedies=[
+            Remedy(f"Pass one of {listed(known, _MOST_GROUPS_SHOWN)} as ", option_name("group"), ", or leave it out.")
+        ],
     )
 
 

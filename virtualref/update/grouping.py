@@ -61,5 +61,6 @@ def for_all(error: _Error, urls: Sequence[str]) -> _Error:
     names = [url.removeprefix(folder) for url in named[1:]]
     if len(urls) > len(named):
         names.append("...")
-    detail = f"The same holds for {count(len(urls) - 1, 'more file')}: {', '.join(names)}"
+    verb = "has" if len(urls) == 2 else "have"
+    detail = f"{count(len(urls) - 1, 'more file')} {verb} the same kind of problem: {', '.join(names)}"
     return error.replace(details=[*error.details, detail])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from virtualref.errors import Wording, option_name
 from virtualref.formats.odim.attributes import path_for
 from virtualref.formats.preparation import attribute_path
 from virtualref.formats.prepared import GUARDED_ATTRS, as_prepared, replaced_texts, waiver_of, with_new_attrs
@@ -89,7 +90,8 @@ def _set_array_attrs(tree: FileTree, path: str, array: StoredArray, given: Attrs
     if "units" in replaced:
         old_units, new_units = replaced["units"]
         if new_units and old_units != new_units:
-            tree.remarks.append(f"set_attrs makes the units of {path!r} {new_units!r}, from {old_units!r}")
+            change = f" makes the units of {path!r} {new_units!r}, from {old_units!r}"
+            tree.remarks.append(Wording(option_name("set_attrs"), change))
         _check_radar_units(tree, path, str(attrs.get(QUANTITY)), new_units)
     array = with_new_attrs(array, attrs)
     return as_prepared(array, replaced=replaced) if replaced else array

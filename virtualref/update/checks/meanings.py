@@ -1,5 +1,6 @@
 """Comparing the type of a variable, and the attributes that give its values their meaning, between files."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,6 +28,8 @@ from virtualref.update.remedies import (
 )
 
 _LONGEST_ATTRIBUTE_SHOWN = 200
+_WKT_NAME = re.compile(r'\s*[A-Z_]+\s*\[\s*"([^"]+)"')
+_WKT_EPSG_CODE = re.compile(r'(?:AUTHORITY|ID)\["EPSG",\s*"?(\d+)"?\]\s*\]\s*$')  # of the whole CRS, and not of a part
 
 
 class _Meaning(NamedTuple):
@@ -117,8 +120,7 @@ class Meanings:
     ) -> Difference:
         """Describe a variable whose attribute `name` differs from that in an accepted file."""
         pair = VariablePair(path, meaning.url(), known.url())
-        value = format_attr(meaning.attrs.get(name), _LONGEST_ATTRIBUTE_SHOWN)
-        known_value = format_attr(known.attrs.get(name), _LONGEST_ATTRIBUTE_SHOWN)
+        value, known_value = _format_both(meaning.attrs.get(name), known.attrs.get(name))
         difference = self._other_meaning(schema, pair, "attribute-differs", f"has {name} {value}", known_value)
         remedies = difference.remedies
         if name in QUANTITY_ATTRS:
@@ -169,3 +171,23 @@ def _first_differing_attribute(meaning: _Meaning, known: _Meaning) -> str:
     if is_renamed and any(differences(meaning.projection, known.projection)):
         return "grid_mapping"
     return ""
+
+
+def _format_both(value: object, other: object) -> tuple[str, str]:
+    """Format two values of an attribute for a message. Two CRSs in WKT are shown by name, if their names differ."""
+    title = _crs_title(value)
+    other_title = _crs_title(other)
+    if title and other_title and title != other_title:
+        return title, other_title
+    return format_attr(value, _LONGEST_ATTRIBUTE_SHOWN), format_attr(other, _LONGEST_ATTRIBUTE_SHOWN)
+
+
+def _crs_title(value: object) -> str:
+    """Return the name and any EPSG code of a CRS in WKT, or "" for any other value."""
+    if not isinstance(value, str):
+        return ""
+    name = _WKT_NAME.match(value)
+    if name is None:
+        return ""
+    code = _WKT_EPSG_CODE.search(value)
+    return f"{name[1]!r} (EPSG:{code[1]})" if code else repr(name[1])

@@ -174,7 +174,9 @@ def _position_difference(pair: VariablePair, coordinate: str, position: list[Any
             Remedy(
                 "Leave out ",
                 option_name("isel"),
-                ", so that files with the same labels are aligned, and take the position by its label with `sel`.",
+                ", so that files with the same labels are aligned, and take the position by its label with ",
+                option_name("sel"),
+                " when you read the dataset.",
             ),
             COMBINE_SEPARATELY,
             LastResort("Pass ", options(drop_variables=[coordinate]), " to take that position unchecked."),
