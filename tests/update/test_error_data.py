@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from pyproj import CRS
 
 import virtualref as vr
 from tests.support.command import run
@@ -49,15 +50,18 @@ def test_configure_is_told_the_whole_list():
 
 def test_a_drop_that_the_tolerance_blocks_names_configure():
     heights = [2.0, 1.9999991, 2.0000009]
-    paths = [write(f"{day}.nc", [day], {"v": ("time", [1.0]), "h": h}) for day, h in enumerate(heights)]
+    paths = [
+        write(f"{day}.nc", [day], {"v": (("time", "y"), [[1.0, 2]])}, {"y": [1.0, h]}) for day, h in enumerate(heights)
+    ]
     catalog = vr.Catalog("c.vref")
     catalog.append(paths, dim="time", tolerance=1e-6)
-    with raises("values-differ", r"It is 2\.0000009 in \S*2\.nc but 1\.9999991 there") as caught:
+    with raises("values-differ", r"It is 2\.0000009 at y\[1\] in \S*2\.nc but 1\.9999991 there") as caught:
         catalog.drop(keep_last=2)
-    assert all("`Catalog.configure`" in remedy.text for remedy in caught.value.remedies)
+    assert all("`Catalog.configure`" in remedy.text for remedy in caught.value.remedies if remedy.settings)
+    assert caught.value.remedies[0].settings.keys() == {"tolerance"}
     catalog.configure(**caught.value.remedies[0].settings)
     catalog.drop(keep_last=2)
-    assert values(catalog, "h") == heights[1]
+    assert values(catalog, "y") == [1, heights[1]]
 
 
 @pytest.mark.parametrize(("first", "rejected"), [("large.nc", "float.nc"), ("float.nc", "large.nc")])
@@ -94,7 +98,7 @@ def test_the_remedy_for_other_positions_has_the_commands_spelling():
 
 
 def test_groups_are_not_shown_as_a_python_list():
-    with raises("unknown-name", "Pass one of '/' as group"):
+    with raises("unknown-name", "Pass one of '/' as `group`"):
         vr.scan(write("0.nc", [0]), group="typo")
 
 
