@@ -105,3 +105,9 @@ def test_icechunk_loses_what_left_the_dataset_and_keeps_what_others_wrote():
     vr.scan(write("1.nc", [1])).to_icechunk("repository")
     root = zarr.open_group(repository.readonly_session("main").store, mode="r")
     assert sorted(dict(root.members(max_depth=None))) == ["notes", "shared", "shared/notes", "time", "v"]
+
+
+def test_a_folder_that_cannot_be_created_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setattr(os, "mkdir", lambda *arguments, **keywords: None)  # as on a file system that makes no folders
+    with pytest.raises(vr.ExportError, match=r"a\.json: its folder does not exist"):
+        vr.scan(write("a.nc", [0])).to_json("exports/a.json")

@@ -266,6 +266,15 @@ def test_a_format_that_export_does_not_write_is_named(paths, out, message):
     assert "--format" not in stderr
 
 
+def test_the_command_advises_only_what_a_netcdf_export_takes(paths):
+    too_little_memory = run("export", "c.vref", "a.nc", "--max-memory", "10", code=1).stderr
+    assert "--max-memory" in too_little_memory
+    assert "--chunks" not in too_little_memory
+    inexact = run("export", "c.vref", "a.json", "--isel", "step=1..3", code=1).stderr
+    assert "a name that ends in .nc" in inexact
+    assert "--format" not in inexact
+
+
 def test_materialize_reports_that_dimensions_have_changed(whole):
     assert "dimensions" not in run("materialize", "c.vref", "copy.zarr", "--isel", "release=..2").stdout
     assert whole.materialize("copy.zarr").reshaped == ()

@@ -6,7 +6,7 @@ ALLOW_LOSS = options(allow_loss=True)
 TO_JSON = Wording.either(python="to_json", command="--format json")
 TO_ICECHUNK = Wording.either(python="to_icechunk", command="--format icechunk")
 TO_STORE = Wording.either(python="to_store", command="`virtualref serve`")
-TO_NETCDF = Wording.either(python="to_netcdf", command="--format netcdf")
+TO_NETCDF = Wording.either(python="to_netcdf", command="`virtualref export` to a name that ends in .nc")
 MATERIALIZE = Wording.either(python="materialize", command="`virtualref materialize`")
 STORAGE_OPTIONS = option_name("storage_options")
 
@@ -33,8 +33,10 @@ def destination_error(url: str, problem: str, *remedies: Remedy) -> ExportError:
 
 def write_error(url: str, error: Exception, *remedies: Remedy) -> ExportError:
     """Return the error that wraps a failure to write to a destination. The failure's own remedies come first."""
+    is_missing_folder = isinstance(error, FileNotFoundError)
+    problem = "its folder does not exist, and could not be created" if is_missing_folder else explain(error)
     return ExportError(
-        Wording(f"cannot write {url}: ", explain(error), "."),
+        Wording(f"cannot write {url}: ", problem, "."),
         code=code_of(error, "write-failed"),
         facts={"destination": url},
         remedies=[*remedies_of(error), *remedies],

@@ -45,7 +45,7 @@ _LENGTHS_SHOWN = 8
 _USE_V3 = Remedy("Pass ", options(zarr_format=3), ", or leave the format out.")
 _WITHOUT_REFERENCES = (
     READ_THROUGH_STORE,
-    Remedy("Copy the data with ", MATERIALIZE, " or ", TO_NETCDF, ". A copy can express any dataset."),
+    Remedy("Copy the data with ", MATERIALIZE, ", or with ", TO_NETCDF, ". A copy can express any dataset."),
 )
 
 
@@ -70,7 +70,7 @@ class Export(NamedTuple):
         """Return a note that says which programs can read the export."""
         whole_file_paths = []
         decoded_formats = set()
-        codec_names = set()
+        codec_names: set[str] = set()
         for path, plan in self.plans.items():
             configs = plan.codecs.configs
             codec_names.update(config["id"] for config in configs)

@@ -45,7 +45,13 @@ class CopyBudget:
 
 
 def plan_budget(
-    sharding: ShardLayout, survey: Survey, max_memory: int, *, remote: bool, reserved: int = 0
+    sharding: ShardLayout,
+    survey: Survey,
+    max_memory: int,
+    *,
+    remote: bool,
+    reserved: int = 0,
+    smaller_chunks: Remedy = _SMALLER_CHUNKS,
 ) -> CopyBudget:
     """Return the fastest way to copy an array within `max_memory` bytes.
 
@@ -55,6 +61,8 @@ def plan_budget(
         Whether the copy is written to remote storage.
     reserved
         The bytes of `max_memory` that are needed for something else.
+    smaller_chunks
+        How the user can choose smaller chunks.
 
     Raises
     ------
@@ -68,7 +76,7 @@ def plan_budget(
             "and no more than 2 GB can be compressed at once, however much memory is allowed.",
             code="limit-exceeded",
             facts={"variable": name},
-            remedies=[_SMALLER_CHUNKS],
+            remedies=[smaller_chunks],
         )
     usable = int(max_memory * _USABLE) - reserved
     model = _MemoryModel(sharding, survey, usable, remote=remote)
@@ -88,7 +96,7 @@ def plan_budget(
             break  # less concurrency would free too little memory for larger blocks to matter
     if not choices:
         least = model.needed_bytes(Concurrency(threads=1, requests=1, workers=1), model.one_chunk)
-        raise _too_little_memory_error(sharding, survey, max_memory, least + reserved)
+        raise _too_little_memory_error(sharding, survey, max_memory, least + reserved, smaller_chunks)
     _, fastest = min(choices, key=lambda choice: choice[0])
     return fastest
 
@@ -195,7 +203,9 @@ def _open_shard_bytes(sharding: ShardLayout, remote: bool) -> int:
     return 2 * index + min(sharding.shard_nbytes, SPOOL_BYTES if remote else 8 << 10)
 
 
-def _too_little_memory_error(sharding: ShardLayout, survey: Survey, max_memory: int, needed: int) -> ExportError:
+def _too_little_memory_error(
+    sharding: ShardLayout, survey: Survey, max_memory: int, needed: int, smaller_chunks: Remedy
+) -> ExportError:
     """Return the error for an array whose smallest block needs `needed` bytes, which `max_memory` does not allow."""
     name = sharding.spec.array.name
     sizes = f"its chunks {sharding.chunks} hold {sharding.chunk_nbytes:,} bytes"
@@ -210,5 +220,5 @@ def _too_little_memory_error(sharding: ShardLayout, survey: Survey, max_memory: 
         ),
         code="limit-exceeded",
         facts={"variable": name, "option": "max_memory"},
-        remedies=[Remedy("Pass ", options(max_memory=f"{megabytes}MB"), " or more."), _SMALLER_CHUNKS],
+        remedies=[Remedy("Pass ", options(max_memory=f"{megabytes}MB"), " or more."), smaller_chunks],
     )

@@ -54,6 +54,12 @@ from virtualref.views.georeference import without_south_up_transform
 _SMALLEST_CHUNK_BYTES = 16 << 10
 _LARGEST_CHUNK_BYTES = 4 << 20
 _HDF5_BYTES = 4 << 20  # what the library keeps for its index of the chunks
+_SMALLER_CHUNKS = Remedy(
+    Wording.either(
+        python="Choose smaller chunks, with chunks.",
+        command="Choose smaller chunks, which you can do with `to_netcdf` in Python.",
+    )
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +146,9 @@ def _plan_variables(context: ReadContext, lengths: Lengths, complevel: int, max_
         survey = survey_array(sharding, sources)
         budget = None
         if array.shape and all(array.shape) and not is_text:
-            budget = plan_budget(sharding, survey, max_bytes, remote=False, reserved=_HDF5_BYTES)
+            budget = plan_budget(
+                sharding, survey, max_bytes, remote=False, reserved=_HDF5_BYTES, smaller_chunks=_SMALLER_CHUNKS
+            )
         plans[path] = _VariablePlan(variable, sharding, sorted_slabs(survey), budget)
     return plans
 
