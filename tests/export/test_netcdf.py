@@ -111,7 +111,7 @@ def test_a_view_of_only_missing_dates_is_refused():
 @pytest.mark.parametrize(("name", "advice"), [("x" * 300, "rename"), ("#g/v", "group")])
 def test_names_that_netcdf_lacks(name, advice):
     path = small.write_hdf5("a.h5", 0, **{name: [1]})
-    with pytest.raises(vr.ExportError, match=f"the setting {advice}"):
+    with pytest.raises(vr.ExportError, match=f"the setting `{advice}`"):
         copied(vr.scan(path))
     assert copied(vr.combine(path, **{advice: {name: "v"} if advice == "rename" else "#g"}))["v"].item() == 1
 

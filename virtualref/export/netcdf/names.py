@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from unicodedata import normalize
 
-from virtualref.errors import ExportError, Remedy, Wording, option_name
+from virtualref.errors import ExportError, Remedy, option_name
 from virtualref.export.remedies import PICK_OTHER_VARIABLES
 from virtualref.model.linking import with_names_replaced
 from virtualref.model.stored import Attrs
@@ -15,8 +15,8 @@ NON_COORDINATE = "_nc4_non_coord_"
 _LONGEST_NAME = 255  # in bytes
 _NAME = re.compile(r"[\w\x80-\U0010ffff]([^/\x00-\x1f\x7f]*[^/\x00-\x20\x7f])?")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # which stands for a byte that is not UTF-8
-_RENAME = Wording("the setting ", option_name("rename"))
-_SET_ATTRS = Wording("the setting ", option_name("set_attrs"))
+_RENAME = option_name("rename")
+_SET_ATTRS = option_name("set_attrs")
 
 
 def composed(name: str) -> str:
@@ -42,7 +42,7 @@ def check_names(root: Group) -> None:
             if name in group.groups:
                 remedy = Remedy("Take that group by itself, with the setting ", option_name("group"), ".")
             else:
-                remedy = Remedy("Give it another name with ", _RENAME, ".")
+                remedy = Remedy("Give it another name with the setting ", _RENAME, ".")
             raise ExportError(
                 f"netCDF cannot hold anything named {name!r}, as in {place}.",
                 facts={"variable": name},
@@ -52,9 +52,9 @@ def check_names(root: Group) -> None:
             raise ExportError(
                 f"netCDF cannot hold both a dimension and a group named {min(clashing)!r}, as in {place}.",
                 facts={"dimension": min(clashing)},
-                remedies=[Remedy("Give the dimension another name with ", _RENAME, ".")],
+                remedies=[Remedy("Give the dimension another name with the setting ", _RENAME, ".")],
             )
-        _check_distinct(names, place, Remedy("Give either of them another name with ", _RENAME, "."))
+        _check_distinct(names, place, Remedy("Give either of them another name with the setting ", _RENAME, "."))
         _check_attribute_names(group.attrs, place)
         for array in group.arrays.values():
             _check_attribute_names(array.attrs, repr(array.name))
@@ -67,9 +67,9 @@ def _check_attribute_names(attrs: Attrs, owner: str) -> None:
             raise ExportError(
                 f"netCDF cannot hold an attribute named {name!r}, as in {owner}.",
                 facts={"attribute": name},
-                remedies=[Remedy("Remove it with ", _SET_ATTRS, ".", loses=True)],
+                remedies=[Remedy("Remove it with the setting ", _SET_ATTRS, ".", loses=True)],
             )
-    remedy = Remedy("Remove either of them with ", _SET_ATTRS, ".", loses=True)
+    remedy = Remedy("Remove either of them with the setting ", _SET_ATTRS, ".", loses=True)
     _check_distinct(attrs, f"the attributes of {owner}", remedy)
 
 
