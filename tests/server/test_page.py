@@ -47,7 +47,7 @@ def loaded(browser):
 def test_choosing_a_field(browser, site):
     browser.get(site.url.removesuffix("data"))
     browser.find_element("link text", "data").click()
-    assert "2024-01-01T06:00:00 lacks wind" in find(browser, "#status").text
+    assert "2024-01-01T06:00:00 is missing wind" in find(browser, "#status").text
     assert find(browser, "#coverage rect[fill='#ee6677']").is_displayed()
     assert all(name in find(browser, "#variables").text for name in site.expected.variables)
     browser.find_element("link text", "wind").click()

@@ -4,13 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from virtualref.advice.diff import Drift, changes_between, guess_settings
-from virtualref.advice.suggest.run import Search
-from virtualref.advice.suggest.sample import sample
-from virtualref.advice.suggest.suggestion import Suggestion, command_for, only_one
-from virtualref.advice.suggest.trial import TrialFiles
 from virtualref.api.catalog import Catalog
 from virtualref.api.dataset_sources import FileDatasetSource
 from virtualref.api.inputs import Inputs, Sources
@@ -33,6 +28,10 @@ from virtualref.update.describing.phony import PhonyNames
 from virtualref.update.remedies import for_operation, include_settings_in_force, settings_in_force
 from virtualref.update.scanning.scanner import Scanner
 from virtualref.update.sources import Found, resolve
+
+if TYPE_CHECKING:  # advice/ is imported on first use, since an append or a read needs little of it
+    from virtualref.advice.diff import Drift
+    from virtualref.advice.suggest.suggestion import Suggestion
 
 
 def scan(
@@ -222,7 +221,7 @@ def suggest(
     executor: Executor | None = None,
     storage_options: Options = None,
     **settings: Unpack[CombineOptions],
-) -> Suggestion:
+) -> "Suggestion":
     """Find settings under which some files combine with nothing lost, and try those settings out.
 
     If there are more than 200 files, only a sample is opened. Nothing is written.
@@ -262,6 +261,11 @@ def suggest(
     >>> print(vr.suggest("obs_*.nc").command)
     virtualref append archive.vref 'obs_*.nc' --dim time --label name:%Y%m%d --ragged x
     """
+    from virtualref.advice.suggest.run import Search
+    from virtualref.advice.suggest.sample import sample
+    from virtualref.advice.suggest.suggestion import Suggestion, command_for, only_one
+    from virtualref.advice.suggest.trial import TrialFiles
+
     check_choice("on_conflict", on_conflict, ("error", "skip", "replace"))
     inputs = _parse_sources(sources, storage_options)
     given: Any = {name: value for name, value in settings.items() if value is not None}
@@ -298,7 +302,7 @@ def diff(
     executor: Executor | None = None,
     storage_options: Options = None,
     **settings: Unpack[CombineOptions],
-) -> Drift:
+) -> "Drift":
     """Report where a sequence of files changes, and which of the files `combine` would reject.
 
     The changes are those of the storage layout, and of the attributes of variables and subgroups. Nothing is written.
@@ -335,6 +339,8 @@ def diff(
     >>> bool(drift.changes), bool(drift.errors)
     (True, False)
     """
+    from virtualref.advice.diff import Drift, changes_between, guess_settings
+
     inputs = _parse_sources(sources, storage_options)
     empty = FileTable(inputs.settings(settings))
     files, result = resolve(inputs.find(empty.settings, must_match=True), empty, inputs.storage)

@@ -14,6 +14,9 @@ def find_companions(listed: Collection[str], name: str) -> list[str]:
     """
     if name.lower().endswith(BUILT_IN_COMPANIONS):
         return []
+    extension = _common_extension(listed)
+    if extension and not any(ending.endswith(extension.lower()) for ending in BUILT_IN_COMPANIONS):
+        return []  # this is the usual listing, and it may have a million URLs
     built_in = {url for url in listed if url.lower().endswith(BUILT_IN_COMPANIONS)}
     others = [url for url in listed if url not in built_in] if built_in else listed
     return [*built_in, *_companions_of_plugins(others)]
@@ -25,7 +28,7 @@ def _companions_of_plugins(listed: Collection[str]) -> list[str]:
     The ending alone is not enough, because it may be one that data files of another format have. "a.hdr" and
     "a.rain.hdr" are both named after "a.rain".
     """
-    if _have_one_extension(listed):  # as most listings do, so that no plug-in has to be imported
+    if len(listed) < 2 or _common_extension(listed):  # then no plug-in has to be imported
         return []
     endings = tuple(ending for traits in installed_plugin_traits() for ending in traits.companions)
     if not endings:
@@ -40,7 +43,7 @@ def _companions_of_plugins(listed: Collection[str]) -> list[str]:
     return companions
 
 
-def _have_one_extension(listed: Collection[str]) -> bool:
-    """Return whether all the URLs end in the same extension."""
+def _common_extension(listed: Collection[str]) -> str:
+    """Return the extension that all the URLs end in, with its dot, or "" if they differ."""
     extension = "." + next(iter(listed), "").rpartition(".")[2]
-    return len(listed) < 2 or all(url.endswith(extension) for url in listed)
+    return extension if all(url.endswith(extension) for url in listed) else ""
