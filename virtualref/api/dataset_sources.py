@@ -437,7 +437,7 @@ class ViewDatasetSource(DatasetSource):
 
     @cached_property
     def view_context(self) -> ViewContext:
-        """What a further view is made from."""
+        """Return what a further selection needs: this view's tree and reader, and the whole dataset's written parts."""
         whole = self.whole.view_context
         return ViewContext(self.root, self.view, self.reader, whole.written, whole.tables)
 

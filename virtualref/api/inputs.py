@@ -187,7 +187,10 @@ class Inputs:
         return load_dataset_source(entry, storage_options=self.storage.options)
 
     def _open_first_references(self) -> list[DatasetSource]:
-        """Open the first references that are given as a dict or by URL. The list is empty if none can be opened."""
+        """Return a list of at most one dataset: the first input that is references and can be opened.
+
+        Inputs that fail to open are skipped here, because `find` reports them.
+        """
         for name, entry in self._entries:
             with suppress(VirtualRefError, OSError):  # `find` reports them
                 if isinstance(entry, str) and names_references(entry):

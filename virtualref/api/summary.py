@@ -108,7 +108,7 @@ class Summary:
 
     @classmethod
     def of_files(cls, files: int, root: Group) -> "Summary":
-        """Summarise a dataset of the given files whose manifests are in memory."""
+        """Summarise a tree whose chunk manifests are in memory, given the number of its source files."""
         return cls(files, [_summarise(array, _layouts_in_memory(array)) for array in root.all_arrays().values()])
 
     @classmethod

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from virtualref.errors import Remedy, UsageError
+from virtualref.errors import Remedy, UsageError, listed
 from virtualref.model.cf import CommonType
 from virtualref.model.chunks import Ints
 from virtualref.model.grid import ChunkGrid, regular_if_possible
@@ -179,7 +179,7 @@ class Group:
         group = self
         for name in filter(None, (path or "").split("/")):
             if name not in group.groups:
-                known = [f"/{known_path}" for known_path, _ in self.walk()][:_MOST_GROUPS_SHOWN]
+                known = listed((f"/{known_path}" for known_path, _ in self.walk()), _MOST_GROUPS_SHOWN)
                 raise UsageError(
                     f"there is no group {path!r}.",
                     code="unknown-name",

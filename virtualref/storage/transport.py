@@ -26,7 +26,10 @@ class Transport(Protocol):
         """Return all the bytes of a file."""
 
     def read_ranges(self, url: str, ranges: Sequence[Range]) -> tuple[list[Buffer], Stamp]:
-        """Return the bytes of each range, cut short at the file's end, and the stamp of the file they came from."""
+        """Return the bytes of each range, cut short at the file's end, and the stamp of the file they came from.
+
+        The stamp must come with the bytes or be taken after them, so that it shows a write during the read.
+        """
 
     def open(self, url: str) -> tuple[BinaryIO, Stamp]:
         """Open a file for reading, and return the seekable file object and its stamp."""

@@ -130,7 +130,11 @@ def per_file_attrs(attrs: Attrs) -> list[str]:
 
 
 def _label_attrs(scan: Scan, dim: str, labels: Labels) -> Attrs:
-    """Return the attributes for the coordinate of a combine dimension, from those of one file's labels."""
+    """Return the attributes of one file's labels, for the coordinate of `dim`.
+
+    `bounds` and `coordinates` are left out if the labels came from a variable of another name. A raster's x or y gains
+    the size of its pixels.
+    """
     attrs = dict(labels.attrs)
     if split_path(labels.variable)[1] != dim:  # these links belong to the variable that the labels were read from
         attrs = without(("bounds", "coordinates"), attrs)

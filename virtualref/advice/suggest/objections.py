@@ -229,7 +229,11 @@ def _count_repeats(array: StoredArray, in_file: Iterable[StoredArray], settings:
 
 
 def _large_amount(array: StoredArray, repeats: int, file_nbytes: int) -> str:
-    """Return an array's size as a phrase if it is too large to repeat so often, and otherwise ""."""
+    """Say how large a variable is, if it is too large to be repeated for each label, and otherwise return "".
+
+    That is "N values" for a large field or vector, and "N bytes" for a text whose `repeats` copies would far outweigh
+    `file_nbytes`.
+    """
     shape = value_shape(array)
     is_field = sum(size > 2 for size in shape) > 1
     if math.prod(shape) >= (_LARGE_FIELD if is_field else _LARGE_VECTOR):

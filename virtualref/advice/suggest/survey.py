@@ -77,7 +77,7 @@ def _scan(files: TrialFiles, settings: Mapping[str, Any]) -> tuple[list[Scan], d
 
 
 def _group_attributes(tree: Scan) -> dict[str, Any]:
-    """Return the attributes of all the groups in a file, by their paths."""
+    """Return the attributes of all a file's groups as one flat dict, with keys such as "group/attribute"."""
     return {join_path(group, name): value for group, attrs in tree.groups.items() for name, value in attrs.items()}
 
 

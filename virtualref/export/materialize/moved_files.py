@@ -37,7 +37,10 @@ class MovedFiles:
         return [url for url in namesakes if url != record.url][:_MOST_GUESSES]
 
     def candidates(self, record: SourceRecord) -> Iterator[str]:
-        """Yield a source's namesakes, and then the unshown files of its size, in case it was renamed."""
+        """Yield a few URLs to which a source may have moved.
+
+        Files of the same name come first, and then files of the same size that the dataset knows but takes no values from.
+        """
         if not record.url:
             return
         namesakes = self.namesakes(record)
