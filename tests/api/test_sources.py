@@ -50,7 +50,7 @@ def test_a_scan_does_not_empty_what_was_imported_under_other_names():
     write("0.nc", [0], [5.0], group="a")
     with pytest.raises(vr.CombineError, match=r"0\.nc.*had \['v'\] \(imported\)") as caught:
         references.append("0.nc")
-    assert "Start a new catalog with rename or group." in map(str, caught.value.remedies)
+    assert "Start a new catalog with `rename` or `group`." in map(str, caught.value.remedies)
 
 
 @pytest.mark.parametrize("option", ["group", "drop_variables"])

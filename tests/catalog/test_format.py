@@ -93,7 +93,7 @@ def test_a_file_that_changes_under_an_old_drop_is_refused_until_the_user_says(re
     with raises(
         "cannot-compare",
         r"cannot tell whether .*a\.nc",
-        r"sources of `Catalog\.drop`",
+        r"`sources` of `Catalog\.drop`",
         "force=True",
         kind=vr.CombineError,
     ):

@@ -86,7 +86,7 @@ def test_a_feed_from_netcdf_keeps_its_names(tmp_path, is_rescanned):
 def test_units_in_the_metadata_are_compared_with_those_of_early_records(tmp_path):
     catalog, archive, (in_metres, in_feet) = stored(tmp_path, "units")
     assert list(catalog.verify(deep=True).problems) == [in_feet]
-    with raises("files-differ", r"20240102\.tif.*'ft'.*drop it with sources", kind=vr.CombineError):
+    with raises("files-differ", r"20240102\.tif.*'ft'.*drop it with `sources`", kind=vr.CombineError):
         catalog.append(archive)
     catalog.drop(sources=[in_feet])
     with pytest.raises(vr.CombineError, match="'ft'"):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,8 +56,9 @@ def test_all_of_them_in_one_run():
         causes[f"huge{number}.nc"] = str(HUGE)
     done = subprocess.run([sys.executable, "-c", LIMITED], capture_output=True, text=True, timeout=120)
     assert done.returncode == 1 and "Traceback" not in done.stderr
+    messages = re.split(r"\n(?! )", done.stderr)  # the further lines of a message are indented
     for name, cause in causes.items():
-        assert [line for line in done.stderr.splitlines() if name in line and cause in line], name
+        assert [message for message in messages if name in message and cause in message], name
     assert int(done.stdout.split()[-1]) < 300  # MiB
     assert values(vr.Catalog("c.vref")) == [0]
 

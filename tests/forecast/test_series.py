@@ -179,14 +179,14 @@ def test_valid_times_are_not_taken_for_runs():
     assert_cells(whole.forecast().best(), [(0, 0), (6, 0), (6, 6)])
 
 
-@pytest.mark.parametrize(("units", "message"), [("months", "no fixed length"), ("minutes", "Leave lead_unit out")])
+@pytest.mark.parametrize(("units", "message"), [("months", "no fixed length"), ("minutes", "Leave `lead_unit` out")])
 def test_lead_unit_overrules_no_file(units, message):
     with pytest.raises(UsageError, match=message):
         combined(with_steps(LEADS, units=units)).forecast(lead_unit="h")
 
 
 def test_a_choice_is_left_to_the_user():
-    with raises("not-a-forecast", "'step', 'lag' could each be the lead", "with the option lead"):
+    with raises("not-a-forecast", "'step', 'lag' could each be the lead", "with the option `lead`"):
         combined(lambda file: file.assign_coords(lag=[HOUR])).forecast()
 
 

@@ -136,7 +136,8 @@ def test_an_attribute_in_two_units_is_refused_and_the_advice_works():
     newer = radar(5, "2_4", how={"pulsewidth": 8e-7})
     with pytest.raises(vr.CombineError, match=r"'pulse'.* in s in .*5\.h5") as caught:
         vr.combine("*.h5", **catalog.load().settings)
-    assert {"set_attrs": {"pulse": {"units": "us"}}} in advised_settings(caught.value)
+    with_units = {**catalog.settings.set_attrs, "pulse": {"units": "us"}}
+    assert {"set_attrs": with_units} in advised_settings(caught.value)
     catalog.append(newer, set_attrs={"pulse": {"units": "us"}})
     assert catalog.load().to_xarray()["pulse"].values.tolist() == [0.8, 0.8]
 
@@ -195,7 +196,8 @@ def with_advice(catalog, path):
         catalog.append(path)
     error = caught.value
     fix = merge_keywords(*(difference.lossless_settings for difference in error.differences))
-    assert fix and fix in advised_settings(error)
+    in_force = {name: catalog.settings[name] for name in fix if name in catalog.settings}
+    assert fix and merge_keywords(in_force, fix) in advised_settings(error)
     assert catalog.append(path, **fix).added
     return catalog.load()
 

@@ -84,7 +84,7 @@ def test_min_age(url):
 @pytest.mark.parametrize("url", TIMELESS, indirect=True)
 def test_min_age_is_rejected_where_there_is_no_time(url):
     pair(1.0, "vw")
-    with pytest.raises(vr.ScanError, match=r"(?s)a\.nc.*no modification time.*leave min_age out"):
+    with pytest.raises(vr.ScanError, match=r"(?s)a\.nc.*no modification time.*leave `min_age` out"):
         vr.Catalog("c.vref").append(url, dim="time", min_age="5m")
 
 

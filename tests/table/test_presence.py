@@ -179,7 +179,7 @@ def test_the_export_of_a_partial_correction_is_read_but_not_split():
     old = declare("a.nc", [0, 1, 2], {name: {0: 1, 1: 2, 2: 3} for name in "uv"})
     vr.combine([old, declare("b.nc", [1], {"v": {1: 9}})], dim="time", on_conflict="replace").to_json("c.json")
     assert both(vr.load("c.json")) == ([1, 2, 3], [1, 9, 3])
-    with pytest.raises(vr.CombineError, match=r"'v' comes from .* partial correction\. Combine the data files"):
+    with pytest.raises(vr.CombineError, match=r"'v' comes from .* partial correction\.\n  - Combine the data files"):
         vr.combine("c.json", dim="time")
 
 

@@ -65,7 +65,7 @@ def test_a_full_temporary_folder_changes_nothing(catalog, arrive, monkeypatch):
     before = snapshot(catalog.url)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 0)
     monkeypatch.setattr(tempfile, "tempdir", paths[0])  # which is no folder
-    with pytest.raises(vr.ScanError, match=r"temporary file.*TMPDIR"):
+    with pytest.raises(vr.ScanError, match=r"(?s)temporary file.*TMPDIR"):
         catalog.append(paths, on_error="skip")
     assert snapshot(catalog.url) == before
 

@@ -63,13 +63,14 @@ def _choose_format(out: str, output_format: str | None) -> str:
 
 def _unknown_extension_error(out: str, extension: str) -> UsageError:
     """Return the error for an output whose name implies none of the formats that can be exported."""
-    if extension == "zarr":
+    ending = f".{extension}"
+    if ending == ".zarr":
         cause = f"{out} is named like a Zarr store, which this command does not write."
         remedies = [
             Remedy("To copy the values to a Zarr store, use `virtualref materialize`."),
             Remedy("To write references, end the name in .json, .parquet or .icechunk."),
         ]
-    elif extension in ("tif", "tiff"):
+    elif ending in (".tif", ".tiff"):
         cause = f"{out} is named like a GeoTIFF, and virtualref does not write GeoTIFF."
         remedies = [
             Remedy("Export to a name that ends in .nc. GDAL can read that netCDF file, and convert it."),

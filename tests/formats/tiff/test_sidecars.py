@@ -368,7 +368,9 @@ def test_a_forbidden_sidecar_that_is_known_to_exist_is_an_error(tmp_path, http, 
     http.indexes = indexes
     http.fault = lambda method, path: 403 if path.endswith(ending) else None
     write_aux(paths[1], band("<Scale>2</Scale>"))
-    message = r"20240102\.tif\.aux\.xml beside it exists, and must be made readable"
+    message = (
+        r"20240102\.tif\.aux\.xml beside it exists, but may not be read.*\n  - Make 20240102\.tif\.aux\.xml readable"
+    )
     with pytest.raises(vr.ReadError, match=message):
         catalog.load().to_xarray().load()
     for target in (catalog, vr.Catalog(tmp_path / "new.vref")):
@@ -412,7 +414,7 @@ def test_a_tiff_that_has_moved_without_its_sidecar_is_taken_as_the_errors_advise
     catalog.append(path, dim="time", label="name:%Y%m%d", workers=1)
     sidecar.unlink()
     folder = (tmp_path / "old").rename(tmp_path / "new")
-    with pytest.raises(vr.CombineError, match="has changed on the way, drop it"):
+    with pytest.raises(vr.CombineError, match=r"has changed on the way, take it out by `Catalog\.drop`"):
         catalog.append(folder)
     with raises("stale-source", r'before you append it, drop .* sources="\S+old/20240101\.tif"', kind=vr.CatalogError):
         catalog.relocate(str(tmp_path / "old"), str(folder))

@@ -39,7 +39,7 @@ class MovedFiles:
     def candidates(self, record: SourceRecord) -> Iterator[str]:
         """Yield a few URLs to which a source may have moved.
 
-        Files of the same name come first, and then files of the same size that the dataset knows but takes no values from.
+        Files of the same name come first. Then come files of the same size that the dataset takes no values from.
         """
         if not record.url:
             return

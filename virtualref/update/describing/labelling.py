@@ -197,7 +197,7 @@ def _no_dimension_error(scan: Scan, dim: str, settings: Settings) -> NoDimension
         remedies.append(Remedy("For several dimensions, pass a list: ", options(dim=dim.split(",")), "."))
     if len(settings.dims) > 1:
         remedies.append(Remedy("If only some files have it, combine the others separately."))
-    other_dim = Remedy("Set ", option_name("dim"), f" to one of its dimensions {choices}{NEEDS_NEW_CATALOG}.")
+    other_dim = Remedy("Set ", option_name("dim"), f" to one of its dimensions, {listed(choices)}{NEEDS_NEW_CATALOG}.")
     label = options(label="name:fc_%Y%m%d%H")
     example = Wording.either(python=label, command=label.for_command)  # without settings, which nobody should follow
     other_label = Remedy("Say where its label is, as in ", example, f"{NEEDS_NEW_CATALOG}.")
