@@ -2,6 +2,9 @@
 
 import importlib
 import pkgutil
+import re
+from collections import Counter
+from pathlib import Path
 
 import virtualref as vr
 
@@ -14,3 +17,11 @@ def test_no_module_hides_behind_another_name():
     for name in modules:
         parent, _, own = name.rpartition(".")
         assert importlib.import_module(name) is getattr(importlib.import_module(parent), own), name
+
+
+def test_no_class_name_has_two_meanings():
+    names = Counter()
+    for path in Path(vr.__file__).parent.rglob("*.py"):
+        names.update(re.findall(r"^class _?(\w+)", path.read_text(), re.MULTILINE))
+    assert len(names) > 300
+    assert [name for name, count in names.items() if count > 1] == []

@@ -18,7 +18,7 @@ from virtualref.table.pixels import PIXEL_SIZE
 from virtualref.table.records import FileRecord
 
 
-class _Example(NamedTuple):
+class _AttributeExample(NamedTuple):
     """The value that an attribute has in the first file in which it differs, and the value that is shown."""
 
     value: Any
@@ -30,14 +30,14 @@ class _Differences:
     """How the attributes of one variable or group differ, in new files, from those that are shown."""
 
     urls: list[str] = field(default_factory=list)  # of the files in which any differs
-    examples: dict[str, _Example] = field(default_factory=dict)  # by the name of the attribute
+    examples: dict[str, _AttributeExample] = field(default_factory=dict)  # by the name of the attribute
     varying: set[str] = field(default_factory=set)  # the attributes in which those files differ from each other too
 
     def add(self, url: str, names: Sequence[str], attrs: Attrs, shown: Attrs) -> None:
         """Note that the attributes with these names differ in one more file."""
         self.urls.append(url)
         for name in names:
-            example = self.examples.setdefault(name, _Example(attrs.get(name), shown.get(name)))
+            example = self.examples.setdefault(name, _AttributeExample(attrs.get(name), shown.get(name)))
             if not is_same(attrs.get(name), example.value):
                 self.varying.add(name)
 

@@ -38,7 +38,9 @@ class HasDatasetSource(Protocol):
 
 _OneSource = str | os.PathLike[str] | HasDatasetSource | DatasetSource | Mapping[str, Any]
 Sources = _OneSource | Iterable[_OneSource]
-_Entry = str | Mapping[str, Any] | DatasetSource  # a normalised URL or glob, Kerchunk references, or an open dataset
+_InputEntry = (
+    str | Mapping[str, Any] | DatasetSource
+)  # a normalised URL or glob, Kerchunk references, or an open dataset
 
 
 class Inputs:
@@ -176,7 +178,7 @@ class Inputs:
             fact = f"{pattern} matches no file, because the folder {folder} does not exist"
             self.notices.append(single_line(f"{fact}. Check the path, and that its disk is mounted"))
 
-    def _open(self, name: str, entry: _Entry) -> DatasetSource:
+    def _open(self, name: str, entry: _InputEntry) -> DatasetSource:
         """Open a source that is references, unless it is open already."""
         if isinstance(entry, DatasetSource):
             return entry
@@ -202,7 +204,7 @@ class Inputs:
                 return [self._opened[name]]
         return []
 
-    def _files_of_references(self, name: str, entry: _Entry, settings: Settings) -> list[Found]:
+    def _files_of_references(self, name: str, entry: _InputEntry, settings: Settings) -> list[Found]:
         """Return the scans of the files that some references point to, or the error if they cannot be used."""
         try:
             return scans_of_references(name, self._open(name, entry), settings, self._table, self._scanner)
@@ -219,7 +221,7 @@ def _scanned_urls(files: Sequence[Found]) -> list[str]:
     return scanned
 
 
-def _parse_source(source: Any) -> _Entry:
+def _parse_source(source: Any) -> _InputEntry:
     """Normalise one of the sources that a user passed."""
     if isinstance(source, str):  # the other checks are slow, and there may be a million paths
         return urls.normalize(source)

@@ -18,7 +18,7 @@ from virtualref.update.imports.scans import Import
 from virtualref.update.scanning.scanner import Scanner
 from virtualref.update.sources import Found
 
-_Outcomes = dict[str, Scan | VirtualRefError]  # by URL, what to record of a file or why it is rejected
+_ImportedScans = dict[str, Scan | VirtualRefError]  # by URL, what to record of a file or why it is rejected
 
 
 def scans_of_references(
@@ -49,7 +49,7 @@ def scans_of_references(
 
 def _scan_kerchunk_files(
     dataset: ImportedDatasetSource, settings: Settings, table: FileTable, scanner: Scanner
-) -> _Outcomes:
+) -> _ImportedScans:
     """Return what to record of each file of the given Kerchunk references, or why it is rejected."""
     outcomes = _scan_parts(dataset, dataset.scans(settings), settings, table, scanner)
     group = settings.group
@@ -61,14 +61,14 @@ def _scan_kerchunk_files(
     return outcomes_as_group if _has_any_scan(outcomes_as_group) else outcomes
 
 
-def _has_any_scan(outcomes: _Outcomes) -> bool:
+def _has_any_scan(outcomes: _ImportedScans) -> bool:
     """Return whether at least one file was accepted."""
     return any(isinstance(outcome, Scan) for outcome in outcomes.values())
 
 
 def _scan_parts(
     dataset: ImportedDatasetSource, parts: Iterable[Scan], settings: Settings, table: FileTable, scanner: Scanner
-) -> _Outcomes:
+) -> _ImportedScans:
     """Scan the files that Kerchunk references name, except those that are absent or that the table has scanned.
 
     `parts` has what the references say about each file. It stands in for the files that are not scanned.

@@ -22,7 +22,7 @@ from virtualref.formats.comparison.verdicts import (
 from virtualref.formats.plugins import load_plugin
 from virtualref.formats.sidecars import SidecarWatch
 from virtualref.kerchunk.evidence import is_same_file
-from virtualref.kerchunk.findings import Examiner, Findings
+from virtualref.kerchunk.findings import Examiner, FileFindings
 from virtualref.kerchunk.imported import ABSENT, Imported, seen_stamp
 from virtualref.kerchunk.suppliers import Suppliers
 from virtualref.model.chunks import INLINE
@@ -187,7 +187,7 @@ class FileCheck:
             return Age.NEWER
         return self._imported.ages[place] if self._imported.ages else Age.VOUCHED
 
-    def _findings(self, place: int, stamp: Stamp, age: Age) -> Findings | None:
+    def _findings(self, place: int, stamp: Stamp, age: Age) -> FileFindings | None:
         """Scan a file and compare it with the references. Raise StaleSourceError if that fails.
 
         Return None for a file in a format that cannot be scanned, if nothing suggests that it has changed.
@@ -222,7 +222,7 @@ class FileCheck:
             if not self._is_harmless(difference, place, age):
                 raise self._stale_error(place, difference.text, age, self._extra_remedies(difference, place, age))
 
-    def _check_added_labels(self, place: int, findings: Findings) -> None:
+    def _check_added_labels(self, place: int, findings: FileFindings) -> None:
         """Raise StaleSourceError if a changed file's labels came from elsewhere, such as an attribute.
 
         That source of the labels may have changed too, and the references do not say what it was.
@@ -312,7 +312,7 @@ def _is_same_difference(other: Discrepancy, difference: Discrepancy) -> bool:
     return (other.kind, other.path, other.aspect) == (difference.kind, difference.path, difference.aspect)
 
 
-def _has_other_values(findings: Findings, path: str) -> bool:
+def _has_other_values(findings: FileFindings, path: str) -> bool:
     """Return whether a file has other values for an array than the references have."""
     return any(
         difference.kind == DiscrepancyKind.VALUES and difference.path == path for difference in findings.differences

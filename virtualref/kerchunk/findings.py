@@ -31,7 +31,7 @@ _SAMPLES = 4  # how many files stand for all the files of an array
 _NO_ROWS = np.empty(0, np.int64)
 
 
-class Findings(NamedTuple):
+class FileFindings(NamedTuple):
     """What a scan of one file shows about the references."""
 
     stamp: Stamp  # of the file that was scanned
@@ -40,7 +40,7 @@ class Findings(NamedTuple):
     needs_sidecars: bool  # whether sidecars change its values, their meaning or their place
 
 
-CheckOutcome = Findings | ScanError | ReadError | OSError
+CheckOutcome = FileFindings | ScanError | ReadError | OSError
 
 
 class Examiner:
@@ -55,12 +55,12 @@ class Examiner:
         """Scan and compare the files that have no outcome yet. Many files are scanned in several processes."""
         self._outcomes.update(self._scan([place for place in places if place not in self._outcomes]))
 
-    def findings(self, place: int, stamp: Stamp) -> Findings:
+    def findings(self, place: int, stamp: Stamp) -> FileFindings:
         """Return the findings for a file that now has `stamp`. Raise ScanError, ReadError or OSError."""
         outcome = self._outcomes.get(place)
-        if outcome is None or (isinstance(outcome, Findings) and outcome.stamp != stamp):
+        if outcome is None or (isinstance(outcome, FileFindings) and outcome.stamp != stamp):
             outcome = self._scan([place])[place]
-        if not isinstance(outcome, Findings):
+        if not isinstance(outcome, FileFindings):
             self._outcomes.pop(place, None)  # the next read tries again
             raise outcome
         self._outcomes[place] = outcome
@@ -79,13 +79,13 @@ class Examiner:
                 outcomes[place] = error
         return outcomes
 
-    def sample_findings(self, path: str, place: int) -> list[Findings]:
+    def sample_findings(self, path: str, place: int) -> list[FileFindings]:
         """Return the findings for a few files that are spread evenly over an array, except for the file at `place`."""
         places = self._files_of(path)
         picks = np.linspace(0, len(places) - 1, _SAMPLES).round().astype(int)
         return self._findings_with_array(path, sorted({places[pick] for pick in picks} - {place}))
 
-    def all_findings(self, path: str, place: int) -> Iterator[Findings]:
+    def all_findings(self, path: str, place: int) -> Iterator[FileFindings]:
         """Yield the findings for all files that have an array. The samples come first, since they often suffice."""
         yield from self.sample_findings(path, place)
         yield from self._findings_with_array(path, self._files_of(path))
@@ -95,11 +95,11 @@ class Examiner:
         supplying = [] if path in self.shared else sorted(self._imported.places(path))
         return supplying or list(range(len(self._imported.sources)))
 
-    def _findings_with_array(self, path: str, places: list[int]) -> list[Findings]:
+    def _findings_with_array(self, path: str, places: list[int]) -> list[FileFindings]:
         """Return the findings for those files at `places` that can be scanned and have the array at `path`."""
         self.examine(places)
         outcomes = (self._outcomes.get(place) for place in places)
-        return [outcome for outcome in outcomes if isinstance(outcome, Findings) and path in outcome.datasets]
+        return [outcome for outcome in outcomes if isinstance(outcome, FileFindings) and path in outcome.datasets]
 
     @cached_property
     def shared(self) -> set[str]:
@@ -107,7 +107,7 @@ class Examiner:
         dims = set(varying_dims(self._imported))
         return {path for path, array in self._imported.arrays.items() if dims and dims.isdisjoint(array.dims)}
 
-    def _compare(self, place: int, scan: Scan) -> Findings:
+    def _compare(self, place: int, scan: Scan) -> FileFindings:
         """Compare the scan of one file with everything that the references take from that file."""
         imported = self._imported
         regular = [(path, 0) for path in imported.arrays if path not in imported.irregular]
@@ -121,7 +121,7 @@ class Examiner:
             arrays.append(ReferencedArray(path, stored, rows, origin))
         comparison = FileComparison(arrays, scan, self._storage, self._reader)
         needs_sidecars = bool(parse_sidecars(scan.source.sidecars).effect)
-        return Findings(unmarked(scan.source.stamp), comparison.differences, comparison.datasets, needs_sidecars)
+        return FileFindings(unmarked(scan.source.stamp), comparison.differences, comparison.datasets, needs_sidecars)
 
     @cached_property
     def _rows(self) -> dict[tuple[str, int], dict[int, Ints]]:

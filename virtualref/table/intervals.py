@@ -58,7 +58,7 @@ def cut_axis(axis: Axis, file: Ints, start: Ints, stop: Ints) -> AxisCut:
     )
 
 
-class _Runs(NamedTuple):
+class _LabelRuns(NamedTuple):
     """Stretches of labels that are neighbours on the axis, with a row for each."""
 
     low: Ints  # its lowest position on the axis, or NOWHERE
@@ -66,19 +66,19 @@ class _Runs(NamedTuple):
     first_label: Ints
 
 
-def _find_runs(positions: Ints, begins: np.ndarray) -> _Runs:
+def _find_runs(positions: Ints, begins: np.ndarray) -> _LabelRuns:
     """Split labels into runs. `begins` marks the first label of each, and has one more element to mark the end."""
     boundaries = np.flatnonzero(begins)
     first_positions = positions[boundaries[:-1]]
     last_positions = positions[boundaries[1:] - 1]
-    return _Runs(
+    return _LabelRuns(
         low=np.minimum(first_positions, last_positions),
         high=np.maximum(first_positions, last_positions),
         first_label=boundaries[:-1],
     )
 
 
-def _mark_edges(length: int, runs: _Runs) -> np.ndarray:
+def _mark_edges(length: int, runs: _LabelRuns) -> np.ndarray:
     """Return, for each position on an axis and for its end, whether a run begins or ends there."""
     is_placed = runs.low >= 0
     is_edge = np.zeros(length + 1, bool)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _EARLIEST_DATE = dt.datetime(1678, 1, 1)  # that pandas can hold in nanoseconds
 
 
-class _Location(NamedTuple):
+class _LabelPosition(NamedTuple):
     """Where a label is on an axis, or where it would be inserted."""
 
     position: int
@@ -57,7 +57,7 @@ class LabelLookup:
         age = min(dt.timedelta(seconds=seconds), now - _EARLIEST_DATE)
         return self.count_below((now - age).isoformat())
 
-    def _locate(self, value: object) -> _Location:
+    def _locate(self, value: object) -> _LabelPosition:
         """Return where a user's label is or would be. Raise UsageError if it is not of the axis's kind."""
         try:
             label = parse_label(value, self._index)
@@ -70,7 +70,7 @@ class LabelLookup:
                 Wording(f"{value!r} is not a label of {self._dim!r}, which holds {kind}: ", explain(error), "."),
                 facts={"dimension": self._dim, "label": str(value)},
             ) from error
-        return _Location(position, is_present=position < len(self._index) and self._index[position] == label)
+        return _LabelPosition(position, is_present=position < len(self._index) and self._index[position] == label)
 
     def _unknown_label_error(self, label: object) -> UsageError:
         """Return the error for a label that no file has."""

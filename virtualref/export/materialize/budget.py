@@ -9,7 +9,7 @@ from typing import NamedTuple
 from virtualref.errors import ExportError, Remedy, Wording, option_name, options
 from virtualref.export.materialize import blocks
 from virtualref.export.materialize.sharding import INDEX_DTYPE, Shape, ShardLayout, element_bytes
-from virtualref.export.materialize.survey import ReadCost, Survey
+from virtualref.export.materialize.survey import ArraySurvey, ReadCost
 from virtualref.read.plan import LOCAL, REMOTE, RUN_BYTES, TILE_BYTES
 from virtualref.read.threads import default_threads
 from virtualref.storage.access import CONCURRENT_REQUESTS
@@ -46,7 +46,7 @@ class CopyBudget:
 
 def plan_budget(
     sharding: ShardLayout,
-    survey: Survey,
+    survey: ArraySurvey,
     max_memory: int,
     *,
     remote: bool,
@@ -104,7 +104,7 @@ def plan_budget(
 class _MemoryModel:
     """An estimate of the memory that copying one array takes, of which `usable` bytes are available."""
 
-    def __init__(self, sharding: ShardLayout, survey: Survey, usable: int, *, remote: bool) -> None:
+    def __init__(self, sharding: ShardLayout, survey: ArraySurvey, usable: int, *, remote: bool) -> None:
         self._sharding = sharding
         self._survey = survey
         self._usable = usable
@@ -204,7 +204,7 @@ def _open_shard_bytes(sharding: ShardLayout, remote: bool) -> int:
 
 
 def _too_little_memory_error(
-    sharding: ShardLayout, survey: Survey, max_memory: int, needed: int, smaller_chunks: Remedy
+    sharding: ShardLayout, survey: ArraySurvey, max_memory: int, needed: int, smaller_chunks: Remedy
 ) -> ExportError:
     """Return the error for an array whose smallest block needs `needed` bytes, which `max_memory` does not allow."""
     name = sharding.spec.array.name

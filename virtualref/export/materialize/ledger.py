@@ -15,7 +15,7 @@ import numpy as np
 
 from virtualref.export.materialize.parts import SlabPart, SourceRecord
 from virtualref.export.materialize.sharding import Shape, ShardLayout
-from virtualref.export.materialize.survey import Survey
+from virtualref.export.materialize.survey import ArraySurvey
 from virtualref.model.values import dumps
 from virtualref.zarr_spec.metadata import encode
 
@@ -37,7 +37,7 @@ class CopyLedger:
     metadata: str  # the text of the array's `zarr.json`, which an unfinished copy does not have
 
     @classmethod
-    def of(cls, path: str, sharding: ShardLayout, survey: Survey) -> "CopyLedger":
+    def of(cls, path: str, sharding: ShardLayout, survey: ArraySurvey) -> "CopyLedger":
         """Return the ledger that describes a surveyed array of the dataset."""
         return cls(
             path=path,
@@ -114,7 +114,7 @@ def slab_key(slab: Shape, sharding: ShardLayout) -> tuple[int | slice, ...]:
     return tuple(numbers.get(axis, slice(None)) for axis in range(len(sharding.shape)))
 
 
-def sorted_slabs(survey: Survey) -> Slabs:
+def sorted_slabs(survey: ArraySurvey) -> Slabs:
     """Return a survey's parts by slab, in an order that does not depend on the order of the files."""
     return {slab: tuple(sorted(parts)) for slab, parts in sorted(survey.parts.items())}
 

@@ -20,7 +20,7 @@ from virtualref.export.materialize.losses import Replacement
 from virtualref.export.materialize.parts import slabs_under
 from virtualref.export.materialize.removals import check_removals
 from virtualref.export.materialize.sharding import Shape, ShardLayout
-from virtualref.export.materialize.sources import SourceChecker
+from virtualref.export.materialize.sources import SourceRecorder
 from virtualref.export.materialize.survey import survey_array
 from virtualref.export.materialize.writer import ShardWriter
 from virtualref.export.remedies import ALLOW_LOSS, STORAGE_OPTIONS, write_error
@@ -125,7 +125,7 @@ def _plan_updates(
     context: ReadContext, arrays: Mapping[str, ShardLayout], destination: Destination, max_bytes: int
 ) -> dict[str, _ArrayUpdate]:
     """Plan the update of each array, by path. A bad source raises here, while the copy is still as it was."""
-    sources = SourceChecker(context, destination.source_records())
+    sources = SourceRecorder(context, destination.source_records())
     updates = {path: _plan_array(path, sharding, sources, destination, max_bytes) for path, sharding in arrays.items()}
     if destination.is_whole or _deletes_values(destination, updates):
         _check_readable(context, destination.url, updates)
@@ -133,7 +133,7 @@ def _plan_updates(
 
 
 def _plan_array(
-    path: str, sharding: ShardLayout, sources: SourceChecker, destination: Destination, max_bytes: int
+    path: str, sharding: ShardLayout, sources: SourceRecorder, destination: Destination, max_bytes: int
 ) -> _ArrayUpdate:
     """Compare one array with the copy's ledger, to find the shards that must be written or removed."""
     surveyed = survey_array(sharding, sources)

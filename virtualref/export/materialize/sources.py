@@ -9,7 +9,7 @@ from virtualref.export.stamps import StampOutcome, ask_sources
 from virtualref.model.source import Source, Stamp
 
 
-class SourceChecker:
+class SourceRecorder:
     """A cache of what the sources answer, so that each is asked once and all arrays get the same record of it.
 
     `earlier` has the records in the copy that is being updated.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from virtualref.export.materialize.parts import SlabPart, parts_of
 from virtualref.export.materialize.sharding import Shape, ShardLayout
-from virtualref.export.materialize.sources import SourceChecker
+from virtualref.export.materialize.sources import SourceRecorder
 from virtualref.model.grid import trailing_box
 from virtualref.model.layout import Layout
 from virtualref.model.pieces import Piece
@@ -42,7 +42,7 @@ class ReadCost(NamedTuple):
 
 
 @dataclass(slots=True)
-class Survey:
+class ArraySurvey:
     """What one pass over an array's pieces has found."""
 
     parts: defaultdict[Shape, list[SlabPart]] = field(default_factory=lambda: defaultdict(list))  # by slab
@@ -50,10 +50,10 @@ class Survey:
     read_costs: set[ReadCost] = field(default_factory=set)
 
 
-def survey_array(sharding: ShardLayout, sources: SourceChecker) -> Survey:
+def survey_array(sharding: ShardLayout, sources: SourceRecorder) -> ArraySurvey:
     """Collect the parts and the costs of reading of an array's pieces. Raise ReadError if a source has changed."""
     array = sharding.spec.source
-    survey = Survey()
+    survey = ArraySurvey()
     pieces = (piece for piece in array.pieces if all(piece.shape))
     while batch := list(itertools.islice(pieces, _PIECES_AT_ONCE)):
         sources.ask(source for piece in batch for source in _sources_to_read(piece))

@@ -31,7 +31,7 @@ from virtualref.export.materialize.compressors import Compress, Compressor
 from virtualref.export.materialize.ledger import Slabs, sorted_slabs
 from virtualref.export.materialize.losses import Replacement
 from virtualref.export.materialize.sharding import Shape, ShardLayout, element_bytes
-from virtualref.export.materialize.sources import SourceChecker
+from virtualref.export.materialize.sources import SourceRecorder
 from virtualref.export.materialize.survey import survey_array
 from virtualref.export.materialize.writer import ShardWriter, Write
 from virtualref.export.netcdf.ledger import append_ledger, check_replaceable
@@ -132,7 +132,7 @@ def to_netcdf(
 
 def _plan_variables(context: ReadContext, lengths: Lengths, complevel: int, max_bytes: int) -> dict[str, _VariablePlan]:
     """Plan how each variable is written, by path. Raise ExportError if netCDF cannot hold any of them."""
-    sources = SourceChecker(context)
+    sources = SourceRecorder(context)
     plans = {}
     for path, array in context.root.all_arrays().items():
         check_times(array, context.reader)

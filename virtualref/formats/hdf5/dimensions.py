@@ -126,7 +126,7 @@ class HDF5Dimension:
         return min(self.coordinates, key=lambda coordinate: coordinate.count("/"), default="")
 
 
-_Axes = list[HDF5Dimension | None]  # for each axis of a variable, its dimension if it has one yet
+_DimensionsByAxis = list[HDF5Dimension | None]  # for each axis of a variable, its dimension if it has one yet
 
 
 def name_dimensions(
@@ -159,7 +159,7 @@ def name_dimensions(
 
 
 def _fill_in_phony_dimensions(
-    axes: dict[HDF5Variable, _Axes], scales: "_Scales", groups: Sequence[str], is_netcdf: bool
+    axes: dict[HDF5Variable, _DimensionsByAxis], scales: "_Scales", groups: Sequence[str], is_netcdf: bool
 ) -> None:
     """Give a dimension to each axis that has no usable scale. Within a group, axes of one length share one."""
     by_group = defaultdict(list)
@@ -228,10 +228,10 @@ class _Scales:
                 is_unique = self._by_number.get(number, dimension) is dimension
                 self._by_number[number] = dimension if is_unique else None
 
-    def attached_to(self, variable: HDF5Variable) -> _Axes:
+    def attached_to(self, variable: HDF5Variable) -> _DimensionsByAxis:
         """Return the scale that is attached to each axis of a variable, or None for an axis that has none."""
         rank = len(variable.unlimited)
-        dimensions: _Axes = []
+        dimensions: _DimensionsByAxis = []
         if variable.is_scale and rank == 1:
             dimensions = [self.by_path[variable.path]]
         elif "_Netcdf4Coordinates" in variable.hidden:
@@ -239,12 +239,12 @@ class _Scales:
             dimensions = [self._by_number.get(number) for number in numbers]
         if len(dimensions) != rank or None in dimensions:
             dimensions = self._from_dimension_list(variable, rank)
-        array_type_axes: _Axes = [None] * (len(variable.shape) - rank)
+        array_type_axes: _DimensionsByAxis = [None] * (len(variable.shape) - rank)
         return dimensions + array_type_axes
 
-    def _from_dimension_list(self, variable: HDF5Variable, rank: int) -> _Axes:
+    def _from_dimension_list(self, variable: HDF5Variable, rank: int) -> _DimensionsByAxis:
         """Return the scales that HDF5's own attribute DIMENSION_LIST attaches to the axes of a variable's dataspace."""
-        dimensions: _Axes = [None] * rank
+        dimensions: _DimensionsByAxis = [None] * rank
         if variable.is_scale:
             dimensions[0] = self.by_path[variable.path]
         elif "DIMENSION_LIST" in variable.hidden:

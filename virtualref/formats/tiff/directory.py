@@ -89,7 +89,7 @@ class Directory(NamedTuple):
         return Directory(self.order, fields)
 
 
-class _Encoding(NamedTuple):
+class _DirectoryEncoding(NamedTuple):
     """How a file stores the parts of a directory. Classic TIFF and BigTIFF differ in their widths."""
 
     order: str  # the byte order: "<" or ">"
@@ -122,14 +122,14 @@ def read_subdirectories(opened: OpenFile, parent: Directory) -> list[Directory]:
     return [_read_directory(opened, offset)[0] for offset in offsets if offset]
 
 
-def _read_encoding(opened: OpenFile) -> _Encoding:
+def _read_encoding(opened: OpenFile) -> _DirectoryEncoding:
     """Return how a TIFF stores its directories, according to its header."""
     header = _read_exactly(opened, 0, 8)
     order = "<" if header[:2] == b"II" else ">"
     is_big_tiff = b"+" in header[2:4]
     codes = ("Q", "Q", "HHQ8s") if is_big_tiff else ("H", "I", "HHI4s")
     field_count, pointer, entry = (struct.Struct(order + code) for code in codes)
-    return _Encoding(order, field_count, pointer, entry)
+    return _DirectoryEncoding(order, field_count, pointer, entry)
 
 
 def _read_directory(opened: OpenFile, offset: int) -> tuple[Directory, int]:

@@ -39,7 +39,7 @@ class _VariableStructure(NamedTuple):
     type: DecodedType
 
 
-class _Example(NamedTuple):
+class _FirstVariable(NamedTuple):
     """A variable in the first accepted file that has it with some structure."""
 
     variable: VariableSchema
@@ -61,7 +61,7 @@ class Structure:
         self._settings = align.settings
         self._schemas: set[Schema] = set()
         self._groups: dict[str, LazyUrl] = {}
-        self._structures: dict[str, dict[_VariableStructure, _Example]] = defaultdict(dict)  # by path
+        self._structures: dict[str, dict[_VariableStructure, _FirstVariable]] = defaultdict(dict)  # by path
         self._lengths: dict[tuple[str, str], _KnownLength] = {}  # by group and dimension
         # The paths of the coordinates of a dimension, by the path of a group or a variable and by that dimension.
         self._coordinates: dict[tuple[str, str], tuple[set[str], LazyUrl]] = {}
@@ -75,7 +75,7 @@ class Structure:
         self._schemas.add(schema)
         for path in self._checked_paths(schema):
             variable = schema.variables[path]
-            self._structures[path].setdefault(self._structure_of(schema, path), _Example(variable, url))
+            self._structures[path].setdefault(self._structure_of(schema, path), _FirstVariable(variable, url))
             for dim, length in variable.sizes.items():
                 key = (split_path(path)[0], dim)
                 known = self._lengths.setdefault(key, _KnownLength(length, url))

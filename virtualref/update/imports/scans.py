@@ -35,7 +35,7 @@ from virtualref.table.settings import Settings
 from virtualref.update.imports.archive import Archive
 
 ScanFiles = Callable[[Sequence[str], ScanOptions], Mapping[str, ScanOutcome]]
-_Outcomes = dict[str, Scan | VirtualRefError]  # by URL
+_CheckedScans = dict[str, Scan | VirtualRefError]  # by URL
 
 _PASS_DATA_FILE = Remedy("Pass the data file itself.")
 
@@ -86,7 +86,7 @@ class Import:
     remedy: Remedy = _PASS_DATA_FILE
     recorded: frozenset[str] = frozenset()
 
-    def scans(self, parts: Mapping[str, Scan], ages: Mapping[str, Age]) -> _Outcomes:
+    def scans(self, parts: Mapping[str, Scan], ages: Mapping[str, Age]) -> _CheckedScans:
         """Scan the files, and return by URL the scan to record for each, or its error.
 
         Parameters
@@ -136,10 +136,10 @@ class Import:
 
     def _compare_all(
         self, parts: Mapping[str, Scan], ages: Mapping[str, Age]
-    ) -> tuple[dict[str, FileComparison], _Outcomes]:
+    ) -> tuple[dict[str, FileComparison], _CheckedScans]:
         """Scan the files, and return by URL their comparisons, and the outcomes of the files that have none."""
         comparisons = {}
-        outcomes: _Outcomes = {}
+        outcomes: _CheckedScans = {}
         for url, outcome in self.scan_files(list(parts), self.options._replace(on_unsupported="skip")).items():
             try:
                 if isinstance(outcome, ScanError):
