@@ -354,7 +354,7 @@ def test_files_whose_date_is_only_in_their_names():
     assert "--label" in label
     assert "if you already have a catalog" in label
     assert "virtualref suggest" in suggest
-    assert "['lat']" in dim
+    assert "dimensions, 'lat'" in dim
 
 
 def test_another_dim_needs_a_new_catalog():

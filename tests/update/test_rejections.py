@@ -315,7 +315,7 @@ def test_references_along_another_dimension():
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"dim": "release"}, r"Set `dim` to .*\['time'\]"),
+        ({"dim": "release"}, r"Set `dim` to .*dimensions, 'time'"),
         ({"label": "var:nothing"}, r"no such variable, only '.*time'"),
         ({"label": "var:stamp"}, "mixed kinds"),
         ({"label": "attr:nothing"}, r"no such attribute, only 'title'"),
