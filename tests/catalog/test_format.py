@@ -18,8 +18,6 @@ from tests.support.files import concatenated, forecast, write
 from tests.support.small import editing, touch
 from virtualref.storage import Storage
 
-pytestmark = pytest.mark.quick
-
 VERSIONS = {  # the files of each version, and the releases left of them
     2: (["a.nc", "b.nc"], [0, 1]),
     3: (["a.nc", "b.nc", "c d.nc", "e.nc"], [0, 1, 2, 3, 4]),

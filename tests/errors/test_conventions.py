@@ -2,21 +2,24 @@
 
 import ast
 import re
+from functools import cache
 from pathlib import Path
-
-import pytest
 
 from virtualref.cli import main
 from virtualref.errors.flags import flag_name
 
-pytestmark = pytest.mark.quick
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "virtualref"
-TREES = {path.relative_to(SOURCE).as_posix(): ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
 DOCUMENTED_CODES = set(
     re.findall(r"^\| `([a-z]+(?:-[a-z]+)+)` \|", (ROOT / "docs/reference/errors.md").read_text(), re.M)
 )
 FLAGS = {flag for command in main.commands.values() for option in command.params for flag in option.opts}
+
+
+@cache
+def parse_source():
+    """Return the syntax tree of each module, by its path in the package."""
+    return {path.relative_to(SOURCE).as_posix(): ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
 
 
 def texts_in(tree):
@@ -27,7 +30,7 @@ def texts_in(tree):
 
 
 def calls_of(name):
-    for tree in TREES.values():
+    for tree in parse_source().values():
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and ast.unparse(node.func) == name:
                 yield node
@@ -35,13 +38,13 @@ def calls_of(name):
 
 def stated_codes():
     """Yield the literals that are passed as an error's code, or that are a class's default."""
-    for tree in TREES.values():
+    for tree in parse_source().values():
         for node in ast.walk(tree):
             if isinstance(node, ast.keyword) and node.arg == "code":
                 yield from texts_in(node.value)
     for call in calls_of("code_of"):
         yield from texts_in(call)
-    for node in ast.walk(TREES["errors/classes.py"]):
+    for node in ast.walk(parse_source()["errors/classes.py"]):
         if isinstance(node, ast.Assign):
             yield from texts_in(node.value)
 
@@ -51,7 +54,7 @@ def test_the_manual_lists_every_code_that_the_source_states():
 
 
 def test_the_manual_lists_no_code_that_the_source_does_not_have():
-    assert {text for tree in TREES.values() for text in texts_in(tree)} >= DOCUMENTED_CODES
+    assert {text for tree in parse_source().values() for text in texts_in(tree)} >= DOCUMENTED_CODES
 
 
 def test_only_the_command_spells_flags():
@@ -59,7 +62,7 @@ def test_only_the_command_spells_flags():
     for_the_command = {text for call in calls_of("Wording.either") for text in texts_in(call)}
     spelled = [
         (path, text)
-        for path, tree in TREES.items()
+        for path, tree in parse_source().items()
         if not path.startswith(("cli/", "errors/"))
         for text in texts_in(tree)
         if FLAGS.intersection(re.findall(r"--[a-z-]+", text)) and text not in for_the_command

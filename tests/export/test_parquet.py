@@ -15,8 +15,6 @@ from virtualref.errors import UsageError
 from virtualref.export import parquet
 from virtualref.storage import local
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture
 def paths(tmp_path):

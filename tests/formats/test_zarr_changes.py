@@ -13,7 +13,7 @@ import virtualref as vr
 from tests.support.samples import SETTINGS, padded, sample, write_samples
 from virtualref.storage import Storage
 
-pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:Consolidated metadata")]
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 VALUES = np.array([[1, 2, 3, 4], [0, 0, 0, 0], [5, 6, 7, 8], [0, 0, 0, 0]], "i4")
 
 

@@ -17,8 +17,6 @@ from tests.support.selections import selections
 from virtualref.read import chunks, file_batches, filters, points
 from virtualref.read.cache import SHARED_CACHE
 
-pytestmark = pytest.mark.quick
-
 LAYOUTS = [(1, 2, 3, 4), (2, 3, 2, 5), (1, 2, 3, 4), (2, 4, 5, 1)]
 
 

@@ -18,8 +18,6 @@ from tests.support.servers import FileServer, S3Proxy, ftp_server
 from tests.support.small import values, write
 from virtualref.storage import Storage
 
-pytestmark = pytest.mark.quick
-
 FOLDERS = st.lists(st.sampled_from(["a", "ab", "b", ".h"]), max_size=3)
 PATHS = st.sets(
     st.builds(lambda folders, name: "/".join([*folders, name]), FOLDERS, st.sampled_from(["a.nc", ".b.nc"]))

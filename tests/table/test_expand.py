@@ -10,7 +10,7 @@ from tests.support import stock
 from tests.support.errors import advised_settings, raises
 from tests.support.small import values, write
 
-pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
+pytestmark = pytest.mark.usefixtures("here")
 DAYS = [[0, 1, 3], [2, 4]]
 FILES = [0, 0, 1, 0, 1]  # at each day
 

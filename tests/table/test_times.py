@@ -11,7 +11,7 @@ import virtualref as vr
 from tests.support import stock
 from tests.support.small import editing, values, write
 
-pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("here")]
+pytestmark = pytest.mark.usefixtures("here")
 
 
 def with_times(day, times, units="days since 2000-01-01", calendar="standard", **options):

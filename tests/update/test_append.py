@@ -17,8 +17,6 @@ from virtualref.errors import UsageError
 from virtualref.formats import scan as scanning
 from virtualref.storage import Storage
 
-pytestmark = pytest.mark.quick
-
 AWKWARD = ["a b.nc", "100%.nc", "%41.nc", "#1.nc", "é€.nc", "[1].nc", "a::b.nc", "new\nline.nc", "latin\udce9.nc"]
 
 

@@ -10,7 +10,7 @@ import virtualref as vr
 from tests.support import stock
 from tests.support.tiff import TILED, assert_like_rioxarray, by_rioxarray, opened, pixels, write_tiff
 
-pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore:Use `@` matmul")]
+pytestmark = pytest.mark.filterwarnings("ignore:Use `@` matmul")
 LOWEST = np.finfo("f4").min
 
 
