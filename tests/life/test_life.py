@@ -100,6 +100,12 @@ def test_lives_from_the_seed(tmp_path, request):
     live(tmp_path, [grib_seed], "grib")
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the catalog and the model choose different files")
+def test_a_life_in_which_a_file_is_moved_over_the_winner_of_several_conflicts(tmp_path):
+    """Several files have lost one label to a file whose URL is then overwritten. It is open which side is right."""
+    live(tmp_path, [695_904_206], "grib")
+
+
 def test_a_life_in_which_a_drop_would_take_a_variable_of_the_members(tmp_path):
     assert live(tmp_path, [70_039], steps=CONTEST)["undecided"]
 
